@@ -1,0 +1,25 @@
+AGENTS := internal/agentbin/embedded
+
+.PHONY: build agents test lint bench clean
+
+# bin/aloft, with the Linux agents inside.
+build: agents
+	CGO_ENABLED=0 go build -buildvcs=auto -tags embedagents -ldflags='-s -w' -o bin/aloft ./cmd/aloft
+
+agents: agent-amd64 agent-arm64
+
+# Go leaves an output that is up to date alone, but touches it, so compare before packing again.
+agent-%:
+	@mkdir -p $(AGENTS)
+	CGO_ENABLED=0 GOOS=linux GOARCH=$* go build -trimpath -buildvcs=false -ldflags='-s -w' -o $(AGENTS)/linux-$* ./cmd/aloft-agent
+	@gzip -dc $(AGENTS)/linux-$*.gz 2>/dev/null | cmp -s - $(AGENTS)/linux-$* || gzip -9 -n -k -f $(AGENTS)/linux-$*
+
+test:
+	go test -race ./...
+
+lint:
+	go vet ./...
+	golangci-lint run ./...
+
+clean:
+	rm -rf bin $(AGENTS)

@@ -1,0 +1,39 @@
+// Command aloft runs AI jobs on any infrastructure.
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/aloft-run/aloft/internal/agent"
+	"github.com/aloft-run/aloft/internal/agentbin"
+	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/cli"
+	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/provider/local"
+)
+
+func main() {
+	// On the local provider this binary is also the agent.
+	if filepath.Base(os.Args[0]) == agent.Name {
+		os.Exit(agent.Main(os.Args[1:]))
+	}
+	os.Exit(run())
+}
+
+func run() int {
+	// The first signal lets the command clean up; a second one ends it at once.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+
+	vars := environ.Parse(os.Environ())
+	service := api.New(vars.StateDir(), agentbin.New(vars),
+		local.New,
+	)
+	defer service.Close()
+	return cli.Main(ctx, cli.Process{Args: os.Args, Vars: vars, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Service: service})
+}

@@ -1,0 +1,119 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// hookGrace is the time between SIGTERM and SIGKILL for a hook that runs too long.
+const hookGrace = 2 * time.Second
+
+func hookLog(event wire.HookEvent) string {
+	return filepath.Join(".sky", "hooks", filepath.Base(string(event))+".log")
+}
+
+// runHooksForClient runs the hooks of a down that the user asked for.
+func (l *Life) runHooksForClient(ctx context.Context, event wire.HookEvent) (wire.None, error) {
+	if event != wire.HookDown {
+		l.runHooks(ctx, event)
+		return wire.None{}, nil
+	}
+	l.runDownHooks(ctx)
+	// The SIGTERM that follows is no preemption.
+	var policy wire.Policy
+	_ = l.update(func() {
+		l.state.Policy.Hooks, l.state.HooksDone = nil, false
+		policy = l.state.Policy
+	})
+	return wire.None{}, tellWorkers(ctx, l.node.Workers, wire.SetPolicy, policy)
+}
+
+func (l *Life) runDownHooks(ctx context.Context) {
+	l.mu.Lock()
+	done := l.state.HooksDone
+	l.mu.Unlock()
+	if !done {
+		l.runHooks(ctx, wire.HookDown)
+		_ = l.update(func() { l.state.HooksDone = true })
+	}
+}
+
+// runHooks runs an event's hooks in order. No failure of theirs blocks the event.
+func (l *Life) runHooks(ctx context.Context, event wire.HookEvent) {
+	l.mu.Lock()
+	hooks := l.state.Policy.Hooks
+	l.mu.Unlock()
+	for i, hook := range hooks {
+		if !slices.Contains(hook.Events, event) {
+			continue
+		}
+		if err := l.runHook(ctx, event, hook); err != nil {
+			l.appendToHookLog(event, fmt.Sprintf("aloft: hook %d %v\n", i+1, err))
+		}
+	}
+}
+
+func (l *Life) runHook(ctx context.Context, event wire.HookEvent, hook wire.Hook) error {
+	id := wire.ProcID{Step: fmt.Sprintf("hook-%s-%d", event, time.Now().UnixNano())}
+	spec := wire.ProcSpec{ID: id, Script: hook.Run, Log: hookLog(event), Env: map[string]string{"SKYPILOT_HOOK_EVENT": string(event)}}
+	if _, err := l.node.Procs.Start(ctx, spec); err != nil {
+		return fmt.Errorf("could not start: %w", err)
+	}
+	overdue := time.AfterFunc(hook.Timeout, func() {
+		_ = l.node.Procs.Stop(context.WithoutCancel(ctx), wire.StopProcRequest{ID: id, Grace: hookGrace})
+	})
+	exit, err := l.node.Procs.Follow(ctx, wire.FollowProcRequest{ID: id}, io.Discard)
+	if err != nil {
+		return fmt.Errorf("was not waited for: %w", err)
+	}
+	overdue.Stop()
+	switch {
+	case exit.Stopped:
+		return fmt.Errorf("was stopped at its timeout of %s", hook.Timeout)
+	case exit.Code != 0:
+		return fmt.Errorf("exited with code %d", exit.Code)
+	}
+	return nil
+}
+
+func (l *Life) appendToHookLog(event wire.HookEvent, line string) {
+	file, err := os.OpenFile(filepath.Join(l.node.Home, hookLog(event)), os.O_WRONLY|os.O_APPEND, 0)
+	if err == nil {
+		_, err = file.WriteString(line)
+		err = errors.Join(err, file.Close())
+	}
+	if err != nil {
+		slog.Error("writing a hook's log", "line", line, "error", err)
+	}
+}
+
+// hookLog sends the log of an event's hooks, or for "" that of the event that was last.
+func (l *Life) hookLog(_ context.Context, event wire.HookEvent, w io.ReadWriter) (wire.None, error) {
+	if event == "" {
+		var latest time.Time
+		for _, candidate := range []wire.HookEvent{wire.HookStop, wire.HookPreemption, wire.HookDown} {
+			if info, err := os.Stat(filepath.Join(l.node.Home, hookLog(candidate))); err == nil && info.ModTime().After(latest) {
+				event, latest = candidate, info.ModTime()
+			}
+		}
+	}
+	file, err := os.Open(filepath.Join(l.node.Home, hookLog(event)))
+	if errors.Is(err, fs.ErrNotExist) {
+		return wire.None{}, errors.New("no such hook has run on this cluster")
+	} else if err != nil {
+		return wire.None{}, fmt.Errorf("reading the hook's log: %w", err)
+	}
+	defer file.Close()
+	_, err = io.Copy(w, file)
+	return wire.None{}, err
+}

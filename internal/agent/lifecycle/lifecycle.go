@@ -1,0 +1,162 @@
+// Package lifecycle is what a node does by itself: it watches for idleness and
+// for the loss of its head, runs hooks, and removes itself.
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/agent/nodedir"
+	"github.com/aloft-run/aloft/internal/agent/peers"
+	"github.com/aloft-run/aloft/internal/agent/proc"
+	"github.com/aloft-run/aloft/internal/agent/queue"
+	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// relayTimeout bounds a call that the head passes on to its workers.
+const relayTimeout = 10 * time.Second
+
+// Node is the parts of an agent that its life depends on.
+type Node struct {
+	Dir      nodedir.Dir
+	Identity nodedir.Identity
+	Home     string
+	Procs    *proc.Table
+	Queue    *queue.Queue
+	Workers  *peers.Pool
+}
+
+// Life is one node's lifecycle.
+type Life struct {
+	node Node
+
+	mu    sync.Mutex
+	state state
+	// active is when the node was last in use, as far as the queue does not know.
+	active    time.Time
+	terminals int
+	headSeen  time.Time
+	failure   string
+	changed   wake.Signal
+}
+
+// state is what survives a restart of the agent.
+type state struct {
+	Policy wire.Policy  `json:"policy"`
+	Ending *wire.Ending `json:"ending,omitempty"`
+	// HooksDone means that the down hooks have run.
+	HooksDone bool `json:"hooks_done,omitempty"`
+}
+
+// Open resumes a node's life. The idle timer starts afresh.
+func Open(node Node) *Life {
+	l := &Life{node: node, active: time.Now(), headSeen: time.Now()}
+	l.state, _ = atomicfile.ReadJSON[state](l.stateFile()) // absent until a policy is set
+	return l
+}
+
+func (l *Life) stateFile() string { return l.node.Dir.Path("lifecycle.json") }
+
+func (l *Life) update(change func()) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change()
+	l.changed.Broadcast()
+	return atomicfile.WriteJSON(l.stateFile(), l.state)
+}
+
+// Register adds the lifecycle's calls to a mux.
+func (l *Life) Register(mux wire.Mux) {
+	wire.SetPolicy.Handle(mux, l.setPolicy)
+	wire.RunHooks.Handle(mux, l.runHooksForClient)
+	wire.HookLog.HandleStream(mux, l.hookLog)
+	wire.Heartbeat.Handle(mux, l.heartbeat)
+	wire.TearDown.Handle(mux, func(_ context.Context, ending wire.Ending) (wire.None, error) {
+		_ = l.update(func() { l.state.Ending, l.state.HooksDone = &ending, true }) // a full disk must not keep a node alive
+		return wire.None{}, nil
+	})
+}
+
+// Describe fills in the lifecycle's part of a node's health.
+func (l *Life) Describe(health *wire.Health) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	health.Policy, health.TearingDown, health.TeardownError = l.state.Policy, l.state.Ending, l.failure
+}
+
+func (l *Life) setPolicy(ctx context.Context, policy wire.Policy) (wire.None, error) {
+	if policy.Autodown != nil && l.node.Identity.Teardown.IsZero() {
+		return wire.None{}, errors.New("this node has no way to remove itself, so autodown cannot be honoured")
+	}
+	var refusal error
+	err := l.update(func() {
+		if l.state.Ending != nil {
+			refusal = errRemoving
+			return
+		}
+		l.state.Policy, l.active = policy, time.Now()
+	})
+	if err = errors.Join(refusal, err); err != nil {
+		return wire.None{}, err
+	}
+	return wire.None{}, tellWorkers(ctx, l.node.Workers, wire.SetPolicy, policy)
+}
+
+// OpenTerminal counts a terminal as open until the returned function is called.
+func (l *Life) OpenTerminal() (closed func()) {
+	count := func(delta int) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.terminals += delta
+		if a := l.state.Policy.Autodown; a != nil && a.WaitFor == wire.WaitForJobsAndSSH {
+			l.active = time.Now()
+		}
+		l.changed.Broadcast()
+	}
+	count(1)
+	return sync.OnceFunc(func() { count(-1) })
+}
+
+// heartbeat notes that the head is alive, and returns how many terminals are open here.
+func (l *Life) heartbeat(context.Context, wire.None) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.headSeen = time.Now()
+	l.changed.Broadcast()
+	return l.terminals, nil
+}
+
+// Drain is the answer to SIGTERM: jobs get the signal, preemption hooks run,
+// and it returns when both are done. Whoever sent the signal sets the deadline.
+func (l *Life) Drain(ctx context.Context) {
+	const longestGrace = 10 * time.Minute
+	ctx, cancel := context.WithTimeout(ctx, longestGrace)
+	defer cancel()
+	l.node.Queue.Close(errors.New("the cluster's head is shutting down"), false)
+	l.mu.Lock()
+	expected := l.state.Ending != nil
+	l.mu.Unlock()
+
+	var hooks sync.WaitGroup
+	if !expected {
+		hooks.Go(func() { l.runHooks(ctx, wire.HookPreemption) })
+	}
+	l.node.Procs.StopJobs(ctx, longestGrace, "the node is shutting down")
+	l.node.Queue.Settle(ctx)
+	hooks.Wait()
+	// Time for the last output and exit codes to reach whoever follows them.
+	_ = wake.After(ctx, 200*time.Millisecond)
+}
+
+func tellWorkers[Req, Res any](ctx context.Context, workers *peers.Pool, method wire.Method[Req, Res], req Req) error {
+	ctx, cancel := context.WithTimeout(ctx, relayTimeout)
+	defer cancel()
+	return errors.Join(workers.Each(ctx, func(_ int, conn *wire.Conn) error {
+		_, err := method.Call(ctx, conn, req)
+		return err
+	})...)
+}

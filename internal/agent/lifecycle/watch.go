@@ -1,0 +1,164 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/agent/peers"
+	"github.com/aloft-run/aloft/internal/agent/proc"
+	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	heartbeatEvery = 15 * time.Second
+	// retryEvery paces attempts at a teardown that fails.
+	retryEvery = 15 * time.Second
+	// never is a wait that only a change ends.
+	never = 24 * time.Hour
+)
+
+var errRemoving = errors.New("the cluster is removing itself, because it was idle")
+
+// Run watches the node until ctx ends or the node has removed itself.
+func (l *Life) Run(ctx context.Context) {
+	watch := l.watchHead
+	if l.node.Identity.Index == 0 {
+		watch = l.watchIdleness
+		go func() {
+			for wake.After(ctx, heartbeatEvery) == nil {
+				l.pollWorkers(ctx)
+			}
+		}()
+	}
+	for {
+		l.mu.Lock()
+		ending, changed := l.state.Ending, l.changed.Next()
+		l.mu.Unlock()
+		if ending != nil {
+			l.tearDown(ctx, *ending)
+			return
+		}
+		wait, also := watch(ctx)
+		select {
+		case <-time.After(wait):
+		case <-changed:
+		case <-also:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// pollWorkers sends the heartbeat, and reports whether a terminal on a worker keeps the cluster busy.
+func (l *Life) pollWorkers(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, relayTimeout)
+	defer cancel()
+	var terminals atomic.Int64
+	l.node.Workers.Each(ctx, func(_ int, conn *wire.Conn) error {
+		open, err := wire.Heartbeat.Call(ctx, conn, wire.None{})
+		terminals.Add(int64(open))
+		return err
+	})
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	a := l.state.Policy.Autodown
+	busy := terminals.Load() > 0 && a != nil && a.WaitFor == wire.WaitForJobsAndSSH
+	if busy {
+		l.active = time.Now()
+	}
+	return busy
+}
+
+// watchIdleness begins the teardown if it is due, and otherwise says when to look again.
+func (l *Life) watchIdleness(ctx context.Context) (time.Duration, <-chan struct{}) {
+	jobs, lastJob, queueChanged := l.node.Queue.Activity()
+	l.mu.Lock()
+	autodown, since, terminals := l.state.Policy.Autodown, l.active, l.terminals
+	l.mu.Unlock()
+	if autodown == nil {
+		return never, nil
+	}
+	heedsJobs := autodown.WaitFor != wire.WaitForNone
+	if heedsJobs && lastJob.After(since) {
+		since = lastJob
+	}
+	if heedsJobs && jobs || autodown.WaitFor == wire.WaitForJobsAndSSH && terminals > 0 {
+		return never, queueChanged
+	}
+	if left := time.Until(since.Add(autodown.Idle)); left > 0 {
+		return left, queueChanged
+	}
+	if l.pollWorkers(ctx) {
+		return heartbeatEvery, nil
+	}
+	_ = l.update(func() { // a full disk must not keep a node alive
+		// Nothing may have changed while the workers were asked.
+		if !l.active.After(since) && l.node.Queue.Close(errRemoving, heedsJobs) {
+			l.state.Ending = &wire.Ending{Time: time.Now(), Reason: "autodown after " + describeIdle(autodown.Idle)}
+		}
+	})
+	return 0, nil
+}
+
+// watchHead ends a worker's ranks once the head is lost, and later takes over autodown.
+func (l *Life) watchHead(ctx context.Context) (time.Duration, <-chan struct{}) {
+	l.mu.Lock()
+	autodown, lost, active, terminals := l.state.Policy.Autodown, l.headSeen.Add(peers.LostAfter), l.active, l.terminals
+	l.mu.Unlock()
+	if left := time.Until(lost); left > 0 {
+		return left, nil
+	}
+	l.node.Procs.StopJobs(ctx, proc.DefaultGrace, fmt.Sprintf("the node had no word from the head for %s", peers.LostAfter))
+	if autodown == nil || autodown.WaitFor == wire.WaitForJobsAndSSH && terminals > 0 {
+		return never, nil
+	}
+	if left := max(time.Until(lost.Add(autodown.Idle)), time.Until(active.Add(autodown.Idle))); left > 0 {
+		return left, nil
+	}
+	_ = l.update(func() {
+		if time.Since(l.headSeen) >= peers.LostAfter {
+			reason := "autodown by a worker that had lost the head, after " + describeIdle(autodown.Idle)
+			l.state.Ending, l.state.HooksDone = &wire.Ending{Time: time.Now(), Reason: reason}, true
+		}
+	})
+	return 0, nil
+}
+
+// tearDown runs the hooks and then the recipe, until that succeeds. The workers
+// go first, as nobody could tell them afterwards.
+func (l *Life) tearDown(ctx context.Context, ending wire.Ending) {
+	slog.Info("removing the node", "reason", ending.Reason)
+	l.node.Queue.Close(errRemoving, false)
+	l.runDownHooks(ctx)
+	if err := tellWorkers(ctx, l.node.Workers, wire.TearDown, ending); err != nil {
+		slog.Warn("not every worker was told; they will notice the head's absence", "error", err)
+	}
+	if l.node.Identity.Index > 0 {
+		_ = wake.After(ctx, 200*time.Millisecond) // lets the reply to the head out
+	}
+	for {
+		err := follow(ctx, l.node.Identity.Teardown, ending)
+		if err == nil {
+			return
+		}
+		slog.Error("removing the node", "error", err)
+		l.mu.Lock()
+		l.failure = err.Error()
+		l.mu.Unlock()
+		if wake.After(ctx, retryEvery) != nil {
+			return
+		}
+	}
+}
+
+func describeIdle(idle time.Duration) string {
+	if idle == time.Minute {
+		return "1 idle minute"
+	}
+	return fmt.Sprintf("%d idle minutes", int(idle.Minutes()))
+}

@@ -1,0 +1,106 @@
+// Package agent is the program that runs on every node.
+package agent
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/aloft-run/aloft/internal/agent/nodedir"
+	"github.com/aloft-run/aloft/internal/agent/proc"
+	"github.com/aloft-run/aloft/internal/agent/supervise"
+	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// Name is the file name under which a binary acts as the agent.
+const Name = "aloft-agent"
+
+// commands are the agent's subcommands. Each takes a folder.
+func commands() map[string]func(context.Context, nodedir.Dir) error {
+	return map[string]func(context.Context, nodedir.Dir) error{
+		// Run by providers.
+		"start":  start,
+		"relay":  relay,
+		"remove": remove,
+		// Run by the agent itself, and by a container's stub.
+		"init":  supervise.Run,
+		"serve": serve,
+		"shim":  func(_ context.Context, dir nodedir.Dir) error { return proc.Shim(string(dir), os.Stdin) },
+	}
+}
+
+// Main runs the agent's command line and returns its exit code.
+func Main(args []string) int {
+	if len(args) != 2 || commands()[args[0]] == nil {
+		fmt.Fprintf(os.Stderr, "%s is started by aloft on each node; it is not meant to be run by hand.\n", Name)
+		return 2
+	}
+	dir, err := filepath.Abs(args[1])
+	if err == nil {
+		err = commands()[args[0]](context.Background(), nodedir.Dir(dir))
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	return 0
+}
+
+// start reads a Boot and answers with a Booted, one line of JSON each.
+func start(ctx context.Context, dir nodedir.Dir) error {
+	line, err := bufio.NewReader(os.Stdin).ReadBytes('\n')
+	if err != nil {
+		return fmt.Errorf("reading the node's identity: %w", err)
+	}
+	var boot wire.Boot
+	if err := json.Unmarshal(line, &boot); err != nil {
+		return fmt.Errorf("decoding the node's identity: %w", err)
+	}
+	booted, err := supervise.Start(ctx, dir, boot)
+	if err != nil {
+		return err
+	}
+	return json.NewEncoder(os.Stdout).Encode(booted)
+}
+
+// relay joins its standard input and output to the agent's port.
+func relay(ctx context.Context, dir nodedir.Dir) error {
+	identity, err := dir.Identity()
+	if err != nil {
+		return fmt.Errorf("the agent has not been started: %w", err)
+	}
+	port, err := supervise.Port(dir)
+	if err != nil {
+		return fmt.Errorf("the agent has not been started: %w", err)
+	}
+	var dialer net.Dialer
+	conn, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(cmp.Or(identity.ListenHost, "127.0.0.1"), strconv.Itoa(port)))
+	if err != nil {
+		return fmt.Errorf("the agent is not running: %w", err)
+	}
+	defer conn.Close()
+	go func() {
+		_, _ = io.Copy(conn, os.Stdin)
+		_ = conn.(*net.TCPConn).CloseWrite()
+	}()
+	_, err = io.Copy(os.Stdout, conn)
+	return err
+}
+
+// remove removes the node. If its standard input holds an Ending, that is left
+// beside the folder, in DIR.ended, for the provider to report.
+func remove(ctx context.Context, dir nodedir.Dir) error {
+	var ending wire.Ending
+	if json.NewDecoder(os.Stdin).Decode(&ending) == nil {
+		_ = atomicfile.WriteJSON(string(dir)+".ended", ending) // a full disk must not keep a node alive
+	}
+	return supervise.Remove(ctx, dir)
+}

@@ -1,0 +1,164 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/agent/lifecycle"
+	"github.com/aloft-run/aloft/internal/agent/nodedir"
+	"github.com/aloft-run/aloft/internal/agent/peers"
+	"github.com/aloft-run/aloft/internal/agent/proc"
+	"github.com/aloft-run/aloft/internal/agent/queue"
+	"github.com/aloft-run/aloft/internal/agent/shell"
+	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// workerTimeout bounds a call that the head passes on to its workers.
+const workerTimeout = 10 * time.Second
+
+// node ties the parts of an agent together and answers its calls.
+type node struct {
+	dir      nodedir.Dir
+	identity nodedir.Identity
+	login    shell.Login
+	procs    *proc.Table
+	workers  *peers.Pool
+	queue    *queue.Queue
+	life     *lifecycle.Life
+
+	mu     sync.Mutex
+	roster wire.Roster
+}
+
+func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
+	identity, err := dir.Identity()
+	if err != nil {
+		return nil, err
+	}
+	home, err := dir.Home(identity)
+	if err != nil {
+		return nil, err
+	}
+	n := &node{dir: dir, identity: identity, login: shell.NewLogin(home), workers: peers.NewPool(identity.Keys)}
+	n.procs = proc.NewTable(dir.Path("procs"), n.login, []string{dir.Binary(), "shim"})
+	n.roster, _ = atomicfile.ReadJSON[wire.Roster](dir.RosterFile()) // absent until the first Configure
+	if n.isHead() {
+		n.workers.SetNodes(n.roster.Nodes)
+	}
+	if n.queue, err = queue.Open(ctx, dir.Path("jobs"), home, n.roster, n.runner); err != nil {
+		return nil, err
+	}
+	n.life = lifecycle.Open(lifecycle.Node{
+		Dir: dir, Identity: identity, Home: home, Procs: n.procs, Queue: n.queue, Workers: n.workers,
+	})
+	go n.life.Run(ctx)
+	return n, nil
+}
+
+func (n *node) isHead() bool { return n.identity.Index == 0 }
+
+// ownRunner runs scripts on this node, which is always in reach.
+type ownRunner struct{ *proc.Table }
+
+func (ownRunner) Reach(context.Context) error { return nil }
+
+func (n *node) runner(index int) queue.Runner {
+	if index == 0 {
+		return ownRunner{n.procs}
+	}
+	return peers.Runner{Pool: n.workers, Index: index}
+}
+
+func (n *node) calls() wire.Mux {
+	mux := wire.Mux{}
+	wire.Hello.Handle(mux, n.hello)
+	wire.Configure.Handle(mux, n.configure)
+	wire.Push.HandleStream(mux, n.push)
+	wire.Pull.HandleStream(mux, n.pull)
+	n.life.Register(mux)
+	if n.isHead() {
+		wire.Submit.Handle(mux, n.queue.Submit)
+		wire.ListJobs.Handle(mux, n.queue.List)
+		wire.Cancel.Handle(mux, n.queue.Cancel)
+		wire.FindJob.Handle(mux, n.queue.Find)
+		wire.ReadLog.HandleStream(mux, n.queue.ReadLog)
+		return mux
+	}
+	wire.StartProc.Handle(mux, n.procs.Start)
+	wire.StopProc.Handle(mux, func(ctx context.Context, req wire.StopProcRequest) (wire.None, error) {
+		return wire.None{}, n.procs.Stop(ctx, req)
+	})
+	wire.FollowProc.HandleStream(mux, func(ctx context.Context, req wire.FollowProcRequest, w io.ReadWriter) (wire.Exit, error) {
+		return n.procs.Follow(ctx, req, w)
+	})
+	return mux
+}
+
+func (n *node) hello(ctx context.Context, req wire.HelloRequest) (wire.Health, error) {
+	n.mu.Lock()
+	health := wire.Health{Protocol: wire.Protocol, Digest: n.identity.Digest, Roster: n.roster, LastJobID: n.queue.LastID()}
+	n.mu.Unlock()
+	n.life.Describe(&health)
+	if !req.Workers || len(health.Roster.Nodes) < 2 {
+		return health, nil
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, workerTimeout)
+	defer cancel()
+	var answers sync.Mutex
+	digests := map[int]string{}
+	errs := n.workers.Each(ctx, func(index int, conn *wire.Conn) error {
+		worker, err := wire.Hello.Call(ctx, conn, wire.HelloRequest{})
+		answers.Lock()
+		defer answers.Unlock()
+		digests[index] = worker.Digest
+		return err
+	})
+	for index := 1; index < len(errs); index++ {
+		worker := wire.WorkerHealth{Digest: digests[index]}
+		if errs[index] != nil {
+			worker.Error = errs[index].Error()
+		}
+		health.Workers = append(health.Workers, worker)
+	}
+	return health, nil
+}
+
+// configure saves the roster, and returns the highest job ID that this node or its workers have seen.
+func (n *node) configure(ctx context.Context, roster wire.Roster) (int, error) {
+	if !n.isHead() {
+		return n.procs.LastJobID(), n.saveRoster(roster)
+	}
+	n.workers.SetNodes(roster.Nodes)
+	ctx, cancel := context.WithTimeout(ctx, 3*workerTimeout)
+	defer cancel()
+	var answers sync.Mutex
+	last := max(roster.LastJobID, n.queue.LastID())
+	errs := n.workers.Each(ctx, func(_ int, conn *wire.Conn) error {
+		seen, err := wire.Configure.Call(ctx, conn, roster)
+		answers.Lock()
+		defer answers.Unlock()
+		last = max(last, seen)
+		return err
+	})
+	if err := errors.Join(errs...); err != nil {
+		return 0, wire.Errorf("", "the head cannot reach every worker over the cluster's network: %v", err)
+	}
+	roster.LastJobID = last
+	if err := n.saveRoster(roster); err != nil {
+		return 0, err
+	}
+	n.queue.SetRoster(roster)
+	return last, nil
+}
+
+func (n *node) saveRoster(roster wire.Roster) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.roster = roster
+	return atomicfile.WriteJSON(n.dir.RosterFile(), roster)
+}

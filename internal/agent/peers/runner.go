@@ -1,0 +1,84 @@
+package peers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	// LostAfter is how long the head and a worker may be out of touch before
+	// each gives the other up.
+	LostAfter = 5 * time.Minute
+	// startPatience is shorter, as a job that has not begun has nothing to lose.
+	startPatience = 30 * time.Second
+	retryEvery    = 250 * time.Millisecond
+)
+
+// Runner runs scripts on one worker, riding out restarts of its agent and gaps in the network.
+type Runner struct {
+	Pool  *Pool
+	Index int
+}
+
+// Reach waits until the worker answers.
+func (r Runner) Reach(ctx context.Context) error {
+	return r.persist(ctx, startPatience, func(conn *wire.Conn) error {
+		_, err := wire.Heartbeat.Call(ctx, conn, wire.None{})
+		return err
+	})
+}
+
+// Start runs a script unless it has been started before, and returns its process ID.
+func (r Runner) Start(ctx context.Context, spec wire.ProcSpec) (pid int, err error) {
+	err = r.persist(ctx, startPatience, func(conn *wire.Conn) error {
+		pid, err = wire.StartProc.Call(ctx, conn, spec)
+		return err
+	})
+	return pid, err
+}
+
+// Follow copies a script's output from an offset to w, until the script has ended.
+func (r Runner) Follow(ctx context.Context, req wire.FollowProcRequest, w io.Writer) (exit wire.Exit, err error) {
+	err = r.persist(ctx, LostAfter, func(conn *wire.Conn) error {
+		exit, err = wire.FollowProc.Stream(ctx, conn, req, func(stream io.ReadWriter) error {
+			n, err := io.Copy(w, stream)
+			req.Offset += n
+			return err
+		})
+		return err
+	})
+	return exit, err
+}
+
+// Stop asks a script and all its descendants to end.
+func (r Runner) Stop(ctx context.Context, req wire.StopProcRequest) error {
+	return r.persist(ctx, LostAfter, func(conn *wire.Conn) error {
+		_, err := wire.StopProc.Call(ctx, conn, req)
+		return err
+	})
+}
+
+// persist repeats a call until it is answered or the worker has been out of reach for too long.
+func (r Runner) persist(ctx context.Context, patience time.Duration, call func(*wire.Conn) error) error {
+	for lastSeen := time.Now(); ; {
+		conn, err := r.Pool.Conn(ctx, r.Index)
+		if err == nil {
+			if err = call(conn); !errors.Is(err, wire.ErrInterrupted) {
+				return err
+			}
+			lastSeen = time.Now()
+		}
+		if time.Since(lastSeen) > patience {
+			return fmt.Errorf("the head could not reach it for %s: %w", patience, err)
+		}
+		if err := wake.After(ctx, retryEvery); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,110 @@
+package proc
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/agent/proctree"
+	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	// DefaultGrace is the time between SIGTERM and SIGKILL.
+	DefaultGrace = 30 * time.Second
+
+	bellDescriptor = 3
+)
+
+// Shim is the main function of the process that runs one script. It lives on
+// after the script for as long as daemons that the script started do, to keep
+// their output flowing and to remain their ancestor.
+func Shim(dir string, stdin io.Reader) error {
+	terminated := make(chan os.Signal, 1)
+	signal.Notify(terminated, syscall.SIGTERM)
+	syscall.CloseOnExec(bellDescriptor)
+	_ = syscall.SetNonblock(bellDescriptor, true)
+
+	var job launch
+	if err := json.NewDecoder(stdin).Decode(&job); err != nil {
+		return fmt.Errorf("reading what to run: %w", err)
+	}
+	files := folder(dir)
+	out, err := newOutput(job.Log, ring)
+	if err != nil {
+		return err
+	}
+	killsBefore := outOfMemoryKills()
+	tree, err := startScript(job, out.pipe)
+	if err != nil {
+		return err
+	}
+	if err := atomicfile.WriteJSON(files.startedFile(), started{Shim: proctree.Self(), Script: tree.script, Log: job.Log}); err != nil {
+		tree.end(0, tree.all, nil)
+		return err
+	}
+	ring()
+
+	exit := supervise(files, tree, out, terminated)
+	if exit.Code != 0 && !exit.Stopped && outOfMemoryKills() > killsBefore {
+		exit.Cause = "a process was killed because the node ran out of memory; ask for more with `memory`"
+	}
+	if err := out.settle(); err != nil && exit.Cause == "" {
+		exit.Cause = "part of the log was lost: " + err.Error()
+	}
+	err = files.writeExit(exit)
+	_ = syscall.Close(bellDescriptor)
+
+	out.linger()
+	<-tree.childless
+	return err
+}
+
+// supervise waits for the script to end, by itself or on request, and clears up after it.
+func supervise(files folder, tree *family, out *output, terminated <-chan os.Signal) wire.Exit {
+	var exit wire.Exit
+	select {
+	case <-tree.exited:
+		if n := tree.endStragglers(terminated); n > 0 {
+			out.note(fmt.Sprintf("aloft: stopped %d background process(es) that the script left running; start one with setsid to keep it", n))
+		}
+		if _, err := os.Stat(files.stopFile()); err != nil {
+			return wire.Exit{Code: tree.code}
+		}
+	case <-terminated:
+		exit.Stopped = true
+	}
+	terms, err := atomicfile.ReadJSON[stop](files.stopFile())
+	if err != nil {
+		terms = stop{Grace: DefaultGrace, Cause: "the job was sent SIGTERM from outside aloft"}
+	}
+	tree.end(terms.Grace, tree.all, nil)
+	<-tree.exited
+	exit.Code, exit.Cause = tree.code, terms.Cause
+	return exit
+}
+
+func startScript(job launch, stdout *os.File) (*family, error) {
+	defer stdout.Close()
+	adopts := proctree.AdoptOrphans()
+	cmd := exec.Command(job.Argv[0], job.Argv[1:]...) //nolint:noctx // the family ends it
+	cmd.Env, cmd.Dir, cmd.Stdout = job.Env, job.Dir, stdout
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		if errors.Is(err, syscall.E2BIG) {
+			return nil, errors.New("the job's variables are too large for the system to pass on; put large values in a file")
+		}
+		return nil, fmt.Errorf("starting the shell: %w", err)
+	}
+	return watchFamily(proctree.Identify(cmd.Process.Pid), adopts), nil
+}
+
+// ring tells the agent that there is news. A full bell has rung already.
+func ring() { _, _ = syscall.Write(bellDescriptor, []byte{0}) }

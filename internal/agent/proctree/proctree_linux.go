@@ -1,0 +1,48 @@
+package proctree
+
+import (
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// AdoptOrphans makes the caller the parent of any descendant whose own parent
+// dies, so that none escapes Descendants. It reports whether the system allows that.
+func AdoptOrphans() bool {
+	return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == nil
+}
+
+func list() []Info {
+	entries, _ := os.ReadDir("/proc")
+	var all []Info
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			if info, ok := inspect(pid); ok {
+				all = append(all, info)
+			}
+		}
+	}
+	return all
+}
+
+func inspect(pid int) (Info, bool) {
+	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	if err != nil {
+		return Info{}, false
+	}
+	// The command's name, in parentheses, may itself hold spaces and parentheses.
+	text := string(stat)
+	fields := strings.Fields(text[strings.LastIndexByte(text, ')')+1:])
+	const state, parent, session, threads, start = 0, 1, 3, 17, 19
+	if len(fields) <= start {
+		return Info{}, false
+	}
+	// A process whose first thread has ended shows as a zombie while the others run.
+	info := Info{Process: Process{PID: pid}, zombie: fields[state] == "Z" && fields[threads] == "1"}
+	info.Parent, _ = strconv.Atoi(fields[parent])
+	info.Session, _ = strconv.Atoi(fields[session])
+	info.Start, _ = strconv.ParseUint(fields[start], 10, 64)
+	return info, true
+}

@@ -1,0 +1,243 @@
+package queue
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	// stopGrace is the time between SIGTERM and SIGKILL for a job that is told to stop.
+	stopGrace = 30 * time.Second
+	// siblingGrace is the same for the other ranks of a job that has failed.
+	siblingGrace = 5 * time.Second
+	// killedCode is recorded for those ranks.
+	killedCode = 137
+)
+
+// outcome is how a step or a job ended.
+type outcome struct {
+	status wire.JobStatus
+	reason string
+	// disrupted means that a node failed, and not the script.
+	disrupted bool
+}
+
+// drive takes a job through its steps. It can be run again from the job's
+// record at any point, because starting and following a script can be repeated.
+func (q *Queue) drive(ctx context.Context, j *job) {
+	result := outcome{status: wire.Succeeded}
+	if j.Spec.Setup != "" && j.Step != stepRun {
+		result = q.runStep(ctx, j, stepSetup)
+	}
+	if j.Spec.Run != "" && result.status == wire.Succeeded {
+		result = q.runStep(ctx, j, stepRun)
+	}
+	if ctx.Err() != nil {
+		return // the next agent carries on
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.releaseLocked(j, result)
+	j.cancel()
+	q.scheduleLocked()
+}
+
+// enter records that a step is under way, and reports false if it must not begin.
+func (q *Queue) enter(j *job, step string) (ranks []rank, pids []int, ok bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if j.Step != step {
+		if j.Status.Ended() {
+			return nil, nil, false
+		}
+		j.Step, j.PIDs, j.Status = step, nil, wire.Running
+		if step == stepSetup {
+			j.Status = wire.SettingUp
+		}
+		q.saveLocked(j)
+	}
+	info, _ := json.Marshal(q.roster.Info) // strings always encode
+	return j.ranks(step, q.roster, string(info)), j.PIDs, true
+}
+
+func (q *Queue) runStep(ctx context.Context, j *job, step string) outcome {
+	ranks, pids, ok := q.enter(j, step)
+	if !ok {
+		return outcome{status: wire.Cancelled}
+	}
+	run := stepRunner{job: j, step: step, ranks: ranks, runner: q.runner}
+	if len(pids) != len(ranks) {
+		if pids, ok = run.start(ctx); !ok && pids == nil {
+			return run.verdict
+		}
+		if ok {
+			q.mu.Lock()
+			j.PIDs = pids
+			q.saveLocked(j)
+			q.mu.Unlock()
+		}
+	}
+	j.log.Once(sourceStarted, "Job started.")
+	return run.follow(ctx, pids)
+}
+
+// stepRunner runs one step on all its nodes, which start together and fail together.
+type stepRunner struct {
+	job    *job
+	step   string
+	ranks  []rank
+	runner func(node int) Runner
+
+	// verdict is set by whatever first makes the step fail.
+	verdict outcome
+}
+
+// start begins the step, but only if every node answers. A PID is 0 for a rank
+// that did not start, and the list is nil if none was tried.
+func (s *stepRunner) start(ctx context.Context) (pids []int, ok bool) {
+	if !s.onEveryNode(func(_ int, r rank) error { return s.runner(r.node).Reach(ctx) }) {
+		return nil, false
+	}
+	pids = make([]int, len(s.ranks))
+	return pids, s.onEveryNode(func(i int, r rank) (err error) {
+		pids[i], err = s.runner(r.node).Start(ctx, r.spec)
+		return err
+	})
+}
+
+func (s *stepRunner) onEveryNode(do func(int, rank) error) bool {
+	errs := make([]error, len(s.ranks))
+	var calls sync.WaitGroup
+	for i, r := range s.ranks {
+		calls.Go(func() { errs[i] = do(i, r) })
+	}
+	calls.Wait()
+	for i, err := range errs {
+		if err != nil {
+			s.verdict = outcome{wire.FailedDriver, fmt.Sprintf("%s could not start on %s: %v", s.step, s.describe(i), err), true}
+			return false
+		}
+	}
+	return true
+}
+
+type rankExit struct {
+	rank int
+	wire.Exit
+}
+
+// follow merges the ranks' output into the log until all have ended.
+func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	exits := make(chan rankExit, len(s.ranks))
+	for i := range s.ranks {
+		go func() { exits <- rankExit{i, s.followRank(ctx, i, pids[i])} }()
+	}
+
+	stopping := false
+	stop := func(verdict outcome, grace time.Duration) {
+		if stopping {
+			return
+		}
+		stopping, s.verdict = true, verdict
+		for _, r := range s.ranks {
+			// A node that cannot be told is one that followRank gives up on.
+			go func() { _ = s.runner(r.node).Stop(ctx, wire.StopProcRequest{ID: r.spec.ID, Grace: grace}) }()
+		}
+	}
+	if s.verdict.status != "" {
+		stop(s.verdict, siblingGrace)
+	}
+	var overdue <-chan time.Time
+	if limit := s.job.Spec.MaxDuration; limit > 0 {
+		overdue = time.After(time.Until(s.job.Started.Add(limit)))
+	}
+
+	codes := make([]string, len(s.ranks))
+	for left, cancelled := len(s.ranks), s.job.cancelled.Done(); left > 0; {
+		select {
+		case <-cancelled:
+			cancelled = nil
+			stop(outcome{status: wire.Cancelled}, stopGrace)
+		case <-overdue:
+			stop(outcome{status: wire.Failed, reason: fmt.Sprintf("it ran past its max_duration of %s", s.job.Spec.MaxDuration)}, stopGrace)
+		case exit := <-exits:
+			left--
+			codes[exit.rank] = exit.code(stopping)
+			if verdict, grace := s.judge(exit); verdict.status != wire.Succeeded {
+				stop(verdict, grace)
+			}
+		}
+	}
+	if !stopping {
+		return outcome{status: wire.Succeeded}
+	}
+	if len(codes) > 1 && s.verdict.reason != "" {
+		s.verdict.reason += ". Exit codes by rank: [" + strings.Join(codes, ", ") + "]"
+	}
+	return s.verdict
+}
+
+func (s *stepRunner) followRank(ctx context.Context, i, pid int) wire.Exit {
+	if pid == 0 {
+		return wire.Exit{Lost: true}
+	}
+	r := s.ranks[i]
+	id := sourceOf(s.step, r.node)
+	source := s.job.log.Source(id, fmt.Sprintf(r.label, pid))
+	defer source.Flush()
+	exit, err := s.runner(r.node).Follow(ctx, wire.FollowProcRequest{ID: r.spec.ID, Offset: s.job.log.Offset(id)}, source)
+	if err != nil {
+		return wire.Exit{Lost: true, Cause: err.Error()}
+	}
+	return exit
+}
+
+func (e rankExit) code(stopping bool) string {
+	switch {
+	case e.Lost:
+		return "lost"
+	case e.Stopped && stopping:
+		return strconv.Itoa(killedCode)
+	}
+	return strconv.Itoa(e.Code)
+}
+
+// judge says what one rank's exit means for the step, and how long the others then get.
+func (s *stepRunner) judge(exit rankExit) (outcome, time.Duration) {
+	failed, who := wire.Failed, s.describe(exit.rank)
+	if s.step == stepSetup {
+		failed = wire.FailedSetup
+	}
+	switch {
+	case exit.Lost:
+		return outcome{wire.FailedDriver, fmt.Sprintf("%s was lost: %s", who, exit.Cause), true}, siblingGrace
+	case exit.Stopped:
+		// Not a success even with code 0, and the other ranks may want to save their work too.
+		cause := cmp.Or(exit.Cause, "another rank failed")
+		return outcome{failed, fmt.Sprintf("%s was stopped on %s: %s", s.step, who, cause), exit.Cause != ""}, stopGrace
+	case exit.Code == 0:
+		return outcome{status: wire.Succeeded}, 0
+	}
+	reason := fmt.Sprintf("%s exited with code %d", s.step, exit.Code)
+	if len(s.ranks) > 1 {
+		reason += " first on " + who
+	}
+	if exit.Cause != "" {
+		reason += ": " + exit.Cause
+	}
+	return outcome{status: failed, reason: reason}, siblingGrace
+}
+
+func (s *stepRunner) describe(rank int) string {
+	return fmt.Sprintf("rank %d (%s)", rank, wire.NodeName(s.ranks[rank].node))
+}

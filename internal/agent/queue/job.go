@@ -1,0 +1,138 @@
+package queue
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"path"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/aloft-run/aloft/internal/agent/joblog"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// The two steps of a job.
+const (
+	stepSetup = "setup"
+	stepRun   = "run"
+)
+
+// job is a job's record on disk, and what its driver needs in memory. The
+// queue's lock guards the exported fields.
+type job struct {
+	wire.Job
+	Spec wire.JobSpec `json:"spec"`
+	// Slots is what the job holds on each of its nodes, in rank order.
+	Slots []slot `json:"slots,omitempty"`
+	// Step is the step under way. PIDs is set once it has started on all its nodes.
+	Step string `json:"step,omitempty"`
+	PIDs []int  `json:"pids,omitempty"`
+	// Released means that no process of the job is left and its log is complete.
+	// A cancelled job has ended before that.
+	Released bool `json:"released,omitempty"`
+
+	log       *joblog.Log
+	cancelled context.Context //nolint:containedctx // ends when the user cancels the job
+	cancel    context.CancelFunc
+}
+
+var unsafeInPath = regexp.MustCompile(`[^a-zA-Z0-9._-]+`)
+
+// logDir is the job's folder, relative to a node's home.
+func logDir(id int, name string) string {
+	if name == "" {
+		name = "task"
+	}
+	name = unsafeInPath.ReplaceAllString(name, "_")
+	return path.Join("sky_logs", fmt.Sprintf("%d-%.200s", id, name))
+}
+
+// rank is one node's part in a step.
+type rank struct {
+	node int
+	spec wire.ProcSpec
+	// label is the log prefix, as a format for the process ID.
+	label string
+}
+
+// ranks lays out a step. Setup runs on every node of the cluster, run on the job's own.
+func (j *job) ranks(step string, roster wire.Roster, clusterInfo string) []rank {
+	nodes := make([]int, 0, len(roster.Nodes))
+	if step == stepSetup {
+		for node := range roster.Nodes {
+			nodes = append(nodes, node)
+		}
+	} else {
+		for _, s := range j.Slots {
+			nodes = append(nodes, s.Node)
+		}
+	}
+	ips := make([]string, len(nodes))
+	for i, node := range nodes {
+		ips[i] = roster.Nodes[node].IP
+	}
+	gpus := strconv.Itoa(int(math.Ceil(j.Spec.Devices)))
+	if j.Spec.TPU {
+		gpus = "0"
+	}
+	stamp := j.Submitted.Format("2006-01-02-15-04-05") + fmt.Sprintf("-%06d", j.Submitted.Nanosecond()/1000)
+
+	ranks := make([]rank, len(nodes))
+	for i, node := range nodes {
+		env := map[string]string{"SKYPILOT_TASK_ID": fmt.Sprintf("sky-%s_%s_%d", stamp, roster.Info.Name, j.ID)}
+		maps.Copy(env, j.Spec.Env)
+		env["SKYPILOT_NUM_NODES"] = strconv.Itoa(j.Spec.NumNodes)
+		env["SKYPILOT_CLUSTER_INFO"] = clusterInfo
+		env["SKYPILOT_USER"] = j.User
+		r := rank{node: node, spec: wire.ProcSpec{ID: wire.ProcID{Job: j.ID, Step: step}, Env: env}}
+
+		file := step + ".log"
+		if step == stepSetup {
+			env["SKYPILOT_SETUP_NODE_RANK"] = strconv.Itoa(i)
+			env["SKYPILOT_SETUP_NODE_IPS"] = strings.Join(ips, "\n")
+			env["SKYPILOT_SETUP_NUM_GPUS_PER_NODE"] = gpus
+			r.spec.Script, r.spec.Unset, r.label = j.Spec.Setup, []string{"CUDA_VISIBLE_DEVICES"}, "(setup pid=%d) "
+		} else {
+			env["SKYPILOT_NODE_RANK"] = strconv.Itoa(i)
+			env["SKYPILOT_NODE_IPS"] = strings.Join(ips, "\n")
+			env["SKYPILOT_NUM_GPUS_PER_NODE"] = gpus
+			env["SKYPILOT_INTERNAL_JOB_ID"] = strconv.Itoa(j.ID)
+			if _, own := j.Spec.Env["CUDA_VISIBLE_DEVICES"]; !own {
+				env["CUDA_VISIBLE_DEVICES"] = j.visibleDevices(j.Slots[i], roster.Nodes[node])
+			}
+			r.spec.Script, r.label = j.Spec.Run, j.runLabel(i, node, roster)
+			if len(roster.Nodes) > 1 {
+				file = fmt.Sprintf("%d-%s.log", i, wire.NodeName(node))
+			}
+		}
+		r.spec.Log = path.Join(logDir(j.ID, j.Name), "tasks", file)
+		ranks[i] = r
+	}
+	return ranks
+}
+
+func (j *job) visibleDevices(s slot, node wire.Member) string {
+	var names []string
+	for _, device := range s.Devices {
+		if device < len(node.Devices) && !j.Spec.TPU {
+			names = append(names, node.Devices[device])
+		}
+	}
+	return strings.Join(names, ",")
+}
+
+func (j *job) runLabel(rank, node int, roster wire.Roster) string {
+	literal := strings.NewReplacer("%", "%%").Replace
+	switch {
+	case len(roster.Nodes) == 1 && j.Name == "":
+		return "(task, pid=%d) "
+	case len(roster.Nodes) == 1:
+		return "(" + literal(j.Name) + ", pid=%d) "
+	case node == 0:
+		return fmt.Sprintf("(head, rank=%d, pid=%%d) ", rank)
+	}
+	return fmt.Sprintf("(%s, rank=%d, pid=%%d, ip=%s) ", wire.NodeName(node), rank, literal(roster.Nodes[node].IP))
+}

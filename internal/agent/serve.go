@@ -1,0 +1,100 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/aloft-run/aloft/internal/agent/nodedir"
+	"github.com/aloft-run/aloft/internal/agent/supervise"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// serve is the agent proper. On SIGTERM it gives the node's jobs their notice,
+// and goes on serving until they have ended.
+func serve(ctx context.Context, dir nodedir.Dir) error {
+	terminated, stop := signal.NotifyContext(ctx, syscall.SIGTERM)
+	defer stop()
+	socket := os.NewFile(supervise.ListenerDescriptor, "listener")
+	listener, err := net.FileListener(socket)
+	if err != nil {
+		return fmt.Errorf("taking over the listener: %w", err)
+	}
+	defer listener.Close()
+	_ = socket.Close() // jobs must not inherit it
+
+	n, err := openNode(ctx, dir)
+	if err != nil {
+		return err
+	}
+	config, err := serverConfig(dir, n.identity)
+	if err != nil {
+		return err
+	}
+	go func() {
+		for {
+			transport, err := listener.Accept()
+			if errors.Is(err, net.ErrClosed) {
+				return
+			} else if err != nil {
+				slog.Error("accepting a connection", "error", err)
+				time.Sleep(100 * time.Millisecond)
+				continue
+			}
+			go n.serveConn(ctx, transport, config)
+		}
+	}()
+	<-terminated.Done()
+	n.life.Drain(ctx)
+	return nil
+}
+
+func serverConfig(dir nodedir.Dir, identity nodedir.Identity) (*ssh.ServerConfig, error) {
+	host, err := identity.Keys.Host.Signer()
+	if err != nil {
+		return nil, err
+	}
+	config := &ssh.ServerConfig{
+		ServerVersion: "SSH-2.0-aloft",
+		PublicKeyCallback: func(_ ssh.ConnMetadata, offered ssh.PublicKey) (*ssh.Permissions, error) {
+			// Read afresh, as a key can be enrolled while the agent runs.
+			current, err := dir.Identity()
+			if err != nil {
+				return nil, err
+			}
+			allowed := append(current.Clients, current.Keys.Peer.Public()) //nolint:gocritic // current is a private copy
+			if !slices.ContainsFunc(allowed, func(key wire.PublicKey) bool { return bytes.Equal(key, offered.Marshal()) }) {
+				return nil, errors.New("not a key of this cluster")
+			}
+			return &ssh.Permissions{}, nil
+		},
+	}
+	config.AddHostKey(host)
+	return config, nil
+}
+
+func (n *node) serveConn(ctx context.Context, transport net.Conn, config *ssh.ServerConfig) {
+	defer transport.Close()
+	_ = transport.SetDeadline(time.Now().Add(wire.HandshakeTimeout))
+	watched := wire.Watch(transport)
+	conn, channels, requests, err := ssh.NewServerConn(watched, config)
+	if err != nil {
+		return
+	}
+	_ = transport.SetDeadline(time.Time{})
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go watched.KeepAlive(conn)
+	go ssh.DiscardRequests(requests)
+	n.calls().Serve(ctx, channels)
+}

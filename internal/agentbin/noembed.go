@@ -1,0 +1,7 @@
+//go:build !embedagents
+
+package agentbin
+
+import "embed"
+
+var embedded embed.FS

@@ -1,0 +1,68 @@
+package api
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/aloft-run/aloft/internal/provider"
+)
+
+// InfraCheck is the outcome of testing one provider.
+type InfraCheck struct {
+	Title   string                 `json:"title"`
+	Enabled bool                   `json:"enabled"`
+	Regions []provider.RegionCheck `json:"regions"`
+}
+
+// Check tests the named providers, or all, at once.
+func (s *Service) Check(ctx context.Context, call Call, names []string) ([]InfraCheck, error) {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	providers := m.Providers
+	if len(names) > 0 {
+		providers = nil
+		for _, name := range names {
+			if name = strings.ToLower(name); name == "k8s" {
+				name = "kubernetes"
+			}
+			p, err := m.Provider(name)
+			if err != nil {
+				return nil, err
+			}
+			providers = append(providers, p)
+		}
+	}
+	checks := make([]InfraCheck, len(providers))
+	var probes sync.WaitGroup
+	for i, p := range providers {
+		probes.Go(func() {
+			regions := []provider.RegionCheck{{Problem: "it is not in allowed_clouds"}}
+			if m.Allowed(p) {
+				regions = p.Check(ctx)
+			}
+			enabled := slices.ContainsFunc(regions, func(r provider.RegionCheck) bool { return r.Problem == "" })
+			checks[i] = InfraCheck{Title: p.Traits().Title, Enabled: enabled, Regions: regions}
+		})
+	}
+	probes.Wait()
+	return checks, context.Cause(ctx)
+}
+
+// ConfiguredInfra lists the providers that are set up and allowed, without testing them.
+func (s *Service) ConfiguredInfra(ctx context.Context, call Call) ([]string, error) {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, p := range m.Providers {
+		if m.Allowed(p) && p.Configured() {
+			names = append(names, p.Traits().Name)
+		}
+	}
+	return names, nil
+}

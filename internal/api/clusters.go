@@ -1,0 +1,211 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
+)
+
+// maxParallel bounds the clusters that one operation works on at once.
+const maxParallel = 32
+
+// Cluster is a cluster as it was last seen.
+type Cluster struct {
+	Name      string `json:"name"`
+	ID        string `json:"id"`
+	CloudName string `json:"cloud_name"`
+	Owner     Caller `json:"owner"`
+	// Cloud is the provider's title, and Infra that with the region.
+	Cloud string `json:"cloud"`
+	Infra string `json:"infra"`
+
+	Status   string    `json:"status"`
+	Reason   string    `json:"reason,omitempty"`
+	EverUp   bool      `json:"ever_up"`
+	Launched time.Time `json:"launched"`
+	Updated  time.Time `json:"updated"`
+
+	NumNodes  int             `json:"num_nodes"`
+	Offer     provider.Offer  `json:"offer"`
+	Resources task.Resources  `json:"resources"`
+	Nodes     []provider.Node `json:"nodes"`
+	Autostop  *task.Autostop  `json:"autostop,omitempty"`
+
+	LastUse         string `json:"last_use"`
+	CreationCommand string `json:"creation_command"`
+	CreationYAML    string `json:"creation_yaml"`
+	ConfigHash      string `json:"config_hash"`
+}
+
+// IsUp reports whether all its nodes were running and well.
+func (c *Cluster) IsUp() bool { return c.Status == string(store.Up) }
+
+func describe(m *cluster.Manager, c *store.Cluster) Cluster {
+	return Cluster{
+		Name: c.Name, ID: c.ID, CloudName: c.CloudName, Owner: Caller{ID: c.OwnerID, Name: c.OwnerName},
+		Cloud: m.Title(c.Offer.Provider), Infra: m.Describe(c.Offer.Place),
+		Status: string(c.Status), Reason: c.StatusReason, EverUp: c.EverUp, Launched: c.Launched, Updated: c.Updated,
+		NumNodes: c.Request.NumNodes, Offer: c.Offer, Resources: c.Request.Resources, Nodes: c.Nodes, Autostop: c.Request.Autostop,
+		LastUse: c.LastUse, CreationCommand: c.CreationCommand, CreationYAML: c.CreationYAML, ConfigHash: c.ConfigHash,
+	}
+}
+
+// StatusRequest picks clusters: those that match any of the patterns, or with
+// none the caller's own, or everyone's.
+type StatusRequest struct {
+	Patterns []string `json:"patterns,omitempty"`
+	AllUsers bool     `json:"all_users,omitempty"`
+	// Refresh asks the providers and the agents instead of trusting the records.
+	Refresh bool `json:"refresh,omitempty"`
+}
+
+// Status lists clusters, latest launch first, and warns of each pattern that matches none.
+func (s *Service) Status(ctx context.Context, call Call, req StatusRequest, events event.Sink) ([]Cluster, error) {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	records, err := m.Store.Clusters(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if records, err = pick(records, call.Caller, req, events); err != nil {
+		return nil, err
+	}
+	if req.Refresh {
+		if records, err = refresh(ctx, m, records, events); err != nil {
+			return nil, err
+		}
+	}
+	clusters := make([]Cluster, len(records))
+	for i, c := range records {
+		clusters[i] = describe(m, c)
+	}
+	return clusters, nil
+}
+
+func pick(records []*store.Cluster, caller Caller, req StatusRequest, events event.Sink) ([]*store.Cluster, error) {
+	if len(req.Patterns) == 0 {
+		return slices.DeleteFunc(records, func(c *store.Cluster) bool { return !req.AllUsers && c.OwnerID != caller.ID }), nil
+	}
+	picked := map[string]bool{}
+	for _, pattern := range req.Patterns {
+		glob := strings.ReplaceAll(pattern, "[!", "[^")
+		if _, err := path.Match(glob, ""); err != nil {
+			return nil, fmt.Errorf("%q is not a valid pattern: a [ needs its ]", pattern)
+		}
+		found := false
+		for _, c := range records {
+			if matches, _ := path.Match(glob, c.Name); matches {
+				picked[c.Name], found = true, true
+			}
+		}
+		if !found {
+			events.Warnf("Cluster %s not found.", pattern)
+		}
+	}
+	return slices.DeleteFunc(records, func(c *store.Cluster) bool { return !picked[c.Name] }), nil
+}
+
+func refresh(ctx context.Context, m *cluster.Manager, records []*store.Cluster, events event.Sink) ([]*store.Cluster, error) {
+	var refreshes errgroup.Group
+	refreshes.SetLimit(maxParallel)
+	for i, c := range records {
+		refreshes.Go(func() (err error) {
+			records[i], err = m.Refresh(ctx, c, events)
+			if _, gone := errors.AsType[*cluster.NotFoundError](err); gone {
+				records[i], err = nil, nil
+			}
+			return err
+		})
+	}
+	err := refreshes.Wait()
+	return slices.DeleteFunc(records, func(c *store.Cluster) bool { return c == nil }), err
+}
+
+// DownOptions says how to remove clusters.
+type DownOptions = cluster.Down
+
+// Down removes clusters, all at once. Its error names each that is still there.
+func (s *Service) Down(ctx context.Context, call Call, names []string, how DownOptions, events event.Sink) error {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return err
+	}
+	defer s.updateSSHConfig(ctx, m, call, events)
+	return forEach(names, func(name string) error {
+		if err := m.Down(ctx, name, how, events); err != nil {
+			return fmt.Errorf("%s was not terminated and stays on record; run `aloft down %[1]s` again: %w", name, err)
+		}
+		return nil
+	})
+}
+
+// Autostop replaces the setting of clusters; nil cancels it.
+func (s *Service) Autostop(ctx context.Context, call Call, names []string, autostop *task.Autostop, events event.Sink) error {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return err
+	}
+	return forEach(names, func(name string) error {
+		if err := m.SetAutostop(ctx, name, autostop, events); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		return nil
+	})
+}
+
+func forEach(names []string, do func(name string) error) error {
+	errs := make([]error, len(names))
+	var work errgroup.Group
+	work.SetLimit(maxParallel)
+	for i, name := range names {
+		work.Go(func() error {
+			errs[i] = do(name)
+			return nil
+		})
+	}
+	return errors.Join(append(errs, work.Wait())...)
+}
+
+// History returns the events of the latest cluster of that name, even if it is gone.
+func (s *Service) History(ctx context.Context, call Call, name string) ([]event.Event, error) {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	return m.History(ctx, name)
+}
+
+// Endpoints maps each open port of a cluster to its address.
+func (s *Service) Endpoints(ctx context.Context, call Call, name string) (map[int]string, error) {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	c, err := m.Get(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	p, err := m.Provider(c.Offer.Provider)
+	if err != nil {
+		return nil, err
+	}
+	opener, ok := p.(provider.PortOpener)
+	if !ok || len(c.Request.Resources.Ports) == 0 {
+		return nil, fmt.Errorf("%s has no open ports; open them with `aloft launch -c %[1]s --ports PORT`, or use `aloft port-forward`", name)
+	}
+	return opener.Endpoints(ctx, c.Ref())
+}

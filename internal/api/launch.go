@@ -1,0 +1,107 @@
+package api
+
+import (
+	"context"
+
+	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/plan"
+	"github.com/aloft-run/aloft/internal/task"
+)
+
+// Plan is what a launch would do.
+type Plan struct {
+	Cluster string `json:"cluster"`
+	// Existing is the cluster that the task would run on. If it is nil, Options
+	// are the ways to make one, best first.
+	Existing *Cluster   `json:"existing,omitempty"`
+	Options  []Option   `json:"options,omitempty"`
+	RuledOut []RuledOut `json:"ruled_out,omitempty"`
+}
+
+// Option is one way to make a cluster.
+type Option struct {
+	plan.Choice
+	Infra string `json:"infra"`
+}
+
+// RuledOut says why a place cannot run a task.
+type RuledOut struct {
+	Infra  string `json:"infra"`
+	Reason string `json:"reason"`
+	// Broken means that the place itself is at fault, and not the task's fit to it.
+	Broken bool `json:"broken,omitempty"`
+}
+
+// LaunchRequest is a task, and the cluster to run it on.
+type LaunchRequest struct {
+	// Cluster may be empty for Plan, which then makes up a name.
+	Cluster string     `json:"cluster"`
+	Task    *task.Task `json:"task"`
+	// YAML is the task for display, with secrets masked.
+	YAML      string `json:"yaml,omitempty"`
+	GitCommit string `json:"git_commit,omitempty"`
+	// Options are those of the plan that the user agreed to.
+	Options []Option `json:"options,omitempty"`
+
+	RetryUntilUp bool `json:"retry_until_up,omitempty"`
+	NoSetup      bool `json:"no_setup,omitempty"`
+	Fast         bool `json:"fast,omitempty"`
+}
+
+// Plan works out where a task would run. It fails if there is no such place.
+func (s *Service) Plan(ctx context.Context, call Call, req LaunchRequest, files Files, events event.Sink) (Plan, error) {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return Plan{}, err
+	}
+	planned, err := m.Plan(ctx, req.Cluster, req.Task, files, events)
+	switch {
+	case err != nil:
+		return Plan{}, err
+	case planned.Existing != nil:
+		return Plan{Cluster: planned.Name, Existing: new(describe(m, planned.Existing))}, nil
+	case ctx.Err() != nil:
+		return Plan{}, context.Cause(ctx)
+	case len(planned.Choices) == 0:
+		return Plan{}, m.RuledOut(planned.Refusals)
+	}
+	result := Plan{Cluster: planned.Name}
+	for _, choice := range planned.Choices {
+		result.Options = append(result.Options, Option{Choice: choice, Infra: m.Describe(choice.Offer.Place)})
+	}
+	for _, refusal := range planned.Refusals {
+		result.RuledOut = append(result.RuledOut, RuledOut{Infra: m.Describe(refusal.Place), Reason: refusal.Reason, Broken: refusal.Broken})
+	}
+	return result, nil
+}
+
+// Launch makes or repairs the cluster, syncs files and submits the job. The job is nil if the task has no script.
+func (s *Service) Launch(ctx context.Context, call Call, req LaunchRequest, files Files, events event.Sink) (*Job, error) {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	defer s.updateSSHConfig(ctx, m, call, events)
+	return m.Launch(ctx, req.launch(files), events)
+}
+
+// Exec syncs the workdir and submits the task's run script to a running cluster.
+func (s *Service) Exec(ctx context.Context, call Call, req LaunchRequest, files Files, events event.Sink) (*Job, error) {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	return m.Exec(ctx, req.launch(files), events)
+}
+
+func (r LaunchRequest) launch(files Files) cluster.Launch {
+	l := cluster.Launch{
+		Name: r.Cluster, Task: r.Task, Files: files, YAML: r.YAML, GitCommit: r.GitCommit,
+		RetryUntilUp: r.RetryUntilUp, NoSetup: r.NoSetup, Fast: r.Fast,
+	}
+	for _, option := range r.Options {
+		l.Choices = append(l.Choices, option.Choice)
+	}
+	return l
+}

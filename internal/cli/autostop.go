@@ -1,0 +1,55 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/ui"
+)
+
+func (a *app) autostopCommand() *cobra.Command {
+	var (
+		which   selection
+		setting task.Autostop
+		cancel  bool
+	)
+	cmd := &cobra.Command{
+		Use:     "autostop CLUSTER...",
+		Short:   "Have clusters remove themselves when idle",
+		Example: "  " + a.program + " autostop dev -i 30 --down",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if setting.IdleMinutes < 0 || setting.IdleMinutes > maxIdleMinutes {
+				return usagef("--idle-minutes must be from 0 to %d; --cancel turns autostop off", maxIdleMinutes)
+			}
+			call, err := a.call()
+			if err != nil {
+				return err
+			}
+			autostop, doing, done := &setting, "Scheduling autodown on", "will be removed after "+ui.Count(setting.IdleMinutes, "idle minute")
+			if cancel {
+				autostop, doing, done = nil, "Cancelling autodown on", "will stay up however idle"
+			}
+			names, err := which.confirm(cmd.Context(), a, call, args, doing)
+			if err != nil || len(names) == 0 {
+				return err
+			}
+			if err := a.api.Autostop(cmd.Context(), call, names, autostop, a.progress()); err != nil {
+				return err
+			}
+			a.out.Printf("%s %s.\n", strings.Join(names, ", "), done)
+			return nil
+		},
+	}
+	which.register(cmd, a)
+	cmd.Flags().IntVarP(&setting.IdleMinutes, "idle-minutes", "i", 5, "act after this many idle `MINUTES`")
+	cmd.Flags().BoolVar(&setting.Down, "down", false, "remove the cluster instead of stopping it")
+	cmd.Flags().BoolVar(&cancel, "cancel", false, "turn autostop off")
+	choiceFlag(cmd, &setting.WaitFor, "wait-for", "", "what keeps a cluster busy (default jobs_and_ssh)", "jobs_and_ssh", "jobs", "none")
+	cmd.MarkFlagsMutuallyExclusive("idle-minutes", "cancel")
+	return cmd
+}
+
+// maxIdleMinutes is ten years.
+const maxIdleMinutes = 10 * 365 * 24 * 60

@@ -1,0 +1,71 @@
+package cli
+
+import (
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/ui"
+)
+
+func (a *app) checkCommand() *cobra.Command {
+	var verbose bool
+	cmd := &cobra.Command{
+		Use:   "check [INFRA...]",
+		Short: "Test access to each kind of infrastructure",
+	}
+	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "also list each region that works and has nothing to note")
+	wantsJSON := outputFlag(cmd)
+	workspaceFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		call, err := a.call()
+		if err != nil {
+			return err
+		}
+		checks, err := a.api.Check(cmd.Context(), call, args)
+		if err != nil {
+			return err
+		}
+		if wantsJSON() {
+			enabled := map[string][]string{}
+			for _, check := range checks {
+				if check.Enabled {
+					enabled[check.Title] = []string{"compute"}
+				}
+			}
+			err = printJSON(a.out, map[string]map[string][]string{defaultWorkspace: enabled})
+		} else {
+			for _, check := range checks {
+				a.printCheck(check, verbose)
+			}
+		}
+		if err == nil && !slices.ContainsFunc(checks, func(c api.InfraCheck) bool { return c.Enabled }) {
+			return exitCode(exitFailure)
+		}
+		return err
+	}
+	return cmd
+}
+
+func (a *app) printCheck(check api.InfraCheck, verbose bool) {
+	verdict := a.out.Styled(ui.Red, "disabled")
+	if check.Enabled {
+		verdict = a.out.Styled(ui.Green, "enabled") + " [compute]"
+	}
+	a.out.Printf("%s: %s\n", a.out.Styled(ui.Bold, check.Title), verdict)
+	for _, region := range check.Regions {
+		lines := region.Notes
+		if region.Problem != "" {
+			lines = append([]string{region.Problem}, lines...)
+		} else if region.Region != "" && (verbose || len(check.Regions) > 1 || len(lines) == 0) {
+			lines = append([]string{"ok"}, lines...)
+		}
+		for _, line := range lines {
+			if region.Region != "" {
+				line = region.Region + ": " + line
+			}
+			a.out.Printf("  %s\n", ui.Printable(line))
+		}
+	}
+}

@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/aloft-run/aloft/internal/shellquote"
+	"github.com/aloft-run/aloft/internal/task"
+)
+
+func programName(arg0 string) string {
+	if filepath.Base(arg0) == "sky" {
+		return "sky"
+	}
+	return "aloft"
+}
+
+// respell rewrites the one SkyPilot flag that the flag parser cannot express.
+func respell(args []string) []string {
+	respelled := append([]string{}, args...)
+	for i, arg := range respelled {
+		if arg == "--" {
+			break
+		}
+		if arg == "-no-d" {
+			respelled[i] = "--no-detach-run"
+		}
+	}
+	return respelled
+}
+
+// maskedCommand is the command line as it is stored and shown. People pass
+// tokens with --env and --config too, so those values are masked as well.
+func maskedCommand(program string, args []string) string {
+	sensitive := []string{"--env", "--secret", "--config"}
+	mask := func(pair string) string {
+		if name, _, hasValue := strings.Cut(pair, "="); hasValue {
+			return name + "=" + task.Redacted
+		}
+		return pair
+	}
+	words := []string{program}
+	for i, arg := range args {
+		flag, value, joined := strings.Cut(arg, "=")
+		switch {
+		case i > 0 && slices.Contains(sensitive, args[i-1]):
+			arg = mask(arg)
+		case joined && slices.Contains(sensitive, flag):
+			arg = flag + "=" + mask(value)
+		default:
+			arg = maskPassword(arg)
+		}
+		words = append(words, arg)
+	}
+	return shellquote.Join(words...)
+}
+
+// maskPassword hides the credentials in a URL such as --git-url takes.
+func maskPassword(arg string) string {
+	before, rest, isURL := strings.Cut(arg, "://")
+	authority, _, _ := strings.Cut(rest, "/")
+	if at := strings.LastIndex(authority, "@"); isURL && at >= 0 && !strings.HasSuffix(before, "ssh") {
+		return before + "://" + task.Redacted + rest[at:]
+	}
+	return arg
+}

@@ -1,0 +1,171 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/ui"
+)
+
+type launchOptions struct {
+	confirmation
+	task           taskFlags
+	request        api.LaunchRequest
+	detach, dryRun bool
+}
+
+func (a *app) launchCommand() *cobra.Command {
+	var o launchOptions
+	cmd := &cobra.Command{
+		Use:   "launch [TASK.yaml | COMMAND...]",
+		Short: "Launch a cluster, or reuse one, and run a task on it",
+		Example: fmt.Sprintf(`  %[1]s launch -c dev task.yaml
+  %[1]s launch --gpus H100:8 --down -- python train.py`, a.program),
+		RunE: func(cmd *cobra.Command, args []string) error { return a.launch(cmd, args, &o) },
+	}
+	flags := cmd.Flags()
+	flags.StringVarP(&o.request.Cluster, "cluster", "c", "", "the cluster's `NAME`; one that exists is reused")
+	_ = cmd.RegisterFlagCompletionFunc("cluster", a.completeClusters(anyNumber))
+	toggleFlag(cmd, &o.detach, "detach-run", "d", false, "return once the job is queued")
+	flags.BoolVar(&o.dryRun, "dryrun", false, "show the plan and create nothing")
+	flags.BoolVarP(&o.request.RetryUntilUp, "retry-until-up", "r", false, "keep trying until some place has room")
+	flags.BoolVar(&o.request.NoSetup, "no-setup", false, "skip the task's setup")
+	flags.BoolVar(&o.request.Fast, "fast", false, "on a running cluster, skip provisioning and setup if they have not changed")
+	o.register(cmd)
+	o.task.register(cmd)
+	o.task.registerLaunch(cmd)
+	asyncFlag(cmd)
+	workspaceFlag(cmd)
+	refuseFlag(cmd, "clone-disk-from", true, "disks cannot be cloned")
+	refuseFlag(cmd, "clone", true, "disks cannot be cloned")
+	refuseFlag(cmd, "docker", false, "use --infra local to run on this machine")
+	return cmd
+}
+
+func (a *app) launch(cmd *cobra.Command, args []string, o *launchOptions) error {
+	ctx := cmd.Context()
+	loaded, err := a.loadTask(cmd, args, &o.task)
+	if err != nil {
+		return err
+	}
+	call, err := a.call(loaded.Config)
+	if err != nil {
+		return err
+	}
+	req := o.request
+	req.Task, req.YAML = loaded.Task, loaded.yaml
+	commit := lookUpCommit(ctx, loaded.Workdir.Path)
+
+	progress := a.progress()
+	plan, err := a.api.Plan(ctx, call, req, api.LocalFiles{}, progress)
+	if err != nil {
+		return err
+	}
+	a.printPlan(plan, o.dryRun)
+	switch existing := plan.Existing; {
+	case o.dryRun:
+		a.out.Printf("Dry run: nothing was launched.\n")
+		return nil
+	case existing == nil:
+		err = o.ask(ctx, a, "Launching a new cluster '%s'.", plan.Cluster)
+	case existing.Owner.ID != call.Caller.ID:
+		err = o.ask(ctx, a, "Cluster '%s' belongs to %s.", plan.Cluster, ui.Printable(existing.Owner.Name))
+	}
+	if err != nil {
+		return err
+	}
+
+	req.Cluster, req.Options, req.GitCommit = plan.Cluster, plan.Options, commit()
+	job, err := a.api.Launch(ctx, call, req, api.LocalFiles{}, progress)
+	if err != nil {
+		return err
+	}
+	return a.attend(ctx, call, req.Cluster, job, o.detach, true)
+}
+
+func (a *app) printPlan(plan api.Plan, dryRun bool) {
+	if plan.Existing != nil {
+		if dryRun {
+			a.out.Printf("The task would run on the existing cluster %s, on %s.\n", plan.Cluster, plan.Existing.Infra)
+		}
+		return
+	}
+	chosen := plan.Options[0]
+	a.out.Printf("Considered resources (%s):\n", ui.Count(chosen.Request.NumNodes, "node"))
+	table := ui.NewTable(ui.Texts("INFRA", "INSTANCE", "vCPUs", "Mem(GB)", "GPUS", "COST ($)", "CHOSEN")...)
+	var shown []string
+	for i, option := range plan.Options {
+		offer := option.Offer
+		key := option.Infra + offer.Accelerator.Name
+		if slices.Contains(shown, key) {
+			continue
+		}
+		shown = append(shown, key)
+		instance, mark := offer.InstanceType, ui.Cell{}
+		if offer.Spot {
+			instance += "[Spot]"
+		}
+		if i == 0 {
+			mark = ui.Cell{Text: "✔", Style: ui.Green}
+		}
+		table.Add(append(ui.Texts(option.Infra, instance, task.FormatNumber(offer.CPUs), task.FormatNumber(offer.MemoryGB),
+			offer.Accelerator.String(), fmt.Sprintf("%.2f", offer.HourlyCost*float64(option.Request.NumNodes))), mark)...)
+	}
+	a.out.Table(table)
+	for _, note := range chosen.Offer.Notes {
+		a.out.Printf("%s\n", a.out.Styled(ui.Yellow, ui.Printable(note)))
+	}
+	for _, place := range plan.RuledOut {
+		if dryRun {
+			a.out.Printf("Ruled out %s: %s\n", place.Infra, ui.Printable(place.Reason))
+		} else if place.Broken {
+			a.asides().Warnf("Skipping %s: %s", place.Infra, place.Reason)
+		}
+	}
+}
+
+// attend streams a job that was just submitted, unless detached, and then says how to go on.
+func (a *app) attend(ctx context.Context, call api.Call, cluster string, job *api.Job, detach, launched bool) error {
+	var result error
+	unfinished := job != nil
+	if job != nil {
+		a.out.Printf("Job submitted, ID: %d\n", job.ID)
+	}
+	if job != nil && !detach {
+		final, err := a.api.Logs(ctx, call, api.LogsRequest{Cluster: cluster, JobID: job.ID, Follow: true}, a.out, a.asides())
+		switch {
+		case ctx.Err() != nil:
+			a.out.Printf("\nDetached. Job %d keeps running.\n", job.ID)
+			result = exitCode(exitJobUnended)
+		case err != nil:
+			return err
+		default:
+			result, unfinished = jobResult(final), false
+		}
+	}
+
+	var hints [][2]string
+	if unfinished {
+		hints = append(hints,
+			[2]string{"Stream the log", fmt.Sprintf("logs %s %d", cluster, job.ID)},
+			[2]string{"Cancel the job", fmt.Sprintf("cancel %s %d", cluster, job.ID)})
+	}
+	if launched {
+		hints = append(hints,
+			[2]string{"Run another job", "exec " + cluster + " COMMAND"},
+			[2]string{"Open a shell", "ssh " + cluster},
+			[2]string{"Tear it down", "down " + cluster})
+	}
+	if len(hints) > 0 {
+		a.out.Printf("\nCluster name: %s\n", cluster)
+	}
+	for _, hint := range hints {
+		a.out.Printf("  %-17s%s\n", hint[0], a.out.Styled(ui.Bold, a.program+" "+hint[1]))
+	}
+	return result
+}

@@ -1,0 +1,140 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/ui"
+)
+
+type queueOptions struct {
+	skipFinished, allUsers bool
+	wantsJSON              func() bool
+}
+
+func (a *app) queueCommand() *cobra.Command {
+	var o queueOptions
+	cmd := &cobra.Command{
+		Use:               "queue [CLUSTER...]",
+		Short:             "List the jobs on clusters",
+		ValidArgsFunction: a.completeClusters(anyNumber),
+		RunE:              func(cmd *cobra.Command, args []string) error { return a.queue(cmd.Context(), args, &o) },
+	}
+	cmd.Flags().BoolVarP(&o.skipFinished, "skip-finished", "s", false, "show only jobs that are waiting or running")
+	cmd.Flags().BoolVarP(&o.allUsers, "all-users", "u", false, "include other users' jobs")
+	o.wantsJSON = outputFlag(cmd)
+	return cmd
+}
+
+func (a *app) queue(ctx context.Context, patterns []string, o *queueOptions) error {
+	call, err := a.call()
+	if err != nil {
+		return err
+	}
+	asides := a.asides()
+	clusters, err := a.api.Status(ctx, call, api.StatusRequest{Patterns: patterns, AllUsers: o.allUsers}, asides)
+	if err != nil {
+		return err
+	}
+	queues, errs := make([][]api.Job, len(clusters)), make([]error, len(clusters))
+	for batch := range slices.Chunk(indices(len(clusters)), 32) {
+		var fetches sync.WaitGroup
+		for _, i := range batch {
+			fetches.Go(func() { queues[i], errs[i] = a.api.Queue(ctx, call, clusters[i].Name) })
+		}
+		fetches.Wait()
+	}
+
+	byCluster := map[string][]jobJSON{}
+	for i, name := range clusterNames(clusters) {
+		jobs := slices.DeleteFunc(queues[i], func(job api.Job) bool {
+			return o.skipFinished && job.Status.Ended() || !o.allUsers && job.UserID != call.Caller.ID
+		})
+		switch {
+		case errs[i] != nil:
+			asides.Warnf("Could not read the queue of %s: %v", name, errs[i])
+		case o.wantsJSON():
+			byCluster[name] = queueJSON(jobs)
+		default:
+			a.out.Printf("%s\n", a.out.Styled(ui.Cyan, "Job queue of cluster "+name))
+			a.printJobs(jobs)
+		}
+	}
+	if o.wantsJSON() {
+		return printJSON(a.out, byCluster)
+	}
+	if len(clusters)+len(patterns) == 0 {
+		a.out.Printf("No existing clusters.\n")
+	}
+	return nil
+}
+
+func indices(n int) []int {
+	all := make([]int, n)
+	for i := range all {
+		all[i] = i
+	}
+	return all
+}
+
+func (a *app) printJobs(jobs []api.Job) {
+	now := time.Now()
+	table := ui.NewTable(ui.Texts("ID", "NAME", "USER", "SUBMITTED", "STARTED", "DURATION", "RESOURCES", "STATUS", "LOG", "GIT COMMIT")...)
+	for _, job := range jobs {
+		duration, style := "", ui.Yellow
+		if !job.Started.IsZero() {
+			duration = ui.Duration(cmp.Or(job.Ended, now).Sub(job.Started))
+		}
+		if job.Status == api.JobSucceeded {
+			style = ui.Green
+		} else if job.Status.Ended() {
+			style = ui.Red
+		}
+		cells := ui.Texts(strconv.Itoa(job.ID), job.Name, job.User, ui.Ago(job.Submitted, now), ui.Ago(job.Started, now), duration, job.Resources)
+		table.Add(append(cells, ui.Cell{Text: string(job.Status), Style: style}, ui.Text(job.LogDir), ui.Text(job.GitCommit[:min(len(job.GitCommit), 12)]))...)
+	}
+	a.out.Table(table)
+}
+
+// jobJSON is one job of `queue -o json`. The keys are SkyPilot's.
+type jobJSON struct {
+	ID          int      `json:"job_id"`
+	Name        *string  `json:"job_name"`
+	Username    string   `json:"username"`
+	UserHash    string   `json:"user_hash"`
+	SubmittedAt *float64 `json:"submitted_at"`
+	StartAt     *float64 `json:"start_at"`
+	EndAt       *float64 `json:"end_at"`
+	Resources   string   `json:"resources"`
+	Status      string   `json:"status"`
+	LogPath     string   `json:"log_path"`
+	Metadata    struct {
+		GitCommit     string `json:"git_commit,omitempty"`
+		FailureReason string `json:"failure_reason,omitempty"`
+	} `json:"metadata"`
+}
+
+func queueJSON(jobs []api.Job) []jobJSON {
+	seconds := func(t time.Time) *float64 {
+		if t.IsZero() {
+			return nil
+		}
+		return new(float64(t.UnixMicro()) / 1e6)
+	}
+	all := make([]jobJSON, len(jobs))
+	for i, job := range jobs {
+		all[i] = jobJSON{
+			ID: job.ID, Name: orNull(job.Name), Username: job.User, UserHash: job.UserID, SubmittedAt: seconds(job.Submitted),
+			StartAt: seconds(job.Started), EndAt: seconds(job.Ended), Resources: job.Resources, Status: string(job.Status), LogPath: job.LogDir,
+		}
+		all[i].Metadata.GitCommit, all[i].Metadata.FailureReason = job.GitCommit, job.Reason
+	}
+	return all
+}

@@ -1,0 +1,116 @@
+// Package cli is aloft's command line: one file for each command.
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/ui"
+)
+
+// Process is all that a command knows about the world.
+type Process struct {
+	// Args starts with the program's name.
+	Args           []string
+	Vars           environ.Vars
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	Service        *api.Service
+}
+
+// app is the state that the commands of one run share.
+type app struct {
+	// program is the name that the user typed: aloft, or sky.
+	program string
+	args    []string
+	vars    environ.Vars
+	console *ui.Console
+	out     *ui.Stream
+	api     *api.Service
+	// configFlags holds the values of --config.
+	configFlags []string
+}
+
+// Main runs a command line and returns its exit code.
+func Main(ctx context.Context, p Process) int {
+	console := ui.NewConsole(p.Stdin, p.Stdout, p.Stderr, p.Vars)
+	a := &app{program: programName(p.Args[0]), args: p.Args[1:], vars: p.Vars, console: console, out: console.Out, api: p.Service}
+	root := a.root()
+	root.SetArgs(respell(a.args))
+	root.SetIn(p.Stdin)
+	root.SetOut(p.Stdout)
+	root.SetErr(p.Stderr)
+	// Whatever cobra rejects before a command's own code runs is a usage error.
+	running := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		running = err == nil
+		return err
+	}
+	cmd, err := root.ExecuteContextC(ctx)
+	if err != nil && !running {
+		err = usageError{err}
+	}
+	return a.report(ctx, cmd, err)
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:           a.program,
+		Short:         "Run AI jobs on any infrastructure",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.PersistentFlags().StringArrayVar(&a.configFlags, "config", nil, "a config `FILE`, or KEY.PATH=VALUE (repeatable)")
+	a.addRootFlags(root)
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Clusters:", []*cobra.Command{
+			a.launchCommand(),
+			a.statusCommand(),
+			a.autostopCommand(),
+			a.downCommand(),
+		}},
+		{"Jobs on a cluster:", []*cobra.Command{
+			a.execCommand(),
+			a.queueCommand(),
+			a.logsCommand(),
+			a.cancelCommand(),
+		}},
+		{"Task files and infrastructure:", []*cobra.Command{
+			a.checkCommand(),
+		}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, cmd := range group.commands {
+			cmd.GroupID = group.title
+			root.AddCommand(cmd)
+		}
+	}
+	return root
+}
+
+// call describes the user and their configuration to an operation. A task's
+// config section ranks above the files and below --config.
+func (a *app) call(fromTask ...config.Layer) (api.Call, error) {
+	settings, err := a.loadConfig(fromTask...)
+	if err != nil {
+		return api.Call{}, err
+	}
+	return api.Call{Caller: api.LocalCaller(a.vars), Config: settings, Vars: a.vars, Command: maskedCommand(a.program, a.args)}, nil
+}
+
+// progress draws events as the command's own output.
+func (a *app) progress() event.Sink { return a.console.NewProgress(a.out).Show }
+
+// asides draws events on the error stream, for a command whose output is data.
+func (a *app) asides() event.Sink { return a.console.NewProgress(a.console.Err).Show }

@@ -1,0 +1,186 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/ui"
+)
+
+type statusOptions struct {
+	request       api.StatusRequest
+	verbose       bool
+	wantsJSON     func() bool
+	ip, endpoints bool
+	endpoint      int
+}
+
+func (a *app) statusCommand() *cobra.Command {
+	var o statusOptions
+	cmd := &cobra.Command{
+		Use:               "status [CLUSTER...]",
+		Short:             "List clusters",
+		ValidArgsFunction: a.completeClusters(anyNumber),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			call, err := a.call()
+			if err != nil {
+				return err
+			}
+			o.request.Patterns = args
+			if o.ip || o.endpoints || cmd.Flags().Changed("endpoint") {
+				return a.printAddresses(cmd.Context(), call, &o)
+			}
+			return a.status(cmd.Context(), call, &o)
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVarP(&o.request.Refresh, "refresh", "r", false, "ask the infrastructure instead of trusting the records")
+	flags.BoolVarP(&o.request.AllUsers, "all-users", "u", false, "include other users' clusters")
+	flags.BoolVarP(&o.verbose, "verbose", "v", false, "show more columns")
+	flags.BoolVar(&o.ip, "ip", false, "print only the address of the cluster's head")
+	flags.BoolVar(&o.endpoints, "endpoints", false, "print only the address of each open port")
+	flags.IntVar(&o.endpoint, "endpoint", 0, "print only the address of this `PORT`")
+	cmd.MarkFlagsMutuallyExclusive("ip", "endpoints", "endpoint", "refresh")
+	o.wantsJSON = outputFlag(cmd)
+	// There are no managed jobs, services or pools, so showing and hiding them come to the same.
+	for _, section := range []string{"show-managed-jobs", "show-services", "show-pools"} {
+		toggleFlag(cmd, new(bool), section, "", false, "")
+		flags.Lookup(section).Hidden = true
+	}
+	return cmd
+}
+
+func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error {
+	clusters, err := a.api.Status(ctx, call, o.request, a.asides())
+	if err != nil {
+		return err
+	}
+	if o.wantsJSON() {
+		return printJSON(a.out, statusJSON(clusters))
+	}
+	if len(o.request.Patterns) == 0 {
+		infra, err := a.api.ConfiguredInfra(ctx, call)
+		if err != nil {
+			return err
+		}
+		a.out.Printf("%s %s\n\n", a.out.Styled(ui.Cyan, "Enabled Infra:"), strings.Join(infra, ", "))
+	}
+	a.out.Printf("%s\n", a.out.Styled(ui.Cyan, "Clusters"))
+	if len(clusters) == 0 {
+		a.out.Printf("No existing clusters.\n")
+		return nil
+	}
+
+	users, verbose, now := o.request.AllUsers, o.verbose, time.Now()
+	table := ui.NewTable(ui.Text("NAME"), ui.If(users, "USER"), ui.If(users && verbose, "USER_ID"), ui.If(verbose, "WORKSPACE"),
+		ui.Text("INFRA"), ui.Text("RESOURCES"), ui.Text("STATUS"), ui.Text("AUTOSTOP"), ui.Text("LAUNCHED"),
+		ui.If(verbose, "HEAD_IP"), ui.If(verbose, "COMMAND"), ui.If(verbose, "LAST_EVENT"))
+	for i := range clusters {
+		c := &clusters[i]
+		status := ui.Cell{Text: c.Status, Style: ui.Yellow}
+		if c.IsUp() {
+			status.Style = ui.Green
+		}
+		table.Add(ui.Text(c.Name), ui.If(users, c.Owner.Name), ui.If(users && verbose, c.Owner.ID), ui.If(verbose, defaultWorkspace),
+			ui.Text(c.Infra), ui.Text(describeResources(c, verbose)), status, ui.Text(describeAutostop(c.Autostop)), ui.Text(ui.Ago(c.Launched, now)),
+			ui.If(verbose, headIP(c)), ui.If(verbose, c.LastUse), ui.If(verbose, lastEvent(c)))
+	}
+	a.out.Table(table)
+	for i := range clusters {
+		if c := &clusters[i]; c.Reason != "" && !verbose {
+			a.out.Printf("%s: %s\n", a.out.Styled(ui.Yellow, c.Name), ui.Printable(c.Reason))
+		}
+	}
+	return nil
+}
+
+func lastEvent(c *api.Cluster) string {
+	if c.Reason == "" && c.IsUp() {
+		return "all nodes are up"
+	}
+	return c.Reason
+}
+
+func describeResources(c *api.Cluster, full bool) string {
+	offer := c.Offer
+	var parts []string
+	if offer.Accelerator.Count > 0 {
+		parts = append(parts, "gpus="+offer.Accelerator.String())
+	}
+	if full || len(parts) == 0 {
+		parts = append(parts, "cpus="+task.FormatNumber(offer.CPUs), "mem="+task.FormatNumber(offer.MemoryGB))
+	}
+	if full {
+		if image := c.Resources.Image.Container; image != "" {
+			parts = append(parts, "image_id="+image)
+		}
+		if len(c.Resources.Ports) > 0 {
+			parts = append(parts, fmt.Sprintf("ports=%v", c.Resources.Ports))
+		}
+	}
+	spot := ""
+	if offer.Spot {
+		spot = "[spot]"
+	}
+	return fmt.Sprintf("%dx%s(%s)", c.NumNodes, spot, strings.Join(parts, ", "))
+}
+
+func describeAutostop(autostop *task.Autostop) string {
+	switch {
+	case autostop == nil:
+		return ""
+	case autostop.Down:
+		return fmt.Sprintf("%dm (down)", autostop.IdleMinutes)
+	}
+	return fmt.Sprintf("%dm", autostop.IdleMinutes)
+}
+
+func headIP(c *api.Cluster) string {
+	if len(c.Nodes) == 0 || c.Nodes[0].Index != 0 {
+		return ""
+	}
+	return c.Nodes[0].IP
+}
+
+func (a *app) printAddresses(ctx context.Context, call api.Call, o *statusOptions) error {
+	if len(o.request.Patterns) != 1 {
+		return usagef("--ip, --endpoint and --endpoints need exactly one cluster")
+	}
+	clusters, err := a.api.Status(ctx, call, o.request, nil)
+	switch {
+	case err != nil:
+		return err
+	case len(clusters) != 1:
+		return fmt.Errorf("%q matches %s; it must match exactly one", o.request.Patterns[0], ui.Count(len(clusters), "cluster"))
+	case !clusters[0].IsUp():
+		return fmt.Errorf("%s is not up: %s", clusters[0].Name, clusters[0].Reason)
+	case o.ip:
+		a.out.Printf("%s\n", headIP(&clusters[0]))
+		return nil
+	}
+	endpoints, err := a.api.Endpoints(ctx, call, clusters[0].Name)
+	if err != nil {
+		return err
+	}
+	ports := slices.Sorted(maps.Keys(endpoints))
+	if o.endpoints {
+		for _, port := range ports {
+			a.out.Printf("%d: %s\n", port, endpoints[port])
+		}
+		return nil
+	}
+	address, open := endpoints[o.endpoint]
+	if !open {
+		return fmt.Errorf("port %d is not open on %s; its open ports are %v", o.endpoint, clusters[0].Name, clusters[0].Resources.Ports)
+	}
+	a.out.Printf("%s\n", address)
+	return nil
+}

@@ -1,0 +1,49 @@
+package cli
+
+import (
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+)
+
+// addRootFlags adds the flags that work without a command.
+func (a *app) addRootFlags(root *cobra.Command) {
+	var showVersion, showCommit bool
+	var install, uninstall string
+	root.Flags().BoolVarP(&showVersion, "version", "v", false, "print the version")
+	root.Flags().BoolVarP(&showCommit, "commit", "c", false, "print the commit that this build is from")
+	shells := []string{"bash", "zsh", "fish", "auto"}
+	choiceFlag(root, &install, "install-shell-completion", "", "set up tab completion", shells...)
+	choiceFlag(root, &uninstall, "uninstall-shell-completion", "", "remove tab completion", shells...)
+
+	root.RunE = func(*cobra.Command, []string) error {
+		version, commit := buildVersion()
+		switch {
+		case showVersion:
+			a.out.Printf("aloft, version %s\n", version)
+		case showCommit:
+			a.out.Printf("aloft, commit %s\n", commit)
+		case install != "":
+			return a.installCompletion(install, true)
+		case uninstall != "":
+			return a.installCompletion(uninstall, false)
+		default:
+			return root.Help()
+		}
+		return nil
+	}
+}
+
+// buildVersion returns what the Go tool stamped into the binary.
+func buildVersion() (version, commit string) {
+	version, commit = "(devel)", "unknown"
+	if info, ok := debug.ReadBuildInfo(); ok {
+		version = info.Main.Version
+		for _, setting := range info.Settings {
+			if setting.Key == "vcs.revision" {
+				commit = setting.Value
+			}
+		}
+	}
+	return version, commit
+}

@@ -1,0 +1,132 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/node"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// maxParallelStarts bounds the agents that are installed at once.
+const maxParallelStarts = 64
+
+// startAgents makes every node run this version's agent and know the others.
+// Nodes that are as they were before, and are well, are left alone.
+func (m *Manager) startAgents(ctx context.Context, c *store.Cluster, before []provider.Node, events event.Sink) error {
+	p, err := m.Provider(c.Offer.Provider)
+	if err != nil {
+		return err
+	}
+	digest, err := p.AgentDigest()
+	if err != nil {
+		return err
+	}
+	kept := func(index int) bool {
+		old, ok := findNode(before, index)
+		return ok && old.Instance == c.Nodes[index].Instance && old.IP == c.Nodes[index].IP
+	}
+	var health wire.Health
+	if kept(0) {
+		health, _ = m.health(ctx, c) // a head that does not answer is started again
+	}
+
+	roster := m.roster(c)
+	var stale []provider.Node
+	for i, n := range c.Nodes {
+		if kept(i) && isCurrent(health, i, digest) {
+			roster.Nodes[i].Port = health.Roster.Nodes[i].Port
+		} else {
+			stale = append(stale, n)
+		}
+	}
+	if len(stale) == 0 {
+		return nil
+	}
+	if head, had := findNode(before, 0); had && head.Instance != c.Nodes[0].Instance && c.LastJobID > 0 {
+		events.Warnf("The head of %s was replaced. Its files are gone, as are its jobs and logs up to job %d.", c.Name, c.LastJobID)
+	}
+	return events.Step("Starting the agent", func() error {
+		if err := m.boot(ctx, c, p, stale, &roster); err != nil {
+			return err
+		}
+		return m.onHead(ctx, c, func(head node.Client) (err error) {
+			c.LastJobID, err = head.Configure(ctx, roster)
+			return err
+		})
+	})
+}
+
+// isCurrent reports whether the head vouches for a node's agent, and that agent is not older than ours.
+func isCurrent(health wire.Health, index int, digest string) bool {
+	if index >= len(health.Roster.Nodes) || index > len(health.Workers) {
+		return false
+	}
+	has := health.Digest
+	if index > 0 {
+		has = health.Workers[index-1].Digest
+	}
+	return has == digest || has != "" && health.Protocol > wire.Protocol
+}
+
+// boot starts the agent on each of the nodes, and fills their ports into the roster.
+func (m *Manager) boot(ctx context.Context, c *store.Cluster, p provider.Provider, nodes []provider.Node, roster *wire.Roster) error {
+	keys, err := m.Store.Keys(ctx, c)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(nodes, func(n provider.Node) bool { return n.Index == 0 }) {
+		m.Links.drop(c.ID)
+	}
+	starts, ctx := errgroup.WithContext(ctx)
+	starts.SetLimit(maxParallelStarts)
+	for _, n := range nodes {
+		starts.Go(func() error {
+			booted, err := p.StartAgent(ctx, c.Ref(), n, wire.Boot{Cluster: c.Name, Index: n.Index, Keys: keys.Nodes, Client: keys.Client.Public()})
+			if err != nil {
+				return fmt.Errorf("%s: %w", wire.NodeName(n.Index), err)
+			}
+			roster.Nodes[n.Index].Port = booted.Port
+			if n.Index == 0 {
+				_, err = m.connect(ctx, c, 0) // while the workers are still starting
+			}
+			return err
+		})
+	}
+	return starts.Wait()
+}
+
+// roster describes a cluster to its agents, but for their ports.
+func (m *Manager) roster(c *store.Cluster) wire.Roster {
+	roster := wire.Roster{LastJobID: c.LastJobID, Info: wire.ClusterInfo{Name: c.Name, Cloud: m.Title(c.Offer.Provider)}}
+	if c.Offer.Region != "" {
+		roster.Info.Region = new(c.Offer.Region)
+	}
+	if c.Offer.Zone != "" {
+		roster.Info.Zone = new(c.Offer.Zone)
+	}
+	for _, n := range c.Nodes {
+		roster.Nodes = append(roster.Nodes, wire.Member{IP: n.IP, CPUs: c.Offer.CPUs, Devices: n.Devices})
+	}
+	return roster
+}
+
+func (m *Manager) health(ctx context.Context, c *store.Cluster) (health wire.Health, err error) {
+	err = m.onHead(ctx, c, func(head node.Client) error {
+		health, err = head.Health(ctx)
+		return err
+	})
+	return health, err
+}
+
+func (m *Manager) isHealthy(ctx context.Context, c *store.Cluster) bool {
+	health, err := m.health(ctx, c)
+	status, _ := judgeHealth(c, health)
+	return err == nil && status == store.Up
+}

@@ -1,0 +1,99 @@
+package cluster
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/aloft-run/aloft/internal/accelerator"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
+)
+
+// fitMode is what a task wants of an existing cluster.
+type fitMode int
+
+const (
+	launchFit fitMode = iota
+	// execFit also needs the task's ports to be open already.
+	execFit
+)
+
+// fitting returns the first of a task's candidates that a cluster satisfies.
+func fitting(c *store.Cluster, t *task.Task, mode fitMode) (task.Resources, error) {
+	var reasons []string
+	if t.NumNodes > c.Request.NumNodes {
+		reasons = append(reasons, differs("num_nodes", fmt.Sprint(t.NumNodes), fmt.Sprint(c.Request.NumNodes)))
+	} else {
+		for _, want := range t.Resources {
+			reason := mismatch(c, want, mode)
+			if reason == "" {
+				return want, nil
+			}
+			reasons = append(reasons, reason)
+		}
+	}
+	return task.Resources{}, fmt.Errorf("the task does not fit %s: %s. A cluster never resizes: launch under another name, or run `aloft down %[1]s` first",
+		c.Name, strings.Join(slices.Compact(reasons), "; "))
+}
+
+func mismatch(c *store.Cluster, want task.Resources, mode fitMode) string {
+	have, asked := c.Offer, c.Request.Resources
+	for _, field := range [][3]string{
+		{"the infrastructure", want.Cloud, have.Provider},
+		{"the region", want.Region, have.Region},
+		{"the zone", want.Zone, have.Zone},
+		{"instance_type", want.InstanceType, have.InstanceType},
+		{"image_id", want.Image.Container, asked.Image.Container},
+	} {
+		if field[1] != "" && field[1] != field[2] {
+			return differs(field[0], field[1], field[2])
+		}
+	}
+	wanted := want.Accelerator
+	sameType := accelerator.Matches(wanted.Name, have.Accelerator.Name) || strings.EqualFold(wanted.Name, asked.Accelerator.Name)
+	switch {
+	case wanted.Count > 0 && (!sameType || wanted.Count > have.Accelerator.Count):
+		return differs("accelerators", wanted.String(), have.Accelerator.String())
+	case want.UseSpot != nil && *want.UseSpot != have.Spot:
+		return differs("use_spot", fmt.Sprint(*want.UseSpot), fmt.Sprint(have.Spot))
+	case len(want.Image.Machine) > 0 && !maps.Equal(want.Image.Machine, asked.Image.Machine):
+		return "its machine image differs from the cluster's"
+	}
+	// Whatever else the task states, the cluster must have been made with.
+	for _, setting := range want.Settings() {
+		compared := []task.Setting{task.SettingZone, task.SettingInstanceType, task.SettingPorts, task.SettingLabels, task.SettingSpot}
+		if !slices.Contains(compared, setting) && !slices.Contains(asked.Settings(), setting) {
+			return fmt.Sprintf("it sets %s, and the cluster was made without", setting)
+		}
+	}
+	for _, ports := range want.Ports {
+		if mode == execFit && !covered(asked.Ports, ports) {
+			return fmt.Sprintf("port %s is not open, and only `aloft launch` opens ports", ports)
+		}
+	}
+	return ""
+}
+
+func differs(what, wanted, has string) string {
+	return fmt.Sprintf("%s is %s in the task and %s in the cluster", what, wanted, cmp.Or(has, "unset"))
+}
+
+func covered(open []task.PortRange, ports task.PortRange) bool {
+	return slices.ContainsFunc(open, func(o task.PortRange) bool { return o.First <= ports.First && ports.Last <= o.Last })
+}
+
+// unionOfPorts returns sorted ranges that neither touch nor overlap.
+func unionOfPorts(a, b []task.PortRange) []task.PortRange {
+	var union []task.PortRange
+	for _, r := range slices.SortedFunc(slices.Values(slices.Concat(a, b)), func(x, y task.PortRange) int { return x.First - y.First }) {
+		if last := len(union) - 1; last >= 0 && r.First <= union[last].Last+1 {
+			union[last].Last = max(union[last].Last, r.Last)
+		} else {
+			union = append(union, r)
+		}
+	}
+	return union
+}

@@ -1,0 +1,140 @@
+package cluster
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/node"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// reconnectFor is how long a followed log waits for a lost head to come back.
+const reconnectFor = 5 * time.Minute
+
+func (m *Manager) submit(ctx context.Context, c *store.Cluster, t *task.Task, resources task.Resources, gitCommit string) (*wire.Job, error) {
+	spec := wire.JobSpec{
+		Token: rand.Text(), Name: t.Name, User: m.Caller.Name, UserID: m.Caller.ID,
+		Setup: t.Setup, Run: t.Run, Env: jobEnv(t), NumNodes: t.NumNodes, MaxDuration: t.MaxDuration,
+		Resources: fmt.Sprintf("%dx[CPU:0.5]", t.NumNodes), GitCommit: gitCommit,
+	}
+	if wanted := resources.Accelerator; wanted.Count > 0 {
+		spec.Devices, spec.TPU = wanted.Count, strings.HasPrefix(strings.ToLower(c.Offer.Accelerator.Name), "tpu")
+		spec.Resources = fmt.Sprintf("%dx[%s]", t.NumNodes, task.Accelerator{Name: c.Offer.Accelerator.Name, Count: wanted.Count})
+	}
+	var job wire.Job
+	err := m.onHead(ctx, c, func(head node.Client) (err error) {
+		job, err = head.Submit(ctx, spec)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("submitting the job: %w", err)
+	}
+	return &job, m.Store.NoteJob(context.WithoutCancel(ctx), c, job.ID, m.Command)
+}
+
+// jobEnv merges envs and secrets. A secret beats an env of the same name.
+func jobEnv(t *task.Task) map[string]string {
+	env := make(map[string]string, len(t.Envs)+len(t.Secrets))
+	maps.Copy(env, t.Envs)
+	for name, secret := range t.Secrets {
+		env[name] = string(secret)
+	}
+	return env
+}
+
+// WithHead makes a repeatable call on a cluster's head, whatever state the cluster is recorded in.
+func (m *Manager) WithHead(ctx context.Context, name string, call func(node.Client) error) error {
+	c, err := m.Get(ctx, name)
+	if err != nil {
+		return err
+	}
+	return m.explain(ctx, c, m.onHead(ctx, c, call))
+}
+
+// Connect returns a connection to one node, whatever state the cluster is recorded in.
+func (m *Manager) Connect(ctx context.Context, name string, index int) (node.Client, error) {
+	c, err := m.Get(ctx, name)
+	if err != nil {
+		return node.Client{}, err
+	}
+	client, err := m.connect(ctx, c, index)
+	return client, m.explain(ctx, c, err)
+}
+
+// Logs copies a job's log to w. A stream that is cut resumes at the byte where it stopped.
+func (m *Manager) Logs(ctx context.Context, name string, find wire.FindJobRequest, follow bool, w io.Writer, events event.Sink) (wire.Job, error) {
+	c, err := m.Get(ctx, name)
+	if err != nil {
+		return wire.Job{}, err
+	}
+	found := wire.JobLog{Job: wire.Job{ID: find.ID}}
+	if find.ID == 0 || find.Tail > 0 {
+		err := m.onHead(ctx, c, func(head node.Client) (err error) {
+			found, err = head.FindJob(ctx, find)
+			return err
+		})
+		if err != nil {
+			return wire.Job{}, m.explain(ctx, c, err)
+		}
+	}
+
+	req := wire.ReadLogRequest{ID: found.Job.ID, Offset: found.Offset, Follow: follow}
+	job := found.Job
+	var lastSeen time.Time
+	for told := false; ; {
+		head, err := m.connect(ctx, c, 0)
+		if err == nil {
+			var final wire.Job
+			if final, err = head.ReadLog(ctx, &req, w); err == nil {
+				m.explainFailure(ctx, c, &final, events)
+				return final, nil
+			} else if !errors.Is(err, wire.ErrInterrupted) {
+				return job, err
+			}
+			head.Drop()
+			lastSeen, told = time.Now(), false
+			continue
+		}
+		if !isUnreachable(err) || time.Since(lastSeen) > reconnectFor || m.headIsGone(ctx, c) {
+			return job, m.explain(ctx, c, err)
+		}
+		if !told {
+			events.Warnf("Lost the connection to %s; the job goes on, and so will its log.", name)
+			told = true
+		}
+		if err := wake.After(ctx, time.Second); err != nil {
+			return job, err
+		}
+	}
+}
+
+// headIsGone reports whether the provider says that waiting for the head is pointless.
+func (m *Manager) headIsGone(ctx context.Context, c *store.Cluster) bool {
+	p, err := m.Provider(c.Offer.Provider)
+	if err != nil {
+		return true
+	}
+	inventory, err := p.Inspect(ctx, c.Ref())
+	head, exists := findNode(inventory.Nodes, 0)
+	return err == nil && (!exists || head.Dead)
+}
+
+// explainFailure adds what only the provider knows, such as an eviction, to a job that lost a node.
+func (m *Manager) explainFailure(ctx context.Context, c *store.Cluster, job *wire.Job, events event.Sink) {
+	if !job.Disrupted {
+		return
+	}
+	if now, err := m.Refresh(ctx, c, events); err == nil && now.Status != store.Up {
+		events.Warnf("%v", notUp(now))
+	}
+}

@@ -1,0 +1,175 @@
+package cluster
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/plan"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// Launch is a task to run on a cluster, which is made if need be.
+type Launch struct {
+	Name  string
+	Task  *task.Task
+	Files Files
+	// Choices are the ways to make the cluster that the user agreed to, best first.
+	Choices []plan.Choice
+	// YAML is the task for display, with secrets masked.
+	YAML      string
+	GitCommit string
+
+	RetryUntilUp bool
+	NoSetup      bool
+	// Fast skips provisioning and setup on a running cluster, if nothing about them has changed.
+	Fast bool
+}
+
+// Launch runs the steps of a launch, and returns the job, or nil if the task has no script.
+func (m *Manager) Launch(ctx context.Context, l Launch, events event.Sink) (job *wire.Job, err error) {
+	if err := checkName(l.Name); err != nil {
+		return nil, err
+	}
+	if err := m.checkSupport(l.Task); err != nil {
+		return nil, err
+	}
+	err = m.exclusively(ctx, l.Name, "launch", events, func(ctx context.Context) error {
+		c, err := m.Get(ctx, l.Name)
+		if isNotFound(err) {
+			c, err = m.newRecord(ctx, l.Name)
+		}
+		if err != nil {
+			return err
+		}
+		job, err = m.launch(ctx, c, l, m.recording(ctx, c, events))
+		if err != nil {
+			m.remember(ctx, c, event.Failed, err.Error())
+		}
+		return err
+	})
+	return job, err
+}
+
+func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events event.Sink) (*wire.Job, error) {
+	reqs, err := requests(l.Task, l.Files)
+	if err != nil {
+		return nil, err
+	}
+	hash := m.configHash(l.Task)
+	unchanged := l.Fast && c.Status == store.Up && c.ConfigHash == hash
+	c.LastUse, c.CreationCommand, c.CreationYAML, c.Launched = m.Command, m.Command, l.YAML, time.Now()
+
+	var resources task.Resources
+	if c.EverUp {
+		if resources, err = fitting(c, l.Task, launchFit); err != nil {
+			return nil, err
+		}
+		unchanged = unchanged && m.isHealthy(ctx, c)
+		if !unchanged {
+			err = m.repair(ctx, c, l.Task, widen(c.Request, resources, reqs[0]), events)
+		}
+	} else {
+		err = m.create(ctx, c, l, reqs, events)
+		resources = c.Request.Resources
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	if err := m.syncWorkdir(ctx, c, l.Task, l.Files, events); err != nil {
+		return nil, err
+	}
+	if err := m.syncMounts(ctx, c, l.Task, l.Files, events); err != nil {
+		return nil, err
+	}
+	if err := m.applyPolicy(ctx, c, autostopOf(l.Task, c.Request.Autostop), l.Task.Hooks); err != nil {
+		return nil, err
+	}
+
+	t := *l.Task
+	if l.NoSetup || unchanged {
+		t.Setup = ""
+	} else {
+		c.ConfigHash = hash
+	}
+	if err := m.Store.UpdateCluster(ctx, c); err != nil || !t.HasJob() {
+		return nil, err
+	}
+	return m.submit(ctx, c, &t, resources, l.GitCommit)
+}
+
+// newRecord returns a record that is not yet stored, as it has no place.
+func (m *Manager) newRecord(ctx context.Context, name string) (*store.Cluster, error) {
+	cloudName, err := m.cloudName(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	c := &store.Cluster{Name: name, ID: rand.Text(), CloudName: cloudName, OwnerID: m.Caller.ID, OwnerName: m.Caller.Name}
+	return c, m.Store.PruneEvents(ctx)
+}
+
+// widen returns a cluster's request with what a relaunch may add: ports, mounts and hooks.
+func widen(have provider.Request, resources task.Resources, want provider.Request) provider.Request {
+	have.Resources.Ports = unionOfPorts(have.Resources.Ports, resources.Ports)
+	have.Mounts = slices.Clone(have.Mounts)
+	for _, mount := range want.Mounts {
+		have.Mounts = append(slices.DeleteFunc(have.Mounts, func(old provider.Mount) bool { return old.Path == mount.Path }), mount)
+	}
+	have.Hooks = want.Hooks
+	return have
+}
+
+// configHash covers what --fast would skip.
+func (m *Manager) configHash(t *task.Task) string {
+	hash := sha256.New()
+	for _, part := range []any{m.Config, t.Resources, t.NumNodes, t.FileMounts, t.Setup} {
+		_ = json.NewEncoder(hash).Encode(part) // plain structs always encode
+	}
+	return fmt.Sprintf("%x", hash.Sum(nil))
+}
+
+// Exec syncs the workdir and submits a task's run script to a running cluster.
+func (m *Manager) Exec(ctx context.Context, l Launch, events event.Sink) (*wire.Job, error) {
+	t := *l.Task
+	if t.Setup != "" || len(t.FileMounts) > 0 {
+		events.Notef("exec skips setup and file_mounts; `aloft launch` applies them.")
+	}
+	t.Setup, t.FileMounts = "", nil
+	if err := m.checkSupport(&t); err != nil {
+		return nil, err
+	}
+	c, err := m.running(ctx, l.Name, events)
+	if err != nil {
+		return nil, err
+	}
+	resources, err := fitting(c, &t, execFit)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.syncWorkdir(ctx, c, &t, l.Files, events); err != nil || !t.HasJob() {
+		return nil, m.explain(ctx, c, err)
+	}
+	job, err := m.submit(ctx, c, &t, resources, l.GitCommit)
+	return job, m.explain(ctx, c, err)
+}
+
+// running returns a cluster that is up. One recorded otherwise may have recovered since.
+func (m *Manager) running(ctx context.Context, name string, events event.Sink) (*store.Cluster, error) {
+	c, err := m.Get(ctx, name)
+	if err == nil && c.Status != store.Up {
+		c, err = m.Refresh(ctx, c, events)
+	}
+	if err == nil && c.Status != store.Up {
+		err = notUp(c)
+	}
+	return c, err
+}

@@ -1,0 +1,143 @@
+// Package cluster launches, uses, refreshes and removes clusters, on any provider.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/wake"
+)
+
+// leaseWait bounds the wait for another operation on the same cluster.
+const leaseWait = time.Hour
+
+// Manager works on clusters for one caller, with that caller's configuration.
+type Manager struct {
+	Store     *store.Store
+	Links     *Links
+	Providers []provider.Provider
+	Config    *config.Config
+	Caller    Caller
+	// Command is the caller's command line, with secrets masked.
+	Command string
+}
+
+// Caller is who asks for an operation.
+type Caller struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+}
+
+// NotFoundError means that no cluster has the name.
+type NotFoundError struct{ Name string }
+
+func (e *NotFoundError) Error() string {
+	return fmt.Sprintf("there is no cluster %q; `aloft status` lists those there are", e.Name)
+}
+
+func isNotFound(err error) bool {
+	_, ok := errors.AsType[*NotFoundError](err)
+	return ok
+}
+
+// Get returns a cluster's record.
+func (m *Manager) Get(ctx context.Context, name string) (*store.Cluster, error) {
+	c, err := m.Store.Cluster(ctx, name)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, &NotFoundError{name}
+	}
+	return c, err
+}
+
+// Provider returns the provider with a name.
+func (m *Manager) Provider(name string) (provider.Provider, error) {
+	i := slices.IndexFunc(m.Providers, func(p provider.Provider) bool { return p.Traits().Name == name })
+	if i < 0 {
+		return nil, fmt.Errorf("this version of aloft does not support %s", name)
+	}
+	return m.Providers[i], nil
+}
+
+// Title is how a provider is displayed.
+func (m *Manager) Title(name string) string {
+	if p, err := m.Provider(name); err == nil {
+		return p.Traits().Title
+	}
+	return name
+}
+
+// Describe is how a place is displayed, as in "Kubernetes (prod)".
+func (m *Manager) Describe(place provider.Place) string {
+	switch {
+	case place.Zone != "":
+		return m.Title(place.Provider) + " (" + place.Zone + ")"
+	case place.Region != "":
+		return m.Title(place.Provider) + " (" + place.Region + ")"
+	}
+	return m.Title(place.Provider)
+}
+
+// exclusively runs work once no other operation holds the cluster.
+func (m *Manager) exclusively(ctx context.Context, name, purpose string, events event.Sink, work func(context.Context) error) error {
+	start := time.Now()
+	for told := false; ; {
+		err := m.Store.WithLease(ctx, leaseName(name), purpose, work)
+		held, isHeld := errors.AsType[*store.HeldError](err)
+		if !isHeld {
+			return err
+		}
+		if time.Since(start) > leaseWait {
+			return fmt.Errorf("%s is still busy with another %w", name, held)
+		}
+		if !told && time.Since(start) > time.Second {
+			events.Notef("Waiting for another %v on %s to finish.", held, name)
+			told = true
+		}
+		if err := wake.After(ctx, 50*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
+func leaseName(cluster string) string { return "cluster/" + cluster }
+
+// recording returns a sink that also adds each new thing it is told to a cluster's history.
+func (m *Manager) recording(ctx context.Context, c *store.Cluster, events event.Sink) event.Sink {
+	var told sync.Map
+	ctx = context.WithoutCancel(ctx)
+	return func(e event.Event) {
+		events.Send(e)
+		if _, repeated := told.LoadOrStore(string(e.Kind)+e.Text, true); e.Text != "" && (!repeated || e.Kind != event.Progress) {
+			_ = m.Store.AddEvent(ctx, c, e) // history is not worth failing for
+		}
+	}
+}
+
+// remember adds to a cluster's history without telling the user.
+func (m *Manager) remember(ctx context.Context, c *store.Cluster, kind event.Kind, text string) {
+	m.recording(ctx, c, nil).Send(event.Event{Kind: kind, Text: text})
+}
+
+// setStatus saves a record with a new state. It does so even if ctx has ended.
+func (m *Manager) setStatus(ctx context.Context, c *store.Cluster, status store.Status, reason string) error {
+	c.Status, c.StatusReason, c.Updated = status, reason, time.Now()
+	c.EverUp = c.EverUp || status == store.Up
+	return m.Store.UpdateCluster(context.WithoutCancel(ctx), c)
+}
+
+// History returns what happened to the latest cluster of that name, even if it is gone.
+func (m *Manager) History(ctx context.Context, name string) ([]event.Event, error) {
+	events, err := m.Store.Events(ctx, name)
+	if err == nil && len(events) == 0 {
+		_, err = m.Get(ctx, name)
+	}
+	return events, err
+}

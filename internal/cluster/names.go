@@ -1,0 +1,73 @@
+package cluster
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/aloft-run/aloft/internal/store"
+)
+
+const (
+	maxName      = 128
+	maxCloudName = 42
+)
+
+var (
+	validName  = regexp.MustCompile(`^[a-zA-Z]([-_.a-zA-Z0-9]*[a-zA-Z0-9])?$`)
+	notInLabel = regexp.MustCompile(`[^a-z0-9-]`)
+)
+
+func checkName(name string) error {
+	switch {
+	case !validName.MatchString(name) || len(name) > maxName:
+		return fmt.Errorf("%q cannot name a cluster: start with a letter, end with a letter or digit, use only those and - _ . between, and stay within %d characters", name, maxName)
+	case strings.HasPrefix(name, "sky-jobs-controller-"), strings.HasPrefix(name, "sky-serve-controller-"):
+		return fmt.Errorf("%q is reserved for a controller; choose another name", name)
+	}
+	return nil
+}
+
+// freshName makes up a name that no cluster has.
+func (m *Manager) freshName(ctx context.Context) (string, error) {
+	user := strings.Trim(notInLabel.ReplaceAllString(strings.ToLower(m.Caller.Name), ""), "-")
+	for {
+		var random [2]byte
+		_, _ = rand.Read(random[:]) // never fails
+		name := strings.TrimRight(fmt.Sprintf("sky-%x-%.32s", random, user), "-")
+		if _, err := m.Store.Cluster(ctx, name); errors.Is(err, store.ErrNotFound) {
+			return name, nil
+		} else if err != nil {
+			return "", err
+		}
+	}
+}
+
+// cloudName returns the name of a new cluster on its provider. As a.b and A-b
+// come to the same label, the second of them gains a hash, as a long name does.
+func (m *Manager) cloudName(ctx context.Context, name string) (string, error) {
+	for hashLength := 0; ; hashLength += 2 {
+		candidate := cloudName(name, m.Caller.ID, hashLength)
+		if taken, err := m.Store.CloudNameTaken(ctx, candidate); !taken {
+			return candidate, err
+		}
+	}
+}
+
+func cloudName(name, ownerID string, hashLength int) string {
+	label := func(s string) string { return notInLabel.ReplaceAllString(strings.ToLower(s), "-") }
+	base, suffix := label(name), strings.TrimRight(fmt.Sprintf("-%.8s", label(ownerID)), "-")
+	if len(base)+len(suffix) > maxCloudName {
+		hashLength = max(hashLength, 2)
+	}
+	if hashLength > 0 {
+		sum := sha256.Sum256([]byte(name))
+		suffix = "-" + hex.EncodeToString(sum[:])[:hashLength] + suffix
+	}
+	return strings.TrimRight(base[:min(len(base), maxCloudName-len(suffix))], "-") + suffix
+}

@@ -1,0 +1,215 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/plan"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	retryPause = 30 * time.Second
+	// terminateTimeout bounds a provider's removal of one cluster.
+	terminateTimeout = 10 * time.Minute
+)
+
+// create brings up a cluster that has never been up, failing over from one
+// choice to the next. This is the only place that decides failover.
+func (m *Manager) create(ctx context.Context, c *store.Cluster, l Launch, reqs []provider.Request, events event.Sink) error {
+	if c.Status != "" { // what an interrupted launch left, perhaps of another task
+		if err := events.Step("Removing what an earlier launch left", func() error { return m.terminate(ctx, c, events) }); err != nil {
+			return err
+		}
+	}
+	for choices := l.Choices; ; choices = nil {
+		var err error
+		if len(choices) == 0 {
+			p := m.choose(ctx, l.Task, reqs)
+			if choices, err = p.Choices, m.RuledOut(p.Refusals); len(choices) == 0 && len(l.Choices) == 0 {
+				return err
+			}
+		}
+		if len(choices) > 0 {
+			err = m.tryEach(ctx, c, l.Task, choices, events)
+		}
+		if _, soldOut := errors.AsType[*NoPlaceError](err); !soldOut || !l.RetryUntilUp {
+			return err
+		}
+		events.Notef("No place has room; trying again in %s.", retryPause)
+		if err := wake.After(ctx, retryPause); err != nil {
+			return err
+		}
+	}
+}
+
+func (m *Manager) tryEach(ctx context.Context, c *store.Cluster, t *task.Task, choices []plan.Choice, events event.Sink) error {
+	var blocked plan.Blocklist
+	failures := &NoPlaceError{Attempted: true}
+	for i, choice := range choices {
+		if blocked.Blocks(choice.Offer) {
+			continue
+		}
+		err := m.attempt(ctx, c, t, choice, events)
+		if err == nil || provider.ReachOf(err) == provider.TheRequest {
+			return err
+		}
+		blocked.Add(choice.Offer, provider.ReachOf(err))
+		reason := m.Describe(choice.Offer.Place) + ": " + err.Error()
+		failures.Reasons = append(failures.Reasons, reason)
+		if slices.ContainsFunc(choices[i+1:], func(next plan.Choice) bool { return !blocked.Blocks(next.Offer) }) {
+			events.Warnf("%s", reason)
+		}
+	}
+	return failures
+}
+
+// attempt brings a cluster up in one place, or leaves nothing there.
+func (m *Manager) attempt(ctx context.Context, c *store.Cluster, t *task.Task, choice plan.Choice, events event.Sink) error {
+	p, err := m.Provider(choice.Offer.Provider)
+	if err != nil {
+		return err
+	}
+	c.Offer, c.Request, c.Nodes = choice.Offer, choice.Request, nil
+	c.Request.Autostop = nil // recorded when it is armed
+	c.Status, c.StatusReason, c.Updated = store.Init, "launching", time.Now()
+
+	// Nodes that are not on record may be running someone's jobs, and a failure here would remove them.
+	if found, err := p.Inspect(ctx, c.Ref()); err != nil {
+		return provider.Errorf(provider.ThisRegion, "%w", err)
+	} else if len(found.Nodes) > 0 {
+		return fmt.Errorf("%s already has a cluster of yours named %s that is not on record here; run `aloft status --discover` to take it up, or choose another name",
+			m.Describe(c.Offer.Place), c.Name)
+	}
+	keys := store.Keys{Client: wire.NewKey(), Nodes: wire.NodeKeys{Host: wire.NewKey(), Peer: wire.NewKey()}}
+	if err := m.Store.AddCluster(ctx, c, keys); err != nil {
+		return err
+	}
+
+	failure := m.bringUp(ctx, c, t, choice.Request, events)
+	if failure == nil || errors.Is(context.Cause(ctx), store.ErrLeaseLost) {
+		return failure
+	}
+	// Also after Ctrl-C: a request left pending would be filled, and billed, later.
+	if err := events.Step("Cleaning up", func() error { return m.terminate(context.WithoutCancel(ctx), c, events) }); err != nil {
+		return provider.Errorf(provider.TheRequest, "%w\nCleaning up failed too, so %s stays on record; run `aloft down %[2]s`: %w", failure, c.Name, err)
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return failure
+}
+
+// repair makes a cluster that has been up whole again, in place. On a healthy one it changes nothing.
+func (m *Manager) repair(ctx context.Context, c *store.Cluster, t *task.Task, req provider.Request, events event.Sink) error {
+	p, err := m.Provider(c.Offer.Provider)
+	if err != nil {
+		return err
+	}
+	if req.Autostop = autostopOf(t, req.Autostop); req.Autostop != nil && !req.Autostop.Down {
+		return fmt.Errorf("%s: %w", p.Traits().Title, provider.ErrCannotStop)
+	}
+	if _, opens := p.(provider.PortOpener); len(req.Resources.Ports) > 0 && !opens {
+		return fmt.Errorf("%s: cannot honour %s; remove it", p.Traits().Title, task.SettingPorts)
+	}
+	if err := m.checkConfig(p.Traits()); err != nil {
+		return fmt.Errorf("%s: %w", p.Traits().Title, err)
+	}
+	// Connect while the provider is asked. If the head turns out to be gone, nobody waits for this.
+	early, abandon := context.WithCancel(ctx)
+	defer abandon()
+	before := *c
+	connected := make(chan struct{})
+	go func() {
+		defer close(connected)
+		_, _ = m.connect(early, &before, 0)
+	}()
+	defer func() { abandon(); <-connected }()
+
+	if err := m.ensure(ctx, c, t, req, "Checking", events); err != nil {
+		_, _ = m.refresh(ctx, c, nil, events) // the record then shows what the failure left
+		return err
+	}
+	if head, ok := findNode(before.Nodes, 0); ok && head.Instance == c.Nodes[0].Instance {
+		<-connected
+	}
+	if err := m.startAgents(ctx, c, before.Nodes, events); err != nil {
+		return errors.Join(err, m.setStatus(ctx, c, store.Init, err.Error()))
+	}
+	return m.setStatus(ctx, c, store.Up, "")
+}
+
+func (m *Manager) bringUp(ctx context.Context, c *store.Cluster, t *task.Task, req provider.Request, events event.Sink) error {
+	if err := m.ensure(ctx, c, t, req, "Launching", events); err != nil {
+		return err
+	}
+	if err := m.startAgents(ctx, c, nil, events); err != nil {
+		return err
+	}
+	return m.setStatus(ctx, c, store.Up, "")
+}
+
+// blueprint is what a provider keeps with a cluster, so that its record can be rebuilt.
+type blueprint struct {
+	Offer   provider.Offer   `json:"offer"`
+	Request provider.Request `json:"request"`
+}
+
+// ensure has the provider make the nodes, and records them.
+func (m *Manager) ensure(ctx context.Context, c *store.Cluster, t *task.Task, req provider.Request, verb string, events event.Sink) error {
+	p, err := m.Provider(c.Offer.Provider)
+	if err != nil {
+		return err
+	}
+	spec := provider.Spec{Ref: c.Ref(), Offer: c.Offer, Request: req, Login: registryLogin(t)}
+	// The head is the authority on these two, and others can read what a provider keeps.
+	req.Autostop, req.Hooks = nil, nil
+	spec.Record, _ = json.Marshal(blueprint{c.Offer, req}) // plain structs always encode
+	req.Autostop, req.Hooks = c.Request.Autostop, c.Request.Hooks
+
+	return events.Step(fmt.Sprintf("%s %s on %s", verb, c.Name, m.Describe(c.Offer.Place)), func() error {
+		nodes, err := p.Ensure(ctx, spec, events)
+		if err != nil {
+			return err
+		}
+		c.Nodes, c.Request = nodes, req
+		return m.Store.UpdateCluster(ctx, c)
+	})
+}
+
+func registryLogin(t *task.Task) *provider.RegistryLogin {
+	env := jobEnv(t)
+	if env["SKYPILOT_DOCKER_PASSWORD"] == "" {
+		return nil
+	}
+	return &provider.RegistryLogin{
+		Server: env["SKYPILOT_DOCKER_SERVER"], Username: env["SKYPILOT_DOCKER_USERNAME"], Password: task.Secret(env["SKYPILOT_DOCKER_PASSWORD"]),
+	}
+}
+
+// terminate removes a cluster, and its record once the provider has confirmed that.
+func (m *Manager) terminate(ctx context.Context, c *store.Cluster, events event.Sink) error {
+	p, err := m.Provider(c.Offer.Provider)
+	if err != nil {
+		return err
+	}
+	m.Links.drop(c.ID)
+	if err := m.setStatus(ctx, c, store.Init, "terminating"); err != nil {
+		events.Warnf("%v", err) // a full disk must not keep machines running
+	}
+	ctx, cancel := context.WithTimeout(ctx, terminateTimeout)
+	defer cancel()
+	if err := p.Terminate(ctx, c.Ref(), events); err != nil {
+		return errors.Join(err, m.setStatus(ctx, c, store.Init, "could not be terminated: "+err.Error()))
+	}
+	return m.Store.RemoveCluster(context.WithoutCancel(ctx), c)
+}

@@ -1,0 +1,171 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// listingLag is how long a provider may take to list what a killed launch asked for.
+const listingLag = 5 * time.Minute
+
+// Refresh brings a record in line with the truth. If the cluster is gone it
+// says what happened, removes the record, and returns a *NotFoundError. A
+// cluster that another operation is working on is returned as it is.
+func (m *Manager) Refresh(ctx context.Context, c *store.Cluster, events event.Sink) (*store.Cluster, error) {
+	return m.tryRefresh(ctx, c, nil, events)
+}
+
+func (m *Manager) tryRefresh(ctx context.Context, c *store.Cluster, headErr error, events event.Sink) (*store.Cluster, error) {
+	err := m.Store.WithLease(ctx, leaseName(c.Name), "refresh", func(ctx context.Context) (err error) {
+		if c, err = m.Get(ctx, c.Name); err == nil {
+			c, err = m.refresh(ctx, c, headErr, events)
+		}
+		return err
+	})
+	if _, busy := errors.AsType[*store.HeldError](err); busy {
+		return c, nil
+	}
+	return c, err
+}
+
+// refresh does not wait for the head again if headErr says that it has just failed to answer.
+func (m *Manager) refresh(ctx context.Context, c *store.Cluster, headErr error, events event.Sink) (*store.Cluster, error) {
+	p, err := m.Provider(c.Offer.Provider)
+	if err != nil {
+		return nil, err
+	}
+	inventory, err := p.Inspect(ctx, c.Ref())
+	if err == nil && len(inventory.Nodes) == 0 && (c.EverUp || time.Since(c.Launched) > listingLag) {
+		return m.forget(ctx, c, inventory, events)
+	}
+
+	status, reason := c.Status, ""
+	if err != nil {
+		reason = fmt.Sprintf("%s could not be asked: %v", m.Describe(c.Offer.Place), err)
+	} else {
+		status, reason = m.judge(ctx, c, inventory, headErr)
+	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	if reason != c.StatusReason && reason != "" {
+		m.remember(ctx, c, event.Warning, reason)
+	} else if status != c.Status {
+		m.remember(ctx, c, event.Note, c.Name+" is "+string(status))
+	}
+	return c, m.setStatus(ctx, c, status, reason)
+}
+
+// forget removes the remains and the record of a cluster that has no nodes.
+func (m *Manager) forget(ctx context.Context, c *store.Cluster, inventory provider.Inventory, events event.Sink) (*store.Cluster, error) {
+	if err := m.terminate(ctx, c, nil); err != nil {
+		return c, nil //nolint:nilerr // the record stays, with the failure as its reason
+	}
+	story := "its nodes were removed outside aloft"
+	if len(inventory.Causes) > 0 {
+		story = strings.Join(inventory.Causes, "; ")
+	}
+	if ended := inventory.Ended; ended != nil {
+		story = ended.Reason + ", at " + ended.Time.Local().Format("2006-01-02 15:04:05 MST")
+	}
+	m.recording(ctx, c, events).Notef("%s is gone: %s.", c.Name, story)
+	return nil, &NotFoundError{c.Name}
+}
+
+// judge decides the state of a cluster that has some nodes.
+func (m *Manager) judge(ctx context.Context, c *store.Cluster, inventory provider.Inventory, headErr error) (store.Status, string) {
+	if !c.EverUp {
+		if len(inventory.Nodes) > 0 {
+			c.Nodes = inventory.Nodes
+		}
+		return store.Init, "its launch did not finish"
+	}
+	var problems []string
+	for index := range c.Request.NumNodes {
+		if n, ok := findNode(inventory.Nodes, index); !ok {
+			problems = append(problems, wire.NodeName(index)+" is gone")
+		} else if n.Problem != "" {
+			problems = append(problems, wire.NodeName(index)+": "+n.Problem)
+		}
+	}
+	head, hasHead := findNode(inventory.Nodes, 0)
+	if !hasHead || head.Problem != "" {
+		return store.Init, summarise(append(problems, inventory.Causes...))
+	}
+	var health wire.Health
+	if headErr == nil {
+		health, headErr = m.health(ctx, c)
+	}
+	if headErr == nil {
+		adoptPolicy(c, health.Policy)
+		c.LastJobID = max(c.LastJobID, health.LastJobID)
+	}
+	switch {
+	case len(problems) > 0 && health.TearingDown == nil:
+		return store.Init, summarise(append(problems, inventory.Causes...))
+	case headErr != nil:
+		return store.Init, headErr.Error()
+	}
+	return judgeHealth(c, health)
+}
+
+func judgeHealth(c *store.Cluster, health wire.Health) (store.Status, string) {
+	if ending := health.TearingDown; ending != nil {
+		if health.TeardownError != "" {
+			return store.Autostopping, ending.Reason + " failed, and is being retried: " + health.TeardownError
+		}
+		return store.Autostopping, ending.Reason
+	}
+	if len(health.Roster.Nodes) != c.Request.NumNodes {
+		return store.Init, "its launch did not finish"
+	}
+	var problems []string
+	for _, worker := range health.Workers {
+		if worker.Error != "" {
+			problems = append(problems, "the head could not reach "+worker.Error)
+		}
+	}
+	if len(problems) > 0 {
+		return store.Init, summarise(problems)
+	}
+	return store.Up, ""
+}
+
+func summarise(problems []string) string {
+	const most = 6
+	if len(problems) > most {
+		problems = append(problems[:most:most], fmt.Sprintf("and %d more", len(problems)-most))
+	}
+	return strings.Join(problems, "; ")
+}
+
+// explain replaces the error of a head that cannot be reached with the cause, as far as that can be found.
+func (m *Manager) explain(ctx context.Context, c *store.Cluster, err error) error {
+	if !isUnreachable(err) && !errors.Is(err, wire.ErrInterrupted) {
+		return err
+	}
+	var story string
+	now, refreshErr := m.tryRefresh(ctx, c, err, func(e event.Event) { story = e.Text })
+	switch {
+	case isNotFound(refreshErr) && story != "":
+		return errors.New(strings.TrimSuffix(story, "."))
+	case refreshErr == nil && now.Status != store.Up:
+		return notUp(now)
+	}
+	return err
+}
+
+func notUp(c *store.Cluster) error {
+	if c.Status == store.Autostopping {
+		return fmt.Errorf("%s is removing itself: %s", c.Name, c.StatusReason)
+	}
+	return fmt.Errorf("%s is not up: %s\n`aloft launch -c %[1]s` repairs it, and `aloft down %[1]s` removes it", c.Name, c.StatusReason)
+}

@@ -1,0 +1,59 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/task"
+)
+
+// honouredSettings are the optional settings of a task that work on every provider.
+func honouredSettings() []task.Setting {
+	return []task.Setting{
+		task.SettingAutostop,
+		task.SettingHooks,
+		task.SettingMaxDuration,
+	}
+}
+
+// unhonouredConfig are the config keys that would bear on a launch on any
+// provider, and that aloft cannot act on.
+func unhonouredConfig() []string {
+	return []string{"admin_policy", "api_server.endpoint", "db", "logs", "nvidia_gpus", "workspaces"}
+}
+
+// checkSupport refuses, by name, what no provider can honour.
+func (m *Manager) checkSupport(t *task.Task) error {
+	var refused []string
+	for _, setting := range t.Settings() {
+		if !slices.Contains(honouredSettings(), setting) {
+			refused = append(refused, string(setting))
+		}
+	}
+	if len(refused) > 0 {
+		return fmt.Errorf("this version of aloft cannot honour %s; remove it from the task", strings.Join(refused, ", "))
+	}
+	for _, key := range m.Config.Keys {
+		if under(key, unhonouredConfig()) {
+			return fmt.Errorf("this version of aloft cannot honour the config key %s; remove it, or point SKYPILOT_GLOBAL_CONFIG at a file without it", key)
+		}
+	}
+	return nil
+}
+
+// checkConfig refuses the keys of a provider's own section that it does not honour.
+func (m *Manager) checkConfig(traits provider.Traits) error {
+	for _, key := range m.Config.Keys {
+		if rest, own := strings.CutPrefix(key, traits.Name+"."); own && !under(rest, traits.ConfigKeys) {
+			return fmt.Errorf("cannot honour the config key %s; remove it", key)
+		}
+	}
+	return nil
+}
+
+// under reports whether a dotted key is one of the given keys or lies below one.
+func under(key string, parents []string) bool {
+	return slices.ContainsFunc(parents, func(parent string) bool { return key == parent || strings.HasPrefix(key, parent+".") })
+}

@@ -1,0 +1,48 @@
+// Package config reads SkyPilot's and aloft's configuration files into typed values.
+package config
+
+// Config is the outcome of merging every source of configuration.
+type Config struct {
+	// AllowedClouds is nil when every infrastructure is allowed.
+	AllowedClouds []string   `json:"allowed_clouds,omitempty"`
+	Kubernetes    Kubernetes `json:"kubernetes,omitzero"`
+	SSH           SSH        `json:"ssh,omitzero"`
+	Docker        Docker     `json:"docker,omitzero"`
+	Provision     Provision  `json:"provision,omitzero"`
+	Tools         Tools      `json:"tools,omitzero"`
+
+	// Keys lists every key that some source set, as sorted dotted paths such as
+	// kubernetes.kueue.local_queue_name. Free-form maps (pod_config) count as one key.
+	Keys []string `json:"keys,omitempty"`
+}
+
+// Layer is one validated source of configuration.
+type Layer struct {
+	// YAML is the source's text, with anchors expanded.
+	YAML string `json:"yaml,omitempty"`
+}
+
+// SSH is the ssh section: node pools.
+type SSH struct {
+	AllowedNodePools []string `json:"allowed_node_pools,omitempty"`
+	// ProvisionTimeout is in seconds; negative waits forever.
+	ProvisionTimeout *int `json:"provision_timeout,omitempty"`
+}
+
+// Docker is the docker section: containers on hosts.
+type Docker struct {
+	RunOptions []string `json:"run_options,omitempty"`
+}
+
+// Provision is the provision section.
+type Provision struct {
+	// SSHTimeout is in seconds.
+	SSHTimeout   int   `json:"ssh_timeout,omitempty"`
+	InstallConda *bool `json:"install_conda,omitempty"`
+}
+
+// Tools is aloft's own tools section: the programs it supplies to nodes that lack them.
+type Tools struct {
+	// Supply is false to switch supplying off.
+	Supply *bool `json:"supply,omitempty"`
+}

@@ -1,0 +1,84 @@
+package config
+
+import "encoding/json"
+
+// Kubernetes is the kubernetes section.
+type Kubernetes struct {
+	// AllowedContexts is nil when unset. AllContexts is `allowed_contexts: all`.
+	AllowedContexts []string `json:"allowed_contexts,omitempty"`
+	AllContexts     bool     `json:"all_contexts,omitempty"`
+
+	// General holds the keys that apply to every context.
+	General KubernetesContext `json:"general,omitzero"`
+	// Contexts holds the complete settings of each context under context_configs:
+	// the general keys, then the context's, then the task's and the flags'.
+	Contexts map[string]KubernetesContext `json:"contexts,omitempty"`
+}
+
+// For returns the settings in force in a context.
+func (k Kubernetes) For(context string) KubernetesContext {
+	if settings, ok := k.Contexts[context]; ok {
+		return settings
+	}
+	return k.General
+}
+
+// KubernetesContext is the keys that can differ from one context to the next.
+type KubernetesContext struct {
+	Namespace string `json:"namespace,omitempty"`
+	// DefaultImage, DefaultGPUImage, ClusterDomain and IngressClass are aloft's own keys.
+	DefaultImage    string `json:"default_image,omitempty"`
+	DefaultGPUImage string `json:"default_gpu_image,omitempty"`
+	ClusterDomain   string `json:"cluster_domain,omitempty"`
+	IngressClass    string `json:"ingress_class,omitempty"`
+
+	AllowedNodes AllowedNodes `json:"allowed_nodes,omitzero"`
+	// Ports is loadbalancer, ingress or podip.
+	Ports      string `json:"ports,omitempty"`
+	Networking string `json:"networking,omitempty"`
+	// RemoteIdentity is the value for this context, also when the file gave a map.
+	RemoteIdentity string `json:"remote_identity,omitempty"`
+	// ProvisionTimeout is in seconds; negative waits forever.
+	ProvisionTimeout *int   `json:"provision_timeout,omitempty"`
+	Autoscaler       string `json:"autoscaler,omitempty"`
+
+	// PodConfig and CustomMetadata hold one JSON fragment for each source that
+	// sets them, lowest priority first. The provider merges and checks them.
+	PodConfig      []json.RawMessage `json:"pod_config,omitempty"`
+	CustomMetadata []json.RawMessage `json:"custom_metadata,omitempty"`
+
+	// Queue is quota.queue, or else kueue.local_queue_name.
+	Queue string `json:"queue,omitempty"`
+	DWS   DWS    `json:"dws,omitzero"`
+	// LimitFactor is set_pod_resource_limits: 0 for false, 1 for true.
+	LimitFactor         float64      `json:"limit_factor,omitempty"`
+	EnableDocker        EnableDocker `json:"enable_docker,omitzero"`
+	PostProvisionRuncmd []string     `json:"post_provision_runcmd,omitempty"`
+	Pricing             Pricing      `json:"pricing,omitzero"`
+}
+
+// AllowedNodes admits a node that matches any single item.
+type AllowedNodes struct {
+	LabelSelector map[string]string `json:"label_selector,omitempty"`
+	Names         []string          `json:"names,omitempty"`
+	IPs           []string          `json:"ips,omitempty"`
+}
+
+// DWS is GKE's flex start.
+type DWS struct {
+	Enabled       bool `json:"enabled,omitempty"`
+	MaxRunMinutes int  `json:"max_run_minutes,omitempty"`
+}
+
+// EnableDocker asks for a container engine beside the task. Mode is "", ALL or BUILD.
+type EnableDocker struct {
+	Mode        string `json:"mode,omitempty"`
+	CacheVolume string `json:"cache_volume,omitempty"`
+}
+
+// Pricing is hourly prices in USD: per vCPU, per GB, and per device by name.
+type Pricing struct {
+	CPU          float64            `json:"cpu,omitempty"`
+	Memory       float64            `json:"memory,omitempty"`
+	Accelerators map[string]float64 `json:"accelerators,omitempty"`
+}

@@ -1,0 +1,11 @@
+package hardware
+
+import "golang.org/x/sys/unix"
+
+func memoryBytes() uint64 {
+	var info unix.Sysinfo_t
+	if unix.Sysinfo(&info) != nil {
+		return 0
+	}
+	return info.Totalram * uint64(info.Unit)
+}

@@ -1,0 +1,108 @@
+// Package node is the client of one agent.
+package node
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/filesync"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// callTimeout bounds a call that carries no stream and runs no script.
+const callTimeout = time.Minute
+
+// Client makes calls on one connection.
+type Client struct{ *wire.Conn }
+
+func call[Req, Res any](ctx context.Context, c Client, method wire.Method[Req, Res], req Req) (Res, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, callTimeout, fmt.Errorf("the agent did not answer within %s", callTimeout))
+	defer cancel()
+	return method.Call(ctx, c.Conn, req)
+}
+
+// Health asks the head how it and its workers are.
+func (c Client) Health(ctx context.Context) (wire.Health, error) {
+	return call(ctx, c, wire.Hello, wire.HelloRequest{Workers: true})
+}
+
+// Configure gives the cluster its roster, and returns the highest job ID that any node has seen.
+func (c Client) Configure(ctx context.Context, roster wire.Roster) (int, error) {
+	return call(ctx, c, wire.Configure, roster)
+}
+
+// SetPolicy replaces the cluster's autodown setting and hooks.
+func (c Client) SetPolicy(ctx context.Context, policy wire.Policy) error {
+	_, err := call(ctx, c, wire.SetPolicy, policy)
+	return err
+}
+
+// RunHooks runs an event's hooks, each within its own timeout.
+func (c Client) RunHooks(ctx context.Context, hookEvent wire.HookEvent) error {
+	_, err := wire.RunHooks.Call(ctx, c.Conn, hookEvent)
+	return err
+}
+
+// HookLog copies the output of an event's hooks to w.
+func (c Client) HookLog(ctx context.Context, hookEvent wire.HookEvent, w io.Writer) error {
+	_, err := wire.HookLog.Stream(ctx, c.Conn, hookEvent, wire.CopyTo(w))
+	return err
+}
+
+// Submit puts a job on the queue.
+func (c Client) Submit(ctx context.Context, spec wire.JobSpec) (wire.Job, error) {
+	return call(ctx, c, wire.Submit, spec)
+}
+
+// Jobs lists the queue, newest first.
+func (c Client) Jobs(ctx context.Context) ([]wire.Job, error) {
+	return call(ctx, c, wire.ListJobs, wire.None{})
+}
+
+// Cancel cancels jobs, and returns those that had not ended.
+func (c Client) Cancel(ctx context.Context, req wire.CancelRequest) ([]wire.Job, error) {
+	return call(ctx, c, wire.Cancel, req)
+}
+
+// FindJob returns a job and where the tail of its log starts.
+func (c Client) FindJob(ctx context.Context, req wire.FindJobRequest) (wire.JobLog, error) {
+	return call(ctx, c, wire.FindJob, req)
+}
+
+// ReadLog copies a job's log to w and advances req.Offset by what it copied, so
+// that an interrupted call can be made again.
+func (c Client) ReadLog(ctx context.Context, req *wire.ReadLogRequest, w io.Writer) (wire.Job, error) {
+	return wire.ReadLog.Stream(ctx, c.Conn, *req, func(stream io.ReadWriter) error {
+		n, err := io.Copy(w, stream)
+		req.Offset += n
+		return err
+	})
+}
+
+// Push sends files to the node.
+func (c Client) Push(ctx context.Context, source filesync.Source, req wire.PushRequest, events event.Sink) error {
+	result, err := wire.Push.Stream(ctx, c.Conn, req, func(stream io.ReadWriter) error {
+		return filesync.Send(ctx, stream, source, events)
+	})
+	warn(events, result.Warnings)
+	return err
+}
+
+// Pull fetches a node's file or folder to a path on this machine.
+func (c Client) Pull(ctx context.Context, source, destination string, events event.Sink) error {
+	_, err := wire.Pull.Stream(ctx, c.Conn, wire.PullRequest{Source: source}, func(stream io.ReadWriter) error {
+		received, err := filesync.Receive(ctx, stream, destination, events)
+		warn(events, received.Warnings)
+		return err
+	})
+	return err
+}
+
+func warn(events event.Sink, warnings []string) {
+	for _, warning := range warnings {
+		events.Warnf("%s", warning)
+	}
+}

@@ -1,0 +1,36 @@
+package provider
+
+import (
+	"context"
+	"time"
+)
+
+// Discoverer is a provider that can find clusters from its own tags.
+type Discoverer interface {
+	// Discover lists the clusters of one owner, or of everyone if ownerID is
+	// empty. It returns what it found even when some region could not be asked.
+	Discover(ctx context.Context, ownerID string) ([]Found, error)
+}
+
+// Found is a cluster as its provider knows it.
+type Found struct {
+	Ref Ref
+	// Record is the latest Spec.Record.
+	Record  []byte
+	Created time.Time
+	Nodes   []Node
+}
+
+// PortOpener is a provider whose Ensure opens the request's ports.
+type PortOpener interface {
+	// Endpoints maps each open port to its address, and waits a bounded time
+	// for addresses that are still being assigned.
+	Endpoints(ctx context.Context, ref Ref) (map[int]string, error)
+}
+
+// AutodownPreparer is a provider that must act when autodown is set or cancelled.
+type AutodownPreparer interface {
+	// PrepareAutodown gives the nodes the right to follow their recipe, or takes
+	// it away if idleMinutes is negative. An error says why they cannot have it.
+	PrepareAutodown(ctx context.Context, ref Ref, idleMinutes int) error
+}

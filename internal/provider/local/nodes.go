@@ -1,0 +1,206 @@
+package local
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/filelock"
+	"github.com/aloft-run/aloft/internal/hardware"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// Under the root, each cluster has a folder with cluster.json and a folder for
+// each node. A node's node.json is also its claim on GPUs.
+
+const lockTimeout = time.Minute
+
+// tags is the contents of cluster.json.
+type tags struct {
+	Ref     provider.Ref `json:"ref"`
+	Record  []byte       `json:"record"`
+	Created time.Time    `json:"created"`
+}
+
+func (p *Provider) clusterDir(ref provider.Ref) string { return filepath.Join(p.root, ref.CloudName) }
+
+func (p *Provider) nodeDir(ref provider.Ref, index int) string {
+	return filepath.Join(p.clusterDir(ref), wire.NodeName(index))
+}
+
+// Ensure implements provider.Provider.
+func (p *Provider) Ensure(ctx context.Context, spec provider.Spec, _ event.Sink) ([]provider.Node, error) {
+	if len(spec.Request.Mounts) > 0 {
+		return nil, honours(spec.Request)
+	}
+	if err := p.tag(spec); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
+	defer cancel()
+	lock, err := filelock.Acquire(ctx, filepath.Join(p.root, "claims.lock"))
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Close()
+
+	nodes := make([]provider.Node, spec.Request.NumNodes)
+	for index := range nodes {
+		dir := p.nodeDir(spec.Ref, index)
+		if nodes[index], err = atomicfile.ReadJSON[provider.Node](filepath.Join(dir, "node.json")); err == nil {
+			continue
+		}
+		node := provider.Node{Index: index, ID: spec.Ref.CloudName + "-" + wire.NodeName(index), Instance: rand.Text(), IP: loopback(index)}
+		if node.Devices, err = p.freeGPUs(ctx, spec); err != nil {
+			return nil, err
+		}
+		_ = os.Remove(dir + ".ended")
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return nil, fmt.Errorf("making the node's folder: %w", err)
+		}
+		if err := atomicfile.WriteJSON(filepath.Join(dir, "node.json"), node); err != nil {
+			return nil, err
+		}
+		nodes[index] = node
+	}
+	return nodes, nil
+}
+
+func (p *Provider) tag(spec provider.Spec) error {
+	if err := os.MkdirAll(p.clusterDir(spec.Ref), 0o700); err != nil {
+		return fmt.Errorf("making the cluster's folder: %w", err)
+	}
+	path := filepath.Join(p.clusterDir(spec.Ref), "cluster.json")
+	t, err := atomicfile.ReadJSON[tags](path)
+	if err != nil {
+		t.Created = time.Now()
+	}
+	t.Ref, t.Record = spec.Ref, spec.Record
+	return atomicfile.WriteJSON(path, t)
+}
+
+// loopback gives each node an address of its own where the system has many.
+func loopback(index int) string {
+	if runtime.GOOS != "linux" {
+		index = 0
+	}
+	return fmt.Sprintf("127.0.0.%d", index+1)
+}
+
+// freeGPUs picks one node's GPUs from those that no node of any cluster has.
+func (p *Provider) freeGPUs(ctx context.Context, spec provider.Spec) ([]string, error) {
+	want := spec.Offer.Accelerator
+	if want.Count == 0 {
+		return nil, nil
+	}
+	var claimed, free []string
+	clusters, _ := os.ReadDir(p.root)
+	for _, cluster := range clusters {
+		nodes, _ := readNodes(filepath.Join(p.root, cluster.Name()))
+		for _, node := range nodes {
+			claimed = append(claimed, node.Devices...)
+		}
+	}
+	for _, gpu := range matching(hardware.Probe(ctx), want.Name) {
+		if !slices.Contains(claimed, gpu.ID) {
+			free = append(free, gpu.ID)
+		}
+	}
+	if len(free) < int(want.Count) {
+		return nil, provider.Errorf(provider.ThisProvider,
+			"a node needs %s, but other nodes on this machine leave %d free; `aloft status` lists their clusters", want, len(free))
+	}
+	return free[:int(want.Count)], nil
+}
+
+func readNodes(clusterDir string) ([]provider.Node, error) {
+	entries, err := os.ReadDir(clusterDir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("listing the cluster's nodes: %w", err)
+	}
+	var nodes []provider.Node
+	for _, entry := range entries {
+		if !entry.IsDir() {
+			continue
+		}
+		node, err := atomicfile.ReadJSON[provider.Node](filepath.Join(clusterDir, entry.Name(), "node.json"))
+		if err == nil {
+			nodes = append(nodes, node)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	slices.SortFunc(nodes, func(a, b provider.Node) int { return a.Index - b.Index })
+	return nodes, nil
+}
+
+// Inspect implements provider.Provider.
+func (p *Provider) Inspect(_ context.Context, ref provider.Ref) (provider.Inventory, error) {
+	nodes, err := readNodes(p.clusterDir(ref))
+	inventory := provider.Inventory{Nodes: nodes}
+	if ending, err := atomicfile.ReadJSON[wire.Ending](p.nodeDir(ref, 0) + ".ended"); err == nil && len(nodes) == 0 {
+		inventory.Ended = &ending
+	}
+	return inventory, err
+}
+
+// Discover implements provider.Discoverer.
+func (p *Provider) Discover(_ context.Context, ownerID string) ([]provider.Found, error) {
+	entries, err := os.ReadDir(p.root)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("listing local clusters: %w", err)
+	}
+	var found []provider.Found
+	for _, entry := range entries {
+		dir := filepath.Join(p.root, entry.Name())
+		t, err := atomicfile.ReadJSON[tags](filepath.Join(dir, "cluster.json"))
+		if err != nil || ownerID != "" && t.Ref.OwnerID != ownerID {
+			continue
+		}
+		nodes, err := readNodes(dir)
+		if err != nil {
+			return found, err
+		}
+		found = append(found, provider.Found{Ref: t.Ref, Record: t.Record, Created: t.Created, Nodes: nodes})
+	}
+	return found, nil
+}
+
+// Terminate implements provider.Provider.
+func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, _ event.Sink) error {
+	dir := p.clusterDir(ref)
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("listing the cluster's nodes: %w", err)
+	}
+	var removals errgroup.Group
+	for _, entry := range entries {
+		if entry.IsDir() {
+			removals.Go(func() error {
+				_, err := p.runAgent(ctx, "remove", filepath.Join(dir, entry.Name()), nil)
+				return err
+			})
+		}
+	}
+	if err := removals.Wait(); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(dir); err != nil {
+		return fmt.Errorf("deleting the cluster's folder: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,195 @@
+// Package provider is the contract between aloft and one kind of
+// infrastructure. A provider only makes machines and carries bytes to them.
+package provider
+
+import (
+	"context"
+	"net"
+
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// Provider is one kind of infrastructure. Its methods are safe for concurrent use.
+type Provider interface {
+	Traits() Traits
+
+	// Configured reports, without using the network, whether the user has set
+	// this provider up at all. A broken setup counts.
+	Configured() bool
+	// Check tests the credentials in each region that the user may use.
+	Check(ctx context.Context) []RegionCheck
+	// Offers lists the places that can run a request, in the user's order of
+	// preference, and says why each other place cannot.
+	Offers(ctx context.Context, req Request) ([]Offer, []Refusal)
+
+	// Ensure makes the cluster's nodes exist and run, and returns them in
+	// order. It is idempotent: it keeps good nodes and replaces lost ones.
+	// A failure that another place might not have is an *Error.
+	Ensure(ctx context.Context, spec Spec, events event.Sink) ([]Node, error)
+	// Inspect reports what exists of a cluster. "Could not ask" is an error,
+	// never an empty Inventory.
+	Inspect(ctx context.Context, ref Ref) (Inventory, error)
+	// StartAgent installs or updates the agent on a node and starts it. It
+	// completes boot with the provider's own fields.
+	StartAgent(ctx context.Context, ref Ref, node Node, boot wire.Boot) (wire.Booted, error)
+	// AgentDigest identifies the agent that StartAgent installs.
+	AgentDigest() (string, error)
+	// Dial opens a byte stream to a node's agent. ctx bounds only the dialling.
+	Dial(ctx context.Context, ref Ref, node Node) (net.Conn, error)
+	// Terminate removes all that the cluster has, and succeeds only once its
+	// absence is confirmed. It is idempotent.
+	Terminate(ctx context.Context, ref Ref, events event.Sink) error
+}
+
+// Traits is the facts about a provider that the core acts on.
+type Traits struct {
+	// Name is the provider as `infra` spells it. Title is how it is displayed.
+	Name  string
+	Title string
+	// OnClient means that nodes are processes on the user's own machine. Such a
+	// provider is picked unasked only as a last resort, and never failed over to.
+	OnClient bool
+	// ConfigKeys are the keys under the provider's config section that it
+	// honours, each with all below it. Any other key there refuses a launch.
+	ConfigKeys []string
+}
+
+// Env is all that a provider knows about its caller. Making a provider is
+// cheap and touches neither disk nor network.
+type Env struct {
+	Config *config.Config
+	Vars   environ.Vars
+	// StateDir is aloft's own folder on this machine.
+	StateDir string
+	Agents   Agents
+}
+
+// Factory makes a provider for one operation.
+type Factory func(Env) Provider
+
+// Agents supplies the agent's binary.
+type Agents interface {
+	// Digest changes whenever the binaries do.
+	Digest() (string, error)
+	// Linux returns the gzipped agent for a GOARCH: amd64 or arm64.
+	Linux(ctx context.Context, arch string) ([]byte, error)
+	// Native returns the path of an agent that runs on this machine.
+	Native() (string, error)
+}
+
+// RegionCheck is the outcome of Check in one region.
+type RegionCheck struct {
+	Region string `json:"region,omitempty"`
+	// Problem is empty if the region works, and otherwise names the fix.
+	Problem string   `json:"problem,omitempty"`
+	Notes   []string `json:"notes,omitempty"`
+}
+
+// Request is one candidate of a task, with what else bears on where it can run.
+type Request struct {
+	Resources task.Resources `json:"resources"`
+	NumNodes  int            `json:"num_nodes"`
+	// Mounts are the absolute paths on each node that files will be synced to.
+	Mounts   []Mount        `json:"mounts,omitempty"`
+	Autostop *task.Autostop `json:"autostop,omitempty"`
+	Hooks    []task.Hook    `json:"hooks,omitempty"`
+}
+
+// Mount is an absolute path that must be writable on each node.
+type Mount struct {
+	Path   string `json:"path"`
+	IsFile bool   `json:"is_file,omitempty"`
+}
+
+// Offer is a place and a size of node that satisfy a request.
+type Offer struct {
+	Place
+	InstanceType string           `json:"instance_type,omitempty"`
+	CPUs         float64          `json:"cpus"`
+	MemoryGB     float64          `json:"memory_gb"`
+	Accelerator  task.Accelerator `json:"accelerator,omitzero"`
+	Spot         bool             `json:"spot,omitempty"`
+	// HourlyCost is for one node, in USD.
+	HourlyCost float64 `json:"hourly_cost,omitempty"`
+	// Notes are shown with the plan.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// Place is where a cluster is. It is recorded at launch and used ever after.
+type Place struct {
+	Provider string `json:"provider"`
+	Region   string `json:"region,omitempty"`
+	Zone     string `json:"zone,omitempty"`
+	// Scope is the namespace, project or account that holds the cluster's objects.
+	Scope string `json:"scope,omitempty"`
+}
+
+// Refusal says why a place cannot run a request.
+type Refusal struct {
+	Place
+	Reason string `json:"reason"`
+	// Broken means that the place itself is at fault, which the user is always told.
+	Broken bool `json:"broken,omitempty"`
+}
+
+// Ref identifies a cluster to its provider, which tags every object with it.
+type Ref struct {
+	Place
+	// Name is the user's name for the cluster.
+	Name string `json:"name"`
+	// CloudName is a DNS label of at most 42 characters that includes OwnerID.
+	CloudName string `json:"cloud_name"`
+	OwnerID   string `json:"owner_id"`
+	OwnerName string `json:"owner_name"`
+}
+
+// Spec is the cluster that Ensure must bring about.
+type Spec struct {
+	Ref     Ref
+	Offer   Offer
+	Request Request
+	// Login opens a private registry for the request's image. It is never stored.
+	Login *RegistryLogin
+	// Record is opaque. The provider keeps it with the cluster, for Discover.
+	Record []byte
+}
+
+// RegistryLogin is the credentials of a container registry.
+type RegistryLogin struct {
+	Server   string
+	Username string
+	Password task.Secret
+}
+
+// Node is one machine or pod.
+type Node struct {
+	// Index is the node's place in the cluster; 0 is the head.
+	Index int `json:"index"`
+	// ID names the node to its provider. Instance changes when it is replaced.
+	ID       string `json:"id"`
+	Instance string `json:"instance"`
+	// IP is where the other nodes reach it.
+	IP string `json:"ip"`
+	// Host is the machine under it, if that has another name.
+	Host string `json:"host,omitempty"`
+	// Devices are its accelerators, as CUDA_VISIBLE_DEVICES names them.
+	Devices []string `json:"devices,omitempty"`
+	// Problem says why the node is not running. It is empty if it is.
+	Problem string `json:"problem,omitempty"`
+	// Dead means that it will not recover by itself.
+	Dead bool `json:"dead,omitempty"`
+}
+
+// Inventory is what exists of a cluster.
+type Inventory struct {
+	// Nodes is in order, and lacks those that are gone.
+	Nodes []Node
+	// Causes say what happened to nodes that are gone, as far as is known.
+	Causes []string
+	// Ended is set when no node is left and the provider knows why or when.
+	Ended *wire.Ending
+}

@@ -1,0 +1,186 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// Status is the state of a cluster.
+type Status string
+
+// The states of a cluster. One that has been terminated has no record.
+const (
+	Init         Status = "INIT"
+	Up           Status = "UP"
+	Autostopping Status = "AUTOSTOPPING"
+)
+
+// Cluster is the record of a cluster. It is written before anything is created.
+type Cluster struct {
+	Name string
+	// ID differs between two clusters that had the same name.
+	ID        string
+	CloudName string
+	OwnerID   string
+	OwnerName string
+
+	Status       Status
+	StatusReason string
+	EverUp       bool
+	Launched     time.Time
+	Updated      time.Time
+	LastJobID    int
+
+	// These four never hold a secret.
+	LastUse         string
+	CreationCommand string
+	CreationYAML    string
+	ConfigHash      string
+
+	Offer   provider.Offer
+	Request provider.Request
+	Nodes   []provider.Node
+}
+
+// Keys opens a cluster.
+type Keys struct {
+	Client wire.PrivateKey `json:"client"`
+	Nodes  wire.NodeKeys   `json:"nodes"`
+}
+
+// Ref identifies the cluster to its provider.
+func (c *Cluster) Ref() provider.Ref {
+	return provider.Ref{Place: c.Offer.Place, Name: c.Name, CloudName: c.CloudName, OwnerID: c.OwnerID, OwnerName: c.OwnerName}
+}
+
+const clusterColumns = `name, id, cloud_name, owner_id, owner_name, status, status_reason, ever_up, launched_at,
+	status_updated_at, last_job_id, last_use, creation_command, creation_yaml, config_hash, offer, request, nodes`
+
+func (c *Cluster) values() []any {
+	return []any{
+		c.Name, c.ID, c.CloudName, c.OwnerID, c.OwnerName, string(c.Status), c.StatusReason, c.EverUp, c.Launched.UnixMilli(),
+		c.Updated.UnixMilli(), c.LastJobID, c.LastUse, c.CreationCommand, c.CreationYAML, c.ConfigHash,
+		toJSON(c.Offer), toJSON(c.Request), toJSON(c.Nodes),
+	}
+}
+
+func scanCluster(rows *sql.Rows) (*Cluster, error) {
+	var (
+		c                     Cluster
+		launched, updated     int64
+		offer, request, nodes sql.RawBytes
+	)
+	err := rows.Scan(&c.Name, &c.ID, &c.CloudName, &c.OwnerID, &c.OwnerName, &c.Status, &c.StatusReason, &c.EverUp, &launched,
+		&updated, &c.LastJobID, &c.LastUse, &c.CreationCommand, &c.CreationYAML, &c.ConfigHash, &offer, &request, &nodes)
+	if err != nil {
+		return nil, err
+	}
+	c.Launched, c.Updated = time.UnixMilli(launched), time.UnixMilli(updated)
+	if err := errors.Join(json.Unmarshal(offer, &c.Offer), json.Unmarshal(request, &c.Request), json.Unmarshal(nodes, &c.Nodes)); err != nil {
+		return nil, fmt.Errorf("the record of %s is damaged: %w", c.Name, err)
+	}
+	return &c, nil
+}
+
+// toJSON encodes one of the record's plain structs, which cannot fail.
+func toJSON[T any](value T) string {
+	data, _ := json.Marshal(value)
+	return string(data)
+}
+
+// AddCluster writes a new record.
+func (s *Store) AddCluster(ctx context.Context, c *Cluster, keys Keys) error {
+	_, err := s.exec(ctx, "recording the cluster", `INSERT INTO clusters (`+clusterColumns+`, keys)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)`,
+		append(c.values(), toJSON(keys))...)
+	return err
+}
+
+// UpdateCluster rewrites a record. The caller holds the cluster's lease.
+func (s *Store) UpdateCluster(ctx context.Context, c *Cluster) error {
+	rows, err := s.exec(ctx, "updating the cluster's record", `UPDATE clusters SET cloud_name = $3, owner_id = $4, owner_name = $5,
+		status = $6, status_reason = $7, ever_up = $8, launched_at = $9, status_updated_at = $10,
+		last_job_id = CASE WHEN last_job_id > $11 THEN last_job_id ELSE $11 END, last_use = $12, creation_command = $13,
+		creation_yaml = $14, config_hash = $15, offer = $16, request = $17, nodes = $18 WHERE name = $1 AND id = $2`, c.values()...)
+	if err == nil && rows == 0 {
+		return fmt.Errorf("updating the record of %s: %w", c.Name, ErrNotFound)
+	}
+	return err
+}
+
+// NoteJob records a submission. It needs no lease.
+func (s *Store) NoteJob(ctx context.Context, c *Cluster, jobID int, command string) error {
+	_, err := s.exec(ctx, "recording the job", `UPDATE clusters SET last_use = $4,
+		last_job_id = CASE WHEN last_job_id > $3 THEN last_job_id ELSE $3 END WHERE name = $1 AND id = $2`, c.Name, c.ID, jobID, command)
+	return err
+}
+
+// RemoveCluster deletes a record. Its events stay.
+func (s *Store) RemoveCluster(ctx context.Context, c *Cluster) error {
+	_, err := s.exec(ctx, "removing the cluster's record", `DELETE FROM clusters WHERE name = $1 AND id = $2`, c.Name, c.ID)
+	return err
+}
+
+// Cluster returns one record, or ErrNotFound.
+func (s *Store) Cluster(ctx context.Context, name string) (*Cluster, error) {
+	found, err := collect(ctx, s, "reading the cluster's record", scanCluster, `SELECT `+clusterColumns+` FROM clusters WHERE name = $1`, name)
+	if err != nil {
+		return nil, err
+	}
+	if len(found) == 0 {
+		return nil, ErrNotFound
+	}
+	return found[0], nil
+}
+
+// Clusters returns every record, latest launch first.
+func (s *Store) Clusters(ctx context.Context) ([]*Cluster, error) {
+	all, err := collect(ctx, s, "listing clusters", scanCluster, `SELECT `+clusterColumns+` FROM clusters`)
+	// Sorted here, which is faster than having SQLite copy whole rows into its sorter.
+	sortByLaunch(all)
+	return all, err
+}
+
+// CloudNameTaken reports whether some cluster has that name on its provider.
+func (s *Store) CloudNameTaken(ctx context.Context, cloudName string) (bool, error) {
+	var count int
+	if err := s.db.QueryRowContext(ctx, `SELECT COUNT(*) FROM clusters WHERE cloud_name = $1`, cloudName).Scan(&count); err != nil {
+		return false, fmt.Errorf("looking up a cluster's name: %w", err)
+	}
+	return count > 0, nil
+}
+
+// Keys returns a cluster's keys.
+func (s *Store) Keys(ctx context.Context, c *Cluster) (Keys, error) {
+	var keys Keys
+	var text []byte
+	err := s.db.QueryRowContext(ctx, `SELECT keys FROM clusters WHERE name = $1 AND id = $2`, c.Name, c.ID).Scan(&text)
+	if errors.Is(err, sql.ErrNoRows) {
+		err = ErrNotFound
+	} else if err == nil {
+		err = json.Unmarshal(text, &keys)
+	}
+	if err != nil {
+		return keys, fmt.Errorf("reading the keys of %s: %w", c.Name, err)
+	}
+	return keys, nil
+}
+
+// SetKeys replaces a cluster's keys.
+func (s *Store) SetKeys(ctx context.Context, c *Cluster, keys Keys) error {
+	_, err := s.exec(ctx, "saving the cluster's keys", `UPDATE clusters SET keys = $3 WHERE name = $1 AND id = $2`, c.Name, c.ID, toJSON(keys))
+	return err
+}
+
+func sortByLaunch(clusters []*Cluster) {
+	slices.SortFunc(clusters, func(a, b *Cluster) int { return cmp.Or(b.Launched.Compare(a.Launched), cmp.Compare(a.Name, b.Name)) })
+}

@@ -1,0 +1,39 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/event"
+)
+
+// eventRetention is how long a cluster's history is kept.
+const eventRetention = 30 * 24 * time.Hour
+
+// AddEvent adds to a cluster's history.
+func (s *Store) AddEvent(ctx context.Context, c *Cluster, e event.Event) error {
+	_, err := s.exec(ctx, "recording an event", `INSERT INTO cluster_events (cluster_name, cluster_id, at_nanos, kind, text)
+		VALUES ($1, $2, $3, $4, $5)`, c.Name, c.ID, e.Time.UnixNano(), string(e.Kind), e.Text)
+	return err
+}
+
+// Events returns, oldest first, the history of the latest cluster that had the name.
+func (s *Store) Events(ctx context.Context, name string) ([]event.Event, error) {
+	scan := func(rows *sql.Rows) (e event.Event, err error) {
+		var at int64
+		err = rows.Scan(&at, &e.Kind, &e.Text)
+		e.Time = time.Unix(0, at)
+		return e, err
+	}
+	return collect(ctx, s, "reading the cluster's history", scan, `SELECT at_nanos, kind, text FROM cluster_events
+		WHERE cluster_name = $1 AND cluster_id = (
+			SELECT cluster_id FROM cluster_events WHERE cluster_name = $1 ORDER BY at_nanos DESC LIMIT 1)
+		ORDER BY at_nanos`, name)
+}
+
+// PruneEvents forgets history that is past its retention.
+func (s *Store) PruneEvents(ctx context.Context) error {
+	_, err := s.exec(ctx, "pruning old events", `DELETE FROM cluster_events WHERE at_nanos < $1`, time.Now().Add(-eventRetention).UnixNano())
+	return err
+}

@@ -1,0 +1,96 @@
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/wake"
+)
+
+// leaseTerm is how long a lease outlives a holder on another machine. One on
+// this machine is taken over as soon as its process is gone.
+const leaseTerm = 30 * time.Second
+
+// HeldError means that another operation has the lease.
+type HeldError struct {
+	Purpose string
+	PID     int
+}
+
+func (e *HeldError) Error() string { return fmt.Sprintf("%s (process %d)", e.Purpose, e.PID) }
+
+// ErrLeaseLost ends the work of a holder that was suspended for longer than its lease.
+var ErrLeaseLost = errors.New("another operation took over the cluster while this one was suspended")
+
+// WithLease runs work while holding the named lease, or returns a *HeldError.
+func (s *Store) WithLease(ctx context.Context, name, purpose string, work func(context.Context) error) error {
+	holder := rand.Text()
+	if err := s.takeLease(ctx, name, holder, purpose); err != nil {
+		return err
+	}
+	// Work that is interrupted may still clean up, so the lease is kept until it returns.
+	keeping, stopKeeping := context.WithCancel(context.WithoutCancel(ctx))
+	working, stopWorking := context.WithCancelCause(ctx)
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		for wake.After(keeping, leaseTerm/4) == nil {
+			rows, err := s.exec(keeping, "renewing a lease", `UPDATE leases SET expires_at = $3 WHERE name = $1 AND holder = $2`,
+				name, holder, time.Now().Add(leaseTerm).UnixMilli())
+			if err == nil && rows == 0 {
+				stopWorking(ErrLeaseLost)
+				return
+			}
+		}
+	}()
+	defer func() {
+		stopWorking(nil)
+		stopKeeping()
+		<-stopped
+		// If this fails the lease lapses by itself.
+		_, _ = s.exec(context.WithoutCancel(ctx), "releasing a lease", `DELETE FROM leases WHERE name = $1 AND holder = $2`, name, holder)
+	}()
+	return work(working)
+}
+
+func (s *Store) takeLease(ctx context.Context, name, holder, purpose string) error {
+	for machine := thisMachine(); ; {
+		now := time.Now()
+		rows, err := s.exec(ctx, "taking a lease", `INSERT INTO leases (name, holder, machine, pid, purpose, expires_at)
+			VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (name) DO UPDATE
+			SET holder = $2, machine = $3, pid = $4, purpose = $5, expires_at = $6 WHERE leases.expires_at < $7`,
+			name, holder, machine, os.Getpid(), purpose, now.Add(leaseTerm).UnixMilli(), now.UnixMilli())
+		if err != nil || rows > 0 {
+			return err
+		}
+
+		var held HeldError
+		var other, otherMachine string
+		err = s.db.QueryRowContext(ctx, `SELECT holder, machine, pid, purpose FROM leases WHERE name = $1`, name).
+			Scan(&other, &otherMachine, &held.PID, &held.Purpose)
+		switch {
+		case errors.Is(err, sql.ErrNoRows):
+			continue
+		case err != nil:
+			return fmt.Errorf("reading a lease: %w", err)
+		case otherMachine != machine || !errors.Is(syscall.Kill(held.PID, 0), syscall.ESRCH):
+			return &held
+		}
+		if _, err := s.exec(ctx, "clearing a dead holder's lease", `DELETE FROM leases WHERE name = $1 AND holder = $2`, name, other); err != nil {
+			return err
+		}
+	}
+}
+
+// thisMachine names the space in which process IDs mean what they do here.
+func thisMachine() string {
+	host, _ := os.Hostname()
+	namespace, _ := os.Readlink("/proc/self/ns/pid")
+	return host + " " + namespace
+}

@@ -1,0 +1,81 @@
+// Package task turns task files and flags into typed values.
+package task
+
+import (
+	"time"
+
+	"github.com/aloft-run/aloft/internal/config"
+)
+
+// Task is one document of a task file, with flags applied.
+type Task struct {
+	Name     string `json:"name,omitempty"`
+	NumNodes int    `json:"num_nodes"`
+	Setup    string `json:"setup,omitempty"`
+	Run      string `json:"run,omitempty"`
+
+	Workdir    Workdir     `json:"workdir,omitzero"`
+	FileMounts []FileMount `json:"file_mounts,omitempty"`
+
+	Envs    map[string]string `json:"envs,omitempty"`
+	Secrets map[string]Secret `json:"secrets,omitempty"`
+
+	// Resources holds at least one candidate. They are tried as listed if
+	// Ordered, and otherwise cheapest first.
+	Resources []Resources `json:"resources"`
+	Ordered   bool        `json:"ordered,omitempty"`
+
+	// Autostop is nil when the task leaves the cluster's setting as it is.
+	Autostop    *Autostop     `json:"autostop,omitempty"`
+	Hooks       []Hook        `json:"hooks,omitempty"`
+	MaxDuration time.Duration `json:"max_duration,omitempty"`
+
+	// Config is the task's config section, less its hooks.
+	Config config.Layer `json:"config,omitzero"`
+}
+
+// HasJob reports whether launching the task puts a job on the queue.
+func (t *Task) HasJob() bool { return t.Setup != "" || t.Run != "" }
+
+// Workdir is a local folder or a git repository; at most one of Path and URL is set.
+type Workdir struct {
+	Path string `json:"path,omitempty"`
+	URL  string `json:"url,omitempty"`
+	Ref  string `json:"ref,omitempty"`
+}
+
+// FileMount puts a local path or a bucket at a path on every node.
+type FileMount struct {
+	Destination string `json:"destination"`
+	// Source is a local path. It is empty for a bucket.
+	Source string `json:"source,omitempty"`
+}
+
+// Secret is a value that prints as a placeholder. Convert it to a string to use it.
+type Secret string
+
+// Redacted stands in for a secret wherever one would be shown.
+const Redacted = "<redacted>"
+
+func (Secret) String() string { return Redacted }
+
+// GoString covers the %#v verb.
+func (Secret) GoString() string { return Redacted }
+
+// Autostop says what happens to an idle cluster.
+type Autostop struct {
+	// Off cancels an existing setting; the other fields are then unset.
+	Off         bool `json:"off,omitempty"`
+	IdleMinutes int  `json:"idle_minutes"`
+	Down        bool `json:"down,omitempty"`
+	// WaitFor is jobs_and_ssh, jobs or none.
+	WaitFor string `json:"wait_for,omitempty"`
+}
+
+// Hook is a script that runs before an event in a cluster's life.
+type Hook struct {
+	Run string `json:"run"`
+	// Events holds some of stop, preemption and down, and is never empty.
+	Events  []string      `json:"events"`
+	Timeout time.Duration `json:"timeout"`
+}

@@ -1,0 +1,131 @@
+// Package ui draws tables, progress and prompts, on a terminal or into a file.
+package ui
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode"
+
+	"golang.org/x/term"
+
+	"github.com/aloft-run/aloft/internal/environ"
+)
+
+// Console is the standard streams of one command.
+type Console struct {
+	In       io.Reader
+	Out, Err *Stream
+}
+
+// Stream is an output, and what it can display.
+type Stream struct {
+	io.Writer
+	terminal *os.File
+	colour   bool
+}
+
+// NewConsole finds out which of the streams are terminals.
+func NewConsole(in io.Reader, out, errOut io.Writer, vars environ.Vars) *Console {
+	stream := func(w io.Writer) *Stream {
+		s := &Stream{Writer: w}
+		if file, ok := w.(*os.File); ok && vars["TERM"] != "dumb" && term.IsTerminal(int(file.Fd())) {
+			s.terminal, s.colour = file, vars["NO_COLOR"] == ""
+		}
+		return s
+	}
+	return &Console{In: in, Out: stream(out), Err: stream(errOut)}
+}
+
+// Printf writes to the stream. There is nowhere to report a failure to.
+func (s *Stream) Printf(format string, args ...any) { _, _ = fmt.Fprintf(s.Writer, format, args...) }
+
+func (s *Stream) width() int {
+	if width, _, err := term.GetSize(int(s.terminal.Fd())); err == nil && width > 0 {
+		return width
+	}
+	return 80
+}
+
+// Style is a look for text.
+type Style string
+
+// The styles, as SGR parameters.
+const (
+	Plain  Style = ""
+	Bold   Style = "1"
+	Dim    Style = "2"
+	Red    Style = "31"
+	Green  Style = "32"
+	Yellow Style = "33"
+	Cyan   Style = "36"
+)
+
+// Styled returns text in a style, if the stream shows colour.
+func (s *Stream) Styled(style Style, text string) string {
+	if !s.colour || style == Plain {
+		return text
+	}
+	return "\x1b[" + string(style) + "m" + text + "\x1b[0m"
+}
+
+// Printable replaces the control characters of text that came from elsewhere, newlines aside.
+func Printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) && r != '\n' {
+			return ' '
+		}
+		return r
+	}, text)
+}
+
+// ErrAborted means that the user said no, or gave no answer.
+var ErrAborted = errors.New("aborted")
+
+// Confirm asks a question, and returns ErrAborted unless the answer is yes. Enter alone means yes.
+func (c *Console) Confirm(ctx context.Context, question string) error {
+	for {
+		c.Out.Printf("%s Proceed? [Y/n]: ", question)
+		answer, err := c.readLine(ctx)
+		if err != nil {
+			c.Out.Printf("\n")
+			return ErrAborted
+		}
+		switch strings.ToLower(strings.TrimSpace(answer)) {
+		case "", "y", "yes":
+			return nil
+		case "n", "no":
+			return ErrAborted
+		}
+		c.Err.Printf("Answer y or n.\n")
+	}
+}
+
+// readLine reads byte by byte, to leave the rest of the input for whatever runs next.
+func (c *Console) readLine(ctx context.Context) (string, error) {
+	lines := make(chan string, 1)
+	go func() {
+		defer close(lines)
+		var line []byte
+		for one := make([]byte, 1); len(line) < 4096; line = append(line, one[0]) {
+			if _, err := io.ReadFull(c.In, one); err != nil && len(line) == 0 {
+				return
+			} else if err != nil || one[0] == '\n' {
+				lines <- string(line)
+				return
+			}
+		}
+	}()
+	select {
+	case line, ok := <-lines:
+		if !ok {
+			return "", io.EOF
+		}
+		return line, nil
+	case <-ctx.Done():
+		return "", context.Cause(ctx)
+	}
+}

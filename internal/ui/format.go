@@ -1,0 +1,77 @@
+package ui
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Ago writes how long before now a time was, as in "5 mins ago". It is empty for the zero time.
+func Ago(t, now time.Time) string {
+	const day = 24 * time.Hour
+	age := now.Sub(t)
+	switch {
+	case t.IsZero():
+		return ""
+	case age < time.Second:
+		return "just now"
+	case age < time.Minute:
+		return Count(int(age/time.Second), "sec") + " ago"
+	case age < time.Hour:
+		return Count(int(age/time.Minute), "min") + " ago"
+	case age < day:
+		return Count(int(age/time.Hour), "hr") + " ago"
+	case age < 7*day:
+		return Count(int(age/day), "day") + " ago"
+	case age < 60*day:
+		return Count(int(age/(7*day)), "week") + " ago"
+	}
+	return Count(int(age/(30*day)), "month") + " ago"
+}
+
+// Duration writes a length of time as in "2h 47m 18s".
+func Duration(d time.Duration) string {
+	if d < time.Second {
+		return "< 1s"
+	}
+	var parts []string
+	for _, unit := range []struct {
+		size time.Duration
+		name string
+	}{{24 * time.Hour, "d"}, {time.Hour, "h"}, {time.Minute, "m"}, {time.Second, "s"}} {
+		if d >= unit.size {
+			parts = append(parts, strconv.Itoa(int(d/unit.size))+unit.name)
+			d %= unit.size
+		}
+	}
+	return strings.Join(parts, " ")
+}
+
+// Count writes a number of things, as in "1 cluster" or "2 clusters".
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return strconv.Itoa(n) + " " + noun + "s"
+}
+
+// Bytes writes a size in powers of 1024.
+func Bytes(n int64) string {
+	if n < 1024 {
+		return strconv.FormatInt(n, 10) + " B"
+	}
+	size, unit := float64(n)/1024, 0
+	for ; size >= 1024 && unit < 4; unit++ {
+		size /= 1024
+	}
+	return fmt.Sprintf("%.1f %ciB", size, "KMGTP"[unit])
+}
+
+// Shorten cuts text to a number of characters, ending it with an ellipsis.
+func Shorten(text string, limit int) string {
+	if runes := []rune(text); len(runes) > limit {
+		return string(runes[:max(limit-1, 0)]) + "…"
+	}
+	return text
+}

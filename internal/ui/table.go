@@ -1,0 +1,80 @@
+package ui
+
+import (
+	"strings"
+	"unicode/utf8"
+)
+
+// Table is rows under a header, drawn without borders and aligned left.
+type Table struct {
+	rows [][]Cell
+}
+
+// Cell is one value of a table.
+type Cell struct {
+	Text  string
+	Style Style
+	// Hidden leaves the cell, and so its column, out.
+	Hidden bool
+}
+
+// Text is a plain cell.
+func Text(text string) Cell { return Cell{Text: text} }
+
+// If is a plain cell that is there only if shown is true.
+func If(shown bool, text string) Cell { return Cell{Text: text, Hidden: !shown} }
+
+// NewTable starts a table with its header.
+func NewTable(header ...Cell) *Table {
+	for i := range header {
+		header[i].Style = Bold
+	}
+	t := &Table{}
+	t.Add(header...)
+	return t
+}
+
+// Texts makes a plain cell of each text.
+func Texts(texts ...string) []Cell {
+	cells := make([]Cell, len(texts))
+	for i, text := range texts {
+		cells[i].Text = text
+	}
+	return cells
+}
+
+// Add appends a row. An empty cell shows as a dash.
+func (t *Table) Add(cells ...Cell) {
+	row := cells[:0]
+	for _, cell := range cells {
+		if cell.Hidden {
+			continue
+		}
+		if cell.Text = strings.ReplaceAll(Printable(cell.Text), "\n", " "); cell.Text == "" {
+			cell.Text = "-"
+		}
+		row = append(row, cell)
+	}
+	t.rows = append(t.rows, row)
+}
+
+// Table draws a table.
+func (s *Stream) Table(t *Table) {
+	widths := make([]int, len(t.rows[0]))
+	for _, row := range t.rows {
+		for i, cell := range row {
+			widths[i] = max(widths[i], utf8.RuneCountInString(cell.Text))
+		}
+	}
+	var out strings.Builder
+	for _, row := range t.rows {
+		for i, cell := range row {
+			out.WriteString(s.Styled(cell.Style, cell.Text))
+			if i < len(row)-1 {
+				out.WriteString(strings.Repeat(" ", widths[i]-utf8.RuneCountInString(cell.Text)+2))
+			}
+		}
+		out.WriteByte('\n')
+	}
+	s.Printf("%s", out.String())
+}

@@ -1,0 +1,45 @@
+// Package wake lets goroutines wait for "something changed" in a select.
+package wake
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// Signal wakes every waiter on each Broadcast. The zero value is ready to use.
+// Take Next before reading the state it guards, so that no change is missed.
+type Signal struct {
+	mu   sync.Mutex
+	next chan struct{}
+}
+
+// Next returns a channel that the next Broadcast closes.
+func (s *Signal) Next() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.next == nil {
+		s.next = make(chan struct{})
+	}
+	return s.next
+}
+
+// Broadcast wakes all current waiters.
+func (s *Signal) Broadcast() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.next != nil {
+		close(s.next)
+		s.next = nil
+	}
+}
+
+// After sleeps for d, or returns why ctx ended first.
+func After(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(d):
+		return nil
+	}
+}

@@ -1,0 +1,126 @@
+package wire
+
+import (
+	"net"
+	"strconv"
+	"time"
+)
+
+// Protocol rises when a call changes meaning. A client never replaces an agent
+// that speaks a later protocol than its own.
+const Protocol = 1
+
+// Calls about the cluster as a whole.
+const (
+	// Hello asks a node how it is.
+	Hello Method[HelloRequest, Health] = "hello"
+	// Configure gives the head the roster, which it passes to the workers. It
+	// returns the highest job ID that any of them has seen.
+	Configure Method[Roster, int] = "configure"
+	// SetPolicy gives the head the policy, which it passes to the workers.
+	SetPolicy Method[Policy, None] = "policy"
+	// RunHooks runs the node's hooks for an event, and returns when they have ended.
+	RunHooks Method[HookEvent, None] = "hooks.run"
+	// HookLog streams the output of the hooks of an event.
+	HookLog Method[HookEvent, None] = "hooks.log"
+	// Heartbeat tells a worker that the head is alive, and returns how many terminals it has open.
+	Heartbeat Method[None, int] = "heartbeat"
+	// TearDown tells a worker to follow its recipe now.
+	TearDown Method[Ending, None] = "teardown"
+)
+
+// HelloRequest is the request of Hello.
+type HelloRequest struct {
+	// Workers makes the head ask its workers too.
+	Workers bool `json:"workers,omitempty"`
+}
+
+// Health is the result of Hello.
+type Health struct {
+	Protocol int    `json:"protocol"`
+	Digest   string `json:"digest"`
+	Roster   Roster `json:"roster"`
+	Policy   Policy `json:"policy"`
+	// LastJobID is the highest job ID that the head has used.
+	LastJobID int `json:"last_job_id"`
+	// TearingDown is set once autodown has fired. TeardownError is why its last attempt failed.
+	TearingDown   *Ending `json:"tearing_down,omitempty"`
+	TeardownError string  `json:"teardown_error,omitempty"`
+	// Workers has one entry for each node after the head.
+	Workers []WorkerHealth `json:"workers,omitempty"`
+}
+
+// WorkerHealth is a worker as the head finds it.
+type WorkerHealth struct {
+	Digest string `json:"digest,omitempty"`
+	Error  string `json:"error,omitempty"`
+}
+
+// Roster is what an agent knows about its cluster.
+type Roster struct {
+	Info ClusterInfo `json:"info"`
+	// Nodes is in cluster order, head first.
+	Nodes []Member `json:"nodes"`
+	// LastJobID keeps a replaced head from reusing the IDs of lost jobs.
+	LastJobID int `json:"last_job_id,omitempty"`
+}
+
+// ClusterInfo is the value of SKYPILOT_CLUSTER_INFO.
+type ClusterInfo struct {
+	Name   string  `json:"cluster_name"`
+	Cloud  string  `json:"cloud"`
+	Region *string `json:"region"`
+	Zone   *string `json:"zone"`
+}
+
+// Member is one node of a roster.
+type Member struct {
+	IP   string  `json:"ip"`
+	Port int     `json:"port"`
+	CPUs float64 `json:"cpus"`
+	// Devices are the node's accelerators, as CUDA_VISIBLE_DEVICES names them.
+	Devices []string `json:"devices,omitempty"`
+}
+
+// Address is where the member's agent listens.
+func (m Member) Address() string { return net.JoinHostPort(m.IP, strconv.Itoa(m.Port)) }
+
+// Policy is what a cluster does by itself.
+type Policy struct {
+	// Autodown is nil when the cluster stays up however idle it is.
+	Autodown *Autodown `json:"autodown,omitempty"`
+	Hooks    []Hook    `json:"hooks,omitempty"`
+}
+
+// Autodown removes a cluster that has been idle for a time.
+type Autodown struct {
+	Idle    time.Duration `json:"idle"`
+	WaitFor WaitFor       `json:"wait_for"`
+}
+
+// WaitFor says what keeps a cluster busy.
+type WaitFor string
+
+// The values of WaitFor.
+const (
+	WaitForJobsAndSSH WaitFor = "jobs_and_ssh"
+	WaitForJobs       WaitFor = "jobs"
+	WaitForNone       WaitFor = "none"
+)
+
+// HookEvent is an event in a cluster's life.
+type HookEvent string
+
+// The events that hooks run before.
+const (
+	HookStop       HookEvent = "stop"
+	HookPreemption HookEvent = "preemption"
+	HookDown       HookEvent = "down"
+)
+
+// Hook is a script that runs before some events.
+type Hook struct {
+	Run     string        `json:"run"`
+	Events  []HookEvent   `json:"events"`
+	Timeout time.Duration `json:"timeout"`
+}

@@ -1,0 +1,138 @@
+// Package wire is the protocol between a client and an agent, and between
+// agents: typed calls, each on its own channel of one SSH connection.
+package wire
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+)
+
+const (
+	// HandshakeTimeout bounds how long either side waits to authenticate the other.
+	HandshakeTimeout = 20 * time.Second
+
+	pingEvery = 10 * time.Second
+	// maxSilentPings is how many pings in a row may pass with nothing received.
+	maxSilentPings = 3
+)
+
+// ErrHostKey means that something other than the cluster's own agent answered.
+var ErrHostKey = errors.New("the node's host key has changed")
+
+// Conn is an authenticated connection to an agent.
+type Conn struct {
+	*ssh.Client
+	closed chan struct{}
+}
+
+// Connect authenticates over a transport, which it owns from then on.
+func Connect(ctx context.Context, transport net.Conn, key PrivateKey, host PublicKey) (*Conn, error) {
+	signer, err := key.Signer()
+	if err != nil {
+		_ = transport.Close()
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, HandshakeTimeout, errors.New("the agent did not answer"))
+	defer cancel()
+	abort := context.AfterFunc(ctx, func() { _ = transport.Close() })
+
+	watched := Watch(transport)
+	conn, channels, requests, err := ssh.NewClientConn(watched, "agent", &ssh.ClientConfig{
+		User: "aloft",
+		Auth: []ssh.AuthMethod{ssh.PublicKeys(signer)},
+		HostKeyCallback: func(_ string, _ net.Addr, got ssh.PublicKey) error {
+			if !bytes.Equal(got.Marshal(), host) {
+				return ErrHostKey
+			}
+			return nil
+		},
+	})
+	if !abort() {
+		return nil, context.Cause(ctx)
+	}
+	if err != nil {
+		_ = transport.Close()
+		return nil, err
+	}
+	c := &Conn{Client: ssh.NewClient(conn, channels, requests), closed: make(chan struct{})}
+	go func() {
+		defer close(c.closed)
+		watched.KeepAlive(conn)
+	}()
+	return c, nil
+}
+
+// DialTCP connects to the agent at an address on the cluster's network.
+func DialTCP(ctx context.Context, address string, key PrivateKey, host PublicKey) (*Conn, error) {
+	dialer := net.Dialer{Timeout: HandshakeTimeout}
+	transport, err := dialer.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("connecting to the agent: %w", err)
+	}
+	return Connect(ctx, transport, key, host)
+}
+
+// Broken reports whether the connection has ended.
+func (c *Conn) Broken() bool {
+	select {
+	case <-c.closed:
+		return true
+	default:
+		return false
+	}
+}
+
+// Watched is a transport that notices when its other end falls silent.
+type Watched struct {
+	net.Conn
+	heard atomic.Bool
+}
+
+// Watch wraps a transport for KeepAlive.
+func Watch(transport net.Conn) *Watched { return &Watched{Conn: transport} }
+
+func (w *Watched) Read(p []byte) (int, error) {
+	n, err := w.Conn.Read(p)
+	if n > 0 {
+		w.heard.Store(true)
+	}
+	return n, err
+}
+
+// KeepAlive returns when conn ends, and ends it if the other side is gone. Any
+// byte counts as a sign of life, as a ping's reply can queue behind bulk data.
+func (w *Watched) KeepAlive(conn ssh.Conn) {
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		_ = conn.Wait()
+	}()
+	ticker := time.NewTicker(pingEvery)
+	defer ticker.Stop()
+	for silent := 0; ; {
+		select {
+		case <-ended:
+			return
+		case <-ticker.C:
+		}
+		if w.heard.Swap(false) {
+			silent = 0
+		} else if silent++; silent >= maxSilentPings {
+			_ = conn.Close()
+		}
+		go func() { _, _, _ = conn.SendRequest("keepalive@openssh.com", true, nil) }()
+	}
+}
+
+// Drop ends the connection and returns once Broken reports it.
+func (c *Conn) Drop() {
+	_ = c.Close()
+	<-c.closed
+}

@@ -1,0 +1,28 @@
+package wire
+
+// Calls that move files. Their streams speak the protocol of package filesync.
+const (
+	// Push receives files on a node.
+	Push Method[PushRequest, PushResult] = "files.push"
+	// Pull sends a node's files to the caller.
+	Pull Method[PullRequest, None] = "files.pull"
+)
+
+// PushRequest is the request of Push.
+type PushRequest struct {
+	// Destination is absolute, starts with ~/, or is relative to ~/sky_workdir.
+	Destination string `json:"destination"`
+	// FanOut makes the head pass the same files on to every worker.
+	FanOut bool `json:"fan_out,omitempty"`
+}
+
+// PushResult is the result of Push.
+type PushResult struct {
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// PullRequest is the request of Pull.
+type PullRequest struct {
+	// Source is written as a PushRequest's Destination is.
+	Source string `json:"source"`
+}

@@ -1,0 +1,55 @@
+package wire
+
+import "time"
+
+// Calls with which the head runs one step of a job on one node.
+const (
+	// StartProc is safe to repeat, and returns the script's process ID.
+	StartProc Method[ProcSpec, int] = "procs.start"
+	// FollowProc streams the process's output and returns when it has ended.
+	FollowProc Method[FollowProcRequest, Exit] = "procs.follow"
+	// StopProc asks the process and all its descendants to end.
+	StopProc Method[StopProcRequest, None] = "procs.stop"
+)
+
+// ProcID names one step of one job.
+type ProcID struct {
+	Job  int    `json:"job"`
+	Step string `json:"step"`
+}
+
+// ProcSpec is a script to run.
+type ProcSpec struct {
+	ID     ProcID            `json:"id"`
+	Script string            `json:"script"`
+	Env    map[string]string `json:"env,omitempty"`
+	// Unset names variables that the script must not inherit from the node.
+	Unset []string `json:"unset,omitempty"`
+	// Log is where the output goes, relative to the node's home folder.
+	Log string `json:"log"`
+}
+
+// FollowProcRequest is the request of FollowProc.
+type FollowProcRequest struct {
+	ID     ProcID `json:"id"`
+	Offset int64  `json:"offset"`
+}
+
+// StopProcRequest is the request of StopProc.
+type StopProcRequest struct {
+	ID ProcID `json:"id"`
+	// Grace is the time between SIGTERM and SIGKILL.
+	Grace time.Duration `json:"grace"`
+}
+
+// Exit is how a script ended.
+type Exit struct {
+	// Code is the exit code, or 128 plus the signal that killed the script.
+	Code int `json:"code"`
+	// Stopped means that the script ended after it was asked to.
+	Stopped bool `json:"stopped,omitempty"`
+	// Cause is what the node knows beyond the code, such as a lack of memory.
+	Cause string `json:"cause,omitempty"`
+	// Lost means that there is no code, as after a reboot. Cause says why.
+	Lost bool `json:"lost,omitempty"`
+}
