@@ -1,0 +1,119 @@
+package testenv
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// Cluster is a Kubernetes cluster, with a namespace that belongs to one test.
+type Cluster struct {
+	// Kubeconfig is a file whose only context selects the namespace.
+	Kubeconfig string
+	Context    string
+	Namespace  string
+
+	t testing.TB
+}
+
+// Images are the images to test with: one with only sh, one with bash, and one whose user is not root.
+func Images() (sh, bash, nonRoot string) {
+	return cmp.Or(os.Getenv("ALOFT_TEST_IMAGE_SH"), "lab.test/busybox:1"),
+		cmp.Or(os.Getenv("ALOFT_TEST_IMAGE_BASH"), "lab.test/bash:1"),
+		cmp.Or(os.Getenv("ALOFT_TEST_IMAGE_NONROOT"), "lab.test/nonroot:1")
+}
+
+// Kubernetes gives the test a namespace in the cluster that ALOFT_TEST_KUBECONFIG
+// names. Call it before NewUser, so that clusters are removed before the namespace is.
+func Kubernetes(t testing.TB) *Cluster {
+	t.Helper()
+	return kubernetes(t, syscall.LOCK_SH)
+}
+
+// KubernetesAlone is Kubernetes for a test that disturbs nodes. No other test,
+// of any process, uses the cluster until it ends.
+func KubernetesAlone(t testing.TB) *Cluster {
+	t.Helper()
+	return kubernetes(t, syscall.LOCK_EX)
+}
+
+func kubernetes(t testing.TB, lock int) *Cluster {
+	t.Helper()
+	source := os.Getenv("ALOFT_TEST_KUBECONFIG")
+	Need(t, source != "", `this test needs Kubernetes: run eval "$(lab/kubelab up)" as root, or set ALOFT_TEST_KUBECONFIG to any kubeconfig (lab/README.md)`)
+	NeedPrograms(t, "kubectl")
+
+	// Everyone passes the gate, and one who waits to be alone holds it, so is not starved.
+	gate := flock(t, "aloft-test-cluster.gate", syscall.LOCK_EX)
+	held := flock(t, "aloft-test-cluster.lock", lock)
+	_ = gate.Close()
+	t.Cleanup(func() { _ = held.Close() })
+
+	c := &Cluster{Kubeconfig: source, Namespace: "test-" + strings.ToLower(rand.Text()[:8]), t: t}
+	flat := c.Kubectl("config", "view", "--flatten", "--minify")
+	_, rest, _ := strings.Cut(flat, "current-context: ")
+	c.Context, _, _ = strings.Cut(rest, "\n")
+	c.Kubeconfig = filepath.Join(t.TempDir(), "kubeconfig")
+	if err := os.WriteFile(c.Kubeconfig, []byte(flat), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	c.Kubectl("config", "set-context", "--current", "--namespace", c.Namespace)
+	c.Kubectl("create", "namespace", c.Namespace)
+	t.Cleanup(func() { c.Kubectl("delete", "namespace", c.Namespace, "--wait=false", "--ignore-not-found") })
+	c.Kubectl("wait", "--for=create", "serviceaccount/default")
+	return c
+}
+
+func flock(t testing.TB, name string, how int) *os.File {
+	t.Helper()
+	file, err := os.OpenFile(filepath.Join(os.TempDir(), name), os.O_RDONLY|os.O_CREATE, 0o644)
+	if err == nil {
+		err = syscall.Flock(int(file.Fd()), how) // go test's own timeout bounds this
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return file
+}
+
+// Kubectl runs a kubectl command that must succeed, and returns its output.
+func (c *Cluster) Kubectl(args ...string) string {
+	c.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
+	defer cancel()
+	flags := []string{"--kubeconfig", c.Kubeconfig, "--cache-dir", filepath.Join(SharedDir(), "kubectl")}
+	result := Capture(c.t, exec.CommandContext(ctx, "kubectl", append(flags, args...)...))
+	if result.Code != 0 {
+		c.t.Fatalf("kubectl %q: %s", args, result.Output())
+	}
+	return result.Stdout
+}
+
+// NewUser makes a user of the cluster, whose default image is the given one.
+func (c *Cluster) NewUser(image string) *User {
+	c.t.Helper()
+	u := NewUser(c.t)
+	u.Vars["KUBECONFIG"] = c.Kubeconfig
+	u.Write("~/.aloft/config.yaml", fmt.Sprintf("kubernetes:\n  default_image: %s\n  default_gpu_image: %[1]s\n", image))
+	return u
+}
+
+// Leftovers lists the objects in the namespace that Kubernetes did not put there itself.
+func (c *Cluster) Leftovers() []string {
+	c.t.Helper()
+	var left []string
+	for _, name := range strings.Fields(c.Kubectl("get", "-o", "name", "pods,services,configmaps,secrets,serviceaccounts,roles,rolebindings,ingresses,pvc")) {
+		if name != "configmap/kube-root-ca.crt" && name != "serviceaccount/default" {
+			left = append(left, name)
+		}
+	}
+	return left
+}

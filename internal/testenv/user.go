@@ -1,0 +1,117 @@
+package testenv
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/provider"
+)
+
+const commandTimeout = 5 * time.Minute
+
+// User is someone with an empty home folder who runs aloft. When the test ends,
+// their clusters are removed.
+type User struct {
+	// Home is their home folder, and Dir the folder they work in.
+	Home, Dir string
+	// Vars is their whole environment. Tests may change it.
+	Vars environ.Vars
+
+	t testing.TB
+}
+
+// NewUser makes a user.
+func NewUser(t testing.TB) *User {
+	t.Helper()
+	u := &User{Home: t.TempDir(), Dir: t.TempDir(), t: t}
+	u.Vars = goVars().With(map[string]string{
+		"HOME": u.Home, "USER": "tester", "ALOFT_CACHE_DIR": filepath.Join(SharedDir(), "cache"),
+		"PATH": filepath.Dir(Binary(t)) + string(filepath.ListSeparator) + os.Getenv("PATH"),
+		// Keeps the Go tool from leaving a telemetry process to write into the home folder.
+		"XDG_CONFIG_HOME": filepath.Join(SharedDir(), "config"),
+	})
+	t.Cleanup(func() {
+		if _, err := os.Stat(filepath.Join(u.Vars.StateDir(), "state.db")); err != nil {
+			return
+		}
+		if result := u.Run("down", "--all-users", "--yes"); result.Code != 0 {
+			t.Errorf("removing the test's clusters: %s", result.Stderr)
+		}
+	})
+	return u
+}
+
+// Write writes a file, relative to Dir or starting with ~/, and returns its path.
+func (u *User) Write(name, content string) string {
+	u.t.Helper()
+	path := u.Vars.ExpandHome(name)
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(u.Dir, path)
+	}
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o600)); err != nil {
+		u.t.Fatal(err)
+	}
+	return path
+}
+
+// Program prepares any command in the user's folder and environment. It is
+// killed if it outlasts the test or a generous limit.
+func (u *User) Program(name string, args ...string) *exec.Cmd {
+	ctx, cancel := context.WithTimeout(context.Background(), commandTimeout)
+	u.t.Cleanup(cancel)
+	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.Dir, cmd.Env, cmd.WaitDelay = u.Dir, u.Vars.List(), 5*time.Second
+	return cmd
+}
+
+// Command prepares an aloft command.
+func (u *User) Command(args ...string) *exec.Cmd { return u.Program(Binary(u.t), args...) }
+
+// Result is how a command ended.
+type Result struct {
+	Stdout, Stderr string
+	Code           int
+}
+
+// Output is both streams.
+func (r Result) Output() string { return r.Stdout + r.Stderr }
+
+// Run runs an aloft command to its end.
+func (u *User) Run(args ...string) Result {
+	u.t.Helper()
+	return Capture(u.t, u.Command(args...))
+}
+
+// Must runs an aloft command that must succeed, and returns its standard output.
+func (u *User) Must(args ...string) string {
+	u.t.Helper()
+	result := u.Run(args...)
+	if result.Code != 0 {
+		u.t.Fatalf("aloft %q exited with %d:\n%s", args, result.Code, result.Output())
+	}
+	return result.Stdout
+}
+
+// ProviderEnv is the user as a provider inside the test's process sees them.
+func (u *User) ProviderEnv(settings *config.Config) provider.Env {
+	return provider.Env{Config: settings, Vars: u.Vars, StateDir: u.Vars.StateDir(), Agents: Agents(u.t)}
+}
+
+// Capture runs a command to its end.
+func Capture(t testing.TB, cmd *exec.Cmd) Result {
+	t.Helper()
+	var stdout, stderr bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	if err := cmd.Run(); err != nil && cmd.ProcessState == nil {
+		t.Fatal(err)
+	}
+	return Result{Stdout: stdout.String(), Stderr: stderr.String(), Code: cmd.ProcessState.ExitCode()}
+}
