@@ -17,6 +17,9 @@ import (
 // push receives files, and on the head passes them on to the workers.
 func (n *node) push(ctx context.Context, req wire.PushRequest, stream io.ReadWriter) (wire.PushResult, error) {
 	destination := n.login.Resolve(req.Destination)
+	if info, err := os.Stat(destination); err == nil && info.IsDir() {
+		destination = filepath.Join(destination, req.Name)
+	}
 	if inHome, _ := filepath.Rel(n.login.Home, destination); n.identity.Confined && !filepath.IsLocal(inHome) {
 		return wire.PushResult{}, fmt.Errorf("%s is outside the node's home folder, and aloft writes nowhere else on this machine; use a path under ~/", req.Destination)
 	}

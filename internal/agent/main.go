@@ -14,6 +14,7 @@ import (
 	"strconv"
 
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
+	"github.com/aloft-run/aloft/internal/agent/peerssh"
 	"github.com/aloft-run/aloft/internal/agent/proc"
 	"github.com/aloft-run/aloft/internal/agent/supervise"
 	"github.com/aloft-run/aloft/internal/atomicfile"
@@ -39,6 +40,9 @@ func commands() map[string]func(context.Context, nodedir.Dir) error {
 
 // Main runs the agent's command line and returns its exit code.
 func Main(args []string) int {
+	if len(args) >= 2 && args[0] == "ssh" {
+		return peerssh.Main(context.Background(), nodedir.Dir(args[1]), args[2:])
+	}
 	if len(args) != 2 || commands()[args[0]] == nil {
 		fmt.Fprintf(os.Stderr, "%s is started by aloft on each node; it is not meant to be run by hand.\n", Name)
 		return 2

@@ -10,6 +10,7 @@ import (
 	"github.com/aloft-run/aloft/internal/agent/lifecycle"
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
 	"github.com/aloft-run/aloft/internal/agent/peers"
+	"github.com/aloft-run/aloft/internal/agent/peerssh"
 	"github.com/aloft-run/aloft/internal/agent/proc"
 	"github.com/aloft-run/aloft/internal/agent/queue"
 	"github.com/aloft-run/aloft/internal/agent/shell"
@@ -43,7 +44,7 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &node{dir: dir, identity: identity, login: shell.NewLogin(home), workers: peers.NewPool(identity.Keys)}
+	n := &node{dir: dir, identity: identity, login: shell.NewLogin(home, dir.Bin()), workers: peers.NewPool(identity.Keys)}
 	n.procs = proc.NewTable(dir.Path("procs"), n.login, []string{dir.Binary(), "shim"})
 	n.roster, _ = atomicfile.ReadJSON[wire.Roster](dir.RosterFile()) // absent until the first Configure
 	if n.isHead() {
@@ -160,5 +161,10 @@ func (n *node) saveRoster(roster wire.Roster) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.roster = roster
+	if len(roster.Nodes) > 1 {
+		if err := peerssh.Install(n.dir); err != nil {
+			return err
+		}
+	}
 	return atomicfile.WriteJSON(n.dir.RosterFile(), roster)
 }

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
+	"github.com/aloft-run/aloft/internal/agent/sshd"
 	"github.com/aloft-run/aloft/internal/agent/supervise"
 	"github.com/aloft-run/aloft/internal/wire"
 )
@@ -95,6 +96,8 @@ func (n *node) serveConn(ctx context.Context, transport net.Conn, config *ssh.Se
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go watched.KeepAlive(conn)
-	go ssh.DiscardRequests(requests)
-	n.calls().Serve(ctx, channels)
+	mux := n.calls()
+	shells := &sshd.Server{Login: n.login, ScratchDir: string(n.dir), OpenTerminal: n.life.OpenTerminal}
+	shells.Attach(ctx, mux, conn, requests)
+	mux.Serve(ctx, channels)
 }

@@ -69,6 +69,8 @@ type StatusRequest struct {
 	AllUsers bool     `json:"all_users,omitempty"`
 	// Refresh asks the providers and the agents instead of trusting the records.
 	Refresh bool `json:"refresh,omitempty"`
+	// Discover first looks on every provider for clusters of the caller's that have no record.
+	Discover bool `json:"discover,omitempty"`
 }
 
 // Status lists clusters, latest launch first, and warns of each pattern that matches none.
@@ -76,6 +78,10 @@ func (s *Service) Status(ctx context.Context, call Call, req StatusRequest, even
 	m, err := s.manager(ctx, call)
 	if err != nil {
 		return nil, err
+	}
+	defer s.updateSSHConfig(ctx, m, call, events)
+	if req.Discover {
+		m.Discover(ctx, events)
 	}
 	records, err := m.Store.Clusters(ctx)
 	if err != nil {

@@ -105,7 +105,7 @@ func (s *Service) DownloadLogs(ctx context.Context, call Call, cluster string, i
 	folder := filepath.Join(dir, filepath.Clean("/"+path.Base(job.LogDir)))
 	// The head goes last, so that its setup.log is the one that stays.
 	for index := c.Request.NumNodes - 1; index >= 0; index-- {
-		client, err := m.Connect(ctx, cluster, index)
+		client, err := m.Connect(ctx, wire.HostName(cluster, index))
 		if err == nil {
 			err = client.Pull(ctx, job.LogDir, folder, events)
 		}

@@ -2,18 +2,14 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
 	"math"
-	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
-	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/dotfile"
 )
 
 const anyNumber = math.MaxInt
@@ -51,7 +47,11 @@ func (a *app) installCompletion(shell string, install bool) error {
 	default:
 		return usagef("cannot tell your shell from SHELL=%q; name it: bash, zsh or fish", a.vars["SHELL"])
 	}
-	if err := setLine(path, fmt.Sprintf(load, a.program), install); err != nil {
+	change := dotfile.Remove
+	if install {
+		change = dotfile.Append
+	}
+	if err := change(path, fmt.Sprintf(load, a.program)); err != nil {
 		return fmt.Errorf("changing shell completion: %w", err)
 	}
 	if install {
@@ -60,33 +60,4 @@ func (a *app) installCompletion(shell string, install bool) error {
 		a.out.Printf("Completion is no longer in %s.\n", path)
 	}
 	return nil
-}
-
-// setLine makes a file hold a line once, or not at all, and leaves the rest as it is.
-func setLine(path, line string, present bool) error {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	old, err := os.ReadFile(path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	text := strings.ReplaceAll(string(old), line+"\n", "")
-	if present {
-		if text != "" && !strings.HasSuffix(text, "\n") {
-			text += "\n"
-		}
-		text += line + "\n"
-	}
-	if text == string(old) {
-		return nil
-	}
-	mode := fs.FileMode(0o644)
-	if info, err := os.Stat(path); err == nil {
-		mode = info.Mode().Perm()
-	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	return atomicfile.Write(path, []byte(text), mode)
 }

@@ -70,6 +70,7 @@ func (a *app) root() *cobra.Command {
 	}
 	root.PersistentFlags().StringArrayVar(&a.configFlags, "config", nil, "a config `FILE`, or KEY.PATH=VALUE (repeatable)")
 	a.addRootFlags(root)
+	root.AddCommand(a.sshProxyCommand())
 	for _, group := range []struct {
 		title    string
 		commands []*cobra.Command
@@ -85,6 +86,11 @@ func (a *app) root() *cobra.Command {
 			a.queueCommand(),
 			a.logsCommand(),
 			a.cancelCommand(),
+		}},
+		{"Working on a node:", []*cobra.Command{
+			a.sshCommand(),
+			a.cpCommand(),
+			a.portForwardCommand(),
 		}},
 		{"Task files and infrastructure:", []*cobra.Command{
 			a.checkCommand(),

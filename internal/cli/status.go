@@ -43,6 +43,7 @@ func (a *app) statusCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.BoolVarP(&o.request.Refresh, "refresh", "r", false, "ask the infrastructure instead of trusting the records")
+	flags.BoolVar(&o.request.Discover, "discover", false, "look for clusters of yours that are not on record, and regain access to them")
 	flags.BoolVarP(&o.request.AllUsers, "all-users", "u", false, "include other users' clusters")
 	flags.BoolVarP(&o.verbose, "verbose", "v", false, "show more columns")
 	flags.BoolVar(&o.ip, "ip", false, "print only the address of the cluster's head")

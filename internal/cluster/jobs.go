@@ -61,16 +61,6 @@ func (m *Manager) WithHead(ctx context.Context, name string, call func(node.Clie
 	return m.explain(ctx, c, m.onHead(ctx, c, call))
 }
 
-// Connect returns a connection to one node, whatever state the cluster is recorded in.
-func (m *Manager) Connect(ctx context.Context, name string, index int) (node.Client, error) {
-	c, err := m.Get(ctx, name)
-	if err != nil {
-		return node.Client{}, err
-	}
-	client, err := m.connect(ctx, c, index)
-	return client, m.explain(ctx, c, err)
-}
-
 // Logs copies a job's log to w. A stream that is cut resumes at the byte where it stopped.
 func (m *Manager) Logs(ctx context.Context, name string, find wire.FindJobRequest, follow bool, w io.Writer, events event.Sink) (wire.Job, error) {
 	c, err := m.Get(ctx, name)

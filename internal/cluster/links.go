@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 
 	"github.com/aloft-run/aloft/internal/node"
@@ -82,35 +83,50 @@ func isUnreachable(err error) bool {
 
 // connect returns a connection to the agent on one of a cluster's nodes.
 func (m *Manager) connect(ctx context.Context, c *store.Cluster, index int) (node.Client, error) {
-	target, ok := findNode(c.Nodes, index)
-	if !ok {
-		return node.Client{}, &UnreachableError{c.Name, index, errors.New("it does not exist")}
-	}
+	target, _ := findNode(c.Nodes, index)
 	key := linkKey{c.ID, index, target.Instance}
 	if client, ok := m.Links.get(key); ok {
 		return client, nil
-	}
-	p, err := m.Provider(c.Offer.Provider)
-	if err != nil {
-		return node.Client{}, err
 	}
 	keys, err := m.Store.Keys(ctx, c)
 	if err != nil {
 		return node.Client{}, err
 	}
+	transport, err := m.dial(ctx, c, index)
+	if err != nil {
+		return node.Client{}, err
+	}
+	conn, err := wire.Connect(ctx, transport, keys.Client, keys.Nodes.Host.Public())
+	if err != nil {
+		return node.Client{}, unreachable(ctx, c, index, err)
+	}
+	return m.Links.keep(key, node.Client{Conn: conn}), nil
+}
+
+func (m *Manager) dial(ctx context.Context, c *store.Cluster, index int) (net.Conn, error) {
+	p, err := m.Provider(c.Offer.Provider)
+	if err != nil {
+		return nil, err
+	}
+	target, ok := findNode(c.Nodes, index)
+	if !ok {
+		return nil, unreachable(ctx, c, index, errors.New("it does not exist yet"))
+	}
 	dialing, cancel := context.WithTimeout(ctx, wire.HandshakeTimeout)
 	defer cancel()
 	transport, err := p.Dial(dialing, c.Ref(), target)
-	var conn *wire.Conn
-	if err == nil {
-		conn, err = wire.Connect(ctx, transport, keys.Client, keys.Nodes.Host.Public())
+	if err != nil {
+		return nil, unreachable(ctx, c, index, err)
 	}
-	if ctx.Err() != nil && err != nil {
-		return node.Client{}, context.Cause(ctx)
-	} else if err != nil {
-		return node.Client{}, &UnreachableError{c.Name, index, err}
+	return transport, nil
+}
+
+// unreachable blames the node, unless the caller was the one to give up.
+func unreachable(ctx context.Context, c *store.Cluster, index int, err error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
-	return m.Links.keep(key, node.Client{Conn: conn}), nil
+	return &UnreachableError{c.Name, index, err}
 }
 
 // onHead makes a call that is safe to repeat, and repeats it if the agent restarts meanwhile.

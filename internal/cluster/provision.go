@@ -14,7 +14,6 @@ import (
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/wake"
-	"github.com/aloft-run/aloft/internal/wire"
 )
 
 const (
@@ -90,8 +89,7 @@ func (m *Manager) attempt(ctx context.Context, c *store.Cluster, t *task.Task, c
 		return fmt.Errorf("%s already has a cluster of yours named %s that is not on record here; run `aloft status --discover` to take it up, or choose another name",
 			m.Describe(c.Offer.Place), c.Name)
 	}
-	keys := store.Keys{Client: wire.NewKey(), Nodes: wire.NodeKeys{Host: wire.NewKey(), Peer: wire.NewKey()}}
-	if err := m.Store.AddCluster(ctx, c, keys); err != nil {
+	if err := m.Store.AddCluster(ctx, c, newKeys()); err != nil {
 		return err
 	}
 

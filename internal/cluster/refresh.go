@@ -152,8 +152,12 @@ func (m *Manager) explain(ctx context.Context, c *store.Cluster, err error) erro
 	if !isUnreachable(err) && !errors.Is(err, wire.ErrInterrupted) {
 		return err
 	}
+	headErr := err
+	if unreached, ok := errors.AsType[*UnreachableError](err); ok && unreached.Node > 0 {
+		headErr = nil
+	}
 	var story string
-	now, refreshErr := m.tryRefresh(ctx, c, err, func(e event.Event) { story = e.Text })
+	now, refreshErr := m.tryRefresh(ctx, c, headErr, func(e event.Event) { story = e.Text })
 	switch {
 	case isNotFound(refreshErr) && story != "":
 		return errors.New(strings.TrimSuffix(story, "."))

@@ -150,6 +150,18 @@ func (s *Store) Clusters(ctx context.Context) ([]*Cluster, error) {
 	return all, err
 }
 
+// ClusterIDs maps the name of every cluster to its ID.
+func (s *Store) ClusterIDs(ctx context.Context) (map[string]string, error) {
+	ids := map[string]string{}
+	_, err := collect(ctx, s, "listing clusters", func(rows *sql.Rows) (struct{}, error) {
+		var name, id string
+		err := rows.Scan(&name, &id)
+		ids[name] = id
+		return struct{}{}, err
+	}, `SELECT name, id FROM clusters`)
+	return ids, err
+}
+
 // CloudNameTaken reports whether some cluster has that name on its provider.
 func (s *Store) CloudNameTaken(ctx context.Context, cloudName string) (bool, error) {
 	var count int

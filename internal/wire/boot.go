@@ -69,6 +69,14 @@ type Ending struct {
 	Reason string    `json:"reason"`
 }
 
+// HostName is what ssh calls a cluster's node.
+func HostName(cluster string, index int) string {
+	if index == 0 {
+		return cluster
+	}
+	return cluster + "-" + NodeName(index)
+}
+
 // NodeName is what logs and messages call the node at an index.
 func NodeName(index int) string {
 	if index == 0 {

@@ -12,6 +12,8 @@ const (
 type PushRequest struct {
 	// Destination is absolute, starts with ~/, or is relative to ~/sky_workdir.
 	Destination string `json:"destination"`
+	// Name is added to a Destination that is an existing folder.
+	Name string `json:"name,omitempty"`
 	// FanOut makes the head pass the same files on to every worker.
 	FanOut bool `json:"fan_out,omitempty"`
 }

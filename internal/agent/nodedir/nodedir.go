@@ -21,6 +21,9 @@ func (d Dir) Path(names ...string) string {
 // Binary is the agent's executable.
 func (d Dir) Binary() string { return d.Path("aloft-agent") }
 
+// Bin holds the agent's wrappers, and is first on the PATH of jobs and terminals.
+func (d Dir) Bin() string { return d.Path("aloft-bin") }
+
 // Log is where the agent and its supervisor write their own messages.
 func (d Dir) Log() string { return d.Path("agent.log") }
 

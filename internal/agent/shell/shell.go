@@ -3,13 +3,16 @@
 package shell
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
 	"os/exec"
+	"os/user"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/environ"
@@ -30,9 +33,15 @@ type Login struct {
 	Env environ.Vars
 }
 
-// NewLogin describes the agent's own account, with the given home folder.
-func NewLogin(home string) Login {
-	return Login{Home: home, Env: environ.Parse(os.Environ()).With(environ.Vars{"HOME": home})}
+// NewLogin describes the agent's own account, with the given home folder, and bin first on its PATH.
+func NewLogin(home, bin string) Login {
+	env := environ.Parse(os.Environ())
+	env["HOME"] = home
+	env["PATH"] = bin + ":" + cmp.Or(env["PATH"], "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
+	if account, err := user.LookupId(strconv.Itoa(os.Getuid())); err == nil && env["USER"] == "" {
+		env["USER"] = account.Username
+	}
+	return Login{Home: home, Env: env}
 }
 
 // Workdir is the folder in which scripts start.

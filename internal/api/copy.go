@@ -1,0 +1,50 @@
+package api
+
+import (
+	"context"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/filesync"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// Upload copies a local file or folder to a node, as cp -r would.
+func (s *Service) Upload(ctx context.Context, call Call, local, host, remote string, events event.Sink) error {
+	if _, err := os.Stat(local); err != nil {
+		return err
+	}
+	client, err := s.Connect(ctx, call, host)
+	if err != nil {
+		return err
+	}
+	req := wire.PushRequest{Destination: remote, Name: nameInFolder(local)}
+	if strings.HasSuffix(remote, "/") {
+		req = wire.PushRequest{Destination: remote + req.Name}
+	}
+	return client.Push(ctx, filesync.Local(local), req, events)
+}
+
+// Download copies a node's file or folder to this machine, as cp -r would.
+func (s *Service) Download(ctx context.Context, call Call, host, remote, local string, events event.Sink) error {
+	client, err := s.Connect(ctx, call, host)
+	if err != nil {
+		return err
+	}
+	if info, err := os.Stat(local); err == nil && info.IsDir() || strings.HasSuffix(local, "/") {
+		local = filepath.Join(local, nameInFolder(remote))
+	}
+	return client.Pull(ctx, remote, local, events)
+}
+
+// nameInFolder is the name that a source gets inside a folder. It is empty for
+// one such as dir/. whose contents are meant.
+func nameInFolder(source string) string {
+	if name := path.Base(source); name != "~" && name != "." && filepath.IsLocal(name) {
+		return name
+	}
+	return ""
+}
