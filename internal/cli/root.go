@@ -93,6 +93,7 @@ func (a *app) root() *cobra.Command {
 			a.portForwardCommand(),
 		}},
 		{"Task files and infrastructure:", []*cobra.Command{
+			a.validateCommand(),
 			a.checkCommand(),
 		}},
 	} {

@@ -4,7 +4,7 @@ package config
 // Config is the outcome of merging every source of configuration.
 type Config struct {
 	// AllowedClouds is nil when every infrastructure is allowed.
-	AllowedClouds []string   `json:"allowed_clouds,omitempty"`
+	AllowedClouds []string   `json:"allowed_clouds,omitzero"`
 	Kubernetes    Kubernetes `json:"kubernetes,omitzero"`
 	SSH           SSH        `json:"ssh,omitzero"`
 	Docker        Docker     `json:"docker,omitzero"`
@@ -20,13 +20,25 @@ type Config struct {
 type Layer struct {
 	// YAML is the source's text, with anchors expanded.
 	YAML string `json:"yaml,omitempty"`
+	// Keys lists what it sets, as Config.Keys does.
+	Keys []string `json:"keys,omitempty"`
 }
 
 // SSH is the ssh section: node pools.
 type SSH struct {
-	AllowedNodePools []string `json:"allowed_node_pools,omitempty"`
+	AllowedNodePools []string `json:"allowed_node_pools,omitzero"`
 	// ProvisionTimeout is in seconds; negative waits forever.
 	ProvisionTimeout *int `json:"provision_timeout,omitempty"`
+	// PoolTimeouts holds the ProvisionTimeout of each pool under context_configs.
+	PoolTimeouts map[string]*int `json:"pool_timeouts,omitempty"`
+}
+
+// TimeoutFor returns the ProvisionTimeout in force in a pool, which is named without ssh-.
+func (s SSH) TimeoutFor(pool string) *int {
+	if timeout, ok := s.PoolTimeouts[pool]; ok {
+		return timeout
+	}
+	return s.ProvisionTimeout
 }
 
 // Docker is the docker section: containers on hosts.
@@ -45,4 +57,9 @@ type Provision struct {
 type Tools struct {
 	// Supply is false to switch supplying off.
 	Supply *bool `json:"supply,omitempty"`
+	// The rest point at mirrors, and are empty for the public sources.
+	CondaChannel  string `json:"conda_channel,omitempty"`
+	PipIndexURL   string `json:"pip_index_url,omitempty"`
+	MicromambaURL string `json:"micromamba_url,omitempty"`
+	UVURL         string `json:"uv_url,omitempty"`
 }

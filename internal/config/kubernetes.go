@@ -5,7 +5,7 @@ import "encoding/json"
 // Kubernetes is the kubernetes section.
 type Kubernetes struct {
 	// AllowedContexts is nil when unset. AllContexts is `allowed_contexts: all`.
-	AllowedContexts []string `json:"allowed_contexts,omitempty"`
+	AllowedContexts []string `json:"allowed_contexts,omitzero"`
 	AllContexts     bool     `json:"all_contexts,omitempty"`
 
 	// General holds the keys that apply to every context.

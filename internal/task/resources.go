@@ -26,6 +26,43 @@ type Resources struct {
 	Ports         []PortRange       `json:"ports,omitempty"`
 	Image         Image             `json:"image_id,omitzero"`
 	Labels        map[string]string `json:"labels,omitempty"`
+
+	// AcceleratorByMemory is set instead of Accelerator by forms such as 80GB+.
+	AcceleratorByMemory DeviceQuery     `json:"accelerator_by_memory,omitzero"`
+	AcceleratorArgs     AcceleratorArgs `json:"accelerator_args,omitzero"`
+	LocalDisk           LocalDisk       `json:"local_disk,omitzero"`
+	Disks               []Disk          `json:"volumes,omitempty"`
+	Priority            int             `json:"priority,omitempty"`
+	PriorityClass       string          `json:"priority_class,omitempty"`
+}
+
+// DefaultDiskGB is the size of a boot disk when DiskGB is 0.
+const DefaultDiskGB = 256
+
+// AcceleratorArgs is the settings of a TPU.
+type AcceleratorArgs struct {
+	// TPUVM is nil for the default, which is true.
+	TPUVM          *bool  `json:"tpu_vm,omitempty"`
+	TPUName        string `json:"tpu_name,omitempty"`
+	QueuedResource bool   `json:"gcp_queued_resource,omitempty"`
+	RuntimeVersion string `json:"runtime_version,omitempty"`
+}
+
+// LocalDisk is storage that is part of an instance. Mode is nvme or ssd.
+type LocalDisk struct {
+	Mode   string `json:"mode"`
+	SizeGB Amount `json:"size"`
+}
+
+// Disk is an entry of resources.volumes, the older way to attach a GCP disk.
+type Disk struct {
+	Path        string `json:"path"`
+	Name        string `json:"name,omitempty"`
+	SizeGB      int    `json:"disk_size,omitempty"`
+	Tier        string `json:"disk_tier,omitempty"`
+	StorageType string `json:"storage_type,omitempty"`
+	AttachMode  string `json:"attach_mode,omitempty"`
+	AutoDelete  bool   `json:"auto_delete,omitempty"`
 }
 
 // Spot reports whether the candidate asks for spot capacity.

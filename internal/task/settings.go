@@ -1,5 +1,7 @@
 package task
 
+import "slices"
+
 // Setting names an optional part of a task as the file spells it. Whatever runs
 // a task lists the settings it honours, so a new one is refused until it is built.
 type Setting string
@@ -16,6 +18,13 @@ const (
 	SettingContainerImage   Setting = "resources.image_id"
 	SettingMachineImage     Setting = "resources.image_id (a machine image)"
 	SettingLabels           Setting = "resources.labels"
+
+	SettingAcceleratorByMemory Setting = "resources.accelerators (chosen by memory)"
+	SettingAcceleratorArgs     Setting = "resources.accelerator_args"
+	SettingLocalDisk           Setting = "resources.local_disk"
+	SettingDisks               Setting = "resources.volumes"
+	SettingPriority            Setting = "resources.priority"
+	SettingPriorityClass       Setting = "resources.priority_class"
 )
 
 // Settings of a whole task, which mean the same on every provider.
@@ -24,6 +33,11 @@ const (
 	SettingAutostop    Setting = "resources.autostop"
 	SettingHooks       Setting = "config.hooks"
 	SettingMaxDuration Setting = "max_duration"
+
+	SettingBuckets          Setting = "file_mounts (a bucket)"
+	SettingVolumes          Setting = "volumes"
+	SettingSecretReferences Setting = "managed_secrets (or a secrets:NAME reference)"
+	SettingEventCallback    Setting = "event_callback"
 )
 
 // Settings lists the optional settings that the candidate uses.
@@ -40,6 +54,12 @@ func (r Resources) Settings() []Setting {
 	used.add(SettingContainerImage, r.Image.Container != "")
 	used.add(SettingMachineImage, len(r.Image.Machine) > 0)
 	used.add(SettingLabels, len(r.Labels) > 0)
+	used.add(SettingAcceleratorByMemory, r.AcceleratorByMemory != DeviceQuery{})
+	used.add(SettingAcceleratorArgs, r.AcceleratorArgs != AcceleratorArgs{})
+	used.add(SettingLocalDisk, r.LocalDisk != LocalDisk{})
+	used.add(SettingDisks, len(r.Disks) > 0)
+	used.add(SettingPriority, r.Priority != 0)
+	used.add(SettingPriorityClass, r.PriorityClass != "")
 	return used
 }
 
@@ -50,6 +70,23 @@ func (t *Task) Settings() []Setting {
 	used.add(SettingAutostop, t.Autostop != nil && !t.Autostop.Off)
 	used.add(SettingHooks, len(t.Hooks) > 0)
 	used.add(SettingMaxDuration, t.MaxDuration > 0)
+	used.add(SettingBuckets, slices.ContainsFunc(t.FileMounts, func(m FileMount) bool { return m.Bucket != nil }))
+	used.add(SettingVolumes, len(t.Volumes) > 0)
+	used.add(SettingSecretReferences, len(t.SecretReferences) > 0)
+	used.add(SettingEventCallback, t.EventCallback != "")
+	return used
+}
+
+// NotForClusters lists the parts of the task that mean nothing to launch and
+// exec. Those go on without them, and say so.
+func (t *Task) NotForClusters() []Setting {
+	var used settingList
+	used.add("service", t.Service != nil)
+	used.add("pool", t.Pool != nil)
+	used.add("resources.job_recovery", t.JobRecovery != nil)
+	used.add("api_server_access", t.APIServerAccess != nil && *t.APIServerAccess)
+	used.add("inputs", t.Inputs != nil)
+	used.add("outputs", t.Outputs != nil)
 	return used
 }
 

@@ -30,6 +30,19 @@ type Task struct {
 	Hooks       []Hook        `json:"hooks,omitempty"`
 	MaxDuration time.Duration `json:"max_duration,omitempty"`
 
+	Volumes          []Volume          `json:"volumes,omitempty"`
+	SecretReferences []SecretReference `json:"secret_references,omitempty"`
+
+	// These are for managed jobs, services and pools.
+	JobRecovery   *JobRecovery `json:"job_recovery,omitempty"`
+	Service       *Service     `json:"service,omitempty"`
+	Pool          *Pool        `json:"pool,omitempty"`
+	EventCallback string       `json:"event_callback,omitempty"`
+	// APIServerAccess is nil for the default, which is true.
+	APIServerAccess *bool    `json:"api_server_access,omitempty"`
+	Inputs          *Dataset `json:"inputs,omitempty"`
+	Outputs         *Dataset `json:"outputs,omitempty"`
+
 	// Config is the task's config section, less its hooks.
 	Config config.Layer `json:"config,omitzero"`
 }
@@ -48,7 +61,30 @@ type Workdir struct {
 type FileMount struct {
 	Destination string `json:"destination"`
 	// Source is a local path. It is empty for a bucket.
-	Source string `json:"source,omitempty"`
+	Source string  `json:"source,omitempty"`
+	Bucket *Bucket `json:"bucket,omitempty"`
+}
+
+// Dataset is data that a task reads or writes, for estimates of egress.
+type Dataset struct {
+	URI    string  `json:"uri"`
+	SizeGB float64 `json:"size_gb"`
+}
+
+// SecretReference names a secret that a server stores.
+type SecretReference struct {
+	// Name may start with personal., workspace. or global.
+	Name string `json:"name"`
+	// MountPath is set to have the secret as a file rather than a variable.
+	MountPath string `json:"mount_path,omitempty"`
+}
+
+// JobRecovery says how a managed job is restarted.
+type JobRecovery struct {
+	// Strategy is EAGER_NEXT_REGION or FAILOVER.
+	Strategy            string `json:"strategy"`
+	MaxRestartsOnErrors int    `json:"max_restarts_on_errors,omitempty"`
+	RecoverOnExitCodes  []int  `json:"recover_on_exit_codes,omitempty"`
 }
 
 // Secret is a value that prints as a placeholder. Convert it to a string to use it.
