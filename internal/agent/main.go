@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
@@ -24,9 +25,11 @@ import (
 // Name is the file name under which a binary acts as the agent.
 const Name = "aloft-agent"
 
-// commands are the agent's subcommands. Each takes a folder.
-func commands() map[string]func(context.Context, nodedir.Dir) error {
-	return map[string]func(context.Context, nodedir.Dir) error{
+// command is one of the agent's subcommands. Each takes a folder.
+type command func(context.Context, nodedir.Dir) error
+
+func commands() map[string]command {
+	all := map[string]command{
 		// Run by providers.
 		"start":  start,
 		"relay":  relay,
@@ -36,6 +39,8 @@ func commands() map[string]func(context.Context, nodedir.Dir) error {
 		"serve": serve,
 		"shim":  func(_ context.Context, dir nodedir.Dir) error { return proc.Shim(string(dir), os.Stdin) },
 	}
+	maps.Copy(all, hostCommands())
+	return all
 }
 
 // Main runs the agent's command line and returns its exit code.
@@ -90,12 +95,16 @@ func relay(ctx context.Context, dir nodedir.Dir) error {
 	if err != nil {
 		return fmt.Errorf("the agent is not running: %w", err)
 	}
+	return splice(conn)
+}
+
+func splice(conn net.Conn) error {
 	defer conn.Close()
 	go func() {
 		_, _ = io.Copy(conn, os.Stdin)
 		_ = conn.(*net.TCPConn).CloseWrite()
 	}()
-	_, err = io.Copy(os.Stdout, conn)
+	_, err := io.Copy(os.Stdout, conn)
 	return err
 }
 

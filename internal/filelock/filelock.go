@@ -19,7 +19,7 @@ var ErrHeld = errors.New("held by another process")
 
 // Try takes the lock at path or returns ErrHeld. Closing the file releases it.
 func Try(path string) (*os.File, error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	file, err := open(path)
 	if err != nil {
 		return nil, fmt.Errorf("opening a lock: %w", err)
 	}
@@ -46,4 +46,12 @@ func Acquire(ctx context.Context, path string) (*os.File, error) {
 		case <-time.After(retryEvery):
 		}
 	}
+}
+
+// open accepts a folder too, which is a lock that every login can take.
+func open(path string) (*os.File, error) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return os.Open(path)
+	}
+	return os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 }

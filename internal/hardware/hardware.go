@@ -29,7 +29,7 @@ type GPU struct {
 
 // Probe describes this machine.
 func Probe(ctx context.Context) Machine {
-	machine := Machine{CPUs: runtime.NumCPU(), MemoryGB: float64(memoryBytes()) / (1 << 30)}
+	machine := Machine{CPUs: runtime.NumCPU(), MemoryGB: float64(MemoryBytes()) / (1 << 30)}
 	tool, err := exec.LookPath("nvidia-smi")
 	if err != nil {
 		return machine

@@ -2,7 +2,8 @@ package hardware
 
 import "golang.org/x/sys/unix"
 
-func memoryBytes() uint64 {
+// MemoryBytes is the size of this machine's memory.
+func MemoryBytes() uint64 {
 	var info unix.Sysinfo_t
 	if unix.Sysinfo(&info) != nil {
 		return 0

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/claims"
 	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/filelock"
 	"github.com/aloft-run/aloft/internal/hardware"
@@ -23,7 +24,7 @@ import (
 )
 
 // Under the root, each cluster has a folder with cluster.json and a folder for
-// each node. A node's node.json is also its claim on GPUs.
+// each node.
 
 const lockTimeout = time.Minute
 
@@ -50,7 +51,7 @@ func (p *Provider) Ensure(ctx context.Context, spec provider.Spec, _ event.Sink)
 	}
 	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
-	lock, err := filelock.Acquire(ctx, filepath.Join(p.root, "claims.lock"))
+	lock, err := filelock.Acquire(ctx, filepath.Join(p.root, "nodes.lock"))
 	if err != nil {
 		return nil, err
 	}
@@ -63,12 +64,12 @@ func (p *Provider) Ensure(ctx context.Context, spec provider.Spec, _ event.Sink)
 			continue
 		}
 		node := provider.Node{Index: index, ID: spec.Ref.CloudName + "-" + wire.NodeName(index), Instance: rand.Text(), IP: loopback(index)}
-		if node.Devices, err = p.freeGPUs(ctx, spec); err != nil {
-			return nil, err
-		}
 		_ = os.Remove(dir + ".ended")
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return nil, fmt.Errorf("making the node's folder: %w", err)
+		}
+		if node.Devices, err = p.claimGPUs(ctx, spec, dir); err != nil {
+			return nil, err
 		}
 		if err := atomicfile.WriteJSON(filepath.Join(dir, "node.json"), node); err != nil {
 			return nil, err
@@ -99,30 +100,19 @@ func loopback(index int) string {
 	return fmt.Sprintf("127.0.0.%d", index+1)
 }
 
-// freeGPUs picks one node's GPUs from those that no node of any cluster has.
-func (p *Provider) freeGPUs(ctx context.Context, spec provider.Spec) ([]string, error) {
+func (p *Provider) ledger() claims.Ledger { return claims.Ledger(filepath.Join(p.root, "gpus.claims")) }
+
+// claimGPUs takes one node's GPUs from those that no node of any cluster has.
+func (p *Provider) claimGPUs(ctx context.Context, spec provider.Spec, dir string) ([]string, error) {
 	want := spec.Offer.Accelerator
 	if want.Count == 0 {
-		return nil, nil
+		return nil, p.ledger().Release(dir)
 	}
-	var claimed, free []string
-	clusters, _ := os.ReadDir(p.root)
-	for _, cluster := range clusters {
-		nodes, _ := readNodes(filepath.Join(p.root, cluster.Name()))
-		for _, node := range nodes {
-			claimed = append(claimed, node.Devices...)
-		}
+	gpus, err := p.ledger().Take(ctx, dir, spec.Ref.Name, hardware.Probe(ctx).Matching(want.Name), int(want.Count))
+	if _, short := errors.AsType[*claims.ShortageError](err); short {
+		return nil, provider.Errorf(provider.ThisProvider, "a node needs %s, but this machine has %w", want, err)
 	}
-	for _, gpu := range matching(hardware.Probe(ctx), want.Name) {
-		if !slices.Contains(claimed, gpu.ID) {
-			free = append(free, gpu.ID)
-		}
-	}
-	if len(free) < int(want.Count) {
-		return nil, provider.Errorf(provider.ThisProvider,
-			"a node needs %s, but other nodes on this machine leave %d free; `aloft status` lists their clusters", want, len(free))
-	}
-	return free[:int(want.Count)], nil
+	return gpus, err
 }
 
 func readNodes(clusterDir string) ([]provider.Node, error) {
@@ -191,8 +181,11 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, _ event.Sink
 	for _, entry := range entries {
 		if entry.IsDir() {
 			removals.Go(func() error {
-				_, err := p.runAgent(ctx, "remove", filepath.Join(dir, entry.Name()), nil)
-				return err
+				nodeDir := filepath.Join(dir, entry.Name())
+				if _, err := p.runAgent(ctx, "remove", nodeDir, nil); err != nil {
+					return err
+				}
+				return p.ledger().Release(nodeDir)
 			})
 		}
 	}

@@ -1,0 +1,67 @@
+package hosting
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/aloft-run/aloft/internal/agent/supervise"
+	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// Release answers wire.ReleaseHost.
+func (r Root) Release(ctx context.Context, name string) (wire.None, error) {
+	n, err := r.node(name)
+	if err != nil {
+		return wire.None{}, err
+	}
+	if err := n.remove(ctx); err != nil {
+		return wire.None{}, err
+	}
+	_ = os.Remove(string(n) + endedSuffix)
+	return wire.None{}, nil
+}
+
+// End removes the node of its own accord, and leaves word of why.
+func (n Node) End(ctx context.Context, ending wire.Ending) error {
+	_ = atomicfile.WriteJSON(string(n)+endedSuffix, ending) // a full disk must not keep a node alive
+	return n.remove(ctx)
+}
+
+func (n Node) remove(ctx context.Context) error {
+	lock, err := n.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	s, err := n.read()
+	if err == nil {
+		s.Leaving = true
+		_ = n.write(s) // a full disk must not keep a node alive
+	}
+	return n.erase(ctx, s)
+}
+
+// erase gives up the GPUs only once nothing can be using them, and node.json last of all.
+func (n Node) erase(ctx context.Context, s state) error {
+	if s.Image != "" {
+		if err := n.removeContainer(ctx, s); err != nil {
+			return err
+		}
+	}
+	if err := supervise.Remove(ctx, n.agentDir()); err != nil {
+		return err
+	}
+	if err := errors.Join(n.forgetAtBoot(ctx), ledger.Release(string(n))); err != nil {
+		return err
+	}
+	// On NFS a file that is still open, such as this program, keeps its folder in being.
+	if err := os.RemoveAll(string(n)); err != nil {
+		if _, stays := n.read(); stays == nil {
+			return fmt.Errorf("deleting the node's folder: %w", err)
+		}
+	}
+	return nil
+}

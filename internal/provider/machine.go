@@ -1,0 +1,37 @@
+package provider
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/aloft-run/aloft/internal/accelerator"
+	"github.com/aloft-run/aloft/internal/hardware"
+	"github.com/aloft-run/aloft/internal/task"
+)
+
+// OfferOn sizes a node on a machine that exists already and must hold that many
+// of them. Its errors call the machine by name.
+func OfferOn(machine hardware.Machine, name string, want task.Resources, nodes int) (Offer, error) {
+	offer := Offer{CPUs: float64(machine.CPUs), MemoryGB: math.Round(machine.MemoryGB)}
+	if want.CPUs.Value > offer.CPUs {
+		return offer, fmt.Errorf("cpus is %s, but %s has %d", want.CPUs, name, machine.CPUs)
+	}
+	if want.CPUs.Value > 0 && !want.CPUs.AtLeast {
+		offer.CPUs = want.CPUs.Value
+	}
+	memory := want.MemoryGB.Value
+	if want.MemoryGB.PerCPU {
+		memory *= offer.CPUs
+	}
+	if memory > offer.MemoryGB {
+		return offer, fmt.Errorf("memory is %s, but %s has %.0f GB", want.MemoryGB, name, offer.MemoryGB)
+	}
+	if want.Accelerator.Count > 0 {
+		perNode, have := math.Ceil(want.Accelerator.Count), machine.Matching(want.Accelerator.Name)
+		if need := int(perNode) * nodes; len(have) < need {
+			return offer, fmt.Errorf("the task needs %d × %s, but %s has %s", need, want.Accelerator.Name, name, machine.DescribeGPUs())
+		}
+		offer.Accelerator = task.Accelerator{Name: accelerator.Name(have[0].Product), Count: perNode}
+	}
+	return offer, nil
+}

@@ -1,0 +1,115 @@
+package wire
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/claims"
+	"github.com/aloft-run/aloft/internal/hardware"
+)
+
+// HostCall is a subcommand of the agent that a provider runs over a host's own
+// sshd. It reads a Req and writes a HostReply[Res], one line of JSON each.
+type HostCall[Req, Res any] string
+
+// The calls on a host. Each can be repeated, and interrupted at any point.
+const (
+	// SurveyHost also restarts any node that should be running and is not.
+	SurveyHost HostCall[SurveyRequest, Survey] = "host-survey"
+	// ClaimHost makes a node, with its GPUs and container, or completes one.
+	ClaimHost   HostCall[NodeOrder, HostedNode] = "host-claim"
+	StartOnHost HostCall[HostedBoot, Booted]    = "host-start"
+	// ReleaseHost removes the node of that name, and all trace of it.
+	ReleaseHost HostCall[string, None] = "host-release"
+	// VacateHost removes aloft's own files from a host that has no nodes.
+	VacateHost HostCall[None, None] = "host-vacate"
+)
+
+// HostReply is the outcome of a HostCall.
+type HostReply[Res any] struct {
+	Result  Res          `json:"result"`
+	Failure *HostFailure `json:"failure,omitempty"`
+}
+
+// HostFailure is an error that the agent on a host reports.
+type HostFailure struct {
+	Message string `json:"message"`
+	// Declined means that the host has no room for the node, and holds nothing of it.
+	Declined bool `json:"declined,omitempty"`
+	// OfRequest means that no other host would do better.
+	OfRequest bool `json:"of_request,omitempty"`
+}
+
+func (f *HostFailure) Error() string { return f.Message }
+
+// SurveyRequest asks for the parts of a Survey that take time.
+type SurveyRequest struct {
+	Hardware bool `json:"hardware,omitempty"`
+	Docker   bool `json:"docker,omitempty"`
+}
+
+// Survey describes a host, and the nodes that one login has on it.
+type Survey struct {
+	// ID is the same for every address and login of one running machine.
+	ID      string           `json:"id"`
+	Machine hardware.Machine `json:"machine,omitzero"`
+	// Claims are those of every login.
+	Claims []claims.Claim `json:"claims,omitempty"`
+	// DockerProblem says why the login cannot run containers, and names the fix.
+	DockerProblem string `json:"docker_problem,omitempty"`
+	// Reboots means that nodes come back by themselves after the host restarts.
+	Reboots bool         `json:"reboots,omitempty"`
+	Nodes   []HostedNode `json:"nodes,omitempty"`
+	// Ended holds, by name, the nodes that have removed themselves.
+	Ended map[string]Ending `json:"ended,omitempty"`
+}
+
+// NodeOrder describes a node to make on a host.
+type NodeOrder struct {
+	// Name is its cluster's. A cluster has at most one node on a host.
+	Name  string `json:"name"`
+	Index int    `json:"index"`
+	// Holder is what other clients are told about who has the GPUs.
+	Holder string `json:"holder"`
+	// Tags is kept for the provider.
+	Tags     json.RawMessage `json:"tags"`
+	GPUType  string          `json:"gpu_type,omitempty"`
+	GPUCount int             `json:"gpu_count,omitempty"`
+	// Folders are absolute paths that the node must be able to write in.
+	Folders    []string `json:"folders,omitempty"`
+	Image      string   `json:"image,omitempty"`
+	RunOptions []string `json:"run_options,omitempty"`
+	// Login is never stored.
+	Login *RegistryAuth `json:"login,omitempty"`
+}
+
+// RegistryAuth opens a container registry.
+type RegistryAuth struct {
+	Server   string `json:"server"`
+	Username string `json:"username"`
+	Password string `json:"password"`
+}
+
+// HostedNode is a node on a host.
+type HostedNode struct {
+	Name     string          `json:"name"`
+	Index    int             `json:"index"`
+	Holder   string          `json:"holder"`
+	Tags     json.RawMessage `json:"tags"`
+	Instance string          `json:"instance"`
+	Created  time.Time       `json:"created"`
+	IP       string          `json:"ip"`
+	// Port is zero until the agent has been started.
+	Port int `json:"port,omitempty"`
+	// GPUs are numbered as on the host.
+	GPUs  []string `json:"gpus,omitempty"`
+	Image string   `json:"image,omitempty"`
+	// Problem says why the node is not running.
+	Problem string `json:"problem,omitempty"`
+}
+
+// HostedBoot is the Boot of the node of that name.
+type HostedBoot struct {
+	Name string `json:"name"`
+	Boot Boot   `json:"boot"`
+}
