@@ -14,6 +14,7 @@ import (
 	"github.com/aloft-run/aloft/internal/cli"
 	"github.com/aloft-run/aloft/internal/environ"
 	"github.com/aloft-run/aloft/internal/provider/local"
+	"github.com/aloft-run/aloft/internal/provider/sshpool"
 )
 
 func main() {
@@ -32,6 +33,7 @@ func run() int {
 
 	vars := environ.Parse(os.Environ())
 	service := api.New(vars.StateDir(), agentbin.New(vars),
+		sshpool.New,
 		local.New,
 	)
 	defer service.Close()

@@ -19,9 +19,9 @@ const (
 	// ClaimHost makes a node, with its GPUs and container, or completes one.
 	ClaimHost   HostCall[NodeOrder, HostedNode] = "host-claim"
 	StartOnHost HostCall[HostedBoot, Booted]    = "host-start"
-	// ReleaseHost removes the node of that name, and all trace of it.
-	ReleaseHost HostCall[string, None] = "host-release"
-	// VacateHost removes aloft's own files from a host that has no nodes.
+	// ReleaseHost removes a node and all trace of it.
+	ReleaseHost HostCall[ReleaseRequest, None] = "host-release"
+	// VacateHost leaves only the agent on a host that has no nodes.
 	VacateHost HostCall[None, None] = "host-vacate"
 )
 
@@ -69,6 +69,8 @@ type NodeOrder struct {
 	// Name is its cluster's. A cluster has at most one node on a host.
 	Name  string `json:"name"`
 	Index int    `json:"index"`
+	// Instance is chosen by the client, so that it can call off an order that is still on its way.
+	Instance string `json:"instance"`
 	// Holder is what other clients are told about who has the GPUs.
 	Holder string `json:"holder"`
 	// Tags is kept for the provider.
@@ -112,4 +114,11 @@ type HostedNode struct {
 type HostedBoot struct {
 	Name string `json:"name"`
 	Boot Boot   `json:"boot"`
+}
+
+// ReleaseRequest names a node to remove.
+type ReleaseRequest struct {
+	Name string `json:"name"`
+	// Instance, if there is no such node, is a NodeOrder to refuse should it yet arrive.
+	Instance string `json:"instance,omitempty"`
 }

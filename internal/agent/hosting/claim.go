@@ -2,7 +2,6 @@ package hosting
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -58,6 +57,9 @@ func (n Node) reserve(ctx context.Context, order wire.NodeOrder) (state, error) 
 	s, err := n.read()
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
+		if _, err := os.Stat(n.root().calledOff(order.Instance)); err == nil {
+			return s, &wire.HostFailure{Message: "the launch was called off", Declined: true}
+		}
 		if s, err = n.create(ctx, order); err != nil {
 			return s, errors.Join(err, n.erase(ctx, state{}))
 		}
@@ -75,7 +77,7 @@ func (n Node) reserve(ctx context.Context, order wire.NodeOrder) (state, error) 
 func (n Node) create(ctx context.Context, order wire.NodeOrder) (state, error) {
 	s := state{HostedNode: wire.HostedNode{
 		Name: order.Name, Index: order.Index, Holder: order.Holder, Image: order.Image,
-		Instance: rand.Text(), Created: time.Now(), IP: ownAddress(),
+		Instance: order.Instance, Created: time.Now(), IP: ownAddress(),
 	}}
 	_ = os.Remove(string(n) + endedSuffix)
 	if err := os.MkdirAll(string(n.agentDir()), 0o700); err != nil {

@@ -59,7 +59,7 @@ func (r Root) Survey(ctx context.Context, req wire.SurveyRequest) (survey wire.S
 		survey.Claims, err = ledger.List()
 	}
 	survey.Ended = r.endings()
-	r.dropOldAgents()
+	r.sweep()
 	return survey, err
 }
 
@@ -103,49 +103,20 @@ func (r Root) endings() map[string]wire.Ending {
 	return endings
 }
 
-// dropOldAgents deletes the versions that no client has used for a week. Nodes have links of their own.
-func (r Root) dropOldAgents() {
+// sweep deletes what has not been used for a week. Nodes have their own links to their agents.
+func (r Root) sweep() {
 	const unused = 7 * 24 * time.Hour
 	if own, err := os.Executable(); err == nil {
 		_ = os.Chtimes(filepath.Dir(own), time.Time{}, time.Now())
 	}
-	entries, _ := os.ReadDir(r.path("agents"))
-	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > unused {
-			_ = os.RemoveAll(r.path("agents", entry.Name()))
+	for _, folder := range []string{"agents", "called-off"} {
+		entries, _ := os.ReadDir(r.path(folder))
+		for _, entry := range entries {
+			if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > unused {
+				_ = os.RemoveAll(r.path(folder, entry.Name()))
+			}
 		}
 	}
-}
-
-// Vacate answers wire.VacateHost.
-func (r Root) Vacate(ctx context.Context, _ wire.None) (wire.None, error) {
-	nodes, err := r.revived(ctx)
-	if err != nil {
-		return wire.None{}, err
-	}
-	if len(nodes) > 0 {
-		var holders []string
-		for _, node := range nodes {
-			holders = append(holders, node.Holder)
-		}
-		return wire.None{}, fmt.Errorf("it still has nodes of %s; remove them first with `aloft down`", strings.Join(holders, ", "))
-	}
-	// Not RemoveAll on nodes: a launch may have begun since they were listed.
-	for name := range r.endings() {
-		_ = os.Remove(r.path("nodes", name+endedSuffix))
-	}
-	_, _ = os.Remove(r.path("nodes.lock")), os.Remove(r.path("nodes"))
-	if err := os.RemoveAll(r.path("agents")); err != nil && !onlyHeldOpen(r.path("agents")) {
-		return wire.None{}, fmt.Errorf("deleting the agent: %w", err)
-	}
-	_, _ = os.Remove(string(r)), os.Remove(filepath.Dir(string(r)))
-	return wire.None{}, nil
-}
-
-// onlyHeldOpen reports whether all that is left is what NFS keeps of this running program until it exits.
-func onlyHeldOpen(agents string) bool {
-	left, _ := filepath.Glob(filepath.Join(agents, "*", "[^.]*"))
-	return len(left) == 0
 }
 
 // ownAddress is the address at which sshd was reached or, behind a tunnel, the host's first.

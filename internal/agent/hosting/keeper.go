@@ -75,7 +75,7 @@ func (n Node) Keep(ctx context.Context) error {
 
 // reviveContainer starts a container that has stopped, unless it stopped for good.
 func (n Node) reviveContainer(ctx context.Context, s state) error {
-	if !n.keeper().Alive() {
+	if s.Port != 0 && !n.keeper().Alive() {
 		if err := n.locked(ctx, func(s *state) error { return n.startKeeper(*s) }); err != nil {
 			return err
 		}
@@ -86,7 +86,7 @@ func (n Node) reviveContainer(ctx context.Context, s state) error {
 		return n.End(ctx, wire.Ending{Time: time.Now(), Reason: "its container was found removed"})
 	case err != nil:
 		return fmt.Errorf("asking docker about its container: %w", err)
-	case strings.TrimSpace(running) == "true":
+	case strings.TrimSpace(running) == "true" || s.Port == 0:
 		return nil
 	}
 	if ending, ended := leftEnding(ctx, s); ended {

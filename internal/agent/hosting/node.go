@@ -45,6 +45,7 @@ type state struct {
 	Leaving bool `json:"leaving,omitempty"`
 }
 
+func (n Node) root() Root              { return Root(filepath.Dir(filepath.Dir(string(n)))) }
 func (n Node) path(name string) string { return filepath.Join(string(n), name) }
 func (n Node) agentDir() nodedir.Dir   { return nodedir.Dir(n.path("agent")) }
 func (n Node) binary() string          { return n.agentDir().Binary() }
@@ -55,7 +56,7 @@ func (n Node) write(s state) error     { return atomicfile.WriteJSON(n.path("nod
 func (n Node) lock(ctx context.Context) (*os.File, error) {
 	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
-	return filelock.Acquire(ctx, filepath.Dir(string(n))+".lock")
+	return filelock.Acquire(ctx, n.root().path("nodes.lock"))
 }
 
 // locked runs work on a node that exists, and saves what it changed.
@@ -154,11 +155,9 @@ func (n Node) Revive(ctx context.Context) error {
 		return err
 	case s.Leaving:
 		return n.remove(ctx)
-	case s.Port == 0:
-		return nil
-	case s.Image != "":
+	case s.HasContainer:
 		return n.reviveContainer(ctx, s)
-	case supervise.Running(n.agentDir()):
+	case s.Port == 0 || supervise.Running(n.agentDir()):
 		return nil
 	}
 	return n.locked(ctx, func(s *state) error {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
+	"syscall"
 
 	"github.com/aloft-run/aloft/internal/agent/supervise"
 	"github.com/aloft-run/aloft/internal/atomicfile"
@@ -12,10 +14,16 @@ import (
 )
 
 // Release answers wire.ReleaseHost.
-func (r Root) Release(ctx context.Context, name string) (wire.None, error) {
-	n, err := r.node(name)
+func (r Root) Release(ctx context.Context, req wire.ReleaseRequest) (wire.None, error) {
+	n, err := r.node(req.Name)
 	if err != nil {
 		return wire.None{}, err
+	}
+	// A killed client's order can still be in some process on this host.
+	if _, err := n.read(); err != nil && req.Instance != "" {
+		if err := os.MkdirAll(r.calledOff(req.Instance), 0o700); err != nil && !errors.Is(err, syscall.ENOSPC) {
+			return wire.None{}, fmt.Errorf("calling off the launch: %w", err)
+		}
 	}
 	if err := n.remove(ctx); err != nil {
 		return wire.None{}, err
@@ -23,6 +31,8 @@ func (r Root) Release(ctx context.Context, name string) (wire.None, error) {
 	_ = os.Remove(string(n) + endedSuffix)
 	return wire.None{}, nil
 }
+
+func (r Root) calledOff(instance string) string { return r.path("called-off", instance) }
 
 // End removes the node of its own accord, and leaves word of why.
 func (n Node) End(ctx context.Context, ending wire.Ending) error {
@@ -64,4 +74,25 @@ func (n Node) erase(ctx context.Context, s state) error {
 		}
 	}
 	return nil
+}
+
+// Vacate answers wire.VacateHost.
+func (r Root) Vacate(ctx context.Context, _ wire.None) (wire.None, error) {
+	nodes, err := r.revived(ctx)
+	if err != nil {
+		return wire.None{}, err
+	}
+	if len(nodes) > 0 {
+		var holders []string
+		for _, node := range nodes {
+			holders = append(holders, node.Holder)
+		}
+		return wire.None{}, fmt.Errorf("it still has nodes of %s; remove them first with `aloft down`", strings.Join(holders, ", "))
+	}
+	// Not RemoveAll on nodes: a launch may have begun since they were listed.
+	for name := range r.endings() {
+		_ = os.Remove(r.path("nodes", name+endedSuffix))
+	}
+	_, _, _ = os.Remove(r.path("nodes")), os.Remove(r.path("nodes.lock")), os.RemoveAll(r.path("called-off"))
+	return wire.None{}, nil
 }

@@ -26,8 +26,9 @@ type Shell func(ctx context.Context, script string, stdin io.Reader, stdout, std
 // installTimeout allows for a slow uplink shared by many nodes.
 const installTimeout = 10 * time.Minute
 
-// installScript greets, then reads a line that says what follows, the Boot, and
-// the binary if one is needed. Beyond sh it uses only cat, chmod and mv.
+// installScript greets, then reads a line that says what follows, a request, and
+// the binary if one is needed, which it runs in $dir with the script's own
+// arguments. Beyond sh it uses only cat, chmod and mv.
 const installScript = `set -e
 [ -d "$dir" ] || (umask 077; mkdir -p "$dir")
 cd "$dir"
@@ -36,14 +37,14 @@ have=none; if [ -x aloft-agent ] && [ -s digest ]; then read -r have <digest; fi
 unpack=cat; if command -v gzip >/dev/null 2>&1; then unpack=gzip; fi
 printf '\naloft-hello %s %s %s\n' "$arch" "$have" "$unpack"
 read -r digest
-read -r boot
+read -r request
 if [ "$digest" != "$have" ]; then
-  if [ $unpack = gzip ]; then gzip -dc >agent.new; else cat >agent.new; fi
-  chmod 755 agent.new
-  mv -f agent.new aloft-agent
+  if [ $unpack = gzip ]; then gzip -dc >agent.$$; else cat >agent.$$; fi || { rm -f agent.$$; exit 1; }
+  chmod 755 agent.$$
+  mv -f agent.$$ aloft-agent
   echo "$digest" >digest
 fi
-printf '%s\n' "$boot" | ./aloft-agent start .
+printf '%s\n' "$request" | ./aloft-agent "$@"
 `
 
 // StartAgent installs the agent in dir, unless it is there already, and starts
@@ -51,56 +52,80 @@ printf '%s\n' "$boot" | ./aloft-agent start .
 func StartAgent(ctx context.Context, shell Shell, agents provider.Agents, dir string, boot wire.Boot) (wire.Booted, error) {
 	ctx, cancel := context.WithTimeout(ctx, installTimeout)
 	defer cancel()
-	run := begin(ctx, shell, "dir="+shellquote.Word(dir)+"\n"+installScript)
-	defer run.Close()
-	booted, err := converse(ctx, run, agents, boot)
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrClosedPipe) {
-		err = run.failure()
+	digest, err := agents.Digest()
+	if err != nil {
+		return wire.Booted{}, err
 	}
+	booted, err := install[wire.Boot, wire.Booted](ctx, shell, agents, "dir="+shellquote.Word(dir)+"; set -- start .", func(have string) (string, wire.Boot) {
+		if boot.Digest = digest; boot.Enrol && have != "none" {
+			boot.Digest = have
+		}
+		return boot.Digest, boot
+	})
 	if err != nil {
 		return wire.Booted{}, fmt.Errorf("starting the agent: %w", err)
 	}
 	return booted, nil
 }
 
-func converse(ctx context.Context, run *stream, agents provider.Agents, boot wire.Boot) (booted wire.Booted, err error) {
+// Call runs a subcommand of the agent that reads and answers one line of JSON, and
+// installs the agent first unless it is there. It takes one run of the shell.
+// setup is shell code that sets $dir, the agent's folder, and "$@", its arguments.
+func Call[Req, Res any](ctx context.Context, shell Shell, agents provider.Agents, setup string, req Req) (res Res, err error) {
+	digest, err := agents.Digest()
+	if err != nil {
+		return res, err
+	}
+	return install[Req, Res](ctx, shell, agents, setup, func(string) (string, Req) { return digest, req })
+}
+
+// decider is told which agent a machine has, and says which to run and with what request.
+type decider[Req any] func(have string) (digest string, req Req)
+
+func install[Req, Res any](ctx context.Context, shell Shell, agents provider.Agents, setup string, decide decider[Req]) (Res, error) {
+	run := begin(ctx, shell, setup+"\n"+installScript)
+	defer run.Close()
+	res, err := converse[Req, Res](ctx, run, agents, decide)
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrClosedPipe) {
+		err = run.failure()
+	}
+	return res, err
+}
+
+func converse[Req, Res any](ctx context.Context, run *stream, agents provider.Agents, decide decider[Req]) (res Res, err error) {
 	replies := bufio.NewReader(run)
 	var machine, have, unpack string
 	for { // a login script may print first
 		line, err := replies.ReadString('\n')
 		if err != nil {
-			return booted, err
+			return res, err
 		}
 		if n, _ := fmt.Sscanf(line, "aloft-hello %s %s %s", &machine, &have, &unpack); n == 3 {
 			break
 		}
 	}
 
-	if boot.Digest, err = agents.Digest(); err != nil {
-		return booted, err
-	}
-	if boot.Enrol && have != "none" {
-		boot.Digest = have
-	}
-	identity, err := json.Marshal(boot)
+	digest, req := decide(have)
+	request, err := json.Marshal(req)
 	if err != nil {
-		return booted, err
+		return res, err
 	}
 	var binary io.Reader = strings.NewReader("")
-	if have != boot.Digest {
+	if have != digest {
 		packed, err := agents.Linux(ctx, strings.NewReplacer("x86_64", "amd64", "aarch64", "arm64").Replace(machine))
 		if err != nil {
-			return booted, err
+			return res, err
 		}
 		if binary = bytes.NewReader(packed); unpack != "gzip" {
 			if binary, err = gzip.NewReader(binary); err != nil {
-				return booted, fmt.Errorf("unpacking the agent: %w", err)
+				return res, fmt.Errorf("unpacking the agent: %w", err)
 			}
 		}
 	}
-	if _, err := io.Copy(run, io.MultiReader(strings.NewReader(boot.Digest+"\n"+string(identity)+"\n"), binary)); err != nil {
-		return booted, err
+	if _, err := io.Copy(run, io.MultiReader(strings.NewReader(digest+"\n"+string(request)+"\n"), binary)); err != nil {
+		return res, err
 	}
 	run.closeWrite()
-	return booted, json.NewDecoder(replies).Decode(&booted)
+	err = json.NewDecoder(replies).Decode(&res)
+	return res, err
 }

@@ -18,7 +18,11 @@ import (
 // Dial reaches the agent in dir through a relay that the shell runs. A failure
 // to run it is reported by the first Read.
 func Dial(ctx context.Context, shell Shell, dir string) net.Conn {
-	script := "exec " + shellquote.Join(path.Join(dir, "aloft-agent"), "relay", dir)
+	return Attach(ctx, shell, "exec "+shellquote.Join(path.Join(dir, "aloft-agent"), "relay", dir))
+}
+
+// Attach is Dial through any script that ends by running a relay.
+func Attach(ctx context.Context, shell Shell, script string) net.Conn {
 	return &relayConn{stream: begin(context.WithoutCancel(ctx), shell, script)}
 }
 

@@ -1,0 +1,132 @@
+// Package sshnode turns a host with sshd into a node, on the host itself or in
+// a container there. It needs no root. Every provider of machines goes through it.
+package sshnode
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/openssh"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/remote"
+	"github.com/aloft-run/aloft/internal/shellquote"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	defaultConnectSeconds = 10
+	// callTimeout allows for sending the agent over a slow uplink shared by many hosts.
+	callTimeout = 10 * time.Minute
+	// claimTimeout allows for pulling an image.
+	claimTimeout = 90 * time.Minute
+)
+
+// findRoot sets $root to the login's folder for this host. Hosts can share a
+// home folder, so it bears the host's name; hosts can be renamed, so the first
+// name is remembered on the host's own disk, dated ahead of any sweep of /var/tmp.
+const findRoot = `memo=/var/tmp/aloft-host-$(id -u) name=
+if [ -O "$memo" ]; then read -r name <"$memo" || :; fi
+if [ -z "$name" ]; then
+  name=$(uname -n)-$(cut -c 1-8 /etc/machine-id 2>/dev/null || :)
+  (set -C; echo "$name" >"$memo" && touch -t 203701010000 "$memo") 2>/dev/null || :
+fi
+root=$HOME/.aloft-hosts/$name
+`
+
+// Host is one login on one machine. It is safe for concurrent use.
+type Host struct {
+	ssh *openssh.Client
+	env provider.Env
+}
+
+// New prepares to reach a host, without connecting to it.
+func New(ctx context.Context, target openssh.Target, env provider.Env) (*Host, error) {
+	timeout := time.Duration(cmp.Or(env.Config.Provision.SSHTimeout, defaultConnectSeconds)) * time.Second
+	client, err := openssh.New(ctx, target, env.Vars, timeout)
+	return &Host{ssh: client, env: env}, err
+}
+
+// LoginOverruled reports whether the user's ssh configuration set aside the target's user and key.
+func (h *Host) LoginOverruled() bool { return h.ssh.Overruled }
+
+// call runs a subcommand of this version's agent, which it installs if need be.
+// Each version has its own folder, as clients of several may share a login.
+func call[Req, Res any](ctx context.Context, h *Host, shell remote.Shell, command wire.HostCall[Req, Res], req Req, limit time.Duration) (Res, error) {
+	var reply wire.HostReply[Res]
+	digest, err := h.env.Agents.Digest()
+	if err != nil {
+		return reply.Result, err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the host did not finish within %s", limit))
+	defer cancel()
+	setup := findRoot + `dir="$root"/agents/` + shellquote.Word(digest) + "\nset -- " + string(command) + ` "$root"`
+	if reply, err = remote.Call[Req, wire.HostReply[Res]](ctx, shell, h.env.Agents, setup, req); err == nil && reply.Failure != nil {
+		err = reply.Failure
+	}
+	return reply.Result, err
+}
+
+// Survey describes the host and the login's nodes. It calls loggedIn, perhaps
+// more than once, as soon as it is clear that the host answers.
+func (h *Host) Survey(ctx context.Context, req wire.SurveyRequest, loggedIn func()) (wire.Survey, error) {
+	shell := func(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) error {
+		return h.ssh.Run(ctx, script, stdin, noticing{stdout, loggedIn}, stderr)
+	}
+	return call(ctx, h, shell, wire.SurveyHost, req, callTimeout)
+}
+
+type noticing struct {
+	io.Writer
+	notice func()
+}
+
+func (w noticing) Write(p []byte) (int, error) {
+	w.notice()
+	return w.Writer.Write(p)
+}
+
+// Claim makes a node, or completes the one that is there. The host's own refusal is a *wire.HostFailure.
+func (h *Host) Claim(ctx context.Context, order wire.NodeOrder) (wire.HostedNode, error) {
+	return call(ctx, h, h.ssh.Run, wire.ClaimHost, order, claimTimeout)
+}
+
+// StartAgent starts or updates a node's agent. Unless boot has a Teardown, autodown removes just the node.
+func (h *Host) StartAgent(ctx context.Context, name string, boot wire.Boot) (booted wire.Booted, err error) {
+	if boot.Digest, err = h.env.Agents.Digest(); err != nil {
+		return booted, err
+	}
+	return call(ctx, h, h.ssh.Run, wire.StartOnHost, wire.HostedBoot{Name: name, Boot: boot}, callTimeout)
+}
+
+// Release removes a node, and succeeds only once nothing of it is left.
+func (h *Host) Release(ctx context.Context, req wire.ReleaseRequest) error {
+	_, err := call(ctx, h, h.ssh.Run, wire.ReleaseHost, req, callTimeout)
+	return err
+}
+
+// Vacate removes aloft's own files from a host on which the login has no nodes.
+func (h *Host) Vacate(ctx context.Context) error {
+	if _, err := call(ctx, h, h.ssh.Run, wire.VacateHost, wire.None{}, callTimeout); err != nil {
+		return err
+	}
+	// The agent cannot delete itself from NFS while it runs.
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	const script = `rm -rf "$root/agents" || exit
+if rmdir "$root" 2>/dev/null; then rm -f "$memo"; rmdir "${root%/*}" 2>/dev/null; fi; exit 0`
+	if err := h.ssh.Run(ctx, findRoot+script, nil, nil, nil); err != nil {
+		return fmt.Errorf("deleting the agent: %w", err)
+	}
+	return nil
+}
+
+// Dial opens a byte stream to a node's agent through sshd, and restarts the node if need be.
+func (h *Host) Dial(ctx context.Context, name string) net.Conn {
+	const script = `if [ ! -f "$node/node.json" ]; then echo "the node has been removed" >&2; exit 1; fi
+exec "$node/agent/aloft-agent" node-relay "$node"`
+	return remote.Attach(ctx, h.ssh.Run, findRoot+`node="$root"/nodes/`+shellquote.Word(name)+"\n"+script)
+}

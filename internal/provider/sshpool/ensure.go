@@ -1,0 +1,151 @@
+package sshpool
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/sshnode"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// launch is one call of Ensure.
+type launch struct {
+	*Provider
+	spec   provider.Spec
+	order  wire.NodeOrder
+	events event.Sink
+	// nodes has a place for each node, whose Instance is empty until it is made.
+	nodes []provider.Node
+}
+
+// Ensure implements provider.Provider.
+func (p *Provider) Ensure(ctx context.Context, spec provider.Spec, events event.Sink) ([]provider.Node, error) {
+	order, err := sshnode.Order(spec, p.env.Config)
+	if err != nil {
+		return nil, err
+	}
+	order.Tags, _ = json.Marshal(tags{spec.Ref, spec.Record, spec.Request.NumNodes, spec.Request.Resources.Ports}) // plain structs always encode
+	l := &launch{Provider: p, spec: spec, order: order, events: events, nodes: make([]provider.Node, spec.Request.NumNodes)}
+
+	taken, err := l.keepExisting(ctx)
+	if err == nil {
+		err = l.placeMissing(ctx, taken)
+	}
+	if failure, _ := errors.AsType[*wire.HostFailure](err); err != nil && (failure == nil || !failure.OfRequest) {
+		err = &provider.Error{Reach: provider.ThisRegion, Err: err}
+	}
+	return l.nodes, err
+}
+
+// keepExisting completes the nodes that there are, and returns their machines.
+func (l *launch) keepExisting(ctx context.Context) (taken []string, err error) {
+	ref := l.spec.Ref
+	w, err := l.locate(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	if w.doubt != nil {
+		return nil, fmt.Errorf("%w\nIts node may still be running, so it is not replaced. Bring the host back, or give the cluster up with `aloft down --purge %s`", w.doubt, ref.Name)
+	}
+	for _, s := range w.sightings {
+		if _, entered := w.members.find(s.target.Address); entered && len(nodesOf(ref, []sighting{s})) == 0 {
+			if err := l.release(ctx, ref, w.members, s); err != nil {
+				return nil, err
+			}
+		}
+	}
+	for i, r := range w.nodes {
+		if r.hosted.Index >= len(l.nodes) || i > 0 && w.nodes[i-1].hosted.Index == r.hosted.Index {
+			return nil, r.on.blame(fmt.Errorf("it has a node of another cluster named %s; remove that with `aloft down %[1]s`", ref.Name))
+		}
+		taken = append(taken, r.on.ID)
+	}
+	return taken, errors.Join(each(w.nodes, func(r resident) error {
+		if err := l.adopt(ref, r); err != nil {
+			return err
+		}
+		return l.claim(ctx, r.on, r.hosted.Index, r.hosted.Instance)
+	})...)
+}
+
+// placeMissing finds hosts for the other nodes. Another client may be quicker to
+// a host's GPUs, and then the next host is tried.
+func (l *launch) placeMissing(ctx context.Context, taken []string) error {
+	missing := l.missing()
+	if len(missing) == 0 {
+		return nil
+	}
+	pools, err := l.chosen(strings.TrimPrefix(l.spec.Ref.Region, regionPrefix))
+	if err != nil {
+		return err
+	}
+	want := l.spec.Request.Resources
+	want.Accelerator = l.spec.Offer.Accelerator
+	v := judge(l.survey(ctx, pools[0].hosts, surveyFor(want), func(so []sighting) bool {
+		return len(judge(so, want, taken).free) >= len(missing)
+	}), want, taken)
+
+	for ; len(missing) > 0; missing = l.missing() {
+		if len(v.free) < len(missing) {
+			return v.shortOf(len(l.nodes), len(l.nodes)-len(missing)+len(v.free))
+		}
+		if l.order.Image != "" {
+			l.events.Progressf("starting %s, which hosts that lack it must pull first", l.order.Image)
+		}
+		for _, err := range each(missing, func(index int) error { return l.place(ctx, v.free[slices.Index(missing, index)], index) }) {
+			if isDeclined(err) {
+				v.reasons = append(v.reasons, err.Error())
+			} else if err != nil {
+				return err
+			}
+		}
+		v.free = v.free[len(missing):]
+	}
+	return nil
+}
+
+func (l *launch) missing() (indices []int) {
+	for index, node := range l.nodes {
+		if node.Instance == "" {
+			indices = append(indices, index)
+		}
+	}
+	return indices
+}
+
+func isDeclined(err error) bool {
+	failure, ok := errors.AsType[*wire.HostFailure](err)
+	return ok && failure.Declined
+}
+
+// place makes a new node on a host.
+func (l *launch) place(ctx context.Context, s sighting, index int) error {
+	instance := rand.Text()
+	if err := l.enter(l.spec.Ref, member{Target: s.target, Instance: instance}); err != nil {
+		return err
+	}
+	err := l.claim(ctx, s, index, instance)
+	if isDeclined(err) {
+		if err := l.strike(l.spec.Ref, s.target.Address); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+func (l *launch) claim(ctx context.Context, s sighting, index int, instance string) error {
+	order := l.order
+	order.Index, order.Instance = index, instance
+	hosted, err := s.host.Claim(ctx, order)
+	if err == nil {
+		l.nodes[index] = sshnode.Node(s.target.Address, hosted)
+	}
+	return s.blame(err)
+}

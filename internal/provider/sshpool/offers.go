@@ -1,0 +1,145 @@
+package sshpool
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/aloft-run/aloft/internal/claims"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/sshnode"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// Offers implements provider.Provider.
+func (p *Provider) Offers(ctx context.Context, req provider.Request) (offers []provider.Offer, refusals []provider.Refusal) {
+	place := provider.Place{Provider: name, Region: req.Resources.Region}
+	if err := p.honours(req); err != nil {
+		return nil, []provider.Refusal{{Place: place, Reason: err.Error()}}
+	}
+	pools, err := p.chosen(strings.TrimPrefix(place.Region, regionPrefix))
+	if err != nil {
+		return nil, []provider.Refusal{{Place: place, Reason: err.Error(), Broken: place.Region == ""}}
+	}
+	want := req.Resources
+	surveys := each(pools, func(pl pool) []sighting {
+		return p.survey(ctx, pl.hosts, surveyFor(want), func(so []sighting) bool { return len(judge(so, want, nil).free) >= req.NumNodes })
+	})
+	for i, pl := range pools {
+		place.Region = pl.region()
+		offer, err := offerOf(surveys[i], req)
+		if err != nil {
+			broken := !slices.ContainsFunc(surveys[i], func(s sighting) bool { return s.err == nil })
+			refusals = append(refusals, provider.Refusal{Place: place, Reason: err.Error(), Broken: broken})
+			continue
+		}
+		offer.Place, offer.Notes = place, append(offer.Notes, pl.remarks...)
+		offers = append(offers, offer)
+	}
+	return offers, refusals
+}
+
+func (p *Provider) honours(req provider.Request) error {
+	if req.Resources.Image.Container != "" {
+		if _, err := sshnode.RunOptions(p.env.Config); err != nil {
+			return err
+		}
+	}
+	return req.Honours(task.SettingContainerImage, task.SettingPorts)
+}
+
+func surveyFor(want task.Resources) wire.SurveyRequest {
+	return wire.SurveyRequest{Hardware: true, Docker: want.Image.Container != ""}
+}
+
+// verdict sorts hosts by whether they can take a node.
+type verdict struct {
+	// free can take one now, and are least used first. busy could once their GPUs are given up.
+	free, busy []sighting
+	// reasons has a line for each host that is not free.
+	reasons []string
+}
+
+// judge passes over the machines that are taken, given by their Survey.ID.
+func judge(sightings []sighting, want task.Resources, taken []string) (v verdict) {
+	seen := map[string]string{}
+	for _, s := range sightings {
+		if s.err != nil {
+			v.reasons = append(v.reasons, s.err.Error())
+			continue
+		}
+		if slices.Contains(taken, s.ID) {
+			continue
+		}
+		offer, err := provider.OfferOn(s.Machine, s.target.Address, want, 1)
+		switch {
+		case err != nil:
+		case s.DockerProblem != "":
+			err = s.blame(errors.New("image_id needs docker, but " + s.DockerProblem))
+		case seen[s.ID] != "":
+			err = s.blame(errors.New("it is the same machine as " + seen[s.ID]))
+		default:
+			seen[s.ID] = s.target.Address
+			if _, err = claims.Pick(s.Machine.Matching(want.Accelerator.Name), int(offer.Accelerator.Count), s.Claims); err == nil {
+				v.free = append(v.free, s)
+				continue
+			}
+			v.busy, err = append(v.busy, s), s.blame(fmt.Errorf("of %s GPUs it has %w", offer.Accelerator.Name, err))
+		}
+		v.reasons = append(v.reasons, err.Error())
+	}
+	slices.SortStableFunc(v.free, func(a, b sighting) int { return cmp.Compare(len(a.Claims), len(b.Claims)) })
+	return v
+}
+
+// shortOf says that only have hosts can take a node, and why the others cannot.
+func (v verdict) shortOf(need, have int) error {
+	const most = 8
+	reasons := v.reasons
+	if len(reasons) > most {
+		reasons = append(reasons[:most:most], fmt.Sprintf("and %d more; `aloft check ssh` lists them", len(reasons)-most))
+	}
+	headline := fmt.Sprintf("each of %d nodes needs a host of its own, and the pool has %d for them", need, have)
+	if need == 1 {
+		headline = "no host can take the node"
+	}
+	return errors.New(strings.Join(append([]string{headline}, reasons...), "\n"))
+}
+
+// offerOf counts busy hosts too, so that --retry-until-up can wait for them.
+func offerOf(sightings []sighting, req provider.Request) (provider.Offer, error) {
+	v := judge(sightings, req.Resources, nil)
+	hosts := slices.Concat(v.free, v.busy)
+	if len(hosts) < req.NumNodes {
+		return provider.Offer{}, v.shortOf(req.NumNodes, len(hosts))
+	}
+	var offer provider.Offer
+	var notes []string
+	for i, s := range hosts[:req.NumNodes] {
+		on, _ := provider.OfferOn(s.Machine, "", req.Resources, 1) // judge has seen it fit
+		if i == 0 {
+			offer = on
+		}
+		offer.CPUs, offer.MemoryGB = min(offer.CPUs, on.CPUs), min(offer.MemoryGB, on.MemoryGB)
+		if !s.Reboots {
+			notes = append(notes, s.target.Address+": "+noReboot+".")
+		}
+	}
+	if len(v.free) < req.NumNodes {
+		notes = append(notes, "Other clusters hold the GPUs just now; --retry-until-up waits for them.")
+	}
+	for _, s := range sightings {
+		if s.err != nil {
+			notes = append(notes, "Leaving out "+s.err.Error()+".")
+		}
+	}
+	if req.Resources.DiskGB > 0 {
+		notes = append(notes, "disk_size makes no disk here: the nodes use their hosts'.")
+	}
+	offer.Notes = notes
+	return offer, nil
+}

@@ -1,0 +1,82 @@
+package sshhost
+
+import (
+	"context"
+	"io"
+	"net"
+	"sync"
+	"time"
+)
+
+// forward listens on loopback for the host's sshd, and returns the port.
+func (h *Host) forward() int {
+	t := h.network.t
+	ctx, cancel := context.WithCancel(context.Background())
+	var config net.ListenConfig
+	listener, err := config.Listen(ctx, "tcp", "127.0.0.1:0")
+	must(t, err)
+	var serving sync.WaitGroup
+	t.Cleanup(func() {
+		cancel()
+		_ = listener.Close()
+		serving.Wait()
+	})
+	serving.Go(func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			serving.Go(func() { h.serve(ctx, conn.(*net.TCPConn)) })
+		}
+	})
+	return listener.Addr().(*net.TCPAddr).Port
+}
+
+func (h *Host) serve(ctx context.Context, near *net.TCPConn) {
+	defer near.Close()
+	defer context.AfterFunc(ctx, func() { _ = near.Close() })()
+	if h.cut.Load() {
+		_, _ = io.Copy(io.Discard, near)
+		return
+	}
+	time.Sleep(h.options.Delay) // TCP's own handshake
+	far, err := dialIn(ctx, h.network.space.path("net"), net.JoinHostPort(h.IP, "22"))
+	if err != nil {
+		return
+	}
+	defer far.Close()
+	go func() {
+		pass(far, near, h.options.Delay/2)
+		_ = far.Close()
+	}()
+	pass(near, far, h.options.Delay/2)
+}
+
+// pass copies, holding each piece back for the delay while it reads on.
+func pass(to io.Writer, from io.Reader, delay time.Duration) {
+	if delay == 0 {
+		_, _ = io.Copy(to, from)
+		return
+	}
+	type piece struct {
+		data []byte
+		due  time.Time
+	}
+	pieces := make(chan piece, 1024)
+	go func() {
+		defer close(pieces)
+		buffer := make([]byte, 64<<10)
+		for {
+			n, err := from.Read(buffer)
+			if err != nil {
+				return
+			}
+			pieces <- piece{append([]byte(nil), buffer[:n]...), time.Now().Add(delay)}
+		}
+	}()
+	for p := range pieces {
+		time.Sleep(time.Until(p.due))
+		_, _ = to.Write(p.data) // the other direction notices a broken connection
+	}
+}
