@@ -45,6 +45,7 @@ It needs no OpenSSH, though plain ssh, scp, sftp and rsync know the same names.`
 	cmd.Flags().SetInterspersed(false) // what follows the cluster is the command's
 	cmd.Flags().BoolVarP(&force, "tty", "t", false, "give the command a terminal")
 	cmd.Flags().BoolVarP(&forbid, "no-tty", "T", false, "give the shell no terminal")
+	cmd.AddCommand(a.sshPoolCommands()...)
 	return cmd
 }
 
