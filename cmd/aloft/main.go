@@ -8,11 +8,15 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+
 	"github.com/aloft-run/aloft/internal/agent"
 	"github.com/aloft-run/aloft/internal/agentbin"
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/cli"
 	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes"
 	"github.com/aloft-run/aloft/internal/provider/local"
 	"github.com/aloft-run/aloft/internal/provider/sshpool"
 )
@@ -31,8 +35,11 @@ func run() int {
 	defer stop()
 	context.AfterFunc(ctx, stop)
 
+	klog.SetLogger(logr.Discard()) // client-go would print what it also returns
+
 	vars := environ.Parse(os.Environ())
 	service := api.New(vars.StateDir(), agentbin.New(vars),
+		kubernetes.New,
 		sshpool.New,
 		local.New,
 	)

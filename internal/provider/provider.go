@@ -4,6 +4,7 @@ package provider
 
 import (
 	"context"
+	"encoding/json"
 	"net"
 
 	"github.com/aloft-run/aloft/internal/config"
@@ -120,6 +121,11 @@ type Offer struct {
 	HourlyCost float64 `json:"hourly_cost,omitempty"`
 	// Notes are shown with the plan.
 	Notes []string `json:"notes,omitempty"`
+	// Hosts is set if the offer is one machine that spans several nodes, as a TPU
+	// slice does. The cluster then has that many, and each job runs on them all.
+	Hosts int `json:"hosts,omitempty"`
+	// Placement is the provider's own note of how it will honour the offer.
+	Placement json.RawMessage `json:"placement,omitempty"`
 }
 
 // Place is where a cluster is. It is recorded at launch and used ever after.

@@ -1,0 +1,64 @@
+package kubernetes
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/diagnose"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/manifest"
+	"github.com/aloft-run/aloft/internal/provider/remote"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// agentPort is where agents listen, so that a NetworkPolicy can name it.
+const agentPort = 46590
+
+// StartAgent implements provider.Provider.
+func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provider.Node, boot wire.Boot) (wire.Booted, error) {
+	client, err := p.client(ref.Place)
+	if err != nil {
+		return wire.Booted{}, err
+	}
+	boot.ListenPort, boot.Teardown = agentPort, teardown(ref, node)
+	booted, err := remote.StartAgent(ctx, client.Shell(node.ID, manifest.Container), p.env.Agents, manifest.AgentDir, boot)
+	if err == nil || ctx.Err() != nil {
+		return booted, err
+	}
+	if pod, _ := client.Pods().Get(ctx, node.ID); pod != nil {
+		if verdict := diagnose.Pod(pod, manifest.Container, nil); verdict.Stage != diagnose.Running {
+			err = fmt.Errorf("%s: %w", verdict.Reason, err)
+		}
+	}
+	return booted, provider.Errorf(provider.ThisRegion, "%w", err)
+}
+
+// teardown is how any pod removes its whole cluster: it deletes the anchor.
+func teardown(ref provider.Ref, node provider.Node) wire.Recipe {
+	host := "${KUBERNETES_SERVICE_HOST}"
+	if strings.Contains(node.IP, ":") { // a pod's first address is of its cluster's first family
+		host = "[" + host + "]"
+	}
+	return wire.Recipe{Calls: []wire.HTTPCall{{
+		Method:    http.MethodDelete,
+		URL:       fmt.Sprintf("https://%s:${KUBERNETES_SERVICE_PORT}/api/v1/namespaces/%s/configmaps/%s", host, ref.Scope, ref.CloudName),
+		Body:      `{"propagationPolicy":"Background"}`,
+		TokenFile: kubeapi.AccountDir + "/token", CAFile: kubeapi.AccountDir + "/ca.crt",
+	}}}
+}
+
+// AgentDigest implements provider.Provider.
+func (p *Provider) AgentDigest() (string, error) { return p.env.Agents.Digest() }
+
+// Dial implements provider.Provider.
+func (p *Provider) Dial(ctx context.Context, ref provider.Ref, node provider.Node) (net.Conn, error) {
+	client, err := p.client(ref.Place)
+	if err != nil {
+		return nil, err
+	}
+	return remote.Dial(ctx, client.Shell(node.ID, manifest.Container), manifest.AgentDir), nil
+}

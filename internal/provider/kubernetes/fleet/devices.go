@@ -1,0 +1,186 @@
+package fleet
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/aloft-run/aloft/internal/accelerator"
+)
+
+// The labels that name a node's accelerator.
+const (
+	LabelSkyPilot  = "skypilot.co/accelerator"
+	LabelGKE       = "cloud.google.com/gke-accelerator"
+	LabelGKETPU    = "cloud.google.com/gke-tpu-accelerator"
+	labelKarpenter = "karpenter.k8s.aws/instance-gpu-name"
+	labelGFD       = "nvidia.com/gpu.product"
+	labelCoreWeave = "gpu.nvidia.com/class"
+	labelNebius    = "nebius.com/gpu-name"
+	labelAMD       = "amd.com/gpu.product-name"
+)
+
+// The labels that say more about it.
+const (
+	LabelTopology        = "cloud.google.com/gke-tpu-topology"
+	LabelNodePool        = "cloud.google.com/gke-nodepool"
+	LabelGKEPartition    = "cloud.google.com/gke-gpu-partition-size"
+	labelGKESharing      = "cloud.google.com/gke-gpu-sharing-strategy"
+	labelKarpenterMemory = "karpenter.k8s.aws/instance-gpu-memory"
+	a100LargeMiB         = "81920"
+)
+
+// The resources under which nodes advertise accelerators.
+const (
+	ResourceNVIDIA corev1.ResourceName = "nvidia.com/gpu"
+	ResourceAMD    corev1.ResourceName = "amd.com/gpu"
+	ResourceTPU    corev1.ResourceName = "google.com/tpu"
+
+	migPrefix = "nvidia.com/mig-"
+	// resourceShared is what NVIDIA's plugin advertises time slices as, if told to rename them.
+	resourceShared corev1.ResourceName = "nvidia.com/gpu.shared"
+)
+
+// LabelKeys lists the labels that name an accelerator. On each node the first one present decides.
+func LabelKeys() []string {
+	return []string{LabelSkyPilot, LabelGKE, LabelGKETPU, labelKarpenter, labelGFD, labelCoreWeave, labelNebius, labelAMD}
+}
+
+// Devices is the accelerators of one type on one node.
+type Devices struct {
+	// Name is empty if no label says what they are.
+	Name string
+	// Product is the label's own value.
+	Product  string
+	Resource corev1.ResourceName
+	Count    int
+	// Shared means that Count is of time slices.
+	Shared bool
+	// Topology is the shape of the slice that a TPU host is part of.
+	Topology string
+	// Term selects the nodes that have the same devices.
+	Term Term
+}
+
+// Hosts is the number of nodes that make up a TPU slice, and otherwise 1.
+func (d Devices) Hosts() int { return max(1, accelerator.Chips(d.Topology)/max(1, d.Count)) }
+
+func (d Devices) satisfy(request string) bool {
+	return d.Name != "" && (accelerator.Matches(request, d.Name) || strings.EqualFold(request, d.Product))
+}
+
+// NameOf is the accelerator that a label's value stands for.
+func NameOf(key, value string) string {
+	if key == labelNebius && strings.EqualFold(value, "RTX6000") {
+		return "RTXPRO6000" // Nebius never had the older card of that name
+	}
+	return accelerator.Name(value)
+}
+
+// identify names a node's accelerator by the first scheme that the node uses.
+func identify(labels map[string]string) Devices {
+	keys := LabelKeys()
+	i := slices.IndexFunc(keys, func(key string) bool { return strings.TrimSpace(labels[key]) != "" })
+	if i < 0 {
+		return Devices{}
+	}
+	key, value := keys[i], labels[keys[i]]
+	d := Devices{
+		Name: NameOf(key, value), Product: value, Term: Term{in(key, value)},
+		Shared: accelerator.IsShared(labels[labelGFD]) || labels[labelGKESharing] != "",
+	}
+	// A label that outranks this one would give a node another name.
+	for _, stronger := range keys[:i] {
+		d.Term = append(d.Term, corev1.NodeSelectorRequirement{Key: stronger, Operator: corev1.NodeSelectorOpDoesNotExist})
+		if blank, set := labels[stronger]; set {
+			d.Term[len(d.Term)-1] = in(stronger, blank)
+		}
+	}
+	switch {
+	case key == labelKarpenter && d.Name == "A100" && labels[labelKarpenterMemory] == a100LargeMiB:
+		d.Name, d.Term = "A100-80GB", append(d.Term, in(labelKarpenterMemory, a100LargeMiB))
+	case key == LabelGKE && labels[LabelGKEPartition] != "":
+		d.Name, d.Term = d.Name+"-MIG-"+labels[LabelGKEPartition], append(d.Term, in(LabelGKEPartition, labels[LabelGKEPartition]))
+	case key == LabelGKE:
+		d.Term = append(d.Term, corev1.NodeSelectorRequirement{Key: LabelGKEPartition, Operator: corev1.NodeSelectorOpDoesNotExist})
+	case accelerator.IsTPU(d.Name):
+		d.Topology = labels[LabelTopology]
+	}
+	return d
+}
+
+// devicesOf lists what a node advertises. With MIG's mixed strategy that is several types.
+func devicesOf(node *corev1.Node, custom corev1.ResourceName) []Devices {
+	whole := identify(node.Labels)
+	if accelerator.IsUnusable(whole.Product) {
+		return nil
+	}
+	var all []Devices
+	for _, resource := range slices.Sorted(maps.Keys(node.Status.Allocatable)) {
+		d, amount := whole, node.Status.Allocatable[resource]
+		d.Resource, d.Count = resource, int(amount.Value())
+		profile, isSlice := strings.CutPrefix(string(resource), migPrefix)
+		switch {
+		case d.Count == 0:
+			continue
+		case isSlice && d.Name != "":
+			profile, d.Shared = strings.CutSuffix(profile, ".shared")
+			d.Name, d.Product = d.Name+"-MIG-"+profile, ""
+		case resource == ResourceTPU, resource == custom:
+		case custom == "" && (resource == ResourceNVIDIA || resource == ResourceAMD || resource == resourceShared):
+			d.Shared = d.Shared || resource == resourceShared
+		default:
+			continue
+		}
+		all = append(all, d)
+	}
+	if len(all) == 0 && whole.Name != "" { // its device plugin is not running
+		whole.Resource = usualResource(whole.Name, custom)
+		return []Devices{whole}
+	}
+	return all
+}
+
+// usualResource is the resource of an accelerator that no node advertises.
+func usualResource(name string, custom corev1.ResourceName) corev1.ResourceName {
+	switch {
+	case accelerator.IsTPU(name):
+		return ResourceTPU
+	case accelerator.IsAMD(name):
+		return cmp.Or(custom, ResourceAMD)
+	}
+	return cmp.Or(custom, ResourceNVIDIA)
+}
+
+// futureTerm selects the nodes that an autoscaler would make for an accelerator.
+func futureTerm(autoscaler, name string) Term {
+	lower := strings.ToLower(name)
+	switch autoscaler {
+	case "gke":
+		if accelerator.IsTPU(name) {
+			return Term{in(LabelGKETPU, lower)}
+		}
+		if gpu, profile, isSlice := strings.Cut(name, "-MIG-"); isSlice {
+			return append(futureTerm(autoscaler, gpu), in(LabelGKEPartition, profile))
+		}
+		if slices.Contains([]string{"K80", "P4", "P100", "V100", "T4", "A100"}, name) {
+			lower = "tesla-" + lower
+		}
+		irregular := map[string]string{"H100": "h100-80gb", "H200": "h200-141gb", "RTXPRO6000": "rtx-pro-6000"}
+		return Term{in(LabelGKE, "nvidia-"+cmp.Or(irregular[name], lower))}
+	case "karpenter":
+		if name == "A100-80GB" {
+			return Term{in(labelKarpenter, "a100"), in(labelKarpenterMemory, a100LargeMiB)}
+		}
+		return Term{in(labelKarpenter, cmp.Or(map[string]string{"RTXPRO6000": "rtx-pro-server-6000"}[name], lower))}
+	case "coreweave":
+		irregular := map[string][]string{"H100": {"H100_NVLINK_80GB", "H100_PCIE"}, "A100-80GB": {"A100_NVLINK_80GB", "A100_PCIE_80GB"}}
+		return Term{in(labelCoreWeave, append(irregular[name], strings.ToUpper(name))...)}
+	case "nebius":
+		return Term{in(labelNebius, cmp.Or(map[string]string{"RTXPRO6000": "RTX6000"}[name], strings.ToUpper(name)))}
+	}
+	return Term{in(LabelSkyPilot, lower)}
+}

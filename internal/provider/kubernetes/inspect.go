@@ -1,0 +1,162 @@
+package kubernetes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/diagnose"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/manifest"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	// An empty list of pods beside a living anchor is believed only after this many more looks.
+	rechecks     = 5
+	recheckPause = 500 * time.Millisecond
+	// epitaphTimeout keeps a namespace full of events from holding up each new launch.
+	epitaphTimeout = 300 * time.Millisecond
+	// maxCauses bounds the lost pods whose events are read.
+	maxCauses = 6
+)
+
+// Inspect implements provider.Provider.
+func (p *Provider) Inspect(ctx context.Context, ref provider.Ref) (provider.Inventory, error) {
+	client, err := p.client(ref.Place)
+	if err != nil {
+		return provider.Inventory{}, err
+	}
+	var anchor *corev1.ConfigMap
+	var pods []*corev1.Pod
+	var headEvents diagnose.Events
+	listPods := func() (err error) {
+		pods, err = client.Pods().List(ctx, kubeapi.Filter{Labels: manifest.Selector(ref)})
+		return err
+	}
+	err = together(listPods, func() (err error) {
+		if anchor, err = client.ConfigMaps().Get(ctx, ref.CloudName); err == nil && !isAnchor(anchor, ref) {
+			ctx, cancel := context.WithTimeout(ctx, epitaphTimeout)
+			defer cancel()
+			head := manifest.PodName(ref, 0)
+			anchor, headEvents = nil, diagnose.OfLatest(eventsOf(ctx, client, "Pod", head), head)
+		}
+		return err
+	})
+	for look := 0; err == nil && anchor != nil && len(pods) == 0 && look < rechecks; look++ {
+		if err = wake.After(ctx, recheckPause); err == nil {
+			err = listPods()
+		}
+	}
+	if err != nil {
+		return provider.Inventory{}, err
+	}
+	if anchor == nil { // the pods of a deleted anchor are as good as gone, but orphans are not
+		pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return len(pod.OwnerReferences) > 0 && pod.DeletionTimestamp != nil })
+		if len(pods) == 0 {
+			return provider.Inventory{Ended: epitaph(headEvents)}, nil
+		}
+	}
+	return inventory(ctx, client, ref, anchor, pods), nil
+}
+
+func inventory(ctx context.Context, client *kubeapi.Client, ref provider.Ref, anchor *corev1.ConfigMap, pods []*corev1.Pod) provider.Inventory {
+	var found provider.Inventory
+	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return manifest.Index(a) - manifest.Index(b) })
+	asked := 0
+	for _, pod := range pods {
+		verdict := diagnose.Pod(pod, manifest.Container, nil)
+		if verdict.Stage == diagnose.Starting && asked < maxCauses {
+			asked++
+			verdict = diagnose.Pod(pod, manifest.Container, diagnose.ByUID(eventsOf(ctx, client, "Pod", pod.Name))[pod.UID])
+		}
+		if pod.Status.Phase == corev1.PodSucceeded {
+			found.Causes = append(found.Causes, nodeName(pod)+": "+verdict.Reason)
+		} else {
+			found.Nodes = append(found.Nodes, nodeOf(pod, verdict))
+		}
+	}
+	if anchor == nil {
+		return found
+	}
+	expected, _ := strconv.Atoi(anchor.Annotations[manifest.AnnotationNodes]) // aloft wrote it
+	for index := 0; index < expected && asked < maxCauses; index++ {
+		if name := manifest.PodName(ref, index); !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == name }) {
+			asked++
+			events := diagnose.OfLatest(eventsOf(ctx, client, "Pod", name), name)
+			if len(events) > 0 && diagnose.When(events[len(events)-1]).Before(anchor.CreationTimestamp.Time) {
+				continue // an earlier cluster's
+			}
+			if cause := causeOfLoss(ctx, client, events); cause != "" {
+				found.Causes = append(found.Causes, wire.NodeName(index)+": "+cause)
+			}
+		}
+	}
+	return found
+}
+
+// epitaph says how a cluster ended whose anchor is gone. A pod may not write
+// events, so all there is to go on is that autodown was set, and when the head stopped.
+func epitaph(head diagnose.Events) *wire.Ending {
+	setting := head.Last(manifest.AutodownSet, manifest.AutodownCancelled)
+	if setting == nil || setting.Reason != manifest.AutodownSet {
+		return nil
+	}
+	ending := &wire.Ending{Time: time.Now(), Reason: setting.Message}
+	if stopped := head.Last("Killing"); stopped != nil {
+		ending.Time = diagnose.When(stopped)
+	}
+	return ending
+}
+
+// eventsOf returns the events of the objects that have had a name. They only add detail, so a failure returns none.
+func eventsOf(ctx context.Context, client *kubeapi.Client, kind, name string) []*corev1.Event {
+	events := client.Events()
+	if kind == "Node" {
+		events = events.In(metav1.NamespaceDefault)
+	}
+	found, _ := events.List(ctx, kubeapi.Filter{Fields: fmt.Sprintf("involvedObject.kind=%s,involvedObject.name=%s", kind, name)})
+	return found
+}
+
+// causeOfLoss says what happened to a pod that is gone, as far as its events and its node's tell.
+func causeOfLoss(ctx context.Context, client *kubeapi.Client, pod diagnose.Events) string {
+	var node diagnose.Events
+	if name := pod.Node(); name != "" {
+		node = diagnose.InOrder(eventsOf(ctx, client, "Node", name))
+	}
+	return diagnose.Gone(pod, node)
+}
+
+func nodeName(pod *corev1.Pod) string { return wire.NodeName(manifest.Index(pod)) }
+
+func nodeOf(pod *corev1.Pod, verdict diagnose.Verdict) provider.Node {
+	node := provider.Node{
+		Index: manifest.Index(pod), ID: pod.Name, Instance: string(pod.UID), IP: pod.Status.PodIP, Host: pod.Spec.NodeName,
+		Problem: verdict.Reason, Dead: verdict.Stage == diagnose.Dead,
+	}
+	if verdict.Stage == diagnose.Unscheduled {
+		node.Problem = "it has no node yet: " + cmp.Or(diagnose.ParseRefusal(verdict.Reason).Brief(), "waiting for the scheduler")
+	}
+	// A container sees only its own devices, numbered from 0.
+	for device := range int(acceleratorOf(pod).Count) {
+		node.Devices = append(node.Devices, strconv.Itoa(device))
+	}
+	return node
+}
+
+func acceleratorOf(pod *corev1.Pod) task.Accelerator {
+	name, count, _ := strings.Cut(pod.Annotations[manifest.AnnotationAccelerator], ":")
+	n, _ := strconv.ParseFloat(count, 64) // without the annotation there are none
+	return task.Accelerator{Name: name, Count: n}
+}

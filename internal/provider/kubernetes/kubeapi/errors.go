@@ -1,0 +1,136 @@
+package kubeapi
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/aloft-run/aloft/internal/wake"
+)
+
+const (
+	attempts = 4
+	// maxThrottled is how often a call waits its turn at a server that asks it to.
+	maxThrottled = 10
+	firstBackoff = 250 * time.Millisecond
+
+	readTimeout = 5 * time.Second
+	// writeTimeout leaves room for admission webhooks, and for a page of large objects.
+	writeTimeout  = 30 * time.Second
+	deleteTimeout = 90 * time.Second
+)
+
+var (
+	errThrottledByProxy = errors.New("Cloudflare refused the request") //nolint:staticcheck // a proper name
+	rbacDenial          = regexp.MustCompile(`User "(.*?)" cannot (\w+) resource "(.*?)" in API group ".*?"(?: in the namespace "(.*?)")?`)
+)
+
+// explained is an error in aloft's words that still reveals its cause to errors.As.
+type explained struct {
+	text  string
+	cause error
+}
+
+func (e *explained) Error() string { return e.text }
+func (e *explained) Unwrap() error { return e.cause }
+
+// IsDenied reports whether the user lacks a right, as opposed to a quota or a policy having said no.
+func IsDenied(err error) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && apierrors.IsForbidden(err) && rbacDenial.MatchString(status.Error())
+}
+
+// retry makes a call, and repeats it for as long as a failure may be passing.
+func (c *Client) retry(ctx context.Context, doing string, timeout time.Duration, call func(context.Context) error) error {
+	backoff := firstBackoff
+	for attempt := 1; ; attempt++ {
+		limit := timeout
+		if !c.answered.Load() && c.config.ExecProvider == nil {
+			limit = readTimeout // nothing shows yet that a server is there to wait for
+		}
+		callCtx, cancel := context.WithTimeout(ctx, limit)
+		err := call(callCtx)
+		cancel()
+		if err == nil {
+			return nil
+		} else if ctx.Err() != nil {
+			return fmt.Errorf("%s: %w", doing, context.Cause(ctx))
+		}
+		if attempt >= c.attemptsFor(err) {
+			return c.explain(doing, err)
+		}
+		pause := backoff
+		if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
+			pause = min(time.Duration(seconds)*time.Second, readTimeout)
+		}
+		if wake.After(ctx, pause) != nil {
+			return c.explain(doing, err)
+		}
+		backoff = min(3*backoff, readTimeout)
+	}
+}
+
+func (c *Client) attemptsFor(err error) int {
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		switch code := status.Status().Code; {
+		case code == http.StatusTooManyRequests:
+			return maxThrottled
+		case code >= 500, code == http.StatusRequestTimeout:
+			return attempts
+		}
+		return 1
+	}
+	switch {
+	case isUntrusted(err), isPluginFailure(err):
+		return 1
+	case !c.answered.Load():
+		return 2 // more likely gone than restarting
+	}
+	return attempts
+}
+
+func isUntrusted(err error) bool {
+	_, ok := errors.AsType[*tls.CertificateVerificationError](err)
+	return ok
+}
+
+func isPluginFailure(err error) bool { return strings.Contains(err.Error(), "getting credentials:") }
+
+// explain says what went wrong and what to do about it.
+func (c *Client) explain(doing string, err error) error {
+	cause := err
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		cause = request.Err
+	}
+	_, isStatus := errors.AsType[*apierrors.StatusError](err)
+	var text string
+	switch denial := rbacDenial.FindStringSubmatch(err.Error()); {
+	case denial != nil:
+		where := "across the cluster"
+		if denial[4] != "" {
+			where = "in namespace " + denial[4]
+		}
+		text = fmt.Sprintf("%s lacks the right to %s %s %s; ask the cluster's administrator for it", denial[1], denial[2], denial[3], where)
+	case apierrors.IsUnauthorized(err):
+		text = fmt.Sprintf("the API server rejected the credentials of context %s (401); log in again", c.Context)
+	case isStatus:
+		text = doing + ": " + err.Error()
+	case isPluginFailure(err):
+		text = fmt.Sprintf("the credential plugin of context %s failed: %v; install it or log in again", c.Context, cause)
+	case isUntrusted(err):
+		text = fmt.Sprintf("the API server at %s is not the one in the kubeconfig: %v; fetch the cluster's credentials again", c.server.Host, cause)
+	case errors.Is(err, context.DeadlineExceeded):
+		text = fmt.Sprintf("the API server at %s timed out; check the network or VPN, and that the cluster still exists", c.server.Host)
+	default:
+		text = fmt.Sprintf("the API server at %s cannot be reached: %v; check the network or VPN, and that the cluster still exists", c.server.Host, cause)
+	}
+	return &explained{text, err}
+}

@@ -1,0 +1,43 @@
+package kubeapi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/client-go/util/exec"
+	"k8s.io/streaming/pkg/httpstream"
+)
+
+// Shell returns a function that runs scripts with the sh of a pod's container.
+func (c *Client) Shell(pod, container string) func(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) error {
+	return func(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) error {
+		url := c.request("POST", corev1.SchemeGroupVersion).Namespace(c.Namespace).Resource("pods").Name(pod).SubResource("exec").
+			Param("container", container).Param("stdin", "true").Param("stdout", "true").Param("stderr", "true").
+			Param("command", "sh").Param("command", "-c").Param("command", script).URL()
+		websocket, err := remotecommand.NewWebSocketExecutor(c.config, "GET", url.String())
+		if err != nil {
+			return err
+		}
+		spdy, err := remotecommand.NewSPDYExecutor(c.config, "POST", url)
+		if err != nil {
+			return err
+		}
+		executor, err := remotecommand.NewFallbackExecutor(websocket, spdy, func(err error) bool {
+			return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
+		})
+		if err != nil {
+			return err
+		}
+		err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: stderr})
+		if exit, ok := errors.AsType[exec.CodeExitError](err); ok {
+			return fmt.Errorf("exit code %d", exit.Code)
+		} else if err != nil && rbacDenial.MatchString(err.Error()) {
+			return c.explain("entering pod "+pod, err)
+		}
+		return err
+	}
+}

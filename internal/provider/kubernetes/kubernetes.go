@@ -1,0 +1,116 @@
+// Package kubernetes runs nodes as pods. A context is a region, and a namespace
+// the scope in it. One ConfigMap, the anchor, owns all the objects of a cluster.
+package kubernetes
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
+)
+
+const name = "kubernetes"
+
+// Provider is the Kubernetes clusters of one caller.
+type Provider struct {
+	env      provider.Env
+	contexts func() (*kubeapi.Contexts, error)
+
+	mu      sync.Mutex
+	clients map[provider.Place]*kubeapi.Client
+	surveys map[provider.Place]*survey
+}
+
+// New implements provider.Factory.
+func New(env provider.Env) provider.Provider {
+	return &Provider{
+		env: env, clients: map[provider.Place]*kubeapi.Client{}, surveys: map[provider.Place]*survey{},
+		contexts: sync.OnceValues(func() (*kubeapi.Contexts, error) { return kubeapi.LoadContexts(env.Vars) }),
+	}
+}
+
+// Traits implements provider.Provider.
+func (*Provider) Traits() provider.Traits {
+	return provider.Traits{Name: name, Title: "Kubernetes", ConfigKeys: append(contextKeys(), "allowed_contexts", "context_configs")}
+}
+
+// contextKeys are the config keys that aloft honours, in general and for one context.
+func contextKeys() []string {
+	return []string{
+		"allowed_nodes", "autoscaler", "cluster_domain", "custom_metadata", "default_gpu_image", "default_image", "dws", "enable_docker",
+		"ingress_class", "kueue", "namespace", "networking", "pod_config", "ports", "post_provision_runcmd", "pricing",
+		"provision_timeout", "quota", "remote_identity", "set_pod_resource_limits",
+	}
+}
+
+// Configured implements provider.Provider.
+func (p *Provider) Configured() bool { return kubeapi.Configured(p.env.Vars) }
+
+// allowed lists the contexts that the user may use, in their order of preference. Some may not exist.
+func (p *Provider) allowed() ([]provider.Place, error) {
+	contexts, err := p.contexts()
+	if err != nil {
+		return nil, err
+	}
+	settings := p.env.Config.Kubernetes
+	names := settings.AllowedContexts
+	switch {
+	case settings.AllContexts, names == nil && p.env.Vars.IsOn("SKYPILOT_ALLOW_ALL_KUBERNETES_CONTEXTS"):
+		if names = contexts.All(); len(names) == 0 {
+			return nil, errors.New("the kubeconfig has no contexts; fetch your cluster's credentials")
+		}
+	case names == nil && contexts.Current() == "":
+		return nil, errors.New("the kubeconfig has no current context; choose one with `kubectl config use-context`, or set kubernetes.allowed_contexts")
+	case names == nil:
+		names = []string{contexts.Current()}
+	case len(names) == 0:
+		return nil, errors.New("kubernetes.allowed_contexts is empty")
+	}
+	var places []provider.Place
+	for _, context := range names {
+		place := provider.Place{Provider: name, Region: context, Scope: cmp.Or(settings.For(context).Namespace, contexts.Namespace(context))}
+		if !slices.Contains(places, place) {
+			places = append(places, place)
+		}
+	}
+	return places, nil
+}
+
+// client returns the client for a place. Any context that exists will do, as a cluster outlives allowed_contexts.
+func (p *Provider) client(place provider.Place) (*kubeapi.Client, error) {
+	contexts, err := p.contexts()
+	if err != nil {
+		return nil, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.clients[place] == nil {
+		p.clients[place], err = contexts.Connect(place.Region, place.Scope)
+	}
+	return p.clients[place], err
+}
+
+// inEach asks every place at once, and returns the answers in order.
+func inEach[T any](places []provider.Place, ask func(provider.Place) T) []T {
+	answers := make([]T, len(places))
+	var asking sync.WaitGroup
+	for i, place := range places {
+		asking.Go(func() { answers[i] = ask(place) })
+	}
+	asking.Wait()
+	return answers
+}
+
+// together makes calls at once, and returns the error of the first, in order, that failed.
+func together(calls ...func() error) error {
+	errs := make([]error, len(calls))
+	var running sync.WaitGroup
+	for i, call := range calls {
+		running.Go(func() { errs[i] = call() })
+	}
+	running.Wait()
+	return cmp.Or(errs...)
+}

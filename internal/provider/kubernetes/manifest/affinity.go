@@ -1,0 +1,66 @@
+package manifest
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
+)
+
+const labelBinpack = "skypilot-binpack"
+
+// addAffinity comes after pod_config. Merged as a list, a term of the user's
+// would be an alternative to aloft's, and let the pod land on the wrong GPU.
+func (c *Cluster) addAffinity(pod *corev1.Pod) {
+	affinity := cmp.Or(pod.Spec.Affinity, &corev1.Affinity{})
+	nodes := cmp.Or(affinity.NodeAffinity, &corev1.NodeAffinity{})
+	near := cmp.Or(affinity.PodAffinity, &corev1.PodAffinity{})
+	apart := cmp.Or(affinity.PodAntiAffinity, &corev1.PodAntiAffinity{})
+
+	required := cmp.Or(nodes.RequiredDuringSchedulingIgnoredDuringExecution, &corev1.NodeSelector{})
+	if terms := fleet.Both(required.NodeSelectorTerms, c.Placement.Terms); len(terms) > 0 {
+		nodes.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: terms}
+	}
+	for _, key := range slices.Sorted(maps.Keys(c.Placement.Spot)) {
+		pod.Spec.Tolerations = append(pod.Spec.Tolerations,
+			corev1.Toleration{Key: key, Operator: corev1.TolerationOpEqual, Value: c.Placement.Spot[key], Effect: corev1.TaintEffectNoSchedule})
+	}
+
+	// GPU pods pack together, and the others keep off GPU nodes, so that whole nodes stay free.
+	if c.Offer.Accelerator.Count > 0 {
+		near.PreferredDuringSchedulingIgnoredDuringExecution = append(near.PreferredDuringSchedulingIgnoredDuringExecution,
+			corev1.WeightedPodAffinityTerm{Weight: 1, PodAffinityTerm: podsWith(labelBinpack, "gpu", corev1.LabelHostname)})
+	} else {
+		var plain corev1.NodeSelectorTerm
+		for _, key := range fleet.LabelKeys() {
+			plain.MatchExpressions = append(plain.MatchExpressions, corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpDoesNotExist})
+		}
+		nodes.PreferredDuringSchedulingIgnoredDuringExecution = append(nodes.PreferredDuringSchedulingIgnoredDuringExecution,
+			corev1.PreferredSchedulingTerm{Weight: 1, Preference: plain})
+	}
+	if c.Offer.Hosts > 1 { // a node pool is one slice
+		near.RequiredDuringSchedulingIgnoredDuringExecution = append(near.RequiredDuringSchedulingIgnoredDuringExecution,
+			podsWith(LabelCluster, c.Ref.CloudName, fleet.LabelNodePool))
+	}
+
+	switch siblings := podsWith(LabelCluster, c.Ref.CloudName, corev1.LabelHostname); {
+	case c.Request.NumNodes == 1:
+	case pod.Spec.HostNetwork: // two pods on one host would share its ports
+		apart.RequiredDuringSchedulingIgnoredDuringExecution = append(apart.RequiredDuringSchedulingIgnoredDuringExecution, siblings)
+	default:
+		apart.PreferredDuringSchedulingIgnoredDuringExecution = append(apart.PreferredDuringSchedulingIgnoredDuringExecution,
+			corev1.WeightedPodAffinityTerm{Weight: 100, PodAffinityTerm: siblings})
+	}
+	if pod.Spec.HostNetwork {
+		pod.Spec.DNSPolicy = cmp.Or(pod.Spec.DNSPolicy, corev1.DNSClusterFirstWithHostNet)
+	}
+	pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: nodes, PodAffinity: near, PodAntiAffinity: apart}
+}
+
+func podsWith(key, value, topology string) corev1.PodAffinityTerm {
+	return corev1.PodAffinityTerm{LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{key: value}}, TopologyKey: topology}
+}

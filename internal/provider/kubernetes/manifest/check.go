@@ -1,0 +1,130 @@
+package manifest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/yamlfile"
+)
+
+// Check refuses the settings from which no working cluster can be built.
+func Check(settings config.KubernetesContext, req provider.Request) error {
+	pod, err := PodConfig(settings)
+	if err != nil {
+		return err
+	}
+	meta, err := customMetadata(settings)
+	if err != nil {
+		return err
+	}
+	switch main := pod.Spec.Containers; {
+	case len(main) == 0 || len(main[0].Command)+len(main[0].Args) > 0:
+		return errors.New("cannot honour kubernetes.pod_config.spec.containers[0].command or args: that container runs aloft's agent; " +
+			"use setup or kubernetes.post_provision_runcmd, or give your container a name of its own")
+	case meta.Name != "" || meta.Namespace != "" || pod.Name != "" || pod.Namespace != "":
+		return errors.New("cannot honour a name or namespace in kubernetes.custom_metadata or pod_config.metadata; use -c and kubernetes.namespace")
+	case settings.DWS.Enabled && settings.Autoscaler != "gke":
+		return errors.New("cannot honour kubernetes.dws.enabled without `autoscaler: gke`")
+	case settings.DWS.MaxRunMinutes > 0 && (!settings.DWS.Enabled || settings.Queue == ""):
+		return errors.New("cannot honour kubernetes.dws.max_run_duration without dws.enabled and a queue; set kueue.local_queue_name, or remove it")
+	case settings.EnableDocker.CacheVolume != "":
+		return errors.New("cannot honour kubernetes.enable_docker.cache_volume; mount a volume into the sidecar with pod_config instead")
+	case settings.Networking == "nodeport":
+		return errors.New("cannot honour `kubernetes.networking: nodeport`: aloft reaches pods through the API server; remove it")
+	case settings.Ports == PortsIngress && len((Ports{Ranges: req.Resources.Ports}).Numbers()) > maxIngressPorts:
+		return fmt.Errorf("cannot honour more than %d ports with `kubernetes.ports: ingress`, as each takes a Service", maxIngressPorts)
+	}
+	for _, key := range slices.Sorted(maps.Keys(req.Resources.Labels)) {
+		if problems := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(req.Resources.Labels[key])); len(problems) > 0 {
+			return fmt.Errorf("resources.labels.%s is not a Kubernetes label: %s", key, problems[0])
+		}
+	}
+	return nil
+}
+
+// conform checks JSON against a type, and names the path of the first field that is unknown or mistyped.
+func conform(value json.RawMessage, t reflect.Type, path string) error {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	isLeaf := reflect.PointerTo(t).Implements(reflect.TypeFor[json.Unmarshaler]())
+	switch {
+	case !isLeaf && (t.Kind() == reflect.Struct || t.Kind() == reflect.Map):
+		return conformMap(value, t, path)
+	case !isLeaf && t.Kind() == reflect.Slice:
+		var items []json.RawMessage
+		if json.Unmarshal(value, &items) != nil {
+			return fmt.Errorf("%s must be a list", path)
+		}
+		for i, item := range items {
+			if err := conform(item, t.Elem(), fmt.Sprintf("%s[%d]", path, i)); err != nil {
+				return err
+			}
+		}
+	case json.Unmarshal(value, reflect.New(t).Interface()) != nil:
+		return fmt.Errorf("%s must be %s", path, describeType(t))
+	}
+	return nil
+}
+
+func conformMap(value json.RawMessage, t reflect.Type, path string) error {
+	var entries object
+	if json.Unmarshal(value, &entries) != nil {
+		return fmt.Errorf("%s must be a map", path)
+	}
+	for _, key := range slices.Sorted(maps.Keys(entries)) {
+		var field reflect.Type
+		if t.Kind() == reflect.Map {
+			field = t.Elem()
+		} else if field = fieldsOf(t)[key]; field == nil {
+			return fmt.Errorf("%s.%s is not a field of a Kubernetes %s%s", path, key, t.Name(), hint(key, fieldsOf(t)))
+		}
+		if err := conform(entries[key], field, path+"."+key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func fieldsOf(t reflect.Type) map[string]reflect.Type {
+	fields := map[string]reflect.Type{}
+	for field := range t.Fields() {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
+			fields[name] = field.Type
+		} else if field.Anonymous {
+			maps.Copy(fields, fieldsOf(field.Type))
+		}
+	}
+	return fields
+}
+
+func hint(key string, fields map[string]reflect.Type) string {
+	if near := yamlfile.Suggest(key, slices.Sorted(maps.Keys(fields))); near != "" {
+		return "; did you mean " + near + "?"
+	}
+	return ""
+}
+
+func describeType(t reflect.Type) string {
+	switch {
+	case t == reflect.TypeFor[resource.Quantity]():
+		return "a quantity such as 2, 500m or 4Gi"
+	case t.Kind() == reflect.String:
+		return "a string; put it in quotes"
+	case t.Kind() == reflect.Bool:
+		return "true or false"
+	case t.Kind() == reflect.Struct:
+		return "a valid " + t.Name()
+	}
+	return "a whole number"
+}

@@ -1,0 +1,59 @@
+package manifest
+
+import (
+	corev1 "k8s.io/api/core/v1"
+)
+
+const (
+	dockerImage   = "docker:28-dind"
+	buildKitImage = "moby/buildkit:v0.25.1-rootless"
+	engineDir     = "/run/aloft-engine"
+)
+
+// addDocker runs a container engine beside the task, and lends the task that engine's own client.
+func (c *Cluster) addDocker(pod *corev1.Pod) {
+	var engine corev1.Container
+	var clients []string
+	switch c.Settings.EnableDocker.Mode {
+	case "ALL":
+		socket := "unix://" + engineDir + "/docker.sock"
+		engine = corev1.Container{
+			Name: "dind", Image: dockerImage, Args: []string{"dockerd", "--host=" + socket, "--group=1000"},
+			SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
+			VolumeMounts:    []corev1.VolumeMount{volume(pod, "dind-storage", "/var/lib/docker", emptyDir())},
+		}
+		clients = []string{"/usr/local/bin/docker", "/usr/local/libexec/docker/cli-plugins"}
+		setEnv(pod, map[string]string{"DOCKER_HOST": socket})
+	case "BUILD":
+		socket := "unix://" + engineDir + "/buildkitd.sock"
+		engine = corev1.Container{
+			Name: "buildkitd", Image: buildKitImage, Args: []string{"--addr", socket, "--oci-worker-no-process-sandbox"},
+			SecurityContext: &corev1.SecurityContext{
+				RunAsUser: new(int64(1000)), RunAsGroup: new(int64(1000)),
+				SeccompProfile:  &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeUnconfined},
+				AppArmorProfile: &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeUnconfined},
+			},
+			VolumeMounts: []corev1.VolumeMount{volume(pod, "buildkit-storage", "/home/user/.local/share/buildkit", emptyDir())},
+		}
+		clients = []string{"/usr/bin/buildctl"}
+		setEnv(pod, map[string]string{"BUILDKIT_HOST": socket})
+	default:
+		return
+	}
+	shared := mount(pod, "aloft-engine", engineDir, emptyDir())
+	for _, client := range clients {
+		mainContainer(pod).VolumeMounts = append(mainContainer(pod).VolumeMounts, corev1.VolumeMount{Name: shared.Name, MountPath: client, SubPath: "clients" + client})
+	}
+	pod.Spec.InitContainers = append(pod.Spec.InitContainers, corev1.Container{
+		Name: engine.Name + "-client", Image: engine.Image, VolumeMounts: []corev1.VolumeMount{shared},
+		Command: script(`for from; do to=`+engineDir+`/clients$from; mkdir -p "${to%/*}" && cp -R "$from" "$to" || exit; done`, clients...),
+	})
+	engine.VolumeMounts = append(engine.VolumeMounts, shared)
+	addSidecar(pod, engine)
+}
+
+// addSidecar adds a container that starts before the main one and ends with it.
+func addSidecar(pod *corev1.Pod, sidecar corev1.Container) {
+	sidecar.RestartPolicy, sidecar.TerminationMessagePolicy = new(corev1.ContainerRestartPolicyAlways), corev1.TerminationMessageFallbackToLogsOnError
+	pod.Spec.InitContainers = append(pod.Spec.InitContainers, sidecar)
+}

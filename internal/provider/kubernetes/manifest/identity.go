@@ -1,0 +1,99 @@
+package manifest
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/provider"
+)
+
+// LocalCredentials is the remote_identity that gives the pods the user's own kubeconfig.
+const LocalCredentials = "LOCAL_CREDENTIALS"
+
+// NamedAccount is the account that the user has chosen for the pods, or is empty.
+func NamedAccount(settings config.KubernetesContext) string {
+	pod, _ := PodConfig(settings) // Check has refused any that is not valid
+	switch settings.RemoteIdentity {
+	case "SERVICE_ACCOUNT", "NO_UPLOAD", LocalCredentials:
+		return pod.Spec.ServiceAccountName
+	}
+	return cmp.Or(pod.Spec.ServiceAccountName, settings.RemoteIdentity)
+}
+
+// OwnAccount is an account for this cluster alone. It has no rights until autodown is set.
+func (c *Cluster) OwnAccount() *corev1.ServiceAccount {
+	return &corev1.ServiceAccount{ObjectMeta: c.meta(c.Ref.CloudName)}
+}
+
+// AutodownRights lets an account read and delete the anchor, and nothing else.
+func (c *Cluster) AutodownRights(account string) (*rbacv1.Role, *rbacv1.RoleBinding) {
+	name := c.Ref.CloudName
+	role := &rbacv1.Role{ObjectMeta: c.meta(name), Rules: []rbacv1.PolicyRule{
+		{APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: []string{name}, Verbs: []string{"get", "delete"}},
+	}}
+	return role, &rbacv1.RoleBinding{
+		ObjectMeta: c.meta(name), RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: name},
+		Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Name: account, Namespace: c.Ref.Scope}},
+	}
+}
+
+// SecretNames lists the Secrets that a cluster may have.
+func SecretNames(ref provider.Ref) []string {
+	return []string{pullSecretName(ref), kubeconfigName(ref)}
+}
+
+func pullSecretName(ref provider.Ref) string { return ref.CloudName + "-registry" }
+func kubeconfigName(ref provider.Ref) string { return ref.CloudName + "-kubeconfig" }
+
+// PullSecret holds the login to the image's registry.
+func (c *Cluster) PullSecret() *corev1.Secret {
+	type login struct {
+		Auth string `json:"auth"`
+	}
+	server := cmp.Or(strings.TrimSuffix(c.Login.Server, "/"), "docker.io")
+	auth := base64.StdEncoding.EncodeToString([]byte(c.Login.Username + ":" + string(c.Login.Password)))
+	file, _ := json.Marshal(map[string]map[string]login{"auths": {server: {auth}}}) // strings always encode
+	return &corev1.Secret{
+		ObjectMeta: c.meta(pullSecretName(c.Ref)), Type: corev1.SecretTypeDockerConfigJson, Data: map[string][]byte{corev1.DockerConfigJsonKey: file},
+	}
+}
+
+// KubeconfigSecret holds the user's credentials, for LocalCredentials.
+func (c *Cluster) KubeconfigSecret(kubeconfig []byte) *corev1.Secret {
+	return &corev1.Secret{ObjectMeta: c.meta(kubeconfigName(c.Ref)), Data: map[string][]byte{"config": kubeconfig}}
+}
+
+func (c *Cluster) addCredentials(pod *corev1.Pod) {
+	if c.Login != nil {
+		pod.Spec.ImagePullSecrets = []corev1.LocalObjectReference{{Name: pullSecretName(c.Ref)}}
+	}
+	if c.Settings.RemoteIdentity == LocalCredentials {
+		const dir = "/var/run/secrets/aloft.run/kube"
+		mount(pod, "aloft-kubeconfig", dir, corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: kubeconfigName(c.Ref)}})
+		setEnv(pod, map[string]string{"KUBECONFIG": dir + "/config"})
+	}
+}
+
+// The reasons of the events that say whether autodown is set. Events outlast the cluster by about an hour.
+const (
+	AutodownSet       = "AutodownSet"
+	AutodownCancelled = "AutodownCancelled"
+)
+
+// Event is a note on a pod.
+func Event(pod *corev1.Pod, reason, message string) *corev1.Event {
+	now := metav1.Now()
+	return &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{Name: pod.Name + "." + now.UTC().Format("20060102150405.000000000")},
+		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
+		Type:           corev1.EventTypeNormal, Reason: reason, Message: message,
+		Source: corev1.EventSource{Component: "aloft"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+	}
+}

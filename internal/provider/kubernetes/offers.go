@@ -1,0 +1,116 @@
+package kubernetes
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/manifest"
+	"github.com/aloft-run/aloft/internal/task"
+)
+
+// verdict is the offer of a context that works, or why it makes none.
+type verdict struct {
+	offer   provider.Offer
+	refusal error
+}
+
+// Offers implements provider.Provider.
+func (p *Provider) Offers(ctx context.Context, req provider.Request) (offers []provider.Offer, refusals []provider.Refusal) {
+	err := req.Honours(task.SettingInstanceType, task.SettingSpot, task.SettingNetworkTier, task.SettingEphemeralStorage,
+		task.SettingPorts, task.SettingContainerImage, task.SettingLabels)
+	if err != nil {
+		return nil, []provider.Refusal{{Place: provider.Place{Provider: name}, Reason: err.Error()}}
+	}
+	if _, err := p.allowed(); err != nil {
+		return nil, []provider.Refusal{{Place: provider.Place{Provider: name}, Reason: err.Error(), Broken: true}}
+	}
+	places, err := p.chosen(req.Resources.Region)
+	if err != nil {
+		return nil, []provider.Refusal{{Place: provider.Place{Provider: name}, Reason: err.Error()}}
+	}
+	ask := func(place provider.Place) (v verdict, err error) {
+		f, err := p.fleet(ctx, place)
+		if err == nil {
+			v.offer, v.refusal = p.offer(ctx, place, *f, req)
+		}
+		return v, err
+	}
+	for _, a := range canvass(ctx, p, places, ask, func(v verdict) bool { return v.refusal == nil }) {
+		switch {
+		case a.err != nil:
+			refusals = append(refusals, provider.Refusal{Place: a.Place, Reason: a.err.Error(), Broken: true})
+		case a.value.refusal != nil:
+			refusals = append(refusals, provider.Refusal{Place: a.Place, Reason: a.value.refusal.Error()})
+		default:
+			offers = append(offers, a.value.offer)
+		}
+	}
+	return offers, refusals
+}
+
+func (p *Provider) offer(ctx context.Context, place provider.Place, f fleet.Fleet, req provider.Request) (provider.Offer, error) {
+	client, err := p.client(place)
+	if err != nil {
+		return provider.Offer{}, err
+	}
+	if err := p.checkSettings(place, req); err != nil {
+		return provider.Offer{}, err
+	}
+	fit, err := f.Place(req.Resources, req.NumNodes)
+	if err == nil && fit.Blind && p.addPools(ctx, client, &f) {
+		fit, err = f.Place(req.Resources, req.NumNodes)
+	}
+	if err != nil {
+		return provider.Offer{}, err
+	}
+
+	if fleet.IsNVIDIA(fit.Placement.Resource) {
+		// Without the right to look there is no telling, and most clusters need none.
+		if class, err := client.RuntimeClasses().Get(ctx, "nvidia"); class != nil {
+			fit.Placement.RuntimeClass = class.Name
+		} else if err != nil && !kubeapi.IsDenied(err) {
+			fit.Notes = append(fit.Notes, fmt.Sprintf("Whether GPU pods need the RuntimeClass nvidia is not known: %v.", err))
+		}
+	}
+	if req.Resources.DiskGB > 0 {
+		fit.Notes = append(fit.Notes, "disk_size makes no disk here: pods use their node's. ephemeral_storage reserves some of it.")
+	}
+	if fit.Hosts > 1 {
+		fit.Notes = append(fit.Notes, fmt.Sprintf("This %s slice spans %d hosts: the cluster has a node on each, and jobs run on all.", fit.Placement.Topology, fit.Hosts))
+	}
+	if warning := p.pluginWarning(place); warning != "" {
+		fit.Notes = append(fit.Notes, warning)
+	}
+	placement, _ := json.Marshal(fit.Placement) // plain structs always encode
+	return provider.Offer{
+		Place: place, InstanceType: fit.Size.InstanceType(), CPUs: fit.Size.CPUs, MemoryGB: fit.Size.MemoryGB, Accelerator: fit.Size.Accelerator,
+		Spot: req.Resources.Spot(), HourlyCost: fit.Size.Price(f.Settings.Pricing), Notes: fit.Notes, Hosts: fit.Hosts, Placement: placement,
+	}, nil
+}
+
+// checkSettings refuses what aloft cannot honour in one context.
+func (p *Provider) checkSettings(place provider.Place, req provider.Request) error {
+	for _, key := range p.env.Config.Keys {
+		rest, ours := strings.CutPrefix(key, name+".context_configs."+place.Region+".")
+		// A context's name may hold dots, so the key may also be a longer name's.
+		if first, _, _ := strings.Cut(rest, "."); ours && !slices.Contains(contextKeys(), first) && !p.ofLongerContext(place.Region, rest) {
+			return fmt.Errorf("cannot honour the config key %s; remove it", key)
+		}
+	}
+	return manifest.Check(p.env.Config.Kubernetes.For(place.Region), req)
+}
+
+func (p *Provider) ofLongerContext(context, rest string) bool {
+	for other := range p.env.Config.Kubernetes.Contexts {
+		if len(other) > len(context) && strings.HasPrefix(context+"."+rest, other+".") {
+			return true
+		}
+	}
+	return false
+}

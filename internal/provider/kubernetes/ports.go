@@ -1,0 +1,147 @@
+package kubernetes
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/diagnose"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/manifest"
+	"github.com/aloft-run/aloft/internal/wake"
+)
+
+const addressTimeout = time.Minute
+
+var errNoAddress = errors.New("it has no address yet")
+
+func portsOf(anchor *corev1.ConfigMap) (ports manifest.Ports) {
+	_ = json.Unmarshal([]byte(anchor.Annotations[manifest.AnnotationPorts]), &ports) // without the annotation there are none
+	return ports
+}
+
+func (l *launch) ensureIngress(ctx context.Context) error {
+	if class, err := l.client.IngressClasses().Get(ctx, l.IngressClass()); class == nil && err == nil {
+		return fmt.Errorf("cannot honour `kubernetes.ports: ingress`: the cluster has no IngressClass %s; "+
+			"name one in kubernetes.ingress_class, or set kubernetes.ports to loadbalancer or podip", l.IngressClass())
+	}
+	return applyOwn(ctx, l.client.Ingresses(), l.Ingress())
+}
+
+// Endpoints implements provider.PortOpener.
+func (p *Provider) Endpoints(ctx context.Context, ref provider.Ref) (map[int]string, error) {
+	ctx, cancel := context.WithCancel(ctx) // ends the watches
+	defer cancel()
+	client, err := p.client(ref.Place)
+	if err != nil {
+		return nil, err
+	}
+	anchor, err := client.ConfigMaps().Get(ctx, ref.CloudName)
+	if err != nil {
+		return nil, err
+	} else if !isAnchor(anchor, ref) {
+		return nil, fmt.Errorf("%s is gone; `aloft status -r` says why", ref.Name)
+	}
+	ports := portsOf(anchor)
+	var host string
+	switch ports.Mode {
+	case manifest.PortsPodIP:
+		host, err = awaitAddress(ctx, client.Pods(), manifest.PodName(ref, 0), func(pod *corev1.Pod) string { return pod.Status.PodIP })
+	case manifest.PortsLoadBalancer:
+		host, err = awaitAddress(ctx, client.Services(), manifest.BalancerName(ref), balancerHost)
+		if errors.Is(err, errNoAddress) {
+			if e := diagnose.InOrder(eventsOf(ctx, client, "Service", manifest.BalancerName(ref))).LastWarning(); e != nil {
+				err = fmt.Errorf("%w (%s)", err, e.Message)
+			}
+			err = fmt.Errorf("%w; if the cluster makes no load balancers, use `aloft port-forward`, or launch with kubernetes.ports set to ingress or podip", err)
+		}
+	case manifest.PortsIngress:
+		host, err = ingressHost(ctx, client, ref)
+	}
+	if err != nil {
+		return nil, err
+	}
+	endpoints := map[int]string{}
+	for _, port := range ports.Numbers() {
+		if endpoints[port] = net.JoinHostPort(host, strconv.Itoa(port)); ports.Mode == manifest.PortsIngress {
+			endpoints[port] = "http://" + host + manifest.IngressPath(ref, port)
+		}
+	}
+	return endpoints, nil
+}
+
+func balancerHost(service *corev1.Service) string {
+	for _, entry := range service.Status.LoadBalancer.Ingress {
+		return cmp.Or(entry.IP, entry.Hostname)
+	}
+	return ""
+}
+
+// ingressHost is the host, and the port if it is not 80, of the controller that serves a cluster's Ingress.
+func ingressHost(ctx context.Context, client *kubeapi.Client, ref provider.Ref) (string, error) {
+	ingress, err := client.Ingresses().Get(ctx, ref.CloudName)
+	if err != nil {
+		return "", err
+	}
+	// Where ingress-nginx has no load balancer, only its own Service tells how to reach it.
+	if ingress != nil && *cmp.Or(ingress.Spec.IngressClassName, new("")) == "nginx" {
+		controller, _ := client.Services().In("ingress-nginx").Get(ctx, "ingress-nginx-controller") // the Ingress may tell too
+		if controller != nil && balancerHost(controller) != "" {
+			return bracketed(balancerHost(controller)), nil
+		} else if controller != nil {
+			host := cmp.Or(append(controller.Spec.ExternalIPs, controller.Annotations["skypilot.co/external-ip"], "localhost")...)
+			for _, port := range controller.Spec.Ports {
+				if port.Name == "http" && port.NodePort != 0 {
+					return net.JoinHostPort(host, strconv.Itoa(int(port.NodePort))), nil
+				}
+			}
+		}
+	}
+	return awaitAddress(ctx, client.Ingresses(), ref.CloudName, func(ingress *networkingv1.Ingress) string {
+		for _, entry := range ingress.Status.LoadBalancer.Ingress {
+			return bracketed(cmp.Or(entry.IP, entry.Hostname))
+		}
+		return ""
+	})
+}
+
+func bracketed(host string) string {
+	withPort := net.JoinHostPort(host, "")
+	return withPort[:len(withPort)-1]
+}
+
+// awaitAddress waits for a controller to give an object its address.
+func awaitAddress[T kubeapi.Object](ctx context.Context, resource kubeapi.Resource[T], name string, address func(T) string) (string, error) {
+	var signal wake.Signal
+	mirror, err := resource.Mirror(ctx, kubeapi.Filter{Fields: "metadata.name=" + name}, &signal)
+	if err != nil {
+		return "", err
+	}
+	for timeout := time.After(addressTimeout); ; {
+		changed := signal.Next()
+		switch found, err := mirror.Snapshot(); {
+		case err != nil:
+			return "", err
+		case len(found) == 0:
+			return "", fmt.Errorf("%s is missing; launching the cluster again puts it back", name)
+		case address(found[0]) != "":
+			return address(found[0]), nil
+		}
+		select {
+		case <-changed:
+		case <-timeout:
+			return "", fmt.Errorf("waiting for %s: %w", name, errNoAddress)
+		case <-ctx.Done():
+			return "", context.Cause(ctx)
+		}
+	}
+}

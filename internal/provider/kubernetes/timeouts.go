@@ -1,0 +1,77 @@
+package kubernetes
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/diagnose"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/manifest"
+)
+
+const (
+	queueTimeout = 24 * time.Hour
+	// An autoscaler gets a minute to answer, and a quarter of an hour to deliver.
+	autoscalerTimeout = time.Minute
+	scaleUpTimeout    = 15 * time.Minute
+)
+
+// schedulingTimeout is provision_timeout, or the default that suits the cluster.
+func (l *launch) schedulingTimeout(ctx context.Context, creating bool) time.Duration {
+	more := time.Duration(l.Request.NumNodes - 1)
+	own, _ := manifest.PodConfig(l.Settings) // it has been checked
+	var timeout time.Duration
+	switch {
+	case l.Settings.ProvisionTimeout != nil:
+		timeout = time.Duration(*l.Settings.ProvisionTimeout) * time.Second
+	case l.Settings.Queue != "" || isQueued(&own):
+		timeout = queueTimeout
+	case l.Settings.DWS.Enabled:
+		timeout = min(20*time.Minute+more*10*time.Second, 40*time.Minute)
+	case creating && l.sharesVolume(ctx, &own):
+		timeout = min(3*time.Minute+more*200*time.Millisecond, 4*time.Minute)
+	default:
+		timeout = min(10*time.Second+more*200*time.Millisecond, time.Minute)
+	}
+	if timeout >= 0 && l.Settings.Autoscaler != "" {
+		return max(timeout, autoscalerTimeout)
+	}
+	return timeout
+}
+
+// sharesVolume reports whether a pod claims a ReadWriteMany volume, which is slow to provision.
+func (l *launch) sharesVolume(ctx context.Context, pod *corev1.Pod) bool {
+	return slices.ContainsFunc(claimNames(pod), func(name string) bool {
+		claim, _ := l.client.Claims().Get(ctx, name) // the scheduler will say if it is missing
+		return claim != nil && slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteMany)
+	})
+}
+
+func claimNames(pod *corev1.Pod) []string {
+	var names []string
+	for _, volume := range pod.Spec.Volumes {
+		if volume.PersistentVolumeClaim != nil {
+			names = append(names, volume.PersistentVolumeClaim.ClaimName)
+		}
+	}
+	return names
+}
+
+// agentWait is how many seconds a pod waits for its agent. The agent comes only
+// once every pod runs, so it must outlast the slowest of the others.
+func (l *launch) agentWait() int {
+	wait := 15 * time.Minute // for the upload
+	if len(l.Settings.PostProvisionRuncmd) > 0 {
+		wait += diagnose.PatienceForWork
+	}
+	switch {
+	case l.Request.NumNodes == 1:
+	case l.timeout < 0:
+		wait += 7 * queueTimeout
+	default:
+		wait += max(l.timeout, scaleUpTimeout) + diagnose.PatienceForWork
+	}
+	return int(wait.Seconds())
+}
