@@ -14,6 +14,9 @@ import (
 	"github.com/aloft-run/aloft/internal/yamlfile"
 )
 
+// maxKeyParts bounds the dotted key of one --config.
+const maxKeyParts = 32
+
 // Sources is where configuration comes from.
 type Sources struct {
 	Vars environ.Vars
@@ -151,6 +154,10 @@ func (l *loader) parseFlag(flag string) *yamlfile.Node {
 		return l.parseFile(flag, data)
 	case !isPair:
 		l.report.Errorf(at, "expected a config file or KEY.PATH=VALUE: %v", err)
+		return nil
+	}
+	if strings.Count(key, ".") >= maxKeyParts {
+		l.report.Errorf(at, "the key is over the limit of %d parts", maxKeyParts)
 		return nil
 	}
 	values := l.report.Parse(at.Source, []byte(text))

@@ -76,7 +76,12 @@ func (p *parser) resources(n *yamlfile.Node, t *Task) {
 			return
 		}
 		for _, r := range d.candidates() {
-			if key, _ := json.Marshal(r); !seen[string(key)] {
+			key, _ := json.Marshal(r) // The readers let no NaN through.
+			if p.expanded += len(key); p.expanded > maxExpanded {
+				d.at.Errorf("with what each inherits, the candidates are over the limit of %d MB", maxExpanded>>20)
+				return
+			}
+			if !seen[string(key)] {
 				seen[string(key)] = true
 				t.Resources = append(t.Resources, r)
 			}
@@ -194,7 +199,7 @@ func (d *draft) set(n *yamlfile.Node) {
 }
 
 func bounded(n *yamlfile.Node) *yamlfile.Node {
-	if len(n.Children) > maxInherited {
+	if n != nil && len(n.Children) > maxInherited {
 		n.Errorf("over the limit of %d entries", maxInherited)
 		return nil
 	}

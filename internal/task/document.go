@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -87,7 +88,7 @@ func (p *parser) read(root *yamlfile.Node) *Task {
 		}
 	}
 	t.FileMounts = p.fileMounts(root.Get("file_mounts"), t.Workdir != Workdir{})
-	p.resources(root.Get("resources"), t)
+	p.resources(cmp.Or(root.Get("resources"), p.report.NewMap(root.Pos)), t)
 	p.serviceOrPool(root, t)
 	return t
 }
@@ -169,6 +170,9 @@ const (
 func (p *parser) localPath(n *yamlfile.Node, kind pathKind) (path string, isFile bool) {
 	if path = n.Word(); path == "" || p.Locate == nil {
 		return path, false
+	}
+	if strings.Contains(path, "$") && p.report.Err() != nil {
+		return path, false // Most likely its variable has no value, which has been said.
 	}
 	absolute, isFolder, err := p.Locate(path)
 	switch {

@@ -85,7 +85,7 @@ type parser struct {
 	Options
 	report *yamlfile.Report
 	notes  []string
-	// expanded counts the bytes that substitution has produced, and candidates the candidates.
+	// expanded counts the bytes that substitution and inheritance have produced, and candidates the candidates.
 	expanded, candidates int
 }
 
@@ -183,10 +183,10 @@ func readGroup(header *yamlfile.Node, documents []*yamlfile.Node) *Group {
 	}
 
 	group := &Group{}
-	for _, name := range header.Get("primary_tasks").OneOrMore() {
+	for _, name := range bounded(header.Get("primary_tasks")).OneOrMore() {
 		group.PrimaryTasks = append(group.PrimaryTasks, member(name))
 	}
-	switch delay := header.Get("termination_delay"); {
+	switch delay := bounded(header.Get("termination_delay")); {
 	case delay.Is(yamlfile.Map):
 		group.TerminationDelay = map[string]time.Duration{}
 		for _, entry := range delay.Children {

@@ -110,8 +110,10 @@ func readPorts(n *yamlfile.Node) []PortRange {
 				ranges = append(ranges, ports)
 			} else if strings.Contains(text, ":") {
 				item.Errorf("%s maps one port to another, which a task cannot do; name the port that it listens on", item.Show())
+				break
 			} else if strings.TrimSpace(text) != "" {
 				item.Errorf("expected ports from 1 to 65535, such as 8080 or 8000-8010, found %s", item.Show())
+				break
 			}
 		}
 	}

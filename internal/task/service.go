@@ -131,9 +131,9 @@ func readService(n *yamlfile.Node) *Service {
 	return s
 }
 
-func seconds(n *yamlfile.Node, fallback time.Duration) time.Duration {
+func seconds(n *yamlfile.Node, fallback int) time.Duration {
 	if n == nil {
-		return fallback * time.Second
+		return time.Duration(fallback) * time.Second
 	}
 	return n.Duration(time.Second)
 }

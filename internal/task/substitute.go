@@ -9,7 +9,7 @@ import (
 	"github.com/aloft-run/aloft/internal/yamlfile"
 )
 
-// maxExpanded bounds the text that variables put into one file.
+// maxExpanded bounds the text that variables and inherited resources add to one file.
 const maxExpanded = 16 << 20
 
 const braced = `\$\{([a-zA-Z_]\w*)(:-[^}$]*)?\}`

@@ -62,7 +62,9 @@ func (vars taskVariables) values(level masking) map[string]string {
 	values := make(map[string]string, len(vars.envs)+len(vars.secrets))
 	for _, set := range []variableSet{vars.envs, vars.secrets} {
 		for name, v := range set {
-			values[name] = v.masked(level)
+			if !v.required {
+				values[name] = v.masked(level)
+			}
 		}
 	}
 	return values

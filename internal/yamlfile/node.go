@@ -44,6 +44,8 @@ type Node struct {
 	// flow is the source from a [ or { to the end of its line.
 	flow   string
 	parent *Node
+	// index is the node's place in a list.
+	index  int
 	report *Report
 }
 
@@ -169,10 +171,12 @@ func (n *Node) prefix() string {
 	path := ""
 	for at := n; at.parent != nil; at = at.parent {
 		switch {
+		case at.Key != nil && strings.ContainsAny(at.Key.short(), "./ "):
+			path = "[" + at.Key.Show() + "]" + path
 		case at.Key != nil:
 			path = "." + at.Key.short() + path
 		case at.parent.Kind == List:
-			path = fmt.Sprintf("[%d]%s", slices.Index(at.parent.Children, at), path)
+			path = fmt.Sprintf("[%d]%s", at.index, path)
 		}
 	}
 	if path == "" {

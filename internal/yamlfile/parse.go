@@ -26,6 +26,7 @@ func (r *Report) Parse(source string, data []byte) []*Node {
 	if !ok {
 		return nil
 	}
+	text = r.plainSpaces(source, text)
 	b := builder{report: r, source: source, lines: strings.Split(text, "\n")}
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	var documents []*Node
@@ -80,10 +81,10 @@ func (b *builder) build(from *yaml.Node, parent *Node, depth int) *Node {
 	switch {
 	case from.Kind == yaml.SequenceNode:
 		n.Kind = List
-		for _, item := range from.Content {
-			if !b.refused {
-				n.Children = append(n.Children, b.build(item, n, depth+1))
-			}
+		for i := 0; i < len(from.Content) && !b.refused; i++ {
+			item := b.build(from.Content[i], n, depth+1)
+			item.index = i
+			n.Children = append(n.Children, item)
 		}
 	case from.Kind == yaml.MappingNode:
 		n.Kind = Map

@@ -34,7 +34,7 @@ func (n *Node) export() *yaml.Node {
 		looksTyped := func() bool { _, still := resolve(n.Value).(string); return !still }
 		// The library writes block scalars that start with white space wrongly.
 		blockUnsafe := strings.Contains(n.Value, "\n") && strings.TrimSpace(n.Value[:1]) == ""
-		if blockUnsafe || isString && (looksTyped() || n.Value == "<<" || strings.ContainsAny(n.Value, "\u0085\u2028\u2029")) {
+		if blockUnsafe || isString && (looksTyped() || n.Value == "<<" || strings.ContainsAny(n.Value, "\u0085\u00a0\u2028\u2029")) {
 			out.Style = yaml.DoubleQuotedStyle
 		} else if !n.Plain || out.ShortTag() == "!!null" {
 			out.Tag = "!!str"

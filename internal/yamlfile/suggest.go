@@ -5,6 +5,9 @@ import (
 	"strings"
 )
 
+// longestSlip keeps the quadratic comparison to words that a person would type.
+const longestSlip = 64
+
 // Suggest ends a message about an unknown word: with the known word that it is
 // likely a slip for, or else with all of them.
 func Suggest(word string, known []string) string {
@@ -14,7 +17,7 @@ func Suggest(word string, known []string) string {
 	word = strings.ToLower(word)
 	best, bestDistance := "", min(1+len(word)/4, 3)+1
 	for _, candidate := range known {
-		if len(word) >= len(candidate)+bestDistance {
+		if len(word) > longestSlip || max(len(word)-len(candidate), len(candidate)-len(word)) >= bestDistance {
 			continue
 		}
 		if d := distance(word, strings.ToLower(candidate)); d < bestDistance {

@@ -27,6 +27,8 @@ func (b *builder) syntaxError(decoder *yaml.Decoder, err error) {
 		problem = "* and & start an alias or an anchor; put the value in quotes"
 	case has("tab character"), strings.HasPrefix(b.restOfLine(line, column), "\t"):
 		problem = "a tab cannot indent a line; use spaces"
+	case strings.HasPrefix(b.restOfLine(line, column), "```"):
+		problem = "this is a Markdown code fence; remove the lines that start with ```"
 	case has("cannot start any token"):
 		problem = "a value cannot start with this character; put it in quotes"
 	case has("mapping values are not allowed"):

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"io"
 	"os"
+	"regexp"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/charmap"
@@ -68,4 +70,22 @@ func (r *Report) printable(source, text string) (string, bool) {
 		}
 	}
 	return text, true
+}
+
+// layout matches the start of a line: its indentation, any dash, and any key with the gap after it.
+var layout = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?m)^[ \x{a0}]*(-[ \x{a0}]+)?([\w./~-]+:[ \x{a0}]+)?`)
+})
+
+// plainSpaces replaces the no-break spaces that web pages and chat leave where YAML needs a space.
+func (r *Report) plainSpaces(source, text string) string {
+	const noBreak = "\u00a0"
+	if !strings.Contains(text, noBreak) {
+		return text
+	}
+	plain := layout().ReplaceAllStringFunc(text, func(start string) string { return strings.ReplaceAll(start, noBreak, " ") })
+	if plain != text {
+		r.Warnf(Pos{Source: source}, "no-break spaces in indentation and after keys were read as plain spaces")
+	}
+	return plain
 }

@@ -1,0 +1,198 @@
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/yamlfile"
+)
+
+const (
+	userFile    = "/home/u/.sky/config.yaml"
+	aloftFile   = "/home/u/.aloft/config.yaml"
+	projectFile = ".sky.yaml"
+)
+
+type world struct {
+	files map[string]string
+	vars  map[string]string
+	task  string
+	flags []string
+}
+
+func (w world) load() (*Config, error) {
+	return Load(Sources{
+		Vars: environ.Vars{"HOME": "/home/u"}.With(w.vars), Layers: []Layer{{YAML: w.task}}, Flags: w.flags,
+		ReadFile: func(path string) ([]byte, error) {
+			if text, ok := w.files[path]; ok {
+				return []byte(text), nil
+			}
+			return nil, &fs.PathError{Op: "open", Path: path, Err: fs.ErrNotExist}
+		},
+	})
+}
+
+// mustLoad also checks that the config survives JSON, in which it reaches a server.
+func (w world) mustLoad(t *testing.T) *Config {
+	t.Helper()
+	c, err := w.load()
+	if err != nil {
+		t.Fatal(err)
+	}
+	data, err := json.Marshal(c)
+	var back Config
+	if err != nil || json.Unmarshal(data, &back) != nil || !reflect.DeepEqual(c, &back) {
+		t.Errorf("%+v came back from JSON as %+v (%v)", c, back, err)
+	}
+	return c
+}
+
+func TestEachSourceBeatsThoseBelowIt(t *testing.T) {
+	set := func(seconds int) string { return fmt.Sprintf("kubernetes: {provision_timeout: %d}", seconds) }
+	files := map[string]string{userFile: set(1), aloftFile: set(2), projectFile: set(3), "/other": set(9)}
+	for want, w := range map[int]world{
+		1: {files: map[string]string{userFile: set(1), aloftFile: "# nothing\n"}},
+		2: {files: map[string]string{userFile: set(1), aloftFile: set(2)}},
+		3: {files: files, vars: map[string]string{"SKYPILOT_GLOBAL_CONFIG": "/other"}},
+		4: {files: files, task: set(4)},
+		5: {files: files, task: set(4), flags: []string{"kubernetes.provision_timeout=6", "kubernetes.provision_timeout=5"}},
+		6: {files: map[string]string{"f.yaml": set(6)}, task: set(4), flags: []string{"f.yaml"}},
+		7: {files: map[string]string{projectFile: set(3), "/home/u/p": set(7)}, vars: map[string]string{"SKYPILOT_PROJECT_CONFIG": "~/p"}},
+		8: {files: map[string]string{aloftFile: set(2), "/h/config.yaml": set(8)}, vars: map[string]string{"ALOFT_HOME": "/h"}},
+		9: {files: files, vars: map[string]string{"SKYPILOT_CONFIG": "/other"}},
+	} {
+		if got := *w.mustLoad(t).Kubernetes.General.ProvisionTimeout; got != want {
+			t.Errorf("got %d, want %d", got, want)
+		}
+	}
+}
+
+func TestContextsGetCompleteSettings(t *testing.T) {
+	c := world{
+		files: map[string]string{
+			userFile: `
+kubernetes:
+  namespace: shared
+  remote_identity: {edge: robot, "*": NO_UPLOAD}
+  pod_config: {spec: {a: 1}}
+  pricing: {cpu: 0.1, accelerators: {L4: 1, T4: 0.5}}
+  kueue: {local_queue_name: slow}
+  context_configs:
+    prod:
+      namespace: live
+      provision_timeout: 5
+      pod_config: {spec: {b: yes}}
+      pricing: {accelerators: {L4: 2}}
+      quota: {queue: fast}
+      set_pod_resource_limits: true
+      enable_docker: {mode: build, cache_volume: layers}
+      dws: {enabled: true, max_run_duration: 2h}
+      default_image: docker:alpine
+`,
+			projectFile: "kubernetes: {namespace: mine, ports: PodIP, allowed_nodes: {names: [n1]}}",
+		},
+		task: "kubernetes: {provision_timeout: -1, pod_config: {spec: {c: 0644}}}",
+	}.mustLoad(t)
+	want := KubernetesContext{
+		Namespace: "live", DefaultImage: "alpine", Ports: "podip", RemoteIdentity: "NO_UPLOAD", ProvisionTimeout: new(-1),
+		AllowedNodes: AllowedNodes{Names: []string{"n1"}},
+		PodConfig:    []json.RawMessage{[]byte(`{"spec":{"a":1}}`), []byte(`{"spec":{"b":true}}`), []byte(`{"spec":{"c":420}}`)},
+		Queue:        "fast", DWS: DWS{true, 120}, LimitFactor: 1, EnableDocker: EnableDocker{"BUILD", "layers"},
+		Pricing: Pricing{CPU: 0.1, Accelerators: map[string]float64{"L4": 2, "T4": 0.5}},
+	}
+	if got := c.Kubernetes.For("prod"); !reflect.DeepEqual(got, want) {
+		t.Errorf("prod:\n got %+v\nwant %+v", got, want)
+	}
+	if got := c.Kubernetes.For("other"); got.Namespace != "mine" || got.Queue != "slow" || len(got.PodConfig) != 2 || got.RemoteIdentity != "NO_UPLOAD" {
+		t.Errorf("other: got %+v", got)
+	}
+	if got := c.Kubernetes.For("edge"); got.RemoteIdentity != "robot" || got.Namespace != "mine" {
+		t.Errorf("edge: got %+v", got)
+	}
+}
+
+func TestKeysListWhatWasSet(t *testing.T) {
+	c := world{
+		files: map[string]string{userFile: `
+allowed_clouds: [K8s, AWS]
+aws: {labels: {team: ml}, use_ssm: ~}
+ssh: {provision_timeout: 3, context_configs: {rack: {provision_timeout: 9, pod_config: {}}}}
+kubernetes: {allowed_contexts: [], context_configs: {a.b: {kueue: {local_queue_name: q}}}}
+tools: {supply: no, uv_url: "http://mirror.test/uv"}
+jobs: {controller: {resources: {cpus: 4}}}
+`},
+		vars: map[string]string{"SKYPILOT_API_SERVER_ENDPOINT": "http://localhost:1", "SKYPILOT_ALLOW_ALL_KUBERNETES_CONTEXTS": "1"},
+	}.mustLoad(t)
+	want := strings.Fields(`allowed_clouds api_server.endpoint aws.labels jobs.controller.resources kubernetes.allowed_contexts
+		kubernetes.kueue.local_queue_name ssh.pod_config ssh.provision_timeout tools.supply tools.uv_url`)
+	if !slices.Equal(c.Keys, want) {
+		t.Errorf("got %v", c.Keys)
+	}
+	if !slices.Equal(c.AllowedClouds, []string{"kubernetes", "aws"}) || *c.Tools.Supply || c.Tools.UVURL != "http://mirror.test/uv" {
+		t.Errorf("got %+v", c)
+	}
+	if *c.SSH.TimeoutFor("rack") != 9 || *c.SSH.TimeoutFor("other") != 3 {
+		t.Errorf("got %+v", c.SSH)
+	}
+	if k := c.Kubernetes; k.AllContexts || k.AllowedContexts == nil {
+		t.Errorf("an empty allowed_contexts must allow none, even with the variable set: %+v", k)
+	}
+	if c := (world{vars: map[string]string{"SKYPILOT_ALLOW_ALL_KUBERNETES_CONTEXTS": "True"}}).mustLoad(t); !c.Kubernetes.AllContexts {
+		t.Error("the variable alone must allow all contexts")
+	}
+}
+
+func TestFaults(t *testing.T) {
+	user := func(text string) world { return world{files: map[string]string{userFile: text}} }
+	for want, w := range map[string]world{
+		`config.yaml:2:3: kubernetes: unknown key "namspace"; did you mean "namespace"?`: user("kubernetes:\n  namspace: a"),
+		`aws.use_ssm: expected true or false`:                                            user("aws: {use_ssm: maybe}"),
+		`kubernetes.context_configs.c.ports: unknown value`:                              user("kubernetes: {context_configs: {c: {ports: nodeport}}}"),
+		`allowed_clouds[1]: unknown cloud "gpc"; did you mean`:                           user("allowed_clouds: [aws, gpc]"),
+		`custom_metadata.name: aloft names`:                                              user("kubernetes: {custom_metadata: {name: x}}"),
+		`the key store is required`:                                                      user("logs: {aws: {region: r}}"),
+		`can set nothing else`:                                                           user("db: postgresql://u:hunter2@h/d\nallowed_clouds: [aws]"),
+		`expected a token that starts with sky_`:                                         user("api_server: {service_account_token: hunter2}"),
+		`cannot name a workspace`:                                                        user("workspaces: {Team: {private: true}}"),
+		`is a pattern`:                                                                   user("kubernetes: {remote_identity: {'gke-*': robot}}"),
+		`holds one document`:                                                             user("tools: {}\n---\ntools: {}"),
+		`2 problems`:                                                                     user("tool: {}\nprovision: {ssh_timeout: 0}"),
+		`SKYPILOT_GLOBAL_CONFIG names: open /gone`:                                       {vars: map[string]string{"SKYPILOT_GLOBAL_CONFIG": "/gone"}},
+		`--config: tools: unknown key "suply"`:                                           {flags: []string{"tools.suply=no"}},
+		`--config: tools.supply needs one value`:                                         {flags: []string{"tools.supply="}},
+		`expected a config file or KEY.PATH=VALUE`:                                       {flags: []string{"gone.yaml"}},
+		`over the limit of 32 parts`:                                                     {flags: []string{strings.Repeat("a.", 40) + "a=1"}},
+		`a file cannot be combined`:                                                      {files: map[string]string{"f": ""}, flags: []string{"f", "tools.supply=no"}},
+	} {
+		if _, err := w.load(); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestATaskSetsOnlySomeKeys(t *testing.T) {
+	var report yamlfile.Report
+	layer := TaskLayer(report.Parse("t.yaml", []byte("hooks: []\ndocker: {run_options: --ipc=host}"))[0], "hooks")
+	if got := (world{task: layer.YAML}).mustLoad(t); report.Err() != nil || !slices.Equal(got.Docker.RunOptions, []string{"--ipc=host"}) {
+		t.Errorf("got %+v and %v", got, report.Err())
+	}
+	TaskLayer(report.Parse("t.yaml", []byte("kubernetes: {namespace: x}"))[0])
+	if got := fmt.Sprint(report.Err()); !strings.Contains(got, `t.yaml:1:14: kubernetes: unknown key "namespace"`) {
+		t.Errorf("got %s", got)
+	}
+}
+
+func BenchmarkLoadWithNoFiles(b *testing.B) {
+	sources := Sources{Vars: environ.Vars{"HOME": b.TempDir()}, ReadFile: yamlfile.ReadFile}
+	for b.Loop() {
+		if _, err := Load(sources); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
