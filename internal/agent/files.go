@@ -50,7 +50,7 @@ func (n *node) push(ctx context.Context, req wire.PushRequest, stream io.ReadWri
 func (n *node) pull(ctx context.Context, req wire.PullRequest, stream io.ReadWriter) (wire.None, error) {
 	source := n.login.Resolve(req.Source)
 	if _, err := os.Stat(source); errors.Is(err, fs.ErrNotExist) {
-		return wire.None{}, wire.Errorf(wire.NotFound, "%s does not exist on the node", source)
+		return wire.None{}, wire.Errorf(wire.NoSuchFile, "%s does not exist on the node", source)
 	}
 	return wire.None{}, filesync.Send(ctx, stream, filesync.Local(source), nil)
 }

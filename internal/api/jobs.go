@@ -26,7 +26,7 @@ const (
 )
 
 // IsJobNotFound reports whether err means that a cluster has no such job.
-func IsJobNotFound(err error) bool { return wire.HasCode(err, wire.NotFound) }
+func IsJobNotFound(err error) bool { return wire.HasCode(err, wire.NoSuchJob) }
 
 func onHead[T any](ctx context.Context, s *Service, call Call, name string, do func(node.Client) (T, error)) (result T, err error) {
 	m, err := s.manager(ctx, call)
@@ -112,7 +112,7 @@ func (s *Service) DownloadLogs(ctx context.Context, call Call, cluster string, i
 		switch {
 		case err != nil && index == 0:
 			return "", err
-		case err != nil && !wire.HasCode(err, wire.NotFound):
+		case err != nil && !wire.HasCode(err, wire.NoSuchFile):
 			events.Warnf("The files of %s are missing, though run.log has its output: %v", wire.NodeName(index), err)
 		}
 	}

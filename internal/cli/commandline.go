@@ -49,19 +49,9 @@ func maskedCommand(program string, args []string) string {
 		case joined && slices.Contains(sensitive, flag):
 			arg = flag + "=" + mask(value)
 		default:
-			arg = maskPassword(arg)
+			arg = task.MaskURL(arg)
 		}
 		words = append(words, arg)
 	}
 	return shellquote.Join(words...)
-}
-
-// maskPassword hides the credentials in a URL such as --git-url takes.
-func maskPassword(arg string) string {
-	before, rest, isURL := strings.Cut(arg, "://")
-	authority, _, _ := strings.Cut(rest, "/")
-	if at := strings.LastIndex(authority, "@"); isURL && at >= 0 && !strings.HasSuffix(before, "ssh") {
-		return before + "://" + task.Redacted + rest[at:]
-	}
-	return arg
 }

@@ -34,7 +34,7 @@ func (a *app) logsCommand() *cobra.Command {
 		Long:              "Show a job's log. The exit code is 0 if the job succeeded, 100 if it failed,\n101 if it has not finished, 102 if it does not exist, and 103 if it was cancelled.",
 		Args:              needArgs("CLUSTER"),
 		ValidArgsFunction: a.completeClusters(1),
-		RunE:              func(cmd *cobra.Command, args []string) error { return a.logs(cmd, args[0], args[1:], &o) },
+		RunE:              func(cmd *cobra.Command, args []string) error { return a.logs(cmd, args, &o) },
 	}
 	flags := cmd.Flags()
 	toggleFlag(cmd, &o.follow, "follow", "", true, "keep streaming until the job ends")
@@ -51,32 +51,40 @@ func (a *app) logsCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) logs(cmd *cobra.Command, cluster string, args []string, o *logsOptions) error {
-	ctx := cmd.Context()
+// parse returns the cluster and the job IDs, which are just 0 for the latest job.
+func (o *logsOptions) parse(cmd *cobra.Command, args []string) (cluster string, ids []int, err error) {
+	cluster, args = args[0], args[1:]
 	// In `--hook down` the event reads as an argument, wherever the flag stands.
 	if o.hook == latestHook && len(args) == 1 {
 		if cmd.Flags().Set("hook", args[0]) != nil {
 			if err := cmd.Flags().Set("hook", cluster); err != nil {
-				return usagef("--hook: %w", err)
+				return "", nil, usagef("--hook: %w", err)
 			}
 			cluster = args[0]
 		}
 		args = nil
 	}
-	ids, err := parseJobIDs(args)
-	switch {
+	switch ids, err = parseJobIDs(args); {
 	case err != nil:
-		return err
 	case o.tail < 0:
-		return usagef("--tail cannot be negative")
+		err = usagef("--tail cannot be negative")
 	case cmd.Flags().Changed("worker") && (!o.provision || o.worker < 1):
-		return usagef("--worker takes a number from 1, and needs --provision")
+		err = usagef("--worker takes a number from 1, and needs --provision")
 	case len(ids) > 1 && !o.syncDown:
-		return usagef("only one job's log can be shown at a time; --sync-down downloads several")
+		err = usagef("only one job's log can be shown at a time; --sync-down downloads several")
 	case len(ids) > 0 && (o.provision || o.hook != ""):
-		return usagef("--provision and --hook are about the cluster, and take no job ID")
+		err = usagef("--provision and --hook are about the cluster, and take no job ID")
 	case len(ids) == 0:
 		ids = []int{0}
+	}
+	return cluster, ids, err
+}
+
+func (a *app) logs(cmd *cobra.Command, args []string, o *logsOptions) error {
+	ctx := cmd.Context()
+	cluster, ids, err := o.parse(cmd, args)
+	if err != nil {
+		return err
 	}
 	call, err := a.call()
 	if err != nil {

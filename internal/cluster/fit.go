@@ -84,16 +84,3 @@ func differs(what, wanted, has string) string {
 func covered(open []task.PortRange, ports task.PortRange) bool {
 	return slices.ContainsFunc(open, func(o task.PortRange) bool { return o.First <= ports.First && ports.Last <= o.Last })
 }
-
-// unionOfPorts returns sorted ranges that neither touch nor overlap.
-func unionOfPorts(a, b []task.PortRange) []task.PortRange {
-	var union []task.PortRange
-	for _, r := range slices.SortedFunc(slices.Values(slices.Concat(a, b)), func(x, y task.PortRange) int { return x.First - y.First }) {
-		if last := len(union) - 1; last >= 0 && r.First <= union[last].Last+1 {
-			union[last].Last = max(union[last].Last, r.Last)
-		} else {
-			union = append(union, r)
-		}
-	}
-	return union
-}

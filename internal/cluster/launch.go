@@ -50,8 +50,8 @@ func (m *Manager) Launch(ctx context.Context, l Launch, events event.Sink) (job 
 		if err != nil {
 			return err
 		}
-		job, err = m.launch(ctx, c, l, m.recording(ctx, c, events))
-		if err != nil {
+		job, err = m.launch(ctx, c, l, maskEvents(l.Task, m.recording(ctx, c, events)))
+		if err = maskError(l.Task, err); err != nil {
 			m.remember(ctx, c, event.Failed, err.Error())
 		}
 		return err
@@ -119,7 +119,7 @@ func (m *Manager) newRecord(ctx context.Context, name string) (*store.Cluster, e
 
 // widen returns a cluster's request with what a relaunch may add: ports, mounts and hooks.
 func widen(have provider.Request, resources task.Resources, want provider.Request) provider.Request {
-	have.Resources.Ports = unionOfPorts(have.Resources.Ports, resources.Ports)
+	have.Resources.Ports = task.MergePorts(slices.Concat(have.Resources.Ports, resources.Ports))
 	have.Mounts = slices.Clone(have.Mounts)
 	for _, mount := range want.Mounts {
 		have.Mounts = append(slices.DeleteFunc(have.Mounts, func(old provider.Mount) bool { return old.Path == mount.Path }), mount)

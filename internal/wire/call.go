@@ -29,7 +29,8 @@ type Code string
 
 // The codes that callers act on.
 const (
-	NotFound    Code = "not_found"
+	NoSuchJob   Code = "no_such_job"
+	NoSuchFile  Code = "no_such_file"
 	Unsupported Code = "unsupported"
 )
 

@@ -22,6 +22,7 @@ import (
 type launchFlags struct{}
 
 func TestScenarios(t *testing.T) {
+	t.Parallel()
 	for _, place := range targets() {
 		t.Run(place.name, func(t *testing.T) {
 			t.Parallel()
@@ -99,7 +100,7 @@ func exits(ts *testscript.TestScript, negated bool, args []string) {
 // eventually PATTERN PROGRAM [ARG...] repeats a command until either of its outputs matches.
 func eventually(ts *testscript.TestScript, _ bool, args []string) {
 	pattern := regexp.MustCompile("(?m)" + args[0])
-	deadline := time.Now().Add(2 * time.Minute)
+	deadline := time.Now().Add(time.Minute)
 	for pause := 50 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		run(ts, args[1:])
 		if pattern.MatchString(ts.ReadFile("stdout") + ts.ReadFile("stderr")) {

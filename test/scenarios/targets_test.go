@@ -1,6 +1,9 @@
 package scenarios_test
 
 import (
+	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/aloft-run/aloft/internal/testenv"
@@ -15,6 +18,9 @@ type target struct {
 	// has lists what scenarios may ask about with [has:WORD]:
 	//   bash       the nodes have bash
 	//   absolute   files can be mounted at absolute paths
+	//   client     the nodes are on the user's own machine
+	//   gpus       a node can have two H100s, real or played
+	//   rsync      the nodes have rsync
 	//   hostnames  each node has a host name of its own
 	has []string
 }
@@ -22,17 +28,42 @@ type target struct {
 func targets() []target {
 	sh, bash, nonRoot := testenv.Images()
 	return []target{
-		{"local", onLocal, []string{"bash"}},
-		{"kubernetes-sh", onKubernetes(sh), []string{"absolute", "hostnames"}},
-		{"kubernetes-bash", onKubernetes(bash), []string{"bash", "absolute", "hostnames"}},
-		{"kubernetes-nonroot", onKubernetes(nonRoot), []string{"bash", "absolute", "hostnames"}},
-		{"ssh-bare", onPool(""), []string{"bash", "hostnames"}},
+		{"local", onLocal, []string{"bash", "client", "gpus", "rsync"}},
+		{"kubernetes-sh", onKubernetes(sh), []string{"absolute", "gpus", "hostnames"}},
+		{"kubernetes-bash", onKubernetes(bash), []string{"bash", "absolute", "gpus", "hostnames"}},
+		{"kubernetes-nonroot", onKubernetes(nonRoot), []string{"bash", "absolute", "gpus", "hostnames"}},
+		{"ssh-bare", onPool(""), []string{"bash", "hostnames", "rsync"}},
 		{"ssh-container", onPool("lab.test/nonroot:1"), []string{"bash", "absolute", "hostnames"}},
 	}
 }
 
 func onLocal(t testing.TB) (*testenv.User, []string) {
-	return testenv.NewUser(t), []string{"--infra", "local"}
+	var state string
+	t.Cleanup(func() {
+		if left := testenv.Processes(state); len(left) > 0 && state != "" {
+			t.Errorf("down left %v", left)
+		}
+	})
+	user := testenv.NewUser(t)
+	state = user.Vars.StateDir()
+	tool := user.Write("~/bin/nvidia-smi", "#!/bin/sh\nfor i in 0 1 2 3; do echo \"$i, NVIDIA H100 80GB HBM3\"; done\n")
+	if err := os.Chmod(tool, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	user.Vars["PATH"] = filepath.Dir(tool) + ":" + user.Vars["PATH"]
+	return user, []string{"--infra", "local"}
+}
+
+// onEveryTarget runs a test in each place, with the start of a command that launches there.
+func onEveryTarget(t *testing.T, test func(t *testing.T, place target, user *testenv.User, launch []string)) {
+	t.Parallel()
+	for _, place := range targets() {
+		t.Run(place.name, func(t *testing.T) {
+			t.Parallel()
+			user, flags := place.setUp(t)
+			test(t, place, user, slices.Clip(append([]string{"launch", "-y"}, flags...)))
+		})
+	}
 }
 
 func onKubernetes(image string) func(testing.TB) (*testenv.User, []string) {
@@ -50,7 +81,7 @@ func onKubernetes(image string) func(testing.TB) (*testenv.User, []string) {
 // onPool is a pool of hosts with an unprivileged login. Without an image, tasks run on the hosts themselves.
 func onPool(image string) func(testing.TB) (*testenv.User, []string) {
 	return func(t testing.TB) (*testenv.User, []string) {
-		const hosts = 2
+		const hosts = 3
 		options, flags := sshhost.Options{Cron: true}, []string{"--infra", "ssh/lab"}
 		if image != "" {
 			options.Docker, flags = []string{image}, append(flags, "--image-id", "docker:"+image)

@@ -145,7 +145,8 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 
 	stopping := false
 	stop := func(verdict outcome, grace time.Duration) {
-		if stopping {
+		if stopping || ctx.Err() != nil { // an agent that is leaving has learned nothing about the job
+			stopping = true
 			return
 		}
 		stopping, s.verdict = true, verdict

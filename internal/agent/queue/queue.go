@@ -339,16 +339,16 @@ var errNoJobs = errors.New("no job has been submitted to this cluster")
 func (q *Queue) findLocked(id int) (*job, error) {
 	if id == 0 {
 		if id = q.lastIDLocked(); id == 0 {
-			return nil, wire.Errorf(wire.NotFound, "%v", errNoJobs)
+			return nil, wire.Errorf(wire.NoSuchJob, "%v", errNoJobs)
 		}
 	}
 	if i, ok := slices.BinarySearchFunc(q.jobs, id, func(j *job, id int) int { return cmp.Compare(j.ID, id) }); ok {
 		return q.jobs[i], nil
 	}
 	if id > 0 && id <= q.lastIDLocked() {
-		return nil, wire.Errorf(wire.NotFound, "job %d and its log are gone: they were on a head node that has since been replaced", id)
+		return nil, wire.Errorf(wire.NoSuchJob, "job %d and its log are gone: they were on a head node that has since been replaced", id)
 	}
-	return nil, wire.Errorf(wire.NotFound, "there is no job %d", id)
+	return nil, wire.Errorf(wire.NoSuchJob, "there is no job %d", id)
 }
 
 func (q *Queue) file(j *job, extension string) string {

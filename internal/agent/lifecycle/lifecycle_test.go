@@ -1,0 +1,118 @@
+package lifecycle
+
+import (
+	"encoding/json"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/agent/nodedir"
+	"github.com/aloft-run/aloft/internal/agent/peers"
+	"github.com/aloft-run/aloft/internal/agent/proc"
+	"github.com/aloft-run/aloft/internal/agent/queue"
+	"github.com/aloft-run/aloft/internal/agent/shell"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// startLife runs a node whose recipe works once the file that it returns exists.
+func startLife(t *testing.T, index int, waitFor wire.WaitFor) (life *Life, allowed string) {
+	dir := nodedir.Dir(t.TempDir())
+	allowed = dir.Path("allowed")
+	jobs, err := queue.Open(t.Context(), dir.Path("jobs"), string(dir), wire.Roster{}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	recipe := wire.Recipe{Command: []string{"sh", "-c", `cat "$0" && cat > "$0.ended"`, allowed}}
+	life = Open(Node{
+		Dir: dir, Home: string(dir), Identity: nodedir.Identity{Boot: wire.Boot{Index: index, Teardown: recipe}},
+		Procs: proc.NewTable(dir.Path("procs"), shell.Login{}, nil), Queue: jobs, Workers: peers.NewPool(wire.NodeKeys{}),
+	})
+	go life.Run(t.Context())
+	if _, err := life.setPolicy(t.Context(), wire.Policy{Autodown: &wire.Autodown{Idle: 10 * time.Minute, WaitFor: waitFor}}); err != nil {
+		t.Fatal(err)
+	}
+	return life, allowed
+}
+
+func (l *Life) after(t *testing.T, d time.Duration, wantEnding bool) (health wire.Health) {
+	t.Helper()
+	time.Sleep(d)
+	synctest.Wait()
+	if l.Describe(&health); (health.TearingDown != nil) != wantEnding {
+		t.Fatalf("the ending is %+v", health.TearingDown)
+	}
+	return health
+}
+
+func TestIdleTimerStartsWhenTheTerminalCloses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		life, _ := startLife(t, 0, wire.WaitForJobsAndSSH)
+		closed := life.OpenTerminal()
+		life.after(t, time.Hour, false)
+		closed()
+		life.after(t, 9*time.Minute, false)
+		life.after(t, time.Minute, true)
+	})
+}
+
+func TestWaitForJobsIgnoresTerminals(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		life, _ := startLife(t, 0, wire.WaitForJobs)
+		life.OpenTerminal()
+		life.after(t, 10*time.Minute, true)
+	})
+}
+
+func TestFailedTeardownIsShownAndRetried(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		life, allowed := startLife(t, 0, wire.WaitForNone)
+		if health := life.after(t, 10*time.Minute, true); !strings.Contains(health.TeardownError, "No such file") {
+			t.Fatalf("the failure is shown as %q", health.TeardownError)
+		}
+		if err := os.WriteFile(allowed, nil, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		life.after(t, retryEvery, true)
+		var ending wire.Ending
+		if text, _ := os.ReadFile(allowed + ".ended"); json.Unmarshal(text, &ending) != nil || ending.Reason != "autodown after 10 idle minutes" {
+			t.Errorf("the recipe was given %q", text)
+		}
+	})
+}
+
+func TestWorkerTakesOverOnlyFromALostHead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		life, _ := startLife(t, 1, wire.WaitForJobsAndSSH)
+		for range 5 { // gaps that are long, but never long enough
+			life.after(t, peers.LostAfter+9*time.Minute, false)
+			_, _ = life.heartbeat(t.Context(), wire.None{})
+		}
+		life.after(t, peers.LostAfter+10*time.Minute, true)
+	})
+}
+
+func TestRecipeReadsItsTokenAtEachAttempt(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "Bearer fresh" {
+			http.Error(w, "expired", http.StatusUnauthorized)
+			return
+		}
+		http.NotFound(w, r)
+	}))
+	defer server.Close()
+	token := filepath.Join(t.TempDir(), "token")
+	recipe := wire.Recipe{Calls: []wire.HTTPCall{{Method: http.MethodDelete, URL: server.URL, TokenFile: token}}}
+	for _, value := range []string{"stale", "fresh"} {
+		if err := os.WriteFile(token, []byte(value+"\n"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if err := follow(t.Context(), recipe, wire.Ending{}); (err == nil) != (value == "fresh") {
+			t.Errorf("with a %s token: %v", value, err)
+		}
+	}
+}

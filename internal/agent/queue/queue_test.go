@@ -1,0 +1,193 @@
+package queue_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/agent/queue"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// fakeNode runs no process: a script is a duration to sleep for.
+type fakeNode struct {
+	mu          sync.Mutex
+	unreachable bool
+	procs       map[wire.ProcID]chan wire.Exit
+}
+
+func (n *fakeNode) Reach(context.Context) error {
+	if n.unreachable {
+		return errors.New("no route")
+	}
+	return nil
+}
+
+func (n *fakeNode) exit(id wire.ProcID, after time.Duration, exit wire.Exit) {
+	done := n.procs[id]
+	time.AfterFunc(after, func() { done <- exit })
+}
+
+func (n *fakeNode) Start(_ context.Context, spec wire.ProcSpec) (int, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.procs[spec.ID] == nil {
+		n.procs[spec.ID] = make(chan wire.Exit, 2)
+		length, _ := time.ParseDuration(spec.Script)
+		n.exit(spec.ID, length, wire.Exit{})
+	}
+	return 1, nil
+}
+
+func (n *fakeNode) Follow(ctx context.Context, req wire.FollowProcRequest, _ io.Writer) (wire.Exit, error) {
+	n.mu.Lock()
+	done := n.procs[req.ID]
+	n.mu.Unlock()
+	select {
+	case exit := <-done:
+		return exit, nil
+	case <-ctx.Done():
+		return wire.Exit{}, ctx.Err()
+	}
+}
+
+// Stop plays a script that ignores SIGTERM.
+func (n *fakeNode) Stop(_ context.Context, req wire.StopProcRequest) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.exit(req.ID, req.Grace, wire.Exit{Code: 137, Stopped: true})
+	return nil
+}
+
+type cluster struct {
+	*queue.Queue
+	t      *testing.T
+	dir    string
+	roster wire.Roster
+	nodes  []*fakeNode
+	crash  context.CancelFunc
+}
+
+func newCluster(t *testing.T, lastJobID int) *cluster {
+	c := &cluster{t: t, dir: t.TempDir(), roster: wire.Roster{LastJobID: lastJobID}}
+	for range 2 {
+		c.roster.Nodes = append(c.roster.Nodes, wire.Member{CPUs: 4, Devices: []string{"0"}})
+		c.nodes = append(c.nodes, &fakeNode{procs: map[wire.ProcID]chan wire.Exit{}})
+	}
+	c.open()
+	return c
+}
+
+func (c *cluster) open() {
+	ctx, cancel := context.WithCancel(c.t.Context())
+	q, err := queue.Open(ctx, filepath.Join(c.dir, "jobs"), c.dir, c.roster, func(node int) queue.Runner { return c.nodes[node] })
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	c.Queue, c.crash = q, cancel
+}
+
+func (c *cluster) submit(spec wire.JobSpec) wire.Job {
+	c.t.Helper()
+	spec.NumNodes = 2
+	job, err := c.Submit(c.t.Context(), spec)
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	return job
+}
+
+// after lets time pass, and then checks the state of every job, oldest first.
+func (c *cluster) after(d time.Duration, want string) {
+	c.t.Helper()
+	time.Sleep(d)
+	synctest.Wait()
+	jobs, _ := c.List(c.t.Context(), wire.None{})
+	got := ""
+	for _, job := range jobs {
+		got = strings.TrimSpace(string(job.Status) + " " + got)
+	}
+	if got != want {
+		c.t.Fatalf("the jobs are %s, want %s", got, want)
+	}
+}
+
+func TestCancelledJobKeepsItsGPUsUntilItIsGone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCluster(t, 0)
+		c.submit(wire.JobSpec{Run: "1h", Devices: 1})
+		c.submit(wire.JobSpec{Run: "1m", Devices: 1})
+		c.after(0, "RUNNING PENDING")
+		if _, err := c.Cancel(t.Context(), wire.CancelRequest{IDs: []int{1}}); err != nil {
+			t.Fatal(err)
+		}
+		c.after(20*time.Second, "CANCELLED PENDING")
+		c.after(10*time.Second, "CANCELLED RUNNING")
+	})
+}
+
+func TestSetupAloneReservesNoGPU(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCluster(t, 0)
+		c.submit(wire.JobSpec{Setup: "1h", Devices: 1})
+		c.submit(wire.JobSpec{Run: "1h", Devices: 1})
+		c.after(0, "SETTING_UP RUNNING")
+	})
+}
+
+func TestNoRankStartsUnlessAllCan(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCluster(t, 0)
+		c.nodes[1].unreachable = true
+		c.submit(wire.JobSpec{Run: "1h"})
+		c.after(0, "FAILED_DRIVER")
+		if len(c.nodes[0].procs) > 0 {
+			t.Error("the head's rank started alone")
+		}
+	})
+}
+
+func TestTimeLimitSurvivesARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCluster(t, 0)
+		c.submit(wire.JobSpec{Token: "a", Setup: "10m", Run: "5h", MaxDuration: time.Hour, Env: map[string]string{"KEY": "marker"}})
+		c.after(50*time.Minute, "RUNNING")
+		c.crash()
+		synctest.Wait()
+		c.open()
+		if again := c.submit(wire.JobSpec{Token: "a", Run: "5h"}); again.ID != 1 {
+			t.Errorf("a repeated submission became job %d", again.ID)
+		}
+		c.after(9*time.Minute, "RUNNING")
+		c.after(2*time.Minute, "FAILED")
+
+		var log bytes.Buffer
+		if _, err := c.ReadLog(t.Context(), wire.ReadLogRequest{ID: 1}, &log); err != nil || !strings.Contains(log.String(), "max_duration of 1h") {
+			t.Errorf("the log is %q (%v)", log.String(), err)
+		}
+		if record, _ := os.ReadFile(filepath.Join(c.dir, "jobs", "1.json")); len(record) == 0 || bytes.Contains(record, []byte("marker")) {
+			t.Errorf("the record of the ended job is %q", record)
+		}
+	})
+}
+
+func TestReplacedHeadReusesNoID(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCluster(t, 7)
+		if job := c.submit(wire.JobSpec{Run: "1s"}); job.ID != 8 {
+			t.Errorf("the next job is %d", job.ID)
+		}
+		if _, err := c.Find(t.Context(), wire.FindJobRequest{ID: 7}); !wire.HasCode(err, wire.NoSuchJob) || !strings.Contains(err.Error(), "replaced") {
+			t.Errorf("looking for a lost job: %v", err)
+		}
+		c.after(time.Second, "SUCCEEDED")
+	})
+}

@@ -1,0 +1,91 @@
+// Package imports_test holds the packages to the rules of docs/architecture.md.
+package imports_test
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/aloft-run/aloft/internal/testenv"
+)
+
+const module = "github.com/aloft-run/aloft/"
+
+// rooms maps each part to the other parts that it may import. A package under
+// internal that is in no room is a leaf helper, which anything may import.
+var rooms = map[string][]string{
+	"config":     {},
+	"task":       {"config"},
+	"wire":       {},
+	"filesync":   {},
+	"agent":      {"wire", "filesync"},
+	"node":       {"wire", "filesync"},
+	"sshentry":   {"wire"},
+	"provider":   {"task", "config", "wire"},
+	"provider/*": {"provider", "provider/*", "task", "config", "wire"},
+	"plan":       {"task", "provider"},
+	"store":      {"provider", "wire"},
+	"cluster":    {"task", "config", "plan", "provider", "store", "node", "wire", "filesync"},
+	"api":        {"task", "config", "plan", "provider", "store", "node", "wire", "filesync", "cluster", "sshentry"},
+	"ui":         {},
+	"cli":        {"api", "task", "config", "ui", "sshentry"},
+}
+
+func roomOf(pkg string) string {
+	name, below, _ := strings.Cut(strings.TrimPrefix(pkg, module+"internal/"), "/")
+	if name == "provider" && below != "" {
+		return "provider/*"
+	}
+	if _, ok := rooms[name]; ok {
+		return name
+	}
+	return "leaf"
+}
+
+func goList(t *testing.T, args ...string) []string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), "go", append([]string{"list"}, args...)...)
+	cmd.Dir = testenv.Root()
+	result := testenv.Capture(t, cmd)
+	if result.Code != 0 || result.Stdout == "" {
+		t.Fatal(result.Output())
+	}
+	return strings.Split(strings.TrimSpace(result.Stdout), "\n")
+}
+
+func TestRooms(t *testing.T) {
+	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./internal/...") {
+		pkg, imports, _ := strings.Cut(line, " ")
+		if strings.HasPrefix(pkg, module+"internal/testenv") {
+			continue
+		}
+		from := roomOf(pkg)
+		for imported := range strings.FieldsSeq(imports) {
+			to := roomOf(imported)
+			switch {
+			case strings.HasPrefix(imported, module+"internal/testenv"):
+				t.Errorf("%s imports %s, which is for tests", pkg, imported)
+			case strings.HasPrefix(imported, module) && to != "leaf" && to != from && !slices.Contains(rooms[from], to):
+				t.Errorf("%s must not import %s", pkg, imported)
+			case imported == "database/sql" && from != "store":
+				t.Errorf("%s uses SQL, which belongs in store", pkg)
+			case strings.HasPrefix(imported, "k8s.io/") && !strings.HasPrefix(pkg, module+"internal/provider/kubernetes"):
+				t.Errorf("%s imports %s, which belongs in its provider", pkg, imported)
+			}
+		}
+	}
+}
+
+// Each of these is uploaded to every node, so adding one is a decision.
+func TestAgentLinksOnlyWhatItNeeds(t *testing.T) {
+	allowed := []string{
+		"github.com/aloft-run/aloft", "github.com/creack/pty", "github.com/klauspost/compress", "github.com/kr/fs", "github.com/pkg/sftp",
+		"golang.org/x/crypto", "golang.org/x/sync", "golang.org/x/sys", "golang.org/x/term",
+	}
+	for _, linked := range slices.Compact(goList(t, "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", "./cmd/aloft-agent")) {
+		if !slices.Contains(allowed, linked) {
+			t.Errorf("the agent links %s", linked)
+		}
+	}
+}
