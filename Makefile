@@ -14,8 +14,14 @@ agent-%:
 	CGO_ENABLED=0 GOOS=linux GOARCH=$* go build -trimpath -buildvcs=false -ldflags='-s -w' -o $(AGENTS)/linux-$* ./cmd/aloft-agent
 	@gzip -dc $(AGENTS)/linux-$*.gz 2>/dev/null | cmp -s - $(AGENTS)/linux-$* || gzip -9 -n -k -f $(AGENTS)/linux-$*
 
+# Most tests wait on other processes, so more run at once than there are cores.
 test:
-	go test -race ./...
+	go test -race -parallel 4 -timeout 30m ./...
+
+# BENCH picks benchmarks by name, as go test's -run does.
+BENCH ?= .
+bench: build
+	CI=true ALOFT_TEST_BINARY=$(CURDIR)/bin/aloft go test -tags bench -count 1 -timeout 2h -v -run '$(BENCH)' ./test/bench
 
 lint:
 	go vet ./...

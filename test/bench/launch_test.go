@@ -1,0 +1,100 @@
+//go:build bench
+
+package bench_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/testenv"
+)
+
+func userOnTheLab(t *testing.T) *testenv.User {
+	_, bash, _ := testenv.Images()
+	return testenv.KubernetesAlone(t).NewUser(bash)
+}
+
+// runPod is the least that Kubernetes needs to run a command in a new pod.
+func runPod(t *testing.T, user *testenv.User, name string) {
+	_, image, _ := testenv.Images()
+	succeed(t, user.Program("kubectl", "run", name, "--image", image, "--restart=Never", "--labels=floor=yes", "--", "sh", "-c", "trap exit TERM; sleep 3600 & wait"))
+	succeed(t, user.Program("kubectl", "wait", "--for=condition=Ready", "pod/"+name))
+	succeed(t, user.Program("kubectl", "exec", name, "--", "echo", "hi"))
+}
+
+func TestLaunch(t *testing.T) {
+	user := userOnTheLab(t)
+	for _, nodes := range []int{1, 4} {
+		compare(t, fmt.Sprintf("launch, %d node(s)", nodes), 9, 1.5, contender{
+			run: func(round int) {
+				var pods sync.WaitGroup
+				for i := range nodes {
+					pods.Go(func() { runPod(t, user, fmt.Sprintf("floor-%d-%d-%d", nodes, round, i)) })
+				}
+				pods.Wait()
+			},
+			after: func(int) { succeed(t, user.Program("kubectl", "delete", "pods", "-l", "floor=yes")) },
+		}, contender{
+			run: func(round int) {
+				user.Must("launch", "-y", "-c", fmt.Sprintf("c%d-%d", nodes, round), "--num-nodes", strconv.Itoa(nodes), "echo hi")
+			},
+			after: func(int) { user.Must("down", "-ay") },
+		})
+	}
+}
+
+func TestRunningCluster(t *testing.T) {
+	user := userOnTheLab(t)
+	runPod(t, user, "floor")
+	user.Must("launch", "-y", "-c", "dev", "echo hi")
+	aloft := func(args ...string) contender { return contender{run: func(int) { user.Must(args...) }} }
+	floor := contender{run: func(int) { succeed(t, user.Program("kubectl", "exec", "floor", "--", "echo", "hi")) }}
+	compare(t, "exec", 21, 2, floor, aloft("exec", "dev", "echo hi"))
+	compare(t, "relaunch on a running cluster", 21, 3, floor, aloft("launch", "-y", "-c", "dev", "echo hi"))
+	compare(t, "ssh NAME true", 21, 2, floor, contender{run: func(int) {
+		succeed(t, user.Program("ssh", "-F", filepath.Join(user.Home, ".ssh", "config"), "dev", "true"))
+	}})
+
+	// All that the kernel charges to the container, the cached agent binary included.
+	time.Sleep(5 * time.Second)
+	pod := strings.TrimSpace(succeed(t, user.Program("kubectl", "get", "pods", "-l", "floor!=yes", "-o", "name")))
+	usage := succeed(t, user.Program("kubectl", "exec", pod, "--", "sh", "-c", "cd /sys/fs/cgroup; cat memory.current || cat memory/memory.usage_in_bytes"))
+	bytes, err := strconv.ParseFloat(strings.TrimSpace(usage), 64)
+	verdict(t, err == nil && bytes <= 20<<20, "%-46s %.1f MiB (limit 20)", "idle memory in the head pod", bytes/(1<<20))
+}
+
+func TestStatusOfAThousandClusters(t *testing.T) {
+	user := userOnTheLab(t)
+	runPod(t, user, "floor")
+	user.Must("launch", "-y", "-c", "dev", "echo hi")
+	state, err := store.Open(t.Context(), user.Vars.StateDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer state.Close()
+	original, err := state.Cluster(t.Context(), "dev")
+	if err != nil {
+		t.Fatal(err)
+	}
+	keys, _ := state.Keys(t.Context(), original)
+	for i := range 999 {
+		c := *original
+		c.Name, c.CloudName = fmt.Sprint("copy-", i), fmt.Sprint("copy-", i)
+		if err := state.AddCluster(t.Context(), &c, keys); err != nil {
+			t.Fatal(err)
+		}
+		defer state.RemoveCluster(t.Context(), &c) //nolint:errcheck // down would remove them too, only slowly
+	}
+	if rows := strings.Count(user.Must("status"), " UP "); rows != 1000 {
+		t.Fatalf("status lists %d clusters", rows)
+	}
+	compare(t, "status, with 1,000 clusters on record", 21, 1,
+		contender{run: func(int) { succeed(t, user.Program("kubectl", "get", "pods")) }},
+		contender{run: func(int) { user.Must("status") }})
+}
