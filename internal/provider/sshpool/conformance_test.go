@@ -30,6 +30,7 @@ func conform(t *testing.T, options sshhost.Options, image string) {
 		host := network.AddHost(options)
 		hosts[host.Name] = host
 	}
+	t.Run("UpgradeAndAutodown", func(t *testing.T) { upgradeAndAutodown(t, network, image) })
 	providertest.Run(t, func(t *testing.T) providertest.Subject {
 		return providertest.Subject{
 			Provider:  sshpool.New(network.NewUser(t).ProviderEnv(&config.Config{})),
