@@ -3,6 +3,7 @@ package openssh
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"regexp"
@@ -52,22 +53,13 @@ func (w *afterMarker) Write(p []byte) (int, error) {
 	return len(p), err
 }
 
-// LoginError means that a script was not started.
-type LoginError struct {
-	// Passing means that the host did not answer, as while it boots, and not that it refused.
-	Passing bool
-	Message string
-}
-
-func (e *LoginError) Error() string { return e.Message }
-
 var (
 	changedKey = regexp.MustCompile(`(?i)host key for (\S+) has changed`)
 	offendedIn = regexp.MustCompile(`Offending \S+ key in (.+):\d+`)
 )
 
-// explain turns what ssh said into a cause and a fix.
-func (c *Client) explain(said, printed string) *LoginError {
+// explain turns what was said of a script that never started into a cause and a fix.
+func (c *Client) explain(said, printed string) error {
 	byHand := "ssh " + shellquote.Join(append(c.login[:len(c.login):len(c.login)], c.target.Address)...)
 	switch {
 	case changedKey.MatchString(said):
@@ -75,18 +67,18 @@ func (c *Client) explain(said, printed string) *LoginError {
 		if file := offendedIn.FindStringSubmatch(said); file != nil {
 			forget = append(forget, "-f", file[1])
 		}
-		return &LoginError{Message: fmt.Sprintf(
-			"its host key has changed, so it may be another machine; if you know why, run `%s`, then `%s` to accept the new key", shellquote.Join(forget...), byHand)}
+		return fmt.Errorf(
+			"its host key has changed, so it may be another machine; if you know why, run `%s`, then `%s` to accept the new key", shellquote.Join(forget...), byHand)
 	case strings.Contains(said, "Host key verification failed"):
-		return &LoginError{Message: fmt.Sprintf(
-			"its host key is not in known_hosts; run `%s` once to check and accept it, or set `StrictHostKeyChecking accept-new` in ~/.ssh/config", byHand)}
+		return fmt.Errorf(
+			"its host key is not in known_hosts; run `%s` once to check and accept it, or set `StrictHostKeyChecking accept-new` in ~/.ssh/config", byHand)
 	case strings.Contains(said, "Permission denied"), strings.Contains(said, "Too many authentication failures"):
-		return &LoginError{Message: fmt.Sprintf(
-			"the login was refused (%s); `%s` must work without a prompt, so check the user and the key, and `ssh-add` a key that has a passphrase", gist(said), byHand)}
+		return fmt.Errorf(
+			"the login was refused (%s); `%s` must work without a prompt, so check the user and the key, and `ssh-add` a key that has a passphrase", gist(said), byHand)
 	case gist(printed) != "":
-		return &LoginError{Message: "the login cannot run commands: " + gist(printed)}
+		return errors.New("the login cannot run commands: " + gist(printed))
 	}
-	return &LoginError{Passing: true, Message: "ssh could not connect: " + cmp.Or(gist(said), "the connection was closed")}
+	return errors.New("ssh could not connect: " + cmp.Or(gist(said), "the connection was closed"))
 }
 
 // gist is the last few lines of some output, on one line.

@@ -34,8 +34,6 @@ type Target struct {
 	// User and IdentityFile apply unless the user's configuration has an entry for this very host.
 	User         string `json:"user,omitempty"`
 	IdentityFile string `json:"identity_file,omitempty"`
-	// Options are further settings, as KEY=VALUE.
-	Options []string `json:"options,omitempty"`
 }
 
 // Client reaches one host. It is safe for concurrent use.
@@ -65,9 +63,6 @@ func New(ctx context.Context, target Target, vars environ.Vars, connectTimeout t
 			c.login = []string{"-F", config}
 		}
 	}
-	for _, option := range target.Options {
-		c.login = append(c.login, "-o", option)
-	}
 	settings, hasEntry, err := c.resolve(ctx)
 	if err != nil {
 		return nil, err
@@ -85,6 +80,9 @@ func New(ctx context.Context, target Target, vars environ.Vars, connectTimeout t
 		"BatchMode=yes", "RequestTTY=no", "RemoteCommand=none", "PermitLocalCommand=no",
 		"ClearAllForwardings=yes", "ForwardAgent=no", "ForwardX11=no", "LogLevel=ERROR",
 		"ConnectTimeout=" + strconv.Itoa(int(connectTimeout.Seconds())), "ServerAliveInterval=5", "ServerAliveCountMax=4",
+	}
+	if settings["stricthostkeychecking"] == "false" { // which would also let a changed key pass
+		options = append(options, "StrictHostKeyChecking=accept-new")
 	}
 	// A user who shares connections already, as for a second factor, keeps their own.
 	if dir, ok := socketDir(); ok && !isSet(settings["controlpath"]) {
@@ -174,7 +172,7 @@ func (c *Client) command(ctx context.Context, args ...string) *exec.Cmd {
 }
 
 // Run runs `sh -c script` on the host, as a remote.Shell does. What the login
-// prints before the script starts is dropped. If it never starts, the error is a *LoginError.
+// prints before the script starts is dropped.
 func (c *Client) Run(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) error {
 	cmd := c.command(ctx, "--", c.target.Address, forAnyShell(announce+script))
 	out, said := &afterMarker{next: stdout}, &afterMarker{next: stderr}

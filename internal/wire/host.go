@@ -106,6 +106,8 @@ type HostedNode struct {
 	// GPUs are numbered as on the host.
 	GPUs  []string `json:"gpus,omitempty"`
 	Image string   `json:"image,omitempty"`
+	// RunOptions are those that its container was made with.
+	RunOptions []string `json:"run_options,omitempty"`
 	// Problem says why the node is not running.
 	Problem string `json:"problem,omitempty"`
 }

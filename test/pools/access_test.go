@@ -52,6 +52,14 @@ func TestHostKeys(t *testing.T) {
 
 	host.ChangeHostKey()
 	host.Reboot()
+	config, err := os.ReadFile(filepath.Join(user.Home, ".ssh", "config"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	lax := string(config) + "  StrictHostKeyChecking no\n"
+	user.Write("~/.ssh/config", lax)
+	fails(t, user, []string{"exec", "a", "true"}, "host key has changed")
+	user.Write("~/.ssh/config", string(config))
 	fix := want(t, fails(t, user, []string{"exec", "a", "true"}), "host key has changed.* run `(ssh-keygen -R [^`]+)`")
 	fails(t, user, []string{"down", "-y", "a"}, "host key has changed")
 	if out, err := user.Program("sh", "-c", fix).CombinedOutput(); err != nil {
@@ -59,11 +67,7 @@ func TestHostKeys(t *testing.T) {
 	}
 	fails(t, user, launch("b", "true"), "host1: its host key is not in known_hosts; run `ssh ")
 
-	config, err := os.ReadFile(filepath.Join(user.Home, ".ssh", "config"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	user.Write("~/.ssh/config", string(config)+"  StrictHostKeyChecking accept-new\n")
+	user.Write("~/.ssh/config", lax)
 	want(t, user.Must("exec", "a", "echo back"), "back$")
 }
 
@@ -120,7 +124,7 @@ func TestUpAndDown(t *testing.T) {
 	file := user.Write("new.yaml", "\ufeffnew:\r\n  password: hunter2\r\n  hosts: [host1, host2]\r\n")
 
 	out := user.Must("ssh", "up", "-f", file)
-	want(t, out, `host1: \d+ CPUs, \d+ GB, 2 × H100 and 1 × L4; no containers, as docker does not answer[^;]*$`,
+	want(t, out, `host1: \d+ CPUs, \d+ GB, 2 × H100 and 1 × L4; no containers, as docker[^;]*$`,
 		"host2: .*no GPU.*install cron or run `loginctl enable-linger`", "password is not used", "--infra ssh/new")
 	saved, err := os.ReadFile(own)
 	if err != nil || strings.Contains(out+string(saved), "hunter2") {

@@ -40,6 +40,8 @@ run: echo "$(id -u) [$ODD] [$SPACED] [$NVIDIA_VISIBLE_DEVICES] $(cat /data/note 
 `)
 		want(t, user.Must(launch("odd", "odd.yaml")...), `4321 \[a b=c=d\] \[x y\] \[void\] from the host mountedmounted$`)
 		want(t, user.Must("ssh", "odd", `echo "$(id -u) $ODD"; ip address`), "^4321 a b=c=d$", host.IP)
+		user.Must(launch("odd", "odd.yaml")...)
+		fails(t, user, launch("odd", "odd.yaml", "--config", "docker.run_options=--init"), "cannot honour docker.run_options: .* made with others")
 		user.Must("down", "-y", "odd")
 		wantNothingOf(t, network, "")
 	})

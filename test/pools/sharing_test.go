@@ -1,6 +1,8 @@
 package pools_test
 
 import (
+	"bufio"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -39,15 +41,31 @@ func TestNoGPUIsGivenTwice(t *testing.T) {
 		if result.Code == 0 {
 			got, winner = append(got, want(t, result.Stdout, `has (host\d/\d)\.$`)), i
 		} else {
-			want(t, result.Output(), `of H100 GPUs it has 0 free, the rest held by train \(user.\)`)
+			want(t, result.Output(), `too few H100 GPUs: 0 free, the rest held by train \(user.\)`)
 			loser = i
 		}
 	}
 	if slices.Sort(got); !slices.Equal(got, []string{"host1/0", "host1/2", "host2/0", "host2/2"}) {
 		t.Fatalf("the clusters got %q", got)
 	}
-	users[winner].Must("down", "-y", "train")
-	want(t, users[loser].Must(launch("train", task...)...), want(t, results[winner].Stdout, `has host\d/\d\.$`))
+
+	users[loser].Write("~/.sky/config.yaml", "ssh: {context_configs: {lab: {provision_timeout: 120}}}")
+	waiting := users[loser].Command(launch("train", task...)...)
+	output, err := waiting.StdoutPipe()
+	if err = errors.Join(err, waiting.Start()); err != nil {
+		t.Fatal(err)
+	}
+	var said string
+	for lines, freed := bufio.NewScanner(output), false; lines.Scan(); said += lines.Text() + "\n" {
+		if !freed && strings.Contains(lines.Text(), "waiting for other clusters") {
+			users[winner].Must("down", "-y", "train")
+			freed = true
+		}
+	}
+	if err := waiting.Wait(); err != nil {
+		t.Fatalf("%v:\n%s", err, said)
+	}
+	want(t, said, want(t, results[winner].Stdout, `has host\d/\d\.$`))
 }
 
 func TestSharedHomesAndHosts(t *testing.T) {

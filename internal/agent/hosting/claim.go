@@ -90,7 +90,7 @@ func (n Node) create(ctx context.Context, order wire.NodeOrder) (state, error) {
 	}
 	s.GPUs, err = ledger.Take(ctx, string(n), s.Holder, candidates, order.GPUCount)
 	if _, short := errors.AsType[*claims.ShortageError](err); short {
-		return s, &wire.HostFailure{Message: fmt.Sprintf("of %s GPUs it has %v", order.GPUType, err), Declined: true}
+		return s, &wire.HostFailure{Message: fmt.Sprintf("too few %s GPUs: %v", order.GPUType, err), Declined: true}
 	} else if err != nil {
 		return s, err
 	}

@@ -29,6 +29,7 @@ func (n Node) provide(ctx context.Context, s *state, order wire.NodeOrder) error
 		if err := n.createContainer(ctx, *s, order.RunOptions); err != nil {
 			return err
 		}
+		s.RunOptions = order.RunOptions
 	}
 	if _, err := docker(ctx, nil, "start", containerName(*s)); says(err, "could not select device driver") {
 		return fmt.Errorf("docker cannot give a container GPUs; install the NVIDIA Container Toolkit there (%w)", err)

@@ -66,6 +66,8 @@ func dockerProblem(ctx context.Context) string {
 		return ""
 	case says(err, "permission denied"):
 		return fmt.Sprintf("%s may not use docker; allow it there with `sudo usermod -aG docker %[1]s`", os.Getenv("USER"))
+	case says(err, "cannot connect"):
+		return "docker's daemon is not running"
 	}
 	return "docker does not answer: " + err.Error()
 }

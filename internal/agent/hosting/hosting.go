@@ -45,6 +45,9 @@ func (r Root) Survey(ctx context.Context, req wire.SurveyRequest) (survey wire.S
 	// Cloned machines can have one name, but not one boot.
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	survey.ID = filepath.Base(string(r)) + "/" + strings.TrimSpace(string(boot))
+	if survey.Nodes, err = r.revived(ctx); err != nil {
+		return survey, err
+	}
 	var probes sync.WaitGroup
 	if req.Hardware {
 		probes.Go(func() { survey.Machine = hardware.Probe(ctx) })
@@ -53,9 +56,8 @@ func (r Root) Survey(ctx context.Context, req wire.SurveyRequest) (survey wire.S
 	if req.Docker {
 		probes.Go(func() { survey.DockerProblem = dockerProblem(ctx) })
 	}
-	survey.Nodes, err = r.revived(ctx)
 	probes.Wait()
-	if err == nil && req.Hardware {
+	if req.Hardware {
 		survey.Claims, err = ledger.List()
 	}
 	survey.Ended = r.endings()

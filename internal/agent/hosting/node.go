@@ -150,9 +150,14 @@ func adoptEnv(env environ.Vars) {
 // Revive starts a node that has been started before and is not running.
 func (n Node) Revive(ctx context.Context) error {
 	s, err := n.read()
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	if s.Env != nil { // it also says where docker is
+		defer adoptEnv(environ.Parse(os.Environ()))
+		adoptEnv(s.Env)
+	}
+	switch {
 	case s.Leaving:
 		return n.remove(ctx)
 	case s.HasContainer:
@@ -164,8 +169,6 @@ func (n Node) Revive(ctx context.Context) error {
 		if err := n.reclaim(ctx, *s); err != nil {
 			return err
 		}
-		defer adoptEnv(environ.Parse(os.Environ()))
-		adoptEnv(s.Env)
 		booted, err := supervise.Revive(ctx, n.agentDir())
 		s.Port = booted.Port
 		return err

@@ -69,7 +69,8 @@ func lingers() bool {
 }
 
 func (n Node) unitFiles() (unit, link string) {
-	dir, name := filepath.Join(os.Getenv("HOME"), ".config", "systemd", "user"), n.label()+".service"
+	home := filepath.Dir(filepath.Dir(string(n.root())))
+	dir, name := filepath.Join(home, ".config", "systemd", "user"), n.label()+".service"
 	return filepath.Join(dir, name), filepath.Join(dir, "default.target.wants", name)
 }
 

@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/sshnode"
+	"github.com/aloft-run/aloft/internal/wake"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -55,7 +57,7 @@ func (l *launch) keepExisting(ctx context.Context) (taken []string, err error) {
 		return nil, fmt.Errorf("%w\nIts node may still be running, so it is not replaced. Bring the host back, or give the cluster up with `aloft down --purge %s`", w.doubt, ref.Name)
 	}
 	for _, s := range w.sightings {
-		if _, entered := w.members.find(s.target.Address); entered && len(nodesOf(ref, []sighting{s})) == 0 {
+		if _, entered := w.members.find(s.target.Address); entered && !s.has(ref) {
 			if err := l.release(ctx, ref, w.members, s); err != nil {
 				return nil, err
 			}
@@ -66,6 +68,9 @@ func (l *launch) keepExisting(ctx context.Context) (taken []string, err error) {
 			return nil, r.on.blame(fmt.Errorf("it has a node of another cluster named %s; remove that with `aloft down %[1]s`", ref.Name))
 		}
 		taken = append(taken, r.on.ID)
+	}
+	if wanted := l.order.RunOptions; len(wanted) > 0 && len(w.nodes) > 0 && !slices.Equal(wanted, w.nodes[0].hosted.RunOptions) {
+		return nil, fmt.Errorf("cannot honour docker.run_options: the containers of %s were made with others; run `aloft down %[1]s` first, or choose another name", ref.Name)
 	}
 	return taken, errors.Join(each(w.nodes, func(r resident) error {
 		if err := l.adopt(ref, r); err != nil {
@@ -82,16 +87,10 @@ func (l *launch) placeMissing(ctx context.Context, taken []string) error {
 	if len(missing) == 0 {
 		return nil
 	}
-	pools, err := l.chosen(strings.TrimPrefix(l.spec.Ref.Region, regionPrefix))
+	v, err := l.awaitHosts(ctx, len(missing), taken)
 	if err != nil {
 		return err
 	}
-	want := l.spec.Request.Resources
-	want.Accelerator = l.spec.Offer.Accelerator
-	v := judge(l.survey(ctx, pools[0].hosts, surveyFor(want), func(so []sighting) bool {
-		return len(judge(so, want, taken).free) >= len(missing)
-	}), want, taken)
-
 	for ; len(missing) > 0; missing = l.missing() {
 		if len(v.free) < len(missing) {
 			return v.shortOf(len(l.nodes), len(l.nodes)-len(missing)+len(v.free))
@@ -109,6 +108,32 @@ func (l *launch) placeMissing(ctx context.Context, taken []string) error {
 		v.free = v.free[len(missing):]
 	}
 	return nil
+}
+
+// awaitHosts judges the pool's hosts, and waits for busy ones for as long as ssh.provision_timeout allows.
+func (l *launch) awaitHosts(ctx context.Context, need int, taken []string) (verdict, error) {
+	const askEvery = 2 * time.Second
+	pools, err := l.chosen(strings.TrimPrefix(l.spec.Ref.Region, regionPrefix))
+	if err != nil {
+		return verdict{}, err
+	}
+	var limit time.Duration
+	if seconds := l.env.Config.SSH.TimeoutFor(pools[0].name); seconds != nil {
+		limit = time.Duration(*seconds) * time.Second
+	}
+	want := l.spec.Request.Resources
+	want.Accelerator = l.spec.Offer.Accelerator
+	enough := func(so []sighting) bool { return len(judge(so, want, taken).free) >= need }
+	for start := time.Now(); ; {
+		v := judge(l.survey(ctx, pools[0].hosts, surveyFor(want), enough), want, taken)
+		if len(v.free) >= need || len(v.free)+len(v.busy) < need || limit >= 0 && time.Since(start) >= limit {
+			return v, nil
+		}
+		l.events.Progressf("waiting for other clusters to give up their GPUs")
+		if err := wake.After(ctx, askEvery); err != nil {
+			return v, err
+		}
+	}
 }
 
 func (l *launch) missing() (indices []int) {

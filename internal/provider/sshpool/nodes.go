@@ -54,6 +54,8 @@ func nodesOf(ref provider.Ref, sightings []sighting) []resident {
 	return slices.DeleteFunc(residents(sightings, ref.Region), func(r resident) bool { return r.hosted.Name != ref.CloudName })
 }
 
+func (s sighting) has(ref provider.Ref) bool { return len(nodesOf(ref, []sighting{s})) > 0 }
+
 func isWhole(nodes []resident) bool { return len(nodes) > 0 && len(nodes) >= nodes[0].tags.NumNodes }
 
 // whereabouts is what the hosts say of a cluster.
@@ -79,7 +81,7 @@ func (p *Provider) locate(ctx context.Context, ref provider.Ref) (w whereabouts,
 	w.sightings = p.survey(ctx, known, wire.SurveyRequest{}, nil)
 	w.doubt = failures(w.sightings)
 	if w.nodes = nodesOf(ref, w.sightings); isWhole(w.nodes) || w.doubt != nil {
-		return w, nil
+		return w, context.Cause(ctx)
 	}
 	if len(known) == 0 && listErr != nil {
 		return w, listErr
@@ -161,10 +163,10 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, _ event.Sink
 	errs := each(w.sightings, func(s sighting) error {
 		_, entered := w.members.find(s.target.Address)
 		_, ended := s.Ended[ref.CloudName]
-		if s.err != nil || !entered && !ended && len(nodesOf(ref, []sighting{s})) == 0 {
-			return nil
+		if s.err == nil && (entered || ended || s.has(ref)) {
+			return p.release(ctx, ref, w.members, s)
 		}
-		return p.release(ctx, ref, w.members, s)
+		return nil
 	})
 	return errors.Join(append(errs, w.doubt)...)
 }
@@ -172,47 +174,13 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, _ event.Sink
 // release clears a host of the cluster, and strikes it from the placement.
 func (p *Provider) release(ctx context.Context, ref provider.Ref, members placement, s sighting) error {
 	// A node of that name may belong to another pool that has the same host.
-	if _, named := s.node(ref.CloudName); !named || len(nodesOf(ref, []sighting{s})) > 0 {
+	if _, named := s.node(ref.CloudName); !named || s.has(ref) {
 		m, _ := members.find(s.target.Address)
 		if err := s.host.Release(ctx, wire.ReleaseRequest{Name: ref.CloudName, Instance: m.Instance}); err != nil {
 			return s.blame(err)
 		}
 	}
 	return p.strike(ref, s.target.Address)
-}
-
-// Discover implements provider.Discoverer. It rebuilds the placements of what it finds.
-func (p *Provider) Discover(ctx context.Context, ownerID string) (found []provider.Found, err error) {
-	pools, err := p.pools()
-	if err != nil {
-		return nil, err
-	}
-	pools = slices.DeleteFunc(pools, func(pl pool) bool { return !p.allowed(pl) })
-	for i, sightings := range each(pools, func(pl pool) []sighting { return p.survey(ctx, pl.hosts, wire.SurveyRequest{}, nil) }) {
-		err = errors.Join(err, failures(sightings))
-		for _, r := range residents(sightings, pools[i].region()) {
-			ref := r.tags.Ref
-			if ownerID != "" && ref.OwnerID != ownerID {
-				continue
-			}
-			at := slices.IndexFunc(found, func(f provider.Found) bool { return f.Ref == ref })
-			if at < 0 {
-				at, found = len(found), append(found, provider.Found{Ref: ref, Record: r.tags.Record, Created: r.hosted.Created})
-			}
-			found[at].Nodes = append(found[at].Nodes, r.node())
-			err = errors.Join(err, p.adopt(ref, r))
-		}
-	}
-	return found, err
-}
-
-// adopt enters a node that has been found, unless the placement has it.
-func (p *Provider) adopt(ref provider.Ref, r resident) error {
-	members, err := p.placement(ref)
-	if m, _ := members.find(r.on.target.Address); err != nil || m.Instance == r.hosted.Instance {
-		return err
-	}
-	return p.enter(ref, member{Target: r.on.target, Instance: r.hosted.Instance})
 }
 
 // Endpoints implements provider.PortOpener. Nodes are on their hosts' network, so there is nothing to open.

@@ -88,7 +88,7 @@ func judge(sightings []sighting, want task.Resources, taken []string) (v verdict
 				v.free = append(v.free, s)
 				continue
 			}
-			v.busy, err = append(v.busy, s), s.blame(fmt.Errorf("of %s GPUs it has %w", offer.Accelerator.Name, err))
+			v.busy, err = append(v.busy, s), s.blame(fmt.Errorf("too few %s GPUs: %w", offer.Accelerator.Name, err))
 		}
 		v.reasons = append(v.reasons, err.Error())
 	}

@@ -35,8 +35,12 @@ type Provider struct {
 func New(env provider.Env) provider.Provider { return &Provider{env: env} }
 
 // Traits implements provider.Provider.
-func (*Provider) Traits() provider.Traits {
-	return provider.Traits{Name: name, Title: "SSH", ConfigKeys: []string{"allowed_node_pools"}}
+func (p *Provider) Traits() provider.Traits {
+	keys := []string{"allowed_node_pools", "provision_timeout"}
+	for poolName := range p.env.Config.SSH.PoolTimeouts {
+		keys = append(keys, "context_configs."+poolName+".provision_timeout")
+	}
+	return provider.Traits{Name: name, Title: "SSH", ConfigKeys: keys}
 }
 
 // AgentDigest implements provider.Provider.

@@ -16,7 +16,7 @@ func (h *Host) forward() int {
 	listener, err := config.Listen(ctx, "tcp", "127.0.0.1:0")
 	must(t, err)
 	var serving sync.WaitGroup
-	t.Cleanup(func() {
+	h.network.atEnd = append(h.network.atEnd, func() {
 		cancel()
 		_ = listener.Close()
 		serving.Wait()

@@ -76,7 +76,7 @@ func (n *Network) AddHost(options Options) *Host {
 	h.ChangeHostKey()
 	h.addGPUs()
 	h.Port = h.forward()
-	t.Cleanup(func() {
+	n.atEnd = append(n.atEnd, func() {
 		h.PowerOff()
 		h.removeCgroups()
 	})

@@ -17,6 +17,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -43,6 +44,8 @@ type Network struct {
 	publicKey string
 	// space holds the switch, which is at address 1.
 	space *namespaces
+	// atEnd turns the hosts off. It runs after the cleanup of any user, whenever a host was added.
+	atEnd []func()
 }
 
 // NewNetwork makes a network with no hosts. It skips the test, or in CI fails it, unless it runs as root on Linux.
@@ -58,7 +61,12 @@ ip link set lo up
 ip link add switch type bridge
 ip address add `+address(1)+`/24 dev switch
 ip link set switch up`)
-	t.Cleanup(n.space.stop)
+	t.Cleanup(func() {
+		for _, end := range slices.Backward(n.atEnd) {
+			end()
+		}
+		n.space.stop()
+	})
 	return n
 }
 
@@ -137,7 +145,7 @@ type namespaces struct {
 func start(t testing.TB, unshare []string, script string, env ...string) *namespaces {
 	t.Helper()
 	cmd := exec.CommandContext(context.Background(), "unshare", append(unshare, "bash", "-ec", script+"\necho ready\nread -r")...)
-	cmd.Env, cmd.Dir = append(env, "PATH="+systemPath), "/"
+	cmd.Env, cmd.Dir = append([]string{"PATH=" + systemPath}, env...), "/"
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	stdin, err := cmd.StdinPipe()

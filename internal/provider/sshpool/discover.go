@@ -1,0 +1,58 @@
+package sshpool
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// Discover implements provider.Discoverer. It rebuilds the placements of what it finds.
+func (p *Provider) Discover(ctx context.Context, ownerID string) (found []provider.Found, err error) {
+	pools, err := p.pools()
+	if err != nil {
+		return nil, err
+	}
+	pools = slices.DeleteFunc(pools, func(pl pool) bool { return !p.allowed(pl) })
+	for i, sightings := range each(pools, func(pl pool) []sighting { return p.survey(ctx, pl.hosts, wire.SurveyRequest{}, nil) }) {
+		err = errors.Join(err, failures(sightings))
+		for _, first := range residents(sightings, pools[i].region()) {
+			ref := first.tags.Ref
+			if ownerID != "" && ref.OwnerID != ownerID || slices.ContainsFunc(found, func(f provider.Found) bool { return f.Ref == ref }) {
+				continue
+			}
+			cluster := provider.Found{Ref: ref, Record: first.tags.Record, Created: first.hosted.Created}
+			for _, r := range nodesOf(ref, sightings) {
+				cluster.Nodes = append(cluster.Nodes, r.node())
+			}
+			found, err = append(found, cluster), errors.Join(err, p.rebuild(ref, sightings))
+		}
+	}
+	return found, err
+}
+
+// rebuild writes a placement that is lost. Nodes that are missing may be on any host that did not answer.
+func (p *Provider) rebuild(ref provider.Ref, sightings []sighting) error {
+	members, err := p.placement(ref)
+	nodes := nodesOf(ref, sightings)
+	for _, s := range sightings {
+		if s.err != nil && len(members) == 0 && !isWhole(nodes) {
+			err = errors.Join(err, p.enter(ref, member{Target: s.target}))
+		}
+	}
+	for _, r := range nodes {
+		err = errors.Join(err, p.adopt(ref, r))
+	}
+	return err
+}
+
+// adopt enters a node that has been found, unless the placement has it.
+func (p *Provider) adopt(ref provider.Ref, r resident) error {
+	members, err := p.placement(ref)
+	if m, _ := members.find(r.on.target.Address); err != nil || m.Instance == r.hosted.Instance {
+		return err
+	}
+	return p.enter(ref, member{Target: r.on.target, Instance: r.hosted.Instance})
+}
