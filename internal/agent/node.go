@@ -44,7 +44,7 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &node{dir: dir, identity: identity, login: shell.NewLogin(home, dir.Bin()), workers: peers.NewPool(identity.Keys)}
+	n := &node{dir: dir, identity: identity, login: shell.NewLogin(home, dir, func() wire.Tools { return toolSettings(dir) }), workers: peers.NewPool(identity.Keys)}
 	n.procs = proc.NewTable(dir.Path("procs"), n.login, []string{dir.Binary(), "shim"})
 	n.roster, _ = atomicfile.ReadJSON[wire.Roster](dir.RosterFile()) // absent until the first Configure
 	if n.isHead() {

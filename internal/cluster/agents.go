@@ -46,8 +46,15 @@ func (m *Manager) startAgents(ctx context.Context, c *store.Cluster, before []pr
 			stale = append(stale, n)
 		}
 	}
-	if len(stale) == 0 {
+	configure := func(head node.Client) (err error) {
+		c.LastJobID, err = head.Configure(ctx, roster)
+		return err
+	}
+	switch {
+	case len(stale) == 0 && health.Roster.Tools == roster.Tools:
 		return nil
+	case len(stale) == 0:
+		return m.onHead(ctx, c, configure)
 	}
 	if head, had := findNode(before, 0); had && head.Instance != c.Nodes[0].Instance && c.LastJobID > 0 {
 		events.Warnf("The head of %s was replaced. Its files are gone, as are its jobs and logs up to job %d.", c.Name, c.LastJobID)
@@ -56,10 +63,7 @@ func (m *Manager) startAgents(ctx context.Context, c *store.Cluster, before []pr
 		if err := m.boot(ctx, c, p, stale, &roster); err != nil {
 			return err
 		}
-		return m.onHead(ctx, c, func(head node.Client) (err error) {
-			c.LastJobID, err = head.Configure(ctx, roster)
-			return err
-		})
+		return m.onHead(ctx, c, configure)
 	})
 }
 
@@ -105,6 +109,11 @@ func (m *Manager) boot(ctx context.Context, c *store.Cluster, p provider.Provide
 // roster describes a cluster to its agents, but for their ports.
 func (m *Manager) roster(c *store.Cluster) wire.Roster {
 	roster := wire.Roster{LastJobID: c.LastJobID, Info: wire.ClusterInfo{Name: c.Name, Cloud: m.Title(c.Offer.Provider)}}
+	tools, isOff := m.Config.Tools, func(setting *bool) bool { return setting != nil && !*setting }
+	roster.Tools = wire.Tools{
+		Off: isOff(tools.Supply), NoConda: isOff(m.Config.Provision.InstallConda),
+		CondaChannel: tools.CondaChannel, PipIndexURL: tools.PipIndexURL, MicromambaURL: tools.MicromambaURL,
+	}
 	if c.Offer.Region != "" {
 		roster.Info.Region = new(c.Offer.Region)
 	}

@@ -61,5 +61,4 @@ type Tools struct {
 	CondaChannel  string `json:"conda_channel,omitempty"`
 	PipIndexURL   string `json:"pip_index_url,omitempty"`
 	MicromambaURL string `json:"micromamba_url,omitempty"`
-	UVURL         string `json:"uv_url,omitempty"`
 }

@@ -124,17 +124,17 @@ allowed_clouds: [K8s, AWS]
 aws: {labels: {team: ml}, use_ssm: ~}
 ssh: {provision_timeout: 3, context_configs: {rack: {provision_timeout: 9, pod_config: {}}}}
 kubernetes: {allowed_contexts: [], context_configs: {a.b: {kueue: {local_queue_name: q}}}}
-tools: {supply: no, uv_url: "http://mirror.test/uv"}
+tools: {supply: no, pip_index_url: "http://mirror.test/uv"}
 jobs: {controller: {resources: {cpus: 4}}}
 `},
 		vars: map[string]string{"SKYPILOT_API_SERVER_ENDPOINT": "http://localhost:1", "SKYPILOT_ALLOW_ALL_KUBERNETES_CONTEXTS": "1"},
 	}.mustLoad(t)
 	want := strings.Fields(`allowed_clouds api_server.endpoint aws.labels jobs.controller.resources kubernetes.allowed_contexts
-		kubernetes.kueue.local_queue_name ssh.pod_config ssh.provision_timeout tools.supply tools.uv_url`)
+		kubernetes.kueue.local_queue_name ssh.pod_config ssh.provision_timeout tools.pip_index_url tools.supply`)
 	if !slices.Equal(c.Keys, want) {
 		t.Errorf("got %v", c.Keys)
 	}
-	if !slices.Equal(c.AllowedClouds, []string{"kubernetes", "aws"}) || *c.Tools.Supply || c.Tools.UVURL != "http://mirror.test/uv" {
+	if !slices.Equal(c.AllowedClouds, []string{"kubernetes", "aws"}) || *c.Tools.Supply || c.Tools.PipIndexURL != "http://mirror.test/uv" {
 		t.Errorf("got %+v", c)
 	}
 	if *c.SSH.TimeoutFor("rack") != 9 || *c.SSH.TimeoutFor("other") != 3 {

@@ -86,7 +86,6 @@ func (s stack) merge() *Config {
 			CondaChannel:  all.top("tools", "conda_channel").Word(),
 			PipIndexURL:   all.top("tools", "pip_index_url").Word(),
 			MicromambaURL: all.top("tools", "micromamba_url").Word(),
-			UVURL:         all.top("tools", "uv_url").Word(),
 		},
 	}
 	for i, cloud := range c.AllowedClouds {

@@ -26,7 +26,7 @@ func fileSchema(controller Controller) section {
 		"dashboard":        section{"external_links": listOf(requiring{"label regex", section{"label": text, "regex": text}})},
 		"daemons":          mapOf(section{"log_level": oneOf("DEBUG INFO WARNING"), "interval_seconds": integer(1)}),
 		"tools": section{
-			"supply": boolean, "conda_channel": text, "pip_index_url": text, "micromamba_url": text, "uv_url": text,
+			"supply": boolean, "conda_channel": text, "pip_index_url": text, "micromamba_url": text,
 		},
 
 		"kubernetes": contextSchema().with(section{"allowed_contexts": listOrAll(), "context_configs": perPlace(contextSchema())}),

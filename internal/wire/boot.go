@@ -24,6 +24,8 @@ type Boot struct {
 	// Home replaces the user's home folder. When empty, the agent uses the
 	// user's own if it can write there, and a folder of its own otherwise.
 	Home string `json:"home,omitempty"`
+	// Cache is a folder for downloads that outlives the node, if its machine has one.
+	Cache string `json:"cache,omitempty"`
 	// Confined forbids syncing files to a place outside Home.
 	Confined bool `json:"confined,omitempty"`
 	// ListenHost is the address to listen on; empty means all.

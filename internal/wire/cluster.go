@@ -62,7 +62,18 @@ type Roster struct {
 	// Nodes is in cluster order, head first.
 	Nodes []Member `json:"nodes"`
 	// LastJobID keeps a replaced head from reusing the IDs of lost jobs.
-	LastJobID int `json:"last_job_id,omitempty"`
+	LastJobID int   `json:"last_job_id,omitempty"`
+	Tools     Tools `json:"tools,omitzero"`
+}
+
+// Tools says how a node gets the programs that a script calls and that it lacks.
+type Tools struct {
+	Off     bool `json:"off,omitempty"`
+	NoConda bool `json:"no_conda,omitempty"`
+	// The mirrors are empty for the public sources.
+	CondaChannel  string `json:"conda_channel,omitempty"`
+	PipIndexURL   string `json:"pip_index_url,omitempty"`
+	MicromambaURL string `json:"micromamba_url,omitempty"`
 }
 
 // ClusterInfo is the value of SKYPILOT_CLUSTER_INFO.

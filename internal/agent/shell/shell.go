@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/url"
 	"os"
 	"os/exec"
 	"os/user"
@@ -15,6 +16,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/aloft-run/aloft/internal/agent/nodedir"
+	"github.com/aloft-run/aloft/internal/agent/tools"
 	"github.com/aloft-run/aloft/internal/environ"
 	"github.com/aloft-run/aloft/internal/shellquote"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -31,17 +34,38 @@ type Login struct {
 	Home string
 	// Env is the node's own environment: the image's, on a container.
 	Env environ.Vars
+
+	dir   nodedir.Dir
+	tools func() wire.Tools
 }
 
-// NewLogin describes the agent's own account, with the given home folder, and bin first on its PATH.
-func NewLogin(home, bin string) Login {
+// NewLogin describes the agent's own account, with the given home folder.
+func NewLogin(home string, dir nodedir.Dir, settings func() wire.Tools) Login {
 	env := environ.Parse(os.Environ())
 	env["HOME"] = home
-	env["PATH"] = bin + ":" + cmp.Or(env["PATH"], "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
+	own := cmp.Or(env["PATH"], "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
+	env["PATH"] = strings.Join(append([]string{dir.Bin(), own}, tools.Path(home)...), ":")
 	if account, err := user.LookupId(strconv.Itoa(os.Getuid())); err == nil && env["USER"] == "" {
 		env["USER"] = account.Username
 	}
-	return Login{Home: home, Env: env}
+	return Login{Home: home, Env: env, dir: dir, tools: settings}
+}
+
+// Environment is what a new shell starts with: Env, and the mirror of Python packages if one is set.
+func (l Login) Environment() environ.Vars {
+	mirror := environ.Vars{}
+	if index, err := url.Parse(l.tools().PipIndexURL); err == nil && index.Host != "" {
+		mirror["PIP_INDEX_URL"], mirror["UV_DEFAULT_INDEX"] = index.String(), index.String()
+		if index.Scheme == "http" {
+			mirror["PIP_TRUSTED_HOST"] = index.Host
+		}
+	}
+	return l.Env.With(mirror)
+}
+
+// Supplying returns the shell command that supplies those of the tools that the node lacks.
+func (l Login) Supplying(needed ...string) string {
+	return shellquote.Join(append([]string{l.dir.Binary(), "supply", string(l.dir)}, needed...)...) + " </dev/null"
 }
 
 // Workdir is the folder in which scripts start.
@@ -91,7 +115,7 @@ func (l Login) Script(dir string, spec wire.ProcSpec) (Command, error) {
 		}
 	}
 
-	env := l.Env.With(nil)
+	env := l.Environment()
 	for name, value := range spec.Env {
 		env[carrier+name] = value
 	}
@@ -131,5 +155,20 @@ func (l Login) prelude(spec wire.ProcSpec, isBash bool) (string, error) {
 	for _, name := range names {
 		lines = append(lines, fmt.Sprintf(`export %s="$%s%[1]s"; unset %[2]s%[1]s`, name, carrier))
 	}
+	if needed := tools.Needed(spec.Script, l.Resolve); len(needed) > 0 {
+		lines = append(lines, l.Supplying(needed...))
+	}
+	lines = append(lines, loadConda)
+	if isBash {
+		lines = append(lines, exportConda)
+	}
 	return strings.Join(lines, "\n") + "\n", nil
 }
+
+// These make `conda activate` work, in child scripts too, and activate nothing.
+const (
+	loadConda = `if aloft_conda=$(command -v conda) && [ -f "${aloft_conda%/*}/../etc/profile.d/conda.sh" ]; then
+  . "${aloft_conda%/*}/../etc/profile.d/conda.sh"
+fi; unset aloft_conda`
+	exportConda = `if declare -F conda >/dev/null; then export -f conda $(compgen -A function __conda_); fi`
+)

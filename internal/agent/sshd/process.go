@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -52,10 +53,13 @@ func (p *process) resize(size *pty.Winsize) error {
 func (s *session) startShell(command string) (wait func() int) {
 	program, _ := s.Login.Program()
 	cmd := exec.Command(program) //nolint:noctx // as under sshd, it may outlive its session
+	if strings.HasPrefix(command, "rsync --server ") {
+		command = s.Login.Supplying("rsync") + "; " + command
+	}
 	if command != "" {
 		cmd.Args = append(cmd.Args, "-c", command)
 	}
-	env := s.Login.Env.With(s.connectionVars()).With(environ.Vars{"SHELL": program}).With(s.env)
+	env := s.Login.Environment().With(s.connectionVars()).With(environ.Vars{"SHELL": program}).With(s.env)
 	delete(env, "CUDA_VISIBLE_DEVICES")
 	delete(env, "SHLVL") // bash reads ~/.bashrc for a command only at the top level
 	cmd.Dir, cmd.Env, cmd.SysProcAttr = s.Login.Home, env.List(), &syscall.SysProcAttr{Setsid: true}

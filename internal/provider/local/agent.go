@@ -36,6 +36,9 @@ func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provid
 		return booted, fmt.Errorf("installing the agent: %w", err)
 	}
 	boot.Home, boot.Confined, boot.ListenHost = filepath.Join(dir, "home"), true, node.IP
+	if boot.Cache, err = filepath.Abs(filepath.Join(p.env.Vars.CacheDir(), "tools")); err != nil {
+		return booted, fmt.Errorf("finding the cache folder: %w", err)
+	}
 	boot.Teardown = wire.Recipe{Command: []string{filepath.Join(dir, agentName), "remove", dir}}
 	identity, err := json.Marshal(boot)
 	if err != nil {

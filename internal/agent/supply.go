@@ -1,0 +1,25 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"os"
+
+	"github.com/aloft-run/aloft/internal/agent/nodedir"
+	"github.com/aloft-run/aloft/internal/agent/tools"
+	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// supply is run by a script's own shell, so it sees the PATH that the script will.
+func supply(ctx context.Context, dir nodedir.Dir, needed []string) int {
+	identity, _ := dir.Identity()
+	node := tools.Node{Home: os.Getenv("HOME"), Cache: cmp.Or(identity.Cache, dir.Path("cache")), Settings: toolSettings(dir), Log: os.Stderr}
+	node.Supply(ctx, needed)
+	return 0
+}
+
+func toolSettings(dir nodedir.Dir) wire.Tools {
+	roster, _ := atomicfile.ReadJSON[wire.Roster](dir.RosterFile()) // absent until the first Configure
+	return roster.Tools
+}
