@@ -55,7 +55,7 @@ func mismatch(c *store.Cluster, want task.Resources, mode fitMode) string {
 	wanted := want.Accelerator
 	sameType := accelerator.Matches(wanted.Name, have.Accelerator.Name) || strings.EqualFold(wanted.Name, asked.Accelerator.Name)
 	switch {
-	case wanted.Count > 0 && (!sameType || wanted.Count > have.Accelerator.Count):
+	case wanted.Count > 0 && (!sameType || wanted.Count > have.Accelerator.Count*float64(max(1, have.Hosts))):
 		return differs("accelerators", wanted.String(), have.Accelerator.String())
 	case want.UseSpot != nil && *want.UseSpot != have.Spot:
 		return differs("use_spot", fmt.Sprint(*want.UseSpot), fmt.Sprint(have.Spot))

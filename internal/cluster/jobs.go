@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/accelerator"
 	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/node"
 	"github.com/aloft-run/aloft/internal/store"
@@ -22,14 +22,18 @@ import (
 const reconnectFor = 5 * time.Minute
 
 func (m *Manager) submit(ctx context.Context, c *store.Cluster, t *task.Task, resources task.Resources, gitCommit string) (*wire.Job, error) {
+	numNodes := max(t.NumNodes, c.Offer.Hosts)
 	spec := wire.JobSpec{
 		Token: rand.Text(), Name: t.Name, User: m.Caller.Name, UserID: m.Caller.ID,
-		Setup: t.Setup, Run: t.Run, Env: jobEnv(t), NumNodes: t.NumNodes, MaxDuration: t.MaxDuration,
-		Resources: fmt.Sprintf("%dx[CPU:0.5]", t.NumNodes), GitCommit: gitCommit,
+		Setup: t.Setup, Run: t.Run, Env: jobEnv(t), NumNodes: numNodes, MaxDuration: t.MaxDuration,
+		Resources: fmt.Sprintf("%dx[CPU:0.5]", numNodes), GitCommit: gitCommit,
 	}
 	if wanted := resources.Accelerator; wanted.Count > 0 {
-		spec.Devices, spec.TPU = wanted.Count, strings.HasPrefix(strings.ToLower(c.Offer.Accelerator.Name), "tpu")
-		spec.Resources = fmt.Sprintf("%dx[%s]", t.NumNodes, task.Accelerator{Name: c.Offer.Accelerator.Name, Count: wanted.Count})
+		if spec.TPU = accelerator.IsTPU(c.Offer.Accelerator.Name); spec.TPU {
+			wanted.Count = c.Offer.Accelerator.Count // a process takes all the chips of its host
+		}
+		spec.Devices = wanted.Count
+		spec.Resources = fmt.Sprintf("%dx[%s]", numNodes, task.Accelerator{Name: c.Offer.Accelerator.Name, Count: wanted.Count})
 	}
 	var job wire.Job
 	err := m.onHead(ctx, c, func(head node.Client) (err error) {

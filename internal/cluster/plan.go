@@ -146,7 +146,9 @@ func (m *Manager) ask(ctx context.Context, p provider.Provider, t *task.Task, ca
 			refusals = append(refusals, provider.Refusal{Place: offer.Place, Reason: reason})
 			continue
 		}
-		answer.Choices = append(answer.Choices, plan.Choice{Offer: offer, Request: req, Candidate: candidate, OnClient: traits.OnClient})
+		choice := plan.Choice{Offer: offer, Request: req, Candidate: candidate, OnClient: traits.OnClient}
+		choice.Request.NumNodes = max(req.NumNodes, offer.Hosts)
+		answer.Choices = append(answer.Choices, choice)
 	}
 	answer.Refusals = refusals
 	return answer
