@@ -106,12 +106,12 @@ func (c *Cluster) NewUser(image string) *User {
 	return u
 }
 
-// Leftovers lists the objects in the namespace that Kubernetes did not put there itself.
+// Leftovers lists the objects in the namespace that neither Kubernetes nor NewLimitedUser put there.
 func (c *Cluster) Leftovers() []string {
 	c.t.Helper()
 	var left []string
 	for _, name := range strings.Fields(c.Kubectl("get", "-o", "name", "pods,services,configmaps,secrets,serviceaccounts,roles,rolebindings,ingresses,pvc")) {
-		if name != "configmap/kube-root-ca.crt" && name != "serviceaccount/default" {
+		if name != "configmap/kube-root-ca.crt" && name != "serviceaccount/default" && !strings.HasSuffix(name, "/aloft") {
 			left = append(left, name)
 		}
 	}

@@ -27,11 +27,13 @@ type target struct {
 
 func targets() []target {
 	sh, bash, nonRoot := testenv.Images()
+	admin, limited := (*testenv.Cluster).NewUser, (*testenv.Cluster).NewLimitedUser
 	return []target{
 		{"local", onLocal, []string{"bash", "client", "gpus", "rsync"}},
-		{"kubernetes-sh", onKubernetes(sh), []string{"absolute", "gpus", "hostnames"}},
-		{"kubernetes-bash", onKubernetes(bash), []string{"bash", "absolute", "gpus", "hostnames"}},
-		{"kubernetes-nonroot", onKubernetes(nonRoot), []string{"bash", "absolute", "gpus", "hostnames"}},
+		{"kubernetes-sh", onKubernetes(sh, admin), []string{"absolute", "gpus", "hostnames"}},
+		{"kubernetes-bash", onKubernetes(bash, admin), []string{"bash", "absolute", "gpus", "hostnames"}},
+		{"kubernetes-nonroot", onKubernetes(nonRoot, admin), []string{"bash", "absolute", "gpus", "hostnames"}},
+		{"kubernetes-least-privilege", onKubernetes(nonRoot, limited), []string{"bash", "absolute", "gpus", "hostnames"}},
 		{"ssh-bare", onPool(""), []string{"bash", "hostnames", "rsync"}},
 		{"ssh-container", onPool("lab.test/nonroot:1"), []string{"bash", "absolute", "hostnames"}},
 	}
@@ -66,7 +68,7 @@ func onEveryTarget(t *testing.T, test func(t *testing.T, place target, user *tes
 	}
 }
 
-func onKubernetes(image string) func(testing.TB) (*testenv.User, []string) {
+func onKubernetes(image string, newUser func(*testenv.Cluster, string) *testenv.User) func(testing.TB) (*testenv.User, []string) {
 	return func(t testing.TB) (*testenv.User, []string) {
 		cluster := testenv.Kubernetes(t)
 		t.Cleanup(func() {
@@ -74,7 +76,7 @@ func onKubernetes(image string) func(testing.TB) (*testenv.User, []string) {
 				t.Errorf("down left %v", left)
 			}
 		})
-		return cluster.NewUser(image), []string{"--infra", "k8s"}
+		return newUser(cluster, image), []string{"--infra", "k8s"}
 	}
 }
 
