@@ -70,7 +70,7 @@ func (a *app) root() *cobra.Command {
 	}
 	root.PersistentFlags().StringArrayVar(&a.configFlags, "config", nil, "a config `FILE`, or KEY.PATH=VALUE (repeatable)")
 	a.addRootFlags(root)
-	root.AddCommand(a.sshProxyCommand())
+	root.AddCommand(a.sshProxyCommand(), a.showGPUsCommand(), a.statusKubernetesCommand())
 	for _, group := range []struct {
 		title    string
 		commands []*cobra.Command
@@ -95,6 +95,7 @@ func (a *app) root() *cobra.Command {
 		{"Task files and infrastructure:", []*cobra.Command{
 			a.validateCommand(),
 			a.checkCommand(),
+			a.gpusCommand(),
 		}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

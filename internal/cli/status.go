@@ -18,6 +18,7 @@ import (
 type statusOptions struct {
 	request       api.StatusRequest
 	verbose       bool
+	kubernetes    bool
 	wantsJSON     func() bool
 	ip, endpoints bool
 	endpoint      int
@@ -35,6 +36,9 @@ func (a *app) statusCommand() *cobra.Command {
 				return err
 			}
 			o.request.Patterns = args
+			if o.kubernetes {
+				return a.statusKubernetes(cmd.Context(), call, &o)
+			}
 			if o.ip || o.endpoints || cmd.Flags().Changed("endpoint") {
 				return a.printAddresses(cmd.Context(), call, &o)
 			}
@@ -49,7 +53,10 @@ func (a *app) statusCommand() *cobra.Command {
 	flags.BoolVar(&o.ip, "ip", false, "print only the address of the cluster's head")
 	flags.BoolVar(&o.endpoints, "endpoints", false, "print only the address of each open port")
 	flags.IntVar(&o.endpoint, "endpoint", 0, "print only the address of this `PORT`")
-	cmd.MarkFlagsMutuallyExclusive("ip", "endpoints", "endpoint", "refresh")
+	flags.BoolVarP(&o.kubernetes, "kubernetes", "k", false, "list every user's clusters, as Kubernetes itself knows them")
+	flags.BoolVar(&o.kubernetes, "k8s", false, "the same as --kubernetes")
+	flags.Lookup("k8s").Hidden = true
+	cmd.MarkFlagsMutuallyExclusive("ip", "endpoints", "endpoint", "refresh", "kubernetes")
 	o.wantsJSON = outputFlag(cmd)
 	// There are no managed jobs, services or pools, so showing and hiding them come to the same.
 	for _, section := range []string{"show-managed-jobs", "show-services", "show-pools"} {

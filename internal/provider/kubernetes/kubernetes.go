@@ -71,12 +71,15 @@ func (p *Provider) allowed() ([]provider.Place, error) {
 	}
 	var places []provider.Place
 	for _, context := range names {
-		place := provider.Place{Provider: name, Region: context, Scope: cmp.Or(settings.For(context).Namespace, contexts.Namespace(context))}
-		if !slices.Contains(places, place) {
+		if place := p.place(contexts, context); !slices.Contains(places, place) {
 			places = append(places, place)
 		}
 	}
 	return places, nil
+}
+
+func (p *Provider) place(contexts *kubeapi.Contexts, context string) provider.Place {
+	return provider.Place{Provider: name, Region: context, Scope: cmp.Or(p.env.Config.Kubernetes.For(context).Namespace, contexts.Namespace(context))}
 }
 
 // client returns the client for a place. Any context that exists will do, as a cluster outlives allowed_contexts.

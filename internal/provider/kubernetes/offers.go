@@ -71,10 +71,7 @@ func (p *Provider) offer(ctx context.Context, place provider.Place, f fleet.Flee
 	}
 
 	if fleet.IsNVIDIA(fit.Placement.Resource) {
-		// Without the right to look there is no telling, and most clusters need none.
-		if class, err := client.RuntimeClasses().Get(ctx, "nvidia"); class != nil {
-			fit.Placement.RuntimeClass = class.Name
-		} else if err != nil && !kubeapi.IsDenied(err) {
+		if fit.Placement.RuntimeClass, err = nvidiaRuntime(ctx, client); err != nil {
 			fit.Notes = append(fit.Notes, fmt.Sprintf("Whether GPU pods need the RuntimeClass nvidia is not known: %v.", err))
 		}
 	}
@@ -92,6 +89,16 @@ func (p *Provider) offer(ctx context.Context, place provider.Place, f fleet.Flee
 		Place: place, InstanceType: fit.Size.InstanceType(), CPUs: fit.Size.CPUs, MemoryGB: fit.Size.MemoryGB, Accelerator: fit.Size.Accelerator,
 		Spot: req.Resources.Spot(), HourlyCost: fit.Size.Price(f.Settings.Pricing), Notes: fit.Notes, Hosts: fit.Hosts, Placement: placement,
 	}, nil
+}
+
+// nvidiaRuntime is the RuntimeClass that NVIDIA's GPUs need, or is empty. Without
+// the right to look there is no telling, and most clusters need none.
+func nvidiaRuntime(ctx context.Context, client *kubeapi.Client) (string, error) {
+	class, err := client.RuntimeClasses().Get(ctx, "nvidia")
+	if class == nil {
+		return "", ignoreDenied(err)
+	}
+	return class.Name, nil
 }
 
 // checkSettings refuses what aloft cannot honour in one context.

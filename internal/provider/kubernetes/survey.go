@@ -57,12 +57,6 @@ func (p *Provider) survey(ctx context.Context, place provider.Place) (*fleet.Fle
 	)
 }
 
-// usage returns what all pods, in all namespaces, have requested.
-func usage(ctx context.Context, client *kubeapi.Client) (fleet.Usage, error) {
-	used := fleet.Usage{}
-	return used, client.Pods().In("").Each(ctx, kubeapi.Filter{Fields: "status.phase!=Succeeded,status.phase!=Failed"}, used.Add)
-}
-
 // Check implements provider.Provider.
 func (p *Provider) Check(ctx context.Context) []provider.RegionCheck {
 	places, err := p.allowed()

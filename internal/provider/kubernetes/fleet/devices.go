@@ -92,24 +92,35 @@ func identify(labels map[string]string) Devices {
 		Name: NameOf(key, value), Product: value, Term: Term{in(key, value)},
 		Shared: accelerator.IsShared(labels[labelGFD]) || labels[labelGKESharing] != "",
 	}
-	// A label that outranks this one would give a node another name.
-	for _, stronger := range keys[:i] {
-		d.Term = append(d.Term, corev1.NodeSelectorRequirement{Key: stronger, Operator: corev1.NodeSelectorOpDoesNotExist})
-		if blank, set := labels[stronger]; set {
-			d.Term[len(d.Term)-1] = in(stronger, blank)
-		}
-	}
 	switch {
 	case key == labelKarpenter && d.Name == "A100" && labels[labelKarpenterMemory] == a100LargeMiB:
 		d.Name, d.Term = "A100-80GB", append(d.Term, in(labelKarpenterMemory, a100LargeMiB))
 	case key == LabelGKE && labels[LabelGKEPartition] != "":
 		d.Name, d.Term = d.Name+"-MIG-"+labels[LabelGKEPartition], append(d.Term, in(LabelGKEPartition, labels[LabelGKEPartition]))
-	case key == LabelGKE:
-		d.Term = append(d.Term, corev1.NodeSelectorRequirement{Key: LabelGKEPartition, Operator: corev1.NodeSelectorOpDoesNotExist})
 	case accelerator.IsTPU(d.Name):
 		d.Topology = labels[LabelTopology]
 	}
 	return d
+}
+
+// excluding narrows a term so that it leaves out the nodes that have its label
+// but are something else, by a stronger label or by being partitioned.
+func (d Devices) excluding(others []*Node) Term {
+	term := slices.Clone(d.Term)
+	for _, node := range others {
+		if node.Labels[term[0].Key] != term[0].Values[0] {
+			continue
+		}
+		if other := identify(node.Labels); other.Name != d.Name && !accelerator.Matches(d.Name, other.Name) {
+			for _, r := range other.Term {
+				exclusion := corev1.NodeSelectorRequirement{Key: r.Key, Operator: corev1.NodeSelectorOpNotIn, Values: r.Values}
+				if !slices.ContainsFunc(term, func(t corev1.NodeSelectorRequirement) bool { return t.Key == r.Key && slices.Equal(t.Values, r.Values) }) {
+					term = append(term, exclusion)
+				}
+			}
+		}
+	}
+	return term
 }
 
 // devicesOf lists what a node advertises. With MIG's mixed strategy that is several types.

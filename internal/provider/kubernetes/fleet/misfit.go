@@ -52,10 +52,10 @@ func (f *Fleet) unusable(kind string, candidates []candidate, spot bool) error {
 
 func tooLarge(kind string, size Size, storageGB int, candidates []candidate) error {
 	largest := slices.MaxFunc(candidates, func(a, b candidate) int {
-		x, y := sizeIn(a.Allocatable), sizeIn(b.Allocatable)
+		x, y := SizeIn(a.Allocatable), SizeIn(b.Allocatable)
 		return cmp.Or(cmp.Compare(a.devices.Count, b.devices.Count), cmp.Compare(x.CPUs, y.CPUs), cmp.Compare(x.MemoryGB, y.MemoryGB), cmp.Compare(b.Name, a.Name))
 	})
-	has := sizeIn(largest.Allocatable)
+	has := SizeIn(largest.Allocatable)
 	has.MemoryGB, has.Accelerator = roundDown(has.MemoryGB), task.Accelerator{Name: largest.devices.Name, Count: float64(largest.devices.Count)}
 	asked, offered := size.String(), has.String()
 	if storageGB > 0 {

@@ -128,14 +128,18 @@ func (f *Fleet) placeOn(nodes []*Node, want task.Resources, numNodes int) (Fit, 
 		fit.Size.Accelerator.Name = candidates[0].devices.Name
 		return Fit{}, tooLarge(kind, fit.Size, want.EphemeralStorageGB, candidates)
 	}
-	fit.settle(want, candidates, labelled)
+	fit.settle(want, candidates, labelled, nodes)
 	return fit, nil
 }
 
 // settle fills in the placement from the nodes that fit. A pod asks for one
 // resource and is wired for one network, so the first node decides those.
-func (fit *Fit) settle(want task.Resources, fitting, labelled []candidate) {
+func (fit *Fit) settle(want task.Resources, fitting, labelled []candidate, all []*Node) {
 	first := fitting[0]
+	others := slices.DeleteFunc(slices.Clone(all), func(n *Node) bool {
+		return !slices.ContainsFunc(n.Devices, func(d Devices) bool { return !d.satisfy(want.Accelerator.Name) })
+	})
+	done := map[string]bool{}
 	fit.Size.Accelerator.Name, fit.Placement.Resource = first.devices.Name, first.devices.Resource
 	if want.NetworkTier == "best" {
 		fit.Placement.Fabric = fabricFor(first, fit.Size)
@@ -148,8 +152,8 @@ func (fit *Fit) settle(want task.Resources, fitting, labelled []candidate) {
 		if d.Name != first.devices.Name { // a model and its variant
 			fit.Size.Accelerator.Name = accelerator.Name(want.Accelerator.Name)
 		}
-		if d.Term != nil {
-			fit.Placement.Terms = addTerm(fit.Placement.Terms, d.Term)
+		if key := fmt.Sprint(d.Term); d.Term != nil && !done[key] {
+			fit.Placement.Terms, done[key] = addTerm(fit.Placement.Terms, d.excluding(others)), true
 		}
 		if key := c.spotLabel(); want.Spot() {
 			fit.Placement.addSpot(key)
@@ -224,7 +228,7 @@ func inSlice(candidates []candidate, tpu accelerator.TPU, want task.Accelerator,
 }
 
 func (c candidate) holds(size Size, storageGB int) bool {
-	has := sizeIn(c.Allocatable)
+	has := SizeIn(c.Allocatable)
 	_, storageKnown := c.Allocatable[corev1.ResourceEphemeralStorage]
 	return has.CPUs >= size.CPUs && has.MemoryGB >= size.MemoryGB && float64(c.devices.Count) >= size.Accelerator.Count &&
 		(!storageKnown || c.Allocatable.StorageEphemeral().Value() >= int64(storageGB)*gibibyte)
@@ -234,7 +238,7 @@ func (c candidate) holds(size Size, storageGB int) bool {
 func leaveRoom(size *Size, candidates []candidate) (notes []string) {
 	var capacity, allocatable Size
 	for _, c := range candidates {
-		all, usable := sizeIn(c.Capacity), sizeIn(c.Allocatable)
+		all, usable := SizeIn(c.Capacity), SizeIn(c.Allocatable)
 		capacity.CPUs, capacity.MemoryGB = max(capacity.CPUs, all.CPUs), max(capacity.MemoryGB, all.MemoryGB)
 		allocatable.CPUs, allocatable.MemoryGB = max(allocatable.CPUs, usable.CPUs), max(allocatable.MemoryGB, usable.MemoryGB)
 	}

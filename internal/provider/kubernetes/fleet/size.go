@@ -108,8 +108,8 @@ func sizeOf(want task.Resources, devices task.Accelerator) Size {
 	return size
 }
 
-// sizeIn is the CPUs and the memory in a list of resources.
-func sizeIn(list corev1.ResourceList) Size {
+// SizeIn is the CPUs and the memory in a list of resources.
+func SizeIn(list corev1.ResourceList) Size {
 	return Size{CPUs: float64(list.Cpu().MilliValue()) / 1000, MemoryGB: float64(list.Memory().Value()) / gibibyte}
 }
 

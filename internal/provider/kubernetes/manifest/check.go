@@ -87,7 +87,7 @@ func conformMap(value json.RawMessage, t reflect.Type, path string) error {
 		if t.Kind() == reflect.Map {
 			field = t.Elem()
 		} else if field = fieldsOf(t)[key]; field == nil {
-			return fmt.Errorf("%s.%s is not a field of a Kubernetes %s%s", path, key, t.Name(), hint(key, fieldsOf(t)))
+			return fmt.Errorf("%s.%s is not a field of a Kubernetes %s%s", path, key, t.Name(), yamlfile.Suggest(key, slices.Sorted(maps.Keys(fieldsOf(t)))))
 		}
 		if err := conform(entries[key], field, path+"."+key); err != nil {
 			return err
@@ -106,13 +106,6 @@ func fieldsOf(t reflect.Type) map[string]reflect.Type {
 		}
 	}
 	return fields
-}
-
-func hint(key string, fields map[string]reflect.Type) string {
-	if near := yamlfile.Suggest(key, slices.Sorted(maps.Keys(fields))); near != "" {
-		return "; did you mean " + near + "?"
-	}
-	return ""
 }
 
 func describeType(t reflect.Type) string {

@@ -54,11 +54,8 @@ func (c *Cluster) Pod(index int) (*corev1.Pod, error) {
 	c.addDocker(&base)
 	c.addCredentials(&base)
 
-	pod, err := overlay(base, "pod_config", c.Settings.PodConfig)
+	pod, err := c.configure(base)
 	if err != nil {
-		return nil, err
-	}
-	if pod.ObjectMeta, err = overlay(pod.ObjectMeta, "custom_metadata", c.Settings.CustomMetadata); err != nil {
 		return nil, err
 	}
 	c.claim(&pod.ObjectMeta, PodName(c.Ref, index))
@@ -66,12 +63,22 @@ func (c *Cluster) Pod(index int) (*corev1.Pod, error) {
 	if index == 0 {
 		pod.Labels["ray-node-type"] = "head"
 	}
-	if class := pod.Spec.RuntimeClassName; class != nil && *class == "" {
-		pod.Spec.RuntimeClassName = nil
-	}
 	c.addAffinity(&pod)
 	c.addMounts(&pod)
 	return &pod, nil
+}
+
+// configure lays pod_config and custom_metadata over a pod.
+func (c *Cluster) configure(base corev1.Pod) (corev1.Pod, error) {
+	pod, err := overlay(base, "pod_config", c.Settings.PodConfig)
+	if err != nil {
+		return pod, err
+	}
+	if class := pod.Spec.RuntimeClassName; class != nil && *class == "" {
+		pod.Spec.RuntimeClassName = nil
+	}
+	pod.ObjectMeta, err = overlay(pod.ObjectMeta, "custom_metadata", c.Settings.CustomMetadata)
+	return pod, err
 }
 
 func (c *Cluster) basePod() corev1.Pod {

@@ -1,0 +1,129 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/aloft-run/aloft/internal/accelerator"
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/provider"
+)
+
+// GPURequest picks accelerators. A zero field picks all.
+type GPURequest struct {
+	Cloud  string `json:"cloud,omitempty"`
+	Region string `json:"region,omitempty"`
+	Name   string `json:"name,omitempty"`
+	// Count keeps the machines that have at least so many.
+	Count int `json:"count,omitempty"`
+}
+
+// GPUStock is the accelerators of one region, by machine and by type.
+type GPUStock struct {
+	provider.Stock
+	// Cloud is the provider's title, and Infra that with the region.
+	Cloud string    `json:"cloud"`
+	Infra string    `json:"infra"`
+	Types []GPUType `json:"types"`
+}
+
+// GPUType is the accelerators of one type in one region.
+type GPUType struct {
+	Name        string `json:"name"`
+	Requestable []int  `json:"requestable"`
+	Total       int    `json:"total"`
+	// Free is provider.UnknownCount if that of any machine is.
+	Free       int     `json:"free"`
+	Shared     bool    `json:"shared,omitempty"`
+	HourlyCost float64 `json:"hourly_cost,omitempty"`
+}
+
+// GPUs lists what is free now, wherever the machines are a fixed set.
+func (s *Service) GPUs(ctx context.Context, call Call, req GPURequest) ([]GPUStock, error) {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	providers := slices.DeleteFunc(slices.Clone(m.Providers), func(p provider.Provider) bool {
+		_, able := p.(provider.Stockist)
+		return !able || !m.Allowed(p) || !p.Configured()
+	})
+	if req.Cloud != "" {
+		p, err := m.Provider(req.Cloud)
+		if _, able := p.(provider.Stockist); err != nil || !able {
+			return nil, errors.Join(err, fmt.Errorf("%s keeps no list of free GPUs; `aloft check %[1]s` says what it has", req.Cloud))
+		}
+		providers = []provider.Provider{p}
+	}
+	found := make([][]GPUStock, len(providers))
+	var asking sync.WaitGroup
+	for i, p := range providers {
+		asking.Go(func() {
+			regions, err := p.(provider.Stockist).Stock(ctx, req.Region)
+			if err != nil {
+				regions = []provider.Stock{{Place: provider.Place{Provider: p.Traits().Name}, Problem: err.Error()}}
+			}
+			for _, stock := range regions {
+				stock.Nodes = slices.DeleteFunc(stock.Nodes, func(n provider.NodeStock) bool { return !req.picks(n) })
+				found[i] = append(found[i], GPUStock{Stock: stock, Cloud: p.Traits().Title, Infra: m.Describe(stock.Place), Types: byType(stock.Nodes)})
+			}
+		})
+	}
+	asking.Wait()
+	return slices.Concat(found...), context.Cause(ctx)
+}
+
+func (r GPURequest) picks(n provider.NodeStock) bool {
+	return (r.Name == "" || accelerator.Matches(r.Name, n.Accelerator) || r.Name == n.Product) &&
+		(r.Count == 0 || slices.ContainsFunc(n.Requestable, func(count int) bool { return count >= r.Count }))
+}
+
+func byType(nodes []provider.NodeStock) []GPUType {
+	var types []GPUType
+	for _, n := range nodes {
+		i, known := slices.BinarySearchFunc(types, n.Accelerator, func(t GPUType, name string) int { return strings.Compare(t.Name, name) })
+		if !known {
+			types = slices.Insert(types, i, GPUType{Name: n.Accelerator, HourlyCost: n.HourlyCost})
+		}
+		t := &types[i]
+		t.Total, t.Shared = t.Total+n.Total, t.Shared || n.Shared
+		t.Requestable = slices.Compact(slices.Sorted(slices.Values(append(t.Requestable, n.Requestable...))))
+		if n.Free == provider.UnknownCount || t.Free == provider.UnknownCount {
+			t.Free = provider.UnknownCount
+		} else {
+			t.Free += n.Free
+		}
+	}
+	return types
+}
+
+// LabelRequest says where to label GPUs. Cleanup only removes what an interrupted run has left.
+type LabelRequest struct {
+	Cloud   string `json:"cloud"`
+	Region  string `json:"region,omitempty"`
+	Cleanup bool   `json:"cleanup,omitempty"`
+}
+
+// LabelGPUs names the accelerators of the machines that lack a name for them.
+func (s *Service) LabelGPUs(ctx context.Context, call Call, req LabelRequest, events event.Sink) error {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return err
+	}
+	p, err := m.Provider(req.Cloud)
+	if err != nil {
+		return err
+	}
+	labeller, able := p.(provider.Labeller)
+	switch {
+	case !able:
+		return fmt.Errorf("the GPUs of %s need no labels", p.Traits().Title)
+	case req.Cleanup:
+		return events.Step("Removing the pods that identify GPUs", func() error { return labeller.StopLabelling(ctx, req.Region) })
+	}
+	return events.Step("Labelling GPUs", func() error { return labeller.Label(ctx, req.Region, events) })
+}

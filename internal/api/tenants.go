@@ -1,0 +1,37 @@
+package api
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/aloft-run/aloft/internal/provider"
+)
+
+// Tenancy is everyone's clusters in one region.
+type Tenancy struct {
+	provider.Tenancy
+	// Infra is the provider's title with the region.
+	Infra string `json:"infra"`
+}
+
+// Tenants lists everyone's clusters on a shared provider, as the provider itself knows them.
+func (s *Service) Tenants(ctx context.Context, call Call, cloud string) ([]Tenancy, error) {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	p, err := m.Provider(cloud)
+	if err != nil {
+		return nil, err
+	}
+	landlord, able := p.(provider.Landlord)
+	if !able {
+		return nil, fmt.Errorf("%s cannot list other users' clusters", p.Traits().Title)
+	}
+	regions, err := landlord.Tenants(ctx)
+	all := make([]Tenancy, len(regions))
+	for i, region := range regions {
+		all[i] = Tenancy{region, m.Describe(region.Place)}
+	}
+	return all, err
+}

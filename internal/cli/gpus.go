@@ -1,0 +1,197 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/ui"
+)
+
+// nodesShown is how many machines `gpus list` shows without --verbose.
+const nodesShown = 40
+
+func (a *app) gpusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "gpus",
+		Short: "List and label accelerators",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(a.gpusListCommand("list"), a.gpusLabelCommand())
+	return cmd
+}
+
+// showGPUsCommand is the old name of `gpus list`.
+func (a *app) showGPUsCommand() *cobra.Command {
+	cmd := a.gpusListCommand("show-gpus")
+	cmd.Hidden = true
+	return cmd
+}
+
+func (a *app) gpusListCommand(name string) *cobra.Command {
+	var req api.GPURequest
+	var infra string
+	var verbose bool
+	cmd := &cobra.Command{
+		Use:               name + " [NAME[:COUNT]]",
+		Short:             "Show the accelerators that are free, by type and by node",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&infra, "infra", "", "only this infrastructure, such as k8s or k8s/CONTEXT")
+	flags.BoolVarP(&verbose, "verbose", "v", false, "show every node, and what it calls its accelerators")
+	flags.BoolVarP(&verbose, "all", "a", false, "the same as --verbose")
+	flags.StringVar(&req.Cloud, "cloud", "", "use --infra")
+	flags.StringVar(&req.Region, "region", "", "use --infra")
+	flags.Bool("all-regions", false, "every allowed context is listed in any case")
+	for _, old := range []string{"cloud", "region", "all-regions"} {
+		flags.Lookup(old).Hidden = true
+	}
+	cmd.MarkFlagsMutuallyExclusive("infra", "cloud")
+	cmd.MarkFlagsMutuallyExclusive("infra", "region")
+	wantsJSON := outputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if infra != "" {
+			req.Cloud, req.Region, _ = strings.Cut(infra, "/")
+		}
+		req.Cloud, req.Region = strings.Trim(config.CloudName(req.Cloud), "*"), strings.Trim(req.Region, "*/")
+		if len(args) > 0 {
+			if req.Name, req.Count, err = parseGPU(args[0]); err != nil {
+				return err
+			}
+		}
+		call, err := a.call()
+		if err != nil {
+			return err
+		}
+		regions, err := a.api.GPUs(cmd.Context(), call, req)
+		if err != nil {
+			return err
+		}
+		if len(regions) == 0 {
+			return fmt.Errorf("no infrastructure that lists its GPUs is set up; `%s check` says how to set one up", a.program)
+		}
+		if regions, err = answered(a, regions, func(r api.GPUStock) (string, string) { return r.Infra, r.Problem }); err != nil {
+			return err
+		}
+		if wantsJSON() {
+			return printJSON(a.out, gpusJSON(regions, req.Count))
+		}
+		for i, region := range regions {
+			if i > 0 {
+				a.out.Printf("\n")
+			}
+			a.printStock(region, strings.Join(args, ""), verbose)
+		}
+		return nil
+	}
+	return cmd
+}
+
+func parseGPU(text string) (name string, count int, err error) {
+	name, countText, hasCount := strings.Cut(text, ":")
+	if count, err = strconv.Atoi(countText); name == "" || hasCount && (err != nil || count < 1) {
+		return "", 0, usagef("%q is not an accelerator; write NAME or NAME:COUNT, such as H100:8", text)
+	}
+	return name, count, nil
+}
+
+// answered warns of each region that could not be asked, and returns the others. It fails if none is left.
+func answered[T any](a *app, regions []T, trouble func(T) (infra, problem string)) ([]T, error) {
+	var problems []string
+	regions = slices.DeleteFunc(regions, func(region T) bool {
+		infra, problem := trouble(region)
+		if problem != "" {
+			problems = append(problems, infra+": "+problem)
+		}
+		return problem != ""
+	})
+	if len(regions) == 0 {
+		return nil, fmt.Errorf("%s", strings.Join(problems, "\n"))
+	}
+	for _, problem := range problems {
+		a.asides().Warnf("%s", problem)
+	}
+	return regions, nil
+}
+
+func (a *app) printStock(region api.GPUStock, asked string, verbose bool) {
+	a.out.Printf("%s\n", a.out.Styled(ui.Cyan, region.Infra))
+	defer a.printNotes(region.Notes)
+	if len(region.Types) == 0 {
+		a.out.Printf("No node has %s.\n", cmp.Or(asked, "an accelerator"))
+		return
+	}
+	priced := slices.ContainsFunc(region.Types, func(t api.GPUType) bool { return t.HourlyCost > 0 })
+	types := ui.NewTable(ui.Text("GPU"), ui.Text("REQUESTABLE_QTY_PER_NODE"), ui.Text("UTILIZATION"), ui.If(priced, "HOURLY_PRICE"))
+	for _, t := range region.Types {
+		counts := strings.ReplaceAll(strings.Trim(fmt.Sprint(t.Requestable), "[]"), " ", ", ")
+		types.Add(ui.Text(t.Name), ui.Text(counts), utilization(t.Free, t.Total, t.Shared), ui.If(priced, fmt.Sprintf("$%.2f", t.HourlyCost)))
+	}
+	a.out.Table(types)
+
+	nodes := region.Nodes
+	if !verbose && len(nodes) > nodesShown {
+		slices.SortStableFunc(nodes, func(x, y provider.NodeStock) int { return y.Free - x.Free })
+		nodes = nodes[:nodesShown]
+	}
+	remarks := slices.ContainsFunc(nodes, func(n provider.NodeStock) bool { return n.Remark != "" })
+	table := ui.NewTable(ui.Text("NODE"), ui.Text("GPU"), ui.Text("UTILIZATION"), ui.If(verbose, "LABEL"), ui.If(remarks, "NOTE"))
+	for _, n := range nodes {
+		table.Add(ui.Text(n.Node), ui.Text(n.Accelerator), utilization(n.Free, n.Total, n.Shared), ui.If(verbose, n.Product), ui.If(remarks, n.Remark))
+	}
+	a.out.Printf("\n")
+	a.out.Table(table)
+	if more := len(region.Nodes) - len(nodes); more > 0 {
+		a.out.Printf("These have the most free; -v shows the other %d.\n", more)
+	}
+}
+
+func (a *app) printNotes(notes []string) {
+	for _, note := range notes {
+		a.out.Printf("%s\n", a.out.Styled(ui.Dim, ui.Printable(note)))
+	}
+}
+
+func utilization(free, total int, shared bool) ui.Cell {
+	cell := ui.Cell{Text: fmt.Sprintf("%d of %d free", free, total)}
+	switch {
+	case free == provider.UnknownCount:
+		cell.Text = fmt.Sprintf("unknown of %d free", total)
+	case free > 0:
+		cell.Style = ui.Green
+	}
+	if shared {
+		cell.Text += " (time slices)"
+	}
+	return cell
+}
+
+func (a *app) gpusLabelCommand() *cobra.Command {
+	req := api.LabelRequest{Cloud: "kubernetes"}
+	cmd := &cobra.Command{
+		Use:   "label",
+		Short: "Name the GPUs of Kubernetes nodes that no label names",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			call, err := a.call()
+			if err != nil {
+				return err
+			}
+			return a.api.LabelGPUs(cmd.Context(), call, req, a.progress())
+		},
+	}
+	cmd.Flags().StringVarP(&req.Region, "context", "c", "", "the `CONTEXT`, if not the current one")
+	cmd.Flags().BoolVar(&req.Cleanup, "cleanup", false, "only remove the pods that an interrupted run has left")
+	refuseFlag(cmd, "async", false, "aloft writes the labels itself, so that no pod needs the right to")
+	return cmd
+}

@@ -1,0 +1,59 @@
+package fleet
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/task"
+)
+
+// Stock lists the named accelerators of each node. Without a Usage, what is free is unknown.
+func (f *Fleet) Stock(used Usage) []provider.NodeStock {
+	var all []provider.NodeStock
+	for _, node := range f.Nodes {
+		for _, d := range node.Devices {
+			if d.Name != "" {
+				all = append(all, f.stockOf(node, d, used))
+			}
+		}
+	}
+	return all
+}
+
+func (f *Fleet) stockOf(node *Node, d Devices, used Usage) provider.NodeStock {
+	stock := provider.NodeStock{
+		Node: node.Name, Accelerator: d.Name, Product: d.Product, Total: d.Count, Free: provider.UnknownCount, Shared: d.Shared,
+		Requestable: requestable(d), HourlyCost: Size{Accelerator: task.Accelerator{Name: d.Name, Count: 1}}.Price(f.Settings.Pricing),
+	}
+	var remarks []string
+	if obstacle := f.Obstacle(node, true); obstacle != "" {
+		stock.Free, remarks = 0, append(remarks, strings.TrimPrefix(obstacle, "is "))
+	} else if used != nil {
+		free := used.Free(node, d.Resource)
+		stock.Free = int(free.Value())
+	}
+	if d.Count == 0 {
+		remarks = append(remarks, "advertises no "+string(d.Resource))
+	}
+	if node.spotLabel() != "" {
+		remarks = append(remarks, "spot")
+	}
+	if d.Hosts() > 1 {
+		remarks = append(remarks, fmt.Sprintf("one of the %d hosts of a %s slice", d.Hosts(), d.Topology))
+	}
+	stock.Remark = strings.Join(remarks, ", ")
+	return stock
+}
+
+// requestable is the powers of two that a node has, and all that it has. A TPU slice is taken whole.
+func requestable(d Devices) []int {
+	var counts []int
+	for n := 1; n < d.Count && d.Resource != ResourceTPU; n *= 2 {
+		counts = append(counts, n)
+	}
+	if d.Count > 0 {
+		counts = append(counts, d.Count*d.Hosts())
+	}
+	return counts
+}

@@ -1,0 +1,63 @@
+package kubernetes
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
+)
+
+// Stock implements provider.Stockist.
+func (p *Provider) Stock(ctx context.Context, region string) ([]provider.Stock, error) {
+	places, err := p.chosen(region)
+	if err != nil {
+		return nil, err
+	}
+	var all []provider.Stock
+	ask := func(place provider.Place) (provider.Stock, error) { return p.stock(ctx, place) }
+	for _, a := range canvass(ctx, p, places, ask, func(provider.Stock) bool { return true }) {
+		if a.value.Place = a.Place; a.err != nil {
+			a.value.Problem = a.err.Error()
+		}
+		all = append(all, a.value)
+	}
+	return all, nil
+}
+
+func (p *Provider) stock(ctx context.Context, place provider.Place) (stock provider.Stock, err error) {
+	client, err := p.client(place)
+	if err != nil {
+		return stock, err
+	}
+	var nodes *fleet.Fleet
+	var used fleet.Usage
+	var usageErr error
+	err = together(
+		func() (err error) { nodes, err = p.survey(ctx, place); return err },
+		func() error { used, usageErr = usage(ctx, client); return nil },
+	)
+	switch {
+	case err != nil:
+		return stock, err
+	case nodes.Unknown != nil:
+		return stock, nodes.Unknown
+	case usageErr != nil:
+		used, stock.Notes = nil, append(stock.Notes, fmt.Sprintf("What is free is unknown: %v.", usageErr))
+	}
+	if nodes.Settings.Autoscaler != "" {
+		stock.Notes = append(stock.Notes, "Only the nodes that exist now are listed; the autoscaler may add others.")
+	}
+	if _, unlabelled := nodes.Names(); unlabelled > 0 {
+		stock.Notes = append(stock.Notes, fmt.Sprintf("The GPUs of %d node(s) have no label, and are left out; `aloft gpus label` adds one.", unlabelled))
+	}
+	stock.Nodes = nodes.Stock(used)
+	return stock, nil
+}
+
+// usage returns what all pods, in all namespaces, have requested.
+func usage(ctx context.Context, client *kubeapi.Client) (fleet.Usage, error) {
+	used := fleet.Usage{}
+	return used, client.Pods().In("").Each(ctx, kubeapi.Filter{Fields: "status.phase!=Succeeded,status.phase!=Failed"}, used.Add)
+}
