@@ -149,7 +149,7 @@ func TestAsAUserWithTheImagesOwnPython(t *testing.T) {
 	u.wantAll(u.Must("ssh", "dev", which), "it is /usr/bin/python3")
 
 	result := u.Run("exec", "dev", "true\nsudo apt-get update")
-	u.wantAll(result.Stdout, "runs as uid 1000 on a node without it", "line 2: sudo: command not found", "status: FAILED")
+	u.wantAll(result.Stdout, "runs as uid 1000 on a node without it", "sudo: command not found", "run exited with code 127")
 }
 
 func TestSwitchedOffOrTampered(t *testing.T) {

@@ -119,7 +119,7 @@ func (l Login) Script(dir string, spec wire.ProcSpec) (Command, error) {
 	for name, value := range spec.Env {
 		env[carrier+name] = value
 	}
-	// Interactive, so that all of ~/.bashrc runs; sourced, so that errors have line numbers.
+	// Interactive, so that all of ~/.bashrc runs; sourced, so that bash does not read the script as typed input.
 	argv := []string{program, "--rcfile", preludeFile, "-i", "-c", `. "$0"`, scriptFile}
 	if !isBash {
 		argv = []string{program, "-c", ". " + shellquote.Word(preludeFile) + `; . "$0"`, scriptFile}
