@@ -51,6 +51,7 @@ func Run(ctx context.Context, dir nodedir.Dir) error {
 	reap := make(chan os.Signal, 1)
 	signal.Notify(reap, syscall.SIGCHLD)
 	proctree.AdoptOrphans()
+	reapAll(0) // what a container's stub left
 
 	lock, err := filelock.Try(dir.Path("supervisor.lock"))
 	if err != nil {
