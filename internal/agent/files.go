@@ -8,33 +8,47 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
 	"sync"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/filesync"
+	"github.com/aloft-run/aloft/internal/gitrepo"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
+// gitLedger lists, inside a git workdir, what the latest checkout brought.
+const gitLedger = ".git/aloft-files"
+
 // push receives files, and on the head passes them on to the workers.
 func (n *node) push(ctx context.Context, req wire.PushRequest, stream io.ReadWriter) (wire.PushResult, error) {
-	destination := n.login.Resolve(req.Destination)
-	if info, err := os.Stat(destination); err == nil && info.IsDir() {
-		destination = filepath.Join(destination, req.Name)
-	}
-	if inHome, _ := filepath.Rel(n.login.Home, destination); n.identity.Confined && !filepath.IsLocal(inHome) {
-		return wire.PushResult{}, fmt.Errorf("%s is outside the node's home folder, and aloft writes nowhere else on this machine; use a path under ~/", req.Destination)
-	}
-	received, err := filesync.Receive(ctx, stream, destination, nil)
+	defer releaseMemory()
+	destination, err := n.destination(req)
 	if err != nil {
 		return wire.PushResult{}, err
+	}
+	ledger := ""
+	if req.Repository != "" {
+		if err := checkRepository(destination, req.Repository); err != nil {
+			return wire.PushResult{}, err
+		}
+		ledger = gitLedger
+	}
+	received, err := filesync.Mirror(ctx, stream, destination, ledger, nil)
+	if err != nil {
+		return wire.PushResult{}, n.advise(err)
 	}
 	result := wire.PushResult{Warnings: received.Warnings}
 	if !req.FanOut {
 		return result, nil
 	}
 
+	req.FanOut = false
 	var warnings sync.Mutex
 	errs := n.workers.Each(ctx, func(index int, conn *wire.Conn) error {
-		got, err := wire.Push.Stream(ctx, conn, wire.PushRequest{Destination: req.Destination}, func(stream io.ReadWriter) error {
+		got, err := wire.Push.Stream(ctx, conn, req, func(stream io.ReadWriter) error {
 			return filesync.Send(ctx, stream, received.Source, nil)
 		})
 		warnings.Lock()
@@ -44,13 +58,68 @@ func (n *node) push(ctx context.Context, req wire.PushRequest, stream io.ReadWri
 		}
 		return err
 	})
+	slices.Sort(result.Warnings[len(received.Warnings):])
 	return result, errors.Join(errs...)
 }
 
+func (n *node) destination(req wire.PushRequest) (string, error) {
+	path := n.login.Resolve(req.Destination)
+	if info, err := os.Stat(path); err == nil && info.IsDir() || strings.HasSuffix(req.Destination, "/") {
+		if path, err = filesync.Inside(path, req.Name); err != nil {
+			return "", err
+		}
+	}
+	if inHome, _ := filepath.Rel(realPath(n.login.Home), realPath(path)); n.identity.Confined && !filepath.IsLocal(inHome) {
+		return "", fmt.Errorf("%s is outside the node's home folder, and aloft writes nowhere else on this machine; use a path under ~/ that no link leads out of", req.Destination)
+	}
+	return path, nil
+}
+
+// realPath follows the links in as much of an absolute path as exists.
+func realPath(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	if parent := filepath.Dir(path); parent != path {
+		return filepath.Join(realPath(parent), filepath.Base(path))
+	}
+	return path
+}
+
+func checkRepository(folder, address string) error {
+	origin, isClone := gitrepo.Origin(folder)
+	if !isClone || gitrepo.Identity(origin) == gitrepo.Identity(address) {
+		return nil
+	}
+	other := "another git repository"
+	if origin != "" {
+		other = "a clone of " + gitrepo.Identity(origin)
+	}
+	return fmt.Errorf("%s holds %s, not of %s; move or delete it on the node, or use another cluster", folder, other, gitrepo.Identity(address))
+}
+
+// advise adds the fix to a failure for want of permission.
+func (n *node) advise(err error) error {
+	failed, ok := errors.AsType[*filesync.WriteError](err)
+	if !ok || !failed.Denied() {
+		return err
+	}
+	if inHome, _ := filepath.Rel(n.login.Home, failed.Path); filepath.IsLocal(inHome) {
+		return fmt.Errorf("%w; on the node, make it writable for user %d, or delete it", err, os.Getuid())
+	}
+	return fmt.Errorf("%w; use a destination under ~/, or one that user %d can write. A pod or container gets a writable place for an absolute "+
+		"file mount only when it is created, so to add one, run `aloft down` and launch again", err, os.Getuid())
+}
+
 func (n *node) pull(ctx context.Context, req wire.PullRequest, stream io.ReadWriter) (wire.None, error) {
+	defer releaseMemory()
 	source := n.login.Resolve(req.Source)
 	if _, err := os.Stat(source); errors.Is(err, fs.ErrNotExist) {
 		return wire.None{}, wire.Errorf(wire.NoSuchFile, "%s does not exist on the node", source)
 	}
 	return wire.None{}, filesync.Send(ctx, stream, filesync.Local(source), nil)
 }
+
+// releaseMemory gives a transfer's listing and buffers back to the node's jobs,
+// without delaying the reply. An idle process would take minutes over it.
+func releaseMemory() { time.AfterFunc(time.Second, debug.FreeOSMemory) }

@@ -2,6 +2,9 @@ package api
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -14,18 +17,14 @@ import (
 
 // Upload copies a local file or folder to a node, as cp -r would.
 func (s *Service) Upload(ctx context.Context, call Call, local, host, remote string, events event.Sink) error {
-	if _, err := os.Stat(local); err != nil {
-		return err
+	if _, err := os.Stat(local); errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%s does not exist on this machine; a path on a node is written CLUSTER:PATH", local)
 	}
 	client, err := s.Connect(ctx, call, host)
 	if err != nil {
 		return err
 	}
-	req := wire.PushRequest{Destination: remote, Name: nameInFolder(local)}
-	if strings.HasSuffix(remote, "/") {
-		req = wire.PushRequest{Destination: remote + req.Name}
-	}
-	return client.Push(ctx, filesync.Local(local), req, events)
+	return client.Push(ctx, filesync.Local(local), wire.PushRequest{Destination: remote, Name: nameInFolder(local)}, events)
 }
 
 // Download copies a node's file or folder to this machine, as cp -r would.
@@ -35,7 +34,9 @@ func (s *Service) Download(ctx context.Context, call Call, host, remote, local s
 		return err
 	}
 	if info, err := os.Stat(local); err == nil && info.IsDir() || strings.HasSuffix(local, "/") {
-		local = filepath.Join(local, nameInFolder(remote))
+		if local, err = filesync.Inside(local, nameInFolder(remote)); err != nil {
+			return err
+		}
 	}
 	return client.Pull(ctx, remote, local, events)
 }

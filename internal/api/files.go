@@ -1,23 +1,42 @@
 package api
 
 import (
+	"context"
 	"os"
 
 	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/environ"
 	"github.com/aloft-run/aloft/internal/filesync"
+	"github.com/aloft-run/aloft/internal/gitrepo"
+	"github.com/aloft-run/aloft/internal/task"
 )
 
-// Files resolves the local paths that a task names.
+// Files resolves the local paths and the repository that a task names.
 type Files = cluster.Files
 
-// LocalFiles is this machine's file system.
-type LocalFiles struct{}
+// LocalFiles is this machine's file system, and its git.
+type LocalFiles struct {
+	// Vars is the environment in which git runs.
+	Vars environ.Vars
+}
+
+// Workdir implements Files.
+func (LocalFiles) Workdir(path string) filesync.Source { return filesync.Project(path) }
 
 // Source implements Files.
-func (LocalFiles) Source(path string) filesync.Source { return filesync.Project(path) }
+func (LocalFiles) Source(path string) filesync.Source { return filesync.Mount(path) }
 
 // IsFile implements Files.
 func (LocalFiles) IsFile(path string) (bool, error) {
 	info, err := os.Stat(path)
 	return err == nil && !info.IsDir(), err
+}
+
+// Fetch implements Files. A task's own secret GIT_TOKEN beats the variable.
+func (f LocalFiles) Fetch(ctx context.Context, t *task.Task) (*gitrepo.Revision, error) {
+	vars := f.Vars
+	if token := t.Secrets["GIT_TOKEN"]; token != "" {
+		vars = vars.With(environ.Vars{"GIT_TOKEN": string(token)})
+	}
+	return gitrepo.Fetch(ctx, t.Workdir.URL, t.Workdir.Ref, vars)
 }

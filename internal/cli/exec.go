@@ -37,7 +37,7 @@ func (a *app) execCommand() *cobra.Command {
 			}
 			ctx := cmd.Context()
 			req := api.LaunchRequest{Cluster: cluster, Task: loaded.Task, GitCommit: lookUpCommit(ctx, loaded.Workdir.Path)()}
-			job, err := a.api.Exec(ctx, call, req, api.LocalFiles{}, a.progress())
+			job, err := a.api.Exec(ctx, call, req, api.LocalFiles{Vars: a.vars}, a.progress())
 			if err != nil {
 				return err
 			}

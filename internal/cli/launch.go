@@ -62,7 +62,7 @@ func (a *app) launch(cmd *cobra.Command, args []string, o *launchOptions) error 
 	commit := lookUpCommit(ctx, loaded.Workdir.Path)
 
 	progress := a.progress()
-	plan, err := a.api.Plan(ctx, call, req, api.LocalFiles{}, progress)
+	plan, err := a.api.Plan(ctx, call, req, api.LocalFiles{Vars: a.vars}, progress)
 	if err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func (a *app) launch(cmd *cobra.Command, args []string, o *launchOptions) error 
 	}
 
 	req.Cluster, req.Options, req.GitCommit = plan.Cluster, plan.Options, commit()
-	job, err := a.api.Launch(ctx, call, req, api.LocalFiles{}, progress)
+	job, err := a.api.Launch(ctx, call, req, api.LocalFiles{Vars: a.vars}, progress)
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/gitrepo"
 	"github.com/aloft-run/aloft/internal/plan"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
@@ -32,6 +33,9 @@ type Launch struct {
 	NoSetup      bool
 	// Fast skips provisioning and setup on a running cluster, if nothing about them has changed.
 	Fast bool
+
+	// revision is the fetched commit of a git workdir.
+	revision *gitrepo.Revision
 }
 
 // Launch runs the steps of a launch, and returns the job, or nil if the task has no script.
@@ -40,6 +44,9 @@ func (m *Manager) Launch(ctx context.Context, l Launch, events event.Sink) (job 
 		return nil, err
 	}
 	if err := m.checkSupport(l.Task); err != nil {
+		return nil, err
+	}
+	if err := l.fetchWorkdir(ctx, events); err != nil {
 		return nil, err
 	}
 	err = m.exclusively(ctx, l.Name, "launch", events, func(ctx context.Context) error {
@@ -85,7 +92,7 @@ func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events
 		return nil, err
 	}
 
-	if err := m.syncWorkdir(ctx, c, l.Task, l.Files, events); err != nil {
+	if err := m.syncWorkdir(ctx, c, l, events); err != nil {
 		return nil, err
 	}
 	if err := m.syncMounts(ctx, c, l.Task, l.Files, events); err != nil {
@@ -139,6 +146,9 @@ func (m *Manager) configHash(t *task.Task) string {
 
 // Exec syncs the workdir and submits a task's run script to a running cluster.
 func (m *Manager) Exec(ctx context.Context, l Launch, events event.Sink) (*wire.Job, error) {
+	if err := l.fetchWorkdir(ctx, events); err != nil {
+		return nil, err
+	}
 	t := *l.Task
 	if t.Setup != "" || len(t.FileMounts) > 0 {
 		events.Notef("exec skips setup and file_mounts; `aloft launch` applies them.")
@@ -155,7 +165,7 @@ func (m *Manager) Exec(ctx context.Context, l Launch, events event.Sink) (*wire.
 	if err != nil {
 		return nil, err
 	}
-	if err := m.syncWorkdir(ctx, c, &t, l.Files, events); err != nil || !t.HasJob() {
+	if err := m.syncWorkdir(ctx, c, l, events); err != nil || !t.HasJob() {
 		return nil, m.explain(ctx, c, err)
 	}
 	job, err := m.submit(ctx, c, &t, resources, l.GitCommit)

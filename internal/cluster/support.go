@@ -13,6 +13,7 @@ import (
 func honouredSettings() []task.Setting {
 	return []task.Setting{
 		task.SettingAutostop,
+		task.SettingGitWorkdir,
 		task.SettingHooks,
 		task.SettingMaxDuration,
 	}

@@ -3,32 +3,67 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"maps"
 
+	"github.com/aloft-run/aloft/internal/environ"
 	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/filesync"
+	"github.com/aloft-run/aloft/internal/gitrepo"
 	"github.com/aloft-run/aloft/internal/node"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// Files resolves the local paths that a task names.
+// Files resolves the local paths and the repository that a task names.
 type Files interface {
+	Workdir(path string) filesync.Source
+	// Source is that of a file mount.
 	Source(path string) filesync.Source
 	// IsFile tells a file from a folder, and fails if the path is neither.
 	IsFile(path string) (bool, error)
+	// Fetch gets the commit that a git workdir names.
+	Fetch(ctx context.Context, t *task.Task) (*gitrepo.Revision, error)
 }
 
-func (m *Manager) syncWorkdir(ctx context.Context, c *store.Cluster, t *task.Task, files Files, events event.Sink) error {
-	if t.Workdir.Path == "" {
+// fetchWorkdir fetches a git workdir and gives the task its variables. It comes
+// first, so that a wrong address or token costs no cluster.
+func (l *Launch) fetchWorkdir(ctx context.Context, events event.Sink) error {
+	if l.Task.Workdir.URL == "" {
 		return nil
 	}
-	return m.sync(ctx, c, files.Source(t.Workdir.Path), "~/sky_workdir", "Syncing the workdir", events)
+	return events.Step("Fetching the git workdir", func() (err error) {
+		if l.revision, err = l.Files.Fetch(ctx, l.Task); err != nil {
+			return err
+		}
+		t := *l.Task
+		t.Envs = environ.Vars(t.Envs).With(l.revision.Env)
+		t.Secrets = map[string]task.Secret{}
+		for name, value := range l.revision.Secrets {
+			t.Secrets[name] = task.Secret(value)
+		}
+		maps.Copy(t.Secrets, l.Task.Secrets)
+		l.Task, l.GitCommit = &t, l.revision.Commit
+		return nil
+	})
+}
+
+func (m *Manager) syncWorkdir(ctx context.Context, c *store.Cluster, l Launch, events event.Sink) error {
+	const step = "Syncing the workdir"
+	req := wire.PushRequest{Destination: "~/sky_workdir", Repository: l.Task.Workdir.URL}
+	switch {
+	case l.revision != nil:
+		return l.revision.Use(ctx, func(folder string) error { return m.sync(ctx, c, filesync.Local(folder), req, step, events) })
+	case l.Task.Workdir.Path != "":
+		return m.sync(ctx, c, l.Files.Workdir(l.Task.Workdir.Path), req, step, events)
+	}
+	return nil
 }
 
 func (m *Manager) syncMounts(ctx context.Context, c *store.Cluster, t *task.Task, files Files, events event.Sink) error {
 	for _, mount := range t.FileMounts {
-		if err := m.sync(ctx, c, files.Source(mount.Source), mount.Destination, "Syncing "+mount.Destination, events); err != nil {
+		req := wire.PushRequest{Destination: mount.Destination}
+		if err := m.sync(ctx, c, files.Source(mount.Source), req, "Syncing "+mount.Destination, events); err != nil {
 			return err
 		}
 	}
@@ -36,13 +71,12 @@ func (m *Manager) syncMounts(ctx context.Context, c *store.Cluster, t *task.Task
 }
 
 // sync sends files to the head, which passes them on to the workers.
-func (m *Manager) sync(ctx context.Context, c *store.Cluster, source filesync.Source, destination, step string, events event.Sink) error {
+func (m *Manager) sync(ctx context.Context, c *store.Cluster, source filesync.Source, req wire.PushRequest, step string, events event.Sink) error {
+	req.FanOut = true
 	return events.Step(step, func() error {
-		err := m.onHead(ctx, c, func(head node.Client) error {
-			return head.Push(ctx, source, wire.PushRequest{Destination: destination, FanOut: true}, events)
-		})
+		err := m.onHead(ctx, c, func(head node.Client) error { return head.Push(ctx, source, req, events) })
 		if err != nil {
-			return fmt.Errorf("syncing %s: %w", destination, err)
+			return fmt.Errorf("syncing %s: %w", req.Destination, err)
 		}
 		return nil
 	})

@@ -1,4 +1,11 @@
 // Package filesync copies a tree over a byte stream, sending only what changed.
+//
+// The two sides take turns, so the number of round trips does not grow with the
+// tree. The sender lists every entry. The receiver makes the folders and links,
+// and answers with the files it wants, with the chunks it already has of large
+// ones. The sender sends those. The exchange ends when the receiver wants nothing.
+//
+// Neither side watches its context while it waits on the stream: close the stream to end that.
 package filesync
 
 import (
@@ -6,52 +13,86 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
-	"path/filepath"
+	"strings"
+
+	"github.com/aloft-run/aloft/internal/event"
+)
+
+// The limits of one transfer. Both sides hold the listing in memory, and a descriptor for each level.
+const (
+	MaxEntries    = 5_000_000
+	MaxPathLength = 4096
+	MaxDepth      = 200
+	maxPathBytes  = 512 << 20
 )
 
 // Entry is one file, folder or link. The source's root has the path ".".
 type Entry struct {
 	Path    string
-	Mode    fs.FileMode
+	Mode    fs.FileMode // the type and the permissions
 	Size    int64
 	ModTime int64 // Unix nanoseconds
 	Link    string
 }
 
+func (e Entry) isLink() bool { return e.Mode&fs.ModeSymlink != 0 }
+
+// depth is 0 for the root, and 1 for what it holds.
+func (e Entry) depth() int {
+	if e.Path == "." {
+		return 0
+	}
+	return strings.Count(e.Path, "/") + 1
+}
+
 // Source is a tree, or a single file, that can be sent.
 type Source interface {
-	// Walk visits the root first, and each folder before what it holds.
-	Walk(ctx context.Context, visit func(Entry) error) error
-	Open(path string) (io.ReadCloser, error)
+	// Walk visits the root first, and what a folder holds straight after the folder.
+	Walk(ctx context.Context, events event.Sink, visit func(Entry) error) error
+	// Open fails with fs.ErrNotExist if there is no longer a file at the path.
+	Open(path string) (File, error)
 }
 
-// Local is a path on this machine, sent whole.
-type Local string
+// File is an open file of a Source.
+type File interface {
+	io.ReadCloser
+	// Stat describes the file as it is now, but for its path.
+	Stat() (Entry, error)
+}
 
-// Walk implements Source.
-func (l Local) Walk(ctx context.Context, visit func(Entry) error) error {
-	root, err := filepath.EvalSymlinks(string(l))
-	if err != nil {
-		return fmt.Errorf("reading %s: %w", string(l), err)
+// listing is the entries of one transfer, in the order of Walk.
+type listing struct {
+	entries   []Entry
+	pathBytes int
+}
+
+func (l *listing) add(e Entry) error {
+	l.pathBytes += len(e.Path) + len(e.Link)
+	switch {
+	case len(l.entries) == MaxEntries || l.pathBytes > maxPathBytes:
+		return fmt.Errorf("the source is over the limit of %d entries or %d MB of names; leave some out, or pack them into an archive", MaxEntries, maxPathBytes>>20)
+	case len(e.Path) > MaxPathLength || e.depth() > MaxDepth:
+		return fmt.Errorf("the path that starts %.80q is over the limit of %d bytes or %d levels; shorten it, or leave it out", e.Path, MaxPathLength, MaxDepth)
 	}
-	return filepath.Walk(root, func(path string, info fs.FileInfo, err error) error {
-		if err != nil {
-			return err
-		}
-		rel, _ := filepath.Rel(root, path)
-		link, _ := os.Readlink(path)
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		return visit(Entry{Path: rel, Mode: info.Mode(), Size: info.Size(), ModTime: info.ModTime().UnixNano(), Link: link})
-	})
+	l.entries = append(l.entries, e)
+	return nil
 }
 
-// Open implements Source.
-func (l Local) Open(path string) (io.ReadCloser, error) {
-	return os.Open(filepath.Join(string(l), path))
+// join and split are those of package path, for paths that are already clean.
+func join(folder, name string) string {
+	if folder == "." {
+		return name
+	}
+	return folder + "/" + name
 }
 
-// Project is a path on this machine that a task names.
-func Project(path string) Source { return Local(path) }
+func split(path string) (folder, name string) {
+	if i := strings.LastIndexByte(path, '/'); i >= 0 {
+		return path[:i], path[i+1:]
+	}
+	return ".", path
+}
+
+func isName(name string) bool {
+	return name != "" && name != "." && name != ".." && !strings.ContainsAny(name, "/\x00")
+}

@@ -3,6 +3,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -96,6 +97,9 @@ func (c Client) Pull(ctx context.Context, source, destination string, events eve
 	_, err := wire.Pull.Stream(ctx, c.Conn, wire.PullRequest{Source: source}, func(stream io.ReadWriter) error {
 		received, err := filesync.Receive(ctx, stream, destination, events)
 		warn(events, received.Warnings)
+		if failed, ok := errors.AsType[*filesync.WriteError](err); ok && failed.Denied() {
+			return fmt.Errorf("%w; make it writable, or choose another destination", err)
+		}
 		return err
 	})
 	return err

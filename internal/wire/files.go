@@ -12,10 +12,13 @@ const (
 type PushRequest struct {
 	// Destination is absolute, starts with ~/, or is relative to ~/sky_workdir.
 	Destination string `json:"destination"`
-	// Name is added to a Destination that is an existing folder.
+	// Name is added to a Destination that is an existing folder or ends in a slash.
 	Name string `json:"name,omitempty"`
 	// FanOut makes the head pass the same files on to every worker.
 	FanOut bool `json:"fan_out,omitempty"`
+	// Repository is the address of the git repository that the files are a checkout of.
+	// What an earlier checkout brought and this one lacks is then deleted.
+	Repository string `json:"repository,omitempty"`
 }
 
 // PushResult is the result of Push.

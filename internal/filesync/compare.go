@@ -1,0 +1,181 @@
+package filesync
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// ownerAccess is what a folder needs while it is being filled.
+const ownerAccess = 0o700
+
+func (r *receiver) openRoot() (err error) {
+	root := r.in.entries[0]
+	existing, missing := os.Stat(r.destination)
+	if !root.Mode.IsDir() {
+		if r.onlyFile = filepath.Base(r.destination); !isName(r.onlyFile) {
+			return unix.EISDIR
+		}
+		r.tree, err = openTree(filepath.Dir(r.destination))
+		return err
+	}
+	if missing == nil && !existing.IsDir() {
+		return errors.New("a file is there and the source is a folder; remove the file, or choose another destination")
+	}
+	if r.tree, err = openTree(r.destination); err != nil {
+		return err
+	}
+	r.touched["."] = missing != nil || existing.ModTime().UnixNano() != root.ModTime
+	if missing == nil {
+		// It may be a home folder or /tmp, whose mode is not the source's to change.
+		if root.Mode = fs.ModeDir | existing.Mode().Perm(); root.Mode&ownerAccess != ownerAccess {
+			r.touched["."] = r.tree.top().setMode(root.Mode|ownerAccess) == nil
+		}
+	}
+	r.folders = append(r.folders, root)
+	return nil
+}
+
+// compare brings a folder or link up to date, or notes that a file is wanted.
+func (r *receiver) compare(index int) error {
+	e := r.in.entries[index]
+	if index == 0 && e.Mode.IsDir() {
+		return nil
+	}
+	folder, name, err := r.locate(e.Path)
+	if err != nil {
+		return err
+	}
+	old, err := folder.lstat(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		old.Mode = fs.ModeIrregular
+	} else if err != nil {
+		return err
+	}
+	if old.Mode.Type() == e.Mode.Type() && old.Link == e.Link {
+		if e.Mode.IsDir() {
+			return r.keepFolder(folder, name, old, e)
+		}
+		if e.isLink() || old.Size == e.Size && sameTime(old.ModTime, e.ModTime) {
+			return keepFile(folder, name, old, e)
+		}
+	}
+
+	above, _ := split(e.Path)
+	r.touched[above] = true
+	if old.Mode.IsDir() {
+		switch err := folder.removeEmptyFolder(name); {
+		case err == nil:
+		case !errors.Is(err, fs.ErrExist) && !errors.Is(err, unix.EBUSY):
+			return err
+		case r.onlyFile != "":
+			return errors.New("a folder is there and the source is a file; give the destination the file's name")
+		default:
+			r.conflicts.add(r.shown(e.Path))
+			return nil
+		}
+	}
+	switch {
+	case e.Mode.IsDir():
+		r.folders, r.touched[e.Path] = append(r.folders, e), true
+		return makeFolder(folder, name, e.Mode)
+	case e.isLink():
+		r.journal.note(above)
+		return makeLink(folder, r.journal.draftName, name, e)
+	}
+	r.wants = append(r.wants, wanted{index, min(old.Size, e.Size) >= minChunked})
+	return nil
+}
+
+// sameTime allows for a destination that keeps times less finely than the source.
+func sameTime(kept, sent int64) bool {
+	for _, unit := range []time.Duration{1, 100, time.Microsecond, time.Second} {
+		if kept == sent-sent%int64(unit) {
+			return true
+		}
+	}
+	return false
+}
+
+func keepFile(folder descriptor, name string, old, e Entry) error {
+	switch {
+	case e.isLink() && old.ModTime != e.ModTime:
+		_ = folder.setTime(name, e.ModTime) // as in makeLink
+	case !e.isLink() && old.Mode != e.Mode:
+		return chmodAt(folder, name, e.Mode)
+	}
+	return nil
+}
+
+// chmodAt is for an entry that was just seen not to be a link, and that may be closed to its owner.
+func chmodAt(folder descriptor, name string, mode fs.FileMode) error {
+	if file, err := folder.open(name, unix.O_RDONLY); !isDenied(err) {
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		return ifAllowed(file.setMode(mode))
+	}
+	return ifAllowed(unix.Fchmodat(int(folder), name, uint32(mode.Perm()), 0))
+}
+
+func (r *receiver) keepFolder(parent descriptor, name string, old, e Entry) error {
+	r.folders = append(r.folders, e)
+	closed := old.Mode&ownerAccess != ownerAccess
+	if closed || old.Mode != e.Mode || old.ModTime != e.ModTime {
+		r.touched[e.Path] = true
+	}
+	if closed {
+		return chmodAt(parent, name, old.Mode|ownerAccess)
+	}
+	return nil
+}
+
+func makeFolder(parent descriptor, name string, mode fs.FileMode) error {
+	mkdir := func() error { return unix.Mkdirat(int(parent), name, uint32(mode.Perm()|ownerAccess)) }
+	err := uninterrupted(mkdir)
+	if errors.Is(err, fs.ErrExist) {
+		// A file or link gives way. A folder does not, and is one that another transfer has just made.
+		_ = parent.remove(name)
+		if err = uninterrupted(mkdir); errors.Is(err, fs.ErrExist) {
+			if there, _ := parent.lstat(name); there.Mode.IsDir() {
+				return nil
+			}
+		}
+	}
+	return err
+}
+
+func makeLink(folder descriptor, draftName, name string, e Entry) error {
+	if err := unix.Symlinkat(e.Link, int(folder), draftName); err != nil {
+		return err
+	}
+	_ = folder.setTime(draftName, e.ModTime) // not every file system keeps a time for links
+	err := folder.rename(draftName, name)
+	if err != nil {
+		_ = folder.remove(draftName)
+	}
+	return err
+}
+
+// settleFolders gives folders their modes and times, innermost first, now that nothing more goes into them.
+func (r *receiver) settleFolders() (first error) {
+	for _, e := range slices.Backward(r.folders) {
+		if !r.touched[e.Path] {
+			continue
+		}
+		folder, err := r.tree.folder(e.Path)
+		if err == nil {
+			err = errors.Join(ifAllowed(folder.setTime(".", e.ModTime)), ifAllowed(folder.setMode(e.Mode)))
+		}
+		if err != nil && !isGone(err) && first == nil {
+			first = r.cannotWrite(e.Path, err)
+		}
+	}
+	return first
+}

@@ -1,0 +1,116 @@
+package filesync
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// draft is a file on its way to a name. It lies beside that name until it is
+// whole, and is then renamed. A mount point cannot be replaced, so it is rewritten.
+type draft struct {
+	folder          descriptor
+	name, draftName string
+	mayBeMounted    bool
+
+	file  descriptor // -1 until there is something to write
+	place draftPlace
+	size  int64
+}
+
+type draftPlace int
+
+const (
+	beside    draftPlace = iota
+	elsewhere            // nameless in the folder for temporary files, as the name's own is read-only
+	inPlace              // the file itself, as nothing else can be written
+)
+
+func (d *draft) open() (err error) {
+	if d.file >= 0 {
+		return nil
+	}
+	d.place = beside
+	if d.file, err = d.folder.create(d.draftName); err == nil || !isDenied(err) || !d.mayBeMounted {
+		return err
+	}
+	target, unwritable := d.folder.open(d.name, unix.O_WRONLY)
+	if unwritable != nil {
+		return err
+	}
+	_ = target.Close()
+	temporary := filepath.Join(os.TempDir(), d.draftName)
+	if d.file, err = currentFolder.create(temporary); err == nil {
+		d.place = elsewhere
+		return currentFolder.remove(temporary)
+	}
+	d.place = inPlace
+	d.file, err = d.folder.open(d.name, unix.O_WRONLY|unix.O_TRUNC)
+	return err
+}
+
+func (d *draft) write(data []byte) error {
+	if err := d.open(); err != nil {
+		return err
+	}
+	n, err := d.file.Write(data)
+	d.size += int64(n)
+	return err
+}
+
+func (d *draft) commit(e Entry) error {
+	if err := d.open(); err != nil {
+		return err
+	}
+	if d.place != beside {
+		return d.rewrite(e)
+	}
+	// Closing comes first: NFS reports a failed write only then, and sets the time anew.
+	err := errors.Join(ifAllowed(d.file.setMode(e.Mode)), d.file.Close())
+	if d.file = -1; err == nil {
+		err = ifAllowed(d.folder.setTime(d.draftName, e.ModTime))
+	}
+	if err == nil {
+		if err = d.folder.rename(d.draftName, d.name); err == nil {
+			return nil
+		}
+	}
+	if d.mayBeMounted && (errors.Is(err, unix.EBUSY) || isDenied(err)) {
+		if d.file, err = d.folder.open(d.draftName, unix.O_RDONLY); err == nil {
+			return d.rewrite(e)
+		}
+	}
+	_ = d.folder.remove(d.draftName)
+	return err
+}
+
+// rewrite gives the draft's contents to the file that has the name.
+func (d *draft) rewrite(e Entry) error {
+	if d.place != inPlace {
+		if _, err := unix.Seek(int(d.file), 0, io.SeekStart); err != nil {
+			return err
+		}
+		target, err := d.folder.open(d.name, unix.O_WRONLY|unix.O_TRUNC)
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(target, d.file)
+		if err := errors.Join(err, target.Close()); err != nil {
+			return err
+		}
+	}
+	// It stays writable, or the next version could not be put there.
+	return errors.Join(chmodAt(d.folder, d.name, e.Mode|0o200), ifAllowed(d.folder.setTime(d.name, e.ModTime)))
+}
+
+// discard drops what has been written and not committed.
+func (d *draft) discard() {
+	if d.file >= 0 {
+		_ = d.file.Close()
+		_ = d.folder.remove(d.draftName)
+	}
+	d.file, d.size = -1, 0
+}

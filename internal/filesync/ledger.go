@@ -1,0 +1,51 @@
+package filesync
+
+import (
+	"slices"
+)
+
+// prune deletes what the ledger lists and the source does not, and then lists
+// the source there. So the ledger covers all that was delivered, wherever a transfer stops.
+func (r *receiver) prune(ledger string) error {
+	listed := make(map[string]bool, len(r.in.entries))
+	var text []byte
+	for _, e := range r.in.entries[1:] {
+		listed[e.Path] = true
+		text = append(append(text, e.Path...), 0)
+	}
+	if file, err := r.openOld(ledger); err == nil {
+		for _, path := range slices.Backward(readPaths(file)) {
+			if listed[path] {
+				continue
+			}
+			// A folder in which a job has left something stays.
+			if folder, name, err := r.tree.parent(path); err == nil && folder.remove(name) != nil {
+				_ = folder.removeEmptyFolder(name)
+			}
+		}
+		_ = file.Close()
+	}
+
+	above, _ := split(ledger)
+	if above != "." {
+		parent, name, err := r.tree.parent(above)
+		if err == nil {
+			err = makeFolder(parent, name, 0o755)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	folder, name, err := r.tree.parent(ledger)
+	if err != nil {
+		return err
+	}
+	r.journal.note(above)
+	r.touched[above] = true
+	d := &draft{folder: folder, name: name, draftName: r.journal.draftName, file: -1}
+	defer d.discard()
+	if err := d.write(text); err != nil {
+		return err
+	}
+	return d.commit(Entry{Mode: 0o644, ModTime: r.in.entries[0].ModTime})
+}

@@ -1,0 +1,153 @@
+package filesync
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/ignore"
+)
+
+// Local is a path on this machine, sent whole. Sockets, pipes and devices stay behind.
+func Local(path string) Source { return local{path: path} }
+
+// Project is a workdir on this machine, less what its ignore files leave out,
+// or those of the repository that it is in.
+func Project(path string) Source { return local{path, ignore.InRepository} }
+
+// Mount is Project by the path's own ignore files alone: what a repository
+// ignores, such as data, is just what a task mounts.
+func Mount(path string) Source { return local{path, ignore.Within} }
+
+type local struct {
+	path  string
+	rules func(ctx context.Context, root string, events event.Sink) (*ignore.Scope, error)
+}
+
+func (l local) Walk(ctx context.Context, events event.Sink, visit func(Entry) error) error {
+	root, err := resolve(l.path)
+	var top Entry
+	if err == nil {
+		top, err = currentFolder.lstat(root)
+	}
+	switch top.Path = "."; {
+	case err != nil:
+		return fmt.Errorf("reading %s: %w", l.path, err)
+	case top.Mode.IsRegular():
+		return visit(top)
+	case !top.Mode.IsDir():
+		return fmt.Errorf("%s is neither a file nor a folder", l.path)
+	}
+
+	var scope *ignore.Scope
+	if l.rules != nil {
+		if scope, err = l.rules(ctx, root, events); err != nil {
+			return err
+		}
+	}
+	found := findings{root: l.path, sizes: map[string]int64{}}
+	w := walker{root: root, visit: func(e Entry) error {
+		found.note(e)
+		return visit(e)
+	}}
+	if err := w.folder(ctx, currentFolder, root, top, scope); err != nil {
+		return err
+	}
+	found.warnOfLinks(events)
+	if l.rules != nil {
+		found.warnOfSize(events)
+	}
+	return nil
+}
+
+func resolve(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(path)
+}
+
+func (l local) Open(path string) (File, error) {
+	var err error
+	if path != "." {
+		path = l.path + "/" + path
+	} else if path, err = resolve(l.path); err != nil {
+		return nil, err
+	}
+	file, err := currentFolder.open(path, unix.O_RDONLY)
+	if isGone(err) {
+		err = fs.ErrNotExist
+	}
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return file, nil
+}
+
+type walker struct {
+	root  string
+	visit func(Entry) error
+}
+
+// folder visits a folder and what it holds. The scope is its parent's, or for the root its own.
+func (w walker) folder(ctx context.Context, parent descriptor, name string, self Entry, scope *ignore.Scope) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	folder, err := parent.openFolder(name)
+	if err != nil {
+		return w.unlessGone(self.Path, err)
+	}
+	defer folder.Close()
+	names, err := folder.names()
+	if err != nil {
+		return w.unlessGone(self.Path, err)
+	}
+	slices.Sort(names)
+	if self.Path != "." {
+		if scope, err = scope.Enter(ctx, name, names); err != nil {
+			return err
+		}
+	}
+	if err := w.visit(self); err != nil {
+		return err
+	}
+	for _, name := range names {
+		e, err := folder.lstat(name)
+		switch e.Path = join(self.Path, name); {
+		case err != nil:
+			err = w.unlessGone(e.Path, err)
+		case e.Mode&fs.ModeIrregular != 0, strings.HasPrefix(name, scratchPrefix), scope.Ignores(name, e.Mode.IsDir()):
+		case e.Mode.IsDir():
+			err = w.folder(ctx, folder, name, e, scope)
+		default:
+			err = w.visit(e)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// unlessGone passes over an entry that was deleted while its folder was being read.
+func (w walker) unlessGone(path string, err error) error {
+	if isGone(err) && path != "." {
+		return nil
+	}
+	return unreadable(filepath.Join(w.root, path), err)
+}
+
+func unreadable(path string, err error) error {
+	if isDenied(err) {
+		return fmt.Errorf("cannot read %q: %w; make it readable, or leave it out", path, fs.ErrPermission)
+	}
+	return fmt.Errorf("reading %q: %w", path, err)
+}
