@@ -21,7 +21,7 @@ type target struct {
 	//   client     the nodes are on the user's own machine
 	//   gpus       a node can have two H100s, real or played
 	//   rsync      the nodes have rsync
-	//   hostnames  each node has a host name of its own
+	//   hostnames  each node has a host name that is made from the cluster's
 	has []string
 }
 
@@ -34,8 +34,8 @@ func targets() []target {
 		{"kubernetes-bash", onKubernetes(bash, admin), []string{"bash", "absolute", "gpus", "hostnames"}},
 		{"kubernetes-nonroot", onKubernetes(nonRoot, admin), []string{"bash", "absolute", "gpus", "hostnames"}},
 		{"kubernetes-least-privilege", onKubernetes(nonRoot, limited), []string{"bash", "absolute", "gpus", "hostnames"}},
-		{"ssh-bare", onPool(""), []string{"bash", "hostnames", "rsync"}},
-		{"ssh-container", onPool("lab.test/nonroot:1"), []string{"bash", "absolute", "hostnames"}},
+		{"ssh-bare", onPool(""), []string{"bash", "gpus", "rsync"}},
+		{"ssh-container", onPool("lab.test/nonroot:1"), []string{"bash", "gpus", "absolute"}},
 	}
 }
 
@@ -84,7 +84,7 @@ func onKubernetes(image string, newUser func(*testenv.Cluster, string) *testenv.
 func onPool(image string) func(testing.TB) (*testenv.User, []string) {
 	return func(t testing.TB) (*testenv.User, []string) {
 		const hosts = 3
-		options, flags := sshhost.Options{Cron: true}, []string{"--infra", "ssh/lab"}
+		options, flags := sshhost.Options{Cron: true, GPUs: []string{"NVIDIA H100", "NVIDIA H100"}}, []string{"--infra", "ssh/lab"}
 		if image != "" {
 			options.Docker, flags = []string{image}, append(flags, "--image-id", "docker:"+image)
 		}
