@@ -99,9 +99,10 @@ func (c *connection) serveRequest(ctx context.Context, req *ssh.Request) (ok boo
 
 func (c *connection) listenTCP(ctx context.Context, host string, port uint32) (ok bool, answer []byte) {
 	bind := host
-	if host == "*" {
+	switch host {
+	case "*":
 		bind = ""
-	} else if host == "localhost" { // an image may have no hosts file
+	case "localhost": // an image may have no hosts file
 		bind = "127.0.0.1"
 	}
 	var config net.ListenConfig
