@@ -78,7 +78,12 @@ func (n *node) calls() wire.Mux {
 	mux := wire.Mux{}
 	wire.Hello.Handle(mux, n.hello)
 	wire.Configure.Handle(mux, n.configure)
-	wire.Push.HandleStream(mux, n.push)
+	wire.Push.HandleStream(mux, func(ctx context.Context, req wire.PushRequest, stream io.ReadWriter) (wire.PushResult, error) {
+		if req.FanOut { // a job is on its way
+			defer n.life.PrepareJob()()
+		}
+		return n.push(ctx, req, stream)
+	})
 	wire.Pull.HandleStream(mux, n.pull)
 	n.life.Register(mux)
 	if n.isHead() {
@@ -132,6 +137,13 @@ func (n *node) hello(ctx context.Context, req wire.HelloRequest) (wire.Health, e
 // configure saves the roster, and returns the highest job ID that this node or its workers have seen.
 func (n *node) configure(ctx context.Context, roster wire.Roster) (int, error) {
 	if !n.isHead() {
+		n.mu.Lock()
+		old := n.roster.Nodes
+		n.mu.Unlock()
+		// A new head knows nothing of the old one's jobs, and would hand out their GPUs.
+		if len(old) > 0 && old[0].Instance != roster.Nodes[0].Instance {
+			n.procs.StopJobs(ctx, workerTimeout, "the cluster's head was replaced")
+		}
 		return n.procs.LastJobID(), n.saveRoster(roster)
 	}
 	n.workers.SetNodes(roster.Nodes)

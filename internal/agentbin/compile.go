@@ -20,6 +20,14 @@ import (
 
 const compileTimeout = 10 * time.Minute
 
+// MustCompile reports whether there is no agent yet, inside aloft or in the cache.
+func (s *Supply) MustCompile() bool {
+	digest, _ := s.digest()
+	cached, _ := filepath.Glob(filepath.Join(s.vars.CacheDir(), "agents", "*-"+digest+".gz"))
+	inside, _ := embedded.ReadDir("embedded")
+	return len(cached)+len(inside) == 0
+}
+
 // compiled returns the agent from the cache, compiling it first if it is not there.
 func (s *Supply) compiled(ctx context.Context, arch string) ([]byte, error) {
 	digest, err := s.digest()
@@ -61,7 +69,7 @@ func (s *Supply) compile(ctx context.Context, arch, scratch string) ([]byte, err
 	defer os.Remove(scratch)
 	// The flags are the Makefile's, so that the two share Go's build cache.
 	if _, err := s.goTool(ctx, source, map[string]string{"GOOS": "linux", "GOARCH": arch, "CGO_ENABLED": "0"},
-		"build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", scratch, "./cmd/aloft-agent"); err != nil {
+		"build", "-tags", "nethttpomithttp2", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", scratch, "./cmd/aloft-agent"); err != nil {
 		return nil, err
 	}
 	binary, err := os.ReadFile(scratch)

@@ -68,7 +68,7 @@ func (s *Service) manager(ctx context.Context, call Call) (*cluster.Manager, err
 		}
 		s.store = opened
 	}
-	m := &cluster.Manager{Store: s.store, Links: &s.links, Config: call.Config, Caller: call.Caller, Command: call.Command}
+	m := &cluster.Manager{Store: s.store, Links: &s.links, Agents: s.agents, Config: call.Config, Caller: call.Caller, Command: call.Command}
 	for _, factory := range s.factories {
 		m.Providers = append(m.Providers, factory(provider.Env{Config: call.Config, Vars: call.Vars, StateDir: s.stateDir, Agents: s.agents}))
 	}

@@ -60,6 +60,9 @@ func (m *Manager) startAgents(ctx context.Context, c *store.Cluster, before []pr
 		events.Warnf("The head of %s was replaced. Its files are gone, as are its jobs and logs up to job %d.", c.Name, c.LastJobID)
 	}
 	return events.Step("Starting the agent", func() error {
+		if !p.Traits().OnClient && m.Agents.MustCompile() {
+			events.Progressf("compiling it first, as this build of aloft has none inside")
+		}
 		if err := m.boot(ctx, c, p, stale, &roster); err != nil {
 			return err
 		}
@@ -121,7 +124,7 @@ func (m *Manager) roster(c *store.Cluster) wire.Roster {
 		roster.Info.Zone = new(c.Offer.Zone)
 	}
 	for _, n := range c.Nodes {
-		roster.Nodes = append(roster.Nodes, wire.Member{IP: n.IP, CPUs: c.Offer.CPUs, Devices: n.Devices})
+		roster.Nodes = append(roster.Nodes, wire.Member{Instance: n.Instance, IP: n.IP, CPUs: c.Offer.CPUs, Devices: n.Devices})
 	}
 	return roster
 }

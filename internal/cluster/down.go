@@ -26,7 +26,7 @@ type Down struct {
 
 // Down removes a cluster.
 func (m *Manager) Down(ctx context.Context, name string, how Down, events event.Sink) error {
-	return m.exclusively(ctx, name, "down", events, func(ctx context.Context) error {
+	return m.exclusively(ctx, name, purposeDown, events, func(ctx context.Context) error {
 		c, err := m.Get(ctx, name)
 		if isNotFound(err) {
 			return nil // whoever held the lease has done it

@@ -108,6 +108,24 @@ func TestInterruptedLaunchCleansUp(t *testing.T) {
 	}
 }
 
+func TestDownEndsALaunchThatIsWaiting(t *testing.T) {
+	waiting := make(chan struct{})
+	m := newManager(t, &fakeCloud{ensure: func(ctx context.Context, _ provider.Spec) error {
+		close(waiting)
+		<-ctx.Done()
+		return ctx.Err()
+	}})
+	launched := make(chan error)
+	go func() { launched <- launch(t.Context(), m) }()
+	<-waiting
+	if err := m.Down(t.Context(), "c", Down{}, nil); err != nil || onRecord(t, m) {
+		t.Errorf("down gave %v", err)
+	}
+	if err := <-launched; !errors.Is(err, store.ErrLeaseRecalled) {
+		t.Errorf("the launch gave %v", err)
+	}
+}
+
 func TestRecordStaysUntilRemovalIsConfirmed(t *testing.T) {
 	cloud := &fakeCloud{terminateErr: errors.New("network down"), ensure: func(context.Context, provider.Spec) error {
 		return provider.Errorf(provider.ThisRegion, "sold out")

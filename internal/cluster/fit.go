@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/accelerator"
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
 )
@@ -20,6 +22,48 @@ const (
 	// execFit also needs the task's ports to be open already.
 	execFit
 )
+
+// reusable returns the candidate with which a task can be launched on an existing cluster.
+func (m *Manager) reusable(c *store.Cluster, t *task.Task) (task.Resources, error) {
+	resources, err := fitting(c, t, launchFit)
+	if err != nil {
+		return resources, err
+	}
+	p, err := m.Provider(c.Offer.Provider)
+	if err != nil {
+		return resources, err
+	}
+	_, opensPorts := p.(provider.PortOpener)
+	switch autostop := autostopOf(t, nil); {
+	case autostop != nil && !autostop.Down:
+		err = provider.ErrCannotStop
+	case len(resources.Ports) > 0 && !opensPorts:
+		err = fmt.Errorf("cannot honour %s; remove it, and use `aloft port-forward`", task.SettingPorts)
+	default:
+		err = m.checkConfig(p.Traits())
+	}
+	if err != nil {
+		return resources, fmt.Errorf("%s: %w", p.Traits().Title, err)
+	}
+	return resources, nil
+}
+
+// noteFixed names what a task asks for that was settled when the cluster was made. As in SkyPilot, that is no error.
+func noteFixed(c *store.Cluster, want task.Resources, events event.Sink) {
+	var fixed []string
+	if want.CPUs.Value > c.Offer.CPUs {
+		fixed = append(fixed, "cpus")
+	}
+	if want.MemoryGB.Value > c.Offer.MemoryGB && !want.MemoryGB.PerCPU {
+		fixed = append(fixed, "memory")
+	}
+	if len(want.Labels) > 0 && !maps.Equal(want.Labels, c.Request.Resources.Labels) {
+		fixed = append(fixed, "labels")
+	}
+	if len(fixed) > 0 {
+		events.Warnf("%s keeps the %s that it was made with; launch under another name to get the task's.", c.Name, strings.Join(fixed, " and "))
+	}
+}
 
 // fitting returns the first of a task's candidates that a cluster satisfies.
 func fitting(c *store.Cluster, t *task.Task, mode fitMode) (task.Resources, error) {
@@ -59,6 +103,8 @@ func mismatch(c *store.Cluster, want task.Resources, mode fitMode) string {
 		return differs("accelerators", wanted.String(), have.Accelerator.String())
 	case want.UseSpot != nil && *want.UseSpot != have.Spot:
 		return differs("use_spot", fmt.Sprint(*want.UseSpot), fmt.Sprint(have.Spot))
+	case want.MaxHourlyCost > 0 && have.HourlyCost > want.MaxHourlyCost:
+		return differs("max_hourly_cost", task.FormatNumber(want.MaxHourlyCost), task.FormatNumber(have.HourlyCost))
 	case len(want.Image.Machine) > 0 && !maps.Equal(want.Image.Machine, asked.Image.Machine):
 		return "its machine image differs from the cluster's"
 	}

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/event"
@@ -49,7 +50,7 @@ func (m *Manager) Launch(ctx context.Context, l Launch, events event.Sink) (job 
 	if err := l.fetchWorkdir(ctx, events); err != nil {
 		return nil, err
 	}
-	err = m.exclusively(ctx, l.Name, "launch", events, func(ctx context.Context) error {
+	err = m.exclusively(ctx, l.Name, purposeLaunch, events, func(ctx context.Context) error {
 		c, err := m.Get(ctx, l.Name)
 		if isNotFound(err) {
 			c, err = m.newRecord(ctx, l.Name)
@@ -60,6 +61,9 @@ func (m *Manager) Launch(ctx context.Context, l Launch, events event.Sink) (job 
 		job, err = m.launch(ctx, c, l, maskEvents(l.Task, m.recording(ctx, c, events)))
 		if err = maskError(l.Task, err); err != nil {
 			m.remember(ctx, c, event.Failed, err.Error())
+			if c.Status == store.Up {
+				events.Warnf("%s is still up; `aloft down %[1]s` removes it.", c.Name)
+			}
 		}
 		return err
 	})
@@ -77,9 +81,10 @@ func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events
 
 	var resources task.Resources
 	if c.EverUp {
-		if resources, err = fitting(c, l.Task, launchFit); err != nil {
+		if resources, err = m.reusable(c, l.Task); err != nil {
 			return nil, err
 		}
+		noteFixed(c, resources, events)
 		unchanged = unchanged && m.isHealthy(ctx, c)
 		if !unchanged {
 			err = m.repair(ctx, c, l.Task, widen(c.Request, resources, reqs[0]), events)
@@ -150,8 +155,8 @@ func (m *Manager) Exec(ctx context.Context, l Launch, events event.Sink) (*wire.
 		return nil, err
 	}
 	t := *l.Task
-	if t.Setup != "" || len(t.FileMounts) > 0 {
-		events.Notef("exec skips setup and file_mounts; `aloft launch` applies them.")
+	if skipped := skippedByExec(&t); len(skipped) > 0 {
+		events.Notef("exec skips the task's %s; only `aloft launch` applies that.", strings.Join(skipped, ", "))
 	}
 	t.Setup, t.FileMounts = "", nil
 	if err := m.checkSupport(&t); err != nil {
@@ -170,6 +175,18 @@ func (m *Manager) Exec(ctx context.Context, l Launch, events event.Sink) (*wire.
 	}
 	job, err := m.submit(ctx, c, &t, resources, l.GitCommit)
 	return job, m.explain(ctx, c, err)
+}
+
+func skippedByExec(t *task.Task) (names []string) {
+	for name, set := range map[string]bool{
+		"setup": t.Setup != "", "file_mounts": len(t.FileMounts) > 0, "autostop": t.Autostop != nil, "config": t.Config.YAML != "" || len(t.Hooks) > 0,
+	} {
+		if set {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // running returns a cluster that is up. One recorded otherwise may have recovered since.

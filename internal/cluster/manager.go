@@ -24,6 +24,7 @@ type Manager struct {
 	Store     *store.Store
 	Links     *Links
 	Providers []provider.Provider
+	Agents    provider.Agents
 	Config    *config.Config
 	Caller    Caller
 	// Command is the caller's command line, with secrets masked.
@@ -85,7 +86,14 @@ func (m *Manager) Describe(place provider.Place) string {
 	return m.Title(place.Provider)
 }
 
-// exclusively runs work once no other operation holds the cluster.
+// The purposes of leases that affect each other.
+const (
+	purposeLaunch = "launch"
+	purposeDown   = "down"
+)
+
+// exclusively runs work once no other operation holds the cluster. A down does
+// not wait for a launch, which may be queued for hours, but ends it.
 func (m *Manager) exclusively(ctx context.Context, name, purpose string, events event.Sink, work func(context.Context) error) error {
 	start := time.Now()
 	for told := false; ; {
@@ -93,6 +101,11 @@ func (m *Manager) exclusively(ctx context.Context, name, purpose string, events 
 		held, isHeld := errors.AsType[*store.HeldError](err)
 		if !isHeld {
 			return err
+		}
+		if purpose == purposeDown && held.Purpose == purposeLaunch {
+			if err := m.Store.RecallLease(ctx, leaseName(name), purposeLaunch); err != nil {
+				return err
+			}
 		}
 		if time.Since(start) > leaseWait {
 			return fmt.Errorf("%s is still busy with another %w", name, held)

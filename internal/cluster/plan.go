@@ -48,7 +48,7 @@ func (m *Manager) Plan(ctx context.Context, name string, t *task.Task, files Fil
 	c, err := m.liveRecord(ctx, name, t, events)
 	switch {
 	case err == nil && c.EverUp:
-		_, err = fitting(c, t, launchFit)
+		_, err = m.reusable(c, t)
 		return Plan{Name: name, Existing: c}, err
 	case err != nil && !isNotFound(err):
 		return Plan{}, err

@@ -109,19 +109,7 @@ func (m *Manager) attempt(ctx context.Context, c *store.Cluster, t *task.Task, c
 
 // repair makes a cluster that has been up whole again, in place. On a healthy one it changes nothing.
 func (m *Manager) repair(ctx context.Context, c *store.Cluster, t *task.Task, req provider.Request, events event.Sink) error {
-	p, err := m.Provider(c.Offer.Provider)
-	if err != nil {
-		return err
-	}
-	if req.Autostop = autostopOf(t, req.Autostop); req.Autostop != nil && !req.Autostop.Down {
-		return fmt.Errorf("%s: %w", p.Traits().Title, provider.ErrCannotStop)
-	}
-	if _, opens := p.(provider.PortOpener); len(req.Resources.Ports) > 0 && !opens {
-		return fmt.Errorf("%s: cannot honour %s; remove it", p.Traits().Title, task.SettingPorts)
-	}
-	if err := m.checkConfig(p.Traits()); err != nil {
-		return fmt.Errorf("%s: %w", p.Traits().Title, err)
-	}
+	req.Autostop = autostopOf(t, req.Autostop)
 	// Connect while the provider is asked. If the head turns out to be gone, nobody waits for this.
 	early, abandon := context.WithCancel(ctx)
 	defer abandon()

@@ -81,6 +81,8 @@ type Agents interface {
 	Digest() (string, error)
 	// Linux returns the gzipped agent for a GOARCH: amd64 or arm64.
 	Linux(ctx context.Context, arch string) ([]byte, error)
+	// MustCompile reports whether Linux will first have to run the compiler.
+	MustCompile() bool
 	// Native returns the path of an agent that runs on this machine.
 	Native() (string, error)
 }

@@ -17,6 +17,9 @@ import (
 // this machine is taken over as soon as its process is gone.
 const leaseTerm = 30 * time.Second
 
+// renewEvery is also how soon a holder hears of a recall.
+const renewEvery = time.Second
+
 // HeldError means that another operation has the lease.
 type HeldError struct {
 	Purpose string
@@ -27,6 +30,15 @@ func (e *HeldError) Error() string { return fmt.Sprintf("%s (process %d)", e.Pur
 
 // ErrLeaseLost ends the work of a holder that was suspended for longer than its lease.
 var ErrLeaseLost = errors.New("another operation took over the cluster while this one was suspended")
+
+// ErrLeaseRecalled ends the work of a holder that was asked to stop.
+var ErrLeaseRecalled = errors.New("it was stopped, because the cluster is being taken down")
+
+// RecallLease asks the holder of a lease to stop, if it holds it for that purpose.
+func (s *Store) RecallLease(ctx context.Context, name, purpose string) error {
+	_, err := s.exec(ctx, "recalling a lease", `UPDATE leases SET recalled = TRUE WHERE name = $1 AND purpose = $2 AND NOT recalled`, name, purpose)
+	return err
+}
 
 // WithLease runs work while holding the named lease, or returns a *HeldError.
 func (s *Store) WithLease(ctx context.Context, name, purpose string, work func(context.Context) error) error {
@@ -40,12 +52,15 @@ func (s *Store) WithLease(ctx context.Context, name, purpose string, work func(c
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		for wake.After(keeping, leaseTerm/4) == nil {
-			rows, err := s.exec(keeping, "renewing a lease", `UPDATE leases SET expires_at = $3 WHERE name = $1 AND holder = $2`,
-				name, holder, time.Now().Add(leaseTerm).UnixMilli())
-			if err == nil && rows == 0 {
+		for wake.After(keeping, renewEvery) == nil {
+			var recalled bool
+			err := s.db.QueryRowContext(keeping, `UPDATE leases SET expires_at = $3 WHERE name = $1 AND holder = $2 RETURNING recalled`,
+				name, holder, time.Now().Add(leaseTerm).UnixMilli()).Scan(&recalled)
+			if errors.Is(err, sql.ErrNoRows) {
 				stopWorking(ErrLeaseLost)
 				return
+			} else if recalled {
+				stopWorking(ErrLeaseRecalled)
 			}
 		}
 	}()
@@ -64,7 +79,7 @@ func (s *Store) takeLease(ctx context.Context, name, holder, purpose string) err
 		now := time.Now()
 		rows, err := s.exec(ctx, "taking a lease", `INSERT INTO leases (name, holder, machine, pid, purpose, expires_at)
 			VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (name) DO UPDATE
-			SET holder = $2, machine = $3, pid = $4, purpose = $5, expires_at = $6 WHERE leases.expires_at < $7`,
+			SET holder = $2, machine = $3, pid = $4, purpose = $5, recalled = FALSE, expires_at = $6 WHERE leases.expires_at < $7`,
 			name, holder, machine, os.Getpid(), purpose, now.Add(leaseTerm).UnixMilli(), now.UnixMilli())
 		if err != nil || rows > 0 {
 			return err

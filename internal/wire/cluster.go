@@ -86,9 +86,11 @@ type ClusterInfo struct {
 
 // Member is one node of a roster.
 type Member struct {
-	IP   string  `json:"ip"`
-	Port int     `json:"port"`
-	CPUs float64 `json:"cpus"`
+	// Instance changes when the node is replaced.
+	Instance string  `json:"instance"`
+	IP       string  `json:"ip"`
+	Port     int     `json:"port"`
+	CPUs     float64 `json:"cpus"`
 	// Devices are the node's accelerators, as CUDA_VISIBLE_DEVICES names them.
 	Devices []string `json:"devices,omitempty"`
 }

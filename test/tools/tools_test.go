@@ -164,6 +164,18 @@ func TestSwitchedOffOrTampered(t *testing.T) {
 	u.wantAll(u.Must("launch", "-y", "-c", "dev", "uv --version; echo the job goes on"), "has the checksum", "the job goes on")
 }
 
+func TestImagesVariablesArriveWhole(t *testing.T) {
+	t.Parallel()
+	needExtras(t)
+	u := mirroredUser{testenv.Kubernetes(t).NewUser(debian), t}
+	u.Write("task.yaml", "setup: printenv ODD PATH > ~/in-setup\nrun: printenv ODD PATH > ~/in-run\n")
+	u.Must("launch", "-y", "-c", "dev", "task.yaml")
+	seen := u.Must("ssh", "dev", "cat in-setup in-run; printenv ODD PATH")
+	if strings.Count(seen, "a=b  \"c\" $HOME\n`d`=e\n") != 3 || strings.Count(seen, ":/opt/own:/usr/sbin:/usr/bin:") != 3 {
+		t.Errorf("setup, run and ssh saw:\n%s", seen)
+	}
+}
+
 func TestOpenMPIAcrossTwoNodes(t *testing.T) {
 	t.Parallel()
 	needExtras(t)

@@ -5,6 +5,7 @@ package lifecycle
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -39,6 +40,7 @@ type Life struct {
 	// active is when the node was last in use, as far as the queue does not know.
 	active    time.Time
 	terminals int
+	preparing int
 	headSeen  time.Time
 	failure   string
 	changed   wake.Signal
@@ -107,12 +109,20 @@ func (l *Life) setPolicy(ctx context.Context, policy wire.Policy) (wire.None, er
 }
 
 // OpenTerminal counts a terminal as open until the returned function is called.
-func (l *Life) OpenTerminal() (closed func()) {
+func (l *Life) OpenTerminal() (closed func()) { return l.use(&l.terminals, wire.WaitForJobsAndSSH) }
+
+// PrepareJob counts as a job until the returned function is called.
+func (l *Life) PrepareJob() (done func()) {
+	return l.use(&l.preparing, wire.WaitForJobsAndSSH, wire.WaitForJobs)
+}
+
+// use raises a counter for a time, which restarts the idle timer under the given settings.
+func (l *Life) use(counter *int, heededBy ...wire.WaitFor) (done func()) {
 	count := func(delta int) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.terminals += delta
-		if a := l.state.Policy.Autodown; a != nil && a.WaitFor == wire.WaitForJobsAndSSH {
+		*counter += delta
+		if a := l.state.Policy.Autodown; a != nil && slices.Contains(heededBy, a.WaitFor) {
 			l.active = time.Now()
 		}
 		l.changed.Broadcast()

@@ -64,6 +64,9 @@ func TestWaitForJobsIgnoresTerminals(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		life, _ := startLife(t, 0, wire.WaitForJobs)
 		life.OpenTerminal()
+		synced := life.PrepareJob()
+		life.after(t, time.Hour, false)
+		synced()
 		life.after(t, 10*time.Minute, true)
 	})
 }

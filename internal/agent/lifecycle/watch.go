@@ -79,6 +79,7 @@ func (l *Life) watchIdleness(ctx context.Context) (time.Duration, <-chan struct{
 	jobs, lastJob, queueChanged := l.node.Queue.Activity()
 	l.mu.Lock()
 	autodown, since, terminals := l.state.Policy.Autodown, l.active, l.terminals
+	jobs = jobs || l.preparing > 0
 	l.mu.Unlock()
 	if autodown == nil {
 		return never, nil

@@ -2,6 +2,7 @@
 package nodedir
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -44,15 +45,19 @@ func (d Dir) Identity() (Identity, error) {
 
 // Home returns the home folder of the node's jobs, creating it if need be.
 func (d Dir) Home(identity Identity) (string, error) {
-	home := identity.Home
-	if home == "" {
-		if own := os.Getenv("HOME"); own != "/" && filepath.IsAbs(own) && isWritable(own) {
-			return own, nil
-		}
-		home = d.Path("home")
+	own := os.Getenv("HOME")
+	if identity.Home == "" && own != "/" && filepath.IsAbs(own) && isWritable(own) {
+		return own, nil
 	}
+	home := cmp.Or(identity.Home, d.Path("home"))
 	if err := os.MkdirAll(home, 0o755); err != nil {
 		return "", fmt.Errorf("making the home folder: %w", err)
+	}
+	// Standing in for a read-only home, it keeps what the image set up there.
+	if settings, err := os.ReadFile(filepath.Join(own, ".bashrc")); err == nil && identity.Home == "" {
+		if _, err := os.Stat(filepath.Join(home, ".bashrc")); err != nil {
+			return home, atomicfile.Write(filepath.Join(home, ".bashrc"), settings, 0o644)
+		}
 	}
 	return home, nil
 }

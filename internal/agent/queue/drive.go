@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/wake"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -136,11 +137,26 @@ type rankExit struct {
 
 // follow merges the ranks' output into the log until all have ended.
 func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	exits := make(chan rankExit, len(s.ranks))
-	for i := range s.ranks {
-		go func() { exits <- rankExit{i, s.followRank(ctx, i, pids[i])} }()
+	stoppers := make([]func(grace time.Duration), len(s.ranks))
+	for i, r := range s.ranks {
+		following, giveUp := context.WithCancelCause(ctx)
+		go func() {
+			defer giveUp(nil)
+			exits <- rankExit{i, s.followRank(following, i, pids[i])}
+		}()
+		stoppers[i] = func(grace time.Duration) {
+			// The request outlives the job, for a node that comes back. But a job whose
+			// fate is settled does not wait as long for a node as one that is running.
+			go func() { _ = s.runner(r.node).Stop(ctx, wire.StopProcRequest{ID: r.spec.ID, Grace: grace}) }()
+			go func() {
+				for wake.After(following, time.Second) == nil {
+					if err := s.runner(r.node).Reach(following); err != nil {
+						giveUp(err)
+					}
+				}
+			}()
+		}
 	}
 
 	stopping := false
@@ -150,9 +166,8 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 			return
 		}
 		stopping, s.verdict = true, verdict
-		for _, r := range s.ranks {
-			// A node that cannot be told is one that followRank gives up on.
-			go func() { _ = s.runner(r.node).Stop(ctx, wire.StopProcRequest{ID: r.spec.ID, Grace: grace}) }()
+		for _, stopRank := range stoppers {
+			stopRank(grace)
 		}
 	}
 	if s.verdict.status != "" {
@@ -163,7 +178,7 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 		overdue = time.After(time.Until(s.job.Started.Add(limit)))
 	}
 
-	codes := make([]string, len(s.ranks))
+	codes, lost := make([]string, len(s.ranks)), false
 	for left, cancelled := len(s.ranks), s.job.cancelled.Done(); left > 0; {
 		select {
 		case <-cancelled:
@@ -173,7 +188,7 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 			stop(outcome{status: wire.Failed, reason: fmt.Sprintf("it ran past its max_duration of %s", s.job.Spec.MaxDuration)}, stopGrace)
 		case exit := <-exits:
 			left--
-			codes[exit.rank] = exit.code(stopping)
+			codes[exit.rank], lost = exit.code(stopping), lost || exit.Lost
 			if verdict, grace := s.judge(exit); verdict.status != wire.Succeeded {
 				stop(verdict, grace)
 			}
@@ -182,6 +197,7 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 	if !stopping {
 		return outcome{status: wire.Succeeded}
 	}
+	s.verdict.disrupted = s.verdict.disrupted || lost
 	if len(codes) > 1 && s.verdict.reason != "" {
 		s.verdict.reason += ". Exit codes by rank: [" + strings.Join(codes, ", ") + "]"
 	}

@@ -24,7 +24,15 @@ type fakeNode struct {
 	procs       map[wire.ProcID]chan wire.Exit
 }
 
+func (n *fakeNode) unplug() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.unreachable = true
+}
+
 func (n *fakeNode) Reach(context.Context) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	if n.unreachable {
 		return errors.New("no route")
 	}
@@ -63,7 +71,9 @@ func (n *fakeNode) Follow(ctx context.Context, req wire.FollowProcRequest, _ io.
 func (n *fakeNode) Stop(_ context.Context, req wire.StopProcRequest) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.exit(req.ID, req.Grace, wire.Exit{Code: 137, Stopped: true})
+	if !n.unreachable {
+		n.exit(req.ID, req.Grace, wire.Exit{Code: 137, Stopped: true})
+	}
 	return nil
 }
 
@@ -146,12 +156,22 @@ func TestSetupAloneReservesNoGPU(t *testing.T) {
 func TestNoRankStartsUnlessAllCan(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCluster(t, 0)
-		c.nodes[1].unreachable = true
+		c.nodes[1].unplug()
 		c.submit(wire.JobSpec{Run: "1h"})
 		c.after(0, "FAILED_DRIVER")
 		if len(c.nodes[0].procs) > 0 {
 			t.Error("the head's rank started alone")
 		}
+	})
+}
+
+func TestEndingJobDoesNotWaitForALostNode(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCluster(t, 0)
+		c.submit(wire.JobSpec{Run: "5h", MaxDuration: time.Hour})
+		c.after(0, "RUNNING")
+		c.nodes[1].unplug()
+		c.after(time.Hour+time.Minute, "FAILED")
 	})
 }
 

@@ -38,5 +38,6 @@ CREATE TABLE leases (
     machine    TEXT NOT NULL,
     pid        BIGINT NOT NULL,
     purpose    TEXT NOT NULL,
+    recalled   BOOLEAN NOT NULL DEFAULT FALSE, -- someone has asked the holder to stop
     expires_at BIGINT NOT NULL
 );
