@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"slices"
 	"syscall"
 	"time"
@@ -16,8 +18,10 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
+	"github.com/aloft-run/aloft/internal/agent/proctree"
 	"github.com/aloft-run/aloft/internal/agent/sshd"
 	"github.com/aloft-run/aloft/internal/agent/supervise"
+	"github.com/aloft-run/aloft/internal/wake"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -42,6 +46,8 @@ func serve(ctx context.Context, dir nodedir.Dir) error {
 	if err != nil {
 		return err
 	}
+	// Go would keep the memory of a burst of work for minutes.
+	tidy := time.AfterFunc(time.Second, debug.FreeOSMemory)
 	go func() {
 		for {
 			transport, err := listener.Accept()
@@ -52,12 +58,32 @@ func serve(ctx context.Context, dir nodedir.Dir) error {
 				time.Sleep(100 * time.Millisecond)
 				continue
 			}
-			go n.serveConn(ctx, transport, config)
+			go func() {
+				n.serveConn(ctx, transport, config)
+				tidy.Reset(time.Second)
+			}()
 		}
 	}()
+	if n.identity.Confined {
+		go endWhenDeleted(terminated, dir)
+	}
 	<-terminated.Done()
 	n.life.Drain(ctx)
 	return nil
+}
+
+// endWhenDeleted ends a node on the user's own machine whose folder they have
+// deleted, as nothing could find its processes after that.
+func endWhenDeleted(ctx context.Context, dir nodedir.Dir) {
+	supervisor := proctree.Identify(os.Getppid())
+	for wake.After(ctx, 5*time.Second) == nil {
+		if _, err := os.Stat(string(dir)); errors.Is(err, fs.ErrNotExist) && supervisor.PID > 1 {
+			for _, process := range proctree.Descendants(supervisor) {
+				process.Signal(syscall.SIGKILL)
+			}
+			supervisor.Signal(syscall.SIGTERM)
+		}
+	}
 }
 
 func serverConfig(dir nodedir.Dir, identity nodedir.Identity) (*ssh.ServerConfig, error) {

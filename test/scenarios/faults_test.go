@@ -19,7 +19,7 @@ import (
 // TestKilledClient kills launch and down at points spread over their whole
 // length. Each target checks, when the test ends, that nothing is left.
 func TestKilledClient(t *testing.T) {
-	onEveryTarget(t, func(t *testing.T, place target, user *testenv.User, launch []string) {
+	onEveryProvider(t, func(t *testing.T, place target, user *testenv.User, launch []string) {
 		rounds := 4
 		if place.name == "local" {
 			rounds = 25
@@ -59,7 +59,7 @@ func TestKilledClient(t *testing.T) {
 }
 
 func TestInterruptDetaches(t *testing.T) {
-	onEveryTarget(t, func(t *testing.T, _ target, user *testenv.User, launch []string) {
+	onEveryProvider(t, func(t *testing.T, _ target, user *testenv.User, launch []string) {
 		cmd := user.Command(append(launch, "-c", "dev", "echo running; until [ -e ~/go ]; do sleep 0.1; done; echo finished")...)
 		stdout, _ := cmd.StdoutPipe()
 		if err := cmd.Start(); err != nil {
@@ -80,6 +80,24 @@ func TestInterruptDetaches(t *testing.T) {
 		if log := user.Must("logs", "dev"); !strings.Contains(log, ") finished\n") {
 			t.Errorf("the job did not go on:\n%s", log)
 		}
+	})
+}
+
+func TestDeletingTheStateFolderEndsLocalNodes(t *testing.T) {
+	t.Parallel()
+	user, flags := onLocal(t)
+	user.Must(append([]string{"launch", "-y", "-d", "sleep 600"}, flags...)...)
+	testenv.Eventually(t, time.Minute, func() error {
+		if len(testenv.Processes(filepath.Join(user.Vars.StateDir(), "local"))) < 4 {
+			return errors.New("the job has not started")
+		}
+		return os.RemoveAll(user.Vars.StateDir())
+	})
+	testenv.Eventually(t, time.Minute, func() error {
+		if left := testenv.Processes(user.Vars.StateDir()); len(left) > 0 {
+			return fmt.Errorf("still running: %v", left)
+		}
+		return nil
 	})
 }
 

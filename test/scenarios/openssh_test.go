@@ -52,7 +52,7 @@ func (o openSSH) must(t *testing.T, cmd *exec.Cmd) string {
 
 func TestOpenSSH(t *testing.T) {
 	testenv.NeedPrograms(t, "ssh", "scp", "sftp", "ssh-agent", "rsync")
-	onEveryTarget(t, func(t *testing.T, place target, user *testenv.User, launch []string) {
+	onEveryProvider(t, func(t *testing.T, place target, user *testenv.User, launch []string) {
 		o := openSSH{user}
 		user.Write("~/.ssh/config", usersConfig)
 		before := o.must(t, o.command("ssh", "-G", "work"))

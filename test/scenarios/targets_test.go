@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/aloft-run/aloft/internal/testenv"
@@ -56,10 +57,13 @@ func onLocal(t testing.TB) (*testenv.User, []string) {
 	return user, []string{"--infra", "local"}
 }
 
-// onEveryTarget runs a test in each place, with the start of a command that launches there.
-func onEveryTarget(t *testing.T, test func(t *testing.T, place target, user *testenv.User, launch []string)) {
+// onEveryProvider runs a test once for each way of making a node, with the start of a command that launches there.
+func onEveryProvider(t *testing.T, test func(t *testing.T, place target, user *testenv.User, launch []string)) {
 	t.Parallel()
 	for _, place := range targets() {
+		if strings.HasPrefix(place.name, "kubernetes-") && place.name != "kubernetes-nonroot" {
+			continue
+		}
 		t.Run(place.name, func(t *testing.T) {
 			t.Parallel()
 			user, flags := place.setUp(t)
