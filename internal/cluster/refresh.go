@@ -70,6 +70,9 @@ func (m *Manager) forget(ctx context.Context, c *store.Cluster, inventory provid
 		return c, nil //nolint:nilerr // the record stays, with the failure as its reason
 	}
 	story := "its nodes were removed outside aloft"
+	if c.Request.Autostop != nil { // a provider's own account of it does not last
+		story = "it most likely removed itself, as autodown was set"
+	}
 	if len(inventory.Causes) > 0 {
 		story = strings.Join(inventory.Causes, "; ")
 	}
