@@ -17,7 +17,7 @@ rules:
   # To say why a pod waits, and why a cluster has gone.
   - apiGroups: [""]
     resources: [events]
-    verbs: [list, watch, create]
+    verbs: [get, list, watch, create, patch]
   # For autodown. Nobody can grant a right that they do not have themselves.
   - apiGroups: [""]
     resources: [serviceaccounts]

@@ -2,10 +2,14 @@ package kubernetes
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/diagnose"
@@ -15,8 +19,11 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// agentPort is where agents listen, so that a NetworkPolicy can name it.
-const agentPort = 46590
+const (
+	// agentPort is where agents listen, so that a NetworkPolicy can name it.
+	agentPort     = 46590
+	startAttempts = 3
+)
 
 // StartAgent implements provider.Provider.
 func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provider.Node, boot wire.Boot) (wire.Booted, error) {
@@ -25,16 +32,31 @@ func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provid
 		return wire.Booted{}, err
 	}
 	boot.ListenPort, boot.Teardown = agentPort, teardown(ref, node)
-	booted, err := remote.StartAgent(ctx, client.Shell(node.ID, manifest.Container), p.env.Agents, manifest.AgentDir, boot)
-	if err == nil || ctx.Err() != nil {
-		return booted, err
-	}
-	if pod, _ := client.Pods().Get(ctx, node.ID); pod != nil {
-		if verdict := diagnose.Pod(pod, manifest.Container, nil); verdict.Stage != diagnose.Running {
-			err = fmt.Errorf("%s: %w", verdict.Reason, err)
+	for attempt := 1; ; attempt++ {
+		booted, err := remote.StartAgent(ctx, client.Shell(node.ID, manifest.Container), p.env.Agents, manifest.AgentDir, boot)
+		if err == nil || ctx.Err() != nil {
+			return booted, err
+		}
+		if cause := causeOfDeath(ctx, client, node); cause != "" {
+			return booted, provider.Errorf(provider.ThisRegion, "%s", cause)
+		}
+		if attempt == startAttempts || !errors.Is(err, kubeapi.ErrNoStream) {
+			return booted, provider.Errorf(provider.ThisRegion, "%w", err)
 		}
 	}
-	return booted, provider.Errorf(provider.ThisRegion, "%w", err)
+}
+
+// causeOfDeath is empty unless a pod turns out to have died, which its kubelet takes a moment to report.
+func causeOfDeath(ctx context.Context, client *kubeapi.Client, node provider.Node) (cause string) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	_, _ = client.Pods().Await(ctx, node.ID, func(pod *corev1.Pod) bool { // without a cause, the first error stands
+		if verdict := diagnose.Pod(pod, manifest.Container, nil); verdict.Stage != diagnose.Running {
+			cause = verdict.Reason
+		}
+		return cause != ""
+	})
+	return cause
 }
 
 // teardown is how any pod removes its whole cluster: it deletes the anchor.

@@ -39,9 +39,7 @@ func (p *Provider) PrepareAutodown(ctx context.Context, ref provider.Ref, idleMi
 	}
 	head := pods[i]
 
-	note := manifest.Event(head, manifest.AutodownSet, fmt.Sprintf("autodown after %d idle minute(s)", idleMinutes))
 	if idleMinutes < 0 {
-		note = manifest.Event(head, manifest.AutodownCancelled, "autodown was cancelled")
 		err = together(
 			func() error { return deleteOwn(ctx, client.RoleBindings(), ref, ref.CloudName) },
 			func() error { return deleteOwn(ctx, client.Roles(), ref, ref.CloudName) },
@@ -55,7 +53,7 @@ func (p *Provider) PrepareAutodown(ctx context.Context, ref provider.Ref, idleMi
 	}
 	// These only tell others what is set, so they need not succeed.
 	_ = together(
-		func() error { _, err := client.Events().Create(ctx, note); return err },
+		func() error { return applyOwn(ctx, client.Events(), manifest.AutodownNote(ref, head, idleMinutes)) },
 		func() error {
 			return inParallel(ctx, pods, func(ctx context.Context, pod *corev1.Pod) error {
 				return client.Pods().Patch(ctx, pod.Name, autodownAnnotations(idleMinutes))

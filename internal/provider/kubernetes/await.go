@@ -83,7 +83,7 @@ func (v *vigil) review(ctx context.Context) ([]*corev1.Pod, error) {
 		case diagnose.Dead, diagnose.Unreachable:
 			return nil, fmt.Errorf("%s did not start: %s", nodeName(pod), verdict.Reason)
 		case diagnose.Starting:
-			if waited := v.waitedFor(pod, verdict.Reason); waited > verdict.Patience && v.timeout >= 0 && waited > v.timeout {
+			if waited := v.waitedFor(pod, verdict.Reason); v.outlasts(waited, verdict.Patience) {
 				return nil, fmt.Errorf("%s did not start within %s: %s", nodeName(pod), waited.Round(time.Second), verdict.Reason)
 			}
 		case diagnose.Queued, diagnose.Unscheduled:

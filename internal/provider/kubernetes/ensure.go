@@ -58,7 +58,7 @@ func (p *Provider) Ensure(ctx context.Context, spec provider.Spec, events event.
 }
 
 func (l *launch) run(ctx context.Context) ([]provider.Node, error) {
-	if err := l.provider.checkSettings(l.Ref.Place, l.Request); err != nil {
+	if err := manifest.Check(l.Settings, l.Request); err != nil {
 		return nil, err
 	}
 	if err := json.Unmarshal(l.Offer.Placement, &l.Placement); err != nil {

@@ -25,8 +25,6 @@ const (
 	// An empty list of pods beside a living anchor is believed only after this many more looks.
 	rechecks     = 5
 	recheckPause = 500 * time.Millisecond
-	// epitaphTimeout keeps a namespace full of events from holding up each new launch.
-	epitaphTimeout = 300 * time.Millisecond
 	// maxCauses bounds the lost pods whose events are read.
 	maxCauses = 6
 )
@@ -39,20 +37,18 @@ func (p *Provider) Inspect(ctx context.Context, ref provider.Ref) (provider.Inve
 	}
 	var anchor *corev1.ConfigMap
 	var pods []*corev1.Pod
-	var headEvents diagnose.Events
+	var note *corev1.Event
 	listPods := func() (err error) {
 		pods, err = client.Pods().List(ctx, kubeapi.Filter{Labels: manifest.Selector(ref)})
 		return err
 	}
-	err = together(listPods, func() (err error) {
-		if anchor, err = client.ConfigMaps().Get(ctx, ref.CloudName); err == nil && !isAnchor(anchor, ref) {
-			ctx, cancel := context.WithTimeout(ctx, epitaphTimeout)
-			defer cancel()
-			head := manifest.PodName(ref, 0)
-			anchor, headEvents = nil, diagnose.OfLatest(eventsOf(ctx, client, "Pod", head), head)
-		}
-		return err
-	})
+	err = together(listPods,
+		func() (err error) { anchor, err = client.ConfigMaps().Get(ctx, ref.CloudName); return err },
+		func() error { note, _ = client.Events().Get(ctx, manifest.AutodownNoteName(ref)); return nil }, // it only adds detail
+	)
+	if !isAnchor(anchor, ref) {
+		anchor = nil
+	}
 	for look := 0; err == nil && anchor != nil && len(pods) == 0 && look < rechecks; look++ {
 		if err = wake.After(ctx, recheckPause); err == nil {
 			err = listPods()
@@ -62,9 +58,9 @@ func (p *Provider) Inspect(ctx context.Context, ref provider.Ref) (provider.Inve
 		return provider.Inventory{}, err
 	}
 	if anchor == nil { // the pods of a deleted anchor are as good as gone, but orphans are not
-		pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return len(pod.OwnerReferences) > 0 && pod.DeletionTimestamp != nil })
+		pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return len(pod.OwnerReferences) > 0 })
 		if len(pods) == 0 {
-			return provider.Inventory{Ended: epitaph(headEvents)}, nil
+			return provider.Inventory{Ended: epitaph(ctx, client, note)}, nil
 		}
 	}
 	return inventory(ctx, client, ref, anchor, pods), nil
@@ -107,12 +103,15 @@ func inventory(ctx context.Context, client *kubeapi.Client, ref provider.Ref, an
 
 // epitaph says how a cluster ended whose anchor is gone. A pod may not write
 // events, so all there is to go on is that autodown was set, and when the head stopped.
-func epitaph(head diagnose.Events) *wire.Ending {
-	setting := head.Last(manifest.AutodownSet, manifest.AutodownCancelled)
-	if setting == nil || setting.Reason != manifest.AutodownSet {
+func epitaph(ctx context.Context, client *kubeapi.Client, note *corev1.Event) *wire.Ending {
+	if note == nil || note.Reason != manifest.AutodownSet {
 		return nil
 	}
-	ending := &wire.Ending{Time: time.Now(), Reason: setting.Message}
+	head := diagnose.OfLatest(eventsOf(ctx, client, "Pod", note.InvolvedObject.Name), note.InvolvedObject.Name)
+	if len(head) > 0 && head[0].InvolvedObject.UID != note.InvolvedObject.UID {
+		return nil // the note is an earlier cluster's
+	}
+	ending := &wire.Ending{Time: time.Now(), Reason: note.Message}
 	if stopped := head.Last("Killing"); stopped != nil {
 		ending.Time = diagnose.When(stopped)
 	}

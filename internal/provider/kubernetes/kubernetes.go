@@ -34,16 +34,11 @@ func New(env provider.Env) provider.Provider {
 
 // Traits implements provider.Provider.
 func (*Provider) Traits() provider.Traits {
-	return provider.Traits{Name: name, Title: "Kubernetes", ConfigKeys: append(contextKeys(), "allowed_contexts", "context_configs")}
-}
-
-// contextKeys are the config keys that aloft honours, in general and for one context.
-func contextKeys() []string {
-	return []string{
-		"allowed_nodes", "autoscaler", "cluster_domain", "custom_metadata", "default_gpu_image", "default_image", "dws", "enable_docker",
-		"ingress_class", "kueue", "namespace", "networking", "pod_config", "ports", "post_provision_runcmd", "pricing",
+	return provider.Traits{Name: name, Title: "Kubernetes", ConfigKeys: []string{
+		"allowed_contexts", "allowed_nodes", "autoscaler", "cluster_domain", "context_configs", "custom_metadata", "default_gpu_image", "default_image",
+		"dws", "enable_docker", "ingress_class", "kueue", "namespace", "networking", "pod_config", "ports", "post_provision_runcmd", "pricing",
 		"provision_timeout", "quota", "remote_identity", "set_pod_resource_limits",
-	}
+	}}
 }
 
 // Configured implements provider.Provider.

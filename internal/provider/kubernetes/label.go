@@ -19,7 +19,6 @@ import (
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/manifest"
-	"github.com/aloft-run/aloft/internal/wake"
 )
 
 // one returns the named context, or else the current one. It need not be allowed, as this is an administrator's task.
@@ -105,29 +104,18 @@ func runProbe(ctx context.Context, client *kubeapi.Client, plan *manifest.Cluste
 	defer func() {
 		err = errors.Join(err, client.Pods().Delete(context.WithoutCancel(ctx), pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}))
 	}()
-	var signal wake.Signal
-	mirror, err := client.Pods().Mirror(ctx, kubeapi.Filter{Fields: "metadata.name=" + pod.Name}, &signal)
-	for err == nil {
-		changed := signal.Next()
-		var pods []*corev1.Pod
-		if pods, err = mirror.Snapshot(); err != nil || len(pods) == 0 {
-			return "", cmp.Or(err, errors.New("its probe was deleted"))
-		}
-		for _, status := range pods[0].Status.ContainerStatuses {
-			if ended := status.State.Terminated; status.Name == manifest.Container && ended != nil && ended.ExitCode == 0 {
-				return ended.Message, nil
-			}
-		}
-		if verdict := diagnose.Pod(pods[0], manifest.Container, nil); verdict.Stage == diagnose.Dead {
-			return "", errors.New(verdict.Reason)
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			err = context.Cause(ctx)
+	ended, err := client.Pods().Await(ctx, pod.Name, func(pod *corev1.Pod) bool {
+		return diagnose.Pod(pod, manifest.Container, nil).Stage == diagnose.Dead
+	})
+	if err != nil {
+		return "", err
+	}
+	for _, status := range ended.Status.ContainerStatuses {
+		if exit := status.State.Terminated; status.Name == manifest.Container && exit != nil && exit.ExitCode == 0 {
+			return exit.Message, nil
 		}
 	}
-	return "", err
+	return "", errors.New(diagnose.Pod(ended, manifest.Container, nil).Reason)
 }
 
 // StopLabelling implements provider.Labeller.

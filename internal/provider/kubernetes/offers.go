@@ -4,8 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
@@ -59,7 +57,7 @@ func (p *Provider) offer(ctx context.Context, place provider.Place, f fleet.Flee
 	if err != nil {
 		return provider.Offer{}, err
 	}
-	if err := p.checkSettings(place, req); err != nil {
+	if err := manifest.Check(f.Settings, req); err != nil {
 		return provider.Offer{}, err
 	}
 	fit, err := f.Place(req.Resources, req.NumNodes)
@@ -99,25 +97,4 @@ func nvidiaRuntime(ctx context.Context, client *kubeapi.Client) (string, error) 
 		return "", ignoreDenied(err)
 	}
 	return class.Name, nil
-}
-
-// checkSettings refuses what aloft cannot honour in one context.
-func (p *Provider) checkSettings(place provider.Place, req provider.Request) error {
-	for _, key := range p.env.Config.Keys {
-		rest, ours := strings.CutPrefix(key, name+".context_configs."+place.Region+".")
-		// A context's name may hold dots, so the key may also be a longer name's.
-		if first, _, _ := strings.Cut(rest, "."); ours && !slices.Contains(contextKeys(), first) && !p.ofLongerContext(place.Region, rest) {
-			return fmt.Errorf("cannot honour the config key %s; remove it", key)
-		}
-	}
-	return manifest.Check(p.env.Config.Kubernetes.For(place.Region), req)
-}
-
-func (p *Provider) ofLongerContext(context, rest string) bool {
-	for other := range p.env.Config.Kubernetes.Contexts {
-		if len(other) > len(context) && strings.HasPrefix(context+"."+rest, other+".") {
-			return true
-		}
-	}
-	return false
 }

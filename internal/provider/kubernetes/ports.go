@@ -17,7 +17,6 @@ import (
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/diagnose"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/manifest"
-	"github.com/aloft-run/aloft/internal/wake"
 )
 
 const addressTimeout = time.Minute
@@ -39,8 +38,6 @@ func (l *launch) ensureIngress(ctx context.Context) error {
 
 // Endpoints implements provider.PortOpener.
 func (p *Provider) Endpoints(ctx context.Context, ref provider.Ref) (map[int]string, error) {
-	ctx, cancel := context.WithCancel(ctx) // ends the watches
-	defer cancel()
 	client, err := p.client(ref.Place)
 	if err != nil {
 		return nil, err
@@ -121,27 +118,13 @@ func bracketed(host string) string {
 
 // awaitAddress waits for a controller to give an object its address.
 func awaitAddress[T kubeapi.Object](ctx context.Context, resource kubeapi.Resource[T], name string, address func(T) string) (string, error) {
-	var signal wake.Signal
-	mirror, err := resource.Mirror(ctx, kubeapi.Filter{Fields: "metadata.name=" + name}, &signal)
-	if err != nil {
+	ctx, cancel := context.WithTimeoutCause(ctx, addressTimeout, errNoAddress)
+	defer cancel()
+	object, err := resource.Await(ctx, name, func(object T) bool { return address(object) != "" })
+	if errors.Is(err, kubeapi.ErrMissing) {
+		return "", fmt.Errorf("%w; launching the cluster again puts it back", err)
+	} else if err != nil {
 		return "", err
 	}
-	for timeout := time.After(addressTimeout); ; {
-		changed := signal.Next()
-		switch found, err := mirror.Snapshot(); {
-		case err != nil:
-			return "", err
-		case len(found) == 0:
-			return "", fmt.Errorf("%s is missing; launching the cluster again puts it back", name)
-		case address(found[0]) != "":
-			return address(found[0]), nil
-		}
-		select {
-		case <-changed:
-		case <-timeout:
-			return "", fmt.Errorf("waiting for %s: %w", name, errNoAddress)
-		case <-ctx.Done():
-			return "", context.Cause(ctx)
-		}
-	}
+	return address(object), nil
 }

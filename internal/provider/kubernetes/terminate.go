@@ -28,7 +28,8 @@ const (
 
 // Terminate implements provider.Provider. Deleting the anchor is enough for
 // Kubernetes to remove the rest in time, even a pod whose creation is still under
-// way. Deleting the rest by name is quicker, and confirms that it is gone.
+// way. Deleting the rest by name is quicker, and confirms that it is gone. So
+// a launch that failed for want of some right can still be cleaned up.
 func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, events event.Sink) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, removalTimeout, fmt.Errorf("that took over %s", removalTimeout))
 	defer cancel()
@@ -45,9 +46,9 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, events event
 		func() error { return deleteOwn(ctx, client.ConfigMaps(), ref, ref.CloudName) },
 		// A second of grace, rather than none, has the kubelet confirm that the GPUs are free.
 		func() error {
-			return client.Pods().DeleteAll(ctx, ours, metav1.DeleteOptions{GracePeriodSeconds: new(int64(1))})
+			return ignoreDenied(client.Pods().DeleteAll(ctx, ours, metav1.DeleteOptions{GracePeriodSeconds: new(int64(1))}))
 		},
-		func() error { return client.Services().DeleteAll(ctx, ours, metav1.DeleteOptions{}) },
+		func() error { return ignoreDenied(client.Services().DeleteAll(ctx, ours, metav1.DeleteOptions{})) },
 		func() error { return r.deleteOptional(ctx) },
 	)
 	if err != nil {
@@ -55,8 +56,8 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, events event
 	}
 	return together(
 		func() error { return r.await(ctx, func(*corev1.Pod) bool { return true }) },
-		func() error { return awaitNone(ctx, client.Services(), ours, events) },
-		func() error { return awaitNone(ctx, client.ConfigMaps(), ours, events) },
+		func() error { return ignoreDenied(awaitNone(ctx, client.Services(), ours, events)) },
+		func() error { return ignoreDenied(awaitNone(ctx, client.ConfigMaps(), ours, events)) },
 	)
 }
 

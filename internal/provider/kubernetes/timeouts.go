@@ -20,7 +20,9 @@ const (
 
 // schedulingTimeout is provision_timeout, or the default that suits the cluster.
 func (l *launch) schedulingTimeout(ctx context.Context, creating bool) time.Duration {
-	more := time.Duration(l.Request.NumNodes - 1)
+	scaled := func(first, eachMore, most time.Duration) time.Duration {
+		return min(first+time.Duration(l.Request.NumNodes-1)*eachMore, most)
+	}
 	own, _ := manifest.PodConfig(l.Settings) // it has been checked
 	var timeout time.Duration
 	switch {
@@ -29,16 +31,24 @@ func (l *launch) schedulingTimeout(ctx context.Context, creating bool) time.Dura
 	case l.Settings.Queue != "" || isQueued(&own):
 		timeout = queueTimeout
 	case l.Settings.DWS.Enabled:
-		timeout = min(20*time.Minute+more*10*time.Second, 40*time.Minute)
+		timeout = scaled(20*time.Minute, 10*time.Second, 40*time.Minute)
 	case creating && l.sharesVolume(ctx, &own):
-		timeout = min(3*time.Minute+more*200*time.Millisecond, 4*time.Minute)
+		timeout = scaled(3*time.Minute, 200*time.Millisecond, 4*time.Minute)
 	default:
-		timeout = min(10*time.Second+more*200*time.Millisecond, time.Minute)
+		timeout = scaled(10*time.Second, 200*time.Millisecond, time.Minute)
 	}
 	if timeout >= 0 && l.Settings.Autoscaler != "" {
 		return max(timeout, autoscalerTimeout)
 	}
 	return timeout
+}
+
+// outlasts reports whether a pod has been starting for longer than its reason, and the user, allow.
+func (l *launch) outlasts(waited, patience time.Duration) bool {
+	if seconds := l.Settings.ProvisionTimeout; seconds != nil {
+		return *seconds >= 0 && waited > max(patience, l.timeout)
+	}
+	return waited > patience
 }
 
 // sharesVolume reports whether a pod claims a ReadWriteMany volume, which is slow to provision.

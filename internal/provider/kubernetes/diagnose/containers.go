@@ -13,8 +13,10 @@ import (
 
 var (
 	passingPullError = regexp.MustCompile(`(?i)timeout|deadline exceeded|connection reset|unexpected EOF|QPS exceeded|too ?many ?requests|50[0234] [A-Z]`)
-	absentSource     = regexp.MustCompile(`(secret|configmap) "[^"]*" not found|hostPath type check failed|references non-existent`)
-	noShell          = regexp.MustCompile(`exec: \\?"sh\\?": executable file not found`)
+	// pullChatter is what repeats the image's name, or differs with each attempt.
+	pullChatter  = regexp.MustCompile(`(?i)(back-off pulling image|failed to (pull( and unpack)? image|resolve reference)) "[^"]*": |ErrImagePull: |\S+:\d+->`)
+	absentSource = regexp.MustCompile(`(secret|configmap) "[^"]*" not found|hostPath type check failed|references non-existent`)
+	noShell      = regexp.MustCompile(`exec: \\?"sh\\?": executable file not found`)
 )
 
 // containers gives the verdict on a pod in which some container is not running.
@@ -117,8 +119,9 @@ func pulling(status corev1.ContainerStatus, events Events) Verdict {
 		}
 		message = failure.Message
 	}
+	message = pullChatter.ReplaceAllString(message, "")
 	if passingPullError.MatchString(message) {
-		return Verdict{Stage: Starting, Reason: "pulling the image " + status.Image + " failed, and is being retried" + detail(message), Patience: patienceForTrouble}
+		return Verdict{Stage: Starting, Reason: "pulling the image " + status.Image + " failed, and is being retried" + detail(message), Patience: patienceForRegistry}
 	}
 	return dead("the image %s could not be pulled%s; check its name and tag, and for a private registry set "+
 		"SKYPILOT_DOCKER_USERNAME, SKYPILOT_DOCKER_PASSWORD and SKYPILOT_DOCKER_SERVER, or imagePullSecrets in pod_config", status.Image, detail(message))
@@ -127,7 +130,8 @@ func pulling(status corev1.ContainerStatus, events Events) Verdict {
 // starting explains a pod whose containers are being made. A warning counts only until something has happened since.
 func starting(events Events) Verdict {
 	newest := events.last(func(e *corev1.Event) bool {
-		return e.Type == corev1.EventTypeWarning && e.Reason != "FailedScheduling" || slices.Contains([]string{"Pulling", "Pulled", "Started"}, e.Reason)
+		return e.Type == corev1.EventTypeWarning && e.Reason != "FailedScheduling" && e.Reason != "Failed" || // the status tells those better
+			slices.Contains([]string{"Pulling", "Pulled", "Started"}, e.Reason)
 	})
 	switch {
 	case newest == nil, newest.Reason == "Pulled", newest.Reason == "Started":

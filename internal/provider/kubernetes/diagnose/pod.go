@@ -32,6 +32,8 @@ const (
 	PatienceForWork = time.Hour
 	// patienceForTrouble outlasts the six minutes in which a volume is taken from a lost node.
 	patienceForTrouble = 10 * time.Minute
+	// patienceForRegistry covers the kubelet's first four attempts at a pull.
+	patienceForRegistry = 2 * time.Minute
 	// patienceForAbsence is for something that only a person can supply.
 	patienceForAbsence = 15 * time.Second
 )

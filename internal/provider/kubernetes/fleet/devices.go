@@ -135,7 +135,7 @@ func devicesOf(node *corev1.Node, custom corev1.ResourceName) []Devices {
 		d.Resource, d.Count = resource, int(amount.Value())
 		profile, isSlice := strings.CutPrefix(string(resource), migPrefix)
 		switch {
-		case d.Count == 0:
+		case d.Count == 0, accelerator.IsTPU(d.Name) != (resource == ResourceTPU):
 			continue
 		case isSlice && d.Name != "":
 			profile, d.Shared = strings.CutSuffix(profile, ".shared")

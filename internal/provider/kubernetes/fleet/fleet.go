@@ -141,7 +141,7 @@ func (f *Fleet) Obstacle(n *Node, spot bool) string {
 
 // TaintKeys lists the taints that keep pods without an accelerator off its nodes.
 func TaintKeys(resource corev1.ResourceName) []string {
-	if resource != ResourceNVIDIA && IsNVIDIA(resource) {
+	if resource != ResourceNVIDIA && resource != ResourceAMD && resource != ResourceTPU { // a slice, or a custom name
 		return []string{string(resource), string(ResourceNVIDIA)}
 	}
 	return []string{string(resource)}

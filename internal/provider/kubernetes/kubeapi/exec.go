@@ -12,6 +12,9 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 )
 
+// ErrNoStream means that a script could not be begun or followed to its end, as opposed to having failed.
+var ErrNoStream = errors.New("the connection to the pod failed")
+
 // Shell returns a function that runs scripts with the sh of a pod's container.
 func (c *Client) Shell(pod, container string) func(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) error {
 	return func(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) error {
@@ -37,7 +40,9 @@ func (c *Client) Shell(pod, container string) func(ctx context.Context, script s
 			return fmt.Errorf("exit code %d", exit.Code)
 		} else if err != nil && rbacDenial.MatchString(err.Error()) {
 			return c.explain("entering pod "+pod, err)
+		} else if err != nil {
+			return fmt.Errorf("%w: %w", ErrNoStream, err)
 		}
-		return err
+		return nil
 	}
 }

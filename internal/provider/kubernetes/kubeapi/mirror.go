@@ -1,7 +1,10 @@
 package kubeapi
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -19,6 +22,8 @@ const (
 	watchSeconds = "60"
 	watchTimeout = 70 * time.Second
 	relistPause  = 200 * time.Millisecond
+	// outageAllowed keeps a restart of the server from costing a launch its place in a queue.
+	outageAllowed = 2 * time.Minute
 )
 
 // Mirror is a copy of some objects that a watch keeps current. A nil Mirror is empty.
@@ -44,13 +49,40 @@ func (r Resource[T]) Mirror(ctx context.Context, filter Filter, changed *wake.Si
 			// Whatever ended a watch, an expired version or a lost server, a fresh list mends it.
 			if err = m.watch(ctx, r, filter, version); apierrors.IsForbidden(err) {
 				err = r.client.explain("watching "+r.plural, err)
-			} else if err = wake.After(ctx, relistPause); err == nil {
-				version, err = m.list(ctx, r, filter)
+			} else {
+				version, err = m.relist(ctx, r, filter)
 			}
 		}
 		m.update(func() { m.err = err })
 	}()
 	return m, nil
+}
+
+// ErrMissing means that an object that was waited for does not exist.
+var ErrMissing = errors.New("it does not exist")
+
+// Await returns an object once it passes a test.
+func (r Resource[T]) Await(ctx context.Context, name string, test func(T) bool) (object T, err error) {
+	ctx, cancel := context.WithCancel(ctx) // ends the watch
+	defer cancel()
+	var signal wake.Signal
+	mirror, err := r.Mirror(ctx, Filter{Fields: "metadata.name=" + name}, &signal)
+	for err == nil {
+		changed := signal.Next()
+		var found []T
+		if found, err = mirror.Snapshot(); err != nil || len(found) == 0 {
+			err = cmp.Or(err, ErrMissing)
+			break
+		} else if test(found[0]) {
+			return found[0], nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		}
+	}
+	return object, fmt.Errorf("waiting for %s/%s: %w", r.plural, name, err)
 }
 
 // Snapshot returns the objects in order of name, or why they can no longer be followed. They must not be changed.
@@ -76,6 +108,16 @@ func (m *Mirror[T]) list(ctx context.Context, r Resource[T], filter Filter) (ver
 		m.update(func() { m.objects = objects })
 	}
 	return version, err
+}
+
+func (m *Mirror[T]) relist(ctx context.Context, r Resource[T], filter Filter) (version string, err error) {
+	for since := time.Now(); wake.After(ctx, relistPause) == nil; {
+		version, err = m.list(ctx, r, filter)
+		if err == nil || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || time.Since(since) > outageAllowed {
+			return version, err
+		}
+	}
+	return "", context.Cause(ctx)
 }
 
 func (m *Mirror[T]) watch(ctx context.Context, r Resource[T], filter Filter, version string) error {

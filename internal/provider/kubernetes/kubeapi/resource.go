@@ -200,12 +200,18 @@ func (r Resource[T]) each(ctx context.Context, filter Filter, visit func(T)) (ve
 }
 
 // Create makes an object. If an attempt's answer is lost, the next may find that it exists already.
+// A request that has been sent is seen through, so that cleaning up afterwards cannot miss its object.
 func (r Resource[T]) Create(ctx context.Context, object T) (created T, err error) {
 	body, err := json.Marshal(object)
 	if err != nil {
 		return created, err
 	}
 	err = r.client.retry(ctx, "creating "+r.plural+"/"+object.GetName(), writeTimeout, func(ctx context.Context) (err error) {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
+		defer cancel()
 		created, err = decode[T](r.request("POST").SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).Do(ctx))
 		return err
 	})

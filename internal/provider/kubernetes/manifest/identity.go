@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -81,19 +82,23 @@ func (c *Cluster) addCredentials(pod *corev1.Pod) {
 	}
 }
 
-// The reasons of the events that say whether autodown is set. Events outlast the cluster by about an hour.
-const (
-	AutodownSet       = "AutodownSet"
-	AutodownCancelled = "AutodownCancelled"
-)
+// AutodownSet is the reason of an AutodownNote that was not cancelled.
+const AutodownSet = "AutodownSet"
 
-// Event is a note on a pod.
-func Event(pod *corev1.Pod, reason, message string) *corev1.Event {
+// AutodownNoteName is fixed, so that the note is found without a search.
+func AutodownNoteName(ref provider.Ref) string { return ref.CloudName + ".autodown" }
+
+// AutodownNote says whether autodown is set. As an event it outlasts the cluster, and then goes by itself.
+func AutodownNote(ref provider.Ref, head *corev1.Pod, idleMinutes int) *corev1.Event {
 	now := metav1.Now()
-	return &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Name: pod.Name + "." + now.UTC().Format("20060102150405.000000000")},
-		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
-		Type:           corev1.EventTypeNormal, Reason: reason, Message: message,
+	note := &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{Name: AutodownNoteName(ref), Labels: map[string]string{LabelCluster: ref.CloudName}},
+		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: head.Namespace, Name: head.Name, UID: head.UID},
+		Type:           corev1.EventTypeNormal, Reason: AutodownSet, Message: fmt.Sprintf("autodown after %d idle minute(s)", idleMinutes),
 		Source: corev1.EventSource{Component: "aloft"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	}
+	if idleMinutes < 0 {
+		note.Reason, note.Message = "AutodownCancelled", "autodown was cancelled"
+	}
+	return note
 }

@@ -40,7 +40,7 @@ trap become USR1
 trap 'exit 143' TERM
 if [ -e /.aloft/identity.json ]; then become; fi
 sleep %d & nap=$!
-echo $$ >/.aloft/stub.pid
+echo $$ >/.aloft/stub.pid || exit
 wait "$nap" && echo "aloft did not finish launching this pod, so it has given up" >&2
 exit 1
 `
