@@ -13,7 +13,6 @@ import (
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
-	"github.com/aloft-run/aloft/internal/wire"
 )
 
 // fakeCloud has three regions, cheapest first, and never gets as far as an agent.
@@ -41,7 +40,7 @@ func (f *fakeCloud) Ensure(ctx context.Context, spec provider.Spec, _ event.Sink
 }
 
 func (f *fakeCloud) Inspect(context.Context, provider.Ref) (provider.Inventory, error) {
-	return provider.Inventory{Ended: &wire.Ending{Reason: "autodown"}}, f.inspectErr
+	return provider.Inventory{}, f.inspectErr
 }
 
 func (f *fakeCloud) Terminate(ctx context.Context, ref provider.Ref, _ event.Sink) error {
@@ -160,11 +159,15 @@ func TestRefreshForgetsOnlyWhatIsSurelyGone(t *testing.T) {
 	} {
 		m := newManager(t, &test.cloud)
 		c := &store.Cluster{Name: "c", Status: store.Init, EverUp: test.everUp, Launched: time.Now().Add(-test.age)}
-		c.Offer.Provider = "fake"
+		c.Offer.Provider, c.Request.Autostop = "fake", &task.Autostop{IdleMinutes: 30, Down: true}
 		if err := m.Store.AddCluster(t.Context(), c, store.Keys{}); err != nil {
 			t.Fatal(err)
 		}
-		now, err := m.Refresh(t.Context(), c, nil)
+		var said string
+		now, err := m.Refresh(t.Context(), c, func(e event.Event) { said = e.Text })
+		if strings.Contains(said, "most likely by its autodown of 30") == test.kept {
+			t.Errorf("%s: the user was told %q", name, said)
+		}
 		if onRecord(t, m) != test.kept || isNotFound(err) == test.kept || test.kept && now.StatusReason == "" {
 			t.Errorf("%s: got %+v, %v", name, now, err)
 		}

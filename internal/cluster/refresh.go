@@ -66,6 +66,8 @@ func (m *Manager) refresh(ctx context.Context, c *store.Cluster, headErr error, 
 
 // forget removes the remains and the record of a cluster that has no nodes.
 func (m *Manager) forget(ctx context.Context, c *store.Cluster, inventory provider.Inventory, events event.Sink) (*store.Cluster, error) {
+	const timeFormat = "2006-01-02 15:04:05 MST"
+	lastSeen := c.Updated
 	if err := m.terminate(ctx, c, nil); err != nil {
 		return c, nil //nolint:nilerr // the record stays, with the failure as its reason
 	}
@@ -73,11 +75,14 @@ func (m *Manager) forget(ctx context.Context, c *store.Cluster, inventory provid
 	if c.Request.Autostop != nil { // a provider's own account of it does not last
 		story = "it most likely removed itself, as autodown was set"
 	}
+	if a := c.Request.Autostop; a != nil { // a provider may keep no trace of it for long
+		story = fmt.Sprintf("most likely by its autodown of %d idle minute(s), some time after %s", a.IdleMinutes, lastSeen.Format(timeFormat))
+	}
 	if len(inventory.Causes) > 0 {
 		story = strings.Join(inventory.Causes, "; ")
 	}
 	if ended := inventory.Ended; ended != nil {
-		story = ended.Reason + ", at " + ended.Time.Local().Format("2006-01-02 15:04:05 MST")
+		story = ended.Reason + ", at " + ended.Time.Local().Format(timeFormat)
 	}
 	m.recording(ctx, c, events).Notef("%s is gone: %s.", c.Name, story)
 	return nil, &NotFoundError{c.Name}
