@@ -2,6 +2,7 @@ package scenarios_test
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -81,6 +82,29 @@ func TestInterruptDetaches(t *testing.T) {
 			t.Errorf("the job did not go on:\n%s", log)
 		}
 	})
+}
+
+func TestAgentIsUpgradedInTheMiddleOfAJob(t *testing.T) {
+	t.Parallel()
+	user, flags := onLocal(t)
+	launch := append([]string{"launch", "-y", "-c", "duo", "--num-nodes", "2"}, flags...)
+	user.Must(append(launch, "-d", "echo before; until [ -e ~/go ]; do sleep 0.1; done; echo after")...)
+	agent := func() string { return user.Must("ssh", "duo-worker1", "echo $PPID") }
+	before := agent()
+
+	// Another build is the same program under another build ID.
+	binary, _ := os.ReadFile(testenv.Binary(t))
+	id := bytes.TrimSpace([]byte(testenv.Capture(t, user.Program("go", "tool", "buildid", testenv.Binary(t))).Stdout))
+	newer := user.Write("newer/aloft", string(bytes.Replace(binary, id, bytes.ToUpper(id), 1)))
+	if err := os.Chmod(newer, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	if result := testenv.Capture(t, user.Program(newer, append(launch, "touch ~/go")...)); result.Code != 0 || agent() == before {
+		t.Fatalf("the agent was not replaced:\n%s", result.Output())
+	}
+	if log := user.Must("logs", "duo", "1"); strings.Count(log, ") before\n") != 2 || strings.Count(log, ") after\n") != 2 {
+		t.Errorf("the job's log is:\n%s", log)
+	}
 }
 
 func TestDeletingTheStateFolderEndsLocalNodes(t *testing.T) {
