@@ -37,7 +37,7 @@ func (d *draft) open() (err error) {
 	if d.file, err = d.folder.create(d.draftName); err == nil || !isDenied(err) || !d.mayBeMounted {
 		return err
 	}
-	target, unwritable := d.folder.open(d.name, unix.O_WRONLY)
+	target, unwritable := d.openTarget(0)
 	if unwritable != nil {
 		return err
 	}
@@ -48,8 +48,16 @@ func (d *draft) open() (err error) {
 		return currentFolder.remove(temporary)
 	}
 	d.place = inPlace
-	d.file, err = d.folder.open(d.name, unix.O_WRONLY|unix.O_TRUNC)
+	d.file, err = d.openTarget(unix.O_TRUNC)
 	return err
+}
+
+// openTarget opens the file that has the name, though an earlier version may have made it read-only.
+func (d *draft) openTarget(flags int) (descriptor, error) {
+	if old, err := d.folder.lstat(d.name); err == nil && old.Mode.IsRegular() && old.Mode&0o200 == 0 {
+		_ = chmodAt(d.folder, d.name, old.Mode|0o200) // opening reports a failure
+	}
+	return d.folder.open(d.name, unix.O_WRONLY|flags)
 }
 
 func (d *draft) write(data []byte) error {
@@ -93,7 +101,7 @@ func (d *draft) rewrite(e Entry) error {
 		if _, err := unix.Seek(int(d.file), 0, io.SeekStart); err != nil {
 			return err
 		}
-		target, err := d.folder.open(d.name, unix.O_WRONLY|unix.O_TRUNC)
+		target, err := d.openTarget(unix.O_TRUNC)
 		if err != nil {
 			return err
 		}
@@ -102,8 +110,7 @@ func (d *draft) rewrite(e Entry) error {
 			return err
 		}
 	}
-	// It stays writable, or the next version could not be put there.
-	return errors.Join(chmodAt(d.folder, d.name, e.Mode|0o200), ifAllowed(d.folder.setTime(d.name, e.ModTime)))
+	return errors.Join(chmodAt(d.folder, d.name, e.Mode), ifAllowed(d.folder.setTime(d.name, e.ModTime)))
 }
 
 // discard drops what has been written and not committed.

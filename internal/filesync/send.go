@@ -11,6 +11,8 @@ import (
 )
 
 const (
+	// listingBlock is small, so that the receiver compares while the sender still walks.
+	listingBlock = 32 << 10
 	// A file that changes while it is read is read again, unless it is large.
 	maxReadings = 3
 	maxReread   = 64 << 20
@@ -51,9 +53,6 @@ func Send(ctx context.Context, stream io.ReadWriter, source Source, events event
 		}
 	}
 }
-
-// listingBlock is small, so that the receiver compares while the sender still walks.
-const listingBlock = 32 << 10
 
 type sender struct {
 	listing

@@ -17,11 +17,10 @@ import (
 )
 
 func TestAnyTreeArrivesAsItIs(t *testing.T) {
-	scratch := t.TempDir()
+	tempDir := t.TempDir
 	names := rapid.SampledFrom([]string{"a", "b", "a b", "new\nline", "-rf", "é", "\xff\xfe", "*", `\`, "...", strings.Repeat("n", 255)})
 	seeded.Check(t, func(t *rapid.T) {
-		dir, err := os.MkdirTemp(scratch, "")
-		must(t, err)
+		dir := tempDir()
 		source, destination := filepath.Join(dir, "source"), filepath.Join(dir, "made", "for", "it")
 		must(t, os.Mkdir(source, 0o755))
 		folders := []string{source}

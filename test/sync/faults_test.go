@@ -85,7 +85,7 @@ func TestDestinationsThatTheLoginDoesNotOwn(t *testing.T) {
 	host := network.AddHost(sshhost.Options{})
 	user := network.NewUser(t)
 	user.Must("launch", "-y", "-c", "dev", "--infra", "ssh/lab")
-	host.Must(`cd /run; mkdir -m 777 volume open; mkdir closed; install -m 666 /dev/null one; install -m 666 /dev/null two
+	host.Must(`cd /run; mkdir -m 777 volume open; mkdir closed; install -o ` + sshhost.Login + ` /dev/null one; install -m 666 /dev/null two
 touch closed/file open/file; mount --bind one closed/file; mount --bind two open/file`)
 
 	for _, version := range []string{"a long first version", "second"} {
@@ -94,8 +94,8 @@ touch closed/file open/file; mount --bind one closed/file; mount --bind two open
 		user.Must("cp", "tree/.", "dev:/run/volume")
 		user.Must("cp", "tree/sealed/file", "dev:/run/closed/file")
 		user.Must("cp", "tree/sealed/file", "dev:/run/open/file")
-		got := host.Must(`cd /run; for f in volume/sealed/file one two; do cat $f; echo; done; stat -c %a volume volume/sealed volume/sealed/file; ls -A open`)
-		if want := strings.Repeat(version+"\n", 3) + "777\n555\n444\nfile"; got != want {
+		got := host.Must(`cd /run; for f in volume/sealed/file one two; do cat $f; echo; done; stat -c %a volume volume/sealed volume/sealed/file one; ls -A open`)
+		if want := strings.Repeat(version+"\n", 3) + "777\n555\n444\n444\nfile"; got != want {
 			t.Errorf("got\n%s\nwant\n%s", got, want)
 		}
 	}

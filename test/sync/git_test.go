@@ -80,7 +80,7 @@ mkdir old; echo one >version; echo x >old/module.py; git add .; git commit -qm o
 	wantIn(t, user.Must("status"), "No existing clusters")
 
 	const report = `echo "$SKYPILOT_NODE_RANK:" $(cat version) $(ls) "[$(git status --short --branch -uno)] $GIT_BRANCH,$GIT_TAG,$GIT_COMMIT_HASH,${#GIT_TOKEN}"`
-	wantIn(t, user.Must(append(launch, "echo $GIT_URL; touch output; git fsck && "+report)...),
+	wantIn(t, user.Must(append(launch, "echo $GIT_URL; touch output; git fsck && ! grep -F /cache/ .git/config && "+report)...),
 		server+"/app\n", "1: one old output version [## trunk...origin/trunk] ,,,19")
 
 	shell(t, user, `cd app; git rm -rq old; echo two >version; git commit -qam two`)
