@@ -84,6 +84,9 @@ func New(ctx context.Context, target Target, vars environ.Vars, connectTimeout t
 	if settings["stricthostkeychecking"] == "false" { // which would also let a changed key pass
 		options = append(options, "StrictHostKeyChecking=accept-new")
 	}
+	if ciphers := fastestFirst(settings["ciphers"]); ciphers != "" {
+		options = append(options, "Ciphers="+ciphers)
+	}
 	// A user who shares connections already, as for a second factor, keeps their own.
 	if dir, ok := socketDir(); ok && !isSet(settings["controlpath"]) {
 		socket := fmt.Sprintf("%s/%.12x", dir, sha256.Sum256(fmt.Append(nil, vars.StateDir(), target, settings)))
