@@ -98,6 +98,9 @@ func (n *node) calls() wire.Mux {
 	wire.StopProc.Handle(mux, func(ctx context.Context, req wire.StopProcRequest) (wire.None, error) {
 		return wire.None{}, n.procs.Stop(ctx, req)
 	})
+	wire.EndGuests.Handle(mux, func(ctx context.Context, req wire.StopProcRequest) (wire.None, error) {
+		return wire.None{}, n.procs.EndGuests(ctx, req)
+	})
 	wire.FollowProc.HandleStream(mux, func(ctx context.Context, req wire.FollowProcRequest, w io.ReadWriter) (wire.Exit, error) {
 		return n.procs.Follow(ctx, req, w)
 	})

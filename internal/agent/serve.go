@@ -123,7 +123,7 @@ func (n *node) serveConn(ctx context.Context, transport net.Conn, config *ssh.Se
 	defer cancel()
 	go watched.KeepAlive(conn)
 	mux := n.calls()
-	shells := &sshd.Server{Login: n.login, ScratchDir: string(n.dir), OpenTerminal: n.life.OpenTerminal}
+	shells := &sshd.Server{Login: n.login, ScratchDir: string(n.dir), OpenTerminal: n.life.OpenTerminal, GuestMark: n.procs.GuestMark}
 	shells.Attach(ctx, mux, conn, requests)
 	mux.Serve(ctx, channels)
 }

@@ -40,3 +40,12 @@ func (f LocalFiles) Fetch(ctx context.Context, t *task.Task) (*gitrepo.Revision,
 	}
 	return gitrepo.Fetch(ctx, t.Workdir.URL, t.Workdir.Ref, vars)
 }
+
+// Peek implements Files.
+func (LocalFiles) Peek(path string) string {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > 1<<20 {
+		return ""
+	}
+	text, _ := os.ReadFile(path)
+	return string(text)
+}

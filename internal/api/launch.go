@@ -14,7 +14,9 @@ type Plan struct {
 	Cluster string `json:"cluster"`
 	// Existing is the cluster that the task would run on. If it is nil, Options
 	// are the ways to make one, best first.
-	Existing *Cluster   `json:"existing,omitempty"`
+	Existing *Cluster `json:"existing,omitempty"`
+	// Emptied means that all the nodes of Existing would be made again.
+	Emptied  bool       `json:"emptied,omitempty"`
 	Options  []Option   `json:"options,omitempty"`
 	RuledOut []RuledOut `json:"ruled_out,omitempty"`
 }
@@ -60,7 +62,7 @@ func (s *Service) Plan(ctx context.Context, call Call, req LaunchRequest, files 
 	case err != nil:
 		return Plan{}, err
 	case planned.Existing != nil:
-		return Plan{Cluster: planned.Name, Existing: new(describe(m, planned.Existing))}, nil
+		return Plan{Cluster: planned.Name, Existing: new(describe(m, planned.Existing)), Emptied: planned.Emptied}, nil
 	case ctx.Err() != nil:
 		return Plan{}, context.Cause(ctx)
 	case len(planned.Choices) == 0:

@@ -7,6 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/aloft-run/aloft/internal/ui"
 )
 
 func TestReferenceNamesEveryCommandAndFlag(t *testing.T) {
@@ -34,5 +36,5 @@ func TestReferenceNamesEveryCommandAndFlag(t *testing.T) {
 			walk(child)
 		}
 	}
-	walk((&app{program: "aloft"}).root())
+	walk((&app{program: "aloft", console: ui.NewConsole(nil, nil, nil, nil)}).root())
 }

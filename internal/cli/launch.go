@@ -73,6 +73,8 @@ func (a *app) launch(cmd *cobra.Command, args []string, o *launchOptions) error 
 		return nil
 	case existing == nil:
 		err = o.ask(ctx, a, "Launching a new cluster '%s'.", plan.Cluster)
+	case plan.Emptied:
+		err = o.ask(ctx, a, "All nodes of '%s' are gone. Making them again: %s on %s.", plan.Cluster, describeResources(existing, false), existing.Infra)
 	case existing.Owner.ID != call.Caller.ID:
 		err = o.ask(ctx, a, "Cluster '%s' belongs to %s.", plan.Cluster, ui.Printable(existing.Owner.Name))
 	}
@@ -155,10 +157,13 @@ func (a *app) attend(ctx context.Context, call api.Call, cluster string, job *ap
 			[2]string{"Stream the log", fmt.Sprintf("logs %s %d", cluster, job.ID)},
 			[2]string{"Cancel the job", fmt.Sprintf("cancel %s %d", cluster, job.ID)})
 	}
-	if launched {
+	if host := cluster; launched {
+		if host == "up" || host == "down" { // commands of their own
+			host = "-- " + host
+		}
 		hints = append(hints,
 			[2]string{"Run another job", "exec " + cluster + " COMMAND"},
-			[2]string{"Open a shell", "ssh " + cluster},
+			[2]string{"Open a shell", "ssh " + host},
 			[2]string{"Tear it down", "down " + cluster})
 	}
 	if len(hints) > 0 {

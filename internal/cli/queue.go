@@ -87,6 +87,7 @@ func indices(n int) []int {
 func (a *app) printJobs(jobs []api.Job) {
 	now := time.Now()
 	table := ui.NewTable(ui.Texts("ID", "NAME", "USER", "SUBMITTED", "STARTED", "DURATION", "RESOURCES", "STATUS", "LOG", "GIT COMMIT")...)
+	table.Spare("GIT COMMIT", "LOG", "STARTED", "USER")
 	for _, job := range jobs {
 		duration, style := "", ui.Yellow
 		if !job.Started.IsZero() {

@@ -4,7 +4,9 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -70,6 +72,10 @@ func (a *app) root() *cobra.Command {
 	}
 	root.PersistentFlags().StringArrayVar(&a.configFlags, "config", nil, "a config `FILE`, or KEY.PATH=VALUE (repeatable)")
 	a.addRootFlags(root)
+	root.AddCommand(absentCommands()...)
+	if width, isTerminal := a.console.Width(); isTerminal {
+		root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", fmt.Sprintf(".FlagUsagesWrapped %d ", width)))
+	}
 	root.AddCommand(a.sshProxyCommand(), a.showGPUsCommand(), a.statusKubernetesCommand())
 	for _, group := range []struct {
 		title    string

@@ -24,10 +24,11 @@ It needs no OpenSSH, though plain ssh, scp, sftp and rsync know the same names.`
 			if err != nil {
 				return err
 			}
-			command := args[1:]
-			if len(command) > 0 && command[0] == "--" {
-				command = command[1:]
+			// As for ssh, flags may also stand between the host and the command.
+			if err := cmd.Flags().Parse(args[1:]); err != nil {
+				return usageError{err}
 			}
+			command := cmd.Flags().Args()
 			session := terminal.Session{
 				Command: strings.Join(command, " "), Term: a.vars["TERM"],
 				TTY:   force || !forbid && len(command) == 0 && terminal.Is(a.console.In),

@@ -91,6 +91,9 @@ func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error
 	table := ui.NewTable(ui.Text("NAME"), ui.If(users, "USER"), ui.If(users && verbose, "USER_ID"), ui.If(verbose, "WORKSPACE"),
 		ui.Text("INFRA"), ui.Text("RESOURCES"), ui.Text("STATUS"), ui.Text("AUTOSTOP"), ui.Text("LAUNCHED"),
 		ui.If(verbose, "HEAD_IP"), ui.If(verbose, "COMMAND"), ui.If(verbose, "LAST_EVENT"))
+	if !verbose {
+		table.Spare("LAUNCHED")
+	}
 	for i := range clusters {
 		c := &clusters[i]
 		status := ui.Cell{Text: c.Status, Style: ui.Yellow}

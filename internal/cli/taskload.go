@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -95,6 +96,9 @@ func (a *app) parseEntrypoint(words []string, options task.Options) (*task.File,
 		if err == nil && isTaskFile(data, info.Mode()) {
 			return task.Parse(text, data, options)
 		}
+	}
+	if !utf8.ValidString(text) {
+		return nil, usagef("the command is not valid UTF-8; write such bytes with printf, or put them in a file")
 	}
 	return task.ParseCommand(text, options)
 }

@@ -49,7 +49,7 @@ func (m *Manager) reusable(c *store.Cluster, t *task.Task) (task.Resources, erro
 }
 
 // noteFixed names what a task asks for that was settled when the cluster was made. As in SkyPilot, that is no error.
-func noteFixed(c *store.Cluster, want task.Resources, events event.Sink) {
+func (m *Manager) noteFixed(c *store.Cluster, want task.Resources, events event.Sink) {
 	var fixed []string
 	if want.CPUs.Value > c.Offer.CPUs {
 		fixed = append(fixed, "cpus")
@@ -60,8 +60,13 @@ func noteFixed(c *store.Cluster, want task.Resources, events event.Sink) {
 	if len(want.Labels) > 0 && !maps.Equal(want.Labels, c.Request.Resources.Labels) {
 		fixed = append(fixed, "labels")
 	}
+	for _, word := range m.shape(c.Offer.Place) {
+		if key, _, _ := strings.Cut(word, "="); c.Shape != "" && !slices.Contains(strings.Fields(c.Shape), word) {
+			fixed = append(fixed, key)
+		}
+	}
 	if len(fixed) > 0 {
-		events.Warnf("%s keeps the %s that it was made with; launch under another name to get the task's.", c.Name, strings.Join(fixed, " and "))
+		events.Warnf("The nodes of %s keep the %s that they were made with. To change that, run `aloft down %[1]s` or use another name.", c.Name, strings.Join(fixed, ", "))
 	}
 }
 

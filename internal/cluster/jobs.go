@@ -99,11 +99,14 @@ func (m *Manager) Logs(ctx context.Context, name string, find wire.FindJobReques
 			lastSeen, told = time.Now(), false
 			continue
 		}
+		if m.wasTakenDown(ctx, c) {
+			return job, takenDown(c)
+		}
 		if !isUnreachable(err) || time.Since(lastSeen) > reconnectFor || m.headIsGone(ctx, c) {
 			return job, m.explain(ctx, c, err)
 		}
 		if !told {
-			events.Warnf("Lost the connection to %s; the job goes on, and so will its log.", name)
+			events.Warnf("Lost the connection to %s; trying for %s to resume the log.", name, reconnectFor)
 			told = true
 		}
 		if err := wake.After(ctx, time.Second); err != nil {

@@ -7,11 +7,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/gitrepo"
+	"github.com/aloft-run/aloft/internal/node"
 	"github.com/aloft-run/aloft/internal/plan"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
@@ -84,8 +84,8 @@ func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events
 		if resources, err = m.reusable(c, l.Task); err != nil {
 			return nil, err
 		}
-		noteFixed(c, resources, events)
-		unchanged = unchanged && m.isHealthy(ctx, c)
+		m.noteFixed(c, resources, events)
+		unchanged = unchanged && m.isHealthy(ctx, c) && (l.Task.Setup == "" || m.isSetUp(ctx, c))
 		if !unchanged {
 			err = m.repair(ctx, c, l.Task, widen(c.Request, resources, reqs[0]), events)
 		}
@@ -113,10 +113,26 @@ func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events
 	} else {
 		c.ConfigHash = hash
 	}
-	if err := m.Store.UpdateCluster(ctx, c); err != nil || !t.HasJob() {
-		return nil, err
+	var job *wire.Job
+	if t.HasJob() {
+		if job, err = m.submit(ctx, c, &t, resources, l.GitCommit); err != nil {
+			return nil, err
+		}
+		if t.Setup != "" {
+			c.SetupJobID = job.ID
+		}
 	}
-	return m.submit(ctx, c, &t, resources, l.GitCommit)
+	return job, m.Store.UpdateCluster(context.WithoutCancel(ctx), c)
+}
+
+// isSetUp reports whether the latest setup succeeded.
+func (m *Manager) isSetUp(ctx context.Context, c *store.Cluster) bool {
+	var found wire.JobLog
+	err := m.onHead(ctx, c, func(head node.Client) (err error) {
+		found, err = head.FindJob(ctx, wire.FindJobRequest{ID: c.SetupJobID})
+		return err
+	})
+	return err == nil && found.Job.SetUp
 }
 
 // newRecord returns a record that is not yet stored, as it has no place.
@@ -147,56 +163,4 @@ func (m *Manager) configHash(t *task.Task) string {
 		_ = json.NewEncoder(hash).Encode(part) // plain structs always encode
 	}
 	return fmt.Sprintf("%x", hash.Sum(nil))
-}
-
-// Exec syncs the workdir and submits a task's run script to a running cluster.
-func (m *Manager) Exec(ctx context.Context, l Launch, events event.Sink) (*wire.Job, error) {
-	if err := l.fetchWorkdir(ctx, events); err != nil {
-		return nil, err
-	}
-	t := *l.Task
-	if skipped := skippedByExec(&t); len(skipped) > 0 {
-		events.Notef("exec skips the task's %s; only `aloft launch` applies that.", strings.Join(skipped, ", "))
-	}
-	t.Setup, t.FileMounts = "", nil
-	if err := m.checkSupport(&t); err != nil {
-		return nil, err
-	}
-	c, err := m.running(ctx, l.Name, events)
-	if err != nil {
-		return nil, err
-	}
-	resources, err := fitting(c, &t, execFit)
-	if err != nil {
-		return nil, err
-	}
-	if err := m.syncWorkdir(ctx, c, l, events); err != nil || !t.HasJob() {
-		return nil, m.explain(ctx, c, err)
-	}
-	job, err := m.submit(ctx, c, &t, resources, l.GitCommit)
-	return job, m.explain(ctx, c, err)
-}
-
-func skippedByExec(t *task.Task) (names []string) {
-	for name, set := range map[string]bool{
-		"setup": t.Setup != "", "file_mounts": len(t.FileMounts) > 0, "autostop": t.Autostop != nil, "config": t.Config.YAML != "" || len(t.Hooks) > 0,
-	} {
-		if set {
-			names = append(names, name)
-		}
-	}
-	slices.Sort(names)
-	return names
-}
-
-// running returns a cluster that is up. One recorded otherwise may have recovered since.
-func (m *Manager) running(ctx context.Context, name string, events event.Sink) (*store.Cluster, error) {
-	c, err := m.Get(ctx, name)
-	if err == nil && c.Status != store.Up {
-		c, err = m.Refresh(ctx, c, events)
-	}
-	if err == nil && c.Status != store.Up {
-		err = notUp(c)
-	}
-	return c, err
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/wire"
 )
 
 const (
@@ -70,4 +71,24 @@ func cloudName(name, ownerID string, hashLength int) string {
 		suffix = "-" + hex.EncodeToString(sum[:])[:hashLength] + suffix
 	}
 	return strings.TrimRight(base[:min(len(base), maxCloudName-len(suffix))], "-") + suffix
+}
+
+// checkHostNames refuses a new cluster that would share a host name, such as dev-worker1, with another.
+func (m *Manager) checkHostNames(ctx context.Context, name string, numNodes int) error {
+	others, err := m.Store.ClusterIDs(ctx)
+	if err != nil {
+		return err
+	}
+	for index := range numNodes {
+		host := wire.HostName(name, index)
+		_, taken := others[host]
+		if index == 0 {
+			other, _, err := m.locate(ctx, host)
+			taken = err == nil && other.Name != name
+		}
+		if taken {
+			return fmt.Errorf("%s would name two nodes of different clusters; choose another name than %s", host, name)
+		}
+	}
+	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/event"
@@ -17,7 +18,9 @@ import (
 )
 
 const (
-	retryPause = 30 * time.Second
+	// terminating is the status reason of a cluster that is being removed.
+	terminating = "terminating"
+	retryPause  = 30 * time.Second
 	// terminateTimeout bounds a provider's removal of one cluster.
 	terminateTimeout = 10 * time.Minute
 )
@@ -33,7 +36,7 @@ func (m *Manager) create(ctx context.Context, c *store.Cluster, l Launch, reqs [
 	for choices := l.Choices; ; choices = nil {
 		var err error
 		if len(choices) == 0 {
-			p := m.choose(ctx, l.Task, reqs)
+			p := m.choose(ctx, l.Task, l.Files, reqs)
 			if choices, err = p.Choices, m.RuledOut(p.Refusals); len(choices) == 0 && len(l.Choices) == 0 {
 				return err
 			}
@@ -79,6 +82,8 @@ func (m *Manager) attempt(ctx context.Context, c *store.Cluster, t *task.Task, c
 		return err
 	}
 	c.Offer, c.Request, c.Nodes = choice.Offer, choice.Request, nil
+	// Never empty, which is how a discovered cluster says that it does not know.
+	c.Shape = strings.Join(append(m.shape(c.Offer.Place), "."), " ")
 	c.Request.Autostop = nil // recorded when it is armed
 	c.Status, c.StatusReason, c.Updated = store.Init, "launching", time.Now()
 
@@ -130,6 +135,13 @@ func (m *Manager) repair(ctx context.Context, c *store.Cluster, t *task.Task, re
 	}
 	if err := m.startAgents(ctx, c, before.Nodes, events); err != nil {
 		return errors.Join(err, m.setStatus(ctx, c, store.Init, err.Error()))
+	}
+	if !slices.EqualFunc(before.Nodes, c.Nodes, func(a, b provider.Node) bool { return a.Instance == b.Instance }) {
+		// New nodes have had no setup, and must not go without autodown if the rest of the launch fails.
+		c.ConfigHash = ""
+		if err := m.applyPolicy(ctx, c, c.Request.Autostop, c.Request.Hooks); err != nil {
+			return err
+		}
 	}
 	return m.setStatus(ctx, c, store.Up, "")
 }
@@ -189,7 +201,7 @@ func (m *Manager) terminate(ctx context.Context, c *store.Cluster, events event.
 		return err
 	}
 	m.Links.drop(c.ID)
-	if err := m.setStatus(ctx, c, store.Init, "terminating"); err != nil {
+	if err := m.setStatus(ctx, c, store.Init, terminating); err != nil {
 		events.Warnf("%v", err) // a full disk must not keep machines running
 	}
 	ctx, cancel := context.WithTimeout(ctx, terminateTimeout)

@@ -47,7 +47,7 @@ func (m *Manager) refresh(ctx context.Context, c *store.Cluster, headErr error, 
 		return m.forget(ctx, c, inventory, events)
 	}
 
-	status, reason := c.Status, ""
+	status, reason, hadAutodown := c.Status, "", c.Request.Autostop != nil
 	if err != nil {
 		reason = fmt.Sprintf("%s could not be asked: %v", m.Describe(c.Offer.Place), err)
 	} else {
@@ -55,6 +55,9 @@ func (m *Manager) refresh(ctx context.Context, c *store.Cluster, headErr error, 
 	}
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
+	}
+	if hadAutodown && c.Request.Autostop == nil {
+		m.recording(ctx, c, events).Warnf("%s no longer has autodown; `aloft autostop %[1]s --down` sets it again.", c.Name)
 	}
 	if reason != c.StatusReason && reason != "" {
 		m.remember(ctx, c, event.Warning, reason)
@@ -164,6 +167,9 @@ func (m *Manager) explain(ctx context.Context, c *store.Cluster, err error) erro
 	if unreached, ok := errors.AsType[*UnreachableError](err); ok && unreached.Node > 0 {
 		headErr = nil
 	}
+	if m.wasTakenDown(ctx, c) {
+		return takenDown(c)
+	}
 	var story string
 	now, refreshErr := m.tryRefresh(ctx, c, headErr, func(e event.Event) { story = e.Text })
 	switch {
@@ -174,6 +180,14 @@ func (m *Manager) explain(ctx context.Context, c *store.Cluster, err error) erro
 	}
 	return err
 }
+
+// wasTakenDown reports whether another command has removed a cluster, or is doing so.
+func (m *Manager) wasTakenDown(ctx context.Context, c *store.Cluster) bool {
+	now, err := m.Get(ctx, c.Name)
+	return isNotFound(err) || err == nil && (now.ID != c.ID || now.StatusReason == terminating)
+}
+
+func takenDown(c *store.Cluster) error { return fmt.Errorf("%s has been taken down", c.Name) }
 
 func notUp(c *store.Cluster) error {
 	if c.Status == store.Autostopping {

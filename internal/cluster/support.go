@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
@@ -57,4 +58,30 @@ func (m *Manager) checkConfig(traits provider.Traits) error {
 // under reports whether a dotted key is one of the given keys or lies below one.
 func under(key string, parents []string) bool {
 	return slices.ContainsFunc(parents, func(parent string) bool { return key == parent || strings.HasPrefix(key, parent+".") })
+}
+
+// inapplicable names what a task's own config section sets for other infrastructure than a provider.
+func inapplicable(t *task.Task, traits provider.Traits) []string {
+	keys := slices.DeleteFunc(slices.Clone(t.Config.Keys), func(key string) bool {
+		return under(key, append([]string{traits.Name, "hooks"}, traits.SharedConfigKeys...))
+	})
+	if len(keys) == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("The task's config sets %s, which has no effect on %s.", strings.Join(keys, ", "), traits.Title)}
+}
+
+// shape digests the config keys that would shape a cluster's nodes if they were made now.
+func (m *Manager) shape(place provider.Place) []string {
+	p, _ := m.Provider(place.Provider)
+	shaper, ok := p.(provider.Shaper)
+	if !ok {
+		return nil
+	}
+	var words []string
+	for key, value := range shaper.NodeSettings(place) {
+		words = append(words, fmt.Sprintf("%s=%.8x", key, sha256.Sum256([]byte(value))))
+	}
+	slices.Sort(words)
+	return words
 }

@@ -22,6 +22,8 @@ type Files interface {
 	Source(path string) filesync.Source
 	// IsFile tells a file from a folder, and fails if the path is neither.
 	IsFile(path string) (bool, error)
+	// Peek returns the text of a small file, or "".
+	Peek(path string) string
 	// Fetch gets the commit that a git workdir names.
 	Fetch(ctx context.Context, t *task.Task) (*gitrepo.Revision, error)
 }

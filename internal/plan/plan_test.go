@@ -55,13 +55,16 @@ func TestFitForClient(t *testing.T) {
 	for script, fit := range map[string]bool{
 		"pip install aptos sudoku":         true,
 		"# sudo apt install x\necho hi":    true,
+		"bash harmless.sh":                 true,
+		"sh outer.sh":                      false,
 		"cd x && sudo make install":        false,
 		"/usr/bin/apt-get update":          false,
 		"x=$(yum list)":                    false,
 		"bash -c 'apk add git'":            false,
 		"DEBIAN_FRONTEND=x\tapt install y": false,
 	} {
-		if err := plan.FitForClient(&task.Task{Setup: script}); (err == nil) != fit {
+		files := map[string]string{"harmless.sh": "sh harmless.sh", "outer.sh": "./inner", "./inner": "sudo reboot"}
+		if err := plan.FitForClient(&task.Task{Setup: script}, func(name string) string { return files[name] }); (err == nil) != fit {
 			t.Errorf("%q: %v", script, err)
 		}
 	}

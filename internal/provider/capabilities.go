@@ -34,3 +34,9 @@ type AutodownPreparer interface {
 	// it away if idleMinutes is negative. An error says why they cannot have it.
 	PrepareAutodown(ctx context.Context, ref Ref, idleMinutes int) error
 }
+
+// Shaper is a provider with config keys that take effect only when a node is made.
+type Shaper interface {
+	// NodeSettings maps each such key that is set to its value, in any form.
+	NodeSettings(place Place) map[string]string
+}

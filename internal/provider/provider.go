@@ -57,6 +57,8 @@ type Traits struct {
 	// ConfigKeys are the keys under the provider's config section that it
 	// honours, each with all below it. Any other key there refuses a launch.
 	ConfigKeys []string
+	// SharedConfigKeys are those outside its own section that it honours.
+	SharedConfigKeys []string
 	// LocatorVars are the environment variables that say where its credentials
 	// are, and that hold none. They are written into SSH entries.
 	LocatorVars []string

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -54,6 +55,9 @@ type Entry struct {
 // ErrNameInUse means that an entry was left empty, so as not to take a name from another host.
 var ErrNameInUse = errors.New("ssh already knows another host by that name")
 
+// wellKnown matches names that are more likely a host's than a cluster's such as llama3.1.
+var wellKnown = regexp.MustCompile(`(?i)^localhost$|\.(com|org|net|edu|gov|io|co|ai|local|lan|internal)$`)
+
 // stem names an entry's files. The ID tells it from an earlier cluster of that
 // name, and from one whose name differs only in case.
 func stem(cluster, id string) string { return cluster + "@" + id[:min(len(id), 8)] }
@@ -98,7 +102,7 @@ func (f Folder) Write(e Entry) error {
 		hosts[i] = wire.HostName(e.Cluster, i)
 	}
 	taken := append(f.usersHosts(), e.Reserved...)
-	if slices.ContainsFunc(hosts, func(host string) bool { return slices.Contains(taken, host) }) {
+	if wellKnown.MatchString(e.Cluster) || slices.ContainsFunc(hosts, func(host string) bool { return slices.Contains(taken, host) }) {
 		return errors.Join(ErrNameInUse, atomicfile.Write(base+configSuffix, nil, 0o600))
 	}
 

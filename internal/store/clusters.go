@@ -39,6 +39,10 @@ type Cluster struct {
 	Launched     time.Time
 	Updated      time.Time
 	LastJobID    int
+	// SetupJobID is the job that ran the setup which ConfigHash covers.
+	SetupJobID int
+	// Shape has a word KEY=DIGEST for each config key that shaped the nodes when they were made.
+	Shape string
 
 	// These four never hold a secret.
 	LastUse         string
@@ -63,13 +67,13 @@ func (c *Cluster) Ref() provider.Ref {
 }
 
 const clusterColumns = `name, id, cloud_name, owner_id, owner_name, status, status_reason, ever_up, launched_at,
-	status_updated_at, last_job_id, last_use, creation_command, creation_yaml, config_hash, offer, request, nodes`
+	status_updated_at, last_job_id, last_use, creation_command, creation_yaml, config_hash, offer, request, nodes, setup_job_id, shape`
 
 func (c *Cluster) values() []any {
 	return []any{
 		c.Name, c.ID, c.CloudName, c.OwnerID, c.OwnerName, string(c.Status), c.StatusReason, c.EverUp, c.Launched.UnixMilli(),
 		c.Updated.UnixMilli(), c.LastJobID, c.LastUse, c.CreationCommand, c.CreationYAML, c.ConfigHash,
-		toJSON(c.Offer), toJSON(c.Request), toJSON(c.Nodes),
+		toJSON(c.Offer), toJSON(c.Request), toJSON(c.Nodes), c.SetupJobID, c.Shape,
 	}
 }
 
@@ -80,7 +84,7 @@ func scanCluster(rows *sql.Rows) (*Cluster, error) {
 		offer, request, nodes sql.RawBytes
 	)
 	err := rows.Scan(&c.Name, &c.ID, &c.CloudName, &c.OwnerID, &c.OwnerName, &c.Status, &c.StatusReason, &c.EverUp, &launched,
-		&updated, &c.LastJobID, &c.LastUse, &c.CreationCommand, &c.CreationYAML, &c.ConfigHash, &offer, &request, &nodes)
+		&updated, &c.LastJobID, &c.LastUse, &c.CreationCommand, &c.CreationYAML, &c.ConfigHash, &offer, &request, &nodes, &c.SetupJobID, &c.Shape)
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +104,7 @@ func toJSON[T any](value T) string {
 // AddCluster writes a new record.
 func (s *Store) AddCluster(ctx context.Context, c *Cluster, keys Keys) error {
 	_, err := s.exec(ctx, "recording the cluster", `INSERT INTO clusters (`+clusterColumns+`, keys)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)`,
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)`,
 		append(c.values(), toJSON(keys))...)
 	return err
 }
@@ -110,7 +114,8 @@ func (s *Store) UpdateCluster(ctx context.Context, c *Cluster) error {
 	rows, err := s.exec(ctx, "updating the cluster's record", `UPDATE clusters SET cloud_name = $3, owner_id = $4, owner_name = $5,
 		status = $6, status_reason = $7, ever_up = $8, launched_at = $9, status_updated_at = $10,
 		last_job_id = CASE WHEN last_job_id > $11 THEN last_job_id ELSE $11 END, last_use = $12, creation_command = $13,
-		creation_yaml = $14, config_hash = $15, offer = $16, request = $17, nodes = $18 WHERE name = $1 AND id = $2`, c.values()...)
+		creation_yaml = $14, config_hash = $15, offer = $16, request = $17, nodes = $18, setup_job_id = $19, shape = $20
+		WHERE name = $1 AND id = $2`, c.values()...)
 	if err == nil && rows == 0 {
 		return fmt.Errorf("updating the record of %s: %w", c.Name, ErrNotFound)
 	}

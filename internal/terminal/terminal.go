@@ -26,6 +26,7 @@ type Session struct {
 	// TTY asks for a pseudo-terminal of the type Term.
 	TTY  bool
 	Term string
+	Env  map[string]string
 
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
@@ -88,6 +89,11 @@ func (s Session) Run(ctx context.Context, client *ssh.Client) (int, error) {
 }
 
 func (s Session) start(channel ssh.Channel) error {
+	for name, value := range s.Env {
+		if _, err := channel.SendRequest("env", false, ssh.Marshal(struct{ Name, Value string }{name, value})); err != nil {
+			return fmt.Errorf("passing a variable: %w", err)
+		}
+	}
 	kind, payload := "exec", ssh.Marshal(struct{ Command string }{s.Command})
 	if s.Subsystem {
 		kind = "subsystem"

@@ -43,6 +43,14 @@ func NewConsole(in io.Reader, out, errOut io.Writer, vars environ.Vars) *Console
 // Printf writes to the stream. There is nowhere to report a failure to.
 func (s *Stream) Printf(format string, args ...any) { _, _ = fmt.Fprintf(s.Writer, format, args...) }
 
+// Width is the number of columns of the output, if that is a terminal.
+func (c *Console) Width() (columns int, isTerminal bool) {
+	if c.Out.terminal == nil {
+		return 0, false
+	}
+	return c.Out.width(), true
+}
+
 func (s *Stream) width() int {
 	if width, _, err := term.GetSize(int(s.terminal.Fd())); err == nil && width > 0 {
 		return width

@@ -1,13 +1,37 @@
 package ui
 
 import (
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
 
 // Table is rows under a header, drawn without borders and aligned left.
 type Table struct {
-	rows [][]Cell
+	rows  [][]Cell
+	spare []string
+}
+
+// Spare names the columns to leave out, in order, for as long as the table is wider than a terminal.
+func (t *Table) Spare(headers ...string) { t.spare = headers }
+
+// fit removes spare columns until the rest fit, and returns their widths.
+func (t *Table) fit(widths []int, room int) []int {
+	for _, header := range t.spare {
+		total := 2 * (len(widths) - 1)
+		for _, width := range widths {
+			total += width
+		}
+		i := slices.IndexFunc(t.rows[0], func(cell Cell) bool { return cell.Text == header })
+		if total <= room || i < 0 {
+			continue
+		}
+		widths = slices.Delete(widths, i, i+1)
+		for r := range t.rows {
+			t.rows[r] = slices.Delete(t.rows[r], i, i+1)
+		}
+	}
+	return widths
 }
 
 // Cell is one value of a table.
@@ -65,6 +89,9 @@ func (s *Stream) Table(t *Table) {
 		for i, cell := range row {
 			widths[i] = max(widths[i], utf8.RuneCountInString(cell.Text))
 		}
+	}
+	if s.terminal != nil {
+		widths = t.fit(widths, s.width())
 	}
 	var out strings.Builder
 	for _, row := range t.rows {

@@ -64,6 +64,8 @@ type Job struct {
 	Status JobStatus `json:"status"`
 	// Reason says why the job did not succeed.
 	Reason string `json:"reason,omitempty"`
+	// SetUp means that the job's setup has succeeded on every node.
+	SetUp bool `json:"set_up,omitempty"`
 	// Disrupted means that it failed because a node was lost or shut down.
 	Disrupted bool      `json:"disrupted,omitempty"`
 	Submitted time.Time `json:"submitted"`

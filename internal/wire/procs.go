@@ -1,6 +1,9 @@
 package wire
 
-import "time"
+import (
+	"strconv"
+	"time"
+)
 
 // Calls with which the head runs one step of a job on one node.
 const (
@@ -10,6 +13,8 @@ const (
 	FollowProc Method[FollowProcRequest, Exit] = "procs.follow"
 	// StopProc asks the process and all its descendants to end.
 	StopProc Method[StopProcRequest, None] = "procs.stop"
+	// EndGuests ends what the step started on this node over ssh, and waits for that.
+	EndGuests Method[StopProcRequest, None] = "procs.end_guests"
 )
 
 // ProcID names one step of one job.
@@ -17,6 +22,11 @@ type ProcID struct {
 	Job  int    `json:"job"`
 	Step string `json:"step"`
 }
+
+func (id ProcID) String() string { return strconv.Itoa(id.Job) + "-" + id.Step }
+
+// StepVariable holds the ProcID in a step's environment, and ssh passes it between nodes.
+const StepVariable = "ALOFT_STEP"
 
 // ProcSpec is a script to run.
 type ProcSpec struct {

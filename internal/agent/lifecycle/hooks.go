@@ -22,29 +22,47 @@ func hookLog(event wire.HookEvent) string {
 	return filepath.Join(".sky", "hooks", filepath.Base(string(event))+".log")
 }
 
-// runHooksForClient runs the hooks of a down that the user asked for.
+// runHooksForClient prepares for a down that the user asked for. It changes
+// nothing lasting, as the down may yet fail or be interrupted.
 func (l *Life) runHooksForClient(ctx context.Context, event wire.HookEvent) (wire.None, error) {
 	if event != wire.HookDown {
-		l.runHooks(ctx, event)
-		return wire.None{}, nil
+		return wire.None{}, fmt.Errorf("the hooks of %q cannot be run on request", event)
 	}
-	l.runDownHooks(ctx)
-	// The SIGTERM that follows is no preemption.
-	var policy wire.Policy
-	_ = l.update(func() {
-		l.state.Policy.Hooks, l.state.HooksDone = nil, false
-		policy = l.state.Policy
-	})
-	return wire.None{}, tellWorkers(ctx, l.node.Workers, wire.SetPolicy, policy)
+	if l.node.Identity.Index == 0 {
+		l.runDownHooks(ctx)
+	}
+	if ctx.Err() != nil {
+		return wire.None{}, context.Cause(ctx)
+	}
+	l.mu.Lock()
+	l.dismissed = time.Now()
+	l.mu.Unlock()
+	_ = tellWorkers(ctx, l.node.Workers, wire.RunHooks, event) // at worst, one runs its preemption hooks
+	return wire.None{}, nil
 }
 
+// runDownHooks runs the down hooks, or joins a run that is under way. They go on if the caller leaves.
 func (l *Life) runDownHooks(ctx context.Context) {
 	l.mu.Lock()
-	done := l.state.HooksDone
+	if l.state.HooksDone {
+		l.mu.Unlock()
+		return
+	}
+	if l.downHooks == nil {
+		l.downHooks = make(chan struct{})
+		go func() {
+			l.runHooks(context.WithoutCancel(ctx), wire.HookDown)
+			_ = l.update(func() { // at worst, a new agent runs them again
+				close(l.downHooks)
+				l.downHooks, l.state.HooksDone = nil, l.state.Ending != nil
+			})
+		}()
+	}
+	ended := l.downHooks
 	l.mu.Unlock()
-	if !done {
-		l.runHooks(ctx, wire.HookDown)
-		_ = l.update(func() { l.state.HooksDone = true })
+	select {
+	case <-ended:
+	case <-ctx.Done():
 	}
 }
 

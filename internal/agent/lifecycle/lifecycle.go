@@ -43,6 +43,10 @@ type Life struct {
 	preparing int
 	headSeen  time.Time
 	failure   string
+	// dismissed is when a client last said that it is taking the cluster down.
+	dismissed time.Time
+	// downHooks is closed when the down hooks that are running have ended.
+	downHooks chan struct{}
 	changed   wake.Signal
 }
 
@@ -50,7 +54,7 @@ type Life struct {
 type state struct {
 	Policy wire.Policy  `json:"policy"`
 	Ending *wire.Ending `json:"ending,omitempty"`
-	// HooksDone means that the down hooks have run.
+	// HooksDone means that the down hooks have run for Ending.
 	HooksDone bool `json:"hooks_done,omitempty"`
 }
 
@@ -148,7 +152,7 @@ func (l *Life) Drain(ctx context.Context) {
 	defer cancel()
 	l.node.Queue.Close(errors.New("the cluster's head is shutting down"), false)
 	l.mu.Lock()
-	expected := l.state.Ending != nil
+	expected := l.state.Ending != nil || time.Since(l.dismissed) < time.Minute
 	l.mu.Unlock()
 
 	var hooks sync.WaitGroup

@@ -64,6 +64,14 @@ func (r Runner) Stop(ctx context.Context, req wire.StopProcRequest) error {
 	})
 }
 
+// EndGuests ends what a step started on the worker over ssh, and waits for that.
+func (r Runner) EndGuests(ctx context.Context, req wire.StopProcRequest) error {
+	return r.persist(ctx, startPatience, func(conn *wire.Conn) error {
+		_, err := wire.EndGuests.Call(ctx, conn, req)
+		return err
+	})
+}
+
 // persist repeats a call until it is answered or the worker has been out of reach for too long.
 func (r Runner) persist(ctx context.Context, patience time.Duration, call func(*wire.Conn) error) error {
 	for lastSeen := time.Now(); ; {

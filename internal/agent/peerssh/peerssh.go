@@ -78,6 +78,7 @@ func run(ctx context.Context, dir nodedir.Dir, args []string) (int, error) {
 	defer conn.Close()
 	session := terminal.Session{
 		Command: strings.Join(call.command, " "), Subsystem: call.subsystem, Term: os.Getenv("TERM"),
+		Env:   map[string]string{wire.StepVariable: os.Getenv(wire.StepVariable)},
 		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
 	}
 	if call.noInput {

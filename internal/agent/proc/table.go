@@ -177,6 +177,7 @@ func (t *Table) stop(ctx context.Context, files folder, terms stop) error {
 // StopJobs ends the script of every job, giving a cause, and waits for them.
 func (t *Table) StopJobs(ctx context.Context, grace time.Duration, cause string) {
 	var stopping sync.WaitGroup
+	stopping.Go(func() { endMarked(t.GuestMark(""), grace) })
 	for files, job := range t.folders() {
 		if w := t.watch(files); job > 0 && !w.hasEnded() {
 			stopping.Go(func() {

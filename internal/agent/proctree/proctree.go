@@ -3,6 +3,7 @@
 package proctree
 
 import (
+	"bytes"
 	"os"
 	"syscall"
 )
@@ -101,4 +102,16 @@ func Describe(processes ...Process) []Info {
 		}
 	}
 	return running
+}
+
+// Marked lists the running processes that started with a variable which begins
+// with mark, as in NAME=VALUE, and their descendants.
+func Marked(mark string) []Info {
+	var roots []Process
+	for _, info := range list() {
+		if bytes.Contains(append([]byte{0}, environment(info.PID)...), []byte("\x00"+mark)) {
+			roots = append(roots, info.Process)
+		}
+	}
+	return append(Describe(roots...), Descendants(roots...)...)
 }

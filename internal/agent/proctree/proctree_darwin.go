@@ -33,3 +33,9 @@ func describe(proc *unix.KinfoProc) Info {
 		zombie:  proc.Proc.P_stat == zombieState,
 	}
 }
+
+// environment returns a process's arguments and variables, each ended by a NUL.
+func environment(pid int) []byte {
+	variables, _ := unix.SysctlRaw("kern.procargs2", pid)
+	return variables
+}

@@ -46,3 +46,9 @@ func inspect(pid int) (Info, bool) {
 	info.Start, _ = strconv.ParseUint(fields[start], 10, 64)
 	return info, true
 }
+
+// environment returns a process's variables, each ended by a NUL.
+func environment(pid int) []byte {
+	variables, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/environ")
+	return variables
+}

@@ -37,6 +37,9 @@ func (q *Queue) drive(ctx context.Context, j *job) {
 	result := outcome{status: wire.Succeeded}
 	if j.Spec.Setup != "" && j.Step != stepRun {
 		result = q.runStep(ctx, j, stepSetup)
+		q.mu.Lock()
+		j.SetUp = result.status == wire.Succeeded
+		q.mu.Unlock()
 	}
 	if j.Spec.Run != "" && result.status == wire.Succeeded {
 		result = q.runStep(ctx, j, stepRun)
@@ -74,7 +77,9 @@ func (q *Queue) runStep(ctx context.Context, j *job, step string) outcome {
 	if !ok {
 		return outcome{status: wire.Cancelled}
 	}
-	run := stepRunner{job: j, step: step, ranks: ranks, runner: q.runner}
+	q.mu.Lock()
+	run := stepRunner{job: j, step: step, ranks: ranks, runner: q.runner, clusterSize: len(q.roster.Nodes)}
+	q.mu.Unlock()
 	if len(pids) != len(ranks) {
 		if pids, ok = run.start(ctx); !ok && pids == nil {
 			return run.verdict
@@ -92,10 +97,11 @@ func (q *Queue) runStep(ctx context.Context, j *job, step string) outcome {
 
 // stepRunner runs one step on all its nodes, which start together and fail together.
 type stepRunner struct {
-	job    *job
-	step   string
-	ranks  []rank
-	runner func(node int) Runner
+	job         *job
+	step        string
+	ranks       []rank
+	runner      func(node int) Runner
+	clusterSize int
 
 	// verdict is set by whatever first makes the step fail.
 	verdict outcome
@@ -159,6 +165,8 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 		}
 	}
 
+	var guests sync.WaitGroup
+	defer guests.Wait()
 	stopping := false
 	stop := func(verdict outcome, grace time.Duration) {
 		if stopping || ctx.Err() != nil { // an agent that is leaving has learned nothing about the job
@@ -168,6 +176,10 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 		stopping, s.verdict = true, verdict
 		for _, stopRank := range stoppers {
 			stopRank(grace)
+		}
+		for node := 0; node < s.clusterSize && s.clusterSize > 1; node++ {
+			// A node that is out of reach ends them itself, when it has lost the head.
+			guests.Go(func() { _ = s.runner(node).EndGuests(ctx, wire.StopProcRequest{ID: s.ranks[0].spec.ID, Grace: grace}) })
 		}
 	}
 	if s.verdict.status != "" {

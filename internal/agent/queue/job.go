@@ -88,6 +88,7 @@ func (j *job) ranks(step string, roster wire.Roster, clusterInfo string) []rank 
 		env["SKYPILOT_CLUSTER_INFO"] = clusterInfo
 		env["SKYPILOT_USER"] = j.User
 		r := rank{node: node, spec: wire.ProcSpec{ID: wire.ProcID{Job: j.ID, Step: step}, Env: env}}
+		env[wire.StepVariable] = r.spec.ID.String()
 
 		file := step + ".log"
 		if step == stepSetup {

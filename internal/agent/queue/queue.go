@@ -37,6 +37,8 @@ type Runner interface {
 	Start(ctx context.Context, spec wire.ProcSpec) (pid int, err error)
 	Follow(ctx context.Context, req wire.FollowProcRequest, w io.Writer) (wire.Exit, error)
 	Stop(ctx context.Context, req wire.StopProcRequest) error
+	// EndGuests ends what a step started on the node over ssh, and waits for that.
+	EndGuests(ctx context.Context, req wire.StopProcRequest) error
 }
 
 // Queue is the jobs of one cluster.

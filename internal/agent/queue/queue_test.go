@@ -67,6 +67,8 @@ func (n *fakeNode) Follow(ctx context.Context, req wire.FollowProcRequest, _ io.
 	}
 }
 
+func (*fakeNode) EndGuests(context.Context, wire.StopProcRequest) error { return nil }
+
 // Stop plays a script that ignores SIGTERM.
 func (n *fakeNode) Stop(_ context.Context, req wire.StopProcRequest) error {
 	n.mu.Lock()

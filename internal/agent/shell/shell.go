@@ -29,6 +29,11 @@ const carrier = "ALOFT_CARRY_"
 
 var variableName = regexp.MustCompile(`^[a-zA-Z_][a-zA-Z0-9_]*$`)
 
+// isReadOnly reports whether bash takes a variable only from its environment.
+func isReadOnly(name string) bool {
+	return name == "UID" || name == "EUID" || name == "SHELLOPTS" || name == "BASHOPTS"
+}
+
 // Login is the account that jobs and terminals run in.
 type Login struct {
 	Home string
@@ -117,7 +122,11 @@ func (l Login) Script(dir string, spec wire.ProcSpec) (Command, error) {
 
 	env := l.Environment()
 	for name, value := range spec.Env {
-		env[carrier+name] = value
+		if isReadOnly(name) {
+			env[name] = value
+		} else {
+			env[carrier+name] = value
+		}
 	}
 	// Interactive, so that all of ~/.bashrc runs; sourced, so that bash does not read the script as typed input.
 	argv := []string{program, "--rcfile", preludeFile, "-i", "-c", `. "$0"`, scriptFile}
@@ -152,7 +161,7 @@ func (l Login) prelude(spec wire.ProcSpec, isBash bool) (string, error) {
 	for _, name := range spec.Unset {
 		lines = append(lines, "unset "+name)
 	}
-	for _, name := range names {
+	for _, name := range slices.DeleteFunc(names, isReadOnly) {
 		lines = append(lines, fmt.Sprintf(`export %s="$%s%[1]s"; unset %[2]s%[1]s`, name, carrier))
 	}
 	if needed := tools.Needed(spec.Script, l.Resolve); len(needed) > 0 {

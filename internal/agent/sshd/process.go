@@ -17,6 +17,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/agent/proctree"
 	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/wire"
 )
 
 // drainTime is how long a terminal must be quiet, once its shell has exited,
@@ -63,6 +64,10 @@ func (s *session) startShell(command string) (wait func() int) {
 	delete(env, "CUDA_VISIBLE_DEVICES")
 	delete(env, "SHLVL") // bash reads ~/.bashrc for a command only at the top level
 	cmd.Dir, cmd.Env, cmd.SysProcAttr = s.Login.Home, env.List(), &syscall.SysProcAttr{Setsid: true}
+
+	if step := s.env[wire.StepVariable]; step != "" {
+		cmd.Env = append(cmd.Env, s.GuestMark(step))
+	}
 
 	start := s.startWithPipes
 	if s.terminal != nil {

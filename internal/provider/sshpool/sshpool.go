@@ -40,7 +40,7 @@ func (p *Provider) Traits() provider.Traits {
 	for poolName := range p.env.Config.SSH.PoolTimeouts {
 		keys = append(keys, "context_configs."+poolName+".provision_timeout")
 	}
-	return provider.Traits{Name: name, Title: "SSH", ConfigKeys: keys}
+	return provider.Traits{Name: name, Title: "SSH", ConfigKeys: keys, SharedConfigKeys: []string{"docker"}}
 }
 
 // AgentDigest implements provider.Provider.

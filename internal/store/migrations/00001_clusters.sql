@@ -11,6 +11,8 @@ CREATE TABLE clusters (
     launched_at       BIGINT NOT NULL, -- times are Unix milliseconds
     status_updated_at BIGINT NOT NULL,
     last_job_id       BIGINT NOT NULL,
+    setup_job_id      BIGINT NOT NULL,
+    shape             TEXT NOT NULL,
     last_use          TEXT NOT NULL,
     creation_command  TEXT NOT NULL,
     creation_yaml     TEXT NOT NULL,

@@ -1,0 +1,143 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/aloft-run/aloft/internal/plan"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/task"
+)
+
+// choose asks every provider about every request, all at once.
+func (m *Manager) choose(ctx context.Context, t *task.Task, files Files, reqs []provider.Request) Plan {
+	answers := make([]Plan, len(reqs)*len(m.Providers))
+	var result Plan
+	var asking sync.WaitGroup
+	for i, req := range reqs {
+		if cloud := req.Resources.Cloud; cloud != "" {
+			if _, err := m.Provider(cloud); err != nil {
+				result.Refusals = append(result.Refusals, provider.Refusal{Place: provider.Place{Provider: cloud}, Reason: err.Error()})
+			}
+		}
+		for j, p := range m.Providers {
+			if cloud := req.Resources.Cloud; cloud == "" || cloud == p.Traits().Name {
+				asking.Go(func() { answers[i*len(m.Providers)+j] = m.ask(ctx, p, t, files, i, req) })
+			}
+		}
+	}
+	asking.Wait()
+	for _, answer := range answers {
+		result.Choices = append(result.Choices, answer.Choices...)
+		for _, refusal := range answer.Refusals {
+			if !slices.Contains(result.Refusals, refusal) {
+				result.Refusals = append(result.Refusals, refusal)
+			}
+		}
+	}
+	result.Choices = plan.Rank(result.Choices, t.Ordered)
+	return result
+}
+
+func (m *Manager) ask(ctx context.Context, p provider.Provider, t *task.Task, files Files, candidate int, req provider.Request) Plan {
+	traits := p.Traits()
+	if err := m.eligible(p, t, files, req.Resources); err != nil {
+		return Plan{Refusals: []provider.Refusal{{Place: provider.Place{Provider: traits.Name}, Reason: err.Error()}}}
+	}
+	var answer Plan
+	offers, refusals := p.Offers(ctx, req)
+	for _, offer := range offers {
+		if limit := req.Resources.MaxHourlyCost; limit > 0 && offer.HourlyCost > limit {
+			reason := fmt.Sprintf("it costs $%.2f an hour, and max_hourly_cost is %s", offer.HourlyCost, task.FormatNumber(limit))
+			refusals = append(refusals, provider.Refusal{Place: offer.Place, Reason: reason})
+			continue
+		}
+		offer.Notes = append(offer.Notes, inapplicable(t, traits)...)
+		choice := plan.Choice{Offer: offer, Request: req, Candidate: candidate, OnClient: traits.OnClient}
+		choice.Request.NumNodes = max(req.NumNodes, offer.Hosts)
+		answer.Choices = append(answer.Choices, choice)
+	}
+	answer.Refusals = refusals
+	return answer
+}
+
+// Allowed reports whether allowed_clouds lets a provider be used.
+func (m *Manager) Allowed(p provider.Provider) bool {
+	return m.Config.AllowedClouds == nil || slices.Contains(m.Config.AllowedClouds, p.Traits().Name)
+}
+
+// eligible returns why a provider should not even be asked.
+func (m *Manager) eligible(p provider.Provider, t *task.Task, files Files, resources task.Resources) error {
+	traits, named := p.Traits(), resources.Cloud != ""
+	switch {
+	case !m.Allowed(p):
+		return errors.New("it is not in allowed_clouds")
+	case !named && !p.Configured():
+		return fmt.Errorf("it is not set up; `aloft check %s` says how", traits.Name)
+	case !named && traits.OnClient:
+		if err := m.lastResort(t, files, resources); err != nil {
+			return fmt.Errorf("%w; to run here all the same, pass --infra %s", err, traits.Name)
+		}
+	}
+	return m.checkConfig(traits)
+}
+
+// lastResort returns why the user's own machine must not be picked unasked.
+func (m *Manager) lastResort(t *task.Task, files Files, resources task.Resources) error {
+	for _, other := range m.Providers {
+		if traits := other.Traits(); !traits.OnClient && m.Allowed(other) && other.Configured() {
+			return fmt.Errorf("it is not picked unasked while %s is configured", traits.Title)
+		}
+	}
+	if slices.ContainsFunc(t.Resources, func(r task.Resources) bool { return r.Cloud != "" }) || resources.Region != "" {
+		return errors.New("the task names other infrastructure")
+	}
+	return plan.FitForClient(t, func(name string) string { return readScript(t, files, name) })
+}
+
+// NoPlaceError says why each place cannot, or could not, run a task.
+type NoPlaceError struct {
+	// Attempted means that the places were tried, and not just ruled out.
+	Attempted bool
+	Reasons   []string
+}
+
+func (e *NoPlaceError) Error() string {
+	headline := "no infrastructure can run this task:"
+	if e.Attempted {
+		headline = "the launch failed everywhere it was tried, and left nothing behind:"
+	}
+	lines := []string{headline}
+	for _, reason := range e.Reasons {
+		lines = append(lines, "  "+strings.ReplaceAll(reason, "\n", "\n    "))
+	}
+	return strings.Join(lines, "\n")
+}
+
+// RuledOut is the error for a plan with no choices.
+func (m *Manager) RuledOut(refusals []provider.Refusal) error {
+	err := &NoPlaceError{}
+	for _, refusal := range refusals {
+		err.Reasons = append(err.Reasons, m.Describe(refusal.Place)+": "+refusal.Reason)
+	}
+	return err
+}
+
+// readScript returns the start of a file that a script names, if the task would put it in the workdir.
+func readScript(t *task.Task, files Files, name string) string {
+	name = path.Clean(strings.TrimPrefix(name, "~/sky_workdir/"))
+	for _, mount := range t.FileMounts {
+		if rest, ok := strings.CutPrefix(name+"/", path.Clean(mount.Destination)+"/"); ok {
+			return files.Peek(path.Join(mount.Source, rest))
+		}
+	}
+	if t.Workdir.Path == "" {
+		return ""
+	}
+	return files.Peek(path.Join(t.Workdir.Path, name))
+}
