@@ -75,8 +75,10 @@ func TestGPUsListOfALargeCluster(t *testing.T) {
 		t.Fatal(err)
 	}
 
+	t.Log("the API server is full")
+
 	var peakKiB int64
-	compare(t, "gpus list, 2,000 nodes and 20,000 pods", 3, 0.5, contender{run: func(int) {
+	compare(t, "gpus list, 2,000 nodes and 20,000 pods", 1, 0.5, contender{run: func(int) {
 		if err := user.Program("kubectl", "get", "nodes,pods", "-A", "-o", "json").Run(); err != nil {
 			t.Error(err)
 		}
