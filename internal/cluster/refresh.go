@@ -75,9 +75,6 @@ func (m *Manager) forget(ctx context.Context, c *store.Cluster, inventory provid
 		return c, nil //nolint:nilerr // the record stays, with the failure as its reason
 	}
 	story := "its nodes were removed outside aloft"
-	if c.Request.Autostop != nil { // a provider's own account of it does not last
-		story = "it most likely removed itself, as autodown was set"
-	}
 	if a := c.Request.Autostop; a != nil { // a provider may keep no trace of it for long
 		story = fmt.Sprintf("most likely by its autodown of %d idle minute(s), some time after %s", a.IdleMinutes, lastSeen.Format(timeFormat))
 	}
