@@ -184,6 +184,18 @@ func TestTroubleWithTheAPINeverForgetsACluster(t *testing.T) {
 	w.has(w.Must("status", "-r"), `^c .* UP `, "!could not")
 }
 
+func TestAGatewayThatPassesOnlyWebSockets(t *testing.T) {
+	w := newWorld(t)
+	w.addProxiedContext("gateway", func(res http.ResponseWriter, req *http.Request) bool {
+		refused := strings.HasPrefix(req.Header.Get("Upgrade"), "SPDY")
+		if refused {
+			res.WriteHeader(http.StatusBadRequest)
+		}
+		return refused
+	})
+	w.has(w.Must(w.launch("c", "allowed_contexts: [gateway]", "echo through")...), `\) through$`)
+}
+
 func TestCallsGrowNoFasterThanNodes(t *testing.T) {
 	w := newWorld(t)
 	var calls atomic.Int32

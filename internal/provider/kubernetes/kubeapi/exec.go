@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/client-go/util/exec"
-	"k8s.io/streaming/pkg/httpstream"
 )
 
 // ErrNoStream means that a script could not be begun or followed to its end, as opposed to having failed.
@@ -29,13 +29,17 @@ func (c *Client) Shell(pod, container string) func(ctx context.Context, script s
 		if err != nil {
 			return err
 		}
-		executor, err := remotecommand.NewFallbackExecutor(websocket, spdy, func(err error) bool {
-			return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
+		// SPDY comes first, as the API server must translate a WebSocket to it, which
+		// doubles its work for an upload. Some gateways pass only WebSockets.
+		input := &watchedReader{Reader: stdin}
+		executor, err := remotecommand.NewFallbackExecutor(spdy, websocket, func(err error) bool {
+			_, ran := errors.AsType[exec.CodeExitError](err)
+			return !ran && !input.used.Load() && ctx.Err() == nil
 		})
 		if err != nil {
 			return err
 		}
-		err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: stderr})
+		err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: input, Stdout: stdout, Stderr: stderr})
 		if exit, ok := errors.AsType[exec.CodeExitError](err); ok {
 			return fmt.Errorf("exit code %d", exit.Code)
 		} else if err != nil && rbacDenial.MatchString(err.Error()) {
@@ -45,4 +49,15 @@ func (c *Client) Shell(pod, container string) func(ctx context.Context, script s
 		}
 		return nil
 	}
+}
+
+// watchedReader notes that it has been read, which shows that a stream was set up.
+type watchedReader struct {
+	io.Reader
+	used atomic.Bool
+}
+
+func (r *watchedReader) Read(p []byte) (int, error) {
+	r.used.Store(true)
+	return r.Reader.Read(p)
 }
