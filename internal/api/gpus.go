@@ -127,3 +127,16 @@ func (s *Service) LabelGPUs(ctx context.Context, call Call, req LabelRequest, ev
 	}
 	return events.Step("Labelling GPUs", func() error { return labeller.Label(ctx, req.Region, events) })
 }
+
+// What providers report, under names that the command line may use.
+type (
+	// NodeStock is the accelerators of one node.
+	NodeStock = provider.NodeStock
+	// Tenant is anyone's cluster on shared infrastructure.
+	Tenant = provider.Tenant
+	// Offer is a place and a size of node.
+	Offer = provider.Offer
+)
+
+// UnknownCount stands for a number that could not be found out.
+const UnknownCount = provider.UnknownCount

@@ -11,7 +11,6 @@ import (
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/config"
-	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/ui"
 )
 
@@ -141,10 +140,10 @@ func (a *app) printStock(region api.GPUStock, asked string, verbose bool) {
 
 	nodes := region.Nodes
 	if !verbose && len(nodes) > nodesShown {
-		slices.SortStableFunc(nodes, func(x, y provider.NodeStock) int { return y.Free - x.Free })
+		slices.SortStableFunc(nodes, func(x, y api.NodeStock) int { return y.Free - x.Free })
 		nodes = nodes[:nodesShown]
 	}
-	remarks := slices.ContainsFunc(nodes, func(n provider.NodeStock) bool { return n.Remark != "" })
+	remarks := slices.ContainsFunc(nodes, func(n api.NodeStock) bool { return n.Remark != "" })
 	table := ui.NewTable(ui.Text("NODE"), ui.Text("GPU"), ui.Text("UTILIZATION"), ui.If(verbose, "LABEL"), ui.If(remarks, "NOTE"))
 	for _, n := range nodes {
 		table.Add(ui.Text(n.Node), ui.Text(n.Accelerator), utilization(n.Free, n.Total, n.Shared), ui.If(verbose, n.Product), ui.If(remarks, n.Remark))
@@ -165,7 +164,7 @@ func (a *app) printNotes(notes []string) {
 func utilization(free, total int, shared bool) ui.Cell {
 	cell := ui.Cell{Text: fmt.Sprintf("%d of %d free", free, total)}
 	switch {
-	case free == provider.UnknownCount:
+	case free == api.UnknownCount:
 		cell.Text = fmt.Sprintf("unknown of %d free", total)
 	case free > 0:
 		cell.Style = ui.Green

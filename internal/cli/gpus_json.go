@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/aloft-run/aloft/internal/api"
-	"github.com/aloft-run/aloft/internal/provider"
 )
 
 // gpuOfferJSON is SkyPilot's record of one count of an accelerator in one region, followed by aloft's own fields.
@@ -21,9 +20,9 @@ type gpuOfferJSON struct {
 	Region           string   `json:"region"`
 
 	// Free and Total are of the whole region. Nodes is those with this as their largest count.
-	Free  int                  `json:"free"`
-	Total int                  `json:"total"`
-	Nodes []provider.NodeStock `json:"nodes"`
+	Free  int             `json:"free"`
+	Total int             `json:"total"`
+	Nodes []api.NodeStock `json:"nodes"`
 }
 
 func gpusJSON(regions []api.GPUStock, atLeast int) map[string][]gpuOfferJSON {
@@ -34,7 +33,7 @@ func gpusJSON(regions []api.GPUStock, atLeast int) map[string][]gpuOfferJSON {
 				price := t.HourlyCost * float64(count)
 				offer := gpuOfferJSON{
 					Cloud: region.Cloud, Region: region.Region, AcceleratorName: t.Name, AcceleratorCount: count,
-					Price: price, SpotPrice: price, Free: t.Free, Total: t.Total, Nodes: []provider.NodeStock{},
+					Price: price, SpotPrice: price, Free: t.Free, Total: t.Total, Nodes: []api.NodeStock{},
 				}
 				for _, n := range region.Nodes {
 					if n.Accelerator == t.Name && n.Total > 0 && slices.Max(n.Requestable) == count {

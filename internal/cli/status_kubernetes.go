@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
-	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/ui"
 )
 
@@ -58,7 +57,7 @@ func (a *app) statusKubernetes(ctx context.Context, call api.Call, o *statusOpti
 	return nil
 }
 
-func (a *app) printTenants(tenants []provider.Tenant, verbose bool) {
+func (a *app) printTenants(tenants []api.Tenant, verbose bool) {
 	if len(tenants) == 0 {
 		a.out.Printf("No existing clusters.\n")
 		return
@@ -74,7 +73,7 @@ func (a *app) printTenants(tenants []provider.Tenant, verbose bool) {
 		if t.Problem != "" {
 			status = ui.Cell{Text: "INIT", Style: ui.Yellow}
 		}
-		size := api.Cluster{NumNodes: t.NumNodes, Offer: provider.Offer{CPUs: t.CPUs, MemoryGB: math.Round(t.MemoryGB*10) / 10, Accelerator: t.Accelerator}}
+		size := api.Cluster{NumNodes: t.NumNodes, Offer: api.Offer{CPUs: t.CPUs, MemoryGB: math.Round(t.MemoryGB*10) / 10, Accelerator: t.Accelerator}}
 		table.Add(ui.Text(t.User), ui.Text(t.Name), ui.Text(t.Scope), ui.Text(kind), ui.Text(describeResources(&size, verbose)), status,
 			ui.Text(ui.Ago(t.Started, now)), ui.If(verbose, t.Launcher), ui.If(verbose, t.Problem))
 	}
