@@ -19,9 +19,6 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// gitLedger lists, inside a git workdir, what the latest checkout brought.
-const gitLedger = ".git/aloft-files"
-
 // push receives files, and on the head passes them on to the workers.
 func (n *node) push(ctx context.Context, req wire.PushRequest, stream io.ReadWriter) (wire.PushResult, error) {
 	defer releaseMemory()
@@ -29,14 +26,17 @@ func (n *node) push(ctx context.Context, req wire.PushRequest, stream io.ReadWri
 	if err != nil {
 		return wire.PushResult{}, err
 	}
-	ledger := ""
+	var mirroring filesync.Mirroring
 	if req.Repository != "" {
 		if err := checkRepository(destination, req.Repository); err != nil {
 			return wire.PushResult{}, err
 		}
-		ledger = gitLedger
+		mirroring = filesync.Mirroring{Ledger: gitrepo.Ledger, Declines: gitrepo.IsNodesOwn, Keeps: gitrepo.KeptIn(destination)}
 	}
-	received, err := filesync.Mirror(ctx, stream, destination, ledger, nil)
+	received, err := filesync.Mirror(ctx, stream, destination, mirroring, nil)
+	if err == nil && req.Repository != "" {
+		err = gitrepo.MergeConfig(destination)
+	}
 	if err != nil {
 		return wire.PushResult{}, n.advise(err)
 	}

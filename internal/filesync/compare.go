@@ -47,6 +47,10 @@ func (r *receiver) compare(index int) error {
 	if index == 0 && e.Mode.IsDir() {
 		return nil
 	}
+	if r.mirroring.Declines.has(e.Path) {
+		r.gone[e.Path] = true
+		return nil
+	}
 	folder, name, err := r.locate(e.Path)
 	if err != nil {
 		return err
@@ -64,6 +68,10 @@ func (r *receiver) compare(index int) error {
 		if e.isLink() || old.Size == e.Size && sameTime(old.ModTime, e.ModTime) {
 			return keepFile(folder, name, old, e)
 		}
+	}
+
+	if old.Mode.IsRegular() && e.Mode.IsDir() && r.mirroring.Keeps.has(e.Path) {
+		return errors.New("it holds work done on the node, and the source has a folder there; rename or delete it on the node")
 	}
 
 	above, _ := split(e.Path)

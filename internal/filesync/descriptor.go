@@ -4,7 +4,9 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"math"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -71,8 +73,26 @@ func (d descriptor) lstat(name string) (Entry, error) {
 	return e, err
 }
 
+// The latest time is the last second that fits in an Entry. The earliest is the first that
+// ext4 and XFS keep: a file that is older would never match its copy.
+const (
+	earliestSecond = math.MinInt32
+	latestSecond   = math.MaxInt64 / int64(time.Second)
+)
+
+// carriedTime is the nearest time that a transfer can carry, in Unix nanoseconds.
+func carriedTime(t unix.Timespec) int64 {
+	switch seconds, _ := t.Unix(); {
+	case seconds <= earliestSecond:
+		return earliestSecond * int64(time.Second)
+	case seconds >= latestSecond:
+		return latestSecond * int64(time.Second)
+	}
+	return t.Nano()
+}
+
 func describe(stat *unix.Stat_t) Entry {
-	e := Entry{Mode: fs.FileMode(stat.Mode).Perm(), ModTime: stat.Mtim.Nano()}
+	e := Entry{Mode: fs.FileMode(stat.Mode).Perm(), ModTime: carriedTime(stat.Mtim)}
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
 		e.Size = stat.Size

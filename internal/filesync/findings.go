@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -22,6 +23,7 @@ const (
 type findings struct {
 	root         string
 	outsideLinks examples
+	hasGitFile   bool
 	total        int64
 	sizes        map[string]int64 // by the names in the root
 }
@@ -30,6 +32,7 @@ func (f *findings) note(e Entry) {
 	if e.isLink() && (path.IsAbs(e.Link) || !filepath.IsLocal(path.Join(path.Dir(e.Path), e.Link))) {
 		f.outsideLinks.add(fmt.Sprintf("%q -> %q", e.Path, e.Link))
 	}
+	f.hasGitFile = f.hasGitFile || e.Path == ".git" && e.Mode.IsRegular()
 	top, _, _ := strings.Cut(e.Path, "/")
 	f.sizes[top] += e.Size
 	f.total += e.Size
@@ -38,6 +41,17 @@ func (f *findings) note(e Entry) {
 func (f *findings) warnOfLinks(events event.Sink) {
 	if f.outsideLinks.count > 0 {
 		events.Warnf("Links that point outside %s arrive as links, and their targets are not sent: %s. Send a target that is needed by itself, as with file_mounts.", f.root, f.outsideLinks)
+	}
+}
+
+func (f *findings) warnOfWorktree(events event.Sink) {
+	if !f.hasGitFile {
+		return
+	}
+	text, _ := os.ReadFile(filepath.Join(f.root, ".git")) // sending it reports a failure
+	if target, ok := strings.CutPrefix(strings.TrimSpace(string(text)), "gitdir: "); ok && !filepath.IsLocal(target) {
+		events.Warnf("%s is a linked git worktree or a submodule, whose repository (%s) stays on this machine, so git will not work there on the nodes. "+
+			"If the task needs git, use a full clone or --git-url.", f.root, target)
 	}
 }
 

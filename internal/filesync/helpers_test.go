@@ -144,7 +144,7 @@ func (tr *transfer) run(source Source, destination string) *transfer {
 	go func() {
 		defer close(done)
 		defer far.Close()
-		tr.Received, tr.receiveErr = Mirror(context.Background(), far, destination, tr.ledger, nil)
+		tr.Received, tr.receiveErr = Mirror(context.Background(), far, destination, Mirroring{Ledger: tr.ledger}, nil)
 	}()
 	tr.sendErr = Send(context.Background(), &tr.tap, source, func(e event.Event) { tr.events = append(tr.events, e) })
 	_ = near.Close()

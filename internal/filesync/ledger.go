@@ -4,6 +4,21 @@ import (
 	"slices"
 )
 
+// Mirroring says what Mirror may change. With the zero value it deletes nothing.
+type Mirroring struct {
+	// Ledger is the path, inside the destination, of the list of what was delivered.
+	Ledger string
+	// Declines names what is neither received nor passed on. With a folder, it must name all that is in it.
+	Declines PathSet
+	// Keeps names what may be updated, but never deleted.
+	Keeps PathSet
+}
+
+// PathSet reports whether it has a path inside the destination. A nil one is empty.
+type PathSet func(path string) bool
+
+func (s PathSet) has(path string) bool { return s != nil && s(path) }
+
 // prune deletes what the ledger lists and the source does not, and then lists
 // the source there. So the ledger covers all that was delivered, wherever a transfer stops.
 func (r *receiver) prune(ledger string) error {
@@ -15,7 +30,7 @@ func (r *receiver) prune(ledger string) error {
 	}
 	if file, err := r.openOld(ledger); err == nil {
 		for _, path := range slices.Backward(readPaths(file)) {
-			if listed[path] {
+			if listed[path] || r.mirroring.Keeps.has(path) {
 				continue
 			}
 			// A folder in which a job has left something stays.

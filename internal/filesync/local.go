@@ -62,6 +62,7 @@ func (l local) Walk(ctx context.Context, events event.Sink, visit func(Entry) er
 	found.warnOfLinks(events)
 	if l.rules != nil {
 		found.warnOfSize(events)
+		found.warnOfWorktree(events)
 	}
 	return nil
 }

@@ -160,3 +160,23 @@ func TestSkyignoreSaysThatNegationDoesNothing(t *testing.T) {
 		t.Errorf("sent %q, and said %q", got, said)
 	}
 }
+
+func TestUnreadSkyignoreDrawsOneWarning(t *testing.T) {
+	root := plant(t, t.TempDir(), map[string]string{"a/.skyignore": "x", "a/x": "", "b/.skyignore": "x"})
+	got, said := list(t, Project(root))
+	if !slices.Contains(got, "a/x") || strings.Count(said, "is not read") != 1 || !strings.Contains(said, "/a/.skyignore") || !strings.Contains(said, "or create ") {
+		t.Errorf("sent %q, and said %q", got, said)
+	}
+	if got, said = list(t, Project(plant(t, root, map[string]string{".skyignore": ""}))); slices.Contains(got, "a/x") || said != "" {
+		t.Errorf("with one at the top, sent %q, and said %q", got, said)
+	}
+}
+
+func TestLinkedWorktreeDrawsOneWarning(t *testing.T) {
+	for target, want := range map[string]int{"/absent/.git/worktrees/w": 1, "../.git/modules/m": 1, ".bare": 0} {
+		_, said := list(t, Project(plant(t, t.TempDir(), map[string]string{".git": "gitdir: " + target + "\n", "a": ""})))
+		if got := strings.Count(said, "git will not work"); got != want {
+			t.Errorf("for %s, said %q, want %d warnings", target, said, want)
+		}
+	}
+}

@@ -42,14 +42,14 @@ func (e *WriteError) Denied() bool { return isDenied(e.Err) }
 
 // Receive puts a sent folder's contents, or a sent file, at destination. It deletes nothing that was not sent.
 func Receive(ctx context.Context, stream io.ReadWriter, destination string, events event.Sink) (Received, error) {
-	return Mirror(ctx, stream, destination, "", events)
+	return Mirror(ctx, stream, destination, Mirroring{}, events)
 }
 
 // Mirror is Receive, but first deletes what an earlier Mirror delivered and the
-// source no longer has. It keeps that list at ledger, a path inside the destination.
-func Mirror(ctx context.Context, stream io.ReadWriter, destination, ledger string, events event.Sink) (Received, error) {
+// source no longer has.
+func Mirror(ctx context.Context, stream io.ReadWriter, destination string, mirroring Mirroring, events event.Sink) (Received, error) {
 	r := &receiver{
-		destination: filepath.Clean(destination), out: newEncoder(stream),
+		destination: filepath.Clean(destination), mirroring: mirroring, out: newEncoder(stream),
 		in: listingReader{decoder: &decoder{stream: stream}}, progress: progress{events: events},
 		touched: map[string]bool{}, gone: map[string]bool{},
 	}
@@ -62,7 +62,7 @@ func Mirror(ctx context.Context, stream io.ReadWriter, destination, ledger strin
 	defer r.tree.close()
 	sweep(r.tree)
 	r.journal = newJournal(r.tree)
-	err := r.exchange(ctx, ledger)
+	err := r.exchange(ctx)
 	r.journal.close()
 	if unsettled := r.settleFolders(); err == nil {
 		err = unsettled
@@ -79,6 +79,7 @@ func Mirror(ctx context.Context, stream io.ReadWriter, destination, ledger strin
 
 type receiver struct {
 	destination string
+	mirroring   Mirroring
 	in          listingReader
 	out         *encoder
 	progress    progress
@@ -102,9 +103,9 @@ type wanted struct {
 }
 
 // exchange does all but the last turn, in which the receiver wants nothing.
-func (r *receiver) exchange(ctx context.Context, ledger string) error {
+func (r *receiver) exchange(ctx context.Context) error {
 	more := true
-	if ledger != "" && r.onlyFile == "" {
+	if ledger := r.mirroring.Ledger; ledger != "" && r.onlyFile == "" {
 		for more {
 			more = r.in.readEntry()
 		}

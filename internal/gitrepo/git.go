@@ -43,6 +43,7 @@ func newRunner(dir, address string, vars environ.Vars) runner {
 		delete(r.vars, name)
 	}
 	r.vars["GIT_DIR"], r.vars["GIT_WORK_TREE"] = dir+"/.git", dir
+	r.vars["GIT_DEFAULT_REF_FORMAT"] = "files" // a reftable could not be merged with a node's refs
 
 	if token := vars["GIT_TOKEN"]; token != "" && isHTTP(address) {
 		user, password, named := strings.Cut(token, ":")

@@ -184,5 +184,8 @@ func (r *Revision) Use(ctx context.Context, use func(folder string) error) error
 	if err != nil {
 		return fmt.Errorf("checking out %.12s: %w\nIf the cached clone is damaged, delete %s.", r.Commit, err, r.git.dir) //nolint:revive,staticcheck // advice follows git's own lines
 	}
+	if err := errors.Join(r.loosenRefs(), offerConfig(r.git.dir)); err != nil {
+		return fmt.Errorf("preparing the clone in %s: %w", r.git.dir, err)
+	}
 	return use(r.git.dir)
 }

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/aloft-run/aloft/internal/event"
@@ -25,6 +26,8 @@ type Scope struct {
 	// onlyTracked is set inside an ignored folder, which is entered for the files that git tracks there.
 	onlyTracked bool
 	events      event.Sink
+	// warnOfUnread is shared by the scopes of one source.
+	warnOfUnread func(file string)
 }
 
 type ruleFile struct {
@@ -34,7 +37,7 @@ type ruleFile struct {
 
 // Within returns the scope of the folder at the absolute path root, by the ignore files in and below it.
 func Within(ctx context.Context, root string, events event.Sink) (*Scope, error) {
-	s := &Scope{dialect: Git, top: withSlash(root), folder: withSlash(root), events: events}
+	s := &Scope{dialect: Git, top: withSlash(root), folder: withSlash(root), events: events, warnOfUnread: unreadWarning(root, events)}
 	if _, err := os.Stat(s.folder + string(Sky)); err == nil {
 		s.dialect = Sky
 	}
@@ -49,7 +52,7 @@ func InRepository(ctx context.Context, root string, events event.Sink) (*Scope, 
 	if err != nil || own.dialect == Sky || own.repo != nil || !found {
 		return own, err
 	}
-	s := &Scope{dialect: Git, top: withSlash(top), folder: withSlash(top), events: events}
+	s := &Scope{dialect: Git, top: withSlash(top), folder: withSlash(top), events: events, warnOfUnread: own.warnOfUnread}
 	if err := s.load(ctx, func(string) bool { return true }); err != nil {
 		return nil, err
 	}
@@ -64,6 +67,17 @@ func InRepository(ctx context.Context, root string, events event.Sink) (*Scope, 
 	return s, nil
 }
 
+// unreadWarning tells of the first .skyignore that has no effect, as one fix serves them all.
+func unreadWarning(root string, events event.Sink) func(file string) {
+	var once sync.Once
+	return func(file string) {
+		once.Do(func() {
+			events.Warnf("%s is not read, as the source has no .skyignore at its top. Move its patterns to a .gitignore, "+
+				"or create %s, after which .gitignore files no longer apply.", file, filepath.Join(root, string(Sky)))
+		})
+	}
+}
+
 func withSlash(folder string) string { return strings.TrimSuffix(folder, "/") + "/" }
 
 // Enter returns the scope of a subfolder that holds the given names.
@@ -73,6 +87,9 @@ func (s *Scope) Enter(ctx context.Context, name string, holds []string) (*Scope,
 	}
 	inner := *s
 	inner.folder, inner.files, inner.onlyTracked = s.folder+name+"/", slices.Clip(s.files), s.matches(name, true)
+	if s.dialect == Git && slices.Contains(holds, string(Sky)) {
+		s.warnOfUnread(inner.folder + string(Sky))
+	}
 	return &inner, inner.load(ctx, func(name string) bool { return slices.Contains(holds, name) })
 }
 

@@ -127,3 +127,30 @@ git -c user.name=tester -c user.email=tester@example.com commit -qm one; chown -
 	shell(t, user, "cp -p "+network.Key+" ~/'my key'")
 	wantIn(t, user.Must(launch...), ") by ssh\n", ") 2\n")
 }
+
+func TestResyncKeepsWhatNodesAddedToGit(t *testing.T) {
+	t.Parallel()
+	testenv.NeedPrograms(t, "git")
+	user := testenv.NewUser(t)
+	user.Vars["ALOFT_CACHE_DIR"], user.Vars["GIT_TOKEN"] = filepath.Join(user.Home, "cache"), "token"
+	user.Write("~/.gitconfig", "[user]\nname = tester\nemail = tester@example.com\n")
+	shell(t, user, `git init -q -b trunk app; cd app; echo one >version; git add .; git commit -qm one`)
+	url := serveGit(t, user.Dir, "token") + "/app"
+	user.Must("launch", "-y", "-c", "dev", "--infra", "local", "--num-nodes", "2", "--git-url", url, `set -e
+git config user.name node$SKYPILOT_NODE_RANK; git config user.email node@example.com; git remote add fork /fork
+git checkout -qb feat2; git commit -q --allow-empty -m work$SKYPILOT_NODE_RANK; echo edit >version; git stash -q; git gc -q
+git checkout -q trunk; git commit -q --allow-empty -m ahead; git branch wip; mkdir -p .git/hooks; echo hook >.git/hooks/mine`)
+
+	// The cached clone packs its refs too.
+	shell(t, user, `cd app; echo two >version; git commit -qam two; git tag v2; git branch next; git branch wip/x
+cd "$ALOFT_CACHE_DIR"/git/*/; git fetch -q "$OLDPWD" tag v2; git gc -q`)
+	const report = `git fsck && echo $(git config user.name) $(git log -1 --format=%s feat2) $(git log -1 --format=%s trunk) $(git remote) \
+$(git stash list | wc -l) $(git reflog feat2 | wc -l) $(cat .git/hooks/mine version) $(git tag) $(git status --short --branch)`
+	at := func(ref string) []string {
+		return []string{"exec", "dev", "--num-nodes", "2", "--git-url", url, "--git-ref", ref, report}
+	}
+	const kept = " fork origin 1 2 hook two v2 ## "
+	wantIn(t, user.Must(at("next")...), "node0 work0 ahead"+kept+"next...origin/next\n", "node1 work1 ahead"+kept+"next...origin/next\n")
+	wantIn(t, user.Must(at("trunk")...), "node0 work0 two"+kept+"trunk...origin/trunk\n", "node1 work1 two"+kept+"trunk...origin/trunk\n")
+	wantFailure(t, user.Run(at("wip/x")...), "refs/heads/wip", "work done on the node")
+}
