@@ -55,7 +55,7 @@ func (m *Manager) adopt(ctx context.Context, p provider.Provider, found provider
 			m.recording(ctx, c, events).Notef("Found %s on %s.", c.Name, m.Describe(c.Offer.Place))
 		case err != nil:
 			return err
-		case c.Ref() != found.Ref:
+		case !sameButForIdentity(c.Ref(), found.Ref):
 			return fmt.Errorf("another cluster on record has that name; remove that one, or discover this one with another ALOFT_HOME")
 		case c.Status == store.Up && m.isHealthy(ctx, c):
 			return nil
@@ -116,6 +116,11 @@ func (m *Manager) enrol(ctx context.Context, p provider.Provider, c *store.Clust
 		}
 	}
 	return errors.Join(others.Wait(), m.Store.SetKeys(ctx, c, keys))
+}
+
+func sameButForIdentity(a, b provider.Ref) bool {
+	a.Identity = b.Identity
+	return a == b
 }
 
 func newKeys() store.Keys {

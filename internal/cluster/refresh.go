@@ -122,7 +122,16 @@ func (m *Manager) judge(ctx context.Context, c *store.Cluster, inventory provide
 	case headErr != nil:
 		return store.Init, headErr.Error()
 	}
-	return judgeHealth(c, health)
+	status, reason := judgeHealth(c, health)
+	if status != store.Up {
+		return status, reason
+	}
+	for _, n := range inventory.Nodes {
+		if n.Ailment != "" {
+			problems = append(problems, wire.NodeName(n.Index)+": "+n.Ailment)
+		}
+	}
+	return store.Up, summarise(problems)
 }
 
 func judgeHealth(c *store.Cluster, health wire.Health) (store.Status, string) {

@@ -139,6 +139,8 @@ type Place struct {
 	Zone     string `json:"zone,omitempty"`
 	// Scope is the namespace, project or account that holds the cluster's objects.
 	Scope string `json:"scope,omitempty"`
+	// Identity pins what Region stood for, where the user's files can make it stand for something else.
+	Identity string `json:"identity,omitempty"`
 }
 
 // Refusal says why a place cannot run a request.
@@ -193,6 +195,8 @@ type Node struct {
 	Devices []string `json:"devices,omitempty"`
 	// Problem says why the node is not running. It is empty if it is.
 	Problem string `json:"problem,omitempty"`
+	// Ailment is something wrong with a node that runs all the same.
+	Ailment string `json:"ailment,omitempty"`
 	// Dead means that it will not recover by itself.
 	Dead bool `json:"dead,omitempty"`
 }

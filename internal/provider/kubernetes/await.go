@@ -75,10 +75,14 @@ func (v *vigil) review(ctx context.Context) ([]*corev1.Pod, error) {
 	events := diagnose.ByUID(all)
 	waiting := map[string]int{}
 	var unscheduled []*corev1.Pod
-	for _, pod := range pods {
+	for i, pod := range pods {
 		verdict := diagnose.Pod(pod, manifest.Container, events[pod.UID])
 		switch verdict.Stage {
 		case diagnose.Running:
+			// A pod that ran before may hold someone's work, and stays whatever its sidecars do.
+			if verdict.Crashed && v.created[i].Status.Phase != corev1.PodRunning {
+				return nil, fmt.Errorf("%s did not start: %s", nodeName(pod), verdict.Ailment)
+			}
 			continue
 		case diagnose.Dead, diagnose.Unreachable:
 			return nil, fmt.Errorf("%s did not start: %s", nodeName(pod), verdict.Reason)

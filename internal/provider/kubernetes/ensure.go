@@ -65,6 +65,9 @@ func (l *launch) run(ctx context.Context) ([]provider.Node, error) {
 		return nil, fmt.Errorf("the offer is not one that Kubernetes made: %w", err)
 	}
 
+	if err := l.provider.checkPlace(ctx, l.client, l.Ref); err != nil {
+		return nil, err
+	}
 	var anchor *corev1.ConfigMap
 	var services []*corev1.Service
 	ours := kubeapi.Filter{Labels: manifest.Selector(l.Ref)}
@@ -74,6 +77,9 @@ func (l *launch) run(ctx context.Context) ([]provider.Node, error) {
 		func() (err error) { services, err = l.client.Services().List(ctx, ours); return err },
 	)
 	if err != nil {
+		return nil, err
+	}
+	if err := l.settlePortMode(ctx, anchor); err != nil {
 		return nil, err
 	}
 	portsChanged, err := l.ensureAnchor(ctx, anchor)
@@ -128,9 +134,7 @@ func (l *launch) ensureAnchor(ctx context.Context, have *corev1.ConfigMap) (port
 		return false, fmt.Errorf("the namespace %s has a ConfigMap %s that is not aloft's; choose another name for the cluster", l.Ref.Scope, have.Name)
 	}
 	l.AnchorUID = have.UID
-	if opened := portsOf(have); opened.Mode != "" {
-		l.Settings.Ports = opened.Mode // addresses that were handed out stay good
-	}
+
 	want := l.Anchor()
 	portsChanged = want.Annotations[manifest.AnnotationPorts] != have.Annotations[manifest.AnnotationPorts]
 	if portsChanged || !bytes.Equal(have.BinaryData[manifest.RecordKey], l.Record) ||
@@ -155,7 +159,7 @@ func (l *launch) ensureServices(ctx context.Context, have []*corev1.Service, por
 		return old != nil && isOwnedBy(old, l.AnchorUID) && len(old.Spec.Ports) == len(want.Spec.Ports) && (len(want.Spec.Ports) == 0 || !portsChanged)
 	})
 	if ports := l.Ports(); ports.Mode == manifest.PortsIngress && len(ports.Ranges) > 0 {
-		if err := l.ensureIngress(ctx); err != nil {
+		if err := applyOwn(ctx, l.client.Ingresses(), l.Ingress()); err != nil {
 			return err
 		}
 	}

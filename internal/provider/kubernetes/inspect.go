@@ -60,7 +60,7 @@ func (p *Provider) Inspect(ctx context.Context, ref provider.Ref) (provider.Inve
 	if anchor == nil { // the pods of a deleted anchor are as good as gone, but orphans are not
 		pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return len(pod.OwnerReferences) > 0 })
 		if len(pods) == 0 {
-			return provider.Inventory{Ended: epitaph(ctx, client, note)}, nil
+			return provider.Inventory{Ended: epitaph(ctx, client, note)}, p.checkIdentity(ref)
 		}
 	}
 	return inventory(ctx, client, ref, anchor, pods), nil
@@ -115,6 +115,10 @@ func epitaph(ctx context.Context, client *kubeapi.Client, note *corev1.Event) *w
 	if stopped := head.Last("Killing"); stopped != nil {
 		ending.Time = diagnose.When(stopped)
 	}
+	const clockSkew = 30 * time.Second
+	if ending.Time.Add(clockSkew).Before(manifest.AutodownEarliest(note)) {
+		ending.Reason = "it was deleted outside aloft, before its autodown was due"
+	}
 	return ending
 }
 
@@ -142,7 +146,7 @@ func nodeName(pod *corev1.Pod) string { return wire.NodeName(manifest.Index(pod)
 func nodeOf(pod *corev1.Pod, verdict diagnose.Verdict) provider.Node {
 	node := provider.Node{
 		Index: manifest.Index(pod), ID: pod.Name, Instance: string(pod.UID), IP: pod.Status.PodIP, Host: pod.Spec.NodeName,
-		Problem: verdict.Reason, Dead: verdict.Stage == diagnose.Dead,
+		Ailment: verdict.Ailment, Problem: verdict.Reason, Dead: verdict.Stage == diagnose.Dead,
 	}
 	if verdict.Stage == diagnose.Unscheduled {
 		node.Problem = "it has no node yet: " + cmp.Or(diagnose.ParseRefusal(verdict.Reason).Brief(), "waiting for the scheduler")

@@ -4,7 +4,9 @@ package kubernetes
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
@@ -74,7 +76,30 @@ func (p *Provider) allowed() ([]provider.Place, error) {
 }
 
 func (p *Provider) place(contexts *kubeapi.Contexts, context string) provider.Place {
-	return provider.Place{Provider: name, Region: context, Scope: cmp.Or(p.env.Config.Kubernetes.For(context).Namespace, contexts.Namespace(context))}
+	namespace := cmp.Or(p.env.Config.Kubernetes.For(context).Namespace, contexts.Namespace(context))
+	return provider.Place{Provider: name, Region: context, Scope: namespace, Identity: contexts.Identity(context)}
+}
+
+// checkIdentity fails if a context has come to mean another cluster, where absence proves nothing.
+func (p *Provider) checkIdentity(ref provider.Ref) error {
+	contexts, err := p.contexts()
+	if err == nil && ref.Identity != "" && contexts.Identity(ref.Region) != ref.Identity {
+		return fmt.Errorf("the context %s now leads to another Kubernetes cluster than the one %s was launched on; "+
+			"point KUBECONFIG at that one, or if it no longer exists run `aloft down --purge %[2]s`", ref.Region, ref.Name)
+	}
+	return err
+}
+
+// checkPlace is checkIdentity, but accepts any server that has the cluster: certificates do get replaced.
+func (p *Provider) checkPlace(ctx context.Context, client *kubeapi.Client, ref provider.Ref) error {
+	changed := p.checkIdentity(ref)
+	if changed == nil {
+		return nil
+	}
+	if anchor, err := client.ConfigMaps().Get(ctx, ref.CloudName); !isAnchor(anchor, ref) {
+		return cmp.Or(err, changed)
+	}
+	return nil
 }
 
 // client returns the client for a place. Any context that exists will do, as a cluster outlives allowed_contexts.

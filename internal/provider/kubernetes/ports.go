@@ -28,12 +28,24 @@ func portsOf(anchor *corev1.ConfigMap) (ports manifest.Ports) {
 	return ports
 }
 
-func (l *launch) ensureIngress(ctx context.Context) error {
+// settlePortMode keeps the mode that a cluster's ports already have, so that addresses
+// which were handed out stay good. It refuses a mode that cannot work before that is recorded.
+func (l *launch) settlePortMode(ctx context.Context, anchor *corev1.ConfigMap) error {
+	if anchor != nil && len(portsOf(anchor).Ranges) > 0 {
+		mode := portsOf(anchor).Mode
+		if l.Settings.Ports != "" && l.Settings.Ports != mode {
+			l.events.Warnf("%s keeps opening its ports by %s; kubernetes.ports applies to new clusters.", l.Ref.Name, mode)
+		}
+		l.Settings.Ports = mode
+	}
+	if ports := l.Ports(); ports.Mode != manifest.PortsIngress || len(ports.Ranges) == 0 {
+		return nil
+	}
 	if class, err := l.client.IngressClasses().Get(ctx, l.IngressClass()); class == nil && err == nil {
 		return fmt.Errorf("cannot honour `kubernetes.ports: ingress`: the cluster has no IngressClass %s; "+
 			"name one in kubernetes.ingress_class, or set kubernetes.ports to loadbalancer or podip", l.IngressClass())
 	}
-	return applyOwn(ctx, l.client.Ingresses(), l.Ingress())
+	return nil
 }
 
 // Endpoints implements provider.PortOpener.

@@ -37,6 +37,9 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, events event
 	if err != nil {
 		return err
 	}
+	if err := p.checkPlace(ctx, client, ref); err != nil {
+		return err
+	}
 	r := removal{client: client, ref: ref, events: events, changed: &wake.Signal{}}
 	ours := kubeapi.Filter{Labels: manifest.Selector(ref)}
 	if r.pods, err = client.Pods().Mirror(ctx, ours, r.changed); err != nil {

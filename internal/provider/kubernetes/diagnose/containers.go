@@ -1,12 +1,10 @@
 package diagnose
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -41,7 +39,7 @@ func containers(pod *corev1.Pod, main string, events Events) (Verdict, bool) {
 	for _, status := range pod.Status.ContainerStatuses {
 		what := "its container"
 		if status.Name != main {
-			if isUp && (status.State.Terminated != nil || status.RestartCount > 0) && !failedAtOnce(status) {
+			if isUp && (status.State.Terminated != nil || status.RestartCount > 0) {
 				continue // jobs run on without it
 			}
 			what += " " + status.Name
@@ -57,10 +55,17 @@ func containers(pod *corev1.Pod, main string, events Events) (Verdict, bool) {
 	return waiting, waiting.Stage == Starting
 }
 
-// failedAtOnce reports whether a container never got going.
-func failedAtOnce(status corev1.ContainerStatus) bool {
-	ended := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
-	return ended != nil && ended.ExitCode != 0 && ended.FinishedAt.Sub(ended.StartedAt.Time) < 10*time.Second
+// running is the verdict on a pod whose main container runs, whatever has become of the others.
+func running(pod *corev1.Pod) Verdict {
+	for _, status := range pod.Status.ContainerStatuses {
+		if failed, stuck := container("its container "+status.Name, status, nil); stuck && failed.Stage == Dead {
+			return Verdict{Stage: Running, Ailment: failed.Reason, Crashed: true}
+		}
+	}
+	if ready := condition(pod, corev1.PodReady); ready.Status == corev1.ConditionFalse {
+		return Verdict{Stage: Running, Ailment: "Kubernetes counts it as not ready" + detail(ready.Message)}
+	}
+	return Verdict{Stage: Running}
 }
 
 func container(what string, status corev1.ContainerStatus, events Events) (verdict Verdict, stuck bool) {

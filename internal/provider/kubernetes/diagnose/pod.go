@@ -43,6 +43,9 @@ type Verdict struct {
 	Stage Stage
 	// Reason is empty if the pod runs, or has nothing to wait for.
 	Reason string
+	// Ailment is what is wrong with a pod that runs all the same. Crashed means that it is a failed sidecar.
+	Ailment string
+	Crashed bool
 	// Patience is how long a starting pod may stay as it is.
 	Patience time.Duration
 	// Since is when an unreachable pod became so.
@@ -82,7 +85,7 @@ func Pod(pod *corev1.Pod, main string, events Events) Verdict {
 			Reason: "its node " + pod.Spec.NodeName + " is not answering; the pod may still be running",
 		}
 	case phase == corev1.PodRunning && pod.Status.PodIP != "":
-		return Verdict{Stage: Running}
+		return running(pod)
 	}
 	return starting(events)
 }

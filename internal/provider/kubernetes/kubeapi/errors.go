@@ -121,6 +121,8 @@ func (c *Client) explain(doing string, err error) error {
 		text = fmt.Sprintf("%s lacks the right to %s %s %s; ask the cluster's administrator for it", denial[1], denial[2], denial[3], where)
 	case apierrors.IsUnauthorized(err):
 		text = fmt.Sprintf("the API server rejected the credentials of context %s (401); log in again", c.Context)
+	case isStatus && strings.Contains(strings.ToLower(err.Error()), "<html"):
+		text = fmt.Sprintf("%s: something in front of the API server at %s answered with a web page (%s)", doing, c.server.Host, apierrors.ReasonForError(err))
 	case isStatus:
 		text = doing + ": " + err.Error()
 	case isPluginFailure(err):

@@ -5,15 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"reflect"
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/yamlfile"
 )
 
@@ -44,9 +47,27 @@ func Check(settings config.KubernetesContext, req provider.Request) error {
 	case settings.Ports == PortsIngress && len((Ports{Ranges: req.Resources.Ports}).Numbers()) > maxIngressPorts:
 		return fmt.Errorf("cannot honour more than %d ports with `kubernetes.ports: ingress`, as each takes a Service", maxIngressPorts)
 	}
+	if err := checkConflicts(pod.Spec.Containers[0], req.Resources); err != nil {
+		return err
+	}
 	for _, key := range slices.Sorted(maps.Keys(req.Resources.Labels)) {
 		if problems := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(req.Resources.Labels[key])); len(problems) > 0 {
 			return fmt.Errorf("resources.labels.%s is not a Kubernetes label: %s", key, problems[0])
+		}
+	}
+	return nil
+}
+
+// checkConflicts refuses a pod_config that would override what the task itself asks for.
+func checkConflicts(main corev1.Container, want task.Resources) error {
+	if image := want.Image.Container; image != "" && main.Image != "" && main.Image != image {
+		return fmt.Errorf("kubernetes.pod_config names the image %s and the task %s; remove one of them", main.Image, image)
+	}
+	for _, key := range []corev1.ResourceName{"nvidia.com/gpu", "amd.com/gpu", "google.com/tpu"} {
+		for _, amounts := range []corev1.ResourceList{main.Resources.Requests, main.Resources.Limits} {
+			if amount, set := amounts[key]; set && amount.AsApproximateFloat64() != math.Ceil(want.Accelerator.Count) {
+				return fmt.Errorf("cannot honour %s: %s in kubernetes.pod_config, as jobs would not be given them; ask for them with accelerators", key, amount.String())
+			}
 		}
 	}
 	return nil

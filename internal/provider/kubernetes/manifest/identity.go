@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -88,13 +89,22 @@ const AutodownSet = "AutodownSet"
 // AutodownNoteName is fixed, so that the note is found without a search.
 func AutodownNoteName(ref provider.Ref) string { return ref.CloudName + ".autodown" }
 
+const autodownMessage = "autodown after %d idle minute(s)"
+
+// AutodownEarliest is the first moment at which the autodown of a note could fire.
+func AutodownEarliest(note *corev1.Event) time.Time {
+	var minutes int
+	_, _ = fmt.Sscanf(note.Message, autodownMessage, &minutes) // aloft wrote it
+	return note.LastTimestamp.Add(time.Duration(minutes) * time.Minute)
+}
+
 // AutodownNote says whether autodown is set. As an event it outlasts the cluster, and then goes by itself.
 func AutodownNote(ref provider.Ref, head *corev1.Pod, idleMinutes int) *corev1.Event {
 	now := metav1.Now()
 	note := &corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{Name: AutodownNoteName(ref), Labels: map[string]string{LabelCluster: ref.CloudName}},
 		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: head.Namespace, Name: head.Name, UID: head.UID},
-		Type:           corev1.EventTypeNormal, Reason: AutodownSet, Message: fmt.Sprintf("autodown after %d idle minute(s)", idleMinutes),
+		Type:           corev1.EventTypeNormal, Reason: AutodownSet, Message: fmt.Sprintf(autodownMessage, idleMinutes),
 		Source: corev1.EventSource{Component: "aloft"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	}
 	if idleMinutes < 0 {
