@@ -167,7 +167,7 @@ func TestOnlyItsOwnScaleUpExtendsALaunchsWait(t *testing.T) {
 func TestLosingNodes(t *testing.T) {
 	w := alone(t)
 	on := func(node string) string { return "allowed_nodes: {names: [" + node + "]}" }
-	const impatient = "pod_config: {spec: {tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 0}]}}"
+	const impatient = "pod_config: {spec: {tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 3}]}}"
 	prefers := "pod_config: {spec: {affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: " +
 		"[{weight: 100, preference: {matchFields: [{key: metadata.name, operator: In, values: [node3]}]}}]}}}}"
 	for _, launch := range []*running{
@@ -181,9 +181,9 @@ func TestLosingNodes(t *testing.T) {
 	t.Cleanup(func() { w.kubelab("mend", "1"); w.kubelab("mend", "3") })
 	w.kubelab("cut", "1")
 	w.kubelab("crash", "3")
-	w.Kubectl("wait", "pods", "--all", "--for=condition=Ready=false", "--timeout=2m")
+	w.Kubectl("wait", "pods", head("cut"), head("crashed"), head("moved"), "--for=condition=Ready=false", "--timeout=2m")
 
-	w.until(`^evicted: head: its node node3 was lost, and Kubernetes gave the pod up`, "status", "-r")
+	w.until(`^evicted: head: [^\n]*its node node3 [^\n]*lost`, "status", "-r")
 	w.has(w.Must("status", "-v"), `^cut [^\n]* INIT [^\n]*its node node1 is not answering; the pod may still be running`)
 	w.has(w.Must("gpus", "list"), `^node3 +L4 +0 of 4 free +not ready`)
 	w.has(w.Run("down", "-y", "crashed", "evicted").Output(), "node3 did not confirm the end of head")

@@ -130,7 +130,8 @@ func disruption(pod *corev1.Pod, events Events) string {
 		case c.Reason == "DeletionByPodGC", c.Reason == "DeletionByTaintManager" && isCutOff(pod):
 			return "its node " + node + " was lost, and Kubernetes gave the pod up"
 		case c.Reason == "DeletionByTaintManager":
-			return "it was evicted, as its node " + node + " got a taint that it does not tolerate"
+			// Deleted early enough, a pod is never marked as not ready.
+			return "it was evicted, as its node " + node + " was lost or got a taint that it does not tolerate"
 		}
 		return "its node " + node + " ended it" + detail(c.Message)
 	}
