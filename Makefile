@@ -16,8 +16,9 @@ agent-%:
 	@gzip -dc $(AGENTS)/linux-$*.gz 2>/dev/null | cmp -s - $(AGENTS)/linux-$* || gzip -9 -n -k -f $(AGENTS)/linux-$*
 
 # Most tests wait on other processes, so more run at once than there are cores.
+# They run a binary that Go's test cache knows nothing of, so no result is reused.
 test:
-	go test -race -parallel 4 -timeout 30m ./...
+	go test -race -count 1 -parallel 4 -timeout 30m ./...
 
 # BENCH picks benchmarks by name, as go test's -run does.
 BENCH ?= .

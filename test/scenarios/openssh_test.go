@@ -25,7 +25,8 @@ import (
 )
 
 // usersConfig opens with a wildcard block that would break every option an entry forgot.
-const usersConfig = `Host *
+// It spares the hosts of a pool, which must still be reached.
+const usersConfig = `Host * !host?
   User somebody-else
   HostKeyAlgorithms rsa-sha2-512
   ProxyJump bastion.invalid
@@ -54,6 +55,8 @@ func TestOpenSSH(t *testing.T) {
 	testenv.NeedPrograms(t, "ssh", "scp", "sftp", "ssh-agent", "rsync")
 	onEveryProvider(t, func(t *testing.T, place target, user *testenv.User, launch []string) {
 		o := openSSH{user}
+		poolHosts, _ := os.ReadFile(filepath.Join(user.Home, ".ssh", "config"))
+		usersConfig := usersConfig + string(poolHosts)
 		user.Write("~/.ssh/config", usersConfig)
 		before := o.must(t, o.command("ssh", "-G", "work"))
 		user.Must(append(launch, "-c", "dev", "--num-nodes", "2", "--cpus", "1", "echo $SKYPILOT_NODE_RANK > ~/rank")...)

@@ -72,11 +72,12 @@ func inventory(ctx context.Context, client *kubeapi.Client, ref provider.Ref, an
 	asked := 0
 	for _, pod := range pods {
 		verdict := diagnose.Pod(pod, manifest.Container, nil)
-		if verdict.Stage == diagnose.Starting && asked < maxCauses {
+		// The event of an eviction can come before the pod's status says so.
+		if (verdict.Stage == diagnose.Starting || verdict.Stage == diagnose.Dead) && asked < maxCauses {
 			asked++
 			verdict = diagnose.Pod(pod, manifest.Container, diagnose.ByUID(eventsOf(ctx, client, "Pod", pod.Name))[pod.UID])
 		}
-		if pod.Status.Phase == corev1.PodSucceeded {
+		if pod.Status.Phase == corev1.PodSucceeded && !hasJustEnded(pod) {
 			found.Causes = append(found.Causes, nodeName(pod)+": "+verdict.Reason)
 		} else {
 			found.Nodes = append(found.Nodes, nodeOf(pod, verdict))
@@ -99,6 +100,14 @@ func inventory(ctx context.Context, client *kubeapi.Client, ref provider.Ref, an
 		}
 	}
 	return found
+}
+
+// hasJustEnded reports whether a pod's kubelet may yet say why it ended, which forgetting it now would lose.
+func hasJustEnded(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {
+		ended := status.State.Terminated
+		return ended != nil && time.Since(ended.FinishedAt.Time) < time.Minute
+	})
 }
 
 // epitaph says how a cluster ended whose anchor is gone. A pod may not write
