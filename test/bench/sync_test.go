@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -116,7 +117,25 @@ func benchSync(t *testing.T, tree string, count int, delay time.Duration) {
 }
 
 func TestCopyOneGigabyte(t *testing.T) {
-	h := newSyncHost(t, 0)
+	t.Run("sshd", func(t *testing.T) {
+		copyOneGigabyte(t, newSyncHost(t, 0), "through sshd", func(cmd *exec.Cmd) *exec.Cmd { return cmd })
+	})
+	// On the host's own network, aloft reaches the agent's port.
+	t.Run("direct", func(t *testing.T) {
+		network := sshhost.NewNetwork(t)
+		h := syncHost{Host: network.AddHost(sshhost.Options{}), plain: "/home/" + sshhost.Login + "/baseline"}
+		h.user = network.NewUser(t)
+		config, _ := os.ReadFile(network.Admit(h.user))
+		h.sshConfig = h.user.Write("~/.ssh/config", fmt.Sprintf("Host %s\n  HostName %s\n  Port 22\n%s", h.Name, h.IP, config))
+		aloft := func(args ...string) string { return succeed(t, network.Enter(h.user.Command(args...))) }
+		defer aloft("down", "-ay")
+		aloft("launch", "-y", "-c", "dev", "--infra", "ssh/lab")
+		h.workdir = strings.TrimSpace(aloft("ssh", "dev", "echo ~/sky_workdir"))
+		copyOneGigabyte(t, h, "directly", network.Enter)
+	})
+}
+
+func copyOneGigabyte(t *testing.T, h syncHost, route string, place func(*exec.Cmd) *exec.Cmd) {
 	file, err := os.Create(filepath.Join(h.user.Dir, "big"))
 	if err == nil {
 		defer file.Close()
@@ -128,7 +147,7 @@ func TestCopyOneGigabyte(t *testing.T) {
 	h.Must("install -d -o " + sshhost.Login + " " + h.plain)
 	const rounds = 5
 	copies := func(from, to string, program ...string) func(int) {
-		return func(int) { succeed(t, h.user.Program(program[0], append(program[1:], from, to)...)) }
+		return func(int) { succeed(t, place(h.user.Program(program[0], append(program[1:], from, to)...))) }
 	}
 	scp, cp := []string{"scp", "-F", h.sshConfig}, []string{testenv.Binary(t), "cp"}
 	keepLast := func(folder string) func(int) {
@@ -138,7 +157,7 @@ func TestCopyOneGigabyte(t *testing.T) {
 			}
 		}
 	}
-	compare(t, "1 GB to a node, against scp", rounds, 1.25,
+	compare(t, "1 GB to a node, "+route, rounds, 1.25,
 		contender{run: copies("big", h.Name+":"+h.plain+"/big", scp...), after: keepLast(h.plain)},
 		contender{run: copies("big", "dev:big", cp...), after: keepLast(h.workdir)})
 
@@ -148,7 +167,7 @@ func TestCopyOneGigabyte(t *testing.T) {
 		}
 		succeed(t, h.user.Program("rm", "back"))
 	}
-	compare(t, "1 GB from a node, against scp", rounds, 1.25,
+	compare(t, "1 GB from a node, "+route, rounds, 1.25,
 		contender{run: copies(h.Name+":"+h.plain+"/big", "back", scp...), after: drop},
 		contender{run: copies("dev:big", "back", cp...), after: drop})
 }
