@@ -69,8 +69,10 @@ func (s *Service) manager(ctx context.Context, call Call) (*cluster.Manager, err
 		s.store = opened
 	}
 	m := &cluster.Manager{Store: s.store, Links: &s.links, Agents: s.agents, Config: call.Config, Caller: call.Caller, Command: call.Command}
+	env := provider.Env{Config: call.Config, Vars: call.Vars, StateDir: s.stateDir, Agents: s.agents}
+	env.LoginSeed = loginSeed(s.store, s.stateDir, env.Team)
 	for _, factory := range s.factories {
-		m.Providers = append(m.Providers, factory(provider.Env{Config: call.Config, Vars: call.Vars, StateDir: s.stateDir, Agents: s.agents}))
+		m.Providers = append(m.Providers, factory(env))
 	}
 	return m, nil
 }

@@ -10,6 +10,8 @@ type Config struct {
 	Docker        Docker     `json:"docker,omitzero"`
 	Provision     Provision  `json:"provision,omitzero"`
 	Tools         Tools      `json:"tools,omitzero"`
+	// Clouds has an entry for each cloud whose section some source sets.
+	Clouds map[string]Cloud `json:"clouds,omitempty"`
 
 	// Keys lists every key that some source set, as sorted dotted paths such as
 	// kubernetes.kueue.local_queue_name. Free-form maps (pod_config) count as one key.

@@ -69,6 +69,7 @@ func (s stack) merge() *Config {
 	c := &Config{
 		AllowedClouds: all.top("allowed_clouds").Texts(),
 		Kubernetes:    s.kubernetes(),
+		Clouds:        s.clouds(),
 		SSH: SSH{
 			AllowedNodePools: all.top("ssh", "allowed_node_pools").Texts(),
 			ProvisionTimeout: provisionTimeout(all.at("ssh")),

@@ -37,6 +37,12 @@ func fileSchema(controller Controller) section {
 		"azure":      vmSchema().with(section{"resource_group_vm": text, "storage_account": text, "vpc_name": text}),
 		"oci":        section{"region_configs": mapOf(freeForm)},
 		"vast":       section{"datacenter_only": boolean, "create_instance_kwargs": freeForm},
+		"do":         vmSchema().only("labels use_internal_ips ssh_proxy_command"),
+		"ibm":        vmSchema().only("labels use_internal_ips ssh_proxy_command remote_identity"),
+		"cudo":       vmSchema().only("labels use_internal_ips ssh_proxy_command"),
+		"lambda":     vmSchema().only("use_internal_ips ssh_proxy_command"),
+		"fluidstack": vmSchema().only("ssh_proxy_command"),
+		"hyperbolic": vmSchema().only("ssh_proxy_command").with(section{"api": oneOf("current marketplace")}),
 		"nebius": vmSchema().only("use_internal_ips ssh_proxy_command").with(section{
 			"tenant_id": text, "domain": text, "use_static_ip_address": boolean,
 			"security_group_name": nameOrPatterns(), "region_configs": mapOf(freeForm),

@@ -6,6 +6,8 @@ import (
 	"context"
 	"encoding/json"
 	"net"
+	"net/http"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/environ"
@@ -72,6 +74,29 @@ type Env struct {
 	// StateDir is aloft's own folder on this machine.
 	StateDir string
 	Agents   Agents
+	// Team means that the credentials are a team server's and not the caller's, so none may go to a node.
+	Team bool
+	// LoginSeed returns the secret from which the keys to cloud machines are derived.
+	LoginSeed func(context.Context) ([]byte, error)
+	// Dialer, if set, makes every connection to a cloud's API and to its machines.
+	Dialer func(ctx context.Context, network, address string) (net.Conn, error)
+}
+
+// DialContext connects through Dialer, if there is one.
+func (e Env) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	if e.Dialer != nil {
+		return e.Dialer(ctx, network, address)
+	}
+	dialer := net.Dialer{Timeout: 30 * time.Second}
+	return dialer.DialContext(ctx, network, address)
+}
+
+// HTTPClient returns a client for a cloud's API. Each of its requests has a time limit.
+func (e Env) HTTPClient() *http.Client {
+	return &http.Client{Timeout: 150 * time.Second, Transport: &http.Transport{
+		Proxy: http.ProxyFromEnvironment, DialContext: e.DialContext, ForceAttemptHTTP2: true,
+		TLSHandshakeTimeout: 15 * time.Second, IdleConnTimeout: 30 * time.Second, MaxIdleConnsPerHost: 16,
+	}}
 }
 
 // Factory makes a provider for one operation.

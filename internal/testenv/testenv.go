@@ -3,6 +3,7 @@
 package testenv
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -137,3 +138,12 @@ type agents struct {
 }
 
 func (a agents) Native() (string, error) { return Binary(a.t), nil }
+
+// Server returns the path of a program that lab/servers has installed under a name.
+func Server(t testing.TB, name, program string) string {
+	t.Helper()
+	path := filepath.Join(cmp.Or(os.Getenv("ALOFT_TEST_SERVERS"), "/var/lib/aloft-test-servers"), name, "bin", program)
+	_, err := os.Stat(path)
+	Need(t, err == nil, "run lab/servers, which installs "+program)
+	return path
+}

@@ -1,0 +1,140 @@
+package config
+
+import (
+	"cmp"
+	"path"
+	"slices"
+
+	"github.com/aloft-run/aloft/internal/yamlfile"
+)
+
+// Cloud is the section of a cloud that rents machines. The schema says which cloud takes which key.
+type Cloud struct {
+	Labels         map[string]string `json:"labels,omitempty"`
+	UseInternalIPs bool              `json:"use_internal_ips,omitempty"`
+	// ProxyCommands maps a region, or "" for all, to its ssh_proxy_command.
+	ProxyCommands  map[string]string `json:"proxy_commands,omitempty"`
+	RemoteIdentity ByCluster         `json:"remote_identity,omitempty"`
+	// Capabilities is nil when the cloud may be used for everything.
+	Capabilities []string `json:"capabilities,omitzero"`
+
+	VPCNames      []string  `json:"vpc_names,omitempty"`
+	SubnetNames   []string  `json:"subnet_names,omitempty"`
+	SecurityGroup ByCluster `json:"security_group,omitempty"`
+	DiskEncrypted bool      `json:"disk_encrypted,omitempty"`
+	UseSSM        bool      `json:"use_ssm,omitempty"`
+	SSHUser       string    `json:"ssh_user,omitempty"`
+	// Runcmd holds a program and its arguments for each command to run at the first boot.
+	Runcmd [][]string `json:"runcmd,omitempty"`
+
+	ForceExternalIPs bool   `json:"force_external_ips,omitempty"`
+	GVNIC            bool   `json:"gvnic,omitempty"`
+	PlacementPolicy  string `json:"placement_policy,omitempty"`
+
+	ResourceGroup  string `json:"resource_group,omitempty"`
+	StorageAccount string `json:"storage_account,omitempty"`
+
+	// API picks among the APIs of a cloud that has several.
+	API string `json:"api,omitempty"`
+}
+
+// The values of remote_identity that name no identity.
+const (
+	LocalCredentials = "LOCAL_CREDENTIALS"
+	ServiceAccount   = "SERVICE_ACCOUNT"
+	NoUpload         = "NO_UPLOAD"
+)
+
+// Cloud returns a cloud's section, which may be empty.
+func (c *Config) Cloud(name string) Cloud { return c.Clouds[name] }
+
+// May reports whether the cloud may be used for compute, or for storage.
+func (c Cloud) May(capability string) bool {
+	return c.Capabilities == nil || slices.Contains(c.Capabilities, capability)
+}
+
+// ByCluster is a value that depends on a cluster's name. The first match wins.
+type ByCluster []Pattern
+
+// Pattern gives a value to the clusters whose names match a glob.
+type Pattern struct {
+	Glob  string `json:"glob"`
+	Value string `json:"value"`
+}
+
+// For returns the value for a cluster, or "".
+func (b ByCluster) For(cluster string) string {
+	for _, pattern := range b {
+		if matches, _ := path.Match(pattern.Glob, cluster); matches {
+			return pattern.Value
+		}
+	}
+	return ""
+}
+
+func (s stack) clouds() map[string]Cloud {
+	var clouds map[string]Cloud
+	for _, name := range []string{"aws", "azure", "cudo", "do", "fluidstack", "gcp", "hyperbolic", "ibm", "lambda"} {
+		if sections := s.all().at(name); len(sections) > 0 {
+			if clouds == nil {
+				clouds = map[string]Cloud{}
+			}
+			clouds[name] = cloudSettings(sections)
+		}
+	}
+	return clouds
+}
+
+func cloudSettings(ls layers) Cloud {
+	c := Cloud{
+		Labels:           mergeMaps(ls.at("labels"), (*yamlfile.Node).Text),
+		UseInternalIPs:   ls.top("use_internal_ips").Bool(),
+		RemoteIdentity:   byCluster(ls.top("remote_identity")),
+		VPCNames:         nonEmpty(cmp.Or(ls.top("vpc_names"), ls.top("vpc_name"))),
+		SubnetNames:      nonEmpty(ls.top("subnet_names")),
+		SecurityGroup:    byCluster(ls.top("security_group_name")),
+		DiskEncrypted:    ls.top("disk_encrypted").Bool(),
+		UseSSM:           ls.top("use_ssm").Bool(),
+		SSHUser:          ls.top("ssh_user").Word(),
+		ForceExternalIPs: ls.top("force_enable_external_ips").Bool(),
+		GVNIC:            ls.top("enable_gvnic").Bool(),
+		PlacementPolicy:  ls.top("placement_policy").Word(),
+		ResourceGroup:    ls.top("resource_group_vm").Word(),
+		StorageAccount:   ls.top("storage_account").Word(),
+	}
+	if api := ls.top("api"); api != nil {
+		c.API = api.OneOf("current", "marketplace")
+	}
+	if listed := ls.top("capabilities"); listed != nil {
+		c.Capabilities = []string{}
+		for _, item := range listed.Items() {
+			c.Capabilities = append(c.Capabilities, item.OneOf("compute", "storage"))
+		}
+	}
+	if proxy := ls.top("ssh_proxy_command"); proxy.Is(yamlfile.Scalar) {
+		c.ProxyCommands = map[string]string{"": proxy.Word()}
+	} else if proxy.Is(yamlfile.Map) {
+		c.ProxyCommands = mergeMaps(ls.at("ssh_proxy_command"), (*yamlfile.Node).Word)
+	}
+	for _, item := range ls.top("post_provision_runcmd").Items() {
+		if item.Is(yamlfile.Scalar) {
+			c.Runcmd = append(c.Runcmd, []string{"sh", "-c", item.Text()})
+		} else {
+			c.Runcmd = append(c.Runcmd, item.Texts())
+		}
+	}
+	return c
+}
+
+func byCluster(n *yamlfile.Node) ByCluster {
+	if n.Is(yamlfile.Scalar) {
+		return ByCluster{{"*", n.Word()}}
+	}
+	var patterns ByCluster
+	for _, item := range n.Items() {
+		for _, entry := range item.Entries() {
+			patterns = append(patterns, Pattern{entry.Name(), entry.Word()})
+		}
+	}
+	return patterns
+}

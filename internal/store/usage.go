@@ -1,0 +1,72 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/provider"
+)
+
+// Usage is a span of time in which a cluster was paid for. It outlives the cluster.
+type Usage struct {
+	ClusterID   string
+	ClusterName string
+	OwnerID     string
+	OwnerName   string
+	Offer       provider.Offer
+	Request     provider.Request
+	Started     time.Time
+	// Ended is zero while the cluster runs.
+	Ended time.Time
+}
+
+// Duration is how much of the span has passed by now.
+func (u Usage) Duration(now time.Time) time.Duration {
+	if !u.Ended.IsZero() {
+		now = u.Ended
+	}
+	return max(0, now.Sub(u.Started))
+}
+
+// HourlyCost is for all the nodes, in USD.
+func (u Usage) HourlyCost() float64 { return u.Offer.HourlyCost * float64(u.Request.NumNodes) }
+
+// StartUsage opens a span, unless the cluster has an open one.
+func (s *Store) StartUsage(ctx context.Context, c *Cluster, at time.Time) error {
+	request := provider.Request{Resources: c.Request.Resources, NumNodes: c.Request.NumNodes}
+	_, err := s.exec(ctx, "recording the cluster's cost", `INSERT INTO cluster_usage
+		(cluster_id, cluster_name, owner_id, owner_name, offer, request, started_at, ended_at) VALUES ($1, $2, $3, $4, $5, $6, $7, 0)
+		ON CONFLICT DO NOTHING`, c.ID, c.Name, c.OwnerID, c.OwnerName, toJSON(c.Offer), toJSON(request), at.UnixMilli())
+	return err
+}
+
+// EndUsage closes the cluster's open span, if it has one.
+func (s *Store) EndUsage(ctx context.Context, c *Cluster, at time.Time) error {
+	_, err := s.exec(ctx, "recording the cluster's cost",
+		`UPDATE cluster_usage SET ended_at = $2 WHERE cluster_id = $1 AND ended_at = 0`, c.ID, at.UnixMilli())
+	return err
+}
+
+// Usages returns, oldest first, all the spans of each cluster that has been paid for since a time or is on record.
+func (s *Store) Usages(ctx context.Context, since time.Time) ([]Usage, error) {
+	return collect(ctx, s, "reading costs", func(rows *sql.Rows) (u Usage, err error) {
+		var started, ended int64
+		var offer, request sql.RawBytes
+		if err := rows.Scan(&u.ClusterID, &u.ClusterName, &u.OwnerID, &u.OwnerName, &offer, &request, &started, &ended); err != nil {
+			return u, err
+		}
+		if u.Started = time.UnixMilli(started); ended != 0 {
+			u.Ended = time.UnixMilli(ended)
+		}
+		if err := errors.Join(json.Unmarshal(offer, &u.Offer), json.Unmarshal(request, &u.Request)); err != nil {
+			return u, fmt.Errorf("the costs of %s are damaged: %w", u.ClusterName, err)
+		}
+		return u, nil
+	}, `SELECT cluster_id, cluster_name, owner_id, owner_name, offer, request, started_at, ended_at FROM cluster_usage
+		WHERE cluster_id IN (SELECT cluster_id FROM cluster_usage WHERE ended_at >= $1 UNION SELECT id FROM clusters)
+		ORDER BY started_at`, since.UnixMilli())
+}
