@@ -23,16 +23,10 @@ type Device struct {
 	MemoryGB float64
 }
 
-// Select returns the known accelerators that satisfy the query, each with the count asked for.
-func (q DeviceQuery) Select(known map[string]Device) map[string]float64 {
-	counts := map[string]float64{}
-	for name, device := range known {
-		enough := device.MemoryGB == q.MemoryGB.Value || q.MemoryGB.AtLeast && device.MemoryGB > q.MemoryGB.Value
-		if enough && (q.Maker == "" || strings.EqualFold(q.Maker, device.Maker)) {
-			counts[name] = q.Count
-		}
-	}
-	return counts
+// Accepts reports whether a type of accelerator satisfies the query.
+func (q DeviceQuery) Accepts(device Device) bool {
+	enough := device.MemoryGB == q.MemoryGB.Value || q.MemoryGB.AtLeast && device.MemoryGB > q.MemoryGB.Value
+	return enough && device.MemoryGB > 0 && (q.Maker == "" || strings.EqualFold(q.Maker, device.Maker))
 }
 
 func (q DeviceQuery) String() string {

@@ -243,9 +243,10 @@ func TestServingFaults(t *testing.T) {
 
 func TestDeviceQuerySelectsByMemoryAndMaker(t *testing.T) {
 	known := map[string]Device{"L4": {"NVIDIA", 24}, "H100": {"NVIDIA", 80}, "MI300X": {"AMD", 192}}
-	for form, want := range map[string]string{"24GB": "map[L4:1]", "80GB+:2": "map[H100:2 MI300X:2]", "amd:1GB+": "map[MI300X:1]"} {
+	for form, want := range map[string]string{"24GB": "[L4]", "80GB+:2": "[H100 MI300X]", "amd:1GB+": "[MI300X]"} {
 		query := mustParse(t, "resources:\n  gpus: "+form, Options{}).Tasks[0].Resources[0].AcceleratorByMemory
-		if got := fmt.Sprint(query.Select(known)); got != want {
+		accepted := slices.DeleteFunc([]string{"H100", "L4", "MI300X"}, func(name string) bool { return !query.Accepts(known[name]) })
+		if got := fmt.Sprint(accepted); got != want {
 			t.Errorf("%s: got %s", form, got)
 		}
 	}

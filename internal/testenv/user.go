@@ -35,6 +35,8 @@ func NewUser(t testing.TB) *User {
 	u.Vars = goVars().With(map[string]string{
 		"HOME": u.Home, "USER": "tester", "ALOFT_CACHE_DIR": filepath.Join(SharedDir(), "cache"),
 		"PATH": filepath.Dir(Binary(t)) + string(filepath.ListSeparator) + os.Getenv("PATH"),
+		// No test downloads prices. One that wants some writes them here.
+		"ALOFT_CATALOG_DIR": filepath.Join(u.Home, "catalog"),
 		// Keeps the Go tool from leaving a telemetry process to write into the home folder.
 		"XDG_CONFIG_HOME": filepath.Join(SharedDir(), "config"),
 	})

@@ -14,6 +14,14 @@ func Suggest(word string, known []string) string {
 	if name, _, found := strings.Cut(word, ":"); found && slices.Contains(known, name) {
 		return "; a key needs a space after its colon"
 	}
+	if near, ok := Nearest(word, known); ok {
+		return `; did you mean "` + near + `"?`
+	}
+	return "; use one of " + strings.Join(slices.Sorted(slices.Values(known)), ", ")
+}
+
+// Nearest returns the known word that a word is likely a slip for.
+func Nearest(word string, known []string) (string, bool) {
 	word = strings.ToLower(word)
 	best, bestDistance := "", min(1+len(word)/4, 3)+1
 	for _, candidate := range known {
@@ -24,10 +32,7 @@ func Suggest(word string, known []string) string {
 			best, bestDistance = candidate, d
 		}
 	}
-	if best != "" {
-		return `; did you mean "` + best + `"?`
-	}
-	return "; use one of " + strings.Join(slices.Sorted(slices.Values(known)), ", ")
+	return best, best != ""
 }
 
 // distance counts the insertions, deletions, replacements and swaps that turn a into b.

@@ -1,0 +1,105 @@
+package catalog
+
+import "iter"
+
+// table is one cloud's list. It is never changed once it has been read.
+type table struct {
+	products []*product
+	places   []place
+	notes    []string
+}
+
+type place struct{ region, zone string }
+
+// product is a type with all its listings.
+type product struct {
+	Type
+	listings []listing
+	// attached prices an accelerator that is sold apart from this host.
+	attached []listing
+	// optional means that the host is also sold without it.
+	optional bool
+}
+
+// listing is what something costs in one place. A price of 0 means that it is not sold that way.
+type listing struct {
+	place          int
+	onDemand, spot float64
+}
+
+func (l listing) price(spot bool) float64 {
+	if spot {
+		return l.spot
+	}
+	return l.onDemand
+}
+
+// prices yields the price of the whole machine in each place that has all of it.
+func (p *product) prices() iter.Seq[listing] {
+	return func(yield func(listing) bool) {
+		extras := make(map[int]listing, len(p.attached))
+		for _, extra := range p.attached {
+			extras[extra.place] = extra
+		}
+		for _, l := range p.listings {
+			if p.attached != nil {
+				extra := extras[l.place]
+				l.onDemand, l.spot = sum(l.onDemand, extra.onDemand), sum(l.spot, extra.spot)
+			}
+			if l.onDemand+l.spot > 0 && !yield(l) {
+				return
+			}
+		}
+	}
+}
+
+func sum(host, accelerator float64) float64 {
+	if host == 0 || accelerator == 0 {
+		return 0
+	}
+	return host + accelerator
+}
+
+func (p *product) isSold() bool {
+	for range p.prices() {
+		return true
+	}
+	return false
+}
+
+// attach replaces the rows that price an accelerator alone with the machines that can be made of them.
+func (t *table) attach(rules *Attachment) {
+	var machines, accelerators, hosts []*product
+	for _, p := range t.products {
+		switch {
+		case p.InstanceType == "":
+			accelerators = append(accelerators, p)
+		case rules == nil || rules.BuiltIn(p.InstanceType).Count == 0:
+			machines = append(machines, p)
+			fallthrough
+		default:
+			hosts = append(hosts, p)
+		}
+	}
+	t.products = machines
+	if rules == nil {
+		return
+	}
+	for _, a := range accelerators {
+		if own, ok := rules.OwnHost(a.Accelerator); ok {
+			own.Accelerator, own.Device = a.Accelerator, a.Device
+			t.products = append(t.products, &product{Type: own, listings: a.listings})
+			continue
+		}
+		for _, host := range hosts {
+			builtIn := rules.BuiltIn(host.InstanceType)
+			if optional := builtIn.Count == 0; builtIn == a.Accelerator || optional && rules.Accepts(host.Type, a.Accelerator) {
+				whole := &product{Type: host.Type, listings: host.listings, attached: a.listings, optional: optional}
+				whole.Accelerator, whole.Device = a.Accelerator, a.Device
+				if whole.isSold() {
+					t.products = append(t.products, whole)
+				}
+			}
+		}
+	}
+}
