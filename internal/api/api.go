@@ -56,9 +56,12 @@ type Call struct {
 	Vars   environ.Vars   `json:"vars"`
 	// Command is the command line, with secrets masked.
 	Command string `json:"command"`
+	// Member is nil but on a team server. Without one, a caller may do anything.
+	Member *Member `json:"member,omitempty"`
 }
 
-func (s *Service) manager(ctx context.Context, call Call) (*cluster.Manager, error) {
+// Store returns the service's state.
+func (s *Service) Store(ctx context.Context) (*store.Store, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.store == nil {
@@ -68,9 +71,17 @@ func (s *Service) manager(ctx context.Context, call Call) (*cluster.Manager, err
 		}
 		s.store = opened
 	}
-	m := &cluster.Manager{Store: s.store, Links: &s.links, Agents: s.agents, Config: call.Config, Caller: call.Caller, Command: call.Command}
+	return s.store, nil
+}
+
+func (s *Service) manager(ctx context.Context, call Call) (*cluster.Manager, error) {
+	state, err := s.Store(ctx)
+	if err != nil {
+		return nil, err
+	}
+	m := &cluster.Manager{Store: state, Links: &s.links, Agents: s.agents, Config: call.Config, Caller: call.Caller, Command: call.Command}
 	env := provider.Env{Config: call.Config, Vars: call.Vars, StateDir: s.stateDir, Agents: s.agents}
-	env.LoginSeed = loginSeed(s.store, s.stateDir, env.Team)
+	env.LoginSeed = loginSeed(state, s.stateDir, env.Team)
 	for _, factory := range s.factories {
 		m.Providers = append(m.Providers, factory(env))
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/provider"
 )
 
@@ -16,16 +17,21 @@ type InfraCheck struct {
 	Regions []provider.RegionCheck `json:"regions"`
 }
 
-// Check tests the named providers, or all, at once.
-func (s *Service) Check(ctx context.Context, call Call, names []string) ([]InfraCheck, error) {
+// CheckRequest names providers, or none for all.
+type CheckRequest struct {
+	Clouds []string `json:"clouds,omitempty"`
+}
+
+// Check tests providers at once.
+func (s *Service) Check(ctx context.Context, call Call, req CheckRequest, _ event.Sink) ([]InfraCheck, error) {
 	m, err := s.manager(ctx, call)
 	if err != nil {
 		return nil, err
 	}
 	providers := m.Providers
-	if len(names) > 0 {
+	if len(req.Clouds) > 0 {
 		providers = nil
-		for _, name := range names {
+		for _, name := range req.Clouds {
 			if name = strings.ToLower(name); name == "k8s" {
 				name = "kubernetes"
 			}
@@ -53,7 +59,7 @@ func (s *Service) Check(ctx context.Context, call Call, names []string) ([]Infra
 }
 
 // ConfiguredInfra lists the providers that are set up and allowed, without testing them.
-func (s *Service) ConfiguredInfra(ctx context.Context, call Call) ([]string, error) {
+func (s *Service) ConfiguredInfra(ctx context.Context, call Call, _ None, _ event.Sink) ([]string, error) {
 	m, err := s.manager(ctx, call)
 	if err != nil {
 		return nil, err

@@ -144,29 +144,41 @@ func refresh(ctx context.Context, m *cluster.Manager, records []*store.Cluster, 
 // DownOptions says how to remove clusters.
 type DownOptions = cluster.Down
 
+// DownRequest is clusters, and how to remove them.
+type DownRequest struct {
+	OnClusters
+	DownOptions
+}
+
 // Down removes clusters, all at once. Its error names each that is still there.
-func (s *Service) Down(ctx context.Context, call Call, names []string, how DownOptions, events event.Sink) error {
+func (s *Service) Down(ctx context.Context, call Call, req DownRequest, events event.Sink) (None, error) {
 	m, err := s.manager(ctx, call)
 	if err != nil {
-		return err
+		return None{}, err
 	}
 	defer s.updateSSHConfig(ctx, m, call, events)
-	return forEach(names, func(name string) error {
-		if err := m.Down(ctx, name, how, events); err != nil {
+	return None{}, forEach(req.Clusters, func(name string) error {
+		if err := m.Down(ctx, name, req.DownOptions, events); err != nil {
 			return fmt.Errorf("%s was not terminated and stays on record; run `aloft down %[1]s` again: %w", name, err)
 		}
 		return nil
 	})
 }
 
-// Autostop replaces the setting of clusters; nil cancels it.
-func (s *Service) Autostop(ctx context.Context, call Call, names []string, autostop *task.Autostop, events event.Sink) error {
+// AutostopRequest is clusters and their new setting, without which it is cancelled.
+type AutostopRequest struct {
+	OnClusters
+	Autostop *task.Autostop `json:"autostop,omitempty"`
+}
+
+// Autostop replaces the setting of clusters.
+func (s *Service) Autostop(ctx context.Context, call Call, req AutostopRequest, events event.Sink) (None, error) {
 	m, err := s.manager(ctx, call)
 	if err != nil {
-		return err
+		return None{}, err
 	}
-	return forEach(names, func(name string) error {
-		if err := m.SetAutostop(ctx, name, autostop, events); err != nil {
+	return None{}, forEach(req.Clusters, func(name string) error {
+		if err := m.SetAutostop(ctx, name, req.Autostop, events); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 		return nil
@@ -187,21 +199,21 @@ func forEach(names []string, do func(name string) error) error {
 }
 
 // History returns the events of the latest cluster of that name, even if it is gone.
-func (s *Service) History(ctx context.Context, call Call, name string) ([]event.Event, error) {
+func (s *Service) History(ctx context.Context, call Call, req OnCluster, _ event.Sink) ([]event.Event, error) {
 	m, err := s.manager(ctx, call)
 	if err != nil {
 		return nil, err
 	}
-	return m.History(ctx, name)
+	return m.History(ctx, req.Cluster)
 }
 
 // Endpoints maps each open port of a cluster to its address.
-func (s *Service) Endpoints(ctx context.Context, call Call, name string) (map[int]string, error) {
+func (s *Service) Endpoints(ctx context.Context, call Call, req OnCluster, _ event.Sink) (map[int]string, error) {
 	m, err := s.manager(ctx, call)
 	if err != nil {
 		return nil, err
 	}
-	c, err := m.Get(ctx, name)
+	c, err := m.Get(ctx, req.Cluster)
 	if err != nil {
 		return nil, err
 	}
@@ -211,7 +223,7 @@ func (s *Service) Endpoints(ctx context.Context, call Call, name string) (map[in
 	}
 	opener, ok := p.(provider.PortOpener)
 	if !ok || len(c.Request.Resources.Ports) == 0 {
-		return nil, fmt.Errorf("%s has no open ports; open them with `aloft launch -c %[1]s --ports PORT`, or use `aloft port-forward`", name)
+		return nil, fmt.Errorf("%s has no open ports; open them with `aloft launch -c %[1]s --ports PORT`, or use `aloft port-forward`", c.Name)
 	}
 	return opener.Endpoints(ctx, c.Ref())
 }

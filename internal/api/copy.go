@@ -16,11 +16,11 @@ import (
 )
 
 // Upload copies a local file or folder to a node, as cp -r would.
-func (s *Service) Upload(ctx context.Context, call Call, local, host, remote string, events event.Sink) error {
+func (c *Client) Upload(ctx context.Context, call Call, local, host, remote string, events event.Sink) error {
 	if _, err := os.Stat(local); errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%s does not exist on this machine; a path on a node is written CLUSTER:PATH", local)
 	}
-	client, err := s.Connect(ctx, call, host)
+	client, err := c.Connect(ctx, call, host)
 	if err != nil {
 		return err
 	}
@@ -28,8 +28,8 @@ func (s *Service) Upload(ctx context.Context, call Call, local, host, remote str
 }
 
 // Download copies a node's file or folder to this machine, as cp -r would.
-func (s *Service) Download(ctx context.Context, call Call, host, remote, local string, events event.Sink) error {
-	client, err := s.Connect(ctx, call, host)
+func (c *Client) Download(ctx context.Context, call Call, host, remote, local string, events event.Sink) error {
+	client, err := c.Connect(ctx, call, host)
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,9 @@ import (
 // Files resolves the local paths and the repository that a task names.
 type Files = cluster.Files
 
+// Uploading is a request with tasks, whose files must reach wherever the operation runs.
+type Uploading interface{ Tasks() []*task.Task }
+
 // LocalFiles is this machine's file system, and its git.
 type LocalFiles struct {
 	// Vars is the environment in which git runs.

@@ -43,7 +43,7 @@ type GPUType struct {
 }
 
 // GPUs lists what is free now, wherever the machines are a fixed set.
-func (s *Service) GPUs(ctx context.Context, call Call, req GPURequest) ([]GPUStock, error) {
+func (s *Service) GPUs(ctx context.Context, call Call, req GPURequest, _ event.Sink) ([]GPUStock, error) {
 	m, err := s.manager(ctx, call)
 	if err != nil {
 		return nil, err
@@ -109,23 +109,23 @@ type LabelRequest struct {
 }
 
 // LabelGPUs names the accelerators of the machines that lack a name for them.
-func (s *Service) LabelGPUs(ctx context.Context, call Call, req LabelRequest, events event.Sink) error {
+func (s *Service) LabelGPUs(ctx context.Context, call Call, req LabelRequest, events event.Sink) (None, error) {
 	m, err := s.manager(ctx, call)
 	if err != nil {
-		return err
+		return None{}, err
 	}
 	p, err := m.Provider(req.Cloud)
 	if err != nil {
-		return err
+		return None{}, err
 	}
 	labeller, able := p.(provider.Labeller)
 	switch {
 	case !able:
-		return fmt.Errorf("the GPUs of %s need no labels", p.Traits().Title)
+		return None{}, fmt.Errorf("the GPUs of %s need no labels", p.Traits().Title)
 	case req.Cleanup:
-		return events.Step("Removing the pods that identify GPUs", func() error { return labeller.StopLabelling(ctx, req.Region) })
+		return None{}, events.Step("Removing the pods that identify GPUs", func() error { return labeller.StopLabelling(ctx, req.Region) })
 	}
-	return events.Step("Labelling GPUs", func() error { return labeller.Label(ctx, req.Region, events) })
+	return None{}, events.Step("Labelling GPUs", func() error { return labeller.Label(ctx, req.Region, events) })
 }
 
 // What providers report, under names that the command line may use.

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"path"
 	"path/filepath"
@@ -15,8 +16,8 @@ import (
 type (
 	// Job is a job on a cluster's queue.
 	Job = wire.Job
-	// CancelRequest picks jobs to cancel.
-	CancelRequest = wire.CancelRequest
+	// JobChoice picks jobs to cancel.
+	JobChoice = wire.CancelRequest
 )
 
 // The final states of a job that are not failures.
@@ -41,22 +42,35 @@ func onHead[T any](ctx context.Context, s *Service, call Call, name string, do f
 }
 
 // Queue lists a cluster's jobs, newest first.
-func (s *Service) Queue(ctx context.Context, call Call, cluster string) ([]Job, error) {
-	return onHead(ctx, s, call, cluster, func(head node.Client) ([]Job, error) { return head.Jobs(ctx) })
+func (s *Service) Queue(ctx context.Context, call Call, req OnCluster, _ event.Sink) ([]Job, error) {
+	return onHead(ctx, s, call, req.Cluster, func(head node.Client) ([]Job, error) { return head.Jobs(ctx) })
 }
 
-// Job returns one job, or for ID 0 the latest.
-func (s *Service) Job(ctx context.Context, call Call, cluster string, id int) (Job, error) {
-	return onHead(ctx, s, call, cluster, func(head node.Client) (Job, error) {
-		found, err := head.FindJob(ctx, wire.FindJobRequest{ID: id})
+// JobRequest picks a cluster's job.
+type JobRequest struct {
+	OnCluster
+	// JobID is 0 for the latest job.
+	JobID int `json:"job_id,omitempty"`
+}
+
+// Job returns one job.
+func (s *Service) Job(ctx context.Context, call Call, req JobRequest, _ event.Sink) (Job, error) {
+	return onHead(ctx, s, call, req.Cluster, func(head node.Client) (Job, error) {
+		found, err := head.FindJob(ctx, wire.FindJobRequest{ID: req.JobID})
 		return found.Job, err
 	})
 }
 
+// CancelRequest picks a cluster's jobs to cancel.
+type CancelRequest struct {
+	OnCluster
+	JobChoice
+}
+
 // Cancel cancels jobs, and returns those that had not ended.
-func (s *Service) Cancel(ctx context.Context, call Call, cluster string, req CancelRequest) ([]Job, error) {
+func (s *Service) Cancel(ctx context.Context, call Call, req CancelRequest, _ event.Sink) ([]Job, error) {
 	req.UserID = call.Caller.ID
-	return onHead(ctx, s, call, cluster, func(head node.Client) ([]Job, error) { return head.Cancel(ctx, req) })
+	return onHead(ctx, s, call, req.Cluster, func(head node.Client) ([]Job, error) { return head.Cancel(ctx, req.JobChoice) })
 }
 
 // LogsRequest picks a job's log.
@@ -69,6 +83,9 @@ type LogsRequest struct {
 	Follow bool `json:"follow,omitempty"`
 }
 
+// Targets implements Targeted.
+func (r LogsRequest) Targets() []Target { return targets(ClusterKind, r.Cluster) }
+
 // Logs copies a job's log to w, and returns the job as it then is.
 func (s *Service) Logs(ctx context.Context, call Call, req LogsRequest, w io.Writer, events event.Sink) (Job, error) {
 	m, err := s.manager(ctx, call)
@@ -78,34 +95,37 @@ func (s *Service) Logs(ctx context.Context, call Call, req LogsRequest, w io.Wri
 	return m.Logs(ctx, req.Cluster, wire.FindJobRequest{ID: req.JobID, Tail: req.Tail}, req.Follow, w, events)
 }
 
-// HookLog copies the output of an event's hooks to w, or for "" that of the last event.
-func (s *Service) HookLog(ctx context.Context, call Call, cluster, hookEvent string, w io.Writer) error {
-	_, err := onHead(ctx, s, call, cluster, func(head node.Client) (wire.None, error) {
-		return wire.None{}, head.HookLog(ctx, wire.HookEvent(hookEvent), w)
+// HookLogRequest picks an event of a cluster, or none for the last.
+type HookLogRequest struct {
+	OnCluster
+	Event string `json:"event,omitempty"`
+}
+
+// HookLog copies the output of an event's hooks to w.
+func (s *Service) HookLog(ctx context.Context, call Call, req HookLogRequest, w io.Writer, _ event.Sink) (None, error) {
+	return onHead(ctx, s, call, req.Cluster, func(head node.Client) (None, error) {
+		return None{}, head.HookLog(ctx, wire.HookEvent(req.Event), w)
 	})
-	return err
 }
 
 // DownloadLogs fetches a job's folder from every node that has one, into a
 // folder of the same name under dir, and returns that folder.
-func (s *Service) DownloadLogs(ctx context.Context, call Call, cluster string, id int, dir string, events event.Sink) (string, error) {
-	job, err := s.Job(ctx, call, cluster, id)
+func (c *Client) DownloadLogs(ctx context.Context, call Call, cluster string, id int, dir string, events event.Sink) (string, error) {
+	job, err := c.Job(ctx, call, JobRequest{OnCluster{cluster}, id}, events)
 	if err != nil {
 		return "", err
 	}
-	m, err := s.manager(ctx, call)
+	found, err := c.Status(ctx, call, StatusRequest{Patterns: []string{cluster}}, nil)
 	if err != nil {
 		return "", err
-	}
-	c, err := m.Get(ctx, cluster)
-	if err != nil {
-		return "", err
+	} else if len(found) == 0 {
+		return "", fmt.Errorf("%s has been taken down", cluster)
 	}
 	// The name comes from the node, which must not choose where it lands.
 	folder := filepath.Join(dir, filepath.Clean("/"+path.Base(job.LogDir)))
 	// The head goes last, so that its setup.log is the one that stays.
-	for index := c.Request.NumNodes - 1; index >= 0; index-- {
-		client, err := m.Connect(ctx, wire.HostName(cluster, index))
+	for index := found[0].NumNodes - 1; index >= 0; index-- {
+		client, err := c.Connect(ctx, call, wire.HostName(cluster, index))
 		if err == nil {
 			err = client.Pull(ctx, job.LogDir, folder, events)
 		}

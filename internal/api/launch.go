@@ -51,6 +51,12 @@ type LaunchRequest struct {
 	Fast         bool `json:"fast,omitempty"`
 }
 
+// Targets implements Targeted.
+func (r LaunchRequest) Targets() []Target { return targets(ClusterKind, r.Cluster) }
+
+// Tasks implements Uploading.
+func (r LaunchRequest) Tasks() []*task.Task { return []*task.Task{r.Task} }
+
 // Plan works out where a task would run. It fails if there is no such place.
 func (s *Service) Plan(ctx context.Context, call Call, req LaunchRequest, files Files, events event.Sink) (Plan, error) {
 	m, err := s.manager(ctx, call)

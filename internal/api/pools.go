@@ -11,22 +11,29 @@ import (
 // PoolFile is a file in the form of ssh_node_pools.yaml.
 type PoolFile = provider.PoolFile
 
-// SetUpPools installs aloft on the hosts of a node pool, or for "" of all. File may be nil.
-func (s *Service) SetUpPools(ctx context.Context, call Call, pool string, file *PoolFile, events event.Sink) error {
-	keeper, err := s.poolKeeper(ctx, call)
-	if err != nil {
-		return err
-	}
-	return keeper.SetUpPools(ctx, pool, file, events)
+// PoolsRequest names a node pool, or none for all.
+type PoolsRequest struct {
+	Pool string `json:"pool,omitempty"`
+	// File has pools to add first.
+	File *PoolFile `json:"file,omitempty"`
 }
 
-// TakeDownPools removes aloft from the hosts of a node pool, or for "" of all.
-func (s *Service) TakeDownPools(ctx context.Context, call Call, pool string, events event.Sink) error {
+// SetUpPools installs aloft on the hosts of node pools.
+func (s *Service) SetUpPools(ctx context.Context, call Call, req PoolsRequest, events event.Sink) (None, error) {
 	keeper, err := s.poolKeeper(ctx, call)
 	if err != nil {
-		return err
+		return None{}, err
 	}
-	return keeper.TakeDownPools(ctx, pool, events)
+	return None{}, keeper.SetUpPools(ctx, req.Pool, req.File, events)
+}
+
+// TakeDownPools removes aloft from the hosts of node pools.
+func (s *Service) TakeDownPools(ctx context.Context, call Call, req PoolsRequest, events event.Sink) (None, error) {
+	keeper, err := s.poolKeeper(ctx, call)
+	if err != nil {
+		return None{}, err
+	}
+	return None{}, keeper.TakeDownPools(ctx, req.Pool, events)
 }
 
 func (s *Service) poolKeeper(ctx context.Context, call Call) (provider.PoolKeeper, error) {

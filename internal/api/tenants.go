@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/provider"
 )
 
@@ -14,13 +15,18 @@ type Tenancy struct {
 	Infra string `json:"infra"`
 }
 
+// TenantsRequest names a shared provider.
+type TenantsRequest struct {
+	Cloud string `json:"cloud"`
+}
+
 // Tenants lists everyone's clusters on a shared provider, as the provider itself knows them.
-func (s *Service) Tenants(ctx context.Context, call Call, cloud string) ([]Tenancy, error) {
+func (s *Service) Tenants(ctx context.Context, call Call, req TenantsRequest, _ event.Sink) ([]Tenancy, error) {
 	m, err := s.manager(ctx, call)
 	if err != nil {
 		return nil, err
 	}
-	p, err := m.Provider(cloud)
+	p, err := m.Provider(req.Cloud)
 	if err != nil {
 		return nil, err
 	}

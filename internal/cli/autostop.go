@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/ui"
 )
@@ -35,7 +36,8 @@ func (a *app) autostopCommand() *cobra.Command {
 			if err != nil || len(names) == 0 {
 				return err
 			}
-			if err := a.api.Autostop(cmd.Context(), call, names, autostop, a.progress()); err != nil {
+			req := api.AutostopRequest{OnClusters: api.OnClusters{Clusters: names}, Autostop: autostop}
+			if _, err := a.api.Autostop(cmd.Context(), call, req, a.progress()); err != nil {
 				return err
 			}
 			a.out.Printf("%s %s.\n", strings.Join(names, ", "), done)

@@ -15,7 +15,7 @@ import (
 func (a *app) cancelCommand() *cobra.Command {
 	var (
 		sure confirmation
-		req  api.CancelRequest
+		req  api.JobChoice
 	)
 	cmd := &cobra.Command{
 		Use:               "cancel CLUSTER [JOB_ID...]",
@@ -36,7 +36,7 @@ func (a *app) cancelCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) cancel(ctx context.Context, pattern string, req api.CancelRequest, sure confirmation) error {
+func (a *app) cancel(ctx context.Context, pattern string, req api.JobChoice, sure confirmation) error {
 	call, err := a.call()
 	if err != nil {
 		return err
@@ -56,7 +56,7 @@ func (a *app) cancel(ctx context.Context, pattern string, req api.CancelRequest,
 	}
 	var errs []error
 	for _, name := range names {
-		jobs, err := a.api.Cancel(ctx, call, name, req)
+		jobs, err := a.api.Cancel(ctx, call, api.CancelRequest{OnCluster: api.OnCluster{Cluster: name}, JobChoice: req}, nil)
 		if errs = append(errs, err); err == nil && len(jobs) == 0 {
 			a.out.Printf("Nothing to cancel on %s: no such job is unfinished.\n", name)
 		}
@@ -67,7 +67,7 @@ func (a *app) cancel(ctx context.Context, pattern string, req api.CancelRequest,
 	return errors.Join(errs...)
 }
 
-func describeCancel(req api.CancelRequest) string {
+func describeCancel(req api.JobChoice) string {
 	var what []string
 	if req.All {
 		what = append(what, "all your jobs")

@@ -23,7 +23,7 @@ func (a *app) checkCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		checks, err := a.api.Check(cmd.Context(), call, args)
+		checks, err := a.api.Check(cmd.Context(), call, api.CheckRequest{Clouds: args}, nil)
 		if err != nil {
 			return err
 		}

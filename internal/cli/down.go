@@ -29,7 +29,8 @@ func (a *app) downCommand() *cobra.Command {
 			if err != nil || len(names) == 0 {
 				return err
 			}
-			return a.api.Down(cmd.Context(), call, names, how, a.progress())
+			_, err = a.api.Down(cmd.Context(), call, api.DownRequest{OnClusters: api.OnClusters{Clusters: names}, DownOptions: how}, a.progress())
+			return err
 		},
 	}
 	which.register(cmd, a)

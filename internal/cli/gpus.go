@@ -72,7 +72,7 @@ func (a *app) gpusListCommand(name string) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		regions, err := a.api.GPUs(cmd.Context(), call, req)
+		regions, err := a.api.GPUs(cmd.Context(), call, req, nil)
 		if err != nil {
 			return err
 		}
@@ -186,7 +186,8 @@ func (a *app) gpusLabelCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.api.LabelGPUs(cmd.Context(), call, req, a.progress())
+			_, err = a.api.LabelGPUs(cmd.Context(), call, req, a.progress())
+			return err
 		},
 	}
 	cmd.Flags().StringVarP(&req.Region, "context", "c", "", "the `CONTEXT`, if not the current one")

@@ -95,11 +95,13 @@ func (a *app) logs(cmd *cobra.Command, args []string, o *logsOptions) error {
 	case o.provision:
 		return a.printHistory(ctx, call, cluster, o)
 	case o.hook != "":
-		return a.api.HookLog(ctx, call, cluster, strings.TrimPrefix(o.hook, latestHook), a.out)
+		req := api.HookLogRequest{OnCluster: api.OnCluster{Cluster: cluster}, Event: strings.TrimPrefix(o.hook, latestHook)}
+		_, err := a.api.HookLog(ctx, call, req, a.out, nil)
+		return err
 	case o.syncDown:
 		return a.downloadLogs(ctx, call, cluster, ids)
 	case o.status:
-		job, err := a.api.Job(ctx, call, cluster, ids[0])
+		job, err := a.api.Job(ctx, call, api.JobRequest{OnCluster: api.OnCluster{Cluster: cluster}, JobID: ids[0]}, nil)
 		if err != nil {
 			return err
 		}
@@ -134,7 +136,7 @@ func (a *app) downloadLogs(ctx context.Context, call api.Call, cluster string, i
 var nodeName = regexp.MustCompile(`\b(head|worker\d+)\b`)
 
 func (a *app) printHistory(ctx context.Context, call api.Call, cluster string, o *logsOptions) error {
-	events, err := a.api.History(ctx, call, cluster)
+	events, err := a.api.History(ctx, call, api.OnCluster{Cluster: cluster}, nil)
 	if err != nil {
 		return err
 	}

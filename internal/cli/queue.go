@@ -47,7 +47,7 @@ func (a *app) queue(ctx context.Context, patterns []string, o *queueOptions) err
 	for batch := range slices.Chunk(indices(len(clusters)), 32) {
 		var fetches sync.WaitGroup
 		for _, i := range batch {
-			fetches.Go(func() { queues[i], errs[i] = a.api.Queue(ctx, call, clusters[i].Name) })
+			fetches.Go(func() { queues[i], errs[i] = a.api.Queue(ctx, call, api.OnCluster{Cluster: clusters[i].Name}, nil) })
 		}
 		fetches.Wait()
 	}

@@ -35,7 +35,7 @@ type app struct {
 	vars    environ.Vars
 	console *ui.Console
 	out     *ui.Stream
-	api     *api.Service
+	api     *api.Client
 	// configFlags holds the values of --config.
 	configFlags []string
 }
@@ -43,7 +43,7 @@ type app struct {
 // Main runs a command line and returns its exit code.
 func Main(ctx context.Context, p Process) int {
 	console := ui.NewConsole(p.Stdin, p.Stdout, p.Stderr, p.Vars)
-	a := &app{program: programName(p.Args[0]), args: p.Args[1:], vars: p.Vars, console: console, out: console.Out, api: p.Service}
+	a := &app{program: programName(p.Args[0]), args: p.Args[1:], vars: p.Vars, console: console, out: console.Out, api: api.NewClient(p.Service)}
 	root := a.root()
 	root.SetArgs(respell(a.args))
 	root.SetIn(p.Stdin)

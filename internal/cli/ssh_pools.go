@@ -42,7 +42,8 @@ func (a *app) sshUpCommand() *cobra.Command {
 				return fmt.Errorf("reading the file of node pools: %w", err)
 			}
 		}
-		return a.api.SetUpPools(cmd.Context(), call, pool(), file, a.progress())
+		_, err = a.api.SetUpPools(cmd.Context(), call, api.PoolsRequest{Pool: pool(), File: file}, a.progress())
+		return err
 	}
 	return cmd
 }
@@ -59,7 +60,8 @@ func (a *app) sshDownCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.api.TakeDownPools(cmd.Context(), call, pool(), a.progress())
+		_, err = a.api.TakeDownPools(cmd.Context(), call, api.PoolsRequest{Pool: pool()}, a.progress())
+		return err
 	}
 	return cmd
 }

@@ -75,7 +75,7 @@ func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error
 		return printJSON(a.out, statusJSON(clusters))
 	}
 	if len(o.request.Patterns) == 0 {
-		infra, err := a.api.ConfiguredInfra(ctx, call)
+		infra, err := a.api.ConfiguredInfra(ctx, call, api.None{}, nil)
 		if err != nil {
 			return err
 		}
@@ -177,7 +177,7 @@ func (a *app) printAddresses(ctx context.Context, call api.Call, o *statusOption
 		a.out.Printf("%s\n", headIP(&clusters[0]))
 		return nil
 	}
-	endpoints, err := a.api.Endpoints(ctx, call, clusters[0].Name)
+	endpoints, err := a.api.Endpoints(ctx, call, api.OnCluster{Cluster: clusters[0].Name}, nil)
 	if err != nil {
 		return err
 	}

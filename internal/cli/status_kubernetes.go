@@ -36,7 +36,7 @@ func (a *app) statusKubernetes(ctx context.Context, call api.Call, o *statusOpti
 	if len(o.request.Patterns) > 0 {
 		return usagef("--kubernetes lists every cluster, and takes no names")
 	}
-	regions, err := a.api.Tenants(ctx, call, "kubernetes")
+	regions, err := a.api.Tenants(ctx, call, api.TenantsRequest{Cloud: "kubernetes"}, nil)
 	if err != nil {
 		return err
 	}

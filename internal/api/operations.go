@@ -1,0 +1,96 @@
+package api
+
+import (
+	"context"
+	"io"
+
+	"github.com/aloft-run/aloft/internal/event"
+)
+
+// Transport carries operations to where they run: a *Service in this process, or a server.
+type Transport interface {
+	Invoke(ctx context.Context, op *Operation, in Invocation) error
+	// Connect returns a connection to the node with a host name: CLUSTER, or CLUSTER-workerN.
+	Connect(ctx context.Context, call Call, host string) (Node, error)
+	// Dial returns a stream to a node's SSH server, for a client that authenticates by itself.
+	Dial(ctx context.Context, call Call, host string) (io.ReadWriteCloser, error)
+}
+
+// Client is every operation, wherever it runs. Each field stands for the method of
+// Service that has its name. To add one, add its field here and its line to NewClient.
+type Client struct {
+	transport  Transport
+	operations []*Operation
+
+	Plan   FilesFunc[LaunchRequest, Plan]
+	Launch FilesFunc[LaunchRequest, *Job]
+	Exec   FilesFunc[LaunchRequest, *Job]
+
+	Status    Func[StatusRequest, []Cluster]
+	Down      Func[DownRequest, None]
+	Autostop  Func[AutostopRequest, None]
+	History   Func[OnCluster, []event.Event]
+	Endpoints Func[OnCluster, map[int]string]
+
+	Queue   Func[OnCluster, []Job]
+	Job     Func[JobRequest, Job]
+	Cancel  Func[CancelRequest, []Job]
+	Logs    StreamFunc[LogsRequest, Job]
+	HookLog StreamFunc[HookLogRequest, None]
+
+	Check           Func[CheckRequest, []InfraCheck]
+	ConfiguredInfra Func[None, []string]
+	Tenants         Func[TenantsRequest, []Tenancy]
+
+	GPUs      Func[GPURequest, []GPUStock]
+	LabelGPUs Func[LabelRequest, None]
+
+	SetUpPools    Func[PoolsRequest, None]
+	TakeDownPools Func[PoolsRequest, None]
+}
+
+// NewClient returns the operations as they are reached through a transport.
+func NewClient(transport Transport) *Client {
+	c := &Client{transport: transport}
+
+	declareFiles(c, &c.Plan, (*Service).Plan, Spec{"clusters/plan", User, Reads, "Work out where a task would run"})
+	declareFiles(c, &c.Launch, (*Service).Launch, Spec{"clusters/launch", User, Works, "Make or repair a cluster, and submit a task to it"})
+	declareFiles(c, &c.Exec, (*Service).Exec, Spec{"clusters/exec", User, Works, "Submit a task to a running cluster"})
+
+	declare(c, &c.Status, (*Service).Status, Spec{"clusters/status", Viewer, Reads, "List clusters"})
+	declare(c, &c.Down, (*Service).Down, Spec{"clusters/down", User, Works, "Remove clusters"})
+	declare(c, &c.Autostop, (*Service).Autostop, Spec{"clusters/autostop", User, Works, "Set what happens to idle clusters"})
+	declare(c, &c.History, (*Service).History, Spec{"clusters/history", Viewer, Reads, "List what has happened to a cluster"})
+	declare(c, &c.Endpoints, (*Service).Endpoints, Spec{"clusters/endpoints", Viewer, Reads, "Map a cluster's open ports to addresses"})
+
+	declare(c, &c.Queue, (*Service).Queue, Spec{"queue/list", Viewer, Reads, "List a cluster's jobs"})
+	declare(c, &c.Job, (*Service).Job, Spec{"queue/job", Viewer, Reads, "Describe a cluster's job"})
+	declare(c, &c.Cancel, (*Service).Cancel, Spec{"queue/cancel", User, Works, "Cancel a cluster's jobs"})
+	declareStream(c, &c.Logs, (*Service).Logs, Spec{"queue/logs", Viewer, Reads, "Stream a job's log"})
+	declareStream(c, &c.HookLog, (*Service).HookLog, Spec{"clusters/hook-log", Viewer, Reads, "Stream the output of a cluster's hooks"})
+
+	declare(c, &c.Check, (*Service).Check, Spec{"infra/check", Viewer, Reads, "Test the credentials of each infrastructure"})
+	declare(c, &c.ConfiguredInfra, (*Service).ConfiguredInfra, Spec{"infra/list", Viewer, Reads, "List the infrastructure that is set up"})
+	declare(c, &c.Tenants, (*Service).Tenants, Spec{"infra/tenants", Admin, Reads, "List everyone's clusters as a shared provider knows them"})
+
+	declare(c, &c.GPUs, (*Service).GPUs, Spec{"gpus/list", Viewer, Reads, "List free and used GPUs"})
+	declare(c, &c.LabelGPUs, (*Service).LabelGPUs, Spec{"gpus/label", Admin, Works, "Name the GPUs of machines that lack a label"})
+
+	declare(c, &c.SetUpPools, (*Service).SetUpPools, Spec{"ssh-pools/up", Admin, Works, "Install aloft on a pool's hosts"})
+	declare(c, &c.TakeDownPools, (*Service).TakeDownPools, Spec{"ssh-pools/down", Admin, Works, "Remove aloft from a pool's hosts"})
+
+	return c
+}
+
+// Operations lists every declared operation.
+func Operations() []*Operation { return NewClient(nil).operations }
+
+// Connect returns a connection to a node. The transport owns it.
+func (c *Client) Connect(ctx context.Context, call Call, host string) (Node, error) {
+	return c.transport.Connect(ctx, call, host)
+}
+
+// Dial returns a stream to a node's SSH server.
+func (c *Client) Dial(ctx context.Context, call Call, host string) (io.ReadWriteCloser, error) {
+	return c.transport.Dial(ctx, call, host)
+}

@@ -1,0 +1,139 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/aloft-run/aloft/internal/store"
+)
+
+// Role is what someone may do on a team server.
+type Role string
+
+// The roles.
+const (
+	Viewer Role = "viewer"
+	User   Role = "user"
+	Admin  Role = "admin"
+)
+
+// Roles lists the roles, least first.
+func Roles() []Role { return []Role{Viewer, User, Admin} }
+
+func (r Role) atLeast(least Role) bool {
+	return slices.Index(Roles(), r) >= slices.Index(Roles(), least)
+}
+
+// Kind is a kind of thing that has an owner.
+type Kind string
+
+// The kinds. Each has a case in ownerOf.
+const (
+	ClusterKind Kind = "cluster"
+)
+
+// Target is a thing that a request acts on. On a team server only its owner and admins may.
+type Target struct {
+	Kind Kind
+	Name string
+}
+
+// Targeted is a request that names what it acts on. An operation that lists
+// things instead filters them with Call.Sees and Call.Owns.
+type Targeted interface{ Targets() []Target }
+
+func targets(kind Kind, names ...string) []Target {
+	all := make([]Target, len(names))
+	for i, name := range names {
+		all[i] = Target{kind, name}
+	}
+	return all
+}
+
+// OnCluster is, or is embedded in, a request about one cluster.
+type OnCluster struct {
+	Cluster string `json:"cluster"`
+}
+
+// Targets implements Targeted.
+func (r OnCluster) Targets() []Target { return targets(ClusterKind, r.Cluster) }
+
+// OnClusters is, or is embedded in, a request about several clusters.
+type OnClusters struct {
+	Clusters []string `json:"clusters"`
+}
+
+// Targets implements Targeted.
+func (r OnClusters) Targets() []Target { return targets(ClusterKind, r.Clusters...) }
+
+// ownership is whose a thing is, and where. An empty workspace is one that everyone sees.
+type ownership struct{ ownerID, workspace string }
+
+// ownerOf fails with store.ErrNotFound if there is no such thing.
+func ownerOf(ctx context.Context, state *store.Store, target Target) (ownership, error) {
+	switch target.Kind {
+	case ClusterKind:
+		c, err := state.Cluster(ctx, target.Name)
+		if err != nil {
+			return ownership{}, err
+		}
+		return ownership{ownerID: c.OwnerID}, nil
+	default:
+		return ownership{}, fmt.Errorf("the owner of a %s cannot be looked up", target.Kind)
+	}
+}
+
+// Sees reports whether the caller may know what is in a workspace.
+func (c Call) Sees(workspace string) bool {
+	return c.Member == nil || c.Member.Role == Admin || workspace == "" || slices.Contains(c.Member.Workspaces, workspace)
+}
+
+// Owns reports whether the caller may read, enter and remove what belongs to an owner.
+func (c Call) Owns(ownerID string) bool {
+	return c.Member == nil || c.Member.Role == Admin || ownerID == c.Caller.ID
+}
+
+// Member is a caller's standing on a team server.
+type Member struct {
+	Role Role `json:"role"`
+	// Workspaces are those that the caller may use.
+	Workspaces []string `json:"workspaces"`
+}
+
+// Invoke implements Transport: it runs an operation here, if its caller may.
+func (s *Service) Invoke(ctx context.Context, op *Operation, in Invocation) error {
+	if err := s.authorise(ctx, op, in); err != nil {
+		return err
+	}
+	return op.run(ctx, s, in)
+}
+
+func (s *Service) authorise(ctx context.Context, op *Operation, in Invocation) error {
+	member := in.Call.Member
+	if member == nil {
+		return nil
+	}
+	if !member.Role.atLeast(op.Role) {
+		return fmt.Errorf("%s needs the role %s, and yours is %s", op.Name, op.Role, member.Role)
+	}
+	request, ok := in.Request.(Targeted)
+	if !ok {
+		return nil
+	}
+	state, err := s.Store(ctx)
+	if err != nil {
+		return err
+	}
+	for _, target := range request.Targets() {
+		switch owner, err := ownerOf(ctx, state, target); {
+		case errors.Is(err, store.ErrNotFound):
+		case err != nil:
+			return err
+		case !in.Call.Owns(owner.ownerID) || !in.Call.Sees(owner.workspace):
+			return fmt.Errorf("the %s %s is someone else's", target.Kind, target.Name)
+		}
+	}
+	return nil
+}
