@@ -14,6 +14,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, patch, delete]
+  # For volumes.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, list, watch, create, delete]
   # To say why a pod waits, and why a cluster has gone.
   - apiGroups: [""]
     resources: [events]

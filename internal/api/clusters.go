@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -106,23 +104,7 @@ func pick(records []*store.Cluster, caller Caller, req StatusRequest, events eve
 	if len(req.Patterns) == 0 {
 		return slices.DeleteFunc(records, func(c *store.Cluster) bool { return !req.AllUsers && c.OwnerID != caller.ID }), nil
 	}
-	picked := map[string]bool{}
-	for _, pattern := range req.Patterns {
-		glob := strings.ReplaceAll(pattern, "[!", "[^")
-		if _, err := path.Match(glob, ""); err != nil {
-			return nil, fmt.Errorf("%q is not a valid pattern: a [ needs its ]", pattern)
-		}
-		found := false
-		for _, c := range records {
-			if matches, _ := path.Match(glob, c.Name); matches {
-				picked[c.Name], found = true, true
-			}
-		}
-		if !found {
-			events.Warnf("Cluster %s not found.", pattern)
-		}
-	}
-	return slices.DeleteFunc(records, func(c *store.Cluster) bool { return !picked[c.Name] }), nil
+	return matching(records, func(c *store.Cluster) string { return c.Name }, req.Patterns, "Cluster", events)
 }
 
 func refresh(ctx context.Context, m *cluster.Manager, records []*store.Cluster, events event.Sink) ([]*store.Cluster, error) {

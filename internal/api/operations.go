@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/task"
 )
 
 // Transport carries operations to where they run: a *Service in this process, or a server.
@@ -38,6 +39,10 @@ type Client struct {
 	Logs    StreamFunc[LogsRequest, Job]
 	HookLog StreamFunc[HookLogRequest, None]
 
+	ApplyVolume   Func[task.VolumeSpec, None]
+	Volumes       Func[VolumesRequest, []Volume]
+	DeleteVolumes Func[DeleteVolumesRequest, None]
+
 	Check           Func[CheckRequest, []InfraCheck]
 	ConfiguredInfra Func[None, []string]
 	Tenants         Func[TenantsRequest, []Tenancy]
@@ -68,6 +73,10 @@ func NewClient(transport Transport) *Client {
 	declare(c, &c.Cancel, (*Service).Cancel, Spec{"queue/cancel", User, Works, "Cancel a cluster's jobs"})
 	declareStream(c, &c.Logs, (*Service).Logs, Spec{"queue/logs", Viewer, Reads, "Stream a job's log"})
 	declareStream(c, &c.HookLog, (*Service).HookLog, Spec{"clusters/hook-log", Viewer, Reads, "Stream the output of a cluster's hooks"})
+
+	declare(c, &c.ApplyVolume, (*Service).ApplyVolume, Spec{"volumes/apply", User, Works, "Make or adopt a volume"})
+	declare(c, &c.Volumes, (*Service).Volumes, Spec{"volumes/list", Viewer, Reads, "List volumes, and who is using each"})
+	declare(c, &c.DeleteVolumes, (*Service).DeleteVolumes, Spec{"volumes/delete", User, Works, "Delete volumes that nothing uses"})
 
 	declare(c, &c.Check, (*Service).Check, Spec{"infra/check", Viewer, Reads, "Test the credentials of each infrastructure"})
 	declare(c, &c.ConfiguredInfra, (*Service).ConfiguredInfra, Spec{"infra/list", Viewer, Reads, "List the infrastructure that is set up"})

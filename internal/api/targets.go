@@ -32,6 +32,7 @@ type Kind string
 // The kinds. Each has a case in ownerOf.
 const (
 	ClusterKind Kind = "cluster"
+	VolumeKind  Kind = "volume"
 )
 
 // Target is a thing that a request acts on. On a team server only its owner and admins may.
@@ -74,6 +75,9 @@ type ownership struct{ ownerID, workspace string }
 // ownerOf fails with store.ErrNotFound if there is no such thing.
 func ownerOf(ctx context.Context, state *store.Store, target Target) (ownership, error) {
 	switch target.Kind {
+	case VolumeKind:
+		v, err := state.Volume(ctx, target.Name)
+		return ownership{ownerID: v.OwnerID}, err
 	case ClusterKind:
 		c, err := state.Cluster(ctx, target.Name)
 		if err != nil {

@@ -16,7 +16,6 @@ func absentCommands() []*cobra.Command {
 		"jobs":        "it has no managed jobs; `aloft launch -d --down` runs a job unattended, without recovery",
 		"serve":       "it has no services; `aloft launch --ports PORT` exposes one cluster",
 		"storage":     "it has no buckets; `aloft cp` moves files",
-		"volumes":     "it has no volumes; kubernetes.pod_config can mount a claim",
 		"api":         "it needs no server",
 		"dashboard":   "it has no dashboard; `aloft status` lists clusters",
 		"cost-report": "it keeps no record of costs",

@@ -98,6 +98,9 @@ func (a *app) root() *cobra.Command {
 			a.cpCommand(),
 			a.portForwardCommand(),
 		}},
+		{"Data:", []*cobra.Command{
+			a.volumesCommand(),
+		}},
 		{"Task files and infrastructure:", []*cobra.Command{
 			a.validateCommand(),
 			a.checkCommand(),

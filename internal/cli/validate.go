@@ -97,7 +97,7 @@ func describeTask(name string, t *task.Task) []described {
 	add("Workdir", strings.TrimSuffix(t.Workdir.Path+t.Workdir.URL+" at "+t.Workdir.Ref, " at "))
 	add("Mounts", describeEach(t.FileMounts, describeMount)...)
 	add("Volumes", describeEach(t.Volumes, func(v task.Volume) string {
-		return v.Path + " ← " + cmp.Or(v.Name, fmt.Sprintf("a new volume of %d GB", v.SizeGB))
+		return v.Path + " ← " + cmp.Or(v.Name, fmt.Sprintf("a new volume of %d GB", v.Ephemeral.SizeGB))
 	})...)
 	add("Variables", describeEach(slices.Sorted(maps.Keys(t.Envs)), func(name string) string { return name + "=" + t.Envs[name] })...)
 	stored := describeEach(t.SecretReferences, func(r task.SecretReference) string { return r.Name + " (stored)" })

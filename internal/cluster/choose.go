@@ -74,7 +74,10 @@ func (m *Manager) Allowed(p provider.Provider) bool {
 // eligible returns why a provider should not even be asked.
 func (m *Manager) eligible(p provider.Provider, t *task.Task, files Files, resources task.Resources) error {
 	traits, named := p.Traits(), resources.Cloud != ""
+	_, hasVolumes := p.(provider.VolumeKeeper)
 	switch {
+	case len(t.Volumes) > 0 && !hasVolumes:
+		return fmt.Errorf("cannot honour %s; remove it or choose other infrastructure", task.SettingVolumes)
 	case !m.Allowed(p):
 		return errors.New("it is not in allowed_clouds")
 	case !named && !p.Configured():

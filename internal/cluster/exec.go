@@ -41,7 +41,8 @@ func (m *Manager) Exec(ctx context.Context, l Launch, events event.Sink) (*wire.
 
 func skippedByExec(t *task.Task) (names []string) {
 	for name, set := range map[string]bool{
-		"setup": t.Setup != "", "file_mounts": len(t.FileMounts) > 0, "autostop": t.Autostop != nil, "config": t.Config.YAML != "" || len(t.Hooks) > 0,
+		"setup": t.Setup != "", "file_mounts": len(t.FileMounts) > 0, "volumes": len(t.Volumes) > 0,
+		"autostop": t.Autostop != nil, "config": t.Config.YAML != "" || len(t.Hooks) > 0,
 	} {
 		if set {
 			names = append(names, name)

@@ -26,7 +26,7 @@ const (
 // reusable returns the candidate with which a task can be launched on an existing cluster.
 func (m *Manager) reusable(c *store.Cluster, t *task.Task) (task.Resources, error) {
 	resources, err := fitting(c, t, launchFit)
-	if err != nil {
+	if err = cmp.Or(err, checkAttached(c, t)); err != nil {
 		return resources, err
 	}
 	p, err := m.Provider(c.Offer.Provider)

@@ -71,10 +71,11 @@ func (m *Manager) Launch(ctx context.Context, l Launch, events event.Sink) (job 
 }
 
 func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events event.Sink) (*wire.Job, error) {
-	reqs, err := requests(l.Task, l.Files)
+	reqs, err := m.requests(ctx, l.Task, l.Files)
 	if err != nil {
 		return nil, err
 	}
+	m.noteVolumeUse(ctx, l.Task)
 	hash := m.configHash(l.Task)
 	unchanged := l.Fast && c.Status == store.Up && c.ConfigHash == hash
 	c.LastUse, c.CreationCommand, c.CreationYAML, c.Launched = m.Command, m.Command, l.YAML, time.Now()

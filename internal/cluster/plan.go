@@ -31,7 +31,7 @@ func (m *Manager) Plan(ctx context.Context, name string, t *task.Task, files Fil
 	if err := m.checkSupport(t); err != nil {
 		return Plan{}, err
 	}
-	reqs, err := requests(t, files)
+	reqs, err := m.requests(ctx, t, files)
 	if err != nil {
 		return Plan{}, err
 	}
@@ -101,7 +101,11 @@ func (m *Manager) awaitAutodown(ctx context.Context, c *store.Cluster, events ev
 }
 
 // requests turns each candidate of a task into a request.
-func requests(t *task.Task, files Files) ([]provider.Request, error) {
+func (m *Manager) requests(ctx context.Context, t *task.Task, files Files) ([]provider.Request, error) {
+	volumes, err := m.attachments(ctx, t)
+	if err != nil {
+		return nil, err
+	}
 	var mounts []provider.Mount
 	for _, mount := range t.FileMounts {
 		if path.IsAbs(mount.Destination) {
@@ -114,7 +118,7 @@ func requests(t *task.Task, files Files) ([]provider.Request, error) {
 	}
 	reqs := make([]provider.Request, len(t.Resources))
 	for i, resources := range t.Resources {
-		reqs[i] = provider.Request{Resources: resources, NumNodes: t.NumNodes, Mounts: mounts, Hooks: t.Hooks, Autostop: autostopOf(t, nil)}
+		reqs[i] = provider.Request{Resources: resources, NumNodes: t.NumNodes, Mounts: mounts, Hooks: t.Hooks, Autostop: autostopOf(t, nil), Volumes: volumes}
 	}
-	return reqs, nil
+	return m.pin(reqs, volumes)
 }

@@ -17,6 +17,7 @@ func honouredSettings() []task.Setting {
 		task.SettingGitWorkdir,
 		task.SettingHooks,
 		task.SettingMaxDuration,
+		task.SettingVolumes,
 	}
 }
 

@@ -130,6 +130,8 @@ type Request struct {
 	Mounts   []Mount        `json:"mounts,omitempty"`
 	Autostop *task.Autostop `json:"autostop,omitempty"`
 	Hooks    []task.Hook    `json:"hooks,omitempty"`
+	// Volumes are given only to a VolumeKeeper.
+	Volumes []Attachment `json:"volumes,omitempty"`
 }
 
 // Mount is an absolute path that must be writable on each node.

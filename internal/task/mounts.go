@@ -1,7 +1,7 @@
 package task
 
 import (
-	"encoding/json"
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -14,11 +14,8 @@ type Volume struct {
 	Path    string `json:"path"`
 	Name    string `json:"name,omitempty"`
 	SubPath string `json:"sub_path,omitempty"`
-
-	SizeGB int               `json:"size,omitempty"`
-	Type   string            `json:"type,omitempty"`
-	Labels map[string]string `json:"labels,omitempty"`
-	Config json.RawMessage   `json:"config,omitempty"`
+	// Ephemeral describes a volume that has no name.
+	Ephemeral VolumeSpec `json:"ephemeral,omitzero"`
 }
 
 func (p *parser) fileMounts(n *yamlfile.Node, hasWorkdir bool) []FileMount {
@@ -95,11 +92,8 @@ func readVolume(n *yamlfile.Node) Volume {
 		}
 	default:
 		n.Fields("name", "size", "type", "labels", "config")
-		v.SizeGB, v.Type = readWholeGB(n.Require("size")), n.Get("type").OneOf("k8s-pvc")
-		v.Labels = n.Get("labels").TextMap()
-		if settings := n.Get("config"); settings.Expect(yamlfile.Map) {
-			v.Config = settings.JSON()
-		}
+		v.Ephemeral.Type = cmp.Or(n.Get("type").OneOf(VolumeClaim), VolumeClaim)
+		v.Ephemeral.readShape(n)
 	}
 	return v
 }

@@ -77,7 +77,7 @@ func formCases() [][2]string {
 		{"file_mounts: {/d/: gs://b/k}", "{'destination':'/d','bucket':{'uri':'gs://b/k','store':'gcs','mode':'COPY','persistent':true}}"},
 		{"file_mounts: {/d: {name: b, source: [x, y], mode: mount_cached, type: dataset_ro, config: {mount_cached: {transfers: 2}}}}",
 			"'paths':['x','y'],'mode':'MOUNT_CACHED','persistent':true,'read_only':true,'cache':{'transfers':2,'vfs_read_chunk_size':'8M'}"},
-		{"volumes: {/a: data, /b: {size: 5Gi, config: {k: v}}}", "[{'path':'/a','name':'data'},{'path':'/b','size':5,'config':{'k':'v'}}]"},
+		{"volumes: {/a: data, /b: {size: 5Gi, config: {storage_class_name: quick}}}", "[{'path':'/a','name':'data'},{'path':'/b','ephemeral':{'type':'k8s-pvc','size_gb':5,'storage_class':'quick','access_mode':'ReadWriteOnce'}}]"},
 		{"envs: {N: 3}\nservice: {replicas: $N, readiness_probe: {path: /up, post_data: {n: $N}}}", "'post_data':{'n':'3'}},'replica_policy':{'min_replicas':3,'max_replicas':3,"},
 		{"pool: {max_workers: 4}", "'pool':{'workers':1,'min_workers':1,'max_workers':4,"},
 		{"inputs: {s3://b: 7}", "'inputs':{'uri':'s3://b','size_gb':7}"},

@@ -93,6 +93,9 @@ func (l *launch) createPods(ctx context.Context, pods []*corev1.Pod) ([]*corev1.
 			missing = append(missing, index)
 		}
 	}
+	if err := l.ensureClaims(ctx); err != nil {
+		return nil, err
+	}
 	l.timeout = l.schedulingTimeout(ctx, len(missing) > 0)
 	if len(missing) == 0 {
 		return pods, nil

@@ -1,6 +1,7 @@
 package kubernetes
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -57,7 +58,7 @@ func (p *Provider) offer(ctx context.Context, place provider.Place, f fleet.Flee
 	if err != nil {
 		return provider.Offer{}, err
 	}
-	if err := manifest.Check(f.Settings, req); err != nil {
+	if err := cmp.Or(manifest.Check(f.Settings, req), checkReach(place, req)); err != nil {
 		return provider.Offer{}, err
 	}
 	fit, err := f.Place(req.Resources, req.NumNodes)

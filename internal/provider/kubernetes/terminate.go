@@ -61,6 +61,7 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, events event
 		func() error { return r.await(ctx, func(*corev1.Pod) bool { return true }) },
 		func() error { return ignoreDenied(awaitNone(ctx, client.Services(), ours, events)) },
 		func() error { return ignoreDenied(awaitNone(ctx, client.ConfigMaps(), ours, events)) },
+		func() error { return ignoreDenied(awaitNone(ctx, client.Claims(), ours, events)) },
 	)
 }
 

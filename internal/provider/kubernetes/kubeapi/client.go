@@ -12,6 +12,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	nodev1 "k8s.io/api/node/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
@@ -40,7 +41,7 @@ func (c *Contexts) Connect(name, namespace string) (*Client, error) {
 		return nil, err
 	}
 	client := &Client{Context: name, Namespace: namespace, config: config, scheme: runtime.NewScheme()}
-	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, rbacv1.AddToScheme, networkingv1.AddToScheme, nodev1.AddToScheme, addWorkloads)
+	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, rbacv1.AddToScheme, networkingv1.AddToScheme, nodev1.AddToScheme, storagev1.AddToScheme, addWorkloads)
 	if err := kinds.AddToScheme(client.scheme); err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	nodev1 "k8s.io/api/node/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -92,6 +93,11 @@ func (c *Client) IngressClasses() Resource[*networkingv1.IngressClass] {
 // RuntimeClasses is the cluster's RuntimeClasses.
 func (c *Client) RuntimeClasses() Resource[*nodev1.RuntimeClass] {
 	return Of[*nodev1.RuntimeClass](c, nodev1.SchemeGroupVersion, "runtimeclasses").In("")
+}
+
+// StorageClasses is the cluster's StorageClasses.
+func (c *Client) StorageClasses() Resource[*storagev1.StorageClass] {
+	return Of[*storagev1.StorageClass](c, storagev1.SchemeGroupVersion, "storageclasses").In("")
 }
 
 // Of is any resource of a group that the client knows, in the client's namespace.

@@ -53,6 +53,7 @@ func (c *Cluster) Pod(index int) (*corev1.Pod, error) {
 	c.addFabric(&base)
 	c.addDocker(&base)
 	c.addCredentials(&base)
+	c.addVolumes(&base)
 
 	pod, err := c.configure(base)
 	if err != nil {

@@ -1,0 +1,103 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/task"
+)
+
+// The states of a volume.
+const (
+	VolumeReady    = "READY"
+	VolumeInUse    = "IN_USE"
+	VolumeNotReady = "NOT_READY"
+)
+
+// Volume is a volume as its provider finds it.
+type Volume struct {
+	task.VolumeSpec
+	Infra     string    `json:"infra"`
+	CloudName string    `json:"cloud_name,omitempty"`
+	User      string    `json:"user"`
+	Created   time.Time `json:"created"`
+	LastUse   time.Time `json:"last_use,omitzero"`
+	Status    string    `json:"status"`
+	Message   string    `json:"message,omitempty"`
+	UsedBy    []string  `json:"used_by,omitempty"`
+	Ephemeral bool      `json:"ephemeral,omitempty"`
+}
+
+// VolumesRequest is the request of Volumes.
+type VolumesRequest struct {
+	// Patterns pick named volumes. Without any, all volumes are listed.
+	Patterns []string `json:"patterns,omitempty"`
+}
+
+// DeleteVolumesRequest is the request of DeleteVolumes.
+type DeleteVolumesRequest struct {
+	Names []string `json:"names"`
+	// Purge forgets a volume even if its deletion cannot be confirmed.
+	Purge bool `json:"purge,omitempty"`
+}
+
+// Targets implements Targeted. Everyone may use a volume, but not delete it.
+func (r DeleteVolumesRequest) Targets() []Target { return targets(VolumeKind, r.Names...) }
+
+// ApplyVolume makes or adopts a volume.
+func (s *Service) ApplyVolume(ctx context.Context, call Call, spec task.VolumeSpec, events event.Sink) (None, error) {
+	if spec.HostPath != "" && call.Member != nil && call.Member.Role != Admin {
+		return None{}, errors.New("a host path opens the nodes' own files, so only an admin may make one; use the type k8s-pvc")
+	}
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return None{}, err
+	}
+	return None{}, m.ApplyVolume(ctx, spec, events)
+}
+
+// Volumes lists volumes, and who is using each.
+func (s *Service) Volumes(ctx context.Context, call Call, req VolumesRequest, events event.Sink) ([]Volume, error) {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	found, err := m.Volumes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	volumes := []Volume{}
+	for _, v := range found {
+		shown := Volume{
+			VolumeSpec: v.VolumeSpec, Infra: m.Describe(v.Place), CloudName: v.CloudName, User: v.OwnerName, Created: v.Created, LastUse: v.LastUse,
+			Status: VolumeReady, Message: v.Problem, UsedBy: v.Users, Ephemeral: v.Ephemeral,
+		}
+		shown.Region, shown.Namespace = v.Place.Region, v.Place.Scope
+		if v.Err != nil {
+			shown.Message = "could not be asked: " + v.Err.Error()
+		}
+		if shown.Message != "" {
+			shown.Status = VolumeNotReady
+		} else if len(v.Users) > 0 {
+			shown.Status = VolumeInUse
+		}
+		if !v.Ephemeral || len(req.Patterns) == 0 {
+			volumes = append(volumes, shown)
+		}
+	}
+	return matching(volumes, func(v Volume) string { return v.Name }, req.Patterns, "Volume", events)
+}
+
+// DeleteVolumes deletes each of the volumes that nothing uses.
+func (s *Service) DeleteVolumes(ctx context.Context, call Call, req DeleteVolumesRequest, events event.Sink) (None, error) {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return None{}, err
+	}
+	for _, name := range req.Names {
+		err = errors.Join(err, m.DeleteVolume(ctx, name, req.Purge, events))
+	}
+	return None{}, err
+}
