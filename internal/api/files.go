@@ -36,12 +36,19 @@ func (LocalFiles) IsFile(path string) (bool, error) {
 }
 
 // Fetch implements Files. A task's own secret GIT_TOKEN beats the variable.
-func (f LocalFiles) Fetch(ctx context.Context, t *task.Task) (*gitrepo.Revision, error) {
+func (f LocalFiles) Fetch(ctx context.Context, t *task.Task) (*cluster.Checkout, error) {
 	vars := f.Vars
 	if token := t.Secrets["GIT_TOKEN"]; token != "" {
 		vars = vars.With(environ.Vars{"GIT_TOKEN": string(token)})
 	}
-	return gitrepo.Fetch(ctx, t.Workdir.URL, t.Workdir.Ref, vars)
+	revision, err := gitrepo.Fetch(ctx, t.Workdir.URL, t.Workdir.Ref, vars)
+	if err != nil {
+		return nil, err
+	}
+	use := func(ctx context.Context, use func(filesync.Source) error) error {
+		return revision.Use(ctx, func(folder string) error { return use(filesync.Local(folder)) })
+	}
+	return &cluster.Checkout{Commit: revision.Commit, Env: revision.Env, Secrets: revision.Secrets, Use: use}, nil
 }
 
 // Peek implements Files.

@@ -81,7 +81,12 @@ type LogsRequest struct {
 	// Tail is a number of lines; 0 means all.
 	Tail   int  `json:"tail,omitempty"`
 	Follow bool `json:"follow,omitempty"`
+	// Offset is a number of bytes to leave out, after Tail has been applied.
+	Offset int64 `json:"offset,omitempty"`
 }
+
+// Advance implements Resumable.
+func (r *LogsRequest) Advance(bytes int64) { r.Offset += bytes }
 
 // Targets implements Targeted.
 func (r LogsRequest) Targets() []Target { return targets(ClusterKind, r.Cluster) }
@@ -92,7 +97,19 @@ func (s *Service) Logs(ctx context.Context, call Call, req LogsRequest, w io.Wri
 	if err != nil {
 		return Job{}, err
 	}
-	return m.Logs(ctx, req.Cluster, wire.FindJobRequest{ID: req.JobID, Tail: req.Tail}, req.Follow, w, events)
+	if req.JobID == 0 || req.Tail > 0 {
+		var found wire.JobLog
+		err := m.WithHead(ctx, req.Cluster, func(head node.Client) (err error) {
+			found, err = head.FindJob(ctx, wire.FindJobRequest{ID: req.JobID, Tail: req.Tail})
+			return err
+		})
+		if err != nil {
+			return Job{}, err
+		}
+		req.JobID, req.Tail, req.Offset = found.Job.ID, 0, found.Offset+req.Offset
+		pin(w, req)
+	}
+	return m.Logs(ctx, req.Cluster, wire.ReadLogRequest{ID: req.JobID, Offset: req.Offset, Follow: req.Follow}, w, events)
 }
 
 // HookLogRequest picks an event of a cluster, or none for the last.

@@ -35,6 +35,21 @@ type (
 	StreamFunc[Req, Res any] func(ctx context.Context, call Call, req Req, w io.Writer, events event.Sink) (Res, error)
 )
 
+// Resumable is the request of a stream that can start part of the way through.
+// Any other stream that is cut is read again, and what was delivered is passed over.
+type Resumable interface{ Advance(bytes int64) }
+
+// Pinner is the output of a stream that may be cut.
+type Pinner interface{ Pin(request any) }
+
+// pin is called before a stream's first byte by an operation whose request, such
+// as one for "the latest job", may mean other bytes later. It gives one that does not.
+func pin(w io.Writer, request any) {
+	if output, ok := w.(Pinner); ok {
+		output.Pin(request)
+	}
+}
+
 // Spec is what must be said about an operation beyond its types.
 type Spec struct {
 	// Name is its path under /api/v1.

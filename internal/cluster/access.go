@@ -15,9 +15,16 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// locate finds the node that a host name means: NAME for the head, or NAME-workerN.
+// Locate finds the node that a host name means: NAME for the head, or NAME-workerN.
+func (m *Manager) Locate(ctx context.Context, host string) (*store.Cluster, int, error) {
+	c, index, err := m.locate(ctx, host)
+	c, err = m.guarded(c, err)
+	return c, index, err
+}
+
+// locate is Locate for anyone's cluster.
 func (m *Manager) locate(ctx context.Context, host string) (*store.Cluster, int, error) {
-	c, err := m.Get(ctx, host)
+	c, err := m.record(ctx, host)
 	cut := strings.LastIndex(host, "-worker")
 	if !isNotFound(err) || cut < 0 {
 		return c, 0, err
@@ -26,7 +33,7 @@ func (m *Manager) locate(ctx context.Context, host string) (*store.Cluster, int,
 	if index < 1 {
 		return nil, 0, err
 	}
-	if c, err = m.Get(ctx, host[:cut]); err == nil && index >= c.Request.NumNodes {
+	if c, err = m.record(ctx, host[:cut]); err == nil && index >= c.Request.NumNodes {
 		err = fmt.Errorf("%s has no %s: it has %d node(s), the head included", c.Name, wire.NodeName(index), c.Request.NumNodes)
 	}
 	return c, index, err
@@ -34,7 +41,7 @@ func (m *Manager) locate(ctx context.Context, host string) (*store.Cluster, int,
 
 // Connect returns a connection to the node with a host name, whatever state its cluster is recorded in.
 func (m *Manager) Connect(ctx context.Context, host string) (node.Client, error) {
-	c, index, err := m.locate(ctx, host)
+	c, index, err := m.Locate(ctx, host)
 	if err != nil {
 		return node.Client{}, err
 	}
@@ -44,7 +51,7 @@ func (m *Manager) Connect(ctx context.Context, host string) (node.Client, error)
 
 // Dial returns a stream to a node's SSH server, for a client that authenticates by itself.
 func (m *Manager) Dial(ctx context.Context, host string) (io.ReadWriteCloser, error) {
-	c, index, err := m.locate(ctx, host)
+	c, index, err := m.Locate(ctx, host)
 	if err != nil {
 		return nil, err
 	}

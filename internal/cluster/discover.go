@@ -81,7 +81,7 @@ func (m *Manager) rebuild(ctx context.Context, found provider.Found) (*store.Clu
 	c := &store.Cluster{
 		Name: found.Ref.Name, ID: rand.Text(), CloudName: found.Ref.CloudName, OwnerID: found.Ref.OwnerID, OwnerName: found.Ref.OwnerName,
 		Status: store.Init, StatusReason: "discovered, but not yet reached", Launched: found.Created, Updated: time.Now(),
-		LastUse: m.Command, Offer: made.Offer, Request: made.Request, Nodes: found.Nodes,
+		Workspace: m.Config.ActiveWorkspace(), LastUse: m.Command, Offer: made.Offer, Request: made.Request, Nodes: found.Nodes,
 	}
 	return c, m.Store.AddCluster(ctx, c, newKeys())
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -24,7 +25,7 @@ const reconnectFor = 5 * time.Minute
 func (m *Manager) submit(ctx context.Context, c *store.Cluster, t *task.Task, resources task.Resources, gitCommit string) (*wire.Job, error) {
 	numNodes := max(t.NumNodes, c.Offer.Hosts)
 	spec := wire.JobSpec{
-		Token: rand.Text(), Name: t.Name, User: m.Caller.Name, UserID: m.Caller.ID,
+		Token: cmp.Or(m.RequestID, rand.Text()), Name: t.Name, User: m.Caller.Name, UserID: m.Caller.ID,
 		Setup: t.Setup, Run: t.Run, Env: jobEnv(t), NumNodes: numNodes, MaxDuration: t.MaxDuration,
 		Resources: fmt.Sprintf("%dx[CPU:0.5]", numNodes), GitCommit: gitCommit,
 	}
@@ -66,24 +67,12 @@ func (m *Manager) WithHead(ctx context.Context, name string, call func(node.Clie
 }
 
 // Logs copies a job's log to w. A stream that is cut resumes at the byte where it stopped.
-func (m *Manager) Logs(ctx context.Context, name string, find wire.FindJobRequest, follow bool, w io.Writer, events event.Sink) (wire.Job, error) {
+func (m *Manager) Logs(ctx context.Context, name string, req wire.ReadLogRequest, w io.Writer, events event.Sink) (wire.Job, error) {
 	c, err := m.Get(ctx, name)
 	if err != nil {
 		return wire.Job{}, err
 	}
-	found := wire.JobLog{Job: wire.Job{ID: find.ID}}
-	if find.ID == 0 || find.Tail > 0 {
-		err := m.onHead(ctx, c, func(head node.Client) (err error) {
-			found, err = head.FindJob(ctx, find)
-			return err
-		})
-		if err != nil {
-			return wire.Job{}, m.explain(ctx, c, err)
-		}
-	}
-
-	req := wire.ReadLogRequest{ID: found.Job.ID, Offset: found.Offset, Follow: follow}
-	job := found.Job
+	job := wire.Job{ID: req.ID}
 	var lastSeen time.Time
 	for told := false; ; {
 		head, err := m.connect(ctx, c, 0)

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/event"
-	"github.com/aloft-run/aloft/internal/gitrepo"
 	"github.com/aloft-run/aloft/internal/node"
 	"github.com/aloft-run/aloft/internal/plan"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -36,7 +35,7 @@ type Launch struct {
 	Fast bool
 
 	// revision is the fetched commit of a git workdir.
-	revision *gitrepo.Revision
+	revision *Checkout
 }
 
 // Launch runs the steps of a launch, and returns the job, or nil if the task has no script.
@@ -142,7 +141,7 @@ func (m *Manager) newRecord(ctx context.Context, name string) (*store.Cluster, e
 	if err != nil {
 		return nil, err
 	}
-	c := &store.Cluster{Name: name, ID: rand.Text(), CloudName: cloudName, OwnerID: m.Caller.ID, OwnerName: m.Caller.Name}
+	c := &store.Cluster{Name: name, ID: rand.Text(), CloudName: cloudName, OwnerID: m.Caller.ID, OwnerName: m.Caller.Name, Workspace: m.Config.ActiveWorkspace()}
 	return c, m.Store.PruneEvents(ctx)
 }
 

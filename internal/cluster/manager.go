@@ -29,6 +29,10 @@ type Manager struct {
 	Caller    Caller
 	// Command is the caller's command line, with secrets masked.
 	Command string
+	// Guard, if set, refuses the clusters that the caller may not touch.
+	Guard func(*store.Cluster) error
+	// RequestID is the same each time that a server runs one request, which then submits one job.
+	RequestID string
 }
 
 // Caller is who asks for an operation.
@@ -51,6 +55,21 @@ func isNotFound(err error) bool {
 
 // Get returns a cluster's record.
 func (m *Manager) Get(ctx context.Context, name string) (*store.Cluster, error) {
+	return m.guarded(m.record(ctx, name))
+}
+
+func (m *Manager) guarded(c *store.Cluster, err error) (*store.Cluster, error) {
+	if err == nil && m.Guard != nil {
+		err = m.Guard(c)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// record is Get for anyone's cluster.
+func (m *Manager) record(ctx context.Context, name string) (*store.Cluster, error) {
 	c, err := m.Store.Cluster(ctx, name)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, &NotFoundError{name}

@@ -56,7 +56,7 @@ func (m *Manager) Plan(ctx context.Context, name string, t *task.Task, files Fil
 	}
 	p := m.choose(ctx, t, files, reqs)
 	p.Name = name
-	return p, nil
+	return m.affordable(ctx, p)
 }
 
 // liveRecord returns a cluster's record, refreshed where a stale one would mislead a launch.

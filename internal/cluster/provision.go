@@ -94,7 +94,7 @@ func (m *Manager) attempt(ctx context.Context, c *store.Cluster, t *task.Task, c
 		return fmt.Errorf("%s already has a cluster of yours named %s that is not on record here; run `aloft status --discover` to take it up, or choose another name",
 			m.Describe(c.Offer.Place), c.Name)
 	}
-	if err := m.Store.AddCluster(ctx, c, newKeys()); err != nil {
+	if err := m.withinLimits(ctx, c, func() error { return m.Store.AddCluster(ctx, c, newKeys()) }); err != nil {
 		return err
 	}
 

@@ -8,7 +8,6 @@ import (
 	"github.com/aloft-run/aloft/internal/environ"
 	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/filesync"
-	"github.com/aloft-run/aloft/internal/gitrepo"
 	"github.com/aloft-run/aloft/internal/node"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
@@ -25,7 +24,16 @@ type Files interface {
 	// Peek returns the text of a small file, or "".
 	Peek(path string) string
 	// Fetch gets the commit that a git workdir names.
-	Fetch(ctx context.Context, t *task.Task) (*gitrepo.Revision, error)
+	Fetch(ctx context.Context, t *task.Task) (*Checkout, error)
+}
+
+// Checkout is a commit that has been fetched.
+type Checkout struct {
+	Commit string
+	// Env and Secrets are the variables that tell a task about its repository.
+	Env, Secrets map[string]string
+	// Use keeps the commit's files as they are until use returns.
+	Use func(ctx context.Context, use func(filesync.Source) error) error
 }
 
 // fetchWorkdir fetches a git workdir and gives the task its variables. It comes
@@ -55,7 +63,7 @@ func (m *Manager) syncWorkdir(ctx context.Context, c *store.Cluster, l Launch, e
 	req := wire.PushRequest{Destination: "~/sky_workdir", Repository: l.Task.Workdir.URL}
 	switch {
 	case l.revision != nil:
-		return l.revision.Use(ctx, func(folder string) error { return m.sync(ctx, c, filesync.Local(folder), req, step, events) })
+		return l.revision.Use(ctx, func(source filesync.Source) error { return m.sync(ctx, c, source, req, step, events) })
 	case l.Task.Workdir.Path != "":
 		return m.sync(ctx, c, l.Files.Workdir(l.Task.Workdir.Path), req, step, events)
 	}

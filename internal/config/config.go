@@ -1,6 +1,8 @@
 // Package config reads SkyPilot's and aloft's configuration files into typed values.
 package config
 
+import "github.com/aloft-run/aloft/internal/environ"
+
 // Config is the outcome of merging every source of configuration.
 type Config struct {
 	// AllowedClouds is nil when every infrastructure is allowed.
@@ -12,6 +14,17 @@ type Config struct {
 	Tools         Tools      `json:"tools,omitzero"`
 	// Clouds has an entry for each cloud whose section some source sets.
 	Clouds map[string]Cloud `json:"clouds,omitempty"`
+
+	// Workspace is the active one, if some source names it, and Vars the variables that pick its accounts.
+	Workspace string       `json:"workspace,omitempty"`
+	Vars      environ.Vars `json:"vars,omitempty"`
+	// Server holds secrets, and has no bearing on a cluster's nodes.
+	Server Server `json:"-"`
+
+	// These are what it was merged from, before a workspace was applied.
+	sources stack
+	ownKeys []string
+	vars    environ.Vars
 
 	// Keys lists every key that some source set, as sorted dotted paths such as
 	// kubernetes.kueue.local_queue_name. Free-form maps (pod_config) count as one key.

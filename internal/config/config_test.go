@@ -47,6 +47,7 @@ func (w world) mustLoad(t *testing.T) *Config {
 	}
 	data, err := json.Marshal(c)
 	var back Config
+	back.Server, back.sources, back.ownKeys, back.vars = c.Server, c.sources, c.ownKeys, c.vars
 	if err != nil || json.Unmarshal(data, &back) != nil || !reflect.DeepEqual(c, &back) {
 		t.Errorf("%+v came back from JSON as %+v (%v)", c, back, err)
 	}

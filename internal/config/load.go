@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -26,6 +27,8 @@ type Sources struct {
 	Layers     []Layer
 	Flags      []string
 	Controller Controller
+	// Workspace, if set, beats active_workspace.
+	Workspace string
 }
 
 // Load reads, checks and merges every source. Faults in them come as yamlfile.Problems.
@@ -55,8 +58,24 @@ func Load(s Sources) (*Config, error) {
 		return nil, err
 	}
 
-	c := stack.merge()
-	if !l.keys["kubernetes.allowed_contexts"] && s.Vars.IsOn("SKYPILOT_ALLOW_ALL_KUBERNETES_CONTEXTS") {
+	return l.finish(stack), nil
+}
+
+// finish merges sources that have been checked.
+func (l *loader) finish(sources stack) *Config {
+	ownKeys := slices.Sorted(maps.Keys(l.keys))
+	workspace := cmp.Or(l.Workspace, sources.all().top("active_workspace").Word())
+	applied, vars := sources.within(cmp.Or(workspace, DefaultWorkspace))
+	for _, n := range applied.overrides[:len(applied.overrides)-len(sources.overrides)] {
+		l.check(n) // for its keys
+	}
+	c := applied.merge()
+	c.Workspace, c.Vars, c.Server = workspace, vars, sources.server(l.Vars)
+	c.sources, c.ownKeys, c.vars = sources, ownKeys, l.Vars
+	if disabled := c.Server.Workspaces[c.ActiveWorkspace()].Disabled; len(disabled) > 0 {
+		c.narrow(slices.DeleteFunc(cloudsAndStores(), func(cloud string) bool { return slices.Contains(disabled, cloud) }))
+	}
+	if !l.keys["kubernetes.allowed_contexts"] && l.Vars.IsOn("SKYPILOT_ALLOW_ALL_KUBERNETES_CONTEXTS") {
 		c.Kubernetes.AllContexts = true
 	}
 	for variable, key := range map[string]string{
@@ -64,12 +83,12 @@ func Load(s Sources) (*Config, error) {
 		"SKYPILOT_SERVICE_ACCOUNT_TOKEN": "api_server.service_account_token",
 		"SKYPILOT_DB_CONNECTION_URI":     "db",
 	} {
-		if s.Vars[variable] != "" {
+		if l.Vars[variable] != "" {
 			l.keys[key] = true
 		}
 	}
 	c.Keys = slices.Sorted(maps.Keys(l.keys))
-	return c, nil
+	return c
 }
 
 // TaskLayer checks a task's config section. The keys named in others are the caller's to read.

@@ -53,6 +53,7 @@ func fileSchema(controller Controller) section {
 		"logs":       logsSchema(),
 		"api_server": apiServerSchema(),
 		"workspaces": setting(workspaces),
+		"limits":     limitsSchema(),
 		"rbac":       section{"default_role": oneOf("admin user viewer"), "roles": mapOf(section{"permissions": freeForm})},
 	}
 }
@@ -213,8 +214,13 @@ func logsSchema() rule {
 func apiServerSchema() section {
 	hours := number(anyInteger)
 	return section{
-		"endpoint":                               matching(`^https?://.`, "a URL that starts with http:// or https://"),
-		"service_account_token":                  matching(`^sky_`, "a token that starts with sky_"),
+		"endpoint":              matching(`^https?://.`, "a URL that starts with http:// or https://"),
+		"service_account_token": matching(`^sky_`, "a token that starts with sky_"),
+		"public_url":            matching(`^https?://[^/]+/?$`, "a URL that starts with http:// or https:// and has no path"),
+		"max_upload_mb":         integer(1),
+		"oidc": requiring{"issuer client_id", section{
+			"issuer": matching(`^https?://.`, "a URL that starts with https://"), "client_id": text, "allowed_domains": texts,
+		}},
 		"requests_retention_hours":               hours,
 		"cluster_event_retention_hours":          hours,
 		"cluster_debug_event_retention_hours":    hours,

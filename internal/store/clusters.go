@@ -32,6 +32,7 @@ type Cluster struct {
 	CloudName string
 	OwnerID   string
 	OwnerName string
+	Workspace string
 
 	Status       Status
 	StatusReason string
@@ -67,13 +68,13 @@ func (c *Cluster) Ref() provider.Ref {
 }
 
 const clusterColumns = `name, id, cloud_name, owner_id, owner_name, status, status_reason, ever_up, launched_at,
-	status_updated_at, last_job_id, last_use, creation_command, creation_yaml, config_hash, offer, request, nodes, setup_job_id, shape`
+	status_updated_at, last_job_id, last_use, creation_command, creation_yaml, config_hash, offer, request, nodes, setup_job_id, shape, workspace`
 
 func (c *Cluster) values() []any {
 	return []any{
 		c.Name, c.ID, c.CloudName, c.OwnerID, c.OwnerName, string(c.Status), c.StatusReason, c.EverUp, c.Launched.UnixMilli(),
 		c.Updated.UnixMilli(), c.LastJobID, c.LastUse, c.CreationCommand, c.CreationYAML, c.ConfigHash,
-		toJSON(c.Offer), toJSON(c.Request), toJSON(c.Nodes), c.SetupJobID, c.Shape,
+		toJSON(c.Offer), toJSON(c.Request), toJSON(c.Nodes), c.SetupJobID, c.Shape, c.Workspace,
 	}
 }
 
@@ -84,7 +85,7 @@ func scanCluster(rows *sql.Rows) (*Cluster, error) {
 		offer, request, nodes sql.RawBytes
 	)
 	err := rows.Scan(&c.Name, &c.ID, &c.CloudName, &c.OwnerID, &c.OwnerName, &c.Status, &c.StatusReason, &c.EverUp, &launched,
-		&updated, &c.LastJobID, &c.LastUse, &c.CreationCommand, &c.CreationYAML, &c.ConfigHash, &offer, &request, &nodes, &c.SetupJobID, &c.Shape)
+		&updated, &c.LastJobID, &c.LastUse, &c.CreationCommand, &c.CreationYAML, &c.ConfigHash, &offer, &request, &nodes, &c.SetupJobID, &c.Shape, &c.Workspace)
 	if err != nil {
 		return nil, err
 	}
@@ -103,9 +104,13 @@ func toJSON[T any](value T) string {
 
 // AddCluster writes a new record.
 func (s *Store) AddCluster(ctx context.Context, c *Cluster, keys Keys) error {
-	_, err := s.exec(ctx, "recording the cluster", `INSERT INTO clusters (`+clusterColumns+`, keys)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)`,
-		append(c.values(), toJSON(keys))...)
+	sealed, err := s.sealKeys(c, keys)
+	if err != nil {
+		return err
+	}
+	_, err = s.exec(ctx, "recording the cluster", `INSERT INTO clusters (`+clusterColumns+`, keys)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22)`,
+		append(c.values(), sealed)...)
 	return err
 }
 
@@ -114,7 +119,7 @@ func (s *Store) UpdateCluster(ctx context.Context, c *Cluster) error {
 	rows, err := s.exec(ctx, "updating the cluster's record", `UPDATE clusters SET cloud_name = $3, owner_id = $4, owner_name = $5,
 		status = $6, status_reason = $7, ever_up = $8, launched_at = $9, status_updated_at = $10,
 		last_job_id = CASE WHEN last_job_id > $11 THEN last_job_id ELSE $11 END, last_use = $12, creation_command = $13,
-		creation_yaml = $14, config_hash = $15, offer = $16, request = $17, nodes = $18, setup_job_id = $19, shape = $20
+		creation_yaml = $14, config_hash = $15, offer = $16, request = $17, nodes = $18, setup_job_id = $19, shape = $20, workspace = $21
 		WHERE name = $1 AND id = $2`, c.values()...)
 	if err == nil && rows == 0 {
 		return fmt.Errorf("updating the record of %s: %w", c.Name, ErrNotFound)
@@ -180,10 +185,11 @@ func (s *Store) CloudNameTaken(ctx context.Context, cloudName string) (bool, err
 func (s *Store) Keys(ctx context.Context, c *Cluster) (Keys, error) {
 	var keys Keys
 	var text []byte
-	err := s.db.QueryRowContext(ctx, `SELECT keys FROM clusters WHERE name = $1 AND id = $2`, c.Name, c.ID).Scan(&text)
-	if errors.Is(err, sql.ErrNoRows) {
-		err = ErrNotFound
-	} else if err == nil {
+	sealed, err := one(ctx, s, "reading the record", column[string], `SELECT keys FROM clusters WHERE name = $1 AND id = $2`, c.Name, c.ID)
+	if err == nil {
+		text, err = s.UnsealText("cluster/"+c.ID, sealed)
+	}
+	if err == nil {
 		err = json.Unmarshal(text, &keys)
 	}
 	if err != nil {
@@ -194,8 +200,15 @@ func (s *Store) Keys(ctx context.Context, c *Cluster) (Keys, error) {
 
 // SetKeys replaces a cluster's keys.
 func (s *Store) SetKeys(ctx context.Context, c *Cluster, keys Keys) error {
-	_, err := s.exec(ctx, "saving the cluster's keys", `UPDATE clusters SET keys = $3 WHERE name = $1 AND id = $2`, c.Name, c.ID, toJSON(keys))
+	sealed, err := s.sealKeys(c, keys)
+	if err == nil {
+		_, err = s.exec(ctx, "saving the cluster's keys", `UPDATE clusters SET keys = $3 WHERE name = $1 AND id = $2`, c.Name, c.ID, sealed)
+	}
 	return err
+}
+
+func (s *Store) sealKeys(c *Cluster, keys Keys) (string, error) {
+	return s.SealText("cluster/"+c.ID, []byte(toJSON(keys)))
 }
 
 func sortByLaunch(clusters []*Cluster) {

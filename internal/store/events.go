@@ -13,8 +13,8 @@ const eventRetention = 30 * 24 * time.Hour
 
 // AddEvent adds to a cluster's history.
 func (s *Store) AddEvent(ctx context.Context, c *Cluster, e event.Event) error {
-	_, err := s.exec(ctx, "recording an event", `INSERT INTO cluster_events (cluster_name, cluster_id, at_nanos, kind, text)
-		VALUES ($1, $2, $3, $4, $5)`, c.Name, c.ID, e.Time.UnixNano(), string(e.Kind), e.Text)
+	_, err := s.exec(ctx, "recording an event", `INSERT INTO cluster_events (cluster_name, cluster_id, at_nanos, kind, text, owner_id)
+		VALUES ($1, $2, $3, $4, $5, $6)`, c.Name, c.ID, e.Time.UnixNano(), string(e.Kind), e.Text, c.OwnerID)
 	return err
 }
 
@@ -30,6 +30,12 @@ func (s *Store) Events(ctx context.Context, name string) ([]event.Event, error) 
 		WHERE cluster_name = $1 AND cluster_id = (
 			SELECT cluster_id FROM cluster_events WHERE cluster_name = $1 ORDER BY at_nanos DESC LIMIT 1)
 		ORDER BY at_nanos`, name)
+}
+
+// EventsOwner returns the ID of the owner of the cluster whose history Events returns, or ErrNotFound.
+func (s *Store) EventsOwner(ctx context.Context, name string) (string, error) {
+	return one(ctx, s, "reading the cluster's history", column[string],
+		`SELECT owner_id FROM cluster_events WHERE cluster_name = $1 ORDER BY at_nanos DESC LIMIT 1`, name)
 }
 
 // PruneEvents forgets history that is past its retention.

@@ -52,26 +52,39 @@ func (s *Store) WithLease(ctx context.Context, name, purpose string, work func(c
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		for wake.After(keeping, renewEvery) == nil {
-			var recalled bool
-			err := s.db.QueryRowContext(keeping, `UPDATE leases SET expires_at = $3 WHERE name = $1 AND holder = $2 RETURNING recalled`,
-				name, holder, time.Now().Add(leaseTerm).UnixMilli()).Scan(&recalled)
-			if errors.Is(err, sql.ErrNoRows) {
-				stopWorking(ErrLeaseLost)
-				return
-			} else if recalled {
-				stopWorking(ErrLeaseRecalled)
-			}
-		}
+		s.keepLease(keeping, name, holder, stopWorking)
 	}()
 	defer func() {
 		stopWorking(nil)
 		stopKeeping()
 		<-stopped
 		// If this fails the lease lapses by itself.
-		_, _ = s.exec(context.WithoutCancel(ctx), "releasing a lease", `DELETE FROM leases WHERE name = $1 AND holder = $2`, name, holder)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaseTerm)
+		defer cancel()
+		_, _ = s.exec(ctx, "releasing a lease", `DELETE FROM leases WHERE name = $1 AND holder = $2`, name, holder)
 	}()
 	return work(working)
+}
+
+// keepLease renews a lease until ctx ends. A holder that cannot reach the database for a whole term must assume that it has lost it.
+func (s *Store) keepLease(ctx context.Context, name, holder string, stopWorking func(error)) {
+	for renewed := time.Now(); wake.After(ctx, renewEvery) == nil; {
+		var recalled bool
+		now := time.Now()
+		bounded, cancel := context.WithTimeout(ctx, leaseTerm/3)
+		err := s.db.QueryRowContext(bounded, `UPDATE leases SET expires_at = $3 WHERE name = $1 AND holder = $2 RETURNING recalled`,
+			name, holder, now.Add(leaseTerm).UnixMilli()).Scan(&recalled)
+		cancel()
+		switch {
+		case errors.Is(err, sql.ErrNoRows), err != nil && time.Since(renewed) > leaseTerm:
+			stopWorking(ErrLeaseLost)
+			return
+		case err == nil:
+			if renewed = now; recalled {
+				stopWorking(ErrLeaseRecalled)
+			}
+		}
+	}
 }
 
 func (s *Store) takeLease(ctx context.Context, name, holder, purpose string) error {

@@ -2,19 +2,30 @@ package store
 
 import (
 	"context"
-	"encoding/hex"
 	"fmt"
 )
 
 // Secret returns the secret of that name. If there is none, initial becomes it.
 func (s *Store) Secret(ctx context.Context, name string, initial []byte) ([]byte, error) {
-	_, err := s.exec(ctx, "saving the "+name, `INSERT INTO secrets (name, value) VALUES ($1, $2) ON CONFLICT (name) DO NOTHING`, name, hex.EncodeToString(initial))
+	sealed, err := s.SealText("secret/"+name, initial)
 	if err != nil {
 		return nil, err
 	}
-	var text string
-	if err := s.db.QueryRowContext(ctx, `SELECT value FROM secrets WHERE name = $1`, name).Scan(&text); err != nil {
+	if _, err := s.exec(ctx, "saving the "+name, `INSERT INTO secrets (name, value) VALUES ($1, $2) ON CONFLICT (name) DO NOTHING`, name, sealed); err != nil {
+		return nil, err
+	}
+	if sealed, err = one(ctx, s, "reading the "+name, column[string], `SELECT value FROM secrets WHERE name = $1`, name); err != nil {
+		return nil, err
+	}
+	secret, err := s.UnsealText("secret/"+name, sealed)
+	if err != nil {
 		return nil, fmt.Errorf("reading the %s: %w", name, err)
 	}
-	return hex.DecodeString(text)
+	return secret, nil
+}
+
+// CheckKey fails if the database's secrets were sealed with another key.
+func (s *Store) CheckKey(ctx context.Context) error {
+	_, err := s.Secret(ctx, "database's secrets", nil)
+	return err
 }

@@ -1,90 +1,79 @@
-// Package store holds all of aloft's SQL.
+// Package store holds all of aloft's SQL, in a dialect that SQLite and PostgreSQL share.
 package store
 
 import (
 	"context"
+	"crypto/cipher"
 	"database/sql"
 	"embed"
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/url"
-	"os"
-	"path/filepath"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/pressly/goose/v3"
-	_ "modernc.org/sqlite" // the driver
-
-	"github.com/aloft-run/aloft/internal/filelock"
 )
 
 //go:embed migrations/*.sql
 var migrations embed.FS
 
-const busyTimeout = 30 * time.Second
-
 // ErrNotFound means that there is no such record.
 var ErrNotFound = errors.New("no such record")
 
-// Store is the state of one user, or one server.
+// Store is the state of one user, or of a team's servers.
 type Store struct {
-	db *sql.DB
+	// reads is db itself, unless it is a pool that need not wait for SQLite's one writer.
+	db, reads *sql.DB
+	// secretKey supplies the key of sealed values.
+	secretKey func() (string, error)
+
+	mu     sync.Mutex
+	sealer cipher.AEAD
+}
+
+// Options says where the state is.
+type Options struct {
+	// Dir holds the SQLite database, unless URL names a PostgreSQL one.
+	Dir, URL string
+	// SecretKey seals secrets. For SQLite it defaults to one that is kept in Dir.
+	SecretKey string
+	// Concurrent is for a process that serves many callers at once.
+	Concurrent bool
 }
 
 // Open opens the SQLite database in dir, creating or migrating it as needed.
-func Open(ctx context.Context, dir string) (*Store, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, fmt.Errorf("making aloft's folder (ALOFT_HOME can name another): %w", err)
+func Open(ctx context.Context, dir string) (*Store, error) { return Connect(ctx, Options{Dir: dir}) }
+
+// Connect opens a database, creating or migrating it as needed.
+func Connect(ctx context.Context, o Options) (*Store, error) {
+	if o.URL != "" {
+		return openPostgres(ctx, o)
 	}
-	path := filepath.Join(dir, "state.db")
-	options := url.Values{
-		"_pragma": {fmt.Sprintf("busy_timeout(%d)", busyTimeout.Milliseconds()), "synchronous(normal)"},
-		"_txlock": {"immediate"},
-	}
-	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String())
-	if err != nil {
-		return nil, fmt.Errorf("opening %s: %w", path, err)
-	}
-	db.SetMaxOpenConns(1) // one writer at a time is all that SQLite allows
-	s := &Store{db: db}
-	if err := s.migrate(ctx, path); err != nil {
-		_ = db.Close()
-		return nil, fmt.Errorf("opening %s: %w", path, err)
-	}
-	return s, nil
+	return openSQLite(ctx, o)
 }
 
-func (s *Store) migrate(ctx context.Context, path string) error {
+func migrationFiles() fs.FS {
 	files, _ := fs.Sub(migrations, "migrations") // the name is valid
-	known, _ := fs.ReadDir(files, ".")
-	var version int
-	if _, err := os.Stat(path); err == nil {
-		// It fails on a database that was never migrated, which is version 0.
-		_ = s.db.QueryRowContext(ctx, `SELECT MAX(version_id) FROM goose_db_version`).Scan(&version)
-	}
-	switch {
-	case version == len(known):
-		return nil
-	case version > len(known):
-		return errors.New("a newer aloft has written it; upgrade this one")
-	}
+	return files
+}
 
-	ctx, cancel := context.WithTimeout(ctx, busyTimeout)
-	defer cancel()
-	lock, err := filelock.Acquire(ctx, path+".lock")
-	if err != nil {
-		return err
+// isCurrent reports whether the database has had every migration.
+func (s *Store) isCurrent(ctx context.Context) (bool, error) {
+	known, _ := fs.ReadDir(migrationFiles(), ".")
+	var version int
+	// It fails on a database that was never migrated, which is version 0.
+	_ = s.db.QueryRowContext(ctx, `SELECT MAX(version_id) FROM goose_db_version`).Scan(&version)
+	if version > len(known) {
+		return false, errors.New("a newer aloft has written it; upgrade this one")
 	}
-	defer lock.Close()
-	// It holds keys. SQLite gives its other files the mode of this one.
-	if file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600); err == nil {
-		_ = file.Close()
-	}
-	if _, err := s.db.ExecContext(ctx, `PRAGMA journal_mode = wal`); err != nil {
-		return fmt.Errorf("%w; if the file is damaged, move it aside and run `aloft status --discover`", err)
-	}
-	migrator, err := goose.NewProvider(goose.DialectSQLite3, s.db, files)
+	return version == len(known), nil
+}
+
+// migrate needs its caller to keep other processes out.
+func (s *Store) migrate(ctx context.Context, dialect goose.Dialect) error {
+	migrator, err := goose.NewProvider(dialect, s.db, migrationFiles())
 	if err == nil {
 		_, err = migrator.Up(ctx)
 	}
@@ -94,11 +83,14 @@ func (s *Store) migrate(ctx context.Context, path string) error {
 	return nil
 }
 
+// Ping reports whether the database answers.
+func (s *Store) Ping(ctx context.Context) error { return s.reads.PingContext(ctx) }
+
 // Close closes the database.
-func (s *Store) Close() error { return s.db.Close() }
+func (s *Store) Close() error { return errors.Join(s.reads.Close(), s.db.Close()) }
 
 func (s *Store) exec(ctx context.Context, doing, query string, args ...any) (rows int64, err error) {
-	result, err := s.db.ExecContext(ctx, query, args...)
+	result, err := s.db.ExecContext(ctx, query, storable(args)...)
 	if err == nil {
 		rows, err = result.RowsAffected()
 	}
@@ -108,23 +100,72 @@ func (s *Store) exec(ctx context.Context, doing, query string, args ...any) (row
 	return rows, nil
 }
 
+// storable replaces what PostgreSQL refuses in text, and a node's output may well hold.
+func storable(args []any) []any {
+	for i, arg := range args {
+		if text, ok := arg.(string); ok {
+			args[i] = strings.ReplaceAll(strings.ToValidUTF8(text, "\ufffd"), "\x00", "\ufffd")
+		}
+	}
+	return args
+}
+
 // collect runs a query and scans each of its rows.
 func collect[T any](ctx context.Context, s *Store, doing string, scan func(*sql.Rows) (T, error), query string, args ...any) ([]T, error) {
-	rows, err := s.db.QueryContext(ctx, query, args...)
+	rows, err := s.reads.QueryContext(ctx, query, storable(args)...)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", doing, err)
 	}
 	defer rows.Close()
 	var all []T
 	for rows.Next() {
-		one, err := scan(rows)
+		row, err := scan(rows)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", doing, err)
 		}
-		all = append(all, one)
+		all = append(all, row)
 	}
 	if err := rows.Err(); err != nil {
 		return nil, fmt.Errorf("%s: %w", doing, err)
 	}
 	return all, nil
+}
+
+// one is collect for a query that finds one row, or fails with ErrNotFound.
+func one[T any](ctx context.Context, s *Store, doing string, scan func(*sql.Rows) (T, error), query string, args ...any) (none T, err error) {
+	all, err := collect(ctx, s, doing, scan, query, args...)
+	if err != nil {
+		return none, err
+	} else if len(all) == 0 {
+		return none, ErrNotFound
+	}
+	return all[0], nil
+}
+
+// column scans a row of one column.
+func column[T any](rows *sql.Rows) (value T, err error) {
+	err = rows.Scan(&value)
+	return value, err
+}
+
+// millis stores a time as Unix milliseconds, and the zero time as 0.
+func millis(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixMilli()
+}
+
+// instant scans what millis stored.
+type instant struct{ into *time.Time }
+
+func (i instant) Scan(value any) error {
+	ms, ok := value.(int64)
+	if !ok {
+		return fmt.Errorf("a time is stored as %T", value)
+	}
+	if ms != 0 {
+		*i.into = time.UnixMilli(ms)
+	}
+	return nil
 }

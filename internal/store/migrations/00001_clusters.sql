@@ -20,7 +20,7 @@ CREATE TABLE clusters (
     offer             TEXT NOT NULL, -- JSON
     request           TEXT NOT NULL, -- JSON
     nodes             TEXT NOT NULL, -- JSON
-    keys              TEXT NOT NULL  -- JSON
+    keys              TEXT NOT NULL  -- sealed JSON
 );
 
 -- Events are kept by name, and outlive the cluster.

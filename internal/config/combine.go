@@ -1,0 +1,105 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/aloft-run/aloft/internal/yamlfile"
+)
+
+// maxTexts bounds the sources that one client sends.
+const maxTexts = 256
+
+// Texts is a configuration as YAML, one text for each source, lowest priority first.
+type Texts struct {
+	Files []string `json:"files,omitempty"`
+	// Overrides are a task's config and the values of --config.
+	Overrides []string `json:"overrides,omitempty"`
+}
+
+// Texts returns the sources of a configuration, less the named sections and those that say how to reach a server.
+func (c *Config) Texts(without ...string) Texts {
+	texts := func(ls layers) (all []string) {
+		for _, n := range ls {
+			n = n.Clone(&yamlfile.Report{})
+			if n.Delete(append(without, "api_server", "db")...); n.Is(yamlfile.Map) && len(n.Children) > 0 {
+				all = append(all, n.YAML())
+			}
+		}
+		return all
+	}
+	return Texts{texts(c.sources.files), texts(c.sources.overrides)}
+}
+
+// Trust is how far a client's configuration may go.
+type Trust int
+
+// The levels of trust.
+const (
+	// Member may set only what cannot reach beyond their own nodes.
+	Member Trust = iota
+	// Admin may set all but the server's own rules.
+	Admin
+	// Owner is the only user of their own server.
+	Owner
+)
+
+// Combination is what a client adds to a server's configuration.
+type Combination struct {
+	Texts
+	Trust Trust
+	// Workspace, if set, beats active_workspace, and Preferred beats only the server's.
+	Workspace, Preferred string
+	Controller           Controller
+}
+
+// Combine puts a client's configuration on top of c, the server's.
+func (c *Config) Combine(client Combination) (*Config, error) {
+	if len(client.Files)+len(client.Overrides) > maxTexts {
+		return nil, fmt.Errorf("the config is over the limit of %d sources", maxTexts)
+	}
+	l := loader{Sources: Sources{Vars: c.vars, Controller: client.Controller}, keys: keySet{}}
+	var theirs stack
+	for _, text := range client.Files {
+		// On the server's own machine, a client reads the server's files.
+		if !slices.Contains(c.Texts().Files, text) && !slices.Contains(c.Texts("admin_policy").Files, text) {
+			theirs.files = append(theirs.files, l.parseFile("your config", []byte(text)))
+		}
+	}
+	for _, text := range client.Overrides {
+		theirs.overrides = append(theirs.overrides, l.parseFile("your config", []byte(text)))
+	}
+	if err := l.report.Err(); err != nil {
+		return nil, err
+	}
+
+	for _, workspace := range []string{client.Workspace, theirs.all().top("active_workspace").Word(), client.Preferred} {
+		if l.Workspace == "" {
+			l.Workspace = workspace
+		}
+	}
+	if err := client.Trust.check(theirs, l.keys); err != nil {
+		return nil, err
+	}
+	for _, key := range c.ownKeys {
+		l.keys[key] = true
+	}
+	combined := l.finish(stack{slices.Concat(c.sources.all(), theirs.files), theirs.overrides})
+	if client.Trust != Owner {
+		combined.narrow(c.sources.all().top("allowed_clouds").Texts())
+	}
+	return combined, nil
+}
+
+// narrow keeps only the allowed clouds that are among those given. Nil is all.
+func (c *Config) narrow(clouds []string) {
+	if clouds == nil {
+		return
+	}
+	if c.AllowedClouds == nil {
+		c.AllowedClouds = cloudsAndStores()
+	}
+	c.AllowedClouds = slices.DeleteFunc(c.AllowedClouds, func(cloud string) bool {
+		return !slices.ContainsFunc(clouds, func(other string) bool { return CloudName(other) == cloud })
+	})
+}

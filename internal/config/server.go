@@ -1,0 +1,105 @@
+package config
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/yamlfile"
+)
+
+const defaultRequestRetention = 24 * time.Hour
+
+// Server is the keys that say which API server to use, or how to be one.
+type Server struct {
+	// Endpoint and Token are the client's.
+	Endpoint, Token string
+	// Database is the URL of PostgreSQL, or empty for SQLite.
+	Database    string
+	AdminPolicy string
+	// PublicURL is where browsers reach the server, if that is not where it listens.
+	PublicURL string
+	OIDC      OIDC
+	// DefaultRole is given to those who first sign in through OIDC.
+	DefaultRole string
+	// RequestRetention is negative to keep requests for ever.
+	RequestRetention time.Duration
+	// MaxUploadMB is 0 for the default.
+	MaxUploadMB int
+
+	Workspaces map[string]Workspace
+	limits     Limits
+	userLimits map[string]Limits
+}
+
+// OIDC is an identity provider. Issuer is empty if there is none.
+type OIDC struct {
+	Issuer, ClientID string
+	// AllowedDomains are those whose addresses may sign in without having been added. "*" is any.
+	AllowedDomains []string
+}
+
+// Limits is the most that one user may have at once. Nil is no limit.
+type Limits struct {
+	HourlyCost *float64 `json:"hourly_cost,omitempty"`
+	GPUs       *float64 `json:"gpus,omitempty"`
+	Clusters   *float64 `json:"clusters,omitempty"`
+}
+
+// LimitsFor returns the limits of the user with a name.
+func (s Server) LimitsFor(name string) Limits {
+	own := s.userLimits[strings.ToLower(name)]
+	return Limits{cmp.Or(own.HourlyCost, s.limits.HourlyCost), cmp.Or(own.GPUs, s.limits.GPUs), cmp.Or(own.Clusters, s.limits.Clusters)}
+}
+
+func limitsSchema() section {
+	amounts := section{"hourly_cost": number(0), "gpus": number(0), "clusters": integer(0)}
+	return amounts.with(section{"users": mapOf(amounts)})
+}
+
+func readLimits(ls layers) Limits {
+	read := func(key string) *float64 {
+		if n := ls.top(key); n != nil {
+			return new(n.Number(0))
+		}
+		return nil
+	}
+	return Limits{read("hourly_cost"), read("gpus"), read("clusters")}
+}
+
+func (s stack) server(vars map[string]string) Server {
+	all := s.all()
+	own := all.at("api_server")
+	server := Server{
+		Endpoint:    strings.TrimRight(cmp.Or(vars["SKYPILOT_API_SERVER_ENDPOINT"], own.top("endpoint").Word()), "/"),
+		Token:       strings.TrimSpace(cmp.Or(vars["SKYPILOT_SERVICE_ACCOUNT_TOKEN"], own.top("service_account_token").Word())),
+		Database:    cmp.Or(vars["SKYPILOT_DB_CONNECTION_URI"], all.top("db").Word()),
+		AdminPolicy: all.top("admin_policy").Word(),
+		PublicURL:   strings.TrimRight(own.top("public_url").Word(), "/"),
+		OIDC: OIDC{
+			Issuer: own.top("oidc", "issuer").Word(), ClientID: own.top("oidc", "client_id").Word(),
+			AllowedDomains: own.top("oidc", "allowed_domains").Texts(),
+		},
+		DefaultRole:      cmp.Or(strings.ToLower(all.top("rbac", "default_role").Word()), "user"),
+		RequestRetention: defaultRequestRetention,
+		MaxUploadMB:      own.top("max_upload_mb").Int(1, yamlfile.Unlimited),
+		Workspaces:       s.workspaces(),
+		limits:           readLimits(all.at("limits")),
+		userLimits:       map[string]Limits{},
+	}
+	if hours := own.top("requests_retention_hours"); hours != nil {
+		server.RequestRetention = time.Duration(min(hours.Number(anyInteger), 1e6) * float64(time.Hour))
+	}
+	for _, users := range all.at("limits", "users") {
+		for _, user := range users.Entries() {
+			server.userLimits[strings.ToLower(user.Name())] = readLimits(all.at("limits", "users", user.Name()))
+		}
+	}
+	return server
+}
+
+// Under reports whether a dotted key is one of the given keys or lies below one.
+func Under(key string, parents ...string) bool {
+	return slices.ContainsFunc(parents, func(parent string) bool { return key == parent || strings.HasPrefix(key, parent+".") })
+}

@@ -1,0 +1,99 @@
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/pressly/goose/v3"
+	_ "modernc.org/sqlite" // the driver
+
+	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/filelock"
+)
+
+const (
+	busyTimeout   = 30 * time.Second
+	sqliteReaders = 4
+)
+
+func openSQLite(ctx context.Context, o Options) (*Store, error) {
+	if err := os.MkdirAll(o.Dir, 0o700); err != nil {
+		return nil, fmt.Errorf("making aloft's folder (ALOFT_HOME can name another): %w", err)
+	}
+	path := filepath.Join(o.Dir, "state.db")
+	options := url.Values{
+		"_pragma": {fmt.Sprintf("busy_timeout(%d)", busyTimeout.Milliseconds()), "synchronous(normal)"},
+		"_txlock": {"immediate"},
+	}
+	pool := func(size int) *sql.DB {
+		db, _ := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String()) // the driver is linked in
+		db.SetMaxOpenConns(size)
+		db.SetMaxIdleConns(size)
+		return db
+	}
+	s := &Store{db: pool(1), secretKey: func() (string, error) { return keptKey(o) }} // one writer at a time is all that SQLite allows
+	if s.reads = s.db; o.Concurrent {
+		s.reads = pool(sqliteReaders)
+	}
+	if err := s.prepareSQLite(ctx, path); err != nil {
+		_ = s.Close()
+		return nil, fmt.Errorf("opening %s: %w", path, err)
+	}
+	return s, nil
+}
+
+func (s *Store) prepareSQLite(ctx context.Context, path string) error {
+	if _, err := os.Stat(path); err == nil {
+		if current, err := s.isCurrent(ctx); current || err != nil {
+			return err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, busyTimeout)
+	defer cancel()
+	lock, err := filelock.Acquire(ctx, path+".lock")
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	// SQLite gives its other files the mode of this one.
+	if file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600); err == nil {
+		_ = file.Close()
+	}
+	if _, err := s.db.ExecContext(ctx, `PRAGMA journal_mode = wal`); err != nil {
+		return fmt.Errorf("%w; if the file is damaged, move it aside and run `aloft status --discover`", err)
+	}
+	return s.migrate(ctx, goose.DialectSQLite3)
+}
+
+// keptKey returns the given key, or else the one beside the database, which it makes at first.
+func keptKey(o Options) (string, error) {
+	if o.SecretKey != "" {
+		return o.SecretKey, nil
+	}
+	path := filepath.Join(o.Dir, "secret.key")
+	text, err := os.ReadFile(path)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return strings.TrimSpace(string(text)), err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), busyTimeout)
+	defer cancel()
+	lock, err := filelock.Acquire(ctx, o.Dir)
+	if err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	if text, err := os.ReadFile(path); err == nil {
+		return strings.TrimSpace(string(text)), nil
+	}
+	key := rand.Text() + rand.Text()
+	return key, atomicfile.Write(path, []byte(key+"\n"), 0o600)
+}
