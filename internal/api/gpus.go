@@ -18,8 +18,10 @@ type GPURequest struct {
 	Cloud  string `json:"cloud,omitempty"`
 	Region string `json:"region,omitempty"`
 	Name   string `json:"name,omitempty"`
-	// Count keeps the machines that have at least so many.
-	Count int `json:"count,omitempty"`
+	// Count keeps the nodes that have at least so many, and a cloud's types that have just so many.
+	Count float64 `json:"count,omitempty"`
+	// AllRegions lists a cloud's type in each region, and not only in its cheapest.
+	AllRegions bool `json:"all_regions,omitempty"`
 }
 
 // GPUStock is the accelerators of one region, by machine and by type.
@@ -54,6 +56,9 @@ func (s *Service) GPUs(ctx context.Context, call Call, req GPURequest, _ event.S
 	})
 	if req.Cloud != "" {
 		p, err := m.Provider(req.Cloud)
+		if _, listed := p.(provider.Pricer); listed {
+			return nil, nil
+		}
 		if _, able := p.(provider.Stockist); err != nil || !able {
 			return nil, errors.Join(err, fmt.Errorf("%s keeps no list of free GPUs; `aloft check %[1]s` says what it has", req.Cloud))
 		}
@@ -79,7 +84,7 @@ func (s *Service) GPUs(ctx context.Context, call Call, req GPURequest, _ event.S
 
 func (r GPURequest) picks(n provider.NodeStock) bool {
 	return (r.Name == "" || accelerator.Matches(r.Name, n.Accelerator) || r.Name == n.Product) &&
-		(r.Count == 0 || slices.ContainsFunc(n.Requestable, func(count int) bool { return count >= r.Count }))
+		(r.Count == 0 || slices.ContainsFunc(n.Requestable, func(count int) bool { return float64(count) >= r.Count }))
 }
 
 func byType(nodes []provider.NodeStock) []GPUType {

@@ -16,23 +16,17 @@ type Plan struct {
 	// are the ways to make one, best first.
 	Existing *Cluster `json:"existing,omitempty"`
 	// Emptied means that all the nodes of Existing would be made again.
-	Emptied  bool       `json:"emptied,omitempty"`
-	Options  []Option   `json:"options,omitempty"`
-	RuledOut []RuledOut `json:"ruled_out,omitempty"`
+	Emptied bool     `json:"emptied,omitempty"`
+	Options []Option `json:"options,omitempty"`
+	// Leaders are the indexes of the best option for each cloud and accelerator.
+	Leaders  []int            `json:"leaders,omitempty"`
+	RuledOut []plan.Exclusion `json:"ruled_out,omitempty"`
 }
 
 // Option is one way to make a cluster.
 type Option struct {
 	plan.Choice
 	Infra string `json:"infra"`
-}
-
-// RuledOut says why a place cannot run a task.
-type RuledOut struct {
-	Infra  string `json:"infra"`
-	Reason string `json:"reason"`
-	// Broken means that the place itself is at fault, and not the task's fit to it.
-	Broken bool `json:"broken,omitempty"`
 }
 
 // LaunchRequest is a task, and the cluster to run it on.
@@ -74,13 +68,11 @@ func (s *Service) Plan(ctx context.Context, call Call, req LaunchRequest, files 
 	case len(planned.Choices) == 0:
 		return Plan{}, m.RuledOut(planned.Refusals)
 	}
-	result := Plan{Cluster: planned.Name}
+	result := Plan{Cluster: planned.Name, Leaders: plan.Leaders(planned.Choices), RuledOut: plan.Summarise(planned.Refusals, m.Describe)}
 	for _, choice := range planned.Choices {
 		result.Options = append(result.Options, Option{Choice: choice, Infra: m.Describe(choice.Offer.Place)})
 	}
-	for _, refusal := range planned.Refusals {
-		result.RuledOut = append(result.RuledOut, RuledOut{Infra: m.Describe(refusal.Place), Reason: refusal.Reason, Broken: refusal.Broken})
-	}
+
 	return result, nil
 }
 

@@ -48,6 +48,7 @@ type Client struct {
 	Tenants         Func[TenantsRequest, []Tenancy]
 
 	GPUs      Func[GPURequest, []GPUStock]
+	GPUPrices Func[GPURequest, GPUPrices]
 	LabelGPUs Func[LabelRequest, None]
 
 	SetUpPools    Func[PoolsRequest, None]
@@ -83,6 +84,7 @@ func NewClient(transport Transport) *Client {
 	declare(c, &c.Tenants, (*Service).Tenants, Spec{"infra/tenants", Admin, Reads, "List everyone's clusters as a shared provider knows them"})
 
 	declare(c, &c.GPUs, (*Service).GPUs, Spec{"gpus/list", Viewer, Reads, "List free and used GPUs"})
+	declare(c, &c.GPUPrices, (*Service).GPUPrices, Spec{"gpus/prices", Viewer, Reads, "Compare the clouds' prices for GPUs"})
 	declare(c, &c.LabelGPUs, (*Service).LabelGPUs, Spec{"gpus/label", Admin, Works, "Name the GPUs of machines that lack a label"})
 
 	declare(c, &c.SetUpPools, (*Service).SetUpPools, Spec{"ssh-pools/up", Admin, Works, "Install aloft on a pool's hosts"})

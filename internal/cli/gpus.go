@@ -2,9 +2,10 @@ package cli
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -12,6 +13,7 @@ import (
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/ui"
+	"github.com/aloft-run/aloft/internal/yamlfile"
 )
 
 // nodesShown is how many machines `gpus list` shows without --verbose.
@@ -41,18 +43,18 @@ func (a *app) gpusListCommand(name string) *cobra.Command {
 	var verbose bool
 	cmd := &cobra.Command{
 		Use:               name + " [NAME[:COUNT]]",
-		Short:             "Show the accelerators that are free, by type and by node",
+		Short:             "Compare the clouds' prices for accelerators, and show which of your own are free",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&infra, "infra", "", "only this infrastructure, such as k8s or k8s/CONTEXT")
-	flags.BoolVarP(&verbose, "verbose", "v", false, "show every node, and what it calls its accelerators")
+	flags.StringVar(&infra, "infra", "", "only this infrastructure, such as aws, aws/REGION or k8s/CONTEXT")
+	flags.BoolVarP(&verbose, "verbose", "v", false, "show every type of machine, and every node")
 	flags.BoolVarP(&verbose, "all", "a", false, "the same as --verbose")
 	flags.StringVar(&req.Cloud, "cloud", "", "use --infra")
 	flags.StringVar(&req.Region, "region", "", "use --infra")
-	flags.Bool("all-regions", false, "every allowed context is listed in any case")
-	for _, old := range []string{"cloud", "region", "all-regions"} {
+	flags.BoolVar(&req.AllRegions, "all-regions", false, "show the price in each region, and not only the lowest")
+	for _, old := range []string{"cloud", "region"} {
 		flags.Lookup(old).Hidden = true
 	}
 	cmd.MarkFlagsMutuallyExclusive("infra", "cloud")
@@ -68,22 +70,12 @@ func (a *app) gpusListCommand(name string) *cobra.Command {
 				return err
 			}
 		}
-		call, err := a.call()
+		regions, prices, err := a.findGPUs(cmd.Context(), req)
 		if err != nil {
-			return err
-		}
-		regions, err := a.api.GPUs(cmd.Context(), call, req, nil)
-		if err != nil {
-			return err
-		}
-		if len(regions) == 0 {
-			return fmt.Errorf("no infrastructure that lists its GPUs is set up; `%s check` says how to set one up", a.program)
-		}
-		if regions, err = answered(a, regions, func(r api.GPUStock) (string, string) { return r.Infra, r.Problem }); err != nil {
 			return err
 		}
 		if wantsJSON() {
-			return printJSON(a.out, gpusJSON(regions, req.Count))
+			return printJSON(a.out, gpusJSON(regions, prices.Prices, req.Count))
 		}
 		for i, region := range regions {
 			if i > 0 {
@@ -91,14 +83,48 @@ func (a *app) gpusListCommand(name string) *cobra.Command {
 			}
 			a.printStock(region, strings.Join(args, ""), verbose)
 		}
+		if len(prices.Lists) > 0 {
+			if len(regions) > 0 {
+				a.out.Printf("\n%s\n", a.out.Styled(ui.Cyan, "Clouds"))
+			}
+			a.printPrices(prices, req, verbose)
+		}
 		return nil
 	}
 	return cmd
 }
 
-func parseGPU(text string) (name string, count int, err error) {
+// findGPUs warns of whatever could not be asked, and fails if nothing could.
+func (a *app) findGPUs(ctx context.Context, req api.GPURequest) (regions []api.GPUStock, prices api.GPUPrices, err error) {
+	call, err := a.call()
+	if err != nil {
+		return nil, prices, err
+	}
+	if regions, err = a.api.GPUs(ctx, call, req, nil); err != nil {
+		return nil, prices, err
+	}
+	if prices, err = a.api.GPUPrices(ctx, call, req, nil); err != nil {
+		return nil, prices, err
+	}
+	var noStock error
+	if len(regions) > 0 {
+		regions, noStock = answered(a, regions, func(r api.GPUStock) (string, string) { return r.Infra, r.Problem })
+	}
+	read := slices.DeleteFunc(slices.Clone(prices.Lists), func(list api.PriceListState) bool { return list.Problem != "" })
+	trouble := errors.Join(noStock, unreadLists(prices.Lists))
+	switch prices.Lists = read; {
+	case len(regions)+len(read) == 0:
+		return nil, prices, cmp.Or(trouble, errors.New("allowed_clouds leaves no infrastructure that is set up to list its GPUs"))
+	case trouble != nil:
+		a.asides().Warnf("%v", trouble)
+	}
+	return regions, prices, nil
+}
+
+func parseGPU(text string) (name string, count float64, err error) {
 	name, countText, hasCount := strings.Cut(text, ":")
-	if count, err = strconv.Atoi(countText); name == "" || hasCount && (err != nil || count < 1) {
+	count, ok := yamlfile.ParseNumber(countText)
+	if name == "" || hasCount && (!ok || count <= 0) {
 		return "", 0, usagef("%q is not an accelerator; write NAME or NAME:COUNT, such as H100:8", text)
 	}
 	return name, count, nil

@@ -3,12 +3,10 @@ package cli
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
-	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/ui"
 )
 
@@ -88,47 +86,6 @@ func (a *app) launch(cmd *cobra.Command, args []string, o *launchOptions) error 
 		return err
 	}
 	return a.attend(ctx, call, req.Cluster, job, o.detach, true)
-}
-
-func (a *app) printPlan(plan api.Plan, dryRun bool) {
-	if plan.Existing != nil {
-		if dryRun {
-			a.out.Printf("The task would run on the existing cluster %s, on %s.\n", plan.Cluster, plan.Existing.Infra)
-		}
-		return
-	}
-	chosen := plan.Options[0]
-	a.out.Printf("Considered resources (%s):\n", ui.Count(chosen.Request.NumNodes, "node"))
-	table := ui.NewTable(ui.Texts("INFRA", "INSTANCE", "vCPUs", "Mem(GB)", "GPUS", "COST ($)", "CHOSEN")...)
-	var shown []string
-	for i, option := range plan.Options {
-		offer := option.Offer
-		key := option.Infra + offer.Accelerator.Name
-		if slices.Contains(shown, key) {
-			continue
-		}
-		shown = append(shown, key)
-		instance, mark := offer.InstanceType, ui.Cell{}
-		if offer.Spot {
-			instance += "[Spot]"
-		}
-		if i == 0 {
-			mark = ui.Cell{Text: "✔", Style: ui.Green}
-		}
-		table.Add(append(ui.Texts(option.Infra, instance, task.FormatNumber(offer.CPUs), task.FormatNumber(offer.MemoryGB),
-			offer.Accelerator.String(), fmt.Sprintf("%.2f", offer.HourlyCost*float64(option.Request.NumNodes))), mark)...)
-	}
-	a.out.Table(table)
-	for _, note := range chosen.Offer.Notes {
-		a.out.Printf("%s\n", a.out.Styled(ui.Yellow, ui.Printable(note)))
-	}
-	for _, place := range plan.RuledOut {
-		if dryRun {
-			a.out.Printf("Ruled out %s: %s\n", place.Infra, ui.Printable(place.Reason))
-		} else if place.Broken {
-			a.asides().Warnf("Skipping %s: %s", place.Infra, place.Reason)
-		}
-	}
 }
 
 // attend streams a job that was just submitted, unless detached, and then says how to go on.

@@ -34,11 +34,7 @@ func (m *Manager) choose(ctx context.Context, t *task.Task, files Files, reqs []
 	asking.Wait()
 	for _, answer := range answers {
 		result.Choices = append(result.Choices, answer.Choices...)
-		for _, refusal := range answer.Refusals {
-			if !slices.Contains(result.Refusals, refusal) {
-				result.Refusals = append(result.Refusals, refusal)
-			}
-		}
+		result.Refusals = append(result.Refusals, answer.Refusals...)
 	}
 	result.Choices = plan.Rank(result.Choices, t.Ordered)
 	return result
@@ -50,19 +46,18 @@ func (m *Manager) ask(ctx context.Context, p provider.Provider, t *task.Task, fi
 		return Plan{Refusals: []provider.Refusal{{Place: provider.Place{Provider: traits.Name}, Reason: err.Error()}}}
 	}
 	var answer Plan
-	offers, refusals := p.Offers(ctx, req)
+	offers, refusals := offersOf(ctx, p, req)
+	offers, tooDear := plan.Affordable(offers, req.Resources.MaxHourlyCost)
+	_, listed := p.(provider.Pricer)
+	notes := inapplicable(t, traits)
 	for _, offer := range offers {
-		if limit := req.Resources.MaxHourlyCost; limit > 0 && offer.HourlyCost > limit {
-			reason := fmt.Sprintf("it costs $%.2f an hour, and max_hourly_cost is %s", offer.HourlyCost, task.FormatNumber(limit))
-			refusals = append(refusals, provider.Refusal{Place: offer.Place, Reason: reason})
-			continue
-		}
-		offer.Notes = append(offer.Notes, inapplicable(t, traits)...)
-		choice := plan.Choice{Offer: offer, Request: req, Candidate: candidate, OnClient: traits.OnClient}
+		offer.Notes = slices.Concat(offer.Notes, notes)
+		choice := plan.Choice{Offer: offer, Request: req, Candidate: candidate, OnClient: traits.OnClient, Listed: listed}
 		choice.Request.NumNodes = max(req.NumNodes, offer.Hosts)
+		choice.Request.Resources = withDevicesOf(offer, req.Resources)
 		answer.Choices = append(answer.Choices, choice)
 	}
-	answer.Refusals = refusals
+	answer.Refusals = append(refusals, tooDear...)
 	return answer
 }
 
@@ -79,9 +74,9 @@ func (m *Manager) eligible(p provider.Provider, t *task.Task, files Files, resou
 	case len(t.Volumes) > 0 && !hasVolumes:
 		return fmt.Errorf("cannot honour %s; remove it or choose other infrastructure", task.SettingVolumes)
 	case !m.Allowed(p):
-		return errors.New("it is not in allowed_clouds")
+		return errors.New("not in allowed_clouds")
 	case !named && !p.Configured():
-		return fmt.Errorf("it is not set up; `aloft check %s` says how", traits.Name)
+		return errors.New("not set up; `aloft check NAME` says how")
 	case !named && traits.OnClient:
 		if err := m.lastResort(t, files, resources); err != nil {
 			return fmt.Errorf("%w; to run here all the same, pass --infra %s", err, traits.Name)
@@ -125,8 +120,8 @@ func (e *NoPlaceError) Error() string {
 // RuledOut is the error for a plan with no choices.
 func (m *Manager) RuledOut(refusals []provider.Refusal) error {
 	err := &NoPlaceError{}
-	for _, refusal := range refusals {
-		err.Reasons = append(err.Reasons, m.Describe(refusal.Place)+": "+refusal.Reason)
+	for _, exclusion := range plan.Summarise(refusals, m.Describe) {
+		err.Reasons = append(err.Reasons, exclusion.Infra+": "+exclusion.Reason)
 	}
 	return err
 }

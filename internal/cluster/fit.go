@@ -77,6 +77,7 @@ func fitting(c *store.Cluster, t *task.Task, mode fitMode) (task.Resources, erro
 		reasons = append(reasons, differs("num_nodes", fmt.Sprint(t.NumNodes), fmt.Sprint(c.Request.NumNodes)))
 	} else {
 		for _, want := range t.Resources {
+			want = devicesOn(c, want)
 			reason := mismatch(c, want, mode)
 			if reason == "" {
 				return want, nil
@@ -104,6 +105,8 @@ func mismatch(c *store.Cluster, want task.Resources, mode fitMode) string {
 	wanted := want.Accelerator
 	sameType := accelerator.Matches(wanted.Name, have.Accelerator.Name) || strings.EqualFold(wanted.Name, asked.Accelerator.Name)
 	switch {
+	case want.AcceleratorByMemory.Count > 0:
+		return differs("accelerators", want.AcceleratorByMemory.String(), have.Accelerator.String())
 	case wanted.Count > 0 && (!sameType || wanted.Count > have.Accelerator.Count*float64(max(1, have.Hosts))):
 		return differs("accelerators", wanted.String(), have.Accelerator.String())
 	case want.UseSpot != nil && *want.UseSpot != have.Spot:

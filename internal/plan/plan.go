@@ -3,9 +3,12 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
+	"math"
 	"slices"
 
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/task"
 )
 
 // Choice is one way to run a task.
@@ -16,14 +19,27 @@ type Choice struct {
 	Candidate int `json:"candidate"`
 	// OnClient means the user's own machine.
 	OnClient bool `json:"on_client,omitempty"`
+	// Listed means that the offer comes from a price list, as one of many that are alike.
+	Listed bool `json:"listed,omitempty"`
 }
+
+// HourlyCost is for the whole cluster, in USD.
+func (c Choice) HourlyCost() float64 { return c.Offer.HourlyCost * float64(max(c.Request.NumNodes, 1)) }
+
+// CompareCost orders choices by what their clusters cost.
+func (c Choice) CompareCost(other Choice) int { return cmp.Compare(c.HourlyCost(), other.HourlyCost()) }
 
 // Rank returns the choices in the order in which to try them: by candidate if
 // those are ordered, then by price, then as given. The user's own machine comes
 // after its equals, and stays only if that still makes it first: it is never failed over to.
 func Rank(choices []Choice, ordered bool) []Choice {
-	ranked := slices.Clone(choices)
-	slices.SortStableFunc(ranked, func(a, b Choice) int {
+	// A choice is large, so it is their indexes that are sorted.
+	order := make([]int, len(choices))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(i, j int) int {
+		a, b := &choices[i], &choices[j]
 		if ordered && a.Candidate != b.Candidate {
 			return cmp.Compare(a.Candidate, b.Candidate)
 		}
@@ -33,12 +49,41 @@ func Rank(choices []Choice, ordered bool) []Choice {
 			}
 			return -1
 		}
-		return cmp.Compare(a.Offer.HourlyCost, b.Offer.HourlyCost)
+		return cmp.Or(a.CompareCost(*b), cmp.Compare(i, j))
 	})
-	if len(ranked) == 0 {
-		return nil
+	ranked := slices.Grow([]Choice(nil), len(choices))
+	for position, i := range order {
+		if position == 0 || !choices[i].OnClient {
+			ranked = append(ranked, choices[i])
+		}
 	}
-	return append(ranked[:1], slices.DeleteFunc(ranked[1:], func(c Choice) bool { return c.OnClient })...)
+	return ranked
+}
+
+// Affordable keeps the offers whose nodes cost at most limit an hour, or all if it is 0.
+// The others are refused in the same words, so that they take one line of a summary.
+func Affordable(offers []provider.Offer, limit float64) (kept []provider.Offer, refused []provider.Refusal) {
+	if limit == 0 {
+		return offers, nil
+	}
+	least, most := math.Inf(1), 0.0
+	for _, offer := range offers {
+		if offer.HourlyCost <= limit {
+			kept = append(kept, offer)
+			continue
+		}
+		least, most = min(least, offer.HourlyCost), max(most, offer.HourlyCost)
+		refused = append(refused, provider.Refusal{Place: offer.Place})
+	}
+	cost := fmt.Sprintf("$%.2f", least)
+	if highest := fmt.Sprintf("$%.2f", most); highest != cost {
+		cost += " to " + highest
+	}
+	reason := fmt.Sprintf("it costs %s an hour, and max_hourly_cost is %s", cost, task.FormatNumber(limit))
+	for i := range refused {
+		refused[i].Reason = reason
+	}
+	return kept, refused
 }
 
 // Blocklist is the failures of one launch. The zero value blocks nothing.

@@ -3,6 +3,7 @@ package provider
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/aloft-run/aloft/internal/accelerator"
 	"github.com/aloft-run/aloft/internal/hardware"
@@ -26,6 +27,13 @@ func OfferOn(machine hardware.Machine, name string, want task.Resources, nodes i
 	if memory > offer.MemoryGB {
 		return offer, fmt.Errorf("memory is %s, but %s has %.0f GB", want.MemoryGB, name, offer.MemoryGB)
 	}
+	if query := want.AcceleratorByMemory; query.Count > 0 && want.Accelerator.Count == 0 {
+		i := slices.IndexFunc(machine.GPUs, func(gpu hardware.GPU) bool { return Satisfies(query, gpu.Product) })
+		if i < 0 {
+			return offer, fmt.Errorf("the task needs GPUs of %s, but %s has %s", query, name, machine.DescribeGPUs())
+		}
+		want.Accelerator = task.Accelerator{Name: accelerator.Name(machine.GPUs[i].Product), Count: query.Count}
+	}
 	if want.Accelerator.Count > 0 {
 		perNode, have := math.Ceil(want.Accelerator.Count), machine.Matching(want.Accelerator.Name)
 		if need := int(perNode) * nodes; len(have) < need {
@@ -34,4 +42,10 @@ func OfferOn(machine hardware.Machine, name string, want task.Resources, nodes i
 		offer.Accelerator = task.Accelerator{Name: accelerator.Name(have[0].Product), Count: perNode}
 	}
 	return offer, nil
+}
+
+// Satisfies reports whether an accelerator, given by any of its names, is known to have the memory and maker asked for.
+func Satisfies(query task.DeviceQuery, name string) bool {
+	device, known := accelerator.Lookup(name)
+	return known && query.Accepts(task.Device{Maker: device.Maker, MemoryGB: device.MemoryGB})
 }

@@ -74,5 +74,5 @@ func honours(req provider.Request) error {
 	case len(req.Mounts) > 0:
 		return fmt.Errorf("cannot honour the file mount at %s: aloft writes only in its own folders on this machine; mount it under ~/ instead", req.Mounts[0].Path)
 	}
-	return req.Honours()
+	return req.Honours(task.SettingAcceleratorByMemory)
 }

@@ -49,7 +49,7 @@ func (p *Provider) honours(req provider.Request) error {
 			return err
 		}
 	}
-	return req.Honours(task.SettingContainerImage, task.SettingPorts)
+	return req.Honours(task.SettingContainerImage, task.SettingPorts, task.SettingAcceleratorByMemory)
 }
 
 func surveyFor(want task.Resources) wire.SurveyRequest {
@@ -84,7 +84,7 @@ func judge(sightings []sighting, want task.Resources, taken []string) (v verdict
 			err = s.blame(errors.New("it is the same machine as " + seen[s.ID]))
 		default:
 			seen[s.ID] = s.target.Address
-			if _, err = claims.Pick(s.Machine.Matching(want.Accelerator.Name), int(offer.Accelerator.Count), s.Claims); err == nil {
+			if _, err = claims.Pick(s.Machine.Matching(cmp.Or(want.Accelerator.Name, offer.Accelerator.Name)), int(offer.Accelerator.Count), s.Claims); err == nil {
 				v.free = append(v.free, s)
 				continue
 			}
@@ -117,6 +117,9 @@ func offerOf(sightings []sighting, req provider.Request) (provider.Offer, error)
 	if len(hosts) < req.NumNodes {
 		return provider.Offer{}, v.shortOf(req.NumNodes, len(hosts))
 	}
+	if req.Resources.Accelerator.Count == 0 && req.Resources.AcceleratorByMemory.Count > 0 {
+		return offerOfOneType(sightings, hosts, req)
+	}
 	var offer provider.Offer
 	var notes []string
 	for i, s := range hosts[:req.NumNodes] {
@@ -142,4 +145,17 @@ func offerOf(sightings []sighting, req provider.Request) (provider.Offer, error)
 	}
 	offer.Notes = notes
 	return offer, nil
+}
+
+// offerOfOneType settles a request by memory on the first type of GPU that enough hosts have, as a cluster has only one.
+func offerOfOneType(sightings, fitting []sighting, req provider.Request) (offer provider.Offer, err error) {
+	for _, s := range fitting {
+		on, _ := provider.OfferOn(s.Machine, "", req.Resources, 1) // judge has seen it fit
+		named := req
+		named.Resources.Accelerator = on.Accelerator
+		if offer, err = offerOf(sightings, named); err == nil {
+			break
+		}
+	}
+	return offer, err
 }
