@@ -25,6 +25,9 @@ func hostCommands() map[string]command {
 		string(wire.ReleaseHost): answer(wire.ReleaseHost, hosting.Root.Release),
 		string(wire.VacateHost):  answer(wire.VacateHost, hosting.Root.Vacate),
 
+		// Run through sudo.
+		"host-open": reading(func(_ context.Context, _ nodedir.Dir, grant hosting.Grant) error { return grant.Apply() }),
+
 		// Run on a hosting.Node.
 		"node-relay":  relayOnHost,
 		"node-revive": func(ctx context.Context, dir nodedir.Dir) error { return hosting.Node(dir).Revive(ctx) },

@@ -41,6 +41,9 @@ type Cluster struct {
 	Nodes     []provider.Node `json:"nodes"`
 	Autostop  *task.Autostop  `json:"autostop,omitempty"`
 
+	// Cost is what it has cost so far, in USD. Only Status fills it in.
+	Cost float64 `json:"cost,omitempty"`
+
 	LastUse         string `json:"last_use"`
 	CreationCommand string `json:"creation_command"`
 	CreationYAML    string `json:"creation_yaml"`
@@ -49,6 +52,17 @@ type Cluster struct {
 
 // IsUp reports whether all its nodes were running and well.
 func (c *Cluster) IsUp() bool { return c.Status == string(store.Up) }
+
+// IsStopped reports whether all its nodes were off.
+func (c *Cluster) IsStopped() bool { return c.Status == string(store.Stopped) }
+
+// HourlyCost is what it costs now, in USD.
+func (c *Cluster) HourlyCost() float64 {
+	if c.IsStopped() && !c.Offer.BilledStopped {
+		return 0
+	}
+	return c.Offer.HourlyCost * float64(c.NumNodes)
+}
 
 func describe(m *cluster.Manager, c *store.Cluster) Cluster {
 	return Cluster{
@@ -97,7 +111,7 @@ func (s *Service) Status(ctx context.Context, call Call, req StatusRequest, even
 	for i, c := range records {
 		clusters[i] = describe(m, c)
 	}
-	return clusters, nil
+	return clusters, addCosts(ctx, m, clusters)
 }
 
 func pick(records []*store.Cluster, caller Caller, req StatusRequest, events event.Sink) ([]*store.Cluster, error) {

@@ -27,11 +27,14 @@ type Client struct {
 	Launch FilesFunc[LaunchRequest, *Job]
 	Exec   FilesFunc[LaunchRequest, *Job]
 
-	Status    Func[StatusRequest, []Cluster]
-	Down      Func[DownRequest, None]
-	Autostop  Func[AutostopRequest, None]
-	History   Func[OnCluster, []event.Event]
-	Endpoints Func[OnCluster, map[int]string]
+	Status     Func[StatusRequest, []Cluster]
+	Down       Func[DownRequest, None]
+	Stop       Func[StopRequest, None]
+	Start      Func[StartRequest, None]
+	CostReport Func[CostRequest, []ClusterCost]
+	Autostop   Func[AutostopRequest, None]
+	History    Func[OnCluster, []event.Event]
+	Endpoints  Func[OnCluster, map[int]string]
 
 	Queue   Func[OnCluster, []Job]
 	Job     Func[JobRequest, Job]
@@ -65,6 +68,9 @@ func NewClient(transport Transport) *Client {
 
 	declare(c, &c.Status, (*Service).Status, Spec{"clusters/status", Viewer, Reads, "List clusters"})
 	declare(c, &c.Down, (*Service).Down, Spec{"clusters/down", User, Works, "Remove clusters"})
+	declare(c, &c.Stop, (*Service).Stop, Spec{"clusters/stop", User, Works, "Turn clusters off, and keep their disks"})
+	declare(c, &c.Start, (*Service).Start, Spec{"clusters/start", User, Works, "Start stopped clusters again"})
+	declare(c, &c.CostReport, (*Service).CostReport, Spec{"clusters/costs", Viewer, Reads, "Estimate what clusters have cost"})
 	declare(c, &c.Autostop, (*Service).Autostop, Spec{"clusters/autostop", User, Works, "Set what happens to idle clusters"})
 	declare(c, &c.History, (*Service).History, Spec{"clusters/history", Viewer, Reads, "List what has happened to a cluster"})
 	declare(c, &c.Endpoints, (*Service).Endpoints, Spec{"clusters/endpoints", Viewer, Reads, "Map a cluster's open ports to addresses"})

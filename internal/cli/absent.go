@@ -8,18 +8,14 @@ import (
 
 // absentCommands are SkyPilot's commands that aloft lacks. Each says so, and what to use instead.
 func absentCommands() []*cobra.Command {
-	const cannotStop = "no infrastructure that it supports can stop a node; `aloft down` removes a cluster"
 	var commands []*cobra.Command
 	for name, why := range map[string]string{
-		"stop":        cannotStop,
-		"start":       cannotStop + ", and `aloft launch -c NAME` repairs one",
-		"jobs":        "it has no managed jobs; `aloft launch -d --down` runs a job unattended, without recovery",
-		"serve":       "it has no services; `aloft launch --ports PORT` exposes one cluster",
-		"storage":     "it has no buckets; `aloft cp` moves files",
-		"api":         "it needs no server",
-		"dashboard":   "it has no dashboard; `aloft status` lists clusters",
-		"cost-report": "it keeps no record of costs",
-		"local":       "`--infra local` runs tasks on this machine, with no cluster to set up",
+		"jobs":      "it has no managed jobs; `aloft launch -d --down` runs a job unattended, without recovery",
+		"serve":     "it has no services; `aloft launch --ports PORT` exposes one cluster",
+		"storage":   "it has no buckets; `aloft cp` moves files",
+		"api":       "it needs no server",
+		"dashboard": "it has no dashboard; `aloft status` lists clusters",
+		"local":     "`--infra local` runs tasks on this machine, with no cluster to set up",
 	} {
 		commands = append(commands, &cobra.Command{
 			Use: name, Hidden: true, DisableFlagParsing: true,

@@ -18,7 +18,7 @@ func (a *app) autostopCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:     "autostop CLUSTER...",
-		Short:   "Have clusters remove themselves when idle",
+		Short:   "Have clusters stop or remove themselves when idle",
 		Example: "  " + a.program + " autostop dev -i 30 --down",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if setting.IdleMinutes < 0 || setting.IdleMinutes > maxIdleMinutes {
@@ -30,7 +30,9 @@ func (a *app) autostopCommand() *cobra.Command {
 			}
 			autostop, doing, done := &setting, "Scheduling autodown on", "will be removed after "+ui.Count(setting.IdleMinutes, "idle minute")
 			if cancel {
-				autostop, doing, done = nil, "Cancelling autodown on", "will stay up however idle"
+				autostop, doing, done = nil, "Cancelling autostop on", "will stay up however idle"
+			} else if !setting.Down {
+				doing, done = "Scheduling autostop on", "will be stopped after "+ui.Count(setting.IdleMinutes, "idle minute")
 			}
 			names, err := which.confirm(cmd.Context(), a, call, args, doing)
 			if err != nil || len(names) == 0 {

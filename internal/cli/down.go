@@ -10,16 +10,17 @@ import (
 
 func (a *app) downCommand() *cobra.Command {
 	var (
-		which   selection
-		how     api.DownOptions
-		seconds uint
+		which selection
+		grace graceFlags
+		purge bool
 	)
 	cmd := &cobra.Command{
 		Use:   "down CLUSTER...",
 		Short: "Remove clusters, with their jobs and files",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if how.GracefulTimeout = time.Duration(seconds) * time.Second; seconds > 0 && !how.Graceful {
-				return usagef("--graceful-timeout needs --graceful")
+			how, err := grace.options()
+			if how.Purge = purge; err != nil {
+				return err
 			}
 			call, err := a.call()
 			if err != nil {
@@ -34,8 +35,25 @@ func (a *app) downCommand() *cobra.Command {
 		},
 	}
 	which.register(cmd, a)
-	cmd.Flags().BoolVarP(&how.Purge, "purge", "p", false, "forget the cluster even if its removal cannot be confirmed")
-	cmd.Flags().BoolVar(&how.Graceful, "graceful", false, "cancel its jobs first, and wait for them to end")
-	cmd.Flags().UintVar(&seconds, "graceful-timeout", 0, "wait at most this many `SECONDS`")
+	cmd.Flags().BoolVarP(&purge, "purge", "p", false, "forget the cluster even if its removal cannot be confirmed")
+	grace.register(cmd)
 	return cmd
+}
+
+// graceFlags is --graceful and its time limit.
+type graceFlags struct {
+	graceful bool
+	seconds  uint
+}
+
+func (g *graceFlags) register(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&g.graceful, "graceful", false, "cancel its jobs first, and wait for them to end")
+	cmd.Flags().UintVar(&g.seconds, "graceful-timeout", 0, "wait at most this many `SECONDS`")
+}
+
+func (g *graceFlags) options() (api.DownOptions, error) {
+	if g.seconds > 0 && !g.graceful {
+		return api.DownOptions{}, usagef("--graceful-timeout needs --graceful")
+	}
+	return api.DownOptions{Graceful: g.graceful, GracefulTimeout: time.Duration(g.seconds) * time.Second}, nil
 }

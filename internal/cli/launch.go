@@ -73,6 +73,8 @@ func (a *app) launch(cmd *cobra.Command, args []string, o *launchOptions) error 
 		err = o.ask(ctx, a, "Launching a new cluster '%s'.", plan.Cluster)
 	case plan.Emptied:
 		err = o.ask(ctx, a, "All nodes of '%s' are gone. Making them again: %s on %s.", plan.Cluster, describeResources(existing, false), existing.Infra)
+	case existing.IsStopped():
+		err = o.ask(ctx, a, "Restarting the stopped cluster '%s'.", plan.Cluster)
 	case existing.Owner.ID != call.Caller.ID:
 		err = o.ask(ctx, a, "Cluster '%s' belongs to %s.", plan.Cluster, ui.Printable(existing.Owner.Name))
 	}

@@ -84,8 +84,11 @@ func (a *app) root() *cobra.Command {
 		{"Clusters:", []*cobra.Command{
 			a.launchCommand(),
 			a.statusCommand(),
+			a.stopCommand(),
+			a.startCommand(),
 			a.autostopCommand(),
 			a.downCommand(),
+			a.costReportCommand(),
 		}},
 		{"Jobs on a cluster:", []*cobra.Command{
 			a.execCommand(),

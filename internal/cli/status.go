@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -88,8 +89,9 @@ func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error
 	}
 
 	users, verbose, now := o.request.AllUsers, o.verbose, time.Now()
+	priced := slices.ContainsFunc(clusters, func(c api.Cluster) bool { return c.Offer.HourlyCost > 0 })
 	table := ui.NewTable(ui.Text("NAME"), ui.If(users, "USER"), ui.If(users && verbose, "USER_ID"), ui.If(verbose, "WORKSPACE"),
-		ui.Text("INFRA"), ui.Text("RESOURCES"), ui.Text("STATUS"), ui.Text("AUTOSTOP"), ui.Text("LAUNCHED"),
+		ui.Text("INFRA"), ui.Text("RESOURCES"), ui.Text("STATUS"), ui.Text("AUTOSTOP"), ui.Text("LAUNCHED"), ui.If(priced, "COST"),
 		ui.If(verbose, "HEAD_IP"), ui.If(verbose, "COMMAND"), ui.If(verbose, "LAST_EVENT"))
 	if !verbose {
 		table.Spare("LAUNCHED")
@@ -102,6 +104,7 @@ func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error
 		}
 		table.Add(ui.Text(c.Name), ui.If(users, c.Owner.Name), ui.If(users && verbose, c.Owner.ID), ui.If(verbose, defaultWorkspace),
 			ui.Text(c.Infra), ui.Text(describeResources(c, verbose)), status, ui.Text(describeAutostop(c.Autostop)), ui.Text(ui.Ago(c.Launched, now)),
+			ui.If(priced, describeCost(c)),
 			ui.If(verbose, headIP(c)), ui.If(verbose, c.LastUse), ui.If(verbose, lastEvent(c)))
 	}
 	a.out.Table(table)
@@ -111,6 +114,16 @@ func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error
 		}
 	}
 	return nil
+}
+
+func describeCost(c *api.Cluster) string {
+	switch {
+	case c.Offer.HourlyCost == 0:
+		return ""
+	case c.HourlyCost() == 0:
+		return fmt.Sprintf("$%.2f", c.Cost)
+	}
+	return fmt.Sprintf("$%.2f ($%.2f/h)", c.Cost, c.HourlyCost())
 }
 
 func lastEvent(c *api.Cluster) string {
@@ -130,6 +143,9 @@ func describeResources(c *api.Cluster, full bool) string {
 		parts = append(parts, "cpus="+task.FormatNumber(offer.CPUs), "mem="+task.FormatNumber(offer.MemoryGB))
 	}
 	if full {
+		if offer.HourlyCost > 0 && offer.InstanceType != "" {
+			parts = append(parts, offer.InstanceType)
+		}
 		if image := c.Resources.Image.Container; image != "" {
 			parts = append(parts, "image_id="+image)
 		}
@@ -158,7 +174,7 @@ func headIP(c *api.Cluster) string {
 	if len(c.Nodes) == 0 || c.Nodes[0].Index != 0 {
 		return ""
 	}
-	return c.Nodes[0].IP
+	return cmp.Or(c.Nodes[0].Login.Host, c.Nodes[0].IP)
 }
 
 func (a *app) printAddresses(ctx context.Context, call api.Call, o *statusOptions) error {
@@ -172,7 +188,7 @@ func (a *app) printAddresses(ctx context.Context, call api.Call, o *statusOption
 	case len(clusters) != 1:
 		return fmt.Errorf("%q matches %s; it must match exactly one", o.request.Patterns[0], ui.Count(len(clusters), "cluster"))
 	case !clusters[0].IsUp():
-		return fmt.Errorf("%s is not up: %s", clusters[0].Name, clusters[0].Reason)
+		return fmt.Errorf("%s is not up: %s", clusters[0].Name, cmp.Or(clusters[0].Reason, "it is stopped"))
 	case o.ip:
 		a.out.Printf("%s\n", headIP(&clusters[0]))
 		return nil

@@ -45,6 +45,9 @@ type clusterJSON struct {
 	Priority            *int              `json:"priority"`
 	PriorityClass       *string           `json:"priority_class"`
 	Links               map[string]string `json:"links"`
+	// These two are aloft's own, in USD.
+	HourlyCost float64 `json:"hourly_cost"`
+	TotalCost  float64 `json:"total_cost"`
 }
 
 func statusJSON(clusters []api.Cluster) []clusterJSON {
@@ -63,6 +66,7 @@ func statusJSON(clusters []api.Cluster) []clusterJSON {
 			LastEvent: orNull(lastEvent(c)), LaunchStatusReason: orNull(c.Reason),
 			Resources: describeResources(c, false), ResourcesFull: describeResources(c, true), Nodes: c.NumNodes,
 			Cloud: c.Cloud, Region: orNull(c.Offer.Region), CPUs: task.FormatNumber(c.Offer.CPUs), Memory: task.FormatNumber(c.Offer.MemoryGB),
+			HourlyCost: c.HourlyCost(), TotalCost: c.Cost,
 			Labels: c.Resources.Labels, ClusterNameOnCloud: c.CloudName, NodeNames: orNull(strings.Join(hosts, ",")),
 		}
 		if c.Autostop != nil {

@@ -91,11 +91,15 @@ func (m *Manager) boot(ctx context.Context, c *store.Cluster, p provider.Provide
 	if slices.ContainsFunc(nodes, func(n provider.Node) bool { return n.Index == 0 }) {
 		m.Links.drop(c.ID)
 	}
+	var notice *wire.Notice
+	if giver, ok := p.(provider.NoticeGiver); ok && c.Offer.Spot {
+		notice = giver.Notice()
+	}
 	starts, ctx := errgroup.WithContext(ctx)
 	starts.SetLimit(maxParallelStarts)
 	for _, n := range nodes {
 		starts.Go(func() error {
-			booted, err := p.StartAgent(ctx, c.Ref(), n, wire.Boot{Cluster: c.Name, Index: n.Index, Keys: keys.Nodes, Client: keys.Client.Public()})
+			booted, err := p.StartAgent(ctx, c.Ref(), n, wire.Boot{Cluster: c.Name, Index: n.Index, Keys: keys.Nodes, Client: keys.Client.Public(), Notice: notice})
 			if err != nil {
 				return fmt.Errorf("%s: %w", wire.NodeName(n.Index), err)
 			}

@@ -35,7 +35,7 @@ func (m *Manager) Down(ctx context.Context, name string, how Down, events event.
 		}
 		events := m.recording(ctx, c, events)
 		return events.Step("Terminating "+name, func() error {
-			m.takeLeave(ctx, c, how, events)
+			m.takeLeave(ctx, c, how, wire.HookDown, events)
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
@@ -49,28 +49,31 @@ func (m *Manager) Down(ctx context.Context, name string, how Down, events event.
 	})
 }
 
-// takeLeave ends jobs and runs hooks. Nothing that goes wrong here blocks the removal.
-func (m *Manager) takeLeave(ctx context.Context, c *store.Cluster, how Down, events event.Sink) {
-	if how.Graceful && c.EverUp {
+// takeLeave ends jobs and runs hooks. Nothing that goes wrong here blocks the removal or the stop.
+func (m *Manager) takeLeave(ctx context.Context, c *store.Cluster, how Down, occasion wire.HookEvent, events event.Sink) {
+	if !c.EverUp || c.Status == store.Stopped {
+		return
+	}
+	if how.Graceful {
 		events.Progressf("cancelling jobs")
 		if err := m.drain(ctx, c, how.GracefulTimeout); err != nil {
 			events.Warnf("The jobs of %s did not end in good order: %v", c.Name, err)
 		}
 	}
-	if len(c.Request.Hooks) == 0 || !c.EverUp {
+	if len(c.Request.Hooks) == 0 {
 		return
 	}
-	if slices.ContainsFunc(c.Request.Hooks, func(h task.Hook) bool { return slices.Contains(h.Events, string(wire.HookDown)) }) {
+	if slices.ContainsFunc(c.Request.Hooks, func(h task.Hook) bool { return slices.Contains(h.Events, string(occasion)) }) {
 		events.Progressf("running hooks")
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute+hookTime(c.Request.Hooks))
 	defer cancel()
 	head, err := m.connect(ctx, c, 0)
 	if err == nil {
-		err = head.RunHooks(ctx, wire.HookDown)
+		err = head.RunHooks(ctx, occasion)
 	}
 	if err != nil {
-		events.Warnf("The down hooks of %s may not have run: %v", c.Name, err)
+		events.Warnf("The %s hooks of %s may not have run: %v", occasion, c.Name, err)
 	}
 }
 

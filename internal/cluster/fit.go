@@ -34,9 +34,8 @@ func (m *Manager) reusable(c *store.Cluster, t *task.Task) (task.Resources, erro
 		return resources, err
 	}
 	_, opensPorts := p.(provider.PortOpener)
-	switch autostop := autostopOf(t, nil); {
-	case autostop != nil && !autostop.Down:
-		err = provider.ErrCannotStop
+	switch err = m.checkAutostop(c, autostopOf(t, nil)); {
+	case err != nil:
 	case len(resources.Ports) > 0 && !opensPorts:
 		err = fmt.Errorf("cannot honour %s; remove it, and use `aloft port-forward`", task.SettingPorts)
 	default:

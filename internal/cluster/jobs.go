@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/accelerator"
@@ -33,7 +34,8 @@ func (m *Manager) submit(ctx context.Context, c *store.Cluster, t *task.Task, re
 		if spec.TPU = accelerator.IsTPU(c.Offer.Accelerator.Name); spec.TPU {
 			wanted.Count = c.Offer.Accelerator.Count // a process takes all the chips of its host
 		}
-		spec.Devices = wanted.Count
+		// A machine with a part of a GPU sees that part as a whole device.
+		spec.Devices = min(wanted.Count/min(1, c.Offer.Accelerator.Count), math.Ceil(wanted.Count))
 		spec.Resources = fmt.Sprintf("%dx[%s]", numNodes, task.Accelerator{Name: c.Offer.Accelerator.Name, Count: wanted.Count})
 	}
 	var job wire.Job

@@ -87,7 +87,7 @@ func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events
 		m.noteFixed(c, resources, events)
 		unchanged = unchanged && m.isHealthy(ctx, c) && (l.Task.Setup == "" || m.isSetUp(ctx, c))
 		if !unchanged {
-			err = m.repair(ctx, c, l.Task, widen(c.Request, resources, reqs[0]), events)
+			err = m.restart(ctx, c, l.Task, widen(c.Request, resources, reqs[0]), l.RetryUntilUp, events)
 		}
 	} else {
 		err = m.create(ctx, c, l, reqs, events)

@@ -109,7 +109,9 @@ func (m *Manager) dial(ctx context.Context, c *store.Cluster, index int) (net.Co
 		return nil, err
 	}
 	target, ok := findNode(c.Nodes, index)
-	if !ok {
+	if target.Stopped {
+		return nil, unreachable(ctx, c, index, errors.New("it is stopped"))
+	} else if !ok {
 		return nil, unreachable(ctx, c, index, errors.New("it does not exist yet"))
 	}
 	dialing, cancel := context.WithTimeout(ctx, wire.HandshakeTimeout)

@@ -160,9 +160,18 @@ func (m *Manager) remember(ctx context.Context, c *store.Cluster, kind event.Kin
 
 // setStatus saves a record with a new state. It does so even if ctx has ended.
 func (m *Manager) setStatus(ctx context.Context, c *store.Cluster, status store.Status, reason string) error {
+	ctx, before := context.WithoutCancel(ctx), c.Status
 	c.Status, c.StatusReason, c.Updated = status, reason, time.Now()
 	c.EverUp = c.EverUp || status == store.Up
-	return m.Store.UpdateCluster(context.WithoutCancel(ctx), c)
+	err := m.Store.UpdateCluster(ctx, c)
+	switch {
+	case err != nil || status == before:
+	case status == store.Up:
+		err = m.Store.StartUsage(ctx, c, c.Updated)
+	case status == store.Stopped && !c.Offer.BilledStopped:
+		err = m.Store.EndUsage(ctx, c, c.Updated)
+	}
+	return err
 }
 
 // History returns what happened to the latest cluster of that name, even if it is gone.

@@ -30,10 +30,11 @@ func autostopOf(t *task.Task, previous *task.Autostop) *task.Autostop {
 
 // SetAutostop replaces a running cluster's setting; nil cancels it.
 func (m *Manager) SetAutostop(ctx context.Context, name string, autostop *task.Autostop, events event.Sink) error {
-	if autostop != nil && !autostop.Down {
-		return provider.ErrCannotStop
+	c, err := m.running(ctx, name, events)
+	if err != nil {
+		return err
 	}
-	if _, err := m.running(ctx, name, events); err != nil {
+	if err := m.checkAutostop(c, autostop); err != nil {
 		return err
 	}
 	return m.exclusively(ctx, name, "autostop", events, func(ctx context.Context) error {
@@ -54,18 +55,16 @@ func (m *Manager) applyPolicy(ctx context.Context, c *store.Cluster, autostop *t
 	if err != nil {
 		return err
 	}
-	prepare := func(int) error { return nil }
-	if preparer, ok := p.(provider.AutodownPreparer); ok {
-		prepare = func(idleMinutes int) error { return preparer.PrepareAutodown(ctx, c.Ref(), idleMinutes) }
-	}
 
 	var policy wire.Policy
 	if autostop != nil {
-		if err := prepare(autostop.IdleMinutes); err != nil {
-			return fmt.Errorf("%s could not remove itself when idle, so it is up without autodown; end it with `aloft down %[1]s`: %w", c.Name, err)
+		recipes, err := prepareEnding(ctx, p, c, autostop)
+		if err != nil {
+			return fmt.Errorf("%s could not end itself when idle, so it is up without that; end it with `aloft down %[1]s`: %w", c.Name, err)
 		}
 		policy.Autodown = &wire.Autodown{
 			Idle: time.Duration(autostop.IdleMinutes) * time.Minute, WaitFor: cmp.Or(wire.WaitFor(autostop.WaitFor), wire.WaitForJobsAndSSH),
+			Stop: !autostop.Down, Recipes: recipes,
 		}
 	}
 	for _, hook := range hooks {
@@ -84,14 +83,29 @@ func (m *Manager) applyPolicy(ctx context.Context, c *store.Cluster, autostop *t
 	if err := m.Store.UpdateCluster(ctx, c); err != nil || !cancelled {
 		return err
 	}
-	return prepare(-1)
+	_, err = prepareEnding(ctx, p, c, nil)
+	return err
+}
+
+// prepareEnding lets a cluster's nodes end themselves, or for nil takes that right away.
+func prepareEnding(ctx context.Context, p provider.Provider, c *store.Cluster, autostop *task.Autostop) ([]wire.Recipe, error) {
+	switch p := p.(type) {
+	case provider.SelfEnder:
+		return p.Recipes(ctx, c.Ref(), autostop)
+	case provider.AutodownPreparer:
+		if autostop == nil {
+			return nil, p.PrepareAutodown(ctx, c.Ref(), -1)
+		}
+		return nil, p.PrepareAutodown(ctx, c.Ref(), autostop.IdleMinutes)
+	}
+	return nil, nil
 }
 
 // adoptPolicy copies the head's policy into the record, as another client may have changed it.
 func adoptPolicy(c *store.Cluster, policy wire.Policy) {
 	c.Request.Autostop, c.Request.Hooks = nil, nil
 	if a := policy.Autodown; a != nil {
-		c.Request.Autostop = &task.Autostop{IdleMinutes: int(a.Idle.Minutes()), Down: true, WaitFor: string(a.WaitFor)}
+		c.Request.Autostop = &task.Autostop{IdleMinutes: int(a.Idle.Minutes()), Down: !a.Stop, WaitFor: string(a.WaitFor)}
 	}
 	for _, hook := range policy.Hooks {
 		converted := task.Hook{Run: hook.Run, Timeout: hook.Timeout}

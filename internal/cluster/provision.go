@@ -18,11 +18,14 @@ import (
 )
 
 const (
-	// terminating is the status reason of a cluster that is being removed.
+	// These status reasons say which step a cluster is in, or was left in.
+	launching   = "launching"
+	unfinished  = "its launch did not finish"
 	terminating = "terminating"
-	retryPause  = 30 * time.Second
+
+	retryPause = 30 * time.Second
 	// terminateTimeout bounds a provider's removal of one cluster.
-	terminateTimeout = 10 * time.Minute
+	terminateTimeout = 30 * time.Minute
 )
 
 // create brings up a cluster that has never been up, failing over from one
@@ -81,15 +84,20 @@ func (m *Manager) attempt(ctx context.Context, c *store.Cluster, t *task.Task, c
 	if err != nil {
 		return err
 	}
-	c.Offer, c.Request, c.Nodes = choice.Offer, choice.Request, nil
+	if settler, ok := p.(provider.Settler); ok {
+		if choice.Offer, err = settler.Settle(ctx, choice.Offer); err != nil {
+			return provider.OrReach(provider.ThisRegion, err)
+		}
+	}
+	c.Offer, c.Request, c.Nodes, c.Launched = choice.Offer, choice.Request, nil, time.Now()
 	// Never empty, which is how a discovered cluster says that it does not know.
 	c.Shape = strings.Join(append(m.shape(c.Offer.Place), "."), " ")
 	c.Request.Autostop = nil // recorded when it is armed
-	c.Status, c.StatusReason, c.Updated = store.Init, "launching", time.Now()
+	c.Status, c.StatusReason, c.Updated = store.Init, launching, time.Now()
 
 	// Nodes that are not on record may be running someone's jobs, and a failure here would remove them.
 	if found, err := p.Inspect(ctx, c.Ref()); err != nil {
-		return provider.Errorf(provider.ThisRegion, "%w", err)
+		return provider.OrReach(provider.ThisRegion, err)
 	} else if len(found.Nodes) > 0 {
 		return fmt.Errorf("%s already has a cluster of yours named %s that is not on record here; run `aloft status --discover` to take it up, or choose another name",
 			m.Describe(c.Offer.Place), c.Name)
@@ -102,6 +110,7 @@ func (m *Manager) attempt(ctx context.Context, c *store.Cluster, t *task.Task, c
 	if failure == nil || errors.Is(context.Cause(ctx), store.ErrLeaseLost) {
 		return failure
 	}
+	c.StatusReason = "" // the provider knows what it has asked for
 	// Also after Ctrl-C: a request left pending would be filled, and billed, later.
 	if err := events.Step("Cleaning up", func() error { return m.terminate(context.WithoutCancel(ctx), c, events) }); err != nil {
 		return provider.Errorf(provider.TheRequest, "%w\nCleaning up failed too, so %s stays on record; run `aloft down %[2]s`: %w", failure, c.Name, err)
@@ -126,11 +135,18 @@ func (m *Manager) repair(ctx context.Context, c *store.Cluster, t *task.Task, re
 	}()
 	defer func() { abandon(); <-connected }()
 
-	if err := m.ensure(ctx, c, t, req, "Checking", events); err != nil {
+	verb, wasStopped := "Checking", c.Status == store.Stopped
+	if wasStopped {
+		verb = "Starting"
+		if err := m.setStatus(ctx, c, store.Init, "starting"); err != nil {
+			return err
+		}
+	}
+	if err := m.ensure(ctx, c, t, req, verb, events); err != nil {
 		_, _ = m.refresh(ctx, c, nil, events) // the record then shows what the failure left
 		return err
 	}
-	if head, ok := findNode(before.Nodes, 0); ok && head.Instance == c.Nodes[0].Instance {
+	if head, ok := findNode(before.Nodes, 0); ok && head.Instance == c.Nodes[0].Instance && head.Login == c.Nodes[0].Login {
 		<-connected
 	}
 	if err := m.startAgents(ctx, c, before.Nodes, events); err != nil {
@@ -168,7 +184,7 @@ func (m *Manager) ensure(ctx context.Context, c *store.Cluster, t *task.Task, re
 	if err != nil {
 		return err
 	}
-	spec := provider.Spec{Ref: c.Ref(), Offer: c.Offer, Request: req, Login: registryLogin(t)}
+	spec := provider.Spec{Ref: c.Ref(), Offer: c.Offer, Request: req, Login: registryLogin(t), Known: c.Nodes}
 	// The head is the authority on these two, and others can read what a provider keeps.
 	req.Autostop, req.Hooks = nil, nil
 	spec.Record, _ = json.Marshal(blueprint{c.Offer, req}) // plain structs always encode
@@ -180,7 +196,7 @@ func (m *Manager) ensure(ctx context.Context, c *store.Cluster, t *task.Task, re
 			return err
 		}
 		c.Nodes, c.Request = nodes, req
-		return m.Store.UpdateCluster(ctx, c)
+		return errors.Join(m.Store.UpdateCluster(ctx, c), m.Store.StartUsage(ctx, c, time.Now()))
 	})
 }
 
@@ -194,6 +210,23 @@ func registryLogin(t *task.Task) *provider.RegistryLogin {
 	}
 }
 
+// awaitListing gives a provider time to list the nodes that a killed launch may have asked for.
+func awaitListing(ctx context.Context, p provider.Provider, c *store.Cluster, events event.Sink) error {
+	if c.EverUp || c.StatusReason != launching && c.StatusReason != unfinished || time.Since(c.Launched) > listingLag {
+		return nil
+	}
+	for deadline := time.Now().Add(p.Traits().ListingLag); time.Now().Before(deadline); {
+		if found, err := p.Inspect(ctx, c.Ref()); err != nil || len(found.Nodes) >= c.Request.NumNodes {
+			break // Terminate reports the error
+		}
+		events.Progressf("waiting for machines that the interrupted launch may have asked for")
+		if err := wake.After(ctx, time.Second); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // terminate removes a cluster, and its record once the provider has confirmed that.
 func (m *Manager) terminate(ctx context.Context, c *store.Cluster, events event.Sink) error {
 	p, err := m.Provider(c.Offer.Provider)
@@ -201,6 +234,9 @@ func (m *Manager) terminate(ctx context.Context, c *store.Cluster, events event.
 		return err
 	}
 	m.Links.drop(c.ID)
+	if err := awaitListing(ctx, p, c, events); err != nil {
+		return err
+	}
 	if err := m.setStatus(ctx, c, store.Init, terminating); err != nil {
 		events.Warnf("%v", err) // a full disk must not keep machines running
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -52,6 +53,9 @@ func (m *Manager) refresh(ctx context.Context, c *store.Cluster, headErr error, 
 		reason = fmt.Sprintf("%s could not be asked: %v", m.Describe(c.Offer.Place), err)
 	} else {
 		status, reason = m.judge(ctx, c, inventory, headErr)
+		if status == store.Stopped {
+			m.endUsage(ctx, c, inventory)
+		}
 	}
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
@@ -71,11 +75,12 @@ func (m *Manager) refresh(ctx context.Context, c *store.Cluster, headErr error, 
 func (m *Manager) forget(ctx context.Context, c *store.Cluster, inventory provider.Inventory, events event.Sink) (*store.Cluster, error) {
 	const timeFormat = "2006-01-02 15:04:05 MST"
 	lastSeen := c.Updated
+	m.endUsage(ctx, c, inventory)
 	if err := m.terminate(ctx, c, nil); err != nil {
 		return c, nil //nolint:nilerr // the record stays, with the failure as its reason
 	}
 	story := "its nodes were removed outside aloft"
-	if a := c.Request.Autostop; a != nil { // a provider may keep no trace of it for long
+	if a := c.Request.Autostop; a != nil && a.Down { // a provider may keep no trace of it for long
 		story = fmt.Sprintf("most likely by its autodown of %d idle minute(s), some time after %s", a.IdleMinutes, lastSeen.Format(timeFormat))
 	}
 	if len(inventory.Causes) > 0 {
@@ -88,13 +93,39 @@ func (m *Manager) forget(ctx context.Context, c *store.Cluster, inventory provid
 	return nil, &NotFoundError{c.Name}
 }
 
+// endUsage stops a cluster's cost at the time when its nodes ended, if the provider knows that.
+func (m *Manager) endUsage(ctx context.Context, c *store.Cluster, inventory provider.Inventory) {
+	if inventory.Ended != nil && (len(inventory.Nodes) == 0 || !c.Offer.BilledStopped) {
+		_ = m.Store.EndUsage(ctx, c, inventory.Ended.Time) // or else it ends now
+	}
+}
+
+// follow notes which of the recorded nodes are stopped, and the addresses that they got when last started.
+func follow(c *store.Cluster, found []provider.Node) (moved bool) {
+	c.Nodes = slices.Clone(c.Nodes)
+	for i := range c.Nodes {
+		n := &c.Nodes[i]
+		if now, ok := findNode(found, n.Index); ok && now.Instance == n.Instance {
+			moved = moved || n.Stopped != now.Stopped || n.Login.Host != now.Login.Host
+			n.Stopped, n.Login.Host = now.Stopped, now.Login.Host
+		}
+	}
+	return moved
+}
+
 // judge decides the state of a cluster that has some nodes.
 func (m *Manager) judge(ctx context.Context, c *store.Cluster, inventory provider.Inventory, headErr error) (store.Status, string) {
 	if !c.EverUp {
 		if len(inventory.Nodes) > 0 {
 			c.Nodes = inventory.Nodes
 		}
-		return store.Init, "its launch did not finish"
+		return store.Init, unfinished
+	}
+	if follow(c, inventory.Nodes) {
+		headErr = nil
+	}
+	if len(inventory.Nodes) >= c.Request.NumNodes && !slices.ContainsFunc(inventory.Nodes, func(n provider.Node) bool { return !n.Stopped }) {
+		return store.Stopped, ""
 	}
 	var problems []string
 	for index := range c.Request.NumNodes {
@@ -142,7 +173,7 @@ func judgeHealth(c *store.Cluster, health wire.Health) (store.Status, string) {
 		return store.Autostopping, ending.Reason
 	}
 	if len(health.Roster.Nodes) != c.Request.NumNodes {
-		return store.Init, "its launch did not finish"
+		return store.Init, unfinished
 	}
 	var problems []string
 	for _, worker := range health.Workers {
@@ -196,7 +227,12 @@ func (m *Manager) wasTakenDown(ctx context.Context, c *store.Cluster) bool {
 func takenDown(c *store.Cluster) error { return fmt.Errorf("%s has been taken down", c.Name) }
 
 func notUp(c *store.Cluster) error {
-	if c.Status == store.Autostopping {
+	switch a := c.Request.Autostop; {
+	case c.Status == store.Stopped:
+		return fmt.Errorf("%s is stopped; `aloft start %[1]s` starts it", c.Name)
+	case c.Status == store.Autostopping && a != nil && !a.Down:
+		return fmt.Errorf("%s is stopping itself: %s", c.Name, c.StatusReason)
+	case c.Status == store.Autostopping:
 		return fmt.Errorf("%s is removing itself: %s", c.Name, c.StatusReason)
 	}
 	return fmt.Errorf("%s is not up: %s\n`aloft launch -c %[1]s` repairs it, and `aloft down %[1]s` removes it", c.Name, c.StatusReason)

@@ -22,7 +22,6 @@ type Cloud struct {
 	SubnetNames   []string  `json:"subnet_names,omitempty"`
 	SecurityGroup ByCluster `json:"security_group,omitempty"`
 	DiskEncrypted bool      `json:"disk_encrypted,omitempty"`
-	UseSSM        bool      `json:"use_ssm,omitempty"`
 	SSHUser       string    `json:"ssh_user,omitempty"`
 	// Runcmd holds a program and its arguments for each command to run at the first boot.
 	Runcmd [][]string `json:"runcmd,omitempty"`
@@ -94,7 +93,6 @@ func cloudSettings(ls layers) Cloud {
 		SubnetNames:      nonEmpty(ls.top("subnet_names")),
 		SecurityGroup:    byCluster(ls.top("security_group_name")),
 		DiskEncrypted:    ls.top("disk_encrypted").Bool(),
-		UseSSM:           ls.top("use_ssm").Bool(),
 		SSHUser:          ls.top("ssh_user").Word(),
 		ForceExternalIPs: ls.top("force_enable_external_ips").Bool(),
 		GVNIC:            ls.top("enable_gvnic").Bool(),

@@ -108,9 +108,14 @@ func (b *Blocklist) Blocks(offer provider.Offer) bool {
 		sameProvider := f.Provider == offer.Provider
 		sameRegion := sameProvider && f.Region == offer.Region
 		sameZone := sameRegion && f.Zone == offer.Zone
+		sameType := f.InstanceType == offer.InstanceType && f.Accelerator == offer.Accelerator && f.Spot == offer.Spot
 		switch failed.reach {
 		case provider.ThisOffer:
-			return sameZone && f.InstanceType == offer.InstanceType && f.Accelerator == offer.Accelerator && f.Spot == offer.Spot
+			return sameZone && sameType
+		case provider.ThisTypeInRegion:
+			return sameRegion && sameType
+		case provider.ThisTypeAnywhere:
+			return sameProvider && sameType
 		case provider.ThisZone:
 			return sameZone
 		case provider.ThisRegion:

@@ -3,6 +3,10 @@ package provider
 import (
 	"context"
 	"time"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wire"
 )
 
 // Discoverer is a provider that can find clusters from its own tags.
@@ -33,6 +37,31 @@ type AutodownPreparer interface {
 	// PrepareAutodown gives the nodes the right to follow their recipe, or takes
 	// it away if idleMinutes is negative. An error says why they cannot have it.
 	PrepareAutodown(ctx context.Context, ref Ref, idleMinutes int) error
+}
+
+// SelfEnder is a provider whose nodes learn how to end themselves only when autostop is set.
+type SelfEnder interface {
+	// Recipes returns one for each node. For a nil autostop it undoes what it arranged for the last.
+	Recipes(ctx context.Context, ref Ref, autostop *task.Autostop) ([]wire.Recipe, error)
+}
+
+// NoticeGiver is a provider whose spot nodes are told before they are taken away.
+type NoticeGiver interface {
+	Notice() *wire.Notice
+}
+
+// Stopper is a provider that can turn nodes off and keep their disks. Ensure starts them again.
+type Stopper interface {
+	// CanStop returns why the nodes of an offer cannot be stopped.
+	CanStop(offer Offer) error
+	// Stop succeeds once all the nodes are off. It is idempotent.
+	Stop(ctx context.Context, ref Ref, events event.Sink) error
+}
+
+// Settler is a provider that makes its offers without asking its API.
+type Settler interface {
+	// Settle completes an offer that is about to be taken: its account, and its zone's name in that account.
+	Settle(ctx context.Context, offer Offer) (Offer, error)
 }
 
 // Shaper is a provider with config keys that take effect only when a node is made.

@@ -16,6 +16,9 @@ type Reach int
 const (
 	// ThisOffer means that the same place may still have other machines.
 	ThisOffer Reach = iota
+	// ThisTypeInRegion and ThisTypeAnywhere are those of quotas. Spot and on-demand count as two types.
+	ThisTypeInRegion
+	ThisTypeAnywhere
 	ThisZone
 	ThisRegion
 	ThisProvider
@@ -37,6 +40,14 @@ func Errorf(reach Reach, format string, args ...any) error {
 	return &Error{Reach: reach, Err: fmt.Errorf(format, args...)}
 }
 
+// OrReach classifies an error that is not yet classified.
+func OrReach(reach Reach, err error) error {
+	if _, classified := errors.AsType[*Error](err); classified || err == nil {
+		return err
+	}
+	return &Error{Reach: reach, Err: err}
+}
+
 // ReachOf returns how far the cause of err extends.
 func ReachOf(err error) Reach {
 	if classified, ok := errors.AsType[*Error](err); ok {
@@ -46,7 +57,7 @@ func ReachOf(err error) Reach {
 }
 
 // Honours returns an error that names each setting of the request that is not
-// listed. It also refuses autostop without down, as no listed setting stops a node.
+// listed. Autostop without down needs task.SettingAutostop.
 func (r Request) Honours(honoured ...task.Setting) error {
 	var refused []string
 	for _, setting := range r.Resources.Settings() {
@@ -57,11 +68,16 @@ func (r Request) Honours(honoured ...task.Setting) error {
 	if len(refused) > 0 {
 		return fmt.Errorf("cannot honour %s; remove it or choose other infrastructure", strings.Join(refused, ", "))
 	}
-	if a := r.Autostop; a != nil && !a.Off && !a.Down {
-		return ErrCannotStop
+	if a := r.Autostop; a != nil && !a.Off && !a.Down && !slices.Contains(honoured, task.SettingAutostop) {
+		return RefuseAutostop(ErrCannotStop)
 	}
 	return nil
 }
 
-// ErrCannotStop refuses autostop on nodes that can only be removed.
-var ErrCannotStop = errors.New("cannot honour autostop: these nodes can be removed but not stopped; add --down, or `down: true` under autostop")
+// ErrCannotStop is the answer of a provider that is no Stopper.
+var ErrCannotStop = errors.New("these nodes can be removed but not stopped")
+
+// RefuseAutostop turns why nodes cannot be stopped into a refusal of autostop.
+func RefuseAutostop(why error) error {
+	return fmt.Errorf("cannot honour autostop: %w; add --down, or `down: true` under autostop", why)
+}

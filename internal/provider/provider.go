@@ -64,6 +64,8 @@ type Traits struct {
 	// LocatorVars are the environment variables that say where its credentials
 	// are, and that hold none. They are written into SSH entries.
 	LocatorVars []string
+	// ListingLag is how long a node that was asked for can be missing from Inspect.
+	ListingLag time.Duration
 }
 
 // Env is all that a provider knows about its caller. Making a provider is
@@ -150,6 +152,8 @@ type Offer struct {
 	Spot         bool             `json:"spot,omitempty"`
 	// HourlyCost is for one node, in USD.
 	HourlyCost float64 `json:"hourly_cost,omitempty"`
+	// BilledStopped means that stopping saves nothing.
+	BilledStopped bool `json:"billed_stopped,omitempty"`
 	// Notes are shown with the plan.
 	Notes []string `json:"notes,omitempty"`
 	// Hosts is set if the offer is one machine that spans several nodes, as a TPU
@@ -198,6 +202,8 @@ type Spec struct {
 	Login *RegistryLogin
 	// Record is opaque. The provider keeps it with the cluster, for Discover.
 	Record []byte
+	// Known are the nodes as they were last seen.
+	Known []Node
 }
 
 // RegistryLogin is the credentials of a container registry.
@@ -226,6 +232,19 @@ type Node struct {
 	Ailment string `json:"ailment,omitempty"`
 	// Dead means that it will not recover by itself.
 	Dead bool `json:"dead,omitempty"`
+	// Stopped means that it is off, or going off, and keeps its disk. It also has a Problem.
+	Stopped bool `json:"stopped,omitempty"`
+	// Login is the way into a machine of the node's own.
+	Login Login `json:"login,omitzero"`
+}
+
+// Login is an account at an SSH server.
+type Login struct {
+	User string `json:"user"`
+	Host string `json:"host"`
+	Port int    `json:"port"`
+	// Key is the server's, as it was at the first login. Only Ensure reports it.
+	Key string `json:"key,omitempty"`
 }
 
 // Inventory is what exists of a cluster.
@@ -234,6 +253,6 @@ type Inventory struct {
 	Nodes []Node
 	// Causes say what happened to nodes that are gone, as far as is known.
 	Causes []string
-	// Ended is set when no node is left and the provider knows why or when.
+	// Ended is set when no node is left, or all have stopped, and the provider knows why or when.
 	Ended *wire.Ending
 }

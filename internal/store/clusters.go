@@ -22,6 +22,7 @@ const (
 	Init         Status = "INIT"
 	Up           Status = "UP"
 	Autostopping Status = "AUTOSTOPPING"
+	Stopped      Status = "STOPPED"
 )
 
 // Cluster is the record of a cluster. It is written before anything is created.
@@ -134,8 +135,11 @@ func (s *Store) NoteJob(ctx context.Context, c *Cluster, jobID int, command stri
 	return err
 }
 
-// RemoveCluster deletes a record. Its events stay.
+// RemoveCluster deletes a record. Its events and costs stay.
 func (s *Store) RemoveCluster(ctx context.Context, c *Cluster) error {
+	if err := s.EndUsage(ctx, c, time.Now()); err != nil {
+		return err
+	}
 	_, err := s.exec(ctx, "removing the cluster's record", `DELETE FROM clusters WHERE name = $1 AND id = $2`, c.Name, c.ID)
 	return err
 }

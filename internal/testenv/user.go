@@ -24,6 +24,8 @@ type User struct {
 	Home, Dir string
 	// Vars is their whole environment. Tests may change it.
 	Vars environ.Vars
+	// Wrap, if set, changes each of their commands, as to run it on a network of its own.
+	Wrap func(*exec.Cmd) *exec.Cmd
 
 	t testing.TB
 }
@@ -71,6 +73,9 @@ func (u *User) Program(name string, args ...string) *exec.Cmd {
 	u.t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = u.Dir, u.Vars.List(), 5*time.Second
+	if u.Wrap != nil {
+		return u.Wrap(cmd)
+	}
 	return cmd
 }
 

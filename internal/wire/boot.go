@@ -34,6 +34,8 @@ type Boot struct {
 	ListenPort int `json:"listen_port,omitempty"`
 	// Teardown removes this node, or the whole cluster, without the client.
 	Teardown Recipe `json:"teardown,omitzero"`
+	// Notice is where a spot machine learns that it is about to be taken away.
+	Notice *Notice `json:"notice,omitempty"`
 }
 
 // Booted is the line of JSON with which `aloft-agent start` answers.
@@ -48,27 +50,44 @@ type Recipe struct {
 	Calls []HTTPCall `json:"calls,omitempty"`
 	// Command gets an Ending, as JSON, on its standard input.
 	Command []string `json:"command,omitempty"`
+	// PowerOff comes last, and turns off the machine under a node that has it to itself.
+	PowerOff bool `json:"power_off,omitempty"`
 }
 
 // IsZero reports whether there are no steps.
-func (r Recipe) IsZero() bool { return len(r.Calls) == 0 && len(r.Command) == 0 }
+func (r Recipe) IsZero() bool { return len(r.Calls) == 0 && len(r.Command) == 0 && !r.PowerOff }
 
 // HTTPCall is a request that succeeds with a 2xx status or 404.
 type HTTPCall struct {
 	Method string `json:"method"`
 	// URL may name the node's environment variables as ${NAME}.
 	URL string `json:"url"`
-	// Body is JSON.
-	Body string `json:"body,omitempty"`
+	// Body is JSON, unless Headers say otherwise.
+	Body    string            `json:"body,omitempty"`
+	Headers map[string]string `json:"headers,omitempty"`
+	// TokenFrom is a call that is made first. Its reply is JSON with an access_token, which is sent
+	// as a bearer token. With TokenHeader, the whole reply is sent in that header instead.
+	TokenFrom   *HTTPCall `json:"token_from,omitempty"`
+	TokenHeader string    `json:"token_header,omitempty"`
 	// TokenFile holds a bearer token. It is read at each attempt, as tokens rotate.
 	TokenFile string `json:"token_file,omitempty"`
 	CAFile    string `json:"ca_file,omitempty"`
 }
 
-// Ending says why and when a cluster went away.
+// Notice is a call that is polled. A successful reply that contains Says is the notice.
+type Notice struct {
+	Call HTTPCall `json:"call"`
+	Says string   `json:"says"`
+}
+
+// Ending says why and when a cluster went away, or stopped.
 type Ending struct {
 	Time   time.Time `json:"time"`
 	Reason string    `json:"reason"`
+	// Stop means that the nodes keep their disks.
+	Stop bool `json:"stop,omitempty"`
+	// PowerOff asks a Boot.Teardown command for Recipe.PowerOff.
+	PowerOff bool `json:"power_off,omitempty"`
 }
 
 // HostName is what ssh calls a cluster's node.

@@ -105,10 +105,13 @@ type Policy struct {
 	Hooks    []Hook    `json:"hooks,omitempty"`
 }
 
-// Autodown removes a cluster that has been idle for a time.
+// Autodown removes or stops a cluster that has been idle for a time.
 type Autodown struct {
 	Idle    time.Duration `json:"idle"`
 	WaitFor WaitFor       `json:"wait_for"`
+	Stop    bool          `json:"stop,omitempty"`
+	// Recipes has one for each node, and replaces Boot.Teardown. It may hold a key, so no node reports it.
+	Recipes []Recipe `json:"recipes,omitempty"`
 }
 
 // WaitFor says what keeps a cluster busy.

@@ -77,6 +77,8 @@ type NodeOrder struct {
 	Tags     json.RawMessage `json:"tags"`
 	GPUType  string          `json:"gpu_type,omitempty"`
 	GPUCount int             `json:"gpu_count,omitempty"`
+	// Whole means that the node has the host to itself: the login's home folder, every device, and sudo.
+	Whole bool `json:"whole,omitempty"`
 	// Folders are absolute paths that the node must be able to write in.
 	Folders    []string `json:"folders,omitempty"`
 	Image      string   `json:"image,omitempty"`

@@ -58,7 +58,7 @@ func goList(t *testing.T, args ...string) []string {
 func TestRooms(t *testing.T) {
 	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./internal/...") {
 		pkg, imports, _ := strings.Cut(line, " ")
-		if strings.HasPrefix(pkg, module+"internal/testenv") {
+		if strings.HasPrefix(pkg, module+"internal/testenv") || strings.HasSuffix(pkg, "/vmtest") {
 			continue
 		}
 		from := roomOf(pkg)

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +24,9 @@ func (r Root) Claim(ctx context.Context, order wire.NodeOrder) (wire.HostedNode,
 		return wire.HostedNode{}, err
 	}
 	if order.Image == "" {
+		if order.Whole {
+			openFolders(ctx, order.Folders)
+		}
 		if err := checkWritable(order.Folders); err != nil {
 			return wire.HostedNode{}, err
 		}
@@ -78,14 +82,18 @@ func (n Node) create(ctx context.Context, order wire.NodeOrder) (state, error) {
 	s := state{HostedNode: wire.HostedNode{
 		Name: order.Name, Index: order.Index, Holder: order.Holder, Image: order.Image,
 		Instance: order.Instance, Created: time.Now(), IP: ownAddress(),
-	}}
+	}, Whole: order.Whole}
 	_ = os.Remove(string(n) + endedSuffix)
 	if err := os.MkdirAll(string(n.agentDir()), 0o700); err != nil {
 		return s, fmt.Errorf("making the node's folder: %w", err)
 	}
 	var candidates []hardware.GPU
 	var err error
-	if order.GPUCount > 0 {
+	if order.Whole { // whatever their maker, and whether or not the image has a driver
+		for index := range order.GPUCount {
+			candidates = append(candidates, hardware.GPU{ID: strconv.Itoa(index)})
+		}
+	} else if order.GPUCount > 0 {
 		candidates = hardware.Probe(ctx).Matching(order.GPUType)
 	}
 	s.GPUs, err = ledger.Take(ctx, string(n), s.Holder, candidates, order.GPUCount)
@@ -118,14 +126,17 @@ func (n Node) install() error {
 	return os.Rename(link, n.binary())
 }
 
+func nearestExisting(folder string) string {
+	for unix.Access(folder, unix.F_OK) != nil && folder != "/" {
+		folder = filepath.Dir(folder)
+	}
+	return folder
+}
+
 // checkWritable tests that the login can write in each folder, or make it.
 func checkWritable(folders []string) error {
 	for _, folder := range folders {
-		existing := folder
-		for unix.Access(existing, unix.F_OK) != nil && existing != "/" {
-			existing = filepath.Dir(existing)
-		}
-		if unix.Access(existing, unix.W_OK) != nil {
+		if existing := nearestExisting(folder); unix.Access(existing, unix.W_OK) != nil {
 			return &wire.HostFailure{Message: fmt.Sprintf(
 				"file_mounts: writing in %s needs root, as this login cannot write to %s; mount it under ~/, or run in a container with image_id: docker:IMAGE",
 				folder, existing)}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
@@ -59,7 +60,9 @@ func (n Node) createContainer(ctx context.Context, s state, options []string) er
 	if _, err := os.Stat("/dev/fuse"); err == nil {
 		args = append(args, "--device", "/dev/fuse")
 	}
-	if len(s.GPUs) > 0 {
+	if _, err := exec.LookPath("nvidia-smi"); err != nil && s.Whole && len(s.GPUs) > 0 {
+		args = append(args, "--privileged") // TPUs, and the GPUs of other makers, are plain device files
+	} else if len(s.GPUs) > 0 {
 		args = append(args, "--gpus", `"device=`+strings.Join(s.GPUs, ",")+`"`, "--env", "CUDA_DEVICE_ORDER=PCI_BUS_ID")
 	} else {
 		// CUDA images ask for every GPU, and get them where NVIDIA's runtime is the default.

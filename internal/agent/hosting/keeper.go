@@ -63,7 +63,7 @@ func (n Node) Keep(ctx context.Context) error {
 		// At boot docker may not be there yet, so every failure is tried again.
 		if err == nil && n.Revive(ctx) == nil && exec.CommandContext(ctx, "docker", "wait", containerName(s)).Run() == nil {
 			pause = 0
-			if ending, ended := leftEnding(ctx, s); ended && n.End(ctx, ending) == nil {
+			if ending, ended := leftEnding(ctx, s); ended && n.End(ctx, ending) == nil && !ending.PowerOff {
 				return nil
 			}
 		}
@@ -118,9 +118,10 @@ func leftEnding(ctx context.Context, s state) (ending wire.Ending, ok bool) {
 		return ending, false
 	}
 	if json.NewDecoder(reader).Decode(&ending) != nil { // on a full disk the file stays empty
-		ending = wire.Ending{Time: time.Now(), Reason: "autodown"}
+		ending = wire.Ending{Time: time.Now(), Reason: "autodown", PowerOff: s.Whole}
+		return ending, s.PoweredOff.IsZero()
 	}
-	return ending, true
+	return ending, !ending.Time.Equal(s.PoweredOff)
 }
 
 func containerLog(ctx context.Context, s state) string {

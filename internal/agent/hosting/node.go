@@ -41,6 +41,10 @@ type state struct {
 	Env environ.Vars `json:"env,omitempty"`
 	// HasContainer means that the container has been created and has run.
 	HasContainer bool `json:"has_container,omitempty"`
+	// Whole is NodeOrder.Whole.
+	Whole bool `json:"whole,omitempty"`
+	// PoweredOff is the time of the last ending that turned the host off, which its container still holds.
+	PoweredOff time.Time `json:"powered_off,omitzero"`
 	// Leaving means that the node's removal has begun.
 	Leaving bool `json:"leaving,omitempty"`
 }
@@ -111,7 +115,9 @@ func (n Node) start(ctx context.Context, s *state, boot wire.Boot) (booted wire.
 		booted, err = n.startInContainer(ctx, s, boot, upgrade)
 	} else {
 		adoptEnv(s.Env)
-		boot.Home = n.agentDir().Path("home")
+		if !s.Whole {
+			boot.Home = n.agentDir().Path("home")
+		}
 		if boot.Teardown.IsZero() {
 			boot.Teardown.Command = []string{n.binary(), "node-end", string(n)}
 		}

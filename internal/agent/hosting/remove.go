@@ -36,6 +36,9 @@ func (r Root) calledOff(instance string) string { return r.path("called-off", in
 
 // End removes the node of its own accord, and leaves word of why.
 func (n Node) End(ctx context.Context, ending wire.Ending) error {
+	if ending.PowerOff {
+		return n.powerOff(ctx, ending)
+	}
 	_ = atomicfile.WriteJSON(string(n)+endedSuffix, ending) // a full disk must not keep a node alive
 	return n.remove(ctx)
 }

@@ -22,14 +22,14 @@ func hookLog(event wire.HookEvent) string {
 	return filepath.Join(".sky", "hooks", filepath.Base(string(event))+".log")
 }
 
-// runHooksForClient prepares for a down that the user asked for. It changes
-// nothing lasting, as the down may yet fail or be interrupted.
+// runHooksForClient prepares for a down or stop that the user asked for. It changes
+// nothing lasting, as that may yet fail or be interrupted.
 func (l *Life) runHooksForClient(ctx context.Context, event wire.HookEvent) (wire.None, error) {
-	if event != wire.HookDown {
+	if event != wire.HookDown && event != wire.HookStop {
 		return wire.None{}, fmt.Errorf("the hooks of %q cannot be run on request", event)
 	}
 	if l.node.Identity.Index == 0 {
-		l.runDownHooks(ctx)
+		l.runLastHooks(ctx, event)
 	}
 	if ctx.Err() != nil {
 		return wire.None{}, context.Cause(ctx)
@@ -41,24 +41,24 @@ func (l *Life) runHooksForClient(ctx context.Context, event wire.HookEvent) (wir
 	return wire.None{}, nil
 }
 
-// runDownHooks runs the down hooks, or joins a run that is under way. They go on if the caller leaves.
-func (l *Life) runDownHooks(ctx context.Context) {
+// runLastHooks runs the down or stop hooks, or joins a run that is under way. They go on if the caller leaves.
+func (l *Life) runLastHooks(ctx context.Context, event wire.HookEvent) {
 	l.mu.Lock()
 	if l.state.HooksDone {
 		l.mu.Unlock()
 		return
 	}
-	if l.downHooks == nil {
-		l.downHooks = make(chan struct{})
+	if l.lastHooks == nil {
+		l.lastHooks = make(chan struct{})
 		go func() {
-			l.runHooks(context.WithoutCancel(ctx), wire.HookDown)
+			l.runHooks(context.WithoutCancel(ctx), event)
 			_ = l.update(func() { // at worst, a new agent runs them again
-				close(l.downHooks)
-				l.downHooks, l.state.HooksDone = nil, l.state.Ending != nil
+				close(l.lastHooks)
+				l.lastHooks, l.state.HooksDone = nil, l.state.Ending != nil
 			})
 		}()
 	}
-	ended := l.downHooks
+	ended := l.lastHooks
 	l.mu.Unlock()
 	select {
 	case <-ended:

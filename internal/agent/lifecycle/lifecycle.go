@@ -18,8 +18,12 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// relayTimeout bounds a call that the head passes on to its workers.
-const relayTimeout = 10 * time.Second
+const (
+	// relayTimeout bounds a call that the head passes on to its workers.
+	relayTimeout = 10 * time.Second
+	// restartGrace keeps a machine that was just started from stopping again before its user gets to it.
+	restartGrace = 5 * time.Minute
+)
 
 // Node is the parts of an agent that its life depends on.
 type Node struct {
@@ -45,8 +49,10 @@ type Life struct {
 	failure   string
 	// dismissed is when a client last said that it is taking the cluster down.
 	dismissed time.Time
-	// downHooks is closed when the down hooks that are running have ended.
-	downHooks chan struct{}
+	// drained means that the preemption hooks have had their turn.
+	drained bool
+	// lastHooks is closed when the down or stop hooks that are running have ended.
+	lastHooks chan struct{}
 	changed   wake.Signal
 }
 
@@ -54,7 +60,7 @@ type Life struct {
 type state struct {
 	Policy wire.Policy  `json:"policy"`
 	Ending *wire.Ending `json:"ending,omitempty"`
-	// HooksDone means that the down hooks have run for Ending.
+	// HooksDone means that the hooks have run for Ending.
 	HooksDone bool `json:"hooks_done,omitempty"`
 }
 
@@ -62,6 +68,9 @@ type state struct {
 func Open(node Node) *Life {
 	l := &Life{node: node, active: time.Now(), headSeen: time.Now()}
 	l.state, _ = atomicfile.ReadJSON[state](l.stateFile()) // absent until a policy is set
+	if a := l.state.Policy.Autodown; a != nil && a.Stop {
+		l.active = l.active.Add(max(0, restartGrace-a.Idle))
+	}
 	return l
 }
 
@@ -72,7 +81,11 @@ func (l *Life) update(change func()) error {
 	defer l.mu.Unlock()
 	change()
 	l.changed.Broadcast()
-	return atomicfile.WriteJSON(l.stateFile(), l.state)
+	saved := l.state
+	if saved.Ending != nil && saved.Ending.Stop { // or the machine would stop whenever it is started
+		saved.Ending, saved.HooksDone = nil, false
+	}
+	return atomicfile.WriteJSON(l.stateFile(), saved)
 }
 
 // Register adds the lifecycle's calls to a mux.
@@ -92,10 +105,13 @@ func (l *Life) Describe(health *wire.Health) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	health.Policy, health.TearingDown, health.TeardownError = l.state.Policy, l.state.Ending, l.failure
+	if a := health.Policy.Autodown; a != nil {
+		health.Policy.Autodown = &wire.Autodown{Idle: a.Idle, WaitFor: a.WaitFor, Stop: a.Stop}
+	}
 }
 
 func (l *Life) setPolicy(ctx context.Context, policy wire.Policy) (wire.None, error) {
-	if policy.Autodown != nil && l.node.Identity.Teardown.IsZero() {
+	if policy.Autodown != nil && l.recipe(policy).IsZero() {
 		return wire.None{}, errors.New("this node has no way to remove itself, so autodown cannot be honoured")
 	}
 	var refusal error
@@ -110,6 +126,21 @@ func (l *Life) setPolicy(ctx context.Context, policy wire.Policy) (wire.None, er
 		return wire.None{}, err
 	}
 	return wire.None{}, tellWorkers(ctx, l.node.Workers, wire.SetPolicy, policy)
+}
+
+// recipe is how this node ends itself under a policy.
+func (l *Life) recipe(policy wire.Policy) wire.Recipe {
+	own := l.node.Identity
+	if a := policy.Autodown; a != nil && own.Index < len(a.Recipes) {
+		recipe := a.Recipes[own.Index]
+		if recipe.PowerOff { // only the host can, and this may be a container
+			recipe.Command = own.Teardown.Command
+		}
+		return recipe
+	} else if a != nil && len(a.Recipes) > 0 {
+		return wire.Recipe{}
+	}
+	return own.Teardown
 }
 
 // OpenTerminal counts a terminal as open until the returned function is called.
@@ -152,7 +183,8 @@ func (l *Life) Drain(ctx context.Context) {
 	defer cancel()
 	l.node.Queue.Close(errors.New("the cluster's head is shutting down"), false)
 	l.mu.Lock()
-	expected := l.state.Ending != nil || time.Since(l.dismissed) < time.Minute
+	expected := l.state.Ending != nil || time.Since(l.dismissed) < time.Minute || l.drained
+	l.drained = true
 	l.mu.Unlock()
 
 	var hooks sync.WaitGroup

@@ -22,10 +22,13 @@ const (
 	never = 24 * time.Hour
 )
 
-var errRemoving = errors.New("the cluster is removing itself, because it was idle")
+var errRemoving = errors.New("the cluster is shutting itself down, because it was idle")
 
 // Run watches the node until ctx ends or the node has removed itself.
 func (l *Life) Run(ctx context.Context) {
+	if notice := l.node.Identity.Notice; notice != nil {
+		go l.awaitNotice(ctx, *notice)
+	}
 	watch := l.watchHead
 	if l.node.Identity.Index == 0 {
 		watch = l.watchIdleness
@@ -100,7 +103,7 @@ func (l *Life) watchIdleness(ctx context.Context) (time.Duration, <-chan struct{
 	_ = l.update(func() { // a full disk must not keep a node alive
 		// Nothing may have changed while the workers were asked.
 		if !l.active.After(since) && l.node.Queue.Close(errRemoving, heedsJobs) {
-			l.state.Ending = &wire.Ending{Time: time.Now(), Reason: "autodown after " + describeIdle(autodown.Idle)}
+			l.state.Ending = &wire.Ending{Time: time.Now(), Reason: nameOf(autodown) + " after " + describeIdle(autodown.Idle), Stop: autodown.Stop}
 		}
 	})
 	return 0, nil
@@ -123,8 +126,8 @@ func (l *Life) watchHead(ctx context.Context) (time.Duration, <-chan struct{}) {
 	}
 	_ = l.update(func() {
 		if time.Since(l.headSeen) >= peers.LostAfter {
-			reason := "autodown by a worker that had lost the head, after " + describeIdle(autodown.Idle)
-			l.state.Ending, l.state.HooksDone = &wire.Ending{Time: time.Now(), Reason: reason}, true
+			reason := nameOf(autodown) + " by a worker that had lost the head, after " + describeIdle(autodown.Idle)
+			l.state.Ending, l.state.HooksDone = &wire.Ending{Time: time.Now(), Reason: reason, Stop: autodown.Stop}, true
 		}
 	})
 	return 0, nil
@@ -133,21 +136,28 @@ func (l *Life) watchHead(ctx context.Context) (time.Duration, <-chan struct{}) {
 // tearDown runs the hooks and then the recipe, until that succeeds. The workers
 // go first, as nobody could tell them afterwards.
 func (l *Life) tearDown(ctx context.Context, ending wire.Ending) {
-	slog.Info("removing the node", "reason", ending.Reason)
+	slog.Info("ending the node", "reason", ending.Reason)
 	l.node.Queue.Close(errRemoving, false)
-	l.runDownHooks(ctx)
+	if ending.Stop {
+		l.runLastHooks(ctx, wire.HookStop)
+	} else {
+		l.runLastHooks(ctx, wire.HookDown)
+	}
 	if err := tellWorkers(ctx, l.node.Workers, wire.TearDown, ending); err != nil {
 		slog.Warn("not every worker was told; they will notice the head's absence", "error", err)
 	}
 	if l.node.Identity.Index > 0 {
 		_ = wake.After(ctx, 200*time.Millisecond) // lets the reply to the head out
 	}
+	l.mu.Lock()
+	recipe := l.recipe(l.state.Policy)
+	l.mu.Unlock()
 	for {
-		err := follow(ctx, l.node.Identity.Teardown, ending)
+		err := follow(ctx, recipe, ending)
 		if err == nil {
 			return
 		}
-		slog.Error("removing the node", "error", err)
+		slog.Error("ending the node", "error", err)
 		l.mu.Lock()
 		l.failure = err.Error()
 		l.mu.Unlock()
@@ -155,6 +165,13 @@ func (l *Life) tearDown(ctx context.Context, ending wire.Ending) {
 			return
 		}
 	}
+}
+
+func nameOf(setting *wire.Autodown) string {
+	if setting.Stop {
+		return "autostop"
+	}
+	return "autodown"
 }
 
 func describeIdle(idle time.Duration) string {

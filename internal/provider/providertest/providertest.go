@@ -16,11 +16,13 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// Subject is a provider that works, and can make two nodes.
+// Subject is a provider that works.
 type Subject struct {
 	Provider provider.Provider
 	// Resources is a candidate that it can run.
 	Resources task.Resources
+	// OneNode means that it cannot make clusters of two.
+	OneNode bool
 	// LoseNode removes a node behind the provider's back, and returns when it is gone.
 	LoseNode func(t *testing.T, ref provider.Ref, node provider.Node)
 	// Leftovers lists all that still exists of a cluster, asking without the provider.
@@ -61,10 +63,18 @@ func (s *suite) must(doing string, err error) {
 // spec describes a cluster, and makes sure that it is removed after the test.
 func (s *suite) spec(name string, nodes int) provider.Spec {
 	s.t.Helper()
+	if s.OneNode {
+		nodes = 1
+	}
 	req := provider.Request{Resources: s.Resources, NumNodes: nodes}
 	offers, refusals := s.Provider.Offers(s.t.Context(), req)
 	if len(offers) == 0 {
 		s.t.Fatalf("no offers: %v", refusals)
+	}
+	if settler, ok := s.Provider.(provider.Settler); ok {
+		var err error
+		offers[0], err = settler.Settle(s.t.Context(), offers[0])
+		s.must("Settle", err)
 	}
 	ref := provider.Ref{Place: offers[0].Place, Name: name, CloudName: name + "-" + s.owner, OwnerID: s.owner, OwnerName: "tester"}
 	s.t.Cleanup(func() {
@@ -130,9 +140,9 @@ func (s *suite) offers() {
 	}
 
 	for mention, change := range map[string]func(*task.Resources){
-		"ZX9000":    func(r *task.Resources) { r.Accelerator = task.Accelerator{Name: "ZX9000", Count: 1} },
-		"99999":     func(r *task.Resources) { r.CPUs = task.Amount{Value: 99999, AtLeast: true} },
-		"disk_tier": func(r *task.Resources) { r.DiskTier = "ultra" },
+		"ZX9000":            func(r *task.Resources) { r.Accelerator = task.Accelerator{Name: "ZX9000", Count: 1} },
+		"99999":             func(r *task.Resources) { r.CPUs = task.Amount{Value: 99999, AtLeast: true} },
+		"resources.volumes": func(r *task.Resources) { r.Disks = []task.Disk{{Path: "/data"}} },
 	} {
 		resources := s.Resources
 		change(&resources)
@@ -160,11 +170,12 @@ func (s *suite) ensureAndRepair() {
 		s.t.Fatalf("a second Ensure replaced nodes: %+v, then %+v", nodes, again)
 	}
 
-	s.LoseNode(s.t, spec.Ref, nodes[1])
-	s.wantInventory(spec.Ref, nodes[:1])
+	last := len(nodes) - 1
+	s.LoseNode(s.t, spec.Ref, nodes[last])
+	s.wantInventory(spec.Ref, nodes[:last])
 	repaired := s.ensure(spec)
-	if repaired[0].Instance != nodes[0].Instance || repaired[1].Instance == nodes[1].Instance {
-		s.t.Fatalf("repair must keep the head and replace the worker: %+v, then %+v", nodes, repaired)
+	if !slices.Equal(instances(repaired[:last]), instances(nodes[:last])) || repaired[last].Instance == nodes[last].Instance {
+		s.t.Fatalf("repair must replace the lost node and no other: %+v, then %+v", nodes, repaired)
 	}
 	s.terminate(spec.Ref)
 	s.terminate(spec.Ref)
@@ -211,14 +222,14 @@ func (s *suite) agentsAndKeys() {
 	s.must("using a connection from before a second StartAgent", err)
 	digest, err := s.Provider.AgentDigest()
 	s.must("AgentDigest", err)
-	if health.Digest != digest || len(health.Workers) != 1 || health.Workers[0].Digest != digest {
+	if health.Digest != digest || len(health.Workers) != len(nodes)-1 || len(nodes) > 1 && health.Workers[0].Digest != digest {
 		s.t.Errorf("the agents are not %s: %+v", digest, health)
 	}
 
-	if _, err := s.connect(spec.Ref, nodes[1], wire.NewKey(), host); err == nil || !strings.Contains(err.Error(), "unable to authenticate") {
+	if _, err := s.connect(spec.Ref, nodes[len(nodes)-1], wire.NewKey(), host); err == nil || !strings.Contains(err.Error(), "unable to authenticate") {
 		s.t.Errorf("with a wrong key: got %v, want a refusal", err)
 	}
-	if _, err := s.connect(spec.Ref, nodes[1], client, wire.NewKey().Public()); !errors.Is(err, wire.ErrHostKey) {
+	if _, err := s.connect(spec.Ref, nodes[len(nodes)-1], client, wire.NewKey().Public()); !errors.Is(err, wire.ErrHostKey) {
 		s.t.Errorf("with a changed host key: got %v, want %v", err, wire.ErrHostKey)
 	}
 	s.terminate(spec.Ref)

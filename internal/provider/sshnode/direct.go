@@ -19,10 +19,10 @@ const directTimeout = time.Second
 func (h *Host) DirectAddress(ctx context.Context, nodeIP string, port int) string {
 	ctx, cancel := context.WithTimeout(ctx, directTimeout)
 	defer cancel()
-	if h.ssh.Hostname == "" || net.ParseIP(nodeIP).IsLoopback() {
+	if h.hostname == "" || net.ParseIP(nodeIP).IsLoopback() {
 		return ""
 	}
-	if known, _ := net.DefaultResolver.LookupHost(ctx, h.ssh.Hostname); !slices.Contains(known, nodeIP) {
+	if known, _ := net.DefaultResolver.LookupHost(ctx, h.hostname); !slices.Contains(known, nodeIP) {
 		return ""
 	}
 	address := net.JoinHostPort(nodeIP, strconv.Itoa(port))
@@ -42,7 +42,7 @@ func DialDirect(ctx context.Context, address string) (net.Conn, error) {
 
 // PublicName is the name by which this machine knows the host, or else the node's own address.
 func (h *Host) PublicName(nodeIP string) string {
-	if name := h.ssh.Hostname; name != "" && name != "localhost" && !net.ParseIP(name).IsLoopback() {
+	if name := h.hostname; name != "" && name != "localhost" && !net.ParseIP(name).IsLoopback() {
 		return name
 	}
 	return nodeIP

@@ -39,19 +39,32 @@ root=$HOME/.aloft-hosts/$name
 
 // Host is one login on one machine. It is safe for concurrent use.
 type Host struct {
-	ssh *openssh.Client
-	env provider.Env
+	shell remote.Shell
+	env   provider.Env
+	// hostname and overruled are those of an openssh.Client.
+	hostname  string
+	overruled bool
 }
 
-// New prepares to reach a host, without connecting to it.
+// Over is the host on which a shell runs its scripts.
+func Over(shell remote.Shell, env provider.Env) *Host { return &Host{shell: shell, env: env} }
+
+// ConnectTimeout is provision.ssh_timeout.
+func ConnectTimeout(env provider.Env) time.Duration {
+	return time.Duration(cmp.Or(env.Config.Provision.SSHTimeout, defaultConnectSeconds)) * time.Second
+}
+
+// New prepares to reach a host with the user's own ssh, without connecting to it.
 func New(ctx context.Context, target openssh.Target, env provider.Env) (*Host, error) {
-	timeout := time.Duration(cmp.Or(env.Config.Provision.SSHTimeout, defaultConnectSeconds)) * time.Second
-	client, err := openssh.New(ctx, target, env.Vars, timeout)
-	return &Host{ssh: client, env: env}, err
+	client, err := openssh.New(ctx, target, env.Vars, ConnectTimeout(env))
+	if err != nil {
+		return nil, err
+	}
+	return &Host{shell: client.Run, env: env, hostname: client.Hostname, overruled: client.Overruled}, nil
 }
 
 // LoginOverruled reports whether the user's ssh configuration set aside the target's user and key.
-func (h *Host) LoginOverruled() bool { return h.ssh.Overruled }
+func (h *Host) LoginOverruled() bool { return h.overruled }
 
 // call runs a subcommand of this version's agent, which it installs if need be.
 // Each version has its own folder, as clients of several may share a login.
@@ -74,7 +87,7 @@ func call[Req, Res any](ctx context.Context, h *Host, shell remote.Shell, comman
 // more than once, as soon as it is clear that the host answers.
 func (h *Host) Survey(ctx context.Context, req wire.SurveyRequest, loggedIn func()) (wire.Survey, error) {
 	shell := func(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) error {
-		return h.ssh.Run(ctx, script, stdin, noticing{stdout, loggedIn}, stderr)
+		return h.shell(ctx, script, stdin, noticing{stdout, loggedIn}, stderr)
 	}
 	return call(ctx, h, shell, wire.SurveyHost, req, callTimeout)
 }
@@ -91,7 +104,7 @@ func (w noticing) Write(p []byte) (int, error) {
 
 // Claim makes a node, or completes the one that is there. The host's own refusal is a *wire.HostFailure.
 func (h *Host) Claim(ctx context.Context, order wire.NodeOrder) (wire.HostedNode, error) {
-	return call(ctx, h, h.ssh.Run, wire.ClaimHost, order, claimTimeout)
+	return call(ctx, h, h.shell, wire.ClaimHost, order, claimTimeout)
 }
 
 // StartAgent starts or updates a node's agent. Unless boot has a Teardown, autodown removes just the node.
@@ -99,18 +112,18 @@ func (h *Host) StartAgent(ctx context.Context, name string, boot wire.Boot) (boo
 	if boot.Digest, err = h.env.Agents.Digest(); err != nil {
 		return booted, err
 	}
-	return call(ctx, h, h.ssh.Run, wire.StartOnHost, wire.HostedBoot{Name: name, Boot: boot}, callTimeout)
+	return call(ctx, h, h.shell, wire.StartOnHost, wire.HostedBoot{Name: name, Boot: boot}, callTimeout)
 }
 
 // Release removes a node, and succeeds only once nothing of it is left.
 func (h *Host) Release(ctx context.Context, req wire.ReleaseRequest) error {
-	_, err := call(ctx, h, h.ssh.Run, wire.ReleaseHost, req, callTimeout)
+	_, err := call(ctx, h, h.shell, wire.ReleaseHost, req, callTimeout)
 	return err
 }
 
 // Vacate removes aloft's own files from a host on which the login has no nodes.
 func (h *Host) Vacate(ctx context.Context) error {
-	if _, err := call(ctx, h, h.ssh.Run, wire.VacateHost, wire.None{}, callTimeout); err != nil {
+	if _, err := call(ctx, h, h.shell, wire.VacateHost, wire.None{}, callTimeout); err != nil {
 		return err
 	}
 	// The agent cannot delete itself from NFS while it runs.
@@ -118,7 +131,7 @@ func (h *Host) Vacate(ctx context.Context) error {
 	defer cancel()
 	const script = `rm -rf "$root/agents" || exit
 if rmdir "$root" 2>/dev/null; then rm -f "$memo"; rmdir "${root%/*}" 2>/dev/null; fi; exit 0`
-	if err := h.ssh.Run(ctx, findRoot+script, nil, nil, nil); err != nil {
+	if err := h.shell(ctx, findRoot+script, nil, nil, nil); err != nil {
 		return fmt.Errorf("deleting the agent: %w", err)
 	}
 	return nil
@@ -128,5 +141,5 @@ if rmdir "$root" 2>/dev/null; then rm -f "$memo"; rmdir "${root%/*}" 2>/dev/null
 func (h *Host) Dial(ctx context.Context, name string) net.Conn {
 	const script = `if [ ! -f "$node/node.json" ]; then echo "the node has been removed" >&2; exit 1; fi
 exec "$node/agent/aloft-agent" node-relay "$node"`
-	return remote.Attach(ctx, h.ssh.Run, findRoot+`node="$root"/nodes/`+shellquote.Word(name)+"\n"+script)
+	return remote.Attach(ctx, h.shell, findRoot+`node="$root"/nodes/`+shellquote.Word(name)+"\n"+script)
 }

@@ -2,11 +2,35 @@ package sshhost
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"sync"
 	"time"
 )
+
+// Dial connects from the network's switch, whence nothing but the network can be reached.
+func (n *Network) Dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
+	if host, _, _ := net.SplitHostPort(address); net.ParseIP(host) == nil { // a lookup would run outside the network
+		return nil, fmt.Errorf("%s is not on the test network", address)
+	}
+	err = within(n.space.path("net"), func() (err error) {
+		dialer := net.Dialer{Timeout: 5 * time.Second}
+		conn, err = dialer.DialContext(ctx, network, address)
+		return err
+	})
+	return conn, err
+}
+
+// Listen listens on the switch, where the hosts can connect.
+func (n *Network) Listen() (listener net.Listener) {
+	must(n.t, within(n.space.path("net"), func() (err error) {
+		var config net.ListenConfig
+		listener, err = config.Listen(context.Background(), "tcp", address(1)+":0")
+		return err
+	}))
+	return listener
+}
 
 // forward listens on loopback for the host's sshd, and returns the port.
 func (h *Host) forward() int {
@@ -41,7 +65,7 @@ func (h *Host) serve(ctx context.Context, near *net.TCPConn) {
 		return
 	}
 	time.Sleep(h.options.Delay) // TCP's own handshake
-	far, err := dialIn(ctx, h.network.space.path("net"), net.JoinHostPort(h.IP, "22"))
+	far, err := h.network.Dial(ctx, "tcp", net.JoinHostPort(h.IP, "22"))
 	if err != nil {
 		return
 	}

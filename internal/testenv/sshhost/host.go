@@ -29,6 +29,8 @@ type Options struct {
 	Cron bool
 	// Docker runs dockerd, which Login may use, with these images of the lab loaded.
 	Docker []string
+	// Login and Key, a line of authorized_keys, replace the usual first account and the network's key.
+	Login, Key string
 	// Shell is the path of the accounts' login shell.
 	Shell string
 	// GPUs are product names. Scripts stand in for nvidia-smi and for NVIDIA's container hook.
@@ -115,8 +117,8 @@ func (h *Host) PowerOn() {
 	t, homes := h.network.t, cmp.Or(h.options.HomesOf, h)
 	t.Helper()
 	h.space = start(t, []string{"--net", "--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc"}, bootScript,
-		"name="+h.Name, "disk="+h.disk, "homes="+filepath.Join(homes.disk, "home"), "logins="+Login+" "+OtherLogin,
-		"shell="+cmp.Or(h.options.Shell, "/bin/bash"), "key="+h.network.publicKey, "cgroup="+h.cgroup,
+		"name="+h.Name, "disk="+h.disk, "homes="+filepath.Join(homes.disk, "home"), "logins="+cmp.Or(h.options.Login, Login)+" "+OtherLogin,
+		"shell="+cmp.Or(h.options.Shell, "/bin/bash"), "key="+cmp.Or(h.options.Key, h.network.publicKey), "cgroup="+h.cgroup,
 		"cron="+strconv.FormatBool(h.options.Cron), "docker="+strconv.FormatBool(h.options.Docker != nil))
 	h.mustRun(h.network.Enter(exec.CommandContext(context.Background(), "sh", "-ec", fmt.Sprintf(`
 ip link add %[1]s master switch up type veth peer name eth0 address 02:00:00:00:00:%02[2]x netns %[3]d
@@ -135,6 +137,9 @@ func (h *Host) PowerOff() {
 	h.space = nil
 	h.mustRun(h.network.Enter(exec.CommandContext(context.Background(), "ip", "link", "delete", h.Name)))
 }
+
+// Path is where this machine finds a folder of the host's own: bin, which is on the PATH of logins, tmp or var/tmp.
+func (h *Host) Path(name string) string { return filepath.Join(h.disk, name) }
 
 // Reboot is PowerOff and PowerOn.
 func (h *Host) Reboot() {

@@ -70,6 +70,9 @@ ip link set switch up`)
 	return n
 }
 
+// AtEnd runs a function when the test ends, after the cleanup of any user who was made after the network.
+func (n *Network) AtEnd(end func()) { n.atEnd = append(n.atEnd, end) }
+
 // address is in a range that is set aside for documentation, and is never routed.
 func address(number int) string { return "192.0.2." + strconv.Itoa(number) }
 

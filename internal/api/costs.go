@@ -1,0 +1,103 @@
+package api
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/task"
+)
+
+// CostRequest picks the clusters that are on record or ran in the last Days. With 0 it picks all.
+type CostRequest struct {
+	Days     int  `json:"days,omitempty"`
+	AllUsers bool `json:"all_users,omitempty"`
+}
+
+// ClusterCost is what one cluster has cost, going by its listed price. Disks and traffic are not counted.
+type ClusterCost struct {
+	Name  string `json:"name"`
+	ID    string `json:"id"`
+	Owner Caller `json:"owner"`
+	Infra string `json:"infra"`
+	// Status is TERMINATED for a cluster that is gone.
+	Status    string         `json:"status"`
+	NumNodes  int            `json:"num_nodes"`
+	Offer     provider.Offer `json:"offer"`
+	Resources task.Resources `json:"resources"`
+	// Spans are the times in which it was paid for, oldest first.
+	Spans      []Span        `json:"spans"`
+	Duration   time.Duration `json:"duration"`
+	HourlyCost float64       `json:"hourly_cost"`
+	Cost       float64       `json:"cost"`
+}
+
+// Span is a stretch of time. Ended is zero while it lasts.
+type Span struct {
+	Started time.Time `json:"started"`
+	Ended   time.Time `json:"ended,omitzero"`
+}
+
+// CostReport lists the costs of clusters, latest first.
+func (s *Service) CostReport(ctx context.Context, call Call, req CostRequest, _ event.Sink) ([]ClusterCost, error) {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	since := time.UnixMilli(0)
+	if req.Days > 0 {
+		since = time.Now().AddDate(0, 0, -req.Days)
+	}
+	costs, err := costsSince(ctx, m, since)
+	if err != nil {
+		return nil, err
+	}
+	records, err := m.Store.Clusters(ctx)
+	statuses := map[string]string{}
+	for _, c := range records {
+		statuses[c.ID] = string(c.Status)
+	}
+	for i := range costs {
+		if status, exists := statuses[costs[i].ID]; exists {
+			costs[i].Status = status
+		}
+	}
+	slices.Reverse(costs)
+	return slices.DeleteFunc(costs, func(c ClusterCost) bool { return c.Owner.ID != call.Caller.ID && (!req.AllUsers || !call.Owns(c.Owner.ID)) }), err
+}
+
+func costsSince(ctx context.Context, m *cluster.Manager, since time.Time) ([]ClusterCost, error) {
+	usages, err := m.Store.Usages(ctx, since)
+	var costs []ClusterCost
+	positions, now := map[string]int{}, time.Now()
+	for _, u := range usages {
+		if _, seen := positions[u.ClusterID]; !seen {
+			positions[u.ClusterID] = len(costs)
+			costs = append(costs, ClusterCost{Name: u.ClusterName, ID: u.ClusterID, Owner: Caller{ID: u.OwnerID, Name: u.OwnerName}, Status: "TERMINATED"})
+		}
+		c := &costs[positions[u.ClusterID]]
+		c.Infra, c.NumNodes, c.Offer, c.Resources, c.HourlyCost = m.Describe(u.Offer.Place), u.Request.NumNodes, u.Offer, u.Request.Resources, u.HourlyCost()
+		c.Spans = append(c.Spans, Span{u.Started, u.Ended})
+		c.Duration += u.Duration(now)
+		c.Cost += u.Duration(now).Hours() * u.HourlyCost()
+	}
+	return costs, err
+}
+
+func addCosts(ctx context.Context, m *cluster.Manager, clusters []Cluster) error {
+	if !slices.ContainsFunc(clusters, func(c Cluster) bool { return c.Offer.HourlyCost > 0 }) {
+		return nil
+	}
+	costs, err := costsSince(ctx, m, time.Now())
+	byID := map[string]float64{}
+	for _, c := range costs {
+		byID[c.ID] = c.Cost
+	}
+	for i := range clusters {
+		clusters[i].Cost = byID[clusters[i].ID]
+	}
+	return err
+}

@@ -1,0 +1,52 @@
+package api
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/event"
+)
+
+// StopRequest names clusters to stop. Purge does not apply.
+type StopRequest struct {
+	OnClusters
+	How DownOptions `json:"how,omitzero"`
+}
+
+// Stop turns clusters off, all at once, and keeps their disks.
+func (s *Service) Stop(ctx context.Context, call Call, req StopRequest, events event.Sink) (None, error) {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return None{}, err
+	}
+	return None{}, forEach(req.Clusters, func(name string) error {
+		if err := m.Stop(ctx, name, req.How, events); err != nil {
+			return fmt.Errorf("%s was not stopped: %w", name, err)
+		}
+		return nil
+	})
+}
+
+// StartOptions says how to start clusters.
+type StartOptions = cluster.Start
+
+// StartRequest names clusters to start.
+type StartRequest struct {
+	OnClusters
+	How StartOptions `json:"how,omitzero"`
+}
+
+// Start brings clusters up again, all at once.
+func (s *Service) Start(ctx context.Context, call Call, req StartRequest, events event.Sink) (None, error) {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return None{}, err
+	}
+	return None{}, forEach(req.Clusters, func(name string) error {
+		if err := m.Start(ctx, name, req.How, events); err != nil {
+			return fmt.Errorf("%s was not started: %w", name, err)
+		}
+		return nil
+	})
+}

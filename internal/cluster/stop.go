@@ -1,0 +1,131 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+func canStop(p provider.Provider, offer provider.Offer) error {
+	if stopper, ok := p.(provider.Stopper); ok {
+		return stopper.CanStop(offer)
+	}
+	return provider.ErrCannotStop
+}
+
+// checkAutostop refuses a setting that would have to stop nodes that cannot be stopped.
+func (m *Manager) checkAutostop(c *store.Cluster, autostop *task.Autostop) error {
+	if autostop == nil || autostop.Down {
+		return nil
+	}
+	p, err := m.Provider(c.Offer.Provider)
+	if err != nil {
+		return err
+	}
+	if err := canStop(p, c.Offer); err != nil {
+		return provider.RefuseAutostop(err)
+	}
+	return nil
+}
+
+// Stop turns a cluster's nodes off, and keeps their disks.
+func (m *Manager) Stop(ctx context.Context, name string, how Down, events event.Sink) error {
+	return m.exclusively(ctx, name, "stop", events, func(ctx context.Context) error {
+		c, err := m.Get(ctx, name)
+		if err != nil {
+			return err
+		}
+		p, err := m.Provider(c.Offer.Provider)
+		if err != nil {
+			return err
+		}
+		if err := canStop(p, c.Offer); err != nil {
+			return fmt.Errorf("%w; `aloft down %s` removes it", err, name)
+		} else if !c.EverUp {
+			return fmt.Errorf("%s, so it has nothing to keep; `aloft down %s` removes it", unfinished, name)
+		}
+		events := m.recording(ctx, c, events)
+		err = events.Step("Stopping "+name, func() error {
+			m.takeLeave(ctx, c, how, wire.HookStop, events)
+			m.Links.drop(c.ID)
+			if err := m.setStatus(ctx, c, store.Init, "stopping"); err != nil {
+				events.Warnf("%v", err) // a full disk must not keep machines running
+			}
+			if err := p.(provider.Stopper).Stop(ctx, c.Ref(), events); err != nil {
+				return errors.Join(err, m.setStatus(ctx, c, store.Init, "could not be stopped: "+err.Error()))
+			}
+			for i := range c.Nodes {
+				c.Nodes[i].Stopped, c.Nodes[i].Login.Host = true, ""
+			}
+			return m.setStatus(ctx, c, store.Stopped, "")
+		})
+		if err == nil && c.Offer.BilledStopped {
+			events.Warnf("%s bills stopped machines in full; only `aloft down %s` ends the cost.", p.Traits().Title, name)
+		}
+		return err
+	})
+}
+
+// Start says how to start a cluster again.
+type Start struct {
+	// Autostop replaces the cluster's setting, if it is not nil.
+	Autostop *task.Autostop `json:"autostop,omitempty"`
+	// Force also checks and repairs a cluster that is up.
+	Force        bool `json:"force,omitempty"`
+	RetryUntilUp bool `json:"retry_until_up,omitempty"`
+}
+
+// Start brings a stopped or damaged cluster up in the place where it was.
+func (m *Manager) Start(ctx context.Context, name string, how Start, events event.Sink) error {
+	c, err := m.Get(ctx, name)
+	if err == nil {
+		c, err = m.awaitAutodown(ctx, c, events)
+	}
+	switch {
+	case err != nil:
+		return err
+	case !c.EverUp:
+		return fmt.Errorf("%s; run `aloft launch -c %s` again", unfinished, name)
+	case c.Status == store.Up && !how.Force && how.Autostop == nil:
+		events.Notef("%s is up already.", name)
+		return nil
+	}
+	if err := m.checkAutostop(c, how.Autostop); err != nil {
+		return err
+	}
+	return m.exclusively(ctx, name, purposeLaunch, events, func(ctx context.Context) error {
+		c, err := m.Get(ctx, name)
+		if err != nil {
+			return err
+		}
+		events, t, restored := m.recording(ctx, c, events), &task.Task{Autostop: how.Autostop}, c.Request.Autostop
+		if restored != nil && restored.IdleMinutes == 0 { // it would stop again at once
+			restored = nil
+		}
+		if err := m.restart(ctx, c, t, c.Request, how.RetryUntilUp, events); err != nil {
+			return err
+		}
+		return m.applyPolicy(ctx, c, autostopOf(t, restored), c.Request.Hooks)
+	})
+}
+
+// restart is repair, which with retry goes on while the cluster's place has no room.
+func (m *Manager) restart(ctx context.Context, c *store.Cluster, t *task.Task, req provider.Request, retry bool, events event.Sink) error {
+	for {
+		err := m.repair(ctx, c, t, req, events)
+		if err == nil || !retry || provider.ReachOf(err) >= provider.ThisProvider {
+			return err
+		}
+		events.Notef("%v; trying again in %s.", err, retryPause)
+		if err := wake.After(ctx, retryPause); err != nil {
+			return err
+		}
+	}
+}

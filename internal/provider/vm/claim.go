@@ -1,0 +1,219 @@
+package vm
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/sshnode"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	// sshTimeout is how long a running machine has to let the key in.
+	sshTimeout = 10 * time.Minute
+	// knockEvery is short, as each tenth of a second here is one that the user waits.
+	knockEvery   = 250 * time.Millisecond
+	setUpTimeout = 20 * time.Minute
+)
+
+// tags is what a node keeps of its cluster, as labels have no room for it.
+type tags struct {
+	Ref    provider.Ref     `json:"ref"`
+	Record []byte           `json:"record"`
+	Ports  []task.PortRange `json:"ports,omitempty"`
+}
+
+// claimAll makes a node on each machine, and completes the nodes with their host keys and devices.
+func (p *Provider) claimAll(ctx context.Context, spec provider.Spec, nodes []provider.Node, events event.Sink) error {
+	order, err := sshnode.Order(spec, p.env.Config)
+	if err != nil {
+		return err
+	}
+	order.Whole, order.GPUCount = true, int(math.Ceil(spec.Offer.Accelerator.Count))
+	order.Tags, _ = json.Marshal(tags{spec.Ref, spec.Record, spec.Request.Resources.Ports}) // plain structs always encode
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go p.watchForLoss(ctx, spec.Ref, len(nodes), cancel)
+	claims, claiming := errgroup.WithContext(ctx)
+	claims.SetLimit(4 * maxParallel)
+	for i := range nodes {
+		n := &nodes[i]
+		if known := slices.IndexFunc(spec.Known, func(old provider.Node) bool { return old.Instance == n.Instance }); known >= 0 {
+			n.Login.Key = spec.Known[known].Login.Key
+		}
+		claims.Go(func() error {
+			err := p.claim(claiming, spec.Ref, n, order, events)
+			if failure, ok := errors.AsType[*wire.HostFailure](err); ok && !failure.Declined {
+				return fmt.Errorf("%s: %w", wire.NodeName(n.Index), err) // another machine would be billed and fail alike
+			} else if err != nil {
+				return provider.OrReach(provider.ThisOffer, fmt.Errorf("%s: %w", wire.NodeName(n.Index), err))
+			}
+			return nil
+		})
+	}
+	err = claims.Wait()
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+// watchForLoss ends the wait for machines of which one has been taken away.
+func (p *Provider) watchForLoss(ctx context.Context, ref provider.Ref, count int, cancel context.CancelCauseFunc) {
+	for wake.After(ctx, 15*time.Second) == nil {
+		inventory, err := p.Inspect(ctx, ref)
+		if err == nil && (len(inventory.Nodes) < count || slices.ContainsFunc(inventory.Nodes, func(n provider.Node) bool { return n.Stopped || n.Dead })) {
+			cancel(provider.Errorf(provider.ThisOffer, "a machine was lost as it booted %s", strings.Join(inventory.Causes, "; ")))
+		}
+	}
+}
+
+func (p *Provider) claim(ctx context.Context, ref provider.Ref, n *provider.Node, order wire.NodeOrder, events event.Sink) error {
+	if err := p.knock(ctx, ref, n, events); err != nil {
+		return err
+	}
+	if err := p.setUp(ctx, ref, *n, order.Image != "", events); err != nil {
+		return err
+	}
+	if order.Index, order.Instance = n.Index, n.Instance; order.Image != "" {
+		events.Progressf("pulling %s", order.Image)
+	}
+	hosted, err := p.host(ref, *n).Claim(ctx, order)
+	n.Devices = sshnode.Node(n.ID, hosted).Devices
+	return err
+}
+
+// knock waits until a node lets the key in, and notes its host key.
+func (p *Provider) knock(ctx context.Context, ref provider.Ref, n *provider.Node, events event.Sink) error {
+	var pace pacer
+	for start := time.Now(); ; {
+		conn, err := p.login(ctx, ref, *n)
+		switch {
+		case err == nil:
+			n.Login.Key = conn.hostKey
+			conn.release()
+			return nil
+		case errors.Is(err, errHostKey):
+			return &provider.Error{Reach: provider.TheRequest, Err: err}
+		case time.Since(start) > sshTimeout:
+			// The cause is nearly always the network between here and there, which no other zone would mend.
+			return provider.Errorf(provider.ThisProvider, "it ran, but could not be logged in to for %s: %w; check firewalls, use_internal_ips and ssh_proxy_command", sshTimeout, err)
+		case time.Since(start) > time.Minute:
+			events.Progressf("waiting for SSH: %v", err)
+		default:
+			events.Progressf("waiting for SSH")
+		}
+		if err := pace.wait(ctx, knockEvery); err != nil {
+			return err
+		}
+	}
+}
+
+// provideDocker leaves the login able to use docker from its next session on, and prints if it had to change that.
+const provideDocker = `sudo=; [ "$(id -u)" = 0 ] || sudo="sudo -n"
+docker version >/dev/null 2>&1 && exit
+if ! command -v docker >/dev/null; then
+  apt="$sudo env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300"
+  { $apt update && $apt install -y docker.io; } >&2 || exit
+fi
+$sudo systemctl start docker >&2 && $sudo usermod -aG docker "$(id -un)" && echo changed`
+
+// setUp does what only some launches need before there can be a node.
+func (p *Provider) setUp(ctx context.Context, ref provider.Ref, n provider.Node, needsDocker bool, events event.Sink) error {
+	ctx, cancel := context.WithTimeout(ctx, setUpTimeout)
+	defer cancel()
+	var said, complained bytes.Buffer
+	if len(p.settings().Runcmd) > 0 {
+		events.Progressf("waiting for post_provision_runcmd")
+		// Exit code 2 stands for warnings.
+		if err := p.shell(ref, n)(ctx, `cloud-init status --wait >/dev/null || [ $? = 2 ]`, nil, nil, &complained); err != nil {
+			return &wire.HostFailure{Message: fmt.Sprintf("post_provision_runcmd failed: %s (%v)", lastLine(&complained), err)}
+		}
+	}
+	if !needsDocker {
+		return nil
+	}
+	events.Progressf("preparing docker")
+	if err := p.shell(ref, n)(ctx, provideDocker, nil, &said, &complained); err != nil {
+		return fmt.Errorf("installing docker: %s (%w)", lastLine(&complained), err)
+	}
+	if said.Len() > 0 {
+		p.logins.forget(n)
+	}
+	return nil
+}
+
+func lastLine(output *bytes.Buffer) string {
+	text := strings.TrimSpace(output.String())
+	return text[strings.LastIndexByte(text, '\n')+1:]
+}
+
+func (p *Provider) host(ref provider.Ref, n provider.Node) *sshnode.Host {
+	return sshnode.Over(p.shell(ref, n), p.env)
+}
+
+// StartAgent implements provider.Provider.
+func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provider.Node, boot wire.Boot) (wire.Booted, error) {
+	booted, err := p.host(ref, node).StartAgent(ctx, ref.CloudName, boot)
+	if err != nil {
+		return booted, fmt.Errorf("starting the agent: %w", err)
+	}
+	return booted, nil
+}
+
+// Dial implements provider.Provider.
+func (p *Provider) Dial(ctx context.Context, ref provider.Ref, node provider.Node) (net.Conn, error) {
+	conn, err := p.login(ctx, ref, node) // here ctx bounds it
+	if err != nil {
+		return nil, err
+	}
+	defer conn.release()
+	return p.host(ref, node).Dial(ctx, ref.CloudName), nil
+}
+
+// tagsOf reads what a running node keeps of its cluster.
+func (p *Provider) tagsOf(ctx context.Context, ref provider.Ref, node provider.Node) (kept tags, hosted wire.HostedNode, err error) {
+	survey, err := p.host(ref, node).Survey(ctx, wire.SurveyRequest{}, func() {})
+	if err != nil {
+		return kept, hosted, err
+	}
+	i := slices.IndexFunc(survey.Nodes, func(n wire.HostedNode) bool { return n.Name == ref.CloudName })
+	if i < 0 {
+		return kept, hosted, errors.New("its launch did not finish")
+	}
+	return kept, survey.Nodes[i], json.Unmarshal(survey.Nodes[i].Tags, &kept)
+}
+
+// Endpoints implements provider.PortOpener.
+func (p *Provider) Endpoints(ctx context.Context, ref provider.Ref) (map[int]string, error) {
+	machines, err := p.list(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	nodes := p.nodes(inUse(machines))
+	if len(nodes) == 0 || nodes[0].Index != 0 || nodes[0].Problem != "" {
+		return nil, errors.New("the cluster's head is not running")
+	}
+	kept, _, err := p.tagsOf(ctx, ref, nodes[0])
+	endpoints := map[int]string{}
+	for _, ports := range kept.Ports {
+		for port := ports.First; port <= ports.Last; port++ {
+			endpoints[port] = net.JoinHostPort(nodes[0].Login.Host, strconv.Itoa(cmp.Or(machines[0].Hosts[0].Forwarded[port], port)))
+		}
+	}
+	return endpoints, err
+}

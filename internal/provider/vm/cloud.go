@@ -1,0 +1,218 @@
+// Package vm turns a cloud's few calls on machines into a provider. It owns what is the
+// same on all clouds: offers, names, waiting, lost replies, logging in and confirming absence.
+package vm
+
+import (
+	"context"
+	"encoding/json"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/catalog"
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// Cloud is one vendor's API. Its methods are safe for concurrent use. An error that is
+// the cloud's definite refusal is a *provider.Error; any other may have had an effect.
+type Cloud interface {
+	Facts() Facts
+	// Configured reports, without using the network, whether there is any sign of credentials.
+	Configured() bool
+	// Account makes one cheap read. Its error tells refused credentials from missing ones, and names the fix.
+	Account(ctx context.Context) (Account, error)
+	// List returns the machines in a place, from every page. It may leave out those whose
+	// names do not begin with prefix; the caller matches names exactly either way.
+	List(ctx context.Context, place provider.Place, prefix string) ([]Machine, error)
+	// Prepare makes what a cluster's machines share, such as a key, a network and open ports,
+	// under the name Label(order.Ref). It is idempotent, and is repeated to open more ports.
+	Prepare(ctx context.Context, order Order) (Create, error)
+	// Delete asks for a machine's removal, with its disk and address. One that is not found is no error.
+	Delete(ctx context.Context, ref provider.Ref, m Machine) error
+	// Sweep removes all that Prepare and Create may have made, once the machines are gone. It is idempotent.
+	Sweep(ctx context.Context, ref provider.Ref) error
+}
+
+// Create asks for one machine of that name, and need not wait for it. It must not repeat a request
+// that is not idempotent: after a failure that is no *provider.Error, the caller looks for the machine first.
+type Create func(ctx context.Context, name string) error
+
+// Facts is what a cloud can do.
+type Facts struct {
+	Name, Title string
+	// Setup says how to provide credentials.
+	Setup   string
+	Catalog catalog.Rules
+	// Honours lists the settings that it honours beyond instance_type, container images and accelerators by memory.
+	Honours []task.Setting
+	// ConfigKeys are those of its section that it honours beyond ssh_proxy_command and use_internal_ips.
+	ConfigKeys  []string
+	LocatorVars []string
+	// User is the account to log in to, unless a Host says otherwise.
+	User string
+	// Idempotent means that a Create that is repeated cannot make a second machine.
+	Idempotent bool
+	// ListsEverywhere means that List ignores the place, and gives each machine's Region.
+	ListsEverywhere bool
+	// OneNode means that its machines cannot reach each other.
+	OneNode bool
+	// FixedDisk means that the instance type decides the size of the disk.
+	FixedDisk bool
+	// BilledStopped means that stopping saves nothing.
+	BilledStopped bool
+	// LendsKey means that its recipes hold the user's own credentials.
+	LendsKey bool
+	// Notice is where a spot machine learns of its end.
+	Notice *wire.Notice
+}
+
+// Account is whom the credentials stand for. Both parts are recorded with a cluster.
+type Account struct {
+	// ID differs between accounts, and holds no secret. Under another, a cluster that is not listed does not count as gone.
+	ID string
+	// Scope is the project or subscription that calls are addressed to, if the cloud has such.
+	Scope string
+	// Notes are shown by `aloft check`.
+	Notes []string
+}
+
+// Switch is a cloud that can stop machines. Neither call need wait.
+type Switch interface {
+	Stop(ctx context.Context, ref provider.Ref, m Machine) error
+	Start(ctx context.Context, ref provider.Ref, m Machine) error
+}
+
+// StopJudge is a Switch with some machines that cannot be stopped.
+type StopJudge interface {
+	CanStop(offer provider.Offer) error
+}
+
+// SelfEnder is a cloud whose machines can end themselves.
+type SelfEnder interface {
+	// Recipe says how a machine stops or deletes itself, and gives it the right to.
+	Recipe(ctx context.Context, ref provider.Ref, m Machine, stop bool) (wire.Recipe, error)
+}
+
+// Disarmer is a SelfEnder whose Recipe changes something that should be put back.
+type Disarmer interface {
+	Disarm(ctx context.Context, ref provider.Ref, m Machine) error
+}
+
+// Judge is a cloud with features that only some of its offers have.
+type Judge interface {
+	// Admit returns why an offer cannot serve a request, without using the network. It may complete the offer.
+	Admit(req provider.Request, offer *provider.Offer) error
+}
+
+// ZoneNamer is a cloud whose price list has ids in place of the names of zones.
+type ZoneNamer interface {
+	ZoneID(ctx context.Context, name string) (string, error)
+	ZoneName(ctx context.Context, region, id string) (string, error)
+}
+
+// State is where a machine is in its life.
+type State int
+
+// The states. Any that a cloud reports and that is not known is Pending, never Gone.
+const (
+	Pending State = iota
+	Running
+	Stopping
+	Stopped
+	// Failed may still have its disk, and may still be billed.
+	Failed
+	// Dead has lost its disk, but is there until it is deleted.
+	Dead
+	Deleting
+	// Gone is a machine that the cloud still remembers. List may as well leave it out.
+	Gone
+)
+
+// Machine is a machine as its cloud lists it.
+type Machine struct {
+	ID, Name string
+	State    State
+	// Detail is the cloud's own word for the state, or for its cause. Since is when it began, if that is known.
+	Detail string
+	Since  time.Time
+	// Fault is why a create or a start failed after it was accepted, as a *provider.Error.
+	Fault error
+	// Hosts has one entry, but for a machine that spans several, as a TPU slice does.
+	Hosts []Host
+
+	// These serve discovery, and are filled in as far as they are known.
+	Region, Zone, InstanceType string
+	Created                    time.Time
+}
+
+// Host is the addresses of a machine. Any may be empty while it boots.
+type Host struct {
+	PublicIP, PrivateIP string
+	// Port and User are empty for 22 and Facts.User.
+	Port int
+	User string
+	// Forwarded maps a port to the public one that leads to it, where they differ.
+	Forwarded map[int]int
+}
+
+// Order is the machines that a cluster needs.
+type Order struct {
+	provider.Spec
+	Settings config.Cloud
+	// Arch is amd64 or arm64.
+	Arch string
+	// PublicKey is a line of authorized_keys. Each cluster has its own.
+	PublicKey string
+	// Labels are the config's, the task's, and those that name the cluster and its owner.
+	Labels map[string]string
+	DiskGB int
+	// Image is the machine image that the task names for this region, if any.
+	Image string
+	// Existing are the machines that it has already. If none is missing, Create will not be called.
+	Existing []Machine
+}
+
+// The labels on all that a cluster has. Their values are valid on every cloud.
+const (
+	ClusterLabel = "aloft-cluster"
+	OwnerLabel   = "aloft-owner"
+	// UserLabel is the one by which SkyPilot's users split their bills.
+	UserLabel = "skypilot-user"
+)
+
+const namePrefix = "aloft-"
+
+// Label names what a cluster's machines share. It is a DNS label of at most 48 characters.
+func Label(ref provider.Ref) string { return namePrefix + ref.CloudName }
+
+// MachineName names the machine at an index.
+func MachineName(ref provider.Ref, index int) string { return Label(ref) + "-" + strconv.Itoa(index) }
+
+// ParseName undoes MachineName.
+func ParseName(name string) (cloudName string, index int, ok bool) {
+	rest, ours := strings.CutPrefix(name, namePrefix)
+	cut := strings.LastIndexByte(rest, '-')
+	if !ours || cut < 1 {
+		return "", 0, false
+	}
+	index, err := strconv.Atoi(rest[cut+1:])
+	return rest[:cut], index, err == nil && strconv.Itoa(index) == rest[cut+1:]
+}
+
+// CloudInit is user data that lets the cluster's key in, and runs post_provision_runcmd.
+func (o Order) CloudInit() string {
+	text, _ := json.Marshal(struct { // strings always encode, and JSON is YAML
+		Keys    []string   `json:"ssh_authorized_keys"`
+		Bootcmd []string   `json:"bootcmd"`
+		Runcmd  [][]string `json:"runcmd,omitempty"`
+	}{
+		Keys: []string{o.PublicKey},
+		// An upgrade holds apt's lock against setup, and can replace the GPU driver under a job.
+		Bootcmd: []string{"systemctl mask --now --no-block apt-daily.timer apt-daily-upgrade.timer unattended-upgrades.service || true"},
+		Runcmd:  o.Settings.Runcmd,
+	})
+	return "#cloud-config\n" + string(text) + "\n"
+}

@@ -1,0 +1,224 @@
+package vm
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	// bootTimeout allows for large GPU machines, which can take a quarter of an hour.
+	bootTimeout = 40 * time.Minute
+	// createGrace lets a create that is under way end after Ctrl-C, so that its outcome is known.
+	createGrace = 10 * time.Second
+	// createAttempts bounds the requests for one machine whose outcome stays unknown.
+	createAttempts = 3
+	// startLag is how long a machine may still be listed as off after it was told to start.
+	startLag = 45 * time.Second
+)
+
+// Ensure implements provider.Provider.
+func (p *Provider) Ensure(ctx context.Context, spec provider.Spec, events event.Sink) ([]provider.Node, error) {
+	if len(spec.Request.Resources.Ports) > 0 && !slices.Contains(p.facts().Honours, task.SettingPorts) {
+		return nil, fmt.Errorf("cannot honour %s; remove it, and use `aloft port-forward`", task.SettingPorts)
+	}
+	order, err := p.order(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	booting, cancel := context.WithTimeoutCause(ctx, bootTimeout, provider.Errorf(provider.ThisOffer, "the machines did not boot within %s", bootTimeout))
+	defer cancel()
+	r := &raising{p: p, order: order, events: events, slots: make([]slot, spec.Request.NumNodes/max(1, spec.Offer.Hosts))}
+	nodes, err := r.run(booting)
+	if booting.Err() != nil {
+		return nil, context.Cause(booting)
+	} else if err != nil {
+		return nil, provider.OrReach(provider.ThisOffer, err)
+	}
+	return nodes, p.claimAll(ctx, spec, nodes, events)
+}
+
+var notInLabel = regexp.MustCompile(`[^a-z0-9_-]`)
+
+func labelValue(text string) string {
+	return fmt.Sprintf("%.63s", notInLabel.ReplaceAllString(strings.ToLower(text), "-"))
+}
+
+func (p *Provider) order(ctx context.Context, spec provider.Spec) (Order, error) {
+	signer, err := p.signer(ctx, spec.Ref)
+	if err != nil {
+		return Order{}, err
+	}
+	var placed placement
+	_ = json.Unmarshal(spec.Offer.Placement, &placed) // a discovered cluster may have none
+	want := spec.Request.Resources
+	order := Order{
+		Spec: spec, Settings: p.settings(), Arch: cmp.Or(placed.Arch, "amd64"), PublicKey: keyLine(signer.PublicKey()),
+		DiskGB: cmp.Or(want.DiskGB, task.DefaultDiskGB), Image: imageIn(want.Image.Machine, spec.Ref.Region),
+		Labels: map[string]string{UserLabel: labelValue(spec.Ref.OwnerName)},
+	}
+	maps.Copy(order.Labels, order.Settings.Labels)
+	maps.Copy(order.Labels, want.Labels)
+	order.Labels[ClusterLabel], order.Labels[OwnerLabel] = spec.Ref.CloudName, labelValue(spec.Ref.OwnerID)
+	return order, nil
+}
+
+// raising brings a cluster's machines to the state Running, one list at a time.
+type raising struct {
+	p      *Provider
+	order  Order
+	events event.Sink
+	create Create
+	slots  []slot
+}
+
+// slot is what has been done about the machine at one index.
+type slot struct {
+	creates int
+	// doubt is the failure of the last create, which may have worked all the same.
+	doubt   error
+	seen    bool
+	started time.Time
+	deleted bool
+}
+
+func (r *raising) run(ctx context.Context) ([]provider.Node, error) {
+	var pace pacer
+	for first := true; ; first = false {
+		machines, err := r.p.list(ctx, r.order.Ref)
+		if err != nil {
+			return nil, provider.OrReach(provider.ThisRegion, err)
+		}
+		current := inUse(machines)
+		if r.create == nil && (len(current) < len(r.slots) || first && len(r.order.Request.Resources.Ports) > 0) {
+			r.order.Existing = current
+			if r.create, err = r.p.cloud.Prepare(ctx, r.order); err != nil {
+				return nil, provider.OrReach(provider.ThisRegion, err)
+			}
+		}
+		if err := r.advance(ctx, machines); err != nil {
+			return nil, err
+		}
+		nodes := r.p.nodes(current)
+		waiting := slices.IndexFunc(nodes, func(n provider.Node) bool { return n.Problem != "" })
+		if len(nodes) >= r.order.Request.NumNodes && waiting < 0 {
+			return nodes[:r.order.Request.NumNodes], r.dropTwins(ctx, machines, current)
+		} else if waiting >= 0 && !nodes[waiting].Stopped {
+			r.events.Progressf("waiting for %s: %s", wire.NodeName(nodes[waiting].Index), nodes[waiting].Problem)
+		}
+		if err := pace.wait(ctx, pollEvery); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// advance takes the next step for each index. One failure does not cancel the others, whose outcome would be lost.
+func (r *raising) advance(ctx context.Context, machines []Machine) error {
+	var steps errgroup.Group
+	steps.SetLimit(maxParallel)
+	skip, failed := context.WithCancel(ctx)
+	defer failed()
+	for index := range r.slots {
+		m := Machine{Name: MachineName(r.order.Ref, index), State: Gone}
+		if i := slices.IndexFunc(machines, func(other Machine) bool { return other.Name == m.Name }); i >= 0 {
+			m = machines[i]
+		}
+		steps.Go(func() (err error) {
+			if skip.Err() == nil {
+				if err = r.step(ctx, &r.slots[index], m); err != nil {
+					failed()
+				}
+			}
+			return err
+		})
+	}
+	return steps.Wait()
+}
+
+func (r *raising) step(ctx context.Context, s *slot, m Machine) error {
+	made := s.creates > 0
+	s.seen = s.seen || made && m.State < Deleting
+	switch {
+	case made && m.Fault != nil && s.seen:
+		return m.Fault
+	case made && m.State >= Failed && s.seen:
+		return fmt.Errorf("the machine failed as it started: %s", cmp.Or(m.Detail, "it is gone"))
+	case m.State == Gone:
+		return r.make(ctx, s, m)
+	case m.State == Dead && !s.deleted:
+		s.deleted = true
+		return r.p.cloud.Delete(ctx, r.order.Ref, m)
+	case m.State == Stopped || m.State == Failed:
+		return r.start(ctx, s, m)
+	}
+	return nil
+}
+
+// make asks for a machine, unless an earlier request may yet show up.
+func (r *raising) make(ctx context.Context, s *slot, m Machine) error {
+	mayRepeat := s.doubt != nil && r.p.facts().Idempotent && s.creates < createAttempts
+	switch {
+	case !mayRepeat && r.p.awaits(func(name string) bool { return name == m.Name }):
+		return nil
+	case s.creates > 0 && s.doubt == nil:
+		return cmp.Or(m.Fault, errors.New("the machine was accepted, but never came up"))
+	case s.creates == createAttempts:
+		return s.doubt
+	}
+	s.creates++
+	r.events.Progressf("asking for %s", r.order.Offer.InstanceType)
+	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(createGrace, cancel) })()
+	err := r.create(lingering, m.Name)
+	if isRefusal(err) {
+		return err
+	}
+	r.p.await(m.Name, time.Now().Add(listingLag))
+	if s.doubt = err; err != nil {
+		r.events.Progressf("looking for the machine, as the reply was lost: %v", err)
+	}
+	return nil
+}
+
+func (r *raising) start(ctx context.Context, s *slot, m Machine) error {
+	power, canStart := r.p.cloud.(Switch)
+	switch {
+	case !canStart:
+		return fmt.Errorf("%s is %s, and cannot be started", m.Name, cmp.Or(m.Detail, "off"))
+	case s.started.IsZero():
+		r.events.Progressf("starting %s", wire.NodeName(indexOf(m)))
+		err := power.Start(ctx, r.order.Ref, m)
+		s.started = time.Now()
+		return err
+	case time.Since(s.started) > startLag:
+		return cmp.Or(m.Fault, fmt.Errorf("%s did not start: it is %s", m.Name, cmp.Or(m.Detail, "still off")))
+	}
+	return nil
+}
+
+// dropTwins deletes the second machine of a name, which a create that was repeated can leave.
+func (r *raising) dropTwins(ctx context.Context, machines, kept []Machine) error {
+	for _, m := range machines {
+		if m.State < Deleting && !slices.ContainsFunc(kept, func(other Machine) bool { return other.ID == m.ID }) {
+			if err := r.p.cloud.Delete(ctx, r.order.Ref, m); err != nil {
+				return fmt.Errorf("deleting a second %s: %w", m.Name, err)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,238 @@
+package vm
+
+import (
+	"context"
+	"crypto/hkdf"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os/exec"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/remote"
+	"github.com/aloft-run/aloft/internal/provider/sshnode"
+	"github.com/aloft-run/aloft/internal/shellquote"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// lingerFor keeps an unused login open for the next step of a launch.
+const lingerFor = 5 * time.Second
+
+var errHostKey = errors.New("the host key is not the one that the machine had, so another may have its address; `aloft status -r` looks the address up again")
+
+// signer derives a cluster's key. No two share one, so a key can be removed from an account with its cluster.
+func (p *Provider) signer(ctx context.Context, ref provider.Ref) (ssh.Signer, error) {
+	seed, err := p.env.LoginSeed(ctx)
+	if err != nil {
+		return nil, err
+	}
+	key, err := hkdf.Key(sha256.New, seed, nil, "login to "+ref.CloudName, len(seed))
+	if err != nil {
+		return nil, fmt.Errorf("deriving the cluster's key: %w", err)
+	}
+	return wire.PrivateKey(key).Signer()
+}
+
+func keyLine(key ssh.PublicKey) string {
+	return strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key)))
+}
+
+// logins shares one connection to each machine, as a handshake costs more than all that a launch does through it.
+type logins struct {
+	mu   sync.Mutex
+	open map[string]*login
+}
+
+type login struct {
+	*ssh.Client
+	hostKey string
+	owner   *logins
+	address string
+	// users is guarded by the owner's lock.
+	users int
+	idle  *time.Timer
+}
+
+func addressOf(n provider.Node) string {
+	return net.JoinHostPort(n.Login.Host, strconv.Itoa(n.Login.Port))
+}
+
+func (ls *logins) take(n provider.Node) *login {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	l := ls.open[n.Instance]
+	if l == nil || l.address != addressOf(n) || n.Login.Key != "" && n.Login.Key != l.hostKey {
+		return nil
+	}
+	l.users++
+	return l
+}
+
+func (ls *logins) add(n provider.Node, l *login) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if ls.open == nil {
+		ls.open = map[string]*login{}
+	}
+	ls.open[n.Instance] = l
+	l.idle = time.AfterFunc(lingerFor, func() { ls.remove(n, l, false) })
+}
+
+// remove closes a login that is unused, or with force any.
+func (ls *logins) remove(n provider.Node, l *login, force bool) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if l.users > 0 && !force {
+		return
+	}
+	if ls.open[n.Instance] == l {
+		delete(ls.open, n.Instance)
+	}
+	_ = l.Close()
+}
+
+// forget makes the next use of a node log in afresh.
+func (ls *logins) forget(n provider.Node) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	delete(ls.open, n.Instance)
+}
+
+func (l *login) release() {
+	l.owner.mu.Lock()
+	defer l.owner.mu.Unlock()
+	l.users--
+	l.idle.Reset(lingerFor)
+}
+
+// login returns a connection to a node's sshd, which the caller must release.
+func (p *Provider) login(ctx context.Context, ref provider.Ref, n provider.Node) (*login, error) {
+	if l := p.logins.take(n); l != nil {
+		return l, nil
+	}
+	signer, err := p.signer(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	timeout := sshnode.ConnectTimeout(p.env)
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("%s did not answer within %s", addressOf(n), timeout))
+	defer cancel()
+	transport, err := p.transport(ctx, ref, n.Login)
+	if err != nil {
+		return nil, err
+	}
+	abort := context.AfterFunc(ctx, func() { _ = transport.Close() })
+	l, watched := &login{owner: &p.logins, address: addressOf(n), users: 1}, wire.Watch(transport)
+	var checking sync.Mutex // keys are exchanged again after each gigabyte
+	pinned := n.Login.Key
+	conn, channels, requests, err := ssh.NewClientConn(watched, l.address, &ssh.ClientConfig{
+		User: n.Login.User, Auth: []ssh.AuthMethod{ssh.PublicKeys(signer)},
+		HostKeyAlgorithms: []string{ssh.KeyAlgoED25519, ssh.KeyAlgoECDSA256, ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256},
+		HostKeyCallback: func(_ string, _ net.Addr, key ssh.PublicKey) error {
+			checking.Lock()
+			defer checking.Unlock()
+			if pinned == "" {
+				pinned = keyLine(key)
+			} else if pinned != keyLine(key) {
+				return errHostKey
+			}
+			return nil
+		},
+	})
+	if !abort() {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		_ = transport.Close()
+		return nil, fmt.Errorf("logging in as %s: %w", n.Login.User, err)
+	}
+	l.Client, l.hostKey = ssh.NewClient(conn, channels, requests), pinned
+	p.logins.add(n, l)
+	go func() {
+		watched.KeepAlive(conn)
+		p.logins.remove(n, l, true)
+	}()
+	return l, nil
+}
+
+// plainWord is what a cloud may put into a proxy command.
+var plainWord = regexp.MustCompile(`^[\w:][\w.:-]*$`)
+
+func (p *Provider) transport(ctx context.Context, ref provider.Ref, to provider.Login) (net.Conn, error) {
+	if !plainWord.MatchString(to.Host) || !plainWord.MatchString(to.User) {
+		return nil, fmt.Errorf("%q is no address to log in to; `aloft status -r` looks it up again", to.User+"@"+to.Host)
+	}
+	port := strconv.Itoa(to.Port)
+	command, _ := p.proxyCommand(ref.Region)
+	if command == "" {
+		return p.env.DialContext(ctx, "tcp", net.JoinHostPort(to.Host, port))
+	}
+	command = strings.NewReplacer("%%", "%", "%h", to.Host, "%n", to.Host, "%p", port, "%r", to.User).Replace(command)
+	return remote.Attach(ctx, p.runHere, command), nil
+}
+
+// runHere is a remote.Shell on this machine.
+func (p *Provider) runHere(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) error {
+	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", script)
+	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = p.env.Vars.List(), stdout, stderr, time.Second
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C must leave it to carry the clean-up
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	input, err := cmd.StdinPipe()
+	if err != nil {
+		return err
+	}
+	go feed(input, stdin)
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("ssh_proxy_command: %w", err)
+	}
+	return nil
+}
+
+func feed(to io.WriteCloser, from io.Reader) {
+	if from != nil {
+		_, _ = io.Copy(to, from) // the script's own end tells why this failed
+	}
+	_ = to.Close()
+}
+
+func (p *Provider) shell(ref provider.Ref, n provider.Node) remote.Shell {
+	return func(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) error {
+		l, err := p.login(ctx, ref, n)
+		if err != nil {
+			return err
+		}
+		defer l.release()
+		session, err := l.NewSession()
+		if err != nil {
+			return fmt.Errorf("opening a session: %w", err)
+		}
+		defer session.Close()
+		input, err := session.StdinPipe()
+		if err != nil {
+			return err
+		}
+		session.Stdout, session.Stderr = stdout, stderr
+		if err := session.Start("exec sh -c " + shellquote.Word(script)); err != nil {
+			return fmt.Errorf("starting a script: %w", err)
+		}
+		go feed(input, stdin)
+		ended := make(chan error, 1)
+		go func() { ended <- session.Wait() }()
+		select {
+		case err := <-ended:
+			return err
+		case <-ctx.Done(): // sshd keeps the session for as long as the script runs
+			return context.Cause(ctx)
+		}
+	}
+}

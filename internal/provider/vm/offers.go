@@ -1,0 +1,147 @@
+package vm
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/aloft-run/aloft/internal/catalog"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/sshnode"
+	"github.com/aloft-run/aloft/internal/task"
+)
+
+// placement is an offer's Placement.
+type placement struct {
+	Arch string `json:"arch"`
+}
+
+// Offers implements provider.Provider. It asks the price list and, as a rule, not the cloud.
+func (p *Provider) Offers(ctx context.Context, req provider.Request) ([]provider.Offer, []provider.Refusal) {
+	facts := p.facts()
+	matches, err := p.match(ctx, req)
+	if err != nil {
+		return nil, []provider.Refusal{{Place: provider.Place{Provider: facts.Name}, Reason: err.Error()}}
+	}
+	notes := matches.Notes
+	if facts.FixedDisk && req.Resources.DiskGB > 0 {
+		notes = append(slices.Clip(notes), fmt.Sprintf("disk_size has no effect on %s, where the instance type decides the disk.", facts.Title))
+	}
+	if a := req.Autostop; a != nil && !a.Off && facts.LendsKey {
+		notes = append(slices.Clip(notes), fmt.Sprintf("To end themselves when idle, the nodes are given your %s API key.", facts.Title))
+	}
+	var offers []provider.Offer
+	var refusals []provider.Refusal
+	for _, m := range matches.Machines {
+		offer := provider.Offer{
+			Place: provider.Place{Provider: facts.Name, Region: m.Region, Zone: m.Zone}, InstanceType: m.InstanceType,
+			CPUs: m.CPUs, MemoryGB: m.MemoryGB, Accelerator: m.Accelerator, Spot: m.Spot, HourlyCost: m.Price,
+			BilledStopped: facts.BilledStopped, Notes: slices.Clip(notes), Placement: json.RawMessage(`{"arch":"` + m.Arch + `"}`),
+		}
+		if err := p.admit(req, &offer); err != nil {
+			refusals = append(refusals, provider.Refusal{Place: offer.Place, Reason: err.Error()})
+		} else {
+			offers = append(offers, offer)
+		}
+	}
+	return offers, refusals
+}
+
+func (p *Provider) match(ctx context.Context, req provider.Request) (catalog.Matches, error) {
+	if err := p.checkRequest(req); err != nil {
+		return catalog.Matches{}, err
+	}
+	want := req.Resources
+	if namer, ok := p.cloud.(ZoneNamer); ok && want.Zone != "" {
+		var err error
+		if want.Zone, err = namer.ZoneID(ctx, want.Zone); err != nil {
+			return catalog.Matches{}, err
+		}
+	}
+	return p.prices.Match(ctx, p.facts().Catalog, want)
+}
+
+// checkRequest returns why none of the cloud's machines would do.
+func (p *Provider) checkRequest(req provider.Request) error {
+	facts := p.facts()
+	honoured := append([]task.Setting{task.SettingInstanceType, task.SettingContainerImage, task.SettingAcceleratorByMemory}, facts.Honours...)
+	if _, stops := p.cloud.(Switch); stops {
+		honoured = append(honoured, task.SettingAutostop)
+	}
+	switch {
+	case !p.Configured():
+		return p.notSetUp()
+	case !p.settings().May("compute"):
+		return fmt.Errorf("%s.capabilities does not list compute", facts.Name)
+	case facts.OneNode && req.NumNodes > 1:
+		return fmt.Errorf("cannot honour num_nodes: %d, as its machines cannot reach each other", req.NumNodes)
+	case req.Autostop != nil && !req.Autostop.Off && p.canEndItself() != nil:
+		return p.canEndItself()
+	}
+	if req.Resources.Image.Container != "" {
+		if _, err := sshnode.RunOptions(p.env.Config); err != nil {
+			return err
+		}
+	}
+	return req.Honours(honoured...)
+}
+
+func (p *Provider) canEndItself() error {
+	if _, ok := p.cloud.(SelfEnder); !ok {
+		return errors.New("cannot honour autostop: its machines have no way to end themselves")
+	} else if p.env.Team && p.facts().LendsKey {
+		return errors.New("cannot honour autostop: the nodes would need this server's API key")
+	}
+	return nil
+}
+
+// admit judges what depends on the region or the type.
+func (p *Provider) admit(req provider.Request, offer *provider.Offer) error {
+	if _, ok := p.proxyCommand(offer.Region); !ok {
+		return fmt.Errorf("%s.ssh_proxy_command does not list the region", p.facts().Name)
+	}
+	if images := req.Resources.Image.Machine; len(images) > 0 && imageIn(images, offer.Region) == "" {
+		return errors.New("image_id names no image for the region")
+	}
+	if judge, ok := p.cloud.(Judge); ok {
+		if err := judge.Admit(req, offer); err != nil {
+			return err
+		}
+	}
+	if a := req.Autostop; a != nil && !a.Off && !a.Down {
+		if err := p.CanStop(*offer); err != nil {
+			return provider.RefuseAutostop(err)
+		}
+	}
+	return nil
+}
+
+func imageIn(images map[string]string, region string) string {
+	return cmp.Or(images[region], images[""])
+}
+
+// proxyCommand returns false for a region that a map of them leaves out.
+func (p *Provider) proxyCommand(region string) (string, bool) {
+	commands := p.settings().ProxyCommands
+	if command, ok := commands[region]; ok || len(commands) == 0 {
+		return command, true
+	}
+	command, ok := commands[""]
+	return command, ok
+}
+
+// Settle implements provider.Settler.
+func (p *Provider) Settle(ctx context.Context, offer provider.Offer) (provider.Offer, error) {
+	account, err := p.whoAmI(ctx)
+	if err != nil {
+		return offer, err
+	}
+	offer.Identity, offer.Scope = account.ID, account.Scope
+	if namer, ok := p.cloud.(ZoneNamer); ok {
+		offer.Zone, err = namer.ZoneName(ctx, offer.Region, offer.Zone)
+	}
+	return offer, err
+}

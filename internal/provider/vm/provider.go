@@ -1,0 +1,137 @@
+package vm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/catalog"
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	// listingLag is how long a cloud may take to list a machine that it has accepted.
+	listingLag   = 30 * time.Second
+	checkTimeout = 20 * time.Second
+	// maxParallel bounds the calls that one cluster makes at once.
+	maxParallel = 16
+)
+
+// Provider is a Cloud as the core needs it.
+type Provider struct {
+	env    provider.Env
+	cloud  Cloud
+	prices *catalog.Catalog
+	logins logins
+	// facts is put off until a command needs it, as every command makes every provider.
+	facts func() Facts
+
+	mu      sync.Mutex
+	account *Account
+	// awaited holds, by name, the machines that were asked for and not yet seen, each with the time to give up on it.
+	awaited map[string]time.Time
+}
+
+// New makes a provider of a cloud.
+func New(env provider.Env, cloud Cloud) *Provider {
+	return &Provider{env: env, cloud: cloud, prices: catalog.New(env.Vars), facts: sync.OnceValue(cloud.Facts), awaited: map[string]time.Time{}}
+}
+
+func (p *Provider) settings() config.Cloud { return p.env.Config.Cloud(p.facts().Name) }
+
+// Traits implements provider.Provider.
+func (p *Provider) Traits() provider.Traits {
+	facts := p.facts()
+	return provider.Traits{
+		Name: facts.Name, Title: facts.Title, LocatorVars: facts.LocatorVars, ListingLag: listingLag,
+		ConfigKeys:       append([]string{"ssh_proxy_command", "use_internal_ips", "capabilities"}, facts.ConfigKeys...),
+		SharedConfigKeys: []string{"docker"},
+	}
+}
+
+// Configured implements provider.Provider. Naming a cloud in the config counts,
+// which is how a machine's own identity comes to be used.
+func (p *Provider) Configured() bool {
+	_, hasSection := p.env.Config.Clouds[p.facts().Name]
+	return hasSection || slices.Contains(p.env.Config.AllowedClouds, p.facts().Name) || p.cloud.Configured()
+}
+
+func (p *Provider) notSetUp() error {
+	return provider.Errorf(provider.ThisProvider, "no credentials were found; %s", p.facts().Setup)
+}
+
+// Check implements provider.Provider.
+func (p *Provider) Check(ctx context.Context) []provider.RegionCheck {
+	account, err := p.whoAmI(ctx)
+	if err != nil {
+		return []provider.RegionCheck{{Problem: err.Error()}}
+	}
+	return []provider.RegionCheck{{Notes: account.Notes}}
+}
+
+func (p *Provider) whoAmI(ctx context.Context) (Account, error) {
+	if !p.Configured() {
+		return Account{}, p.notSetUp()
+	}
+	p.mu.Lock()
+	known := p.account
+	p.mu.Unlock()
+	if known != nil {
+		return *known, nil
+	}
+	asking, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	account, err := p.cloud.Account(asking)
+	if err != nil {
+		if ctx.Err() == nil && asking.Err() != nil {
+			err = fmt.Errorf("it did not answer within %s: %w", checkTimeout, err)
+		}
+		return account, &provider.Error{Reach: provider.ThisProvider, Err: err}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.account = &account
+	return account, nil
+}
+
+// Notice implements provider.NoticeGiver.
+func (p *Provider) Notice() *wire.Notice { return p.facts().Notice }
+
+// AgentDigest implements provider.Provider.
+func (p *Provider) AgentDigest() (string, error) { return p.env.Agents.Digest() }
+
+// pacer spaces out the polls of one wait: quickly at first, as some clouds are quick.
+type pacer struct{ pause time.Duration }
+
+func (p *pacer) wait(ctx context.Context, longest time.Duration) error {
+	p.pause = min(max(50*time.Millisecond, p.pause*3/2), longest)
+	return wake.After(ctx, p.pause)
+}
+
+// pollEvery is the longest pause between two lists.
+const pollEvery = 3 * time.Second
+
+// Retry repeats a call while it fails in a way that passes, for at most a limit.
+func Retry(ctx context.Context, limit time.Duration, passing func(error) bool, call func() error) error {
+	var pace pacer
+	for deadline := time.Now().Add(limit); ; {
+		err := call()
+		if err == nil || !passing(err) || time.Now().After(deadline) {
+			return err
+		}
+		if waitErr := pace.wait(ctx, pollEvery); waitErr != nil {
+			return errors.Join(err, waitErr)
+		}
+	}
+}
+
+func isRefusal(err error) bool {
+	_, classified := errors.AsType[*provider.Error](err)
+	return classified
+}

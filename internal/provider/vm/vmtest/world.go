@@ -1,0 +1,161 @@
+// Package vmtest is what the tests of every cloud share: machines with a real sshd on a
+// network that has no way out, and the suite that each cloud passes against its fake API.
+package vmtest
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/testenv"
+	"github.com/aloft-run/aloft/internal/testenv/sshhost"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// World is a network, and a user whose commands run on it.
+type World struct {
+	*sshhost.Network
+	// User's Vars and files are for a fake to fill with credentials and its endpoint.
+	User *testenv.User
+	// Docker lists the images that machines booted from now on have in a dockerd of their own.
+	Docker []string
+
+	t    testing.TB
+	seed []byte
+	// down and loseReply are the faults of the API that are the same on every cloud.
+	down      atomic.Bool
+	loseReply atomic.Pointer[func(*http.Request) bool]
+
+	mu     sync.Mutex
+	leases int
+}
+
+// NewWorld makes a world with no machines, in which a cloud has the given price list.
+func NewWorld(t testing.TB, cloud, prices string) *World {
+	t.Helper()
+	w := &World{Network: sshhost.NewNetwork(t), t: t, seed: wire.NewKey()}
+	// Public addresses are from another range that is never routed.
+	if result := testenv.Capture(t, w.Enter(exec.CommandContext(t.Context(), "ip", "address", "add", "198.51.100.1/24", "dev", "switch"))); result.Code != 0 {
+		t.Fatal(result.Output())
+	}
+	w.User = testenv.NewUser(t)
+	w.User.Wrap = w.Enter
+	w.User.Write("~/prices/"+cloud+"/vms.csv", prices)
+	w.User.Vars["ALOFT_CATALOG_DIR"] = w.User.Vars.ExpandHome("~/prices")
+	w.User.Write("~/.aloft/config.yaml", "tools: {supply: false}\n")
+	return w
+}
+
+// Serve serves an API where both the user and the machines can reach it, and returns its URL.
+func (w *World) Serve(api http.Handler) string {
+	server := &httptest.Server{Listener: w.Listen(), Config: &http.Server{Handler: http.HandlerFunc(func(res http.ResponseWriter, req *http.Request) {
+		switch isLost := w.loseReply.Load(); {
+		case w.down.Load():
+			res.Header().Set("Retry-After", "0")
+			http.Error(res, "the API is down", http.StatusServiceUnavailable)
+		case isLost != nil && (*isLost)(req) && w.loseReply.CompareAndSwap(isLost, nil):
+			api.ServeHTTP(httptest.NewRecorder(), req)
+			http.Error(res, "the reply was lost", http.StatusGatewayTimeout)
+		default:
+			api.ServeHTTP(res, req)
+		}
+	})}}
+	server.Start()
+	w.AtEnd(server.Close)
+	return server.URL
+}
+
+// SetDown makes every API answer 503, or mends that.
+func (w *World) SetDown(down bool) { w.down.Store(down) }
+
+// LoseReply lets the next request that fits take effect, and answers it with 504.
+func (w *World) LoseReply(fits func(*http.Request) bool) { w.loseReply.Store(&fits) }
+
+// Env is the user as a provider inside the test's process sees them. It can dial only the world's network.
+func (w *World) Env(settings *config.Config) provider.Env {
+	env := w.User.ProviderEnv(settings)
+	env.Dialer, env.LoginSeed = w.Dial, func(context.Context) ([]byte, error) { return w.seed, nil }
+	return env
+}
+
+// VM is a machine. Its methods may be called from a fake's handlers.
+type VM struct {
+	world  *World
+	host   *sshhost.Host
+	public string
+}
+
+// sudo stands in for the real one, which would act on the machine that runs the tests.
+const sudo = `#!/bin/sh
+[ "$2" = poweroff ] || { echo "sudo: not on a test host" >&2; exit 1; }
+touch /var/tmp/poweroff
+`
+
+// Boot starts a machine on which a line of authorized_keys opens an account.
+func (w *World) Boot(user, key string) *VM {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if user == "root" { // every host has that one
+		user = ""
+	}
+	m := &VM{world: w, host: w.AddHost(sshhost.Options{Login: user, Key: key, Docker: w.Docker})}
+	for name, script := range map[string]string{"sudo": sudo, "poweroff": "#!/bin/sh\nexec sudo -n poweroff\n", "cloud-init": "#!/bin/sh\n"} {
+		if err := os.WriteFile(m.host.Path("bin/"+name), []byte(script), 0o755); err != nil {
+			w.t.Error(err)
+		}
+	}
+	m.lease()
+	return m
+}
+
+func (m *VM) lease() {
+	m.world.leases++
+	m.public = fmt.Sprintf("198.51.100.%d", 10+m.world.leases)
+	m.host.Must("ip address add " + m.public + "/24 dev eth0")
+}
+
+// PrivateIP never changes.
+func (m *VM) PrivateIP() string { return m.host.IP }
+
+// PublicIP is new at each start, and empty while the machine is off.
+func (m *VM) PublicIP() string {
+	m.world.mu.Lock()
+	defer m.world.mu.Unlock()
+	return m.public
+}
+
+// Off turns the machine off, if it is on. It keeps its disk.
+func (m *VM) Off() {
+	m.world.mu.Lock()
+	defer m.world.mu.Unlock()
+	m.host.PowerOff()
+	m.public = ""
+	_ = os.Remove(m.host.Path("var/tmp/poweroff"))
+}
+
+// On starts the machine, if it is off.
+func (m *VM) On() {
+	m.world.mu.Lock()
+	defer m.world.mu.Unlock()
+	if m.public == "" {
+		m.host.PowerOn()
+		m.lease()
+	}
+}
+
+// WantsOff reports whether something on the machine has run poweroff.
+func (m *VM) WantsOff() bool {
+	_, err := os.Stat(m.host.Path("var/tmp/poweroff"))
+	return err == nil
+}
+
+// Must runs a script on the machine as root, and returns its output.
+func (m *VM) Must(script string) string { return m.host.Must(script) }
