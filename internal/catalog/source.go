@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -36,7 +37,7 @@ type source struct {
 
 // receipt is kept beside a cached list.
 type receipt struct {
-	// Mirror is the setting under which it was asked for.
+	// Mirror is a digest of the setting under which it was asked for, which may hold a password.
 	Mirror string `json:"mirror,omitempty"`
 	ETag   string `json:"etag,omitempty"`
 	// Fetched is when it was last known to be current, and Tried when that was last asked.
@@ -78,11 +79,12 @@ func (s source) path(name string) string {
 
 // cached returns nil if there is no copy, or it is damaged.
 func (s source) cached() (*table, receipt) {
+	r := s.receipt() // first, as it is written last
 	t, err := s.readFile(s.path(fileName))
 	if err != nil {
 		return nil, receipt{}
 	}
-	return t, s.receipt()
+	return t, r
 }
 
 func (s source) receipt() receipt {
@@ -95,7 +97,11 @@ func (s source) due(r receipt) bool {
 	if r.Problem != "" {
 		wait = retryAfter
 	}
-	return since > wait || since < 0 || r.Mirror != s.vars[mirrorVar]
+	return since > wait || since < 0 || r.Mirror != s.mirrorDigest()
+}
+
+func (s source) mirrorDigest() string {
+	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(s.vars[mirrorVar])))
 }
 
 // refresh returns a newer list, or else the old one if there is one.
@@ -118,19 +124,19 @@ func (s source) refresh(parent context.Context, old *table, r receipt) (*table, 
 		}
 	}
 
-	if r.Mirror != s.vars[mirrorVar] {
-		r.Mirror, r.ETag = s.vars[mirrorVar], ""
+	if r.Mirror != s.mirrorDigest() {
+		r.Mirror, r.ETag = s.mirrorDigest(), ""
 	}
-	r.Tried = time.Now()
-	t, got, err := old, download{}, error(nil)
-	if got, err = s.download(ctx, r.ETag); err != nil && (old == nil || parent.Err() != nil) {
-		return nil, err
-	}
-	if err != nil {
-		r.Problem = err.Error()
-	} else {
+	got, err := s.download(ctx, r.ETag)
+	switch r.Tried = time.Now(); {
+	case err == nil:
 		r.Fetched, r.Problem = r.Tried, ""
+	case old == nil || parent.Err() != nil:
+		return nil, err
+	default:
+		r.Problem = err.Error()
 	}
+	t := old
 	if got.table != nil {
 		t, r.ETag = got.table, got.etag
 		if err := atomicfile.Write(s.path(fileName), got.data, 0o600); err != nil {

@@ -1,0 +1,140 @@
+package rest
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+type transport func(*http.Request) (*http.Response, error)
+
+func (f transport) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func reply(status int, body string) transport {
+	return func(*http.Request) (*http.Response, error) {
+		header := http.Header{"Location": {"http://127.0.0.1/elsewhere"}, "Retry-After": {"7"}}
+		return &http.Response{StatusCode: status, Header: header, Body: io.NopCloser(strings.NewReader(body))}, nil
+	}
+}
+
+func failing(err error) transport {
+	return func(*http.Request) (*http.Response, error) { return nil, err }
+}
+
+func hanging(r *http.Request) (*http.Response, error) {
+	<-r.Context().Done()
+	return nil, r.Context().Err()
+}
+
+func clientOf(serve transport) *Client {
+	return &Client{
+		HTTP: &http.Client{Transport: serve}, Base: "http://127.0.0.1/v1",
+		Credential: func(context.Context) (Credential, error) { return Bearer("hunter2"), nil },
+	}
+}
+
+func TestOnlyWhatIsSafeIsRepeated(t *testing.T) {
+	for name, test := range map[string]struct {
+		serve          transport
+		reads, creates int
+		mayHaveWorked  bool
+	}{
+		"throttled":        {reply(429, ""), 5, 5, false},
+		"not connected":    {failing(&net.OpError{Op: "dial", Err: io.EOF}), 5, 5, false},
+		"no such host":     {failing(&net.OpError{Op: "dial", Err: &net.DNSError{IsNotFound: true}}), 1, 1, false},
+		"refused":          {reply(400, ""), 1, 1, false},
+		"redirected":       {reply(302, ""), 1, 1, false},
+		"a server's fault": {reply(503, ""), 5, 1, true},
+		"a lost reply":     {failing(io.ErrUnexpectedEOF), 5, 1, true},
+		"no answer":        {hanging, 5, 1, true},
+		"a web page":       {reply(200, "<html>"), 1, 1, true},
+		"null":             {reply(200, "null"), 1, 1, true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			calls := map[string]int{}
+			c := clientOf(func(r *http.Request) (*http.Response, error) {
+				calls[r.Method]++
+				return test.serve(r)
+			})
+			_, readErr := Get[[]int](t.Context(), c, "/boxes", nil)
+			_, err := Create[[]int](t.Context(), c, "/boxes", 1)
+			if readErr == nil || err == nil || calls["GET"] != test.reads || calls["POST"] != test.creates || Failure(err).MayHaveWorked() != test.mayHaveWorked {
+				t.Errorf("%s: calls %v, errors %v and %v", name, calls, readErr, err)
+			}
+		})
+	}
+}
+
+func TestThrottlingIsWaitedOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		c := clientOf(func(r *http.Request) (*http.Response, error) {
+			if body, _ := io.ReadAll(r.Body); time.Since(start) > 0 && r.Header.Get("Authorization") == "Bearer hunter2" {
+				return reply(201, string(body))(r)
+			}
+			return reply(429, "")(r)
+		})
+		if got, err := Create[int](t.Context(), c, "/boxes", 42); got != 42 || time.Since(start) != 7*time.Second {
+			t.Errorf("got %v, %v after %s", got, err, time.Since(start))
+		}
+	})
+}
+
+func TestCancellingEndsARequest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		start := time.Now()
+		if _, err := Get[int](ctx, clientOf(hanging), "/boxes", nil); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) != time.Second {
+			t.Errorf("got %v after %s", err, time.Since(start))
+		}
+	})
+}
+
+func TestErrorsAreReadableAndHoldNoKey(t *testing.T) {
+	for body, want := range map[string]string{
+		`{"error": {"code": "a/b", "message": "No."}}`:           "No. (GET /boxes: 400 a/b)",
+		`{"errors": [{"code": "over_quota", "message": "No."}]}`: "No. (GET /boxes: 400 over_quota)",
+		`{"id": "forbidden", "message": "No."}`:                  "No. (GET /boxes: 400 forbidden)",
+		`{"code": 3, "message": "No."}`:                          "No. (GET /boxes: 400)",
+		`{"error": "No.", "message": "Other."}`:                  "No. (GET /boxes: 400)",
+		`{"detail": "hunter2 is wrong"}`:                         "<redacted> is wrong (GET /boxes: 400)",
+		"":                                                       "Bad Request (GET /boxes: 400)",
+		strings.Repeat("x", 297) + "hunter2":                     strings.Repeat("x", 297) + "<re… (GET /boxes: 400)",
+	} {
+		if _, err := Get[int](t.Context(), clientOf(reply(400, body)), "/boxes", nil); err == nil || err.Error() != want {
+			t.Errorf("%s: got %v", body, err)
+		}
+	}
+}
+
+func TestANameStaysOneSegment(t *testing.T) {
+	if got := Path("projects", "a/../b?c=d"); got != "/projects/a%2F..%2Fb%3Fc=d" {
+		t.Error(got)
+	}
+}
+
+func TestAListingIsWholeOrAnError(t *testing.T) {
+	pages := func(last, broken int) ([]int, error) {
+		return Pages(func(page int) ([]int, bool, error) {
+			if page == broken {
+				return nil, false, io.EOF
+			}
+			return []int{page}, page != last, nil
+		})
+	}
+	if all, err := pages(3, 0); len(all) != 3 || err != nil {
+		t.Errorf("got %v, %v", all, err)
+	}
+	for _, broken := range []int{2, 0} {
+		if all, err := pages(0, broken); all != nil || err == nil {
+			t.Errorf("got %v, %v", all, err)
+		}
+	}
+}
