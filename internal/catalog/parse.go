@@ -116,7 +116,10 @@ func (p *parser) addRow() {
 		}
 		p.products[key] = item
 	}
-	if item == nil || p.rules.HasRegion != nil && !p.rules.HasRegion(where.region) {
+	if p.rules.Region != nil {
+		where.region = p.rules.Region(where.region)
+	}
+	if item == nil || where.region == "" {
 		return
 	}
 	for _, price := range []*float64{&l.onDemand, &l.spot} {

@@ -12,8 +12,8 @@ type Rules struct {
 	Cloud string
 	// Correct mends a type that the list gets wrong or leaves incomplete, or returns false to drop it.
 	Correct func(*Type) bool
-	// HasRegion returns false for a region whose rows are to be dropped.
-	HasRegion func(region string) bool
+	// Region renames a region of the list, or returns "" to drop its rows.
+	Region func(listed string) string
 	// Unpriced reports whether a price is a placeholder for an unknown one.
 	Unpriced func(t Type, price float64) bool
 	// General reports whether a type may be picked for a task that names neither it nor an accelerator.

@@ -17,25 +17,32 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/wake"
 )
 
 const (
 	maxAttempts = 5
-	maxReply    = 32 << 20
-	firstPause  = 200 * time.Millisecond
-	maxPause    = 30 * time.Second
+	// maxThrottled attempts last about a minute, which is the window of most rate limits.
+	maxThrottled = 9
+	maxReply     = 32 << 20
+	firstPause   = 200 * time.Millisecond
+	maxPause     = 30 * time.Second
 	// A create may take long to answer, and giving up on it leaves its outcome unknown.
 	readTimeout, changeTimeout = 30 * time.Second, 120 * time.Second
 )
 
 // Client calls one API.
 type Client struct {
-	HTTP *http.Client
+	HTTP func() *http.Client
 	// Base is what each request's path is added to.
 	Base string
 	// Credential, if set, is asked before each request.
 	Credential func(context.Context) (Credential, error)
+	// Reach, if set, says how far the cause of a refusal extends, where that may be beyond one offer.
+	Reach func(*Error) provider.Reach
+	// Advice says what to do about a key that is refused.
+	Advice string
 }
 
 // Credential is the header that proves who is asking.
@@ -81,8 +88,8 @@ func Get[T any](ctx context.Context, c *Client, path string, query url.Values) (
 }
 
 // Create posts something that must not be made twice.
-func Create[T any](ctx context.Context, c *Client, path string, body any) (T, error) {
-	return Do[T](ctx, c, Request{Method: http.MethodPost, Path: path, Body: body, Once: true})
+func (c *Client) Create(ctx context.Context, path string, body any) error {
+	return c.Send(ctx, Request{Method: http.MethodPost, Path: path, Body: body, Once: true})
 }
 
 // Do makes a request and decodes its reply. A reply that is not the JSON expected is an error, never an empty value.
@@ -136,7 +143,7 @@ func (r Request) Payload() (contentType string, data []byte) {
 func (r Request) describe() string { return r.Method + " " + r.Path }
 
 func (c *Client) exchange(ctx context.Context, req Request) ([]byte, error) {
-	pause := firstPause
+	pause, doubtful := firstPause, false
 	for attempt := 1; ; attempt++ {
 		var credential Credential
 		if c.Credential != nil {
@@ -154,14 +161,35 @@ func (c *Client) exchange(ctx context.Context, req Request) ([]byte, error) {
 		if ctx.Err() != nil {
 			return nil, fmt.Errorf("%s: %w", failure.Call, context.Cause(ctx))
 		}
-		if attempt == maxAttempts || !failure.passing() || req.Once && failure.MayHaveWorked() {
-			return nil, failure
+		doubtful = doubtful || failure.MayHaveWorked()
+		spent := attempt >= maxThrottled || attempt >= maxAttempts && failure.Status != http.StatusTooManyRequests
+		if spent || !failure.passing() || req.Once && doubtful {
+			return nil, c.classify(failure, doubtful)
 		}
-		if err := wake.After(ctx, min(max(failure.retryAfter, pause+rand.N(pause/2)), maxPause)); err != nil {
+		wait := pause + rand.N(pause/2)
+		if failure.retryAfter != nil {
+			wait = *failure.retryAfter
+		}
+		if err := wake.After(ctx, min(wait, maxPause)); err != nil {
 			return nil, fmt.Errorf("%w; then %w", failure, err)
 		}
 		pause *= 2
 	}
+}
+
+// classify gives a reach only to a definite refusal. A request of which any attempt may have worked has none.
+func (c *Client) classify(failure *Error, doubtful bool) error {
+	switch {
+	case doubtful:
+		return failure
+	case failure.Status == http.StatusUnauthorized || failure.Status == http.StatusForbidden:
+		return provider.Errorf(provider.ThisProvider, "the API key was refused: %w; %s", failure, c.Advice)
+	case failure.Status == 0 || failure.Status == http.StatusPaymentRequired:
+		return &provider.Error{Reach: provider.ThisProvider, Err: failure}
+	case c.Reach != nil:
+		return &provider.Error{Reach: c.Reach(failure), Err: failure}
+	}
+	return &provider.Error{Reach: provider.ThisOffer, Err: failure}
 }
 
 func (c *Client) attempt(ctx context.Context, req Request, credential Credential) ([]byte, *Error) {
@@ -186,7 +214,7 @@ func (c *Client) attempt(ctx context.Context, req Request, credential Credential
 	}
 
 	// A redirect would carry the key to another host, or turn a POST into a GET that seems to succeed.
-	client := *c.HTTP
+	client := *c.HTTP()
 	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	resp, err := client.Do(request)
 	if err != nil {
@@ -197,8 +225,9 @@ func (c *Client) attempt(ctx context.Context, req Request, credential Credential
 	switch {
 	case resp.StatusCode/100 != 2:
 		failure := refusal(resp.StatusCode, data)
-		seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After"))
-		failure.retryAfter = time.Duration(min(seconds, 3600)) * time.Second
+		if seconds, err := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 16); err == nil {
+			failure.retryAfter = new(time.Duration(seconds) * time.Second)
+		}
 		return nil, failure
 	case err != nil:
 		return nil, unanswered(err)

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/aloft-run/aloft/internal/provider"
 )
 
 type transport func(*http.Request) (*http.Response, error)
@@ -34,7 +36,7 @@ func hanging(r *http.Request) (*http.Response, error) {
 
 func clientOf(serve transport) *Client {
 	return &Client{
-		HTTP: &http.Client{Transport: serve}, Base: "http://127.0.0.1/v1",
+		HTTP: func() *http.Client { return &http.Client{Transport: serve} }, Base: "http://127.0.0.1/v1",
 		Credential: func(context.Context) (Credential, error) { return Bearer("hunter2"), nil },
 	}
 }
@@ -45,7 +47,7 @@ func TestOnlyWhatIsSafeIsRepeated(t *testing.T) {
 		reads, creates int
 		mayHaveWorked  bool
 	}{
-		"throttled":        {reply(429, ""), 5, 5, false},
+		"throttled":        {reply(429, ""), 9, 9, false},
 		"not connected":    {failing(&net.OpError{Op: "dial", Err: io.EOF}), 5, 5, false},
 		"no such host":     {failing(&net.OpError{Op: "dial", Err: &net.DNSError{IsNotFound: true}}), 1, 1, false},
 		"refused":          {reply(400, ""), 1, 1, false},
@@ -63,8 +65,9 @@ func TestOnlyWhatIsSafeIsRepeated(t *testing.T) {
 				return test.serve(r)
 			})
 			_, readErr := Get[[]int](t.Context(), c, "/boxes", nil)
-			_, err := Create[[]int](t.Context(), c, "/boxes", 1)
-			if readErr == nil || err == nil || calls["GET"] != test.reads || calls["POST"] != test.creates || Failure(err).MayHaveWorked() != test.mayHaveWorked {
+			_, err := Do[[]int](t.Context(), c, Request{Method: http.MethodPost, Path: "/boxes", Once: true})
+			_, definite := errors.AsType[*provider.Error](err)
+			if readErr == nil || err == nil || calls["GET"] != test.reads || calls["POST"] != test.creates || definite == test.mayHaveWorked {
 				t.Errorf("%s: calls %v, errors %v and %v", name, calls, readErr, err)
 			}
 		})
@@ -80,7 +83,7 @@ func TestThrottlingIsWaitedOut(t *testing.T) {
 			}
 			return reply(429, "")(r)
 		})
-		if got, err := Create[int](t.Context(), c, "/boxes", 42); got != 42 || time.Since(start) != 7*time.Second {
+		if got, err := Do[int](t.Context(), c, Request{Method: http.MethodPost, Path: "/boxes", Body: 42, Once: true}); got != 42 || time.Since(start) != 7*time.Second {
 			t.Errorf("got %v, %v after %s", got, err, time.Since(start))
 		}
 	})

@@ -23,7 +23,7 @@ type Error struct {
 	Code    string
 	Message string
 
-	retryAfter         time.Duration
+	retryAfter         *time.Duration
 	unsent, noSuchHost bool
 }
 
@@ -36,11 +36,6 @@ func (e *Error) Error() string {
 
 // MayHaveWorked reports whether the cloud may have done what was asked all the same.
 func (e *Error) MayHaveWorked() bool { return !e.unsent && e.Status/100 != 3 && e.Status/100 != 4 }
-
-// Unauthorised reports whether the key was refused.
-func (e *Error) Unauthorised() bool {
-	return e.Status == http.StatusUnauthorized || e.Status == http.StatusForbidden
-}
 
 // Mentions reports whether the code or message has one of the phrases, which are in lower case.
 func (e *Error) Mentions(phrases ...string) bool {

@@ -107,6 +107,12 @@ type Judge interface {
 	Admit(req provider.Request, offer *provider.Offer) error
 }
 
+// Witness is a cloud that keeps each cluster's public key in the account. An account that has
+// the key is the cluster's own, even if Account.ID has changed, as it may with a new API key.
+type Witness interface {
+	Holds(ctx context.Context, publicKey string) (bool, error)
+}
+
 // ZoneNamer is a cloud whose price list has ids in place of the names of zones.
 type ZoneNamer interface {
 	ZoneID(ctx context.Context, name string) (string, error)

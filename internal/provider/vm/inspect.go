@@ -29,7 +29,7 @@ func (p *Provider) list(ctx context.Context, ref provider.Ref) ([]Machine, error
 	if len(own) == 0 && ref.Identity != "" {
 		if account, err := p.whoAmI(ctx); err != nil {
 			return nil, err
-		} else if account.ID != ref.Identity {
+		} else if account.ID != ref.Identity && !p.witnessed(ctx, ref) {
 			return nil, provider.Errorf(provider.ThisProvider, "it was launched under other credentials (%s, now %s); switch back to those", ref.Identity, account.ID)
 		}
 	}
@@ -41,6 +41,17 @@ func (p *Provider) list(ctx context.Context, ref provider.Ref) ([]Machine, error
 		}
 	}
 	return own, nil
+}
+
+// witnessed reports whether the account is known to have the cluster's key.
+func (p *Provider) witnessed(ctx context.Context, ref provider.Ref) bool {
+	witness, ok := p.cloud.(Witness)
+	signer, err := p.signer(ctx, ref)
+	if !ok || err != nil {
+		return false
+	}
+	holds, err := witness.Holds(ctx, keyLine(signer.PublicKey()))
+	return holds && err == nil
 }
 
 func sortMachines(machines []Machine) {

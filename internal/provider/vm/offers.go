@@ -24,7 +24,7 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) ([]provider
 	facts := p.facts()
 	matches, err := p.match(ctx, req)
 	if err != nil {
-		return nil, []provider.Refusal{{Place: provider.Place{Provider: facts.Name}, Reason: err.Error()}}
+		return nil, []provider.Refusal{{Place: provider.Place{Provider: facts.Name}, Reason: err.Error(), Broken: errors.Is(err, catalog.ErrUnavailable)}}
 	}
 	notes := matches.Notes
 	if facts.FixedDisk && req.Resources.DiskGB > 0 {
@@ -46,6 +46,10 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) ([]provider
 		} else {
 			offers = append(offers, offer)
 		}
+	}
+	lacks := "it does not sell " + cmp.Or(req.Resources.InstanceType, req.Resources.Accelerator.String(), "such a machine") + " there"
+	for _, region := range matches.Lacking {
+		refusals = append(refusals, provider.Refusal{Place: provider.Place{Provider: facts.Name, Region: region}, Reason: lacks})
 	}
 	return offers, refusals
 }

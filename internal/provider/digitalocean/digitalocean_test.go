@@ -1,0 +1,107 @@
+package digitalocean
+
+import (
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/aloft-run/aloft/internal/catalog/catalogtest"
+	"github.com/aloft-run/aloft/internal/provider/rest/resttest"
+	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/testenv"
+)
+
+type fields = resttest.Fields
+
+var subject = resttest.Subject{
+	Subject: vmtest.Subject{
+		Name: name, New: New, NewFake: newFake, Stops: true, OpensPorts: true, Cheap: "nyc1", Dear: "sfo3",
+		Prices: `InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,Price,Region
+s-4vcpu-8gb,,,4,8,0.1,nyc1
+s-4vcpu-8gb,,,4,8,0.2,sfo3
+gpu-h100x8-640gb,H100,8,160,1920,47.6,tor1
+`,
+	},
+	KeyVar: "DIGITALOCEAN_ACCESS_TOKEN",
+	States: map[string]string{"new": "waiting", "archive": "waiting", "off": "stopped"},
+}
+
+func paged[T any](r resttest.Request, field string, items []T, render func(T) fields) (int, any) {
+	page, more := resttest.Page(items, r.FormValue("page"), render)
+	links := fields{}
+	if more {
+		links["pages"] = fields{"next": "http://127.0.0.1/not-to-be-followed"}
+	}
+	return http.StatusOK, fields{field: page, "links": links}
+}
+
+func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
+	f := resttest.NewFleet(t, w, resttest.Dialect{On: "active", Off: "off", Create: "/droplets"})
+	f.Handle("GET /account", func(resttest.Request) (int, any) {
+		team := map[bool]string{true: "ours", false: "theirs"}[len(f.Machines) > 0]
+		return http.StatusOK, fields{"account": fields{"uuid": "me", "team": fields{"uuid": team, "name": team}}}
+	})
+	f.Handle("GET /droplets", func(r resttest.Request) (int, any) {
+		ofType := slices.DeleteFunc(slices.Clone(f.Machines), func(m *resttest.Machine) bool {
+			return strings.HasPrefix(resttest.Text(m.Asked, "size"), "gpu-") != (r.FormValue("type") == "gpus")
+		})
+		return paged(r, "droplets", ofType, func(m *resttest.Machine) fields {
+			public, private := m.Addresses()
+			addresses := []fields{{"type": "private", "ip_address": private}, {"type": "public", "ip_address": public}}
+			return fields{"id": json.Number(m.ID), "name": m.Name, "status": m.Status, "region": fields{"slug": m.Region}, "networks": fields{"v4": addresses}}
+		})
+	})
+	f.Handle("POST /droplets", func(r resttest.Request) (int, any) {
+		region := resttest.Text(r.Body, "region")
+		if !f.InStock(region) {
+			return http.StatusUnprocessableEntity, fields{"id": "unprocessable_entity", "message": "Size is not available in this region."}
+		}
+		for _, tag := range r.Body["tags"].([]any) {
+			if tag := tag.(string); strings.HasPrefix(tag, "aloft-cluster:") && f.Find("tag", tag) == nil {
+				f.Add("tag", tag, nil)
+			}
+		}
+		m := f.Rent(resttest.Text(r.Body, "name"), region, "root", f.PublicKey(resttest.Text(r.Body, "ssh_keys", "0")), r.Body)
+		return http.StatusAccepted, fields{"droplet": fields{"id": json.Number(m.ID)}}
+	})
+	f.Handle("POST /droplets/{id}/actions", func(r resttest.Request) (int, any) {
+		return f.Act(map[string]string{"shutdown": "stop", "power_off": "stop", "power_on": "start"}[resttest.Text(r.Body, "type")], r.PathValue("id"))
+	})
+	f.Handle("DELETE /droplets/{id}", func(r resttest.Request) (int, any) { return f.Act("delete", r.PathValue("id")) })
+	f.Handle("DELETE /tags/{name}", func(r resttest.Request) (int, any) { return f.Drop("tag", r.PathValue("name")) })
+	f.Handle("GET /account/keys", func(r resttest.Request) (int, any) { return paged(r, "ssh_keys", f.Of("key"), resttest.RenderKey) })
+	f.Handle("POST /account/keys", f.AddKey)
+	f.Handle("DELETE /account/keys/{id}", func(r resttest.Request) (int, any) { return f.Drop("key", r.PathValue("id")) })
+	w.User.Vars["ALOFT_DO_URL"] = f.Start()
+	w.User.Write("~/Library/Application Support/doctl/config.yaml", "access-token: stale\ncontext: work\nauth-contexts: {work: "+resttest.Key+"}\n")
+	return f
+}
+
+func TestDigitalOcean(t *testing.T) { resttest.Run(t, subject) }
+
+func TestAGPUDropletIsMadeAsAskedAndFoundAgain(t *testing.T) {
+	t.Parallel()
+	s := subject.Open(t, task.Resources{Accelerator: task.Accelerator{Name: "H100", Count: 8}, Labels: map[string]string{"a-team": "vision"}})
+	s.WantRefusal(task.Resources{Labels: map[string]string{"team": "a b"}}, "cannot honour the label team")
+	s.Expect(s.Launch(), map[string]string{"size": "gpu-h100x8-640gb", "image": "gpu-h100x8-base", "region": "tor1", "tags.0": "a-team:vision"})
+	s.WantTeardownWithANewKey()
+}
+
+func TestEachSizeGetsItsOwnImage(t *testing.T) {
+	for size, want := range map[string]string{
+		"s-4vcpu-8gb": "ubuntu-24-04-x64", "g-8vcpu-32gb": "ubuntu-24-04-x64", "gpu-h100x1-80gb": "gpu-h100x1-base", "gpu-mi300x8-1536gb": "gpu-amd-base",
+	} {
+		if got := imageFor(size); got != want {
+			t.Errorf("%s gets %s", size, got)
+		}
+	}
+}
+
+func TestCatalogRulesOnRealRows(t *testing.T) {
+	catalogtest.Expect(t, catalogtest.From(testenv.Corpus(t, "catalog")), rules(), map[string]string{
+		"": "s-4vcpu-8gb", "gpus: 80GB": "gpu-h100x1-80gb amd64 H100:1 tor1", "cpus: 100+": "it has no general-purpose machine",
+	})
+}

@@ -1,0 +1,32 @@
+package digitalocean
+
+import (
+	"cmp"
+	"path/filepath"
+
+	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/provider/rest"
+)
+
+func keyring(vars environ.Vars) rest.Keyring {
+	parse := func(text string) rest.Key {
+		config := rest.Fields[struct {
+			Token    string            `yaml:"access-token"`
+			Context  string            `yaml:"context"`
+			Contexts map[string]string `yaml:"auth-contexts"`
+		}](text)
+		// As in doctl, a context that has no token never falls back on another account's.
+		if context := cmp.Or(vars["DIGITALOCEAN_CONTEXT"], config.Context, "default"); context != "default" {
+			return rest.Key{Secret: config.Contexts[context]}
+		}
+		return rest.Key{Secret: config.Token}
+	}
+	return rest.Keyring{
+		SecretVar: "DIGITALOCEAN_ACCESS_TOKEN",
+		Files: []rest.KeyFile{
+			{Path: filepath.Join(cmp.Or(vars["XDG_CONFIG_HOME"], "~/.config"), "doctl/config.yaml"), Parse: parse},
+			{Path: "~/Library/Application Support/doctl/config.yaml", Parse: parse},
+		},
+		Advice: "run `doctl auth init`, and `doctl auth switch` if you use contexts; or set DIGITALOCEAN_ACCESS_TOKEN",
+	}
+}

@@ -1,0 +1,165 @@
+// Package fluidstack rents machines through Fluidstack's on-demand platform API.
+package fluidstack
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/rest"
+	"github.com/aloft-run/aloft/internal/provider/vm"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	name   = "fluidstack"
+	advice = "put a key from Fluidstack's dashboard in ~/.fluidstack/api_key"
+	image  = "ubuntu_22_04_lts_nvidia"
+)
+
+type cloud struct {
+	*rest.API
+	rest.SSHKeys
+}
+
+// New makes the provider.
+func New(env provider.Env) provider.Provider {
+	api := rest.NewAPI(env, rest.Vendor{
+		Name: name, URL: "https://platform.fluidstack.io", Header: "api-key",
+		Keyring: rest.Keyring{SecretVar: "FLUIDSTACK_API_KEY", Files: []rest.KeyFile{{Path: "~/.fluidstack/api_key", Parse: rest.BareKey}}, Advice: advice},
+	})
+	return vm.New(env, &cloud{api, sshKeys(&api.Client)})
+}
+
+func (*cloud) Facts() vm.Facts {
+	return vm.Facts{
+		Name: name, Title: "Fluidstack", Setup: advice, Catalog: rules(), User: "ubuntu",
+		// Every port is open.
+		Honours: []task.Setting{task.SettingPorts}, ListsEverywhere: true, FixedDisk: true, LendsKey: true,
+	}
+}
+
+func (c *cloud) Account(ctx context.Context) (vm.Account, error) {
+	return c.AccountOfKey(ctx, "/ssh_keys")
+}
+
+func sshKeys(client *rest.Client) rest.SSHKeys {
+	return rest.SSHKeys{
+		ListKeys: func(ctx context.Context) ([]rest.SSHKey, error) {
+			return rest.Get[[]rest.SSHKey](ctx, client, "/ssh_keys", nil)
+		},
+		AddKey: func(ctx context.Context, key rest.NewSSHKey) error { return client.Create(ctx, "/ssh_keys", key) },
+		RemoveKey: func(ctx context.Context, key rest.SSHKey) error {
+			return client.Remove(ctx, rest.Delete(rest.Path("ssh_keys", key.Name)))
+		},
+	}
+}
+
+type instance struct {
+	ID, Name, Status, Username string
+	Region                     rest.Text
+	IP                         string    `json:"ip_address"`
+	Port                       rest.Text `json:"ssh_port"`
+}
+
+// instances reads pages until one adds nothing. The API says neither how many there are, nor
+// whether they count from 0 or 1, so the first is asked for with no number, and may come twice.
+func (c *cloud) instances(ctx context.Context) ([]instance, error) {
+	seen := map[string]bool{}
+	var query url.Values
+	return rest.Pages(func(page int) ([]instance, bool, error) {
+		listed, err := rest.Get[[]instance](ctx, &c.Client, "/instances", query)
+		query = url.Values{"page": {strconv.Itoa(page)}}
+		mayRepeat := page == 2 && len(listed) > 0
+		fresh := slices.DeleteFunc(listed, func(i instance) bool { return seen[i.ID] })
+		for _, i := range fresh {
+			seen[i.ID] = true
+		}
+		return fresh, len(fresh) > 0 || mayRepeat, err
+	})
+}
+
+func (c *cloud) List(ctx context.Context, _ provider.Place, _ string) ([]vm.Machine, error) {
+	instances, err := c.instances(ctx)
+	states := map[string]vm.State{"running": vm.Running, "stopping": vm.Stopping, "stopped": vm.Stopped, "failed": vm.Failed, "terminated": vm.Gone}
+	var machines []vm.Machine
+	for _, i := range instances {
+		machines = append(machines, vm.Machine{
+			ID: i.ID, Name: i.Name, State: states[i.Status], Detail: i.Status, Region: string(i.Region),
+			Hosts: []vm.Host{{PublicIP: i.IP, Port: i.Port.Int(), User: i.Username}},
+		})
+	}
+	return machines, err
+}
+
+type newInstance struct {
+	gpus
+	Name   string `json:"name"`
+	Region string `json:"region"`
+	Key    string `json:"ssh_key"`
+	Image  string `json:"operating_system_label"`
+}
+
+func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) {
+	wanted := parseType(order.Offer.InstanceType)
+	if len(order.Existing) < order.Request.NumNodes {
+		if err := c.checkStock(ctx, wanted, order.Ref.Region); err != nil {
+			return nil, err
+		}
+	}
+	key, err := c.EnsureKey(ctx, order)
+	return func(ctx context.Context, name string) error {
+		return c.Create(ctx, "/instances", newInstance{wanted, name, order.Ref.Region, key.Name, image})
+	}, err
+}
+
+type configuration struct {
+	Type    string `json:"gpu_type"`
+	Counts  []int  `json:"gpu_counts"`
+	Regions []string
+}
+
+func (c *cloud) checkStock(ctx context.Context, wanted gpus, region string) error {
+	stock, err := rest.Get[[]configuration](ctx, &c.Client, "/list_available_configurations", nil)
+	if err != nil {
+		return fmt.Errorf("asking what is in stock: %w", err)
+	}
+	if !slices.ContainsFunc(stock, func(s configuration) bool {
+		return s.Type == wanted.Type && slices.Contains(s.Counts, wanted.Count) && slices.Contains(s.Regions, region)
+	}) {
+		return provider.Errorf(provider.ThisOffer, "%d × %s is out of stock", wanted.Count, wanted.Type)
+	}
+	return nil
+}
+
+func power(m vm.Machine, action string) rest.Request {
+	return rest.Request{Method: http.MethodPut, Path: rest.Path("instances", m.ID, action)}
+}
+
+func remove(m vm.Machine) rest.Request { return rest.Delete(rest.Path("instances", m.ID)) }
+
+func (c *cloud) Stop(ctx context.Context, _ provider.Ref, m vm.Machine) error {
+	return c.Send(ctx, power(m, "stop"))
+}
+
+func (c *cloud) Start(ctx context.Context, _ provider.Ref, m vm.Machine) error {
+	return c.Send(ctx, power(m, "start"))
+}
+
+func (c *cloud) Delete(ctx context.Context, _ provider.Ref, m vm.Machine) error {
+	return c.Remove(ctx, remove(m))
+}
+
+func (c *cloud) Recipe(ctx context.Context, _ provider.Ref, m vm.Machine, stop bool) (wire.Recipe, error) {
+	if stop {
+		return c.Lend(ctx, power(m, "stop"))
+	}
+	return c.Lend(ctx, remove(m))
+}
+
+func (c *cloud) Sweep(ctx context.Context, ref provider.Ref) error { return c.SweepKey(ctx, ref) }

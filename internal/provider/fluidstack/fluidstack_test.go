@@ -1,0 +1,61 @@
+package fluidstack
+
+import (
+	"net/http"
+	"slices"
+	"testing"
+
+	"github.com/aloft-run/aloft/internal/catalog/catalogtest"
+	"github.com/aloft-run/aloft/internal/provider/rest/resttest"
+	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
+	"github.com/aloft-run/aloft/internal/testenv"
+)
+
+type fields = resttest.Fields
+
+var subject = resttest.Subject{
+	Subject: vmtest.Subject{
+		Name: name, New: New, NewFake: newFake, Stops: true, OpensPorts: true, Cheap: "GERMANY", Dear: "FINLAND",
+		Prices: "InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,Price,Region\nL40_48GB::2,L40,2,8,32,1,GERMANY\nL40_48GB::2,L40,2,8,32,2,FINLAND\n",
+	},
+	KeyVar: "FLUIDSTACK_API_KEY",
+	States: map[string]string{
+		"pending": "waiting", "provisioning": "waiting", "starting": "waiting", "stopping": "stopped", "stopped": "stopped", "failed": "dead", "terminated": "gone",
+	},
+}
+
+func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
+	f := resttest.NewFleet(t, w, resttest.Dialect{On: "running", Off: "stopped", Create: "/instances", Header: "api-key"})
+	f.Handle("GET /list_available_configurations", func(resttest.Request) (int, any) {
+		regions := slices.DeleteFunc([]string{"GERMANY", "FINLAND"}, func(region string) bool { return !f.InStock(region) })
+		return http.StatusOK, []fields{{"gpu_type": "L40_48GB", "gpu_counts": []int{1, 2}, "regions": regions}}
+	})
+	f.Handle("GET /instances", func(r resttest.Request) (int, any) {
+		page, _ := resttest.Page(f.Machines, r.FormValue("page"), func(m *resttest.Machine) fields {
+			public, _ := m.Addresses()
+			return fields{"id": m.ID, "name": m.Name, "status": m.Status, "ip_address": public, "ssh_port": "22", "username": "fsuser"}
+		})
+		return http.StatusOK, page
+	})
+	f.Handle("POST /instances", func(r resttest.Request) (int, any) {
+		f.Expect(r.Body, map[string]string{"gpu_type": "L40_48GB", "gpu_count": "2", "operating_system_label": "ubuntu_22_04_lts_nvidia"})
+		m := f.Rent(resttest.Text(r.Body, "name"), resttest.Text(r.Body, "region"), "fsuser", f.PublicKey(resttest.Text(r.Body, "ssh_key")), r.Body)
+		return http.StatusOK, fields{"id": m.ID}
+	})
+	f.Handle("PUT /instances/{id}/{action}", func(r resttest.Request) (int, any) { return f.Act(r.PathValue("action"), r.PathValue("id")) })
+	f.Handle("DELETE /instances/{id}", func(r resttest.Request) (int, any) { return f.Act("delete", r.PathValue("id")) })
+	f.Handle("GET /ssh_keys", func(resttest.Request) (int, any) { return http.StatusOK, resttest.All(f.Of("key"), resttest.RenderKey) })
+	f.Handle("POST /ssh_keys", f.AddKey)
+	f.Handle("DELETE /ssh_keys/{name}", func(r resttest.Request) (int, any) { return f.Drop("key", r.PathValue("name")) })
+	w.User.Vars["ALOFT_FLUIDSTACK_URL"] = f.Start()
+	w.User.Write("~/.fluidstack/api_key", resttest.Key+"\n")
+	return f
+}
+
+func TestFluidstack(t *testing.T) { resttest.Run(t, subject) }
+
+func TestCatalogRulesOnRealRows(t *testing.T) {
+	catalogtest.Expect(t, catalogtest.From(testenv.Corpus(t, "catalog")), rules(), map[string]string{
+		"": "A100_PCIE_80GB::1", "gpus: 'A100-80GB:2', region: germany": "GERMANY $3.60", "gpus: L40": "it has no L40:1", "gpus: 'H100:8'": "the nearest are H100-NVLINK:8",
+	})
+}

@@ -1,0 +1,59 @@
+// Package hyperbolic rents machines from Hyperbolic, through its current API or its older marketplace.
+package hyperbolic
+
+import (
+	"github.com/aloft-run/aloft/internal/catalog"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/rest"
+	"github.com/aloft-run/aloft/internal/provider/vm"
+)
+
+const (
+	name = "hyperbolic"
+	// marketplaceRegion is the marketplace's only one.
+	marketplaceRegion = "default"
+)
+
+// New makes the provider.
+func New(env provider.Env) provider.Provider {
+	vendor := rest.Vendor{Name: name, URL: "https://api.hyperbolic.ai", Keyring: keyring(), Reach: reach}
+	if env.Config.Cloud(name).API == "marketplace" {
+		vendor.URL = "https://api.hyperbolic.xyz"
+		return vm.New(env, marketplace{rest.NewAPI(env, vendor)})
+	}
+	api := rest.NewAPI(env, vendor)
+	return vm.New(env, onDemand{api, sshKeys(&api.Client)})
+}
+
+// facts is what both APIs have in common.
+func facts(region func(listed string) string) vm.Facts {
+	return vm.Facts{
+		Name: name, Title: "Hyperbolic", Setup: keyring().Advice, Catalog: catalog.Rules{Cloud: name, Region: region}, User: "ubuntu",
+		ConfigKeys: []string{"api"}, ListsEverywhere: true, OneNode: true, FixedDisk: true, LendsKey: true,
+	}
+}
+
+func keyring() rest.Keyring {
+	return rest.Keyring{
+		SecretVar: "HYPERBOLIC_API_KEY",
+		Files: []rest.KeyFile{
+			{Path: "~/.hyperbolic/api_key", Parse: rest.BareKey},
+			{Path: "~/.hyperbolic/config.json", Parse: func(text string) rest.Key {
+				return rest.Key{Secret: rest.Fields[struct {
+					Key string `yaml:"api_key"`
+				}](text).Key}
+			}},
+		},
+		Advice: "make a key at https://app.hyperbolic.ai/settings, and put it in ~/.hyperbolic/api_key",
+	}
+}
+
+func reach(e *rest.Error) provider.Reach {
+	switch {
+	case e.Mentions("insufficient_balance", "insufficient balance"):
+		return provider.ThisProvider
+	case e.Mentions("region_disabled"):
+		return provider.ThisRegion
+	}
+	return provider.ThisOffer
+}

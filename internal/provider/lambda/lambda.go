@@ -1,0 +1,148 @@
+// Package lambda rents machines from Lambda Cloud.
+package lambda
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"sync"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/rest"
+	"github.com/aloft-run/aloft/internal/provider/vm"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const name = "lambda"
+
+type cloud struct {
+	*rest.API
+	rest.SSHKeys
+}
+
+// New makes the provider.
+func New(env provider.Env) provider.Provider {
+	api := rest.NewAPI(env, rest.Vendor{Name: name, URL: "https://cloud.lambda.ai/api/v1", Keyring: keyring(), Reach: reach})
+	return vm.New(env, &cloud{api, sshKeys(&api.Client)})
+}
+
+func (*cloud) Facts() vm.Facts {
+	return vm.Facts{
+		Name: name, Title: "Lambda", Setup: keyring().Advice, Catalog: rules(), User: "ubuntu",
+		Honours: []task.Setting{task.SettingPorts}, ListsEverywhere: true, FixedDisk: true, LendsKey: true,
+	}
+}
+
+func reach(e *rest.Error) provider.Reach {
+	if e.Code == "global/quota-exceeded" || e.Code == "global/account-inactive" || e.Code == "global/invalid-address" {
+		return provider.ThisProvider
+	}
+	return provider.ThisOffer
+}
+
+func (c *cloud) Account(ctx context.Context) (vm.Account, error) {
+	return c.AccountOfKey(ctx, "/ssh-keys")
+}
+
+// listing is the envelope of each list. With no page size asked for, one page is the rule.
+type listing[T any] struct {
+	Data []T    `json:"data"`
+	Next string `json:"page_token"`
+}
+
+func list[T any](ctx context.Context, client *rest.Client, path string) ([]T, error) {
+	var query url.Values
+	return rest.Pages(func(int) ([]T, bool, error) {
+		page, err := rest.Get[listing[T]](ctx, client, path, query)
+		query = url.Values{"page_token": {page.Next}}
+		return page.Data, page.Next != "", err
+	})
+}
+
+func sshKeys(client *rest.Client) rest.SSHKeys {
+	return rest.SSHKeys{
+		ListKeys: func(ctx context.Context) ([]rest.SSHKey, error) { return list[rest.SSHKey](ctx, client, "/ssh-keys") },
+		AddKey:   func(ctx context.Context, key rest.NewSSHKey) error { return client.Create(ctx, "/ssh-keys", key) },
+		RemoveKey: func(ctx context.Context, key rest.SSHKey) error {
+			return client.Remove(ctx, rest.Delete(rest.Path("ssh-keys", string(key.ID))))
+		},
+	}
+}
+
+type instance struct {
+	ID, Name, Status, IP string
+	PrivateIP            string `json:"private_ip"`
+	Region               struct{ Name string }
+	Type                 struct{ Name string } `json:"instance_type"`
+}
+
+func (c *cloud) List(ctx context.Context, _ provider.Place, _ string) ([]vm.Machine, error) {
+	instances, err := list[instance](ctx, &c.Client, "/instances")
+	states := map[string]vm.State{"active": vm.Running, "terminating": vm.Deleting, "terminated": vm.Gone, "preempted": vm.Gone}
+	var machines []vm.Machine
+	for _, i := range instances {
+		machines = append(machines, vm.Machine{
+			ID: i.ID, Name: i.Name, State: states[i.Status], Detail: i.Status, Region: i.Region.Name, InstanceType: i.Type.Name,
+			Hosts: []vm.Host{{PublicIP: i.IP, PrivateIP: i.PrivateIP}},
+		})
+	}
+	return machines, err
+}
+
+type launch struct {
+	Name   string   `json:"name"`
+	Region string   `json:"region_name"`
+	Type   string   `json:"instance_type_name"`
+	Keys   []string `json:"ssh_key_names"`
+}
+
+func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) {
+	key, err := c.EnsureKey(ctx, order)
+	if err != nil {
+		return nil, err
+	}
+	if ports := order.Request.Resources.Ports; len(ports) > 0 {
+		if err := c.setPorts(ctx, order.Ref, ports); err != nil {
+			return nil, err
+		}
+	}
+	// Lambda takes one launch every few seconds, and those made at once would use up their retries on each other.
+	var turn sync.Mutex
+	return func(ctx context.Context, name string) error {
+		turn.Lock()
+		defer turn.Unlock()
+		return c.Create(ctx, "/instance-operations/launch", launch{name, order.Ref.Region, order.Offer.InstanceType, []string{key.Name}})
+	}, nil
+}
+
+func terminate(m vm.Machine) rest.Request {
+	return rest.Post("/instance-operations/terminate", map[string][]string{"instance_ids": {m.ID}})
+}
+
+func (c *cloud) Delete(ctx context.Context, _ provider.Ref, m vm.Machine) error {
+	return c.Remove(ctx, terminate(m))
+}
+
+func (c *cloud) Recipe(ctx context.Context, _ provider.Ref, m vm.Machine, _ bool) (wire.Recipe, error) {
+	return c.Lend(ctx, terminate(m))
+}
+
+func (c *cloud) Sweep(ctx context.Context, ref provider.Ref) error {
+	// The key goes last, as it is what shows that the cluster was in this account.
+	if err := c.setPorts(ctx, ref, nil); err != nil {
+		return err
+	}
+	return c.SweepKey(ctx, ref)
+}
+
+func (*cloud) Admit(req provider.Request, offer *provider.Offer) error {
+	switch {
+	case len(req.Resources.Ports) == 0:
+	case offer.Region == regionWithoutFirewall:
+		return errors.New("cannot honour ports: firewall rules have no effect in this region")
+	default:
+		offer.Notes = append(offer.Notes, "Lambda's firewall is the account's: until this cluster is removed, its ports are open on all your instances.")
+	}
+	return nil
+}

@@ -1,0 +1,99 @@
+package lambda
+
+import (
+	"net/http"
+	"slices"
+	"strconv"
+	"testing"
+
+	"github.com/aloft-run/aloft/internal/catalog/catalogtest"
+	"github.com/aloft-run/aloft/internal/provider/rest/resttest"
+	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/testenv"
+)
+
+type fields = resttest.Fields
+
+var subject = resttest.Subject{
+	Subject: vmtest.Subject{
+		Name: name, New: New, NewFake: newFake, OpensPorts: true, Cheap: "us-east-1", Dear: "us-west-1",
+		Prices: "InstanceType,vCPUs,MemoryGiB,Price,Region\ncpu_32x,32,128,1,us-east-1\ncpu_32x,32,128,2,us-west-1\ncpu_32x,32,128,3,us-south-1\n",
+	},
+	KeyVar: "LAMBDA_API_KEY",
+	States: map[string]string{"booting": "waiting", "unhealthy": "waiting", "terminating": "gone", "terminated": "gone"},
+}
+
+func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
+	f := resttest.NewFleet(t, w, resttest.Dialect{On: "active", Create: "/launch"})
+	f.Add("rule", "own-ping", fields{"protocol": "icmp", "source_network": "10.0.0.0/8", "description": "own-ping"})
+	f.Handle("GET /instances", func(r resttest.Request) (int, any) {
+		token := r.FormValue("page_token")
+		page, more := resttest.Page(f.Machines, token, func(m *resttest.Machine) fields {
+			public, private := m.Addresses()
+			return fields{"id": m.ID, "name": m.Name, "status": m.Status, "ip": public, "private_ip": private, "region": fields{"name": m.Region}}
+		})
+		reply := fields{"data": page, "page_token": nil}
+		if n, _ := strconv.Atoi(token); more {
+			reply["page_token"] = strconv.Itoa(max(n, 1) + 1)
+		}
+		return http.StatusOK, reply
+	})
+	f.Handle("POST /instance-operations/launch", func(r resttest.Request) (int, any) {
+		region := resttest.Text(r.Body, "region_name")
+		if !f.InStock(region) {
+			return http.StatusBadRequest, fields{"error": fields{"code": "instance-operations/launch/insufficient-capacity", "message": "Not enough capacity."}}
+		}
+		f.Expect(r.Body, map[string]string{"instance_type_name": "cpu_32x"})
+		m := f.Rent(resttest.Text(r.Body, "name"), region, "ubuntu", f.PublicKey(resttest.Text(r.Body, "ssh_key_names", "0")), r.Body)
+		return http.StatusOK, fields{"data": fields{"instance_ids": []string{m.ID}}}
+	})
+	f.Handle("POST /instance-operations/terminate", func(r resttest.Request) (int, any) {
+		return f.Act("delete", resttest.Text(r.Body, "instance_ids", "0"))
+	})
+	f.Handle("GET /ssh-keys", func(resttest.Request) (int, any) {
+		return http.StatusOK, fields{"data": resttest.All(f.Of("key"), resttest.RenderKey)}
+	})
+	f.Handle("POST /ssh-keys", f.AddKey)
+	f.Handle("DELETE /ssh-keys/{id}", func(r resttest.Request) (int, any) { return f.Drop("key", r.PathValue("id")) })
+	f.Handle("GET /firewall-rules", func(resttest.Request) (int, any) {
+		return http.StatusOK, fields{"data": resttest.All(f.Of("rule"), func(o *resttest.Object) fields { return o.Asked })}
+	})
+	f.Handle("PUT /firewall-rules", func(r resttest.Request) (int, any) {
+		f.Expect(r.Body, map[string]string{"data.0.description": "own-ping", "data.0.source_network": "10.0.0.0/8", "data.0.port_range": ""})
+		f.Objects = slices.DeleteFunc(f.Objects, func(o *resttest.Object) bool { return o.Kind == "rule" })
+		for _, rule := range r.Body["data"].([]any) {
+			f.Add("rule", resttest.Text(rule, "description"), rule.(fields))
+		}
+		return http.StatusOK, r.Body
+	})
+	w.User.Vars["ALOFT_LAMBDA_URL"] = f.Start()
+	w.User.Write("~/.lambda_cloud/lambda_keys", "# mine\r\nAPI_KEY = "+resttest.Key+"\r\n")
+	return f
+}
+
+func TestLambda(t *testing.T) { resttest.Run(t, subject) }
+
+func TestPortsJoinTheAccountsRules(t *testing.T) {
+	t.Parallel()
+	ports := []task.PortRange{{First: 8000, Last: 8010}}
+	s := subject.Open(t, task.Resources{Ports: ports})
+	s.WantRefusal(task.Resources{Ports: ports, Region: regionWithoutFirewall}, "firewall rules have no effect")
+	s.Launch()
+	s.Spec.Request.Resources.Ports = append(ports, task.PortRange{First: 9000, Last: 9000})
+	s.Launch()
+	s.Look(func() {
+		rules := resttest.All(s.Of("rule"), func(o *resttest.Object) fields { return o.Asked })
+		s.Expect(rules[len(rules)-1], map[string]string{"protocol": "tcp", "port_range": "[9000 9000]", "source_network": "0.0.0.0/0"})
+		if len(rules) != 3 {
+			t.Errorf("the rules are %v", rules)
+		}
+	})
+	s.WantTeardownWithANewKey()
+}
+
+func TestCatalogRulesOnRealRows(t *testing.T) {
+	catalogtest.Expect(t, catalogtest.From(testenv.Corpus(t, "catalog")), rules(), map[string]string{
+		"": "gpu_4x_a6000", "cpus: 4": "cpu_4x_general", "gpus: gh200": "gpu_1x_gh200 arm64", "gpus: 'H100:8'": "$23.92",
+	})
+}

@@ -1,0 +1,92 @@
+package rest
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/vm"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// Vendor describes an API that takes a fixed key.
+type Vendor struct {
+	// Name is the cloud's. The variable ALOFT_NAME_URL replaces URL.
+	Name, URL string
+	Keyring   Keyring
+	// Header is the one that takes the bare key. If it is empty, the key is a bearer token.
+	Header string
+	// Reach is as in Client.
+	Reach func(*Error) provider.Reach
+}
+
+// API is a vendor's API as one user reaches it. A cloud embeds it.
+type API struct {
+	Client
+	env     provider.Env
+	keyring Keyring
+}
+
+// NewAPI touches neither disk nor network.
+func NewAPI(env provider.Env, v Vendor) *API {
+	a := &API{env: env, keyring: v.Keyring}
+	a.Client = Client{
+		HTTP: sync.OnceValue(env.HTTPClient), Base: cmp.Or(env.Vars["ALOFT_"+strings.ToUpper(v.Name)+"_URL"], v.URL), Reach: v.Reach, Advice: v.Keyring.Advice,
+		Credential: func(context.Context) (Credential, error) {
+			key, err := a.Key()
+			if v.Header != "" {
+				return Credential{Header: v.Header, Secret: key.Secret}, err
+			}
+			return Bearer(key.Secret), err
+		},
+	}
+	return a
+}
+
+// Configured implements vm.Cloud.
+func (a *API) Configured() bool { return a.keyring.Exists(a.env.Vars) }
+
+// Key returns the user's key.
+func (a *API) Key() (Key, error) {
+	key, err := a.keyring.Read(a.env.Vars)
+	return key, provider.OrReach(provider.ThisProvider, err)
+}
+
+// AccountOfKey tests the key with a read. It is for an API that does not say whose the key is, and so names the key instead.
+func (a *API) AccountOfKey(ctx context.Context, path string) (vm.Account, error) {
+	if _, err := Get[any](ctx, &a.Client, path, nil); err != nil {
+		return vm.Account{}, err
+	}
+	key, err := a.Key()
+	return vm.Account{ID: fmt.Sprintf("key %.4x", sha256.Sum256([]byte(key.Secret)))}, err
+}
+
+// Lend turns a request into a recipe, which holds the user's key.
+func (c *Client) Lend(ctx context.Context, req Request) (wire.Recipe, error) {
+	credential, err := c.Credential(ctx)
+	call := c.Describe(req)
+	call.Headers[credential.Header] = credential.Value()
+	return wire.Recipe{Calls: []wire.HTTPCall{call}}, err
+}
+
+// Describe writes a request, without its credential, for a node to make.
+func (c *Client) Describe(req Request) wire.HTTPCall {
+	contentType, body := req.Payload()
+	return wire.HTTPCall{
+		Method: req.Method, URL: c.URL(req), Body: string(body),
+		Headers: map[string]string{"Content-Type": cmp.Or(contentType, "application/json")},
+	}
+}
+
+// Post is a request that may be repeated.
+func Post(path string, body any) Request {
+	return Request{Method: http.MethodPost, Path: path, Body: body}
+}
+
+// Delete is a request to delete what a path names.
+func Delete(path string) Request { return Request{Method: http.MethodDelete, Path: path} }

@@ -1,0 +1,329 @@
+// Package resttest is what the fakes of the REST clouds share: the state behind an API, and tests of how it is read.
+package resttest
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
+)
+
+// The API keys that a fake takes: two of one account, and one of an account that has nothing.
+const Key, RotatedKey, StrangersKey = "hunter2-first", "hunter2-second", "hunter2-stranger"
+
+// Fields is a JSON object, under the names that the vendor gives them.
+type Fields = map[string]any
+
+// Fleet is an account. It implements vmtest.Fake. Handlers run one at a time, and may use its fields.
+type Fleet struct {
+	*vmtest.World
+	T        *testing.T
+	Dialect  Dialect
+	Machines []*Machine
+	// Objects are all else that can be made, such as keys.
+	Objects []*Object
+	// Frozen refuses to delete machines.
+	Frozen bool
+
+	mu      sync.Mutex
+	mux     http.ServeMux
+	soldOut map[string]bool
+	serial  int
+}
+
+// Dialect is what the shared code must know of an API.
+type Dialect struct {
+	// On and Off are its words for those states.
+	On, Off string
+	// Create is the end of the path to which a machine is posted.
+	Create string
+	// Header takes the bare key. If it is empty, the key is a bearer token.
+	Header string
+}
+
+// Machine is a machine in the account. One that was planted has no VM.
+type Machine struct {
+	ID, Name, Region, Status string
+	// Asked is the request that made it.
+	Asked Fields
+	vm    *vmtest.VM
+}
+
+// Object is anything but a machine.
+type Object struct {
+	Kind, ID, Name string
+	Asked          Fields
+}
+
+// NewFleet makes an account that has some machines and a key of its owner's, so that aloft's come on a later page.
+func NewFleet(t *testing.T, w *vmtest.World, dialect Dialect) *Fleet {
+	f := &Fleet{World: w, T: t, Dialect: dialect, soldOut: map[string]bool{}}
+	for i := range 3 {
+		f.Plant(fmt.Sprint("own-", i), "", dialect.On)
+	}
+	f.Add("key", "own-key", Fields{"public_key": "ssh-ed25519 AAAA own"})
+	return f
+}
+
+// Request is what a handler is given.
+type Request struct {
+	*http.Request
+	Body Fields
+}
+
+// Text returns the value at a path of keys and indexes, as it prints. It is empty if there is none.
+func Text(value any, path ...string) string {
+	for _, step := range path {
+		if list, ok := value.([]any); ok {
+			i, _ := strconv.Atoi(step)
+			value = append(slices.Clip(list), nil)[min(i, len(list))]
+		} else {
+			object, _ := value.(Fields)
+			value = object[step]
+		}
+	}
+	if value == nil {
+		return ""
+	}
+	return fmt.Sprint(value)
+}
+
+// Handle serves a pattern to whoever has a key.
+func (f *Fleet) Handle(pattern string, handle func(Request) (status int, reply any)) {
+	f.HandleAnyone(pattern, func(r Request) (int, any) {
+		key := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+		if f.Dialect.Header != "" {
+			key = r.Header.Get(f.Dialect.Header)
+		}
+		// A token may have more after the key that it was given for.
+		switch key, _, _ = strings.Cut(key, "."); key {
+		case Key, RotatedKey:
+		case StrangersKey:
+			machines, objects := f.Machines, f.Objects
+			f.Machines, f.Objects = nil, nil
+			defer func() { f.Machines, f.Objects = machines, objects }()
+		default:
+			return http.StatusUnauthorized, Fields{"message": key + " is not a key"}
+		}
+		return handle(r)
+	})
+}
+
+// HandleAnyone serves a pattern without asking for a key.
+func (f *Fleet) HandleAnyone(pattern string, handle func(Request) (status int, reply any)) {
+	f.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		req := Request{Request: r}
+		if r.Header.Get("Content-Type") == "application/json" {
+			if err := json.NewDecoder(r.Body).Decode(&req.Body); err != nil && err != io.EOF {
+				f.T.Errorf("%s: %v", pattern, err)
+			}
+		}
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		status, reply := handle(req)
+		w.WriteHeader(status)
+		_ = json.NewEncoder(w).Encode(reply)
+	})
+}
+
+// Start serves the API and returns its URL. A request for anything else fails the test.
+func (f *Fleet) Start() string {
+	f.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		f.T.Errorf("the API has no %s %s", r.Method, r.URL)
+		w.WriteHeader(http.StatusBadRequest)
+	})
+	return f.Serve(&f.mux)
+}
+
+// Look runs a test's own code while no handler does.
+func (f *Fleet) Look(look func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	look()
+}
+
+// Expect fails the test unless a request has values at dotted paths.
+func (f *Fleet) Expect(body Fields, values map[string]string) {
+	f.T.Helper()
+	for path, want := range values {
+		if got := Text(body, strings.Split(path, ".")...); got != want {
+			f.T.Errorf("%s is %q, want %q", path, got, want)
+		}
+	}
+}
+
+// Page returns the items of a page that counts from 1, and whether more follow.
+func Page[T any](items []T, number string, render func(T) Fields) (page []Fields, more bool) {
+	const size = 2
+	n, _ := strconv.Atoi(number)
+	first := min(max(n-1, 0)*size, len(items))
+	return All(items[first:min(first+size, len(items))], render), first+size < len(items)
+}
+
+// All renders a list, which is never null.
+func All[T any](items []T, render func(T) Fields) []Fields {
+	rendered := []Fields{}
+	for _, item := range items {
+		rendered = append(rendered, render(item))
+	}
+	return rendered
+}
+
+func (f *Fleet) nextID() string {
+	f.serial++
+	return strconv.Itoa(1000 + f.serial)
+}
+
+// Plant lists a machine that does not run.
+func (f *Fleet) Plant(name, region, status string) *Machine {
+	m := &Machine{ID: f.nextID(), Name: name, Region: region, Status: status}
+	f.Machines = append(f.Machines, m)
+	return m
+}
+
+// Rent boots a machine.
+func (f *Fleet) Rent(name, region, user, publicKey string, asked Fields) *Machine {
+	m := f.Plant(name, region, f.Dialect.On)
+	m.vm, m.Asked = f.Boot(user, publicKey), asked
+	return m
+}
+
+// Addresses are empty for a machine that was planted.
+func (m *Machine) Addresses() (public, private string) {
+	if m.vm == nil {
+		return "", ""
+	}
+	return m.vm.PublicIP(), m.vm.PrivateIP()
+}
+
+// Act starts, stops or deletes the machine with an id or a name, and returns the status and reply for that.
+func (f *Fleet) Act(action, id string) (int, any) {
+	i := slices.IndexFunc(f.Machines, func(m *Machine) bool { return m.ID == id || m.Name == id })
+	if i < 0 {
+		return http.StatusNotFound, Fields{"message": "no such machine"}
+	}
+	switch m := f.Machines[i]; action {
+	case "start":
+		m.vm.On()
+		m.Status = f.Dialect.On
+	case "stop":
+		m.vm.Off()
+		m.Status = f.Dialect.Off
+	case "delete":
+		if f.Frozen {
+			return http.StatusBadRequest, Fields{"message": "the machine is locked"}
+		}
+		if f.Machines = slices.Delete(f.Machines, i, i+1); m.vm != nil {
+			m.vm.Off()
+		}
+	default:
+		f.T.Errorf("the API has no action %q", action)
+	}
+	return http.StatusOK, Fields{}
+}
+
+// Add makes an object.
+func (f *Fleet) Add(kind, name string, asked Fields) *Object {
+	o := &Object{Kind: kind, ID: f.nextID(), Name: name, Asked: asked}
+	f.Objects = append(f.Objects, o)
+	return o
+}
+
+// Of lists the objects of a kind.
+func (f *Fleet) Of(kind string) []*Object {
+	return slices.DeleteFunc(slices.Clone(f.Objects), func(o *Object) bool { return o.Kind != kind })
+}
+
+// Find returns the object with an id or a name, or nil.
+func (f *Fleet) Find(kind, id string) *Object {
+	for _, o := range f.Of(kind) {
+		if o.ID == id || o.Name == id {
+			return o
+		}
+	}
+	return nil
+}
+
+// PublicKey returns the text of the key with an id or a name, which must exist.
+func (f *Fleet) PublicKey(id string) string {
+	key := f.Find("key", id)
+	if key == nil {
+		f.T.Errorf("there is no key %q", id)
+		return ""
+	}
+	return Text(key.Asked, "public_key")
+}
+
+// RenderKey writes a key as most APIs do.
+func RenderKey(o *Object) Fields {
+	return Fields{"id": json.Number(o.ID), "name": o.Name, "public_key": Text(o.Asked, "public_key") + " " + o.Name}
+}
+
+// AddKey is the handler for a key as most APIs take it.
+func (f *Fleet) AddKey(r Request) (int, any) {
+	if f.Find("key", Text(r.Body, "name")) != nil {
+		return http.StatusBadRequest, Fields{"message": "the name is taken"}
+	}
+	return http.StatusCreated, RenderKey(f.Add("key", Text(r.Body, "name"), r.Body))
+}
+
+// Drop deletes an object, and returns the status and reply for that.
+func (f *Fleet) Drop(kind, id string) (int, any) {
+	doomed := f.Find(kind, id)
+	if doomed == nil {
+		return http.StatusNotFound, Fields{"message": "no such " + kind}
+	}
+	f.Objects = slices.DeleteFunc(f.Objects, func(o *Object) bool { return o == doomed })
+	return http.StatusOK, Fields{}
+}
+
+// InStock reports whether a region has not been sold out.
+func (f *Fleet) InStock(region string) bool { return !f.soldOut[region] }
+
+// SellOut implements vmtest.Fake.
+func (f *Fleet) SellOut(region string) { f.Look(func() { f.soldOut[region] = true }) }
+
+// Lose implements vmtest.Fake.
+func (f *Fleet) Lose(name string) { f.Look(func() { f.Act("delete", name) }) }
+
+// IsCreate implements vmtest.Fake.
+func (f *Fleet) IsCreate(r *http.Request) bool {
+	return r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, f.Dialect.Create)
+}
+
+// Running implements vmtest.Fake.
+func (f *Fleet) Running() (count int) {
+	f.Look(func() {
+		for _, m := range f.Machines {
+			if m.vm != nil && m.Status == f.Dialect.On {
+				count++
+			}
+		}
+	})
+	return count
+}
+
+// Leftovers implements vmtest.Fake. It also fails the test if anything of the owner's is gone.
+func (f *Fleet) Leftovers() (left []string) {
+	f.Look(func() {
+		for _, m := range f.Machines {
+			left = append(left, "machine "+m.Name)
+		}
+		for _, o := range f.Objects {
+			left = append(left, o.Kind+" "+o.Name)
+		}
+	})
+	for _, own := range []string{"machine own-0", "machine own-1", "machine own-2", "key own-key"} {
+		if !slices.Contains(left, own) {
+			f.T.Errorf("the account has lost its %s", own)
+		}
+	}
+	return slices.DeleteFunc(left, func(object string) bool { return strings.Contains(object, " own-") })
+}

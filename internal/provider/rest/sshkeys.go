@@ -1,0 +1,87 @@
+package rest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/vm"
+)
+
+// SSHKey is a public key that an account keeps, for new machines to be given.
+type SSHKey struct {
+	ID        Text   `json:"id"`
+	Name      string `json:"name"`
+	PublicKey string `json:"public_key"`
+}
+
+// SSHKeys is an account's public keys. Each cluster adds its own, and takes it away again.
+type SSHKeys struct {
+	ListKeys  func(context.Context) ([]SSHKey, error)
+	AddKey    func(context.Context, NewSSHKey) error
+	RemoveKey func(context.Context, SSHKey) error
+}
+
+// NewSSHKey is a key to add, as most APIs take it.
+type NewSSHKey struct {
+	Name      string `json:"name"`
+	PublicKey string `json:"public_key"`
+}
+
+// EnsureKey returns the account's copy of a cluster's key, which it adds if need be.
+func (k SSHKeys) EnsureKey(ctx context.Context, order vm.Order) (SSHKey, error) {
+	var failure error
+	for added := false; ; added = true {
+		keys, err := k.ListKeys(ctx)
+		if err != nil {
+			return SSHKey{}, fmt.Errorf("listing SSH keys: %w", err)
+		}
+		if i := slices.IndexFunc(keys, func(key SSHKey) bool { return sameKey(key.PublicKey, order.PublicKey) }); i >= 0 {
+			return keys[i], nil
+		} else if added {
+			return SSHKey{}, fmt.Errorf("adding an SSH key: %w", cmp.Or(failure, errors.New("it was accepted, but is not listed")))
+		}
+		// One of that name is from a cluster that was launched with other state.
+		if err := k.removeNamed(ctx, keys, order.Ref); err != nil {
+			return SSHKey{}, err
+		}
+		// The next list says whether this worked, even if its reply is lost.
+		failure = k.AddKey(ctx, NewSSHKey{Name: vm.Label(order.Ref), PublicKey: order.PublicKey})
+	}
+}
+
+// SweepKey removes a cluster's key.
+func (k SSHKeys) SweepKey(ctx context.Context, ref provider.Ref) error {
+	keys, err := k.ListKeys(ctx)
+	if err != nil {
+		return fmt.Errorf("listing SSH keys: %w", err)
+	}
+	return k.removeNamed(ctx, keys, ref)
+}
+
+func (k SSHKeys) removeNamed(ctx context.Context, keys []SSHKey, ref provider.Ref) error {
+	for _, key := range keys {
+		if key.Name == vm.Label(ref) {
+			if err := k.RemoveKey(ctx, key); err != nil {
+				return fmt.Errorf("removing the SSH key %s: %w", key.Name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// Holds implements vm.Witness.
+func (k SSHKeys) Holds(ctx context.Context, publicKey string) (bool, error) {
+	keys, err := k.ListKeys(ctx)
+	return slices.ContainsFunc(keys, func(key SSHKey) bool { return sameKey(key.PublicKey, publicKey) }), err
+}
+
+// sameKey compares type and body, as a cloud may add a comment.
+func sameKey(a, b string) bool {
+	x, y := strings.Fields(a), strings.Fields(b)
+	return len(x) >= 2 && len(y) >= 2 && slices.Equal(x[:2], y[:2])
+}
