@@ -16,7 +16,13 @@ import (
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/cli"
 	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/provider/cudo"
+	"github.com/aloft-run/aloft/internal/provider/digitalocean"
+	"github.com/aloft-run/aloft/internal/provider/fluidstack"
+	"github.com/aloft-run/aloft/internal/provider/hyperbolic"
+	"github.com/aloft-run/aloft/internal/provider/ibm"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes"
+	"github.com/aloft-run/aloft/internal/provider/lambda"
 	"github.com/aloft-run/aloft/internal/provider/local"
 	"github.com/aloft-run/aloft/internal/provider/sshpool"
 )
@@ -45,6 +51,12 @@ func run() int {
 	service := api.New(vars.StateDir(), agentbin.New(vars),
 		kubernetes.New,
 		sshpool.New,
+		cudo.New,
+		digitalocean.New,
+		fluidstack.New,
+		hyperbolic.New,
+		ibm.New,
+		lambda.New,
 		local.New,
 	)
 	defer service.Close()

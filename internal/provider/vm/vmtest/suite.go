@@ -22,6 +22,7 @@ type Subject struct {
 	// Name is as `infra` spells it.
 	Name string
 	// Prices is a vms.csv in which Resources, or else the default machine, is sold in Cheap and, for more, in Dear.
+	// A cloud with one region has no Dear.
 	Prices      string
 	Cheap, Dear string
 	// GPUs is the value of --gpus, for a cloud that sells nothing without.
@@ -217,11 +218,20 @@ func (s *scenario) stopAndStart(nodes int) {
 	}
 }
 
-// faults meets a sold-out region, a lost reply and an API that is down, and must end with nothing left.
-func (s *scenario) faults() {
+func (s *scenario) sellOut() {
 	s.fake.SellOut(s.Cheap)
 	Want(s.t, s.user.Run(s.Launch("dev", "--infra", s.Name+"/"+s.Cheap)...).Stderr, "left nothing behind", s.Cheap)
 	s.wantNothingLeft()
+}
+
+// faults meets a sold-out region, a lost reply and an API that is down, and must end with nothing left.
+func (s *scenario) faults() {
+	if s.Dear == "" {
+		s.Dear = s.Cheap
+		defer s.sellOut()
+	} else {
+		s.sellOut()
+	}
 	s.user.Must(s.Launch("dev")...)
 	if c := s.wantStatus("UP"); c.Region != s.Dear {
 		s.t.Fatalf("it is in %s, want %s", c.Region, s.Dear)
