@@ -91,7 +91,9 @@ func (c cloud) List(ctx context.Context, place provider.Place, _ string) ([]vm.M
 	var machines []vm.Machine
 	for _, m := range reply.VMs {
 		machines = append(machines, vm.Machine{
-			ID: m.ID, Name: m.ID, State: m.state(), Detail: cmp.Or(m.State, m.ShortState), Region: m.DatacenterID, Created: m.CreateTime.Time(),
+			// Cudo's id is the name, which a replacement has too.
+			ID: m.ID + "@" + string(m.CreateTime), Name: m.ID,
+			State: m.state(), Detail: cmp.Or(m.State, m.ShortState), Region: m.DatacenterID, Created: m.CreateTime.Time(),
 			Hosts: []vm.Host{{PublicIP: m.ExternalIPAddress, PrivateIP: m.InternalIPAddress}},
 		})
 	}
@@ -149,7 +151,7 @@ func (c cloud) checkStock(ctx context.Context, wanted shape, count int, dataCent
 }
 
 func (c cloud) act(ref provider.Ref, m vm.Machine, action string) rest.Request {
-	return rest.Post(c.path(ref.Place, "vms", m.ID, action), struct{}{})
+	return rest.Post(c.path(ref.Place, "vms", m.Name, action), struct{}{})
 }
 
 func (c cloud) Stop(ctx context.Context, ref provider.Ref, m vm.Machine) error {

@@ -40,7 +40,10 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 		}
 		return http.StatusOK, fields{"VMs": resttest.All(f.Machines, func(m *resttest.Machine) fields {
 			public, private := m.Addresses()
-			return fields{"id": m.Name, "state": m.Status, "datacenterId": m.Region, "externalIpAddress": public, "internalIpAddress": private}
+			return fields{
+				"id": m.Name, "state": m.Status, "datacenterId": m.Region, "createTime": "2026-01-01T00:00:00." + m.ID + "Z",
+				"externalIpAddress": public, "internalIpAddress": private,
+			}
 		})}
 	})
 	f.Handle("POST /projects/lab/vm", func(r resttest.Request) (int, any) {
