@@ -66,7 +66,9 @@ func (s *Service) CostReport(ctx context.Context, call Call, req CostRequest, _ 
 		}
 	}
 	slices.Reverse(costs)
-	return slices.DeleteFunc(costs, func(c ClusterCost) bool { return c.Owner.ID != call.Caller.ID && (!req.AllUsers || !call.Owns(c.Owner.ID)) }), err
+	return slices.DeleteFunc(costs, func(c ClusterCost) bool {
+		return c.Owner.ID != call.Caller.ID && (!req.AllUsers || !call.Owns(c.Owner.ID))
+	}), err
 }
 
 func costsSince(ctx context.Context, m *cluster.Manager, since time.Time) ([]ClusterCost, error) {

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -56,11 +55,14 @@ func (s *Service) GPUs(ctx context.Context, call Call, req GPURequest, _ event.S
 	})
 	if req.Cloud != "" {
 		p, err := m.Provider(req.Cloud)
+		if err != nil {
+			return nil, err
+		}
 		if _, listed := p.(provider.Pricer); listed {
 			return nil, nil
 		}
-		if _, able := p.(provider.Stockist); err != nil || !able {
-			return nil, errors.Join(err, fmt.Errorf("%s keeps no list of free GPUs; `aloft check %[1]s` says what it has", req.Cloud))
+		if _, able := p.(provider.Stockist); !able {
+			return nil, fmt.Errorf("%s keeps no list of free GPUs; `aloft check %[1]s` says what it has", req.Cloud)
 		}
 		providers = []provider.Provider{p}
 	}

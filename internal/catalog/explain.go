@@ -58,19 +58,21 @@ func (s *search) noSuchAccelerator() error {
 // nearAccelerators offers other counts of the same device first, and then those with a similar name.
 func (s *search) nearAccelerators() []string {
 	named, query := s.want.Accelerator, s.want.AcceleratorByMemory
-	names := s.describeLeft(func(p *product) string { return p.Accelerator.Name })
-	slip, _ := yamlfile.Nearest(named.Name, names)
+	var slip string
+	if _, known := accelerator.Lookup(named.Name); !known {
+		slip, _ = yamlfile.Nearest(named.Name, s.describeLeft(func(p *product) string { return p.Accelerator.Name }))
+	}
 	exact := func(p *product) bool {
-		return strings.EqualFold(p.Accelerator.Name, named.Name) || query.Count > 0 && query.Accepts(p.Device)
+		return p.isCalled(named.Name) || query.Count > 0 && query.Accepts(p.Device)
 	}
-	model := func(name string) string {
-		model, _, _ := strings.Cut(strings.TrimPrefix(strings.ToUpper(accelerator.Name(name)), "TPU-"), "-")
-		return model
+	family := func(model string) string {
+		first, _, _ := strings.Cut(strings.TrimPrefix(strings.ToUpper(model), "TPU-"), "-")
+		return first
 	}
-	wantedModel := model(named.Name)
+	wanted := family(accelerator.Name(named.Name))
 	s.left = slices.DeleteFunc(slices.Clone(s.left), func(p *product) bool {
 		name := p.Accelerator.Name
-		return name == "" || !exact(p) && (named.Count == 0 || name != slip && model(name) != wantedModel)
+		return name == "" || !exact(p) && (named.Count == 0 || name != slip && family(p.model) != wanted)
 	})
 	distance := func(p *product) float64 {
 		d := math.Abs(math.Log(p.Accelerator.Count / (named.Count + query.Count)))

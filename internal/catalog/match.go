@@ -95,7 +95,7 @@ func (s *search) byAccelerator() error {
 func (s *search) hasAccelerator(p *product) bool {
 	switch named, query := s.want.Accelerator, s.want.AcceleratorByMemory; {
 	case named.Count > 0:
-		return strings.EqualFold(p.Accelerator.Name, named.Name) && sameCount(p.Accelerator.Count, named.Count)
+		return p.isCalled(named.Name) && sameCount(p.Accelerator.Count, named.Count)
 	case s.want.InstanceType != "" && query.Count == 0:
 		return !p.optional
 	case p.Arch != "amd64" && s.want.InstanceType == "":
@@ -105,6 +105,10 @@ func (s *search) hasAccelerator(p *product) bool {
 		return query.Accepts(p.Device) && sameCount(p.Accelerator.Count, query.Count)
 	}
 	return p.attached == nil && (s.rules.General == nil || s.rules.General(p.InstanceType))
+}
+
+func (p *product) isCalled(name string) bool {
+	return strings.EqualFold(p.Accelerator.Name, name) || strings.EqualFold(p.model, name)
 }
 
 // sameCount lets 0.33 stand for a third.

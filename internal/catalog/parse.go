@@ -58,6 +58,7 @@ type parser struct {
 	// products holds nil for a type that was dropped.
 	products map[typeKey]*product
 	places   map[place]int
+	devices  map[string]accelerator.Device
 }
 
 type typeKey struct{ instanceType, accelerator, count, cpus, memory string }
@@ -74,7 +75,7 @@ func parse(list io.Reader, rules Rules) (*table, error) {
 	if err != nil {
 		return nil, errors.New("it does not begin with a CSV header")
 	}
-	p := &parser{rules: rules, products: map[typeKey]*product{}, places: map[place]int{}}
+	p := &parser{rules: rules, products: map[typeKey]*product{}, places: map[place]int{}, devices: map[string]accelerator.Device{}}
 	for c := range columnCount {
 		p.columns[c] = slices.IndexFunc(header, func(name string) bool { return strings.EqualFold(strings.TrimSpace(name), c.String()) })
 		if p.columns[c] < 0 && c <= regionColumn {
@@ -110,8 +111,7 @@ func (p *parser) addRow() {
 	item, seen := p.products[key]
 	if !seen {
 		if t := p.readType(); t.Arch != "" && (p.rules.Correct == nil || p.rules.Correct(&t)) {
-			describeDevice(&t)
-			item = &product{Type: t}
+			item = p.newProduct(t)
 			p.table.products = append(p.table.products, item)
 		}
 		p.products[key] = item
@@ -163,14 +163,16 @@ func (p *parser) readType() Type {
 	return t
 }
 
-// describeDevice prefers the size that a GPU is sold by, unless the list shows a larger variant.
-func describeDevice(t *Type) {
-	if t.Accelerator.Count == 0 {
-		return
+// newProduct prefers the size that a GPU is sold by, unless the list shows a larger variant.
+func (p *parser) newProduct(t Type) *product {
+	known, seen := p.devices[t.Accelerator.Name]
+	if !seen {
+		known, _ = accelerator.Lookup(t.Accelerator.Name)
+		known.Name = accelerator.Name(t.Accelerator.Name)
+		p.devices[t.Accelerator.Name] = known
 	}
-	if known, ok := accelerator.Lookup(t.Accelerator.Name); ok {
-		t.Device = task.Device{Maker: cmp.Or(t.Device.Maker, known.Maker), MemoryGB: max(t.Device.MemoryGB, known.MemoryGB)}
-	}
+	t.Device = task.Device{Maker: cmp.Or(t.Device.Maker, known.Maker), MemoryGB: max(t.Device.MemoryGB, known.MemoryGB)}
+	return &product{Type: t, model: known.Name}
 }
 
 // pythonField returns the first value of a key in a Python literal.

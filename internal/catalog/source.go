@@ -58,7 +58,7 @@ func (s source) read(ctx context.Context) (*table, error) {
 	}
 	t, r := s.cached()
 	if t != nil && !s.due(r) {
-		return withAge(t, r), nil
+		return s.withAge(t, r), nil
 	}
 	t, err := s.refresh(ctx, t, r)
 	if err == nil {
@@ -67,7 +67,7 @@ func (s source) read(ctx context.Context) (*table, error) {
 	theirs := filepath.Join(s.vars.Home(), ".sky", "catalogs", "v8", s.rules.Cloud, fileName)
 	if info, statErr := os.Stat(theirs); statErr == nil && ctx.Err() == nil {
 		if t, readErr := s.readFile(theirs); readErr == nil {
-			return withAge(t, receipt{Fetched: info.ModTime(), Problem: err.Error()}), nil
+			return s.withAge(t, receipt{Fetched: info.ModTime(), Problem: err.Error()}), nil
 		}
 	}
 	return nil, fmt.Errorf("%w: %w; set %s to a mirror, or %s to a folder with %s/%s", ErrUnavailable, err, mirrorVar, dirVar, s.rules.Cloud, fileName)
@@ -120,7 +120,7 @@ func (s source) refresh(parent context.Context, old *table, r receipt) (*table, 
 	}
 	if !s.receipt().Tried.Equal(r.Tried) {
 		if old, r = s.cached(); old != nil && !s.due(r) {
-			return withAge(old, r), nil
+			return s.withAge(old, r), nil
 		}
 	}
 
@@ -145,16 +145,16 @@ func (s source) refresh(parent context.Context, old *table, r receipt) (*table, 
 		}
 	}
 	_ = atomicfile.WriteJSON(s.path("receipt.json"), r) // Losing it costs only an early refresh.
-	return withAge(t, r), nil
+	return s.withAge(t, r), nil
 }
 
-func withAge(t *table, r receipt) *table {
+func (s source) withAge(t *table, r receipt) *table {
 	if r.Problem != "" {
 		age := "may be out of date"
 		if !r.Fetched.IsZero() {
 			age = "are those of " + r.Fetched.Format("2006-01-02 15:04")
 		}
-		t.notes = []string{fmt.Sprintf("The prices %s, as newer ones could not be had: %s.", age, r.Problem)}
+		t.notes = []string{fmt.Sprintf("The prices of %s %s, as newer ones could not be had: %s.", s.rules.Cloud, age, r.Problem)}
 	}
 	return t
 }

@@ -124,7 +124,7 @@ func TestABadDownloadNeverReplacesAGoodCopy(t *testing.T) {
 		m.wait(8 * time.Hour)
 		m.expect(1, note)
 		asked := m.requests
-		m.expect(1, "The prices are those of ")
+		m.expect(1, "The prices of cloud are those of ")
 		m.expectTraffic(asked, 1)
 
 		m.publish("v8", pricedAt(3))

@@ -14,6 +14,8 @@ type place struct{ region, zone string }
 // product is a type with all its listings.
 type product struct {
 	Type
+	// model is the accelerator's name without its form factor: H100 for H100-SXM.
+	model    string
 	listings []listing
 	// attached prices an accelerator that is sold apart from this host.
 	attached []listing
@@ -88,13 +90,13 @@ func (t *table) attach(rules *Attachment) {
 	for _, a := range accelerators {
 		if own, ok := rules.OwnHost(a.Accelerator); ok {
 			own.Accelerator, own.Device = a.Accelerator, a.Device
-			t.products = append(t.products, &product{Type: own, listings: a.listings})
+			t.products = append(t.products, &product{Type: own, model: a.model, listings: a.listings})
 			continue
 		}
 		for _, host := range hosts {
 			builtIn := rules.BuiltIn(host.InstanceType)
 			if optional := builtIn.Count == 0; builtIn == a.Accelerator || optional && rules.Accepts(host.Type, a.Accelerator) {
-				whole := &product{Type: host.Type, listings: host.listings, attached: a.listings, optional: optional}
+				whole := &product{Type: host.Type, model: a.model, listings: host.listings, attached: a.listings, optional: optional}
 				whole.Accelerator, whole.Device = a.Accelerator, a.Device
 				if whole.isSold() {
 					t.products = append(t.products, whole)

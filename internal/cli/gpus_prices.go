@@ -39,7 +39,7 @@ func (a *app) printPrices(found api.GPUPrices, req api.GPURequest, verbose bool)
 	}
 	for _, list := range found.Lists {
 		for _, note := range list.Notes {
-			a.asides().Warnf("%s: %s", list.Cloud, note)
+			a.asides().Warnf("%s", note)
 		}
 	}
 }

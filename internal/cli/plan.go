@@ -19,9 +19,16 @@ func (a *app) printPlan(plan api.Plan, dryRun bool) {
 	chosen := plan.Options[0]
 	a.out.Printf("Considered resources (%s):\n", ui.Count(chosen.Request.NumNodes, "node"))
 	table := ui.NewTable(ui.Texts("INFRA", "INSTANCE", "vCPUs", "Mem(GB)", "GPUS", "COST ($)", "CHOSEN")...)
+	var notes []string
 	for _, i := range plan.Leaders {
 		option := plan.Options[i]
 		offer := option.Offer
+		// What a cloud notes bears on its price or on what failover would agree to.
+		for _, note := range offer.Notes {
+			if (i == 0 || option.Listed) && !slices.Contains(notes, note) {
+				notes = append(notes, note)
+			}
+		}
 		instance, mark := offer.InstanceType, ui.Cell{}
 		if offer.Spot {
 			instance += "[Spot]"
@@ -33,7 +40,7 @@ func (a *app) printPlan(plan api.Plan, dryRun bool) {
 			offer.Accelerator.String(), fmt.Sprintf("%.2f", option.HourlyCost())), mark)...)
 	}
 	a.out.Table(table)
-	for _, note := range chosen.Offer.Notes {
+	for _, note := range notes {
 		a.out.Printf("%s\n", a.out.Styled(ui.Yellow, ui.Printable(note)))
 	}
 	if others := len(plan.Options) - len(plan.Leaders); others > 0 {

@@ -51,8 +51,11 @@ func Summarise(refusals []provider.Refusal, describe func(provider.Place) string
 		broken           bool
 	}
 	var causes []cause
-	places := map[cause][]provider.Place{}
+	places, firstHeard := map[cause][]provider.Place{}, map[string]int{}
 	for _, r := range refusals {
+		if _, heard := firstHeard[r.Provider]; !heard {
+			firstHeard[r.Provider] = len(firstHeard)
+		}
 		c := cause{r.Provider, r.Reason, r.Broken}
 		if r.Region == "" {
 			c.provider = ""
@@ -62,6 +65,8 @@ func Summarise(refusals []provider.Refusal, describe func(provider.Place) string
 		}
 		places[c] = append(places[c], r.Place)
 	}
+
+	slices.SortStableFunc(causes, func(a, b cause) int { return firstHeard[places[a][0].Provider] - firstHeard[places[b][0].Provider] })
 
 	var summary []Exclusion
 	var crowded []string

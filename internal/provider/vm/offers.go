@@ -47,7 +47,7 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) ([]provider
 			offers = append(offers, offer)
 		}
 	}
-	lacks := "it does not sell " + cmp.Or(req.Resources.InstanceType, req.Resources.Accelerator.String(), "such a machine") + " there"
+	lacks := "it does not sell " + cmp.Or(req.Resources.InstanceType, req.Resources.Accelerator.String(), req.Resources.AcceleratorByMemory.String(), "such a machine") + " there"
 	for _, region := range matches.Lacking {
 		refusals = append(refusals, provider.Refusal{Place: provider.Place{Provider: facts.Name, Region: region}, Reason: lacks})
 	}
