@@ -38,14 +38,26 @@ func TestBlocklist(t *testing.T) {
 	offer := func(cloud, region, zone, size string) provider.Offer {
 		return provider.Offer{Place: provider.Place{Provider: cloud, Region: region, Zone: zone}, InstanceType: size}
 	}
-	// Each differs from the first in a wider way, so each reach blocks one more.
-	offers := []provider.Offer{offer("p", "r", "z", "s"), offer("p", "r", "z", "S"), offer("p", "r", "Z", "s"), offer("p", "R", "z", "s"), offer("P", "r", "z", "s")}
-	for reach := provider.ThisOffer; reach <= provider.TheRequest; reach++ {
+	failed, spot := offer("p", "r", "z", "s"), offer("p", "r", "z", "s")
+	spot.Spot = true
+	offers := map[string]provider.Offer{
+		"same": failed, "spot": spot, "type": offer("p", "r", "z", "S"), "zone": offer("p", "r", "Z", "s"),
+		"region": offer("p", "R", "y", "s"), "provider": offer("P", "r", "z", "s"),
+	}
+	for reach, want := range map[provider.Reach]string{
+		provider.ThisOffer:        "same",
+		provider.ThisTypeInRegion: "same zone",
+		provider.ThisTypeAnywhere: "same zone region",
+		provider.ThisZone:         "same spot type",
+		provider.ThisRegion:       "same spot type zone",
+		provider.ThisProvider:     "same spot type zone region",
+		provider.TheRequest:       "same spot type zone region provider",
+	} {
 		var blocked plan.Blocklist
-		blocked.Add(offers[0], reach)
-		for i, o := range offers {
-			if got := blocked.Blocks(o); got != (i <= int(reach)) {
-				t.Errorf("with reach %d, Blocks(%+v) = %v", reach, o, got)
+		blocked.Add(failed, reach)
+		for difference, o := range offers {
+			if got := blocked.Blocks(o); got != strings.Contains(want, difference) {
+				t.Errorf("with reach %d, Blocks(%s) = %v", reach, difference, got)
 			}
 		}
 	}
