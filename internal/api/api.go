@@ -13,6 +13,7 @@ import (
 	"github.com/aloft-run/aloft/internal/environ"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/wake"
 )
 
 // Service runs operations in this process. It opens its state on first use.
@@ -21,9 +22,17 @@ type Service struct {
 	factories []provider.Factory
 	agents    provider.Agents
 	links     cluster.Links
+	// hosting is nil but on a server.
+	hosting *Hosting
 
-	mu    sync.Mutex
-	store *store.Store
+	// Cancellations tells this process's server at once that a request has been cancelled.
+	Cancellations wake.Signal
+	// runningHere maps the ID of a request to the *wake.Signal of its changes.
+	runningHere sync.Map
+
+	mu       sync.Mutex
+	database store.Options
+	store    *store.Store
 }
 
 // New returns a service that keeps its state in stateDir. Among equally cheap
@@ -32,7 +41,7 @@ func New(stateDir string, agents provider.Agents, providers ...provider.Factory)
 	if absolute, err := filepath.Abs(stateDir); err == nil {
 		stateDir = absolute
 	}
-	return &Service{stateDir: stateDir, factories: providers, agents: agents}
+	return &Service{stateDir: stateDir, factories: providers, agents: agents, database: store.Options{Dir: stateDir}}
 }
 
 // Close ends the service's connections and closes its state.
@@ -49,15 +58,21 @@ func (s *Service) Close() error {
 // Caller is who asks for an operation.
 type Caller = cluster.Caller
 
-// Call is what every operation is told about where it comes from.
+// Call is what every operation is told about where it comes from. Freeze keeps one for later.
 type Call struct {
-	Caller Caller         `json:"caller"`
-	Config *config.Config `json:"config"`
-	Vars   environ.Vars   `json:"vars"`
+	Caller Caller
+	Config *config.Config
+	Vars   environ.Vars
 	// Command is the command line, with secrets masked.
-	Command string `json:"command"`
+	Command string
+	// Async has a slow operation handed to a server, and end at once with an *AcceptedError.
+	Async bool
+
+	// Origin is set on any server, and RequestID while one runs a slow operation for a client.
+	Origin    Origin
+	RequestID string
 	// Member is nil but on a team server. Without one, a caller may do anything.
-	Member *Member `json:"member,omitempty"`
+	Member *Member
 }
 
 // Store returns the service's state.
@@ -65,7 +80,7 @@ func (s *Service) Store(ctx context.Context) (*store.Store, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.store == nil {
-		opened, err := store.Open(ctx, s.stateDir)
+		opened, err := store.Connect(ctx, s.database)
 		if err != nil {
 			return nil, fmt.Errorf("reading aloft's state: %w", err)
 		}
@@ -79,8 +94,14 @@ func (s *Service) manager(ctx context.Context, call Call) (*cluster.Manager, err
 	if err != nil {
 		return nil, err
 	}
-	m := &cluster.Manager{Store: state, Links: &s.links, Agents: s.agents, Config: call.Config, Caller: call.Caller, Command: call.Command}
-	env := provider.Env{Config: call.Config, Vars: call.Vars, StateDir: s.stateDir, Agents: s.agents}
+	if err := call.checkWorkspace(call.Config.ActiveWorkspace()); err != nil {
+		return nil, err
+	}
+	m := &cluster.Manager{
+		Store: state, Links: &s.links, Agents: s.agents, Config: call.Config, Caller: call.Caller, Command: call.Command,
+		Guard: call.guard, RequestID: call.RequestID, Team: s.isTeam(),
+	}
+	env := provider.Env{Config: call.Config, Vars: call.Vars.With(call.Config.Vars), StateDir: s.stateDir, Agents: s.agents, Team: s.isTeam()}
 	env.LoginSeed = loginSeed(state, s.stateDir, env.Team)
 	for _, factory := range s.factories {
 		m.Providers = append(m.Providers, factory(env))

@@ -46,7 +46,7 @@ func (s *Service) Check(ctx context.Context, call Call, req CheckRequest, _ even
 	var probes sync.WaitGroup
 	for i, p := range providers {
 		probes.Go(func() {
-			regions := []provider.RegionCheck{{Problem: "it is not in allowed_clouds"}}
+			regions := []provider.RegionCheck{{Problem: m.WhyNotAllowed(p).Error()}}
 			if m.Allowed(p) {
 				regions = p.Check(ctx)
 			}

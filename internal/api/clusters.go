@@ -25,6 +25,7 @@ type Cluster struct {
 	ID        string `json:"id"`
 	CloudName string `json:"cloud_name"`
 	Owner     Caller `json:"owner"`
+	Workspace string `json:"workspace"`
 	// Cloud is the provider's title, and Infra that with the region.
 	Cloud string `json:"cloud"`
 	Infra string `json:"infra"`
@@ -66,11 +67,21 @@ func (c *Cluster) HourlyCost() float64 {
 
 func describe(m *cluster.Manager, c *store.Cluster) Cluster {
 	return Cluster{
-		Name: c.Name, ID: c.ID, CloudName: c.CloudName, Owner: Caller{ID: c.OwnerID, Name: c.OwnerName},
+		Name: c.Name, ID: c.ID, CloudName: c.CloudName, Owner: Caller{ID: c.OwnerID, Name: c.OwnerName}, Workspace: c.Workspace,
 		Cloud: m.Title(c.Offer.Provider), Infra: m.Describe(c.Offer.Place),
 		Status: string(c.Status), Reason: c.StatusReason, EverUp: c.EverUp, Launched: c.Launched, Updated: c.Updated,
 		NumNodes: c.Request.NumNodes, Offer: c.Offer, Resources: c.Request.Resources, Nodes: c.Nodes, Autostop: c.Request.Autostop,
 		LastUse: c.LastUse, CreationCommand: c.CreationCommand, CreationYAML: c.CreationYAML, ConfigHash: c.ConfigHash,
+	}
+}
+
+// outline is what the others in its workspace may know of a cluster: who holds what, where, and since when.
+func (c Cluster) outline() Cluster {
+	offer := c.Offer
+	offer.Notes, offer.Placement = nil, nil
+	return Cluster{
+		Name: c.Name, ID: c.ID, Owner: c.Owner, Workspace: c.Workspace, Cloud: c.Cloud, Infra: c.Infra, Status: c.Status, EverUp: c.EverUp,
+		Launched: c.Launched, Updated: c.Updated, NumNodes: c.NumNodes, Offer: offer, Autostop: c.Autostop,
 	}
 }
 
@@ -99,17 +110,20 @@ func (s *Service) Status(ctx context.Context, call Call, req StatusRequest, even
 	if err != nil {
 		return nil, err
 	}
+	records = slices.DeleteFunc(records, func(c *store.Cluster) bool { return !call.Sees(c.Workspace) })
 	if records, err = pick(records, call.Caller, req, events); err != nil {
 		return nil, err
 	}
 	if req.Refresh {
-		if records, err = refresh(ctx, m, records, events); err != nil {
+		if records, err = s.refresh(ctx, call, records, events); err != nil {
 			return nil, err
 		}
 	}
 	clusters := make([]Cluster, len(records))
 	for i, c := range records {
-		clusters[i] = describe(m, c)
+		if clusters[i] = describe(m, c); !call.Owns(c.OwnerID) {
+			clusters[i] = clusters[i].outline()
+		}
 	}
 	return clusters, addCosts(ctx, m, clusters)
 }
@@ -121,12 +135,26 @@ func pick(records []*store.Cluster, caller Caller, req StatusRequest, events eve
 	return matching(records, func(c *store.Cluster) string { return c.Name }, req.Patterns, "Cluster", events)
 }
 
-func refresh(ctx context.Context, m *cluster.Manager, records []*store.Cluster, events event.Sink) ([]*store.Cluster, error) {
+// refresh asks about each cluster that the caller owns, with the accounts of its own workspace.
+func (s *Service) refresh(ctx context.Context, call Call, records []*store.Cluster, events event.Sink) ([]*store.Cluster, error) {
+	managers := map[string]*cluster.Manager{}
+	for _, c := range records {
+		if managers[c.Workspace] == nil {
+			m, err := s.manager(ctx, call.in(c.Workspace))
+			if err != nil {
+				return nil, err
+			}
+			managers[c.Workspace] = m
+		}
+	}
 	var refreshes errgroup.Group
 	refreshes.SetLimit(maxParallel)
 	for i, c := range records {
+		if !call.Owns(c.OwnerID) {
+			continue
+		}
 		refreshes.Go(func() (err error) {
-			records[i], err = m.Refresh(ctx, c, events)
+			records[i], err = managers[c.Workspace].Refresh(ctx, c, events)
 			if _, gone := errors.AsType[*cluster.NotFoundError](err); gone {
 				records[i], err = nil, nil
 			}
@@ -154,6 +182,10 @@ func (s *Service) Down(ctx context.Context, call Call, req DownRequest, events e
 	}
 	defer s.updateSSHConfig(ctx, m, call, events)
 	return None{}, forEach(req.Clusters, func(name string) error {
+		// Without a record there is no owner, and taking the name's lease would end whoever is launching under it.
+		if _, err := m.Get(ctx, name); call.Needs(Admin, "") != nil && is[*cluster.NotFoundError](err) {
+			return nil
+		}
 		if err := m.Down(ctx, name, req.DownOptions, events); err != nil {
 			return fmt.Errorf("%s was not terminated and stays on record; run `aloft down %[1]s` again: %w", name, err)
 		}
@@ -199,6 +231,12 @@ func (s *Service) History(ctx context.Context, call Call, req OnCluster, _ event
 	m, err := s.manager(ctx, call)
 	if err != nil {
 		return nil, err
+	}
+	// The record is gone with the cluster, but its history is still its owner's.
+	if owner, err := m.Store.EventsOwner(ctx, req.Cluster); err != nil && !errors.Is(err, store.ErrNotFound) {
+		return nil, err
+	} else if err == nil && !call.Owns(owner) {
+		return nil, call.mayTouch(Target{ClusterKind, req.Cluster}, ownership{ownerID: owner})
 	}
 	return m.History(ctx, req.Cluster)
 }

@@ -27,7 +27,7 @@ const (
 )
 
 // IsJobNotFound reports whether err means that a cluster has no such job.
-func IsJobNotFound(err error) bool { return wire.HasCode(err, wire.NoSuchJob) }
+func IsJobNotFound(err error) bool { return HasCode(err, NoSuchJob) }
 
 func onHead[T any](ctx context.Context, s *Service, call Call, name string, do func(node.Client) (T, error)) (result T, err error) {
 	m, err := s.manager(ctx, call)

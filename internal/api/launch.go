@@ -32,8 +32,11 @@ type Option struct {
 // LaunchRequest is a task, and the cluster to run it on.
 type LaunchRequest struct {
 	// Cluster may be empty for Plan, which then makes up a name.
-	Cluster string     `json:"cluster"`
-	Task    *task.Task `json:"task"`
+	Cluster string `json:"cluster,omitempty"`
+	// Task is what Source says, if it is left out.
+	Task *task.Task `json:"task,omitempty"`
+	// Source is the task's YAML, which an admin policy is shown.
+	Source task.Secret `json:"source,omitempty"`
 	// YAML is the task for display, with secrets masked.
 	YAML      string `json:"yaml,omitempty"`
 	GitCommit string `json:"git_commit,omitempty"`
@@ -51,9 +54,20 @@ func (r LaunchRequest) Targets() []Target { return targets(ClusterKind, r.Cluste
 // Tasks implements Uploading.
 func (r LaunchRequest) Tasks() []*task.Task { return []*task.Task{r.Task} }
 
+// ExecRequest is a task, and the running cluster to run it on.
+type ExecRequest struct{ LaunchRequest }
+
+// Tasks implements Uploading. Of a task's files, exec syncs only the workdir.
+func (r ExecRequest) Tasks() []*task.Task {
+	if r.Task == nil {
+		return nil
+	}
+	return []*task.Task{{Workdir: r.Task.Workdir, Secrets: r.Task.Secrets}}
+}
+
 // Plan works out where a task would run. It fails if there is no such place.
 func (s *Service) Plan(ctx context.Context, call Call, req LaunchRequest, files Files, events event.Sink) (Plan, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.admit(ctx, call, &req, files, policyAction{name: "launch", dryRun: true})
 	if err != nil {
 		return Plan{}, err
 	}
@@ -78,7 +92,7 @@ func (s *Service) Plan(ctx context.Context, call Call, req LaunchRequest, files 
 
 // Launch makes or repairs the cluster, syncs files and submits the job. The job is nil if the task has no script.
 func (s *Service) Launch(ctx context.Context, call Call, req LaunchRequest, files Files, events event.Sink) (*Job, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.admit(ctx, call, &req, files, policyAction{name: "launch"})
 	if err != nil {
 		return nil, err
 	}
@@ -87,8 +101,8 @@ func (s *Service) Launch(ctx context.Context, call Call, req LaunchRequest, file
 }
 
 // Exec syncs the workdir and submits the task's run script to a running cluster.
-func (s *Service) Exec(ctx context.Context, call Call, req LaunchRequest, files Files, events event.Sink) (*Job, error) {
-	m, err := s.manager(ctx, call)
+func (s *Service) Exec(ctx context.Context, call Call, req ExecRequest, files Files, events event.Sink) (*Job, error) {
+	m, err := s.admit(ctx, call, &req.LaunchRequest, nil, policyAction{name: "exec"})
 	if err != nil {
 		return nil, err
 	}

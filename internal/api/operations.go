@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/snapshot"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
@@ -25,7 +26,26 @@ type Client struct {
 
 	Plan   FilesFunc[LaunchRequest, Plan]
 	Launch FilesFunc[LaunchRequest, *Job]
-	Exec   FilesFunc[LaunchRequest, *Job]
+	Exec   FilesFunc[ExecRequest, *Job]
+
+	UploadBase Func[UploadRequest, snapshot.Base]
+	Access     Func[AccessRequest, Access]
+	Hosts      Func[None, map[string]string]
+
+	Requests      Func[RequestsRequest, []Request]
+	RequestLog    Func[RequestLogRequest, Outcome]
+	CancelRequest Func[OnRequest, None]
+
+	WhoAmI       Func[None, Identity]
+	UseWorkspace Func[UseWorkspaceRequest, None]
+	BrowserLink  Func[None, string]
+	Tokens       Func[TokensRequest, []Token]
+	CreateToken  Func[CreateTokenRequest, MintedToken]
+	RevokeToken  Func[RevokeTokenRequest, Token]
+	Users        Func[None, []Account]
+	AddUser      Func[AddUserRequest, Account]
+	SetUser      Func[SetUserRequest, Account]
+	AuditTrail   Func[AuditRequest, []AuditEntry]
 
 	Status     Func[StatusRequest, []Cluster]
 	Down       Func[DownRequest, None]
@@ -65,6 +85,25 @@ func NewClient(transport Transport) *Client {
 	declareFiles(c, &c.Plan, (*Service).Plan, Spec{"clusters/plan", User, Reads, "Work out where a task would run"})
 	declareFiles(c, &c.Launch, (*Service).Launch, Spec{"clusters/launch", User, Works, "Make or repair a cluster, and submit a task to it"})
 	declareFiles(c, &c.Exec, (*Service).Exec, Spec{"clusters/exec", User, Works, "Submit a task to a running cluster"})
+
+	declare(c, &c.UploadBase, (*Service).UploadBase, Spec{"uploads/base", User, Reads, "Say what the next upload of a tree may leave out"})
+	declare(c, &c.Access, (*Service).Access, Spec{"clusters/access", User, Writes, "Fetch the key to a cluster"})
+	declare(c, &c.Hosts, (*Service).Hosts, Spec{"clusters/hosts", Viewer, Reads, "List the caller's clusters that can be entered"})
+
+	declare(c, &c.Requests, (*Service).Requests, Spec{"requests/list", Viewer, Reads, "List the slow operations that were accepted"})
+	declare(c, &c.RequestLog, (*Service).RequestLog, Spec{"requests/log", Viewer, Reads, "Replay a request's events, and return its outcome"})
+	declare(c, &c.CancelRequest, (*Service).CancelRequest, Spec{"requests/cancel", User, Writes, "Cancel a request"})
+
+	declare(c, &c.WhoAmI, (*Service).WhoAmI, Spec{"me/describe", Viewer, Reads, "Describe the caller, their workspaces and their limits"})
+	declare(c, &c.UseWorkspace, (*Service).UseWorkspace, Spec{"me/use-workspace", Viewer, Writes, "Set the workspace that the caller prefers"})
+	declare(c, &c.BrowserLink, (*Service).BrowserLink, Spec{"me/link", Viewer, Writes, "Make a link that signs a browser in, once"})
+	declare(c, &c.Tokens, (*Service).Tokens, Spec{"tokens/list", Viewer, Reads, "List tokens and sessions"})
+	declare(c, &c.CreateToken, (*Service).CreateToken, Spec{"tokens/create", Viewer, Writes, "Make a token"})
+	declare(c, &c.RevokeToken, (*Service).RevokeToken, Spec{"tokens/revoke", Viewer, Writes, "End a token"})
+	declare(c, &c.Users, (*Service).Users, Spec{"users/list", Admin, Reads, "List people and service accounts"})
+	declare(c, &c.AddUser, (*Service).AddUser, Spec{"users/add", Admin, Writes, "Add a person or a service account"})
+	declare(c, &c.SetUser, (*Service).SetUser, Spec{"users/set", Admin, Writes, "Change a user's role, or shut them out"})
+	declare(c, &c.AuditTrail, (*Service).AuditTrail, Spec{"audit/list", Admin, Reads, "List who did what"})
 
 	declare(c, &c.Status, (*Service).Status, Spec{"clusters/status", Viewer, Reads, "List clusters"})
 	declare(c, &c.Down, (*Service).Down, Spec{"clusters/down", User, Works, "Remove clusters"})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/environ"
@@ -12,43 +13,163 @@ import (
 	"github.com/aloft-run/aloft/internal/node"
 	"github.com/aloft-run/aloft/internal/sshentry"
 	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/wire"
 )
 
 // Node is a connection to one node. The service owns it.
 type Node = node.Client
 
-// Connect returns a connection to the node with a host name: CLUSTER, or CLUSTER-workerN.
+// Connect implements Transport.
 func (s *Service) Connect(ctx context.Context, call Call, host string) (Node, error) {
-	m, err := s.manager(ctx, call)
+	m, _, err := s.enter(ctx, call, host)
 	if err != nil {
 		return Node{}, err
 	}
 	return m.Connect(ctx, host)
 }
 
-// Dial returns a stream to a node's SSH server, for a client that authenticates by itself.
+// Dial implements Transport.
 func (s *Service) Dial(ctx context.Context, call Call, host string) (io.ReadWriteCloser, error) {
-	m, err := s.manager(ctx, call)
+	m, _, err := s.enter(ctx, call, host)
+	if err == nil || HasCode(err, Forbidden) {
+		err = errors.Join(err, s.audit(ctx, call, AuditEntry{Action: "tunnel", Targets: host}, err))
+	}
 	if err != nil {
 		return nil, err
 	}
 	return m.Dial(ctx, host)
 }
 
-// updateSSHConfig makes the entries for OpenSSH match the records.
+// enter finds the cluster of a host that the caller may enter, and a manager in its workspace.
+func (s *Service) enter(ctx context.Context, call Call, host string) (*cluster.Manager, *store.Cluster, error) {
+	if err := call.Needs(User, "entering a node"); err != nil {
+		return nil, nil, err
+	}
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return nil, nil, err
+	}
+	c, _, err := m.Locate(ctx, host)
+	if err == nil && c.Workspace != call.Config.ActiveWorkspace() {
+		m, err = s.manager(ctx, call.in(c.Workspace))
+	}
+	return m, c, err
+}
+
+// AccessRequest names a node: CLUSTER, or CLUSTER-workerN.
+type AccessRequest struct {
+	Host string `json:"host"`
+}
+
+func (r AccessRequest) subject() string { return r.Host }
+
+// Access is what an SSH client needs to enter a cluster's nodes.
+type Access struct {
+	Cluster  string          `json:"cluster"`
+	ID       string          `json:"id"`
+	NumNodes int             `json:"num_nodes"`
+	Key      wire.PrivateKey `json:"key"`
+	HostKey  wire.PublicKey  `json:"host_key"`
+}
+
+// Access returns the key to a cluster, which opens nothing else.
+func (s *Service) Access(ctx context.Context, call Call, req AccessRequest, _ event.Sink) (Access, error) {
+	m, c, err := s.enter(ctx, call, req.Host)
+	if err != nil {
+		return Access{}, err
+	}
+	return accessTo(ctx, m, c)
+}
+
+func accessTo(ctx context.Context, m *cluster.Manager, c *store.Cluster) (Access, error) {
+	keys, err := m.Store.Keys(ctx, c)
+	return Access{Cluster: c.Name, ID: c.ID, NumNodes: c.Request.NumNodes, Key: keys.Client, HostKey: keys.Nodes.Host.Public()}, err
+}
+
+func (a Access) entry(vars environ.Vars, locators []string) *sshentry.Entry {
+	entry := &sshentry.Entry{Cluster: a.Cluster, ID: a.ID, NumNodes: a.NumNodes, Key: a.Key, HostKey: a.HostKey, Vars: environ.Vars{}}
+	for name, value := range vars {
+		if name == "HOME" || slices.Contains(locators, name) {
+			entry.Vars[name] = value
+		}
+	}
+	return entry
+}
+
+// Hosts maps the name of each cluster that the caller has, and may enter, to its ID.
+func (s *Service) Hosts(ctx context.Context, call Call, _ None, _ event.Sink) (map[string]string, error) {
+	state, err := s.Store(ctx)
+	if err != nil {
+		return nil, err
+	}
+	records, err := state.Clusters(ctx)
+	ids := map[string]string{}
+	for _, c := range records {
+		if c.OwnerID == call.Caller.ID && len(c.Nodes) > 0 && call.guard(c) == nil && call.Needs(User, "") == nil {
+			ids[c.Name] = c.ID
+		}
+	}
+	return ids, err
+}
+
+// updateSSHConfig makes the entries for OpenSSH match the records. A server leaves that to its clients.
 func (s *Service) updateSSHConfig(ctx context.Context, m *cluster.Manager, call Call, events event.Sink) {
+	if s.hosting != nil {
+		return
+	}
 	ctx = context.WithoutCancel(ctx)
 	ids, err := m.Store.ClusterIDs(ctx)
 	if err != nil {
 		return // the operation itself reports a broken store
 	}
-	folder := sshentry.Folder{StateDir: s.stateDir, Home: call.Vars.Home()}
-	for _, name := range folder.Sync(ids) {
+	s.writeEntries(call, ids, events, func(name string) (*sshentry.Entry, error) {
 		c, err := m.Get(ctx, name)
 		if err != nil || len(c.Nodes) == 0 {
-			continue
+			return nil, nil //nolint:nilerr // it has gone, or has yet to come
 		}
-		if err := writeEntry(ctx, m, folder, c, call.Vars); errors.Is(err, sshentry.ErrNameInUse) {
+		var locators []string
+		if p, err := m.Provider(c.Offer.Provider); err == nil {
+			locators = p.Traits().LocatorVars
+		}
+		access, err := accessTo(ctx, m, c)
+		entry := access.entry(call.Vars, locators)
+		// A provider may itself reach the machine under a node with ssh, which must not lead back here.
+		for _, n := range c.Nodes {
+			entry.Reserved = append(entry.Reserved, n.Host)
+		}
+		return entry, err
+	})
+}
+
+// MirrorHosts makes this machine's entries for OpenSSH match the caller's clusters on a server.
+func (s *Service) MirrorHosts(ctx context.Context, server *Client, call Call, events event.Sink) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	ids, err := server.Hosts(ctx, Call{}, None{}, nil)
+	if err != nil || call.Vars == nil {
+		return // the next command tries again
+	}
+	s.writeEntries(call, ids, events, func(name string) (*sshentry.Entry, error) {
+		access, err := server.Access(ctx, Call{}, AccessRequest{name}, nil)
+		if HasCode(err, NotFound) || access.ID != ids[name] && err == nil {
+			return nil, nil
+		} else if err == nil {
+			// Both end up in ssh's config, and so are not taken on trust.
+			err = errors.Join(cluster.CheckName(access.Cluster), cluster.CheckName("x"+access.ID))
+		}
+		return access.entry(call.Vars, []string{"SKYPILOT_API_SERVER_ENDPOINT", "SKYPILOT_GLOBAL_CONFIG"}), err
+	})
+}
+
+// writeEntries removes the entries of all clusters but those given, and adds those that are missing and that describe returns.
+func (s *Service) writeEntries(call Call, ids map[string]string, events event.Sink, describe func(name string) (*sshentry.Entry, error)) {
+	folder := sshentry.Folder{StateDir: s.stateDir, Home: call.Vars.Home()}
+	for _, name := range folder.Sync(ids) {
+		entry, err := describe(name)
+		if err == nil && entry != nil {
+			err = folder.Write(*entry)
+		}
+		if errors.Is(err, sshentry.ErrNameInUse) {
 			events.Warnf("`ssh %s` already means another host, and still does; `aloft ssh %[1]s` reaches the cluster.", name)
 		} else if err != nil {
 			events.Warnf("`ssh %s` may not work, though `aloft ssh %[1]s` does: %v", name, err)
@@ -57,28 +178,4 @@ func (s *Service) updateSSHConfig(ctx context.Context, m *cluster.Manager, call 
 	if executable, err := s.agents.Native(); err == nil && len(ids) > 0 {
 		_ = folder.SetProgram(executable) // the previous one may well do
 	}
-}
-
-func writeEntry(ctx context.Context, m *cluster.Manager, folder sshentry.Folder, c *store.Cluster, vars environ.Vars) error {
-	keys, err := m.Store.Keys(ctx, c)
-	if err != nil {
-		return err
-	}
-	entry := sshentry.Entry{
-		Cluster: c.Name, ID: c.ID, NumNodes: c.Request.NumNodes, Key: keys.Client, HostKey: keys.Nodes.Host.Public(), Vars: environ.Vars{},
-	}
-	var locators []string
-	if p, err := m.Provider(c.Offer.Provider); err == nil {
-		locators = p.Traits().LocatorVars
-	}
-	for name, value := range vars {
-		if name == "HOME" || slices.Contains(locators, name) {
-			entry.Vars[name] = value
-		}
-	}
-	// A provider may itself reach the machine under a node with ssh, which must not lead back here.
-	for _, n := range c.Nodes {
-		entry.Reserved = append(entry.Reserved, n.Host)
-	}
-	return folder.Write(entry)
 }

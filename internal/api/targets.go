@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -32,6 +31,7 @@ type Kind string
 // The kinds. Each has a case in ownerOf.
 const (
 	ClusterKind Kind = "cluster"
+	RequestKind Kind = "request"
 	VolumeKind  Kind = "volume"
 )
 
@@ -83,7 +83,10 @@ func ownerOf(ctx context.Context, state *store.Store, target Target) (ownership,
 		if err != nil {
 			return ownership{}, err
 		}
-		return ownership{ownerID: c.OwnerID}, nil
+		return ownership{c.OwnerID, c.Workspace}, nil
+	case RequestKind:
+		r, err := state.Request(ctx, target.Name)
+		return ownership{ownerID: r.UserID}, err
 	default:
 		return ownership{}, fmt.Errorf("the owner of a %s cannot be looked up", target.Kind)
 	}
@@ -104,40 +107,4 @@ type Member struct {
 	Role Role `json:"role"`
 	// Workspaces are those that the caller may use.
 	Workspaces []string `json:"workspaces"`
-}
-
-// Invoke implements Transport: it runs an operation here, if its caller may.
-func (s *Service) Invoke(ctx context.Context, op *Operation, in Invocation) error {
-	if err := s.authorise(ctx, op, in); err != nil {
-		return err
-	}
-	return op.run(ctx, s, in)
-}
-
-func (s *Service) authorise(ctx context.Context, op *Operation, in Invocation) error {
-	member := in.Call.Member
-	if member == nil {
-		return nil
-	}
-	if !member.Role.atLeast(op.Role) {
-		return fmt.Errorf("%s needs the role %s, and yours is %s", op.Name, op.Role, member.Role)
-	}
-	request, ok := in.Request.(Targeted)
-	if !ok {
-		return nil
-	}
-	state, err := s.Store(ctx)
-	if err != nil {
-		return err
-	}
-	for _, target := range request.Targets() {
-		switch owner, err := ownerOf(ctx, state, target); {
-		case errors.Is(err, store.ErrNotFound):
-		case err != nil:
-			return err
-		case !in.Call.Owns(owner.ownerID) || !in.Call.Sees(owner.workspace):
-			return fmt.Errorf("the %s %s is someone else's", target.Kind, target.Name)
-		}
-	}
-	return nil
 }

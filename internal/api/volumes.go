@@ -48,8 +48,8 @@ func (r DeleteVolumesRequest) Targets() []Target { return targets(VolumeKind, r.
 
 // ApplyVolume makes or adopts a volume.
 func (s *Service) ApplyVolume(ctx context.Context, call Call, spec task.VolumeSpec, events event.Sink) (None, error) {
-	if spec.HostPath != "" && call.Member != nil && call.Member.Role != Admin {
-		return None{}, errors.New("a host path opens the nodes' own files, so only an admin may make one; use the type k8s-pvc")
+	if err := checkVolume(call, spec); err != nil {
+		return None{}, err
 	}
 	m, err := s.manager(ctx, call)
 	if err != nil {

@@ -13,7 +13,6 @@ func absentCommands() []*cobra.Command {
 		"jobs":      "it has no managed jobs; `aloft launch -d --down` runs a job unattended, without recovery",
 		"serve":     "it has no services; `aloft launch --ports PORT` exposes one cluster",
 		"storage":   "it has no buckets; `aloft cp` moves files",
-		"api":       "it needs no server",
 		"dashboard": "it has no dashboard; `aloft status` lists clusters",
 		"local":     "`--infra local` runs tasks on this machine, with no cluster to set up",
 	} {

@@ -34,7 +34,10 @@ func (a *app) checkCommand() *cobra.Command {
 					enabled[check.Title] = []string{"compute"}
 				}
 			}
-			err = printJSON(a.out, map[string]map[string][]string{defaultWorkspace: enabled})
+			var me api.Identity
+			if me, err = a.api.WhoAmI(cmd.Context(), call, api.None{}, nil); err == nil {
+				err = printJSON(a.out, map[string]map[string][]string{me.Workspace: enabled})
+			}
 		} else {
 			for _, check := range checks {
 				a.printCheck(check, verbose)

@@ -36,8 +36,8 @@ func (a *app) execCommand() *cobra.Command {
 				return err
 			}
 			ctx := cmd.Context()
-			req := api.LaunchRequest{Cluster: cluster, Task: loaded.Task, GitCommit: lookUpCommit(ctx, loaded.Workdir.Path)()}
-			job, err := a.api.Exec(ctx, call, req, api.LocalFiles{Vars: a.vars}, a.progress())
+			req := api.LaunchRequest{Cluster: cluster, Task: loaded.Task, Source: loaded.source, GitCommit: lookUpCommit(ctx, loaded.Workdir.Path)()}
+			job, err := a.api.Exec(ctx, call, api.ExecRequest{LaunchRequest: req}, api.LocalFiles{Vars: a.vars}, a.progress())
 			if err != nil {
 				return err
 			}

@@ -78,19 +78,14 @@ func refuseFlag(cmd *cobra.Command, name string, takesValue bool, why string) {
 	cmd.Flags().Lookup(name).Hidden = true
 }
 
+// asyncFlag and workspaceFlag add flags that a.call reads.
 func asyncFlag(cmd *cobra.Command) {
-	refuseFlag(cmd, "async", false, "there is no server to hand the request to; `launch -d` returns once the job is queued")
-	cmd.Flags().Bool("no-async", true, "wait for the request, as aloft always does")
-	cmd.Flags().Lookup("no-async").Hidden = true
+	toggleFlag(cmd, new(bool), "async", "", false, "hand the request to a server, print its ID and return")
 }
 
 func workspaceFlag(cmd *cobra.Command) {
-	choiceFlag(cmd, new(string), "workspace", "w", "the workspace", defaultWorkspace)
-	cmd.Flags().Lookup("workspace").Hidden = true
+	cmd.Flags().StringP("workspace", "w", "", "use the workspace `NAME`")
 }
-
-// defaultWorkspace is the only workspace there is without a team server.
-const defaultWorkspace = "default"
 
 // confirmation is -y.
 type confirmation struct{ yes bool }

@@ -56,7 +56,7 @@ func (a *app) launch(cmd *cobra.Command, args []string, o *launchOptions) error 
 		return err
 	}
 	req := o.request
-	req.Task, req.YAML = loaded.Task, loaded.yaml
+	req.Task, req.YAML, req.Source = loaded.Task, loaded.yaml, loaded.source
 	commit := lookUpCommit(ctx, loaded.Workdir.Path)
 
 	progress := a.progress()
@@ -75,8 +75,11 @@ func (a *app) launch(cmd *cobra.Command, args []string, o *launchOptions) error 
 		err = o.ask(ctx, a, "All nodes of '%s' are gone. Making them again: %s on %s.", plan.Cluster, describeResources(existing, false), existing.Infra)
 	case existing.IsStopped():
 		err = o.ask(ctx, a, "Restarting the stopped cluster '%s'.", plan.Cluster)
-	case existing.Owner.ID != call.Caller.ID:
-		err = o.ask(ctx, a, "Cluster '%s' belongs to %s.", plan.Cluster, ui.Printable(existing.Owner.Name))
+	default:
+		var me string
+		if me, err = a.callerID(ctx, call); err == nil && existing.Owner.ID != me {
+			err = o.ask(ctx, a, "Cluster '%s' belongs to %s.", plan.Cluster, ui.Printable(existing.Owner.Name))
+		}
 	}
 	if err != nil {
 		return err

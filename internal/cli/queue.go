@@ -38,6 +38,10 @@ func (a *app) queue(ctx context.Context, patterns []string, o *queueOptions) err
 	if err != nil {
 		return err
 	}
+	me, err := a.callerID(ctx, call)
+	if err != nil {
+		return err
+	}
 	asides := a.asides()
 	clusters, err := a.api.Status(ctx, call, api.StatusRequest{Patterns: patterns, AllUsers: o.allUsers}, asides)
 	if err != nil {
@@ -55,7 +59,7 @@ func (a *app) queue(ctx context.Context, patterns []string, o *queueOptions) err
 	byCluster := map[string][]jobJSON{}
 	for i, name := range clusterNames(clusters) {
 		jobs := slices.DeleteFunc(queues[i], func(job api.Job) bool {
-			return o.skipFinished && job.Status.Ended() || !o.allUsers && job.UserID != call.Caller.ID
+			return o.skipFinished && job.Status.Ended() || !o.allUsers && job.UserID != me
 		})
 		switch {
 		case errs[i] != nil:

@@ -14,6 +14,7 @@ import (
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/environ"
 	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/server/client"
 	"github.com/aloft-run/aloft/internal/ui"
 )
 
@@ -35,15 +36,28 @@ type app struct {
 	vars    environ.Vars
 	console *ui.Console
 	out     *ui.Stream
+	// api is set by a.call. It runs operations on remote, or if that is nil on service.
 	api     *api.Client
-	// configFlags holds the values of --config.
+	service *api.Service
+	remote  *client.Client
+	// clients are closed at the end.
+	clients []*client.Client
+
+	// These hold the values of --config, --workspace and --async.
 	configFlags []string
+	workspace   string
+	async       bool
 }
 
 // Main runs a command line and returns its exit code.
 func Main(ctx context.Context, p Process) int {
 	console := ui.NewConsole(p.Stdin, p.Stdout, p.Stderr, p.Vars)
-	a := &app{program: programName(p.Args[0]), args: p.Args[1:], vars: p.Vars, console: console, out: console.Out, api: api.NewClient(p.Service)}
+	a := &app{program: programName(p.Args[0]), args: p.Args[1:], vars: p.Vars, console: console, out: console.Out, service: p.Service}
+	defer func() {
+		for _, c := range a.clients {
+			c.Close()
+		}
+	}()
 	root := a.root()
 	root.SetArgs(respell(a.args))
 	root.SetIn(p.Stdin)
@@ -54,6 +68,8 @@ func Main(ctx context.Context, p Process) int {
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
 		running = err == nil
+		a.workspace, _ = cmd.Flags().GetString("workspace") // few commands have them
+		a.async, _ = cmd.Flags().GetBool("async")
 		return err
 	}
 	cmd, err := root.ExecuteContextC(ctx)
@@ -109,6 +125,10 @@ func (a *app) root() *cobra.Command {
 			a.checkCommand(),
 			a.gpusCommand(),
 		}},
+		{"Teams:", []*cobra.Command{
+			a.apiCommand(),
+			a.workspaceCommand(),
+		}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {
@@ -126,7 +146,8 @@ func (a *app) call(fromTask ...config.Layer) (api.Call, error) {
 	if err != nil {
 		return api.Call{}, err
 	}
-	return api.Call{Caller: api.LocalCaller(a.vars), Config: settings, Vars: a.vars, Command: maskedCommand(a.program, a.args)}, nil
+	call := api.Call{Caller: api.LocalCaller(a.vars), Config: settings, Vars: a.vars, Command: maskedCommand(a.program, a.args), Async: a.async}
+	return call, a.connect(settings)
 }
 
 // progress draws events as the command's own output.

@@ -22,7 +22,8 @@ import (
 type loadedTask struct {
 	*task.Task
 	// yaml is the task for display, with secrets masked.
-	yaml string
+	yaml   string
+	source task.Secret
 }
 
 // loadTask reads a task from a file or a command, and prints what is worth noting about it.
@@ -48,7 +49,7 @@ func (a *app) loadTask(cmd *cobra.Command, entrypoint []string, f *taskFlags) (l
 	for _, setting := range only.NotForClusters() {
 		a.asides().Warnf("%s ignores %s, which is for managed jobs and services.", cmd.Name(), setting)
 	}
-	return loadedTask{Task: only.Task, yaml: only.YAML}, nil
+	return loadedTask{Task: only.Task, yaml: only.YAML, source: only.Source}, nil
 }
 
 // withoutSizing drops the flags that shape a cluster, which exec cannot change.
@@ -169,7 +170,7 @@ func blameFlags(err error) error {
 // loadConfig merges the config files, the given layers and --config, in that order.
 func (a *app) loadConfig(layers ...config.Layer) (*config.Config, error) {
 	settings, err := config.Load(config.Sources{
-		Vars: a.vars, ReadFile: yamlfile.ReadFile, Layers: layers, Flags: a.configFlags, Controller: task.ControllerRules(),
+		Vars: a.vars, ReadFile: yamlfile.ReadFile, Layers: layers, Flags: a.configFlags, Controller: task.ControllerRules(), Workspace: a.workspace,
 	})
 	return settings, blameFlags(err)
 }

@@ -63,7 +63,21 @@ func (m *Manager) ask(ctx context.Context, p provider.Provider, t *task.Task, fi
 
 // Allowed reports whether allowed_clouds lets a provider be used.
 func (m *Manager) Allowed(p provider.Provider) bool {
+	if m.Team && p.Traits().OnClient {
+		return false
+	}
 	return m.Config.AllowedClouds == nil || slices.Contains(m.Config.AllowedClouds, p.Traits().Name)
+}
+
+// WhyNotAllowed explains Allowed.
+func (m *Manager) WhyNotAllowed(p provider.Provider) error {
+	switch workspace := m.Config.ActiveWorkspace(); {
+	case m.Team && p.Traits().OnClient:
+		return errors.New("a team's server runs no task on its own host; `aloft api logout` lets you use your own machine")
+	case slices.Contains(m.Config.Server.Workspaces[workspace].Disabled, p.Traits().Name):
+		return fmt.Errorf("disabled in the workspace %s", workspace)
+	}
+	return errors.New("not in allowed_clouds")
 }
 
 // eligible returns why a provider should not even be asked.
@@ -74,7 +88,7 @@ func (m *Manager) eligible(p provider.Provider, t *task.Task, files Files, resou
 	case len(t.Volumes) > 0 && !hasVolumes:
 		return fmt.Errorf("cannot honour %s; remove it or choose other infrastructure", task.SettingVolumes)
 	case !m.Allowed(p):
-		return errors.New("not in allowed_clouds")
+		return m.WhyNotAllowed(p)
 	case !named && !p.Configured():
 		return errors.New("not set up; `aloft check NAME` says how")
 	case !named && traits.OnClient:

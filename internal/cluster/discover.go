@@ -42,7 +42,7 @@ func (m *Manager) Discover(ctx context.Context, events event.Sink) {
 }
 
 func (m *Manager) adopt(ctx context.Context, p provider.Provider, found provider.Found, events event.Sink) error {
-	if err := checkName(found.Ref.Name); err != nil {
+	if err := CheckName(found.Ref.Name); err != nil {
 		return err
 	}
 	return m.exclusively(ctx, found.Ref.Name, "discovery", events, func(ctx context.Context) error {

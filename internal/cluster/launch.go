@@ -40,7 +40,7 @@ type Launch struct {
 
 // Launch runs the steps of a launch, and returns the job, or nil if the task has no script.
 func (m *Manager) Launch(ctx context.Context, l Launch, events event.Sink) (job *wire.Job, err error) {
-	if err := checkName(l.Name); err != nil {
+	if err := CheckName(l.Name); err != nil {
 		return nil, err
 	}
 	if err := m.checkSupport(l.Task); err != nil {

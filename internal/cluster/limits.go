@@ -26,8 +26,7 @@ func Held(ctx context.Context, state *store.Store, ownerID, except string) (tota
 	records, err := state.Clusters(ctx)
 	for _, c := range records {
 		if c.OwnerID == ownerID && c.Name != except {
-			one := holdingOf(c.Offer, c.Request.NumNodes)
-			total = Holding{total.HourlyCost + one.HourlyCost, total.GPUs + one.GPUs, total.Clusters + 1}
+			total = Holding{total.HourlyCost + c.HourlyCost(), total.GPUs + c.GPUs(), total.Clusters + 1}
 		}
 	}
 	return total, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"sync"
 
@@ -44,6 +45,8 @@ func (l *Links) keep(key linkKey, client node.Client) node.Client {
 	if l.open == nil {
 		l.open = map[linkKey]node.Client{}
 	}
+	// A server lives long, and never hears of a cluster that ends by itself.
+	maps.DeleteFunc(l.open, func(_ linkKey, other node.Client) bool { return other.Broken() })
 	l.open[key] = client
 	return client
 }
@@ -107,6 +110,9 @@ func (m *Manager) dial(ctx context.Context, c *store.Cluster, index int) (net.Co
 	p, err := m.Provider(c.Offer.Provider)
 	if err != nil {
 		return nil, err
+	}
+	if m.Team && p.Traits().OnClient {
+		return nil, m.WhyNotAllowed(p)
 	}
 	target, ok := findNode(c.Nodes, index)
 	if target.Stopped {

@@ -24,7 +24,8 @@ var (
 	notInLabel = regexp.MustCompile(`[^a-z0-9-]`)
 )
 
-func checkName(name string) error {
+// CheckName refuses what cannot name a cluster.
+func CheckName(name string) error {
 	switch {
 	case !validName.MatchString(name) || len(name) > maxName:
 		return fmt.Errorf("%q cannot name a cluster: start with a letter, end with a letter or digit, use only those and - _ . between, and stay within %d characters", name, maxName)

@@ -39,7 +39,7 @@ func (m *Manager) Plan(ctx context.Context, name string, t *task.Task, files Fil
 		if name, err = m.freshName(ctx); err != nil {
 			return Plan{}, err
 		}
-	} else if err := checkName(name); err != nil {
+	} else if err := CheckName(name); err != nil {
 		return Plan{}, err
 	}
 

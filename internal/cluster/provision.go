@@ -138,7 +138,7 @@ func (m *Manager) repair(ctx context.Context, c *store.Cluster, t *task.Task, re
 	verb, wasStopped := "Checking", c.Status == store.Stopped
 	if wasStopped {
 		verb = "Starting"
-		if err := m.setStatus(ctx, c, store.Init, "starting"); err != nil {
+		if err := m.withinLimits(ctx, c, func() error { return m.setStatus(ctx, c, store.Init, "starting") }); err != nil {
 			return err
 		}
 	}

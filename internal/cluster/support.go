@@ -24,7 +24,7 @@ func honouredSettings() []task.Setting {
 // unhonouredConfig are the config keys that would bear on a launch on any
 // provider, and that aloft cannot act on.
 func unhonouredConfig() []string {
-	return []string{"active_workspace", "admin_policy", "api_server.endpoint", "db", "logs", "nvidia_gpus", "workspaces"}
+	return []string{"logs", "nvidia_gpus"}
 }
 
 // checkSupport refuses, by name, what no provider can honour.

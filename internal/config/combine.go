@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/aloft-run/aloft/internal/environ"
 	"github.com/aloft-run/aloft/internal/yamlfile"
 )
 
@@ -86,9 +87,28 @@ func (c *Config) Combine(client Combination) (*Config, error) {
 	}
 	combined := l.finish(stack{slices.Concat(c.sources.all(), theirs.files), theirs.overrides})
 	if client.Trust != Owner {
-		combined.narrow(c.sources.all().top("allowed_clouds").Texts())
+		combined.ceiling = c.sources.all().top("allowed_clouds").Texts()
+		combined.narrow(combined.ceiling)
 	}
 	return combined, nil
+}
+
+// Empty is the configuration of one who has no files.
+func Empty(vars environ.Vars) *Config {
+	l := loader{Sources: Sources{Vars: vars}, keys: keySet{}}
+	return l.finish(stack{})
+}
+
+// In returns the configuration with another workspace active.
+func (c *Config) In(workspace string) *Config {
+	l := loader{Sources: Sources{Vars: c.vars, Workspace: workspace}, keys: keySet{}}
+	for _, key := range c.ownKeys {
+		l.keys[key] = true
+	}
+	other := l.finish(c.sources)
+	other.ceiling = c.ceiling
+	other.narrow(c.ceiling)
+	return other
 }
 
 // narrow keeps only the allowed clouds that are among those given. Nil is all.

@@ -68,6 +68,22 @@ func (c *Cluster) Ref() provider.Ref {
 	return provider.Ref{Place: c.Offer.Place, Name: c.Name, CloudName: c.CloudName, OwnerID: c.OwnerID, OwnerName: c.OwnerName}
 }
 
+// HourlyCost is what the cluster costs now, in USD.
+func (c *Cluster) HourlyCost() float64 {
+	if c.Status == Stopped && !c.Offer.BilledStopped {
+		return 0
+	}
+	return c.Offer.HourlyCost * float64(c.Request.NumNodes)
+}
+
+// GPUs is how many accelerators the cluster holds now.
+func (c *Cluster) GPUs() float64 {
+	if c.Status == Stopped {
+		return 0
+	}
+	return c.Offer.Accelerator.Count * float64(c.Request.NumNodes)
+}
+
 const clusterColumns = `name, id, cloud_name, owner_id, owner_name, status, status_reason, ever_up, launched_at,
 	status_updated_at, last_job_id, last_use, creation_command, creation_yaml, config_hash, offer, request, nodes, setup_job_id, shape, workspace`
 

@@ -30,6 +30,8 @@ type Document struct {
 	// YAML is the task with its flags applied, for display. Secrets, values from
 	// flags and credentials in URLs are masked.
 	YAML string
+	// Source is YAML with only the secrets masked, so that it means the same task.
+	Source Secret
 }
 
 // Group is the header of a job group.

@@ -112,6 +112,45 @@ func (c *Console) Confirm(ctx context.Context, question string) error {
 	}
 }
 
+// Ask reads one line, and prompts for it only on a terminal. There a secret is not echoed.
+func (c *Console) Ask(ctx context.Context, prompt string, secret bool) (string, error) {
+	file, ok := c.In.(*os.File)
+	onTerminal := ok && term.IsTerminal(int(file.Fd()))
+	if onTerminal {
+		c.Err.Printf("%s: ", prompt)
+	}
+	read := c.readLine
+	if onTerminal && secret {
+		defer c.Err.Printf("\n")
+		read = func(ctx context.Context) (string, error) { return readHidden(ctx, int(file.Fd())) }
+	}
+	line, err := read(ctx)
+	if line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff")); ctx.Err() != nil {
+		return "", ErrAborted
+	} else if err != nil || line == "" {
+		return "", fmt.Errorf("this is needed, and the input gave nothing: %s", strings.ToLower(prompt[:1])+prompt[1:])
+	}
+	return line, nil
+}
+
+func readHidden(ctx context.Context, terminal int) (string, error) {
+	before, err := term.GetState(terminal)
+	if err != nil {
+		return "", err
+	}
+	lines := make(chan []byte, 1)
+	go func() {
+		line, _ := term.ReadPassword(terminal) // nothing is read if it fails
+		lines <- line
+	}()
+	select {
+	case line := <-lines:
+		return string(line), nil
+	case <-ctx.Done():
+		return "", errors.Join(context.Cause(ctx), term.Restore(terminal, before))
+	}
+}
+
 // readLine reads byte by byte, to leave the rest of the input for whatever runs next.
 func (c *Console) readLine(ctx context.Context) (string, error) {
 	lines := make(chan string, 1)

@@ -28,9 +28,11 @@ var rooms = map[string][]string{
 	"plan":       {"task", "provider"},
 	"store":      {"provider", "wire"},
 	"cluster":    {"task", "config", "plan", "provider", "store", "node", "wire", "filesync"},
-	"api":        {"task", "config", "plan", "provider", "store", "node", "wire", "filesync", "cluster", "sshentry"},
+	"api":        {"task", "config", "plan", "provider", "store", "node", "wire", "filesync", "cluster", "sshentry", "snapshot"},
+	"snapshot":   {"store", "filesync"},
+	"server":     {"api", "config", "store", "snapshot", "wire", "filesync"},
 	"ui":         {},
-	"cli":        {"api", "task", "config", "ui", "sshentry"},
+	"cli":        {"api", "server", "task", "config", "ui", "sshentry"},
 }
 
 func roomOf(pkg string) string {

@@ -58,7 +58,7 @@ func (p *Provider) offer(ctx context.Context, place provider.Place, f fleet.Flee
 	if err != nil {
 		return provider.Offer{}, err
 	}
-	if err := cmp.Or(manifest.Check(f.Settings, req), checkReach(place, req)); err != nil {
+	if err := cmp.Or(p.checkNamespace(place), manifest.Check(f.Settings, req), checkReach(place, req)); err != nil {
 		return provider.Offer{}, err
 	}
 	fit, err := f.Place(req.Resources, req.NumNodes)
@@ -88,6 +88,15 @@ func (p *Provider) offer(ctx context.Context, place provider.Place, f fleet.Flee
 		Place: place, InstanceType: fit.Size.InstanceType(), CPUs: fit.Size.CPUs, MemoryGB: fit.Size.MemoryGB, Accelerator: fit.Size.Accelerator,
 		Spot: req.Resources.Spot(), HourlyCost: fit.Size.Price(f.Settings.Pricing), Notes: fit.Notes, Hosts: fit.Hosts, Placement: placement,
 	}, nil
+}
+
+// checkNamespace keeps tasks out of a team server's own namespace, where its Secrets are. Two
+// contexts may lead to one cluster, so the name is refused in all of them.
+func (p *Provider) checkNamespace(place provider.Place) error {
+	if p.env.Team && place.Scope == kubeapi.OwnNamespace(p.env.Vars) {
+		return fmt.Errorf("%s is the API server's own namespace, where no task may run; an admin must set kubernetes.namespace to another", place.Scope)
+	}
+	return nil
 }
 
 // nvidiaRuntime is the RuntimeClass that NVIDIA's GPUs need, or is empty. Without

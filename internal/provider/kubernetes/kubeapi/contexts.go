@@ -106,6 +106,12 @@ func (c *Contexts) Namespace(name string) string {
 	return cmp.Or(c.vars["SKYPILOT_IN_CLUSTER_NAMESPACE"], strings.TrimSpace(string(own)), "default")
 }
 
+// OwnNamespace is that of the pod in which aloft runs, or is empty.
+func OwnNamespace(vars environ.Vars) string {
+	own, _ := os.ReadFile(AccountDir + "/namespace")
+	return cmp.Or(vars["ALOFT_POD_NAMESPACE"], strings.TrimSpace(string(own)))
+}
+
 // Plugin is the command that supplies a context's credentials, if one does.
 func (c *Contexts) Plugin(name string) string {
 	if context := c.file.Contexts[name]; context != nil {

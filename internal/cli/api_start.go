@@ -1,0 +1,204 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/server"
+	"github.com/aloft-run/aloft/internal/server/client"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/yamlfile"
+)
+
+const (
+	defaultPort = 46580 // SkyPilot's
+	// privateIdleExit is how long a private server outlasts its last work.
+	privateIdleExit = time.Minute
+)
+
+func (a *app) apiCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "api", Short: "Run an API server for a team, or work through one"}
+	cmd.AddCommand(a.apiStartCommand(), a.apiStopCommand(), a.apiInfoCommand(), a.apiLoginCommand(), a.apiLogoutCommand(),
+		a.apiStatusCommand(), a.apiLogsCommand(), a.apiCancelCommand(), a.usersCommand(), a.tokensCommand(), a.auditCommand())
+	return onlyGroups(cmd)
+}
+
+// onlyGroups makes a mistyped subcommand an error, where cobra would print the help and succeed.
+func onlyGroups(cmd *cobra.Command) *cobra.Command {
+	cmd.Args, cmd.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	return cmd
+}
+
+type apiStartOptions struct {
+	server.Options
+	host                        string
+	port                        uint16
+	foreground, deploy, private bool
+}
+
+func (a *app) apiStartCommand() *cobra.Command {
+	var o apiStartOptions
+	cmd := &cobra.Command{
+		Use:   "start",
+		Short: "Start an API server on this machine, and sign in to it as an admin",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if o.deploy {
+				o.host = "0.0.0.0"
+			}
+			if address := net.ParseIP(o.host); o.SingleUser && o.host != "localhost" && !address.IsLoopback() {
+				return usagef("--single-user acts with all your rights, so it listens only on loopback")
+			}
+			if o.foreground {
+				return a.serve(cmd.Context(), &o)
+			}
+			return a.startInBackground(cmd.Context())
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&o.host, "host", "127.0.0.1", "the `ADDRESS` to listen on")
+	flags.Uint16Var(&o.port, "port", defaultPort, "the `PORT` to listen on; 0 for any free one")
+	flags.BoolVar(&o.deploy, "deploy", false, "listen on every interface")
+	flags.BoolVar(&o.foreground, "foreground", false, "stay in the foreground, and log to the error stream")
+	flags.StringVar(&o.CertFile, "tls-cert", "", "serve HTTPS with the certificate in this `FILE`")
+	flags.StringVar(&o.KeyFile, "tls-key", "", "the `FILE` with the certificate's key")
+	flags.DurationVar(&o.Grace, "grace", 30*time.Second, "how long running requests get to finish when the server is stopped")
+	flags.BoolVar(&o.SingleUser, "single-user", false, "serve only you, with your own credentials, and allow --infra local")
+	flags.BoolVar(&o.private, "private", false, "be the server that aloft starts by itself")
+	flags.Lookup("private").Hidden = true
+	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	cmd.MarkFlagsMutuallyExclusive("host", "deploy")
+	refuseFlag(cmd, "enable-basic-auth", false, "every server asks for a token or for single sign-on; `aloft api users add` lets someone in")
+	return cmd
+}
+
+func (a *app) startInBackground(ctx context.Context) error {
+	instance := server.Started(a.vars)
+	if notice, running := instance.Find(); running {
+		a.out.Printf("An API server is already running at %s; `%s api stop` stops it.\n", notice.Endpoint, a.program)
+		return nil
+	}
+	notice, err := instance.Spawn(ctx, a.vars, append(slices.Clone(a.args), "--foreground")...)
+	if err != nil {
+		return err
+	}
+	a.out.Printf("The API server is running at %s, and logs to %s.\n", notice.Endpoint, instance.LogPath())
+	if saved, _ := client.Saved(a.vars); saved.Endpoint != notice.Endpoint {
+		a.out.Printf("You are still signed in to %s; `%s api logout` and a restart of the server change that.\n", saved.Endpoint, a.program)
+	} else if a.out.Printf("Your commands now go through it, until `%s api stop`.\n", a.program); !notice.SingleUser {
+		a.out.Printf("`%s api users add NAME` lets someone else in.\n", a.program)
+	}
+	return nil
+}
+
+func (a *app) serve(ctx context.Context, o *apiStartOptions) error {
+	instance := server.Started(a.vars)
+	if o.private {
+		instance, o.port, o.SingleUser, o.IdleExit = server.Private(a.vars), 0, true, privateIdleExit
+	}
+	release, err := instance.Claim(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(o.host, strconv.Itoa(int(o.port))))
+	if err != nil {
+		return fmt.Errorf("%w; --host and --port choose another address", err)
+	}
+	defer listener.Close()
+
+	secret, label := api.NewSecret(), instance.TokenLabel()
+	if o.Owner = api.LocalCaller(a.vars); a.vars[server.AdminTokenVar] != "" && !o.SingleUser {
+		o.Owner, secret, label = api.Caller{ID: "admin", Name: "admin"}, a.vars[server.AdminTokenVar], server.AdminTokenVar
+	}
+	o.Service, o.Vars, o.LoadConfig, o.Log = a.service, a.vars, a.loadServerConfig, slog.New(slog.NewTextHandler(a.console.Err, nil))
+	o.Version, o.Commit = buildVersion()
+	s, err := server.New(ctx, o.Options)
+	if err != nil {
+		return err
+	}
+	if admitted, err := s.AdmitOwner(ctx, secret, label); err != nil {
+		return err
+	} else if !admitted {
+		o.Log.Warn("the token in " + server.AdminTokenVar + " has been revoked, and stays so; set another to get in with it")
+	}
+
+	address := listener.Addr().(*net.TCPAddr)
+	login := o.login(address, secret)
+	// A login to some other server is not ours to replace.
+	if saved, _ := client.Saved(a.vars); !o.private && (saved.Endpoint == "" || saved.Started) {
+		if err := client.Save(a.vars, login); err != nil {
+			return err
+		}
+	}
+	if err := instance.Publish(login); err != nil {
+		return err
+	}
+	o.Log.Info("serving", "endpoint", login.Endpoint, "address", address.String(), "version", o.Version)
+	if o.CertFile == "" && !address.IP.IsLoopback() {
+		o.Log.Warn("tokens and secrets cross the network in the clear, unless a proxy in front of this server adds TLS; --tls-cert and --tls-key do that here")
+	}
+	return s.Serve(ctx, listener)
+}
+
+// login is how the server's own machine reaches it.
+func (o *apiStartOptions) login(address *net.TCPAddr, secret string) client.Login {
+	host := o.host
+	if address.IP.IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	login := client.Login{Endpoint: "http://", Token: secret, Started: true, SingleUser: o.SingleUser}
+	if o.CertFile != "" {
+		pem, _ := os.ReadFile(o.CertFile) // the server has just read it
+		login.Endpoint = "https://"
+		login.CA, login.ServerName = client.Pinned(pem)
+	}
+	login.Endpoint += net.JoinHostPort(host, strconv.Itoa(address.Port))
+	return login
+}
+
+// loadServerConfig leaves out the project file of whatever folder the server was started in.
+func (a *app) loadServerConfig() (*config.Config, error) {
+	read := func(path string) ([]byte, error) {
+		if path == ".sky.yaml" && a.vars["SKYPILOT_PROJECT_CONFIG"] == "" && !slices.Contains(a.configFlags, path) {
+			return nil, fs.ErrNotExist
+		}
+		return yamlfile.ReadFile(path)
+	}
+	return config.Load(config.Sources{Vars: a.vars, ReadFile: read, Flags: a.configFlags, Controller: task.ControllerRules()})
+}
+
+func (a *app) apiStopCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "stop",
+		Short: "Stop the API server on this machine; clusters run on",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			started, err := server.Started(a.vars).Stop(cmd.Context())
+			private, privateErr := server.Private(a.vars).Stop(cmd.Context())
+			if saved, _ := client.Saved(a.vars); saved.Started && err == nil {
+				err = client.Forget(a.vars)
+			}
+			switch err = cmp.Or(err, privateErr); {
+			case err != nil:
+			case started || private:
+				a.out.Printf("The API server has stopped.\n")
+			default:
+				a.out.Printf("No API server is running on this machine.\n")
+			}
+			return err
+		},
+	}
+}

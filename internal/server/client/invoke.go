@@ -1,0 +1,230 @@
+package client
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/server/protocol"
+	"github.com/aloft-run/aloft/internal/wake"
+)
+
+const (
+	// reconnectFor is how long a call waits for a server that it has lost.
+	reconnectFor = 5 * time.Minute
+	// silence is how long a server may miss its heartbeats.
+	silence = 3 * protocol.Heartbeat
+	// cancelWait bounds the wait for a cancelled request to clean up.
+	cancelWait = 10 * time.Minute
+)
+
+// exchange is one call of an operation, over however many connections it takes.
+type exchange struct {
+	*Client
+	op   *api.Operation
+	in   api.Invocation
+	body protocol.Body
+	id   string
+	// events counts those that were shown, which a repeated call sends again.
+	events int
+	// heard is when the server last said anything.
+	heard time.Time
+}
+
+// Invoke implements api.Transport.
+func (c *Client) Invoke(ctx context.Context, op *api.Operation, in api.Invocation) (err error) {
+	if c.login.Token == "" {
+		return &api.Error{Code: api.Unauthenticated, Message: "you are not signed in to " + c.login.Endpoint + "; run `aloft api login`"}
+	}
+	if !c.login.SingleUser && op.TakesFiles {
+		if in, err = api.ApplyClientPolicy(ctx, op, in); err != nil {
+			return err
+		}
+	}
+	x := &exchange{Client: c, op: op, in: in, id: strings.ToLower(rand.Text())}
+	x.body.Circumstances = c.circumstances(in.Call)
+	if x.body.Request, err = json.Marshal(in.Request); err != nil {
+		return fmt.Errorf("encoding the request: %w", err)
+	}
+	if op.TakesFiles {
+		var upload api.Uploader
+		if op.Effect != api.Reads {
+			upload = c.uploader(ctx, in)
+		}
+		if x.body.Files, err = api.NewBundle(ctx, in.Request.(api.Uploading).Tasks(), in.Files, upload, in.Events); err != nil {
+			return err
+		}
+	}
+
+	err = x.run(ctx)
+	if op.Effect == api.Works && ctx.Err() != nil && err != nil {
+		return x.interrupt(ctx)
+	}
+	if _, lists := in.Request.(*api.StatusRequest); c.Hosts != nil && !x.heard.IsZero() && (lists || op.Effect == api.Works && !in.Call.Async) {
+		c.Hosts(ctx, in)
+	}
+	return err
+}
+
+func (c *Client) circumstances(call api.Call) api.Circumstances {
+	sent := api.Circumstances{Command: call.Command}
+	switch {
+	case call.Config == nil:
+	case c.login.SingleUser:
+		sent.Config, sent.Workspace, sent.Vars = call.Config.Texts(), call.Config.Workspace, call.Vars
+	default:
+		sent.Config, sent.Workspace = call.Config.Texts("admin_policy"), call.Config.Workspace
+	}
+	return sent
+}
+
+// run repeats the call for as long as that is safe and the server is only out of reach.
+func (x *exchange) run(ctx context.Context) error {
+	began, told := time.Now(), time.Time{}
+	for pause := 50 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+		err := x.once(ctx)
+		lost, isLost := errors.AsType[*lostError](err)
+		_, isPutOff := errors.AsType[*putOffError](err)
+		patience := reconnectFor
+		if x.heard.IsZero() && !isPutOff {
+			patience = 5 * time.Second // nothing is under way that is worth waiting for
+		}
+		switch {
+		case ctx.Err() != nil && err != nil:
+			return context.Cause(ctx)
+		case !isLost && !isPutOff, isLost && (x.op.Effect == api.Writes || lost.unsent && x.heard.IsZero()):
+			return err
+		case time.Since(cmp.Or(x.heard, began)) > patience && x.op.Effect == api.Works:
+			return fmt.Errorf("%w\nThe request may still be running: `aloft api logs %s` follows it", err, x.id)
+		case time.Since(cmp.Or(x.heard, began)) > patience:
+			return err
+		case x.heard.After(told) && time.Since(x.heard) > time.Second && pause > time.Second:
+			x.in.Events.Warnf("Lost the API server; trying for %s to carry on.", reconnectFor)
+			told = time.Now()
+		}
+		if err := wake.After(ctx, pause); err != nil {
+			return err
+		}
+	}
+}
+
+// putOffError is a server that is busy or stopping, and asks to be called again.
+type putOffError struct{ error }
+
+func (e *putOffError) Unwrap() error { return e.error }
+
+func (x *exchange) once(ctx context.Context) error {
+	body, err := json.Marshal(x.body)
+	if err != nil {
+		return fmt.Errorf("encoding the request: %w", err)
+	} else if len(body) > protocol.MaxBody {
+		return fmt.Errorf("the request is over the server's limit of %d MiB; send long scripts and values as files", protocol.MaxBody>>20)
+	}
+	header := x.header()
+	header.Set("Content-Type", "application/json")
+	header.Set("Accept", protocol.FrameStream)
+	if x.op.Effect == api.Works {
+		if header.Set(protocol.RequestIDHeader, x.id); x.in.Call.Async {
+			header.Set("Prefer", protocol.PreferAsync)
+		}
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watchdog := time.AfterFunc(silence, func() { cancel(fmt.Errorf("it was silent for %s", silence)) })
+	defer watchdog.Stop()
+	response, err := x.send(ctx, http.MethodPost, protocol.Prefix+x.op.Name, header, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode >= http.StatusMultipleChoices {
+		return classify(x.refusal(response))
+	}
+
+	frames := json.NewDecoder(response.Body)
+	for replayed := 0; ; {
+		var frame protocol.Frame
+		watchdog.Reset(silence)
+		if err := frames.Decode(&frame); errors.As(err, new(*json.SyntaxError)) {
+			return x.refusal(response)
+		} else if err != nil {
+			return x.unreachable(ctx, err)
+		}
+		watchdog.Stop() // whoever reads the output may take their time
+		if frame.Event != nil && !x.op.Streams {
+			if replayed++; replayed <= x.events {
+				continue
+			}
+			x.events++
+		}
+		done, err := x.take(frame)
+		if x.heard = time.Now(); done || err != nil {
+			if done {
+				watchdog.Reset(time.Second)
+				_, _ = io.Copy(io.Discard, response.Body) // so that the connection can be used again
+			}
+			return err
+		}
+	}
+}
+
+// take acts on one frame, and reports whether it was the last.
+func (x *exchange) take(frame protocol.Frame) (done bool, err error) {
+	switch {
+	case frame.Error != nil:
+		return true, classify(frame.Error)
+	case frame.Result != nil:
+		if err := json.Unmarshal(frame.Result, x.in.Result); err != nil {
+			return true, fmt.Errorf("reading the server's answer: %w", err)
+		}
+		return true, nil
+	case frame.RequestID != "" && x.in.Call.Async:
+		return true, &api.AcceptedError{RequestID: frame.RequestID}
+	case frame.Event != nil:
+		x.in.Events.Send(*frame.Event)
+	case frame.Pin != nil:
+		x.body.Request, x.body.Skip = frame.Pin, 0
+	case len(frame.Output) > 0 && x.in.Output != nil:
+		_, err = x.in.Output.Write(frame.Output)
+		x.body.Skip += int64(len(frame.Output))
+	}
+	return false, err
+}
+
+func classify(err error) error {
+	if api.HasCode(err, api.Unavailable) || api.HasCode(err, api.Busy) {
+		return &putOffError{err}
+	}
+	return err
+}
+
+// interrupt does what Ctrl-C does without a server: it cancels the request, and waits for it to clean up.
+// A terminal that merely closes leaves the request running.
+func (x *exchange) interrupt(ctx context.Context) error {
+	cause := context.Cause(ctx)
+	if strings.Contains(cause.Error(), syscall.SIGHUP.String()) {
+		return cause
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelWait)
+	defer cancel()
+	_, err := api.NewClient(x.Client).CancelRequest(ctx, api.Call{}, api.OnRequest{ID: x.id}, nil)
+	if api.HasCode(err, api.NotFound) {
+		return cause
+	} else if err != nil {
+		return fmt.Errorf("the request may still be running, and `aloft api cancel %s` stops it: %w", x.id, err)
+	}
+	if err := x.run(ctx); err != nil && !api.HasCode(err, api.Cancelled) {
+		return err
+	}
+	return cause
+}

@@ -1,0 +1,166 @@
+package server
+
+import (
+	"embed"
+	"errors"
+	"html/template"
+	"net/http"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/server/protocol"
+	"github.com/aloft-run/aloft/internal/store"
+)
+
+const (
+	sessionCookie = "aloft_session"
+	sessionLife   = 12 * time.Hour
+	maxForm       = 8 << 10
+)
+
+//go:embed signin
+var signInFiles embed.FS
+
+var signInTemplate = sync.OnceValue(func() *template.Template { return template.Must(template.ParseFS(signInFiles, "signin/page.html")) })
+
+// page is what the one template of signing in shows.
+type page struct {
+	Title, Message string
+	IsProblem      bool
+	// Next is set to ask for a token, and is where to go afterwards.
+	Next string
+	OIDC bool
+	// Hash is set to ask whether a command line may sign in.
+	Hash, Code string
+	SignedIn   bool
+}
+
+func show(w http.ResponseWriter, status int, p page) {
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.WriteHeader(status)
+	_ = signInTemplate().Execute(w, p) // nobody is left to tell
+}
+
+func style(w http.ResponseWriter, r *http.Request) {
+	http.ServeFileFS(w, r, signInFiles, "signin/style.css")
+}
+
+// localPath keeps a sign-in from sending anyone on to another site.
+func localPath(next string) string {
+	if !regexp.MustCompile(`^/([^/\\\s][^\\\s]*)?$`).MatchString(next) {
+		return "/"
+	}
+	return next
+}
+
+func (s *Server) signInPage(w http.ResponseWriter, r *http.Request) {
+	show(w, http.StatusOK, page{Title: "Sign in", Next: localPath(r.URL.Query().Get("next")), OIDC: s.hasOIDC()})
+}
+
+func (s *Server) signInFailed(w http.ResponseWriter, next string, err error) {
+	show(w, statusOf(api.AsError(err).Code), page{Title: "Sign in", Message: err.Error(), IsProblem: true, Next: localPath(next), OIDC: s.hasOIDC()})
+}
+
+func (s *Server) signInWithToken(w http.ResponseWriter, r *http.Request) {
+	r.Body = http.MaxBytesReader(w, r.Body, maxForm)
+	token, err := s.Service.Authenticate(r.Context(), bearer, strings.TrimSpace(r.PostFormValue("token")))
+	life := sessionLife
+	if !token.Expires.IsZero() {
+		life = max(time.Millisecond, min(life, time.Until(token.Expires)))
+	}
+	s.openSession(w, r, token.User, life, r.PostFormValue("next"), err)
+}
+
+func (s *Server) signInWithLink(w http.ResponseWriter, r *http.Request) {
+	token, err := s.Service.Authenticate(r.Context(), store.LinkToken, r.URL.Query().Get("code"))
+	if err == nil {
+		err = s.state.RevokeToken(r.Context(), token.ID)
+	}
+	if err != nil {
+		err = &api.Error{Code: api.Unauthenticated, Message: "that link works once, within a minute; run the command again for another"}
+	}
+	s.openSession(w, r, token.User, sessionLife, r.URL.Query().Get("next"), err)
+}
+
+// openSession signs a browser in as a user, unless finding out who they are has failed.
+func (s *Server) openSession(w http.ResponseWriter, r *http.Request, user api.Account, life time.Duration, next string, err error) {
+	var session api.MintedToken
+	if err == nil {
+		session, err = s.Service.SignIn(r.Context(), user, address(r), api.Grant{Kind: store.SessionToken, Label: "browser", Life: life})
+	}
+	if err != nil {
+		s.signInFailed(w, next, err)
+		return
+	}
+	s.setCookie(w, r, sessionCookie, session.Secret, life)
+	http.Redirect(w, r, localPath(next), http.StatusSeeOther)
+}
+
+// setCookie removes the cookie if life is negative.
+func (s *Server) setCookie(w http.ResponseWriter, r *http.Request, name, value string, life time.Duration) {
+	secure := r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" || strings.EqualFold(s.settings.Load().Server.PublicURL, "https://"+r.Host)
+	http.SetCookie(w, &http.Cookie{Name: name, Value: value, Path: "/", MaxAge: int(life.Seconds()), HttpOnly: true, Secure: secure, SameSite: http.SameSiteLaxMode})
+}
+
+func (s *Server) signOut(w http.ResponseWriter, r *http.Request, who visitor) {
+	if who.Kind == store.SessionToken {
+		if err := s.state.RevokeToken(r.Context(), who.ID); err != nil && !errors.Is(err, store.ErrNotFound) {
+			refuse(w, err)
+			return
+		}
+	}
+	s.setCookie(w, r, sessionCookie, "", -time.Second)
+	http.Redirect(w, r, "/auth/sign-in", http.StatusSeeOther)
+}
+
+// A command line signs in by making a token itself and having a browser vouch for its hash.
+// So the secret passes through no browser and no URL, and the two may be on different machines.
+func (s *Server) approvalPage(w http.ResponseWriter, r *http.Request, who visitor) {
+	if hash := r.URL.Query().Get("hash"); checkHash(w, hash) {
+		show(w, http.StatusOK, page{
+			Title: "Sign in on the command line", Hash: hash, Code: protocol.ConfirmationCode(hash),
+			Message: "This lets a command line act as " + who.User.Name + ". Go on only if you have just run aloft api login yourself, and it shows this code.",
+		})
+	}
+}
+
+func (s *Server) approve(w http.ResponseWriter, r *http.Request, who visitor) {
+	r.Body = http.MaxBytesReader(w, r.Body, maxForm)
+	hash := r.PostFormValue("hash")
+	if !checkHash(w, hash) {
+		return
+	}
+	_, err := s.Service.SignIn(r.Context(), who.User, who.address, api.Grant{Label: "aloft api login", Life: api.UsualTokenLife, Hash: hash})
+	if errors.Is(err, store.ErrTaken) {
+		err = invalidf("that link has been used; run aloft api login again")
+	}
+	if err != nil {
+		show(w, statusOf(api.AsError(err).Code), page{Title: "Not signed in", Message: err.Error(), IsProblem: true})
+		return
+	}
+	show(w, http.StatusOK, page{Title: "Signed in", Message: "You can close this page and go back to your terminal."})
+}
+
+func checkHash(w http.ResponseWriter, hash string) bool {
+	valid := len(hash) == len(api.HashSecret("")) && strings.Trim(hash, "0123456789abcdef") == ""
+	if !valid {
+		show(w, http.StatusBadRequest, page{Title: "Not signed in", Message: "The link is not whole; copy all of it from your terminal.", IsProblem: true})
+	}
+	return valid
+}
+
+func (s *Server) pages(w http.ResponseWriter, r *http.Request, who visitor) {
+	switch {
+	case r.Method != http.MethodGet && r.Method != http.MethodHead:
+		noSuchRoute(w, r, who)
+	case s.Pages != nil:
+		s.Pages.ServeHTTP(w, r)
+	case r.URL.Path == "/":
+		show(w, http.StatusOK, page{Title: "Signed in", Message: "You are " + who.User.Name + ".", SignedIn: true})
+	default:
+		http.NotFound(w, r)
+	}
+}

@@ -1,0 +1,198 @@
+// Package snapshot keeps uploaded file trees in the store, where every server can read them.
+// No name in an upload ever reaches a server's own file system.
+//
+// An upload is a tar archive. A file that has not changed since an earlier snapshot
+// comes without its contents, and points into that snapshot's packs.
+package snapshot
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/filesync"
+	"github.com/aloft-run/aloft/internal/store"
+)
+
+const (
+	// MaxEntries bounds one upload, whose listing a server holds in memory.
+	MaxEntries   = 200_000
+	maxNameBytes = 32 << 20
+	blockSize    = 256 << 10
+)
+
+// listing is a snapshot's entries, in the order of filesync's Walk.
+type listing struct {
+	Files []file
+	// PackSizes is the whole size of each pack that some file lies in.
+	PackSizes map[string]int64
+}
+
+type file struct {
+	filesync.Entry
+	Pack   string
+	Offset int64
+}
+
+// inWalkOrder puts what a folder holds straight after the folder.
+func inWalkOrder(a, b string) int {
+	key := func(path string) string {
+		if path == "." {
+			return ""
+		}
+		return strings.ReplaceAll(path, "/", "\x00")
+	}
+	return strings.Compare(key(a), key(b))
+}
+
+func (l *listing) find(path string) (file, bool) {
+	i, found := slices.BinarySearchFunc(l.Files, path, func(f file, path string) int { return inWalkOrder(f.Path, path) })
+	if !found {
+		return file{}, false
+	}
+	return l.Files[i], true
+}
+
+func load(ctx context.Context, state *store.Store, ownerID, id string) (*listing, error) {
+	data, err := state.UseSnapshot(ctx, ownerID, id)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, fmt.Errorf("you have no upload %q, or it has expired; run the command again", id)
+	} else if err != nil {
+		return nil, err
+	}
+	var l listing
+	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&l); err != nil {
+		return nil, fmt.Errorf("the upload %s is damaged: %w", id, err)
+	}
+	return &l, nil
+}
+
+// Base is what an upload may build on.
+type Base struct {
+	// ID is empty if there is no earlier snapshot.
+	ID string `json:"id,omitempty"`
+	// Fingerprints has 16 bytes for each file that need not be sent again.
+	Fingerprints []byte `json:"fingerprints,omitempty"`
+	// MaxBytes is the most that a tree may hold.
+	MaxBytes int64 `json:"max_bytes"`
+}
+
+type fingerprint [16]byte
+
+func fingerprintOf(e filesync.Entry) fingerprint {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %s", e.Size, e.ModTime, e.Path))
+	return fingerprint(sum[:16])
+}
+
+// FindBase returns an owner's latest snapshot of a source.
+func FindBase(ctx context.Context, state *store.Store, ownerID, source string) (Base, error) {
+	id, err := state.LatestSnapshot(ctx, ownerID, source)
+	if errors.Is(err, store.ErrNotFound) {
+		return Base{}, nil
+	} else if err != nil {
+		return Base{}, err
+	}
+	l, err := load(ctx, state, ownerID, id)
+	if err != nil {
+		return Base{}, err
+	}
+	live := map[string]int64{}
+	for _, f := range l.Files {
+		live[f.Pack] += f.Size
+	}
+	base := Base{ID: id}
+	for _, f := range l.Files {
+		// The last files of a pack that is mostly dead are sent again, so that it can go.
+		if f.Pack != "" && 2*live[f.Pack] >= l.PackSizes[f.Pack] {
+			sum := fingerprintOf(f.Entry)
+			base.Fingerprints = append(base.Fingerprints, sum[:]...)
+		}
+	}
+	return base, nil
+}
+
+// Open returns an owner's snapshot as a source, for one transfer at a time.
+func Open(state *store.Store, ownerID, id string) filesync.Source {
+	return &source{state: state, ownerID: ownerID, id: id}
+}
+
+type source struct {
+	state       *store.Store
+	ownerID, id string
+
+	// These are set by Walk.
+	listing *listing
+	block   func(pack string, seq int64) ([]byte, error)
+}
+
+func (s *source) Walk(ctx context.Context, _ event.Sink, visit func(filesync.Entry) error) (err error) {
+	if s.listing, err = load(ctx, s.state, s.ownerID, s.id); err != nil {
+		return err
+	}
+	// Files are read in the order in which they were packed, so the last block of each pack is the one to keep.
+	const cachedPacks = 8
+	type cached struct {
+		seq  int64
+		data []byte
+	}
+	cache := map[string]cached{}
+	s.block = func(pack string, seq int64) ([]byte, error) {
+		if last, ok := cache[pack]; ok && last.seq == seq {
+			return last.data, nil
+		} else if !ok && len(cache) == cachedPacks {
+			clear(cache)
+		}
+		data, err := s.state.Block(ctx, pack, seq)
+		if err == nil {
+			cache[pack] = cached{seq, data}
+		}
+		return data, err
+	}
+	for _, f := range s.listing.Files {
+		if err := visit(f.Entry); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *source) Open(path string) (filesync.File, error) {
+	if s.listing != nil {
+		if f, ok := s.listing.find(path); ok && f.Mode.IsRegular() {
+			return &reader{source: s, file: f}, nil
+		}
+	}
+	return nil, fs.ErrNotExist
+}
+
+type reader struct {
+	source *source
+	file   file
+	read   int64
+}
+
+func (r *reader) Read(p []byte) (int, error) {
+	left, at := r.file.Size-r.read, r.file.Offset+r.read
+	if left == 0 {
+		return 0, io.EOF
+	}
+	block, err := r.source.block(r.file.Pack, at/blockSize)
+	if err != nil {
+		return 0, err
+	}
+	block = block[at%blockSize:]
+	n := copy(p, block[:min(left, int64(len(block)))])
+	r.read += int64(n)
+	return n, nil
+}
+
+func (r *reader) Stat() (filesync.Entry, error) { return r.file.Entry, nil }
+func (r *reader) Close() error                  { return nil }
