@@ -98,6 +98,10 @@ type launch struct {
 }
 
 func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) {
+	// A relaunch can add ports, and is not offered anew.
+	if err := c.Admit(order.Request, &order.Offer); err != nil {
+		return nil, &provider.Error{Reach: provider.TheRequest, Err: err}
+	}
 	key, err := c.EnsureKey(ctx, order)
 	if err != nil {
 		return nil, err

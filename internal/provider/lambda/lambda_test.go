@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/aloft-run/aloft/internal/catalog/catalogtest"
@@ -90,6 +91,26 @@ func TestPortsJoinTheAccountsRules(t *testing.T) {
 		}
 	})
 	s.WantTeardownWithANewKey()
+}
+
+func TestANodeHasTheAPIKeyOnlyWhileAutodownIsSet(t *testing.T) {
+	t.Parallel()
+	w, _ := subject.Setup(t)
+	var said strings.Builder
+	holders := func(args ...string) string {
+		said.WriteString(w.User.Run(args...).Output())
+		return w.User.Must("ssh", "dev", "--", `grep -rls 'hunter2-[f]irst' ~ | xargs -r stat -c %a`)
+	}
+	before := holders(subject.Launch("dev")...)
+	during := holders("autostop", "-y", "dev", "-i", "60", "--down")
+	after := holders("autostop", "-y", "dev", "--cancel")
+	if before != "" || during != "600\n" || after != "" {
+		t.Errorf("the modes of the files with the key are %q, then %q, then %q", before, during, after)
+	}
+	kept := testenv.Capture(t, w.User.Program("grep", "-rl", resttest.Key, w.User.Vars.StateDir())).Stdout
+	if kept != "" || strings.Contains(said.String(), resttest.Key) {
+		t.Errorf("the key is in %q, or in:\n%s", kept, &said)
+	}
 }
 
 func TestCatalogRulesOnRealRows(t *testing.T) {
