@@ -48,9 +48,9 @@ func (c *Catalog) Accelerators(ctx context.Context, rules Rules) (quotes []Quote
 func (t *table) quote(p *product) map[string]Quote {
 	quotes := map[string]Quote{}
 	for l := range p.prices() {
-		region := t.places[l.place].region
+		region := t.places[l.Place].Region
 		q := quotes[region]
-		quotes[region] = Quote{Type: p.Type, Region: region, Price: lower(q.Price, l.onDemand), SpotPrice: lower(q.SpotPrice, l.spot)}
+		quotes[region] = Quote{Type: p.Type, Region: region, Price: lower(q.Price, l.OnDemand), SpotPrice: lower(q.SpotPrice, l.Spot)}
 	}
 	return quotes
 }

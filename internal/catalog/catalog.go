@@ -32,7 +32,13 @@ func (c *Catalog) load(ctx context.Context, rules Rules) (*table, error) {
 	c.mu.Lock()
 	load, ok := c.loads[rules.Cloud]
 	if !ok {
-		load = sync.OnceValues(func() (*table, error) { return source{c.vars, rules}.read(ctx) })
+		load = sync.OnceValues(func() (*table, error) {
+			list, err := source{c.vars, rules}.read(ctx)
+			if err != nil {
+				return nil, err
+			}
+			return list.under(rules), nil
+		})
 		c.loads[rules.Cloud] = load
 	}
 	c.mu.Unlock()
@@ -88,7 +94,7 @@ func (c *Catalog) Regions(ctx context.Context, rules Rules) ([]string, error) {
 func regionsOf(places []place) []string {
 	regions := make([]string, len(places))
 	for i, p := range places {
-		regions[i] = p.region
+		regions[i] = p.Region
 	}
 	slices.Sort(regions)
 	return slices.Compact(regions)

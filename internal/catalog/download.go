@@ -1,11 +1,9 @@
 package catalog
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 
@@ -18,8 +16,7 @@ var errNotFound = errors.New("there is no such list")
 
 // download is a list that has been found sound. It is empty if the cached one is current.
 type download struct {
-	table *table
-	data  []byte
+	sheet *sheet
 	etag  string
 }
 
@@ -88,13 +85,9 @@ func (s source) get(ctx context.Context, client *http.Client, address *url.URL, 
 	case resp.StatusCode != http.StatusOK:
 		return download{}, fmt.Errorf("the server answered %s", resp.Status)
 	}
-	data, err := io.ReadAll(limited(resp.Body))
+	list, err := parse(limited(resp.Body))
 	if err != nil {
-		return download{}, err
+		return download{}, fmt.Errorf("no sound price list came: %w", err)
 	}
-	t, err := parse(bytes.NewReader(data), s.rules)
-	if err != nil {
-		return download{}, fmt.Errorf("it is not a sound price list: %w", err)
-	}
-	return download{table: t, data: data, etag: resp.Header.Get("ETag")}, nil
+	return download{sheet: list, etag: resp.Header.Get("ETag")}, nil
 }

@@ -19,8 +19,8 @@ const mostSuggested = 6
 func (s *search) noSuchPlace() error {
 	var zones []string
 	for _, p := range s.places {
-		if s.want.Region == "" || strings.EqualFold(p.region, s.want.Region) {
-			zones = append(zones, p.zone)
+		if s.want.Region == "" || strings.EqualFold(p.Region, s.want.Region) {
+			zones = append(zones, p.Zone)
 		}
 	}
 	switch {

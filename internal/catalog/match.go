@@ -41,7 +41,7 @@ func (c *Catalog) Match(ctx context.Context, rules Rules, want task.Resources) (
 	for _, m := range matches.Machines {
 		served[m.Region] = true
 	}
-	matches.Lacking = regionsOf(slices.DeleteFunc(slices.Clone(t.places), func(p place) bool { return !s.allows(p) || served[p.region] }))
+	matches.Lacking = regionsOf(slices.DeleteFunc(slices.Clone(t.places), func(p place) bool { return !s.allows(p) || served[p.Region] }))
 	return matches, nil
 }
 
@@ -68,7 +68,7 @@ func (s *search) keep(fits func(*product) bool) bool {
 }
 
 func (s *search) allows(p place) bool {
-	return (s.want.Region == "" || strings.EqualFold(p.region, s.want.Region)) && (s.want.Zone == "" || strings.EqualFold(p.zone, s.want.Zone))
+	return (s.want.Region == "" || strings.EqualFold(p.Region, s.want.Region)) && (s.want.Zone == "" || strings.EqualFold(p.Zone, s.want.Zone))
 }
 
 func (s *search) checkPlace() error {
@@ -169,9 +169,9 @@ func (s *search) cheapest(allowed func(place) bool) []Machine {
 	best, spot := make([]bid, len(s.places)), s.want.Spot()
 	for _, p := range s.left {
 		for l := range p.prices() {
-			price, rival := l.price(spot), best[l.place]
+			price, rival := l.price(spot), best[l.Place]
 			if price > 0 && (rival.product == nil || price < rival.price || price == rival.price && p.InstanceType < rival.product.InstanceType) {
-				best[l.place] = bid{p, price}
+				best[l.Place] = bid{p, price}
 			}
 		}
 	}
@@ -179,7 +179,7 @@ func (s *search) cheapest(allowed func(place) bool) []Machine {
 	for i, b := range best {
 		if p, where := b.product, s.places[i]; p != nil && allowed(where) {
 			machines = append(machines, Machine{
-				InstanceType: p.InstanceType, Region: where.region, Zone: where.zone, Arch: p.Arch, CPUs: p.CPUs, MemoryGB: p.MemoryGB,
+				InstanceType: p.InstanceType, Region: where.Region, Zone: where.Zone, Arch: p.Arch, CPUs: p.CPUs, MemoryGB: p.MemoryGB,
 				Accelerator: p.Accelerator, LocalDisk: p.LocalDisk, StorageGB: p.StorageGB, Generation: p.Generation, Spot: spot, Price: b.price,
 			})
 		}

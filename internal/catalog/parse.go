@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"bufio"
-	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -12,7 +11,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/aloft-run/aloft/internal/accelerator"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
@@ -47,23 +45,21 @@ func (c column) String() string {
 	}[c]
 }
 
-// parser builds a table. A type is repeated for each zone, so it is read only from its first row.
+// parser builds a sheet. A type is repeated for each zone, so it is read only from its first row.
 type parser struct {
-	rules   Rules
 	columns [columnCount]int
 	row     []string
 	err     error
 
-	table table
-	// products holds nil for a type that was dropped.
-	products map[typeKey]*product
-	places   map[place]int
-	devices  map[string]accelerator.Device
+	sheet sheet
+	// These hold indexes into the sheet.
+	entries map[typeKey]int
+	places  map[place]int
 }
 
 type typeKey struct{ instanceType, accelerator, count, cpus, memory string }
 
-func parse(list io.Reader, rules Rules) (*table, error) {
+func parse(list io.Reader) (*sheet, error) {
 	const byteOrderMark = "\ufeff"
 	buffered := bufio.NewReaderSize(list, 64<<10)
 	if start, _ := buffered.Peek(len(byteOrderMark)); string(start) == byteOrderMark {
@@ -75,7 +71,7 @@ func parse(list io.Reader, rules Rules) (*table, error) {
 	if err != nil {
 		return nil, errors.New("it does not begin with a CSV header")
 	}
-	p := &parser{rules: rules, products: map[typeKey]*product{}, places: map[place]int{}, devices: map[string]accelerator.Device{}}
+	p := &parser{entries: map[typeKey]int{}, places: map[place]int{}}
 	for c := range columnCount {
 		p.columns[c] = slices.IndexFunc(header, func(name string) bool { return strings.EqualFold(strings.TrimSpace(name), c.String()) })
 		if p.columns[c] < 0 && c <= regionColumn {
@@ -93,47 +89,29 @@ func parse(list io.Reader, rules Rules) (*table, error) {
 			return nil, fmt.Errorf("line %d: %w", line, p.err)
 		}
 	}
-	if len(p.products) == 0 {
+	if len(p.entries) == 0 {
 		return nil, errors.New("it has no row with a price")
 	}
-	p.table.products = slices.DeleteFunc(p.table.products, func(p *product) bool { return len(p.listings) == 0 })
-	p.table.attach(rules.Attachment)
-	return &p.table, nil
+	return &p.sheet, nil
 }
 
 func (p *parser) addRow() {
-	l := listing{onDemand: p.number(priceColumn), spot: p.number(spotPriceColumn)}
+	l := listing{OnDemand: p.number(priceColumn), Spot: p.number(spotPriceColumn)}
 	where := place{p.text(regionColumn), p.text(zoneColumn)}
-	if l.onDemand+l.spot == 0 || where.region == "" {
+	if l.OnDemand+l.Spot == 0 || where.Region == "" {
 		return
 	}
 	key := typeKey{p.text(instanceTypeColumn), p.text(acceleratorColumn), p.text(acceleratorCountColumn), p.text(cpusColumn), p.text(memoryColumn)}
-	item, seen := p.products[key]
+	i, seen := p.entries[key]
 	if !seen {
-		if t := p.readType(); t.Arch != "" && (p.rules.Correct == nil || p.rules.Correct(&t)) {
-			item = p.newProduct(t)
-			p.table.products = append(p.table.products, item)
-		}
-		p.products[key] = item
+		i = len(p.sheet.Entries)
+		p.entries[key], p.sheet.Entries = i, append(p.sheet.Entries, entry{Type: p.readType()})
 	}
-	if p.rules.Region != nil {
-		where.region = p.rules.Region(where.region)
+	if l.Place, seen = p.places[where]; !seen {
+		l.Place = len(p.sheet.Places)
+		p.places[where], p.sheet.Places = l.Place, append(p.sheet.Places, where)
 	}
-	if item == nil || where.region == "" {
-		return
-	}
-	for _, price := range []*float64{&l.onDemand, &l.spot} {
-		if p.rules.Unpriced != nil && p.rules.Unpriced(item.Type, *price) {
-			*price = 0
-		}
-	}
-	if l.place, seen = p.places[where]; !seen {
-		l.place = len(p.table.places)
-		p.places[where], p.table.places = l.place, append(p.table.places, where)
-	}
-	if l.onDemand+l.spot > 0 {
-		item.listings = append(item.listings, l)
-	}
+	p.sheet.Entries[i].Listings = append(p.sheet.Entries[i].Listings, l)
 }
 
 // readType leaves Arch empty for a machine that cannot run the agent.
@@ -161,18 +139,6 @@ func (p *parser) readType() Type {
 		}
 	}
 	return t
-}
-
-// newProduct prefers the size that a GPU is sold by, unless the list shows a larger variant.
-func (p *parser) newProduct(t Type) *product {
-	known, seen := p.devices[t.Accelerator.Name]
-	if !seen {
-		known, _ = accelerator.Lookup(t.Accelerator.Name)
-		known.Name = accelerator.Name(t.Accelerator.Name)
-		p.devices[t.Accelerator.Name] = known
-	}
-	t.Device = task.Device{Maker: cmp.Or(t.Device.Maker, known.Maker), MemoryGB: max(t.Device.MemoryGB, known.MemoryGB)}
-	return &product{Type: t, model: known.Name}
 }
 
 // pythonField returns the first value of a key in a Python literal.

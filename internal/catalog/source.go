@@ -19,6 +19,8 @@ import (
 const (
 	dirVar   = "ALOFT_CATALOG_DIR"
 	fileName = "vms.csv"
+	// cacheName must change whenever what is read into a sheet does.
+	cacheName = "vms.1.gob"
 	// maxSize is twenty times the largest list.
 	maxSize = 64 << 20
 
@@ -46,9 +48,9 @@ type receipt struct {
 	Problem string    `json:"problem,omitempty"`
 }
 
-func (s source) read(ctx context.Context) (*table, error) {
+func (s source) read(ctx context.Context) (*sheet, error) {
 	if dir := s.vars[dirVar]; dir != "" {
-		t, err := s.readFile(filepath.Join(s.vars.ExpandHome(dir), s.rules.Cloud, fileName))
+		t, err := parseFile(filepath.Join(s.vars.ExpandHome(dir), s.rules.Cloud, fileName))
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil, fmt.Errorf("%w: %s has no %s/%s; add it, or unset the variable", ErrUnavailable, dirVar, s.rules.Cloud, fileName)
 		} else if err != nil {
@@ -66,7 +68,7 @@ func (s source) read(ctx context.Context) (*table, error) {
 	}
 	theirs := filepath.Join(s.vars.Home(), ".sky", "catalogs", "v8", s.rules.Cloud, fileName)
 	if info, statErr := os.Stat(theirs); statErr == nil && ctx.Err() == nil {
-		if t, readErr := s.readFile(theirs); readErr == nil {
+		if t, readErr := parseFile(theirs); readErr == nil {
 			return s.withAge(t, receipt{Fetched: info.ModTime(), Problem: err.Error()}), nil
 		}
 	}
@@ -78,9 +80,9 @@ func (s source) path(name string) string {
 }
 
 // cached returns nil if there is no copy, or it is damaged.
-func (s source) cached() (*table, receipt) {
+func (s source) cached() (*sheet, receipt) {
 	r := s.receipt() // first, as it is written last
-	t, err := s.readFile(s.path(fileName))
+	t, err := decodeFile(s.path(cacheName))
 	if err != nil {
 		return nil, receipt{}
 	}
@@ -105,7 +107,7 @@ func (s source) mirrorDigest() string {
 }
 
 // refresh returns a newer list, or else the old one if there is one.
-func (s source) refresh(parent context.Context, old *table, r receipt) (*table, error) {
+func (s source) refresh(parent context.Context, old *sheet, r receipt) (*sheet, error) {
 	timeout := firstTimeout
 	if old != nil {
 		timeout = refreshTimeout
@@ -137,9 +139,9 @@ func (s source) refresh(parent context.Context, old *table, r receipt) (*table, 
 		r.Problem = err.Error()
 	}
 	t := old
-	if got.table != nil {
-		t, r.ETag = got.table, got.etag
-		if err := atomicfile.Write(s.path(fileName), got.data, 0o600); err != nil {
+	if got.sheet != nil {
+		t, r.ETag = got.sheet, got.etag
+		if err := atomicfile.Write(s.path(cacheName), t.encode(), 0o600); err != nil {
 			t.notes = []string{fmt.Sprintf("The price list of %s will be downloaded again next time: %v.", s.rules.Cloud, err)}
 			return t, nil
 		}
@@ -148,7 +150,7 @@ func (s source) refresh(parent context.Context, old *table, r receipt) (*table, 
 	return s.withAge(t, r), nil
 }
 
-func (s source) withAge(t *table, r receipt) *table {
+func (s source) withAge(t *sheet, r receipt) *sheet {
 	if r.Problem != "" {
 		age := "may be out of date"
 		if !r.Fetched.IsZero() {
@@ -159,13 +161,13 @@ func (s source) withAge(t *table, r receipt) *table {
 	return t
 }
 
-func (s source) readFile(path string) (*table, error) {
+func parseFile(path string) (*sheet, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	t, err := parse(limited(file), s.rules)
+	t, err := parse(limited(file))
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", path, err)
 	}

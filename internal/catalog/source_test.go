@@ -110,9 +110,9 @@ func TestAListIsDownloadedOnceAndRefreshedWhenOld(t *testing.T) {
 
 func TestABadDownloadNeverReplacesAGoodCopy(t *testing.T) {
 	for note, serve := range map[string]http.HandlerFunc{
-		"429 Too Many Requests":  func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTooManyRequests) },
-		"not a sound price list": func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "<html>Log in to this network") },
-		"no such list":           http.NotFound,
+		"429 Too Many Requests": func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTooManyRequests) },
+		"no sound price list":   func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "<html>Log in to this network") },
+		"no such list":          http.NotFound,
 		"unexpected EOF": func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Length", "9999")
 			_, _ = io.WriteString(w, pricedAt(2))
@@ -142,7 +142,7 @@ func TestAnOlderFolderServesWhereTheNewestLacksTheList(t *testing.T) {
 func TestADamagedCopyIsDownloadedAgain(t *testing.T) {
 	m := newMirror(t)
 	m.expect(1, "")
-	if err := os.WriteFile(m.path(fileName), []byte("Instan"), 0o600); err != nil {
+	if err := os.WriteFile(m.path(cacheName), []byte("Instan"), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	m.expect(1, "")

@@ -2,14 +2,14 @@ package catalog
 
 import "iter"
 
-// table is one cloud's list. It is never changed once it has been read.
+// table is a sheet under its cloud's rules. It is never changed once it is made.
 type table struct {
 	products []*product
 	places   []place
 	notes    []string
 }
 
-type place struct{ region, zone string }
+type place struct{ Region, Zone string }
 
 // product is a type with all its listings.
 type product struct {
@@ -25,15 +25,15 @@ type product struct {
 
 // listing is what something costs in one place. A price of 0 means that it is not sold that way.
 type listing struct {
-	place          int
-	onDemand, spot float64
+	Place          int
+	OnDemand, Spot float64
 }
 
 func (l listing) price(spot bool) float64 {
 	if spot {
-		return l.spot
+		return l.Spot
 	}
-	return l.onDemand
+	return l.OnDemand
 }
 
 // prices yields the price of the whole machine in each place that has all of it.
@@ -41,14 +41,14 @@ func (p *product) prices() iter.Seq[listing] {
 	return func(yield func(listing) bool) {
 		extras := make(map[int]listing, len(p.attached))
 		for _, extra := range p.attached {
-			extras[extra.place] = extra
+			extras[extra.Place] = extra
 		}
 		for _, l := range p.listings {
 			if p.attached != nil {
-				extra := extras[l.place]
-				l.onDemand, l.spot = sum(l.onDemand, extra.onDemand), sum(l.spot, extra.spot)
+				extra := extras[l.Place]
+				l.OnDemand, l.Spot = sum(l.OnDemand, extra.OnDemand), sum(l.Spot, extra.Spot)
 			}
-			if l.onDemand+l.spot > 0 && !yield(l) {
+			if l.OnDemand+l.Spot > 0 && !yield(l) {
 				return
 			}
 		}

@@ -57,7 +57,7 @@ func (m *Manager) ask(ctx context.Context, p provider.Provider, t *task.Task, fi
 		choice.Request.Resources = withDevicesOf(offer, req.Resources)
 		answer.Choices = append(answer.Choices, choice)
 	}
-	answer.Refusals = append(refusals, tooDear...)
+	answer.Refusals = slices.Concat(refusals, tooDear)
 	return answer
 }
 

@@ -81,7 +81,7 @@ func TestPortsJoinTheAccountsRules(t *testing.T) {
 	s := subject.Open(t, task.Resources{Ports: ports})
 	s.WantRefusal(task.Resources{Ports: ports, Region: regionWithoutFirewall}, "firewall rules have no effect")
 	s.Launch()
-	s.Spec.Request.Resources.Ports = append(ports, task.PortRange{First: 9000, Last: 9000})
+	s.Spec.Request.Resources.Ports = []task.PortRange{ports[0], {First: 9000, Last: 9000}}
 	s.Launch()
 	s.Look(func() {
 		rules := resttest.All(s.Of("rule"), func(o *resttest.Object) fields { return o.Asked })

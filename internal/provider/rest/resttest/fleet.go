@@ -16,7 +16,11 @@ import (
 )
 
 // The API keys that a fake takes: two of one account, and one of an account that has nothing.
-const Key, RotatedKey, StrangersKey = "hunter2-first", "hunter2-second", "hunter2-stranger"
+const (
+	Key          = "hunter2-first"
+	RotatedKey   = "hunter2-second"
+	StrangersKey = "hunter2-stranger"
+)
 
 // Fields is a JSON object, under the names that the vendor gives them.
 type Fields = map[string]any
