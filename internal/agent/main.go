@@ -13,7 +13,10 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"time"
 
+	"github.com/aloft-run/aloft/internal/agent/fuse"
+	"github.com/aloft-run/aloft/internal/agent/mounts"
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
 	"github.com/aloft-run/aloft/internal/agent/peerssh"
 	"github.com/aloft-run/aloft/internal/agent/proc"
@@ -37,7 +40,9 @@ func commands() map[string]command {
 		// Run by the agent itself, and by a container's stub.
 		"init":  supervise.Run,
 		"serve": serve,
-		"shim":  func(_ context.Context, dir nodedir.Dir) error { return proc.Shim(string(dir), os.Stdin) },
+		"shim":  shim,
+		// Run as root, beside containers that may not mount.
+		"fuse-helper": fuse.Help,
 	}
 	maps.Copy(all, hostCommands())
 	return all
@@ -45,8 +50,8 @@ func commands() map[string]command {
 
 // Main runs the agent's command line and returns its exit code.
 func Main(args []string) int {
-	// These two are run by jobs, and take more arguments.
-	if run := map[string]func(context.Context, nodedir.Dir, []string) int{"ssh": peerssh.Main, "supply": supply}; len(args) >= 2 && run[args[0]] != nil {
+	// These are run by jobs and by rclone, and take more arguments.
+	if run := map[string]func(context.Context, nodedir.Dir, []string) int{"ssh": peerssh.Main, "supply": supply, fuse.Command: fuse.Main}; len(args) >= 2 && run[args[0]] != nil {
 		return run[args[0]](context.Background(), nodedir.Dir(args[1]), args[2:])
 	}
 	if len(args) != 2 || commands()[args[0]] == nil {
@@ -62,6 +67,13 @@ func Main(args []string) int {
 		return 1
 	}
 	return 0
+}
+
+// shim runs the script whose folder is given, which is two levels below the node's.
+func shim(ctx context.Context, folder nodedir.Dir) error {
+	return proc.Shim(string(folder), os.Stdin, func(since time.Time, say func(string)) error {
+		return mounts.Settle(ctx, nodedir.Dir(folder.Path("..", "..")), since, mounts.Patience, say)
+	})
 }
 
 // start reads a Boot and answers with a Booted, one line of JSON each.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/agent/lifecycle"
+	"github.com/aloft-run/aloft/internal/agent/mounts"
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
 	"github.com/aloft-run/aloft/internal/agent/peers"
 	"github.com/aloft-run/aloft/internal/agent/peerssh"
@@ -15,6 +16,7 @@ import (
 	"github.com/aloft-run/aloft/internal/agent/queue"
 	"github.com/aloft-run/aloft/internal/agent/shell"
 	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/rclone"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -30,9 +32,13 @@ type node struct {
 	workers  *peers.Pool
 	queue    *queue.Queue
 	life     *lifecycle.Life
+	mounts   *mounts.Keeper
 
 	mu     sync.Mutex
 	roster wire.Roster
+
+	finding     sync.Mutex
+	foundRclone rclone.Program
 }
 
 func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
@@ -46,6 +52,8 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 	}
 	n := &node{dir: dir, identity: identity, login: shell.NewLogin(home, dir, func() wire.Tools { return toolSettings(dir) }), workers: peers.NewPool(identity.Keys)}
 	n.procs = proc.NewTable(dir.Path("procs"), n.login, []string{dir.Binary(), "shim"})
+	n.mounts = &mounts.Keeper{Dir: dir, Rclone: n.rclone, IsBusy: n.procs.IsBusy}
+	go n.mounts.Watch(ctx)
 	n.roster, _ = atomicfile.ReadJSON[wire.Roster](dir.RosterFile()) // absent until the first Configure
 	if n.isHead() {
 		n.workers.SetNodes(n.roster.Nodes)
@@ -63,13 +71,20 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 func (n *node) isHead() bool { return n.identity.Index == 0 }
 
 // ownRunner runs scripts on this node, which is always in reach.
-type ownRunner struct{ *proc.Table }
+type ownRunner struct {
+	*proc.Table
+	node *node
+}
+
+func (r ownRunner) Start(ctx context.Context, spec wire.ProcSpec) (int, error) {
+	return r.node.startStep(ctx, spec)
+}
 
 func (ownRunner) Reach(context.Context) error { return nil }
 
 func (n *node) runner(index int) queue.Runner {
 	if index == 0 {
-		return ownRunner{n.procs}
+		return ownRunner{n.procs, n}
 	}
 	return peers.Runner{Pool: n.workers, Index: index}
 }
@@ -85,6 +100,7 @@ func (n *node) calls() wire.Mux {
 		return n.push(ctx, req, stream)
 	})
 	wire.Pull.HandleStream(mux, n.pull)
+	wire.AttachBucket.HandleStream(mux, n.attachBucket)
 	n.life.Register(mux)
 	if n.isHead() {
 		wire.Submit.Handle(mux, n.queue.Submit)
@@ -94,7 +110,7 @@ func (n *node) calls() wire.Mux {
 		wire.ReadLog.HandleStream(mux, n.queue.ReadLog)
 		return mux
 	}
-	wire.StartProc.Handle(mux, n.procs.Start)
+	wire.StartProc.Handle(mux, n.startStep)
 	wire.StopProc.Handle(mux, func(ctx context.Context, req wire.StopProcRequest) (wire.None, error) {
 		return wire.None{}, n.procs.Stop(ctx, req)
 	})

@@ -13,10 +13,13 @@ import (
 
 // supply is run by a script's own shell, so it sees the PATH that the script will.
 func supply(ctx context.Context, dir nodedir.Dir, needed []string) int {
-	identity, _ := dir.Identity()
-	node := tools.Node{Home: os.Getenv("HOME"), Cache: cmp.Or(identity.Cache, dir.Path("cache")), Settings: toolSettings(dir), Log: os.Stderr}
-	node.Supply(ctx, needed)
+	toolbox(dir).Supply(ctx, needed)
 	return 0
+}
+
+func toolbox(dir nodedir.Dir) tools.Node {
+	identity, _ := dir.Identity()
+	return tools.Node{Home: os.Getenv("HOME"), Cache: cmp.Or(identity.Cache, dir.Path("cache")), Settings: toolSettings(dir), Log: os.Stderr}
 }
 
 func toolSettings(dir nodedir.Dir) wire.Tools {

@@ -67,6 +67,14 @@ func (l local) Walk(ctx context.Context, events event.Sink, visit func(Entry) er
 	return nil
 }
 
+// Root returns where on this machine a source is, for a program that reads its files itself.
+func Root(source Source) (string, error) {
+	if onDisk, ok := source.(local); ok {
+		return resolve(onDisk.path)
+	}
+	return "", fmt.Errorf("a source of the type %T is not on this machine's disk", source)
+}
+
 func resolve(path string) (string, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {

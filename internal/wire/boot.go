@@ -28,6 +28,8 @@ type Boot struct {
 	Cache string `json:"cache,omitempty"`
 	// Confined forbids syncing files to a place outside Home.
 	Confined bool `json:"confined,omitempty"`
+	// FUSEHelper means that a privileged helper may be there to mount buckets.
+	FUSEHelper bool `json:"fuse_helper,omitempty"`
 	// ListenHost is the address to listen on; empty means all.
 	ListenHost string `json:"listen_host,omitempty"`
 	// ListenPort is tried first. Any free port serves if it is zero or taken.

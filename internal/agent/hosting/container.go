@@ -146,6 +146,8 @@ func (n Node) startInContainer(ctx context.Context, s *state, boot wire.Boot, up
 			return booted, err
 		}
 	}
+	_, noDevice := os.Stat("/dev/fuse")
+	boot.FUSEHelper = noDevice == nil
 	if boot.Teardown.IsZero() {
 		boot.Teardown.Command = []string{inside.Binary(), "container-end", string(inside)}
 	}

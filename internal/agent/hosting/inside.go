@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/aloft-run/aloft/internal/agent/fuse"
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
 	"github.com/aloft-run/aloft/internal/agent/supervise"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -21,7 +22,7 @@ import (
 func endingFile(dir nodedir.Dir) string { return dir.Path("ending.json") }
 
 // PrepareInside runs as root. It tests that the image can run scripts, and lets
-// the image's own user write in each of the folders.
+// the image's own user write in each of the folders, and mount buckets.
 func PrepareInside(ctx context.Context, dir nodedir.Dir, folders []string) error {
 	if err := supervise.AwaitStub(ctx, dir); err != nil {
 		return err
@@ -43,7 +44,7 @@ func PrepareInside(ctx context.Context, dir nodedir.Dir, folders []string) error
 			return fmt.Errorf("file_mounts: opening %s to the image's user: %w", folder, err)
 		}
 	}
-	return nil
+	return fuse.StartHelper(dir)
 }
 
 // grant changes only the container's own files, never a folder of the host's that is mounted in it.

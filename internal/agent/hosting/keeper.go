@@ -99,6 +99,7 @@ func (n Node) reviveContainer(ctx context.Context, s state) error {
 		if _, err := docker(ctx, nil, "start", containerName(*s)); err != nil {
 			return fmt.Errorf("starting its container again: %w", err)
 		}
+		_, _ = callInside(ctx, *s, "container-prepare", []string{}, "--user", "0") // a mount that lacks its helper says so
 		port, err := callInside(ctx, *s, "container-port", wire.None{})
 		if err == nil {
 			err = json.Unmarshal([]byte(port), &s.Port)

@@ -93,12 +93,17 @@ func (o *output) settle() error {
 		return true
 	})
 	for _, line := range o.notes {
-		if o.midLine {
-			line = "\n" + line
-		}
-		o.write([]byte(line + "\n"))
+		o.say(line)
 	}
 	return errors.Join(o.err, err)
+}
+
+// say adds a line of aloft's own to a log that has settled.
+func (o *output) say(line string) {
+	if o.midLine {
+		line = "\n" + line
+	}
+	o.write([]byte(line + "\n"))
 }
 
 // linger logs what daemons write, until the last of them lets go of the pipe.

@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,10 +24,13 @@ const (
 	bellDescriptor = 3
 )
 
+// Settler waits until what a script has written since a time is safe. An error fails the script.
+type Settler func(since time.Time, say func(line string)) error
+
 // Shim is the main function of the process that runs one script. It lives on
 // after the script for as long as daemons that the script started do, to keep
 // their output flowing and to remain their ancestor.
-func Shim(dir string, stdin io.Reader) error {
+func Shim(dir string, stdin io.Reader, settle Settler) error {
 	terminated := make(chan os.Signal, 1)
 	signal.Notify(terminated, syscall.SIGTERM)
 	syscall.CloseOnExec(bellDescriptor)
@@ -41,7 +45,7 @@ func Shim(dir string, stdin io.Reader) error {
 	if err != nil {
 		return err
 	}
-	killsBefore := outOfMemoryKills()
+	began, killsBefore := time.Now(), outOfMemoryKills()
 	tree, err := startScript(job, out.pipe)
 	if err != nil {
 		return err
@@ -58,6 +62,10 @@ func Shim(dir string, stdin io.Reader) error {
 	}
 	if err := out.settle(); err != nil && exit.Cause == "" {
 		exit.Cause = "part of the log was lost: " + err.Error()
+	}
+	if err := settle(began, out.say); err != nil {
+		exit.Code, exit.Cause = cmp.Or(exit.Code, 1), cmp.Or(exit.Cause, err.Error())
+		out.say("aloft: " + err.Error())
 	}
 	err = files.writeExit(exit)
 	_ = syscall.Close(bellDescriptor)

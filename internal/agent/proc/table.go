@@ -190,6 +190,22 @@ func (t *Table) StopJobs(ctx context.Context, grace time.Duration, cause string)
 	stopping.Wait()
 }
 
+// State reports whether a script was ever started, and whether it still runs.
+func (t *Table) State(id wire.ProcID) (started, running bool) {
+	_, err := t.folder(id).started()
+	return err == nil, !t.watch(t.folder(id)).hasEnded()
+}
+
+// IsBusy reports whether any script runs.
+func (t *Table) IsBusy() bool {
+	for files := range t.folders() {
+		if !t.watch(files).hasEnded() {
+			return true
+		}
+	}
+	return false
+}
+
 // LastJobID is the highest ID of a job that has had a script on this node.
 func (t *Table) LastJobID() int {
 	last := 0

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/agent/mounts"
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
 	"github.com/aloft-run/aloft/internal/agent/proc"
 	"github.com/aloft-run/aloft/internal/agent/proctree"
@@ -39,6 +40,9 @@ func Remove(ctx context.Context, dir nodedir.Dir) error {
 		return fmt.Errorf("removing the node: %w", err)
 	}
 	if err := killAll(ctx, dir); err != nil {
+		return err
+	}
+	if err := mounts.Abandon(ctx, dir); err != nil {
 		return err
 	}
 	if os.RemoveAll(string(dir)) == nil {

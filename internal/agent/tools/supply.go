@@ -16,6 +16,7 @@ import (
 	"github.com/aloft-run/aloft/internal/atomicfile"
 	"github.com/aloft-run/aloft/internal/dotfile"
 	"github.com/aloft-run/aloft/internal/filelock"
+	"github.com/aloft-run/aloft/internal/mamba"
 	"github.com/aloft-run/aloft/internal/shellquote"
 	"github.com/aloft-run/aloft/internal/wire"
 )
@@ -43,6 +44,11 @@ type Node struct {
 func Path(home string) []string {
 	n := Node{Home: home}
 	return []string{n.own("bin"), filepath.Join(n.base(), "bin"), filepath.Join(home, ".local", "bin")}
+}
+
+// Installer downloads by the node's settings.
+func (n Node) Installer() mamba.Installer {
+	return mamba.Installer{Cache: n.Cache, Off: n.Settings.Off, Channel: n.Settings.CondaChannel, URL: n.Settings.MicromambaURL}
 }
 
 func (n Node) own(names ...string) string {
@@ -88,7 +94,7 @@ func (n Node) Supply(ctx context.Context, needed []string) {
 		if err := n.supply(ctx, tool); err != nil {
 			n.say("could not supply %s: %v", tool, err)
 			n.say("use an image that has it, or name mirrors under `tools` in the config")
-			if _, unreachable := errors.AsType[*downloadError](err); unreachable {
+			if _, unreachable := errors.AsType[*mamba.DownloadError](err); unreachable {
 				n.Settings.Off = true // the other downloads would only wait as long again
 			}
 		}
@@ -150,7 +156,7 @@ func (n Node) supply(ctx context.Context, tool string) error {
 		return n.installBase(ctx)
 	}
 	n.say("this node has no %s; installing it", tool)
-	if err := n.create(ctx, n.own(tool), tool); err != nil {
+	if err := n.Installer().Create(ctx, n.own(tool), tool); err != nil {
 		return err
 	}
 	if tool == "uv" {
@@ -179,12 +185,12 @@ func (n Node) installBase(ctx context.Context, more ...string) error {
 	marker := n.own("unfinished")
 	_, interrupted := os.Stat(marker)
 	if _, err := os.Stat(n.base()); err == nil && interrupted != nil {
-		return n.mamba(ctx, "install", n.base(), append([]string{pip}, more...))
+		return n.Installer().Run(ctx, "install", n.base(), append([]string{pip}, more...))
 	}
 	if err := os.WriteFile(marker, nil, 0o644); err != nil {
 		return err
 	}
-	if err := n.create(ctx, n.base(), append([]string{basePython, pip}, more...)...); err != nil {
+	if err := n.Installer().Create(ctx, n.base(), append([]string{basePython, pip}, more...)...); err != nil {
 		return err
 	}
 	return os.Remove(marker)
@@ -218,7 +224,7 @@ func (n Node) supplyPipFor(ctx context.Context, image string) error {
 		// Solving for that version picks a pip that runs on it.
 		scratch := n.own("pip")
 		defer os.RemoveAll(scratch)
-		if err := n.create(ctx, scratch, "python="+version, pip); err != nil {
+		if err := n.Installer().Create(ctx, scratch, "python="+version, pip); err != nil {
 			return err
 		}
 		target := filepath.Join(site, "pip")

@@ -31,7 +31,7 @@ func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provid
 	if err != nil {
 		return wire.Booted{}, err
 	}
-	boot.ListenPort, boot.Teardown = agentPort, teardown(ref, node)
+	boot.ListenPort, boot.Teardown, boot.FUSEHelper = agentPort, teardown(ref, node), true
 	for attempt := 1; ; attempt++ {
 		booted, err := remote.StartAgent(ctx, client.Shell(node.ID, manifest.Container), p.env.Agents, manifest.AgentDir, boot)
 		if err == nil || ctx.Err() != nil {

@@ -1,4 +1,5 @@
-package tools
+// Package mamba installs conda-forge's packages on a machine that has nothing to install them with.
+package mamba
 
 import (
 	"bytes"
@@ -36,6 +37,16 @@ const (
 	connectTimeout = 10 * time.Second
 )
 
+// Installer is where packages come from, and where they are kept.
+type Installer struct {
+	// Cache holds downloads, and may be shared by several processes.
+	Cache string
+	// Off forbids downloads.
+	Off bool
+	// Channel and URL, that of micromamba, are empty for the public sources.
+	Channel, URL string
+}
+
 // mambaBuild returns conda's name for this platform, and the checksum of the release for it if one is pinned.
 func mambaBuild() (platform, checksum string) {
 	switch runtime.GOOS + "/" + runtime.GOARCH {
@@ -49,39 +60,43 @@ func mambaBuild() (platform, checksum string) {
 	return "osx-64", ""
 }
 
-// create makes an environment from nothing.
-func (n Node) create(ctx context.Context, prefix string, packages ...string) error {
+// Create makes an environment from nothing.
+func (in Installer) Create(ctx context.Context, prefix string, packages ...string) error {
 	if err := os.RemoveAll(prefix); err != nil {
 		return err
 	}
-	err := n.mamba(ctx, "create", prefix, packages)
+	err := in.Run(ctx, "create", prefix, packages)
 	if err != nil {
 		_ = os.RemoveAll(prefix)
 	}
 	return err
 }
 
-func (n Node) mamba(ctx context.Context, verb, prefix string, packages []string) error {
-	if n.Settings.Off {
+// Run runs one of micromamba's verbs on an environment.
+func (in Installer) Run(ctx context.Context, verb, prefix string, packages []string) error {
+	if in.Off {
 		return errors.New("nothing can be downloaded")
 	}
-	lock, err := filelock.Acquire(ctx, filepath.Join(n.Cache, "lock"))
+	if err := os.MkdirAll(in.Cache, 0o755); err != nil {
+		return err
+	}
+	lock, err := filelock.Acquire(ctx, filepath.Join(in.Cache, "lock"))
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	authorities, err := n.authorities()
+	authorities, err := in.Authorities()
 	if err != nil {
 		return err
 	}
-	program, err := n.fetchMamba(ctx, authorities)
+	program, err := in.fetchMamba(ctx, authorities)
 	if err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, program, verb, "--yes", "--quiet", "--no-rc", "--root-prefix", n.Cache, "--prefix", prefix, "--ssl-verify", authorities)
+	cmd := exec.CommandContext(ctx, program, verb, "--yes", "--quiet", "--no-rc", "--root-prefix", in.Cache, "--prefix", prefix, "--ssl-verify", authorities)
 	cmd.Args = append(cmd.Args, packages...)
 	// In the environment, as a mirror's address may hold a password.
-	cmd.Env = append(os.Environ(), "CONDA_CHANNELS="+cmp.Or(n.Settings.CondaChannel, "conda-forge"))
+	cmd.Env = append(os.Environ(), "CONDA_CHANNELS="+cmp.Or(in.Channel, "conda-forge"))
 	if output, err := cmd.CombinedOutput(); errors.Is(err, os.ErrNotExist) {
 		return errors.New("conda's packages need glibc, which this image lacks")
 	} else if err != nil {
@@ -91,10 +106,10 @@ func (n Node) mamba(ctx context.Context, verb, prefix string, packages []string)
 	return nil
 }
 
-// authorities returns a file of the certificates to trust: the node's, or
+// Authorities returns a file of the certificates to trust: the machine's, or
 // Mozilla's on an image that has none.
-func (n Node) authorities() (string, error) {
-	own := filepath.Join(n.Cache, "authorities.pem")
+func (in Installer) Authorities() (string, error) {
+	own := filepath.Join(in.Cache, "authorities.pem")
 	for _, path := range []string{os.Getenv("SSL_CERT_FILE"), "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem", own} {
 		if info, err := os.Stat(path); err == nil && info.Size() > 0 {
 			return path, nil
@@ -106,18 +121,18 @@ func (n Node) authorities() (string, error) {
 			roots.Write(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Certificate}))
 		}
 	}
-	return own, atomicfile.Write(own, roots.Bytes(), 0o644)
+	return own, errors.Join(os.MkdirAll(in.Cache, 0o755), atomicfile.Write(own, roots.Bytes(), 0o644))
 }
 
 // fetchMamba downloads micromamba unless it is cached, and checks it against
 // the checksum in its address, the pinned one, or the one published beside it.
-func (n Node) fetchMamba(ctx context.Context, authorities string) (string, error) {
-	path := filepath.Join(n.Cache, "micromamba")
+func (in Installer) fetchMamba(ctx context.Context, authorities string) (string, error) {
+	path := filepath.Join(in.Cache, "micromamba")
 	if _, err := os.Stat(path); err == nil {
 		return path, nil
 	}
 	platform, pinned := mambaBuild()
-	address, stated, _ := strings.Cut(cmp.Or(n.Settings.MicromambaURL, mambaRelease+"{platform}"), "#sha256=")
+	address, stated, _ := strings.Cut(cmp.Or(in.URL, mambaRelease+"{platform}"), "#sha256=")
 	address = strings.ReplaceAll(address, "{platform}", platform)
 
 	want := cmp.Or(stated, pinned)
@@ -138,13 +153,13 @@ func (n Node) fetchMamba(ctx context.Context, authorities string) (string, error
 	return path, atomicfile.Write(path, binary, 0o755)
 }
 
-// downloadError means that a server could not be reached, or refused.
-type downloadError struct {
+// DownloadError means that a server could not be reached, or refused.
+type DownloadError struct {
 	address *url.URL
 	err     error
 }
 
-func (e *downloadError) Error() string {
+func (e *DownloadError) Error() string {
 	return fmt.Sprintf("downloading %s: %v", e.address.Redacted(), e.err)
 }
 
@@ -162,15 +177,15 @@ func download(ctx context.Context, address, authorities string) ([]byte, error) 
 	}}
 	res, err := client.Do(req)
 	if err != nil {
-		return nil, &downloadError{req.URL, errors.Unwrap(err)}
+		return nil, &DownloadError{req.URL, errors.Unwrap(err)}
 	}
 	defer res.Body.Close()
 	if res.StatusCode != http.StatusOK {
-		return nil, &downloadError{req.URL, errors.New(res.Status)}
+		return nil, &DownloadError{req.URL, errors.New(res.Status)}
 	}
 	body, err := io.ReadAll(io.LimitReader(res.Body, maxMambaBytes))
 	if err != nil {
-		return nil, &downloadError{req.URL, err}
+		return nil, &DownloadError{req.URL, err}
 	}
 	return body, nil
 }

@@ -1,0 +1,93 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"sync"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/rclone"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// attachBucket has every node fetch or mount a bucket for itself, all at once.
+func (n *node) attachBucket(ctx context.Context, bucket wire.Bucket, stream io.ReadWriter) (wire.None, error) {
+	defer n.life.PrepareJob()()
+	var failures []error
+	var workers sync.WaitGroup
+	workers.Go(func() {
+		failures = n.workers.Each(ctx, func(_ int, conn *wire.Conn) error {
+			_, err := wire.AttachBucket.Stream(ctx, conn, bucket, wire.CopyTo(io.Discard))
+			return err
+		})
+	})
+	reports := json.NewEncoder(stream)
+	err := n.attachHere(ctx, bucket, func(e event.Event) { _ = reports.Encode(e) }) // a caller that has left ends ctx
+	if workers.Wait(); err == nil {
+		err = errors.Join(failures...) // they would only repeat the head's
+	}
+	return wire.None{}, err
+}
+
+func (n *node) attachHere(ctx context.Context, bucket wire.Bucket, events event.Sink) error {
+	path := n.login.Resolve(bucket.Destination)
+	if _, err := n.destination(wire.PushRequest{Destination: filepath.Dir(path)}); err != nil {
+		return err
+	}
+	program, err := n.rclone(ctx, events)
+	if err != nil {
+		return err
+	}
+	isObject, err := program.Probe(ctx, bucket.Remote)
+	if err != nil && bucket.Remote.IsAmbient() {
+		failure := fmt.Errorf("the node was sent no key, and its own identity did not do: %w", err)
+		bucket.Remote = bucket.Remote.As(nil) // a public bucket needs neither
+		if isObject, err = program.Probe(ctx, bucket.Remote); err != nil {
+			return failure
+		}
+	}
+	switch {
+	case err != nil:
+		return err
+	case bucket.Mode == wire.Copy:
+		if err := n.mounts.Release(ctx, path); err != nil {
+			return err
+		}
+		if _, err := n.destination(wire.PushRequest{Destination: path}); err != nil {
+			return err
+		}
+		return program.Download(ctx, bucket.Remote, isObject, path, events)
+	case isObject:
+		return fmt.Errorf("%s is one object, which cannot be mounted; set mode: COPY", bucket.Remote.URI)
+	}
+	// Whoever deletes aloft's folder on a machine of their own must not empty a bucket with it.
+	inHome, _ := filepath.Rel(n.login.Home, path)
+	return n.mounts.Mount(ctx, program, bucket, path, n.identity.Home != "" && filepath.IsLocal(inHome), events)
+}
+
+func (n *node) rclone(ctx context.Context, events event.Sink) (rclone.Program, error) {
+	n.finding.Lock()
+	defer n.finding.Unlock()
+	if n.foundRclone.Path == "" {
+		program, err := rclone.Find(ctx, n.login.Env, toolbox(n.dir).Installer(), events)
+		if err != nil {
+			return program, err
+		}
+		n.foundRclone = program
+	}
+	return n.foundRclone, nil
+}
+
+// startStep starts a job's script once the node's buckets are mounted. Before that, its writes would land on the node's disk.
+func (n *node) startStep(ctx context.Context, spec wire.ProcSpec) (int, error) {
+	if started, _ := n.procs.State(spec.ID); !started {
+		if err := n.mounts.Restore(ctx); err != nil {
+			return 0, err
+		}
+	}
+	return n.procs.Start(ctx, spec)
+}

@@ -1,0 +1,143 @@
+package mounts
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/agent/nodedir"
+	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/rclone"
+	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	// Patience is how long a job's end waits for uploads that make no headway.
+	Patience = 10 * time.Minute
+
+	pollEvery  = 50 * time.Millisecond
+	hurryEvery = 2 * time.Second
+	// attempts is how many times over the bytes may be sent and still count as headway.
+	attempts = 3
+)
+
+// Settle returns once the buckets have all that was written through a node's
+// mounts since a time. It also passes on why a mount failed, of which a script learns only an errno.
+func Settle(ctx context.Context, dir nodedir.Dir, since time.Time, patience time.Duration, say func(string)) (err error) {
+	for _, m := range load(dir) {
+		tell := func(format string, args ...any) { say("aloft: " + m.Destination + ": " + fmt.Sprintf(format, args...)) }
+		if m.Started.After(since) {
+			tell("it was mounted anew while the script ran; what the script wrote there just then may be missing")
+		}
+		if failure := m.lastFailure(since); failure != nil {
+			tell("%v", failure)
+		}
+		if m.Mode == wire.MountCached && !m.ReadOnly {
+			err = errors.Join(err, m.flush(ctx, since, patience, tell))
+		}
+	}
+	return err
+}
+
+// cached is rclone's own note of a file in its cache. Those notes are the truth
+// here: its upload queue learns of a file only some time after close returns.
+type cached struct {
+	Size  int64
+	Dirty bool
+}
+
+func (m *mount) notes() string { return m.file("cache", "vfsMeta", rclone.RemoteName, m.Remote.Path) }
+
+// isUnsent counts a note that is being rewritten, or that a full disk has cut short.
+func (m *mount) isUnsent(name string) (size int64, unsent bool) {
+	note, err := atomicfile.ReadJSON[cached](filepath.Join(m.notes(), name))
+	return note.Size, note.Dirty || err != nil && !errors.Is(err, fs.ErrNotExist)
+}
+
+// unsent maps the files that were touched since a time, and that the bucket lacks, to their sizes.
+func (m *mount) unsent(since time.Time) map[string]int64 {
+	const clockStep = 2 * time.Second // the coarsest that file systems have
+	sizes := map[string]int64{}
+	_ = fs.WalkDir(os.DirFS(m.notes()), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			if info, err := entry.Info(); err == nil && info.ModTime().Add(clockStep).After(since) {
+				if size, unsent := m.isUnsent(name); unsent {
+					sizes[name] = size
+				}
+			}
+		}
+		return nil
+	})
+	return sizes
+}
+
+func (m *mount) flush(ctx context.Context, since time.Time, patience time.Duration, tell func(string, ...any)) error {
+	waiting := m.unsent(since)
+	if len(waiting) == 0 {
+		return nil
+	}
+	var allowance, sent int64
+	writing := openForWriting()
+	for name, size := range waiting {
+		if allowance += attempts * size; writing[filepath.Join(m.Point, name)] {
+			tell("another process is still writing %s, which is uploaded when that closes it", name)
+			delete(waiting, name)
+		}
+	}
+
+	began, headway := time.Now(), time.Now()
+	var hurried time.Time
+	var toldOfWait, toldOfFailure bool
+	for {
+		before := len(waiting)
+		maps.DeleteFunc(waiting, func(name string, _ int64) bool { _, unsent := m.isUnsent(name); return !unsent })
+		if len(waiting) == 0 {
+			return nil
+		} else if len(waiting) < before {
+			headway = time.Now()
+		}
+		if time.Since(hurried) > hurryEvery || time.Since(began) < time.Second {
+			hurried = time.Now()
+			total := m.hurry(ctx)
+			if total > sent && sent > 0 && allowance > 0 {
+				headway, allowance = time.Now(), allowance-(total-sent)
+			}
+			sent = total
+		}
+		if !toldOfWait && time.Since(began) > time.Second {
+			toldOfWait = true
+			tell("waiting for %d file(s) to reach %s", len(waiting), m.Remote.URI)
+		}
+		if failure := m.lastFailure(began); failure != nil && !toldOfFailure {
+			toldOfFailure = true
+			tell("still trying to upload to %v", failure)
+		}
+		if time.Since(headway) > patience {
+			return fmt.Errorf("%d file(s) in %s, such as %s, have not reached %s after %s; they stay in the node's cache, and are tried again while it is up",
+				len(waiting), m.Destination, slices.Min(slices.Collect(maps.Keys(waiting))), m.Remote.URI, patience)
+		}
+		if err := wake.After(ctx, min(pollEvery+time.Since(began)/10, time.Second)); err != nil {
+			return err
+		}
+	}
+}
+
+// openForWriting is the paths that any process in sight can write through a descriptor.
+func openForWriting() map[string]bool {
+	paths := map[string]bool{}
+	links, _ := filepath.Glob("/proc/[0-9]*/fd/*")
+	for _, link := range links {
+		if info, err := os.Lstat(link); err == nil && info.Mode()&0o200 != 0 {
+			path, _ := os.Readlink(link)
+			paths[path] = true
+		}
+	}
+	return paths
+}

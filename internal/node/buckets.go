@@ -1,0 +1,25 @@
+package node
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// AttachBucket copies or mounts a bucket on every node.
+func (c Client) AttachBucket(ctx context.Context, bucket wire.Bucket, events event.Sink) error {
+	_, err := wire.AttachBucket.Stream(ctx, c.Conn, bucket, func(stream io.ReadWriter) error {
+		for reports := json.NewDecoder(stream); reports.More(); {
+			var e event.Event
+			if err := reports.Decode(&e); err != nil {
+				return err
+			}
+			events.Send(event.Event{Kind: e.Kind, Text: e.Text, Done: e.Done, Total: e.Total}) // by this machine's clock
+		}
+		return nil
+	})
+	return err
+}
