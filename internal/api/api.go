@@ -103,6 +103,7 @@ func (s *Service) manager(ctx context.Context, call Call) (*cluster.Manager, err
 	}
 	env := provider.Env{Config: call.Config, Vars: call.Vars.With(call.Config.Vars), StateDir: s.stateDir, Agents: s.agents, Team: s.isTeam()}
 	env.LoginSeed = loginSeed(state, s.stateDir, env.Team)
+	m.Env = env
 	for _, factory := range s.factories {
 		m.Providers = append(m.Providers, factory(env))
 	}

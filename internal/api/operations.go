@@ -65,6 +65,9 @@ type Client struct {
 	ApplyVolume   Func[task.VolumeSpec, None]
 	Volumes       Func[VolumesRequest, []Volume]
 	DeleteVolumes Func[DeleteVolumesRequest, None]
+	Buckets       Func[BucketsRequest, []Bucket]
+	DeleteBuckets Func[DeleteBucketsRequest, None]
+	EnableMounts  Func[MountsRequest, None]
 
 	Check           Func[CheckRequest, []InfraCheck]
 	ConfiguredInfra Func[None, []string]
@@ -123,6 +126,9 @@ func NewClient(transport Transport) *Client {
 	declare(c, &c.ApplyVolume, (*Service).ApplyVolume, Spec{"volumes/apply", User, Works, "Make or adopt a volume"})
 	declare(c, &c.Volumes, (*Service).Volumes, Spec{"volumes/list", Viewer, Reads, "List volumes, and who is using each"})
 	declare(c, &c.DeleteVolumes, (*Service).DeleteVolumes, Spec{"volumes/delete", User, Works, "Delete volumes that nothing uses"})
+	declare(c, &c.Buckets, (*Service).Buckets, Spec{"storage/list", Viewer, Reads, "List the buckets that aloft made"})
+	declare(c, &c.DeleteBuckets, (*Service).DeleteBuckets, Spec{"storage/delete", User, Works, "Delete buckets that aloft made"})
+	declare(c, &c.EnableMounts, (*Service).EnableMounts, Spec{"storage/enable-mounts", Admin, Works, "Let unprivileged pods mount buckets"})
 
 	declare(c, &c.Check, (*Service).Check, Spec{"infra/check", Viewer, Reads, "Test the credentials of each infrastructure"})
 	declare(c, &c.ConfiguredInfra, (*Service).ConfiguredInfra, Spec{"infra/list", Viewer, Reads, "List the infrastructure that is set up"})

@@ -33,6 +33,7 @@ const (
 	ClusterKind Kind = "cluster"
 	RequestKind Kind = "request"
 	VolumeKind  Kind = "volume"
+	BucketKind  Kind = "bucket"
 )
 
 // Target is a thing that a request acts on. On a team server only its owner and admins may.
@@ -75,6 +76,9 @@ type ownership struct{ ownerID, workspace string }
 // ownerOf fails with store.ErrNotFound if there is no such thing.
 func ownerOf(ctx context.Context, state *store.Store, target Target) (ownership, error) {
 	switch target.Kind {
+	case BucketKind:
+		b, err := state.Bucket(ctx, target.Name)
+		return ownership{ownerID: b.OwnerID}, err
 	case VolumeKind:
 		v, err := state.Volume(ctx, target.Name)
 		return ownership{ownerID: v.OwnerID}, err

@@ -118,6 +118,7 @@ func (a *app) root() *cobra.Command {
 			a.portForwardCommand(),
 		}},
 		{"Data:", []*cobra.Command{
+			a.storageCommand(),
 			a.volumesCommand(),
 		}},
 		{"Task files and infrastructure:", []*cobra.Command{

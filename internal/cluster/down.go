@@ -34,6 +34,7 @@ func (m *Manager) Down(ctx context.Context, name string, how Down, events event.
 			return err
 		}
 		events := m.recording(ctx, c, events)
+		defer m.dropBuckets(ctx, c.Request.Buckets, nil, events)
 		return events.Step("Terminating "+name, func() error {
 			m.takeLeave(ctx, c, how, wire.HookDown, events)
 			if ctx.Err() != nil {

@@ -36,6 +36,8 @@ type Launch struct {
 
 	// revision is the fetched commit of a git workdir.
 	revision *Checkout
+
+	buckets []taskBucket
 }
 
 // Launch runs the steps of a launch, and returns the job, or nil if the task has no script.
@@ -75,6 +77,12 @@ func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events
 		return nil, err
 	}
 	m.noteVolumeUse(ctx, l.Task)
+	if err := m.prepareBuckets(ctx, &l, events); err != nil {
+		return nil, err
+	}
+	l.complete(reqs)
+	// If no cluster comes of this launch, nothing else would.
+	defer m.dropBuckets(context.WithoutCancel(ctx), reqs[0].Buckets, jobEnv(l.Task), events)
 	hash := m.configHash(l.Task)
 	unchanged := l.Fast && c.Status == store.Up && c.ConfigHash == hash
 	c.LastUse, c.CreationCommand, c.CreationYAML, c.Launched = m.Command, m.Command, l.YAML, time.Now()
@@ -101,6 +109,9 @@ func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events
 		return nil, err
 	}
 	if err := m.syncMounts(ctx, c, l.Task, l.Files, events); err != nil {
+		return nil, err
+	}
+	if err := m.attachBuckets(ctx, c, l.buckets, events); err != nil {
 		return nil, err
 	}
 	if err := m.applyPolicy(ctx, c, autostopOf(l.Task, c.Request.Autostop), l.Task.Hooks); err != nil {
@@ -145,14 +156,15 @@ func (m *Manager) newRecord(ctx context.Context, name string) (*store.Cluster, e
 	return c, m.Store.PruneEvents(ctx)
 }
 
-// widen returns a cluster's request with what a relaunch may add: ports, mounts and hooks.
+// widen returns a cluster's request with what a relaunch may add: ports, mounts, buckets and hooks.
 func widen(have provider.Request, resources task.Resources, want provider.Request) provider.Request {
 	have.Resources.Ports = task.MergePorts(slices.Concat(have.Resources.Ports, resources.Ports))
 	have.Mounts = slices.Clone(have.Mounts)
 	for _, mount := range want.Mounts {
 		have.Mounts = append(slices.DeleteFunc(have.Mounts, func(old provider.Mount) bool { return old.Path == mount.Path }), mount)
 	}
-	have.Hooks = want.Hooks
+	have.Hooks, have.FUSE = want.Hooks, have.FUSE || want.FUSE
+	have.Buckets = slices.Compact(slices.Sorted(slices.Values(slices.Concat(have.Buckets, want.Buckets))))
 	return have
 }
 

@@ -27,6 +27,8 @@ type Manager struct {
 	Agents    provider.Agents
 	Config    *config.Config
 	Caller    Caller
+	// Env is what the providers were made with.
+	Env provider.Env
 	// Command is the caller's command line, with secrets masked.
 	Command string
 	// Guard, if set, refuses the clusters that the caller may not touch.

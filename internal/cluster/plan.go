@@ -12,6 +12,7 @@ import (
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/wire"
 )
 
 // Plan is what a launch would do.
@@ -33,6 +34,9 @@ func (m *Manager) Plan(ctx context.Context, name string, t *task.Task, files Fil
 	}
 	reqs, err := m.requests(ctx, t, files)
 	if err != nil {
+		return Plan{}, err
+	}
+	if _, err := m.findBuckets(ctx, t); err != nil {
 		return Plan{}, err
 	}
 	if name == "" {
@@ -107,8 +111,12 @@ func (m *Manager) requests(ctx context.Context, t *task.Task, files Files) ([]pr
 		return nil, err
 	}
 	var mounts []provider.Mount
+	fuse := false
 	for _, mount := range t.FileMounts {
-		if path.IsAbs(mount.Destination) {
+		fuse = fuse || mount.Bucket != nil && mount.Bucket.Mode != string(wire.Copy)
+		if path.IsAbs(mount.Destination) && mount.Bucket != nil {
+			mounts = append(mounts, provider.Mount{Path: path.Clean(mount.Destination)})
+		} else if path.IsAbs(mount.Destination) {
 			isFile, err := files.IsFile(mount.Source)
 			if err != nil {
 				return nil, fmt.Errorf("file_mounts: %s: %w", mount.Destination, err)
@@ -118,7 +126,7 @@ func (m *Manager) requests(ctx context.Context, t *task.Task, files Files) ([]pr
 	}
 	reqs := make([]provider.Request, len(t.Resources))
 	for i, resources := range t.Resources {
-		reqs[i] = provider.Request{Resources: resources, NumNodes: t.NumNodes, Mounts: mounts, Hooks: t.Hooks, Autostop: autostopOf(t, nil), Volumes: volumes}
+		reqs[i] = provider.Request{Resources: resources, NumNodes: t.NumNodes, Mounts: mounts, Hooks: t.Hooks, Autostop: autostopOf(t, nil), Volumes: volumes, FUSE: fuse}
 	}
 	return m.pin(reqs, volumes)
 }

@@ -90,6 +90,7 @@ func (m *Manager) forget(ctx context.Context, c *store.Cluster, inventory provid
 		story = ended.Reason + ", at " + ended.Time.Local().Format(timeFormat)
 	}
 	m.recording(ctx, c, events).Notef("%s is gone: %s.", c.Name, story)
+	m.dropBuckets(ctx, c.Request.Buckets, nil, events)
 	return nil, &NotFoundError{c.Name}
 }
 

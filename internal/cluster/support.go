@@ -14,6 +14,7 @@ import (
 func honouredSettings() []task.Setting {
 	return []task.Setting{
 		task.SettingAutostop,
+		task.SettingBuckets,
 		task.SettingGitWorkdir,
 		task.SettingHooks,
 		task.SettingMaxDuration,

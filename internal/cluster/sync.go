@@ -72,6 +72,9 @@ func (m *Manager) syncWorkdir(ctx context.Context, c *store.Cluster, l Launch, e
 
 func (m *Manager) syncMounts(ctx context.Context, c *store.Cluster, t *task.Task, files Files, events event.Sink) error {
 	for _, mount := range t.FileMounts {
+		if mount.Bucket != nil {
+			continue
+		}
 		req := wire.PushRequest{Destination: mount.Destination}
 		if err := m.sync(ctx, c, files.Source(mount.Source), req, "Syncing "+mount.Destination, events); err != nil {
 			return err

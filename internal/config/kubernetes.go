@@ -26,11 +26,13 @@ func (k Kubernetes) For(context string) KubernetesContext {
 // KubernetesContext is the keys that can differ from one context to the next.
 type KubernetesContext struct {
 	Namespace string `json:"namespace,omitempty"`
-	// DefaultImage, DefaultGPUImage, ClusterDomain and IngressClass are aloft's own keys.
+	// These six are aloft's own keys.
 	DefaultImage    string `json:"default_image,omitempty"`
 	DefaultGPUImage string `json:"default_gpu_image,omitempty"`
 	ClusterDomain   string `json:"cluster_domain,omitempty"`
 	IngressClass    string `json:"ingress_class,omitempty"`
+	FUSEImage       string `json:"fuse_image,omitempty"`
+	FUSENamespace   string `json:"fuse_namespace,omitempty"`
 
 	AllowedNodes AllowedNodes `json:"allowed_nodes,omitzero"`
 	// Ports is loadbalancer, ingress or podip.

@@ -121,6 +121,8 @@ func contextSettings(ls layers, context string) KubernetesContext {
 		DefaultGPUImage: strings.TrimPrefix(ls.top("default_gpu_image").Word(), "docker:"),
 		ClusterDomain:   ls.top("cluster_domain").Word(),
 		IngressClass:    ls.top("ingress_class").Word(),
+		FUSEImage:       strings.TrimPrefix(ls.top("fuse_image").Word(), "docker:"),
+		FUSENamespace:   ls.top("fuse_namespace").Word(),
 		AllowedNodes: AllowedNodes{
 			LabelSelector: mergeMaps(ls.at("allowed_nodes", "label_selector"), (*yamlfile.Node).Text),
 			Names:         nonEmpty(ls.top("allowed_nodes", "names")),

@@ -95,6 +95,7 @@ func contextSchema() section {
 	dockerMode := oneOf("ALL BUILD")
 	return poolSchema().with(section{
 		"namespace": text, "default_image": text, "default_gpu_image": text, "cluster_domain": text, "ingress_class": text,
+		"fuse_image": text, "fuse_namespace": text,
 
 		"allowed_nodes":           section{"label_selector": textMap, "names": texts, "ips": texts},
 		"ports":                   oneOf(portModes),

@@ -69,3 +69,9 @@ type Shaper interface {
 	// NodeSettings maps each such key that is set to its value, in any form.
 	NodeSettings(place Place) map[string]string
 }
+
+// MountEnabler is a provider whose nodes mount buckets only with the help of something that an administrator installs.
+type MountEnabler interface {
+	// EnableMounts installs it in a region, or for "" in all.
+	EnableMounts(ctx context.Context, region string, events event.Sink) error
+}

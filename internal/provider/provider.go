@@ -134,6 +134,9 @@ type Request struct {
 	Hooks    []task.Hook    `json:"hooks,omitempty"`
 	// Volumes are given only to a VolumeKeeper.
 	Volumes []Attachment `json:"volumes,omitempty"`
+	// Buckets are the URIs of those that the nodes are given. FUSE means that some are mounted.
+	Buckets []string `json:"buckets,omitempty"`
+	FUSE    bool     `json:"fuse,omitempty"`
 }
 
 // Mount is an absolute path that must be writable on each node.

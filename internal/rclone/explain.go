@@ -33,7 +33,7 @@ func (r Remote) Explain(message string) error {
 	}
 	detail = fmt.Sprintf("%.300s", strings.Join(strings.Fields(detail), " "))
 	switch {
-	case says("no space left on device", "disk quota exceeded"):
+	case says("no space left on device", "disk quota exceeded", "remaining disk space"):
 		return fmt.Errorf("%s: the disk is full (%s); free some of it, or ask for more with disk_size or ephemeral_storage", r.URI, detail)
 	case says("NoSuchBucket", "ContainerNotFound", "directory not found"):
 		return fmt.Errorf("%s: %w; check its name, or have aloft make it with `name:`", r.URI, ErrMissing)

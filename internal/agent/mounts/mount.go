@@ -150,8 +150,8 @@ func (m *mount) makePoint() (err error) {
 		}
 		return nil
 	}
-	if err := os.Remove(m.Path); errors.Is(err, syscall.ENOTEMPTY) {
-		return errors.New("the folder has files in it; move them, or choose another path")
+	if info, err := os.Lstat(m.Path); err == nil && (info.Mode().IsRegular() || os.Remove(m.Path) != nil) {
+		return errors.New("there are files at that path; move them, or choose another")
 	}
 	point, err := os.MkdirTemp("", "aloft-bucket-")
 	if err == nil {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
@@ -39,11 +40,20 @@ func Settle(ctx context.Context, dir nodedir.Dir, since time.Time, patience time
 		if failure := m.lastFailure(since); failure != nil {
 			tell("%v", failure)
 		}
+		if m.Mode == wire.MountCached && m.isDiskFull() { // and so rclone's log may lack that
+			tell("the disk is full, and a file must fit on it to be cached; free some of it, or ask for more with disk_size or ephemeral_storage")
+		}
 		if m.Mode == wire.MountCached && !m.ReadOnly {
 			err = errors.Join(err, m.flush(ctx, since, patience, tell))
 		}
 	}
 	return err
+}
+
+func (m *mount) isDiskFull() bool {
+	const least = 1 << 20
+	var disk syscall.Statfs_t
+	return syscall.Statfs(m.file(), &disk) == nil && disk.Bavail*uint64(disk.Bsize) < least
 }
 
 // cached is rclone's own note of a file in its cache. Those notes are the truth

@@ -76,6 +76,7 @@ func (l *launch) run(ctx context.Context) ([]provider.Node, error) {
 		func() (err error) { l.pods, err = l.client.Pods().Mirror(ctx, ours, &l.changed); return err },
 		func() (err error) { services, err = l.client.Services().List(ctx, ours); return err },
 		func() error { return l.checkVolumes(ctx) },
+		func() error { return l.ensureFUSE(ctx) },
 	)
 	if err != nil {
 		return nil, err

@@ -4,8 +4,10 @@ package local
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
+	"runtime"
 
 	"github.com/aloft-run/aloft/internal/hardware"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -72,6 +74,8 @@ func honours(req provider.Request) error {
 		return fmt.Errorf("it has no region %q; write `infra: local`", req.Resources.Region)
 	case req.NumNodes > maxNodes:
 		return fmt.Errorf("num_nodes is %d, and the limit on one machine is %d", req.NumNodes, maxNodes)
+	case req.FUSE && runtime.GOOS != "linux":
+		return errors.New("cannot honour a mounted bucket, which needs Linux; set mode: COPY")
 	case len(req.Mounts) > 0:
 		return fmt.Errorf("cannot honour the file mount at %s: aloft writes only in its own folders on this machine; mount it under ~/ instead", req.Mounts[0].Path)
 	}

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	nodev1 "k8s.io/api/node/v1"
@@ -41,7 +42,8 @@ func (c *Contexts) Connect(name, namespace string) (*Client, error) {
 		return nil, err
 	}
 	client := &Client{Context: name, Namespace: namespace, config: config, scheme: runtime.NewScheme()}
-	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, rbacv1.AddToScheme, networkingv1.AddToScheme, nodev1.AddToScheme, storagev1.AddToScheme, addWorkloads)
+	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, rbacv1.AddToScheme, networkingv1.AddToScheme, nodev1.AddToScheme, storagev1.AddToScheme,
+		appsv1.AddToScheme, addWorkloads)
 	if err := kinds.AddToScheme(client.scheme); err != nil {
 		return nil, err
 	}

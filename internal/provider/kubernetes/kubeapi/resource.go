@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	nodev1 "k8s.io/api/node/v1"
@@ -93,6 +94,16 @@ func (c *Client) IngressClasses() Resource[*networkingv1.IngressClass] {
 // RuntimeClasses is the cluster's RuntimeClasses.
 func (c *Client) RuntimeClasses() Resource[*nodev1.RuntimeClass] {
 	return Of[*nodev1.RuntimeClass](c, nodev1.SchemeGroupVersion, "runtimeclasses").In("")
+}
+
+// Namespaces is the cluster's namespaces.
+func (c *Client) Namespaces() Resource[*corev1.Namespace] {
+	return core[*corev1.Namespace](c, "namespaces").In("")
+}
+
+// DaemonSets is the DaemonSets of the client's namespace.
+func (c *Client) DaemonSets() Resource[*appsv1.DaemonSet] {
+	return Of[*appsv1.DaemonSet](c, appsv1.SchemeGroupVersion, "daemonsets")
 }
 
 // StorageClasses is the cluster's StorageClasses.

@@ -1,0 +1,100 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
+)
+
+// Bucket is a bucket that aloft made.
+type Bucket struct {
+	Name       string    `json:"name"`
+	URI        string    `json:"uri"`
+	Store      string    `json:"store"`
+	Status     string    `json:"status"`
+	Persistent bool      `json:"persistent"`
+	Updated    time.Time `json:"updated"`
+	Command    string    `json:"command"`
+	UsedBy     []string  `json:"used_by,omitempty"`
+}
+
+// BucketsRequest is the request of Buckets.
+type BucketsRequest struct {
+	// Patterns pick buckets by name. Without any, all are listed.
+	Patterns []string `json:"patterns,omitempty"`
+}
+
+// DeleteBucketsRequest is the request of DeleteBuckets.
+type DeleteBucketsRequest struct {
+	URIs []string `json:"uris"`
+	// Secrets hold credentials, as a task's would.
+	Secrets map[string]task.Secret `json:"secrets,omitempty"`
+}
+
+// Targets implements Targeted.
+func (r DeleteBucketsRequest) Targets() []Target { return targets(BucketKind, r.URIs...) }
+
+// MountsRequest is the request of EnableMounts.
+type MountsRequest struct {
+	// Region is a Kubernetes context, or "" for all that are allowed.
+	Region string `json:"region,omitempty"`
+}
+
+// Buckets lists the caller's buckets, from the records.
+func (s *Service) Buckets(ctx context.Context, call Call, req BucketsRequest, events event.Sink) ([]Bucket, error) {
+	state, err := s.Store(ctx)
+	if err != nil {
+		return nil, err
+	}
+	records, listErr := state.Buckets(ctx)
+	clusters, err := state.Clusters(ctx)
+	if err = errors.Join(listErr, err); err != nil {
+		return nil, err
+	}
+	buckets := []Bucket{}
+	for _, b := range slices.DeleteFunc(records, func(b store.Bucket) bool { return !call.Owns(b.OwnerID) }) {
+		buckets = append(buckets, Bucket{
+			Name: b.Name, URI: b.URI, Store: b.Store, Status: string(b.Status), Persistent: b.Persistent, Updated: b.Updated, Command: b.LastUse,
+			UsedBy: cluster.BucketUsers(clusters, b.URI),
+		})
+	}
+	return matching(buckets, func(b Bucket) string { return b.Name }, req.Patterns, "Bucket", events)
+}
+
+// DeleteBuckets deletes buckets that aloft made, with all that they hold.
+func (s *Service) DeleteBuckets(ctx context.Context, call Call, req DeleteBucketsRequest, events event.Sink) (None, error) {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return None{}, err
+	}
+	given := environ.Vars{}
+	for name, secret := range req.Secrets {
+		given[name] = string(secret)
+	}
+	for _, uri := range req.URIs {
+		err = errors.Join(err, m.DeleteBucket(ctx, uri, given, events))
+	}
+	return None{}, err
+}
+
+// EnableMounts installs what unprivileged nodes need to mount buckets.
+func (s *Service) EnableMounts(ctx context.Context, call Call, req MountsRequest, events event.Sink) (None, error) {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return None{}, err
+	}
+	for _, p := range m.Providers {
+		if enabler, ok := p.(provider.MountEnabler); ok {
+			err = errors.Join(err, enabler.EnableMounts(ctx, req.Region, events))
+		}
+	}
+	return None{}, err
+}

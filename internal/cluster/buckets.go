@@ -1,0 +1,256 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"path"
+	"path/filepath"
+	"slices"
+
+	"github.com/aloft-run/aloft/internal/bucket"
+	"github.com/aloft-run/aloft/internal/credentials"
+	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/mamba"
+	"github.com/aloft-run/aloft/internal/node"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/rclone"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// taskBucket is one of a task's buckets.
+type taskBucket struct {
+	task.FileMount
+	bucket.Access
+	isObject bool
+}
+
+// sources is where the credentials that may go to a node are looked for.
+func (m *Manager) sources(given environ.Vars) credentials.Sources {
+	if m.Env.Team {
+		return credentials.Sources{Given: given}
+	}
+	return credentials.Sources{Given: given, Own: m.Env.Vars}
+}
+
+// nodesMayHaveIdentity reports whether a node may get where the client, for want of a key, cannot.
+func (m *Manager) nodesMayHaveIdentity() bool { return m.Env.Team || m.Config.SetsIdentity() }
+
+func (m *Manager) withholds(c *store.Cluster, cloud string) bool {
+	return m.Config.Withholds(cloud, c.Offer.Provider, c.Offer.Region, c.Name)
+}
+
+// rclone returns this machine's. Its environment holds no credentials, so that it has only those of each remote.
+func (m *Manager) rclone(ctx context.Context, events event.Sink) (rclone.Program, error) {
+	vars := environ.Vars{"HOME": m.Env.StateDir}
+	for _, name := range []string{"PATH", "TMPDIR", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"} {
+		if value := m.Env.Vars[name]; value != "" {
+			vars[name] = value
+		}
+	}
+	tools := m.Config.Tools
+	return rclone.Find(ctx, vars, mamba.Installer{
+		Cache: filepath.Join(m.Env.Vars.CacheDir(), "tools"), Off: tools.Supply != nil && !*tools.Supply, Channel: tools.CondaChannel, URL: tools.MicromambaURL,
+	}, events)
+}
+
+// findBuckets settles where a task's buckets are, and with what keys. It does not reach them.
+func (m *Manager) findBuckets(ctx context.Context, t *task.Task) (found []taskBucket, err error) {
+	finder := bucket.Finder{Sources: m.sources(jobEnv(t)), Config: m.Config}
+	for _, mount := range t.FileMounts {
+		if mount.Bucket == nil {
+			continue
+		}
+		b := taskBucket{FileMount: mount}
+		if b.Bucket = new(*mount.Bucket); b.Bucket.Store == "" {
+			b.Bucket.Store, err = m.storeOf(ctx, finder, b.Bucket.Name, t.Resources[0].Cloud)
+		}
+		if err == nil {
+			b.Access, err = finder.Find(ctx, b.Bucket)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("file_mounts: %s: %w", mount.Destination, err)
+		}
+		found = append(found, b)
+	}
+	return found, nil
+}
+
+func (m *Manager) storeOf(ctx context.Context, finder bucket.Finder, name, cloud string) (string, error) {
+	records, err := m.Store.Buckets(ctx)
+	if i := slices.IndexFunc(records, func(b store.Bucket) bool { return b.Name == name }); i >= 0 {
+		return records[i].Store, nil
+	}
+	return finder.DefaultStore(ctx, name, cloud), err
+}
+
+// prepareBuckets checks, makes and fills a task's buckets. It comes before the nodes, so that a wrong key or name costs none.
+func (m *Manager) prepareBuckets(ctx context.Context, l *Launch, events event.Sink) (err error) {
+	if l.buckets, err = m.findBuckets(ctx, l.Task); err != nil || len(l.buckets) == 0 {
+		return err
+	}
+	return events.Step("Preparing buckets", func() error {
+		program, err := m.rclone(ctx, events)
+		for i := 0; err == nil && i < len(l.buckets); i++ {
+			b := &l.buckets[i]
+			if b.Bucket.URI != "" || !b.HasKey() && b.Bucket.Folder == "" && len(b.Bucket.Paths) == 0 && m.nodesMayHaveIdentity() {
+				err = m.checkBucket(ctx, program, b)
+			} else {
+				err = m.exclusively(ctx, "bucket "+b.Remote.URI, "upload", events, func(ctx context.Context) error {
+					return m.provideBucket(ctx, program, b, l.Files, events)
+				})
+			}
+		}
+		return err
+	})
+}
+
+func (m *Manager) checkBucket(ctx context.Context, program rclone.Program, b *taskBucket) (err error) {
+	b.isObject, err = program.Probe(ctx, b.Remote)
+	switch {
+	case err == nil || b.HasKey():
+		return err
+	case m.nodesMayHaveIdentity():
+		b.isObject = false
+		return nil // the nodes will say
+	case errors.Is(err, rclone.ErrDenied):
+		return fmt.Errorf("%s is not public, and no key for it was found; %s", b.Remote.URI, b.Advice)
+	}
+	return err
+}
+
+// provideBucket makes a named bucket unless it exists, and uploads its sources.
+func (m *Manager) provideBucket(ctx context.Context, program rclone.Program, b *taskBucket, files Files, events event.Sink) error {
+	if !b.HasKey() {
+		return fmt.Errorf("no key for %s was found; %s", b.Remote.URI, b.Advice)
+	}
+	record, err := m.Store.Bucket(ctx, b.Remote.URI)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	isOurs := err == nil && record.Endpoint == b.Endpoint()
+	hasSource := b.Bucket.Folder != "" || len(b.Bucket.Paths) > 0
+	_, missing := program.Probe(ctx, b.Remote)
+	switch {
+	case missing != nil && !errors.Is(missing, rclone.ErrMissing):
+		return missing
+	case missing != nil && !hasSource && (b.Bucket.Mode == string(wire.Copy) || b.Bucket.ReadOnly):
+		return fmt.Errorf("%s does not exist, so there is nothing to read; check its name, or give it a source", b.Remote.URI)
+	case missing != nil && err == nil && !isOurs:
+		return fmt.Errorf("aloft has made a %s at another endpoint, %s; choose another name", record.URI, cmp.Or(record.Endpoint, "the vendor's own"))
+	case missing != nil:
+		record = store.Bucket{
+			URI: b.Remote.URI, Name: b.Bucket.Name, Store: b.Store, Endpoint: b.Endpoint(), Mark: rand.Text(), Status: store.BucketInit,
+			Persistent: b.Bucket.Persistent, OwnerID: m.Caller.ID, OwnerName: m.Caller.Name, LastUse: m.Command,
+		}
+		if err := m.makeBucket(ctx, program, b.Remote, record); err != nil {
+			return err
+		}
+		isOurs = true
+		events.Notef("Made the bucket %s.", record.URI)
+	case isOurs && record.Status == store.BucketInit:
+		// A launch ended between making it and marking it, unless someone else has made and filled it since.
+		if isOurs = program.Remove(ctx, b.Remote) == nil; isOurs {
+			err = m.makeBucket(ctx, program, b.Remote, record)
+		}
+		if err != nil {
+			return err
+		}
+	}
+
+	failure := uploadSources(ctx, program, b, files, events)
+	if !isOurs || record.OwnerID != m.Caller.ID {
+		if !b.Bucket.Persistent {
+			events.Warnf("aloft did not make %s for you, so it will not delete it.", b.Remote.URI)
+		}
+		return failure
+	}
+	if record.Status, record.Persistent, record.LastUse = store.BucketReady, b.Bucket.Persistent, m.Command; failure != nil {
+		record.Status = store.BucketUploadFailed
+	}
+	return errors.Join(failure, m.Store.SaveBucket(context.WithoutCancel(ctx), record))
+}
+
+func (m *Manager) makeBucket(ctx context.Context, program rclone.Program, remote rclone.Remote, record store.Bucket) error {
+	if err := m.Store.SaveBucket(ctx, record); err != nil {
+		return err
+	}
+	if err := program.Make(ctx, remote); err != nil {
+		if _, missing := program.Probe(ctx, remote); errors.Is(missing, rclone.ErrMissing) {
+			err = errors.Join(err, m.Store.RemoveBucket(ctx, record.URI))
+		}
+		return fmt.Errorf("making %w", err)
+	}
+	if err := program.SetMark(ctx, remote, record.Mark); err != nil {
+		return err
+	}
+	record.Status = store.BucketReady
+	return m.Store.SaveBucket(ctx, record)
+}
+
+func uploadSources(ctx context.Context, program rclone.Program, b *taskBucket, files Files, events event.Sink) error {
+	for _, source := range slices.Concat([]string{b.Bucket.Folder}, b.Bucket.Paths) {
+		to := b.Remote
+		if source == "" {
+			continue
+		} else if source != b.Bucket.Folder {
+			to = to.Below(filepath.Base(source))
+		}
+		events.Progressf("uploading %s", source)
+		sent, err := bucket.Upload(ctx, program, files.Source(source), to, events)
+		if err != nil {
+			return fmt.Errorf("uploading %s: %w", source, err)
+		}
+		events.Notef("Uploaded %d new or changed file(s) from %s to %s.", sent, source, to.URI)
+	}
+	return nil
+}
+
+// complete gives requests what is known only once the buckets have been reached,
+// and gives the choices that the user agreed to all that the task says about its data.
+func (l *Launch) complete(reqs []provider.Request) {
+	mounts := slices.Clone(reqs[0].Mounts)
+	var uris []string
+	for _, b := range l.buckets {
+		uris = append(uris, b.Remote.URI)
+		if i := slices.IndexFunc(mounts, func(m provider.Mount) bool { return m.Path == path.Clean(b.Destination) }); i >= 0 {
+			mounts[i].IsFile = b.isObject
+		}
+	}
+	l.Choices = slices.Clone(l.Choices)
+	apply := func(req *provider.Request) { req.Mounts, req.Buckets, req.Volumes = mounts, uris, reqs[0].Volumes }
+	for i := range reqs {
+		apply(&reqs[i])
+	}
+	for i := range l.Choices {
+		apply(&l.Choices[i].Request)
+	}
+}
+
+// attachBuckets sends the nodes each bucket, with its own key and no other.
+func (m *Manager) attachBuckets(ctx context.Context, c *store.Cluster, buckets []taskBucket, events event.Sink) error {
+	for _, b := range buckets {
+		sent := wire.Bucket{Remote: b.Remote, Destination: b.Destination, Mode: wire.BucketMode(b.Bucket.Mode), ReadOnly: b.Bucket.ReadOnly, Tuning: bucket.Tuning(b.Bucket.Cache)}
+		if !b.Given && m.withholds(c, b.Cloud) || !b.HasKey() && m.nodesMayHaveIdentity() {
+			sent.Remote = b.Remote.As(rclone.Ambient())
+		} else if b.Temporary && sent.Mode != wire.Copy {
+			events.Warnf("The key for %s is temporary, and the mount will fail when it expires. Launching again renews it; remote_identity avoids it.", b.Remote.URI)
+		}
+		step := fmt.Sprintf("Mounting %s at %s", b.Remote.URI, b.Destination)
+		if sent.Mode == wire.Copy {
+			step = fmt.Sprintf("Copying %s to %s", b.Remote.URI, b.Destination)
+		}
+		err := events.Step(step, func() error {
+			return m.onHead(ctx, c, func(head node.Client) error { return head.AttachBucket(ctx, sent, events) })
+		})
+		if err != nil {
+			return fmt.Errorf("file_mounts: %s: %w", b.Destination, err)
+		}
+	}
+	return nil
+}
