@@ -119,6 +119,11 @@ type ZoneNamer interface {
 	ZoneName(ctx context.Context, region, id string) (string, error)
 }
 
+// RegionLister is a cloud whose accounts have only some of the regions in its price list.
+type RegionLister interface {
+	Regions(ctx context.Context) ([]string, error)
+}
+
 // State is where a machine is in its life.
 type State int
 
@@ -151,6 +156,7 @@ type Machine struct {
 
 	// These serve discovery, and are filled in as far as they are known.
 	Region, Zone, InstanceType string
+	Spot                       bool
 	Created                    time.Time
 }
 

@@ -46,7 +46,7 @@ func (p *Provider) Discover(ctx context.Context, ownerID string) ([]provider.Fou
 		cluster := &found[len(found)-1]
 		cluster.Record, _ = json.Marshal(struct { // plain structs always encode
 			Offer provider.Offer `json:"offer"`
-		}{provider.Offer{InstanceType: own[0].InstanceType}})
+		}{provider.Offer{InstanceType: own[0].InstanceType, Spot: own[0].Spot}})
 		visits.Go(func() { p.visit(ctx, cluster) })
 	}
 	visits.Wait()
@@ -57,7 +57,7 @@ func (p *Provider) listEverywhere(ctx context.Context, place provider.Place) ([]
 	if p.facts().ListsEverywhere {
 		return p.cloud.List(ctx, place, namePrefix)
 	}
-	regions, err := p.prices.Regions(ctx, p.facts().Catalog)
+	regions, err := p.regions(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -79,6 +79,13 @@ func (p *Provider) listEverywhere(ctx context.Context, place provider.Place) ([]
 	}
 	searches.Wait()
 	return slices.Concat(lists...), errors.Join(errs...)
+}
+
+func (p *Provider) regions(ctx context.Context) ([]string, error) {
+	if lister, ok := p.cloud.(RegionLister); ok {
+		return lister.Regions(ctx)
+	}
+	return p.prices.Regions(ctx, p.facts().Catalog)
 }
 
 // visit completes a cluster with what its nodes keep, as far as they can be entered.

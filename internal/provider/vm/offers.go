@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/aloft-run/aloft/internal/catalog"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -109,6 +110,8 @@ func (p *Provider) admit(req provider.Request, offer *provider.Offer) error {
 	}
 	if images := req.Resources.Image.Machine; len(images) > 0 && imageIn(images, offer.Region) == "" {
 		return errors.New("image_id names no image for the region")
+	} else if image := imageIn(images, offer.Region); strings.HasPrefix(image, "skypilot:") {
+		return fmt.Errorf("cannot honour image_id: %s, which is one of SkyPilot's own images; remove it to get the vendor's, or name an image by its id", image)
 	}
 	if judge, ok := p.cloud.(Judge); ok {
 		if err := judge.Admit(req, offer); err != nil {

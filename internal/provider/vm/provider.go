@@ -43,6 +43,9 @@ func New(env provider.Env, cloud Cloud) *Provider {
 	return &Provider{env: env, cloud: cloud, prices: catalog.New(env.Vars), facts: sync.OnceValue(cloud.Facts), awaited: map[string]time.Time{}}
 }
 
+// Cloud returns the API under the provider.
+func (p *Provider) Cloud() Cloud { return p.cloud }
+
 func (p *Provider) settings() config.Cloud { return p.env.Config.Cloud(p.facts().Name) }
 
 // Traits implements provider.Provider.

@@ -1,0 +1,138 @@
+package aws_test
+
+import (
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/provider/aws"
+	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
+	"github.com/aloft-run/aloft/internal/testenv"
+)
+
+const prices = `InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,GpuInfo,Price,SpotPrice,Region,AvailabilityZone,Arch
+m6i.2xlarge,,,8,32,,0.384,0.15,us-east-1,use1-az1,x86_64
+m6i.2xlarge,,,8,32,,0.384,0.12,us-east-1,use1-az2,x86_64
+m6i.2xlarge,,,8,32,,0.4,0.2,us-west-2,usw2-az1,x86_64
+m6g.large,,,2,8,,0.077,0.03,us-east-1,use1-az1,arm64
+p4d.24xlarge,A100,8,96,1152,,32.77,10,us-east-1,use1-az1,x86_64
+`
+
+func TestAgainstMoto(t *testing.T) {
+	emulator := startMoto(t)
+	subject := vmtest.Subject{
+		Name: "aws", Prices: prices, Cheap: "us-east-1", Dear: "us-west-2", Stops: true, OpensPorts: true, New: aws.New,
+		NewFake: func(t *testing.T, w *vmtest.World) vmtest.Fake { return newProxy(t, w, emulator) },
+	}
+	vmtest.Run(t, subject)
+	for name, test := range map[string]func(*testing.T, vmtest.Subject, *vmtest.World, *proxy){
+		"ErrorsHaveTheirReach": errorsHaveTheirReach,
+		"RequestsSayAllOfTask": requestsSayAllOfTask,
+		"SpotAndOtherAccount":  spotAndOtherAccount,
+		"ContainerPowersOff":   containerPowersOff,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w, fake := subject.Setup(t)
+			test(t, subject, w, fake.(*proxy))
+		})
+	}
+}
+
+func TestLive(t *testing.T) { vmtest.Live(t, "aws", aws.New) }
+
+func regionsOf(runs []url.Values) (regions []string) {
+	for _, run := range runs {
+		regions = append(regions, run.Get("region")+run.Get("InstanceMarketOptions.MarketType"))
+	}
+	return regions
+}
+
+func errorsHaveTheirReach(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
+	for code, want := range map[string][]string{
+		"InsufficientInstanceCapacity": {"us-east-1", "us-east-1", "us-west-2"},
+		"VcpuLimitExceeded":            {"us-east-1", "us-west-2"},
+		"ExpiredToken":                 {"us-east-1"},
+	} {
+		p.inject(fault{action: "RunInstances", status: http.StatusBadRequest, code: code, times: len(want)})
+		vmtest.Want(t, w.User.Run(s.Launch("dev")...).Stderr, code, "left nothing behind")
+		if got := regionsOf(p.asked()); !slices.Equal(got, want) || len(p.Leftovers()) > 0 {
+			t.Fatalf("after %s it tried %q, want %q, and left %q", code, got, want, p.Leftovers())
+		}
+	}
+
+	// A quota on spot leaves on-demand open, and throttling blocks nothing.
+	isSpot := func(form url.Values) bool { return form.Has("InstanceMarketOptions.MarketType") }
+	p.inject(fault{action: "RunInstances", status: http.StatusBadRequest, code: "MaxSpotInstanceCountExceeded", fits: isSpot})
+	p.inject(fault{action: "RunInstances", status: http.StatusServiceUnavailable, code: "RequestLimitExceeded", times: 4})
+	w.User.Must(s.Launch("dev", w.User.Write("task.yaml", "resources: {any_of: [{use_spot: true}, {use_spot: false}]}"))...)
+	want := append([]string{"us-east-1spot", "us-west-2spot"}, slices.Repeat([]string{"us-east-1"}, 5)...)
+	if got := regionsOf(p.asked()); !slices.Equal(got, want) {
+		t.Fatalf("it tried %q, want %q", got, want)
+	}
+}
+
+func requestsSayAllOfTask(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
+	p.inject(fault{action: "RunInstances", status: http.StatusBadRequest, code: "ExpiredToken"})
+	for flags, fields := range map[string]map[string]string{
+		"--disk-size 100 --disk-tier high --config aws.disk_encrypted=true --config aws.remote_identity=trainer": {
+			"ImageId": "ami-0aaaaaaaaaaaaaaaa", "BlockDeviceMapping.1.DeviceName": "/dev/sda1", "BlockDeviceMapping.1.Ebs.VolumeSize": "100",
+			"BlockDeviceMapping.1.Ebs.Iops": "7000", "BlockDeviceMapping.1.Ebs.Encrypted": "true", "IamInstanceProfile.Name": "trainer",
+			"MetadataOptions.HttpTokens": "required", "NetworkInterface.1.AssociatePublicIpAddress": "true",
+		},
+		"-t m6g.large --disk-tier low": {"ImageId": "ami-0bbbbbbbbbbbbbbbb", "BlockDeviceMapping.1.Ebs.VolumeType": "standard", "IamInstanceProfile.Name": ""},
+		"--gpus a100:8 --network-tier best --config aws.use_internal_ips=true": {
+			"ImageId": "ami-0cccccccccccccccc", "NetworkInterface.4.InterfaceType": "efa", "NetworkInterface.4.NetworkCardIndex": "3",
+			"NetworkInterface.1.AssociatePublicIpAddress": "", "BlockDeviceMapping.1.Ebs.Iops": "3500",
+		},
+		"--image-id ami-0dddddddddddddddd --infra aws/us-west-2 --config aws.labels.team=ml": {"ImageId": "ami-0dddddddddddddddd", "team": "ml", "skypilot-user": "tester"},
+	} {
+		result := w.User.Run(s.Launch("dev", strings.Fields(flags)...)...)
+		runs := p.asked()
+		if len(runs) != 1 {
+			t.Fatalf("%s made %d requests:\n%s", flags, len(runs), result.Output())
+		}
+		for field, want := range fields {
+			if got := runs[0].Get(field) + tagIn(runs[0], field); got != want {
+				t.Errorf("%s: %s is %q, want %q", flags, field, got, want)
+			}
+		}
+	}
+	vmtest.Want(t, w.User.Run(s.Launch("dev", "--config", "aws.vpc_names=nowhere")...).Stderr, "no VPC named nowhere")
+	vmtest.Want(t, w.User.Run(s.Launch("dev", "--config", "aws.use_ssm=true")...).Stderr, "cannot honour the config key aws.use_ssm")
+	vmtest.Want(t, w.User.Run(s.Launch("dev", "--use-spot", "-i", "5")...).Stderr, "cannot stop", "--down")
+}
+
+func spotAndOtherAccount(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
+	task := w.User.Write("task.yaml", "config: {hooks: [{run: echo saved in time, events: [preemption]}]}\nrun: echo $SKYPILOT_CLUSTER_INFO")
+	vmtest.Want(t, w.User.Must(s.Launch("dev", "--use-spot", "-i", "60", "--down", "--infra", "aws/us-east-1/us-east-1b", task)...), `"zone":"us-east-1b"`)
+	vmtest.Want(t, w.User.Run("stop", "-y", "dev").Stderr, "cannot stop")
+
+	p.mu.Lock()
+	own := p.account
+	p.account, p.noticed = own.account(), true
+	p.mu.Unlock()
+	if c := w.Status(); c.Status == "gone" {
+		t.Fatal("the cluster was forgotten, because another account does not list it")
+	}
+	vmtest.Want(t, w.User.Run("down", "-y", "dev").Stderr, "other credentials", own.id)
+	p.mu.Lock()
+	p.account = own
+	p.mu.Unlock()
+
+	testenv.Eventually(t, time.Minute, func() error {
+		return w.User.Command("logs", "dev", "--hook", "preemption").Run()
+	})
+}
+
+func containerPowersOff(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
+	w.Docker = []string{testenv.LabImage}
+	vmtest.Want(t, w.User.Must(s.Launch("dev", "--image-id", "docker:"+testenv.LabImage, "ls /.dockerenv; echo kept >/file")...), "/.dockerenv")
+	w.User.Must("autostop", "-y", "dev", "-i", "0")
+	vmtest.AwaitRunning(t, p, 0)
+	w.User.Must("start", "-y", "dev")
+	vmtest.Want(t, w.User.Must("exec", "dev", "cat /file"), "kept")
+}

@@ -1,0 +1,137 @@
+package aws
+
+import (
+	"cmp"
+	"context"
+	"regexp"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/vm"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// machineTag holds a machine's name. Name does too, but people edit that in the console.
+const machineTag = "aloft-machine"
+
+func filter(name string, values ...string) types.Filter {
+	return types.Filter{Name: &name, Values: values}
+}
+
+func tagOf(tags []types.Tag, key string) string {
+	for _, tag := range tags {
+		if aws.ToString(tag.Key) == key {
+			return aws.ToString(tag.Value)
+		}
+	}
+	return ""
+}
+
+func (c *cloud) List(ctx context.Context, place provider.Place, prefix string) ([]vm.Machine, error) {
+	client, err := c.ec2(ctx, place.Region)
+	if err != nil {
+		return nil, err
+	}
+	var machines []vm.Machine
+	pages := ec2.NewDescribeInstancesPaginator(client, &ec2.DescribeInstancesInput{Filters: []types.Filter{filter("tag:"+machineTag, prefix+"*")}})
+	for pages.HasMorePages() {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, classify("describing instances", err)
+		}
+		for _, reservation := range page.Reservations {
+			for i := range reservation.Instances {
+				machines = append(machines, describe(&reservation.Instances[i]))
+			}
+		}
+	}
+	return machines, nil
+}
+
+var transitionTime = regexp.MustCompile(`\d{4}-\d\d-\d\d \d\d:\d\d:\d\d`)
+
+func describe(instance *types.Instance) vm.Machine {
+	state := cmp.Or(instance.State, &types.InstanceState{}).Name
+	m := vm.Machine{
+		ID: aws.ToString(instance.InstanceId), Name: tagOf(instance.Tags, machineTag), Detail: string(state),
+		Hosts:        []vm.Host{{PublicIP: aws.ToString(instance.PublicIpAddress), PrivateIP: aws.ToString(instance.PrivateIpAddress)}},
+		Zone:         aws.ToString(cmp.Or(instance.Placement, &types.Placement{}).AvailabilityZone),
+		Spot:         instance.InstanceLifecycle == types.InstanceLifecycleTypeSpot,
+		InstanceType: string(instance.InstanceType), Created: aws.ToTime(instance.LaunchTime),
+		State: map[types.InstanceStateName]vm.State{
+			types.InstanceStateNameRunning: vm.Running, types.InstanceStateNameStopping: vm.Stopping, types.InstanceStateNameStopped: vm.Stopped,
+			types.InstanceStateNameShuttingDown: vm.Deleting, types.InstanceStateNameTerminated: vm.Gone,
+		}[state],
+	}
+	if m.State <= vm.Running {
+		return m
+	}
+	m.Since, _ = time.Parse(time.DateTime, transitionTime.FindString(aws.ToString(instance.StateTransitionReason))) // not every reason has one
+	switch reason := cmp.Or(instance.StateReason, &types.StateReason{}); aws.ToString(reason.Code) {
+	case "Server.SpotInstanceTermination":
+		m.Detail = "preempted by AWS"
+	case "Client.InstanceInitiatedShutdown":
+		m.Detail = "shut down from within, as autostop does"
+	default:
+		m.Detail = cmp.Or(aws.ToString(reason.Message), m.Detail)
+	}
+	return m
+}
+
+func (c *cloud) Delete(ctx context.Context, ref provider.Ref, m vm.Machine) error {
+	client, err := c.ec2(ctx, ref.Region)
+	if err != nil {
+		return err
+	}
+	if _, err = client.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: []string{m.ID}}); is(err, "InvalidInstanceID.NotFound") {
+		return nil
+	}
+	return classify("terminating", err)
+}
+
+// Stop implements vm.Switch.
+func (c *cloud) Stop(ctx context.Context, ref provider.Ref, m vm.Machine) error {
+	client, err := c.ec2(ctx, ref.Region)
+	if err == nil {
+		_, err = client.StopInstances(ctx, &ec2.StopInstancesInput{InstanceIds: []string{m.ID}})
+	}
+	return classify("stopping", err)
+}
+
+// Start implements vm.Switch.
+func (c *cloud) Start(ctx context.Context, ref provider.Ref, m vm.Machine) error {
+	client, err := c.ec2(ctx, ref.Region)
+	if err == nil {
+		_, err = client.StartInstances(ctx, &ec2.StartInstancesInput{InstanceIds: []string{m.ID}})
+	}
+	return classify("starting", err)
+}
+
+// Recipe implements vm.SelfEnder. An instance only has to power off, so it needs no role and no key.
+func (c *cloud) Recipe(ctx context.Context, ref provider.Ref, m vm.Machine, stop bool) (wire.Recipe, error) {
+	behaviour := types.ShutdownBehaviorTerminate
+	if stop {
+		behaviour = types.ShutdownBehaviorStop
+	}
+	return wire.Recipe{PowerOff: true}, c.onShutdown(ctx, ref, m, behaviour)
+}
+
+// Disarm implements vm.Disarmer.
+func (c *cloud) Disarm(ctx context.Context, ref provider.Ref, m vm.Machine) error {
+	return c.onShutdown(ctx, ref, m, types.ShutdownBehaviorStop)
+}
+
+func (c *cloud) onShutdown(ctx context.Context, ref provider.Ref, m vm.Machine, behaviour types.ShutdownBehavior) error {
+	client, err := c.ec2(ctx, ref.Region)
+	if err != nil || m.Spot { // a spot instance always terminates, and refuses the call
+		return err
+	}
+	_, err = client.ModifyInstanceAttribute(ctx, &ec2.ModifyInstanceAttributeInput{
+		InstanceId: &m.ID, InstanceInitiatedShutdownBehavior: &types.AttributeValue{Value: new(string(behaviour))},
+	})
+	return classify("setting what a shutdown does", err)
+}

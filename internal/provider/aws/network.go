@@ -1,0 +1,191 @@
+package aws
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/vm"
+	"github.com/aloft-run/aloft/internal/task"
+)
+
+const (
+	// appearsWithin is how long a new id can be unknown to the next call.
+	appearsWithin = 30 * time.Second
+	// releasedWithin is how long a terminated instance can still hold its group.
+	releasedWithin = 3 * time.Minute
+)
+
+// findVPC returns "" where the subnets' names are to decide.
+func findVPC(ctx context.Context, client *ec2.Client, order vm.Order) (string, error) {
+	names, by := order.Settings.VPCNames, filter("is-default", "true")
+	if len(names) > 0 {
+		by = filter("tag:Name", names...)
+	} else if len(order.Settings.SubnetNames) > 0 {
+		return "", nil
+	}
+	found, err := client.DescribeVpcs(ctx, &ec2.DescribeVpcsInput{Filters: []types.Filter{by}})
+	switch {
+	case err != nil:
+		return "", classify("looking for the VPC", err)
+	case len(found.Vpcs) > 0:
+		first := slices.MinFunc(found.Vpcs, func(a, b types.Vpc) int { return rank(names, a.Tags) - rank(names, b.Tags) })
+		return aws.ToString(first.VpcId), nil
+	case len(names) > 0:
+		return "", provider.Errorf(provider.ThisRegion, "it has no VPC named %s", strings.Join(names, " or "))
+	}
+	return "", provider.Errorf(provider.ThisRegion, "it has no default VPC; name one in aws.vpc_names, or run `aws ec2 create-default-vpc`")
+}
+
+func rank(names []string, tags []types.Tag) int { return slices.Index(names, tagOf(tags, "Name")) }
+
+// findSubnet picks one in the zone that leads to the internet, or with use_internal_ips rather one that does not.
+func findSubnet(ctx context.Context, client *ec2.Client, order vm.Order) (types.Subnet, error) {
+	vpc, err := findVPC(ctx, client, order)
+	if err != nil {
+		return types.Subnet{}, err
+	}
+	names, by := order.Settings.SubnetNames, []types.Filter{filter("availability-zone", order.Ref.Zone)}
+	if vpc != "" {
+		by = append(by, filter("vpc-id", vpc))
+	}
+	if len(names) > 0 {
+		by = append(by, filter("tag:Name", names...))
+	}
+	found, err := client.DescribeSubnets(ctx, &ec2.DescribeSubnetsInput{Filters: by})
+	if err != nil {
+		return types.Subnet{}, classify("looking for a subnet", err)
+	} else if len(found.Subnets) == 0 {
+		return types.Subnet{}, provider.Errorf(provider.ThisZone, "the zone has no subnet that may be used")
+	}
+	subnets := found.Subnets
+	slices.SortStableFunc(subnets, func(a, b types.Subnet) int { return rank(names, a.Tags) - rank(names, b.Tags) })
+	tables, err := client.DescribeRouteTables(ctx, &ec2.DescribeRouteTablesInput{Filters: []types.Filter{filter("vpc-id", aws.ToString(subnets[0].VpcId))}})
+	if err != nil {
+		return types.Subnet{}, classify("reading the VPC's routes", err)
+	}
+	private := order.Settings.UseInternalIPs
+	if i := slices.IndexFunc(subnets, func(s types.Subnet) bool { return isPublic(s, tables.RouteTables) != private }); i >= 0 {
+		return subnets[i], nil
+	} else if private {
+		return subnets[0], nil
+	}
+	return types.Subnet{}, provider.Errorf(provider.ThisZone, "no subnet of the zone has a route to an internet gateway; add one, or set aws.use_internal_ips")
+}
+
+func isPublic(subnet types.Subnet, tables []types.RouteTable) bool {
+	var routes []types.Route
+	for _, table := range tables {
+		for _, association := range table.Associations {
+			if aws.ToString(association.SubnetId) == aws.ToString(subnet.SubnetId) {
+				return slices.ContainsFunc(table.Routes, toInternet)
+			} else if aws.ToBool(association.Main) {
+				routes = table.Routes
+			}
+		}
+	}
+	return slices.ContainsFunc(routes, toInternet)
+}
+
+func toInternet(route types.Route) bool {
+	return strings.HasPrefix(aws.ToString(route.GatewayId), "igw-")
+}
+
+func findGroups(ctx context.Context, client *ec2.Client, by ...types.Filter) ([]types.SecurityGroup, error) {
+	found, err := client.DescribeSecurityGroups(ctx, &ec2.DescribeSecurityGroupsInput{Filters: by})
+	if err != nil {
+		return nil, classify("looking for the security group", err)
+	}
+	return found.SecurityGroups, nil
+}
+
+// securityGroup returns the user's group, which is never changed, or else the cluster's own with its ports open.
+func securityGroup(ctx context.Context, client *ec2.Client, order vm.Order, vpc string) (string, error) {
+	ports := order.Request.Resources.Ports
+	if named := order.Settings.SecurityGroup.For(order.Ref.Name); named != "" {
+		if len(ports) > 0 {
+			return "", provider.Errorf(provider.ThisProvider, "cannot honour %s in the group %s, which other machines share; open them there, and remove them from the task", task.SettingPorts, named)
+		}
+		groups, err := findGroups(ctx, client, filter("vpc-id", vpc), filter("group-name", named))
+		if err != nil {
+			return "", err
+		} else if len(groups) == 0 {
+			return "", provider.Errorf(provider.ThisRegion, "the VPC %s has no security group named %s", vpc, named)
+		}
+		return aws.ToString(groups[0].GroupId), nil
+	}
+
+	group, err := ownGroup(ctx, client, order, vpc)
+	if err != nil {
+		return "", err
+	}
+	fromItself := types.IpPermission{IpProtocol: new("-1"), UserIdGroupPairs: []types.UserIdGroupPair{{GroupId: &group}}}
+	rules := []types.IpPermission{fromItself}
+	for _, open := range append([]task.PortRange{{First: 22, Last: 22}}, ports...) {
+		rules = append(rules, types.IpPermission{
+			IpProtocol: new("tcp"), FromPort: new(int32(open.First)), ToPort: new(int32(open.Last)), IpRanges: []types.IpRange{{CidrIp: new("0.0.0.0/0")}},
+		})
+	}
+	for _, rule := range rules { // one at a time, as one duplicate would fail them all
+		err := vm.Retry(ctx, appearsWithin, isNewGroup, func() error {
+			_, err := client.AuthorizeSecurityGroupIngress(ctx, &ec2.AuthorizeSecurityGroupIngressInput{GroupId: &group, IpPermissions: []types.IpPermission{rule}})
+			return err
+		})
+		if err != nil && !is(err, "InvalidPermission.Duplicate") {
+			return "", classify("opening ports", err)
+		}
+	}
+	if order.Request.Resources.NetworkTier == "best" { // EFA's packets have no address, so the usual rule misses them
+		_, err = client.AuthorizeSecurityGroupEgress(ctx, &ec2.AuthorizeSecurityGroupEgressInput{GroupId: &group, IpPermissions: []types.IpPermission{fromItself}})
+	}
+	if is(err, "InvalidPermission.Duplicate") {
+		return group, nil
+	}
+	return group, classify("letting EFA out", err)
+}
+
+func isNewGroup(err error) bool { return is(err, "InvalidGroup.NotFound") }
+
+func ownGroup(ctx context.Context, client *ec2.Client, order vm.Order, vpc string) (string, error) {
+	label := vm.Label(order.Ref)
+	made, err := client.CreateSecurityGroup(ctx, &ec2.CreateSecurityGroupInput{
+		GroupName: &label, VpcId: &vpc, Description: new("The nodes of one aloft cluster"),
+		TagSpecifications: []types.TagSpecification{{ResourceType: types.ResourceTypeSecurityGroup, Tags: tags(order, label)}},
+	})
+	if err == nil {
+		return aws.ToString(made.GroupId), nil
+	} else if !is(err, "InvalidGroup.Duplicate") {
+		return "", classify("creating a security group", err)
+	}
+	groups, err := findGroups(ctx, client, filter("vpc-id", vpc), filter("group-name", label))
+	if err != nil {
+		return "", err
+	} else if len(groups) == 0 {
+		return "", provider.Errorf(provider.ThisOffer, "the security group %s exists, but is not listed yet", label)
+	}
+	return aws.ToString(groups[0].GroupId), nil
+}
+
+func (c *cloud) Sweep(ctx context.Context, ref provider.Ref) error {
+	client, err := c.ec2(ctx, ref.Region)
+	if err != nil {
+		return err
+	}
+	groups, err := findGroups(ctx, client, filter("group-name", vm.Label(ref)), filter("tag:"+vm.ClusterLabel, ref.CloudName))
+	for _, group := range groups {
+		err := vm.Retry(ctx, releasedWithin, func(err error) bool { return is(err, "DependencyViolation") }, func() error {
+			_, err := client.DeleteSecurityGroup(ctx, &ec2.DeleteSecurityGroupInput{GroupId: group.GroupId})
+			return err
+		})
+		if err != nil && !isNewGroup(err) {
+			return classify("deleting the security group", err)
+		}
+	}
+	return err
+}

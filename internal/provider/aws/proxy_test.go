@@ -1,0 +1,294 @@
+package aws_test
+
+import (
+	"encoding/base64"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
+)
+
+// proxy stands before moto. It adds what moto lacks: machines that exist, client tokens,
+// shutdown behaviour, groups that cannot be deleted while in use, and faults.
+type proxy struct {
+	t     *testing.T
+	world *vmtest.World
+
+	mu        sync.Mutex
+	account   account
+	regions   []string
+	instances map[string]*instance
+	replies   map[string]string // by client token
+	faults    []*fault
+	runs      []url.Values
+	noticed   bool
+}
+
+type instance struct {
+	*vmtest.VM
+	id, name, region, group string
+	spot, terminates, gone  bool
+}
+
+// fault answers the requests for an action, in a region or for "" in all, with an error. Times of 0 means for ever.
+type fault struct {
+	action, region, code string
+	status, times        int
+	fits                 func(url.Values) bool
+}
+
+func newProxy(t *testing.T, w *vmtest.World, m *moto) *proxy {
+	p := &proxy{t: t, world: w, account: m.account(), instances: map[string]*instance{}, replies: map[string]string{}}
+	endpoint := w.Serve(p)
+	w.User.Vars = w.User.Vars.With(map[string]string{
+		"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_EC2_METADATA_DISABLED": "true",
+		"AWS_ENDPOINT_URL": endpoint, "ALOFT_AWS_METADATA_ENDPOINT": endpoint,
+	})
+	return p
+}
+
+func (p *proxy) ec2(region, action string, pairs ...string) string {
+	form := url.Values{"Action": {action}}
+	for pair := range slices.Chunk(pairs, 2) {
+		form.Set(pair[0], pair[1])
+	}
+	status, body, err := p.account.call(region, "ec2", form)
+	if err != nil || status != http.StatusOK {
+		p.t.Errorf("%s: %d %s %v", action, status, body, err)
+	}
+	return body
+}
+
+// open gives a region's default VPC the gateway that a real one has.
+func (p *proxy) open(region string) {
+	if slices.Contains(p.regions, region) {
+		return
+	}
+	p.regions = append(p.regions, region)
+	routes := p.ec2(region, "DescribeRouteTables")
+	gateway := element("internetGatewayId", p.ec2(region, "CreateInternetGateway"))[0]
+	p.ec2(region, "AttachInternetGateway", "InternetGatewayId", gateway, "VpcId", element("vpcId", routes)[0])
+	p.ec2(region, "CreateRoute", "RouteTableId", element("routeTableId", routes)[0], "DestinationCidrBlock", "0.0.0.0/0", "GatewayId", gateway)
+}
+
+func refuse(w http.ResponseWriter, status int, code string) {
+	w.WriteHeader(status)
+	fmt.Fprintf(w, "<Response><Errors><Error><Code>%s</Code><Message>as the test arranged</Message></Error></Errors></Response>", code)
+}
+
+func (p *proxy) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if strings.HasPrefix(req.URL.Path, "/latest/") {
+		p.metadata(w, req)
+		return
+	}
+	form, scope := formOf(req), strings.Split(req.Header.Get("Authorization"), "/")
+	action, region, service := form.Get("Action"), scope[2], scope[3]
+	p.obeyShutdowns()
+	if status, code := p.refusal(action, region, form); code != "" {
+		refuse(w, status, code)
+		return
+	}
+	if reply, repeated := p.replies[form.Get("ClientToken")]; repeated {
+		fmt.Fprint(w, reply)
+		return
+	}
+	switch action {
+	case "DescribeRegions": // as in an account that has enabled few, which spares moto the rest
+		form["RegionName.1"], form["RegionName.2"] = []string{"us-east-1"}, []string{"us-west-2"}
+	case "DescribeVpcs":
+		p.open(region)
+	}
+	status, body, err := p.account.call(region, service, form)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadGateway)
+		return
+	}
+	if status == http.StatusOK {
+		body = p.follow(action, region, form, body)
+	}
+	w.WriteHeader(status)
+	fmt.Fprint(w, body)
+}
+
+func (p *proxy) metadata(w http.ResponseWriter, req *http.Request) {
+	switch {
+	case req.Method == http.MethodPut && req.Header.Get("X-aws-ec2-metadata-token-ttl-seconds") != "":
+		fmt.Fprint(w, "session")
+	case req.Header.Get("X-aws-ec2-metadata-token") != "session":
+		w.WriteHeader(http.StatusUnauthorized)
+	case p.noticed && req.URL.Path == "/latest/meta-data/spot/instance-action":
+		fmt.Fprint(w, `{"action": "terminate", "time": "2030-01-01T00:00:00Z"}`)
+	default:
+		http.NotFound(w, req)
+	}
+}
+
+func (p *proxy) refusal(action, region string, form url.Values) (int, string) {
+	if action == "RunInstances" {
+		form.Set("region", region)
+		p.runs = append(p.runs, form)
+	}
+	for _, f := range p.faults {
+		if f.action == action && (f.region == "" || f.region == region) && f.times >= 0 && (f.fits == nil || f.fits(form)) {
+			if f.times == 1 {
+				f.times = -1
+			} else if f.times > 1 {
+				f.times--
+			}
+			return f.status, f.code
+		}
+	}
+	for _, i := range p.instances {
+		switch {
+		case action == "DeleteSecurityGroup" && !i.gone && i.group == form.Get("GroupId"):
+			return http.StatusBadRequest, "DependencyViolation"
+		case i.spot && (action == "StopInstances" && i.id == form.Get("InstanceId.1") || action == "ModifyInstanceAttribute" && i.id == form.Get("InstanceId")):
+			return http.StatusBadRequest, "UnsupportedOperation"
+		}
+	}
+	return 0, ""
+}
+
+var (
+	authorizedKey = regexp.MustCompile(`"ssh_authorized_keys":\["([^"]+)"`)
+	address       = regexp.MustCompile(`<instanceId>[^<]*</instanceId>|<(ipAddress|publicIp|privateIpAddress)>[^<]*</`)
+)
+
+// follow makes the machines do what moto has agreed to, and keeps the addresses that moto makes up from reaching aloft.
+func (p *proxy) follow(action, region string, form url.Values, body string) string {
+	target := p.instances[form.Get("InstanceId.1")+form.Get("InstanceId")]
+	switch action {
+	case "RunInstances":
+		userData, _ := base64.StdEncoding.DecodeString(form.Get("UserData"))
+		i := &instance{
+			VM: p.world.Boot("ubuntu", authorizedKey.FindStringSubmatch(string(userData))[1]), id: element("instanceId", body)[0], region: region,
+			group: form.Get("NetworkInterface.1.SecurityGroupId.1"), spot: form.Get("InstanceMarketOptions.MarketType") == "spot",
+		}
+		i.name, i.terminates, p.instances[i.id] = tagIn(form, "aloft-machine"), i.spot, i
+	case "StartInstances":
+		target.On()
+	case "StopInstances":
+		target.Off()
+	case "TerminateInstances":
+		target.Off()
+		target.gone = true
+	case "ModifyInstanceAttribute":
+		target.terminates = form.Get("InstanceInitiatedShutdownBehavior.Value") == "terminate"
+	}
+	body = p.withOwnAddresses(body)
+	if action == "RunInstances" && form.Has("ClientToken") {
+		p.replies[form.Get("ClientToken")] = body
+	}
+	return body
+}
+
+func (p *proxy) withOwnAddresses(body string) string {
+	var current *instance
+	return address.ReplaceAllStringFunc(body, func(match string) string {
+		switch tag, _, _ := strings.Cut(match, ">"); {
+		case tag == "<instanceId":
+			current = p.instances[element("instanceId", match)[0]]
+			return match
+		case current == nil:
+			return tag + "></"
+		case tag == "<privateIpAddress":
+			return tag + ">" + current.PrivateIP() + "</"
+		default:
+			return tag + ">" + current.PublicIP() + "</"
+		}
+	})
+}
+
+func tagIn(form url.Values, key string) string {
+	for field, values := range form {
+		if strings.HasPrefix(field, "TagSpecification.1.") && strings.HasSuffix(field, ".Key") && values[0] == key {
+			return form.Get(strings.TrimSuffix(field, "Key") + "Value")
+		}
+	}
+	return ""
+}
+
+func (p *proxy) obeyShutdowns() {
+	for _, i := range p.instances {
+		if i.WantsOff() {
+			p.end(i, i.terminates)
+		}
+	}
+}
+
+func (p *proxy) end(i *instance, terminate bool) {
+	action := "StopInstances"
+	if i.gone = terminate; terminate {
+		action = "TerminateInstances"
+	}
+	i.Off()
+	p.ec2(i.region, action, "InstanceId.1", i.id)
+}
+
+func (p *proxy) inject(f fault) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.faults = append(p.faults, &f)
+}
+
+// asked returns each request for an instance since the last call.
+func (p *proxy) asked() (runs []url.Values) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	runs, p.runs = p.runs, nil
+	return runs
+}
+
+func (p *proxy) Leftovers() (left []string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, i := range p.instances {
+		if !i.gone {
+			left = append(left, "instance "+i.name)
+		}
+	}
+	for _, region := range p.regions {
+		for _, group := range element("groupName", p.ec2(region, "DescribeSecurityGroups")) {
+			if strings.HasPrefix(group, "aloft-") {
+				left = append(left, "group "+group)
+			}
+		}
+	}
+	return left
+}
+
+func (p *proxy) Running() (count int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.obeyShutdowns()
+	for _, i := range p.instances {
+		if i.PublicIP() != "" {
+			count++
+		}
+	}
+	return count
+}
+
+func (p *proxy) Lose(name string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, i := range p.instances {
+		if i.name == name && !i.gone {
+			p.end(i, true)
+		}
+	}
+}
+
+func (p *proxy) SellOut(region string) {
+	p.inject(fault{action: "RunInstances", region: region, status: http.StatusInternalServerError, code: "InsufficientInstanceCapacity"})
+}
+
+func (p *proxy) IsCreate(req *http.Request) bool { return formOf(req).Get("Action") == "RunInstances" }
