@@ -16,9 +16,12 @@ import (
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/cli"
 	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/provider/aws"
+	"github.com/aloft-run/aloft/internal/provider/azure"
 	"github.com/aloft-run/aloft/internal/provider/cudo"
 	"github.com/aloft-run/aloft/internal/provider/digitalocean"
 	"github.com/aloft-run/aloft/internal/provider/fluidstack"
+	"github.com/aloft-run/aloft/internal/provider/gcp"
 	"github.com/aloft-run/aloft/internal/provider/hyperbolic"
 	"github.com/aloft-run/aloft/internal/provider/ibm"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes"
@@ -57,6 +60,9 @@ func run() int {
 		hyperbolic.New,
 		ibm.New,
 		lambda.New,
+		aws.New,
+		gcp.New,
+		azure.New,
 		local.New,
 	)
 	defer service.Close()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -101,6 +102,8 @@ func (m *Manager) Title(name string) string {
 // Describe is how a place is displayed, as in "Kubernetes (prod)".
 func (m *Manager) Describe(place provider.Place) string {
 	switch {
+	case place.Zone != "" && place.Region != "" && !strings.HasPrefix(place.Zone, place.Region):
+		return m.Title(place.Provider) + " (" + place.Region + ", " + place.Zone + ")"
 	case place.Zone != "":
 		return m.Title(place.Provider) + " (" + place.Zone + ")"
 	case place.Region != "":

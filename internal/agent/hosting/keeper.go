@@ -63,7 +63,7 @@ func (n Node) Keep(ctx context.Context) error {
 		// At boot docker may not be there yet, so every failure is tried again.
 		if err == nil && n.Revive(ctx) == nil && exec.CommandContext(ctx, "docker", "wait", containerName(s)).Run() == nil {
 			pause = 0
-			if ending, ended := leftEnding(ctx, s); ended && n.End(ctx, ending) == nil && !ending.PowerOff {
+			if ending, ended := leftEnding(ctx, s); ended && n.End(ctx, ending) == nil {
 				return nil
 			}
 		}

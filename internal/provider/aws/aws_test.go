@@ -1,6 +1,7 @@
 package aws_test
 
 import (
+	"errors"
 	"net/http"
 	"net/url"
 	"slices"
@@ -112,8 +113,18 @@ func spotAndOtherAccount(t *testing.T, s vmtest.Subject, w *vmtest.World, p *pro
 	vmtest.Want(t, w.User.Run("stop", "-y", "dev").Stderr, "cannot stop")
 
 	p.mu.Lock()
+	p.noticed = true
+	p.mu.Unlock()
+	testenv.Eventually(t, time.Minute, func() error {
+		if log := w.User.Run("logs", "dev", "--hook", "preemption"); !strings.Contains(log.Stdout, "saved in time") {
+			return errors.New(log.Output())
+		}
+		return nil
+	})
+
+	p.mu.Lock()
 	own := p.account
-	p.account, p.noticed = own.account(), true
+	p.account = own.account()
 	p.mu.Unlock()
 	if c := w.Status(); c.Status == "gone" {
 		t.Fatal("the cluster was forgotten, because another account does not list it")
@@ -122,15 +133,12 @@ func spotAndOtherAccount(t *testing.T, s vmtest.Subject, w *vmtest.World, p *pro
 	p.mu.Lock()
 	p.account = own
 	p.mu.Unlock()
-
-	testenv.Eventually(t, time.Minute, func() error {
-		return w.User.Command("logs", "dev", "--hook", "preemption").Run()
-	})
 }
 
 func containerPowersOff(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
-	w.Docker = []string{testenv.LabImage}
-	vmtest.Want(t, w.User.Must(s.Launch("dev", "--image-id", "docker:"+testenv.LabImage, "ls /.dockerenv; echo kept >/file")...), "/.dockerenv")
+	const image = "lab.test/busybox:1"
+	w.Docker = []string{image}
+	vmtest.Want(t, w.User.Must(s.Launch("dev", "--image-id", "docker:"+image, "ls /.dockerenv; echo kept >/file")...), "/.dockerenv")
 	w.User.Must("autostop", "-y", "dev", "-i", "0")
 	vmtest.AwaitRunning(t, p, 0)
 	w.User.Must("start", "-y", "dev")

@@ -55,7 +55,7 @@ type Facts struct {
 	User string
 	// Idempotent means that a Create that is repeated cannot make a second machine.
 	Idempotent bool
-	// ListsEverywhere means that List ignores the place, and gives each machine's Region.
+	// ListsEverywhere means that List, in a place with no region, covers them all and gives each machine's Region.
 	ListsEverywhere bool
 	// OneNode means that its machines cannot reach each other.
 	OneNode bool
@@ -104,6 +104,7 @@ type Disarmer interface {
 // Judge is a cloud with features that only some of its offers have.
 type Judge interface {
 	// Admit returns why an offer cannot serve a request, without using the network. It may complete the offer.
+	// A Scope that it gives narrows the account's, to whose end it is added.
 	Admit(req provider.Request, offer *provider.Offer) error
 }
 
@@ -151,13 +152,19 @@ type Machine struct {
 	Since  time.Time
 	// Fault is why a create or a start failed after it was accepted, as a *provider.Error.
 	Fault error
+	// Billed means that it is Stopped in a way that Switch.Stop would make cheaper.
+	Billed bool
+	// Principal is the identity with which it can call the cloud, if it has one.
+	Principal string
 	// Hosts has one entry, but for a machine that spans several, as a TPU slice does.
 	Hosts []Host
 
 	// These serve discovery, and are filled in as far as they are known.
 	Region, Zone, InstanceType string
-	Spot                       bool
-	Created                    time.Time
+	// Within is the Scope that Judge.Admit would give its offer.
+	Within  string
+	Spot    bool
+	Created time.Time
 }
 
 // Host is the addresses of a machine. Any may be empty while it boots.
@@ -176,6 +183,8 @@ type Order struct {
 	Settings config.Cloud
 	// Arch is amd64 or arm64.
 	Arch string
+	// Generation is the price list's column of that name.
+	Generation string
 	// PublicKey is a line of authorized_keys. Each cluster has its own.
 	PublicKey string
 	// Labels are the config's, the task's, and those that name the cluster and its owner.

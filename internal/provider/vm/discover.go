@@ -34,7 +34,7 @@ func (p *Provider) Discover(ctx context.Context, ownerID string) ([]provider.Fou
 	for _, m := range machines {
 		cloudName, _, ok := ParseName(m.Name)
 		if name, owned := strings.CutSuffix(cloudName, suffix); ok && owned && m.State < Deleting {
-			place.Region, place.Zone = m.Region, m.Zone
+			place.Region, place.Zone, place.Scope = m.Region, m.Zone, account.Scope+m.Within
 			ref := provider.Ref{Place: place, Name: name, CloudName: cloudName, OwnerID: ownerID}
 			clusters[ref] = append(clusters[ref], m)
 		}

@@ -65,7 +65,7 @@ func (p *Provider) Stop(ctx context.Context, ref provider.Ref, events event.Sink
 	}
 	return p.drive(ctx, ref, events, goal{
 		verb: "stopping", ask: power.Stop,
-		reached:  func(m Machine) bool { return m.State == Stopped || m.State >= Dead },
+		reached:  func(m Machine) bool { return m.State == Stopped && !m.Billed || m.State >= Dead },
 		underWay: func(m Machine) bool { return m.State == Stopping },
 	})
 }

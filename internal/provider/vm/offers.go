@@ -17,7 +17,8 @@ import (
 
 // placement is an offer's Placement.
 type placement struct {
-	Arch string `json:"arch"`
+	Arch       string `json:"arch"`
+	Generation string `json:"generation,omitempty"`
 }
 
 // Offers implements provider.Provider. It asks the price list and, as a rule, not the cloud.
@@ -40,8 +41,9 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) ([]provider
 		offer := provider.Offer{
 			Place: provider.Place{Provider: facts.Name, Region: m.Region, Zone: m.Zone}, InstanceType: m.InstanceType,
 			CPUs: m.CPUs, MemoryGB: m.MemoryGB, Accelerator: m.Accelerator, Spot: m.Spot, HourlyCost: m.Price,
-			BilledStopped: facts.BilledStopped, Notes: slices.Clip(notes), Placement: json.RawMessage(`{"arch":"` + m.Arch + `"}`),
+			BilledStopped: facts.BilledStopped, Notes: slices.Clip(notes),
 		}
+		offer.Placement, _ = json.Marshal(placement{m.Arch, m.Generation}) // strings always encode
 		if err := p.admit(req, &offer); err != nil {
 			refusals = append(refusals, provider.Refusal{Place: offer.Place, Reason: err.Error()})
 		} else {
@@ -146,7 +148,7 @@ func (p *Provider) Settle(ctx context.Context, offer provider.Offer) (provider.O
 	if err != nil {
 		return offer, err
 	}
-	offer.Identity, offer.Scope = account.ID, account.Scope
+	offer.Identity, offer.Scope = account.ID, account.Scope+offer.Scope
 	if namer, ok := p.cloud.(ZoneNamer); ok {
 		offer.Zone, err = namer.ZoneName(ctx, offer.Region, offer.Zone)
 	}

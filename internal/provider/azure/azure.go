@@ -1,0 +1,169 @@
+// Package azure rents machines from Microsoft Azure.
+package azure
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/arm"
+	azcloud "github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/resources/armresources/v3"
+	"github.com/google/uuid"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/vm"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	name       = "azure"
+	management = "https://management.azure.com"
+	user       = "azureuser"
+)
+
+type cloud struct {
+	env        provider.Env
+	credential func() (azcore.TokenCredential, error)
+	http       *http.Client
+}
+
+// New makes the provider.
+func New(env provider.Env) provider.Provider {
+	c := &cloud{env: env, http: env.HTTPClient()}
+	c.credential = sync.OnceValues(c.signIn)
+	return vm.New(env, c)
+}
+
+func (c *cloud) Facts() vm.Facts {
+	return vm.Facts{
+		Name: name, Title: "Azure", Setup: setup, Catalog: rules(), User: user, Idempotent: true, ListsEverywhere: true,
+		Honours:     []task.Setting{task.SettingSpot, task.SettingDiskTier, task.SettingPorts, task.SettingMachineImage, task.SettingLabels},
+		ConfigKeys:  []string{"labels", "remote_identity", "resource_group_vm", "vpc_name", "storage_account"},
+		LocatorVars: []string{"AZURE_CONFIG_DIR"},
+		Notice:      &wire.Notice{Call: c.metadata("scheduledevents?api-version=2020-07-01"), Says: `"Preempt"`},
+	}
+}
+
+func (c *cloud) endpoint() string { return cmp.Or(c.env.Vars["ALOFT_AZURE_ENDPOINT"], management) }
+
+func (c *cloud) metadata(path string) wire.HTTPCall {
+	server := cmp.Or(c.env.Vars["ALOFT_AZURE_METADATA_ENDPOINT"], "http://169.254.169.254")
+	return wire.HTTPCall{Method: http.MethodGet, URL: server + "/metadata/" + path, Headers: map[string]string{"Metadata": "true"}}
+}
+
+// site is one resource group, and the clients that reach it.
+type site struct {
+	subscription, group string
+	// borrowed means that the group is the user's, and not one cluster's own.
+	borrowed  bool
+	machines  *armcompute.VirtualMachinesClient
+	groups    *armresources.ResourceGroupsClient
+	resources *armresources.Client
+}
+
+// site reads a scope: a subscription, and after a slash the user's own group if the cluster is in one.
+func (c *cloud) site(scope, ownGroup string) (*site, error) {
+	credential, err := c.credential()
+	if err != nil {
+		return nil, err
+	}
+	s := &site{}
+	if s.subscription, s.group, s.borrowed = strings.Cut(scope, "/"); !s.borrowed {
+		s.group = ownGroup
+	}
+	options := &arm.ClientOptions{ClientOptions: policy.ClientOptions{
+		Transport: c.http, InsecureAllowCredentialWithHTTP: strings.HasPrefix(c.endpoint(), "http:"),
+		Retry: policy.RetryOptions{MaxRetries: 4, RetryDelay: 200 * time.Millisecond, MaxRetryDelay: time.Minute},
+		Cloud: azcloud.Configuration{Services: map[azcloud.ServiceName]azcloud.ServiceConfiguration{azcloud.ResourceManager: {Audience: management, Endpoint: c.endpoint()}}},
+	}}
+	var errs [3]error
+	s.machines, errs[0] = armcompute.NewVirtualMachinesClient(s.subscription, credential, options)
+	s.groups, errs[1] = armresources.NewResourceGroupsClient(s.subscription, credential, options)
+	s.resources, errs[2] = armresources.NewClient(s.subscription, credential, options)
+	return s, errors.Join(errs[:]...)
+}
+
+func (c *cloud) siteOf(ref provider.Ref) (*site, error) { return c.site(ref.Scope, vm.Label(ref)) }
+
+func (c *cloud) Account(ctx context.Context) (vm.Account, error) {
+	subscription := c.subscription()
+	if subscription == "" {
+		return vm.Account{}, errors.New("no subscription is chosen; run `az account set --subscription NAME`, or set AZURE_SUBSCRIPTION_ID")
+	}
+	s, err := c.site(subscription, "")
+	if err != nil {
+		return vm.Account{}, err
+	}
+	_, err = s.groups.NewListPager(&armresources.ResourceGroupsClientListOptions{Top: new(int32(1))}).NextPage(ctx)
+	return vm.Account{Scope: subscription, Notes: []string{"subscription " + subscription}}, classify("reading the subscription", err)
+}
+
+// Admit implements vm.Judge.
+func (c *cloud) Admit(req provider.Request, offer *provider.Offer) error {
+	if group := c.env.Config.Cloud(name).ResourceGroup; group != "" {
+		offer.Scope = "/" + group
+	}
+	if _, err := diskType(offer.InstanceType, req.Resources.DiskTier); err != nil {
+		return err
+	}
+	for _, image := range req.Resources.Image.Machine {
+		if _, err := parseImage(image); err != nil {
+			return err
+		}
+	}
+	for key := range req.Resources.Labels {
+		if strings.ContainsAny(key, `<>%&\?/`) {
+			return fmt.Errorf(`the label %q is no valid tag, as it has one of < > %% & \ ? /`, key)
+		}
+	}
+	return nil
+}
+
+// CanStop implements vm.StopJudge.
+func (c *cloud) CanStop(offer provider.Offer) error {
+	if offer.Spot {
+		return errors.New("these spot machines cannot be stopped")
+	}
+	return nil
+}
+
+// machineContributor is the built-in role Virtual Machine Contributor.
+const machineContributor = "9980e02c-c2be-4d73-94e8-173b1dc7cf3c"
+
+// Recipe implements vm.SelfEnder. A machine that only powers off is still billed, so it must call the API.
+func (c *cloud) Recipe(ctx context.Context, ref provider.Ref, m vm.Machine, stop bool) (wire.Recipe, error) {
+	s, err := c.siteOf(ref)
+	if err != nil {
+		return wire.Recipe{}, err
+	}
+	// The grant is on something that goes with the cluster, and so goes too.
+	scope := s.id()
+	if s.borrowed {
+		scope = s.id(machineKind, m.Name)
+	}
+	grant := scope + "/providers/" + grantKind + "/" + uuid.NewSHA1(uuid.NameSpaceURL, []byte(scope+m.Principal)).String()
+	_, err = put(ctx, s, grant, resource[roleAssignment]{Properties: roleAssignment{
+		Role: "/subscriptions/" + s.subscription + "/providers/Microsoft.Authorization/roleDefinitions/" + machineContributor, Principal: m.Principal, Kind: "ServicePrincipal",
+	}})
+	if err != nil && !is(err, "RoleAssignmentExists") {
+		return wire.Recipe{}, fmt.Errorf("%w; this needs the role Owner or Role Based Access Control Administrator", classify("letting the machine end itself", err))
+	}
+	call := wire.HTTPCall{Method: http.MethodDelete, URL: c.endpoint() + s.id(machineKind, m.Name)}
+	if stop {
+		call.Method, call.URL = http.MethodPost, call.URL+"/deallocate"
+	}
+	call.URL += "?api-version=" + versionOf(machineKind)
+	call.TokenFrom = new(c.metadata("identity/oauth2/token?api-version=2018-02-01&resource=" + url.QueryEscape(management+"/")))
+	return wire.Recipe{Calls: []wire.HTTPCall{call}}, nil
+}

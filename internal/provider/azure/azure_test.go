@@ -1,0 +1,86 @@
+package azure_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/aloft-run/aloft/internal/provider/azure"
+	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
+)
+
+func subject() vmtest.Subject {
+	return vmtest.Subject{Name: "azure", Cheap: "eastus", Dear: "westus2", Stops: true, OpensPorts: true, New: azure.NewSignedIn, NewFake: newFake, Prices: `InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,GpuInfo,Price,SpotPrice,Region,Generation
+Standard_D8s_v5,,,8,32,,0.38,0.1,eastus,"V1,V2"
+Standard_D8s_v5,,,8,32,,0.4,0.1,westus2,"V1,V2"
+Standard_D8ps_v5,,,8,32,,0.3,0.1,eastus,V2
+Standard_A2_v2,,,2,4,,0.09,0.01,eastus,V1
+Standard_NC24ads_A100_v4,A100-80GB,1,24,220,A100-80GB,3.67,1,eastus,V2
+Standard_NV18ads_A10_v5,A10,1,18,220,A10,1.6,0.3,westus2,"V1,V2"
+`}
+}
+
+func TestSuite(t *testing.T) {
+	t.Parallel()
+	vmtest.Run(t, subject())
+}
+
+func TestLive(t *testing.T) { vmtest.Live(t, "azure", azure.New) }
+
+func (f *fake) changed() (all string) {
+	f.with(func() { all, f.changes = strings.Join(f.changes, "\n"), nil })
+	return all
+}
+
+func TestRequestsSayAllOfTheTask(t *testing.T) {
+	t.Parallel()
+	w, f := subject().Setup(t)
+	f.SellOut("*")
+	for flags, parts := range map[string][]string{
+		"--gpus A100-80GB --use-spot --ports 20-30": {"ubuntu-hpc", `"Spot"`, `"maxPrice":-1`, "Premium_LRS", `["20-30"]`},
+		"-t Standard_D8ps_v5 --disk-tier low":       {"22_04-lts-arm64", "Standard_LRS"},
+		"-t Standard_A2_v2 --disk-size 40":          {`"22_04-lts"`, "StandardSSD_LRS", `"diskSizeGB":40`},
+		"--image-id a:b:c --config azure.labels.team=ml --config azure.remote_identity=/subscriptions/x": {
+			`"publisher":"a"`, `"version":"latest"`, `"team":"ml"`, `"/subscriptions/x":{}`,
+		},
+	} {
+		vmtest.Want(t, w.User.Run(subject().Launch("dev", strings.Fields(flags)...)...).Stderr, "AllocationFailed", "left nothing behind")
+		vmtest.Want(t, f.(*fake).changed(), parts...)
+	}
+	vmtest.Want(t, w.User.Run(subject().Launch("dev", "--disk-tier", "ultra")...).Stderr, "cannot honour disk_tier: ultra")
+	vmtest.Want(t, w.User.Run(subject().Launch("dev", "-t", "Standard_A2_v2", "--disk-tier", "high")...).Stderr, "takes no premium disk")
+	if left := f.Leftovers(); len(left) > 0 {
+		t.Errorf("left behind: %q", left)
+	}
+}
+
+func TestInTheUsersOwnGroup(t *testing.T) {
+	t.Parallel()
+	w, untyped := subject().Setup(t)
+	f := untyped.(*fake)
+	flags := "--gpus A10:0.5 --disk-tier high --config azure.resource_group_vm=theirs --config azure.vpc_name=corp"
+	vmtest.Want(t, w.User.Must(subject().Launch("dev", append(strings.Fields(flags), "echo devices=$CUDA_VISIBLE_DEVICES")...)...), "devices=0")
+	vmtest.Want(t, f.changed(), `"tier":"P50"`, "NvidiaGpuDriverLinux", `"/corp-a"`)
+
+	f.with(func() {
+		for _, m := range f.machines {
+			m.Off()
+			m.power = "stopped" // as after a poweroff, which is still billed
+		}
+	})
+	w.User.Must("stop", "-y", "dev")
+	if f.Running() > 0 {
+		t.Fatal("stop left a machine that was off but not deallocated")
+	}
+	// The config no longer names the group, and the cluster is found all the same.
+	w.User.Must("start", "-y", "dev")
+	w.User.Must("autostop", "-y", "dev", "-i", "0", "--down")
+	vmtest.AwaitRunning(t, f, 0)
+	if c := w.Status(); c.Status != "gone" || len(f.Leftovers()) > 0 {
+		t.Fatalf("it is %s, and has left %q", c.Status, f.Leftovers())
+	}
+	f.with(func() {
+		if _, kept := f.objects[usersNetwork]; !kept || len(f.groups) != 1 {
+			t.Error("the user's own group or network was deleted")
+		}
+	})
+}

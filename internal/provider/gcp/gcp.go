@@ -1,0 +1,142 @@
+// Package gcp rents machines and TPUs from Google Cloud, through its REST APIs.
+package gcp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"strings"
+
+	"github.com/aloft-run/aloft/internal/accelerator"
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/rest"
+	"github.com/aloft-run/aloft/internal/provider/vm"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	name = "gcp"
+	// withinTPU ends the scope of a cluster that the TPU API holds, and not Compute Engine.
+	withinTPU = "/tpu"
+)
+
+type cloud struct {
+	env          provider.Env
+	login        *login
+	compute, tpu *rest.Client
+}
+
+// New makes the provider.
+func New(env provider.Env) provider.Provider {
+	c := &cloud{env: env, login: &login{env: env}}
+	client := func(host, path string) *rest.Client {
+		return &rest.Client{HTTP: env.HTTPClient(), Base: cmp.Or(env.Vars["ALOFT_GCP_ENDPOINT"], host) + path, Credential: c.login.credential}
+	}
+	c.compute, c.tpu = client("https://compute.googleapis.com", "/compute/v1"), client("https://tpu.googleapis.com", "/v2")
+	return vm.New(env, c)
+}
+
+func (c *cloud) Facts() vm.Facts {
+	return vm.Facts{
+		Name: name, Title: "GCP", Setup: setup, Catalog: rules(), User: "gcpuser", Idempotent: true, ListsEverywhere: true,
+		Honours: []task.Setting{
+			task.SettingZone, task.SettingSpot, task.SettingDiskTier, task.SettingPorts, task.SettingMachineImage, task.SettingLabels, task.SettingAcceleratorArgs,
+		},
+		ConfigKeys:  []string{"labels", "remote_identity", "vpc_name", "subnet_names", "force_enable_external_ips", "enable_gvnic", "placement_policy"},
+		LocatorVars: []string{"GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG"},
+		Notice:      &wire.Notice{Call: c.metadata("instance/preempted"), Says: "TRUE"},
+	}
+}
+
+func (c *cloud) metadata(path string) wire.HTTPCall {
+	server := cmp.Or(c.env.Vars["ALOFT_GCP_METADATA_ENDPOINT"], "http://metadata.google.internal")
+	return wire.HTTPCall{Method: http.MethodGet, URL: server + "/computeMetadata/v1/" + path, Headers: map[string]string{"Metadata-Flavor": "Google"}}
+}
+
+func (c *cloud) Configured() bool { return c.login.file() != "" }
+
+func (c *cloud) Account(ctx context.Context) (vm.Account, error) {
+	project, err := c.login.project(ctx)
+	if err != nil {
+		return vm.Account{}, err
+	}
+	if err := c.compute.Send(ctx, rest.Request{Method: http.MethodGet, Path: rest.Path("projects", project), Query: fields("name")}); err != nil {
+		return vm.Account{}, fmt.Errorf("reading the project %s: %w", project, classify(err))
+	}
+	return vm.Account{Scope: project, Notes: []string{"project " + project}}, nil
+}
+
+func projectOf(place provider.Place) string { return strings.TrimSuffix(place.Scope, withinTPU) }
+func isTPU(place provider.Place) bool       { return strings.HasSuffix(place.Scope, withinTPU) }
+
+var (
+	labelKey   = regexp.MustCompile(`^[a-z][a-z0-9_-]{0,62}$`)
+	labelValue = regexp.MustCompile(`^[a-z0-9_-]{0,63}$`)
+)
+
+// Admit implements vm.Judge.
+func (c *cloud) Admit(req provider.Request, offer *provider.Offer) error {
+	settings := c.env.Config.Cloud(name)
+	for _, labels := range []map[string]string{settings.Labels, req.Resources.Labels} {
+		for key, value := range labels {
+			if !labelKey.MatchString(key) || !labelValue.MatchString(value) {
+				return fmt.Errorf("the label %s: %s is not valid here; use at most 63 lower-case letters, digits, - and _, and start the key with a letter", key, value)
+			}
+		}
+	}
+	switch policy := settings.PlacementPolicy; {
+	case policy != "" && !strings.EqualFold(policy, "compact"):
+		return fmt.Errorf("cannot honour gcp.placement_policy: %s; the only one is compact", policy)
+	case len(req.Resources.Ports) > 0 && len(settings.VPCNames) > 0 && strings.Contains(settings.VPCNames[0], "/"):
+		return fmt.Errorf("cannot honour %s in another project's VPC; open them there, and remove them from the task", task.SettingPorts)
+	case req.Autostop != nil && !req.Autostop.Off && len(c.scopes(settings, "", false)) == 0:
+		return errors.New("cannot honour autostop, which needs a service account; set gcp.remote_identity to SERVICE_ACCOUNT")
+	case accelerator.IsTPU(offer.Accelerator.Name):
+		return admitTPU(req, offer)
+	case req.Resources.AcceleratorArgs != task.AcceleratorArgs{}:
+		return fmt.Errorf("cannot honour %s without a TPU", task.SettingAcceleratorArgs)
+	}
+	return nil
+}
+
+// scopes are what a machine may do as the project's default service account: no more than to end itself, unless the user asks.
+func (c *cloud) scopes(settings config.Cloud, cluster string, tpu bool) []string {
+	const prefix = "https://www.googleapis.com/auth/"
+	switch identity := settings.RemoteIdentity.For(cluster); {
+	case identity == config.ServiceAccount:
+		return []string{prefix + "cloud-platform"}
+	case c.env.Team: // that account can often edit the whole project, which a server's users must not
+		return nil
+	case tpu: // its API has no narrower scope
+		return []string{prefix + "cloud-platform"}
+	}
+	return []string{prefix + "compute"}
+}
+
+// CanStop implements vm.StopJudge.
+func (c *cloud) CanStop(offer provider.Offer) error {
+	switch {
+	case offer.Hosts > 1:
+		return errors.New("a TPU slice of several hosts cannot be stopped")
+	case offer.Spot && offer.InstanceType == tpuVM:
+		return errors.New("a spot TPU cannot be stopped")
+	}
+	return nil
+}
+
+// Recipe implements vm.SelfEnder.
+func (c *cloud) Recipe(_ context.Context, ref provider.Ref, m vm.Machine, stop bool) (wire.Recipe, error) {
+	if m.Principal == "" {
+		return wire.Recipe{}, errors.New("it has no service account; launch it with gcp.remote_identity set to SERVICE_ACCOUNT")
+	}
+	client, req := c.action(ref, m, "")
+	if stop {
+		client, req = c.action(ref, m, "stop")
+	}
+	return wire.Recipe{Calls: []wire.HTTPCall{{Method: req.Method, URL: client.URL(req), TokenFrom: new(c.metadata("instance/service-accounts/default/token"))}}}, nil
+}

@@ -1,0 +1,89 @@
+package gcp
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/rest"
+	"github.com/aloft-run/aloft/internal/wake"
+)
+
+func fields(list string) url.Values { return url.Values{"fields": {list}} }
+
+// operation is a change that Compute Engine has accepted. It can still fail, as for lack of capacity.
+type operation struct {
+	Name   string `json:"name"`
+	Status string `json:"status"`
+	Error  struct {
+		Errors []struct {
+			Code    string `json:"code"`
+			Message string `json:"message"`
+		} `json:"errors"`
+	} `json:"error"`
+}
+
+// change makes a request of Compute Engine under a zone, a region or global, and waits for its outcome.
+// That what it would create exists, or that what it would delete does not, is success.
+func (c *cloud) change(ctx context.Context, under string, req rest.Request) error {
+	req.Path = under + req.Path
+	op, err := rest.Do[operation](ctx, c.compute, req)
+	if status := rest.StatusOf(err); status == http.StatusConflict || status == http.StatusNotFound && req.Method == http.MethodDelete {
+		return nil
+	} else if err != nil {
+		return classify(err)
+	}
+	for op.Status != "DONE" {
+		if op, err = rest.Get[operation](ctx, c.compute, under+rest.Path("operations", op.Name), nil); err == nil && op.Status != "DONE" {
+			err = wake.After(ctx, time.Second)
+		}
+		if err != nil {
+			return fmt.Errorf("following the request: %v", err) //nolint:errorlint // it is no refusal of the change
+		}
+	}
+	for _, failure := range op.Error.Errors {
+		if failure.Code != "RESOURCE_ALREADY_EXISTS" && (failure.Code != "RESOURCE_NOT_FOUND" || req.Method != http.MethodDelete) {
+			return refusal(fmt.Errorf("%s (%s)", failure.Message, failure.Code))
+		}
+	}
+	return nil
+}
+
+// classify gives a failed request its reach, unless it may have worked.
+func classify(err error) error {
+	switch failure := rest.Failure(err); {
+	case failure.Status/100 != 4 || failure.Status == http.StatusTooManyRequests && !failure.Mentions("quota", "capacity"):
+		return err
+	case failure.Status == http.StatusUnauthorized:
+		return provider.Errorf(provider.ThisProvider, "the credentials were refused: %w; %s", err, setup)
+	}
+	return refusal(err)
+}
+
+// refusal goes by Google's words, as one code stands for causes of different reach.
+func refusal(err error) error {
+	says := func(phrases ...string) bool { return (&rest.Error{Message: err.Error()}).Mentions(phrases...) }
+	switch {
+	case says("has not been used in project", "it is disabled"):
+		return provider.Errorf(provider.ThisProvider, "%w; run `gcloud services enable compute.googleapis.com tpu.googleapis.com`", err)
+	case says("gpus_all_regions", "gpus-all-regions"):
+		return provider.Errorf(provider.ThisTypeAnywhere, "%w; ask for more under IAM & Admin, Quotas", err)
+	case says("quota") && says(" in zone "):
+		return provider.Errorf(provider.ThisOffer, "%w; ask for more under IAM & Admin, Quotas", err)
+	case says("quota"):
+		return provider.Errorf(provider.ThisTypeInRegion, "%w; ask for more under IAM & Admin, Quotas", err)
+	case says("permission denied on 'locations", "location policy", "location_policy"):
+		return provider.Errorf(provider.ThisZone, "%w", err)
+	case says("permission", "billing", "smaller than the image", "/images/", "service_account_access_denied"):
+		return provider.Errorf(provider.ThisProvider, "%w", err)
+	}
+	return provider.Errorf(provider.ThisOffer, "%w", err)
+}
+
+// last is the name at the end of one of Google's links.
+func last(link string) string { return strings.TrimPrefix(path.Base(link), ".") }
