@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/aloft-run/aloft/internal/accelerator"
 	"github.com/aloft-run/aloft/internal/config"
@@ -35,7 +36,7 @@ type cloud struct {
 func New(env provider.Env) provider.Provider {
 	c := &cloud{env: env, login: &login{env: env}}
 	client := func(host, path string) *rest.Client {
-		return &rest.Client{HTTP: env.HTTPClient(), Base: cmp.Or(env.Vars["ALOFT_GCP_ENDPOINT"], host) + path, Credential: c.login.credential}
+		return &rest.Client{HTTP: sync.OnceValue(env.HTTPClient), Base: cmp.Or(env.Vars["ALOFT_GCP_ENDPOINT"], host) + path, Credential: c.login.credential}
 	}
 	c.compute, c.tpu = client("https://compute.googleapis.com", "/compute/v1"), client("https://tpu.googleapis.com", "/v2")
 	return vm.New(env, c)
