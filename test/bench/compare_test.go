@@ -35,8 +35,14 @@ func compare(t *testing.T, what string, rounds int, limit float64, baseline, alo
 			}
 		}
 	}
+	judge(t, what, limit, times[0], times[1])
+}
+
+// judge fails if the ratio of the medians is over the limit.
+func judge(t *testing.T, what string, limit float64, baseline, aloft []time.Duration) {
+	t.Helper()
 	middle := func(all []time.Duration) float64 { return slices.Sorted(slices.Values(all))[len(all)/2].Seconds() }
-	floor, ours := middle(times[0]), middle(times[1])
+	floor, ours := middle(baseline), middle(aloft)
 	verdict(t, ours <= limit*floor, "%-46s baseline %7.3f s   aloft %7.3f s   ratio %.2f (limit %.2f)", what, floor, ours, ours/floor, limit)
 }
 

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -34,6 +36,8 @@ func TestAgainstMoto(t *testing.T) {
 		"RequestsSayAllOfTask": requestsSayAllOfTask,
 		"SpotAndOtherAccount":  spotAndOtherAccount,
 		"ContainerPowersOff":   containerPowersOff,
+		"KilledBeforeListed":   killedBeforeListed,
+		"ProxyAndLostState":    proxyAndLostState,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -133,6 +137,59 @@ func spotAndOtherAccount(t *testing.T, s vmtest.Subject, w *vmtest.World, p *pro
 	p.mu.Lock()
 	p.account = own
 	p.mu.Unlock()
+}
+
+func killedBeforeListed(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
+	listAfter := func(lists int) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.unlisted = lists
+	}
+	listAfter(1000)
+	launch := w.User.Command(s.Launch("dev")...)
+	if err := launch.Start(); err != nil {
+		t.Fatal(err)
+	}
+	vmtest.AwaitRunning(t, p, 1)
+	_, _ = launch.Process.Kill(), launch.Wait()
+	if c := w.Status(); c.Status != "INIT" {
+		t.Fatalf("the cluster is %s while its machine is not yet listed", c.Status)
+	}
+	listAfter(3)
+	if w.User.Must("down", "-y", "dev"); len(p.Leftovers()) > 0 {
+		t.Fatalf("left behind: %q", p.Leftovers())
+	}
+}
+
+func proxyAndLostState(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
+	w.User.Write("~/.aloft/config.yaml", `tools: {supply: false}
+aws:
+  use_internal_ips: true
+  ssh_proxy_command:
+    us-west-2: echo %r@%h:%p >~/proxied; exec bash -c 'exec 3<>/dev/tcp/%h/%p; cat <&3 & cat >&3'
+`)
+	vmtest.Want(t, w.User.Must(s.Launch("Dev.1", "echo kept >~/file; echo home=$HOME")...), "us-west-2", "home=/home/ubuntu\n")
+	proxied, _ := os.ReadFile(w.User.Vars.ExpandHome("~/proxied"))
+	vmtest.Want(t, string(proxied), "ubuntu@192.0.2.")
+
+	lose := func(pattern string) {
+		files, _ := filepath.Glob(w.User.Vars.ExpandHome("~/.aloft/" + pattern))
+		for _, file := range files {
+			if err := os.Remove(file); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	lose("state.db*")
+	w.User.Must("status", "--discover")
+	vmtest.Want(t, w.User.Must("exec", "Dev.1", "cat ~/file"), "kept")
+
+	lose("state.db*")
+	lose("login_seed")
+	vmtest.Want(t, w.User.Run("status", "--discover").Output(), "dev-1", "could not be regained")
+	if w.User.Must("down", "-y", "dev-1"); len(p.Leftovers()) > 0 {
+		t.Fatalf("left behind: %q", p.Leftovers())
+	}
 }
 
 func containerPowersOff(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {

@@ -28,6 +28,8 @@ type proxy struct {
 	faults    []*fault
 	runs      []url.Values
 	noticed   bool
+	// unlisted is the number of lists to come that will show no instance.
+	unlisted int
 }
 
 type instance struct {
@@ -48,7 +50,7 @@ func newProxy(t *testing.T, w *vmtest.World, m *moto) *proxy {
 	endpoint := w.Serve(p)
 	w.User.Vars = w.User.Vars.With(map[string]string{
 		"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_EC2_METADATA_DISABLED": "true",
-		"AWS_ENDPOINT_URL": endpoint, "ALOFT_AWS_METADATA_ENDPOINT": endpoint,
+		"AWS_ENDPOINT_URL": endpoint, "ALOFT_AWS_METADATA_URL": endpoint,
 	})
 	return p
 }
@@ -103,6 +105,11 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	switch action {
 	case "DescribeRegions": // as in an account that has enabled few, which spares moto the rest
 		form["RegionName.1"], form["RegionName.2"] = []string{"us-east-1"}, []string{"us-west-2"}
+	case "DescribeInstances":
+		if len(p.instances) > 0 && p.unlisted > 0 {
+			p.unlisted--
+			form.Set("Filter.1.Value.1", "nothing")
+		}
 	case "DescribeVpcs":
 		p.open(region)
 	}

@@ -55,10 +55,10 @@ func (c *cloud) Facts() vm.Facts {
 	}
 }
 
-func (c *cloud) endpoint() string { return cmp.Or(c.env.Vars["ALOFT_AZURE_ENDPOINT"], management) }
+func (c *cloud) endpoint() string { return cmp.Or(c.env.Vars["ALOFT_AZURE_URL"], management) }
 
 func (c *cloud) metadata(path string) wire.HTTPCall {
-	server := cmp.Or(c.env.Vars["ALOFT_AZURE_METADATA_ENDPOINT"], "http://169.254.169.254")
+	server := cmp.Or(c.env.Vars["ALOFT_AZURE_METADATA_URL"], "http://169.254.169.254")
 	return wire.HTTPCall{Method: http.MethodGet, URL: server + "/metadata/" + path, Headers: map[string]string{"Metadata": "true"}}
 }
 

@@ -68,7 +68,7 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 		t.Fatal(err)
 	}
 	w.User.Vars = w.User.Vars.With(map[string]string{
-		"ALOFT_AZURE_ENDPOINT": endpoint, "ALOFT_AZURE_METADATA_ENDPOINT": endpoint, "PATH": filepath.Dir(az) + ":" + w.User.Vars["PATH"],
+		"ALOFT_AZURE_URL": endpoint, "ALOFT_AZURE_METADATA_URL": endpoint, "PATH": filepath.Dir(az) + ":" + w.User.Vars["PATH"],
 	})
 	w.User.Write("~/.azure/azureProfile.json", "\ufeff"+`{"subscriptions": [{"id": "other"}, {"id": "sub", "isDefault": true}]}`)
 	return f

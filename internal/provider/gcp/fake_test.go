@@ -45,7 +45,7 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 		machines: map[string]*machine{}, objects: map[string]string{}, refusals: map[string][2]string{}, operations: map[string]string{},
 	}
 	endpoint := w.Serve(f)
-	w.User.Vars["ALOFT_GCP_ENDPOINT"], w.User.Vars["ALOFT_GCP_METADATA_ENDPOINT"] = endpoint, endpoint
+	w.User.Vars["ALOFT_GCP_URL"], w.User.Vars["ALOFT_GCP_METADATA_URL"] = endpoint, endpoint
 	w.User.Write("~/.config/gcloud/application_default_credentials.json",
 		`{"type": "authorized_user", "client_id": "a", "client_secret": "b", "refresh_token": "c", "token_uri": "`+endpoint+`/token"}`)
 	w.User.Write("~/.config/gcloud/configurations/config_default", "\ufeff[compute]\r\nproject = wrong\r\n[core]\r\nproject = research\r\n")

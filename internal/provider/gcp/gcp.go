@@ -36,7 +36,7 @@ type cloud struct {
 func New(env provider.Env) provider.Provider {
 	c := &cloud{env: env, login: &login{env: env}}
 	client := func(host, path string) *rest.Client {
-		return &rest.Client{HTTP: sync.OnceValue(env.HTTPClient), Base: cmp.Or(env.Vars["ALOFT_GCP_ENDPOINT"], host) + path, Credential: c.login.credential}
+		return &rest.Client{HTTP: sync.OnceValue(env.HTTPClient), Base: cmp.Or(env.Vars["ALOFT_GCP_URL"], host) + path, Credential: c.login.credential}
 	}
 	c.compute, c.tpu = client("https://compute.googleapis.com", "/compute/v1"), client("https://tpu.googleapis.com", "/v2")
 	return vm.New(env, c)
@@ -55,7 +55,7 @@ func (c *cloud) Facts() vm.Facts {
 }
 
 func (c *cloud) metadata(path string) wire.HTTPCall {
-	server := cmp.Or(c.env.Vars["ALOFT_GCP_METADATA_ENDPOINT"], "http://metadata.google.internal")
+	server := cmp.Or(c.env.Vars["ALOFT_GCP_METADATA_URL"], "http://metadata.google.internal")
 	return wire.HTTPCall{Method: http.MethodGet, URL: server + "/computeMetadata/v1/" + path, Headers: map[string]string{"Metadata-Flavor": "Google"}}
 }
 

@@ -89,6 +89,7 @@ type raising struct {
 // slot is what has been done about the machine at one index.
 type slot struct {
 	creates int
+	asked   time.Time
 	// doubt is the failure of the last create, which may have worked all the same.
 	doubt   error
 	seen    bool
@@ -115,7 +116,7 @@ func (r *raising) run(ctx context.Context) ([]provider.Node, error) {
 		}
 		nodes := r.p.nodes(current)
 		waiting := slices.IndexFunc(nodes, func(n provider.Node) bool { return n.Problem != "" })
-		if len(nodes) >= r.order.Request.NumNodes && waiting < 0 {
+		if len(nodes) >= r.order.Request.NumNodes && waiting < 0 && !r.twinMayCome(machines) {
 			return nodes[:r.order.Request.NumNodes], r.dropTwins(ctx, machines, current)
 		} else if waiting >= 0 && !nodes[waiting].Stopped {
 			r.events.Progressf("waiting for %s: %s", wire.NodeName(nodes[waiting].Index), nodes[waiting].Problem)
@@ -174,6 +175,8 @@ func (r *raising) make(ctx context.Context, s *slot, m Machine) error {
 	switch {
 	case !mayRepeat && r.p.awaits(func(name string) bool { return name == m.Name }):
 		return nil
+	case s.creates > 0 && s.doubt == nil && time.Since(s.asked) < 4*listingLag && m.ID == "":
+		return nil // it was accepted, so only the list is late
 	case s.creates > 0 && s.doubt == nil:
 		return cmp.Or(m.Fault, errors.New("the machine was accepted, but never came up"))
 	case s.creates == createAttempts:
@@ -188,7 +191,8 @@ func (r *raising) make(ctx context.Context, s *slot, m Machine) error {
 	if isRefusal(err) {
 		return err
 	}
-	r.p.await(m.Name, time.Now().Add(listingLag))
+	s.asked = time.Now()
+	r.p.await(m.Name, s.asked.Add(listingLag))
 	if s.doubt = err; err != nil {
 		r.events.Progressf("looking for the machine, as the reply was lost: %v", err)
 	}
@@ -209,6 +213,17 @@ func (r *raising) start(ctx context.Context, s *slot, m Machine) error {
 		return cmp.Or(m.Fault, fmt.Errorf("%s did not start: it is %s", m.Name, cmp.Or(m.Detail, "still off")))
 	}
 	return nil
+}
+
+// twinMayCome reports whether a create that was repeated may yet show a second machine.
+func (r *raising) twinMayCome(machines []Machine) bool {
+	for index, s := range r.slots {
+		listed := slices.DeleteFunc(slices.Clone(machines), func(m Machine) bool { return indexOf(m) != index || m.State >= Deleting })
+		if !r.p.facts().Idempotent && len(listed) < s.creates && s.creates > 1 && time.Since(s.asked) < 2*listingLag {
+			return true
+		}
+	}
+	return false
 }
 
 // dropTwins deletes the second machine of a name, which a create that was repeated can leave.
