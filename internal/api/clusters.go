@@ -26,6 +26,8 @@ type Cluster struct {
 	CloudName string `json:"cloud_name"`
 	Owner     Caller `json:"owner"`
 	Workspace string `json:"workspace"`
+	// ManagedBy names the job, pool or service that made it, if one did.
+	ManagedBy string `json:"managed_by,omitempty"`
 	// Cloud is the provider's title, and Infra that with the region.
 	Cloud string `json:"cloud"`
 	Infra string `json:"infra"`
@@ -68,7 +70,7 @@ func (c *Cluster) HourlyCost() float64 {
 func describe(m *cluster.Manager, c *store.Cluster) Cluster {
 	return Cluster{
 		Name: c.Name, ID: c.ID, CloudName: c.CloudName, Owner: Caller{ID: c.OwnerID, Name: c.OwnerName}, Workspace: c.Workspace,
-		Cloud: m.Title(c.Offer.Provider), Infra: m.Describe(c.Offer.Place),
+		ManagedBy: c.ManagedBy, Cloud: m.Title(c.Offer.Provider), Infra: m.Describe(c.Offer.Place),
 		Status: string(c.Status), Reason: c.StatusReason, EverUp: c.EverUp, Launched: c.Launched, Updated: c.Updated,
 		NumNodes: c.Request.NumNodes, Offer: c.Offer, Resources: c.Request.Resources, Nodes: c.Nodes, Autostop: c.Request.Autostop,
 		LastUse: c.LastUse, CreationCommand: c.CreationCommand, CreationYAML: c.CreationYAML, ConfigHash: c.ConfigHash,
@@ -81,12 +83,12 @@ func (c Cluster) outline() Cluster {
 	offer.Notes, offer.Placement = nil, nil
 	return Cluster{
 		Name: c.Name, ID: c.ID, Owner: c.Owner, Workspace: c.Workspace, Cloud: c.Cloud, Infra: c.Infra, Status: c.Status, EverUp: c.EverUp,
-		Launched: c.Launched, Updated: c.Updated, NumNodes: c.NumNodes, Offer: offer, Autostop: c.Autostop,
+		Launched: c.Launched, Updated: c.Updated, NumNodes: c.NumNodes, Offer: offer, Autostop: c.Autostop, ManagedBy: c.ManagedBy,
 	}
 }
 
 // StatusRequest picks clusters: those that match any of the patterns, or with
-// none the caller's own, or everyone's.
+// none the caller's own, or everyone's. Only a pattern picks a managed cluster.
 type StatusRequest struct {
 	Patterns []string `json:"patterns,omitempty"`
 	AllUsers bool     `json:"all_users,omitempty"`
@@ -130,7 +132,9 @@ func (s *Service) Status(ctx context.Context, call Call, req StatusRequest, even
 
 func pick(records []*store.Cluster, caller Caller, req StatusRequest, events event.Sink) ([]*store.Cluster, error) {
 	if len(req.Patterns) == 0 {
-		return slices.DeleteFunc(records, func(c *store.Cluster) bool { return !req.AllUsers && c.OwnerID != caller.ID }), nil
+		return slices.DeleteFunc(records, func(c *store.Cluster) bool {
+			return c.ManagedBy != "" || !req.AllUsers && c.OwnerID != caller.ID
+		}), nil
 	}
 	return matching(records, func(c *store.Cluster) string { return c.Name }, req.Patterns, "Cluster", events)
 }

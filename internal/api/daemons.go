@@ -66,7 +66,9 @@ func (s *Service) refreshStale(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	records = slices.DeleteFunc(records, func(c *store.Cluster) bool { return c.Request.Autostop == nil && time.Since(c.Updated) < trusted })
+	records = slices.DeleteFunc(records, func(c *store.Cluster) bool {
+		return c.ManagedBy != "" || c.Request.Autostop == nil && time.Since(c.Updated) < trusted
+	})
 	_, err = s.refresh(ctx, Call{Config: s.hosting.Config(), Vars: s.hosting.Vars}, records, nil)
 	return err
 }

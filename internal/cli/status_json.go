@@ -61,7 +61,7 @@ func statusJSON(clusters []api.Cluster) []clusterJSON {
 		all[i] = clusterJSON{
 			Name: c.Name, LaunchedAt: c.Launched.Unix(), LastUse: c.LastUse, Status: c.Status, Autostop: -1,
 			ClusterHash: c.ID, ClusterEverUp: c.EverUp, StatusUpdatedAt: c.Updated.Unix(), UserHash: c.Owner.ID, UserName: c.Owner.Name,
-			ConfigHash: orNull(c.ConfigHash), Workspace: c.Workspace,
+			ConfigHash: orNull(c.ConfigHash), Workspace: c.Workspace, IsManaged: c.ManagedBy != "",
 			LastCreationYAML: orNull(c.CreationYAML), LastCreationCommand: orNull(c.CreationCommand),
 			LastEvent: orNull(lastEvent(c)), LaunchStatusReason: orNull(c.Reason),
 			Resources: describeResources(c, false), ResourcesFull: describeResources(c, true), Nodes: c.NumNodes,

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -28,6 +29,9 @@ type Launch struct {
 	// YAML is the task for display, with secrets masked.
 	YAML      string
 	GitCommit string
+	// ManagedBy names the job, pool or service that the cluster is for, as in "job 7". Such a
+	// cluster is listed only by name, has no SSH entry, and takes launches from nothing else.
+	ManagedBy string
 
 	RetryUntilUp bool
 	NoSetup      bool
@@ -54,15 +58,18 @@ func (m *Manager) Launch(ctx context.Context, l Launch, events event.Sink) (job 
 	err = m.exclusively(ctx, l.Name, purposeLaunch, events, func(ctx context.Context) error {
 		c, err := m.Get(ctx, l.Name)
 		if isNotFound(err) {
-			c, err = m.newRecord(ctx, l.Name)
+			c, err = m.newRecord(ctx, l.Name, l.ManagedBy)
 		}
 		if err != nil {
 			return err
 		}
+		if c.ManagedBy != l.ManagedBy {
+			return provider.Errorf(provider.TheRequest, "the cluster %s belongs to %s; choose another name", c.Name, cmp.Or(c.ManagedBy, c.OwnerName))
+		}
 		job, err = m.launch(ctx, c, l, maskEvents(l.Task, m.recording(ctx, c, events)))
 		if err = maskError(l.Task, err); err != nil {
 			m.remember(ctx, c, event.Failed, err.Error())
-			if c.Status == store.Up {
+			if c.Status == store.Up && c.ManagedBy == "" {
 				events.Warnf("%s is still up; `aloft down %[1]s` removes it.", c.Name)
 			}
 		}
@@ -147,12 +154,15 @@ func (m *Manager) isSetUp(ctx context.Context, c *store.Cluster) bool {
 }
 
 // newRecord returns a record that is not yet stored, as it has no place.
-func (m *Manager) newRecord(ctx context.Context, name string) (*store.Cluster, error) {
+func (m *Manager) newRecord(ctx context.Context, name, managedBy string) (*store.Cluster, error) {
 	cloudName, err := m.cloudName(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	c := &store.Cluster{Name: name, ID: rand.Text(), CloudName: cloudName, OwnerID: m.Caller.ID, OwnerName: m.Caller.Name, Workspace: m.Config.ActiveWorkspace()}
+	c := &store.Cluster{
+		Name: name, ID: rand.Text(), CloudName: cloudName, OwnerID: m.Caller.ID, OwnerName: m.Caller.Name,
+		Workspace: m.Config.ActiveWorkspace(), ManagedBy: managedBy,
+	}
 	return c, m.Store.PruneEvents(ctx)
 }
 

@@ -34,6 +34,8 @@ type Cluster struct {
 	OwnerID   string
 	OwnerName string
 	Workspace string
+	// ManagedBy names the job, pool or service that made the cluster and will remove it.
+	ManagedBy string
 
 	Status       Status
 	StatusReason string
@@ -85,13 +87,13 @@ func (c *Cluster) GPUs() float64 {
 }
 
 const clusterColumns = `name, id, cloud_name, owner_id, owner_name, status, status_reason, ever_up, launched_at,
-	status_updated_at, last_job_id, last_use, creation_command, creation_yaml, config_hash, offer, request, nodes, setup_job_id, shape, workspace`
+	status_updated_at, last_job_id, last_use, creation_command, creation_yaml, config_hash, offer, request, nodes, setup_job_id, shape, workspace, managed_by`
 
 func (c *Cluster) values() []any {
 	return []any{
 		c.Name, c.ID, c.CloudName, c.OwnerID, c.OwnerName, string(c.Status), c.StatusReason, c.EverUp, c.Launched.UnixMilli(),
 		c.Updated.UnixMilli(), c.LastJobID, c.LastUse, c.CreationCommand, c.CreationYAML, c.ConfigHash,
-		toJSON(c.Offer), toJSON(c.Request), toJSON(c.Nodes), c.SetupJobID, c.Shape, c.Workspace,
+		toJSON(c.Offer), toJSON(c.Request), toJSON(c.Nodes), c.SetupJobID, c.Shape, c.Workspace, c.ManagedBy,
 	}
 }
 
@@ -102,7 +104,7 @@ func scanCluster(rows *sql.Rows) (*Cluster, error) {
 		offer, request, nodes sql.RawBytes
 	)
 	err := rows.Scan(&c.Name, &c.ID, &c.CloudName, &c.OwnerID, &c.OwnerName, &c.Status, &c.StatusReason, &c.EverUp, &launched,
-		&updated, &c.LastJobID, &c.LastUse, &c.CreationCommand, &c.CreationYAML, &c.ConfigHash, &offer, &request, &nodes, &c.SetupJobID, &c.Shape, &c.Workspace)
+		&updated, &c.LastJobID, &c.LastUse, &c.CreationCommand, &c.CreationYAML, &c.ConfigHash, &offer, &request, &nodes, &c.SetupJobID, &c.Shape, &c.Workspace, &c.ManagedBy)
 	if err != nil {
 		return nil, err
 	}
@@ -126,7 +128,7 @@ func (s *Store) AddCluster(ctx context.Context, c *Cluster, keys Keys) error {
 		return err
 	}
 	_, err = s.exec(ctx, "recording the cluster", `INSERT INTO clusters (`+clusterColumns+`, keys)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22)`,
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23)`,
 		append(c.values(), sealed)...)
 	return err
 }
@@ -136,7 +138,7 @@ func (s *Store) UpdateCluster(ctx context.Context, c *Cluster) error {
 	rows, err := s.exec(ctx, "updating the cluster's record", `UPDATE clusters SET cloud_name = $3, owner_id = $4, owner_name = $5,
 		status = $6, status_reason = $7, ever_up = $8, launched_at = $9, status_updated_at = $10,
 		last_job_id = CASE WHEN last_job_id > $11 THEN last_job_id ELSE $11 END, last_use = $12, creation_command = $13,
-		creation_yaml = $14, config_hash = $15, offer = $16, request = $17, nodes = $18, setup_job_id = $19, shape = $20, workspace = $21
+		creation_yaml = $14, config_hash = $15, offer = $16, request = $17, nodes = $18, setup_job_id = $19, shape = $20, workspace = $21, managed_by = $22
 		WHERE name = $1 AND id = $2`, c.values()...)
 	if err == nil && rows == 0 {
 		return fmt.Errorf("updating the record of %s: %w", c.Name, ErrNotFound)
@@ -180,7 +182,7 @@ func (s *Store) Clusters(ctx context.Context) ([]*Cluster, error) {
 	return all, err
 }
 
-// ClusterIDs maps the name of every cluster to its ID.
+// ClusterIDs maps the name of every cluster that is not managed to its ID.
 func (s *Store) ClusterIDs(ctx context.Context) (map[string]string, error) {
 	ids := map[string]string{}
 	_, err := collect(ctx, s, "listing clusters", func(rows *sql.Rows) (struct{}, error) {
@@ -188,7 +190,7 @@ func (s *Store) ClusterIDs(ctx context.Context) (map[string]string, error) {
 		err := rows.Scan(&name, &id)
 		ids[name] = id
 		return struct{}{}, err
-	}, `SELECT name, id FROM clusters`)
+	}, `SELECT name, id FROM clusters WHERE managed_by = ''`)
 	return ids, err
 }
 
