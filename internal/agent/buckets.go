@@ -81,13 +81,3 @@ func (n *node) rclone(ctx context.Context, events event.Sink) (rclone.Program, e
 	}
 	return n.foundRclone, nil
 }
-
-// startStep starts a job's script once the node's buckets are mounted. Before that, its writes would land on the node's disk.
-func (n *node) startStep(ctx context.Context, spec wire.ProcSpec) (int, error) {
-	if started, _ := n.procs.State(spec.ID); !started {
-		if err := n.mounts.Restore(ctx); err != nil {
-			return 0, err
-		}
-	}
-	return n.procs.Start(ctx, spec)
-}

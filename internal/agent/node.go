@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/aloft-run/aloft/internal/agent/proc"
 	"github.com/aloft-run/aloft/internal/agent/queue"
 	"github.com/aloft-run/aloft/internal/agent/shell"
+	"github.com/aloft-run/aloft/internal/agent/shipping"
 	"github.com/aloft-run/aloft/internal/atomicfile"
 	"github.com/aloft-run/aloft/internal/rclone"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -33,6 +35,7 @@ type node struct {
 	queue    *queue.Queue
 	life     *lifecycle.Life
 	mounts   *mounts.Keeper
+	shipper  *shipping.Shipper
 
 	mu     sync.Mutex
 	roster wire.Roster
@@ -54,6 +57,7 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 	n.procs = proc.NewTable(dir.Path("procs"), n.login, []string{dir.Binary(), "shim"})
 	n.mounts = &mounts.Keeper{Dir: dir, Rclone: n.rclone, IsBusy: n.procs.IsBusy}
 	go n.mounts.Watch(ctx)
+	n.shipper = n.openShipper()
 	n.roster, _ = atomicfile.ReadJSON[wire.Roster](dir.RosterFile()) // absent until the first Configure
 	if n.isHead() {
 		n.workers.SetNodes(n.roster.Nodes)
@@ -65,6 +69,7 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 		Dir: dir, Identity: identity, Home: home, Procs: n.procs, Queue: n.queue, Workers: n.workers,
 	})
 	go n.life.Run(ctx)
+	go n.shipper.Run(ctx)
 	return n, nil
 }
 
@@ -81,6 +86,20 @@ func (r ownRunner) Start(ctx context.Context, spec wire.ProcSpec) (int, error) {
 }
 
 func (ownRunner) Reach(context.Context) error { return nil }
+
+// startStep starts a job's script once the node's buckets are mounted. Before that, its writes would land on the node's disk.
+func (n *node) startStep(ctx context.Context, spec wire.ProcSpec) (int, error) {
+	if started, _ := n.procs.State(spec.ID); !started {
+		if err := n.mounts.Restore(ctx); err != nil {
+			return 0, err
+		}
+	}
+	pid, err := n.procs.Start(ctx, spec)
+	if err == nil {
+		n.shipper.Track(spec, filepath.Join(n.login.Home, spec.Log))
+	}
+	return pid, err
+}
 
 func (n *node) runner(index int) queue.Runner {
 	if index == 0 {
@@ -101,6 +120,8 @@ func (n *node) calls() wire.Mux {
 	})
 	wire.Pull.HandleStream(mux, n.pull)
 	wire.AttachBucket.HandleStream(mux, n.attachBucket)
+	wire.ShipLogs.Handle(mux, n.shipLogs)
+	wire.FlushLogs.Handle(mux, n.flushLogs)
 	n.life.Register(mux)
 	if n.isHead() {
 		wire.Submit.Handle(mux, n.queue.Submit)

@@ -69,6 +69,7 @@ func serve(ctx context.Context, dir nodedir.Dir) error {
 	}
 	<-terminated.Done()
 	n.life.Drain(ctx)
+	_ = n.shipper.Flush(ctx) // nobody is left to tell
 	return nil
 }
 

@@ -235,6 +235,9 @@ func (l *Launch) complete(reqs []provider.Request) {
 // attachBuckets sends the nodes each bucket, with its own key and no other.
 func (m *Manager) attachBuckets(ctx context.Context, c *store.Cluster, buckets []taskBucket, events event.Sink) error {
 	for _, b := range buckets {
+		if m.Config.SequentialUpload {
+			b.Bucket.Cache.Transfers = cmp.Or(b.Bucket.Cache.Transfers, 1)
+		}
 		sent := wire.Bucket{Remote: b.Remote, Destination: b.Destination, Mode: wire.BucketMode(b.Bucket.Mode), ReadOnly: b.Bucket.ReadOnly, Tuning: bucket.Tuning(b.Bucket.Cache)}
 		if !b.Given && m.withholds(c, b.Cloud) || !b.HasKey() && m.nodesMayHaveIdentity() {
 			sent.Remote = b.Remote.As(rclone.Ambient())

@@ -37,6 +37,7 @@ func (m *Manager) Down(ctx context.Context, name string, how Down, events event.
 		defer m.dropBuckets(ctx, c.Request.Buckets, nil, events)
 		return events.Step("Terminating "+name, func() error {
 			m.takeLeave(ctx, c, how, wire.HookDown, events)
+			m.flushLogs(ctx, c, events)
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}

@@ -121,6 +121,9 @@ func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events
 	if err := m.attachBuckets(ctx, c, l.buckets, events); err != nil {
 		return nil, err
 	}
+	if err := m.shipLogs(ctx, c, l.Task, events); err != nil {
+		return nil, err
+	}
 	if err := m.applyPolicy(ctx, c, autostopOf(l.Task, c.Request.Autostop), l.Task.Hooks); err != nil {
 		return nil, err
 	}

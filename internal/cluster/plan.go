@@ -39,6 +39,9 @@ func (m *Manager) Plan(ctx context.Context, name string, t *task.Task, files Fil
 	if _, err := m.findBuckets(ctx, t); err != nil {
 		return Plan{}, err
 	}
+	if err := m.checkLogStore(ctx, t); err != nil {
+		return Plan{}, err
+	}
 	if name == "" {
 		if name, err = m.freshName(ctx); err != nil {
 			return Plan{}, err

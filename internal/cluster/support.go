@@ -25,7 +25,7 @@ func honouredSettings() []task.Setting {
 // unhonouredConfig are the config keys that would bear on a launch on any
 // provider, and that aloft cannot act on.
 func unhonouredConfig() []string {
-	return []string{"logs", "nvidia_gpus"}
+	return []string{"nvidia_gpus"}
 }
 
 // checkSupport refuses, by name, what no provider can honour.

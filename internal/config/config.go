@@ -11,7 +11,10 @@ type Config struct {
 	SSH           SSH        `json:"ssh,omitzero"`
 	Docker        Docker     `json:"docker,omitzero"`
 	Provision     Provision  `json:"provision,omitzero"`
-	Tools         Tools      `json:"tools,omitzero"`
+	// SequentialUpload is data.mount_cached.sequential_upload.
+	SequentialUpload bool  `json:"sequential_upload,omitempty"`
+	Logs             Logs  `json:"logs,omitzero"`
+	Tools            Tools `json:"tools,omitzero"`
 	// Clouds has an entry for each cloud whose section some source sets.
 	Clouds map[string]Cloud `json:"clouds,omitempty"`
 

@@ -82,6 +82,8 @@ func (s stack) merge() *Config {
 			SSHTimeout:   all.top("provision", "ssh_timeout").Int(1, yamlfile.Unlimited),
 			InstallConda: all.top("provision", "install_conda").OptionalBool(),
 		},
+		SequentialUpload: all.top("data", "mount_cached", "sequential_upload").Bool(),
+		Logs:             s.logs(),
 		Tools: Tools{
 			Supply:        all.top("tools", "supply").OptionalBool(),
 			CondaChannel:  all.top("tools", "conda_channel").Word(),

@@ -202,14 +202,16 @@ func controllerSchema(controller Controller) section {
 }
 
 func logsSchema() rule {
-	return requiring{"store", section{
-		"store": oneOf("gcp aws"),
-		"gcp":   section{"project_id": text, "credentials_file": text, "additional_labels": textMap},
+	endpoint := matching(`^https?://[^/@]+(/|$)`, "a URL that starts with http:// or https://, and has no login in it")
+	return section{
+		"store": oneOf("gcp aws otlp"),
+		"gcp":   section{"project_id": text, "credentials_file": text, "additional_labels": textMap, "endpoint": endpoint},
+		"otlp":  section{"endpoint": endpoint, "headers": textMap, "additional_labels": textMap},
 		"aws": section{
 			"region": text, "credentials_file": text, "log_group_name": text, "log_stream_prefix": text,
-			"auto_create_group": boolean, "additional_tags": textMap,
+			"auto_create_group": boolean, "additional_tags": textMap, "endpoint": endpoint,
 		},
-	}}
+	}
 }
 
 func apiServerSchema() section {

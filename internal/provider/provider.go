@@ -137,6 +137,8 @@ type Request struct {
 	// Buckets are the URIs of those that the nodes are given. FUSE means that some are mounted.
 	Buckets []string `json:"buckets,omitempty"`
 	FUSE    bool     `json:"fuse,omitempty"`
+	// ShipsLogs means that the nodes have been given a log store.
+	ShipsLogs bool `json:"ships_logs,omitempty"`
 }
 
 // Mount is an absolute path that must be writable on each node.

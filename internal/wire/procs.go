@@ -37,6 +37,9 @@ type ProcSpec struct {
 	Unset []string `json:"unset,omitempty"`
 	// Log is where the output goes, relative to the node's home folder.
 	Log string `json:"log"`
+	// JobName and Rank label the output, if it is shipped.
+	JobName string `json:"job_name,omitempty"`
+	Rank    int    `json:"rank,omitempty"`
 }
 
 // FollowProcRequest is the request of FollowProc.

@@ -47,6 +47,8 @@ run: echo "step 7 as $(id -u) $(grep CapEff /proc/self/status)" >/ckpt/latest`
 		u.t.Errorf("a launch that could not mount made %v", left)
 	}
 
+	u.has(admin.fails("storage", "enable-mounts", "--config", "kubernetes.fuse_namespace="+cluster.Namespace), "refuses the pods of its FUSE helper .*PodSecurity")
+	cluster.Kubectl("delete", "daemonsets,configmaps,roles,rolebindings", "-l", "aloft.run/fuse")
 	admin.Must("storage", "enable-mounts")
 	u.Must(u.launch("first", write)...)
 	if pod := cluster.Kubectl("get", "pods,configmaps,secrets", "-o", "yaml"); strings.Contains(pod, stores.Secret) || strings.Contains(pod, "hostPath") {

@@ -87,7 +87,7 @@ func (j *job) ranks(step string, roster wire.Roster, clusterInfo string) []rank 
 		env["SKYPILOT_NUM_NODES"] = strconv.Itoa(j.Spec.NumNodes)
 		env["SKYPILOT_CLUSTER_INFO"] = clusterInfo
 		env["SKYPILOT_USER"] = j.User
-		r := rank{node: node, spec: wire.ProcSpec{ID: wire.ProcID{Job: j.ID, Step: step}, Env: env}}
+		r := rank{node: node, spec: wire.ProcSpec{ID: wire.ProcID{Job: j.ID, Step: step}, Env: env, JobName: j.Name, Rank: i}}
 		env[wire.StepVariable] = r.spec.ID.String()
 
 		file := step + ".log"

@@ -45,7 +45,8 @@ func (p *Provider) fuseSites(ctx context.Context, place provider.Place) ([]fuseS
 	present := map[string]bool{}
 	err = client.Nodes().Each(ctx, kubeapi.Filter{}, func(node *corev1.Node) { present[node.Labels[corev1.LabelArchStable]] = true })
 	if !present["amd64"] && !present["arm64"] { // they cannot be seen, or are yet to come
-		present["amd64"] = true
+		forARM, _ := sites[1].daemonSets().Get(ctx, sites[1].Name())
+		present["amd64"], present["arm64"] = forARM == nil, forARM != nil
 	}
 	return slices.DeleteFunc(sites, func(s fuseSite) bool { return !present[s.Arch] }), ignoreDenied(err)
 }

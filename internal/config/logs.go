@@ -1,0 +1,40 @@
+package config
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/aloft-run/aloft/internal/yamlfile"
+)
+
+// Logs is the logs section: the keys of the store that is chosen.
+type Logs struct {
+	// Store is aws, gcp or otlp. It is empty if logs stay on the nodes.
+	Store           string            `json:"store,omitempty"`
+	Endpoint        string            `json:"endpoint,omitempty"`
+	Labels          map[string]string `json:"labels,omitempty"`
+	CredentialsFile string            `json:"credentials_file,omitempty"`
+
+	Region       string `json:"region,omitempty"`
+	Group        string `json:"group,omitempty"`
+	StreamPrefix string `json:"stream_prefix,omitempty"`
+	CreateGroup  bool   `json:"create_group,omitempty"`
+
+	Project string            `json:"project,omitempty"`
+	Headers map[string]string `json:"headers,omitempty"`
+}
+
+func (s stack) logs() Logs {
+	store := strings.ToLower(s.all().top("logs", "store").Word())
+	own := s.all().at("logs", store)
+	l := Logs{
+		Store: store, Endpoint: own.top("endpoint").Word(), CredentialsFile: own.top("credentials_file").Word(),
+		Labels:  mergeMaps(append(own.at("additional_labels"), own.at("additional_tags")...), (*yamlfile.Node).Text),
+		Project: own.top("project_id").Word(), Headers: mergeMaps(own.at("headers"), (*yamlfile.Node).Word),
+	}
+	if store == "aws" {
+		l.Region, l.CreateGroup = own.top("region").Word(), own.top("auto_create_group") == nil || own.top("auto_create_group").Bool()
+		l.Group, l.StreamPrefix = cmp.Or(own.top("log_group_name").Word(), "skypilot-logs"), cmp.Or(own.top("log_stream_prefix").Word(), "skypilot-")
+	}
+	return l
+}
