@@ -68,11 +68,10 @@ func (l local) Walk(ctx context.Context, events event.Sink, visit func(Entry) er
 }
 
 // Root returns where on this machine a source is, for a program that reads its files itself.
-func Root(source Source) (string, error) {
-	if onDisk, ok := source.(local); ok {
-		return resolve(onDisk.path)
-	}
-	return "", fmt.Errorf("a source of the type %T is not on this machine's disk", source)
+func Root(source Source) (path string, ok bool) {
+	onDisk, ok := source.(local)
+	path, err := resolve(onDisk.path)
+	return path, ok && err == nil
 }
 
 func resolve(path string) (string, error) {
