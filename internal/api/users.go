@@ -3,8 +3,6 @@ package api
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"regexp"
@@ -49,9 +47,8 @@ func (s *Service) AddUser(ctx context.Context, _ Call, req AddUserRequest, _ eve
 }
 
 func (s *Service) addUser(ctx context.Context, user Account) (Account, error) {
-	var id [4]byte
-	_, _ = rand.Read(id[:]) // never fails
-	user.ID, user.Name, user.Created = hex.EncodeToString(id[:]), strings.ToLower(user.Name), time.Now()
+	user.Name, user.Created = strings.ToLower(user.Name), time.Now()
+	user.ID = hash(user.Name)[:12] // the same after a database is lost, so that their clusters can be discovered
 	if !regexp.MustCompile(`^[a-z0-9][-a-z0-9._@+']{0,127}$`).MatchString(user.Name) {
 		return user, errorf(Invalid, "%.140q cannot name a user; use up to 128 letters, digits and . _ - @ +", user.Name)
 	}

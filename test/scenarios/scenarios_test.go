@@ -37,6 +37,11 @@ func TestCommandLine(t *testing.T) {
 	testscript.Run(t, params(targets()[0], filepath.Join("testdata", "cli")))
 }
 
+func TestCommandLineThroughAServer(t *testing.T) {
+	t.Parallel()
+	testscript.Run(t, params(target{setUp: throughOwnServer, has: targets()[0].has}, filepath.Join("testdata", "cli")))
+}
+
 func params(place target, dir string) testscript.Params {
 	corpus := filepath.Join(testenv.Root(), "..", "shared", "corpus", "tasks")
 	return testscript.Params{

@@ -23,6 +23,7 @@ type target struct {
 	//   gpus       a node can have two H100s, real or played
 	//   rsync      the nodes have rsync
 	//   hostnames  each node has a host name that is made from the cluster's
+	//   team       commands go through a team's server, which keeps the state
 	has []string
 }
 
@@ -35,6 +36,7 @@ func targets() []target {
 		{"kubernetes-bash", onKubernetes(bash, admin), []string{"bash", "absolute", "gpus", "hostnames"}},
 		{"kubernetes-nonroot", onKubernetes(nonRoot, admin), []string{"bash", "absolute", "gpus", "hostnames"}},
 		{"kubernetes-least-privilege", onKubernetes(nonRoot, limited), []string{"bash", "absolute", "gpus", "hostnames"}},
+		{"team-server", throughTeamServer(onKubernetes(nonRoot, limited)), []string{"bash", "absolute", "gpus", "hostnames", "team"}},
 		{"ssh-bare", onPool(""), []string{"bash", "gpus", "rsync"}},
 		{"ssh-container", onPool("lab.test/nonroot:1"), []string{"bash", "gpus", "absolute"}},
 	}
@@ -55,6 +57,21 @@ func onLocal(t testing.TB) (*testenv.User, []string) {
 	}
 	user.Vars["PATH"] = filepath.Dir(tool) + ":" + user.Vars["PATH"]
 	return user, []string{"--infra", "local"}
+}
+
+// throughTeamServer gives a place's credentials to a server, and returns a user of that who has none.
+func throughTeamServer(setUp func(testing.TB) (*testenv.User, []string)) func(testing.TB) (*testenv.User, []string) {
+	return func(t testing.TB) (*testenv.User, []string) {
+		admin, flags := setUp(t)
+		admin.Vars["USER"] = "admin"
+		return admin.StartAPIServer().NewMember("tester", "user"), flags
+	}
+}
+
+func throughOwnServer(t testing.TB) (*testenv.User, []string) {
+	user, flags := onLocal(t)
+	user.StartAPIServer("--single-user")
+	return user, flags
 }
 
 // onEveryProvider runs a test once for each way of making a node, with the start of a command that launches there.

@@ -1,0 +1,162 @@
+package server
+
+import (
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/coreos/go-oidc/v3/oidc"
+	"github.com/coreos/go-oidc/v3/oidc/oidctest"
+
+	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/server/protocol"
+)
+
+func TestBrowserSessions(t *testing.T) {
+	t.Parallel()
+	f, browser := start(t, ""), newBrowser()
+	ann := f.member("ann", api.User)
+	form := url.Values{"token": {" " + ann.Secret + "\r\n"}, "next": {"//elsewhere.test/"}}
+	if status, _ := f.submit(browser, "/auth/sign-in", form, "Sec-Fetch-Site", "cross-site"); status != http.StatusForbidden {
+		t.Errorf("another site signed a browser in: %d", status)
+	}
+	if status, text := f.submit(browser, "/auth/sign-in", form); status != http.StatusOK || !strings.Contains(text, "ann") {
+		t.Fatalf("signing in: %d %s", status, text)
+	}
+
+	for _, header := range [][]string{
+		{"Sec-Fetch-Site", "cross-site"}, {"Sec-Fetch-Site", "same-site"}, {"Origin", "http://elsewhere.test"}, {"Origin", "null"}, {"Content-Type", "text/plain"},
+	} {
+		if status, _ := f.visit(browser, http.MethodPost, protocol.Prefix+"tokens/create", strings.NewReader("{}"), header...); status/100 != 4 {
+			t.Errorf("with %q the status is %d", header, status)
+		}
+	}
+	if status, _ := f.visit(browser, http.MethodGet, protocol.TunnelPath+"?host=a", nil); status != http.StatusForbidden {
+		t.Errorf("a session got %d for a tunnel", status)
+	}
+	session := browser.Jar.Cookies(must(url.Parse(f.url)))[0].Value
+	if status, _ := f.post(session, "me/describe", ""); status != http.StatusUnauthorized {
+		t.Errorf("a cookie served as a token: %d", status)
+	}
+	f.submit(browser, "/auth/sign-out", nil)
+	if status, _ := f.visit(plain(), http.MethodPost, protocol.Prefix+"me/describe", nil, "Cookie", sessionCookie+"="+session); status != http.StatusUnauthorized {
+		t.Errorf("the session outlived signing out: %d", status)
+	}
+
+	link := must(f.client(ann.Secret).BrowserLink(t.Context(), api.Call{}, api.None{}, nil))
+	for _, want := range []string{"ann", ""} {
+		browser := newBrowser()
+		if f.visit(browser, http.MethodGet, link, nil); f.signedInAs(browser) != want {
+			t.Errorf("the link signed in %q, want %q", f.signedInAs(browser), want)
+		}
+	}
+}
+
+func TestSignInStaysOnThisSite(t *testing.T) {
+	for _, next := range []string{"", "https://x.test", "//x.test", `/\x.test`, "/\t/x.test", `/a/../\x.test`, "javascript:1"} {
+		if got := localPath(next); got != "/" {
+			t.Errorf("%q leads to %q", next, got)
+		}
+	}
+	if next := "/auth/cli?hash=ab"; localPath(next) != next {
+		t.Errorf("%s was not kept", next)
+	}
+}
+
+// issuer is an identity provider that vouches for whatever claims it is given.
+type issuer struct {
+	*httptest.Server
+	mu     sync.Mutex
+	claims string
+	signer *rsa.PrivateKey
+	asked  url.Values
+}
+
+func newIssuer(t *testing.T) *issuer {
+	i := &issuer{signer: must(rsa.GenerateKey(rand.Reader, 2048))}
+	discovery := &oidctest.Server{PublicKeys: []oidctest.PublicKey{{PublicKey: i.signer.Public(), KeyID: "k", Algorithm: oidc.RS256}}}
+	i.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		i.mu.Lock()
+		defer i.mu.Unlock()
+		switch r.URL.Path {
+		case "/auth":
+			i.asked = r.URL.Query()
+			http.Redirect(w, r, i.asked.Get("redirect_uri")+"?code=c&state="+i.asked.Get("state"), http.StatusFound)
+		case "/token":
+			sum := sha256.Sum256([]byte(r.PostFormValue("code_verifier")))
+			if _, secret, _ := r.BasicAuth(); secret != "client-secret" || base64.RawURLEncoding.EncodeToString(sum[:]) != i.asked.Get("code_challenge") {
+				http.Error(w, "wrong secret or verifier", http.StatusUnauthorized)
+				return
+			}
+			claims := map[string]any{"iss": i.URL, "aud": "aloft", "exp": time.Now().Add(time.Hour).Unix(), "nonce": i.asked.Get("nonce")}
+			_ = json.Unmarshal([]byte(i.claims), &claims)
+			token := oidctest.SignIDToken(i.signer, "k", oidc.RS256, string(must(json.Marshal(claims))))
+			writeJSON(w, http.StatusOK, map[string]string{"access_token": "a", "id_token": token})
+		default:
+			discovery.ServeHTTP(w, r)
+		}
+	}))
+	discovery.SetIssuer(i.URL)
+	t.Cleanup(i.Close)
+	return i
+}
+
+func (i *issuer) vouch(claims string) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	i.claims = claims
+}
+
+func TestSingleSignOn(t *testing.T) {
+	t.Parallel()
+	idp := newIssuer(t)
+	f := start(t, fmt.Sprintf("rbac: {default_role: viewer}\napi_server: {public_url: $URL, oidc: {issuer: %s, client_id: aloft, allowed_domains: [Team.test]}}", idp.URL))
+	f.member("guest@other.test", api.User)
+	for _, test := range []struct{ claims, want string }{
+		{`{"sub": "1", "email": "Ann@team.test", "email_verified": true}`, "ann@team.test"},
+		{`{"sub": "1", "email": "renamed@team.test"}`, "ann@team.test"},
+		{`{"sub": "2", "email": "guest@other.test", "email_verified": "true"}`, "guest@other.test"},
+		{`{"sub": "3", "email": "ann@team.test"}`, ""},
+		{`{"sub": "3", "email": "eve@other.test"}`, ""},
+		{`{"sub": "3", "email": "eve@team.test", "email_verified": false}`, ""},
+		{`{"sub": "3", "email": "root"}`, ""},
+		{`{"sub": "1", "email": "ann@team.test", "nonce": "another"}`, ""},
+		{`{"sub": "1", "email": "ann@team.test", "aud": "another"}`, ""},
+		{`{"sub": "1", "email": "ann@team.test", "exp": 1}`, ""},
+	} {
+		browser := newBrowser()
+		idp.vouch(test.claims)
+		if _, page := f.visit(browser, http.MethodGet, "/auth/oidc", nil); f.signedInAs(browser) != test.want {
+			t.Errorf("%s signed in %q: %s", test.claims, f.signedInAs(browser), page)
+		}
+	}
+
+	idp.vouch(`{"sub": "1", "email": "ann@team.test"}`)
+	browser := newBrowser()
+	if f.visit(browser, http.MethodGet, callbackPath+"?code=c&state=", nil); f.signedInAs(browser) != "" {
+		t.Error("a sign-in that began elsewhere was finished")
+	}
+
+	// A command line's token works only once the browser has approved it.
+	secret := api.NewSecret()
+	hash := api.HashSecret(secret)
+	_, page := f.visit(browser, http.MethodGet, "/auth/oidc?next="+url.QueryEscape(protocol.ApprovePath+"?hash="+hash), nil)
+	f.submit(browser, protocol.ApprovePath, url.Values{"hash": {hash}}, "Sec-Fetch-Site", "cross-site")
+	if status, _ := f.post(secret, "me/describe", ""); status != http.StatusUnauthorized || !strings.Contains(page, protocol.ConfirmationCode(hash)) {
+		t.Fatalf("before approval: %d, with the page %s", status, page)
+	}
+	f.submit(browser, protocol.ApprovePath, url.Values{"hash": {hash}})
+	if me := must(f.client(secret).WhoAmI(t.Context(), api.Call{}, api.None{}, nil)); me.Name != "ann@team.test" || me.Role != api.Viewer {
+		t.Errorf("the command line is %+v", me)
+	}
+}

@@ -1,0 +1,136 @@
+package snapshot
+
+import (
+	"archive/tar"
+	"bytes"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/filesync"
+	"github.com/aloft-run/aloft/internal/store"
+)
+
+const limit = 4 << 20
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func newStore(t *testing.T) *store.Store {
+	state := must(store.Open(t.Context(), t.TempDir()))
+	t.Cleanup(func() { _ = state.Close() })
+	return state
+}
+
+type item struct {
+	filesync.Entry
+	contents string
+}
+
+func read(t *testing.T, source filesync.Source) (items []item, err error) {
+	err = source.Walk(t.Context(), nil, func(e filesync.Entry) error {
+		if !e.Mode.IsRegular() {
+			e.Size = 0
+			items = append(items, item{Entry: e})
+			return nil
+		}
+		file := must(source.Open(e.Path))
+		defer file.Close()
+		contents, err := io.ReadAll(file)
+		items = append(items, item{e, string(contents)})
+		return err
+	})
+	return items, err
+}
+
+func TestSnapshotsAreTheTreeAsItWas(t *testing.T) {
+	state, ctx, dir, random := newStore(t), t.Context(), t.TempDir(), rand.NewChaCha8([32]byte{})
+	write := func(name string, size int) {
+		contents := make([]byte, size)
+		_, _ = random.Read(contents)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o750), os.WriteFile(filepath.Join(dir, name), contents, 0o700)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	upload := func() (id string, sent int) {
+		base := must(FindBase(ctx, state, "ann", "tree"))
+		base.MaxBytes = limit
+		var archive bytes.Buffer
+		if err := must(Prepare(ctx, filesync.Local(dir), base, nil)).Write(&archive, nil); err != nil {
+			t.Fatal(err)
+		}
+		sent = archive.Len()
+		id = must(Save(ctx, state, Destination{"ann", "tree", base.ID, limit}, &archive))
+		if !reflect.DeepEqual(must(read(t, Open(state, "ann", id))), must(read(t, filesync.Local(dir)))) {
+			t.Fatal("the snapshot differs from the tree")
+		}
+		time.Sleep(2 * time.Millisecond) // snapshots are ordered by the millisecond
+		return id, sent
+	}
+	for name, size := range map[string]int{"a/big": 3*blockSize + 7, "a.b": blockSize, "a/empty": 0, "-": 1, "a/\xff\n\\": 9, strings.Repeat("n", 200): 5} {
+		write(name, size)
+	}
+	if err := os.Symlink("/etc/passwd", filepath.Join(dir, "link")); err != nil {
+		t.Fatal(err)
+	}
+	first, _ := upload()
+	original := must(read(t, filesync.Local(dir)))
+	if again, sent := upload(); again != first || sent > blockSize/4 {
+		t.Errorf("an unchanged tree sent %d bytes, and is the snapshot %s and not %s", sent, again, first)
+	}
+	write("a.b", 10)
+	second, sent := upload()
+	if sent > blockSize/4 {
+		t.Errorf("one small change sent %d bytes", sent)
+	}
+	if _, err := read(t, Open(state, "bob", first)); err == nil {
+		t.Error("bob read ann's upload")
+	}
+
+	write("a/big", 10)
+	upload()
+	later := time.Now().Add(time.Hour)
+	if err := errors.Join(state.HoldSnapshot(ctx, "job", "ann", first), state.PruneSnapshots(ctx, later, later)); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := read(t, Open(state, "ann", second)); err == nil || !reflect.DeepEqual(must(read(t, Open(state, "ann", first))), original) {
+		t.Error("pruning must remove all but what is held")
+	}
+	if err := errors.Join(state.ReleaseSnapshots(ctx, "job"), state.PruneSnapshots(ctx, later, later)); err != nil || must(state.UploadedBytes(ctx, "ann")) != 0 {
+		t.Errorf("contents are left after the last release (%v)", err)
+	}
+}
+
+func TestBadArchivesAreRefusedAtTheirHeader(t *testing.T) {
+	state, root := newStore(t), tar.Header{Name: "./", Typeflag: tar.TypeDir}
+	for says, headers := range map[string][]tar.Header{
+		"limit of 4 MiB":   {root, {Name: "a", Size: 1 << 40}},
+		"leads out":        {root, {Name: "a/../../b"}},
+		"lacks the folder": {root, {Name: "a", Typeflag: tar.TypeSymlink, Linkname: "/"}, {Name: "a/b"}},
+		"twice":            {root, {Name: "a"}, {Name: "./a"}},
+		"is not a file":    {root, {Name: "a", Typeflag: tar.TypeLink, Linkname: "b"}},
+		"lacks its root":   {{Name: "a"}},
+		"earlier upload":   {root, {Name: "a", PAXRecords: map[string]string{unchangedRecord: "5"}}},
+	} {
+		var archive bytes.Buffer
+		w := tar.NewWriter(&archive)
+		for _, header := range headers {
+			if err := w.WriteHeader(&header); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if _, err := Save(t.Context(), state, Destination{"ann", "tree", "", limit}, &archive); err == nil || !strings.Contains(err.Error(), says) {
+			t.Errorf("got %v, want %s", err, says)
+		}
+	}
+}
