@@ -1,0 +1,1 @@
+../../../kubernetes/clusterrole.yaml
