@@ -122,11 +122,13 @@ func (n *node) calls() wire.Mux {
 	wire.AttachBucket.HandleStream(mux, n.attachBucket)
 	wire.ShipLogs.Handle(mux, n.shipLogs)
 	wire.FlushLogs.Handle(mux, n.flushLogs)
+	wire.SetHosts.Handle(mux, n.setHosts)
 	n.life.Register(mux)
 	if n.isHead() {
 		wire.Submit.Handle(mux, n.queue.Submit)
 		wire.ListJobs.Handle(mux, n.queue.List)
 		wire.Cancel.Handle(mux, n.queue.Cancel)
+		wire.Revoke.Handle(mux, n.queue.Revoke)
 		wire.FindJob.Handle(mux, n.queue.Find)
 		wire.ReadLog.HandleStream(mux, n.queue.ReadLog)
 		return mux

@@ -23,7 +23,7 @@ import (
 // reconnectFor is how long a followed log waits for a lost head to come back.
 const reconnectFor = 5 * time.Minute
 
-func (m *Manager) submit(ctx context.Context, c *store.Cluster, t *task.Task, resources task.Resources, gitCommit string) (*wire.Job, error) {
+func (m *Manager) jobSpec(c *store.Cluster, t *task.Task, resources task.Resources, gitCommit string) wire.JobSpec {
 	numNodes := max(t.NumNodes, c.Offer.Hosts)
 	spec := wire.JobSpec{
 		Token: cmp.Or(m.RequestID, rand.Text()), Name: t.Name, User: m.Caller.Name, UserID: m.Caller.ID,
@@ -38,6 +38,11 @@ func (m *Manager) submit(ctx context.Context, c *store.Cluster, t *task.Task, re
 		spec.Devices = min(wanted.Count/min(1, c.Offer.Accelerator.Count), math.Ceil(wanted.Count))
 		spec.Resources = fmt.Sprintf("%dx[%s]", numNodes, task.Accelerator{Name: c.Offer.Accelerator.Name, Count: wanted.Count})
 	}
+	return spec
+}
+
+func (m *Manager) submit(ctx context.Context, c *store.Cluster, t *task.Task, resources task.Resources, gitCommit string) (*wire.Job, error) {
+	spec := m.jobSpec(c, t, resources, gitCommit)
 	var job wire.Job
 	err := m.onHead(ctx, c, func(head node.Client) (err error) {
 		job, err = head.Submit(ctx, spec)

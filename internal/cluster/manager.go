@@ -38,6 +38,10 @@ type Manager struct {
 	Team bool
 	// RequestID is the same each time that a server runs one request, which then submits one job.
 	RequestID string
+	// Fence, if set, is asked once a cluster's lease is held, and stops a controller that has been replaced.
+	Fence func(context.Context) error
+	// KeepBuckets spares those that are not persistent, for the next attempt of a managed job.
+	KeepBuckets bool
 }
 
 // Caller is who asks for an operation.
@@ -123,7 +127,14 @@ const (
 func (m *Manager) exclusively(ctx context.Context, name, purpose string, events event.Sink, work func(context.Context) error) error {
 	start := time.Now()
 	for told := false; ; {
-		err := m.Store.WithLease(ctx, leaseName(name), purpose, work)
+		err := m.Store.WithLease(ctx, leaseName(name), purpose, func(ctx context.Context) error {
+			if m.Fence != nil {
+				if err := m.Fence(ctx); err != nil {
+					return err
+				}
+			}
+			return work(ctx)
+		})
 		held, isHeld := errors.AsType[*store.HeldError](err)
 		if !isHeld {
 			return err

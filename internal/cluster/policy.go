@@ -56,7 +56,7 @@ func (m *Manager) applyPolicy(ctx context.Context, c *store.Cluster, autostop *t
 		return err
 	}
 
-	var policy wire.Policy
+	policy := wire.Policy{Hooks: wireHooks(hooks)}
 	if autostop != nil {
 		recipes, err := prepareEnding(ctx, p, c, autostop)
 		if err != nil {
@@ -67,13 +67,7 @@ func (m *Manager) applyPolicy(ctx context.Context, c *store.Cluster, autostop *t
 			Stop: !autostop.Down, Recipes: recipes,
 		}
 	}
-	for _, hook := range hooks {
-		converted := wire.Hook{Run: hook.Run, Timeout: hook.Timeout}
-		for _, name := range hook.Events {
-			converted.Events = append(converted.Events, wire.HookEvent(name))
-		}
-		policy.Hooks = append(policy.Hooks, converted)
-	}
+
 	if err := m.onHead(ctx, c, func(head node.Client) error { return head.SetPolicy(ctx, policy) }); err != nil {
 		return fmt.Errorf("setting autodown and hooks: %w", err)
 	}
@@ -85,6 +79,17 @@ func (m *Manager) applyPolicy(ctx context.Context, c *store.Cluster, autostop *t
 	}
 	_, err = prepareEnding(ctx, p, c, nil)
 	return err
+}
+
+func wireHooks(hooks []task.Hook) (all []wire.Hook) {
+	for _, hook := range hooks {
+		converted := wire.Hook{Run: hook.Run, Timeout: hook.Timeout}
+		for _, name := range hook.Events {
+			converted.Events = append(converted.Events, wire.HookEvent(name))
+		}
+		all = append(all, converted)
+	}
+	return all
 }
 
 // prepareEnding lets a cluster's nodes end themselves, or for nil takes that right away.

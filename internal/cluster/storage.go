@@ -85,7 +85,7 @@ func (m *Manager) purge(ctx context.Context, record store.Bucket, remote rclone.
 
 // dropBuckets deletes those of the buckets that are not persistent, and that no cluster has any longer.
 func (m *Manager) dropBuckets(ctx context.Context, uris []string, given environ.Vars, events event.Sink) {
-	if len(uris) == 0 {
+	if len(uris) == 0 || m.KeepBuckets {
 		return
 	}
 	records, listErr := m.Store.Buckets(ctx)

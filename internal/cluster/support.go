@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -36,7 +37,9 @@ func (m *Manager) checkSupport(t *task.Task) error {
 			refused = append(refused, string(setting))
 		}
 	}
-	if len(refused) > 0 {
+	if slices.Contains(refused, string(task.SettingEventCallback)) {
+		return errors.New("event_callback is for managed jobs; remove it from the task, or use `aloft jobs launch`")
+	} else if len(refused) > 0 {
 		return fmt.Errorf("this version of aloft cannot honour %s; remove it from the task", strings.Join(refused, ", "))
 	}
 	for _, key := range m.Config.Keys {

@@ -68,6 +68,17 @@ func (c Client) Cancel(ctx context.Context, req wire.CancelRequest) ([]wire.Job,
 	return call(ctx, c, wire.Cancel, req)
 }
 
+// Revoke ends an attempt of a managed job, or keeps it from starting.
+func (c Client) Revoke(ctx context.Context, attempt wire.Attempt) error {
+	_, err := call(ctx, c, wire.Revoke, attempt)
+	return err
+}
+
+// SetHosts makes names resolve on every node, or says why they are only in wire.HostsFile.
+func (c Client) SetHosts(ctx context.Context, hosts []wire.Host) (shortfall string, err error) {
+	return call(ctx, c, wire.SetHosts, hosts)
+}
+
 // FindJob returns a job and where the tail of its log starts.
 func (c Client) FindJob(ctx context.Context, req wire.FindJobRequest) (wire.JobLog, error) {
 	return call(ctx, c, wire.FindJob, req)

@@ -88,6 +88,8 @@ type Ending struct {
 	Reason string    `json:"reason"`
 	// Stop means that the nodes keep their disks.
 	Stop bool `json:"stop,omitempty"`
+	// Outcome is that of the managed job which the cluster ran.
+	Outcome *Outcome `json:"outcome,omitempty"`
 	// PowerOff asks a Boot.Teardown command for Recipe.PowerOff.
 	PowerOff bool `json:"power_off,omitempty"`
 }

@@ -112,6 +112,8 @@ type Autodown struct {
 	Stop    bool          `json:"stop,omitempty"`
 	// Recipes has one for each node, and replaces Boot.Teardown. It may hold a key, so no node reports it.
 	Recipes []Recipe `json:"recipes,omitempty"`
+	// Report hands the provider the Outcome of a managed job. The cluster stays until it has succeeded.
+	Report *HTTPCall `json:"report,omitempty"`
 }
 
 // WaitFor says what keeps a cluster busy.

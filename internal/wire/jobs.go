@@ -37,6 +37,8 @@ type JobSpec struct {
 	Name   string `json:"name,omitempty"`
 	User   string `json:"user"`
 	UserID string `json:"user_id"`
+	// Attempt is set for a managed job.
+	Attempt Attempt `json:"attempt,omitzero"`
 
 	Setup string `json:"setup,omitempty"`
 	Run   string `json:"run,omitempty"`
@@ -66,6 +68,10 @@ type Job struct {
 	Reason string `json:"reason,omitempty"`
 	// SetUp means that the job's setup has succeeded on every node.
 	SetUp bool `json:"set_up,omitempty"`
+	// Codes are the exit codes of the ranks that failed by themselves.
+	Codes []int `json:"codes,omitempty"`
+	// Overdue means that it was stopped for its max_duration.
+	Overdue bool `json:"overdue,omitempty"`
 	// Disrupted means that it failed because a node was lost or shut down.
 	Disrupted bool      `json:"disrupted,omitempty"`
 	Submitted time.Time `json:"submitted"`

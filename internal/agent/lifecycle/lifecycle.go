@@ -38,6 +38,8 @@ type Node struct {
 // Life is one node's lifecycle.
 type Life struct {
 	node Node
+	// reported is when the job ended whose outcome the provider has. Only Run uses it.
+	reported time.Time
 
 	mu    sync.Mutex
 	state state

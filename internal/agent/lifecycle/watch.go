@@ -87,6 +87,9 @@ func (l *Life) watchIdleness(ctx context.Context) (time.Duration, <-chan struct{
 	if autodown == nil {
 		return never, nil
 	}
+	if again := l.report(ctx, autodown.Report, lastJob); again > 0 {
+		return again, queueChanged
+	}
 	heedsJobs := autodown.WaitFor != wire.WaitForNone
 	if heedsJobs && lastJob.After(since) {
 		since = lastJob
@@ -104,6 +107,7 @@ func (l *Life) watchIdleness(ctx context.Context) (time.Duration, <-chan struct{
 		// Nothing may have changed while the workers were asked.
 		if !l.active.After(since) && l.node.Queue.Close(errRemoving, heedsJobs) {
 			l.state.Ending = &wire.Ending{Time: time.Now(), Reason: nameOf(autodown) + " after " + describeIdle(autodown.Idle), Stop: autodown.Stop}
+			l.state.Ending.Outcome = l.outcome()
 		}
 	})
 	return 0, nil

@@ -18,14 +18,7 @@ func (q *Queue) Cancel(ctx context.Context, req wire.CancelRequest) ([]wire.Job,
 	picked, err := q.pickLocked(req)
 	cancelled := make([]wire.Job, len(picked))
 	for i, j := range picked {
-		j.Status, j.Ended = wire.Cancelled, time.Now()
-		q.saveLocked(j)
-		if j.cancel != nil {
-			j.cancel()
-		} else {
-			j.log, _ = q.openLog(j)
-			q.releaseLocked(j, outcome{})
-		}
+		q.cancelLocked(j)
 		cancelled[i] = j.Job
 	}
 	q.scheduleLocked()
@@ -35,6 +28,17 @@ func (q *Queue) Cancel(ctx context.Context, req wire.CancelRequest) ([]wire.Job,
 	defer stop()
 	q.await(ctx, func() bool { return !slices.ContainsFunc(picked, func(j *job) bool { return !j.Released }) })
 	return cancelled, err
+}
+
+func (q *Queue) cancelLocked(j *job) {
+	j.Status, j.Ended = wire.Cancelled, time.Now()
+	q.saveLocked(j)
+	if j.cancel != nil {
+		j.cancel()
+	} else {
+		j.log, _ = q.openLog(j)
+		q.releaseLocked(j, outcome{})
+	}
 }
 
 func (q *Queue) pickLocked(req wire.CancelRequest) ([]*job, error) {

@@ -29,6 +29,9 @@ type outcome struct {
 	reason string
 	// disrupted means that a node failed, and not the script.
 	disrupted bool
+	overdue   bool
+	// codes are those of the ranks that failed by themselves.
+	codes []int
 }
 
 // drive takes a job through its steps. It can be run again from the job's
@@ -129,7 +132,7 @@ func (s *stepRunner) onEveryNode(do func(int, rank) error) bool {
 	calls.Wait()
 	for i, err := range errs {
 		if err != nil {
-			s.verdict = outcome{wire.FailedDriver, fmt.Sprintf("%s could not start on %s: %v", s.step, s.describe(i), err), true}
+			s.verdict = outcome{status: wire.FailedDriver, reason: fmt.Sprintf("%s could not start on %s: %v", s.step, s.describe(i), err), disrupted: true}
 			return false
 		}
 	}
@@ -197,12 +200,15 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 			cancelled = nil
 			stop(outcome{status: wire.Cancelled}, stopGrace)
 		case <-overdue:
-			stop(outcome{status: wire.Failed, reason: fmt.Sprintf("it ran past its max_duration of %s", s.job.Spec.MaxDuration)}, stopGrace)
+			stop(outcome{status: wire.Failed, overdue: true, reason: fmt.Sprintf("it ran past its max_duration of %s", s.job.Spec.MaxDuration)}, stopGrace)
 		case exit := <-exits:
 			left--
 			codes[exit.rank], lost = exit.code(stopping), lost || exit.Lost
 			if verdict, grace := s.judge(exit); verdict.status != wire.Succeeded {
 				stop(verdict, grace)
+			}
+			if exit.Code != 0 && !exit.Lost && !exit.Stopped {
+				s.verdict.codes = append(s.verdict.codes, exit.Code)
 			}
 		}
 	}
@@ -249,11 +255,11 @@ func (s *stepRunner) judge(exit rankExit) (outcome, time.Duration) {
 	}
 	switch {
 	case exit.Lost:
-		return outcome{wire.FailedDriver, fmt.Sprintf("%s was lost: %s", who, exit.Cause), true}, siblingGrace
+		return outcome{status: wire.FailedDriver, reason: fmt.Sprintf("%s was lost: %s", who, exit.Cause), disrupted: true}, siblingGrace
 	case exit.Stopped:
 		// Not a success even with code 0, and the other ranks may want to save their work too.
 		cause := cmp.Or(exit.Cause, "another rank failed")
-		return outcome{failed, fmt.Sprintf("%s was stopped on %s: %s", s.step, who, cause), exit.Cause != ""}, stopGrace
+		return outcome{status: failed, reason: fmt.Sprintf("%s was stopped on %s: %s", s.step, who, cause), disrupted: exit.Cause != ""}, stopGrace
 	case exit.Code == 0:
 		return outcome{status: wire.Succeeded}, 0
 	}

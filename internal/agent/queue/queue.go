@@ -43,11 +43,14 @@ type Queue struct {
 	home   string
 	runner func(node int) Runner
 
-	mu      sync.Mutex
-	roster  wire.Roster
-	jobs    []*job // by ascending ID
-	active  []*job // those not yet released
-	closed  error
+	mu     sync.Mutex
+	roster wire.Roster
+	jobs   []*job // by ascending ID
+	active []*job // those not yet released
+	closed error
+	// epochs holds the lowest epoch that each series of attempts may still start.
+	epochs  map[string]int
+	revoked []wire.Attempt
 	changed wake.Signal
 	// spawn starts a job's driver, under the context that Open was given.
 	spawn func(*job)
@@ -82,6 +85,7 @@ func Open(ctx context.Context, dir, home string, roster wire.Roster, runner func
 		q.jobs = append(q.jobs, j)
 	}
 	slices.SortFunc(q.jobs, func(a, b *job) int { return cmp.Compare(a.ID, b.ID) })
+	q.loadEpochs()
 
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -115,6 +119,8 @@ func (q *Queue) Submit(_ context.Context, spec wire.JobSpec) (wire.Job, error) {
 		return q.jobs[i].Job, nil
 	}
 	switch {
+	case spec.Attempt.Epoch < q.epochs[spec.Attempt.Series]:
+		return wire.Job{}, wire.Errorf(wire.Superseded, "the attempt has been cancelled or replaced")
 	case q.closed != nil:
 		return wire.Job{}, q.closed
 	case len(q.active) >= MaxUnfinished:
@@ -137,6 +143,7 @@ func (q *Queue) Submit(_ context.Context, spec wire.JobSpec) (wire.Job, error) {
 	if err := atomicfile.WriteJSON(q.file(j, ".json"), j); err != nil {
 		return wire.Job{}, fmt.Errorf("saving the job: %w", err)
 	}
+	q.supersedeLocked(spec.Attempt)
 	q.jobs, q.active = append(q.jobs, j), append(q.active, j)
 	q.scheduleLocked()
 	q.changed.Broadcast()
@@ -152,6 +159,9 @@ func (q *Queue) scheduleLocked() {
 	for _, j := range slices.Clone(q.active) {
 		if j.Slots != nil || j.Status.Ended() || q.closed != nil {
 			continue
+		}
+		if q.followsLocked(j) {
+			return
 		}
 		devices := j.Spec.Devices
 		if j.Spec.Run == "" {
@@ -189,6 +199,7 @@ func (q *Queue) openLog(j *job) (*joblog.Log, error) {
 func (q *Queue) releaseLocked(j *job, result outcome) {
 	if !j.Status.Ended() {
 		j.Status, j.Reason, j.Disrupted, j.Ended = result.status, result.reason, result.disrupted, time.Now()
+		j.Codes, j.Overdue = result.codes, result.overdue
 	}
 	if j.log != nil {
 		closing := fmt.Sprintf("Job finished (status: %s).", j.Status)
@@ -198,7 +209,7 @@ func (q *Queue) releaseLocked(j *job, result outcome) {
 		j.log.Once(sourceFinished, closing)
 		j.log.Close()
 	}
-	j.Released, j.Slots, j.PIDs, j.log, j.Spec = true, nil, nil, nil, wire.JobSpec{Token: j.Spec.Token}
+	j.Released, j.Slots, j.PIDs, j.log, j.Spec = true, nil, nil, nil, wire.JobSpec{Token: j.Spec.Token, Attempt: j.Spec.Attempt}
 	q.saveLocked(j)
 	_ = os.Remove(q.file(j, ".cursors"))
 	q.active = slices.DeleteFunc(q.active, func(other *job) bool { return other == j })

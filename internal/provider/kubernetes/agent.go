@@ -61,16 +61,22 @@ func causeOfDeath(ctx context.Context, client *kubeapi.Client, node provider.Nod
 
 // teardown is how any pod removes its whole cluster: it deletes the anchor.
 func teardown(ref provider.Ref, node provider.Node) wire.Recipe {
+	call := ownCall(ref, node, http.MethodDelete, "configmaps/"+ref.CloudName)
+	call.Body = `{"propagationPolicy":"Background"}`
+	return wire.Recipe{Calls: []wire.HTTPCall{call}}
+}
+
+// ownCall is a call that a pod makes, with its own account, on an object of its namespace.
+func ownCall(ref provider.Ref, node provider.Node, method, object string) wire.HTTPCall {
 	host := "${KUBERNETES_SERVICE_HOST}"
 	if strings.Contains(node.IP, ":") { // a pod's first address is of its cluster's first family
 		host = "[" + host + "]"
 	}
-	return wire.Recipe{Calls: []wire.HTTPCall{{
-		Method:    http.MethodDelete,
-		URL:       fmt.Sprintf("https://%s:${KUBERNETES_SERVICE_PORT}/api/v1/namespaces/%s/configmaps/%s", host, ref.Scope, ref.CloudName),
-		Body:      `{"propagationPolicy":"Background"}`,
+	return wire.HTTPCall{
+		Method:    method,
+		URL:       fmt.Sprintf("https://%s:${KUBERNETES_SERVICE_PORT}/api/v1/namespaces/%s/%s", host, ref.Scope, object),
 		TokenFile: kubeapi.AccountDir + "/token", CAFile: kubeapi.AccountDir + "/ca.crt",
-	}}}
+	}
 }
 
 // AgentDigest implements provider.Provider.

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
@@ -78,15 +79,18 @@ func canAutodown(head *corev1.Pod) error {
 
 func grantAutodown(ctx context.Context, client *kubeapi.Client, cluster *manifest.Cluster, account string) error {
 	role, binding := cluster.AutodownRights(account)
-	// One after the other: only a role that exists can be bound by someone who is no administrator.
-	err := applyOwn(ctx, client.Roles(), role)
-	if err == nil {
-		err = applyOwn(ctx, client.RoleBindings(), binding)
-	}
-	if err != nil {
+	if err := grant(ctx, client, role, binding); err != nil {
 		return fmt.Errorf("letting the pods delete their own cluster, for autodown: %w", err)
 	}
 	return nil
+}
+
+// grant makes one after the other: only a role that exists can be bound by someone who is no administrator.
+func grant(ctx context.Context, client *kubeapi.Client, role *rbacv1.Role, binding *rbacv1.RoleBinding) error {
+	if err := applyOwn(ctx, client.Roles(), role); err != nil {
+		return err
+	}
+	return applyOwn(ctx, client.RoleBindings(), binding)
 }
 
 // metadataPatch sets labels and annotations, and removes those that are nil.

@@ -48,7 +48,7 @@ func (p *Provider) discover(ctx context.Context, place provider.Place, ownerID s
 	if err != nil {
 		return nil, err
 	}
-	filter := kubeapi.Filter{Labels: manifest.LabelCluster}
+	filter := kubeapi.Filter{Labels: manifest.LabelCluster + ",!" + manifest.LabelOutcome}
 	if ownerID != "" {
 		filter.Labels += "," + manifest.LabelOwner + "=" + manifest.LabelValue(ownerID)
 	}

@@ -49,6 +49,11 @@ func (p *Provider) Inspect(ctx context.Context, ref provider.Ref) (provider.Inve
 	if !isAnchor(anchor, ref) {
 		anchor = nil
 	}
+	if err == nil && anchor != nil && len(pods) == 0 {
+		if outcome, _ := readOutcome(ctx, client, ref); outcome != nil { // it only adds detail
+			return provider.Inventory{Ended: &wire.Ending{Time: outcome.Job.Ended, Reason: "its managed job had ended", Outcome: outcome}}, nil
+		}
+	}
 	for look := 0; err == nil && anchor != nil && len(pods) == 0 && look < rechecks; look++ {
 		if err = wake.After(ctx, recheckPause); err == nil {
 			err = listPods()

@@ -83,6 +83,9 @@ func (r removal) deleteOptional(ctx context.Context) error {
 		func() error { return ignoreDenied(deleteOwn(ctx, r.client.RoleBindings(), r.ref, name)) },
 		func() error { return ignoreDenied(deleteOwn(ctx, r.client.Ingresses(), r.ref, name)) },
 	}
+	calls = append(calls, func() error {
+		return ignoreDenied(deleteOwn(ctx, r.client.ConfigMaps(), r.ref, manifest.OutcomeName(r.ref)))
+	})
 	for _, secret := range manifest.SecretNames(r.ref) {
 		calls = append(calls, func() error { return ignoreDenied(deleteOwn(ctx, r.client.Secrets(), r.ref, secret)) })
 	}

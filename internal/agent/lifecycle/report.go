@@ -1,0 +1,47 @@
+package lifecycle
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// reportAfter spares the provider the outcome of a job whose controller is there to collect it.
+const reportAfter = 2 * time.Second
+
+// outcome is nil unless a managed job has ended here.
+func (l *Life) outcome() *wire.Outcome {
+	outcome, err := l.node.Queue.Outcome()
+	if err != nil {
+		slog.Warn("the outcome goes without its log", "error", err)
+	}
+	return outcome
+}
+
+// report gives the provider the outcome of the job that ended at a time. Until
+// that has succeeded it says when to try again, and the cluster must stay.
+func (l *Life) report(ctx context.Context, call *wire.HTTPCall, ended time.Time) (again time.Duration) {
+	if call == nil || ended.Equal(l.reported) {
+		return 0
+	}
+	if left := time.Until(ended.Add(reportAfter)); left > 0 {
+		return left
+	}
+	if outcome := l.outcome(); outcome != nil {
+		text, _ := json.Marshal(outcome) // plain structs always encode
+		filled := *call
+		filled.Body = strings.Replace(call.Body, wire.OutcomeMark, base64.StdEncoding.EncodeToString(text), 1)
+		if _, err := fetch(ctx, filled); err != nil {
+			slog.Error("staying up", "error", fmt.Errorf("recording the job's outcome: %w", err))
+			return retryEvery
+		}
+	}
+	l.reported = ended
+	return 0
+}

@@ -1,0 +1,151 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/node"
+	"github.com/aloft-run/aloft/internal/plan"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// A provider that offers no watch is asked about a loss at these intervals, which double.
+const (
+	firstLossPoll = 250 * time.Millisecond
+	lastLossPoll  = 30 * time.Second
+)
+
+// Choices lists the ways to make a new cluster for a task, best first. If there
+// is none only because some place could not be asked, the error counts as attempted.
+func (m *Manager) Choices(ctx context.Context, t *task.Task, files Files) ([]plan.Choice, error) {
+	if err := m.checkSupport(t); err != nil {
+		return nil, err
+	}
+	reqs, err := m.requests(ctx, t, files)
+	if err != nil {
+		return nil, err
+	}
+	p := m.choose(ctx, t, files, reqs)
+	if len(p.Choices) > 0 {
+		return p.Choices, nil
+	}
+	err = m.RuledOut(p.Refusals)
+	if none, ok := errors.AsType[*NoPlaceError](err); ok {
+		none.Attempted = slices.ContainsFunc(p.Refusals, func(r provider.Refusal) bool { return r.Broken })
+	}
+	return nil, err
+}
+
+// JobFor returns what a launch would submit to a cluster. With sync it first sends the workdir, as exec does.
+func (m *Manager) JobFor(ctx context.Context, c *store.Cluster, l Launch, sync bool) (wire.JobSpec, error) {
+	if err := l.fetchWorkdir(ctx, nil); err != nil {
+		return wire.JobSpec{}, err
+	}
+	resources := c.Request.Resources
+	if sync {
+		var err error
+		if resources, err = Fit(c, l.Task); err == nil {
+			err = m.syncWorkdir(ctx, c, l, nil)
+		}
+		if err != nil {
+			return wire.JobSpec{}, maskError(l.Task, err)
+		}
+	}
+	return m.jobSpec(c, l.Task, resources, l.GitCommit), nil
+}
+
+// Fit returns the first of a task's candidates that a running cluster satisfies.
+func Fit(c *store.Cluster, t *task.Task) (task.Resources, error) { return fitting(c, t, execFit) }
+
+// Head returns a connection to the head of a cluster, which m.Links owns.
+func (m *Manager) Head(ctx context.Context, c *store.Cluster) (node.Client, error) {
+	return m.connect(ctx, c, 0)
+}
+
+// DropBuckets deletes those of the buckets that are not persistent and that no cluster uses.
+func (m *Manager) DropBuckets(ctx context.Context, uris []string, t *task.Task, events event.Sink) {
+	m.dropBuckets(ctx, uris, jobEnv(t), events)
+}
+
+// ArmRelease has the cluster of a managed job give up its machines once it has been idle for a
+// time, in a way that keeps the job's outcome. An error says why the machines will stay.
+func (m *Manager) ArmRelease(ctx context.Context, c *store.Cluster, idleMinutes int) error {
+	p, err := m.Provider(c.Offer.Provider)
+	if err != nil {
+		return err
+	}
+	autostop := &task.Autostop{IdleMinutes: idleMinutes, Down: true, WaitFor: string(wire.WaitForJobs)}
+	policy := wire.Policy{Hooks: wireHooks(c.Request.Hooks), Autodown: &wire.Autodown{Idle: time.Duration(idleMinutes) * time.Minute, WaitFor: wire.WaitForJobs}}
+	switch keeper := p.(type) {
+	case provider.OutcomeKeeper:
+		policy.Autodown.Report = &wire.HTTPCall{}
+		*policy.Autodown.Report, policy.Autodown.Recipes, err = keeper.PrepareOutcome(ctx, c.Ref(), c.Nodes)
+	case provider.SelfEnder: // a cloud's machine has only its disk to keep the outcome on
+		autostop.Down, policy.Autodown.Stop = false, true
+		if err = canStop(p, c.Offer); err == nil {
+			policy.Autodown.Recipes, err = keeper.Recipes(ctx, c.Ref(), autostop)
+		}
+	default: // the others hand back the Ending that a node leaves
+	}
+	if err != nil {
+		return err
+	}
+	if err := m.onHead(ctx, c, func(head node.Client) error { return head.SetPolicy(ctx, policy) }); err != nil {
+		return fmt.Errorf("setting autodown: %w", err)
+	}
+	c.Request.Autostop = autostop
+	return m.Store.UpdateCluster(ctx, c)
+}
+
+// FindLoss asks the provider once whether a cluster has lost a node, or is losing one.
+// Machines that ArmRelease has stopped are not lost: it starts them, so that their head can be asked.
+func (m *Manager) FindLoss(ctx context.Context, c *store.Cluster) (*provider.Loss, error) {
+	p, err := m.Provider(c.Offer.Provider)
+	if err != nil {
+		return nil, err
+	}
+	if watcher, ok := p.(provider.LossWatcher); ok {
+		return watcher.FindLoss(ctx, c.Ref(), c.Nodes)
+	}
+	inventory, err := p.Inspect(ctx, c.Ref())
+	if err != nil {
+		return nil, err
+	}
+	stopsItself := c.Request.Autostop != nil && !c.Request.Autostop.Down
+	if head, ok := findNode(inventory.Nodes, 0); ok && stopsItself && head.Instance == c.Nodes[0].Instance && (head.Stopped || c.Status != store.Up && !head.Dead) {
+		return nil, m.Start(ctx, c.Name, Start{}, nil)
+	}
+	return inventory.Loss(c.Nodes), nil
+}
+
+// AwaitLoss returns once the provider says that a node of the cluster with a name and an ID is gone or lost.
+func (m *Manager) AwaitLoss(ctx context.Context, name, id string) (*provider.Loss, error) {
+	for pause := firstLossPoll; ; pause = min(2*pause, lastLossPoll) {
+		c, err := m.record(ctx, name)
+		if isNotFound(err) || err == nil && c.ID != id {
+			return &provider.Loss{Cause: "its cluster " + name + " was taken down", HeadGone: true}, nil
+		} else if err != nil {
+			return nil, err
+		}
+		p, err := m.Provider(c.Offer.Provider)
+		if err != nil {
+			return nil, err
+		} else if watcher, ok := p.(provider.LossWatcher); ok {
+			return watcher.AwaitLoss(ctx, c.Ref(), c.Nodes)
+		}
+		if loss, err := m.FindLoss(ctx, c); loss != nil || err != nil {
+			return loss, err
+		}
+		if err := wake.After(ctx, pause); err != nil {
+			return nil, err
+		}
+	}
+}

@@ -1,0 +1,211 @@
+package store
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/provider"
+)
+
+// JobStatus is the state of a managed job, or of one of its tasks.
+type JobStatus string
+
+// The states, which are SkyPilot's.
+const (
+	JobPending         JobStatus = "PENDING"
+	JobStarting        JobStatus = "STARTING"
+	JobRunning         JobStatus = "RUNNING"
+	JobRecovering      JobStatus = "RECOVERING"
+	JobCancelling      JobStatus = "CANCELLING"
+	JobCancelled       JobStatus = "CANCELLED"
+	JobSucceeded       JobStatus = "SUCCEEDED"
+	JobFailed          JobStatus = "FAILED"
+	JobFailedSetup     JobStatus = "FAILED_SETUP"
+	JobFailedPrechecks JobStatus = "FAILED_PRECHECKS"
+	// JobFailedController means that the controller cannot read what was submitted.
+	JobFailedController JobStatus = "FAILED_CONTROLLER"
+)
+
+// Ended reports whether the state is final.
+func (s JobStatus) Ended() bool {
+	return s == JobSucceeded || s == JobCancelled || strings.HasPrefix(string(s), string(JobFailed))
+}
+
+// ManagedJob is the record of a managed job. It holds no secret.
+type ManagedJob struct {
+	ID   int    `json:"id"`
+	Name string `json:"name"`
+	// Submission names the `jobs launch` that made it, as the job of that Rank among NumJobs.
+	Submission string    `json:"submission"`
+	Rank       int       `json:"rank"`
+	NumJobs    int       `json:"num_jobs"`
+	Submitted  time.Time `json:"submitted"`
+	GitCommit  string    `json:"git_commit,omitempty"`
+
+	// Realm is the user whose own server runs it, or is empty for a team's.
+	Realm     string `json:"realm,omitempty"`
+	OwnerID   string `json:"owner_id"`
+	OwnerName string `json:"owner_name"`
+	Workspace string `json:"workspace"`
+	Pool      string `json:"pool,omitempty"`
+	Priority  int    `json:"priority"`
+
+	// Group means that the tasks run side by side, and not in turn.
+	Group bool      `json:"group,omitempty"`
+	Tasks []JobTask `json:"tasks"`
+
+	// Epoch rises when a controller takes the job, and with each attempt. Only who knows it can write the record.
+	Epoch int `json:"epoch"`
+	// Cancel is set once someone has asked for that.
+	Cancel *Cancellation `json:"cancel,omitempty"`
+	// Done is when the last of its machines and files was given up.
+	Done time.Time `json:"done,omitzero"`
+}
+
+// Cancellation says how to end a job.
+type Cancellation struct {
+	// Graceful waits for its processes to end, for at most Timeout if that is set.
+	Graceful bool          `json:"graceful,omitempty"`
+	Timeout  time.Duration `json:"timeout,omitempty"`
+}
+
+// JobTask is one task of a managed job.
+type JobTask struct {
+	Name string `json:"name"`
+	// Requested describes its resources, and YAML is the task with secrets masked.
+	Requested string   `json:"requested"`
+	YAML      string   `json:"yaml,omitempty"`
+	Rules     JobRules `json:"rules"`
+
+	Status JobStatus `json:"status"`
+	// Details says what it waits for, or why it failed. Warning is what it has to do without.
+	Details string    `json:"details,omitempty"`
+	Warning string    `json:"warning,omitempty"`
+	Started time.Time `json:"started,omitzero"`
+	Ended   time.Time `json:"ended,omitzero"`
+	// Recoveries counts every attempt after the first, and Restarts those that an error used up.
+	Recoveries int `json:"recoveries"`
+	Restarts   int `json:"restarts"`
+
+	// Attempts are the latest, oldest first. EarlierTime and EarlierCost sum up those before.
+	Attempts    []JobAttempt  `json:"attempts,omitempty"`
+	EarlierTime time.Duration `json:"earlier_time,omitempty"`
+	EarlierCost float64       `json:"earlier_cost,omitempty"`
+	// Buckets are the URIs of those that its clusters were given.
+	Buckets []string `json:"buckets,omitempty"`
+}
+
+// JobRules is all that the controller needs to know of a task.
+type JobRules struct {
+	// SameRegion tries the region of a lost attempt first, and not last.
+	SameRegion  bool          `json:"same_region,omitempty"`
+	MaxRestarts int           `json:"max_restarts,omitempty"`
+	FreeCodes   []int         `json:"free_codes,omitempty"`
+	MaxDuration time.Duration `json:"max_duration,omitempty"`
+	Callback    bool          `json:"callback,omitempty"`
+	// An Auxiliary task of a group is ended Linger after the others have succeeded.
+	Auxiliary bool          `json:"auxiliary,omitempty"`
+	Linger    time.Duration `json:"linger,omitempty"`
+}
+
+// JobAttempt is one try at a task.
+type JobAttempt struct {
+	Number int `json:"number"`
+	Epoch  int `json:"epoch"`
+	// It waits for machines from Began, runs from Started, and has given them up by Released.
+	Began    time.Time `json:"began"`
+	Started  time.Time `json:"started,omitzero"`
+	Ended    time.Time `json:"ended,omitzero"`
+	Released time.Time `json:"released,omitzero"`
+	// Placement is nil until it has machines. NodeJobID is its job on their queue.
+	Placement *Placement `json:"placement,omitempty"`
+	NodeJobID int        `json:"node_job_id,omitempty"`
+	// Cause says why it did not succeed. Lost means that the infrastructure was at fault.
+	Cause string `json:"cause,omitempty"`
+	Lost  bool   `json:"lost,omitempty"`
+}
+
+// Placement is the machines of an attempt.
+type Placement struct {
+	Cluster   string         `json:"cluster"`
+	ClusterID string         `json:"cluster_id"`
+	Place     provider.Place `json:"place"`
+	// Infra and Resources are for display.
+	Infra     string   `json:"infra"`
+	Resources string   `json:"resources"`
+	IPs       []string `json:"ips"`
+	// HourlyCost, in USD, runs from Since. It is 0 on a pool, which is paid for with or without jobs.
+	HourlyCost float64   `json:"hourly_cost,omitempty"`
+	Since      time.Time `json:"since"`
+	// Share is how much of a pool's worker it holds.
+	Share Share `json:"share,omitzero"`
+}
+
+// Share holds fractions of a worker's resources.
+type Share struct {
+	CPUs    float64 `json:"cpus"`
+	Memory  float64 `json:"memory"`
+	Devices float64 `json:"devices"`
+}
+
+// Status sums up the tasks. In a group, only the primary ones decide the result.
+func (j *ManagedJob) Status() JobStatus {
+	for _, status := range []JobStatus{JobCancelling, JobRecovering, JobRunning, JobStarting, JobPending} {
+		if slices.ContainsFunc(j.Tasks, func(t JobTask) bool { return t.Status == status }) {
+			return status
+		}
+	}
+	result := JobSucceeded
+	for _, t := range j.Tasks {
+		if !t.Rules.Auxiliary && t.Status != JobSucceeded && (result == JobSucceeded || result == JobCancelled) {
+			result = t.Status
+		}
+	}
+	return result
+}
+
+// worker is the cluster of a pool that the job holds, if any.
+func (j *ManagedJob) worker() string {
+	if a := j.Tasks[0].Latest(); j.Pool != "" && a != nil && a.Placement != nil && a.Released.IsZero() {
+		return a.Placement.Cluster
+	}
+	return ""
+}
+
+// Latest is nil before the first attempt.
+func (t *JobTask) Latest() *JobAttempt {
+	if len(t.Attempts) == 0 {
+		return nil
+	}
+	return &t.Attempts[len(t.Attempts)-1]
+}
+
+// Totals returns how long the task has run, and what it has cost in USD.
+func (t *JobTask) Totals(now time.Time) (ran time.Duration, cost float64) {
+	ran, cost = t.EarlierTime, t.EarlierCost
+	for i := range t.Attempts {
+		ran, cost = ran+t.Attempts[i].Duration(now), cost+t.Attempts[i].Cost(now)
+	}
+	return ran, cost
+}
+
+// Duration is how long the attempt has run.
+func (a *JobAttempt) Duration(now time.Time) time.Duration { return span(a.Started, a.Ended, now) }
+
+// Cost is what its machines have cost, in USD.
+func (a *JobAttempt) Cost(now time.Time) float64 {
+	if a.Placement == nil {
+		return 0
+	}
+	return a.Placement.HourlyCost * span(a.Placement.Since, a.Released, now).Hours()
+}
+
+func span(start, end, now time.Time) time.Duration {
+	if start.IsZero() {
+		return 0
+	} else if end.IsZero() {
+		end = now
+	}
+	return max(0, end.Sub(start))
+}

@@ -1,0 +1,257 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// ErrStale means that a job's epoch has moved on, as another controller has taken it.
+var ErrStale = errors.New("another controller has taken the job")
+
+const jobColumns = `epoch, cancel, record`
+
+func scanJob(rows *sql.Rows) (*ManagedJob, error) {
+	var epoch int
+	var cancel, record sql.RawBytes
+	if err := rows.Scan(&epoch, &cancel, &record); err != nil {
+		return nil, err
+	}
+	j := &ManagedJob{}
+	if err := json.Unmarshal(record, j); err != nil {
+		return nil, fmt.Errorf("the record of a job is damaged: %w", err)
+	}
+	j.Epoch, j.Cancel = epoch, cancellation(cancel)
+	return j, nil
+}
+
+func cancellation(text []byte) (how *Cancellation) {
+	if len(text) > 0 && json.Unmarshal(text, &how) != nil {
+		return &Cancellation{}
+	}
+	return how
+}
+
+// AddJobs writes a submission and its NumJobs jobs, all or nothing. It does nothing if the submission is known.
+func (s *Store) AddJobs(ctx context.Context, j ManagedJob, payload []byte) error {
+	sealed, err := s.Seal("submission/"+j.Submission, payload)
+	if err != nil {
+		return err
+	}
+	tx, err := s.db.BeginTx(ctx, nil)
+	if err != nil {
+		return fmt.Errorf("recording the job: %w", err)
+	}
+	defer func() { _ = tx.Rollback() }()
+	var last int
+	err = tx.QueryRowContext(ctx, `INSERT INTO job_submissions (id, payload) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING 0`, j.Submission, sealed).Scan(&last)
+	if errors.Is(err, sql.ErrNoRows) {
+		return nil
+	} else if err == nil {
+		err = tx.QueryRowContext(ctx, `UPDATE managed_job_counter SET last_id = last_id + $1 RETURNING last_id`, j.NumJobs).Scan(&last)
+	}
+	for j.Rank = 0; j.Rank < j.NumJobs && err == nil; j.Rank++ {
+		j.ID = last - j.NumJobs + 1 + j.Rank
+		_, err = tx.ExecContext(ctx, `INSERT INTO managed_jobs (id, submission, realm, owner_id, workspace, name, pool, worker, priority, status, epoch, cancel, done_at, record)
+			VALUES ($1, $2, $3, $4, $5, $6, $7, '', $8, $9, 0, '', 0, $10)`,
+			storable([]any{j.ID, j.Submission, j.Realm, j.OwnerID, j.Workspace, j.Name, j.Pool, j.Priority, string(j.Status()), toJSON(j)})...)
+	}
+	if err == nil {
+		err = tx.Commit()
+	}
+	if err != nil {
+		return fmt.Errorf("recording the job: %w", err)
+	}
+	return nil
+}
+
+// SubmittedJobs lists the IDs of a submission's jobs.
+func (s *Store) SubmittedJobs(ctx context.Context, submission string) ([]int, error) {
+	return collect(ctx, s, "listing jobs", column[int], `SELECT id FROM managed_jobs WHERE submission = $1 ORDER BY id`, submission)
+}
+
+// Submission returns what AddJobs was given, or ErrNotFound after DropSubmission.
+func (s *Store) Submission(ctx context.Context, id string) ([]byte, error) {
+	sealed, err := one(ctx, s, "reading the job's task", column[[]byte], `SELECT payload FROM job_submissions WHERE id = $1 AND LENGTH(payload) > 0`, id)
+	if err != nil {
+		return nil, err
+	}
+	return s.Unseal("submission/"+id, sealed)
+}
+
+// IsSpent reports whether all the jobs of a submission are done.
+func (s *Store) IsSpent(ctx context.Context, submission string) (bool, error) {
+	left, err := collect(ctx, s, "listing jobs", column[int], `SELECT id FROM managed_jobs WHERE submission = $1 AND done_at = 0 LIMIT 1`, submission)
+	return len(left) == 0 && err == nil, err
+}
+
+// SpentSubmissions lists those that still have a payload, though all their jobs are done.
+func (s *Store) SpentSubmissions(ctx context.Context) ([]string, error) {
+	return collect(ctx, s, "listing submissions", column[string], `SELECT id FROM job_submissions WHERE LENGTH(payload) > 0
+		AND NOT EXISTS (SELECT 1 FROM managed_jobs WHERE submission = job_submissions.id AND done_at = 0)`)
+}
+
+// DropSubmission forgets a submission's payload, and so its secrets.
+func (s *Store) DropSubmission(ctx context.Context, id string) error {
+	_, err := s.exec(ctx, "forgetting the job's task", `UPDATE job_submissions SET payload = '' WHERE id = $1`, id)
+	return err
+}
+
+// OpenJob is a job that is not done.
+type OpenJob struct {
+	ID     int
+	Cancel *Cancellation
+}
+
+// OpenJobs lists those of a realm, in the order in which they should start.
+func (s *Store) OpenJobs(ctx context.Context, realm string) ([]OpenJob, error) {
+	return collect(ctx, s, "listing jobs", func(rows *sql.Rows) (j OpenJob, err error) {
+		var cancel sql.RawBytes
+		err = rows.Scan(&j.ID, &cancel)
+		j.Cancel = cancellation(cancel)
+		return j, err
+	}, `SELECT id, cancel FROM managed_jobs WHERE done_at = 0 AND realm = $1 ORDER BY priority DESC, id`, realm)
+}
+
+// ClaimJob raises the epoch of a job, which shuts out whoever had it, and returns it. One that is done is ErrNotFound.
+func (s *Store) ClaimJob(ctx context.Context, id int) (*ManagedJob, error) {
+	rows, err := s.db.QueryContext(ctx, `UPDATE managed_jobs SET epoch = epoch + 1 WHERE id = $1 AND done_at = 0 RETURNING `+jobColumns, id)
+	if err != nil {
+		return nil, fmt.Errorf("taking job %d: %w", id, err)
+	}
+	defer rows.Close()
+	var j *ManagedJob
+	for rows.Next() && err == nil {
+		j, err = scanJob(rows)
+	}
+	if err = errors.Join(err, rows.Err()); err != nil {
+		return nil, fmt.Errorf("taking job %d: %w", id, err)
+	} else if j == nil {
+		return nil, ErrNotFound
+	}
+	return j, nil
+}
+
+// SaveJob rewrites a record, but for its cancellation, if its epoch is still the given one. Otherwise it returns ErrStale.
+func (s *Store) SaveJob(ctx context.Context, j *ManagedJob, epoch int) error {
+	rows, err := s.exec(ctx, "updating the job's record", `UPDATE managed_jobs SET epoch = $3, status = $4, worker = $5, done_at = $6, record = $7
+		WHERE id = $1 AND epoch = $2`, j.ID, epoch, j.Epoch, string(j.Status()), j.worker(), millis(j.Done), toJSON(j))
+	if err == nil && rows == 0 {
+		return ErrStale
+	}
+	return err
+}
+
+// CheckJob returns ErrStale unless a job has that epoch.
+func (s *Store) CheckJob(ctx context.Context, id, epoch int) error {
+	now, err := one(ctx, s, "reading the job's epoch", column[int], `SELECT epoch FROM managed_jobs WHERE id = $1`, id)
+	if err == nil && now != epoch {
+		return ErrStale
+	}
+	return err
+}
+
+// CancelJob asks the controller to end a job.
+func (s *Store) CancelJob(ctx context.Context, id int, how Cancellation) error {
+	_, err := s.exec(ctx, "cancelling the job", `UPDATE managed_jobs SET cancel = $2 WHERE id = $1 AND done_at = 0 AND cancel = ''`, id, toJSON(how))
+	return err
+}
+
+// Job returns one record, or ErrNotFound.
+func (s *Store) Job(ctx context.Context, id int) (*ManagedJob, error) {
+	return one(ctx, s, "reading the job's record", scanJob, `SELECT `+jobColumns+` FROM managed_jobs WHERE id = $1`, id)
+}
+
+// JobFilter picks jobs. A field that is not set picks all.
+type JobFilter struct {
+	IDs                 []int
+	OwnerID, Name, Pool string
+	Workspaces          []string
+	Statuses            []JobStatus
+	// Unfinished leaves out those that have ended. Open keeps them until they are done.
+	Unfinished, Open bool
+	Limit            int
+}
+
+func (f JobFilter) where() (string, []any) {
+	conditions, args := []string{"TRUE"}, []any{}
+	among := func(column string, values ...any) {
+		marks := make([]string, len(values))
+		for i, value := range values {
+			args = append(args, value)
+			marks[i] = fmt.Sprintf("$%d", len(args))
+		}
+		if len(values) > 0 {
+			conditions = append(conditions, column+" IN ("+strings.Join(marks, ", ")+")")
+		}
+	}
+	for column, value := range map[string]string{"owner_id": f.OwnerID, "name": f.Name, "pool": f.Pool} {
+		if value != "" {
+			among(column, value)
+		}
+	}
+	among("id", boxed(f.IDs)...)
+	among("workspace", boxed(f.Workspaces)...)
+	among("status", boxed(f.Statuses)...)
+	if f.Unfinished {
+		among("status", boxed([]JobStatus{JobPending, JobStarting, JobRunning, JobRecovering, JobCancelling})...)
+	}
+	if f.Unfinished || f.Open {
+		conditions = append(conditions, "done_at = 0")
+	}
+	return " FROM managed_jobs WHERE " + strings.Join(conditions, " AND "), args
+}
+
+func boxed[T any](values []T) []any {
+	all := make([]any, len(values))
+	for i, value := range values {
+		all[i] = value
+	}
+	return all
+}
+
+// Jobs lists records, newest first.
+func (s *Store) Jobs(ctx context.Context, f JobFilter) ([]*ManagedJob, error) {
+	from, args := f.where()
+	query := `SELECT ` + jobColumns + from + ` ORDER BY id DESC`
+	if f.Limit > 0 {
+		query += fmt.Sprintf(" LIMIT %d", f.Limit)
+	}
+	return collect(ctx, s, "listing jobs", scanJob, query, args...)
+}
+
+// CountJobs counts the records that pass a filter, whatever its limit.
+func (s *Store) CountJobs(ctx context.Context, f JobFilter) (int, error) {
+	from, args := f.where()
+	return one(ctx, s, "counting jobs", column[int], `SELECT COUNT(*)`+from, args...)
+}
+
+// HasOpenJobs reports whether some job of a realm is not done.
+func (s *Store) HasOpenJobs(ctx context.Context, realm string) (bool, error) {
+	found, err := collect(ctx, s, "listing jobs", column[int], `SELECT id FROM managed_jobs WHERE done_at = 0 AND realm = $1 LIMIT 1`, realm)
+	return len(found) > 0, err
+}
+
+// PoolLoad counts the jobs that wait for a pool, and lists by name the jobs on each of its clusters.
+func (s *Store) PoolLoad(ctx context.Context, pool string) (waiting int, held map[string][]int, err error) {
+	held = map[string][]int{}
+	_, err = collect(ctx, s, "listing a pool's jobs", func(rows *sql.Rows) (id int, err error) {
+		var worker string
+		var status JobStatus
+		if err = rows.Scan(&id, &worker, &status); worker != "" {
+			held[worker] = append(held[worker], id)
+		} else if !status.Ended() {
+			waiting++
+		}
+		return id, err
+	}, `SELECT id, worker, status FROM managed_jobs WHERE done_at = 0 AND pool = $1`, pool)
+	return waiting, held, err
+}
+
+// ClustersManagedBy lists the clusters with that ManagedBy.
+func (s *Store) ClustersManagedBy(ctx context.Context, manager string) ([]*Cluster, error) {
+	return collect(ctx, s, "listing clusters", scanCluster, `SELECT `+clusterColumns+` FROM clusters WHERE managed_by = $1`, manager)
+}
