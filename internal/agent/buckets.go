@@ -42,7 +42,10 @@ func (n *node) attachHere(ctx context.Context, bucket wire.Bucket, events event.
 	if err != nil {
 		return err
 	}
-	isObject, err := program.Probe(ctx, bucket.Remote)
+	var isObject bool
+	if bucket.Mode != wire.Copy || !bucket.Remote.IsRoot() || bucket.Remote.IsAmbient() { // otherwise the copy finds all that this would
+		isObject, err = program.Probe(ctx, bucket.Remote)
+	}
 	if err != nil && bucket.Remote.IsAmbient() {
 		failure := fmt.Errorf("the node was sent no key, and its own identity did not do: %w", err)
 		bucket.Remote = bucket.Remote.As(nil) // a public bucket needs neither

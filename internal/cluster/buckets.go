@@ -53,10 +53,17 @@ func (m *Manager) rclone(ctx context.Context, events event.Sink) (rclone.Program
 			vars[name] = value
 		}
 	}
+	return rclone.Find(ctx, vars, m.installer(), events)
+}
+
+// installer supplies this machine. A team server uses no mirror: any caller may name one, and so choose what it runs.
+func (m *Manager) installer() mamba.Installer {
 	tools := m.Config.Tools
-	return rclone.Find(ctx, vars, mamba.Installer{
-		Cache: filepath.Join(m.Env.Vars.CacheDir(), "tools"), Off: tools.Supply != nil && !*tools.Supply, Channel: tools.CondaChannel, URL: tools.MicromambaURL,
-	}, events)
+	installer := mamba.Installer{Cache: filepath.Join(m.Env.Vars.CacheDir(), "tools"), Off: tools.Supply != nil && !*tools.Supply}
+	if !m.Env.Team {
+		installer.Channel, installer.URL = tools.CondaChannel, tools.MicromambaURL
+	}
+	return installer
 }
 
 // findBuckets settles where a task's buckets are, and with what keys. It does not reach them.

@@ -44,6 +44,10 @@ func TestTeamServerKeepsItsOwnCredentials(t *testing.T) {
 		if got := strings.Count(sent, "own-secret"); got != want {
 			t.Errorf("with Team %v, nodes would get %d secrets: %s", team, got, sent)
 		}
+		m.Config.Tools = config.Tools{CondaChannel: "http://mirror.test", MicromambaURL: "http://mirror.test"}
+		if installer := m.installer(); (installer.Channel+installer.URL == "") != team {
+			t.Errorf("with Team %v, rclone would come from %+v", team, installer)
+		}
 		m.Config.Logs.CredentialsFile = profile
 		if _, err := m.logStore(t.Context(), wanted, func(string) bool { return false }); team && !strings.Contains(fmt.Sprint(err), "cannot honour credentials_file") {
 			t.Errorf("a team server read a file of its own: %v", err)

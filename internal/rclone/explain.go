@@ -35,6 +35,8 @@ func (r Remote) Explain(message string) error {
 	switch {
 	case says("no space left on device", "disk quota exceeded", "remaining disk space"):
 		return fmt.Errorf("%s: the disk is full (%s); free some of it, or ask for more with disk_size or ephemeral_storage", r.URI, detail)
+	case says("--vfs-cache-mode", "Write: error: Bad file descriptor"):
+		return fmt.Errorf("%s: a file can be written only once, from start to end (%s); set mode: MOUNT_CACHED", r.URI, detail)
 	case says("NoSuchBucket", "ContainerNotFound", "directory not found"):
 		return fmt.Errorf("%s: %w; check its name, or have aloft make it with `name:`", r.URI, ErrMissing)
 	case says("StatusCode: 403", "StatusCode: 401", "Error 403", "Error 401", "RESPONSE 403", "RESPONSE 401", "invalid_grant", "ExpiredToken", "InvalidToken", "uthenticationFailed"):

@@ -57,6 +57,7 @@ func storeGoesAway(u tenant) {
 	u.Vars["AWS_ENDPOINT_URL"] = gate.url
 	u.Must(u.launch("c", "file_mounts: {~/out: {name: outage, mode: MOUNT_CACHED}, ~/direct: {name: outage}}")...)
 
+	u.has(u.fails("exec", "c", "echo a >~/direct/log; echo b >>~/direct/log"), "can be written only once.*set mode: MOUNT_CACHED")
 	gate.shut.Store(true)
 	u.has(u.fails("exec", "c", "head -c 1000000 /dev/zero | cp /dev/stdin ~/direct/refused"), "Input/output error", "~/direct: s3://outage: access was denied .*revoked")
 	u.Write("data/file", "new")

@@ -24,7 +24,7 @@ func TestVolumeOutlivesItsCluster(t *testing.T) {
 
 	u.has(u.fails(u.launch("a", "{volumes: {/v: work}, num_nodes: 2}")...), "ReadWriteOnce, which 2 nodes cannot share")
 	u.has(u.fails(u.launch("a", "volumes: {/v: work}", "--infra", "local")...), "a task runs where its volumes are")
-	u.has(u.fails(u.launch("a", "volumes: {/v: wrok}")...), `there is no volume "wrok"`)
+	u.has(u.fails(u.launch("a", "volumes: {/v: typo}")...), `there is no volume "typo"`)
 	u.Must(u.launch("a", "{volumes: {/v: work, /part: {name: work, sub_path: runs/1}}, run: echo step-7 >/part/ckpt}")...)
 
 	u.has(u.Must("volumes", "ls"), `IN_USE .* a `)

@@ -196,7 +196,7 @@ func (m *mount) remove(ctx context.Context) error {
 func (m *mount) lastFailure(since time.Time) (failure error) {
 	log, err := os.Open(m.file("rclone.log"))
 	if err != nil {
-		return nil //nolint:nilerr // no log, no complaint
+		return nil
 	}
 	defer log.Close()
 	size, _ := log.Seek(0, io.SeekEnd)

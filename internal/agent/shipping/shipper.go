@@ -24,8 +24,9 @@ import (
 const (
 	pollEvery    = time.Second
 	longestPause = 30 * time.Second
-	// greetTimeout and FlushTimeout are all that a launch and a down wait for the store.
+	// greetTimeout is all that a launch waits for the store.
 	greetTimeout = 3 * time.Second
+	// FlushTimeout is all that a node about to go waits for it.
 	FlushTimeout = 10 * time.Second
 	// longestHold is how long an outage keeps an idle cluster from removing itself.
 	longestHold = 10 * time.Minute
