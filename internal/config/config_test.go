@@ -157,7 +157,6 @@ func TestFaults(t *testing.T) {
 		`kubernetes.context_configs.c.ports: unknown value`:                              user("kubernetes: {context_configs: {c: {ports: nodeport}}}"),
 		`allowed_clouds[1]: unknown cloud "gpc"; did you mean`:                           user("allowed_clouds: [aws, gpc]"),
 		`custom_metadata.name: aloft names`:                                              user("kubernetes: {custom_metadata: {name: x}}"),
-		`the key store is required`:                                                      user("logs: {aws: {region: r}}"),
 		`can set nothing else`:                                                           user("db: postgresql://u:hunter2@h/d\nallowed_clouds: [aws]"),
 		`expected a token that starts with sky_`:                                         user("api_server: {service_account_token: hunter2}"),
 		`cannot name a workspace`:                                                        user("workspaces: {Team: {private: true}}"),

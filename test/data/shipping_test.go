@@ -66,7 +66,7 @@ func TestLogsReachCloudWatch(t *testing.T) {
 	u.Write("~/.aloft/config.yaml", "logs: {store: aws, aws: {log_group_name: runs, additional_tags: {team: ml}}}")
 	u.has(u.fails(u.launch("c", chatty)...), "CloudWatch needs a region")
 	u.Vars = u.Vars.With(moto.Vars)
-	u.has(u.Run("launch", "-y", "-c", "c", "--num-nodes", "2", "--config", "logs.aws.auto_create_group=false").Output(),
+	u.has(u.Run(u.launch("c", "num_nodes: 2", "--config", "logs.aws.auto_create_group=false")...).Output(),
 		"The log store is not taking lines.*log group does not exist")
 	u.Must(u.launch("c", chatty)...)
 	u.Must("down", "-y", "c")
@@ -116,6 +116,7 @@ func TestLogsReachCloudLogging(t *testing.T) {
 		_, _ = io.WriteString(w, "{}")
 	}))
 	u := user{testenv.NewUser(t), t}
+	u.has(u.fails(u.launch("c", chatty, "--config", "logs.gcp.project_id=lab")...), "a logs section without logs.store")
 	u.Write("~/key.json", account)
 	u.Write("~/.aloft/config.yaml", "logs: {store: gcp, gcp: {credentials_file: ~/key.json, additional_labels: {team: ml}, endpoint: '"+endpoint+"'}}")
 	u.Must(u.launch("c", chatty)...)
