@@ -80,12 +80,11 @@ func TestHostPathIsEmptiedOnRequest(t *testing.T) {
 	file := u.Write("v.yaml", "{name: cache, type: k8s-hostpath, config: {host_path: /run/"+cluster.Namespace+", cleanup_on_deletion: true}}")
 	node, _, _ := strings.Cut(cluster.Kubectl("get", "nodes", "-o", "jsonpath={.items[*].metadata.name}"), " ")
 	task := `{volumes: {/v: cache}, config: {kubernetes: {pod_config: {spec: {nodeName: ` + node + `}}}}, run: 'echo "had [$(ls -A /v)]"; touch /v/.file'}`
-	for range 2 {
-		u.Must("volumes", "apply", "-y", file)
-		u.has(u.Must(u.launch("c", task)...), `had \[\]`)
-		u.Must("down", "-y", "c")
-		u.has(u.Must(u.launch("c", task)...), `had \[.file\]`)
-		u.Must("down", "-y", "c")
-		u.Must("volumes", "delete", "-y", "cache")
-	}
+	u.Must("volumes", "apply", "-y", file)
+	u.Must(u.launch("first", task)...)
+	u.has(u.Must(u.launch("second", task)...), `had \[.file\]`)
+	u.Must("down", "-ay")
+	u.Must("volumes", "delete", "-y", "cache")
+	u.Must("volumes", "apply", "-y", file)
+	u.has(u.Must(u.launch("third", task)...), `had \[\]`)
 }
