@@ -113,7 +113,15 @@ type bundleFiles struct {
 // OpenFiles returns the files of an owner's bundle.
 func (s *Service) OpenFiles(ctx context.Context, owner Caller, bundle Bundle) (Files, error) {
 	state, err := s.Store(ctx)
-	return bundleFiles{bundle, state, owner.ID, !s.isTeam()}, err
+	return bundleFiles{bundle, state, s.uploader(owner), !s.isTeam()}, err
+}
+
+// uploader is whose uploads a caller's are. A single user has them under any name that they go by.
+func (s *Service) uploader(caller Caller) string {
+	if s.hosting != nil && !s.isTeam() {
+		return s.hosting.OwnerID
+	}
+	return caller.ID
 }
 
 func (f bundleFiles) lookUp(key string) (Uploaded, error) {
@@ -197,7 +205,7 @@ func (s *Service) KeepFiles(ctx context.Context, owner Caller, holder string, ta
 		}, nil)
 	}
 	for key, entry := range bundle {
-		if err := state.HoldSnapshot(ctx, holder, owner.ID, entry.Snapshot); err != nil {
+		if err := state.HoldSnapshot(ctx, holder, s.uploader(owner), entry.Snapshot); err != nil {
 			return nil, fmt.Errorf("keeping the upload of %s: %w", key, err)
 		}
 	}
@@ -239,7 +247,7 @@ func (s *Service) UploadBase(ctx context.Context, call Call, req UploadRequest, 
 	if err != nil {
 		return snapshot.Base{}, err
 	}
-	base, err := snapshot.FindBase(ctx, state, call.Caller.ID, sourceName(req.Source))
+	base, err := snapshot.FindBase(ctx, state, s.uploader(call.Caller), sourceName(req.Source))
 	base.MaxBytes = s.MaxUploadBytes()
 	return base, err
 }
@@ -250,7 +258,7 @@ func (s *Service) SaveUpload(ctx context.Context, owner Caller, source, baseID s
 	if err != nil {
 		return "", err
 	}
-	return snapshot.Save(ctx, state, snapshot.Destination{OwnerID: owner.ID, Source: sourceName(source), BaseID: baseID, MaxBytes: s.MaxUploadBytes()}, archive)
+	return snapshot.Save(ctx, state, snapshot.Destination{OwnerID: s.uploader(owner), Source: sourceName(source), BaseID: baseID, MaxBytes: s.MaxUploadBytes()}, archive)
 }
 
 // sourceName is a hash, as a secret may have been filled into a path.

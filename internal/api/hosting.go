@@ -87,7 +87,7 @@ func (s *Service) ResolveFor(ctx context.Context, user store.User, origin Origin
 		}
 		theirs.Preferred = preferredWorkspace(user.Workspace, own.ActiveWorkspace(), call.Member.Workspaces)
 	case origin.Vars != nil:
-		call.Vars, own = origin.Vars, config.Empty(origin.Vars)
+		call.Caller, call.Vars, own = LocalCaller(origin.Vars), origin.Vars, config.Empty(origin.Vars)
 		fallthrough
 	default:
 		theirs.Trust = config.Owner

@@ -81,7 +81,7 @@ func (a *app) callerID(ctx context.Context, call api.Call) (string, error) {
 	if a.remote == nil {
 		return call.Caller.ID, nil
 	}
-	me, err := a.api.WhoAmI(ctx, api.Call{}, api.None{}, nil)
+	me, err := a.api.WhoAmI(ctx, call, api.None{}, nil)
 	return me.ID, err
 }
 
