@@ -99,7 +99,7 @@ func (s *Service) manager(ctx context.Context, call Call) (*cluster.Manager, err
 	}
 	m := &cluster.Manager{
 		Store: state, Links: &s.links, Agents: s.agents, Config: call.Config, Caller: call.Caller, Command: call.Command,
-		Guard: call.guard, RequestID: call.RequestID, Team: s.isTeam(),
+		Guard: call.guard, RequestID: call.RequestID,
 	}
 	env := provider.Env{Config: call.Config, Vars: call.Vars.With(call.Config.Vars), StateDir: s.stateDir, Agents: s.agents, Team: s.isTeam()}
 	env.LoginSeed = loginSeed(state, s.stateDir, env.Team)

@@ -105,7 +105,7 @@ func (s *Service) Hosts(ctx context.Context, call Call, _ None, _ event.Sink) (m
 	records, err := state.Clusters(ctx)
 	ids := map[string]string{}
 	for _, c := range records {
-		if c.OwnerID == call.Caller.ID && c.ManagedBy == "" && len(c.Nodes) > 0 && call.guard(c) == nil && call.Needs(User, "") == nil {
+		if (c.OwnerID == call.Caller.ID || call.Member == nil) && c.ManagedBy == "" && len(c.Nodes) > 0 && call.guard(c) == nil && call.Needs(User, "") == nil {
 			ids[c.Name] = c.ID
 		}
 	}

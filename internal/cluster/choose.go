@@ -63,7 +63,7 @@ func (m *Manager) ask(ctx context.Context, p provider.Provider, t *task.Task, fi
 
 // Allowed reports whether allowed_clouds lets a provider be used.
 func (m *Manager) Allowed(p provider.Provider) bool {
-	if m.Team && p.Traits().OnClient {
+	if m.Env.Team && p.Traits().OnClient {
 		return false
 	}
 	return m.Config.AllowedClouds == nil || slices.Contains(m.Config.AllowedClouds, p.Traits().Name)
@@ -72,7 +72,7 @@ func (m *Manager) Allowed(p provider.Provider) bool {
 // WhyNotAllowed explains Allowed.
 func (m *Manager) WhyNotAllowed(p provider.Provider) error {
 	switch workspace := m.Config.ActiveWorkspace(); {
-	case m.Team && p.Traits().OnClient:
+	case m.Env.Team && p.Traits().OnClient:
 		return errors.New("a team's server runs no task on its own host; `aloft api logout` lets you use your own machine")
 	case slices.Contains(m.Config.Server.Workspaces[workspace].Disabled, p.Traits().Name):
 		return fmt.Errorf("disabled in the workspace %s", workspace)

@@ -111,7 +111,7 @@ func (m *Manager) dial(ctx context.Context, c *store.Cluster, index int) (net.Co
 	if err != nil {
 		return nil, err
 	}
-	if m.Team && p.Traits().OnClient {
+	if m.Env.Team && p.Traits().OnClient {
 		return nil, m.WhyNotAllowed(p)
 	}
 	target, ok := findNode(c.Nodes, index)

@@ -34,8 +34,6 @@ type Manager struct {
 	Command string
 	// Guard, if set, refuses the clusters that the caller may not touch.
 	Guard func(*store.Cluster) error
-	// Team means that this machine is a team's server, on which no task may run.
-	Team bool
 	// RequestID is the same each time that a server runs one request, which then submits one job.
 	RequestID string
 	// Fence, if set, is asked once a cluster's lease is held, and stops a controller that has been replaced.

@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -25,8 +26,9 @@ func serverKeys() []string {
 
 // memberKeys is all that one who is no admin may set. A key is added only if it
 // cannot reach the server, its credentials, the host under a node or anyone else's work.
+// The mirrors under tools, for one, are where the server too gets programs that it runs.
 func memberKeys() []string {
-	return strings.Fields(`active_workspace allowed_clouds provision tools data nvidia_gpus ssh.provision_timeout
+	return strings.Fields(`active_workspace allowed_clouds provision tools.supply tools.pip_index_url data nvidia_gpus ssh.provision_timeout
 		kubernetes.custom_metadata kubernetes.default_gpu_image kubernetes.default_image kubernetes.dws kubernetes.pod_config
 		kubernetes.post_provision_runcmd kubernetes.provision_timeout
 		aws.labels azure.labels gcp.labels gcp.enable_gvnic gcp.placement_policy`)
@@ -52,12 +54,13 @@ func (t Trust) check(sent stack, keys keySet) error {
 		sections = append(sections, contexts.Entries()...)
 	}
 	for _, n := range sections.at("pod_config") {
-		if err := checkFragment[safePod]("kubernetes.pod_config", n); err != nil {
+		var pod safePod
+		if err := cmp.Or(checkFragment("kubernetes.pod_config", n, &pod), pod.check()); err != nil {
 			return err
 		}
 	}
 	for _, n := range sections.at("custom_metadata") {
-		if err := checkFragment[safeMetadata]("kubernetes.custom_metadata", n); err != nil {
+		if err := checkFragment("kubernetes.custom_metadata", n, new(safeMetadata)); err != nil {
 			return err
 		}
 	}
@@ -65,10 +68,10 @@ func (t Trust) check(sent stack, keys keySet) error {
 }
 
 // checkFragment refuses every field that T lacks.
-func checkFragment[T any](key string, n *yamlfile.Node) error {
+func checkFragment[T any](key string, n *yamlfile.Node, into *T) error {
 	decoder := json.NewDecoder(bytes.NewReader(n.JSON()))
 	decoder.DisallowUnknownFields()
-	err := decoder.Decode(new(T))
+	err := decoder.Decode(into)
 	if err == nil {
 		return nil
 	}
@@ -82,8 +85,8 @@ func checkFragment[T any](key string, n *yamlfile.Node) error {
 type safePod struct {
 	Metadata safeMetadata
 	Spec     struct {
-		Containers, InitContainers []safeContainer
-		Volumes                    []struct {
+		Containers []safeContainer
+		Volumes    []struct {
 			Name     string
 			EmptyDir json.RawMessage
 		}
@@ -94,12 +97,38 @@ type safePod struct {
 	}
 }
 
-type safeContainer struct {
-	Name, Image, ImagePullPolicy, WorkingDir, Command, Args json.RawMessage
+// check keeps a fragment off what the server's own config adds, with which it is merged
+// by name: a sidecar that may be privileged, or a volume that may be mounted read-only.
+func (p *safePod) check() error {
+	own := map[string]bool{}
+	for _, volume := range p.Spec.Volumes {
+		own[volume.Name] = bytes.HasPrefix(volume.EmptyDir, []byte("{"))
+	}
+	for i, container := range p.Spec.Containers {
+		if i > 0 || container.Name != "" && container.Name != taskContainer {
+			return deniedf("your kubernetes.pod_config has another container than the task's own, %s, which on this server only an admin may", taskContainer)
+		}
+		for _, mount := range container.VolumeMounts {
+			if !own[mount.Name] {
+				return deniedf("your kubernetes.pod_config mounts %q; on this server you may mount only an emptyDir that is declared beside it", mount.Name)
+			}
+		}
+	}
+	return nil
+}
 
-	Env             []struct{ Name, Value json.RawMessage }
-	Ports           []struct{ Name, ContainerPort, Protocol json.RawMessage }
-	VolumeMounts    []struct{ Name, MountPath, SubPath, ReadOnly json.RawMessage }
+const taskContainer = "ray-node"
+
+type safeContainer struct {
+	Name            string
+	ImagePullPolicy json.RawMessage
+
+	Env          []struct{ Name, Value json.RawMessage }
+	Ports        []struct{ Name, ContainerPort, Protocol json.RawMessage }
+	VolumeMounts []struct {
+		Name                         string
+		MountPath, SubPath, ReadOnly json.RawMessage
+	}
 	SecurityContext safeIdentity
 }
 

@@ -40,6 +40,7 @@ func (f *fixture) giveAliceOneOfEverything() api.Account {
 		f.state.AddEvent(ctx, c, event.Event{Time: time.Now(), Text: marker}),
 		f.state.AddRequest(ctx, store.Request{ID: hers, UserID: alice.ID, Targets: []string{marker}, Server: "elsewhere"}, []byte(marker)),
 		f.state.AddVolume(ctx, volume),
+		f.state.SaveBucket(ctx, store.Bucket{URI: hers, OwnerID: alice.ID, LastUse: marker}),
 	} {
 		if err != nil {
 			f.t.Fatal(err)
@@ -60,7 +61,7 @@ func aimAtAlice(request reflect.Value) {
 			value.SetBool(true)
 		case value.Kind() == reflect.String && slices.Contains([]string{"Cluster", "Host", "ID", "Name"}, field.Name):
 			value.SetString(hers)
-		case value.Type() == reflect.TypeFor[[]string]() && slices.Contains([]string{"Clusters", "Names"}, field.Name):
+		case value.Type() == reflect.TypeFor[[]string]() && slices.Contains([]string{"Clusters", "Names", "URIs"}, field.Name):
 			value.Set(reflect.ValueOf([]string{hers}))
 		}
 	}

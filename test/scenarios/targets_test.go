@@ -36,7 +36,7 @@ func targets() []target {
 		{"kubernetes-bash", onKubernetes(bash, admin), []string{"bash", "absolute", "gpus", "hostnames"}},
 		{"kubernetes-nonroot", onKubernetes(nonRoot, admin), []string{"bash", "absolute", "gpus", "hostnames"}},
 		{"kubernetes-least-privilege", onKubernetes(nonRoot, limited), []string{"bash", "absolute", "gpus", "hostnames"}},
-		{"team-server", throughTeamServer(onKubernetes(nonRoot, limited)), []string{"bash", "absolute", "gpus", "hostnames", "team"}},
+		{"team-server", throughTeamServer(onKubernetes(nonRoot, admin)), []string{"bash", "absolute", "gpus", "hostnames", "team"}},
 		{"ssh-bare", onPool(""), []string{"bash", "gpus", "rsync"}},
 		{"ssh-container", onPool("lab.test/nonroot:1"), []string{"bash", "gpus", "absolute"}},
 	}

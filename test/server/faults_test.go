@@ -83,10 +83,10 @@ func background(t *testing.T, cmd *exec.Cmd, until string) (wait func() (string,
 	}
 }
 
-// slowly keeps a launch under way for some seconds after its pod is made.
-func slowly(seconds int) []string {
+// slowly is config that keeps a launch under way for some seconds after its pod is made.
+func slowly(seconds int) string {
 	_, bash, _ := testenv.Images()
-	return []string{"--config", fmt.Sprintf(`kubernetes.pod_config={spec: {terminationGracePeriodSeconds: 1, initContainers: [{name: slow, image: "%s", command: [sleep, "%d"]}]}}`, bash, seconds)}
+	return fmt.Sprintf(`kubernetes: {pod_config: {spec: {terminationGracePeriodSeconds: 1, initContainers: [{name: slow, image: "%s", command: [sleep, "%d"]}]}}}`, bash, seconds)
 }
 
 func awaitPod(t *testing.T, cluster *testenv.Cluster) {
@@ -105,7 +105,7 @@ func TestOneOfTwoServersEndsMidLaunch(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
 		t.Run(signal.String(), func(t *testing.T) {
 			t.Parallel()
-			cluster, admin := onKubernetes(t, "")
+			cluster, admin := onKubernetes(t, slowly(4))
 			_, bash, _ := testenv.Images()
 			shared := map[string]string{
 				"SKYPILOT_DB_CONNECTION_URI": newDatabase(t), "ALOFT_SECRET_KEY": strings.Repeat("k", 32), "ALOFT_ADMIN_TOKEN": "sky_" + strings.Repeat("t", 32),
@@ -118,8 +118,7 @@ func TestOneOfTwoServersEndsMidLaunch(t *testing.T) {
 			ann := (&testenv.APIServer{Admin: admin, Endpoint: newBalancer(t, servers...).endpoint}).NewMember("ann", "user")
 
 			ann.Write("project/notes", "uploaded to the first")
-			launch := append([]string{"launch", "-y", "-c", "dev", "--workdir", "project", "cat notes"}, slowly(4)...)
-			wait := background(t, ann.Command(launch...), "Launching dev")
+			wait := background(t, ann.Command("launch", "-y", "-c", "dev", "--workdir", "project", "cat notes"), "Launching dev")
 			awaitPod(t, cluster)
 			if err := syscall.Kill(servers[0].PID, signal); err != nil {
 				t.Fatal(err)
@@ -138,11 +137,10 @@ func TestOneOfTwoServersEndsMidLaunch(t *testing.T) {
 
 func TestEndingALaunch(t *testing.T) {
 	t.Parallel()
-	cluster, admin := onKubernetes(t, "")
+	cluster, admin := onKubernetes(t, slowly(600))
 	ann := admin.StartAPIServer().NewMember("ann", "user")
-	launch := append([]string{"launch", "-y", "-c", "dev"}, slowly(600)...)
 	interrupt := func(signal os.Signal) {
-		cmd := ann.Command(launch...)
+		cmd := ann.Command("launch", "-y", "-c", "dev")
 		wait := background(t, cmd, "Launching dev")
 		awaitPod(t, cluster)
 		_ = cmd.Process.Signal(signal)

@@ -74,6 +74,7 @@ workspaces:
 	refused(t, bob, "disabled in the workspace none", "launch", "-y", "-w", "none")
 	refused(t, bob, "server's own namespace", "launch", "-y", "-w", "own")
 	refused(t, admin, "no task on its own host", "launch", "-y", "--infra", "local")
+	refused(t, admin, "kubeconfig to no pod", "launch", "-y", "--config", "kubernetes.remote_identity=LOCAL_CREDENTIALS")
 	refused(t, bob, "hostPID", "launch", "-y", "--config", "kubernetes.pod_config={spec: {hostPID: true}}")
 	bob.Write("big/file", strings.Repeat("x", 2<<20))
 	refused(t, bob, "limit of 1 MiB", "launch", "-y", "--workdir", "big")

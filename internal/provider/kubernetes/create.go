@@ -189,6 +189,9 @@ func (l *launch) ensureSecrets(ctx context.Context) error {
 	if l.Settings.RemoteIdentity != manifest.LocalCredentials {
 		return nil
 	}
+	if l.provider.env.Team {
+		return errTeamsCredentials
+	}
 	contexts, _ := l.provider.contexts() // the client came from them
 	kubeconfig, err := contexts.Export(l.Ref.Region)
 	if err == nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/aloft-run/aloft/internal/provider"
@@ -12,6 +13,8 @@ import (
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/manifest"
 	"github.com/aloft-run/aloft/internal/task"
 )
+
+var errTeamsCredentials = errors.New("cannot honour `remote_identity: LOCAL_CREDENTIALS`: a team's server gives its kubeconfig to no pod; name a service account instead")
 
 // verdict is the offer of a context that works, or why it makes none.
 type verdict struct {
@@ -58,7 +61,7 @@ func (p *Provider) offer(ctx context.Context, place provider.Place, f fleet.Flee
 	if err != nil {
 		return provider.Offer{}, err
 	}
-	if err := cmp.Or(p.checkNamespace(place), manifest.Check(f.Settings, req), checkReach(place, req)); err != nil {
+	if err := cmp.Or(p.checkTeam(place), manifest.Check(f.Settings, req), checkReach(place, req)); err != nil {
 		return provider.Offer{}, err
 	}
 	fit, err := f.Place(req.Resources, req.NumNodes)
@@ -90,9 +93,12 @@ func (p *Provider) offer(ctx context.Context, place provider.Place, f fleet.Flee
 	}, nil
 }
 
-// checkNamespace keeps tasks out of a team server's own namespace, where its Secrets are. Two
-// contexts may lead to one cluster, so the name is refused in all of them.
-func (p *Provider) checkNamespace(place provider.Place) error {
+// checkTeam keeps a team server's credentials from tasks, and tasks out of its own namespace, where
+// its Secrets are. Two contexts may lead to one cluster, so the name is refused in all of them.
+func (p *Provider) checkTeam(place provider.Place) error {
+	if p.env.Team && p.env.Config.Kubernetes.For(place.Region).RemoteIdentity == manifest.LocalCredentials {
+		return errTeamsCredentials
+	}
 	if p.env.Team && place.Scope == kubeapi.OwnNamespace(p.env.Vars) {
 		return fmt.Errorf("%s is the API server's own namespace, where no task may run; an admin must set kubernetes.namespace to another", place.Scope)
 	}

@@ -46,7 +46,7 @@ func (c *Client) Invoke(ctx context.Context, op *api.Operation, in api.Invocatio
 	if c.login.Token == "" {
 		return &api.Error{Code: api.Unauthenticated, Message: "you are not signed in to " + c.login.Endpoint + "; run `aloft api login`"}
 	}
-	if !c.login.SingleUser && op.TakesFiles {
+	if !c.login.SingleUser && op.TakesFiles && in.Call.Config != nil {
 		if in, err = api.ApplyClientPolicy(ctx, op, in); err != nil {
 			return err
 		}
