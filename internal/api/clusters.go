@@ -108,7 +108,7 @@ func (s *Service) Status(ctx context.Context, call Call, req StatusRequest, even
 	if req.Discover {
 		m.Discover(ctx, events)
 	}
-	records, err := m.Store.Clusters(ctx)
+	records, err := candidates(ctx, m.Store, call.Caller, req)
 	if err != nil {
 		return nil, err
 	}
@@ -128,6 +128,21 @@ func (s *Service) Status(ctx context.Context, call Call, req StatusRequest, even
 		}
 	}
 	return clusters, addCosts(ctx, m, clusters)
+}
+
+// candidates spares the usual requests from reading all of a team's records.
+func candidates(ctx context.Context, state *store.Store, caller Caller, req StatusRequest) ([]*store.Cluster, error) {
+	switch {
+	case len(req.Patterns) == 0 && !req.AllUsers:
+		return state.ClustersOf(ctx, caller.ID)
+	case len(req.Patterns) == 1 && cluster.CheckName(req.Patterns[0]) == nil:
+		c, err := state.Cluster(ctx, req.Patterns[0])
+		if errors.Is(err, store.ErrNotFound) {
+			return nil, nil
+		}
+		return []*store.Cluster{c}, err
+	}
+	return state.Clusters(ctx)
 }
 
 func pick(records []*store.Cluster, caller Caller, req StatusRequest, events event.Sink) ([]*store.Cluster, error) {

@@ -102,10 +102,10 @@ func (s *Service) Hosts(ctx context.Context, call Call, _ None, _ event.Sink) (m
 	if err != nil {
 		return nil, err
 	}
-	records, err := state.Clusters(ctx)
+	records, err := candidates(ctx, state, call.Caller, StatusRequest{AllUsers: call.Member == nil})
 	ids := map[string]string{}
 	for _, c := range records {
-		if (c.OwnerID == call.Caller.ID || call.Member == nil) && c.ManagedBy == "" && len(c.Nodes) > 0 && call.guard(c) == nil && call.Needs(User, "") == nil {
+		if c.ManagedBy == "" && len(c.Nodes) > 0 && call.guard(c) == nil && call.Needs(User, "") == nil {
 			ids[c.Name] = c.ID
 		}
 	}

@@ -23,9 +23,9 @@ func holdingOf(offer provider.Offer, numNodes int) Holding {
 
 // Held adds up an owner's clusters, but for the one with a name.
 func Held(ctx context.Context, state *store.Store, ownerID, except string) (total Holding, err error) {
-	records, err := state.Clusters(ctx)
+	records, err := state.ClustersOf(ctx, ownerID)
 	for _, c := range records {
-		if c.OwnerID == ownerID && c.Name != except {
+		if c.Name != except {
 			total = Holding{total.HourlyCost + c.HourlyCost(), total.GPUs + c.GPUs(), total.Clusters + 1}
 		}
 	}

@@ -24,7 +24,7 @@ type gate struct {
 }
 
 func newHeavyGate() *gate {
-	return &gate{make(chan struct{}, max(2, runtime.GOMAXPROCS(0))), 500 * time.Millisecond}
+	return &gate{make(chan struct{}, max(2, runtime.GOMAXPROCS(0))), 250 * time.Millisecond}
 }
 
 func newUploadGate() *gate { return &gate{make(chan struct{}, 8), 10 * time.Second} }

@@ -182,6 +182,13 @@ func (s *Store) Clusters(ctx context.Context) ([]*Cluster, error) {
 	return all, err
 }
 
+// ClustersOf is Clusters for one owner.
+func (s *Store) ClustersOf(ctx context.Context, ownerID string) ([]*Cluster, error) {
+	own, err := collect(ctx, s, "listing clusters", scanCluster, `SELECT `+clusterColumns+` FROM clusters WHERE owner_id = $1`, ownerID)
+	sortByLaunch(own)
+	return own, err
+}
+
 // ClusterIDs maps the name of every cluster that is not managed to its ID.
 func (s *Store) ClusterIDs(ctx context.Context) (map[string]string, error) {
 	ids := map[string]string{}

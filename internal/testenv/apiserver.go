@@ -23,7 +23,7 @@ func (u *User) StartAPIServer(flags ...string) *APIServer {
 		u.Run("down", "--all-users", "--yes") // the user's own cleanup reports what is left
 		u.Must("api", "stop")
 		if log, _ := os.ReadFile(filepath.Join(u.Vars.StateDir(), "server", "server.log")); u.t.Failed() {
-			u.t.Logf("the server's log:\n%s", log)
+			u.t.Logf("the end of the server's log:\n%s", log[max(0, len(log)-4000):])
 		}
 	})
 	u.Must(append([]string{"api", "start", "--port", "0", "--grace", "1s"}, flags...)...)

@@ -3,10 +3,14 @@ package server_test
 import (
 	"crypto/x509"
 	"encoding/pem"
+	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/testenv"
 )
@@ -21,6 +25,37 @@ func TestAsyncStartsAPrivateServer(t *testing.T) {
 	says(t, user.Must("api", "logs", regexp.MustCompile(`api logs (\w+)`).FindStringSubmatch(out)[1]), "Job submitted, ID: 1")
 	says(t, user.Must("logs", "dev"), "as it was submitted")
 	says(t, user.Must("api", "info"), "commands run on this machine")
+}
+
+// The identity provider's part is tested in the server's own package. Here a token stands in for the browser's session.
+func TestSigningInWithABrowser(t *testing.T) {
+	t.Parallel()
+	admin, user := testenv.NewUser(t), testenv.NewUser(t)
+	admin.Write("~/.sky/config.yaml", "api_server: {public_url: 'http://127.0.0.1', oidc: {issuer: 'http://127.0.0.1', client_id: aloft}}")
+	server := admin.StartAPIServer()
+	opened := filepath.Join(user.Home, "opened")
+	user.Vars["BROWSER"] = user.Write("browser", "#!/bin/sh\necho \"$1\" >"+opened+".part && mv "+opened+".part "+opened)
+	_ = os.Chmod(user.Vars["BROWSER"], 0o700)
+	wait := background(t, user.Command("api", "login", "-e", server.Endpoint), "shows the code")
+	var address []byte
+	testenv.Eventually(t, time.Minute, func() (err error) {
+		address, err = os.ReadFile(opened)
+		return err
+	})
+	page, form, _ := strings.Cut(strings.TrimSpace(string(address)), "?")
+	approval, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, page, strings.NewReader(form))
+	approval.Header = http.Header{"Authorization": {"Bearer " + server.Token}, "Content-Type": {"application/x-www-form-urlencoded"}}
+	response, err := http.DefaultClient.Do(approval)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = response.Body.Close()
+	out, _ := wait()
+	says(t, out, "as tester (admin)")
+	says(t, admin.Must("api", "tokens"), "aloft api login")
+	if user.Must("api", "logout"); strings.Contains(admin.Must("api", "tokens"), "aloft api login") {
+		t.Error("signing out left the token alive")
+	}
 }
 
 func TestTLSAndSigningOut(t *testing.T) {
