@@ -59,6 +59,15 @@ envFrom: []
 volumes: []
 volumeMounts: []
 
+# On storage that ignores fsGroup, such as NFS or a host's folder, run as the user who owns the volume.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+
 resources:
   requests: {cpu: 250m, memory: 256Mi}
   limits: {memory: 1Gi}

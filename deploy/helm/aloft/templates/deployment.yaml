@@ -20,13 +20,7 @@ spec:
       enableServiceLinks: false
       # 30 seconds for requests to finish, and 25 for the rest to clean up.
       terminationGracePeriodSeconds: 70
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 10001
-        runAsGroup: 10001
-        fsGroup: 10001
-        fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {{ toJson .Values.podSecurityContext }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
