@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/event"
@@ -68,6 +69,14 @@ func (s *Service) Volumes(ctx context.Context, call Call, req VolumesRequest, ev
 	if err != nil {
 		return nil, err
 	}
+	clusters, err := m.Store.Clusters(ctx)
+	if err != nil {
+		return nil, err
+	}
+	hidden := map[string]bool{}
+	for _, c := range clusters {
+		hidden[c.Name] = !call.Sees(c.Workspace)
+	}
 	volumes := []Volume{}
 	for _, v := range found {
 		shown := Volume{
@@ -83,7 +92,8 @@ func (s *Service) Volumes(ctx context.Context, call Call, req VolumesRequest, ev
 		} else if len(v.Users) > 0 {
 			shown.Status = VolumeInUse
 		}
-		if !v.Ephemeral || len(req.Patterns) == 0 {
+		shown.UsedBy = slices.DeleteFunc(shown.UsedBy, func(cluster string) bool { return hidden[cluster] })
+		if !v.Ephemeral || len(req.Patterns) == 0 && len(shown.UsedBy) > 0 {
 			volumes = append(volumes, shown)
 		}
 	}

@@ -66,7 +66,7 @@ func (m *Manager) Allowed(p provider.Provider) bool {
 	if m.Env.Team && p.Traits().OnClient {
 		return false
 	}
-	return m.Config.AllowedClouds == nil || slices.Contains(m.Config.AllowedClouds, p.Traits().Name)
+	return m.Config.Allows(p.Traits().Name)
 }
 
 // WhyNotAllowed explains Allowed.

@@ -85,11 +85,16 @@ func (c *Config) Combine(client Combination) (*Config, error) {
 	for _, key := range c.ownKeys {
 		l.keys[key] = true
 	}
-	combined := l.finish(stack{slices.Concat(c.sources.all(), theirs.files), theirs.overrides})
+	// Listing a cloud can opt in to the machine's own credentials for it, so a client's list only narrows.
+	var only []string
 	if client.Trust != Owner {
-		combined.ceiling = c.sources.all().top("allowed_clouds").Texts()
-		combined.narrow(combined.ceiling)
+		only = theirs.all().top("allowed_clouds").Texts()
+		for _, n := range theirs.all() {
+			n.Delete("allowed_clouds")
+		}
 	}
+	combined := l.finish(stack{slices.Concat(c.sources.all(), theirs.files), theirs.overrides})
+	combined.only = only
 	return combined, nil
 }
 
@@ -106,20 +111,14 @@ func (c *Config) In(workspace string) *Config {
 		l.keys[key] = true
 	}
 	other := l.finish(c.sources)
-	other.ceiling = c.ceiling
-	other.narrow(c.ceiling)
+	other.only = c.only
 	return other
 }
 
-// narrow keeps only the allowed clouds that are among those given. Nil is all.
-func (c *Config) narrow(clouds []string) {
-	if clouds == nil {
-		return
+// Allows reports whether allowed_clouds and the active workspace let a cloud be used.
+func (c *Config) Allows(cloud string) bool {
+	lists := func(clouds []string) bool {
+		return clouds == nil || slices.ContainsFunc(clouds, func(listed string) bool { return CloudName(listed) == cloud })
 	}
-	if c.AllowedClouds == nil {
-		c.AllowedClouds = cloudsAndStores()
-	}
-	c.AllowedClouds = slices.DeleteFunc(c.AllowedClouds, func(cloud string) bool {
-		return !slices.ContainsFunc(clouds, func(other string) bool { return CloudName(other) == cloud })
-	})
+	return lists(c.AllowedClouds) && lists(c.only) && !slices.Contains(c.Server.Workspaces[c.ActiveWorkspace()].Disabled, cloud)
 }

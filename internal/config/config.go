@@ -28,8 +28,8 @@ type Config struct {
 	sources stack
 	ownKeys []string
 	vars    environ.Vars
-	// ceiling is a server's allowed_clouds, which a client's can only narrow.
-	ceiling []string
+	// only is a client's allowed_clouds, when AllowedClouds is a team server's.
+	only []string
 
 	// Keys lists every key that some source set, as sorted dotted paths such as
 	// kubernetes.kueue.local_queue_name. Free-form maps (pod_config) count as one key.

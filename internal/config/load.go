@@ -72,9 +72,6 @@ func (l *loader) finish(sources stack) *Config {
 	c := applied.merge()
 	c.Workspace, c.Vars, c.Server = workspace, vars, sources.server(l.Vars)
 	c.sources, c.ownKeys, c.vars = sources, ownKeys, l.Vars
-	if disabled := c.Server.Workspaces[c.ActiveWorkspace()].Disabled; len(disabled) > 0 {
-		c.narrow(slices.DeleteFunc(cloudsAndStores(), func(cloud string) bool { return slices.Contains(disabled, cloud) }))
-	}
 	if !l.keys["kubernetes.allowed_contexts"] && l.Vars.IsOn("SKYPILOT_ALLOW_ALL_KUBERNETES_CONTEXTS") {
 		c.Kubernetes.AllContexts = true
 	}

@@ -57,7 +57,7 @@ func (c *Config) Rewrite(text string, fromTask Layer, controller Controller) (*C
 		return nil, err
 	}
 	result := l.finish(rewritten)
-	result.narrow(c.AllowedClouds)
+	result.only = c.only
 	return result, nil
 }
 

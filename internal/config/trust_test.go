@@ -81,10 +81,13 @@ workspaces:
 	if err != nil {
 		t.Fatal(err)
 	}
-	if !slices.Equal(c.AllowedClouds, []string{"kubernetes"}) || c.Kubernetes.For("prod").Namespace != "lab" || c.Vars["AWS_PROFILE"] != "lab" {
+	allowed := func() string {
+		return strings.Join(slices.DeleteFunc(Clouds(), func(cloud string) bool { return !c.Allows(cloud) }), " ")
+	}
+	if allowed() != "kubernetes" || slices.Contains(c.AllowedClouds, "azure") || c.Kubernetes.For("prod").Namespace != "lab" || c.Vars["AWS_PROFILE"] != "lab" {
 		t.Errorf("in research: %+v", c)
 	}
-	if c = c.In("default"); !slices.Equal(c.AllowedClouds, []string{"gcp", "kubernetes"}) || c.Kubernetes.For("prod").Namespace != "other" || c.Vars != nil {
+	if c = c.In("default"); allowed() != "gcp kubernetes" || c.Kubernetes.For("prod").Namespace != "other" || c.Vars != nil {
 		t.Errorf("in default: %+v", c)
 	}
 	if limits := c.Server.LimitsFor("ann"); *limits.GPUs != 0 || *limits.Clusters != 2 || limits.HourlyCost != nil {

@@ -19,6 +19,7 @@ import (
 	"github.com/aloft-run/aloft/internal/environ"
 	"github.com/aloft-run/aloft/internal/server/client"
 	"github.com/aloft-run/aloft/internal/server/protocol"
+	"github.com/aloft-run/aloft/internal/store"
 )
 
 // fixture is a team's server that has no infrastructure.
@@ -163,6 +164,33 @@ func TestRevokedOwnersTokenStaysRevoked(t *testing.T) {
 		if got := must(f.AdmitOwner(ctx, step.secret, AdminTokenVar)); got != step.want {
 			t.Errorf("start %d: admitted is %t", i, got)
 		}
+	}
+}
+
+func TestPrivateServerExitsOnlyWhenIdle(t *testing.T) {
+	t.Parallel()
+	vars := environ.Vars{"HOME": t.TempDir()}
+	service := api.New(vars.StateDir(), nil)
+	defer service.Close()
+	s := must(New(t.Context(), Options{
+		Service: service, Vars: vars, Owner: api.Caller{ID: "me", Name: "me"}, SingleUser: true, IdleExit: 20 * time.Millisecond,
+		LoadConfig: func() (*config.Config, error) { return config.Empty(vars), nil }, Log: slog.New(slog.DiscardHandler),
+	}))
+	const busyFor = 100
+	asked := 0
+	s.daemons = []api.Daemon{{
+		Name: "work", Exclusive: true, Run: func(ctx context.Context) error { <-ctx.Done(); return nil },
+		Busy: func(context.Context) bool { asked++; return asked <= busyFor },
+	}}
+	if err := s.Serve(t.Context(), must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))); err != nil || asked <= busyFor {
+		t.Errorf("it exited with %v, having asked %d times", err, asked)
+	}
+
+	// It may share its database with a team's server, whose users it must not take for its owner.
+	other := store.User{ID: "other", Name: "other", Role: "admin"}
+	_ = s.state.AddUser(t.Context(), other)
+	if _, err := service.Authenticate(t.Context(), bearer, must(service.Mint(t.Context(), api.Grant{UserID: other.ID})).Secret); err == nil {
+		t.Error("someone else got in")
 	}
 }
 

@@ -165,6 +165,22 @@ func TestEndingALaunch(t *testing.T) {
 	says(t, ann.Must("api", "status", "-a", "-c", "dev"), "CANCELLED")
 }
 
+func TestRevokingATokenEndsItsStreams(t *testing.T) {
+	t.Parallel()
+	owner, user := testenv.NewUser(t), testenv.NewUser(t)
+	server := owner.StartAPIServer("--single-user")
+	token := strings.TrimSpace(owner.Must("api", "tokens", "create"))
+	user.Must("api", "login", "-e", server.Endpoint, "--token", token)
+	log := background(t, user.Command("launch", "-y", "-c", "dev", "--infra", "local", "echo begun; sleep 600"), ") begun")
+	shell := background(t, user.Command("ssh", "dev", "echo begun; sleep 600"), "begun")
+	owner.Must("api", "tokens", "revoke", token)
+	out, _ := log()
+	says(t, out, "was revoked")
+	if _, err := shell(); err == nil || !strings.Contains(err.Error(), "255") {
+		t.Errorf("the shell ended with %v", err)
+	}
+}
+
 func TestCutConnectionsLoseAndRepeatNothing(t *testing.T) {
 	t.Parallel()
 	user := testenv.NewUser(t)

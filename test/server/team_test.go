@@ -104,7 +104,8 @@ workspaces:
 func TestLimitsHoldForLaunchesAtOnce(t *testing.T) {
 	t.Parallel()
 	cluster, admin := onKubernetes(t, "limits: {clusters: 1, gpus: 1, hourly_cost: 5}\nkubernetes: {pricing: {cpu: 1}}")
-	ann := admin.StartAPIServer().NewMember("ann", "user")
+	server := admin.StartAPIServer()
+	ann, viewer := server.NewMember("ann", "user"), server.NewMember("vi", "viewer")
 	refused(t, ann, "limits.gpus is 1", "launch", "-y", "--gpus", "H100:2", "--cpus", "1")
 	refused(t, ann, "limits.hourly_cost is 5", "launch", "-y", "--cpus", "3", "--num-nodes", "2")
 	results := make([]testenv.Result, 4)
@@ -118,6 +119,11 @@ func TestLimitsHoldForLaunchesAtOnce(t *testing.T) {
 	}
 	if pods := strings.Fields(cluster.Kubectl("get", "pods", "-o", "name")); len(pods) != 1 {
 		t.Errorf("the pods are %v", pods)
+	}
+	for _, flags := range [][]string{{"-u", "-v"}, {"-u", "-o", "json"}} {
+		if shown := viewer.Must(append([]string{"status"}, flags...)...); !strings.Contains(shown, "ann") || strings.Contains(shown, "--cpus") {
+			t.Errorf("a viewer must see whose it is, but not its command:\n%s", shown)
+		}
 	}
 	says(t, ann.Must("api", "info"), "1 of 1 clusters", "$1.00 of $5.00 an hour")
 

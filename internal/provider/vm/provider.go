@@ -59,10 +59,10 @@ func (p *Provider) Traits() provider.Traits {
 }
 
 // Configured implements provider.Provider. Naming a cloud in the config counts,
-// which is how a machine's own identity comes to be used.
+// which is how a machine's own identity comes to be used. On a team server any user can add a section, so only allowed_clouds does.
 func (p *Provider) Configured() bool {
 	_, hasSection := p.env.Config.Clouds[p.facts().Name]
-	return hasSection || slices.Contains(p.env.Config.AllowedClouds, p.facts().Name) || p.cloud.Configured()
+	return hasSection && !p.env.Team || slices.Contains(p.env.Config.AllowedClouds, p.facts().Name) || p.cloud.Configured()
 }
 
 func (p *Provider) notSetUp() error {
