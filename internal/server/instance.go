@@ -147,7 +147,7 @@ func (i Instance) Spawn(ctx context.Context, vars environ.Vars, args ...string) 
 }
 
 // execute also returns how much the log held before.
-func (i Instance) execute(ctx context.Context, vars environ.Vars, args []string) (exited <-chan error, logged int64, err error) {
+func (i Instance) execute(ctx context.Context, vars environ.Vars, args []string) (exited <-chan struct{}, logged int64, err error) {
 	if info, err := os.Stat(i.LogPath()); err == nil && (info.Size() < maxLogBytes || os.Rename(i.LogPath(), i.path(".old.log")) != nil) {
 		logged = info.Size()
 	}
@@ -165,8 +165,11 @@ func (i Instance) execute(ctx context.Context, vars environ.Vars, args []string)
 	if err := cmd.Start(); err != nil {
 		return nil, 0, fmt.Errorf("starting the API server: %w", err)
 	}
-	ended := make(chan error, 1)
-	go func() { ended <- cmd.Wait() }()
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		_ = cmd.Wait() // the log says why
+	}()
 	return ended, logged, nil
 }
 

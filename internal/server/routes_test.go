@@ -67,6 +67,44 @@ func aimAtAlice(request reflect.Value) {
 	}
 }
 
+// walk asks a route for alice's things as nobody, and with the token of each role.
+func (f *fixture) walk(r route, op *api.Operation, secrets map[api.Role]string) {
+	method, path, hasMethod := strings.Cut(r.pattern, " ")
+	if !hasMethod {
+		method, path = http.MethodGet, r.pattern
+	}
+	body, targeted := "", false
+	if op != nil {
+		in := op.NewInvocation()
+		aimAtAlice(reflect.ValueOf(in.Request).Elem())
+		body = string(must(json.Marshal(protocol.Body{Request: must(json.Marshal(in.Request))})))
+		if request, ok := in.Request.(api.Targeted); ok {
+			targeted = len(request.Targets()) > 0
+		}
+	}
+	ask := func(secret string) (int, string) {
+		return f.visit(plain(), method, path+"?host="+hers, strings.NewReader(body), "Authorization", "Bearer "+secret)
+	}
+
+	for _, secret := range []string{"", api.NewSecret()} {
+		if status, text := ask(secret); r.public == nil && status != http.StatusUnauthorized && !strings.Contains(text, "/auth/sign-in?next=") {
+			f.t.Errorf("nobody got %d from %s: %s", status, r.pattern, text)
+		}
+	}
+	for role, secret := range secrets {
+		status, text := ask(secret)
+		tooLow := op != nil && slices.Index(api.Roles(), role) < slices.Index(api.Roles(), op.Role)
+		changes := op != nil && op.Effect == api.Works || path == protocol.UploadsPath
+		enters := path == protocol.TunnelPath || op != nil && op.Name == "clusters/access"
+		if mustRefuse := tooLow || targeted || enters || changes && role == api.Viewer; mustRefuse && status != http.StatusForbidden {
+			f.t.Errorf("a %s got %d from %s: %s", role, status, r.pattern, text)
+		}
+		if strings.Contains(text, marker) {
+			f.t.Errorf("%s told a %s what is private: %s", r.pattern, role, text)
+		}
+	}
+}
+
 func TestEveryRouteAsNobodyAViewerAndAnotherUser(t *testing.T) {
 	t.Parallel()
 	f := start(t, "workspaces: {hers: {private: true, allowed_users: [alice]}}")
@@ -78,49 +116,10 @@ func TestEveryRouteAsNobodyAViewerAndAnotherUser(t *testing.T) {
 	for _, op := range api.Operations() {
 		operations[protocol.Prefix+op.Name] = op
 	}
-	var open []string
 	for _, r := range f.routes() {
-		method, path, hasMethod := strings.Cut(r.pattern, " ")
-		if !hasMethod {
-			method, path = http.MethodGet, r.pattern
-		}
-		op, body, targeted := operations[path], "", false
-		if op != nil {
-			in := op.NewInvocation()
-			aimAtAlice(reflect.ValueOf(in.Request).Elem())
-			body = string(must(json.Marshal(protocol.Body{Request: must(json.Marshal(in.Request))})))
-			if request, ok := in.Request.(api.Targeted); ok {
-				targeted = len(request.Targets()) > 0
-			}
-		}
-		ask := func(secret string) (int, string) {
-			return f.visit(plain(), method, path+"?host="+hers, strings.NewReader(body), "Authorization", "Bearer "+secret)
-		}
-
-		for _, secret := range []string{"", api.NewSecret()} {
-			if status, text := ask(secret); r.public == nil && status != http.StatusUnauthorized && !strings.Contains(text, "/auth/sign-in?next=") {
-				t.Errorf("nobody got %d from %s: %s", status, r.pattern, text)
-			}
-		}
-		if r.public != nil {
-			open = append(open, path)
-		}
-		for role, secret := range secrets {
-			status, text := ask(secret)
-			tooLow := op != nil && slices.Index(api.Roles(), role) < slices.Index(api.Roles(), op.Role)
-			changes := op != nil && op.Effect == api.Works || path == protocol.UploadsPath
-			enters := path == protocol.TunnelPath || op != nil && op.Name == "clusters/access"
-			if mustRefuse := tooLow || targeted || enters || changes && role == api.Viewer; mustRefuse && status != http.StatusForbidden {
-				t.Errorf("a %s got %d from %s: %s", role, status, r.pattern, text)
-			}
-			if strings.Contains(text, marker) {
-				t.Errorf("%s told a %s what is private: %s", r.pattern, role, text)
-			}
-		}
-	}
-
-	for _, path := range open {
-		if path != protocol.HealthPath && !strings.HasPrefix(path, "/auth/") {
+		_, path, _ := strings.Cut(r.pattern, " ")
+		f.walk(r, operations[path], secrets)
+		if r.public != nil && path != protocol.HealthPath && !strings.HasPrefix(path, "/auth/") {
 			t.Errorf("%s is open to anyone", path)
 		}
 	}

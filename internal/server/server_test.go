@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
@@ -39,10 +40,12 @@ func start(t *testing.T, settings string) *fixture {
 	f := &fixture{t: t, url: "http://" + listener.Addr().String()}
 	vars := environ.Vars{"HOME": t.TempDir(), "SKYPILOT_CONFIG": "config.yaml", OIDCSecretVar: "client-secret"}
 	service := api.New(vars.StateDir(), nil)
-	read := func(string) ([]byte, error) { return []byte(strings.ReplaceAll(settings, "$URL", f.url)), nil }
+	files := fstest.MapFS{"config.yaml": {Data: []byte(strings.ReplaceAll(settings, "$URL", f.url))}}
 	f.Server, err = New(t.Context(), Options{
 		Service: service, Vars: vars, Owner: api.Caller{ID: "root", Name: "root"}, Log: slog.New(slog.DiscardHandler),
-		LoadConfig: func() (*config.Config, error) { return config.Load(config.Sources{Vars: vars, ReadFile: read}) },
+		LoadConfig: func() (*config.Config, error) {
+			return config.Load(config.Sources{Vars: vars, ReadFile: files.ReadFile})
+		},
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -104,9 +107,9 @@ func plain() *http.Client {
 
 func newBrowser() *http.Client { return &http.Client{Jar: must(cookiejar.New(nil))} }
 
-func (f *fixture) post(secret, operation, body string, header ...string) (int, string) {
+func (f *fixture) post(secret, operation, body string) (int, string) {
 	f.t.Helper()
-	return f.visit(plain(), http.MethodPost, protocol.Prefix+operation, strings.NewReader(body), append(header, "Authorization", "Bearer "+secret)...)
+	return f.visit(plain(), http.MethodPost, protocol.Prefix+operation, strings.NewReader(body), "Authorization", "Bearer "+secret)
 }
 
 func (f *fixture) submit(browser *http.Client, path string, form url.Values, header ...string) (int, string) {

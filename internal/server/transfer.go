@@ -35,12 +35,14 @@ func (s *Server) saveUpload(w http.ResponseWriter, r *http.Request, who visitor)
 	if err != nil {
 		return "", err
 	}
+	control := http.NewResponseController(w)
+	_ = control.SetReadDeadline(time.Time{}) // time in the queue is not the client's
 	leave, err := s.uploads.enter(ctx)
 	if err != nil {
 		return "", err
 	}
 	defer leave()
-	var archive io.Reader = steadyReader{r.Body, http.NewResponseController(w)}
+	var archive io.Reader = steadyReader{r.Body, control}
 	switch encoding := r.Header.Get("Content-Encoding"); encoding {
 	case "":
 	case "zstd":

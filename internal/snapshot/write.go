@@ -97,11 +97,12 @@ func (u *Upload) Write(w io.Writer, events event.Sink) error {
 
 func (u *Upload) writeFile(archive *tar.Writer, header *tar.Header, progress *meter, buffer []byte) error {
 	contents, err := u.source.Open(header.Name)
-	if errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil
-	} else if errors.Is(err, fs.ErrPermission) {
+	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("%w; make it readable, or leave it out", err)
-	} else if err != nil {
+	case err != nil:
 		return err
 	}
 	defer contents.Close()

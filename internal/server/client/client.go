@@ -116,7 +116,10 @@ func (c *Client) unreachable(ctx context.Context, err error) error {
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		return fmt.Errorf("the API server at %s is not trusted: %w; if its CA is your own, pass that to `aloft api login --ca-cert`", c.login.Endpoint, err)
 	}
-	advice := "`aloft api logout` goes back to working without it"
+	advice := "check the endpoint"
+	if c.login.inForce {
+		advice = "`aloft api logout` goes back to working without it"
+	}
 	if c.login.Started {
 		advice = "`aloft api start` starts it again, and " + advice
 	}

@@ -35,6 +35,9 @@ type Login struct {
 	SingleUser bool `json:"single_user,omitempty"`
 	// Minted means that signing in made the token, so signing out revokes it.
 	Minted bool `json:"minted,omitempty"`
+
+	// inForce means that it is the saved one, which commands go through.
+	inForce bool
 }
 
 // Pinned returns the CA and the ServerName with which a server's own machine trusts its certificate, whatever names that has.
@@ -98,5 +101,6 @@ func Current(vars environ.Vars, named config.Server) (Login, error) {
 	if vars["SKYPILOT_SERVICE_ACCOUNT_TOKEN"] != "" {
 		saved.Token = cmp.Or(named.Token, saved.Token)
 	}
+	saved.inForce = true
 	return saved, nil
 }

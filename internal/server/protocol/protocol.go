@@ -26,7 +26,7 @@ const (
 	FrameStream = "application/x-ndjson"
 	// RequestIDHeader lets a client name a slow request, so that sending it again does not run it again.
 	RequestIDHeader = "Idempotency-Key"
-	// PreferAsync, in the Prefer header, asks for a slow request's ID instead of its result.
+	// PreferAsync in the Prefer header asks for a slow request's ID instead of its result.
 	PreferAsync = "respond-async"
 	// MaxBody bounds the body of an operation.
 	MaxBody = 4 << 20
