@@ -152,7 +152,8 @@ func (openSSH) terminal(t *testing.T, cmd *exec.Cmd) {
 	s.typeUntil(t, "stty size\n", "42 120")
 	_, _ = s.WriteString("sh -c 'echo asleep$((1+1)); exec sleep 600'\n")
 	s.typeUntil(t, "", "asleep2")
-	s.typeUntil(t, "\x03echo awake$((1+2))\n", "awake3")
+	// At its prompt, bash can drop the key that comes straight after Ctrl-C.
+	s.typeUntil(t, "\x03  echo awake$((1+2))\n", "awake3")
 	// A background process that still holds the terminal must not keep the session open.
 	_, _ = s.WriteString("setsid sleep 600 & exit 5\n")
 	if err := cmd.Wait(); cmd.ProcessState.ExitCode() != 5 {
