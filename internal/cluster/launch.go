@@ -32,6 +32,8 @@ type Launch struct {
 	// ManagedBy names the job, pool or service that the cluster is for, as in "job 7". Such a
 	// cluster is listed only by name, has no SSH entry, and takes launches from nothing else.
 	ManagedBy string
+	// BeforeJob, if set, may change the task once the cluster is up.
+	BeforeJob func(context.Context, *store.Cluster, *task.Task) error
 
 	RetryUntilUp bool
 	NoSetup      bool
@@ -133,6 +135,11 @@ func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events
 		t.Setup = ""
 	} else {
 		c.ConfigHash = hash
+	}
+	if l.BeforeJob != nil {
+		if err := l.BeforeJob(ctx, c, &t); err != nil {
+			return nil, err
+		}
 	}
 	var job *wire.Job
 	if t.HasJob() {

@@ -19,6 +19,11 @@ type Service struct {
 	// LoadBalancing is least_load, round_robin or instance_aware_least_load.
 	LoadBalancing string        `json:"load_balancing_policy"`
 	StreamTimeout time.Duration `json:"stream_timeout"`
+	// BearerToken, if set, must come with each request.
+	BearerToken Secret `json:"bearer_token,omitempty"`
+	// While no replica is ready, at most MaxHeld requests wait for one, each for at most HoldFor.
+	MaxHeld int           `json:"max_held_requests"`
+	HoldFor time.Duration `json:"hold_for"`
 	// KeyFile and CertFile are local paths, both set for TLS.
 	KeyFile  string `json:"keyfile,omitempty"`
 	CertFile string `json:"certfile,omitempty"`
@@ -44,12 +49,14 @@ type ReplicaPolicy struct {
 	// TargetQPS is per replica. TargetQPSByAccelerator, keyed by GPU or GPU:N, replaces it.
 	TargetQPS              float64            `json:"target_qps,omitempty"`
 	TargetQPSByAccelerator map[string]float64 `json:"target_qps_by_accelerator,omitempty"`
-	UpscaleDelay           time.Duration      `json:"upscale_delay"`
-	DownscaleDelay         time.Duration      `json:"downscale_delay"`
-	Overprovision          int                `json:"num_overprovision,omitempty"`
-	BaseOnDemand           int                `json:"base_ondemand_fallback_replicas,omitempty"`
-	DynamicOnDemand        bool               `json:"dynamic_ondemand_fallback,omitempty"`
-	SpotPlacer             string             `json:"spot_placer,omitempty"`
+	// TargetInFlight is the requests that one replica should have at once.
+	TargetInFlight  float64       `json:"target_in_flight,omitempty"`
+	UpscaleDelay    time.Duration `json:"upscale_delay"`
+	DownscaleDelay  time.Duration `json:"downscale_delay"`
+	Overprovision   int           `json:"num_overprovision,omitempty"`
+	BaseOnDemand    int           `json:"base_ondemand_fallback_replicas,omitempty"`
+	DynamicOnDemand bool          `json:"dynamic_ondemand_fallback,omitempty"`
+	SpotPlacer      string        `json:"spot_placer,omitempty"`
 }
 
 // Pool is the pool section, with its defaults filled in. It scales if Min < Max.
@@ -114,13 +121,21 @@ func (t *Task) ServingFaults() []string {
 
 func readService(n *yamlfile.Node) *Service {
 	n.Fields("readiness_probe", "replicas", "workers", "replica_policy", "ports", "load_balancing_policy", "load_balancer", "tls")
-	n.Get("load_balancer").Fields("stream_timeout_seconds")
+	balancer := n.Get("load_balancer")
+	balancer.Fields("stream_timeout_seconds", "bearer_token", "max_held_requests", "hold_seconds")
 	s := &Service{
 		Probe:         readProbe(n.Get("readiness_probe")),
 		Replicas:      readReplicas(n),
 		Port:          n.Get("ports").Int(1, 65535),
 		LoadBalancing: cmp.Or(n.Get("load_balancing_policy").OneOf("least_load", "round_robin", instanceAware), "least_load"),
-		StreamTimeout: seconds(n.Get("load_balancer").Get("stream_timeout_seconds"), 120),
+		StreamTimeout: seconds(balancer.Get("stream_timeout_seconds"), 120),
+		BearerToken:   Secret(balancer.Get("bearer_token").Word()),
+		MaxHeld:       balancer.Get("max_held_requests").IntOr(1000, 0, 10_000),
+		HoldFor:       seconds(balancer.Get("hold_seconds"), 300),
+	}
+	// An unknown variable stays as written, and would be a token that anyone can guess.
+	if token := balancer.Get("bearer_token"); token != nil && (s.BearerToken == "" || s.BearerToken[0] == '$') {
+		token.Errorf("it is empty, or names a variable that is not among the task's secrets")
 	}
 	if (s.LoadBalancing == instanceAware) != (s.Replicas.TargetQPSByAccelerator != nil) {
 		n.Errorf("load_balancing_policy: %s and a map for target_qps_per_replica need each other", instanceAware)
@@ -173,7 +188,7 @@ func readReplicas(service *yamlfile.Node) ReplicaPolicy {
 	if fixed != nil && n != nil || replicas != nil && workers != nil {
 		fixed.Key.Errorf("replicas, workers and replica_policy each set the size; keep one")
 	}
-	n.Fields("min_replicas", "max_replicas", "target_qps_per_replica", "upscale_delay_seconds", "downscale_delay_seconds",
+	n.Fields("min_replicas", "max_replicas", "target_qps_per_replica", "target_in_flight_per_replica", "upscale_delay_seconds", "downscale_delay_seconds",
 		"num_overprovision", "base_ondemand_fallback_replicas", "dynamic_ondemand_fallback", "spot_placer")
 	policy := ReplicaPolicy{
 		Min:             count(cmp.Or(fixed, n.Require("min_replicas")), 1),
@@ -195,11 +210,12 @@ func readReplicas(service *yamlfile.Node) ReplicaPolicy {
 			policy.TargetQPSByAccelerator[entry.Name()] = readPositive(entry)
 		}
 	}
-	switch {
+	policy.TargetInFlight = readPositive(n.Get("target_in_flight_per_replica"))
+	switch target = cmp.Or(target, n.Get("target_in_flight_per_replica")); {
 	case target != nil && most == nil:
 		target.Errorf("scaling to a target needs max_replicas")
 	case target == nil && policy.Max != policy.Min:
-		most.Errorf("scaling above min_replicas needs target_qps_per_replica")
+		most.Errorf("scaling above min_replicas needs target_qps_per_replica or target_in_flight_per_replica")
 	}
 	return policy
 }

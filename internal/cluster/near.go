@@ -1,0 +1,42 @@
+package cluster
+
+import (
+	"context"
+
+	"github.com/aloft-run/aloft/internal/node"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// Head returns a connection to a cluster's head, and unlike Connect asks nobody why there is none.
+func (m *Manager) Head(ctx context.Context, name string) (node.Client, error) {
+	c, err := m.Get(ctx, name)
+	if err != nil {
+		return node.Client{}, err
+	}
+	return m.connect(ctx, c, 0)
+}
+
+// IsNear reports whether the address that the head has on its own network leads to it from here.
+// Only its agent's key can tell: from elsewhere, a private address may be any other machine's.
+func (m *Manager) IsNear(ctx context.Context, name string) bool {
+	c, err := m.Get(ctx, name)
+	if err != nil {
+		return false
+	}
+	keys, keysErr := m.Store.Keys(ctx, c)
+	health, err := m.health(ctx, c)
+	if err != nil || keysErr != nil || len(health.Roster.Nodes) == 0 || len(c.Nodes) == 0 {
+		return false
+	}
+	// The address is the provider's word, and not the node's, which its user could have changed.
+	head := wire.Member{IP: c.Nodes[0].IP, Port: health.Roster.Nodes[0].Port}
+	transport, err := m.Env.DialContext(ctx, "tcp", head.Address())
+	if err != nil {
+		return false
+	}
+	conn, err := wire.Connect(ctx, transport, keys.Client, keys.Nodes.Host.Public())
+	if err == nil {
+		conn.Drop()
+	}
+	return err == nil
+}

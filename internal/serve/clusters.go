@@ -1,0 +1,122 @@
+package serve
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strconv"
+	"strings"
+
+	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/node"
+	"github.com/aloft-run/aloft/internal/plan"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// Managed is Clusters on a manager. Files are those of the version that it launches.
+type Managed struct {
+	Manager *cluster.Manager
+	Files   cluster.Files
+}
+
+// Choices implements Clusters.
+func (m Managed) Choices(ctx context.Context, name string, t *task.Task) ([]plan.Choice, error) {
+	planned, err := m.Manager.Plan(ctx, name, t, m.Files, nil)
+	switch {
+	case err != nil:
+		return nil, err
+	case planned.Existing != nil:
+		return nil, fmt.Errorf("a cluster named %s exists already", name)
+	case len(planned.Choices) == 0:
+		return nil, m.Manager.RuledOut(planned.Refusals)
+	}
+	return planned.Choices, nil
+}
+
+// Launch implements Clusters.
+func (m Managed) Launch(ctx context.Context, l cluster.Launch, events event.Sink) (*wire.Job, error) {
+	l.Files = m.Files
+	return m.Manager.Launch(ctx, l, events)
+}
+
+func isGone(err error) bool {
+	_, gone := errors.AsType[*cluster.NotFoundError](err)
+	return gone
+}
+
+// Down implements Clusters.
+func (m Managed) Down(ctx context.Context, name, managedBy string, purge bool) error {
+	if c, err := m.Manager.Store.Cluster(ctx, name); errors.Is(err, store.ErrNotFound) || err == nil && c.ManagedBy != managedBy {
+		return nil
+	}
+	return m.Manager.Down(ctx, name, cluster.Down{Purge: purge}, nil)
+}
+
+// Job implements Clusters. A task with no script has no job, and counts as done.
+func (m Managed) Job(ctx context.Context, name string, id int) (wire.Job, error) {
+	head, err := m.Manager.Head(ctx, name)
+	if err != nil {
+		return wire.Job{}, err
+	} else if id == 0 {
+		_, err = head.Jobs(ctx)
+		return wire.Job{Status: wire.Succeeded}, err
+	}
+	found, err := head.FindJob(ctx, wire.FindJobRequest{ID: id})
+	return found.Job, err
+}
+
+// Loss implements Clusters.
+func (m Managed) Loss(ctx context.Context, name string) (string, error) {
+	c, err := m.Manager.Get(ctx, name)
+	if isGone(err) {
+		return "its cluster was removed", nil
+	} else if err != nil {
+		return "", err
+	}
+	p, err := m.Manager.Provider(c.Offer.Provider)
+	if err != nil {
+		return "", err
+	}
+	inventory, err := p.Inspect(ctx, c.Ref())
+	if err != nil {
+		return "", err
+	}
+	var causes []string
+	if len(inventory.Nodes) < c.Request.NumNodes {
+		causes = append([]string{"a node is gone"}, inventory.Causes...)
+	}
+	for _, n := range inventory.Nodes {
+		if n.Dead || n.Stopped {
+			causes = append(causes, wire.NodeName(n.Index)+": "+n.Problem)
+		}
+	}
+	return strings.Join(causes, "; "), nil
+}
+
+// Tail implements Clusters.
+func (m Managed) Tail(ctx context.Context, name string, id, lines int, w io.Writer) error {
+	return m.Manager.WithHead(ctx, name, func(head node.Client) error {
+		found, err := head.FindJob(ctx, wire.FindJobRequest{ID: id, Tail: lines})
+		if err == nil {
+			_, err = head.ReadLog(ctx, &wire.ReadLogRequest{ID: id, Offset: found.Offset}, w)
+		}
+		return err
+	})
+}
+
+// Tunnel implements Clusters.
+func (m Managed) Tunnel(ctx context.Context, name string, port int) (net.Conn, error) {
+	head, err := m.Manager.Head(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return head.DialContext(ctx, "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
+}
+
+// IsNear implements Clusters.
+func (m Managed) IsNear(ctx context.Context, name string) bool { return m.Manager.IsNear(ctx, name) }

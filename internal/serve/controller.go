@@ -1,0 +1,142 @@
+// Package serve keeps the replicas of services, and the workers of pools, as their latest version wants them.
+package serve
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/plan"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// lookEvery is how often the records are read for what another process has asked.
+const lookEvery = time.Second
+
+// World is what a controller needs beyond its records.
+type World interface {
+	// Open returns the clusters of a version's owner, with the rights and credentials that they have now.
+	Open(ctx context.Context, service store.Service, spec *Spec) (Clusters, error)
+	// Release lets go of the files of a service that is gone.
+	Release(ctx context.Context, service store.Service) error
+	// Load returns how many jobs wait for a pool, and the IDs of the workers that have some.
+	Load(ctx context.Context, pool string) (pending int, busy map[int]bool, err error)
+}
+
+// Clusters is the clusters that replicas run on.
+type Clusters interface {
+	// Choices lists the ways to launch a task, best first.
+	Choices(ctx context.Context, name string, t *task.Task) ([]plan.Choice, error)
+	Launch(ctx context.Context, l cluster.Launch, events event.Sink) (*wire.Job, error)
+	// Down removes a cluster, unless that name has come to mean one that another manages.
+	Down(ctx context.Context, name, managedBy string, purge bool) error
+
+	// Job asks a cluster's head. Loss asks its provider why it is lost, and returns "" if it is not.
+	Job(ctx context.Context, name string, id int) (wire.Job, error)
+	Loss(ctx context.Context, name string) (string, error)
+	Tail(ctx context.Context, name string, id, lines int, w io.Writer) error
+
+	// Tunnel connects to a port on a cluster's head, through its agent.
+	Tunnel(ctx context.Context, name string, port int) (net.Conn, error)
+	// IsNear reports whether the head's own address leads to it from here.
+	IsNear(ctx context.Context, name string) bool
+}
+
+// Controller keeps every service and pool of one keeper. Only one may run at a time.
+type Controller struct {
+	Store *store.Store
+	World World
+	// Keeper is store.Service.Keeper.
+	Keeper string
+	// Host is the address that endpoints listen on.
+	Host string
+	// Asked tells it at once that a record has changed.
+	Asked *wake.Signal
+
+	ports ports
+}
+
+// Run works until ctx ends. Replicas outlive it, and the next controller takes them up.
+func (c *Controller) Run(ctx context.Context) error {
+	var keepers sync.WaitGroup
+	defer keepers.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var kept sync.Map
+	for {
+		asked := c.Asked.Next()
+		services, _ := c.Store.Services(ctx) // endpoints stay up while the database is away
+		for _, service := range services {
+			if service.Keeper != c.Keeper || service.Version == 0 && !service.Closing {
+				continue
+			}
+			if _, has := kept.LoadOrStore(service.Name, true); !has {
+				keepers.Go(func() {
+					defer kept.Delete(service.Name)
+					newKeeper(c, service).run(ctx)
+				})
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-asked:
+		case <-time.After(lookEvery):
+		}
+	}
+}
+
+// Busy reports whether there is anything to keep.
+func (c *Controller) Busy(ctx context.Context) bool {
+	services, err := c.Store.Services(ctx)
+	return err != nil || slices.ContainsFunc(services, func(s store.Service) bool { return s.Keeper == c.Keeper })
+}
+
+// ManagedBy is what the clusters of a service or a pool are marked with.
+func ManagedBy(service store.Service) string { return Noun(service.Pool) + " " + service.Name }
+
+// Noun is "pool" or "service".
+func Noun(pool bool) string {
+	if pool {
+		return "pool"
+	}
+	return "service"
+}
+
+// The range of the endpoints' ports.
+const (
+	firstPort = 30001
+	lastPort  = 30999
+)
+
+// listen opens a service's endpoint: on the port that it has, or else on one that no other has had.
+func (c *Controller) listen(ctx context.Context, port int) (net.Listener, error) {
+	var config net.ListenConfig
+	open := func(port int) (net.Listener, error) {
+		return config.Listen(ctx, "tcp", net.JoinHostPort(c.Host, fmt.Sprint(port)))
+	}
+	if port != 0 {
+		return open(port)
+	}
+	services, err := c.Store.Services(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for port := firstPort; port <= lastPort; port++ {
+		if !slices.ContainsFunc(services, func(s store.Service) bool { return s.Port == port }) {
+			if listener, err := open(port); err == nil {
+				return listener, nil
+			}
+		}
+	}
+	return nil, fmt.Errorf("no port from %d to %d is free", firstPort, lastPort)
+}

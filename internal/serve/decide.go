@@ -1,0 +1,124 @@
+package serve
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/aloft-run/aloft/internal/plan"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/store"
+)
+
+// member is a replica that has not ended.
+type member struct {
+	id, version int
+	// current means that it is of the version to be launched.
+	current, spot, busy bool
+	status              store.ReplicaStatus
+}
+
+// goal is the replicas that there should be.
+type goal struct {
+	count int
+	mode  Mode
+	// With spot, onDemand of them are not spot, and with fallback one more for each spot one that is not ready.
+	spot, fallback bool
+	onDemand       int
+}
+
+// decision is the steps from some replicas toward a goal.
+type decision struct {
+	spot, onDemand int
+	retire         []int
+	// serving are the replicas that get traffic.
+	serving []int
+}
+
+func pick(members []member, fits func(member) bool) []member {
+	return slices.DeleteFunc(slices.Clone(members), func(m member) bool { return !fits(m) })
+}
+
+func isReady(m member) bool { return m.status == store.ReplicaReady }
+
+func decide(members []member, g goal) decision {
+	current, old := pick(members, func(m member) bool { return m.current }), pick(members, func(m member) bool { return !m.current })
+	spot, onDemand := pick(current, func(m member) bool { return m.spot }), pick(current, func(m member) bool { return !m.spot })
+	wantSpot, wantOnDemand := 0, g.count
+	if g.spot {
+		wantOnDemand = min(g.onDemand, g.count)
+		if wantSpot = g.count - wantOnDemand; g.fallback {
+			wantOnDemand += max(0, wantSpot-len(pick(spot, isReady)))
+		}
+	}
+	d := decision{spot: max(0, wantSpot-len(spot)), onDemand: max(0, wantOnDemand-len(onDemand))}
+
+	// A surplus one of either kind stays until those that are to stay can do without it.
+	surplus := slices.Concat(leastUseful(spot, len(spot)-wantSpot), leastUseful(onDemand, len(onDemand)-wantOnDemand))
+	ready := len(pick(current, isReady))
+	for _, m := range surplus {
+		if !isReady(m) {
+			d.retire = append(d.retire, m.id)
+		} else if ready > g.count {
+			d.retire, ready = append(d.retire, m.id), ready-1
+		}
+	}
+	switched, keepOld := ready >= g.count, g.count-ready
+	if g.mode == BlueGreen && !switched {
+		keepOld = g.count
+	}
+	for _, m := range leastUseful(old, len(old)-max(keepOld, 0)) {
+		d.retire = append(d.retire, m.id)
+	}
+
+	serving := pick(members, func(m member) bool { return isReady(m) && !slices.Contains(d.retire, m.id) })
+	if stillOld := pick(serving, func(m member) bool { return !m.current }); g.mode == BlueGreen && len(stillOld) > 0 {
+		serving = stillOld
+	}
+	for _, m := range serving {
+		d.serving = append(d.serving, m.id)
+	}
+	return d
+}
+
+// leastUseful returns up to count members, those furthest from serving first. A busy worker of the current version is never one.
+func leastUseful(members []member, count int) []member {
+	order := []store.ReplicaStatus{store.ReplicaProvisioning, store.ReplicaStarting, store.ReplicaNotReady, store.ReplicaReady}
+	rank := func(m member) int {
+		if m.busy {
+			return len(order)
+		}
+		return slices.Index(order, m.status)
+	}
+	members = pick(members, func(m member) bool { return !m.busy || !m.current })
+	slices.SortFunc(members, func(a, b member) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.version, b.version), cmp.Compare(b.id, a.id))
+	})
+	return members[:min(max(count, 0), len(members))]
+}
+
+// zones spreads spot replicas, and steers them away from where one was preempted.
+type zones struct{ preempted map[provider.Place]bool }
+
+func zoneOf(offer provider.Offer) provider.Place {
+	return provider.Place{Provider: offer.Provider, Region: offer.Region, Zone: offer.Zone}
+}
+
+// order puts first the zones that have preempted none, and of those the ones with the fewest replicas. Price decides the rest.
+func (z *zones) order(choices []plan.Choice, used map[provider.Place]int) []plan.Choice {
+	unmarked := map[provider.Place]bool{}
+	for _, choice := range choices {
+		if zone := zoneOf(choice.Offer); !z.preempted[zone] {
+			unmarked[zone] = true
+		}
+	}
+	if len(unmarked) < 2 {
+		clear(z.preempted)
+	}
+	rank := func(choice plan.Choice) int {
+		if z.preempted[zoneOf(choice.Offer)] {
+			return len(used) + 1<<20
+		}
+		return used[zoneOf(choice.Offer)]
+	}
+	return slices.SortedStableFunc(slices.Values(choices), func(a, b plan.Choice) int { return cmp.Compare(rank(a), rank(b)) })
+}

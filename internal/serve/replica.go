@@ -1,0 +1,341 @@
+package serve
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/balancer"
+	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wake"
+)
+
+const (
+	// drainFor is how long the requests on a retired replica have to end.
+	drainFor = 2 * time.Minute
+	// keptLines and keptBytes bound what is kept of a failed replica's log.
+	keptLines, keptBytes = 1000, 1 << 20
+	askTimeout           = 10 * time.Second
+)
+
+// replica is one cluster, from its launch to its removal.
+type replica struct {
+	*keeper
+	// interrupt ends its launch or its watch.
+	interrupt context.CancelFunc
+	route     route
+	saving    sync.Mutex
+
+	// The keeper's lock guards these.
+	record  store.Replica
+	version *Version
+	backend *balancer.Backend
+	// routed means that the balancer may pick it, and finished that its goroutine has nothing left to do.
+	routed, finished, dirty bool
+}
+
+// adopt takes up a replica of an earlier controller. It needs the lock.
+func (k *keeper) adopt(ctx context.Context, record store.Replica) {
+	if record.Status == store.ReplicaProvisioning {
+		record.Status, record.Reason = store.ReplicaShuttingDown, "the controller stopped in the middle of its launch"
+	}
+	if record.Machine != "" && !record.Removed {
+		k.ports.claims.Store(portClaim{record.Machine, portOf(record)}, true)
+	}
+	k.start(ctx, record)
+}
+
+func portOf(record store.Replica) int {
+	_, text, _ := net.SplitHostPort(record.Address)
+	port, _ := strconv.Atoi(text) // a worker has none
+	return port
+}
+
+// start needs the lock.
+func (k *keeper) start(ctx context.Context, record store.Replica) {
+	living, interrupt := context.WithCancel(ctx)
+	r := &replica{keeper: k, record: record, version: k.versions[record.Version-1], interrupt: interrupt, finished: record.Removed}
+	r.route.replica, k.replicas[record.ID] = r, r
+	if record.Status == store.ReplicaReady { // it gets traffic at once, as it did a moment ago
+		r.newBackend()
+	}
+	k.work.Go(func() {
+		defer interrupt()
+		if record.Status == store.ReplicaProvisioning {
+			r.provision(living)
+		}
+		watching, stopWatching := context.WithCancel(ctx)
+		defer stopWatching()
+		if !r.now().Status.Ended() {
+			r.watch(living, watching)
+		}
+		if ctx.Err() == nil && !record.Removed {
+			r.remove(ctx, stopWatching)
+		}
+	})
+}
+
+// newBackend needs the lock.
+func (r *replica) newBackend() {
+	if service := r.version.Task.Service; service != nil && r.backend == nil {
+		r.backend = balancer.NewBackend(r.route.dial, cmp.Or(capacity(service.Replicas, r.record.Offer.Accelerator), 1))
+	}
+}
+
+func (r *replica) now() store.Replica {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.record
+}
+
+func (r *replica) spec() *Version {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.version
+}
+
+func (r *replica) open(ctx context.Context) (Clusters, error) {
+	r.mu.Lock()
+	service, spec := r.service, &r.version.Spec
+	r.mu.Unlock()
+	return r.World.Open(ctx, service, spec)
+}
+
+// retire needs the lock.
+func (r *replica) retire(reason string) {
+	if !r.record.Status.Ended() {
+		r.record.Status, r.record.Reason = store.ReplicaShuttingDown, reason
+		r.interrupt()
+	}
+}
+
+// relabel makes it one of a version that differs only in its service section. It needs the lock.
+func (r *replica) relabel(v *Version) {
+	r.version, r.record.Version, r.dirty = v, v.Number, true
+	r.route.recheck.Broadcast()
+}
+
+// update changes the record under the lock, and saves it.
+func (r *replica) update(ctx context.Context, change func(*store.Replica)) {
+	r.saving.Lock()
+	defer r.saving.Unlock()
+	r.mu.Lock()
+	before := r.record.Status
+	change(&r.record)
+	record := r.record
+	r.mu.Unlock()
+	r.changed.Broadcast()
+	err := r.Store.SaveReplica(context.WithoutCancel(ctx), record)
+	r.mu.Lock()
+	r.dirty = err != nil
+	r.mu.Unlock()
+	if record.Status != before {
+		r.diary.note(ctx, "%s is %s. %s", r.title(), record.Status, record.Reason)
+	}
+}
+
+func (r *replica) title() string {
+	if r.spec().Task.Pool != nil {
+		return fmt.Sprint("Worker ", r.now().ID)
+	}
+	return fmt.Sprint("Replica ", r.now().ID)
+}
+
+// become moves a replica that has not ended to a state, and draws the lessons of that.
+func (r *replica) become(ctx context.Context, status store.ReplicaStatus, reason string) {
+	var verdict *store.ServiceVersion
+	r.update(ctx, func(record *store.Replica) {
+		if record.Status.Ended() {
+			return
+		}
+		record.Status, record.Reason = status, reason
+		switch v := r.version; {
+		case status == store.ReplicaReady:
+			r.newBackend()
+			if delete(r.pauses, record.Spot); !v.EverReady {
+				v.EverReady, v.Failure = true, ""
+				verdict = new(v.ServiceVersion)
+			}
+		case status == store.ReplicaPreempted:
+			r.zones.preempted[zoneOf(record.Offer)] = record.Spot
+		case status.Failed() && status != store.ReplicaFailedProvision && !v.EverReady:
+			v.Failure = fmt.Sprintf("%s (ID %d)", reason, record.ID)
+			verdict = new(v.ServiceVersion)
+		case status.Failed():
+			r.holdBack(record.Spot, fmt.Sprintf("%s (ID %d)", reason, record.ID))
+		}
+	})
+	if verdict != nil {
+		if err := r.Store.JudgeServiceVersion(context.WithoutCancel(ctx), r.name, *verdict); err != nil {
+			r.diary.note(ctx, "%v", err)
+		}
+	}
+}
+
+func (r *replica) provision(ctx context.Context) {
+	jobID, err := r.launchCluster(ctx)
+	switch _, isFault := errors.AsType[*faultError](err); {
+	case err == nil:
+		r.update(ctx, func(record *store.Replica) { record.JobID, record.Started = jobID, time.Now() })
+		r.become(ctx, store.ReplicaStarting, "")
+	case ctx.Err() != nil:
+	case isFault:
+		r.become(ctx, store.ReplicaFailed, err.Error())
+	default:
+		r.become(ctx, store.ReplicaFailedProvision, err.Error())
+	}
+}
+
+func (r *replica) launchCluster(ctx context.Context) (jobID int, _ error) {
+	clusters, err := r.open(ctx)
+	if err != nil {
+		return 0, err
+	}
+	record, v := r.now(), r.spec()
+	t := v.ReplicaTask(record.Spot)
+	t.Envs = environ.Vars(t.Envs).With(map[string]string{"SKYPILOT_SERVE_REPLICA_ID": strconv.Itoa(record.ID)})
+	l := cluster.Launch{Name: record.Cluster, Task: t, GitCommit: v.GitCommit, ManagedBy: Noun(v.Task.Pool != nil) + " " + r.name}
+	if l.Choices, err = clusters.Choices(ctx, record.Cluster, t); err != nil {
+		return 0, err
+	}
+	r.update(ctx, func(record *store.Replica) {
+		if record.Spot && v.Task.Service.Replicas.SpotPlacer != "" {
+			l.Choices = r.zones.order(l.Choices, r.spotZones())
+		}
+		record.Offer, record.NumNodes = l.Choices[0].Offer, t.NumNodes
+	})
+	l.BeforeJob = func(ctx context.Context, c *store.Cluster, t *task.Task) error { return r.settle(ctx, clusters, c, t) }
+	job, err := clusters.Launch(ctx, l, nil)
+	if job != nil {
+		jobID = job.ID
+	}
+	return jobID, err
+}
+
+// spotZones counts the spot replicas in each zone. It needs the lock.
+func (k *keeper) spotZones() map[provider.Place]int {
+	used := map[provider.Place]int{}
+	for _, other := range k.replicas {
+		if other.record.Spot && !other.record.Status.Ended() {
+			used[zoneOf(other.record.Offer)]++
+		}
+	}
+	return used
+}
+
+// settle notes where the cluster came up, and gives the task its port.
+func (r *replica) settle(ctx context.Context, clusters Clusters, c *store.Cluster, t *task.Task) (err error) {
+	head, port, machine := c.Nodes[0], r.spec().port(), ""
+	if port != 0 && head.Login == (provider.Login{}) { // only a cloud's machine is sure to be the replica's alone
+		machine = fmt.Sprint(c.Offer.Provider, " ", c.Offer.Region, " ", head.IP)
+		port, err = r.ports.claim(ctx, machine, t, port, func(port int) bool {
+			conn, err := clusters.Tunnel(ctx, c.Name, port)
+			return err == nil && conn.Close() == nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	r.update(ctx, func(record *store.Replica) {
+		if record.Machine = machine; port != 0 {
+			record.Address = net.JoinHostPort(head.IP, strconv.Itoa(port))
+		}
+		// The plan's name for a zone is kept, which is what later plans are compared with.
+		if record.NumNodes = c.Request.NumNodes; record.Offer.Region != c.Offer.Region || record.Offer.HourlyCost != c.Offer.HourlyCost || !record.Spot {
+			record.Offer = c.Offer
+		}
+	})
+	if port != 0 {
+		t.Envs = environ.Vars(t.Envs).With(map[string]string{portVariable: strconv.Itoa(port)})
+	}
+	return nil
+}
+
+// remove lets the replica finish its work, and removes its cluster, however many tries that takes.
+func (r *replica) remove(ctx context.Context, cutOff func()) {
+	r.update(ctx, func(*store.Replica) {})
+	record := r.now()
+	if record.Status == store.ReplicaShuttingDown {
+		r.diary.note(ctx, "%s is shutting down: %s.", r.title(), record.Reason)
+		r.drain(ctx)
+	} else if record.Status.Failed() && record.JobID != 0 {
+		r.keepLog(ctx, record)
+	}
+	cutOff()
+	for pause := time.Second; ; pause = min(2*pause, time.Minute) {
+		asked := r.Asked.Next()
+		r.mu.Lock()
+		managedBy, purge := ManagedBy(r.service), r.service.Purge
+		r.mu.Unlock()
+		clusters, err := r.open(ctx)
+		if err == nil {
+			err = clusters.Down(ctx, record.Cluster, managedBy, purge)
+		}
+		if ctx.Err() != nil {
+			return
+		} else if err == nil || purge {
+			break
+		}
+		r.update(ctx, func(record *store.Replica) { record.CleanupError = err.Error() })
+		select {
+		case <-ctx.Done():
+		case <-asked:
+		case <-time.After(pause):
+		}
+	}
+	r.ports.release(record.Machine, portOf(record))
+	r.update(ctx, func(record *store.Replica) { record.Removed, record.CleanupError = true, "" })
+	r.mu.Lock()
+	r.finished = true
+	r.mu.Unlock()
+	r.changed.Broadcast()
+}
+
+// drain waits until the balancer has no request on the replica, or a worker has no job.
+func (r *replica) drain(ctx context.Context) {
+	for deadline, pause := time.Now().Add(drainFor), 20*time.Millisecond; ; pause = min(2*pause, lookEvery) {
+		r.mu.Lock()
+		pool, closing := r.service.Pool, r.service.Closing
+		inUse := r.routed || r.backend != nil && r.backend.InFlight() > 0 && time.Now().Before(deadline)
+		r.mu.Unlock()
+		if pool { // asked afresh, as a job may have been placed just before the worker's state was saved
+			_, busy, err := r.World.Load(ctx, r.name)
+			inUse = !closing && (err != nil || busy[r.now().ID])
+		}
+		if !inUse || wake.After(ctx, pause) != nil {
+			return
+		}
+	}
+}
+
+func (r *replica) keepLog(ctx context.Context, record store.Replica) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	var log lastBytes
+	if clusters, err := r.open(ctx); err == nil {
+		_ = clusters.Tail(ctx, record.Cluster, record.JobID, keptLines, &log) // what came is still worth keeping
+	}
+	if log.Len() > 0 {
+		if err := r.Store.SaveLastLog(context.WithoutCancel(ctx), record, log.Bytes()); err != nil {
+			r.diary.note(ctx, "%v", err)
+		}
+	}
+}
+
+type lastBytes struct{ bytes.Buffer }
+
+func (b *lastBytes) Write(p []byte) (int, error) {
+	b.Buffer.Write(p)
+	b.Next(max(0, b.Len()-keptBytes))
+	return len(p), nil
+}
