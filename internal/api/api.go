@@ -27,6 +27,8 @@ type Service struct {
 
 	// Cancellations tells this process's server at once that a request has been cancelled.
 	Cancellations wake.Signal
+	// servicesAsked tells this process's controller at once that a service has been changed.
+	servicesAsked wake.Signal
 	// runningHere maps the ID of a request to the *wake.Signal of its changes.
 	runningHere sync.Map
 

@@ -24,6 +24,7 @@ type Daemon struct {
 // Daemons lists what a server runs in the background.
 func (s *Service) Daemons() []Daemon {
 	return []Daemon{
+		s.serviceController(),
 		{Name: "prune", Exclusive: true, Run: every(10*time.Minute, s.prune)},
 		{Name: "refresh", Exclusive: true, Run: every(time.Minute, s.refreshStale)},
 	}

@@ -19,6 +19,8 @@ import (
 type Hosting struct {
 	// OwnerID is set on a server for one user alone, which acts with all their rights. Without it, it is a team's.
 	OwnerID string
+	// Host is the address that the server listens on, and so do the endpoints of services.
+	Host string
 	// Vars and Config are the server's own.
 	Vars   environ.Vars
 	Config func() *config.Config

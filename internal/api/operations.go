@@ -69,6 +69,14 @@ type Client struct {
 	DeleteBuckets Func[DeleteBucketsRequest, None]
 	EnableMounts  Func[MountsRequest, None]
 
+	PlanService    FilesFunc[ServiceRequest, Plan]
+	ApplyService   FilesFunc[ServiceRequest, ServiceState]
+	ReviseService  Func[ReviseRequest, ServiceState]
+	DownServices   Func[DownServicesRequest, None]
+	Services       Func[ServicesRequest, []ServiceState]
+	ServiceTraffic Func[TrafficRequest, []TrafficPoint]
+	ServiceLogs    StreamFunc[ServiceLogsRequest, None]
+
 	Check           Func[CheckRequest, []InfraCheck]
 	ConfiguredInfra Func[None, []string]
 	Tenants         Func[TenantsRequest, []Tenancy]
@@ -129,6 +137,14 @@ func NewClient(transport Transport) *Client {
 	declare(c, &c.Buckets, (*Service).Buckets, Spec{"storage/list", Viewer, Reads, "List the buckets that aloft made"})
 	declare(c, &c.DeleteBuckets, (*Service).DeleteBuckets, Spec{"storage/delete", User, Works, "Delete buckets that aloft made"})
 	declare(c, &c.EnableMounts, (*Service).EnableMounts, Spec{"storage/enable-mounts", Admin, Works, "Let unprivileged pods mount buckets"})
+
+	declareFiles(c, &c.PlanService, (*Service).PlanService, Spec{"services/plan", User, Reads, "Work out where a service's replicas, or a pool's workers, would run"})
+	declareFiles(c, &c.ApplyService, (*Service).ApplyService, Spec{"services/apply", User, Writes, "Make a service or a pool, or give it a new version"})
+	declare(c, &c.ReviseService, (*Service).ReviseService, Spec{"services/revise", User, Writes, "Roll a service back, or resize a pool"})
+	declare(c, &c.DownServices, (*Service).DownServices, Spec{"services/down", User, Works, "Remove services or pools, or one replica"})
+	declare(c, &c.Services, (*Service).Services, Spec{"services/status", Viewer, Reads, "List services or pools"})
+	declare(c, &c.ServiceTraffic, (*Service).ServiceTraffic, Spec{"services/traffic", Viewer, Reads, "List a service's request rate, latency and errors over time"})
+	declareStream(c, &c.ServiceLogs, (*Service).ServiceLogs, Spec{"services/logs", Viewer, Reads, "Stream the log of a replica, a controller or a balancer"})
 
 	declare(c, &c.Check, (*Service).Check, Spec{"infra/check", Viewer, Reads, "Test the credentials of each infrastructure"})
 	declare(c, &c.ConfiguredInfra, (*Service).ConfiguredInfra, Spec{"infra/list", Viewer, Reads, "List the infrastructure that is set up"})

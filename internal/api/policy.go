@@ -24,6 +24,10 @@ func ApplyClientPolicy(ctx context.Context, op *Operation, in Invocation) (_ Inv
 	switch req := in.Request.(type) {
 	case *LaunchRequest:
 		in.Call, *req, err = applyPolicy(ctx, in.Call, *req, policyAction{name: "launch", dryRun: op.Effect == Reads, atClient: true})
+	case *ServiceRequest:
+		asked := req.Launch.Task.Service
+		in.Call, req.Launch, err = applyPolicy(ctx, in.Call, req.Launch, policyAction{name: req.action(), dryRun: op.Effect == Reads, atClient: true})
+		restoreService(req.Launch.Task.Service, asked)
 	case *ExecRequest:
 		in.Call, req.LaunchRequest, err = applyPolicy(ctx, in.Call, req.LaunchRequest, policyAction{name: "exec", atClient: true})
 	}

@@ -34,6 +34,7 @@ const (
 	RequestKind Kind = "request"
 	VolumeKind  Kind = "volume"
 	BucketKind  Kind = "bucket"
+	ServiceKind Kind = "service"
 )
 
 // Target is a thing that a request acts on. On a team server only its owner and admins may.
@@ -79,6 +80,9 @@ func ownerOf(ctx context.Context, state *store.Store, target Target) (ownership,
 	case BucketKind:
 		b, err := state.Bucket(ctx, target.Name)
 		return ownership{ownerID: b.OwnerID}, err
+	case ServiceKind:
+		v, err := state.Service(ctx, target.Name)
+		return ownership{v.OwnerID, v.Workspace}, err
 	case VolumeKind:
 		v, err := state.Volume(ctx, target.Name)
 		return ownership{ownerID: v.OwnerID}, err

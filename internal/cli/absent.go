@@ -11,7 +11,6 @@ func absentCommands() []*cobra.Command {
 	var commands []*cobra.Command
 	for name, why := range map[string]string{
 		"jobs":      "it has no managed jobs; `aloft launch -d --down` runs a job unattended, without recovery",
-		"serve":     "it has no services; `aloft launch --ports PORT` exposes one cluster",
 		"dashboard": "it has no dashboard; `aloft status` lists clusters",
 		"local":     "`--infra local` runs tasks on this machine, with no cluster to set up",
 	} {

@@ -112,6 +112,7 @@ func (a *app) root() *cobra.Command {
 			a.logsCommand(),
 			a.cancelCommand(),
 		}},
+		{"Services:", []*cobra.Command{a.serveCommand()}},
 		{"Working on a node:", []*cobra.Command{
 			a.sshCommand(),
 			a.cpCommand(),

@@ -26,8 +26,20 @@ type loadedTask struct {
 	source task.Secret
 }
 
-// loadTask reads a task from a file or a command, and prints what is worth noting about it.
+// loadTask is loadOneTask for a command that makes or uses a plain cluster.
 func (a *app) loadTask(cmd *cobra.Command, entrypoint []string, f *taskFlags) (loadedTask, error) {
+	loaded, err := a.loadOneTask(cmd, entrypoint, f)
+	if err != nil {
+		return loaded, err
+	}
+	for _, setting := range loaded.NotForClusters() {
+		a.asides().Warnf("%s ignores %s, which is for managed jobs and services.", cmd.Name(), setting)
+	}
+	return loaded, nil
+}
+
+// loadOneTask reads a task from a file or a command, and prints what is worth noting about it.
+func (a *app) loadOneTask(cmd *cobra.Command, entrypoint []string, f *taskFlags) (loadedTask, error) {
 	overrides, err := a.overrides(cmd, f)
 	if err != nil {
 		return loadedTask{}, err
@@ -46,9 +58,6 @@ func (a *app) loadTask(cmd *cobra.Command, entrypoint []string, f *taskFlags) (l
 	a.printRemarks(file)
 	only := file.Tasks[0]
 	only.Name = file.TaskName(0)
-	for _, setting := range only.NotForClusters() {
-		a.asides().Warnf("%s ignores %s, which is for managed jobs and services.", cmd.Name(), setting)
-	}
 	return loadedTask{Task: only.Task, yaml: only.YAML, source: only.Source}, nil
 }
 

@@ -27,7 +27,7 @@ func newMetrics(s *Server) *metrics {
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "aloft_requests_total", Help: "Slow operations that ended on this server."},
 			[]string{"operation", "status"}),
 	}
-	m.registry.MustRegister(m.calls, m.latency, m.requests, stateCollector{s},
+	m.registry.MustRegister(m.calls, m.latency, m.requests, stateCollector{s}, serviceCollector{s.state},
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "aloft_open_calls", Help: "Calls, streams and tunnels that are open."}, func() float64 {
 			open, _ := s.open.count()

@@ -2,6 +2,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -41,6 +42,8 @@ type Options struct {
 	// Owner runs the server, and is an admin of it. With SingleUser they are its only user.
 	Owner      api.Caller
 	SingleUser bool
+	// Host is the address that it listens on.
+	Host string
 	// CertFile and KeyFile turn TLS on. They are read again when they change.
 	CertFile, KeyFile string
 	// Grace is how long running requests get to finish when the server is stopped.
@@ -78,7 +81,7 @@ func New(ctx context.Context, o Options) (*Server, error) {
 	if err := s.loadConfig(); err != nil {
 		return nil, err
 	}
-	hosting := api.Hosting{Config: s.settings.Load, Vars: o.Vars.With(nil)}
+	hosting := api.Hosting{Config: s.settings.Load, Vars: o.Vars.With(nil), Host: cmp.Or(o.Host, "127.0.0.1")}
 	for _, secret := range []string{AdminTokenVar, OIDCSecretVar, store.SecretKeyVar, "SKYPILOT_DB_CONNECTION_URI"} {
 		delete(hosting.Vars, secret) // providers pass the rest to the programs that they run
 	}

@@ -1,0 +1,425 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/plan"
+	"github.com/aloft-run/aloft/internal/serve"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wake"
+)
+
+const (
+	maxServiceName = 63
+	// takenUpWithin is how long a change waits for the controller to have seen it.
+	takenUpWithin = 10 * time.Second
+)
+
+// OnService is, or is embedded in, a request about a service, or with Pool about a pool of workers.
+type OnService struct {
+	Name string `json:"name,omitempty"`
+	Pool bool   `json:"pool,omitempty"`
+}
+
+// Targets implements Targeted.
+func (r OnService) Targets() []Target { return targets(ServiceKind, r.Name) }
+
+// ServiceRequest is a task to keep replicas of.
+type ServiceRequest struct {
+	// The name may be empty for a new one, which is then given one.
+	OnService
+	// Launch has the task. Its other fields do not apply.
+	Launch LaunchRequest `json:"launch"`
+	// Update means that the service exists, and gets a new version. For a pool, either will do.
+	Update bool `json:"update,omitempty"`
+	// Mode is rolling, the default, or blue_green.
+	Mode string `json:"mode,omitempty"`
+	// Certificate and Key are the contents of the files under service.tls.
+	Certificate string      `json:"certificate,omitempty"`
+	Key         task.Secret `json:"key,omitempty"`
+}
+
+// Tasks implements Uploading.
+func (r ServiceRequest) Tasks() []*task.Task { return r.Launch.Tasks() }
+
+// admitService is admit for a service or a pool.
+func (s *Service) admitService(ctx context.Context, call Call, req *ServiceRequest, files Files, dryRun bool) (*cluster.Manager, *serve.Spec, error) {
+	var asked *task.Service
+	if req.Launch.Task != nil {
+		asked = req.Launch.Task.Service
+	}
+	m, err := s.admit(ctx, call, &req.Launch, files, policyAction{name: req.action(), dryRun: dryRun})
+	if err != nil {
+		return nil, nil, err
+	}
+	t := req.Launch.Task
+	restoreService(t.Service, asked)
+	spec := &serve.Spec{Task: t, Mode: serve.Mode(cmp.Or(req.Mode, string(serve.Rolling))), GitCommit: req.Launch.GitCommit, Certificate: req.Certificate, Key: string(req.Key)}
+	if req.Pool {
+		t.Run = ""
+	}
+	switch faults := t.ServingFaults(); {
+	case req.Pool && (t.Pool == nil || t.Service != nil), !req.Pool && (t.Service == nil || t.Pool != nil):
+		return nil, nil, errorf(Invalid, "the task needs a `%s` section", serve.Noun(req.Pool))
+	case !req.Pool && t.Run == "":
+		return nil, nil, errorf(Invalid, "the task needs a `run` that starts its server")
+	case len(faults) > 0:
+		return nil, nil, errorf(Invalid, "%s", strings.Join(faults, "; "))
+	case !req.Pool && (t.Service.CertFile != "") != (req.Certificate != ""):
+		return nil, nil, errorf(Invalid, "service.tls and the request's certificate need each other")
+	case req.Certificate != "":
+		if _, err := tls.X509KeyPair([]byte(req.Certificate), []byte(req.Key)); err != nil {
+			return nil, nil, errorf(Invalid, "service.tls: %v", err)
+		}
+	}
+	return m, spec, errors.Join(checkMode(spec.Mode), checkCounts(t))
+}
+
+func (r *ServiceRequest) action() string {
+	if r.Pool {
+		return "jobs.pool_apply"
+	} else if r.Update {
+		return "serve.update"
+	}
+	return "serve.up"
+}
+
+// restoreService puts back the secrets that an admin policy was not shown.
+func restoreService(service, original *task.Service) {
+	if service == nil || original == nil || service == original {
+		return
+	}
+	if strings.Contains(string(service.BearerToken), task.Redacted) {
+		service.BearerToken = original.BearerToken
+	}
+	for name, value := range service.Probe.Headers {
+		if strings.Contains(value, task.Redacted) {
+			service.Probe.Headers[name] = original.Probe.Headers[name]
+		}
+	}
+}
+
+func checkMode(mode serve.Mode) error {
+	if mode != serve.Rolling && mode != serve.BlueGreen {
+		return errorf(Invalid, "the mode must be %s or %s", serve.Rolling, serve.BlueGreen)
+	}
+	return nil
+}
+
+// checkCounts refuses what the parser would have, as a task may have been written as JSON.
+func checkCounts(t *task.Task) error {
+	const most = 10_000
+	counts := []int{}
+	if s := t.Service; s != nil {
+		counts = append(counts, s.MaxHeld, s.Replicas.Min, s.Replicas.Max, s.Replicas.Max-s.Replicas.Min, s.Replicas.Overprovision, s.Replicas.BaseOnDemand)
+	} else {
+		counts = append(counts, t.Pool.Min, t.Pool.Max, t.Pool.Max-t.Pool.Min)
+	}
+	if slices.Min(counts) < 0 || slices.Max(counts) > most {
+		return errorf(Invalid, "counts of replicas, workers and held requests must be from 0 to %d", most)
+	}
+	return nil
+}
+
+// PlanService works out where a replica would run. The plan's Cluster is the service's name.
+func (s *Service) PlanService(ctx context.Context, call Call, req ServiceRequest, files Files, events event.Sink) (Plan, error) {
+	m, spec, err := s.admitService(ctx, call, &req, files, true)
+	if err != nil {
+		return Plan{}, err
+	}
+	if _, err := claimable(ctx, m.Store, &req); err != nil {
+		return Plan{}, err
+	}
+	planned, err := m.Plan(ctx, "", spec.ReplicaTask(true), files, events)
+	if err != nil {
+		return Plan{}, err
+	} else if len(planned.Choices) == 0 {
+		return Plan{}, m.RuledOut(planned.Refusals)
+	}
+	result := Plan{Cluster: req.Name, Leaders: plan.Leaders(planned.Choices), RuledOut: plan.Summarise(planned.Refusals, m.Describe)}
+	for _, choice := range planned.Choices {
+		result.Options = append(result.Options, Option{Choice: choice, Infra: m.Describe(choice.Offer.Place)})
+	}
+	return result, nil
+}
+
+// claimable gives a request a name if it has none, and reports whether that is a new one.
+func claimable(ctx context.Context, state *store.Store, req *ServiceRequest) (isNew bool, _ error) {
+	if req.Name == "" {
+		req.Name = fmt.Sprintf("sky-%s-%s", serve.Noun(req.Pool), strings.ToLower(rand.Text()[:4]))
+	}
+	if cluster.CheckName(req.Name+"-1") != nil || cluster.CheckName(req.Name) != nil || len(req.Name) > maxServiceName {
+		return false, errorf(Invalid, "%q cannot name a %s: start with a letter, end with a letter or digit, use only those and - _ . between, and stay within %d characters",
+			req.Name, serve.Noun(req.Pool), maxServiceName)
+	}
+	existing, err := state.Service(ctx, req.Name)
+	switch {
+	case errors.Is(err, store.ErrNotFound) && (req.Pool || !req.Update):
+		return true, nil
+	case err == nil && existing.Pool != req.Pool:
+		return false, errorf(Invalid, "%s is a %s; choose another name", req.Name, serve.Noun(existing.Pool))
+	case err == nil && !req.Pool && !req.Update:
+		return false, errorf(Invalid, "the service %s exists; `aloft serve update %[1]s` gives it a new version", req.Name)
+	}
+	_, err = changeable(ctx, state, req.OnService)
+	return false, err
+}
+
+func findService(ctx context.Context, state *store.Store, which OnService) (store.Service, error) {
+	service, err := state.Service(ctx, which.Name)
+	if errors.Is(err, store.ErrNotFound) || err == nil && service.Pool != which.Pool {
+		command := map[bool]string{false: "serve", true: "jobs pool"}[which.Pool]
+		return service, errorf(NotFound, "there is no %s %q; `aloft %s status` lists those there are", serve.Noun(which.Pool), which.Name, command)
+	}
+	return service, err
+}
+
+func changeable(ctx context.Context, state *store.Store, which OnService) (store.Service, error) {
+	service, err := findService(ctx, state, which)
+	if err == nil && service.Closing {
+		err = errorf(Invalid, "%s is being removed", which.Name)
+	}
+	return service, err
+}
+
+// ApplyService makes a service or a pool, or gives one a new version. It returns before replicas are ready.
+func (s *Service) ApplyService(ctx context.Context, call Call, req ServiceRequest, files Files, _ event.Sink) (ServiceState, error) {
+	m, spec, err := s.admitService(ctx, call, &req, files, false)
+	if err != nil {
+		return ServiceState{}, err
+	}
+	isNew, err := claimable(ctx, m.Store, &req)
+	if err != nil {
+		return ServiceState{}, err
+	}
+	call.Config = m.Config
+	if spec.Caller, err = s.Freeze(ctx, call); err != nil {
+		return ServiceState{}, err
+	}
+	if isNew {
+		record := store.Service{
+			Name: req.Name, Pool: req.Pool, Keeper: s.hosting.OwnerID, OwnerID: call.Caller.ID, OwnerName: call.Caller.Name,
+			Workspace: call.Config.ActiveWorkspace(), Created: time.Now(),
+		}
+		if err := m.Store.AddService(ctx, record); err != nil {
+			return ServiceState{}, fmt.Errorf("making %s: %w", req.Name, err)
+		}
+	}
+	bundle, err := s.KeepFiles(ctx, call.Caller, "service/"+req.Name, req.Tasks(), files)
+	if err != nil && isNew {
+		err = errors.Join(err, m.Store.CloseService(context.WithoutCancel(ctx), req.Name, false))
+	}
+	if err != nil {
+		return ServiceState{}, err
+	}
+	settings, _ := json.Marshal(call.Origin.Config) // plain structs always encode
+	spec.Files, _ = json.Marshal(bundle)
+	spec.Setting = fmt.Sprintf("%x", sha256.Sum256(settings))
+	return s.addVersion(ctx, m, req.OnService, spec)
+}
+
+// addVersion returns once the controller has taken the version up, or has had time to.
+func (s *Service) addVersion(ctx context.Context, m *cluster.Manager, which OnService, spec *serve.Spec) (ServiceState, error) {
+	plain, _ := json.Marshal(spec) // plain structs always encode
+	number, err := m.Store.AddServiceVersion(context.WithoutCancel(ctx), which.Name, plain)
+	if err != nil {
+		return ServiceState{}, err
+	}
+	s.servicesAsked.Broadcast()
+	for deadline := time.Now().Add(takenUpWithin); ; {
+		service, err := findService(ctx, m.Store, which)
+		if err != nil {
+			return ServiceState{}, err
+		} else if service.Progress.Seen >= number || time.Now().After(deadline) {
+			return describeService(ctx, m, service)
+		}
+		if err := wake.After(ctx, 20*time.Millisecond); err != nil {
+			return ServiceState{}, err
+		}
+	}
+}
+
+// ReviseRequest makes a new version out of an earlier one.
+type ReviseRequest struct {
+	OnService
+	// Workers resizes a pool's latest version. Without it, this is a rollback.
+	Workers *int `json:"workers,omitempty"`
+	// Version is the one to go back to. By default it is the last that worked before the latest.
+	Version int    `json:"version,omitempty"`
+	Mode    string `json:"mode,omitempty"`
+}
+
+// ReviseService rolls a service back, or resizes a pool.
+func (s *Service) ReviseService(ctx context.Context, call Call, req ReviseRequest, _ event.Sink) (ServiceState, error) {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return ServiceState{}, err
+	}
+	if _, err := changeable(ctx, m.Store, req.OnService); err != nil {
+		return ServiceState{}, err
+	}
+	records, err := m.Store.ServiceVersions(ctx, req.Name, 0)
+	if err != nil {
+		return ServiceState{}, err
+	}
+	number := req.Version
+	if req.Workers != nil {
+		number = len(records)
+	}
+	for _, record := range records[:max(0, len(records)-1)] {
+		if req.Version == 0 && req.Workers == nil && record.EverReady {
+			number = record.Number
+		}
+	}
+	switch {
+	case number == 0:
+		return ServiceState{}, errorf(Invalid, "%s has no earlier version that worked", req.Name)
+	case number < 1 || number > len(records):
+		return ServiceState{}, errorf(Invalid, "%s has versions 1 to %d", req.Name, len(records))
+	case req.Workers != nil && !req.Pool:
+		return ServiceState{}, errorf(Invalid, "only a pool has workers")
+	}
+	v, err := serve.ReadVersion(records[number-1])
+	if err != nil {
+		return ServiceState{}, err
+	}
+	if v.Mode = serve.Mode(cmp.Or(req.Mode, string(serve.Rolling))); req.Workers != nil {
+		v.Task.Pool.Workers, v.Task.Pool.Min, v.Task.Pool.Max = *req.Workers, *req.Workers, *req.Workers
+	}
+	if err := errors.Join(checkMode(v.Mode), checkCounts(v.Task)); err != nil {
+		return ServiceState{}, err
+	}
+	return s.addVersion(ctx, m, req.OnService, &v.Spec)
+}
+
+// DownServicesRequest names services, or pools, to remove.
+type DownServicesRequest struct {
+	Names []string `json:"names"`
+	Pool  bool     `json:"pool,omitempty"`
+	// Purge forgets the clusters that cannot be removed.
+	Purge bool `json:"purge,omitempty"`
+	// Replica, if set, removes only that replica of the one that is named.
+	Replica int `json:"replica,omitempty"`
+}
+
+// Targets implements Targeted.
+func (r DownServicesRequest) Targets() []Target { return targets(ServiceKind, r.Names...) }
+
+// DownServices returns once they are gone, or a cluster of one has resisted removal. The controller keeps trying either way.
+func (s *Service) DownServices(ctx context.Context, _ Call, req DownServicesRequest, events event.Sink) (None, error) {
+	state, err := s.Store(ctx)
+	if err != nil {
+		return None{}, err
+	}
+	return None{}, forEach(req.Names, func(name string) error {
+		which, step := OnService{name, req.Pool}, "Terminating "+name
+		if _, err := findService(ctx, state, which); HasCode(err, NotFound) {
+			return nil // as when this is run again
+		}
+		var err error
+		if req.Replica == 0 {
+			err = state.CloseService(ctx, name, req.Purge)
+		} else {
+			step, err = fmt.Sprintf("Terminating replica %d of %s", req.Replica, name), state.DismissReplica(ctx, name, req.Replica)
+		}
+		if errors.Is(err, store.ErrNotFound) {
+			return errorf(NotFound, "%s has no replica %d", name, req.Replica)
+		} else if err != nil {
+			return err
+		}
+		s.servicesAsked.Broadcast()
+		return events.Step(step, func() error { return awaitRemoval(ctx, state, name, req) })
+	})
+}
+
+func awaitRemoval(ctx context.Context, state *store.Store, name string, req DownServicesRequest) error {
+	const limit = 40 * time.Minute
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("%s is still being removed after %s", name, limit))
+	defer cancel()
+	for start := time.Now(); ; {
+		replicas, err := state.Replicas(ctx, name)
+		if _, lookErr := state.Service(ctx, name); errors.Is(lookErr, store.ErrNotFound) {
+			return nil
+		} else if err = errors.Join(err, lookErr); err != nil {
+			return err
+		}
+		replicas = slices.DeleteFunc(replicas, func(r store.Replica) bool { return req.Replica != 0 && r.ID != req.Replica })
+		if req.Replica != 0 && len(replicas) == 0 {
+			return nil
+		}
+		for _, r := range replicas {
+			if r.CleanupError != "" && !req.Purge && time.Since(start) > takenUpWithin {
+				return fmt.Errorf("the cluster %s was not removed, and is being tried again; --purge forgets it: %s", r.Cluster, r.CleanupError)
+			}
+		}
+		if err := wake.After(ctx, 100*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
+// serviceWorld is serve.World.
+type serviceWorld struct{ *Service }
+
+func (w serviceWorld) Open(ctx context.Context, service store.Service, spec *serve.Spec) (serve.Clusters, error) {
+	call, err := w.Thaw(ctx, spec.Caller)
+	if err != nil && service.Closing && w.isTeam() { // someone who has lost their access must not leave machines behind
+		call, err = Call{Config: w.hosting.Config(), Vars: w.hosting.Vars}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	m, err := w.manager(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	var bundle Bundle
+	if err := json.Unmarshal(spec.Files, &bundle); err != nil {
+		return nil, fmt.Errorf("reading the list of the service's files: %w", err)
+	}
+	files, err := w.OpenFiles(ctx, call.Caller, bundle)
+	if service.Closing { // it launches nothing more
+		err = nil
+	}
+	return serve.Managed{Manager: m, Files: files}, err
+}
+
+func (w serviceWorld) Release(ctx context.Context, service store.Service) error {
+	return w.ReleaseFiles(ctx, "service/"+service.Name)
+}
+
+func (w serviceWorld) Load(context.Context, string) (int, map[int]bool, error) { return 0, nil, nil }
+
+func (s *Service) serviceController() Daemon {
+	controller := func(ctx context.Context) (*serve.Controller, error) {
+		state, err := s.Store(ctx)
+		return &serve.Controller{Store: state, World: serviceWorld{s}, Keeper: s.hosting.OwnerID, Host: s.hosting.Host, Asked: &s.servicesAsked}, err
+	}
+	return Daemon{
+		Name: "services", Exclusive: true,
+		Run: func(ctx context.Context) error {
+			c, err := controller(ctx)
+			if err != nil {
+				return err
+			}
+			return c.Run(ctx)
+		},
+		Busy: func(ctx context.Context) bool {
+			c, err := controller(ctx)
+			return err == nil && c.Busy(ctx)
+		},
+	}
+}

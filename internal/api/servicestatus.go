@@ -1,0 +1,317 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/balancer"
+	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/serve"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wake"
+)
+
+// ServiceState is a service, or a pool, as its controller last saw it.
+type ServiceState struct {
+	Name      string `json:"name"`
+	Pool      bool   `json:"pool,omitempty"`
+	Owner     Caller `json:"owner"`
+	Workspace string `json:"workspace"`
+	// Status is CONTROLLER_INIT, REPLICA_INIT, READY, NO_REPLICA, FAILED, SHUTTING_DOWN or FAILED_CLEANUP.
+	Status  string    `json:"status"`
+	Problem string    `json:"problem,omitempty"`
+	Created time.Time `json:"created"`
+	// ReadySince is zero while no replica serves.
+	ReadySince time.Time `json:"ready_since,omitzero"`
+	// Version is the latest. Versions are those that have replicas ready.
+	Version  int   `json:"version"`
+	Versions []int `json:"versions"`
+	Wanted   int   `json:"wanted"`
+	// The endpoint is Port on the server's host. Port is 0 for a pool.
+	Port int  `json:"port,omitempty"`
+	TLS  bool `json:"tls,omitempty"`
+
+	// Scaling, Balancing and Requested describe the latest version.
+	Scaling   string           `json:"scaling"`
+	Balancing string           `json:"balancing,omitempty"`
+	Requested []task.Resources `json:"requested"`
+	NumNodes  int              `json:"num_nodes"`
+	Replicas  []Replica        `json:"replicas"`
+}
+
+// Replica is one cluster of a service, or a worker of a pool.
+type Replica struct {
+	ID       int            `json:"id"`
+	Cluster  string         `json:"cluster"`
+	Version  int            `json:"version"`
+	Status   string         `json:"status"`
+	Reason   string         `json:"reason,omitempty"`
+	Launched time.Time      `json:"launched"`
+	Infra    string         `json:"infra,omitempty"`
+	Offer    provider.Offer `json:"offer"`
+	NumNodes int            `json:"num_nodes"`
+	// Address is on the replica's own network.
+	Address string `json:"address,omitempty"`
+	// Removed means that its cluster is gone, and it is listed only for its failure.
+	Removed bool `json:"removed,omitempty"`
+}
+
+// ServicesRequest picks services or pools: those that match a pattern, or with none the caller's own, or everyone's.
+type ServicesRequest struct {
+	Patterns []string `json:"patterns,omitempty"`
+	Pools    bool     `json:"pools,omitempty"`
+	AllUsers bool     `json:"all_users,omitempty"`
+}
+
+// Services lists services, or pools, by name.
+func (s *Service) Services(ctx context.Context, call Call, req ServicesRequest, events event.Sink) ([]ServiceState, error) {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	records, err := m.Store.Services(ctx)
+	if err != nil {
+		return nil, err
+	}
+	records = slices.DeleteFunc(records, func(r store.Service) bool {
+		return r.Pool != req.Pools || !call.Sees(r.Workspace) || r.OwnerID != call.Caller.ID && !req.AllUsers && len(req.Patterns) == 0
+	})
+	if records, err = matching(records, func(r store.Service) string { return r.Name }, req.Patterns, map[bool]string{false: "Service", true: "Pool"}[req.Pools], events); err != nil {
+		return nil, err
+	}
+	states := make([]ServiceState, len(records))
+	for i, record := range records {
+		if states[i], err = describeService(ctx, m, record); err != nil {
+			return nil, err
+		} else if !call.Owns(record.OwnerID) {
+			states[i].censor()
+		}
+	}
+	return states, nil
+}
+
+// censor leaves what anyone in the workspace may know.
+func (v *ServiceState) censor() {
+	v.Problem, v.Requested, v.Port = "", nil, 0
+	for i := range v.Replicas {
+		r := &v.Replicas[i]
+		r.Reason, r.Address, r.Offer.Placement, r.Offer.Scope, r.Offer.Identity, r.Offer.Notes = "", "", nil, "", "", nil
+	}
+}
+
+func describeService(ctx context.Context, m *cluster.Manager, record store.Service) (ServiceState, error) {
+	progress := record.Progress
+	state := ServiceState{
+		Name: record.Name, Pool: record.Pool, Owner: Caller{ID: record.OwnerID, Name: record.OwnerName}, Workspace: record.Workspace, Problem: progress.Problem,
+		Created: record.Created, ReadySince: progress.ReadySince, Version: record.Version, Wanted: progress.Wanted, Port: record.Port, TLS: progress.TLS,
+	}
+	replicas, err := m.Store.Replicas(ctx, record.Name)
+	if err != nil {
+		return state, err
+	}
+	for _, r := range replicas {
+		shown := Replica{
+			ID: r.ID, Cluster: r.Cluster, Version: r.Version, Status: string(r.Status), Reason: r.Reason, Launched: r.Launched,
+			Offer: r.Offer, NumNodes: r.NumNodes, Address: r.Address, Removed: r.Removed,
+		}
+		if r.Offer.Provider != "" {
+			shown.Infra = m.Describe(r.Offer.Place)
+		}
+		if r.CleanupError != "" {
+			shown.Status, shown.Reason = string(store.ReplicaFailedCleanup), r.CleanupError
+		} else if r.Status == store.ReplicaReady {
+			state.Versions = append(state.Versions, r.Version)
+		}
+		state.Replicas = append(state.Replicas, shown)
+	}
+	state.Versions, state.Status = slices.Compact(slices.Sorted(slices.Values(state.Versions))), serviceStatus(record, replicas)
+
+	latest, err := m.Store.ServiceVersions(ctx, record.Name, record.Version-1)
+	if err != nil || len(latest) == 0 {
+		return state, err
+	}
+	v, err := serve.ReadVersion(latest[0])
+	if err != nil {
+		return state, err
+	}
+	if state.Requested, state.NumNodes, state.Scaling = v.Task.Resources, v.Task.NumNodes, describeScaling(v.Task); v.Task.Service != nil {
+		state.Balancing = v.Task.Service.LoadBalancing
+	}
+	return state, nil
+}
+
+func serviceStatus(record store.Service, replicas []store.Replica) string {
+	some := func(fits func(store.Replica) bool) bool { return slices.ContainsFunc(replicas, fits) }
+	switch {
+	case record.Closing && some(func(r store.Replica) bool { return r.CleanupError != "" }):
+		return "FAILED_CLEANUP"
+	case record.Closing:
+		return "SHUTTING_DOWN"
+	case record.Progress.Seen == 0:
+		return "CONTROLLER_INIT"
+	case some(func(r store.Replica) bool { return r.Status == store.ReplicaReady }):
+		return "READY"
+	case some(func(r store.Replica) bool { return !r.Status.Ended() }):
+		return "REPLICA_INIT"
+	case record.Progress.Problem != "":
+		return "FAILED"
+	}
+	return "NO_REPLICA"
+}
+
+func describeScaling(t *task.Task) string {
+	if pool := t.Pool; pool != nil && pool.Min == pool.Max {
+		return fmt.Sprintf("Fixed %d", pool.Min)
+	} else if pool != nil {
+		return fmt.Sprintf("%d to %d, by the queue", pool.Min, pool.Max)
+	}
+	switch policy := t.Service.Replicas; {
+	case policy.Min == policy.Max:
+		return fmt.Sprintf("Fixed %d", policy.Min+policy.Overprovision)
+	case policy.TargetQPSByAccelerator != nil:
+		return fmt.Sprintf("%d to %d, by each GPU's requests a second", policy.Min, policy.Max)
+	case policy.TargetQPS > 0:
+		return fmt.Sprintf("%d to %d, at %s requests a second each", policy.Min, policy.Max, task.FormatNumber(policy.TargetQPS))
+	default:
+		return fmt.Sprintf("%d to %d, at %s requests in flight each", policy.Min, policy.Max, task.FormatNumber(policy.TargetInFlight))
+	}
+}
+
+// TrafficRequest picks a service's last Minutes, up to a day. The default is an hour.
+type TrafficRequest struct {
+	OnService
+	Minutes int `json:"minutes,omitempty"`
+}
+
+// TrafficPoint is a service's traffic in the span that ends at Time. Latency is the time until a reply's headers, in seconds.
+type TrafficPoint struct {
+	Time              time.Time `json:"time"`
+	RequestsPerSecond float64   `json:"requests_per_second"`
+	ErrorsPerSecond   float64   `json:"errors_per_second"`
+	P50               float64   `json:"p50"`
+	P99               float64   `json:"p99"`
+	InFlight          int64     `json:"in_flight"`
+	Ready             int       `json:"ready"`
+}
+
+// ServiceTraffic returns at most 360 points, oldest first.
+func (s *Service) ServiceTraffic(ctx context.Context, _ Call, req TrafficRequest, _ event.Sink) ([]TrafficPoint, error) {
+	const mostPoints = 360
+	state, err := s.Store(ctx)
+	if err != nil {
+		return nil, err
+	}
+	span := time.Hour
+	if req.Minutes > 0 {
+		span = time.Duration(min(req.Minutes, int(serve.KeepSamples.Minutes()))) * time.Minute
+	}
+	samples, err := state.Samples(ctx, req.Name, time.Now().Add(-span))
+	var points []TrafficPoint
+	for group := range slices.Chunk(samples, 1+max(0, len(samples)-1)/mostPoints) {
+		var sum balancer.Traffic
+		for _, sample := range group {
+			sum.Add(sample.Traffic)
+		}
+		seconds, last := float64(len(group))*serve.SampleEvery.Seconds(), group[len(group)-1]
+		points = append(points, TrafficPoint{
+			Time: last.Ended, RequestsPerSecond: float64(sum.Requests) / seconds, ErrorsPerSecond: float64(sum.Errors) / seconds,
+			P50: sum.Quantile(0.5).Seconds(), P99: sum.Quantile(0.99).Seconds(), InFlight: sum.Peak, Ready: last.Ready,
+		})
+	}
+	return points, err
+}
+
+// ServiceLogsRequest picks the log of a replica, or else that of the balancer or the controller.
+type ServiceLogsRequest struct {
+	OnService
+	Replica  int  `json:"replica,omitempty"`
+	Balancer bool `json:"balancer,omitempty"`
+	// Tail is a number of lines; 0 means all.
+	Tail   int  `json:"tail,omitempty"`
+	Follow bool `json:"follow,omitempty"`
+}
+
+// ServiceLogs copies one of a service's logs to w.
+func (s *Service) ServiceLogs(ctx context.Context, call Call, req ServiceLogsRequest, w io.Writer, events event.Sink) (None, error) {
+	state, err := s.Store(ctx)
+	if err != nil {
+		return None{}, err
+	}
+	if _, err := findService(ctx, state, req.OnService); err != nil {
+		return None{}, err
+	}
+	if req.Replica != 0 {
+		return None{}, s.replicaLog(ctx, call, state, req, w, events)
+	}
+	source := serve.ControllerLog
+	if req.Balancer {
+		source = serve.BalancerLog
+	}
+	for after, first := int64(0), true; ; first = false {
+		lines, err := state.ServiceLines(ctx, req.Name, source, after)
+		if first && req.Tail > 0 {
+			lines = lines[max(0, len(lines)-req.Tail):]
+		}
+		for _, line := range lines {
+			after = line.Time.UnixNano()
+			if _, err := fmt.Fprintf(w, "%s  %s\n", line.Time.UTC().Format(time.DateTime), line.Text); err != nil {
+				return None{}, err
+			}
+		}
+		if _, gone := findService(ctx, state, req.OnService); err != nil || !req.Follow || gone != nil {
+			return None{}, err
+		}
+		if err := wake.After(ctx, 500*time.Millisecond); err != nil {
+			return None{}, err
+		}
+	}
+}
+
+func (s *Service) replicaLog(ctx context.Context, call Call, state *store.Store, req ServiceLogsRequest, w io.Writer, events event.Sink) error {
+	for told := false; ; told = true {
+		replicas, err := state.Replicas(ctx, req.Name)
+		i := slices.IndexFunc(replicas, func(r store.Replica) bool { return r.ID == req.Replica })
+		if err != nil {
+			return err
+		} else if i < 0 {
+			return errorf(NotFound, "%s has no replica %d; the logs of one that was removed in good order are not kept", req.Name, req.Replica)
+		}
+		r := replicas[i]
+		kept, err := state.LastLog(ctx, r)
+		switch {
+		case err != nil:
+			return err
+		case kept != nil || r.Removed:
+			_, err := fmt.Fprintf(w, "%s%s: %s\n", lastLines(kept, req.Tail), r.Status, r.Reason)
+			return err
+		case r.JobID != 0:
+			_, err := s.Logs(ctx, call, LogsRequest{Cluster: r.Cluster, JobID: r.JobID, Tail: req.Tail, Follow: req.Follow}, struct{ io.Writer }{w}, events)
+			return err
+		case !req.Follow || r.Status != store.ReplicaProvisioning && !r.Status.Ended():
+			events.Notef("It is %s, and has no log. `aloft logs %s --provision` shows its launch.", r.Status, r.Cluster)
+			return nil
+		case !told:
+			events.Notef("Waiting for it to be launched.")
+		}
+		if err := wake.After(ctx, 500*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
+func lastLines(text []byte, count int) []byte {
+	for i := len(text) - 2; i >= 0 && count > 0; i-- {
+		if text[i] == '\n' {
+			if count--; count == 0 {
+				return text[i+1:]
+			}
+		}
+	}
+	return text
+}

@@ -1,0 +1,169 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/ui"
+)
+
+// shownReplicas is how many replicas of each service are listed, unless all are asked for.
+const shownReplicas = 10
+
+func (a *app) serveStatusCommand() *cobra.Command {
+	var (
+		req               api.ServicesRequest
+		verbose, endpoint bool
+	)
+	cmd := &cobra.Command{Use: "status [SERVICE...]", Short: "List services and their replicas"}
+	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "show more columns, and every replica")
+	cmd.Flags().BoolVar(&endpoint, "endpoint", false, "print only the address of one service")
+	cmd.Flags().BoolVarP(&req.AllUsers, "all-users", "u", false, "include other users' services")
+	wantsJSON := outputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		call, err := a.call()
+		if err != nil {
+			return err
+		}
+		req.Patterns = args
+		states, host, err := a.listServices(cmd.Context(), call, req)
+		switch {
+		case err != nil:
+			return err
+		case wantsJSON():
+			return printJSON(a.out, append([]api.ServiceState{}, states...))
+		case !endpoint:
+			a.printServices(states, host, false, verbose, verbose)
+		case len(states) != 1:
+			return fmt.Errorf("--endpoint needs exactly one service, and there are %d", len(states))
+		case states[0].Port == 0:
+			return fmt.Errorf("%s has no endpoint yet", states[0].Name)
+		default:
+			a.out.Printf("%s\n", endpointOf(&states[0], host))
+		}
+		return nil
+	}
+	return cmd
+}
+
+// listServices also makes sure that, if there are any, their controller runs, as it may not after a reboot.
+func (a *app) listServices(ctx context.Context, call api.Call, req api.ServicesRequest) (states []api.ServiceState, host string, err error) {
+	if states, err = a.api.Services(ctx, call, req, a.asides()); err == nil && len(states) > 0 {
+		_, host, err = a.serviceController(ctx, req.Pools)
+	}
+	return states, host, err
+}
+
+func hostOf(endpoint string) string {
+	if parsed, err := url.Parse(endpoint); err == nil {
+		return parsed.Hostname()
+	}
+	return endpoint
+}
+
+func endpointOf(state *api.ServiceState, host string) string {
+	if state.Port == 0 {
+		return ""
+	}
+	return map[bool]string{false: "http://", true: "https://"}[state.TLS] + net.JoinHostPort(host, strconv.Itoa(state.Port))
+}
+
+func serviceStatusCell(status string) ui.Cell {
+	switch {
+	case status == "READY":
+		return ui.Cell{Text: status, Style: ui.Green}
+	case strings.HasPrefix(status, "FAILED"):
+		return ui.Cell{Text: status, Style: ui.Red}
+	}
+	return ui.Cell{Text: status, Style: ui.Yellow}
+}
+
+// printServices prints the table of services, or of pools, and that of their replicas.
+func (a *app) printServices(states []api.ServiceState, host string, pools, verbose, everyReplica bool) {
+	words, now := wordsFor(pools), time.Now()
+	title := strings.ToUpper(words.noun[:1]) + words.noun[1:]
+	a.out.Printf("%s\n", a.out.Styled(ui.Cyan, title+"s"))
+	if len(states) == 0 {
+		a.out.Printf("No existing %ss.\n", words.noun)
+		return
+	}
+	services := ui.NewTable(append(ui.Texts("NAME", "VERSION", "UPTIME", "STATUS", strings.ToUpper(words.member)+"S"), ui.If(!pools, "ENDPOINT"),
+		ui.If(verbose, "AUTOSCALING_POLICY"), ui.If(verbose && !pools, "LOAD_BALANCING_POLICY"), ui.If(verbose, "REQUESTED_RESOURCES"))...)
+	replicas := ui.NewTable(ui.Text(strings.ToUpper(words.noun)+"_NAME"), ui.Text("ID"), ui.Text("VERSION"), ui.If(!pools, "ENDPOINT"),
+		ui.Text("LAUNCHED"), ui.Text("INFRA"), ui.Text("RESOURCES"), ui.Text("STATUS"))
+	if !verbose {
+		replicas.Spare("LAUNCHED", "ENDPOINT", "RESOURCES")
+	}
+	var remarks []string
+	listed := 0
+	for i := range states {
+		s := &states[i]
+		ready, live, uptime := 0, 0, ""
+		for j := range s.Replicas {
+			r := &s.Replicas[j]
+			if r.Status == "READY" {
+				ready++
+			}
+			if !r.Removed {
+				live++
+			}
+			if !everyReplica && j < len(s.Replicas)-shownReplicas {
+				continue
+			}
+			resources := ""
+			if listed++; r.NumNodes > 0 {
+				resources = describeResources(&api.Cluster{NumNodes: r.NumNodes, Offer: r.Offer}, verbose)
+			}
+			replicas.Add(ui.Text(s.Name), ui.Text(strconv.Itoa(r.ID)), ui.Text(strconv.Itoa(r.Version)), ui.If(!pools, r.Address),
+				ui.Text(ui.Ago(r.Launched, now)), ui.Text(r.Infra), ui.Text(resources), serviceStatusCell(r.Status))
+			if r.Reason != "" && (verbose || r.Status == "NOT_READY" || r.Status == "FAILED_CLEANUP") {
+				remarks = append(remarks, fmt.Sprintf("%s, %s %d: %s", s.Name, words.member, r.ID, r.Reason))
+			}
+		}
+		if !s.ReadySince.IsZero() {
+			uptime = ui.Duration(now.Sub(s.ReadySince))
+		}
+		services.Add(ui.Text(s.Name), ui.Text(describeVersions(s)), ui.Text(uptime), serviceStatusCell(s.Status), ui.Text(fmt.Sprintf("%d/%d", ready, live)),
+			ui.If(!pools, endpointOf(s, host)), ui.If(verbose, s.Scaling), ui.If(verbose && !pools, s.Balancing), ui.If(verbose, describeRequested(s)))
+		if s.Problem != "" {
+			remarks = append(remarks, s.Name+": "+s.Problem)
+		}
+	}
+	if a.out.Table(services); listed > 0 {
+		a.out.Printf("\n%s\n", a.out.Styled(ui.Cyan, title+" "+strings.ToUpper(words.member[:1])+words.member[1:]+"s"))
+		a.out.Table(replicas)
+	}
+	for _, remark := range remarks {
+		a.out.Printf("%s\n", a.out.Styled(ui.Yellow, ui.Printable(remark)))
+	}
+}
+
+// describeVersions lists those that serve, or else the latest.
+func describeVersions(s *api.ServiceState) string {
+	if len(s.Versions) == 0 {
+		return strconv.Itoa(s.Version)
+	}
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(s.Versions), "[]"), " ", ",")
+}
+
+func describeRequested(s *api.ServiceState) string {
+	var kinds []string
+	for _, r := range s.Requested {
+		cpus := "CPU:1+"
+		if r.CPUs.Value > 0 {
+			cpus = "CPU:" + r.CPUs.String()
+		}
+		kinds = append(kinds, cmp.Or(r.Accelerator.String(), cpus))
+	}
+	return fmt.Sprintf("%dx[%s]", s.NumNodes, strings.Join(slices.Compact(kinds), ", "))
+}
