@@ -43,7 +43,6 @@ func onlyGroups(cmd *cobra.Command) *cobra.Command {
 
 type apiStartOptions struct {
 	server.Options
-	host                        string
 	port                        uint16
 	foreground, deploy, private bool
 }
@@ -56,9 +55,9 @@ func (a *app) apiStartCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if o.deploy {
-				o.host = "0.0.0.0"
+				o.Host = "0.0.0.0"
 			}
-			if address := net.ParseIP(o.host); o.SingleUser && o.host != "localhost" && !address.IsLoopback() {
+			if address := net.ParseIP(o.Host); o.SingleUser && o.Host != "localhost" && !address.IsLoopback() {
 				return usagef("--single-user acts with all your rights, so it listens only on loopback")
 			}
 			if o.foreground {
@@ -68,7 +67,7 @@ func (a *app) apiStartCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&o.host, "host", "127.0.0.1", "the `ADDRESS` to listen on")
+	flags.StringVar(&o.Host, "host", "127.0.0.1", "the `ADDRESS` to listen on")
 	flags.Uint16Var(&o.port, "port", defaultPort, "the `PORT` to listen on; 0 for any free one")
 	flags.BoolVar(&o.deploy, "deploy", false, "listen on every interface")
 	flags.BoolVar(&o.foreground, "foreground", false, "stay in the foreground, and log to the error stream")
@@ -113,7 +112,7 @@ func (a *app) serve(ctx context.Context, o *apiStartOptions) error {
 		return err
 	}
 	defer release()
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(o.host, strconv.Itoa(int(o.port))))
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(o.Host, strconv.Itoa(int(o.port))))
 	if err != nil {
 		return fmt.Errorf("%w; --host and --port choose another address", err)
 	}
@@ -155,7 +154,7 @@ func (a *app) serve(ctx context.Context, o *apiStartOptions) error {
 
 // login is how the server's own machine reaches it.
 func (o *apiStartOptions) login(address *net.TCPAddr, secret string) client.Login {
-	host := o.host
+	host := o.Host
 	if address.IP.IsUnspecified() {
 		host = "127.0.0.1"
 	}

@@ -47,7 +47,9 @@ func fieldFlags() []fieldFlag {
 // register adds the flags that launch and exec share.
 func (f *taskFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVarP(&f.Name, "name", "n", "", "the task's `NAME`")
+	if flags.ShorthandLookup("n") == nil { // or it names something else
+		flags.StringVarP(&f.Name, "name", "n", "", "the task's `NAME`")
+	}
 	flags.StringVar(&f.Workdir, "workdir", "", "the `FOLDER` to sync to ~/sky_workdir")
 	flags.StringVar(&f.GitURL, "git-url", "", "the `URL` of a git repository to use as the workdir")
 	flags.StringVar(&f.GitRef, "git-ref", "", "the branch, tag or commit (`REF`) of the git workdir")

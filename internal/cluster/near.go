@@ -3,18 +3,8 @@ package cluster
 import (
 	"context"
 
-	"github.com/aloft-run/aloft/internal/node"
 	"github.com/aloft-run/aloft/internal/wire"
 )
-
-// Head returns a connection to a cluster's head, and unlike Connect asks nobody why there is none.
-func (m *Manager) Head(ctx context.Context, name string) (node.Client, error) {
-	c, err := m.Get(ctx, name)
-	if err != nil {
-		return node.Client{}, err
-	}
-	return m.connect(ctx, c, 0)
-}
 
 // IsNear reports whether the address that the head has on its own network leads to it from here.
 // Only its agent's key can tell: from elsewhere, a private address may be any other machine's.

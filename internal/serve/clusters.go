@@ -3,11 +3,9 @@ package serve
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"strconv"
-	"strings"
 
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/event"
@@ -25,17 +23,16 @@ type Managed struct {
 }
 
 // Choices implements Clusters.
-func (m Managed) Choices(ctx context.Context, name string, t *task.Task) ([]plan.Choice, error) {
-	planned, err := m.Manager.Plan(ctx, name, t, m.Files, nil)
-	switch {
-	case err != nil:
-		return nil, err
-	case planned.Existing != nil:
-		return nil, fmt.Errorf("a cluster named %s exists already", name)
-	case len(planned.Choices) == 0:
-		return nil, m.Manager.RuledOut(planned.Refusals)
+func (m Managed) Choices(ctx context.Context, t *task.Task) ([]plan.Choice, error) {
+	return m.Manager.Choices(ctx, t, m.Files)
+}
+
+func (m Managed) head(ctx context.Context, name string) (node.Client, error) {
+	c, err := m.Manager.Get(ctx, name)
+	if err != nil {
+		return node.Client{}, err
 	}
-	return planned.Choices, nil
+	return m.Manager.Head(ctx, c)
 }
 
 // Launch implements Clusters.
@@ -59,7 +56,7 @@ func (m Managed) Down(ctx context.Context, name, managedBy string, purge bool) e
 
 // Job implements Clusters. A task with no script has no job, and counts as done.
 func (m Managed) Job(ctx context.Context, name string, id int) (wire.Job, error) {
-	head, err := m.Manager.Head(ctx, name)
+	head, err := m.head(ctx, name)
 	if err != nil {
 		return wire.Job{}, err
 	} else if id == 0 {
@@ -78,24 +75,11 @@ func (m Managed) Loss(ctx context.Context, name string) (string, error) {
 	} else if err != nil {
 		return "", err
 	}
-	p, err := m.Manager.Provider(c.Offer.Provider)
-	if err != nil {
+	loss, err := m.Manager.FindLoss(ctx, c)
+	if loss == nil {
 		return "", err
 	}
-	inventory, err := p.Inspect(ctx, c.Ref())
-	if err != nil {
-		return "", err
-	}
-	var causes []string
-	if len(inventory.Nodes) < c.Request.NumNodes {
-		causes = append([]string{"a node is gone"}, inventory.Causes...)
-	}
-	for _, n := range inventory.Nodes {
-		if n.Dead || n.Stopped {
-			causes = append(causes, wire.NodeName(n.Index)+": "+n.Problem)
-		}
-	}
-	return strings.Join(causes, "; "), nil
+	return loss.Cause, nil
 }
 
 // Tail implements Clusters.
@@ -111,7 +95,7 @@ func (m Managed) Tail(ctx context.Context, name string, id, lines int, w io.Writ
 
 // Tunnel implements Clusters.
 func (m Managed) Tunnel(ctx context.Context, name string, port int) (net.Conn, error) {
-	head, err := m.Manager.Head(ctx, name)
+	head, err := m.head(ctx, name)
 	if err != nil {
 		return nil, err
 	}

@@ -35,7 +35,7 @@ type World interface {
 // Clusters is the clusters that replicas run on.
 type Clusters interface {
 	// Choices lists the ways to launch a task, best first.
-	Choices(ctx context.Context, name string, t *task.Task) ([]plan.Choice, error)
+	Choices(ctx context.Context, t *task.Task) ([]plan.Choice, error)
 	Launch(ctx context.Context, l cluster.Launch, events event.Sink) (*wire.Job, error)
 	// Down removes a cluster, unless that name has come to mean one that another manages.
 	Down(ctx context.Context, name, managedBy string, purge bool) error

@@ -205,7 +205,7 @@ func (r *replica) launchCluster(ctx context.Context) (jobID int, _ error) {
 	t := v.ReplicaTask(record.Spot)
 	t.Envs = environ.Vars(t.Envs).With(map[string]string{"SKYPILOT_SERVE_REPLICA_ID": strconv.Itoa(record.ID)})
 	l := cluster.Launch{Name: record.Cluster, Task: t, GitCommit: v.GitCommit, ManagedBy: Noun(v.Task.Pool != nil) + " " + r.name}
-	if l.Choices, err = clusters.Choices(ctx, record.Cluster, t); err != nil {
+	if l.Choices, err = clusters.Choices(ctx, t); err != nil {
 		return 0, err
 	}
 	r.update(ctx, func(record *store.Replica) {

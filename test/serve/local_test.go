@@ -1,0 +1,110 @@
+package serve_test
+
+import (
+	"bufio"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/testenv"
+)
+
+func TestTheExampleStreams(t *testing.T) {
+	t.Parallel()
+	testenv.NeedPrograms(t, "python3")
+	user := testenv.NewUser(t).WithReplicaProgram()
+	if err := os.Symlink(filepath.Join(testenv.Root(), "examples"), filepath.Join(user.Dir, "examples")); err != nil {
+		t.Fatal(err)
+	}
+	const token = "marker-of-the-token"
+	user.Must("serve", "up", "-y", "-n", "chat", "examples/service/task.yaml", "--secret", "TOKEN="+token)
+	url := strings.TrimSpace(user.Must("serve", "status", "chat", "--endpoint")) + "/v1/chat/completions"
+	wantIn(t, ask(http.DefaultClient, http.MethodPost, url).text, "401")
+
+	req, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader(`{"stream": true, "messages": [{"content": "hello `+strings.Repeat("and ", 9999)+`"}]}`))
+	req.Header.Set("Authorization", "Bearer "+token)
+	res, err := http.DefaultClient.Do(req)
+	if err != nil {
+		t.Fatal(err)
+	}
+	first, _ := bufio.NewReader(res.Body).ReadString('\n') // the whole reply would take a quarter of an hour
+	_ = res.Body.Close()
+	wantIn(t, first, `data: {`, `"content": "hello "`)
+
+	wantIn(t, user.Must("serve", "logs", "chat", "-s"), "sky_logs")
+	logs, _ := filepath.Glob(filepath.Join(user.Home, "sky_logs", "service", "chat", "*.log"))
+	files, _ := filepath.Glob(filepath.Join(user.Vars.StateDir(), "state.db*"))
+	shown := user.Must("status", "-v") + user.Must("serve", "status", "-o", "json") + user.Must("status", "chat-1", "-o", "json")
+	for _, path := range append(files, logs...) {
+		data, _ := os.ReadFile(path)
+		shown += string(data)
+	}
+	if wantIn(t, shown, "GET /v1/models", "Replica 1 is READY", "0 to 4, at 8 requests in flight"); len(logs) != 3 || strings.Contains(shown, token) {
+		t.Errorf("want three logs, and the token nowhere; got %q", logs)
+	}
+}
+
+func TestTLSHealingAndARestartedController(t *testing.T) {
+	t.Parallel()
+	user := testenv.NewUser(t).WithReplicaProgram()
+	server := user.StartAPIServer("--single-user")
+	lender := httptest.NewUnstartedServer(nil)
+	lender.EnableHTTP2 = true
+	lender.StartTLS()
+	defer lender.Close()
+	key, _ := x509.MarshalPKCS8PrivateKey(lender.TLS.Certificates[0].PrivateKey)
+	user.Write("key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
+	user.Write("cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: lender.Certificate().Raw})))
+
+	endpoint := up(user, serviceTask("A", "{replicas: 2, load_balancing_policy: round_robin, tls: {keyfile: key.pem, certfile: cert.pem}}"))
+	answered := func() string {
+		return ask(lender.Client(), http.MethodGet, endpoint).text + "," + ask(lender.Client(), http.MethodGet, endpoint).text
+	}
+	user.AwaitService("web", "1:READY 1:READY", "")
+	wantIn(t, endpoint+answered(), "https://", "A 1", "A 2")
+
+	server.Kill()
+	user.StartAPIServer("--single-user")
+	testenv.Eventually(t, time.Minute, func() error {
+		if got := answered(); got != "A 1,A 2" && got != "A 2,A 1" {
+			return errors.New(got)
+		}
+		return nil
+	})
+
+	user.Must("cancel", "-y", "web-1") // its server dies
+	user.Must("serve", "down", "-y", "web", "--replica-id", "2")
+	testenv.Eventually(t, time.Minute, func() error {
+		if got := answered(); got != "A 3,A 4" && got != "A 4,A 3" {
+			return errors.New(got)
+		}
+		return nil
+	})
+}
+
+func TestWhatIsRefused(t *testing.T) {
+	t.Parallel()
+	user := testenv.NewUser(t).WithReplicaProgram()
+	for task, complaint := range map[string]string{
+		"run: x":              "needs a `service` section",
+		"service: {}\nrun: x": "resources.ports must open one port",
+		serviceTask("A", "{load_balancer: {bearer_token: $UNSET}}"): "not among the task's secrets",
+		serviceTask("A", "{tls: {keyfile: no, certfile: none}}"):    "service.tls",
+	} {
+		wantIn(t, user.Run("serve", "up", "--dryrun", user.Write("task.yaml", task)).Stderr, complaint)
+	}
+	wantIn(t, user.Run("serve", "update", "--dryrun", "web", user.Write("task.yaml", serviceTask("A", "{}"))).Stderr, `no service "web"`)
+
+	// Two replicas that both insist on one port of one machine: a probe of the second would reach the first.
+	up(user, "service: {replicas: 2}\nresources: {ports: 18765}\nworkdir: app\nrun: ./replica")
+	user.AwaitService("web", "1:READY", "port 18765 is taken")
+	wantIn(t, user.Run("serve", "up", "-y", "-n", "web", "task.yaml").Stderr, "aloft serve update web")
+	wantIn(t, user.Run("serve", "rollback", "-y", "web").Stderr, "no earlier version")
+}
