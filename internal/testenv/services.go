@@ -22,6 +22,7 @@ func (u *User) WithReplicaProgram() *User {
 		if result := u.Run("serve", "down", "--all", "--yes"); result.Code != 0 {
 			u.t.Errorf("removing the test's services: %s", result.Stderr)
 		}
+		u.Run("api", "stop") // the controller would linger
 	})
 	return u
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -70,7 +71,15 @@ func TestTLSHealingAndARestartedController(t *testing.T) {
 	user.AwaitService("web", "1:READY 1:READY", "")
 	wantIn(t, endpoint+answered(), "https://", "A 1", "A 2")
 
-	server.Kill()
+	if err := syscall.Kill(server.PID, syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	testenv.Eventually(t, time.Minute, func() error {
+		if !ask(lender.Client(), http.MethodGet, endpoint).failed {
+			return errors.New("the endpoint has outlived its server")
+		}
+		return nil
+	})
 	user.StartAPIServer("--single-user")
 	testenv.Eventually(t, time.Minute, func() error {
 		if got := answered(); got != "A 1,A 2" && got != "A 2,A 1" {
