@@ -11,6 +11,7 @@ import (
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/jobs"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/wake"
@@ -29,6 +30,7 @@ type Service struct {
 	Cancellations wake.Signal
 	// servicesAsked tells this process's controller at once that a service has been changed.
 	servicesAsked wake.Signal
+	jobSignals    jobs.Signals
 	// runningHere maps the ID of a request to the *wake.Signal of its changes.
 	runningHere sync.Map
 

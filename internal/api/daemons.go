@@ -27,6 +27,18 @@ func (s *Service) Daemons() []Daemon {
 		s.serviceController(),
 		{Name: "prune", Exclusive: true, Run: every(10*time.Minute, s.prune)},
 		{Name: "refresh", Exclusive: true, Run: every(time.Minute, s.refreshStale)},
+		s.jobsDaemon(),
+		{Name: "prune-jobs", Exclusive: true, Run: atOnce(every(10*time.Minute, s.pruneJobs), s.pruneJobs)},
+	}
+}
+
+// atOnce does work first, as a private server may not live for a whole period.
+func atOnce(then, work func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		if err := work(ctx); err != nil {
+			return err
+		}
+		return then(ctx)
 	}
 }
 

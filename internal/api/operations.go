@@ -62,6 +62,12 @@ type Client struct {
 	Logs    StreamFunc[LogsRequest, Job]
 	HookLog StreamFunc[HookLogRequest, None]
 
+	LaunchJob   FilesFunc[JobSubmission, []int]
+	ManagedJobs Func[JobQueueRequest, JobQueue]
+	HasOpenJobs Func[None, bool]
+	CancelJobs  Func[CancelJobsRequest, []int]
+	JobLogs     StreamFunc[JobLogsRequest, QueuedJob]
+
 	ApplyVolume   Func[task.VolumeSpec, None]
 	Volumes       Func[VolumesRequest, []Volume]
 	DeleteVolumes Func[DeleteVolumesRequest, None]
@@ -130,6 +136,12 @@ func NewClient(transport Transport) *Client {
 	declare(c, &c.Cancel, (*Service).Cancel, Spec{"queue/cancel", User, Works, "Cancel a cluster's jobs"})
 	declareStream(c, &c.Logs, (*Service).Logs, Spec{"queue/logs", Viewer, Reads, "Stream a job's log"})
 	declareStream(c, &c.HookLog, (*Service).HookLog, Spec{"clusters/hook-log", Viewer, Reads, "Stream the output of a cluster's hooks"})
+
+	declareFiles(c, &c.LaunchJob, (*Service).LaunchJob, Spec{"jobs/launch", User, Works, "Submit a managed job"})
+	declare(c, &c.ManagedJobs, (*Service).ManagedJobs, Spec{"jobs/queue", Viewer, Reads, "List managed jobs, with their attempts and costs"})
+	declare(c, &c.HasOpenJobs, (*Service).HasOpenJobs, Spec{"jobs/busy", Viewer, Reads, "Say whether any managed job needs the controller"})
+	declare(c, &c.CancelJobs, (*Service).CancelJobs, Spec{"jobs/cancel", User, Writes, "Cancel managed jobs"})
+	declareStream(c, &c.JobLogs, (*Service).JobLogs, Spec{"jobs/logs", Viewer, Reads, "Stream a managed job's log, across its recoveries"})
 
 	declare(c, &c.ApplyVolume, (*Service).ApplyVolume, Spec{"volumes/apply", User, Works, "Make or adopt a volume"})
 	declare(c, &c.Volumes, (*Service).Volumes, Spec{"volumes/list", Viewer, Reads, "List volumes, and who is using each"})

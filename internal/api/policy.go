@@ -28,6 +28,16 @@ func ApplyClientPolicy(ctx context.Context, op *Operation, in Invocation) (_ Inv
 		asked := req.Launch.Task.Service
 		in.Call, req.Launch, err = applyPolicy(ctx, in.Call, req.Launch, policyAction{name: req.action(), dryRun: op.Effect == Reads, atClient: true})
 		restoreService(req.Launch.Task.Service, asked)
+	case *JobSubmission:
+		for i := 0; i < len(req.LaunchJobRequest.Tasks) && err == nil; i++ {
+			entry := &req.LaunchJobRequest.Tasks[i]
+			var call Call
+			var changed LaunchRequest
+			call, changed, err = applyPolicy(ctx, in.Call, entry.launchRequest(), policyAction{name: "jobs.launch", atClient: true})
+			if *entry = (JobTaskRequest{changed.Task, changed.Source, changed.YAML}); i == len(req.LaunchJobRequest.Tasks)-1 {
+				in.Call = call
+			}
+		}
 	case *ExecRequest:
 		in.Call, req.LaunchRequest, err = applyPolicy(ctx, in.Call, req.LaunchRequest, policyAction{name: "exec", atClient: true})
 	}

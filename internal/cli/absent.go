@@ -10,7 +10,6 @@ import (
 func absentCommands() []*cobra.Command {
 	var commands []*cobra.Command
 	for name, why := range map[string]string{
-		"jobs":      "it has no managed jobs; `aloft launch -d --down` runs a job unattended, without recovery",
 		"dashboard": "it has no dashboard; `aloft status` lists clusters",
 		"local":     "`--infra local` runs tasks on this machine, with no cluster to set up",
 	} {

@@ -131,8 +131,6 @@ func (a *app) attend(ctx context.Context, call api.Call, cluster string, job *ap
 	if len(hints) > 0 {
 		a.out.Printf("\nCluster name: %s\n", cluster)
 	}
-	for _, hint := range hints {
-		a.out.Printf("  %-17s%s\n", hint[0], a.out.Styled(ui.Bold, a.program+" "+hint[1]))
-	}
+	a.printHints(hints...)
 	return result
 }

@@ -113,6 +113,9 @@ func (a *app) root() *cobra.Command {
 			a.cancelCommand(),
 		}},
 		{"Services:", []*cobra.Command{a.serveCommand()}},
+		{"Managed jobs:", []*cobra.Command{
+			a.jobsCommand(),
+		}},
 		{"Working on a node:", []*cobra.Command{
 			a.sshCommand(),
 			a.cpCommand(),

@@ -20,6 +20,7 @@ type statusOptions struct {
 	request       api.StatusRequest
 	verbose       bool
 	kubernetes    bool
+	managedJobs   bool
 	wantsJSON     func() bool
 	ip, endpoints bool
 	endpoint      int
@@ -59,8 +60,9 @@ func (a *app) statusCommand() *cobra.Command {
 	flags.Lookup("k8s").Hidden = true
 	cmd.MarkFlagsMutuallyExclusive("ip", "endpoints", "endpoint", "refresh", "kubernetes")
 	o.wantsJSON = outputFlag(cmd)
-	// There are no managed jobs, services or pools, so showing and hiding them come to the same.
-	for _, section := range []string{"show-managed-jobs", "show-services", "show-pools"} {
+	toggleFlag(cmd, &o.managedJobs, "show-managed-jobs", "", true, "list up to five unfinished managed jobs")
+	// There are no services or pools, so showing and hiding them come to the same.
+	for _, section := range []string{"show-services", "show-pools"} {
 		toggleFlag(cmd, new(bool), section, "", false, "")
 		flags.Lookup(section).Hidden = true
 	}
@@ -81,6 +83,9 @@ func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error
 			return err
 		}
 		a.out.Printf("%s %s\n\n", a.out.Styled(ui.Cyan, "Enabled Infra:"), strings.Join(infra, ", "))
+	}
+	if o.managedJobs && len(o.request.Patterns) == 0 {
+		defer a.printUnfinishedJobs(ctx, call, o.request.AllUsers)
 	}
 	a.out.Printf("%s\n", a.out.Styled(ui.Cyan, "Clusters"))
 	if len(clusters) == 0 {

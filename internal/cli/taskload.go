@@ -52,7 +52,7 @@ func (a *app) loadOneTask(cmd *cobra.Command, entrypoint []string, f *taskFlags)
 		return loadedTask{}, blameFlags(err)
 	}
 	if len(file.Tasks) > 1 || file.Group != nil {
-		return loadedTask{}, fmt.Errorf("%s is a pipeline or a job group, and %s runs a single task; put each task in a file of its own",
+		return loadedTask{}, fmt.Errorf("%s is a pipeline or a job group, and %s runs a single task; use `aloft jobs launch`, or put each task in a file of its own",
 			strings.Join(entrypoint, " "), cmd.Name())
 	}
 	a.printRemarks(file)

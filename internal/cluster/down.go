@@ -19,6 +19,8 @@ import (
 type Down struct {
 	// Purge drops the record even if the provider does not confirm the removal.
 	Purge bool `json:"purge,omitempty"`
+	// SkipHooks is for a cluster that has lost a node, and whose head may not answer.
+	SkipHooks bool `json:"-"`
 	// Graceful cancels jobs first and waits for them to end, for at most GracefulTimeout if that is set.
 	Graceful        bool          `json:"graceful,omitempty"`
 	GracefulTimeout time.Duration `json:"graceful_timeout,omitempty"`
@@ -62,7 +64,7 @@ func (m *Manager) takeLeave(ctx context.Context, c *store.Cluster, how Down, occ
 			events.Warnf("The jobs of %s did not end in good order: %v", c.Name, err)
 		}
 	}
-	if len(c.Request.Hooks) == 0 {
+	if len(c.Request.Hooks) == 0 || how.SkipHooks {
 		return
 	}
 	if slices.ContainsFunc(c.Request.Hooks, func(h task.Hook) bool { return slices.Contains(h.Events, string(occasion)) }) {

@@ -9,7 +9,10 @@ import (
 	"github.com/aloft-run/aloft/internal/yamlfile"
 )
 
-const defaultRequestRetention = 24 * time.Hour
+const (
+	defaultRequestRetention = 24 * time.Hour
+	defaultJobLogRetention  = 7 * 24 * time.Hour
+)
 
 // Server is the keys that say which API server to use, or how to be one.
 type Server struct {
@@ -25,6 +28,8 @@ type Server struct {
 	DefaultRole string
 	// RequestRetention is negative to keep requests for ever.
 	RequestRetention time.Duration
+	// JobLogRetention is negative to keep the logs of managed jobs for ever.
+	JobLogRetention time.Duration
 	// MaxUploadMB is 0 for the default.
 	MaxUploadMB int
 
@@ -90,6 +95,18 @@ func (s stack) server(vars map[string]string) Server {
 	}
 	if hours := own.top("requests_retention_hours"); hours != nil {
 		server.RequestRetention = time.Duration(min(hours.Number(anyInteger), 1e6) * float64(time.Hour))
+	}
+	// A job's two logs go together, at the later of their times.
+	var hours []int
+	for _, key := range []string{"task_logs_gc_retention_hours", "controller_logs_gc_retention_hours"} {
+		if set := all.top("jobs", "controller", key); set != nil {
+			hours = append(hours, min(set.Int(anyInteger, yamlfile.Unlimited), 1e6))
+		}
+	}
+	if server.JobLogRetention = defaultJobLogRetention; len(hours) > 0 && slices.Min(hours) < 0 {
+		server.JobLogRetention = -1
+	} else if len(hours) > 0 {
+		server.JobLogRetention = time.Duration(slices.Max(hours)) * time.Hour
 	}
 	for _, users := range all.at("limits", "users") {
 		for _, user := range users.Entries() {

@@ -1,0 +1,194 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/jobs"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
+)
+
+const (
+	maxJobTasks = 256
+	// MaxNumJobs bounds the jobs of one submission.
+	MaxNumJobs = 10_000
+	// maxOpenJobs bounds one user's jobs that are not done.
+	maxOpenJobs = 50_000
+	// shownYAML is how much of a task's text each job's record keeps for display.
+	shownYAML = 16 << 10
+)
+
+// JobTaskRequest is one task of a managed job. Its fields are those of LaunchRequest.
+type JobTaskRequest struct {
+	Task   *task.Task  `json:"task,omitempty"`
+	Source task.Secret `json:"source,omitempty"`
+	YAML   string      `json:"yaml,omitempty"`
+}
+
+func (r JobTaskRequest) launchRequest() LaunchRequest {
+	return LaunchRequest{Task: r.Task, Source: r.Source, YAML: r.YAML}
+}
+
+// ForCluster returns the request that plans the task's cluster.
+func (r JobTaskRequest) ForCluster() LaunchRequest {
+	req := r.launchRequest()
+	req.Task = jobs.ForCluster(r.Task)
+	return req
+}
+
+// LaunchJobRequest is a managed job: one task, a pipeline, or with Group a job group.
+type LaunchJobRequest struct {
+	Name  string           `json:"name,omitempty"`
+	Tasks []JobTaskRequest `json:"tasks"`
+	Group *task.Group      `json:"group,omitempty"`
+	// Pool runs it on a worker of that pool, NumJobs times if that is set.
+	Pool      string `json:"pool,omitempty"`
+	NumJobs   int    `json:"num_jobs,omitempty"`
+	GitCommit string `json:"git_commit,omitempty"`
+	// Endpoint is where the job reaches this server, unless api_server.public_url says.
+	Endpoint string `json:"endpoint,omitempty"`
+}
+
+// JobSubmission is LaunchJobRequest with its files.
+type JobSubmission struct{ LaunchJobRequest }
+
+// Tasks implements Uploading. Of a task's files, a pool takes only the workdir.
+func (r JobSubmission) Tasks() (all []*task.Task) {
+	for _, entry := range r.LaunchJobRequest.Tasks {
+		if t := entry.Task; t != nil && r.Pool != "" {
+			all = append(all, &task.Task{Workdir: t.Workdir, Secrets: t.Secrets})
+		} else {
+			all = append(all, t)
+		}
+	}
+	return all
+}
+
+func (r JobSubmission) subject() string { return r.Name }
+
+// LaunchJob records a managed job, and returns its IDs: one, or one for each of NumJobs.
+func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmission, files Files, events event.Sink) ([]int, error) {
+	state, err := s.Store(ctx)
+	if err != nil {
+		return nil, err
+	}
+	req := submitted.LaunchJobRequest
+	// A server that dies runs the request again, which must find the jobs that it has made.
+	id := hash(call.Caller.ID + "/" + cmp.Or(call.RequestID, rand.Text()))[:24]
+	if ids, err := state.SubmittedJobs(ctx, id); len(ids) > 0 || err != nil {
+		return ids, err
+	}
+	job := store.ManagedJob{
+		Name: req.Name, Submission: id, NumJobs: max(1, req.NumJobs), Submitted: time.Now(), GitCommit: req.GitCommit, Group: req.Group != nil,
+		Realm: s.realm(call), OwnerID: call.Caller.ID, OwnerName: call.Caller.Name, Workspace: call.Config.ActiveWorkspace(), Pool: req.Pool,
+	}
+	sub := submission{Tasks: req.Tasks, GitCommit: req.GitCommit}
+	if sub.Caller, err = s.Freeze(ctx, call); err != nil {
+		return nil, err
+	}
+	if err := s.checkJob(ctx, state, call, req); err != nil {
+		return nil, err
+	}
+	wantsAccess := false
+	for index := range req.Tasks {
+		admitted, err := s.admitJobTask(ctx, call, req, index, files, events)
+		if err != nil {
+			return nil, err
+		}
+		t := admitted.Task
+		job.Name, wantsAccess = cmp.Or(job.Name, t.Name), wantsAccess || wantsServerAccess(t)
+		job.Tasks = append(job.Tasks, jobs.NewTask(t, admitted.YAML[:min(len(admitted.YAML), shownYAML/len(req.Tasks))], req.Group))
+		if priority := t.Resources[0].Priority; index == 0 || priority > job.Priority {
+			job.Priority = priority
+		}
+	}
+
+	if sub.Files, err = s.KeepFiles(ctx, call.Caller, submissionHolder(id), submitted.Tasks(), files); err != nil {
+		return nil, err
+	}
+	if sub.Endpoint = cmp.Or(call.Config.Server.PublicURL, req.Endpoint); s.isTeam() && wantsAccess && sub.Endpoint != "" {
+		token, err := s.Mint(ctx, Grant{UserID: call.Caller.ID, Label: "managed job " + job.Name})
+		if sub.Token = &token; err != nil {
+			return nil, err
+		}
+	}
+	payload, _ := json.Marshal(sub) // plain structs always encode
+	if err := state.AddJobs(ctx, job, payload); err != nil {
+		return nil, err
+	}
+	s.jobSignals.Asked.Broadcast()
+	return state.SubmittedJobs(context.WithoutCancel(ctx), id)
+}
+
+func (s *Service) checkJob(ctx context.Context, state *store.Store, call Call, req LaunchJobRequest) error {
+	switch {
+	case len(req.Tasks) < 1 || len(req.Tasks) > maxJobTasks:
+		return errorf(Invalid, "a job needs from 1 to %d tasks", maxJobTasks)
+	case req.NumJobs < 0 || req.NumJobs > MaxNumJobs:
+		return errorf(Invalid, "--num-jobs takes a number from 1 to %d", MaxNumJobs)
+	case req.NumJobs > 1 && req.Pool == "":
+		return errorf(Invalid, "--num-jobs needs --pool")
+	case req.Pool != "" && (len(req.Tasks) > 1 || req.Group != nil):
+		return errorf(Invalid, "a pool runs single tasks, and not pipelines or job groups; leave out --pool")
+	}
+	if slices.Contains(call.Config.Keys, "jobs.bucket") {
+		return errorf(Invalid, "aloft cannot honour the config key jobs.bucket, as it keeps a job's files in its own database; remove it")
+	}
+	if req.Name != "" {
+		if err := cluster.CheckName(req.Name); err != nil {
+			return errorf(Invalid, "%s", strings.Replace(err.Error(), "a cluster", "a job", 1))
+		}
+	}
+	open, err := state.CountJobs(ctx, store.JobFilter{OwnerID: call.Caller.ID, Open: true})
+	if err == nil && open+max(1, req.NumJobs) > maxOpenJobs {
+		err = errorf(Invalid, "you have %d unfinished jobs, and the limit is %d; cancel some, or wait", open, maxOpenJobs)
+	}
+	return err
+}
+
+// admitJobTask completes one task of a request, and returns it as the admin policy would have it now.
+func (s *Service) admitJobTask(ctx context.Context, call Call, req LaunchJobRequest, index int, files Files, events event.Sink) (_ LaunchRequest, err error) {
+	entry := &req.Tasks[index]
+	if entry.Task == nil {
+		if entry.Task, entry.YAML, err = parseOne("source", string(entry.Source)); err != nil {
+			return LaunchRequest{}, err
+		} else if entry.Task.Config.YAML != "" && len(req.Tasks) == 1 {
+			return LaunchRequest{}, errorf(Invalid, "send the task's config section under config.overrides, beside the request")
+		}
+	}
+	if t := entry.Task; t.Name == "" && len(req.Tasks) > 1 {
+		t.Name = fmt.Sprintf("%s-%d", cmp.Or(req.Name, "task"), index)
+	} else if t.Name = cmp.Or(t.Name, req.Name, "task"); req.Pool != "" {
+		if t.Setup != "" || len(t.FileMounts)+len(t.Volumes) > 0 {
+			events.Warnf("A job on a pool skips its own setup, file_mounts and volumes; those of the pool apply.")
+		}
+		t.Setup, t.FileMounts, t.Volumes = "", nil, nil
+	}
+	if call, err = s.withTaskConfig(ctx, call, req.Tasks, index); err != nil {
+		return LaunchRequest{}, err
+	}
+	admitted := entry.launchRequest()
+	if _, err := s.admit(ctx, call, &admitted, files, policyAction{name: "jobs.launch"}); err != nil {
+		return admitted, err
+	}
+	switch t := admitted.Task; {
+	case !t.HasJob():
+		err = errorf(Invalid, "the task %s has nothing to run; give it a run section", t.Name)
+	case t.Service != nil || t.Pool != nil:
+		err = errorf(Invalid, "the task %s has a service or pool section; remove it, or use `aloft serve up` or `aloft jobs pool apply`", t.Name)
+	case t.EventCallback != "" && s.isTeam():
+		err = errorf(Invalid, "%v", jobs.ErrCallbackOnTeam)
+	case t.APIServerAccess != nil && *t.APIServerAccess && !s.isTeam():
+		err = errorf(Invalid, "only a team's server can honour api_server_access, as a job could not reach this one; remove it, or run `aloft api login`")
+	}
+	return admitted, err
+}

@@ -1,0 +1,101 @@
+package cli
+
+import (
+	"time"
+
+	"github.com/aloft-run/aloft/internal/api"
+)
+
+// managedTaskJSON is one element of `jobs queue -o json`. The keys are SkyPilot's.
+type managedTaskJSON struct {
+	JobID            int      `json:"job_id"`
+	TaskID           int      `json:"task_id"`
+	Workspace        string   `json:"workspace"`
+	JobName          string   `json:"job_name"`
+	TaskName         string   `json:"task_name"`
+	Resources        string   `json:"resources"`
+	SubmittedAt      *float64 `json:"submitted_at"`
+	StartAt          *float64 `json:"start_at"`
+	EndAt            *float64 `json:"end_at"`
+	JobDuration      float64  `json:"job_duration"`
+	RecoveryCount    int      `json:"recovery_count"`
+	Status           string   `json:"status"`
+	Pool             *string  `json:"pool"`
+	IsPrimary        *bool    `json:"is_primary_in_job_group"`
+	BatchTotal       *int     `json:"batch_total_batches"`
+	BatchCompleted   *int     `json:"batch_completed_batches"`
+	Cluster          *string  `json:"current_cluster_name"`
+	JobIDOnPool      *int     `json:"job_id_on_pool_cluster"`
+	Infra            *string  `json:"infra"`
+	Cloud            *string  `json:"cloud"`
+	Region           *string  `json:"region"`
+	Zone             *string  `json:"zone"`
+	ClusterResources *string  `json:"cluster_resources"`
+	ScheduleState    string   `json:"schedule_state"`
+	Details          *string  `json:"details"`
+	FailureReason    *string  `json:"failure_reason"`
+	Metadata         struct {
+		GitCommit string `json:"git_commit,omitempty"`
+	} `json:"metadata"`
+	UserName string  `json:"user_name"`
+	UserHash string  `json:"user_hash"`
+	Priority int     `json:"priority"`
+	UserYAML *string `json:"user_yaml"`
+	// These two are aloft's own. Costs are in USD.
+	Cost     float64       `json:"cost"`
+	Attempts []attemptJSON `json:"attempts"`
+}
+
+type attemptJSON struct {
+	Number  int      `json:"number"`
+	StartAt *float64 `json:"start_at"`
+	EndAt   *float64 `json:"end_at"`
+	Infra   *string  `json:"infra"`
+	Cause   *string  `json:"cause"`
+	Cost    float64  `json:"cost"`
+}
+
+func managedJobsJSON(jobs []api.QueuedJob) []managedTaskJSON {
+	all, now := []managedTaskJSON{}, time.Now()
+	seconds := func(t time.Time) *float64 {
+		if t.IsZero() {
+			return nil
+		}
+		return new(float64(t.UnixMilli()) / 1000)
+	}
+	for i := range jobs {
+		job := &jobs[i]
+		for index := range job.Tasks {
+			t := &job.Tasks[index]
+			ran, cost := t.Totals(now)
+			last := lastPlaced(t)
+			where := last.Placement
+			row := managedTaskJSON{
+				JobID: job.ID, TaskID: index, Workspace: job.Workspace, JobName: job.Name, TaskName: t.Name, Resources: t.Requested,
+				SubmittedAt: seconds(job.Submitted), StartAt: seconds(t.Started), EndAt: seconds(t.Ended), JobDuration: ran.Seconds(),
+				RecoveryCount: t.Recoveries, Status: string(t.Status), Pool: orNull(job.Pool), Cluster: orNull(where.Cluster),
+				Infra: orNull(where.Infra), Cloud: orNull(where.Place.Provider), Region: orNull(where.Place.Region), Zone: orNull(where.Place.Zone),
+				ClusterResources: orNull(where.Resources), ScheduleState: scheduleState(job), Details: orNull(t.Details),
+				UserName: job.OwnerName, UserHash: job.OwnerID, Priority: job.Priority, UserYAML: orNull(t.YAML), Cost: cost, Attempts: []attemptJSON{},
+			}
+			if row.Metadata.GitCommit = job.GitCommit; job.Group {
+				row.IsPrimary = new(!t.Rules.Auxiliary)
+			}
+			if job.Pool != "" {
+				row.JobIDOnPool = orNull(last.NodeJobID)
+			}
+			if t.Status.Ended() && t.Status != api.ManagedCancelled {
+				row.FailureReason = row.Details
+			}
+			for _, a := range t.Attempts {
+				entry := attemptJSON{Number: a.Number, StartAt: seconds(a.Started), EndAt: seconds(a.Ended), Cause: orNull(a.Cause), Cost: a.Cost(now)}
+				if a.Placement != nil {
+					entry.Infra = &a.Placement.Infra
+				}
+				row.Attempts = append(row.Attempts, entry)
+			}
+			all = append(all, row)
+		}
+	}
+	return all
+}

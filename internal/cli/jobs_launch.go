@@ -1,0 +1,146 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/ui"
+)
+
+type jobsLaunchOptions struct {
+	confirmation
+	task     taskFlags
+	request  api.LaunchJobRequest
+	recovery string
+	detach   bool
+}
+
+func (a *app) jobsLaunchCommand() *cobra.Command {
+	var o jobsLaunchOptions
+	cmd := &cobra.Command{
+		Use:   "launch TASK.yaml | COMMAND...",
+		Short: "Run a task, a pipeline or a job group to its end, on machines that are made and removed for it",
+		Example: fmt.Sprintf(`  %[1]s jobs launch --use-spot train.yaml
+  %[1]s jobs launch --pool eval --num-jobs 100 shard.yaml`, a.program),
+		Args: needArgs("TASK.yaml or COMMAND"),
+		RunE: func(cmd *cobra.Command, args []string) error { return a.jobsLaunch(cmd, args, &o) },
+	}
+	flags := cmd.Flags()
+	o.register(cmd)
+	o.task.register(cmd)
+	flags.StringVarP(&o.task.Name, "cluster", "c", "", "the same as --name")
+	flags.Lookup("cluster").Hidden = true
+	toggleFlag(cmd, &o.detach, "detach-run", "d", false, "return once the job is submitted")
+	flags.StringVar(&o.recovery, "job-recovery", "", "the `STRATEGY` after a loss: EAGER_NEXT_REGION or FAILOVER")
+	flags.StringVar(&o.task.priority, "priority", "", "the `PRIORITY`, from -1000 to 1000; higher jobs start first")
+	flags.StringVarP(&o.request.Pool, "pool", "p", "", "run on a worker of the pool `NAME`")
+	flags.IntVar(&o.request.NumJobs, "num-jobs", 1, "with --pool, submit `N` jobs, each with its own SKYPILOT_JOB_RANK")
+	asyncFlag(cmd)
+	workspaceFlag(cmd)
+	return cmd
+}
+
+// loadJob reads the tasks of a job, and returns the config section that goes with the call.
+func (a *app) loadJob(cmd *cobra.Command, args []string, o *jobsLaunchOptions) (req api.LaunchJobRequest, layers []config.Layer, err error) {
+	req = o.request
+	if cmd.Flags().Changed("num-jobs") && (req.NumJobs < 1 || req.NumJobs > api.MaxNumJobs || req.Pool == "") {
+		return req, nil, usagef("--num-jobs takes a number from 1 to %d, and needs --pool", api.MaxNumJobs)
+	}
+	overrides, err := a.overrides(cmd, &o.task)
+	if err != nil {
+		return req, nil, err
+	}
+	if cmd.Flags().Changed("job-recovery") {
+		overrides.Fields = append(overrides.Fields, task.Field{Flag: "--job-recovery", Key: "job_recovery", Value: o.recovery})
+	}
+	file, err := a.parseEntrypoint(args, task.Options{Overrides: overrides, Locate: a.locate})
+	if err != nil {
+		return req, nil, blameFlags(err)
+	}
+	a.printRemarks(file)
+	req.Name, req.Group = file.Name, file.Group
+	for i, document := range file.Tasks {
+		document.Name = file.TaskName(i)
+		req.Tasks = append(req.Tasks, api.JobTaskRequest{Task: document.Task, Source: document.Source, YAML: document.YAML})
+	}
+	if len(file.Tasks) == 1 {
+		if layers = []config.Layer{file.Tasks[0].Config}; o.task.Name != "" && file.Group == nil {
+			req.Name = o.task.Name
+		}
+	}
+	return req, layers, nil
+}
+
+func (a *app) jobsLaunch(cmd *cobra.Command, args []string, o *jobsLaunchOptions) error {
+	ctx := cmd.Context()
+	req, layers, err := a.loadJob(cmd, args, o)
+	if err != nil {
+		return err
+	}
+	call, err := a.call(layers...)
+	if err != nil {
+		return err
+	}
+	commit := lookUpCommit(ctx, req.Tasks[0].Task.Workdir.Path)
+	controller, err := a.jobsController(ctx, call, toSubmit)
+	if err != nil {
+		return err
+	}
+	if req.Pool != "" {
+		err = o.ask(ctx, a, "Submitting %s to the pool '%s'.", ui.Count(req.NumJobs, "managed job"), req.Pool)
+	} else if err = a.planJob(ctx, controller, req); err == nil {
+		err = o.ask(ctx, a, "Launching a managed job.")
+	}
+	if err != nil {
+		return err
+	}
+	if req.GitCommit = commit(); a.remote != nil {
+		req.Endpoint = a.remote.Endpoint()
+	}
+	ids, err := controller.LaunchJob(ctx, call, api.JobSubmission{LaunchJobRequest: req}, api.LocalFiles{Vars: a.vars}, a.progress())
+	if err != nil {
+		return err
+	}
+	if len(ids) > 1 {
+		a.out.Printf("Managed Job IDs: %d-%d\n", ids[0], ids[len(ids)-1])
+		a.printHints([2]string{"List the jobs", "jobs queue"}, [2]string{"Cancel them", "jobs cancel --pool " + req.Pool})
+		return nil
+	}
+	a.out.Printf("Managed Job ID: %d\n", ids[0])
+	if !o.detach {
+		return a.streamJob(ctx, controller, call, api.JobLogsRequest{ID: ids[0], Follow: true})
+	}
+	a.printHints([2]string{"Stream the log", fmt.Sprint("jobs logs ", ids[0])}, [2]string{"Cancel the job", fmt.Sprint("jobs cancel ", ids[0])},
+		[2]string{"List the jobs", "jobs queue"})
+	return nil
+}
+
+// planJob shows where each task would run, and fails if one could run nowhere.
+func (a *app) planJob(ctx context.Context, controller *api.Client, req api.LaunchJobRequest) error {
+	for _, entry := range req.Tasks {
+		call, err := a.call(entry.Task.Config)
+		if err != nil {
+			return err
+		}
+		if len(req.Tasks) > 1 {
+			a.out.Printf("%s\n", a.out.Styled(ui.Cyan, "Task "+ui.Printable(entry.Task.Name)))
+		}
+		plan, err := controller.Plan(ctx, call, entry.ForCluster(), api.LocalFiles{Vars: a.vars}, a.progress())
+		if err != nil {
+			return err
+		}
+		a.printPlan(plan, false)
+	}
+	return nil
+}
+
+func (a *app) printHints(hints ...[2]string) {
+	for _, hint := range hints {
+		a.out.Printf("  %-17s%s\n", hint[0], a.out.Styled(ui.Bold, a.program+" "+hint[1]))
+	}
+}

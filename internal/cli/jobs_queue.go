@@ -1,0 +1,237 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/ui"
+)
+
+// bareStatus is the value of -s by itself, which is SkyPilot's older spelling of --skip-finished.
+const bareStatus = "unfinished"
+
+type jobsQueueOptions struct {
+	request      api.JobQueueRequest
+	statuses     []string
+	all, verbose bool
+	wantsJSON    func() bool
+}
+
+func (a *app) jobsQueueCommand() *cobra.Command {
+	var o jobsQueueOptions
+	cmd := &cobra.Command{
+		Use:   "queue",
+		Short: "List managed jobs",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := o.parse(args); err != nil {
+				return err
+			}
+			call, err := a.call()
+			if err != nil {
+				return err
+			}
+			controller, err := a.jobsController(cmd.Context(), call, toLook)
+			if err != nil {
+				return err
+			}
+			queue, err := controller.ManagedJobs(cmd.Context(), call, o.request, nil)
+			if err != nil {
+				return err
+			} else if o.wantsJSON() {
+				return printJSON(a.out, managedJobsJSON(queue.Jobs))
+			}
+			a.printManagedJobs(queue, &o)
+			return nil
+		},
+	}
+	flags := cmd.Flags()
+	flags.IntVarP(&o.request.Limit, "limit", "l", 50, "show the latest `N` jobs")
+	flags.BoolVarP(&o.all, "all", "a", false, "show every job")
+	flags.BoolVar(&o.request.SkipFinished, "skip-finished", false, "show only jobs that have not ended")
+	flags.StringSliceVarP(&o.statuses, "status", "s", nil, "show only jobs in these `STATES`, such as RUNNING,RECOVERING")
+	flags.Lookup("status").NoOptDefVal = bareStatus
+	flags.BoolVarP(&o.request.AllUsers, "all-users", "u", false, "include other users' jobs")
+	flags.BoolVarP(&o.verbose, "verbose", "v", false, "show more columns, and the cause of each recovery")
+	refreshFlag(cmd)
+	o.wantsJSON = outputFlag(cmd)
+	return cmd
+}
+
+// parse completes the request. In `-s RUNNING` the state reads as an argument.
+func (o *jobsQueueOptions) parse(args []string) error {
+	bare := slices.Contains(o.statuses, bareStatus)
+	switch {
+	case len(args) > 0 && !bare:
+		return usagef("jobs queue takes no arguments")
+	case o.request.Limit < 1:
+		return usagef("--limit takes a number from 1; --all shows every job")
+	case o.all:
+		o.request.Limit = 0
+	}
+	o.request.SkipFinished = o.request.SkipFinished || bare && len(args) == 0
+	for word := range strings.SplitSeq(strings.Join(slices.Concat(o.statuses, args), ","), ",") {
+		if status := api.JobStatus(strings.ToUpper(word)); slices.Contains(api.JobStatuses(), status) {
+			o.request.Statuses = append(o.request.Statuses, status)
+		} else if word != bareStatus && word != "" {
+			return usagef("%q is not the state of a job; those are %v", word, api.JobStatuses())
+		}
+	}
+	return nil
+}
+
+// printUnfinishedJobs is the section of `status` on managed jobs.
+func (a *app) printUnfinishedJobs(ctx context.Context, call api.Call, allUsers bool) {
+	const shown = 5
+	o := jobsQueueOptions{request: api.JobQueueRequest{JobPicker: api.JobPicker{AllUsers: allUsers}, SkipFinished: true, Limit: shown}}
+	var queue api.JobQueue
+	controller, err := a.jobsController(ctx, call, toLook)
+	if err == nil {
+		queue, err = controller.ManagedJobs(ctx, call, o.request, nil)
+	}
+	if a.out.Printf("\n"); err != nil {
+		a.asides().Warnf("The managed jobs could not be listed: %v", err)
+		return
+	}
+	a.printManagedJobs(queue, &o)
+}
+
+func (a *app) printManagedJobs(queue api.JobQueue, o *jobsQueueOptions) {
+	a.out.Printf("%s\n", a.out.Styled(ui.Cyan, "Managed jobs"))
+	if len(queue.Jobs) == 0 && o.request.SkipFinished {
+		a.out.Printf("No in-progress managed jobs.\n")
+		return
+	} else if len(queue.Jobs) == 0 {
+		a.out.Printf("No managed jobs.\n")
+		return
+	}
+	t := jobsTable{now: time.Now(), users: o.request.AllUsers, verbose: o.verbose}
+	for i := range queue.Jobs {
+		job := &queue.Jobs[i]
+		t.workspaces = t.workspaces || o.verbose || job.Workspace != queue.Jobs[0].Workspace
+		t.priced = t.priced || job.Cost > 0
+	}
+	t.start()
+	for i := range queue.Jobs {
+		t.addJob(&queue.Jobs[i])
+	}
+	a.out.Table(t.Table)
+	for _, remark := range t.remarks {
+		a.out.Printf("%s\n", ui.Printable(remark))
+	}
+	if queue.More {
+		a.out.Printf("These are the latest %d; `%s jobs queue --all` shows the rest.\n", len(queue.Jobs), a.program)
+	}
+}
+
+// jobsTable has a row for each job, and under one with several tasks a row for each of those.
+type jobsTable struct {
+	*ui.Table
+	now                                time.Time
+	users, workspaces, priced, verbose bool
+	// remarks go below it.
+	remarks []string
+}
+
+func (t *jobsTable) start() {
+	v := t.verbose
+	t.Table = ui.NewTable(ui.Text("ID"), ui.Text("TASK"), ui.If(t.workspaces, "WORKSPACE"), ui.Text("NAME"), ui.If(t.users, "USER"),
+		ui.Text("REQUESTED"), ui.Text("SUBMITTED"), ui.Text("TOT. DURATION"), ui.Text("JOB DURATION"), ui.Text("#RECOVERIES"), ui.Text("STATUS"),
+		ui.Text("POOL"), ui.If(t.priced, "COST"), ui.If(v, "CLUSTER"), ui.If(v, "CLUSTER_JOB_ID"), ui.If(v, "STARTED"), ui.If(v, "INFRA"),
+		ui.If(v, "RESOURCES"), ui.If(v, "SCHED. STATE"), ui.If(v, "PRIORITY"), ui.If(v, "DETAILS"), ui.If(v, "GIT_COMMIT"))
+	if !v {
+		t.Spare("TOT. DURATION", "POOL", "SUBMITTED", "REQUESTED")
+	}
+}
+
+func (t *jobsTable) addJob(job *api.QueuedJob) {
+	id := strconv.Itoa(job.ID)
+	if len(job.Tasks) == 1 {
+		only := job.Tasks[0]
+		only.Name = job.Name
+		t.addRow(job, id, "", only)
+		return
+	}
+	whole := api.JobTask{Name: job.Name, Status: job.Status, EarlierCost: job.Cost}
+	for _, task := range job.Tasks {
+		ran, _ := task.Totals(t.now)
+		whole.Recoveries += task.Recoveries
+		if whole.EarlierTime += ran; job.Status.Ended() && task.Ended.After(whole.Ended) {
+			whole.Ended = task.Ended
+		}
+	}
+	t.addRow(job, id, "", whole)
+	for index, task := range job.Tasks {
+		t.addRow(job, " ↳", strconv.Itoa(index), task)
+	}
+}
+
+func (t *jobsTable) addRow(job *api.QueuedJob, id, index string, task api.JobTask) {
+	ran, cost := task.Totals(t.now)
+	status, v := ui.Cell{Text: string(task.Status), Style: ui.Yellow}, t.verbose
+	switch {
+	case task.Status == api.ManagedSucceeded, task.Status == api.ManagedRunning:
+		status.Style = ui.Green
+	case task.Status.Ended() && task.Status != api.ManagedCancelled:
+		status.Style = ui.Red
+	}
+	var duration, started string
+	if ran > 0 {
+		duration = ui.Duration(ran)
+	}
+	if !task.Started.IsZero() {
+		started = ui.Ago(task.Started, t.now)
+	}
+	last := lastPlaced(&task)
+	t.Add(ui.Text(id), ui.Text(index), ui.If(t.workspaces, job.Workspace), ui.Text(task.Name), ui.If(t.users, job.OwnerName),
+		ui.Text(task.Requested), ui.Text(ui.Ago(job.Submitted, t.now)), ui.Text(ui.Duration(cmp.Or(task.Ended, t.now).Sub(job.Submitted))),
+		ui.Text(duration), ui.Text(strconv.Itoa(task.Recoveries)), status, ui.Text(job.Pool), ui.If(t.priced, fmt.Sprintf("$%.2f", cost)),
+		ui.If(v, last.Placement.Cluster), ui.If(v, strings.TrimPrefix(strconv.Itoa(last.NodeJobID), "0")), ui.If(v, started), ui.If(v, last.Placement.Infra),
+		ui.If(v, last.Placement.Resources), ui.If(v, scheduleState(job)), ui.If(v, strconv.Itoa(job.Priority)),
+		ui.If(v, ui.Shorten(strings.Join(strings.Fields(task.Details), " "), 80)), ui.If(v, job.GitCommit))
+
+	about := strings.TrimSuffix(fmt.Sprintf("Job %d, task %s", job.ID, index), ", task ")
+	for _, a := range task.Attempts {
+		if v && a.Number <= task.Recoveries && a.Cause != "" {
+			t.remarks = append(t.remarks, fmt.Sprintf("%s, attempt %d, %s: %s", about, a.Number, ui.Ago(a.Ended, t.now), a.Cause))
+		}
+	}
+	for _, text := range []string{task.Details, task.Warning} {
+		if text != "" && !task.Status.Ended() {
+			t.remarks = append(t.remarks, about+": "+text)
+		}
+	}
+}
+
+// lastPlaced is the latest attempt that had machines, or an empty one.
+func lastPlaced(task *api.JobTask) api.JobAttempt {
+	for _, a := range slices.Backward(task.Attempts) {
+		if a.Placement != nil {
+			return a
+		}
+	}
+	return api.JobAttempt{Placement: &api.JobPlacement{}}
+}
+
+// scheduleState is the nearest of SkyPilot's states of a job in its scheduler.
+func scheduleState(job *api.QueuedJob) string {
+	launching := slices.ContainsFunc(job.Tasks, func(t api.JobTask) bool { return t.Status == "STARTING" || t.Status == "RECOVERING" })
+	switch {
+	case !job.Done.IsZero():
+		return "DONE"
+	case job.Status == api.ManagedPending && job.Tasks[0].Details != "":
+		return "ALIVE_BACKOFF"
+	case job.Status == api.ManagedPending:
+		return "WAITING"
+	case launching:
+		return "LAUNCHING"
+	}
+	return "ALIVE"
+}

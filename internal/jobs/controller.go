@@ -1,0 +1,92 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/wake"
+)
+
+const (
+	// lookEvery is how often the records are read for what another process has asked.
+	lookEvery = time.Second
+	// maxLaunching bounds the clusters that are being made at once. Other jobs wait, by priority.
+	maxLaunching = 64
+)
+
+// Signals spares those in one process the wait for the next look at the store. The zero value is ready to use.
+type Signals struct {
+	// Asked means that a job was submitted or cancelled.
+	Asked   wake.Signal
+	changed [1024]wake.Signal
+}
+
+// Changed is broadcast when a job's record or log changes, and at times when another's does.
+func (s *Signals) Changed(job int) *wake.Signal { return &s.changed[job%len(s.changed)] }
+
+// Controller runs the jobs of one realm. If two do, the later takes each job from the earlier.
+type Controller struct {
+	Records Records
+	Infra   Infra
+	// Realm is store.ManagedJob.Realm.
+	Realm   string
+	Signals *Signals
+
+	launches  slots
+	soldOut   line
+	pools     pools
+	following atomic.Int64
+}
+
+// Run works until ctx ends. Jobs outlive it, and the next controller takes them up.
+func (c *Controller) Run(ctx context.Context) error {
+	var drivers sync.WaitGroup
+	defer drivers.Wait()
+	runs := map[int]*run{}
+	for {
+		asked, began := c.Signals.Asked.Next(), time.Now()
+		open, _ := c.Records.OpenJobs(ctx, c.Realm) // jobs are watched on while the database is away
+		took := time.Since(began)
+		for _, r := range c.claim(ctx, open, runs) {
+			drivers.Go(func() { r.drive(ctx) })
+		}
+		_ = wake.After(ctx, 10*took) // a flood of submissions must not keep it reading
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-asked:
+		case <-time.After(lookEvery):
+		}
+	}
+}
+
+// claim takes the open jobs that have no driver, and passes on cancellations. The
+// drivers start only afterwards, when it is known what is held of each pool.
+func (c *Controller) claim(ctx context.Context, open []store.OpenJob, runs map[int]*run) (fresh []*run) {
+	for id, r := range runs {
+		if r.over.Load() {
+			delete(runs, id)
+		}
+	}
+	for _, entry := range open {
+		r := runs[entry.ID]
+		if r == nil {
+			job, err := c.Records.ClaimJob(ctx, entry.ID)
+			if errors.Is(err, store.ErrNotFound) {
+				continue
+			} else if err != nil {
+				return fresh // the next look keeps the order
+			}
+			r = newRun(c, job)
+			runs[entry.ID], fresh = r, append(fresh, r)
+		}
+		if entry.Cancel != nil {
+			r.cancel(*entry.Cancel)
+		}
+	}
+	return fresh
+}

@@ -1,0 +1,135 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// driveGroup runs the tasks side by side. Each recovers by itself.
+func (r *run) driveGroup(ctx context.Context) error {
+	tasks, ctx := errgroup.WithContext(ctx)
+	for _, t := range r.tasks {
+		reaping, spare := context.WithCancel(ctx)
+		tasks.Go(func() error {
+			defer spare()
+			return t.drive(ctx)
+		})
+		if t.state().Rules.Auxiliary {
+			tasks.Go(func() error {
+				t.stopAfterPrimaries(reaping)
+				return nil
+			})
+		}
+	}
+	return tasks.Wait()
+}
+
+func (t *taskRun) stopAfterPrimaries(ctx context.Context) {
+	var last time.Time
+	linger := t.state().Rules.Linger
+	err := t.await(ctx, func(tasks []store.JobTask) bool {
+		for _, other := range tasks {
+			switch {
+			case other.Rules.Auxiliary:
+				continue
+			case !other.Status.Ended():
+				return false
+			case other.Status != store.JobSucceeded:
+				linger = 0
+			}
+			if other.Ended.After(last) {
+				last = other.Ended
+			}
+		}
+		return true
+	})
+	if err == nil && wake.After(ctx, time.Until(last.Add(linger))) == nil {
+		t.stop(&stopError{why: "the group's primary tasks have ended"})
+	}
+}
+
+// groupPlace is where the group is. It is nil for the task that gets to choose: the first that has not ended.
+func (t *taskRun) groupPlace(ctx context.Context) (place *provider.Place, err error) {
+	err = t.await(ctx, func(tasks []store.JobTask) bool {
+		for _, other := range tasks {
+			for _, a := range other.Attempts {
+				if a.Placement != nil {
+					place = &a.Placement.Place
+					return true
+				}
+			}
+		}
+		return slices.IndexFunc(tasks, func(other store.JobTask) bool { return !other.Status.Ended() }) == t.index
+	})
+	return place, err
+}
+
+// hosts names each node that the group has now TASK-I.GROUP.
+func (t *taskRun) hosts(tasks []store.JobTask) (hosts []wire.Host) {
+	for _, other := range tasks {
+		if a := other.Latest(); a != nil && a.Placement != nil && a.Ended.IsZero() {
+			for index, ip := range a.Placement.IPs {
+				hosts = append(hosts, wire.Host{Name: fmt.Sprintf("%s-%d.%s", other.Name, index, t.job.Name), IP: ip})
+			}
+		}
+	}
+	return hosts
+}
+
+// awaitPeers holds a task back until every other has had machines, and their names resolve.
+func (t *taskRun) awaitPeers(ctx, watching context.Context, head Head) error {
+	err := t.await(watching, func(tasks []store.JobTask) bool {
+		return t.stopped.Err() != nil || !slices.ContainsFunc(tasks, func(other store.JobTask) bool {
+			a := other.Latest()
+			return !other.Status.Ended() && other.Recoveries == 0 && (a == nil || a.Placement == nil)
+		})
+	})
+	if err != nil {
+		return err
+	}
+	return t.setHosts(ctx, watching, head, t.hosts(t.states()))
+}
+
+func (t *taskRun) setHosts(ctx, watching context.Context, head Head, hosts []wire.Host) error {
+	shortfall, err := head.SetHosts(watching, hosts)
+	if err != nil || shortfall == "" {
+		return err
+	}
+	warning := fmt.Sprintf("the names of the group's nodes do not resolve, as %s; ~/%s lists their addresses", shortfall, wire.HostsFile)
+	if t.state().Warning == warning {
+		return nil
+	}
+	if err := t.set(ctx, func(state *store.JobTask) { state.Warning = warning }); err != nil {
+		return unsavedError{err}
+	}
+	return nil
+}
+
+// keepHosts tells a running task of the new addresses of those that recover.
+func (t *taskRun) keepHosts(ctx, watching context.Context) {
+	var told, hosts []wire.Host
+	for failures := 0; ; {
+		err := t.await(watching, func(tasks []store.JobTask) bool {
+			hosts = t.hosts(tasks)
+			return tasks[t.index].Latest().NodeJobID != 0 && slices.ContainsFunc(hosts, func(h wire.Host) bool { return !slices.Contains(told, h) })
+		})
+		if err == nil {
+			err = t.onHead(watching, func(head Head) error { return t.setHosts(ctx, watching, head, hosts) })
+		}
+		if _, isUnsaved := errors.AsType[unsavedError](err); err == nil {
+			told, failures = hosts, 0
+		} else if failures++; isUnsaved || wake.After(watching, min(backoff(redialPause, failures), maxRedialPause)) != nil {
+			return
+		}
+	}
+}

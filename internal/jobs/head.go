@@ -1,0 +1,93 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/node"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// head is the Head of a real cluster. It holds little, as a running job keeps it for days.
+type head struct {
+	node.Client
+	clusters Clusters
+	order    Order
+}
+
+// Dial implements Infra. The jobs of a pool share the connection to a worker.
+func (c Clusters) Dial(ctx context.Context, o Order) (Head, error) {
+	found, err := c.record(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	m, err := c.Manager(ctx, o.Job, o.Task)
+	if err != nil {
+		return nil, err
+	}
+	if o.Job.Pool == "" {
+		m.Links = &cluster.Links{}
+	}
+	client, err := m.Head(ctx, found)
+	return &head{client, c, o}, err
+}
+
+func (h *head) Close() {
+	if h.order.Job.Pool == "" {
+		h.Drop()
+	}
+}
+
+func (h *head) Submit(ctx context.Context) (int, error) {
+	o, id := h.order, h.order.ID()
+	found, err := h.clusters.record(ctx, o)
+	if err != nil {
+		return 0, err
+	}
+	token := fmt.Sprintf("%s/%d", id.Series, id.Epoch)
+	spec, err := h.describe(ctx, found)
+	if _, isRefused := errors.AsType[*RefusedError](err); isRefused {
+		return h.findSubmitted(ctx, token, err)
+	} else if err != nil {
+		return 0, err
+	}
+	spec.Token, spec.Attempt = token, id
+	job, err := h.Client.Submit(ctx, spec)
+	return job.ID, err
+}
+
+func (h *head) describe(ctx context.Context, found *store.Cluster) (wire.JobSpec, error) {
+	o := h.order
+	m, l, err := h.clusters.Admit(ctx, o.Job, o.Task)
+	if err != nil {
+		return wire.JobSpec{}, err
+	}
+	l.Task = withVariables(ForCluster(l.Task), o)
+	if l.Task.MaxDuration = remaining(o, l.Task.MaxDuration); o.Job.Pool != "" {
+		l.Task.Setup = ""
+	}
+	spec, err := m.JobFor(ctx, found, l, o.Job.Pool != "")
+	if _, answered := errors.AsType[*wire.Error](err); answered { // as when the worker's disk is full
+		err = refused(err)
+	}
+	return spec, err
+}
+
+// findSubmitted returns the refusal of a task, unless the attempt was started while it was still allowed.
+func (h *head) findSubmitted(ctx context.Context, token string, refusal error) (int, error) {
+	job, err := h.Client.Submit(ctx, wire.JobSpec{Token: token, Attempt: wire.Attempt{Series: token, Epoch: -1}})
+	if wire.HasCode(err, wire.Superseded) {
+		return 0, refusal
+	}
+	return job.ID, err
+}
+
+func (h *head) ReadLog(ctx context.Context, req wire.ReadLogRequest, w io.Writer) (wire.Job, error) {
+	return h.Client.ReadLog(ctx, &req, w)
+}
+
+func (h *head) Revoke(ctx context.Context) error { return h.Client.Revoke(ctx, h.order.ID()) }

@@ -1,0 +1,165 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/wake"
+)
+
+const (
+	// soldOutPause is the first wait after a launch that found no room, and faultPause after any other failure.
+	soldOutPause = time.Minute
+	faultPause   = 2 * time.Second
+	// maxFaults is how many launches may fail, for another reason than room, before a task that never ran is given up.
+	maxFaults = 3
+
+	// Attempts that are over within briefAttempt are followed by a pause, after freeBriefAttempts of them in a row.
+	briefAttempt      = 30 * time.Second
+	freeBriefAttempts = 5
+)
+
+var errOverdue = errors.New("it reached its max_duration while it was recovering")
+
+// place finds machines for the open attempt, or ends it.
+func (t *taskRun) place(ctx context.Context) error {
+	seeking, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	if t.stopped.Err() != nil {
+		giveUp(context.Cause(t.stopped))
+	}
+	defer context.AfterFunc(t.stopped, func() { giveUp(context.Cause(t.stopped)) })()
+	if deadline := t.order().Deadline; !deadline.IsZero() {
+		var cancel context.CancelFunc
+		seeking, cancel = context.WithDeadlineCause(seeking, deadline, errOverdue)
+		defer cancel()
+	}
+
+	var found Provisioned
+	err := t.calmDown(seeking)
+	if err == nil && t.job.Pool != "" {
+		found.Placement, err = t.takeWorker(ctx, seeking)
+	} else if err == nil {
+		found, err = t.provision(ctx, seeking)
+	}
+	refusal, isRefused := errors.AsType[*RefusedError](err)
+	switch {
+	case err == nil:
+		return t.set(ctx, func(state *store.JobTask) {
+			state.Latest().Placement, state.Warning = &found.Placement, found.Warning
+			state.Buckets = slices.Compact(slices.Sorted(slices.Values(slices.Concat(state.Buckets, found.Buckets))))
+			if state.Status == store.JobPending {
+				state.Status, state.Details = store.JobStarting, ""
+			}
+		})
+	case ctx.Err() != nil:
+		return err
+	case t.stopped.Err() != nil:
+		return t.finish(ctx, verdict{status: store.JobCancelled, cause: context.Cause(t.stopped).Error()})
+	case seeking.Err() != nil:
+		return t.finish(ctx, verdict{status: store.JobFailed, cause: errOverdue.Error()})
+	case isRefused:
+		return t.finish(ctx, verdict{status: refusal.Status, cause: refusal.Error()})
+	}
+	return err
+}
+
+// calmDown slows a task whose attempts keep ending at once.
+func (t *taskRun) calmDown(ctx context.Context) error {
+	attempts, brief := t.state().Attempts, 0
+	for _, a := range slices.Backward(attempts[:len(attempts)-1]) {
+		if a.Duration(a.Ended) >= briefAttempt {
+			break
+		}
+		brief++
+	}
+	if brief <= freeBriefAttempts {
+		return context.Cause(ctx)
+	}
+	return wake.After(ctx, backoff(time.Second, brief-freeBriefAttempts))
+}
+
+// report says what a task without machines is doing. One that has had an attempt stays RECOVERING.
+func (t *taskRun) report(ctx context.Context, status store.JobStatus, details string) error {
+	state := t.state()
+	if state.Recoveries > 0 {
+		status = store.JobRecovering
+		if before := state.Attempts[:len(state.Attempts)-1]; details == "" && len(before) > 0 {
+			details = before[len(before)-1].Cause
+		}
+	}
+	if state.Status == status && state.Details == details {
+		return nil
+	}
+	return t.set(ctx, func(state *store.JobTask) { state.Status, state.Details = status, details })
+}
+
+// provision launches until that works, or until seeking ends. Records are written under ctx.
+func (t *taskRun) provision(ctx, seeking context.Context) (Provisioned, error) {
+	where, err := t.where(seeking)
+	if err != nil {
+		return Provisioned{}, err
+	}
+	events := t.events(ctx)
+	for failures, faults := 0, 0; ; failures++ {
+		if err := t.launches.take(seeking, t.job); err != nil {
+			return Provisioned{}, err
+		}
+		if err := t.report(ctx, store.JobStarting, ""); err != nil {
+			t.launches.give()
+			return Provisioned{}, err
+		}
+		found, err := t.Infra.Provision(seeking, t.order(), where, events)
+		t.launches.give()
+		if err == nil && failures > 0 {
+			t.soldOut.admit() // there may be room for the next one too
+		}
+		if err == nil || seeking.Err() != nil || errors.Is(err, store.ErrStale) {
+			return found, err
+		}
+
+		_, soldOut := errors.AsType[*NoRoomError](err)
+		_, isRefused := errors.AsType[*RefusedError](err)
+		pause := backoff(soldOutPause, failures)
+		if !soldOut {
+			pause, faults = backoff(faultPause, faults), faults+1
+		}
+		// A task that has run is waited for whatever is wrong, as with credentials that have expired.
+		if neverRan := t.state().Recoveries == 0; neverRan && isRefused {
+			return found, err
+		} else if neverRan && faults == maxFaults {
+			return found, refused(err)
+		}
+		if err := t.report(ctx, store.JobPending, fmt.Sprintf("it will be tried again: %v", err)); err != nil {
+			return found, err
+		}
+		events.Warnf("%v", err)
+		if err := t.soldOut.wait(seeking, t.job, pause); err != nil {
+			return found, err
+		}
+	}
+}
+
+// where applies the recovery strategy, or keeps the tasks of a group together.
+func (t *taskRun) where(ctx context.Context) (Where, error) {
+	if t.job.Group {
+		place, err := t.groupPlace(ctx)
+		return Where{Within: place}, err
+	}
+	state := t.state()
+	if len(state.Attempts) < 2 {
+		return Where{}, nil
+	}
+	switch last := state.Attempts[len(state.Attempts)-2]; {
+	case last.Placement == nil:
+		return Where{}, nil
+	case last.Lost && !state.Rules.SameRegion:
+		return Where{Avoid: &last.Placement.Place}, nil
+	default:
+		return Where{Prefer: &last.Placement.Place}, nil
+	}
+}

@@ -1,0 +1,235 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/wake"
+)
+
+// run is one controller's hold on one job. It ends at the first write that
+// fails, as only the store then knows the truth, and the job is claimed afresh.
+type run struct {
+	*Controller
+	tasks []*taskRun
+	over  atomic.Bool
+
+	// writing is held, across the call to the store, by whoever changes or checks the record.
+	writing chan struct{}
+	broken  error
+	mu      sync.Mutex
+	job     *store.ManagedJob
+	changed wake.Signal
+}
+
+func newRun(c *Controller, job *store.ManagedJob) *run {
+	r := &run{Controller: c, job: job, writing: make(chan struct{}, 1)}
+	for index := range job.Tasks {
+		t := &taskRun{run: r, index: index}
+		t.stopped, t.stop = context.WithCancelCause(context.Background())
+		r.tasks = append(r.tasks, t)
+	}
+	if job.Cancel != nil {
+		r.cancel(*job.Cancel)
+	}
+	if a := job.Tasks[0].Latest(); job.Pool != "" && a != nil && a.Placement != nil && a.Released.IsZero() {
+		c.pools.hold(job, *a.Placement)
+	}
+	return r
+}
+
+// stopError is why a task is to end before its time, and how.
+type stopError struct {
+	why string
+	how store.Cancellation
+}
+
+func (e *stopError) Error() string { return e.why }
+
+func (r *run) cancel(how store.Cancellation) {
+	for _, t := range r.tasks {
+		t.stop(&stopError{"it was cancelled", how})
+	}
+}
+
+// drive takes the job to its end, unless ctx ends or another controller takes it.
+func (r *run) drive(ctx context.Context) {
+	defer r.over.Store(true)
+	var err error
+	if r.job.Group {
+		err = r.driveGroup(ctx)
+	} else {
+		for i := 0; i < len(r.tasks) && err == nil; i++ {
+			err = r.tasks[i].drive(ctx)
+		}
+	}
+	if err == nil {
+		err = r.conclude(ctx)
+	}
+	if err != nil && ctx.Err() == nil && !errors.Is(err, store.ErrStale) {
+		r.note(ctx, "The controller takes the job up afresh: "+err.Error())
+	}
+}
+
+func (r *run) conclude(ctx context.Context) error {
+	for _, t := range r.tasks {
+		if buckets := t.state().Buckets; len(buckets) > 0 {
+			r.Infra.DropBuckets(ctx, t.order(), buckets, t.events(ctx))
+		}
+	}
+	if err := r.update(ctx, func(job *store.ManagedJob) { job.Done = time.Now() }); err != nil {
+		return err
+	}
+	return r.Infra.Forget(ctx, r.job.Submission)
+}
+
+// exclusively runs work with the record to itself, and ends the run if work fails.
+func (r *run) exclusively(ctx context.Context, work func() error) error {
+	select {
+	case r.writing <- struct{}{}:
+		defer func() { <-r.writing }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if r.broken == nil {
+		r.broken = work()
+	}
+	return r.broken
+}
+
+// update changes the record and saves it.
+func (r *run) update(ctx context.Context, change func(*store.ManagedJob)) error {
+	return r.exclusively(ctx, func() error {
+		epoch := r.job.Epoch
+		r.mu.Lock()
+		change(r.job)
+		r.mu.Unlock()
+		if err := r.Records.SaveJob(ctx, r.job, epoch); err != nil {
+			return err
+		}
+		r.changed.Broadcast()
+		r.Signals.Changed(r.job.ID).Broadcast()
+		return nil
+	})
+}
+
+func (r *run) fence(ctx context.Context) (verdict error) {
+	err := r.exclusively(ctx, func() error {
+		if verdict = r.Records.CheckJob(ctx, r.job.ID, r.job.Epoch); errors.Is(verdict, store.ErrStale) {
+			return verdict
+		}
+		return nil
+	})
+	return errors.Join(err, verdict)
+}
+
+// states copies the state of each task.
+func (r *run) states() []store.JobTask {
+	all := make([]store.JobTask, len(r.tasks))
+	for i, t := range r.tasks {
+		all[i] = t.state()
+	}
+	return all
+}
+
+// await returns once the tasks' states pass a test.
+func (r *run) await(ctx context.Context, test func([]store.JobTask) bool) error {
+	for {
+		changed := r.changed.Next()
+		if test(r.states()) {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// note adds to the job's controller log.
+func (r *run) note(ctx context.Context, text string) {
+	_ = r.Records.AddJobEvent(ctx, r.job.ID, text) // history is not worth failing for
+	r.Signals.Changed(r.job.ID).Broadcast()
+}
+
+// taskRun is one task of a run.
+type taskRun struct {
+	*run
+	index int
+	// stopped ends, with a *stopError, when the task is to.
+	stopped context.Context //nolint:containedctx // it is a signal, and bounds no call
+	stop    context.CancelCauseFunc
+}
+
+func (t *taskRun) state() store.JobTask {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	state := t.job.Tasks[t.index]
+	state.Attempts = slices.Clone(state.Attempts)
+	return state
+}
+
+func (t *taskRun) order() Order {
+	state := t.state()
+	o := Order{Job: t.job, Task: t.index, Fence: t.fence}
+	if a := state.Latest(); a != nil {
+		o.Attempt = *a
+	}
+	if limit := state.Rules.MaxDuration; limit > 0 && !state.Started.IsZero() {
+		o.Deadline = state.Started.Add(limit)
+	}
+	return o
+}
+
+// set changes the task's state, and announces a new status.
+func (t *taskRun) set(ctx context.Context, change func(*store.JobTask)) error {
+	var before, after store.JobTask
+	err := t.update(ctx, func(job *store.ManagedJob) {
+		state := &job.Tasks[t.index]
+		before = *state
+		change(state)
+		after = *state
+	})
+	if err != nil || after.Status == before.Status {
+		return err
+	}
+	if t.notef(ctx, "%s%s", after.Status, colon(after.Details)); after.Rules.Callback {
+		if err := t.Infra.Notify(ctx, t.order(), after.Status); err != nil {
+			t.notef(ctx, "event_callback: %v", err)
+		}
+	}
+	return nil
+}
+
+func colon(text string) string {
+	if text == "" {
+		return ""
+	}
+	return ": " + text
+}
+
+func (t *taskRun) notef(ctx context.Context, format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
+	if len(t.tasks) > 1 {
+		text = "(" + t.state().Name + ") " + text
+	}
+	t.note(ctx, text)
+}
+
+// events returns a sink for one operation, which notes each thing that it is told once.
+func (t *taskRun) events(ctx context.Context) event.Sink {
+	var told sync.Map
+	return func(e event.Event) {
+		if _, repeated := told.LoadOrStore(e.Text, true); !repeated && e.Text != "" {
+			t.notef(ctx, "%s", e.Text)
+		}
+	}
+}

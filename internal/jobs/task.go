@@ -1,0 +1,146 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/wake"
+)
+
+// keptAttempts is how many of a task's attempts keep their details and logs.
+const keptAttempts = 100
+
+// drive takes the next step that the task's record calls for, until the task has ended and holds nothing.
+func (t *taskRun) drive(ctx context.Context) (err error) {
+	for err == nil {
+		state := t.state()
+		switch a := state.Latest(); {
+		case a != nil && a.Ended.IsZero() && a.Placement == nil:
+			err = t.place(ctx)
+		case a != nil && a.Ended.IsZero():
+			err = t.watch(ctx)
+		case a != nil && a.Released.IsZero():
+			err = t.release(ctx)
+		case state.Status.Ended():
+			return nil
+		case t.stopped.Err() != nil, state.Status == store.JobCancelling:
+			err = t.set(ctx, func(state *store.JobTask) { t.end(state, store.JobCancelled, state.Details) })
+		default:
+			err = t.begin(ctx)
+		}
+	}
+	return err
+}
+
+// begin opens an attempt under a new epoch.
+func (t *taskRun) begin(ctx context.Context) error {
+	return t.set(ctx, func(state *store.JobTask) {
+		t.job.Epoch++
+		next := store.JobAttempt{Number: 1, Epoch: t.job.Epoch, Began: time.Now()}
+		if last := state.Latest(); last != nil {
+			next.Number = last.Number + 1
+		}
+		if state.Attempts = append(state.Attempts, next); len(state.Attempts) > keptAttempts {
+			oldest := state.Attempts[0]
+			state.EarlierTime += oldest.Duration(next.Began)
+			state.EarlierCost += oldest.Cost(next.Began)
+			state.Attempts = slices.Delete(state.Attempts, 0, 1)
+		}
+	})
+}
+
+// verdict is how an attempt ended, and what that means for its task.
+type verdict struct {
+	// status is JobRecovering if there is to be another attempt.
+	status store.JobStatus
+	cause  string
+	// lost blames the infrastructure, and restart uses up one of max_restarts_on_errors.
+	lost, restart bool
+	// started and ended are the node's times, where it has said.
+	started, ended time.Time
+}
+
+// finish closes the open attempt.
+func (t *taskRun) finish(ctx context.Context, v verdict) error {
+	if v.status == store.JobCancelled || v.status == store.JobRecovering && t.stopped.Err() != nil {
+		v.status = store.JobCancelling // until its machines are given up
+	}
+	return t.set(ctx, func(state *store.JobTask) {
+		a, now := state.Latest(), time.Now()
+		a.Ended, a.Cause, a.Lost = now, v.cause, v.lost
+		if a.Started.IsZero() && !v.started.IsZero() {
+			start(state, v.started)
+		}
+		if v.ended.After(a.Started) && v.ended.Before(now) { // the controller was away
+			a.Ended = v.ended
+		}
+		if v.status.Ended() {
+			t.end(state, v.status, v.cause)
+			state.Ended = a.Ended
+			return
+		}
+		state.Status, state.Details = v.status, v.cause
+		if v.status == store.JobRecovering {
+			state.Recoveries++
+		}
+		if v.restart {
+			state.Restarts++
+		}
+	})
+}
+
+func start(state *store.JobTask, at time.Time) {
+	if state.Latest().Started = at; state.Started.IsZero() {
+		state.Started = at
+	}
+}
+
+// end gives the task its final status, within an update. A pipeline goes on only after a success.
+func (t *taskRun) end(state *store.JobTask, status store.JobStatus, details string) {
+	state.Status, state.Details, state.Ended = status, details, time.Now()
+	for i := t.index + 1; i < len(t.job.Tasks) && !t.job.Group && status != store.JobSucceeded; i++ {
+		later := &t.job.Tasks[i]
+		later.Status, later.Details, later.Ended = store.JobCancelled, "an earlier task did not succeed", state.Ended
+	}
+}
+
+// release gives up the machines of an attempt that has ended. No other begins before that.
+func (t *taskRun) release(ctx context.Context) error {
+	if t.job.Pool == "" {
+		if err := t.removeCluster(ctx); err != nil {
+			return err
+		}
+		defer t.soldOut.admit()
+	}
+	err := t.set(ctx, func(state *store.JobTask) { state.Latest().Released = time.Now() })
+	if err == nil && t.job.Pool != "" {
+		t.pools.release(t.job, t.order().Attempt)
+	}
+	return err
+}
+
+func (t *taskRun) removeCluster(ctx context.Context) error {
+	events := t.events(ctx)
+	for failures := 0; ; failures++ {
+		err := t.Infra.Remove(ctx, t.order(), events)
+		if err == nil || errors.Is(err, store.ErrStale) || ctx.Err() != nil {
+			return errors.Join(err, ctx.Err())
+		}
+		events.Warnf("Its cluster could not be removed, which is tried until it works: %v", err)
+		if err := wake.After(ctx, backoff(time.Second, failures)); err != nil {
+			return err
+		}
+	}
+}
+
+// backoff grows from a first pause to five minutes, with jitter so that jobs that failed together do not return together.
+func backoff(first time.Duration, failures int) time.Duration {
+	const longest, growth, jitter = 5 * time.Minute, 1.6, 0.4
+	pause := min(float64(first)*math.Pow(growth, float64(failures)), float64(longest))
+	return time.Duration(pause * (1 + jitter*(2*rand.Float64()-1)))
+}

@@ -1,0 +1,321 @@
+package jobs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	redialPause    = 100 * time.Millisecond
+	maxRedialPause = 15 * time.Second
+	// lastLookFor bounds each question about an attempt whose fate is all but settled.
+	lastLookFor = 10 * time.Second
+	// abruptStopFor is how long a cancelled job gets before its cluster is taken from under it.
+	abruptStopFor = 5 * time.Second
+)
+
+// lossError ends the watch on an attempt that has lost a node.
+type lossError struct{ *provider.Loss }
+
+func (e lossError) Error() string { return e.Cause }
+
+// unsavedError is a failure of the store, which unlike one of a node ends the run.
+type unsavedError struct{ error }
+
+func (e unsavedError) Unwrap() error { return e.error }
+
+// watch starts the placed attempt unless it has started, and follows it to its
+// end. Only the agent or the provider can say that it has ended: silence never does.
+func (t *taskRun) watch(ctx context.Context) error {
+	log, err := t.openLog(ctx)
+	if err != nil {
+		return err
+	}
+	t.following.Add(1)
+	defer t.following.Add(-1)
+	watching, interrupt := context.WithCancelCause(ctx)
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	defer interrupt(nil)
+	helpers.Add(1)
+	spare := context.AfterFunc(t.stopped, func() {
+		defer helpers.Done()
+		t.revoke(ctx, watching, interrupt)
+	})
+	if t.job.Group {
+		helpers.Go(func() { t.keepHosts(ctx, watching) })
+	}
+
+	ended, err := t.followToEnd(ctx, watching, interrupt, log)
+	if spare() {
+		helpers.Done()
+	}
+	interrupt(err)
+	helpers.Wait()
+
+	var v verdict
+	refusal, isRefused := errors.AsType[*RefusedError](err)
+	loss, isLost := errors.AsType[lossError](err)
+	_, isStopped := errors.AsType[*stopError](err)
+	switch {
+	case ctx.Err() != nil:
+		return errors.Join(context.Cause(ctx), log.close())
+	case err == nil:
+		v = t.judge(ctx, ended, nil)
+	case isLost:
+		v = t.judgeLoss(ctx, loss.Loss, log)
+	case isRefused:
+		v = verdict{status: refusal.Status, cause: refusal.Error()}
+	case isStopped, wire.HasCode(err, wire.Superseded) && t.stopped.Err() != nil:
+		v = verdict{status: store.JobCancelled, cause: context.Cause(t.stopped).Error()}
+	case wire.HasCode(err, wire.Superseded): // by an earlier controller, which was ending the task
+		v = verdict{status: store.JobCancelled, cause: "it was cancelled"}
+	default:
+		return errors.Join(err, log.close())
+	}
+	if err := log.close(); err != nil {
+		return err
+	}
+	return t.finish(ctx, v)
+}
+
+// followToEnd keeps a connection to the head. The provider is asked only while there
+// is none, or for as long as the attempt has workers, whose loss would not break it.
+func (t *taskRun) followToEnd(ctx, watching context.Context, interrupt context.CancelCauseFunc, log *logKeeper) (wire.Job, error) {
+	guard := lossGuard{task: t, interrupt: interrupt}
+	defer guard.stop()
+	hasWorkers := len(t.order().Attempt.Placement.IPs) > 1
+	if hasWorkers {
+		guard.start(watching)
+	}
+	for failures, told := 0, ""; ; failures++ {
+		var ended wire.Job
+		began := time.Now()
+		head, err := t.Infra.Dial(watching, t.order())
+		if err == nil {
+			ended, err = t.follow(ctx, watching, head, log, func() {
+				if !hasWorkers {
+					guard.stop()
+				}
+			})
+			head.Close()
+		}
+		_, isRefused := errors.AsType[*RefusedError](err)
+		_, isUnsaved := errors.AsType[unsavedError](err)
+		if err == nil || isRefused || isUnsaved || wire.HasCode(err, wire.Superseded) {
+			return ended, err
+		}
+		if guard.start(watching); time.Since(began) > time.Minute {
+			failures, told = 0, ""
+		}
+		if failures > 2 && told != err.Error() && watching.Err() == nil {
+			told = err.Error()
+			t.notef(ctx, "It is left to run, as its provider has not said that it is lost: %v", err)
+		}
+		if err := wake.After(watching, min(backoff(redialPause, failures), maxRedialPause)); err != nil {
+			return wire.Job{}, err
+		}
+	}
+}
+
+// follow works on one connection. It calls inTouch when only the job's end is left to wait for.
+func (t *taskRun) follow(ctx, watching context.Context, head Head, log *logKeeper, inTouch func()) (wire.Job, error) {
+	id := t.order().Attempt.NodeJobID
+	if id == 0 {
+		var err error
+		if id, err = t.submit(ctx, watching, head); err != nil {
+			return wire.Job{}, err
+		}
+	}
+	inTouch()
+	ended, err := head.ReadLog(watching, wire.ReadLogRequest{ID: id, Offset: log.offset(), Follow: true}, log)
+	if wire.HasCode(err, wire.NoSuchJob) {
+		return wire.Job{Status: wire.FailedDriver, Reason: "its head no longer knows of it", Disrupted: true}, nil
+	}
+	return ended, err
+}
+
+func (t *taskRun) submit(ctx, watching context.Context, head Head) (int, error) {
+	if t.job.Group {
+		if err := t.awaitPeers(ctx, watching, head); err != nil {
+			return 0, err
+		}
+	}
+	if t.stopped.Err() != nil { // Submit then only finds what an earlier call has started
+		if err := head.Revoke(watching); err != nil {
+			return 0, err
+		}
+	}
+	id, err := head.Submit(watching)
+	if err != nil {
+		return 0, err
+	}
+	err = t.set(ctx, func(state *store.JobTask) {
+		state.Latest().NodeJobID = id
+		if start(state, time.Now()); state.Status != store.JobCancelling {
+			state.Status, state.Details = store.JobRunning, ""
+		}
+	})
+	if err != nil {
+		return 0, unsavedError{err}
+	}
+	return id, nil
+}
+
+// lossGuard interrupts a watch when the provider says that a node is lost.
+type lossGuard struct {
+	task      *taskRun
+	interrupt context.CancelCauseFunc
+	cancel    context.CancelFunc
+	done      sync.WaitGroup
+}
+
+func (g *lossGuard) start(ctx context.Context) {
+	if g.cancel != nil {
+		return
+	}
+	ctx, g.cancel = context.WithCancel(ctx)
+	g.done.Go(func() {
+		events := g.task.events(ctx)
+		for failures := 0; ctx.Err() == nil; failures++ {
+			loss, err := g.task.Infra.AwaitLoss(ctx, g.task.order())
+			if err == nil {
+				g.interrupt(lossError{loss})
+				return
+			} else if ctx.Err() == nil {
+				events.Warnf("Its provider could not be asked about its machines: %v", err)
+			}
+			_ = wake.After(ctx, backoff(time.Second, failures))
+		}
+	})
+}
+
+func (g *lossGuard) stop() {
+	if g.cancel != nil {
+		g.cancel()
+		g.done.Wait()
+		g.cancel = nil
+	}
+}
+
+// revoke has the head end the attempt. A pool's worker outlives the job, so there it is waited for.
+func (t *taskRun) revoke(ctx, watching context.Context, interrupt context.CancelCauseFunc) {
+	stop, _ := errors.AsType[*stopError](context.Cause(t.stopped))
+	if err := t.set(ctx, func(state *store.JobTask) { state.Status, state.Details = store.JobCancelling, stop.why }); err != nil {
+		interrupt(unsavedError{err})
+		return
+	}
+	var expired <-chan time.Time
+	if how := stop.how; t.job.Pool == "" && (!how.Graceful || how.Timeout > 0) {
+		expired = time.After(cmp.Or(how.Timeout, abruptStopFor))
+	}
+	var telling sync.WaitGroup
+	defer telling.Wait()
+	telling.Go(func() {
+		for failures := 0; t.onHead(watching, func(head Head) error { return head.Revoke(watching) }) != nil; failures++ {
+			if wake.After(watching, min(backoff(redialPause, failures), maxRedialPause)) != nil {
+				return
+			}
+		}
+	})
+	select {
+	case <-expired:
+		interrupt(stop)
+	case <-watching.Done():
+	}
+}
+
+func (t *taskRun) onHead(ctx context.Context, call func(Head) error) error {
+	head, err := t.Infra.Dial(ctx, t.order())
+	if err != nil {
+		return err
+	}
+	defer head.Close()
+	return call(head)
+}
+
+// judgeLoss first looks for signs that the job had ended before its node was lost.
+func (t *taskRun) judgeLoss(ctx context.Context, loss *provider.Loss, log *logKeeper) verdict {
+	o := t.order()
+	if kept := loss.Outcome; kept != nil && kept.Attempt == o.ID() {
+		log.writeAt(kept.Offset, kept.Log)
+		return t.judge(ctx, kept.Job, loss)
+	}
+	ended := wire.Job{Status: wire.Running}
+	if !loss.HeadGone {
+		looking, cancel := context.WithTimeout(ctx, lastLookFor)
+		defer cancel()
+		req := wire.ReadLogRequest{ID: o.Attempt.NodeJobID, Offset: log.offset()}
+		_ = t.onHead(looking, func(head Head) (err error) { // without an answer, the loss stands
+			if req.ID == 0 || t.job.Pool != "" {
+				err = head.Revoke(looking)
+			}
+			if req.ID == 0 && err == nil {
+				req.ID, err = head.Submit(looking)
+			}
+			if err != nil {
+				return err
+			}
+			if found, err := head.ReadLog(looking, req, log); err == nil && found.Status != wire.Cancelled {
+				ended = found
+			}
+			return nil
+		})
+	}
+	if ended.Status.Ended() {
+		return t.judge(ctx, ended, loss)
+	}
+	return verdict{status: store.JobRecovering, cause: loss.Cause, lost: true}
+}
+
+// judge applies the task's rules to a job that has ended. The loss is what the provider has said, if it has been asked.
+func (t *taskRun) judge(ctx context.Context, job wire.Job, loss *provider.Loss) verdict {
+	state, o := t.state(), t.order()
+	v := verdict{status: store.JobFailed, cause: job.Reason, started: job.Started, ended: job.Ended}
+	switch {
+	case job.Status == wire.Succeeded:
+		v.status = store.JobSucceeded
+		return v
+	case t.stopped.Err() != nil:
+		v.status, v.cause = store.JobCancelled, context.Cause(t.stopped).Error()
+		return v
+	case job.Status == wire.Cancelled:
+		v.status, v.cause = store.JobCancelled, "it was cancelled on its cluster"
+		return v
+	case job.Overdue:
+		v.cause = fmt.Sprintf("it ran past its max_duration of %s", state.Rules.MaxDuration)
+		return v
+	case job.Status == wire.FailedSetup:
+		v.status = store.JobFailedSetup
+	}
+
+	// A rank that loses a peer fails with an error of its own.
+	hasWorkers := len(o.Attempt.Placement.IPs) > 1
+	if loss == nil && (job.Disrupted || hasWorkers) {
+		looking, cancel := context.WithTimeout(ctx, lastLookFor)
+		defer cancel()
+		loss, _ = t.Infra.FindLoss(looking, o) // without an answer, the agent's word stands
+	}
+	switch released := loss != nil && loss.Outcome != nil; {
+	case job.Disrupted && loss != nil && !released, hasWorkers && loss != nil && !released:
+		v.status, v.cause, v.lost = store.JobRecovering, loss.Cause, true
+	case job.Disrupted:
+		v.status, v.lost = store.JobRecovering, true
+	case slices.ContainsFunc(job.Codes, func(code int) bool { return slices.Contains(state.Rules.FreeCodes, code) }):
+		v.status, v.cause = store.JobRecovering, v.cause+", which is in recover_on_exit_codes"
+	case state.Restarts < state.Rules.MaxRestarts:
+		v.status, v.restart = store.JobRecovering, true
+		v.cause += fmt.Sprintf(" (restart %d of %d)", state.Restarts+1, state.Rules.MaxRestarts)
+	}
+	return v
+}

@@ -1,0 +1,129 @@
+// Package jobs keeps managed jobs running until they end: through the loss of
+// their machines, and through the death of the controller itself.
+//
+// The controller is crash-only. It writes each step to the job's record before
+// it acts, and whoever takes the job next carries on from there.
+package jobs
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// Records is the part of the store that the controller uses.
+type Records interface {
+	OpenJobs(ctx context.Context, realm string) ([]store.OpenJob, error)
+	ClaimJob(ctx context.Context, id int) (*store.ManagedJob, error)
+	SaveJob(ctx context.Context, j *store.ManagedJob, epoch int) error
+	CheckJob(ctx context.Context, id, epoch int) error
+
+	AppendLog(ctx context.Context, id store.LogID, chunk store.LogChunk) error
+	LogSize(ctx context.Context, id store.LogID) (int64, error)
+	TrimLog(ctx context.Context, id store.LogID, offset int64) error
+	AddJobEvent(ctx context.Context, job int, text string) error
+}
+
+// Infra is the machines that jobs run on. Every call can be repeated.
+type Infra interface {
+	// Provision makes a cluster with the task's files on it, and starts nothing.
+	Provision(ctx context.Context, o Order, where Where, events event.Sink) (Provisioned, error)
+	// Remove takes down whatever Provision has made for the task, and succeeds only once it is gone.
+	Remove(ctx context.Context, o Order, events event.Sink) error
+
+	// Workers lists those of a pool that are ready.
+	Workers(ctx context.Context, pool string) ([]Worker, error)
+	// Needs returns how to tell whether a task can run on a worker, and how much of it that takes.
+	Needs(ctx context.Context, o Order) (Fit, error)
+
+	// Dial connects to the head of the attempt's cluster, and never to one that has taken its name.
+	Dial(ctx context.Context, o Order) (Head, error)
+	// FindLoss asks the provider once, and counts a node that is shutting down. It returns nil if all are well.
+	FindLoss(ctx context.Context, o Order) (*provider.Loss, error)
+	// AwaitLoss returns once the provider says that a node is gone or lost.
+	AwaitLoss(ctx context.Context, o Order) (*provider.Loss, error)
+
+	// Notify runs the task's event_callback.
+	Notify(ctx context.Context, o Order, status store.JobStatus) error
+	// DropBuckets deletes the job's buckets that are not persistent.
+	DropBuckets(ctx context.Context, o Order, uris []string, events event.Sink)
+	// Forget lets go of a submission's files, secrets and token, if all its jobs are done.
+	Forget(ctx context.Context, submission string) error
+}
+
+// Head is a connection to the agent that runs an attempt.
+type Head interface {
+	// Submit puts the attempt on the queue unless it is there, and returns its ID. It may fail with wire.Superseded.
+	Submit(ctx context.Context) (int, error)
+	// ReadLog copies the job's log to w, and returns the job as it then is.
+	ReadLog(ctx context.Context, req wire.ReadLogRequest, w io.Writer) (wire.Job, error)
+	// Revoke ends the attempt, or keeps it from starting.
+	Revoke(ctx context.Context) error
+	// SetHosts makes names resolve on the cluster, or says why they do not.
+	SetHosts(ctx context.Context, hosts []wire.Host) (shortfall string, err error)
+	Close()
+}
+
+// Order names an attempt at a task.
+type Order struct {
+	// Job is for reading what is fixed at submission. Its tasks' states change meanwhile.
+	Job     *store.ManagedJob
+	Task    int
+	Attempt store.JobAttempt
+	// Deadline is when the task's max_duration is up, if it has one and has started.
+	Deadline time.Time
+	// Fence fails once another controller has taken the job.
+	Fence func(context.Context) error
+}
+
+// ID is how an agent knows the attempt.
+func (o Order) ID() wire.Attempt {
+	return wire.Attempt{Series: fmt.Sprintf("%s/%d/%d", o.Job.Submission, o.Job.ID, o.Task), Epoch: o.Attempt.Epoch}
+}
+
+// Where narrows and orders the places of a launch. Each field may be nil.
+type Where struct {
+	// Within is the only place allowed. Prefer and Avoid are regions to try first and last.
+	Within, Prefer, Avoid *provider.Place
+}
+
+// Provisioned is a cluster that is ready for its task.
+type Provisioned struct {
+	store.Placement
+	Buckets []string
+	// Warning is what it has to do without.
+	Warning string
+}
+
+// Worker is a ready cluster of a pool.
+type Worker struct {
+	store.Placement
+	Cluster *store.Cluster
+}
+
+// Fit says whether a task can run on a worker, and how much of it that takes.
+type Fit func(Worker) (store.Share, bool)
+
+// NoRoomError is a launch that may work later as it is, however often it has failed.
+type NoRoomError struct{ Err error }
+
+func (e *NoRoomError) Error() string { return e.Err.Error() }
+func (e *NoRoomError) Unwrap() error { return e.Err }
+
+// RefusedError is a task that cannot start as it is.
+type RefusedError struct {
+	// Status is the one that it ends in.
+	Status store.JobStatus
+	Err    error
+}
+
+func (e *RefusedError) Error() string { return e.Err.Error() }
+func (e *RefusedError) Unwrap() error { return e.Err }
+
+func refused(err error) error { return &RefusedError{store.JobFailedPrechecks, err} }
