@@ -17,13 +17,14 @@ import (
 )
 
 type statusOptions struct {
-	request       api.StatusRequest
-	verbose       bool
-	kubernetes    bool
-	managedJobs   bool
-	wantsJSON     func() bool
-	ip, endpoints bool
-	endpoint      int
+	request         api.StatusRequest
+	verbose         bool
+	kubernetes      bool
+	managedJobs     bool
+	pools, services bool
+	wantsJSON       func() bool
+	ip, endpoints   bool
+	endpoint        int
 }
 
 func (a *app) statusCommand() *cobra.Command {
@@ -61,11 +62,8 @@ func (a *app) statusCommand() *cobra.Command {
 	cmd.MarkFlagsMutuallyExclusive("ip", "endpoints", "endpoint", "refresh", "kubernetes")
 	o.wantsJSON = outputFlag(cmd)
 	toggleFlag(cmd, &o.managedJobs, "show-managed-jobs", "", true, "list up to five unfinished managed jobs")
-	// There are no services or pools, so showing and hiding them come to the same.
-	for _, section := range []string{"show-services", "show-pools"} {
-		toggleFlag(cmd, new(bool), section, "", false, "")
-		flags.Lookup(section).Hidden = true
-	}
+	toggleFlag(cmd, &o.pools, "show-pools", "", true, "list pools, if there are any")
+	toggleFlag(cmd, &o.services, "show-services", "", true, "list services, if there are any")
 	return cmd
 }
 
@@ -84,13 +82,32 @@ func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error
 		}
 		a.out.Printf("%s %s\n\n", a.out.Styled(ui.Cyan, "Enabled Infra:"), strings.Join(infra, ", "))
 	}
-	if o.managedJobs && len(o.request.Patterns) == 0 {
-		defer a.printUnfinishedJobs(ctx, call, o.request.AllUsers)
+	if a.printClusters(clusters, o); len(o.request.Patterns) > 0 {
+		return nil
 	}
+	if o.managedJobs {
+		a.printUnfinishedJobs(ctx, call, o.request.AllUsers)
+	}
+	for _, pools := range []bool{true, false} {
+		if pools && !o.pools || !pools && !o.services {
+			continue
+		}
+		states, host, err := a.listServices(ctx, call, api.ServicesRequest{Pools: pools, AllUsers: o.request.AllUsers})
+		if err != nil {
+			a.asides().Warnf("The %ss could not be listed: %v", wordsFor(pools).noun, err)
+		} else if len(states) > 0 {
+			a.out.Printf("\n")
+			a.printServices(states, host, pools, o.verbose, o.verbose)
+		}
+	}
+	return nil
+}
+
+func (a *app) printClusters(clusters []api.Cluster, o *statusOptions) {
 	a.out.Printf("%s\n", a.out.Styled(ui.Cyan, "Clusters"))
 	if len(clusters) == 0 {
 		a.out.Printf("No existing clusters.\n")
-		return nil
+		return
 	}
 
 	users, verbose, now := o.request.AllUsers, o.verbose, time.Now()
@@ -118,7 +135,6 @@ func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error
 			a.out.Printf("%s: %s\n", a.out.Styled(ui.Yellow, c.Name), ui.Printable(c.Reason))
 		}
 	}
-	return nil
 }
 
 func describeCost(c *api.Cluster) string {
