@@ -14,10 +14,10 @@ import (
 
 type jobsLaunchOptions struct {
 	confirmation
-	task     taskFlags
-	request  api.LaunchJobRequest
-	recovery string
-	detach   bool
+	task           taskFlags
+	request        api.LaunchJobRequest
+	recovery       string
+	detach, dryRun bool
 }
 
 func (a *app) jobsLaunchCommand() *cobra.Command {
@@ -36,6 +36,7 @@ func (a *app) jobsLaunchCommand() *cobra.Command {
 	flags.StringVarP(&o.task.Name, "cluster", "c", "", "the same as --name")
 	flags.Lookup("cluster").Hidden = true
 	toggleFlag(cmd, &o.detach, "detach-run", "d", false, "return once the job is submitted")
+	flags.BoolVar(&o.dryRun, "dryrun", false, "show the plan and submit nothing")
 	flags.StringVar(&o.recovery, "job-recovery", "", "the `STRATEGY` after a loss: EAGER_NEXT_REGION or FAILOVER")
 	flags.StringVar(&o.task.priority, "priority", "", "the `PRIORITY`, from -1000 to 1000; higher jobs start first")
 	flags.StringVarP(&o.request.Pool, "pool", "p", "", "run on a worker of the pool `NAME`")
@@ -84,6 +85,12 @@ func (a *app) jobsLaunch(cmd *cobra.Command, args []string, o *jobsLaunchOptions
 	}
 	call, err := a.call(layers...)
 	if err != nil {
+		return err
+	}
+	if o.dryRun {
+		if err = a.planJob(ctx, a.api, req); err == nil {
+			a.out.Printf("Dry run: nothing was submitted.\n")
+		}
 		return err
 	}
 	commit := lookUpCommit(ctx, req.Tasks[0].Task.Workdir.Path)

@@ -28,6 +28,15 @@ func (m *Manager) attachments(ctx context.Context, t *task.Task) ([]provider.Att
 		}
 		all = append(all, a)
 	}
+	if name := m.Config.Kubernetes.General.EnableDocker.CacheVolume; name != "" {
+		record, err := m.volume(ctx, name)
+		if err != nil {
+			return nil, fmt.Errorf("enable_docker.cache_volume: %w", err)
+		}
+		if slices.ContainsFunc(t.Resources, func(r task.Resources) bool { return r.Cloud == "" || r.Cloud == record.Place.Provider }) {
+			all = append(all, provider.Attachment{Volume: record.Volume, DockerCache: true})
+		}
+	}
 	return all, nil
 }
 

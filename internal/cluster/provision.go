@@ -217,7 +217,7 @@ func awaitListing(ctx context.Context, p provider.Provider, c *store.Cluster, ev
 	}
 	for deadline := time.Now().Add(p.Traits().ListingLag); time.Now().Before(deadline); {
 		if found, err := p.Inspect(ctx, c.Ref()); err != nil || len(found.Nodes) >= c.Request.NumNodes {
-			break // Terminate reports the error
+			return err
 		}
 		events.Progressf("waiting for machines that the interrupted launch may have asked for")
 		if err := wake.After(ctx, time.Second); err != nil {

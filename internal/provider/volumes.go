@@ -33,6 +33,8 @@ type Volume struct {
 type Attachment struct {
 	Path    string `json:"path"`
 	SubPath string `json:"sub_path,omitempty"`
+	// DockerCache means that it holds the images of a container engine beside the task, and has no Path.
+	DockerCache bool `json:"docker_cache,omitempty"`
 	// Volume has no name if it lives and dies with the cluster.
 	Volume Volume `json:"volume"`
 }

@@ -149,7 +149,7 @@ func (c *cloud) Recipe(ctx context.Context, ref provider.Ref, m vm.Machine, stop
 	}
 	// The grant is on something that goes with the cluster, and so goes too.
 	scope := s.id()
-	if s.borrowed {
+	if s.borrowed || c.env.Team { // a server's user must not be able to make more machines
 		scope = s.id(machineKind, m.Name)
 	}
 	grant := scope + "/providers/" + grantKind + "/" + uuid.NewSHA1(uuid.NameSpaceURL, []byte(scope+m.Principal)).String()

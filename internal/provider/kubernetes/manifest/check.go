@@ -40,8 +40,10 @@ func Check(settings config.KubernetesContext, req provider.Request) error {
 		return errors.New("cannot honour kubernetes.dws.enabled without `autoscaler: gke`")
 	case settings.DWS.MaxRunMinutes > 0 && (!settings.DWS.Enabled || settings.Queue == ""):
 		return errors.New("cannot honour kubernetes.dws.max_run_duration without dws.enabled and a queue; set kueue.local_queue_name, or remove it")
-	case settings.EnableDocker.CacheVolume != "":
-		return errors.New("cannot honour kubernetes.enable_docker.cache_volume; mount a volume into the sidecar with pod_config instead")
+	case settings.EnableDocker.CacheVolume != "" && !slices.ContainsFunc(req.Volumes, func(a provider.Attachment) bool {
+		return a.DockerCache && a.Volume.Name == settings.EnableDocker.CacheVolume
+	}):
+		return errors.New("cannot honour enable_docker.cache_volume under context_configs; set it under kubernetes, or in the task's config")
 	case settings.Networking == "nodeport":
 		return errors.New("cannot honour `kubernetes.networking: nodeport`: aloft reaches pods through the API server; remove it")
 	case settings.Ports == PortsIngress && len((Ports{Ranges: req.Resources.Ports}).Numbers()) > maxIngressPorts:

@@ -11,7 +11,15 @@ const (
 )
 
 // addDocker runs a container engine beside the task, and lends the task that engine's own client.
-func (c *Cluster) addDocker(pod *corev1.Pod) {
+// cache names the pod's volume for its images, if it has one.
+func (c *Cluster) addDocker(pod *corev1.Pod, cache string) {
+	storage := func(name, path string) []corev1.VolumeMount {
+		if cache == "" {
+			return []corev1.VolumeMount{volume(pod, name, path, emptyDir())}
+		}
+		// Two engines cannot share a folder. A cluster that is made again under its name finds its own.
+		return []corev1.VolumeMount{{Name: cache, MountPath: path, SubPathExpr: name + "/$(POD_NAME)"}}
+	}
 	var engine corev1.Container
 	var clients []string
 	switch c.Settings.EnableDocker.Mode {
@@ -20,7 +28,7 @@ func (c *Cluster) addDocker(pod *corev1.Pod) {
 		engine = corev1.Container{
 			Name: "dind", Image: dockerImage, Args: []string{"dockerd", "--host=" + socket, "--group=1000"},
 			SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
-			VolumeMounts:    []corev1.VolumeMount{volume(pod, "dind-storage", "/var/lib/docker", emptyDir())},
+			VolumeMounts:    storage("dind-storage", "/var/lib/docker"),
 		}
 		clients = []string{"/usr/local/bin/docker", "/usr/local/libexec/docker/cli-plugins"}
 		setEnv(pod, map[string]string{"DOCKER_HOST": socket})
@@ -33,7 +41,7 @@ func (c *Cluster) addDocker(pod *corev1.Pod) {
 				SeccompProfile:  &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeUnconfined},
 				AppArmorProfile: &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeUnconfined},
 			},
-			VolumeMounts: []corev1.VolumeMount{volume(pod, "buildkit-storage", "/home/user/.local/share/buildkit", emptyDir())},
+			VolumeMounts: storage("buildkit-storage", "/home/user/.local/share/buildkit"),
 		}
 		clients = []string{"/usr/bin/buildctl"}
 		setEnv(pod, map[string]string{"BUILDKIT_HOST": socket})
@@ -49,6 +57,7 @@ func (c *Cluster) addDocker(pod *corev1.Pod) {
 		Command: script(`for from; do to=`+engineDir+`/clients$from; mkdir -p "${to%/*}" && cp -R "$from" "$to" || exit; done`, clients...),
 	})
 	engine.VolumeMounts = append(engine.VolumeMounts, shared)
+	engine.Env = []corev1.EnvVar{{Name: "POD_NAME", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.name"}}}}
 	addSidecar(pod, engine)
 }
 

@@ -99,6 +99,14 @@ func TestPod(t *testing.T) {
 			change: func(c *manifest.Cluster) { c.Settings.EnableDocker.Mode = "ALL" },
 			has:    []string{`"privileged":true`, "DOCKER_HOST", `"mountPath":"/usr/local/bin/docker"`},
 		},
+		"docker with a cache": {
+			change: func(c *manifest.Cluster) {
+				c.Settings.EnableDocker.Mode = "ALL"
+				c.Request.Volumes = []provider.Attachment{{DockerCache: true, Volume: provider.Volume{CloudName: "layers", VolumeSpec: task.VolumeSpec{Name: "v", Type: task.VolumeClaim}}}}
+			},
+			has:   []string{`"claimName":"layers"`, `{"name":"aloft-volume-0","mountPath":"/var/lib/docker","subPathExpr":"dind-storage/$(POD_NAME)"}`},
+			lacks: []string{`"mountPath":""`},
+		},
 		"buildkit":  {change: func(c *manifest.Cluster) { c.Settings.EnableDocker.Mode = "BUILD" }, has: []string{"BUILDKIT_HOST"}, lacks: []string{"privileged"}},
 		"nebius":    {change: fabric(fleet.Fabric{Kind: fleet.Nebius}), has: []string{"IPC_LOCK", "mlx5_0:1,mlx5_1:1"}, lacks: []string{"rdma"}},
 		"together":  {change: fabric(fleet.Fabric{Kind: fleet.Together}), has: []string{`"nvidia.com/rdma_ib":"2"`}},

@@ -51,9 +51,8 @@ func (c *Cluster) Pod(index int) (*corev1.Pod, error) {
 	c.addAccelerators(&base, index)
 	c.addQueue(&base)
 	c.addFabric(&base)
-	c.addDocker(&base)
+	c.addDocker(&base, c.addVolumes(&base))
 	c.addCredentials(&base)
-	c.addVolumes(&base)
 
 	pod, err := c.configure(base)
 	if err != nil {

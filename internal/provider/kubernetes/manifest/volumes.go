@@ -55,7 +55,7 @@ func (c *Cluster) ClaimName(a provider.Attachment) string {
 	return a.Volume.CloudName
 }
 
-func (c *Cluster) addVolumes(pod *corev1.Pod) {
+func (c *Cluster) addVolumes(pod *corev1.Pod) (dockerCache string) {
 	// A kubelet never finishes mounting a claim that a pod lists twice.
 	listed := map[string]string{}
 	for i, a := range c.Request.Volumes {
@@ -68,10 +68,15 @@ func (c *Cluster) addVolumes(pod *corev1.Pod) {
 			}
 			listed[key] = volume(pod, fmt.Sprint("aloft-volume-", i), a.Path, source).Name
 		}
+		if a.DockerCache {
+			dockerCache = listed[key]
+			continue
+		}
 		mainContainer(pod).VolumeMounts = append(mainContainer(pod).VolumeMounts, corev1.VolumeMount{
 			Name: listed[key], MountPath: a.Path, SubPath: a.SubPath, ReadOnly: a.Volume.AccessMode == task.ReadOnlyMany,
 		})
 	}
+	return dockerCache
 }
 
 // Sweeper is a pod that empties a volume's host path on one node.
