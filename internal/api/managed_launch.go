@@ -73,6 +73,14 @@ func (r JobSubmission) Tasks() (all []*task.Task) {
 	return all
 }
 
+// Targets implements Targeted. A pool takes jobs only from its owner and admins, as they can read all that it was given.
+func (r JobSubmission) Targets() []Target {
+	if r.Pool == "" {
+		return nil
+	}
+	return targets(ServiceKind, r.Pool)
+}
+
 func (r JobSubmission) subject() string { return r.Name }
 
 // LaunchJob records a managed job, and returns its IDs: one, or one for each of NumJobs.
@@ -146,6 +154,11 @@ func (s *Service) checkJob(ctx context.Context, state *store.Store, call Call, r
 	if req.Name != "" {
 		if err := cluster.CheckName(req.Name); err != nil {
 			return errorf(Invalid, "%s", strings.Replace(err.Error(), "a cluster", "a job", 1))
+		}
+	}
+	if req.Pool != "" {
+		if err := s.checkPool(ctx, state, call, req.Pool); err != nil {
+			return err
 		}
 	}
 	open, err := state.CountJobs(ctx, store.JobFilter{OwnerID: call.Caller.ID, Open: true})

@@ -329,6 +329,11 @@ func (s *Service) DownServices(ctx context.Context, _ Call, req DownServicesRequ
 		if _, err := findService(ctx, state, which); HasCode(err, NotFound) {
 			return nil // as when this is run again
 		}
+		if req.Pool && req.Replica == 0 {
+			if err := s.cancelPoolJobs(ctx, state, name); err != nil {
+				return err
+			}
+		}
 		var err error
 		if req.Replica == 0 {
 			err = state.CloseService(ctx, name, req.Purge)
@@ -400,8 +405,6 @@ func (w serviceWorld) Open(ctx context.Context, service store.Service, spec *ser
 func (w serviceWorld) Release(ctx context.Context, service store.Service) error {
 	return w.ReleaseFiles(ctx, "service/"+service.Name)
 }
-
-func (w serviceWorld) Load(context.Context, string) (int, map[int]bool, error) { return 0, nil, nil }
 
 func (s *Service) serviceController() Daemon {
 	controller := func(ctx context.Context) (*serve.Controller, error) {

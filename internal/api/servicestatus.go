@@ -58,6 +58,8 @@ type Replica struct {
 	NumNodes int            `json:"num_nodes"`
 	// Address is on the replica's own network.
 	Address string `json:"address,omitempty"`
+	// Jobs are the managed jobs on a worker.
+	Jobs []int `json:"jobs,omitempty"`
 	// Removed means that its cluster is gone, and it is listed only for its failure.
 	Removed bool `json:"removed,omitempty"`
 }
@@ -115,10 +117,16 @@ func describeService(ctx context.Context, m *cluster.Manager, record store.Servi
 	if err != nil {
 		return state, err
 	}
+	var held map[string][]int
+	if record.Pool {
+		if _, held, err = m.Store.PoolLoad(ctx, record.Name); err != nil {
+			return state, err
+		}
+	}
 	for _, r := range replicas {
 		shown := Replica{
 			ID: r.ID, Cluster: r.Cluster, Version: r.Version, Status: string(r.Status), Reason: r.Reason, Launched: r.Launched,
-			Offer: r.Offer, NumNodes: r.NumNodes, Address: r.Address, Removed: r.Removed,
+			Offer: r.Offer, NumNodes: r.NumNodes, Address: r.Address, Removed: r.Removed, Jobs: held[r.Cluster],
 		}
 		if r.Offer.Provider != "" {
 			shown.Infra = m.Describe(r.Offer.Place)

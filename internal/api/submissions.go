@@ -163,10 +163,6 @@ func (s submissions) Manager(ctx context.Context, job *store.ManagedJob, index i
 	return s.manager(ctx, call)
 }
 
-func (s submissions) Workers(context.Context, string) ([]*store.Cluster, error) {
-	return nil, &jobs.RefusedError{Status: store.JobFailedPrechecks, Err: errors.New("its pool is gone")}
-}
-
 func (s submissions) Forget(ctx context.Context, id string) error {
 	if spent, err := s.state.IsSpent(ctx, id); !spent {
 		return err

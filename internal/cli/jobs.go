@@ -10,7 +10,7 @@ import (
 
 func (a *app) jobsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "jobs", Short: "Run jobs that recover by themselves when their machines are lost"}
-	cmd.AddCommand(a.jobsLaunchCommand(), a.jobsQueueCommand(), a.jobsLogsCommand(), a.jobsCancelCommand())
+	cmd.AddCommand(a.jobsLaunchCommand(), a.jobsQueueCommand(), a.jobsLogsCommand(), a.jobsCancelCommand(), a.poolCommand())
 	return onlyGroups(cmd)
 }
 

@@ -100,7 +100,7 @@ func (a *app) printServices(states []api.ServiceState, host string, pools, verbo
 	services := ui.NewTable(append(ui.Texts("NAME", "VERSION", "UPTIME", "STATUS", strings.ToUpper(words.member)+"S"), ui.If(!pools, "ENDPOINT"),
 		ui.If(verbose, "AUTOSCALING_POLICY"), ui.If(verbose && !pools, "LOAD_BALANCING_POLICY"), ui.If(verbose, "REQUESTED_RESOURCES"))...)
 	replicas := ui.NewTable(ui.Text(strings.ToUpper(words.noun)+"_NAME"), ui.Text("ID"), ui.Text("VERSION"), ui.If(!pools, "ENDPOINT"),
-		ui.Text("LAUNCHED"), ui.Text("INFRA"), ui.Text("RESOURCES"), ui.Text("STATUS"))
+		ui.Text("LAUNCHED"), ui.Text("INFRA"), ui.Text("RESOURCES"), ui.Text("STATUS"), ui.If(pools, "USED_BY"))
 	if !verbose {
 		replicas.Spare("LAUNCHED", "ENDPOINT", "RESOURCES")
 	}
@@ -125,7 +125,7 @@ func (a *app) printServices(states []api.ServiceState, host string, pools, verbo
 				resources = describeResources(&api.Cluster{NumNodes: r.NumNodes, Offer: r.Offer}, verbose)
 			}
 			replicas.Add(ui.Text(s.Name), ui.Text(strconv.Itoa(r.ID)), ui.Text(strconv.Itoa(r.Version)), ui.If(!pools, r.Address),
-				ui.Text(ui.Ago(r.Launched, now)), ui.Text(r.Infra), ui.Text(resources), serviceStatusCell(r.Status))
+				ui.Text(ui.Ago(r.Launched, now)), ui.Text(r.Infra), ui.Text(resources), serviceStatusCell(r.Status), ui.If(pools, joinIDs(r.Jobs)))
 			if r.Reason != "" && (verbose || r.Status == "NOT_READY" || r.Status == "FAILED_CLEANUP") {
 				remarks = append(remarks, fmt.Sprintf("%s, %s %d: %s", s.Name, words.member, r.ID, r.Reason))
 			}

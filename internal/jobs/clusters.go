@@ -31,6 +31,7 @@ type Submissions interface {
 	Manager(ctx context.Context, job *store.ManagedJob, index int) (*cluster.Manager, error)
 	// Workers lists the clusters of a pool that are ready.
 	Workers(ctx context.Context, pool string) ([]*store.Cluster, error)
+	IsReady(ctx context.Context, pool, cluster string) (bool, error)
 	Forget(ctx context.Context, submission string) error
 }
 

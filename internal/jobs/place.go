@@ -49,13 +49,7 @@ func (t *taskRun) place(ctx context.Context) error {
 	refusal, isRefused := errors.AsType[*RefusedError](err)
 	switch {
 	case err == nil:
-		return t.set(ctx, func(state *store.JobTask) {
-			state.Latest().Placement, state.Warning = &found.Placement, found.Warning
-			state.Buckets = slices.Compact(slices.Sorted(slices.Values(slices.Concat(state.Buckets, found.Buckets))))
-			if state.Status == store.JobPending {
-				state.Status, state.Details = store.JobStarting, ""
-			}
-		})
+		return t.settle(ctx, found)
 	case ctx.Err() != nil:
 		return err
 	case t.stopped.Err() != nil:
@@ -66,6 +60,29 @@ func (t *taskRun) place(ctx context.Context) error {
 		return t.finish(ctx, verdict{status: refusal.Status, cause: refusal.Error()})
 	}
 	return err
+}
+
+// settle records where the attempt is. A pool removes no worker that the records show as held, so
+// one that is still ready after that stays. Any other is given back, before anything has run there.
+func (t *taskRun) settle(ctx context.Context, found Provisioned) error {
+	err := t.set(ctx, func(state *store.JobTask) {
+		state.Latest().Placement, state.Warning = &found.Placement, found.Warning
+		state.Buckets = slices.Compact(slices.Sorted(slices.Values(slices.Concat(state.Buckets, found.Buckets))))
+		if state.Status == store.JobPending {
+			state.Status, state.Details = store.JobStarting, ""
+		}
+	})
+	if err != nil || t.job.Pool == "" {
+		return err
+	}
+	if ready, err := t.Infra.IsReady(ctx, t.job.Pool, found.Cluster); ready || err != nil {
+		return nil //nolint:nilerr // at worst it is recovered
+	}
+	if err := t.set(ctx, func(state *store.JobTask) { state.Latest().Placement = nil }); err != nil {
+		return err
+	}
+	t.pools.release(t.job, found.ClusterID, listWorkersEvery*2)
+	return t.report(ctx, store.JobPending, "")
 }
 
 // calmDown slows a task whose attempts keep ending at once.

@@ -66,10 +66,11 @@ func (p *pools) hold(job *store.ManagedJob, where store.Placement) {
 	p.with(job.Pool, func(one *pool) { one.held[job.ID] = where })
 }
 
-func (p *pools) release(job *store.ManagedJob, a store.JobAttempt) {
+// release gives back what a job holds, and keeps others off the worker for a time.
+func (p *pools) release(job *store.ManagedJob, clusterID string, shun time.Duration) {
 	p.with(job.Pool, func(one *pool) {
-		if delete(one.held, job.ID); a.Lost {
-			one.shunned[a.Placement.ClusterID] = time.Now().Add(shunFor)
+		if delete(one.held, job.ID); shun > 0 {
+			one.shunned[clusterID] = time.Now().Add(shun)
 		}
 	})
 }

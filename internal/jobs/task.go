@@ -118,8 +118,12 @@ func (t *taskRun) release(ctx context.Context) error {
 		defer t.soldOut.admit()
 	}
 	err := t.set(ctx, func(state *store.JobTask) { state.Latest().Released = time.Now() })
-	if err == nil && t.job.Pool != "" {
-		t.pools.release(t.job, t.order().Attempt)
+	switch a := t.order().Attempt; {
+	case t.job.Pool == "" || a.Placement == nil:
+	case a.Lost:
+		t.pools.release(t.job, a.Placement.ClusterID, shunFor)
+	default:
+		t.pools.release(t.job, a.Placement.ClusterID, 0)
 	}
 	return err
 }

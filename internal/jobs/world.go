@@ -39,6 +39,8 @@ type Infra interface {
 
 	// Workers lists those of a pool that are ready.
 	Workers(ctx context.Context, pool string) ([]Worker, error)
+	// IsReady reports whether the worker with that cluster still is.
+	IsReady(ctx context.Context, pool, cluster string) (bool, error)
 	// Needs returns how to tell whether a task can run on a worker, and how much of it that takes.
 	Needs(ctx context.Context, o Order) (Fit, error)
 

@@ -160,6 +160,12 @@ func (s *Store) CancelJob(ctx context.Context, id int, how Cancellation) error {
 	return err
 }
 
+// CancelPoolJobs is CancelJob for all the jobs of a pool.
+func (s *Store) CancelPoolJobs(ctx context.Context, pool string) error {
+	_, err := s.exec(ctx, "cancelling the pool's jobs", `UPDATE managed_jobs SET cancel = '{}' WHERE pool = $1 AND done_at = 0 AND cancel = ''`, pool)
+	return err
+}
+
 // Job returns one record, or ErrNotFound.
 func (s *Store) Job(ctx context.Context, id int) (*ManagedJob, error) {
 	return one(ctx, s, "reading the job's record", scanJob, `SELECT `+jobColumns+` FROM managed_jobs WHERE id = $1`, id)

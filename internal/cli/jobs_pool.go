@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aloft-run/aloft/internal/api"
+)
+
+func (a *app) poolCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "pool", Short: "Keep workers that are set up once, and run many jobs"}
+	down := a.downServicesCommand(&api.DownServicesRequest{Pool: true})
+	down.Short = "Remove pools with their workers, and cancel their jobs"
+	cmd.AddCommand(a.poolApplyCommand(), a.poolStatusCommand(), a.serviceLogsCommand(true), down)
+	return onlyGroups(cmd)
+}
+
+func (a *app) poolApplyCommand() *cobra.Command {
+	var workers int
+	o := applyOptions{request: api.ServiceRequest{OnService: api.OnService{Pool: true}}}
+	cmd := &cobra.Command{
+		Use: "apply [TASK.yaml]", Short: "Make a pool, give it a new version, or resize it",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			switch resizing := cmd.Flags().Changed("workers"); {
+			case resizing == (len(args) > 0):
+				return usagef("give a task file with a pool section, or --workers to resize a pool")
+			case !resizing:
+				return a.applyService(cmd, args, &o)
+			case o.request.Name == "" || workers < 0 || o.dryRun:
+				return usagef("--workers takes a number from 0, needs --pool, and has no dry run")
+			}
+			req := api.ReviseRequest{OnService: o.request.OnService, Workers: &workers, Mode: o.request.Mode}
+			return a.reviseService(cmd.Context(), req, &o.confirmation, "Resizing the pool")
+		},
+	}
+	cmd.Flags().StringVarP(&o.request.Name, "pool", "p", "", "the pool's `NAME`")
+	cmd.Flags().IntVar(&workers, "workers", 0, "keep `N` workers, and change nothing else")
+	modeFlag(cmd, &o.request.Mode)
+	o.register(cmd)
+	return cmd
+}
+
+func (a *app) poolStatusCommand() *cobra.Command {
+	var verbose, all bool
+	req := api.ServicesRequest{Pools: true}
+	cmd := &cobra.Command{Use: "status [POOL...]", Short: "List pools and their workers"}
+	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "show more columns")
+	cmd.Flags().BoolVarP(&all, "all", "a", false, "show every worker")
+	cmd.Flags().BoolVarP(&req.AllUsers, "all-users", "u", false, "include other users' pools")
+	wantsJSON := outputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		call, err := a.call()
+		if err != nil {
+			return err
+		}
+		req.Patterns = args
+		states, host, err := a.listServices(cmd.Context(), call, req)
+		if err != nil {
+			return err
+		} else if wantsJSON() {
+			return printJSON(a.out, append([]api.ServiceState{}, states...))
+		}
+		a.printServices(states, host, true, verbose, all)
+		return nil
+	}
+	return cmd
+}
+
+// printPools is the section of `status` on pools, which is left out if there are none.
+func (a *app) printPools(ctx context.Context, call api.Call, allUsers bool) {
+	states, host, err := a.listServices(ctx, call, api.ServicesRequest{Pools: true, AllUsers: allUsers})
+	if err != nil {
+		a.asides().Warnf("The pools could not be listed: %v", err)
+	} else if len(states) > 0 {
+		a.out.Printf("\n")
+		a.printServices(states, host, true, false, false)
+	}
+}

@@ -1,0 +1,131 @@
+package jobs_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/aloft-run/aloft/internal/testenv"
+)
+
+// lab is a user with a namespace of their own, which must be empty of clusters in the end.
+type lab struct {
+	user
+	*testenv.Cluster
+}
+
+func onTheLab(t *testing.T, cluster *testenv.Cluster, newUser func(*testenv.Cluster, string) *testenv.User) lab {
+	t.Cleanup(func() {
+		if left := cluster.Kubectl("get", "pods,services,configmaps,secrets,serviceaccounts,roles,rolebindings", "-l", "aloft.run/cluster", "-o", "name"); left != "" {
+			t.Errorf("the jobs left %s", left)
+		}
+	})
+	_, image, _ := testenv.Images()
+	return lab{adopt(t, newUser(cluster, image)), cluster}
+}
+
+// pod returns a field of the one pod whose name starts and ends so.
+func (l lab) pod(prefix, suffix, field string) string {
+	for line := range strings.Lines(l.Kubectl("get", "pods", "--no-headers", "-o", "custom-columns=A:.metadata.name,B:"+field)) {
+		if words := strings.Fields(line); strings.HasPrefix(words[0], prefix) && strings.HasSuffix(words[0], suffix) {
+			return words[1]
+		}
+	}
+	return ""
+}
+
+func (l lab) evict(pod string) {
+	body := l.Write("eviction.json", fmt.Sprintf(`{"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": %q}}`, pod))
+	l.Kubectl("create", "--raw", fmt.Sprintf("/api/v1/namespaces/%s/pods/%s/eviction", l.Namespace, pod), "-f", body)
+}
+
+// summing adds a number to its checkpoint in each attempt, and ends in the given one.
+const summing = `
+name: %s
+volumes: {/ckpt: ckpt}
+config: {kubernetes: {%s}}
+run: |
+  echo $ALOFT_JOB_ATTEMPT >> /ckpt/%[1]s
+  echo "attempt $ALOFT_JOB_ATTEMPT has begun"
+  trap 'echo "saved on notice"; exit' TERM
+  [ $ALOFT_JOB_ATTEMPT = %[3]d ] || { sleep 600 & wait; }
+  echo sum $(( $(tr '\n' + < /ckpt/%[1]s) 0 ))`
+
+func TestRecoveryOnKubernetes(t *testing.T) {
+	t.Parallel()
+	l := onTheLab(t, testenv.Kubernetes(t), (*testenv.Cluster).NewLimitedUser)
+	l.Must("volumes", "apply", "-y", "-n", "ckpt", "--type", "k8s-pvc", "--size", "1Gi")
+	away := l.submit(`{name: away, resources: {autostop: 1}, run: "echo before; until [ -e /tmp/go ]; do sleep 0.2; done; echo after; exit 4"}`)
+	sum := l.submit(fmt.Sprintf(summing, "sum", "", 4))
+	wide := l.submit(`{name: wide, num_nodes: 2, run: "echo $ALOFT_JOB_ATTEMPT-$SKYPILOT_NODE_RANK; [ $ALOFT_JOB_ATTEMPT = 2 ] || sleep 600"}`)
+	group := l.submit(`
+{name: pair, execution: parallel, primary_tasks: [client]}
+---
+{name: server, run: "echo attempt $ALOFT_JOB_ATTEMPT > index.html; httpd -f -p 8000"}
+---
+{name: client, run: "until timeout 2 wget -qO- server-0.pair:8000 2>/dev/null | grep 'attempt 1'; do sleep 0.3; done; until timeout 2 wget -qO- server-0.pair:8000 2>/dev/null | grep 'attempt 2'; do sleep 0.3; done"}`)
+
+	l.awaitLog(sum, "attempt 1 has begun")
+	l.Kubectl("delete", "pod", l.pod("sum-", "head", ".metadata.name"), "--wait=false")
+	l.awaitLog(wide, ") 1-1")
+	l.Kubectl("delete", "pod", l.pod("wide-", "worker1", ".metadata.name"), "--wait=false")
+	l.until("the client has reached the server", func() bool {
+		return strings.Contains(l.Run("jobs", "logs", "--no-follow", fmt.Sprint(group), "client").Stdout, "attempt 1")
+	})
+	l.Kubectl("delete", "pod", l.pod("server-", "head", ".metadata.name"), "--wait=false")
+	l.awaitLog(sum, "attempt 2 has begun")
+	l.evict(l.pod("sum-", "head", ".metadata.name"))
+	l.has(l.finish(wide, 0), `Attempt 1 of wide ended[^\n]*worker1`, `\) 2-1`)
+	l.has(l.finish(group, 0), `\(client[^\n]*attempt 2`, "!do not resolve")
+	l.awaitLog(sum, "attempt 3 has begun")
+	l.awaitLog(away, "before")
+
+	l.killController()
+	l.Kubectl("exec", l.pod("away-", "head", ".metadata.name"), "--", "touch", "/tmp/go")
+	l.Kubectl("delete", "pod", l.pod("sum-", "head", ".metadata.name"))
+	l.Kubectl("wait", "--for=delete", "--timeout=2m", "pod/"+l.pod("away-", "head", ".metadata.name"))
+
+	l.has(l.finish(away, 100), `before.*after.*exited with code 4`, "!Attempt 1")
+	l.has(l.finish(sum, 0), `saved on notice.*Attempt 1 [^\n]*delet.*saved on notice.*Attempt 2 [^\n]*evicted.*Attempt 3 .*\) sum 10$`)
+}
+
+func TestLosingNodes(t *testing.T) {
+	l := onTheLab(t, testenv.KubernetesAlone(t), (*testenv.Cluster).NewUser)
+	testenv.Need(t, l.Context == "lab" && os.Geteuid() == 0, "this test needs the lab itself, and root (lab/README.md)")
+	kubelab := func(args ...string) {
+		if result := testenv.Capture(t, l.Program(filepath.Join(testenv.Root(), "lab", "kubelab"), args...)); result.Code != 0 {
+			t.Errorf("kubelab %q: %s", args, result.Output())
+		}
+	}
+	// Kubernetes gives the pods of a silent node five minutes, unless they say otherwise.
+	on := func(node string, seconds int) string {
+		return fmt.Sprintf(`pod_config: {spec: {tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: %d}], `+
+			`affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100, preference: {matchFields: [{key: metadata.name, operator: In, values: [%s]}]}}]}}}}`, seconds, node)
+	}
+	l.Must("volumes", "apply", "-y", "-n", "ckpt", "--type", "k8s-pvc", "--size", "1Gi", l.Write("volume.yaml", "config: {access_mode: ReadWriteMany}"))
+	crashed, cut := l.submit(fmt.Sprintf(summing, "crashed", on("node3", 1), 2)), l.submit(fmt.Sprintf(summing, "cut", on("node1", 1), 2))
+	patient := l.submit(fmt.Sprintf(`{name: patient, config: {kubernetes: {%s}}, run: "echo begun; until [ -e /tmp/go ]; do sleep 0.2; done; echo survived"}`, on("node1", 300)))
+	for _, id := range []int{crashed, cut, patient} {
+		l.awaitLog(id, "begun")
+	}
+	if where := l.pod("crashed-", "", ".spec.nodeName") + l.pod("cut-", "", ".spec.nodeName") + l.pod("patient-", "", ".spec.nodeName"); where != "node3node1node1" {
+		t.Fatalf("the jobs are on %s", where)
+	}
+	t.Cleanup(func() {
+		kubelab("mend", "1")
+		kubelab("mend", "3")
+		l.Kubectl("wait", "--for=condition=Ready", "--timeout=2m", "nodes", "--all")
+	})
+	kubelab("cut", "1")
+	kubelab("crash", "3")
+	l.has(l.finish(crashed, 0), `Attempt 1 [^\n]*node3[^\n]*lost.*\) sum 3$`)
+	l.has(l.finish(cut, 0), `Attempt 1 [^\n]*node1[^\n]*lost.*\) sum 3$`)
+
+	kubelab("mend", "1")
+	l.until("the node is back", func() bool {
+		return testenv.Capture(t, l.Program("kubectl", "exec", l.pod("patient-", "", ".metadata.name"), "--", "touch", "/tmp/go")).Code == 0
+	})
+	l.has(l.finish(patient, 0), "survived", "!Attempt 1")
+}
