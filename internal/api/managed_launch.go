@@ -130,7 +130,8 @@ func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmiss
 		}
 	}
 	payload, _ := json.Marshal(sub) // plain structs always encode
-	if err := state.AddJobs(ctx, job, payload); err != nil {
+	// Interrupted, the caller could not know whether there is a job.
+	if err := state.AddJobs(context.WithoutCancel(ctx), job, payload); err != nil {
 		return nil, err
 	}
 	s.jobSignals.Asked.Broadcast()

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -70,9 +71,7 @@ func (a *app) loadJob(cmd *cobra.Command, args []string, o *jobsLaunchOptions) (
 		req.Tasks = append(req.Tasks, api.JobTaskRequest{Task: document.Task, Source: document.Source, YAML: document.YAML})
 	}
 	if len(file.Tasks) == 1 {
-		if layers = []config.Layer{file.Tasks[0].Config}; o.task.Name != "" && file.Group == nil {
-			req.Name = o.task.Name
-		}
+		req.Name, layers = cmp.Or(o.task.Name, req.Name), []config.Layer{file.Tasks[0].Config}
 	}
 	return req, layers, nil
 }

@@ -80,7 +80,7 @@ func (a *app) streamJob(ctx context.Context, controller *api.Client, call api.Ca
 		return err
 	}
 	for _, t := range job.Tasks {
-		if t.Status.Ended() && t.Status != api.ManagedSucceeded && t.Details != "" {
+		if t.Status.Ended() && t.Status != api.ManagedSucceeded && t.Details != "" && !req.Controller {
 			a.console.Err.Printf("%s is %s: %s\n", ui.Printable(t.Name), t.Status, ui.Printable(t.Details))
 		}
 	}

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
@@ -65,15 +63,4 @@ func (a *app) poolStatusCommand() *cobra.Command {
 		return nil
 	}
 	return cmd
-}
-
-// printPools is the section of `status` on pools, which is left out if there are none.
-func (a *app) printPools(ctx context.Context, call api.Call, allUsers bool) {
-	states, host, err := a.listServices(ctx, call, api.ServicesRequest{Pools: true, AllUsers: allUsers})
-	if err != nil {
-		a.asides().Warnf("The pools could not be listed: %v", err)
-	} else if len(states) > 0 {
-		a.out.Printf("\n")
-		a.printServices(states, host, true, false, false)
-	}
 }

@@ -120,7 +120,9 @@ func (m *Manager) FindLoss(ctx context.Context, c *store.Cluster) (*provider.Los
 		return nil, err
 	}
 	stopsItself := c.Request.Autostop != nil && !c.Request.Autostop.Down
-	if head, ok := findNode(inventory.Nodes, 0); ok && stopsItself && head.Instance == c.Nodes[0].Instance && (head.Stopped || c.Status != store.Up && !head.Dead) {
+	whole := slices.EqualFunc(c.Nodes, inventory.Nodes, func(had, has provider.Node) bool { return had.Instance == has.Instance && !has.Dead })
+	// A record that is not up is that of a start which was interrupted.
+	if stopsItself && whole && (inventory.Nodes[0].Stopped || c.Status != store.Up) {
 		return nil, m.Start(ctx, c.Name, Start{}, nil)
 	}
 	return inventory.Loss(c.Nodes), nil

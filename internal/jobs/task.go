@@ -39,6 +39,11 @@ func (t *taskRun) drive(ctx context.Context) (err error) {
 
 // begin opens an attempt under a new epoch.
 func (t *taskRun) begin(ctx context.Context) error {
+	if attempts := t.state().Attempts; len(attempts) >= keptAttempts {
+		if err := t.Records.TrimLog(ctx, store.LogID{Job: t.job.ID, Epoch: attempts[0].Epoch}, math.MaxInt64); err != nil {
+			return err
+		}
+	}
 	return t.set(ctx, func(state *store.JobTask) {
 		t.job.Epoch++
 		next := store.JobAttempt{Number: 1, Epoch: t.job.Epoch, Began: time.Now()}

@@ -1,0 +1,490 @@
+package jobs_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/jobs"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// world is the truth of one schedule: its machines, and all that has run on them.
+type world struct {
+	state *store.Store
+	// blind drops the store's check of epochs.
+	blind bool
+
+	mu       sync.Mutex
+	random   *rand.Rand
+	calm     bool
+	machines []*machine
+	runs     []*execution
+	// epochs holds, by machine and series, the lowest that an agent still takes.
+	epochs  map[string]int
+	broken  []string
+	changed wake.Signal
+}
+
+type taskID struct{ job, task int }
+
+// machine is a cluster. One that is lost stays on the provider's books until it is removed.
+type machine struct {
+	id            string
+	owner         taskID
+	worker        bool
+	nodes         int
+	lost, removed bool
+	cutUntil      time.Time
+	outcome       *wire.Outcome
+}
+
+func (m *machine) alive() bool { return !m.lost && !m.removed }
+
+// execution is one start of a task's script.
+type execution struct {
+	wire.Job
+	task    taskID
+	attempt wire.Attempt
+	on      *machine
+}
+
+func (e *execution) log() string {
+	text := fmt.Sprintf("begin %d\n", e.attempt.Epoch)
+	if e.Status.Ended() && !e.Disrupted {
+		text += fmt.Sprintf("end %d\n", e.attempt.Epoch)
+	}
+	return text
+}
+
+func (w *world) do(change func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	change()
+	w.changed.Broadcast()
+}
+
+func (w *world) intN(n int) int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.random.IntN(n)
+}
+
+// upTo is never zero, which keeps the goroutines of a schedule from acting at the same instant.
+func (w *world) upTo(d time.Duration) time.Duration { return time.Duration(1 + w.intN(int(d))) }
+
+// strikes is true once in so many times, until the faults stop.
+func (w *world) strikes(odds int) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return !w.calm && w.random.IntN(odds) == 0
+}
+
+func (w *world) breach(format string, args ...any) {
+	w.broken = append(w.broken, fmt.Sprintf(format, args...))
+}
+
+func (w *world) await(ctx context.Context, done func() bool) error {
+	for {
+		w.mu.Lock()
+		changed, ok := w.changed.Next(), done()
+		w.mu.Unlock()
+		if ok {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (w *world) addMachine(m *machine) *machine {
+	m.id = fmt.Sprint("machine-", len(w.machines))
+	w.machines = append(w.machines, m)
+	return m
+}
+
+func (m *machine) placement() store.Placement {
+	return store.Placement{Cluster: m.id, ClusterID: m.id, IPs: slices.Repeat([]string{m.id}, m.nodes), Since: time.Now()}
+}
+
+func (w *world) machineOf(o jobs.Order) *machine {
+	return w.machines[slices.IndexFunc(w.machines, func(m *machine) bool { return m.id == o.Attempt.Placement.ClusterID })]
+}
+
+func (w *world) runningOn(m *machine) (running []*execution) {
+	for _, e := range w.runs {
+		if e.on == m && !e.Status.Ended() {
+			running = append(running, e)
+		}
+	}
+	return running
+}
+
+// preempt takes a machine away, which has reported the outcome of a job that had ended. A pool replaces its worker.
+func (w *world) preempt(m *machine) {
+	for _, e := range w.runs {
+		if e.on == m && e.Status.Ended() && !m.worker && m.outcome == nil {
+			m.outcome = &wire.Outcome{Attempt: e.attempt, Job: e.Job, Log: []byte(e.log())}
+		}
+	}
+	for _, e := range w.runningOn(m) {
+		e.Status, e.Disrupted = wire.FailedDriver, true
+	}
+	if m.lost = true; m.worker {
+		w.addMachine(&machine{worker: true, nodes: 1})
+	}
+}
+
+// start runs a script, which ends by itself. Its machine later releases itself, if nobody has come.
+func (w *world) start(ctx context.Context, o jobs.Order, on *machine) *execution {
+	e := &execution{Job: wire.Job{ID: len(w.runs) + 1, Status: wire.Running, Started: time.Now()}, task: taskID{o.Job.ID, o.Task}, attempt: o.ID(), on: on}
+	for _, other := range w.runs {
+		switch {
+		case other.task == e.task && !other.Status.Ended():
+			w.breach("%v was started while another attempt was running", e.task)
+		case other.task == e.task && other.Status == wire.Succeeded && (!other.on.worker || other.on.alive()):
+			w.breach("%v was run again after it had succeeded", e.task)
+		case other.on == on && !other.Status.Ended():
+			w.breach("%v was put on a machine that was in use", e.task)
+		}
+	}
+	if earlier := (taskID{o.Job.ID, o.Task - 1}); o.Task > 0 && !o.Job.Group && !w.hasSucceeded(earlier) {
+		w.breach("%v was started before %v had succeeded", e.task, earlier)
+	}
+	w.runs = append(w.runs, e)
+	lasts, code := time.Duration(1+w.random.IntN(int(time.Minute))), []int{0, 0, 0, 1, freeCode}[w.random.IntN(5)]
+	go func() {
+		if wake.After(ctx, lasts) != nil {
+			return
+		}
+		w.do(func() {
+			if !e.Status.Ended() {
+				if e.Status, e.Ended = wire.Succeeded, time.Now(); code != 0 {
+					e.Status, e.Codes = wire.Failed, []int{code}
+				}
+			}
+		})
+		if !on.worker && wake.After(ctx, 20*time.Second) == nil {
+			w.do(func() { w.preempt(on) })
+		}
+	}()
+	return e
+}
+
+func (w *world) hasSucceeded(task taskID) bool {
+	return slices.ContainsFunc(w.runs, func(e *execution) bool { return e.task == task && e.Status == wire.Succeeded })
+}
+
+const (
+	freeCode      = 7
+	longestFreeze = 90 * time.Second
+)
+
+var (
+	errFault = errors.New("an injected fault")
+	errDead  = errors.New("the process is dead")
+)
+
+// process is one controller's view of the store and the infrastructure. At every
+// call it may die, be suspended, or get an error, before or after the call has had its effect.
+type process struct {
+	*world
+	// life outlasts the controller, as the machines do.
+	life context.Context //nolint:containedctx // the schedule's own
+	die  context.CancelFunc
+	// replace starts another controller, as when this one's lease has lapsed.
+	replace     func()
+	dead        bool
+	frozenUntil time.Time
+}
+
+func (p *process) hazard() error {
+	time.Sleep(p.upTo(20 * time.Millisecond))
+	switch {
+	case p.strikes(150):
+		p.kill()
+	case p.strikes(150):
+		p.freeze()
+	}
+	p.mu.Lock()
+	frozenUntil := p.frozenUntil
+	p.mu.Unlock()
+	time.Sleep(time.Until(frozenUntil))
+	p.mu.Lock()
+	dead := p.dead
+	p.mu.Unlock()
+	if dead {
+		return errDead
+	} else if p.strikes(60) {
+		return errFault
+	}
+	return nil
+}
+
+func (p *process) kill() {
+	p.do(func() { p.dead = true })
+	p.die()
+	p.replace()
+}
+
+// freeze suspends the process. It then works on beside its successor, until it notices that its lease is gone.
+func (p *process) freeze() {
+	pause := p.upTo(longestFreeze)
+	p.do(func() { p.frozenUntil = time.Now().Add(pause) })
+	time.AfterFunc(pause+p.upTo(3*time.Second), p.die)
+	p.replace()
+}
+
+func call[T any](p *process, effect func(ctx context.Context) (T, error)) (none T, err error) {
+	if err := p.hazard(); err != nil {
+		return none, err
+	}
+	result, err := effect(p.life)
+	if err := p.hazard(); err != nil {
+		return none, err
+	}
+	return result, err
+}
+
+func act(p *process, effect func(ctx context.Context) error) error {
+	_, err := call(p, func(ctx context.Context) (struct{}, error) { return struct{}{}, effect(ctx) })
+	return err
+}
+
+// records is jobs.Records on the real store.
+type records struct{ *process }
+
+func (r records) OpenJobs(_ context.Context, realm string) ([]store.OpenJob, error) {
+	return call(r.process, func(ctx context.Context) ([]store.OpenJob, error) { return r.state.OpenJobs(ctx, realm) })
+}
+
+func (r records) ClaimJob(_ context.Context, id int) (*store.ManagedJob, error) {
+	return call(r.process, func(ctx context.Context) (*store.ManagedJob, error) { return r.state.ClaimJob(ctx, id) })
+}
+
+func (r records) SaveJob(_ context.Context, j *store.ManagedJob, epoch int) error {
+	return act(r.process, func(ctx context.Context) error {
+		before, err := r.state.Job(ctx, j.ID)
+		if err != nil {
+			return err
+		} else if r.blind {
+			epoch = before.Epoch
+		}
+		if err := r.state.SaveJob(ctx, j, epoch); err != nil {
+			return err
+		}
+		for i, was := range before.Tasks {
+			if now := j.Tasks[i].Status; was.Status.Ended() && now != was.Status {
+				r.do(func() { r.breach("%v went from %s to %s", taskID{j.ID, i}, was.Status, now) })
+			}
+		}
+		return nil
+	})
+}
+
+// CheckJob is made under a cluster's lease, so nothing comes between it and what it guards.
+func (r records) CheckJob(_ context.Context, id, epoch int) error {
+	if r.blind {
+		return nil
+	}
+	return r.state.CheckJob(r.life, id, epoch)
+}
+
+func (r records) AppendLog(_ context.Context, id store.LogID, chunk store.LogChunk) error {
+	return act(r.process, func(ctx context.Context) error { return r.state.AppendLog(ctx, id, chunk) })
+}
+
+func (r records) LogSize(_ context.Context, id store.LogID) (int64, error) {
+	return call(r.process, func(ctx context.Context) (int64, error) { return r.state.LogSize(ctx, id) })
+}
+
+func (r records) TrimLog(_ context.Context, id store.LogID, offset int64) error {
+	return r.state.TrimLog(r.life, id, offset)
+}
+
+func (records) AddJobEvent(context.Context, int, string) error { return nil }
+
+// infra is jobs.Infra.
+type infra struct{ *process }
+
+func (i infra) removeLocked(task taskID) {
+	for _, m := range i.machines {
+		if m.owner != task || m.removed {
+			continue
+		}
+		for _, e := range i.runningOn(m) {
+			e.Status = wire.Cancelled
+			if job, _ := i.state.Job(i.life, task.job); job.Cancel == nil && !job.Tasks[task.task].Rules.Auxiliary {
+				i.breach("%v was killed while it was healthy", task)
+			}
+		}
+		m.removed = true
+	}
+}
+
+func (i infra) Provision(ctx context.Context, o jobs.Order, _ jobs.Where, _ event.Sink) (jobs.Provisioned, error) {
+	made, err := call(i.process, func(context.Context) (made jobs.Provisioned, err error) {
+		if i.strikes(6) {
+			return made, errFault
+		} else if err := o.Fence(ctx); err != nil {
+			return made, err
+		}
+		i.do(func() {
+			i.removeLocked(taskID{o.Job.ID, o.Task})
+			made.Placement = i.addMachine(&machine{owner: taskID{o.Job.ID, o.Task}, nodes: 1 + i.random.IntN(2)}).placement()
+		})
+		return made, wake.After(ctx, i.upTo(10*time.Second))
+	})
+	if errors.Is(err, errFault) {
+		err = &jobs.NoRoomError{Err: err}
+	}
+	return made, err
+}
+
+func (i infra) Remove(ctx context.Context, o jobs.Order, _ event.Sink) error {
+	return act(i.process, func(context.Context) error {
+		if err := o.Fence(ctx); err != nil {
+			return err
+		}
+		i.do(func() { i.removeLocked(taskID{o.Job.ID, o.Task}) })
+		return nil
+	})
+}
+
+func (i infra) Workers(context.Context, string) ([]jobs.Worker, error) {
+	return call(i.process, func(context.Context) (workers []jobs.Worker, _ error) {
+		i.do(func() {
+			for _, m := range i.machines {
+				if m.worker && m.alive() {
+					workers = append(workers, jobs.Worker{Placement: m.placement()})
+				}
+			}
+		})
+		return workers, nil
+	})
+}
+
+func (i infra) IsReady(ctx context.Context, pool, cluster string) (bool, error) {
+	workers, err := i.Workers(ctx, pool)
+	return slices.ContainsFunc(workers, func(w jobs.Worker) bool { return w.ClusterID == cluster }), err
+}
+
+func (infra) Needs(context.Context, jobs.Order) (jobs.Fit, error) {
+	return func(jobs.Worker) (store.Share, bool) { return store.Share{CPUs: 1}, true }, nil
+}
+
+func (i infra) lossLocked(o jobs.Order) *provider.Loss {
+	if m := i.machineOf(o); !m.alive() {
+		return &provider.Loss{Cause: "it was preempted", HeadGone: m.nodes == 1, Outcome: m.outcome}
+	}
+	return nil
+}
+
+func (i infra) FindLoss(_ context.Context, o jobs.Order) (*provider.Loss, error) {
+	return call(i.process, func(context.Context) (loss *provider.Loss, _ error) {
+		i.do(func() { loss = i.lossLocked(o) })
+		return loss, nil
+	})
+}
+
+func (i infra) AwaitLoss(ctx context.Context, o jobs.Order) (*provider.Loss, error) {
+	return call(i.process, func(context.Context) (loss *provider.Loss, err error) {
+		err = i.await(ctx, func() bool { loss = i.lossLocked(o); return loss != nil })
+		return loss, err
+	})
+}
+
+func (infra) Notify(context.Context, jobs.Order, store.JobStatus) error     { return nil }
+func (infra) DropBuckets(context.Context, jobs.Order, []string, event.Sink) {}
+func (infra) Forget(context.Context, string) error                          { return nil }
+
+func (i infra) Dial(_ context.Context, o jobs.Order) (jobs.Head, error) {
+	h := head{i.process, o}
+	return h, h.reach(func(*machine) error { return nil })
+}
+
+// head is jobs.Head, with the rules of the agent's queue.
+type head struct {
+	*process
+	order jobs.Order
+}
+
+func reachable(m *machine) bool { return m.alive() && !time.Now().Before(m.cutUntil) }
+
+func (h head) reach(effect func(*machine) error) error {
+	return act(h.process, func(context.Context) (err error) {
+		h.do(func() {
+			if m := h.machineOf(h.order); reachable(m) {
+				err = effect(m)
+			} else {
+				err = wire.ErrInterrupted
+			}
+		})
+		return err
+	})
+}
+
+func (h head) supersede(m *machine) {
+	a := h.order.ID()
+	h.epochs[m.id+a.Series] = max(h.epochs[m.id+a.Series], a.Epoch+1)
+	for _, e := range h.runningOn(m) {
+		if e.attempt.Series == a.Series && e.attempt.Epoch <= a.Epoch {
+			e.Status, e.Ended = wire.Cancelled, time.Now()
+		}
+	}
+}
+
+func (h head) Submit(context.Context) (id int, err error) {
+	err = h.reach(func(m *machine) error {
+		a := h.order.ID()
+		if at := slices.IndexFunc(h.runs, func(e *execution) bool { return e.on == m && e.attempt == a }); at >= 0 {
+			id = h.runs[at].ID
+		} else if a.Epoch < h.epochs[m.id+a.Series] {
+			return wire.Errorf(wire.Superseded, "superseded")
+		} else {
+			h.supersede(m)
+			id = h.start(h.life, h.order, m).ID
+		}
+		return nil
+	})
+	return id, err
+}
+
+func (h head) Revoke(context.Context) error {
+	return h.reach(func(m *machine) error { h.supersede(m); return nil })
+}
+
+func (h head) ReadLog(ctx context.Context, req wire.ReadLogRequest, w io.Writer) (job wire.Job, err error) {
+	for {
+		var text string
+		if err := h.reach(func(*machine) error { job, text = h.runs[req.ID-1].Job, h.runs[req.ID-1].log(); return nil }); err != nil {
+			return job, err
+		}
+		n, err := io.Copy(w, strings.NewReader(text[req.Offset:]))
+		if req.Offset += n; err != nil || job.Status.Ended() || !req.Follow {
+			return job, err
+		}
+		if err := h.await(ctx, func() bool { e := h.runs[req.ID-1]; return e.Status.Ended() || !reachable(e.on) }); err != nil {
+			return job, err
+		}
+	}
+}
+
+func (h head) SetHosts(context.Context, []wire.Host) (string, error) {
+	return "", h.reach(func(*machine) error { return nil })
+}
+
+func (head) Close() {}
