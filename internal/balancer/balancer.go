@@ -98,8 +98,7 @@ func (b *Balancer) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		x.body = newClientBody(w, req.Body, b.patience)
 		defer x.body.abandon()
 	}
-	// A reply of unknown length is flushed at each write, and this is the longest that any other waits.
-	x.proxy = httputil.ReverseProxy{Rewrite: rewrite, Transport: x, BufferPool: x, FlushInterval: 5 * time.Millisecond, ErrorLog: b.log, ErrorHandler: x.fail}
+	x.proxy = httputil.ReverseProxy{Rewrite: rewrite, Transport: x, BufferPool: x, ErrorLog: b.log, ErrorHandler: x.fail}
 	x.proxy.ServeHTTP(w, req)
 }
 

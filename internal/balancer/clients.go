@@ -64,7 +64,7 @@ func (l clientListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn = impatientConn{conn, l.balancer.patience}
+	conn = &impatientConn{Conn: conn, patience: l.balancer.patience}
 	if config := l.balancer.settings.Load().tls; config != nil {
 		conn = tls.Server(conn, config)
 	}
@@ -75,12 +75,22 @@ func (l clientListener) Accept() (net.Conn, error) {
 type impatientConn struct {
 	net.Conn
 	patience time.Duration
+	// renewed is when the deadline was last moved, in Unix seconds. Moving it at every write would cost too much.
+	renewed atomic.Int64
 }
 
-func (c impatientConn) Write(p []byte) (int, error) {
-	_ = c.SetWriteDeadline(time.Now().Add(c.patience)) // it fails only if the write will
+func (c *impatientConn) Write(p []byte) (int, error) {
+	if now := time.Now(); c.renewed.Swap(now.Unix()) != now.Unix() {
+		_ = c.Conn.SetWriteDeadline(now.Add(c.patience)) // it fails only if the write will
+	}
 	return c.Conn.Write(p)
 }
+
+// SetWriteDeadline keeps the server from clearing the deadline after each request.
+func (c *impatientConn) SetWriteDeadline(time.Time) error { return nil }
+
+// SetDeadline does the same for a connection that becomes a WebSocket.
+func (c *impatientConn) SetDeadline(deadline time.Time) error { return c.SetReadDeadline(deadline) }
 
 // clientBody is a request's body, which can go to another replica until some of it has been read.
 type clientBody struct {

@@ -38,7 +38,10 @@ func (x *exchange) RoundTrip(req *http.Request) (res *http.Response, err error) 
 		}
 		if res, err = x.backend.roundTrip(req); err == nil {
 			x.answered(res.StatusCode)
-			x.buffers = buffersFor(res)
+			// A reply of unknown length is flushed at each write, and a short one is not worth a timer.
+			if x.buffers = buffersFor(res); x.buffers != smallBuffers {
+				x.proxy.FlushInterval = 5 * time.Millisecond
+			}
 			return res, nil
 		}
 		if req.Context().Err() != nil || attempt == maxAttempts || !x.mayRepeat(req, err) {
@@ -118,4 +121,3 @@ func (x *exchange) Get() []byte {
 
 // Put implements httputil.BufferPool.
 func (x *exchange) Put([]byte) { x.buffers.Put(x.buffer) }
-

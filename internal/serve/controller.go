@@ -8,6 +8,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/cluster"
@@ -63,6 +64,9 @@ type Controller struct {
 	Asked *wake.Signal
 
 	ports ports
+	// headroom is never touched, so it takes no memory. It makes the heap look larger, without
+	// which a busy balancer would have the collector run hundreds of times a second.
+	headroom atomic.Pointer[[32 << 20]byte]
 }
 
 // Run works until ctx ends. Replicas outlive it, and the next controller takes them up.
@@ -120,6 +124,9 @@ const (
 
 // listen opens a service's endpoint: on the port that it has, or else on one that no other has had.
 func (c *Controller) listen(ctx context.Context, port int) (net.Listener, error) {
+	if c.headroom.Load() == nil {
+		c.headroom.Store(new([32 << 20]byte))
+	}
 	var config net.ListenConfig
 	open := func(port int) (net.Listener, error) {
 		return config.Listen(ctx, "tcp", net.JoinHostPort(c.Host, fmt.Sprint(port)))

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
 	"path"
 	"strings"
 	"sync"
@@ -37,8 +38,10 @@ func (c *instantCloud) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	_ = json.NewDecoder(req.Body).Decode(&asked) // a GET has no body
 	switch call := req.Method + " " + path.Base(req.URL.Path); {
 	case call == "POST ssh-keys":
-		c.key = asked.Key
+		c.name, c.key = asked.Name, asked.Key
 		fmt.Fprint(w, `{"data": {}}`)
+	case call == "GET ssh-keys" && c.key != "":
+		fmt.Fprintf(w, `{"data": [{"id": "1", "name": %q, "public_key": %q}]}`, strings.TrimSuffix(c.name, "-0"), c.key)
 	case call == "POST launch":
 		c.name, c.machine = asked.Name, c.world.Boot("ubuntu", c.key)
 		c.answering = time.Now()
@@ -66,6 +69,7 @@ func TestFromSSHDToFirstOutput(t *testing.T) {
 		logIn := time.Since(start)
 
 		launch := w.User.Command("launch", "-y", "-c", "dev", "--infra", "lambda", "echo first-$((6*7))")
+		launch.Stderr = os.Stderr
 		output, err := launch.StdoutPipe()
 		if err != nil || launch.Start() != nil {
 			t.Fatal("the launch did not start: ", err)

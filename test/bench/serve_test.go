@@ -12,6 +12,7 @@ import (
 	"net/http/httputil"
 	"os"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -61,10 +62,16 @@ func (p *bufferPool) Put(b []byte) { p.Pool.Put(&b) }
 
 // bareProxy is the standard library's, with its connections and buffers reused.
 func bareProxy(t *testing.T, replicas []string) string {
+	// It gets the room that the balancer has, so that the collector runs as seldom.
+	headroom := make([]byte, 32<<20)
+	t.Cleanup(func() { runtime.KeepAlive(headroom) })
 	var turn atomic.Uint32
 	listener := listen(t)
 	server := &http.Server{Handler: &httputil.ReverseProxy{
-		Rewrite:      func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", replicas[turn.Add(1)%2] },
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.SetXForwarded()
+			r.Out.URL.Scheme, r.Out.URL.Host = "http", replicas[turn.Add(1)%2]
+		},
 		Transport:    &http.Transport{MaxIdleConnsPerHost: 1024, DisableCompression: true},
 		BufferPool:   &bufferPool{sync.Pool{New: func() any { return new(make([]byte, 32<<10)) }}},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
