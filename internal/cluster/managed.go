@@ -106,8 +106,9 @@ func (m *Manager) ArmRelease(ctx context.Context, c *store.Cluster, idleMinutes 
 }
 
 // FindLoss asks the provider once whether a cluster has lost a node, or is losing one.
-// Machines that ArmRelease has stopped are not lost: it starts them, so that their head can be asked.
-func (m *Manager) FindLoss(ctx context.Context, c *store.Cluster) (*provider.Loss, error) {
+// Machines that ArmRelease may have stopped, as their job was last seen running long enough
+// ago, are not lost: it starts them, so that their head can be asked.
+func (m *Manager) FindLoss(ctx context.Context, c *store.Cluster, seenRunning time.Time) (*provider.Loss, error) {
 	p, err := m.Provider(c.Offer.Provider)
 	if err != nil {
 		return nil, err
@@ -119,7 +120,8 @@ func (m *Manager) FindLoss(ctx context.Context, c *store.Cluster) (*provider.Los
 	if err != nil {
 		return nil, err
 	}
-	stopsItself := c.Request.Autostop != nil && !c.Request.Autostop.Down
+	a := c.Request.Autostop
+	stopsItself := a != nil && !a.Down && time.Since(seenRunning) >= time.Duration(a.IdleMinutes)*time.Minute
 	whole := slices.EqualFunc(c.Nodes, inventory.Nodes, func(had, has provider.Node) bool { return had.Instance == has.Instance && !has.Dead })
 	// A record that is not up is that of a start which was interrupted.
 	if stopsItself && whole && (inventory.Nodes[0].Stopped || c.Status != store.Up) {
@@ -129,7 +131,7 @@ func (m *Manager) FindLoss(ctx context.Context, c *store.Cluster) (*provider.Los
 }
 
 // AwaitLoss returns once the provider says that a node of the cluster with a name and an ID is gone or lost.
-func (m *Manager) AwaitLoss(ctx context.Context, name, id string) (*provider.Loss, error) {
+func (m *Manager) AwaitLoss(ctx context.Context, name, id string, seenRunning time.Time) (*provider.Loss, error) {
 	for pause := firstLossPoll; ; pause = min(2*pause, lastLossPoll) {
 		c, err := m.record(ctx, name)
 		if isNotFound(err) || err == nil && c.ID != id {
@@ -143,7 +145,7 @@ func (m *Manager) AwaitLoss(ctx context.Context, name, id string) (*provider.Los
 		} else if watcher, ok := p.(provider.LossWatcher); ok {
 			return watcher.AwaitLoss(ctx, c.Ref(), c.Nodes)
 		}
-		if loss, err := m.FindLoss(ctx, c); loss != nil || err != nil {
+		if loss, err := m.FindLoss(ctx, c, seenRunning); loss != nil || err != nil {
 			return loss, err
 		}
 		if err := wake.After(ctx, pause); err != nil {

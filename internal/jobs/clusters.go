@@ -115,6 +115,9 @@ func (c Clusters) Provision(ctx context.Context, o Order, where Where, events ev
 	if l.Choices, err = c.choices(ctx, m, l, o, where); err != nil {
 		return Provisioned{}, classify(err)
 	}
+	for i := range l.Choices {
+		l.Choices[i].Request.WritableHosts = o.Job.Group
+	}
 	l.Task.Setup, l.Task.Run = "", ""
 	if _, err := m.Launch(ctx, l, events); err != nil {
 		// A cluster that is up but has no files must not be paid for while the job waits.
@@ -262,7 +265,7 @@ func (c Clusters) FindLoss(ctx context.Context, o Order) (*provider.Loss, error)
 	if err != nil {
 		return nil, err
 	}
-	return m.FindLoss(ctx, found)
+	return m.FindLoss(ctx, found, o.Heard)
 }
 
 // AwaitLoss implements Infra.
@@ -272,7 +275,7 @@ func (c Clusters) AwaitLoss(ctx context.Context, o Order) (*provider.Loss, error
 		return nil, err
 	}
 	defer m.Links.Close()
-	return m.AwaitLoss(ctx, o.Attempt.Placement.Cluster, o.Attempt.Placement.ClusterID)
+	return m.AwaitLoss(ctx, o.Attempt.Placement.Cluster, o.Attempt.Placement.ClusterID, o.Heard)
 }
 
 // Workers implements Infra.

@@ -167,6 +167,8 @@ type taskRun struct {
 	// stopped ends, with a *stopError, when the task is to.
 	stopped context.Context //nolint:containedctx // it is a signal, and bounds no call
 	stop    context.CancelCauseFunc
+	// heard is Order.Heard, in Unix seconds.
+	heard atomic.Int64
 }
 
 func (t *taskRun) state() store.JobTask {
@@ -179,7 +181,7 @@ func (t *taskRun) state() store.JobTask {
 
 func (t *taskRun) order() Order {
 	state := t.state()
-	o := Order{Job: t.job, Task: t.index, Fence: t.fence}
+	o := Order{Job: t.job, Task: t.index, Fence: t.fence, Heard: time.Unix(t.heard.Load(), 0)}
 	if a := state.Latest(); a != nil {
 		o.Attempt = *a
 	}

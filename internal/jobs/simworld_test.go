@@ -487,4 +487,5 @@ func (h head) SetHosts(context.Context, []wire.Host) (string, error) {
 	return "", h.reach(func(*machine) error { return nil })
 }
 
-func (head) Close() {}
+func (head) Heard() time.Time { return time.Now() }
+func (head) Close()           {}

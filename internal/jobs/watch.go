@@ -93,6 +93,7 @@ func (t *taskRun) watch(ctx context.Context) error {
 // is none, or for as long as the attempt has workers, whose loss would not break it.
 func (t *taskRun) followToEnd(ctx, watching context.Context, interrupt context.CancelCauseFunc, log *logKeeper) (wire.Job, error) {
 	guard := lossGuard{task: t, interrupt: interrupt}
+	t.heard.Store(0)
 	defer guard.stop()
 	hasWorkers := len(t.order().Attempt.Placement.IPs) > 1
 	if hasWorkers {
@@ -109,16 +110,19 @@ func (t *taskRun) followToEnd(ctx, watching context.Context, interrupt context.C
 				}
 			})
 			head.Close()
+			guard.stop() // the next one knows when the head was last heard
 		}
 		_, isRefused := errors.AsType[*RefusedError](err)
 		_, isUnsaved := errors.AsType[unsavedError](err)
 		if err == nil || isRefused || isUnsaved || wire.HasCode(err, wire.Superseded) {
 			return ended, err
+		} else if watching.Err() != nil {
+			return wire.Job{}, context.Cause(watching)
 		}
 		if guard.start(watching); time.Since(began) > time.Minute {
 			failures, told = 0, ""
 		}
-		if failures > 2 && told != err.Error() && watching.Err() == nil {
+		if failures > 2 && told != err.Error() {
 			told = err.Error()
 			t.notef(ctx, "It is left to run, as its provider has not said that it is lost: %v", err)
 		}
@@ -139,7 +143,7 @@ func (t *taskRun) follow(ctx, watching context.Context, head Head, log *logKeepe
 	}
 	inTouch()
 	ended, err := head.ReadLog(watching, wire.ReadLogRequest{ID: id, Offset: log.offset(), Follow: true}, log)
-	if wire.HasCode(err, wire.NoSuchJob) {
+	if t.heard.Store(head.Heard().Unix()); wire.HasCode(err, wire.NoSuchJob) {
 		return wire.Job{Status: wire.FailedDriver, Reason: "its head no longer knows of it", Disrupted: true}, nil
 	}
 	return ended, err

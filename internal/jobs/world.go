@@ -69,6 +69,8 @@ type Head interface {
 	Revoke(ctx context.Context) error
 	// SetHosts makes names resolve on the cluster, or says why they do not.
 	SetHosts(ctx context.Context, hosts []wire.Host) (shortfall string, err error)
+	// Heard is the time up to which the connection was known to work.
+	Heard() time.Time
 	Close()
 }
 
@@ -80,6 +82,8 @@ type Order struct {
 	Attempt store.JobAttempt
 	// Deadline is when the task's max_duration is up, if it has one and has started.
 	Deadline time.Time
+	// Heard is when this controller last had word from the attempt's head, if it has had any.
+	Heard time.Time
 	// Fence fails once another controller has taken the job.
 	Fence func(context.Context) error
 }

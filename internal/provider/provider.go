@@ -132,6 +132,8 @@ type Request struct {
 	Mounts   []Mount        `json:"mounts,omitempty"`
 	Autostop *task.Autostop `json:"autostop,omitempty"`
 	Hooks    []task.Hook    `json:"hooks,omitempty"`
+	// WritableHosts asks that the nodes' user may write /etc/hosts, where sudo cannot be counted on.
+	WritableHosts bool `json:"writable_hosts,omitempty"`
 	// Volumes are given only to a VolumeKeeper.
 	Volumes []Attachment `json:"volumes,omitempty"`
 	// Buckets are the URIs of those that the nodes are given. FUSE means that some are mounted.

@@ -29,7 +29,8 @@ var ErrHostKey = errors.New("the node's host key has changed")
 // Conn is an authenticated connection to an agent.
 type Conn struct {
 	*ssh.Client
-	closed chan struct{}
+	closed  chan struct{}
+	watched *Watched
 }
 
 // Connect authenticates over a transport, which it owns from then on.
@@ -61,7 +62,7 @@ func Connect(ctx context.Context, transport net.Conn, key PrivateKey, host Publi
 		_ = transport.Close()
 		return nil, err
 	}
-	c := &Conn{Client: ssh.NewClient(conn, channels, requests), closed: make(chan struct{})}
+	c := &Conn{Client: ssh.NewClient(conn, channels, requests), closed: make(chan struct{}), watched: watched}
 	go func() {
 		defer close(c.closed)
 		watched.KeepAlive(conn)
@@ -89,10 +90,15 @@ func (c *Conn) Broken() bool {
 	}
 }
 
+// Heard is the time, by the wall clock, up to which the two sides were in touch without a break.
+func (c *Conn) Heard() time.Time { return time.Unix(c.watched.unbrokenUntil.Load(), 0) }
+
 // Watched is a transport that notices when its other end falls silent.
 type Watched struct {
 	net.Conn
 	heard atomic.Bool
+	// unbrokenUntil is in Unix seconds.
+	unbrokenUntil atomic.Int64
 }
 
 // Watch wraps a transport for KeepAlive.
@@ -102,6 +108,10 @@ func (w *Watched) Read(p []byte) (int, error) {
 	n, err := w.Conn.Read(p)
 	if n > 0 {
 		w.heard.Store(true)
+		// What a process reads after it was suspended may be old.
+		if now, last := time.Now().Unix(), w.unbrokenUntil.Load(); last == 0 || time.Duration(now-last)*time.Second <= maxSilentPings*pingEvery {
+			w.unbrokenUntil.Store(now)
+		}
 	}
 	return n, err
 }

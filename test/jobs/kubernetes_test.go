@@ -22,7 +22,7 @@ func onTheLab(t *testing.T, cluster *testenv.Cluster, newUser func(*testenv.Clus
 			t.Errorf("the jobs left %s", left)
 		}
 	})
-	_, image, _ := testenv.Images()
+	_, _, image := testenv.Images()
 	return lab{adopt(t, newUser(cluster, image)), cluster}
 }
 
@@ -89,6 +89,21 @@ func TestRecoveryOnKubernetes(t *testing.T) {
 
 	l.has(l.finish(away, 100), `before.*after.*exited with code 4`, "!Attempt 1")
 	l.has(l.finish(sum, 0), `saved on notice.*Attempt 1 [^\n]*delet.*saved on notice.*Attempt 2 [^\n]*evicted.*Attempt 3 .*\) sum 10$`)
+}
+
+func TestRecoveryStrategies(t *testing.T) {
+	t.Parallel()
+	l := onTheLab(t, testenv.Kubernetes(t), (*testenv.Cluster).NewUser)
+	who, where, _ := strings.Cut(l.Kubectl("config", "view", "-o", "jsonpath={.contexts[0].context.user} {.contexts[0].context.cluster}"), " ")
+	l.Kubectl("config", "set-context", "other", "--user", who, "--cluster", where, "--namespace", l.Namespace)
+	l.Write(".sky.yaml", fmt.Sprintf("{tools: {supply: false}, kubernetes: {allowed_contexts: [%s, other]}}", l.Context))
+	const task = `{name: %s, run: "echo $ALOFT_JOB_ATTEMPT $SKYPILOT_CLUSTER_INFO; [ $ALOFT_JOB_ATTEMPT = 2 ] || sleep 600"}`
+	eager, steady := l.submit(fmt.Sprintf(task, "eager")), l.submit(fmt.Sprintf(task, "steady"), "--job-recovery", "FAILOVER")
+	l.awaitLog(eager, `"region":"`+l.Context)
+	l.awaitLog(steady, `"region":"`+l.Context)
+	l.Kubectl("delete", "pods", "--all", "--wait=false")
+	l.has(l.finish(eager, 0), `\) 2 [^\n]*"region":"other"`)
+	l.has(l.finish(steady, 0), `\) 2 [^\n]*"region":"`+l.Context)
 }
 
 func TestLosingNodes(t *testing.T) {

@@ -37,9 +37,13 @@ func (c *Cluster) addMounts(pod *corev1.Pod) {
 		mount(pod, "aloft-tmp", "/tmp", emptyDir())
 	}
 
+	mounts := slices.Clone(c.Request.Mounts)
+	if c.Request.WritableHosts {
+		mounts = append(mounts, provider.Mount{Path: "/etc/hosts", IsFile: true})
+	}
 	var args []string
 	// Parents come first, and then cover what is in them.
-	for _, m := range slices.SortedFunc(slices.Values(c.Request.Mounts), func(a, b provider.Mount) int { return strings.Compare(a.Path, b.Path) }) {
+	for _, m := range slices.SortedFunc(slices.Values(mounts), func(a, b provider.Mount) int { return strings.Compare(a.Path, b.Path) }) {
 		if m.Path == "/" || within(m.Path, "/tmp") || isWritable(m.Path) {
 			continue
 		}
