@@ -131,7 +131,7 @@ func (m *Manager) FindLoss(ctx context.Context, c *store.Cluster, seenRunning ti
 }
 
 // AwaitLoss returns once the provider says that a node of the cluster with a name and an ID is gone or lost.
-func (m *Manager) AwaitLoss(ctx context.Context, name, id string, seenRunning time.Time) (*provider.Loss, error) {
+func (m *Manager) AwaitLoss(ctx context.Context, name, id string, seenRunning func() time.Time) (*provider.Loss, error) {
 	for pause := firstLossPoll; ; pause = min(2*pause, lastLossPoll) {
 		c, err := m.record(ctx, name)
 		if isNotFound(err) || err == nil && c.ID != id {
@@ -145,7 +145,7 @@ func (m *Manager) AwaitLoss(ctx context.Context, name, id string, seenRunning ti
 		} else if watcher, ok := p.(provider.LossWatcher); ok {
 			return watcher.AwaitLoss(ctx, c.Ref(), c.Nodes)
 		}
-		if loss, err := m.FindLoss(ctx, c, seenRunning); loss != nil || err != nil {
+		if loss, err := m.FindLoss(ctx, c, seenRunning()); loss != nil || err != nil {
 			return loss, err
 		}
 		if err := wake.After(ctx, pause); err != nil {

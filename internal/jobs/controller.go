@@ -47,11 +47,17 @@ func (c *Controller) Run(ctx context.Context) error {
 	var drivers sync.WaitGroup
 	defer drivers.Wait()
 	runs := map[int]*run{}
+	var fresh []*run
 	for {
 		asked, began := c.Signals.Asked.Next(), time.Now()
-		open, _ := c.Records.OpenJobs(ctx, c.Realm) // jobs are watched on while the database is away
+		open, err := c.Records.OpenJobs(ctx, c.Realm) // jobs are watched on while the database is away
 		took := time.Since(began)
-		for _, r := range c.claim(ctx, open, runs) {
+		if err == nil {
+			fresh, err = c.claim(ctx, open, runs, fresh)
+		}
+		// Drivers start only once every job is claimed, as only then is it known what is held of each pool.
+		for ; err == nil && len(fresh) > 0; fresh = fresh[1:] {
+			r := fresh[0]
 			drivers.Go(func() { r.drive(ctx) })
 		}
 		_ = wake.After(ctx, 10*took) // a flood of submissions must not keep it reading
@@ -64,9 +70,8 @@ func (c *Controller) Run(ctx context.Context) error {
 	}
 }
 
-// claim takes the open jobs that have no driver, and passes on cancellations. The
-// drivers start only afterwards, when it is known what is held of each pool.
-func (c *Controller) claim(ctx context.Context, open []store.OpenJob, runs map[int]*run) (fresh []*run) {
+// claim adds to fresh the open jobs that have no run, and passes on cancellations.
+func (c *Controller) claim(ctx context.Context, open []store.OpenJob, runs map[int]*run, fresh []*run) ([]*run, error) {
 	for id, r := range runs {
 		if r.over.Load() {
 			delete(runs, id)
@@ -76,10 +81,10 @@ func (c *Controller) claim(ctx context.Context, open []store.OpenJob, runs map[i
 		r := runs[entry.ID]
 		if r == nil {
 			job, err := c.Records.ClaimJob(ctx, entry.ID)
-			if errors.Is(err, store.ErrNotFound) {
+			if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrDamaged) {
 				continue
 			} else if err != nil {
-				return fresh // the next look keeps the order
+				return fresh, err
 			}
 			r = newRun(c, job)
 			runs[entry.ID], fresh = r, append(fresh, r)
@@ -88,5 +93,5 @@ func (c *Controller) claim(ctx context.Context, open []store.OpenJob, runs map[i
 			r.cancel(*entry.Cancel)
 		}
 	}
-	return fresh
+	return fresh, nil
 }

@@ -167,8 +167,8 @@ type taskRun struct {
 	// stopped ends, with a *stopError, when the task is to.
 	stopped context.Context //nolint:containedctx // it is a signal, and bounds no call
 	stop    context.CancelCauseFunc
-	// heard is Order.Heard, in Unix seconds.
-	heard atomic.Int64
+	// followed is the latest connection over which the open attempt was followed.
+	followed atomic.Pointer[Head]
 }
 
 func (t *taskRun) state() store.JobTask {
@@ -181,7 +181,7 @@ func (t *taskRun) state() store.JobTask {
 
 func (t *taskRun) order() Order {
 	state := t.state()
-	o := Order{Job: t.job, Task: t.index, Fence: t.fence, Heard: time.Unix(t.heard.Load(), 0)}
+	o := Order{Job: t.job, Task: t.index, Fence: t.fence, Heard: t.heard}
 	if a := state.Latest(); a != nil {
 		o.Attempt = *a
 	}
@@ -189,6 +189,13 @@ func (t *taskRun) order() Order {
 		o.Deadline = state.Started.Add(limit)
 	}
 	return o
+}
+
+func (t *taskRun) heard() time.Time {
+	if head := t.followed.Load(); head != nil {
+		return (*head).Heard()
+	}
+	return time.Time{}
 }
 
 // set changes the task's state, and announces a new status.

@@ -33,7 +33,7 @@ func TestSimulation(t *testing.T) {
 			}
 		}
 	})
-	t.Logf("%d schedules: %+v", *schedules, total)
+	t.Logf("%+v", total)
 	if *schedules >= 50 && min(total.Takeovers, total.Recoveries, total.Succeeded, total.Failed, total.Cancelled) == 0 {
 		t.Error("the schedules did not reach every case")
 	}
@@ -63,7 +63,7 @@ func inBubble(t *testing.T, work func(*store.Store)) {
 	})
 }
 
-type tally struct{ Takeovers, Recoveries, Succeeded, Failed, Cancelled int }
+type tally struct{ Schedules, Takeovers, Recoveries, Succeeded, Failed, Cancelled int }
 
 // simulate runs one schedule: a storm of faults, and then calm in which every job must end. It returns the promises that were broken.
 func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
@@ -113,6 +113,7 @@ func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
 			w.checkJob(life, id, total)
 		}
 		w.checkMachines()
+		total.Schedules++
 	})
 	end()
 	everyone.Wait()

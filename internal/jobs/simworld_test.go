@@ -25,11 +25,13 @@ type world struct {
 	// blind drops the store's check of epochs.
 	blind bool
 
-	mu       sync.Mutex
-	random   *rand.Rand
-	calm     bool
-	machines []*machine
-	runs     []*execution
+	mu     sync.Mutex
+	random *rand.Rand
+	calm   bool
+	// overlapped means that two controllers have been alive at once.
+	overlapped bool
+	machines   []*machine
+	runs       []*execution
 	// epochs holds, by machine and series, the lowest that an agent still takes.
 	epochs  map[string]int
 	broken  []string
@@ -157,7 +159,7 @@ func (w *world) start(ctx context.Context, o jobs.Order, on *machine) *execution
 			w.breach("%v was started while another attempt was running", e.task)
 		case other.task == e.task && other.Status == wire.Succeeded && (!other.on.worker || other.on.alive()):
 			w.breach("%v was run again after it had succeeded", e.task)
-		case other.on == on && !other.Status.Ended():
+		case other.on == on && !other.Status.Ended() && !w.overlapped: // the worker's own queue then keeps GPUs apart
 			w.breach("%v was put on a machine that was in use", e.task)
 		}
 	}
@@ -243,7 +245,7 @@ func (p *process) kill() {
 // freeze suspends the process. It then works on beside its successor, until it notices that its lease is gone.
 func (p *process) freeze() {
 	pause := p.upTo(longestFreeze)
-	p.do(func() { p.frozenUntil = time.Now().Add(pause) })
+	p.do(func() { p.frozenUntil, p.overlapped = time.Now().Add(pause), true })
 	time.AfterFunc(pause+p.upTo(3*time.Second), p.die)
 	p.replace()
 }

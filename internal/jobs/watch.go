@@ -93,7 +93,7 @@ func (t *taskRun) watch(ctx context.Context) error {
 // is none, or for as long as the attempt has workers, whose loss would not break it.
 func (t *taskRun) followToEnd(ctx, watching context.Context, interrupt context.CancelCauseFunc, log *logKeeper) (wire.Job, error) {
 	guard := lossGuard{task: t, interrupt: interrupt}
-	t.heard.Store(0)
+	t.followed.Store(nil)
 	defer guard.stop()
 	hasWorkers := len(t.order().Attempt.Placement.IPs) > 1
 	if hasWorkers {
@@ -110,7 +110,7 @@ func (t *taskRun) followToEnd(ctx, watching context.Context, interrupt context.C
 				}
 			})
 			head.Close()
-			guard.stop() // the next one knows when the head was last heard
+
 		}
 		_, isRefused := errors.AsType[*RefusedError](err)
 		_, isUnsaved := errors.AsType[unsavedError](err)
@@ -141,9 +141,10 @@ func (t *taskRun) follow(ctx, watching context.Context, head Head, log *logKeepe
 			return wire.Job{}, err
 		}
 	}
+	t.followed.Store(&head)
 	inTouch()
 	ended, err := head.ReadLog(watching, wire.ReadLogRequest{ID: id, Offset: log.offset(), Follow: true}, log)
-	if t.heard.Store(head.Heard().Unix()); wire.HasCode(err, wire.NoSuchJob) {
+	if wire.HasCode(err, wire.NoSuchJob) {
 		return wire.Job{Status: wire.FailedDriver, Reason: "its head no longer knows of it", Disrupted: true}, nil
 	}
 	return ended, err

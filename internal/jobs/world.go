@@ -82,8 +82,8 @@ type Order struct {
 	Attempt store.JobAttempt
 	// Deadline is when the task's max_duration is up, if it has one and has started.
 	Deadline time.Time
-	// Heard is when this controller last had word from the attempt's head, if it has had any.
-	Heard time.Time
+	// Heard says when this controller last had word from the attempt's head, if it has had any.
+	Heard func() time.Time
 	// Fence fails once another controller has taken the job.
 	Fence func(context.Context) error
 }

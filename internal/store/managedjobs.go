@@ -12,6 +12,9 @@ import (
 // ErrStale means that a job's epoch has moved on, as another controller has taken it.
 var ErrStale = errors.New("another controller has taken the job")
 
+// ErrDamaged means that a job's record cannot be read.
+var ErrDamaged = errors.New("the record of a job is damaged")
+
 const jobColumns = `epoch, cancel, record`
 
 func scanJob(rows *sql.Rows) (*ManagedJob, error) {
@@ -22,7 +25,7 @@ func scanJob(rows *sql.Rows) (*ManagedJob, error) {
 	}
 	j := &ManagedJob{}
 	if err := json.Unmarshal(record, j); err != nil {
-		return nil, fmt.Errorf("the record of a job is damaged: %w", err)
+		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	j.Epoch, j.Cancel = epoch, cancellation(cancel)
 	return j, nil
