@@ -106,9 +106,13 @@ func (m *Manager) ArmRelease(ctx context.Context, c *store.Cluster, idleMinutes 
 }
 
 // FindLoss asks the provider once whether a cluster has lost a node, or is losing one.
-// Machines that ArmRelease may have stopped, as their job was last seen running long enough
-// ago, are not lost: it starts them, so that their head can be asked.
-func (m *Manager) FindLoss(ctx context.Context, c *store.Cluster, seenRunning time.Time) (*provider.Loss, error) {
+func (m *Manager) FindLoss(ctx context.Context, c *store.Cluster) (*provider.Loss, error) {
+	return m.FindJobLoss(ctx, c, time.Now())
+}
+
+// FindJobLoss is FindLoss for the cluster of a managed job. Machines that ArmRelease may have stopped, as
+// the job was last seen running long enough ago, are not lost: it starts them, so that their head can be asked.
+func (m *Manager) FindJobLoss(ctx context.Context, c *store.Cluster, seenRunning time.Time) (*provider.Loss, error) {
 	p, err := m.Provider(c.Offer.Provider)
 	if err != nil {
 		return nil, err
@@ -145,7 +149,7 @@ func (m *Manager) AwaitLoss(ctx context.Context, name, id string, seenRunning fu
 		} else if watcher, ok := p.(provider.LossWatcher); ok {
 			return watcher.AwaitLoss(ctx, c.Ref(), c.Nodes)
 		}
-		if loss, err := m.FindLoss(ctx, c, seenRunning()); loss != nil || err != nil {
+		if loss, err := m.FindJobLoss(ctx, c, seenRunning()); loss != nil || err != nil {
 			return loss, err
 		}
 		if err := wake.After(ctx, pause); err != nil {

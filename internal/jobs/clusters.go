@@ -265,7 +265,7 @@ func (c Clusters) FindLoss(ctx context.Context, o Order) (*provider.Loss, error)
 	if err != nil {
 		return nil, err
 	}
-	return m.FindLoss(ctx, found, o.Heard())
+	return m.FindJobLoss(ctx, found, o.Heard())
 }
 
 // AwaitLoss implements Infra.

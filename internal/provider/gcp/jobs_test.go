@@ -33,10 +33,10 @@ func TestAManagedJobOnSpotMachines(t *testing.T) {
 		t.Helper()
 		eventually(text, func() bool { return strings.Contains(user.Run("jobs", "logs", "--no-follow").Stdout, text) })
 	}
-	onMachines := func(do func(*machine)) {
+	onMachines := func(do func(*vmtest.VM)) {
 		f.with(func() {
 			for _, m := range f.machines {
-				do(m)
+				do(m.hosts[0])
 			}
 		})
 	}
@@ -44,7 +44,7 @@ func TestAManagedJobOnSpotMachines(t *testing.T) {
 resources: {infra: gcp, use_spot: true, autostop: 1}
 run: echo attempt $ALOFT_JOB_ATTEMPT $SKYPILOT_CLUSTER_INFO; until [ -e /var/tmp/go ]; do sleep 0.5; done; echo over`))
 	says("attempt 1")
-	onMachines(func(m *machine) { m.Off() })
+	onMachines((*vmtest.VM).Off)
 	says("attempt 2")
 
 	var controller struct{ PID int }
@@ -53,7 +53,7 @@ run: echo attempt $ALOFT_JOB_ATTEMPT $SKYPILOT_CLUSTER_INFO; until [ -e /var/tmp
 		t.Fatal(err)
 	}
 	_ = syscall.Kill(controller.PID, syscall.SIGKILL)
-	onMachines(func(m *machine) { m.Must("touch /var/tmp/go") })
+	onMachines(func(m *vmtest.VM) { m.Must("touch /var/tmp/go") })
 	testenv.Eventually(t, 3*time.Minute, func() error {
 		if f.Running() > 0 {
 			return errors.New("the machine has not stopped itself")
