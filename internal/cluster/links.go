@@ -17,6 +17,9 @@ import (
 // Links keeps connections to agents, so that the operations of one command share them.
 // The zero value is ready to use.
 type Links struct {
+	// Lean has them made by wire.ConnectLean.
+	Lean bool
+
 	mu   sync.Mutex
 	open map[linkKey]node.Client
 }
@@ -99,7 +102,11 @@ func (m *Manager) connect(ctx context.Context, c *store.Cluster, index int) (nod
 	if err != nil {
 		return node.Client{}, err
 	}
-	conn, err := wire.Connect(ctx, transport, keys.Client, keys.Nodes.Host.Public())
+	connect := wire.Connect
+	if m.Links.Lean {
+		connect = wire.ConnectLean
+	}
+	conn, err := connect(ctx, transport, keys.Client, keys.Nodes.Host.Public())
 	if err != nil {
 		return node.Client{}, unreachable(ctx, c, index, err)
 	}

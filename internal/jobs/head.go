@@ -30,7 +30,7 @@ func (c Clusters) Dial(ctx context.Context, o Order) (Head, error) {
 		return nil, err
 	}
 	if o.Job.Pool == "" {
-		m.Links = &cluster.Links{}
+		m.Links = &cluster.Links{Lean: true}
 	}
 	client, err := m.Head(ctx, found)
 	return &head{client, c, o}, err

@@ -35,6 +35,16 @@ type Conn struct {
 
 // Connect authenticates over a transport, which it owns from then on.
 func Connect(ctx context.Context, transport net.Conn, key PrivateKey, host PublicKey) (*Conn, error) {
+	return connect(ctx, transport, key, host, true)
+}
+
+// ConnectLean is Connect for one of thousands of connections. It spares the
+// goroutines through which the node could open channels, as for a remote forward.
+func ConnectLean(ctx context.Context, transport net.Conn, key PrivateKey, host PublicKey) (*Conn, error) {
+	return connect(ctx, transport, key, host, false)
+}
+
+func connect(ctx context.Context, transport net.Conn, key PrivateKey, host PublicKey, takesChannels bool) (*Conn, error) {
 	signer, err := key.Signer()
 	if err != nil {
 		_ = transport.Close()
@@ -62,10 +72,17 @@ func Connect(ctx context.Context, transport net.Conn, key PrivateKey, host Publi
 		_ = transport.Close()
 		return nil, err
 	}
-	c := &Conn{Client: ssh.NewClient(conn, channels, requests), closed: make(chan struct{}), watched: watched}
+	c := &Conn{Client: &ssh.Client{Conn: conn}, closed: make(chan struct{}), watched: watched}
+	if takesChannels {
+		c.Client = ssh.NewClient(conn, channels, requests)
+	}
 	go func() {
 		defer close(c.closed)
-		watched.KeepAlive(conn)
+		if takesChannels {
+			watched.KeepAlive(conn)
+		} else {
+			watched.keepAlive(conn, nil, channels, requests)
+		}
 	}()
 	return c, nil
 }
@@ -124,12 +141,29 @@ func (w *Watched) KeepAlive(conn ssh.Conn) {
 		defer close(ended)
 		_ = conn.Wait()
 	}()
+	w.keepAlive(conn, ended, nil, nil)
+}
+
+// keepAlive also refuses the channels and requests that it is given, and returns when they end.
+func (w *Watched) keepAlive(conn ssh.Conn, ended <-chan struct{}, channels <-chan ssh.NewChannel, requests <-chan *ssh.Request) {
 	ticker := time.NewTicker(pingEvery)
 	defer ticker.Stop()
 	for silent := 0; ; {
 		select {
 		case <-ended:
 			return
+		case channel, open := <-channels:
+			if !open {
+				return
+			}
+			go func() { _ = channel.Reject(ssh.Prohibited, "this connection takes no channels") }()
+			continue
+		case request, open := <-requests:
+			if !open {
+				return
+			}
+			go func() { _ = request.Reply(false, nil) }()
+			continue
 		case <-ticker.C:
 		}
 		if w.heard.Swap(false) {

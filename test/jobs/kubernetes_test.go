@@ -16,14 +16,17 @@ type lab struct {
 	*testenv.Cluster
 }
 
-func onTheLab(t *testing.T, cluster *testenv.Cluster, newUser func(*testenv.Cluster, string) *testenv.User) lab {
+func onTheLab(t *testing.T, cluster *testenv.Cluster, limited bool) lab {
 	t.Cleanup(func() {
 		if left := cluster.Kubectl("get", "pods,services,configmaps,secrets,serviceaccounts,roles,rolebindings", "-l", "aloft.run/cluster", "-o", "name"); left != "" {
 			t.Errorf("the jobs left %s", left)
 		}
 	})
-	_, _, image := testenv.Images()
-	return lab{adopt(t, newUser(cluster, image)), cluster}
+	_, root, nonRoot := testenv.Images()
+	if limited {
+		return lab{adopt(t, cluster.NewLimitedUser(nonRoot)), cluster}
+	}
+	return lab{adopt(t, cluster.NewUser(root)), cluster}
 }
 
 // pod returns a field of the one pod whose name starts and ends so.
@@ -55,11 +58,28 @@ run: |
 
 func TestRecoveryOnKubernetes(t *testing.T) {
 	t.Parallel()
-	l := onTheLab(t, testenv.Kubernetes(t), (*testenv.Cluster).NewLimitedUser)
+	l := onTheLab(t, testenv.Kubernetes(t), false)
 	l.Must("volumes", "apply", "-y", "-n", "ckpt", "--type", "k8s-pvc", "--size", "1Gi")
-	away := l.submit(`{name: away, resources: {autostop: 1}, run: "echo before; until [ -e /tmp/go ]; do sleep 0.2; done; echo after; exit 4"}`)
 	sum := l.submit(fmt.Sprintf(summing, "sum", "", 4))
 	wide := l.submit(`{name: wide, num_nodes: 2, run: "echo $ALOFT_JOB_ATTEMPT-$SKYPILOT_NODE_RANK; [ $ALOFT_JOB_ATTEMPT = 2 ] || sleep 600"}`)
+
+	l.awaitLog(sum, "attempt 1 has begun")
+	l.Kubectl("delete", "pod", l.pod("sum-", "head", ".metadata.name"), "--wait=false")
+	l.awaitLog(wide, ") 1-1")
+	l.Kubectl("delete", "pod", l.pod("wide-", "worker1", ".metadata.name"), "--wait=false")
+	l.awaitLog(sum, "attempt 2 has begun")
+	l.evict(l.pod("sum-", "head", ".metadata.name"))
+	l.has(l.finish(wide, 0), `Attempt 1 of wide ended[^\n]*worker1`, `\) 2-1`)
+	l.awaitLog(sum, "attempt 3 has begun")
+	l.killController()
+	l.Kubectl("delete", "pod", l.pod("sum-", "head", ".metadata.name"))
+	l.has(l.finish(sum, 0), `saved on notice.*Attempt 1 [^\n]*delet.*saved on notice.*Attempt 2 [^\n]*evicted.*Attempt 3 .*\) sum 10$`)
+}
+
+func TestGroupsAndOutcomesWithLeastPrivilege(t *testing.T) {
+	t.Parallel()
+	l := onTheLab(t, testenv.Kubernetes(t), true)
+	away := l.submit(`{name: away, resources: {autostop: 1}, run: "echo before; until [ -e /tmp/go ]; do sleep 0.2; done; echo after; exit 4"}`)
 	group := l.submit(`
 {name: pair, execution: parallel, primary_tasks: [client]}
 ---
@@ -67,33 +87,23 @@ func TestRecoveryOnKubernetes(t *testing.T) {
 ---
 {name: client, run: "until timeout 2 wget -qO- server-0.pair:8000 2>/dev/null | grep 'attempt 1'; do sleep 0.3; done; until timeout 2 wget -qO- server-0.pair:8000 2>/dev/null | grep 'attempt 2'; do sleep 0.3; done"}`)
 
-	l.awaitLog(sum, "attempt 1 has begun")
-	l.Kubectl("delete", "pod", l.pod("sum-", "head", ".metadata.name"), "--wait=false")
-	l.awaitLog(wide, ") 1-1")
-	l.Kubectl("delete", "pod", l.pod("wide-", "worker1", ".metadata.name"), "--wait=false")
 	l.until("the client has reached the server", func() bool {
 		return strings.Contains(l.Run("jobs", "logs", "--no-follow", fmt.Sprint(group), "client").Stdout, "attempt 1")
 	})
 	l.Kubectl("delete", "pod", l.pod("server-", "head", ".metadata.name"), "--wait=false")
-	l.awaitLog(sum, "attempt 2 has begun")
-	l.evict(l.pod("sum-", "head", ".metadata.name"))
-	l.has(l.finish(wide, 0), `Attempt 1 of wide ended[^\n]*worker1`, `\) 2-1`)
 	l.has(l.finish(group, 0), `\(client[^\n]*attempt 2`, "!do not resolve")
-	l.awaitLog(sum, "attempt 3 has begun")
+
 	l.awaitLog(away, "before")
-
 	l.killController()
-	l.Kubectl("exec", l.pod("away-", "head", ".metadata.name"), "--", "touch", "/tmp/go")
-	l.Kubectl("delete", "pod", l.pod("sum-", "head", ".metadata.name"))
-	l.Kubectl("wait", "--for=delete", "--timeout=2m", "pod/"+l.pod("away-", "head", ".metadata.name"))
-
+	pod := l.pod("away-", "head", ".metadata.name")
+	l.Kubectl("exec", pod, "--", "touch", "/tmp/go")
+	l.Kubectl("wait", "--for=delete", "--timeout=2m", "pod/"+pod)
 	l.has(l.finish(away, 100), `before.*after.*exited with code 4`, "!Attempt 1")
-	l.has(l.finish(sum, 0), `saved on notice.*Attempt 1 [^\n]*delet.*saved on notice.*Attempt 2 [^\n]*evicted.*Attempt 3 .*\) sum 10$`)
 }
 
 func TestRecoveryStrategies(t *testing.T) {
 	t.Parallel()
-	l := onTheLab(t, testenv.Kubernetes(t), (*testenv.Cluster).NewUser)
+	l := onTheLab(t, testenv.Kubernetes(t), false)
 	who, where, _ := strings.Cut(l.Kubectl("config", "view", "-o", "jsonpath={.contexts[0].context.user} {.contexts[0].context.cluster}"), " ")
 	l.Kubectl("config", "set-context", "other", "--user", who, "--cluster", where, "--namespace", l.Namespace)
 	l.Write(".sky.yaml", fmt.Sprintf("{tools: {supply: false}, kubernetes: {allowed_contexts: [%s, other]}}", l.Context))
@@ -107,7 +117,7 @@ func TestRecoveryStrategies(t *testing.T) {
 }
 
 func TestLosingNodes(t *testing.T) {
-	l := onTheLab(t, testenv.KubernetesAlone(t), (*testenv.Cluster).NewUser)
+	l := onTheLab(t, testenv.KubernetesAlone(t), false)
 	testenv.Need(t, l.Context == "lab" && os.Geteuid() == 0, "this test needs the lab itself, and root (lab/README.md)")
 	kubelab := func(args ...string) {
 		if result := testenv.Capture(t, l.Program(filepath.Join(testenv.Root(), "lab", "kubelab"), args...)); result.Code != 0 {
