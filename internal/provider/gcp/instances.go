@@ -89,7 +89,7 @@ func pages[Page, Item any](ctx context.Context, c *cloud, path, filter string, i
 			err = errors.New("the reply is not a list")
 		}
 		query.Set("pageToken", page.Next)
-		return itemsOf(page.Items), page.Next != "", err
+		return append([]Item{}, itemsOf(page.Items)...), page.Next != "", err // Google leaves an empty list out
 	})
 	return all, classify(err)
 }

@@ -156,7 +156,7 @@ func (c *cloud) listTPUs(ctx context.Context, place provider.Place) ([]vm.Machin
 			err = fmt.Errorf("the TPUs of %s could not be listed", strings.Join(page.Unreachable, ", "))
 		}
 		query.Set("pageToken", page.Next)
-		return page.Nodes, page.Next != "", err
+		return append([]tpuNode{}, page.Nodes...), page.Next != "", err // Google leaves an empty list out
 	})
 	machines := make([]vm.Machine, len(nodes))
 	for i := range nodes {
