@@ -35,6 +35,7 @@ type Cluster struct {
 	Status   string    `json:"status"`
 	Reason   string    `json:"reason,omitempty"`
 	EverUp   bool      `json:"ever_up"`
+	CanStop  bool      `json:"can_stop,omitempty"`
 	Launched time.Time `json:"launched"`
 	Updated  time.Time `json:"updated"`
 
@@ -71,7 +72,7 @@ func describe(m *cluster.Manager, c *store.Cluster) Cluster {
 	return Cluster{
 		Name: c.Name, ID: c.ID, CloudName: c.CloudName, Owner: Caller{ID: c.OwnerID, Name: c.OwnerName}, Workspace: c.Workspace,
 		ManagedBy: c.ManagedBy, Cloud: m.Title(c.Offer.Provider), Infra: m.Describe(c.Offer.Place),
-		Status: string(c.Status), Reason: c.StatusReason, EverUp: c.EverUp, Launched: c.Launched, Updated: c.Updated,
+		Status: string(c.Status), Reason: c.StatusReason, EverUp: c.EverUp, CanStop: m.CanStop(c), Launched: c.Launched, Updated: c.Updated,
 		NumNodes: c.Request.NumNodes, Offer: c.Offer, Resources: c.Request.Resources, Nodes: c.Nodes, Autostop: c.Request.Autostop,
 		LastUse: c.LastUse, CreationCommand: c.CreationCommand, CreationYAML: c.CreationYAML, ConfigHash: c.ConfigHash,
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/snapshot"
 	"github.com/aloft-run/aloft/internal/task"
@@ -93,6 +94,8 @@ type Client struct {
 
 	SetUpPools    Func[PoolsRequest, None]
 	TakeDownPools Func[PoolsRequest, None]
+
+	ExternalLinks Func[None, []config.ExternalLink]
 }
 
 // NewClient returns the operations as they are reached through a transport.
@@ -168,6 +171,8 @@ func NewClient(transport Transport) *Client {
 
 	declare(c, &c.SetUpPools, (*Service).SetUpPools, Spec{"ssh-pools/up", Admin, Works, "Install aloft on a pool's hosts"})
 	declare(c, &c.TakeDownPools, (*Service).TakeDownPools, Spec{"ssh-pools/down", Admin, Works, "Remove aloft from a pool's hosts"})
+
+	declare(c, &c.ExternalLinks, (*Service).ExternalLinks, Spec{"dashboard/links", Viewer, Reads, "List the kinds of address that the dashboard picks out of logs"})
 
 	return c
 }

@@ -10,8 +10,7 @@ import (
 func absentCommands() []*cobra.Command {
 	var commands []*cobra.Command
 	for name, why := range map[string]string{
-		"dashboard": "it has no dashboard; `aloft status` lists clusters",
-		"local":     "`--infra local` runs tasks on this machine, with no cluster to set up",
+		"local": "`--infra local` runs tasks on this machine, with no cluster to set up",
 	} {
 		commands = append(commands, &cobra.Command{
 			Use: name, Hidden: true, DisableFlagParsing: true,

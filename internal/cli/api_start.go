@@ -18,6 +18,7 @@ import (
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/server"
 	"github.com/aloft-run/aloft/internal/server/client"
+	"github.com/aloft-run/aloft/internal/server/dashboard"
 	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/yamlfile"
 )
@@ -124,6 +125,7 @@ func (a *app) serve(ctx context.Context, o *apiStartOptions) error {
 	}
 	o.Service, o.Vars, o.LoadConfig, o.Log = a.service, a.vars, a.loadServerConfig, slog.New(slog.NewTextHandler(a.console.Err, nil))
 	o.Version, o.Commit = buildVersion()
+	o.Pages = dashboard.Handler()
 	s, err := server.New(ctx, o.Options)
 	if err != nil {
 		return err

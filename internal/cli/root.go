@@ -105,6 +105,7 @@ func (a *app) root() *cobra.Command {
 			a.autostopCommand(),
 			a.downCommand(),
 			a.costReportCommand(),
+			a.dashboardCommand(),
 		}},
 		{"Jobs on a cluster:", []*cobra.Command{
 			a.execCommand(),

@@ -20,6 +20,12 @@ func canStop(p provider.Provider, offer provider.Offer) error {
 	return provider.ErrCannotStop
 }
 
+// CanStop reports whether a cluster could be turned off and keep its disks.
+func (m *Manager) CanStop(c *store.Cluster) bool {
+	p, err := m.Provider(c.Offer.Provider)
+	return err == nil && c.EverUp && canStop(p, c.Offer) == nil
+}
+
 // checkAutostop refuses a setting that would have to stop nodes that cannot be stopped.
 func (m *Manager) checkAutostop(c *store.Cluster, autostop *task.Autostop) error {
 	if autostop == nil || autostop.Down {

@@ -31,11 +31,18 @@ type Server struct {
 	// JobLogRetention is negative to keep the logs of managed jobs for ever.
 	JobLogRetention time.Duration
 	// MaxUploadMB is 0 for the default.
-	MaxUploadMB int
+	MaxUploadMB   int
+	ExternalLinks []ExternalLink
 
 	Workspaces map[string]Workspace
 	limits     Limits
 	userLimits map[string]Limits
+}
+
+// ExternalLink names the addresses in a log that Regex matches, which the dashboard then links to.
+type ExternalLink struct {
+	Label string `json:"label"`
+	Regex string `json:"regex"`
 }
 
 // OIDC is an identity provider. Issuer is empty if there is none.
@@ -107,6 +114,9 @@ func (s stack) server(vars map[string]string) Server {
 		server.JobLogRetention = -1
 	} else if len(hours) > 0 {
 		server.JobLogRetention = time.Duration(slices.Max(hours)) * time.Hour
+	}
+	for _, link := range all.top("dashboard", "external_links").Items() {
+		server.ExternalLinks = append(server.ExternalLinks, ExternalLink{link.Get("label").Text(), link.Get("regex").Text()})
 	}
 	for _, users := range all.at("limits", "users") {
 		for _, user := range users.Entries() {

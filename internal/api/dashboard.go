@@ -1,0 +1,13 @@
+package api
+
+import (
+	"context"
+
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/event"
+)
+
+// ExternalLinks lists the kinds of address that the dashboard picks out of logs.
+func (s *Service) ExternalLinks(_ context.Context, call Call, _ None, _ event.Sink) ([]config.ExternalLink, error) {
+	return call.Config.Server.ExternalLinks, nil
+}

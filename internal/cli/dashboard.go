@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"html"
+	"net/url"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/atomicfile"
+)
+
+func (a *app) dashboardCommand() *cobra.Command {
+	cmd := a.pageCommand("/", "Open the dashboard in a browser")
+	cmd.Aliases = []string{"ui"}
+	return cmd
+}
+
+func (a *app) pageCommand(page, short string) *cobra.Command {
+	var noBrowser bool
+	cmd := &cobra.Command{
+		Use:   "dashboard",
+		Short: short,
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return a.openPage(cmd.Context(), page, !noBrowser) },
+	}
+	cmd.Flags().BoolVar(&noBrowser, "no-browser", false, "print the link, and do not open it")
+	return cmd
+}
+
+func (a *app) openPage(ctx context.Context, page string, inBrowser bool) error {
+	call, err := a.call()
+	if err != nil {
+		return err
+	}
+	server, err := a.server(ctx)
+	if err != nil {
+		return err
+	}
+	link, err := api.NewClient(server).BrowserLink(ctx, call, api.None{}, nil)
+	if err != nil {
+		return err
+	}
+	link = server.Endpoint() + link + "&next=" + url.QueryEscape(page)
+	a.out.Printf("%s\n", link)
+	a.asides().Notef("The link signs one browser in, within a minute.")
+	if a.remote == nil {
+		a.asides().Notef("A background server on this machine shows the dashboard for as long as a page is open.")
+	}
+	if !inBrowser {
+		return nil
+	}
+	// The browser is handed a file, as everyone on this machine can read a program's arguments.
+	path := filepath.Join(a.vars.StateDir(), "dashboard.html")
+	redirect := `<!doctype html><title>aloft</title><meta http-equiv="refresh" content="0;url=` + html.EscapeString(link) + `">`
+	if err := atomicfile.Write(path, []byte(redirect), 0o600); err != nil {
+		return fmt.Errorf("opening a browser: %w", err)
+	}
+	a.openBrowser(ctx, (&url.URL{Scheme: "file", Path: path}).String())
+	return nil
+}

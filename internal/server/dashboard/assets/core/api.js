@@ -1,0 +1,70 @@
+// The server's operations, as docs/http-api.md describes them.
+
+const CALL_TIMEOUT = 60_000;
+
+export class ApiError extends Error {
+  constructor({ code, message }) {
+    super(message);
+    this.code = code;
+  }
+}
+
+/** Whether asking again may help. */
+export const isPassing = (error) => ['unreachable', 'unavailable', 'busy'].includes(error.code);
+
+const unreachable = () => new ApiError({ code: 'unreachable', message: 'The server does not answer.' });
+
+async function post(operation, body, { accept = 'application/json', signal } = {}) {
+  const headers = { 'Content-Type': 'application/json', Accept: accept };
+  const response = await fetch(`/api/v1/${operation}`, { method: 'POST', headers, body: JSON.stringify(body), signal }).catch(() => null);
+  if (response?.ok) return response;
+  const refusal = await response?.json().catch(() => null); // a proxy's is not JSON
+  throw refusal?.error ? new ApiError(refusal.error) : unreachable();
+}
+
+/** Returns the result of a quick operation. */
+export async function call(operation, request = {}) {
+  const response = await post(operation, { request }, { signal: AbortSignal.timeout(CALL_TIMEOUT) });
+  return (await response.json().catch(() => Promise.reject(unreachable()))).result;
+}
+
+/** Is call, for an operation that lists. */
+export const list = async (operation, request) => (await call(operation, request)) ?? [];
+
+/** Yields an operation's frames, and throws unless the last is its result. */
+export async function* frames(operation, body, signal) {
+  const response = await post(operation, body, { accept: 'application/x-ndjson', signal });
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = ''; ;) {
+    const { value } = await reader.read().catch(() => ({}));
+    if (value === undefined) throw unreachable();
+    const lines = (rest + value).split('\n');
+    rest = lines.pop();
+    for (const line of lines) {
+      const frame = JSON.parse(line);
+      if (frame.error) throw new ApiError(frame.error);
+      if ('result' in frame) return;
+      yield frame;
+    }
+  }
+}
+
+/** Waits for a slow operation, in the workspace of what it acts on. */
+export async function perform(operation, request, workspace) {
+  for await (const _ of frames(operation, { request, workspace }));
+}
+
+/** Returns the whole output of a streaming operation. */
+export const output = async (operation, request) => (await post(operation, { request })).blob();
+
+/** Wraps a costly load, so that it is made at most once in a period. */
+export function atMostEvery(period, load) {
+  let result;
+  let made = -Infinity;
+  return () => {
+    if (performance.now() - made >= period) [result, made] = [load(), performance.now()];
+    return result;
+  };
+}
+
+export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));

@@ -1,0 +1,87 @@
+// Shows the page that the address names, and keeps it up to date.
+//
+// A page is a function of an item's name and a signal that fires when it is left.
+// It returns {load, view}: load fetches its data, and view describes that.
+import { render } from './dom.js';
+import { identify } from './session.js';
+
+const POLL = 3000;
+
+let sections, frame, shown, timer;
+
+export function start(allSections, frameView) {
+  [sections, frame] = [allSections, frameView];
+  addEventListener('popstate', open);
+  addEventListener('click', followLink);
+  document.addEventListener('visibilitychange', reload);
+  open();
+}
+
+/** Joins the parts of a page's address. */
+export const pathTo = (...parts) => `/${parts.map(encodeURIComponent).join('/')}`;
+
+export function go(path) {
+  history.pushState(null, '', path);
+  open();
+  scrollTo(0, 0);
+  document.querySelector('main').focus({ preventScroll: true });
+}
+
+function followLink(event) {
+  const link = event.target.closest('a[href^="/"]:not([href^="/auth/"])');
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  go(link.getAttribute('href'));
+}
+
+/** A page's choices are kept in its address, so that a link to it shows the same. */
+export const choice = (name, usual = '') => new URLSearchParams(location.search).get(name) ?? usual;
+
+export function choose(name, value) {
+  const address = new URL(location);
+  if (value === '') address.searchParams.delete(name);
+  else address.searchParams.set(name, value);
+  history.replaceState(null, '', address);
+  redraw();
+}
+
+function open() {
+  const [path, name] = location.pathname.slice(1).split('/').map(unescapePart);
+  const section = sections.find((s) => s.path === path);
+  shown?.left.abort();
+  const left = new AbortController();
+  shown = { section, name, left, page: (name ? section?.item : section?.page)?.(name, left.signal) };
+  document.title = [name, section?.title, 'aloft'].filter(Boolean).join(' · ');
+  redraw();
+  reload();
+}
+
+function unescapePart(part) {
+  try {
+    return decodeURIComponent(part);
+  } catch {
+    return part;
+  }
+}
+
+/** Fetches the page's data now, and again while the tab is in view. What was shown outlasts a failure. */
+export async function reload() {
+  clearTimeout(timer);
+  const mine = shown;
+  const turn = (mine.turn = Symbol());
+  const outcome = await identify().then(() => mine.page?.load()).then(
+    (data) => ({ data, error: null, loaded: new Date() }),
+    (error) => ({ error }),
+  );
+  if (mine !== shown || turn !== mine.turn) return;
+  Object.assign(mine, outcome);
+  if (mine.error?.code === 'unauthenticated') mine.left.abort();
+  else if (!document.hidden) timer = setTimeout(reload, POLL);
+  redraw();
+}
+
+export function redraw() {
+  const focused = document.activeElement;
+  render(document.getElementById('app'), frame(sections, shown));
+  if (focused !== document.activeElement) focused?.focus({ preventScroll: true }); // its row has moved
+}

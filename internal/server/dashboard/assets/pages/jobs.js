@@ -1,0 +1,50 @@
+// The list of managed jobs.
+import { call } from '../core/api.js';
+import { h } from '../core/dom.js';
+import { duration, elapsed, number, sum } from '../core/format.js';
+import { isTeam, mayChange } from '../core/session.js';
+import { confirmed } from '../parts/dialog.js';
+import { actions, column, numeric, table } from '../parts/table.js';
+import { briefTimeline, endOf } from '../parts/timeline.js';
+import { card, clipped, empty, filterBox, filtered, heading, none, picked, picker, price, status, when } from '../parts/widgets.js';
+
+const LIMIT = 500;
+const FILTERS = {
+  '': {},
+  unfinished: { skip_finished: true },
+  failed: { statuses: ['FAILED', 'FAILED_SETUP', 'FAILED_PRECHECKS', 'FAILED_CONTROLLER'] },
+};
+const SHOWN = [['', 'All'], ['unfinished', 'Unfinished'], ['failed', 'Failed']];
+
+export const jobsPage = () => ({
+  load: () => call('jobs/queue', { all_users: true, limit: LIMIT, ...FILTERS[picked('show', SHOWN)] }),
+  view: ({ jobs, more }) => [
+    heading('Managed jobs', picker('show', SHOWN), filterBox()),
+    card(null, jobs.length || picked('show', SHOWN)
+      ? jobTable(filtered(jobs, (job) => [job.id, job.name, job.owner_name, job.status, job.pool, requested(job)]))
+      : empty('No managed jobs', 'A managed job gets machines of its own, and recovers if they are lost.', 'aloft jobs launch task.yaml')),
+    more && h('p.dim', `These are the latest ${number(LIMIT)}. “aloft jobs queue” lists the others.`),
+  ],
+});
+
+export const recoveries = (job) => sum(job.tasks, (task) => task.recoveries);
+export const requested = (job) => (job.tasks.length > 1 ? `${job.tasks.length} tasks ${job.group ? 'side by side' : 'in turn'}` : job.tasks[0].requested);
+const took = (job) => elapsed(job.submitted, endOf(job));
+
+export const jobTable = (jobs) => table('jobs', [
+  column('Job', (job) => job.id, (job) => h('a.name', { href: `/jobs/${job.id}`, title: job.name }, h('span.id', job.id), job.name)),
+  column('Status', (job) => job.status, (job) => status(job.status, job.tasks.find((task) => task.details)?.details)),
+  isTeam() && column('Owner', (job) => job.owner_name),
+  column('Resources', requested, (job) => clipped(job.pool ? `Pool ${job.pool}` : requested(job))),
+  { title: 'Attempts', cell: briefTimeline },
+  column('Submitted', (job) => job.id, (job) => when(job.submitted)),
+  numeric('Duration', took, (job) => duration(took(job))),
+  numeric('Recoveries', recoveries, (job) => recoveries(job) || none),
+  numeric('Cost', (job) => job.cost, (job) => price(job.cost)),
+  actions(cancelJob),
+], jobs, (job) => job.id);
+
+export const cancelJob = (job) => !endOf(job) && !job.cancel && mayChange(job.owner_id) && confirmed('Cancel', {
+  question: `Cancel job ${job.id}?`, effect: `${job.name} is ended and gives up its machines. Its logs are kept.`, verb: 'Cancel the job',
+  work: () => call('jobs/cancel', { ids: [job.id] }), done: `Job ${job.id} is being cancelled.`,
+});

@@ -1,0 +1,39 @@
+// A managed job's attempts, along one axis of time.
+import { h } from '../core/dom.js';
+import { DAY, duration, elapsed, exactClock, moment } from '../core/format.js';
+
+const PHASES = { waiting: 'Starting', running: 'Running', succeeded: 'Succeeded', lost: 'Lost', failed: 'Failed', cancelled: 'Cancelled' };
+
+export const attemptsOf = (job) => job.tasks.flatMap((task, t) =>
+  (task.attempts ?? []).map((attempt, a) => ({ ...attempt, task, key: `${t}.${attempt.number}`, cost: job.attempt_costs[t][a], outcome: outcome(task, attempt) })));
+
+function outcome(task, attempt) {
+  if (!attempt.ended) return attempt.started ? 'running' : 'starting';
+  if (attempt.lost) return 'lost';
+  if (attempt !== task.attempts.at(-1)) return 'failed';
+  return { SUCCEEDED: 'succeeded', CANCELLED: 'cancelled', CANCELLING: 'cancelled' }[task.status] ?? 'failed';
+}
+
+export const endOf = (job) => (job.tasks.every((task) => task.ended) ? job.tasks.map((task) => task.ended).sort((a, b) => elapsed(b, a)).at(-1) : undefined);
+
+function track(job, attempts) {
+  const whole = elapsed(job.submitted, endOf(job)) || 1;
+  const percent = (time) => `${Math.max(0, Math.min(100, (100 * time) / whole))}%`;
+  const stretch = (phase, from, to) => from && h('rect', { class: phase, x: percent(elapsed(job.submitted, from)), width: percent(Math.max(whole / 200, elapsed(from, to))), height: '100%', rx: 2 },
+    h('title', `${PHASES[phase]}: ${duration(elapsed(from, to))}`));
+  return h('svg.track', { role: 'img', 'aria-label': attempts.map((a) => a.outcome).join(', then ') || 'No attempt yet' },
+    attempts.map((a) => [stretch('waiting', a.began, a.started ?? a.ended), stretch(a.outcome, a.started, a.ended)]));
+}
+
+/** All the attempts in one bar, for a row of a table. */
+export const briefTimeline = (job) => track(job, attemptsOf(job));
+
+export function timeline(job) {
+  const attempts = attemptsOf(job);
+  const whole = elapsed(job.submitted, endOf(job));
+  const phases = new Set(['waiting', ...attempts.map((a) => a.outcome)]);
+  return h('figure.timeline',
+    attempts.map((a) => [h('span.clipped', job.tasks.length > 1 ? `${a.task.name} · ${a.number}` : `Attempt ${a.number}`), track(job, [a])]),
+    h('div.axis', [0, 0.25, 0.5, 0.75, 1].map((share) => h('span', (whole > DAY ? moment : exactClock)(Date.parse(job.submitted) + share * whole)))),
+    h('figcaption', Object.entries(PHASES).map(([phase, label]) => phases.has(phase) && h('span.series', h('i', { class: phase }), label))));
+}
