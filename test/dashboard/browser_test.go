@@ -4,6 +4,7 @@ package dashboard_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -16,7 +17,7 @@ import (
 	"github.com/aloft-run/aloft/internal/testenv"
 )
 
-const patience = 90 * time.Second
+const patience = time.Minute
 
 // tab is a browser's tab. An exception in a page, or a breach of its policy, fails the test.
 type tab struct {
@@ -96,7 +97,7 @@ func (b tab) await(format string, texts ...string) {
 	testenv.Eventually(b.t, patience, func() error {
 		if holds, err := try(b, script[bool]("Boolean("+format+")", texts...)); !holds {
 			page, _ := try(b, script[string]("document.body.innerText.slice(0, 3000)"))
-			return fmt.Errorf("%s with %q is false (%w) in:\n%s", format, texts, err, page)
+			return errors.Join(err, fmt.Errorf("%s with %q is false in:\n%s", format, texts, page))
 		}
 		return nil
 	})

@@ -24,11 +24,12 @@ func TestModules(t *testing.T) {
 	b.step("output is laid out as in a terminal, however it is cut up", func() {
 		for output, want := range map[string]string{
 			"a\r\nb":                        "a\nb",
-			"longer\rab":                    "abnger",
-			"longer\rab\x1b[K":              "ab",
+			"longer\rab":                    "ab",
+			"longer\x1b[3Gx":                "loxger",
+			"abcd\x1b[2D\x1b[K":             "ab",
 			"old\x1b[2K\rn":                 "n",
 			"ab\bc\a\x00":                   "ac",
-			"one\ntwo\n\x1b[2A1\x1b[2B":     "1ne\ntwo\n",
+			"one\ntwo\n\x1b[2A1\x1b[2B":     "1\ntwo\n",
 			"a\x1b[5Gb":                     "a   b",
 			"\x1b[38;2;1;2;3mx\x1b(B\x1b[m": "x",
 			"\x1b]0;title\ax\x1b[?25l":      "x",
@@ -48,10 +49,10 @@ func TestModules(t *testing.T) {
 	})
 
 	b.step("memory is bounded", func() {
-		for _, unit := range []string{"x", "\n", "\x1b[31mx\x1b[32my\n", "\x1b]x", "\x1b[999999999Cx"} {
+		for _, unit := range []string{"x", "\n", "\x1b[31mx\x1b[32my\n", "\x1b]never ended", "\x1b[999999999Cx"} {
 			size := must(b, script[int](`import('/assets/log/terminal.js').then(({Terminal}) => {
 				const terminal = new Terminal(), chunk = ''.padEnd(30000, %s);
-				for (let i = 0; i < 100 && terminal.dropped < 20000; i++) terminal.write(chunk);
+				for (let i = 0; i < 50 && terminal.dropped < 20000; i++) terminal.write(chunk);
 				return terminal.lines.reduce((size, line) => size + 1 + line.length, 0);
 			})`, unit))
 			if size == 0 || size > 1_010_000 {

@@ -10,10 +10,10 @@ const RUN_WEIGHT = 25;
 const TOKEN = /([^\0-\x08\n-\x1f\x7f-\x9f]+)|\x1b\[([0-?]{0,64})[ -/]{0,4}([@-~])|\x1b[\]PX^_][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)|\x1b[ -/]{0,4}[0-~]|[^]/g;
 const UNFINISHED = /\x1b(?:\[[0-?]{0,64}[ -/]{0,4}|[\]PX^_][^\x07\x1b\n]{0,2048}\x1b?|[ -/]{0,4})$/;
 
-const newLine = () => ({ runs: [], length: 0 });
+const newLine = () => ({ runs: [], length: 0, edits: 0 });
 
 export class Terminal {
-  /** Each has runs of {text, style}. A line that changes gets a new list of them. */
+  /** Each has runs of {text, style}, and counts its edits. */
   lines = [newLine()];
   dropped = 0;
   #row = 0;
@@ -35,6 +35,8 @@ export class Terminal {
   }
 
   #print(text) {
+    // Unlike a terminal, a line that starts again starts empty, or a short progress bar would leave half of aloft's prefix.
+    if (this.#column === 0) this.#overwrite(0, Infinity, '');
     while (text) {
       if (this.#column >= MAX_COLUMNS) this.#feed();
       const part = text.slice(0, MAX_COLUMNS - this.#column);
@@ -47,9 +49,11 @@ export class Terminal {
   #overwrite(from, to, text) {
     const line = this.lines[this.#row];
     const gap = ' '.repeat(Math.max(0, from - line.length));
-    const before = from >= line.length ? line.runs : slice(line.runs, 0, from);
     const after = to >= line.length ? [] : slice(line.runs, to, line.length);
-    line.runs = before.concat(text ? [{ text: gap + text, style: this.#style }] : [], after);
+    if (from < line.length) line.runs = slice(line.runs, 0, from);
+    if (text) line.runs.push({ text: gap + text, style: this.#style });
+    line.runs.push(...after);
+    line.edits++;
     line.length = Math.max(text ? from + text.length : Math.min(from, line.length), after.length ? line.length : 0);
   }
 

@@ -85,11 +85,11 @@ class Viewer {
 
   #row(line) {
     const row = this.#rows.get(line) ?? { element: document.createElement('div') };
-    if (row.runs !== line.runs) {
+    if (row.edits !== line.edits) {
       render(row.element, line.runs.map(({ text, style }) => (css(style) ? h('span', { style: css(style) }, text) : text)));
       if (line !== this.#terminal.lines.at(-1)) { // which may end in half an address
         this.#links.scan(row.element.textContent);
-        row.runs = line.runs;
+        row.edits = line.edits;
       }
       this.#rows.set(line, row);
     }

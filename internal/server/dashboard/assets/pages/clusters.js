@@ -6,7 +6,7 @@ import { confirmed } from '../parts/dialog.js';
 import { actions, column, numeric, table } from '../parts/table.js';
 import { card, clipped, empty, filterBox, filtered, heading, link, none, picked, picker, price, status, when } from '../parts/widgets.js';
 
-const KINDS = [['', 'Launched'], ['all', 'With those of jobs and services']];
+const KINDS = [['', 'Standalone'], ['all', 'Also of jobs and services']];
 
 // A team's server keeps its records true by itself. One's own does not learn of an autodown unless it asks.
 const askProviders = atMostEvery(60_000, () => list('clusters/status', { refresh: true }).catch(() => {}));

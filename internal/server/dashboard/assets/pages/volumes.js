@@ -24,7 +24,7 @@ export function volumesPage() {
         isTeam() && column('Owner', (v) => v.user),
         column('Infra', (v) => v.infra, (v) => clipped(v.infra)),
         column('Type', (v) => v.type),
-        numeric('Size', (v) => v.size_gb ?? 0, (v) => (v.size_gb ? `${number(v.size_gb)} GB` : none)),
+        numeric('Size', (v) => v.size_gb ?? 0, (v) => (v.size_gb ? `${number(v.size_gb)} GiB` : none)),
         { title: 'Used by', cell: (v) => clipped(v.used_by?.join(', ')) },
         column('Last used', (v) => v.last_use, (v) => when(v.last_use)),
         { title: 'Details', cell: (v) => clipped(v.message) },

@@ -2,13 +2,13 @@
 import { h } from '../core/dom.js';
 import { DAY, duration, elapsed, exactClock, moment } from '../core/format.js';
 
-const PHASES = { waiting: 'Starting', running: 'Running', succeeded: 'Succeeded', lost: 'Lost', failed: 'Failed', cancelled: 'Cancelled' };
+const PHASES = { waiting: 'Waiting for machines', running: 'Running', succeeded: 'Succeeded', lost: 'Lost', failed: 'Failed', cancelled: 'Cancelled' };
 
 export const attemptsOf = (job) => job.tasks.flatMap((task, t) =>
   (task.attempts ?? []).map((attempt, a) => ({ ...attempt, task, key: `${t}.${attempt.number}`, cost: job.attempt_costs[t][a], outcome: outcome(task, attempt) })));
 
 function outcome(task, attempt) {
-  if (!attempt.ended) return attempt.started ? 'running' : 'starting';
+  if (!attempt.ended) return attempt.started ? 'running' : 'waiting';
   if (attempt.lost) return 'lost';
   if (attempt !== task.attempts.at(-1)) return 'failed';
   return { SUCCEEDED: 'succeeded', CANCELLED: 'cancelled', CANCELLING: 'cancelled' }[task.status] ?? 'failed';
