@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/sessioncookie"
 	"github.com/aloft-run/aloft/internal/wake"
 )
 
@@ -113,6 +114,7 @@ func (s *settings) admits(req *http.Request) bool {
 
 func rewrite(r *httputil.ProxyRequest) {
 	r.SetXForwarded()
+	sessioncookie.Strip(r.Out.Header)
 	r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = "http", "replica", r.In.URL.RawQuery
 }
 

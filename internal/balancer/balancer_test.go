@@ -231,6 +231,12 @@ func TestHoldingIsBounded(t *testing.T) {
 	}
 }
 
+func TestReplicasNeverSeeTheServersSession(t *testing.T) {
+	r := newRig(t, Settings{}, replica(t, 1, func(w http.ResponseWriter, req *http.Request) { fmt.Fprintf(w, "%q", req.Header["Cookie"]) }))
+	want(t, r.get("Cookie", "aloft_session=secret"), "200 []")
+	want(t, r.get("Cookie", `aloft_session=secret; a="1"; aloft_session=again; my_aloft_session=2`), `200 ["a=\"1\"; my_aloft_session=2"]`)
+}
+
 func TestToken(t *testing.T) {
 	r := newRig(t, Settings{Token: "sesame"}, replica(t, 1, echo))
 	for _, wrong := range []string{"", "sesame", "Bearer", "Bearer sesam", "Basic sesame"} {

@@ -12,11 +12,12 @@ import (
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/server/protocol"
+	"github.com/aloft-run/aloft/internal/sessioncookie"
 	"github.com/aloft-run/aloft/internal/store"
 )
 
 const (
-	sessionCookie = "aloft_session"
+	sessionCookie = sessioncookie.Name
 	sessionLife   = 12 * time.Hour
 	maxForm       = 8 << 10
 )
