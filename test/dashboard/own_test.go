@@ -20,6 +20,8 @@ printf '\033[1;31mred\033[0m \033]8;;javascript:alert(1)\033\\link\033]8;;\033\\
 printf 'step 1 of 3\rstep 3 of 3\n'
 echo 'see https://runs.test/42, or https://other.test/ or javascript:runs.test'
 until [ -e "$GATE" ]; do sleep 0.1; done
+echo resumed
+until [ -e "$GATE.2" ]; do sleep 0.1; done
 seq 200000
 sleep 600`
 
@@ -67,6 +69,9 @@ func TestOwnDashboard(t *testing.T) {
 		}
 	})
 
+	// It starts now, to have samples of traffic by the time they are wanted.
+	user.Must("serve", "up", "-y", "-n", "web", user.Write("web.yaml", "service: {replicas: 1}\nresources: {ports: 8080}\nworkdir: app\nrun: ./replica $ALOFT_SERVE_PORT"))
+
 	gate := filepath.Join(user.Dir, "gate")
 	b.step("a cluster and its log", func() {
 		b.press("gc")
@@ -82,7 +87,15 @@ func TestOwnDashboard(t *testing.T) {
 		b.lacks(".injected", "")
 		b.lacks("button", "Stop")
 
+		// This cuts the stream, as hiding the tab does.
+		must(b, script[bool](`document.dispatchEvent(new Event('visibilitychange'))`))
 		user.Write("gate", "")
+		b.sees(".lines > :last-child", "resumed")
+		if log := must(b, script[string](`document.querySelector('.lines').textContent`)); strings.Count(log, markup) != 1 {
+			t.Errorf("after a cut the log is:\n%s", log)
+		}
+
+		user.Write("gate.2", "")
 		b.sees(".lines > :last-child", "200000")
 		if lines := must(b, script[int](`document.querySelectorAll('.lines div').length`)); lines > 5000 {
 			t.Errorf("the page holds %d lines", lines)
@@ -122,9 +135,10 @@ func TestOwnDashboard(t *testing.T) {
 		}
 		b.open(site + "/clusters")
 		b.sees("td", "dev")
-		if requests := user.Must("api", "audit"); strings.Contains(requests, "clusters/down") {
-			t.Errorf("another site got through:\n%s", requests)
-		}
+		b.press("ga")
+		b.sees("td", "queue/cancel")
+		b.lacks("td", "clusters/down")
+		b.press("gc")
 		b.use("td button", "Down")
 		b.use("dialog button", "Take it down")
 		b.sees("main", "No clusters")
@@ -145,7 +159,6 @@ run: if rm "$GATE"; then echo first try; exit 7; fi; echo second try; sleep 600`
 	})
 
 	b.step("a service charts its traffic", func() {
-		user.Must("serve", "up", "-y", "-n", "web", user.Write("web.yaml", "service: {replicas: 1}\nresources: {ports: 8080}\nworkdir: app\nrun: ./replica $ALOFT_SERVE_PORT"))
 		b.press("gs")
 		b.use("td a", "web")
 		b.use("td button", "Replica 1")
