@@ -15,6 +15,7 @@ import (
 	"github.com/aloft-run/aloft/internal/agent/peerssh"
 	"github.com/aloft-run/aloft/internal/agent/proc"
 	"github.com/aloft-run/aloft/internal/agent/queue"
+	"github.com/aloft-run/aloft/internal/agent/resident"
 	"github.com/aloft-run/aloft/internal/agent/shell"
 	"github.com/aloft-run/aloft/internal/agent/shipping"
 	"github.com/aloft-run/aloft/internal/atomicfile"
@@ -36,6 +37,7 @@ type node struct {
 	life     *lifecycle.Life
 	mounts   *mounts.Keeper
 	shipper  *shipping.Shipper
+	resident *resident.Keeper
 
 	mu     sync.Mutex
 	roster wire.Roster
@@ -68,6 +70,7 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 	n.life = lifecycle.Open(lifecycle.Node{
 		Dir: dir, Identity: identity, Home: home, Procs: n.procs, Queue: n.queue, Workers: n.workers,
 	})
+	n.resident = &resident.Keeper{Dir: dir.Path("resident"), Env: n.login.Env, Occupy: n.life.PrepareJob}
 	go n.life.Run(ctx)
 	go n.shipper.Run(ctx)
 	return n, nil
@@ -125,6 +128,8 @@ func (n *node) calls() wire.Mux {
 	wire.SetHosts.Handle(mux, n.setHosts)
 	n.life.Register(mux)
 	if n.isHead() {
+		wire.Reside.Handle(mux, n.resident.Set)
+		wire.FindResident.Handle(mux, n.resident.Find)
 		wire.Submit.Handle(mux, n.queue.Submit)
 		wire.ListJobs.Handle(mux, n.queue.List)
 		wire.Cancel.Handle(mux, n.queue.Cancel)

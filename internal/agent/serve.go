@@ -67,7 +67,9 @@ func serve(ctx context.Context, dir nodedir.Dir) error {
 	if n.identity.Confined {
 		go endWhenDeleted(terminated, dir)
 	}
+	go n.resident.Run(terminated)
 	<-terminated.Done()
+	n.resident.Stop(ctx)
 	n.life.Drain(ctx)
 	_ = n.shipper.Flush(ctx) // nobody is left to tell
 	return nil

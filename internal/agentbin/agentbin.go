@@ -72,14 +72,18 @@ func ownDigest() (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("finding aloft's own executable: %w", err)
 	}
+	return digestOf(path)
+}
+
+func digestOf(path string) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return "", fmt.Errorf("reading aloft's own executable: %w", err)
+		return "", fmt.Errorf("reading aloft's executable: %w", err)
 	}
 	defer file.Close()
 	hash := sha256.New()
 	if _, err := io.Copy(hash, io.LimitReader(file, 64<<10)); err != nil {
-		return "", fmt.Errorf("reading aloft's own executable: %w", err)
+		return "", fmt.Errorf("reading aloft's executable: %w", err)
 	}
 	return hex.EncodeToString(hash.Sum(nil)[:10]), nil
 }

@@ -67,9 +67,7 @@ func (s *Supply) compile(ctx context.Context, arch, scratch string) ([]byte, err
 		return nil, err
 	}
 	defer os.Remove(scratch)
-	// The flags are the Makefile's, so that the two share Go's build cache.
-	if _, err := s.goTool(ctx, source, map[string]string{"GOOS": "linux", "GOARCH": arch, "CGO_ENABLED": "0"},
-		"build", "-tags", "nethttpomithttp2", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", scratch, "./cmd/aloft-agent"); err != nil {
+	if err := s.build(ctx, source, arch, "-tags", "nethttpomithttp2", "-o", scratch, "./cmd/aloft-agent"); err != nil {
 		return nil, err
 	}
 	binary, err := os.ReadFile(scratch)
@@ -81,6 +79,13 @@ func (s *Supply) compile(ctx context.Context, arch, scratch string) ([]byte, err
 	_, err = zipper.Write(binary)
 	err = errors.Join(err, zipper.Close())
 	return packed.Bytes(), err
+}
+
+// build compiles for Linux. The flags are the Makefile's, so that the two share Go's build cache.
+func (s *Supply) build(ctx context.Context, source, arch string, args ...string) error {
+	_, err := s.goTool(ctx, source, map[string]string{"GOOS": "linux", "GOARCH": arch, "CGO_ENABLED": "0"},
+		append([]string{"build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w"}, args...)...)
+	return err
 }
 
 // sourceDir finds the checkout that aloft was built from, or downloads its module version.

@@ -105,6 +105,9 @@ func (s *Service) manager(ctx context.Context, call Call) (*cluster.Manager, err
 		Store: state, Links: &s.links, Agents: s.agents, Config: call.Config, Caller: call.Caller, Command: call.Command,
 		Guard: call.guard, RequestID: call.RequestID,
 	}
+	if s.hosting != nil {
+		m.ControllerOn = s.hosting.ControllerOn
+	}
 	env := provider.Env{Config: call.Config, Vars: call.Vars.With(call.Config.Vars), StateDir: s.stateDir, Agents: s.agents, Team: s.isTeam()}
 	env.LoginSeed = loginSeed(state, s.stateDir, env.Team)
 	m.Env = env

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -89,7 +90,7 @@ func (c Cluster) outline() Cluster {
 }
 
 // StatusRequest picks clusters: those that match any of the patterns, or with
-// none the caller's own, or everyone's. Only a pattern picks a managed cluster.
+// none the caller's own, or everyone's. Only a pattern picks the cluster of a job or a service.
 type StatusRequest struct {
 	Patterns []string `json:"patterns,omitempty"`
 	AllUsers bool     `json:"all_users,omitempty"`
@@ -148,9 +149,12 @@ func candidates(ctx context.Context, state *store.Store, caller Caller, req Stat
 
 func pick(records []*store.Cluster, caller Caller, req StatusRequest, events event.Sink) ([]*store.Cluster, error) {
 	if len(req.Patterns) == 0 {
-		return slices.DeleteFunc(records, func(c *store.Cluster) bool {
-			return c.ManagedBy != "" || !req.AllUsers && c.OwnerID != caller.ID
-		}), nil
+		records = slices.DeleteFunc(records, func(c *store.Cluster) bool {
+			return c.ManagedBy != "" && c.ManagedBy != cluster.ManagedByController || !req.AllUsers && c.OwnerID != caller.ID
+		})
+		// Controllers come last.
+		slices.SortStableFunc(records, func(a, b *store.Cluster) int { return strings.Compare(a.ManagedBy, b.ManagedBy) })
+		return records, nil
 	}
 	return matching(records, func(c *store.Cluster) string { return c.Name }, req.Patterns, "Cluster", events)
 }
@@ -192,10 +196,15 @@ type DownOptions = cluster.Down
 type DownRequest struct {
 	OnClusters
 	DownOptions
+	// Controller must be set to remove one, whose records and logs go with it.
+	Controller bool `json:"controller,omitempty"`
 }
 
 // Down removes clusters, all at once. Its error names each that is still there.
 func (s *Service) Down(ctx context.Context, call Call, req DownRequest, events event.Sink) (None, error) {
+	if i := slices.IndexFunc(req.Clusters, IsController); i >= 0 && !req.Controller {
+		return None{}, errorf(Invalid, "%s is a controller; to remove it, name it alone and in full", req.Clusters[i])
+	}
 	m, err := s.manager(ctx, call)
 	if err != nil {
 		return None{}, err
@@ -221,6 +230,9 @@ type AutostopRequest struct {
 
 // Autostop replaces the setting of clusters.
 func (s *Service) Autostop(ctx context.Context, call Call, req AutostopRequest, events event.Sink) (None, error) {
+	if err := refuseControllers("autostop", req.Clusters...); err != nil {
+		return None{}, err
+	}
 	m, err := s.manager(ctx, call)
 	if err != nil {
 		return None{}, err

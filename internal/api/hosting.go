@@ -21,6 +21,8 @@ type Hosting struct {
 	OwnerID string
 	// Host is the address that the server listens on, and so do the endpoints of services.
 	Host string
+	// ControllerOn is set on a controller's own cluster, and names its provider.
+	ControllerOn string
 	// Vars and Config are the server's own.
 	Vars   environ.Vars
 	Config func() *config.Config

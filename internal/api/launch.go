@@ -102,6 +102,9 @@ func (s *Service) Launch(ctx context.Context, call Call, req LaunchRequest, file
 
 // Exec syncs the workdir and submits the task's run script to a running cluster.
 func (s *Service) Exec(ctx context.Context, call Call, req ExecRequest, files Files, events event.Sink) (*Job, error) {
+	if err := refuseControllers("exec", req.Cluster); err != nil {
+		return nil, err
+	}
 	m, err := s.admit(ctx, call, &req.LaunchRequest, nil, policyAction{name: "exec"})
 	if err != nil {
 		return nil, err

@@ -71,6 +71,7 @@ type Client struct {
 
 	ApplyVolume   Func[task.VolumeSpec, None]
 	Volumes       Func[VolumesRequest, []Volume]
+	KnowVolumes   Func[KnownVolumes, None]
 	DeleteVolumes Func[DeleteVolumesRequest, None]
 	Buckets       Func[BucketsRequest, []Bucket]
 	DeleteBuckets Func[DeleteBucketsRequest, None]
@@ -148,6 +149,7 @@ func NewClient(transport Transport) *Client {
 
 	declare(c, &c.ApplyVolume, (*Service).ApplyVolume, Spec{"volumes/apply", User, Works, "Make or adopt a volume"})
 	declare(c, &c.Volumes, (*Service).Volumes, Spec{"volumes/list", Viewer, Reads, "List volumes, and who is using each"})
+	declare(c, &c.KnowVolumes, (*Service).KnowVolumes, Spec{"volumes/know", Admin, Writes, "Tell a controller of its owner's volumes"})
 	declare(c, &c.DeleteVolumes, (*Service).DeleteVolumes, Spec{"volumes/delete", User, Works, "Delete volumes that nothing uses"})
 	declare(c, &c.Buckets, (*Service).Buckets, Spec{"storage/list", Viewer, Reads, "List the buckets that aloft made"})
 	declare(c, &c.DeleteBuckets, (*Service).DeleteBuckets, Spec{"storage/delete", User, Works, "Delete buckets that aloft made"})

@@ -16,6 +16,9 @@ type StopRequest struct {
 
 // Stop turns clusters off, all at once, and keeps their disks.
 func (s *Service) Stop(ctx context.Context, call Call, req StopRequest, events event.Sink) (None, error) {
+	if err := refuseControllers("stop", req.Clusters...); err != nil {
+		return None{}, err
+	}
 	m, err := s.manager(ctx, call)
 	if err != nil {
 		return None{}, err
@@ -39,6 +42,9 @@ type StartRequest struct {
 
 // Start brings clusters up again, all at once.
 func (s *Service) Start(ctx context.Context, call Call, req StartRequest, events event.Sink) (None, error) {
+	if err := refuseControllers("start -i", req.Clusters...); err != nil && req.How.Autostop != nil {
+		return None{}, err
+	}
 	m, err := s.manager(ctx, call)
 	if err != nil {
 		return None{}, err

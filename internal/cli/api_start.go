@@ -46,6 +46,7 @@ type apiStartOptions struct {
 	server.Options
 	port                        uint16
 	foreground, deploy, private bool
+	restWhenIdle                bool
 }
 
 func (a *app) apiStartCommand() *cobra.Command {
@@ -61,8 +62,13 @@ func (a *app) apiStartCommand() *cobra.Command {
 			if address := net.ParseIP(o.Host); o.SingleUser && o.Host != "localhost" && !address.IsLoopback() {
 				return usagef("--single-user acts with all your rights, so it listens only on loopback")
 			}
+			if !o.private {
+				if err := a.refusePlacement(); err != nil {
+					return err
+				}
+			}
 			if o.foreground {
-				return a.serve(cmd.Context(), &o)
+				return controllerExit(cmd.Context(), &o, a.serve(cmd.Context(), &o))
 			}
 			return a.startInBackground(cmd.Context())
 		},
@@ -77,7 +83,11 @@ func (a *app) apiStartCommand() *cobra.Command {
 	flags.DurationVar(&o.Grace, "grace", 30*time.Second, "how long running requests get to finish when the server is stopped")
 	flags.BoolVar(&o.SingleUser, "single-user", false, "serve only you, with your own credentials, and allow --infra local")
 	flags.BoolVar(&o.private, "private", false, "be the server that aloft starts by itself")
-	flags.Lookup("private").Hidden = true
+	flags.StringVar(&o.ControllerOn, "controller-on", "", "be the controller that aloft has launched on this `PROVIDER`")
+	flags.BoolVar(&o.restWhenIdle, "rest-when-idle", false, "let the controller's node become idle")
+	for _, name := range []string{"private", "controller-on", "rest-when-idle"} {
+		flags.Lookup(name).Hidden = true
+	}
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	cmd.MarkFlagsMutuallyExclusive("host", "deploy")
 	refuseFlag(cmd, "enable-basic-auth", false, "every server asks for a token or for single sign-on; `aloft api users add` lets someone in")
@@ -120,6 +130,9 @@ func (a *app) serve(ctx context.Context, o *apiStartOptions) error {
 	defer listener.Close()
 
 	secret, label := api.NewSecret(), instance.TokenLabel()
+	if o.ControllerOn != "" {
+		secret, label = cmp.Or(a.prepareController(o), secret), api.ControllerTokenVar
+	}
 	if o.Owner = api.LocalCaller(a.vars); a.vars[server.AdminTokenVar] != "" && !o.SingleUser {
 		o.Owner, secret, label = api.Caller{ID: "admin", Name: "admin"}, a.vars[server.AdminTokenVar], server.AdminTokenVar
 	}

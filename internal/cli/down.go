@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -25,6 +26,9 @@ func (a *app) downCommand() *cobra.Command {
 			call, err := a.call()
 			if err != nil {
 				return err
+			}
+			if len(args) == 1 && !which.all && !which.allUsers && api.IsController(args[0]) && !strings.ContainsAny(args[0], "*?[") {
+				return a.downController(cmd.Context(), call, args[0], how)
 			}
 			names, err := which.confirm(cmd.Context(), a, call, args, "Terminating")
 			if err != nil || len(names) == 0 {

@@ -127,6 +127,9 @@ func (s *selection) confirm(ctx context.Context, a *app, call api.Call, patterns
 		a.asides().Warnf("--all covers more than the names given, and wins.")
 	}
 	clusters, err := a.api.Status(ctx, call, req, a.asides())
+	if len(req.Patterns) == 0 {
+		clusters = slices.DeleteFunc(clusters, func(c api.Cluster) bool { return api.IsController(c.Name) })
+	}
 	if err != nil || len(clusters) == 0 {
 		if err == nil && len(req.Patterns) == 0 {
 			a.out.Printf("No existing clusters.\n")

@@ -21,9 +21,28 @@ type controllerUse int
 const (
 	// toLook reads or changes the jobs that there are, and needs no controller if there is none.
 	toLook controllerUse = iota
+	// toGlance is toLook for `status`, which starts no machine.
+	toGlance
 	// toSubmit gives it new work.
 	toSubmit
 )
+
+func (u controllerUse) effort() api.ControllerEffort {
+	if u == toGlance {
+		return api.Glance
+	}
+	return api.Wake
+}
+
+// controllerForJob is jobsController for a new job. It first launches the controller, if the config asks for one.
+func (a *app) controllerForJob(ctx context.Context, call api.Call, agreed *confirmation) (*api.Client, error) {
+	if placed, err := a.readyController(ctx, call, api.JobsController, agreed); err != nil {
+		return nil, err
+	} else if placed != nil {
+		return placed.Client, nil
+	}
+	return a.jobsController(ctx, call, toSubmit)
+}
 
 // jobsController returns the operations of whatever runs the user's managed jobs. Every command about
 // them goes through here, which also brings back a private server that has died. It needs a.call first.
@@ -31,7 +50,12 @@ func (a *app) jobsController(ctx context.Context, call api.Call, use controllerU
 	if a.remote != nil {
 		return a.api, nil
 	}
-	if use == toLook {
+	if use != toSubmit {
+		if placed, err := a.findController(ctx, call, api.JobsController, use.effort()); err != nil {
+			return nil, err
+		} else if placed != nil {
+			return placed.Client, nil
+		}
 		if open, err := a.api.HasOpenJobs(ctx, call, api.None{}, nil); !open || err != nil {
 			return a.api, err
 		}
@@ -45,7 +69,8 @@ func (a *app) jobsController(ctx context.Context, call api.Call, use controllerU
 		earlier, err := controller.ManagedJobs(ctx, call, api.JobQueueRequest{Limit: 1}, nil)
 		if err == nil && len(earlier.Jobs) == 0 {
 			a.asides().Notef("Jobs are watched by a background server on this machine, and so only while it is on. " +
-				"They keep running while it is off, and are recovered once a `jobs` command has started it again.")
+				"They keep running while it is off, and are recovered once a `jobs` command has started it again. " +
+				"With jobs.controller.resources in the config, a cluster watches them instead.")
 		}
 	}
 	return controller, nil

@@ -93,7 +93,7 @@ func (a *app) jobsLaunch(cmd *cobra.Command, args []string, o *jobsLaunchOptions
 		return err
 	}
 	commit := lookUpCommit(ctx, req.Tasks[0].Task.Workdir.Path)
-	controller, err := a.jobsController(ctx, call, toSubmit)
+	controller, err := a.controllerForJob(ctx, call, &o.confirmation)
 	if err != nil {
 		return err
 	}

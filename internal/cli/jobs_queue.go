@@ -92,7 +92,7 @@ func (a *app) printUnfinishedJobs(ctx context.Context, call api.Call, allUsers b
 	const shown = 5
 	o := jobsQueueOptions{request: api.JobQueueRequest{JobPicker: api.JobPicker{AllUsers: allUsers}, SkipFinished: true, Limit: shown}}
 	var queue api.JobQueue
-	controller, err := a.jobsController(ctx, call, toLook)
+	controller, err := a.jobsController(ctx, call, toGlance)
 	if err == nil {
 		queue, err = controller.ManagedJobs(ctx, call, o.request, nil)
 	}

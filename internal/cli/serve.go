@@ -20,10 +20,37 @@ func (a *app) serveCommand() *cobra.Command {
 }
 
 // serviceController returns the operations of the server that keeps services, or pools, and starts that if need be. It needs a.call first.
-func (a *app) serviceController(ctx context.Context, _ bool) (ops *api.Client, host string, _ error) {
+func (a *app) serviceController(ctx context.Context, call api.Call, pool bool) (*api.Client, serviceHost, error) {
+	placed, err := a.findController(ctx, call, keeperOf(pool), api.Wake)
+	if err != nil {
+		return nil, serviceHost{}, err
+	}
+	return a.placedOrServer(ctx, call, placed)
+}
+
+// controllerForService is serviceController for a new task. It first launches the controller, if the config asks for one.
+func (a *app) controllerForService(ctx context.Context, call api.Call, pool bool, agreed *confirmation) (*api.Client, serviceHost, error) {
+	placed, err := a.readyController(ctx, call, keeperOf(pool), agreed)
+	if err != nil {
+		return nil, serviceHost{}, err
+	}
+	return a.placedOrServer(ctx, call, placed)
+}
+
+func keeperOf(pools bool) api.ControllerKind {
+	if pools {
+		return api.JobsController
+	}
+	return api.ServeController
+}
+
+func (a *app) placedOrServer(ctx context.Context, call api.Call, placed *placedController) (*api.Client, serviceHost, error) {
+	if placed != nil {
+		return placed.Client, a.hostOn(ctx, call, placed.name), nil
+	}
 	server, err := a.server(ctx)
 	if err != nil {
-		return nil, "", err
+		return nil, serviceHost{}, err
 	}
 	return api.NewClient(server), hostOf(server.Endpoint()), nil
 }
@@ -93,9 +120,9 @@ func (a *app) applyService(cmd *cobra.Command, entrypoint []string, o *applyOpti
 	}
 	req.Launch = api.LaunchRequest{Task: loaded.Task, YAML: loaded.yaml, Source: loaded.source, GitCommit: lookUpCommit(ctx, loaded.Workdir.Path)()}
 
-	ops, host := a.api, ""
+	ops, host := a.api, serviceHost{}
 	if !o.dryRun {
-		if ops, host, err = a.serviceController(ctx, req.Pool); err != nil {
+		if ops, host, err = a.controllerForService(ctx, call, req.Pool, &o.confirmation); err != nil {
 			return err
 		}
 	}
@@ -144,13 +171,13 @@ func wordsFor(pool bool) serviceWords {
 	return serviceWords{"serve", "service", "replica"}
 }
 
-func (a *app) printApplied(state *api.ServiceState, host string) {
+func (a *app) printApplied(state *api.ServiceState, host serviceHost) {
 	words := wordsFor(state.Pool)
 	a.out.Printf("The %s %s has version %d.\n", words.noun, state.Name, state.Version)
 	if endpoint := endpointOf(state, host); endpoint != "" {
 		a.out.Printf("Endpoint: %s\n", a.out.Styled(ui.Bold, endpoint))
 	}
-	if state.Version == 1 && a.remote == nil && host == "127.0.0.1" {
+	if state.Version == 1 && a.remote == nil && host.name == "127.0.0.1" {
 		a.out.Printf("It is kept by a process on this machine, and so only while this machine is on.\n")
 	}
 	for _, hint := range [][2]string{{"See its " + words.member + "s", "status " + state.Name}, {"Follow it", "logs --controller " + state.Name}, {"Tear it down", "down " + state.Name}} {
@@ -184,7 +211,7 @@ func (a *app) reviseService(ctx context.Context, req api.ReviseRequest, agreed *
 	if err := agreed.ask(ctx, a, "%s '%s'.", doing, req.Name); err != nil {
 		return err
 	}
-	ops, host, err := a.serviceController(ctx, req.Pool)
+	ops, host, err := a.serviceController(ctx, call, req.Pool)
 	if err != nil {
 		return err
 	}
@@ -229,7 +256,7 @@ func (a *app) downServicesCommand(req *api.DownServicesRequest) *cobra.Command {
 			if err != nil || len(req.Names) == 0 {
 				return err
 			}
-			ops, _, err := a.serviceController(ctx, req.Pool)
+			ops, _, err := a.serviceController(ctx, call, req.Pool)
 			if err == nil {
 				_, err = ops.DownServices(ctx, call, *req, a.progress())
 			}

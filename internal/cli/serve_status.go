@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -46,7 +44,7 @@ func (a *app) serveStatusCommand() *cobra.Command {
 			a.printServices(states, host, false, verbose, verbose)
 		case len(states) != 1:
 			return fmt.Errorf("--endpoint needs exactly one service, and there are %d", len(states))
-		case states[0].Port == 0:
+		case endpointOf(&states[0], host) == "":
 			return fmt.Errorf("%s has no endpoint yet", states[0].Name)
 		default:
 			a.out.Printf("%s\n", endpointOf(&states[0], host))
@@ -57,25 +55,18 @@ func (a *app) serveStatusCommand() *cobra.Command {
 }
 
 // listServices also makes sure that, if there are any, their controller runs, as it may not after a reboot.
-func (a *app) listServices(ctx context.Context, call api.Call, req api.ServicesRequest) (states []api.ServiceState, host string, err error) {
+func (a *app) listServices(ctx context.Context, call api.Call, req api.ServicesRequest) (states []api.ServiceState, host serviceHost, err error) {
+	placed, err := a.findController(ctx, call, keeperOf(req.Pools), api.Glance) // one that is stopped keeps none
+	if err != nil {
+		return nil, host, err
+	} else if placed != nil {
+		states, err = placed.Services(ctx, call, req, a.asides())
+		return states, a.hostOn(ctx, call, placed.name), err
+	}
 	if states, err = a.api.Services(ctx, call, req, a.asides()); err == nil && len(states) > 0 {
-		_, host, err = a.serviceController(ctx, req.Pools)
+		_, host, err = a.placedOrServer(ctx, call, nil)
 	}
 	return states, host, err
-}
-
-func hostOf(endpoint string) string {
-	if parsed, err := url.Parse(endpoint); err == nil {
-		return parsed.Hostname()
-	}
-	return endpoint
-}
-
-func endpointOf(state *api.ServiceState, host string) string {
-	if state.Port == 0 {
-		return ""
-	}
-	return map[bool]string{false: "http://", true: "https://"}[state.TLS] + net.JoinHostPort(host, strconv.Itoa(state.Port))
 }
 
 func serviceStatusCell(status string) ui.Cell {
@@ -89,7 +80,7 @@ func serviceStatusCell(status string) ui.Cell {
 }
 
 // printServices prints the table of services, or of pools, and that of their replicas.
-func (a *app) printServices(states []api.ServiceState, host string, pools, verbose, everyReplica bool) {
+func (a *app) printServices(states []api.ServiceState, host serviceHost, pools, verbose, everyReplica bool) {
 	words, now := wordsFor(pools), time.Now()
 	title := strings.ToUpper(words.noun[:1]) + words.noun[1:]
 	a.out.Printf("%s\n", a.out.Styled(ui.Cyan, title+"s"))

@@ -63,7 +63,7 @@ func (m *Manager) ask(ctx context.Context, p provider.Provider, t *task.Task, fi
 
 // Allowed reports whether allowed_clouds lets a provider be used.
 func (m *Manager) Allowed(p provider.Provider) bool {
-	if m.Env.Team && p.Traits().OnClient {
+	if m.Env.Team && p.Traits().OnClient || m.isBeyondController(p) {
 		return false
 	}
 	return m.Config.Allows(p.Traits().Name)
@@ -72,6 +72,8 @@ func (m *Manager) Allowed(p provider.Provider) bool {
 // WhyNotAllowed explains Allowed.
 func (m *Manager) WhyNotAllowed(p provider.Provider) error {
 	switch workspace := m.Config.ActiveWorkspace(); {
+	case m.isBeyondController(p):
+		return fmt.Errorf("the controller has an identity only on %s, where it runs", m.Title(m.ControllerOn))
 	case m.Env.Team && p.Traits().OnClient:
 		return errors.New("a team's server runs no task on its own host; `aloft api logout` lets you use your own machine")
 	case slices.Contains(m.Config.Server.Workspaces[workspace].Disabled, p.Traits().Name):

@@ -42,7 +42,7 @@ func (m *Manager) Discover(ctx context.Context, events event.Sink) {
 }
 
 func (m *Manager) adopt(ctx context.Context, p provider.Provider, found provider.Found, events event.Sink) error {
-	if err := CheckName(found.Ref.Name); err != nil {
+	if err := checkOwnName(found.Ref.Name, ManagedByController); err != nil {
 		return err
 	}
 	return m.exclusively(ctx, found.Ref.Name, "discovery", events, func(ctx context.Context) error {
@@ -82,6 +82,9 @@ func (m *Manager) rebuild(ctx context.Context, found provider.Found) (*store.Clu
 		Name: found.Ref.Name, ID: rand.Text(), CloudName: found.Ref.CloudName, OwnerID: found.Ref.OwnerID, OwnerName: found.Ref.OwnerName,
 		Status: store.Init, StatusReason: "discovered, but not yet reached", Launched: found.Created, Updated: time.Now(),
 		Workspace: m.Config.ActiveWorkspace(), LastUse: m.Command, Offer: made.Offer, Request: made.Request, Nodes: found.Nodes,
+	}
+	if IsController(c.Name) {
+		c.ManagedBy = ManagedByController
 	}
 	return c, m.Store.AddCluster(ctx, c, newKeys())
 }

@@ -48,7 +48,7 @@ type Launch struct {
 
 // Launch runs the steps of a launch, and returns the job, or nil if the task has no script.
 func (m *Manager) Launch(ctx context.Context, l Launch, events event.Sink) (job *wire.Job, err error) {
-	if err := CheckName(l.Name); err != nil {
+	if err := checkOwnName(l.Name, l.ManagedBy); err != nil {
 		return nil, err
 	}
 	if err := m.checkSupport(l.Task); err != nil {

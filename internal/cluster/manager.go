@@ -40,6 +40,8 @@ type Manager struct {
 	Fence func(context.Context) error
 	// KeepBuckets spares those that are not persistent, for the next attempt of a managed job.
 	KeepBuckets bool
+	// ControllerOn is set in a controller, and is the one provider on which it has an identity.
+	ControllerOn string
 }
 
 // Caller is who asks for an operation.

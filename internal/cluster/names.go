@@ -29,10 +29,18 @@ func CheckName(name string) error {
 	switch {
 	case !validName.MatchString(name) || len(name) > maxName:
 		return fmt.Errorf("%q cannot name a cluster: start with a letter, end with a letter or digit, use only those and - _ . between, and stay within %d characters", name, maxName)
-	case strings.HasPrefix(name, "sky-jobs-controller-"), strings.HasPrefix(name, "sky-serve-controller-"):
+	case IsController(name):
 		return fmt.Errorf("%q is reserved for a controller; choose another name", name)
 	}
 	return nil
+}
+
+// checkOwnName is CheckName for a cluster that may be a controller's.
+func checkOwnName(name, managedBy string) error {
+	if managedBy == ManagedByController && IsController(name) {
+		name = strings.TrimPrefix(name, "sky-")
+	}
+	return CheckName(name)
 }
 
 // freshName makes up a name that no cluster has.

@@ -49,6 +49,9 @@ type KubernetesContext struct {
 	PodConfig      []json.RawMessage `json:"pod_config,omitempty"`
 	CustomMetadata []json.RawMessage `json:"custom_metadata,omitempty"`
 
+	// DurableStorageClass is high_availability.storage_class_name.
+	DurableStorageClass string `json:"durable_storage_class,omitempty"`
+
 	// Queue is quota.queue, or else kueue.local_queue_name.
 	Queue string `json:"queue,omitempty"`
 	DWS   DWS    `json:"dws,omitzero"`

@@ -137,6 +137,7 @@ func contextSettings(ls layers, context string) KubernetesContext {
 		ProvisionTimeout:    provisionTimeout(ls),
 		PodConfig:           fragments(ls.at("pod_config")),
 		CustomMetadata:      fragments(ls.at("custom_metadata")),
+		DurableStorageClass: ls.top("high_availability", "storage_class_name").Word(),
 		Queue:               cmp.Or(ls.top("quota", "queue"), ls.top("kueue", "local_queue_name")).Word(),
 		DWS:                 DWS{Enabled: ls.top("dws", "enabled").Bool(), MaxRunMinutes: ls.top("dws", "max_run_duration").Minutes()},
 		LimitFactor:         limitFactor(ls.top("set_pod_resource_limits")),

@@ -141,6 +141,8 @@ type Request struct {
 	FUSE    bool     `json:"fuse,omitempty"`
 	// ShipsLogs means that the nodes have been given a log store.
 	ShipsLogs bool `json:"ships_logs,omitempty"`
+	// Controller is set if aloft's own server is to run there.
+	Controller *Controller `json:"controller,omitempty"`
 }
 
 // Mount is an absolute path that must be writable on each node.

@@ -48,6 +48,8 @@ type Options struct {
 	CertFile, KeyFile string
 	// Grace is how long running requests get to finish when the server is stopped.
 	Grace time.Duration
+	// ControllerOn names the provider of the cluster whose resident it is, if it is one. Its services then listen on every interface.
+	ControllerOn string
 	// IdleExit, if set, stops a server that has had nothing to do for so long.
 	IdleExit time.Duration
 	// Pages, if set, serves every GET that no route claims, to those who have signed in.
@@ -84,6 +86,9 @@ func New(ctx context.Context, o Options) (*Server, error) {
 	hosting := api.Hosting{Config: s.settings.Load, Vars: o.Vars.With(nil), Host: cmp.Or(o.Host, "127.0.0.1")}
 	for _, secret := range []string{AdminTokenVar, OIDCSecretVar, store.SecretKeyVar, "SKYPILOT_DB_CONNECTION_URI"} {
 		delete(hosting.Vars, secret) // providers pass the rest to the programs that they run
+	}
+	if hosting.ControllerOn = o.ControllerOn; o.ControllerOn != "" {
+		hosting.Host = "0.0.0.0"
 	}
 	if o.SingleUser {
 		hosting.OwnerID = o.Owner.ID

@@ -32,6 +32,9 @@ func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provid
 		return wire.Booted{}, err
 	}
 	boot.ListenPort, boot.Teardown, boot.FUSEHelper = agentPort, teardown(ref, node), true
+	if node.ID, err = podName(ctx, client, ref, node); err != nil {
+		return wire.Booted{}, err
+	}
 	for attempt := 1; ; attempt++ {
 		booted, err := remote.StartAgent(ctx, client.Shell(node.ID, manifest.Container), p.env.Agents, manifest.AgentDir, boot)
 		if err == nil || ctx.Err() != nil {
@@ -88,5 +91,9 @@ func (p *Provider) Dial(ctx context.Context, ref provider.Ref, node provider.Nod
 	if err != nil {
 		return nil, err
 	}
-	return remote.Dial(ctx, client.Shell(node.ID, manifest.Container), manifest.AgentDir), nil
+	pod, err := podName(ctx, client, ref, node)
+	if err != nil {
+		return nil, err
+	}
+	return remote.Dial(ctx, client.Shell(pod, manifest.Container), manifest.AgentDir), nil
 }

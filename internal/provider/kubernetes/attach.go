@@ -135,13 +135,18 @@ func (l *launch) ensureClaims(ctx context.Context) error {
 		if !a.IsEphemeral() {
 			return nil
 		}
-		claim := l.EphemeralClaim(a)
-		_, err := l.client.Claims().Create(ctx, claim)
-		if apierrors.IsAlreadyExists(err) {
-			if claim, err = l.client.Claims().Get(ctx, claim.Name); err == nil && (claim == nil || !isOwnedBy(claim, l.AnchorUID)) {
-				return fmt.Errorf("the claim %s of an earlier cluster is still there; wait for it to go, or choose another name", l.ClaimName(a))
-			}
-		}
-		return err
+		return l.ensureClaim(ctx, l.EphemeralClaim(a))
 	})
+}
+
+func (l *launch) ensureClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	_, err := l.client.Claims().Create(ctx, claim)
+	if !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	old, err := l.client.Claims().Get(ctx, claim.Name)
+	if err == nil && (old == nil || !isOwnedBy(old, l.AnchorUID)) {
+		return fmt.Errorf("the claim %s of an earlier cluster is still there; wait for it to go, or choose another name", claim.Name)
+	}
+	return err
 }

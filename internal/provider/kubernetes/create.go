@@ -25,6 +25,9 @@ const absenceAllowed = time.Minute
 
 // clearOut removes the pods that will not run, and returns the others by index.
 func (l *launch) clearOut(ctx context.Context) ([]*corev1.Pod, error) {
+	if l.IsDurable() { // its Deployment does that
+		return nil, nil
+	}
 	pods, err := l.outwaitSilence(ctx)
 	if err != nil {
 		return nil, err
@@ -87,6 +90,9 @@ func (l *launch) outwaitSilence(ctx context.Context) ([]*corev1.Pod, error) {
 
 // createPods fills the gaps in a list of pods.
 func (l *launch) createPods(ctx context.Context, pods []*corev1.Pod) ([]*corev1.Pod, error) {
+	if l.IsDurable() {
+		return l.deploy(ctx)
+	}
 	var missing []int
 	for index, pod := range pods {
 		if pod == nil {
@@ -127,7 +133,7 @@ func (l *launch) createPod(ctx context.Context, pod *corev1.Pod, note func(strin
 		switch {
 		case err == nil:
 			return created, nil
-		case strings.Contains(err.Error(), `violates PodSecurity "restricted`) && !restricted:
+		case isRestricted(err) && !restricted:
 			manifest.Restrict(pod)
 			restricted = true
 			note("the namespace is restricted, so pods run without root or capabilities")
@@ -160,18 +166,24 @@ func (l *launch) createPod(ctx context.Context, pod *corev1.Pod, note func(strin
 	}
 }
 
-// ensureAccount settles what the pods run as. An account of their own is needed only for autodown.
+func isRestricted(err error) bool {
+	return strings.Contains(err.Error(), `violates PodSecurity "restricted`)
+}
+
+// ensureAccount settles what the pods run as. An account of their own is needed only for autodown, and for a controller.
 func (l *launch) ensureAccount(ctx context.Context) error {
 	autodown := l.Request.Autostop != nil && !l.Request.Autostop.Off
 	if l.Account = manifest.NamedAccount(l.Settings); l.Account == "" {
 		if err := applyOwn(ctx, l.client.Accounts(), l.OwnAccount()); err == nil {
 			l.Account = l.Ref.CloudName
+		} else if l.Request.Controller != nil {
+			return fmt.Errorf("making the controller's account: %w", err)
 		} else if autodown || !kubeapi.IsDenied(err) {
 			return fmt.Errorf("making the account with which pods do autodown: %w", err)
 		}
 	}
-	if !autodown {
-		return nil
+	if err := l.grantLaunching(ctx); err != nil || !autodown {
+		return err
 	}
 	// Better to learn now than with the pods up that they could not remove themselves.
 	if own, _ := manifest.PodConfig(l.Settings); own.Spec.AutomountServiceAccountToken != nil && !*own.Spec.AutomountServiceAccountToken {

@@ -49,6 +49,9 @@ func (p *Provider) Inspect(ctx context.Context, ref provider.Ref) (provider.Inve
 	if !isAnchor(anchor, ref) {
 		anchor = nil
 	}
+	if err == nil && anchor != nil && anchor.Annotations[manifest.AnnotationDurable] != "" {
+		return durableInventory(ref, anchor, pods), nil
+	}
 	if err == nil && anchor != nil && len(pods) == 0 {
 		if outcome, _ := readOutcome(ctx, client, ref); outcome != nil { // it only adds detail
 			return provider.Inventory{Ended: &wire.Ending{Time: outcome.Job.Ended, Reason: "its managed job had ended", Outcome: outcome}}, nil
@@ -161,6 +164,9 @@ func nodeOf(pod *corev1.Pod, verdict diagnose.Verdict) provider.Node {
 	node := provider.Node{
 		Index: manifest.Index(pod), ID: pod.Name, Instance: string(pod.UID), IP: pod.Status.PodIP, Host: pod.Spec.NodeName,
 		Ailment: verdict.Ailment, Problem: verdict.Reason, Dead: verdict.Stage == diagnose.Dead,
+	}
+	if instance := pod.Annotations[manifest.AnnotationDurable]; instance != "" {
+		node.ID, node.Instance, node.Dead = durablePrefix+pod.Labels[manifest.LabelCluster], instance, false
 	}
 	if verdict.Stage == diagnose.Unscheduled {
 		node.Problem = "it has no node yet: " + cmp.Or(diagnose.ParseRefusal(verdict.Reason).Brief(), "waiting for the scheduler")

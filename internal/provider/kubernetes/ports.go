@@ -64,7 +64,13 @@ func (p *Provider) Endpoints(ctx context.Context, ref provider.Ref) (map[int]str
 	var host string
 	switch ports.Mode {
 	case manifest.PortsPodIP:
-		host, err = awaitAddress(ctx, client.Pods(), manifest.PodName(ref, 0), func(pod *corev1.Pod) string { return pod.Status.PodIP })
+		head := manifest.PodName(ref, 0)
+		if anchor.Annotations[manifest.AnnotationDurable] != "" {
+			head, err = podName(ctx, client, ref, provider.Node{ID: durablePrefix + ref.CloudName})
+		}
+		if err == nil {
+			host, err = awaitAddress(ctx, client.Pods(), head, func(pod *corev1.Pod) string { return pod.Status.PodIP })
+		}
 	case manifest.PortsLoadBalancer:
 		host, err = awaitAddress(ctx, client.Services(), manifest.BalancerName(ref), balancerHost)
 		if errors.Is(err, errNoAddress) {

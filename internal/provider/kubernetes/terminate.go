@@ -45,6 +45,11 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, events event
 	if r.pods, err = client.Pods().Mirror(ctx, ours, r.changed); err != nil {
 		return err
 	}
+	if controllerName.MatchString(ref.Name) { // first, or it would replace the pod
+		if err := ignoreDenied(deleteOwn(ctx, client.Deployments(), ref, ref.CloudName)); err != nil {
+			return err
+		}
+	}
 	err = together(
 		func() error { return deleteOwn(ctx, client.ConfigMaps(), ref, ref.CloudName) },
 		// A second of grace, rather than none, has the kubelet confirm that the GPUs are free.
@@ -86,6 +91,11 @@ func (r removal) deleteOptional(ctx context.Context) error {
 	calls = append(calls, func() error {
 		return ignoreDenied(deleteOwn(ctx, r.client.ConfigMaps(), r.ref, manifest.OutcomeName(r.ref)))
 	})
+	if rights := manifest.LaunchRightsName(r.ref); controllerName.MatchString(r.ref.Name) {
+		calls = append(calls,
+			func() error { return ignoreDenied(deleteOwn(ctx, r.client.Roles(), r.ref, rights)) },
+			func() error { return ignoreDenied(deleteOwn(ctx, r.client.RoleBindings(), r.ref, rights)) })
+	}
 	for _, secret := range manifest.SecretNames(r.ref) {
 		calls = append(calls, func() error { return ignoreDenied(deleteOwn(ctx, r.client.Secrets(), r.ref, secret)) })
 	}

@@ -53,8 +53,20 @@ func New(login Login) (*Client, error) {
 			return nil, errors.New("the server's CA is not a certificate in PEM; sign in again with --ca-cert FILE")
 		}
 	}
+	return over(transport, login), nil
+}
+
+// Through returns a client of a controller, which only dial can reach.
+func Through(login Login, dial func(context.Context) (net.Conn, error)) *Client {
+	login.tunnelled = true
+	return over(&http.Transport{MaxIdleConnsPerHost: 32, IdleConnTimeout: 30 * time.Second, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return dial(ctx)
+	}}, login)
+}
+
+func over(transport *http.Transport, login Login) *Client {
 	noRedirects := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Client{login: login, http: &http.Client{Transport: transport, CheckRedirect: noRedirects}, nodes: map[string]api.Node{}}, nil
+	return &Client{login: login, http: &http.Client{Transport: transport, CheckRedirect: noRedirects}, nodes: map[string]api.Node{}}
 }
 
 // CheckEndpoint says what is wrong with a server's URL.
@@ -115,6 +127,9 @@ func (c *Client) unreachable(ctx context.Context, err error) error {
 	}
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		return fmt.Errorf("the API server at %s is not trusted: %w; if its CA is your own, pass that to `aloft api login --ca-cert`", c.login.Endpoint, err)
+	}
+	if c.login.tunnelled {
+		return &lostError{error: fmt.Errorf("the controller could not be reached: %w; `aloft status -r` says how it is", err)}
 	}
 	advice := "check the endpoint"
 	if c.login.inForce {

@@ -38,6 +38,8 @@ type Login struct {
 
 	// inForce means that it is the saved one, which commands go through.
 	inForce bool
+	// tunnelled means that the endpoint is only a name for a controller.
+	tunnelled bool
 }
 
 // Pinned returns the CA and the ServerName with which a server's own machine trusts its certificate, whatever names that has.

@@ -106,6 +106,11 @@ func (c *Client) DaemonSets() Resource[*appsv1.DaemonSet] {
 	return Of[*appsv1.DaemonSet](c, appsv1.SchemeGroupVersion, "daemonsets")
 }
 
+// Deployments is the Deployments of the client's namespace.
+func (c *Client) Deployments() Resource[*appsv1.Deployment] {
+	return Of[*appsv1.Deployment](c, appsv1.SchemeGroupVersion, "deployments")
+}
+
 // StorageClasses is the cluster's StorageClasses.
 func (c *Client) StorageClasses() Resource[*storagev1.StorageClass] {
 	return Of[*storagev1.StorageClass](c, storagev1.SchemeGroupVersion, "storageclasses").In("")
@@ -233,6 +238,17 @@ func (r Resource[T]) Create(ctx context.Context, object T) (created T, err error
 		return err
 	})
 	return created, err
+}
+
+// Rehearse asks whether an object could be made, and makes nothing.
+func (r Resource[T]) Rehearse(ctx context.Context, object T) error {
+	body, err := json.Marshal(object)
+	if err != nil {
+		return err
+	}
+	return r.client.retry(ctx, "trying out "+r.plural+"/"+object.GetName(), writeTimeout, func(ctx context.Context) error {
+		return r.request("POST").Param("dryRun", metav1.DryRunAll).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).Do(ctx).Error()
+	})
 }
 
 // Patch applies the JSON of a value as a merge patch.

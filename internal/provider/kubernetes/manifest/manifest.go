@@ -86,6 +86,9 @@ func (c *Cluster) Anchor() *corev1.ConfigMap {
 	anchor := &corev1.ConfigMap{ObjectMeta: c.meta(c.Ref.CloudName), BinaryData: map[string][]byte{RecordKey: c.Record}}
 	anchor.OwnerReferences = nil
 	anchor.Annotations[AnnotationNodes] = strconv.Itoa(c.Request.NumNodes)
+	if c.IsDurable() {
+		anchor.Annotations[AnnotationDurable] = "true"
+	}
 	if ports := c.Ports(); len(ports.Ranges) > 0 {
 		text, _ := json.Marshal(ports) // plain structs always encode
 		anchor.Annotations[AnnotationPorts] = string(text)

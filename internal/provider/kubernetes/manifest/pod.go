@@ -23,7 +23,8 @@ const (
 	// Container is the container that jobs run in, under the name that users' pod_config has for it.
 	Container = "ray-node"
 	// AgentDir is the agent's folder in that container.
-	AgentDir = "/.aloft"
+	AgentDir    = "/.aloft"
+	agentVolume = "aloft"
 
 	defaultImage       = "ubuntu:22.04"
 	defaultNVIDIAImage = "nvidia/cuda:12.8.1-runtime-ubuntu22.04"
@@ -53,6 +54,7 @@ func (c *Cluster) Pod(index int) (*corev1.Pod, error) {
 	c.addFabric(&base)
 	c.addDocker(&base, c.addVolumes(&base))
 	c.addCredentials(&base)
+	c.addController(&base)
 
 	pod, err := c.configure(base)
 	if err != nil {
@@ -113,7 +115,7 @@ func (c *Cluster) basePod() corev1.Pod {
 		"SKYPILOT_POD_MEMORY_BYTES_LIMIT":  strconv.FormatInt(requests.Memory().Value(), 10),
 		"SKYPILOT_IN_CLUSTER_CONTEXT_NAME": c.Ref.Region,
 	})
-	mount(&pod, "aloft", AgentDir, emptyDir())
+	mount(&pod, agentVolume, AgentDir, emptyDir())
 	mount(&pod, "dshm", "/dev/shm", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})
 	return pod
 }

@@ -64,7 +64,7 @@ func (c *Cluster) addVolumes(pod *corev1.Pod) (dockerCache string) {
 			source := hostFolder(a.Volume.HostPath)
 			if a.Volume.Type == task.VolumeClaim {
 				source = corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: key}}
-				pod.Spec.SecurityContext = &corev1.PodSecurityContext{FSGroup: new(int64(volumeGroup)), FSGroupChangePolicy: new(corev1.FSGroupChangeOnRootMismatch)}
+				pod.Spec.SecurityContext = claimAccess()
 			}
 			listed[key] = volume(pod, fmt.Sprint("aloft-volume-", i), a.Path, source).Name
 		}
@@ -77,6 +77,10 @@ func (c *Cluster) addVolumes(pod *corev1.Pod) (dockerCache string) {
 		})
 	}
 	return dockerCache
+}
+
+func claimAccess() *corev1.PodSecurityContext {
+	return &corev1.PodSecurityContext{FSGroup: new(int64(volumeGroup)), FSGroupChangePolicy: new(corev1.FSGroupChangeOnRootMismatch)}
 }
 
 // Sweeper is a pod that empties a volume's host path on one node.

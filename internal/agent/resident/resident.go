@@ -1,0 +1,162 @@
+// Package resident keeps one program running on a node, through its own crashes and the agent's.
+package resident
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"reflect"
+	"runtime"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/agent/proctree"
+	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	restartPause = time.Second
+	// stopGrace is less than the time that a pod gets to end.
+	stopGrace = 20 * time.Second
+	pollEvery = 100 * time.Millisecond
+	// maxLogBytes is the size past which the log is set aside at the next start.
+	maxLogBytes = 16 << 20
+	lastWords   = 1 << 10
+)
+
+// Keeper runs a node's resident.
+type Keeper struct {
+	Dir string
+	Env environ.Vars
+	// Occupy keeps the node from being idle until done is called.
+	Occupy func() (done func())
+
+	// mu keeps a program from starting while it is being replaced.
+	mu    sync.Mutex
+	asked wake.Signal
+}
+
+func (k *Keeper) specFile() string    { return filepath.Join(k.Dir, "resident.json") }
+func (k *Keeper) processFile() string { return filepath.Join(k.Dir, "process.json") }
+func (k *Keeper) logFile() string     { return filepath.Join(k.Dir, "resident.log") }
+
+func (k *Keeper) spec() wire.Resident {
+	spec, _ := atomicfile.ReadJSON[wire.Resident](k.specFile()) // most nodes have none
+	return spec
+}
+
+func (k *Keeper) process() proctree.Process {
+	process, _ := atomicfile.ReadJSON[proctree.Process](k.processFile()) // absent until the first start
+	return process
+}
+
+// Find implements wire.FindResident.
+func (k *Keeper) Find(context.Context, wire.None) (wire.Residence, error) {
+	found := wire.Residence{Dir: k.Dir, Arch: runtime.GOARCH, Resident: k.spec()}
+	if log, err := os.Open(k.logFile()); err == nil {
+		defer log.Close()
+		if info, err := log.Stat(); err == nil {
+			tail := make([]byte, lastWords)
+			n, _ := log.ReadAt(tail, max(0, info.Size()-lastWords)) // a short log ends sooner
+			found.LastWords = string(tail[:n])
+		}
+	}
+	return found, nil
+}
+
+// Set implements wire.Reside.
+func (k *Keeper) Set(ctx context.Context, spec wire.Resident) (wire.None, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	defer k.asked.Broadcast()
+	if reflect.DeepEqual(spec, k.spec()) {
+		return wire.None{}, nil
+	}
+	if err := errors.Join(os.MkdirAll(k.Dir, 0o700), atomicfile.WriteJSON(k.specFile(), spec)); err != nil {
+		return wire.None{}, fmt.Errorf("saving the resident: %w", err)
+	}
+	k.Stop(context.WithoutCancel(ctx))
+	return wire.None{}, nil
+}
+
+// Stop ends the program, which a Run that goes on starts again.
+func (k *Keeper) Stop(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, stopGrace)
+	defer cancel()
+	process := k.process()
+	process.Signal(syscall.SIGTERM)
+	outlast(ctx, process)
+	process.Signal(syscall.SIGKILL)
+}
+
+func outlast(ctx context.Context, process proctree.Process) {
+	for process.Alive() && ctx.Err() == nil {
+		_ = wake.After(ctx, pollEvery) // the loop asks ctx
+	}
+}
+
+// Run starts the program as often as it ends, until ctx does.
+func (k *Keeper) Run(ctx context.Context) {
+	for ctx.Err() == nil {
+		asked := k.asked.Next()
+		var retry <-chan time.Time
+		if len(k.spec().Command) > 0 && !k.runOnce(ctx) {
+			retry = time.After(restartPause)
+		}
+		select {
+		case <-asked:
+		case <-retry:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (k *Keeper) runOnce(ctx context.Context) (rests bool) {
+	defer k.Occupy()()
+	if outlast(ctx, k.process()); ctx.Err() != nil { // an earlier agent may have left it running
+		return false
+	}
+	cmd, err := k.start()
+	if err != nil {
+		slog.Error("starting the resident", "error", err)
+		return false
+	}
+	_ = cmd.Wait() // its log says why
+	return cmd.ProcessState.ExitCode() == wire.ResidentRests
+}
+
+func (k *Keeper) start() (*exec.Cmd, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if info, err := os.Stat(k.logFile()); err == nil && info.Size() > maxLogBytes {
+		_ = os.Rename(k.logFile(), k.logFile()+".old") // or else it grows on
+	}
+	log, err := os.OpenFile(k.logFile(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	spec := k.spec()
+	if len(spec.Command) == 0 {
+		return nil, errors.New("it has been removed")
+	}
+	cmd := exec.Command(spec.Command[0], spec.Command[1:]...) //nolint:noctx // it outlives an agent that is replaced
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = k.Dir, k.Env.With(spec.Env).List(), log, log
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		_, _ = fmt.Fprintln(log, err)
+		return nil, err
+	}
+	if err := atomicfile.WriteJSON(k.processFile(), proctree.Identify(cmd.Process.Pid)); err != nil {
+		return nil, errors.Join(err, cmd.Process.Kill(), cmd.Wait()) // nothing could find it again
+	}
+	return cmd, nil
+}

@@ -1,0 +1,124 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/mod/semver"
+
+	"github.com/aloft-run/aloft/internal/agentbin"
+	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/filesync"
+	"github.com/aloft-run/aloft/internal/node"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	// TokenVar gives the server its owner's token, which stays the same so that a client carries on through a restart.
+	TokenVar = "ALOFT_CONTROLLER_TOKEN"
+	// port is where the server listens, on its node's loopback.
+	port = 46581
+)
+
+// build tells which of two copies of aloft is the newer.
+type build struct {
+	Digest  string    `json:"digest"`
+	Version string    `json:"version"`
+	Written time.Time `json:"written"`
+}
+
+func (c *Cluster) ownBuild() (own build, err error) {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		own.Version = info.Main.Version
+	}
+	executable, _ := os.Executable() // Digest reports that
+	if info, err := os.Stat(executable); err == nil {
+		own.Written = info.ModTime().UTC()
+	}
+	own.Digest, err = c.Kits.Digest()
+	return own, err
+}
+
+func (b build) replaces(other build) bool {
+	order := b.Written.Compare(other.Written)
+	if semver.IsValid(b.Version) && semver.IsValid(other.Version) {
+		order = cmp.Or(semver.Compare(b.Version, other.Version), order)
+	}
+	return b.Digest != other.Digest && order > 0
+}
+
+// install makes the node run the server, from this build if that is the newer, and returns how it runs.
+func (c *Cluster) install(ctx context.Context, record *store.Cluster, head node.Client, events event.Sink) (resident wire.Resident, err error) {
+	own, err := c.ownBuild()
+	if err != nil {
+		return resident, err
+	}
+	found, err := head.Residence(ctx)
+	if err != nil {
+		return resident, err
+	}
+	var has build
+	_ = json.Unmarshal([]byte(found.Resident.Note), &has) // a new node has none
+	if has.replaces(own) {
+		return found.Resident, nil
+	}
+	if resident, err = c.resident(record, found); err != nil {
+		return resident, err
+	}
+	if has.Digest == own.Digest || has.Digest != "" && !own.replaces(has) {
+		return resident, head.Reside(ctx, resident)
+	}
+	note, _ := json.Marshal(own) // plain structs always encode
+	resident.Note = string(note)
+	return resident, events.Step("Installing aloft on "+record.Name, func() error {
+		kit, err := c.Kits.Kit(ctx, found.Arch)
+		if err != nil {
+			return err
+		}
+		// The program comes last, so that one which restarts meanwhile has its agents.
+		for _, name := range slices.Backward(slices.Sorted(maps.Keys(kit))) {
+			if err := head.Push(ctx, filesync.Mount(kit[name]), wire.PushRequest{Destination: path.Join(found.Dir, name)}, events); err != nil {
+				return fmt.Errorf("sending %s: %w", name, err)
+			}
+		}
+		return head.Reside(ctx, resident)
+	})
+}
+
+// resident is how the server should run. It has the node's environment, and of the user's only their name and the provider's identity.
+func (c *Cluster) resident(record *store.Cluster, found wire.Residence) (wire.Resident, error) {
+	identity, err := c.Manager.ControllerIdentity(record.Offer.Place, record.Name, roleOf(record))
+	if err != nil {
+		return wire.Resident{}, err
+	}
+	retention := -1
+	if kept := c.Manager.Config.Server.JobLogRetention; kept >= 0 {
+		retention = int(kept.Hours())
+	}
+	command := []string{
+		path.Join(found.Dir, agentbin.KitProgram), "api", "start", "--foreground", "--port", strconv.Itoa(port), "--grace", "5s",
+		"--controller-on", record.Offer.Provider,
+		// Listing a cloud is what lets aloft use a machine's own identity there.
+		"--config", "allowed_clouds=[" + record.Offer.Provider + "]",
+		"--config", "jobs.controller.task_logs_gc_retention_hours=" + strconv.Itoa(retention),
+	}
+	if record.Request.Autostop != nil {
+		command = append(command, "--rest-when-idle")
+	}
+	return wire.Resident{Command: command, Note: found.Resident.Note, Env: identity.Vars.With(environ.Vars{
+		"ALOFT_HOME": path.Join(found.Dir, "state"), "ALOFT_CACHE_DIR": path.Join(found.Dir, agentbin.KitCache),
+		"SKYPILOT_USER": record.OwnerName, "SKYPILOT_USER_ID": record.OwnerID,
+		TokenVar: cmp.Or(found.Resident.Env[TokenVar], c.NewToken()),
+	})}, nil
+}

@@ -1,0 +1,151 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/node"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	// startTimeout bounds the wait for the server to listen, and comebackTimeout that for a durable node to be replaced.
+	startTimeout    = time.Minute
+	comebackTimeout = 3 * time.Minute
+	retryPause      = 200 * time.Millisecond
+)
+
+// ErrStopped means that the controller has turned itself off, as it does only with nothing to look after.
+var ErrStopped = errors.New("the controller is stopped")
+
+// Effort is how far a command goes to reach a controller.
+type Effort int
+
+// The efforts, least first.
+const (
+	// Glance neither starts it nor waits for it to come back.
+	Glance Effort = iota
+	// Wake starts one that is stopped.
+	Wake
+	// Renew also brings its aloft and its settings up to date.
+	Renew
+)
+
+// Link is the way to a controller's server, through its agent.
+type Link struct {
+	// Token is its owner's.
+	Token string
+
+	cluster *Cluster
+	record  *store.Cluster
+}
+
+// Open returns once the server of a controller that is on record answers.
+func (c *Cluster) Open(ctx context.Context, record *store.Cluster, effort Effort, events event.Sink) (*Link, error) {
+	record, head, err := c.reach(ctx, record, effort, events)
+	if err != nil {
+		return nil, err
+	}
+	found, err := head.Residence(ctx)
+	if err == nil && (effort == Renew || len(found.Resident.Command) == 0) {
+		err = c.Manager.Installing(ctx, record.Name, events, func(ctx context.Context) (err error) {
+			found.Resident, err = c.install(ctx, record, head, events)
+			return err
+		})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("starting the controller on %s: %w", record.Name, err)
+	}
+	link := &Link{Token: found.Resident.Env[TokenVar], cluster: c, record: record}
+	conn, err := link.Dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return link, conn.Close()
+}
+
+// reach connects to the agent, and asks the provider only if that fails.
+func (c *Cluster) reach(ctx context.Context, record *store.Cluster, effort Effort, events event.Sink) (*store.Cluster, node.Client, error) {
+	name, started := record.Name, false
+	for deadline, told := time.Now().Add(comebackTimeout), false; ; {
+		head, failure := c.Manager.Head(ctx, record)
+		if failure == nil || ctx.Err() != nil {
+			return record, head, failure
+		}
+		now, err := c.Manager.Refresh(ctx, record, events)
+		switch {
+		case isGone(err):
+			return nil, head, &LostError{Name: name, Idle: record.Request.Autostop != nil && record.Request.Autostop.Down}
+		case err != nil:
+			return nil, head, err
+		case now.Status == store.Stopped && effort == Glance:
+			return nil, head, ErrStopped
+		case now.Status == store.Stopped && !started:
+			if started, err = true, c.Manager.Start(ctx, name, cluster.Start{}, events); err == nil {
+				now, err = c.Manager.Get(ctx, name)
+			}
+		case now.Status == store.Up && record.Status != store.Up: // it has just come back
+		case effort == Glance, !roleOf(now).Durable && now.Status != store.Autostopping, time.Now().After(deadline):
+			return nil, head, fmt.Errorf("the controller %s is not up: %s\n`aloft start %[1]s` repairs it, and `aloft down %[1]s` removes it", name, cmp.Or(now.StatusReason, failure.Error()))
+		default:
+			if !told {
+				events.Notef("Waiting for the controller %s: %s.", name, cmp.Or(now.StatusReason, "it is starting"))
+			}
+			told, err = true, wake.After(ctx, time.Second)
+		}
+		if record = now; err != nil {
+			return nil, head, err
+		}
+	}
+}
+
+// LostError means that a controller's cluster has turned out to be gone, and is off the record.
+type LostError struct {
+	Name string
+	// Idle means that it was set to remove itself when it had nothing to look after.
+	Idle bool
+}
+
+func (e *LostError) Error() string {
+	return fmt.Sprintf("the controller %s is gone, with its records. Clusters that it launched may still be running: "+
+		"`aloft status --discover` finds them, and `aloft down` removes them", e.Name)
+}
+
+// Endpoint is the server's URL, which only Dial can reach.
+func (l *Link) Endpoint() string { return "http://" + l.record.Name }
+
+// Dial connects to the server. It wakes one that rests, and waits for one that is restarting.
+func (l *Link) Dial(ctx context.Context) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	var found wire.Residence
+	for {
+		head, err := l.cluster.Manager.Head(ctx, l.record)
+		if err == nil {
+			var conn net.Conn
+			if conn, err = head.DialContext(ctx, "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port))); err == nil {
+				return conn, nil
+			}
+			if now, err := head.Residence(ctx); err == nil {
+				found = now
+				_ = head.Reside(ctx, found.Resident) // the next attempt shows whether it worked
+			}
+		} else if !roleOf(l.record).Durable {
+			return nil, err
+		}
+		if wake.After(ctx, retryPause) != nil {
+			words := strings.TrimSpace(found.LastWords)
+			return nil, fmt.Errorf("the controller %s does not answer: %w; its log ends: %s", l.record.Name, err, words[strings.LastIndexByte(words, '\n')+1:])
+		}
+	}
+}

@@ -1,0 +1,17 @@
+package gcp
+
+import (
+	"errors"
+
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/provider"
+)
+
+// Delegate implements vm.Delegator.
+func (*cloud) Delegate(place provider.Place, identity string) (provider.Identity, error) {
+	if identity != config.ServiceAccount {
+		return provider.Identity{}, errors.New("a controller needs a service account that may launch machines; set gcp.remote_identity to SERVICE_ACCOUNT")
+	}
+	return provider.Identity{Note: "The controller acts as the project's default service account.", Vars: environ.Vars{"GOOGLE_CLOUD_PROJECT": projectOf(place)}}, nil
+}

@@ -1,0 +1,36 @@
+package kubernetes
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/manifest"
+)
+
+// ControllerIdentity implements provider.ControllerHost. The pod's own variables make its account the context of the same name.
+func (p *Provider) ControllerIdentity(place provider.Place, _ string, _ provider.Controller) (provider.Identity, error) {
+	settings := p.env.Config.Kubernetes.For(place.Region)
+	own, _ := manifest.PodConfig(settings) // an offer has been made, so it is valid
+	switch account := manifest.NamedAccount(settings); {
+	case settings.RemoteIdentity == manifest.LocalCredentials:
+		return provider.Identity{Note: "With `remote_identity: LOCAL_CREDENTIALS` the controller acts as you, and only until that login expires."}, nil
+	case own.Spec.AutomountServiceAccountToken != nil && !*own.Spec.AutomountServiceAccountToken:
+		return provider.Identity{}, errNoToken
+	case account != "":
+		return provider.Identity{Note: fmt.Sprintf("The controller acts as the service account %s, which needs the rights to launch.", account)}, nil
+	}
+	return provider.Identity{Note: fmt.Sprintf("The controller gets a service account of its own, which may launch pods in the namespace %s.", place.Scope)}, nil
+}
+
+// grantLaunching lets a controller's own account launch. One that the user has named is left as it is, as their jobs run as it too.
+func (l *launch) grantLaunching(ctx context.Context) error {
+	if l.Request.Controller == nil || l.Account != l.Ref.CloudName {
+		return nil
+	}
+	role, binding := l.LaunchRights(l.Account)
+	if err := grant(ctx, l.client, role, binding); err != nil {
+		return fmt.Errorf("letting the controller launch pods, for which you need all of deploy/kubernetes/role.yaml yourself: %w", err)
+	}
+	return nil
+}

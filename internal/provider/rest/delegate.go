@@ -1,0 +1,24 @@
+package rest
+
+import (
+	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/provider"
+)
+
+// Lend is the identity of a controller that is given the user's own key.
+func (k Keyring) Lend(vars environ.Vars) (provider.Identity, error) {
+	key, err := k.Read(vars)
+	if err != nil {
+		return provider.Identity{}, err
+	}
+	lent := environ.Vars{k.SecretVar: key.Secret}
+	if k.ScopeVar != "" {
+		lent[k.ScopeVar] = key.Scope
+	}
+	return provider.Identity{Note: "To launch machines, the controller is given your API key.", Vars: lent}, nil
+}
+
+// Delegate implements vm.Delegator.
+func (a *API) Delegate(provider.Place, string) (provider.Identity, error) {
+	return a.keyring.Lend(a.env.Vars)
+}

@@ -1,0 +1,31 @@
+package vm
+
+import (
+	"errors"
+
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/provider"
+)
+
+// Delegator is a cloud whose machines can be given the means to launch others.
+type Delegator interface {
+	// Delegate says as whom a machine acts that is made with a remote_identity, which may be empty.
+	Delegate(place provider.Place, remoteIdentity string) (provider.Identity, error)
+}
+
+// ControllerIdentity implements provider.ControllerHost.
+func (p *Provider) ControllerIdentity(place provider.Place, cluster string, role provider.Controller) (provider.Identity, error) {
+	delegator, ok := p.cloud.(Delegator)
+	identity := p.settings().RemoteIdentity.For(cluster)
+	switch {
+	case role.Durable:
+		return provider.Identity{}, errors.New("cannot honour high_availability, as nothing there replaces a lost machine")
+	case !ok:
+		return provider.Identity{}, errors.New("its machines cannot have an identity to launch others with")
+	case identity == config.NoUpload && p.facts().LendsKey:
+		return provider.Identity{}, errors.New("a controller needs your API key, which `remote_identity: NO_UPLOAD` withholds")
+	case identity == config.NoUpload, identity == config.LocalCredentials:
+		identity = ""
+	}
+	return delegator.Delegate(place, identity)
+}
