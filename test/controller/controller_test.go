@@ -35,12 +35,16 @@ type lab struct {
 	t *testing.T
 }
 
-// onTheLab makes a user with only the documented Role, in a restricted namespace, and adds to their config.
-func onTheLab(t *testing.T, config string) *lab {
+// onTheLab makes a user with only the documented Role, and adds to their config. Only root can write to the lab's volumes.
+func onTheLab(t *testing.T, asRoot bool, config string) *lab {
 	t.Parallel()
 	cluster := testenv.Kubernetes(t)
-	_, _, image := testenv.Images()
+	rootImage, _, image := testenv.Images()
 	l := &lab{cluster, cluster.NewLimitedUser(image), t}
+	if asRoot {
+		image = rootImage
+		l.Kubectl("label", "--overwrite", "namespace", l.Namespace, "pod-security.kubernetes.io/enforce=baseline")
+	}
 	l.Vars["SKYPILOT_USER_ID"] = "abcd1234"
 	l.Write("~/.aloft/config.yaml", fmt.Sprintf("kubernetes: {default_image: %s, ports: podip}\ntools: {supply: false}\n%s", image, config))
 	return l
@@ -128,7 +132,7 @@ func (l *lab) submitSum(attempts int) string {
 }
 
 func TestJobsOutliveTheLoginAndTheController(t *testing.T) {
-	l := onTheLab(t, "jobs: {controller: {resources: {infra: k8s, cpus: 0.2, memory: 0.3}}}")
+	l := onTheLab(t, true, "jobs: {controller: {resources: {infra: k8s, cpus: 0.2, memory: 0.3}}}")
 	l.has(l.submitSum(3), "service account of its own", "Managed Job ID: 1")
 	if _, err := os.Stat(filepath.Join(l.Vars.StateDir(), "server")); err == nil {
 		t.Error("a server was started on the user's machine")
@@ -167,7 +171,7 @@ func TestJobsOutliveTheLoginAndTheController(t *testing.T) {
 }
 
 func TestHighAvailability(t *testing.T) {
-	l := onTheLab(t, "jobs: {controller: {high_availability: true, resources: {cpus: 0.2, memory: 0.3, disk_size: 1}}}")
+	l := onTheLab(t, true, "jobs: {controller: {high_availability: true, resources: {cpus: 0.2, memory: 0.3, disk_size: 1}}}")
 	l.refused("cannot honour high_availability", "jobs", "launch", "-y", "true")
 	if left := l.Leftovers(); len(left) > 0 {
 		t.Errorf("a refused launch left %v", left)
@@ -191,7 +195,7 @@ func TestHighAvailability(t *testing.T) {
 }
 
 func TestServices(t *testing.T) {
-	l := onTheLab(t, "serve: {controller: {resources: {infra: k8s, cpus: 0.2, memory: 0.3}}}")
+	l := onTheLab(t, false, "serve: {controller: {resources: {infra: k8s, cpus: 0.2, memory: 0.3}}}")
 	l.Write("site/index.html", "from the workdir\n")
 	l.has(l.Must("serve", "up", "-y", "-n", "web", l.Write("web.yaml",
 		"{workdir: site, resources: {cpus: 0.1, memory: 0.1, ports: 8080}, service: {readiness_probe: /, replicas: 1}, run: httpd -f -p 8080}")), "Endpoint: http://")

@@ -1,0 +1,62 @@
+package resident
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/testenv"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+func TestResident(t *testing.T) {
+	var occupied atomic.Int32
+	k := &Keeper{Dir: filepath.Join(t.TempDir(), "resident"), Env: environ.Vars{"PATH": os.Getenv("PATH")}, Occupy: func() func() {
+		occupied.Add(1)
+		return func() { occupied.Add(-1) }
+	}}
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := make(chan struct{})
+	go func() { defer close(ended); k.Run(ctx) }()
+	defer func() { cancel(); k.Stop(t.Context()); <-ended }()
+
+	set := func(word, script string) {
+		t.Helper()
+		if _, err := k.Set(ctx, wire.Resident{Command: []string{"sh", "-c", "echo $WORD; " + script}, Env: map[string]string{"WORD": word}}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	await := func(starts string, busy int32) {
+		t.Helper()
+		testenv.Eventually(t, time.Minute, func() error {
+			found, err := k.Find(ctx, wire.None{})
+			if got := strings.Join(strings.Fields(found.LastWords), " "); got != starts || occupied.Load() != busy {
+				err = errors.Join(err, fmt.Errorf("it has started as %q and occupies the node %d times, want %q and %d", got, occupied.Load(), starts, busy))
+			}
+			return err
+		})
+	}
+
+	const failOnce = "[ -e failed ] && exec sleep 600; : >failed; exit 1"
+	set("a", failOnce)
+	await("a a", 1)
+	before := k.process()
+	if set("a", failOnce); !before.Alive() {
+		t.Error("setting the same resident again ended it")
+	}
+
+	rest := fmt.Sprint("exit ", wire.ResidentRests)
+	if set("b", rest); before.Alive() {
+		t.Error("the resident that was replaced still runs")
+	}
+	await("a a b", 0)
+	set("b", rest)
+	await("a a b b", 0)
+}
