@@ -62,8 +62,8 @@ type PlacedController struct {
 	cluster *controller.Cluster
 }
 
-// PlacedController returns the caller's controller of a kind, whether or not it has been launched.
-func (s *Service) PlacedController(ctx context.Context, call Call, kind ControllerKind) (*PlacedController, error) {
+// ControllerOf returns the caller's controller of a kind, whether or not it has been launched.
+func ControllerOf(ctx context.Context, s *Service, call Call, kind ControllerKind) (*PlacedController, error) {
 	m, err := s.manager(ctx, call)
 	if err != nil {
 		return nil, err

@@ -22,7 +22,7 @@ func (a *app) findController(ctx context.Context, call api.Call, kind api.Contro
 	if a.remote != nil {
 		return nil, nil
 	}
-	placed, err := a.service.PlacedController(ctx, call, kind)
+	placed, err := api.ControllerOf(ctx, a.service, call, kind)
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +46,7 @@ func (a *app) readyController(ctx context.Context, call api.Call, kind api.Contr
 	} else if a.remote != nil {
 		return nil, nil
 	}
-	placed, err := a.service.PlacedController(ctx, call, kind)
+	placed, err := api.ControllerOf(ctx, a.service, call, kind)
 	if err != nil {
 		return nil, err
 	}

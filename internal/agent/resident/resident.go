@@ -106,7 +106,9 @@ func outlast(ctx context.Context, process proctree.Process) {
 // Run starts the program as often as it ends, until ctx does.
 func (k *Keeper) Run(ctx context.Context) {
 	for ctx.Err() == nil {
+		k.mu.Lock()
 		asked := k.asked.Next()
+		k.mu.Unlock()
 		var retry <-chan time.Time
 		if len(k.spec().Command) > 0 && !k.runOnce(ctx) {
 			retry = time.After(restartPause)
