@@ -76,9 +76,3 @@ func (m *Manager) isBeyondController(p provider.Provider) bool {
 func (m *Manager) Installing(ctx context.Context, name string, events event.Sink, work func(context.Context) error) error {
 	return m.exclusively(ctx, name, "installation", events, work)
 }
-
-// CanStop reports whether the nodes of an offer can be turned off.
-func (m *Manager) CanStop(offer provider.Offer) bool {
-	p, err := m.Provider(offer.Provider)
-	return err == nil && canStop(p, offer) == nil
-}

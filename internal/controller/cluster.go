@@ -74,7 +74,7 @@ func (c *Cluster) Launch(ctx context.Context, t *task.Task, choices []plan.Choic
 		return fmt.Errorf("launching the controller: %w", err)
 	}
 	record, err := c.Manager.Get(ctx, c.Name())
-	if err != nil || t.Autostop != nil || !c.Manager.CanStop(record.Offer) || record.Offer.BilledStopped {
+	if err != nil || t.Autostop != nil || !c.Manager.CanStop(record) || record.Offer.BilledStopped {
 		return err
 	}
 	if err := c.Manager.SetAutostop(ctx, c.Name(), &task.Autostop{IdleMinutes: defaultIdleMinutes}, events); err != nil {
