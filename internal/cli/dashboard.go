@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"html"
 	"net/url"
+	"os"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
@@ -56,7 +58,7 @@ func (a *app) openPage(ctx context.Context, page string, inBrowser bool) error {
 	// The browser is handed a file, as everyone on this machine can read a program's arguments.
 	path := filepath.Join(a.vars.StateDir(), "dashboard.html")
 	redirect := `<!doctype html><title>aloft</title><meta http-equiv="refresh" content="0;url=` + html.EscapeString(link) + `">`
-	if err := atomicfile.Write(path, []byte(redirect), 0o600); err != nil {
+	if err := cmp.Or(os.MkdirAll(a.vars.StateDir(), 0o700), atomicfile.Write(path, []byte(redirect), 0o600)); err != nil {
 		return fmt.Errorf("opening a browser: %w", err)
 	}
 	a.openBrowser(ctx, (&url.URL{Scheme: "file", Path: path}).String())

@@ -30,7 +30,7 @@ func TestOwnDashboard(t *testing.T) {
 	t.Parallel()
 	user := testenv.NewUser(t).WithReplicaProgram()
 	user.Write("~/.aloft/config.yaml", `{allowed_clouds: [local], tools: {supply: false}, dashboard: {external_links: [{label: '`+markup+`', regex: 'runs\.test'}]}}`)
-	user.Vars["USER"] = markup // a cluster, a job or a service cannot be given such a name
+	user.Vars["USER"] = markup + "\x1b[31m" // a cluster, a job or a service cannot be given such a name
 	b := newBrowser(t)
 
 	// What would be the browser notes its arguments, where the link must not be.
@@ -77,7 +77,7 @@ func TestOwnDashboard(t *testing.T) {
 		b.press("gc")
 		user.Must("launch", "-y", "-d", "-c", "dev", "--env", "GATE="+gate, hostileLog)
 		b.use("td a", "dev")
-		b.sees(".who", markup)
+		b.sees(".who", user.Vars["USER"])
 		b.sees("details", "<img class=injected")
 		b.sees(".log a", markup)
 		b.sees(".lines div", markup, "red link \ufffdend", "step 3 of 3", "other.test")
