@@ -22,7 +22,7 @@ const patience = time.Minute
 // tab is a browser's tab. An exception in a page, or a breach of its policy, fails the test.
 type tab struct {
 	t   *testing.T
-	ctx context.Context
+	ctx context.Context //nolint:containedctx // it is how chromedp names a tab
 }
 
 func newBrowser(t *testing.T) tab {
