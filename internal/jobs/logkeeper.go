@@ -73,7 +73,7 @@ func (l *logKeeper) ReadFrom(r io.Reader) (total int64, err error) {
 			}
 		}
 		switch {
-		case err == io.EOF: //nolint:errorlint // a Reader returns it as it is
+		case err == io.EOF:
 			return total, nil
 		case err != nil:
 			return total, err

@@ -82,10 +82,12 @@ func (r Reader) Copy(ctx context.Context, id int, at Position, last int, follow 
 				if state.Status != store.JobRunning && state.Status != store.JobRecovering || state.Details != lastCause(state) {
 					tell(event.Note, fmt.Sprintf("%s is %s%s", state.Name, state.Status, colon(state.Details)))
 				}
-				break
+				if follow {
+					break
+				}
 			}
 		}
-		if at.Task > last || !follow {
+		if at.Task > last {
 			return job, nil
 		}
 		if err := r.await(ctx, changed); err != nil {

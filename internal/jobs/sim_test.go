@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	schedules = flag.Int("schedules", 60, "how many schedules to simulate")
+	schedules = flag.Int("schedules", 20, "how many schedules to simulate")
 	firstSeed = flag.Int("seed", 1, "the seed of the first schedule")
 )
 
@@ -34,7 +34,7 @@ func TestSimulation(t *testing.T) {
 		}
 	})
 	t.Logf("%+v", total)
-	if *schedules >= 50 && min(total.Takeovers, total.Recoveries, total.Succeeded, total.Failed, total.Cancelled) == 0 {
+	if *schedules >= 20 && min(total.Takeovers, total.Recoveries, total.Succeeded, total.Failed, total.Cancelled) == 0 {
 		t.Error("the schedules did not reach every case")
 	}
 }

@@ -215,11 +215,8 @@ type process struct {
 
 func (p *process) hazard() error {
 	time.Sleep(p.upTo(20 * time.Millisecond))
-	switch {
-	case p.strikes(150):
-		p.kill()
-	case p.strikes(150):
-		p.freeze()
+	if p.strikes(75) {
+		[]func(){p.kill, p.freeze}[p.intN(2)]()
 	}
 	p.mu.Lock()
 	frozenUntil := p.frozenUntil

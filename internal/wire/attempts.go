@@ -11,7 +11,7 @@ const (
 // Superseded is the code with which Submit refuses an attempt that was revoked or replaced.
 const Superseded Code = "superseded"
 
-// HostsFile, under a node's home, lists the names of SetHosts as /etc/hosts would.
+// HostsFile is under a node's home, and lists the names of SetHosts as /etc/hosts would.
 const HostsFile = ".sky/jobgroup_hosts"
 
 // Attempt names one try at a task of a managed job. A head runs one attempt of

@@ -4,6 +4,7 @@ package bench_test
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -11,7 +12,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -28,13 +28,14 @@ import (
 // awaitJobs waits until so many of a user's jobs pass a filter.
 func awaitJobs(t *testing.T, user *testenv.User, filter store.JobFilter, want int) {
 	t.Helper()
-	state, err := store.Open(t.Context(), user.Vars.StateDir())
+	ctx := context.Background() // it is also called once the test's own has ended
+	state, err := store.Open(ctx, user.Vars.StateDir())
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer state.Close()
-	for deadline := time.Now().Add(20 * time.Minute); ; time.Sleep(200 * time.Millisecond) {
-		if have, err := state.CountJobs(t.Context(), filter); have == want && err == nil {
+	for deadline := time.Now().Add(20 * time.Minute); ; time.Sleep(500 * time.Millisecond) {
+		if have, err := state.CountJobs(ctx, filter); have == want && err == nil {
 			return
 		} else if time.Now().After(deadline) {
 			t.Fatalf("%d jobs are %+v, not %d (%v)", have, filter, want, err)
@@ -111,8 +112,7 @@ func TestThousandJobsThroughAPool(t *testing.T) {
 func TestTenThousandRunningJobs(t *testing.T) {
 	const count = 10_000
 	user, program := testenv.NewUser(t), filepath.Join(t.TempDir(), "simfleet")
-	build := exec.CommandContext(t.Context(), "go", "build", "-tags", "bench", "-o", program, "./simfleet")
-	succeed(t, build)
+	succeed(t, exec.CommandContext(t.Context(), "go", "build", "-tags", "bench", "-o", program, "./simfleet"))
 	user.Vars["SIMFLEET"] = "127.0.0.1:" + freePort(t)
 	for _, args := range [][]string{{"nodes", user.Vars["SIMFLEET"]}, {"api", "start", "--foreground", "--single-user", "--port", "0"}} {
 		process := exec.CommandContext(t.Context(), program, args...)
@@ -172,5 +172,5 @@ func TestTenThousandRunningJobs(t *testing.T) {
 	peak, early, late := peakMiB(string(status)), slices.Max(resident[:24]), slices.Max(resident[24:])
 	verdict(t, 0 < peak && peak <= 1024, "%-46s %.0f MiB at its peak (limit 1024)", "controller of 10,000 running jobs", peak)
 	verdict(t, late <= 1.05*early, "%-46s %.0f MiB, and two minutes later %.0f (limit +5%%)", "its memory over time", early, late)
-	_ = syscall.Kill(notice.PID, syscall.SIGKILL) // it has nothing worth an orderly end
+
 }

@@ -17,6 +17,7 @@ CREATE TABLE managed_jobs (
     record     TEXT NOT NULL    -- JSON
 );
 CREATE INDEX managed_jobs_unfinished ON managed_jobs (realm, priority DESC, id, cancel) WHERE done_at = 0;
+CREATE INDEX managed_jobs_by_owner ON managed_jobs (owner_id, done_at) WHERE done_at = 0;
 CREATE INDEX managed_jobs_by_pool ON managed_jobs (pool, worker) WHERE done_at = 0;
 CREATE INDEX managed_jobs_by_submission ON managed_jobs (submission, done_at);
 CREATE INDEX managed_jobs_to_prune ON managed_jobs (done_at) WHERE NOT pruned;
