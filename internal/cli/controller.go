@@ -2,7 +2,7 @@ package cli
 
 import (
 	"context"
-	"errors"
+
 	"fmt"
 	"strings"
 
@@ -15,6 +15,7 @@ import (
 type placedController struct {
 	*api.Client
 	name string
+	link *api.ControllerLink
 }
 
 // findController returns the user's controller of a kind, or nil if that work is not on one. It needs a.call first.
@@ -32,7 +33,7 @@ func (a *app) findController(ctx context.Context, call api.Call, kind api.Contro
 	}
 	transport := client.Through(client.Login{Endpoint: link.Endpoint(), Token: link.Token}, link.Dial)
 	a.clients = append(a.clients, transport)
-	return &placedController{api.NewClient(transport), placed.Name()}, nil
+	return &placedController{api.NewClient(transport), placed.Name(), link}, nil
 }
 
 // readyController is findController for new work. It launches the controller if the config asks for one that is not there.
@@ -98,28 +99,49 @@ func liveWork(ctx context.Context, call api.Call, ops *api.Client, kind api.Cont
 	return strings.Join(work, " and "), err
 }
 
+func kindOfController(name string) api.ControllerKind {
+	if strings.HasPrefix(name, "sky-serve-") {
+		return api.ServeController
+	}
+	return api.JobsController
+}
+
+// workOf is liveWork for a controller's cluster. Unless in haste it starts one that is stopped, as someone else may have stopped it.
+func (a *app) workOf(ctx context.Context, call api.Call, c *api.Cluster, inHaste bool) (string, error) {
+	kind, effort := kindOfController(c.Name), api.Wake
+	if c.Owner.ID != call.Caller.ID {
+		return "", fmt.Errorf("%s is %s's", c.Name, c.Owner.Name)
+	} else if inHaste {
+		effort = api.Glance
+	}
+	found, err := a.findController(ctx, call, kind, effort)
+	if found == nil {
+		return "", err
+	}
+	return liveWork(ctx, call, found.Client, kind)
+}
+
 // downController removes a controller that looks after nothing. With purge it need not answer.
 func (a *app) downController(ctx context.Context, call api.Call, name string, how api.DownOptions) error {
-	if found, err := a.api.Status(ctx, call, api.StatusRequest{Patterns: []string{name}}, a.asides()); len(found) == 0 {
+	request := api.StatusRequest{Patterns: []string{name}}
+	clusters, err := a.api.Status(ctx, call, request, a.asides())
+	if len(clusters) == 0 {
 		return err
 	}
-	kind := api.JobsController
-	if strings.HasPrefix(name, "sky-serve-") {
-		kind = api.ServeController
+	work, failure := a.workOf(ctx, call, &clusters[0], how.Purge)
+	if clusters, err = a.api.Status(ctx, call, request, nil); len(clusters) == 0 { // asking has shown that it is gone
+		if failure != nil {
+			a.asides().Warnf("%v.", failure)
+		}
+		return err
 	}
-	var work string
-	found, err := a.findController(ctx, call, kind, api.Glance)
-	if found != nil && found.name != name {
-		err = errors.New("it is another user's")
-	} else if found != nil {
-		work, err = liveWork(ctx, call, found.Client, kind)
-	}
+
 	switch {
 	case work != "":
 		return fmt.Errorf("%s still looks after %s, so it stays", name, work)
-	case err != nil && !how.Purge:
-		return fmt.Errorf("%w\nIt may still have work, so it stays; --purge removes it unasked", err)
-	case err != nil:
+	case failure != nil && !how.Purge:
+		return fmt.Errorf("%w\nIt may still have work, so it stays; --purge removes it unasked", failure)
+	case failure != nil:
 		a.asides().Warnf("Any clusters that %s launched stay up; `%s status --discover` finds them.", name, a.program)
 	}
 	a.out.Printf("Removing %s erases all its records and logs.\n", name)

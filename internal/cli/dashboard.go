@@ -16,42 +16,55 @@ import (
 )
 
 func (a *app) dashboardCommand() *cobra.Command {
-	cmd := a.pageCommand("/", "Open the dashboard in a browser")
+	cmd := a.pageCommand("", "/", "Open the dashboard in a browser")
 	cmd.Aliases = []string{"ui"}
 	return cmd
 }
 
-func (a *app) pageCommand(page, short string) *cobra.Command {
+// pageCommand opens a page, which is that of the user's controller of a kind if they have one.
+func (a *app) pageCommand(kind api.ControllerKind, page, short string) *cobra.Command {
 	var noBrowser bool
 	cmd := &cobra.Command{
 		Use:   "dashboard",
 		Short: short,
 		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return a.openPage(cmd.Context(), page, !noBrowser) },
+		RunE:  func(cmd *cobra.Command, _ []string) error { return a.openPage(cmd.Context(), kind, page, !noBrowser) },
 	}
 	cmd.Flags().BoolVar(&noBrowser, "no-browser", false, "print the link, and do not open it")
 	return cmd
 }
 
-func (a *app) openPage(ctx context.Context, page string, inBrowser bool) error {
+func (a *app) openPage(ctx context.Context, kind api.ControllerKind, page string, inBrowser bool) error {
 	call, err := a.call()
 	if err != nil {
 		return err
+	}
+	if kind != "" {
+		if placed, err := a.findController(ctx, call, kind, api.Wake); err != nil {
+			return err
+		} else if placed != nil {
+			return a.openControllerPage(ctx, call, placed, page, inBrowser)
+		}
 	}
 	server, err := a.server(ctx)
 	if err != nil {
 		return err
 	}
-	link, err := api.NewClient(server).BrowserLink(ctx, call, api.None{}, nil)
+	if err = a.showLink(ctx, call, api.NewClient(server), server.Endpoint(), page, inBrowser); err == nil && a.remote == nil {
+		a.asides().Notef("A background server on this machine shows the dashboard for as long as a page is open.")
+		a.noteControllers(ctx, call)
+	}
+	return err
+}
+
+func (a *app) showLink(ctx context.Context, call api.Call, server *api.Client, endpoint, page string, inBrowser bool) error {
+	link, err := server.BrowserLink(ctx, call, api.None{}, nil)
 	if err != nil {
 		return err
 	}
-	link = server.Endpoint() + link + "&next=" + url.QueryEscape(page)
+	link = endpoint + link + "&next=" + url.QueryEscape(page)
 	a.out.Printf("%s\n", link)
 	a.asides().Notef("The link signs one browser in, within a minute.")
-	if a.remote == nil {
-		a.asides().Notef("A background server on this machine shows the dashboard for as long as a page is open.")
-	}
 	if !inBrowser {
 		return nil
 	}

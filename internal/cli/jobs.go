@@ -11,7 +11,7 @@ import (
 func (a *app) jobsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "jobs", Short: "Run jobs that recover by themselves when their machines are lost"}
 	cmd.AddCommand(a.jobsLaunchCommand(), a.jobsQueueCommand(), a.jobsLogsCommand(), a.jobsCancelCommand(), a.poolCommand())
-	cmd.AddCommand(a.pageCommand("/jobs", "Open the dashboard's page of managed jobs in a browser"))
+	cmd.AddCommand(a.pageCommand(api.JobsController, "/jobs", "Open the dashboard's page of managed jobs in a browser"))
 	return onlyGroups(cmd)
 }
 

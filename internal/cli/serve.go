@@ -16,6 +16,7 @@ import (
 func (a *app) serveCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "serve", Short: "Keep replicas of a task behind one endpoint"}
 	cmd.AddCommand(a.serveUpCommand(), a.serveUpdateCommand(), a.serveRollbackCommand(), a.serveStatusCommand(), a.serveLogsCommand(), a.serveDownCommand())
+	cmd.AddCommand(a.pageCommand(api.ServeController, "/services", "Open the dashboard's page of services in a browser"))
 	return cmd
 }
 
@@ -46,7 +47,7 @@ func keeperOf(pools bool) api.ControllerKind {
 
 func (a *app) placedOrServer(ctx context.Context, call api.Call, placed *placedController) (*api.Client, serviceHost, error) {
 	if placed != nil {
-		return placed.Client, a.hostOn(ctx, call, placed.name), nil
+		return placed.Client, a.hostOn(ctx, call, placed.name, addressWait), nil
 	}
 	server, err := a.server(ctx)
 	if err != nil {

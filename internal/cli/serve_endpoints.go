@@ -12,8 +12,11 @@ import (
 	"github.com/aloft-run/aloft/internal/api"
 )
 
-// addressWait bounds the wait for a load balancer, which a later command may find ready.
-const addressWait = 15 * time.Second
+// These bound the wait for a load balancer's address: for a service that is being changed, and for a listing.
+const (
+	addressWait   = 30 * time.Second
+	addressGlance = 3 * time.Second
+)
 
 // serviceHost is where the endpoints of services are: on the host with a name, or behind the ports that a controller has opened.
 type serviceHost struct {
@@ -29,17 +32,20 @@ func hostOf(endpoint string) serviceHost {
 }
 
 // hostOn asks for a controller's addresses once, when the first is needed.
-func (a *app) hostOn(ctx context.Context, call api.Call, controller string) serviceHost {
-	addresses := sync.OnceValues(func() (map[int]string, error) {
-		ctx, cancel := context.WithTimeout(ctx, addressWait)
+func (a *app) hostOn(ctx context.Context, call api.Call, controller string, patience time.Duration) serviceHost {
+	addresses := sync.OnceValue(func() map[int]string {
+		ctx, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
-		return a.api.Endpoints(ctx, call, api.OnCluster{Cluster: controller}, nil)
+		all, err := a.api.Endpoints(ctx, call, api.OnCluster{Cluster: controller}, nil)
+		if err != nil && ctx.Err() != nil {
+			a.asides().Warnf("The controller has no address yet; `%s status --endpoints %s` waits for one, or says why there is none.", a.program, controller)
+		} else if err != nil {
+			a.asides().Warnf("The controller's address is not known: %v", err)
+		}
+		return all
 	})
 	return serviceHost{name: controller, opened: func(port int) string {
-		all, err := addresses()
-		if err != nil {
-			a.asides().Warnf("The controller has no address yet: %v", err)
-		}
+		all := addresses()
 		if all[port] == "" {
 			a.asides().Notef("Port %d cannot be reached from outside; `%s port-forward %s %[1]d` reaches it.", port, a.program, controller)
 		}

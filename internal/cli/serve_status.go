@@ -61,7 +61,7 @@ func (a *app) listServices(ctx context.Context, call api.Call, req api.ServicesR
 		return nil, host, err
 	} else if placed != nil {
 		states, err = placed.Services(ctx, call, req, a.asides())
-		return states, a.hostOn(ctx, call, placed.name), err
+		return states, a.hostOn(ctx, call, placed.name, addressGlance), err
 	}
 	if states, err = a.api.Services(ctx, call, req, a.asides()); err == nil && len(states) > 0 {
 		_, host, err = a.placedOrServer(ctx, call, nil)

@@ -20,6 +20,7 @@ import (
 	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/filesync"
 	"github.com/aloft-run/aloft/internal/node"
+	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/wire"
 )
@@ -73,7 +74,11 @@ func (c *Cluster) install(ctx context.Context, record *store.Cluster, head node.
 	if has.replaces(own) {
 		return found.Resident, nil
 	}
-	if resident, err = c.resident(record, found); err != nil {
+	identity, err := c.Manager.ControllerIdentity(record.Offer.Place, record.Name, roleOf(record))
+	if err == nil {
+		err = send(ctx, head, identity.Files, found.Dir, events)
+	}
+	if resident = c.resident(record, identity, found); err != nil {
 		return resident, err
 	}
 	if has.Digest == own.Digest || has.Digest != "" && !own.replaces(has) {
@@ -83,25 +88,28 @@ func (c *Cluster) install(ctx context.Context, record *store.Cluster, head node.
 	resident.Note = string(note)
 	return resident, events.Step("Installing aloft on "+record.Name, func() error {
 		kit, err := c.Kits.Kit(ctx, found.Arch)
+		if err == nil {
+			err = send(ctx, head, kit, found.Dir, events)
+		}
 		if err != nil {
 			return err
-		}
-		// The program comes last, so that one which restarts meanwhile has its agents.
-		for _, name := range slices.Backward(slices.Sorted(maps.Keys(kit))) {
-			if err := head.Push(ctx, filesync.Mount(kit[name]), wire.PushRequest{Destination: path.Join(found.Dir, name)}, events); err != nil {
-				return fmt.Errorf("sending %s: %w", name, err)
-			}
 		}
 		return head.Reside(ctx, resident)
 	})
 }
 
-// resident is how the server should run. It has the node's environment, and of the user's only their name and the provider's identity.
-func (c *Cluster) resident(record *store.Cluster, found wire.Residence) (wire.Resident, error) {
-	identity, err := c.Manager.ControllerIdentity(record.Offer.Place, record.Name, roleOf(record))
-	if err != nil {
-		return wire.Resident{}, err
+// send goes by names, backwards. So a kit's program comes last, and has its agents if it restarts meanwhile.
+func send(ctx context.Context, head node.Client, files map[string]string, dir string, events event.Sink) error {
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(files))) {
+		if err := head.Push(ctx, filesync.Mount(files[name]), wire.PushRequest{Destination: path.Join(dir, name)}, events); err != nil {
+			return fmt.Errorf("sending %s: %w", name, err)
+		}
 	}
+	return nil
+}
+
+// resident is how the server should run. It has the node's environment, and of the user's only their name and the provider's identity.
+func (c *Cluster) resident(record *store.Cluster, identity provider.Identity, found wire.Residence) wire.Resident {
 	retention := -1
 	if kept := c.Manager.Config.Server.JobLogRetention; kept >= 0 {
 		retention = int(kept.Hours())
@@ -120,5 +128,5 @@ func (c *Cluster) resident(record *store.Cluster, found wire.Residence) (wire.Re
 		"ALOFT_HOME": path.Join(found.Dir, "state"), "ALOFT_CACHE_DIR": path.Join(found.Dir, agentbin.KitCache),
 		"SKYPILOT_USER": record.OwnerName, "SKYPILOT_USER_ID": record.OwnerID,
 		TokenVar: cmp.Or(found.Resident.Env[TokenVar], c.NewToken()),
-	})}, nil
+	})}
 }

@@ -25,7 +25,7 @@ const (
 	retryPause      = 200 * time.Millisecond
 )
 
-// ErrStopped means that the controller has turned itself off, as it does only with nothing to look after.
+// ErrStopped means that the controller is off, as it is by itself only with nothing to look after.
 var ErrStopped = errors.New("the controller is stopped")
 
 // Effort is how far a command goes to reach a controller.
@@ -79,8 +79,13 @@ func (c *Cluster) reach(ctx context.Context, record *store.Cluster, effort Effor
 	name, started := record.Name, false
 	for deadline, told := time.Now().Add(comebackTimeout), false; ; {
 		head, failure := c.Manager.Head(ctx, record)
+		if failure == nil && record.Status != store.Up {
+			_, _ = c.Manager.Refresh(ctx, record, events) // only so that `status` shows that it is back
+		}
 		if failure == nil || ctx.Err() != nil {
 			return record, head, failure
+		} else if record.Status == store.Stopped && effort == Glance {
+			return nil, head, ErrStopped
 		}
 		now, err := c.Manager.Refresh(ctx, record, events)
 		switch {
@@ -89,14 +94,14 @@ func (c *Cluster) reach(ctx context.Context, record *store.Cluster, effort Effor
 		case err != nil:
 			return nil, head, err
 		case now.Status == store.Stopped && effort == Glance:
-			return nil, head, ErrStopped
 		case now.Status == store.Stopped && !started:
 			if started, err = true, c.Manager.Start(ctx, name, cluster.Start{}, events); err == nil {
 				now, err = c.Manager.Get(ctx, name)
 			}
 		case now.Status == store.Up && record.Status != store.Up: // it has just come back
 		case effort == Glance, !roleOf(now).Durable && now.Status != store.Autostopping, time.Now().After(deadline):
-			return nil, head, fmt.Errorf("the controller %s is not up: %s\n`aloft start %[1]s` repairs it, and `aloft down %[1]s` removes it", name, cmp.Or(now.StatusReason, failure.Error()))
+			return nil, head, fmt.Errorf("the controller %s is not up: %s\nIf it does not come back, `aloft start %[1]s` repairs it, which loses the records of a node that it must replace",
+				name, cmp.Or(now.StatusReason, failure.Error()))
 		default:
 			if !told {
 				events.Notef("Waiting for the controller %s: %s.", name, cmp.Or(now.StatusReason, "it is starting"))

@@ -20,6 +20,8 @@ type Identity struct {
 	Note string
 	// Vars make aloft on the node use it. They may hold a key.
 	Vars environ.Vars
+	// Files are what else it needs there, by their paths in its working folder and on this machine.
+	Files map[string]string
 }
 
 // MemoryLimitVar is set on a controller's node to the bytes that it may use, if that is less than its machine has.

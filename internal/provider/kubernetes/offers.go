@@ -77,7 +77,7 @@ func (p *Provider) offer(ctx context.Context, place provider.Place, f fleet.Flee
 			fit.Notes = append(fit.Notes, fmt.Sprintf("Whether GPU pods need the RuntimeClass nvidia is not known: %v.", err))
 		}
 	}
-	if req.Resources.DiskGB > 0 {
+	if req.Resources.DiskGB > 0 && (req.Controller == nil || !req.Controller.Durable) {
 		fit.Notes = append(fit.Notes, "disk_size makes no disk here: pods use their node's. ephemeral_storage reserves some of it.")
 	}
 	if fit.Hosts > 1 {

@@ -30,13 +30,14 @@ type API struct {
 	Client
 	env     provider.Env
 	keyring Keyring
+	urlVar  string
 }
 
 // NewAPI touches neither disk nor network.
 func NewAPI(env provider.Env, v Vendor) *API {
-	a := &API{env: env, keyring: v.Keyring}
+	a := &API{env: env, keyring: v.Keyring, urlVar: "ALOFT_" + strings.ToUpper(v.Name) + "_URL"}
 	a.Client = Client{
-		HTTP: sync.OnceValue(env.HTTPClient), Base: cmp.Or(env.Vars["ALOFT_"+strings.ToUpper(v.Name)+"_URL"], v.URL), Reach: v.Reach, Advice: v.Keyring.Advice,
+		HTTP: sync.OnceValue(env.HTTPClient), Base: cmp.Or(env.Vars[a.urlVar], v.URL), Reach: v.Reach, Advice: v.Keyring.Advice,
 		Credential: func(context.Context) (Credential, error) {
 			key, err := a.Key()
 			if v.Header != "" {

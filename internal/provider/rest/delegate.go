@@ -20,5 +20,9 @@ func (k Keyring) Lend(vars environ.Vars) (provider.Identity, error) {
 
 // Delegate implements vm.Delegator.
 func (a *API) Delegate(provider.Place, string) (provider.Identity, error) {
-	return a.keyring.Lend(a.env.Vars)
+	lent, err := a.keyring.Lend(a.env.Vars)
+	if url := a.env.Vars[a.urlVar]; url != "" && err == nil { // the key must go nowhere else
+		lent.Vars[a.urlVar] = url
+	}
+	return lent, err
 }

@@ -3,6 +3,7 @@ package vm
 import (
 	"errors"
 
+	"github.com/aloft-run/aloft/internal/catalog"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 )
@@ -27,5 +28,8 @@ func (p *Provider) ControllerIdentity(place provider.Place, cluster string, role
 	case identity == config.NoUpload, identity == config.LocalCredentials:
 		identity = ""
 	}
-	return delegator.Delegate(place, identity)
+	delegated, err := delegator.Delegate(place, identity)
+	prices, files := catalog.Handover(p.env.Vars, p.facts().Catalog.Cloud)
+	delegated.Vars, delegated.Files = delegated.Vars.With(prices), files
+	return delegated, err
 }

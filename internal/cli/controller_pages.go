@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"net"
+
+	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/duplex"
+)
+
+// openControllerPage shows a page of a controller's own dashboard, through a port on loopback, until ctx ends.
+func (a *app) openControllerPage(ctx context.Context, call api.Call, placed *placedController, page string, inBrowser bool) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return fmt.Errorf("opening a port for the dashboard: %w", err)
+	}
+	defer listener.Close()
+	if err := a.showLink(ctx, call, placed.Client, "http://"+listener.Addr().String(), page, inBrowser); err != nil {
+		return err
+	}
+	warnings := a.asides()
+	warnings.Notef("The page comes from %s, for as long as this command runs.", placed.name)
+	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	for {
+		socket, err := listener.Accept()
+		if ctx.Err() != nil {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		go func() {
+			defer socket.Close()
+			if server, err := placed.link.Dial(ctx); err == nil {
+				duplex.Join(ctx, socket, server)
+			} else if ctx.Err() == nil {
+				warnings.Warnf("%v", err)
+			}
+		}()
+	}
+}
+
+// noteControllers says which work this machine's own dashboard does not show.
+func (a *app) noteControllers(ctx context.Context, call api.Call) {
+	clusters, _ := a.api.Status(ctx, call, api.StatusRequest{}, nil) // it is only a hint
+	for i := range clusters {
+		if name := clusters[i].Name; api.IsController(name) {
+			a.asides().Notef("`%s %s dashboard` shows the work of %s.", a.program, kindOfController(name), name)
+		}
+	}
+}
