@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-
 	"fmt"
 	"strings"
 
@@ -135,7 +134,6 @@ func (a *app) downController(ctx context.Context, call api.Call, name string, ho
 		}
 		return err
 	}
-
 	switch {
 	case work != "":
 		return fmt.Errorf("%s still looks after %s, so it stays", name, work)

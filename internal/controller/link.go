@@ -37,7 +37,7 @@ const (
 	Glance Effort = iota
 	// Wake starts one that is stopped.
 	Wake
-	// Renew also brings its aloft and its settings up to date.
+	// Renew also installs its aloft and its settings, or brings them up to date.
 	Renew
 )
 
@@ -50,14 +50,17 @@ type Link struct {
 	record  *store.Cluster
 }
 
-// Open returns once the server of a controller that is on record answers.
+// Open returns once the server of a controller that is on record answers. Only Renew installs one,
+// and for less the link is nil if there is none, as after a launch that was interrupted.
 func (c *Cluster) Open(ctx context.Context, record *store.Cluster, effort Effort, events event.Sink) (*Link, error) {
 	record, head, err := c.reach(ctx, record, effort, events)
 	if err != nil {
 		return nil, err
 	}
 	found, err := head.Residence(ctx)
-	if err == nil && (effort == Renew || len(found.Resident.Command) == 0) {
+	if err == nil && effort != Renew && len(found.Resident.Command) == 0 {
+		return nil, nil
+	} else if err == nil && effort == Renew {
 		err = c.Manager.Installing(ctx, record.Name, events, func(ctx context.Context) (err error) {
 			found.Resident, err = c.install(ctx, record, head, events)
 			return err

@@ -2,7 +2,10 @@
 package controller_test
 
 import (
+	"bufio"
 	"fmt"
+	"net/http"
+	"net/http/cookiejar"
 	"os"
 	"path/filepath"
 	"strings"
@@ -122,7 +125,32 @@ func (l *lab) remove(controller string) {
 		l.t.Fatal(result.Output())
 	}
 	l.Must("volumes", "delete", "-a", "-y")
+	l.awaitNothingLeft()
+}
+
+func (l *lab) awaitNothingLeft() {
+	l.t.Helper()
 	l.await("nothing is left", func() bool { return len(l.Leftovers()) == 0 && l.Kubectl("get", "deployments", "-o", "name") == "" })
+}
+
+// page follows the link of a dashboard command, as a browser would.
+func (l *lab) page(group string) string {
+	l.t.Helper()
+	cmd := l.Command(group, "dashboard", "--no-browser")
+	output, _ := cmd.StdoutPipe()
+	if err := cmd.Start(); err != nil {
+		l.t.Fatal(err)
+	}
+	defer func() { _, _ = cmd.Process.Signal(os.Interrupt), cmd.Wait() }()
+	link, _ := bufio.NewReader(output).ReadString('\n')
+	jar, _ := cookiejar.New(nil)
+	request, _ := http.NewRequestWithContext(l.t.Context(), http.MethodGet, strings.TrimSpace(link), nil)
+	response, err := (&http.Client{Jar: jar, Timeout: time.Minute}).Do(request)
+	if err != nil {
+		l.t.Fatal(err)
+	}
+	defer response.Body.Close()
+	return response.Status + " " + response.Request.URL.Path
 }
 
 func (l *lab) submitSum(attempts int) string {
@@ -197,8 +225,15 @@ func TestHighAvailability(t *testing.T) {
 func TestServices(t *testing.T) {
 	l := onTheLab(t, false, "serve: {controller: {resources: {infra: k8s, cpus: 0.2, memory: 0.3}}}")
 	l.Write("site/index.html", "from the workdir\n")
-	l.has(l.Must("serve", "up", "-y", "-n", "web", l.Write("web.yaml",
-		"{workdir: site, resources: {cpus: 0.1, memory: 0.1, ports: 8080}, service: {readiness_probe: /, replicas: 1}, run: httpd -f -p 8080}")), "Endpoint: http://")
+	up := []string{"serve", "up", "-y", "-n", "web", l.Write("web.yaml",
+		"{workdir: site, resources: {cpus: 0.1, memory: 0.1, ports: 8080}, service: {readiness_probe: /, replicas: 1}, run: httpd -f -p 8080}")}
+
+	// An installation that fails is finished by the next submission, and hinders nothing meanwhile.
+	l.Vars["ALOFT_CONTROLLER_BINARY"] = l.Write("not-aloft", "")
+	l.refused("ALOFT_CONTROLLER_BINARY", up...)
+	l.has(l.Must("serve", "status"), "No existing services")
+	l.Vars["ALOFT_CONTROLLER_BINARY"] = testenv.Binary(t)
+	l.has(l.Must(up...), "Endpoint: http://")
 	endpoint := strings.TrimSpace(l.Must("serve", "status", "--endpoint", "web"))
 	answers := func() bool {
 		fetch := l.Program("kubectl", "--kubeconfig", l.Kubeconfig, "exec", l.pod("web-"), "--", "timeout", "5", "wget", "-qO-", endpoint)
@@ -210,8 +245,14 @@ func TestServices(t *testing.T) {
 	l.killServer()
 	l.await("the endpoint answers again", answers)
 	l.has(l.Must("status"), serveController, endpoint)
-	l.Must("serve", "down", "-y", "web")
-	l.remove(serveController)
+	l.has(l.page("serve"), "200 OK /services")
+
+	// With its node the records are lost, but no cluster is.
+	l.Kubectl("delete", "pod", l.pod("sky-"))
+	l.refused("status --discover", "serve", "status")
+	l.Must("status", "--discover")
+	l.Must("down", "-a", "-y")
+	l.awaitNothingLeft()
 }
 
 func TestRefusals(t *testing.T) {
