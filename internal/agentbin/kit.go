@@ -17,9 +17,10 @@ import (
 const (
 	// BinaryVar names an aloft for Linux to send to a controller, in place of this one.
 	BinaryVar = "ALOFT_CONTROLLER_BINARY"
-	// KitProgram and KitCache are where a kit has aloft, and the folder for its ALOFT_CACHE_DIR.
+	// KitProgram is where a kit has aloft.
 	KitProgram = "aloft"
-	KitCache   = "cache"
+	// KitCache is the folder for that program's ALOFT_CACHE_DIR.
+	KitCache = "cache"
 )
 
 // Kit is what a Linux machine needs to run aloft with no compiler. It maps each file's path there to its path here.

@@ -18,11 +18,13 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// These are what the command line needs of package controller.
 type (
-	ControllerKind   = controller.Kind
+	// ControllerKind is what a controller looks after.
+	ControllerKind = controller.Kind
+	// ControllerEffort is how far a command goes to reach one.
 	ControllerEffort = controller.Effort
-	ControllerLink   = controller.Link
+	// ControllerLink is the way to its server.
+	ControllerLink = controller.Link
 )
 
 // The kinds of controller, the efforts to reach one, and what its server shares with its node.

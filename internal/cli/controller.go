@@ -108,9 +108,12 @@ func kindOfController(name string) api.ControllerKind {
 // workOf is liveWork for a controller's cluster. Unless in haste it starts one that is stopped, as someone else may have stopped it.
 func (a *app) workOf(ctx context.Context, call api.Call, c *api.Cluster, inHaste bool) (string, error) {
 	kind, effort := kindOfController(c.Name), api.Wake
-	if c.Owner.ID != call.Caller.ID {
+	switch {
+	case a.remote != nil:
+		return "", fmt.Errorf("%s cannot be asked through an API server; run `%s api logout` first", c.Name, a.program)
+	case c.Owner.ID != call.Caller.ID:
 		return "", fmt.Errorf("%s is %s's", c.Name, c.Owner.Name)
-	} else if inHaste {
+	case inHaste:
 		effort = api.Glance
 	}
 	found, err := a.findController(ctx, call, kind, effort)

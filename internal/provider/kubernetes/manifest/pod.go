@@ -182,7 +182,10 @@ func (c *Cluster) addQueue(pod *corev1.Pod) {
 		}
 		return
 	}
-	pod.Labels[LabelQueue], pod.Labels[prefix+"pod-group-name"] = queue, c.Ref.CloudName
+	if pod.Labels[LabelQueue] = queue; c.IsDurable() { // a group ends with its pod, which would then never be replaced
+		return
+	}
+	pod.Labels[prefix+"pod-group-name"] = c.Ref.CloudName
 	pod.Annotations[prefix+"pod-group-total-count"], pod.Annotations[prefix+"retriable-in-group"] = strconv.Itoa(c.Request.NumNodes), "false"
 	if dws.MaxRunMinutes > 0 {
 		pod.Annotations["provreq."+prefix+"maxRunDurationSeconds"] = strconv.Itoa(60 * dws.MaxRunMinutes)
