@@ -153,7 +153,7 @@ func (n *node) calls() wire.Mux {
 
 func (n *node) hello(ctx context.Context, req wire.HelloRequest) (wire.Health, error) {
 	n.mu.Lock()
-	health := wire.Health{Protocol: wire.Protocol, Digest: n.identity.Digest, Roster: n.roster, LastJobID: n.queue.LastID()}
+	health := wire.Health{Digest: n.identity.Digest, Roster: n.roster, LastJobID: n.queue.LastID()}
 	n.mu.Unlock()
 	n.life.Describe(&health)
 	if !req.Workers || len(health.Roster.Nodes) < 2 {

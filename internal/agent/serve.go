@@ -95,7 +95,7 @@ func serverConfig(dir nodedir.Dir, identity nodedir.Identity) (*ssh.ServerConfig
 		return nil, err
 	}
 	config := &ssh.ServerConfig{
-		ServerVersion: "SSH-2.0-aloft",
+		ServerVersion: wire.Banner,
 		PublicKeyCallback: func(_ ssh.ConnMetadata, offered ssh.PublicKey) (*ssh.Permissions, error) {
 			// Read afresh, as a key can be enrolled while the agent runs.
 			current, err := dir.Identity()

@@ -4,6 +4,7 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/mod/module"
 )
 
 // addRootFlags adds the flags that work without a command.
@@ -20,7 +21,7 @@ func (a *app) addRootFlags(root *cobra.Command) {
 		version, commit := buildVersion()
 		switch {
 		case showVersion:
-			a.out.Printf("aloft, version %s\n", version)
+			a.out.Printf("aloft, version %s, commit %.12s\n", version, commit)
 		case showCommit:
 			a.out.Printf("aloft, commit %s\n", commit)
 		case install != "":
@@ -39,6 +40,10 @@ func buildVersion() (version, commit string) {
 	version, commit = "(devel)", "unknown"
 	if info, ok := debug.ReadBuildInfo(); ok {
 		version = info.Main.Version
+		// A module that `go install` fetched has its commit only in its version.
+		if revision, err := module.PseudoVersionRev(version); err == nil {
+			commit = revision
+		}
 		for _, setting := range info.Settings {
 			if setting.Key == "vcs.revision" {
 				commit = setting.Value

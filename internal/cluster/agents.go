@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -34,7 +35,10 @@ func (m *Manager) startAgents(ctx context.Context, c *store.Cluster, before []pr
 	}
 	var health wire.Health
 	if kept(0) {
-		health, _ = m.health(ctx, c) // a head that does not answer is started again
+		// A head that does not answer is started again.
+		if health, err = m.health(ctx, c); errors.Is(err, wire.ErrNewerAgent) {
+			return err
+		}
 	}
 
 	roster := m.roster(c)
@@ -70,7 +74,7 @@ func (m *Manager) startAgents(ctx context.Context, c *store.Cluster, before []pr
 	})
 }
 
-// isCurrent reports whether the head vouches for a node's agent, and that agent is not older than ours.
+// isCurrent reports whether the head vouches for a node's agent, and that agent is ours.
 func isCurrent(health wire.Health, index int, digest string) bool {
 	if index >= len(health.Roster.Nodes) || index > len(health.Workers) {
 		return false
@@ -79,7 +83,7 @@ func isCurrent(health wire.Health, index int, digest string) bool {
 	if index > 0 {
 		has = health.Workers[index-1].Digest
 	}
-	return has == digest || has != "" && health.Protocol > wire.Protocol
+	return has == digest
 }
 
 // boot starts the agent on each of the nodes, and fills their ports into the roster.

@@ -6,10 +6,6 @@ import (
 	"time"
 )
 
-// Protocol rises when a call changes meaning. A client never replaces an agent
-// that speaks a later protocol than its own.
-const Protocol = 1
-
 // Calls about the cluster as a whole.
 const (
 	// Hello asks a node how it is.
@@ -37,10 +33,9 @@ type HelloRequest struct {
 
 // Health is the result of Hello.
 type Health struct {
-	Protocol int    `json:"protocol"`
-	Digest   string `json:"digest"`
-	Roster   Roster `json:"roster"`
-	Policy   Policy `json:"policy"`
+	Digest string `json:"digest"`
+	Roster Roster `json:"roster"`
+	Policy Policy `json:"policy"`
 	// LastJobID is the highest job ID that the head has used.
 	LastJobID int `json:"last_job_id"`
 	// TearingDown is set once autodown has fired. TeardownError is why its last attempt failed.

@@ -72,6 +72,10 @@ func connect(ctx context.Context, transport net.Conn, key PrivateKey, host Publi
 		_ = transport.Close()
 		return nil, err
 	}
+	if protocolOf(string(conn.ServerVersion())) > protocolOf(Banner) {
+		_ = conn.Close()
+		return nil, ErrNewerAgent
+	}
 	c := &Conn{Client: &ssh.Client{Conn: conn}, closed: make(chan struct{}), watched: watched}
 	if takesChannels {
 		c.Client = ssh.NewClient(conn, channels, requests)

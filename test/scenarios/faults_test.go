@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/testenv"
+	"github.com/aloft-run/aloft/internal/wire"
 )
 
 // TestKilledClient kills launch and down at points spread over their whole
@@ -89,20 +90,29 @@ func TestAgentIsUpgradedInTheMiddleOfAJob(t *testing.T) {
 	user, flags := onLocal(t)
 	launch := append([]string{"launch", "-y", "-c", "duo", "--num-nodes", "2"}, flags...)
 	user.Must(append(launch, "-d", "echo before; until [ -e ~/go ]; do sleep 0.1; done; echo after")...)
-	agent := func() string { return user.Must("ssh", "duo-worker1", "echo $PPID") }
-	before := agent()
+	agent := []string{"ssh", "duo-worker1", "echo $PPID"}
+	before := user.Must(agent...)
 
-	// Another build is the same program under another build ID.
+	// A later build is the same program under another build ID and protocol.
 	binary, _ := os.ReadFile(testenv.Binary(t))
 	id := bytes.TrimSpace([]byte(testenv.Capture(t, user.Program("go", "tool", "buildid", testenv.Binary(t))).Stdout))
+	binary = bytes.ReplaceAll(binary, []byte(wire.Banner), []byte(wire.Banner[:len(wire.Banner)-1]+"9"))
 	newer := user.Write("newer/aloft", string(bytes.Replace(binary, id, bytes.ToUpper(id), 1)))
 	if err := os.Chmod(newer, 0o700); err != nil {
 		t.Fatal(err)
 	}
-	if result := testenv.Capture(t, user.Program(newer, append(launch, "touch ~/go")...)); result.Code != 0 || agent() == before {
-		t.Fatalf("the agent was not replaced:\n%s", result.Output())
+	if result := testenv.Capture(t, user.Program(newer, append(launch, "touch ~/go")...)); result.Code != 0 {
+		t.Fatal(result.Output())
 	}
-	if log := user.Must("logs", "duo", "1"); strings.Count(log, ") before\n") != 2 || strings.Count(log, ") after\n") != 2 {
+	for _, args := range [][]string{{"logs", "duo"}, {"exec", "duo", "true"}, launch} {
+		if result := user.Run(args...); result.Code != 1 || !strings.Contains(result.Stderr, "a newer aloft") {
+			t.Errorf("the older aloft's %s: %+v", args[0], result)
+		}
+	}
+	if after := testenv.Capture(t, user.Program(newer, agent...)); after.Code != 0 || after.Stdout == before {
+		t.Errorf("the agent was not replaced: %+v", after)
+	}
+	if log := testenv.Capture(t, user.Program(newer, "logs", "duo", "1")).Stdout; strings.Count(log, ") before\n") != 2 || strings.Count(log, ") after\n") != 2 {
 		t.Errorf("the job's log is:\n%s", log)
 	}
 }
