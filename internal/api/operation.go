@@ -6,6 +6,7 @@ import (
 	"reflect"
 
 	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/store"
 )
 
 // Effect is what an operation does to the world, which decides how a server runs it.
@@ -117,7 +118,7 @@ func register[Req, Res any](c *Client, spec Spec, run func(context.Context, *Ser
 	op := &Operation{Spec: spec, Request: reflect.TypeFor[Req](), Result: reflect.TypeFor[Res]()}
 	op.run = func(ctx context.Context, s *Service, in Invocation) (err error) {
 		*in.Result.(*Res), err = run(ctx, s, *in.Request.(*Req), in)
-		return err
+		return store.Advise(err)
 	}
 	c.operations = append(c.operations, op)
 	return op

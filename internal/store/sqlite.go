@@ -14,7 +14,8 @@ import (
 	"time"
 
 	"github.com/pressly/goose/v3"
-	_ "modernc.org/sqlite" // the driver
+	"modernc.org/sqlite"
+	codes "modernc.org/sqlite/lib"
 
 	"github.com/aloft-run/aloft/internal/atomicfile"
 	"github.com/aloft-run/aloft/internal/filelock"
@@ -46,7 +47,7 @@ func openSQLite(ctx context.Context, o Options) (*Store, error) {
 	}
 	if err := s.prepareSQLite(ctx, path); err != nil {
 		_ = s.Close()
-		return nil, fmt.Errorf("opening %s: %w", path, err)
+		return nil, Advise(fmt.Errorf("opening %s: %w", path, err))
 	}
 	return s, nil
 }
@@ -69,9 +70,28 @@ func (s *Store) prepareSQLite(ctx context.Context, path string) error {
 		_ = file.Close()
 	}
 	if _, err := s.db.ExecContext(ctx, `PRAGMA journal_mode = wal`); err != nil {
-		return fmt.Errorf("%w; if the file is damaged, move it aside and run `aloft status --discover`", err)
+		return err
 	}
 	return s.migrate(ctx, goose.DialectSQLite3)
+}
+
+// Advise adds the remedy to an error that comes from SQLite's file.
+func Advise(err error) error {
+	cause, ok := errors.AsType[*sqlite.Error](err)
+	if !ok {
+		return err
+	}
+	var remedy string
+	switch cause.Code() & 0xff { // the rest is detail
+	case codes.SQLITE_CORRUPT, codes.SQLITE_NOTADB:
+		remedy = "; state.db is damaged, so move it aside and run `aloft status --discover`"
+	case codes.SQLITE_FULL, codes.SQLITE_IOERR, codes.SQLITE_CANTOPEN:
+		remedy = "; most likely the disk is full or read-only, so free some space and keep state.db as it is"
+	}
+	if strings.Contains(err.Error(), remedy) {
+		return err
+	}
+	return fmt.Errorf("%w%s", err, remedy)
 }
 
 // keptKey returns the given key, or else the one beside the database, which it makes at first.
