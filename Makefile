@@ -3,7 +3,7 @@ AGENTS := internal/agentbin/embedded
 # Only the race detector needs cgo. One setting for the rest lets them share compiled packages.
 export CGO_ENABLED := 0
 
-.PHONY: build agents test lint bench clean
+.PHONY: build agents completions release docs test faults fuzz lint bench clean
 
 # bin/aloft, with the Linux agents inside.
 build: agents
@@ -18,10 +18,30 @@ agent-%:
 	@test $$(wc -c <$(AGENTS)/linux-$*) -lt 10000000 || { echo "The agent has grown past 10 MB, and every launch uploads it."; exit 1; }
 	@gzip -dc $(AGENTS)/linux-$*.gz 2>/dev/null | cmp -s - $(AGENTS)/linux-$* || gzip -9 -n -k -f $(AGENTS)/linux-$*
 
+completions:
+	@mkdir -p bin/completions
+	for shell in bash zsh fish; do go run ./cmd/aloft completion $$shell >bin/completions/aloft.$$shell || exit; done
+
+# Archives for Linux and macOS, in dist. Without --snapshot, GoReleaser publishes the tag that is checked out.
+release:
+	goreleaser release --snapshot --clean
+
+docs:
+	ALOFT_TEST_UPDATE=1 go test -count 1 -run TestReferenceIsCurrent ./internal/cli ./internal/config
+
 # Most tests wait on other processes, so more run at once than there are cores.
 # They run a binary that Go's test cache knows nothing of, so no result is reused.
 test:
 	CGO_ENABLED=1 go test -race -count 1 -parallel 4 -timeout 30m ./...
+
+# The part of `make test` that kills processes, fills disks, cuts networks and stalls APIs.
+faults:
+	go test -count 1 -parallel 4 -timeout 30m -run 'Killed|FullDisk|Damaged|AtOnce|LosingNodes|NodeCrashes|Trouble|Cut|MidLaunch|Outlives' ./test/...
+
+FUZZTIME ?= 3m
+fuzz:
+	grep -r --include '*_test.go' -o '^func Fuzz[A-Za-z]*' internal | while IFS=': ' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) ./$${file%/*} || exit; done
 
 # BENCH picks benchmarks by name, as go test's -run does.
 BENCH ?= .
@@ -33,4 +53,4 @@ lint:
 	golangci-lint run ./...
 
 clean:
-	rm -rf bin $(AGENTS)
+	rm -rf bin dist $(AGENTS)
