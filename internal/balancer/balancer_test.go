@@ -42,14 +42,14 @@ func dialerOf(address string) func(context.Context) (net.Conn, error) {
 	return func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", address) }
 }
 
-func replica(t *testing.T, weight float64, handle http.HandlerFunc) *Backend {
+func replica(t *testing.T, handle http.HandlerFunc) *Backend {
 	server := httptest.NewUnstartedServer(handle)
 	server.Config.Protocols = &http.Protocols{}
 	server.Config.Protocols.SetHTTP1(true)
 	server.Config.Protocols.SetUnencryptedHTTP2(true)
 	server.Start()
 	t.Cleanup(func() { server.CloseClientConnections(); server.Close() })
-	return NewBackend(dialerOf(server.Listener.Addr().String()), weight)
+	return NewBackend(dialerOf(server.Listener.Addr().String()), 1)
 }
 
 func echo(w http.ResponseWriter, req *http.Request) {
@@ -115,7 +115,7 @@ func await(t *testing.T, what string, holds func() bool) {
 }
 
 func TestEveryMethodAndProtocol(t *testing.T) {
-	r := newRig(t, Settings{}, replica(t, 1, echo))
+	r := newRig(t, Settings{}, replica(t, echo))
 	for _, method := range []string{"GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "PROPFIND"} {
 		want(t, r.ask(http.DefaultClient, method, "/a%2Fb?x=1;y=%zz", "body"), "200 HTTP/1.1 "+method+" /a%2Fb?x=1;y=%zz body")
 	}
@@ -126,7 +126,7 @@ func TestEveryMethodAndProtocol(t *testing.T) {
 }
 
 func TestBothWaysAtOnce(t *testing.T) {
-	r := newRig(t, Settings{}, replica(t, 1, func(w http.ResponseWriter, req *http.Request) {
+	r := newRig(t, Settings{}, replica(t, func(w http.ResponseWriter, req *http.Request) {
 		control := http.NewResponseController(w)
 		if req.Header.Get("Upgrade") == "websocket" {
 			conn, buffered, _ := control.Hijack()
@@ -155,7 +155,7 @@ func TestBothWaysAtOnce(t *testing.T) {
 
 func TestAClientThatLeavesCancelsTheWork(t *testing.T) {
 	var cancelled atomic.Bool
-	backend := replica(t, 1, func(_ http.ResponseWriter, req *http.Request) {
+	backend := replica(t, func(_ http.ResponseWriter, req *http.Request) {
 		<-req.Context().Done()
 		cancelled.Store(true)
 	})
@@ -172,8 +172,8 @@ func TestAClientThatLeavesCancelsTheWork(t *testing.T) {
 
 func TestOnlyWhatIsSafeIsRepeated(t *testing.T) {
 	var hits atomic.Int32
-	good := replica(t, 1, echo)
-	dying := replica(t, 1, func(http.ResponseWriter, *http.Request) {
+	good := replica(t, echo)
+	dying := replica(t, func(http.ResponseWriter, *http.Request) {
 		hits.Add(1)
 		panic(http.ErrAbortHandler)
 	})
@@ -224,7 +224,7 @@ func TestHoldingIsBounded(t *testing.T) {
 	await(t, "both are held", func() bool { return r.meter.held.Load() == 2 })
 	want(t, r.get(), "503 No replica is ready, and too many")
 	time.Sleep(r.patience + 200*time.Millisecond) // the wait is not the clients' fault
-	r.SetBackends([]*Backend{replica(t, 1, echo)})
+	r.SetBackends([]*Backend{replica(t, echo)})
 	clients.Wait()
 	if traffic := r.Take(); traffic.Requests != 4 || traffic.Errors != 2 || traffic.Peak != 3 || traffic.Quantile(0.99) < r.patience {
 		t.Errorf("got %+v", traffic)
@@ -232,13 +232,13 @@ func TestHoldingIsBounded(t *testing.T) {
 }
 
 func TestReplicasNeverSeeTheServersSession(t *testing.T) {
-	r := newRig(t, Settings{}, replica(t, 1, func(w http.ResponseWriter, req *http.Request) { fmt.Fprintf(w, "%q", req.Header["Cookie"]) }))
+	r := newRig(t, Settings{}, replica(t, func(w http.ResponseWriter, req *http.Request) { fmt.Fprintf(w, "%q", req.Header["Cookie"]) }))
 	want(t, r.get("Cookie", "aloft_session=secret"), "200 []")
 	want(t, r.get("Cookie", `aloft_session=secret; a="1"; aloft_session=again; my_aloft_session=2`), `200 ["a=\"1\"; my_aloft_session=2"]`)
 }
 
 func TestToken(t *testing.T) {
-	r := newRig(t, Settings{Token: "sesame"}, replica(t, 1, echo))
+	r := newRig(t, Settings{Token: "sesame"}, replica(t, echo))
 	for _, wrong := range []string{"", "sesame", "Bearer", "Bearer sesam", "Basic sesame"} {
 		want(t, r.get("Authorization", wrong), "401")
 	}
@@ -249,7 +249,7 @@ func TestToken(t *testing.T) {
 }
 
 func TestSlowAndLargeClientsAreCutOff(t *testing.T) {
-	backend := replica(t, 1, func(w http.ResponseWriter, req *http.Request) {
+	backend := replica(t, func(w http.ResponseWriter, req *http.Request) {
 		_, err := io.Copy(io.Discard, req.Body)
 		for block := make([]byte, 1<<20); err == nil; {
 			_, err = w.Write(block)
@@ -270,7 +270,7 @@ func TestSlowAndLargeClientsAreCutOff(t *testing.T) {
 
 func TestSilentReplicas(t *testing.T) {
 	mute := func(_ http.ResponseWriter, req *http.Request) { <-req.Context().Done() }
-	slow, vanishing, good := replica(t, 1, mute), replica(t, 1, mute), replica(t, 1, echo)
+	slow, vanishing, good := replica(t, mute), replica(t, mute), replica(t, echo)
 	r := newRig(t, Settings{}, slow)
 	go slow.Watch(t.Context(), time.Second)
 	want(t, r.get(), "504")

@@ -19,8 +19,9 @@ const (
 )
 
 const (
-	// SampleEvery is the span of each sample of traffic, and KeepSamples how long they are kept.
+	// SampleEvery is the span of each sample of traffic.
 	SampleEvery = 10 * time.Second
+	// KeepSamples is how long samples are kept.
 	KeepSamples = 24 * time.Hour
 	keepLines   = 7 * 24 * time.Hour
 	// maxComplaints bounds the balancer's lines in one span, as anyone who reaches the endpoint can cause them.

@@ -21,8 +21,8 @@ func onLab(t *testing.T, cluster *testenv.Cluster) *testenv.User {
 	return cluster.NewUser(sh).WithReplicaProgram()
 }
 
-func up(user *testenv.User, task string, flags ...string) (endpoint string) {
-	user.Must(append([]string{"serve", "up", "-y", "-n", "web", user.Write("task.yaml", task)}, flags...)...)
+func up(user *testenv.User, task string) (endpoint string) {
+	user.Must("serve", "up", "-y", "-n", "web", user.Write("task.yaml", task))
 	return strings.TrimSpace(user.Must("serve", "status", "web", "--endpoint"))
 }
 

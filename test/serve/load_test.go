@@ -21,16 +21,14 @@ type answer struct {
 	failed bool
 }
 
-func ask(client *http.Client, method, url string, header ...string) answer {
+func ask(client *http.Client, method, url string) answer {
 	a := answer{sent: time.Now(), method: method}
 	var body io.Reader
 	if method == http.MethodPost {
 		body = strings.NewReader("a prompt")
 	}
 	req, _ := http.NewRequestWithContext(context.Background(), method, url, body)
-	if len(header) > 0 {
-		req.Header.Set(header[0], header[1])
-	}
+
 	res, err := client.Do(req)
 	var text []byte
 	if err == nil {

@@ -101,12 +101,12 @@ func asJSON(value any) string {
 	return string(data)
 }
 
-func answer[T any](value T) (r azfake.Responder[T], _ azfake.ErrorResponder) {
+func answer[T any](value T) (r azfake.Responder[T], _ azfake.ErrorResponder) { //nolint:unparam // the shape of a fake's reply
 	r.SetResponse(http.StatusOK, value, nil)
 	return r, azfake.ErrorResponder{}
 }
 
-func done[T any](value T) (r azfake.PollerResponder[T], _ azfake.ErrorResponder) {
+func done[T any](value T) (r azfake.PollerResponder[T], _ azfake.ErrorResponder) { //nolint:unparam // the shape of a fake's reply
 	r.SetTerminalResponse(http.StatusOK, value, nil)
 	return r, azfake.ErrorResponder{}
 }

@@ -56,7 +56,7 @@ func (s *site) listMachines(ctx context.Context, inEveryGroup bool) (all []*armc
 	return all, nil
 }
 
-func (s site) describe(ctx context.Context, listed *armcompute.VirtualMachine) (vm.Machine, error) { //nolint:gocritic // the copy moves to the machine's group
+func (s site) describe(ctx context.Context, listed *armcompute.VirtualMachine) (vm.Machine, error) {
 	properties := value(listed.Properties)
 	m := vm.Machine{
 		ID: value(properties.VMID), Name: *listed.Name, Region: value(listed.Location), Created: value(properties.TimeCreated),

@@ -83,12 +83,13 @@ func (p *Provider) drive(ctx context.Context, ref provider.Ref, events event.Sin
 		}
 		left := slices.DeleteFunc(machines, g.reached)
 		late := p.awaits(func(name string) bool { cloudName, _, _ := ParseName(name); return cloudName == ref.CloudName })
-		if len(left) == 0 && !late {
-			return nil
-		} else if len(left) == 0 {
-			events.Progressf("waiting for a machine that may yet be listed")
-		} else {
+		switch {
+		case len(left) > 0:
 			events.Progressf("%s %d machine(s)", g.verb, len(left))
+		case late:
+			events.Progressf("waiting for a machine that may yet be listed")
+		default:
+			return nil
 		}
 		err = each(left, func(_ int, m Machine) error {
 			if at, ok := asked.Load(m.ID); g.underWay(m) || ok && time.Since(at.(time.Time)) < repeatAfter {
