@@ -87,18 +87,22 @@ func (b *Balancer) SetBackends(backends []*Backend) {
 }
 
 func (b *Balancer) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	var body *clientBody
+	if req.ContentLength != 0 { // first, as the server also waits for the body of a request that is refused
+		body = newClientBody(w, req.Body, b.patience)
+		defer body.abandon()
+	}
 	if !b.settings.Load().admits(req) {
+		if body != nil && req.ProtoMajor == 1 { // what is left of the body must not be read as the next request
+			w.Header().Set("Connection", "close")
+		}
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		http.Error(w, "This service needs its token, as `Authorization: Bearer TOKEN`.", http.StatusUnauthorized)
 		return
 	}
-	x := &exchange{balancer: b, started: time.Now()}
+	x := &exchange{balancer: b, started: time.Now(), body: body}
 	b.meter.begin()
 	defer x.end()
-	if req.ContentLength != 0 {
-		x.body = newClientBody(w, req.Body, b.patience)
-		defer x.body.abandon()
-	}
 	x.proxy = httputil.ReverseProxy{Rewrite: rewrite, Transport: x, BufferPool: x, ErrorLog: b.log, ErrorHandler: x.fail}
 	x.proxy.ServeHTTP(w, req)
 }

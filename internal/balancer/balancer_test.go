@@ -268,6 +268,16 @@ func TestSlowAndLargeClientsAreCutOff(t *testing.T) {
 	await(t, "the client that reads nothing was dropped", func() bool { return backend.InFlight() == 0 })
 }
 
+func TestARefusedClientThatStallsIsCutOff(t *testing.T) {
+	r := newRig(t, Settings{Token: "secret"})
+	conn, stalled := r.raw("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 10\r\n\r\nhalf")
+	_ = conn.SetDeadline(time.Now().Add(5 * r.patience))
+	readUntil(t, stalled, "401")
+	if _, err := io.ReadAll(stalled); err != nil {
+		t.Errorf("its connection was kept: %v", err)
+	}
+}
+
 func TestSilentReplicas(t *testing.T) {
 	mute := func(_ http.ResponseWriter, req *http.Request) { <-req.Context().Done() }
 	slow, vanishing, good := replica(t, mute), replica(t, mute), replica(t, echo)
