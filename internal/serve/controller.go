@@ -26,6 +26,7 @@ const lookEvery = time.Second
 // World is what a controller needs beyond its records.
 type World interface {
 	// Open returns the clusters of a version's owner, with the rights and credentials that they have now.
+	// With service.Closing they are only to be removed, which needs neither.
 	Open(ctx context.Context, service store.Service, spec *Spec) (Clusters, error)
 	// Release lets go of the files of a service that is gone.
 	Release(ctx context.Context, service store.Service) error

@@ -180,18 +180,27 @@ func (k *keeper) activeVersion() (_ *Version, problem string) {
 	return latest, problem
 }
 
-// openEndpoint gives the balancer the settings of the latest version that has worked, and has it listen.
+// proven is the version whose settings the endpoint has: the latest that has worked, while an older replica is
+// left. Without one there is no traffic to protect, and at zero replicas only a request can start a new one. It needs the lock.
+func (k *keeper) proven(active *Version) *Version {
+	isOlder := func(r *replica) bool { return r.version != active && !r.record.Status.Ended() }
+	if slices.ContainsFunc(slices.Collect(maps.Values(k.replicas)), isOlder) {
+		for _, v := range slices.Backward(k.versions[:active.Number]) {
+			if v.EverReady {
+				return v
+			}
+		}
+	}
+	return active
+}
+
+// openEndpoint gives the balancer its settings, and has it listen.
 func (k *keeper) openEndpoint(ctx context.Context, active *Version) error {
 	if k.service.Pool {
 		return nil
 	}
 	k.mu.Lock()
-	proven := active
-	for _, v := range k.versions[:active.Number] {
-		if v.EverReady {
-			proven = v
-		}
-	}
+	proven := k.proven(active)
 	k.service.Progress.TLS = proven.certificate != nil
 	k.mu.Unlock()
 	if k.balancer == nil {

@@ -111,6 +111,15 @@ func (r *replica) open(ctx context.Context) (Clusters, error) {
 	return r.World.Open(ctx, service, spec)
 }
 
+// openToEnd is open for a replica that launches nothing more, which must not outlast its owner's rights or its files.
+func (r *replica) openToEnd(ctx context.Context) (Clusters, error) {
+	r.mu.Lock()
+	service, spec := r.service, &r.version.Spec
+	r.mu.Unlock()
+	service.Closing = true
+	return r.World.Open(ctx, service, spec)
+}
+
 // retire needs the lock.
 func (r *replica) retire(reason string) {
 	if !r.record.Status.Ended() {
@@ -277,7 +286,7 @@ func (r *replica) remove(ctx context.Context, cutOff func()) {
 		r.mu.Lock()
 		managedBy, purge := ManagedBy(r.service), r.service.Purge
 		r.mu.Unlock()
-		clusters, err := r.open(ctx)
+		clusters, err := r.openToEnd(ctx)
 		if err == nil {
 			err = clusters.Down(ctx, record.Cluster, managedBy, purge)
 		}

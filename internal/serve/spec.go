@@ -65,7 +65,11 @@ func ReadVersion(record store.ServiceVersion) (*Version, error) {
 	}
 	bare := *v.Task
 	bare.Service, bare.Pool = nil, nil
-	shaping, _ := json.Marshal([]any{bare, v.port(), v.Files, v.Setting}) // plain structs always encode
+	var probe task.Probe
+	if s := v.Task.Service; s != nil { // a wrong probe, put to the replicas that serve, would take them all out at once
+		probe = task.Probe{Path: s.Probe.Path, PostData: s.Probe.PostData, Headers: s.Probe.Headers}
+	}
+	shaping, _ := json.Marshal([]any{bare, v.port(), probe, v.Files, v.Setting}) // plain structs always encode
 	v.shape = sha256.Sum256(shaping)
 	return v, nil
 }

@@ -1,0 +1,70 @@
+package serve
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
+)
+
+func versionOf(t *testing.T, number int, service task.Service) *Version {
+	t.Helper()
+	service.Port = 8080
+	spec, err := json.Marshal(Spec{Task: &task.Task{Service: &service}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	v, err := ReadVersion(store.ServiceVersion{Number: number, Spec: spec})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return v
+}
+
+func TestANewProbeIsTriedOnNewReplicas(t *testing.T) {
+	old := versionOf(t, 1, task.Service{Probe: task.Probe{Path: "/health"}})
+	if versionOf(t, 2, task.Service{Probe: task.Probe{Path: "/helth"}}).shape == old.shape {
+		t.Error("the replicas that serve would be put to a probe that has never passed")
+	}
+	if versionOf(t, 2, task.Service{Probe: task.Probe{Path: "/health", Interval: time.Minute}, MaxHeld: 1}).shape != old.shape {
+		t.Error("replicas would be replaced for settings that they do not depend on")
+	}
+}
+
+func TestANewTokenWaitsOnlyForOlderReplicas(t *testing.T) {
+	old, latest := versionOf(t, 1, task.Service{BearerToken: "old"}), versionOf(t, 2, task.Service{BearerToken: "new"})
+	old.EverReady = true
+	serving := &replica{version: old, record: store.Replica{Status: store.ReplicaReady}}
+	k := &keeper{versions: []*Version{old, latest}, replicas: map[int]*replica{1: serving}}
+	if got := k.proven(latest).balancing().Token; got != "old" {
+		t.Errorf("while the old version serves, the token is %q", got)
+	}
+	serving.record.Status = store.ReplicaShuttingDown
+	if got := k.proven(latest).balancing().Token; got != "new" {
+		t.Errorf("at zero replicas, the token is %q", got)
+	}
+}
+
+// disowned is a world whose user has lost their access.
+type disowned struct{ World }
+
+func (disowned) Open(_ context.Context, service store.Service, _ *Spec) (Clusters, error) {
+	if !service.Closing {
+		return nil, errors.New("no such user")
+	}
+	return Managed{}, nil
+}
+
+func TestAReplicaCanBeRemovedWithoutItsOwner(t *testing.T) {
+	r := &replica{keeper: &keeper{Controller: &Controller{World: disowned{}}}, version: versionOf(t, 1, task.Service{})}
+	if _, err := r.openToEnd(t.Context()); err != nil {
+		t.Errorf("it cannot be removed: %v", err)
+	}
+	if _, err := r.open(t.Context()); err == nil {
+		t.Error("others can still be launched")
+	}
+}
