@@ -31,8 +31,9 @@ docs:
 
 # Most tests wait on other processes, so more run at once than there are cores.
 # They run a binary that Go's test cache knows nothing of, so no result is reused.
+# Those that take the whole lab start first, beside the many that need none of it.
 test:
-	CGO_ENABLED=1 go test -race -count 1 -p 3 -parallel 4 -timeout 30m ./...
+	CGO_ENABLED=1 go test -race -count 1 -p 4 -parallel 4 -timeout 30m ./test/kubernetes ./test/jobs ./test/serve ./...
 
 # The part of `make test` that kills processes, fills disks, cuts networks and stalls APIs.
 faults:
