@@ -21,6 +21,8 @@ import (
 const (
 	// relayTimeout bounds a call that the head passes on to its workers.
 	relayTimeout = 10 * time.Second
+	// replyGrace lets a client hear that its policy is set, even one that allows no idle time.
+	replyGrace = 2 * time.Second
 	// restartGrace keeps a machine that was just started from stopping again before its user gets to it.
 	restartGrace = 5 * time.Minute
 )
@@ -71,7 +73,7 @@ func Open(node Node) *Life {
 	l := &Life{node: node, active: time.Now(), headSeen: time.Now()}
 	l.state, _ = atomicfile.ReadJSON[state](l.stateFile()) // absent until a policy is set
 	if a := l.state.Policy.Autodown; a != nil && a.Stop {
-		l.active = l.active.Add(max(0, restartGrace-a.Idle))
+		l.restartTimer(restartGrace)
 	}
 	return l
 }
@@ -122,12 +124,26 @@ func (l *Life) setPolicy(ctx context.Context, policy wire.Policy) (wire.None, er
 			refusal = errRemoving
 			return
 		}
-		l.state.Policy, l.active = policy, time.Now()
+		l.state.Policy = policy
+		l.restartTimer(relayTimeout + replyGrace)
 	})
 	if err = errors.Join(refusal, err); err != nil {
 		return wire.None{}, err
 	}
-	return wire.None{}, tellWorkers(ctx, l.node.Workers, wire.SetPolicy, policy)
+	err = tellWorkers(ctx, l.node.Workers, wire.SetPolicy, policy)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.restartTimer(replyGrace)
+	l.changed.Broadcast()
+	return wire.None{}, err
+}
+
+// restartTimer counts idleness from now, and ends the node no sooner than after the grace. It needs the lock.
+func (l *Life) restartTimer(grace time.Duration) {
+	l.active = time.Now()
+	if a := l.state.Policy.Autodown; a != nil {
+		l.active = l.active.Add(max(0, grace-a.Idle))
+	}
 }
 
 // recipe is how this node ends itself under a policy.

@@ -119,3 +119,14 @@ func TestRecipeReadsItsTokenAtEachAttempt(t *testing.T) {
 		}
 	}
 }
+
+func TestAPolicyWithNoIdleTimeIsAnsweredFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		life, _ := startLife(t, 0, wire.WaitForJobs)
+		if _, err := life.setPolicy(t.Context(), wire.Policy{Autodown: &wire.Autodown{WaitFor: wire.WaitForJobs}}); err != nil {
+			t.Fatal(err)
+		}
+		life.after(t, time.Second, false)
+		life.after(t, replyGrace, true)
+	})
+}
