@@ -225,7 +225,10 @@ func (c Clusters) Remove(ctx context.Context, o Order, events event.Sink) error 
 	}
 	m, err := c.manager(ctx, o)
 	if _, unreadable := errors.AsType[*RefusedError](err); unreadable && o.Attempt.Placement == nil {
-		return nil // nothing can have been launched
+		if own, listErr := c.Store.ClustersManagedBy(ctx, ManagedBy(o.Job, o.Task)); listErr != nil || len(own) > 0 {
+			return errors.Join(err, listErr) // a launch was interrupted, and its cluster must not be forgotten
+		}
+		return nil
 	} else if err != nil {
 		return err
 	}

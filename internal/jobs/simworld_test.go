@@ -472,7 +472,7 @@ func (h head) ReadLog(ctx context.Context, req wire.ReadLogRequest, w io.Writer)
 		if err := h.reach(func(*machine) error { job, text = h.runs[req.ID-1].Job, h.runs[req.ID-1].log(); return nil }); err != nil {
 			return job, err
 		}
-		n, err := io.Copy(w, strings.NewReader(text[req.Offset:]))
+		n, err := io.Copy(w, strings.NewReader(text[min(req.Offset, int64(len(text))):]))
 		if req.Offset += n; err != nil || job.Status.Ended() || !req.Follow {
 			return job, err
 		}

@@ -86,7 +86,21 @@ func (t *taskRun) watch(ctx context.Context) error {
 	if err := log.close(); err != nil {
 		return err
 	}
-	return t.finish(ctx, v)
+	return t.finish(ctx, t.unlessRevokedForLoss(ctx, v))
+}
+
+// unlessRevokedForLoss overturns a cancellation that nobody asked for: an earlier
+// controller may have revoked the attempt for a lost node, and died before recording that.
+func (t *taskRun) unlessRevokedForLoss(ctx context.Context, v verdict) verdict {
+	if v.status != store.JobCancelled || t.stopped.Err() != nil || t.state().Status == store.JobCancelling {
+		return v
+	}
+	ctx, cancel := context.WithTimeout(ctx, lastLookFor)
+	defer cancel()
+	if loss, _ := t.Infra.FindLoss(ctx, t.order()); loss != nil && loss.Outcome == nil && !loss.HeadGone {
+		return verdict{status: store.JobRecovering, cause: loss.Cause, lost: true}
+	}
+	return v
 }
 
 // followToEnd keeps a connection to the head. The provider is asked only while there
