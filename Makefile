@@ -3,7 +3,7 @@ AGENTS := internal/agentbin/embedded
 # Only the race detector needs cgo. One setting for the rest lets them share compiled packages.
 export CGO_ENABLED := 0
 
-.PHONY: build agents completions release docs test faults fuzz lint bench clean
+.PHONY: build agents completions release docs test test-whole-lab test-internal faults fuzz lint bench clean
 
 # bin/aloft, with the Linux agents inside.
 build: agents
@@ -31,9 +31,18 @@ docs:
 
 # Most tests wait on other processes, so more run at once than there are cores.
 # They run a binary that Go's test cache knows nothing of, so no result is reused.
-# Those that take the whole lab start first, beside the many that need none of it.
+TEST := CGO_ENABLED=1 go test -race -count 1 -parallel 4 -timeout 30m
+
+# The tests that disturb the lab's nodes would hold up all its other users, so they run beside those that hardly need it.
 test:
-	CGO_ENABLED=1 go test -race -count 1 -p 4 -parallel 4 -timeout 30m ./test/kubernetes ./test/jobs ./test/serve ./...
+	$(MAKE) -j2 test-whole-lab test-internal
+	$(TEST) -p 3 -skip WholeLab ./test/scenarios ./test/...
+
+test-whole-lab:
+	$(TEST) -run WholeLab ./test/kubernetes ./test/jobs ./test/serve
+
+test-internal:
+	$(TEST) -p 3 ./cmd/... ./internal/...
 
 # The part of `make test` that kills processes, fills disks, cuts networks and stalls APIs.
 faults:

@@ -39,7 +39,7 @@ func Kubernetes(t testing.TB) *Cluster {
 }
 
 // KubernetesAlone is Kubernetes for a test that disturbs nodes. No other test,
-// of any process, uses the cluster until it ends.
+// of any process, uses the cluster until it ends. The Makefile knows such a test by WholeLab in its name.
 func KubernetesAlone(t testing.TB) *Cluster {
 	t.Helper()
 	return kubernetes(t, syscall.LOCK_EX)

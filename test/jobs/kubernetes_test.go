@@ -116,7 +116,7 @@ func TestRecoveryStrategies(t *testing.T) {
 	l.has(l.finish(steady, 0), `\) 2 [^\n]*"region":"`+l.Context)
 }
 
-func TestLosingNodes(t *testing.T) {
+func TestWholeLabLosingNodes(t *testing.T) {
 	l := onTheLab(t, testenv.KubernetesAlone(t), false)
 	testenv.Need(t, l.Context == "lab" && os.Geteuid() == 0, "this test needs the lab itself, and root (lab/README.md)")
 	kubelab := func(args ...string) {

@@ -42,7 +42,7 @@ func (w *world) advertise(node, resource string, count int) {
 	w.t.Cleanup(func() { set("null") })
 }
 
-func TestGPUsInShortSupply(t *testing.T) {
+func TestWholeLabGPUsInShortSupply(t *testing.T) {
 	w := alone(t)
 	// At its peak this pod holds three GPUs: its sidecar's and its init container's.
 	w.apply(fmt.Sprintf(`
@@ -79,7 +79,7 @@ spec:
 	w.has(w.Run("status", "-r").Output(), "c is gone: head: it was preempted by a pod of higher priority")
 }
 
-func TestNodesOfOtherClouds(t *testing.T) {
+func TestWholeLabNodesOfOtherClouds(t *testing.T) {
 	lab := testenv.KubernetesAlone(t)
 	run := func(name string, test func(*world)) {
 		t.Run(name, func(t *testing.T) {
@@ -164,7 +164,7 @@ func TestOnlyItsOwnScaleUpExtendsALaunchsWait(t *testing.T) {
 	growing.succeeds()
 }
 
-func TestLosingNodes(t *testing.T) {
+func TestWholeLabLosingNodes(t *testing.T) {
 	w := alone(t)
 	on := func(node string) string { return "allowed_nodes: {names: [" + node + "]}" }
 	const impatient = "pod_config: {spec: {tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 3}]}}"

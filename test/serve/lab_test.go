@@ -94,7 +94,7 @@ func TestToZeroAndBack(t *testing.T) {
 	wantIn(t, user.Must("serve", "logs", "web", "--load-balancer", "--no-follow"), "requests, 0 errors")
 }
 
-func TestANodeCrashes(t *testing.T) {
+func TestWholeLabANodeCrashes(t *testing.T) {
 	lab := testenv.KubernetesAlone(t)
 	user := onLab(t, lab)
 	kubelab := func(args ...string) {
