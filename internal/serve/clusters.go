@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"strconv"
+	"strings"
 
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/event"
@@ -76,10 +77,24 @@ func (m Managed) Loss(ctx context.Context, name string) (string, error) {
 		return "", err
 	}
 	loss, err := m.Manager.FindLoss(ctx, c)
-	if loss == nil {
+	switch {
+	case loss != nil:
+		return loss.Cause, nil
+	case err != nil || !strings.HasPrefix(c.ManagedBy, Noun(false)):
 		return "", err
 	}
-	return loss.Cause, nil
+	// A node that may yet come back is given up too: unlike a worker's job, a replica does no harm by running twice.
+	p, err := m.Manager.Provider(c.Offer.Provider)
+	if err != nil {
+		return "", err
+	}
+	inventory, err := p.Inspect(ctx, c.Ref())
+	for _, n := range inventory.Nodes {
+		if n.Problem != "" {
+			return wire.NodeName(n.Index) + ": " + n.Problem, nil
+		}
+	}
+	return "", err
 }
 
 // Tail implements Clusters.

@@ -19,6 +19,9 @@ func (u *User) WithReplicaProgram() *User {
 		u.t.Fatal(result.Output())
 	}
 	u.t.Cleanup(func() {
+		if u.t.Failed() {
+			u.t.Log(u.Run("serve", "status", "-v").Output(), u.Run("serve", "logs", "web", "--controller", "--no-follow").Output())
+		}
 		if result := u.Run("serve", "down", "--all", "--yes"); result.Code != 0 {
 			u.t.Errorf("removing the test's services: %s", result.Stderr)
 		}
