@@ -66,8 +66,15 @@ func TestLogsReachCloudWatch(t *testing.T) {
 	u.Write("~/.aloft/config.yaml", "logs: {store: aws, aws: {log_group_name: runs, additional_tags: {team: ml}}}")
 	u.has(u.fails(u.launch("c", chatty)...), "CloudWatch needs a region")
 	u.Vars = u.Vars.With(moto.Vars)
-	u.has(u.Run(u.launch("c", "num_nodes: 2", "--config", "logs.aws.auto_create_group=false")...).Output(),
-		"The log store is not taking lines.*log group does not exist")
+	// A launch waits only briefly for the store, and moto is slow to load a service.
+	testenv.Eventually(t, 2*time.Minute, func() error {
+		output := u.Run(u.launch("c", "num_nodes: 2", "--config", "logs.aws.auto_create_group=false")...).Output()
+		if strings.Contains(output, "did not answer") {
+			return errors.New(output)
+		}
+		u.has(output, "The log store is not taking lines.*log group does not exist")
+		return nil
+	})
 	u.Must(u.launch("c", chatty)...)
 	u.Must("down", "-y", "c")
 
