@@ -42,7 +42,20 @@ func Kubernetes(t testing.TB) *Cluster {
 // of any process, uses the cluster until it ends. The Makefile knows such a test by WholeLab in its name.
 func KubernetesAlone(t testing.TB) *Cluster {
 	t.Helper()
-	return kubernetes(t, syscall.LOCK_EX)
+	c := kubernetes(t, syscall.LOCK_EX)
+	// A node that is ready again keeps its taints for some seconds, which would fail the next test.
+	t.Cleanup(func() {
+		for deadline := time.Now().Add(2 * time.Minute); ; time.Sleep(500 * time.Millisecond) {
+			taints := c.Kubectl("get", "nodes", "-o", "jsonpath={.items[*].spec.taints[*].key}")
+			if !strings.Contains(taints, "node.kubernetes.io/") {
+				return
+			} else if time.Now().After(deadline) {
+				t.Errorf("the test left nodes with the taints %s", taints)
+				return
+			}
+		}
+	})
+	return c
 }
 
 func kubernetes(t testing.TB, lock int) *Cluster {
