@@ -6,6 +6,7 @@ import (
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/plan"
+	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
@@ -82,12 +83,16 @@ func (s *Service) Plan(ctx context.Context, call Call, req LaunchRequest, files 
 	case len(planned.Choices) == 0:
 		return Plan{}, m.RuledOut(planned.Refusals)
 	}
-	result := Plan{Cluster: planned.Name, Leaders: plan.Leaders(planned.Choices), RuledOut: plan.Summarise(planned.Refusals, m.Describe)}
-	for _, choice := range planned.Choices {
+	return planOf(m, planned.Name, planned.Choices, planned.Refusals), nil
+}
+
+// planOf describes where a new cluster could go, and why not elsewhere.
+func planOf(m *cluster.Manager, name string, choices []plan.Choice, refusals []provider.Refusal) Plan {
+	result := Plan{Cluster: name, Leaders: plan.Leaders(choices), RuledOut: plan.Summarise(refusals, m.Describe)}
+	for _, choice := range choices {
 		result.Options = append(result.Options, Option{Choice: choice, Infra: m.Describe(choice.Offer.Place)})
 	}
-
-	return result, nil
+	return result
 }
 
 // Launch makes or repairs the cluster, syncs files and submits the job. The job is nil if the task has no script.

@@ -15,7 +15,6 @@ import (
 
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/event"
-	"github.com/aloft-run/aloft/internal/plan"
 	"github.com/aloft-run/aloft/internal/serve"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
@@ -149,11 +148,7 @@ func (s *Service) PlanService(ctx context.Context, call Call, req ServiceRequest
 	} else if len(planned.Choices) == 0 {
 		return Plan{}, m.RuledOut(planned.Refusals)
 	}
-	result := Plan{Cluster: req.Name, Leaders: plan.Leaders(planned.Choices), RuledOut: plan.Summarise(planned.Refusals, m.Describe)}
-	for _, choice := range planned.Choices {
-		result.Options = append(result.Options, Option{Choice: choice, Infra: m.Describe(choice.Offer.Place)})
-	}
-	return result, nil
+	return planOf(m, req.Name, planned.Choices, planned.Refusals), nil
 }
 
 // claimable gives a request a name if it has none, and reports whether that is a new one.
