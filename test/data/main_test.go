@@ -38,14 +38,9 @@ type user struct {
 	t *testing.T
 }
 
-// has checks text against patterns, in which . also matches a newline.
 func (u user) has(text string, patterns ...string) {
 	u.t.Helper()
-	for _, pattern := range patterns {
-		if !regexp.MustCompile("(?ms)" + pattern).MatchString(text) {
-			u.t.Errorf("want %s in:\n%s", pattern, text)
-		}
-	}
+	testenv.Match(u.t, text, patterns...)
 }
 
 // fails runs a command that must fail, and returns all that it printed.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -132,15 +131,9 @@ func (u user) finish(id, code int) string {
 	return result.Output()
 }
 
-// has checks text against patterns, in which . also matches a newline. A leading ! negates one.
 func (u user) has(text string, patterns ...string) {
 	u.t.Helper()
-	for _, pattern := range patterns {
-		positive, negated := strings.CutPrefix(pattern, "!")
-		if regexp.MustCompile("(?ms)"+positive).MatchString(text) == negated {
-			u.t.Errorf("want %s in:\n%s", pattern, text)
-		}
-	}
+	testenv.Match(u.t, text, patterns...)
 }
 
 func (u user) read(name string) string {

@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -53,15 +52,9 @@ func enter(t *testing.T, cluster *testenv.Cluster, newUser func(*testenv.Cluster
 // head is the name of a cluster's first pod.
 func head(cluster string) string { return cluster + "-0123abcd-head" }
 
-// has checks text against patterns, in which . also matches a newline. A leading ! negates one.
 func (w *world) has(text string, patterns ...string) {
 	w.t.Helper()
-	for _, pattern := range patterns {
-		positive, negated := strings.CutPrefix(pattern, "!")
-		if regexp.MustCompile("(?ms)"+positive).MatchString(text) == negated {
-			w.t.Errorf("want %s in:\n%s", pattern, text)
-		}
-	}
+	testenv.Match(w.t, text, patterns...)
 }
 
 // launch is the arguments that launch a cluster, with YAML to go under kubernetes: in the config.
