@@ -73,18 +73,6 @@ func (a *app) apiStatusCommand() *cobra.Command {
 	return cmd
 }
 
-func printList[T any](a *app, asJSON bool, items []T, table *ui.Table, none string) error {
-	switch {
-	case asJSON:
-		return printJSON(a.out, append([]T{}, items...))
-	case len(items) == 0:
-		a.out.Printf("%s\n", none)
-	default:
-		a.out.Table(table)
-	}
-	return nil
-}
-
 // findRequest returns the one request whose ID starts with a prefix.
 func (a *app) findRequest(ctx context.Context, call api.Call, prefix string) (api.Request, error) {
 	found, err := a.api.Requests(ctx, call, api.RequestsRequest{Prefixes: []string{prefix}, Limit: 2}, nil)
@@ -146,7 +134,8 @@ func (a *app) requestLog(ctx context.Context, prefix string, tail int, follow bo
 	case outcome.Result == nil:
 		a.out.Printf("The request has not ended.\n")
 	case json.Unmarshal(outcome.Result, &job) == nil && job.ID > 0 && job.Status != "" && len(request.Targets) == 1:
-		a.out.Printf("Job submitted, ID: %d\n  Stream the log   %s logs %s %[1]d\n", job.ID, a.program, ui.Printable(request.Targets[0]))
+		a.out.Printf("Job submitted, ID: %d\n", job.ID)
+		a.printHints(hint{"Stream the log", fmt.Sprintf("logs %s %d", request.Targets[0], job.ID)})
 	default:
 		a.out.Printf("The request succeeded.\n")
 	}
@@ -167,7 +156,9 @@ func (a *app) serverLog(ctx context.Context, tail int, follow bool) error {
 	if tail > 0 {
 		lines = lines[max(0, len(lines)-tail):]
 	}
-	a.out.Printf("%s", strings.Join(lines, ""))
+	if err == nil {
+		_, err = io.WriteString(a.out, strings.Join(lines, ""))
+	}
 	for follow && err == nil && wake.After(ctx, 200*time.Millisecond) == nil {
 		_, err = io.Copy(a.out, file)
 	}

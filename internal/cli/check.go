@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -39,9 +41,7 @@ func (a *app) checkCommand() *cobra.Command {
 				err = printJSON(a.out, map[string]map[string][]string{me.Workspace: enabled})
 			}
 		} else {
-			for _, check := range checks {
-				a.printCheck(check, verbose)
-			}
+			a.printChecks(checks, verbose)
 		}
 		if err == nil && !slices.ContainsFunc(checks, func(c api.InfraCheck) bool { return c.Enabled }) {
 			return exitCode(exitFailure)
@@ -49,6 +49,19 @@ func (a *app) checkCommand() *cobra.Command {
 		return err
 	}
 	return cmd
+}
+
+// printChecks ends a long list with what matters in it.
+func (a *app) printChecks(checks []api.InfraCheck, verbose bool) {
+	var enabled []string
+	for _, check := range checks {
+		if a.printCheck(check, verbose); check.Enabled {
+			enabled = append(enabled, check.Title)
+		}
+	}
+	if len(checks) > 1 {
+		a.out.Printf("\n%s %s\n", a.out.Styled(ui.Cyan, "Enabled Infra:"), cmp.Or(strings.Join(enabled, ", "), "none"))
+	}
 }
 
 func (a *app) printCheck(check api.InfraCheck, verbose bool) {

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/config"
@@ -98,6 +99,16 @@ func (a *app) noteAccepted(err error) error {
 	if !ok {
 		return err
 	}
-	a.out.Printf("Submitted request %s\n  Follow it        %[2]s api logs %.8[1]s\n  Cancel it        %[2]s api cancel %.8[1]s\n", accepted.RequestID, a.program)
+	a.out.Printf("Submitted request %s\n", accepted.RequestID)
+	a.printHints(hint{"Follow it", fmt.Sprintf("api logs %.8s", accepted.RequestID)}, hint{"Cancel it", fmt.Sprintf("api cancel %.8s", accepted.RequestID)})
 	return nil
+}
+
+// accountCall is a call that sends a server no config, so that it works for a user whose config the server refuses.
+func (a *app) accountCall() (api.Call, error) {
+	call, err := a.call()
+	if a.remote != nil {
+		call.Config = nil
+	}
+	return call, err
 }

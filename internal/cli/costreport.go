@@ -66,7 +66,7 @@ func (a *app) printCosts(costs []api.ClusterCost, all, users bool) {
 		a.out.Printf("and %d more, which --all shows.\n", len(costs)-costRows)
 	}
 	a.out.Printf("\nTotal Cost: $%.2f\n", total)
-	a.out.Printf("Estimated from listed prices, without disks or traffic. A cluster that ended by\nitself may count until aloft noticed, which `%s status -r` makes it do.\n", a.program)
+	a.out.Printf("Estimated from listed prices, without disks or traffic. A cluster that ended by itself may count until aloft noticed, which `%s status -r` makes it do.\n", a.program)
 }
 
 // costJSON is one element of `cost-report -o json`. The keys are SkyPilot's.

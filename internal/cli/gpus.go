@@ -23,8 +23,6 @@ func (a *app) gpusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "gpus",
 		Short: "List and label accelerators",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(a.gpusListCommand("list"), a.gpusLabelCommand())
 	return cmd
@@ -85,7 +83,8 @@ func (a *app) gpusListCommand(name string) *cobra.Command {
 		}
 		if len(prices.Lists) > 0 {
 			if len(regions) > 0 {
-				a.out.Printf("\n%s\n", a.out.Styled(ui.Cyan, "Clouds"))
+				a.out.Printf("\n")
+				a.out.Heading("Clouds")
 			}
 			a.printPrices(prices, req, verbose)
 		}
@@ -150,7 +149,7 @@ func answered[T any](a *app, regions []T, trouble func(T) (infra, problem string
 }
 
 func (a *app) printStock(region api.GPUStock, asked string, verbose bool) {
-	a.out.Printf("%s\n", a.out.Styled(ui.Cyan, region.Infra))
+	a.out.Heading(region.Infra)
 	defer a.printNotes(region.Notes)
 	if len(region.Types) == 0 {
 		a.out.Printf("No node has %s.\n", cmp.Or(asked, "an accelerator"))

@@ -12,7 +12,7 @@ func (a *app) jobsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "jobs", Short: "Run jobs that recover by themselves when their machines are lost"}
 	cmd.AddCommand(a.jobsLaunchCommand(), a.jobsQueueCommand(), a.jobsLogsCommand(), a.jobsCancelCommand(), a.poolCommand())
 	cmd.AddCommand(a.pageCommand(api.JobsController, "/jobs", "Open the dashboard's page of managed jobs in a browser"))
-	return onlyGroups(cmd)
+	return cmd
 }
 
 // controllerUse is what a command wants of the controller.

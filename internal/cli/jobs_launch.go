@@ -114,15 +114,15 @@ func (a *app) jobsLaunch(cmd *cobra.Command, args []string, o *jobsLaunchOptions
 	}
 	if len(ids) > 1 {
 		a.out.Printf("Managed Job IDs: %d-%d\n", ids[0], ids[len(ids)-1])
-		a.printHints([2]string{"List the jobs", "jobs queue"}, [2]string{"Cancel them", "jobs cancel --pool " + req.Pool})
+		a.printHints(hint{"List the jobs", "jobs queue"}, hint{"Cancel them", "jobs cancel --pool " + req.Pool})
 		return nil
 	}
 	a.out.Printf("Managed Job ID: %d\n", ids[0])
 	if !o.detach {
 		return a.streamJob(ctx, controller, call, api.JobLogsRequest{ID: ids[0], Follow: true})
 	}
-	a.printHints([2]string{"Stream the log", fmt.Sprint("jobs logs ", ids[0])}, [2]string{"Cancel the job", fmt.Sprint("jobs cancel ", ids[0])},
-		[2]string{"List the jobs", "jobs queue"})
+	a.printHints(hint{"Stream the log", fmt.Sprint("jobs logs ", ids[0])}, hint{"Cancel the job", fmt.Sprint("jobs cancel ", ids[0])},
+		hint{"List the jobs", "jobs queue"})
 	return nil
 }
 
@@ -134,7 +134,7 @@ func (a *app) planJob(ctx context.Context, controller *api.Client, req api.Launc
 			return err
 		}
 		if len(req.Tasks) > 1 {
-			a.out.Printf("%s\n", a.out.Styled(ui.Cyan, "Task "+ui.Printable(entry.Task.Name)))
+			a.out.Heading("Task " + entry.Task.Name)
 		}
 		plan, err := controller.Plan(ctx, call, entry.ForCluster(), api.LocalFiles{Vars: a.vars}, a.progress())
 		if err != nil {
@@ -143,10 +143,4 @@ func (a *app) planJob(ctx context.Context, controller *api.Client, req api.Launc
 		a.printPlan(plan, false)
 	}
 	return nil
-}
-
-func (a *app) printHints(hints ...[2]string) {
-	for _, hint := range hints {
-		a.out.Printf("  %-17s%s\n", hint[0], a.out.Styled(ui.Bold, a.program+" "+hint[1]))
-	}
 }

@@ -21,7 +21,7 @@ func (a *app) jobsLogsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "logs [JOB_ID] [TASK]",
 		Short: "Show a managed job's log, across its recoveries; the latest job's by default",
-		Long:  "Show a managed job's log. TASK is an index or a name. The exit code is 0 if the job succeeded,\n100 if it failed, 101 if it has not finished, 102 if it does not exist, and 103 if it was cancelled.",
+		Long:  "Show a managed job's log. TASK is an index or a name. The exit code is 0 if the job succeeded, 100 if it failed, 101 if it has not finished, 102 if it does not exist, and 103 if it was cancelled.",
 		Args:  cobra.MaximumNArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if req.Name == "" && len(args) > 0 {
@@ -72,7 +72,7 @@ func refreshFlag(cmd *cobra.Command) {
 }
 
 func (a *app) streamJob(ctx context.Context, controller *api.Client, call api.Call, req api.JobLogsRequest) error {
-	job, err := controller.JobLogs(ctx, call, req, a.out, a.asides())
+	job, err := controller.JobLogs(ctx, call, req, a.out.Log(), a.asides())
 	if ctx.Err() != nil {
 		a.console.Err.Printf("\nDetached. The job keeps running; `%s jobs queue` lists it, and `%[1]s jobs cancel` ends it.\n", a.program)
 		return exitCode(exitJobUnended)

@@ -11,7 +11,7 @@ func (a *app) poolCommand() *cobra.Command {
 	down := a.downServicesCommand(&api.DownServicesRequest{Pool: true})
 	down.Short = "Remove pools with their workers, and cancel their jobs"
 	cmd.AddCommand(a.poolApplyCommand(), a.poolStatusCommand(), a.serviceLogsCommand(true), down)
-	return onlyGroups(cmd)
+	return cmd
 }
 
 func (a *app) poolApplyCommand() *cobra.Command {
@@ -41,26 +41,11 @@ func (a *app) poolApplyCommand() *cobra.Command {
 
 func (a *app) poolStatusCommand() *cobra.Command {
 	var verbose, all bool
-	req := api.ServicesRequest{Pools: true}
-	cmd := &cobra.Command{Use: "status [POOL...]", Short: "List pools and their workers"}
-	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "show more columns")
-	cmd.Flags().BoolVarP(&all, "all", "a", false, "show every worker")
-	cmd.Flags().BoolVarP(&req.AllUsers, "all-users", "u", false, "include other users' pools")
-	wantsJSON := outputFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		call, err := a.call()
-		if err != nil {
-			return err
-		}
-		req.Patterns = args
-		states, host, err := a.listServices(cmd.Context(), call, req)
-		if err != nil {
-			return err
-		} else if wantsJSON() {
-			return printJSON(a.out, append([]api.ServiceState{}, states...))
-		}
+	cmd := a.listServicesCommand(true, func(states []api.ServiceState, host serviceHost) error {
 		a.printServices(states, host, true, verbose, all)
 		return nil
-	}
+	})
+	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "show more columns")
+	cmd.Flags().BoolVarP(&all, "all", "a", false, "show every worker")
 	return cmd
 }

@@ -104,7 +104,7 @@ func (a *app) printUnfinishedJobs(ctx context.Context, call api.Call, allUsers b
 }
 
 func (a *app) printManagedJobs(queue api.JobQueue, o *jobsQueueOptions) {
-	a.out.Printf("%s\n", a.out.Styled(ui.Cyan, "Managed jobs"))
+	a.out.Heading("Managed jobs")
 	if len(queue.Jobs) == 0 && o.request.SkipFinished {
 		a.out.Printf("No in-progress managed jobs.\n")
 		return

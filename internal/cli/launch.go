@@ -101,7 +101,7 @@ func (a *app) attend(ctx context.Context, call api.Call, cluster string, job *ap
 		a.out.Printf("Job submitted, ID: %d\n", job.ID)
 	}
 	if job != nil && !detach {
-		final, err := a.api.Logs(ctx, call, api.LogsRequest{Cluster: cluster, JobID: job.ID, Follow: true}, a.out, a.asides())
+		final, err := a.api.Logs(ctx, call, api.LogsRequest{Cluster: cluster, JobID: job.ID, Follow: true}, a.out.Log(), a.asides())
 		switch {
 		case ctx.Err() != nil:
 			a.out.Printf("\nDetached. Job %d keeps running.\n", job.ID)
@@ -113,20 +113,20 @@ func (a *app) attend(ctx context.Context, call api.Call, cluster string, job *ap
 		}
 	}
 
-	var hints [][2]string
+	var hints []hint
 	if unfinished {
 		hints = append(hints,
-			[2]string{"Stream the log", fmt.Sprintf("logs %s %d", cluster, job.ID)},
-			[2]string{"Cancel the job", fmt.Sprintf("cancel %s %d", cluster, job.ID)})
+			hint{"Stream the log", fmt.Sprintf("logs %s %d", cluster, job.ID)},
+			hint{"Cancel the job", fmt.Sprintf("cancel %s %d", cluster, job.ID)})
 	}
 	if host := cluster; launched {
 		if host == "up" || host == "down" { // commands of their own
 			host = "-- " + host
 		}
 		hints = append(hints,
-			[2]string{"Run another job", "exec " + cluster + " COMMAND"},
-			[2]string{"Open a shell", "ssh " + host},
-			[2]string{"Tear it down", "down " + cluster})
+			hint{"Run another job", "exec " + cluster + " COMMAND"},
+			hint{"Open a shell", "ssh " + host},
+			hint{"Tear it down", "down " + cluster})
 	}
 	if len(hints) > 0 {
 		a.out.Printf("\nCluster name: %s\n", cluster)

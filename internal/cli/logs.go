@@ -31,7 +31,7 @@ func (a *app) logsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "logs CLUSTER [JOB_ID...]",
 		Short:             "Show a job's log; the latest job's by default",
-		Long:              "Show a job's log. The exit code is 0 if the job succeeded, 100 if it failed,\n101 if it has not finished, 102 if it does not exist, and 103 if it was cancelled.",
+		Long:              "Show a job's log. The exit code is 0 if the job succeeded, 100 if it failed, 101 if it has not finished, 102 if it does not exist, and 103 if it was cancelled.",
 		Args:              needArgs("CLUSTER"),
 		ValidArgsFunction: a.completeClusters(1),
 		RunE:              func(cmd *cobra.Command, args []string) error { return a.logs(cmd, args, &o) },
@@ -96,7 +96,7 @@ func (a *app) logs(cmd *cobra.Command, args []string, o *logsOptions) error {
 		return a.printHistory(ctx, call, cluster, o)
 	case o.hook != "":
 		req := api.HookLogRequest{OnCluster: api.OnCluster{Cluster: cluster}, Event: strings.TrimPrefix(o.hook, latestHook)}
-		_, err := a.api.HookLog(ctx, call, req, a.out, nil)
+		_, err := a.api.HookLog(ctx, call, req, a.out.Log(), nil)
 		return err
 	case o.syncDown:
 		return a.downloadLogs(ctx, call, cluster, ids)
@@ -111,7 +111,7 @@ func (a *app) logs(cmd *cobra.Command, args []string, o *logsOptions) error {
 	if o.follow && !cmd.Flags().Changed("tail") {
 		o.tail = followTail
 	}
-	job, err := a.api.Logs(ctx, call, api.LogsRequest{Cluster: cluster, JobID: ids[0], Tail: o.tail, Follow: o.follow}, a.out, a.asides())
+	job, err := a.api.Logs(ctx, call, api.LogsRequest{Cluster: cluster, JobID: ids[0], Tail: o.tail, Follow: o.follow}, a.out.Log(), a.asides())
 	if ctx.Err() != nil {
 		a.console.Err.Printf("\nDetached. The job keeps running; `%s cancel %s` ends it.\n", a.program, cluster)
 		return exitCode(exitJobUnended)

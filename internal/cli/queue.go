@@ -67,7 +67,7 @@ func (a *app) queue(ctx context.Context, patterns []string, o *queueOptions) err
 		case o.wantsJSON():
 			byCluster[name] = queueJSON(jobs)
 		default:
-			a.out.Printf("%s\n", a.out.Styled(ui.Cyan, "Job queue of cluster "+name))
+			a.out.Heading("Job queue of cluster " + name)
 			a.printJobs(jobs)
 		}
 	}

@@ -4,9 +4,7 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -89,9 +87,7 @@ func (a *app) root() *cobra.Command {
 	root.PersistentFlags().StringArrayVar(&a.configFlags, "config", nil, "a config `FILE`, or KEY.PATH=VALUE (repeatable)")
 	a.addRootFlags(root)
 	root.AddCommand(absentCommands()...)
-	if width, isTerminal := a.console.Width(); isTerminal {
-		root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", fmt.Sprintf(".FlagUsagesWrapped %d ", width)))
-	}
+	a.wrapHelp(root)
 	root.AddCommand(a.sshProxyCommand(), a.showGPUsCommand(), a.statusKubernetesCommand())
 	for _, group := range []struct {
 		title    string
@@ -113,9 +109,9 @@ func (a *app) root() *cobra.Command {
 			a.logsCommand(),
 			a.cancelCommand(),
 		}},
-		{"Services:", []*cobra.Command{a.serveCommand()}},
-		{"Managed jobs:", []*cobra.Command{
+		{"Work that outlives its machines:", []*cobra.Command{
 			a.jobsCommand(),
+			a.serveCommand(),
 		}},
 		{"Working on a node:", []*cobra.Command{
 			a.sshCommand(),
@@ -140,6 +136,7 @@ func (a *app) root() *cobra.Command {
 		for _, cmd := range group.commands {
 			cmd.GroupID = group.title
 			root.AddCommand(cmd)
+			refuseUnknownSubcommands(cmd)
 		}
 	}
 	return root

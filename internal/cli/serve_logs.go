@@ -62,7 +62,7 @@ func (a *app) serviceLogsCommand(pool bool) *cobra.Command {
 			return usagef("name one log: a %s's ID, or --controller; --sync-down downloads several", words.member)
 		}
 		for _, only := range logs {
-			_, err = ops.ServiceLogs(cmd.Context(), call, only, a.out, a.asides())
+			_, err = ops.ServiceLogs(cmd.Context(), call, only, a.out.Log(), a.asides())
 		}
 		return err
 	}

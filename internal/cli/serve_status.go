@@ -19,27 +19,9 @@ import (
 const shownReplicas = 10
 
 func (a *app) serveStatusCommand() *cobra.Command {
-	var (
-		req               api.ServicesRequest
-		verbose, endpoint bool
-	)
-	cmd := &cobra.Command{Use: "status [SERVICE...]", Short: "List services and their replicas"}
-	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "show more columns, and every replica")
-	cmd.Flags().BoolVar(&endpoint, "endpoint", false, "print only the address of one service")
-	cmd.Flags().BoolVarP(&req.AllUsers, "all-users", "u", false, "include other users' services")
-	wantsJSON := outputFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		call, err := a.call()
-		if err != nil {
-			return err
-		}
-		req.Patterns = args
-		states, host, err := a.listServices(cmd.Context(), call, req)
+	var verbose, endpoint bool
+	cmd := a.listServicesCommand(false, func(states []api.ServiceState, host serviceHost) error {
 		switch {
-		case err != nil:
-			return err
-		case wantsJSON():
-			return printJSON(a.out, append([]api.ServiceState{}, states...))
 		case !endpoint:
 			a.printServices(states, host, false, verbose, verbose)
 		case len(states) != 1:
@@ -50,6 +32,31 @@ func (a *app) serveStatusCommand() *cobra.Command {
 			a.out.Printf("%s\n", endpointOf(&states[0], host))
 		}
 		return nil
+	})
+	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "show more columns, and every replica")
+	cmd.Flags().BoolVar(&endpoint, "endpoint", false, "print only the address of one service")
+	return cmd
+}
+
+// listServicesCommand is the `status` of services, or of pools. It calls show unless JSON is asked for.
+func (a *app) listServicesCommand(pools bool, show func([]api.ServiceState, serviceHost) error) *cobra.Command {
+	req, words := api.ServicesRequest{Pools: pools}, wordsFor(pools)
+	cmd := &cobra.Command{Use: "status [" + strings.ToUpper(words.noun) + "...]", Short: "List " + words.noun + "s and their " + words.member + "s"}
+	cmd.Flags().BoolVarP(&req.AllUsers, "all-users", "u", false, "include other users' "+words.noun+"s")
+	wantsJSON := outputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		call, err := a.call()
+		if err != nil {
+			return err
+		}
+		req.Patterns = args
+		states, host, err := a.listServices(cmd.Context(), call, req)
+		if err != nil {
+			return err
+		} else if wantsJSON() {
+			return printJSON(a.out, append([]api.ServiceState{}, states...))
+		}
+		return show(states, host)
 	}
 	return cmd
 }
@@ -83,7 +90,7 @@ func serviceStatusCell(status string) ui.Cell {
 func (a *app) printServices(states []api.ServiceState, host serviceHost, pools, verbose, everyReplica bool) {
 	words, now := wordsFor(pools), time.Now()
 	title := strings.ToUpper(words.noun[:1]) + words.noun[1:]
-	a.out.Printf("%s\n", a.out.Styled(ui.Cyan, title+"s"))
+	a.out.Heading(title + "s")
 	if len(states) == 0 {
 		a.out.Printf("No existing %ss.\n", words.noun)
 		return
@@ -131,7 +138,8 @@ func (a *app) printServices(states []api.ServiceState, host serviceHost, pools, 
 		}
 	}
 	if a.out.Table(services); listed > 0 {
-		a.out.Printf("\n%s\n", a.out.Styled(ui.Cyan, title+" "+strings.ToUpper(words.member[:1])+words.member[1:]+"s"))
+		a.out.Printf("\n")
+		a.out.Heading(title + " " + strings.ToUpper(words.member[:1]) + words.member[1:] + "s")
 		a.out.Table(replicas)
 	}
 	for _, remark := range remarks {

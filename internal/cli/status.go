@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -104,7 +103,7 @@ func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error
 }
 
 func (a *app) printClusters(clusters []api.Cluster, o *statusOptions) {
-	a.out.Printf("%s\n", a.out.Styled(ui.Cyan, "Clusters"))
+	a.out.Heading("Clusters")
 	if len(clusters) == 0 {
 		a.out.Printf("No existing clusters.\n")
 		return
@@ -196,39 +195,4 @@ func headIP(c *api.Cluster) string {
 		return ""
 	}
 	return cmp.Or(c.Nodes[0].Login.Host, c.Nodes[0].IP)
-}
-
-func (a *app) printAddresses(ctx context.Context, call api.Call, o *statusOptions) error {
-	if len(o.request.Patterns) != 1 {
-		return usagef("--ip, --endpoint and --endpoints need exactly one cluster")
-	}
-	clusters, err := a.api.Status(ctx, call, o.request, nil)
-	switch {
-	case err != nil:
-		return err
-	case len(clusters) != 1:
-		return fmt.Errorf("%q matches %s; it must match exactly one", o.request.Patterns[0], ui.Count(len(clusters), "cluster"))
-	case !clusters[0].IsUp():
-		return fmt.Errorf("%s is not up: %s", clusters[0].Name, cmp.Or(clusters[0].Reason, "it is stopped"))
-	case o.ip:
-		a.out.Printf("%s\n", headIP(&clusters[0]))
-		return nil
-	}
-	endpoints, err := a.api.Endpoints(ctx, call, api.OnCluster{Cluster: clusters[0].Name}, nil)
-	if err != nil {
-		return err
-	}
-	ports := slices.Sorted(maps.Keys(endpoints))
-	if o.endpoints {
-		for _, port := range ports {
-			a.out.Printf("%d: %s\n", port, endpoints[port])
-		}
-		return nil
-	}
-	address, open := endpoints[o.endpoint]
-	if !open {
-		return fmt.Errorf("port %d is not open on %s; its open ports are %v", o.endpoint, clusters[0].Name, clusters[0].Resources.Ports)
-	}
-	a.out.Printf("%s\n", address)
-	return nil
 }

@@ -50,7 +50,7 @@ func (a *app) statusKubernetes(ctx context.Context, call api.Call, o *statusOpti
 		if i > 0 {
 			a.out.Printf("\n")
 		}
-		a.out.Printf("%s\n", a.out.Styled(ui.Cyan, region.Infra))
+		a.out.Heading(region.Infra)
 		a.printTenants(region.Tenants, o.verbose)
 		a.printNotes(region.Notes)
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 func (a *app) storageCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "storage", Short: "List and delete the buckets that aloft made", Args: cobra.NoArgs, RunE: showHelp}
+	cmd := &cobra.Command{Use: "storage", Short: "List and delete the buckets that aloft made"}
 	cmd.AddCommand(a.storageListCommand(), a.storageDeleteCommand(), a.enableMountsCommand())
 	return cmd
 }
@@ -28,14 +28,8 @@ func (a *app) storageListCommand() *cobra.Command {
 			return err
 		}
 		buckets, err := a.api.Buckets(cmd.Context(), call, api.BucketsRequest{}, a.asides())
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case wantsJSON():
-			return printJSON(a.out, buckets)
-		case len(buckets) == 0:
-			a.out.Printf("No existing storage.\n")
-			return nil
 		}
 		table := ui.NewTable(append(ui.Texts("NAME", "UPDATED", "STORE", "COMMAND", "STATUS", "USED_BY"), ui.If(*verbose, "URI"))...)
 		table.Spare("COMMAND")
@@ -43,11 +37,10 @@ func (a *app) storageListCommand() *cobra.Command {
 			if !*verbose {
 				b.Command = ui.Shorten(b.Command, 35)
 			}
-			cells := ui.Texts(b.Name, ui.Ago(b.Updated, time.Now()), strings.ToUpper(b.Store), b.Command, b.Status, cmp.Or(strings.Join(b.UsedBy, ", "), "-"))
+			cells := ui.Texts(b.Name, ui.Ago(b.Updated, time.Now()), strings.ToUpper(b.Store), b.Command, b.Status, strings.Join(b.UsedBy, ", "))
 			table.Add(append(cells, ui.If(*verbose, b.URI))...)
 		}
-		a.out.Table(table)
-		return nil
+		return printList(a, wantsJSON(), buckets, table, "No existing storage.")
 	}
 	return cmd
 }

@@ -14,8 +14,8 @@ func (a *app) addRootFlags(root *cobra.Command) {
 	root.Flags().BoolVarP(&showVersion, "version", "v", false, "print the version")
 	root.Flags().BoolVarP(&showCommit, "commit", "c", false, "print the commit that this build is from")
 	shells := []string{"bash", "zsh", "fish", "auto"}
-	choiceFlag(root, &install, "install-shell-completion", "", "set up tab completion", shells...)
-	choiceFlag(root, &uninstall, "uninstall-shell-completion", "", "remove tab completion", shells...)
+	choiceFlag(root, &install, "install-shell-completion", "", "set up tab completion in a `SHELL`: bash, zsh, fish or auto", shells...)
+	choiceFlag(root, &uninstall, "uninstall-shell-completion", "", "remove tab completion from a `SHELL`", shells...)
 
 	root.RunE = func(*cobra.Command, []string) error {
 		version, commit := buildVersion()

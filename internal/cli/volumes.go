@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,12 +15,10 @@ import (
 )
 
 func (a *app) volumesCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "volumes", Aliases: []string{"volume"}, Short: "Make, list and delete volumes, which outlive clusters", Args: cobra.NoArgs, RunE: showHelp}
+	cmd := &cobra.Command{Use: "volumes", Aliases: []string{"volume"}, Short: "Make, list and delete volumes, which outlive clusters"}
 	cmd.AddCommand(a.volumesApplyCommand(), a.volumesListCommand(), a.volumesDeleteCommand())
 	return cmd
 }
-
-func showHelp(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 
 func (a *app) volumesApplyCommand() *cobra.Command {
 	var agreed confirmation
@@ -82,17 +79,10 @@ func (a *app) volumesListCommand() *cobra.Command {
 			return err
 		}
 		volumes, err := a.api.Volumes(cmd.Context(), call, api.VolumesRequest{}, a.asides())
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case wantsJSON():
-			return printJSON(a.out, volumes)
-		case len(volumes) == 0:
-			a.out.Printf("No existing volumes.\n")
-		default:
-			a.out.Table(volumeTable(volumes, *verbose))
 		}
-		return nil
+		return printList(a, wantsJSON(), volumes, volumeTable(volumes, *verbose), "No existing volumes.")
 	}
 	return cmd
 }
@@ -105,7 +95,7 @@ func volumeTable(volumes []api.Volume, verbose bool) *ui.Table {
 		cells := make([]ui.Cell, len(texts))
 		for i, text := range texts {
 			optional := i - (len(texts) - len(shown))
-			cells[i] = ui.If(optional < 0 || shown[optional], cmp.Or(text, "-"))
+			cells[i] = ui.If(optional < 0 || shown[optional], text)
 		}
 		return cells
 	}
@@ -114,14 +104,12 @@ func volumeTable(volumes []api.Volume, verbose bool) *ui.Table {
 	table.Spare("IS_EPHEMERAL", "LAST_USE", "USER", "AGE")
 	now := time.Now()
 	for _, v := range volumes {
-		size, used := "", ""
+		size := ""
 		if v.SizeGB > 0 {
 			size = fmt.Sprint(v.SizeGB, "Gi")
 		}
-		if !v.LastUse.IsZero() {
-			used = ui.Ago(v.LastUse, now)
-		}
-		table.Add(row(v.Name, v.Type, v.Infra, size, v.User, ui.Duration(now.Sub(v.Created)), v.Status, used, strings.Join(v.UsedBy, ", "), fmt.Sprint(v.Ephemeral),
+
+		table.Add(row(v.Name, v.Type, v.Infra, size, v.User, ui.Duration(now.Sub(v.Created)), v.Status, ui.Ago(v.LastUse, now), strings.Join(v.UsedBy, ", "), fmt.Sprint(v.Ephemeral),
 			v.HostPath, v.CloudName, v.StorageClass, string(v.AccessMode), v.Message)...)
 	}
 	return table

@@ -12,7 +12,7 @@ import (
 func (a *app) workspaceCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "workspace", Short: "See and choose the workspace that new clusters go into"}
 	cmd.AddCommand(a.workspaceInfoCommand(), a.workspaceUseCommand())
-	return onlyGroups(cmd)
+	return cmd
 }
 
 type workspacesJSON struct {

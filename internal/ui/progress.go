@@ -15,9 +15,13 @@ const (
 	// plainTransferEvery paces the lines that report a transfer off a terminal.
 	plainTransferEvery = 5 * time.Second
 	barWidth           = 20
+	// maxDetailLines bounds what a running step says under its name.
+	maxDetailLines = 4
+	eraseLine      = "\x1b[K"
+	eraseBelow     = "\x1b[J"
 )
 
-// Progress draws events. On a terminal the running step is one live line;
+// Progress draws events. On a terminal the running step is redrawn in place;
 // elsewhere each thing that happens is a plain line.
 type Progress struct {
 	out, warnings *Stream
@@ -28,8 +32,9 @@ type Progress struct {
 	detail     string
 	lastReport time.Time
 	frame      int
-	drawn      bool
-	timer      *time.Timer
+	// drawn is how many live lines are on the terminal.
+	drawn int
+	timer *time.Timer
 }
 
 type step struct {
@@ -102,10 +107,37 @@ func (p *Progress) line(to *Stream, text string) {
 }
 
 func (p *Progress) erase() {
-	if p.drawn {
-		p.out.Printf("\r\x1b[K")
-		p.drawn = false
+	if p.drawn > 0 {
+		p.out.write(p.rewind() + eraseBelow)
+		p.drawn = 0
 	}
+}
+
+// rewind moves the cursor to the start of the live lines.
+func (p *Progress) rewind() string {
+	if p.drawn > 1 {
+		return fmt.Sprintf("\r\x1b[%dA", p.drawn-1)
+	}
+	return "\r"
+}
+
+// liveLines are the latest step and its detail, which goes under it if they do not fit side by side.
+func (p *Progress) liveLines() []string {
+	name := p.running[len(p.running)-1].name
+	if others := len(p.running) - 1; others > 0 {
+		name += fmt.Sprintf(" and %d more", others)
+	}
+	room, detail := p.out.width()-3, strings.ReplaceAll(p.detail, "\n", " ")
+	if detail == "" {
+		return []string{Shorten(name, room)}
+	} else if both := name + ": " + detail; columns(both) <= room {
+		return []string{both}
+	}
+	lines := []string{Shorten(name, room)}
+	for _, line := range strings.SplitN(wrap(detail, room), "\n", maxDetailLines) {
+		lines = append(lines, "  "+Shorten(strings.ReplaceAll(line, "\n", " "), room))
+	}
+	return lines
 }
 
 // draw shows the live line, and keeps redrawing it while a step runs.
@@ -113,18 +145,10 @@ func (p *Progress) draw() {
 	if p.out.terminal == nil || len(p.running) == 0 {
 		return
 	}
-	text := p.running[len(p.running)-1].name
-	if others := len(p.running) - 1; others > 0 {
-		text += fmt.Sprintf(" and %d more", others)
-	}
-	room := p.out.width() - 3
-	if detail := strings.ReplaceAll(p.detail, "\n", " "); detail != "" {
-		// The detail is the news, so the step's name gives way first.
-		text = Shorten(text, max(room-len([]rune(detail))-2, 12)) + ": " + detail
-	}
-	frames := []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
-	p.out.Printf("\r%s %s\x1b[K", p.out.Styled(Cyan, string(frames[p.frame%len(frames)])), Shorten(text, room))
-	p.drawn = true
+	frames, lines := []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"), p.liveLines()
+	spinner := p.out.Styled(Cyan, string(frames[p.frame%len(frames)]))
+	p.out.write(p.rewind() + spinner + " " + strings.Join(lines, eraseLine+"\n") + eraseBelow)
+	p.drawn = len(lines)
 	if p.timer == nil {
 		p.timer = time.AfterFunc(redrawEvery, func() {
 			p.mu.Lock()

@@ -1,6 +1,7 @@
 package ui
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -82,7 +83,7 @@ func (t *Table) Add(cells ...Cell) {
 	t.rows = append(t.rows, row)
 }
 
-// Table draws a table.
+// Table draws a table. One that is too wide for a terminal, even without its spare columns, is drawn in parts.
 func (s *Stream) Table(t *Table) {
 	widths := make([]int, len(t.rows[0]))
 	for _, row := range t.rows {
@@ -90,18 +91,37 @@ func (s *Stream) Table(t *Table) {
 			widths[i] = max(widths[i], utf8.RuneCountInString(cell.Text))
 		}
 	}
+	room := math.MaxInt
 	if s.terminal != nil {
-		widths = t.fit(widths, s.width())
+		room = s.width()
+		widths = t.fit(widths, room)
 	}
 	var out strings.Builder
-	for _, row := range t.rows {
-		for i, cell := range row {
-			out.WriteString(s.Styled(cell.Style, cell.Text))
-			if i < len(row)-1 {
-				out.WriteString(strings.Repeat(" ", widths[i]-utf8.RuneCountInString(cell.Text)+2))
-			}
+	for n, band := range bands(widths, room) {
+		if n > 0 {
+			out.WriteByte('\n')
 		}
-		out.WriteByte('\n')
+		for _, row := range t.rows {
+			for _, i := range band {
+				out.WriteString(s.Styled(row[i].Style, row[i].Text))
+				if i != band[len(band)-1] {
+					out.WriteString(strings.Repeat(" ", widths[i]-utf8.RuneCountInString(row[i].Text)+2))
+				}
+			}
+			out.WriteByte('\n')
+		}
 	}
-	s.Printf("%s", out.String())
+	s.write(out.String())
+}
+
+// bands deals the columns into tables that fit, each of which starts with the first column.
+func bands(widths []int, room int) [][]int {
+	all, used := [][]int{{0}}, widths[0]
+	for i := 1; i < len(widths); i++ {
+		if len(all[len(all)-1]) > 1 && used+2+widths[i] > room {
+			all, used = append(all, []int{0}), widths[0]
+		}
+		all[len(all)-1], used = append(all[len(all)-1], i), used+2+widths[i]
+	}
+	return all
 }

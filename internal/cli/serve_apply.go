@@ -1,0 +1,172 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/ui"
+	"github.com/aloft-run/aloft/internal/yamlfile"
+)
+
+// applyOptions are those of the commands that give a service, or a pool, a task.
+type applyOptions struct {
+	confirmation
+	task    taskFlags
+	request api.ServiceRequest
+	dryRun  bool
+}
+
+func (o *applyOptions) register(cmd *cobra.Command) {
+	o.confirmation.register(cmd)
+	o.task.register(cmd)
+	cmd.Flags().BoolVar(&o.dryRun, "dryrun", false, "show the plan and change nothing")
+	asyncFlag(cmd)
+	workspaceFlag(cmd)
+}
+
+func modeFlag(cmd *cobra.Command, mode *string) {
+	choiceFlag(cmd, mode, "mode", "", "how the new version takes over (default rolling)", "rolling", "blue_green")
+}
+
+func (a *app) serveUpCommand() *cobra.Command {
+	var o applyOptions
+	cmd := &cobra.Command{
+		Use: "up TASK.yaml", Short: "Start a service", Args: needArgs("TASK.yaml"),
+		RunE: func(cmd *cobra.Command, args []string) error { return a.applyService(cmd, args, &o) },
+	}
+	cmd.Flags().StringVarP(&o.request.Name, "service-name", "n", "", "the service's `NAME`")
+	o.register(cmd)
+	return cmd
+}
+
+func (a *app) serveUpdateCommand() *cobra.Command {
+	o := applyOptions{request: api.ServiceRequest{Update: true}}
+	cmd := &cobra.Command{
+		Use: "update SERVICE TASK.yaml", Short: "Give a service a new version", Args: needArgs("SERVICE", "TASK.yaml"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			o.request.Name = args[0]
+			return a.applyService(cmd, args[1:], &o)
+		},
+	}
+	modeFlag(cmd, &o.request.Mode)
+	o.register(cmd)
+	return cmd
+}
+
+func (a *app) applyService(cmd *cobra.Command, entrypoint []string, o *applyOptions) error {
+	ctx, req, files := cmd.Context(), o.request, api.LocalFiles{Vars: a.vars}
+	loaded, err := a.loadOneTask(cmd, entrypoint, &o.task)
+	if err != nil {
+		return err
+	}
+	if loaded.Autostop != nil && !loaded.Autostop.Off {
+		a.asides().Warnf("%s ignores autostop, as the controller decides when a cluster goes.", cmd.Name())
+	}
+	if service := loaded.Service; service != nil && service.CertFile != "" {
+		if req.Certificate, req.Key, err = a.readKeyPair(service); err != nil {
+			return err
+		}
+	}
+	call, err := a.call(loaded.Config)
+	if err != nil {
+		return err
+	}
+	req.Launch = api.LaunchRequest{Task: loaded.Task, YAML: loaded.yaml, Source: loaded.source, GitCommit: lookUpCommit(ctx, loaded.Workdir.Path)()}
+
+	ops, host := a.api, serviceHost{}
+	if !o.dryRun {
+		if ops, host, err = a.controllerForService(ctx, call, req.Pool, &o.confirmation); err != nil {
+			return err
+		}
+	}
+	plan, err := ops.PlanService(ctx, call, req, files, a.progress())
+	if err != nil {
+		return err
+	}
+	if a.printPlan(plan, o.dryRun); o.dryRun {
+		a.out.Printf("Dry run: nothing was changed.\n")
+		return nil
+	}
+	doing := "Launching a new service"
+	if req.Name = plan.Cluster; req.Pool {
+		doing = "Applying the task to the pool"
+	} else if req.Update {
+		doing = "Updating the service"
+	}
+	if err := o.ask(ctx, a, "%s '%s'.", doing, req.Name); err != nil {
+		return err
+	}
+	state, err := ops.ApplyService(ctx, call, req, files, a.progress())
+	if err == nil {
+		a.printApplied(&state, host)
+	}
+	return err
+}
+
+func (a *app) readKeyPair(service *task.Service) (certificate string, key task.Secret, _ error) {
+	var texts [2][]byte
+	for i, path := range []string{service.CertFile, service.KeyFile} {
+		var err error
+		if texts[i], err = yamlfile.ReadFile(a.vars.ExpandHome(path)); err != nil {
+			return "", "", fmt.Errorf("service.tls: %w", err)
+		}
+	}
+	return strings.TrimPrefix(string(texts[0]), "\ufeff"), task.Secret(strings.TrimPrefix(string(texts[1]), "\ufeff")), nil
+}
+
+func (a *app) printApplied(state *api.ServiceState, host serviceHost) {
+	words := wordsFor(state.Pool)
+	a.out.Printf("The %s %s has version %d.\n", words.noun, state.Name, state.Version)
+	if endpoint := endpointOf(state, host); endpoint != "" {
+		a.out.Printf("Endpoint: %s\n", a.out.Styled(ui.Bold, endpoint))
+	}
+	if state.Version == 1 && a.remote == nil && host.name == "127.0.0.1" {
+		a.out.Printf("It is kept by a process on this machine, and so only while this machine is on.\n")
+	}
+	a.printHints(
+		hint{"See its " + words.member + "s", words.command + " status " + state.Name},
+		hint{"Follow it", words.command + " logs --controller " + state.Name},
+		hint{"Tear it down", words.command + " down " + state.Name})
+}
+
+func (a *app) serveRollbackCommand() *cobra.Command {
+	var (
+		agreed confirmation
+		req    api.ReviseRequest
+	)
+	cmd := &cobra.Command{
+		Use: "rollback SERVICE", Short: "Go back to an earlier version of a service", Args: cobra.MatchAll(needArgs("SERVICE"), cobra.MaximumNArgs(1)),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			req.Name = args[0]
+			return a.reviseService(cmd.Context(), req, &agreed, "Rolling back the service")
+		},
+	}
+	cmd.Flags().IntVar(&req.Version, "to", 0, "the `VERSION` (default: the last that worked before the latest)")
+	modeFlag(cmd, &req.Mode)
+	agreed.register(cmd)
+	return cmd
+}
+
+func (a *app) reviseService(ctx context.Context, req api.ReviseRequest, agreed *confirmation, doing string) error {
+	call, err := a.call()
+	if err != nil {
+		return err
+	}
+	if err := agreed.ask(ctx, a, "%s '%s'.", doing, req.Name); err != nil {
+		return err
+	}
+	ops, host, err := a.serviceController(ctx, call, req.Pool)
+	if err != nil {
+		return err
+	}
+	state, err := ops.ReviseService(ctx, call, req, a.progress())
+	if err == nil {
+		a.printApplied(&state, host)
+	}
+	return err
+}
