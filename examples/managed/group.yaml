@@ -1,4 +1,5 @@
-# Two tasks side by side. The trainer finds the buffer by name, and decides the result.
+# Two tasks side by side. The trainer finds the buffer by name, and decides the result:
+#   aloft jobs launch examples/managed/group.yaml
 name: rl
 execution: parallel
 primary_tasks: [trainer]

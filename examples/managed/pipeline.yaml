@@ -1,4 +1,5 @@
-# Two tasks in turn, each on a cluster of its own.
+# Two tasks in turn, each on a cluster of its own:
+#   aloft jobs launch examples/managed/pipeline.yaml
 name: train-then-score
 ---
 name: train

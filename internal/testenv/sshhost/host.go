@@ -100,6 +100,11 @@ func (h *Host) ChangeHostKey() {
 	h.publicKey = writeKey(h.network.t, filepath.Join(h.disk, "host_key"))
 }
 
+// KnownHostsLine vouches for the host at its Port and at its IP.
+func (h *Host) KnownHostsLine() string {
+	return fmt.Sprintf("[127.0.0.1]:%d,%s %s", h.Port, h.IP, h.publicKey)
+}
+
 func (h *Host) addGPUs() {
 	if len(h.options.GPUs) == 0 {
 		return

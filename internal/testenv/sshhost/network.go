@@ -91,7 +91,7 @@ func (n *Network) Admit(user *testenv.User) string {
 	var config, known strings.Builder
 	for _, h := range n.Hosts {
 		fmt.Fprintf(&config, "Host %s\n  HostName 127.0.0.1\n  Port %d\n  User %s\n  IdentityFile %s\n", h.Name, h.Port, Login, n.Key)
-		fmt.Fprintf(&known, "[127.0.0.1]:%d,%s %s", h.Port, h.IP, h.publicKey)
+		known.WriteString(h.KnownHostsLine())
 	}
 	fmt.Fprintf(&config, "Host *\n  UserKnownHostsFile %s\n", user.Write("~/.ssh/known_hosts", known.String()))
 	return user.Write("~/.ssh/config", config.String())
