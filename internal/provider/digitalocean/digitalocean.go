@@ -75,8 +75,8 @@ type listing struct {
 }
 
 // list numbers the pages itself, so that the token is never sent to an address from a reply.
-func list[T any](ctx context.Context, client *rest.Client, path string, query url.Values, items func(listing) []T) ([]T, error) {
-	return rest.Pages(func(page int) ([]T, bool, error) {
+func list[T any](ctx context.Context, client *rest.Client, path string, query url.Values, id func(T) string, items func(listing) []T) ([]T, error) {
+	return rest.ShiftingPages(ctx, id, func(page int) ([]T, bool, error) {
 		query.Set("page", strconv.Itoa(page))
 		query.Set("per_page", "200")
 		reply, err := rest.Get[listing](ctx, client, path, query)
@@ -87,7 +87,7 @@ func list[T any](ctx context.Context, client *rest.Client, path string, query ur
 func sshKeys(client *rest.Client) rest.SSHKeys {
 	return rest.SSHKeys{
 		ListKeys: func(ctx context.Context) ([]rest.SSHKey, error) {
-			return list(ctx, client, "/account/keys", url.Values{}, func(l listing) []rest.SSHKey { return l.Keys })
+			return list(ctx, client, "/account/keys", url.Values{}, rest.SSHKey.Identity, func(l listing) []rest.SSHKey { return l.Keys })
 		},
 		AddKey: func(ctx context.Context, key rest.NewSSHKey) error { return client.Create(ctx, "/account/keys", key) },
 		RemoveKey: func(ctx context.Context, key rest.SSHKey) error {
@@ -114,7 +114,7 @@ type droplet struct {
 func (c *cloud) List(ctx context.Context, _ provider.Place, _ string) ([]vm.Machine, error) {
 	var droplets []droplet
 	for _, query := range []url.Values{{}, {"type": {"gpus"}}} {
-		more, err := list(ctx, &c.Client, "/droplets", query, func(l listing) []droplet { return l.Droplets })
+		more, err := list(ctx, &c.Client, "/droplets", query, func(d droplet) string { return string(d.ID) }, func(l listing) []droplet { return l.Droplets })
 		if err != nil {
 			return nil, err
 		}

@@ -70,9 +70,12 @@ type instance struct {
 // instances reads pages until one adds nothing. The API says neither how many there are, nor
 // whether they count from 0 or 1, so the first is asked for with no number, and may come twice.
 func (c *cloud) instances(ctx context.Context) ([]instance, error) {
-	seen := map[string]bool{}
+	var seen map[string]bool
 	var query url.Values
-	return rest.Pages(func(page int) ([]instance, bool, error) {
+	return rest.ShiftingPages(ctx, func(i instance) string { return i.ID }, func(page int) ([]instance, bool, error) {
+		if page == 1 {
+			seen, query = map[string]bool{}, nil
+		}
 		listed, err := rest.Get[[]instance](ctx, &c.Client, "/instances", query)
 		query = url.Values{"page": {strconv.Itoa(page)}}
 		mayRepeat := page == 2 && len(listed) > 0

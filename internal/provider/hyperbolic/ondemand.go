@@ -78,7 +78,7 @@ type rental struct {
 }
 
 func (c onDemand) rentals(ctx context.Context) ([]rental, error) {
-	return rest.Pages(func(page int) ([]rental, bool, error) {
+	return rest.ShiftingPages(ctx, func(r rental) string { return r.RentalID }, func(page int) ([]rental, bool, error) {
 		reply, err := rest.Get[struct {
 			Items      []rental
 			TotalPages int

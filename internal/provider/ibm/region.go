@@ -66,7 +66,10 @@ func (r *region) list(ctx context.Context, collection string, filter url.Values)
 	req := request(http.MethodGet, nil, collection)
 	req.Query.Set("limit", "100")
 	maps.Copy(req.Query, filter)
-	return rest.Pages(func(int) ([]object, bool, error) {
+	return rest.ShiftingPages(ctx, func(o object) string { return o.ID }, func(number int) ([]object, bool, error) {
+		if number == 1 {
+			req.Query.Del("start")
+		}
 		page, err := rest.Do[listing](ctx, &r.Client, req)
 		if err != nil {
 			return nil, false, err

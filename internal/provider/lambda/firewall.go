@@ -36,7 +36,7 @@ func (c *cloud) setPorts(ctx context.Context, ref provider.Ref, ports []task.Por
 		wanted = append(wanted, rule{"tcp", [2]int{p.First, p.Last}, "0.0.0.0/0", vm.Label(ref)})
 	}
 	for writes := 0; ; writes++ {
-		all, err := list[json.RawMessage](ctx, &c.Client, firewallPath)
+		all, err := list(ctx, &c.Client, firewallPath, func(rule json.RawMessage) string { return string(rule) })
 		if err != nil {
 			return fmt.Errorf("reading the firewall: %w", err)
 		}

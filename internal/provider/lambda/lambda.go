@@ -51,9 +51,12 @@ type listing[T any] struct {
 	Next string `json:"page_token"`
 }
 
-func list[T any](ctx context.Context, client *rest.Client, path string) ([]T, error) {
+func list[T any](ctx context.Context, client *rest.Client, path string, id func(T) string) ([]T, error) {
 	var query url.Values
-	return rest.Pages(func(int) ([]T, bool, error) {
+	return rest.ShiftingPages(ctx, id, func(number int) ([]T, bool, error) {
+		if number == 1 {
+			query = nil
+		}
 		page, err := rest.Get[listing[T]](ctx, client, path, query)
 		query = url.Values{"page_token": {page.Next}}
 		return page.Data, page.Next != "", err
@@ -62,8 +65,10 @@ func list[T any](ctx context.Context, client *rest.Client, path string) ([]T, er
 
 func sshKeys(client *rest.Client) rest.SSHKeys {
 	return rest.SSHKeys{
-		ListKeys: func(ctx context.Context) ([]rest.SSHKey, error) { return list[rest.SSHKey](ctx, client, "/ssh-keys") },
-		AddKey:   func(ctx context.Context, key rest.NewSSHKey) error { return client.Create(ctx, "/ssh-keys", key) },
+		ListKeys: func(ctx context.Context) ([]rest.SSHKey, error) {
+			return list(ctx, client, "/ssh-keys", rest.SSHKey.Identity)
+		},
+		AddKey: func(ctx context.Context, key rest.NewSSHKey) error { return client.Create(ctx, "/ssh-keys", key) },
 		RemoveKey: func(ctx context.Context, key rest.SSHKey) error {
 			return client.Remove(ctx, rest.Delete(rest.Path("ssh-keys", string(key.ID))))
 		},
@@ -78,7 +83,7 @@ type instance struct {
 }
 
 func (c *cloud) List(ctx context.Context, _ provider.Place, _ string) ([]vm.Machine, error) {
-	instances, err := list[instance](ctx, &c.Client, "/instances")
+	instances, err := list(ctx, &c.Client, "/instances", func(i instance) string { return i.ID })
 	states := map[string]vm.State{"active": vm.Running, "terminating": vm.Deleting, "terminated": vm.Gone, "preempted": vm.Gone}
 	var machines []vm.Machine
 	for _, i := range instances {

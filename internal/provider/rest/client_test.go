@@ -6,6 +6,8 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -139,5 +141,27 @@ func TestAListingIsWholeOrAnError(t *testing.T) {
 		if all, err := pages(0, broken); all != nil || err == nil {
 			t.Errorf("got %v, %v", all, err)
 		}
+	}
+}
+
+func TestAListingThatShiftsIsWholeOrAnError(t *testing.T) {
+	for deletions, wantErr := range map[int]bool{0: false, 1: false, 3: false, 2 * maxReadings: true} {
+		synctest.Test(t, func(t *testing.T) {
+			var account []int
+			for i := range 100 {
+				account = append(account, i)
+			}
+			left := deletions
+			listed, err := ShiftingPages(t.Context(), strconv.Itoa, func(page int) ([]int, bool, error) {
+				items := slices.Clone(account[min((page-1)*10, len(account)):min(page*10, len(account))])
+				if page == 1 && left > 0 {
+					account, left = account[1:], left-1
+				}
+				return items, page*10 < len(account), nil
+			})
+			if (err != nil) != wantErr || err == nil && !slices.Equal(listed, account) {
+				t.Errorf("with %d deletions, got %d of %d items and %v", deletions, len(listed), len(account), err)
+			}
+		})
 	}
 }

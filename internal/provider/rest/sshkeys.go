@@ -19,6 +19,9 @@ type SSHKey struct {
 	PublicKey string `json:"public_key"`
 }
 
+// Identity tells a key from the account's others. Some APIs give keys no id.
+func (k SSHKey) Identity() string { return string(k.ID) + " " + k.Name }
+
 // SSHKeys is an account's public keys. Each cluster adds its own, and takes it away again.
 type SSHKeys struct {
 	ListKeys  func(context.Context) ([]SSHKey, error)

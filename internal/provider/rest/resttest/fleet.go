@@ -35,6 +35,8 @@ type Fleet struct {
 	Objects []*Object
 	// Frozen refuses to delete machines.
 	Frozen bool
+	// AfterReply, if set, runs once each reply has been written, before the next request is served.
+	AfterReply func(reply string)
 
 	mu      sync.Mutex
 	mux     http.ServeMux
@@ -132,8 +134,12 @@ func (f *Fleet) HandleAnyone(pattern string, handle func(Request) (status int, r
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		status, reply := handle(req)
+		text, _ := json.Marshal(reply) // handlers reply with plain values
 		w.WriteHeader(status)
-		_ = json.NewEncoder(w).Encode(reply)
+		_, _ = w.Write(text)
+		if f.AfterReply != nil {
+			f.AfterReply(string(text))
+		}
 	})
 }
 

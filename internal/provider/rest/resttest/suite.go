@@ -93,6 +93,7 @@ func Run(t *testing.T, s Subject) {
 		session := s.Open(t, task.Resources{})
 		session.checkStates()
 		session.checkKeys()
+		session.checkPaging()
 		session.checkTeardown()
 	})
 }
@@ -131,6 +132,30 @@ func (s *Session) checkKeys() {
 	}
 	if _, err := withKey(StrangersKey).Inspect(ctx, s.Spec.Ref); err == nil {
 		s.T.Error("with another account's key, the cluster counts as gone")
+	}
+}
+
+// checkPaging deletes another machine between two pages, which moves the cluster's own onto a page that has been read.
+func (s *Session) checkPaging() {
+	for _, readsBefore := range []int{1, 2} { // some APIs are asked for their first page twice
+		var before []*Machine
+		s.Look(func() {
+			before, s.Machines = s.Machines, nil
+			for _, name := range []string{"leaving", "staying", vm.MachineName(s.Spec.Ref, 0)} {
+				s.Plant(name, s.Spec.Ref.Region, s.Dialect.On)
+			}
+			s.AfterReply = func(reply string) {
+				if strings.Contains(reply, "leaving") {
+					if readsBefore--; readsBefore == 0 {
+						s.Machines = s.Machines[1:]
+					}
+				}
+			}
+		})
+		if inventory, err := s.Provider.Inspect(s.T.Context(), s.Spec.Ref); err != nil || len(inventory.Nodes) != 1 {
+			s.T.Errorf("while another machine was deleted, Inspect found %d nodes, want 1: %v", len(inventory.Nodes), err)
+		}
+		s.Look(func() { s.Machines, s.AfterReply = before, nil })
 	}
 }
 
