@@ -82,7 +82,7 @@ func (p *Provider) drive(ctx context.Context, ref provider.Ref, events event.Sin
 			return err
 		}
 		left := slices.DeleteFunc(machines, g.reached)
-		late := p.awaits(func(name string) bool { cloudName, _, _ := ParseName(name); return cloudName == ref.CloudName })
+		late := p.awaited.hasAny(func(name string) bool { cloudName, _, _ := ParseName(name); return cloudName == ref.CloudName })
 		switch {
 		case len(left) > 0:
 			events.Progressf("%s %d machine(s)", g.verb, len(left))

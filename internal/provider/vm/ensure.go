@@ -116,7 +116,7 @@ func (r *raising) run(ctx context.Context) ([]provider.Node, error) {
 		}
 		nodes := r.p.nodes(current)
 		waiting := slices.IndexFunc(nodes, func(n provider.Node) bool { return n.Problem != "" })
-		if len(nodes) >= r.order.Request.NumNodes && waiting < 0 && !r.twinMayCome(machines) {
+		if len(nodes) >= r.order.Request.NumNodes && waiting < 0 && !r.twinMayCome() {
 			return nodes[:r.order.Request.NumNodes], r.dropTwins(ctx, machines, current)
 		} else if waiting >= 0 && !nodes[waiting].Stopped {
 			r.events.Progressf("waiting for %s: %s", wire.NodeName(nodes[waiting].Index), nodes[waiting].Problem)
@@ -171,11 +171,12 @@ func (r *raising) step(ctx context.Context, s *slot, m Machine) error {
 
 // make asks for a machine, unless an earlier request may yet show up.
 func (r *raising) make(ctx context.Context, s *slot, m Machine) error {
-	mayRepeat := s.doubt != nil && r.p.facts().Idempotent && s.creates < createAttempts
+	idempotent := r.p.facts().Idempotent
+	mayRepeat := idempotent && s.creates < createAttempts
 	switch {
-	case !mayRepeat && r.p.awaits(func(name string) bool { return name == m.Name }):
+	case s.doubt != nil && !mayRepeat && time.Since(s.asked) < listingLag:
 		return nil
-	case s.creates > 0 && s.doubt == nil && time.Since(s.asked) < 4*listingLag && m.ID == "":
+	case s.doubt == nil && r.p.awaited.has(m.Name):
 		return nil // it was accepted, so only the list is late
 	case s.creates > 0 && s.doubt == nil:
 		return cmp.Or(m.Fault, errors.New("the machine was accepted, but never came up"))
@@ -192,7 +193,11 @@ func (r *raising) make(ctx context.Context, s *slot, m Machine) error {
 		return err
 	}
 	s.asked = time.Now()
-	r.p.await(m.Name, s.asked.Add(listingLag))
+	if err != nil && idempotent { // it is asked again at once, and an answer to that extends the wait
+		r.p.awaited.expect(m.Name, listingLag)
+	} else {
+		r.p.awaited.expect(m.Name, latestListing)
+	}
 	if s.doubt = err; err != nil {
 		r.events.Progressf("looking for the machine, as the reply was lost: %v", err)
 	}
@@ -216,10 +221,9 @@ func (r *raising) start(ctx context.Context, s *slot, m Machine) error {
 }
 
 // twinMayCome reports whether a create that was repeated may yet show a second machine.
-func (r *raising) twinMayCome(machines []Machine) bool {
+func (r *raising) twinMayCome() bool {
 	for index, s := range r.slots {
-		listed := slices.DeleteFunc(slices.Clone(machines), func(m Machine) bool { return indexOf(m) != index || m.State >= Deleting })
-		if !r.p.facts().Idempotent && len(listed) < s.creates && s.creates > 1 && time.Since(s.asked) < 2*listingLag {
+		if s.creates > 1 && r.p.awaited.has(MachineName(r.order.Ref, index)) {
 			return true
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -33,13 +32,7 @@ func (p *Provider) list(ctx context.Context, ref provider.Ref) ([]Machine, error
 			return nil, provider.Errorf(provider.ThisProvider, "it was launched under other credentials (%s, now %s); switch back to those", ref.Identity, account.ID)
 		}
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, m := range own {
-		if m.State < Deleting {
-			delete(p.awaited, m.Name)
-		}
-	}
+	p.awaited.settle(own, p.facts().Idempotent)
 	return own, nil
 }
 
@@ -127,23 +120,4 @@ func (p *Provider) nodes(machines []Machine) []provider.Node {
 		}
 	}
 	return nodes
-}
-
-// await notes that a machine has been asked for, and may be listed until a time.
-func (p *Provider) await(name string, until time.Time) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.awaited[name] = until
-}
-
-// awaits reports whether a machine that fits may yet be listed.
-func (p *Provider) awaits(fits func(name string) bool) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for name, until := range p.awaited {
-		if fits(name) && time.Now().Before(until) {
-			return true
-		}
-	}
-	return false
 }

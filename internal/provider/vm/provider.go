@@ -25,22 +25,21 @@ const (
 
 // Provider is a Cloud as the core needs it.
 type Provider struct {
-	env    provider.Env
-	cloud  Cloud
-	prices *catalog.Catalog
-	logins logins
+	env     provider.Env
+	cloud   Cloud
+	prices  *catalog.Catalog
+	logins  logins
+	awaited *awaited
 	// facts is put off until a command needs it, as every command makes every provider.
 	facts func() Facts
 
 	mu      sync.Mutex
 	account *Account
-	// awaited holds, by name, the machines that were asked for and not yet seen, each with the time to give up on it.
-	awaited map[string]time.Time
 }
 
 // New makes a provider of a cloud.
 func New(env provider.Env, cloud Cloud) *Provider {
-	return &Provider{env: env, cloud: cloud, prices: catalog.New(env.Vars), facts: sync.OnceValue(cloud.Facts), awaited: map[string]time.Time{}}
+	return &Provider{env: env, cloud: cloud, prices: catalog.New(env.Vars), facts: sync.OnceValue(cloud.Facts), awaited: newAwaited()}
 }
 
 // Cloud returns the API under the provider.

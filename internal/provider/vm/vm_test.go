@@ -120,3 +120,21 @@ func TestATwinThatIsListedVeryLateIsDeleted(t *testing.T) {
 		}
 	})
 }
+
+func TestAnInterruptedLaunchLeavesNoLateMachine(t *testing.T) {
+	for name, first := range map[string]outcome{"the twin of a repeated create": worksSilently, "an accepted machine": works} {
+		for patience := 5 * time.Second; patience < 3*listingLag; patience += 10 * time.Second {
+			synctest.Test(t, func(t *testing.T) {
+				cloud := &slowCloud{outcomes: []outcome{first}, lag: listingLag + 20*time.Second}
+				p, ref := New(provider.Env{Config: &config.Config{}}, cloud), provider.Ref{CloudName: "dev-me"}
+				ctx, cancel := context.WithTimeout(t.Context(), patience)
+				defer cancel()
+				_, _ = raise(ctx, p, ref, 1) // either outcome will do
+				if err := p.Terminate(t.Context(), ref, nil); err != nil || len(cloud.machines) > 0 {
+					t.Errorf("%s, interrupted after %s: Terminate gave %v, and left %d machine(s)", name, patience, err, len(cloud.machines))
+				}
+				time.Sleep(createGrace)
+			})
+		}
+	}
+}

@@ -1,0 +1,63 @@
+package vm
+
+import (
+	"slices"
+	"sync"
+	"time"
+)
+
+// latestListing is how long after a create its machine is still looked for, before it counts as never made.
+const latestListing = 4 * listingLag
+
+// awaited is the creates whose machines no list has shown yet. It counts each, since
+// the machine of a create that was repeated says nothing about the other's.
+type awaited struct {
+	mu sync.Mutex
+	// deadlines has, by the machine's name, the time to give up on each create, oldest first.
+	deadlines map[string][]time.Time
+	// known has the id of each machine that has been listed.
+	known map[string]bool
+}
+
+func newAwaited() *awaited {
+	return &awaited{deadlines: map[string][]time.Time{}, known: map[string]bool{}}
+}
+
+// expect notes a create that may have worked.
+func (a *awaited) expect(name string, within time.Duration) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.deadlines[name] = append(a.deadlines[name], time.Now().Add(within))
+}
+
+// settle strikes off one create for each machine that is new. Where names are unique, a machine answers for all of its name.
+func (a *awaited) settle(listed []Machine, uniqueNames bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, m := range listed {
+		isNew := !a.known[m.ID]
+		a.known[m.ID] = true
+		if open := a.deadlines[m.Name]; uniqueNames && (isNew || m.State < Deleting) {
+			delete(a.deadlines, m.Name)
+		} else if isNew && len(open) > 0 {
+			a.deadlines[m.Name] = open[1:]
+		}
+	}
+}
+
+// hasAny reports whether a machine whose name fits may yet be listed.
+func (a *awaited) hasAny(fits func(name string) bool) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for name, deadlines := range a.deadlines {
+		if fits(name) && slices.ContainsFunc(deadlines, time.Now().Before) {
+			return true
+		}
+	}
+	return false
+}
+
+// has reports whether a machine of that name may yet be listed.
+func (a *awaited) has(name string) bool {
+	return a.hasAny(func(other string) bool { return other == name })
+}
