@@ -30,6 +30,9 @@ type fake struct {
 	refusals   map[string][2]string
 	operations map[string]string
 	creates    []string
+	// queue holds the queued resources by name. queueState is the state that new ones stay in.
+	queue      map[string]*request
+	queueState string
 	serial     int
 }
 
@@ -43,6 +46,7 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 	f := &fake{
 		t: t, world: w, api: describedAPI(t),
 		machines: map[string]*machine{}, objects: map[string]string{}, refusals: map[string][2]string{}, operations: map[string]string{},
+		queue: map[string]*request{},
 	}
 	endpoint := w.Serve(f)
 	w.User.Vars["ALOFT_GCP_URL"], w.User.Vars["ALOFT_GCP_METADATA_URL"] = endpoint, endpoint
@@ -98,6 +102,8 @@ func (f *fake) answer(method string, req *http.Request, body []byte) (int, strin
 			{"name": "default", "network": "https://g/projects/research/global/networks/default", "selfLink": "https://g/projects/research/regions/r/subnetworks/default"}]}`
 	case strings.HasSuffix(strings.ToLower(collection), "operations"):
 		return http.StatusOK, f.operations[path.Base(req.URL.Path)]
+	case collection == "queuedResources":
+		return f.answerQueue(verb, zone, req, body)
 	case collection == "firewalls" || collection == "resourcePolicies":
 		return f.object(verb, req.URL.Path, body)
 	case verb == "list" || verb == "aggregatedList":
@@ -108,6 +114,8 @@ func (f *fake) answer(method string, req *http.Request, body []byte) (int, strin
 	m := f.machines[name]
 	if m == nil || m.zone != zone {
 		return http.StatusNotFound, ""
+	} else if f.queue[name] != nil {
+		f.t.Errorf("%s was called on the node of a queued resource", method)
 	}
 	for _, host := range m.hosts {
 		if host.Off(); verb == "start" {
@@ -229,7 +237,9 @@ func (f *fake) with(change func()) {
 }
 
 func (f *fake) Leftovers() (left []string) {
-	f.with(func() { left = slices.AppendSeq(slices.Collect(maps.Keys(f.machines)), maps.Keys(f.objects)) })
+	f.with(func() {
+		left = slices.Concat(slices.Collect(maps.Keys(f.machines)), slices.Collect(maps.Keys(f.objects)), slices.Collect(maps.Keys(f.queue)))
+	})
 	return left
 }
 

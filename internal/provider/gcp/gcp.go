@@ -24,6 +24,8 @@ const (
 	name = "gcp"
 	// withinTPU ends the scope of a cluster that the TPU API holds, and not Compute Engine.
 	withinTPU = "/tpu"
+	// withinQueue does so for TPUs that are asked for as queued resources.
+	withinQueue = withinTPU + "/queued"
 )
 
 type cloud struct {
@@ -72,8 +74,13 @@ func (c *cloud) Account(ctx context.Context) (vm.Account, error) {
 	return vm.Account{Scope: project, Notes: []string{"project " + project}}, nil
 }
 
-func projectOf(place provider.Place) string { return strings.TrimSuffix(place.Scope, withinTPU) }
-func isTPU(place provider.Place) bool       { return strings.HasSuffix(place.Scope, withinTPU) }
+func projectOf(place provider.Place) string {
+	project, _, _ := strings.Cut(place.Scope, "/")
+	return project
+}
+
+func isTPU(place provider.Place) bool    { return strings.Contains(place.Scope, withinTPU) }
+func isQueued(place provider.Place) bool { return strings.HasSuffix(place.Scope, withinQueue) }
 
 var (
 	labelKey   = regexp.MustCompile(`^[a-z][a-z0-9_-]{0,62}$`)
@@ -122,6 +129,8 @@ func (c *cloud) scopes(settings config.Cloud, cluster string, tpu bool) []string
 // CanStop implements vm.StopJudge.
 func (c *cloud) CanStop(offer provider.Offer) error {
 	switch {
+	case isQueued(offer.Place):
+		return errors.New("a TPU from a queued resource cannot be stopped")
 	case offer.Hosts > 1:
 		return errors.New("a TPU slice of several hosts cannot be stopped")
 	case offer.Spot && offer.InstanceType == tpuVM:

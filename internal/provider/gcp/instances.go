@@ -158,7 +158,9 @@ func (c *cloud) action(ref provider.Ref, m vm.Machine, verb string) (*rest.Clien
 	if isTPU(ref.Place) {
 		client, path, separator = c.tpu, locationOf(ref.Place)+rest.Path("nodes", m.Name), ":"
 	}
-	if verb == "" {
+	if verb == "" && m.Within == withinQueue { // force takes its node with it
+		return client, rest.Request{Method: http.MethodDelete, Path: locationOf(ref.Place) + rest.Path("queuedResources", m.Name), Query: url.Values{"force": {"true"}}}
+	} else if verb == "" {
 		return client, rest.Request{Method: http.MethodDelete, Path: path}
 	}
 	req := rest.Request{Method: http.MethodPost, Path: path + separator + verb}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -74,8 +75,6 @@ func admitTPU(req provider.Request, offer *provider.Offer) error {
 	switch args := want.AcceleratorArgs; {
 	case args.TPUVM != nil && !*args.TPUVM || args.TPUName != "":
 		return errors.New("cannot honour tpu_vm: false or tpu_name, as Google has retired TPU nodes; remove them to get a TPU VM")
-	case args.QueuedResource:
-		return errors.New("cannot honour gcp_queued_resource; remove it, and use --retry-until-up")
 	case len(want.Image.Machine) > 0:
 		return errors.New("cannot honour image_id on a TPU; choose its software with accelerator_args.runtime_version")
 	case want.DiskTier != "" && want.DiskTier != "best":
@@ -87,6 +86,10 @@ func admitTPU(req provider.Request, offer *provider.Offer) error {
 	}
 	if offer.Scope = withinTPU; hosts > 1 {
 		offer.Hosts, offer.HourlyCost = hosts, offer.HourlyCost/float64(hosts)
+	}
+	if want.AcceleratorArgs.QueuedResource {
+		offer.Scope = withinQueue
+		offer.Notes = append(offer.Notes, fmt.Sprintf("The request waits in each zone's queue for up to %.0f minutes.", queueFor.Minutes()))
 	}
 	if want.DiskGB > 0 {
 		offer.Notes = append(offer.Notes, "disk_size has no effect on a TPU, whose disk has 100 GB.")
@@ -108,10 +111,13 @@ func (c *cloud) tpuCreator(order vm.Order, subnet subnetwork) vm.Create {
 	delete(node.Metadata, "user-data") // the runtime has its own
 	relative := func(link string) string { return link[max(0, strings.Index(link, "projects/")):] }
 	node.Network.Network, node.Network.Subnetwork, node.Network.ExternalIPs = relative(subnet.Network), relative(subnet.Link), hasPublicIP(order)
-	node.Scheduling.Spot = order.Offer.Spot
 	if node.Account.Scopes = c.scopes(order.Settings, order.Ref.Name, true); node.Account.Scopes == nil { // none would mean all
 		node.Account.Scopes = []string{"https://www.googleapis.com/auth/logging.write"}
 	}
+	if isQueued(order.Ref.Place) {
+		return c.enqueuer(order, node)
+	}
+	node.Scheduling.Spot = order.Offer.Spot
 	return func(ctx context.Context, name string) error {
 		return c.changeTPU(ctx, rest.Request{Method: http.MethodPost, Path: locationOf(order.Ref.Place) + "/nodes", Query: url.Values{"nodeId": {name}}, Body: node})
 	}
@@ -144,25 +150,48 @@ func (c *cloud) changeTPU(ctx context.Context, req rest.Request) error {
 	return nil
 }
 
-func (c *cloud) listTPUs(ctx context.Context, place provider.Place) ([]vm.Machine, error) {
+// tpuListing is a page of either of the TPU API's collections.
+type tpuListing struct {
+	Nodes           []tpuNode
+	QueuedResources []queuedResource
+	Next            string `json:"nextPageToken"`
+	Unreachable     []string
+}
+
+func tpuPages[T any](ctx context.Context, c *cloud, path string, itemsOf func(tpuListing) []T) ([]T, error) {
 	query := url.Values{}
-	nodes, err := rest.Pages(func(int) ([]tpuNode, bool, error) {
-		page, err := rest.Get[struct {
-			Nodes       []tpuNode
-			Next        string `json:"nextPageToken"`
-			Unreachable []string
-		}](ctx, c.tpu, locationOf(place)+"/nodes", query)
+	all, err := rest.Pages(func(int) ([]T, bool, error) {
+		page, err := rest.Get[tpuListing](ctx, c.tpu, path, query)
 		if err == nil && len(page.Unreachable) > 0 {
 			err = fmt.Errorf("the TPUs of %s could not be listed", strings.Join(page.Unreachable, ", "))
 		}
 		query.Set("pageToken", page.Next)
-		return append([]tpuNode{}, page.Nodes...), page.Next != "", err // Google leaves an empty list out
+		return append([]T{}, itemsOf(page)...), page.Next != "", err // Google leaves an empty list out
 	})
-	machines := make([]vm.Machine, len(nodes))
-	for i := range nodes {
-		machines[i] = nodes[i].describe()
+	return all, classify(err)
+}
+
+func (c *cloud) listTPUs(ctx context.Context, place provider.Place) ([]vm.Machine, error) {
+	nodes, err := tpuPages(ctx, c, locationOf(place)+"/nodes", func(page tpuListing) []tpuNode { return page.Nodes })
+	if err != nil {
+		return nil, err
 	}
-	return machines, classify(err)
+	var requests []queuedResource
+	if isQueued(place) || place.Zone == "" {
+		requests, err = tpuPages(ctx, c, locationOf(place)+"/queuedResources", func(page tpuListing) []queuedResource { return page.QueuedResources })
+	}
+	var machines []vm.Machine
+	for i := range requests {
+		var own *tpuNode
+		if at := slices.IndexFunc(nodes, func(n tpuNode) bool { return n.Name == requests[i].nodeName() }); at >= 0 {
+			own, nodes = new(nodes[at]), slices.Delete(nodes, at, at+1)
+		}
+		machines = append(machines, requests[i].describe(own))
+	}
+	for i := range nodes {
+		machines = append(machines, nodes[i].describe())
+	}
+	return machines, err
 }
 
 func (n *tpuNode) describe() vm.Machine {

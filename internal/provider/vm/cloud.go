@@ -154,6 +154,8 @@ type Machine struct {
 	Fault error
 	// Billed means that it is Stopped in a way that Switch.Stop would make cheaper.
 	Billed bool
+	// Held means that the cloud will not delete it until its state has changed.
+	Held bool
 	// Principal is the identity with which it can call the cloud, if it has one.
 	Principal string
 	// Hosts has one entry, but for a machine that spans several, as a TPU slice does.

@@ -36,7 +36,7 @@ type goal struct {
 func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, events event.Sink) error {
 	err := p.drive(ctx, ref, events, goal{
 		verb: "deleting", ask: p.cloud.Delete,
-		reached: func(m Machine) bool { return m.State == Gone }, underWay: func(m Machine) bool { return m.State == Deleting },
+		reached: func(m Machine) bool { return m.State == Gone }, underWay: func(m Machine) bool { return m.State == Deleting || m.Held },
 	})
 	if err != nil {
 		return err
