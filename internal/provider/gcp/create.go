@@ -46,8 +46,16 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 	if hasPublicIP(order) {
 		request.NetworkInterfaces[0].AccessConfigs = []accessConfig{{Type: "ONE_TO_ONE_NAT"}}
 	}
-	if order.Settings.GVNIC {
+	if order.Settings.GVNIC || order.FastNetwork {
 		request.NetworkInterfaces[0].NICType = "GVNIC"
+	}
+	direct := gpuDirectOf(order)
+	more, err := c.prepareDataNetworks(ctx, order, subnet, direct.networks)
+	if err != nil {
+		return nil, err
+	}
+	if request.NetworkInterfaces = append(request.NetworkInterfaces, more...); direct.onCOS { // an update would take the driver's kernel away
+		request.Metadata.Items = append(request.Metadata.Items, entry{"cos-update-strategy", "update_disabled"})
 	}
 	if scopes := c.scopes(order.Settings, order.Ref.Name, false); scopes != nil {
 		request.ServiceAccounts = []serviceAccount{{Email: "default", Scopes: scopes}}
@@ -58,7 +66,7 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 	if offer.Spot {
 		request.Scheduling = scheduling{ProvisioningModel: "SPOT", TerminationAction: "STOP"}
 	}
-	if order.Settings.PlacementPolicy != "" {
+	if order.Settings.PlacementPolicy != "" || order.FastNetwork {
 		if request.ResourcePolicies, err = c.preparePlacement(ctx, order); err != nil {
 			return nil, err
 		}
@@ -96,6 +104,8 @@ func bootDisk(order vm.Order) disk {
 
 func defaultImage(order vm.Order) string {
 	switch {
+	case gpuDirectOf(order).onCOS:
+		return cosImage
 	case order.Offer.Accelerator.Count > 0:
 		return "projects/ubuntu-os-accelerator-images/global/images/family/ubuntu-accelerator-2204-" + order.Arch + "-with-nvidia-580"
 	case order.Arch == "arm64":

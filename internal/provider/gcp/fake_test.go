@@ -24,7 +24,7 @@ type fake struct {
 
 	mu       sync.Mutex
 	machines map[string]*machine
-	// objects are the firewall rules and placement policies, by path.
+	// objects are the firewall rules, placement policies and networks, by path.
 	objects map[string]string
 	// refusals maps the start of a zone's name to the code and message with which creates fail there.
 	refusals   map[string][2]string
@@ -33,7 +33,11 @@ type fake struct {
 	// queue holds the queued resources by name. queueState is the state that new ones stay in.
 	queue      map[string]*request
 	queueState string
-	serial     int
+	// networkQuota, if set, is the most networks that there can be.
+	networkQuota int
+	// booted has every host that there has been.
+	booted []*vmtest.VM
+	serial int
 }
 
 type machine struct {
@@ -97,14 +101,16 @@ func (f *fake) answer(method string, req *http.Request, body []byte) (int, strin
 	switch {
 	case collection == "projects":
 		return http.StatusOK, `{"name": "research"}`
-	case collection == "subnetworks":
+	case collection == "networks" && verb == "list":
+		return http.StatusOK, f.listNetworks()
+	case collection == "subnetworks" && verb == "list":
 		return http.StatusOK, `{"kind": "compute#subnetworkList", "items": [{"name": "other", "network": "global/networks/other", "selfLink": "other"},
-			{"name": "default", "network": "https://g/projects/research/global/networks/default", "selfLink": "https://g/projects/research/regions/r/subnetworks/default"}]}`
+			{"name": "default", "ipCidrRange": "192.168.3.0/24", "network": "https://g/projects/research/global/networks/default", "selfLink": "https://g/projects/research/regions/r/subnetworks/default"}]}`
 	case strings.HasSuffix(strings.ToLower(collection), "operations"):
 		return http.StatusOK, f.operations[path.Base(req.URL.Path)]
 	case collection == "queuedResources":
 		return f.answerQueue(verb, zone, req, body)
-	case collection == "firewalls" || collection == "resourcePolicies":
+	case slices.Contains([]string{"firewalls", "resourcePolicies", "networks", "subnetworks"}, collection):
 		return f.object(verb, req.URL.Path, body)
 	case verb == "list" || verb == "aggregatedList":
 		return http.StatusOK, f.list(zone, isTPU, req.URL.Query().Get("pageToken"))
@@ -148,6 +154,9 @@ func (f *fake) object(verb, at string, body []byte) (int, string) {
 	if verb == "insert" && json.Unmarshal(body, &named) == nil {
 		at += "/" + named.Name
 	}
+	if f.networkQuota > 0 && verb == "insert" && strings.Contains(at, "/networks/") && len(f.networks()) >= f.networkQuota {
+		return http.StatusOK, f.operation(false, [2]string{"QUOTA_EXCEEDED", "Quota 'NETWORKS' exceeded. Limit: 5.0 globally."})
+	}
 	switch stored, exists := f.objects[at]; {
 	case exists && verb == "insert":
 		return http.StatusConflict, ""
@@ -155,6 +164,9 @@ func (f *fake) object(verb, at string, body []byte) (int, string) {
 		return http.StatusNotFound, ""
 	case verb == "get":
 		return http.StatusOK, stored
+	case verb == "delete" && len(f.usersOf(at)) > 0:
+		f.t.Errorf("%s cannot be deleted before %q", at, f.usersOf(at))
+		return http.StatusBadRequest, ""
 	case verb == "delete":
 		delete(f.objects, at)
 	default:
@@ -182,7 +194,7 @@ func (f *fake) create(zone, nodeID string, body []byte) (int, string) {
 	for range max(1, map[string]int{"v4-16": 2}[asked.AcceleratorType]) {
 		m.hosts = append(m.hosts, f.world.Boot("gcpuser", string(loginKey.FindSubmatch(body)[1])))
 	}
-	f.machines[asked.Name+nodeID] = m
+	f.machines[asked.Name+nodeID], f.booted = m, append(f.booted, m.hosts...)
 	return http.StatusOK, f.operation(nodeID != "", [2]string{})
 }
 

@@ -49,6 +49,7 @@ func (c *cloud) Facts() vm.Facts {
 		Name: name, Title: "GCP", Setup: setup, Catalog: rules(), User: "gcpuser", Idempotent: true, ListsEverywhere: true,
 		Honours: []task.Setting{
 			task.SettingZone, task.SettingSpot, task.SettingDiskTier, task.SettingPorts, task.SettingMachineImage, task.SettingLabels, task.SettingAcceleratorArgs,
+			task.SettingNetworkTier,
 		},
 		ConfigKeys:  []string{"labels", "remote_identity", "vpc_name", "subnet_names", "force_enable_external_ips", "enable_gvnic", "placement_policy"},
 		LocatorVars: []string{"GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG"},
@@ -96,6 +97,9 @@ func (c *cloud) Admit(req provider.Request, offer *provider.Offer) error {
 				return fmt.Errorf("the label %s: %s is not valid here; use at most 63 lower-case letters, digits, - and _, and start the key with a letter", key, value)
 			}
 		}
+	}
+	if err := c.admitGPUDirect(req, offer); err != nil {
+		return err
 	}
 	switch policy := settings.PlacementPolicy; {
 	case policy != "" && !strings.EqualFold(policy, "compact"):

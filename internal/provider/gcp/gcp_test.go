@@ -20,6 +20,10 @@ n1-standard-8,8,30,,,,us-central1,us-central1-a,0.38,0.1
 n1-highmem-4,4,26,,,,us-central1,us-central1-a,0.24,0.1
 g2-standard-4,4,16,,,,us-central1,us-central1-a,0.15,0.05
 a3-highgpu-8g,208,1872,,,,us-central1,us-central1-a,10,3
+a3-megagpu-8g,208,1872,,,,us-central1,us-central1-a,10,3
+a3-ultragpu-8g,224,2952,,,,us-central1,us-central1-a,10,3
+,,,H100-MEGA,8,H100-MEGA,us-central1,us-central1-a,82,20
+,,,H200,8,H200,us-central1,us-central1-a,84,20
 ,,,T4,1,T4,us-central1,us-central1-a,0.35,0.1
 ,,,L4,1,L4,us-central1,us-central1-a,0.56,0.2
 ,,,H100,8,H100,us-central1,us-central1-a,78,20

@@ -16,15 +16,16 @@ import (
 
 type subnetwork struct {
 	Name    string `json:"name"`
-	Link    string `json:"selfLink"`
+	Link    string `json:"selfLink,omitempty"`
 	Network string `json:"network"`
-	Purpose string `json:"purpose"`
+	Purpose string `json:"purpose,omitempty"`
+	Range   string `json:"ipCidrRange"`
 }
 
 type firewall struct {
 	Name         string    `json:"name"`
 	Network      string    `json:"network"`
-	TargetTags   []string  `json:"targetTags"`
+	TargetTags   []string  `json:"targetTags,omitempty"`
 	SourceTags   []string  `json:"sourceTags,omitempty"`
 	SourceRanges []string  `json:"sourceRanges,omitempty"`
 	Allowed      []allowed `json:"allowed"`
@@ -127,15 +128,15 @@ func (c *cloud) Sweep(ctx context.Context, ref provider.Ref) error {
 	var removals errgroup.Group
 	for i, object := range objects {
 		removals.Go(func() error {
-			// Someone who may not read such objects has made none.
 			err := c.compute.Send(ctx, rest.Request{Method: http.MethodGet, Path: object[0] + object[1]})
-			if failure := rest.Failure(err); err == nil {
+			if err == nil {
 				errs[i] = c.change(ctx, object[0], rest.Request{Method: http.MethodDelete, Path: object[1]})
-			} else if failure.Status != http.StatusNotFound && (failure.Status != http.StatusForbidden || !failure.Mentions("permission")) {
+			} else if rest.StatusOf(err) != http.StatusNotFound && !mayNotRead(err) {
 				errs[i] = classify(err)
 			}
 			return nil
 		})
 	}
+	removals.Go(func() error { return c.sweepDataNetworks(ctx, ref) })
 	return errors.Join(removals.Wait(), errors.Join(errs...))
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest"
+	"github.com/aloft-run/aloft/internal/provider/vm"
 	"github.com/aloft-run/aloft/internal/wake"
 )
 
@@ -54,6 +55,21 @@ func (c *cloud) change(ctx context.Context, under string, req rest.Request) erro
 	return nil
 }
 
+// changeWhenFree is change for an object that another change, such as an interrupted one, may still hold.
+func (c *cloud) changeWhenFree(ctx context.Context, under string, req rest.Request) error {
+	const heldFor = 2 * time.Minute
+	isHeld := func(err error) bool {
+		return strings.Contains(err.Error(), "is not ready") || strings.Contains(err.Error(), "is already being used")
+	}
+	return vm.Retry(ctx, heldFor, isHeld, func() error { return c.change(ctx, under, req) })
+}
+
+// mayNotRead reports whether a read was refused for lack of permission. Someone who may not read such objects has made none.
+func mayNotRead(err error) bool {
+	failure := rest.Failure(err)
+	return failure.Status == http.StatusForbidden && failure.Mentions("permission")
+}
+
 // classify gives a failed request its reach, unless it may have worked.
 func classify(err error) error {
 	switch failure := rest.Failure(err); {
@@ -71,7 +87,7 @@ func refusal(err error) error {
 	switch {
 	case says("has not been used in project", "it is disabled"):
 		return provider.Errorf(provider.ThisProvider, "%w; run `gcloud services enable compute.googleapis.com tpu.googleapis.com`", err)
-	case says("gpus_all_regions", "gpus-all-regions"):
+	case says("quota 'networks'", "quota 'subnetworks'", "gpus_all_regions", "gpus-all-regions"):
 		return provider.Errorf(provider.ThisTypeAnywhere, "%w; ask for more under IAM & Admin, Quotas", err)
 	case says("quota") && says(" in zone "):
 		return provider.Errorf(provider.ThisOffer, "%w; ask for more under IAM & Admin, Quotas", err)

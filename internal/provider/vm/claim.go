@@ -1,7 +1,6 @@
 package vm
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -28,8 +27,7 @@ const (
 	// sshTimeout is how long a running machine has to let the key in.
 	sshTimeout = 10 * time.Minute
 	// knockEvery is short, as each tenth of a second here is one that the user waits.
-	knockEvery   = 250 * time.Millisecond
-	setUpTimeout = 20 * time.Minute
+	knockEvery = 250 * time.Millisecond
 )
 
 // tags is what a node keeps of its cluster, as labels have no room for it.
@@ -40,10 +38,13 @@ type tags struct {
 }
 
 // claimAll makes a node on each machine, and completes the nodes with their host keys and devices.
-func (p *Provider) claimAll(ctx context.Context, spec provider.Spec, nodes []provider.Node, events event.Sink) error {
+func (p *Provider) claimAll(ctx context.Context, machines Order, nodes []provider.Node, events event.Sink) error {
+	spec, outfit := machines.Spec, p.outfit(machines)
 	order, err := sshnode.Order(spec, p.env.Config)
 	if err != nil {
 		return err
+	} else if order.Image != "" { // the user's options come last, and so win
+		order.RunOptions = slices.Concat(outfit.RunOptions, order.RunOptions)
 	}
 	order.Whole, order.GPUCount = true, int(math.Ceil(spec.Offer.Accelerator.Count))
 	order.Tags, _ = json.Marshal(tags{spec.Ref, spec.Record, spec.Request.Resources.Ports}) // plain structs always encode
@@ -59,7 +60,7 @@ func (p *Provider) claimAll(ctx context.Context, spec provider.Spec, nodes []pro
 			n.Login.Key = spec.Known[known].Login.Key
 		}
 		claims.Go(func() error {
-			err := p.claim(claiming, spec.Ref, n, order, events)
+			err := p.claim(claiming, machines, n, order, events)
 			if failure, ok := errors.AsType[*wire.HostFailure](err); ok && !failure.Declined {
 				return fmt.Errorf("%s: %w", wire.NodeName(n.Index), err) // another machine would be billed and fail alike
 			} else if err != nil {
@@ -82,17 +83,17 @@ func (p *Provider) watchForLoss(ctx context.Context, ref provider.Ref, count int
 	}
 }
 
-func (p *Provider) claim(ctx context.Context, ref provider.Ref, n *provider.Node, order wire.NodeOrder, events event.Sink) error {
-	if err := p.knock(ctx, ref, n, events); err != nil {
+func (p *Provider) claim(ctx context.Context, machines Order, n *provider.Node, order wire.NodeOrder, events event.Sink) error {
+	if err := p.knock(ctx, machines.Ref, n, events); err != nil {
 		return err
 	}
-	if err := p.setUp(ctx, ref, *n, order.Image != "", events); err != nil {
+	if err := p.setUp(ctx, machines, *n, events); err != nil {
 		return err
 	}
 	if order.Index, order.Instance = n.Index, n.Instance; order.Image != "" {
 		events.Progressf("pulling %s", order.Image)
 	}
-	hosted, err := p.host(ref, *n).Claim(ctx, order)
+	hosted, err := p.host(machines.Ref, *n).Claim(ctx, order)
 	n.Devices = sshnode.Node(n.ID, hosted).Devices
 	return err
 }
@@ -121,45 +122,6 @@ func (p *Provider) knock(ctx context.Context, ref provider.Ref, n *provider.Node
 			return err
 		}
 	}
-}
-
-// provideDocker leaves the login able to use docker from its next session on, and prints if it had to change that.
-const provideDocker = `sudo=; [ "$(id -u)" = 0 ] || sudo="sudo -n"
-docker version >/dev/null 2>&1 && exit
-if ! command -v docker >/dev/null; then
-  apt="$sudo env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300"
-  { $apt update && $apt install -y docker.io; } >&2 || exit
-fi
-$sudo systemctl start docker >&2 && $sudo usermod -aG docker "$(id -un)" && echo changed`
-
-// setUp does what only some launches need before there can be a node.
-func (p *Provider) setUp(ctx context.Context, ref provider.Ref, n provider.Node, needsDocker bool, events event.Sink) error {
-	ctx, cancel := context.WithTimeout(ctx, setUpTimeout)
-	defer cancel()
-	var said, complained bytes.Buffer
-	if len(p.settings().Runcmd) > 0 {
-		events.Progressf("waiting for post_provision_runcmd")
-		// Exit code 2 stands for warnings.
-		if err := p.shell(ref, n)(ctx, `cloud-init status --wait >/dev/null || [ $? = 2 ]`, nil, nil, &complained); err != nil {
-			return &wire.HostFailure{Message: fmt.Sprintf("post_provision_runcmd failed: %s (%v)", lastLine(&complained), err)}
-		}
-	}
-	if !needsDocker {
-		return nil
-	}
-	events.Progressf("preparing docker")
-	if err := p.shell(ref, n)(ctx, provideDocker, nil, &said, &complained); err != nil {
-		return fmt.Errorf("installing docker: %s (%w)", lastLine(&complained), err)
-	}
-	if said.Len() > 0 {
-		p.logins.forget(n)
-	}
-	return nil
-}
-
-func lastLine(output *bytes.Buffer) string {
-	text := strings.TrimSpace(output.String())
-	return text[strings.LastIndexByte(text, '\n')+1:]
 }
 
 func (p *Provider) host(ref provider.Ref, n provider.Node) *sshnode.Host {

@@ -108,6 +108,22 @@ type Judge interface {
 	Admit(req provider.Request, offer *provider.Offer) error
 }
 
+// Outfitter is a cloud with machines that need more than their image has.
+type Outfitter interface {
+	// Outfit returns the zero value for machines that need nothing.
+	Outfit(order Order) Outfit
+}
+
+// Outfit is what is done to a machine before it gets a node.
+type Outfit struct {
+	// Name says what it sets up.
+	Name string
+	// Script runs at each launch and start, so it must leave a machine that is in use alone. It can use $sudo and $apt.
+	Script string
+	// RunOptions are for the node's container, if it has one.
+	RunOptions []string
+}
+
 // Witness is a cloud that keeps each cluster's public key in the account. An account that has
 // the key is the cluster's own, even if Account.ID has changed, as it may with a new API key.
 type Witness interface {
@@ -187,6 +203,8 @@ type Order struct {
 	Arch string
 	// Generation is the price list's column of that name.
 	Generation string
+	// FastNetwork means that the cluster was launched with the best network that its machines can have.
+	FastNetwork bool
 	// PublicKey is a line of authorized_keys. Each cluster has its own.
 	PublicKey string
 	// Labels are the config's, the task's, and those that name the cluster and its owner.

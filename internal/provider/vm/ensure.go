@@ -49,7 +49,7 @@ func (p *Provider) Ensure(ctx context.Context, spec provider.Spec, events event.
 	} else if err != nil {
 		return nil, provider.OrReach(provider.ThisOffer, err)
 	}
-	return nodes, p.claimAll(ctx, spec, nodes, events)
+	return nodes, p.claimAll(ctx, order, nodes, events)
 }
 
 var notInLabel = regexp.MustCompile(`[^a-z0-9_-]`)
@@ -67,8 +67,9 @@ func (p *Provider) order(ctx context.Context, spec provider.Spec) (Order, error)
 	_ = json.Unmarshal(spec.Offer.Placement, &placed) // a discovered cluster may have none
 	want := spec.Request.Resources
 	order := Order{
-		Spec: spec, Settings: p.settings(), Arch: cmp.Or(placed.Arch, "amd64"), Generation: placed.Generation, PublicKey: keyLine(signer.PublicKey()),
-		DiskGB: cmp.Or(want.DiskGB, task.DefaultDiskGB), Image: imageIn(want.Image.Machine, spec.Ref.Region),
+		Spec: spec, Settings: p.settings(), Arch: cmp.Or(placed.Arch, "amd64"), Generation: placed.Generation, FastNetwork: placed.FastNetwork,
+		PublicKey: keyLine(signer.PublicKey()),
+		DiskGB:    cmp.Or(want.DiskGB, task.DefaultDiskGB), Image: imageIn(want.Image.Machine, spec.Ref.Region),
 		Labels: map[string]string{UserLabel: labelValue(spec.Ref.OwnerName)},
 	}
 	maps.Copy(order.Labels, order.Settings.Labels)

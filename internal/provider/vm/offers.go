@@ -15,10 +15,19 @@ import (
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-// placement is an offer's Placement.
+// placement is an offer's Placement. It has what a later start needs, when the task and its config are not at hand.
 type placement struct {
-	Arch       string `json:"arch"`
-	Generation string `json:"generation,omitempty"`
+	Arch        string `json:"arch"`
+	Generation  string `json:"generation,omitempty"`
+	FastNetwork bool   `json:"fast_network,omitempty"`
+}
+
+// FastNetworkSetting names the setting that asks for the best network between machines, or is "" if none does.
+func FastNetworkSetting(req provider.Request) string {
+	if req.Resources.NetworkTier == "best" {
+		return "network_tier: best"
+	}
+	return ""
 }
 
 // Offers implements provider.Provider. It asks the price list and, as a rule, not the cloud.
@@ -43,7 +52,9 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) ([]provider
 			CPUs: m.CPUs, MemoryGB: m.MemoryGB, Accelerator: m.Accelerator, Spot: m.Spot, HourlyCost: m.Price,
 			BilledStopped: facts.BilledStopped, Notes: slices.Clip(notes),
 		}
-		offer.Placement, _ = json.Marshal(placement{m.Arch, m.Generation}) // strings always encode
+		offer.Placement, _ = json.Marshal(placement{ // plain structs always encode
+			Arch: m.Arch, Generation: m.Generation, FastNetwork: FastNetworkSetting(req) != "",
+		})
 		if err := p.admit(req, &offer); err != nil {
 			refusals = append(refusals, provider.Refusal{Place: offer.Place, Reason: err.Error()})
 		} else {

@@ -5,6 +5,7 @@ package vmtest
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -27,6 +28,8 @@ type World struct {
 	User *testenv.User
 	// Docker lists the images that machines booted from now on have in a dockerd of their own.
 	Docker []string
+	// Programs are scripts, by name, that such machines have on their PATH. Their /var/tmp is theirs alone.
+	Programs map[string]string
 
 	t    testing.TB
 	seed []byte
@@ -107,7 +110,9 @@ func (w *World) Boot(user, key string) *VM {
 		user = ""
 	}
 	m := &VM{world: w, host: w.AddHost(sshhost.Options{Login: user, Key: key, Docker: w.Docker})}
-	for name, script := range map[string]string{"sudo": sudo, "poweroff": "#!/bin/sh\nexec sudo -n poweroff\n", "cloud-init": "#!/bin/sh\n"} {
+	programs := map[string]string{"sudo": sudo, "poweroff": "#!/bin/sh\nexec sudo -n poweroff\n", "cloud-init": "#!/bin/sh\n"}
+	maps.Copy(programs, w.Programs)
+	for name, script := range programs {
 		if err := os.WriteFile(m.host.Path("bin/"+name), []byte(script), 0o755); err != nil {
 			w.t.Error(err)
 		}
@@ -155,6 +160,12 @@ func (m *VM) On() {
 func (m *VM) WantsOff() bool {
 	_, err := os.Stat(m.host.Path("var/tmp/poweroff"))
 	return err == nil
+}
+
+// Read returns the text of a file in the machine's /var/tmp, or "". The machine may be off.
+func (m *VM) Read(name string) string {
+	text, _ := os.ReadFile(m.host.Path("var/tmp/" + name))
+	return string(text)
 }
 
 // Must runs a script on the machine as root, and returns its output.

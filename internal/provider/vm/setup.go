@@ -1,0 +1,103 @@
+package vm
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const setUpTimeout = 30 * time.Minute
+
+// asRoot begins each script of the set-up.
+const asRoot = `sudo=; [ "$(id -u)" = 0 ] || sudo="sudo -n"
+apt="$sudo env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300"
+`
+
+// provideDocker leaves the login able to use docker from its next session on, and prints if it had to change that.
+const provideDocker = `docker version >/dev/null 2>&1 && exit
+if ! command -v docker >/dev/null; then
+  { $apt update && $apt install -y docker.io; } >&2 || exit
+fi
+$sudo systemctl start docker >&2 && $sudo usermod -aG docker "$(id -un)" && echo changed`
+
+// runner runs a script on one machine, and returns what it printed. An error has the last line of its complaints.
+type runner func(ctx context.Context, script string) (string, error)
+
+func (p *Provider) runner(ref provider.Ref, n provider.Node) runner {
+	return func(ctx context.Context, script string) (string, error) {
+		var said, complained bytes.Buffer
+		err := p.shell(ref, n)(ctx, asRoot+script, nil, &said, &complained)
+		if err == nil {
+			return said.String(), nil
+		} else if hasExited(err) { // otherwise the buffers may still be written to
+			err = fmt.Errorf("%s (%w)", lastLine(complained.String()), err)
+		}
+		return "", err
+	}
+}
+
+// hasExited tells a script that failed from a connection that did.
+func hasExited(err error) bool {
+	_, exited := errors.AsType[*ssh.ExitError](err)
+	return exited
+}
+
+func lastLine(output string) string {
+	text := strings.TrimSpace(output)
+	return text[strings.LastIndexByte(text, '\n')+1:]
+}
+
+// failedStep marks a script's own failure as one that another machine would have too.
+func failedStep(step string, err error) error {
+	if hasExited(err) {
+		return &wire.HostFailure{Message: fmt.Sprintf("%s failed: %v", step, err)}
+	}
+	return fmt.Errorf("%s: %w", step, err)
+}
+
+func (p *Provider) outfit(order Order) Outfit {
+	if outfitter, ok := p.cloud.(Outfitter); ok {
+		return outfitter.Outfit(order)
+	}
+	return Outfit{}
+}
+
+// setUp does what only some launches need before there can be a node.
+func (p *Provider) setUp(ctx context.Context, order Order, n provider.Node, events event.Sink) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, setUpTimeout, fmt.Errorf("setting the machine up took more than %s", setUpTimeout))
+	defer cancel()
+	run := p.runner(order.Ref, n)
+	if len(order.Settings.Runcmd) > 0 {
+		events.Progressf("waiting for post_provision_runcmd")
+		// Exit code 2 stands for warnings.
+		if _, err := run(ctx, `cloud-init status --wait >/dev/null || [ $? = 2 ]`); err != nil {
+			return failedStep("post_provision_runcmd", err)
+		}
+	}
+	if outfit := p.outfit(order); outfit.Script != "" {
+		events.Progressf("setting up %s", outfit.Name)
+		if _, err := run(ctx, outfit.Script); err != nil {
+			return failedStep("setting up "+outfit.Name, err)
+		}
+	}
+	if order.Request.Resources.Image.Container == "" {
+		return nil
+	}
+	events.Progressf("preparing docker")
+	changed, err := run(ctx, provideDocker)
+	if err != nil {
+		return fmt.Errorf("installing docker: %w", err)
+	} else if changed != "" {
+		p.logins.forget(n)
+	}
+	return nil
+}
