@@ -24,7 +24,7 @@ var notRun = map[string]string{
 	`: (make (test|faults|fuzz|bench)|go test)\b`:                      "they run the tests themselves",
 	`^(README|lab/README|docs/performance)\.md: (eval "|kubelab down)`: "they make and remove the lab that the tests stand on",
 	`^docs/clouds\.md: ALOFT_TEST_LIVE=`:                               "it needs an account with a cloud, and costs money",
-	`^docs/deploying\.md: (docker build|helm install) `:                "the image's base is in a registry; test/server has Kubernetes accept the chart",
+	`^docs/deploying\.md: docker build `:                               "the image's base is in a registry",
 	`: aloft launch --gpus H100:8 --down -- python train\.py$`:         "it lacks --workdir, so the node has no train.py",
 	`^examples/ddp/`: "it needs an image with PyTorch; test/jobs runs the example where there is one",
 	`^docs/architecture\.md: (.*[─│]|\(ctx, |Down Func|declare\()`: "they are diagrams and Go",

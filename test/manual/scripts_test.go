@@ -1,6 +1,11 @@
 package manual_test
 
-import "strings"
+import (
+	"path/filepath"
+	"strings"
+
+	"github.com/aloft-run/aloft/internal/testenv"
+)
 
 // referenceOfAPI is the help's examples under `aloft api`. They have a reader of their own, as signing in redirects every later command.
 const referenceOfAPI = reference + " api"
@@ -54,6 +59,16 @@ var scripts = map[string]script{
 	"docs/dashboard.md": {place: nothing, steps: map[string]step{
 		"aloft dashboard": {want: `http://127\.0\.0\.1:\d+/`},
 	}},
+	"docs/deploying.md": { // the image holds no aloft, so the server never starts
+		standIns: map[string]string{"-n aloft": "-n $NAMESPACE --set taskNamespaces={$NAMESPACE-tasks}", "registry.example.com/aloft:1": "$IMAGE"},
+		setUp: func(r *reader) {
+			r.Vars["PATH"] += ":" + filepath.Dir(testenv.Server(r.t, "helm", "helm"))
+			r.t.Cleanup(func() {
+				r.sh("helm uninstall aloft --ignore-not-found; kubectl delete namespace $NAMESPACE-tasks --ignore-not-found --wait=false")
+			})
+		},
+		steps: map[string]step{"helm install": {want: "aloft api login", check: "kubectl get deployments -o name | grep aloft"}},
+	},
 	"docs/files.md": {
 		place: nothing, files: map[string]string{"task.yaml": resultsTask, "data/a.csv": "rows"},
 		setUp: run("aloft launch -y -c dev --num-nodes 2 task.yaml"),
@@ -73,6 +88,12 @@ var scripts = map[string]script{
 			"clusters/down":   {check: "aloft status -o json | grep -Fx []"},
 		},
 	},
+	"docs/jobs.md": {place: nothing, setUp: run("aloft launch -y -c dev"), steps: map[string]step{
+		"aloft exec":   {check: "aloft queue dev | grep RUNNING"},
+		"aloft queue":  {want: "^1 .*RUNNING"},
+		"aloft logs":   {endless: true, want: "Job started"},
+		"aloft cancel": {check: "aloft queue dev | grep CANCELLED"},
+	}},
 	"docs/kubernetes.md": {
 		standIns: map[string]string{"pytorch/pytorch:latest": "$IMAGE", "-n research": "-n $NAMESPACE"},
 		steps: map[string]step{
@@ -82,6 +103,7 @@ var scripts = map[string]script{
 			"rolebinding":  {check: "kubectl auth can-i create pods --as USER"},
 		},
 	},
+	"docs/local.md": {place: nothing, steps: map[string]step{"launch": {want: `rank 1 of 2; the first node is at 127\.0\.0\.1$`}}},
 	"docs/managed-jobs.md": {steps: map[string]step{
 		"jobs queue":  {want: "train"},
 		"jobs logs":   {endless: true, want: "attempt 1 starts at step 0"},
@@ -106,7 +128,9 @@ var scripts = map[string]script{
 	"docs/ssh-pools.md": {
 		place: sshHosts, files: map[string]string{"train.yaml": "run: echo GPUs $CUDA_VISIBLE_DEVICES"}, setUp: withThePoolShown,
 		steps: map[string]step{
+			"check ssh":    {want: "H100.*H100"},
 			"ssh up":       {want: "H100.*H100"},
+			"ssh down":     {check: `ssh -i ~/.ssh/lab "ada@$HOST1" '! ls -d .aloft-hosts/*'`},
 			"aloft launch": {want: "GPUs 0,1"},
 		},
 	},
@@ -126,8 +150,16 @@ var scripts = map[string]script{
 			"port-forward":         {endless: true, want: "9000", check: "curl -f localhost:8888/model.pt localhost:9000/model.pt"},
 		},
 	},
+	"docs/task-file.md": {
+		place: nothing,
+		setUp: func(r *reader) {
+			r.Vars["HF_TOKEN"] = "anything"
+			r.Write("task.yaml", shownFile(r.t, "docs/task-file.md", "task.yaml"))
+		},
+		steps: map[string]step{"validate": {want: "H100:8.*EPOCHS=3"}},
+	},
 	"docs/volumes.md": {steps: map[string]step{
-		"volumes apply": {check: "aloft volumes ls | grep 'checkpoints.*100Gi.*READY'"},
+		"volumes ls": {want: "checkpoints .*100Gi"},
 	}},
 
 	reference: {
@@ -193,10 +225,6 @@ func becomeAnn(r *reader) {
 // withThePoolShown writes the pool's file as its page has it, but for the hosts' addresses.
 func withThePoolShown(r *reader) {
 	const file = "~/.sky/ssh_node_pools.yaml"
-	for _, s := range snippets(r.t) {
-		if s.file == file {
-			r.Write(file, strings.NewReplacer("gpu1", r.Vars["HOST1"], "192.0.2.7", r.Vars["HOST2"]).Replace(s.text()))
-		}
-	}
+	r.Write(file, strings.NewReplacer("gpu1", r.Vars["HOST1"], "192.0.2.7", r.Vars["HOST2"]).Replace(shownFile(r.t, "docs/ssh-pools.md", file)))
 	r.sh(`cp "$KEY" ~/.ssh/lab; cp "$KEY" ~/.ssh/other`)
 }

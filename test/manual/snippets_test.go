@@ -1,8 +1,6 @@
 package manual_test
 
 import (
-	"fmt"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -10,28 +8,17 @@ import (
 	"github.com/aloft-run/aloft/internal/testenv/sshhost"
 )
 
-// snippet is a block of YAML. Its file is the path in its first comment, if it has one.
-type snippet struct {
-	block
-	place, file string
-}
-
-var namedFile = regexp.MustCompile(`^# (~/\S+)`)
-
-func snippets(t *testing.T) (found []snippet) {
+// shownFile is the block of a page that starts with a file's name, as a comment.
+func shownFile(t *testing.T, pageName, file string) string {
 	for _, p := range readPages(t) {
 		for _, b := range p.blocks() {
-			if b.language != "yaml" {
-				continue
+			if p.name == pageName && strings.HasPrefix(b.text(), "# "+file+"\n") {
+				return b.text()
 			}
-			s := snippet{block: b, place: fmt.Sprintf("%s:%d", p.name, b.line)}
-			if match := namedFile.FindStringSubmatch(b.text()); match != nil {
-				s.file = match[1]
-			}
-			found = append(found, s)
 		}
 	}
-	return found
+	t.Fatalf("%s does not show %s", pageName, file)
+	return ""
 }
 
 func TestEverySnippetIsATaskOrAConfig(t *testing.T) {
@@ -40,15 +27,17 @@ func TestEverySnippetIsATaskOrAConfig(t *testing.T) {
 	user := testenv.NewUser(t)
 	user.Wrap = network.Enter
 	empty, checked := user.Write("empty.yaml", "run: 'true'"), 0
-	for _, s := range snippets(t) {
-		// The page of pools is followed with its file, and IBM's file is IBM's own.
-		if strings.HasSuffix(s.file, "ssh_node_pools.yaml") || strings.Contains(s.text(), "iam_api_key:") {
-			continue
-		}
-		file := user.Write("snippet.yaml", s.text())
-		asTask, asConfig := user.Run("validate", file, "--secret", "HF_TOKEN=anything"), user.Run("validate", empty, "--config", file)
-		if checked++; (asTask.Code == 0) == (asConfig.Code == 0) {
-			t.Errorf("%s should be one or the other. As a task:\n%sAs a config:\n%s", s.place, asTask.Output(), asConfig.Output())
+	for _, p := range readPages(t) {
+		for _, b := range p.blocks() {
+			// The file of pools is tried with its page's commands, and IBM's credentials are no config.
+			if b.language != "yaml" || strings.Contains(b.text(), "ssh_node_pools.yaml") || strings.Contains(b.text(), "iam_api_key:") {
+				continue
+			}
+			file := user.Write("snippet.yaml", b.text())
+			asTask, asConfig := user.Run("validate", file, "--secret", "HF_TOKEN=anything"), user.Run("validate", empty, "--config", file)
+			if checked++; (asTask.Code == 0) == (asConfig.Code == 0) {
+				t.Errorf("%s:%d should be one or the other. As a task:\n%sAs a config:\n%s", p.name, b.line, asTask.Output(), asConfig.Output())
+			}
 		}
 	}
 	if checked == 0 {
