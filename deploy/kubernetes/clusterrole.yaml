@@ -17,6 +17,9 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [ingressclasses]
     verbs: [get]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloadpriorityclasses]
+    verbs: [get]
   # For what is free, and for `status --kubernetes`. This shows every pod's spec;
   # leave it out if those hold secrets.
   - apiGroups: [""]

@@ -66,6 +66,9 @@ func checkTask(call Call, t *task.Task) error {
 		if r.Accelerator.Count < 0 || r.CPUs.Value < 0 || r.MemoryGB.Value < 0 {
 			return errorf(Invalid, "a task's resources cannot be negative")
 		}
+		if err := call.Needs(Admin, "resources.priority_class, which can evict others' work,"); err != nil && r.PriorityClass != "" {
+			return err
+		}
 		labels = append(labels, r.Labels)
 	}
 	for _, v := range t.Volumes {

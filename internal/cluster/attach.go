@@ -74,8 +74,8 @@ func checkAttached(c *store.Cluster, t *task.Task) error {
 	return nil
 }
 
-func (m *Manager) noteVolumeUse(ctx context.Context, t *task.Task) {
-	for _, v := range t.Volumes {
-		_ = m.Store.NoteVolumeUse(ctx, v.Name) // it is only shown
+func (m *Manager) noteVolumeUse(ctx context.Context, c *store.Cluster) {
+	for _, a := range c.Request.Volumes {
+		_ = m.Store.NoteVolumeUse(ctx, a.Volume.Name) // it is only shown
 	}
 }

@@ -51,7 +51,12 @@ func (m *Manager) ask(ctx context.Context, p provider.Provider, t *task.Task, fi
 	_, listed := p.(provider.Pricer)
 	notes := inapplicable(t, traits)
 	for _, offer := range offers {
-		offer.Notes = slices.Concat(offer.Notes, notes)
+		_, unmounted, err := m.withAutoMounts(ctx, p, offer.Place, req)
+		if err != nil {
+			refusals = append(refusals, provider.Refusal{Place: offer.Place, Reason: err.Error(), Broken: true})
+			continue
+		}
+		offer.Notes = slices.Concat(offer.Notes, unmounted, notes)
 		choice := plan.Choice{Offer: offer, Request: req, Candidate: candidate, OnClient: traits.OnClient, Listed: listed}
 		choice.Request.NumNodes = max(req.NumNodes, offer.Hosts)
 		choice.Request.Resources = withDevicesOf(offer, req.Resources)

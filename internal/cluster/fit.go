@@ -96,6 +96,7 @@ func mismatch(c *store.Cluster, want task.Resources, mode fitMode) string {
 		{"the zone", want.Zone, have.Zone},
 		{"instance_type", want.InstanceType, have.InstanceType},
 		{"image_id", want.Image.Container, asked.Image.Container},
+		{"priority_class", want.PriorityClass, asked.PriorityClass},
 	} {
 		if field[1] != "" && field[1] != field[2] {
 			return differs(field[0], field[1], field[2])

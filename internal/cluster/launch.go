@@ -85,7 +85,6 @@ func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events
 	if err != nil {
 		return nil, err
 	}
-	m.noteVolumeUse(ctx, l.Task)
 	if err := m.prepareBuckets(ctx, &l, events); err != nil {
 		return nil, err
 	}
@@ -114,6 +113,7 @@ func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events
 		return nil, err
 	}
 
+	m.noteVolumeUse(ctx, c)
 	if err := m.syncWorkdir(ctx, c, l, events); err != nil {
 		return nil, err
 	}

@@ -89,6 +89,9 @@ func (m *Manager) attempt(ctx context.Context, c *store.Cluster, t *task.Task, c
 			return provider.OrReach(provider.ThisRegion, err)
 		}
 	}
+	if choice.Request, _, err = m.withAutoMounts(ctx, p, choice.Offer.Place, choice.Request); err != nil {
+		return provider.OrReach(provider.ThisRegion, err)
+	}
 	c.Offer, c.Request, c.Nodes, c.Launched = choice.Offer, choice.Request, nil, time.Now()
 	// Never empty, which is how a discovered cluster says that it does not know.
 	c.Shape = strings.Join(append(m.shape(c.Offer.Place), "."), " ")

@@ -60,6 +60,16 @@ type KubernetesContext struct {
 	EnableDocker        EnableDocker `json:"enable_docker,omitzero"`
 	PostProvisionRuncmd []string     `json:"post_provision_runcmd,omitempty"`
 	Pricing             Pricing      `json:"pricing,omitzero"`
+	AutoMounts          []AutoMount  `json:"auto_mounts,omitempty"`
+	// AptMirrors is nil when unset.
+	AptMirrors []string `json:"apt_mirrors,omitzero"`
+}
+
+// AutoMount is a named volume that every new cluster gets.
+type AutoMount struct {
+	Volume string `json:"volume"`
+	// Paths are clean, and are absolute or start with ~/.
+	Paths []string `json:"paths"`
 }
 
 // AllowedNodes admits a node that matches any single item.

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"encoding/json"
+	"path"
 	"slices"
 	"strings"
 
@@ -143,12 +144,25 @@ func contextSettings(ls layers, context string) KubernetesContext {
 		LimitFactor:         limitFactor(ls.top("set_pod_resource_limits")),
 		EnableDocker:        enableDocker(ls.at("enable_docker")),
 		PostProvisionRuncmd: nonEmpty(ls.top("post_provision_runcmd")),
+		AutoMounts:          autoMounts(ls.top("auto_mounts")),
+		AptMirrors:          ls.top("apt_mirrors").Texts(),
 		Pricing: Pricing{
 			CPU:          price(ls.top("pricing", "cpu")),
 			Memory:       price(ls.top("pricing", "memory")),
 			Accelerators: mergeMaps(ls.at("pricing", "accelerators"), price),
 		},
 	}
+}
+
+func autoMounts(n *yamlfile.Node) (all []AutoMount) {
+	for _, item := range n.OneOrMore() {
+		mount := AutoMount{Volume: item.Get("volume_name").Word()}
+		for _, written := range item.Get("mount_paths").Texts() {
+			mount.Paths = append(mount.Paths, path.Clean(written))
+		}
+		all = append(all, mount)
+	}
+	return all
 }
 
 // nonEmpty reads a list for which empty means the same as unset.

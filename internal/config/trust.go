@@ -30,7 +30,7 @@ func serverKeys() []string {
 func memberKeys() []string {
 	return strings.Fields(`active_workspace allowed_clouds provision tools.supply tools.pip_index_url data nvidia_gpus ssh.provision_timeout
 		kubernetes.custom_metadata kubernetes.default_gpu_image kubernetes.default_image kubernetes.dws kubernetes.pod_config
-		kubernetes.post_provision_runcmd kubernetes.provision_timeout
+		kubernetes.post_provision_runcmd kubernetes.provision_timeout kubernetes.apt_mirrors kubernetes.auto_mounts kubernetes.networking
 		aws.labels azure.labels gcp.labels gcp.enable_gvnic gcp.placement_policy`)
 }
 

@@ -3,6 +3,7 @@ package provider
 import (
 	"context"
 
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/task"
 )
@@ -19,6 +20,12 @@ type VolumeKeeper interface {
 	DeleteVolume(ctx context.Context, v Volume, events event.Sink) error
 }
 
+// AutoMounter is a VolumeKeeper whose config gives volumes to every cluster in a place.
+type AutoMounter interface {
+	// AutoMounts returns them, or why they cannot be had.
+	AutoMounts(place Place) ([]config.AutoMount, error)
+}
+
 // Volume is storage that pods or machines attach.
 type Volume struct {
 	task.VolumeSpec
@@ -31,6 +38,7 @@ type Volume struct {
 
 // Attachment is a volume at a path on every node.
 type Attachment struct {
+	// Path is absolute. Only an AutoMounter is given one that starts with ~/.
 	Path    string `json:"path"`
 	SubPath string `json:"sub_path,omitempty"`
 	// DockerCache means that it holds the images of a container engine beside the task, and has no Path.

@@ -222,6 +222,7 @@ func TestBadRequestsAreRefusedByName(t *testing.T) {
 		{"clusters/launch", `{"request": {"cluster": "a", "source": "file_mounts: {~/x: /etc/passwd}"}}`, 400, `none of its own files`},
 		{"clusters/launch", `{"request": {"cluster": "a", "source": "workdir: {url: 'https://git.test/r'}"}}`, 400, `none of its own files`},
 		{"clusters/launch", `{"request": {"cluster": "a", "source": "resources: {labels: {azure.workload.identity/use: 'true'}}"}}`, 403, `only an admin`},
+		{"clusters/launch", `{"request": {"cluster": "a", "source": "resources: {priority_class: system-node-critical}"}}`, 403, `priority_class`},
 		{"volumes/apply", `{"request": {"name": "v", "use_existing": true}}`, 403, `use_existing`},
 		{"clusters/nothing", `{}`, 404, `openapi.json`},
 	} {

@@ -38,7 +38,7 @@ func TestALaunchThatCannotWorkSaysWhy(t *testing.T) {
 		"too large":    {flags: []string{"--cpus", "9000"}, says: []string{`no node fits 9000 CPUs.*the largest, \S+, has`, "!Launching"}},
 		"no namespace": {settings: "namespace: no-such-namespace", says: []string{`the namespace no-such-namespace does not exist`}},
 		"no spot":      {flags: []string{"--use-spot"}, says: []string{`cannot honour use_spot`}},
-		"unhonoured":   {settings: "context_configs: {lab: {apt_mirrors: []}}", says: []string{`cannot honour the config key kubernetes.apt_mirrors`}},
+		"no class":     {flags: []string{"--priority", "absent"}, says: []string{`has no PriorityClass absent`}},
 		"no ingress":   {settings: "ports: ingress, ingress_class: absent", flags: []string{"--ports", "80"}, says: []string{`no IngressClass absent`}},
 	} {
 		t.Run(name, func(t *testing.T) {

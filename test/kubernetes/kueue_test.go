@@ -48,7 +48,7 @@ spec:
 	w.Must("down", "-y", "first")
 	w.has(second.succeeds(), "admitted")
 
-	w.Must(w.launch("urgent", queue+", custom_metadata: {labels: {kueue.x-k8s.io/priority-class: "+w.Namespace+"}}", "true")...)
+	w.Must(w.launch("urgent", queue, "--priority", w.Namespace, "true")...)
 	w.until(`Kueue preempted it \(Preempted to accommodate`, "status", "-r", "second")
 	w.Must("down", "-y", "urgent")
 	w.has(w.Must(w.launch("second", queue, "--num-nodes", "2", "echo back")...), "back")
@@ -65,18 +65,31 @@ spec:
   group: kueue.x-k8s.io
   scope: Namespaced
   names: {plural: workloads, kind: Workload}
-  versions: [{name: v1beta1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]`)
+  versions: [{name: v1beta1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: workloadpriorityclasses.kueue.x-k8s.io}
+spec:
+  group: kueue.x-k8s.io
+  scope: Cluster
+  names: {plural: workloadpriorityclasses, kind: WorkloadPriorityClass}
+  versions: [{name: v1beta1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]`)
 	testenv.Eventually(w.t, patience, func() error {
-		return match("InitialNamesAccepted", w.Kubectl("get", "crd", "workloads.kueue.x-k8s.io", "-o", "yaml"))
+		return match("InitialNamesAccepted", w.Kubectl("get", "crd", "workloadpriorityclasses.kueue.x-k8s.io", "-o", "yaml"))
 	})
 	w.Kubectl("create", "--raw", "/apis/kueue.x-k8s.io/v1beta1/namespaces/"+w.Namespace+"/workloads", "-f", w.Write("workload.json",
 		`{"apiVersion": "kueue.x-k8s.io/v1beta1", "kind": "Workload", "metadata": {"name": "c-0123abcd"},
 		"status": {"conditions": [{"type": "QuotaReserved", "status": "False", "message": "insufficient unused quota for cpu"}]}}`))
 	const gated = "kueue: {local_queue_name: team}, pod_config: {metadata: {finalizers: [kueue.x-k8s.io/managed]}, spec: {schedulingGates: [{name: kueue.x-k8s.io/admission}]}}"
-	launch := w.start(w.launch("c", gated, "echo admitted")...)
+	urgently := w.launch("c", gated, "--priority", "urgent", "echo admitted")
+	w.has(w.fails(urgently...), "Kueue has no WorkloadPriorityClass urgent", "!Launching")
+	w.Kubectl("create", "--raw", "/apis/kueue.x-k8s.io/v1beta1/workloadpriorityclasses", "-f", w.Write("class.json",
+		`{"apiVersion": "kueue.x-k8s.io/v1beta1", "kind": "WorkloadPriorityClass", "metadata": {"name": "urgent"}}`))
+	launch := w.start(urgently...)
 	launch.says(`waiting in the queue team \(insufficient unused quota for cpu\)`)
 	pod := "pod/" + head("c")
-	w.has(w.get(pod, "{.metadata}"), `pod-group-name":"c-0123abcd"`, `pod-group-total-count":"1"`, `retriable-in-group":"false"`)
+	w.has(w.get(pod, "{.metadata}"), `pod-group-name":"c-0123abcd"`, `pod-group-total-count":"1"`, `retriable-in-group":"false"`, `priority-class":"urgent"`)
 	w.Kubectl("patch", pod, "--type=merge", "-p", `{"spec":{"schedulingGates":null}}`)
 	w.has(launch.succeeds(), "admitted")
 

@@ -145,6 +145,8 @@ func (l *launch) createPod(ctx context.Context, pod *corev1.Pod, note func(strin
 			return nil, provider.Errorf(provider.ThisOffer, "GKE has no %s in the topology %s; `aloft gpus list` shows those there are: %w", l.Offer.Accelerator, l.Placement.Topology, err)
 		case strings.Contains(err.Error(), "exceeded quota"):
 			return nil, provider.Errorf(provider.ThisOffer, "%w; ask for less, or free some of the quota with `aloft down`", err)
+		case strings.Contains(err.Error(), "no PriorityClass with name"):
+			return nil, fmt.Errorf("the cluster has no PriorityClass %s; `kubectl get priorityclasses` lists those there are", pod.Spec.PriorityClassName)
 		case strings.Contains(err.Error(), "must specify limits."):
 			return nil, fmt.Errorf("%w; set kubernetes.set_pod_resource_limits to true", err)
 		case apierrors.IsAlreadyExists(err) && !forced:

@@ -106,6 +106,9 @@ func (l *launch) run(ctx context.Context) ([]provider.Node, error) {
 	if err := work.Wait(); err != nil {
 		return nil, err
 	}
+	if err := l.linkHomeVolumes(ctx, pods); err != nil {
+		return nil, err
+	}
 	if err := l.runCommands(ctx, pods); err != nil {
 		return nil, err
 	}

@@ -37,7 +37,7 @@ func New(env provider.Env) provider.Provider {
 // Traits implements provider.Provider.
 func (*Provider) Traits() provider.Traits {
 	return provider.Traits{Name: name, Title: "Kubernetes", ConfigKeys: []string{
-		"allowed_contexts", "allowed_nodes", "autoscaler", "cluster_domain", "context_configs", "custom_metadata", "default_gpu_image", "default_image",
+		"allowed_contexts", "allowed_nodes", "apt_mirrors", "auto_mounts", "autoscaler", "cluster_domain", "context_configs", "custom_metadata", "default_gpu_image", "default_image",
 		"dws", "enable_docker", "fuse_image", "fuse_namespace", "high_availability", "ingress_class", "kueue", "namespace", "networking", "pod_config", "ports", "post_provision_runcmd", "pricing",
 		"provision_timeout", "quota", "remote_identity", "set_pod_resource_limits",
 	}}
@@ -55,7 +55,7 @@ func (p *Provider) allowed() ([]provider.Place, error) {
 	settings := p.env.Config.Kubernetes
 	names := settings.AllowedContexts
 	switch {
-	case settings.AllContexts, names == nil && p.env.Vars.IsOn("SKYPILOT_ALLOW_ALL_KUBERNETES_CONTEXTS"):
+	case settings.AllContexts:
 		if names = contexts.All(); len(names) == 0 {
 			return nil, errors.New("the kubeconfig has no contexts; fetch your cluster's credentials")
 		}

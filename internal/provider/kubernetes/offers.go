@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
@@ -25,7 +27,7 @@ type verdict struct {
 // Offers implements provider.Provider.
 func (p *Provider) Offers(ctx context.Context, req provider.Request) (offers []provider.Offer, refusals []provider.Refusal) {
 	err := req.Honours(task.SettingInstanceType, task.SettingSpot, task.SettingNetworkTier, task.SettingEphemeralStorage,
-		task.SettingPorts, task.SettingContainerImage, task.SettingLabels)
+		task.SettingPorts, task.SettingContainerImage, task.SettingLabels, task.SettingPriorityClass)
 	if err != nil {
 		return nil, []provider.Refusal{{Place: provider.Place{Provider: name}, Reason: err.Error()}}
 	}
@@ -64,6 +66,9 @@ func (p *Provider) offer(ctx context.Context, place provider.Place, f fleet.Flee
 	if err := cmp.Or(p.checkTeam(place), manifest.Check(f.Settings, req), checkReach(place, req)); err != nil {
 		return provider.Offer{}, err
 	}
+	if err := checkWorkloadPriority(ctx, client, f.Settings, req.Resources.PriorityClass); err != nil {
+		return provider.Offer{}, err
+	}
 	fit, err := f.Place(req.Resources, req.NumNodes)
 	if err == nil && fit.Blind && p.addPools(ctx, client, &f) {
 		fit, err = f.Place(req.Resources, req.NumNodes)
@@ -86,11 +91,39 @@ func (p *Provider) offer(ctx context.Context, place provider.Place, f fleet.Flee
 	if warning := p.pluginWarning(place); warning != "" {
 		fit.Notes = append(fit.Notes, warning)
 	}
+	fit.Notes = append(fit.Notes, needlessKeys(f.Settings)...)
 	placement, _ := json.Marshal(fit.Placement) // plain structs always encode
 	return provider.Offer{
 		Place: place, InstanceType: fit.Size.InstanceType(), CPUs: fit.Size.CPUs, MemoryGB: fit.Size.MemoryGB, Accelerator: fit.Size.Accelerator,
 		Spot: req.Resources.Spot(), HourlyCost: fit.Size.Price(f.Settings.Pricing), Notes: fit.Notes, Hosts: fit.Hosts, Placement: placement,
 	}, nil
+}
+
+// needlessKeys notes the settings that are for steps which aloft does not take.
+func needlessKeys(settings config.KubernetesContext) []string {
+	var keys []string
+	if settings.AptMirrors != nil {
+		keys = append(keys, "kubernetes.apt_mirrors (aloft installs nothing in a pod with apt)")
+	}
+	if settings.Networking == "nodeport" {
+		keys = append(keys, "kubernetes.networking (aloft reaches pods through the API server)")
+	}
+	if len(keys) == 0 {
+		return nil
+	}
+	return []string{"No effect: " + strings.Join(keys, "; ") + "."}
+}
+
+// checkWorkloadPriority refuses a class for want of which Kueue would hold the pods for ever. Without the right to look, it passes.
+func checkWorkloadPriority(ctx context.Context, client *kubeapi.Client, settings config.KubernetesContext, class string) error {
+	if class == "" || settings.Queue == "" {
+		return nil
+	}
+	exists, err := client.HasWorkloadPriorityClass(ctx, class)
+	if err == nil && !exists {
+		return fmt.Errorf("cannot honour %s: Kueue has no WorkloadPriorityClass %s; `kubectl get workloadpriorityclasses` lists those there are", task.SettingPriorityClass, class)
+	}
+	return ignoreDenied(err)
 }
 
 // checkTeam keeps a team server's credentials from tasks, and tasks out of its own namespace, where

@@ -67,3 +67,16 @@ func (c *Client) Workloads(ctx context.Context) (workloads Resource[*Workload], 
 	}
 	return workloads, err
 }
+
+// HasWorkloadPriorityClass reports whether Kueue is installed, and has a class of that name.
+func (c *Client) HasWorkloadPriorityClass(ctx context.Context, name string) (bool, error) {
+	for _, version := range kueueVersions() {
+		err := c.retry(ctx, "looking for the WorkloadPriorityClass "+name, readTimeout, func(ctx context.Context) error {
+			return c.request("GET", version).Resource("workloadpriorityclasses").Name(name).Do(ctx).Error()
+		})
+		if !apierrors.IsNotFound(err) {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -44,12 +45,11 @@ func Check(settings config.KubernetesContext, req provider.Request) error {
 		return a.DockerCache && a.Volume.Name == settings.EnableDocker.CacheVolume
 	}):
 		return errors.New("cannot honour enable_docker.cache_volume under context_configs; set it under kubernetes, or in the task's config")
-	case settings.Networking == "nodeport":
-		return errors.New("cannot honour `kubernetes.networking: nodeport`: aloft reaches pods through the API server; remove it")
 	case settings.Ports == PortsIngress && len((Ports{Ranges: req.Resources.Ports}).Numbers()) > maxIngressPorts:
 		return fmt.Errorf("cannot honour more than %d ports with `kubernetes.ports: ingress`, as each takes a Service", maxIngressPorts)
 	}
-	if err := checkConflicts(pod.Spec.Containers[0], req.Resources); err != nil {
+	labels := with(with(req.Resources.Labels, pod.Labels), meta.Labels)
+	if err := cmp.Or(checkConflicts(pod.Spec.Containers[0], req.Resources), checkPriority(settings, req.Resources.PriorityClass, pod.Spec, labels)); err != nil {
 		return err
 	}
 	for _, key := range slices.Sorted(maps.Keys(req.Resources.Labels)) {

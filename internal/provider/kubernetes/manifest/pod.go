@@ -51,6 +51,7 @@ func (c *Cluster) Pod(index int) (*corev1.Pod, error) {
 	base := c.basePod()
 	c.addAccelerators(&base, index)
 	c.addQueue(&base)
+	c.addPriority(&base)
 	c.addFabric(&base)
 	c.addDocker(&base, c.addVolumes(&base))
 	c.addCredentials(&base)

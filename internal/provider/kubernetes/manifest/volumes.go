@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -22,6 +23,9 @@ const (
 
 	// volumeGroup is added to the groups of a pod's user, so that any user can write to a new claim.
 	volumeGroup = 1000
+
+	// HomeVolumes stands in for the home folder in a pod's spec, as only the running container knows its own.
+	HomeVolumes = "/.aloft-home"
 )
 
 // Claim is the PersistentVolumeClaim of a named volume.
@@ -72,8 +76,12 @@ func (c *Cluster) addVolumes(pod *corev1.Pod) (dockerCache string) {
 			dockerCache = listed[key]
 			continue
 		}
+		at := a.Path
+		if inHome, ok := strings.CutPrefix(at, "~/"); ok {
+			at = HomeVolumes + "/" + inHome
+		}
 		mainContainer(pod).VolumeMounts = append(mainContainer(pod).VolumeMounts, corev1.VolumeMount{
-			Name: listed[key], MountPath: a.Path, SubPath: a.SubPath, ReadOnly: a.Volume.AccessMode == task.ReadOnlyMany,
+			Name: listed[key], MountPath: at, SubPath: a.SubPath, ReadOnly: a.Volume.AccessMode == task.ReadOnlyMany,
 		})
 	}
 	return dockerCache
