@@ -165,14 +165,7 @@ func (s *Store) RemoveCluster(ctx context.Context, c *Cluster) error {
 
 // Cluster returns one record, or ErrNotFound.
 func (s *Store) Cluster(ctx context.Context, name string) (*Cluster, error) {
-	found, err := collect(ctx, s, "reading the cluster's record", scanCluster, `SELECT `+clusterColumns+` FROM clusters WHERE name = $1`, name)
-	if err != nil {
-		return nil, err
-	}
-	if len(found) == 0 {
-		return nil, ErrNotFound
-	}
-	return found[0], nil
+	return one(ctx, s, "reading the cluster's record", scanCluster, `SELECT `+clusterColumns+` FROM clusters WHERE name = $1`, name)
 }
 
 // Clusters returns every record, latest launch first.

@@ -140,12 +140,8 @@ func (s *Store) ClaimJob(ctx context.Context, id int) (*ManagedJob, error) {
 
 // SaveJob rewrites a record, but for its cancellation, if its epoch is still the given one. Otherwise it returns ErrStale.
 func (s *Store) SaveJob(ctx context.Context, j *ManagedJob, epoch int) error {
-	rows, err := s.exec(ctx, "updating the job's record", `UPDATE managed_jobs SET epoch = $3, status = $4, worker = $5, done_at = $6, record = $7
+	return s.execOr(ctx, ErrStale, "updating the job's record", `UPDATE managed_jobs SET epoch = $3, status = $4, worker = $5, done_at = $6, record = $7
 		WHERE id = $1 AND epoch = $2`, j.ID, epoch, j.Epoch, string(j.Status()), j.worker(), millis(j.Done), toJSON(j))
-	if err == nil && rows == 0 {
-		return ErrStale
-	}
-	return err
 }
 
 // CheckJob returns ErrStale unless a job has that epoch.

@@ -52,14 +52,10 @@ func (s *Store) AddRequest(ctx context.Context, r Request, payload []byte) error
 	if err != nil {
 		return err
 	}
-	rows, err := s.exec(ctx, "recording the request", `INSERT INTO requests
+	return s.execOr(ctx, ErrTaken, "recording the request", `INSERT INTO requests
 		(id, operation, user_id, user_name, targets, status, server, attempts, cancelled, created_at, ended_at, payload)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, 0, FALSE, $8, 0, $9) ON CONFLICT (id) DO NOTHING`,
 		r.ID, r.Operation, r.UserID, r.UserName, toJSON(r.Targets), string(RequestPending), r.Server, millis(r.Created), sealed)
-	if err == nil && rows == 0 {
-		return ErrTaken
-	}
-	return err
 }
 
 // Request returns one request, or ErrNotFound.
@@ -92,12 +88,8 @@ func (s *Store) OpenRequests(ctx context.Context, userID string) (int, error) {
 
 // StartRequest counts an attempt. It returns ErrNotFound if the request is no longer that server's to run.
 func (s *Store) StartRequest(ctx context.Context, id, server string) error {
-	rows, err := s.exec(ctx, "starting the request", `UPDATE requests SET status = $3, attempts = attempts + 1
+	return s.execOr(ctx, ErrNotFound, "starting the request", `UPDATE requests SET status = $3, attempts = attempts + 1
 		WHERE id = $1 AND server = $2 AND ended_at = 0 AND NOT cancelled`, id, server, string(RequestRunning))
-	if err == nil && rows == 0 {
-		return ErrNotFound
-	}
-	return err
 }
 
 // EndRequest replaces a request's payload with its outcome, unless another server has taken it over.

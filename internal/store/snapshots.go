@@ -80,12 +80,8 @@ func (s *Store) LatestSnapshot(ctx context.Context, ownerID, source string) (str
 
 // HoldSnapshot keeps an owner's snapshot until its holder releases it. It returns ErrNotFound if there is none.
 func (s *Store) HoldSnapshot(ctx context.Context, holder, ownerID, id string) error {
-	rows, err := s.exec(ctx, "keeping an upload", `INSERT INTO snapshot_holds (holder, snapshot_id)
+	return s.execOr(ctx, ErrNotFound, "keeping an upload", `INSERT INTO snapshot_holds (holder, snapshot_id)
 		SELECT $1, id FROM snapshots WHERE id = $2 AND owner_id = $3 ON CONFLICT (holder, snapshot_id) DO UPDATE SET holder = $1`, holder, id, ownerID)
-	if err == nil && rows == 0 {
-		return ErrNotFound
-	}
-	return err
 }
 
 // ReleaseSnapshots undoes all of a holder's HoldSnapshot.

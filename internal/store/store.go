@@ -100,6 +100,15 @@ func (s *Store) exec(ctx context.Context, doing, query string, args ...any) (row
 	return rows, nil
 }
 
+// execOr is exec for a statement that must change a row, and returns none if it changes none.
+func (s *Store) execOr(ctx context.Context, none error, doing, query string, args ...any) error {
+	rows, err := s.exec(ctx, doing, query, args...)
+	if err == nil && rows == 0 {
+		return none
+	}
+	return err
+}
+
 // storable replaces what PostgreSQL refuses in text, and a node's output may well hold.
 func storable(args []any) []any {
 	for i, arg := range args {

@@ -37,12 +37,8 @@ func scanUser(rows *sql.Rows) (u User, err error) {
 
 // AddUser writes a new user, or returns ErrTaken.
 func (s *Store) AddUser(ctx context.Context, u User) error {
-	rows, err := s.exec(ctx, "adding the user", `INSERT INTO users (id, name, role, service, subject, workspace, disabled, created_at)
+	return s.execOr(ctx, ErrTaken, "adding the user", `INSERT INTO users (id, name, role, service, subject, workspace, disabled, created_at)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING`, u.ID, u.Name, u.Role, u.Service, u.Subject, u.Workspace, u.Disabled, millis(u.Created))
-	if err == nil && rows == 0 {
-		return ErrTaken
-	}
-	return err
 }
 
 // SetStanding changes a user's role, and whether they are shut out.
@@ -59,11 +55,7 @@ func (s *Store) SetWorkspace(ctx context.Context, id, workspace string) error {
 
 // BindSubject ties a person to an identity, or returns ErrTaken if they have one.
 func (s *Store) BindSubject(ctx context.Context, id, subject string) error {
-	rows, err := s.exec(ctx, "updating the user", `UPDATE users SET subject = $2 WHERE id = $1 AND subject = '' AND NOT service`, id, subject)
-	if err == nil && rows == 0 {
-		return ErrTaken
-	}
-	return err
+	return s.execOr(ctx, ErrTaken, "updating the user", `UPDATE users SET subject = $2 WHERE id = $1 AND subject = '' AND NOT service`, id, subject)
 }
 
 // User returns the user with an ID, or ErrNotFound.
