@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,7 +38,7 @@ func (s *Service) Authorise(ctx context.Context, op *Operation, in Invocation) (
 
 func (s *Service) authorise(ctx context.Context, op *Operation, in Invocation) (Call, error) {
 	call := in.Call
-	if err := call.Needs(op.Role, op.Name); err != nil {
+	if err := cmp.Or(call.Needs(op.Role, op.Name), call.checkBlocklist(op, in.Request)); err != nil {
 		return call, err
 	}
 	request, targeted := in.Request.(Targeted)
@@ -102,6 +103,11 @@ func (c Call) mayTouch(target Target, owner ownership) error {
 // guard repeats Authorise each time that a record is read, as a name can change hands while an operation waits.
 func (c Call) guard(record *store.Cluster) error {
 	return c.mayTouch(Target{ClusterKind, record.Name}, ownership{record.OwnerID, record.Workspace})
+}
+
+// guardService is guard for a service or a pool.
+func (c Call) guardService(record store.Service) error {
+	return c.mayTouch(Target{ServiceKind, record.Name}, ownership{record.OwnerID, record.Workspace})
 }
 
 func (c Call) checkWorkspace(name string) error {

@@ -20,24 +20,25 @@ const (
 // AuditEntry is one thing that someone did, or was refused.
 type AuditEntry = store.AuditEntry
 
-// subjected is a request that has no targets, but says for the audit trail what it is about.
+// subjected is a request that says for the audit trail what it is about, beyond any targets.
 type subjected interface{ subject() string }
 
 // TargetNames lists the names of what an invocation acts on.
 func (in Invocation) TargetNames() (names []string) {
-	switch request := in.Request.(type) {
-	case Targeted:
+	if request, ok := in.Request.(Targeted); ok {
 		for _, target := range request.Targets() {
 			names = append(names, target.Name)
 		}
-	case subjected:
-		names = []string{request.subject()}
 	}
 	return names
 }
 
 func (op *Operation) auditEntry(in Invocation) AuditEntry {
-	return AuditEntry{Action: op.Name, Targets: strings.Join(in.TargetNames(), " ")}
+	names := in.TargetNames()
+	if request, ok := in.Request.(subjected); ok {
+		names = append(names, request.subject())
+	}
+	return AuditEntry{Action: op.Name, Targets: strings.TrimSpace(strings.Join(names, " "))}
 }
 
 // AuditAccepted records that a request has been queued, so that it is on the trail even if it never ends.

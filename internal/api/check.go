@@ -3,9 +3,9 @@ package api
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync"
 
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/provider"
 )
@@ -32,10 +32,7 @@ func (s *Service) Check(ctx context.Context, call Call, req CheckRequest, _ even
 	if len(req.Clouds) > 0 {
 		providers = nil
 		for _, name := range req.Clouds {
-			if name = strings.ToLower(name); name == "k8s" {
-				name = "kubernetes"
-			}
-			p, err := m.Provider(name)
+			p, err := m.Provider(config.CloudName(name))
 			if err != nil {
 				return nil, err
 			}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -87,106 +86,6 @@ func (c Cluster) outline() Cluster {
 		Name: c.Name, ID: c.ID, Owner: c.Owner, Workspace: c.Workspace, Cloud: c.Cloud, Infra: c.Infra, Status: c.Status, EverUp: c.EverUp,
 		Launched: c.Launched, Updated: c.Updated, NumNodes: c.NumNodes, Offer: offer, Autostop: c.Autostop, ManagedBy: c.ManagedBy,
 	}
-}
-
-// StatusRequest picks clusters: those that match any of the patterns, or with
-// none the caller's own, or everyone's. Only a pattern picks the cluster of a job or a service.
-type StatusRequest struct {
-	Patterns []string `json:"patterns,omitempty"`
-	AllUsers bool     `json:"all_users,omitempty"`
-	// Refresh asks the providers and the agents instead of trusting the records.
-	Refresh bool `json:"refresh,omitempty"`
-	// Discover first looks on every provider for clusters of the caller's that have no record.
-	Discover bool `json:"discover,omitempty"`
-}
-
-// Status lists clusters, latest launch first, and warns of each pattern that matches none.
-func (s *Service) Status(ctx context.Context, call Call, req StatusRequest, events event.Sink) ([]Cluster, error) {
-	m, err := s.manager(ctx, call)
-	if err != nil {
-		return nil, err
-	}
-	defer s.updateSSHConfig(ctx, m, call, events)
-	if req.Discover {
-		m.Discover(ctx, events)
-	}
-	records, err := candidates(ctx, m.Store, call.Caller, req)
-	if err != nil {
-		return nil, err
-	}
-	records = slices.DeleteFunc(records, func(c *store.Cluster) bool { return !call.Sees(c.Workspace) })
-	if records, err = pick(records, call.Caller, req, events); err != nil {
-		return nil, err
-	}
-	if req.Refresh {
-		if records, err = s.refresh(ctx, call, records, events); err != nil {
-			return nil, err
-		}
-	}
-	clusters := make([]Cluster, len(records))
-	for i, c := range records {
-		if clusters[i] = describe(m, c); !call.Owns(c.OwnerID) {
-			clusters[i] = clusters[i].outline()
-		}
-	}
-	return clusters, addCosts(ctx, m, clusters)
-}
-
-// candidates spares the usual requests from reading all of a team's records.
-func candidates(ctx context.Context, state *store.Store, caller Caller, req StatusRequest) ([]*store.Cluster, error) {
-	switch {
-	case len(req.Patterns) == 0 && !req.AllUsers:
-		return state.ClustersOf(ctx, caller.ID)
-	case len(req.Patterns) == 1 && cluster.CheckName(req.Patterns[0]) == nil:
-		c, err := state.Cluster(ctx, req.Patterns[0])
-		if errors.Is(err, store.ErrNotFound) {
-			return nil, nil
-		}
-		return []*store.Cluster{c}, err
-	}
-	return state.Clusters(ctx)
-}
-
-func pick(records []*store.Cluster, caller Caller, req StatusRequest, events event.Sink) ([]*store.Cluster, error) {
-	if len(req.Patterns) == 0 {
-		records = slices.DeleteFunc(records, func(c *store.Cluster) bool {
-			return c.ManagedBy != "" && c.ManagedBy != cluster.ManagedByController || !req.AllUsers && c.OwnerID != caller.ID
-		})
-		// Controllers come last.
-		slices.SortStableFunc(records, func(a, b *store.Cluster) int { return strings.Compare(a.ManagedBy, b.ManagedBy) })
-		return records, nil
-	}
-	return matching(records, func(c *store.Cluster) string { return c.Name }, req.Patterns, "Cluster", events)
-}
-
-// refresh asks about each cluster that the caller owns, with the accounts of its own workspace.
-func (s *Service) refresh(ctx context.Context, call Call, records []*store.Cluster, events event.Sink) ([]*store.Cluster, error) {
-	managers := map[string]*cluster.Manager{}
-	for _, c := range records {
-		if managers[c.Workspace] == nil {
-			m, err := s.manager(ctx, call.in(c.Workspace))
-			if err != nil {
-				return nil, err
-			}
-			managers[c.Workspace] = m
-		}
-	}
-	var refreshes errgroup.Group
-	refreshes.SetLimit(maxParallel)
-	for i, c := range records {
-		if !call.Owns(c.OwnerID) {
-			continue
-		}
-		refreshes.Go(func() (err error) {
-			records[i], err = managers[c.Workspace].Refresh(ctx, c, events)
-			if _, gone := errors.AsType[*cluster.NotFoundError](err); gone {
-				records[i], err = nil, nil
-			}
-			return err
-		})
-	}
-	err := refreshes.Wait()
-	return slices.DeleteFunc(records, func(c *store.Cluster) bool { return c == nil }), err
 }
 
 // DownOptions says how to remove clusters.

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
@@ -11,7 +12,6 @@ import (
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/controller"
 	"github.com/aloft-run/aloft/internal/event"
-	"github.com/aloft-run/aloft/internal/plan"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
@@ -110,9 +110,9 @@ func (p *PlacedController) Launch(ctx context.Context, agree func(Plan) error, e
 	if err != nil {
 		return err
 	}
-	shown := Plan{Cluster: p.Name(), Leaders: plan.Leaders(choices)}
-	for _, choice := range choices {
-		shown.Options = append(shown.Options, Option{Choice: choice, Infra: m.Describe(choice.Offer.Place)})
+	shown, err := planOf(ctx, m, p.Name(), choices, nil)
+	if err != nil {
+		return err
 	}
 	if err := agree(shown); err != nil {
 		return err
@@ -153,4 +153,42 @@ func (s *Service) KnowVolumes(ctx context.Context, call Call, req KnownVolumes, 
 		}
 	}
 	return None{}, nil
+}
+
+// ServiceAddresses says where the endpoints of services are.
+type ServiceAddresses struct {
+	// Controller is set if they are not on the host that the server was reached at, but behind the ports of this cluster.
+	Controller string `json:"controller,omitempty"`
+	// Ports maps those ports to their addresses, unless Problem says why these are not known.
+	Ports   map[int]string `json:"ports,omitempty"`
+	Problem string         `json:"problem,omitempty"`
+}
+
+// ServiceAddresses asks the provider of a controller's cluster how that is reached from outside.
+func (s *Service) ServiceAddresses(ctx context.Context, call Call, _ None, _ event.Sink) (ServiceAddresses, error) {
+	const patience = 3 * time.Second
+	if s.hosting == nil || s.hosting.ControllerOn == "" {
+		return ServiceAddresses{}, nil
+	}
+	var own provider.Ref
+	if err := json.Unmarshal([]byte(s.hosting.Vars[controller.ClusterVar]), &own); err != nil {
+		return ServiceAddresses{}, fmt.Errorf("reading the controller's cluster from %s: %w", controller.ClusterVar, err)
+	}
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return ServiceAddresses{}, err
+	}
+	p, err := m.Provider(own.Provider)
+	if err != nil {
+		return ServiceAddresses{}, err
+	}
+	found := ServiceAddresses{Controller: own.Name}
+	if opener, ok := p.(provider.PortOpener); ok {
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		if found.Ports, err = opener.Endpoints(ctx, own); err != nil {
+			found.Problem = err.Error()
+		}
+	}
+	return found, nil
 }

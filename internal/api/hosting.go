@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/environ"
 	"github.com/aloft-run/aloft/internal/store"
@@ -148,4 +149,15 @@ func (s *Service) Thaw(ctx context.Context, frozen []byte) (Call, error) {
 		return Call{}, fmt.Errorf("reading whose work this is: %w", err)
 	}
 	return s.Resolve(ctx, origin)
+}
+
+// caretaker returns a manager that can watch and remove an owner's clusters, given what came of Thaw. On a
+// team's server the accounts are the server's, and one who has been shut out must not leave machines running.
+func (s *Service) caretaker(ctx context.Context, owner Caller, workspace string, thawed Call, failure error) (*cluster.Manager, error) {
+	if s.isTeam() && (failure != nil || !thawed.Sees(workspace) || thawed.checkWorkspace(thawed.Config.ActiveWorkspace()) != nil) {
+		return s.manager(ctx, Call{Caller: owner, Config: s.hosting.Config(), Vars: s.hosting.Vars}.in(workspace))
+	} else if failure != nil {
+		return nil, failure
+	}
+	return s.manager(ctx, thawed)
 }

@@ -78,21 +78,22 @@ func (s *Service) Plan(ctx context.Context, call Call, req LaunchRequest, files 
 		return Plan{}, err
 	case planned.Existing != nil:
 		return Plan{Cluster: planned.Name, Existing: new(describe(m, planned.Existing)), Emptied: planned.Emptied}, nil
-	case ctx.Err() != nil:
-		return Plan{}, context.Cause(ctx)
-	case len(planned.Choices) == 0:
-		return Plan{}, m.RuledOut(planned.Refusals)
 	}
-	return planOf(m, planned.Name, planned.Choices, planned.Refusals), nil
+	return planOf(ctx, m, planned.Name, planned.Choices, planned.Refusals)
 }
 
-// planOf describes where a new cluster could go, and why not elsewhere.
-func planOf(m *cluster.Manager, name string, choices []plan.Choice, refusals []provider.Refusal) Plan {
+// planOf describes where a new cluster could go, and why not elsewhere. It fails if there is no such place.
+func planOf(ctx context.Context, m *cluster.Manager, name string, choices []plan.Choice, refusals []provider.Refusal) (Plan, error) {
+	if ctx.Err() != nil { // places that were still being asked have not refused
+		return Plan{}, context.Cause(ctx)
+	} else if len(choices) == 0 {
+		return Plan{}, m.RuledOut(refusals)
+	}
 	result := Plan{Cluster: name, Leaders: plan.Leaders(choices), RuledOut: plan.Summarise(refusals, m.Describe)}
 	for _, choice := range choices {
 		result.Options = append(result.Options, Option{Choice: choice, Infra: m.Describe(choice.Offer.Place)})
 	}
-	return result
+	return result, nil
 }
 
 // Launch makes or repairs the cluster, syncs files and submits the job. The job is nil if the task has no script.

@@ -32,6 +32,7 @@ func loginSeed(db *store.Store, stateDir string, team bool) func(context.Context
 			return seed, err
 		}
 		if err := atomicfile.Write(path, seed, 0o600); err != nil {
+			seed = nil // so that the next call tries again
 			return nil, fmt.Errorf("saving the key to cloud machines: %w", err)
 		}
 		return seed, nil

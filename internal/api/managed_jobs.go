@@ -2,14 +2,12 @@ package api
 
 import (
 	"context"
-	"errors"
-	"io"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/event"
-	"github.com/aloft-run/aloft/internal/jobs"
 	"github.com/aloft-run/aloft/internal/store"
 )
 
@@ -158,6 +156,17 @@ type CancelJobsRequest struct {
 	Cancellation
 }
 
+func (r CancelJobsRequest) subject() string {
+	words := []string{r.Name, r.Pool}
+	for _, id := range r.IDs {
+		words = append(words, strconv.Itoa(id))
+	}
+	if r.AllUsers {
+		words = append(words, "of all users")
+	}
+	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), " ")
+}
+
 // CancelJobs asks the controller to end jobs, and returns the IDs of those that had not ended.
 func (s *Service) CancelJobs(ctx context.Context, call Call, req CancelJobsRequest, events event.Sink) (ids []int, err error) {
 	state, err := s.Store(ctx)
@@ -195,89 +204,4 @@ func (s *Service) CancelJobs(ctx context.Context, call Call, req CancelJobsReque
 	}
 	slices.Reverse(ids)
 	return ids, nil
-}
-
-// JobLogsRequest picks the log of a managed job: by ID, or the caller's latest, which may have to have a Name.
-type JobLogsRequest struct {
-	ID   int    `json:"id,omitempty"`
-	Name string `json:"name,omitempty"`
-	// Task is an index or a name. Without it, the tasks' logs follow one another.
-	Task string `json:"task,omitempty"`
-	// Controller picks what the controller has done about the job, in place of its output.
-	Controller bool `json:"controller,omitempty"`
-	// Tail is a number of lines; 0 means all. From is where a stream that was cut had started.
-	Tail   int            `json:"tail,omitempty"`
-	From   *jobs.Position `json:"from,omitempty"`
-	Follow bool           `json:"follow,omitempty"`
-}
-
-// JobLogs copies a managed job's log to w, across its recoveries, and returns the job as it
-// then is. If a task was picked, the status is that task's.
-func (s *Service) JobLogs(ctx context.Context, call Call, req JobLogsRequest, w io.Writer, events event.Sink) (QueuedJob, error) {
-	state, err := s.Store(ctx)
-	if err != nil {
-		return QueuedJob{}, err
-	}
-	job, err := findJob(ctx, state, call, req)
-	if err != nil {
-		return QueuedJob{}, err
-	}
-	first, last := 0, len(job.Tasks)-1
-	if req.Task != "" {
-		index, err := strconv.Atoi(req.Task)
-		if err != nil {
-			index = slices.IndexFunc(job.Tasks, func(t JobTask) bool { return t.Name == req.Task })
-		}
-		if index < 0 || index > last {
-			return QueuedJob{}, errorf(NoSuchJob, "job %d has no task %s; `aloft jobs queue` lists its tasks", job.ID, req.Task)
-		}
-		first, last = index, index
-	}
-	reader, from := jobs.Reader{Store: state, Signals: &s.jobSignals}, jobs.Position{Task: first}
-	if req.From != nil && req.From.Task >= first {
-		from = *req.From
-	} else if req.Tail > 0 && !req.Controller {
-		if from, err = reader.Tail(ctx, job, first, last, req.Tail); err != nil {
-			return QueuedJob{}, err
-		}
-	}
-	if retention := call.Config.Server.JobLogRetention; !job.Done.IsZero() && retention >= 0 && time.Since(job.Done) > retention {
-		events.Warnf("The logs of job %d may be gone, as they are kept for %s.", job.ID, retention)
-	}
-	req.ID, req.From = job.ID, &from
-	if pin(w, req); req.Controller {
-		job, err = reader.CopyEvents(ctx, job.ID, req.Tail, req.Follow, w)
-	} else {
-		job, err = reader.Copy(ctx, job.ID, from, last, req.Follow, w, events)
-	}
-	if err != nil {
-		return QueuedJob{}, err
-	}
-	result := queued(call, job)
-	if req.Task != "" {
-		result.Status = job.Tasks[first].Status
-	}
-	return result, nil
-}
-
-func findJob(ctx context.Context, state *store.Store, call Call, req JobLogsRequest) (*ManagedJob, error) {
-	if req.ID != 0 {
-		job, err := state.Job(ctx, req.ID)
-		if errors.Is(err, store.ErrNotFound) {
-			return nil, noSuchJob(req.ID)
-		} else if err != nil {
-			return nil, err
-		}
-		return job, call.mayTouchJob(job)
-	}
-	latest, err := state.Jobs(ctx, store.JobFilter{OwnerID: call.Caller.ID, Name: req.Name, Limit: 1})
-	switch {
-	case err != nil:
-		return nil, err
-	case len(latest) == 0 && req.Name != "":
-		return nil, errorf(NoSuchJob, "you have no managed job named %q; `aloft jobs queue` lists yours", req.Name)
-	case len(latest) == 0:
-		return nil, errorf(NoSuchJob, "you have no managed jobs; `aloft jobs launch` starts one")
-	}
-	return latest[0], call.mayTouchJob(latest[0])
 }

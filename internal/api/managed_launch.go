@@ -5,8 +5,8 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -120,22 +120,23 @@ func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmiss
 		}
 	}
 
-	if sub.Files, err = s.KeepFiles(ctx, call.Caller, submissionHolder(id), submitted.Tasks(), files); err != nil {
-		return nil, err
+	noteUnusedBucket(call, JobsController, events)
+	sub.Files, err = s.KeepFiles(ctx, call.Caller, submissionHolder(id), submitted.Tasks(), files)
+	if sub.Endpoint = cmp.Or(call.Config.Server.PublicURL, req.Endpoint); err == nil && s.isTeam() && wantsAccess && sub.Endpoint != "" {
+		sub.Token = &MintedToken{}
+		*sub.Token, err = s.Mint(ctx, Grant{UserID: call.Caller.ID, Label: "managed job " + job.Name, ForJob: true})
 	}
-	if sub.Endpoint = cmp.Or(call.Config.Server.PublicURL, req.Endpoint); s.isTeam() && wantsAccess && sub.Endpoint != "" {
-		token, err := s.Mint(ctx, Grant{UserID: call.Caller.ID, Label: "managed job " + job.Name})
-		if sub.Token = &token; err != nil {
-			return nil, err
-		}
-	}
-	payload, _ := json.Marshal(sub) // plain structs always encode
-	// Interrupted, the caller could not know whether there is a job.
-	if err := state.AddJobs(context.WithoutCancel(ctx), job, payload); err != nil {
-		return nil, err
+	// Interrupted from here on, the caller could not know whether there is a job.
+	if ctx = context.WithoutCancel(ctx); err == nil {
+		payload, _ := json.Marshal(sub) // plain structs always encode
+		err = state.AddJobs(ctx, job, payload)
 	}
 	s.jobSignals.Asked.Broadcast()
-	return state.SubmittedJobs(context.WithoutCancel(ctx), id)
+	ids, listErr := state.SubmittedJobs(ctx, id)
+	if listErr == nil && len(ids) == 0 { // no job's end would release them
+		err = errors.Join(err, submissions{s, state}.release(ctx, id, sub))
+	}
+	return ids, errors.Join(err, listErr)
 }
 
 func (s *Service) checkJob(ctx context.Context, state *store.Store, call Call, req LaunchJobRequest) error {
@@ -148,9 +149,6 @@ func (s *Service) checkJob(ctx context.Context, state *store.Store, call Call, r
 		return errorf(Invalid, "--num-jobs needs --pool")
 	case req.Pool != "" && (len(req.Tasks) > 1 || req.Group != nil):
 		return errorf(Invalid, "a pool runs single tasks, and not pipelines or job groups; leave out --pool")
-	}
-	if slices.Contains(call.Config.Keys, "jobs.bucket") {
-		return errorf(Invalid, "aloft cannot honour the config key jobs.bucket, as it keeps a job's files in its own database; remove it")
 	}
 	if req.Name != "" {
 		if err := cluster.CheckName(req.Name); err != nil {

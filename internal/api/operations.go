@@ -77,13 +77,14 @@ type Client struct {
 	DeleteBuckets Func[DeleteBucketsRequest, None]
 	EnableMounts  Func[MountsRequest, None]
 
-	PlanService    FilesFunc[ServiceRequest, Plan]
-	ApplyService   FilesFunc[ServiceRequest, ServiceState]
-	ReviseService  Func[ReviseRequest, ServiceState]
-	DownServices   Func[DownServicesRequest, None]
-	Services       Func[ServicesRequest, []ServiceState]
-	ServiceTraffic Func[TrafficRequest, []TrafficPoint]
-	ServiceLogs    StreamFunc[ServiceLogsRequest, None]
+	PlanService      FilesFunc[ServiceRequest, Plan]
+	ApplyService     FilesFunc[ServiceRequest, ServiceState]
+	ReviseService    Func[ReviseRequest, ServiceState]
+	DownServices     Func[DownServicesRequest, None]
+	Services         Func[ServicesRequest, []ServiceState]
+	ServiceTraffic   Func[TrafficRequest, []TrafficPoint]
+	ServiceAddresses Func[None, ServiceAddresses]
+	ServiceLogs      StreamFunc[ServiceLogsRequest, None]
 
 	Check           Func[CheckRequest, []InfraCheck]
 	ConfiguredInfra Func[None, []string]
@@ -161,6 +162,7 @@ func NewClient(transport Transport) *Client {
 	declare(c, &c.DownServices, (*Service).DownServices, Spec{"services/down", User, Works, "Remove services or pools, or one replica"})
 	declare(c, &c.Services, (*Service).Services, Spec{"services/status", Viewer, Reads, "List services or pools"})
 	declare(c, &c.ServiceTraffic, (*Service).ServiceTraffic, Spec{"services/traffic", Viewer, Reads, "List a service's request rate, latency and errors over time"})
+	declare(c, &c.ServiceAddresses, (*Service).ServiceAddresses, Spec{"services/addresses", Viewer, Reads, "Map the ports of services on a placed controller to addresses"})
 	declareStream(c, &c.ServiceLogs, (*Service).ServiceLogs, Spec{"services/logs", Viewer, Reads, "Stream the log of a replica, a controller or a balancer"})
 
 	declare(c, &c.Check, (*Service).Check, Spec{"infra/check", Viewer, Reads, "Test the credentials of each infrastructure"})

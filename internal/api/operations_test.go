@@ -4,6 +4,7 @@ import (
 	"context"
 	"reflect"
 	"regexp"
+	"slices"
 	"testing"
 )
 
@@ -38,6 +39,16 @@ func TestDeclarationsAreSound(t *testing.T) {
 		_, several := op.Request.FieldByName("Clusters")
 		if _, targeted := op.NewInvocation().Request.(Targeted); (one || several) && !targeted {
 			t.Errorf("the request of %s names clusters, so it must embed OnCluster or OnClusters", op.Name)
+		}
+	}
+}
+
+func TestBlockableRoutesNameOperations(t *testing.T) {
+	for route, names := range blockable() {
+		for _, name := range names {
+			if !slices.ContainsFunc(Operations(), func(op *Operation) bool { return op.Name == name }) {
+				t.Errorf("blocking %s would do nothing, as there is no operation %s", route, name)
+			}
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
@@ -139,20 +138,18 @@ func (s *Service) PlanService(ctx context.Context, call Call, req ServiceRequest
 	if err != nil {
 		return Plan{}, err
 	}
-	if _, err := claimable(ctx, m.Store, &req); err != nil {
+	if _, err := claimable(ctx, m.Store, call, &req); err != nil {
 		return Plan{}, err
 	}
 	planned, err := m.Plan(ctx, "", spec.ReplicaTask(true), files, events)
 	if err != nil {
 		return Plan{}, err
-	} else if len(planned.Choices) == 0 {
-		return Plan{}, m.RuledOut(planned.Refusals)
 	}
-	return planOf(m, req.Name, planned.Choices, planned.Refusals), nil
+	return planOf(ctx, m, req.Name, planned.Choices, planned.Refusals)
 }
 
 // claimable gives a request a name if it has none, and reports whether that is a new one.
-func claimable(ctx context.Context, state *store.Store, req *ServiceRequest) (isNew bool, _ error) {
+func claimable(ctx context.Context, state *store.Store, call Call, req *ServiceRequest) (isNew bool, _ error) {
 	if req.Name == "" {
 		req.Name = fmt.Sprintf("sky-%s-%s", serve.Noun(req.Pool), strings.ToLower(rand.Text()[:4]))
 	}
@@ -169,8 +166,10 @@ func claimable(ctx context.Context, state *store.Store, req *ServiceRequest) (is
 	case err == nil && !req.Pool && !req.Update:
 		return false, errorf(Invalid, "the service %s exists; `aloft serve update %[1]s` gives it a new version", req.Name)
 	}
-	_, err = changeable(ctx, state, req.OnService)
-	return false, err
+	if existing, err = changeable(ctx, state, req.OnService); err != nil {
+		return false, err
+	}
+	return false, call.guardService(existing)
 }
 
 func findService(ctx context.Context, state *store.Store, which OnService) (store.Service, error) {
@@ -191,12 +190,12 @@ func changeable(ctx context.Context, state *store.Store, which OnService) (store
 }
 
 // ApplyService makes a service or a pool, or gives one a new version. It returns before replicas are ready.
-func (s *Service) ApplyService(ctx context.Context, call Call, req ServiceRequest, files Files, _ event.Sink) (ServiceState, error) {
+func (s *Service) ApplyService(ctx context.Context, call Call, req ServiceRequest, files Files, events event.Sink) (ServiceState, error) {
 	m, spec, err := s.admitService(ctx, call, &req, files, false)
 	if err != nil {
 		return ServiceState{}, err
 	}
-	isNew, err := claimable(ctx, m.Store, &req)
+	isNew, err := claimable(ctx, m.Store, call, &req)
 	if err != nil {
 		return ServiceState{}, err
 	}
@@ -213,7 +212,12 @@ func (s *Service) ApplyService(ctx context.Context, call Call, req ServiceReques
 			return ServiceState{}, fmt.Errorf("making %s: %w", req.Name, err)
 		}
 	}
-	bundle, err := s.KeepFiles(ctx, call.Caller, "service/"+req.Name, req.Tasks(), files)
+	if req.Pool {
+		noteUnusedBucket(call, JobsController, events)
+	} else {
+		noteUnusedBucket(call, ServeController, events)
+	}
+	bundle, err := s.KeepFiles(ctx, call.Caller, serviceHolder(req.Name), req.Tasks(), files)
 	if err != nil && isNew {
 		err = errors.Join(err, m.Store.CloseService(context.WithoutCancel(ctx), req.Name, false))
 	}
@@ -222,7 +226,7 @@ func (s *Service) ApplyService(ctx context.Context, call Call, req ServiceReques
 	}
 	settings, _ := json.Marshal(call.Origin.Config) // plain structs always encode
 	spec.Files, _ = json.Marshal(bundle)
-	spec.Setting = fmt.Sprintf("%x", sha256.Sum256(settings))
+	spec.Setting = hash(string(settings))
 	return s.addVersion(ctx, m, req.OnService, spec)
 }
 
@@ -298,126 +302,4 @@ func (s *Service) ReviseService(ctx context.Context, call Call, req ReviseReques
 		return ServiceState{}, err
 	}
 	return s.addVersion(ctx, m, req.OnService, &v.Spec)
-}
-
-// DownServicesRequest names services, or pools, to remove.
-type DownServicesRequest struct {
-	Names []string `json:"names"`
-	Pool  bool     `json:"pool,omitempty"`
-	// Purge forgets the clusters that cannot be removed.
-	Purge bool `json:"purge,omitempty"`
-	// Replica, if set, removes only that replica of the one that is named.
-	Replica int `json:"replica,omitempty"`
-}
-
-// Targets implements Targeted.
-func (r DownServicesRequest) Targets() []Target { return targets(ServiceKind, r.Names...) }
-
-// DownServices returns once they are gone, or a cluster of one has resisted removal. The controller keeps trying either way.
-func (s *Service) DownServices(ctx context.Context, _ Call, req DownServicesRequest, events event.Sink) (None, error) {
-	state, err := s.Store(ctx)
-	if err != nil {
-		return None{}, err
-	}
-	return None{}, forEach(req.Names, func(name string) error {
-		which, step := OnService{name, req.Pool}, "Terminating "+name
-		if _, err := findService(ctx, state, which); HasCode(err, NotFound) {
-			return nil // as when this is run again
-		}
-		if req.Pool && req.Replica == 0 {
-			if err := s.cancelPoolJobs(ctx, state, name); err != nil {
-				return err
-			}
-		}
-		var err error
-		if req.Replica == 0 {
-			err = state.CloseService(ctx, name, req.Purge)
-		} else {
-			step, err = fmt.Sprintf("Terminating replica %d of %s", req.Replica, name), state.DismissReplica(ctx, name, req.Replica)
-		}
-		if errors.Is(err, store.ErrNotFound) {
-			return errorf(NotFound, "%s has no replica %d", name, req.Replica)
-		} else if err != nil {
-			return err
-		}
-		s.servicesAsked.Broadcast()
-		return events.Step(step, func() error { return awaitRemoval(ctx, state, name, req) })
-	})
-}
-
-func awaitRemoval(ctx context.Context, state *store.Store, name string, req DownServicesRequest) error {
-	const limit = 40 * time.Minute
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("%s is still being removed after %s", name, limit))
-	defer cancel()
-	for start := time.Now(); ; {
-		replicas, err := state.Replicas(ctx, name)
-		if _, lookErr := state.Service(ctx, name); errors.Is(lookErr, store.ErrNotFound) {
-			return nil
-		} else if err = errors.Join(err, lookErr); err != nil {
-			return err
-		}
-		replicas = slices.DeleteFunc(replicas, func(r store.Replica) bool { return req.Replica != 0 && r.ID != req.Replica })
-		if req.Replica != 0 && len(replicas) == 0 {
-			return nil
-		}
-		for _, r := range replicas {
-			if r.CleanupError != "" && !req.Purge && time.Since(start) > takenUpWithin {
-				return fmt.Errorf("the cluster %s was not removed, and is being tried again; --purge forgets it: %s", r.Cluster, r.CleanupError)
-			}
-		}
-		if err := wake.After(ctx, 100*time.Millisecond); err != nil {
-			return err
-		}
-	}
-}
-
-// serviceWorld is serve.World.
-type serviceWorld struct{ *Service }
-
-func (w serviceWorld) Open(ctx context.Context, service store.Service, spec *serve.Spec) (serve.Clusters, error) {
-	call, err := w.Thaw(ctx, spec.Caller)
-	if err != nil && service.Closing && w.isTeam() { // someone who has lost their access must not leave machines behind
-		call, err = Call{Config: w.hosting.Config(), Vars: w.hosting.Vars}, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	m, err := w.manager(ctx, call)
-	if err != nil {
-		return nil, err
-	}
-	var bundle Bundle
-	if err := json.Unmarshal(spec.Files, &bundle); err != nil {
-		return nil, fmt.Errorf("reading the list of the service's files: %w", err)
-	}
-	files, err := w.OpenFiles(ctx, call.Caller, bundle)
-	if service.Closing { // it launches nothing more
-		err = nil
-	}
-	return serve.Managed{Manager: m, Files: files}, err
-}
-
-func (w serviceWorld) Release(ctx context.Context, service store.Service) error {
-	return w.ReleaseFiles(ctx, "service/"+service.Name)
-}
-
-func (s *Service) serviceController() Daemon {
-	controller := func(ctx context.Context) (*serve.Controller, error) {
-		state, err := s.Store(ctx)
-		return &serve.Controller{Store: state, World: serviceWorld{s}, Keeper: s.hosting.OwnerID, Host: s.hosting.Host, Asked: &s.servicesAsked}, err
-	}
-	return Daemon{
-		Name: "services", Exclusive: true,
-		Run: func(ctx context.Context) error {
-			c, err := controller(ctx)
-			if err != nil {
-				return err
-			}
-			return c.Run(ctx)
-		},
-		Busy: func(ctx context.Context) bool {
-			c, err := controller(ctx)
-			return err == nil && c.Busy(ctx)
-		},
-	}
 }

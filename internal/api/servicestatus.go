@@ -3,18 +3,15 @@ package api
 import (
 	"context"
 	"fmt"
-	"io"
 	"slices"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/balancer"
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/serve"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
-	"github.com/aloft-run/aloft/internal/wake"
 )
 
 // ServiceState is a service, or a pool, as its controller last saw it.
@@ -189,137 +186,4 @@ func describeScaling(t *task.Task) string {
 	default:
 		return fmt.Sprintf("%d to %d, at %s requests in flight each", policy.Min, policy.Max, task.FormatNumber(policy.TargetInFlight))
 	}
-}
-
-// TrafficRequest picks a service's last Minutes, up to a day. The default is an hour.
-type TrafficRequest struct {
-	OnService
-	Minutes int `json:"minutes,omitempty"`
-}
-
-// TrafficPoint is a service's traffic in the span that ends at Time. Latency is the time until a reply's headers, in seconds.
-type TrafficPoint struct {
-	Time              time.Time `json:"time"`
-	RequestsPerSecond float64   `json:"requests_per_second"`
-	ErrorsPerSecond   float64   `json:"errors_per_second"`
-	P50               float64   `json:"p50"`
-	P99               float64   `json:"p99"`
-	InFlight          int64     `json:"in_flight"`
-	Ready             int       `json:"ready"`
-}
-
-// ServiceTraffic returns at most 360 points, oldest first.
-func (s *Service) ServiceTraffic(ctx context.Context, _ Call, req TrafficRequest, _ event.Sink) ([]TrafficPoint, error) {
-	const mostPoints = 360
-	state, err := s.Store(ctx)
-	if err != nil {
-		return nil, err
-	}
-	span := time.Hour
-	if req.Minutes > 0 {
-		span = time.Duration(min(req.Minutes, int(serve.KeepSamples.Minutes()))) * time.Minute
-	}
-	samples, err := state.Samples(ctx, req.Name, time.Now().Add(-span))
-	var points []TrafficPoint
-	for group := range slices.Chunk(samples, 1+max(0, len(samples)-1)/mostPoints) {
-		var sum balancer.Traffic
-		for _, sample := range group {
-			sum.Add(sample.Traffic)
-		}
-		seconds, last := float64(len(group))*serve.SampleEvery.Seconds(), group[len(group)-1]
-		points = append(points, TrafficPoint{
-			Time: last.Ended, RequestsPerSecond: float64(sum.Requests) / seconds, ErrorsPerSecond: float64(sum.Errors) / seconds,
-			P50: sum.Quantile(0.5).Seconds(), P99: sum.Quantile(0.99).Seconds(), InFlight: sum.Peak, Ready: last.Ready,
-		})
-	}
-	return points, err
-}
-
-// ServiceLogsRequest picks the log of a replica, or else that of the balancer or the controller.
-type ServiceLogsRequest struct {
-	OnService
-	Replica  int  `json:"replica,omitempty"`
-	Balancer bool `json:"balancer,omitempty"`
-	// Tail is a number of lines; 0 means all.
-	Tail   int  `json:"tail,omitempty"`
-	Follow bool `json:"follow,omitempty"`
-}
-
-// ServiceLogs copies one of a service's logs to w.
-func (s *Service) ServiceLogs(ctx context.Context, call Call, req ServiceLogsRequest, w io.Writer, events event.Sink) (None, error) {
-	state, err := s.Store(ctx)
-	if err != nil {
-		return None{}, err
-	}
-	if _, err := findService(ctx, state, req.OnService); err != nil {
-		return None{}, err
-	}
-	if req.Replica != 0 {
-		return None{}, s.replicaLog(ctx, call, state, req, w, events)
-	}
-	source := serve.ControllerLog
-	if req.Balancer {
-		source = serve.BalancerLog
-	}
-	for after, first := int64(0), true; ; first = false {
-		lines, err := state.ServiceLines(ctx, req.Name, source, after)
-		if first && req.Tail > 0 {
-			lines = lines[max(0, len(lines)-req.Tail):]
-		}
-		for _, line := range lines {
-			after = line.Time.UnixNano()
-			if _, err := fmt.Fprintf(w, "%s  %s\n", line.Time.UTC().Format(time.DateTime), line.Text); err != nil {
-				return None{}, err
-			}
-		}
-		if _, gone := findService(ctx, state, req.OnService); err != nil || !req.Follow || gone != nil {
-			return None{}, err
-		}
-		if err := wake.After(ctx, 500*time.Millisecond); err != nil {
-			return None{}, err
-		}
-	}
-}
-
-func (s *Service) replicaLog(ctx context.Context, call Call, state *store.Store, req ServiceLogsRequest, w io.Writer, events event.Sink) error {
-	for told := false; ; told = true {
-		replicas, err := state.Replicas(ctx, req.Name)
-		i := slices.IndexFunc(replicas, func(r store.Replica) bool { return r.ID == req.Replica })
-		if err != nil {
-			return err
-		} else if i < 0 {
-			return errorf(NotFound, "%s has no replica %d; the logs of one that was removed in good order are not kept", req.Name, req.Replica)
-		}
-		r := replicas[i]
-		kept, err := state.LastLog(ctx, r)
-		switch {
-		case err != nil:
-			return err
-		case kept != nil || r.Removed:
-			_, err := fmt.Fprintf(w, "%s%s: %s\n", lastLines(kept, req.Tail), r.Status, r.Reason)
-			return err
-		case r.JobID != 0:
-			_, err := s.Logs(ctx, call, LogsRequest{Cluster: r.Cluster, JobID: r.JobID, Tail: req.Tail, Follow: req.Follow}, struct{ io.Writer }{w}, events)
-			return err
-		case !req.Follow || r.Status != store.ReplicaProvisioning && !r.Status.Ended():
-			events.Notef("It is %s, and has no log. `aloft logs %s --provision` shows its launch.", r.Status, r.Cluster)
-			return nil
-		case !told:
-			events.Notef("Waiting for it to be launched.")
-		}
-		if err := wake.After(ctx, 500*time.Millisecond); err != nil {
-			return err
-		}
-	}
-}
-
-func lastLines(text []byte, count int) []byte {
-	for i := len(text) - 2; i >= 0 && count > 0; i-- {
-		if text[i] == '\n' {
-			if count--; count == 0 {
-				return text[i+1:]
-			}
-		}
-	}
-	return text
 }

@@ -153,27 +153,29 @@ func (s submissions) Manager(ctx context.Context, job *store.ManagedJob, index i
 		return nil, err
 	}
 	call, err := s.call(ctx, sub, index)
-	if s.isTeam() && (err != nil || !call.Sees(job.Workspace)) {
-		// The accounts are the server's, and a user who has been shut out must not leave machines running.
-		call, err = Call{Caller: Caller{ID: job.OwnerID, Name: job.OwnerName}, Config: s.hosting.Config(), Vars: s.hosting.Vars}.in(job.Workspace), nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	return s.manager(ctx, call)
+	return s.caretaker(ctx, Caller{ID: job.OwnerID, Name: job.OwnerName}, job.Workspace, call, err)
 }
 
 func (s submissions) Forget(ctx context.Context, id string) error {
 	if spent, err := s.state.IsSpent(ctx, id); !spent {
 		return err
 	}
-	if sub, _ := s.read(ctx, id); sub.Token != nil { // one that cannot be read has nothing to give back
-		if err := s.state.RevokeToken(ctx, sub.Token.ID); err != nil {
-			return err
-		}
+	sub, err := s.read(ctx, id)
+	if err != nil && !is[*jobs.RefusedError](err) { // one that is damaged has no token to give back
+		return err
 	}
-	if err := s.ReleaseFiles(ctx, submissionHolder(id)); err != nil {
+	if err := s.release(ctx, id, sub); err != nil {
 		return err
 	}
 	return s.state.DropSubmission(ctx, id)
+}
+
+// release ends a submission's token, which its owner may have done already, and lets go of its files.
+func (s submissions) release(ctx context.Context, id string, sub submission) error {
+	if sub.Token != nil {
+		if err := s.state.RevokeToken(ctx, sub.Token.ID); err != nil && !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
+	}
+	return s.ReleaseFiles(ctx, submissionHolder(id))
 }

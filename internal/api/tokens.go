@@ -56,6 +56,8 @@ type Grant struct {
 	Life time.Duration
 	// Hash is set if its holder has made the secret.
 	Hash string
+	// ForJob marks one that its maker revokes when a managed job is done.
+	ForJob bool
 }
 
 // Mint makes a token. The store's RevokeToken ends it.
@@ -67,6 +69,9 @@ func (s *Service) Mint(ctx context.Context, grant Grant) (minted MintedToken, er
 	minted.Token = Token{ID: strings.ToLower(rand.Text()[:12]), Kind: cmp.Or(grant.Kind, store.BearerToken), Label: grant.Label, Created: time.Now()}
 	if minted.User, err = state.User(ctx, grant.UserID); err != nil {
 		return minted, err
+	}
+	if grant.ForJob {
+		minted.ID, minted.EndsWithJob = store.JobTokenPrefix+minted.ID, true
 	}
 	if grant.Life > 0 {
 		minted.Expires = minted.Created.Add(grant.Life)

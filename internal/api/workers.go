@@ -64,10 +64,12 @@ func (w serviceWorld) Load(ctx context.Context, pool string) (int, map[int]bool,
 // checkPool refuses a pool that this server cannot put jobs on.
 func (s *Service) checkPool(ctx context.Context, state *store.Store, call Call, name string) error {
 	pool, err := changeable(ctx, state, OnService{name, true})
-	if err == nil && pool.Keeper != s.realm(call) {
-		err = errorf(Invalid, "the pool %s is kept by another server; submit through that one", name)
+	if err != nil {
+		return err
+	} else if pool.Keeper != s.realm(call) {
+		return errorf(Invalid, "the pool %s is kept by another server; submit through that one", name)
 	}
-	return err
+	return call.guardService(pool)
 }
 
 // cancelPoolJobs ends the jobs of a pool that is being removed.

@@ -54,7 +54,7 @@ func fileSchema(controller Controller) section {
 		"api_server": apiServerSchema(),
 		"workspaces": setting(workspaces),
 		"limits":     limitsSchema(),
-		"rbac":       section{"default_role": oneOf("admin user viewer"), "roles": mapOf(section{"permissions": freeForm})},
+		"rbac":       section{"default_role": oneOf("admin user viewer"), "roles": mapOf(section{"permissions": setting(checkPermissions)})},
 	}
 }
 
@@ -196,7 +196,7 @@ func controllerSchema(controller Controller) section {
 		"force_disable_cloud_bucket": boolean,
 		"controller": section{
 			"resources": resources, "autostop": autostop, "consolidation_mode": boolean, "high_availability": boolean,
-			"controller_logs_gc_retention_hours": integer(anyInteger), "task_logs_gc_retention_hours": integer(anyInteger),
+			ControllerLogsKey: integer(anyInteger), TaskLogsKey: integer(anyInteger),
 		},
 	}
 }

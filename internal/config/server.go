@@ -11,7 +11,7 @@ import (
 
 const (
 	defaultRequestRetention = 24 * time.Hour
-	defaultJobLogRetention  = 7 * 24 * time.Hour
+	defaultLogRetention     = 7 * 24 * time.Hour
 )
 
 // Server is the keys that say which API server to use, or how to be one.
@@ -26,10 +26,13 @@ type Server struct {
 	OIDC      OIDC
 	// DefaultRole is given to those who first sign in through OIDC.
 	DefaultRole string
+	Roles       map[string]Permissions
 	// RequestRetention is negative to keep requests for ever.
 	RequestRetention time.Duration
 	// JobLogRetention is negative to keep the logs of managed jobs for ever.
 	JobLogRetention time.Duration
+	// The same goes for the logs of a service's controller and balancer, and for its failed replicas with theirs.
+	ServiceLogRetention, ReplicaLogRetention time.Duration
 	// MaxUploadMB is 0 for the default.
 	MaxUploadMB   int
 	ExternalLinks []ExternalLink
@@ -94,6 +97,7 @@ func (s stack) server(vars map[string]string) Server {
 			AllowedDomains: own.top("oidc", "allowed_domains").Texts(),
 		},
 		DefaultRole:      cmp.Or(strings.ToLower(all.top("rbac", "default_role").Word()), "user"),
+		Roles:            s.roles(),
 		RequestRetention: defaultRequestRetention,
 		MaxUploadMB:      own.top("max_upload_mb").Int(1, yamlfile.Unlimited),
 		Workspaces:       s.workspaces(),
@@ -103,18 +107,9 @@ func (s stack) server(vars map[string]string) Server {
 	if hours := own.top("requests_retention_hours"); hours != nil {
 		server.RequestRetention = time.Duration(min(hours.Number(anyInteger), 1e6) * float64(time.Hour))
 	}
-	// A job's two logs go together, at the later of their times.
-	var hours []int
-	for _, key := range []string{"task_logs_gc_retention_hours", "controller_logs_gc_retention_hours"} {
-		if set := all.top("jobs", "controller", key); set != nil {
-			hours = append(hours, min(set.Int(anyInteger, yamlfile.Unlimited), 1e6))
-		}
-	}
-	if server.JobLogRetention = defaultJobLogRetention; len(hours) > 0 && slices.Min(hours) < 0 {
-		server.JobLogRetention = -1
-	} else if len(hours) > 0 {
-		server.JobLogRetention = time.Duration(slices.Max(hours)) * time.Hour
-	}
+	server.JobLogRetention = logRetention(all.at("jobs", "controller"), TaskLogsKey, ControllerLogsKey)
+	server.ServiceLogRetention = logRetention(all.at("serve", "controller"), ControllerLogsKey)
+	server.ReplicaLogRetention = logRetention(all.at("serve", "controller"), TaskLogsKey)
 	for _, link := range all.top("dashboard", "external_links").Items() {
 		server.ExternalLinks = append(server.ExternalLinks, ExternalLink{link.Get("label").Text(), link.Get("regex").Text()})
 	}
@@ -124,6 +119,29 @@ func (s stack) server(vars map[string]string) Server {
 		}
 	}
 	return server
+}
+
+// The keys under jobs.controller and serve.controller that say how long logs are kept.
+const (
+	TaskLogsKey       = "task_logs_gc_retention_hours"
+	ControllerLogsKey = "controller_logs_gc_retention_hours"
+)
+
+// logRetention is the longest time that one of the keys sets, and is negative for ever.
+func logRetention(controller layers, keys ...string) time.Duration {
+	var hours []int
+	for _, key := range keys {
+		if set := controller.top(key); set != nil {
+			hours = append(hours, min(set.Int(anyInteger, yamlfile.Unlimited), 1e6))
+		}
+	}
+	switch {
+	case len(hours) == 0:
+		return defaultLogRetention
+	case slices.Min(hours) < 0:
+		return -1
+	}
+	return time.Duration(slices.Max(hours)) * time.Hour
 }
 
 // Under reports whether a dotted key is one of the given keys or lies below one.

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/mod/semver"
 
 	"github.com/aloft-run/aloft/internal/agentbin"
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/environ"
 	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/filesync"
@@ -28,6 +29,8 @@ import (
 const (
 	// TokenVar gives the server its owner's token, which stays the same so that a client carries on through a restart.
 	TokenVar = "ALOFT_CONTROLLER_TOKEN"
+	// ClusterVar gives it the provider.Ref of the cluster that it runs on, as JSON.
+	ClusterVar = "ALOFT_CONTROLLER_CLUSTER"
 	// port is where the server listens, on its node's loopback.
 	port = 46581
 )
@@ -110,16 +113,16 @@ func send(ctx context.Context, head node.Client, files map[string]string, dir st
 
 // resident is how the server should run. It has the node's environment, and of the user's only their name and the provider's identity.
 func (c *Cluster) resident(record *store.Cluster, identity provider.Identity, found wire.Residence) wire.Resident {
-	retention := -1
-	if kept := c.Manager.Config.Server.JobLogRetention; kept >= 0 {
-		retention = int(kept.Hours())
-	}
+	rules := c.Manager.Config.Server
+	ref, _ := json.Marshal(record.Ref()) // plain structs always encode
 	command := []string{
 		path.Join(found.Dir, agentbin.KitProgram), "api", "start", "--foreground", "--port", strconv.Itoa(port), "--grace", "5s",
 		"--controller-on", record.Offer.Provider,
 		// Listing a cloud is what lets aloft use a machine's own identity there.
 		"--config", "allowed_clouds=[" + record.Offer.Provider + "]",
-		"--config", "jobs.controller.task_logs_gc_retention_hours=" + strconv.Itoa(retention),
+		"--config", retention(Jobs, config.TaskLogsKey, rules.JobLogRetention),
+		"--config", retention(Serve, config.TaskLogsKey, rules.ReplicaLogRetention),
+		"--config", retention(Serve, config.ControllerLogsKey, rules.ServiceLogRetention),
 	}
 	if record.Request.Autostop != nil {
 		command = append(command, "--rest-when-idle")
@@ -127,6 +130,15 @@ func (c *Cluster) resident(record *store.Cluster, identity provider.Identity, fo
 	return wire.Resident{Command: command, Note: found.Resident.Note, Env: identity.Vars.With(environ.Vars{
 		"ALOFT_HOME": path.Join(found.Dir, "state"), "ALOFT_CACHE_DIR": path.Join(found.Dir, agentbin.KitCache),
 		"SKYPILOT_USER": record.OwnerName, "SKYPILOT_USER_ID": record.OwnerID,
-		TokenVar: cmp.Or(found.Resident.Env[TokenVar], c.NewToken()),
+		TokenVar: cmp.Or(found.Resident.Env[TokenVar], c.NewToken()), ClusterVar: string(ref),
 	})}
+}
+
+// retention is the value of --config that has logs kept for a time, or for ever if that is negative.
+func retention(kind Kind, key string, kept time.Duration) string {
+	hours := -1
+	if kept >= 0 {
+		hours = int(kept.Hours())
+	}
+	return fmt.Sprintf("%s.controller.%s=%d", kind, key, hours)
 }

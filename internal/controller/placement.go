@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/task"
@@ -27,11 +26,6 @@ func endpointPorts() task.PortRange { return task.PortRange{First: 30001, Last: 
 // CheckKeys refuses the keys of a kind's section that would have no effect.
 func CheckKeys(settings *config.Config, kind Kind) error {
 	p := settings.Placement(string(kind))
-	for _, name := range []string{"controller_logs_gc_retention_hours", "task_logs_gc_retention_hours"} {
-		if kind == Serve && slices.Contains(settings.Keys, p.Key(name)) {
-			return fmt.Errorf("aloft cannot honour the config key %s, as it keeps the logs of services for a week; remove it", p.Key(name))
-		}
-	}
 	switch {
 	case p.AskedBy() != "":
 	case p.HighAvailability:

@@ -32,7 +32,12 @@ type World interface {
 	Release(ctx context.Context, service store.Service) error
 	// Load returns how many jobs wait for a pool, and the IDs of the workers that have some.
 	Load(ctx context.Context, pool string) (pending int, busy map[int]bool, err error)
+	// Retention may change from one call to the next.
+	Retention() Retention
 }
+
+// Retention is how long the lines of a service's logs are kept, and its failed replicas with theirs. Negative is for ever.
+type Retention struct{ Lines, Failures time.Duration }
 
 // Clusters is the clusters that replicas run on.
 type Clusters interface {

@@ -80,6 +80,21 @@ func decide(members []member, g goal) decision {
 	return d
 }
 
+// oldShortfall is how many more replicas of earlier versions it takes to meet a goal while current ones wait for machines.
+func oldShortfall(members []member, g goal) int {
+	old := len(pick(members, func(m member) bool { return !m.current }))
+	placed := pick(members, func(m member) bool { return m.current && m.status != store.ReplicaProvisioning })
+	switch {
+	case len(placed) >= g.count:
+		return 0
+	case g.mode != BlueGreen:
+		return max(0, g.count-len(placed)-old)
+	case old == 0 && len(pick(placed, isReady)) > 0: // traffic has moved, and one old replica would take it all back
+		return 0
+	}
+	return max(0, g.count-old)
+}
+
 // leastUseful returns up to count members, those furthest from serving first. A busy worker of the current version is never one.
 func leastUseful(members []member, count int) []member {
 	order := []store.ReplicaStatus{store.ReplicaProvisioning, store.ReplicaStarting, store.ReplicaNotReady, store.ReplicaReady}

@@ -17,10 +17,10 @@ import (
 	"github.com/aloft-run/aloft/internal/testenv/seeded"
 )
 
-// members reads a word for each, with IDs from 1: R is ready, S starting and N not ready; then o is old, s spot and b busy.
+// members reads a word for each, with IDs from 1: R is ready, P provisioning, S starting and N not ready; then o is old, s spot and b busy.
 func members(words string) (all []member) {
 	for i, word := range strings.Fields(words) {
-		status := map[byte]store.ReplicaStatus{'R': store.ReplicaReady, 'S': store.ReplicaStarting, 'N': store.ReplicaNotReady}[word[0]]
+		status := map[byte]store.ReplicaStatus{'R': store.ReplicaReady, 'P': store.ReplicaProvisioning, 'S': store.ReplicaStarting, 'N': store.ReplicaNotReady}[word[0]]
 		all = append(all, member{id: i + 1, status: status, current: !strings.Contains(word, "o"), spot: strings.Contains(word, "s"), busy: strings.Contains(word, "b")})
 	}
 	return all
@@ -50,6 +50,21 @@ func TestDecide(t *testing.T) {
 	} {
 		if got := fmt.Sprint(decide(members(c.has), c.goal)); got != c.want {
 			t.Errorf("%q toward %+v: got %s, want %s", c.has, c.goal, got, c.want)
+		}
+	}
+}
+
+func TestOldShortfall(t *testing.T) {
+	for has, want := range map[string][2]int{ // toward three: rolling, and blue-green
+		"Ro Ro Ro P P P": {0, 0},
+		"Ro Ro P P P":    {1, 1},
+		"Ro Po P P P":    {1, 1},
+		"Ro R S P":       {0, 2},
+		"R P P":          {2, 0},
+		"Ro S S S":       {0, 0},
+	} {
+		if got := [2]int{oldShortfall(members(has), goal{count: 3}), oldShortfall(members(has), goal{count: 3, mode: BlueGreen})}; got != want {
+			t.Errorf("%q: got %v, want %v", has, got, want)
 		}
 	}
 }

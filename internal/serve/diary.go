@@ -23,7 +23,6 @@ const (
 	SampleEvery = 10 * time.Second
 	// KeepSamples is how long samples are kept.
 	KeepSamples = 24 * time.Hour
-	keepLines   = 7 * 24 * time.Hour
 	// maxComplaints bounds the balancer's lines in one span, as anyone who reaches the endpoint can cause them.
 	maxComplaints = 10
 )
@@ -77,7 +76,7 @@ func (d *diary) takeTotals() (totals balancer.Traffic) {
 }
 
 // flush ends the span, if that is due.
-func (d *diary) flush(ctx context.Context, ready int) error {
+func (d *diary) flush(ctx context.Context, ready int, keepLines time.Duration) error {
 	now := time.Now()
 	d.mu.Lock()
 	if now.Truncate(SampleEvery).Equal(d.flushed) {
@@ -100,7 +99,11 @@ func (d *diary) flush(ctx context.Context, ready int) error {
 		errs = append(errs, d.store.AddServiceLine(ctx, d.service, BalancerLog, line))
 	}
 	if prune {
-		errs = append(errs, d.store.PruneServiceHistory(ctx, d.service, now.Add(-keepLines), now.Add(-KeepSamples)))
+		oldest := time.Unix(0, 0)
+		if keepLines >= 0 {
+			oldest = now.Add(-keepLines)
+		}
+		errs = append(errs, d.store.PruneServiceHistory(ctx, d.service, oldest, now.Add(-KeepSamples)))
 	}
 	return errors.Join(errs...)
 }

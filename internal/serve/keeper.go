@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log"
 	"maps"
-	"math/rand/v2"
 	"net"
 	"slices"
 	"sync"
@@ -49,8 +48,14 @@ type keeper struct {
 	replicas map[int]*replica
 	busy     map[int]bool
 	zones    zones
-	// pauses holds back launches after failures, of spot replicas and of others.
-	pauses map[bool]pause
+	// pauses holds back launches after failures.
+	pauses map[launchKind]pause
+}
+
+// launchKind tells apart the launches that fail for reasons of their own.
+type launchKind struct {
+	version int
+	spot    bool
 }
 
 type pause struct {
@@ -63,7 +68,7 @@ func newKeeper(c *Controller, service store.Service) *keeper {
 	return &keeper{
 		Controller: c, name: service.Name, service: service, saved: service.Progress, diary: &diary{store: c.Store, service: service.Name},
 		demand: demand{since: time.Now()}, target: target{count: service.Progress.Wanted},
-		replicas: map[int]*replica{}, pauses: map[bool]pause{}, zones: zones{map[provider.Place]bool{}},
+		replicas: map[int]*replica{}, pauses: map[launchKind]pause{}, zones: zones{map[provider.Place]bool{}},
 	}
 }
 
@@ -111,11 +116,11 @@ func (k *keeper) step(ctx context.Context) (gone bool, _ error) {
 	k.mu.Lock()
 	progress := &k.service.Progress
 	progress.Seen, progress.Active, progress.Wanted = len(k.versions), active.Number, k.target.count
-	if progress.Problem = cmp.Or(problem, k.pauses[false].reason, k.pauses[true].reason); endpointErr != nil {
+	if progress.Problem = cmp.Or(problem, k.pauses[launchKind{active.Number, false}].reason, k.pauses[launchKind{active.Number, true}].reason); endpointErr != nil {
 		progress.Problem = endpointErr.Error()
 	}
 	k.mu.Unlock()
-	return false, errors.Join(readErr, endpointErr, scaleErr, launchErr, k.diary.flush(ctx, k.ready()), k.saveProgress(ctx))
+	return false, errors.Join(readErr, endpointErr, scaleErr, launchErr, k.diary.flush(ctx, k.ready(), k.World.Retention().Lines), k.saveProgress(ctx))
 }
 
 // read takes up what has been asked since the last step, and at first the replicas that an earlier controller left.
@@ -267,99 +272,6 @@ func (k *keeper) scale(ctx context.Context, active *Version) (count int, err err
 	return k.target.count + policy.Overprovision, nil
 }
 
-// adjust routes traffic, retires replicas and launches others.
-func (k *keeper) adjust(ctx context.Context, active *Version, count int) error {
-	k.mu.Lock()
-	g := goal{count: count, mode: active.Mode, spot: active.wantsSpot()}
-	if g.spot {
-		g.onDemand, g.fallback = active.Task.Service.Replicas.BaseOnDemand, active.Task.Service.Replicas.DynamicOnDemand
-	}
-	var members []member
-	launching := 0
-	for _, id := range slices.Sorted(maps.Keys(k.replicas)) {
-		r := k.replicas[id]
-		if r.record.Status.Ended() {
-			continue
-		} else if r.record.Status == store.ReplicaProvisioning {
-			launching++
-		}
-		if r.version != active && r.version.shape == active.shape {
-			r.relabel(active)
-		}
-		members = append(members, member{id, r.version.Number, r.version == active, r.record.Spot, k.busy[id], r.record.Status})
-	}
-	d := decide(members, g)
-	k.route(d.serving)
-	for _, id := range d.retire {
-		k.replicas[id].retire("it is no longer needed")
-	}
-	var launches []bool
-	for spot, missing := range map[bool]int{true: d.spot, false: d.onDemand} {
-		if (active.Failure == "" || active.EverReady) && time.Now().After(k.pauses[spot].until) {
-			launches = append(launches, slices.Repeat([]bool{spot}, missing)...)
-		}
-	}
-	k.mu.Unlock()
-
-	for _, spot := range launches[:min(len(launches), max(0, maxLaunches-launching))] {
-		if err := k.launch(ctx, active, spot); err != nil {
-			return err
-		}
-	}
-	return k.forgetFailures(ctx, keptFailures)
-}
-
-// route needs the lock.
-func (k *keeper) route(serving []int) {
-	if len(serving) == 0 {
-		k.service.Progress.ReadySince = time.Time{}
-	} else if k.service.Progress.ReadySince.IsZero() {
-		k.service.Progress.ReadySince = time.Now()
-	}
-	var backends []*balancer.Backend
-	for _, id := range serving {
-		backends = append(backends, k.replicas[id].backend)
-	}
-	if k.balancer != nil {
-		k.balancer.SetBackends(backends)
-	}
-	for id, r := range k.replicas {
-		r.routed = slices.Contains(serving, id)
-	}
-}
-
-func (k *keeper) ready() (count int) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	for _, r := range k.replicas {
-		if r.record.Status == store.ReplicaReady {
-			count++
-		}
-	}
-	return count
-}
-
-// launch records a replica, under an ID that no other has had, and starts it.
-func (k *keeper) launch(ctx context.Context, v *Version, spot bool) error {
-	k.mu.Lock()
-	k.service.Progress.LastReplica++
-	id := k.service.Progress.LastReplica
-	k.mu.Unlock()
-	record := store.Replica{
-		Service: k.name, ID: id, Cluster: fmt.Sprintf("%s-%d", k.name, id), Status: store.ReplicaProvisioning, Version: v.Number, Spot: spot, Launched: time.Now(),
-	}
-	if err := k.saveProgress(ctx); err != nil {
-		return err
-	}
-	if err := k.Store.SaveReplica(ctx, record); err != nil {
-		return err
-	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.start(ctx, record)
-	return nil
-}
-
 func (k *keeper) saveProgress(ctx context.Context) error {
 	k.mu.Lock()
 	k.service.Progress.Totals.Add(k.diary.takeTotals())
@@ -375,12 +287,14 @@ func (k *keeper) saveProgress(ctx context.Context) error {
 	return err
 }
 
-// forgetFailures drops the records of replicas that are gone, but for the latest few that nobody has dismissed.
+// forgetFailures drops the records of replicas that are gone, but for the latest few failures that are neither dismissed nor too old.
 func (k *keeper) forgetFailures(ctx context.Context, keep int) error {
+	kept := k.World.Retention().Failures
+	isStale := func(r store.Replica) bool { return kept >= 0 && !r.Gone.IsZero() && time.Since(r.Gone) >= kept }
 	k.mu.Lock()
 	var forgotten []int
 	for _, id := range slices.Backward(slices.Sorted(maps.Keys(k.replicas))) {
-		if r := k.replicas[id]; r.finished && r.record.Status.Failed() && !r.record.Dismissed && keep > 0 {
+		if r := k.replicas[id]; r.finished && r.record.Status.Failed() && !r.record.Dismissed && !isStale(r.record) && keep > 0 {
 			keep--
 		} else if r.finished {
 			forgotten = append(forgotten, id)
@@ -417,15 +331,4 @@ func (k *keeper) close(ctx context.Context) (gone bool, _ error) {
 	}
 	err := k.Store.RemoveService(ctx, k.name)
 	return err == nil, err
-}
-
-// holdBack lengthens the pause before the next launch of a kind. It needs the lock.
-func (k *keeper) holdBack(spot bool, reason string) {
-	p := k.pauses[spot]
-	if time.Now().After(p.until) { // replicas that were launched together count once
-		p.length = min(max(2*p.length, firstPause), longestPause)
-		p.until = time.Now().Add(p.length/2 + rand.N(p.length/2))
-	}
-	p.reason = reason
-	k.pauses[spot] = p
 }

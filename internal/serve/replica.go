@@ -168,10 +168,14 @@ func (r *replica) become(ctx context.Context, status store.ReplicaStatus, reason
 			return
 		}
 		record.Status, record.Reason = status, reason
+		kind := launchKind{record.Version, record.Spot}
+		if progress := &r.service.Progress; status.Ended() && r.version.EverReady && record.Version < progress.Active {
+			progress.Lost = store.LostReplicas{Version: record.Version, Count: progress.Lost.Count + 1}
+		}
 		switch v := r.version; {
 		case status == store.ReplicaReady:
 			r.newBackend()
-			if delete(r.pauses, record.Spot); !v.EverReady {
+			if delete(r.pauses, kind); !v.EverReady {
 				v.EverReady, v.Failure = true, ""
 				verdict = new(v.ServiceVersion)
 			}
@@ -181,7 +185,7 @@ func (r *replica) become(ctx context.Context, status store.ReplicaStatus, reason
 			v.Failure = fmt.Sprintf("%s (ID %d)", reason, record.ID)
 			verdict = new(v.ServiceVersion)
 		case status.Failed():
-			r.holdBack(record.Spot, fmt.Sprintf("%s (ID %d)", reason, record.ID))
+			r.holdBack(kind, fmt.Sprintf("%s (ID %d)", reason, record.ID))
 		}
 	})
 	if verdict != nil {
@@ -303,7 +307,7 @@ func (r *replica) remove(ctx context.Context, cutOff func()) {
 		}
 	}
 	r.ports.release(record.Machine, portOf(record))
-	r.update(ctx, func(record *store.Replica) { record.Removed, record.CleanupError = true, "" })
+	r.update(ctx, func(record *store.Replica) { record.Removed, record.Gone, record.CleanupError = true, time.Now(), "" })
 	r.mu.Lock()
 	r.finished = true
 	r.mu.Unlock()

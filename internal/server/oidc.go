@@ -82,7 +82,7 @@ func (s *Server) startOIDC(w http.ResponseWriter, r *http.Request) {
 
 func (s *Server) finishOIDC(w http.ResponseWriter, r *http.Request) {
 	var a attempt
-	if cookie, err := r.Cookie(attemptCookie); err == nil {
+	if cookie, err := cookieOf(r, attemptCookie); err == nil {
 		plain, _ := s.state.UnsealText(attemptCookie, cookie.Value)
 		_ = json.Unmarshal(plain, &a) // one that does not open is too old
 	}

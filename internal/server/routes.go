@@ -143,7 +143,7 @@ func credentials(r *http.Request) (store.TokenKind, string) {
 	if scheme, secret, ok := strings.Cut(r.Header.Get("Authorization"), " "); ok && strings.EqualFold(scheme, "Bearer") {
 		return bearer, strings.TrimSpace(secret)
 	}
-	if cookie, err := r.Cookie(sessionCookie); err == nil {
+	if cookie, err := cookieOf(r, sessionCookie); err == nil {
 		return store.SessionToken, cookie.Value
 	}
 	return bearer, ""

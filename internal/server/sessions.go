@@ -100,10 +100,14 @@ func (s *Server) openSession(w http.ResponseWriter, r *http.Request, user api.Ac
 	http.Redirect(w, r, localPath(next), http.StatusSeeOther)
 }
 
+func cookieOf(r *http.Request, name string) (*http.Cookie, error) {
+	return r.Cookie(sessioncookie.ForHost(name, r.Host))
+}
+
 // setCookie removes the cookie if life is negative.
 func (s *Server) setCookie(w http.ResponseWriter, r *http.Request, name, value string, life time.Duration) {
 	secure := r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" || strings.EqualFold(s.settings.Load().Server.PublicURL, "https://"+r.Host)
-	http.SetCookie(w, &http.Cookie{Name: name, Value: value, Path: "/", MaxAge: int(life.Seconds()), HttpOnly: true, Secure: secure, SameSite: http.SameSiteLaxMode})
+	http.SetCookie(w, &http.Cookie{Name: sessioncookie.ForHost(name, r.Host), Value: value, Path: "/", MaxAge: int(life.Seconds()), HttpOnly: true, Secure: secure, SameSite: http.SameSiteLaxMode})
 }
 
 func (s *Server) signOut(w http.ResponseWriter, r *http.Request, who visitor) {

@@ -20,6 +20,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/server/protocol"
+	"github.com/aloft-run/aloft/internal/sessioncookie"
 )
 
 func TestBrowserSessions(t *testing.T) {
@@ -44,12 +45,12 @@ func TestBrowserSessions(t *testing.T) {
 	if status, _ := f.visit(browser, http.MethodGet, protocol.TunnelPath+"?host=a", nil); status != http.StatusForbidden {
 		t.Errorf("a session got %d for a tunnel", status)
 	}
-	session := browser.Jar.Cookies(must(url.Parse(f.url)))[0].Value
-	if status, _ := f.post(session, "me/describe", ""); status != http.StatusUnauthorized {
+	session := browser.Jar.Cookies(must(url.Parse(f.url)))[0]
+	if status, _ := f.post(session.Value, "me/describe", ""); status != http.StatusUnauthorized {
 		t.Errorf("a cookie served as a token: %d", status)
 	}
 	f.submit(browser, "/auth/sign-out", nil)
-	if status, _ := f.visit(plain(), http.MethodPost, protocol.Prefix+"me/describe", nil, "Cookie", sessionCookie+"="+session); status != http.StatusUnauthorized {
+	if status, _ := f.visit(plain(), http.MethodPost, protocol.Prefix+"me/describe", nil, "Cookie", session.String()); status != http.StatusUnauthorized {
 		t.Errorf("the session outlived signing out: %d", status)
 	}
 
@@ -59,6 +60,26 @@ func TestBrowserSessions(t *testing.T) {
 		if f.visit(browser, http.MethodGet, link, nil); f.signedInAs(browser) != want {
 			t.Errorf("the link signed in %q, want %q", f.signedInAs(browser), want)
 		}
+	}
+}
+
+func TestTwoServersOnOneHostKeepTheirSessions(t *testing.T) {
+	t.Parallel()
+	browser, servers := newBrowser(), map[string]*fixture{"ann": start(t, ""), "bob": start(t, "")}
+	for name, f := range servers {
+		f.submit(browser, "/auth/sign-in", url.Values{"token": {f.member(name, api.User).Secret}})
+	}
+	for name, f := range servers {
+		if got := f.signedInAs(browser); got != name {
+			t.Errorf("the server of %s has the browser signed in as %q", name, got)
+		}
+	}
+	toReplica := &http.Request{Header: http.Header{"Cookie": {"aloft_session_theme=dark"}}}
+	for _, cookie := range browser.Jar.Cookies(must(url.Parse(servers["ann"].url))) {
+		toReplica.AddCookie(cookie)
+	}
+	if sessioncookie.Strip(toReplica.Header); toReplica.Header.Get("Cookie") != "aloft_session_theme=dark" {
+		t.Errorf("a service on that host would be sent %q", toReplica.Header.Get("Cookie"))
 	}
 }
 

@@ -20,7 +20,7 @@ const reloadEvery = 2 * time.Second
 
 // unhonouredConfig are the keys for a server that this one cannot act on.
 func unhonouredConfig() []string {
-	return strings.Fields(`rbac.roles daemons plugins api_server.daemon_log_max_bytes api_server.cluster_event_retention_hours
+	return strings.Fields(`daemons plugins api_server.daemon_log_max_bytes api_server.cluster_event_retention_hours
 		api_server.cluster_debug_event_retention_hours api_server.cluster_terminal_event_retention_hours`)
 }
 
@@ -50,7 +50,7 @@ func checkConfig(settings *config.Config) error {
 	case rules.AdminPolicy != "" && !strings.Contains(rules.AdminPolicy, "://"):
 		return errors.New("aloft cannot honour an admin_policy that is a Python class; serve the policy over HTTP, and set admin_policy to its URL")
 	}
-	return nil
+	return api.CheckRoles(settings.Server.Roles)
 }
 
 // watchConfig applies changes to the config files. While they are broken, the last good config stands.

@@ -65,6 +65,8 @@ type Replica struct {
 	// Removed means that its cluster is gone. Until then, CleanupError says why it is not.
 	Removed      bool   `json:"removed,omitempty"`
 	CleanupError string `json:"cleanup_error,omitempty"`
+	// Gone is when it was removed, if that is known.
+	Gone time.Time `json:"gone,omitzero"`
 }
 
 // SaveReplica writes all of a record but Dismissed.
@@ -76,11 +78,7 @@ func (s *Store) SaveReplica(ctx context.Context, r Replica) error {
 
 // DismissReplica asks for a replica's removal, or fails with ErrNotFound.
 func (s *Store) DismissReplica(ctx context.Context, service string, id int) error {
-	rows, err := s.exec(ctx, "recording the replica's removal", `UPDATE replicas SET dismissed = TRUE WHERE service = $1 AND id = $2`, service, id)
-	if err == nil && rows == 0 {
-		return ErrNotFound
-	}
-	return err
+	return s.execOr(ctx, ErrNotFound, "recording the replica's removal", `UPDATE replicas SET dismissed = TRUE WHERE service = $1 AND id = $2`, service, id)
 }
 
 // RemoveReplica deletes a record.

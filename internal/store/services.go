@@ -42,18 +42,21 @@ type Progress struct {
 	// Problem says what keeps it from being as it should.
 	Problem string           `json:"problem,omitempty"`
 	Totals  balancer.Traffic `json:"totals,omitzero"`
+	Lost    LostReplicas     `json:"lost,omitzero"`
+}
+
+// LostReplicas counts those of an earlier version that ended unasked during an update, and have no replacement yet.
+type LostReplicas struct {
+	Version int `json:"version"`
+	Count   int `json:"count"`
 }
 
 // AddService writes a new record, with no version yet, or fails with ErrTaken.
 func (s *Store) AddService(ctx context.Context, v Service) error {
-	rows, err := s.exec(ctx, "recording the service", `INSERT INTO services
+	return s.execOr(ctx, ErrTaken, "recording the service", `INSERT INTO services
 		(name, pool, keeper, owner_id, owner_name, workspace, created_at, closing, purge, port, progress)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, FALSE, FALSE, 0, '{}') ON CONFLICT DO NOTHING`,
 		v.Name, v.Pool, v.Keeper, v.OwnerID, v.OwnerName, v.Workspace, millis(v.Created))
-	if err == nil && rows == 0 {
-		return ErrTaken
-	}
-	return err
 }
 
 // SaveProgress is for the service's controller.

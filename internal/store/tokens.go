@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"strings"
 	"time"
 )
 
@@ -23,10 +24,15 @@ type Token struct {
 	Label   string    `json:"label"`
 	User    User      `json:"user"`
 	Created time.Time `json:"created"`
-	// Expires is zero for never.
+	// Expires is zero if no time ends it.
 	Expires time.Time `json:"expires,omitzero"`
-	Used    time.Time `json:"used,omitzero"`
+	// EndsWithJob means that it is revoked when the managed job that holds it is done.
+	EndsWithJob bool      `json:"ends_with_job,omitempty"`
+	Used        time.Time `json:"used,omitzero"`
 }
+
+// JobTokenPrefix starts the ID of a token that EndsWithJob. Unlike a label, no user can choose an ID.
+const JobTokenPrefix = "job-"
 
 // liveTokens takes the time as $1.
 const liveTokens = `SELECT tokens.id, kind, label, tokens.created_at, expires_at, used_at, ` + userColumns + `
@@ -34,18 +40,15 @@ const liveTokens = `SELECT tokens.id, kind, label, tokens.created_at, expires_at
 
 func scanToken(rows *sql.Rows) (t Token, err error) {
 	err = rows.Scan(append([]any{&t.ID, &t.Kind, &t.Label, instant{&t.Created}, instant{&t.Expires}, instant{&t.Used}}, t.User.fields()...)...)
+	t.EndsWithJob = strings.HasPrefix(t.ID, JobTokenPrefix)
 	return t, err
 }
 
 // AddToken writes a new token, or returns ErrTaken if one with that hash is known, even as revoked.
 func (s *Store) AddToken(ctx context.Context, t Token, hash string) error {
-	rows, err := s.exec(ctx, "saving the token", `INSERT INTO tokens (id, hash, user_id, kind, label, created_at, expires_at, used_at, revoked)
+	return s.execOr(ctx, ErrTaken, "saving the token", `INSERT INTO tokens (id, hash, user_id, kind, label, created_at, expires_at, used_at, revoked)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, 0, FALSE) ON CONFLICT (hash) DO NOTHING`,
 		t.ID, hash, t.User.ID, string(t.Kind), t.Label, millis(t.Created), millis(t.Expires))
-	if err == nil && rows == 0 {
-		return ErrTaken
-	}
-	return err
 }
 
 // Token returns the live token with a hash, or ErrNotFound.
@@ -66,11 +69,7 @@ func (s *Store) NoteTokenUse(ctx context.Context, id string) error {
 
 // RevokeToken ends a token, or returns ErrNotFound if it had been.
 func (s *Store) RevokeToken(ctx context.Context, id string) error {
-	rows, err := s.exec(ctx, "revoking the token", `UPDATE tokens SET revoked = TRUE WHERE id = $1 AND NOT revoked`, id)
-	if err == nil && rows == 0 {
-		return ErrNotFound
-	}
-	return err
+	return s.execOr(ctx, ErrNotFound, "revoking the token", `UPDATE tokens SET revoked = TRUE WHERE id = $1 AND NOT revoked`, id)
 }
 
 // PruneTokens forgets the tokens that have expired.

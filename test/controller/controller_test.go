@@ -4,6 +4,7 @@ package controller_test
 import (
 	"bufio"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/cookiejar"
 	"os"
@@ -133,8 +134,8 @@ func (l *lab) awaitNothingLeft() {
 	l.await("nothing is left", func() bool { return len(l.Leftovers()) == 0 && l.Kubectl("get", "deployments", "-o", "name") == "" })
 }
 
-// page follows the link of a dashboard command, as a browser would.
-func (l *lab) page(group string) string {
+// page follows the link of a dashboard command as a browser would, and then calls an operation as its page does.
+func (l *lab) page(group, operation string) string {
 	l.t.Helper()
 	cmd := l.Command(group, "dashboard", "--no-browser")
 	output, _ := cmd.StdoutPipe()
@@ -145,23 +146,36 @@ func (l *lab) page(group string) string {
 	link, _ := bufio.NewReader(output).ReadString('\n')
 	jar, _ := cookiejar.New(nil)
 	request, _ := http.NewRequestWithContext(l.t.Context(), http.MethodGet, strings.TrimSpace(link), nil)
-	response, err := (&http.Client{Jar: jar, Timeout: time.Minute}).Do(request)
+	browser := &http.Client{Jar: jar, Timeout: time.Minute}
+	response, err := browser.Do(request)
 	if err != nil {
 		l.t.Fatal(err)
 	}
 	defer response.Body.Close()
-	return response.Status + " " + response.Request.URL.Path
+	request, _ = http.NewRequestWithContext(l.t.Context(), http.MethodPost, "http://"+request.Host+"/api/v1/"+operation, nil)
+	request.Header.Set("Content-Type", "application/json")
+	answer, err := browser.Do(request)
+	if err != nil {
+		l.t.Fatal(err)
+	}
+	defer answer.Body.Close()
+	result, _ := io.ReadAll(answer.Body)
+	return response.Status + " " + response.Request.URL.Path + "\n" + string(result)
 }
 
 func (l *lab) submitSum(attempts int) string {
 	l.t.Helper()
 	l.Must("volumes", "apply", "-y", "-n", "ckpt", "--type", "k8s-pvc", "--size", "1Gi")
-	return l.Must("jobs", "launch", "-y", "-d", l.Write("sum.yaml", fmt.Sprintf(summing, attempts)))
+	result := l.Run("jobs", "launch", "-y", "-d", l.Write("sum.yaml", fmt.Sprintf(summing, attempts)))
+	if result.Code != 0 {
+		l.t.Fatal(result.Output())
+	}
+	return result.Output()
 }
 
 func TestJobsOutliveTheLoginAndTheController(t *testing.T) {
-	l := onTheLab(t, true, "jobs: {controller: {resources: {infra: k8s, cpus: 0.2, memory: 0.3}}}")
-	l.has(l.submitSum(3), "service account of its own", "Managed Job ID: 1")
+	l := onTheLab(t, true, "jobs: {bucket: 's3://unused', controller: {resources: {infra: k8s, cpus: 0.2, memory: 0.3}}}")
+	l.has(l.submitSum(3), "service account of its own", "jobs.bucket has no effect", "Managed Job ID: 1")
 	if _, err := os.Stat(filepath.Join(l.Vars.StateDir(), "server")); err == nil {
 		t.Error("a server was started on the user's machine")
 	}
@@ -223,7 +237,7 @@ func TestHighAvailability(t *testing.T) {
 }
 
 func TestServices(t *testing.T) {
-	l := onTheLab(t, false, "serve: {controller: {resources: {infra: k8s, cpus: 0.2, memory: 0.3}}}")
+	l := onTheLab(t, false, "serve: {bucket: 's3://unused', controller: {task_logs_gc_retention_hours: 5, resources: {infra: k8s, cpus: 0.2, memory: 0.3}}}")
 	l.Write("site/index.html", "from the workdir\n")
 	up := []string{"serve", "up", "-y", "-n", "web", l.Write("web.yaml",
 		"{workdir: site, resources: {cpus: 0.1, memory: 0.1, ports: 8080}, service: {readiness_probe: /, replicas: 1}, run: httpd -f -p 8080}")}
@@ -233,7 +247,8 @@ func TestServices(t *testing.T) {
 	l.refused("ALOFT_CONTROLLER_BINARY", up...)
 	l.has(l.Must("serve", "status"), "No existing services")
 	l.Vars["ALOFT_CONTROLLER_BINARY"] = testenv.Binary(t)
-	l.has(l.Must(up...), "Endpoint: http://")
+	l.has(l.Run(up...).Output(), "Endpoint: http://", "serve.bucket has no effect")
+	l.has(l.Kubectl("exec", l.pod("sky-"), "--", "sh", "-c", "cat /proc/[0-9]*/cmdline; true"), "serve.controller.task_logs_gc_retention_hours=5")
 	endpoint := strings.TrimSpace(l.Must("serve", "status", "--endpoint", "web"))
 	answers := func() bool {
 		fetch := l.Program("kubectl", "--kubeconfig", l.Kubeconfig, "exec", l.pod("web-"), "--", "timeout", "5", "wget", "-qO-", endpoint)
@@ -245,7 +260,7 @@ func TestServices(t *testing.T) {
 	l.killServer()
 	l.await("the endpoint answers again", answers)
 	l.has(l.Must("status"), serveController, endpoint)
-	l.has(l.page("serve"), "200 OK /services")
+	l.has(l.page("serve", "services/addresses"), "200 OK /services", `"30001":"`+strings.TrimPrefix(endpoint, "http://")+`"`)
 
 	// With its node the records are lost, but no cluster is.
 	l.Kubectl("delete", "pod", l.pod("sky-"))
@@ -265,7 +280,6 @@ func TestRefusals(t *testing.T) {
 		"jobs: {controller: {resources: {cpus: 2}, autostop: {wait_for: none}}}":    "wait_for",
 		"jobs: {controller: {autostop: 5}}":                                         "jobs.controller.autostop",
 		"jobs: {controller: {high_availability: true, consolidation_mode: true}}":   "jobs.controller.high_availability",
-		"serve: {controller: {task_logs_gc_retention_hours: 1}}":                    "serve.controller.task_logs_gc_retention_hours",
 		"serve: {controller: {consolidation_mode: false, high_availability: true}}": "placing the controller",
 	} {
 		if l.Write("~/.aloft/config.yaml", config); strings.HasPrefix(config, "jobs") {

@@ -30,7 +30,7 @@ export const tokensPage = () => ({
       isTeam() && column('User', (t) => t.user.name),
       column('Created', (t) => t.created, (t) => when(t.created)),
       column('Last used', (t) => t.used, (t) => when(t.used)),
-      column('Expires', (t) => t.expires, (t) => (t.expires ? when(t.expires) : 'Never')),
+      column('Expires', (t) => t.expires, (t) => (t.expires ? when(t.expires) : t.ends_with_job ? 'With its job' : 'Never')),
       actions((t) => confirmed('Revoke', {
         question: `Revoke ${t.id}?`, effect: `Whatever uses it can no longer act as ${t.user.name}.`,
         work: () => call('tokens/revoke', { id: t.id }), done: `${t.id} is revoked.`,

@@ -11,7 +11,7 @@ import { clusterTable, loadClusters } from './clusters.js';
 import { costChart, costTitle, rangeFor } from './costs.js';
 import { gpusOf, holders, loadStock } from './gpus.js';
 import { jobTable } from './jobs.js';
-import { serviceTable } from './services.js';
+import { loadServices, serviceTable } from './services.js';
 
 const MOST_ROWS = 8;
 const MOST_HOLDERS = 3;
@@ -24,7 +24,7 @@ export function overviewPage() {
       // A context that does not answer must not hold up the rest. The page of GPUs says why.
       loadStock().then((found) => { stock = found; }, () => { stock = []; }).then(redraw);
       const [clusters, queue, services, costs] = await Promise.all([
-        loadClusters(), call('jobs/queue', { all_users: true, skip_finished: true, limit: 1000 }), list('services/status', { all_users: true }), loadCosts(),
+        loadClusters(), call('jobs/queue', { all_users: true, skip_finished: true, limit: 1000 }), loadServices(), loadCosts(),
       ]);
       return { clusters, queue, services, costs };
     },

@@ -9,7 +9,7 @@ import { chart } from '../parts/chart.js';
 import { column, numeric, table } from '../parts/table.js';
 import { card, clipped, copyable, empty, facts, itemHeading, link, none, notice, picked, picker, status, when } from '../parts/widgets.js';
 import { jobTable } from './jobs.js';
-import { downService, endpoint, hourly, readiness } from './services.js';
+import { downService, endpoint, hourly, loadServices, readiness } from './services.js';
 
 const RANGES = [[15, '15 minutes'], [60, '1 hour'], [360, '6 hours'], [1440, '24 hours']];
 
@@ -32,7 +32,7 @@ function itemPage({ section, noun, member, pool, logs, loadWork, viewWork }) {
     const log = logSlot(left);
     return {
       async load() {
-        const service = (await list('services/status', { pools: pool, all_users: true })).find((s) => s.name === name);
+        const service = (await loadServices(pool)).find((s) => s.name === name);
         return { service, work: service && mayRead(service.owner.id) && await loadWork(name) };
       },
       view({ service: s, work }) {

@@ -1,5 +1,5 @@
 // The lists of services and of pools, which are services whose replicas take jobs.
-import { list, perform } from '../core/api.js';
+import { atMostEvery, call, list, perform } from '../core/api.js';
 import { h } from '../core/dom.js';
 import { sum } from '../core/format.js';
 import { isTeam, mayChange } from '../core/session.js';
@@ -7,8 +7,18 @@ import { confirmed } from '../parts/dialog.js';
 import { actions, column, numeric, table } from '../parts/table.js';
 import { card, clipped, empty, filterBox, filtered, heading, link, none, price, status, when } from '../parts/widgets.js';
 
+// A placed controller's page comes through a tunnel, so the page's own host says nothing of its endpoints.
+let addresses = {};
+const loadAddresses = atMostEvery(30_000, async () => { addresses = await call('services/addresses').catch((error) => ({ problem: error.message })); });
+
+export async function loadServices(pools = false) {
+  const all = await list('services/status', { all_users: true, pools });
+  if (all.some((s) => s.port)) await loadAddresses();
+  return all;
+}
+
 const listPage = (title, pools, nothing) => () => ({
-  load: () => list('services/status', { all_users: true, pools }),
+  load: () => loadServices(pools),
   view: (all) => [
     heading(title, filterBox()),
     card(null, all.length ? serviceTable(filtered(all, (s) => [s.name, s.owner.name, s.status]), pools) : nothing),
@@ -23,7 +33,14 @@ export const poolsPage = listPage('Pools', true,
 const ready = (s) => (s.replicas ?? []).filter((r) => r.status === 'READY').length;
 export const readiness = (s) => `${ready(s)} of ${s.wanted} ready`;
 export const hourly = (s) => sum(s.replicas ?? [], (r) => (r.removed ? 0 : (r.offer.hourly_cost ?? 0) * r.num_nodes));
-export const endpoint = (s) => (s.port ? `${s.tls ? 'https' : 'http'}://${location.hostname}:${s.port}` : '');
+
+/** The address of a service, or else the command that finds out why it is not known. */
+export function endpoint({ name, port, tls }) {
+  if (!port) return '';
+  const address = addresses.controller || addresses.problem ? addresses.ports?.[port] : `${location.hostname}:${port}`;
+  if (!address) return `aloft serve status --endpoint ${name}`;
+  return address.includes('://') ? address : `${tls ? 'https' : 'http'}://${address}`;
+}
 
 export const serviceTable = (services, pools) => table('services', [
   column('Name', (s) => s.name, (s) => link(pools ? 'pools' : 'services', s.name)),

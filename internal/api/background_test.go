@@ -1,0 +1,142 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/fstest"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/serve"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
+)
+
+// team is a team's service that has one user, ann, and no daemons.
+type team struct {
+	*Service
+	t        *testing.T
+	state    *store.Store
+	settings *config.Config
+	ann      Account
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func newTeam(t *testing.T, settings string, providers ...provider.Factory) *team {
+	s := &team{Service: New(t.TempDir(), nil, providers...), t: t}
+	s.configure(settings)
+	s.Host(Hosting{Config: func() *config.Config { return s.settings }})
+	t.Cleanup(func() { _ = s.Close() })
+	s.state, s.ann = must(s.Store(t.Context())), must(s.AddUser(t.Context(), Call{}, AddUserRequest{Name: "ann"}, nil))
+	return s
+}
+
+func (s *team) configure(settings string) {
+	files := fstest.MapFS{"config.yaml": {Data: []byte(settings)}}
+	s.settings = must(config.Load(config.Sources{Vars: environ.Vars{"SKYPILOT_CONFIG": "config.yaml"}, ReadFile: files.ReadFile}))
+}
+
+func (s *team) call(workspace string) Call {
+	return must(s.Resolve(s.t.Context(), Origin{UserID: s.ann.ID, Circumstances: Circumstances{Workspace: workspace}}))
+}
+
+func TestReplicasAreRemovedWithTheirWorkspacesAccount(t *testing.T) {
+	const lab = "workspaces: {lab: {aws: {profile: lab}, private: true, allowed_users: "
+	for name, shutOut := range map[string]func(*team){
+		"disabled":                func(s *team) { _ = s.state.SetStanding(t.Context(), s.ann.ID, s.ann.Role, true) },
+		"taken off the workspace": func(s *team) { s.configure(lab + "[]}}") },
+	} {
+		s := newTeam(t, lab+"[ann]}}")
+		spec := &serve.Spec{Caller: must(s.Freeze(t.Context(), s.call("lab"))), Files: []byte("{}")}
+		service := store.Service{Name: "s", OwnerID: s.ann.ID, Workspace: "lab"}
+		shutOut(s)
+		if _, err := (serviceWorld{s.Service}).Open(t.Context(), service, spec); err == nil {
+			t.Errorf("one who is %s can still launch", name)
+		}
+		service.Closing = true
+		clusters, err := serviceWorld{s.Service}.Open(t.Context(), service, spec)
+		if err != nil {
+			t.Errorf("the replicas of one who is %s cannot be removed: %v", name, err)
+		} else if m := clusters.(serve.Managed).Manager; m.Env.Vars["AWS_PROFILE"] != "lab" || m.Guard(&store.Cluster{OwnerID: s.ann.ID, Workspace: "lab"}) != nil {
+			t.Errorf("the replicas of one who is %s are looked for with %v", name, m.Env.Vars)
+		}
+	}
+}
+
+func TestAServiceReachesItsReplicasWhoeverLaunchedThem(t *testing.T) {
+	s := newTeam(t, "")
+	spec := &serve.Spec{Caller: must(s.Freeze(t.Context(), s.call(""))), Files: []byte("{}")}
+	m := must(serviceWorld{s.Service}.Open(t.Context(), store.Service{Name: "s", OwnerID: s.ann.ID}, spec)).(serve.Managed).Manager
+	for managedBy, reached := range map[string]bool{"service s": true, "service other": false, "": false} {
+		if err := m.Guard(&store.Cluster{OwnerID: "admin", ManagedBy: managedBy}); (err == nil) != reached {
+			t.Errorf("for an admin's cluster that is managed by %q, the guard says %v", managedBy, err)
+		}
+	}
+}
+
+func TestAJobIsForgottenThoughItsTokenWasRevoked(t *testing.T) {
+	s, ctx := newTeam(t, ""), t.Context()
+	must(s.CreateToken(ctx, s.call(""), CreateTokenRequest{Label: "managed job in name only"}, nil))
+	ids := must(s.LaunchJob(ctx, s.call(""), JobSubmission{LaunchJobRequest{Tasks: []JobTaskRequest{{Source: "run: 'true'"}}, Endpoint: "http://server.test"}}, LocalFiles{}, nil))
+	tokens := must(s.Tokens(ctx, s.call(""), TokensRequest{}, nil))
+	for _, token := range tokens {
+		if token.EndsWithJob != (token.Label == "managed job task") || len(tokens) != 2 {
+			t.Errorf("of %d tokens, one is %+v", len(tokens), token)
+		}
+		must(s.RevokeToken(ctx, s.call(""), RevokeTokenRequest{ID: token.ID}, nil))
+	}
+	job := must(s.state.ClaimJob(ctx, ids[0]))
+	job.Done = time.Now()
+	if err := errors.Join(s.state.SaveJob(ctx, job, job.Epoch), s.pruneJobs(ctx)); err != nil {
+		t.Error(err)
+	}
+	if _, err := s.state.Submission(ctx, job.Submission); !errors.Is(err, store.ErrNotFound) {
+		t.Errorf("the job's secrets are still kept: %v", err)
+	}
+}
+
+// The name may be taken after Authorise has found it free, as while an admin policy is asked.
+func TestAPoolThatIsAnothersByNowIsLeftAlone(t *testing.T) {
+	s, ctx := newTeam(t, ""), t.Context()
+	if err := s.state.AddService(ctx, store.Service{Name: "p", Pool: true, OwnerID: "bob"}); err != nil {
+		t.Fatal(err)
+	}
+	_, applied := s.ApplyService(ctx, s.call(""), ServiceRequest{OnService: OnService{"p", true}, Launch: LaunchRequest{Source: "pool: {workers: 1}"}}, LocalFiles{}, nil)
+	_, submitted := s.LaunchJob(ctx, s.call(""), JobSubmission{LaunchJobRequest{Pool: "p", Tasks: []JobTaskRequest{{Source: "run: 'true'"}}}}, LocalFiles{}, nil)
+	if !HasCode(applied, Forbidden) || !HasCode(submitted, Forbidden) {
+		t.Errorf("a new version got %v, and a job %v", applied, submitted)
+	}
+}
+
+// interrupted is a provider whose user gives up while it is asked for offers.
+type interrupted struct {
+	provider.Provider
+	giveUp context.CancelFunc
+}
+
+func (interrupted) Traits() provider.Traits { return provider.Traits{Name: "kubernetes"} }
+func (interrupted) Configured() bool        { return true }
+
+func (p interrupted) Offers(context.Context, provider.Request) ([]provider.Offer, []provider.Refusal) {
+	p.giveUp()
+	return nil, []provider.Refusal{{Reason: "it was not asked"}}
+}
+
+func TestAnInterruptedPlanIsNoVerdict(t *testing.T) {
+	ctx, giveUp := context.WithCancel(t.Context())
+	defer giveUp()
+	s := newTeam(t, "", func(provider.Env) provider.Provider { return interrupted{giveUp: giveUp} })
+	pool := &task.Task{NumNodes: 1, Resources: []task.Resources{{}}, Pool: &task.Pool{}}
+	if _, err := s.PlanService(ctx, s.call(""), ServiceRequest{OnService: OnService{Pool: true}, Launch: LaunchRequest{Task: pool}}, LocalFiles{}, nil); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
+}

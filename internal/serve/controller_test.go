@@ -1,0 +1,143 @@
+package serve
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/plan"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// yard is the world of one pool, in made-up time. Each version's task is named for what it needs, which may be sold out.
+type yard struct {
+	Clusters
+	t             *testing.T
+	state         *store.Store
+	retention     Retention
+	soldOut, lost sync.Map
+}
+
+func inYard(t *testing.T, retention Retention, work func(*yard)) {
+	dir := t.TempDir()
+	synctest.Test(t, func(t *testing.T) {
+		state, err := store.Open(t.Context(), dir)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer state.Close()
+		y := &yard{t: t, state: state, retention: retention}
+		y.check(state.AddService(t.Context(), store.Service{Name: "p", Pool: true}))
+		ctx, stop := context.WithCancel(t.Context())
+		var running sync.WaitGroup
+		defer running.Wait()
+		defer stop()
+		running.Go(func() { _ = (&Controller{Store: state, World: y, Asked: &wake.Signal{}}).Run(ctx) })
+		work(y)
+	})
+}
+
+func (y *yard) check(err error) {
+	y.t.Helper()
+	if err != nil {
+		y.t.Fatal(err)
+	}
+}
+
+func (y *yard) apply(needs string) {
+	spec, _ := json.Marshal(Spec{Mode: Rolling, Task: &task.Task{Name: needs, Pool: &task.Pool{Workers: 2, Min: 2, Max: 2}}})
+	_, err := y.state.AddServiceVersion(y.t.Context(), "p", spec)
+	y.check(err)
+}
+
+// settles lets time pass, and checks the versions of the workers that are then ready.
+func (y *yard) settles(after time.Duration, want string) (replicas []store.Replica) {
+	y.t.Helper()
+	time.Sleep(after)
+	replicas, err := y.state.Replicas(y.t.Context(), "p")
+	y.check(err)
+	var ready []string
+	for _, r := range replicas {
+		if r.Status == store.ReplicaReady {
+			ready = append(ready, fmt.Sprint("v", r.Version))
+		}
+	}
+	if got := strings.Join(ready, " "); got != want {
+		y.t.Fatalf("%q are ready, want %q: %+v", got, want, replicas)
+	}
+	return replicas
+}
+
+func (y *yard) Open(context.Context, store.Service, *Spec) (Clusters, error) { return y, nil }
+func (*yard) Release(context.Context, store.Service) error                   { return nil }
+func (*yard) Load(context.Context, string) (int, map[int]bool, error)        { return 0, nil, nil }
+func (y *yard) Retention() Retention                                         { return y.retention }
+func (*yard) Down(context.Context, string, string, bool) error               { return nil }
+func (*yard) Choices(context.Context, *task.Task) ([]plan.Choice, error) {
+	return []plan.Choice{{}}, nil
+}
+func (*yard) Loss(context.Context, string) (string, error) { return "preempted", nil }
+
+func (y *yard) Launch(_ context.Context, l cluster.Launch, _ event.Sink) (*wire.Job, error) {
+	if _, soldOut := y.soldOut.Load(l.Task.Name); soldOut {
+		return nil, errors.New("sold out")
+	}
+	return &wire.Job{}, nil
+}
+
+func (y *yard) Job(_ context.Context, name string, _ int) (wire.Job, error) {
+	if _, lost := y.lost.Load(name); lost {
+		return wire.Job{}, errors.New("no answer")
+	}
+	return wire.Job{Status: wire.Succeeded}, nil
+}
+
+func TestLostOldReplicasAreReplacedWhileAnUpdateWaits(t *testing.T) {
+	inYard(t, Retention{-1, -1}, func(y *yard) {
+		const moment = 15 * time.Second
+		y.apply("L4")
+		y.settles(moment, "v1 v1")
+		y.soldOut.Store("H100", true)
+		y.apply("H100")
+		y.settles(moment, "v1 v1")
+
+		y.lost.Store("p-1", true)
+		y.settles(moment, "v1 v1")
+		if pool, _ := y.state.Service(y.t.Context(), "p"); !strings.Contains(pool.Progress.Problem, "sold out") {
+			y.t.Errorf("the replacement hides why the update waits: %+v", pool.Progress)
+		}
+		y.check(y.state.DismissReplica(y.t.Context(), "p", 2)) // as one does to make room for the new version
+		y.settles(moment, "v1")
+
+		y.soldOut.Clear()
+		y.settles(2*time.Minute, "v2 v2")
+	})
+}
+
+func TestLogsAreKeptForAsLongAsTheConfigSays(t *testing.T) {
+	for kept, remain := range map[time.Duration]bool{-1: true, time.Hour: true, time.Minute: false} {
+		inYard(t, Retention{kept, kept}, func(y *yard) {
+			y.check(y.state.AddServiceLine(y.t.Context(), "p", BalancerLog, store.Line{Time: time.Now().Add(-2 * time.Minute)}))
+			y.soldOut.Store("L4", true)
+			y.apply("L4")
+			y.settles(5*time.Second, "")
+			y.soldOut.Clear()
+			failures := len(y.settles(2*time.Minute, "v1 v1")) - 2
+			lines, err := y.state.ServiceLines(y.t.Context(), "p", BalancerLog, 0)
+			if y.check(err); (failures > 0) != remain || (len(lines) > 0) != remain {
+				y.t.Errorf("kept for %s, %d failed replicas and %d lines remain", kept, failures, len(lines))
+			}
+		})
+	}
+}
