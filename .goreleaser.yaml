@@ -20,8 +20,8 @@ archives:
     files:
       - LICENSE
       - README.md
-      - docs/**/*
-      - examples/**/*
+      - docs
+      - examples
       - {src: bin/completions/*, dst: completions}
 
 checksum:
