@@ -74,15 +74,6 @@ func answer[Req, Res any](_ wire.HostCall[Req, Res], run func(hosting.Root, cont
 	})
 }
 
-// relayOnHost is relay for a node that may have to be started again first.
-func relayOnHost(ctx context.Context, dir nodedir.Dir) error {
-	conn, err := hosting.Node(dir).Dial(ctx)
-	if err != nil {
-		return err
-	}
-	return splice(conn)
-}
-
 func onceStubRuns(run command) command {
 	return func(ctx context.Context, dir nodedir.Dir) error {
 		if err := supervise.AwaitStub(ctx, dir); err != nil {

@@ -3,16 +3,12 @@ package agent
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"maps"
-	"net"
 	"os"
 	"path/filepath"
-	"strconv"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/agent/fuse"
@@ -91,34 +87,6 @@ func start(ctx context.Context, dir nodedir.Dir) error {
 		return err
 	}
 	return json.NewEncoder(os.Stdout).Encode(booted)
-}
-
-// relay joins its standard input and output to the agent's port.
-func relay(ctx context.Context, dir nodedir.Dir) error {
-	identity, err := dir.Identity()
-	if err != nil {
-		return fmt.Errorf("the agent has not been started: %w", err)
-	}
-	port, err := supervise.Port(dir)
-	if err != nil {
-		return fmt.Errorf("the agent has not been started: %w", err)
-	}
-	var dialer net.Dialer
-	conn, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(cmp.Or(identity.ListenHost, "127.0.0.1"), strconv.Itoa(port)))
-	if err != nil {
-		return fmt.Errorf("the agent is not running: %w", err)
-	}
-	return splice(conn)
-}
-
-func splice(conn net.Conn) error {
-	defer conn.Close()
-	go func() {
-		_, _ = io.Copy(conn, os.Stdin)
-		_ = conn.(*net.TCPConn).CloseWrite()
-	}()
-	_, err := io.Copy(os.Stdout, conn)
-	return err
 }
 
 // remove removes the node. If its standard input holds an Ending, that is left

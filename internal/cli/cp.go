@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -32,6 +33,8 @@ As with cp -r, a source lands inside a destination that is a folder, and DIR/. m
 			if err != nil {
 				return err
 			}
+			// SSH allocates each packet anew. With so small a heap, collecting them would take a sixth of the time.
+			defer runtime.KeepAlive(make([]byte, 32<<20))
 			progress := a.progress()
 			for _, source := range sources {
 				err := progress.Step("Copying "+source, func() error {

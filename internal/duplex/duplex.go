@@ -26,3 +26,13 @@ func Join(ctx context.Context, a, b io.ReadWriteCloser) {
 	pass(b, a)
 	copies.Wait()
 }
+
+// copyBuffer holds several packets of an SSH connection. io.Copy's own is just too small for one.
+const copyBuffer = 256 << 10
+
+// Copy is io.Copy for a stream that carries a connection. It never lets Go
+// splice, which spins without rest while a blocking pipe, such as a standard output, is full.
+func Copy(to io.Writer, from io.Reader) error {
+	_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, copyBuffer))
+	return err
+}

@@ -21,6 +21,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/duplex"
 	"github.com/aloft-run/aloft/internal/environ"
 )
 
@@ -190,7 +191,7 @@ func (c *Client) Run(ctx context.Context, script string, stdin io.Reader, stdout
 	go func() {
 		defer input.Close()
 		if stdin != nil {
-			_, _ = io.Copy(input, stdin) // the script's exit status tells of a failure
+			_ = duplex.Copy(input, stdin) // the script's exit status tells of a failure
 		}
 	}()
 	err = cmd.Wait()
