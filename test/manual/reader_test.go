@@ -60,7 +60,7 @@ type reader struct {
 }
 
 func newReader(t *testing.T, where place, emulator *moto) *reader {
-	testenv.NeedPrograms(t, "bash", "curl", "ssh", "scp")
+	testenv.NeedPrograms(t, "bash", "curl", "openssl", "python3", "scp", "ssh")
 	r := &reader{User: where.newUser(t, emulator), t: t}
 	t.Cleanup(r.endBackgroundWork)
 	r.Vars["BROWSER"], r.Vars["REPOSITORY"] = "true", testenv.Root()
