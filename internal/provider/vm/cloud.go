@@ -4,13 +4,8 @@ package vm
 
 import (
 	"context"
-	"encoding/json"
-	"strconv"
-	"strings"
-	"time"
 
 	"github.com/aloft-run/aloft/internal/catalog"
-	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -139,121 +134,4 @@ type ZoneNamer interface {
 // RegionLister is a cloud whose accounts have only some of the regions in its price list.
 type RegionLister interface {
 	Regions(ctx context.Context) ([]string, error)
-}
-
-// State is where a machine is in its life.
-type State int
-
-// The states. Any that a cloud reports and that is not known is Pending, never Gone.
-const (
-	Pending State = iota
-	Running
-	Stopping
-	Stopped
-	// Failed may still have its disk, and may still be billed.
-	Failed
-	// Dead has lost its disk, but is there until it is deleted.
-	Dead
-	Deleting
-	// Gone is a machine that the cloud still remembers. List may as well leave it out.
-	Gone
-)
-
-// Machine is a machine as its cloud lists it.
-type Machine struct {
-	ID, Name string
-	State    State
-	// Detail is the cloud's own word for the state, or for its cause. Since is when it began, if that is known.
-	Detail string
-	Since  time.Time
-	// Fault is why a create or a start failed after it was accepted, as a *provider.Error.
-	Fault error
-	// Billed means that it is Stopped in a way that Switch.Stop would make cheaper.
-	Billed bool
-	// Held means that the cloud will not delete it until its state has changed.
-	Held bool
-	// Principal is the identity with which it can call the cloud, if it has one.
-	Principal string
-	// Hosts has one entry, but for a machine that spans several, as a TPU slice does.
-	Hosts []Host
-
-	// These serve discovery, and are filled in as far as they are known.
-	Region, Zone, InstanceType string
-	// Within is the Scope that Judge.Admit would give its offer.
-	Within  string
-	Spot    bool
-	Created time.Time
-}
-
-// Host is the addresses of a machine. Any may be empty while it boots.
-type Host struct {
-	PublicIP, PrivateIP string
-	// Port and User are empty for 22 and Facts.User.
-	Port int
-	User string
-	// Forwarded maps a port to the public one that leads to it, where they differ.
-	Forwarded map[int]int
-}
-
-// Order is the machines that a cluster needs.
-type Order struct {
-	provider.Spec
-	Settings config.Cloud
-	// Arch is amd64 or arm64.
-	Arch string
-	// Generation is the price list's column of that name.
-	Generation string
-	// FastNetwork means that the cluster was launched with the best network that its machines can have.
-	FastNetwork bool
-	// PublicKey is a line of authorized_keys. Each cluster has its own.
-	PublicKey string
-	// Labels are the config's, the task's, and those that name the cluster and its owner.
-	Labels map[string]string
-	DiskGB int
-	// Image is the machine image that the task names for this region, if any.
-	Image string
-	// Existing are the machines that it has already. If none is missing, Create will not be called.
-	Existing []Machine
-}
-
-// The labels on all that a cluster has. Their values are valid on every cloud.
-const (
-	ClusterLabel = "aloft-cluster"
-	OwnerLabel   = "aloft-owner"
-	// UserLabel is the one by which SkyPilot's users split their bills.
-	UserLabel = "skypilot-user"
-)
-
-const namePrefix = "aloft-"
-
-// Label names what a cluster's machines share. It is a DNS label of at most 48 characters.
-func Label(ref provider.Ref) string { return namePrefix + ref.CloudName }
-
-// MachineName names the machine at an index.
-func MachineName(ref provider.Ref, index int) string { return Label(ref) + "-" + strconv.Itoa(index) }
-
-// ParseName undoes MachineName.
-func ParseName(name string) (cloudName string, index int, ok bool) {
-	rest, ours := strings.CutPrefix(name, namePrefix)
-	cut := strings.LastIndexByte(rest, '-')
-	if !ours || cut < 1 {
-		return "", 0, false
-	}
-	index, err := strconv.Atoi(rest[cut+1:])
-	return rest[:cut], index, err == nil && strconv.Itoa(index) == rest[cut+1:]
-}
-
-// CloudInit is user data that lets the cluster's key in, and runs post_provision_runcmd.
-func (o Order) CloudInit() string {
-	text, _ := json.Marshal(struct { // strings always encode, and JSON is YAML
-		Keys    []string   `json:"ssh_authorized_keys"`
-		Bootcmd []string   `json:"bootcmd"`
-		Runcmd  [][]string `json:"runcmd,omitempty"`
-	}{
-		Keys: []string{o.PublicKey},
-		// An upgrade holds apt's lock against setup, and can replace the GPU driver under a job.
-		Bootcmd: []string{"systemctl mask --now --no-block apt-daily.timer apt-daily-upgrade.timer unattended-upgrades.service || true"},
-		Runcmd:  o.Settings.Runcmd,
-	})
-	return "#cloud-config\n" + string(text) + "\n"
 }

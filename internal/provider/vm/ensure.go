@@ -3,13 +3,9 @@ package vm
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -50,32 +46,6 @@ func (p *Provider) Ensure(ctx context.Context, spec provider.Spec, events event.
 		return nil, provider.OrReach(provider.ThisOffer, err)
 	}
 	return nodes, p.claimAll(ctx, order, nodes, events)
-}
-
-var notInLabel = regexp.MustCompile(`[^a-z0-9_-]`)
-
-func labelValue(text string) string {
-	return fmt.Sprintf("%.63s", notInLabel.ReplaceAllString(strings.ToLower(text), "-"))
-}
-
-func (p *Provider) order(ctx context.Context, spec provider.Spec) (Order, error) {
-	signer, err := p.signer(ctx, spec.Ref)
-	if err != nil {
-		return Order{}, err
-	}
-	var placed placement
-	_ = json.Unmarshal(spec.Offer.Placement, &placed) // a discovered cluster may have none
-	want := spec.Request.Resources
-	order := Order{
-		Spec: spec, Settings: p.settings(), Arch: cmp.Or(placed.Arch, "amd64"), Generation: placed.Generation, FastNetwork: placed.FastNetwork,
-		PublicKey: keyLine(signer.PublicKey()),
-		DiskGB:    cmp.Or(want.DiskGB, task.DefaultDiskGB), Image: imageIn(want.Image.Machine, spec.Ref.Region),
-		Labels: map[string]string{UserLabel: labelValue(spec.Ref.OwnerName)},
-	}
-	maps.Copy(order.Labels, order.Settings.Labels)
-	maps.Copy(order.Labels, want.Labels)
-	order.Labels[ClusterLabel], order.Labels[OwnerLabel] = spec.Ref.CloudName, labelValue(spec.Ref.OwnerID)
-	return order, nil
 }
 
 // raising brings a cluster's machines to the state Running, one list at a time.

@@ -8,12 +8,9 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os/exec"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -163,39 +160,6 @@ func (p *Provider) login(ctx context.Context, ref provider.Ref, n provider.Node)
 		p.logins.remove(n, l, true)
 	}()
 	return l, nil
-}
-
-// plainWord is what a cloud may put into a proxy command.
-var plainWord = regexp.MustCompile(`^[\w:][\w.:-]*$`)
-
-func (p *Provider) transport(ctx context.Context, ref provider.Ref, to provider.Login) (net.Conn, error) {
-	if !plainWord.MatchString(to.Host) || !plainWord.MatchString(to.User) {
-		return nil, fmt.Errorf("%q is no address to log in to; `aloft status -r` looks it up again", to.User+"@"+to.Host)
-	}
-	port := strconv.Itoa(to.Port)
-	command, _ := p.proxyCommand(ref.Region)
-	if command == "" {
-		return p.env.DialContext(ctx, "tcp", net.JoinHostPort(to.Host, port))
-	}
-	command = strings.NewReplacer("%%", "%", "%h", to.Host, "%n", to.Host, "%p", port, "%r", to.User).Replace(command)
-	return remote.Attach(ctx, p.runHere, command), nil
-}
-
-// runHere is a remote.Shell on this machine.
-func (p *Provider) runHere(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) error {
-	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", script)
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = p.env.Vars.List(), stdout, stderr, time.Second
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C must leave it to carry the clean-up
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	input, err := cmd.StdinPipe()
-	if err != nil {
-		return err
-	}
-	go feed(input, stdin)
-	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("ssh_proxy_command: %w", err)
-	}
-	return nil
 }
 
 func feed(to io.WriteCloser, from io.Reader) {

@@ -143,16 +143,6 @@ func imageIn(images map[string]string, region string) string {
 	return cmp.Or(images[region], images[""])
 }
 
-// proxyCommand returns false for a region that a map of them leaves out.
-func (p *Provider) proxyCommand(region string) (string, bool) {
-	commands := p.settings().ProxyCommands
-	if command, ok := commands[region]; ok || len(commands) == 0 {
-		return command, true
-	}
-	command, ok := commands[""]
-	return command, ok
-}
-
 // Settle implements provider.Settler.
 func (p *Provider) Settle(ctx context.Context, offer provider.Offer) (provider.Offer, error) {
 	account, err := p.whoAmI(ctx)

@@ -1,0 +1,85 @@
+package vm
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"regexp"
+	"strings"
+
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/task"
+)
+
+// Order is the machines that a cluster needs.
+type Order struct {
+	provider.Spec
+	Settings config.Cloud
+	// Arch is amd64 or arm64.
+	Arch string
+	// Generation is the price list's column of that name.
+	Generation string
+	// FastNetwork means that the cluster was launched with the best network that its machines can have.
+	FastNetwork bool
+	// PublicKey is a line of authorized_keys. Each cluster has its own.
+	PublicKey string
+	// Labels are the config's, the task's, and those that name the cluster and its owner.
+	Labels map[string]string
+	DiskGB int
+	// Image is the machine image that the task names for this region, if any.
+	Image string
+	// Existing are the machines that it has already. If none is missing, Create will not be called.
+	Existing []Machine
+}
+
+// The labels on all that a cluster has. Their values are valid on every cloud.
+const (
+	ClusterLabel = "aloft-cluster"
+	OwnerLabel   = "aloft-owner"
+	// UserLabel is the one by which SkyPilot's users split their bills.
+	UserLabel = "skypilot-user"
+)
+
+// CloudInit is user data that lets the cluster's key in, and runs post_provision_runcmd.
+func (o Order) CloudInit() string {
+	text, _ := json.Marshal(struct { // strings always encode, and JSON is YAML
+		Keys    []string   `json:"ssh_authorized_keys"`
+		Bootcmd []string   `json:"bootcmd"`
+		Runcmd  [][]string `json:"runcmd,omitempty"`
+	}{
+		Keys: []string{o.PublicKey},
+		// An upgrade holds apt's lock against setup, and can replace the GPU driver under a job.
+		Bootcmd: []string{"systemctl mask --now --no-block apt-daily.timer apt-daily-upgrade.timer unattended-upgrades.service || true"},
+		Runcmd:  o.Settings.Runcmd,
+	})
+	return "#cloud-config\n" + string(text) + "\n"
+}
+
+var notInLabel = regexp.MustCompile(`[^a-z0-9_-]`)
+
+func labelValue(text string) string {
+	return fmt.Sprintf("%.63s", notInLabel.ReplaceAllString(strings.ToLower(text), "-"))
+}
+
+func (p *Provider) order(ctx context.Context, spec provider.Spec) (Order, error) {
+	signer, err := p.signer(ctx, spec.Ref)
+	if err != nil {
+		return Order{}, err
+	}
+	var placed placement
+	_ = json.Unmarshal(spec.Offer.Placement, &placed) // a discovered cluster may have none
+	want := spec.Request.Resources
+	order := Order{
+		Spec: spec, Settings: p.settings(), Arch: cmp.Or(placed.Arch, "amd64"), Generation: placed.Generation, FastNetwork: placed.FastNetwork,
+		PublicKey: keyLine(signer.PublicKey()),
+		DiskGB:    cmp.Or(want.DiskGB, task.DefaultDiskGB), Image: imageIn(want.Image.Machine, spec.Ref.Region),
+		Labels: map[string]string{UserLabel: labelValue(spec.Ref.OwnerName)},
+	}
+	maps.Copy(order.Labels, order.Settings.Labels)
+	maps.Copy(order.Labels, want.Labels)
+	order.Labels[ClusterLabel], order.Labels[OwnerLabel] = spec.Ref.CloudName, labelValue(spec.Ref.OwnerID)
+	return order, nil
+}
