@@ -66,7 +66,7 @@ func (f Finder) Find(ctx context.Context, b *task.Bucket) (a Access, err error) 
 	if a, err = f.open(ctx, at); err != nil {
 		return a, err
 	}
-	if endpoint, err := url.Parse(a.Endpoint()); err != nil || a.Endpoint() != "" && (!strings.HasPrefix(endpoint.Scheme, "http") || endpoint.Host == "" || endpoint.User != nil) {
+	if endpoint, err := url.Parse(a.Endpoint()); err != nil || a.Endpoint() != "" && (endpoint.Scheme != "http" && endpoint.Scheme != "https" || endpoint.Host == "" || endpoint.User != nil) {
 		return a, fmt.Errorf("the endpoint for %s must read like https://HOST, with no login in it", a.Remote.URI)
 	}
 	if !f.Config.Cloud(a.Cloud).May("storage") {

@@ -45,19 +45,23 @@ func (f Finder) azure(ctx context.Context, at location) (Access, error) {
 // azureSecrets reads the variables of Azure's own tools. Those for another account are passed over.
 func azureSecrets(vars environ.Vars, account, root string) (endpoint string, secrets map[string]string) {
 	var key, signature string
-	if connection := vars["AZURE_STORAGE_CONNECTION_STRING"]; connection != "" && cmp.Or(connectionField(connection, "AccountName"), account) == account {
+	get := credentials.Sources{Given: vars}.Get
+	if connection := get("AZURE_STORAGE_CONNECTION_STRING"); connection != "" && cmp.Or(connectionField(connection, "AccountName"), account) == account {
 		key, signature = connectionField(connection, "AccountKey"), connectionField(connection, "SharedAccessSignature")
 		endpoint = strings.TrimSuffix(connectionField(connection, "BlobEndpoint"), "/")
-	} else if cmp.Or(vars["AZURE_STORAGE_ACCOUNT"], account) == account {
-		key, signature = vars["AZURE_STORAGE_KEY"], vars["AZURE_STORAGE_SAS_TOKEN"]
+		if suffix := connectionField(connection, "EndpointSuffix"); endpoint == "" && suffix != "" && !strings.HasSuffix(root, "."+suffix) { // a national cloud
+			endpoint = "https://" + account + ".blob." + suffix
+		}
+	} else if cmp.Or(get("AZURE_STORAGE_ACCOUNT"), account) == account {
+		key, signature = get("AZURE_STORAGE_KEY"), get("AZURE_STORAGE_SAS_TOKEN")
 	}
 	switch {
 	case key != "":
 		return endpoint, map[string]string{"key": key}
 	case signature != "":
 		return endpoint, map[string]string{"sas_url": cmp.Or(endpoint, root) + "/?" + strings.TrimPrefix(signature, "?")}
-	case vars["AZURE_CLIENT_SECRET"] != "":
-		return "", map[string]string{"tenant": vars["AZURE_TENANT_ID"], "client_id": vars["AZURE_CLIENT_ID"], "client_secret": vars["AZURE_CLIENT_SECRET"]}
+	case get("AZURE_CLIENT_SECRET") != "":
+		return "", map[string]string{"tenant": get("AZURE_TENANT_ID"), "client_id": get("AZURE_CLIENT_ID"), "client_secret": get("AZURE_CLIENT_SECRET")}
 	}
 	return "", nil
 }
@@ -71,7 +75,7 @@ func accountKey(ctx context.Context, vars environ.Vars, account string) string {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "az", "storage", "account", "keys", "list", "--account-name", account, "--query", "[0].value", "--output", "tsv")
-	cmd.Env = vars.List()
-	key, _ := cmd.Output() // without one the container may still be public
+	cmd.Env, cmd.WaitDelay = vars.List(), time.Second // az is a script, whose Python would keep the pipe open
+	key, _ := cmd.Output()                            // without one the container may still be public
 	return strings.TrimSpace(string(key))
 }
