@@ -10,7 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
+	sdkcredentials "github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 
 	"github.com/aloft-run/aloft/internal/environ"
@@ -43,18 +45,29 @@ func (s Sources) AWS() Keyring {
 	}
 }
 
-// Key looks in the variables, and then in the profile. Service ends the name of the variable for its own endpoint.
-func (s Sources) Key(ctx context.Context, ring Keyring, service string) (key Key, err error) {
-	name := func(rest string) string { return ring.Prefix + "_" + rest }
+// keyInVars returns the zero value if no source has a key.
+func (s Sources) keyInVars(ring Keyring) (Key, error) {
 	for i, vars := range []environ.Vars{s.Given, s.Own} {
-		get := func(rest string) string { return strings.TrimSpace(vars[name(rest)]) }
-		if key.ID == "" && get("ACCESS_KEY_ID") != "" {
-			key = Key{ID: get("ACCESS_KEY_ID"), Secret: get("SECRET_ACCESS_KEY"), Token: get("SESSION_TOKEN"), Given: i == 0}
+		get := func(rest string) string { return strings.TrimSpace(vars[ring.Prefix+"_"+rest]) }
+		switch key := (Key{ID: get("ACCESS_KEY_ID"), Secret: get("SECRET_ACCESS_KEY"), Token: get("SESSION_TOKEN"), Given: i == 0}); {
+		case key.ID == "":
+		case key.Secret == "":
+			return Key{}, fmt.Errorf("%s_ACCESS_KEY_ID is set without %[1]s_SECRET_ACCESS_KEY; set both", ring.Prefix)
+		default:
+			return key, nil
 		}
 	}
-	if key.ID != "" && key.Secret == "" {
-		return key, fmt.Errorf("%s is set without %s; set both", name("ACCESS_KEY_ID"), name("SECRET_ACCESS_KEY"))
+	return Key{}, nil
+}
+
+// Key looks in the variables, and then in the profile. Service ends the name of the variable for its own endpoint.
+// It finds only a key that can be sent to another machine, and so never this one's role.
+func (s Sources) Key(ctx context.Context, ring Keyring, service string) (Key, error) {
+	key, err := s.keyInVars(ring)
+	if err != nil {
+		return key, err
 	}
+	name := func(rest string) string { return ring.Prefix + "_" + rest }
 	key.Region, key.Endpoint = s.Get(name("REGION"), name("DEFAULT_REGION")), s.Get(name("ENDPOINT_URL_"+service), name("ENDPOINT_URL"))
 	if s.Own != nil {
 		if err := s.completeFromProfile(ctx, ring, &key); err != nil {
@@ -68,9 +81,7 @@ func (s Sources) Key(ctx context.Context, ring Keyring, service string) (key Key
 func (s Sources) completeFromProfile(ctx context.Context, ring Keyring, key *Key) error {
 	ctx, cancel := context.WithTimeout(ctx, signInTimeout)
 	defer cancel()
-	keys, forget := withoutBOM(s.path("", ring.CredentialsFile))
-	defer forget()
-	settings, forget := withoutBOM(s.path("", ring.ConfigFile))
+	keys, settings, forget := s.files(ring)
 	defer forget()
 	profile, err := config.LoadSharedConfigProfile(ctx, ring.Profile, func(o *config.LoadSharedConfigOptions) { o.CredentialsFiles, o.ConfigFiles = keys, settings })
 	if _, absent := errors.AsType[config.SharedConfigProfileNotExistError](err); absent && (key.ID != "" || ring.Profile != s.Own["AWS_PROFILE"]) {
@@ -84,8 +95,7 @@ func (s Sources) completeFromProfile(ctx context.Context, ring Keyring, key *Key
 	}
 	found := profile.Credentials
 	if profile.RoleARN+profile.SSOAccountID+profile.CredentialProcess+profile.LoginSession != "" {
-		loaded, err := config.LoadDefaultConfig(ctx, config.WithSharedConfigProfile(ring.Profile), config.WithSharedCredentialsFiles(keys),
-			config.WithSharedConfigFiles(settings), config.WithDefaultRegion("us-east-1"), config.WithEC2IMDSClientEnableState(imds.ClientDisabled))
+		loaded, err := s.SDKConfig(ctx, ring, config.WithSharedConfigProfile(ring.Profile), config.WithEC2IMDSClientEnableState(imds.ClientDisabled))
 		if err == nil {
 			found, err = loaded.Credentials.Retrieve(ctx)
 		}
@@ -95,6 +105,31 @@ func (s Sources) completeFromProfile(ctx context.Context, ring Keyring, key *Key
 	}
 	key.ID, key.Secret, key.Token = found.AccessKeyID, found.SecretAccessKey, found.SessionToken
 	return nil
+}
+
+// SDKConfig follows the SDK's own chain, with these sources' variables and files in place of the process's.
+func (s Sources) SDKConfig(ctx context.Context, ring Keyring, more ...func(*config.LoadOptions) error) (aws.Config, error) {
+	key, err := s.keyInVars(ring)
+	if err != nil {
+		return aws.Config{}, err
+	}
+	keys, settings, forget := s.files(ring)
+	defer forget()
+	options := []func(*config.LoadOptions) error{
+		config.WithSharedCredentialsFiles(keys), config.WithSharedConfigFiles(settings), config.WithDefaultRegion("us-east-1"),
+		config.WithSharedConfigProfile(s.Own["AWS_PROFILE"]), // one that is named must exist, even the default
+	}
+	if key.ID != "" {
+		options = append(options, config.WithCredentialsProvider(sdkcredentials.NewStaticCredentialsProvider(key.ID, key.Secret, key.Token)))
+	}
+	return config.LoadDefaultConfig(ctx, append(options, more...)...)
+}
+
+// files lists a keyring's two files for the SDK, until forget is called.
+func (s Sources) files(ring Keyring) (keys, settings []string, forget func()) {
+	keys, forgetKeys := withoutBOM(s.path("", ring.CredentialsFile))
+	settings, forgetSettings := withoutBOM(s.path("", ring.ConfigFile))
+	return keys, settings, func() { forgetKeys(); forgetSettings() }
 }
 
 // withoutBOM lists a file for the SDK, which would miss its first section behind a byte order mark.

@@ -1,4 +1,4 @@
-// Package credentials finds the one key that a bucket or a log store needs, where each vendor's own tools keep it.
+// Package credentials finds the keys that a cloud, a bucket or a log store needs, where each vendor's own tools keep it.
 package credentials
 
 import (

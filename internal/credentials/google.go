@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"strings"
 )
 
 // GoogleVariable holds the text of a credentials file, where there is no file to point at.
@@ -31,14 +32,38 @@ const (
 	AuthorizedUser = "authorized_user"
 )
 
+func (s Sources) gcloud(path ...string) string {
+	return filepath.Join(append([]string{s.path("CLOUDSDK_CONFIG", "~/.config/gcloud")}, path...)...)
+}
+
+// GoogleFile is the path of the user's application default credentials. It is "" if none is named, and gcloud has made none.
+func (s Sources) GoogleFile() string {
+	if named := s.path("GOOGLE_APPLICATION_CREDENTIALS", ""); named != "" {
+		return named
+	} else if usual := s.gcloud("application_default_credentials.json"); s.Read(usual) != "" {
+		return usual
+	}
+	return ""
+}
+
+// NamedProject is the Google project that a variable names, or "".
+func (s Sources) NamedProject() string { return s.Get("GOOGLE_CLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT") }
+
+// GcloudProject is core.project in gcloud's active configuration, or "".
+func (s Sources) GcloudProject() string {
+	active := cmp.Or(s.Own["CLOUDSDK_ACTIVE_CONFIG_NAME"], s.Read(s.gcloud("active_config")), "default")
+	_, core, _ := strings.Cut(s.Read(s.gcloud("configurations", "config_"+active)), "[core]")
+	core, _, _ = strings.Cut(core, "\n[")
+	return Field(core, "project")
+}
+
 // Google reads a file, or for "" the application default credentials.
 func (s Sources) Google(file string) (g Google, err error) {
-	gcloud := s.path("CLOUDSDK_CONFIG", "~/.config/gcloud")
 	source, text := GoogleVariable, s.Get(GoogleVariable)
-	if named := cmp.Or(file, s.Own["GOOGLE_APPLICATION_CREDENTIALS"]); file != "" || text == "" {
-		source = cmp.Or(named, filepath.Join(gcloud, "application_default_credentials.json"))
-		if text = s.Read(source); text == "" && named != "" {
-			return g, fmt.Errorf("the credentials file %s is missing or empty", named)
+	if file != "" || text == "" {
+		source = cmp.Or(file, s.GoogleFile())
+		if text = s.Read(source); text == "" && source != "" {
+			return g, fmt.Errorf("the credentials file %s is missing or empty", source)
 		}
 	}
 	if text != "" {
@@ -48,7 +73,6 @@ func (s Sources) Google(file string) (g Google, err error) {
 		}
 		g.JSON, g.Given = line.String(), file == "" && s.Given[GoogleVariable] != ""
 	}
-	active := s.Read(filepath.Join(gcloud, "configurations", "config_"+cmp.Or(s.Read(filepath.Join(gcloud, "active_config")), "default")))
-	g.Project = cmp.Or(s.Get("GOOGLE_CLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT"), g.Project, Field(active, "project"), g.QuotaProject)
+	g.Project = cmp.Or(s.NamedProject(), g.Project, s.GcloudProject(), g.QuotaProject)
 	return g, nil
 }

@@ -62,7 +62,7 @@ func (c *cloud) metadata(path string) wire.HTTPCall {
 	return wire.HTTPCall{Method: http.MethodGet, URL: server + "/computeMetadata/v1/" + path, Headers: map[string]string{"Metadata-Flavor": "Google"}}
 }
 
-func (c *cloud) Configured() bool { return c.login.file() != "" }
+func (c *cloud) Configured() bool { return c.login.sources().GoogleFile() != "" }
 
 func (c *cloud) Account(ctx context.Context) (vm.Account, error) {
 	project, err := c.login.project(ctx)
