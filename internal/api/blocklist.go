@@ -40,7 +40,6 @@ func blockable() map[string][]string {
 		"POST /users/import": {"users/add"},
 		"POST /users/update": {"users/set"},
 		"POST /users/delete": {"users/set"},
-		"GET /users/export":  {"users/list"},
 
 		"POST /workspaces/config": nil,
 		"POST /workspaces/create": nil,

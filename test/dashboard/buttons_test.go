@@ -123,6 +123,22 @@ func TestButtonsThatChangeThings(t *testing.T) {
 		annGets(`^dev .*UP`, "status")
 	})
 
+	b.step("a placed controller's endpoints are where it says", func() {
+		shown := must(b, script[string](`(async () => {
+			const { endpoint, loadServices } = await import('/assets/pages/services.js');
+			const real = window.fetch;
+			const results = {
+				'/api/v1/services/status': [{ name: 'a', port: 1, tls: true }, { name: 'b', port: 2 }, { name: 'c', port: 3 }],
+				'/api/v1/services/addresses': { controller: 'placed', ports: { 1: 'balancer.test:1', 2: 'http://ingress.test/2' } },
+			};
+			window.fetch = async (path, options) => (results[path] ? Response.json({ result: results[path] }) : real(path, options));
+			return (await loadServices().finally(() => { window.fetch = real; })).map(endpoint).join();
+		})()`))
+		if want := "https://balancer.test:1,http://ingress.test/2,aloft serve status --endpoint c"; shown != want {
+			t.Errorf("the endpoints are %s, want %s", shown, want)
+		}
+	})
+
 	b.step("a role is changed", func() {
 		b.press("gu")
 		b.useInRow("ann", "Change role")
