@@ -66,7 +66,7 @@ func TestTLSAndSigningOut(t *testing.T) {
 	certificate := admin.Write("cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: lender.Certificate().Raw})))
 	admin.Write("key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
 	refused(t, admin, "TLS certificate", "api", "start", "--port", "0", "--tls-cert", "key.pem", "--tls-key", "key.pem")
-	refused(t, admin, "rbac.roles", "api", "start", "--port", "0", "--config", "rbac.roles={user: {permissions: {}}}")
+	refused(t, admin, "rbac.roles", "api", "start", "--port", "0", "--config", "rbac.roles={user: {permissions: {allowlist: []}}}")
 	server := admin.StartAPIServer("--tls-cert", "cert.pem", "--tls-key", "key.pem")
 
 	admin.Must("api", "users", "add", "ci", "--service-account", "--role", "viewer")
