@@ -3,7 +3,7 @@ AGENTS := internal/agentbin/embedded
 # Only the race detector needs cgo. One setting for the rest lets them share compiled packages.
 export CGO_ENABLED := 0
 
-.PHONY: build agents completions release docs test test-whole-lab test-internal faults fuzz lint bench clean
+.PHONY: build agents completions release docs test test-whole-lab test-internal faults fuzz vulncheck lint bench clean
 
 # bin/aloft, with the Linux agents inside.
 build: agents
@@ -52,6 +52,11 @@ FUZZTIME ?= 3m
 fuzz:
 	grep -r --include '*_test.go' -o '^func Fuzz[A-Za-z]*' internal | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) ./$${file%/*} || exit; done
+
+# Most findings are in the standard library, so run it with the Go that will build a release.
+VULNDB ?= https://vuln.go.dev
+vulncheck:
+	go run golang.org/x/vuln/cmd/govulncheck@v1.10.0 -db $(VULNDB) ./...
 
 # BENCH picks benchmarks by name, as go test's -run does.
 BENCH ?= .
