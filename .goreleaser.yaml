@@ -13,7 +13,7 @@ builds:
     tags: [embedagents]
     # The Go tool stamps the version and the commit.
     ldflags: [-s -w]
-    flags: [-trimpath]
+    flags: [-trimpath, -buildvcs=true]
 
 archives:
   - name_template: "aloft_{{ .Os }}_{{ .Arch }}"

@@ -51,7 +51,7 @@ faults:
 FUZZTIME ?= 3m
 fuzz:
 	grep -r --include '*_test.go' -o '^func Fuzz[A-Za-z]*' internal | while IFS=': ' read -r file _ name; do \
-		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) ./$${file%/*} || exit; done
+		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./$${file%/*} || exit; done
 
 # Most findings are in the standard library, so run it with the Go that will build a release.
 VULNDB ?= https://vuln.go.dev
