@@ -25,7 +25,7 @@ const cosImage = "projects/cos-cloud/global/images/family/cos-121-lts"
 
 // gpuDirects maps each machine type that has GPUDirect to its kind.
 func gpuDirects() map[string]gpuDirect {
-	return map[string]gpuDirect{"a3-highgpu-8g": tcpx(), "a3-edgegpu-8g": tcpx(), "a3-megagpu-8g": tcpxo(), "a3-ultragpu-8g": rdma(), "a4-highgpu-8g": rdma()}
+	return map[string]gpuDirect{"a3-highgpu-8g": tcpx(), "a3-megagpu-8g": tcpxo(), "a3-ultragpu-8g": rdma(), "a4-highgpu-8g": rdma()}
 }
 
 // gpuDirectOf returns the zero value for a cluster that has none.
