@@ -60,6 +60,9 @@ func (s *Service) JobLogs(ctx context.Context, call Call, req JobLogsRequest, w 
 	if retention := call.Config.Server.JobLogRetention; !job.Done.IsZero() && retention >= 0 && time.Since(job.Done) > retention {
 		events.Warnf("The logs of job %d may be gone, as they are kept for %s.", job.ID, retention)
 	}
+	if job.Group && first < last && req.Follow && !req.Controller && req.From == nil && job.Done.IsZero() {
+		events.Notef("The tasks run side by side, but their logs follow one another; `aloft jobs logs %d TASK` follows any one.", job.ID)
+	}
 	req.ID, req.From = job.ID, &from
 	if pin(w, req); req.Controller {
 		job, err = reader.CopyEvents(ctx, job.ID, req.Tail, req.Follow, w)

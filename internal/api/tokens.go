@@ -96,6 +96,9 @@ func (s *Service) SignIn(ctx context.Context, user Account, address string, gran
 
 // Authenticate returns the live token of a kind that has a secret.
 func (s *Service) Authenticate(ctx context.Context, kind store.TokenKind, secret string) (Token, error) {
+	if secret == "" {
+		return Token{}, errorf(Unauthenticated, "no token was sent; sign in with `aloft api login`, or send the header `Authorization: Bearer TOKEN`")
+	}
 	state, err := s.Store(ctx)
 	if err != nil {
 		return Token{}, err

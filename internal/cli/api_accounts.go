@@ -143,7 +143,9 @@ func (a *app) tokensCommand() *cobra.Command {
 }
 
 func expiry(t api.Token) string {
-	if t.Expires.IsZero() {
+	if t.EndsWithJob {
+		return "with its job"
+	} else if t.Expires.IsZero() {
 		return "never"
 	}
 	return t.Expires.Local().Format("2006-01-02 15:04")

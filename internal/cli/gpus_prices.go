@@ -25,7 +25,10 @@ func unreadLists(lists []api.PriceListState) error {
 	if len(clouds) == 0 {
 		return nil
 	}
-	return errors.New(strings.Join(clouds, ", ") + ": " + first)
+	if len(clouds) > 1 {
+		return fmt.Errorf("the prices of %s could not be read. %s: %s", strings.Join(clouds, ", "), clouds[0], first)
+	}
+	return errors.New(clouds[0] + ": " + first)
 }
 
 func (a *app) printPrices(found api.GPUPrices, req api.GPURequest, verbose bool) {

@@ -39,7 +39,7 @@ func (a *app) jobsLaunchCommand() *cobra.Command {
 	toggleFlag(cmd, &o.detach, "detach-run", "d", false, "return once the job is submitted")
 	flags.BoolVar(&o.dryRun, "dryrun", false, "show the plan and submit nothing")
 	flags.StringVar(&o.recovery, "job-recovery", "", "the `STRATEGY` after a loss: EAGER_NEXT_REGION or FAILOVER")
-	flags.StringVar(&o.task.priority, "priority", "", "the `PRIORITY`, from -1000 to 1000; higher jobs start first")
+	flags.StringVar(&o.task.priority, "priority", "", "the `PRIORITY`: from -1000 to 1000, where higher jobs start first, or a class on Kubernetes")
 	flags.StringVarP(&o.request.Pool, "pool", "p", "", "run on a worker of the pool `NAME`")
 	flags.IntVar(&o.request.NumJobs, "num-jobs", 1, "with --pool, submit `N` jobs, each with its own SKYPILOT_JOB_RANK")
 	asyncFlag(cmd)

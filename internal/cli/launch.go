@@ -23,7 +23,7 @@ func (a *app) launchCommand() *cobra.Command {
 		Use:   "launch [TASK.yaml | COMMAND...]",
 		Short: "Launch a cluster, or reuse one, and run a task on it",
 		Example: fmt.Sprintf(`  %[1]s launch -c dev task.yaml
-  %[1]s launch --gpus H100:8 --down -- python train.py`, a.program),
+  %[1]s launch --gpus H100:8 --workdir . --down -- python train.py`, a.program),
 		RunE: func(cmd *cobra.Command, args []string) error { return a.launch(cmd, args, &o) },
 	}
 	flags := cmd.Flags()

@@ -73,10 +73,12 @@ func clusterNames(clusters []api.Cluster) []string {
 	return names
 }
 
-// deletion is the volumes or buckets that a command deletes: patterns, or -a.
+// deletion is the volumes, buckets, services or pools that a command deletes: patterns, or -a.
 type deletion struct {
 	confirmation
 	all bool
+	// consequence is added to the question.
+	consequence string
 }
 
 func (d *deletion) register(cmd *cobra.Command, everything string) {
@@ -97,5 +99,5 @@ func (d *deletion) confirm(ctx context.Context, a *app, noun string, patterns []
 		}
 		return nil, err
 	}
-	return names, d.ask(ctx, a, "Deleting %s: %s.", ui.Count(len(names), noun), strings.Join(names, ", "))
+	return names, d.ask(ctx, a, "Deleting %s: %s.%s", ui.Count(len(names), noun), strings.Join(names, ", "), d.consequence)
 }

@@ -33,6 +33,9 @@ func (a *app) downServicesCommand(req *api.DownServicesRequest) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if req.Pool {
+				which.consequence = " Their unfinished jobs are cancelled."
+			}
 			req.Names, err = which.confirm(ctx, a, noun, args, func(patterns []string) (names []string, _ error) {
 				states, _, err := a.listServices(ctx, call, api.ServicesRequest{Patterns: patterns, Pools: req.Pool})
 				for i := range states {

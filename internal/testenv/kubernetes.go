@@ -130,3 +130,15 @@ func (c *Cluster) Leftovers() []string {
 	}
 	return left
 }
+
+// Kubelab is the script that runs the lab.
+func Kubelab() string { return filepath.Join(Root(), "lab", "kubelab") }
+
+// OnLabNetwork has a user's commands run on the lab's network, which has no way out.
+func (c *Cluster) OnLabNetwork(u *User) {
+	u.Wrap = func(cmd *exec.Cmd) *exec.Cmd {
+		// kubelab sets a KUBECONFIG of its own, which would lead out of the test's namespace.
+		cmd.Path, cmd.Args = Kubelab(), append([]string{Kubelab(), "exec", "env", "KUBECONFIG=" + c.Kubeconfig}, cmd.Args...)
+		return cmd
+	}
+}

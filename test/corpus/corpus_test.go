@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -40,9 +39,9 @@ type entry struct {
 // notSupported is all that a real file may be refused for. docs/migrating.md lists the same.
 var notSupported = map[string]*regexp.Regexp{
 	"another cloud":   regexp.MustCompile(`does not support (slurm|nebius|oci|runpod|vast|seeweb|shadeform|paperspace|scp|vsphere|primeintellect|verda|mithril|yotta)`),
-	"another store":   regexp.MustCompile(`(hf|oci|vastdata)://|store (hf|oci|huggingface|vastdata)`),
+	"another store":   regexp.MustCompile(`(hf|oci)://|store (hf|oci|huggingface)`),
 	"skypilot: image": regexp.MustCompile(`one of SkyPilot's own images`),
-	"reservations":    regexp.MustCompile(`reservations|managed_instance_group|gcp_queued_resource`),
+	"reservations":    regexp.MustCompile(`reservations|managed_instance_group`),
 	"legacy GCP":      regexp.MustCompile(`cannot honour (resources\.volumes|tpu_vm)`),
 	"managed_secrets": regexp.MustCompile(`cannot honour managed_secrets`),
 }
@@ -141,12 +140,9 @@ func plan(t *testing.T, user *testenv.User, e entry) (outcome string) {
 // Their commands run on the lab's network, which has no way out.
 func userOfEverything(t *testing.T, entries []entry) *testenv.User {
 	sh, _, _ := testenv.Images()
-	user := testenv.Kubernetes(t).NewUser(sh)
-	kubelab := filepath.Join(testenv.Root(), "lab", "kubelab")
-	user.Wrap = func(cmd *exec.Cmd) *exec.Cmd {
-		cmd.Path, cmd.Args = kubelab, append([]string{kubelab, "exec"}, cmd.Args...)
-		return cmd
-	}
+	cluster := testenv.Kubernetes(t)
+	user := cluster.NewUser(sh)
+	cluster.OnLabNetwork(user)
 	t.Cleanup(func() { user.Run("volumes", "delete", "--all", "--yes") })
 	user.Write(".sky.yaml", "kubernetes: {autoscaler: generic}")
 	user.Vars = user.Vars.With(map[string]string{

@@ -3,7 +3,6 @@ package jobs_test
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -120,7 +119,7 @@ func TestWholeLabLosingNodes(t *testing.T) {
 	l := onTheLab(t, testenv.KubernetesAlone(t), false)
 	testenv.Need(t, l.Context == "lab" && os.Geteuid() == 0, "this test needs the lab itself, and root (lab/README.md)")
 	kubelab := func(args ...string) {
-		if result := testenv.Capture(t, l.Program(filepath.Join(testenv.Root(), "lab", "kubelab"), args...)); result.Code != 0 {
+		if result := testenv.Capture(t, l.Program(testenv.Kubelab(), args...)); result.Code != 0 {
 			t.Errorf("kubelab %q: %s", args, result.Output())
 		}
 	}

@@ -26,6 +26,7 @@ func TestTwoServersOnPostgreSQL(t *testing.T) {
 	id := ada.submit(`{name: once, run: "echo token ${#SKYPILOT_SERVICE_ACCOUNT_TOKEN} at $SKYPILOT_API_SERVER_ENDPOINT; until [ -e /tmp/go ]; do sleep 0.2; done; echo over"}`)
 	ada.awaitLog(id, "token 56 at "+second.Endpoint)
 	ada.has(ada.Must("api", "tokens", "-o", "json"), "managed job once", `"ends_with_job": true`)
+	ada.has(ada.Must("api", "tokens"), `managed job once [^\n]*with its job`)
 	ada.has(bob.Must("jobs", "queue", "-u", "-o", "json"), `"user_name": "ada"`, "!SERVICE_ACCOUNT")
 	for _, args := range [][]string{{"logs"}, {"cancel", "-y"}} {
 		ada.has(bob.Run(append(append([]string{"jobs"}, args...), fmt.Sprint(id))...).Stderr, "someone else's")

@@ -169,7 +169,7 @@ func (r *running) succeeds() string {
 // kubelab runs a command of the lab.
 func (w *world) kubelab(args ...string) string {
 	w.t.Helper()
-	result := testenv.Capture(w.t, w.Program(filepath.Join(testenv.Root(), "lab", "kubelab"), args...))
+	result := testenv.Capture(w.t, w.Program(testenv.Kubelab(), args...))
 	if result.Code != 0 {
 		w.t.Fatalf("kubelab %q: %s", args, result.Output())
 	}

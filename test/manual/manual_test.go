@@ -25,9 +25,8 @@ var notRun = map[string]string{
 	`^(README|lab/README|docs/performance)\.md: (eval "|kubelab down)`: "they make and remove the lab that the tests stand on",
 	`^docs/clouds\.md: ALOFT_TEST_LIVE=`:                               "it needs an account with a cloud, and costs money",
 	`^docs/deploying\.md: docker build `:                               "the image's base is in a registry",
-	`: aloft launch --gpus H100:8 --down -- python train\.py$`:         "it lacks --workdir, so the node has no train.py",
-	`^examples/ddp/`: "it needs an image with PyTorch; test/jobs runs the example where there is one",
-	`^docs/architecture\.md: (.*[─│]|\(ctx, |Down Func|declare\()`: "they are diagrams and Go",
+	`^examples/ddp/`:                                                   "it needs an image with PyTorch; test/jobs runs the example where there is one",
+	`^docs/architecture\.md: (.*[─│]|\(ctx, |Down Func|declare\()`:     "they are diagrams and Go",
 }
 
 // commandsByScript has the commands to run, by the name of their script, and how many each entry of notRun took away.

@@ -2,8 +2,6 @@ package manual_test
 
 import (
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"testing"
 
@@ -65,11 +63,6 @@ kubernetes:
       volumes: [{name: driver, configMap: {name: driver, defaultMode: 493}}]
       containers: [{volumeMounts: [{name: driver, mountPath: /usr/local/bin/nvidia-smi, subPath: nvidia-smi}]}]
 `)
-	kubelab := filepath.Join(testenv.Root(), "lab", "kubelab")
-	user.Wrap = func(cmd *exec.Cmd) *exec.Cmd {
-		// kubelab sets a KUBECONFIG of its own, which would lead out of the test's namespace.
-		cmd.Path, cmd.Args = kubelab, append([]string{kubelab, "exec", "env", "KUBECONFIG=" + cluster.Kubeconfig}, cmd.Args...)
-		return cmd
-	}
+	cluster.OnLabNetwork(user)
 	return user
 }

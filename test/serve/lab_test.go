@@ -3,7 +3,6 @@ package serve_test
 import (
 	"net/http"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -98,7 +97,7 @@ func TestWholeLabANodeCrashes(t *testing.T) {
 	lab := testenv.KubernetesAlone(t)
 	user := onLab(t, lab)
 	kubelab := func(args ...string) {
-		if result := testenv.Capture(t, exec.Command(filepath.Join(testenv.Root(), "lab", "kubelab"), args...)); result.Code != 0 { //nolint:noctx // mending must outlast the test
+		if result := testenv.Capture(t, exec.Command(testenv.Kubelab(), args...)); result.Code != 0 { //nolint:noctx // mending must outlast the test
 			t.Error(result.Output())
 		}
 	}
