@@ -15,6 +15,8 @@ type Config struct {
 	SequentialUpload bool  `json:"sequential_upload,omitempty"`
 	Logs             Logs  `json:"logs,omitzero"`
 	Tools            Tools `json:"tools,omitzero"`
+	// DisableECC is nvidia_gpus.disable_ecc.
+	DisableECC bool `json:"disable_ecc,omitempty"`
 	// Clouds has an entry for each cloud whose section some source sets.
 	Clouds map[string]Cloud `json:"clouds,omitempty"`
 

@@ -84,6 +84,7 @@ func (s stack) merge() *Config {
 			InstallConda: all.top("provision", "install_conda").OptionalBool(),
 		},
 		SequentialUpload: all.top("data", "mount_cached", "sequential_upload").Bool(),
+		DisableECC:       all.top("nvidia_gpus", "disable_ecc").Bool(),
 		Logs:             s.logs(),
 		Tools: Tools{
 			Supply:        all.top("tools", "supply").OptionalBool(),

@@ -23,11 +23,13 @@ type Cloud struct {
 	SecurityGroup ByCluster `json:"security_group,omitempty"`
 	DiskEncrypted bool      `json:"disk_encrypted,omitempty"`
 	SSHUser       string    `json:"ssh_user,omitempty"`
+	UseSSM        bool      `json:"use_ssm,omitempty"`
 	// Runcmd holds a program and its arguments for each command to run at the first boot.
 	Runcmd [][]string `json:"runcmd,omitempty"`
 
 	ForceExternalIPs bool   `json:"force_external_ips,omitempty"`
 	GVNIC            bool   `json:"gvnic,omitempty"`
+	GPUDirect        bool   `json:"gpu_direct,omitempty"`
 	PlacementPolicy  string `json:"placement_policy,omitempty"`
 
 	ResourceGroup  string `json:"resource_group,omitempty"`
@@ -94,8 +96,10 @@ func cloudSettings(ls layers) Cloud {
 		SecurityGroup:    byCluster(ls.top("security_group_name")),
 		DiskEncrypted:    ls.top("disk_encrypted").Bool(),
 		SSHUser:          ls.top("ssh_user").Word(),
+		UseSSM:           ls.top("use_ssm").Bool(),
 		ForceExternalIPs: ls.top("force_enable_external_ips").Bool(),
 		GVNIC:            ls.top("enable_gvnic").Bool(),
+		GPUDirect:        ls.top("enable_gpu_direct").Bool(),
 		PlacementPolicy:  ls.top("placement_policy").Word(),
 		ResourceGroup:    ls.top("resource_group_vm").Word(),
 		StorageAccount:   ls.top("storage_account").Word(),
