@@ -23,12 +23,6 @@ func honouredSettings() []task.Setting {
 	}
 }
 
-// unhonouredConfig are the config keys that would bear on a launch on any
-// provider, and that aloft cannot act on.
-func unhonouredConfig() []string {
-	return []string{"nvidia_gpus"}
-}
-
 // checkSupport refuses, by name, what no provider can honour.
 func (m *Manager) checkSupport(t *task.Task) error {
 	var refused []string
@@ -42,16 +36,14 @@ func (m *Manager) checkSupport(t *task.Task) error {
 	} else if len(refused) > 0 {
 		return fmt.Errorf("this version of aloft cannot honour %s; remove it from the task", strings.Join(refused, ", "))
 	}
-	for _, key := range m.Config.Keys {
-		if under(key, unhonouredConfig()) {
-			return fmt.Errorf("this version of aloft cannot honour the config key %s; remove it, or point SKYPILOT_GLOBAL_CONFIG at a file without it", key)
-		}
-	}
 	return nil
 }
 
-// checkConfig refuses the keys of a provider's own section that it does not honour.
+// checkConfig refuses the keys that bear on a provider and that it does not honour.
 func (m *Manager) checkConfig(traits provider.Traits) error {
+	if key := "nvidia_gpus.disable_ecc"; m.Config.DisableECC && !under(key, traits.SharedConfigKeys) {
+		return fmt.Errorf("cannot honour the config key %s, as aloft does not own the machine that it would reboot; remove it", key)
+	}
 	for _, key := range m.Config.Keys {
 		if rest, own := strings.CutPrefix(key, traits.Name+"."); own && !under(rest, traits.ConfigKeys) {
 			return fmt.Errorf("cannot honour the config key %s; remove it", key)

@@ -45,6 +45,7 @@ func (c *cloud) Facts() vm.Facts {
 		},
 		ConfigKeys: []string{
 			"labels", "remote_identity", "vpc_name", "vpc_names", "subnet_names", "security_group_name", "disk_encrypted", "ssh_user", "post_provision_runcmd",
+			"use_ssm",
 		},
 		LocatorVars: []string{"AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"},
 		Notice: &wire.Notice{Says: `"action"`, Call: wire.HTTPCall{

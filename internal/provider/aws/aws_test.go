@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -38,6 +37,7 @@ func TestAgainstMoto(t *testing.T) {
 		"ContainerPowersOff":   containerPowersOff,
 		"KilledBeforeListed":   killedBeforeListed,
 		"ProxyAndLostState":    proxyAndLostState,
+		"SessionManager":       sessionManager,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -107,7 +107,7 @@ func requestsSayAllOfTask(t *testing.T, s vmtest.Subject, w *vmtest.World, p *pr
 		}
 	}
 	vmtest.Want(t, w.User.Run(s.Launch("dev", "--config", "aws.vpc_names=nowhere")...).Stderr, "no VPC named nowhere")
-	vmtest.Want(t, w.User.Run(s.Launch("dev", "--config", "aws.use_ssm=true")...).Stderr, "cannot honour the config key aws.use_ssm")
+	vmtest.Want(t, w.User.Run(s.Launch("dev", "--config", "aws.prioritize_reservations=true")...).Stderr, "cannot honour the config key aws.prioritize_reservations")
 	vmtest.Want(t, w.User.Run(s.Launch("dev", "--use-spot", "-i", "5")...).Stderr, "cannot stop", "--down")
 }
 
@@ -172,20 +172,12 @@ aws:
 	proxied, _ := os.ReadFile(w.User.Vars.ExpandHome("~/proxied"))
 	vmtest.Want(t, string(proxied), "ubuntu@192.0.2.")
 
-	lose := func(pattern string) {
-		files, _ := filepath.Glob(w.User.Vars.ExpandHome("~/.aloft/" + pattern))
-		for _, file := range files {
-			if err := os.Remove(file); err != nil {
-				t.Fatal(err)
-			}
-		}
-	}
-	lose("state.db*")
+	w.LoseState("state.db*")
 	w.User.Must("status", "--discover")
 	vmtest.Want(t, w.User.Must("exec", "Dev.1", "cat ~/file"), "kept")
 
-	lose("state.db*")
-	lose("login_seed")
+	w.LoseState("state.db*")
+	w.LoseState("login_seed")
 	vmtest.Want(t, w.User.Run("status", "--discover").Output(), "dev-1", "could not be regained")
 	if w.User.Must("down", "-y", "dev-1"); len(p.Leftovers()) > 0 {
 		t.Fatalf("left behind: %q", p.Leftovers())

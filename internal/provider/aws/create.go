@@ -32,16 +32,19 @@ const (
 const sharedProfile = "skypilot-v1"
 
 // Admit implements vm.Judge.
-func (c *cloud) Admit(req provider.Request, _ *provider.Offer) error {
+func (c *cloud) Admit(req provider.Request, offer *provider.Offer) error {
 	for key, value := range req.Resources.Labels {
 		if strings.HasPrefix(strings.ToLower(key), "aws:") || len(key) > 128 || len(value) > 256 {
 			return fmt.Errorf("the label %q is no valid tag: a key has at most 128 characters and does not start with aws:, and a value at most 256", key)
 		}
 	}
-	return nil
+	return c.admitSSM(offer)
 }
 
 func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) {
+	if err := checkSSMProfile(order); err != nil {
+		return nil, err
+	}
 	client, err := c.ec2(ctx, order.Ref.Region)
 	if err != nil {
 		return nil, err
@@ -85,6 +88,9 @@ func tags(order vm.Order, name string) []types.Tag {
 	labels := map[string]string{"Name": name}
 	maps.Copy(labels, order.Labels)
 	delete(labels, machineTag)
+	if delete(labels, ssmTag); usesSSM(order.Ref.Place) {
+		labels[ssmTag] = "true"
+	}
 	var all []types.Tag
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
 		all = append(all, types.Tag{Key: &key, Value: new(labels[key])})

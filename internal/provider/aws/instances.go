@@ -67,6 +67,9 @@ func describe(instance *types.Instance) vm.Machine {
 			types.InstanceStateNameShuttingDown: vm.Deleting, types.InstanceStateNameTerminated: vm.Gone,
 		}[state],
 	}
+	if tagOf(instance.Tags, ssmTag) != "" {
+		m.Within = withinSSM
+	}
 	if m.State <= vm.Running {
 		return m
 	}

@@ -127,7 +127,10 @@ func securityGroup(ctx context.Context, client *ec2.Client, order vm.Order, vpc 
 	}
 	fromItself := types.IpPermission{IpProtocol: new("-1"), UserIdGroupPairs: []types.UserIdGroupPair{{GroupId: &group}}}
 	rules := []types.IpPermission{fromItself}
-	for _, open := range append([]task.PortRange{{First: 22, Last: 22}}, ports...) {
+	if !usesSSM(order.Ref.Place) {
+		ports = append([]task.PortRange{{First: 22, Last: 22}}, ports...)
+	}
+	for _, open := range ports {
 		rules = append(rules, types.IpPermission{
 			IpProtocol: new("tcp"), FromPort: new(int32(open.First)), ToPort: new(int32(open.Last)), IpRanges: []types.IpRange{{CidrIp: new("0.0.0.0/0")}},
 		})

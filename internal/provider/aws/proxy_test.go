@@ -180,6 +180,7 @@ func (p *proxy) follow(action, region string, form url.Values, body string) stri
 			group: form.Get("NetworkInterface.1.SecurityGroupId.1"), spot: form.Get("InstanceMarketOptions.MarketType") == "spot",
 		}
 		i.name, i.terminates, p.instances[i.id] = tagIn(form, "aloft-machine"), i.spot, i
+		p.world.User.Write("~/instances/"+i.id, i.PrivateIP()) // for the stand-in for Session Manager
 	case "StartInstances":
 		target.On()
 	case "StopInstances":

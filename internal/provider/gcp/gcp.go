@@ -51,7 +51,7 @@ func (c *cloud) Facts() vm.Facts {
 			task.SettingZone, task.SettingSpot, task.SettingDiskTier, task.SettingPorts, task.SettingMachineImage, task.SettingLabels, task.SettingAcceleratorArgs,
 			task.SettingNetworkTier,
 		},
-		ConfigKeys:  []string{"labels", "remote_identity", "vpc_name", "subnet_names", "force_enable_external_ips", "enable_gvnic", "placement_policy"},
+		ConfigKeys:  []string{"labels", "remote_identity", "vpc_name", "subnet_names", "force_enable_external_ips", "enable_gvnic", "enable_gpu_direct", "placement_policy"},
 		LocatorVars: []string{"GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG"},
 		Notice:      &wire.Notice{Call: c.metadata("instance/preempted"), Says: "TRUE"},
 	}

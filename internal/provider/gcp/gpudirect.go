@@ -40,7 +40,7 @@ func gpuDirectOf(order vm.Order) gpuDirect {
 func (c *cloud) Outfit(order vm.Order) vm.Outfit { return gpuDirectOf(order).Outfit }
 
 func (c *cloud) admitGPUDirect(req provider.Request, offer *provider.Offer) error {
-	setting := vm.FastNetworkSetting(req)
+	setting := vm.FastNetworkSetting(req, c.env.Config.Cloud(name))
 	if setting == "" {
 		return nil
 	}
@@ -49,6 +49,8 @@ func (c *cloud) admitGPUDirect(req provider.Request, offer *provider.Offer) erro
 		return fmt.Errorf("cannot honour %s on %s; only %s have GPUDirect", setting, offer.InstanceType, strings.Join(slices.Sorted(maps.Keys(gpuDirects())), ", "))
 	case direct.onCOS && req.Resources.Image.Container == "":
 		return fmt.Errorf("cannot honour %s on %s without a container, as %s needs Container-Optimized OS; set image_id to docker:IMAGE", setting, offer.InstanceType, direct.Name)
+	case direct.onCOS && c.env.Config.DisableECC:
+		return fmt.Errorf("cannot honour nvidia_gpus.disable_ecc with %s, whose image has no driver when it boots; remove one", direct.Name)
 	default:
 		offer.Notes = append(offer.Notes, strings.TrimSpace(fmt.Sprintf("For %s the cluster gets %d VPC networks of its own. %s", direct.Name, len(direct.networks), direct.note)))
 		return nil

@@ -84,7 +84,7 @@ func TestRDMAMachinesGetTheirNetworksAndLeaveNone(t *testing.T) {
 	w, api := subject().Setup(t)
 	f := api.(*fake)
 	w.Programs = map[string]string{"sudo": recorder}
-	vmtest.Want(t, w.User.Must(subject().Launch("dev", "--gpus", "H200:8", "--network-tier", "best", "--num-nodes", "2")...), "2 VPC networks", "set_nccl_env.sh")
+	vmtest.Want(t, w.User.Must(subject().Launch("dev", "--gpus", "H200:8", "--config", "gcp.enable_gpu_direct=true", "--num-nodes", "2")...), "2 VPC networks", "set_nccl_env.sh")
 	f.with(func() {
 		want := append([]string{"GVNIC 8896 . true"}, slices.Repeat([]string{"MRDMA 8896 us-central1-a-vpc-roce false"}, 8)...)
 		if got := f.interfacesOf(f.creates[0]); !slices.Equal(got, want) || len(f.networks()) != 2 {
@@ -147,7 +147,8 @@ func TestGPUDirectThatCannotBeHad(t *testing.T) {
 	for flags, says := range map[string]string{
 		"--gpus L4":        "cannot honour network_tier: best on g2-standard-4",
 		"--gpus tpu-v6e-1": "cannot honour network_tier: best on TPU-VM",
-		"--gpus H100:8":    "set image_id to docker:IMAGE",
+		"--gpus H100:8 --image-id docker:trainer --config nvidia_gpus.disable_ecc=true": "cannot honour nvidia_gpus.disable_ecc with GPUDirect-TCPX",
+		"--gpus H100:8": "set image_id to docker:IMAGE",
 		"--gpus H100-MEGA:8 --image-id docker:trainer": "Quota 'NETWORKS' exceeded",
 		"--gpus H200:8": "setting up GPUDirect RDMA failed: sudo: not on a test host",
 	} {

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -191,12 +190,7 @@ func TestAQueuedRequestWithoutARecordIsDiscovered(t *testing.T) {
 	launch, _ := q.begin()
 	q.advanceOnceSeen("WAITING_FOR_RESOURCES")
 	_, _ = launch.Process.Kill(), launch.Wait()
-	records, _ := filepath.Glob(q.User.Vars.ExpandHome("~/.aloft/state.db*"))
-	for _, file := range records {
-		if err := os.Remove(file); err != nil {
-			t.Fatal(err)
-		}
-	}
+	q.LoseState("state.db*")
 	vmtest.Want(t, q.User.Run("status", "--discover").Output(), "pod")
 	q.User.Must("down", "-y", "pod")
 	q.wantNothingLeft()

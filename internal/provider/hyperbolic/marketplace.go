@@ -20,7 +20,11 @@ const instancesPath = "/v1/marketplace/instances"
 type marketplace struct{ *rest.API }
 
 // Facts takes every row for the marketplace's, as newer lists have no others.
-func (marketplace) Facts() vm.Facts { return facts(func(string) string { return marketplaceRegion }) }
+func (marketplace) Facts() vm.Facts {
+	f := facts(func(string) string { return marketplaceRegion })
+	f.NoReboot = true
+	return f
+}
 
 // Account differs from the other API's, which does not list these machines.
 func (c marketplace) Account(ctx context.Context) (vm.Account, error) {

@@ -110,6 +110,8 @@ func (p *Provider) knock(ctx context.Context, ref provider.Ref, n *provider.Node
 			return nil
 		case errors.Is(err, errHostKey):
 			return &provider.Error{Reach: provider.TheRequest, Err: err}
+		case isRefusal(err):
+			return err
 		case time.Since(start) > sshTimeout:
 			// The cause is nearly always the network between here and there, which no other zone would mend.
 			return provider.Errorf(provider.ThisProvider, "it ran, but could not be logged in to for %s: %w; check firewalls, use_internal_ips and ssh_proxy_command", sshTimeout, err)

@@ -54,6 +54,8 @@ type Facts struct {
 	ListsEverywhere bool
 	// OneNode means that its machines cannot reach each other.
 	OneNode bool
+	// NoReboot means that its machines may be containers on another's host.
+	NoReboot bool
 	// FixedDisk means that the instance type decides the size of the disk.
 	FixedDisk bool
 	// BilledStopped means that stopping saves nothing.
@@ -117,6 +119,19 @@ type Outfit struct {
 	Script string
 	// RunOptions are for the node's container, if it has one.
 	RunOptions []string
+}
+
+// Tunneler is a cloud with its own way to a machine's SSH server.
+type Tunneler interface {
+	// Tunnel returns nil for a cluster that is reached as usual.
+	Tunnel(ref provider.Ref, n provider.Node) (*Tunnel, error)
+}
+
+// Tunnel is a program on this machine whose standard input and output lead to an SSH server.
+type Tunnel struct {
+	Command []string
+	// Explain adds the fix to a failed login. It returns a *provider.Error if waiting will not help.
+	Explain func(error) error
 }
 
 // Witness is a cloud that keeps each cluster's public key in the account. An account that has

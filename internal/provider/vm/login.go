@@ -117,14 +117,29 @@ func (p *Provider) login(ctx context.Context, ref provider.Ref, n provider.Node)
 	if l := p.logins.take(n); l != nil {
 		return l, nil
 	}
+	tunnel, err := p.tunnel(ref, n)
+	if err != nil {
+		return nil, err
+	}
+	l, err := p.connect(ctx, ref, n, tunnel)
+	if err != nil && tunnel != nil {
+		return nil, tunnel.Explain(err)
+	}
+	return l, err
+}
+
+func (p *Provider) connect(ctx context.Context, ref provider.Ref, n provider.Node, tunnel *Tunnel) (*login, error) {
 	signer, err := p.signer(ctx, ref)
 	if err != nil {
 		return nil, err
 	}
 	timeout := sshnode.ConnectTimeout(p.env)
+	if tunnel != nil {
+		timeout = max(timeout, tunnelTimeout)
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("%s did not answer within %s", addressOf(n), timeout))
 	defer cancel()
-	transport, err := p.transport(ctx, ref, n.Login)
+	transport, err := p.transport(ctx, ref, n.Login, tunnel)
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/catalog"
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/sshnode"
 	"github.com/aloft-run/aloft/internal/task"
@@ -20,14 +21,29 @@ type placement struct {
 	Arch        string `json:"arch"`
 	Generation  string `json:"generation,omitempty"`
 	FastNetwork bool   `json:"fast_network,omitempty"`
+	DisableECC  bool   `json:"disable_ecc,omitempty"`
 }
 
 // FastNetworkSetting names the setting that asks for the best network between machines, or is "" if none does.
-func FastNetworkSetting(req provider.Request) string {
-	if req.Resources.NetworkTier == "best" {
+func FastNetworkSetting(req provider.Request, settings config.Cloud) string {
+	switch {
+	case req.Resources.NetworkTier == "best":
 		return "network_tier: best"
+	case settings.GPUDirect:
+		return "gcp.enable_gpu_direct"
 	}
 	return ""
+}
+
+// NodeSettings implements provider.Shaper.
+func (p *Provider) NodeSettings(provider.Place) map[string]string {
+	set, settings, own := map[string]string{}, p.settings(), p.facts().Name+"."
+	for key, isOn := range map[string]bool{own + "use_ssm": settings.UseSSM, own + "enable_gpu_direct": settings.GPUDirect, eccKey: p.env.Config.DisableECC} {
+		if isOn {
+			set[key] = "true"
+		}
+	}
+	return set
 }
 
 // Offers implements provider.Provider. It asks the price list and, as a rule, not the cloud.
@@ -53,7 +69,7 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) ([]provider
 			BilledStopped: facts.BilledStopped, Notes: slices.Clip(notes),
 		}
 		offer.Placement, _ = json.Marshal(placement{ // plain structs always encode
-			Arch: m.Arch, Generation: m.Generation, FastNetwork: FastNetworkSetting(req) != "",
+			Arch: m.Arch, Generation: m.Generation, FastNetwork: FastNetworkSetting(req, p.settings()) != "", DisableECC: p.disablesECC(m.Accelerator),
 		})
 		if err := p.admit(req, &offer); err != nil {
 			refusals = append(refusals, provider.Refusal{Place: offer.Place, Reason: err.Error()})
@@ -94,6 +110,8 @@ func (p *Provider) checkRequest(req provider.Request) error {
 		return p.notSetUp()
 	case !p.settings().May("compute"):
 		return fmt.Errorf("%s.capabilities does not list compute", facts.Name)
+	case facts.NoReboot && p.env.Config.DisableECC:
+		return fmt.Errorf("cannot honour %s, as its machines cannot be rebooted; remove it", eccKey)
 	case facts.OneNode && req.NumNodes > 1:
 		return fmt.Errorf("cannot honour num_nodes: %d, as its machines cannot reach each other", req.NumNodes)
 	case req.Autostop != nil && !req.Autostop.Off && p.canEndItself() != nil:

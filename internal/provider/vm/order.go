@@ -24,6 +24,8 @@ type Order struct {
 	Generation string
 	// FastNetwork means that the cluster was launched with the best network that its machines can have.
 	FastNetwork bool
+	// DisableECC means that it was launched with nvidia_gpus.disable_ecc, and has such GPUs.
+	DisableECC bool
 	// PublicKey is a line of authorized_keys. Each cluster has its own.
 	PublicKey string
 	// Labels are the config's, the task's, and those that name the cluster and its owner.
@@ -73,7 +75,7 @@ func (p *Provider) order(ctx context.Context, spec provider.Spec) (Order, error)
 	_ = json.Unmarshal(spec.Offer.Placement, &placed) // a discovered cluster may have none
 	want := spec.Request.Resources
 	order := Order{
-		Spec: spec, Settings: p.settings(), Arch: cmp.Or(placed.Arch, "amd64"), Generation: placed.Generation, FastNetwork: placed.FastNetwork,
+		Spec: spec, Settings: p.settings(), Arch: cmp.Or(placed.Arch, "amd64"), Generation: placed.Generation, FastNetwork: placed.FastNetwork, DisableECC: placed.DisableECC,
 		PublicKey: keyLine(signer.PublicKey()),
 		DiskGB:    cmp.Or(want.DiskGB, task.DefaultDiskGB), Image: imageIn(want.Image.Machine, spec.Ref.Region),
 		Labels: map[string]string{UserLabel: labelValue(spec.Ref.OwnerName)},

@@ -53,7 +53,7 @@ func (p *Provider) Traits() provider.Traits {
 	return provider.Traits{
 		Name: facts.Name, Title: facts.Title, LocatorVars: facts.LocatorVars, ListingLag: listingLag,
 		ConfigKeys:       append([]string{"ssh_proxy_command", "use_internal_ips", "capabilities"}, facts.ConfigKeys...),
-		SharedConfigKeys: []string{"docker"},
+		SharedConfigKeys: []string{"docker", eccKey},
 	}
 }
 

@@ -58,7 +58,7 @@ func lastLine(output string) string {
 
 // failedStep marks a script's own failure as one that another machine would have too.
 func failedStep(step string, err error) error {
-	if hasExited(err) {
+	if hasExited(err) || errors.Is(err, errECCStays) {
 		return &wire.HostFailure{Message: fmt.Sprintf("%s failed: %v", step, err)}
 	}
 	return fmt.Errorf("%s: %w", step, err)
@@ -81,6 +81,11 @@ func (p *Provider) setUp(ctx context.Context, order Order, n provider.Node, even
 		// Exit code 2 stands for warnings.
 		if _, err := run(ctx, `cloud-init status --wait >/dev/null || [ $? = 2 ]`); err != nil {
 			return failedStep("post_provision_runcmd", err)
+		}
+	}
+	if order.DisableECC {
+		if err := disableECC(ctx, run, func() { p.logins.forget(n) }, events); err != nil {
+			return failedStep(eccKey, err)
 		}
 	}
 	if outfit := p.outfit(order); outfit.Script != "" {

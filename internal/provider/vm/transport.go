@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/remote"
+	"github.com/aloft-run/aloft/internal/shellquote"
 )
 
 // proxyCommand returns false for a region that a map of them leaves out.
@@ -29,7 +31,20 @@ func (p *Provider) proxyCommand(region string) (string, bool) {
 // plainWord is what a cloud may put into a proxy command.
 var plainWord = regexp.MustCompile(`^[\w:][\w.:-]*$`)
 
-func (p *Provider) transport(ctx context.Context, ref provider.Ref, to provider.Login) (net.Conn, error) {
+// tunnelTimeout is the least that a login through a tunnel is given, as opening one takes seconds.
+const tunnelTimeout = time.Minute
+
+func (p *Provider) tunnel(ref provider.Ref, n provider.Node) (*Tunnel, error) {
+	if tunneler, ok := p.cloud.(Tunneler); ok {
+		return tunneler.Tunnel(ref, n)
+	}
+	return nil, nil
+}
+
+func (p *Provider) transport(ctx context.Context, ref provider.Ref, to provider.Login, tunnel *Tunnel) (net.Conn, error) {
+	if tunnel != nil {
+		return remote.Attach(ctx, p.shellHere(filepath.Base(tunnel.Command[0])), "exec "+shellquote.Join(tunnel.Command...)), nil
+	}
 	if !plainWord.MatchString(to.Host) || !plainWord.MatchString(to.User) {
 		return nil, fmt.Errorf("%q is no address to log in to; `aloft status -r` looks it up again", to.User+"@"+to.Host)
 	}
@@ -39,22 +54,24 @@ func (p *Provider) transport(ctx context.Context, ref provider.Ref, to provider.
 		return p.env.DialContext(ctx, "tcp", net.JoinHostPort(to.Host, port))
 	}
 	command = strings.NewReplacer("%%", "%", "%h", to.Host, "%n", to.Host, "%p", port, "%r", to.User).Replace(command)
-	return remote.Attach(ctx, p.runHere, command), nil
+	return remote.Attach(ctx, p.shellHere("ssh_proxy_command"), command), nil
 }
 
-// runHere is a remote.Shell on this machine.
-func (p *Provider) runHere(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) error {
-	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", script)
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = p.env.Vars.List(), stdout, stderr, time.Second
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C must leave it to carry the clean-up
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	input, err := cmd.StdinPipe()
-	if err != nil {
-		return err
+// shellHere is a shell on this machine, whose errors begin with a name.
+func (p *Provider) shellHere(name string) remote.Shell {
+	return func(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) error {
+		cmd := exec.CommandContext(ctx, "/bin/sh", "-c", script)
+		cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = p.env.Vars.List(), stdout, stderr, time.Second
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C must leave it to carry the clean-up
+		cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+		input, err := cmd.StdinPipe()
+		if err != nil {
+			return err
+		}
+		go feed(input, stdin)
+		if err := cmd.Run(); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		return nil
 	}
-	go feed(input, stdin)
-	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("ssh_proxy_command: %w", err)
-	}
-	return nil
 }

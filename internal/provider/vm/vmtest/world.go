@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -81,6 +82,17 @@ func (w *World) SetDown(down bool) { w.down.Store(down) }
 
 // LoseReply lets the next request that fits take effect, and answers it with 504.
 func (w *World) LoseReply(fits func(*http.Request) bool) { w.loseReply.Store(&fits) }
+
+// LoseState deletes the files of the user's state folder that match a pattern.
+func (w *World) LoseState(pattern string) {
+	w.t.Helper()
+	files, _ := filepath.Glob(filepath.Join(w.User.Vars.StateDir(), pattern))
+	for _, file := range files {
+		if err := os.Remove(file); err != nil {
+			w.t.Fatal(err)
+		}
+	}
+}
 
 // Env is the user as a provider inside the test's process sees them. It can dial only the world's network.
 func (w *World) Env(settings *config.Config) provider.Env {
@@ -154,6 +166,14 @@ func (m *VM) On() {
 		m.host.PowerOn()
 		m.lease()
 	}
+}
+
+// Reboot keeps the machine's addresses, and runs a script as root before the public one answers again.
+func (m *VM) Reboot(script string) {
+	m.world.mu.Lock()
+	defer m.world.mu.Unlock()
+	m.host.Reboot()
+	m.host.Must(script + "\nip address add " + m.public + "/24 dev eth0")
 }
 
 // WantsOff reports whether something on the machine has run poweroff.

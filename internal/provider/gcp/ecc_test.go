@@ -1,0 +1,60 @@
+package gcp_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
+	"github.com/aloft-run/aloft/internal/testenv"
+)
+
+// fakeSMI has ECC on until the test, which does the rebooting, says otherwise.
+const fakeSMI = `#!/bin/sh
+case $1 in
+--query-gpu=ecc.mode.current) cat /var/tmp/ecc 2>/dev/null || echo Enabled ;;
+*) echo 0, NVIDIA L4 ;;
+esac
+`
+
+func TestECCIsOffBeforeTheFirstJob(t *testing.T) {
+	t.Parallel()
+	w, api := subject().Setup(t)
+	f := api.(*fake)
+	launch := subject().Launch("dev", "--gpus", "L4", w.User.Write("task.yaml", `
+config: {nvidia_gpus: {disable_ecc: true}}
+run: echo ECC is $(nvidia-smi --query-gpu=ecc.mode.current)`))
+
+	w.Programs = map[string]string{"nvidia-smi": fakeSMI}
+	if vmtest.Want(t, w.User.Run(launch...).Stderr, "nvidia_gpus.disable_ecc failed: sudo: not on a test host"); len(f.Leftovers()) > 0 {
+		t.Fatalf("left behind: %q", f.Leftovers())
+	}
+
+	w.Programs["sudo"] = recorder
+	var output strings.Builder
+	cmd := w.User.Command(launch...)
+	cmd.Stdout, cmd.Stderr = &output, &output
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	var host *vmtest.VM
+	testenv.Eventually(t, 2*time.Minute, func() error {
+		if f.with(func() { host = f.booted[len(f.booted)-1] }); !strings.Contains(host.Read("ran"), "reboot") {
+			return errors.New("no reboot has been asked for")
+		}
+		return nil
+	})
+	host.Reboot("echo Disabled >/var/tmp/ecc")
+	if err := cmd.Wait(); err != nil {
+		t.Fatalf("%v:\n%s", err, &output)
+	}
+	vmtest.Want(t, output.String(), "ECC is Disabled")
+
+	w.User.Must(launch...)
+	if ran := host.Read("ran"); ran != "sudo -n nvidia-smi --ecc-config=0\nsudo -n reboot\n" {
+		t.Errorf("after two launches, the machine has run:\n%s", ran)
+	}
+	vmtest.Want(t, w.User.Run("launch", "-y", "--infra", "local", "--config", "nvidia_gpus.disable_ecc=true", "true").Stderr, "cannot honour the config key nvidia_gpus.disable_ecc")
+	w.User.Must("down", "-y", "dev")
+}
