@@ -22,13 +22,6 @@ const asRoot = `sudo=; [ "$(id -u)" = 0 ] || sudo="sudo -n"
 apt="$sudo env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300"
 `
 
-// provideDocker leaves the login able to use docker from its next session on, and prints if it had to change that.
-const provideDocker = `docker version >/dev/null 2>&1 && exit
-if ! command -v docker >/dev/null; then
-  { $apt update && $apt install -y docker.io; } >&2 || exit
-fi
-$sudo systemctl start docker >&2 && $sudo usermod -aG docker "$(id -un)" && echo changed`
-
 // runner runs a script on one machine, and returns what it printed. An error has the last line of its complaints.
 type runner func(ctx context.Context, script string) (string, error)
 
@@ -98,11 +91,5 @@ func (p *Provider) setUp(ctx context.Context, order Order, n provider.Node, even
 		return nil
 	}
 	events.Progressf("preparing docker")
-	changed, err := run(ctx, provideDocker)
-	if err != nil {
-		return fmt.Errorf("installing docker: %w", err)
-	} else if changed != "" {
-		p.logins.forget(n)
-	}
-	return nil
+	return p.prepareDocker(ctx, run, order, n)
 }
