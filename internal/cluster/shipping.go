@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/credentials"
 	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/node"
@@ -26,7 +27,7 @@ const maxLogLabels = 50
 func (m *Manager) logStore(ctx context.Context, t *task.Task, withheld func(cloud string) bool) (s wire.Shipping, err error) {
 	logs, sources := m.Config.Logs, m.sources(jobEnv(t))
 	switch {
-	case logs.Store == "" && slices.ContainsFunc(m.Config.Keys, func(key string) bool { return under(key, []string{"logs"}) }):
+	case logs.Store == "" && slices.ContainsFunc(m.Config.Keys, func(key string) bool { return config.Under(key, "logs") }):
 		return s, errors.New("the config has a logs section without logs.store; set that to aws, gcp or otlp")
 	case logs.Store == "":
 		return s, nil

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/task"
 )
@@ -31,7 +32,9 @@ func (m *Manager) checkSupport(t *task.Task) error {
 			refused = append(refused, string(setting))
 		}
 	}
-	if slices.Contains(refused, string(task.SettingEventCallback)) {
+	if slices.ContainsFunc(t.Resources, func(r task.Resources) bool { return r.Priority != 0 }) {
+		return errors.New("resources.priority puts managed jobs in order; remove it, or use `aloft jobs launch`")
+	} else if slices.Contains(refused, string(task.SettingEventCallback)) {
 		return errors.New("event_callback is for managed jobs; remove it from the task, or use `aloft jobs launch`")
 	} else if len(refused) > 0 {
 		return fmt.Errorf("this version of aloft cannot honour %s; remove it from the task", strings.Join(refused, ", "))
@@ -41,26 +44,21 @@ func (m *Manager) checkSupport(t *task.Task) error {
 
 // checkConfig refuses the keys that bear on a provider and that it does not honour.
 func (m *Manager) checkConfig(traits provider.Traits) error {
-	if key := "nvidia_gpus.disable_ecc"; m.Config.DisableECC && !under(key, traits.SharedConfigKeys) {
+	if key := "nvidia_gpus.disable_ecc"; m.Config.DisableECC && !config.Under(key, traits.SharedConfigKeys...) {
 		return fmt.Errorf("cannot honour the config key %s, as aloft does not own the machine that it would reboot; remove it", key)
 	}
 	for _, key := range m.Config.Keys {
-		if rest, own := strings.CutPrefix(key, traits.Name+"."); own && !under(rest, traits.ConfigKeys) {
+		if rest, own := strings.CutPrefix(key, traits.Name+"."); own && !config.Under(rest, traits.ConfigKeys...) {
 			return fmt.Errorf("cannot honour the config key %s; remove it", key)
 		}
 	}
 	return nil
 }
 
-// under reports whether a dotted key is one of the given keys or lies below one.
-func under(key string, parents []string) bool {
-	return slices.ContainsFunc(parents, func(parent string) bool { return key == parent || strings.HasPrefix(key, parent+".") })
-}
-
 // inapplicable names what a task's own config section sets for other infrastructure than a provider.
 func inapplicable(t *task.Task, traits provider.Traits) []string {
 	keys := slices.DeleteFunc(slices.Clone(t.Config.Keys), func(key string) bool {
-		return under(key, append([]string{traits.Name, "hooks"}, traits.SharedConfigKeys...))
+		return config.Under(key, append([]string{traits.Name, "hooks"}, traits.SharedConfigKeys...)...)
 	})
 	if len(keys) == 0 {
 		return nil

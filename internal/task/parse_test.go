@@ -174,7 +174,6 @@ func TestEveryOptionalPartIsASetting(t *testing.T) {
 		"resources: {accelerator_args: {tpu_vm: no}}": SettingAcceleratorArgs,
 		"resources: {local_disk: nvme}":               SettingLocalDisk,
 		"resources: {volumes: [{path: /a}]}":          SettingDisks,
-		"resources: {priority: -5}":                   SettingPriority,
 		"resources: {priority_class: high}":           SettingPriorityClass,
 		"resources: {job_recovery: failover}":         "resources.job_recovery",
 		"service: {}":                                 "service",

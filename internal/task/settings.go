@@ -23,7 +23,6 @@ const (
 	SettingAcceleratorArgs     Setting = "resources.accelerator_args"
 	SettingLocalDisk           Setting = "resources.local_disk"
 	SettingDisks               Setting = "resources.volumes"
-	SettingPriority            Setting = "resources.priority"
 	SettingPriorityClass       Setting = "resources.priority_class"
 )
 
@@ -58,7 +57,6 @@ func (r Resources) Settings() []Setting {
 	used.add(SettingAcceleratorArgs, r.AcceleratorArgs != AcceleratorArgs{})
 	used.add(SettingLocalDisk, r.LocalDisk != LocalDisk{})
 	used.add(SettingDisks, len(r.Disks) > 0)
-	used.add(SettingPriority, r.Priority != 0)
 	used.add(SettingPriorityClass, r.PriorityClass != "")
 	return used
 }
