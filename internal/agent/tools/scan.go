@@ -15,11 +15,12 @@ import (
 
 // The tools that are not simply a conda package of the same name.
 const (
-	conda  = "conda"
-	python = "python"
-	pip    = "pip"
-	sudo   = "sudo"
-	ray    = "ray-templates"
+	conda   = "conda"
+	python  = "python"
+	python3 = "python3"
+	pip     = "pip"
+	sudo    = "sudo"
+	ray     = "ray-templates"
 )
 
 const (
@@ -31,13 +32,11 @@ const (
 // toolOf returns the tool that provides a command.
 func toolOf(command string) string {
 	switch command {
-	case "python", "python3":
-		return python
 	case "pip", "pip3":
 		return pip
 	case "uv", "uvx":
 		return "uv"
-	case conda, sudo, "git", "curl", "wget", "rsync":
+	case conda, python, python3, sudo, "git", "curl", "wget", "rsync":
 		return command
 	}
 	return ""
@@ -98,12 +97,12 @@ func (s *scanner) scan(script string) {
 
 func (s *scanner) command(name string, args []string) {
 	s.need(toolOf(name))
-	if toolOf(name) == python && len(args) > 1 && args[0] == "-m" && args[1] == pip {
+	if (name == python || name == python3) && len(args) > 1 && args[0] == "-m" && args[1] == pip {
 		s.need(pip)
 	}
 	if slices.Contains([]string{"apt", "apt-get", "yum", "dnf", "apk", "zypper"}, name) {
 		for _, arg := range args {
-			if tool := toolOf(arg); tool != python { // python3 brings no `python`
+			if tool := toolOf(arg); tool != python { // few distributions have a package of that name
 				s.provided = append(s.provided, tool)
 			}
 		}
@@ -116,7 +115,7 @@ func (s *scanner) command(name string, args []string) {
 		case strings.Contains(word, "miniconda3/"):
 			s.need(conda)
 		case strings.HasSuffix(word, "bin/activate"):
-			s.provided = append(s.provided, python, pip)
+			s.provided = append(s.provided, python, python3, pip)
 		case path.Ext(word) == ".sh" || word == name && strings.HasPrefix(word, "./"):
 			s.follow(word)
 		}
@@ -140,6 +139,8 @@ func (s *scanner) follow(name string) {
 	text, _ := io.ReadAll(io.LimitReader(opened, maxScanned))
 	first, _, _ := strings.Cut(string(text), "\n")
 	switch isScript := strings.HasPrefix(first, "#!"); {
+	case isScript && strings.Contains(first, python3):
+		s.need(python3)
 	case isScript && strings.Contains(first, python):
 		s.need(python)
 	case isScript || path.Ext(name) == ".sh":

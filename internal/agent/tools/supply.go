@@ -151,7 +151,7 @@ func (n Node) supply(ctx context.Context, tool string) error {
 		return nil
 	case tool == conda:
 		return n.supplyConda(ctx)
-	case tool == python, tool == pip:
+	case tool == python, tool == python3, tool == pip:
 		n.say("this node has no Python; installing 3.10 and pip in ~/miniconda3")
 		return n.installBase(ctx)
 	}
