@@ -171,9 +171,7 @@ func beside(pid string, folder *os.File, work func(point string) error) error {
 	if machines, err := os.Stat("/proc/1/ns/mnt"); err == nil && os.SameFile(own, machines) {
 		return errors.New("only containers are served")
 	}
-	result := make(chan error)
-	go func() {
-		runtime.LockOSThread() // and never unlocked, so that the thread ends with this goroutine
+	return onDisposableThread(func() error {
 		err := unix.Unshare(unix.CLONE_FS)
 		if err == nil && namespace != nil {
 			err = os.NewSyscallError("setns", unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS))
@@ -184,7 +182,22 @@ func beside(pid string, folder *os.File, work func(point string) error) error {
 		if err == nil {
 			err = work(fmt.Sprint(folder.Fd()))
 		}
-		result <- err
+		return err
+	})
+}
+
+// onDisposableThread runs work on a thread that ends with it. Go never ends
+// the main thread, which would hold a container's mounts for as long as the helper runs.
+func onDisposableThread(work func() error) error {
+	result := make(chan error)
+	go func() {
+		runtime.LockOSThread() // a thread that is left locked ends with its goroutine
+		if unix.Gettid() == os.Getpid() {
+			defer runtime.UnlockOSThread()
+			result <- onDisposableThread(work)
+			return
+		}
+		result <- work()
 	}()
 	return <-result
 }
