@@ -51,6 +51,19 @@ func postJSON[T any](url string, value T) request {
 	return request{http.MethodPost, url, map[string]string{"Content-Type": "application/json"}, body}
 }
 
+// withoutKeys masks a request's credentials in an answer that quotes them.
+func (r request) withoutKeys(answer string) string {
+	const shortestKey = 8 // which spares the names of schemes, such as Bearer
+	for name, value := range r.headers {
+		for word := range strings.FieldsSeq(value) {
+			if len(word) >= shortestKey && name != "Content-Type" && name != "X-Amz-Target" {
+				answer = strings.ReplaceAll(answer, word, "***")
+			}
+		}
+	}
+	return answer
+}
+
 // refusal is an answer other than success.
 type refusal struct{ host, status, body string }
 
@@ -80,7 +93,7 @@ func (c client) do(ctx context.Context, r request) ([]byte, error) {
 	defer res.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(res.Body, maxAnswer))
 	if res.StatusCode/100 != 2 {
-		return nil, &refusal{req.URL.Host, res.Status, string(body)}
+		return nil, &refusal{req.URL.Host, res.Status, r.withoutKeys(string(body))}
 	}
 	return body, err
 }

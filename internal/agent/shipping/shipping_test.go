@@ -120,3 +120,14 @@ func TestNodesOwnIdentities(t *testing.T) {
 		}
 	}
 }
+
+func TestARefusalQuotesNoKey(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		http.Error(w, "unknown: "+r.Header.Get("Authorization"), http.StatusUnauthorized)
+	}))
+	defer server.Close()
+	err := otlp{server.Client, server.URL, map[string]string{"Authorization": "Bearer a-private-token"}}.send(t.Context(), batch{})
+	if err == nil || !strings.HasSuffix(err.Error(), "unknown: Bearer ***") {
+		t.Errorf("got %v", err)
+	}
+}
