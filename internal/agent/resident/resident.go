@@ -80,15 +80,22 @@ func (k *Keeper) Set(ctx context.Context, spec wire.Resident) (wire.None, error)
 	if reflect.DeepEqual(spec, k.spec()) {
 		return wire.None{}, nil
 	}
+	// Stopped first, or an agent that died in between would leave the old program running as the new.
+	k.stopLocked(context.WithoutCancel(ctx))
 	if err := errors.Join(os.MkdirAll(k.Dir, 0o700), atomicfile.WriteJSON(k.specFile(), spec)); err != nil {
 		return wire.None{}, fmt.Errorf("saving the resident: %w", err)
 	}
-	k.Stop(context.WithoutCancel(ctx))
 	return wire.None{}, nil
 }
 
 // Stop ends the program, which a Run that goes on starts again.
 func (k *Keeper) Stop(ctx context.Context) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.stopLocked(ctx)
+}
+
+func (k *Keeper) stopLocked(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, stopGrace)
 	defer cancel()
 	process := k.process()
@@ -126,7 +133,7 @@ func (k *Keeper) runOnce(ctx context.Context) (rests bool) {
 	if outlast(ctx, k.process()); ctx.Err() != nil { // an earlier agent may have left it running
 		return false
 	}
-	cmd, err := k.start()
+	cmd, err := k.start(ctx)
 	if err != nil {
 		slog.Error("starting the resident", "error", err)
 		return false
@@ -135,9 +142,12 @@ func (k *Keeper) runOnce(ctx context.Context) (rests bool) {
 	return cmd.ProcessState.ExitCode() == wire.ResidentRests
 }
 
-func (k *Keeper) start() (*exec.Cmd, error) {
+func (k *Keeper) start(ctx context.Context) (*exec.Cmd, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	if err := ctx.Err(); err != nil { // the last Stop may be over, and nothing else would end it
+		return nil, err
+	}
 	if info, err := os.Stat(k.logFile()); err == nil && info.Size() > maxLogBytes {
 		_ = os.Rename(k.logFile(), k.logFile()+".old") // or else it grows on
 	}

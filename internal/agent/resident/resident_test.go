@@ -60,3 +60,16 @@ func TestResident(t *testing.T) {
 	set("b", rest)
 	await("a a b b", 0)
 }
+
+func TestNothingStartsAfterTheLastStop(t *testing.T) {
+	k := &Keeper{Dir: t.TempDir()}
+	ctx, cancel := context.WithCancel(t.Context())
+	if _, err := k.Set(ctx, wire.Resident{Command: []string{"true"}}); err != nil {
+		t.Fatal(err)
+	}
+	cancel()
+	k.Stop(t.Context())
+	if _, err := k.start(ctx); !errors.Is(err, context.Canceled) || k.process().PID != 0 {
+		t.Errorf("process %d started: %v", k.process().PID, err)
+	}
+}
