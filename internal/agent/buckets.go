@@ -33,6 +33,22 @@ func (n *node) attachBucket(ctx context.Context, bucket wire.Bucket, stream io.R
 	return wire.None{}, err
 }
 
+// ensureMounts brings back the node's own mounts, and makes those of the head's that it lacks, as a new worker does.
+func (n *node) ensureMounts(ctx context.Context, heads []wire.Bucket) error {
+	if err := n.mounts.Restore(ctx); err != nil {
+		return err
+	}
+	for _, bucket := range heads {
+		if n.mounts.Has(n.login.Resolve(bucket.Destination)) {
+			continue
+		}
+		if err := n.attachHere(ctx, bucket, nil); err != nil {
+			return fmt.Errorf("mounting %s at %s, as on the head: %w", bucket.Remote.URI, bucket.Destination, err)
+		}
+	}
+	return nil
+}
+
 func (n *node) attachHere(ctx context.Context, bucket wire.Bucket, events event.Sink) error {
 	path := n.login.Resolve(bucket.Destination)
 	if _, err := n.destination(wire.PushRequest{Destination: filepath.Dir(path)}); err != nil {

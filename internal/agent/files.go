@@ -8,11 +8,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/aloft-run/aloft/internal/filesync"
 	"github.com/aloft-run/aloft/internal/gitrepo"
@@ -21,7 +19,7 @@ import (
 
 // push receives files, and on the head passes them on to the workers.
 func (n *node) push(ctx context.Context, req wire.PushRequest, stream io.ReadWriter) (wire.PushResult, error) {
-	defer releaseMemory()
+	defer n.releaseMemory()
 	destination, err := n.destination(req)
 	if err != nil {
 		return wire.PushResult{}, err
@@ -112,14 +110,10 @@ func (n *node) advise(err error) error {
 }
 
 func (n *node) pull(ctx context.Context, req wire.PullRequest, stream io.ReadWriter) (wire.None, error) {
-	defer releaseMemory()
+	defer n.releaseMemory()
 	source := n.login.Resolve(req.Source)
 	if _, err := os.Stat(source); errors.Is(err, fs.ErrNotExist) {
 		return wire.None{}, wire.Errorf(wire.NoSuchFile, "%s does not exist on the node", source)
 	}
 	return wire.None{}, filesync.Send(ctx, stream, filesync.Local(source), nil)
 }
-
-// releaseMemory gives a transfer's listing and buffers back to the node's jobs,
-// without delaying the reply. An idle process would take minutes over it.
-func releaseMemory() { time.AfterFunc(time.Second, debug.FreeOSMemory) }

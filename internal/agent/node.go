@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"path/filepath"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -38,6 +39,7 @@ type node struct {
 	mounts   *mounts.Keeper
 	shipper  *shipping.Shipper
 	resident *resident.Keeper
+	tidy     *time.Timer
 
 	mu     sync.Mutex
 	roster wire.Roster
@@ -56,6 +58,7 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 		return nil, err
 	}
 	n := &node{dir: dir, identity: identity, login: shell.NewLogin(home, dir, func() wire.Tools { return toolSettings(dir) }), workers: peers.NewPool(identity.Keys)}
+	n.tidy = time.AfterFunc(time.Second, debug.FreeOSMemory)
 	n.procs = proc.NewTable(dir.Path("procs"), n.login, []string{dir.Binary(), "shim"})
 	n.mounts = &mounts.Keeper{Dir: dir, Rclone: n.rclone, IsBusy: n.procs.IsBusy}
 	go n.mounts.Watch(ctx)
@@ -78,6 +81,9 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 
 func (n *node) isHead() bool { return n.identity.Index == 0 }
 
+// releaseMemory soon gives the memory of a burst of work back to the node's jobs. Go would keep it for minutes.
+func (n *node) releaseMemory() { n.tidy.Reset(time.Second) }
+
 // ownRunner runs scripts on this node, which is always in reach.
 type ownRunner struct {
 	*proc.Table
@@ -90,10 +96,21 @@ func (r ownRunner) Start(ctx context.Context, spec wire.ProcSpec) (int, error) {
 
 func (ownRunner) Reach(context.Context) error { return nil }
 
+// workerRunner tells a worker, with each script, which buckets that expects.
+type workerRunner struct {
+	queue.Runner
+	mounts *mounts.Keeper
+}
+
+func (r workerRunner) Start(ctx context.Context, spec wire.ProcSpec) (int, error) {
+	spec.Buckets = r.mounts.Buckets()
+	return r.Runner.Start(ctx, spec)
+}
+
 // startStep starts a job's script once the node's buckets are mounted. Before that, its writes would land on the node's disk.
 func (n *node) startStep(ctx context.Context, spec wire.ProcSpec) (int, error) {
 	if started, _ := n.procs.State(spec.ID); !started {
-		if err := n.mounts.Restore(ctx); err != nil {
+		if err := n.ensureMounts(ctx, spec.Buckets); err != nil {
 			return 0, err
 		}
 	}
@@ -108,7 +125,7 @@ func (n *node) runner(index int) queue.Runner {
 	if index == 0 {
 		return ownRunner{n.procs, n}
 	}
-	return peers.Runner{Pool: n.workers, Index: index}
+	return workerRunner{peers.Runner{Pool: n.workers, Index: index}, n.mounts}
 }
 
 func (n *node) calls() wire.Mux {

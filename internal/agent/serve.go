@@ -10,7 +10,6 @@ import (
 	"net"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"slices"
 	"syscall"
 	"time"
@@ -46,8 +45,6 @@ func serve(ctx context.Context, dir nodedir.Dir) error {
 	if err != nil {
 		return err
 	}
-	// Go would keep the memory of a burst of work for minutes.
-	tidy := time.AfterFunc(time.Second, debug.FreeOSMemory)
 	go func() {
 		for {
 			transport, err := listener.Accept()
@@ -60,7 +57,7 @@ func serve(ctx context.Context, dir nodedir.Dir) error {
 			}
 			go func() {
 				n.serveConn(ctx, transport, config)
-				tidy.Reset(time.Second)
+				n.releaseMemory()
 			}()
 		}
 	}()

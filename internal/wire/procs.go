@@ -40,6 +40,8 @@ type ProcSpec struct {
 	// JobName and Rank label the output, if it is shipped.
 	JobName string `json:"job_name,omitempty"`
 	Rank    int    `json:"rank,omitempty"`
+	// Buckets are the head's mounts. A worker that lacks one mounts it before it starts the script.
+	Buckets []Bucket `json:"buckets,omitempty"`
 }
 
 // FollowProcRequest is the request of FollowProc.

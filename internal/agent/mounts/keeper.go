@@ -70,6 +70,21 @@ func (k *Keeper) at(path string) *mount {
 	return nil
 }
 
+// Has reports whether the node keeps a mount at a path.
+func (k *Keeper) Has(path string) bool {
+	k.mu.Lock() // a mount that is being made has a record before it is up
+	defer k.mu.Unlock()
+	return k.at(path) != nil
+}
+
+// Buckets lists what the node keeps mounted, each after any that it is inside.
+func (k *Keeper) Buckets() (buckets []wire.Bucket) {
+	for _, m := range load(k.Dir) {
+		buckets = append(buckets, m.Bucket)
+	}
+	return buckets
+}
+
 // Release unmounts whatever is at a path, unless that would lose anything.
 func (k *Keeper) Release(ctx context.Context, path string) error {
 	k.mu.Lock()

@@ -1,0 +1,50 @@
+package agent
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/aloft-run/aloft/internal/agent/mounts"
+	"github.com/aloft-run/aloft/internal/agent/nodedir"
+	"github.com/aloft-run/aloft/internal/agent/proc"
+	"github.com/aloft-run/aloft/internal/agent/queue"
+	"github.com/aloft-run/aloft/internal/agent/shell"
+	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/rclone"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// directRunner is a worker with no network before it.
+type directRunner struct {
+	queue.Runner
+	worker *node
+}
+
+func (r directRunner) Start(ctx context.Context, spec wire.ProcSpec) (int, error) {
+	return r.worker.startStep(ctx, spec)
+}
+
+func TestANewWorkerRunsNothingWithoutTheHeadsMounts(t *testing.T) {
+	head := &mounts.Keeper{Dir: nodedir.Dir(t.TempDir())}
+	record := head.Dir.Path("mounts", "one", "mount.json")
+	if err := os.MkdirAll(filepath.Dir(record), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	if err := atomicfile.WriteJSON(record, wire.Bucket{Remote: rclone.Remote{URI: "s3://results", Path: "results"}, Destination: "~/out", Mode: wire.Mount}); err != nil {
+		t.Fatal(err)
+	}
+	dir := nodedir.Dir(t.TempDir())
+	worker := &node{dir: dir, login: shell.Login{Home: t.TempDir()}, mounts: &mounts.Keeper{Dir: dir}, foundRclone: rclone.Program{Path: "false"}}
+	worker.procs = proc.NewTable(dir.Path("procs"), worker.login, []string{"false"})
+
+	_, err := workerRunner{directRunner{worker: worker}, head}.Start(t.Context(), wire.ProcSpec{ID: wire.ProcID{Job: 1, Step: "run"}, Script: "true"})
+	if err == nil || !strings.HasPrefix(err.Error(), "mounting s3://results at ~/out") {
+		t.Errorf("got %v", err)
+	}
+	if _, err := os.Stat(dir.Path("procs", "1-run")); err == nil {
+		t.Error("the script was started")
+	}
+}
