@@ -95,3 +95,27 @@ func TestKilledServer(t *testing.T) {
 	}
 	v.finish()
 }
+
+// TestKilledClientKeepsItsSecret ends a launch at points spread over its length.
+func TestKilledClientKeepsItsSecret(t *testing.T) {
+	v, random := newVictim(t), rand.New(rand.NewPCG(7, 8))
+	start := time.Now()
+	v.expect(launch("timed", "true"), 0)
+	length := time.Since(start)
+
+	const rounds = 4
+	for round := range rounds {
+		var output strings.Builder
+		cmd := v.Command(launch(fmt.Sprint("c", round), "true")...)
+		cmd.Stdout, cmd.Stderr = &output, &output
+		if err := cmd.Start(); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(time.Duration((float64(round) + random.Float64()) / rounds * float64(length)))
+		if _, _ = cmd.Process.Kill(), cmd.Wait(); strings.Contains(output.String(), secret) {
+			t.Errorf("round %d printed the secret:\n%s", round, &output)
+		}
+	}
+	v.expect([]string{"status", "--refresh"}, 0, "timed")
+	v.finish()
+}
