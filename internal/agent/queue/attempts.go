@@ -56,11 +56,15 @@ func (q *Queue) Revoke(_ context.Context, a wire.Attempt) (wire.None, error) {
 	known := q.epochs[a.Series] > a.Epoch
 	q.supersedeLocked(a)
 	q.scheduleLocked()
-	if known {
+	if !known {
+		q.revoked, q.revokedUnsaved = append(q.revoked, a), true
+	}
+	if !q.revokedUnsaved {
 		return wire.None{}, nil
 	}
-	q.revoked = append(q.revoked, a)
-	return wire.None{}, atomicfile.WriteJSON(q.revokedFile(), q.revoked)
+	err := atomicfile.WriteJSON(q.revokedFile(), q.revoked)
+	q.revokedUnsaved = err != nil
+	return wire.None{}, err
 }
 
 // Outcome describes the latest attempt if it is over, and is otherwise nil.

@@ -51,7 +51,9 @@ type Queue struct {
 	// epochs holds the lowest epoch that each series of attempts may still start.
 	epochs  map[string]int
 	revoked []wire.Attempt
-	changed wake.Signal
+	// revokedUnsaved means that the disk lacks some of revoked.
+	revokedUnsaved bool
+	changed        wake.Signal
 	// spawn starts a job's driver, under the context that Open was given.
 	spawn func(*job)
 }
