@@ -3,8 +3,6 @@ package api
 import (
 	"context"
 	"errors"
-	"runtime"
-	"runtime/debug"
 	"slices"
 	"time"
 
@@ -30,7 +28,7 @@ func (s *Service) Daemons() []Daemon {
 		{Name: "prune", Exclusive: true, Run: every(10*time.Minute, s.prune)},
 		{Name: "refresh", Exclusive: true, Run: every(time.Minute, s.refreshStale)},
 		s.jobsDaemon(),
-		{Name: "memory", Run: every(2*time.Second, s.paceCollector)},
+		{Name: "memory", Run: s.paceCollector},
 		{Name: "prune-jobs", Exclusive: true, Run: atOnce(every(10*time.Minute, s.pruneJobs), s.pruneJobs)},
 	}
 }
@@ -54,20 +52,6 @@ func every(period time.Duration, work func(context.Context) error) func(context.
 		}
 		return nil
 	}
-}
-
-// paceCollector has garbage collected sooner while thousands of connections are
-// held. Go would otherwise let the heap grow by as much again as all their stacks.
-func (s *Service) paceCollector(context.Context) error {
-	const crowd, usual, sooner = 5000, 100, 20
-	switch {
-	case s.hosting.Vars["GOGC"] != "":
-	case runtime.NumGoroutine() > crowd:
-		debug.SetGCPercent(sooner)
-	default:
-		debug.SetGCPercent(usual)
-	}
-	return nil
 }
 
 func (s *Service) prune(ctx context.Context) error {
