@@ -72,7 +72,8 @@ func TestRecoveryOnKubernetes(t *testing.T) {
 	l.awaitLog(sum, "attempt 3 has begun")
 	l.killController()
 	l.Kubectl("delete", "pod", l.pod("sum-", "head", ".metadata.name"))
-	l.has(l.finish(sum, 0), `saved on notice.*Attempt 1 [^\n]*delet.*saved on notice.*Attempt 2 [^\n]*evicted.*Attempt 3 .*\) sum 10$`)
+	l.has(l.finish(sum, 0), `saved on notice.*Attempt 1 [^\n]*delet.*saved on notice.*Attempt 2 [^\n]*evicted.*Attempt 3 .*\) sum 10$`,
+		"A node was lost: ", "!ERROR", "!FAILED")
 }
 
 func TestGroupsAndOutcomesWithLeastPrivilege(t *testing.T) {

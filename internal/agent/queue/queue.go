@@ -205,7 +205,9 @@ func (q *Queue) releaseLocked(j *job, result outcome) {
 	}
 	if j.log != nil {
 		closing := fmt.Sprintf("Job finished (status: %s).", j.Status)
-		if j.Reason != "" {
+		if j.Disrupted && j.Spec.Attempt.Series != "" { // its controller recovers it
+			closing = "A node was lost: " + j.Reason
+		} else if j.Reason != "" {
 			closing = fmt.Sprintf("ERROR: Job %d failed: %s\n%s", j.ID, j.Reason, closing)
 		}
 		j.log.Once(sourceFinished, closing)
