@@ -18,6 +18,23 @@ func Write(path string, data []byte, mode fs.FileMode) error {
 	return Copy(path, bytes.NewReader(data), mode)
 }
 
+// WriteDurably is Write for a file that cannot be made again, and so must outlast a loss of power.
+func WriteDurably(path string, data []byte, mode fs.FileMode) error {
+	if err := Write(path, data, mode); err != nil {
+		return err
+	}
+	for _, name := range []string{path, filepath.Dir(path)} {
+		file, err := os.Open(name)
+		if err == nil {
+			err = errors.Join(file.Sync(), file.Close())
+		}
+		if err != nil && name == path { // some file systems cannot sync a folder
+			return fmt.Errorf("writing %s: %w", path, err)
+		}
+	}
+	return nil
+}
+
 // Copy replaces the file at path with all that r holds.
 func Copy(path string, r io.Reader, mode fs.FileMode) error {
 	temp, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")

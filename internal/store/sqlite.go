@@ -115,5 +115,5 @@ func keptKey(o Options) (string, error) {
 		return strings.TrimSpace(string(text)), nil
 	}
 	key := rand.Text() + rand.Text()
-	return key, atomicfile.Write(path, []byte(key+"\n"), 0o600)
+	return key, atomicfile.WriteDurably(path, []byte(key+"\n"), 0o600)
 }
