@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/aloft-run/aloft/internal/duplex"
 	"github.com/aloft-run/aloft/internal/sshentry"
 	"github.com/aloft-run/aloft/internal/terminal"
 )
@@ -69,7 +70,7 @@ func (a *app) sshProxyCommand() *cobra.Command {
 			// SSH has no use for a half-closed transport, so either end ends both.
 			ended := make(chan struct{}, 2)
 			pass := func(to io.Writer, from io.Reader) {
-				_, _ = io.Copy(to, from)
+				_ = duplex.Copy(to, from)
 				ended <- struct{}{}
 			}
 			go pass(stream, a.console.In)

@@ -3,7 +3,9 @@
 package environ
 
 import (
+	"cmp"
 	"maps"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -70,4 +72,14 @@ func (v Vars) ExpandHome(path string) string {
 		return filepath.Join(v.Home(), path[1:])
 	}
 	return path
+}
+
+// LookPath returns the path of a program, or "". It searches this PATH, which need not be the process's.
+func (v Vars) LookPath(program string) string {
+	for _, folder := range filepath.SplitList(cmp.Or(v["PATH"], "/usr/bin")) {
+		if path, err := exec.LookPath(filepath.Join(folder, program)); err == nil && filepath.IsAbs(folder) {
+			return path
+		}
+	}
+	return ""
 }

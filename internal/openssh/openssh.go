@@ -4,7 +4,6 @@ package openssh
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -54,9 +53,8 @@ type Client struct {
 // New works out how ssh will reach the target, without connecting to it.
 func New(ctx context.Context, target Target, vars environ.Vars, connectTimeout time.Duration) (*Client, error) {
 	c := &Client{target: target, vars: vars.With(environ.Vars{"SSH_ASKPASS_REQUIRE": "never"})}
-	var err error
-	if c.program, err = findProgram(vars); err != nil {
-		return nil, err
+	if c.program = vars.LookPath("ssh"); c.program == "" {
+		return nil, errors.New("there is no ssh on PATH; install the OpenSSH client")
 	}
 	// ssh looks in the account's home folder, whatever HOME says.
 	if account, err := user.Current(); err != nil || account.HomeDir != vars.Home() {
@@ -118,15 +116,6 @@ func exists(path string) bool {
 }
 
 func isSet(value string) bool { return value != "" && value != "none" }
-
-func findProgram(vars environ.Vars) (string, error) {
-	for _, dir := range filepath.SplitList(cmp.Or(vars["PATH"], "/usr/bin")) {
-		if path, err := exec.LookPath(filepath.Join(dir, "ssh")); err == nil && filepath.IsAbs(path) {
-			return path, nil
-		}
-	}
-	return "", errors.New("there is no ssh on PATH; install the OpenSSH client")
-}
 
 // resolve asks ssh for the target's settings, and whether a Host block other than * gave any.
 func (c *Client) resolve(ctx context.Context) (settings map[string]string, hasEntry bool, err error) {

@@ -3,8 +3,6 @@ package aws
 import (
 	"errors"
 	"fmt"
-	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -46,24 +44,14 @@ func checkSSMProfile(order vm.Order) error {
 
 // findCLI returns the path of AWS's own command, if that has the plugin with which it opens sessions.
 func (c *cloud) findCLI() (string, error) {
-	cli := c.lookPath("aws")
+	cli := c.env.Vars.LookPath("aws")
 	switch {
 	case cli == "":
 		return "", provider.Errorf(provider.ThisProvider, "aws.use_ssm needs the `aws` command, which is not on PATH; install the AWS CLI")
-	case c.lookPath("session-manager-plugin") == "":
+	case c.env.Vars.LookPath("session-manager-plugin") == "":
 		return "", provider.Errorf(provider.ThisProvider, "aws.use_ssm needs session-manager-plugin, which is not on PATH; install the Session Manager plugin for the AWS CLI")
 	}
 	return cli, nil
-}
-
-// lookPath searches the caller's PATH, which need not be the process's.
-func (c *cloud) lookPath(program string) string {
-	for _, folder := range filepath.SplitList(c.env.Vars["PATH"]) {
-		if path, err := exec.LookPath(filepath.Join(folder, program)); err == nil && filepath.IsAbs(folder) {
-			return path
-		}
-	}
-	return ""
 }
 
 // Tunnel implements vm.Tunneler.
