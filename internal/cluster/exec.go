@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -27,6 +28,9 @@ func (m *Manager) Exec(ctx context.Context, l Launch, events event.Sink) (*wire.
 	c, err := m.running(ctx, l.Name, events)
 	if err != nil {
 		return nil, err
+	}
+	if c.Request.MountsLost {
+		return nil, fmt.Errorf("the head of %s was replaced and has no mounted buckets, so a job would write to its disk instead; run `aloft launch -c %[1]s` with the task again", c.Name)
 	}
 	resources, err := fitting(c, &t, execFit)
 	if err != nil {

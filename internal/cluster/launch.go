@@ -123,6 +123,7 @@ func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events
 	if err := m.attachBuckets(ctx, c, l.buckets, events); err != nil {
 		return nil, err
 	}
+	c.Request.MountsLost = false
 	if err := m.shipLogs(ctx, c, l.Task, events); err != nil {
 		return nil, err
 	}

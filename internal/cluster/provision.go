@@ -155,7 +155,10 @@ func (m *Manager) repair(ctx context.Context, c *store.Cluster, t *task.Task, re
 	if err := m.startAgents(ctx, c, before.Nodes, events); err != nil {
 		return errors.Join(err, m.setStatus(ctx, c, store.Init, err.Error()))
 	}
-	if !slices.EqualFunc(before.Nodes, c.Nodes, func(a, b provider.Node) bool { return a.Instance == b.Instance }) {
+	if !slices.EqualFunc(before.Nodes, c.Nodes, isSameNode) {
+		if head, ok := findNode(before.Nodes, 0); c.Request.FUSE && (!ok || !isSameNode(head, c.Nodes[0])) {
+			c.Request.MountsLost = true
+		}
 		// New nodes have had no setup, and must not go without autodown if the rest of the launch fails.
 		c.ConfigHash = ""
 		if err := m.applyPolicy(ctx, c, c.Request.Autostop, c.Request.Hooks); err != nil {
@@ -202,6 +205,8 @@ func (m *Manager) ensure(ctx context.Context, c *store.Cluster, t *task.Task, re
 		return errors.Join(m.Store.UpdateCluster(ctx, c), m.Store.StartUsage(ctx, c, time.Now()))
 	})
 }
+
+func isSameNode(a, b provider.Node) bool { return a.Instance == b.Instance }
 
 func registryLogin(t *task.Task) *provider.RegistryLogin {
 	env := jobEnv(t)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -115,12 +116,12 @@ func (m *Manager) Start(ctx context.Context, name string, how Start, events even
 		if restored != nil && restored.IdleMinutes == 0 { // it would stop again at once
 			restored = nil
 		}
-		before := c.ConfigHash
+		before := slices.Clone(c.Nodes)
 		if err := m.restart(ctx, c, t, c.Request, how.RetryUntilUp, events); err != nil {
 			return err
 		}
-		if replaced := c.ConfigHash != before; replaced && (len(c.Request.Buckets) > 0 || c.Request.ShipsLogs) {
-			events.Warnf("New nodes have no buckets and ship no logs, as aloft keeps no keys; run `aloft launch -c %s` with the task again.", name)
+		if !slices.EqualFunc(before, c.Nodes, isSameNode) && (len(c.Request.Buckets) > 0 || c.Request.ShipsLogs) {
+			events.Warnf("New nodes lack copied buckets and ship no logs, as aloft keeps no keys; run `aloft launch -c %s` with the task again.", name)
 		}
 		return m.applyPolicy(ctx, c, autostopOf(t, restored), c.Request.Hooks)
 	})

@@ -139,6 +139,8 @@ type Request struct {
 	// Buckets are the URIs of those that the nodes are given. FUSE means that some are mounted.
 	Buckets []string `json:"buckets,omitempty"`
 	FUSE    bool     `json:"fuse,omitempty"`
+	// MountsLost means that a new head knows nothing of the mounts, until a launch makes them again.
+	MountsLost bool `json:"mounts_lost,omitempty"`
 	// ShipsLogs means that the nodes have been given a log store.
 	ShipsLogs bool `json:"ships_logs,omitempty"`
 	// Controller is set if aloft's own server is to run there.
