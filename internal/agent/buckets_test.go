@@ -12,8 +12,8 @@ import (
 	"github.com/aloft-run/aloft/internal/agent/proc"
 	"github.com/aloft-run/aloft/internal/agent/queue"
 	"github.com/aloft-run/aloft/internal/agent/shell"
-	"github.com/aloft-run/aloft/internal/atomicfile"
-	"github.com/aloft-run/aloft/internal/rclone"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
+	"github.com/aloft-run/aloft/internal/tool/rclone"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

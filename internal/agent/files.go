@@ -13,7 +13,7 @@ import (
 	"sync"
 
 	"github.com/aloft-run/aloft/internal/filesync"
-	"github.com/aloft-run/aloft/internal/gitrepo"
+	"github.com/aloft-run/aloft/internal/filesync/gitrepo"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

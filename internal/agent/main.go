@@ -17,7 +17,7 @@ import (
 	"github.com/aloft-run/aloft/internal/agent/peerssh"
 	"github.com/aloft-run/aloft/internal/agent/proc"
 	"github.com/aloft-run/aloft/internal/agent/supervise"
-	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

@@ -19,8 +19,8 @@ import (
 	"github.com/aloft-run/aloft/internal/agent/resident"
 	"github.com/aloft-run/aloft/internal/agent/shell"
 	"github.com/aloft-run/aloft/internal/agent/shipping"
-	"github.com/aloft-run/aloft/internal/atomicfile"
-	"github.com/aloft-run/aloft/internal/rclone"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
+	"github.com/aloft-run/aloft/internal/tool/rclone"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/aloft-run/aloft/internal/agent/hosting"
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
 	"github.com/aloft-run/aloft/internal/agent/supervise"
-	"github.com/aloft-run/aloft/internal/duplex"
+	"github.com/aloft-run/aloft/internal/base/duplex"
 )
 
 // relay joins its standard input and output to the agent's port.

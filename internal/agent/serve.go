@@ -20,7 +20,7 @@ import (
 	"github.com/aloft-run/aloft/internal/agent/proctree"
 	"github.com/aloft-run/aloft/internal/agent/sshd"
 	"github.com/aloft-run/aloft/internal/agent/supervise"
-	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

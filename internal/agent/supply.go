@@ -7,7 +7,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
 	"github.com/aloft-run/aloft/internal/agent/tools"
-	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

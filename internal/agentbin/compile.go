@@ -14,8 +14,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/atomicfile"
-	"github.com/aloft-run/aloft/internal/filelock"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/filelock"
 )
 
 const compileTimeout = 10 * time.Minute

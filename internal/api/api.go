@@ -8,13 +8,13 @@ import (
 	"path/filepath"
 	"sync"
 
+	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/config"
-	"github.com/aloft-run/aloft/internal/environ"
 	"github.com/aloft-run/aloft/internal/jobs"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
-	"github.com/aloft-run/aloft/internal/wake"
 )
 
 // Service runs operations in this process. It opens its state on first use.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/config"
-	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/provider"
 )
 

@@ -7,7 +7,7 @@ import (
 	"runtime/metrics"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/base/wake"
 )
 
 // paceCollector suits Go's garbage collector to what the server is doing, unless GOGC is set.

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/store"
-	"github.com/aloft-run/aloft/internal/wake"
 )
 
 // Daemon is work that goes on for as long as a server does.

@@ -3,8 +3,8 @@ package api
 import (
 	"context"
 
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/config"
-	"github.com/aloft-run/aloft/internal/event"
 )
 
 // ExternalLinks lists the kinds of address that the dashboard picks out of logs.

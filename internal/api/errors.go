@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/snapshot"
 	"github.com/aloft-run/aloft/internal/wire"
-	"github.com/aloft-run/aloft/internal/yamlfile"
 )
 
 // Code classifies an Error.

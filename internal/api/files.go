@@ -4,10 +4,10 @@ import (
 	"context"
 	"os"
 
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/cluster"
-	"github.com/aloft-run/aloft/internal/environ"
 	"github.com/aloft-run/aloft/internal/filesync"
-	"github.com/aloft-run/aloft/internal/gitrepo"
+	"github.com/aloft-run/aloft/internal/filesync/gitrepo"
 	"github.com/aloft-run/aloft/internal/task"
 )
 

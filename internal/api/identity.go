@@ -5,9 +5,9 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/config"
-	"github.com/aloft-run/aloft/internal/event"
 )
 
 // Identity is the caller, as operations know them.

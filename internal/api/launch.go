@@ -3,8 +3,8 @@ package api
 import (
 	"context"
 
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cluster"
-	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/plan"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/task"

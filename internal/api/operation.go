@@ -5,7 +5,7 @@ import (
 	"io"
 	"reflect"
 
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/store"
 )
 

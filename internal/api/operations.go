@@ -4,8 +4,8 @@ import (
 	"context"
 	"io"
 
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/config"
-	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/snapshot"
 	"github.com/aloft-run/aloft/internal/task"
 )

@@ -7,9 +7,9 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/aloft-run/aloft/internal/adminpolicy"
+	"github.com/aloft-run/aloft/internal/api/adminpolicy"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 	"github.com/aloft-run/aloft/internal/task"
-	"github.com/aloft-run/aloft/internal/yamlfile"
 )
 
 // policyAction is what an admin policy is told is being done.

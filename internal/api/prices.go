@@ -8,10 +8,10 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/aloft-run/aloft/internal/accelerator"
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
+	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/provider"
-	"github.com/aloft-run/aloft/internal/yamlfile"
 )
 
 // GPUPrices is what the clouds charge for accelerators.

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/store"
-	"github.com/aloft-run/aloft/internal/wake"
 )
 
 // DownServicesRequest names services, or pools, to remove.

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/serve"
 	"github.com/aloft-run/aloft/internal/store"
-	"github.com/aloft-run/aloft/internal/wake"
 )
 
 // ServiceLogsRequest picks the log of a replica, or else that of the balancer or the controller.

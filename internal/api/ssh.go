@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cluster"
-	"github.com/aloft-run/aloft/internal/environ"
-	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/node"
 	"github.com/aloft-run/aloft/internal/sshentry"
 	"github.com/aloft-run/aloft/internal/store"

@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cluster"
-	"github.com/aloft-run/aloft/internal/event"
 )
 
 // StopRequest names clusters to stop. Purge does not apply.

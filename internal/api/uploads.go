@@ -6,7 +6,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/filesync"
 	"github.com/aloft-run/aloft/internal/snapshot"
 	"github.com/aloft-run/aloft/internal/task"

@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/base/wake"
 )
 
 const (

@@ -15,8 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/sessioncookie"
-	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/base/sessioncookie"
+	"github.com/aloft-run/aloft/internal/base/wake"
 )
 
 // Policy is how a replica is picked.

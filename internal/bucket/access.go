@@ -12,8 +12,8 @@ import (
 
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/credentials"
-	"github.com/aloft-run/aloft/internal/rclone"
 	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/tool/rclone"
 )
 
 // Access is a bucket, with the credentials that were found for it.

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/credentials"
-	"github.com/aloft-run/aloft/internal/environ"
-	"github.com/aloft-run/aloft/internal/rclone"
+	"github.com/aloft-run/aloft/internal/tool/rclone"
 )
 
 var validAccount = regexp.MustCompile(`^[a-z0-9]{3,24}$`)

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/credentials"
-	"github.com/aloft-run/aloft/internal/rclone"
+	"github.com/aloft-run/aloft/internal/tool/rclone"
 )
 
 func (f Finder) google(at location) (Access, error) {

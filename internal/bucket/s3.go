@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/aloft-run/aloft/internal/credentials"
-	"github.com/aloft-run/aloft/internal/rclone"
+	"github.com/aloft-run/aloft/internal/tool/rclone"
 )
 
 // s3Vendor is what differs among the stores that speak S3.

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/filesync"
-	"github.com/aloft-run/aloft/internal/rclone"
+	"github.com/aloft-run/aloft/internal/tool/rclone"
 )
 
 // Upload sends the files of a source that the bucket lacks, or that have changed, and returns how many that was. It deletes nothing.

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/task"
 )
 

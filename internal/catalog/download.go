@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/aloft-run/aloft/internal/outbound"
+	"github.com/aloft-run/aloft/internal/catalog/outbound"
 )
 
 const mirrorVar = "ALOFT_CATALOG_URL"

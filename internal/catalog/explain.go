@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aloft-run/aloft/internal/accelerator"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
+	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/task"
-	"github.com/aloft-run/aloft/internal/yamlfile"
 )
 
 // mostSuggested keeps a reason to one line.

@@ -10,7 +10,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/aloft-run/aloft/internal/accelerator"
+	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/task"
 )
 

@@ -16,10 +16,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/server/client"
 	"github.com/aloft-run/aloft/internal/server/protocol"
-	"github.com/aloft-run/aloft/internal/ui"
-	"github.com/aloft-run/aloft/internal/wake"
 )
 
 const browserWait = 10 * time.Minute

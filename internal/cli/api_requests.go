@@ -15,9 +15,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/server"
-	"github.com/aloft-run/aloft/internal/ui"
-	"github.com/aloft-run/aloft/internal/wake"
 )
 
 // requestJSON has SkyPilot's field names.

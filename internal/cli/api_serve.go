@@ -12,12 +12,12 @@ import (
 	"strconv"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/server"
 	"github.com/aloft-run/aloft/internal/server/client"
 	"github.com/aloft-run/aloft/internal/server/dashboard"
 	"github.com/aloft-run/aloft/internal/task"
-	"github.com/aloft-run/aloft/internal/yamlfile"
 )
 
 func (a *app) serve(ctx context.Context, o *apiStartOptions) error {

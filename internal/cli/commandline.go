@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aloft-run/aloft/internal/shellquote"
+	"github.com/aloft-run/aloft/internal/base/shellquote"
 	"github.com/aloft-run/aloft/internal/task"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
-	"github.com/aloft-run/aloft/internal/dotfile"
+	"github.com/aloft-run/aloft/internal/base/dotfile"
 )
 
 const anyNumber = math.MaxInt

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/server/client"
-	"github.com/aloft-run/aloft/internal/ui"
 )
 
 // placedController is a controller on a cluster of its own, as one command reaches it.

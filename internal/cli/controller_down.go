@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/api"
-	"github.com/aloft-run/aloft/internal/ui"
+	"github.com/aloft-run/aloft/internal/cli/ui"
 )
 
 func kindOfController(name string) api.ControllerKind {

@@ -6,7 +6,7 @@ import (
 	"net"
 
 	"github.com/aloft-run/aloft/internal/api"
-	"github.com/aloft-run/aloft/internal/duplex"
+	"github.com/aloft-run/aloft/internal/base/duplex"
 )
 
 // openControllerPage shows a page of a controller's own dashboard, through a port on loopback, until ctx ends.

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/testenv/golden"
-	"github.com/aloft-run/aloft/internal/ui"
 )
 
 func newRoot() *cobra.Command {

@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
+	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/config"
-	"github.com/aloft-run/aloft/internal/ui"
-	"github.com/aloft-run/aloft/internal/yamlfile"
 )
 
 // nodesShown is how many machines `gpus list` shows without --verbose.

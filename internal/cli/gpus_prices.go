@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aloft-run/aloft/internal/accelerator"
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/cli/ui"
+	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/task"
-	"github.com/aloft-run/aloft/internal/ui"
 )
 
 // unreadLists says in one line which clouds have no prices, as being offline is the same news for all.

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
-	"github.com/aloft-run/aloft/internal/ui"
+	"github.com/aloft-run/aloft/internal/cli/ui"
 )
 
 // bareStatus is the value of -s by itself, which is SkyPilot's older spelling of --skip-finished.

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
-	"github.com/aloft-run/aloft/internal/event"
-	"github.com/aloft-run/aloft/internal/ui"
+	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/cli/ui"
 )
 
 // followTail is how many earlier lines a followed log starts with, unless --tail says.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/aloft-run/aloft/internal/ui"
+	"github.com/aloft-run/aloft/internal/cli/ui"
 )
 
 // outputFlag adds -o, and returns a function that reports whether it asked for JSON.

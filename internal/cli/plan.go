@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/task"
-	"github.com/aloft-run/aloft/internal/ui"
 )
 
 func (a *app) printPlan(plan api.Plan, dryRun bool) {

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
-	"github.com/aloft-run/aloft/internal/duplex"
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/duplex"
+	"github.com/aloft-run/aloft/internal/base/event"
 )
 
 func (a *app) portForwardCommand() *cobra.Command {

@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
+	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/task"
-	"github.com/aloft-run/aloft/internal/ui"
-	"github.com/aloft-run/aloft/internal/yamlfile"
 )
 
 // applyOptions are those of the commands that give a service, or a pool, a task.

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
-	"github.com/aloft-run/aloft/internal/ui"
+	"github.com/aloft-run/aloft/internal/cli/ui"
 )
 
 // shownReplicas is how many replicas of each service are listed, unless all are asked for.

@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/aloft-run/aloft/internal/duplex"
+	"github.com/aloft-run/aloft/internal/base/duplex"
+	"github.com/aloft-run/aloft/internal/base/terminal"
 	"github.com/aloft-run/aloft/internal/sshentry"
-	"github.com/aloft-run/aloft/internal/terminal"
 )
 
 func (a *app) sshCommand() *cobra.Command {

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/aloft-run/aloft/internal/api"
-	"github.com/aloft-run/aloft/internal/ui"
+	"github.com/aloft-run/aloft/internal/cli/ui"
 )
 
 func (a *app) printAddresses(ctx context.Context, call api.Call, o *statusOptions) error {

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
-	"github.com/aloft-run/aloft/internal/ui"
+	"github.com/aloft-run/aloft/internal/cli/ui"
 )
 
 // statusKubernetesCommand is SkyPilot's other spelling of `status --kubernetes`.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 	"github.com/aloft-run/aloft/internal/task"
-	"github.com/aloft-run/aloft/internal/yamlfile"
 )
 
 // taskFlags are the flags that change a task.

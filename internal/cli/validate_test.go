@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/base/environ"
 )
 
 func runValidate(t *testing.T, args ...string) (stdout, stderr string, code int) {

@@ -10,16 +10,16 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/bucket"
 	"github.com/aloft-run/aloft/internal/credentials"
-	"github.com/aloft-run/aloft/internal/environ"
-	"github.com/aloft-run/aloft/internal/event"
-	"github.com/aloft-run/aloft/internal/mamba"
 	"github.com/aloft-run/aloft/internal/node"
 	"github.com/aloft-run/aloft/internal/provider"
-	"github.com/aloft-run/aloft/internal/rclone"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/tool/mamba"
+	"github.com/aloft-run/aloft/internal/tool/rclone"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

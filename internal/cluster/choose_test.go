@@ -10,10 +10,10 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/aloft-run/aloft/internal/accelerator"
 	"github.com/aloft-run/aloft/internal/catalog"
 	"github.com/aloft-run/aloft/internal/catalog/catalogtest"
 	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"

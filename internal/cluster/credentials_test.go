@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/credentials"
-	"github.com/aloft-run/aloft/internal/environ"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/task"
 )

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/credentials"
-	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/node"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"

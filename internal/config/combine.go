@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/aloft-run/aloft/internal/environ"
-	"github.com/aloft-run/aloft/internal/yamlfile"
+	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
 // maxTexts bounds the sources that one client sends.

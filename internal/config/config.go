@@ -1,7 +1,7 @@
 // Package config reads SkyPilot's and aloft's configuration files into typed values.
 package config
 
-import "github.com/aloft-run/aloft/internal/environ"
+import "github.com/aloft-run/aloft/internal/base/environ"
 
 // Config is the outcome of merging every source of configuration.
 type Config struct {

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aloft-run/aloft/internal/environ"
-	"github.com/aloft-run/aloft/internal/yamlfile"
+	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
 const (

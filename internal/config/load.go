@@ -11,8 +11,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/aloft-run/aloft/internal/environ"
-	"github.com/aloft-run/aloft/internal/yamlfile"
+	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
 // maxKeyParts bounds the dotted key of one --config.

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"strings"
 
-	"github.com/aloft-run/aloft/internal/yamlfile"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
 // Logs is the logs section: the keys of the store that is chosen.

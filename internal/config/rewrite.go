@@ -6,7 +6,7 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/aloft-run/aloft/internal/yamlfile"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
 // Flat returns the configuration as one YAML document, for an admin policy. The server's own rules are left out.

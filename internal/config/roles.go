@@ -3,7 +3,7 @@ package config
 import (
 	"strings"
 
-	"github.com/aloft-run/aloft/internal/yamlfile"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
 // Permissions is rbac.roles.ROLE.permissions.

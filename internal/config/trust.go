@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aloft-run/aloft/internal/yamlfile"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
 // DeniedError is a setting that its sender may not make.

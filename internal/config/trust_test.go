@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/base/environ"
 )
 
 func serverWith(t *testing.T, text string) *Config {

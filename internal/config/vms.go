@@ -5,7 +5,7 @@ import (
 	"path"
 	"slices"
 
-	"github.com/aloft-run/aloft/internal/yamlfile"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
 // Cloud is the section of a cloud that rents machines. The schema says which cloud takes which key.

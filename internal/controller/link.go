@@ -10,11 +10,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/cluster"
-	"github.com/aloft-run/aloft/internal/event"
 	"github.com/aloft-run/aloft/internal/node"
 	"github.com/aloft-run/aloft/internal/store"
-	"github.com/aloft-run/aloft/internal/wake"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

@@ -6,7 +6,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/base/environ"
 )
 
 // Sources is where credentials are looked for, in order.

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
 )
 
 const (

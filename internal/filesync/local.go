@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/aloft-run/aloft/internal/event"
-	"github.com/aloft-run/aloft/internal/ignore"
+	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/filesync/ignore"
 )
 
 // Local is a path on this machine, sent whole. Sockets, pipes and devices stay behind.

@@ -3,7 +3,7 @@ package filesync
 import (
 	"time"
 
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
 )
 
 const reportEvery = 100 * time.Millisecond

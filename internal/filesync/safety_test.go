@@ -13,7 +13,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
 )
 
 type recording struct {

@@ -7,7 +7,7 @@ import (
 	"io"
 	"io/fs"
 
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
 )
 
 const (

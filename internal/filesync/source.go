@@ -15,7 +15,7 @@ import (
 	"io/fs"
 	"strings"
 
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
 )
 
 // The limits of one transfer. Both sides hold the listing in memory, and a descriptor for each level.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aloft-run/aloft/internal/accelerator"
+	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 )
 
 // Matching lists the GPUs that satisfy a request for an accelerator by name.

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/store"
 )
 

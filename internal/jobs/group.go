@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
-	"github.com/aloft-run/aloft/internal/wake"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/store"
-	"github.com/aloft-run/aloft/internal/wake"
 )
 
 // keptAttempts is how many of a task's attempts keep their details and logs.

@@ -8,7 +8,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/filesync"
 	"github.com/aloft-run/aloft/internal/wire"
 )

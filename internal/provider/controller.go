@@ -1,6 +1,6 @@
 package provider
 
-import "github.com/aloft-run/aloft/internal/environ"
+import "github.com/aloft-run/aloft/internal/base/environ"
 
 // ControllerHost is a provider on whose nodes aloft can launch more, with no user logged in.
 type ControllerHost interface {

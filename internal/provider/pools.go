@@ -3,7 +3,7 @@ package provider
 import (
 	"context"
 
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
 )
 
 // PoolKeeper is a provider whose machines are the user's own, listed in named

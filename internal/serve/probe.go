@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/balancer"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
-	"github.com/aloft-run/aloft/internal/wake"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/config"
-	"github.com/aloft-run/aloft/internal/environ"
 )
 
 func TestBlocklistsDenyARoleWhatItCouldOtherwiseDo(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/server/protocol"
 	"github.com/aloft-run/aloft/internal/store"

@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/config"
-	"github.com/aloft-run/aloft/internal/environ"
 	"github.com/aloft-run/aloft/internal/server/client"
 	"github.com/aloft-run/aloft/internal/server/protocol"
 	"github.com/aloft-run/aloft/internal/store"

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/sessioncookie"
 	"github.com/aloft-run/aloft/internal/server/protocol"
-	"github.com/aloft-run/aloft/internal/sessioncookie"
 	"github.com/aloft-run/aloft/internal/store"
 )
 

@@ -19,8 +19,8 @@ import (
 	"github.com/coreos/go-oidc/v3/oidc/oidctest"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/sessioncookie"
 	"github.com/aloft-run/aloft/internal/server/protocol"
-	"github.com/aloft-run/aloft/internal/sessioncookie"
 )
 
 func TestBrowserSessions(t *testing.T) {

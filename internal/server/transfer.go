@@ -11,7 +11,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/aloft-run/aloft/internal/api"
-	"github.com/aloft-run/aloft/internal/duplex"
+	"github.com/aloft-run/aloft/internal/base/duplex"
 	"github.com/aloft-run/aloft/internal/server/protocol"
 )
 

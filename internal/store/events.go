@@ -5,7 +5,7 @@ import (
 	"database/sql"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
 )
 
 // eventRetention is how long a cluster's history is kept.

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
 )
 
 // LogID names the log of one attempt.

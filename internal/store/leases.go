@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/base/wake"
 )
 
 // leaseTerm is how long a lease outlives a holder on another machine. One on

@@ -3,7 +3,7 @@ package task
 import (
 	"strings"
 
-	"github.com/aloft-run/aloft/internal/yamlfile"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
 // maxDevices is per node.

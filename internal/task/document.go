@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 	"github.com/aloft-run/aloft/internal/config"
-	"github.com/aloft-run/aloft/internal/yamlfile"
 )
 
 // maxNodes is above the largest cluster that any provider makes.

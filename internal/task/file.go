@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/yamlfile"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
 // maxTasks is the most documents that one file may hold.

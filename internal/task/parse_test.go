@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aloft-run/aloft/internal/yamlfile"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
 type fataler interface {

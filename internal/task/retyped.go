@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/aloft-run/aloft/internal/yamlfile"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
 // noteRetyped says, in one line, which values SkyPilot would not have passed as typed.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/yamlfile"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
 // Service is the service section, with its defaults filled in.

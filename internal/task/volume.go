@@ -6,7 +6,7 @@ import (
 	"path"
 	"slices"
 
-	"github.com/aloft-run/aloft/internal/yamlfile"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
 // The types of volume.

@@ -17,10 +17,10 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/agentbin"
-	"github.com/aloft-run/aloft/internal/environ"
-	"github.com/aloft-run/aloft/internal/filelock"
+	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/filelock"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/provider"
-	"github.com/aloft-run/aloft/internal/wake"
 )
 
 // Need skips the test unless ok, saying how to get what is missing. In CI nothing may be missing.

@@ -1,6 +1,6 @@
 package wire
 
-import "github.com/aloft-run/aloft/internal/rclone"
+import "github.com/aloft-run/aloft/internal/tool/rclone"
 
 // AttachBucket copies or mounts a bucket on a node, and the head does so on its workers too.
 // It is safe to repeat. Its stream is the node's events, as JSON.

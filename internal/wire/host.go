@@ -4,8 +4,8 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/claims"
 	"github.com/aloft-run/aloft/internal/hardware"
+	"github.com/aloft-run/aloft/internal/hardware/claims"
 )
 
 // HostCall is a subcommand of the agent that a provider runs over a host's own

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/config"
-	"github.com/aloft-run/aloft/internal/environ"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/aws"
 	"github.com/aloft-run/aloft/internal/provider/azure"

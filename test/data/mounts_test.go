@@ -13,7 +13,7 @@ import (
 	"github.com/aloft-run/aloft/internal/agent/mounts"
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
 	"github.com/aloft-run/aloft/internal/agent/proctree"
-	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
 	"github.com/aloft-run/aloft/internal/testenv"
 )
 

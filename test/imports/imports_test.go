@@ -35,8 +35,7 @@ var rooms = map[string][]string{
 	"jobs":       {"task", "plan", "provider", "store", "node", "wire", "cluster"},
 	"snapshot":   {"store", "filesync"},
 	"server":     {"api", "config", "store", "snapshot", "wire", "filesync"},
-	"ui":         {},
-	"cli":        {"api", "server", "task", "config", "ui", "sshentry"},
+	"cli":        {"api", "server", "task", "config", "sshentry"},
 }
 
 func roomOf(pkg string) string {

@@ -18,8 +18,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/aloft-run/aloft/internal/base/shellquote"
 	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
-	"github.com/aloft-run/aloft/internal/shellquote"
 	"github.com/aloft-run/aloft/internal/testenv"
 	"github.com/aloft-run/aloft/internal/testenv/sshhost"
 )

@@ -15,8 +15,8 @@ import (
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
-	"github.com/aloft-run/aloft/internal/atomicfile"
-	"github.com/aloft-run/aloft/internal/shellquote"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/shellquote"
 )
 
 const (

@@ -20,8 +20,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
-	"github.com/aloft-run/aloft/internal/filelock"
-	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/base/filelock"
+	"github.com/aloft-run/aloft/internal/base/wake"
 )
 
 const (

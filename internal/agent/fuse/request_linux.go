@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
-	"github.com/aloft-run/aloft/internal/filelock"
+	"github.com/aloft-run/aloft/internal/base/filelock"
 )
 
 const (

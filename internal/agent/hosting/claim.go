@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/aloft-run/aloft/internal/claims"
 	"github.com/aloft-run/aloft/internal/hardware"
+	"github.com/aloft-run/aloft/internal/hardware/claims"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

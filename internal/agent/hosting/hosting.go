@@ -16,9 +16,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/atomicfile"
-	"github.com/aloft-run/aloft/internal/claims"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
 	"github.com/aloft-run/aloft/internal/hardware"
+	"github.com/aloft-run/aloft/internal/hardware/claims"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

@@ -15,9 +15,9 @@ import (
 
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
 	"github.com/aloft-run/aloft/internal/agent/supervise"
-	"github.com/aloft-run/aloft/internal/atomicfile"
-	"github.com/aloft-run/aloft/internal/environ"
-	"github.com/aloft-run/aloft/internal/filelock"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/filelock"
 	"github.com/aloft-run/aloft/internal/hardware"
 	"github.com/aloft-run/aloft/internal/wire"
 )

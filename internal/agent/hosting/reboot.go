@@ -14,8 +14,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/atomicfile"
-	"github.com/aloft-run/aloft/internal/shellquote"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/shellquote"
 )
 
 const crontabTimeout = 15 * time.Second

@@ -9,7 +9,7 @@ import (
 	"syscall"
 
 	"github.com/aloft-run/aloft/internal/agent/supervise"
-	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

@@ -13,8 +13,8 @@ import (
 	"github.com/aloft-run/aloft/internal/agent/peers"
 	"github.com/aloft-run/aloft/internal/agent/proc"
 	"github.com/aloft-run/aloft/internal/agent/queue"
-	"github.com/aloft-run/aloft/internal/atomicfile"
-	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/agent/peers"
 	"github.com/aloft-run/aloft/internal/agent/proc"
-	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

@@ -9,7 +9,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/rclone"
+	"github.com/aloft-run/aloft/internal/tool/rclone"
 )
 
 // controlSocket is rclone's, in the mount's folder, which only the node's user can enter.

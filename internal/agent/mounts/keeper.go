@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
-	"github.com/aloft-run/aloft/internal/event"
-	"github.com/aloft-run/aloft/internal/rclone"
-	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/tool/rclone"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

@@ -14,9 +14,9 @@ import (
 	"syscall"
 
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
-	"github.com/aloft-run/aloft/internal/atomicfile"
-	"github.com/aloft-run/aloft/internal/shellquote"
-	"github.com/aloft-run/aloft/internal/terminal"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/shellquote"
+	"github.com/aloft-run/aloft/internal/base/terminal"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/agent/proctree"
 	"github.com/aloft-run/aloft/internal/agent/shell"
-	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

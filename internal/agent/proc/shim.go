@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/agent/proctree"
-	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/base/wake"
 )
 
 // watcher listens to one shim's bell on behalf of everyone who waits for it.

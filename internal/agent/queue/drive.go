@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

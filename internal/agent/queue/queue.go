@@ -18,8 +18,8 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/agent/joblog"
-	"github.com/aloft-run/aloft/internal/atomicfile"
-	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

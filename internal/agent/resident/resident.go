@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/agent/proctree"
-	"github.com/aloft-run/aloft/internal/atomicfile"
-	"github.com/aloft-run/aloft/internal/environ"
-	"github.com/aloft-run/aloft/internal/wake"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/testenv"
 	"github.com/aloft-run/aloft/internal/wire"
 )

@@ -18,8 +18,8 @@ import (
 
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
 	"github.com/aloft-run/aloft/internal/agent/tools"
-	"github.com/aloft-run/aloft/internal/environ"
-	"github.com/aloft-run/aloft/internal/shellquote"
+	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/shellquote"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

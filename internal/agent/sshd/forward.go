@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/aloft-run/aloft/internal/duplex"
+	"github.com/aloft-run/aloft/internal/base/duplex"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/aloft-run/aloft/internal/agent/proctree"
-	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

@@ -13,11 +13,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/atomicfile"
-	"github.com/aloft-run/aloft/internal/dotfile"
-	"github.com/aloft-run/aloft/internal/filelock"
-	"github.com/aloft-run/aloft/internal/mamba"
-	"github.com/aloft-run/aloft/internal/shellquote"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/dotfile"
+	"github.com/aloft-run/aloft/internal/base/filelock"
+	"github.com/aloft-run/aloft/internal/base/shellquote"
+	"github.com/aloft-run/aloft/internal/tool/mamba"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

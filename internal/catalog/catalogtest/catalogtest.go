@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/catalog"
-	"github.com/aloft-run/aloft/internal/environ"
 	"github.com/aloft-run/aloft/internal/task"
 )
 

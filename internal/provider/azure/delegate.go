@@ -3,8 +3,8 @@ package azure
 import (
 	"errors"
 
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/config"
-	"github.com/aloft-run/aloft/internal/environ"
 	"github.com/aloft-run/aloft/internal/provider"
 )
 

@@ -4,8 +4,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/aloft-run/aloft/internal/accelerator"
 	"github.com/aloft-run/aloft/internal/catalog"
+	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/task"
 )
 

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/aloft-run/aloft/internal/accelerator"
 	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest"
 	"github.com/aloft-run/aloft/internal/provider/vm"

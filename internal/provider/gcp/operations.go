@@ -9,10 +9,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest"
 	"github.com/aloft-run/aloft/internal/provider/vm"
-	"github.com/aloft-run/aloft/internal/wake"
 )
 
 func fields(list string) url.Values { return url.Values{"fields": {list}} }

@@ -12,11 +12,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest"
 	"github.com/aloft-run/aloft/internal/provider/vm"
 	"github.com/aloft-run/aloft/internal/task"
-	"github.com/aloft-run/aloft/internal/wake"
 )
 
 // tpuNode is a TPU VM, or a slice of several, as it is both sent and listed.

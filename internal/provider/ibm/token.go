@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest"
 )

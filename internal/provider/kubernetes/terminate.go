@@ -11,12 +11,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/diagnose"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/manifest"
-	"github.com/aloft-run/aloft/internal/wake"
 )
 
 const (

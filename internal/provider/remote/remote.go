@@ -14,8 +14,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/shellquote"
 	"github.com/aloft-run/aloft/internal/provider"
-	"github.com/aloft-run/aloft/internal/shellquote"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

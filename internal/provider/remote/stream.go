@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/shellquote"
+	"github.com/aloft-run/aloft/internal/base/shellquote"
 )
 
 // Dial reaches the agent in dir through a relay that the shell runs. A failure

@@ -17,8 +17,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/provider"
-	"github.com/aloft-run/aloft/internal/wake"
 )
 
 const (

@@ -1,7 +1,7 @@
 package rest
 
 import (
-	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/provider"
 )
 

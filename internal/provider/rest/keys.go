@@ -10,8 +10,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/aloft-run/aloft/internal/environ"
-	"github.com/aloft-run/aloft/internal/yamlfile"
+	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
 // Key is an API key, with the project or group that was kept beside it.

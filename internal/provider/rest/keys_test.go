@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/base/environ"
 )
 
 func TestKeyring(t *testing.T) {

@@ -10,10 +10,10 @@ import (
 	"net"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/openssh"
+	"github.com/aloft-run/aloft/internal/base/shellquote"
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/openssh"
 	"github.com/aloft-run/aloft/internal/provider/remote"
-	"github.com/aloft-run/aloft/internal/shellquote"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

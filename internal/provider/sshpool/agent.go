@@ -7,8 +7,8 @@ import (
 	"net"
 	"slices"
 
-	"github.com/aloft-run/aloft/internal/openssh"
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/openssh"
 	"github.com/aloft-run/aloft/internal/provider/sshnode"
 	"github.com/aloft-run/aloft/internal/wire"
 )

@@ -10,10 +10,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/sshnode"
-	"github.com/aloft-run/aloft/internal/wake"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/aloft-run/aloft/internal/config"
-	"github.com/aloft-run/aloft/internal/openssh"
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/openssh"
 	"github.com/aloft-run/aloft/internal/provider/sshnode"
 	"github.com/aloft-run/aloft/internal/provider/sshpool"
 	"github.com/aloft-run/aloft/internal/testenv/sshhost"

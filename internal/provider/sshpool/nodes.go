@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/aloft-run/aloft/internal/event"
-	"github.com/aloft-run/aloft/internal/openssh"
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/openssh"
 	"github.com/aloft-run/aloft/internal/provider/sshnode"
 	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/wire"

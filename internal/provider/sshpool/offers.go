@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aloft-run/aloft/internal/claims"
+	"github.com/aloft-run/aloft/internal/hardware/claims"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/sshnode"
 	"github.com/aloft-run/aloft/internal/task"

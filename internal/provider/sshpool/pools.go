@@ -14,11 +14,11 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/aloft-run/aloft/internal/atomicfile"
-	"github.com/aloft-run/aloft/internal/event"
-	"github.com/aloft-run/aloft/internal/openssh"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
 	"github.com/aloft-run/aloft/internal/provider"
-	"github.com/aloft-run/aloft/internal/yamlfile"
+	"github.com/aloft-run/aloft/internal/provider/openssh"
 )
 
 const fileName = "ssh_node_pools.yaml"

@@ -7,10 +7,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/config"
-	"github.com/aloft-run/aloft/internal/environ"
-	"github.com/aloft-run/aloft/internal/openssh"
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/openssh"
 )
 
 func withFiles(t *testing.T, own, sky string) *Provider {

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/aloft-run/aloft/internal/event"
-	"github.com/aloft-run/aloft/internal/openssh"
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/openssh"
 	"github.com/aloft-run/aloft/internal/provider/sshnode"
 )
 

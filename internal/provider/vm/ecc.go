@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/accelerator"
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/task"
 )
 

@@ -15,10 +15,10 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/aloft-run/aloft/internal/base/shellquote"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/remote"
 	"github.com/aloft-run/aloft/internal/provider/sshnode"
-	"github.com/aloft-run/aloft/internal/shellquote"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 

@@ -13,9 +13,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/shellquote"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/remote"
-	"github.com/aloft-run/aloft/internal/shellquote"
 )
 
 // proxyCommand returns false for a region that a map of them leaves out.

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/server/protocol"
-	"github.com/aloft-run/aloft/internal/wake"
 )
 
 const (

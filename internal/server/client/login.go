@@ -13,9 +13,9 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/aloft-run/aloft/internal/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/config"
-	"github.com/aloft-run/aloft/internal/environ"
 )
 
 // EndpointVar names a server, and beats a saved login.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
-	"github.com/aloft-run/aloft/internal/event"
+	"github.com/aloft-run/aloft/internal/base/event"
 )
 
 // The paths that are not operations. An operation's is Prefix and its name.

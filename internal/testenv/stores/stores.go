@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/testenv"
 )
 

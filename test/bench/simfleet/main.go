@@ -13,8 +13,8 @@ import (
 
 	"github.com/aloft-run/aloft/internal/agentbin"
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/cli"
-	"github.com/aloft-run/aloft/internal/environ"
 	"github.com/aloft-run/aloft/internal/provider"
 )
 

@@ -11,10 +11,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/environ"
+	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
 	"github.com/aloft-run/aloft/internal/testenv"
-	"github.com/aloft-run/aloft/internal/wake"
 )
 
 // serve returns a client of a server whose handler is told which request each is, from 1.

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/aloft-run/aloft/internal/accelerator"
+	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
 	"github.com/aloft-run/aloft/internal/wire"
 )

@@ -1,0 +1,86 @@
+package rclone
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/filelock"
+	"github.com/aloft-run/aloft/internal/tool/mamba"
+)
+
+const (
+	// version is the one that is supplied, and oldestMinor the oldest 1.x that has every flag and call used here.
+	version     = "1.73.3"
+	oldestMinor = 69
+
+	supplyTimeout = 30 * time.Minute
+)
+
+// Find returns the rclone on a PATH if that is recent enough, and otherwise supplies one.
+func Find(ctx context.Context, vars environ.Vars, installer mamba.Installer, events event.Sink) (Program, error) {
+	ctx, cancel := context.WithTimeout(ctx, supplyTimeout)
+	defer cancel()
+	authorities, err := installer.Authorities()
+	if err != nil {
+		return Program{}, fmt.Errorf("finding certificates to trust: %w", err)
+	}
+	p := Program{Env: environ.Vars{"SSL_CERT_FILE": authorities}}
+	for name, value := range vars {
+		if !strings.HasPrefix(name, "RCLONE_") { // the user's own settings, such as a dry run, are not meant for aloft
+			p.Env[name] = value
+		}
+	}
+	for _, folder := range filepath.SplitList(vars["PATH"]) {
+		if p.Path = filepath.Join(folder, "rclone"); filepath.IsAbs(folder) && isRecent(ctx, p.Path) {
+			return p, nil
+		}
+	}
+	if p.Path, err = supply(ctx, installer, events); err != nil {
+		return p, fmt.Errorf("buckets need rclone 1.%d or later, which could not be supplied: %w\nPut it on PATH, or name mirrors under `tools` in the config", oldestMinor, err)
+	}
+	return p, nil
+}
+
+func isRecent(ctx context.Context, path string) bool {
+	output, _ := exec.CommandContext(ctx, path, "version").Output()
+	var major, minor int
+	_, err := fmt.Sscanf(string(output), "rclone v%d.%d", &major, &minor)
+	return err == nil && major == 1 && minor >= oldestMinor
+}
+
+func supply(ctx context.Context, installer mamba.Installer, events event.Sink) (string, error) {
+	path := filepath.Join(installer.Cache, "rclone-"+version)
+	isThere := func() bool { _, err := os.Stat(path); return err == nil }
+	if isThere() {
+		return path, nil
+	}
+	if installer.Off {
+		return "", errors.New("tools.supply is off")
+	}
+	if err := os.MkdirAll(installer.Cache, 0o755); err != nil {
+		return "", err
+	}
+	lock, err := filelock.Acquire(ctx, path+".lock")
+	if err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	if isThere() {
+		return path, nil
+	}
+	events.Progressf("installing rclone %s", version)
+	scratch := path + ".env"
+	defer os.RemoveAll(scratch)
+	if err := installer.Create(ctx, scratch, "rclone="+version); err != nil {
+		return "", err
+	}
+	return path, os.Rename(filepath.Join(scratch, "bin", "rclone"), path)
+}
