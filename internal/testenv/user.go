@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -121,4 +123,17 @@ func Capture(t testing.TB, cmd *exec.Cmd) Result {
 		t.Fatal(err)
 	}
 	return Result{Stdout: stdout.String(), Stderr: stderr.String(), Code: cmd.ProcessState.ExitCode()}
+}
+
+// MustNotKeep fails the test if a file in the user's state folder holds a secret.
+func (u *User) MustNotKeep(secret string) {
+	u.t.Helper()
+	_ = filepath.WalkDir(u.Vars.StateDir(), func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() && !strings.HasPrefix(entry.Name(), "aloft-agent") {
+			if text, _ := os.ReadFile(path); bytes.Contains(text, []byte(secret)) {
+				u.t.Errorf("%s holds the secret", path)
+			}
+		}
+		return nil
+	})
 }

@@ -3,10 +3,7 @@
 package faults_test
 
 import (
-	"bytes"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -65,14 +62,7 @@ func (v victim) state(names ...string) string {
 // finish removes the clusters on record, which must be all that there are.
 func (v victim) finish() {
 	v.t.Helper()
-	_ = filepath.WalkDir(v.state(), func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Type().IsRegular() && !strings.HasPrefix(entry.Name(), "aloft-agent") {
-			if text, _ := os.ReadFile(path); bytes.Contains(text, []byte(secret)) {
-				v.t.Errorf("%s holds the secret", path)
-			}
-		}
-		return nil
-	})
+	v.MustNotKeep(secret)
 	v.expect([]string{"down", "--all", "--yes"}, 0)
 	testenv.Eventually(v.t, time.Minute, func() error {
 		nodes, _ := filepath.Glob(v.state("local", "*", "head"))

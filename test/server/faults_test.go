@@ -191,8 +191,9 @@ func TestCutConnectionsLoseAndRepeatNothing(t *testing.T) {
 
 	// The plan fits into this, but then the launch's events do not.
 	flaky.cutAfter.Store(1900)
-	out := client.Must("launch", "-y", "-d", "-c", "dev", "--infra", "local", "seq 20; until [ -e go ]; do sleep 0.1; done; seq 21 60 | while read n; do echo $n; sleep 0.02; done")
-	if strings.Count(out, "Launching dev on Local...") != 1 || flaky.cuts.Load() == 0 {
+	const secret = "hunter2-must-not-be-seen"
+	out := client.Must("launch", "-y", "-d", "-c", "dev", "--infra", "local", "--secret", "KEY="+secret, "seq 20; until [ -e go ]; do sleep 0.1; done; seq 21 60 | while read n; do echo $n; sleep 0.02; done")
+	if strings.Count(out, "Launching dev on Local...") != 1 || flaky.cuts.Load() == 0 || strings.Contains(out, secret) {
 		t.Errorf("after %d cuts:\n%s", flaky.cuts.Load(), out)
 	}
 	testenv.Eventually(t, time.Minute, func() error {
@@ -218,4 +219,6 @@ func TestCutConnectionsLoseAndRepeatNothing(t *testing.T) {
 	if err != nil || got != want || flaky.cuts.Load() < 2 {
 		t.Errorf("after %d cuts (%v):\n%s", flaky.cuts.Load(), err, out)
 	}
+	user.MustNotKeep(secret)
+	client.MustNotKeep(secret)
 }
