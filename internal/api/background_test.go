@@ -2,7 +2,11 @@ package api
 
 import (
 	"context"
+	"database/sql"
 	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
 	"testing"
 	"testing/fstest"
 	"time"
@@ -19,6 +23,7 @@ import (
 type team struct {
 	*Service
 	t        *testing.T
+	dir      string
 	state    *store.Store
 	settings *config.Config
 	ann      Account
@@ -32,7 +37,8 @@ func must[T any](value T, err error) T {
 }
 
 func newTeam(t *testing.T, settings string, providers ...provider.Factory) *team {
-	s := &team{Service: New(t.TempDir(), nil, providers...), t: t}
+	dir := t.TempDir()
+	s := &team{Service: New(dir, nil, providers...), t: t, dir: dir}
 	s.configure(settings)
 	s.Host(Hosting{Config: func() *config.Config { return s.settings }})
 	t.Cleanup(func() { _ = s.Close() })
@@ -53,17 +59,17 @@ func TestReplicasAreRemovedWithTheirWorkspacesAccount(t *testing.T) {
 	const lab = "workspaces: {lab: {aws: {profile: lab}, private: true, allowed_users: "
 	for name, shutOut := range map[string]func(*team){
 		"disabled":                func(s *team) { _ = s.state.SetStanding(t.Context(), s.ann.ID, s.ann.Role, true) },
+		"now a viewer":            func(s *team) { _ = s.state.SetStanding(t.Context(), s.ann.ID, string(Viewer), false) },
 		"taken off the workspace": func(s *team) { s.configure(lab + "[]}}") },
 	} {
 		s := newTeam(t, lab+"[ann]}}")
 		spec := &serve.Spec{Caller: must(s.Freeze(t.Context(), s.call("lab"))), Files: []byte("{}")}
 		service := store.Service{Name: "s", OwnerID: s.ann.ID, Workspace: "lab"}
 		shutOut(s)
-		if _, err := (serviceWorld{s.Service}).Open(t.Context(), service, spec); err == nil {
+		if _, err := (serviceWorld{s.Service}).Open(t.Context(), service, spec, serve.ToLaunch); err == nil {
 			t.Errorf("one who is %s can still launch", name)
 		}
-		service.Closing = true
-		clusters, err := serviceWorld{s.Service}.Open(t.Context(), service, spec)
+		clusters, err := serviceWorld{s.Service}.Open(t.Context(), service, spec, serve.ToTend)
 		if err != nil {
 			t.Errorf("the replicas of one who is %s cannot be removed: %v", name, err)
 		} else if m := clusters.(serve.Managed).Manager; m.Env.Vars["AWS_PROFILE"] != "lab" || m.Guard(&store.Cluster{OwnerID: s.ann.ID, Workspace: "lab"}) != nil {
@@ -75,7 +81,7 @@ func TestReplicasAreRemovedWithTheirWorkspacesAccount(t *testing.T) {
 func TestAServiceReachesItsReplicasWhoeverLaunchedThem(t *testing.T) {
 	s := newTeam(t, "")
 	spec := &serve.Spec{Caller: must(s.Freeze(t.Context(), s.call(""))), Files: []byte("{}")}
-	m := must(serviceWorld{s.Service}.Open(t.Context(), store.Service{Name: "s", OwnerID: s.ann.ID}, spec)).(serve.Managed).Manager
+	m := must(serviceWorld{s.Service}.Open(t.Context(), store.Service{Name: "s", OwnerID: s.ann.ID}, spec, serve.ToLaunch)).(serve.Managed).Manager
 	for managedBy, reached := range map[string]bool{"service s": true, "service other": false, "": false} {
 		if err := m.Guard(&store.Cluster{OwnerID: "admin", ManagedBy: managedBy}); (err == nil) != reached {
 			t.Errorf("for an admin's cluster that is managed by %q, the guard says %v", managedBy, err)
@@ -101,6 +107,37 @@ func TestAJobIsForgottenThoughItsTokenWasRevoked(t *testing.T) {
 	}
 	if _, err := s.state.Submission(ctx, job.Submission); !errors.Is(err, store.ErrNotFound) {
 		t.Errorf("the job's secrets are still kept: %v", err)
+	}
+}
+
+func TestJobsDoNotUseUpTheirOwnersTokens(t *testing.T) {
+	s, ctx := newTeam(t, ""), t.Context()
+	for range maxTokensPerUser - 1 {
+		must(s.Mint(ctx, Grant{UserID: s.ann.ID}))
+	}
+	must(s.Mint(ctx, Grant{UserID: s.ann.ID, ForJob: true}))
+	_, last := s.CreateToken(ctx, s.call(""), CreateTokenRequest{}, nil)
+	_, over := s.CreateToken(ctx, s.call(""), CreateTokenRequest{}, nil)
+	if last != nil || !HasCode(over, Invalid) {
+		t.Errorf("the last token within the limit got %v, and the next %v", last, over)
+	}
+}
+
+func TestASubmissionThatFailsKeepsNoTokenAndNoFiles(t *testing.T) {
+	s, ctx := newTeam(t, ""), t.Context()
+	db := must(sql.Open("sqlite", filepath.Join(s.dir, "state.db")))
+	defer db.Close()
+	must(db.ExecContext(ctx, `CREATE TRIGGER refuse BEFORE INSERT ON managed_jobs BEGIN SELECT RAISE(ABORT, 'no room'); END`))
+	source := task.Secret(fmt.Sprintf("{run: 'true', workdir: %q}", t.TempDir()))
+	ids, err := s.LaunchJob(ctx, s.call(""), JobSubmission{LaunchJobRequest{Tasks: []JobTaskRequest{{Source: source}}, Endpoint: "http://server.test"}}, LocalFiles{}, nil)
+	if len(ids) > 0 || !strings.Contains(fmt.Sprint(err), "no room") {
+		t.Fatalf("got the jobs %v and %v", ids, err)
+	}
+	for query, want := range map[string]int{"tokens WHERE revoked": 1, "tokens WHERE NOT revoked": 0, "snapshots": 1, "snapshot_holds": 0} {
+		var got int
+		if err := db.QueryRowContext(ctx, "SELECT COUNT(*) FROM "+query).Scan(&got); got != want || err != nil {
+			t.Errorf("%s: %d, want %d: %v", query, got, want, err)
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -13,13 +14,13 @@ import (
 // serviceWorld is serve.World.
 type serviceWorld struct{ *Service }
 
-func (w serviceWorld) Open(ctx context.Context, service store.Service, spec *serve.Spec) (serve.Clusters, error) {
+func (w serviceWorld) Open(ctx context.Context, service store.Service, spec *serve.Spec, purpose serve.Purpose) (serve.Clusters, error) {
 	var m *cluster.Manager
 	var bundle Bundle
 	call, err := w.Thaw(ctx, spec.Caller)
-	if service.Closing { // it launches nothing more, and so needs no files
+	if purpose == serve.ToTend {
 		m, err = w.caretaker(ctx, Caller{ID: service.OwnerID, Name: service.OwnerName}, service.Workspace, call, err)
-	} else if err == nil {
+	} else if err = cmp.Or(err, call.Needs(User, "launching a replica")); err == nil {
 		if err := json.Unmarshal(spec.Files, &bundle); err != nil {
 			return nil, fmt.Errorf("reading the list of the service's files: %w", err)
 		}

@@ -168,7 +168,7 @@ func (s *Service) CreateToken(ctx context.Context, call Call, req CreateTokenReq
 	switch have, err := state.Tokens(ctx, user.ID); {
 	case err != nil:
 		return MintedToken{}, err
-	case len(have) >= maxTokensPerUser:
+	case len(slices.DeleteFunc(have, func(t Token) bool { return t.EndsWithJob })) >= maxTokensPerUser:
 		return MintedToken{}, errorf(Invalid, "%s is at the limit of %d tokens; revoke some", user.Name, maxTokensPerUser)
 	case len(req.Label) > maxLabel:
 		return MintedToken{}, errorf(Invalid, "the label is over the limit of %d bytes", maxLabel)

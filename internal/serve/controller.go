@@ -26,8 +26,7 @@ const lookEvery = time.Second
 // World is what a controller needs beyond its records.
 type World interface {
 	// Open returns the clusters of a version's owner, with the rights and credentials that they have now.
-	// With service.Closing they are only to be removed, which needs neither.
-	Open(ctx context.Context, service store.Service, spec *Spec) (Clusters, error)
+	Open(ctx context.Context, service store.Service, spec *Spec, purpose Purpose) (Clusters, error)
 	// Release lets go of the files of a service that is gone.
 	Release(ctx context.Context, service store.Service) error
 	// Load returns how many jobs wait for a pool, and the IDs of the workers that have some.
@@ -35,6 +34,16 @@ type World interface {
 	// Retention may change from one call to the next.
 	Retention() Retention
 }
+
+// Purpose is what clusters are opened for.
+type Purpose int
+
+const (
+	// ToLaunch needs the owner's rights and the version's files.
+	ToLaunch Purpose = iota
+	// ToTend is to reach, watch or remove replicas, which must go on when either is lost.
+	ToTend
+)
 
 // Retention is how long the lines of a service's logs are kept, and its failed replicas with theirs. Negative is for ever.
 type Retention struct{ Lines, Failures time.Duration }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -27,6 +28,7 @@ type yard struct {
 	state         *store.Store
 	retention     Retention
 	soldOut, lost sync.Map
+	disowned      atomic.Bool
 }
 
 func inYard(t *testing.T, retention Retention, work func(*yard)) {
@@ -79,11 +81,17 @@ func (y *yard) settles(after time.Duration, want string) (replicas []store.Repli
 	return replicas
 }
 
-func (y *yard) Open(context.Context, store.Service, *Spec) (Clusters, error) { return y, nil }
-func (*yard) Release(context.Context, store.Service) error                   { return nil }
-func (*yard) Load(context.Context, string) (int, map[int]bool, error)        { return 0, nil, nil }
-func (y *yard) Retention() Retention                                         { return y.retention }
-func (*yard) Down(context.Context, string, string, bool) error               { return nil }
+func (y *yard) Open(_ context.Context, _ store.Service, _ *Spec, purpose Purpose) (Clusters, error) {
+	if purpose == ToLaunch && y.disowned.Load() {
+		return nil, errors.New("no such user")
+	}
+	return y, nil
+}
+
+func (*yard) Release(context.Context, store.Service) error            { return nil }
+func (*yard) Load(context.Context, string) (int, map[int]bool, error) { return 0, nil, nil }
+func (y *yard) Retention() Retention                                  { return y.retention }
+func (*yard) Down(context.Context, string, string, bool) error        { return nil }
 func (*yard) Choices(context.Context, *task.Task) ([]plan.Choice, error) {
 	return []plan.Choice{{}}, nil
 }
@@ -122,6 +130,25 @@ func TestLostOldReplicasAreReplacedWhileAnUpdateWaits(t *testing.T) {
 
 		y.soldOut.Clear()
 		y.settles(2*time.Minute, "v2 v2")
+	})
+}
+
+func TestReplicasAreTendedButNotReplacedWithoutTheirOwner(t *testing.T) {
+	inYard(t, Retention{-1, -1}, func(y *yard) {
+		y.apply("L4")
+		y.settles(time.Minute, "v1 v1")
+		y.disowned.Store(true)
+		y.settles(10*time.Minute, "v1 v1")
+
+		y.lost.Store("p-1", true)
+		for _, r := range y.settles(time.Minute, "v1") {
+			if r.Status == store.ReplicaShuttingDown || r.Status == store.ReplicaFailedCleanup {
+				y.t.Errorf("a replica cannot be removed: %+v", r)
+			}
+		}
+		if pool, _ := y.state.Service(y.t.Context(), "p"); !strings.Contains(pool.Progress.Problem, "no such user") {
+			y.t.Errorf("it is not said why a worker is missing: %+v", pool.Progress)
+		}
 	})
 }
 

@@ -1,9 +1,7 @@
 package serve
 
 import (
-	"context"
 	"encoding/json"
-	"errors"
 	"testing"
 	"time"
 
@@ -46,25 +44,5 @@ func TestANewTokenWaitsOnlyForOlderReplicas(t *testing.T) {
 	serving.record.Status = store.ReplicaShuttingDown
 	if got := k.proven(latest).balancing().Token; got != "new" {
 		t.Errorf("at zero replicas, the token is %q", got)
-	}
-}
-
-// disowned is a world whose user has lost their access.
-type disowned struct{ World }
-
-func (disowned) Open(_ context.Context, service store.Service, _ *Spec) (Clusters, error) {
-	if !service.Closing {
-		return nil, errors.New("no such user")
-	}
-	return Managed{}, nil
-}
-
-func TestAReplicaCanBeRemovedWithoutItsOwner(t *testing.T) {
-	r := &replica{keeper: &keeper{Controller: &Controller{World: disowned{}}}, version: versionOf(t, 1, task.Service{})}
-	if _, err := r.openToEnd(t.Context()); err != nil {
-		t.Errorf("it cannot be removed: %v", err)
-	}
-	if _, err := r.open(t.Context()); err == nil {
-		t.Error("others can still be launched")
 	}
 }

@@ -47,7 +47,7 @@ func (rt *route) open(ctx context.Context) (Clusters, error) {
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
 	if time.Since(rt.opened) > trustClustersFor {
-		if clusters, err := rt.replica.open(ctx); err == nil {
+		if clusters, err := rt.replica.open(ctx, ToTend); err == nil {
 			rt.clusters, rt.opened = clusters, time.Now()
 		} else if rt.clusters == nil { // otherwise a database that is away would stop the traffic
 			return nil, err

@@ -104,20 +104,11 @@ func (r *replica) spec() *Version {
 	return r.version
 }
 
-func (r *replica) open(ctx context.Context) (Clusters, error) {
+func (r *replica) open(ctx context.Context, purpose Purpose) (Clusters, error) {
 	r.mu.Lock()
 	service, spec := r.service, &r.version.Spec
 	r.mu.Unlock()
-	return r.World.Open(ctx, service, spec)
-}
-
-// openToEnd is open for a replica that launches nothing more, which must not outlast its owner's rights or its files.
-func (r *replica) openToEnd(ctx context.Context) (Clusters, error) {
-	r.mu.Lock()
-	service, spec := r.service, &r.version.Spec
-	r.mu.Unlock()
-	service.Closing = true
-	return r.World.Open(ctx, service, spec)
+	return r.World.Open(ctx, service, spec, purpose)
 }
 
 // retire needs the lock.
@@ -210,7 +201,7 @@ func (r *replica) provision(ctx context.Context) {
 }
 
 func (r *replica) launchCluster(ctx context.Context) (jobID int, _ error) {
-	clusters, err := r.open(ctx)
+	clusters, err := r.open(ctx, ToLaunch)
 	if err != nil {
 		return 0, err
 	}
@@ -290,7 +281,7 @@ func (r *replica) remove(ctx context.Context, cutOff func()) {
 		r.mu.Lock()
 		managedBy, purge := ManagedBy(r.service), r.service.Purge
 		r.mu.Unlock()
-		clusters, err := r.openToEnd(ctx)
+		clusters, err := r.open(ctx, ToTend)
 		if err == nil {
 			err = clusters.Down(ctx, record.Cluster, managedBy, purge)
 		}
@@ -335,7 +326,7 @@ func (r *replica) keepLog(ctx context.Context, record store.Replica) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	var log lastBytes
-	if clusters, err := r.open(ctx); err == nil {
+	if clusters, err := r.open(ctx, ToTend); err == nil {
 		_ = clusters.Tail(ctx, record.Cluster, record.JobID, keptLines, &log) // what came is still worth keeping
 	}
 	if log.Len() > 0 {
