@@ -27,9 +27,6 @@ const (
 	// stopGrace is less than the time that a pod gets to end.
 	stopGrace = 20 * time.Second
 	pollEvery = 100 * time.Millisecond
-	// maxLogBytes is the size past which the log is set aside at the next start.
-	maxLogBytes = 16 << 20
-	lastWords   = 1 << 10
 )
 
 // Keeper runs a node's resident.
@@ -46,7 +43,6 @@ type Keeper struct {
 
 func (k *Keeper) specFile() string    { return filepath.Join(k.Dir, "resident.json") }
 func (k *Keeper) processFile() string { return filepath.Join(k.Dir, "process.json") }
-func (k *Keeper) logFile() string     { return filepath.Join(k.Dir, "resident.log") }
 
 func (k *Keeper) spec() wire.Resident {
 	spec, _ := atomicfile.ReadJSON[wire.Resident](k.specFile()) // most nodes have none
@@ -60,16 +56,7 @@ func (k *Keeper) process() proctree.Process {
 
 // Find implements wire.FindResident.
 func (k *Keeper) Find(context.Context, wire.None) (wire.Residence, error) {
-	found := wire.Residence{Dir: k.Dir, Arch: runtime.GOARCH, Resident: k.spec()}
-	if log, err := os.Open(k.logFile()); err == nil {
-		defer log.Close()
-		if info, err := log.Stat(); err == nil {
-			tail := make([]byte, lastWords)
-			n, _ := log.ReadAt(tail, max(0, info.Size()-lastWords)) // a short log ends sooner
-			found.LastWords = string(tail[:n])
-		}
-	}
-	return found, nil
+	return wire.Residence{Dir: k.Dir, Arch: runtime.GOARCH, Resident: k.spec(), LastWords: k.lastWords()}, nil
 }
 
 // Set implements wire.Reside.
@@ -130,6 +117,9 @@ func (k *Keeper) Run(ctx context.Context) {
 
 func (k *Keeper) runOnce(ctx context.Context) (rests bool) {
 	defer k.Occupy()()
+	running, ended := context.WithCancel(ctx)
+	defer ended()
+	go k.keepLogShort(running)
 	if outlast(ctx, k.process()); ctx.Err() != nil { // an earlier agent may have left it running
 		return false
 	}
@@ -148,9 +138,7 @@ func (k *Keeper) start(ctx context.Context) (*exec.Cmd, error) {
 	if err := ctx.Err(); err != nil { // the last Stop may be over, and nothing else would end it
 		return nil, err
 	}
-	if info, err := os.Stat(k.logFile()); err == nil && info.Size() > maxLogBytes {
-		_ = os.Rename(k.logFile(), k.logFile()+".old") // or else it grows on
-	}
+	k.trimLog()
 	log, err := os.OpenFile(k.logFile(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err

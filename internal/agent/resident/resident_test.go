@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/environ"
@@ -71,5 +72,26 @@ func TestNothingStartsAfterTheLastStop(t *testing.T) {
 	k.Stop(t.Context())
 	if _, err := k.start(ctx); !errors.Is(err, context.Canceled) || k.process().PID != 0 {
 		t.Errorf("process %d started: %v", k.process().PID, err)
+	}
+}
+
+func TestALongLogIsSetAsideUnderItsWriter(t *testing.T) {
+	k := &Keeper{Dir: t.TempDir()}
+	log, err := os.OpenFile(k.logFile(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer log.Close()
+	synctest.Test(t, func(t *testing.T) {
+		go k.keepLogShort(t.Context())
+		for _, text := range []string{strings.Repeat("x", maxLogBytes), "!", "and more"} {
+			if _, err := log.WriteString(text); err != nil {
+				t.Fatal(err)
+			}
+			time.Sleep(trimEvery + time.Second)
+		}
+	})
+	if old, err := os.ReadFile(k.logFile() + ".old"); len(old) != maxLogBytes+1 || k.lastWords() != "and more" {
+		t.Errorf("%d bytes were set aside (%v), and the log ends with %.20q", len(old), err, k.lastWords())
 	}
 }
