@@ -161,6 +161,15 @@ func TestSkyignoreSaysThatNegationDoesNothing(t *testing.T) {
 	}
 }
 
+func TestAnIgnoreFileInUTF16DrawsAWarning(t *testing.T) {
+	for _, name := range []string{".skyignore", ".gitignore"} {
+		got, said := list(t, Project(plant(t, t.TempDir(), map[string]string{name: "a\nb\x00\r\x00\n\x00", "a": ""})))
+		if slices.Contains(got, "a") || !strings.Contains(said, name+" is UTF-16") {
+			t.Errorf("sent %q, and said %q", got, said)
+		}
+	}
+}
+
 func TestUnreadSkyignoreDrawsOneWarning(t *testing.T) {
 	root := plant(t, t.TempDir(), map[string]string{"a/.skyignore": "x", "a/x": "", "b/.skyignore": "x"})
 	got, said := list(t, Project(root))

@@ -120,6 +120,9 @@ func (s *Scope) read(file string) error {
 	} else if err != nil {
 		return fmt.Errorf("reading ignore rules: %w", err)
 	}
+	if slices.Contains(text, 0) {
+		s.events.Warnf("%s is UTF-16, wholly or in part, as PowerShell's > and >> write it, and such lines leave nothing behind; save it as UTF-8.", file)
+	}
 	if s.dialect == Sky && strings.Contains("\n"+string(text), "\n!") {
 		s.events.Warnf("In %s a line that starts with ! brings nothing back, as it would in a .gitignore; narrow the other patterns instead.", file)
 	}
