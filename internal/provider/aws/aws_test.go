@@ -186,7 +186,7 @@ aws:
 
 func containerPowersOff(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
 	const image = "lab.test/busybox:1"
-	w.Docker = []string{image}
+	w.Equip(vmtest.Kit{Docker: []string{image}})
 	vmtest.Want(t, w.User.Must(s.Launch("dev", "--image-id", "docker:"+image, "ls /.dockerenv; echo kept >/file")...), "/.dockerenv")
 	w.User.Must("autostop", "-y", "dev", "-i", "0")
 	vmtest.AwaitRunning(t, p, 0)

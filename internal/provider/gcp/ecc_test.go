@@ -26,12 +26,12 @@ func TestECCIsOffBeforeTheFirstJob(t *testing.T) {
 config: {nvidia_gpus: {disable_ecc: true}}
 run: echo ECC is $(nvidia-smi --query-gpu=ecc.mode.current)`))
 
-	w.Programs = map[string]string{"nvidia-smi": fakeSMI}
+	w.Equip(vmtest.Kit{Programs: map[string]string{"nvidia-smi": fakeSMI}})
 	if vmtest.Want(t, w.User.Run(launch...).Stderr, "nvidia_gpus.disable_ecc failed: sudo: not on a test host"); len(f.Leftovers()) > 0 {
 		t.Fatalf("left behind: %q", f.Leftovers())
 	}
 
-	w.Programs["sudo"] = recorder
+	w.Equip(vmtest.Kit{Programs: map[string]string{"nvidia-smi": fakeSMI, "sudo": recorder}})
 	var output strings.Builder
 	cmd := w.User.Command(launch...)
 	cmd.Stdout, cmd.Stderr = &output, &output

@@ -83,7 +83,7 @@ func TestRDMAMachinesGetTheirNetworksAndLeaveNone(t *testing.T) {
 	t.Parallel()
 	w, api := subject().Setup(t)
 	f := api.(*fake)
-	w.Programs = map[string]string{"sudo": recorder}
+	w.Equip(vmtest.Kit{Programs: map[string]string{"sudo": recorder}})
 	vmtest.Want(t, w.User.Must(subject().Launch("dev", "--gpus", "H200:8", "--config", "gcp.enable_gpu_direct=true", "--num-nodes", "2")...), "2 VPC networks", "set_nccl_env.sh")
 	f.with(func() {
 		want := append([]string{"GVNIC 8896 . true"}, slices.Repeat([]string{"MRDMA 8896 us-central1-a-vpc-roce false"}, 8)...)
@@ -117,7 +117,7 @@ func TestTCPXMachinesAreSetUpBeforeTheirContainer(t *testing.T) {
 			t.Parallel()
 			w, api := subject().Setup(t)
 			f := api.(*fake)
-			w.Programs = map[string]string{"sudo": recorder, "docker": recorder + `[ "$1" != create ] || { echo "no GPUs here" >&2; exit 1; }`}
+			w.Equip(vmtest.Kit{Programs: map[string]string{"sudo": recorder, "docker": recorder + `[ "$1" != create ] || { echo "no GPUs here" >&2; exit 1; }`}})
 			vmtest.Want(t, w.User.Run(subject().Launch("dev", "--gpus", gpus, "--network-tier", "best", "--image-id", "docker:trainer")...).Stderr, "no GPUs here")
 			f.with(func() {
 				vmtest.Want(t, f.creates[0], "family/cos-", "update_disabled")

@@ -4,7 +4,7 @@
 
 hostname "$name"
 ip link set lo up
-mkdir -p "$disk"/{etc,root,tmp,var/tmp,var/lib/docker,var/lib/systemd,var/spool/cron/crontabs} "$homes"
+mkdir -p "$disk"/{etc,root,tmp,var/tmp,var/lib/systemd,var/spool/cron/crontabs} "$homes"
 mount -t tmpfs -o mode=755 tmpfs /run
 mkdir /run/disk /run/sshd
 mount --bind "$homes" /home
@@ -37,7 +37,7 @@ Subsystem sftp internal-sftp
 SetEnv PATH=/run/disk/bin:/usr/local/bin:/usr/bin:/bin
 END
 fi
-for path in etc/passwd etc/group etc/shadow root tmp var/tmp var/lib/docker var/lib/systemd var/spool/cron; do
+for path in etc/passwd etc/group etc/shadow root tmp var/tmp var/lib/systemd var/spool/cron; do
   if [[ -e /$path ]]; then mount --bind $path /$path; fi
 done
 exec 3>&1 4>&2 >>boot.log 2>&1
@@ -66,7 +66,8 @@ fi
 
 if $docker; then
   mount -t tmpfs tmpfs /opt # containerd makes a folder there
-  echo '{}' >etc/docker.json
+  mount -t tmpfs -o X-mount.mkdir tmpfs /etc/docker # and dockerd a key there
+  echo '{"data-root": "/run/disk/docker"}' >etc/docker.json
   PATH=/run/disk/bin:$PATH dockerd --config-file etc/docker.json --bridge none --iptables=false --ip-forward=false \
     --oom-score-adjust 0 --exec-opt native.cgroupdriver=cgroupfs --cgroup-parent "/$cgroup" </dev/null 3>&- 4>&- &
   await test -S /run/docker.sock

@@ -27,10 +27,6 @@ type World struct {
 	*sshhost.Network
 	// User's Vars and files are for a fake to fill with credentials and its endpoint.
 	User *testenv.User
-	// Docker lists the images that machines booted from now on have in a dockerd of their own.
-	Docker []string
-	// Programs are scripts, by name, that such machines have on their PATH. Their /var/tmp is theirs alone.
-	Programs map[string]string
 
 	t    testing.TB
 	seed []byte
@@ -40,6 +36,15 @@ type World struct {
 
 	mu     sync.Mutex
 	leases int
+	kit    Kit
+}
+
+// Kit is what a machine has beyond sshd.
+type Kit struct {
+	// Docker lists the images in a dockerd of its own.
+	Docker []string
+	// Programs are scripts on its PATH, by name. Its /var/tmp is its alone.
+	Programs map[string]string
 }
 
 // NewWorld makes a world with no machines, in which a cloud has the given price list.
@@ -114,6 +119,13 @@ const sudo = `#!/bin/sh
 touch /var/tmp/poweroff
 `
 
+// Equip applies to the machines that boot from now on.
+func (w *World) Equip(kit Kit) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.kit = kit
+}
+
 // Boot starts a machine on which a line of authorized_keys opens an account.
 func (w *World) Boot(user, key string) *VM {
 	w.mu.Lock()
@@ -121,9 +133,9 @@ func (w *World) Boot(user, key string) *VM {
 	if user == "root" { // every host has that one
 		user = ""
 	}
-	m := &VM{world: w, host: w.AddHost(sshhost.Options{Login: user, Key: key, Docker: w.Docker})}
+	m := &VM{world: w, host: w.AddHost(sshhost.Options{Login: user, Key: key, Docker: w.kit.Docker})}
 	programs := map[string]string{"sudo": sudo, "poweroff": "#!/bin/sh\nexec sudo -n poweroff\n", "cloud-init": "#!/bin/sh\n"}
-	maps.Copy(programs, w.Programs)
+	maps.Copy(programs, w.kit.Programs)
 	for name, script := range programs {
 		if err := os.WriteFile(m.host.Path("bin/"+name), []byte(script), 0o755); err != nil {
 			w.t.Error(err)
