@@ -172,5 +172,4 @@ func TestTenThousandRunningJobs(t *testing.T) {
 	peak, early, late := peakMiB(string(status)), slices.Max(resident[:24]), slices.Max(resident[24:])
 	verdict(t, 0 < peak && peak <= 1024, "%-46s %.0f MiB at its peak (limit 1024)", "controller of 10,000 running jobs", peak)
 	verdict(t, late <= 1.05*early, "%-46s %.0f MiB, and two minutes later %.0f (limit +5%%)", "its memory over time", early, late)
-
 }

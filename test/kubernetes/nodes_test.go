@@ -144,14 +144,16 @@ func (w *world) retrying(launch []string) string {
 
 // event plays a controller that has something to say about a pod.
 func (w *world) event(pod, reason, message string) {
-	w.apply(fmt.Sprintf("{apiVersion: v1, kind: Event, metadata: {name: %s}, reason: %s, message: %q, lastTimestamp: %q, "+
+	event := fmt.Sprintf("{apiVersion: v1, kind: Event, metadata: {name: %s}, reason: %s, message: %q, lastTimestamp: %q, "+
 		"involvedObject: {kind: Pod, namespace: %s, name: %s, uid: %s}}",
-		fmt.Sprint("e", time.Now().UnixNano()), reason, message, time.Now().UTC().Format(time.RFC3339), w.Namespace, pod, w.get("pod/"+pod, "{.metadata.uid}")))
+		fmt.Sprint("e", time.Now().UnixNano()), reason, message, time.Now().UTC().Format(time.RFC3339), w.Namespace, pod, w.get("pod/"+pod, "{.metadata.uid}"))
+	// A launch's time runs meanwhile, and validating would first fetch the server's schemas.
+	w.Kubectl("create", "--validate=false", "-f", w.Write("event.yaml", event))
 }
 
 func TestOnlyItsOwnScaleUpExtendsALaunchsWait(t *testing.T) {
 	w := newWorld(t)
-	const waiting = "provision_timeout: 8, pod_config: {spec: {schedulerName: none}}"
+	const waiting = "provision_timeout: 25, pod_config: {spec: {schedulerName: none}}"
 	growing := w.start(w.launch("growing", waiting, "true")...)
 	growing.says("pod is pending")
 	w.event(head("growing"), "Nominated", "Pod should schedule on: nodeclaim/gpu-x")
