@@ -17,7 +17,7 @@ func TestBlocklistsDenyARoleWhatItCouldOtherwiseDo(t *testing.T) {
 	t.Parallel()
 	f := start(t, `rbac: {roles: {User: {permissions: {blocklist: [
   {path: /down, method: post}, {path: /jobs/cancel, method: POST}, {path: /serve/update, method: POST}, {path: /jobs/pool_down, method: POST},
-  {path: /workspaces/create, method: POST}]}}}}`)
+  {path: /jobs/launch, method: POST}, {path: /workspaces/create, method: POST}]}}}}`)
 	user, admin := f.member("ann", api.User).Secret, f.member("ada", api.Admin).Secret
 	for _, test := range []struct {
 		operation, request string
@@ -32,6 +32,7 @@ func TestBlocklistsDenyARoleWhatItCouldOtherwiseDo(t *testing.T) {
 		{"services/down", `{"names": ["s"], "pool": true, "replica": 1}`, true},
 		{"services/down", `{"names": ["s"]}`, false},
 		{"jobs/cancel", `{"ids": [7, 8]}`, true},
+		{"jobs/launch", `{"name": "train"}`, true},
 	} {
 		for secret, want := range map[string]bool{user: test.blocked, admin: false} {
 			status, text := f.post(secret, test.operation, `{"request": `+test.request+`}`)
@@ -40,10 +41,13 @@ func TestBlocklistsDenyARoleWhatItCouldOtherwiseDo(t *testing.T) {
 			}
 		}
 	}
-	if last := must(f.state.AuditTrail(t.Context(), "ann", time.Time{}, 100)); !slices.ContainsFunc(last, func(e api.AuditEntry) bool {
-		return e.Action == "jobs/cancel" && e.Targets == "7 8" && e.Outcome == "refused"
-	}) {
-		t.Errorf("the trail is %+v", last)
+	trail := must(f.state.AuditTrail(t.Context(), "ann", time.Time{}, 100))
+	for action, targets := range map[string]string{"jobs/cancel": "7 8", "jobs/launch": "train"} {
+		if !slices.ContainsFunc(trail, func(e api.AuditEntry) bool {
+			return e.Action == action && e.Targets == targets && e.Outcome == "refused"
+		}) {
+			t.Errorf("the trail lacks %s of %s: %+v", action, targets, trail)
+		}
 	}
 	if status, text := f.post(user, "clusters/down", `{"config": {"overrides": ["rbac: {roles: {user: {permissions: {blocklist: []}}}}"]}}`); status != http.StatusForbidden {
 		t.Errorf("a user lifted their own ban: %d %s", status, text)
