@@ -8,6 +8,8 @@ export CGO_ENABLED := 0
 # bin/aloft, with the Linux agents inside.
 build: agents
 	go build -buildvcs=auto -tags embedagents -ldflags='-s -w' -o bin/aloft ./cmd/aloft
+	@test $$(wc -c <bin/aloft) -lt 75000000 || { echo "aloft has grown past 75 MB. Code that looks methods up by name, as text/template does, \
+	makes the linker keep them all: look for ReflectMethod in what -ldflags=-dumpdep prints."; exit 1; }
 
 agents: agent-amd64 agent-arm64
 

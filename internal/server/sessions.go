@@ -1,13 +1,10 @@
 package server
 
 import (
-	"embed"
 	"errors"
-	"html/template"
 	"net/http"
 	"regexp"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
@@ -21,33 +18,6 @@ const (
 	sessionLife   = 12 * time.Hour
 	maxForm       = 8 << 10
 )
-
-//go:embed signin
-var signInFiles embed.FS
-
-var signInTemplate = sync.OnceValue(func() *template.Template { return template.Must(template.ParseFS(signInFiles, "signin/page.html")) })
-
-// page is what the one template of signing in shows.
-type page struct {
-	Title, Message string
-	IsProblem      bool
-	// Next is set to ask for a token, and is where to go afterwards.
-	Next string
-	OIDC bool
-	// Hash is set to ask whether a command line may sign in.
-	Hash, Code string
-	SignedIn   bool
-}
-
-func show(w http.ResponseWriter, status int, p page) {
-	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	w.WriteHeader(status)
-	_ = signInTemplate().Execute(w, p) // nobody is left to tell
-}
-
-func style(w http.ResponseWriter, r *http.Request) {
-	http.ServeFileFS(w, r, signInFiles, "signin/style.css")
-}
 
 // localPath keeps a sign-in from sending anyone on to another site.
 func localPath(next string) string {

@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"html"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -91,6 +92,16 @@ func TestSignInStaysOnThisSite(t *testing.T) {
 	}
 	if next := "/auth/cli?hash=ab"; localPath(next) != next {
 		t.Errorf("%s was not kept", next)
+	}
+}
+
+func TestSignInPageKeepsTextAsText(t *testing.T) {
+	const text = `/"><b>x&y=1#`
+	recorder := httptest.NewRecorder()
+	show(recorder, http.StatusOK, page{Title: text, Message: text, Next: text, OIDC: true, Hash: text, Code: text})
+	got := recorder.Body.String()
+	if strings.Contains(got, "<b>") || strings.Count(got, html.EscapeString(text)) != 6 || !strings.Contains(got, "?next="+url.QueryEscape(text)+`"`) {
+		t.Errorf("the page is %s", got)
 	}
 }
 
