@@ -87,7 +87,9 @@ func (m *Manager) syncMounts(ctx context.Context, c *store.Cluster, t *task.Task
 func (m *Manager) sync(ctx context.Context, c *store.Cluster, source filesync.Source, req wire.PushRequest, step string, events event.Sink) error {
 	req.FanOut = true
 	return events.Step(step, func() error {
-		err := m.onHead(ctx, c, func(head node.Client) error { return head.Push(ctx, source, req, events) })
+		err := filesync.WalkAhead(ctx, source, events, func(source filesync.Source) error {
+			return m.onHead(ctx, c, func(head node.Client) error { return head.Push(ctx, source, req, events) })
+		})
 		if err != nil {
 			return fmt.Errorf("syncing %s: %w", req.Destination, err)
 		}
