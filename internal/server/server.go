@@ -187,16 +187,21 @@ func (s *Server) keepRunning(ctx context.Context, daemon api.Daemon) {
 	}
 }
 
-// awaitIdleness returns once nothing has needed the server for IdleExit.
+// idleLooks is how many looks in a row, spread over IdleExit, must find the server idle.
+const idleLooks = 10
+
+// awaitIdleness returns once nothing has needed the server for IdleExit. It counts
+// looks, because by the clock a busy server that stalled would seem to have been idle.
 func (s *Server) awaitIdleness(ctx context.Context) {
-	for since, calls := time.Now(), int64(0); time.Since(since) < s.IdleExit && wake.After(ctx, s.IdleExit/10) == nil; {
+	for idle, calls := 0, int64(0); idle < idleLooks && wake.After(ctx, s.IdleExit/idleLooks) == nil; {
 		open, ever := s.open.count()
 		busy := open > 0 || ever != calls || s.runner.count() > 0
 		for _, daemon := range s.daemons {
 			busy = busy || daemon.Busy != nil && daemon.Busy(ctx)
 		}
-		if calls = ever; busy {
-			since = time.Now()
+		calls = ever
+		if idle++; busy {
+			idle = 0
 		}
 	}
 }

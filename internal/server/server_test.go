@@ -183,9 +183,14 @@ func TestPrivateServerExitsOnlyWhenIdle(t *testing.T) {
 	asked := 0
 	s.daemons = []api.Daemon{{
 		Name: "work", Exclusive: true, Run: func(ctx context.Context) error { <-ctx.Done(); return nil },
-		Busy: func(context.Context) bool { asked++; return asked <= busyFor },
+		Busy: func(context.Context) bool {
+			if asked++; asked == busyFor+1 {
+				time.Sleep(2 * s.IdleExit) // a stall does not count as idleness
+			}
+			return asked <= busyFor
+		},
 	}}
-	if err := s.Serve(t.Context(), must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))); err != nil || asked <= busyFor {
+	if err := s.Serve(t.Context(), must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))); err != nil || asked != busyFor+idleLooks {
 		t.Errorf("it exited with %v, having asked %d times", err, asked)
 	}
 
