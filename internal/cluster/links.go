@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net"
 	"sync"
+	"syscall"
 
 	"github.com/aloft-run/aloft/internal/node"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -98,19 +100,28 @@ func (m *Manager) connect(ctx context.Context, c *store.Cluster, index int) (nod
 	if err != nil {
 		return node.Client{}, err
 	}
-	transport, err := m.dial(ctx, c, index)
-	if err != nil {
-		return node.Client{}, err
-	}
 	connect := wire.Connect
 	if m.Links.Lean {
 		connect = wire.ConnectLean
 	}
-	conn, err := connect(ctx, transport, keys.Client, keys.Nodes.Host.Public())
-	if err != nil {
-		return node.Client{}, unreachable(ctx, c, index, err)
+	for retried := false; ; retried = true {
+		transport, err := m.dial(ctx, c, index)
+		if err != nil {
+			return node.Client{}, err
+		}
+		conn, err := connect(ctx, transport, keys.Client, keys.Nodes.Host.Public())
+		if err == nil {
+			return m.Links.keep(key, node.Client{Conn: conn}), nil
+		}
+		// An agent that died during the handshake has a successor, for which the supervisor keeps the port open.
+		if retried || !wasHungUpOn(err) {
+			return node.Client{}, unreachable(ctx, c, index, err)
+		}
 	}
-	return m.Links.keep(key, node.Client{Conn: conn}), nil
+}
+
+func wasHungUpOn(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
 func (m *Manager) dial(ctx context.Context, c *store.Cluster, index int) (net.Conn, error) {
