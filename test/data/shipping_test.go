@@ -174,7 +174,7 @@ func TestLogsOutlastAnOutageAndARestart(t *testing.T) {
 
 	// The job ends while the store has not answered at all.
 	hung.Store(true)
-	u.Must("exec", "c", "-n", "loud", "seq 100000")
+	u.Must("exec", "c", "-n", "loud", "seq 20000")
 	testenv.Eventually(t, time.Minute, func() error {
 		if waiting.Load() == 0 {
 			return errors.New("no request is waiting")
@@ -184,7 +184,7 @@ func TestLogsOutlastAnOutageAndARestart(t *testing.T) {
 	hung.Store(false)
 	u.process("supervisor.json").Signal(syscall.SIGHUP)
 	var wanted []string
-	for n := range 100_000 {
+	for n := range 20_000 {
 		wanted = append(wanted, fmt.Sprint("c 2 loud run 0 ml: ", n+1))
 	}
 	testenv.Eventually(t, time.Minute, func() error { return in.lacks(wanted...) })

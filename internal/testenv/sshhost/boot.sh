@@ -4,6 +4,7 @@
 
 hostname "$name"
 ip link set lo up
+umount -a -l -c -t fuse.rclone 2>/dev/null || true # copies of other tests' mounts, which may vanish meanwhile
 mkdir -p "$disk"/{etc,root,tmp,var/tmp,var/lib/systemd,var/spool/cron/crontabs} "$homes"
 mount -t tmpfs -o mode=755 tmpfs /run
 mkdir /run/disk /run/sshd
