@@ -36,11 +36,13 @@ func (m *Manager) create(ctx context.Context, c *store.Cluster, l Launch, reqs [
 			return err
 		}
 	}
-	for choices := l.Choices; ; choices = nil {
+	for choices, first := l.Choices, true; ; choices, first = nil, false {
 		var err error
 		if len(choices) == 0 {
 			p := m.choose(ctx, l.Task, l.Files, reqs)
-			if choices, err = p.Choices, m.RuledOut(p.Refusals); len(choices) == 0 && len(l.Choices) == 0 {
+			// Only a task that is ruled out from the start, by places that all answered, is not worth another round.
+			unasked := slices.ContainsFunc(p.Refusals, func(r provider.Refusal) bool { return r.Broken })
+			if choices, err = p.Choices, m.RuledOut(p.Refusals); len(choices) == 0 && first && !unasked {
 				return err
 			}
 		}
