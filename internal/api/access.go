@@ -17,7 +17,12 @@ func (s *Service) Invoke(ctx context.Context, op *Operation, in Invocation) (err
 	if in.Call, err = s.Authorise(ctx, op, in); err != nil {
 		return err
 	}
-	err = op.run(ctx, s, in)
+	if in.Call.RequestID == "" { // a server has done this as it queued the request
+		err = s.Supersede(ctx, in)
+	}
+	if err == nil {
+		err = op.run(ctx, s, in)
+	}
 	if op.Effect != Reads || HasCode(err, Forbidden) {
 		if unwritten := s.audit(ctx, in.Call, op.auditEntry(in), err); unwritten != nil {
 			in.Events.Warnf("%v", unwritten)

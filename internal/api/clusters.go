@@ -111,8 +111,12 @@ func (s *Service) Down(ctx context.Context, call Call, req DownRequest, events e
 	defer s.updateSSHConfig(ctx, m, call, events)
 	return None{}, forEach(req.Clusters, func(name string) error {
 		// Without a record there is no owner, and taking the name's lease would end whoever is launching under it.
-		if _, err := m.Get(ctx, name); call.Needs(Admin, "") != nil && is[*cluster.NotFoundError](err) {
-			return nil
+		if call.Needs(Admin, "") != nil {
+			if err := awaitCancelledLaunches(ctx, m.Store, call, name); err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			} else if _, err := m.Get(ctx, name); is[*cluster.NotFoundError](err) {
+				return nil
+			}
 		}
 		if err := m.Down(ctx, name, req.DownOptions, events); err != nil {
 			return fmt.Errorf("%s was not terminated and stays on record; run `aloft down %[1]s` again: %w", name, err)

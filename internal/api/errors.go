@@ -8,6 +8,7 @@ import (
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/snapshot"
+	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -54,6 +55,8 @@ func AsError(err error) *Error {
 		code = coded.Code
 	case wire.HasCode(err, wire.NoSuchJob):
 		code = NoSuchJob
+	case is[*store.CancelledError](err):
+		code = Cancelled
 	case is[*cluster.NotFoundError](err):
 		code = NotFound
 	case is[*config.DeniedError](err):

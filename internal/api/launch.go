@@ -97,13 +97,18 @@ func planOf(ctx context.Context, m *cluster.Manager, name string, choices []plan
 }
 
 // Launch makes or repairs the cluster, syncs files and submits the job. The job is nil if the task has no script.
-func (s *Service) Launch(ctx context.Context, call Call, req LaunchRequest, files Files, events event.Sink) (*Job, error) {
-	m, err := s.admit(ctx, call, &req, files, policyAction{name: "launch"})
-	if err != nil {
-		return nil, err
-	}
-	defer s.updateSSHConfig(ctx, m, call, events)
-	return m.Launch(ctx, req.launch(files), events)
+func (s *Service) Launch(ctx context.Context, call Call, req LaunchRequest, files Files, events event.Sink) (job *Job, err error) {
+	err = s.cancellable(ctx, call, req.Cluster, func(ctx context.Context, check checkFunc) error {
+		m, err := s.admit(ctx, call, &req, files, policyAction{name: "launch"})
+		if err != nil {
+			return err
+		}
+		defer s.updateSSHConfig(ctx, m, call, events)
+		m.CheckLaunch = check
+		job, err = m.Launch(ctx, req.launch(files), events)
+		return err
+	})
+	return job, err
 }
 
 // Exec syncs the workdir and submits the task's run script to a running cluster.

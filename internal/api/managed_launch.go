@@ -58,6 +58,25 @@ type LaunchJobRequest struct {
 	Endpoint string `json:"endpoint,omitempty"`
 }
 
+// jobName is the name that the job gets, unless an admin policy renames its task.
+func (r LaunchJobRequest) jobName() string {
+	if r.Name != "" || len(r.Tasks) == 0 {
+		return r.Name
+	}
+	first := r.Tasks[0].Task
+	if first == nil {
+		first, _, _ = parseOne("source", string(r.Tasks[0].Source)) // one that does not parse makes no job
+	}
+	return r.taskName(cmp.Or(first, &task.Task{}), 0)
+}
+
+func (r LaunchJobRequest) taskName(t *task.Task, index int) string {
+	if len(r.Tasks) > 1 {
+		return cmp.Or(t.Name, fmt.Sprintf("%s-%d", cmp.Or(r.Name, "task"), index))
+	}
+	return cmp.Or(t.Name, r.Name, "task")
+}
+
 // JobSubmission is LaunchJobRequest with its files.
 type JobSubmission struct{ LaunchJobRequest }
 
@@ -129,7 +148,7 @@ func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmiss
 	// Interrupted from here on, the caller could not know whether there is a job.
 	if ctx = context.WithoutCancel(ctx); err == nil {
 		payload, _ := json.Marshal(sub) // plain structs always encode
-		err = state.AddJobs(ctx, job, payload)
+		err = state.AddJobs(ctx, job, payload, call.RequestID)
 	}
 	s.jobSignals.Asked.Broadcast()
 	ids, listErr := state.SubmittedJobs(ctx, id)
@@ -177,9 +196,8 @@ func (s *Service) admitJobTask(ctx context.Context, call Call, req LaunchJobRequ
 			return LaunchRequest{}, errorf(Invalid, "send the task's config section under config.overrides, beside the request")
 		}
 	}
-	if t := entry.Task; t.Name == "" && len(req.Tasks) > 1 {
-		t.Name = fmt.Sprintf("%s-%d", cmp.Or(req.Name, "task"), index)
-	} else if t.Name = cmp.Or(t.Name, req.Name, "task"); req.Pool != "" {
+	entry.Task.Name = req.taskName(entry.Task, index)
+	if t := entry.Task; req.Pool != "" {
 		if t.Setup != "" || len(t.FileMounts)+len(t.Volumes) > 0 {
 			events.Warnf("A job on a pool skips its own setup, file_mounts and volumes; those of the pool apply.")
 		}

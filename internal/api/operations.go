@@ -105,7 +105,7 @@ func NewClient(transport Transport) *Client {
 	c := &Client{transport: transport}
 
 	declareFiles(c, &c.Plan, (*Service).Plan, Spec{"clusters/plan", User, Reads, "Work out where a task would run"})
-	declareFiles(c, &c.Launch, (*Service).Launch, Spec{"clusters/launch", User, Works, "Make or repair a cluster, and submit a task to it"})
+	declareFiles(c, &c.Launch, (*Service).Launch, Spec{launchOperation, User, Works, "Make or repair a cluster, and submit a task to it"})
 	declareFiles(c, &c.Exec, (*Service).Exec, Spec{"clusters/exec", User, Works, "Submit a task to a running cluster"})
 
 	declare(c, &c.UploadBase, (*Service).UploadBase, Spec{"uploads/base", User, Reads, "Say what the next upload of a tree may leave out"})
@@ -130,7 +130,7 @@ func NewClient(transport Transport) *Client {
 	declare(c, &c.Status, (*Service).Status, Spec{"clusters/status", Viewer, Reads, "List clusters"})
 	declare(c, &c.Down, (*Service).Down, Spec{"clusters/down", User, Works, "Remove clusters"})
 	declare(c, &c.Stop, (*Service).Stop, Spec{"clusters/stop", User, Works, "Turn clusters off, and keep their disks"})
-	declare(c, &c.Start, (*Service).Start, Spec{"clusters/start", User, Works, "Start stopped clusters again"})
+	declare(c, &c.Start, (*Service).Start, Spec{startOperation, User, Works, "Start stopped clusters again"})
 	declare(c, &c.CostReport, (*Service).CostReport, Spec{"clusters/costs", Viewer, Reads, "Estimate what clusters have cost"})
 	declare(c, &c.Autostop, (*Service).Autostop, Spec{"clusters/autostop", User, Works, "Set what happens to idle clusters"})
 	declare(c, &c.History, (*Service).History, Spec{"clusters/history", Viewer, Reads, "List what has happened to a cluster"})
@@ -142,7 +142,7 @@ func NewClient(transport Transport) *Client {
 	declareStream(c, &c.Logs, (*Service).Logs, Spec{"queue/logs", Viewer, Reads, "Stream a job's log"})
 	declareStream(c, &c.HookLog, (*Service).HookLog, Spec{"clusters/hook-log", Viewer, Reads, "Stream the output of a cluster's hooks"})
 
-	declareFiles(c, &c.LaunchJob, (*Service).LaunchJob, Spec{"jobs/launch", User, Works, "Submit a managed job"})
+	declareFiles(c, &c.LaunchJob, (*Service).LaunchJob, Spec{launchJobOperation, User, Works, "Submit a managed job"})
 	declare(c, &c.ManagedJobs, (*Service).ManagedJobs, Spec{"jobs/queue", Viewer, Reads, "List managed jobs, with their attempts and costs"})
 	declare(c, &c.HasOpenJobs, (*Service).HasOpenJobs, Spec{"jobs/busy", Viewer, Reads, "Say whether any managed job needs the controller"})
 	declare(c, &c.CancelJobs, (*Service).CancelJobs, Spec{"jobs/cancel", User, Writes, "Cancel managed jobs"})

@@ -23,6 +23,13 @@ const (
 // Request is a slow operation that a server has accepted.
 type Request = store.Request
 
+// QueuedRequest is all that is needed to run a request, on any server.
+type QueuedRequest struct {
+	Origin  Origin          `json:"origin"`
+	Request json.RawMessage `json:"request"`
+	Files   Bundle          `json:"files,omitempty"`
+}
+
 // AcceptedError is how a call with Async set ends.
 type AcceptedError struct{ RequestID string }
 
@@ -78,7 +85,7 @@ func (r OnRequest) Targets() []Target { return targets(RequestKind, r.ID) }
 func (s *Service) CancelRequest(ctx context.Context, _ Call, req OnRequest, _ event.Sink) (None, error) {
 	state, _, err := s.request(ctx, req.ID)
 	if err == nil {
-		err = state.CancelRequest(ctx, req.ID)
+		err = state.CancelRequest(ctx, req.ID, "")
 	}
 	s.Cancellations.Broadcast()
 	return None{}, err

@@ -22,6 +22,8 @@ type StatusRequest struct {
 	Refresh bool `json:"refresh,omitempty"`
 	// Discover first looks on every provider for clusters of the caller's that have no record.
 	Discover bool `json:"discover,omitempty"`
+	// Pending adds the caller's launches that have no machines yet, such as those that are queued. It does not go with Refresh.
+	Pending bool `json:"pending,omitempty"`
 }
 
 // Status lists clusters, latest launch first, and warns of each pattern that matches none.
@@ -34,11 +36,19 @@ func (s *Service) Status(ctx context.Context, call Call, req StatusRequest, even
 	if req.Discover {
 		m.Discover(ctx, events)
 	}
+	var launches []pendingLaunch
+	if req.Pending && req.Refresh {
+		return nil, errorf(Invalid, "pending and refresh do not go together; leave one out")
+	} else if req.Pending { // these are read first, as one that ends meanwhile leaves a record
+		if launches, err = pendingLaunches(ctx, m.Store); err != nil {
+			return nil, err
+		}
+	}
 	records, err := candidates(ctx, m.Store, call.Caller, req)
 	if err != nil {
 		return nil, err
 	}
-	records = slices.DeleteFunc(records, func(c *store.Cluster) bool { return !call.Sees(c.Workspace) })
+	records = slices.DeleteFunc(addPending(records, launches, call), func(c *store.Cluster) bool { return !call.Sees(c.Workspace) })
 	if records, err = pick(records, call.Caller, req, events); err != nil {
 		return nil, err
 	}

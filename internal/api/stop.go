@@ -24,7 +24,9 @@ func (s *Service) Stop(ctx context.Context, call Call, req StopRequest, events e
 		return None{}, err
 	}
 	return None{}, forEach(req.Clusters, func(name string) error {
-		if err := m.Stop(ctx, name, req.How, events); err != nil {
+		if err := m.Stop(ctx, name, req.How, events); is[*cluster.NotFoundError](err) {
+			events.Notef("%s has no machines to stop.", name) // as when this has cancelled its first launch
+		} else if err != nil {
 			return fmt.Errorf("%s was not stopped: %w", name, err)
 		}
 		return nil
@@ -50,7 +52,12 @@ func (s *Service) Start(ctx context.Context, call Call, req StartRequest, events
 		return None{}, err
 	}
 	return None{}, forEach(req.Clusters, func(name string) error {
-		if err := m.Start(ctx, name, req.How, events); err != nil {
+		err := s.cancellable(ctx, call, name, func(ctx context.Context, check checkFunc) error {
+			own := *m
+			own.CheckLaunch = check
+			return own.Start(ctx, name, req.How, events)
+		})
+		if err != nil {
 			return fmt.Errorf("%s was not started: %w", name, err)
 		}
 		return nil

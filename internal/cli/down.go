@@ -11,7 +11,7 @@ import (
 
 func (a *app) downCommand() *cobra.Command {
 	var (
-		which selection
+		which = selection{pending: true}
 		grace graceFlags
 		purge bool
 	)

@@ -30,6 +30,8 @@ func (c *confirmation) ask(ctx context.Context, a *app, format string, args ...a
 type selection struct {
 	confirmation
 	all, allUsers bool
+	// pending also picks the launches that have no machines yet, for a command that cancels them.
+	pending bool
 }
 
 func (s *selection) register(cmd *cobra.Command, a *app) {
@@ -42,7 +44,7 @@ func (s *selection) register(cmd *cobra.Command, a *app) {
 
 // confirm returns the names of the clusters that were picked and agreed to, which may be none.
 func (s *selection) confirm(ctx context.Context, a *app, call api.Call, patterns []string, doing string) ([]string, error) {
-	req := api.StatusRequest{AllUsers: s.allUsers}
+	req := api.StatusRequest{AllUsers: s.allUsers, Pending: s.pending}
 	switch {
 	case !s.all && !s.allUsers && len(patterns) == 0:
 		return nil, usagef("name the clusters, or pass --all")

@@ -8,7 +8,7 @@ import (
 
 func (a *app) stopCommand() *cobra.Command {
 	var (
-		which selection
+		which = selection{pending: true}
 		grace graceFlags
 	)
 	cmd := &cobra.Command{

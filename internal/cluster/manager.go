@@ -38,6 +38,8 @@ type Manager struct {
 	RequestID string
 	// Fence, if set, is asked once a cluster's lease is held, and stops a controller that has been replaced.
 	Fence func(context.Context) error
+	// CheckLaunch, if set, is asked once a launch holds its cluster's lease, and stops a launch that was cancelled while it waited.
+	CheckLaunch func(context.Context) error
 	// KeepBuckets spares those that are not persistent, for the next attempt of a managed job.
 	KeepBuckets bool
 	// ControllerOn is set in a controller, and is the one provider on which it has an identity.
@@ -130,6 +132,11 @@ func (m *Manager) exclusively(ctx context.Context, name, purpose string, events 
 		err := m.Store.WithLease(ctx, leaseName(name), purpose, func(ctx context.Context) error {
 			if m.Fence != nil {
 				if err := m.Fence(ctx); err != nil {
+					return err
+				}
+			}
+			if m.CheckLaunch != nil && purpose == purposeLaunch {
+				if err := m.CheckLaunch(ctx); err != nil {
 					return err
 				}
 			}

@@ -22,9 +22,12 @@ func canStop(p provider.Provider, offer provider.Offer) error {
 }
 
 // CanStop reports whether a cluster could be turned off and keep its disks.
-func (m *Manager) CanStop(c *store.Cluster) bool {
+func (m *Manager) CanStop(c *store.Cluster) bool { return c.EverUp && m.CouldStop(c) }
+
+// CouldStop is CanStop for a cluster that may have yet to come up.
+func (m *Manager) CouldStop(c *store.Cluster) bool {
 	p, err := m.Provider(c.Offer.Provider)
-	return err == nil && c.EverUp && canStop(p, c.Offer) == nil
+	return err == nil && canStop(p, c.Offer) == nil
 }
 
 // checkAutostop refuses a setting that would have to stop nodes that cannot be stopped.

@@ -134,7 +134,7 @@ func (w *world) submit(ctx context.Context, realm string, n int) []int {
 	case 2:
 		job.Pool, job.NumJobs = "pool", 3
 	}
-	err := w.state.AddJobs(ctx, job, []byte("{}"))
+	err := w.state.AddJobs(ctx, job, []byte("{}"), "")
 	ids, _ := w.state.SubmittedJobs(ctx, job.Submission)
 	if len(ids) != job.NumJobs {
 		w.do(func() { w.breach("submitting: %v", err) })

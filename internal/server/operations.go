@@ -80,7 +80,8 @@ func (s *Server) queue(r *http.Request, op *api.Operation, in api.Invocation, bo
 	if !validRequestID.MatchString(id) {
 		return api.Outcome{}, invalidf("%s must be 16 to 64 letters, digits, - and _", protocol.RequestIDHeader)
 	}
-	if err := s.runner.submit(r.Context(), id, op, in, order{in.Call.Origin, body.Request, body.Files}); err != nil {
+	queued := api.QueuedRequest{Origin: in.Call.Origin, Request: body.Request, Files: body.Files}
+	if err := s.runner.submit(r.Context(), id, op, in, queued); err != nil {
 		return api.Outcome{}, err
 	}
 	if out.accept(id); strings.Contains(r.Header.Get("Prefer"), protocol.PreferAsync) {

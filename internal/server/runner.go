@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -29,17 +30,7 @@ const (
 	progressEvery = 250 * time.Millisecond
 )
 
-var (
-	errCancelled = &api.Error{Code: api.Cancelled, Message: "the request was cancelled"}
-	errHandOver  = errors.New("the server is stopping, and the request starts again on the next")
-)
-
-// order is all that is needed to run a request, on any server.
-type order struct {
-	Origin  api.Origin      `json:"origin"`
-	Request json.RawMessage `json:"request"`
-	Files   api.Bundle      `json:"files,omitempty"`
-}
+var errHandOver = errors.New("the server is stopping, and the request starts again on the next")
 
 // runner runs slow operations apart from the connections that ask for them.
 type runner struct {
@@ -62,14 +53,20 @@ func newRunner(s *Server) *runner {
 }
 
 // submit accepts a request, unless its ID says that it already has been.
-func (r *runner) submit(ctx context.Context, id string, op *api.Operation, in api.Invocation, o order) error {
+func (r *runner) submit(ctx context.Context, id string, op *api.Operation, in api.Invocation, o api.QueuedRequest) error {
 	caller := in.Call.Caller
 	if known, err := r.state.Request(ctx, id); err == nil && known.UserID == caller.ID && known.Operation == op.Name {
 		return nil
 	} else if err == nil {
 		return &api.Error{Code: api.Invalid, Message: "another request has that ID; make up a new one for each"}
 	}
-	if _, err := r.Service.Authorise(ctx, op, in); err != nil {
+	authorised := in
+	var err error
+	if authorised.Call, err = r.Service.Authorise(ctx, op, in); err != nil {
+		return err
+	}
+	authorised.Events = nil // a client counts events, and is sent again only those on record
+	if err := r.Service.Supersede(ctx, authorised); err != nil {
 		return err
 	}
 	if open, err := r.state.OpenRequests(ctx, caller.ID); err != nil {
@@ -82,7 +79,7 @@ func (r *runner) submit(ctx context.Context, id string, op *api.Operation, in ap
 	ctx = context.WithoutCancel(ctx)
 	in.Call.RequestID = id
 	payload, _ := json.Marshal(o) // it was just decoded
-	err := r.Service.AuditAccepted(ctx, op, in)
+	err = r.Service.AuditAccepted(ctx, op, in)
 	if err == nil && len(o.Files) > 0 {
 		_, err = r.Service.KeepFiles(ctx, caller, holder(id), nil, in.Files)
 	}
@@ -149,8 +146,7 @@ func (r *runner) attempt(ctx context.Context, request store.Request, events even
 		return nil, errHandOver
 	}
 	if err := r.state.StartRequest(ctx, request.ID, r.id); errors.Is(err, store.ErrNotFound) {
-		r.cancel(request.ID, errCancelled)
-		return nil, errCancelled
+		return nil, r.cancelCause(ctx, request.ID)
 	} else if err != nil {
 		return nil, err
 	}
@@ -171,7 +167,7 @@ func (r *runner) invocation(ctx context.Context, op *api.Operation, id string) (
 	if err != nil {
 		return in, err
 	}
-	var o order
+	var o api.QueuedRequest
 	if err := errors.Join(json.Unmarshal(payload, &o), json.Unmarshal(o.Request, in.Request)); err != nil {
 		return in, fmt.Errorf("reading the request: %w", err)
 	}
@@ -207,7 +203,7 @@ func (r *runner) end(ctx context.Context, request store.Request, result any, fai
 	}
 	status := store.RequestSucceeded
 	if failure != nil {
-		if status, outcome.Error = store.RequestFailed, api.AsError(failure); errors.Is(context.Cause(ctx), errCancelled) {
+		if status, outcome.Error = store.RequestFailed, api.AsError(failure); r.wasCancelled(ctx, request.ID) {
 			status, outcome.Error.Code = store.RequestCancelled, api.Cancelled
 		}
 	}
@@ -223,6 +219,19 @@ func (r *runner) end(ctx context.Context, request store.Request, result any, fai
 	if err := r.Service.ReleaseFiles(ctx, holder(request.ID)); err != nil {
 		r.Log.Error("a request's uploads stay", "id", request.ID, "error", err)
 	}
+}
+
+// wasCancelled asks the store, as a launch may hear of a down through its lease before this server does.
+func (r *runner) wasCancelled(ctx context.Context, id string) bool {
+	bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTime)
+	defer cancel()
+	return api.HasCode(context.Cause(ctx), api.Cancelled) || api.HasCode(r.state.CheckRequest(bounded, id), api.Cancelled)
+}
+
+// cancelCause is for a request that is known to be cancelled.
+func (r *runner) cancelCause(ctx context.Context, id string) error {
+	cause, _ := errors.AsType[*store.CancelledError](r.state.CheckRequest(ctx, id))
+	return cmp.Or(cause, &store.CancelledError{})
 }
 
 // cancel ends one request, or for "" all.
@@ -249,7 +258,7 @@ func (r *runner) supervise(working, alive context.Context) {
 		if r.count() > 0 {
 			cancelled, _ := r.state.CancelledRequests(alive, r.id) // the next round tries again
 			for _, id := range cancelled {
-				r.cancel(id, errCancelled)
+				r.cancel(id, r.cancelCause(alive, id))
 			}
 		}
 		servers, _ := r.state.BusyServers(working)

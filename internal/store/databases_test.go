@@ -203,7 +203,7 @@ func testRequests(t *testing.T, d database) {
 		t.Errorf("the events after the first are %+v", rest)
 	}
 	moved := must(s.MoveRequests(ctx, must(s.BusyServers(ctx))[0], "two"))
-	check(t, s.EndRequest(ctx, "r", "one", RequestFailed, nil), s.CancelRequest(ctx, "r"))
+	check(t, s.EndRequest(ctx, "r", "one", RequestFailed, nil), s.CancelRequest(ctx, "r", ""))
 	if len(moved) != 1 || moved[0].Attempts != 1 || string(must(s.RequestPayload(ctx, "r"))) != "order" || must(s.OpenRequests(ctx, "u")) != 1 {
 		t.Errorf("a server ended a request that had been taken from it: %+v", moved)
 	}

@@ -32,7 +32,7 @@ func (e *HeldError) Error() string { return fmt.Sprintf("%s (process %d)", e.Pur
 var ErrLeaseLost = errors.New("another operation took over the cluster while this one was suspended")
 
 // ErrLeaseRecalled ends the work of a holder that was asked to stop.
-var ErrLeaseRecalled = errors.New("it was stopped, because the cluster is being taken down")
+var ErrLeaseRecalled = errors.New("it was stopped, because the cluster is being taken down or stopped")
 
 // RecallLease asks the holder of a lease to stop, if it holds it for that purpose.
 func (s *Store) RecallLease(ctx context.Context, name, purpose string) error {
@@ -107,13 +107,18 @@ func (s *Store) takeLease(ctx context.Context, name, holder, purpose string) err
 			continue
 		case err != nil:
 			return fmt.Errorf("reading a lease: %w", err)
-		case otherMachine != machine || !errors.Is(syscall.Kill(held.PID, 0), syscall.ESRCH):
+		case !hasDied(otherMachine, held.PID):
 			return &held
 		}
 		if _, err := s.exec(ctx, "clearing a dead holder's lease", `DELETE FROM leases WHERE name = $1 AND holder = $2`, name, other); err != nil {
 			return err
 		}
 	}
+}
+
+// hasDied reports whether a holder is known to be gone, which only its own machine can tell.
+func hasDied(machine string, pid int) bool {
+	return machine == thisMachine() && errors.Is(syscall.Kill(pid, 0), syscall.ESRCH)
 }
 
 // thisMachine names the space in which process IDs mean what they do here.

@@ -39,7 +39,8 @@ func cancellation(text []byte) (how *Cancellation) {
 }
 
 // AddJobs writes a submission and its NumJobs jobs, all or nothing. It does nothing if the submission is known.
-func (s *Store) AddJobs(ctx context.Context, j ManagedJob, payload []byte) error {
+// If a server's request makes the submission, and has been cancelled, it returns a *CancelledError.
+func (s *Store) AddJobs(ctx context.Context, j ManagedJob, payload []byte, requestID string) error {
 	sealed, err := s.Seal("submission/"+j.Submission, payload)
 	if err != nil {
 		return err
@@ -49,6 +50,16 @@ func (s *Store) AddJobs(ctx context.Context, j ManagedJob, payload []byte) error
 		return fmt.Errorf("recording the job: %w", err)
 	}
 	defer func() { _ = tx.Rollback() }()
+	// The update locks the request's row, so a cancellation either comes before this or finds the jobs.
+	var cancelled bool
+	var cause string
+	err = tx.QueryRowContext(ctx, `UPDATE requests SET cancelled = cancelled WHERE id = $1 RETURNING cancelled, cancel_cause`, requestID).
+		Scan(&cancelled, &cause)
+	if cancelled {
+		return &CancelledError{cause}
+	} else if err != nil && !errors.Is(err, sql.ErrNoRows) {
+		return fmt.Errorf("recording the job: %w", err)
+	}
 	var last int
 	err = tx.QueryRowContext(ctx, `INSERT INTO job_submissions (id, payload) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING 0`, j.Submission, sealed).Scan(&last)
 	if errors.Is(err, sql.ErrNoRows) {

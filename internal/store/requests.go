@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -102,9 +103,24 @@ func (s *Store) EndRequest(ctx context.Context, id, server string, status Reques
 	return err
 }
 
-// CancelRequest asks whichever server runs a request to stop.
-func (s *Store) CancelRequest(ctx context.Context, id string) error {
-	_, err := s.exec(ctx, "cancelling the request", `UPDATE requests SET cancelled = TRUE WHERE id = $1 AND ended_at = 0`, id)
+// CancelledError is why a request was cancelled.
+type CancelledError struct{ Cause string }
+
+func (e *CancelledError) Error() string { return cmp.Or(e.Cause, "the request was cancelled") }
+
+// CancelRequest asks whichever server runs a request to stop. The cause may be empty.
+func (s *Store) CancelRequest(ctx context.Context, id, cause string) error {
+	_, err := s.exec(ctx, "cancelling the request", `UPDATE requests SET cancelled = TRUE, cancel_cause = $2
+		WHERE id = $1 AND ended_at = 0 AND NOT cancelled`, id, cause)
+	return err
+}
+
+// CheckRequest returns a *CancelledError if a request has been cancelled.
+func (s *Store) CheckRequest(ctx context.Context, id string) error {
+	causes, err := collect(ctx, s, "reading the request", column[string], `SELECT cancel_cause FROM requests WHERE id = $1 AND cancelled`, id)
+	if len(causes) > 0 {
+		return &CancelledError{causes[0]}
+	}
 	return err
 }
 

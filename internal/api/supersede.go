@@ -1,0 +1,196 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/store"
+)
+
+// The operations that bring machines up, and that a later removal cancels.
+const (
+	launchOperation    = "clusters/launch"
+	startOperation     = "clusters/start"
+	launchJobOperation = "jobs/launch"
+)
+
+// superseding is a request that ends machines. Earlier requests that would bring those machines up must not run after it.
+type superseding interface {
+	supersede(ctx context.Context, s *Service, state *store.Store, call Call, events event.Sink) error
+}
+
+// Supersede cancels the unfinished launches that an authorised request would undo. It is called once, as the request
+// arrives. If it were called as the request runs, which may be late or twice, it would cancel later launches too.
+func (s *Service) Supersede(ctx context.Context, in Invocation) error {
+	request, ok := in.Request.(superseding)
+	if !ok {
+		return nil
+	}
+	state, err := s.Store(ctx)
+	if err != nil {
+		return err
+	}
+	defer s.Cancellations.Broadcast()
+	if err := request.supersede(ctx, s, state, in.Call, in.Events); err != nil {
+		return fmt.Errorf("cancelling earlier launches: %w", err)
+	}
+	return nil
+}
+
+func (r DownRequest) supersede(ctx context.Context, _ *Service, state *store.Store, call Call, _ event.Sink) error {
+	if !r.Controller && slices.ContainsFunc(r.Clusters, IsController) {
+		return nil // the request is about to be refused
+	}
+	return cancelLaunches(ctx, state, call, r.Clusters)
+}
+
+func (r StopRequest) supersede(ctx context.Context, s *Service, state *store.Store, call Call, _ event.Sink) error {
+	m, err := s.manager(ctx, call)
+	if err != nil {
+		return err
+	}
+	// A stop that is about to be refused must leave the launch alone.
+	return cancelLaunches(ctx, state, call, slices.DeleteFunc(slices.Clone(r.Clusters), func(name string) bool {
+		c, err := m.Get(ctx, name)
+		return err == nil && !m.CouldStop(c)
+	}))
+}
+
+func (r CancelJobsRequest) supersede(ctx context.Context, _ *Service, state *store.Store, call Call, events event.Sink) error {
+	if len(r.IDs) > 0 {
+		return nil // a job that has an ID is on record
+	}
+	return cancelSubmissions(ctx, state, events, func(request Request, job LaunchJobRequest) bool {
+		return (request.UserID == call.Caller.ID || r.AllUsers && call.Owns(request.UserID)) &&
+			(r.Pool == "" || r.Pool == job.Pool) && (r.Name == "" || r.Name == job.jobName())
+	})
+}
+
+func (r DownServicesRequest) supersede(ctx context.Context, _ *Service, state *store.Store, call Call, events event.Sink) error {
+	if !r.Pool || r.Replica != 0 {
+		return nil // a service is on record from the moment that it is accepted
+	}
+	return cancelSubmissions(ctx, state, events, func(request Request, job LaunchJobRequest) bool {
+		return job.Pool != "" && slices.Contains(r.Names, job.Pool) && call.Owns(request.UserID)
+	})
+}
+
+// pendingLaunch is a launch or a start that has not ended. Its cluster may have no record yet.
+type pendingLaunch struct {
+	cluster string
+	owner   Caller
+	cancel  func(context.Context) error
+}
+
+func pendingLaunches(ctx context.Context, state *store.Store) (all []pendingLaunch, _ error) {
+	direct, directErr := state.DirectLaunches(ctx)
+	for _, l := range direct {
+		cancel := func(ctx context.Context) error { return state.CancelDirectLaunch(ctx, l) }
+		all = append(all, pendingLaunch{l.Cluster, Caller{ID: l.OwnerID}, cancel})
+	}
+	requests, err := state.Requests(ctx, "", false)
+	for _, r := range requests {
+		if r.Operation != launchOperation && r.Operation != startOperation {
+			continue
+		}
+		cancel := func(ctx context.Context) error { return state.CancelRequest(ctx, r.ID, store.ErrLeaseRecalled.Error()) }
+		for _, name := range r.Targets {
+			all = append(all, pendingLaunch{name, Caller{ID: r.UserID, Name: r.UserName}, cancel})
+		}
+	}
+	return all, errors.Join(directErr, err)
+}
+
+// cancelLaunches cancels the caller's own launches of the clusters, and anyone's launch of a cluster that the caller owns.
+func cancelLaunches(ctx context.Context, state *store.Store, call Call, clusters []string) error {
+	launches, err := pendingLaunches(ctx, state)
+	for _, l := range launches {
+		if !slices.Contains(clusters, l.cluster) {
+			continue
+		}
+		if c, missing := state.Cluster(ctx, l.cluster); call.Owns(l.owner.ID) || missing == nil && call.Owns(c.OwnerID) {
+			err = errors.Join(err, l.cancel(ctx))
+		}
+	}
+	return err
+}
+
+func cancelSubmissions(ctx context.Context, state *store.Store, events event.Sink, picks func(Request, LaunchJobRequest) bool) error {
+	requests, err := state.Requests(ctx, "", false)
+	if err != nil {
+		return err
+	}
+	for _, request := range requests {
+		if request.Operation != launchJobOperation {
+			continue
+		}
+		payload, err := state.RequestPayload(ctx, request.ID)
+		if err != nil {
+			return err
+		}
+		var queued QueuedRequest
+		var job LaunchJobRequest
+		// A request that has just ended has its outcome for a payload, and its jobs are on record.
+		if json.Unmarshal(payload, &queued) != nil || json.Unmarshal(queued.Request, &job) != nil || !picks(request, job) {
+			continue
+		}
+		if err := state.CancelRequest(ctx, request.ID, "the job was cancelled while it was being submitted"); err != nil {
+			return err
+		}
+		events.Notef("Cancelled the request %.8s, which was still submitting a job.", request.ID)
+	}
+	return nil
+}
+
+// addPending adds a stand-in record for each launch whose cluster has no record.
+func addPending(records []*store.Cluster, launches []pendingLaunch, call Call) []*store.Cluster {
+	for _, l := range launches {
+		if call.Owns(l.owner.ID) && !slices.ContainsFunc(records, func(c *store.Cluster) bool { return c.Name == l.cluster }) {
+			records = append(records, &store.Cluster{
+				Name: l.cluster, OwnerID: l.owner.ID, OwnerName: l.owner.Name, Status: store.Init, StatusReason: "its launch has no machines yet",
+			})
+		}
+	}
+	return records
+}
+
+// cancellable runs a launch of clusters so that Supersede can find it. A server's request is on record already.
+func (s *Service) cancellable(ctx context.Context, call Call, name string, launch func(context.Context, checkFunc) error) error {
+	state, err := s.Store(ctx)
+	if err != nil {
+		return err
+	}
+	if call.RequestID != "" {
+		return launch(ctx, func(ctx context.Context) error { return state.CheckRequest(ctx, call.RequestID) })
+	}
+	return state.WithDirectLaunch(ctx, name, call.Caller.ID, func(ctx context.Context, id string) error {
+		return launch(ctx, func(ctx context.Context) error { return state.CheckDirectLaunch(ctx, id) })
+	})
+}
+
+// checkFunc returns an error once a launch has been cancelled.
+type checkFunc = func(context.Context) error
+
+// awaitCancelledLaunches returns once the caller's cancelled launches of a cluster have cleaned up.
+func awaitCancelledLaunches(ctx context.Context, state *store.Store, call Call, name string) error {
+	const limit = time.Hour
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("its launch is still cleaning up after %s", limit))
+	defer cancel()
+	for {
+		requests, err := state.Requests(ctx, call.Caller.ID, false)
+		if !slices.ContainsFunc(requests, func(r Request) bool {
+			return r.Operation == launchOperation && slices.Contains(r.Targets, name) && state.CheckRequest(ctx, r.ID) != nil
+		}) {
+			return err
+		}
+		if err := wake.After(ctx, pollRemote); err != nil {
+			return err
+		}
+	}
+}
