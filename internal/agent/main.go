@@ -30,9 +30,10 @@ type command func(context.Context, nodedir.Dir) error
 func commands() map[string]command {
 	all := map[string]command{
 		// Run by providers.
-		"start":  start,
-		"relay":  relay,
-		"remove": remove,
+		"checksum": printChecksum,
+		"start":    start,
+		"relay":    relay,
+		"remove":   remove,
 		// Run by the agent itself, and by a container's stub.
 		"init":  supervise.Run,
 		"serve": serve,

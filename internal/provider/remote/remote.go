@@ -28,19 +28,25 @@ const installTimeout = 10 * time.Minute
 
 // installScript greets, then reads a line that says what follows, a request, and
 // the binary if one is needed, which it runs in $dir with the script's own
-// arguments. Beyond sh it uses only cat, chmod and mv.
+// arguments. Beyond sh it uses only cat, chmod, mv and rm. A lost connection looks like
+// the end of the input, so the binary is installed only once it has given its own checksum.
 const installScript = `set -e
 [ -d "$dir" ] || (umask 077; mkdir -p "$dir")
 cd "$dir"
 arch=$(uname -m 2>/dev/null) || read -r arch </proc/sys/kernel/arch
-have=none; if [ -x aloft-agent ] && [ -s digest ]; then read -r have <digest; fi
+have=none; if [ -x aloft-agent ] && [ -s aloft-agent ] && [ -s digest ]; then read -r have <digest; fi
 unpack=cat; if command -v gzip >/dev/null 2>&1; then unpack=gzip; fi
 printf '\naloft-hello %s %s %s\n' "$arch" "$have" "$unpack"
-read -r digest
+read -r digest checksum
 read -r request
 if [ "$digest" != "$have" ]; then
   if [ $unpack = gzip ]; then gzip -dc >agent.$$; else cat >agent.$$; fi || { rm -f agent.$$; exit 1; }
   chmod 755 agent.$$
+  if [ "$(./agent.$$ checksum .)" != "$checksum" ]; then
+    rm -f agent.$$
+    echo "the agent did not arrive whole, or cannot run in $dir" >&2
+    exit 1
+  fi
   mv -f agent.$$ aloft-agent
   echo "$digest" >digest
 fi
@@ -111,18 +117,20 @@ func converse[Req, Res any](ctx context.Context, run *stream, agents provider.Ag
 		return res, err
 	}
 	var binary io.Reader = strings.NewReader("")
+	var checksum string
 	if have != digest {
 		packed, err := agents.Linux(ctx, strings.NewReplacer("x86_64", "amd64", "aarch64", "arm64").Replace(machine))
 		if err != nil {
 			return res, err
 		}
+		checksum = wire.ChecksumInGzip(packed)
 		if binary = bytes.NewReader(packed); unpack != "gzip" {
 			if binary, err = gzip.NewReader(binary); err != nil {
 				return res, fmt.Errorf("unpacking the agent: %w", err)
 			}
 		}
 	}
-	if _, err := io.Copy(run, io.MultiReader(strings.NewReader(digest+"\n"+string(request)+"\n"), binary)); err != nil {
+	if _, err := io.Copy(run, io.MultiReader(strings.NewReader(digest+" "+checksum+"\n"+string(request)+"\n"), binary)); err != nil {
 		return res, err
 	}
 	run.closeWrite()
