@@ -37,7 +37,10 @@ func (c Client) Configure(ctx context.Context, roster wire.Roster) (int, error) 
 
 // SetPolicy replaces the cluster's autodown setting and hooks.
 func (c Client) SetPolicy(ctx context.Context, policy wire.Policy) error {
-	_, err := call(ctx, c, wire.SetPolicy, policy)
+	const timeout = wire.ProofTimeout + callTimeout // each node first proves that it can end itself
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the agent did not answer within %s", timeout))
+	defer cancel()
+	_, err := wire.SetPolicy.Call(ctx, c.Conn, policy)
 	return err
 }
 

@@ -36,6 +36,8 @@ type Boot struct {
 	ListenPort int `json:"listen_port,omitempty"`
 	// Teardown removes this node, or the whole cluster, without the client.
 	Teardown Recipe `json:"teardown,omitzero"`
+	// PowerOffProblem says why Teardown's command could not turn the machine off.
+	PowerOffProblem string `json:"power_off_problem,omitempty"`
 	// Notice is where a spot machine learns that it is about to be taken away.
 	Notice *Notice `json:"notice,omitempty"`
 }
@@ -54,7 +56,28 @@ type Recipe struct {
 	Command []string `json:"command,omitempty"`
 	// PowerOff comes last, and turns off the machine under a node that has it to itself.
 	PowerOff bool `json:"power_off,omitempty"`
+	// OrPowerOff means that turning the machine off stops its bill, and so is what to do if Calls keep failing.
+	OrPowerOff bool `json:"or_power_off,omitempty"`
+	// Proof is made by the node whenever autodown is set.
+	Proof *Proof `json:"proof,omitempty"`
 }
+
+// Proof is a call that changes nothing, and that needs the route, the certificates and the credentials of a recipe's calls.
+type Proof struct {
+	// Call must answer with a 2xx status, and its reply must contain Says.
+	Call HTTPCall `json:"call"`
+	Says string   `json:"says,omitempty"`
+	// GrantDelay is how long the call may still be refused after the right to make it was granted.
+	GrantDelay time.Duration `json:"grant_delay,omitempty"`
+	// Advice names the fix for a refusal.
+	Advice string `json:"advice,omitempty"`
+}
+
+// ProofTimeout bounds the proofs of a whole cluster, and so any GrantDelay.
+const ProofTimeout = 12 * time.Minute
+
+// ProveRecipe has a worker prove its recipe under a policy. It returns why the worker could not end itself, or "".
+const ProveRecipe Method[Policy, string] = "policy.prove"
 
 // IsZero reports whether there are no steps.
 func (r Recipe) IsZero() bool { return len(r.Calls) == 0 && len(r.Command) == 0 && !r.PowerOff }

@@ -79,6 +79,8 @@ type NodeOrder struct {
 	GPUCount int             `json:"gpu_count,omitempty"`
 	// Whole means that the node has the host to itself: the login's home folder, every device, and sudo.
 	Whole bool `json:"whole,omitempty"`
+	// FUSE means that the node will mount buckets, for which a container needs privileges.
+	FUSE bool `json:"fuse,omitempty"`
 	// Folders are absolute paths that the node must be able to write in.
 	Folders    []string `json:"folders,omitempty"`
 	Image      string   `json:"image,omitempty"`

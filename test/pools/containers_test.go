@@ -53,6 +53,14 @@ run: echo "$(id -u) [$ODD] [$SPACED] [$NVIDIA_VISIBLE_DEVICES] $(cat /data/note 
 		user.Must("down", "-ay")
 	})
 
+	t.Run("a container that mounts no bucket has no privileges", func(t *testing.T) {
+		user.Must(launch("plain", "--image-id", "docker:"+busybox)...)
+		const privileges = "{{.HostConfig.CapAdd}} {{.HostConfig.SecurityOpt}} {{.HostConfig.Devices}}"
+		want(t, host.Must("docker inspect --format '"+privileges+"' $(docker ps -q)"), `^\[\] \[\] \[\]$`)
+		want(t, user.Must("exec", "plain", "mount -t tmpfs none /tmp || echo may not mount"), `\) may not mount$`)
+		user.Must("down", "-ay")
+	})
+
 	t.Run("a container comes back after a crash and a reboot", func(t *testing.T) {
 		user.Must(launch("back", "--image-id", "docker:"+busybox, "echo kept >file")...)
 		host.Must("docker kill $(docker ps -q)")

@@ -26,7 +26,12 @@ func containerName(s state) string {
 
 // provide makes the node's container exist and run, and opens the order's folders to its user.
 func (n Node) provide(ctx context.Context, s *state, order wire.NodeOrder) error {
+	if s.HasContainer && s.NoFUSE && order.FUSE {
+		return &wire.HostFailure{OfRequest: true, Message: "cannot mount a bucket: the container was made for a task without one, and lacks " +
+			"the privileges; run `aloft down` and launch again, or give the bucket `mode: COPY`"}
+	}
 	if !s.HasContainer {
+		s.NoFUSE = !order.FUSE
 		if err := n.createContainer(ctx, *s, order.RunOptions); err != nil {
 			return err
 		}
@@ -52,13 +57,13 @@ func (n Node) createContainer(ctx context.Context, s state, options []string) er
 	}
 	args := []string{
 		"create", "--name", containerName(s), "--label", "run.aloft.cluster=" + s.Name,
-		"--network", "host", "--cap-add", "SYS_ADMIN", "--security-opt", "apparmor=unconfined", "--no-healthcheck",
+		"--network", "host", "--no-healthcheck",
 		// Data loaders and NCCL fail in docker's 64 MB.
 		"--shm-size", fmt.Sprint(hardware.MemoryBytes() / 2),
 		"--entrypoint", inside.Binary(),
 	}
-	if _, err := os.Stat("/dev/fuse"); err == nil {
-		args = append(args, "--device", "/dev/fuse")
+	if _, err := os.Stat("/dev/fuse"); err == nil && !s.NoFUSE {
+		args = append(args, "--device", "/dev/fuse", "--cap-add", "SYS_ADMIN", "--security-opt", "apparmor=unconfined")
 	}
 	if _, err := exec.LookPath("nvidia-smi"); err != nil && s.Whole && len(s.GPUs) > 0 {
 		args = append(args, "--privileged") // TPUs, and the GPUs of other makers, are plain device files
@@ -140,14 +145,9 @@ func lastGasp(ctx context.Context, s state) string {
 	return death
 }
 
-func (n Node) startInContainer(ctx context.Context, s *state, boot wire.Boot, upgrade bool) (booted wire.Booted, err error) {
-	if upgrade {
-		if err := n.copyAgentIn(ctx, *s); err != nil {
-			return booted, err
-		}
-	}
+func (n Node) startInContainer(ctx context.Context, s *state, boot wire.Boot) (booted wire.Booted, err error) {
 	_, noDevice := os.Stat("/dev/fuse")
-	boot.FUSEHelper = noDevice == nil
+	boot.FUSEHelper = noDevice == nil && !s.NoFUSE
 	if boot.Teardown.IsZero() {
 		boot.Teardown.Command = []string{inside.Binary(), "container-end", string(inside)}
 	}

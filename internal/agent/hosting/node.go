@@ -41,6 +41,8 @@ type state struct {
 	Env environ.Vars `json:"env,omitempty"`
 	// HasContainer means that the container has been created and has run.
 	HasContainer bool `json:"has_container,omitempty"`
+	// NoFUSE means that the container was created without the privileges that mounting a bucket takes.
+	NoFUSE bool `json:"no_fuse,omitempty"`
 	// Whole is NodeOrder.Whole.
 	Whole bool `json:"whole,omitempty"`
 	// PoweredOff is the time of the last ending that turned the host off, which its container still holds.
@@ -101,18 +103,25 @@ func (n Node) start(ctx context.Context, s *state, boot wire.Boot) (booted wire.
 		if err := n.install(); err != nil {
 			return booted, err
 		}
+		// The digest is recorded only after the copy, so that one which is cut short is made again.
+		if upgrade && s.Image != "" {
+			if err := n.copyAgentIn(ctx, *s); err != nil {
+				return booted, err
+			}
+		}
 		s.Digest = boot.Digest
 	}
 	if s.Env == nil {
 		s.Env = loginEnv()
 	}
 	boot.Digest, boot.ListenPort = s.Digest, steadyPort(s.Instance)
+	boot.PowerOffProblem = powerOffProblem(ctx, *s)
 	// Recorded first, so that a removal looks for what an interrupted start left.
 	if err := errors.Join(n.write(*s), n.startAtBoot(ctx)); err != nil {
 		return booted, err
 	}
 	if s.Image != "" {
-		booted, err = n.startInContainer(ctx, s, boot, upgrade)
+		booted, err = n.startInContainer(ctx, s, boot)
 	} else {
 		adoptEnv(s.Env)
 		if !s.Whole {

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -19,6 +20,8 @@ import (
 )
 
 // This file is what a node may do to a host that it has to itself.
+
+var errSharedHost = errors.New("the node shares its host, which it therefore must not turn off")
 
 func asRoot(ctx context.Context, stdin io.Reader, args ...string) error {
 	if os.Getuid() != 0 {
@@ -32,13 +35,31 @@ func asRoot(ctx context.Context, stdin io.Reader, args ...string) error {
 	return nil
 }
 
+// powerOffProblem says why powerOff would fail, without turning anything off. It is empty if that would work.
+func powerOffProblem(ctx context.Context, s state) string {
+	const timeout = 30 * time.Second
+	if !s.Whole {
+		return errSharedHost.Error()
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if os.Getuid() == 0 {
+		if _, err := exec.LookPath("poweroff"); err != nil {
+			return "the machine has no poweroff program"
+		}
+	} else if err := asRoot(ctx, nil, "-l", "poweroff"); err != nil { // sudo -l only looks the command up
+		return fmt.Sprintf("the login may not run `sudo poweroff` without a password: %v", err)
+	}
+	return ""
+}
+
 func (n Node) powerOff(ctx context.Context, ending wire.Ending) error {
 	s, err := n.read()
 	if err != nil {
 		return err
 	}
 	if !s.Whole {
-		return errors.New("the node shares its host, which it therefore must not turn off")
+		return errSharedHost
 	}
 	s.PoweredOff = ending.Time
 	_ = n.write(s) // a full disk must not keep a machine on

@@ -95,6 +95,7 @@ func (l *Life) update(change func()) error {
 // Register adds the lifecycle's calls to a mux.
 func (l *Life) Register(mux wire.Mux) {
 	wire.SetPolicy.Handle(mux, l.setPolicy)
+	wire.ProveRecipe.Handle(mux, l.proveForHead)
 	wire.RunHooks.Handle(mux, l.runHooksForClient)
 	wire.HookLog.HandleStream(mux, l.hookLog)
 	wire.Heartbeat.Handle(mux, l.heartbeat)
@@ -115,8 +116,8 @@ func (l *Life) Describe(health *wire.Health) {
 }
 
 func (l *Life) setPolicy(ctx context.Context, policy wire.Policy) (wire.None, error) {
-	if policy.Autodown != nil && l.recipe(policy).IsZero() {
-		return wire.None{}, errors.New("this node has no way to remove itself, so autodown cannot be honoured")
+	if err := l.proveCluster(ctx, policy); err != nil {
+		return wire.None{}, err
 	}
 	var refusal error
 	err := l.update(func() {
@@ -144,21 +145,6 @@ func (l *Life) restartTimer(grace time.Duration) {
 	if a := l.state.Policy.Autodown; a != nil {
 		l.active = l.active.Add(max(0, grace-a.Idle))
 	}
-}
-
-// recipe is how this node ends itself under a policy.
-func (l *Life) recipe(policy wire.Policy) wire.Recipe {
-	own := l.node.Identity
-	if a := policy.Autodown; a != nil && own.Index < len(a.Recipes) {
-		recipe := a.Recipes[own.Index]
-		if recipe.PowerOff { // only the host can, and this may be a container
-			recipe.Command = own.Teardown.Command
-		}
-		return recipe
-	} else if a != nil && len(a.Recipes) > 0 {
-		return wire.Recipe{}
-	}
-	return own.Teardown
 }
 
 // OpenTerminal counts a terminal as open until the returned function is called.

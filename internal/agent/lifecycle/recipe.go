@@ -3,16 +3,11 @@ package lifecycle
 import (
 	"bytes"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"os"
+	"log/slog"
 	"os/exec"
-	"strings"
 	"syscall"
 	"time"
 
@@ -20,7 +15,43 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-const stepTimeout = 90 * time.Second
+const (
+	stepTimeout = 90 * time.Second
+	// attemptsBeforePowerOff gives a recipe's calls the time to get past a short outage of the cloud's API.
+	attemptsBeforePowerOff = 8
+)
+
+// recipe is how this node ends itself under a policy.
+func (l *Life) recipe(policy wire.Policy) wire.Recipe {
+	own := l.node.Identity
+	if a := policy.Autodown; a != nil && own.Index < len(a.Recipes) {
+		recipe := a.Recipes[own.Index]
+		if recipe.PowerOff { // only the host can, and this may be a container
+			recipe.Command = own.Teardown.Command
+		}
+		return recipe
+	} else if a != nil && len(a.Recipes) > 0 {
+		return wire.Recipe{}
+	}
+	return own.Teardown
+}
+
+// followOrPowerOff makes an attempt at a recipe, counted from 1. Once its calls have been refused,
+// or have failed often enough, it turns the machine off instead if that stops the bill.
+func (l *Life) followOrPowerOff(ctx context.Context, recipe wire.Recipe, ending wire.Ending, attempt int) error {
+	err := follow(ctx, recipe, ending)
+	if err == nil || !recipe.OrPowerOff || attempt < attemptsBeforePowerOff && !errors.Is(err, errRefused) {
+		return err
+	}
+	slog.Error("turning the machine off, as it could not be removed", "error", err)
+	// The disk stays, as after a stop, so a machine that is started again must not resume this ending.
+	ending.Stop = true
+	_ = l.update(func() { l.state.Ending = &ending }) // a full disk must not keep a machine on
+	if offErr := follow(ctx, wire.Recipe{Command: l.node.Identity.Teardown.Command, PowerOff: true}, ending); offErr != nil {
+		return errors.Join(err, offErr)
+	}
+	return nil
+}
 
 // follow makes one attempt at a recipe.
 func follow(ctx context.Context, recipe wire.Recipe, ending wire.Ending) error {
@@ -51,72 +82,6 @@ func send(ctx context.Context, call wire.HTTPCall) error {
 		return err
 	}
 	return nil
-}
-
-var errNotFound = errors.New("not found")
-
-// fetch makes a call and returns the start of its reply.
-func fetch(ctx context.Context, call wire.HTTPCall) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
-	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, call.Method, os.ExpandEnv(call.URL), strings.NewReader(call.Body))
-	if err != nil {
-		return nil, fmt.Errorf("preparing a request: %w", err)
-	}
-	req.Header.Set("Content-Type", "application/json")
-	for name, value := range call.Headers {
-		req.Header.Set(name, value)
-	}
-	if err := authorise(ctx, req, call); err != nil {
-		return nil, fmt.Errorf("getting the node's token: %v", err) //nolint:errorlint // a missing token is not a missing node
-	}
-	transport := &http.Transport{DisableKeepAlives: true}
-	if call.CAFile != "" {
-		pem, err := os.ReadFile(call.CAFile)
-		if err != nil {
-			return nil, fmt.Errorf("reading the API's certificate: %w", err)
-		}
-		transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
-		transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(pem)
-	}
-	res, err := transport.RoundTrip(req)
-	if err != nil {
-		return nil, fmt.Errorf("%s %s: %w", call.Method, req.URL.Path, err)
-	}
-	defer res.Body.Close()
-	body, _ := io.ReadAll(io.LimitReader(res.Body, 64<<10)) // the status says whether it worked
-	switch {
-	case res.StatusCode/100 == 2:
-		return body, nil
-	case res.StatusCode == http.StatusNotFound:
-		return nil, fmt.Errorf("%s %s: %w", call.Method, req.URL.Path, errNotFound)
-	}
-	return nil, fmt.Errorf("%s %s: %s: %.512s", call.Method, req.URL.Path, res.Status, bytes.TrimSpace(body))
-}
-
-func authorise(ctx context.Context, req *http.Request, call wire.HTTPCall) error {
-	switch {
-	case call.TokenFile != "":
-		token, err := os.ReadFile(call.TokenFile)
-		req.Header.Set("Authorization", "Bearer "+strings.TrimSpace(string(token)))
-		return err
-	case call.TokenFrom == nil:
-		return nil
-	}
-	reply, err := fetch(ctx, *call.TokenFrom)
-	if err != nil {
-		return err
-	}
-	if call.TokenHeader != "" {
-		req.Header.Set(call.TokenHeader, strings.TrimSpace(string(reply)))
-		return nil
-	}
-	var grant struct {
-		AccessToken string `json:"access_token"`
-	}
-	err = json.Unmarshal(reply, &grant)
-	req.Header.Set("Authorization", "Bearer "+grant.AccessToken)
-	return err
 }
 
 // awaitNotice drains the node once its cloud says that the machine is about to be taken away.

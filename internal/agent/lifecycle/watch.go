@@ -156,8 +156,8 @@ func (l *Life) tearDown(ctx context.Context, ending wire.Ending) {
 	l.mu.Lock()
 	recipe := l.recipe(l.state.Policy)
 	l.mu.Unlock()
-	for {
-		err := follow(ctx, recipe, ending)
+	for attempt := 1; ; attempt++ {
+		err := l.followOrPowerOff(ctx, recipe, ending, attempt)
 		if err == nil {
 			return
 		}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"strings"
 	"sync"
 	"time"
@@ -18,7 +17,6 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/resources/armresources/v3"
-	"github.com/google/uuid"
 
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/vm"
@@ -136,34 +134,4 @@ func (c *cloud) CanStop(offer provider.Offer) error {
 		return errors.New("these spot machines cannot be stopped")
 	}
 	return nil
-}
-
-// machineContributor is the built-in role Virtual Machine Contributor.
-const machineContributor = "9980e02c-c2be-4d73-94e8-173b1dc7cf3c"
-
-// Recipe implements vm.SelfEnder. A machine that only powers off is still billed, so it must call the API.
-func (c *cloud) Recipe(ctx context.Context, ref provider.Ref, m vm.Machine, stop bool) (wire.Recipe, error) {
-	s, err := c.siteOf(ref)
-	if err != nil {
-		return wire.Recipe{}, err
-	}
-	// The grant is on something that goes with the cluster, and so goes too.
-	scope := s.id()
-	if s.borrowed || c.env.Team { // a server's user must not be able to make more machines
-		scope = s.id(machineKind, m.Name)
-	}
-	grant := scope + "/providers/" + grantKind + "/" + uuid.NewSHA1(uuid.NameSpaceURL, []byte(scope+m.Principal)).String()
-	_, err = put(ctx, s, grant, resource[roleAssignment]{Properties: roleAssignment{
-		Role: "/subscriptions/" + s.subscription + "/providers/Microsoft.Authorization/roleDefinitions/" + machineContributor, Principal: m.Principal, Kind: "ServicePrincipal",
-	}})
-	if err != nil && !is(err, "RoleAssignmentExists") {
-		return wire.Recipe{}, fmt.Errorf("%w; this needs the role Owner or Role Based Access Control Administrator", classify("letting the machine end itself", err))
-	}
-	call := wire.HTTPCall{Method: http.MethodDelete, URL: c.endpoint() + s.id(machineKind, m.Name)}
-	if stop {
-		call.Method, call.URL = http.MethodPost, call.URL+"/deallocate"
-	}
-	call.URL += "?api-version=" + versionOf(machineKind)
-	call.TokenFrom = new(c.metadata("identity/oauth2/token?api-version=2018-02-01&resource=" + url.QueryEscape(management+"/")))
-	return wire.Recipe{Calls: []wire.HTTPCall{call}}, nil
 }

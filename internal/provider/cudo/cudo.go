@@ -168,9 +168,9 @@ func (c cloud) Delete(ctx context.Context, ref provider.Ref, m vm.Machine) error
 
 func (c cloud) Recipe(ctx context.Context, ref provider.Ref, m vm.Machine, stop bool) (wire.Recipe, error) {
 	if stop {
-		return c.Lend(ctx, c.act(ref, m, "stop"))
+		return c.Lend(ctx, c.act(ref, m, "stop"), c.path(ref.Place, "vms"))
 	}
-	return c.Lend(ctx, c.act(ref, m, "terminate"))
+	return c.Lend(ctx, c.act(ref, m, "terminate"), c.path(ref.Place, "vms"))
 }
 
 // Sweep has nothing to do, as the key and the disk are part of each machine.

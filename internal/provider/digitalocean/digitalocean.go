@@ -168,9 +168,9 @@ func (c *cloud) Delete(ctx context.Context, _ provider.Ref, m vm.Machine) error 
 
 func (c *cloud) Recipe(ctx context.Context, _ provider.Ref, m vm.Machine, stop bool) (wire.Recipe, error) {
 	if stop {
-		return c.Lend(ctx, act(m, "shutdown"))
+		return c.Lend(ctx, act(m, "shutdown"), "/droplets")
 	}
-	return c.Lend(ctx, remove(m))
+	return c.Lend(ctx, remove(m), "/droplets")
 }
 
 func (c *cloud) Sweep(ctx context.Context, ref provider.Ref) error {

@@ -160,9 +160,9 @@ func (c *cloud) Delete(ctx context.Context, _ provider.Ref, m vm.Machine) error 
 
 func (c *cloud) Recipe(ctx context.Context, _ provider.Ref, m vm.Machine, stop bool) (wire.Recipe, error) {
 	if stop {
-		return c.Lend(ctx, power(m, "stop"))
+		return c.Lend(ctx, power(m, "stop"), "/ssh_keys")
 	}
-	return c.Lend(ctx, remove(m))
+	return c.Lend(ctx, remove(m), "/ssh_keys")
 }
 
 func (c *cloud) Sweep(ctx context.Context, ref provider.Ref) error { return c.SweepKey(ctx, ref) }

@@ -226,7 +226,7 @@ func (c onDemand) Delete(ctx context.Context, _ provider.Ref, m vm.Machine) erro
 }
 
 func (c onDemand) Recipe(ctx context.Context, _ provider.Ref, m vm.Machine, _ bool) (wire.Recipe, error) {
-	return c.Lend(ctx, endRental(m))
+	return c.Lend(ctx, endRental(m), "/v2/ssh-keys")
 }
 
 func (c onDemand) Sweep(ctx context.Context, ref provider.Ref) error { return c.SweepKey(ctx, ref) }

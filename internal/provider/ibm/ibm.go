@@ -139,11 +139,15 @@ func (c cloud) Recipe(ctx context.Context, ref provider.Ref, m vm.Machine, stop 
 			steps = append(steps, request(http.MethodDelete, nil, floatingIPs, address.ID))
 		}
 	}
-	for _, step := range steps {
-		call := r.Describe(step)
+	withToken := func(req rest.Request) wire.HTTPCall {
+		call := r.Describe(req)
 		call.TokenFrom = new(c.identity.Describe(grant(key)))
-		recipe.Calls = append(recipe.Calls, call)
+		return call
 	}
+	for _, step := range steps {
+		recipe.Calls = append(recipe.Calls, withToken(step))
+	}
+	recipe.Proof = &wire.Proof{Call: withToken(request(http.MethodGet, nil, instances)), Advice: rest.KeyAdvice}
 	return recipe, nil
 }
 

@@ -23,6 +23,8 @@ const (
 	// agentPort is where agents listen, so that a NetworkPolicy can name it.
 	agentPort     = 46590
 	startAttempts = 3
+	// roleDelay is how long an API server may take to learn of a new role binding.
+	roleDelay = 5 * time.Second
 )
 
 // StartAgent implements provider.Provider.
@@ -64,9 +66,18 @@ func causeOfDeath(ctx context.Context, client *kubeapi.Client, node provider.Nod
 
 // teardown is how any pod removes its whole cluster: it deletes the anchor.
 func teardown(ref provider.Ref, node provider.Node) wire.Recipe {
-	call := ownCall(ref, node, http.MethodDelete, "configmaps/"+ref.CloudName)
-	call.Body = `{"propagationPolicy":"Background"}`
-	return wire.Recipe{Calls: []wire.HTTPCall{call}}
+	return deletion(ref, node, "configmaps/"+ref.CloudName)
+}
+
+// deletion is the recipe by which a pod deletes an object. Its proof is a dry run, which also passes through admission.
+func deletion(ref provider.Ref, node provider.Node, object string) wire.Recipe {
+	call := ownCall(ref, node, http.MethodDelete, object)
+	dryRun := call
+	// The API server reads the options of a deletion from the body if there is one, and then ignores the query.
+	call.Body, dryRun.Body = `{"propagationPolicy":"Background"}`, `{"propagationPolicy":"Background","dryRun":["All"]}`
+	return wire.Recipe{Calls: []wire.HTTPCall{call}, Proof: &wire.Proof{
+		Call: dryRun, GrantDelay: roleDelay, Advice: "ask the administrator of namespace " + ref.Scope + " to let the pods' account make that call",
+	}}
 }
 
 // ownCall is a call that a pod makes, with its own account, on an object of its namespace.

@@ -49,7 +49,7 @@ func (p *Provider) PrepareOutcome(ctx context.Context, ref provider.Ref, nodes [
 	report.Body = fmt.Sprintf(`{"binaryData":{%q:%q}}`, manifest.OutcomeKey, wire.OutcomeMark)
 	report.Headers = map[string]string{"Content-Type": "application/merge-patch+json"}
 	for _, node := range nodes {
-		recipes = append(recipes, wire.Recipe{Calls: []wire.HTTPCall{ownCall(ref, node, http.MethodDelete, "pods/"+node.ID)}})
+		recipes = append(recipes, deletion(ref, node, "pods/"+node.ID))
 	}
 	return report, recipes, nil
 }

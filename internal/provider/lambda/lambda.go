@@ -134,7 +134,7 @@ func (c *cloud) Delete(ctx context.Context, _ provider.Ref, m vm.Machine) error 
 }
 
 func (c *cloud) Recipe(ctx context.Context, _ provider.Ref, m vm.Machine, _ bool) (wire.Recipe, error) {
-	return c.Lend(ctx, terminate(m))
+	return c.Lend(ctx, terminate(m), "/instances")
 }
 
 func (c *cloud) Sweep(ctx context.Context, ref provider.Ref) error {

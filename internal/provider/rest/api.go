@@ -67,12 +67,25 @@ func (a *API) AccountOfKey(ctx context.Context, path string) (vm.Account, error)
 	return vm.Account{ID: fmt.Sprintf("key %.4x", sha256.Sum256([]byte(key.Secret)))}, err
 }
 
-// Lend turns a request into a recipe, which holds the user's key.
-func (c *Client) Lend(ctx context.Context, req Request) (wire.Recipe, error) {
+// Lend turns a request into a recipe, which holds the user's key. Its proof reads a path with that key.
+func (c *Client) Lend(ctx context.Context, req Request, readable string) (wire.Recipe, error) {
+	call, err := c.WithKey(ctx, req)
+	if err != nil {
+		return wire.Recipe{}, err
+	}
+	read, err := c.WithKey(ctx, Request{Method: http.MethodGet, Path: readable})
+	return wire.Recipe{Calls: []wire.HTTPCall{call}, Proof: &wire.Proof{Call: read, Advice: KeyAdvice}}, err
+}
+
+// KeyAdvice is the fix for a key that works on the user's machine and is refused on a node.
+const KeyAdvice = "check that your API key may be used from the node's address"
+
+// WithKey writes a request, with the user's key, for a node to make.
+func (c *Client) WithKey(ctx context.Context, req Request) (wire.HTTPCall, error) {
 	credential, err := c.Credential(ctx)
 	call := c.Describe(req)
 	call.Headers[credential.Header] = credential.Value()
-	return wire.Recipe{Calls: []wire.HTTPCall{call}}, err
+	return call, err
 }
 
 // Describe writes a request, without its credential, for a node to make.

@@ -19,7 +19,7 @@ func Order(spec provider.Spec, settings *config.Config) (order wire.NodeOrder, e
 	order = wire.NodeOrder{
 		Name: spec.Ref.CloudName, Holder: fmt.Sprintf("%s (%s)", spec.Ref.Name, spec.Ref.OwnerName),
 		GPUType: spec.Offer.Accelerator.Name, GPUCount: int(spec.Offer.Accelerator.Count),
-		Image: spec.Request.Resources.Image.Container,
+		Image: spec.Request.Resources.Image.Container, FUSE: spec.Request.FUSE,
 	}
 	for _, mount := range spec.Request.Mounts {
 		if mount.IsFile {

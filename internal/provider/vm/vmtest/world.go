@@ -115,6 +115,7 @@ type VM struct {
 
 // sudo stands in for the real one, which would act on the machine that runs the tests.
 const sudo = `#!/bin/sh
+[ "$2 $3" = "-l poweroff" ] && exit
 [ "$2" = poweroff ] || { echo "sudo: not on a test host" >&2; exit 1; }
 touch /var/tmp/poweroff
 `

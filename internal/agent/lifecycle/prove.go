@@ -1,0 +1,103 @@
+package lifecycle
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	// outagePatience is how long a proof may fail for another cause than a refusal, such as throttling.
+	outagePatience = 45 * time.Second
+	// optionalProofTimeout bounds the proof of a node that can turn its machine off in any case.
+	optionalProofTimeout = 3 * time.Second
+)
+
+// proveCluster returns why some node could not end itself under a policy. Only the head asks, so that no node is armed unless all can be.
+func (l *Life) proveCluster(ctx context.Context, policy wire.Policy) error {
+	if policy.Autodown == nil {
+		return nil
+	} else if l.recipe(policy).IsZero() {
+		return errors.New("this node has no way to remove itself, so autodown cannot be honoured")
+	} else if l.node.Identity.Index > 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, wire.ProofTimeout)
+	defer cancel()
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	report := func(index int, problem string) {
+		if problem != "" {
+			fail(fmt.Errorf("%s cannot end itself: %s", wire.NodeName(index), problem))
+		}
+	}
+	var own sync.WaitGroup
+	own.Go(func() { report(0, l.endingProblem(ctx, policy)) })
+	// A worker that does not answer must not keep the others from being armed. Passing the policy on reports it.
+	l.node.Workers.Each(ctx, func(index int, conn *wire.Conn) error {
+		problem, err := wire.ProveRecipe.Call(ctx, conn, policy)
+		report(index, problem)
+		return err
+	})
+	own.Wait()
+	return context.Cause(ctx)
+}
+
+func (l *Life) proveForHead(ctx context.Context, policy wire.Policy) (string, error) {
+	return l.endingProblem(ctx, policy), nil
+}
+
+// endingProblem says why this node could not end itself under a policy, or is empty.
+func (l *Life) endingProblem(ctx context.Context, policy wire.Policy) string {
+	recipe, cannotPowerOff := l.recipe(policy), l.node.Identity.PowerOffProblem
+	if recipe.PowerOff && cannotPowerOff != "" {
+		return cannotPowerOff
+	}
+	if recipe.OrPowerOff && cannotPowerOff == "" {
+		ctx, cancel := context.WithTimeout(ctx, optionalProofTimeout)
+		defer cancel()
+		if err := prove(ctx, recipe); err != nil {
+			slog.Warn("unless this changes, autodown will only turn the machine off", "error", err)
+		}
+		return ""
+	}
+	if err := prove(ctx, recipe); err != nil {
+		return err.Error()
+	}
+	return ""
+}
+
+// prove makes a recipe's harmless call until that succeeds, or has failed for longer than a new grant or an outage explains.
+func prove(ctx context.Context, recipe wire.Recipe) error {
+	const firstPause, longestPause = 100 * time.Millisecond, 8 * time.Second
+	proof := recipe.Proof
+	if proof == nil {
+		return nil
+	}
+	start := time.Now()
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		reply, err := fetch(ctx, proof.Call)
+		if err == nil && bytes.Contains(reply, []byte(proof.Says)) {
+			return nil
+		} else if err == nil {
+			err = fmt.Errorf("it was %w %s", errRefused, proof.Says)
+		}
+		patience, advice := max(proof.GrantDelay, outagePatience), "check that the node can reach the API, directly or through HTTPS_PROXY"
+		if errors.Is(err, errRefused) || errors.Is(err, errNotFound) {
+			patience, advice = proof.GrantDelay, cmp.Or(proof.Advice, "check the rights of its credentials")
+		}
+		// The random part keeps the nodes of a cluster from meeting a rate limit together again.
+		if time.Since(start) >= patience || wake.After(ctx, pause+rand.N(pause)) != nil {
+			return fmt.Errorf("%w; %s", err, advice)
+		}
+	}
+}
