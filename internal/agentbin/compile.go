@@ -84,7 +84,7 @@ func (s *Supply) compile(ctx context.Context, arch, scratch string) ([]byte, err
 // build compiles for Linux. The flags are the Makefile's, so that the two share Go's build cache.
 func (s *Supply) build(ctx context.Context, source, arch string, args ...string) error {
 	_, err := s.goTool(ctx, source, map[string]string{"GOOS": "linux", "GOARCH": arch, "CGO_ENABLED": "0"},
-		append([]string{"build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w"}, args...)...)
+		append([]string{"build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w -funcalign=8"}, args...)...)
 	return err
 }
 
