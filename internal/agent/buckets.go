@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"sync"
 
+	"github.com/aloft-run/aloft/internal/agent/mounts"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/tool/rclone"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -25,12 +27,39 @@ func (n *node) attachBucket(ctx context.Context, bucket wire.Bucket, stream io.R
 			return err
 		})
 	})
-	reports := json.NewEncoder(stream)
-	err := n.attachHere(ctx, bucket, func(e event.Event) { _ = reports.Encode(e) }) // a caller that has left ends ctx
+	err := n.attachHere(ctx, bucket, reportTo(stream))
 	if workers.Wait(); err == nil {
 		err = errors.Join(failures...) // they would only repeat the head's
 	}
 	return wire.None{}, err
+}
+
+// reportTo sends events to a caller. A caller that has left ends the call's context, so errors need no handling here.
+func reportTo(stream io.Writer) event.Sink {
+	reports := json.NewEncoder(stream)
+	return func(e event.Event) { _ = reports.Encode(e) }
+}
+
+// flushMounts waits for the uploads of this node and its workers. A worker that does not answer cannot be helped, and holds nothing up.
+func (n *node) flushMounts(ctx context.Context, events event.Sink) error {
+	if len(n.mounts.Buckets()) == 0 {
+		return nil
+	}
+	var failures []error
+	var workers sync.WaitGroup
+	workers.Go(func() {
+		failures = n.workers.Each(ctx, func(_ int, conn *wire.Conn) error {
+			_, err := wire.FlushMounts.Stream(ctx, conn, wire.None{}, wire.CopyTo(io.Discard))
+			return err
+		})
+	})
+	own := mounts.FlushAll(ctx, n.dir, func(line string) { events.Notef("%s", line) })
+	workers.Wait()
+	failures = slices.DeleteFunc(failures, func(err error) bool { return !wire.HasCode(err, wire.Unsent) })
+	if err := errors.Join(own, errors.Join(failures...)); err != nil {
+		return wire.Errorf(wire.Unsent, "%v", err)
+	}
+	return nil
 }
 
 // ensureMounts brings back the node's own mounts, and makes those of the head's that it lacks, as a new worker does.

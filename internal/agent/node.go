@@ -72,6 +72,7 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 	}
 	n.life = lifecycle.Open(lifecycle.Node{
 		Dir: dir, Identity: identity, Home: home, Procs: n.procs, Queue: n.queue, Workers: n.workers,
+		Flush: func(ctx context.Context) error { return n.flushMounts(ctx, nil) },
 	})
 	n.resident = &resident.Keeper{Dir: dir.Path("resident"), Env: n.login.Env, Occupy: n.life.PrepareJob}
 	go n.life.Run(ctx)
@@ -140,6 +141,9 @@ func (n *node) calls() wire.Mux {
 	})
 	wire.Pull.HandleStream(mux, n.pull)
 	wire.AttachBucket.HandleStream(mux, n.attachBucket)
+	wire.FlushMounts.HandleStream(mux, func(ctx context.Context, _ wire.None, stream io.ReadWriter) (wire.None, error) {
+		return wire.None{}, n.flushMounts(ctx, reportTo(stream))
+	})
 	wire.ShipLogs.Handle(mux, n.shipLogs)
 	wire.FlushLogs.Handle(mux, n.flushLogs)
 	wire.SetHosts.Handle(mux, n.setHosts)

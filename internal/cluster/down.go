@@ -17,7 +17,7 @@ import (
 
 // Down says how to remove a cluster.
 type Down struct {
-	// Purge drops the record even if the provider does not confirm the removal.
+	// Purge gives up writes that have not reached their buckets, and drops the record even if the provider does not confirm the removal.
 	Purge bool `json:"purge,omitempty"`
 	// SkipHooks is for a cluster that has lost a node, and whose head may not answer.
 	SkipHooks bool `json:"-"`
@@ -39,6 +39,9 @@ func (m *Manager) Down(ctx context.Context, name string, how Down, events event.
 		defer m.dropBuckets(ctx, c.Request.Buckets, nil, events)
 		return events.Step("Terminating "+name, func() error {
 			m.takeLeave(ctx, c, how, wire.HookDown, events)
+			if err := m.flushMounts(ctx, c, how, events); err != nil {
+				return err
+			}
 			m.flushLogs(ctx, c, events)
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
@@ -79,6 +82,22 @@ func (m *Manager) takeLeave(ctx context.Context, c *store.Cluster, how Down, occ
 	if err != nil {
 		events.Warnf("The %s hooks of %s may not have run: %v", occasion, c.Name, err)
 	}
+}
+
+// flushMounts waits for the writes that are still in the nodes' caches. An error means that removing the nodes could lose some.
+func (m *Manager) flushMounts(ctx context.Context, c *store.Cluster, how Down, events event.Sink) error {
+	if !c.Request.FUSE || how.Purge || !c.EverUp || c.Status == store.Stopped || c.StatusReason == terminating {
+		return nil
+	}
+	err := m.onHead(ctx, c, func(head node.Client) error { return head.FlushMounts(ctx, events) })
+	switch {
+	case wire.HasCode(err, wire.Unsent):
+	case err == nil, !c.Request.WriteBack, how.SkipHooks, m.headIsGone(ctx, c):
+		return nil
+	default:
+		err = fmt.Errorf("it may hold writes that have not reached their bucket, and could not be asked: %w", err)
+	}
+	return fmt.Errorf("%s stays up: %w\nTry again, or give those writes up with `aloft down --purge %[1]s`", c.Name, err)
 }
 
 func (m *Manager) drain(ctx context.Context, c *store.Cluster, timeout time.Duration) error {

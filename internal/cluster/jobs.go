@@ -119,7 +119,7 @@ func (m *Manager) headIsGone(ctx context.Context, c *store.Cluster) bool {
 	}
 	inventory, err := p.Inspect(ctx, c.Ref())
 	head, exists := findNode(inventory.Nodes, 0)
-	return err == nil && (!exists || head.Dead)
+	return err == nil && (!exists || head.Dead || head.Stopped)
 }
 
 // explainFailure adds what only the provider knows, such as an eviction, to a job that lost a node.

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -32,6 +33,8 @@ type Launch struct {
 	// ManagedBy names the job, pool or service that the cluster is for, as in "job 7". Such a
 	// cluster is listed only by name, has no SSH entry, and takes launches from nothing else.
 	ManagedBy string
+	// Arm, if set, gives the cluster its way to end, in place of the task's autostop.
+	Arm func(context.Context, *store.Cluster) error
 	// BeforeJob, if set, may change the task once the cluster is up.
 	BeforeJob func(context.Context, *store.Cluster, *task.Task) error
 
@@ -72,7 +75,7 @@ func (m *Manager) Launch(ctx context.Context, l Launch, events event.Sink) (job 
 		if err = maskError(l.Task, err); err != nil {
 			m.remember(ctx, c, event.Failed, err.Error())
 			if c.Status == store.Up && c.ManagedBy == "" {
-				events.Warnf("%s is still up; `aloft down %[1]s` removes it.", c.Name)
+				events.Warnf("%s is still up%s; `aloft down %[1]s` removes it.", c.Name, describeTimer(c.Request.Autostop))
 			}
 		}
 		return err
@@ -81,6 +84,10 @@ func (m *Manager) Launch(ctx context.Context, l Launch, events event.Sink) (job 
 }
 
 func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events event.Sink) (*wire.Job, error) {
+	isNew := !c.EverUp
+	if c.Status == store.Up && c.Request.Autostop != nil { // filling a bucket can take longer than the idle time
+		defer m.Hold(ctx, c)()
+	}
 	reqs, err := m.requests(ctx, l.Task, l.Files)
 	if err != nil {
 		return nil, err
@@ -96,7 +103,7 @@ func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events
 	c.LastUse, c.CreationCommand, c.CreationYAML, c.Launched = m.Command, m.Command, l.YAML, time.Now()
 
 	var resources task.Resources
-	if c.EverUp {
+	if !isNew {
 		if resources, err = m.reusable(c, l.Task); err != nil {
 			return nil, err
 		}
@@ -113,21 +120,16 @@ func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events
 		return nil, err
 	}
 
-	m.noteVolumeUse(ctx, c)
-	if err := m.syncWorkdir(ctx, c, l, events); err != nil {
+	// The timer is armed first, so that the cluster ends however this launch does.
+	if err := m.arm(ctx, c, l); err != nil && isNew {
+		return nil, m.abandon(ctx, c, err, events)
+	} else if err != nil {
 		return nil, err
 	}
-	if err := m.syncMounts(ctx, c, l.Task, l.Files, events); err != nil {
-		return nil, err
+	if c.Request.Autostop != nil {
+		defer m.Hold(ctx, c)()
 	}
-	if err := m.attachBuckets(ctx, c, l.buckets, events); err != nil {
-		return nil, err
-	}
-	c.Request.MountsLost = false
-	if err := m.shipLogs(ctx, c, l.Task, events); err != nil {
-		return nil, err
-	}
-	if err := m.applyPolicy(ctx, c, autostopOf(l.Task, c.Request.Autostop), l.Task.Hooks); err != nil {
+	if err := m.stage(ctx, c, l, events); err != nil {
 		return nil, err
 	}
 
@@ -152,6 +154,41 @@ func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events
 		}
 	}
 	return job, m.Store.UpdateCluster(context.WithoutCancel(ctx), c)
+}
+
+// arm sets the cluster's idle timer and hooks.
+func (m *Manager) arm(ctx context.Context, c *store.Cluster, l Launch) error {
+	if err := m.applyPolicy(ctx, c, autostopOf(l.Task, c.Request.Autostop), l.Task.Hooks); err != nil || l.Arm == nil {
+		return err
+	}
+	return l.Arm(ctx, c)
+}
+
+// abandon removes a new cluster that could not be armed, since nothing else might.
+func (m *Manager) abandon(ctx context.Context, c *store.Cluster, failure error, events event.Sink) error {
+	if errors.Is(context.Cause(ctx), store.ErrLeaseLost) {
+		return failure
+	}
+	if err := events.Step("Cleaning up", func() error { return m.terminate(context.WithoutCancel(ctx), c, events) }); err != nil {
+		return fmt.Errorf("%w\nCleaning up failed too, so %s stays on record; run `aloft down %[2]s`: %w", failure, c.Name, err)
+	}
+	return failure
+}
+
+// stage gives the nodes the task's files, its buckets, and the place where logs go.
+func (m *Manager) stage(ctx context.Context, c *store.Cluster, l Launch, events event.Sink) error {
+	m.noteVolumeUse(ctx, c)
+	if err := m.syncWorkdir(ctx, c, l, events); err != nil {
+		return err
+	}
+	if err := m.syncMounts(ctx, c, l.Task, l.Files, events); err != nil {
+		return err
+	}
+	if err := m.attachBuckets(ctx, c, l.buckets, events); err != nil {
+		return err
+	}
+	c.Request.MountsLost = false
+	return m.shipLogs(ctx, c, l.Task, events)
 }
 
 // isSetUp reports whether the latest setup succeeded.
@@ -184,7 +221,7 @@ func widen(have provider.Request, resources task.Resources, want provider.Reques
 	for _, mount := range want.Mounts {
 		have.Mounts = append(slices.DeleteFunc(have.Mounts, func(old provider.Mount) bool { return old.Path == mount.Path }), mount)
 	}
-	have.Hooks, have.FUSE = want.Hooks, have.FUSE || want.FUSE
+	have.Hooks, have.FUSE, have.WriteBack = want.Hooks, have.FUSE || want.FUSE, have.WriteBack || want.WriteBack
 	have.Buckets = slices.Compact(slices.Sorted(slices.Values(slices.Concat(have.Buckets, want.Buckets))))
 	return have
 }

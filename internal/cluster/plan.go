@@ -114,9 +114,10 @@ func (m *Manager) requests(ctx context.Context, t *task.Task, files Files) ([]pr
 		return nil, err
 	}
 	var mounts []provider.Mount
-	fuse := false
+	fuse, writeBack := false, false
 	for _, mount := range t.FileMounts {
 		fuse = fuse || mount.Bucket != nil && mount.Bucket.Mode != string(wire.Copy)
+		writeBack = writeBack || mount.Bucket != nil && mount.Bucket.Mode == string(wire.MountCached) && !mount.Bucket.ReadOnly
 		if path.IsAbs(mount.Destination) && mount.Bucket != nil {
 			mounts = append(mounts, provider.Mount{Path: path.Clean(mount.Destination)})
 		} else if path.IsAbs(mount.Destination) {
@@ -129,7 +130,10 @@ func (m *Manager) requests(ctx context.Context, t *task.Task, files Files) ([]pr
 	}
 	reqs := make([]provider.Request, len(t.Resources))
 	for i, resources := range t.Resources {
-		reqs[i] = provider.Request{Resources: resources, NumNodes: t.NumNodes, Mounts: mounts, Hooks: t.Hooks, Autostop: autostopOf(t, nil), Volumes: volumes, FUSE: fuse}
+		reqs[i] = provider.Request{
+			Resources: resources, NumNodes: t.NumNodes, Mounts: mounts, Hooks: t.Hooks, Autostop: autostopOf(t, nil), Volumes: volumes,
+			FUSE: fuse, WriteBack: writeBack,
+		}
 	}
 	return m.pin(reqs, volumes)
 }

@@ -28,6 +28,14 @@ func autostopOf(t *task.Task, previous *task.Autostop) *task.Autostop {
 	return &autostop
 }
 
+// describeTimer continues a sentence that says that a cluster is up.
+func describeTimer(autostop *task.Autostop) string {
+	if autostop == nil {
+		return ""
+	}
+	return fmt.Sprintf(", until it has been idle for %d minute(s)", autostop.IdleMinutes)
+}
+
 // SetAutostop replaces a running cluster's setting; nil cancels it.
 func (m *Manager) SetAutostop(ctx context.Context, name string, autostop *task.Autostop, events event.Sink) error {
 	c, err := m.running(ctx, name, events)
@@ -60,7 +68,7 @@ func (m *Manager) applyPolicy(ctx context.Context, c *store.Cluster, autostop *t
 	if autostop != nil {
 		recipes, err := prepareEnding(ctx, p, c, autostop)
 		if err != nil {
-			return fmt.Errorf("%s could not end itself when idle, so it is up without that; end it with `aloft down %[1]s`: %w", c.Name, err)
+			return fmt.Errorf("%s could not end itself when idle: %w", c.Name, err)
 		}
 		policy.Autodown = &wire.Autodown{
 			Idle: time.Duration(autostop.IdleMinutes) * time.Minute, WaitFor: cmp.Or(wire.WaitFor(autostop.WaitFor), wire.WaitForJobsAndSSH),

@@ -161,6 +161,9 @@ func (m *Manager) judge(ctx context.Context, c *store.Cluster, inventory provide
 	if status != store.Up {
 		return status, reason
 	}
+	if health.TeardownError != "" {
+		problems = append(problems, "it is idle, but stays up: "+health.TeardownError)
+	}
 	for _, n := range inventory.Nodes {
 		if n.Ailment != "" {
 			problems = append(problems, wire.NodeName(n.Index)+": "+n.Ailment)

@@ -64,6 +64,9 @@ func (m *Manager) Stop(ctx context.Context, name string, how Down, events event.
 		events := m.recording(ctx, c, events)
 		err = events.Step("Stopping "+name, func() error {
 			m.takeLeave(ctx, c, how, wire.HookStop, events)
+			if err := m.flushMounts(ctx, c, how, events); err != nil { // a stopped cluster may be removed without being asked
+				return err
+			}
 			m.Links.drop(c.ID)
 			if err := m.setStatus(ctx, c, store.Init, "stopping"); err != nil {
 				events.Warnf("%v", err) // a full disk must not keep machines running

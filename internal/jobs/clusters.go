@@ -119,6 +119,15 @@ func (c Clusters) Provision(ctx context.Context, o Order, where Where, events ev
 		l.Choices[i].Request.WritableHosts = o.Job.Group
 	}
 	l.Task.Setup, l.Task.Run = "", ""
+	var warning string
+	if idleMinutes > 0 {
+		l.Arm = func(ctx context.Context, record *store.Cluster) error {
+			if err := m.ArmRelease(ctx, record, idleMinutes); err != nil {
+				warning = fmt.Sprintf("if the job ends while its controller is away, its machines stay until that is back: %v", err)
+			}
+			return nil
+		}
+	}
 	if _, err := m.Launch(ctx, l, events); err != nil {
 		// A cluster that is up but has no files must not be paid for while the job waits.
 		return Provisioned{}, errors.Join(classify(err), c.Remove(context.WithoutCancel(ctx), o, events))
@@ -127,12 +136,8 @@ func (c Clusters) Provision(ctx context.Context, o Order, where Where, events ev
 	if err != nil {
 		return Provisioned{}, err
 	}
-	made := Provisioned{Placement: placementOf(record, m.Describe(record.Offer.Place)), Buckets: record.Request.Buckets}
-	if made.HourlyCost = record.HourlyCost(); idleMinutes > 0 {
-		if err := m.ArmRelease(ctx, record, idleMinutes); err != nil {
-			made.Warning = fmt.Sprintf("if the job ends while its controller is away, its machines stay until that is back: %v", err)
-		}
-	}
+	made := Provisioned{Placement: placementOf(record, m.Describe(record.Offer.Place)), Buckets: record.Request.Buckets, Warning: warning}
+	made.HourlyCost = record.HourlyCost()
 	return made, nil
 }
 

@@ -44,6 +44,19 @@ func (c Client) SetPolicy(ctx context.Context, policy wire.Policy) error {
 	return err
 }
 
+// Hold keeps the cluster's idle timer from running until ctx ends or the connection does. It calls held once that is so.
+func (c Client) Hold(ctx context.Context, held func()) error {
+	_, err := wire.Hold.Stream(ctx, c.Conn, wire.None{}, func(stream io.ReadWriter) error {
+		if _, err := io.ReadFull(stream, make([]byte, 1)); err != nil {
+			return err
+		}
+		held()
+		_, err := io.Copy(io.Discard, stream)
+		return err
+	})
+	return err
+}
+
 // RunHooks runs an event's hooks, each within its own timeout.
 func (c Client) RunHooks(ctx context.Context, hookEvent wire.HookEvent) error {
 	_, err := wire.RunHooks.Call(ctx, c.Conn, hookEvent)

@@ -139,6 +139,8 @@ type Request struct {
 	// Buckets are the URIs of those that the nodes are given. FUSE means that some are mounted.
 	Buckets []string `json:"buckets,omitempty"`
 	FUSE    bool     `json:"fuse,omitempty"`
+	// WriteBack means that a mount keeps writes on the nodes for a time, so removing the nodes could lose some.
+	WriteBack bool `json:"write_back,omitempty"`
 	// MountsLost means that a new head knows nothing of the mounts, until a launch makes them again.
 	MountsLost bool `json:"mounts_lost,omitempty"`
 	// ShipsLogs means that the nodes have been given a log store.

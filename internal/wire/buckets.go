@@ -6,6 +6,13 @@ import "github.com/aloft-run/aloft/internal/tool/rclone"
 // It is safe to repeat. Its stream is the node's events, as JSON.
 const AttachBucket Method[Bucket, None] = "buckets.attach"
 
+// FlushMounts returns once the buckets have all that was written through the MOUNT_CACHED mounts of a node, and of the
+// head's workers. It fails with Unsent if uploads make no headway. Its stream is the node's events, as JSON.
+const FlushMounts Method[None, None] = "buckets.flush"
+
+// Unsent is the code of an error about files that have not reached their bucket.
+const Unsent Code = "unsent"
+
 // BucketMode is how a node gets a bucket.
 type BucketMode string
 

@@ -15,6 +15,8 @@ const (
 	Configure Method[Roster, int] = "configure"
 	// SetPolicy gives the head the policy, which it passes to the workers.
 	SetPolicy Method[Policy, None] = "policy"
+	// Hold keeps the head's idle timer from running for as long as the call is open. The head sends one byte once it holds.
+	Hold Method[None, None] = "hold"
 	// RunHooks runs the node's hooks for an event, and returns when they have ended.
 	RunHooks Method[HookEvent, None] = "hooks.run"
 	// HookLog streams the output of the hooks of an event.
@@ -38,7 +40,7 @@ type Health struct {
 	Policy Policy `json:"policy"`
 	// LastJobID is the highest job ID that the head has used.
 	LastJobID int `json:"last_job_id"`
-	// TearingDown is set once autodown has fired. TeardownError is why its last attempt failed.
+	// TearingDown is set once autodown has fired. TeardownError is why its last attempt failed, or why it is put off.
 	TearingDown   *Ending `json:"tearing_down,omitempty"`
 	TeardownError string  `json:"teardown_error,omitempty"`
 	// Workers has one entry for each node after the head.

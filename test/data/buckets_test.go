@@ -62,6 +62,7 @@ func TestS3(t *testing.T) {
 		"other vendors' files are read":           vendorsFilesAreRead,
 		"cached writes arrive however a job ends": cachedWritesArrive,
 		"a store goes away mid-upload":            storeGoesAway,
+		"down waits for cached writes":            downWaitsForCachedWrites,
 		"a disk is full":                          diskIsFull,
 		"mounts come back":                        mountsComeBack,
 		"a checkpoint outlives its pod":           checkpointOutlivesPod,

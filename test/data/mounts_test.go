@@ -135,3 +135,30 @@ func mountsComeBack(u tenant) {
 	}
 	u.has(u.rclone("cat", "store:phoenix/one")+u.rclone("cat", "store:phoenix/two"), "one\ntwo")
 }
+
+func downWaitsForCachedWrites(u tenant) {
+	gate := newGate(u.t, u.store.URL)
+	u.Vars["AWS_ENDPOINT_URL"] = gate.url
+	task := "num_nodes: 2\nfile_mounts: {~/out: {name: leaving, mode: MOUNT_CACHED, config: {mount_cached: {vfs_write_back: 1h}}}}"
+
+	// None of these writes is a job's that has ended, so nothing has waited for them.
+	u.Must(u.launch("removed", task)...)
+	u.Must("ssh", "removed-worker1", "echo by hand >~/out/note")
+	u.Must("exec", "removed", "-d", "exec 3>~/out/train.log; echo epoch 1 >&3; echo written; sleep 600")
+	u.until("written", "logs", "removed", "--no-follow")
+	u.has(u.Run("down", "-y", "removed").Output(), "train.log is still being written")
+	u.has(u.rclone("cat", "store:leaving/note")+u.rclone("cat", "store:leaving/train.log.partial"), "by hand\nepoch 1")
+
+	u.Must(u.launch("idle", task)...)
+	u.Must(u.launch("purged", task)...)
+	gate.shut.Store(true)
+	u.Must("ssh", "idle-worker1", "echo kept >~/out/late")
+	u.Must("ssh", "purged", "echo given up >~/out/lost")
+	u.Must("autostop", "-y", "idle", "-i", "0", "--down")
+	u.has(u.fails("down", "-y", "purged"), "purged stays up: 1 file.* such as lost, have not reached s3://leaving", "aloft down --purge purged")
+	u.Must("down", "-y", "--purge", "purged")
+	u.until("it is idle, but stays up: worker1: 1 file", "status", "--refresh", "idle")
+	gate.shut.Store(false)
+	u.until("idle is gone: autodown", "status", "--refresh", "idle")
+	u.has(u.rclone("cat", "store:leaving/late"), "kept")
+}

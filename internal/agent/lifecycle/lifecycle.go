@@ -5,6 +5,7 @@ package lifecycle
 import (
 	"context"
 	"errors"
+	"io"
 	"slices"
 	"sync"
 	"time"
@@ -35,6 +36,8 @@ type Node struct {
 	Procs    *proc.Table
 	Queue    *queue.Queue
 	Workers  *peers.Pool
+	// Flush returns once nothing that was written to a bucket would be lost with the node, or with the head's workers.
+	Flush func(context.Context) error
 }
 
 // Life is one node's lifecycle.
@@ -49,6 +52,7 @@ type Life struct {
 	active    time.Time
 	terminals int
 	preparing int
+	holds     int
 	headSeen  time.Time
 	failure   string
 	// dismissed is when a client last said that it is taking the cluster down.
@@ -96,6 +100,7 @@ func (l *Life) update(change func()) error {
 func (l *Life) Register(mux wire.Mux) {
 	wire.SetPolicy.Handle(mux, l.setPolicy)
 	wire.ProveRecipe.Handle(mux, l.proveForHead)
+	wire.Hold.HandleStream(mux, l.hold)
 	wire.RunHooks.Handle(mux, l.runHooksForClient)
 	wire.HookLog.HandleStream(mux, l.hookLog)
 	wire.Heartbeat.Handle(mux, l.heartbeat)
@@ -153,6 +158,22 @@ func (l *Life) OpenTerminal() (closed func()) { return l.use(&l.terminals, wire.
 // PrepareJob counts as a job until the returned function is called.
 func (l *Life) PrepareJob() (done func()) {
 	return l.use(&l.preparing, wire.WaitForJobsAndSSH, wire.WaitForJobs)
+}
+
+// hold stops the idle timer, whatever the policy waits for, until the caller leaves or its connection goes silent.
+func (l *Life) hold(ctx context.Context, _ wire.None, stream io.ReadWriter) (wire.None, error) {
+	l.mu.Lock()
+	ending := l.state.Ending
+	l.mu.Unlock()
+	if ending != nil {
+		return wire.None{}, errRemoving
+	}
+	defer l.use(&l.holds, wire.WaitForJobsAndSSH, wire.WaitForJobs, wire.WaitForNone)()
+	if _, err := stream.Write([]byte{0}); err != nil {
+		return wire.None{}, err
+	}
+	<-ctx.Done()
+	return wire.None{}, nil
 }
 
 // use raises a counter for a time, which restarts the idle timer under the given settings.

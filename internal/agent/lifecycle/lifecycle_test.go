@@ -1,7 +1,10 @@
 package lifecycle
 
 import (
+	"bytes"
+	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -31,6 +34,12 @@ func startLife(t *testing.T, index int, waitFor wire.WaitFor) (life *Life, allow
 	life = Open(Node{
 		Dir: dir, Home: string(dir), Identity: nodedir.Identity{Boot: wire.Boot{Index: index, Teardown: recipe}},
 		Procs: proc.NewTable(dir.Path("procs"), shell.Login{}, nil), Queue: jobs, Workers: peers.NewPool(wire.NodeKeys{}),
+		Flush: func(context.Context) error {
+			if text, err := os.ReadFile(dir.Path("unsent")); err == nil {
+				return errors.New(string(text))
+			}
+			return nil
+		},
 	})
 	go life.Run(t.Context())
 	if _, err := life.setPolicy(t.Context(), wire.Policy{Autodown: &wire.Autodown{Idle: 10 * time.Minute, WaitFor: waitFor}}); err != nil {
@@ -69,6 +78,37 @@ func TestWaitForJobsIgnoresTerminals(t *testing.T) {
 		synced()
 		life.after(t, 10*time.Minute, true)
 	})
+}
+
+func TestAHoldStopsEveryKindOfTimerUntilItsCallerLeaves(t *testing.T) {
+	for _, waitFor := range []wire.WaitFor{wire.WaitForJobsAndSSH, wire.WaitForJobs, wire.WaitForNone} {
+		synctest.Test(t, func(t *testing.T) {
+			life, _ := startLife(t, 0, waitFor)
+			calling, leave := context.WithCancel(t.Context())
+			go func() { _, _ = life.hold(calling, wire.None{}, &bytes.Buffer{}) }()
+			life.after(t, 48*time.Hour, false)
+			leave()
+			life.after(t, 9*time.Minute, false)
+			life.after(t, time.Minute, true)
+		})
+	}
+}
+
+func TestANodeStaysUntilItsWritesHaveArrived(t *testing.T) {
+	for index := range 2 {
+		synctest.Test(t, func(t *testing.T) {
+			life, _ := startLife(t, index, wire.WaitForJobs)
+			unsent := life.node.Dir.Path("unsent")
+			if err := os.WriteFile(unsent, []byte("the store is away"), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			if health := life.after(t, time.Hour, false); health.TeardownError != "the store is away" {
+				t.Errorf("the delay is shown as %q", health.TeardownError)
+			}
+			_ = os.Remove(unsent)
+			life.after(t, retryEvery, true)
+		})
+	}
 }
 
 func TestFailedTeardownIsShownAndRetried(t *testing.T) {

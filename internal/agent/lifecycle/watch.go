@@ -81,8 +81,10 @@ func (l *Life) pollWorkers(ctx context.Context) bool {
 func (l *Life) watchIdleness(ctx context.Context) (time.Duration, <-chan struct{}) {
 	jobs, lastJob, queueChanged := l.node.Queue.Activity()
 	l.mu.Lock()
-	autodown, since, terminals := l.state.Policy.Autodown, l.active, l.terminals
+	autodown, since, terminals, held := l.state.Policy.Autodown, l.active, l.terminals, l.holds > 0
 	jobs = jobs || l.preparing > 0
+	putOff := l.failure
+	l.failure = ""
 	l.mu.Unlock()
 	if autodown == nil {
 		return never, nil
@@ -94,7 +96,7 @@ func (l *Life) watchIdleness(ctx context.Context) (time.Duration, <-chan struct{
 	if heedsJobs && lastJob.After(since) {
 		since = lastJob
 	}
-	if heedsJobs && jobs || autodown.WaitFor == wire.WaitForJobsAndSSH && terminals > 0 {
+	if held || heedsJobs && jobs || autodown.WaitFor == wire.WaitForJobsAndSSH && terminals > 0 {
 		return never, queueChanged
 	}
 	if left := time.Until(since.Add(autodown.Idle)); left > 0 {
@@ -102,6 +104,9 @@ func (l *Life) watchIdleness(ctx context.Context) (time.Duration, <-chan struct{
 	}
 	if l.pollWorkers(ctx) {
 		return heartbeatEvery, nil
+	}
+	if !l.flush(ctx, putOff) {
+		return retryEvery, nil
 	}
 	_ = l.update(func() { // a full disk must not keep a node alive
 		// Nothing may have changed while the workers were asked.
@@ -128,6 +133,9 @@ func (l *Life) watchHead(ctx context.Context) (time.Duration, <-chan struct{}) {
 	if left := max(time.Until(lost.Add(autodown.Idle)), time.Until(active.Add(autodown.Idle))); left > 0 {
 		return left, nil
 	}
+	if !l.flush(ctx, "") {
+		return retryEvery, nil
+	}
 	_ = l.update(func() {
 		if time.Since(l.headSeen) >= peers.LostAfter {
 			reason := nameOf(autodown) + " by a worker that had lost the head, after " + describeIdle(autodown.Idle)
@@ -135,6 +143,25 @@ func (l *Life) watchHead(ctx context.Context) (time.Duration, <-chan struct{}) {
 		}
 	})
 	return 0, nil
+}
+
+// flush reports whether the node may end. Until it may, the cluster stays usable, so that a launch can renew a bucket's key.
+// While it waits, the node's health goes on showing why the last try failed.
+func (l *Life) flush(ctx context.Context, lastFailure string) bool {
+	l.setFailure(lastFailure)
+	if err := l.node.Flush(ctx); err != nil {
+		slog.Error("staying up", "error", err)
+		l.setFailure(err.Error())
+		return false
+	}
+	l.setFailure("")
+	return true
+}
+
+func (l *Life) setFailure(text string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.failure = text
 }
 
 // tearDown runs the hooks and then the recipe, until that succeeds. The workers
@@ -162,9 +189,7 @@ func (l *Life) tearDown(ctx context.Context, ending wire.Ending) {
 			return
 		}
 		slog.Error("ending the node", "error", err)
-		l.mu.Lock()
-		l.failure = err.Error()
-		l.mu.Unlock()
+		l.setFailure(err.Error())
 		if wake.After(ctx, retryEvery) != nil {
 			return
 		}

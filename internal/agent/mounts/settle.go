@@ -97,8 +97,9 @@ func (m *mount) flush(ctx context.Context, since time.Time, patience time.Durati
 	writing := openForWriting()
 	for name, size := range waiting {
 		if allowance += attempts * size; writing[filepath.Join(m.Point, name)] {
-			tell("another process is still writing %s, which is uploaded when that closes it", name)
-			delete(waiting, name)
+			if delete(waiting, name); !since.IsZero() { // FlushAll has saved a copy, and said so
+				tell("another process is still writing %s, which is uploaded when that closes it", name)
+			}
 		}
 	}
 
