@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -18,6 +19,10 @@ import (
 // driveGroup runs the tasks side by side. Each recovers by itself.
 func (r *run) driveGroup(ctx context.Context) error {
 	tasks, ctx := errgroup.WithContext(ctx)
+	tasks.Go(func() error {
+		r.stopIfIncomplete(ctx)
+		return nil
+	})
 	for _, t := range r.tasks {
 		reaping, spare := context.WithCancel(ctx)
 		tasks.Go(func() error {
@@ -86,18 +91,45 @@ func (t *taskRun) hosts(tasks []store.JobTask) (hosts []wire.Host) {
 	return hosts
 }
 
-// awaitPeers holds a task back until every other has had machines, and their names resolve.
-func (t *taskRun) awaitPeers(ctx, watching context.Context, head Head) error {
-	err := t.await(watching, func(tasks []store.JobTask) bool {
-		return t.stopped.Err() != nil || !slices.ContainsFunc(tasks, func(other store.JobTask) bool {
-			a := other.Latest()
-			return !other.Status.Ended() && other.Recoveries == 0 && (a == nil || a.Placement == nil)
-		})
-	})
-	if err != nil {
-		return err
+// awaitGroup makes a group start whole: it returns once every task has machines that answer, all at the same time.
+// Until then it holds the cluster, which would otherwise end itself as idle. A task that recovers later does not wait.
+func (t *taskRun) awaitGroup(ctx context.Context, head Head) error {
+	hasStarted := func(task store.JobTask) bool { return !task.Started.IsZero() }
+	if t.groupReady.Load() || slices.ContainsFunc(t.states(), hasStarted) {
+		return nil
 	}
-	return t.setHosts(ctx, watching, head, t.hosts(t.states()))
+	holding, letGo := context.WithCancelCause(ctx)
+	var hold sync.WaitGroup
+	defer hold.Wait()
+	defer letGo(nil)
+	hold.Go(func() {
+		err := head.Hold(holding, func() {
+			t.ready.Store(true)
+			t.changed.Broadcast()
+		})
+		t.ready.Store(false)
+		letGo(err)
+	})
+	return t.await(holding, func(tasks []store.JobTask) bool {
+		if !slices.ContainsFunc(t.tasks, func(other *taskRun) bool { return !other.ready.Load() }) && !t.groupReady.Swap(true) {
+			t.changed.Broadcast()
+		}
+		return t.groupReady.Load() || t.stopped.Err() != nil || slices.ContainsFunc(tasks, hasStarted)
+	})
+}
+
+// stopIfIncomplete ends the whole group if one of its tasks fails before any has started.
+func (r *run) stopIfIncomplete(ctx context.Context) {
+	_ = r.await(ctx, func(tasks []store.JobTask) bool {
+		if slices.ContainsFunc(tasks, func(task store.JobTask) bool { return !task.Started.IsZero() }) {
+			return true
+		}
+		failed := slices.IndexFunc(tasks, func(task store.JobTask) bool { return task.Status.Ended() })
+		for i := 0; failed >= 0 && i < len(r.tasks); i++ {
+			r.tasks[i].stop(&stopError{why: "its group's task " + tasks[failed].Name + " could not start"})
+		}
+		return failed >= 0
+	})
 }
 
 func (t *taskRun) setHosts(ctx, watching context.Context, head Head, hosts []wire.Host) error {

@@ -20,6 +20,8 @@ type run struct {
 	*Controller
 	tasks []*taskRun
 	over  atomic.Bool
+	// groupReady means that all the tasks of a group have been ready at once.
+	groupReady atomic.Bool
 
 	// writing is held, across the call to the store, by whoever changes or checks the record.
 	writing chan struct{}
@@ -167,6 +169,8 @@ type taskRun struct {
 	// stopped ends, with a *stopError, when the task is to.
 	stopped context.Context //nolint:containedctx // it is a signal, and bounds no call
 	stop    context.CancelCauseFunc
+	// ready means that the task has machines, which answer and are held, and waits for the rest of its group.
+	ready atomic.Bool
 	// followed is the latest connection over which the open attempt was followed.
 	followed atomic.Pointer[Head]
 }

@@ -1,6 +1,7 @@
 package jobs_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,6 +48,7 @@ type machine struct {
 	worker        bool
 	nodes         int
 	lost, removed bool
+	holds         int
 	cutUntil      time.Time
 	outcome       *wire.Outcome
 }
@@ -480,6 +482,20 @@ func (h head) ReadLog(ctx context.Context, req wire.ReadLogRequest, w io.Writer)
 			return job, err
 		}
 	}
+}
+
+func (h head) Hold(ctx context.Context, held func()) error {
+	var on *machine
+	defer h.do(func() {
+		if on != nil {
+			on.holds--
+		}
+	})
+	if err := h.reach(func(m *machine) error { on, m.holds = m, m.holds+1; return nil }); err != nil {
+		return err
+	}
+	held()
+	return cmp.Or(h.await(ctx, func() bool { return !reachable(on) }), wire.ErrInterrupted)
 }
 
 func (h head) SetHosts(context.Context, []wire.Host) (string, error) {

@@ -150,7 +150,10 @@ func (t *taskRun) follow(ctx, watching context.Context, head Head, log *logKeepe
 
 func (t *taskRun) submit(ctx, watching context.Context, head Head) (int, error) {
 	if t.job.Group {
-		if err := t.awaitPeers(ctx, watching, head); err != nil {
+		if err := t.awaitGroup(watching, head); err != nil {
+			return 0, err
+		}
+		if err := t.setHosts(ctx, watching, head, t.hosts(t.states())); err != nil {
 			return 0, err
 		}
 	}

@@ -67,6 +67,8 @@ type Head interface {
 	ReadLog(ctx context.Context, req wire.ReadLogRequest, w io.Writer) (wire.Job, error)
 	// Revoke ends the attempt, or keeps it from starting.
 	Revoke(ctx context.Context) error
+	// Hold keeps the cluster's idle timer from running until ctx ends or the connection does. It calls held once that is so.
+	Hold(ctx context.Context, held func()) error
 	// SetHosts makes names resolve on the cluster, or says why they do not.
 	SetHosts(ctx context.Context, hosts []wire.Host) (shortfall string, err error)
 	// Heard is the time up to which the connection was known to work.

@@ -1,0 +1,99 @@
+package jobs_test
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/jobs"
+	"github.com/aloft-run/aloft/internal/store"
+)
+
+// gatedInfra lets a test delay or refuse each launch.
+type gatedInfra struct {
+	infra
+	before func(context.Context, jobs.Order) error
+}
+
+func (g gatedInfra) Provision(ctx context.Context, o jobs.Order, where jobs.Where, events event.Sink) (jobs.Provisioned, error) {
+	if err := g.before(ctx, o); err != nil {
+		return jobs.Provisioned{}, err
+	}
+	return g.infra.Provision(ctx, o, where, events)
+}
+
+// withGroup runs a group of two tasks, with no faults but the test's own.
+func withGroup(t *testing.T, before func(context.Context, jobs.Order) error, test func(*world, func() *store.ManagedJob)) {
+	inBubble(t, func(state *store.Store) {
+		life, end := context.WithCancel(context.Background())
+		w := &world{state: state, calm: true, random: rand.New(rand.NewPCG(1, 0)), epochs: map[string]int{}}
+		p := &process{world: w, life: life}
+		tasks := []store.JobTask{{Name: "first", Status: store.JobPending}, {Name: "second", Status: store.JobPending}}
+		if err := state.AddJobs(life, store.ManagedJob{Submission: "s", NumJobs: 1, Group: true, Tasks: tasks}, []byte("{}")); err != nil {
+			t.Error(err)
+		}
+		var running sync.WaitGroup
+		controller := &jobs.Controller{Records: records{p}, Infra: gatedInfra{infra{p}, before}, Signals: &jobs.Signals{}}
+		running.Go(func() { _ = controller.Run(life) })
+		test(w, func() *store.ManagedJob { job, _ := state.Job(life, 1); return job })
+		end()
+		running.Wait()
+		time.Sleep(5 * time.Minute) // lets the timers run out
+	})
+}
+
+func TestAGroupStartsWhole(t *testing.T) {
+	// The second task takes 20 minutes to get machines, and so does the first when it is launched again.
+	slow := func(ctx context.Context, o jobs.Order) error {
+		if o.Task == 0 && o.Attempt.Number == 1 {
+			return nil
+		}
+		return wake.After(ctx, 20*time.Minute)
+	}
+	withGroup(t, slow, func(w *world, _ func() *store.ManagedJob) {
+		time.Sleep(15 * time.Minute)
+		w.do(func() {
+			if first := w.machines[0]; first.holds != 1 {
+				t.Errorf("the first task's cluster has %d holds while it waits, and would end itself", first.holds)
+			}
+			w.preempt(w.machines[0])
+		})
+		time.Sleep(15 * time.Minute)
+		w.do(func() {
+			if len(w.machines) != 2 || len(w.runs) != 0 {
+				t.Errorf("with only the second task placed, there are %d machines and %d runs", len(w.machines), len(w.runs))
+			}
+		})
+		time.Sleep(6 * time.Minute)
+		w.do(func() {
+			if len(w.runs) < 2 || w.runs[0].task == w.runs[1].task || w.runs[1].Started.Sub(w.runs[0].Started) > time.Second {
+				t.Errorf("the tasks did not start together: %d runs", len(w.runs))
+			}
+		})
+	})
+}
+
+func TestNoTaskRunsIfOneOfItsGroupCannotStart(t *testing.T) {
+	refuseSecond := func(_ context.Context, o jobs.Order) error {
+		if o.Task == 1 {
+			return &jobs.RefusedError{Status: store.JobFailedPrechecks, Err: errors.New("no such image")}
+		}
+		return nil
+	}
+	withGroup(t, refuseSecond, func(w *world, job func() *store.ManagedJob) {
+		time.Sleep(5 * time.Minute)
+		w.do(func() {
+			if w.checkMachines(); len(w.runs)+len(w.broken) > 0 {
+				t.Errorf("%d tasks ran: %v", len(w.runs), w.broken)
+			}
+		})
+		if j := job(); j.Status() != store.JobFailedPrechecks || j.Tasks[0].Details != "its group's task second could not start" {
+			t.Errorf("the job is %s, and its first task says %q", j.Status(), j.Tasks[0].Details)
+		}
+	})
+}
