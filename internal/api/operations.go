@@ -82,6 +82,7 @@ type Client struct {
 	ReviseService    Func[ReviseRequest, ServiceState]
 	DownServices     Func[DownServicesRequest, None]
 	Services         Func[ServicesRequest, []ServiceState]
+	ServiceToken     Func[OnService, task.Secret]
 	ServiceTraffic   Func[TrafficRequest, []TrafficPoint]
 	ServiceAddresses Func[None, ServiceAddresses]
 	ServiceLogs      StreamFunc[ServiceLogsRequest, None]
@@ -161,6 +162,7 @@ func NewClient(transport Transport) *Client {
 	declare(c, &c.ReviseService, (*Service).ReviseService, Spec{"services/revise", User, Writes, "Roll a service back, or resize a pool"})
 	declare(c, &c.DownServices, (*Service).DownServices, Spec{"services/down", User, Works, "Remove services or pools, or one replica"})
 	declare(c, &c.Services, (*Service).Services, Spec{"services/status", Viewer, Reads, "List services or pools"})
+	declare(c, &c.ServiceToken, (*Service).ServiceToken, Spec{"services/token", User, Reads, "Show the token that aloft gave a service"})
 	declare(c, &c.ServiceTraffic, (*Service).ServiceTraffic, Spec{"services/traffic", Viewer, Reads, "List a service's request rate, latency and errors over time"})
 	declare(c, &c.ServiceAddresses, (*Service).ServiceAddresses, Spec{"services/addresses", Viewer, Reads, "Map the ports of services on a placed controller to addresses"})
 	declareStream(c, &c.ServiceLogs, (*Service).ServiceLogs, Spec{"services/logs", Viewer, Reads, "Stream the log of a replica, a controller or a balancer"})

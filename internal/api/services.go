@@ -231,7 +231,10 @@ func (s *Service) ApplyService(ctx context.Context, call Call, req ServiceReques
 }
 
 // addVersion returns once the controller has taken the version up, or has had time to.
-func (s *Service) addVersion(ctx context.Context, m *cluster.Manager, which OnService, spec *serve.Spec) (ServiceState, error) {
+func (s *Service) addVersion(ctx context.Context, m *cluster.Manager, which OnService, spec *serve.Spec) (_ ServiceState, err error) {
+	if spec.Token, err = s.tokenFor(ctx, m.Store, which.Name, spec.Task.Service); err != nil {
+		return ServiceState{}, err
+	}
 	plain, _ := json.Marshal(spec) // plain structs always encode
 	number, err := m.Store.AddServiceVersion(context.WithoutCancel(ctx), which.Name, plain)
 	if err != nil {

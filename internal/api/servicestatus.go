@@ -33,6 +33,8 @@ type ServiceState struct {
 	// The endpoint is Port on the server's host. Port is 0 for a pool.
 	Port int  `json:"port,omitempty"`
 	TLS  bool `json:"tls,omitempty"`
+	// HasToken means that aloft has given the endpoint a token, which ServiceToken returns.
+	HasToken bool `json:"has_token,omitempty"`
 
 	// Scaling, Balancing and Requested describe the latest version.
 	Scaling   string           `json:"scaling"`
@@ -146,7 +148,7 @@ func describeService(ctx context.Context, m *cluster.Manager, record store.Servi
 		return state, err
 	}
 	if state.Requested, state.NumNodes, state.Scaling = v.Task.Resources, v.Task.NumNodes, describeScaling(v.Task); v.Task.Service != nil {
-		state.Balancing = v.Task.Service.LoadBalancing
+		state.Balancing, state.HasToken = v.Task.Service.LoadBalancing, v.Token != ""
 	}
 	return state, nil
 }

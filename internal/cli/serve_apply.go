@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -64,9 +65,6 @@ func (a *app) applyService(cmd *cobra.Command, entrypoint []string, o *applyOpti
 	if err != nil {
 		return err
 	}
-	if loaded.Autostop != nil && !loaded.Autostop.Off {
-		a.asides().Warnf("%s ignores autostop, as the controller decides when a cluster goes.", cmd.Name())
-	}
 	if service := loaded.Service; service != nil && service.CertFile != "" {
 		if req.Certificate, req.Key, err = a.readKeyPair(service); err != nil {
 			return err
@@ -102,10 +100,10 @@ func (a *app) applyService(cmd *cobra.Command, entrypoint []string, o *applyOpti
 		return err
 	}
 	state, err := ops.ApplyService(ctx, call, req, files, a.progress())
-	if err == nil {
-		a.printApplied(&state, host)
+	if err != nil {
+		return err
 	}
-	return err
+	return a.printApplied(ctx, ops, call, &state, host)
 }
 
 func (a *app) readKeyPair(service *task.Service) (certificate string, key task.Secret, _ error) {
@@ -119,11 +117,21 @@ func (a *app) readKeyPair(service *task.Service) (certificate string, key task.S
 	return strings.TrimPrefix(string(texts[0]), "\ufeff"), task.Secret(strings.TrimPrefix(string(texts[1]), "\ufeff")), nil
 }
 
-func (a *app) printApplied(state *api.ServiceState, host serviceHost) {
+func (a *app) printApplied(ctx context.Context, ops *api.Client, call api.Call, state *api.ServiceState, host serviceHost) error {
 	words := wordsFor(state.Pool)
 	a.out.Printf("The %s %s has version %d.\n", words.noun, state.Name, state.Version)
-	if endpoint := endpointOf(state, host); endpoint != "" {
+	endpoint := endpointOf(state, host)
+	if endpoint != "" {
 		a.out.Printf("Endpoint: %s\n", a.out.Styled(ui.Bold, endpoint))
+	}
+	if state.HasToken {
+		token, err := ops.ServiceToken(ctx, call, api.OnService{Name: state.Name}, nil)
+		if err != nil {
+			return fmt.Errorf("reading the service's token: %w", err)
+		}
+		a.out.Printf("Other machines can reach it, so requests need its token (`public: true` under service opens it to all):\n")
+		a.out.Printf("  curl -H 'Authorization: Bearer %s' %s\n", string(token),
+			cmp.Or(endpoint, fmt.Sprintf(`"$(%s serve status %s --endpoint)"`, a.program, state.Name)))
 	}
 	if state.Version == 1 && a.remote == nil && host.name == "127.0.0.1" {
 		a.out.Printf("It is kept by a process on this machine, and so only while this machine is on.\n")
@@ -132,6 +140,7 @@ func (a *app) printApplied(state *api.ServiceState, host serviceHost) {
 		hint{"See its " + words.member + "s", words.command + " status " + state.Name},
 		hint{"Follow it", words.command + " logs --controller " + state.Name},
 		hint{"Tear it down", words.command + " down " + state.Name})
+	return nil
 }
 
 func (a *app) serveRollbackCommand() *cobra.Command {
@@ -165,8 +174,8 @@ func (a *app) reviseService(ctx context.Context, req api.ReviseRequest, agreed *
 		return err
 	}
 	state, err := ops.ReviseService(ctx, call, req, a.progress())
-	if err == nil {
-		a.printApplied(&state, host)
+	if err != nil {
+		return err
 	}
-	return err
+	return a.printApplied(ctx, ops, call, &state, host)
 }

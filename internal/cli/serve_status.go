@@ -19,13 +19,16 @@ import (
 const shownReplicas = 10
 
 func (a *app) serveStatusCommand() *cobra.Command {
-	var verbose, endpoint bool
-	cmd := a.listServicesCommand(false, func(states []api.ServiceState, host serviceHost) error {
+	var verbose, endpoint, token bool
+	var cmd *cobra.Command
+	cmd = a.listServicesCommand(false, func(states []api.ServiceState, host serviceHost) error {
 		switch {
-		case !endpoint:
+		case !endpoint && !token:
 			a.printServices(states, host, false, verbose, verbose)
 		case len(states) != 1:
-			return fmt.Errorf("--endpoint needs exactly one service, and there are %d", len(states))
+			return fmt.Errorf("--endpoint and --token need exactly one service, and there are %d", len(states))
+		case token:
+			return a.printServiceToken(cmd.Context(), states[0].Name)
 		case endpointOf(&states[0], host) == "":
 			return fmt.Errorf("%s has no endpoint yet", states[0].Name)
 		default:
@@ -35,7 +38,28 @@ func (a *app) serveStatusCommand() *cobra.Command {
 	})
 	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "show more columns, and every replica")
 	cmd.Flags().BoolVar(&endpoint, "endpoint", false, "print only the address of one service")
+	cmd.Flags().BoolVar(&token, "token", false, "print only the token that aloft gave one service")
+	cmd.MarkFlagsMutuallyExclusive("endpoint", "token")
 	return cmd
+}
+
+func (a *app) printServiceToken(ctx context.Context, name string) error {
+	call, err := a.call()
+	if err != nil {
+		return err
+	}
+	ops, _, err := a.serviceController(ctx, call, false)
+	if err != nil {
+		return err
+	}
+	token, err := ops.ServiceToken(ctx, call, api.OnService{Name: name}, nil)
+	if err != nil {
+		return err
+	} else if token == "" {
+		return fmt.Errorf("aloft gave %s no token: it is public, checks its clients itself, or listens only on loopback", name)
+	}
+	a.out.Printf("%s\n", string(token))
+	return nil
 }
 
 // listServicesCommand is the `status` of services, or of pools. It calls show unless JSON is asked for.

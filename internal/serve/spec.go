@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"crypto/tls"
 	"encoding/json"
@@ -34,6 +35,8 @@ type Spec struct {
 	// Certificate and Key are PEM, for TLS.
 	Certificate string `json:"certificate,omitempty"`
 	Key         string `json:"key,omitempty"`
+	// Token guards an endpoint that other machines can reach, if the task does not guard it itself.
+	Token string `json:"token,omitempty"`
 	// Caller and Files say as whom replicas are launched, and with what files. Only World.Open reads them.
 	Caller []byte          `json:"caller"`
 	Files  json.RawMessage `json:"files"`
@@ -87,7 +90,10 @@ func (s *Spec) port() int {
 
 func (v *Version) balancing() balancer.Settings {
 	s := v.Task.Service
-	return balancer.Settings{Policy: balancer.Policy(s.LoadBalancing), Token: string(s.BearerToken), Certificate: v.certificate, MaxHeld: s.MaxHeld, HoldFor: s.HoldFor}
+	return balancer.Settings{
+		Policy: balancer.Policy(s.LoadBalancing), Token: cmp.Or(string(s.BearerToken), v.Token), Certificate: v.certificate,
+		MaxHeld: s.MaxHeld, HoldFor: s.HoldFor,
+	}
 }
 
 // capacity is the requests a second that a replica with some accelerator is meant to take, or 0 if the task does not say.
@@ -122,6 +128,19 @@ func (s *Spec) ReplicaTask(spot bool) *task.Task {
 		r.Ports = slices.DeleteFunc(others, func(p task.PortRange) bool { return p.First > p.Last })
 	}
 	return &t
+}
+
+// orphanMinutes is how long a replica, or an idle worker, lasts without its controller. It is 0 for no limit.
+func (s *Spec) orphanMinutes() int {
+	const byDefault = 60
+	switch a := s.Task.Autostop; {
+	case a == nil:
+		return byDefault
+	case a.Off:
+		return 0
+	default:
+		return max(a.IdleMinutes, 1)
+	}
 }
 
 // wantsSpot reports whether the task asks for spot replicas, which a service may back with others.

@@ -21,12 +21,24 @@ type Service struct {
 	StreamTimeout time.Duration `json:"stream_timeout"`
 	// BearerToken, if set, must come with each request.
 	BearerToken Secret `json:"bearer_token,omitempty"`
+	// Public means that anyone who can reach the endpoint may use it, so it is given no token.
+	Public bool `json:"public,omitempty"`
 	// While no replica is ready, at most MaxHeld requests wait for one, each for at most HoldFor.
 	MaxHeld int           `json:"max_held_requests"`
 	HoldFor time.Duration `json:"hold_for"`
 	// KeyFile and CertFile are local paths, both set for TLS.
 	KeyFile  string `json:"keyfile,omitempty"`
 	CertFile string `json:"certfile,omitempty"`
+}
+
+// Authenticates reports whether the task checks its clients itself: by a bearer token, or in a server whose probe needs a key.
+func (s *Service) Authenticates() bool {
+	for name := range s.Probe.Headers {
+		if slices.Contains([]string{"authorization", "x-api-key", "api-key"}, strings.ToLower(name)) {
+			return true
+		}
+	}
+	return s.BearerToken != ""
 }
 
 // Probe is the request that tells whether a replica is ready.
@@ -120,7 +132,7 @@ func (t *Task) ServingFaults() []string {
 }
 
 func readService(n *yamlfile.Node) *Service {
-	n.Fields("readiness_probe", "replicas", "workers", "replica_policy", "ports", "load_balancing_policy", "load_balancer", "tls")
+	n.Fields("readiness_probe", "replicas", "workers", "replica_policy", "ports", "load_balancing_policy", "load_balancer", "tls", "public")
 	balancer := n.Get("load_balancer")
 	balancer.Fields("stream_timeout_seconds", "bearer_token", "max_held_requests", "hold_seconds")
 	s := &Service{
@@ -130,12 +142,16 @@ func readService(n *yamlfile.Node) *Service {
 		LoadBalancing: cmp.Or(n.Get("load_balancing_policy").OneOf("least_load", "round_robin", instanceAware), "least_load"),
 		StreamTimeout: seconds(balancer.Get("stream_timeout_seconds"), 120),
 		BearerToken:   Secret(balancer.Get("bearer_token").Word()),
+		Public:        n.Get("public").Bool(),
 		MaxHeld:       balancer.Get("max_held_requests").IntOr(1000, 0, 10_000),
 		HoldFor:       seconds(balancer.Get("hold_seconds"), 300),
 	}
 	// An unknown variable stays as written, and would be a token that anyone can guess.
 	if token := balancer.Get("bearer_token"); token != nil && (s.BearerToken == "" || s.BearerToken[0] == '$') {
 		token.Errorf("it is empty, or names a variable that is not among the task's secrets")
+	}
+	if s.Public && s.BearerToken != "" {
+		n.Get("public").Key.Errorf("a service with a bearer_token is not public; keep one")
 	}
 	if (s.LoadBalancing == instanceAware) != (s.Replicas.TargetQPSByAccelerator != nil) {
 		n.Errorf("load_balancing_policy: %s and a map for target_qps_per_replica need each other", instanceAware)

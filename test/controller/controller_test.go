@@ -250,8 +250,10 @@ func TestServices(t *testing.T) {
 	l.has(l.Run(up...).Output(), "Endpoint: http://", "serve.bucket has no effect")
 	l.has(l.Kubectl("exec", l.pod("sky-"), "--", "sh", "-c", "cat /proc/[0-9]*/cmdline; true"), "serve.controller.task_logs_gc_retention_hours=5")
 	endpoint := strings.TrimSpace(l.Must("serve", "status", "--endpoint", "web"))
+	token := strings.TrimSpace(l.Must("serve", "status", "--token", "web"))
 	answers := func() bool {
-		fetch := l.Program("kubectl", "--kubeconfig", l.Kubeconfig, "exec", l.pod("web-"), "--", "timeout", "5", "wget", "-qO-", endpoint)
+		fetch := l.Program("kubectl", "--kubeconfig", l.Kubeconfig, "exec", l.pod("web-"), "--", "timeout", "5", "wget", "-qO-",
+			"--header", "Authorization: Bearer "+token, endpoint)
 		return testenv.Capture(t, fetch).Stdout == "from the workdir\n"
 	}
 	l.await("the endpoint answers", answers)
