@@ -7,8 +7,14 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/wire"
 )
+
+// ArmUnlessHeld has a cluster remove itself, even in the middle of a job, once nothing has held it for some minutes.
+func (m *Manager) ArmUnlessHeld(ctx context.Context, c *store.Cluster, minutes int) error {
+	return m.applyPolicy(ctx, c, &task.Autostop{IdleMinutes: minutes, Down: true, WaitFor: string(wire.WaitForNone)}, c.Request.Hooks)
+}
 
 // Hold keeps a cluster's idle timer from running until release is called. The hold is an
 // open call to the head, so it also ends when this process dies or its machine goes to sleep.

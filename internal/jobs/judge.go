@@ -13,7 +13,7 @@ import (
 // judgeLoss first looks for signs that the job had ended before its node was lost.
 func (t *taskRun) judgeLoss(ctx context.Context, loss *provider.Loss, log *logKeeper) verdict {
 	o := t.order()
-	if kept := loss.Outcome; kept != nil && kept.Attempt == o.ID() {
+	if kept := loss.Outcome.Of(o.ID()); kept != nil {
 		log.writeAt(kept.Offset, kept.Log)
 		return t.judge(ctx, kept.Job, loss)
 	}
@@ -72,7 +72,7 @@ func (t *taskRun) judge(ctx context.Context, job wire.Job, loss *provider.Loss) 
 		defer cancel()
 		loss, _ = t.Infra.FindLoss(looking, o) // without an answer, the agent's word stands
 	}
-	switch released := loss != nil && loss.Outcome != nil; {
+	switch released := loss != nil && loss.Outcome.Of(o.ID()) != nil; {
 	case job.Disrupted && loss != nil && !released, hasWorkers && loss != nil && !released:
 		v.status, v.cause, v.lost = store.JobRecovering, loss.Cause, true
 	case job.Disrupted:
@@ -94,7 +94,7 @@ func (t *taskRun) unlessRevokedForLoss(ctx context.Context, v verdict) verdict {
 	}
 	ctx, cancel := context.WithTimeout(ctx, lastLookFor)
 	defer cancel()
-	if loss, _ := t.Infra.FindLoss(ctx, t.order()); loss != nil && loss.Outcome == nil && !loss.HeadGone {
+	if loss, _ := t.Infra.FindLoss(ctx, t.order()); loss != nil && loss.Outcome.Of(t.order().ID()) == nil && !loss.HeadGone {
 		return verdict{status: store.JobRecovering, cause: loss.Cause, lost: true}
 	}
 	return v

@@ -42,6 +42,23 @@ func (m Managed) Launch(ctx context.Context, l cluster.Launch, events event.Sink
 	return m.Manager.Launch(ctx, l, events)
 }
 
+// Arm implements Clusters.
+func (m Managed) Arm(ctx context.Context, c *store.Cluster, minutes int, isWorker bool) error {
+	if isWorker {
+		return m.Manager.ArmRelease(ctx, c, minutes)
+	}
+	return m.Manager.ArmUnlessHeld(ctx, c, minutes)
+}
+
+// Hold implements Clusters.
+func (m Managed) Hold(ctx context.Context, name string) error {
+	head, err := m.head(ctx, name)
+	if err != nil {
+		return err
+	}
+	return head.Hold(ctx, func() {})
+}
+
 func isGone(err error) bool {
 	_, gone := errors.AsType[*cluster.NotFoundError](err)
 	return gone

@@ -53,6 +53,10 @@ type Clusters interface {
 	// Choices lists the ways to launch a task, best first.
 	Choices(ctx context.Context, t *task.Task) ([]plan.Choice, error)
 	Launch(ctx context.Context, l cluster.Launch, events event.Sink) (*wire.Job, error)
+	// Arm has a cluster end itself once it has gone some minutes without a Hold. A worker first finishes its jobs.
+	Arm(ctx context.Context, c *store.Cluster, minutes int, isWorker bool) error
+	// Hold keeps that timer from running, until ctx ends or the connection to the cluster does.
+	Hold(ctx context.Context, name string) error
 	// Down removes a cluster, unless that name has come to mean one that another manages.
 	Down(ctx context.Context, name, managedBy string, purge bool) error
 

@@ -95,6 +95,7 @@ func (*yard) Down(context.Context, string, string, bool) error        { return n
 func (*yard) Choices(context.Context, *task.Task) ([]plan.Choice, error) {
 	return []plan.Choice{{}}, nil
 }
+func (*yard) Hold(ctx context.Context, _ string) error     { <-ctx.Done(); return nil }
 func (*yard) Loss(context.Context, string) (string, error) { return "preempted", nil }
 
 func (y *yard) Launch(_ context.Context, l cluster.Launch, _ event.Sink) (*wire.Job, error) {

@@ -76,6 +76,9 @@ func (k *keeper) start(ctx context.Context, record store.Replica) {
 		}
 		watching, stopWatching := context.WithCancel(ctx)
 		defer stopWatching()
+		if !record.Removed {
+			k.work.Go(func() { r.hold(watching) })
+		}
 		if !r.now().Status.Ended() {
 			r.watch(living, watching)
 		}
@@ -218,12 +221,32 @@ func (r *replica) launchCluster(ctx context.Context) (jobID int, _ error) {
 		}
 		record.Offer, record.NumNodes = l.Choices[0].Offer, t.NumNodes
 	})
+	if minutes := v.orphanMinutes(); minutes > 0 {
+		l.Arm = func(ctx context.Context, c *store.Cluster) error {
+			// Refusing would rule services out wherever nodes cannot be given the right to end themselves.
+			if err := clusters.Arm(ctx, c, minutes, v.Task.Pool != nil); err != nil {
+				r.diary.note(ctx, "%s would outlast a controller that is gone for good: %v", r.title(), err)
+			}
+			return nil
+		}
+	}
 	l.BeforeJob = func(ctx context.Context, c *store.Cluster, t *task.Task) error { return r.settle(ctx, clusters, c, t) }
 	job, err := clusters.Launch(ctx, l, nil)
 	if job != nil {
 		jobID = job.ID
 	}
 	return jobID, err
+}
+
+// hold tells the replica, until ctx ends, that it still has a controller.
+func (r *replica) hold(ctx context.Context) {
+	const againAfter = 5 * time.Second
+	for ctx.Err() == nil {
+		if clusters, err := r.route.open(ctx); err == nil {
+			_ = clusters.Hold(ctx, r.now().Cluster) // the probes report a replica that does not answer
+		}
+		_ = wake.After(ctx, againAfter)
+	}
 }
 
 // spotZones counts the spot replicas in each zone. It needs the lock.
@@ -272,6 +295,11 @@ func (r *replica) remove(ctx context.Context, cutOff func()) {
 	if record.Status == store.ReplicaShuttingDown {
 		r.diary.note(ctx, "%s is shutting down: %s.", r.title(), record.Reason)
 		r.drain(ctx)
+	} else if record.Status == store.ReplicaPreempted && r.spec().Task.Pool != nil {
+		// The worker may have released itself, and its jobs' outcomes go with its cluster.
+		collecting, cancel := context.WithTimeout(ctx, drainFor)
+		r.drain(collecting)
+		cancel()
 	} else if record.Status.Failed() && record.JobID != 0 {
 		r.keepLog(ctx, record)
 	}

@@ -34,6 +34,21 @@ type Outcome struct {
 	// Log is the end of the job's log, which starts at Offset.
 	Log    []byte `json:"log"`
 	Offset int64  `json:"offset"`
+	// Others are the attempts of other jobs that ended on the same worker of a pool, newest first.
+	Others []Outcome `json:"others,omitempty"`
+}
+
+// Of returns the outcome of an attempt, or nil if that is not among these.
+func (o *Outcome) Of(attempt Attempt) *Outcome {
+	if o == nil || o.Attempt == attempt {
+		return o
+	}
+	for i := range o.Others {
+		if o.Others[i].Attempt == attempt {
+			return &o.Others[i]
+		}
+	}
+	return nil
 }
 
 // OutcomeMark stands for an Outcome, as JSON in base64, in the body of Autodown.Report.

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/aloft-run/aloft/internal/testenv"
 )
 
 func TestOutcomes(t *testing.T) {
@@ -151,4 +153,36 @@ setup: echo warm > ~/model`))
 	u.Must("jobs", "pool", "down", "-y", "warm")
 	u.finish(doomed, 103)
 	u.finish(doomed+1, 103)
+}
+
+// Both users wait out the shortest idle time, one minute, together.
+func TestReplicasAndWorkersEndOnlyWithoutTheirController(t *testing.T) {
+	present := onThisMachine(t)
+	away := adopt(t, testenv.NewUser(t))
+	away.Write("~/.aloft/config.yaml", "allowed_clouds: [local]\n")
+	nodes := func(u user) int {
+		found, _ := filepath.Glob(filepath.Join(u.Vars.StateDir(), "local", "*", "head"))
+		return len(found)
+	}
+	for _, u := range []user{present, away} {
+		t.Cleanup(func() { u.Must("serve", "down", "-y", "web") })
+		u.Must("serve", "up", "-y", "-n", "web", u.Write("web.yaml", "{service: {}, resources: {ports: 18766, autostop: 1}, run: sleep 600}"))
+		u.Must("jobs", "pool", "apply", "-y", "-p", "warm", u.Write("pool.yaml", "{pool: {workers: 1}, resources: {cpus: 2, autostop: 1}}"))
+		u.AwaitService("web", "1:STARTING", "")
+		u.until("the worker is ready", func() bool { return strings.Contains(u.Must("jobs", "pool", "status"), "1/1") })
+	}
+	first := away.submit(`run: "echo ran >> $OUT/runs; echo begun; until [ -e $OUT/go ]; do sleep 0.2; done; echo done; exit $SKYPILOT_JOB_RANK"`,
+		"-p", "warm", "--num-jobs", "2", "--cpus", "1")
+	away.awaitLog(first, "begun")
+	away.awaitLog(first+1, "begun")
+	away.killController()
+	away.Write("go", "")
+	away.until("the replica and the worker have ended themselves", func() bool { return nodes(away) == 0 })
+
+	present.has(present.Must("serve", "logs", "web", "--controller", "--no-follow")+present.Must("jobs", "pool", "status"), "!PREEMPTED", "^warm +1 +1 ")
+	if nodes(present) != 2 {
+		t.Errorf("%d nodes are left where the controller is present", nodes(present))
+	}
+	away.has(away.finish(first, 0)+away.finish(first+1, 100), `\) done.*\) done`, "!Attempt 1")
+	away.has(away.read("runs"), `\Aran\nran\n\z`)
 }

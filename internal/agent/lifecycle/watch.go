@@ -86,7 +86,7 @@ func (l *Life) watchIdleness(ctx context.Context) (time.Duration, <-chan struct{
 	putOff := l.failure
 	l.failure = ""
 	l.mu.Unlock()
-	if autodown == nil {
+	if autodown == nil || held { // whoever holds the node is there to collect outcomes too
 		return never, nil
 	}
 	if again := l.report(ctx, autodown.Report, lastJob); again > 0 {
@@ -96,7 +96,7 @@ func (l *Life) watchIdleness(ctx context.Context) (time.Duration, <-chan struct{
 	if heedsJobs && lastJob.After(since) {
 		since = lastJob
 	}
-	if held || heedsJobs && jobs || autodown.WaitFor == wire.WaitForJobsAndSSH && terminals > 0 {
+	if heedsJobs && jobs || autodown.WaitFor == wire.WaitForJobsAndSSH && terminals > 0 {
 		return never, queueChanged
 	}
 	if left := time.Until(since.Add(autodown.Idle)); left > 0 {

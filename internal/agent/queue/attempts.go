@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -11,8 +12,12 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// outcomeLog is how much of a log's end an outcome carries.
-const outcomeLog = 256 << 10
+// An outcome carries the end of its log, and shorter ones for the other jobs of a pool's worker. All must fit in a megabyte.
+const (
+	outcomeLog      = 256 << 10
+	otherOutcomes   = 64
+	otherOutcomeLog = 4 << 10
+)
 
 func (q *Queue) revokedFile() string { return filepath.Join(q.dir, "revoked") }
 
@@ -67,29 +72,41 @@ func (q *Queue) Revoke(_ context.Context, a wire.Attempt) (wire.None, error) {
 	return wire.None{}, err
 }
 
-// Outcome describes the latest attempt if it is over, and is otherwise nil.
-func (q *Queue) Outcome() (*wire.Outcome, error) {
+// Outcome describes the jobs whose latest attempt is over, newest first. It is nil if there is none.
+func (q *Queue) Outcome() (outcome *wire.Outcome, failure error) {
 	q.mu.Lock()
-	var latest *job
-	for _, j := range q.jobs {
-		if j.Spec.Attempt.Series != "" {
-			latest = j
+	var ended []*job
+	seen := map[string]bool{"": true}
+	for _, j := range slices.Backward(q.jobs) {
+		if series := j.Spec.Attempt.Series; !seen[series] && len(ended) <= otherOutcomes {
+			if seen[series] = true; j.Released {
+				ended = append(ended, j)
+			}
 		}
 	}
-	over := latest != nil && latest.Released
 	q.mu.Unlock()
-	if !over {
+	if len(ended) == 0 {
 		return nil, nil
 	}
-	view := q.view(latest)
-	outcome := &wire.Outcome{Attempt: latest.Spec.Attempt, Job: view.job, Offset: max(0, view.size-outcomeLog)}
-	file, err := q.readLog(latest)
+	outcome, failure = q.outcomeOf(ended[0], outcomeLog)
+	for _, j := range ended[1:] {
+		other, err := q.outcomeOf(j, otherOutcomeLog)
+		outcome.Others, failure = append(outcome.Others, *other), errors.Join(failure, err)
+	}
+	return outcome, failure
+}
+
+// outcomeOf returns an outcome even if it cannot read the log.
+func (q *Queue) outcomeOf(j *job, logBytes int64) (*wire.Outcome, error) {
+	view := q.view(j)
+	outcome := &wire.Outcome{Attempt: j.Spec.Attempt, Job: view.job, Offset: max(0, view.size-logBytes)}
+	file, err := q.readLog(j)
 	if err != nil {
 		return outcome, err
 	}
 	defer file.Close()
-	if outcome.Log, err = io.ReadAll(io.NewSectionReader(file, outcome.Offset, outcomeLog)); err != nil {
-		return outcome, fmt.Errorf("reading the log of job %d: %w", latest.ID, err)
+	if outcome.Log, err = io.ReadAll(io.NewSectionReader(file, outcome.Offset, logBytes)); err != nil {
+		return outcome, fmt.Errorf("reading the log of job %d: %w", j.ID, err)
 	}
 	return outcome, nil
 }
