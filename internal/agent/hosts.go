@@ -32,11 +32,7 @@ func (n *node) setHosts(ctx context.Context, hosts []wire.Host) (shortfall strin
 		}
 		lines.WriteString(host.IP + " " + host.Name + hostsMark + "\n")
 	}
-	home, err := n.dir.Home(n.identity)
-	if err != nil {
-		return "", err
-	}
-	path := filepath.Join(home, wire.HostsFile)
+	path := filepath.Join(n.login.Own, wire.HostsFile)
 	if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o700), atomicfile.Write(path, []byte(lines.String()), 0o644)); err != nil {
 		return "", err
 	}

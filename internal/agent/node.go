@@ -57,6 +57,7 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
+	_ = dir.Relink(home) // each sync and each script reports a failure, and the agent must be there for the user to mend it
 	n := &node{dir: dir, identity: identity, login: shell.NewLogin(home, dir, func() wire.Tools { return toolSettings(dir) }), workers: peers.NewPool(identity.Keys)}
 	n.tidy = time.AfterFunc(time.Second, debug.FreeOSMemory)
 	n.procs = proc.NewTable(dir.Path("procs"), n.login, []string{dir.Binary(), "shim"})
@@ -67,11 +68,11 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 	if n.isHead() {
 		n.workers.SetNodes(n.roster.Nodes)
 	}
-	if n.queue, err = queue.Open(ctx, dir.Path("jobs"), home, n.roster, n.runner); err != nil {
+	if n.queue, err = queue.Open(ctx, dir.Path("jobs"), n.login.Own, n.roster, n.runner); err != nil {
 		return nil, err
 	}
 	n.life = lifecycle.Open(lifecycle.Node{
-		Dir: dir, Identity: identity, Home: home, Procs: n.procs, Queue: n.queue, Workers: n.workers,
+		Dir: dir, Identity: identity, Home: n.login.Own, Procs: n.procs, Queue: n.queue, Workers: n.workers,
 		Flush: func(ctx context.Context) error { return n.flushMounts(ctx, nil) },
 	})
 	n.resident = &resident.Keeper{Dir: dir.Path("resident"), Env: n.login.Env, Occupy: n.life.PrepareJob}
@@ -117,7 +118,7 @@ func (n *node) startStep(ctx context.Context, spec wire.ProcSpec) (int, error) {
 	}
 	pid, err := n.procs.Start(ctx, spec)
 	if err == nil {
-		n.shipper.Track(spec, filepath.Join(n.login.Home, spec.Log))
+		n.shipper.Track(spec, filepath.Join(n.login.Own, spec.Log))
 	}
 	return pid, err
 }

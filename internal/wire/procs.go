@@ -35,6 +35,8 @@ type ProcSpec struct {
 	Env    map[string]string `json:"env,omitempty"`
 	// Unset names variables that the script must not inherit from the node.
 	Unset []string `json:"unset,omitempty"`
+	// KeepsBackground lets what the script leaves in the background live on, if the script succeeds.
+	KeepsBackground bool `json:"keeps_background,omitempty"`
 	// Log is where the output goes, relative to the node's home folder.
 	Log string `json:"log"`
 	// JobName and Rank label the output, if it is shipped.

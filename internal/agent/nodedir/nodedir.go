@@ -47,6 +47,9 @@ func (d Dir) Identity() (Identity, error) {
 func (d Dir) Home(identity Identity) (string, error) {
 	own := os.Getenv("HOME")
 	if identity.Home == "" && own != "/" && filepath.IsAbs(own) && isWritable(own) {
+		if d.isVolume(own) {
+			return d.separate(own, identity)
+		}
 		return own, nil
 	}
 	home := cmp.Or(identity.Home, d.Path("home"))

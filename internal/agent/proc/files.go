@@ -31,6 +31,10 @@ func (f folder) exitFile() string    { return filepath.Join(string(f), "exit.jso
 type launch struct {
 	shell.Command
 	Log string `json:"log"`
+	// KeepsBackground is wire.ProcSpec.KeepsBackground.
+	KeepsBackground bool `json:"keeps_background,omitempty"`
+	// StartupLimit is the time between checks of the shell. One that two checks find in the same start-up file is ended.
+	StartupLimit time.Duration `json:"startup_limit,omitempty"`
 }
 
 // started is what a shim records once the script runs.

@@ -21,6 +21,9 @@ const (
 	// DefaultGrace is the time between SIGTERM and SIGKILL.
 	DefaultGrace = 30 * time.Second
 
+	// defaultStartupLimit ends a shell that a start-up file keeps waiting, which would keep its machine up for ever.
+	defaultStartupLimit = 5 * time.Minute
+
 	bellDescriptor = 3
 )
 
@@ -56,7 +59,7 @@ func Shim(dir string, stdin io.Reader, settle Settler) error {
 	}
 	ring()
 
-	exit := supervise(files, tree, out, terminated)
+	exit := supervise(files, job, tree, out, terminated)
 	if exit.Code != 0 && !exit.Stopped && outOfMemoryKills() > killsBefore {
 		exit.Cause = "a process was killed because the node ran out of memory; ask for more with `memory`"
 	}
@@ -76,11 +79,25 @@ func Shim(dir string, stdin io.Reader, settle Settler) error {
 }
 
 // supervise waits for the script to end, by itself or on request, and clears up after it.
-func supervise(files folder, tree *family, out *output, terminated <-chan os.Signal) wire.Exit {
+func supervise(files folder, job launch, tree *family, out *output, terminated <-chan os.Signal) wire.Exit {
+	neverRan := func(format string, args ...any) wire.Exit {
+		tree.end(0, tree.all, nil)
+		<-tree.exited
+		cause := "the script never ran, because " + fmt.Sprintf(format, args...)
+		out.note("aloft: " + cause)
+		return wire.Exit{Code: cmp.Or(tree.code, 1), Cause: cause}
+	}
 	var exit wire.Exit
 	select {
+	case file := <-watchStartup(job, tree.exited):
+		return neverRan("%s did not finish within %s; remove what waits there", file, job.StartupLimit)
 	case <-tree.exited:
-		if n := tree.endStragglers(terminated); n > 0 {
+		if file, _ := job.Startup.Pending(); file != "" {
+			return neverRan("the shell ended in %s; look there for exec, exit or a read-only variable, and run that only if `[ -t 0 ]`", file)
+		}
+		if job.KeepsBackground && tree.code == 0 {
+			tree.await(detachTime, tree.attached, nil) // a `tee` may still be passing on the script's last lines
+		} else if n := tree.endStragglers(terminated); n > 0 {
 			out.note(fmt.Sprintf("aloft: stopped %d background process(es) that the script left running; start one with setsid to keep it", n))
 		}
 		if _, err := os.Stat(files.stopFile()); err != nil {
@@ -97,6 +114,29 @@ func supervise(files folder, tree *family, out *output, terminated <-chan os.Sig
 	<-tree.exited
 	exit.Code, exit.Cause = tree.code, terms.Cause
 	return exit
+}
+
+// watchStartup sends the name of a start-up file in which the shell has stayed for longer than its limit.
+func watchStartup(job launch, exited <-chan struct{}) <-chan string {
+	stuck := make(chan string, 1)
+	go func() {
+		for before := ""; ; {
+			now, inFile := job.Startup.Pending()
+			if now == "" {
+				return
+			} else if inFile && now == before {
+				stuck <- now
+				return
+			}
+			select {
+			case <-time.After(job.StartupLimit):
+				before = now
+			case <-exited:
+				return
+			}
+		}
+	}()
+	return stuck
 }
 
 func startScript(job launch, stdout *os.File) (*family, error) {

@@ -28,6 +28,8 @@ type Table struct {
 	dir   string
 	login shell.Login
 	shim  []string
+	// startupLimit is launch.StartupLimit.
+	startupLimit time.Duration
 
 	mu      sync.Mutex
 	running map[folder]*watcher
@@ -36,7 +38,7 @@ type Table struct {
 // NewTable keeps its files in dir. Shim is the command that calls Shim, less
 // the last argument.
 func NewTable(dir string, login shell.Login, shim []string) *Table {
-	return &Table{dir: dir, login: login, shim: shim, running: map[folder]*watcher{}}
+	return &Table{dir: dir, login: login, shim: shim, startupLimit: defaultStartupLimit, running: map[folder]*watcher{}}
 }
 
 func (t *Table) folder(id wire.ProcID) folder {
@@ -74,7 +76,9 @@ func (t *Table) spawnLocked(files folder, spec wire.ProcSpec) (w *watcher, compl
 	if err != nil {
 		return nil, nil, err
 	}
-	job, err := json.Marshal(launch{Command: command, Log: filepath.Join(t.login.Home, spec.Log)})
+	job, err := json.Marshal(launch{
+		Command: command, Log: filepath.Join(t.login.Own, spec.Log), KeepsBackground: spec.KeepsBackground, StartupLimit: t.startupLimit,
+	})
 	if err != nil {
 		return nil, nil, fmt.Errorf("encoding the script: %w", err)
 	}

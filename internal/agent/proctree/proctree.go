@@ -5,6 +5,7 @@ package proctree
 import (
 	"bytes"
 	"os"
+	"slices"
 	"syscall"
 )
 
@@ -18,9 +19,10 @@ type Process struct {
 // Info is a process and its place among the others.
 type Info struct {
 	Process
-	Parent  int
-	Session int
-	zombie  bool
+	Parent      int
+	Session     int
+	zombie      bool
+	hasTerminal bool
 }
 
 // Identify returns the process that has this ID now, which may have exited already.
@@ -109,9 +111,18 @@ func Describe(processes ...Process) []Info {
 func Marked(mark string) []Info {
 	var roots []Process
 	for _, info := range list() {
-		if bytes.Contains(append([]byte{0}, environment(info.PID)...), []byte("\x00"+mark)) {
+		if isMarked(info.PID, mark) {
 			roots = append(roots, info.Process)
 		}
 	}
 	return append(Describe(roots...), Descendants(roots...)...)
+}
+
+// AnyMarkedOnTerminal reports whether a process that started with such a variable has a controlling terminal.
+func AnyMarkedOnTerminal(mark string) bool {
+	return slices.ContainsFunc(list(), func(info Info) bool { return info.hasTerminal && !info.zombie && isMarked(info.PID, mark) })
+}
+
+func isMarked(pid int, mark string) bool {
+	return bytes.Contains(append([]byte{0}, environment(pid)...), []byte("\x00"+mark))
 }

@@ -27,10 +27,11 @@ func describe(proc *unix.KinfoProc) Info {
 	pid := int(proc.Proc.P_pid)
 	session, _ := unix.Getsid(pid)
 	return Info{
-		Process: Process{PID: pid, Start: uint64(proc.Proc.P_starttime.Nano())},
-		Parent:  int(proc.Eproc.Ppid),
-		Session: session,
-		zombie:  proc.Proc.P_stat == zombieState,
+		Process:     Process{PID: pid, Start: uint64(proc.Proc.P_starttime.Nano())},
+		Parent:      int(proc.Eproc.Ppid),
+		Session:     session,
+		zombie:      proc.Proc.P_stat == zombieState,
+		hasTerminal: proc.Eproc.Tdev != -1,
 	}
 }
 

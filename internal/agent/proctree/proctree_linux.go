@@ -35,12 +35,13 @@ func inspect(pid int) (Info, bool) {
 	// The command's name, in parentheses, may itself hold spaces and parentheses.
 	text := string(stat)
 	fields := strings.Fields(text[strings.LastIndexByte(text, ')')+1:])
-	const state, parent, session, threads, start = 0, 1, 3, 17, 19
+	const state, parent, session, terminal, threads, start = 0, 1, 3, 4, 17, 19
 	if len(fields) <= start {
 		return Info{}, false
 	}
 	// A process whose first thread has ended shows as a zombie while the others run.
 	info := Info{Process: Process{PID: pid}, zombie: fields[state] == "Z" && fields[threads] == "1"}
+	info.hasTerminal = fields[terminal] != "0"
 	info.Parent, _ = strconv.Atoi(fields[parent])
 	info.Session, _ = strconv.Atoi(fields[session])
 	info.Start, _ = strconv.ParseUint(fields[start], 10, 64)

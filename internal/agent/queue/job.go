@@ -1,11 +1,16 @@
 package queue
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"math"
+	"os"
 	"path"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -41,14 +46,23 @@ type job struct {
 
 var unsafeInPath = regexp.MustCompile(`[^a-zA-Z0-9._-]+`)
 
-// logDir is the job's folder, relative to a node's home.
-func logDir(id int, name string) string {
-	if name == "" {
-		name = "task"
+// claimLogDir makes a new job's folder, and returns it as wire.Job.LogDir.
+// A folder that exists is another cluster's, on a disk that the two share.
+func claimLogDir(home string, id int, name string) (string, error) {
+	first := fmt.Sprintf("sky_logs/%d-%.200s", id, unsafeInPath.ReplaceAllString(cmp.Or(name, "task"), "_"))
+	err := os.MkdirAll(filepath.Join(home, path.Dir(first)), 0o755)
+	for dir, n := first, 2; err == nil; dir, n = first+"."+strconv.Itoa(n), n+1 {
+		if err = os.Mkdir(filepath.Join(home, dir), 0o755); err == nil {
+			return "~/" + dir, nil
+		} else if errors.Is(err, fs.ErrExist) {
+			err = nil
+		}
 	}
-	name = unsafeInPath.ReplaceAllString(name, "_")
-	return path.Join("sky_logs", fmt.Sprintf("%d-%.200s", id, name))
+	return "", fmt.Errorf("making the log's folder: %w", err)
 }
+
+// logDir is the job's folder, relative to a node's home.
+func (j *job) logDir() string { return strings.TrimPrefix(j.LogDir, "~/") }
 
 // rank is one node's part in a step.
 type rank struct {
@@ -96,6 +110,10 @@ func (j *job) ranks(step string, roster wire.Roster, clusterInfo string) []rank 
 			env["SKYPILOT_SETUP_NODE_IPS"] = strings.Join(ips, "\n")
 			env["SKYPILOT_SETUP_NUM_GPUS_PER_NODE"] = gpus
 			r.spec.Script, r.spec.Unset, r.label = j.Spec.Setup, []string{"CUDA_VISIBLE_DEVICES"}, "(setup pid=%d) "
+			r.spec.KeepsBackground = true
+			if node > 0 { // nodes may share the folder
+				file = step + "-" + wire.NodeName(node) + ".log"
+			}
 		} else {
 			env["SKYPILOT_NODE_RANK"] = strconv.Itoa(i)
 			env["SKYPILOT_NODE_IPS"] = strings.Join(ips, "\n")
@@ -109,7 +127,7 @@ func (j *job) ranks(step string, roster wire.Roster, clusterInfo string) []rank 
 				file = fmt.Sprintf("%d-%s.log", i, wire.NodeName(node))
 			}
 		}
-		r.spec.Log = path.Join(logDir(j.ID, j.Name), "tasks", file)
+		r.spec.Log = path.Join(j.logDir(), "tasks", file)
 		ranks[i] = r
 	}
 	return ranks

@@ -132,9 +132,13 @@ func (q *Queue) Submit(_ context.Context, spec wire.JobSpec) (wire.Job, error) {
 	}
 
 	id := q.lastIDLocked() + 1
+	logDir, err := claimLogDir(q.home, id, spec.Name)
+	if err != nil {
+		return wire.Job{}, err
+	}
 	j := &job{Spec: spec, Job: wire.Job{
 		ID: id, Name: spec.Name, User: spec.User, UserID: spec.UserID, Status: wire.Pending, Submitted: time.Now(),
-		Resources: spec.Resources, GitCommit: spec.GitCommit, LogDir: "~/" + logDir(id, spec.Name),
+		Resources: spec.Resources, GitCommit: spec.GitCommit, LogDir: logDir,
 	}}
 	// A waiting job keeps no file open, but its log has a first line.
 	log, err := q.openLog(j)
@@ -322,7 +326,7 @@ func (q *Queue) file(j *job, extension string) string {
 }
 
 func (q *Queue) logFile(j *job) string {
-	return filepath.Join(q.home, logDir(j.ID, j.Name), "run.log")
+	return filepath.Join(q.home, j.logDir(), "run.log")
 }
 
 func plural(n int, noun string) string {

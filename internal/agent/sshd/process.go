@@ -1,6 +1,7 @@
 package sshd
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -51,7 +52,7 @@ func (p *process) resize(size *pty.Winsize) error {
 
 // startShell starts a command, or a shell, and returns what waits for it. It is
 // not a login shell, because /etc/profile would replace the image's PATH.
-func (s *session) startShell(command string) (wait func() int) {
+func (s *session) startShell(ctx context.Context, command string) (wait func() int) {
 	program, _ := s.Login.Program()
 	cmd := exec.Command(program) //nolint:noctx // as under sshd, it may outlive its session
 	if strings.HasPrefix(command, "rsync --server ") {
@@ -67,6 +68,9 @@ func (s *session) startShell(command string) (wait func() int) {
 
 	if step := s.env[wire.StepVariable]; step != "" {
 		cmd.Env = append(cmd.Env, s.GuestMark(step))
+	} else if s.terminal == nil {
+		cmd.Env = append(cmd.Env, s.sessionMark())
+		s.cleanups = append(s.cleanups, s.countEditor(ctx, command))
 	}
 
 	start := s.startWithPipes

@@ -90,7 +90,7 @@ func (s *session) handle(ctx context.Context, req *ssh.Request) (run func() int,
 		}
 		if req.Type != "subsystem" {
 			s.started = true
-			return s.startShell(text.Value), nil
+			return s.startShell(ctx, text.Value), nil
 		}
 		if s.started = text.Value == "sftp"; s.started {
 			return s.serveSFTP, nil

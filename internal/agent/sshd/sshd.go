@@ -18,7 +18,7 @@ type Server struct {
 	Login shell.Login
 	// ScratchDir holds the sockets of forwarded SSH agents if the system's temporary folder will not.
 	ScratchDir string
-	// OpenTerminal is called for each terminal, and its result when that closes.
+	// OpenTerminal is called for each terminal and each editor's session, and its result when that closes.
 	OpenTerminal func() (closed func())
 	// GuestMark returns the NAME=VALUE that ties a session to the job's step that opened it.
 	GuestMark func(step string) string

@@ -1,6 +1,7 @@
 package tools
 
 import (
+	"cmp"
 	"context"
 	"embed"
 	"errors"
@@ -33,6 +34,8 @@ const (
 // Node is where tools go. It works in the environment of the script that needs them.
 type Node struct {
 	Home string
+	// Own stands in for Home where that may be shared, as what is supplied depends on each node's image.
+	Own string
 	// Cache holds downloads, and may be shared by the nodes of one machine.
 	Cache    string
 	Settings wire.Tools
@@ -41,8 +44,8 @@ type Node struct {
 }
 
 // Path lists the folders of supplied tools, for the end of PATH.
-func Path(home string) []string {
-	n := Node{Home: home}
+func Path(home, own string) []string {
+	n := Node{Home: home, Own: own}
 	return []string{n.own("bin"), filepath.Join(n.base(), "bin"), filepath.Join(home, ".local", "bin")}
 }
 
@@ -52,8 +55,11 @@ func (n Node) Installer() mamba.Installer {
 }
 
 func (n Node) own(names ...string) string {
-	return filepath.Join(append([]string{n.Home, ".aloft-tools"}, names...)...)
+	return filepath.Join(append([]string{cmp.Or(n.Own, n.Home), ".aloft-tools"}, names...)...)
 }
+
+// shared is for the files that guard the base environment, which all the nodes with one home use.
+func (n Node) shared(name string) string { return filepath.Join(n.Home, ".aloft-tools", name) }
 
 // base is conda's base environment, where task files look for it.
 func (n Node) base() string { return filepath.Join(n.Home, "miniconda3") }
@@ -75,10 +81,10 @@ func (n Node) Supply(ctx context.Context, needed []string) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, supplyTimeout)
 	defer cancel()
-	err := errors.Join(os.MkdirAll(n.own("bin"), 0o755), os.MkdirAll(n.Cache, 0o755))
+	err := errors.Join(os.MkdirAll(n.own("bin"), 0o755), os.MkdirAll(n.shared("."), 0o755), os.MkdirAll(n.Cache, 0o755))
 	var lock *os.File
 	if err == nil {
-		lock, err = filelock.Acquire(ctx, n.own("lock"))
+		lock, err = filelock.Acquire(ctx, n.shared("lock"))
 	}
 	if err != nil {
 		n.say("could not supply %s: %v", strings.Join(missing, ", "), err)
@@ -115,7 +121,7 @@ func (n Node) has(tool string) bool {
 	if !strings.HasPrefix(path, n.base()+"/") {
 		return true
 	}
-	_, err = os.Stat(n.own("unfinished"))
+	_, err = os.Stat(n.shared("unfinished"))
 	// With a python3 of the image's own, python and pip must be that one's.
 	return err != nil && (tool == conda || n.imagePython() == "")
 }
@@ -182,7 +188,7 @@ func (n Node) wrap(name string, command ...string) error {
 
 // installBase makes the base environment, or adds to it. One that was cut short is made again.
 func (n Node) installBase(ctx context.Context, more ...string) error {
-	marker := n.own("unfinished")
+	marker := n.shared("unfinished")
 	_, interrupted := os.Stat(marker)
 	if _, err := os.Stat(n.base()); err == nil && interrupted != nil {
 		return n.Installer().Run(ctx, "install", n.base(), append([]string{pip}, more...))
