@@ -20,6 +20,9 @@ import (
 // push receives files, and on the head passes them on to the workers.
 func (n *node) push(ctx context.Context, req wire.PushRequest, stream io.ReadWriter) (wire.PushResult, error) {
 	defer n.releaseMemory()
+	if err := n.dir.Relink(n.login.Home); err != nil {
+		return wire.PushResult{}, err
+	}
 	destination, err := n.destination(req)
 	if err != nil {
 		return wire.PushResult{}, err
@@ -31,6 +34,7 @@ func (n *node) push(ctx context.Context, req wire.PushRequest, stream io.ReadWri
 		}
 		mirroring = filesync.Mirroring{Ledger: gitrepo.Ledger, Declines: gitrepo.IsNodesOwn, Keeps: gitrepo.KeptIn(destination)}
 	}
+	mirroring.Receipts = n.dir.Path("receipts")
 	received, err := filesync.Mirror(ctx, stream, destination, mirroring, nil)
 	if err == nil && req.Repository != "" {
 		err = gitrepo.MergeConfig(destination)

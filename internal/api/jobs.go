@@ -140,11 +140,11 @@ func (c *Client) DownloadLogs(ctx context.Context, call Call, cluster string, id
 	}
 	// The name comes from the node, which must not choose where it lands.
 	folder := filepath.Join(dir, filepath.Clean("/"+path.Base(job.LogDir)))
-	// The head goes last, so that its setup.log is the one that stays.
+	// The head goes last, so that its files win over any of the same name.
 	for index := found[0].NumNodes - 1; index >= 0; index-- {
 		client, err := c.Connect(ctx, call, wire.HostName(cluster, index))
 		if err == nil {
-			err = client.Pull(ctx, job.LogDir, folder, events)
+			err = client.Pull(ctx, job.LogDir, folder, receiptsDir(call), events)
 		}
 		switch {
 		case err != nil && index == 0:

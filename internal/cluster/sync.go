@@ -88,6 +88,9 @@ func (m *Manager) sync(ctx context.Context, c *store.Cluster, source filesync.So
 	req.FanOut = true
 	return events.Step(step, func() error {
 		err := filesync.WalkAhead(ctx, source, events, func(source filesync.Source) error {
+			if err := m.UpgradeAgents(ctx, c, events); err != nil {
+				return err
+			}
 			return m.onHead(ctx, c, func(head node.Client) error { return head.Push(ctx, source, req, events) })
 		})
 		if err != nil {

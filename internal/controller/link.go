@@ -57,6 +57,14 @@ func (c *Cluster) Open(ctx context.Context, record *store.Cluster, effort Effort
 	if err != nil {
 		return nil, err
 	}
+	if effort == Renew && head.IsOutdated() {
+		if err := c.Manager.UpgradeAgents(ctx, record, events); err != nil {
+			return nil, fmt.Errorf("upgrading the agent of %s: %w", record.Name, err)
+		}
+		if head, err = c.Manager.Head(ctx, record); err != nil {
+			return nil, err
+		}
+	}
 	found, err := head.Residence(ctx)
 	if err == nil && effort != Renew && len(found.Resident.Command) == 0 {
 		return nil, nil

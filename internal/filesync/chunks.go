@@ -27,15 +27,26 @@ type chunk struct {
 	sum          checksum
 }
 
-// chunks scans a file chunk by chunk.
-func chunks(file io.Reader) *bufio.Scanner {
-	var gear [256]uint64
-	random := rand.NewPCG(1, 1) // both sides must draw the same table
-	for i := range gear {
-		gear[i] = random.Uint64()
+// then returns the checksum of a series of chunks, given that of all but the last.
+func (sum checksum) then(last chunk) checksum { return sha256.Sum256(append(sum[:], last.sum[:]...)) }
+
+// chunker cuts one file at a time. The zero value is ready to use.
+type chunker struct {
+	gear   [256]uint64
+	buffer []byte
+}
+
+// scan reads a file chunk by chunk.
+func (c *chunker) scan(file io.Reader) *bufio.Scanner {
+	if c.buffer == nil {
+		c.buffer = make([]byte, 4*maxChunk)
+		random := rand.NewPCG(1, 1) // both sides must draw the same table
+		for i := range c.gear {
+			c.gear[i] = random.Uint64()
+		}
 	}
 	scanner := bufio.NewScanner(file)
-	scanner.Buffer(make([]byte, 4*maxChunk), 4*maxChunk)
+	scanner.Buffer(c.buffer, len(c.buffer))
 	scanner.Split(func(data []byte, atEOF bool) (int, []byte, error) {
 		if len(data) == 0 || len(data) < maxChunk && !atEOF {
 			return 0, nil, nil
@@ -43,7 +54,7 @@ func chunks(file io.Reader) *bufio.Scanner {
 		data = data[:min(len(data), maxChunk)]
 		var hash uint64
 		for i := minChunk; i < len(data); i++ {
-			if hash = hash<<1 + gear[data[i]]; hash>>(64-cutBits) == 0 {
+			if hash = hash<<1 + c.gear[data[i]]; hash>>(64-cutBits) == 0 {
 				return i, data[:i], nil
 			}
 		}

@@ -55,7 +55,7 @@ func (r *receiver) compare(index int) error {
 	if err != nil {
 		return err
 	}
-	old, err := folder.lstat(name)
+	old, oldStamp, err := folder.inspect(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		old.Mode = fs.ModeIrregular
 	} else if err != nil {
@@ -65,7 +65,11 @@ func (r *receiver) compare(index int) error {
 		if e.Mode.IsDir() {
 			return r.keepFolder(folder, name, old, e)
 		}
-		if e.isLink() || old.Size == e.Size && sameTime(old.ModTime, e.ModTime) {
+		if e.isLink() || looksSame(old, e) && e.Size == 0 {
+			return keepFile(folder, name, old, e)
+		}
+		if looksSame(old, e) && r.receipts.prove(e, oldStamp) {
+			r.noteCopy(index, oldStamp, folder)
 			return keepFile(folder, name, old, e)
 		}
 	}
@@ -96,8 +100,17 @@ func (r *receiver) compare(index int) error {
 		r.journal.note(above)
 		return makeLink(folder, r.journal.draftName, name, e)
 	}
-	r.wants = append(r.wants, wanted{index, min(old.Size, e.Size) >= minChunked})
+	w := wanted{index: index, chunked: min(old.Size, e.Size) >= minChunked}
+	if looksSame(old, e) {
+		w.chunked, w.candidate = true, &candidate{}
+	}
+	r.wants = append(r.wants, w)
 	return nil
+}
+
+// looksSame reports whether a file has the size and time of an entry, which does not prove that it has its contents.
+func looksSame(old, e Entry) bool {
+	return old.Mode.IsRegular() && old.Size == e.Size && sameTime(old.ModTime, e.ModTime)
 }
 
 // sameTime allows for a destination that keeps times less finely than the source.

@@ -25,22 +25,37 @@ func (r *receiver) receiveFile(ctx context.Context, w wanted) error {
 		defer old.file.Close()
 	}
 
+	// While the sender only names chunks of a candidate, nothing is written.
+	var deferred []chunk
+	writeDeferred := func() (err error) {
+		for ; len(deferred) > 0 && err == nil; deferred = deferred[1:] {
+			err = d.write(old.read(deferred[0]))
+		}
+		w.candidate = nil
+		return err
+	}
 	for err == nil {
-		k := r.in.next()
+		k, version := r.in.nextWithVersion()
 		var data []byte
 		switch k {
 		case newData:
 			data = r.in.bytes(maxBlock)
 		case oldChunk:
-			if r.in.check(w.chunked); r.in.err == nil {
-				data = old.read(r.in.chunk())
+			c := r.in.chunk()
+			if r.in.check(w.chunked); r.in.err == nil && w.candidate != nil && len(deferred) < maxChunks {
+				deferred = append(deferred, c)
+				r.progress.add(int(c.size))
+				continue
+			} else if r.in.err == nil {
+				err = writeDeferred() // first, as it uses the same buffer
+				data = old.read(c)
 			}
 		case startOver:
 			d.discard()
-			old.missed = false
+			deferred, old.missed = nil, false
 		case fileDone, fileUneven:
 			r.in.attributes(e)
-			r.in.check(old.missed || e.Size == d.size)
+			e.Version = version
 		default:
 			r.in.check(k == fileGone)
 		}
@@ -50,26 +65,68 @@ func (r *receiver) receiveFile(ctx context.Context, w wanted) error {
 			return context.Cause(ctx)
 		case r.in.err != nil:
 			return r.in.err
+		case err != nil:
 		case k == fileGone:
 			r.gone[e.Path] = true
 			r.vanished.add(r.shown(e.Path))
 			return nil
 		case k != fileDone && k != fileUneven:
 			r.progress.add(len(data))
-			err = d.write(data)
-		case old.missed:
-			r.wants = append(r.wants, wanted{index: w.index})
+			if err = writeDeferred(); err == nil {
+				err = d.write(data)
+			}
+		case k == fileDone && r.keepCandidate(w, deferred, folder, name):
 			return nil
 		default:
-			if k == fileUneven {
-				r.uneven.add(r.shown(e.Path))
-			}
-			if err = d.commit(*e); err == nil {
-				return nil
+			if err = writeDeferred(); err == nil {
+				return r.finishFile(w, d, old.missed, k == fileUneven)
 			}
 		}
 	}
 	return r.cannotWrite(e.Path, err)
+}
+
+// keepCandidate reports whether the file at the destination is the sender's, which has the given chunks.
+func (r *receiver) keepCandidate(w wanted, chunks []chunk, folder descriptor, name string) bool {
+	if w.candidate == nil {
+		return false
+	}
+	var sum checksum
+	for _, c := range chunks {
+		sum = sum.then(c)
+	}
+	e := r.in.entries[w.index]
+	old, now, err := folder.inspect(name)
+	if err != nil || sum != w.candidate.chunks || now != w.candidate.stamp || !looksSame(old, e) || keepFile(folder, name, old, e) != nil {
+		return false
+	}
+	if w.candidate.settled {
+		r.noteCopy(w.index, now, folder)
+	}
+	return true
+}
+
+// finishFile puts a draft in place, or asks for the file again if part of it was missed.
+func (r *receiver) finishFile(w wanted, d *draft, missed, uneven bool) error {
+	e := r.in.entries[w.index]
+	if missed {
+		r.wants = append(r.wants, wanted{index: w.index})
+		return nil
+	}
+	if r.in.check(e.Size == d.size); r.in.err != nil {
+		return r.in.err
+	}
+	if uneven {
+		r.uneven.add(r.shown(e.Path))
+	}
+	if err := d.commit(e); err != nil {
+		return r.cannotWrite(e.Path, err)
+	}
+	// Another transfer may have replaced the file already.
+	if now, copied, err := d.folder.inspect(d.name); err == nil && copied.inode == d.inode && looksSame(now, e) {
+		r.noteCopy(w.index, copied, d.folder)
+	}
+	return nil
 }
 
 // oldVersion is the file that a draft will replace.

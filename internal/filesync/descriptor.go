@@ -59,18 +59,24 @@ func (d descriptor) names() ([]string, error) {
 
 // lstat describes an entry, but for its path.
 func (d descriptor) lstat(name string) (Entry, error) {
+	e, _, err := d.inspect(name)
+	return e, err
+}
+
+// inspect is lstat with the entry's stamp.
+func (d descriptor) inspect(name string) (Entry, stamp, error) {
 	var stat unix.Stat_t
 	if err := uninterrupted(func() error { return unix.Fstatat(int(d), name, &stat, unix.AT_SYMLINK_NOFOLLOW) }); err != nil {
-		return Entry{}, err
+		return Entry{}, stamp{}, err
 	}
 	e := describe(&stat)
 	if !e.isLink() {
-		return e, nil
+		return e, stampOf(&stat), nil
 	}
 	target := make([]byte, MaxPathLength)
 	n, err := unix.Readlinkat(int(d), name, target)
 	e.Link = string(target[:max(n, 0)])
-	return e, err
+	return e, stamp{}, err
 }
 
 // The latest time is the last second that fits in an Entry. The earliest is the first that
@@ -133,10 +139,11 @@ func (d descriptor) setMode(mode fs.FileMode) error {
 	return uninterrupted(func() error { return unix.Fchmod(int(d), uint32(mode.Perm())|kept) })
 }
 
-func (d descriptor) Stat() (Entry, error) {
+// stat describes the open file itself.
+func (d descriptor) stat() (Entry, stamp, error) {
 	var stat unix.Stat_t
 	err := uninterrupted(func() error { return unix.Fstat(int(d), &stat) })
-	return describe(&stat), err
+	return describe(&stat), stampOf(&stat), err
 }
 
 func (d descriptor) Read(p []byte) (n int, err error) {

@@ -19,6 +19,8 @@ type draft struct {
 	file  descriptor // -1 until there is something to write
 	place draftPlace
 	size  int64
+	// inode is set once a draft beside the name is whole.
+	inode uint64
 }
 
 type draftPlace int
@@ -76,6 +78,8 @@ func (d *draft) commit(e Entry) error {
 	if d.place != beside {
 		return d.rewrite(e)
 	}
+	_, whole, _ := d.file.stat() // without it, the file only gets no receipt
+	d.inode = whole.inode
 	// Closing comes first: NFS reports a failed write only then, and sets the time anew.
 	err := errors.Join(ifAllowed(d.file.setMode(e.Mode)), d.file.Close())
 	if d.file = -1; err == nil {

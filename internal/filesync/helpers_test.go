@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
@@ -130,7 +131,7 @@ func (c *tap) Read(p []byte) (int, error) {
 // transfer is one run of Send and Mirror.
 type transfer struct {
 	tap
-	ledger string
+	ledger, receipts string
 
 	Received
 	events              []event.Event
@@ -144,7 +145,7 @@ func (tr *transfer) run(source Source, destination string) *transfer {
 	go func() {
 		defer close(done)
 		defer far.Close()
-		tr.Received, tr.receiveErr = Mirror(context.Background(), far, destination, Mirroring{Ledger: tr.ledger}, nil)
+		tr.Received, tr.receiveErr = Mirror(context.Background(), far, destination, Mirroring{Ledger: tr.ledger, Receipts: tr.receipts}, nil)
 	}()
 	tr.sendErr = Send(context.Background(), &tr.tap, source, func(e event.Event) { tr.events = append(tr.events, e) })
 	_ = near.Close()
@@ -165,6 +166,15 @@ func (tr *transfer) said() string {
 func mustSync(t failer, source Source, destination string) *transfer {
 	t.Helper()
 	tr := new(transfer).run(source, destination)
+	must(t, tr.receiveErr, tr.sendErr)
+	return tr
+}
+
+// syncSettled is mustSync with receipts, once the latest writes are old enough to get one.
+func syncSettled(t failer, source Source, destination, receipts string) *transfer {
+	t.Helper()
+	time.Sleep(2 * fineTick)
+	tr := (&transfer{receipts: receipts}).run(source, destination)
 	must(t, tr.receiveErr, tr.sendErr)
 	return tr
 }

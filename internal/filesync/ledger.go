@@ -12,6 +12,9 @@ type Mirroring struct {
 	Declines PathSet
 	// Keeps names what may be updated, but never deleted.
 	Keeps PathSet
+	// Receipts is a folder, outside the destination, in which to note what was delivered.
+	// Without one, every file that looks unchanged is read on both sides.
+	Receipts string
 }
 
 // PathSet reports whether it has a path inside the destination. A nil one is empty.

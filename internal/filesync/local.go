@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -15,19 +16,20 @@ import (
 )
 
 // Local is a path on this machine, sent whole. Sockets, pipes and devices stay behind.
-func Local(path string) Source { return local{path: path} }
+func Local(path string) Source { return local{path, nil, newVersioner(path)} }
 
 // Project is a workdir on this machine, less what its ignore files leave out,
 // or those of the repository that it is in.
-func Project(path string) Source { return local{path, ignore.InRepository} }
+func Project(path string) Source { return local{path, ignore.InRepository, newVersioner(path)} }
 
 // Mount is Project by the path's own ignore files alone: what a repository
 // ignores, such as data, is just what a task mounts.
-func Mount(path string) Source { return local{path, ignore.Within} }
+func Mount(path string) Source { return local{path, ignore.Within, newVersioner(path)} }
 
 type local struct {
-	path  string
-	rules func(ctx context.Context, root string, events event.Sink) (*ignore.Scope, error)
+	path     string
+	rules    func(ctx context.Context, root string, events event.Sink) (*ignore.Scope, error)
+	versions *versioner
 }
 
 func (l local) Walk(ctx context.Context, events event.Sink, visit func(Entry) error) error {
@@ -40,6 +42,10 @@ func (l local) Walk(ctx context.Context, events event.Sink, visit func(Entry) er
 	case err != nil:
 		return fmt.Errorf("reading %s: %w", l.path, err)
 	case top.Mode.IsRegular():
+		if file, err := l.Open("."); err == nil { // otherwise sending it reports the failure
+			opened, _ := file.Stat()
+			top.Version, _ = opened.Version, file.Close()
+		}
 		return visit(top)
 	case !top.Mode.IsDir():
 		return fmt.Errorf("%s is neither a file nor a folder", l.path)
@@ -52,7 +58,7 @@ func (l local) Walk(ctx context.Context, events event.Sink, visit func(Entry) er
 		}
 	}
 	found := findings{root: l.path, sizes: map[string]int64{}}
-	w := walker{root: root, visit: func(e Entry) error {
+	w := walker{root: root, versions: l.versions, began: time.Now(), visit: func(e Entry) error {
 		found.note(e)
 		return visit(e)
 	}}
@@ -83,25 +89,47 @@ func resolve(path string) (string, error) {
 }
 
 func (l local) Open(path string) (File, error) {
+	file, err := l.open(path)
+	if err != nil {
+		return nil, err
+	}
+	return localFile{file, func(s stamp, now time.Time) uint64 { return l.versions.version(path, s, file, now) }}, nil
+}
+
+func (l local) open(path string) (descriptor, error) {
 	var err error
 	if path != "." {
 		path = l.path + "/" + path
 	} else if path, err = resolve(l.path); err != nil {
-		return nil, err
+		return -1, err
 	}
 	file, err := currentFolder.open(path, unix.O_RDONLY)
 	if isGone(err) {
 		err = fs.ErrNotExist
 	}
 	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+		return -1, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
 	return file, nil
 }
 
+type localFile struct {
+	descriptor
+	version func(s stamp, now time.Time) uint64
+}
+
+func (f localFile) Stat() (Entry, error) {
+	now := time.Now()
+	e, s, err := f.stat()
+	e.Version = f.version(s, now)
+	return e, err
+}
+
 type walker struct {
-	root  string
-	visit func(Entry) error
+	root     string
+	versions *versioner
+	began    time.Time
+	visit    func(Entry) error
 }
 
 // folder visits a folder and what it holds. The scope is its parent's, or for the root its own.
@@ -128,14 +156,17 @@ func (w walker) folder(ctx context.Context, parent descriptor, name string, self
 		return err
 	}
 	for _, name := range names {
-		e, err := folder.lstat(name)
+		e, s, err := folder.inspect(name)
 		switch e.Path = join(self.Path, name); {
 		case err != nil:
 			err = w.unlessGone(e.Path, err)
 		case e.Mode&fs.ModeIrregular != 0, strings.HasPrefix(name, scratchPrefix), scope.Ignores(name, e.Mode.IsDir()):
 		case e.Mode.IsDir():
 			err = w.folder(ctx, folder, name, e, scope)
+		case e.isLink():
+			err = w.visit(e)
 		default:
+			e.Version = w.versions.version(e.Path, s, folder, w.began)
 			err = w.visit(e)
 		}
 		if err != nil {

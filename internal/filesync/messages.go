@@ -27,7 +27,26 @@ const (
 	fileDone   // its mode, size and time
 	fileUneven // the same, for a file that would not hold still
 	fileGone
+
+	// fileVersion comes before the listFile or fileDone of a file that has a version.
+	fileVersion
 )
+
+func (e *encoder) version(entry Entry) {
+	if entry.Version != 0 {
+		e.begin(fileVersion)
+		e.number(int64(entry.Version))
+	}
+}
+
+// nextWithVersion is next for a message that a version may come before.
+func (d *decoder) nextWithVersion() (k kind, version uint64) {
+	if k = d.next(); k != fileVersion {
+		return k, 0
+	}
+	version = uint64(d.number(math.MinInt64, math.MaxInt64))
+	return d.next(), version
+}
 
 func (e *encoder) entry(entry Entry) {
 	switch {
@@ -37,6 +56,7 @@ func (e *encoder) entry(entry Entry) {
 		e.begin(listLink)
 		e.bytes([]byte(entry.Link))
 	default:
+		e.version(entry)
 		e.begin(listFile)
 	}
 	_, name := split(entry.Path)
@@ -67,8 +87,9 @@ type listingReader struct {
 
 // readEntry adds an entry to the listing. It reports false at the end, and after an error.
 func (r *listingReader) readEntry() bool {
-	var e Entry
-	switch k := r.next(); k {
+	k, version := r.nextWithVersion()
+	e := Entry{Version: version}
+	switch k {
 	case endOfTurn:
 		r.check(len(r.entries) > 0)
 		return false

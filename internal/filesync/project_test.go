@@ -80,9 +80,10 @@ func TestGitignoreAgreesWithGit(t *testing.T) {
 	scratch := t.TempDir()
 	line := patterns([]string{"", "", "/", "!", "!", "!/", "\ufeff"}, []string{"", "", "/", "  "}, `\#c`, `\!n`, `t\ `, `a\`, "***", "[[:nope:]]", "")
 	seeded.Check(t, func(t *rapid.T) {
-		top := drawTree(t, scratch, []string{".gitignore", "a/.gitignore", "a/b/.gitignore", ".git/info/exclude"}, line)
+		top := drawTree(t, scratch, []string{".gitignore", "a/.gitignore", "a/b/.gitignore", ".git/info/exclude", ".git/global"}, line)
 		runIn(t, top, "", "git", "init", "--quiet", "--template=")
 		runIn(t, top, "", "git", "config", "core.ignoreCase", "false")
+		runIn(t, top, "", "git", "config", "core.excludesFile", ".git/global")
 		if rapid.Bool().Draw(t, "tracks a file") {
 			runIn(t, top, "", "git", "add", "--force", "a/b/data/x.log")
 		}
@@ -101,6 +102,23 @@ func TestGitignoreAgreesWithGit(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestGlobalExcludesAreFoundWhereGitFindsThem(t *testing.T) {
+	for name, files := range map[string]map[string]string{
+		"by default": {".config/git/ignore": ".env"},
+		"by config":  {".gitconfig": "[core]\nexcludesFile = ~/mine", "mine": ".env", ".config/git/ignore": "main.py"},
+		"by include": {".gitconfig": "[includeIf \"gitdir:project/\"]\npath = work", "work": "[core]\nexcludesFile = ~/mine", "mine": ".env"},
+	} {
+		needTools(t, "git")
+		t.Setenv("XDG_CONFIG_HOME", "")
+		top := plant(t, filepath.Join(plant(t, os.Getenv("HOME"), files), "project"), map[string]string{".env": "", "main.py": ""})
+		runIn(t, top, "", "git", "init", "--quiet", "--template=")
+		want := strings.Fields(runIn(t, top, "", "git", "ls-files", "--others", "--exclude-standard"))
+		if got, _ := list(t, Project(top)); !slices.Equal(outsideGit(got), want) || slices.Contains(want, ".env") {
+			t.Errorf("%s: sent %q, and git keeps %q", name, got, want)
+		}
+	}
 }
 
 func TestSkyignoreAgreesWithRsync(t *testing.T) {

@@ -8,13 +8,14 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/aloft-run/aloft/internal/base/event"
 )
 
-// Received is the outcome of Receive.
+// Received is the outcome of Mirror.
 type Received struct {
 	// Source is what the sender listed, as it now lies at the destination.
 	Source   Source
@@ -40,13 +41,8 @@ func (e *WriteError) Unwrap() error { return e.Err }
 // Denied reports whether permissions or a read-only file system stood in the way.
 func (e *WriteError) Denied() bool { return isDenied(e.Err) }
 
-// Receive puts a sent folder's contents, or a sent file, at destination. It deletes nothing that was not sent.
-func Receive(ctx context.Context, stream io.ReadWriter, destination string, events event.Sink) (Received, error) {
-	return Mirror(ctx, stream, destination, Mirroring{}, events)
-}
-
-// Mirror is Receive, but first deletes what an earlier Mirror delivered and the
-// source no longer has.
+// Mirror puts a sent folder's contents, or a sent file, at destination.
+// With a ledger, it first deletes what an earlier Mirror delivered and the source no longer has.
 func Mirror(ctx context.Context, stream io.ReadWriter, destination string, mirroring Mirroring, events event.Sink) (Received, error) {
 	r := &receiver{
 		destination: filepath.Clean(destination), mirroring: mirroring, out: newEncoder(stream),
@@ -61,6 +57,7 @@ func Mirror(ctx context.Context, stream io.ReadWriter, destination string, mirro
 	}
 	defer r.tree.close()
 	sweep(r.tree)
+	r.receipts = loadReceipts(mirroring.Receipts, r.destination)
 	r.journal = newJournal(r.tree)
 	err := r.exchange(ctx)
 	r.journal.close()
@@ -68,13 +65,14 @@ func Mirror(ctx context.Context, stream io.ReadWriter, destination string, mirro
 		err = unsettled
 	}
 	if err == nil {
+		r.receipts.save(r.in.entries, r.copies)
 		err = r.out.endTurn()
 	}
 	if err != nil {
 		return Received{}, err
 	}
 	r.progress.finish()
-	return Received{Source: delivered{Local(r.destination), r.in.entries, r.gone}, Warnings: r.warnings()}, nil
+	return Received{Source: r.delivered(), Warnings: r.warnings()}, nil
 }
 
 type receiver struct {
@@ -88,6 +86,11 @@ type receiver struct {
 	// onlyFile is the name of the destination in the tree, if the source is a single file.
 	onlyFile string
 
+	receipts receipts
+	copies   []stamp // by the index of the entry whose contents the file holds
+	devices  devices
+	chunker  chunker
+
 	wants   []wanted
 	folders []Entry         // with the modes and times that they are to end with
 	touched map[string]bool // the folders that may no longer have them
@@ -100,6 +103,15 @@ type wanted struct {
 	index int
 	// chunked is set if the destination has an earlier version worth building on.
 	chunked bool
+	// candidate is set if that version may be the right one already.
+	candidate *candidate
+}
+
+// candidate is a file that stays if the sender's has the same chunks.
+type candidate struct {
+	stamp   stamp
+	settled bool
+	chunks  checksum
 }
 
 // exchange does all but the last turn, in which the receiver wants nothing.
@@ -154,11 +166,17 @@ func (r *receiver) ask(ctx context.Context, wants []wanted) error {
 		if err != nil {
 			continue // the file comes whole
 		}
+		found, now := candidate{}, time.Now()
+		_, found.stamp, _ = old.stat() // without it, the file is replaced
+		found.settled = found.stamp.isSettled(now)
 		var offset int64
-		for scanner := chunks(old); chunkCount < maxChunks && ctx.Err() == nil && scanner.Scan(); chunkCount++ {
+		for scanner := r.chunker.scan(old); chunkCount < maxChunks && ctx.Err() == nil && scanner.Scan(); chunkCount++ {
 			c := chunk{offset, int64(len(scanner.Bytes())), sha256.Sum256(scanner.Bytes())}
 			r.out.chunk(haveChunk, c)
-			offset += c.size
+			offset, found.chunks = offset+c.size, found.chunks.then(c)
+		}
+		if w.candidate != nil {
+			*w.candidate = found
 		}
 		_ = old.Close()
 	}
@@ -203,23 +221,4 @@ func (r *receiver) warnings() []string {
 	add(r.vanished, "Not sent, as the source's file vanished meanwhile: %s.")
 	add(r.uneven, "The source's file kept changing while it was sent, so its copy may be out of step: %s. Sync again once it is still.")
 	return warnings
-}
-
-// delivered opens files at the destination, but lists only what was sent.
-type delivered struct {
-	Source
-	entries []Entry
-	gone    map[string]bool
-}
-
-func (d delivered) Walk(_ context.Context, _ event.Sink, visit func(Entry) error) error {
-	for _, e := range d.entries {
-		if d.gone[e.Path] && e.Path != "." {
-			continue
-		}
-		if err := visit(e); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -89,7 +89,7 @@ func malformedStreams() [][]byte {
 func receiveRaw(t *testing.T, stream []byte) error {
 	dir := plant(t, t.TempDir(), map[string]string{"outside/f": "untouched", "destination/way": "->../outside"})
 	before := survey(t, dir+"/outside")
-	_, err := Receive(t.Context(), recording{bytes.NewReader(stream), io.Discard}, dir+"/destination", nil)
+	_, err := Mirror(t.Context(), recording{bytes.NewReader(stream), io.Discard}, dir+"/destination", Mirroring{}, nil)
 	if beside, _ := os.ReadDir(dir); len(beside) != 2 || !slices.Equal(before, survey(t, dir+"/outside")) {
 		t.Errorf("something was written outside the destination: %v", beside)
 	}

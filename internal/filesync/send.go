@@ -13,12 +13,14 @@ import (
 const (
 	// listingBlock is small, so that the receiver compares while the sender still walks.
 	listingBlock = 32 << 10
-	// A file that changes while it is read is read again, unless it is large.
-	maxReadings = 3
-	maxReread   = 64 << 20
+	maxReadings  = 3
+	maxReread    = 64 << 20
 )
 
-// Send gives the source to a Receive at the other end of the stream, and returns once that has it all.
+// ReadsAgain reports whether a file that changed during a reading, counted from 1, gets another. A large file does not.
+func ReadsAgain(reading int, size int64) bool { return reading < maxReadings && size <= maxReread }
+
+// Send gives the source to a Mirror at the other end of the stream, and returns once that has it all.
 func Send(ctx context.Context, stream io.ReadWriter, source Source, events event.Sink) error {
 	s := &sender{source: source, out: newEncoder(stream), in: &decoder{stream: stream}, progress: progress{events: events}}
 	err := source.Walk(ctx, events, func(e Entry) error {
@@ -61,6 +63,7 @@ type sender struct {
 	in       *decoder
 	progress progress
 	buffer   []byte
+	chunker  chunker
 }
 
 type want struct {
@@ -115,8 +118,9 @@ func (s *sender) sendFile(ctx context.Context, w want) error {
 			}
 			return unreadable(w.path, err)
 		case steady:
+			s.out.version(sent)
 			s.out.begin(fileDone)
-		case reading == maxReadings || sent.Size > maxReread:
+		case !ReadsAgain(reading, sent.Size):
 			s.out.begin(fileUneven)
 		default:
 			s.out.begin(startOver)
@@ -150,7 +154,7 @@ func (s *sender) sendOnce(ctx context.Context, w want) (sent Entry, steady bool,
 		return sent, false, err
 	}
 	now, err := file.Stat()
-	steady = now.Size == sent.Size && now.ModTime == sent.ModTime
+	steady = sent.IsUnchangedIn(now) && contents.N == 0
 	sent.Size -= contents.N
 	return sent, steady, err
 }
@@ -176,7 +180,7 @@ func (s *sender) sendWhole(ctx context.Context, contents io.Reader) error {
 func (s *sender) sendChunks(ctx context.Context, contents io.Reader, has map[checksum]chunk) error {
 	// A reference is tiny, so a block of them would leave the receiver idle for long.
 	const flushEvery = 64
-	scanner := chunks(contents)
+	scanner := s.chunker.scan(contents)
 	for count := 1; ctx.Err() == nil && s.out.err == nil && scanner.Scan(); count++ {
 		if old, ok := has[sha256.Sum256(scanner.Bytes())]; ok {
 			s.out.chunk(oldChunk, old)

@@ -5,6 +5,9 @@
 // and answers with the files it wants, with the chunks it already has of large
 // ones. The sender sends those. The exchange ends when the receiver wants nothing.
 //
+// A file is skipped only if the receiver has a receipt for the version that the sender lists.
+// Without one, a file with the right size and time is compared chunk by chunk.
+//
 // Neither side watches its context while it waits on the stream: close the stream to end that.
 package filesync
 
@@ -33,9 +36,17 @@ type Entry struct {
 	Size    int64
 	ModTime int64 // Unix nanoseconds
 	Link    string
+	// Version identifies a file's contents: at one path, the same version always has the same contents.
+	// It is zero where the source cannot promise that.
+	Version uint64
 }
 
 func (e Entry) isLink() bool { return e.Mode&fs.ModeSymlink != 0 }
+
+// IsUnchangedIn reports whether a later description of an open file shows no write since this one.
+func (e Entry) IsUnchangedIn(later Entry) bool {
+	return later.Size == e.Size && later.ModTime == e.ModTime && (e.Version == 0 || later.Version == e.Version)
+}
 
 // depth is 0 for the root, and 1 for what it holds.
 func (e Entry) depth() int {

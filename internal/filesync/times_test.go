@@ -32,11 +32,10 @@ func TestFileOfTheFarFutureIsSentOnce(t *testing.T) {
 	if yearIn(source) < 2399 {
 		t.Skip("the file system cannot keep so late a time")
 	}
-	opened := 0
-	for range 2 {
-		mustSync(t, meddled{Source: Local(source), onOpen: func() { opened++ }}, destination)
-	}
-	if got := yearIn(destination); got != 2262 || opened != 1 {
-		t.Errorf("sent %d times and dated %d, want once and 2262", opened, got)
+	mustSync(t, Local(source), destination)
+	first := inodeOf(t, destination+"/f")
+	mustSync(t, Local(source), destination)
+	if got, again := yearIn(destination), inodeOf(t, destination+"/f") != first; got != 2262 || again {
+		t.Errorf("dated %d, want 2262; sent again: %v", got, again)
 	}
 }

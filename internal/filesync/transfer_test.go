@@ -54,10 +54,12 @@ func TestOnlyChangesAreSent(t *testing.T) {
 		files[fmt.Sprintf("d%d/f%d", i%20, i)] = noise(1000 + i)
 	}
 	source, destination := plant(t, t.TempDir(), files), t.TempDir()
-	if first := mustSync(t, Local(source), destination); first.turns != 2 {
+	receipts := t.TempDir()
+	if first := syncSettled(t, Local(source), destination, receipts); first.turns != 2 {
 		t.Errorf("the first sync took %d round trips, want 2", first.turns)
 	}
-	idle := mustSync(t, meddled{Source: Local(source), onOpen: func() { t.Error("a file was opened") }}, destination)
+	syncSettled(t, Local(source), destination, receipts) // the files that were written last get their receipts
+	idle := syncSettled(t, meddled{Source: Local(source), onOpen: func() { t.Error("a file was opened") }}, destination, receipts)
 	if idle.turns != 1 || idle.sent > 40*len(files) {
 		t.Errorf("with nothing changed: %d round trips and %d bytes", idle.turns, idle.sent)
 	}
@@ -65,9 +67,9 @@ func TestOnlyChangesAreSent(t *testing.T) {
 	edited := filepath.Join(source, "d0/f0")
 	must(t, os.WriteFile(edited, []byte(strings.Repeat("x", 1000)), 0o644), os.Chmod(filepath.Join(source, "d1/f1"), 0o755))
 	opened := 0
-	mustSync(t, meddled{Source: Local(source), onOpen: func() { opened++ }}, destination)
-	if wantSame(t, source, destination); opened != 1 {
-		t.Errorf("%d files were sent, want the one whose contents changed", opened)
+	syncSettled(t, meddled{Source: Local(source), onOpen: func() { opened++ }}, destination, receipts)
+	if wantSame(t, source, destination); opened != 2 {
+		t.Errorf("%d files were read, want the two that changed", opened)
 	}
 }
 

@@ -112,6 +112,9 @@ func (c Client) ReadLog(ctx context.Context, req *wire.ReadLogRequest, w io.Writ
 
 // Push sends files to the node.
 func (c Client) Push(ctx context.Context, source filesync.Source, req wire.PushRequest, events event.Sink) error {
+	if c.IsOutdated() {
+		return wire.ErrOlderAgent
+	}
 	result, err := wire.Push.Stream(ctx, c.Conn, req, func(stream io.ReadWriter) error {
 		return filesync.Send(ctx, stream, source, events)
 	})
@@ -119,10 +122,10 @@ func (c Client) Push(ctx context.Context, source filesync.Source, req wire.PushR
 	return err
 }
 
-// Pull fetches a node's file or folder to a path on this machine.
-func (c Client) Pull(ctx context.Context, source, destination string, events event.Sink) error {
+// Pull fetches a node's file or folder to a path on this machine. Receipts is filesync.Mirroring.Receipts.
+func (c Client) Pull(ctx context.Context, source, destination, receipts string, events event.Sink) error {
 	_, err := wire.Pull.Stream(ctx, c.Conn, wire.PullRequest{Source: source}, func(stream io.ReadWriter) error {
-		received, err := filesync.Receive(ctx, stream, destination, events)
+		received, err := filesync.Mirror(ctx, stream, destination, filesync.Mirroring{Receipts: receipts}, events)
 		warn(events, received.Warnings)
 		if failed, ok := errors.AsType[*filesync.WriteError](err); ok && failed.Denied() {
 			return fmt.Errorf("%w; make it writable, or choose another destination", err)

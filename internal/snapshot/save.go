@@ -84,6 +84,14 @@ func readArchive(archive *tar.Reader, base *listing, p *packer, maxBytes int64) 
 		} else if err != nil {
 			return nil, fmt.Errorf("reading the upload as a tar archive: %w", err)
 		}
+		if keep, isUneven := header.PAXRecords[unevenRecord]; isUneven {
+			var freed int64
+			if files, freed, err = shortenLast(files, keep); err != nil {
+				return nil, err
+			}
+			size -= freed
+			continue
+		}
 		f, err := describe(header, base)
 		if err != nil {
 			return nil, err
@@ -107,6 +115,24 @@ func readArchive(archive *tar.Reader, base *listing, p *packer, maxBytes int64) 
 	}
 }
 
+// shortenLast applies an unevenRecord, and returns how many bytes the files lose.
+func shortenLast(files []file, keep string) (_ []file, freed int64, err error) {
+	if len(files) == 0 {
+		return nil, 0, errors.New("the upload corrects a file before it has any")
+	}
+	last := &files[len(files)-1]
+	if keep == dropped {
+		return files[:len(files)-1], last.Size, nil
+	}
+	size, err := strconv.ParseInt(keep, 10, 64)
+	if err != nil || size < 0 || size > last.Size {
+		return nil, 0, fmt.Errorf("the upload corrects %.80q to a size that it never had", last.Path)
+	}
+	freed = last.Size - size
+	last.Size, last.Version = size, 0
+	return files, freed, nil
+}
+
 func describe(header *tar.Header, base *listing) (file, error) {
 	f := file{Entry: filesync.Entry{Path: path.Clean(header.Name), Mode: fs.FileMode(header.Mode).Perm(), ModTime: header.ModTime.UnixNano()}}
 	if path.IsAbs(f.Path) || f.Path == ".." || strings.HasPrefix(f.Path, "../") || len(f.Path) > filesync.MaxPathLength || len(header.Linkname) > filesync.MaxPathLength {
@@ -121,12 +147,13 @@ func describe(header *tar.Header, base *listing) (file, error) {
 		return f, fmt.Errorf("%.80q is not a file, a folder or a symbolic link, which is all that an upload may hold", header.Name)
 	case !isUnchanged:
 		f.Size = header.Size
+		f.Version, _ = strconv.ParseUint(header.PAXRecords[versionRecord], 10, 64) // a plain tar archive has none
 	default:
 		old, ok := base.find(f.Path)
 		if !ok || old.Pack == "" || strconv.FormatInt(old.Size, 10) != unchanged {
 			return f, fmt.Errorf("%.80q is marked as unchanged, but is not in the earlier upload", header.Name)
 		}
-		f.Size, f.Pack, f.Offset = old.Size, old.Pack, old.Offset
+		f.Size, f.Version, f.Pack, f.Offset = old.Size, old.Version, old.Pack, old.Offset
 	}
 	return f, nil
 }

@@ -9,6 +9,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"encoding/binary"
 	"encoding/gob"
 	"errors"
 	"fmt"
@@ -40,6 +41,15 @@ type file struct {
 	filesync.Entry
 	Pack   string
 	Offset int64
+}
+
+// versioned gives a file that came without a version one from its place in a pack, which never changes.
+func (f file) versioned() filesync.Entry {
+	if f.Version == 0 && f.Pack != "" {
+		sum := sha256.Sum256(fmt.Appendf(nil, "%s %d %d", f.Pack, f.Offset, f.Size))
+		f.Version = binary.LittleEndian.Uint64(sum[:])
+	}
+	return f.Entry
 }
 
 // inWalkOrder puts what a folder holds straight after the folder.
@@ -88,7 +98,7 @@ type Base struct {
 type fingerprint [16]byte
 
 func fingerprintOf(e filesync.Entry) fingerprint {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %s", e.Size, e.ModTime, e.Path))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %d %d %s", e.Version, e.Size, e.ModTime, e.Path))
 	return fingerprint(sum[:16])
 }
 
@@ -111,7 +121,7 @@ func FindBase(ctx context.Context, state *store.Store, ownerID, source string) (
 	base := Base{ID: id}
 	for _, f := range l.Files {
 		// The last files of a pack that is mostly dead are sent again, so that it can go.
-		if f.Pack != "" && 2*live[f.Pack] >= l.PackSizes[f.Pack] {
+		if f.Pack != "" && f.Version != 0 && 2*live[f.Pack] >= l.PackSizes[f.Pack] {
 			sum := fingerprintOf(f.Entry)
 			base.Fingerprints = append(base.Fingerprints, sum[:]...)
 		}
@@ -157,7 +167,7 @@ func (s *source) Walk(ctx context.Context, _ event.Sink, visit func(filesync.Ent
 		return data, err
 	}
 	for _, f := range s.listing.Files {
-		if err := visit(f.Entry); err != nil {
+		if err := visit(f.versioned()); err != nil {
 			return err
 		}
 	}
@@ -194,5 +204,5 @@ func (r *reader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func (r *reader) Stat() (filesync.Entry, error) { return r.file.Entry, nil }
+func (r *reader) Stat() (filesync.Entry, error) { return r.file.versioned(), nil }
 func (r *reader) Close() error                  { return nil }

@@ -10,14 +10,20 @@ import (
 	"path/filepath"
 	"reflect"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/filesync"
 	"github.com/aloft-run/aloft/internal/store"
 )
 
-const limit = 4 << 20
+const (
+	limit = 4 << 20
+	// settleTime lets a file that was just written get a version.
+	settleTime = 50 * time.Millisecond
+)
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -63,6 +69,7 @@ func TestSnapshotsAreTheTreeAsItWas(t *testing.T) {
 		}
 	}
 	upload := func() (id string, sent int) {
+		time.Sleep(settleTime)
 		base := must(FindBase(ctx, state, "ann", "tree"))
 		base.MaxBytes = limit
 		var archive bytes.Buffer
@@ -74,7 +81,6 @@ func TestSnapshotsAreTheTreeAsItWas(t *testing.T) {
 		if !reflect.DeepEqual(must(read(t, Open(state, "ann", id))), must(read(t, filesync.Local(dir)))) {
 			t.Fatal("the snapshot differs from the tree")
 		}
-		time.Sleep(2 * time.Millisecond) // snapshots are ordered by the millisecond
 		return id, sent
 	}
 	for name, size := range map[string]int{"a/big": 3*blockSize + 7, "a.b": blockSize, "a/empty": 0, "-": 1, "a/\xff\n\\": 9, strings.Repeat("n", 200): 5} {
@@ -111,6 +117,74 @@ func TestSnapshotsAreTheTreeAsItWas(t *testing.T) {
 	}
 }
 
+// saveFile uploads a source of one file, and returns what the snapshot holds and the warnings.
+func saveFile(t *testing.T, state *store.Store, source filesync.Source) (contents, said string) {
+	t.Helper()
+	time.Sleep(settleTime)
+	base := must(FindBase(t.Context(), state, "ann", "file"))
+	base.MaxBytes = limit
+	var archive bytes.Buffer
+	if err := must(Prepare(t.Context(), source, base, nil)).Write(&archive, func(e event.Event) { said += e.Text }); err != nil {
+		t.Fatal(err)
+	}
+	id := must(Save(t.Context(), state, Destination{"ann", "file", base.ID, limit}, &archive))
+	return must(read(t, Open(state, "ann", id)))[0].contents, said
+}
+
+func TestAnEditThatKeepsSizeAndTimeIsUploaded(t *testing.T) {
+	state, path := newStore(t), filepath.Join(t.TempDir(), "conf")
+	for _, want := range []string{"a", "b"} {
+		if err := errors.Join(os.WriteFile(path, []byte(want), 0o600), os.Chtimes(path, time.Time{}, time.Unix(1e9, 0))); err != nil {
+			t.Fatal(err)
+		}
+		if got, _ := saveFile(t, state, filesync.Local(path)); got != want {
+			t.Errorf("the snapshot holds %q, want %q", got, want)
+		}
+	}
+}
+
+// rewritten calls rewrite between the description of a file and the reading of it.
+type rewritten struct {
+	filesync.Source
+	rewrite func()
+}
+
+func (r rewritten) Open(path string) (filesync.File, error) {
+	file, err := r.Source.Open(path)
+	return rewrittenFile{file, sync.OnceFunc(r.rewrite)}, err
+}
+
+type rewrittenFile struct {
+	filesync.File
+	rewrite func()
+}
+
+func (f rewrittenFile) Read(p []byte) (int, error) {
+	f.rewrite()
+	return f.File.Read(p)
+}
+
+func TestAFileThatIsBeingRewrittenIsUploaded(t *testing.T) {
+	for _, c := range []struct {
+		rewrites int
+		want     string
+		warns    bool
+	}{{1, "1234", false}, {100, "12", true}} {
+		path, text, left := filepath.Join(t.TempDir(), "log"), "123456", c.rewrites+1
+		shrink := func() {
+			if left--; left >= 0 {
+				text = text[:len(text)-1]
+				must(0, os.WriteFile(path, []byte(text), 0o600))
+			}
+		}
+		shrink()
+		got, said := saveFile(t, newStore(t), rewritten{filesync.Local(path), shrink})
+		if got != c.want || strings.Contains(said, "kept changing") != c.warns {
+			t.Errorf("with %d rewrites, the snapshot holds %q, want %q; said %q", c.rewrites, got, c.want, said)
+		}
+	}
+}
+
 func TestBadArchivesAreRefusedAtTheirHeader(t *testing.T) {
 	state, root := newStore(t), tar.Header{Name: "./", Typeflag: tar.TypeDir}
 	for says, headers := range map[string][]tar.Header{
@@ -120,6 +194,7 @@ func TestBadArchivesAreRefusedAtTheirHeader(t *testing.T) {
 		"twice":            {root, {Name: "a"}, {Name: "./a"}},
 		"is not a file":    {root, {Name: "a", Typeflag: tar.TypeLink, Linkname: "b"}},
 		"lacks its root":   {{Name: "a"}},
+		"never had":        {root, {Name: "a"}, {Name: "a", PAXRecords: map[string]string{unevenRecord: "5"}}},
 		"earlier upload":   {root, {Name: "a", PAXRecords: map[string]string{unchangedRecord: "5"}}},
 	} {
 		var archive bytes.Buffer

@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,8 +16,17 @@ import (
 	"github.com/aloft-run/aloft/internal/filesync"
 )
 
-// unchangedRecord holds, in a PAX header, the size of a file whose contents are left out.
-const unchangedRecord = "ALOFT.unchanged"
+// The PAX records of an upload.
+const (
+	// unchangedRecord holds the size of a file whose contents are left out.
+	unchangedRecord = "ALOFT.unchanged"
+	// versionRecord holds a file's filesync.Entry.Version.
+	versionRecord = "ALOFT.version"
+	// unevenRecord is on an empty entry that follows a file which changed while it was read.
+	// It holds how many of that file's bytes to keep, or dropped.
+	unevenRecord = "ALOFT.uneven"
+	dropped      = "none"
+)
 
 // TooLargeError is an upload past a limit.
 type TooLargeError struct{ Limit string }
@@ -77,7 +87,7 @@ func (u *Upload) Write(w io.Writer, events event.Sink) error {
 		header := &tar.Header{Format: tar.FormatPAX, Typeflag: tar.TypeReg, Name: e.Path, Mode: int64(e.Mode.Perm()), ModTime: time.Unix(0, e.ModTime)}
 		switch {
 		case u.mustSend(e):
-			if err := u.writeFile(archive, header, progress, buffer); err != nil {
+			if err := u.writeFile(archive, *header, progress, buffer); err != nil {
 				return err
 			}
 			continue
@@ -95,30 +105,58 @@ func (u *Upload) Write(w io.Writer, events event.Sink) error {
 	return archive.Close()
 }
 
-func (u *Upload) writeFile(archive *tar.Writer, header *tar.Header, progress *meter, buffer []byte) error {
+// writeFile treats a file that is being written as a sync does. It reads the file again, and in the end keeps what it read.
+func (u *Upload) writeFile(archive *tar.Writer, header tar.Header, progress *meter, buffer []byte) error {
+	for reading := 1; ; reading++ {
+		read, steady, err := u.writeOnce(archive, header, progress, buffer)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			progress.events.Warnf("Not sent, as the source's file vanished meanwhile: %q.", header.Name)
+			return nil
+		case errors.Is(err, fs.ErrPermission):
+			return fmt.Errorf("%w; make it readable, or leave it out", err)
+		case err != nil || steady:
+			return err
+		}
+		again, correction := filesync.ReadsAgain(reading, read), header
+		if correction.PAXRecords = map[string]string{unevenRecord: dropped}; !again {
+			correction.PAXRecords[unevenRecord] = strconv.FormatInt(read, 10)
+			progress.events.Warnf("The source's file kept changing while it was sent, so its copy may be out of step: %q.", header.Name)
+		}
+		if err := archive.WriteHeader(&correction); err != nil || !again {
+			return err
+		}
+	}
+}
+
+// writeOnce writes one entry, and returns how many of its bytes are the file's.
+func (u *Upload) writeOnce(archive *tar.Writer, header tar.Header, progress *meter, buffer []byte) (read int64, steady bool, err error) {
 	contents, err := u.source.Open(header.Name)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil
-	case errors.Is(err, fs.ErrPermission):
-		return fmt.Errorf("%w; make it readable, or leave it out", err)
-	case err != nil:
-		return err
+	if err != nil {
+		return 0, false, err
 	}
 	defer contents.Close()
-	now, err := contents.Stat()
-	if err != nil || !now.Mode.IsRegular() {
-		return err
+	before, err := contents.Stat()
+	if err != nil || !before.Mode.IsRegular() {
+		return 0, false, cmp.Or(err, fs.ErrNotExist)
 	}
-	header.Size, header.ModTime = now.Size, time.Unix(0, now.ModTime)
-	if err := archive.WriteHeader(header); err != nil {
-		return err
+	header.Size, header.ModTime = before.Size, time.Unix(0, before.ModTime)
+	header.PAXRecords = map[string]string{versionRecord: strconv.FormatUint(before.Version, 10)}
+	if err := archive.WriteHeader(&header); err != nil {
+		return 0, false, err
 	}
-	n, err := io.CopyBuffer(io.MultiWriter(archive, progress), io.LimitReader(contents, now.Size), buffer)
-	if err == nil && n < now.Size {
-		return fmt.Errorf("%q shrank while it was being read; try again, or leave it out", header.Name)
+	if read, err = io.CopyBuffer(io.MultiWriter(archive, progress), io.LimitReader(contents, before.Size), buffer); err != nil {
+		return 0, false, err
 	}
-	return err
+	// The header has promised a size, so a file that shrank is padded.
+	for left := before.Size - read; left > 0; left -= int64(len(buffer)) {
+		clear(buffer)
+		if _, err := archive.Write(buffer[:min(left, int64(len(buffer)))]); err != nil {
+			return 0, false, err
+		}
+	}
+	after, err := contents.Stat()
+	return read, read == before.Size && before.IsUnchangedIn(after), err
 }
 
 // meter reports the bytes that are written to it.

@@ -63,6 +63,7 @@ func TestS3(t *testing.T) {
 		"cached writes arrive however a job ends": cachedWritesArrive,
 		"a store goes away mid-upload":            storeGoesAway,
 		"down waits for cached writes":            downWaitsForCachedWrites,
+		"size and time prove nothing":             lookalikesAreCopied,
 		"a disk is full":                          diskIsFull,
 		"mounts come back":                        mountsComeBack,
 		"a checkpoint outlives its pod":           checkpointOutlivesPod,

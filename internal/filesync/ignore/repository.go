@@ -1,7 +1,11 @@
 package ignore
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,7 +24,7 @@ const (
 
 // repository is a git working tree.
 type repository struct {
-	top         string // ends in a slash
+	top, gitDir string // top ends in a slash
 	excludeFile string
 	// tracked is sorted. Git is asked only once some path has matched a pattern.
 	tracked func() []string
@@ -34,7 +38,7 @@ func openRepository(ctx context.Context, top string, events event.Sink) (*reposi
 	dir = follow(dir, "gitdir: ", top, dir) // in a submodule or a linked worktree, .git is a file
 	common := follow(filepath.Join(dir, "commondir"), "", dir, dir)
 	return &repository{
-		top: top, excludeFile: filepath.Join(common, "info", "exclude"),
+		top: top, gitDir: dir, excludeFile: filepath.Join(common, "info", "exclude"),
 		tracked: sync.OnceValue(func() []string {
 			if _, err := os.Stat(filepath.Join(dir, "index")); err != nil {
 				return nil
@@ -61,13 +65,35 @@ func follow(file, label, base, otherwise string) string {
 	return filepath.Join(base, target)
 }
 
-func listTracked(ctx context.Context, top, gitDir string) ([]string, error) {
+func runGit(ctx context.Context, top, gitDir string, args ...string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, gitTimeout)
 	defer cancel()
 	// A repository's own config could name a program to run as its fsmonitor.
-	cmd := exec.CommandContext(ctx, "git", "--git-dir", gitDir, "--work-tree", top, "-c", "core.fsmonitor=", "ls-files", "-z")
+	cmd := exec.CommandContext(ctx, "git", append([]string{"--git-dir", gitDir, "--work-tree", top, "-c", "core.fsmonitor="}, args...)...)
 	cmd.Dir = top
-	out, err := cmd.Output()
+	return cmd.Output()
+}
+
+// globalExcludeFile returns the file of patterns that the user has for every repository, or "".
+// Git is asked, because its config can include other files on conditions.
+func (r *repository) globalExcludeFile(ctx context.Context) (string, error) {
+	out, err := runGit(ctx, r.top, r.gitDir, "config", "--null", "--path", "--get", "core.excludesFile")
+	failure, failed := errors.AsType[*exec.ExitError](err)
+	switch file := strings.TrimSuffix(string(out), "\x00"); {
+	case err == nil && (file == "" || filepath.IsAbs(file)):
+		return file, nil
+	case err == nil:
+		return r.top + file, nil
+	case errors.Is(err, exec.ErrNotFound), failed && failure.ExitCode() == 1: // git is not installed, or the key is not set
+		return filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), filepath.Join(os.Getenv("HOME"), ".config")), "git", "ignore"), nil
+	case failed:
+		err = fmt.Errorf("%w: %s", err, bytes.TrimSpace(failure.Stderr))
+	}
+	return "", fmt.Errorf("asking git what it ignores in %s: %w; mend git's config, or list what stays behind in a .skyignore", r.top, err)
+}
+
+func listTracked(ctx context.Context, top, gitDir string) ([]string, error) {
+	out, err := runGit(ctx, top, gitDir, "ls-files", "-z")
 	paths := strings.Split(string(out), "\x00")
 	slices.Sort(paths)
 	return paths, err

@@ -1,6 +1,7 @@
 package ignore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -98,7 +99,8 @@ func (s *Scope) load(ctx context.Context, mayHold func(name string) bool) error 
 	if s.dialect == Git && mayHold(gitFolder) {
 		if repo, ok := openRepository(ctx, s.folder, s.events); ok {
 			s.repo = repo
-			if err := s.read(repo.excludeFile); err != nil {
+			global, err := repo.globalExcludeFile(ctx)
+			if err := cmp.Or(err, s.read(global), s.read(repo.excludeFile)); err != nil {
 				return err
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -43,6 +44,8 @@ type Stats struct {
 	TotalBytes int64 `json:"totalBytes"`
 	Transfers  int   `json:"transfers"`
 	Listed     int   `json:"listed"`
+	// Checks counts the files that were at the destination already.
+	Checks int `json:"checks"`
 }
 
 // ParseEntry reads a line of the log. One that is not JSON, such as a crash, counts as an error.
@@ -159,6 +162,22 @@ func transferFlags() []string {
 	return []string{"--transfers=16", "--checkers=32", "--low-level-retries=4", "--timeout=1m", "--stats=250ms", "--stats-log-level=NOTICE"}
 }
 
+// transfer runs a copy that skips only the files whose checksum and time are both as they should be. rclone compares one
+// or the other, and goes by size alone for an object that has no checksum, so a destination that had files takes two runs.
+func (p Program) transfer(ctx context.Context, r Remote, args []string, stdin string, events event.Sink) (Stats, error) {
+	run := func(args []string) (Stats, error) {
+		_, stats, err := p.run(ctx, invocation{remote: r, args: args, stdin: strings.NewReader(stdin), events: events})
+		return stats, err
+	}
+	stats, err := run(append(slices.Clip(args), "--checksum"))
+	if err != nil || stats.Checks == 0 && stats.Transfers > 0 {
+		return stats, err
+	}
+	byTime, err := run(args)
+	stats.Transfers += byTime.Transfers
+	return stats, err
+}
+
 // Download copies what has changed of a remote to a path.
 func (p Program) Download(ctx context.Context, r Remote, isObject bool, path string, events event.Sink) error {
 	// Listings carry the server's times, so that no object has to be asked for its own.
@@ -166,7 +185,7 @@ func (p Program) Download(ctx context.Context, r Remote, isObject bool, path str
 	if isObject {
 		args = append(args, "--inplace") // in a pod the file is a mount, which cannot be renamed over
 	}
-	_, stats, err := p.run(ctx, invocation{remote: r, args: args, events: events})
+	stats, err := p.transfer(ctx, r, args, "", events)
 	if err == nil && !isObject && !r.IsRoot() && stats.Listed+stats.Transfers == 0 {
 		return fmt.Errorf("there is nothing at %s; check the path", r.URI)
 	}
@@ -179,7 +198,5 @@ func (p Program) Upload(ctx context.Context, path string, names []string, r Remo
 	if names != nil {
 		args = []string{"copy", path, r.Arg(), "--files-from-raw=-", "--skip-links"}
 	}
-	list := strings.NewReader(strings.Join(names, "\n") + "\n")
-	_, stats, err := p.run(ctx, invocation{remote: r, args: append(args, transferFlags()...), stdin: list, events: events})
-	return stats, err
+	return p.transfer(ctx, r, append(args, transferFlags()...), strings.Join(names, "\n")+"\n", events)
 }
