@@ -31,6 +31,8 @@ type Service struct {
 	// servicesAsked tells this process's controller at once that a service has been changed.
 	servicesAsked wake.Signal
 	jobSignals    jobs.Signals
+	// accessChanged tells this process's key rotation at once that a user's role or standing has changed.
+	accessChanged wake.Signal
 	// runningHere maps the ID of a request to the *wake.Signal of its changes.
 	runningHere sync.Map
 

@@ -28,6 +28,7 @@ func (s *Service) Daemons() []Daemon {
 		{Name: "prune", Exclusive: true, Run: every(10*time.Minute, s.prune)},
 		{Name: "refresh", Exclusive: true, Run: every(time.Minute, s.refreshStale)},
 		s.jobsDaemon(),
+		{Name: "keys", Exclusive: true, Run: s.rotateKeys},
 		{Name: "memory", Run: s.paceCollector},
 		{Name: "prune-jobs", Exclusive: true, Run: atOnce(every(10*time.Minute, s.pruneJobs), s.pruneJobs)},
 	}
@@ -62,6 +63,7 @@ func (s *Service) prune(ctx context.Context) error {
 	}
 	now := time.Now()
 	err = errors.Join(state.PruneTokens(ctx), state.PruneEvents(ctx), state.PruneSnapshots(ctx, now.Add(-staleUpload), now.Add(-abandonedUpload)))
+	err = errors.Join(err, state.PruneKeyHolders(ctx))
 	if retention := s.hosting.Config().Server.RequestRetention; retention >= 0 {
 		// A client that has lost its connection must still find its request.
 		err = errors.Join(err, state.PruneRequests(ctx, now.Add(-max(retention, 10*time.Minute))))

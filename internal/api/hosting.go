@@ -55,6 +55,8 @@ type Circumstances struct {
 type Origin struct {
 	UserID  string `json:"user_id"`
 	Address string `json:"address,omitempty"`
+	// Lineage is that of any token which the call makes.
+	Lineage store.Lineage `json:"lineage,omitzero"`
 	Circumstances
 }
 

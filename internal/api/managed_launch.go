@@ -143,7 +143,8 @@ func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmiss
 	sub.Files, err = s.KeepFiles(ctx, call.Caller, submissionHolder(id), submitted.Tasks(), files)
 	if sub.Endpoint = cmp.Or(call.Config.Server.PublicURL, req.Endpoint); err == nil && s.isTeam() && wantsAccess && sub.Endpoint != "" {
 		sub.Token = &MintedToken{}
-		*sub.Token, err = s.Mint(ctx, Grant{UserID: call.Caller.ID, Label: "managed job " + job.Name, ForJob: true})
+		grant := Grant{UserID: call.Caller.ID, Label: "managed job " + job.Name, ForJob: true, Lineage: call.Origin.Lineage}
+		*sub.Token, err = s.Mint(ctx, grant)
 	}
 	// Interrupted from here on, the caller could not know whether there is a job.
 	if ctx = context.WithoutCancel(ctx); err == nil {

@@ -65,7 +65,8 @@ func (r AccessRequest) subject() string { return r.Host }
 
 // Access is what an SSH client needs to enter a cluster's nodes.
 type Access struct {
-	Cluster  string          `json:"cluster"`
+	Cluster string `json:"cluster"`
+	// ID changes when the keys do.
 	ID       string          `json:"id"`
 	NumNodes int             `json:"num_nodes"`
 	Key      wire.PrivateKey `json:"key"`
@@ -78,7 +79,19 @@ func (s *Service) Access(ctx context.Context, call Call, req AccessRequest, _ ev
 	if err != nil {
 		return Access{}, err
 	}
-	return accessTo(ctx, m, c)
+	versions, err := m.Store.KeyVersions(ctx)
+	if err != nil {
+		return Access{}, err
+	}
+	access, err := accessTo(ctx, m, c)
+	// The holder is recorded after the key is read, or a rotation in between would leave them with a key and no record.
+	if access.ID = keyID(c, versions); err == nil && s.isTeam() {
+		err = m.Store.AddKeyHolder(ctx, c, call.Caller.ID)
+	}
+	if err != nil {
+		return Access{}, err
+	}
+	return access, nil
 }
 
 func accessTo(ctx context.Context, m *cluster.Manager, c *store.Cluster) (Access, error) {
@@ -96,17 +109,21 @@ func (a Access) entry(vars environ.Vars, locators []string) *sshentry.Entry {
 	return entry
 }
 
-// Hosts maps the name of each cluster that the caller has, and may enter, to its ID.
+// Hosts maps the name of each cluster that the caller has, and may enter, to the ID of its Access.
 func (s *Service) Hosts(ctx context.Context, call Call, _ None, _ event.Sink) (map[string]string, error) {
 	state, err := s.Store(ctx)
 	if err != nil {
 		return nil, err
 	}
 	records, err := candidates(ctx, state, call.Caller, StatusRequest{AllUsers: call.Member == nil})
+	if err != nil {
+		return nil, err
+	}
+	versions, err := state.KeyVersions(ctx)
 	ids := map[string]string{}
 	for _, c := range records {
 		if c.ManagedBy == "" && len(c.Nodes) > 0 && call.guard(c) == nil && call.Needs(User, "") == nil {
-			ids[c.Name] = c.ID
+			ids[c.Name] = keyID(c, versions)
 		}
 	}
 	return ids, err

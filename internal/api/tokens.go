@@ -24,6 +24,7 @@ const (
 	linkLife         = time.Minute
 	maxLabel         = 200
 	maxTokensPerUser = 1000
+	maxAncestors     = 100
 )
 
 // Token is all that is known of a token but its secret.
@@ -58,6 +59,8 @@ type Grant struct {
 	Hash string
 	// ForJob marks one that its maker revokes when a managed job is done.
 	ForJob bool
+	// Lineage is what it is derived from, and does not outlive.
+	Lineage store.Lineage
 }
 
 // Mint makes a token. The store's RevokeToken ends it.
@@ -76,11 +79,21 @@ func (s *Service) Mint(ctx context.Context, grant Grant) (minted MintedToken, er
 	if grant.Life > 0 {
 		minted.Expires = minted.Created.Add(grant.Life)
 	}
+	minted.Lineage = grant.Lineage
+	if limit := grant.Lineage.Expires; !limit.IsZero() && (minted.Expires.IsZero() || minted.Expires.After(limit)) {
+		minted.Expires = limit
+	}
+	if len(grant.Lineage.Ancestors) > maxAncestors {
+		return minted, errorf(Invalid, "your token comes from a line of over %d others; ask an admin for a new one", maxAncestors)
+	}
 	if grant.Hash == "" {
 		minted.Secret = NewSecret()
 		grant.Hash = HashSecret(minted.Secret)
 	}
-	return minted, state.AddToken(ctx, minted.Token, grant.Hash)
+	if err = state.AddToken(ctx, minted.Token, grant.Hash); errors.Is(err, store.ErrRevoked) {
+		return MintedToken{}, errorf(Forbidden, "no token was made for %s: %v", minted.User.Name, err)
+	}
+	return minted, err
 }
 
 // SignIn is Mint for someone who has just proved who they are, with an entry on the audit trail.
@@ -140,14 +153,14 @@ type CreateTokenRequest struct {
 	// User is the caller by default. Only an admin may name another.
 	User  string `json:"user,omitempty"`
 	Label string `json:"label,omitempty"`
-	// ExpiresInSeconds is 30 days by default, and 0 for never.
+	// ExpiresInSeconds is 30 days by default, and 0 for never. The token expires no later than the caller's own.
 	ExpiresInSeconds *int64 `json:"expires_in_seconds,omitempty"`
 }
 
 func (r CreateTokenRequest) subject() string { return strings.TrimSpace(r.User + " " + r.Label) }
 
 // CreateToken makes a token.
-func (s *Service) CreateToken(ctx context.Context, call Call, req CreateTokenRequest, _ event.Sink) (MintedToken, error) {
+func (s *Service) CreateToken(ctx context.Context, call Call, req CreateTokenRequest, events event.Sink) (MintedToken, error) {
 	name := cmp.Or(req.User, call.Caller.Name)
 	if !strings.EqualFold(name, call.Caller.Name) {
 		if err := call.Needs(Admin, "making a token for someone else"); err != nil {
@@ -173,7 +186,11 @@ func (s *Service) CreateToken(ctx context.Context, call Call, req CreateTokenReq
 	case len(req.Label) > maxLabel:
 		return MintedToken{}, errorf(Invalid, "the label is over the limit of %d bytes", maxLabel)
 	}
-	return s.Mint(ctx, Grant{UserID: user.ID, Label: req.Label, Life: life})
+	minted, err := s.Mint(ctx, Grant{UserID: user.ID, Label: req.Label, Life: life, Lineage: call.Origin.Lineage})
+	if limit := minted.Lineage.Expires; err == nil && req.ExpiresInSeconds != nil && !limit.IsZero() && minted.Expires.Equal(limit) {
+		events.Warnf("It expires sooner than you asked, as no token outlives the one that made it.")
+	}
+	return minted, err
 }
 
 // RevokeTokenRequest names a token by its ID, or by its secret.
@@ -188,7 +205,7 @@ func (r RevokeTokenRequest) subject() string {
 	return id
 }
 
-// RevokeToken ends one of the caller's tokens, or for an admin anyone's, and returns it.
+// RevokeToken ends one of the caller's tokens, or for an admin anyone's, with all that were derived from it, and returns it.
 func (s *Service) RevokeToken(ctx context.Context, call Call, req RevokeTokenRequest, _ event.Sink) (Token, error) {
 	state, err := s.Store(ctx)
 	if err != nil {
@@ -210,6 +227,7 @@ func (s *Service) RevokeToken(ctx context.Context, call Call, req RevokeTokenReq
 
 // BrowserLink returns a path on the server that signs a browser in as the caller, once, within a minute.
 func (s *Service) BrowserLink(ctx context.Context, call Call, _ None, _ event.Sink) (string, error) {
-	link, err := s.Mint(ctx, Grant{UserID: call.Caller.ID, Kind: store.LinkToken, Label: "link to the dashboard", Life: linkLife})
+	grant := Grant{UserID: call.Caller.ID, Kind: store.LinkToken, Label: "link to the dashboard", Life: linkLife, Lineage: call.Origin.Lineage}
+	link, err := s.Mint(ctx, grant)
 	return "/auth/link?code=" + link.Secret, err
 }

@@ -76,7 +76,7 @@ func checkRole(role Role) error {
 type SetUserRequest struct {
 	Name string `json:"name"`
 	Role Role   `json:"role,omitempty"`
-	// Disabled shuts the user out. Their clusters run on.
+	// Disabled shuts the user out, and revokes their tokens and cluster keys. Their clusters run on.
 	Disabled *bool `json:"disabled,omitempty"`
 }
 
@@ -106,7 +106,26 @@ func (s *Service) SetUser(ctx context.Context, call Call, req SetUserRequest, _ 
 	if user.ID == call.Caller.ID && (user.Disabled || Role(user.Role) != Admin) {
 		return user, errorf(Invalid, "that could leave the server without an admin; have another admin do it")
 	}
-	return user, state.SetStanding(ctx, user.ID, user.Role, user.Disabled)
+	if err := state.SetStanding(ctx, user.ID, user.Role, user.Disabled); err != nil {
+		return user, err
+	}
+	defer s.accessChanged.Broadcast()
+	if user.Disabled || Role(user.Role) == Viewer {
+		defer s.Cancellations.Broadcast()
+		return user, cancelLaunchesOf(ctx, state, user)
+	}
+	return user, nil
+}
+
+// cancelLaunchesOf ends the launches of a user who may no longer launch, as one may wait for machines for days.
+func cancelLaunchesOf(ctx context.Context, state *store.Store, user Account) error {
+	requests, err := state.Requests(ctx, user.ID, false)
+	for _, r := range requests {
+		if r.Operation == launchOperation || r.Operation == startOperation {
+			err = errors.Join(err, state.CancelRequest(ctx, r.ID, user.Name+" may no longer launch"))
+		}
+	}
+	return err
 }
 
 func (s *Service) userNamed(ctx context.Context, name string) (*store.Store, Account, error) {

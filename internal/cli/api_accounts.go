@@ -68,8 +68,8 @@ func (a *app) usersCommand() *cobra.Command {
 	var change api.SetUserRequest
 	set := &cobra.Command{Use: "set NAME", Short: "Change a user's role, or shut them out", Args: cobra.ExactArgs(1)}
 	roleFlag(set, &change.Role)
-	disable := set.Flags().Bool("disable", false, "refuse their tokens and sessions; their clusters run on")
-	enable := set.Flags().Bool("enable", false, "undo --disable")
+	disable := set.Flags().Bool("disable", false, "revoke their tokens, sessions and cluster keys; their clusters run on")
+	enable := set.Flags().Bool("enable", false, "let them in again, with a new token")
 	set.MarkFlagsOneRequired("role", "disable", "enable")
 	set.MarkFlagsMutuallyExclusive("disable", "enable")
 	set.RunE = a.onServer(func(ctx context.Context, call api.Call, args []string) error {
@@ -115,7 +115,7 @@ func (a *app) tokensCommand() *cobra.Command {
 		return err
 	})
 	create.RunE = a.onServer(func(ctx context.Context, call api.Call, _ []string) error {
-		token, err := a.api.CreateToken(ctx, call, made, nil)
+		token, err := a.api.CreateToken(ctx, call, made, a.asides())
 		if err == nil {
 			a.out.Printf("%s\n", token.Secret)
 			a.asides().Notef("That is the token %s of %s, which is not shown again. It expires: %s.", token.ID, token.User.Name, expiry(token.Token))
@@ -123,7 +123,7 @@ func (a *app) tokensCommand() *cobra.Command {
 		return err
 	})
 
-	revoke := &cobra.Command{Use: "revoke ID...", Short: "End tokens", Args: needArgs("ID")}
+	revoke := &cobra.Command{Use: "revoke ID...", Short: "End tokens, and all that were made with them", Args: needArgs("ID")}
 	revoke.RunE = a.onServer(func(ctx context.Context, call api.Call, args []string) error {
 		for _, arg := range args {
 			req := api.RevokeTokenRequest{ID: arg}

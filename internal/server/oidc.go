@@ -15,6 +15,7 @@ import (
 	"golang.org/x/oauth2"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/store"
 )
 
 const (
@@ -97,7 +98,7 @@ func (s *Server) finishOIDC(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		s.Log.Warn("a sign-in failed", "address", address(r), "error", err)
 	}
-	s.openSession(w, r, user, sessionLife, a.Next, err)
+	s.openSession(w, r, user, store.Lineage{}, a.Next, err)
 }
 
 // vouchedFor returns who the identity provider says has signed in.

@@ -24,7 +24,8 @@ func (s *Server) operationHandler(op *api.Operation) func(http.ResponseWriter, *
 		ctx, in := r.Context(), op.NewInvocation()
 		body, err := readBody(w, r, in.Request)
 		if err == nil {
-			in.Call, err = s.Service.ResolveFor(ctx, who.User, api.Origin{Address: who.address, Circumstances: body.Circumstances})
+			origin := api.Origin{Address: who.address, Lineage: who.ChildLineage(), Circumstances: body.Circumstances}
+			in.Call, err = s.Service.ResolveFor(ctx, who.User, origin)
 		}
 		if err == nil && op.TakesFiles {
 			in.Files, err = s.Service.OpenFiles(ctx, in.Call.Caller, body.Files)

@@ -38,11 +38,7 @@ func (s *Server) signInFailed(w http.ResponseWriter, next string, err error) {
 func (s *Server) signInWithToken(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxForm)
 	token, err := s.Service.Authenticate(r.Context(), bearer, strings.TrimSpace(r.PostFormValue("token")))
-	life := sessionLife
-	if !token.Expires.IsZero() {
-		life = max(time.Millisecond, min(life, time.Until(token.Expires)))
-	}
-	s.openSession(w, r, token.User, life, r.PostFormValue("next"), err)
+	s.openSession(w, r, token.User, token.ChildLineage(), r.PostFormValue("next"), err)
 }
 
 func (s *Server) signInWithLink(w http.ResponseWriter, r *http.Request) {
@@ -53,20 +49,21 @@ func (s *Server) signInWithLink(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		err = &api.Error{Code: api.Unauthenticated, Message: "that link works once, within a minute; run the command again for another"}
 	}
-	s.openSession(w, r, token.User, sessionLife, r.URL.Query().Get("next"), err)
+	s.openSession(w, r, token.User, token.ChildLineage(), r.URL.Query().Get("next"), err)
 }
 
 // openSession signs a browser in as a user, unless finding out who they are has failed.
-func (s *Server) openSession(w http.ResponseWriter, r *http.Request, user api.Account, life time.Duration, next string, err error) {
+func (s *Server) openSession(w http.ResponseWriter, r *http.Request, user api.Account, from store.Lineage, next string, err error) {
 	var session api.MintedToken
 	if err == nil {
-		session, err = s.Service.SignIn(r.Context(), user, address(r), api.Grant{Kind: store.SessionToken, Label: "browser", Life: life})
+		grant := api.Grant{Kind: store.SessionToken, Label: "browser", Life: sessionLife, Lineage: from}
+		session, err = s.Service.SignIn(r.Context(), user, address(r), grant)
 	}
 	if err != nil {
 		s.signInFailed(w, next, err)
 		return
 	}
-	s.setCookie(w, r, sessionCookie, session.Secret, life)
+	s.setCookie(w, r, sessionCookie, session.Secret, session.Expires.Sub(session.Created))
 	http.Redirect(w, r, localPath(next), http.StatusSeeOther)
 }
 
@@ -82,7 +79,7 @@ func (s *Server) setCookie(w http.ResponseWriter, r *http.Request, name, value s
 
 func (s *Server) signOut(w http.ResponseWriter, r *http.Request, who visitor) {
 	if who.Kind == store.SessionToken {
-		if err := s.state.RevokeToken(r.Context(), who.ID); err != nil && !errors.Is(err, store.ErrNotFound) {
+		if err := s.state.ExpireToken(r.Context(), who.ID); err != nil {
 			refuse(w, err)
 			return
 		}
@@ -108,7 +105,8 @@ func (s *Server) approve(w http.ResponseWriter, r *http.Request, who visitor) {
 	if !checkHash(w, hash) {
 		return
 	}
-	_, err := s.Service.SignIn(r.Context(), who.User, who.address, api.Grant{Label: "aloft api login", Life: api.UsualTokenLife, Hash: hash})
+	grant := api.Grant{Label: "aloft api login", Life: api.UsualTokenLife, Hash: hash, Lineage: who.ChildLineage()}
+	_, err := s.Service.SignIn(r.Context(), who.User, who.address, grant)
 	if errors.Is(err, store.ErrTaken) {
 		err = invalidf("that link has been used; run aloft api login again")
 	}

@@ -111,8 +111,12 @@ func (s *Server) AdmitOwner(ctx context.Context, secret, label string) (bool, er
 	}
 	all, err := s.state.Tokens(ctx, s.owner.ID)
 	for _, token := range all {
-		if token.Label == label && token.ID != current.ID {
+		switch {
+		case token.Label != label || token.ID == current.ID:
+		case label == AdminTokenVar:
 			_ = s.state.RevokeToken(ctx, token.ID) // another server may just have
+		default: // a server makes itself a new token at each start, which must not end the tokens of the whole team
+			err = errors.Join(err, s.state.ExpireToken(ctx, token.ID))
 		}
 	}
 	return true, err

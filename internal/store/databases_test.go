@@ -49,6 +49,7 @@ func TestOnBothDatabases(t *testing.T) {
 		for name, test := range map[string]func(*testing.T, database){
 			"records": testRecords, "leases": testLeases, "contention": testContention, "secrets": testSecrets,
 			"accounts": testAccounts, "requests": testRequests, "snapshots": testSnapshots, "volumes and costs": testVolumesAndCosts,
+			"shutting out": testShuttingOut,
 		} {
 			t.Run(name, func(t *testing.T) { test(t, database{empty(t), t}) })
 		}
@@ -179,11 +180,11 @@ func testAccounts(t *testing.T, d database) {
 	ann.Subject, ann.Workspace = "sub", "w"
 	check(t, s.AddToken(ctx, Token{ID: "live", User: ann}, "h1"), s.AddToken(ctx, Token{ID: "old", User: ann, Expires: time.UnixMilli(1)}, "h2"),
 		s.AddToken(ctx, Token{ID: "revoked", User: ann}, "h3"), s.RevokeToken(ctx, "revoked"), s.NoteTokenUse(ctx, "live"))
-	if all := must(s.Tokens(ctx, "")); len(all) != 1 || all[0] != must(s.Token(ctx, "h1")) || all[0].User != ann || len(must(s.Tokens(ctx, "2"))) != 0 {
+	if all := must(s.Tokens(ctx, "")); len(all) != 1 || !reflect.DeepEqual(all[0], must(s.Token(ctx, "h1"))) || all[0].User != ann || len(must(s.Tokens(ctx, "2"))) != 0 {
 		t.Errorf("the live tokens are %+v", all)
 	}
 	check(t, s.PruneTokens(ctx), s.SetStanding(ctx, "1", "viewer", true))
-	if !must(s.Token(ctx, "h1")).User.Disabled {
+	if _, err := s.Token(ctx, "h1"); !errors.Is(err, ErrNotFound) || !must(s.User(ctx, "1")).Disabled {
 		t.Error("ann was not shut out")
 	}
 	for i, name := range []string{"ann", "bot", "ann"} {

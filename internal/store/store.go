@@ -109,6 +109,34 @@ func (s *Store) execOr(ctx context.Context, none error, doing, query string, arg
 	return err
 }
 
+// boundStatement is a statement with its arguments.
+type boundStatement struct {
+	query string
+	args  []any
+}
+
+func statement(query string, args ...any) boundStatement {
+	return boundStatement{query, storable(args)}
+}
+
+// execAll runs statements in one transaction.
+func (s *Store) execAll(ctx context.Context, doing string, statements ...boundStatement) error {
+	tx, err := s.db.BeginTx(ctx, nil)
+	if err == nil {
+		defer func() { _ = tx.Rollback() }()
+	}
+	for i := 0; err == nil && i < len(statements); i++ {
+		_, err = tx.ExecContext(ctx, statements[i].query, statements[i].args...)
+	}
+	if err == nil {
+		err = tx.Commit()
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", doing, err)
+	}
+	return nil
+}
+
 // storable replaces what PostgreSQL refuses in text, and a node's output may well hold.
 func storable(args []any) []any {
 	for i, arg := range args {

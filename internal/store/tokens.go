@@ -3,6 +3,9 @@ package store
 import (
 	"context"
 	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
@@ -29,26 +32,88 @@ type Token struct {
 	// EndsWithJob means that it is revoked when the managed job that holds it is done.
 	EndsWithJob bool      `json:"ends_with_job,omitempty"`
 	Used        time.Time `json:"used,omitzero"`
+	// Lineage is what it was derived from.
+	Lineage Lineage `json:"-"`
 }
+
+// Lineage is the tokens that a token was derived from. Revoking any of them revokes it. The zero value is none.
+type Lineage struct {
+	// Ancestors has the IDs of those tokens, and an entry for each of their users.
+	Ancestors []string `json:"ancestors,omitempty"`
+	// Expires is when the first of the bearer tokens among them expires, or is zero.
+	Expires time.Time `json:"expires,omitzero"`
+}
+
+const userAncestor = "user:"
+
+// ChildLineage is the lineage of a token that is derived from this one. A session's own 12 hours do not limit its
+// children, as a person who signs in through a browser could otherwise have no token that lasts longer.
+func (t Token) ChildLineage() Lineage {
+	child := Lineage{Ancestors: slices.Clone(t.Lineage.Ancestors), Expires: t.Lineage.Expires}
+	if user := userAncestor + t.User.ID; !slices.Contains(child.Ancestors, user) {
+		child.Ancestors = append(child.Ancestors, user)
+	}
+	if t.Kind != LinkToken { // a link is revoked as it is used
+		child.Ancestors = append(child.Ancestors, t.ID)
+	}
+	if t.Kind == BearerToken {
+		child.Expires = t.Expires
+	}
+	return child
+}
+
+// derivedFrom is the pattern that matches the ancestors of each descendant.
+func derivedFrom(ancestor string) string { return "%/" + ancestor + "/%" }
+
+// ErrRevoked means that a new token's user is shut out, or that one of its ancestors has been revoked.
+var ErrRevoked = errors.New("the token that it would be derived from has been revoked, or its user is disabled")
 
 // JobTokenPrefix starts the ID of a token that EndsWithJob. Unlike a label, no user can choose an ID.
 const JobTokenPrefix = "job-"
 
 // liveTokens takes the time as $1.
-const liveTokens = `SELECT tokens.id, kind, label, tokens.created_at, expires_at, used_at, ` + userColumns + `
+const liveTokens = `SELECT tokens.id, kind, label, tokens.created_at, expires_at, used_at, ancestors, ancestors_expire_at, ` + userColumns + `
 	FROM tokens JOIN users ON users.id = user_id WHERE NOT revoked AND (expires_at = 0 OR expires_at > $1)`
 
 func scanToken(rows *sql.Rows) (t Token, err error) {
-	err = rows.Scan(append([]any{&t.ID, &t.Kind, &t.Label, instant{&t.Created}, instant{&t.Expires}, instant{&t.Used}}, t.User.fields()...)...)
+	var ancestors string
+	own := []any{&t.ID, &t.Kind, &t.Label, instant{&t.Created}, instant{&t.Expires}, instant{&t.Used}, &ancestors, instant{&t.Lineage.Expires}}
+	err = rows.Scan(append(own, t.User.fields()...)...)
+	t.Lineage.Ancestors = strings.FieldsFunc(ancestors, func(r rune) bool { return r == '/' })
 	t.EndsWithJob = strings.HasPrefix(t.ID, JobTokenPrefix)
 	return t, err
 }
 
-// AddToken writes a new token, or returns ErrTaken if one with that hash is known, even as revoked.
+// AddToken writes a new token. It returns ErrTaken if one with that hash is known, even as revoked, and may return ErrRevoked.
+//
+// It checks the ancestors after it has written the token, and a revocation looks for descendants once more after it
+// has been committed. So of the two at once, one always sees the other.
 func (s *Store) AddToken(ctx context.Context, t Token, hash string) error {
-	return s.execOr(ctx, ErrTaken, "saving the token", `INSERT INTO tokens (id, hash, user_id, kind, label, created_at, expires_at, used_at, revoked)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, 0, FALSE) ON CONFLICT (hash) DO NOTHING`,
-		t.ID, hash, t.User.ID, string(t.Kind), t.Label, millis(t.Created), millis(t.Expires))
+	var ancestors string
+	if len(t.Lineage.Ancestors) > 0 {
+		ancestors = "/" + strings.Join(t.Lineage.Ancestors, "/") + "/"
+	}
+	err := s.execOr(ctx, ErrTaken, "saving the token", `INSERT INTO tokens
+		(id, hash, user_id, kind, label, created_at, expires_at, used_at, revoked, ancestors, ancestors_expire_at)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, 0, FALSE, $8, $9) ON CONFLICT (hash) DO NOTHING`,
+		t.ID, hash, t.User.ID, string(t.Kind), t.Label, millis(t.Created), millis(t.Expires), ancestors, millis(t.Lineage.Expires))
+	if err != nil {
+		return err
+	}
+	marks, args := "''", []any{t.User.ID}
+	for _, id := range t.Lineage.Ancestors {
+		args = append(args, id)
+		marks += fmt.Sprintf(", $%d", len(args))
+	}
+	ended, err := collect(ctx, s, "checking the token's ancestors", column[string],
+		`SELECT id FROM users WHERE id = $1 AND disabled UNION ALL SELECT id FROM tokens WHERE revoked AND id IN (`+marks+`)`, args...)
+	if len(ended) > 0 {
+		err = ErrRevoked
+	}
+	if err != nil {
+		_ = s.RevokeToken(context.WithoutCancel(ctx), t.ID) // the revocation may just have reached it
+	}
+	return err
 }
 
 // Token returns the live token with a hash, or ErrNotFound.
@@ -67,9 +132,20 @@ func (s *Store) NoteTokenUse(ctx context.Context, id string) error {
 	return err
 }
 
-// RevokeToken ends a token, or returns ErrNotFound if it had been.
+// RevokeToken ends a token and all that were derived from it. It returns ErrNotFound if all had been revoked.
 func (s *Store) RevokeToken(ctx context.Context, id string) error {
-	return s.execOr(ctx, ErrNotFound, "revoking the token", `UPDATE tokens SET revoked = TRUE WHERE id = $1 AND NOT revoked`, id)
+	const revoke = `UPDATE tokens SET revoked = TRUE WHERE NOT revoked AND (id = $1 OR ancestors LIKE $2)`
+	err := s.execOr(ctx, ErrNotFound, "revoking the token", revoke, id, derivedFrom(id))
+	if err == nil { // for the reason that AddToken gives
+		_, err = s.exec(ctx, "revoking the token", revoke, id, derivedFrom(id))
+	}
+	return err
+}
+
+// ExpireToken ends a token that is no longer needed, and leaves those that were derived from it.
+func (s *Store) ExpireToken(ctx context.Context, id string) error {
+	_, err := s.exec(ctx, "ending the token", `UPDATE tokens SET expires_at = 1 WHERE id = $1`, id)
+	return err
 }
 
 // PruneTokens forgets the tokens that have expired.
