@@ -79,6 +79,13 @@ func (n *node) ensureMounts(ctx context.Context, heads []wire.Bucket) error {
 }
 
 func (n *node) attachHere(ctx context.Context, bucket wire.Bucket, events event.Sink) error {
+	if err := n.copyOrMount(ctx, bucket, events); err != nil {
+		return err
+	}
+	return n.staged.Add(stagedFiles(bucket.Destination))
+}
+
+func (n *node) copyOrMount(ctx context.Context, bucket wire.Bucket, events event.Sink) error {
 	path := n.login.Resolve(bucket.Destination)
 	if _, err := n.destination(wire.PushRequest{Destination: filepath.Dir(path)}); err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -34,10 +35,15 @@ func (n *node) push(ctx context.Context, req wire.PushRequest, stream io.ReadWri
 		}
 		mirroring = filesync.Mirroring{Ledger: gitrepo.Ledger, Declines: gitrepo.IsNodesOwn, Keeps: gitrepo.KeptIn(destination)}
 	}
-	mirroring.Receipts = n.dir.Path("receipts")
+	if req.Workdir == "" { // a job's own folder is written only once
+		mirroring.Receipts = n.dir.Path("receipts")
+	}
 	received, err := filesync.Mirror(ctx, stream, destination, mirroring, nil)
 	if err == nil && req.Repository != "" {
 		err = gitrepo.MergeConfig(destination)
+	}
+	if err == nil && req.Staged {
+		err = n.staged.Add(stagedFiles(req.Destination))
 	}
 	if err != nil {
 		return wire.PushResult{}, n.advise(err)
@@ -64,7 +70,38 @@ func (n *node) push(ctx context.Context, req wire.PushRequest, stream io.ReadWri
 	return result, errors.Join(errs...)
 }
 
+// pushThroughCache fills the folder of a pool's job. The files first go to a cache of
+// the last job's, so that only the difference crosses the network, and are copied from there.
+func (n *node) pushThroughCache(ctx context.Context, req wire.PushRequest, stream io.ReadWriter) (wire.PushResult, error) {
+	n.caching.Lock()
+	defer n.caching.Unlock()
+	mirroring := filesync.Mirroring{Ledger: ".aloft-cached", Receipts: n.dir.Path("receipts")}
+	cached, err := filesync.Mirror(ctx, stream, n.workdirs.Path(".cache"), mirroring, nil)
+	if err != nil || n.workdirs.InUse(req.Workdir) { // a controller that took over may repeat the push
+		return wire.PushResult{}, n.advise(err)
+	}
+	sending, receiving := net.Pipe()
+	var sender sync.WaitGroup
+	var unsent error
+	sender.Go(func() {
+		defer sending.Close()
+		unsent = filesync.Send(ctx, sending, cached.Source, nil)
+	})
+	result, err := n.push(ctx, req, receiving)
+	_ = receiving.Close()
+	sender.Wait()
+	result.Warnings = append(cached.Warnings, result.Warnings...) //nolint:gocritic // cached is not used again
+	return result, errors.Join(err, unsent)
+}
+
+func stagedFiles(destination string) wire.Staged {
+	return wire.Staged{Kind: wire.StagedFiles, Name: filepath.Clean(destination)}
+}
+
 func (n *node) destination(req wire.PushRequest) (string, error) {
+	if req.Workdir != "" {
+		return n.workdirs.Path(req.Workdir), nil
+	}
 	path := n.login.Resolve(req.Destination)
 	if info, err := os.Stat(path); err == nil && info.IsDir() || strings.HasSuffix(req.Destination, "/") {
 		if path, err = filesync.Inside(path, req.Name); err != nil {

@@ -20,6 +20,9 @@ func (n *node) openShipper() *shipping.Shipper {
 
 func (n *node) shipLogs(ctx context.Context, settings wire.Shipping) (problem string, err error) {
 	changed, err := n.shipper.Configure(settings)
+	if err == nil {
+		err = n.staged.SetShipping(settings.Endpoint != "")
+	}
 	if err != nil {
 		return "", err
 	}

@@ -19,6 +19,8 @@ import (
 	"github.com/aloft-run/aloft/internal/agent/resident"
 	"github.com/aloft-run/aloft/internal/agent/shell"
 	"github.com/aloft-run/aloft/internal/agent/shipping"
+	"github.com/aloft-run/aloft/internal/agent/staged"
+	"github.com/aloft-run/aloft/internal/agent/workdirs"
 	"github.com/aloft-run/aloft/internal/base/atomicfile"
 	"github.com/aloft-run/aloft/internal/tool/rclone"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -39,7 +41,12 @@ type node struct {
 	mounts   *mounts.Keeper
 	shipper  *shipping.Shipper
 	resident *resident.Keeper
+	staged   *staged.Ledger
+	workdirs *workdirs.Folders
 	tidy     *time.Timer
+
+	// caching is held while the cache of pool jobs' files is in use.
+	caching sync.Mutex
 
 	mu     sync.Mutex
 	roster wire.Roster
@@ -63,6 +70,10 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 	n.procs = proc.NewTable(dir.Path("procs"), n.login, []string{dir.Binary(), "shim"})
 	n.mounts = &mounts.Keeper{Dir: dir, Rclone: n.rclone, IsBusy: n.procs.IsBusy}
 	go n.mounts.Watch(ctx)
+	n.staged = &staged.Ledger{Dir: dir, Succeeded: n.hasSucceeded}
+	n.workdirs = &workdirs.Folders{
+		Home: home, Shared: n.login.Workdir(), Root: filepath.Join(n.login.Own, "sky_workdirs"), Records: dir.Path("workdirs"),
+	}
 	n.shipper = n.openShipper()
 	n.roster, _ = atomicfile.ReadJSON[wire.Roster](dir.RosterFile()) // absent until the first Configure
 	if n.isHead() {
@@ -86,50 +97,6 @@ func (n *node) isHead() bool { return n.identity.Index == 0 }
 // releaseMemory soon gives the memory of a burst of work back to the node's jobs. Go would keep it for minutes.
 func (n *node) releaseMemory() { n.tidy.Reset(time.Second) }
 
-// ownRunner runs scripts on this node, which is always in reach.
-type ownRunner struct {
-	*proc.Table
-	node *node
-}
-
-func (r ownRunner) Start(ctx context.Context, spec wire.ProcSpec) (int, error) {
-	return r.node.startStep(ctx, spec)
-}
-
-func (ownRunner) Reach(context.Context) error { return nil }
-
-// workerRunner tells a worker, with each script, which buckets that expects.
-type workerRunner struct {
-	queue.Runner
-	mounts *mounts.Keeper
-}
-
-func (r workerRunner) Start(ctx context.Context, spec wire.ProcSpec) (int, error) {
-	spec.Buckets = r.mounts.Buckets()
-	return r.Runner.Start(ctx, spec)
-}
-
-// startStep starts a job's script once the node's buckets are mounted. Before that, its writes would land on the node's disk.
-func (n *node) startStep(ctx context.Context, spec wire.ProcSpec) (int, error) {
-	if started, _ := n.procs.State(spec.ID); !started {
-		if err := n.ensureMounts(ctx, spec.Buckets); err != nil {
-			return 0, err
-		}
-	}
-	pid, err := n.procs.Start(ctx, spec)
-	if err == nil {
-		n.shipper.Track(spec, filepath.Join(n.login.Own, spec.Log))
-	}
-	return pid, err
-}
-
-func (n *node) runner(index int) queue.Runner {
-	if index == 0 {
-		return ownRunner{n.procs, n}
-	}
-	return workerRunner{peers.Runner{Pool: n.workers, Index: index}, n.mounts}
-}
-
 func (n *node) calls() wire.Mux {
 	mux := wire.Mux{}
 	wire.Hello.Handle(mux, n.hello)
@@ -137,6 +104,9 @@ func (n *node) calls() wire.Mux {
 	wire.Push.HandleStream(mux, func(ctx context.Context, req wire.PushRequest, stream io.ReadWriter) (wire.PushResult, error) {
 		if req.FanOut { // a job is on its way
 			defer n.life.PrepareJob()()
+		}
+		if req.FanOut && req.Workdir != "" {
+			return n.pushThroughCache(ctx, req, stream)
 		}
 		return n.push(ctx, req, stream)
 	})
@@ -160,6 +130,9 @@ func (n *node) calls() wire.Mux {
 		wire.ReadLog.HandleStream(mux, n.queue.ReadLog)
 		return mux
 	}
+	wire.PrepareProc.Handle(mux, func(ctx context.Context, spec wire.ProcSpec) (wire.None, error) {
+		return wire.None{}, n.prepareStep(ctx, spec)
+	})
 	wire.StartProc.Handle(mux, n.startStep)
 	wire.StopProc.Handle(mux, func(ctx context.Context, req wire.StopProcRequest) (wire.None, error) {
 		return wire.None{}, n.procs.Stop(ctx, req)
@@ -168,7 +141,7 @@ func (n *node) calls() wire.Mux {
 		return wire.None{}, n.procs.EndGuests(ctx, req)
 	})
 	wire.FollowProc.HandleStream(mux, func(ctx context.Context, req wire.FollowProcRequest, w io.ReadWriter) (wire.Exit, error) {
-		return n.procs.Follow(ctx, req, w)
+		return n.followStep(ctx, req, w)
 	})
 	return mux
 }
@@ -177,7 +150,9 @@ func (n *node) hello(ctx context.Context, req wire.HelloRequest) (wire.Health, e
 	n.mu.Lock()
 	health := wire.Health{Digest: n.identity.Digest, Roster: n.roster, LastJobID: n.queue.LastID()}
 	n.mu.Unlock()
-	n.life.Describe(&health)
+	if n.life.Describe(&health); !req.Workers {
+		health.Staged = n.staged.All()
+	}
 	if !req.Workers || len(health.Roster.Nodes) < 2 {
 		return health, nil
 	}
@@ -218,6 +193,10 @@ func (n *node) configure(ctx context.Context, roster wire.Roster) (int, error) {
 	n.workers.SetNodes(roster.Nodes)
 	ctx, cancel := context.WithTimeout(ctx, 3*workerTimeout)
 	defer cancel()
+	var err error
+	if roster.Staged, err = n.stagedAnywhere(ctx); err != nil {
+		return 0, unreachableWorkers(err)
+	}
 	var answers sync.Mutex
 	last := max(roster.LastJobID, n.queue.LastID())
 	errs := n.workers.Each(ctx, func(_ int, conn *wire.Conn) error {
@@ -228,7 +207,7 @@ func (n *node) configure(ctx context.Context, roster wire.Roster) (int, error) {
 		return err
 	})
 	if err := errors.Join(errs...); err != nil {
-		return 0, wire.Errorf("", "the head cannot reach every worker over the cluster's network: %v", err)
+		return 0, unreachableWorkers(err)
 	}
 	roster.LastJobID = last
 	if err := n.saveRoster(roster); err != nil {
@@ -238,9 +217,33 @@ func (n *node) configure(ctx context.Context, roster wire.Roster) (int, error) {
 	return last, nil
 }
 
+func unreachableWorkers(err error) error {
+	return wire.Errorf("", "the head cannot reach every worker over the cluster's network: %v", err)
+}
+
+// stagedAnywhere lists what any node has been given. It asks the workers too, as the head may be the one that is new.
+func (n *node) stagedAnywhere(ctx context.Context) ([]wire.Staged, error) {
+	all := n.staged.All()
+	var answers sync.Mutex
+	errs := n.workers.Each(ctx, func(_ int, conn *wire.Conn) error {
+		worker, err := wire.Hello.Call(ctx, conn, wire.HelloRequest{})
+		answers.Lock()
+		defer answers.Unlock()
+		all = staged.Merge(worker.Staged, all)
+		return err
+	})
+	return all, errors.Join(errs...)
+}
+
 func (n *node) saveRoster(roster wire.Roster) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if isNew := len(n.roster.Nodes) == 0; isNew {
+		if err := n.staged.Expect(roster.Staged); err != nil {
+			return err
+		}
+	}
+	roster.Staged = nil
 	n.roster = roster
 	if len(roster.Nodes) > 1 {
 		if err := peerssh.Install(n.dir); err != nil {

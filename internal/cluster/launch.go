@@ -33,6 +33,8 @@ type Launch struct {
 	// ManagedBy names the job, pool or service that the cluster is for, as in "job 7". Such a
 	// cluster is listed only by name, has no SSH entry, and takes launches from nothing else.
 	ManagedBy string
+	// OwnWorkdir, if set, names a folder that the workdir goes to in place of ~/sky_workdir.
+	OwnWorkdir string
 	// Arm, if set, gives the cluster its way to end, in place of the task's autostop.
 	Arm func(context.Context, *store.Cluster) error
 	// BeforeJob, if set, may change the task once the cluster is up.

@@ -126,8 +126,8 @@ func (m *Manager) Start(ctx context.Context, name string, how Start, events even
 		if err := m.restart(ctx, c, t, c.Request, how.RetryUntilUp, events); err != nil {
 			return err
 		}
-		if !slices.EqualFunc(before, c.Nodes, isSameNode) && (len(c.Request.Buckets) > 0 || c.Request.ShipsLogs) {
-			events.Warnf("New nodes lack copied buckets and ship no logs, as aloft keeps no keys; run `aloft launch -c %s` with the task again.", name)
+		if !slices.EqualFunc(before, c.Nodes, isSameNode) {
+			events.Warnf("The new nodes lack the files and setup of earlier launches; run `aloft launch -c %s` with the task again.", name)
 		}
 		return m.applyPolicy(ctx, c, autostopOf(t, restored), c.Request.Hooks)
 	})

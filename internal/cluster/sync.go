@@ -60,7 +60,7 @@ func (l *Launch) fetchWorkdir(ctx context.Context, events event.Sink) error {
 
 func (m *Manager) syncWorkdir(ctx context.Context, c *store.Cluster, l Launch, events event.Sink) error {
 	const step = "Syncing the workdir"
-	req := wire.PushRequest{Destination: "~/sky_workdir", Repository: l.Task.Workdir.URL}
+	req := wire.PushRequest{Destination: "~/sky_workdir", Repository: l.Task.Workdir.URL, Workdir: l.OwnWorkdir}
 	switch {
 	case l.revision != nil:
 		return l.revision.Use(ctx, func(source filesync.Source) error { return m.sync(ctx, c, source, req, step, events) })
@@ -85,7 +85,7 @@ func (m *Manager) syncMounts(ctx context.Context, c *store.Cluster, t *task.Task
 
 // sync sends files to the head, which passes them on to the workers.
 func (m *Manager) sync(ctx context.Context, c *store.Cluster, source filesync.Source, req wire.PushRequest, step string, events event.Sink) error {
-	req.FanOut = true
+	req.FanOut, req.Staged = true, req.Workdir == ""
 	return events.Step(step, func() error {
 		err := filesync.WalkAhead(ctx, source, events, func(source filesync.Source) error {
 			if err := m.UpgradeAgents(ctx, c, events); err != nil {

@@ -34,7 +34,7 @@ func withGroup(t *testing.T, before func(context.Context, jobs.Order) error, tes
 		w := &world{state: state, calm: true, random: rand.New(rand.NewPCG(1, 0)), epochs: map[string]int{}}
 		p := &process{world: w, life: life}
 		tasks := []store.JobTask{{Name: "first", Status: store.JobPending}, {Name: "second", Status: store.JobPending}}
-		if err := state.AddJobs(life, store.ManagedJob{Submission: "s", NumJobs: 1, Group: true, Tasks: tasks}, []byte("{}")); err != nil {
+		if err := state.AddJobs(life, store.ManagedJob{Submission: "s", NumJobs: 1, Group: true, Tasks: tasks}, []byte("{}"), ""); err != nil {
 			t.Error(err)
 		}
 		var running sync.WaitGroup

@@ -43,6 +43,8 @@ type Health struct {
 	// TearingDown is set once autodown has fired. TeardownError is why its last attempt failed, or why it is put off.
 	TearingDown   *Ending `json:"tearing_down,omitempty"`
 	TeardownError string  `json:"teardown_error,omitempty"`
+	// Staged is what the node has been given, or should be.
+	Staged []Staged `json:"staged,omitempty"`
 	// Workers has one entry for each node after the head.
 	Workers []WorkerHealth `json:"workers,omitempty"`
 }
@@ -61,6 +63,8 @@ type Roster struct {
 	// LastJobID keeps a replaced head from reusing the IDs of lost jobs.
 	LastJobID int   `json:"last_job_id,omitempty"`
 	Tools     Tools `json:"tools,omitzero"`
+	// Staged is what the nodes have been given so far. The head fills it in, for the nodes that are new.
+	Staged []Staged `json:"staged,omitempty"`
 }
 
 // Tools says how a node gets the programs that a script calls and that it lacks.

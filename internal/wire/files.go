@@ -16,6 +16,10 @@ type PushRequest struct {
 	Name string `json:"name,omitempty"`
 	// FanOut makes the head pass the same files on to every worker.
 	FanOut bool `json:"fan_out,omitempty"`
+	// Staged means that every node gets these files, so one that replaces a lost node must get them too.
+	Staged bool `json:"staged,omitempty"`
+	// Workdir, if set, names the folder of one job of a pool. The files go there, and not to Destination.
+	Workdir string `json:"workdir,omitempty"`
 	// Repository is the address of the git repository that the files are a checkout of.
 	// What an earlier checkout brought and this one lacks is then deleted.
 	Repository string `json:"repository,omitempty"`

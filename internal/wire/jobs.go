@@ -42,6 +42,8 @@ type JobSpec struct {
 
 	Setup string `json:"setup,omitempty"`
 	Run   string `json:"run,omitempty"`
+	// Workdir is that of a PushRequest, for a job that runs in a folder of its own.
+	Workdir string `json:"workdir,omitempty"`
 	// Env holds envs and secrets alike. The head forgets it when the job ends.
 	Env map[string]string `json:"env,omitempty"`
 

@@ -7,6 +7,8 @@ import (
 
 // Calls with which the head runs one step of a job on one node.
 const (
+	// PrepareProc does all that may fail before StartProc, so that no rank starts unless all can. It may fail with NotStaged.
+	PrepareProc Method[ProcSpec, None] = "procs.prepare"
 	// StartProc is safe to repeat, and returns the script's process ID.
 	StartProc Method[ProcSpec, int] = "procs.start"
 	// FollowProc streams the process's output and returns when it has ended.
@@ -15,6 +17,12 @@ const (
 	StopProc Method[StopProcRequest, None] = "procs.stop"
 	// EndGuests ends what the step started on this node over ssh, and waits for that.
 	EndGuests Method[StopProcRequest, None] = "procs.end_guests"
+)
+
+// The two steps of a job.
+const (
+	StepSetup = "setup"
+	StepRun   = "run"
 )
 
 // ProcID names one step of one job.
@@ -33,6 +41,8 @@ type ProcSpec struct {
 	ID     ProcID            `json:"id"`
 	Script string            `json:"script"`
 	Env    map[string]string `json:"env,omitempty"`
+	// Workdir is that of the JobSpec.
+	Workdir string `json:"workdir,omitempty"`
 	// Unset names variables that the script must not inherit from the node.
 	Unset []string `json:"unset,omitempty"`
 	// KeepsBackground lets what the script leaves in the background live on, if the script succeeds.

@@ -186,3 +186,26 @@ func TestReplicasAndWorkersEndOnlyWithoutTheirController(t *testing.T) {
 	away.has(away.finish(first, 0)+away.finish(first+1, 100), `\) done.*\) done`, "!Attempt 1")
 	away.has(away.read("runs"), `\Aran\nran\n\z`)
 }
+
+func TestJobsOnOneWorkerSeeTheirOwnFiles(t *testing.T) {
+	u := onThisMachine(t)
+	for name, text := range map[string]string{"base/conf": "pool", "base/shared": "shared", "a/conf": "a", "a/only-a": "", "b/conf": "b"} {
+		u.Write(name, text+"\n")
+	}
+	u.Must("jobs", "pool", "apply", "-y", "-p", "warm", u.Write("pool.yaml", "{pool: {workers: 1}, resources: {cpus: 2}, workdir: base, setup: echo model > model}"))
+	const task = `
+resources: {cpus: 1}
+workdir: %s
+run: |
+  touch $OUT/%[1]s.began; until [ -e $OUT/a.began -a -e $OUT/b.began ]; do sleep 0.1; done
+  echo sees $(cat conf ~/sky_workdir/conf shared model; ls) | tee result`
+	a := u.submit(fmt.Sprintf(task, "a"), "-p", "warm")
+	u.awaitLog(a, "Job started")
+	b := u.submit(fmt.Sprintf(task, "b"), "-p", "warm")
+	u.has(u.finish(a, 0), `sees a a shared model conf model only-a (result )?shared$`)
+	u.has(u.finish(b, 0), `sees b b shared model conf model (result )?shared$`)
+	u.has(u.finish(u.submit("run: echo sees $(cat conf; ls)", "-p", "warm"), 0), `sees pool conf model shared$`)
+	u.until("only the jobs' results are left", func() bool {
+		return u.Must("ssh", "warm-1", "echo sky_workdirs/*/*") == "sky_workdirs/1-1/result sky_workdirs/2-1/result\n"
+	})
+}

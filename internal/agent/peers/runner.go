@@ -34,6 +34,14 @@ func (r Runner) Reach(ctx context.Context) error {
 	})
 }
 
+// Prepare waits until the worker answers and is ready to start a script.
+func (r Runner) Prepare(ctx context.Context, spec wire.ProcSpec) error {
+	return r.persist(ctx, startPatience, func(conn *wire.Conn) error {
+		_, err := wire.PrepareProc.Call(ctx, conn, spec)
+		return err
+	})
+}
+
 // Start runs a script unless it has been started before, and returns its process ID.
 func (r Runner) Start(ctx context.Context, spec wire.ProcSpec) (pid int, err error) {
 	err = r.persist(ctx, startPatience, func(conn *wire.Conn) error {

@@ -110,10 +110,10 @@ type stepRunner struct {
 	verdict outcome
 }
 
-// start begins the step, but only if every node answers. A PID is 0 for a rank
+// start begins the step, but only if every node is ready for it. A PID is 0 for a rank
 // that did not start, and the list is nil if none was tried.
 func (s *stepRunner) start(ctx context.Context) (pids []int, ok bool) {
-	if !s.onEveryNode(func(_ int, r rank) error { return s.runner(r.node).Reach(ctx) }) {
+	if !s.onEveryNode(func(_ int, r rank) error { return s.runner(r.node).Prepare(ctx, r.spec) }) {
 		return nil, false
 	}
 	pids = make([]int, len(s.ranks))
@@ -132,7 +132,8 @@ func (s *stepRunner) onEveryNode(do func(int, rank) error) bool {
 	calls.Wait()
 	for i, err := range errs {
 		if err != nil {
-			s.verdict = outcome{status: wire.FailedDriver, reason: fmt.Sprintf("%s could not start on %s: %v", s.step, s.describe(i), err), disrupted: true}
+			reason := fmt.Sprintf("%s could not start on %s: %v", s.step, s.describe(i), err)
+			s.verdict = outcome{status: wire.FailedDriver, reason: reason, disrupted: !wire.HasCode(err, wire.NotStaged)}
 			return false
 		}
 	}

@@ -19,10 +19,9 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// The two steps of a job.
 const (
-	stepSetup = "setup"
-	stepRun   = "run"
+	stepSetup = wire.StepSetup
+	stepRun   = wire.StepRun
 )
 
 // job is a job's record on disk, and what its driver needs in memory. The
@@ -122,7 +121,7 @@ func (j *job) ranks(step string, roster wire.Roster, clusterInfo string) []rank 
 			if _, own := j.Spec.Env["CUDA_VISIBLE_DEVICES"]; !own {
 				env["CUDA_VISIBLE_DEVICES"] = j.visibleDevices(j.Slots[i], roster.Nodes[node])
 			}
-			r.spec.Script, r.label = j.Spec.Run, j.runLabel(i, node, roster)
+			r.spec.Script, r.spec.Workdir, r.label = j.Spec.Run, j.Spec.Workdir, j.runLabel(i, node, roster)
 			if len(roster.Nodes) > 1 {
 				file = fmt.Sprintf("%d-%s.log", i, wire.NodeName(node))
 			}

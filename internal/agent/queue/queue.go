@@ -30,6 +30,8 @@ const MaxUnfinished = 10_000
 type Runner interface {
 	// Reach waits until the node answers.
 	Reach(ctx context.Context) error
+	// Prepare does all that may fail before Start.
+	Prepare(ctx context.Context, spec wire.ProcSpec) error
 	Start(ctx context.Context, spec wire.ProcSpec) (pid int, err error)
 	Follow(ctx context.Context, req wire.FollowProcRequest, w io.Writer) (wire.Exit, error)
 	Stop(ctx context.Context, req wire.StopProcRequest) error

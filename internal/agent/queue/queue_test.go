@@ -39,6 +39,8 @@ func (n *fakeNode) Reach(context.Context) error {
 	return nil
 }
 
+func (n *fakeNode) Prepare(ctx context.Context, _ wire.ProcSpec) error { return n.Reach(ctx) }
+
 func (n *fakeNode) exit(id wire.ProcID, after time.Duration, exit wire.Exit) {
 	done := n.procs[id]
 	time.AfterFunc(after, func() { done <- exit })

@@ -38,6 +38,7 @@ type Command struct {
 // The command's stderr must be discarded: the shell moves it to stdout itself,
 // once bash has printed its warnings about job control.
 func (l Login) Script(dir string, spec wire.ProcSpec) (Command, error) {
+	l.workdir = spec.Workdir
 	program, isBash := l.Program()
 	startup := Startup(filepath.Join(dir, "startup"))
 	prelude, err := l.prelude(spec, isBash, startup)

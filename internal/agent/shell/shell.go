@@ -27,8 +27,10 @@ type Login struct {
 	// Env is the node's own environment: the image's, on a container.
 	Env environ.Vars
 
-	dir   nodedir.Dir
-	tools func() wire.Tools
+	// workdir is set only for a script that has a folder of its own.
+	workdir string
+	dir     nodedir.Dir
+	tools   func() wire.Tools
 }
 
 // NewLogin describes the agent's own account, with the given home folder.
@@ -61,7 +63,7 @@ func (l Login) Supplying(needed ...string) string {
 }
 
 // Workdir is the folder in which scripts start.
-func (l Login) Workdir() string { return filepath.Join(l.Home, "sky_workdir") }
+func (l Login) Workdir() string { return cmp.Or(l.workdir, filepath.Join(l.Home, "sky_workdir")) }
 
 // Resolve returns the absolute form of a path as a task file writes it.
 func (l Login) Resolve(path string) string {
