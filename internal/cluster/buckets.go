@@ -53,7 +53,7 @@ func (m *Manager) rclone(ctx context.Context, events event.Sink) (rclone.Program
 			vars[name] = value
 		}
 	}
-	return rclone.Find(ctx, vars, m.installer(), events)
+	return rclone.FindWithProxy(ctx, vars, m.installer(), m.bucketProxy(), events)
 }
 
 // installer supplies this machine. A team server uses no mirror: any caller may name one, and so choose what it runs.

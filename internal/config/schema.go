@@ -217,10 +217,11 @@ func logsSchema() rule {
 func apiServerSchema() section {
 	hours := number(anyInteger)
 	return section{
-		"endpoint":              matching(`^https?://.`, "a URL that starts with http:// or https://"),
-		"service_account_token": matching(`^sky_`, "a token that starts with sky_"),
-		"public_url":            matching(`^https?://[^/]+/?$`, "a URL that starts with http:// or https:// and has no path"),
-		"max_upload_mb":         integer(1),
+		"endpoint":                  matching(`^https?://.`, "a URL that starts with http:// or https://"),
+		"service_account_token":     matching(`^sky_`, "a token that starts with sky_"),
+		"public_url":                matching(`^https?://[^/]+/?$`, "a URL that starts with http:// or https:// and has no path"),
+		"allowed_private_addresses": setting(func(n *yamlfile.Node) { egressPolicy(n) }),
+		"max_upload_mb":             integer(1),
 		"oidc": requiring{"issuer client_id", section{
 			"issuer": matching(`^https?://.`, "a URL that starts with https://"), "client_id": text, "allowed_domains": texts,
 		}},

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/egress"
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
@@ -36,6 +37,8 @@ type Server struct {
 	// MaxUploadMB is 0 for the default.
 	MaxUploadMB   int
 	ExternalLinks []ExternalLink
+	// Egress is where a team's server may connect for a task.
+	Egress egress.Policy
 
 	Workspaces map[string]Workspace
 	limits     Limits
@@ -100,6 +103,7 @@ func (s stack) server(vars map[string]string) Server {
 		Roles:            s.roles(),
 		RequestRetention: defaultRequestRetention,
 		MaxUploadMB:      own.top("max_upload_mb").Int(1, yamlfile.Unlimited),
+		Egress:           egressPolicy(own.top("allowed_private_addresses")),
 		Workspaces:       s.workspaces(),
 		limits:           readLimits(all.at("limits")),
 		userLimits:       map[string]Limits{},
@@ -119,6 +123,18 @@ func (s stack) server(vars map[string]string) Server {
 		}
 	}
 	return server
+}
+
+// AllowedAddressesKey lists the addresses, beyond the public ones, that a team's server may connect to for a task.
+const AllowedAddressesKey = "api_server.allowed_private_addresses"
+
+func egressPolicy(list *yamlfile.Node) (policy egress.Policy) {
+	for _, entry := range list.Items() {
+		if err := policy.Allow(entry.Word()); err != nil {
+			entry.Errorf("%v", err)
+		}
+	}
+	return policy
 }
 
 // The keys under jobs.controller and serve.controller that say how long logs are kept.

@@ -26,31 +26,45 @@ const (
 
 // Find returns the rclone on a PATH if that is recent enough, and otherwise supplies one.
 func Find(ctx context.Context, vars environ.Vars, installer mamba.Installer, events event.Sink) (Program, error) {
+	return FindWithProxy(ctx, vars, installer, nil, events)
+}
+
+// FindWithProxy is Find for an rclone that must make every connection through a proxy, unless that is nil.
+func FindWithProxy(ctx context.Context, vars environ.Vars, installer mamba.Installer, proxy Proxy, events event.Sink) (Program, error) {
 	ctx, cancel := context.WithTimeout(ctx, supplyTimeout)
 	defer cancel()
 	authorities, err := installer.Authorities()
 	if err != nil {
 		return Program{}, fmt.Errorf("finding certificates to trust: %w", err)
 	}
-	p := Program{Env: environ.Vars{"SSL_CERT_FILE": authorities}}
+	p := Program{Env: environ.Vars{"SSL_CERT_FILE": authorities}, Proxy: proxy}
 	for name, value := range vars {
 		if !strings.HasPrefix(name, "RCLONE_") { // the user's own settings, such as a dry run, are not meant for aloft
 			p.Env[name] = value
 		}
 	}
 	for _, folder := range filepath.SplitList(vars["PATH"]) {
-		if p.Path = filepath.Join(folder, "rclone"); filepath.IsAbs(folder) && isRecent(ctx, p.Path) {
+		if p.Path = filepath.Join(folder, "rclone"); filepath.IsAbs(folder) && p.isRecent(ctx) {
 			return p, nil
 		}
 	}
 	if p.Path, err = supply(ctx, installer, events); err != nil {
-		return p, fmt.Errorf("buckets need rclone 1.%d or later, which could not be supplied: %w\nPut it on PATH, or name mirrors under `tools` in the config", oldestMinor, err)
+		needed := fmt.Sprintf("rclone 1.%d or later", oldestMinor)
+		if proxy != nil {
+			needed = "an rclone with --http-proxy, such as " + version
+		}
+		return p, fmt.Errorf("buckets need %s, which could not be supplied: %w\nPut it on PATH, or name mirrors under `tools` in the config",
+			needed, err)
 	}
 	return p, nil
 }
 
-func isRecent(ctx context.Context, path string) bool {
-	output, _ := exec.CommandContext(ctx, path, "version").Output()
+func (p Program) isRecent(ctx context.Context) bool {
+	args := []string{"version"}
+	if p.Proxy != nil {
+		args = append(args, proxyFlag) // one that lacks the flag refuses it
+	}
+	output, _ := exec.CommandContext(ctx, p.Path, args...).Output()
 	var major, minor int
 	_, err := fmt.Sscanf(string(output), "rclone v%d.%d", &major, &minor)
 	return err == nil && major == 1 && minor >= oldestMinor

@@ -27,7 +27,15 @@ const askTimeout = time.Minute
 type Program struct {
 	Path string
 	Env  environ.Vars
+	// Proxy, if set, carries every connection of each run.
+	Proxy Proxy
 }
+
+// Proxy starts an HTTP proxy. Stop ends it, and says why if it refused a connection.
+type Proxy func(context.Context) (address string, stop func() error, err error)
+
+// proxyFlag is used in place of HTTP_PROXY, which rclone would pass over for loopback addresses.
+const proxyFlag = "--http-proxy="
 
 // Entry is one line of rclone's log.
 type Entry struct {
@@ -68,7 +76,23 @@ type invocation struct {
 	events event.Sink
 }
 
-func (p Program) run(ctx context.Context, in invocation) (output []byte, stats Stats, err error) {
+func (p Program) run(ctx context.Context, in invocation) ([]byte, Stats, error) {
+	if p.Proxy == nil {
+		return p.execute(ctx, in)
+	}
+	address, stop, err := p.Proxy(ctx)
+	if err != nil {
+		return nil, Stats{}, err
+	}
+	in.args = append([]string{proxyFlag + address}, in.args...)
+	output, stats, err := p.execute(ctx, in)
+	if refused := stop(); refused != nil && err != nil {
+		err = fmt.Errorf("%s: %w", in.remote.URI, refused)
+	}
+	return output, stats, err
+}
+
+func (p Program) execute(ctx context.Context, in invocation) (output []byte, stats Stats, err error) {
 	cmd := exec.CommandContext(ctx, p.Path, append([]string{"--config=" + os.DevNull, "--use-json-log", "--contimeout=10s"}, in.args...)...)
 	var stdout bytes.Buffer
 	cmd.Env, cmd.Stdin, cmd.Stdout = append(p.Env.List(), in.remote.environment()...), in.stdin, &stdout
