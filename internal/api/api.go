@@ -105,7 +105,7 @@ func (s *Service) manager(ctx context.Context, call Call) (*cluster.Manager, err
 	}
 	m := &cluster.Manager{
 		Store: state, Links: &s.links, Agents: s.agents, Config: call.Config, Caller: call.Caller, Command: call.Command,
-		Guard: call.guard, RequestID: call.RequestID,
+		Guard: call.guard, Sees: call.Sees, RequestID: call.RequestID,
 	}
 	if s.hosting != nil {
 		m.ControllerOn = s.hosting.ControllerOn

@@ -80,8 +80,7 @@ func describe(m *cluster.Manager, c *store.Cluster) Cluster {
 
 // outline is what the others in its workspace may know of a cluster: who holds what, where, and since when.
 func (c Cluster) outline() Cluster {
-	offer := c.Offer
-	offer.Notes, offer.Placement = nil, nil
+	offer := outlineOffer(c.Offer)
 	return Cluster{
 		Name: c.Name, ID: c.ID, Owner: c.Owner, Workspace: c.Workspace, Cloud: c.Cloud, Infra: c.Infra, Status: c.Status, EverUp: c.EverUp,
 		Launched: c.Launched, Updated: c.Updated, NumNodes: c.NumNodes, Offer: offer, Autostop: c.Autostop, ManagedBy: c.ManagedBy,

@@ -147,7 +147,9 @@ func (s *Service) KnowVolumes(ctx context.Context, call Call, req KnownVolumes, 
 		if have, err := state.Volume(ctx, v.Name); err == nil && reflect.DeepEqual(have.Volume, v) {
 			continue
 		}
-		record := store.Volume{Volume: v, OwnerID: call.Caller.ID, OwnerName: call.Caller.Name, Created: time.Now()}
+		record := store.Volume{
+			Volume: v, OwnerID: call.Caller.ID, OwnerName: call.Caller.Name, Workspace: call.Config.ActiveWorkspace(), Created: time.Now(),
+		}
 		if err := errors.Join(state.RemoveVolume(ctx, v.Name), state.AddVolume(ctx, record)); err != nil {
 			return None{}, fmt.Errorf("the volume %s: %w", v.Name, err)
 		}

@@ -142,15 +142,19 @@ func (s *Service) Thaw(ctx context.Context, frozen []byte) (Call, error) {
 	if err != nil {
 		return Call{}, err
 	}
-	var origin Origin
-	plain, err := state.Unseal("origin", frozen)
-	if err == nil {
-		err = json.Unmarshal(plain, &origin)
-	}
+	origin, err := unsealOrigin(state, frozen)
 	if err != nil {
 		return Call{}, fmt.Errorf("reading whose work this is: %w", err)
 	}
 	return s.Resolve(ctx, origin)
+}
+
+func unsealOrigin(state *store.Store, frozen []byte) (origin Origin, err error) {
+	plain, err := state.Unseal("origin", frozen)
+	if err == nil {
+		err = json.Unmarshal(plain, &origin)
+	}
+	return origin, err
 }
 
 // caretaker returns a manager that can watch and remove an owner's clusters, given what came of Thaw. On a

@@ -92,7 +92,7 @@ func queued(call Call, job *ManagedJob) QueuedJob {
 		for j := range t.Attempts {
 			q.AttemptCosts[i] = append(q.AttemptCosts[i], t.Attempts[j].Cost(now))
 			if !call.Owns(job.OwnerID) {
-				t.Attempts[j].Cause = ""
+				t.Attempts[j].Cause, t.Attempts[j].Placement = "", outlinePlacement(t.Attempts[j].Placement)
 			}
 		}
 		if !call.Owns(job.OwnerID) { // others may know who holds what, and no more

@@ -102,7 +102,7 @@ func (v *ServiceState) censor() {
 	v.Problem, v.Requested, v.Port = "", nil, 0
 	for i := range v.Replicas {
 		r := &v.Replicas[i]
-		r.Reason, r.Address, r.Offer.Placement, r.Offer.Scope, r.Offer.Identity, r.Offer.Notes = "", "", nil, "", "", nil
+		r.Reason, r.Address, r.Offer = "", "", outlineOffer(r.Offer)
 	}
 }
 

@@ -50,20 +50,21 @@ type MountsRequest struct {
 
 // Buckets lists the caller's buckets, from the records.
 func (s *Service) Buckets(ctx context.Context, call Call, req BucketsRequest, events event.Sink) ([]Bucket, error) {
-	state, err := s.Store(ctx)
+	m, err := s.manager(ctx, call)
 	if err != nil {
 		return nil, err
 	}
-	records, listErr := state.Buckets(ctx)
-	clusters, err := state.Clusters(ctx)
-	if err = errors.Join(listErr, err); err != nil {
+	records, listErr := m.Store.Buckets(ctx)
+	planned, planErr := s.plannedUses(ctx, call)
+	clusters, err := m.Store.Clusters(ctx)
+	if err = errors.Join(listErr, planErr, err); err != nil {
 		return nil, err
 	}
 	buckets := []Bucket{}
 	for _, b := range slices.DeleteFunc(records, func(b store.Bucket) bool { return !call.Owns(b.OwnerID) }) {
 		buckets = append(buckets, Bucket{
 			Name: b.Name, URI: b.URI, Store: b.Store, Status: string(b.Status), Persistent: b.Persistent, Updated: b.Updated, Command: b.LastUse,
-			UsedBy: cluster.BucketUsers(clusters, b.URI),
+			UsedBy: joinUsers(m.HideUsers(cluster.BucketUsers(clusters, b.URI), clusters), planned.ofBucket(b)),
 		})
 	}
 	return matching(buckets, func(b Bucket) string { return b.Name }, req.Patterns, "Bucket", events)
@@ -79,7 +80,15 @@ func (s *Service) DeleteBuckets(ctx context.Context, call Call, req DeleteBucket
 	for name, secret := range req.Secrets {
 		given[name] = string(secret)
 	}
+	planned, err := s.plannedUses(ctx, call)
+	if err != nil {
+		return None{}, err
+	}
 	for _, uri := range req.URIs {
+		if record, missing := m.Store.Bucket(ctx, uri); missing == nil && len(planned.ofBucket(record)) > 0 {
+			err = errors.Join(err, InUseError(uri, planned.ofBucket(record)))
+			continue
+		}
 		err = errors.Join(err, m.DeleteBucket(ctx, uri, given, events))
 	}
 	return None{}, err

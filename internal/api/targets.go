@@ -85,7 +85,7 @@ func ownerOf(ctx context.Context, state *store.Store, target Target) (ownership,
 		return ownership{v.OwnerID, v.Workspace}, err
 	case VolumeKind:
 		v, err := state.Volume(ctx, target.Name)
-		return ownership{ownerID: v.OwnerID}, err
+		return ownership{v.OwnerID, v.Workspace}, err
 	case ClusterKind:
 		c, err := state.Cluster(ctx, target.Name)
 		if err != nil {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
@@ -23,12 +24,15 @@ type Volume struct {
 	Infra     string    `json:"infra"`
 	CloudName string    `json:"cloud_name,omitempty"`
 	User      string    `json:"user"`
+	Workspace string    `json:"workspace"`
 	Created   time.Time `json:"created"`
 	LastUse   time.Time `json:"last_use,omitzero"`
 	Status    string    `json:"status"`
 	Message   string    `json:"message,omitempty"`
 	UsedBy    []string  `json:"used_by,omitempty"`
-	Ephemeral bool      `json:"ephemeral,omitempty"`
+	// NeededBy is the part of UsedBy that is unfinished jobs, pools and services.
+	NeededBy  []string `json:"needed_by,omitempty"`
+	Ephemeral bool     `json:"ephemeral,omitempty"`
 }
 
 // VolumesRequest is the request of Volumes.
@@ -44,7 +48,7 @@ type DeleteVolumesRequest struct {
 	Purge bool `json:"purge,omitempty"`
 }
 
-// Targets implements Targeted. Everyone may use a volume, but not delete it.
+// Targets implements Targeted. Everyone in a volume's workspace may use it, but not delete it.
 func (r DeleteVolumesRequest) Targets() []Target { return targets(VolumeKind, r.Names...) }
 
 // ApplyVolume makes or adopts a volume.
@@ -69,19 +73,18 @@ func (s *Service) Volumes(ctx context.Context, call Call, req VolumesRequest, ev
 	if err != nil {
 		return nil, err
 	}
-	clusters, err := m.Store.Clusters(ctx)
-	if err != nil {
-		return nil, err
-	}
-	hidden := map[string]bool{}
-	for _, c := range clusters {
-		hidden[c.Name] = !call.Sees(c.Workspace)
+	var planned plannedUses
+	if len(found) > 0 {
+		if planned, err = s.plannedUses(ctx, call); err != nil {
+			return nil, err
+		}
 	}
 	volumes := []Volume{}
 	for _, v := range found {
 		shown := Volume{
 			VolumeSpec: v.VolumeSpec, Infra: m.Describe(v.Place), CloudName: v.CloudName, User: v.OwnerName, Created: v.Created, LastUse: v.LastUse,
-			Status: VolumeReady, Message: v.Problem, UsedBy: v.Users, Ephemeral: v.Ephemeral,
+			Status: VolumeReady, Message: v.Problem, UsedBy: joinUsers(v.Users, planned.ofVolume(v.Name)),
+			NeededBy: planned.ofVolume(v.Name), Ephemeral: v.Ephemeral, Workspace: v.Workspace,
 		}
 		shown.Region, shown.Namespace = v.Place.Region, v.Place.Scope
 		if v.Err != nil {
@@ -89,15 +92,19 @@ func (s *Service) Volumes(ctx context.Context, call Call, req VolumesRequest, ev
 		}
 		if shown.Message != "" {
 			shown.Status = VolumeNotReady
-		} else if len(v.Users) > 0 {
+		} else if len(shown.UsedBy) > 0 {
 			shown.Status = VolumeInUse
 		}
-		shown.UsedBy = slices.DeleteFunc(shown.UsedBy, func(cluster string) bool { return hidden[cluster] })
-		if !v.Ephemeral || len(req.Patterns) == 0 && len(shown.UsedBy) > 0 {
+		if !v.Ephemeral || len(req.Patterns) == 0 {
 			volumes = append(volumes, shown)
 		}
 	}
 	return matching(volumes, func(v Volume) string { return v.Name }, req.Patterns, "Volume", events)
+}
+
+// joinUsers lists the clusters that have some storage, and then the work that will mount it.
+func joinUsers(clusters, planned []string) []string {
+	return append(clusters, slices.DeleteFunc(planned, func(name string) bool { return slices.Contains(clusters, name) })...)
 }
 
 // DeleteVolumes deletes each of the volumes that nothing uses.
@@ -106,8 +113,18 @@ func (s *Service) DeleteVolumes(ctx context.Context, call Call, req DeleteVolume
 	if err != nil {
 		return None{}, err
 	}
+	check := func(v store.Volume) error {
+		if err := call.mayTouch(Target{VolumeKind, v.Name}, ownership{v.OwnerID, v.Workspace}); err != nil {
+			return err
+		}
+		planned, err := s.plannedUses(ctx, call)
+		if users := planned.ofVolume(v.Name); len(users) > 0 {
+			return InUseError("the volume "+v.Name, users)
+		}
+		return err
+	}
 	for _, name := range req.Names {
-		err = errors.Join(err, m.DeleteVolume(ctx, name, req.Purge, events))
+		err = errors.Join(err, m.DeleteVolume(ctx, name, req.Purge, check, events))
 	}
 	return None{}, err
 }

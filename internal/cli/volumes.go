@@ -82,6 +82,10 @@ func (a *app) volumesListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		users, err := a.volumeUsersOnControllers(cmd.Context(), call)
+		if addVolumeUsers(volumes, users); err != nil {
+			a.asides().Warnf("More volumes may be in use: %v", err)
+		}
 		return printList(a, wantsJSON(), volumes, volumeTable(volumes, *verbose), "No existing volumes.")
 	}
 	return cmd
@@ -91,7 +95,7 @@ func volumeTable(volumes []api.Volume, verbose bool) *ui.Table {
 	hasPaths := slices.ContainsFunc(volumes, func(v api.Volume) bool { return v.HostPath != "" })
 	hasMessages := verbose || slices.ContainsFunc(volumes, func(v api.Volume) bool { return v.Message != "" })
 	row := func(texts ...string) []ui.Cell {
-		shown := []bool{hasPaths, verbose, verbose, verbose, hasMessages}
+		shown := []bool{hasPaths, verbose, verbose, verbose, verbose, hasMessages}
 		cells := make([]ui.Cell, len(texts))
 		for i, text := range texts {
 			optional := i - (len(texts) - len(shown))
@@ -100,7 +104,7 @@ func volumeTable(volumes []api.Volume, verbose bool) *ui.Table {
 		return cells
 	}
 	table := ui.NewTable(row("NAME", "TYPE", "INFRA", "SIZE", "USER", "AGE", "STATUS", "LAST_USE", "USED_BY", "IS_EPHEMERAL",
-		"HOST_PATH", "NAME_ON_CLOUD", "STORAGE_CLASS", "ACCESS_MODE", "MESSAGE")...)
+		"HOST_PATH", "NAME_ON_CLOUD", "STORAGE_CLASS", "ACCESS_MODE", "WORKSPACE", "MESSAGE")...)
 	table.Spare("IS_EPHEMERAL", "LAST_USE", "USER", "AGE")
 	now := time.Now()
 	for _, v := range volumes {
@@ -110,7 +114,7 @@ func volumeTable(volumes []api.Volume, verbose bool) *ui.Table {
 		}
 
 		table.Add(row(v.Name, v.Type, v.Infra, size, v.User, ui.Duration(now.Sub(v.Created)), v.Status, ui.Ago(v.LastUse, now), strings.Join(v.UsedBy, ", "), fmt.Sprint(v.Ephemeral),
-			v.HostPath, v.CloudName, v.StorageClass, string(v.AccessMode), v.Message)...)
+			v.HostPath, v.CloudName, v.StorageClass, string(v.AccessMode), v.Workspace, v.Message)...)
 	}
 	return table
 }
@@ -134,7 +138,10 @@ func (a *app) volumesDeleteCommand() *cobra.Command {
 			}
 			return names, err
 		})
-		if err == nil && len(names) > 0 {
+		if err != nil || len(names) == 0 {
+			return err
+		}
+		if err = a.checkUnusedOnControllers(cmd.Context(), call, names, *purge); err == nil {
 			_, err = a.api.DeleteVolumes(cmd.Context(), call, api.DeleteVolumesRequest{Names: names, Purge: *purge}, a.progress())
 		}
 		return err

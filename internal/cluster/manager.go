@@ -34,6 +34,8 @@ type Manager struct {
 	Command string
 	// Guard, if set, refuses the clusters that the caller may not touch.
 	Guard func(*store.Cluster) error
+	// Sees, if set, says whether the caller may use a workspace. They know nothing of the volumes of any other.
+	Sees func(workspace string) bool
 	// RequestID is the same each time that a server runs one request, which then submits one job.
 	RequestID string
 	// Fence, if set, is asked once a cluster's lease is held, and stops a controller that has been replaced.

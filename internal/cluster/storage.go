@@ -39,7 +39,7 @@ func (m *Manager) DeleteBucket(ctx context.Context, uri string, given environ.Va
 		if err != nil {
 			return err
 		}
-		if users := BucketUsers(clusters, uri); len(users) > 0 {
+		if users := m.HideUsers(BucketUsers(clusters, uri), clusters); len(users) > 0 {
 			return fmt.Errorf("%s is in use by %s; remove that first, with `aloft down`", uri, strings.Join(users, ", "))
 		}
 		access, err := bucket.Finder{Sources: m.sources(given), Config: m.Config}.Find(ctx, &task.Bucket{URI: uri, Store: record.Store})

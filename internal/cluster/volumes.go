@@ -23,6 +23,11 @@ type Volume struct {
 	Ephemeral bool
 }
 
+// HiddenUser stands for a user of a volume or a bucket that is in a workspace which the caller may not use.
+const HiddenUser = "(another workspace)"
+
+func (m *Manager) sees(workspace string) bool { return m.Sees == nil || m.Sees(workspace) }
+
 func (m *Manager) volumeKeeper(name string) (provider.VolumeKeeper, error) {
 	p, err := m.Provider(name)
 	if err != nil {
@@ -43,7 +48,9 @@ func (m *Manager) ApplyVolume(ctx context.Context, spec task.VolumeSpec, events 
 	}
 	return m.exclusively(ctx, "volume "+spec.Name, "volumes apply", events, func(ctx context.Context) error {
 		v, err := m.Store.Volume(ctx, spec.Name)
-		if err == nil {
+		if err == nil && !m.sees(v.Workspace) {
+			return fmt.Errorf("a volume in another workspace is named %s; choose another name", spec.Name)
+		} else if err == nil {
 			if setting := changedSetting(v.Volume, spec); setting != "" {
 				return fmt.Errorf("the volume %s exists with another %s, and a volume never changes; use another name, or run `aloft volumes delete %[1]s` first", spec.Name, setting)
 			}
@@ -53,7 +60,7 @@ func (m *Manager) ApplyVolume(ctx context.Context, spec task.VolumeSpec, events 
 			return err
 		}
 
-		v = store.Volume{OwnerID: m.Caller.ID, OwnerName: m.Caller.Name, Created: time.Now()}
+		v = store.Volume{OwnerID: m.Caller.ID, OwnerName: m.Caller.Name, Workspace: m.Config.ActiveWorkspace(), Created: time.Now()}
 		if v.Volume, err = keeper.PlanVolume(ctx, spec); err != nil {
 			return err
 		}
@@ -94,13 +101,13 @@ func changedSetting(have provider.Volume, want task.VolumeSpec) string {
 	return ""
 }
 
-// Volumes lists the named volumes as their providers find them, and then the ephemeral ones.
+// Volumes lists the named volumes that the caller may use, as their providers find them, and then the ephemeral ones.
 func (m *Manager) Volumes(ctx context.Context) ([]Volume, error) {
 	records, err := m.Store.Volumes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return m.inspectVolumes(ctx, records)
+	return m.inspectVolumes(ctx, slices.DeleteFunc(records, func(v store.Volume) bool { return !m.sees(v.Workspace) }))
 }
 
 func (m *Manager) inspectVolumes(ctx context.Context, records []store.Volume) ([]Volume, error) {
@@ -127,8 +134,9 @@ func (m *Manager) inspectVolumes(ctx context.Context, records []store.Volume) ([
 	clusters, err := m.Store.Clusters(ctx)
 	for _, c := range clusters {
 		for _, a := range c.Request.Volumes {
-			if a.IsEphemeral() {
-				v := Volume{Volume: store.Volume{Volume: a.Volume, OwnerName: c.OwnerName, Created: c.Launched, LastUse: c.Launched}, Ephemeral: true}
+			if a.IsEphemeral() && m.sees(c.Workspace) {
+				record := store.Volume{Volume: a.Volume, OwnerName: c.OwnerName, Workspace: c.Workspace, Created: c.Launched, LastUse: c.Launched}
+				v := Volume{Volume: record, Ephemeral: true}
 				v.Name, v.Place, v.Users = c.Name+":"+a.Path, c.Offer.Place, []string{c.Name}
 				volumes = append(volumes, v)
 			} else if i := named(a.Volume.Name); i >= 0 && !slices.Contains(volumes[i].Users, c.Name) {
@@ -136,13 +144,31 @@ func (m *Manager) inspectVolumes(ctx context.Context, records []store.Volume) ([
 			}
 		}
 	}
+	for i := range volumes {
+		volumes[i].Users = m.HideUsers(volumes[i].Users, clusters)
+	}
 	return volumes, err
 }
 
+// HideUsers replaces the names of the clusters that the caller may not know of with one HiddenUser.
+func (m *Manager) HideUsers(names []string, clusters []*store.Cluster) []string {
+	shown := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		return slices.ContainsFunc(clusters, func(c *store.Cluster) bool { return c.Name == name && !m.sees(c.Workspace) })
+	})
+	if len(shown) < len(names) {
+		shown = append(shown, HiddenUser)
+	}
+	return shown
+}
+
 // DeleteVolume deletes a volume that nothing uses. Purge drops the record even if the provider does not confirm that.
-func (m *Manager) DeleteVolume(ctx context.Context, name string, purge bool, events event.Sink) error {
+// Check may refuse the deletion, and is asked once the name can no longer change hands.
+func (m *Manager) DeleteVolume(ctx context.Context, name string, purge bool, check func(store.Volume) error, events event.Sink) error {
 	return m.exclusively(ctx, "volume "+name, "volumes delete", events, func(ctx context.Context) error {
 		record, err := m.volume(ctx, name)
+		if err == nil {
+			err = check(record)
+		}
 		if err != nil {
 			return err
 		}
@@ -181,8 +207,8 @@ func (m *Manager) isAttached(ctx context.Context, volume string) bool {
 
 func (m *Manager) volume(ctx context.Context, name string) (store.Volume, error) {
 	v, err := m.Store.Volume(ctx, name)
-	if errors.Is(err, store.ErrNotFound) {
-		err = fmt.Errorf("there is no volume %q; `aloft volumes ls` lists those there are, and `aloft volumes apply` makes one", name)
+	if errors.Is(err, store.ErrNotFound) || err == nil && !m.sees(v.Workspace) {
+		return store.Volume{}, fmt.Errorf("there is no volume %q; `aloft volumes ls` lists those there are, and `aloft volumes apply` makes one", name)
 	}
 	return v, err
 }

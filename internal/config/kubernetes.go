@@ -1,6 +1,10 @@
 package config
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+)
 
 // Kubernetes is the kubernetes section.
 type Kubernetes struct {
@@ -21,6 +25,19 @@ func (k Kubernetes) For(context string) KubernetesContext {
 		return settings
 	}
 	return k.General
+}
+
+// Volumes names those that the config may give to a cluster, in any context.
+func (k Kubernetes) Volumes() (names []string) {
+	for _, settings := range slices.AppendSeq([]KubernetesContext{k.General}, maps.Values(k.Contexts)) {
+		for _, mount := range settings.AutoMounts {
+			names = append(names, mount.Volume)
+		}
+		if settings.EnableDocker.CacheVolume != "" {
+			names = append(names, settings.EnableDocker.CacheVolume)
+		}
+	}
+	return names
 }
 
 // KubernetesContext is the keys that can differ from one context to the next.

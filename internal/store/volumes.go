@@ -15,6 +15,7 @@ type Volume struct {
 	provider.Volume
 	OwnerID   string
 	OwnerName string
+	Workspace string
 	Created   time.Time
 	// LastUse is when a launch last asked for it, and is zero if none has.
 	LastUse time.Time
@@ -22,8 +23,8 @@ type Volume struct {
 
 // AddVolume writes a new record.
 func (s *Store) AddVolume(ctx context.Context, v Volume) error {
-	_, err := s.exec(ctx, "recording the volume", `INSERT INTO volumes (name, owner_id, owner_name, created_at, last_use_at, volume) VALUES ($1, $2, $3, $4, 0, $5)`,
-		v.Name, v.OwnerID, v.OwnerName, v.Created.UnixMilli(), toJSON(v.Volume))
+	_, err := s.exec(ctx, "recording the volume", `INSERT INTO volumes (name, owner_id, owner_name, workspace, created_at, last_use_at, volume)
+		VALUES ($1, $2, $3, $4, $5, 0, $6)`, v.Name, v.OwnerID, v.OwnerName, v.Workspace, v.Created.UnixMilli(), toJSON(v.Volume))
 	return err
 }
 
@@ -49,12 +50,12 @@ func (s *Store) Volumes(ctx context.Context) ([]Volume, error) {
 	return collect(ctx, s, "listing volumes", scanVolume, selectVolumes+` ORDER BY name`)
 }
 
-const selectVolumes = `SELECT name, owner_id, owner_name, created_at, last_use_at, volume FROM volumes`
+const selectVolumes = `SELECT name, owner_id, owner_name, workspace, created_at, last_use_at, volume FROM volumes`
 
 func scanVolume(rows *sql.Rows) (v Volume, err error) {
 	var created, used int64
 	var text []byte
-	if err := rows.Scan(&v.Name, &v.OwnerID, &v.OwnerName, &created, &used, &text); err != nil {
+	if err := rows.Scan(&v.Name, &v.OwnerID, &v.OwnerName, &v.Workspace, &created, &used, &text); err != nil {
 		return v, err
 	}
 	if v.Created = time.UnixMilli(created); used > 0 {

@@ -189,6 +189,7 @@ func TestJobsOutliveTheLoginAndTheController(t *testing.T) {
 	l.refused("identity only on Kubernetes", "jobs", "launch", "-y", "--infra", "local", "true")
 	l.refused("cannot change", "jobs", "launch", "-y", "--config", "jobs.controller.high_availability=true", "true")
 	l.has(l.Must("down", "-a", "-y"), "No existing clusters")
+	l.refused("in use by job 1", "volumes", "delete", "-y", "ckpt")
 
 	l.awaitAttempt(1)
 	l.Kubectl("delete", "rolebinding", "aloft")

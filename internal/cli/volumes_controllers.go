@@ -1,0 +1,52 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/aloft-run/aloft/internal/api"
+)
+
+// volumeUsersOnControllers maps the name of each volume to the work on placed controllers that will mount it.
+// This machine has no record of that work. A controller that is stopped has none.
+func (a *app) volumeUsersOnControllers(ctx context.Context, call api.Call) (map[string][]string, error) {
+	users := map[string][]string{}
+	for _, kind := range []api.ControllerKind{api.JobsController, api.ServeController} {
+		placed, err := a.findController(ctx, call, kind, api.Glance)
+		var volumes []api.Volume
+		if placed != nil {
+			volumes, err = placed.Volumes(ctx, call, api.VolumesRequest{}, nil)
+		}
+		if err != nil {
+			return users, fmt.Errorf("asking the %s controller which volumes it needs: %w", kind, err)
+		}
+		for _, v := range volumes {
+			users[v.Name] = append(users[v.Name], v.NeededBy...)
+		}
+	}
+	return users, nil
+}
+
+func addVolumeUsers(volumes []api.Volume, users map[string][]string) {
+	for i := range volumes {
+		v := &volumes[i]
+		v.UsedBy, v.NeededBy = append(v.UsedBy, users[v.Name]...), append(v.NeededBy, users[v.Name]...)
+		if v.Status == api.VolumeReady && len(v.UsedBy) > 0 {
+			v.Status = api.VolumeInUse
+		}
+	}
+}
+
+// checkUnusedOnControllers refuses volumes that a placed controller needs. Purge goes on if a controller cannot be asked.
+func (a *app) checkUnusedOnControllers(ctx context.Context, call api.Call, volumes []string, purge bool) error {
+	users, err := a.volumeUsersOnControllers(ctx, call)
+	for _, name := range volumes {
+		if len(users[name]) > 0 {
+			return api.InUseError("the volume "+name, users[name])
+		}
+	}
+	if err != nil && !purge {
+		return fmt.Errorf("%w; --purge deletes without its answer", err)
+	}
+	return nil
+}
