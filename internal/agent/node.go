@@ -84,7 +84,7 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 	}
 	n.life = lifecycle.Open(lifecycle.Node{
 		Dir: dir, Identity: identity, Home: n.login.Own, Procs: n.procs, Queue: n.queue, Workers: n.workers,
-		Flush: func(ctx context.Context) error { return n.flushMounts(ctx, nil) },
+		Flush: func(ctx context.Context) error { return n.flushMounts(ctx, nil) }, Answers: lifecycle.Answers,
 	})
 	n.resident = &resident.Keeper{Dir: dir.Path("resident"), Env: n.login.Env, Occupy: n.life.PrepareJob}
 	go n.life.Run(ctx)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -28,12 +29,13 @@ func (g gatedInfra) Provision(ctx context.Context, o jobs.Order, where jobs.Wher
 }
 
 // withGroup runs a group of two tasks, with no faults but the test's own.
-func withGroup(t *testing.T, before func(context.Context, jobs.Order) error, test func(*world, func() *store.ManagedJob)) {
+func withGroup(t *testing.T, auxiliary bool, before func(context.Context, jobs.Order) error, test func(*world, func() *store.ManagedJob)) {
 	inBubble(t, func(state *store.Store) {
 		life, end := context.WithCancel(context.Background())
 		w := &world{state: state, calm: true, random: rand.New(rand.NewPCG(1, 0)), epochs: map[string]int{}}
 		p := &process{world: w, life: life}
 		tasks := []store.JobTask{{Name: "first", Status: store.JobPending}, {Name: "second", Status: store.JobPending}}
+		tasks[1].Rules.Auxiliary = auxiliary
 		if err := state.AddJobs(life, store.ManagedJob{Submission: "s", NumJobs: 1, Group: true, Tasks: tasks}, []byte("{}"), ""); err != nil {
 			t.Error(err)
 		}
@@ -55,7 +57,7 @@ func TestAGroupStartsWhole(t *testing.T) {
 		}
 		return wake.After(ctx, 20*time.Minute)
 	}
-	withGroup(t, slow, func(w *world, _ func() *store.ManagedJob) {
+	withGroup(t, false, slow, func(w *world, _ func() *store.ManagedJob) {
 		time.Sleep(15 * time.Minute)
 		w.do(func() {
 			if first := w.machines[0]; first.holds != 1 {
@@ -85,7 +87,7 @@ func TestNoTaskRunsIfOneOfItsGroupCannotStart(t *testing.T) {
 		}
 		return nil
 	}
-	withGroup(t, refuseSecond, func(w *world, job func() *store.ManagedJob) {
+	withGroup(t, false, refuseSecond, func(w *world, job func() *store.ManagedJob) {
 		time.Sleep(5 * time.Minute)
 		w.do(func() {
 			if w.checkMachines(); len(w.runs)+len(w.broken) > 0 {
@@ -94,6 +96,18 @@ func TestNoTaskRunsIfOneOfItsGroupCannotStart(t *testing.T) {
 		})
 		if j := job(); j.Status() != store.JobFailedPrechecks || j.Tasks[0].Details != "its group's task second could not start" {
 			t.Errorf("the job is %s, and its first task says %q", j.Status(), j.Tasks[0].Details)
+		}
+	})
+}
+
+func TestAnAuxiliaryTaskIsHeldAndToldOfItsPrimary(t *testing.T) {
+	withGroup(t, true, func(context.Context, jobs.Order) error { return nil }, func(w *world, _ func() *store.ManagedJob) {
+		waiting, cancel := context.WithTimeout(context.Background(), time.Minute)
+		defer cancel()
+		if w.await(waiting, func() bool {
+			return len(w.runs) == 2 && w.machines[1].holds == 1 && slices.Equal(w.machines[1].primaries, []string{w.machines[0].id})
+		}) != nil {
+			t.Error("the running auxiliary task was not both held and told")
 		}
 	})
 }

@@ -22,6 +22,7 @@ func (r lossReport) FindLoss(context.Context, Order) (*provider.Loss, error) { r
 func TestOnlyACancellationThatNobodyAskedForIsOverturned(t *testing.T) {
 	worker := lossReport{loss: &provider.Loss{Cause: "worker1 is gone"}}
 	cancelled, failed := verdict{status: store.JobCancelled}, verdict{status: store.JobFailed}
+	own := &wire.Outcome{Attempt: Order{Job: &store.ManagedJob{}}.ID()}
 	for name, test := range map[string]struct {
 		found     lossReport
 		status    store.JobStatus
@@ -35,7 +36,7 @@ func TestOnlyACancellationThatNobodyAskedForIsOverturned(t *testing.T) {
 		"all nodes are well":           {had: cancelled, want: cancelled},
 		"the provider is silent":       {found: lossReport{err: errors.New("timeout")}, had: cancelled, want: cancelled},
 		"the head has gone since":      {found: lossReport{loss: &provider.Loss{HeadGone: true}}, had: cancelled, want: cancelled},
-		"its nodes gave themselves up": {found: lossReport{loss: &provider.Loss{Outcome: &wire.Outcome{}}}, had: cancelled, want: cancelled},
+		"its nodes gave themselves up": {found: lossReport{loss: &provider.Loss{Outcome: own}}, had: cancelled, want: cancelled},
 	} {
 		r := newRun(&Controller{Infra: test.found}, &store.ManagedJob{Cancel: test.asked, Tasks: []store.JobTask{{Status: test.status}}})
 		if got := r.tasks[0].unlessRevokedForLoss(t.Context(), test.had); got != test.want {

@@ -49,6 +49,7 @@ type machine struct {
 	nodes         int
 	lost, removed bool
 	holds         int
+	primaries     []string
 	cutUntil      time.Time
 	outcome       *wire.Outcome
 }
@@ -496,6 +497,10 @@ func (h head) Hold(ctx context.Context, held func()) error {
 	}
 	held()
 	return cmp.Or(h.await(ctx, func() bool { return !reachable(on) }), wire.ErrInterrupted)
+}
+
+func (h head) WatchPrimaries(_ context.Context, ips []string) error {
+	return h.reach(func(m *machine) error { m.primaries = ips; return nil })
 }
 
 func (h head) SetHosts(context.Context, []wire.Host) (string, error) {

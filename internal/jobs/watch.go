@@ -52,6 +52,7 @@ func (t *taskRun) watch(ctx context.Context) error {
 	})
 	if t.job.Group {
 		helpers.Go(func() { t.keepHosts(ctx, watching) })
+		helpers.Go(func() { t.holdAuxiliary(watching) })
 	}
 
 	ended, err := t.followToEnd(ctx, watching, interrupt, log)

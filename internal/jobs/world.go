@@ -69,6 +69,8 @@ type Head interface {
 	Revoke(ctx context.Context) error
 	// Hold keeps the cluster's idle timer from running until ctx ends or the connection does. It calls held once that is so.
 	Hold(ctx context.Context, held func()) error
+	// WatchPrimaries has an auxiliary task stop by itself, once those addresses are gone and nothing holds it.
+	WatchPrimaries(ctx context.Context, ips []string) error
 	// SetHosts makes names resolve on the cluster, or says why they do not.
 	SetHosts(ctx context.Context, hosts []wire.Host) (shortfall string, err error)
 	// Heard is the time up to which the connection was known to work.

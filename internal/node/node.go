@@ -95,6 +95,12 @@ func (c Client) SetHosts(ctx context.Context, hosts []wire.Host) (shortfall stri
 	return call(ctx, c, wire.SetHosts, hosts)
 }
 
+// WatchPrimaries gives an auxiliary task's head the addresses of its group's primary tasks.
+func (c Client) WatchPrimaries(ctx context.Context, ips []string) error {
+	_, err := call(ctx, c, wire.WatchPrimaries, ips)
+	return err
+}
+
 // FindJob returns a job and where the tail of its log starts.
 func (c Client) FindJob(ctx context.Context, req wire.FindJobRequest) (wire.JobLog, error) {
 	return call(ctx, c, wire.FindJob, req)

@@ -12,6 +12,7 @@ import (
 	"github.com/aloft-run/aloft/internal/balancer"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wire"
 )
 
 // Mode is how a version takes over from the one before.
@@ -132,10 +133,9 @@ func (s *Spec) ReplicaTask(spot bool) *task.Task {
 
 // orphanMinutes is how long a replica, or an idle worker, lasts without its controller. It is 0 for no limit.
 func (s *Spec) orphanMinutes() int {
-	const byDefault = 60
 	switch a := s.Task.Autostop; {
 	case a == nil:
-		return byDefault
+		return int(wire.OrphanedAfter.Minutes())
 	case a.Off:
 		return 0
 	default:

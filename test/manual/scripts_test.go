@@ -29,14 +29,15 @@ var scripts = map[string]script{
 	"README.md": {
 		standIns: map[string]string{"go install": `CGO_ENABLED=0 go -C "$REPOSITORY" install -buildvcs=false -ldflags='-s -w'`},
 		steps: map[string]step{
-			"go install":          {check: "~/go/bin/aloft --version"},
-			"examples/hello.yaml": {want: "Hello from"},
-			"examples/project":    {want: "epoch 3 of 3"},
-			"nvidia-smi":          {want: h100},
-			"ssh dev":             {input: sayHostname, want: `^on \S*dev`},
-			"aloft cp":            {check: "grep epochs=3 results/summary.txt"},
-			"pipeline.yaml":       {want: "training as .*scoring"},
-			"--endpoint":          {want: `^http://127\.0\.0\.1:\d+$`},
+			"go install":                {check: "~/go/bin/aloft --version"},
+			"examples/hello.yaml":       {want: "Hello from"},
+			"examples/project":          {want: "epoch 3 of 3"},
+			"nvidia-smi":                {want: h100},
+			"exec dev examples/project": {before: run("echo echo edited >>examples/project/train.sh"), want: `\) edited$`},
+			"ssh dev":                   {input: sayHostname, want: `^on \S*dev`},
+			"aloft cp":                  {check: "grep epochs=3 results/summary.txt"},
+			"pipeline.yaml":             {want: "training as .*scoring"},
+			"--endpoint":                {want: `^http://127\.0\.0\.1:\d+$`},
 		},
 	},
 	"docs/autodown.md": {place: aws, files: aTask, steps: map[string]step{

@@ -38,6 +38,8 @@ type Node struct {
 	Workers  *peers.Pool
 	// Flush returns once nothing that was written to a bucket would be lost with the node, or with the head's workers.
 	Flush func(context.Context) error
+	// Answers reports whether there is a machine at an address.
+	Answers func(ctx context.Context, ip string) bool
 }
 
 // Life is one node's lifecycle.
@@ -70,6 +72,8 @@ type state struct {
 	Ending *wire.Ending `json:"ending,omitempty"`
 	// HooksDone means that the hooks have run for Ending.
 	HooksDone bool `json:"hooks_done,omitempty"`
+	// Primaries are the addresses of wire.WatchPrimaries.
+	Primaries []string `json:"primaries,omitempty"`
 }
 
 // Open resumes a node's life. The idle timer starts afresh.
@@ -101,6 +105,7 @@ func (l *Life) Register(mux wire.Mux) {
 	wire.SetPolicy.Handle(mux, l.setPolicy)
 	wire.ProveRecipe.Handle(mux, l.proveForHead)
 	wire.Hold.HandleStream(mux, l.hold)
+	wire.WatchPrimaries.Handle(mux, l.setPrimaries)
 	wire.RunHooks.Handle(mux, l.runHooksForClient)
 	wire.HookLog.HandleStream(mux, l.hookLog)
 	wire.Heartbeat.Handle(mux, l.heartbeat)

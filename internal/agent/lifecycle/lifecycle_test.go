@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -168,5 +169,34 @@ func TestAPolicyWithNoIdleTimeIsAnsweredFirst(t *testing.T) {
 		}
 		life.after(t, time.Second, false)
 		life.after(t, replyGrace, true)
+	})
+}
+
+func TestAnAuxiliaryTaskEndsOnlyWhenPrimariesAndControllerAreGone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		life, _ := startLife(t, 0, wire.WaitForJobs)
+		life.PrepareJob() // stands for the task
+		var present atomic.Bool
+		life.node.Answers = func(context.Context, string) bool { return present.Load() }
+		watchesAfter := func(d time.Duration, want bool) {
+			t.Helper()
+			life.after(t, d, false)
+			if got := len(life.state.Primaries) > 0; got != want {
+				t.Fatalf("it watches its primaries: %v", got)
+			}
+		}
+		_, _ = life.setPrimaries(t.Context(), []string{"behind a firewall"})
+		watchesAfter(0, false)
+
+		present.Store(true)
+		_, _ = life.setPrimaries(t.Context(), []string{"primary"})
+		watchesAfter(48*time.Hour, true)
+		calling, leave := context.WithCancel(t.Context())
+		go func() { _, _ = life.hold(calling, wire.None{}, &bytes.Buffer{}) }()
+		present.Store(false)
+		watchesAfter(48*time.Hour, true)
+		leave()
+		watchesAfter(50*time.Minute, true)
+		watchesAfter(15*time.Minute, false)
 	})
 }

@@ -32,6 +32,7 @@ func (l *Life) Run(ctx context.Context) {
 	watch := l.watchHead
 	if l.node.Identity.Index == 0 {
 		watch = l.watchIdleness
+		go l.watchPrimaries(ctx)
 		go func() {
 			for wake.After(ctx, heartbeatEvery) == nil {
 				l.pollWorkers(ctx)
