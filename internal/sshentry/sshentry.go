@@ -101,7 +101,7 @@ func (f Folder) Write(e Entry) error {
 	for i := range hosts {
 		hosts[i] = wire.HostName(e.Cluster, i)
 	}
-	taken := append(f.usersHosts(), e.Reserved...)
+	taken := append(f.usersHosts(f.userConfig(), map[string]bool{}), e.Reserved...)
 	if wellKnown.MatchString(e.Cluster) || slices.ContainsFunc(hosts, func(host string) bool { return slices.Contains(taken, host) }) {
 		return errors.Join(ErrNameInUse, atomicfile.Write(base+configSuffix, nil, 0o600))
 	}
@@ -146,17 +146,35 @@ Host %s
 `, strings.Join(hosts, " "), literal(shellquote.Join(proxy...)), literal(base))
 }
 
-// usersHosts lists the names in the Host lines of the user's own file.
-func (f Folder) usersHosts() []string {
-	text, _ := os.ReadFile(f.userConfig())
+// usersHosts lists the names in the Host lines of one of the user's files, and of the files that it includes.
+func (f Folder) usersHosts(file string, seen map[string]bool) []string {
+	if seen[file] || filepath.Dir(file) == f.path("") {
+		return nil
+	}
+	seen[file] = true
+	text, _ := os.ReadFile(file)
 	var hosts []string
 	for line := range strings.Lines(string(text)) {
-		if words := strings.Fields(strings.NewReplacer("=", " ", `"`, "").Replace(line)); len(words) > 1 && strings.EqualFold(words[0], "host") {
-			hosts = append(hosts, words[1:]...)
+		words := configWord.FindAllString(line, -1)
+		for i := 1; i < len(words); i++ {
+			switch word := strings.Trim(words[i], `"`); strings.ToLower(words[0]) {
+			case "host":
+				hosts = append(hosts, word)
+			case "include":
+				if word = (environ.Vars{"HOME": f.Home}).ExpandHome(word); !filepath.IsAbs(word) {
+					word = filepath.Join(f.Home, ".ssh", word)
+				}
+				included, _ := filepath.Glob(word) // ssh, too, passes over a pattern that matches nothing
+				for _, path := range included {
+					hosts = append(hosts, f.usersHosts(path, seen)...)
+				}
+			}
 		}
 	}
 	return hosts
 }
+
+var configWord = regexp.MustCompile(`"[^"]*"|[^\s="]+`)
 
 // SetProgram points every entry at the aloft that is running now.
 func (f Folder) SetProgram(executable string) error {

@@ -41,3 +41,23 @@ func TestEntriesLeaveTheUsersOwnHostsAndLinksAlone(t *testing.T) {
 		t.Errorf("the linked file has mode %v and holds:\n%s", info.Mode(), text)
 	}
 }
+
+func TestAHostInAnIncludedFileKeepsItsName(t *testing.T) {
+	home := t.TempDir()
+	folder := sshentry.Folder{Home: home, StateDir: filepath.Join(home, "state")}
+	for name, text := range map[string]string{
+		".ssh/config": "Include conf.d/*\n", ".ssh/conf.d/work": "Host prod\nInclude \"~/more hosts\" config\n", "more hosts": "Host backup\n",
+	} {
+		path := filepath.Join(home, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	// A cluster's own entry is included too, and must not stand in its way the second time.
+	for _, name := range []string{"dev", "dev", "prod", "backup"} {
+		err := folder.Write(sshentry.Entry{Cluster: name, ID: "1", NumNodes: 1, Key: wire.NewKey(), HostKey: wire.NewKey().Public()})
+		if errors.Is(err, sshentry.ErrNameInUse) != (name != "dev") {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
