@@ -36,8 +36,9 @@ type Log struct {
 	last    commit
 	scratch []byte
 	closed  bool
-	failed  bool
-	grown   wake.Signal
+	// lost counts the bytes that were dropped since the log last said so.
+	lost  int
+	grown wake.Signal
 }
 
 // Open creates the log at path, or resumes it from its last commit.
@@ -81,6 +82,11 @@ func (l *Log) Once(source int, lines string) {
 	}
 }
 
+// Gap is the line that stands in a log for output that its disk refused, so that nobody takes the rest for the whole.
+func Gap(lost int) string {
+	return fmt.Sprintf("\naloft: %d bytes of output are missing here, as the node's disk would not take them\n", lost)
+}
+
 // append adds data, which takes the source up to offset. If the disk refuses it
 // the data is dropped: a job does not fail for want of a copy of its log.
 func (l *Log) append(source int, prefix string, data []byte, offset int64) {
@@ -90,6 +96,9 @@ func (l *Log) append(source int, prefix string, data []byte, offset int64) {
 		return
 	}
 	out, midLine := l.scratch[:0], l.last.MidLine == 1
+	if l.lost > 0 {
+		out, midLine = append(out, Gap(l.lost)...), false
+	}
 	if midLine && l.last.Source != int64(source) {
 		out, midLine = append(out, '\n'), false
 	}
@@ -110,14 +119,14 @@ func (l *Log) append(source int, prefix string, data []byte, offset int64) {
 		err = l.writeCommit(next)
 	}
 	if err != nil {
-		if !l.failed {
+		if l.lost == 0 {
 			slog.Error("dropping job output", "error", err)
 		}
-		l.failed = true
+		l.lost += len(data)
 		_ = l.file.Truncate(l.last.Size)
 		return
 	}
-	l.last = next
+	l.last, l.lost = next, 0
 	l.grown.Broadcast()
 }
 

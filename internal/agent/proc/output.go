@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/aloft-run/aloft/internal/agent/joblog"
 )
 
 // maxPipeSize is the most that a pipe can hold unless root allows more.
@@ -26,7 +28,9 @@ type output struct {
 	stopped chan struct{}
 	notes   []string
 	midLine bool
-	err     error
+	// lost counts the bytes that were dropped since the log last said so.
+	lost int
+	err  error
 }
 
 func newOutput(path string, ring func()) (*output, error) {
@@ -59,13 +63,25 @@ func (o *output) pump() {
 	}
 }
 
-// write drops what a full disk will not take, so that the script is never blocked.
+// write drops what a full disk will not take, so that the script is never blocked. The log says so once it has room.
 func (o *output) write(data []byte) {
-	if _, err := o.log.Write(data); err != nil {
-		o.err = err
+	o.markGap()
+	if o.lost > 0 {
+		o.lost += len(data)
+	} else if n, err := o.log.Write(data); err != nil {
+		o.lost, o.err = len(data)-n, err
 	}
 	o.midLine = data[len(data)-1] != '\n'
 	o.ring()
+}
+
+func (o *output) markGap() {
+	if o.lost == 0 {
+		return
+	}
+	if _, err := o.log.WriteString(joblog.Gap(o.lost)); err == nil {
+		o.lost, o.midLine = 0, false
+	}
 }
 
 // note adds a line of aloft's own after the script's output.
@@ -92,6 +108,7 @@ func (o *output) settle() error {
 		}
 		return true
 	})
+	o.markGap()
 	for _, line := range o.notes {
 		o.say(line)
 	}
