@@ -3,6 +3,7 @@ package gcp
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -40,7 +41,7 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 		MachineType: zone + "/machineTypes/" + offer.InstanceType, Labels: order.Labels, Tags: items[string]{[]string{vm.Label(order.Ref)}},
 		Disks: []disk{bootDisk(order)}, NetworkInterfaces: []networkInterface{{Subnetwork: subnet.Link}},
 	}
-	for _, key := range []string{"enable-oslogin", "ssh-keys", "user-data"} {
+	for _, key := range []string{"enable-oslogin", "block-project-ssh-keys", "ssh-keys", "user-data"} {
 		request.Metadata.Items = append(request.Metadata.Items, entry{key, metadataOf(order)[key]})
 	}
 	if hasPublicIP(order) {
@@ -57,8 +58,9 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 	if request.NetworkInterfaces = append(request.NetworkInterfaces, more...); direct.onCOS { // an update would take the driver's kernel away
 		request.Metadata.Items = append(request.Metadata.Items, entry{"cos-update-strategy", "update_disabled"})
 	}
-	if scopes := c.scopes(order.Settings, order.Ref.Name, false); scopes != nil {
-		request.ServiceAccounts = []serviceAccount{{Email: "default", Scopes: scopes}}
+	account, err := c.accountFor(ctx, order)
+	if err != nil {
+		return nil, err
 	}
 	if gpus := offer.Accelerator; gpus.Count > 0 && builtInGPUs(offer.InstanceType).Count == 0 {
 		request.GuestAccelerators = []guestAccelerator{{zone + "/acceleratorTypes/nvidia-tesla-" + strings.ToLower(gpus.Name), int(gpus.Count)}}
@@ -76,10 +78,15 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 	}
 	attempt := uuid.New()
 	return func(ctx context.Context, name string) error {
-		own := request
-		own.Name = name
-		id := url.Values{"requestId": {uuid.NewSHA1(attempt, []byte(name)).String()}}
-		return c.change(ctx, zoneOf(order.Ref.Place), rest.Request{Method: http.MethodPost, Path: "/instances", Query: id, Body: own})
+		refusals := 0
+		return account.attach(ctx, func(accounts []serviceAccount) error {
+			own := request
+			own.Name, own.ServiceAccounts = name, accounts
+			// A request that was refused needs a new id, or Google would repeat its answer.
+			id := url.Values{"requestId": {uuid.NewSHA1(attempt, fmt.Append(nil, name, "/", refusals)).String()}}
+			refusals++
+			return c.change(ctx, zoneOf(order.Ref.Place), rest.Request{Method: http.MethodPost, Path: "/instances", Query: id, Body: own})
+		})
 	}, nil
 }
 
@@ -87,9 +94,12 @@ func hasPublicIP(order vm.Order) bool {
 	return !order.Settings.UseInternalIPs || order.Settings.ForceExternalIPs
 }
 
-// metadataOf turns OS Login off, under which the key would be ignored.
+// metadataOf turns OS Login off, under which the key would be ignored, and keeps the project's own keys out.
 func metadataOf(order vm.Order) map[string]string {
-	return map[string]string{"enable-oslogin": "FALSE", "ssh-keys": "gcpuser:" + order.PublicKey + " gcpuser", "user-data": order.CloudInit()}
+	return map[string]string{
+		"enable-oslogin": "FALSE", "block-project-ssh-keys": "TRUE",
+		"ssh-keys": "gcpuser:" + order.PublicKey + " gcpuser", "user-data": order.CloudInit(),
+	}
 }
 
 func bootDisk(order vm.Order) disk {

@@ -45,7 +45,7 @@ type schema struct {
 	Properties                  map[string]schema
 }
 
-// googleAPI holds every method of Compute Engine and of the TPU API.
+// googleAPI holds every method of Compute Engine, the TPU API and IAM.
 type googleAPI []method
 
 var described struct {
@@ -54,9 +54,9 @@ var described struct {
 }
 
 func describedAPI(t *testing.T) googleAPI {
-	dir := filepath.Dir(testenv.Server(t, "google-apis", "compute-api.json"))
+	dir := filepath.Dir(testenv.Server(t, "google-apis", "iam-api.json"))
 	described.Do(func() {
-		for _, name := range []string{"compute-api.json", "tpu-api.json"} {
+		for _, name := range []string{"compute-api.json", "tpu-api.json", "iam-api.json"} {
 			var api description
 			data, err := os.ReadFile(filepath.Join(dir, name))
 			if err != nil || json.Unmarshal(data, &api) != nil {

@@ -1,6 +1,7 @@
 package gcp_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -38,19 +39,26 @@ type fake struct {
 	// booted has every host that there has been.
 	booted []*vmtest.VM
 	serial int
+	// accounts are the emails of the service accounts that were made. noIAM denies the user all rights over accounts and policies.
+	accounts []string
+	noIAM    bool
+	// tpuRole means that the default account may manage TPUs. As in an organisation made since May 2024, it has no other role.
+	tpuRole bool
 }
 
 type machine struct {
 	hosts                []*vmtest.VM
 	id                   int
 	zone, tpuType, state string
+	// account is the email of its service account, and policy the JSON of its own IAM policy.
+	account, policy string
 }
 
 func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 	f := &fake{
 		t: t, world: w, api: describedAPI(t),
 		machines: map[string]*machine{}, objects: map[string]string{}, refusals: map[string][2]string{}, operations: map[string]string{},
-		queue: map[string]*request{},
+		queue: map[string]*request{}, tpuRole: true,
 	}
 	endpoint := w.Serve(f)
 	w.User.Vars["ALOFT_GCP_URL"], w.User.Vars["ALOFT_GCP_METADATA_URL"] = endpoint, endpoint
@@ -64,8 +72,12 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	w.Header().Set("Content-Type", "application/json")
+	f.obeyShutdowns()
 	switch {
-	case req.URL.Path == "/token", strings.HasSuffix(req.URL.Path, "/default/token") && req.Header.Get("Metadata-Flavor") == "Google":
+	case strings.HasSuffix(req.URL.Path, "/default/token") && req.Header.Get("Metadata-Flavor") == "Google":
+		fmt.Fprint(w, `{"access_token": "granted to a node", "expires_in": 3600}`)
+		return
+	case req.URL.Path == "/token":
 		fmt.Fprint(w, `{"access_token": "granted", "expires_in": 3600}`)
 		return
 	case strings.HasSuffix(req.URL.Path, "/instance/preempted"):
@@ -74,14 +86,14 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}
 	body, _ := io.ReadAll(req.Body)
 	m, err := f.api.check(req, body)
-	if err != nil || req.Header.Get("Authorization") != "Bearer granted" || !strings.Contains(req.URL.Path, "/projects/research") {
+	if err != nil || !strings.HasPrefix(req.Header.Get("Authorization"), "Bearer granted") || !strings.Contains(req.URL.Path, "/projects/research") {
 		f.t.Errorf("%s %s is not valid, or not ours: %v", req.Method, req.URL, err)
 		w.WriteHeader(http.StatusBadRequest)
 		return
 	}
 	status, reply := f.answer(strings.TrimPrefix(m.ID, "compute."), req, body)
 	if status != http.StatusOK {
-		reply = fmt.Sprintf(`{"error": {"code": %d, "message": %q}}`, status, http.StatusText(status))
+		reply = fmt.Sprintf(`{"error": {"code": %d, "message": %q}}`, status, cmp.Or(reply, http.StatusText(status)))
 	} else if err := m.api.conforms("the reply to "+m.ID, []byte(reply), *m.Response); err != nil {
 		f.t.Error(err)
 	}
@@ -98,7 +110,18 @@ func (f *fake) answer(method string, req *http.Request, body []byte) (int, strin
 	}
 	isTPU := strings.HasPrefix(method, "tpu.")
 	collection, verb, _ := strings.Cut(strings.TrimPrefix(method, "tpu.projects.locations."), ".")
+	isNode := req.Header.Get("Authorization") == "Bearer granted to a node"
 	switch {
+	case verb == "testIamPermissions" && isNode && !f.machines[name].mayDeleteItself():
+		return http.StatusOK, "{}"
+	case verb == "testIamPermissions":
+		return http.StatusOK, string(body)
+	case isNode && (isTPU && !f.tpuRole || !isTPU && !f.machines[name].mayDeleteItself()):
+		return http.StatusForbidden, "The account lacks the permission."
+	case isNode && verb == "get":
+		return http.StatusOK, "{}"
+	case collection == "iam" || strings.HasSuffix(verb, "IamPolicy"):
+		return f.answerIAM(path.Ext(method)[1:], req, f.machines[name], body)
 	case collection == "projects":
 		return http.StatusOK, `{"name": "research"}`
 	case collection == "networks" && verb == "list":
@@ -178,7 +201,10 @@ func (f *fake) object(verb, at string, body []byte) (int, string) {
 var loginKey = regexp.MustCompile(`"gcpuser:(\S+ \S+)`)
 
 func (f *fake) create(zone, nodeID string, body []byte) (int, string) {
-	var asked struct{ Name, AcceleratorType string }
+	var asked struct {
+		Name, AcceleratorType string
+		ServiceAccounts       []struct{ Email string }
+	}
 	_ = json.Unmarshal(body, &asked) // it has been checked
 	f.creates = append(f.creates, zone+" "+string(body))
 	for prefix, failure := range f.refusals {
@@ -191,6 +217,11 @@ func (f *fake) create(zone, nodeID string, body []byte) (int, string) {
 	}
 	f.serial++
 	m := &machine{id: f.serial, zone: zone, tpuType: asked.AcceleratorType}
+	for _, account := range asked.ServiceAccounts {
+		if m.account = account.Email; m.account != "default" && !slices.Contains(f.accounts, m.account) {
+			f.t.Errorf("there is no account %s", m.account)
+		}
+	}
 	for range max(1, map[string]int{"v4-16": 2}[asked.AcceleratorType]) {
 		m.hosts = append(m.hosts, f.world.Boot("gcpuser", string(loginKey.FindSubmatch(body)[1])))
 	}
@@ -228,9 +259,9 @@ func (m *machine) status(on, off string) string {
 }
 
 func (m *machine) asInstance(name string) string {
-	return fmt.Sprintf(`{"id": "%d", "name": %q, "zone": "https://g/zones/%s", "status": %q, "serviceAccounts": [{"email": "1@example.test"}],
+	return fmt.Sprintf(`{"id": "%d", "name": %q, "zone": "https://g/zones/%s", "status": %q, "serviceAccounts": [{"email": %q}],
 		"creationTimestamp": "2030-01-01T00:00:00.000-08:00", "networkInterfaces": [{"networkIP": %q, "accessConfigs": [{"natIP": %q}]}]}`,
-		m.id, name, m.zone, m.status("RUNNING", "TERMINATED"), m.hosts[0].PrivateIP(), m.hosts[0].PublicIP())
+		m.id, name, m.zone, m.status("RUNNING", "TERMINATED"), m.account, m.hosts[0].PrivateIP(), m.hosts[0].PublicIP())
 }
 
 func (m *machine) asNode(name string) string {
@@ -245,6 +276,7 @@ func (m *machine) asNode(name string) string {
 func (f *fake) with(change func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.obeyShutdowns()
 	change()
 }
 

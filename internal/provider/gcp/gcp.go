@@ -11,7 +11,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest"
@@ -29,9 +28,9 @@ const (
 )
 
 type cloud struct {
-	env          provider.Env
-	login        *login
-	compute, tpu *rest.Client
+	env               provider.Env
+	login             *login
+	compute, tpu, iam *rest.Client
 }
 
 // New makes the provider.
@@ -41,6 +40,7 @@ func New(env provider.Env) provider.Provider {
 		return &rest.Client{HTTP: sync.OnceValue(env.HTTPClient), Base: cmp.Or(env.Vars["ALOFT_GCP_URL"], host) + path, Credential: c.login.credential}
 	}
 	c.compute, c.tpu = client("https://compute.googleapis.com", "/compute/v1"), client("https://tpu.googleapis.com", "/v2")
+	c.iam = client("https://iam.googleapis.com", "/v1")
 	return vm.New(env, c)
 }
 
@@ -106,28 +106,14 @@ func (c *cloud) Admit(req provider.Request, offer *provider.Offer) error {
 		return fmt.Errorf("cannot honour gcp.placement_policy: %s; the only one is compact", policy)
 	case len(req.Resources.Ports) > 0 && len(settings.VPCNames) > 0 && strings.Contains(settings.VPCNames[0], "/"):
 		return fmt.Errorf("cannot honour %s in another project's VPC; open them there, and remove them from the task", task.SettingPorts)
-	case req.Autostop != nil && !req.Autostop.Off && len(c.scopes(settings, "", false)) == 0:
-		return errors.New("cannot honour autostop, which needs a service account; set gcp.remote_identity to SERVICE_ACCOUNT")
+	case req.Autostop != nil && !req.Autostop.Off && accelerator.IsTPU(offer.Accelerator.Name) && !c.tpuMayUseAccount(settings, ""):
+		return errors.New("cannot honour autostop, for which a TPU needs a service account; set gcp.remote_identity to SERVICE_ACCOUNT")
 	case accelerator.IsTPU(offer.Accelerator.Name):
 		return admitTPU(req, offer)
 	case req.Resources.AcceleratorArgs != task.AcceleratorArgs{}:
 		return fmt.Errorf("cannot honour %s without a TPU", task.SettingAcceleratorArgs)
 	}
 	return nil
-}
-
-// scopes are what a machine may do as the project's default service account: no more than to end itself, unless the user asks.
-func (c *cloud) scopes(settings config.Cloud, cluster string, tpu bool) []string {
-	const prefix = "https://www.googleapis.com/auth/"
-	switch identity := settings.RemoteIdentity.For(cluster); {
-	case identity == config.ServiceAccount:
-		return []string{prefix + "cloud-platform"}
-	case c.env.Team: // that account can often edit the whole project, which a server's users must not
-		return nil
-	case tpu: // its API has no narrower scope
-		return []string{prefix + "cloud-platform"}
-	}
-	return []string{prefix + "compute"}
 }
 
 // CanStop implements vm.StopJudge.
@@ -141,16 +127,4 @@ func (c *cloud) CanStop(offer provider.Offer) error {
 		return errors.New("a spot TPU cannot be stopped")
 	}
 	return nil
-}
-
-// Recipe implements vm.SelfEnder.
-func (c *cloud) Recipe(_ context.Context, ref provider.Ref, m vm.Machine, stop bool) (wire.Recipe, error) {
-	if m.Principal == "" {
-		return wire.Recipe{}, errors.New("it has no service account; launch it with gcp.remote_identity set to SERVICE_ACCOUNT")
-	}
-	client, req := c.action(ref, m, "")
-	if stop {
-		client, req = c.action(ref, m, "stop")
-	}
-	return wire.Recipe{Calls: []wire.HTTPCall{{Method: req.Method, URL: client.URL(req), TokenFrom: new(c.metadata("instance/service-accounts/default/token"))}}}, nil
 }

@@ -63,13 +63,13 @@ func TestRequestsAndTheReachOfErrors(t *testing.T) {
 
 	for flags, parts := range map[string][]string{
 		"--gpus T4 --use-spot --disk-tier ultra": {"nvidia-tesla-t4", `"acceleratorCount":1`, `"SPOT"`, `"TERMINATE"`, "/pd-ssd", "with-nvidia"},
-		"--gpus L4 --disk-tier low":              {"g2-standard-4", "/pd-balanced", "!guestAccelerators", "auth/compute", "!cloud-platform"},
+		"--gpus L4 --disk-tier low":              {"g2-standard-4", "/pd-balanced", "!guestAccelerators", `!"default"`, `"block-project-ssh-keys"`},
 		"--gpus H100:8 --disk-tier ultra":        {"/hyperdisk-balanced"},
 		"-t n4-standard-2 --disk-tier high":      {"/hyperdisk-balanced", "ubuntu-2204-lts", "!TERMINATE"},
 		"-t n2-standard-64 --disk-tier best":     {"/pd-extreme", `"provisionedIops":"20000"`},
 		"--gpus tpu-v6e-1 --use-spot":            {`"acceleratorType":"v6e-1"`, "v2-alpha-tpuv6e", `"spot":true`, `"subnetwork":"projects/research/`},
 		"--config gcp.use_internal_ips=true --config gcp.placement_policy=compact --config gcp.enable_gvnic=true --config gcp.remote_identity=SERVICE_ACCOUNT": {
-			"!accessConfigs", "resourcePolicies/aloft-dev", "GVNIC", "cloud-platform",
+			"!accessConfigs", "resourcePolicies/aloft-dev", "GVNIC", `"email":"default"`,
 		},
 	} {
 		creates, output := refusedCreates(w, f.(*fake), [2]string{"DENIED", "No permission."}, flags)

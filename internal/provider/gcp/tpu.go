@@ -111,8 +111,9 @@ func (c *cloud) tpuCreator(order vm.Order, subnet subnetwork) vm.Create {
 	delete(node.Metadata, "user-data") // the runtime has its own
 	relative := func(link string) string { return link[max(0, strings.Index(link, "projects/")):] }
 	node.Network.Network, node.Network.Subnetwork, node.Network.ExternalIPs = relative(subnet.Network), relative(subnet.Link), hasPublicIP(order)
-	if node.Account.Scopes = c.scopes(order.Settings, order.Ref.Name, true); node.Account.Scopes == nil { // none would mean all
-		node.Account.Scopes = []string{"https://www.googleapis.com/auth/logging.write"}
+	node.Account.Scopes = []string{loggingScope} // none would mean all
+	if c.tpuMayUseAccount(order.Settings, order.Ref.Name) {
+		node.Account.Scopes = []string{fullScope}
 	}
 	if isQueued(order.Ref.Place) {
 		return c.enqueuer(order, node)
