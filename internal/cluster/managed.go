@@ -76,7 +76,7 @@ func (m *Manager) DropBuckets(ctx context.Context, uris []string, t *task.Task, 
 }
 
 // ArmRelease has the cluster of a managed job give up its machines once it has been idle for a
-// time, in a way that keeps the job's outcome. An error says why the machines will stay.
+// time, in a way that keeps the job's outcome if there is one. An error says why the machines will stay.
 func (m *Manager) ArmRelease(ctx context.Context, c *store.Cluster, idleMinutes int) error {
 	p, err := m.Provider(c.Offer.Provider)
 	if err != nil {
@@ -84,16 +84,13 @@ func (m *Manager) ArmRelease(ctx context.Context, c *store.Cluster, idleMinutes 
 	}
 	autostop := &task.Autostop{IdleMinutes: idleMinutes, Down: true, WaitFor: string(wire.WaitForJobs)}
 	policy := wire.Policy{Hooks: wireHooks(c.Request.Hooks), Autodown: &wire.Autodown{Idle: time.Duration(idleMinutes) * time.Minute, WaitFor: wire.WaitForJobs}}
-	switch keeper := p.(type) {
-	case provider.OutcomeKeeper:
-		policy.Autodown.Report = &wire.HTTPCall{}
-		*policy.Autodown.Report, policy.Autodown.Recipes, err = keeper.PrepareOutcome(ctx, c.Ref(), c.Nodes)
-	case provider.SelfEnder: // a cloud's machine has only its disk to keep the outcome on
+	// A stopped machine keeps the whole log, so that is preferred wherever it ends the bill.
+	// A provider that is neither of these hands back the Ending that a node leaves.
+	if ender, ok := p.(provider.SelfEnder); ok && canStop(p, c.Offer) == nil && !c.Offer.BilledStopped {
 		autostop.Down, policy.Autodown.Stop = false, true
-		if err = canStop(p, c.Offer); err == nil {
-			policy.Autodown.Recipes, err = keeper.Recipes(ctx, c.Ref(), autostop)
-		}
-	default: // the others hand back the Ending that a node leaves
+		policy.Autodown.Recipes, err = ender.Recipes(ctx, c.Ref(), autostop)
+	} else if keeper, ok := p.(provider.OutcomeKeeper); ok {
+		policy.Autodown.Report, policy.Autodown.Recipes, err = keeper.PrepareOutcome(ctx, c.Ref(), c.Nodes)
 	}
 	if err != nil {
 		return err
@@ -125,13 +122,32 @@ func (m *Manager) FindJobLoss(ctx context.Context, c *store.Cluster, seenRunning
 		return nil, err
 	}
 	a := c.Request.Autostop
-	stopsItself := a != nil && !a.Down && time.Since(seenRunning) >= time.Duration(a.IdleMinutes)*time.Minute
+	idleSince := func(t time.Time) bool { // Round drops the monotonic clock, which stands still while a laptop sleeps
+		return a != nil && time.Since(t.Round(0)) >= time.Duration(a.IdleMinutes)*time.Minute
+	}
 	whole := slices.EqualFunc(c.Nodes, inventory.Nodes, func(had, has provider.Node) bool { return had.Instance == has.Instance && !has.Dead })
 	// A record that is not up is that of a start which was interrupted.
-	if stopsItself && whole && (inventory.Nodes[0].Stopped || c.Status != store.Up) {
+	if idleSince(seenRunning) && !a.Down && whole && (inventory.Nodes[0].Stopped || c.Status != store.Up) {
 		return nil, m.Start(ctx, c.Name, Start{}, nil)
 	}
-	return inventory.Loss(c.Nodes), nil
+	loss := inventory.Loss(c.Nodes)
+	reader, ok := p.(provider.OutcomeReader)
+	if !ok || loss == nil || !deletesItselfAfterJob(c) {
+		return loss, nil
+	}
+	if loss.Outcome, err = reader.ReadOutcome(ctx, c.Ref(), c.Nodes); errors.Is(err, provider.ErrOutcomeUnknown) {
+		loss.OutcomeUnknown = idleSince(seenRunning) && idleSince(c.Launched) && len(inventory.Nodes) < len(c.Nodes)
+	} else if err != nil {
+		return nil, fmt.Errorf("reading the job's outcome: %w", err)
+	}
+	return loss, nil
+}
+
+// deletesItselfAfterJob reports whether ArmRelease has told a cluster to delete its machines.
+// Its record must then outlast them, as the controller finds the outcome through it.
+func deletesItselfAfterJob(c *store.Cluster) bool {
+	a := c.Request.Autostop
+	return c.ManagedBy != "" && a != nil && a.Down && a.WaitFor == string(wire.WaitForJobs)
 }
 
 // AwaitLoss returns once the provider says that a node of the cluster with a name and an ID is gone or lost.

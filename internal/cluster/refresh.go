@@ -44,7 +44,8 @@ func (m *Manager) refresh(ctx context.Context, c *store.Cluster, headErr error, 
 		return nil, err
 	}
 	inventory, err := p.Inspect(ctx, c.Ref())
-	if err == nil && inventory.Ended != nil && inventory.Ended.Outcome != nil && c.ManagedBy != "" {
+	released := len(inventory.Nodes) == 0 && c.EverUp && deletesItselfAfterJob(c)
+	if err == nil && (released || inventory.Ended != nil && inventory.Ended.Outcome != nil && c.ManagedBy != "") {
 		return c, m.setStatus(ctx, c, store.Init, "its nodes are gone, and "+c.ManagedBy+" has yet to collect its outcome")
 	}
 	if err == nil && len(inventory.Nodes) == 0 && (c.EverUp || time.Since(c.Launched) > listingLag) {

@@ -10,14 +10,19 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
+const unknownOutcome = "its outcome is unknown: its machines went while its controller was away, and their cloud keeps no record of why; " +
+	"check what the job wrote, and launch it again if it did not finish"
+
 // judgeLoss first looks for signs that the job had ended before its node was lost.
 func (t *taskRun) judgeLoss(ctx context.Context, loss *provider.Loss, log *logKeeper) verdict {
 	o := t.order()
 	if kept := loss.Outcome.Of(o.ID()); kept != nil {
-		log.writeAt(kept.Offset, kept.Log)
+		if log.writeAt(kept.Offset, kept.Log); kept.Summarised {
+			t.notef(ctx, "The job ended while its controller was away. Its outcome was kept, but the rest of its log went with its machines.")
+		}
 		return t.judge(ctx, kept.Job, loss)
 	}
-	ended := wire.Job{Status: wire.Running}
+	ended, headAnswered := wire.Job{Status: wire.Running}, false
 	if !loss.HeadGone {
 		looking, cancel := context.WithTimeout(ctx, lastLookFor)
 		defer cancel()
@@ -32,7 +37,8 @@ func (t *taskRun) judgeLoss(ctx context.Context, loss *provider.Loss, log *logKe
 			if err != nil {
 				return err
 			}
-			if found, err := head.ReadLog(looking, req, log); err == nil && found.Status != wire.Cancelled {
+			found, err := head.ReadLog(looking, req, log)
+			if headAnswered = err == nil; headAnswered && found.Status != wire.Cancelled {
 				ended = found
 			}
 			return nil
@@ -40,6 +46,9 @@ func (t *taskRun) judgeLoss(ctx context.Context, loss *provider.Loss, log *logKe
 	}
 	if ended.Status.Ended() {
 		return t.judge(ctx, ended, loss)
+	}
+	if loss.OutcomeUnknown && !headAnswered { // another attempt could run a finished job twice
+		return verdict{status: store.JobFailedController, cause: unknownOutcome}
 	}
 	return verdict{status: store.JobRecovering, cause: loss.Cause, lost: true}
 }

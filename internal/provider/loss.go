@@ -2,6 +2,7 @@ package provider
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -15,6 +16,8 @@ type Loss struct {
 	HeadGone bool
 	// Outcome is that of a managed job which had ended before.
 	Outcome *wire.Outcome
+	// OutcomeUnknown means that the job may have ended and released the nodes, which had nowhere to record that.
+	OutcomeUnknown bool
 }
 
 // LossWatcher is a provider that hears of the loss of a node, and need not be polled.
@@ -26,11 +29,22 @@ type LossWatcher interface {
 	FindLoss(ctx context.Context, ref Ref, nodes []Node) (*Loss, error)
 }
 
-// OutcomeKeeper is a provider with a place for the outcome of a managed job that outlasts the nodes.
+// OutcomeKeeper is a provider that keeps the outcome of a managed job in a place that outlasts the nodes.
 type OutcomeKeeper interface {
 	// PrepareOutcome returns how the head reports the outcome, and how each node ends itself but not that place.
-	PrepareOutcome(ctx context.Context, ref Ref, nodes []Node) (wire.HTTPCall, []wire.Recipe, error)
+	// The report is nil if the cluster has no such place.
+	PrepareOutcome(ctx context.Context, ref Ref, nodes []Node) (report *wire.HTTPCall, recipes []wire.Recipe, err error)
 }
+
+// OutcomeReader is an OutcomeKeeper that is no LossWatcher, and so is asked for the outcome separately.
+type OutcomeReader interface {
+	// ReadOutcome returns what the head of the nodes has reported, or nil if the job had not ended when they were lost.
+	// It returns ErrOutcomeUnknown if it cannot tell.
+	ReadOutcome(ctx context.Context, ref Ref, nodes []Node) (*wire.Outcome, error)
+}
+
+// ErrOutcomeUnknown means that nodes are gone, and that nothing says whether they were taken away or released themselves.
+var ErrOutcomeUnknown = errors.New("the job's outcome was not kept")
 
 // Loss compares an inventory with the nodes that a cluster had. It is nil if none is gone, dead or off.
 func (i Inventory) Loss(had []Node) *Loss {

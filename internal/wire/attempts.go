@@ -34,17 +34,19 @@ type Outcome struct {
 	// Log is the end of the job's log, which starts at Offset.
 	Log    []byte `json:"log"`
 	Offset int64  `json:"offset"`
+	// Summarised means that it was kept as a summary, which has no log, only a digest of the Series, and no Reason of the job's own.
+	Summarised bool `json:"-"`
 	// Others are the attempts of other jobs that ended on the same worker of a pool, newest first.
 	Others []Outcome `json:"others,omitempty"`
 }
 
 // Of returns the outcome of an attempt, or nil if that is not among these.
 func (o *Outcome) Of(attempt Attempt) *Outcome {
-	if o == nil || o.Attempt == attempt {
+	if o == nil || o.isOf(attempt) {
 		return o
 	}
 	for i := range o.Others {
-		if o.Others[i].Attempt == attempt {
+		if o.Others[i].isOf(attempt) {
 			return &o.Others[i]
 		}
 	}

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"encoding/json"
+	"net/netip"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/hardware"
@@ -81,12 +82,22 @@ type NodeOrder struct {
 	Whole bool `json:"whole,omitempty"`
 	// FUSE means that the node will mount buckets, for which a container needs privileges.
 	FUSE bool `json:"fuse,omitempty"`
+	// Firewall, for a node that is Whole, closes the host to all else.
+	Firewall *Firewall `json:"firewall,omitempty"`
 	// Folders are absolute paths that the node must be able to write in.
 	Folders    []string `json:"folders,omitempty"`
 	Image      string   `json:"image,omitempty"`
 	RunOptions []string `json:"run_options,omitempty"`
 	// Login is never stored.
 	Login *RegistryAuth `json:"login,omitempty"`
+}
+
+// Firewall is who may connect to a host, besides anyone to its SSH server.
+type Firewall struct {
+	// Ports are ranges of TCP ports, each its first and its last, that are open to all.
+	Ports [][2]int `json:"ports,omitempty"`
+	// Peers may connect to any port.
+	Peers []netip.Addr `json:"peers,omitempty"`
 }
 
 // RegistryAuth opens a container registry.

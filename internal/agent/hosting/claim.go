@@ -74,8 +74,8 @@ func (n Node) reserve(ctx context.Context, order wire.NodeOrder) (state, error) 
 	case s.Leaving:
 		return s, errors.New("the node is half removed; finish that with `aloft down`")
 	}
-	s.Tags = order.Tags
-	return s, n.write(s)
+	s.Tags, s.Ruleset = order.Tags, ruleset(order.Firewall)
+	return s, errors.Join(n.write(s), applyFirewall(ctx, s))
 }
 
 func (n Node) create(ctx context.Context, order wire.NodeOrder) (state, error) {

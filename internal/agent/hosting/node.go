@@ -43,6 +43,8 @@ type state struct {
 	HasContainer bool `json:"has_container,omitempty"`
 	// NoFUSE means that the container was created without the privileges that mounting a bucket takes.
 	NoFUSE bool `json:"no_fuse,omitempty"`
+	// Ruleset is the host's firewall, as nft reads it.
+	Ruleset string `json:"ruleset,omitempty"`
 	// Whole is NodeOrder.Whole.
 	Whole bool `json:"whole,omitempty"`
 	// PoweredOff is the time of the last ending that turned the host off, which its container still holds.
@@ -190,7 +192,7 @@ func (n Node) Revive(ctx context.Context) error {
 	})
 }
 
-// reclaim enters the node's GPUs again, as some hosts empty /var/tmp when they boot.
+// reclaim restores what a reboot can take: the firewall, and the claims on GPUs, as some hosts empty /var/tmp.
 func (n Node) reclaim(ctx context.Context, s state) error {
 	var own []hardware.GPU
 	for _, id := range s.GPUs {
@@ -199,7 +201,7 @@ func (n Node) reclaim(ctx context.Context, s state) error {
 	if _, err := ledger.Take(ctx, string(n), s.Holder, own, len(own)); err != nil {
 		return fmt.Errorf("it cannot have its GPUs back: %w", err)
 	}
-	return nil
+	return applyFirewall(ctx, s)
 }
 
 // Dial connects to the node's agent, and revives the node if that takes it.

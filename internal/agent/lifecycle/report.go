@@ -36,7 +36,8 @@ func (l *Life) report(ctx context.Context, call *wire.HTTPCall, ended time.Time)
 	if outcome := l.outcome(); outcome != nil {
 		text, _ := json.Marshal(outcome) // plain structs always encode
 		filled := *call
-		filled.Body = strings.Replace(call.Body, wire.OutcomeMark, base64.StdEncoding.EncodeToString(text), 1)
+		marks := strings.NewReplacer(wire.OutcomeMark, base64.StdEncoding.EncodeToString(text), wire.SummaryMark, outcome.Summary(time.Now()))
+		filled.Body = marks.Replace(call.Body)
 		if _, err := fetch(ctx, filled); err != nil {
 			slog.Error("staying up", "error", fmt.Errorf("recording the job's outcome: %w", err))
 			return retryEvery

@@ -34,6 +34,8 @@ func TestAgainstMoto(t *testing.T) {
 		"ErrorsHaveTheirReach": errorsHaveTheirReach,
 		"RequestsSayAllOfTask": requestsSayAllOfTask,
 		"SpotAndOtherAccount":  spotAndOtherAccount,
+		"SpotJobIsReleased":    spotJobIsReleased,
+		"PreemptedWhileAway":   preemptedWhileAway,
 		"ContainerPowersOff":   containerPowersOff,
 		"KilledBeforeListed":   killedBeforeListed,
 		"ProxyAndLostState":    proxyAndLostState,
@@ -137,6 +139,23 @@ func spotAndOtherAccount(t *testing.T, s vmtest.Subject, w *vmtest.World, p *pro
 	p.mu.Lock()
 	p.account = own
 	p.mu.Unlock()
+}
+
+func spotJobIsReleased(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
+	s.LeaveJob(t, w, p, "--use-spot").WantRelease(`"FAILED_CONTROLLER"`, "its outcome is unknown")
+}
+
+func preemptedWhileAway(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
+	job := s.LeaveJob(t, w, p, "--use-spot")
+	p.mu.Lock()
+	p.preempting = true
+	for _, i := range p.instances {
+		p.end(i, true)
+	}
+	p.mu.Unlock()
+	job.AwaitOutput("attempt 2 runs", "jobs", "logs", "--no-follow")
+	w.User.Must("jobs", "cancel", "-y", "1")
+	job.AwaitOutput("CANCELLED", "jobs", "queue")
 }
 
 func killedBeforeListed(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {

@@ -76,7 +76,7 @@ func describe(instance *types.Instance) vm.Machine {
 	m.Since, _ = time.Parse(time.DateTime, transitionTime.FindString(aws.ToString(instance.StateTransitionReason))) // not every reason has one
 	switch reason := cmp.Or(instance.StateReason, &types.StateReason{}); aws.ToString(reason.Code) {
 	case "Server.SpotInstanceTermination":
-		m.Detail = "preempted by AWS"
+		m.Detail, m.Preempted = "preempted by AWS", true
 	case "Client.InstanceInitiatedShutdown":
 		m.Detail = "shut down from within, as autostop does"
 	default:

@@ -28,6 +28,8 @@ type proxy struct {
 	faults    []*fault
 	runs      []url.Values
 	noticed   bool
+	// preempting makes AWS the cause of every instance's end.
+	preempting bool
 	// unlisted is the number of lists to come that will show no instance.
 	unlisted int
 }
@@ -191,7 +193,9 @@ func (p *proxy) follow(action, region string, form url.Values, body string) stri
 	case "ModifyInstanceAttribute":
 		target.terminates = form.Get("InstanceInitiatedShutdownBehavior.Value") == "terminate"
 	}
-	body = p.withOwnAddresses(body)
+	if body = p.withOwnAddresses(body); p.preempting {
+		body = strings.ReplaceAll(body, "<code>Client.UserInitiatedShutdown<", "<code>Server.SpotInstanceTermination<")
+	}
 	if action == "RunInstances" && form.Has("ClientToken") {
 		p.replies[form.Get("ClientToken")] = body
 	}

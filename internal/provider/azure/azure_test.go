@@ -1,6 +1,9 @@
 package azure_test
 
 import (
+	"maps"
+	"path"
+	"slices"
 	"strings"
 	"testing"
 
@@ -53,6 +56,20 @@ func TestRequestsSayAllOfTheTask(t *testing.T) {
 	}
 }
 
+func TestAMachineHasRightsOnlyOverItself(t *testing.T) {
+	t.Parallel()
+	w, untyped := subject().Setup(t)
+	f := untyped.(*fake)
+	w.User.Must(subject().Launch("dev", "-i", "60")...)
+	f.with(func() {
+		for _, m := range f.machines {
+			if own, principal := *m.listed.ID, *m.listed.Identity.PrincipalID; !f.mayEnd(principal, own) || f.mayEnd(principal, path.Dir(own)+"/new") {
+				t.Errorf("the grants are among %q", slices.Collect(maps.Keys(f.objects)))
+			}
+		}
+	})
+}
+
 func TestInTheUsersOwnGroup(t *testing.T) {
 	t.Parallel()
 	w, untyped := subject().Setup(t)
@@ -83,4 +100,10 @@ func TestInTheUsersOwnGroup(t *testing.T) {
 			t.Error("the user's own group or network was deleted")
 		}
 	})
+}
+
+func TestASpotJobReleasesItsMachineAndKeepsItsOutcome(t *testing.T) {
+	t.Parallel()
+	w, fake := subject().Setup(t)
+	subject().LeaveJob(t, w, fake, "--use-spot").WantRelease(`"FAILED"`, "exited with code 3")
 }

@@ -185,6 +185,19 @@ func (f *fake) resourceServer() *resourcesfake.Server {
 	}
 }
 
+func (f *fake) tagServer() *resourcesfake.TagsServer {
+	type reply = resources.TagsClientUpdateAtScopeResponse
+	return &resourcesfake.TagsServer{BeginUpdateAtScope: func(
+		_ context.Context, scope string, patch resources.TagsPatchResource, _ *resources.TagsClientBeginUpdateAtScopeOptions,
+	) (azfake.PollerResponder[reply], azfake.ErrorResponder) {
+		if *patch.Operation != resources.TagsPatchOperationMerge {
+			f.t.Errorf("the tags of %s were changed by %s", scope, *patch.Operation)
+		}
+		maps.Copy(f.objects[scope].Tags, patch.Properties.Tags)
+		return done(reply{})
+	}}
+}
+
 func (f *fake) withAddresses(id string) resources.GenericResource {
 	object, exists := f.objects[id]
 	switch m := f.machines[path.Base(id)]; {

@@ -34,6 +34,7 @@ var routes = [][2]string{
 	{`GET .*/resources`, "Client.NewListPager"},
 	{`GET .*`, "Client.GetByID"},
 	{`PUT .*`, "Client.BeginCreateOrUpdateByID"},
+	{`PATCH .*/providers/Microsoft.Resources/tags/default`, "TagsClient.BeginUpdateAtScope"},
 	{`PATCH .*`, "Client.BeginUpdateByID"},
 	{`DELETE .*`, "Client.BeginDeleteByID"},
 }
@@ -65,6 +66,10 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		transport = resourcesfake.NewResourceGroupsServerTransport(f.groupServer())
 	case strings.HasPrefix(method, "VirtualMachines"):
 		transport = computefake.NewVirtualMachinesServerTransport(f.machineServer())
+	case strings.HasPrefix(method, "Tags"): // the fake reads the scope as one segment
+		scope, rest, _ := strings.Cut(req.URL.Path[1:], "/providers/Microsoft.Resources/")
+		req.URL.RawPath = "/" + url.PathEscape(scope) + "/providers/Microsoft.Resources/" + rest
+		transport = resourcesfake.NewTagsServerTransport(f.tagServer())
 	case strings.HasSuffix(method, "ByID"): // the fake reads only one segment
 		req.URL.RawPath = "/" + url.PathEscape(req.URL.Path[1:])
 	}

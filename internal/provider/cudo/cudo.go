@@ -30,9 +30,8 @@ func New(env provider.Env) provider.Provider {
 func (cloud) Facts() vm.Facts {
 	return vm.Facts{
 		Name: name, Title: "Cudo", Setup: keyring().Advice, Catalog: rules(), User: "root",
-		// Every port is open.
 		Honours: []task.Setting{task.SettingPorts, task.SettingMachineImage, task.SettingLabels}, ConfigKeys: []string{"labels"},
-		Idempotent: true, ListsEverywhere: true, BilledStopped: true, LendsKey: true,
+		Idempotent: true, ListsEverywhere: true, BilledStopped: true, LendsKey: true, HostFirewall: true,
 	}
 }
 

@@ -102,3 +102,8 @@ func TestCatalogRulesOnRealRows(t *testing.T) {
 		"": "intel-broadwell-v100_2x8v16gb", "gpus: 80GB": "intel-ice-lake-a800-pci_1x2v4gb", "gpus: A100, cpus: 4+": "epyc-genoa-a100-pcie_1x4v8gb",
 	})
 }
+
+func TestOnlySSHPortsAndPeersGetIn(t *testing.T) {
+	t.Parallel()
+	subject.CheckFirewall(t)
+}

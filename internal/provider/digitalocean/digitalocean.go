@@ -3,6 +3,7 @@ package digitalocean
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -34,10 +35,9 @@ func New(env provider.Env) provider.Provider {
 func (c *cloud) Facts() vm.Facts {
 	return vm.Facts{
 		Name: name, Title: "DO", Setup: keyring(c.env.Vars).Advice, Catalog: rules(), User: "root",
-		// Every port is open.
 		Honours: []task.Setting{task.SettingPorts, task.SettingMachineImage, task.SettingLabels}, ConfigKeys: []string{"labels"},
 		LocatorVars:     []string{"XDG_CONFIG_HOME", "DIGITALOCEAN_CONTEXT"},
-		ListsEverywhere: true, FixedDisk: true, BilledStopped: true, LendsKey: true,
+		ListsEverywhere: true, FixedDisk: true, BilledStopped: true, LendsKey: true, HostFirewall: true,
 	}
 }
 
@@ -171,6 +171,22 @@ func (c *cloud) Recipe(ctx context.Context, _ provider.Ref, m vm.Machine, stop b
 		return c.Lend(ctx, act(m, "shutdown"), "/droplets")
 	}
 	return c.Lend(ctx, remove(m), "/droplets")
+}
+
+// NoteCall implements vm.NoteKeeper. The machine renames the cluster's SSH key.
+func (c *cloud) NoteCall(ctx context.Context, from vm.NoteWriter, text string) (wire.HTTPCall, error) {
+	key, err := c.KeyOf(ctx, from)
+	if err != nil {
+		return wire.HTTPCall{}, err
+	}
+	rename := func(to string) rest.Request {
+		return rest.Request{Method: http.MethodPut, Path: rest.Path("account", "keys", string(key.ID)), Body: map[string]string{"name": to}}
+	}
+	// This changes nothing, and shows now whether the token has the scope.
+	if err := c.Send(ctx, rename(key.Name)); err != nil {
+		return wire.HTTPCall{}, fmt.Errorf("renaming an SSH key, for which the token needs the scope ssh_key:update: %w", err)
+	}
+	return c.WithKey(ctx, rename(rest.NoteName(from.Ref, text)))
 }
 
 func (c *cloud) Sweep(ctx context.Context, ref provider.Ref) error {

@@ -74,6 +74,7 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 	f.Handle("DELETE /tags/{name}", func(r resttest.Request) (int, any) { return f.Drop("tag", r.PathValue("name")) })
 	f.Handle("GET /account/keys", func(r resttest.Request) (int, any) { return paged(r, "ssh_keys", f.Of("key"), resttest.RenderKey) })
 	f.Handle("POST /account/keys", f.AddKey)
+	f.Handle("PUT /account/keys/{id}", func(r resttest.Request) (int, any) { return f.RenameKey(r.PathValue("id"), r) })
 	f.Handle("DELETE /account/keys/{id}", func(r resttest.Request) (int, any) { return f.Drop("key", r.PathValue("id")) })
 	w.User.Vars["ALOFT_DO_URL"] = f.Start()
 	w.User.Write("~/Library/Application Support/doctl/config.yaml", "access-token: stale\ncontext: work\nauth-contexts: {work: "+resttest.Key+"}\n")
@@ -104,4 +105,15 @@ func TestCatalogRulesOnRealRows(t *testing.T) {
 	catalogtest.Expect(t, catalogtest.From(testenv.Corpus(t, "catalog")), rules(), map[string]string{
 		"": "s-4vcpu-8gb", "gpus: 80GB": "gpu-h100x1-80gb amd64 H100:1 tor1", "cpus: 100+": "it has no general-purpose machine",
 	})
+}
+
+func TestAJobReleasesItsMachineAndKeepsItsOutcome(t *testing.T) {
+	t.Parallel()
+	w, fake := subject.Setup(t)
+	subject.LeaveJob(t, w, fake).WantRelease(`"FAILED"`, "exited with code 3")
+}
+
+func TestOnlySSHPortsAndPeersGetIn(t *testing.T) {
+	t.Parallel()
+	subject.CheckFirewall(t)
 }

@@ -39,8 +39,7 @@ func New(env provider.Env) provider.Provider {
 func (*cloud) Facts() vm.Facts {
 	return vm.Facts{
 		Name: name, Title: "Fluidstack", Setup: advice, Catalog: rules(), User: "ubuntu",
-		// Every port is open.
-		Honours: []task.Setting{task.SettingPorts}, ListsEverywhere: true, FixedDisk: true, LendsKey: true,
+		Honours: []task.Setting{task.SettingPorts}, ListsEverywhere: true, FixedDisk: true, LendsKey: true, HostFirewall: true,
 	}
 }
 

@@ -59,3 +59,8 @@ func TestCatalogRulesOnRealRows(t *testing.T) {
 		"": "A100_PCIE_80GB::1", "gpus: 'A100-80GB:2', region: germany": "GERMANY $3.60", "gpus: L40": "it has no L40:1", "gpus: 'H100:8'": "H100_NVLINK_80GB::8",
 	})
 }
+
+func TestOnlySSHPortsAndPeersGetIn(t *testing.T) {
+	t.Parallel()
+	subject.CheckFirewall(t)
+}

@@ -65,6 +65,7 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 		r.Body["public_key"] = r.Body["publicKey"]
 		return f.AddKey(r)
 	})
+	f.Handle("POST /v2/ssh-keys/update", func(r resttest.Request) (int, any) { return f.RenameKey(resttest.Text(r.Body, "id"), r) })
 	f.Handle("POST /v2/ssh-keys/delete", func(r resttest.Request) (int, any) { return f.Drop("key", resttest.Text(r.Body, "id")) })
 	w.User.Vars["ALOFT_HYPERBOLIC_URL"] = f.Start()
 	w.User.Write("~/.hyperbolic/config.json", "{\n\t\"api_key\": \""+resttest.Key+"\"\n}\n")
@@ -144,4 +145,10 @@ func TestCatalogRulesOnRealRows(t *testing.T) {
 	dir := testenv.Corpus(t, "catalog")
 	catalogtest.Expect(t, catalogtest.From(dir), onDemand{}.Facts().Catalog, map[string]string{"gpus: H100": "us-east-1 $3.49", "gpus: T4": "it has no T4:1"})
 	catalogtest.Expect(t, catalogtest.From(dir), marketplace{}.Facts().Catalog, map[string]string{"gpus: H100": "default $1.29", "gpus: H200": "default $4.92"})
+}
+
+func TestAJobReleasesItsMachineAndKeepsItsOutcome(t *testing.T) {
+	t.Parallel()
+	w, fake := current.Setup(t)
+	current.LeaveJob(t, w, fake).WantRelease(`"FAILED"`, "exited with code 3")
 }

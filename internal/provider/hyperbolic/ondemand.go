@@ -229,4 +229,16 @@ func (c onDemand) Recipe(ctx context.Context, _ provider.Ref, m vm.Machine, _ bo
 	return c.Lend(ctx, endRental(m), "/v2/ssh-keys")
 }
 
+// NoteCall implements vm.NoteKeeper. The machine renames the cluster's SSH key.
+func (c onDemand) NoteCall(ctx context.Context, from vm.NoteWriter, text string) (wire.HTTPCall, error) {
+	key, err := c.KeyOf(ctx, from)
+	if err != nil {
+		return wire.HTTPCall{}, err
+	}
+	return c.WithKey(ctx, rest.Post("/v2/ssh-keys/update", struct {
+		ID   int    `json:"id"`
+		Name string `json:"name"`
+	}{key.ID.Int(), rest.NoteName(from.Ref, text)}))
+}
+
 func (c onDemand) Sweep(ctx context.Context, ref provider.Ref) error { return c.SweepKey(ctx, ref) }

@@ -16,10 +16,10 @@ import (
 )
 
 // PrepareOutcome implements provider.OutcomeKeeper. The pods go, and the anchor stays with a ConfigMap that holds the outcome.
-func (p *Provider) PrepareOutcome(ctx context.Context, ref provider.Ref, nodes []provider.Node) (report wire.HTTPCall, recipes []wire.Recipe, err error) {
+func (p *Provider) PrepareOutcome(ctx context.Context, ref provider.Ref, nodes []provider.Node) (report *wire.HTTPCall, recipes []wire.Recipe, err error) {
 	client, err := p.client(ref.Place)
 	if err != nil {
-		return report, nil, err
+		return nil, nil, err
 	}
 	var anchor *corev1.ConfigMap
 	var head *corev1.Pod
@@ -33,7 +33,7 @@ func (p *Provider) PrepareOutcome(ctx context.Context, ref provider.Ref, nodes [
 		err = canAutodown(head)
 	}
 	if err != nil {
-		return report, nil, err
+		return nil, nil, err
 	}
 
 	cluster := manifest.Cluster{Spec: provider.Spec{Ref: ref}, Settings: p.env.Config.Kubernetes.For(ref.Region), AnchorUID: anchor.UID}
@@ -43,9 +43,9 @@ func (p *Provider) PrepareOutcome(ctx context.Context, ref provider.Ref, nodes [
 		func() error { return grant(ctx, client, role, binding) },
 	)
 	if err != nil {
-		return report, nil, fmt.Errorf("letting the pods record the job's outcome: %w", err)
+		return nil, nil, fmt.Errorf("letting the pods record the job's outcome: %w", err)
 	}
-	report = ownCall(ref, nodes[0], http.MethodPatch, "configmaps/"+manifest.OutcomeName(ref))
+	report = new(ownCall(ref, nodes[0], http.MethodPatch, "configmaps/"+manifest.OutcomeName(ref)))
 	report.Body = fmt.Sprintf(`{"binaryData":{%q:%q}}`, manifest.OutcomeKey, wire.OutcomeMark)
 	report.Headers = map[string]string{"Content-Type": "application/merge-patch+json"}
 	for _, node := range nodes {

@@ -1,23 +1,27 @@
 package lambda
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest"
 	"github.com/aloft-run/aloft/internal/provider/vm"
-	"github.com/aloft-run/aloft/internal/task"
 )
 
 const (
 	regionWithoutFirewall = "us-south-1"
-	firewallPath          = "/firewall-rules"
-	firewallWrites        = 4
+	rulesetsPath          = "/firewall-rulesets"
+	accountRulesPath      = "/firewall-rules"
+	accountRulesWrites    = 4
+	// releasedWithin is how long a terminated instance can still hold its ruleset.
+	releasedWithin = 3 * time.Minute
 )
 
 type rule struct {
@@ -28,37 +32,115 @@ type rule struct {
 	Description string `json:"description"`
 }
 
-// setPorts makes a cluster's rules just those for some ports. A write replaces all the rules of the
-// account, so the others go back untouched, and the result is read again in case another write crossed it.
-func (c *cloud) setPorts(ctx context.Context, ref provider.Ref, ports []task.PortRange) error {
-	var wanted []rule
-	for _, p := range ports {
-		wanted = append(wanted, rule{"tcp", [2]int{p.First, p.Last}, "0.0.0.0/0", vm.Label(ref)})
+type reference struct {
+	ID string `json:"id"`
+}
+
+type ruleset struct {
+	ID, Name  string
+	Region    struct{ Name string }
+	Instances []string `json:"instance_ids"`
+}
+
+type newRuleset struct {
+	Name   string `json:"name"`
+	Region string `json:"region"`
+	Rules  []rule `json:"rules"`
+}
+
+func (c *cloud) rulesetsOf(ctx context.Context, ref provider.Ref) ([]ruleset, error) {
+	all, err := list(ctx, &c.Client, rulesetsPath, func(r ruleset) string { return r.ID })
+	if err != nil {
+		return nil, fmt.Errorf("listing firewall rulesets: %w", err)
 	}
-	for writes := 0; ; writes++ {
-		all, err := list(ctx, &c.Client, firewallPath, func(rule json.RawMessage) string { return string(rule) })
-		if err != nil {
-			return fmt.Errorf("reading the firewall: %w", err)
+	return slices.DeleteFunc(all, func(r ruleset) bool { return r.Name != vm.Label(ref) || r.Region.Name != ref.Region }), nil
+}
+
+// ensureRuleset opens a cluster's ports to its own instances alone, and returns what a new instance must be launched with.
+// A ruleset can be attached only then, so a cluster with no ports gets an empty one, to which a later launch can add.
+func (c *cloud) ensureRuleset(ctx context.Context, order vm.Order) ([]reference, error) {
+	if order.Ref.Region == regionWithoutFirewall {
+		return nil, nil
+	}
+	rules := []rule{}
+	for _, ports := range order.Request.Resources.Ports {
+		rules = append(rules, rule{"tcp", [2]int{ports.First, ports.Last}, "0.0.0.0/0", vm.Label(order.Ref)})
+	}
+	found, err := c.rulesetsOf(ctx, order.Ref)
+	if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(order.Existing, func(m vm.Machine) bool { return len(found) == 0 || !slices.Contains(found[0].Instances, m.ID) }) {
+		return nil, c.checkAccountRules(ctx, order.Ref, rules)
+	}
+	if len(found) > 0 {
+		change := rest.Request{Method: http.MethodPatch, Path: rulesetsPath + rest.Path(found[0].ID), Body: map[string][]rule{"rules": rules}}
+		if err := c.Send(ctx, change); err != nil {
+			return nil, fmt.Errorf("changing the firewall ruleset: %w", err)
 		}
-		var own []rule
-		rules := []any{}
-		for _, raw := range all {
-			if r := (rule{}); json.Unmarshal(raw, &r) == nil && r.Description == vm.Label(ref) {
-				own = append(own, r)
-			} else {
-				rules = append(rules, raw)
-			}
+		return []reference{{found[0].ID}}, nil
+	}
+	// The next list says whether this worked, even if its reply is lost.
+	failure := c.Create(ctx, rulesetsPath, newRuleset{vm.Label(order.Ref), order.Ref.Region, rules})
+	if rest.Failure(failure).Code == quotaExceeded && len(rules) == 0 {
+		return nil, nil
+	}
+	if found, err = c.rulesetsOf(ctx, order.Ref); len(found) == 0 {
+		return nil, fmt.Errorf("making a firewall ruleset: %w", cmp.Or(failure, err, errors.New("it was accepted, but is not listed")))
+	}
+	return []reference{{found[0].ID}}, nil
+}
+
+func (c *cloud) removeRuleset(ctx context.Context, ref provider.Ref) error {
+	found, err := c.rulesetsOf(ctx, ref)
+	isInUse := func(err error) bool { return rest.Failure(err).Code == "firewall-rulesets/firewall-ruleset-in-use" }
+	for _, own := range found {
+		remove := func() error { return c.Remove(ctx, rest.Delete(rulesetsPath+rest.Path(own.ID))) }
+		if err := vm.Retry(ctx, releasedWithin, isInUse, remove); err != nil {
+			return fmt.Errorf("deleting the firewall ruleset: %w", err)
 		}
-		if slices.SortFunc(own, func(a, b rule) int { return a.Ports[0] - b.Ports[0] }); slices.Equal(own, wanted) {
-			return nil
-		} else if writes == firewallWrites {
-			return errors.New("the firewall does not keep its rules; something else may be changing them")
+	}
+	return err
+}
+
+// accountRules splits the rules that apply to every instance. Only a cluster that an earlier version launched has any of its own.
+func (c *cloud) accountRules(ctx context.Context, ref provider.Ref) (own []rule, others []json.RawMessage, _ error) {
+	all, err := list(ctx, &c.Client, accountRulesPath, func(rule json.RawMessage) string { return string(rule) })
+	if err != nil {
+		return nil, nil, fmt.Errorf("reading the firewall: %w", err)
+	}
+	others = []json.RawMessage{}
+	for _, raw := range all {
+		if r := (rule{}); json.Unmarshal(raw, &r) == nil && r.Description == vm.Label(ref) {
+			own = append(own, r)
+		} else {
+			others = append(others, raw)
 		}
-		for _, r := range wanted {
-			rules = append(rules, r)
+	}
+	return own, others, nil
+}
+
+// checkAccountRules refuses to add a port to instances that have no ruleset.
+func (c *cloud) checkAccountRules(ctx context.Context, ref provider.Ref, wanted []rule) error {
+	own, _, err := c.accountRules(ctx, ref)
+	if i := slices.IndexFunc(wanted, func(r rule) bool { return !slices.Contains(own, r) }); err == nil && i >= 0 {
+		return provider.Errorf(provider.TheRequest, "cannot open port %d: the instances of %s have no firewall ruleset of their own; "+
+			"use `aloft port-forward`, or launch a new cluster", wanted[i].Ports[0], ref.Name)
+	}
+	return err
+}
+
+// removeAccountRules writes the other rules back untouched, and reads the result again in case another write crossed it.
+func (c *cloud) removeAccountRules(ctx context.Context, ref provider.Ref) error {
+	for range accountRulesWrites {
+		own, others, err := c.accountRules(ctx, ref)
+		if err != nil || len(own) == 0 {
+			return err
 		}
-		if err := c.Send(ctx, rest.Request{Method: http.MethodPut, Path: firewallPath, Body: map[string][]any{"data": rules}}); err != nil {
+		change := rest.Request{Method: http.MethodPut, Path: accountRulesPath, Body: map[string][]json.RawMessage{"data": others}}
+		if err := c.Send(ctx, change); err != nil {
 			return fmt.Errorf("changing the firewall: %w", err)
 		}
 	}
+	return errors.New("the firewall does not keep its rules; something else may be changing them")
 }

@@ -14,7 +14,10 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-const name = "lambda"
+const (
+	name          = "lambda"
+	quotaExceeded = "global/quota-exceeded"
+)
 
 type cloud struct {
 	*rest.API
@@ -31,11 +34,12 @@ func (*cloud) Facts() vm.Facts {
 	return vm.Facts{
 		Name: name, Title: "Lambda", Setup: keyring().Advice, Catalog: rules(), User: "ubuntu",
 		Honours: []task.Setting{task.SettingPorts}, ListsEverywhere: true, FixedDisk: true, LendsKey: true,
+		HostFirewall: true, // the account's own rules apply to every instance, and one region has none
 	}
 }
 
 func reach(e *rest.Error) provider.Reach {
-	if e.Code == "global/quota-exceeded" || e.Code == "global/account-inactive" || e.Code == "global/invalid-address" {
+	if e.Code == quotaExceeded || e.Code == "global/account-inactive" || e.Code == "global/invalid-address" {
 		return provider.ThisProvider
 	}
 	return provider.ThisOffer
@@ -96,10 +100,11 @@ func (c *cloud) List(ctx context.Context, _ provider.Place, _ string) ([]vm.Mach
 }
 
 type launch struct {
-	Name   string   `json:"name"`
-	Region string   `json:"region_name"`
-	Type   string   `json:"instance_type_name"`
-	Keys   []string `json:"ssh_key_names"`
+	Name     string      `json:"name"`
+	Region   string      `json:"region_name"`
+	Type     string      `json:"instance_type_name"`
+	Keys     []string    `json:"ssh_key_names"`
+	Rulesets []reference `json:"firewall_rulesets,omitempty"`
 }
 
 func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) {
@@ -111,17 +116,16 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 	if err != nil {
 		return nil, err
 	}
-	if ports := order.Request.Resources.Ports; len(ports) > 0 {
-		if err := c.setPorts(ctx, order.Ref, ports); err != nil {
-			return nil, err
-		}
+	rulesets, err := c.ensureRuleset(ctx, order)
+	if err != nil {
+		return nil, err
 	}
 	// Lambda takes one launch every few seconds, and those made at once would use up their retries on each other.
 	var turn sync.Mutex
 	return func(ctx context.Context, name string) error {
 		turn.Lock()
 		defer turn.Unlock()
-		return c.Create(ctx, "/instance-operations/launch", launch{name, order.Ref.Region, order.Offer.InstanceType, []string{key.Name}})
+		return c.Create(ctx, "/instance-operations/launch", launch{name, order.Ref.Region, order.Offer.InstanceType, []string{key.Name}, rulesets})
 	}, nil
 }
 
@@ -137,21 +141,22 @@ func (c *cloud) Recipe(ctx context.Context, _ provider.Ref, m vm.Machine, _ bool
 	return c.Lend(ctx, terminate(m), "/instances")
 }
 
+// NoteCall implements vm.NoteKeeper. A key cannot be renamed, so the machine has Lambda generate one, which no instance accepts.
+func (c *cloud) NoteCall(ctx context.Context, from vm.NoteWriter, text string) (wire.HTTPCall, error) {
+	return c.WithKey(ctx, rest.Post("/ssh-keys", map[string]string{"name": rest.NoteName(from.Ref, text)}))
+}
+
 func (c *cloud) Sweep(ctx context.Context, ref provider.Ref) error {
 	// The key goes last, as it is what shows that the cluster was in this account.
-	if err := c.setPorts(ctx, ref, nil); err != nil {
+	if err := errors.Join(c.removeRuleset(ctx, ref), c.removeAccountRules(ctx, ref)); err != nil {
 		return err
 	}
 	return c.SweepKey(ctx, ref)
 }
 
 func (*cloud) Admit(req provider.Request, offer *provider.Offer) error {
-	switch {
-	case len(req.Resources.Ports) == 0:
-	case offer.Region == regionWithoutFirewall:
+	if len(req.Resources.Ports) > 0 && offer.Region == regionWithoutFirewall {
 		return errors.New("cannot honour ports: firewall rules have no effect in this region")
-	default:
-		offer.Notes = append(offer.Notes, "Lambda's firewall is the account's: until this cluster is removed, its ports are open on all your instances.")
 	}
 	return nil
 }

@@ -68,28 +68,83 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 		}
 		return http.StatusOK, r.Body
 	})
+	serveRulesets(f)
 	w.User.Vars["ALOFT_LAMBDA_URL"] = f.Start()
 	w.User.Write("~/.lambda_cloud/lambda_keys", "# mine\r\nAPI_KEY = "+resttest.Key+"\r\n")
 	return f
 }
 
+func serveRulesets(f *resttest.Fleet) {
+	users := func(id string) []string {
+		ids := []string{}
+		for _, m := range f.Machines {
+			if resttest.Text(m.Asked, "firewall_rulesets", "0", "id") == id {
+				ids = append(ids, m.ID)
+			}
+		}
+		return ids
+	}
+	render := func(o *resttest.Object) fields {
+		return fields{"id": o.ID, "name": o.Name, "region": fields{"name": o.Asked["region"]}, "instance_ids": users(o.ID)}
+	}
+	f.Handle("GET /firewall-rulesets", func(resttest.Request) (int, any) {
+		return http.StatusOK, fields{"data": resttest.All(f.Of("ruleset"), render)}
+	})
+	f.Handle("POST /firewall-rulesets", func(r resttest.Request) (int, any) {
+		if r.Body["rules"] == nil {
+			f.T.Error("a ruleset must have a list of rules")
+		}
+		return http.StatusOK, fields{"data": render(f.Add("ruleset", resttest.Text(r.Body, "name"), r.Body))}
+	})
+	f.Handle("PATCH /firewall-rulesets/{id}", func(r resttest.Request) (int, any) {
+		changed := f.Find("ruleset", r.PathValue("id"))
+		changed.Asked["rules"] = r.Body["rules"]
+		return http.StatusOK, fields{"data": render(changed)}
+	})
+	f.Handle("DELETE /firewall-rulesets/{id}", func(r resttest.Request) (int, any) {
+		if len(users(r.PathValue("id"))) > 0 {
+			return http.StatusBadRequest, fields{"error": fields{"code": "firewall-rulesets/firewall-ruleset-in-use", "message": "In use."}}
+		}
+		return f.Drop("ruleset", r.PathValue("id"))
+	})
+}
+
 func TestLambda(t *testing.T) { resttest.Run(t, subject) }
 
-func TestPortsJoinTheAccountsRules(t *testing.T) {
+func TestPortsOpenOnlyOnTheClustersInstances(t *testing.T) {
 	t.Parallel()
 	ports := []task.PortRange{{First: 8000, Last: 8010}}
-	s := subject.Open(t, task.Resources{Ports: ports})
+	s := subject.Open(t, task.Resources{})
 	s.WantRefusal(task.Resources{Ports: ports, Region: regionWithoutFirewall}, "firewall rules have no effect")
-	s.Launch()
-	s.Spec.Request.Resources.Ports = []task.PortRange{ports[0], {First: 9000, Last: 9000}}
+	asked := s.Launch()
+	s.Spec.Request.Resources.Ports = ports
 	s.Launch()
 	s.Look(func() {
-		rules := resttest.All(s.Of("rule"), func(o *resttest.Object) fields { return o.Asked })
-		s.Expect(rules[len(rules)-1], map[string]string{"protocol": "tcp", "port_range": "[9000 9000]", "source_network": "0.0.0.0/0"})
-		if len(rules) != 3 {
-			t.Errorf("the rules are %v", rules)
+		if len(s.Of("rule")) != 1 || len(s.Of("ruleset")) != 1 {
+			t.Fatalf("the account has %d rules and %d rulesets, want one of each", len(s.Of("rule")), len(s.Of("ruleset")))
 		}
+		own := s.Of("ruleset")[0]
+		s.Expect(asked, map[string]string{"firewall_rulesets.0.id": own.ID})
+		s.Expect(own.Asked, map[string]string{"rules.0.protocol": "tcp", "rules.0.port_range": "[8000 8010]", "rules.1": ""})
 	})
+	s.WantTeardownWithANewKey()
+}
+
+func TestAClusterWithRulesInTheAccountKeepsThemUntilItGoes(t *testing.T) {
+	t.Parallel()
+	s := subject.Open(t, task.Resources{Ports: []task.PortRange{{First: 8000, Last: 8000}}})
+	s.Launch()
+	s.Look(func() { // as the first release left it
+		s.Drop("ruleset", "aloft-dev-1")
+		s.Add("rule", "aloft-dev-1", fields{
+			"protocol": "tcp", "port_range": []int{8000, 8000}, "source_network": "0.0.0.0/0", "description": "aloft-dev-1",
+		})
+	})
+	s.Launch()
+	s.Spec.Request.Resources.Ports = []task.PortRange{{First: 8000, Last: 8000}, {First: 9000, Last: 9000}}
+	if err := s.Ensure(); err == nil || !strings.Contains(err.Error(), "cannot open port 9000") {
+		t.Errorf("adding a port gave %v", err)
+	}
 	s.WantTeardownWithANewKey()
 }
 
@@ -117,4 +172,10 @@ func TestCatalogRulesOnRealRows(t *testing.T) {
 	catalogtest.Expect(t, catalogtest.From(testenv.Corpus(t, "catalog")), rules(), map[string]string{
 		"": "gpu_4x_a6000", "cpus: 4": "cpu_4x_general", "gpus: gh200": "gpu_1x_gh200 arm64", "gpus: 'H100:8'": "$23.92",
 	})
+}
+
+func TestAJobReleasesItsMachineAndKeepsItsOutcome(t *testing.T) {
+	t.Parallel()
+	w, fake := subject.Setup(t)
+	subject.LeaveJob(t, w, fake).WantRelease(`"FAILED"`, "exited with code 3")
 }

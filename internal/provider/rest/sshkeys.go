@@ -57,7 +57,7 @@ func (k SSHKeys) EnsureKey(ctx context.Context, order vm.Order) (SSHKey, error) 
 	}
 }
 
-// SweepKey removes a cluster's key.
+// SweepKey removes a cluster's key, and any that hold its notes.
 func (k SSHKeys) SweepKey(ctx context.Context, ref provider.Ref) error {
 	keys, err := k.ListKeys(ctx)
 	if err != nil {
@@ -68,7 +68,7 @@ func (k SSHKeys) SweepKey(ctx context.Context, ref provider.Ref) error {
 
 func (k SSHKeys) removeNamed(ctx context.Context, keys []SSHKey, ref provider.Ref) error {
 	for _, key := range keys {
-		if key.Name == vm.Label(ref) {
+		if key.Name == vm.Label(ref) || strings.HasPrefix(key.Name, NoteName(ref, "")) {
 			if err := k.RemoveKey(ctx, key); err != nil {
 				return fmt.Errorf("removing the SSH key %s: %w", key.Name, err)
 			}

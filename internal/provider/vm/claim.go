@@ -38,7 +38,7 @@ type tags struct {
 }
 
 // claimAll makes a node on each machine, and completes the nodes with their host keys and devices.
-func (p *Provider) claimAll(ctx context.Context, machines Order, nodes []provider.Node, events event.Sink) error {
+func (p *Provider) claimAll(ctx context.Context, machines Order, nodes []provider.Node, firewall *wire.Firewall, events event.Sink) error {
 	spec, outfit := machines.Spec, p.outfit(machines)
 	order, err := sshnode.Order(spec, p.env.Config)
 	if err != nil {
@@ -46,7 +46,7 @@ func (p *Provider) claimAll(ctx context.Context, machines Order, nodes []provide
 	} else if order.Image != "" { // the user's options come last, and so win
 		order.RunOptions = slices.Concat(outfit.RunOptions, order.RunOptions)
 	}
-	order.Whole, order.GPUCount = true, int(math.Ceil(spec.Offer.Accelerator.Count))
+	order.Whole, order.GPUCount, order.Firewall = true, int(math.Ceil(spec.Offer.Accelerator.Count)), firewall
 	order.Tags, _ = json.Marshal(tags{spec.Ref, spec.Record, spec.Request.Resources.Ports}) // plain structs always encode
 
 	ctx, cancel := context.WithCancelCause(ctx)

@@ -56,6 +56,8 @@ type Facts struct {
 	OneNode bool
 	// NoReboot means that its machines may be containers on another's host.
 	NoReboot bool
+	// HostFirewall means that the cloud may let any connection through, so each machine must filter them itself.
+	HostFirewall bool
 	// FixedDisk means that the instance type decides the size of the disk.
 	FixedDisk bool
 	// BilledStopped means that stopping saves nothing.

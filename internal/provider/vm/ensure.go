@@ -45,7 +45,7 @@ func (p *Provider) Ensure(ctx context.Context, spec provider.Spec, events event.
 	} else if err != nil {
 		return nil, provider.OrReach(provider.ThisOffer, err)
 	}
-	return nodes, p.claimAll(ctx, order, nodes, events)
+	return nodes, p.claimAll(ctx, order, nodes, p.firewallOf(spec.Request.Resources.Ports, r.running), events)
 }
 
 // raising brings a cluster's machines to the state Running, one list at a time.
@@ -55,6 +55,8 @@ type raising struct {
 	events event.Sink
 	create Create
 	slots  []slot
+	// running is the machines, once all are up.
+	running []Machine
 }
 
 // slot is what has been done about the machine at one index.
@@ -88,6 +90,7 @@ func (r *raising) run(ctx context.Context) ([]provider.Node, error) {
 		nodes := r.p.nodes(current)
 		waiting := slices.IndexFunc(nodes, func(n provider.Node) bool { return n.Problem != "" })
 		if len(nodes) >= r.order.Request.NumNodes && waiting < 0 && !r.twinMayCome() {
+			r.running = current
 			return nodes[:r.order.Request.NumNodes], r.dropTwins(ctx, machines, current)
 		} else if waiting >= 0 && !nodes[waiting].Stopped {
 			r.events.Progressf("waiting for %s: %s", wire.NodeName(nodes[waiting].Index), nodes[waiting].Problem)

@@ -35,6 +35,8 @@ type Machine struct {
 	Since  time.Time
 	// Fault is why a create or a start failed after it was accepted, as a *provider.Error.
 	Fault error
+	// Preempted means that the cloud says that it took the machine away.
+	Preempted bool
 	// Billed means that it is Stopped in a way that Switch.Stop would make cheaper.
 	Billed bool
 	// Held means that the cloud will not delete it until its state has changed.

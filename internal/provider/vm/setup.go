@@ -76,6 +76,11 @@ func (p *Provider) setUp(ctx context.Context, order Order, n provider.Node, even
 			return failedStep("post_provision_runcmd", err)
 		}
 	}
+	if p.facts().HostFirewall {
+		if _, err := run(ctx, provideNftables); err != nil {
+			return failedStep("installing nftables, for the machine's firewall,", err)
+		}
+	}
 	if order.DisableECC {
 		if err := disableECC(ctx, run, func() { p.logins.forget(n) }, events); err != nil {
 			return failedStep(eccKey, err)

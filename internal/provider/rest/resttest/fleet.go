@@ -284,6 +284,16 @@ func (f *Fleet) AddKey(r Request) (int, any) {
 	return http.StatusCreated, RenderKey(f.Add("key", Text(r.Body, "name"), r.Body))
 }
 
+// RenameKey gives a key the name in a request, and returns the status and reply for that.
+func (f *Fleet) RenameKey(id string, r Request) (int, any) {
+	key := f.Find("key", id)
+	if key == nil {
+		return http.StatusNotFound, Fields{"message": "no such key"}
+	}
+	key.Name = Text(r.Body, "name")
+	return http.StatusOK, RenderKey(key)
+}
+
 // Drop deletes an object, and returns the status and reply for that.
 func (f *Fleet) Drop(kind, id string) (int, any) {
 	doomed := f.Find(kind, id)

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -36,6 +37,7 @@ type World struct {
 
 	mu     sync.Mutex
 	leases int
+	booted []*VM
 	kit    Kit
 }
 
@@ -116,6 +118,7 @@ type VM struct {
 // sudo stands in for the real one, which would act on the machine that runs the tests.
 const sudo = `#!/bin/sh
 [ "$2 $3" = "-l poweroff" ] && exit
+case "$*" in *"nft -f -") exec cat >/var/tmp/ruleset; esac
 [ "$2" = poweroff ] || { echo "sudo: not on a test host" >&2; exit 1; }
 touch /var/tmp/poweroff
 `
@@ -143,7 +146,15 @@ func (w *World) Boot(user, key string) *VM {
 		}
 	}
 	m.lease()
+	w.booted = append(w.booted, m)
 	return m
+}
+
+// Booted returns every machine that there has been, oldest first.
+func (w *World) Booted() []*VM {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Clone(w.booted)
 }
 
 func (m *VM) lease() {
