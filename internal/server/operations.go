@@ -17,6 +17,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/server/protocol"
+	"github.com/aloft-run/aloft/internal/store"
 )
 
 func (s *Server) operationHandler(op *api.Operation) func(http.ResponseWriter, *http.Request, visitor) {
@@ -40,7 +41,7 @@ func (s *Server) operationHandler(op *api.Operation) func(http.ResponseWriter, *
 		in.Events, in.Output = out.event, out
 		var outcome api.Outcome
 		if op.Effect == api.Works {
-			outcome, err = s.queue(r, op, in, body, out)
+			outcome, err = s.queueOrRun(r, op, in, body, out)
 		} else {
 			if resumable, ok := in.Request.(api.Resumable); ok {
 				resumable.Advance(body.Skip)
@@ -74,6 +75,17 @@ func (s *Server) runNow(ctx context.Context, op *api.Operation, in api.Invocatio
 }
 
 var validRequestID = regexp.MustCompile(`^[a-zA-Z0-9_-]{16,64}$`)
+
+// queueOrRun is queue, but a request that ends machines runs at once if the disk has no room to queue it.
+func (s *Server) queueOrRun(r *http.Request, op *api.Operation, in api.Invocation, body protocol.Body, out *reply) (api.Outcome, error) {
+	if !in.EndsMachines() || s.state.CheckRoom() == nil {
+		if outcome, err := s.queue(r, op, in, body, out); !in.EndsMachines() || !store.IsFull(err) {
+			return outcome, err
+		}
+	}
+	result, err := s.runNow(r.Context(), op, in)
+	return api.Outcome{Result: result}, err
+}
 
 // queue submits a slow request and, unless the client would rather not wait, follows it.
 func (s *Server) queue(r *http.Request, op *api.Operation, in api.Invocation, body protocol.Body, out *reply) (api.Outcome, error) {

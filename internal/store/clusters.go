@@ -124,6 +124,9 @@ func toJSON[T any](value T) string {
 
 // AddCluster writes a new record.
 func (s *Store) AddCluster(ctx context.Context, c *Cluster, keys Keys) error {
+	if err := s.CheckRoom(); err != nil {
+		return err
+	}
 	sealed, err := s.sealKeys(c, keys)
 	if err != nil {
 		return err

@@ -49,7 +49,7 @@ func TestOnBothDatabases(t *testing.T) {
 		for name, test := range map[string]func(*testing.T, database){
 			"records": testRecords, "leases": testLeases, "contention": testContention, "secrets": testSecrets,
 			"accounts": testAccounts, "requests": testRequests, "snapshots": testSnapshots, "volumes and costs": testVolumesAndCosts,
-			"shutting out": testShuttingOut,
+			"shutting out": testShuttingOut, "logs of many attempts": testLogsOfManyAttempts,
 		} {
 			t.Run(name, func(t *testing.T) { test(t, database{empty(t), t}) })
 		}

@@ -20,12 +20,26 @@ type LogChunk struct {
 
 func (id LogID) purpose() string { return fmt.Sprintf("log/%d/%d", id.Job, id.Epoch) }
 
-// AppendLog keeps a chunk. It is sealed, as a job may print anything.
+const insertLogChunk = `INSERT INTO managed_job_logs (job_id, epoch, start_at, end_at, data)
+	VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING`
+
+// AppendLog keeps a chunk. It is sealed, as a job may print anything. A chunk for which
+// there is no room becomes a gap, because a job must be watched and ended whatever it prints.
 func (s *Store) AppendLog(ctx context.Context, id LogID, chunk LogChunk) error {
+	end := chunk.Offset + int64(len(chunk.Data))
 	sealed, err := s.Seal(id.purpose(), chunk.Data)
+	if err == nil && chunk.Offset == 0 {
+		err = s.trimEarlierLogs(ctx, id.Job)
+	}
+	var fits bool
 	if err == nil {
-		_, err = s.exec(ctx, "keeping the job's log", `INSERT INTO managed_job_logs (job_id, epoch, start_at, end_at, data)
-			VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING`, id.Job, id.Epoch, chunk.Offset, chunk.Offset+int64(len(chunk.Data)), sealed)
+		fits, err = s.makeLogRoom(ctx, id, chunk)
+	}
+	if err == nil && fits {
+		_, err = s.exec(ctx, "keeping the job's log", insertLogChunk, id.Job, id.Epoch, chunk.Offset, end, sealed)
+	}
+	if err == nil && !fits || IsFull(err) {
+		return s.markLogGap(BestEffort(ctx, func() {}), id, end)
 	}
 	return err
 }

@@ -20,6 +20,8 @@ const leaseTerm = 30 * time.Second
 // renewEvery is also how soon a holder hears of a recall.
 const renewEvery = time.Second
 
+const deleteLease = `DELETE FROM leases WHERE name = $1 AND holder = $2`
+
 // HeldError means that another operation has the lease.
 type HeldError struct {
 	Purpose string
@@ -43,7 +45,9 @@ func (s *Store) RecallLease(ctx context.Context, name, purpose string) error {
 // WithLease runs work while holding the named lease, or returns a *HeldError.
 func (s *Store) WithLease(ctx context.Context, name, purpose string, work func(context.Context) error) error {
 	holder := rand.Text()
-	if err := s.takeLease(ctx, name, holder, purpose); err != nil {
+	if err := s.takeLease(ctx, name, holder, purpose); skips(ctx, err) {
+		return work(ctx)
+	} else if err != nil {
 		return err
 	}
 	// Work that is interrupted may still clean up, so the lease is kept until it returns.
@@ -61,7 +65,7 @@ func (s *Store) WithLease(ctx context.Context, name, purpose string, work func(c
 		// If this fails the lease lapses by itself.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaseTerm)
 		defer cancel()
-		_, _ = s.exec(ctx, "releasing a lease", `DELETE FROM leases WHERE name = $1 AND holder = $2`, name, holder)
+		_, _ = s.exec(ctx, "releasing a lease", deleteLease, name, holder)
 	}()
 	return work(working)
 }
@@ -72,10 +76,14 @@ func (s *Store) keepLease(ctx context.Context, name, holder string, stopWorking 
 		var recalled bool
 		now := time.Now()
 		bounded, cancel := context.WithTimeout(ctx, leaseTerm/3)
-		err := s.db.QueryRowContext(bounded, `UPDATE leases SET expires_at = $3 WHERE name = $1 AND holder = $2 RETURNING recalled`,
-			name, holder, now.Add(leaseTerm).UnixMilli()).Scan(&recalled)
+		err := s.write(bounded, func() error {
+			return s.db.QueryRowContext(bounded, `UPDATE leases SET expires_at = $3 WHERE name = $1 AND holder = $2 RETURNING recalled`,
+				name, holder, now.Add(leaseTerm).UnixMilli()).Scan(&recalled)
+		})
 		cancel()
 		switch {
+		case IsFull(err):
+			renewed = now // the row is still this holder's, and nobody can write another
 		case errors.Is(err, sql.ErrNoRows), err != nil && time.Since(renewed) > leaseTerm:
 			stopWorking(ErrLeaseLost)
 			return
@@ -90,7 +98,7 @@ func (s *Store) keepLease(ctx context.Context, name, holder string, stopWorking 
 func (s *Store) takeLease(ctx context.Context, name, holder, purpose string) error {
 	for machine := thisMachine(); ; {
 		now := time.Now()
-		rows, err := s.exec(ctx, "taking a lease", `INSERT INTO leases (name, holder, machine, pid, purpose, expires_at)
+		rows, err := s.execStrictly(ctx, "taking a lease", `INSERT INTO leases (name, holder, machine, pid, purpose, expires_at)
 			VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (name) DO UPDATE
 			SET holder = $2, machine = $3, pid = $4, purpose = $5, recalled = FALSE, expires_at = $6 WHERE leases.expires_at < $7`,
 			name, holder, machine, os.Getpid(), purpose, now.Add(leaseTerm).UnixMilli(), now.UnixMilli())
@@ -110,7 +118,7 @@ func (s *Store) takeLease(ctx context.Context, name, holder, purpose string) err
 		case !hasDied(otherMachine, held.PID):
 			return &held
 		}
-		if _, err := s.exec(ctx, "clearing a dead holder's lease", `DELETE FROM leases WHERE name = $1 AND holder = $2`, name, other); err != nil {
+		if _, err := s.execStrictly(ctx, "clearing a dead holder's lease", deleteLease, name, other); err != nil {
 			return err
 		}
 	}

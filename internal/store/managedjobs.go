@@ -41,6 +41,9 @@ func cancellation(text []byte) (how *Cancellation) {
 // AddJobs writes a submission and its NumJobs jobs, all or nothing. It does nothing if the submission is known.
 // If a server's request makes the submission, and has been cancelled, it returns a *CancelledError.
 func (s *Store) AddJobs(ctx context.Context, j ManagedJob, payload []byte, requestID string) error {
+	if err := s.CheckRoom(); err != nil {
+		return err
+	}
 	sealed, err := s.Seal("submission/"+j.Submission, payload)
 	if err != nil {
 		return err
@@ -131,7 +134,15 @@ func (s *Store) OpenJobs(ctx context.Context, realm string) ([]OpenJob, error) {
 }
 
 // ClaimJob raises the epoch of a job, which shuts out whoever had it, and returns it. One that is done is ErrNotFound.
-func (s *Store) ClaimJob(ctx context.Context, id int) (*ManagedJob, error) {
+func (s *Store) ClaimJob(ctx context.Context, id int) (j *ManagedJob, err error) {
+	err = s.write(ctx, func() (err error) {
+		j, err = s.claimJob(ctx, id)
+		return err
+	})
+	return j, err
+}
+
+func (s *Store) claimJob(ctx context.Context, id int) (*ManagedJob, error) {
 	rows, err := s.db.QueryContext(ctx, `UPDATE managed_jobs SET epoch = epoch + 1 WHERE id = $1 AND done_at = 0 RETURNING `+jobColumns, id)
 	if err != nil {
 		return nil, fmt.Errorf("taking job %d: %w", id, err)

@@ -53,6 +53,9 @@ type LostReplicas struct {
 
 // AddService writes a new record, with no version yet, or fails with ErrTaken.
 func (s *Store) AddService(ctx context.Context, v Service) error {
+	if err := s.CheckRoom(); err != nil {
+		return err
+	}
 	return s.execOr(ctx, ErrTaken, "recording the service", `INSERT INTO services
 		(name, pool, keeper, owner_id, owner_name, workspace, created_at, closing, purge, port, progress)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, FALSE, FALSE, 0, '{}') ON CONFLICT DO NOTHING`,

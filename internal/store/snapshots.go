@@ -17,6 +17,9 @@ type Snapshot struct {
 
 // AddBlock adds to a pack. Blocks are numbered from 0.
 func (s *Store) AddBlock(ctx context.Context, ownerID, pack string, seq int64, data []byte) error {
+	if err := s.CheckRoom(); err != nil {
+		return err
+	}
 	sealed, err := s.Seal(blockPurpose(pack, seq), data)
 	if err != nil {
 		return err

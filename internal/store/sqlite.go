@@ -30,9 +30,23 @@ func openSQLite(ctx context.Context, o Options) (*Store, error) {
 	if err := os.MkdirAll(o.Dir, 0o700); err != nil {
 		return nil, fmt.Errorf("making aloft's folder (ALOFT_HOME can name another): %w", err)
 	}
+	room := &reserve{dir: o.Dir}
+	room.prepare()
+	s, err := openSQLiteLocking(ctx, o, "normal")
+	if IsFull(err) && !o.Concurrent {
+		// A process that keeps the database to itself needs no shared-memory file, and so can read it with no room at all.
+		s, err = openSQLiteLocking(ctx, o, "exclusive")
+	}
+	if err == nil {
+		s.reserve = room
+	}
+	return s, err
+}
+
+func openSQLiteLocking(ctx context.Context, o Options, mode string) (*Store, error) {
 	path := filepath.Join(o.Dir, "state.db")
 	options := url.Values{
-		"_pragma": {fmt.Sprintf("busy_timeout(%d)", busyTimeout.Milliseconds()), "synchronous(normal)"},
+		"_pragma": {fmt.Sprintf("busy_timeout(%d)", busyTimeout.Milliseconds()), "locking_mode(" + mode + ")", "synchronous(normal)"},
 		"_txlock": {"immediate"},
 	}
 	pool := func(size int) *sql.DB {

@@ -26,6 +26,8 @@ var ErrNotFound = errors.New("no such record")
 type Store struct {
 	// reads is db itself, unless it is a pool that need not wait for SQLite's one writer.
 	db, reads *sql.DB
+	// reserve is nil for PostgreSQL, whose disk is another machine's.
+	reserve *reserve
 	// secretKey supplies the key of sealed values.
 	secretKey func() (string, error)
 
@@ -87,13 +89,30 @@ func (s *Store) migrate(ctx context.Context, dialect goose.Dialect) error {
 func (s *Store) Ping(ctx context.Context) error { return s.reads.PingContext(ctx) }
 
 // Close closes the database.
-func (s *Store) Close() error { return errors.Join(s.reads.Close(), s.db.Close()) }
+func (s *Store) Close() error {
+	err := errors.Join(s.reads.Close(), s.db.Close())
+	if s.reserve != nil && s.reserve.used.Load() {
+		s.reserve.fill() // before whatever filled the disk takes the room
+	}
+	return err
+}
 
 func (s *Store) exec(ctx context.Context, doing, query string, args ...any) (rows int64, err error) {
-	result, err := s.db.ExecContext(ctx, query, storable(args)...)
-	if err == nil {
-		rows, err = result.RowsAffected()
+	if rows, err = s.execStrictly(ctx, doing, query, args...); skips(ctx, err) {
+		return 1, nil
 	}
+	return rows, err
+}
+
+// execStrictly is exec that fails on a full disk even under BestEffort.
+func (s *Store) execStrictly(ctx context.Context, doing, query string, args ...any) (rows int64, err error) {
+	err = s.write(ctx, func() error {
+		result, err := s.db.ExecContext(ctx, query, storable(args)...)
+		if err == nil {
+			rows, err = result.RowsAffected()
+		}
+		return err
+	})
 	if err != nil {
 		return 0, fmt.Errorf("%s: %w", doing, err)
 	}
@@ -121,17 +140,20 @@ func statement(query string, args ...any) boundStatement {
 
 // execAll runs statements in one transaction.
 func (s *Store) execAll(ctx context.Context, doing string, statements ...boundStatement) error {
-	tx, err := s.db.BeginTx(ctx, nil)
-	if err == nil {
+	err := s.write(ctx, func() error {
+		tx, err := s.db.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
 		defer func() { _ = tx.Rollback() }()
-	}
-	for i := 0; err == nil && i < len(statements); i++ {
-		_, err = tx.ExecContext(ctx, statements[i].query, statements[i].args...)
-	}
-	if err == nil {
-		err = tx.Commit()
-	}
-	if err != nil {
+		for _, next := range statements {
+			if _, err := tx.ExecContext(ctx, next.query, next.args...); err != nil {
+				return err
+			}
+		}
+		return tx.Commit()
+	})
+	if err != nil && !skips(ctx, err) {
 		return fmt.Errorf("%s: %w", doing, err)
 	}
 	return nil

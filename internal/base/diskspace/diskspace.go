@@ -1,0 +1,26 @@
+// Package diskspace measures the room on a disk, and keeps logs from taking the last of it.
+package diskspace
+
+import (
+	"fmt"
+	"syscall"
+)
+
+// SmallLog is how much of a log is kept even on a disk that IsLow.
+const SmallLog = 1 << 20
+
+// Free returns the bytes that a user can still write to the disk of a path, and the disk's size.
+func Free(path string) (free, size int64, err error) {
+	var disk syscall.Statfs_t
+	if err := syscall.Statfs(path, &disk); err != nil {
+		return 0, 0, fmt.Errorf("measuring the disk of %s: %w", path, err)
+	}
+	block := uint64(disk.Bsize)
+	return int64(disk.Bavail * block), int64(disk.Blocks * block), nil
+}
+
+// IsLow reports whether a disk is down to the room that logs must leave: 256 MiB, or a tenth of a small disk.
+func IsLow(path string) bool {
+	free, size, err := Free(path)
+	return err == nil && free < min(256<<20, size/10)
+}

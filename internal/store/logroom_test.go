@@ -1,0 +1,20 @@
+package store
+
+import "testing"
+
+func testLogsOfManyAttempts(t *testing.T, d database) {
+	s, ctx := d.connect(), t.Context()
+	const attempts, size = 6, 256 << 20
+	for epoch := range attempts {
+		// Only the offsets are large.
+		must(s.exec(ctx, "faking a log", insertLogChunk, 1, epoch, 0, size/2, []byte{}))
+		must(s.exec(ctx, "faking a log", insertLogChunk, 1, epoch, size/2, size, []byte{}))
+	}
+	check(t, s.AppendLog(ctx, LogID{1, attempts}, LogChunk{Data: []byte("next")}))
+	for epoch := range attempts {
+		start := must(one(ctx, s, "reading", column[int64], `SELECT MIN(start_at) FROM managed_job_logs WHERE epoch = $1`, epoch))
+		if trimmed := start > 0; trimmed != (epoch < 2) {
+			t.Errorf("the log of attempt %d starts at %d", epoch, start)
+		}
+	}
+}
