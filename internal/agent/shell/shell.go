@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -45,7 +46,7 @@ func NewLogin(home string, dir nodedir.Dir, settings func() wire.Tools) Login {
 	return Login{Home: home, Own: dir.Own(home), Env: env, dir: dir, tools: settings}
 }
 
-// Environment is what a new shell starts with: Env, and the mirror of Python packages if one is set.
+// Environment is what a new shell starts with: Env, the GPU driver's folders, and the mirror of Python packages if one is set.
 func (l Login) Environment() environ.Vars {
 	mirror := environ.Vars{}
 	if index, err := url.Parse(l.tools().PipIndexURL); err == nil && index.Host != "" {
@@ -54,7 +55,14 @@ func (l Login) Environment() environ.Vars {
 			mirror["PIP_TRUSTED_HOST"] = index.Host
 		}
 	}
-	return l.Env.With(mirror)
+	env := l.Env.With(mirror)
+	// GKE mounts NVIDIA's driver there and runs no ldconfig. Without these, PyTorch would fall back on the CPU.
+	for name, folder := range map[string]string{"PATH": "/usr/local/nvidia/bin", "LD_LIBRARY_PATH": "/usr/local/nvidia/lib64"} {
+		if _, err := os.Stat(folder); err == nil && !slices.Contains(filepath.SplitList(env[name]), folder) {
+			env[name] = strings.TrimPrefix(env[name]+":"+folder, ":")
+		}
+	}
+	return env
 }
 
 // Supplying returns the shell command that supplies those of the tools that the node lacks.

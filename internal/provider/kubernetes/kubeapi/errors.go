@@ -12,6 +12,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/aloft-run/aloft/internal/base/wake"
 )
@@ -67,7 +68,7 @@ func (c *Client) retry(ctx context.Context, doing string, timeout time.Duration,
 		if attempt >= c.attemptsFor(err) {
 			return c.explain(doing, err)
 		}
-		pause := backoff
+		pause := wait.Jitter(backoff, 0.5) // calls that collided must not collide again
 		if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
 			pause = min(time.Duration(seconds)*time.Second, readTimeout)
 		}
@@ -81,7 +82,7 @@ func (c *Client) retry(ctx context.Context, doing string, timeout time.Duration,
 func (c *Client) attemptsFor(err error) int {
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		switch code := status.Status().Code; {
-		case code == http.StatusTooManyRequests:
+		case code == http.StatusTooManyRequests, isQuotaConflict(status):
 			return maxThrottled
 		case code >= 500, code == http.StatusRequestTimeout:
 			return attempts
@@ -95,6 +96,11 @@ func (c *Client) attemptsFor(err error) int {
 		return 2 // more likely gone than restarting
 	}
 	return attempts
+}
+
+// isQuotaConflict means that objects which were made at the same moment raced to update their ResourceQuota.
+func isQuotaConflict(err *apierrors.StatusError) bool {
+	return apierrors.IsConflict(err) && strings.Contains(err.Error(), "resourcequotas")
 }
 
 func isUntrusted(err error) bool {

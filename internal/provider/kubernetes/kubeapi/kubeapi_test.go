@@ -63,6 +63,7 @@ func TestOnlyPassingFailuresAreRetried(t *testing.T) {
 	}{
 		"unavailable":      {code: 503, calls: 3},
 		"throttled":        {code: 429, calls: 3},
+		"quota conflict":   {code: 409, body: status(409, "Conflict", `Operation cannot be fulfilled on resourcequotas "q"`), calls: 3},
 		"cloudflare":       {code: 403, header: "CF-RAY", calls: 3},
 		"cut connection":   {calls: 3},
 		"unauthorized":     {code: 401, body: status(401, "Unauthorized", "no"), calls: 2, says: "rejected the credentials of context c (401); log in again"},

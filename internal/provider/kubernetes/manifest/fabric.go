@@ -103,7 +103,7 @@ func attachNetworks(pod *corev1.Pod, networks []string) {
 	}
 	pod.Annotations["networking.gke.io/default-interface"] = "eth0"
 	pod.Annotations["networking.gke.io/interfaces"] = "[" + strings.Join(interfaces, ",") + "]"
-	setEnv(pod, map[string]string{"LD_LIBRARY_PATH": gkeLibraries, "NCCL_CROSS_NIC": "0"})
+	setEnv(pod, map[string]string{"NCCL_CROSS_NIC": "0"})
 }
 
 // addGPUDirectDaemon adds the sidecar that moves data between the network and the GPUs, which it sees without requesting them.

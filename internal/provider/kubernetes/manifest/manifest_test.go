@@ -36,6 +36,7 @@ func TestPod(t *testing.T) {
 		"as it comes": {change: func(*manifest.Cluster) {}, has: []string{
 			`"requests":{"cpu":"4","memory":"16Gi","nvidia.com/gpu":"2"}`, `"limits":{"nvidia.com/gpu":"2"}`, `"image":"nvidia/cuda:`, `"medium":"Memory"`,
 			`{"key":"nvidia.com/gpu","operator":"Exists","effect":"NoSchedule"}`, `"weight":100`, `"name":"c-1-worker1"`, `echo $$$$`, `"terminationGracePeriodSeconds":30`,
+			`"karpenter.sh/do-not-disrupt":"true"`,
 		}, lacks: []string{"imagePullPolicy", "NVIDIA_VISIBLE_DEVICES", "initContainers"}},
 		"no accelerator": {
 			change: func(c *manifest.Cluster) { c.Offer.Accelerator = task.Accelerator{} },

@@ -116,6 +116,9 @@ func (c *Cluster) basePod() corev1.Pod {
 		"SKYPILOT_POD_MEMORY_BYTES_LIMIT":  strconv.FormatInt(requests.Memory().Value(), 10),
 		"SKYPILOT_IN_CLUSTER_CONTEXT_NAME": c.Ref.Region,
 	})
+	if !c.IsDurable() { // Karpenter would evict the pod, with its jobs and files, to pack its nodes tighter
+		pod.Annotations["karpenter.sh/do-not-disrupt"] = "true"
+	}
 	mount(&pod, agentVolume, AgentDir, emptyDir())
 	mount(&pod, "dshm", "/dev/shm", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})
 	return pod

@@ -19,6 +19,7 @@ const (
 
 // probe leaves its answer in the pod's status, so that it needs no right, and nobody needs one to read logs.
 const probe = `set -e
+export PATH="$PATH:/usr/local/nvidia/bin" LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/usr/local/nvidia/lib64"
 if command -v nvidia-smi >/dev/null; then names=$(nvidia-smi --query-gpu=name --format=csv,noheader)
 else names=$(cat /sys/class/drm/card*/device/product_name 2>/dev/null) || { echo "the pod sees neither nvidia-smi nor an AMD GPU"; exit 1; }
 fi
