@@ -22,6 +22,9 @@ func (s *Service) admit(ctx context.Context, call Call, req *LaunchRequest, file
 	if err := checkTask(call, req.Task); err != nil {
 		return nil, err
 	}
+	if err := req.Task.CheckUnmasked(); err != nil {
+		return nil, errorf(Invalid, "%v", err)
+	}
 	if call.Member != nil && call.RequestID != "" {
 		req.Options = nil // a client's could name any namespace, account or price
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"reflect"
-	"strings"
 
 	"github.com/aloft-run/aloft/internal/api/adminpolicy"
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
@@ -90,8 +89,7 @@ func applyPolicy(ctx context.Context, call Call, req LaunchRequest, action polic
 	if t.NumNodes != req.Task.NumNodes || !reflect.DeepEqual(t.Resources, req.Task.Resources) {
 		req.Options = nil
 	}
-	req.Task, req.Source = t, task.Secret(answer.Task)
-	req.YAML = maskEnvs(shown, req.YAML)
+	req.Task, req.Source, req.YAML = t, task.Secret(answer.Task), shown
 	return call, req, nil
 }
 
@@ -121,19 +119,4 @@ func restore(t, asked, original *task.Task) {
 			*path = cmp.Or(leads[*path], *path)
 		}
 	}
-}
-
-// maskEnvs hides, in a task's YAML, the variables that an earlier form of it hid.
-func maskEnvs(text, earlier string) string {
-	var report yamlfile.Report
-	now, before := report.Parse("", []byte(text)), report.Parse("", []byte(earlier))
-	if len(now) != 1 || len(before) != 1 || !strings.Contains(earlier, task.Redacted) {
-		return text
-	}
-	for _, env := range now[0].Get("envs").Entries() {
-		if before[0].Get("envs").Get(env.Name()).Text() == task.Redacted {
-			env.Rewrite(task.Redacted, task.Redacted)
-		}
-	}
-	return now[0].YAML()
 }

@@ -36,12 +36,13 @@ type ServiceState struct {
 	// HasToken means that aloft has given the endpoint a token, which ServiceToken returns.
 	HasToken bool `json:"has_token,omitempty"`
 
-	// Scaling, Balancing and Requested describe the latest version.
-	Scaling   string           `json:"scaling"`
-	Balancing string           `json:"balancing,omitempty"`
-	Requested []task.Resources `json:"requested"`
-	NumNodes  int              `json:"num_nodes"`
-	Replicas  []Replica        `json:"replicas"`
+	// Scaling, Balancing, Requested and Envs describe the latest version.
+	Scaling   string            `json:"scaling"`
+	Balancing string            `json:"balancing,omitempty"`
+	Requested []task.Resources  `json:"requested"`
+	Envs      map[string]string `json:"envs,omitempty"`
+	NumNodes  int               `json:"num_nodes"`
+	Replicas  []Replica         `json:"replicas"`
 }
 
 // Replica is one cluster of a service, or a worker of a pool.
@@ -99,7 +100,7 @@ func (s *Service) Services(ctx context.Context, call Call, req ServicesRequest, 
 
 // censor leaves what anyone in the workspace may know.
 func (v *ServiceState) censor() {
-	v.Problem, v.Requested, v.Port = "", nil, 0
+	v.Problem, v.Requested, v.Envs, v.Port = "", nil, nil, 0
 	for i := range v.Replicas {
 		r := &v.Replicas[i]
 		r.Reason, r.Address, r.Offer = "", "", outlineOffer(r.Offer)
@@ -147,6 +148,7 @@ func describeService(ctx context.Context, m *cluster.Manager, record store.Servi
 	if err != nil {
 		return state, err
 	}
+	state.Envs = v.Task.ShownEnvs()
 	if state.Requested, state.NumNodes, state.Scaling = v.Task.Resources, v.Task.NumNodes, describeScaling(v.Task); v.Task.Service != nil {
 		state.Balancing, state.HasToken = v.Task.Service.LoadBalancing, v.Token != ""
 	}

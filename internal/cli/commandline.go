@@ -31,11 +31,15 @@ func respell(args []string) []string {
 }
 
 // maskedCommand is the command line as it is stored and shown. People pass
-// tokens with --env and --config too, so those values are masked as well.
+// tokens with --config too, so those values are masked as well.
 func maskedCommand(program string, args []string) string {
 	sensitive := []string{"--env", "--secret", "--config"}
-	mask := func(pair string) string {
-		if name, _, hasValue := strings.Cut(pair, "="); hasValue {
+	// The entries of an env file are secrets, and so is an --env that replaces one.
+	hasEnvFile := slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--env-file") })
+	mask := func(flag, pair string) string {
+		if name, value, hasValue := strings.Cut(pair, "="); hasValue && flag == "--env" && !hasEnvFile {
+			return name + "=" + task.MaskEnv(name, value)
+		} else if hasValue {
 			return name + "=" + task.Redacted
 		}
 		return pair
@@ -45,9 +49,9 @@ func maskedCommand(program string, args []string) string {
 		flag, value, joined := strings.Cut(arg, "=")
 		switch {
 		case i > 0 && slices.Contains(sensitive, args[i-1]):
-			arg = mask(arg)
+			arg = mask(args[i-1], arg)
 		case joined && slices.Contains(sensitive, flag):
-			arg = flag + "=" + mask(value)
+			arg = flag + "=" + mask(flag, value)
 		default:
 			arg = task.MaskURL(arg)
 		}

@@ -40,7 +40,8 @@ const bucketColumns = `uri, name, store, endpoint, mark, status, persistent, own
 func (s *Store) SaveBucket(ctx context.Context, b Bucket) error {
 	_, err := s.exec(ctx, "recording the bucket", `INSERT INTO buckets (`+bucketColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
 		ON CONFLICT (uri) DO UPDATE SET endpoint = $4, mark = $5, status = $6, persistent = $7, owner_id = $8, owner_name = $9, last_use = $10, updated_at = $11`,
-		b.URI, b.Name, b.Store, b.Endpoint, b.Mark, string(b.Status), b.Persistent, b.OwnerID, b.OwnerName, b.LastUse, time.Now().UnixMilli())
+		b.URI, b.Name, b.Store, b.Endpoint, b.Mark, string(b.Status), b.Persistent, b.OwnerID, b.OwnerName,
+		s.sealShown(b.URI, b.LastUse), time.Now().UnixMilli())
 	return err
 }
 
@@ -52,17 +53,17 @@ func (s *Store) RemoveBucket(ctx context.Context, uri string) error {
 
 // Bucket returns one record, or ErrNotFound.
 func (s *Store) Bucket(ctx context.Context, uri string) (Bucket, error) {
-	return first(collect(ctx, s, "reading the bucket's record", scanBucket, `SELECT `+bucketColumns+` FROM buckets WHERE uri = $1`, uri))
+	return first(collect(ctx, s, "reading the bucket's record", s.scanBucket, `SELECT `+bucketColumns+` FROM buckets WHERE uri = $1`, uri))
 }
 
 // Buckets returns every record, by name.
 func (s *Store) Buckets(ctx context.Context) ([]Bucket, error) {
-	return collect(ctx, s, "listing buckets", scanBucket, `SELECT `+bucketColumns+` FROM buckets ORDER BY name, uri`)
+	return collect(ctx, s, "listing buckets", s.scanBucket, `SELECT `+bucketColumns+` FROM buckets ORDER BY name, uri`)
 }
 
-func scanBucket(rows *sql.Rows) (b Bucket, err error) {
+func (s *Store) scanBucket(rows *sql.Rows) (b Bucket, err error) {
 	var updated int64
 	err = rows.Scan(&b.URI, &b.Name, &b.Store, &b.Endpoint, &b.Mark, &b.Status, &b.Persistent, &b.OwnerID, &b.OwnerName, &b.LastUse, &updated)
-	b.Updated = time.UnixMilli(updated)
+	b.Updated, b.LastUse = time.UnixMilli(updated), s.openShown(b.URI, b.LastUse)
 	return b, err
 }

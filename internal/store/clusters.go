@@ -49,7 +49,7 @@ type Cluster struct {
 	// Shape has a word KEY=DIGEST for each config key that shaped the nodes when they were made.
 	Shape string
 
-	// These four never hold a secret.
+	// These four never hold a secret. The first three hold the owner's envs, and are sealed in the store.
 	LastUse         string
 	CreationCommand string
 	CreationYAML    string
@@ -90,15 +90,16 @@ func (c *Cluster) GPUs() float64 {
 const clusterColumns = `name, id, cloud_name, owner_id, owner_name, status, status_reason, ever_up, launched_at,
 	status_updated_at, last_job_id, last_use, creation_command, creation_yaml, config_hash, offer, request, nodes, setup_job_id, shape, workspace, managed_by`
 
-func (c *Cluster) values() []any {
+func (s *Store) clusterValues(c *Cluster) []any {
 	return []any{
 		c.Name, c.ID, c.CloudName, c.OwnerID, c.OwnerName, string(c.Status), c.StatusReason, c.EverUp, c.Launched.UnixMilli(),
-		c.Updated.UnixMilli(), c.LastJobID, c.LastUse, c.CreationCommand, c.CreationYAML, c.ConfigHash,
+		c.Updated.UnixMilli(), c.LastJobID,
+		s.sealShown(c.ID, c.LastUse), s.sealShown(c.ID, c.CreationCommand), s.sealShown(c.ID, c.CreationYAML), c.ConfigHash,
 		toJSON(c.Offer), toJSON(c.Request), toJSON(c.Nodes), c.SetupJobID, c.Shape, c.Workspace, c.ManagedBy,
 	}
 }
 
-func scanCluster(rows *sql.Rows) (*Cluster, error) {
+func (s *Store) scanCluster(rows *sql.Rows) (*Cluster, error) {
 	var (
 		c                     Cluster
 		launched, updated     int64
@@ -108,6 +109,9 @@ func scanCluster(rows *sql.Rows) (*Cluster, error) {
 		&updated, &c.LastJobID, &c.LastUse, &c.CreationCommand, &c.CreationYAML, &c.ConfigHash, &offer, &request, &nodes, &c.SetupJobID, &c.Shape, &c.Workspace, &c.ManagedBy)
 	if err != nil {
 		return nil, err
+	}
+	for _, text := range []*string{&c.LastUse, &c.CreationCommand, &c.CreationYAML} {
+		*text = s.openShown(c.ID, *text)
 	}
 	c.Launched, c.Updated = time.UnixMilli(launched), time.UnixMilli(updated)
 	if err := errors.Join(json.Unmarshal(offer, &c.Offer), json.Unmarshal(request, &c.Request), json.Unmarshal(nodes, &c.Nodes)); err != nil {
@@ -133,7 +137,7 @@ func (s *Store) AddCluster(ctx context.Context, c *Cluster, keys Keys) error {
 	}
 	_, err = s.exec(ctx, "recording the cluster", `INSERT INTO clusters (`+clusterColumns+`, keys)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23)`,
-		append(c.values(), sealed)...)
+		append(s.clusterValues(c), sealed)...)
 	return err
 }
 
@@ -143,7 +147,7 @@ func (s *Store) UpdateCluster(ctx context.Context, c *Cluster) error {
 		status = $6, status_reason = $7, ever_up = $8, launched_at = $9, status_updated_at = $10,
 		last_job_id = CASE WHEN last_job_id > $11 THEN last_job_id ELSE $11 END, last_use = $12, creation_command = $13,
 		creation_yaml = $14, config_hash = $15, offer = $16, request = $17, nodes = $18, setup_job_id = $19, shape = $20, workspace = $21, managed_by = $22
-		WHERE name = $1 AND id = $2`, c.values()...)
+		WHERE name = $1 AND id = $2`, s.clusterValues(c)...)
 	if err == nil && rows == 0 {
 		return fmt.Errorf("updating the record of %s: %w", c.Name, ErrNotFound)
 	}
@@ -153,7 +157,7 @@ func (s *Store) UpdateCluster(ctx context.Context, c *Cluster) error {
 // NoteJob records a submission. It needs no lease.
 func (s *Store) NoteJob(ctx context.Context, c *Cluster, jobID int, command string) error {
 	_, err := s.exec(ctx, "recording the job", `UPDATE clusters SET last_use = $4,
-		last_job_id = CASE WHEN last_job_id > $3 THEN last_job_id ELSE $3 END WHERE name = $1 AND id = $2`, c.Name, c.ID, jobID, command)
+		last_job_id = CASE WHEN last_job_id > $3 THEN last_job_id ELSE $3 END WHERE name = $1 AND id = $2`, c.Name, c.ID, jobID, s.sealShown(c.ID, command))
 	return err
 }
 
@@ -168,12 +172,12 @@ func (s *Store) RemoveCluster(ctx context.Context, c *Cluster) error {
 
 // Cluster returns one record, or ErrNotFound.
 func (s *Store) Cluster(ctx context.Context, name string) (*Cluster, error) {
-	return one(ctx, s, "reading the cluster's record", scanCluster, `SELECT `+clusterColumns+` FROM clusters WHERE name = $1`, name)
+	return one(ctx, s, "reading the cluster's record", s.scanCluster, `SELECT `+clusterColumns+` FROM clusters WHERE name = $1`, name)
 }
 
 // Clusters returns every record, latest launch first.
 func (s *Store) Clusters(ctx context.Context) ([]*Cluster, error) {
-	all, err := collect(ctx, s, "listing clusters", scanCluster, `SELECT `+clusterColumns+` FROM clusters`)
+	all, err := collect(ctx, s, "listing clusters", s.scanCluster, `SELECT `+clusterColumns+` FROM clusters`)
 	// Sorted here, which is faster than having SQLite copy whole rows into its sorter.
 	sortByLaunch(all)
 	return all, err
@@ -181,7 +185,7 @@ func (s *Store) Clusters(ctx context.Context) ([]*Cluster, error) {
 
 // ClustersOf is Clusters for one owner.
 func (s *Store) ClustersOf(ctx context.Context, ownerID string) ([]*Cluster, error) {
-	own, err := collect(ctx, s, "listing clusters", scanCluster, `SELECT `+clusterColumns+` FROM clusters WHERE owner_id = $1`, ownerID)
+	own, err := collect(ctx, s, "listing clusters", s.scanCluster, `SELECT `+clusterColumns+` FROM clusters WHERE owner_id = $1`, ownerID)
 	sortByLaunch(own)
 	return own, err
 }

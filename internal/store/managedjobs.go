@@ -17,7 +17,7 @@ var ErrDamaged = errors.New("the record of a job is damaged")
 
 const jobColumns = `epoch, cancel, record`
 
-func scanJob(rows *sql.Rows) (*ManagedJob, error) {
+func (s *Store) scanJob(rows *sql.Rows) (*ManagedJob, error) {
 	var epoch int
 	var cancel, record sql.RawBytes
 	if err := rows.Scan(&epoch, &cancel, &record); err != nil {
@@ -26,6 +26,9 @@ func scanJob(rows *sql.Rows) (*ManagedJob, error) {
 	j := &ManagedJob{}
 	if err := json.Unmarshal(record, j); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	for i := range j.Tasks {
+		j.Tasks[i].YAML = s.openShown(j.Submission, j.Tasks[i].YAML)
 	}
 	j.Epoch, j.Cancel = epoch, cancellation(cancel)
 	return j, nil
@@ -74,7 +77,7 @@ func (s *Store) AddJobs(ctx context.Context, j ManagedJob, payload []byte, reque
 		j.ID = last - j.NumJobs + 1 + j.Rank
 		_, err = tx.ExecContext(ctx, `INSERT INTO managed_jobs (id, submission, realm, owner_id, workspace, name, pool, worker, priority, status, epoch, cancel, done_at, record)
 			VALUES ($1, $2, $3, $4, $5, $6, $7, '', $8, $9, 0, '', 0, $10)`,
-			storable([]any{j.ID, j.Submission, j.Realm, j.OwnerID, j.Workspace, j.Name, j.Pool, j.Priority, string(j.Status()), toJSON(j)})...)
+			storable([]any{j.ID, j.Submission, j.Realm, j.OwnerID, j.Workspace, j.Name, j.Pool, j.Priority, string(j.Status()), s.jobRecord(j)})...)
 	}
 	if err == nil {
 		err = tx.Commit()
@@ -150,7 +153,7 @@ func (s *Store) claimJob(ctx context.Context, id int) (*ManagedJob, error) {
 	defer rows.Close()
 	var j *ManagedJob
 	for rows.Next() && err == nil {
-		j, err = scanJob(rows)
+		j, err = s.scanJob(rows)
 	}
 	if err = errors.Join(err, rows.Err()); err != nil {
 		return nil, fmt.Errorf("taking job %d: %w", id, err)
@@ -163,7 +166,7 @@ func (s *Store) claimJob(ctx context.Context, id int) (*ManagedJob, error) {
 // SaveJob rewrites a record, but for its cancellation, if its epoch is still the given one. Otherwise it returns ErrStale.
 func (s *Store) SaveJob(ctx context.Context, j *ManagedJob, epoch int) error {
 	return s.execOr(ctx, ErrStale, "updating the job's record", `UPDATE managed_jobs SET epoch = $3, status = $4, worker = $5, done_at = $6, record = $7
-		WHERE id = $1 AND epoch = $2`, j.ID, epoch, j.Epoch, string(j.Status()), j.worker(), millis(j.Done), toJSON(j))
+		WHERE id = $1 AND epoch = $2`, j.ID, epoch, j.Epoch, string(j.Status()), j.worker(), millis(j.Done), s.jobRecord(*j))
 }
 
 // CheckJob returns ErrStale unless a job has that epoch.
@@ -189,7 +192,7 @@ func (s *Store) CancelPoolJobs(ctx context.Context, pool string) error {
 
 // Job returns one record, or ErrNotFound.
 func (s *Store) Job(ctx context.Context, id int) (*ManagedJob, error) {
-	return one(ctx, s, "reading the job's record", scanJob, `SELECT `+jobColumns+` FROM managed_jobs WHERE id = $1`, id)
+	return one(ctx, s, "reading the job's record", s.scanJob, `SELECT `+jobColumns+` FROM managed_jobs WHERE id = $1`, id)
 }
 
 // JobFilter picks jobs. A field that is not set picks all.
@@ -247,7 +250,7 @@ func (s *Store) Jobs(ctx context.Context, f JobFilter) ([]*ManagedJob, error) {
 	if f.Limit > 0 {
 		query += fmt.Sprintf(" LIMIT %d", f.Limit)
 	}
-	return collect(ctx, s, "listing jobs", scanJob, query, args...)
+	return collect(ctx, s, "listing jobs", s.scanJob, query, args...)
 }
 
 // CountJobs counts the records that pass a filter, whatever its limit.
@@ -280,5 +283,5 @@ func (s *Store) PoolLoad(ctx context.Context, pool string) (waiting int, held ma
 
 // ClustersManagedBy lists the clusters with that ManagedBy.
 func (s *Store) ClustersManagedBy(ctx context.Context, manager string) ([]*Cluster, error) {
-	return collect(ctx, s, "listing clusters", scanCluster, `SELECT `+clusterColumns+` FROM clusters WHERE managed_by = $1`, manager)
+	return collect(ctx, s, "listing clusters", s.scanCluster, `SELECT `+clusterColumns+` FROM clusters WHERE managed_by = $1`, manager)
 }

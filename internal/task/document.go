@@ -46,7 +46,7 @@ func (p *parser) document(root *yamlfile.Node, given givenVariables) Document {
 		t.Envs, t.Secrets = vars.split(maskNothing)
 	}
 	t.SecretReferences = vars.references
-	return Document{Task: t, YAML: quiet.masked(written, vars, maskFlagsToo).YAML(), Source: Secret(quiet.masked(written, vars, maskSecrets).YAML())}
+	return Document{Task: t, YAML: quiet.masked(written, vars, maskCredentials).YAML(), Source: Secret(quiet.masked(written, vars, maskSecrets).YAML())}
 }
 
 func checkTopLevel(root *yamlfile.Node) {

@@ -27,8 +27,8 @@ type File struct {
 // Document is one task of a file.
 type Document struct {
 	*Task
-	// YAML is the task with its flags applied, for display. Secrets, values from
-	// flags and credentials in URLs are masked.
+	// YAML is the task with its flags applied, for display. Secrets, envs that
+	// look like credentials and credentials in URLs are masked.
 	YAML string
 	// Source is YAML with only the secrets masked, so that it means the same task.
 	Source Secret

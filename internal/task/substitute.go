@@ -65,7 +65,7 @@ func (p *parser) masked(written *yamlfile.Node, vars taskVariables, level maskin
 	write := func(key string, set variableSet) {
 		section := p.report.NewMap(root.Pos)
 		for _, name := range slices.Sorted(maps.Keys(set)) {
-			section.Add(name, p.report.NewText(root.Pos, set[name].masked(level)))
+			section.Add(name, p.report.NewText(root.Pos, set[name].masked(name, level)))
 		}
 		if root.Delete(key); len(set) > 0 {
 			root.Add(key, section)

@@ -47,12 +47,16 @@ type masking int
 const (
 	maskNothing masking = iota
 	maskSecrets
-	maskFlagsToo
+	// maskCredentials also hides the envs that look like credentials.
+	maskCredentials
 )
 
-func (v variable) masked(level masking) string {
-	if v.secret && level >= maskSecrets || v.given && level >= maskFlagsToo {
+func (v variable) masked(name string, level masking) string {
+	switch {
+	case v.secret && level >= maskSecrets:
 		return Redacted
+	case level >= maskCredentials:
+		return MaskEnv(name, v.value)
 	}
 	return v.value
 }
@@ -63,7 +67,7 @@ func (vars taskVariables) values(level masking) map[string]string {
 	for _, set := range []variableSet{vars.envs, vars.secrets} {
 		for name, v := range set {
 			if !v.required {
-				values[name] = v.masked(level)
+				values[name] = v.masked(name, level)
 			}
 		}
 	}
@@ -80,7 +84,7 @@ func convert[V ~string](set variableSet, level masking) map[string]V {
 	}
 	values := make(map[string]V, len(set))
 	for name, v := range set {
-		values[name] = V(v.masked(level))
+		values[name] = V(v.masked(name, level))
 	}
 	return values
 }

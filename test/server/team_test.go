@@ -176,8 +176,8 @@ func TestAdminPolicy(t *testing.T) {
 	says(t, ann.Must("launch", "-y", "-c", "dev", "task.yaml", "--env", "GIVEN=by-a-flag", "--secret", "KEY=hunter2"),
 		"client server SEEN_BY in-workdir in-mount by-a-flag hunter2")
 	says(t, cluster.Kubectl("get", "pods", "-l", "policy.test/seen=it", "-o", "name"), "dev")
-	if shown := ann.Must("status", "-o", "json"); strings.Contains(shown, "by-a-flag") || strings.Contains(shown, "hunter2") {
-		t.Errorf("what was masked is shown: %s", shown)
+	if shown := ann.Must("status", "-o", "json"); !strings.Contains(shown, "GIVEN: by-a-flag") || strings.Contains(shown, "hunter2") {
+		t.Errorf("want the env and not the secret in: %s", shown)
 	}
 	refused(t, ann, `name: "ann"`, "exec", "dev", "echo forbidden")
 }

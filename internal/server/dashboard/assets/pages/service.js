@@ -7,7 +7,7 @@ import { isTeam, mayRead } from '../core/session.js';
 import { logSlot } from '../log/viewer.js';
 import { chart } from '../parts/chart.js';
 import { column, numeric, table } from '../parts/table.js';
-import { card, clipped, copyable, empty, facts, itemHeading, link, none, notice, picked, picker, status, when } from '../parts/widgets.js';
+import { card, clipped, copyable, empty, facts, itemHeading, link, none, notice, picked, picker, source, status, when } from '../parts/widgets.js';
 import { jobTable } from './jobs.js';
 import { downService, endpoint, hourly, loadServices, readiness } from './services.js';
 
@@ -48,6 +48,7 @@ function itemPage({ section, noun, member, pool, logs, loadWork, viewWork }) {
             ['Version', s.version], ['Owner', isTeam() && s.owner.name], ['Created', when(s.created)], ['Cost', hourly(s) && `${money(hourly(s))}/h`]),
           work && viewWork(work, name),
           s.replicas?.length > 0 && card(`${member}s`, replicas(s, member, replica?.id)),
+          source('Envs', Object.entries(s.envs ?? {}).map(([key, value]) => `${key}=${value}`).join('\n') || null),
           work && [
             options.length > 1 && picker('log', options),
             log(`${options.find(([value]) => value === which)[1]} log`, 'services/logs', { name, pool, replica: replica?.id, balancer: which === 'balancer' }),

@@ -1,0 +1,41 @@
+package store
+
+import (
+	"slices"
+	"strings"
+)
+
+// Tasks and command lines are kept only to be shown. They hold their owner's envs, so they are sealed.
+// A record must be usable without them, as when its cluster is removed, so one that cannot be sealed or opened is empty.
+
+// sealedMark tells sealed text from the plain text of the first format.
+const sealedMark = "sealed:"
+
+func (s *Store) sealShown(purpose, text string) string {
+	if text == "" {
+		return ""
+	}
+	sealed, err := s.SealText("shown/"+purpose, []byte(text))
+	if err != nil {
+		return ""
+	}
+	return sealedMark + sealed
+}
+
+func (s *Store) openShown(purpose, stored string) string {
+	sealed, isSealed := strings.CutPrefix(stored, sealedMark)
+	if !isSealed {
+		return stored
+	}
+	text, _ := s.UnsealText("shown/"+purpose, sealed)
+	return string(text)
+}
+
+// jobRecord encodes a job with its tasks sealed.
+func (s *Store) jobRecord(j ManagedJob) string {
+	j.Tasks = slices.Clone(j.Tasks)
+	for i := range j.Tasks {
+		j.Tasks[i].YAML = s.sealShown(j.Submission, j.Tasks[i].YAML)
+	}
+	return toJSON(j)
+}
