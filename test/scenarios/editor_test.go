@@ -12,6 +12,9 @@ import (
 	"github.com/aloft-run/aloft/internal/testenv"
 )
 
+// pastReplyGrace is longer than the two seconds that an idle head leaves a client to hear its answer.
+const pastReplyGrace = 4 * time.Second
+
 func TestAnEditorHoldsOffAutodown(t *testing.T) {
 	t.Parallel()
 	testenv.NeedPrograms(t, "ssh", "script")
@@ -22,7 +25,7 @@ func TestAnEditorHoldsOffAutodown(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			user, flags := onLocal(t)
-			user.Must(append([]string{"launch", "-y", "-c", "dev"}, flags...)...)
+			user.Must(append([]string{"launch", "-y", "-c", "dev", "true"}, flags...)...)
 			ready := filepath.Join(t.TempDir(), "ready")
 			cmd := openSSH{user}.command("ssh", "-T", "dev", strings.ReplaceAll(editor.command, "$READY", ready))
 			stdin, _ := cmd.StdinPipe()
@@ -33,7 +36,7 @@ func TestAnEditorHoldsOffAutodown(t *testing.T) {
 			testenv.Eventually(t, time.Minute, func() error { _, err := os.Stat(ready); return err })
 
 			user.Must("autostop", "-y", "dev", "-i", "0", "--down")
-			time.Sleep(time.Second)
+			time.Sleep(pastReplyGrace)
 			if status := user.Must("status", "--refresh"); !strings.Contains(status, " UP ") {
 				t.Errorf("with an editor connected:\n%s", status)
 			}

@@ -319,7 +319,7 @@ func (o openSSH) autodown(t *testing.T) {
 	s := openScreen(t, cmd)
 	s.typeUntil(t, "echo open$((1+1))\n", "open2")
 	o.Must("autostop", "-y", "dev", "-i", "0", "--down")
-	time.Sleep(time.Second)
+	time.Sleep(pastReplyGrace)
 	if status := o.Must("status", "--refresh"); !strings.Contains(status, " UP ") {
 		t.Fatalf("with a terminal open:\n%s", status)
 	}
