@@ -104,8 +104,7 @@ func (m *Manager) attempt(ctx context.Context, c *store.Cluster, t *task.Task, c
 	if found, err := p.Inspect(ctx, c.Ref()); err != nil {
 		return provider.OrReach(provider.ThisRegion, err)
 	} else if len(found.Nodes) > 0 {
-		return fmt.Errorf("%s already has a cluster of yours named %s that is not on record here; run `aloft status --discover` to take it up, or choose another name",
-			m.Describe(c.Offer.Place), c.Name)
+		return m.nameTaken(c)
 	}
 	if err := m.withinLimits(ctx, c, func() error { return m.Store.AddCluster(ctx, c, newKeys()) }); err != nil {
 		return err
@@ -114,6 +113,9 @@ func (m *Manager) attempt(ctx context.Context, c *store.Cluster, t *task.Task, c
 	failure := m.bringUp(ctx, c, t, choice.Request, events)
 	if failure == nil || errors.Is(context.Cause(ctx), store.ErrLeaseLost) {
 		return failure
+	}
+	if errors.Is(failure, provider.ErrNameTaken) { // failing over would make a second cluster of that name
+		failure = m.nameTaken(c)
 	}
 	c.StatusReason = "" // the provider knows what it has asked for
 	// Also after Ctrl-C: a request left pending would be filled, and billed, later.
@@ -124,6 +126,20 @@ func (m *Manager) attempt(ctx context.Context, c *store.Cluster, t *task.Task, c
 		return context.Cause(ctx)
 	}
 	return failure
+}
+
+func (m *Manager) nameTaken(c *store.Cluster) error {
+	return fmt.Errorf("%s already has a cluster of yours named %s that is not on record here; "+
+		"run `aloft status --discover` to take it up, or choose another name", m.Describe(c.Offer.Place), c.Name)
+}
+
+// launchRef keeps the provider from changing what another launch has made under the name of a cluster that has never been up.
+func launchRef(c *store.Cluster) provider.Ref {
+	ref := c.Ref()
+	if !c.EverUp {
+		ref.Launch = strings.ToLower(c.ID)
+	}
+	return ref
 }
 
 // repair makes a cluster that has been up whole again, in place. On a healthy one it changes nothing.
@@ -192,7 +208,7 @@ func (m *Manager) ensure(ctx context.Context, c *store.Cluster, t *task.Task, re
 	if err != nil {
 		return err
 	}
-	spec := provider.Spec{Ref: c.Ref(), Offer: c.Offer, Request: req, Login: registryLogin(t), Known: c.Nodes}
+	spec := provider.Spec{Ref: launchRef(c), Offer: c.Offer, Request: req, Login: registryLogin(t), Known: c.Nodes}
 	// The head is the authority on these two, and others can read what a provider keeps.
 	req.Autostop, req.Hooks = nil, nil
 	spec.Record, _ = json.Marshal(blueprint{c.Offer, req}) // plain structs always encode
@@ -252,7 +268,7 @@ func (m *Manager) terminate(ctx context.Context, c *store.Cluster, events event.
 	}
 	ctx, cancel := context.WithTimeout(ctx, terminateTimeout)
 	defer cancel()
-	if err := p.Terminate(ctx, c.Ref(), events); err != nil {
+	if err := p.Terminate(ctx, launchRef(c), events); err != nil {
 		return errors.Join(err, m.setStatus(ctx, c, store.Init, "could not be terminated: "+err.Error()))
 	}
 	return m.Store.RemoveCluster(context.WithoutCancel(ctx), c)

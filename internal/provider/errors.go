@@ -74,6 +74,9 @@ func (r Request) Honours(honoured ...task.Setting) error {
 	return nil
 }
 
+// ErrNameTaken means that another launch has made a cluster of the same name first.
+var ErrNameTaken = errors.New("another launch has taken the name")
+
 // ErrCannotStop is the answer of a provider that is no Stopper.
 var ErrCannotStop = errors.New("these nodes can be removed but not stopped")
 

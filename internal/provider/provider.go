@@ -204,7 +204,13 @@ type Ref struct {
 	CloudName string `json:"cloud_name"`
 	OwnerID   string `json:"owner_id"`
 	OwnerName string `json:"owner_name"`
+	// Launch is set until the cluster has first been up. It tells this launch from another that wants the same name, from
+	// another state folder. Ensure then returns ErrNameTaken to all but one, and Terminate removes nothing of another's.
+	Launch string `json:"-"`
 }
+
+// IsRival reports whether an object that is tagged with a launch belongs to another than the one that is under way.
+func (r Ref) IsRival(launch string) bool { return r.Launch != "" && launch != "" && launch != r.Launch }
 
 // Spec is the cluster that Ensure must bring about.
 type Spec struct {

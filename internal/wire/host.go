@@ -37,6 +37,8 @@ type HostFailure struct {
 	Message string `json:"message"`
 	// Declined means that the host has no room for the node, and holds nothing of it.
 	Declined bool `json:"declined,omitempty"`
+	// Taken means that the host has a node of that name from another launch.
+	Taken bool `json:"taken,omitempty"`
 	// OfRequest means that no other host would do better.
 	OfRequest bool `json:"of_request,omitempty"`
 }
@@ -72,6 +74,8 @@ type NodeOrder struct {
 	Index int    `json:"index"`
 	// Instance is chosen by the client, so that it can call off an order that is still on its way.
 	Instance string `json:"instance"`
+	// Launch, if set, refuses a node of that name which another launch has made.
+	Launch string `json:"launch,omitempty"`
 	// Holder is what other clients are told about who has the GPUs.
 	Holder string `json:"holder"`
 	// Tags is kept for the provider.
@@ -116,6 +120,8 @@ type HostedNode struct {
 	Instance string          `json:"instance"`
 	Created  time.Time       `json:"created"`
 	IP       string          `json:"ip"`
+	// Launch is the NodeOrder.Launch that made it.
+	Launch string `json:"launch,omitempty"`
 	// Port is zero until the agent has been started.
 	Port int `json:"port,omitempty"`
 	// GPUs are numbered as on the host.
@@ -138,4 +144,6 @@ type ReleaseRequest struct {
 	Name string `json:"name"`
 	// Instance, if there is no such node, is a NodeOrder to refuse should it yet arrive.
 	Instance string `json:"instance,omitempty"`
+	// Launch, if set, spares a node of that name which another launch has made.
+	Launch string `json:"launch,omitempty"`
 }

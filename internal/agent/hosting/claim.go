@@ -69,6 +69,8 @@ func (n Node) reserve(ctx context.Context, order wire.NodeOrder) (state, error) 
 		}
 	case err != nil:
 		return s, err
+	case s.isRivalOf(order.Launch):
+		return s, &wire.HostFailure{Message: "it has a node of that name from another launch", Taken: true}
 	case s.Index != order.Index:
 		return s, &wire.HostFailure{Message: "it has the cluster's " + wire.NodeName(s.Index) + " already", Declined: true}
 	case s.Leaving:
@@ -81,7 +83,7 @@ func (n Node) reserve(ctx context.Context, order wire.NodeOrder) (state, error) 
 func (n Node) create(ctx context.Context, order wire.NodeOrder) (state, error) {
 	s := state{HostedNode: wire.HostedNode{
 		Name: order.Name, Index: order.Index, Holder: order.Holder, Image: order.Image,
-		Instance: order.Instance, Created: time.Now(), IP: ownAddress(),
+		Instance: order.Instance, Launch: order.Launch, Created: time.Now(), IP: ownAddress(),
 	}, Whole: order.Whole}
 	_ = os.Remove(string(n) + endedSuffix)
 	if err := os.MkdirAll(string(n.agentDir()), 0o700); err != nil {

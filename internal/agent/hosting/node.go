@@ -53,6 +53,10 @@ type state struct {
 	Leaving bool `json:"leaving,omitempty"`
 }
 
+func (s state) isRivalOf(launch string) bool {
+	return launch != "" && s.Launch != "" && s.Launch != launch
+}
+
 func (n Node) root() Root              { return Root(filepath.Dir(filepath.Dir(string(n)))) }
 func (n Node) path(name string) string { return filepath.Join(string(n), name) }
 func (n Node) agentDir() nodedir.Dir   { return nodedir.Dir(n.path("agent")) }
@@ -176,7 +180,7 @@ func (n Node) Revive(ctx context.Context) error {
 	}
 	switch {
 	case s.Leaving:
-		return n.remove(ctx)
+		return n.remove(ctx, "")
 	case s.HasContainer:
 		return n.reviveContainer(ctx, s)
 	case s.Port == 0 || supervise.Running(n.agentDir()):

@@ -25,7 +25,7 @@ func (r Root) Release(ctx context.Context, req wire.ReleaseRequest) (wire.None, 
 			return wire.None{}, fmt.Errorf("calling off the launch: %w", err)
 		}
 	}
-	if err := n.remove(ctx); err != nil {
+	if err := n.remove(ctx, req.Launch); err != nil {
 		return wire.None{}, err
 	}
 	_ = os.Remove(string(n) + endedSuffix)
@@ -40,17 +40,20 @@ func (n Node) End(ctx context.Context, ending wire.Ending) error {
 		return n.powerOff(ctx, ending)
 	}
 	_ = atomicfile.WriteJSON(string(n)+endedSuffix, ending) // a full disk must not keep a node alive
-	return n.remove(ctx)
+	return n.remove(ctx, "")
 }
 
-func (n Node) remove(ctx context.Context) error {
+// remove spares the node if a launch is given, and another made it.
+func (n Node) remove(ctx context.Context, launch string) error {
 	lock, err := n.lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
 	s, err := n.read()
-	if err == nil {
+	if s.isRivalOf(launch) {
+		return nil
+	} else if err == nil {
 		s.Leaving = true
 		_ = n.write(s) // a full disk must not keep a node alive
 	}

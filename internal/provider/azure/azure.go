@@ -45,7 +45,7 @@ func New(env provider.Env) provider.Provider {
 
 func (c *cloud) Facts() vm.Facts {
 	return vm.Facts{
-		Name: name, Title: "Azure", Setup: setup, Catalog: rules(), User: user, Idempotent: true, ListsEverywhere: true,
+		Name: name, Title: "Azure", Setup: setup, Catalog: rules(), User: user, Idempotent: true, ListsEverywhere: true, ListsLabels: true,
 		Honours:     []task.Setting{task.SettingSpot, task.SettingDiskTier, task.SettingPorts, task.SettingMachineImage, task.SettingLabels},
 		ConfigKeys:  []string{"labels", "remote_identity", "resource_group_vm", "vpc_name", "storage_account"},
 		LocatorVars: []string{"AZURE_CONFIG_DIR"},

@@ -31,7 +31,7 @@ func (cloud) Facts() vm.Facts {
 	return vm.Facts{
 		Name: name, Title: "Cudo", Setup: keyring().Advice, Catalog: rules(), User: "root",
 		Honours: []task.Setting{task.SettingPorts, task.SettingMachineImage, task.SettingLabels}, ConfigKeys: []string{"labels"},
-		Idempotent: true, ListsEverywhere: true, BilledStopped: true, LendsKey: true, HostFirewall: true,
+		Idempotent: true, ListsEverywhere: true, ListsLabels: true, BilledStopped: true, LendsKey: true, HostFirewall: true,
 	}
 }
 
@@ -64,6 +64,7 @@ type machine struct {
 	ID, State, ShortState, DatacenterID  string
 	ExternalIPAddress, InternalIPAddress string
 	CreateTime                           rest.Text
+	Metadata                             map[string]string
 }
 
 func (m machine) state() vm.State {
@@ -91,7 +92,7 @@ func (c cloud) List(ctx context.Context, place provider.Place, _ string) ([]vm.M
 	for _, m := range reply.VMs {
 		machines = append(machines, vm.Machine{
 			// Cudo's id is the name, which a replacement has too.
-			ID: m.ID + "@" + string(m.CreateTime), Name: m.ID,
+			ID: m.ID + "@" + string(m.CreateTime), Name: m.ID, Launch: m.Metadata[vm.LaunchLabel],
 			State: m.state(), Detail: cmp.Or(m.State, m.ShortState), Region: m.DatacenterID, Created: m.CreateTime.Time(),
 			Hosts: []vm.Host{{PublicIP: m.ExternalIPAddress, PrivateIP: m.InternalIPAddress}},
 		})

@@ -42,7 +42,7 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 			public, private := m.Addresses()
 			return fields{
 				"id": m.Name, "state": m.Status, "datacenterId": m.Region, "createTime": "2026-01-01T00:00:00." + m.ID + "Z",
-				"externalIpAddress": public, "internalIpAddress": private,
+				"externalIpAddress": public, "internalIpAddress": private, "metadata": m.Asked["metadata"],
 			}
 		})}
 	})

@@ -52,6 +52,7 @@ type machine struct {
 	zone, tpuType, state string
 	// account is the email of its service account, and policy the JSON of its own IAM policy.
 	account, policy string
+	labels          json.RawMessage
 }
 
 func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
@@ -204,6 +205,7 @@ func (f *fake) create(zone, nodeID string, body []byte) (int, string) {
 	var asked struct {
 		Name, AcceleratorType string
 		ServiceAccounts       []struct{ Email string }
+		Labels                json.RawMessage
 	}
 	_ = json.Unmarshal(body, &asked) // it has been checked
 	f.creates = append(f.creates, zone+" "+string(body))
@@ -216,7 +218,7 @@ func (f *fake) create(zone, nodeID string, body []byte) (int, string) {
 		return http.StatusConflict, ""
 	}
 	f.serial++
-	m := &machine{id: f.serial, zone: zone, tpuType: asked.AcceleratorType}
+	m := &machine{id: f.serial, zone: zone, tpuType: asked.AcceleratorType, labels: asked.Labels}
 	for _, account := range asked.ServiceAccounts {
 		if m.account = account.Email; m.account != "default" && !slices.Contains(f.accounts, m.account) {
 			f.t.Errorf("there is no account %s", m.account)
@@ -260,8 +262,8 @@ func (m *machine) status(on, off string) string {
 
 func (m *machine) asInstance(name string) string {
 	return fmt.Sprintf(`{"id": "%d", "name": %q, "zone": "https://g/zones/%s", "status": %q, "serviceAccounts": [{"email": %q}],
-		"creationTimestamp": "2030-01-01T00:00:00.000-08:00", "networkInterfaces": [{"networkIP": %q, "accessConfigs": [{"natIP": %q}]}]}`,
-		m.id, name, m.zone, m.status("RUNNING", "TERMINATED"), m.account, m.hosts[0].PrivateIP(), m.hosts[0].PublicIP())
+		"labels": %s, "creationTimestamp": "2030-01-01T00:00:00.000-08:00", "networkInterfaces": [{"networkIP": %q, "accessConfigs": [{"natIP": %q}]}]}`,
+		m.id, name, m.zone, m.status("RUNNING", "TERMINATED"), m.account, m.labels, m.hosts[0].PrivateIP(), m.hosts[0].PublicIP())
 }
 
 func (m *machine) asNode(name string) string {

@@ -130,7 +130,7 @@ func regionOf(zone string) string { return zone[:max(0, strings.LastIndexByte(zo
 
 func (i *instance) describe() vm.Machine {
 	m := vm.Machine{
-		ID: i.ID, Name: i.Name, Detail: strings.ToLower(i.Status), Created: i.Created, Hosts: []vm.Host{{}},
+		ID: i.ID, Name: i.Name, Detail: strings.ToLower(i.Status), Created: i.Created, Hosts: []vm.Host{{}}, Launch: i.Labels[vm.LaunchLabel],
 		Zone: last(i.Zone), Region: regionOf(last(i.Zone)), InstanceType: last(i.MachineType), Spot: i.Scheduling.ProvisioningModel == "SPOT",
 		State: map[string]vm.State{
 			"RUNNING": vm.Running, "PENDING_STOP": vm.Stopping, "STOPPING": vm.Stopping, "SUSPENDING": vm.Stopping,

@@ -63,7 +63,7 @@ func (q *queuedResource) describe(node *tpuNode) vm.Machine {
 	if node == nil {
 		node = &tpuNode{Name: q.nodeName(), State: q.Status.State}
 		for _, spec := range q.TPU.Specs {
-			node.AcceleratorType = spec.Node.AcceleratorType
+			node.AcceleratorType, node.Labels = spec.Node.AcceleratorType, spec.Node.Labels
 		}
 	}
 	m := node.describe()

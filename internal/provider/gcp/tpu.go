@@ -200,6 +200,7 @@ func (n *tpuNode) describe() vm.Machine {
 	m := vm.Machine{
 		ID: cmp.Or(n.ID, n.Name), Name: last(n.Name), Detail: strings.ToLower(n.State), Created: n.Created, Hosts: make([]vm.Host, tpuHosts(n.AcceleratorType)),
 		Zone: last(location), Region: regionOf(last(location)), Within: withinTPU, InstanceType: tpuVM, Spot: n.Scheduling.Spot,
+		Launch: n.Labels[vm.LaunchLabel],
 		State: map[string]vm.State{
 			"READY": vm.Running, "STOPPING": vm.Stopping, "STOPPED": vm.Stopped, "PREEMPTED": vm.Dead, "TERMINATED": vm.Dead, "DELETING": vm.Deleting,
 		}[n.State],

@@ -96,7 +96,7 @@ func TestARentalIsHeldToTheTask(t *testing.T) {
 
 var older = resttest.Subject{
 	Subject: vmtest.Subject{
-		Name: name, New: New, NewFake: newMarketplace, Prices: prices, OneNode: true, Cheap: marketplaceRegion,
+		Name: name, New: New, NewFake: newMarketplace, Prices: prices, OneNode: true, NoArbiter: true, Cheap: marketplaceRegion,
 		Config: "hyperbolic: {api: marketplace}\n", Settings: config.Cloud{API: "marketplace"},
 	},
 	KeyVar: "HYPERBOLIC_API_KEY",

@@ -138,6 +138,11 @@ func (l *launch) ensureAnchor(ctx context.Context, have *corev1.ConfigMap) (port
 	case !isAnchor(have, l.Ref):
 		return false, fmt.Errorf("the namespace %s has a ConfigMap %s that is not aloft's; choose another name for the cluster", l.Ref.Scope, have.Name)
 	}
+	if l.Ref.IsRival(have.Annotations[manifest.AnnotationLaunch]) {
+		if err := l.takeOver(ctx, have); err != nil {
+			return false, err
+		}
+	}
 	l.AnchorUID = have.UID
 
 	want := l.Anchor()
@@ -147,6 +152,23 @@ func (l *launch) ensureAnchor(ctx context.Context, have *corev1.ConfigMap) (port
 		err = anchors.Patch(ctx, want.Name, want)
 	}
 	return portsChanged, err
+}
+
+// takeOver makes another launch's anchor this one's, but only if that has long had no pods.
+func (l *launch) takeOver(ctx context.Context, anchor *corev1.ConfigMap) error {
+	const abandonedAfter = 2 * time.Minute
+	if pods, err := l.pods.Snapshot(); err != nil {
+		return err
+	} else if len(pods) > 0 || time.Since(anchor.CreationTimestamp.Time) < abandonedAfter {
+		return provider.ErrNameTaken
+	}
+	own := l.Anchor()
+	own.ResourceVersion = anchor.ResourceVersion // of two that try, only one succeeds
+	err := l.client.ConfigMaps().Patch(ctx, own.Name, own)
+	if apierrors.IsConflict(err) {
+		return provider.ErrNameTaken
+	}
+	return err
 }
 
 func isAnchor(object *corev1.ConfigMap, ref provider.Ref) bool {

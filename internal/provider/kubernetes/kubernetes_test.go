@@ -28,6 +28,7 @@ func TestConformance(t *testing.T) {
 		image, _, _ := testenv.Images()
 		return providertest.Subject{
 			Provider:  kubernetes.New(cluster.NewUser(image).ProviderEnv(&config.Config{})),
+			Rival:     kubernetes.New(cluster.NewUser(image).ProviderEnv(&config.Config{})),
 			Resources: task.Resources{Image: task.Image{Container: image}},
 			LoseNode: func(_ *testing.T, _ provider.Ref, node provider.Node) {
 				cluster.Kubectl("delete", "pod", node.ID, "--now")

@@ -40,6 +40,12 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, events event
 	if err := p.checkPlace(ctx, client, ref); err != nil {
 		return err
 	}
+	if ref.Launch != "" { // a launch makes nothing before the anchor, so one that lost it has nothing to remove
+		anchor, err := client.ConfigMaps().Get(ctx, ref.CloudName)
+		if err != nil || anchor != nil && ref.IsRival(anchor.Annotations[manifest.AnnotationLaunch]) {
+			return err
+		}
+	}
 	r := removal{client: client, ref: ref, events: events, changed: &wake.Signal{}}
 	ours := kubeapi.Filter{Labels: manifest.Selector(ref)}
 	if r.pods, err = client.Pods().Mirror(ctx, ours, r.changed); err != nil {

@@ -19,6 +19,8 @@ import (
 // Subject is a provider that works.
 type Subject struct {
 	Provider provider.Provider
+	// Rival is the same provider, for the same user with another state folder. It is nil if state folders share nothing.
+	Rival provider.Provider
 	// Resources is a candidate that it can run.
 	Resources task.Resources
 	// OneNode means that it cannot make clusters of two.
@@ -37,6 +39,7 @@ func Run(t *testing.T, newSubject func(*testing.T) Subject) {
 		"EnsureAndRepair":      (*suite).ensureAndRepair,
 		"AgentsAndKeys":        (*suite).agentsAndKeys,
 		"SimilarNames":         (*suite).similarNames,
+		"RivalLaunches":        (*suite).rivalLaunches,
 		"InterruptedEnsure":    (*suite).interruptedEnsure,
 		"DiscoverAndEnrolment": (*suite).discoverAndEnrolment,
 	} {

@@ -43,8 +43,14 @@ func (k SSHKeys) EnsureKey(ctx context.Context, order vm.Order) (SSHKey, error) 
 		if err != nil {
 			return SSHKey{}, fmt.Errorf("listing SSH keys: %w", err)
 		}
-		if i := slices.IndexFunc(keys, func(key SSHKey) bool { return sameKey(key.PublicKey, order.PublicKey) }); i >= 0 {
-			return keys[i], nil
+		own := slices.IndexFunc(keys, func(key SSHKey) bool { return sameKey(key.PublicKey, order.PublicKey) })
+		if order.SpareKeys && isNameHeld(keys, order) {
+			if own >= 0 { // the cloud allows two keys of one name
+				err = k.RemoveKey(ctx, keys[own])
+			}
+			return SSHKey{}, cmp.Or(err, vm.ErrKeyNameHeld)
+		} else if own >= 0 {
+			return keys[own], nil
 		} else if added {
 			return SSHKey{}, fmt.Errorf("adding an SSH key: %w", cmp.Or(failure, errors.New("it was accepted, but is not listed")))
 		}
@@ -55,6 +61,13 @@ func (k SSHKeys) EnsureKey(ctx context.Context, order vm.Order) (SSHKey, error) 
 		// The next list says whether this worked, even if its reply is lost.
 		failure = k.AddKey(ctx, NewSSHKey{Name: vm.Label(order.Ref), PublicKey: order.PublicKey})
 	}
+}
+
+// isNameHeld reports whether the oldest key with a cluster's name is another than the cluster's.
+func isNameHeld(keys []SSHKey, order vm.Order) bool {
+	named := slices.DeleteFunc(slices.Clone(keys), func(key SSHKey) bool { return key.Name != vm.Label(order.Ref) })
+	byAge := func(a, b SSHKey) int { return cmp.Compare(a.ID.Int(), b.ID.Int()) }
+	return len(named) > 0 && !sameKey(slices.MinFunc(named, byAge).PublicKey, order.PublicKey)
 }
 
 // SweepKey removes a cluster's key, and any that hold its notes.

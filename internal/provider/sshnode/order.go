@@ -17,7 +17,7 @@ import (
 // Order describes a cluster's nodes to their hosts, but for each one's Index, Instance and Tags.
 func Order(spec provider.Spec, settings *config.Config) (order wire.NodeOrder, err error) {
 	order = wire.NodeOrder{
-		Name: spec.Ref.CloudName, Holder: fmt.Sprintf("%s (%s)", spec.Ref.Name, spec.Ref.OwnerName),
+		Name: spec.Ref.CloudName, Launch: spec.Ref.Launch, Holder: fmt.Sprintf("%s (%s)", spec.Ref.Name, spec.Ref.OwnerName),
 		GPUType: spec.Offer.Accelerator.Name, GPUCount: int(spec.Offer.Accelerator.Count),
 		Image: spec.Request.Resources.Image.Container, FUSE: spec.Request.FUSE,
 	}

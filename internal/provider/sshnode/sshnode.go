@@ -5,6 +5,7 @@ package sshnode
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -102,9 +103,13 @@ func (w noticing) Write(p []byte) (int, error) {
 	return w.Writer.Write(p)
 }
 
-// Claim makes a node, or completes the one that is there. The host's own refusal is a *wire.HostFailure.
+// Claim makes a node, or completes the one that is there. The host's own refusal is a *wire.HostFailure or provider.ErrNameTaken.
 func (h *Host) Claim(ctx context.Context, order wire.NodeOrder) (wire.HostedNode, error) {
-	return call(ctx, h, h.shell, wire.ClaimHost, order, claimTimeout)
+	hosted, err := call(ctx, h, h.shell, wire.ClaimHost, order, claimTimeout)
+	if failure, ok := errors.AsType[*wire.HostFailure](err); ok && failure.Taken {
+		return hosted, provider.ErrNameTaken
+	}
+	return hosted, err
 }
 
 // StartAgent starts or updates a node's agent. Unless boot has a Teardown, autodown removes just the node.

@@ -32,8 +32,13 @@ func conform(t *testing.T, options sshhost.Options, image string) {
 	}
 	t.Run("UpgradeAndAutodown", func(t *testing.T) { upgradeAndAutodown(t, network, image) })
 	providertest.Run(t, func(t *testing.T) providertest.Subject {
+		rival := network.NewUser(t)
+		if image != "" { // each launch then puts its head where the other wants its worker
+			rival.Write("~/.sky/ssh_node_pools.yaml", "lab: {hosts: [host2, host1]}")
+		}
 		return providertest.Subject{
 			Provider:  sshpool.New(network.NewUser(t).ProviderEnv(&config.Config{})),
+			Rival:     sshpool.New(rival.ProviderEnv(&config.Config{})),
 			Resources: task.Resources{Image: task.Image{Container: image}},
 			LoseNode: func(_ *testing.T, ref provider.Ref, node provider.Node) {
 				if image != "" {

@@ -40,6 +40,9 @@ func (p *Provider) Ensure(ctx context.Context, spec provider.Spec, events event.
 	if err == nil {
 		err = l.placeMissing(ctx, taken)
 	}
+	if err == nil {
+		err = l.checkHead(ctx)
+	}
 	if failure, _ := errors.AsType[*wire.HostFailure](err); err != nil && (failure == nil || !failure.OfRequest) {
 		err = &provider.Error{Reach: provider.ThisRegion, Err: err}
 	}
@@ -52,6 +55,9 @@ func (l *launch) keepExisting(ctx context.Context) (taken []string, err error) {
 	w, err := l.locate(ctx, ref)
 	if err != nil {
 		return nil, err
+	}
+	if hasRival(ref, w.sightings) {
+		return nil, provider.ErrNameTaken
 	}
 	if w.doubt != nil {
 		return nil, fmt.Errorf("%w\nIts node may still be running, so it is not replaced. Bring the host back, or give the cluster up with `aloft down --purge %s`", w.doubt, ref.Name)
@@ -98,7 +104,10 @@ func (l *launch) placeMissing(ctx context.Context, taken []string) error {
 		if l.order.Image != "" {
 			l.events.Progressf("starting %s, which hosts that lack it must pull first", l.order.Image)
 		}
-		for _, err := range each(missing, func(index int) error { return l.place(ctx, v.free[slices.Index(missing, index)], index) }) {
+		for i, err := range each(missing, func(index int) error { return l.place(ctx, v.free[slices.Index(missing, index)], index) }) {
+			if errors.Is(err, provider.ErrNameTaken) && missing[i] > 0 {
+				err = l.placeAfterRival(ctx, v.free[i], missing[i])
+			}
 			if isDeclined(err) {
 				v.reasons = append(v.reasons, err.Error())
 			} else if err != nil {
@@ -125,7 +134,11 @@ func (l *launch) awaitHosts(ctx context.Context, need int, taken []string) (verd
 	want.Accelerator = l.spec.Offer.Accelerator
 	enough := func(so []sighting) bool { return len(judge(so, want, taken).free) >= need }
 	for start := time.Now(); ; {
-		v := judge(l.survey(ctx, pools[0].hosts, surveyFor(want), enough), want, taken)
+		sightings := l.survey(ctx, pools[0].hosts, surveyFor(want), enough)
+		if hasRival(l.spec.Ref, sightings) {
+			return verdict{}, provider.ErrNameTaken
+		}
+		v := judge(sightings, want, taken)
 		if len(v.free) >= need || len(v.free)+len(v.busy) < need || limit >= 0 && time.Since(start) >= limit {
 			return v, nil
 		}

@@ -176,7 +176,7 @@ func (p *Provider) release(ctx context.Context, ref provider.Ref, members placem
 	// A node of that name may belong to another pool that has the same host.
 	if _, named := s.node(ref.CloudName); !named || s.has(ref) {
 		m, _ := members.find(s.target.Address)
-		if err := s.host.Release(ctx, wire.ReleaseRequest{Name: ref.CloudName, Instance: m.Instance}); err != nil {
+		if err := s.host.Release(ctx, wire.ReleaseRequest{Name: ref.CloudName, Instance: m.Instance, Launch: ref.Launch}); err != nil {
 			return s.blame(err)
 		}
 	}

@@ -52,6 +52,8 @@ type Facts struct {
 	Idempotent bool
 	// ListsEverywhere means that List, in a place with no region, covers them all and gives each machine's Region.
 	ListsEverywhere bool
+	// ListsLabels means that List fills in Machine.Launch.
+	ListsLabels bool
 	// OneNode means that its machines cannot reach each other.
 	OneNode bool
 	// NoReboot means that its machines may be containers on another's host.

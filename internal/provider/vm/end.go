@@ -36,9 +36,13 @@ type goal struct {
 func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, events event.Sink) error {
 	err := p.drive(ctx, ref, events, goal{
 		verb: "deleting", ask: p.cloud.Delete,
-		reached: func(m Machine) bool { return m.State == Gone }, underWay: func(m Machine) bool { return m.State == Deleting || m.Held },
+		reached:  func(m Machine) bool { return m.State == Gone || p.isRivals(ref, m) },
+		underWay: func(m Machine) bool { return m.State == Deleting || m.Held },
 	})
 	if err != nil {
+		return err
+	}
+	if remains, err := p.rivalRemains(ctx, ref); remains || err != nil {
 		return err
 	}
 	if err := p.cloud.Sweep(ctx, ref); err != nil {

@@ -29,6 +29,15 @@ const (
 
 // Ensure implements provider.Provider.
 func (p *Provider) Ensure(ctx context.Context, spec provider.Spec, events event.Sink) ([]provider.Node, error) {
+	nodes, err := p.ensure(ctx, spec, events)
+	if err != nil && ctx.Err() == nil && p.hasLost(ctx, spec.Ref, err) {
+		p.lost.Store(spec.Ref.Launch, true)
+		return nil, provider.ErrNameTaken
+	}
+	return nodes, err
+}
+
+func (p *Provider) ensure(ctx context.Context, spec provider.Spec, events event.Sink) ([]provider.Node, error) {
 	if len(spec.Request.Resources.Ports) > 0 && !slices.Contains(p.facts().Honours, task.SettingPorts) {
 		return nil, fmt.Errorf("cannot honour %s; remove it, and use `aloft port-forward`", task.SettingPorts)
 	}
@@ -55,6 +64,8 @@ type raising struct {
 	events event.Sink
 	create Create
 	slots  []slot
+	// keyHeldSince is when Prepare first found another's key under the cluster's name.
+	keyHeldSince time.Time
 	// running is the machines, once all are up.
 	running []Machine
 }
@@ -78,11 +89,21 @@ func (r *raising) run(ctx context.Context) ([]provider.Node, error) {
 			return nil, provider.OrReach(provider.ThisRegion, err)
 		}
 		current := inUse(machines)
+		contested, err := r.removeRivals(ctx, machines)
+		if err != nil {
+			return nil, err
+		}
 		if r.create == nil && (len(current) < len(r.slots) || first && len(r.order.Request.Resources.Ports) > 0) {
-			r.order.Existing = current
-			if r.create, err = r.p.cloud.Prepare(ctx, r.order); err != nil {
+			if contested, err = r.prepare(ctx, current); err != nil {
 				return nil, provider.OrReach(provider.ThisRegion, err)
 			}
+		}
+		if contested {
+			r.events.Progressf("waiting to see whether another launch wants the name %s", r.order.Ref.Name)
+			if err := pace.wait(ctx, pollEvery); err != nil {
+				return nil, err
+			}
+			continue
 		}
 		if err := r.advance(ctx, machines); err != nil {
 			return nil, err
@@ -99,6 +120,22 @@ func (r *raising) run(ctx context.Context) ([]provider.Node, error) {
 			return nil, err
 		}
 	}
+}
+
+// prepare reports whether it must be called again, as the name of the cluster's key is held.
+func (r *raising) prepare(ctx context.Context, existing []Machine) (held bool, _ error) {
+	// No machine has followed the key, so it is what an earlier cluster left.
+	if !r.keyHeldSince.IsZero() && time.Since(r.keyHeldSince) > listingLag {
+		r.order.SpareKeys = false
+	}
+	r.order.Existing = existing
+	create, err := r.p.cloud.Prepare(ctx, r.order)
+	if errors.Is(err, ErrKeyNameHeld) {
+		r.keyHeldSince = cmp.Or(r.keyHeldSince, time.Now())
+		return true, nil
+	}
+	r.create = create
+	return false, err
 }
 
 // advance takes the next step for each index. One failure does not cancel the others, whose outcome would be lost.

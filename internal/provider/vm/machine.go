@@ -41,6 +41,8 @@ type Machine struct {
 	Billed bool
 	// Held means that the cloud will not delete it until its state has changed.
 	Held bool
+	// Launch is its LaunchLabel, on a cloud that has labels.
+	Launch string
 	// Principal is the identity with which it can call the cloud, if it has one.
 	Principal string
 	// Hosts has one entry, but for a machine that spans several, as a TPU slice does.

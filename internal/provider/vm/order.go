@@ -33,6 +33,9 @@ type Order struct {
 	DiskGB int
 	// Image is the machine image that the task names for this region, if any.
 	Image string
+	// SpareKeys means that an SSH key with the cluster's name may be that of another launch which is under way.
+	// Prepare then returns ErrKeyNameHeld rather than replace it.
+	SpareKeys bool
 	// Existing are the machines that it has already. If none is missing, Create will not be called.
 	Existing []Machine
 }
@@ -41,6 +44,8 @@ type Order struct {
 const (
 	ClusterLabel = "aloft-cluster"
 	OwnerLabel   = "aloft-owner"
+	// LaunchLabel is the provider.Ref.Launch that made it.
+	LaunchLabel = "aloft-launch"
 	// UserLabel is the one by which SkyPilot's users split their bills.
 	UserLabel = "skypilot-user"
 )
@@ -76,12 +81,15 @@ func (p *Provider) order(ctx context.Context, spec provider.Spec) (Order, error)
 	want := spec.Request.Resources
 	order := Order{
 		Spec: spec, Settings: p.settings(), Arch: cmp.Or(placed.Arch, "amd64"), Generation: placed.Generation, FastNetwork: placed.FastNetwork, DisableECC: placed.DisableECC,
-		PublicKey: keyLine(signer.PublicKey()),
-		DiskGB:    cmp.Or(want.DiskGB, task.DefaultDiskGB), Image: imageIn(want.Image.Machine, spec.Ref.Region),
+		PublicKey: keyLine(signer.PublicKey()), SpareKeys: spec.Ref.Launch != "",
+		DiskGB: cmp.Or(want.DiskGB, task.DefaultDiskGB), Image: imageIn(want.Image.Machine, spec.Ref.Region),
 		Labels: map[string]string{UserLabel: labelValue(spec.Ref.OwnerName)},
 	}
 	maps.Copy(order.Labels, order.Settings.Labels)
 	maps.Copy(order.Labels, want.Labels)
 	order.Labels[ClusterLabel], order.Labels[OwnerLabel] = spec.Ref.CloudName, labelValue(spec.Ref.OwnerID)
+	if spec.Ref.Launch != "" && p.facts().ListsLabels {
+		order.Labels[LaunchLabel] = spec.Ref.Launch
+	}
 	return order, nil
 }

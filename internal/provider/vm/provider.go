@@ -33,6 +33,9 @@ type Provider struct {
 	// facts is put off until a command needs it, as every command makes every provider.
 	facts func() Facts
 
+	// lost holds each Ref.Launch that has been told that its name is taken.
+	lost sync.Map
+
 	mu      sync.Mutex
 	account *Account
 }

@@ -138,3 +138,72 @@ func TestAnInterruptedLaunchLeavesNoLateMachine(t *testing.T) {
 		}
 	}
 }
+
+// labelledCloud refuses a second machine of a name, and labels each with the launch that made it.
+type labelledCloud struct {
+	slowCloud
+	// beforeCreates runs once the launch has found no machines.
+	beforeCreates func()
+	// keyIsHeld stands for an SSH key that an earlier cluster has left.
+	keyIsHeld bool
+}
+
+func (c *labelledCloud) Facts() Facts {
+	return Facts{Name: "labelled", Idempotent: true, ListsLabels: true}
+}
+
+func (c *labelledCloud) add(name, launch string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !slices.ContainsFunc(c.machines, func(m Machine) bool { return m.Name == name }) {
+		c.made++
+		hosts := []Host{{PublicIP: "192.0.2.1"}}
+		c.machines = append(c.machines, Machine{ID: fmt.Sprint(c.made), Name: name, Launch: launch, State: Running, Hosts: hosts})
+	}
+}
+
+func (c *labelledCloud) Prepare(_ context.Context, order Order) (Create, error) {
+	if c.keyIsHeld && order.SpareKeys {
+		return nil, ErrKeyNameHeld
+	}
+	c.beforeCreates()
+	return func(_ context.Context, name string) error {
+		c.add(name, order.Ref.Launch)
+		return nil
+	}, nil
+}
+
+func TestTheLaunchThatHasTheHeadWins(t *testing.T) {
+	for rivalsIndex, want := range []struct {
+		err  error
+		left []string
+	}{{provider.ErrNameTaken, []string{"rival"}}, {nil, []string{"own", "own"}}} {
+		synctest.Test(t, func(t *testing.T) {
+			cloud, ref := &labelledCloud{}, provider.Ref{CloudName: "dev-me", Launch: "own"}
+			cloud.beforeCreates = func() { cloud.add(MachineName(ref, rivalsIndex), "rival") }
+			p := New(provider.Env{Config: &config.Config{}}, cloud)
+			_, err := raise(t.Context(), p, ref, 2)
+			if err != nil {
+				err = errors.Join(err, p.Terminate(t.Context(), ref, nil))
+			}
+			var left []string
+			for _, m := range cloud.machines {
+				left = append(left, m.Launch)
+			}
+			if !errors.Is(err, want.err) || !slices.Equal(left, want.left) {
+				t.Errorf("with a rival at index %d the launch gave %v, and the machines are those of %q", rivalsIndex, err, left)
+			}
+		})
+	}
+}
+
+func TestAKeyThatNoMachineFollowsDoesNotHoldAName(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := New(provider.Env{Config: &config.Config{}}, &labelledCloud{keyIsHeld: true, beforeCreates: func() {}})
+		order := Order{Spec: provider.Spec{Ref: provider.Ref{CloudName: "dev-me", Launch: "own"}, Request: provider.Request{NumNodes: 1}}}
+		order.SpareKeys = true
+		if nodes, err := (&raising{p: p, order: order, slots: make([]slot, 1)}).run(t.Context()); err != nil || len(nodes) != 1 {
+			t.Errorf("got %+v, %v", nodes, err)
+		}
+	})
+}

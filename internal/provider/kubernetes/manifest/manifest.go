@@ -30,6 +30,8 @@ const (
 	AnnotationAccelerator = "aloft.run/accelerator"
 	AnnotationNodes       = "aloft.run/nodes"
 	AnnotationPorts       = "aloft.run/ports"
+	// AnnotationLaunch is the Ref.Launch that made an anchor.
+	AnnotationLaunch = "aloft.run/launch"
 )
 
 // They also carry SkyPilot's labels, which administrators' policies and dashboards know.
@@ -86,6 +88,9 @@ func (c *Cluster) Anchor() *corev1.ConfigMap {
 	anchor := &corev1.ConfigMap{ObjectMeta: c.meta(c.Ref.CloudName), BinaryData: map[string][]byte{RecordKey: c.Record}}
 	anchor.OwnerReferences = nil
 	anchor.Annotations[AnnotationNodes] = strconv.Itoa(c.Request.NumNodes)
+	if c.Ref.Launch != "" {
+		anchor.Annotations[AnnotationLaunch] = c.Ref.Launch
+	}
 	if c.IsDurable() {
 		anchor.Annotations[AnnotationDurable] = "true"
 	}

@@ -1,6 +1,7 @@
 package vmtest
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -15,6 +16,7 @@ import (
 	"github.com/aloft-run/aloft/internal/provider/vm"
 	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/testenv"
+	"github.com/aloft-run/aloft/internal/wire"
 )
 
 // Subject is a cloud with a fake API.
@@ -32,6 +34,8 @@ type Subject struct {
 	Settings config.Cloud
 	// These say what the cloud can do.
 	OneNode, Stops, OpensPorts bool
+	// NoArbiter means that the cloud keeps neither labels nor SSH keys, and so cannot decide between two launches of one name.
+	NoArbiter bool
 
 	// New makes the provider for the tests that run it in this process.
 	New provider.Factory
@@ -93,8 +97,15 @@ func Run(t *testing.T, s Subject) {
 
 func (s Subject) conformance(t *testing.T) providertest.Subject {
 	w, fake := s.Setup(t)
+	env := w.Env(&config.Config{Clouds: map[string]config.Cloud{s.Name: s.Settings}})
+	var rival provider.Provider
+	if !s.NoArbiter {
+		other, seed := env, wire.NewKey()
+		other.LoginSeed = func(context.Context) ([]byte, error) { return seed, nil }
+		rival = s.New(other)
+	}
 	return providertest.Subject{
-		Provider:  s.New(w.Env(&config.Config{Clouds: map[string]config.Cloud{s.Name: s.Settings}})),
+		Provider: s.New(env), Rival: rival,
 		Resources: task.Resources{Accelerator: s.GPUs}, OneNode: s.OneNode,
 		LoseNode: func(_ *testing.T, ref provider.Ref, node provider.Node) { fake.Lose(vm.MachineName(ref, node.Index)) },
 		Leftovers: func(_ *testing.T, ref provider.Ref) []string {
