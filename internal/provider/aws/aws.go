@@ -37,7 +37,7 @@ func New(env provider.Env) provider.Provider {
 func (c *cloud) Facts() vm.Facts {
 	metadata := cmp.Or(c.env.Vars["ALOFT_AWS_METADATA_URL"], "http://169.254.169.254")
 	return vm.Facts{
-		Name: name, Title: "AWS", Setup: setup, Catalog: rules(), Idempotent: true, ListsLabels: true,
+		Name: name, Title: "AWS", Setup: setup, Catalog: rules(), Idempotent: true, ListsLabels: true, StopsAtPowerOff: true,
 		User: cmp.Or(c.env.Config.Cloud(name).SSHUser, "ubuntu"),
 		Honours: []task.Setting{
 			task.SettingZone, task.SettingSpot, task.SettingDiskTier, task.SettingNetworkTier, task.SettingPorts,

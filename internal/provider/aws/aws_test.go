@@ -1,6 +1,9 @@
 package aws_test
 
 import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"net/http"
 	"net/url"
@@ -10,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/shellquote"
 	"github.com/aloft-run/aloft/internal/provider/aws"
 	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
 	"github.com/aloft-run/aloft/internal/testenv"
@@ -36,6 +40,7 @@ func TestAgainstMoto(t *testing.T) {
 		"SpotAndOtherAccount":  spotAndOtherAccount,
 		"SpotJobIsReleased":    spotJobIsReleased,
 		"PreemptedWhileAway":   preemptedWhileAway,
+		"AbandonedPowersOff":   abandonedPowersOff,
 		"ContainerPowersOff":   containerPowersOff,
 		"KilledBeforeListed":   killedBeforeListed,
 		"ProxyAndLostState":    proxyAndLostState,
@@ -156,6 +161,25 @@ func preemptedWhileAway(t *testing.T, s vmtest.Subject, w *vmtest.World, p *prox
 	job.AwaitOutput("attempt 2 runs", "jobs", "logs", "--no-follow")
 	w.User.Must("jobs", "cancel", "-y", "1")
 	job.AwaitOutput("CANCELLED", "jobs", "queue")
+}
+
+// The test plays cloud-init, and a stand-in for systemd-run fires the timer at once.
+func abandonedPowersOff(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
+	w.Equip(vmtest.Kit{Programs: map[string]string{"systemd-run": "#!/bin/sh\nshift 2\nexec \"$@\"\n"}})
+	w.User.Must(s.Launch("dev")...)
+	userData, _ := base64.StdEncoding.DecodeString(p.asked()[0].Get("UserData"))
+	var cloudConfig struct{ Runcmd [][]string }
+	if err := json.Unmarshal(bytes.TrimPrefix(userData, []byte("#cloud-config")), &cloudConfig); err != nil || len(cloudConfig.Runcmd) != 1 {
+		t.Fatalf("the user data is %s: %v", userData, err)
+	}
+	// This PATH has the test host's stand-ins, and not the real poweroff.
+	fire, machine := "PATH=/run/disk/bin:/usr/bin:/bin "+shellquote.Join(cloudConfig.Runcmd[0]...), w.Booted()[0]
+	if machine.Must(fire); machine.WantsOff() {
+		t.Fatal("a machine that has an agent powered off")
+	}
+	machine.Reboot("") // with no cron, the agent does not come back
+	machine.Must(fire)
+	vmtest.AwaitRunning(t, p, 0)
 }
 
 func killedBeforeListed(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {

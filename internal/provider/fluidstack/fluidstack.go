@@ -70,13 +70,14 @@ type instance struct {
 // whether they count from 0 or 1, so the first is asked for with no number, and may come twice.
 func (c *cloud) instances(ctx context.Context) ([]instance, error) {
 	var seen map[string]bool
-	var query url.Values
+	query := url.Values{"include_failed_instances": {"true"}} // or one that has failed would count as gone, and never be deleted
 	return rest.ShiftingPages(ctx, func(i instance) string { return i.ID }, func(page int) ([]instance, bool, error) {
 		if page == 1 {
-			seen, query = map[string]bool{}, nil
+			seen = map[string]bool{}
+			query.Del("page")
 		}
 		listed, err := rest.Get[[]instance](ctx, &c.Client, "/instances", query)
-		query = url.Values{"page": {strconv.Itoa(page)}}
+		query.Set("page", strconv.Itoa(page))
 		mayRepeat := page == 2 && len(listed) > 0
 		fresh := slices.DeleteFunc(listed, func(i instance) bool { return seen[i.ID] })
 		for _, i := range fresh {

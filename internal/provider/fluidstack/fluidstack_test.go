@@ -31,7 +31,10 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 		return http.StatusOK, []fields{{"gpu_type": "L40_48GB", "gpu_counts": []int{1, 2}, "regions": regions}}
 	})
 	f.Handle("GET /instances", func(r resttest.Request) (int, any) {
-		page, _ := resttest.Page(f.Machines, r.FormValue("page"), func(m *resttest.Machine) fields {
+		listed := slices.DeleteFunc(slices.Clone(f.Machines), func(m *resttest.Machine) bool {
+			return m.Status == "failed" && r.FormValue("include_failed_instances") != "true"
+		})
+		page, _ := resttest.Page(listed, r.FormValue("page"), func(m *resttest.Machine) fields {
 			public, _ := m.Addresses()
 			return fields{"id": m.ID, "name": m.Name, "status": m.Status, "ip_address": public, "ssh_port": "22", "username": "fsuser"}
 		})

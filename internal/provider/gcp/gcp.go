@@ -47,6 +47,7 @@ func New(env provider.Env) provider.Provider {
 func (c *cloud) Facts() vm.Facts {
 	return vm.Facts{
 		Name: name, Title: "GCP", Setup: setup, Catalog: rules(), User: "gcpuser", Idempotent: true, ListsEverywhere: true, ListsLabels: true,
+		StopsAtPowerOff: true,
 		Honours: []task.Setting{
 			task.SettingZone, task.SettingSpot, task.SettingDiskTier, task.SettingPorts, task.SettingMachineImage, task.SettingLabels, task.SettingAcceleratorArgs,
 			task.SettingNetworkTier,

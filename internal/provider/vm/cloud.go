@@ -62,6 +62,8 @@ type Facts struct {
 	HostFirewall bool
 	// FixedDisk means that the instance type decides the size of the disk.
 	FixedDisk bool
+	// StopsAtPowerOff means that a machine which powers itself off is no longer billed.
+	StopsAtPowerOff bool
 	// BilledStopped means that stopping saves nothing.
 	BilledStopped bool
 	// LendsKey means that its recipes hold the user's own credentials.

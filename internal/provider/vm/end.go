@@ -18,7 +18,7 @@ import (
 
 const (
 	endTimeout = 20 * time.Minute
-	// refusedFor is how long a cloud may refuse to end a machine, as some do while it boots.
+	// refusedFor is how long a cloud may refuse to end a machine that is not booting.
 	refusedFor = 3 * time.Minute
 	// repeatAfter is when a request that had no visible effect is made again.
 	repeatAfter = time.Minute
@@ -108,7 +108,12 @@ func (p *Provider) drive(ctx context.Context, ref provider.Ref, events event.Sin
 		switch {
 		case err == nil:
 			lastGood = time.Now()
-		case isRefusal(err) && provider.ReachOf(err) >= provider.ThisProvider, time.Since(lastGood) > refusedFor:
+		case isRefusal(err) && provider.ReachOf(err) >= provider.ThisProvider:
+			return err
+		case slices.ContainsFunc(left, func(m Machine) bool { return m.State == Pending }): // some clouds refuse until it has booted
+			lastGood = time.Now()
+			events.Progressf("%v; trying again while it boots", err)
+		case time.Since(lastGood) > refusedFor:
 			return err
 		default:
 			events.Progressf("%v; trying again", err)

@@ -33,6 +33,8 @@ type Order struct {
 	DiskGB int
 	// Image is the machine image that the task names for this region, if any.
 	Image string
+	// StopsAtPowerOff is Facts.StopsAtPowerOff.
+	StopsAtPowerOff bool
 	// SpareKeys means that an SSH key with the cluster's name may be that of another launch which is under way.
 	// Prepare then returns ErrKeyNameHeld rather than replace it.
 	SpareKeys bool
@@ -50,8 +52,16 @@ const (
 	UserLabel = "skypilot-user"
 )
 
+// powerOffIfAbandoned runs at the first boot. It ends a machine whose launch was killed before there was an agent to do that.
+// The four hours are more than booting, setting up and pulling an image may take together.
+const powerOffIfAbandoned = `systemd-run --no-block --on-active=4h sh -c 'grep -qsx aloft-agent /proc/[0-9]*/comm || poweroff' || true`
+
 // CloudInit is user data that lets the cluster's key in, and runs post_provision_runcmd.
 func (o Order) CloudInit() string {
+	runcmd := o.Settings.Runcmd
+	if o.StopsAtPowerOff {
+		runcmd = append([][]string{{"sh", "-c", powerOffIfAbandoned}}, runcmd...)
+	}
 	text, _ := json.Marshal(struct { // strings always encode, and JSON is YAML
 		Keys    []string   `json:"ssh_authorized_keys"`
 		Bootcmd []string   `json:"bootcmd"`
@@ -60,7 +70,7 @@ func (o Order) CloudInit() string {
 		Keys: []string{o.PublicKey},
 		// An upgrade holds apt's lock against setup, and can replace the GPU driver under a job.
 		Bootcmd: []string{"systemctl mask --now --no-block apt-daily.timer apt-daily-upgrade.timer unattended-upgrades.service || true"},
-		Runcmd:  o.Settings.Runcmd,
+		Runcmd:  runcmd,
 	})
 	return "#cloud-config\n" + string(text) + "\n"
 }
@@ -81,7 +91,7 @@ func (p *Provider) order(ctx context.Context, spec provider.Spec) (Order, error)
 	want := spec.Request.Resources
 	order := Order{
 		Spec: spec, Settings: p.settings(), Arch: cmp.Or(placed.Arch, "amd64"), Generation: placed.Generation, FastNetwork: placed.FastNetwork, DisableECC: placed.DisableECC,
-		PublicKey: keyLine(signer.PublicKey()), SpareKeys: spec.Ref.Launch != "",
+		PublicKey: keyLine(signer.PublicKey()), SpareKeys: spec.Ref.Launch != "", StopsAtPowerOff: p.facts().StopsAtPowerOff,
 		DiskGB: cmp.Or(want.DiskGB, task.DefaultDiskGB), Image: imageIn(want.Image.Machine, spec.Ref.Region),
 		Labels: map[string]string{UserLabel: labelValue(spec.Ref.OwnerName)},
 	}

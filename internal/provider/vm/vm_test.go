@@ -207,3 +207,26 @@ func TestAKeyThatNoMachineFollowsDoesNotHoldAName(t *testing.T) {
 		}
 	})
 }
+
+// bootingCloud refuses to delete a machine until a time.
+type bootingCloud struct {
+	slowCloud
+	booted time.Time
+}
+
+func (c *bootingCloud) Delete(ctx context.Context, ref provider.Ref, m Machine) error {
+	if time.Now().Before(c.booted) {
+		return provider.Errorf(provider.ThisOffer, "it has a pending event")
+	}
+	return c.slowCloud.Delete(ctx, ref, m)
+}
+
+func TestAMachineThatBootsSlowlyIsStillDeleted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cloud, ref := &bootingCloud{booted: time.Now().Add(15 * time.Minute)}, provider.Ref{CloudName: "dev-me"}
+		cloud.machines = []Machine{{ID: "1", Name: MachineName(ref, 0), State: Pending}}
+		if err := New(provider.Env{Config: &config.Config{}}, cloud).Terminate(t.Context(), ref, nil); err != nil || len(cloud.machines) > 0 {
+			t.Errorf("Terminate gave %v, and left %+v", err, cloud.machines)
+		}
+	})
+}
