@@ -116,4 +116,19 @@ func TestAJobsLogLeavesRoomOnTheStateDisk(t *testing.T) {
 		expectRoom(v)
 		v.expect([]string{"jobs", "logs", "1", "--tail", "2"}, 0, "the last line")
 	})
+	t.Run("on a local node", func(t *testing.T) {
+		v := newVictim(t)
+		v.smallDisk(v.state())
+		v.expect(launch("dev", "-d", flood), 0)
+		testenv.Eventually(t, time.Minute, func() error {
+			if queue := v.run("queue", "dev").Output(); !strings.Contains(queue, "SUCCEEDED") {
+				return errors.New(queue)
+			}
+			return nil
+		})
+		expectRoom(v)
+		if log := v.run("logs", "dev", "--tail", "5").Stdout; !strings.Contains(log, "bytes of output are missing") {
+			t.Errorf("the log does not say that it is cut short: %q", log[max(0, len(log)-300):])
+		}
+	})
 }

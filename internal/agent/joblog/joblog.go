@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"github.com/aloft-run/aloft/internal/base/diskspace"
 	"github.com/aloft-run/aloft/internal/base/wake"
 )
 
@@ -78,7 +79,9 @@ func (l *Log) Offset(source int) int64 {
 // Once appends whole lines as a source of their own, unless the log has them already.
 func (l *Log) Once(source int, lines string) {
 	if l.Offset(source) == 0 {
-		l.append(source, "", []byte(lines+"\n"), 1)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.write(source, "", []byte(lines+"\n"), 1)
 	}
 }
 
@@ -92,6 +95,15 @@ func Gap(lost int) string {
 func (l *Log) append(source int, prefix string, data []byte, offset int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if diskspace.CheckLog(l.file.Name(), l.last.Size) != nil {
+		l.lost += len(data)
+		return
+	}
+	l.write(source, prefix, data, offset)
+}
+
+// write is append that may use the last of the disk, as aloft's own few lines do. Its caller holds mu.
+func (l *Log) write(source int, prefix string, data []byte, offset int64) {
 	if l.closed {
 		return
 	}
@@ -154,6 +166,9 @@ func (l *Log) Extent() (size int64, complete bool, changed <-chan struct{}) {
 func (l *Log) Close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.lost > 0 { // no later line will say so
+		l.write(int(l.last.Source), "", nil, l.last.Offset)
+	}
 	l.closed, l.scratch = true, nil
 	_, _ = l.file.Close(), l.cursors.Close()
 	l.grown.Broadcast()

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/agent/joblog"
+	"github.com/aloft-run/aloft/internal/base/diskspace"
 )
 
 // maxPipeSize is the most that a pipe can hold unless root allows more.
@@ -28,6 +29,7 @@ type output struct {
 	stopped chan struct{}
 	notes   []string
 	midLine bool
+	copied  int64
 	// lost counts the bytes that were dropped since the log last said so.
 	lost int
 	err  error
@@ -59,8 +61,18 @@ func (o *output) pump() {
 		if err != nil {
 			return
 		}
-		o.write(o.buffer[:n])
+		o.copy(o.buffer[:n])
 	}
+}
+
+// copy is write for the script's own output, which must not take the last of the disk.
+func (o *output) copy(data []byte) {
+	if err := diskspace.CheckLog(o.log.Name(), o.copied); err != nil {
+		o.lost, o.err = o.lost+len(data), err
+		return
+	}
+	o.copied += int64(len(data))
+	o.write(data)
 }
 
 // write drops what a full disk will not take, so that the script is never blocked. The log says so once it has room.
@@ -103,7 +115,7 @@ func (o *output) settle() error {
 			if n <= 0 {
 				break
 			}
-			o.write(o.buffer[:n])
+			o.copy(o.buffer[:n])
 			left -= n
 		}
 		return true

@@ -2,6 +2,7 @@
 package diskspace
 
 import (
+	"errors"
 	"fmt"
 	"syscall"
 )
@@ -23,4 +24,18 @@ func Free(path string) (free, size int64, err error) {
 func IsLow(path string) bool {
 	free, size, err := Free(path)
 	return err == nil && free < min(256<<20, size/10)
+}
+
+var errNearlyFull = errors.New("the disk is nearly full")
+
+// CheckLog refuses more output for a log file of a size, if that is over SmallLog and its disk is down to its last 16 MiB.
+// The margin is narrower than that of IsLow, as such a file cannot give up its start to keep its end.
+func CheckLog(path string, size int64) error {
+	if size < SmallLog {
+		return nil
+	}
+	if free, total, err := Free(path); err == nil && total > 0 && free < 16<<20 {
+		return errNearlyFull
+	}
+	return nil
 }
