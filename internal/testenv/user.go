@@ -128,12 +128,20 @@ func Capture(t testing.TB, cmd *exec.Cmd) Result {
 // MustNotKeep fails the test if a file in the user's state folder holds a secret.
 func (u *User) MustNotKeep(secret string) {
 	u.t.Helper()
+	for _, path := range u.FilesHolding(secret) {
+		u.t.Errorf("%s holds the secret", path)
+	}
+}
+
+// FilesHolding lists the files in the user's state folder that hold a secret.
+func (u *User) FilesHolding(secret string) (paths []string) {
 	_ = filepath.WalkDir(u.Vars.StateDir(), func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() && !strings.HasPrefix(entry.Name(), "aloft-agent") {
 			if text, _ := os.ReadFile(path); bytes.Contains(text, []byte(secret)) {
-				u.t.Errorf("%s holds the secret", path)
+				paths = append(paths, path)
 			}
 		}
 		return nil
 	})
+	return paths
 }

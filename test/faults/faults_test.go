@@ -62,7 +62,13 @@ func (v victim) state(names ...string) string {
 // finish removes the clusters on record, which must be all that there are.
 func (v victim) finish() {
 	v.t.Helper()
-	v.MustNotKeep(secret)
+	// A node has a job's secrets until the job ends, and a launch that was taken over may just have submitted one.
+	testenv.Eventually(v.t, time.Minute, func() error {
+		if paths := v.FilesHolding(secret); len(paths) > 0 {
+			return fmt.Errorf("%v hold the secret", paths)
+		}
+		return nil
+	})
 	v.expect([]string{"down", "--all", "--yes"}, 0)
 	testenv.Eventually(v.t, time.Minute, func() error {
 		nodes, _ := filepath.Glob(v.state("local", "*", "head"))
