@@ -8,6 +8,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/aloft-run/aloft/internal/api"
 )
 
 type metrics struct {
@@ -27,7 +29,7 @@ func newMetrics(s *Server) *metrics {
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "aloft_requests_total", Help: "Slow operations that ended on this server."},
 			[]string{"operation", "status"}),
 	}
-	m.registry.MustRegister(m.calls, m.latency, m.requests, stateCollector{s}, serviceCollector{s.state},
+	m.registry.MustRegister(m.calls, m.latency, m.requests, stateCollector{s},
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "aloft_open_calls", Help: "Calls, streams and tunnels that are open."}, func() float64 {
 			open, _ := s.open.count()
@@ -41,8 +43,15 @@ func (m *metrics) measured(route string, next http.Handler) http.Handler {
 	return promhttp.InstrumentHandlerCounter(m.calls.MustCurryWith(labels), promhttp.InstrumentHandlerTimeToWriteHeader(m.latency.MustCurryWith(labels), next))
 }
 
-func (m *metrics) serve(w http.ResponseWriter, r *http.Request, _ visitor) {
-	promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}).ServeHTTP(w, r)
+func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, who visitor) {
+	call, err := s.Service.ResolveFor(r.Context(), who.User, api.Origin{Address: who.address})
+	if err != nil {
+		refuse(w, err)
+		return
+	}
+	services := prometheus.NewRegistry()
+	services.MustRegister(serviceCollector{s.state, call.Sees})
+	promhttp.HandlerFor(prometheus.Gatherers{s.metrics.registry, services}, promhttp.HandlerOpts{}).ServeHTTP(w, r)
 }
 
 // stateCollector reports what the database holds, which is the same on every server. It names no user and no cluster.

@@ -11,6 +11,7 @@ import (
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/store"
 )
 
 func TestBlocklistsDenyARoleWhatItCouldOtherwiseDo(t *testing.T) {
@@ -69,6 +70,19 @@ func TestRulesThatCannotBeEnforcedStopTheServer(t *testing.T) {
 		}
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", roles, err, want)
+		}
+	}
+}
+
+func TestMetricsNameNoServiceOfAPrivateWorkspace(t *testing.T) {
+	t.Parallel()
+	f := start(t, "workspaces: {lab: {private: true, allowed_users: [ann]}}")
+	// Another keeper's service is left alone by this server's controller.
+	must(0, f.state.AddService(t.Context(), store.Service{Name: "unreleased-model", Keeper: "other", Workspace: "lab"}))
+	for name, want := range map[string]bool{"ann": true, "bob": false} {
+		status, text := f.visit(plain(), http.MethodGet, "/metrics", nil, "Authorization", "Bearer "+f.member(name, api.Viewer).Secret)
+		if shown := strings.Contains(text, "unreleased-model"); status != http.StatusOK || shown != want {
+			t.Errorf("%s got the status %d, and is shown the service: %t", name, status, shown)
 		}
 	}
 }

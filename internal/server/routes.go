@@ -52,7 +52,7 @@ func (s *Server) routes() []route {
 		{pattern: "POST " + protocol.ApprovePath, page: s.approve},
 		{pattern: "/", page: s.pages},
 
-		{pattern: "GET /metrics", call: s.metrics.serve},
+		{pattern: "GET /metrics", call: s.serveMetrics},
 		{pattern: "GET " + protocol.SchemaPath, call: s.schemaHandler()},
 		{pattern: "POST " + protocol.UploadsPath, call: s.upload},
 		{pattern: "GET " + protocol.TunnelPath, call: s.tunnel},

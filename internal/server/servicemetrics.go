@@ -11,7 +11,11 @@ import (
 )
 
 // serviceCollector reports each service's traffic, as its controller records that every ten seconds.
-type serviceCollector struct{ state *store.Store }
+type serviceCollector struct {
+	state *store.Store
+	// sees leaves out the workspaces that the caller may not use.
+	sees func(workspace string) bool
+}
 
 func (serviceCollector) Describe(chan<- *prometheus.Desc) {}
 
@@ -28,7 +32,7 @@ func (c serviceCollector) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.NewInvalidMetric(requests, err)
 	}
 	for _, service := range services {
-		if service.Pool {
+		if service.Pool || !c.sees(service.Workspace) {
 			continue
 		}
 		totals, buckets, answers := service.Progress.Totals, map[float64]uint64{}, uint64(0)
