@@ -98,7 +98,7 @@ func planOf(ctx context.Context, m *cluster.Manager, name string, choices []plan
 
 // Launch makes or repairs the cluster, syncs files and submits the job. The job is nil if the task has no script.
 func (s *Service) Launch(ctx context.Context, call Call, req LaunchRequest, files Files, events event.Sink) (job *Job, err error) {
-	err = s.cancellable(ctx, call, req.Cluster, func(ctx context.Context, check checkFunc) error {
+	err = s.inOrder(ctx, call, req.Cluster, func(ctx context.Context, check checkFunc) error {
 		m, err := s.admit(ctx, call, &req, files, policyAction{name: "launch"})
 		if err != nil {
 			return err

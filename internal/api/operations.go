@@ -129,8 +129,8 @@ func NewClient(transport Transport) *Client {
 	declare(c, &c.AuditTrail, (*Service).AuditTrail, Spec{"audit/list", Admin, Reads, "List who did what"})
 
 	declare(c, &c.Status, (*Service).Status, Spec{"clusters/status", Viewer, Reads, "List clusters"})
-	declare(c, &c.Down, (*Service).Down, Spec{"clusters/down", User, Works, "Remove clusters"})
-	declare(c, &c.Stop, (*Service).Stop, Spec{"clusters/stop", User, Works, "Turn clusters off, and keep their disks"})
+	declare(c, &c.Down, (*Service).Down, Spec{downOperation, User, Works, "Remove clusters"})
+	declare(c, &c.Stop, (*Service).Stop, Spec{stopOperation, User, Works, "Turn clusters off, and keep their disks"})
 	declare(c, &c.Start, (*Service).Start, Spec{startOperation, User, Works, "Start stopped clusters again"})
 	declare(c, &c.CostReport, (*Service).CostReport, Spec{"clusters/costs", Viewer, Reads, "Estimate what clusters have cost"})
 	declare(c, &c.Autostop, (*Service).Autostop, Spec{"clusters/autostop", User, Works, "Set what happens to idle clusters"})

@@ -52,7 +52,7 @@ func (s *Service) Start(ctx context.Context, call Call, req StartRequest, events
 		return None{}, err
 	}
 	return None{}, forEach(req.Clusters, func(name string) error {
-		err := s.cancellable(ctx, call, name, func(ctx context.Context, check checkFunc) error {
+		err := s.inOrder(ctx, call, name, func(ctx context.Context, check checkFunc) error {
 			own := *m
 			own.CheckLaunch = check
 			return own.Start(ctx, name, req.How, events)

@@ -13,12 +13,17 @@ import (
 	"github.com/aloft-run/aloft/internal/store"
 )
 
-// The operations that bring machines up, and that a later removal cancels.
+// The operations that bring machines up or end them, and so must take effect in the order in which they arrived.
 const (
+	downOperation      = "clusters/down"
+	stopOperation      = "clusters/stop"
 	launchOperation    = "clusters/launch"
 	startOperation     = "clusters/start"
 	launchJobOperation = "jobs/launch"
 )
+
+// orderTimeout bounds the wait of one of those for another.
+const orderTimeout = time.Hour
 
 // superseding is a request that ends machines. Earlier requests that would bring those machines up must not run after it.
 type superseding interface {
@@ -160,18 +165,49 @@ func addPending(records []*store.Cluster, launches []pendingLaunch, call Call) [
 	return records
 }
 
-// cancellable runs a launch of clusters so that Supersede can find it. A server's request is on record already.
-func (s *Service) cancellable(ctx context.Context, call Call, name string, launch func(context.Context, checkFunc) error) error {
+// inOrder runs a launch of a cluster after the earlier requests to end that cluster, and so that Supersede can find it.
+func (s *Service) inOrder(ctx context.Context, call Call, name string, launch func(context.Context, checkFunc) error) error {
 	state, err := s.Store(ctx)
 	if err != nil {
 		return err
 	}
-	if call.RequestID != "" {
-		return launch(ctx, func(ctx context.Context) error { return state.CheckRequest(ctx, call.RequestID) })
+	run := func(ctx context.Context, check checkFunc) error {
+		if err := awaitRemovals(ctx, state, call, name); err != nil {
+			return err
+		}
+		return launch(ctx, check)
+	}
+	if call.RequestID != "" { // a server's request is on record already
+		return run(ctx, func(ctx context.Context) error { return state.CheckRequest(ctx, call.RequestID) })
 	}
 	return state.WithDirectLaunch(ctx, name, call.Caller.ID, func(ctx context.Context, id string) error {
-		return launch(ctx, func(ctx context.Context) error { return state.CheckDirectLaunch(ctx, id) })
+		return run(ctx, func(ctx context.Context) error { return state.CheckDirectLaunch(ctx, id) })
 	})
+}
+
+// awaitRemovals waits for the unfinished requests to end a cluster, which would otherwise end the one that is about to be launched.
+// It need not tell earlier ones from later ones, as a later one has cancelled the launch.
+func awaitRemovals(ctx context.Context, state *store.Store, call Call, name string) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, orderTimeout, fmt.Errorf("an earlier request to end %s is unfinished after %s", name, orderTimeout))
+	defer cancel()
+	for {
+		requests, err := state.Requests(ctx, "", false)
+		i := slices.IndexFunc(requests, func(r Request) bool {
+			return (r.Operation == downOperation || r.Operation == stopOperation) && slices.Contains(r.Targets, name) &&
+				!is[*store.CancelledError](state.CheckRequest(ctx, r.ID))
+		})
+		if i < 0 {
+			return err
+		}
+		// A server takes over from one that has died, but a command cannot.
+		if alive, err := state.IsServerAlive(ctx, requests[i].Server); err == nil && !alive && call.RequestID == "" {
+			return fmt.Errorf("the request %.8s is to end %s, and would do so when its server next starts; withdraw it with `aloft api cancel %.8s`",
+				requests[i].ID, name, requests[i].ID)
+		}
+		if err := wake.After(ctx, pollRemote); err != nil {
+			return err
+		}
+	}
 }
 
 // checkFunc returns an error once a launch has been cancelled.
@@ -179,8 +215,7 @@ type checkFunc = func(context.Context) error
 
 // awaitCancelledLaunches returns once the caller's cancelled launches of a cluster have cleaned up.
 func awaitCancelledLaunches(ctx context.Context, state *store.Store, call Call, name string) error {
-	const limit = time.Hour
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("its launch is still cleaning up after %s", limit))
+	ctx, cancel := context.WithTimeoutCause(ctx, orderTimeout, fmt.Errorf("its launch is still cleaning up after %s", orderTimeout))
 	defer cancel()
 	for {
 		requests, err := state.Requests(ctx, call.Caller.ID, false)

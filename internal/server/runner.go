@@ -108,8 +108,12 @@ func (r *runner) start(ctx context.Context, request store.Request) {
 	ctx, r.cancels[request.ID] = context.WithCancelCause(context.WithoutCancel(ctx))
 	changed, left := r.Service.AnnounceRequest(request.ID)
 	go func() {
-		result, err := r.attempt(ctx, request, r.recorder(ctx, request.ID, changed))
+		events := r.recorder(ctx, request.ID, changed)
+		result, err := r.attempt(ctx, request, events)
 		if cause := context.Cause(ctx); err == nil || !errors.Is(cause, errHandOver) && !errors.Is(cause, store.ErrLeaseLost) {
+			if err != nil && request.Attempts > 0 {
+				err = errors.Join(err, r.Service.CleanUpAfter(context.WithoutCancel(ctx), request, events))
+			}
 			r.end(ctx, request, result, err)
 		}
 		left()
@@ -265,7 +269,7 @@ func (r *runner) supervise(working, alive context.Context) {
 		for _, other := range servers {
 			if other != r.id && strings.HasPrefix(other, r.kind) {
 				// This fails for as long as the other lives.
-				_ = r.state.WithLease(working, serverLease(other), "takeover", func(ctx context.Context) error { return r.takeOver(ctx, other) })
+				_ = r.state.WithLease(working, store.ServerLease(other), "takeover", func(ctx context.Context) error { return r.takeOver(ctx, other) })
 			}
 		}
 		select {

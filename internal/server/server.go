@@ -120,7 +120,7 @@ func New(ctx context.Context, o Options) (*Server, error) {
 // Serve answers on a listener until ctx ends, and then shuts down in good order.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	// The lease tells other servers that this one lives. Once it lapses, they take over its requests.
-	return s.state.WithLease(context.WithoutCancel(ctx), serverLease(s.runner.id), "server", func(alive context.Context) error {
+	return s.state.WithLease(context.WithoutCancel(ctx), store.ServerLease(s.runner.id), "server", func(alive context.Context) error {
 		calls, endCalls := context.WithCancelCause(alive)
 		defer endCalls(nil)
 		web := &http.Server{
@@ -168,8 +168,6 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		}
 	})
 }
-
-func serverLease(id string) string { return "server/" + id }
 
 func (s *Server) keepRunning(ctx context.Context, daemon api.Daemon) {
 	const pause = 2 * time.Second

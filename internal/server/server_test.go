@@ -18,6 +18,7 @@ import (
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/server/client"
 	"github.com/aloft-run/aloft/internal/server/protocol"
 	"github.com/aloft-run/aloft/internal/store"
@@ -31,7 +32,7 @@ type fixture struct {
 }
 
 // start takes the server's config, in which $URL stands for its address.
-func start(t *testing.T, settings string) *fixture {
+func start(t *testing.T, settings string, providers ...provider.Factory) *fixture {
 	t.Helper()
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	if err != nil {
@@ -39,7 +40,7 @@ func start(t *testing.T, settings string) *fixture {
 	}
 	f := &fixture{t: t, url: "http://" + listener.Addr().String()}
 	vars := environ.Vars{"HOME": t.TempDir(), "SKYPILOT_CONFIG": "config.yaml", OIDCSecretVar: "client-secret"}
-	service := api.New(vars.StateDir(), nil)
+	service := api.New(vars.StateDir(), nil, providers...)
 	files := fstest.MapFS{"config.yaml": {Data: []byte(strings.ReplaceAll(settings, "$URL", f.url))}}
 	f.Server, err = New(t.Context(), Options{
 		Service: service, Vars: vars, Owner: api.Caller{ID: "root", Name: "root"}, Log: slog.New(slog.DiscardHandler),

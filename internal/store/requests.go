@@ -129,6 +129,20 @@ func (s *Store) CancelledRequests(ctx context.Context, server string) ([]string,
 	return collect(ctx, s, "listing cancelled requests", column[string], `SELECT id FROM requests WHERE ended_at = 0 AND cancelled AND server = $1`, server)
 }
 
+// ServerLease names the lease that a server holds for as long as it lives.
+func ServerLease(server string) string { return "server/" + server }
+
+// IsServerAlive reports whether a server still holds its lease.
+func (s *Store) IsServerAlive(ctx context.Context, server string) (bool, error) {
+	alive, err := collect(ctx, s, "reading a lease", func(rows *sql.Rows) (bool, error) {
+		var machine string
+		var pid int
+		err := rows.Scan(&machine, &pid)
+		return err == nil && !hasDied(machine, pid), err
+	}, `SELECT machine, pid FROM leases WHERE name = $1 AND expires_at >= $2`, ServerLease(server), time.Now().UnixMilli())
+	return len(alive) > 0 && alive[0], err
+}
+
 // BusyServers lists the servers that have requests which have not ended.
 func (s *Store) BusyServers(ctx context.Context) ([]string, error) {
 	return collect(ctx, s, "listing servers", column[string], `SELECT DISTINCT server FROM requests WHERE ended_at = 0`)
