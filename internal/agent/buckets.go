@@ -115,7 +115,7 @@ func (n *node) copyOrMount(ctx context.Context, bucket wire.Bucket, events event
 		if _, err := n.destination(wire.PushRequest{Destination: path}); err != nil {
 			return err
 		}
-		return program.Download(ctx, bucket.Remote, isObject, path, events)
+		return n.copyBucket(ctx, program, bucket.Remote, isObject, path, events)
 	case isObject:
 		return fmt.Errorf("%s is one object, which cannot be mounted; set mode: COPY", bucket.Remote.URI)
 	}

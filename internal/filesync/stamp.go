@@ -29,6 +29,9 @@ const (
 	coarseTick = 2 * time.Second
 )
 
+// SettleTime is how long after a write a file gets a version, on a file system that keeps fractions of a second.
+const SettleTime = fineTick + time.Millisecond
+
 // isSettled reports whether any write after the given time would change the stamp.
 func (s stamp) isSettled(now time.Time) bool {
 	tick := fineTick

@@ -64,6 +64,7 @@ func TestS3(t *testing.T) {
 		"a store goes away mid-upload":            storeGoesAway,
 		"down waits for cached writes":            downWaitsForCachedWrites,
 		"size and time prove nothing":             lookalikesAreCopied,
+		"objects may have no checksum":            objectsWithoutChecksumsAreCopied,
 		"a disk is full":                          diskIsFull,
 		"mounts come back":                        mountsComeBack,
 		"a checkpoint outlives its pod":           checkpointOutlivesPod,

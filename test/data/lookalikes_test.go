@@ -18,3 +18,17 @@ run: cd ~/data; echo reads $(cat conf); cp -p conf ../old; echo n >conf; touch -
 		u.has(u.Must(u.launch("c", task, "--infra", "local")...), `\) reads `+text)
 	}
 }
+
+func objectsWithoutChecksumsAreCopied(u tenant) {
+	u.rclone("mkdir", "store:parts")
+	for _, name := range []string{"a", "b"} {
+		u.rclone("copyto", "--s3-upload-cutoff=0", "--s3-disable-checksum", u.Write(name, name+"\n"), "store:parts/"+name+"/conf")
+	}
+	// Each job leaves a file with the size and time of b's object, and other contents.
+	for _, name := range []string{"a", "b", "b"} {
+		u.has(u.Must(u.launch("c", `
+file_mounts: {~/data: s3://parts/`+name+`, ~/b: s3://parts/b}
+run: cd ~/data; echo reads $(cat conf output); echo n >conf; touch -r ../b/conf conf; echo kept >output`, "--infra", "local")...), `\) reads `+name)
+	}
+	u.has(u.Must("logs", "c"), "reads b kept")
+}

@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -202,14 +203,41 @@ func (p Program) transfer(ctx context.Context, r Remote, args []string, stdin st
 	return stats, err
 }
 
+// Earlier is what the caller knows about the files that a download's destination holds already.
+type Earlier struct {
+	// Foreign means that they came from another remote.
+	Foreign bool
+	// Changed names those that were written after they came. A single file is ".".
+	Changed []string
+	// Settled means that the others came from this remote, and that no later object can have the time of one.
+	Settled bool
+}
+
 // Download copies what has changed of a remote to a path.
-func (p Program) Download(ctx context.Context, r Remote, isObject bool, path string, events event.Sink) error {
+func (p Program) Download(ctx context.Context, r Remote, isObject bool, path string, earlier Earlier, events event.Sink) (err error) {
 	// Listings carry the server's times, so that no object has to be asked for its own.
-	args := append(append([]string{"copyto", r.Arg(), path, "--use-server-modtime"}, transferFlags()...), r.Filter()...)
+	args := append([]string{"copyto", r.Arg(), path, "--use-server-modtime"}, transferFlags()...)
 	if isObject {
 		args = append(args, "--inplace") // in a pod the file is a mount, which cannot be renamed over
 	}
-	stats, err := p.transfer(ctx, r, args, "", events)
+	// A line break cannot be listed.
+	replaceAll := earlier.Foreign || slices.ContainsFunc(earlier.Changed, func(name string) bool { return name == "." || strings.Contains(name, "\n") })
+	if len(earlier.Changed) > 0 && !replaceAll && !isObject {
+		again := slices.Concat([]string{"copy"}, args[1:], []string{"--ignore-times", "--files-from-raw=-"})
+		names := slices.DeleteFunc(slices.Clone(earlier.Changed), func(name string) bool { return filepath.Base(name) == MarkFile })
+		if _, _, err := p.run(ctx, invocation{remote: r, args: again, stdin: strings.NewReader(strings.Join(names, "\n") + "\n")}); err != nil {
+			return err
+		}
+	}
+	if args = append(args, r.Filter()...); replaceAll {
+		args = append(args, "--ignore-times")
+	}
+	var stats Stats
+	if replaceAll || earlier.Settled {
+		_, stats, err = p.run(ctx, invocation{remote: r, args: args, events: events})
+	} else {
+		stats, err = p.transfer(ctx, r, args, "", events)
+	}
 	if err == nil && !isObject && !r.IsRoot() && stats.Listed+stats.Transfers == 0 {
 		return fmt.Errorf("there is nothing at %s; check the path", r.URI)
 	}
