@@ -80,7 +80,7 @@ func TestFailover(t *testing.T) {
 		cloud := &fakeCloud{}
 		m := newManager(t, cloud)
 		cloud.ensure = func(ctx context.Context, spec provider.Spec) error {
-			if c, err := m.Get(ctx, "c"); err != nil || c.Ref() != spec.Ref {
+			if c, err := m.Get(ctx, "c"); err != nil || launchRef(c) != spec.Ref {
 				t.Errorf("%s: the intent was not recorded before the call: %+v, %v", name, c, err)
 			}
 			return provider.Errorf(test.reach, "no")
