@@ -30,7 +30,9 @@ type copyReceipt struct {
 }
 
 // copyBucket brings the copy of a bucket at a path up to date.
-func (n *node) copyBucket(ctx context.Context, program rclone.Program, remote rclone.Remote, isObject bool, path string, events event.Sink) error {
+func (n *node) copyBucket(
+	ctx context.Context, program rclone.Program, remote rclone.Remote, isObject bool, path string, events event.Sink,
+) error {
 	eachFile := func(visit func(filesync.Entry)) error {
 		return filesync.Local(path).Walk(ctx, nil, func(e filesync.Entry) error {
 			if e.Mode.IsRegular() {

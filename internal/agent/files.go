@@ -90,7 +90,7 @@ func (n *node) pushThroughCache(ctx context.Context, req wire.PushRequest, strea
 	result, err := n.push(ctx, req, receiving)
 	_ = receiving.Close()
 	sender.Wait()
-	result.Warnings = append(cached.Warnings, result.Warnings...) //nolint:gocritic // cached is not used again
+	result.Warnings = append(cached.Warnings, result.Warnings...)
 	return result, errors.Join(err, unsent)
 }
 

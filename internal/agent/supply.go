@@ -19,8 +19,8 @@ func supply(ctx context.Context, dir nodedir.Dir, needed []string) int {
 
 func toolbox(dir nodedir.Dir) tools.Node {
 	identity, _ := dir.Identity()
-	home := os.Getenv("HOME")
-	return tools.Node{Home: home, Own: dir.Own(home), Cache: cmp.Or(identity.Cache, dir.Path("cache")), Settings: toolSettings(dir), Log: os.Stderr}
+	home, cache := os.Getenv("HOME"), cmp.Or(identity.Cache, dir.Path("cache"))
+	return tools.Node{Home: home, Own: dir.Own(home), Cache: cache, Settings: toolSettings(dir), Log: os.Stderr}
 }
 
 func toolSettings(dir nodedir.Dir) wire.Tools {

@@ -38,7 +38,8 @@ func (c *Client) upgradeAgents(ctx context.Context, call Call, host string, even
 	for _, found := range clusters {
 		for index := range found.NumNodes {
 			if wire.HostName(found.Name, index) == host {
-				_, err = c.Start(ctx, call, StartRequest{OnClusters: OnClusters{Clusters: []string{found.Name}}, How: StartOptions{Force: true}}, events)
+				req := StartRequest{OnClusters: OnClusters{Clusters: []string{found.Name}}, How: StartOptions{Force: true}}
+				_, err = c.Start(ctx, call, req, events)
 				return err
 			}
 		}

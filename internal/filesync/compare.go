@@ -65,11 +65,7 @@ func (r *receiver) compare(index int) error {
 		if e.Mode.IsDir() {
 			return r.keepFolder(folder, name, old, e)
 		}
-		if e.isLink() || looksSame(old, e) && e.Size == 0 {
-			return keepFile(folder, name, old, e)
-		}
-		if looksSame(old, e) && r.receipts.prove(e, oldStamp) {
-			r.noteCopy(index, oldStamp, folder)
+		if e.isLink() || r.isKnownCopy(index, old, oldStamp, folder) {
 			return keepFile(folder, name, old, e)
 		}
 	}
@@ -106,6 +102,16 @@ func (r *receiver) compare(index int) error {
 	}
 	r.wants = append(r.wants, w)
 	return nil
+}
+
+// isKnownCopy reports whether a file has an entry's contents without reading it, and if so renews its receipt.
+func (r *receiver) isKnownCopy(index int, old Entry, oldStamp stamp, folder descriptor) bool {
+	e := r.in.entries[index]
+	if !looksSame(old, e) || e.Size > 0 && !r.receipts.prove(e, oldStamp) {
+		return false
+	}
+	r.noteCopy(index, oldStamp, folder)
+	return true
 }
 
 // looksSame reports whether a file has the size and time of an entry, which does not prove that it has its contents.

@@ -157,7 +157,8 @@ func (s *Store) UpdateCluster(ctx context.Context, c *Cluster) error {
 // NoteJob records a submission. It needs no lease.
 func (s *Store) NoteJob(ctx context.Context, c *Cluster, jobID int, command string) error {
 	_, err := s.exec(ctx, "recording the job", `UPDATE clusters SET last_use = $4,
-		last_job_id = CASE WHEN last_job_id > $3 THEN last_job_id ELSE $3 END WHERE name = $1 AND id = $2`, c.Name, c.ID, jobID, s.sealShown(c.ID, command))
+		last_job_id = CASE WHEN last_job_id > $3 THEN last_job_id ELSE $3 END WHERE name = $1 AND id = $2`,
+		c.Name, c.ID, jobID, s.sealShown(c.ID, command))
 	return err
 }
 

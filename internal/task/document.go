@@ -46,7 +46,8 @@ func (p *parser) document(root *yamlfile.Node, given givenVariables) Document {
 		t.Envs, t.Secrets = vars.split(maskNothing)
 	}
 	t.SecretReferences = vars.references
-	return Document{Task: t, YAML: quiet.masked(written, vars, maskCredentials).YAML(), Source: Secret(quiet.masked(written, vars, maskSecrets).YAML())}
+	shown, source := quiet.masked(written, vars, maskCredentials), quiet.masked(written, vars, maskSecrets)
+	return Document{Task: t, YAML: shown.YAML(), Source: Secret(source.YAML())}
 }
 
 func checkTopLevel(root *yamlfile.Node) {

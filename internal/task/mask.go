@@ -51,7 +51,10 @@ func (t *Task) CheckUnmasked() error {
 	for _, section := range []struct {
 		name   string
 		masked bool
-	}{{"workdir", holdsMask(t.Workdir)}, {"file_mounts", holdsMask(t.FileMounts)}, {"volumes", holdsMask(t.Volumes)}, {"service", holdsMask(t.Service)}} {
+	}{
+		{"workdir", holdsMask(t.Workdir)}, {"file_mounts", holdsMask(t.FileMounts)},
+		{"volumes", holdsMask(t.Volumes)}, {"service", holdsMask(t.Service)},
+	} {
 		if section.masked {
 			return fmt.Errorf("%s %s; write the variable there, as $NAME", section.name, cause)
 		}

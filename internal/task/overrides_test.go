@@ -121,9 +121,12 @@ service: {readiness_probe: {path: /, headers: {a: $S, b: $E_KEY, c: $F}}}
 `
 	seeded(t, func(t *rapid.T) {
 		value := "hunter2" + strings.ReplaceAll(rapid.String().Draw(t, "value"), "\x00", "")
-		options := Options{Overrides: Overrides{Secrets: []string{"S=" + value}, Envs: []string{"E_KEY=" + value}, EnvFile: &Dotenv{"env", []byte("F=hunter2")}}}
+		options := Options{Overrides: Overrides{
+			Secrets: []string{"S=" + value}, Envs: []string{"E_KEY=" + value}, EnvFile: &Dotenv{"env", []byte("F=hunter2")},
+		}}
 		got := mustParse(t, text, options).Tasks[0]
-		if got.Envs["E_KEY"] != value || string(got.Secrets["S"]) != value || got.Service.Probe.Headers["a"] != value || got.Workdir.Ref != "vhunter2" {
+		if got.Envs["E_KEY"] != value || string(got.Secrets["S"]) != value ||
+			got.Service.Probe.Headers["a"] != value || got.Workdir.Ref != "vhunter2" {
 			t.Fatalf("the job would get %s", asJSON(got.Task))
 		}
 		if strings.Contains(got.YAML, "hunter2") || !strings.Contains(got.YAML, "example.com/r.git") {

@@ -14,7 +14,8 @@ func withSharedHome(t *testing.T) user {
 // launchOnHome launches a cluster whose workdir holds its name, and whose job prints that.
 func (u user) launchOnHome(name string, more ...string) {
 	u.Write(name+"/name", name+"\n")
-	task := "{volumes: {/root: home}, workdir: " + name + ", setup: 'echo $SKYPILOT_SETUP_NODE_RANK >rank', run: 'echo I am $(cat name rank)'}"
+	task := "{volumes: {/root: home}, workdir: " + name + ", " +
+		"setup: 'echo $SKYPILOT_SETUP_NODE_RANK >rank', run: 'echo I am $(cat name rank)'}"
 	u.Must(u.launch(name, task, append(more, "--cpus", "0.5")...)...)
 }
 
@@ -44,7 +45,8 @@ func TestClustersWithOneHomeKeepTheirOwnFiles(t *testing.T) {
 
 func TestAWorkdirThatASharedHomeHoldsAlreadyIsLeftAlone(t *testing.T) {
 	u := withSharedHome(t)
-	u.Must(u.launch("c", "{volumes: {/v: home}, run: 'mkdir /v/sky_workdir; echo earlier >/v/sky_workdir/name; echo common >/v/note'}", "--cpus", "0.5")...)
+	const task = "{volumes: {/v: home}, run: 'mkdir /v/sky_workdir; echo earlier >/v/sky_workdir/name; echo common >/v/note'}"
+	u.Must(u.launch("c", task, "--cpus", "0.5")...)
 	u.launchOnHome("a")
 	u.launchOnHome("b")
 	u.wantOwnFiles("a", "b")

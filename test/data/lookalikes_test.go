@@ -28,7 +28,8 @@ func objectsWithoutChecksumsAreCopied(u tenant) {
 	for _, name := range []string{"a", "b", "b"} {
 		u.has(u.Must(u.launch("c", `
 file_mounts: {~/data: s3://parts/`+name+`, ~/b: s3://parts/b}
-run: cd ~/data; echo reads $(cat conf output); echo n >conf; touch -r ../b/conf conf; echo kept >output`, "--infra", "local")...), `\) reads `+name)
+run: cd ~/data; echo reads $(cat conf output);
+  echo n >conf; touch -r ../b/conf conf; echo kept >output`, "--infra", "local")...), `\) reads `+name)
 	}
 	u.has(u.Must("logs", "c"), "reads b kept")
 }

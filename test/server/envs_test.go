@@ -15,7 +15,8 @@ func TestOnlyTheirOwnerSeesEnvs(t *testing.T) {
 	envs := []string{"--env", "LR=0.012345", "--env", "HF_TOKEN=hunter2", "--cpus", "0.5", "-y"}
 	ann.Must(append([]string{"launch", "-c", "dev"}, envs...)...)
 	ann.Must(append([]string{"jobs", "launch", "true"}, envs...)...)
-	ann.Must(append([]string{"jobs", "pool", "apply", "-p", "workers", ann.Write("pool.yaml", "pool: {min_workers: 0, max_workers: 1}")}, envs...)...)
+	pool := ann.Write("pool.yaml", "pool: {min_workers: 0, max_workers: 1}")
+	ann.Must(append([]string{"jobs", "pool", "apply", "-p", "workers", pool}, envs...)...)
 	defer ann.Must("jobs", "pool", "down", "-y", "workers")
 
 	for _, list := range []string{"status -u", "jobs queue -u", "jobs pool status workers"} {

@@ -220,8 +220,8 @@ func (p Program) Download(ctx context.Context, r Remote, isObject bool, path str
 	if isObject {
 		args = append(args, "--inplace") // in a pod the file is a mount, which cannot be renamed over
 	}
-	// A line break cannot be listed.
-	replaceAll := earlier.Foreign || slices.ContainsFunc(earlier.Changed, func(name string) bool { return name == "." || strings.Contains(name, "\n") })
+	isUnlistable := func(name string) bool { return name == "." || strings.Contains(name, "\n") }
+	replaceAll := earlier.Foreign || slices.ContainsFunc(earlier.Changed, isUnlistable)
 	if len(earlier.Changed) > 0 && !replaceAll && !isObject {
 		again := slices.Concat([]string{"copy"}, args[1:], []string{"--ignore-times", "--files-from-raw=-"})
 		names := slices.DeleteFunc(slices.Clone(earlier.Changed), func(name string) bool { return filepath.Base(name) == MarkFile })
