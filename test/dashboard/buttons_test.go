@@ -150,12 +150,14 @@ func TestButtonsThatChangeThings(t *testing.T) {
 	})
 
 	b.step("a user is shut out and let back in", func() {
-		for _, turn := range [][3]string{{"Disable", "ann is disabled.", "sign in"}, {"Enable", "ann is enabled.", "^dev "}} {
+		for _, turn := range [][2]string{{"Disable", "ann is disabled."}, {"Enable", "ann is enabled."}} {
 			b.useInRow("ann", turn[0])
 			b.use("dialog button", turn[0])
 			b.sees("body", turn[1])
-			annGets(turn[2], "status")
+			annGets("sign in", "status")
 		}
+		ann.Vars["SKYPILOT_SERVICE_ACCOUNT_TOKEN"] = team.Admin.Must("api", "tokens", "create", "--user", "ann")
+		annGets("^dev ", "status")
 	})
 
 	b.step("a token is revoked", func() {

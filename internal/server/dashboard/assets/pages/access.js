@@ -14,8 +14,10 @@ const KINDS = { bearer: 'Token', session: 'Browser session', link: 'Sign-in link
 function newToken(user) {
   const fields = [field('Label', h('input', { name: 'label', placeholder: 'What it is for', autocomplete: 'off' })), field('Expires', select('days', LIVES, 30))];
   form(`New token for ${user}`, fields, 'Create', async ({ label, days }) => {
-    const { secret } = await call('tokens/create', { user, label, expires_in_seconds: (days * DAY) / 1000 });
-    inform('Copy the token now', [h('p.dim', 'Only its hash is kept, so it cannot be shown again.'), copyable(secret)]);
+    const { secret, expires } = await call('tokens/create', { user, label, expires_in_seconds: (days * DAY) / 1000 });
+    // It may expire sooner than was asked, as it cannot outlive the token that this browser signed in with.
+    const end = expires ? `It expires on ${moment(expires)}.` : 'It never expires.';
+    inform('Copy the token now', [h('p.dim', `Only its hash is kept, so it cannot be shown again. ${end}`), copyable(secret)]);
   });
 }
 
@@ -32,7 +34,8 @@ export const tokensPage = () => ({
       column('Last used', (t) => t.used, (t) => when(t.used)),
       column('Expires', (t) => t.expires, (t) => (t.expires ? when(t.expires) : t.ends_with_job ? 'With its job' : 'Never')),
       actions((t) => confirmed('Revoke', {
-        question: `Revoke ${t.id}?`, effect: `Whatever uses it can no longer act as ${t.user.name}.`,
+        question: `Revoke ${t.id}?`,
+        effect: `Whatever uses it can no longer act as ${t.user.name}. The tokens and sessions that came from it end too.`,
         work: () => call('tokens/revoke', { id: t.id }), done: `${t.id} is revoked.`,
       })),
     ], filtered(tokens, (t) => [t.label, t.id, t.user.name, KINDS[t.kind]]), (t) => t.id)),
@@ -49,7 +52,9 @@ const userActions = ({ id, name, role, disabled }) => id !== me.id && [
   !disabled && h('button', { onclick: () => newToken(name) }, 'New token'),
   h('button', { onclick: () => form(`Change the role of ${name}`, field('Role', select('role', ROLES, role)), 'Save', (values) => call('users/set', { name, ...values })) }, 'Change role'),
   confirmed(disabled ? 'Enable' : 'Disable', {
-    question: disabled ? `Let ${name} back in?` : `Shut ${name} out?`, effect: disabled ? 'They can sign in again.' : 'Their tokens stop working. Their clusters run on.',
+    question: disabled ? `Let ${name} back in?` : `Shut ${name} out?`,
+    effect: disabled ? 'They can sign in again, with a new token.'
+      : 'Their tokens and cluster keys are revoked, as are the tokens that they made for others. Their clusters run on.',
     safe: disabled, work: () => call('users/set', { name, disabled: !disabled }), done: `${name} is ${disabled ? 'enabled' : 'disabled'}.`,
   }),
 ];
