@@ -47,8 +47,8 @@ func TestKeysAreReplacedOnceAndInstalledUntilEveryNodeHasThem(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				nodes := &keyedNodes{keys: map[int]wire.PublicKey{}, unreachable: 1}
 				s, ctx := newTeam(t, lab+"[ann]}}", func(provider.Env) provider.Provider { return nodes }), t.Context()
-				c := &store.Cluster{Name: "dev", ID: "id", OwnerID: s.ann.ID, Workspace: "lab", Nodes: []provider.Node{{Index: 1}, {Index: 2}}}
-				c.Offer.Provider, c.Request.NumNodes = "fake", 3
+				c := &store.Cluster{Name: "dev", ID: "id", OwnerID: s.ann.ID, Workspace: "lab"}
+				c.Offer.Provider, c.Request.NumNodes, c.Nodes = "fake", 3, []provider.Node{{Index: 1}, {Index: 2}}
 				if err := s.state.AddCluster(ctx, c, store.Keys{Client: wire.NewKey()}); err != nil {
 					t.Fatal(err)
 				}

@@ -23,6 +23,6 @@ func despiteFullDisk(ctx context.Context, in Invocation) context.Context {
 		return ctx
 	}
 	return store.BestEffort(ctx, sync.OnceFunc(func() {
-		in.Events.Warnf("The disk of aloft's records is full, so this goes on unrecorded. Free some space, and run `aloft status --refresh`.")
+		in.Events.Warnf("aloft's disk is full, so this goes on unrecorded. Free some space, and run `aloft status --refresh`.")
 	}))
 }

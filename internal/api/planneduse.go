@@ -146,8 +146,9 @@ func (s *Service) savedConfig(state *store.Store, frozen []byte, t *task.Task) *
 	if t.Config.YAML != "" {
 		origin.Config.Overrides = slices.Concat([]string{t.Config.YAML}, origin.Config.Overrides)
 	}
-	theirs := config.Combination{Texts: origin.Config, Workspace: origin.Workspace, Trust: config.Owner, Controller: task.ControllerRules()}
-	settings, _ := own.Combine(theirs)
+	settings, _ := own.Combine(config.Combination{
+		Texts: origin.Config, Workspace: origin.Workspace, Trust: config.Owner, Controller: task.ControllerRules(),
+	})
 	return settings
 }
 

@@ -158,7 +158,8 @@ func addPending(records []*store.Cluster, launches []pendingLaunch, call Call) [
 	for _, l := range launches {
 		if call.Owns(l.owner.ID) && !slices.ContainsFunc(records, func(c *store.Cluster) bool { return c.Name == l.cluster }) {
 			records = append(records, &store.Cluster{
-				Name: l.cluster, OwnerID: l.owner.ID, OwnerName: l.owner.Name, Status: store.Init, StatusReason: "its launch has no machines yet",
+				Name: l.cluster, OwnerID: l.owner.ID, OwnerName: l.owner.Name, Status: store.Init,
+				StatusReason: "its launch has no machines yet",
 			})
 		}
 	}
@@ -188,7 +189,8 @@ func (s *Service) inOrder(ctx context.Context, call Call, name string, launch fu
 // awaitRemovals waits for the unfinished requests to end a cluster, which would otherwise end the one that is about to be launched.
 // It need not tell earlier ones from later ones, as a later one has cancelled the launch.
 func awaitRemovals(ctx context.Context, state *store.Store, call Call, name string) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, orderTimeout, fmt.Errorf("an earlier request to end %s is unfinished after %s", name, orderTimeout))
+	late := fmt.Errorf("an earlier request to end %s is unfinished after %s", name, orderTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, orderTimeout, late)
 	defer cancel()
 	for {
 		requests, err := state.Requests(ctx, "", false)
@@ -201,7 +203,7 @@ func awaitRemovals(ctx context.Context, state *store.Store, call Call, name stri
 		}
 		// A server takes over from one that has died, but a command cannot.
 		if alive, err := state.IsServerAlive(ctx, requests[i].Server); err == nil && !alive && call.RequestID == "" {
-			return fmt.Errorf("the request %.8s is to end %s, and would do so when its server next starts; withdraw it with `aloft api cancel %.8s`",
+			return fmt.Errorf("the request %.8s would end %s when its server next starts; withdraw it with `aloft api cancel %.8s`",
 				requests[i].ID, name, requests[i].ID)
 		}
 		if err := wake.After(ctx, pollRemote); err != nil {

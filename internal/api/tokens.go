@@ -227,7 +227,8 @@ func (s *Service) RevokeToken(ctx context.Context, call Call, req RevokeTokenReq
 
 // BrowserLink returns a path on the server that signs a browser in as the caller, once, within a minute.
 func (s *Service) BrowserLink(ctx context.Context, call Call, _ None, _ event.Sink) (string, error) {
-	grant := Grant{UserID: call.Caller.ID, Kind: store.LinkToken, Label: "link to the dashboard", Life: linkLife, Lineage: call.Origin.Lineage}
-	link, err := s.Mint(ctx, grant)
+	link, err := s.Mint(ctx, Grant{
+		UserID: call.Caller.ID, Kind: store.LinkToken, Label: "link to the dashboard", Life: linkLife, Lineage: call.Origin.Lineage,
+	})
 	return "/auth/link?code=" + link.Secret, err
 }

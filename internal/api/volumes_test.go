@@ -25,6 +25,10 @@ func (disks) Traits() provider.Traits                                         { 
 func (disks) CreateVolume(context.Context, provider.Volume) error             { return nil }
 func (disks) DeleteVolume(context.Context, provider.Volume, event.Sink) error { return nil }
 
+func (disks) Offers(context.Context, provider.Request) ([]provider.Offer, []provider.Refusal) {
+	return nil, []provider.Refusal{{Reason: "it has only disks"}}
+}
+
 func (disks) PlanVolume(_ context.Context, spec task.VolumeSpec) (provider.Volume, error) {
 	return provider.Volume{VolumeSpec: spec, Place: provider.Place{Provider: "kubernetes"}}, nil
 }
@@ -77,7 +81,9 @@ func TestStorageThatUnfinishedWorkWillMountIsInUse(t *testing.T) {
 	s, ctx := newTeam(t, "", withDisks), t.Context()
 	call, withMounts := s.call(""), s.call("")
 	withMounts.Origin.Config.Overrides = []string{"kubernetes: {auto_mounts: [{volume_name: cache, mount_paths: [/cache]}]}"}
-	stages := []JobTaskRequest{{Source: "run: 'true'"}, {Source: "{run: 'true', volumes: {/v: later}, file_mounts: {/b: 's3://results/run'}}"}}
+	stages := []JobTaskRequest{
+		{Source: "run: 'true'"}, {Source: "{run: 'true', volumes: {/v: later}, file_mounts: {/b: 's3://results/run'}}"},
+	}
 	ids := must(s.LaunchJob(ctx, withMounts, JobSubmission{LaunchJobRequest{Tasks: stages}}, LocalFiles{}, nil))
 	for name, pool := range map[string]bool{"workers": true, "web": false} {
 		spec := serve.Spec{Task: &task.Task{Volumes: []task.Volume{{Name: name}}}, Caller: must(s.Freeze(ctx, call))}
@@ -95,7 +101,8 @@ func TestStorageThatUnfinishedWorkWillMountIsInUse(t *testing.T) {
 		}
 	}
 	must(0, s.state.SaveBucket(ctx, store.Bucket{URI: "s3://results", Name: "results", Store: "s3", OwnerID: s.ann.ID}))
-	if _, err := s.DeleteBuckets(ctx, call, DeleteBucketsRequest{URIs: []string{"s3://results"}}, nil); !strings.Contains(fmt.Sprint(err), "job 1") {
+	_, err := s.DeleteBuckets(ctx, call, DeleteBucketsRequest{URIs: []string{"s3://results"}}, nil)
+	if !strings.Contains(fmt.Sprint(err), "job 1") {
 		t.Errorf("deleting the bucket gave %v", err)
 	}
 
@@ -109,12 +116,13 @@ func TestListsHideWhereOthersWorkRuns(t *testing.T) {
 	s, ctx := newTeam(t, "workspaces: {lab: {private: true, allowed_users: [ann]}}", withDisks), t.Context()
 	bob, place := s.callOf("bob"), provider.Place{Provider: "kubernetes", Scope: "hidden-namespace", Identity: "hidden-server"}
 	attempt := JobAttempt{Placement: &JobPlacement{Cluster: "train-1", Place: place, IPs: []string{"hidden-address"}}}
-	job := ManagedJob{Submission: "s", NumJobs: 1, OwnerID: s.ann.ID, Workspace: "default", Tasks: []JobTask{{Attempts: []JobAttempt{attempt}}}}
+	job := ManagedJob{Submission: "s", NumJobs: 1, OwnerID: s.ann.ID, Workspace: "default"}
+	job.Tasks = []JobTask{{Attempts: []JobAttempt{attempt}}}
 	must(0, s.state.AddJobs(ctx, job, nil, ""))
 	must(0, s.state.SaveBucket(ctx, store.Bucket{URI: "s3://shared", Name: "shared", OwnerID: bob.Caller.ID}))
 	for name, workspace := range map[string]string{"dev": "default", "hidden-name": "lab"} {
-		c := &store.Cluster{Name: name, ID: name, CloudName: name, OwnerID: s.ann.ID, Workspace: workspace, Offer: provider.Offer{Place: place}}
-		c.Request.Buckets = []string{"s3://shared"}
+		c := &store.Cluster{Name: name, ID: name, CloudName: name, OwnerID: s.ann.ID, Workspace: workspace}
+		c.Offer.Place, c.Request.Buckets = place, []string{"s3://shared"}
 		must(0, s.state.AddCluster(ctx, c, store.Keys{}))
 	}
 	queue := JobQueueRequest{JobPicker: JobPicker{AllUsers: true}}

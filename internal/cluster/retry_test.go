@@ -47,7 +47,8 @@ func TestRetryUntilUpWithoutAgreedChoices(t *testing.T) {
 				}
 				m := newManager(t, cloud.fakeCloud)
 				m.Providers = []provider.Provider{cloud}
-				_, err := m.Launch(t.Context(), Launch{Name: "c", Task: &task.Task{NumNodes: 1, Resources: []task.Resources{{}}}, RetryUntilUp: true}, nil)
+				l := Launch{Name: "c", Task: &task.Task{NumNodes: 1, Resources: []task.Resources{{}}}, RetryUntilUp: true}
+				_, err := m.Launch(t.Context(), l, nil)
 				if err == nil || errors.Is(err, lastRound) != test.retries {
 					t.Errorf("with %d rounds left, the launch gave %v", len(cloud.rounds), err)
 				}

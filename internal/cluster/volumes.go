@@ -50,7 +50,8 @@ func (m *Manager) ApplyVolume(ctx context.Context, spec task.VolumeSpec, events 
 		v, err := m.Store.Volume(ctx, spec.Name)
 		if err == nil && !m.sees(v.Workspace) {
 			return fmt.Errorf("a volume in another workspace is named %s; choose another name", spec.Name)
-		} else if err == nil {
+		}
+		if err == nil {
 			if setting := changedSetting(v.Volume, spec); setting != "" {
 				return fmt.Errorf("the volume %s exists with another %s, and a volume never changes; use another name, or run `aloft volumes delete %[1]s` first", spec.Name, setting)
 			}
@@ -135,8 +136,8 @@ func (m *Manager) inspectVolumes(ctx context.Context, records []store.Volume) ([
 	for _, c := range clusters {
 		for _, a := range c.Request.Volumes {
 			if a.IsEphemeral() && m.sees(c.Workspace) {
-				record := store.Volume{Volume: a.Volume, OwnerName: c.OwnerName, Workspace: c.Workspace, Created: c.Launched, LastUse: c.Launched}
-				v := Volume{Volume: record, Ephemeral: true}
+				v := Volume{Volume: store.Volume{Volume: a.Volume, OwnerName: c.OwnerName, Workspace: c.Workspace}, Ephemeral: true}
+				v.Created, v.LastUse = c.Launched, c.Launched
 				v.Name, v.Place, v.Users = c.Name+":"+a.Path, c.Offer.Place, []string{c.Name}
 				volumes = append(volumes, v)
 			} else if i := named(a.Volume.Name); i >= 0 && !slices.Contains(volumes[i].Users, c.Name) {
@@ -208,7 +209,7 @@ func (m *Manager) isAttached(ctx context.Context, volume string) bool {
 func (m *Manager) volume(ctx context.Context, name string) (store.Volume, error) {
 	v, err := m.Store.Volume(ctx, name)
 	if errors.Is(err, store.ErrNotFound) || err == nil && !m.sees(v.Workspace) {
-		return store.Volume{}, fmt.Errorf("there is no volume %q; `aloft volumes ls` lists those there are, and `aloft volumes apply` makes one", name)
+		err = fmt.Errorf("there is no volume %q; `aloft volumes ls` lists those there are, and `aloft volumes apply` makes one", name)
 	}
 	return v, err
 }

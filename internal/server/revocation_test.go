@@ -42,7 +42,8 @@ func (f *fixture) derive(secret string) map[string]func() bool {
 // tokenFrom has a browser ask for a token that never expires.
 func (f *fixture) tokenFrom(browser *http.Client) api.MintedToken {
 	var answer struct{ Result api.MintedToken }
-	_, text := f.visit(browser, http.MethodPost, protocol.Prefix+"tokens/create", strings.NewReader(`{"request": {"expires_in_seconds": 0}}`))
+	_, text := f.visit(browser, http.MethodPost, protocol.Prefix+"tokens/create",
+		strings.NewReader(`{"request": {"expires_in_seconds": 0}}`))
 	if err := json.Unmarshal([]byte(text), &answer); err != nil || answer.Result.Secret == "" {
 		f.t.Fatal(text)
 	}

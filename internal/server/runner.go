@@ -269,7 +269,9 @@ func (r *runner) supervise(working, alive context.Context) {
 		for _, other := range servers {
 			if other != r.id && strings.HasPrefix(other, r.kind) {
 				// This fails for as long as the other lives.
-				_ = r.state.WithLease(working, store.ServerLease(other), "takeover", func(ctx context.Context) error { return r.takeOver(ctx, other) })
+				_ = r.state.WithLease(working, store.ServerLease(other), "takeover", func(ctx context.Context) error {
+					return r.takeOver(ctx, other)
+				})
 			}
 		}
 		select {

@@ -46,13 +46,14 @@ func (f *fixture) leave(user api.Account, operation, request string) (die func()
 	}()
 	<-alive
 	payload := must(json.Marshal(api.QueuedRequest{Origin: api.Origin{UserID: user.ID}, Request: json.RawMessage(request)}))
-	left := store.Request{ID: "left", Operation: operation, UserID: user.ID, Targets: []string{"dev"}, Server: "team-dead", Created: time.Now()}
+	left := store.Request{ID: "left", Operation: operation, UserID: user.ID, Targets: []string{"dev"}, Server: "team-dead"}
 	must(0, errors.Join(f.state.AddRequest(ctx, left, payload), f.state.StartRequest(ctx, left.ID, left.Server)))
 	return die
 }
 
 func (f *fixture) awaitEnd(id string) api.Outcome {
-	return must(f.Service.RequestLog(f.t.Context(), api.Call{}, api.RequestLogRequest{OnRequest: api.OnRequest{ID: id}, Follow: true}, nil))
+	follow := api.RequestLogRequest{OnRequest: api.OnRequest{ID: id}, Follow: true}
+	return must(f.Service.RequestLog(f.t.Context(), api.Call{}, follow, nil))
 }
 
 func TestALaunchThatIsNotRepeatedLeavesNoMachines(t *testing.T) {
@@ -63,7 +64,8 @@ func TestALaunchThatIsNotRepeatedLeavesNoMachines(t *testing.T) {
 			return f.state.SetStanding(t.Context(), user.ID, user.Role, true)
 		},
 		"given up": func(f *fixture, _ api.Account) error {
-			return errors.Join(f.state.StartRequest(t.Context(), "left", "team-dead"), f.state.StartRequest(t.Context(), "left", "team-dead"))
+			return errors.Join(f.state.StartRequest(t.Context(), "left", "team-dead"),
+				f.state.StartRequest(t.Context(), "left", "team-dead"))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -42,7 +42,8 @@ func testShuttingOut(t *testing.T, d database) {
 		t.Errorf("the revoked keys are those of %v", got)
 	}
 	check(t, s.ReplaceKeys(ctx, owned, Keys{}))
-	if pending := must(s.ClustersWithPendingKeys(ctx)); len(revoked()) != 1 || len(pending) != 1 || must(s.KeyVersions(ctx))["owned"] != 1 {
+	pending := must(s.ClustersWithPendingKeys(ctx))
+	if len(revoked()) != 1 || len(pending) != 1 || must(s.KeyVersions(ctx))["owned"] != 1 {
 		t.Errorf("after a rotation %v are revoked, and %v pending", revoked(), pending)
 	}
 }

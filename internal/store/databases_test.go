@@ -180,7 +180,8 @@ func testAccounts(t *testing.T, d database) {
 	ann.Subject, ann.Workspace = "sub", "w"
 	check(t, s.AddToken(ctx, Token{ID: "live", User: ann}, "h1"), s.AddToken(ctx, Token{ID: "old", User: ann, Expires: time.UnixMilli(1)}, "h2"),
 		s.AddToken(ctx, Token{ID: "revoked", User: ann}, "h3"), s.RevokeToken(ctx, "revoked"), s.NoteTokenUse(ctx, "live"))
-	if all := must(s.Tokens(ctx, "")); len(all) != 1 || !reflect.DeepEqual(all[0], must(s.Token(ctx, "h1"))) || all[0].User != ann || len(must(s.Tokens(ctx, "2"))) != 0 {
+	if all := must(s.Tokens(ctx, "")); len(all) != 1 || !reflect.DeepEqual(all[0], must(s.Token(ctx, "h1"))) ||
+		all[0].User != ann || len(must(s.Tokens(ctx, "2"))) != 0 {
 		t.Errorf("the live tokens are %+v", all)
 	}
 	check(t, s.PruneTokens(ctx), s.SetStanding(ctx, "1", "viewer", true))

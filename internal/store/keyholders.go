@@ -55,7 +55,8 @@ func (s *Store) NoteKeysInstalled(ctx context.Context, c *Cluster) error {
 
 // ClustersWithPendingKeys names the clusters that are not stopped, and whose nodes may still accept their previous keys.
 func (s *Store) ClustersWithPendingKeys(ctx context.Context) ([]string, error) {
-	return collect(ctx, s, "listing clusters", column[string], `SELECT name FROM clusters WHERE keys_pending AND status <> $1`, string(Stopped))
+	return collect(ctx, s, "listing clusters", column[string],
+		`SELECT name FROM clusters WHERE keys_pending AND status <> $1`, string(Stopped))
 }
 
 // KeyVersions maps the ID of each cluster whose keys have been replaced to how often they have.
@@ -72,6 +73,7 @@ func (s *Store) KeyVersions(ctx context.Context) (map[string]int, error) {
 
 // PruneKeyHolders forgets the holders of the keys of clusters that are gone.
 func (s *Store) PruneKeyHolders(ctx context.Context) error {
-	_, err := s.exec(ctx, "pruning the holders of keys", `DELETE FROM cluster_key_holders WHERE cluster_id NOT IN (SELECT id FROM clusters)`)
+	_, err := s.exec(ctx, "pruning the holders of keys",
+		`DELETE FROM cluster_key_holders WHERE cluster_id NOT IN (SELECT id FROM clusters)`)
 	return err
 }

@@ -117,7 +117,8 @@ func (s *Store) CancelRequest(ctx context.Context, id, cause string) error {
 
 // CheckRequest returns a *CancelledError if a request has been cancelled.
 func (s *Store) CheckRequest(ctx context.Context, id string) error {
-	causes, err := collect(ctx, s, "reading the request", column[string], `SELECT cancel_cause FROM requests WHERE id = $1 AND cancelled`, id)
+	causes, err := collect(ctx, s, "reading the request", column[string],
+		`SELECT cancel_cause FROM requests WHERE id = $1 AND cancelled`, id)
 	if len(causes) > 0 {
 		return &CancelledError{causes[0]}
 	}

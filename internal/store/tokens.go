@@ -72,12 +72,14 @@ var ErrRevoked = errors.New("the token that it would be derived from has been re
 const JobTokenPrefix = "job-"
 
 // liveTokens takes the time as $1.
-const liveTokens = `SELECT tokens.id, kind, label, tokens.created_at, expires_at, used_at, ancestors, ancestors_expire_at, ` + userColumns + `
+const liveTokens = `SELECT tokens.id, kind, label, tokens.created_at, expires_at, used_at,
+	ancestors, ancestors_expire_at, ` + userColumns + `
 	FROM tokens JOIN users ON users.id = user_id WHERE NOT revoked AND (expires_at = 0 OR expires_at > $1)`
 
 func scanToken(rows *sql.Rows) (t Token, err error) {
 	var ancestors string
-	own := []any{&t.ID, &t.Kind, &t.Label, instant{&t.Created}, instant{&t.Expires}, instant{&t.Used}, &ancestors, instant{&t.Lineage.Expires}}
+	own := []any{&t.ID, &t.Kind, &t.Label, instant{&t.Created}, instant{&t.Expires}, instant{&t.Used}}
+	own = append(own, &ancestors, instant{&t.Lineage.Expires})
 	err = rows.Scan(append(own, t.User.fields()...)...)
 	t.Lineage.Ancestors = strings.FieldsFunc(ancestors, func(r rune) bool { return r == '/' })
 	t.EndsWithJob = strings.HasPrefix(t.ID, JobTokenPrefix)

@@ -23,8 +23,9 @@ type Volume struct {
 
 // AddVolume writes a new record.
 func (s *Store) AddVolume(ctx context.Context, v Volume) error {
-	_, err := s.exec(ctx, "recording the volume", `INSERT INTO volumes (name, owner_id, owner_name, workspace, created_at, last_use_at, volume)
-		VALUES ($1, $2, $3, $4, $5, 0, $6)`, v.Name, v.OwnerID, v.OwnerName, v.Workspace, v.Created.UnixMilli(), toJSON(v.Volume))
+	_, err := s.exec(ctx, "recording the volume", `INSERT INTO volumes
+		(name, owner_id, owner_name, workspace, created_at, last_use_at, volume) VALUES ($1, $2, $3, $4, $5, 0, $6)`,
+		v.Name, v.OwnerID, v.OwnerName, v.Workspace, v.Created.UnixMilli(), toJSON(v.Volume))
 	return err
 }
 

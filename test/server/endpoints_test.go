@@ -29,7 +29,8 @@ func listenOn(t *testing.T, host string, handle http.HandlerFunc) *httptest.Serv
 // launchOverHTTP skips the plan, so that the server gets as far as a task's buckets with no infrastructure.
 func launchOverHTTP(t *testing.T, server *testenv.APIServer, source string) string {
 	body, _ := json.Marshal(map[string]map[string]string{"request": {"cluster": "c", "source": source}})
-	request, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, server.Endpoint+"/api/v1/clusters/launch", bytes.NewReader(body))
+	route := server.Endpoint + "/api/v1/clusters/launch"
+	request, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, route, bytes.NewReader(body))
 	request.Header = http.Header{"Authorization": {"Bearer " + server.Token}, "Content-Type": {"application/json"}}
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
@@ -55,10 +56,12 @@ func TestATasksEndpointReachesOnlyAllowedAddresses(t *testing.T) {
 	server.Token = strings.TrimSpace(admin.Must("api", "tokens", "create", "--user", "ann"))
 
 	s3 := func(endpoint string) string {
-		return fmt.Sprintf("{file_mounts: {/b: {name: made-here, store: s3}}, envs: {AWS_ENDPOINT_URL: %q, AWS_ACCESS_KEY_ID: %s, AWS_SECRET_ACCESS_KEY: %s}}",
+		return fmt.Sprintf("{file_mounts: {/b: {name: made-here, store: s3}}, "+
+			"envs: {AWS_ENDPOINT_URL: %q, AWS_ACCESS_KEY_ID: %s, AWS_SECRET_ACCESS_KEY: %s}}",
 			endpoint, stores.KeyID, stores.Secret)
 	}
-	azure := "{file_mounts: {/b: {name: made-here, store: azure}}, envs: {AZURE_STORAGE_CONNECTION_STRING: 'AccountName=abc;AccountKey=a2V5;BlobEndpoint=%s'}}"
+	azure := "{file_mounts: {/b: {name: made-here, store: azure}}, " +
+		"envs: {AZURE_STORAGE_CONNECTION_STRING: 'AccountName=abc;AccountKey=a2V5;BlobEndpoint=%s'}}"
 	for name, source := range map[string]string{
 		"an address": s3(closed.URL),
 		"a name":     s3(strings.Replace(closed.URL, "127.0.0.1", "localhost", 1)),

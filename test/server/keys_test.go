@@ -41,7 +41,8 @@ func keysOf(t *testing.T, user *testenv.User, cluster string) []ssh.Signer {
 	text, readErr := os.ReadFile(strings.Join(files, ""))
 	client, parseErr := ssh.ParsePrivateKey(text)
 	var identity struct{ Keys wire.NodeKeys }
-	decodeErr := json.Unmarshal([]byte(user.Must("ssh", cluster, `cat "$(dirname "$(readlink /proc/$PPID/exe)")/identity.json"`)), &identity)
+	onNode := user.Must("ssh", cluster, `cat "$(dirname "$(readlink /proc/$PPID/exe)")/identity.json"`)
+	decodeErr := json.Unmarshal([]byte(onNode), &identity)
 	peer, err := identity.Keys.Peer.Signer()
 	if err := errors.Join(readErr, parseErr, decodeErr, err); err != nil {
 		t.Fatal(err)
@@ -55,13 +56,13 @@ func TestADisabledUsersKeysStopWorkingOnTheNodes(t *testing.T) {
 	ann := admin.StartAPIServer().NewMember("ann", "user")
 	ann.Must("launch", "-y", "-d", "-c", "dev", "--num-nodes", "2", "until [ -e /tmp/go ]; do sleep 0.1; done; echo went on")
 	keys, hosts := keysOf(t, ann, "dev"), []string{"dev", "dev-worker1"}
-	ended := make(chan error, len(hosts))
+	ended := make(chan struct{}, len(hosts))
 	for i, host := range hosts {
 		conn, err := enterWith(t, admin, host, keys[i])
 		if err != nil {
 			t.Fatal(err)
 		}
-		go func() { ended <- conn.Wait() }()
+		go func() { _ = conn.Wait(); ended <- struct{}{} }()
 	}
 
 	admin.Must("api", "users", "set", "ann", "--disable")

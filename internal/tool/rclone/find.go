@@ -53,7 +53,8 @@ func FindWithProxy(ctx context.Context, vars environ.Vars, installer mamba.Insta
 		if proxy != nil {
 			needed = "an rclone with --http-proxy, such as " + version
 		}
-		return p, fmt.Errorf("buckets need %s, which could not be supplied: %w\nPut it on PATH, or name mirrors under `tools` in the config",
+		return p, fmt.Errorf("buckets need %s, which could not be supplied: %w\n"+
+			"Put it on PATH, or name mirrors under `tools` in the config",
 			needed, err)
 	}
 	return p, nil
