@@ -179,12 +179,15 @@ func TestSkyignoreSaysThatNegationDoesNothing(t *testing.T) {
 	}
 }
 
-func TestAnIgnoreFileInUTF16DrawsAWarning(t *testing.T) {
-	for _, name := range []string{".skyignore", ".gitignore"} {
-		got, said := list(t, Project(plant(t, t.TempDir(), map[string]string{name: "a\nb\x00\r\x00\n\x00", "a": ""})))
-		if slices.Contains(got, "a") || !strings.Contains(said, name+" is UTF-16") {
-			t.Errorf("sent %q, and said %q", got, said)
-		}
+func TestAnIgnoreFileInUTF16IsNamed(t *testing.T) {
+	const mixed = "a\nb\x00\r\x00\n\x00"
+	got, said := list(t, Project(plant(t, t.TempDir(), map[string]string{".gitignore": mixed, "a": ""})))
+	if slices.Contains(got, "a") || !strings.Contains(said, ".gitignore is UTF-16") {
+		t.Errorf("sent %q, and said %q", got, said)
+	}
+	source := Project(plant(t, t.TempDir(), map[string]string{".skyignore": mixed, "b": ""}))
+	if err := source.Walk(t.Context(), nil, func(Entry) error { return nil }); err == nil || !strings.Contains(err.Error(), ".skyignore is UTF-16") {
+		t.Errorf("a .skyignore that cannot be read gave %v", err)
 	}
 }
 

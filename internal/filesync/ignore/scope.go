@@ -122,7 +122,9 @@ func (s *Scope) read(file string) error {
 	} else if err != nil {
 		return fmt.Errorf("reading ignore rules: %w", err)
 	}
-	if slices.Contains(text, 0) {
+	if isUTF16 := slices.Contains(text, 0); isUTF16 && s.dialect == Sky {
+		return fmt.Errorf("%s is UTF-16, wholly or in part, as PowerShell's > and >> write it, so what it lists would be sent; save it as UTF-8", file)
+	} else if isUTF16 { // git passes over such lines too, and its verdict is the one that counts
 		s.events.Warnf("%s is UTF-16, wholly or in part, as PowerShell's > and >> write it, and such lines leave nothing behind; save it as UTF-8.", file)
 	}
 	if s.dialect == Sky && strings.Contains("\n"+string(text), "\n!") {
