@@ -16,7 +16,7 @@ agents: agent-amd64 agent-arm64
 # Go leaves an output that is up to date alone, but touches it, so compare before packing again.
 agent-%:
 	@mkdir -p $(AGENTS)
-	GOOS=linux GOARCH=$* go build -tags nethttpomithttp2 -trimpath -buildvcs=false -ldflags='-s -w -funcalign=8' -o $(AGENTS)/linux-$* ./cmd/aloft-agent
+	GOOS=linux GOARCH=$* go build $(shell cat internal/agentbin/buildflags) -o $(AGENTS)/linux-$* ./cmd/aloft-agent
 	@test $$(wc -c <$(AGENTS)/linux-$*) -lt 10000000 || { echo "The agent has grown past 10 MB, and every launch uploads it."; exit 1; }
 	@gzip -dc $(AGENTS)/linux-$*.gz 2>/dev/null | cmp -s - $(AGENTS)/linux-$* || gzip -9 -n -k -f $(AGENTS)/linux-$*
 

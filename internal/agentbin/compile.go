@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
+	_ "embed"
 	"errors"
 	"fmt"
 	"os"
@@ -67,7 +68,7 @@ func (s *Supply) compile(ctx context.Context, arch, scratch string) ([]byte, err
 		return nil, err
 	}
 	defer os.Remove(scratch)
-	if err := s.build(ctx, source, arch, "-tags", "nethttpomithttp2", "-o", scratch, "./cmd/aloft-agent"); err != nil {
+	if err := s.build(ctx, source, arch, append(agentFlags(), "-o", scratch, "./cmd/aloft-agent")...); err != nil {
 		return nil, err
 	}
 	binary, err := os.ReadFile(scratch)
@@ -81,10 +82,20 @@ func (s *Supply) compile(ctx context.Context, arch, scratch string) ([]byte, err
 	return packed.Bytes(), err
 }
 
-// build compiles for Linux. The flags are the Makefile's, so that the two share Go's build cache.
+// buildFlags has one flag of the agent's build on each line, and the Makefile reads it too.
+// Every launch uploads the agent, so packages that move no bulk data are compiled without inlining.
+//
+//go:embed buildflags
+var buildFlags string
+
+func agentFlags() []string {
+	return strings.Split(strings.ReplaceAll(strings.TrimSpace(buildFlags), "'", ""), "\n")
+}
+
+// build compiles for Linux. Of two flags with one name, the later counts.
 func (s *Supply) build(ctx context.Context, source, arch string, args ...string) error {
 	_, err := s.goTool(ctx, source, map[string]string{"GOOS": "linux", "GOARCH": arch, "CGO_ENABLED": "0"},
-		append([]string{"build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w -funcalign=8"}, args...)...)
+		append([]string{"build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w"}, args...)...)
 	return err
 }
 
