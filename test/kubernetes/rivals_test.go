@@ -33,3 +33,15 @@ func TestTwoStateFoldersLaunchOneNameAtOnce(t *testing.T) {
 	w.has(loser.Must("exec", "c", "cat ~/runs"), `\) ran$`)
 	loser.Must("down", "-y", "c")
 }
+
+// A cluster that has its anchor and no pod is what the slower of two launches can find.
+func TestALaunchDoesNotTakeAnotherLaunchsAnchor(t *testing.T) {
+	w := newWorld(t)
+	other := w.NewUser(image())
+	other.Vars["SKYPILOT_USER_ID"] = w.Vars["SKYPILOT_USER_ID"]
+	w.Must(w.launch("c", "")...)
+	w.Kubectl("delete", "pod", head("c"), "--now")
+	w.has(other.Run("launch", "-y", "-c", "c").Stderr, "already has a cluster of yours named c ")
+	w.has(w.get("configmap/c-0123abcd", "[{.metadata.deletionTimestamp}]"), `^\[\]$`)
+	w.has(w.Must(w.launch("c", "", "echo repaired")...), `\) repaired$`)
+}
