@@ -24,11 +24,12 @@ const (
 
 // proveCluster returns why some node could not end itself under a policy. Only the head asks, so that no node is armed unless all can be.
 func (l *Life) proveCluster(ctx context.Context, policy wire.Policy) error {
-	if policy.Autodown == nil {
+	switch {
+	case policy.Autodown == nil:
 		return nil
-	} else if l.recipe(policy).IsZero() {
+	case l.recipe(policy).IsZero():
 		return errors.New("this node has no way to remove itself, so autodown cannot be honoured")
-	} else if l.node.Identity.Index > 0 {
+	case l.node.Identity.Index > 0:
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, wire.ProofTimeout)

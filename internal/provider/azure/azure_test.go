@@ -63,7 +63,8 @@ func TestAMachineHasRightsOnlyOverItself(t *testing.T) {
 	w.User.Must(subject().Launch("dev", "-i", "60")...)
 	f.with(func() {
 		for _, m := range f.machines {
-			if own, principal := *m.listed.ID, *m.listed.Identity.PrincipalID; !f.mayEnd(principal, own) || f.mayEnd(principal, path.Dir(own)+"/new") {
+			own, principal := *m.listed.ID, *m.listed.Identity.PrincipalID
+			if !f.mayEnd(principal, own) || f.mayEnd(principal, path.Dir(own)+"/new") {
 				t.Errorf("the grants are among %q", slices.Collect(maps.Keys(f.objects)))
 			}
 		}

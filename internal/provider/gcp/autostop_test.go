@@ -33,6 +33,29 @@ func (f *fake) answerIAM(verb string, req *http.Request, m *machine, body []byte
 	return http.StatusOK, "{}"
 }
 
+func isFromNode(req *http.Request) bool {
+	return req.Header.Get("Authorization") == "Bearer granted to a node"
+}
+
+func (f *fake) mayEnd(name string, isTPU bool) bool {
+	return isTPU && f.tpuRole || f.machines[name].mayDeleteItself()
+}
+
+func (f *fake) endsItself(verb, name string, isTPU bool) bool {
+	return (verb == "delete" || verb == "stop") && f.mayEnd(name, isTPU)
+}
+
+// answerNode answers a node's proof, and refuses a node that may not end itself.
+func answerNode(verb string, mayEnd bool, body []byte) (int, string) {
+	switch {
+	case verb == "testIamPermissions" && mayEnd:
+		return http.StatusOK, string(body)
+	case verb == "testIamPermissions", verb == "get" && mayEnd:
+		return http.StatusOK, "{}"
+	}
+	return http.StatusForbidden, "The account lacks the permission."
+}
+
 func (m *machine) mayDeleteItself() bool {
 	return m != nil && strings.Contains(m.policy, `{"role":"roles/compute.instanceAdmin.v1","members":["serviceAccount:`+m.account+`"]}`)
 }

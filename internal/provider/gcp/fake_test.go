@@ -87,7 +87,8 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}
 	body, _ := io.ReadAll(req.Body)
 	m, err := f.api.check(req, body)
-	if err != nil || !strings.HasPrefix(req.Header.Get("Authorization"), "Bearer granted") || !strings.Contains(req.URL.Path, "/projects/research") {
+	isSignedIn := strings.HasPrefix(req.Header.Get("Authorization"), "Bearer granted")
+	if err != nil || !isSignedIn || !strings.Contains(req.URL.Path, "/projects/research") {
 		f.t.Errorf("%s %s is not valid, or not ours: %v", req.Method, req.URL, err)
 		w.WriteHeader(http.StatusBadRequest)
 		return
@@ -111,17 +112,10 @@ func (f *fake) answer(method string, req *http.Request, body []byte) (int, strin
 	}
 	isTPU := strings.HasPrefix(method, "tpu.")
 	collection, verb, _ := strings.Cut(strings.TrimPrefix(method, "tpu.projects.locations."), ".")
-	isNode := req.Header.Get("Authorization") == "Bearer granted to a node"
 	switch {
-	case verb == "testIamPermissions" && isNode && !f.machines[name].mayDeleteItself():
-		return http.StatusOK, "{}"
-	case verb == "testIamPermissions":
-		return http.StatusOK, string(body)
-	case isNode && (isTPU && !f.tpuRole || !isTPU && !f.machines[name].mayDeleteItself()):
-		return http.StatusForbidden, "The account lacks the permission."
-	case isNode && verb == "get":
-		return http.StatusOK, "{}"
-	case collection == "iam" || strings.HasSuffix(verb, "IamPolicy"):
+	case isFromNode(req) && !f.endsItself(verb, name, isTPU):
+		return answerNode(verb, f.mayEnd(name, isTPU), body)
+	case strings.Contains(strings.ToLower(method), "iam"):
 		return f.answerIAM(path.Ext(method)[1:], req, f.machines[name], body)
 	case collection == "projects":
 		return http.StatusOK, `{"name": "research"}`
@@ -262,7 +256,8 @@ func (m *machine) status(on, off string) string {
 
 func (m *machine) asInstance(name string) string {
 	return fmt.Sprintf(`{"id": "%d", "name": %q, "zone": "https://g/zones/%s", "status": %q, "serviceAccounts": [{"email": %q}],
-		"labels": %s, "creationTimestamp": "2030-01-01T00:00:00.000-08:00", "networkInterfaces": [{"networkIP": %q, "accessConfigs": [{"natIP": %q}]}]}`,
+		"labels": %s, "creationTimestamp": "2030-01-01T00:00:00.000-08:00",
+		"networkInterfaces": [{"networkIP": %q, "accessConfigs": [{"natIP": %q}]}]}`,
 		m.id, name, m.zone, m.status("RUNNING", "TERMINATED"), m.account, m.labels, m.hosts[0].PrivateIP(), m.hosts[0].PublicIP())
 }
 

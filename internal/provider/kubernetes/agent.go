@@ -76,7 +76,8 @@ func deletion(ref provider.Ref, node provider.Node, object string) wire.Recipe {
 	// The API server reads the options of a deletion from the body if there is one, and then ignores the query.
 	call.Body, dryRun.Body = `{"propagationPolicy":"Background"}`, `{"propagationPolicy":"Background","dryRun":["All"]}`
 	return wire.Recipe{Calls: []wire.HTTPCall{call}, Proof: &wire.Proof{
-		Call: dryRun, GrantDelay: roleDelay, Advice: "ask the administrator of namespace " + ref.Scope + " to let the pods' account make that call",
+		Call: dryRun, GrantDelay: roleDelay,
+		Advice: "ask the administrator of namespace " + ref.Scope + " to let the pods' account make that call",
 	}}
 }
 

@@ -16,7 +16,7 @@ import (
 )
 
 // PrepareOutcome implements provider.OutcomeKeeper. The pods go, and the anchor stays with a ConfigMap that holds the outcome.
-func (p *Provider) PrepareOutcome(ctx context.Context, ref provider.Ref, nodes []provider.Node) (report *wire.HTTPCall, recipes []wire.Recipe, err error) {
+func (p *Provider) PrepareOutcome(ctx context.Context, ref provider.Ref, nodes []provider.Node) (*wire.HTTPCall, []wire.Recipe, error) {
 	client, err := p.client(ref.Place)
 	if err != nil {
 		return nil, nil, err
@@ -45,9 +45,10 @@ func (p *Provider) PrepareOutcome(ctx context.Context, ref provider.Ref, nodes [
 	if err != nil {
 		return nil, nil, fmt.Errorf("letting the pods record the job's outcome: %w", err)
 	}
-	report = new(ownCall(ref, nodes[0], http.MethodPatch, "configmaps/"+manifest.OutcomeName(ref)))
+	report := new(ownCall(ref, nodes[0], http.MethodPatch, "configmaps/"+manifest.OutcomeName(ref)))
 	report.Body = fmt.Sprintf(`{"binaryData":{%q:%q}}`, manifest.OutcomeKey, wire.OutcomeMark)
 	report.Headers = map[string]string{"Content-Type": "application/merge-patch+json"}
+	var recipes []wire.Recipe
 	for _, node := range nodes {
 		recipes = append(recipes, deletion(ref, node, "pods/"+node.ID))
 	}

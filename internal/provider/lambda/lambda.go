@@ -125,7 +125,8 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 	return func(ctx context.Context, name string) error {
 		turn.Lock()
 		defer turn.Unlock()
-		return c.Create(ctx, "/instance-operations/launch", launch{name, order.Ref.Region, order.Offer.InstanceType, []string{key.Name}, rulesets})
+		wanted := launch{name, order.Ref.Region, order.Offer.InstanceType, []string{key.Name}, rulesets}
+		return c.Create(ctx, "/instance-operations/launch", wanted)
 	}, nil
 }
 

@@ -44,14 +44,15 @@ func (k SSHKeys) EnsureKey(ctx context.Context, order vm.Order) (SSHKey, error) 
 			return SSHKey{}, fmt.Errorf("listing SSH keys: %w", err)
 		}
 		own := slices.IndexFunc(keys, func(key SSHKey) bool { return sameKey(key.PublicKey, order.PublicKey) })
-		if order.SpareKeys && isNameHeld(keys, order) {
+		switch {
+		case order.SpareKeys && isNameHeld(keys, order):
 			if own >= 0 { // the cloud allows two keys of one name
 				err = k.RemoveKey(ctx, keys[own])
 			}
 			return SSHKey{}, cmp.Or(err, vm.ErrKeyNameHeld)
-		} else if own >= 0 {
+		case own >= 0:
 			return keys[own], nil
-		} else if added {
+		case added:
 			return SSHKey{}, fmt.Errorf("adding an SSH key: %w", cmp.Or(failure, errors.New("it was accepted, but is not listed")))
 		}
 		// One of that name is from a cluster that was launched with other state.
