@@ -52,7 +52,7 @@ run: echo ECC is $(nvidia-smi --query-gpu=ecc.mode.current)`))
 	vmtest.Want(t, output.String(), "ECC is Disabled")
 
 	w.User.Must(launch...)
-	if ran := host.Read("ran"); ran != "sudo -n nvidia-smi --ecc-config=0\nsudo -n reboot\n" {
+	if ran := host.Read("ran"); ran != "sudo -n nvidia-smi --ecc-config=0\nsudo -n reboot\nsudo -n -l poweroff\n" {
 		t.Errorf("after two launches, the machine has run:\n%s", ran)
 	}
 	vmtest.Want(t, w.User.Run("launch", "-y", "--infra", "local", "--config", "nvidia_gpus.disable_ecc=true", "true").Stderr, "cannot honour the config key nvidia_gpus.disable_ecc")
