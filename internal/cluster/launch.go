@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -141,12 +140,16 @@ func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events
 	} else {
 		c.ConfigHash = hash
 	}
+	return m.submitLaunch(ctx, c, l, t, resources)
+}
+
+// submitLaunch queues the task's scripts, if it has any, and saves the cluster's record.
+func (m *Manager) submitLaunch(ctx context.Context, c *store.Cluster, l Launch, t task.Task, resources task.Resources) (job *wire.Job, err error) {
 	if l.BeforeJob != nil {
 		if err := l.BeforeJob(ctx, c, &t); err != nil {
 			return nil, err
 		}
 	}
-	var job *wire.Job
 	if t.HasJob() {
 		if job, err = m.submit(ctx, c, &t, resources, l.GitCommit); err != nil {
 			return nil, err
@@ -164,17 +167,6 @@ func (m *Manager) arm(ctx context.Context, c *store.Cluster, l Launch) error {
 		return err
 	}
 	return l.Arm(ctx, c)
-}
-
-// abandon removes a new cluster that could not be armed, since nothing else might.
-func (m *Manager) abandon(ctx context.Context, c *store.Cluster, failure error, events event.Sink) error {
-	if errors.Is(context.Cause(ctx), store.ErrLeaseLost) {
-		return failure
-	}
-	if err := events.Step("Cleaning up", func() error { return m.terminate(context.WithoutCancel(ctx), c, events) }); err != nil {
-		return fmt.Errorf("%w\nCleaning up failed too, so %s stays on record; run `aloft down %[2]s`: %w", failure, c.Name, err)
-	}
-	return failure
 }
 
 // stage gives the nodes the task's files, its buckets, and the place where logs go.

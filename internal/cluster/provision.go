@@ -111,11 +111,19 @@ func (m *Manager) attempt(ctx context.Context, c *store.Cluster, t *task.Task, c
 	}
 
 	failure := m.bringUp(ctx, c, t, choice.Request, events)
-	if failure == nil || errors.Is(context.Cause(ctx), store.ErrLeaseLost) {
-		return failure
+	if failure == nil {
+		return nil
 	}
 	if errors.Is(failure, provider.ErrNameTaken) { // failing over would make a second cluster of that name
 		failure = m.nameTaken(c)
+	}
+	return m.abandon(ctx, c, failure, events)
+}
+
+// abandon removes a new cluster whose launch has failed before it had a way to end itself.
+func (m *Manager) abandon(ctx context.Context, c *store.Cluster, failure error, events event.Sink) error {
+	if errors.Is(context.Cause(ctx), store.ErrLeaseLost) {
+		return failure
 	}
 	c.StatusReason = "" // the provider knows what it has asked for
 	// Also after Ctrl-C: a request left pending would be filled, and billed, later.
