@@ -20,6 +20,7 @@ archives:
     files:
       - LICENSE
       - README.md
+      - CHANGELOG.md
       - docs
       - examples
       - {src: bin/completions/*, dst: completions}
