@@ -69,6 +69,8 @@ type Proof struct {
 	Says string   `json:"says,omitempty"`
 	// GrantDelay is how long the call may still be refused after the right to make it was granted.
 	GrantDelay time.Duration `json:"grant_delay,omitempty"`
+	// OfReport means that it proves Autodown.Report instead. A head that fails it is armed all the same, and reports nothing.
+	OfReport bool `json:"of_report,omitempty"`
 	// Advice names the fix for a refusal.
 	Advice string `json:"advice,omitempty"`
 }
@@ -97,6 +99,16 @@ type HTTPCall struct {
 	// TokenFile holds a bearer token. It is read at each attempt, as tokens rotate.
 	TokenFile string `json:"token_file,omitempty"`
 	CAFile    string `json:"ca_file,omitempty"`
+	// SignV4 has the call signed with the role of the node's machine. Its URL must have no query.
+	SignV4 *SignV4 `json:"sign_v4,omitempty"`
+}
+
+// SignV4 is what AWS's Signature Version 4 needs.
+type SignV4 struct {
+	// Metadata is the URL of the server that lends the machine its key.
+	Metadata string `json:"metadata"`
+	Region   string `json:"region"`
+	Service  string `json:"service"`
 }
 
 // Notice is a call that is polled. A successful reply that contains Says is the notice.

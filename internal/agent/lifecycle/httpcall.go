@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/crypto/x509roots/fallback/bundle"
 
+	"github.com/aloft-run/aloft/internal/agent/shipping"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -66,6 +67,8 @@ func fetch(ctx context.Context, call wire.HTTPCall) ([]byte, error) {
 
 func authorise(ctx context.Context, req *http.Request, call wire.HTTPCall) error {
 	switch {
+	case call.SignV4 != nil:
+		return shipping.SignAsMachine(ctx, req, call.Body, *call.SignV4)
 	case call.TokenFile != "":
 		token, err := os.ReadFile(call.TokenFile)
 		req.Header.Set("Authorization", "Bearer "+strings.TrimSpace(string(token)))

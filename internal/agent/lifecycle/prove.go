@@ -50,6 +50,13 @@ func (l *Life) proveCluster(ctx context.Context, policy wire.Policy) error {
 		return err
 	})
 	own.Wait()
+	// A report that never succeeds would keep the machines for ever, so the policy is stored without it.
+	if recipe := l.recipe(policy); recipe.Proof != nil && recipe.Proof.OfReport && ctx.Err() == nil {
+		if err := prove(ctx, recipe); err != nil {
+			slog.Warn("the outcome of a job will not outlast the machines", "error", err)
+			policy.Autodown.Report = nil
+		}
+	}
 	return context.Cause(ctx)
 }
 
@@ -62,6 +69,9 @@ func (l *Life) endingProblem(ctx context.Context, policy wire.Policy) string {
 	recipe, cannotPowerOff := l.recipe(policy), l.node.Identity.PowerOffProblem
 	if recipe.PowerOff && cannotPowerOff != "" {
 		return cannotPowerOff
+	}
+	if recipe.Proof != nil && recipe.Proof.OfReport {
+		return ""
 	}
 	if recipe.OrPowerOff && cannotPowerOff == "" {
 		ctx, cancel := context.WithTimeout(ctx, optionalProofTimeout)

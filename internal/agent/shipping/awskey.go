@@ -49,6 +49,21 @@ func sign(req request, key wire.AWSKey, region, service string, now time.Time) {
 	req.headers["Authorization"] = fmt.Sprintf("AWS4-HMAC-SHA256 Credential=%s/%s, SignedHeaders=%s, Signature=%x", key.ID, strings.Join(scope, "/"), strings.Join(names, ";"), signature)
 }
 
+// SignAsMachine signs a request with the role of the node's machine, whatever keys the node's variables hold.
+func SignAsMachine(ctx context.Context, req *http.Request, body string, how wire.SignV4) error {
+	direct := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}} // no proxy reaches a metadata server
+	lent, err := machineKey(ctx, func() *http.Client { return direct }, how.Metadata)
+	if err != nil {
+		return err
+	}
+	signed := request{req.Method, req.URL.String(), map[string]string{"Content-Type": req.Header.Get("Content-Type")}, []byte(body)}
+	sign(signed, wire.AWSKey{ID: lent.AccessKeyID, Secret: lent.SecretAccessKey, Token: lent.Token}, how.Region, how.Service, time.Now())
+	for name, value := range signed.headers {
+		req.Header.Set(name, value)
+	}
+	return nil
+}
+
 // lentKey is a key as STS, a container's agent or the metadata service writes it.
 type lentKey struct{ AccessKeyID, SecretAccessKey, Token, SessionToken string }
 
@@ -66,7 +81,7 @@ func ownAWSKey(ctx context.Context, web client, region string) (wire.AWSKey, err
 		headers := map[string]string{"Authorization": cmp.Or(strings.TrimSpace(string(token)), env("AWS_CONTAINER_AUTHORIZATION_TOKEN"))}
 		lent, err = ask[lentKey](ctx, web, request{http.MethodGet, env("AWS_CONTAINER_CREDENTIALS_FULL_URI"), headers, nil})
 	default:
-		lent, err = machineKey(ctx, web)
+		lent, err = machineKey(ctx, web, cmp.Or(env("AWS_EC2_METADATA_SERVICE_ENDPOINT"), "http://169.254.169.254"))
 	}
 	if err != nil {
 		return wire.AWSKey{}, fmt.Errorf("the node was sent no key, and has no AWS identity of its own: %w", err)
@@ -92,8 +107,8 @@ func webIdentityKey(ctx context.Context, web client, region string) (lentKey, er
 	return lentKey{AccessKeyID: element("AccessKeyId"), SecretAccessKey: element("SecretAccessKey"), Token: element("SessionToken")}, err
 }
 
-func machineKey(ctx context.Context, web client) (lentKey, error) {
-	root := strings.TrimSuffix(cmp.Or(os.Getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT"), "http://169.254.169.254"), "/") + "/latest/"
+func machineKey(ctx context.Context, web client, metadata string) (lentKey, error) {
+	root := strings.TrimSuffix(metadata, "/") + "/latest/"
 	session, err := web.do(ctx, request{http.MethodPut, root + "api/token", map[string]string{"X-aws-ec2-metadata-token-ttl-seconds": "60"}, nil})
 	if err != nil {
 		return lentKey{}, err

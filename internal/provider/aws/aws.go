@@ -34,11 +34,16 @@ func New(env provider.Env) provider.Provider {
 	return vm.New(env, &cloud{env: env, zones: map[string][]types.AvailabilityZone{}})
 }
 
+func (c *cloud) metadataURL() string {
+	return cmp.Or(c.env.Vars["ALOFT_AWS_METADATA_URL"], "http://169.254.169.254")
+}
+
 func (c *cloud) Facts() vm.Facts {
-	metadata := cmp.Or(c.env.Vars["ALOFT_AWS_METADATA_URL"], "http://169.254.169.254")
+	metadata := c.metadataURL()
 	return vm.Facts{
 		Name: name, Title: "AWS", Setup: setup, Catalog: rules(), Idempotent: true, ListsLabels: true, StopsAtPowerOff: true,
-		User: cmp.Or(c.env.Config.Cloud(name).SSHUser, "ubuntu"),
+		NotesMayFail: true,
+		User:         cmp.Or(c.env.Config.Cloud(name).SSHUser, "ubuntu"),
 		Honours: []task.Setting{
 			task.SettingZone, task.SettingSpot, task.SettingDiskTier, task.SettingNetworkTier, task.SettingPorts,
 			task.SettingMachineImage, task.SettingLabels, task.SettingLocalDisk,

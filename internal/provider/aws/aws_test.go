@@ -39,6 +39,8 @@ func TestAgainstMoto(t *testing.T) {
 		"RequestsSayAllOfTask": requestsSayAllOfTask,
 		"SpotAndOtherAccount":  spotAndOtherAccount,
 		"SpotJobIsReleased":    spotJobIsReleased,
+		"SpotJobWithoutIAM":    spotJobWithoutIAM,
+		"PreemptedWithoutIAM":  preemptedWithoutIAM,
 		"PreemptedWhileAway":   preemptedWhileAway,
 		"AbandonedPowersOff":   abandonedPowersOff,
 		"ContainerPowersOff":   containerPowersOff,
@@ -147,13 +149,32 @@ func spotAndOtherAccount(t *testing.T, s vmtest.Subject, w *vmtest.World, p *pro
 }
 
 func spotJobIsReleased(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
+	s.LeaveJob(t, w, p, "--use-spot").WantRelease(`"FAILED"`, "exited with code 3")
+}
+
+func denyIAM(p *proxy) {
+	for _, action := range []string{"GetInstanceProfile", "CreateRole", "AssociateIamInstanceProfile"} {
+		p.inject(fault{action: action, status: http.StatusForbidden, code: "UnauthorizedOperation"})
+	}
+}
+
+func spotJobWithoutIAM(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
+	denyIAM(p)
 	s.LeaveJob(t, w, p, "--use-spot").WantRelease(`"FAILED_CONTROLLER"`, "its outcome is unknown")
+}
+
+// With no tag to read, the job is recovered only while AWS still says that it took the instance.
+func preemptedWithoutIAM(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
+	denyIAM(p)
+	p.mu.Lock()
+	p.preempting = true
+	p.mu.Unlock()
+	preemptedWhileAway(t, s, w, p)
 }
 
 func preemptedWhileAway(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
 	job := s.LeaveJob(t, w, p, "--use-spot")
 	p.mu.Lock()
-	p.preempting = true
 	for _, i := range p.instances {
 		p.end(i, true)
 	}

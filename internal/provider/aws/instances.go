@@ -61,6 +61,7 @@ func describe(instance *types.Instance) vm.Machine {
 		Hosts:        []vm.Host{{PublicIP: aws.ToString(instance.PublicIpAddress), PrivateIP: aws.ToString(instance.PrivateIpAddress)}},
 		Zone:         aws.ToString(cmp.Or(instance.Placement, &types.Placement{}).AvailabilityZone),
 		Spot:         instance.InstanceLifecycle == types.InstanceLifecycleTypeSpot,
+		Principal:    aws.ToString(cmp.Or(instance.IamInstanceProfile, &types.IamInstanceProfile{}).Arn),
 		InstanceType: string(instance.InstanceType), Created: aws.ToTime(instance.LaunchTime), Launch: tagOf(instance.Tags, vm.LaunchLabel),
 		State: map[types.InstanceStateName]vm.State{
 			types.InstanceStateNameRunning: vm.Running, types.InstanceStateNameStopping: vm.Stopping, types.InstanceStateNameStopped: vm.Stopped,

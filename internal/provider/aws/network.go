@@ -105,6 +105,11 @@ func findGroups(ctx context.Context, client *ec2.Client, by ...types.Filter) ([]
 	return found.SecurityGroups, nil
 }
 
+// groupsOf returns the groups that aloft has made for a cluster.
+func groupsOf(ctx context.Context, client *ec2.Client, ref provider.Ref) ([]types.SecurityGroup, error) {
+	return findGroups(ctx, client, filter("group-name", vm.Label(ref)), filter("tag:"+vm.ClusterLabel, ref.CloudName))
+}
+
 // securityGroup returns the user's group, which is never changed, or else the cluster's own with its ports open.
 func securityGroup(ctx context.Context, client *ec2.Client, order vm.Order, vpc string) (string, error) {
 	ports := order.Request.Resources.Ports
@@ -180,7 +185,7 @@ func (c *cloud) Sweep(ctx context.Context, ref provider.Ref) error {
 	if err != nil {
 		return err
 	}
-	groups, err := findGroups(ctx, client, filter("group-name", vm.Label(ref)), filter("tag:"+vm.ClusterLabel, ref.CloudName))
+	groups, err := groupsOf(ctx, client, ref)
 	for _, group := range groups {
 		err := vm.Retry(ctx, releasedWithin, func(err error) bool { return is(err, "DependencyViolation") }, func() error {
 			_, err := client.DeleteSecurityGroup(ctx, &ec2.DeleteSecurityGroupInput{GroupId: group.GroupId})

@@ -1,8 +1,10 @@
 package aws_test
 
 import (
+	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -10,6 +12,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
+
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 
 	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
 )
@@ -28,6 +34,8 @@ type proxy struct {
 	faults    []*fault
 	runs      []url.Values
 	noticed   bool
+	// hasProfile means that an instance has been given one, whose key the metadata server then lends.
+	hasProfile bool
 	// preempting makes AWS the cause of every instance's end.
 	preempting bool
 	// unlisted is the number of lists to come that will show no instance.
@@ -95,6 +103,9 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}
 	form, scope := formOf(req), strings.Split(req.Header.Get("Authorization"), "/")
 	action, region, service := form.Get("Action"), scope[2], scope[3]
+	if strings.HasSuffix(scope[0], "=node") {
+		p.checkNodesCall(req, form, region)
+	}
 	p.obeyShutdowns()
 	if status, code := p.refusal(action, region, form); code != "" {
 		refuse(w, status, code)
@@ -127,12 +138,32 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	fmt.Fprint(w, body)
 }
 
+// checkNodesCall holds a node to the one call that its role allows, signed as the SDK would.
+func (p *proxy) checkNodesCall(req *http.Request, form url.Values, region string) {
+	body, _ := io.ReadAll(req.Body)
+	again, _ := http.NewRequestWithContext(req.Context(), req.Method, "http://"+req.Host+req.URL.Path, nil)
+	again.Header.Set("Content-Type", req.Header.Get("Content-Type"))
+	at, _ := time.Parse("20060102T150405Z", req.Header.Get("X-Amz-Date"))
+	key := sdk.Credentials{AccessKeyID: "node", SecretAccessKey: "lent", SessionToken: "session"}
+	err := v4.NewSigner().SignHTTP(req.Context(), key, again, fmt.Sprintf("%x", sha256.Sum256(body)), "ec2", region, at)
+	if err != nil || again.Header.Get("Authorization") != req.Header.Get("Authorization") {
+		p.t.Errorf("a node signed %q, and the SDK %q: %v", req.Header.Get("Authorization"), again.Header.Get("Authorization"), err)
+	}
+	if form.Get("Action") != "CreateTags" || form.Get("Tag.1.Key") != "aloft-outcome" || !strings.HasPrefix(form.Get("ResourceId.1"), "sg-") {
+		p.t.Errorf("a node asked for %v", form)
+	}
+}
+
 func (p *proxy) metadata(w http.ResponseWriter, req *http.Request) {
 	switch {
 	case req.Method == http.MethodPut && req.Header.Get("X-aws-ec2-metadata-token-ttl-seconds") != "":
 		fmt.Fprint(w, "session")
 	case req.Header.Get("X-aws-ec2-metadata-token") != "session":
 		w.WriteHeader(http.StatusUnauthorized)
+	case p.hasProfile && req.URL.Path == "/latest/meta-data/iam/security-credentials/":
+		fmt.Fprint(w, "aloft-outcome")
+	case p.hasProfile && req.URL.Path == "/latest/meta-data/iam/security-credentials/aloft-outcome":
+		fmt.Fprint(w, `{"AccessKeyId": "node", "SecretAccessKey": "lent", "Token": "session"}`)
 	case p.noticed && req.URL.Path == "/latest/meta-data/spot/instance-action":
 		fmt.Fprint(w, `{"action": "terminate", "time": "2030-01-01T00:00:00Z"}`)
 	default:
@@ -183,6 +214,8 @@ func (p *proxy) follow(action, region string, form url.Values, body string) stri
 		}
 		i.name, i.terminates, p.instances[i.id] = tagIn(form, "aloft-machine"), i.spot, i
 		p.world.User.Write("~/instances/"+i.id, i.PrivateIP()) // for the stand-in for Session Manager
+	case "AssociateIamInstanceProfile":
+		p.hasProfile = true
 	case "StartInstances":
 		target.On()
 	case "StopInstances":

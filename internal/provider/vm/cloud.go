@@ -62,6 +62,8 @@ type Facts struct {
 	HostFirewall bool
 	// FixedDisk means that the instance type decides the size of the disk.
 	FixedDisk bool
+	// NotesMayFail means that a machine of this NoteKeeper may be able to end itself and yet unable to leave a note.
+	NotesMayFail bool
 	// StopsAtPowerOff means that a machine which powers itself off is no longer billed.
 	StopsAtPowerOff bool
 	// BilledStopped means that stopping saves nothing.

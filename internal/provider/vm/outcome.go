@@ -2,9 +2,11 @@ package vm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/task"
@@ -15,10 +17,21 @@ import (
 // A note has at most 49 lower-case letters, digits and dashes. Sweep removes it.
 type NoteKeeper interface {
 	// NoteCall returns the call by which a machine leaves a note, and gives it the right to. The call's body holds the text as it is.
+	// Under Facts.NotesMayFail it may return ErrNoNotes.
 	NoteCall(ctx context.Context, from NoteWriter, text string) (wire.HTTPCall, error)
 	// Notes returns the latest note of a cluster, and perhaps earlier ones.
 	Notes(ctx context.Context, ref provider.Ref) ([]string, error)
 }
+
+// ErrNoNotes means that a cluster has no place for a note.
+var ErrNoNotes = errors.New("the cluster cannot keep a note")
+
+const (
+	// readyNote is what a head writes as it is armed, under Facts.NotesMayFail. Without it, the lack of an outcome says nothing.
+	readyNote = "ready"
+	// noteDelay is how long that may fail after NoteCall has granted the right.
+	noteDelay = 90 * time.Second
+)
 
 // NoteWriter is the machine that leaves a note.
 type NoteWriter struct {
@@ -51,8 +64,15 @@ func (p *Provider) PrepareOutcome(ctx context.Context, ref provider.Ref, nodes [
 		return nil, nil, fmt.Errorf("the head of %s is gone", ref.Name)
 	}
 	report, err := keeper.NoteCall(ctx, NoteWriter{ref, machines[head], keyLine(signer.PublicKey())}, signature(nodes[0])+wire.SummaryMark)
-	if err != nil {
+	if errors.Is(err, ErrNoNotes) {
+		return nil, recipes, nil
+	} else if err != nil {
 		return nil, nil, fmt.Errorf("letting the head record the job's outcome: %w", err)
+	}
+	if p.facts().NotesMayFail {
+		ready := report
+		ready.Body = strings.Replace(report.Body, wire.SummaryMark, readyNote, 1)
+		recipes[0].Proof = &wire.Proof{Call: ready, GrantDelay: noteDelay, OfReport: true}
 	}
 	return &report, recipes, nil
 }
@@ -71,7 +91,9 @@ func (p *Provider) ReadOutcome(ctx context.Context, ref provider.Ref, nodes []pr
 			kept = append(kept, *outcome)
 		}
 	}
-	if len(kept) == 0 {
+	if len(kept) == 0 && err == nil && p.facts().NotesMayFail && !slices.Contains(notes, signature(nodes[0])+readyNote) {
+		return nil, p.checkPreempted(ctx, ref, nodes)
+	} else if len(kept) == 0 {
 		return nil, err
 	}
 	slices.SortFunc(kept, func(a, b wire.Outcome) int { return b.Job.Ended.Compare(a.Job.Ended) })
