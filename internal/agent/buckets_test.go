@@ -23,8 +23,8 @@ type directRunner struct {
 	worker *node
 }
 
-func (r directRunner) Start(ctx context.Context, spec wire.ProcSpec) (int, error) {
-	return r.worker.startStep(ctx, spec)
+func (r directRunner) Prepare(ctx context.Context, spec wire.ProcSpec) error {
+	return r.worker.prepareStep(ctx, spec)
 }
 
 func TestANewWorkerRunsNothingWithoutTheHeadsMounts(t *testing.T) {
@@ -40,11 +40,8 @@ func TestANewWorkerRunsNothingWithoutTheHeadsMounts(t *testing.T) {
 	worker := &node{dir: dir, login: shell.Login{Home: t.TempDir()}, mounts: &mounts.Keeper{Dir: dir}, foundRclone: rclone.Program{Path: "false"}}
 	worker.procs = proc.NewTable(dir.Path("procs"), worker.login, []string{"false"})
 
-	_, err := workerRunner{directRunner{worker: worker}, head}.Start(t.Context(), wire.ProcSpec{ID: wire.ProcID{Job: 1, Step: "run"}, Script: "true"})
+	err := workerRunner{directRunner{worker: worker}, head}.Prepare(t.Context(), wire.ProcSpec{ID: wire.ProcID{Job: 1, Step: "run"}, Script: "true"})
 	if err == nil || !strings.HasPrefix(err.Error(), "mounting s3://results at ~/out") {
 		t.Errorf("got %v", err)
-	}
-	if _, err := os.Stat(dir.Path("procs", "1-run")); err == nil {
-		t.Error("the script was started")
 	}
 }

@@ -36,7 +36,7 @@ func (n *node) push(ctx context.Context, req wire.PushRequest, stream io.ReadWri
 		mirroring = filesync.Mirroring{Ledger: gitrepo.Ledger, Declines: gitrepo.IsNodesOwn, Keeps: gitrepo.KeptIn(destination)}
 	}
 	if req.Workdir == "" { // a job's own folder is written only once
-		mirroring.Receipts = n.dir.Path("receipts")
+		mirroring.Receipts, mirroring.Touch = n.dir.Path("receipts"), req.Staged
 	}
 	received, err := filesync.Mirror(ctx, stream, destination, mirroring, nil)
 	if err == nil && req.Repository != "" {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"path/filepath"
 	"runtime/debug"
 	"sync"
@@ -71,6 +72,9 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 	n.mounts = &mounts.Keeper{Dir: dir, Rclone: n.rclone, IsBusy: n.procs.IsBusy}
 	go n.mounts.Watch(ctx)
 	n.staged = &staged.Ledger{Dir: dir, Succeeded: n.hasSucceeded}
+	if err := n.staged.AdoptSetup(n.procs.LastJobID()); err != nil {
+		slog.Error("a node that replaces another may run without the last setup", "error", err)
+	}
 	n.workdirs = &workdirs.Folders{
 		Home: home, Shared: n.login.Workdir(), Root: filepath.Join(n.login.Own, "sky_workdirs"), Records: dir.Path("workdirs"),
 	}

@@ -56,7 +56,8 @@ func (a *app) printServiceToken(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	} else if token == "" {
-		return fmt.Errorf("aloft gave %s no token: it is public, checks its clients itself, or listens only on loopback", name)
+		return fmt.Errorf("aloft has given %s no token; `serve up` and `serve update` give one unless the service "+
+			"is public, checks its clients itself, or listens only on loopback", name)
 	}
 	a.out.Printf("%s\n", string(token))
 	return nil

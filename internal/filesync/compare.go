@@ -97,7 +97,7 @@ func (r *receiver) compare(index int) error {
 		return makeLink(folder, r.journal.draftName, name, e)
 	}
 	w := wanted{index: index, chunked: min(old.Size, e.Size) >= minChunked}
-	if looksSame(old, e) {
+	if r.looksSame(old, e) {
 		w.chunked, w.candidate = true, &candidate{}
 	}
 	r.wants = append(r.wants, w)
@@ -107,7 +107,7 @@ func (r *receiver) compare(index int) error {
 // isKnownCopy reports whether a file has an entry's contents without reading it, and if so renews its receipt.
 func (r *receiver) isKnownCopy(index int, old Entry, oldStamp stamp, folder descriptor) bool {
 	e := r.in.entries[index]
-	if !looksSame(old, e) || e.Size > 0 && !r.receipts.prove(e, oldStamp) {
+	if !r.looksSame(old, e) || e.Size > 0 && !r.receipts.prove(e, oldStamp) {
 		return false
 	}
 	r.noteCopy(index, oldStamp, folder)
@@ -115,8 +115,19 @@ func (r *receiver) isKnownCopy(index int, old Entry, oldStamp stamp, folder desc
 }
 
 // looksSame reports whether a file has the size and time of an entry, which does not prove that it has its contents.
-func looksSame(old, e Entry) bool {
-	return old.Mode.IsRegular() && old.Size == e.Size && sameTime(old.ModTime, e.ModTime)
+// With Touch, a later time may be one that an earlier transfer gave it.
+func (r *receiver) looksSame(old, e Entry) bool {
+	return old.Mode.IsRegular() && old.Size == e.Size && (sameTime(old.ModTime, e.ModTime) || r.mirroring.Touch && old.ModTime > e.ModTime)
+}
+
+// timeAfter returns the time for a file that replaces another. Python tells files of one size apart only by whole seconds.
+func timeAfter(old, e Entry) int64 {
+	const second = int64(time.Second)
+	fresh := max(time.Now().UnixNano(), e.ModTime)
+	if old.Size == e.Size {
+		return max(fresh, (old.ModTime/second+1)*second)
+	}
+	return fresh
 }
 
 // sameTime allows for a destination that keeps times less finely than the source.

@@ -97,7 +97,7 @@ func (r *receiver) keepCandidate(w wanted, chunks []chunk, folder descriptor, na
 	}
 	e := r.in.entries[w.index]
 	old, now, err := folder.inspect(name)
-	if err != nil || sum != w.candidate.chunks || now != w.candidate.stamp || !looksSame(old, e) || keepFile(folder, name, old, e) != nil {
+	if err != nil || sum != w.candidate.chunks || now != w.candidate.stamp || !r.looksSame(old, e) || keepFile(folder, name, old, e) != nil {
 		return false
 	}
 	if w.candidate.settled {
@@ -119,11 +119,16 @@ func (r *receiver) finishFile(w wanted, d *draft, missed, uneven bool) error {
 	if uneven {
 		r.uneven.add(r.shown(e.Path))
 	}
+	if r.mirroring.Touch {
+		if old, _, err := d.folder.inspect(d.name); err == nil && old.Mode.IsRegular() {
+			e.ModTime = timeAfter(old, e)
+		}
+	}
 	if err := d.commit(e); err != nil {
 		return r.cannotWrite(e.Path, err)
 	}
 	// Another transfer may have replaced the file already.
-	if now, copied, err := d.folder.inspect(d.name); err == nil && copied.inode == d.inode && looksSame(now, e) {
+	if now, copied, err := d.folder.inspect(d.name); err == nil && copied.inode == d.inode && r.looksSame(now, e) {
 		r.noteCopy(w.index, copied, d.folder)
 	}
 	return nil

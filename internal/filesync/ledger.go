@@ -15,6 +15,9 @@ type Mirroring struct {
 	// Receipts is a folder, outside the destination, in which to note what was delivered.
 	// Without one, every file that looks unchanged is read on both sides.
 	Receipts string
+	// Touch gives a file that replaces another the present time. Python's cache and make
+	// go by times, and would otherwise take what they made from the old file to be current.
+	Touch bool
 }
 
 // PathSet reports whether it has a path inside the destination. A nil one is empty.

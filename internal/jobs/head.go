@@ -69,9 +69,7 @@ func (h *head) describe(ctx context.Context, found *store.Cluster) (wire.JobSpec
 	l.Task = withVariables(ForCluster(l.Task), o)
 	if l.Task.MaxDuration = remaining(o, l.Task.MaxDuration); o.Job.Pool != "" {
 		l.Task.Setup = ""
-		if workdir := l.Task.Workdir; workdir.Path != "" || workdir.URL != "" { // other jobs may be running on the worker
-			l.OwnWorkdir = fmt.Sprintf("%d-%d", o.Job.ID, o.Attempt.Number)
-		}
+		l.OwnWorkdir = fmt.Sprintf("%d-%d", o.Job.ID, o.Attempt.Number) // other jobs share the worker
 	}
 	spec, err := m.JobFor(ctx, found, l, o.Job.Pool != "")
 	spec.Workdir = l.OwnWorkdir

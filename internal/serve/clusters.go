@@ -50,6 +50,18 @@ func (m Managed) Arm(ctx context.Context, c *store.Cluster, minutes int, isWorke
 	return m.Manager.ArmUnlessHeld(ctx, c, minutes)
 }
 
+// ArmAdopted implements Clusters.
+func (m Managed) ArmAdopted(ctx context.Context, name string, minutes int, isWorker bool) error {
+	c, err := m.Manager.Get(ctx, name)
+	if err != nil || c.Request.Autostop != nil {
+		return err
+	}
+	if err := m.Manager.UpgradeAgents(ctx, c, nil); err != nil {
+		return err
+	}
+	return m.Arm(ctx, c, minutes, isWorker)
+}
+
 // Hold implements Clusters.
 func (m Managed) Hold(ctx context.Context, name string) error {
 	head, err := m.head(ctx, name)

@@ -55,6 +55,8 @@ type Clusters interface {
 	Launch(ctx context.Context, l cluster.Launch, events event.Sink) (*wire.Job, error)
 	// Arm has a cluster end itself once it has gone some minutes without a Hold. A worker first finishes its jobs.
 	Arm(ctx context.Context, c *store.Cluster, minutes int, isWorker bool) error
+	// ArmAdopted is Arm for a cluster that an earlier controller launched. It leaves one that has a timer alone.
+	ArmAdopted(ctx context.Context, name string, minutes int, isWorker bool) error
 	// Hold keeps that timer from running, until ctx ends or the connection to the cluster does.
 	Hold(ctx context.Context, name string) error
 	// Down removes a cluster, unless that name has come to mean one that another manages.

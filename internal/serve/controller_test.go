@@ -95,8 +95,9 @@ func (*yard) Down(context.Context, string, string, bool) error        { return n
 func (*yard) Choices(context.Context, *task.Task) ([]plan.Choice, error) {
 	return []plan.Choice{{}}, nil
 }
-func (*yard) Hold(ctx context.Context, _ string) error     { <-ctx.Done(); return nil }
-func (*yard) Loss(context.Context, string) (string, error) { return "preempted", nil }
+func (*yard) ArmAdopted(context.Context, string, int, bool) error { return nil }
+func (*yard) Hold(ctx context.Context, _ string) error            { <-ctx.Done(); return nil }
+func (*yard) Loss(context.Context, string) (string, error)        { return "preempted", nil }
 
 func (y *yard) Launch(_ context.Context, l cluster.Launch, _ event.Sink) (*wire.Job, error) {
 	if _, soldOut := y.soldOut.Load(l.Task.Name); soldOut {

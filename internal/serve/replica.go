@@ -73,6 +73,8 @@ func (k *keeper) start(ctx context.Context, record store.Replica) {
 		defer interrupt()
 		if record.Status == store.ReplicaProvisioning {
 			r.provision(living)
+		} else if !record.Status.Ended() {
+			k.work.Go(func() { r.armAdopted(living) })
 		}
 		watching, stopWatching := context.WithCancel(ctx)
 		defer stopWatching()
@@ -223,10 +225,7 @@ func (r *replica) launchCluster(ctx context.Context) (jobID int, _ error) {
 	})
 	if minutes := v.orphanMinutes(); minutes > 0 {
 		l.Arm = func(ctx context.Context, c *store.Cluster) error {
-			// Refusing would rule services out wherever nodes cannot be given the right to end themselves.
-			if err := clusters.Arm(ctx, c, minutes, v.Task.Pool != nil); err != nil {
-				r.diary.note(ctx, "%s would outlast a controller that is gone for good: %v", r.title(), err)
-			}
+			r.noteUnarmed(ctx, clusters.Arm(ctx, c, minutes, v.Task.Pool != nil))
 			return nil
 		}
 	}
@@ -236,6 +235,23 @@ func (r *replica) launchCluster(ctx context.Context) (jobID int, _ error) {
 		jobID = job.ID
 	}
 	return jobID, err
+}
+
+// armAdopted gives a replica that an earlier controller left without a timer its way to end.
+func (r *replica) armAdopted(ctx context.Context) {
+	v := r.spec()
+	clusters, err := r.route.open(ctx)
+	if minutes := v.orphanMinutes(); err == nil && minutes > 0 {
+		err = clusters.ArmAdopted(ctx, r.now().Cluster, minutes, v.Task.Pool != nil)
+	}
+	r.noteUnarmed(ctx, err)
+}
+
+// noteUnarmed only reports, since refusing would rule services out wherever nodes cannot be given the right to end themselves.
+func (r *replica) noteUnarmed(ctx context.Context, err error) {
+	if err != nil && ctx.Err() == nil {
+		r.diary.note(ctx, "%s would outlast a controller that is gone for good: %v", r.title(), err)
+	}
 }
 
 // hold tells the replica, until ctx ends, that it still has a controller.

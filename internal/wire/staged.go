@@ -21,4 +21,6 @@ type Staged struct {
 	Name string `json:"name,omitempty"`
 	// Digest identifies the text of a setup.
 	Digest string `json:"digest,omitempty"`
+	// Job is the one that ran a setup.
+	Job int `json:"job,omitempty"`
 }

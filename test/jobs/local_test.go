@@ -204,8 +204,30 @@ run: |
 	b := u.submit(fmt.Sprintf(task, "b"), "-p", "warm")
 	u.has(u.finish(a, 0), `sees a a shared model conf model only-a (result )?shared$`)
 	u.has(u.finish(b, 0), `sees b b shared model conf model (result )?shared$`)
-	u.has(u.finish(u.submit("run: echo sees $(cat conf; ls)", "-p", "warm"), 0), `sees pool conf model shared$`)
+	for range 2 { // nor does a job without a workdir change what setup left
+		u.has(u.finish(u.submit("run: echo sees $(cat conf model; ls); echo spoilt > model; touch left; rm model left", "-p", "warm"), 0),
+			`sees pool model conf model shared$`)
+	}
 	u.until("only the jobs' results are left", func() bool {
 		return u.Must("ssh", "warm-1", "echo sky_workdirs/*/*") == "sky_workdirs/1-1/result sky_workdirs/2-1/result\n"
 	})
+}
+
+func TestAPoolsJobNeverRunsTheWorkersVersionOfItsCode(t *testing.T) {
+	u := onThisMachine(t)
+	testenv.NeedPrograms(t, "make")
+	for _, version := range []string{"job", "base"} { // the job's files are the older
+		u.Write(version+"/lib/version", version+"\n")
+		u.Write(version+"/Makefile", "built: lib/version\n\tcp lib/version built\n")
+		u.Write(version+"/go.sh", "cd ~/sky_workdir; cat lib/version")
+	}
+	u.Write("job/outputs/.gitkeep", "")
+	u.Write("volume/earlier", "")
+	u.Must("jobs", "pool", "apply", "-y", "-p", "warm", u.Write("pool.yaml", fmt.Sprintf(`
+pool: {workers: 1}
+workdir: base
+setup: make; ln -s %s/volume outputs; echo "export LIB=/other:$PWD/lib" >> ~/.bashrc`, u.Dir)))
+	id := u.submit("workdir: job\nrun: make -s; echo runs $(cat built ${LIB#*:}/version; sh go.sh) | tee outputs/result", "-p", "warm")
+	u.finish(id, 0)
+	u.has(u.read("volume/result"), `\Aruns job job job\n\z`)
 }

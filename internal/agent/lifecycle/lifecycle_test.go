@@ -181,6 +181,8 @@ func TestAnAuxiliaryTaskEndsOnlyWhenPrimariesAndControllerAreGone(t *testing.T) 
 		watchesAfter := func(d time.Duration, want bool) {
 			t.Helper()
 			life.after(t, d, false)
+			life.mu.Lock()
+			defer life.mu.Unlock()
 			if got := len(life.state.Primaries) > 0; got != want {
 				t.Fatalf("it watches its primaries: %v", got)
 			}

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -47,6 +48,19 @@ func (l *Ledger) Add(item wire.Staged) error { return l.add(entry{Staged: item})
 func (l *Ledger) AddSetup(spec wire.ProcSpec) error {
 	digest := fmt.Sprintf("%.8x", sha256.Sum256([]byte(spec.Script)))
 	return l.add(entry{wire.Staged{Kind: wire.StagedSetup, Name: spec.JobName, Digest: digest}, spec.ID})
+}
+
+// AdoptSetup starts the record of a node that has none from its last setup, which a first-format node knows only by its script.
+func (l *Ledger) AdoptSetup(lastJob int) error {
+	if _, err := os.Stat(l.givenFile()); err == nil {
+		return nil
+	}
+	for id := (wire.ProcID{Job: lastJob, Step: wire.StepSetup}); id.Job > 0; id.Job-- {
+		if script, err := os.ReadFile(l.Dir.Path("procs", id.String(), "script.sh")); err == nil && l.Succeeded(id) {
+			return l.AddSetup(wire.ProcSpec{ID: id, Script: strings.TrimSuffix(string(script), "\n")})
+		}
+	}
+	return nil
 }
 
 // SetShipping records whether the node ships its logs. Once that is turned off, no node is expected to.
@@ -92,6 +106,7 @@ func (l *Ledger) expected() []wire.Staged {
 func (l *Ledger) given() (items []wire.Staged) {
 	for _, e := range l.entries() {
 		if l.counts(e) {
+			e.Job = e.Script.Job
 			items = append(items, e.Staged)
 		}
 	}
@@ -101,17 +116,24 @@ func (l *Ledger) given() (items []wire.Staged) {
 // All lists what the node has, and what it is expected to have.
 func (l *Ledger) All() []wire.Staged { return Merge(l.expected(), l.given()) }
 
+// standsFor reports whether a node that has one thing needs no other. A setup may have been edited, or its task renamed, but not both.
+func standsFor(one, other wire.Staged) bool {
+	if one.Kind == wire.StagedSetup && other.Kind == wire.StagedSetup {
+		return one.Digest == other.Digest || one.Name == other.Name && one.Name != ""
+	}
+	return one.Kind == other.Kind && one.Name == other.Name
+}
+
 // Merge joins lists. Of several setups of one task it keeps the last, which is the task as it is now.
 func Merge(lists ...[]wire.Staged) (merged []wire.Staged) {
 	for _, item := range slices.Concat(lists...) {
-		merged = slices.DeleteFunc(merged, func(other wire.Staged) bool { return other.Kind == item.Kind && other.Name == item.Name })
+		merged = slices.DeleteFunc(merged, func(other wire.Staged) bool { return standsFor(item, other) })
 		merged = append(merged, item)
 	}
 	return merged
 }
 
 // Check fails with wire.NotStaged if the node lacks something that is expected of it.
-// A setup may have been edited since, or its task renamed, but not both.
 func (l *Ledger) Check(cluster string) error {
 	expected := l.expected()
 	if len(expected) == 0 {
@@ -120,9 +142,7 @@ func (l *Ledger) Check(cluster string) error {
 	given := l.given()
 	var missing []string
 	for _, want := range expected {
-		if !slices.ContainsFunc(given, func(has wire.Staged) bool {
-			return has.Kind == want.Kind && (has.Name == want.Name || want.Digest != "" && has.Digest == want.Digest)
-		}) {
+		if !slices.ContainsFunc(given, func(has wire.Staged) bool { return standsFor(has, want) }) {
 			missing = append(missing, describe(want))
 		}
 	}
@@ -138,7 +158,7 @@ func describe(item wire.Staged) string {
 	case item.Kind == wire.StagedShipping:
 		return "log shipping"
 	case item.Kind == wire.StagedSetup && item.Name == "":
-		return "the setup"
+		return fmt.Sprint("the setup of job ", item.Job)
 	case item.Kind == wire.StagedSetup:
 		return "the setup of " + item.Name
 	}

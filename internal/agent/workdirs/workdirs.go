@@ -8,13 +8,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/aloft-run/aloft/internal/base/atomicfile"
-	"github.com/aloft-run/aloft/internal/base/shellquote"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -72,9 +69,12 @@ func (f *Folders) Complete(spec wire.ProcSpec) error {
 		return nil
 	}
 	folder := f.Path(spec.Workdir)
-	err := errors.Join(os.MkdirAll(f.record("open", "."), 0o700), os.MkdirAll(f.record("done", "."), 0o700))
+	err := errors.Join(os.MkdirAll(folder, 0o755), os.MkdirAll(f.record("open", "."), 0o700), os.MkdirAll(f.record("done", "."), 0o700))
 	if err == nil && exists(f.Shared) {
-		err = underlay(f.Shared, folder)
+		err = (&underlay{mountPoints: mountPoints()}).merge(f.Shared, folder, false)
+	}
+	if err == nil {
+		err = f.redirectFiles(folder)
 	}
 	listed := manifest{Script: spec.ID}
 	if err == nil {
@@ -92,26 +92,6 @@ func (f *Folders) Complete(spec wire.ProcSpec) error {
 		return fmt.Errorf("making the job's own workdir: %w", err)
 	}
 	return nil
-}
-
-var sharedName = regexp.MustCompile(`/sky_workdir\b`)
-
-// Redirect makes a script run in its own folder. Where it names ~/sky_workdir it means its own files too.
-func (f *Folders) Redirect(spec wire.ProcSpec) wire.ProcSpec {
-	spec.Workdir = f.Path(spec.Workdir)
-	fromHome, _ := filepath.Rel(f.Home, spec.Workdir) // both are absolute
-	spec.Script = sharedName.ReplaceAllLiteralString(spec.Script, "/"+fromHome)
-	env := make(map[string]string, len(spec.Env))
-	for name, value := range spec.Env {
-		env[name] = sharedName.ReplaceAllLiteralString(value, "/"+fromHome)
-	}
-	spec.Env = env
-	// After a `pip install -e .` in the worker's setup, Python would import the worker's version of the job's code.
-	if exists(filepath.Join(f.Shared, "pyproject.toml")) || exists(filepath.Join(f.Shared, "setup.py")) {
-		own := strings.Join([]string{spec.Workdir, filepath.Join(spec.Workdir, "src")}, ":")
-		spec.Script = "export PYTHONPATH=" + shellquote.Word(own) + `"${PYTHONPATH:+:$PYTHONPATH}"; ` + spec.Script
-	}
-	return spec
 }
 
 // Tidy deletes, from the folders of the scripts that have ended, all that the job did not write or change.

@@ -1,12 +1,12 @@
 package workdirs_test
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/aloft-run/aloft/internal/agent/workdirs"
@@ -27,9 +27,12 @@ func TestAFolderHasTheJobsFilesOverTheWorkersAndKeepsOnlyResults(t *testing.T) {
 	home := t.TempDir()
 	folders := &workdirs.Folders{Home: home, Shared: home + "/sky_workdir", Root: home + "/sky_workdirs", Records: t.TempDir()}
 	write(t, folders.Shared, map[string]string{
-		"conf/lr": "worker's", "conf/seed": "7", "out/notes": "", "model": strings.Repeat("x", 2<<20), ".venv/pyvenv.cfg": "", "__pycache__/a.pyc": "",
+		"conf/lr": "worker's", "conf/seed": "7", "out/notes": "", "model": "", ".venv/pyvenv.cfg": "", "__pycache__/a.pyc": "",
 	})
-	spec := wire.ProcSpec{ID: wire.ProcID{Job: 1}, Workdir: "1", Script: "cd ~/sky_workdir/conf; ls ~/sky_workdirs"}
+	if err := os.Truncate(folders.Shared+"/model", 1<<30); err != nil {
+		t.Fatal(err)
+	}
+	spec := wire.ProcSpec{ID: wire.ProcID{Job: 1}, Workdir: "1"}
 	own := folders.Path(spec.Workdir)
 	write(t, own, map[string]string{"conf/lr": "job's"})
 	if err := folders.Complete(spec); err != nil {
@@ -45,9 +48,6 @@ func TestAFolderHasTheJobsFilesOverTheWorkersAndKeepsOnlyResults(t *testing.T) {
 		if _, err := os.Readlink(filepath.Join(own, name)); (err == nil) != wantLink {
 			t.Errorf("%s should be a link: %v", name, wantLink)
 		}
-	}
-	if got := folders.Redirect(spec).Script; got != "cd ~/sky_workdirs/1/conf; ls ~/sky_workdirs" {
-		t.Errorf("the script is %q", got)
 	}
 
 	write(t, own, map[string]string{"out/result": "0.9", "conf/seed": "8"})
@@ -68,5 +68,21 @@ func TestAFolderHasTheJobsFilesOverTheWorkersAndKeepsOnlyResults(t *testing.T) {
 	}
 	if seed, _ := os.ReadFile(folders.Shared + "/conf/seed"); string(seed) != "7" || len(left(folders.Shared)) != 6 || !folders.InUse("1") {
 		t.Errorf("the worker has %q, and the seed %q", left(folders.Shared), seed)
+	}
+}
+
+func TestOnlyTheHomesWorkdirIsReplaced(t *testing.T) {
+	folders := &workdirs.Folders{Home: "/root", Shared: "/root/sky_workdir", Root: "/root/sky_workdirs"}
+	for value, want := range map[string]string{
+		"~/sky_workdir":                         "~/sky_workdirs/1",
+		`cd "$HOME"/sky_workdir/a`:              `cd "$HOME"/sky_workdirs/1/a`,
+		"/root/sky_workdir:/root/sky_workdir/b": "/root/sky_workdirs/1:/root/sky_workdirs/1/b",
+		"s3://bucket/sky_workdir/x":             "",
+		"s3://bucket/root/sky_workdir/x":        "",
+		"~/sky_workdir-old ~/sky_workdirs":      "",
+	} {
+		if got := folders.Redirect(wire.ProcSpec{Workdir: "1", Env: map[string]string{"A": value}}).Env["A"]; got != cmp.Or(want, value) {
+			t.Errorf("%s became %s", value, got)
+		}
 	}
 }
