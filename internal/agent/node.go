@@ -5,9 +5,11 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"runtime/debug"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/agent/lifecycle"
@@ -16,6 +18,7 @@ import (
 	"github.com/aloft-run/aloft/internal/agent/peers"
 	"github.com/aloft-run/aloft/internal/agent/peerssh"
 	"github.com/aloft-run/aloft/internal/agent/proc"
+	"github.com/aloft-run/aloft/internal/agent/proctree"
 	"github.com/aloft-run/aloft/internal/agent/queue"
 	"github.com/aloft-run/aloft/internal/agent/resident"
 	"github.com/aloft-run/aloft/internal/agent/shell"
@@ -89,6 +92,7 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 	n.life = lifecycle.Open(lifecycle.Node{
 		Dir: dir, Identity: identity, Home: n.login.Own, Procs: n.procs, Queue: n.queue, Workers: n.workers,
 		Flush: func(ctx context.Context) error { return n.flushMounts(ctx, nil) }, Answers: lifecycle.Answers,
+		Exit: func() { proctree.Identify(os.Getppid()).Signal(syscall.SIGTERM) },
 	})
 	n.resident = &resident.Keeper{Dir: dir.Path("resident"), Env: n.login.Env, Occupy: n.life.PrepareJob}
 	go n.life.Run(ctx)

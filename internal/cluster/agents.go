@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -20,7 +21,7 @@ const maxParallelStarts = 64
 
 // startAgents makes every node run this version's agent and know the others.
 // Nodes that are as they were before, and are well, are left alone.
-func (m *Manager) startAgents(ctx context.Context, c *store.Cluster, before []provider.Node, events event.Sink) error {
+func (m *Manager) startAgents(ctx context.Context, c *store.Cluster, before []provider.Node, firstTimer time.Duration, events event.Sink) error {
 	p, err := m.Provider(c.Offer.Provider)
 	if err != nil {
 		return err
@@ -67,7 +68,7 @@ func (m *Manager) startAgents(ctx context.Context, c *store.Cluster, before []pr
 		if !p.Traits().OnClient && m.Agents.MustCompile() {
 			events.Progressf("compiling it first, as this build of aloft has none inside")
 		}
-		if err := m.boot(ctx, c, p, stale, &roster); err != nil {
+		if err := m.boot(ctx, c, p, stale, firstTimer, &roster); err != nil {
 			return err
 		}
 		return m.onHead(ctx, c, configure)
@@ -87,7 +88,9 @@ func isCurrent(health wire.Health, index int, digest string) bool {
 }
 
 // boot starts the agent on each of the nodes, and fills their ports into the roster.
-func (m *Manager) boot(ctx context.Context, c *store.Cluster, p provider.Provider, nodes []provider.Node, roster *wire.Roster) error {
+// Unless firstTimer is 0, a node ends itself after that time if it is neither held nor armed.
+func (m *Manager) boot(ctx context.Context, c *store.Cluster, p provider.Provider, nodes []provider.Node, firstTimer time.Duration,
+	roster *wire.Roster) error {
 	keys, err := m.Store.Keys(ctx, c)
 	if err != nil {
 		return err
@@ -99,17 +102,28 @@ func (m *Manager) boot(ctx context.Context, c *store.Cluster, p provider.Provide
 	if giver, ok := p.(provider.NoticeGiver); ok && c.Offer.Spot {
 		notice = giver.Notice()
 	}
+	release := func() {}
+	defer func() { release() }()
 	starts, ctx := errgroup.WithContext(ctx)
 	starts.SetLimit(maxParallelStarts)
 	for _, n := range nodes {
 		starts.Go(func() error {
-			booted, err := p.StartAgent(ctx, c.Ref(), n, wire.Boot{Cluster: c.Name, Index: n.Index, Keys: keys.Nodes, Client: keys.Client.Public(), Notice: notice})
+			boot := wire.Boot{Cluster: c.Name, Index: n.Index, Keys: keys.Nodes, Client: keys.Client.Public(), Notice: notice}
+			if firstTimer > 0 && n.Index == 0 {
+				boot.FirstTimer = &wire.Autodown{Idle: firstTimer, WaitFor: wire.WaitForJobs}
+			} else if firstTimer > 0 { // nothing holds a worker while another node pulls its image
+				boot.FirstTimer = &wire.Autodown{Idle: max(firstTimer, wire.OrphanedAfter), WaitFor: wire.WaitForJobs}
+			}
+			booted, err := p.StartAgent(ctx, c.Ref(), n, boot)
 			if err != nil {
 				return fmt.Errorf("%s: %w", wire.NodeName(n.Index), err)
 			}
 			roster.Nodes[n.Index].Port = booted.Port
 			if n.Index == 0 {
-				_, err = m.connect(ctx, c, 0) // while the workers are still starting
+				// This happens while the workers are still starting.
+				if _, err = m.connect(ctx, c, 0); err == nil && firstTimer > 0 && len(nodes) > 1 {
+					release = m.Hold(ctx, c)
+				}
 			}
 			return err
 		})

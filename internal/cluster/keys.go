@@ -59,7 +59,7 @@ func (m *Manager) installKeys(ctx context.Context, c *store.Cluster, p provider.
 	boots.SetLimit(maxParallelStarts)
 	for i, n := range c.Nodes {
 		boots.Go(func() error {
-			errs[i] = m.boot(ctx, c, p, []provider.Node{n}, &roster)
+			errs[i] = m.boot(ctx, c, p, []provider.Node{n}, 0, &roster)
 			return nil
 		})
 	}

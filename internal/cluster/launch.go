@@ -121,14 +121,14 @@ func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events
 		return nil, err
 	}
 
+	if c.ManagedBy != "" || autostopOf(l.Task, c.Request.Autostop) != nil {
+		defer m.Hold(ctx, c)()
+	}
 	// The timer is armed first, so that the cluster ends however this launch does.
-	if err := m.arm(ctx, c, l); err != nil && isNew {
+	if err := m.arm(ctx, c, l, isNew); err != nil && isNew {
 		return nil, m.abandon(ctx, c, err, events)
 	} else if err != nil {
 		return nil, err
-	}
-	if c.Request.Autostop != nil {
-		defer m.Hold(ctx, c)()
 	}
 	if err := m.stage(ctx, c, l, events); err != nil {
 		return nil, err
@@ -162,11 +162,18 @@ func (m *Manager) submitLaunch(ctx context.Context, c *store.Cluster, l Launch, 
 }
 
 // arm sets the cluster's idle timer and hooks.
-func (m *Manager) arm(ctx context.Context, c *store.Cluster, l Launch) error {
-	if err := m.applyPolicy(ctx, c, autostopOf(l.Task, c.Request.Autostop), l.Task.Hooks); err != nil || l.Arm == nil {
+func (m *Manager) arm(ctx context.Context, c *store.Cluster, l Launch, isNew bool) error {
+	err := m.applyPolicy(ctx, c, autostopOf(l.Task, c.Request.Autostop), l.Task.Hooks)
+	if err == nil && l.Arm != nil {
+		err = l.Arm(ctx, c)
+	}
+	if err != nil || !isNew || c.ManagedBy == "" || c.Request.Autostop != nil {
 		return err
 	}
-	return l.Arm(ctx, c)
+	// It is to have no timer, so the one that it was started with must go.
+	return m.onHead(ctx, c, func(head node.Client) error {
+		return head.SetPolicy(ctx, wire.Policy{Hooks: wireHooks(c.Request.Hooks)})
+	})
 }
 
 // stage gives the nodes the task's files, its buckets, and the place where logs go.

@@ -28,6 +28,18 @@ func autostopOf(t *task.Task, previous *task.Autostop) *task.Autostop {
 	return &autostop
 }
 
+// firstTimer is how long a new cluster lasts if its launch is killed before it is armed. It is 0 if it is to stay up.
+func firstTimer(c *store.Cluster, req provider.Request) time.Duration {
+	const forAController = 10 * time.Minute
+	switch {
+	case req.Autostop != nil:
+		return time.Duration(req.Autostop.IdleMinutes) * time.Minute
+	case c.ManagedBy != "":
+		return forAController
+	}
+	return 0
+}
+
 // describeTimer continues a sentence that says that a cluster is up.
 func describeTimer(autostop *task.Autostop) string {
 	if autostop == nil {

@@ -178,7 +178,7 @@ func (m *Manager) repair(ctx context.Context, c *store.Cluster, t *task.Task, re
 	if head, ok := findNode(before.Nodes, 0); ok && head.Instance == c.Nodes[0].Instance && head.Login == c.Nodes[0].Login {
 		<-connected
 	}
-	if err := m.startAgents(ctx, c, before.Nodes, events); err != nil {
+	if err := m.startAgents(ctx, c, before.Nodes, 0, events); err != nil {
 		return errors.Join(err, m.setStatus(ctx, c, store.Init, err.Error()))
 	}
 	if !slices.EqualFunc(before.Nodes, c.Nodes, isSameNode) {
@@ -198,7 +198,7 @@ func (m *Manager) bringUp(ctx context.Context, c *store.Cluster, t *task.Task, r
 	if err := m.ensure(ctx, c, t, req, "Launching", events); err != nil {
 		return err
 	}
-	if err := m.startAgents(ctx, c, nil, events); err != nil {
+	if err := m.startAgents(ctx, c, nil, firstTimer(c, req), events); err != nil {
 		return err
 	}
 	return m.setStatus(ctx, c, store.Up, "")

@@ -14,6 +14,6 @@ func (m *Manager) UpgradeAgents(ctx context.Context, c *store.Cluster, events ev
 		return err
 	}
 	return m.exclusively(ctx, c.Name, purposeLaunch, events, func(ctx context.Context) error {
-		return m.startAgents(ctx, c, c.Nodes, events)
+		return m.startAgents(ctx, c, c.Nodes, 0, events)
 	})
 }

@@ -17,6 +17,9 @@ type Boot struct {
 	// Enrol keeps a started node as it is, its Keys too, and only adds Client.
 	Enrol bool `json:"enrol,omitempty"`
 
+	// FirstTimer is in force until the node is first given a policy, so that a launch which is killed before that leaves no machine running.
+	FirstTimer *Autodown `json:"first_timer,omitempty"`
+
 	// The provider fills in the rest.
 
 	// Digest identifies the agent's binary.

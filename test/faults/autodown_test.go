@@ -11,7 +11,7 @@ import (
 	"github.com/aloft-run/aloft/internal/testenv"
 )
 
-// The three clusters wait out the shortest idle time, one minute, together.
+// The clusters wait out the shortest idle time, one minute, together.
 func TestALaunchCutMidSyncStillEndsItsCluster(t *testing.T) {
 	v := newVictim(t)
 	if err := os.Truncate(v.Write("huge/data", ""), 64<<30); err != nil {
@@ -30,6 +30,18 @@ func TestALaunchCutMidSyncStillEndsItsCluster(t *testing.T) {
 		})
 		_, _ = cmd.Process.Signal(signal), cmd.Wait()
 	}
+	// This one is killed as soon as its agent runs, which is before it can have been armed.
+	early := v.Command(launch("early", "--down", "--workdir", "huge", "true")...)
+	if err := early.Start(); err != nil {
+		t.Fatal(err)
+	}
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		if started, _ := filepath.Glob(v.state("local", "early-*", "head", "supervisor.json")); len(started) > 0 {
+			break
+		}
+	}
+	_, _ = early.Process.Kill(), early.Wait()
+
 	v.Write("file", "")
 	task := v.Write("task.yaml", "file_mounts: {~/a: file, ~/a/b: file}\nrun: 'true'")
 	v.expect(launch("failed", "--down", task), 1, "failed is still up, until it has been idle for 1 minute")

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"slices"
 	"sync"
 	"time"
@@ -38,6 +39,8 @@ type Node struct {
 	Workers  *peers.Pool
 	// Flush returns once nothing that was written to a bucket would be lost with the node, or with the head's workers.
 	Flush func(context.Context) error
+	// Exit ends the node's processes, which frees what a pod holds.
+	Exit func()
 	// Answers reports whether there is a machine at an address.
 	Answers func(ctx context.Context, ip string) bool
 }
@@ -72,6 +75,8 @@ type state struct {
 	Ending *wire.Ending `json:"ending,omitempty"`
 	// HooksDone means that the hooks have run for Ending.
 	HooksDone bool `json:"hooks_done,omitempty"`
+	// Unproven means that the policy is only Boot.FirstTimer, whose recipe may not work.
+	Unproven bool `json:"unproven,omitempty"`
 	// Primaries are the addresses of wire.WatchPrimaries.
 	Primaries []string `json:"primaries,omitempty"`
 }
@@ -79,7 +84,10 @@ type state struct {
 // Open resumes a node's life. The idle timer starts afresh.
 func Open(node Node) *Life {
 	l := &Life{node: node, active: time.Now(), headSeen: time.Now()}
-	l.state, _ = atomicfile.ReadJSON[state](l.stateFile()) // absent until a policy is set
+	var err error
+	if l.state, err = atomicfile.ReadJSON[state](l.stateFile()); errors.Is(err, fs.ErrNotExist) {
+		l.state = state{Policy: wire.Policy{Autodown: node.Identity.FirstTimer}, Unproven: true}
+	}
 	if a := l.state.Policy.Autodown; a != nil && a.Stop {
 		l.restartTimer(restartGrace)
 	}
@@ -135,7 +143,7 @@ func (l *Life) setPolicy(ctx context.Context, policy wire.Policy) (wire.None, er
 			refusal = errRemoving
 			return
 		}
-		l.state.Policy = policy
+		l.state.Policy, l.state.Unproven = policy, false
 		l.restartTimer(relayTimeout + replyGrace)
 	})
 	if err = errors.Join(refusal, err); err != nil {

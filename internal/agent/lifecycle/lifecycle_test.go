@@ -202,3 +202,25 @@ func TestAnAuxiliaryTaskEndsOnlyWhenPrimariesAndControllerAreGone(t *testing.T) 
 		watchesAfter(15*time.Minute, false)
 	})
 }
+
+func TestANodeThatIsNeverArmedEndsByItsFirstTimer(t *testing.T) {
+	for _, armed := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			dir := nodedir.Dir(t.TempDir())
+			jobs, _ := queue.Open(t.Context(), dir.Path("jobs"), string(dir), wire.Roster{}, nil)
+			boot := wire.Boot{Teardown: wire.Recipe{Command: []string{"false"}}, FirstTimer: &wire.Autodown{Idle: time.Minute}}
+			var exited atomic.Bool
+			life := Open(Node{
+				Dir: dir, Identity: nodedir.Identity{Boot: boot}, Queue: jobs, Workers: peers.NewPool(wire.NodeKeys{}),
+				Flush: func(context.Context) error { return nil }, Exit: func() { exited.Store(true) },
+			})
+			go life.Run(t.Context())
+			if armed {
+				_, _ = life.setPolicy(t.Context(), wire.Policy{})
+			}
+			if life.after(t, time.Minute, !armed); exited.Load() == armed {
+				t.Errorf("armed: %v; it exited when its recipe failed: %v", armed, exited.Load())
+			}
+		})
+	}
+}

@@ -182,7 +182,7 @@ func (l *Life) tearDown(ctx context.Context, ending wire.Ending) {
 		_ = wake.After(ctx, 200*time.Millisecond) // lets the reply to the head out
 	}
 	l.mu.Lock()
-	recipe := l.recipe(l.state.Policy)
+	recipe, unproven := l.recipe(l.state.Policy), l.state.Unproven
 	l.mu.Unlock()
 	for attempt := 1; ; attempt++ {
 		err := l.followOrPowerOff(ctx, recipe, ending, attempt)
@@ -190,7 +190,9 @@ func (l *Life) tearDown(ctx context.Context, ending wire.Ending) {
 			return
 		}
 		slog.Error("ending the node", "error", err)
-		l.setFailure(err.Error())
+		if l.setFailure(err.Error()); unproven { // no job has run here, so nothing is lost
+			l.node.Exit()
+		}
 		if wake.After(ctx, retryEvery) != nil {
 			return
 		}

@@ -132,6 +132,13 @@ func (p *Provider) host(ref provider.Ref, n provider.Node) *sshnode.Host {
 
 // StartAgent implements provider.Provider.
 func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provider.Node, boot wire.Boot) (wire.Booted, error) {
+	// Until it is armed, all that a machine can do is to power off.
+	if timer := boot.FirstTimer; timer != nil && p.facts().StopsAtPowerOff {
+		recipes := slices.Repeat([]wire.Recipe{{PowerOff: true}}, node.Index+1)
+		boot.FirstTimer = &wire.Autodown{Idle: timer.Idle, WaitFor: timer.WaitFor, Stop: true, Recipes: recipes}
+	} else {
+		boot.FirstTimer = nil
+	}
 	booted, err := p.host(ref, node).StartAgent(ctx, ref.CloudName, boot)
 	if err != nil {
 		return booted, fmt.Errorf("starting the agent: %w", err)
