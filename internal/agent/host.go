@@ -22,6 +22,7 @@ func hostCommands() map[string]command {
 		string(wire.SurveyHost):  answer(wire.SurveyHost, hosting.Root.Survey),
 		string(wire.ClaimHost):   answer(wire.ClaimHost, hosting.Root.Claim),
 		string(wire.StartOnHost): answer(wire.StartOnHost, hosting.Root.Start),
+		string(wire.AdmitOnHost): answer(wire.AdmitOnHost, hosting.Root.Admit),
 		string(wire.ReleaseHost): answer(wire.ReleaseHost, hosting.Root.Release),
 		string(wire.VacateHost):  answer(wire.VacateHost, hosting.Root.Vacate),
 

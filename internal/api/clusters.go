@@ -109,6 +109,9 @@ func (s *Service) Down(ctx context.Context, call Call, req DownRequest, events e
 	}
 	defer s.updateSSHConfig(ctx, m, call, events)
 	return None{}, forEach(req.Clusters, func(name string) error {
+		if _, err := m.Get(ctx, name); is[*cluster.NotFoundError](err) {
+			events.Notef("%s has no machines, and any launch of it has been cancelled.", name)
+		}
 		// Without a record there is no owner, and taking the name's lease would end whoever is launching under it.
 		if call.Needs(Admin, "") != nil {
 			if err := awaitCancelledLaunches(ctx, m.Store, call, name); err != nil {

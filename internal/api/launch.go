@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"slices"
 
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cluster"
@@ -66,7 +67,7 @@ func (r ExecRequest) Tasks() []*task.Task {
 	return []*task.Task{{Workdir: r.Task.Workdir, Secrets: r.Task.Secrets}}
 }
 
-// Plan works out where a task would run. It fails if there is no such place.
+// Plan works out where a task would run. It fails if there is no such place, unless the request will wait for one.
 func (s *Service) Plan(ctx context.Context, call Call, req LaunchRequest, files Files, events event.Sink) (Plan, error) {
 	m, err := s.admit(ctx, call, &req, files, policyAction{name: "launch", dryRun: true})
 	if err != nil {
@@ -78,6 +79,10 @@ func (s *Service) Plan(ctx context.Context, call Call, req LaunchRequest, files 
 		return Plan{}, err
 	case planned.Existing != nil:
 		return Plan{Cluster: planned.Name, Existing: new(describe(m, planned.Existing)), Emptied: planned.Emptied}, nil
+	case req.RetryUntilUp && len(planned.Choices) == 0 && ctx.Err() == nil &&
+		slices.ContainsFunc(planned.Refusals, func(r provider.Refusal) bool { return r.Broken }):
+		// A place that could not be asked may have room, so the launch goes on asking.
+		return Plan{Cluster: planned.Name, RuledOut: plan.Summarise(planned.Refusals, m.Describe)}, nil
 	}
 	return planOf(ctx, m, planned.Name, planned.Choices, planned.Refusals)
 }

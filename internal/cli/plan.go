@@ -16,6 +16,19 @@ func (a *app) printPlan(plan api.Plan, dryRun bool) {
 		}
 		return
 	}
+	if len(plan.Options) > 0 {
+		a.printOptions(plan)
+	}
+	for _, place := range plan.RuledOut {
+		if dryRun {
+			a.out.Printf("Ruled out %s: %s\n", place.Infra, ui.Printable(place.Reason))
+		} else if place.Broken {
+			a.asides().Warnf("Skipping %s: %s", place.Infra, place.Reason)
+		}
+	}
+}
+
+func (a *app) printOptions(plan api.Plan) {
 	chosen := plan.Options[0]
 	a.out.Printf("Considered resources (%s):\n", ui.Count(chosen.Request.NumNodes, "node"))
 	table := ui.NewTable(ui.Texts("INFRA", "INSTANCE", "vCPUs", "Mem(GB)", "GPUS", "COST ($)", "CHOSEN")...)
@@ -46,12 +59,5 @@ func (a *app) printPlan(plan api.Plan, dryRun bool) {
 	if others := len(plan.Options) - len(plan.Leaders); others > 0 {
 		dearest := slices.MaxFunc(plan.Options, func(x, y api.Option) int { return x.CompareCost(y.Choice) })
 		a.out.Printf("If these are sold out, %s may be tried, at up to $%.2f an hour.\n", ui.Count(others, "more place"), dearest.HourlyCost())
-	}
-	for _, place := range plan.RuledOut {
-		if dryRun {
-			a.out.Printf("Ruled out %s: %s\n", place.Infra, ui.Printable(place.Reason))
-		} else if place.Broken {
-			a.asides().Warnf("Skipping %s: %s", place.Infra, place.Reason)
-		}
 	}
 }

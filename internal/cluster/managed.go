@@ -1,9 +1,11 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -78,8 +80,30 @@ func (m *Manager) DropBuckets(ctx context.Context, uris []string, t *task.Task, 
 	m.dropBuckets(ctx, uris, jobEnv(t), events)
 }
 
+// AdmitPeers lets the hosts of a job group reach a cluster, where its provider has to be told of them.
+func (m *Manager) AdmitPeers(ctx context.Context, c *store.Cluster, hosts []wire.Host) error {
+	p, err := m.Provider(c.Offer.Provider)
+	admitter, ok := p.(provider.PeerAdmitter)
+	if !ok {
+		return err
+	}
+	var peers []netip.Addr
+	for _, host := range hosts {
+		if peer, err := netip.ParseAddr(host.IP); err == nil {
+			peers = append(peers, peer)
+		}
+	}
+	if err := admitter.AdmitPeers(ctx, c.Ref(), c.Nodes, peers); err != nil {
+		return fmt.Errorf("letting the group's nodes through the firewall: %w", err)
+	}
+	return nil
+}
+
+// ErrOutcomeNotKept means that ArmRelease has succeeded, but that the job's outcome will go with the machines.
+var ErrOutcomeNotKept = errors.New("it has nowhere to keep its outcome; the page on its cloud says whether more rights would give it a place")
+
 // ArmRelease has the cluster of a managed job give up its machines once it has been idle for a
-// time, in a way that keeps the job's outcome if there is one. An error says why the machines will stay.
+// time, in a way that keeps the job's outcome if there is one. Any error but ErrOutcomeNotKept says why the machines will stay.
 func (m *Manager) ArmRelease(ctx context.Context, c *store.Cluster, idleMinutes int) error {
 	p, err := m.Provider(c.Offer.Provider)
 	if err != nil {
@@ -87,6 +111,7 @@ func (m *Manager) ArmRelease(ctx context.Context, c *store.Cluster, idleMinutes 
 	}
 	autostop := &task.Autostop{IdleMinutes: idleMinutes, Down: true, WaitFor: string(wire.WaitForJobs)}
 	policy := wire.Policy{Hooks: wireHooks(c.Request.Hooks), Autodown: &wire.Autodown{Idle: time.Duration(idleMinutes) * time.Minute, WaitFor: wire.WaitForJobs}}
+	var shortfall error
 	// A stopped machine keeps the whole log, so that is preferred wherever it ends the bill.
 	// A provider that is neither of these hands back the Ending that a node leaves.
 	if ender, ok := p.(provider.SelfEnder); ok && canStop(p, c.Offer) == nil && !c.Offer.BilledStopped {
@@ -94,6 +119,9 @@ func (m *Manager) ArmRelease(ctx context.Context, c *store.Cluster, idleMinutes 
 		policy.Autodown.Recipes, err = ender.Recipes(ctx, c.Ref(), autostop)
 	} else if keeper, ok := p.(provider.OutcomeKeeper); ok {
 		policy.Autodown.Report, policy.Autodown.Recipes, err = keeper.PrepareOutcome(ctx, c.Ref(), c.Nodes)
+		if policy.Autodown.Report == nil {
+			shortfall = ErrOutcomeNotKept
+		}
 	}
 	if err != nil {
 		return err
@@ -102,7 +130,7 @@ func (m *Manager) ArmRelease(ctx context.Context, c *store.Cluster, idleMinutes 
 		return fmt.Errorf("setting autodown: %w", err)
 	}
 	c.Request.Autostop = autostop
-	return m.Store.UpdateCluster(ctx, c)
+	return cmp.Or(m.Store.UpdateCluster(ctx, c), shortfall)
 }
 
 // FindLoss asks the provider once whether a cluster has lost a node, or is losing one.

@@ -122,7 +122,9 @@ func (c Clusters) Provision(ctx context.Context, o Order, where Where, events ev
 	var warning string
 	if idleMinutes > 0 {
 		l.Arm = func(ctx context.Context, record *store.Cluster) error {
-			if err := m.ArmRelease(ctx, record, idleMinutes); err != nil {
+			if err := m.ArmRelease(ctx, record, idleMinutes); errors.Is(err, cluster.ErrOutcomeNotKept) {
+				warning = fmt.Sprintf("if the job ends or is preempted while its controller is away, it may fail with an unknown outcome: %v", err)
+			} else if err != nil {
 				warning = fmt.Sprintf("if the job ends while its controller is away, its machines stay until that is back: %v", err)
 			}
 			return nil

@@ -88,6 +88,21 @@ func (h *head) findSubmitted(ctx context.Context, token string, refusal error) (
 	return job.ID, err
 }
 
+func (h *head) SetHosts(ctx context.Context, hosts []wire.Host) (shortfall string, _ error) {
+	found, err := h.clusters.record(ctx, h.order)
+	if err != nil {
+		return "", err
+	}
+	m, err := h.clusters.Manager(ctx, h.order.Job, h.order.Task)
+	if err != nil {
+		return "", err
+	}
+	if err := m.AdmitPeers(ctx, found, hosts); err != nil {
+		return "", err
+	}
+	return h.Client.SetHosts(ctx, hosts)
+}
+
 func (h *head) ReadLog(ctx context.Context, req wire.ReadLogRequest, w io.Writer) (wire.Job, error) {
 	return h.Client.ReadLog(ctx, &req, w)
 }

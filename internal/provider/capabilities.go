@@ -2,6 +2,7 @@ package provider
 
 import (
 	"context"
+	"net/netip"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
@@ -74,4 +75,10 @@ type Shaper interface {
 type MountEnabler interface {
 	// EnableMounts installs it in a region, or for "" in all.
 	EnableMounts(ctx context.Context, region string, events event.Sink) error
+}
+
+// PeerAdmitter is a provider whose nodes must be told to accept connections from the other clusters of a job group.
+type PeerAdmitter interface {
+	// AdmitPeers opens every port of the nodes to the addresses, and closes them to those admitted before.
+	AdmitPeers(ctx context.Context, ref Ref, nodes []Node, peers []netip.Addr) error
 }

@@ -249,7 +249,7 @@ func (r *replica) armAdopted(ctx context.Context) {
 
 // noteUnarmed only reports, since refusing would rule services out wherever nodes cannot be given the right to end themselves.
 func (r *replica) noteUnarmed(ctx context.Context, err error) {
-	if err != nil && ctx.Err() == nil {
+	if err != nil && ctx.Err() == nil && !errors.Is(err, cluster.ErrOutcomeNotKept) {
 		r.diary.note(ctx, "%s would outlast a controller that is gone for good: %v", r.title(), err)
 	}
 }
@@ -308,15 +308,16 @@ func (r *replica) settle(ctx context.Context, clusters Clusters, c *store.Cluste
 func (r *replica) remove(ctx context.Context, cutOff func()) {
 	r.update(ctx, func(*store.Replica) {})
 	record := r.now()
-	if record.Status == store.ReplicaShuttingDown {
+	switch {
+	case record.Status == store.ReplicaShuttingDown:
 		r.diary.note(ctx, "%s is shutting down: %s.", r.title(), record.Reason)
 		r.drain(ctx)
-	} else if record.Status == store.ReplicaPreempted && r.spec().Task.Pool != nil {
+	case record.Status == store.ReplicaPreempted && r.spec().Task.Pool != nil:
 		// The worker may have released itself, and its jobs' outcomes go with its cluster.
 		collecting, cancel := context.WithTimeout(ctx, drainFor)
 		r.drain(collecting)
 		cancel()
-	} else if record.Status.Failed() && record.JobID != 0 {
+	case record.Status.Failed() && record.JobID != 0:
 		r.keepLog(ctx, record)
 	}
 	cutOff()

@@ -15,14 +15,17 @@ func TestTeamRecordsOfTheFirstFormatMigrate(t *testing.T) {
 	db := must(sql.Open("sqlite", filepath.Join(dir, "state.db")))
 	must(must(goose.NewProvider(goose.DialectSQLite3, db, migrationFiles())).UpTo(ctx, firstFormat))
 	must(db.ExecContext(ctx, `
-		INSERT INTO users VALUES ('ann', 'ann', 'user', FALSE, '', '', FALSE, 1), ('gone', 'gone', 'admin', FALSE, '', '', TRUE, 1);
+		INSERT INTO users VALUES ('ann', 'ann', 'user', FALSE, '', '', FALSE, 1), ('bob', 'bob', 'user', FALSE, '', '', FALSE, 1),
+			('gone', 'gone', 'admin', FALSE, '', '', TRUE, 1);
 		INSERT INTO tokens VALUES ('kept', '1', 'ann', 'bearer', '', 1, 0, 0, FALSE),
 			('browser', '2', 'ann', 'session', '', 1, 0, 0, FALSE),
 			('dormant', '3', 'gone', 'bearer', '', 1, 0, 0, FALSE);
 		INSERT INTO volumes VALUES ('early', 'ann', 'ann', 1000, 0, '{"name": "early"}'),
 			('private', 'ann', 'ann', 3000, 0, '{"name": "private"}');
 		INSERT INTO audit VALUES (2000000000, 'ann', 'ann', '', 'volumes/apply', '', 'lab', 'r', 'accepted', ''),
+			(1000000000, 'bob', 'bob', '', 'clusters/access', 'dev', 'default', '', 'done', ''),
 			(2000000000, 'gone', 'gone', '', 'clusters/access', 'dev-worker1', 'default', '', 'done', '');
+		INSERT INTO cluster_usage VALUES ('id', 'dev', 'ann', 'ann', '{}', '{}', 1500, 0);
 		INSERT INTO clusters VALUES ('dev', 'id', 'dev', 'ann', 'ann', 'UP', '', TRUE, 1, 1, 0, 0,
 			'', '', '', '', '', '{}', '{}', '[]', '{}', 'default', '')`))
 	check(t, db.Close())

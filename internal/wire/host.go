@@ -20,6 +20,8 @@ const (
 	// ClaimHost makes a node, with its GPUs and container, or completes one.
 	ClaimHost   HostCall[NodeOrder, HostedNode] = "host-claim"
 	StartOnHost HostCall[HostedBoot, Booted]    = "host-start"
+	// AdmitOnHost lets the other clusters of a job group through a node's firewall, in the place of those admitted before.
+	AdmitOnHost HostCall[Admission, None] = "host-admit"
 	// ReleaseHost removes a node and all trace of it.
 	ReleaseHost HostCall[ReleaseRequest, None] = "host-release"
 	// VacateHost leaves only the agent on a host that has no nodes.
@@ -102,6 +104,12 @@ type Firewall struct {
 	Ports [][2]int `json:"ports,omitempty"`
 	// Peers may connect to any port.
 	Peers []netip.Addr `json:"peers,omitempty"`
+}
+
+// Admission is the request of AdmitOnHost.
+type Admission struct {
+	Name  string       `json:"name"`
+	Peers []netip.Addr `json:"peers"`
 }
 
 // RegistryAuth opens a container registry.

@@ -3,6 +3,7 @@ package hosting
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"os"
 	"strconv"
 	"strings"
@@ -40,13 +41,29 @@ func ruleset(firewall *wire.Firewall) string {
 		fmt.Fprintf(&rules, "tcp dport >= %d tcp dport <= %d accept\n", ports[0], ports[1])
 	}
 	for _, peer := range firewall.Peers {
-		family := "ip6"
-		if peer.Is4() {
-			family = "ip"
-		}
-		fmt.Fprintf(&rules, "%s saddr %s accept\n", family, peer.WithZone(""))
+		rules.WriteString(acceptRule(peer))
 	}
 	return fmt.Sprintf(rulesetText, &rules)
+}
+
+func acceptRule(peer netip.Addr) string {
+	family := "ip6"
+	if peer.Is4() {
+		family = "ip"
+	}
+	return fmt.Sprintf("%s saddr %s accept\n", family, peer.WithZone(""))
+}
+
+// Admit answers wire.AdmitOnHost.
+func (r Root) Admit(ctx context.Context, req wire.Admission) (wire.None, error) {
+	n, err := r.node(req.Name)
+	if err != nil {
+		return wire.None{}, err
+	}
+	return wire.None{}, n.locked(ctx, func(s *state) error {
+		s.GroupPeers = req.Peers
+		return applyFirewall(ctx, *s)
+	})
 }
 
 // sshPort is where sshd was reached, which behind address translation is not the port that the client dialled.
@@ -67,6 +84,9 @@ func applyFirewall(ctx context.Context, s state) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	for _, peer := range s.GroupPeers {
+		s.Ruleset += "add rule inet aloft inbound " + acceptRule(peer)
+	}
 	if err := asRoot(ctx, strings.NewReader(s.Ruleset), "sh", "-c", "PATH=$PATH:/usr/sbin:/sbin exec nft -f -"); err != nil {
 		return fmt.Errorf("setting up the machine's firewall, which needs sudo and a kernel with nftables: %w", err)
 	}

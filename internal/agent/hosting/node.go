@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -43,6 +44,8 @@ type state struct {
 	HasContainer bool `json:"has_container,omitempty"`
 	// NoFUSE means that the container was created without the privileges that mounting a bucket takes.
 	NoFUSE bool `json:"no_fuse,omitempty"`
+	// GroupPeers pass the firewall too.
+	GroupPeers []netip.Addr `json:"group_peers,omitempty"`
 	// Ruleset is the host's firewall, as nft reads it.
 	Ruleset string `json:"ruleset,omitempty"`
 	// Whole is NodeOrder.Whole.

@@ -24,8 +24,8 @@ func (l *Life) outcome() *wire.Outcome {
 	return outcome
 }
 
-// report gives the provider the outcome of the job that ended at a time. Until
-// that has succeeded it says when to try again, and the cluster must stay.
+// report gives the provider the outcome of the job that ended at a time. Until that
+// has succeeded, or has failed for an hour, it says when to try again, and the cluster must stay.
 func (l *Life) report(ctx context.Context, call *wire.HTTPCall, ended time.Time) (again time.Duration) {
 	if call == nil || ended.Equal(l.reported) {
 		return 0
@@ -38,9 +38,11 @@ func (l *Life) report(ctx context.Context, call *wire.HTTPCall, ended time.Time)
 		filled := *call
 		marks := strings.NewReplacer(wire.OutcomeMark, base64.StdEncoding.EncodeToString(text), wire.SummaryMark, outcome.Summary(time.Now()))
 		filled.Body = marks.Replace(call.Body)
-		if _, err := fetch(ctx, filled); err != nil {
+		if _, err := fetch(ctx, filled); err != nil && time.Since(ended) < wire.OrphanedAfter {
 			slog.Error("staying up", "error", fmt.Errorf("recording the job's outcome: %w", err))
 			return retryEvery
+		} else if err != nil { // running the job again costs less than a machine that never ends
+			slog.Error("giving the job's outcome up", "error", err)
 		}
 	}
 	l.reported = ended

@@ -117,3 +117,21 @@ func TestOnlySSHPortsAndPeersGetIn(t *testing.T) {
 	t.Parallel()
 	subject.CheckFirewall(t)
 }
+
+func TestTheTasksOfAGroupPassEachOthersFirewalls(t *testing.T) {
+	t.Parallel()
+	testenv.NeedPrograms(t, "nft", "python3")
+	w, _ := subject.Setup(t)
+	t.Cleanup(func() { w.User.Run("api", "stop") })
+	group := w.User.Write("group.yaml", `
+{name: pair, execution: parallel, primary_tasks: [client]}
+---
+{name: server, resources: {infra: do}, run: python3 -m http.server 8000}
+---
+name: client
+resources: {infra: do}
+run: |
+  server=$(awk '$2 == "server-0.pair" {print $1}' ~/.sky/jobgroup_hosts)
+  for try in $(seq 30); do python3 -c "import socket; socket.create_connection(('$server', 8000), 1)" && exit; sleep 1; done; exit 1`)
+	w.User.Must("jobs", "launch", "-y", group)
+}

@@ -126,6 +126,12 @@ func (h *Host) Release(ctx context.Context, req wire.ReleaseRequest) error {
 	return err
 }
 
+// Admit lets more machines through a node's firewall.
+func (h *Host) Admit(ctx context.Context, req wire.Admission) error {
+	_, err := call(ctx, h, h.shell, wire.AdmitOnHost, req, callTimeout)
+	return err
+}
+
 // Vacate removes aloft's own files from a host on which the login has no nodes.
 func (h *Host) Vacate(ctx context.Context) error {
 	if _, err := call(ctx, h, h.shell, wire.VacateHost, wire.None{}, callTimeout); err != nil {

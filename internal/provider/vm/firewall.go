@@ -1,8 +1,12 @@
 package vm
 
 import (
+	"context"
 	"net/netip"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/wire"
 )
@@ -30,4 +34,17 @@ func (p *Provider) firewallOf(ports []task.PortRange, machines []Machine) *wire.
 		}
 	}
 	return &firewall
+}
+
+// AdmitPeers implements provider.PeerAdmitter.
+func (p *Provider) AdmitPeers(ctx context.Context, ref provider.Ref, nodes []provider.Node, peers []netip.Addr) error {
+	if !p.facts().HostFirewall {
+		return nil
+	}
+	calls, ctx := errgroup.WithContext(ctx)
+	calls.SetLimit(maxParallel)
+	for _, n := range nodes {
+		calls.Go(func() error { return p.host(ref, n).Admit(ctx, wire.Admission{Name: ref.CloudName, Peers: peers}) })
+	}
+	return calls.Wait()
 }

@@ -20,6 +20,8 @@ INSERT INTO cluster_key_holders (cluster_id, user_id, revoked)
     FROM audit JOIN users ON users.id = audit.user_id
     JOIN clusters ON audit.targets = clusters.name OR audit.targets LIKE clusters.name || '-worker%'
     WHERE audit.action = 'clusters/access' AND audit.outcome = 'done'
+        -- What came before the cluster was first paid for was about an earlier one of its name.
+        AND audit.at_nanos / 1000000 >= COALESCE((SELECT MIN(started_at) FROM cluster_usage WHERE cluster_id = clusters.id), 0)
     UNION SELECT clusters.id, users.id, users.disabled FROM clusters JOIN users ON users.id = clusters.owner_id;
 
 -- A volume made through a server goes to the workspace in which the audit trail says that it was applied.
