@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"os/exec"
 	"strings"
@@ -116,13 +117,13 @@ func TestCallsInABareImageBehindAProxy(t *testing.T) {
 		t.Errorf("the call did not go through the proxy: %v", err)
 	}
 
-	transport, err := transportFor(httptest.NewRequestWithContext(t.Context(), http.MethodGet, "https://"+api, nil), "")
+	client, err := clientFor(&url.URL{Scheme: "https", Host: api}, "")
 	if err != nil {
 		t.Fatal(err)
 	}
 	for root := range bundle.Roots() {
 		if certificate, err := x509.ParseCertificate(root.Certificate); err == nil && root.Constraint == nil {
-			options := x509.VerifyOptions{Roots: transport.TLSClientConfig.RootCAs, CurrentTime: certificate.NotBefore}
+			options := x509.VerifyOptions{Roots: client.Roots, CurrentTime: certificate.NotBefore}
 			if _, err := certificate.Verify(options); err != nil {
 				t.Fatalf("%s is not trusted: %v", certificate.Subject, err)
 			}

@@ -1,19 +1,18 @@
 package shipping
 
 import (
-	"bytes"
 	"context"
-	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
+	"net/url"
 	"os"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/aloft-run/aloft/internal/base/minihttp"
 )
 
 const (
@@ -24,19 +23,15 @@ const (
 )
 
 // client makes requests to stores, and to whatever hands out their credentials.
-type client func() *http.Client
+type client func() *minihttp.Client
 
 func newClient(authorities func() (string, error)) client {
-	return sync.OnceValue(func() *http.Client {
+	return sync.OnceValue(func() *minihttp.Client {
 		path, _ := authorities() // with none, each request says that it trusts nobody
 		roots, _ := os.ReadFile(path)
 		trusted := x509.NewCertPool()
 		trusted.AppendCertsFromPEM(roots)
-		return &http.Client{
-			Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: trusted}, IdleConnTimeout: time.Minute},
-			// A redirect turns a POST into a GET, whose success would pass for a delivery.
-			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		}
+		return &minihttp.Client{MaxBody: maxAnswer, Roots: trusted, UseProxy: true, KeepAlive: true}
 	})
 }
 
@@ -46,9 +41,9 @@ type request struct {
 	body        []byte
 }
 
-func postJSON[T any](url string, value T) request {
+func postJSON[T any](address string, value T) request {
 	body, _ := json.Marshal(value) // plain structs always encode
-	return request{http.MethodPost, url, map[string]string{"Content-Type": "application/json"}, body}
+	return request{"POST", address, map[string]string{"Content-Type": "application/json"}, body}
 }
 
 // withoutKeys masks a request's credentials in an answer that quotes them.
@@ -79,23 +74,18 @@ func isRefusal(err error, kind string) bool {
 func (c client) do(ctx context.Context, r request) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, r.method, r.url, bytes.NewReader(r.body))
+	address, err := url.Parse(r.url)
 	if err != nil {
 		return nil, errors.New("its address is not a valid URL")
 	}
-	for name, value := range r.headers {
-		req.Header.Set(name, value)
-	}
-	res, err := c().Do(req)
+	res, err := c().Do(ctx, minihttp.Request{Method: r.method, URL: r.url, Headers: r.headers, Body: r.body})
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", req.URL.Host, errors.Unwrap(err))
+		return nil, fmt.Errorf("%s: %w", address.Host, err)
 	}
-	defer res.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(res.Body, maxAnswer))
-	if res.StatusCode/100 != 2 {
-		return nil, &refusal{req.URL.Host, res.Status, r.withoutKeys(string(body))}
+	if !res.OK() {
+		return nil, &refusal{address.Host, res.Status, r.withoutKeys(string(res.Body))}
 	}
-	return body, err
+	return res.Body, nil
 }
 
 // ask is do for an answer in JSON.

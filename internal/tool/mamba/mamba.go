@@ -6,15 +6,11 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"crypto/tls"
 	"crypto/x509"
 	"encoding/hex"
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
 	"net/url"
 	"os"
 	"os/exec"
@@ -27,6 +23,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/atomicfile"
 	"github.com/aloft-run/aloft/internal/base/filelock"
+	"github.com/aloft-run/aloft/internal/base/minihttp"
 )
 
 // Everything that is downloaded is installed by micromamba, which is one file.
@@ -164,28 +161,20 @@ func (e *DownloadError) Error() string {
 }
 
 func download(ctx context.Context, address, authorities string) ([]byte, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	parsed, err := url.Parse(address)
 	if err != nil {
 		return nil, errors.New("tools.micromamba_url is not a valid URL")
 	}
 	trusted := x509.NewCertPool()
 	roots, _ := os.ReadFile(authorities)
 	trusted.AppendCertsFromPEM(roots)
-	client := http.Client{Transport: &http.Transport{
-		Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: connectTimeout}).DialContext, DisableKeepAlives: true,
-		TLSClientConfig: &tls.Config{RootCAs: trusted}, TLSHandshakeTimeout: connectTimeout, ResponseHeaderTimeout: time.Minute,
-	}}
-	res, err := client.Do(req)
+	client := minihttp.Client{MaxBody: maxMambaBytes, Roots: trusted, UseProxy: true, ConnectTimeout: connectTimeout}
+	res, err := client.Get(ctx, address)
+	if err == nil && !res.OK() {
+		err = errors.New(res.Status)
+	}
 	if err != nil {
-		return nil, &DownloadError{req.URL, errors.Unwrap(err)}
+		return nil, &DownloadError{parsed, err}
 	}
-	defer res.Body.Close()
-	if res.StatusCode != http.StatusOK {
-		return nil, &DownloadError{req.URL, errors.New(res.Status)}
-	}
-	body, err := io.ReadAll(io.LimitReader(res.Body, maxMambaBytes))
-	if err != nil {
-		return nil, &DownloadError{req.URL, err}
-	}
-	return body, nil
+	return res.Body, nil
 }
