@@ -97,6 +97,8 @@ func (l *launch) createPods(ctx context.Context, pods []*corev1.Pod) ([]*corev1.
 	for index, pod := range pods {
 		if pod == nil {
 			missing = append(missing, index)
+		} else {
+			l.Sibling = pod
 		}
 	}
 	if err := l.ensureClaims(ctx); err != nil {

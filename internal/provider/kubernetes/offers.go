@@ -27,7 +27,7 @@ type verdict struct {
 // Offers implements provider.Provider.
 func (p *Provider) Offers(ctx context.Context, req provider.Request) (offers []provider.Offer, refusals []provider.Refusal) {
 	err := req.Honours(task.SettingInstanceType, task.SettingSpot, task.SettingNetworkTier, task.SettingEphemeralStorage,
-		task.SettingPorts, task.SettingContainerImage, task.SettingLabels, task.SettingPriorityClass)
+		task.SettingPorts, task.SettingContainerImage, task.SettingMachineImage, task.SettingLabels, task.SettingPriorityClass)
 	if err != nil {
 		return nil, []provider.Refusal{{Place: provider.Place{Provider: name}, Reason: err.Error()}}
 	}
@@ -63,7 +63,8 @@ func (p *Provider) offer(ctx context.Context, place provider.Place, f fleet.Flee
 	if err != nil {
 		return provider.Offer{}, err
 	}
-	if err := cmp.Or(p.checkTeam(place), manifest.Check(f.Settings, req), checkReach(place, req)); err != nil {
+	_, err = manifest.TaskImage(req.Resources.Image, place.Region)
+	if err := cmp.Or(err, p.checkTeam(place), manifest.Check(f.Settings, req), checkReach(place, req)); err != nil {
 		return provider.Offer{}, err
 	}
 	if err := checkWorkloadPriority(ctx, client, f.Settings, req.Resources.PriorityClass); err != nil {

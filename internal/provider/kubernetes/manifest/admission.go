@@ -9,8 +9,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// nobodyInParticular is the user that runs aloft's default images where root is forbidden.
-const nobodyInParticular = 1000
+// settleUser names the user of a default image by number in a pod that may not be root. A kubelet cannot tell that from a name.
+func settleUser(pod *corev1.Pod) {
+	security, main := cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{}), mainContainer(pod)
+	nonRoot := cmp.Or(cmp.Or(main.SecurityContext, &corev1.SecurityContext{}).RunAsNonRoot, security.RunAsNonRoot)
+	if nonRoot != nil && *nonRoot && security.RunAsUser == nil && runsAsUser1000(main.Image) {
+		security.RunAsUser, pod.Spec.SecurityContext = new(int64(1000)), security
+	}
+}
 
 // Restrict gives a pod what the restricted level of Pod Security demands,
 // wherever it does not say otherwise.
@@ -18,10 +24,8 @@ func Restrict(pod *corev1.Pod) {
 	security := cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
 	security.RunAsNonRoot = cmp.Or(security.RunAsNonRoot, new(true))
 	security.SeccompProfile = cmp.Or(security.SeccompProfile, &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault})
-	if slices.Contains([]string{defaultImage, defaultNVIDIAImage, defaultAMDImage}, mainContainer(pod).Image) {
-		security.RunAsUser = cmp.Or(security.RunAsUser, new(int64(nobodyInParticular)))
-	}
 	pod.Spec.SecurityContext = security
+	settleUser(pod)
 	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
 		for i := range containers {
 			own := cmp.Or(containers[i].SecurityContext, &corev1.SecurityContext{})

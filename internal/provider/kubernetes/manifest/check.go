@@ -62,7 +62,11 @@ func Check(settings config.KubernetesContext, req provider.Request) error {
 
 // checkConflicts refuses a pod_config that would override what the task itself asks for.
 func checkConflicts(main corev1.Container, want task.Resources) error {
-	if image := want.Image.Container; image != "" && main.Image != "" && main.Image != image {
+	image := want.Image.Container
+	for _, tag := range want.Image.Machine {
+		image = cmp.Or(skyPilotImages()[tag], tag)
+	}
+	if image != "" && main.Image != "" && qualified(main.Image) != qualified(image) {
 		return fmt.Errorf("kubernetes.pod_config names the image %s and the task %s; remove one of them", main.Image, image)
 	}
 	for _, key := range []corev1.ResourceName{"nvidia.com/gpu", "amd.com/gpu", "google.com/tpu"} {

@@ -5,8 +5,8 @@ import (
 )
 
 const (
-	dockerImage   = "docker:28-dind"
-	buildKitImage = "moby/buildkit:v0.25.1-rootless"
+	dockerImage   = "docker.io/library/docker:28-dind"
+	buildKitImage = "docker.io/moby/buildkit:v0.25.1-rootless"
 	engineDir     = "/run/aloft-engine"
 )
 

@@ -62,7 +62,7 @@ func (h FUSEHelper) DaemonSet(parts []*corev1.ConfigMap) *appsv1.DaemonSet {
 		NodeSelector: map[string]string{corev1.LabelOSStable: "linux", corev1.LabelArchStable: h.Arch},
 		Tolerations:  []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 		Containers: []corev1.Container{{
-			Name: "helper", Image: cmp.Or(h.Settings.FUSEImage, "busybox:1.37"),
+			Name: "helper", Image: qualified(cmp.Or(h.Settings.FUSEImage, helperImage)),
 			Command:         script(`cd /work && cat /parts/aloft-* | gzip -dc >aloft-agent && chmod 700 aloft-agent && exec ./aloft-agent fuse-helper .`),
 			SecurityContext: &corev1.SecurityContext{Privileged: new(true), RunAsUser: new(int64(0))},
 			Resources: corev1.ResourceRequirements{

@@ -58,6 +58,8 @@ type Cluster struct {
 	Account string
 	// AgentWait is how many seconds a pod waits for its agent before it gives up.
 	AgentWait int
+	// Sibling is a pod of the cluster that is already there, if any is. New pods get its image.
+	Sibling *corev1.Pod
 }
 
 // Selector picks the objects of a cluster.

@@ -34,13 +34,13 @@ func TestPod(t *testing.T) {
 		has, lacks []string
 	}{
 		"as it comes": {change: func(*manifest.Cluster) {}, has: []string{
-			`"requests":{"cpu":"4","memory":"16Gi","nvidia.com/gpu":"2"}`, `"limits":{"nvidia.com/gpu":"2"}`, `"image":"nvidia/cuda:`, `"medium":"Memory"`,
+			`"requests":{"cpu":"4","memory":"16Gi","nvidia.com/gpu":"2"}`, `"limits":{"nvidia.com/gpu":"2"}`, `/skypilot-gpu:2`, `"medium":"Memory"`,
 			`{"key":"nvidia.com/gpu","operator":"Exists","effect":"NoSchedule"}`, `"weight":100`, `"name":"c-1-worker1"`, `echo $$$$`, `"terminationGracePeriodSeconds":30`,
 			`"karpenter.sh/do-not-disrupt":"true"`,
 		}, lacks: []string{"imagePullPolicy", "NVIDIA_VISIBLE_DEVICES", "initContainers"}},
 		"no accelerator": {
 			change: func(c *manifest.Cluster) { c.Offer.Accelerator = task.Accelerator{} },
-			has:    []string{`{"name":"NVIDIA_VISIBLE_DEVICES","value":"none"}`, `"image":"ubuntu:`, `"operator":"DoesNotExist"`},
+			has:    []string{`{"name":"NVIDIA_VISIBLE_DEVICES","value":"none"}`, `/skypilot:2`, `"operator":"DoesNotExist"`},
 		},
 		"limits": {change: func(c *manifest.Cluster) { c.Settings.LimitFactor = 1.5 }, has: []string{`"limits":{"cpu":"6","memory":"24Gi"`}},
 		"hooks set the grace": {

@@ -1,7 +1,6 @@
 package manifest
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -14,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
 	"github.com/aloft-run/aloft/internal/wire"
 )
@@ -25,10 +23,6 @@ const (
 	// AgentDir is the agent's folder in that container.
 	AgentDir    = "/.aloft"
 	agentVolume = "aloft"
-
-	defaultImage       = "ubuntu:22.04"
-	defaultNVIDIAImage = "nvidia/cuda:12.8.1-runtime-ubuntu22.04"
-	defaultAMDImage    = "rocm/dev-ubuntu-22.04:6.4"
 
 	defaultGrace = 30 * time.Second
 	maxGrace     = 10 * time.Minute
@@ -67,6 +61,8 @@ func (c *Cluster) Pod(index int) (*corev1.Pod, error) {
 		pod.Labels["ray-node-type"] = "head"
 	}
 	c.addAffinity(&pod)
+	c.settleImage(&pod)
+	settleUser(&pod)
 	c.addMounts(&pod)
 	return &pod, nil
 }
@@ -122,18 +118,6 @@ func (c *Cluster) basePod() corev1.Pod {
 	mount(&pod, agentVolume, AgentDir, emptyDir())
 	mount(&pod, "dshm", "/dev/shm", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})
 	return pod
-}
-
-func (c *Cluster) image() string {
-	gpuImage := ""
-	switch {
-	case c.Offer.Accelerator.Count == 0 || c.Placement.Resource == fleet.ResourceTPU:
-	case accelerator.IsAMD(c.Offer.Accelerator.Name):
-		gpuImage = cmp.Or(c.Settings.DefaultGPUImage, c.Settings.DefaultImage, defaultAMDImage)
-	default:
-		gpuImage = cmp.Or(c.Settings.DefaultGPUImage, c.Settings.DefaultImage, defaultNVIDIAImage)
-	}
-	return cmp.Or(c.Request.Resources.Image.Container, gpuImage, c.Settings.DefaultImage, defaultImage)
 }
 
 // grace is the time that a pod gets to end, which preemption hooks extend.

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -36,7 +37,8 @@ func (c *Cluster) Probe(node string, takeOne bool) (*corev1.Pod, error) {
 			NodeName: node, RestartPolicy: corev1.RestartPolicyNever, ActiveDeadlineSeconds: new(int64(ProbeDeadline.Seconds())),
 			AutomountServiceAccountToken: new(false), Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 			Containers: []corev1.Container{{
-				Name: Container, Image: c.image(), Command: script(probe), TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+				Name: Container, Image: qualified(cmp.Or(c.Settings.DefaultImage, bareImage)),
+				Command: script(probe), TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 				Resources: corev1.ResourceRequirements{Requests: small, Limits: small.DeepCopy()},
 			}},
 		},

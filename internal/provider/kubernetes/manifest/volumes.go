@@ -102,7 +102,8 @@ func Sweeper(v provider.Volume, node string, settings config.KubernetesContext) 
 			NodeName: node, RestartPolicy: corev1.RestartPolicyNever, AutomountServiceAccountToken: new(false),
 			Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 			Containers: []corev1.Container{{
-				Name: "sweep", Image: cmp.Or(settings.DefaultImage, defaultImage), Command: script(`cd /volume && rm -rf -- ./* ./.[!.]* ./..?*`),
+				Name: "sweep", Image: qualified(cmp.Or(settings.DefaultImage, helperImage)),
+				Command:         script(`cd /volume && rm -rf -- ./* ./.[!.]* ./..?*`),
 				SecurityContext: &corev1.SecurityContext{RunAsUser: new(int64(0))}, TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 			}},
 		},
