@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -54,6 +55,7 @@ type node struct {
 
 	mu     sync.Mutex
 	roster wire.Roster
+	gpus   atomic.Pointer[gpuTest]
 
 	finding     sync.Mutex
 	foundRclone rclone.Program
@@ -126,6 +128,7 @@ func (n *node) calls() wire.Mux {
 	wire.ShipLogs.Handle(mux, n.shipLogs)
 	wire.FlushLogs.Handle(mux, n.flushLogs)
 	wire.SetHosts.Handle(mux, n.setHosts)
+	wire.CheckGPUs.Handle(mux, n.checkGPUs)
 	n.life.Register(mux)
 	if n.isHead() {
 		wire.Reside.Handle(mux, n.resident.Set)

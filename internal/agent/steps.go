@@ -60,6 +60,9 @@ func (n *node) prepareStep(ctx context.Context, spec wire.ProcSpec) error {
 	if err := n.ensureMounts(ctx, spec.Buckets); err != nil {
 		return err
 	}
+	if err := n.requireGPUs(ctx, spec); err != nil {
+		return err
+	}
 	if spec.ID.Step == wire.StepSetup {
 		return n.staged.AddSetup(spec)
 	}
@@ -73,7 +76,7 @@ func (n *node) startStep(ctx context.Context, spec wire.ProcSpec) (int, error) {
 	if spec.Workdir != "" {
 		spec = n.workdirs.Redirect(spec)
 	}
-	pid, err := n.procs.Start(ctx, spec)
+	pid, err := n.procs.Start(ctx, n.withGPUs(spec))
 	if err == nil {
 		n.shipper.Track(spec, filepath.Join(n.login.Own, spec.Log))
 	}

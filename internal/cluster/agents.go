@@ -139,6 +139,7 @@ func (m *Manager) roster(c *store.Cluster) wire.Roster {
 		Off: isOff(tools.Supply), NoConda: isOff(m.Config.Provision.InstallConda),
 		CondaChannel: tools.CondaChannel, PipIndexURL: tools.PipIndexURL, MicromambaURL: tools.MicromambaURL,
 	}
+	roster.GPUs = gpusOf(c.Offer)
 	if c.Offer.Region != "" {
 		roster.Info.Region = new(c.Offer.Region)
 	}

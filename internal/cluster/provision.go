@@ -201,6 +201,9 @@ func (m *Manager) bringUp(ctx context.Context, c *store.Cluster, t *task.Task, r
 	if err := m.startAgents(ctx, c, nil, firstTimer(c, req), events); err != nil {
 		return err
 	}
+	if err := m.checkGPUs(ctx, c, t, events); err != nil {
+		return err
+	}
 	return m.setStatus(ctx, c, store.Up, "")
 }
 

@@ -44,6 +44,13 @@ func (c Client) SetPolicy(ctx context.Context, policy wire.Policy) error {
 	return err
 }
 
+// CheckGPUs returns the faults of the nodes whose GPUs do not answer.
+func (c Client) CheckGPUs(ctx context.Context) ([]wire.GPUFault, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, wire.CheckGPUsTimeout, fmt.Errorf("the agent did not answer within %s", wire.CheckGPUsTimeout))
+	defer cancel()
+	return wire.CheckGPUs.Call(ctx, c.Conn, wire.None{})
+}
+
 // Hold keeps the cluster's idle timer from running until ctx ends or the connection does. It calls held once that is so.
 func (c Client) Hold(ctx context.Context, held func()) error {
 	_, err := wire.Hold.Stream(ctx, c.Conn, wire.None{}, func(stream io.ReadWriter) error {

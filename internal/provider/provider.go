@@ -167,6 +167,8 @@ type Offer struct {
 	HourlyCost float64 `json:"hourly_cost,omitempty"`
 	// BilledStopped means that stopping saves nothing.
 	BilledStopped bool `json:"billed_stopped,omitempty"`
+	// NoDriver means that the default image has no GPU driver, which the task's setup must then install.
+	NoDriver bool `json:"no_driver,omitempty"`
 	// Notes are shown with the plan.
 	Notes []string `json:"notes,omitempty"`
 	// Hosts is set if the offer is one machine that spans several nodes, as a TPU

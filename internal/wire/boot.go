@@ -31,6 +31,8 @@ type Boot struct {
 	Cache string `json:"cache,omitempty"`
 	// Confined forbids syncing files to a place outside Home.
 	Confined bool `json:"confined,omitempty"`
+	// Pod means that the node is a container of a scheduler's, which may share GPUs out and which collects the container's output.
+	Pod bool `json:"pod,omitempty"`
 	// FUSEHelper means that a privileged helper may be there to mount buckets.
 	FUSEHelper bool `json:"fuse_helper,omitempty"`
 	// ListenHost is the address to listen on; empty means all.

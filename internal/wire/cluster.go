@@ -63,6 +63,7 @@ type Roster struct {
 	// LastJobID keeps a replaced head from reusing the IDs of lost jobs.
 	LastJobID int   `json:"last_job_id,omitempty"`
 	Tools     Tools `json:"tools,omitzero"`
+	GPUs      GPUs  `json:"gpus,omitzero"`
 	// Staged is what the nodes have been given so far. The head fills it in, for the nodes that are new.
 	Staged []Staged `json:"staged,omitempty"`
 }

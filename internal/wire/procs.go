@@ -47,6 +47,8 @@ type ProcSpec struct {
 	Unset []string `json:"unset,omitempty"`
 	// KeepsBackground lets what the script leaves in the background live on, if the script succeeds.
 	KeepsBackground bool `json:"keeps_background,omitempty"`
+	// GPUs is how many of the node's GPUs must answer, counted up to the last one that the script holds.
+	GPUs int `json:"gpus,omitempty"`
 	// Log is where the output goes, relative to the node's home folder.
 	Log string `json:"log"`
 	// JobName and Rank label the output, if it is shipped.

@@ -1,7 +1,6 @@
 package scenarios_test
 
 import (
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -51,11 +50,8 @@ func onLocal(t testing.TB) (*testenv.User, []string) {
 	})
 	user := testenv.NewUser(t)
 	state = user.Vars.StateDir()
-	tool := user.Write("~/bin/nvidia-smi", "#!/bin/sh\nfor i in 0 1 2 3; do echo \"$i, NVIDIA H100 80GB HBM3\"; done\n")
-	if err := os.Chmod(tool, 0o700); err != nil {
-		t.Fatal(err)
-	}
-	user.Vars["PATH"] = filepath.Dir(tool) + ":" + user.Vars["PATH"]
+	testenv.WriteDriver(t, user.Vars.Home(), slices.Repeat([]string{"NVIDIA H100 80GB HBM3"}, 4)...)
+	user.Vars["PATH"] = filepath.Join(user.Vars.Home(), "bin") + ":" + user.Vars["PATH"]
 	return user, []string{"--infra", "local"}
 }
 

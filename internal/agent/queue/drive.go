@@ -133,7 +133,9 @@ func (s *stepRunner) onEveryNode(do func(int, rank) error) bool {
 	for i, err := range errs {
 		if err != nil {
 			reason := fmt.Sprintf("%s could not start on %s: %v", s.step, s.describe(i), err)
-			s.verdict = outcome{status: wire.FailedDriver, reason: reason, disrupted: !wire.HasCode(err, wire.NotStaged)}
+			// A recovery would meet these again, as when setup breaks the GPU driver.
+			lasting := wire.HasCode(err, wire.NotStaged) || wire.HasCode(err, wire.NoGPU)
+			s.verdict = outcome{status: wire.FailedDriver, reason: reason, disrupted: !lasting}
 			return false
 		}
 	}

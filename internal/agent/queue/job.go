@@ -121,6 +121,9 @@ func (j *job) ranks(step string, roster wire.Roster, clusterInfo string) []rank 
 			if _, own := j.Spec.Env["CUDA_VISIBLE_DEVICES"]; !own {
 				env["CUDA_VISIBLE_DEVICES"] = j.visibleDevices(j.Slots[i], roster.Nodes[node])
 			}
+			for _, device := range j.Slots[i].Devices {
+				r.spec.GPUs = max(r.spec.GPUs, device+1)
+			}
 			r.spec.Script, r.spec.Workdir, r.label = j.Spec.Run, j.Spec.Workdir, j.runLabel(i, node, roster)
 			if len(roster.Nodes) > 1 {
 				file = fmt.Sprintf("%d-%s.log", i, wire.NodeName(node))

@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"os/user"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -17,6 +16,7 @@ import (
 	"github.com/aloft-run/aloft/internal/agent/tools"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/base/shellquote"
+	"github.com/aloft-run/aloft/internal/hardware/driver"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -56,13 +56,7 @@ func (l Login) Environment() environ.Vars {
 		}
 	}
 	env := l.Env.With(mirror)
-	// GKE mounts NVIDIA's driver there and runs no ldconfig. Without these, PyTorch would fall back on the CPU.
-	for name, folder := range map[string]string{"PATH": "/usr/local/nvidia/bin", "LD_LIBRARY_PATH": "/usr/local/nvidia/lib64"} {
-		if _, err := os.Stat(folder); err == nil && !slices.Contains(filepath.SplitList(env[name]), folder) {
-			env[name] = strings.TrimPrefix(env[name]+":"+folder, ":")
-		}
-	}
-	return env
+	return env.With(driver.System{Env: env}.Paths())
 }
 
 // Supplying returns the shell command that supplies those of the tools that the node lacks.

@@ -34,6 +34,7 @@ func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provid
 		return wire.Booted{}, err
 	}
 	boot.ListenPort, boot.Teardown, boot.FUSEHelper = agentPort, teardown(ref, node), true
+	boot.Pod = true
 	if node.ID, err = podName(ctx, client, ref, node); err != nil {
 		return wire.Booted{}, err
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 	"time"
 
@@ -25,15 +24,9 @@ var errECCStays = errors.New("ECC is still on")
 
 // disablesECC reports whether the config's wish bears on a machine. A device of no known family counts as NVIDIA's.
 func (p *Provider) disablesECC(gpus task.Accelerator) bool {
-	if !p.env.Config.DisableECC || gpus.Count == 0 {
-		return false
-	} else if device, known := accelerator.Lookup(gpus.Name); known {
-		return device.Maker == "nvidia"
-	}
-	return !othersDevice.MatchString(gpus.Name)
+	maker := accelerator.Maker(gpus.Name)
+	return p.env.Config.DisableECC && gpus.Count > 0 && (maker == "nvidia" || maker == "")
 }
-
-var othersDevice = regexp.MustCompile(`(?i)^(tpu-|inferentia|trainium|gaudi|radeon|mi\d)`)
 
 // readECC prints what tells this boot from the next, and then a line for each GPU. nvidia-smi complains on its standard output.
 const readECC = `cat /proc/sys/kernel/random/boot_id

@@ -16,7 +16,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/base/shellquote"
 	"github.com/aloft-run/aloft/internal/testenv"
 )
 
@@ -33,7 +32,7 @@ type Options struct {
 	Login, Key string
 	// Shell is the path of the accounts' login shell.
 	Shell string
-	// GPUs are product names. Scripts stand in for nvidia-smi and for NVIDIA's container hook.
+	// GPUs are product names. Scripts stand in for NVIDIA's driver and container hook.
 	GPUs []string
 	// HomesOf is a host whose /home this one shares, as over NFS.
 	HomesOf *Host
@@ -109,13 +108,19 @@ func (h *Host) addGPUs() {
 	if len(h.options.GPUs) == 0 {
 		return
 	}
-	smi := "#!/bin/sh\n"
-	for index, product := range h.options.GPUs {
-		smi += fmt.Sprintf("echo %d, %s\n", index, shellquote.Word(product))
-	}
-	must(h.network.t, os.WriteFile(filepath.Join(h.disk, "bin", "nvidia-smi"), []byte(smi), 0o755))
-	must(h.network.t, os.WriteFile(filepath.Join(h.disk, "bin", "nvidia-container-runtime-hook"), []byte("#!/bin/sh\n"), 0o755))
+	testenv.WriteDriver(h.network.t, h.disk, h.options.GPUs...)
+	must(h.network.t, os.WriteFile(filepath.Join(h.disk, "bin", "nvidia-container-runtime-hook"), []byte(containerHook), 0o755))
 }
+
+// containerHook copies the host's driver into the container that it is told of.
+const containerHook = `#!/bin/sh -e
+PATH=/usr/bin:/bin
+bundle=$(sed 's/.*"bundle":"\([^"]*\)".*/\1/')
+to=$(sed 's/.*"root":{"path":"\([^"]*\)".*/\1/' "$bundle/config.json")/usr/local/nvidia
+mkdir -p "$to/bin"
+cp /run/disk/bin/nvidia-smi "$to/bin"
+cp -r /run/disk/lib64 "$to"
+`
 
 // PowerOn boots a host that is off, and returns once its services answer.
 func (h *Host) PowerOn() {

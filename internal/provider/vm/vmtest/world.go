@@ -137,7 +137,8 @@ func (w *World) Boot(user, key string) *VM {
 	if user == "root" { // every host has that one
 		user = ""
 	}
-	m := &VM{world: w, host: w.AddHost(sshhost.Options{Login: user, Key: key, Docker: w.kit.Docker})}
+	gpus := slices.Repeat([]string{"NVIDIA H100"}, 16) // as many as any machine that a test asks for
+	m := &VM{world: w, host: w.AddHost(sshhost.Options{Login: user, Key: key, Docker: w.kit.Docker, GPUs: gpus})}
 	programs := map[string]string{"sudo": sudo, "poweroff": "#!/bin/sh\nexec sudo -n poweroff\n", "cloud-init": "#!/bin/sh\n"}
 	maps.Copy(programs, w.kit.Programs)
 	for name, script := range programs {

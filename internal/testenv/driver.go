@@ -1,0 +1,26 @@
+package testenv
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/aloft-run/aloft/internal/base/shellquote"
+)
+
+// WriteDriver puts a stand-in for NVIDIA's driver in a folder: bin/nvidia-smi, which lists the products, and an empty lib64/libcuda.so.1.
+func WriteDriver(t testing.TB, folder string, products ...string) {
+	t.Helper()
+	smi := "#!/bin/sh\n"
+	for index, product := range products {
+		smi += fmt.Sprintf("echo %d, %s\n", index, shellquote.Word(product))
+	}
+	for name, text := range map[string]string{"bin/nvidia-smi": smi, "lib64/libcuda.so.1": ""} {
+		path := filepath.Join(folder, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o755)); err != nil {
+			t.Error(err)
+		}
+	}
+}
