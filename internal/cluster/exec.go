@@ -36,10 +36,6 @@ func (m *Manager) Exec(ctx context.Context, l Launch, events event.Sink) (*wire.
 	if err != nil {
 		return nil, err
 	}
-	// An agent of an earlier protocol does not prove that a script ran.
-	if err := m.UpgradeAgents(ctx, c, events); err != nil {
-		return nil, m.explain(ctx, c, err)
-	}
 	if err := m.syncWorkdir(ctx, c, l, events); err != nil || !t.HasJob() {
 		return nil, m.explain(ctx, c, err)
 	}

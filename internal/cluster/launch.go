@@ -109,7 +109,7 @@ func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events
 			return nil, err
 		}
 		m.noteFixed(c, resources, events)
-		unchanged = unchanged && m.isHealthy(ctx, c) && (l.Task.Setup == "" || m.isSetUp(ctx, c))
+		unchanged = unchanged && m.isHealthy(ctx, c) && !m.isOutdated(ctx, c) && (l.Task.Setup == "" || m.isSetUp(ctx, c))
 		if !unchanged {
 			err = m.restart(ctx, c, l.Task, widen(c.Request, resources, reqs[0]), l.RetryUntilUp, events)
 		}

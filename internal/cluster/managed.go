@@ -55,9 +55,6 @@ func (m *Manager) JobFor(ctx context.Context, c *store.Cluster, l Launch, sync b
 	if sync {
 		var err error
 		if resources, err = Fit(c, l.Task); err == nil {
-			err = m.UpgradeAgents(ctx, c, nil)
-		}
-		if err == nil {
 			err = m.syncWorkdir(ctx, c, l, nil)
 		}
 		if err != nil {

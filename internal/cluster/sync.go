@@ -58,6 +58,7 @@ func (l *Launch) fetchWorkdir(ctx context.Context, events event.Sink) error {
 	})
 }
 
+// syncWorkdir comes before every job, also one that has no workdir.
 func (m *Manager) syncWorkdir(ctx context.Context, c *store.Cluster, l Launch, events event.Sink) error {
 	const step = "Syncing the workdir"
 	req := wire.PushRequest{Destination: "~/sky_workdir", Repository: l.Task.Workdir.URL, Workdir: l.OwnWorkdir}
@@ -67,7 +68,7 @@ func (m *Manager) syncWorkdir(ctx context.Context, c *store.Cluster, l Launch, e
 	case l.Task.Workdir.Path != "":
 		return m.sync(ctx, c, l.Files.Workdir(l.Task.Workdir.Path), req, step, events)
 	}
-	return nil
+	return m.push(ctx, c, nil, req, events)
 }
 
 func (m *Manager) syncMounts(ctx context.Context, c *store.Cluster, t *task.Task, files Files, events event.Sink) error {
@@ -87,15 +88,19 @@ func (m *Manager) syncMounts(ctx context.Context, c *store.Cluster, t *task.Task
 func (m *Manager) sync(ctx context.Context, c *store.Cluster, source filesync.Source, req wire.PushRequest, step string, events event.Sink) error {
 	req.FanOut, req.Staged = true, req.Workdir == ""
 	return events.Step(step, func() error {
-		err := filesync.WalkAhead(ctx, source, events, func(source filesync.Source) error {
-			if err := m.UpgradeAgents(ctx, c, events); err != nil {
-				return err
-			}
-			return m.onHead(ctx, c, func(head node.Client) error { return head.Push(ctx, source, req, events) })
-		})
+		err := filesync.WalkAhead(ctx, source, events, func(source filesync.Source) error { return m.push(ctx, c, source, req, events) })
 		if err != nil {
 			return fmt.Errorf("syncing %s: %w", req.Destination, err)
 		}
 		return nil
 	})
+}
+
+// push upgrades agents of an earlier protocol, which can neither take files nor prove that a script ran, and then sends
+// the source, if there is one. Nothing may connect before it, as the walk of the source is meant to overlap with the login.
+func (m *Manager) push(ctx context.Context, c *store.Cluster, source filesync.Source, req wire.PushRequest, events event.Sink) error {
+	if err := m.UpgradeAgents(ctx, c, events); err != nil || source == nil {
+		return err
+	}
+	return m.onHead(ctx, c, func(head node.Client) error { return head.Push(ctx, source, req, events) })
 }

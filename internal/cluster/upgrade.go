@@ -17,3 +17,8 @@ func (m *Manager) UpgradeAgents(ctx context.Context, c *store.Cluster, events ev
 		return m.startAgents(ctx, c, c.Nodes, 0, events)
 	})
 }
+
+func (m *Manager) isOutdated(ctx context.Context, c *store.Cluster) bool {
+	head, err := m.connect(ctx, c, 0)
+	return err == nil && head.IsOutdated()
+}

@@ -21,8 +21,13 @@ func TestASyncUpgradesAnEarlierAgent(t *testing.T) {
 		t.Fatal(err)
 	}
 	user.Write("work/go", "")
-	for name, sync := range map[string][]string{"a": {"exec", "a", "--workdir", "work", "true"}, "b": {"cp", "work/go", "b:go"}} {
-		launch := append([]string{"launch", "-y", "-d", "-c", name, "echo before; until [ -e go ]; do sleep 0.1; done; echo after"}, flags...)
+	const job = "echo before; until [ -e go ]; do sleep 0.1; done; echo after"
+	for name, sync := range map[string][]string{
+		"a": {"exec", "a", "--workdir", "work", "true"},
+		"b": {"cp", "work/go", "b:go"},
+		"c": append([]string{"launch", "-y", "--fast", "-c", "c", "--workdir", "work", "true"}, flags...),
+	} {
+		launch := append([]string{"launch", "-y", "-d", "-c", name, job}, flags...)
 		if result := testenv.Capture(t, user.Program(older, launch...)); result.Code != 0 {
 			t.Fatal(result.Output())
 		}
