@@ -1,4 +1,5 @@
 AGENTS := internal/agentbin/embedded
+SHA256 := $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 
 # Only the race detector needs cgo. One setting for the rest lets them share compiled packages.
 export CGO_ENABLED := 0
@@ -19,6 +20,7 @@ agent-%:
 	GOOS=linux GOARCH=$* go build $(shell cat internal/agentbin/buildflags) -o $(AGENTS)/linux-$* ./cmd/aloft-agent
 	@test $$(wc -c <$(AGENTS)/linux-$*) -lt 10000000 || { echo "The agent has grown past 10 MB, and every launch uploads it."; exit 1; }
 	@gzip -dc $(AGENTS)/linux-$*.gz 2>/dev/null | cmp -s - $(AGENTS)/linux-$* || gzip -9 -n -k -f $(AGENTS)/linux-$*
+	@$(SHA256) <$(AGENTS)/linux-$* >$(AGENTS)/linux-$*.sha256
 
 completions:
 	@mkdir -p bin/completions

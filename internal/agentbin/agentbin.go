@@ -18,20 +18,29 @@ import (
 
 // Supply implements provider.Agents.
 type Supply struct {
-	vars   environ.Vars
-	digest func() (string, error)
+	vars        environ.Vars
+	buildDigest func() (string, error)
+	embedded    fs.FS
 
 	mu     sync.Mutex
 	loaded map[string][]byte
+
+	hashing sync.Mutex
+	hashes  map[string]string
 }
 
 // New returns a supply that compiles, if it must, with the given environment.
 func New(vars environ.Vars) *Supply {
-	return &Supply{vars: vars, digest: sync.OnceValues(ownDigest), loaded: map[string][]byte{}}
+	return &Supply{vars: vars, buildDigest: sync.OnceValues(ownDigest), embedded: embedded, loaded: map[string][]byte{}, hashes: map[string]string{}}
 }
 
-// Digest identifies this build of aloft, and with it the agents.
-func (s *Supply) Digest() (string, error) { return s.digest() }
+// BuildDigest identifies this build of aloft.
+func (s *Supply) BuildDigest() (string, error) { return s.buildDigest() }
+
+func (s *Supply) hasEmbedded() bool {
+	inside, _ := fs.ReadDir(s.embedded, "embedded")
+	return len(inside) > 0
+}
 
 // Native is aloft's own executable, which acts as the agent under the agent's name.
 func (*Supply) Native() (string, error) {
@@ -55,7 +64,7 @@ func (s *Supply) Linux(ctx context.Context, arch string) ([]byte, error) {
 	if agent, ok := s.loaded[arch]; ok {
 		return agent, nil
 	}
-	agent, err := fs.ReadFile(embedded, "embedded/linux-"+arch+".gz")
+	agent, err := fs.ReadFile(s.embedded, "embedded/linux-"+arch+".gz")
 	if err != nil {
 		if agent, err = s.compiled(ctx, arch); err != nil {
 			return nil, err

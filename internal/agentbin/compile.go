@@ -23,15 +23,14 @@ const compileTimeout = 10 * time.Minute
 
 // MustCompile reports whether there is no agent yet, inside aloft or in the cache.
 func (s *Supply) MustCompile() bool {
-	digest, _ := s.digest()
+	digest, _ := s.buildDigest()
 	cached, _ := filepath.Glob(filepath.Join(s.vars.CacheDir(), "agents", "*-"+digest+".gz"))
-	inside, _ := embedded.ReadDir("embedded")
-	return len(cached)+len(inside) == 0
+	return len(cached) == 0 && !s.hasEmbedded()
 }
 
 // compiled returns the agent from the cache, compiling it first if it is not there.
 func (s *Supply) compiled(ctx context.Context, arch string) ([]byte, error) {
-	digest, err := s.digest()
+	digest, err := s.buildDigest()
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +54,7 @@ func (s *Supply) compiled(ctx context.Context, arch string) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("this build of aloft has no agents inside, and compiling one failed (a release, or `make`, needs no compiler): %w", err)
 	}
-	older, _ := filepath.Glob(filepath.Join(dir, arch+"-*.gz"))
+	older, _ := filepath.Glob(filepath.Join(dir, arch+"-*"))
 	for _, stale := range older {
 		_ = os.Remove(stale)
 	}

@@ -4,5 +4,5 @@ package agentbin
 
 import "embed"
 
-//go:embed embedded/linux-amd64.gz embedded/linux-arm64.gz
+//go:embed embedded/linux-amd64.gz embedded/linux-amd64.sha256 embedded/linux-arm64.gz embedded/linux-arm64.sha256
 var embedded embed.FS

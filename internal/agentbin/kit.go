@@ -38,8 +38,8 @@ func (s *Supply) Kit(ctx context.Context, arch string) (Kit, error) {
 	}
 	kit := Kit{KitProgram: program}
 	// The program may have no agents inside. It then finds them in its cache, as if it had compiled them.
-	arches := []string{arch}
-	if inside, _ := embedded.ReadDir("embedded"); len(inside) > 0 {
+	arches := slices.Compact([]string{namingArch, arch})
+	if s.hasEmbedded() {
 		arches = []string{"amd64", "arm64"}
 	}
 	for _, arch := range arches {

@@ -26,7 +26,7 @@ func (m *Manager) startAgents(ctx context.Context, c *store.Cluster, before []pr
 	if err != nil {
 		return err
 	}
-	digest, err := p.AgentDigest()
+	digest, err := m.agentDigest(ctx, p, events)
 	if err != nil {
 		return err
 	}
@@ -65,14 +65,23 @@ func (m *Manager) startAgents(ctx context.Context, c *store.Cluster, before []pr
 		events.Warnf("The head of %s was replaced. Its files are gone, as are its jobs and logs up to job %d.", c.Name, c.LastJobID)
 	}
 	return events.Step("Starting the agent", func() error {
-		if !p.Traits().OnClient && m.Agents.MustCompile() {
-			events.Progressf("compiling it first, as this build of aloft has none inside")
-		}
 		if err := m.boot(ctx, c, p, stale, firstTimer, &roster); err != nil {
 			return err
 		}
 		return m.onHead(ctx, c, configure)
 	})
+}
+
+// agentDigest is a step of its own if the agent must be compiled first.
+func (m *Manager) agentDigest(ctx context.Context, p provider.Provider, events event.Sink) (digest string, err error) {
+	if p.Traits().OnClient || !m.Agents.MustCompile() {
+		return p.AgentDigest(ctx)
+	}
+	err = events.Step("Compiling the agent, as this build of aloft has none inside", func() (err error) {
+		digest, err = p.AgentDigest(ctx)
+		return err
+	})
+	return digest, err
 }
 
 // isCurrent reports whether the head vouches for a node's agent, and that agent is ours.

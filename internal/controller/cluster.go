@@ -22,7 +22,7 @@ const (
 
 // Kits supplies aloft for a controller's machine.
 type Kits interface {
-	Digest() (string, error)
+	BuildDigest() (string, error)
 	Kit(ctx context.Context, arch string) (agentbin.Kit, error)
 }
 

@@ -46,11 +46,11 @@ func (c *Cluster) ownBuild() (own build, err error) {
 	if info, ok := debug.ReadBuildInfo(); ok {
 		own.Version = info.Main.Version
 	}
-	executable, _ := os.Executable() // Digest reports that
+	executable, _ := os.Executable() // BuildDigest reports that
 	if info, err := os.Stat(executable); err == nil {
 		own.Written = info.ModTime().UTC()
 	}
-	own.Digest, err = c.Kits.Digest()
+	own.Digest, err = c.Kits.BuildDigest()
 	return own, err
 }
 

@@ -40,7 +40,7 @@ type Provider interface {
 	// completes boot with the provider's own fields.
 	StartAgent(ctx context.Context, ref Ref, node Node, boot wire.Boot) (wire.Booted, error)
 	// AgentDigest identifies the agent that StartAgent installs.
-	AgentDigest() (string, error)
+	AgentDigest(ctx context.Context) (string, error)
 	// Dial opens a byte stream to a node's agent. ctx bounds only the dialling.
 	Dial(ctx context.Context, ref Ref, node Node) (net.Conn, error)
 	// Terminate removes all that the cluster has, and succeeds only once its
@@ -106,14 +106,18 @@ type Factory func(Env) Provider
 
 // Agents supplies the agent's binary.
 type Agents interface {
-	// Digest changes whenever the binaries do.
-	Digest() (string, error)
+	// Digest names the Linux agents by their contents, so it is the same in every build of aloft that has those agents.
+	Digest(ctx context.Context) (string, error)
 	// Linux returns the gzipped agent for a GOARCH: amd64 or arm64.
 	Linux(ctx context.Context, arch string) ([]byte, error)
-	// MustCompile reports whether Linux will first have to run the compiler.
+	// SHA256 returns the hash of what Linux returns, once that is unpacked, in hex.
+	SHA256(ctx context.Context, arch string) (string, error)
+	// MustCompile reports whether those three will first have to run the compiler.
 	MustCompile() bool
 	// Native returns the path of an agent that runs on this machine.
 	Native() (string, error)
+	// BuildDigest identifies this build of aloft, which is the Native agent.
+	BuildDigest() (string, error)
 }
 
 // RegionCheck is the outcome of Check in one region.

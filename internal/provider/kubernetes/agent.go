@@ -96,7 +96,7 @@ func ownCall(ref provider.Ref, node provider.Node, method, object string) wire.H
 }
 
 // AgentDigest implements provider.Provider.
-func (p *Provider) AgentDigest() (string, error) { return p.env.Agents.Digest() }
+func (p *Provider) AgentDigest(ctx context.Context) (string, error) { return p.env.Agents.Digest(ctx) }
 
 // Dial implements provider.Provider.
 func (p *Provider) Dial(ctx context.Context, ref provider.Ref, node provider.Node) (net.Conn, error) {

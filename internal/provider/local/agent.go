@@ -24,12 +24,12 @@ import (
 const agentName = "aloft-agent"
 
 // AgentDigest implements provider.Provider.
-func (p *Provider) AgentDigest() (string, error) { return p.env.Agents.Digest() }
+func (p *Provider) AgentDigest(context.Context) (string, error) { return p.env.Agents.BuildDigest() }
 
 // StartAgent implements provider.Provider.
 func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provider.Node, boot wire.Boot) (booted wire.Booted, err error) {
 	dir := p.nodeDir(ref, node.Index)
-	if boot.Digest, err = p.AgentDigest(); err != nil {
+	if boot.Digest, err = p.AgentDigest(ctx); err != nil {
 		return booted, err
 	}
 	if err := p.install(ctx, dir, boot.Digest); err != nil {

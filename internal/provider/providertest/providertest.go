@@ -223,7 +223,7 @@ func (s *suite) agentsAndKeys() {
 	s.must("a second StartAgent", err)
 	health, err := wire.Hello.Call(s.t.Context(), head, wire.HelloRequest{Workers: true})
 	s.must("using a connection from before a second StartAgent", err)
-	digest, err := s.Provider.AgentDigest()
+	digest, err := s.Provider.AgentDigest(s.t.Context())
 	s.must("AgentDigest", err)
 	if health.Digest != digest || len(health.Workers) != len(nodes)-1 || len(nodes) > 1 && health.Workers[0].Digest != digest {
 		s.t.Errorf("the agents are not %s: %+v", digest, health)

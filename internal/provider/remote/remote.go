@@ -58,7 +58,7 @@ printf '%s\n' "$request" | ./aloft-agent "$@"
 func StartAgent(ctx context.Context, shell Shell, agents provider.Agents, dir string, boot wire.Boot) (wire.Booted, error) {
 	ctx, cancel := context.WithTimeout(ctx, installTimeout)
 	defer cancel()
-	digest, err := agents.Digest()
+	digest, err := agents.Digest(ctx)
 	if err != nil {
 		return wire.Booted{}, err
 	}
@@ -78,7 +78,7 @@ func StartAgent(ctx context.Context, shell Shell, agents provider.Agents, dir st
 // installs the agent first unless it is there. It takes one run of the shell.
 // setup is shell code that sets $dir, the agent's folder, and "$@", its arguments.
 func Call[Req, Res any](ctx context.Context, shell Shell, agents provider.Agents, setup string, req Req) (res Res, err error) {
-	digest, err := agents.Digest()
+	digest, err := agents.Digest(ctx)
 	if err != nil {
 		return res, err
 	}

@@ -71,7 +71,7 @@ func (h *Host) LoginOverruled() bool { return h.overruled }
 // Each version has its own folder, as clients of several may share a login.
 func call[Req, Res any](ctx context.Context, h *Host, shell remote.Shell, command wire.HostCall[Req, Res], req Req, limit time.Duration) (Res, error) {
 	var reply wire.HostReply[Res]
-	digest, err := h.env.Agents.Digest()
+	digest, err := h.env.Agents.Digest(ctx)
 	if err != nil {
 		return reply.Result, err
 	}
@@ -114,7 +114,7 @@ func (h *Host) Claim(ctx context.Context, order wire.NodeOrder) (wire.HostedNode
 
 // StartAgent starts or updates a node's agent. Unless boot has a Teardown, autodown removes just the node.
 func (h *Host) StartAgent(ctx context.Context, name string, boot wire.Boot) (booted wire.Booted, err error) {
-	if boot.Digest, err = h.env.Agents.Digest(); err != nil {
+	if boot.Digest, err = h.env.Agents.Digest(ctx); err != nil {
 		return booted, err
 	}
 	return call(ctx, h, h.shell, wire.StartOnHost, wire.HostedBoot{Name: name, Boot: boot}, callTimeout)

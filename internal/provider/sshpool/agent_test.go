@@ -29,7 +29,7 @@ func must[T any](value T, err error) func(*testing.T) T {
 // newerAgents stands for another build of aloft.
 type newerAgents struct{ provider.Agents }
 
-func (newerAgents) Digest() (string, error) { return "newer", nil }
+func (newerAgents) Digest(context.Context) (string, error) { return "newer", nil }
 
 // The command line cannot ask for less than a minute of idleness, so this test speaks to the agents itself.
 func upgradeAndAutodown(t *testing.T, network *sshhost.Network, image string) {

@@ -44,7 +44,7 @@ func (p *Provider) Traits() provider.Traits {
 }
 
 // AgentDigest implements provider.Provider.
-func (p *Provider) AgentDigest() (string, error) { return p.env.Agents.Digest() }
+func (p *Provider) AgentDigest(ctx context.Context) (string, error) { return p.env.Agents.Digest(ctx) }
 
 // Configured implements provider.Provider.
 func (p *Provider) Configured() bool {

@@ -109,7 +109,7 @@ func (p *Provider) whoAmI(ctx context.Context) (Account, error) {
 func (p *Provider) Notice() *wire.Notice { return p.facts().Notice }
 
 // AgentDigest implements provider.Provider.
-func (p *Provider) AgentDigest() (string, error) { return p.env.Agents.Digest() }
+func (p *Provider) AgentDigest(ctx context.Context) (string, error) { return p.env.Agents.Digest(ctx) }
 
 // pacer spaces out the polls of one wait: quickly at first, as some clouds are quick.
 type pacer struct{ pause time.Duration }

@@ -40,7 +40,7 @@ func (f fleet) open(ctx context.Context, o order) (conn net.Conn, exists bool, e
 func (fleet) Traits() provider.Traits                      { return provider.Traits{Name: "sim", Title: "Sim"} }
 func (fleet) Configured() bool                             { return true }
 func (fleet) Check(context.Context) []provider.RegionCheck { return nil }
-func (fleet) AgentDigest() (string, error)                 { return "sim", nil }
+func (fleet) AgentDigest(context.Context) (string, error)  { return "sim", nil }
 
 func (fleet) Offers(context.Context, provider.Request) ([]provider.Offer, []provider.Refusal) {
 	return []provider.Offer{{Place: provider.Place{Provider: "sim"}, CPUs: 2, MemoryGB: 2}}, nil
