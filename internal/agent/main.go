@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/agent/fuse"
+	"github.com/aloft-run/aloft/internal/agent/limits"
 	"github.com/aloft-run/aloft/internal/agent/mounts"
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
 	"github.com/aloft-run/aloft/internal/agent/peerssh"
@@ -68,6 +69,7 @@ func Main(args []string) int {
 
 // shim runs the script whose folder is given, which is two levels below the node's.
 func shim(ctx context.Context, folder nodedir.Dir) error {
+	limits.Raise() // Go has changed the limit on open files again
 	return proc.Shim(string(folder), os.Stdin, func(since time.Time, say func(string)) error {
 		return mounts.Settle(ctx, nodedir.Dir(folder.Path("..", "..")), since, mounts.Patience, say)
 	})

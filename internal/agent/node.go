@@ -70,10 +70,12 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
+	nameUser(ctx, identity, home)
 	_ = dir.Relink(home) // each sync and each script reports a failure, and the agent must be there for the user to mend it
 	n := &node{dir: dir, identity: identity, login: shell.NewLogin(home, dir, func() wire.Tools { return toolSettings(dir) }), workers: peers.NewPool(identity.Keys)}
 	n.tidy = time.AfterFunc(time.Second, debug.FreeOSMemory)
 	n.procs = proc.NewTable(dir.Path("procs"), n.login, []string{dir.Binary(), "shim"})
+	n.procs.EchoTo(ctx, podOutput(identity))
 	n.mounts = &mounts.Keeper{Dir: dir, Rclone: n.rclone, IsBusy: n.procs.IsBusy}
 	go n.mounts.Watch(ctx)
 	n.staged = &staged.Ledger{Dir: dir, Succeeded: n.hasSucceeded}

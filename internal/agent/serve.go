@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/aloft-run/aloft/internal/agent/limits"
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
 	"github.com/aloft-run/aloft/internal/agent/proctree"
 	"github.com/aloft-run/aloft/internal/agent/sshd"
@@ -37,6 +38,7 @@ func serve(ctx context.Context, dir nodedir.Dir) error {
 	defer listener.Close()
 	_ = socket.Close() // jobs must not inherit it
 
+	limits.Raise()
 	n, err := openNode(ctx, dir)
 	if err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"strings"
 
+	"github.com/aloft-run/aloft/internal/agent/limits"
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
 	"github.com/aloft-run/aloft/internal/hardware"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -72,6 +73,9 @@ func (n Node) createContainer(ctx context.Context, s state, options []string) er
 	} else {
 		// CUDA images ask for every GPU, and get them where NVIDIA's runtime is the default.
 		args = append(args, "--env", "NVIDIA_VISIBLE_DEVICES=void")
+	}
+	if liftLimits(ctx, s) { // a container does not start with limits that its machine refuses
+		args = append(args, "--ulimit", fmt.Sprint("nofile=", limits.OpenFiles), "--ulimit", "memlock=-1")
 	}
 	for _, option := range options {
 		args = append(args, expandHome(option))

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/aloft-run/aloft/internal/agent/account"
 	"github.com/aloft-run/aloft/internal/agent/fuse"
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
 	"github.com/aloft-run/aloft/internal/agent/supervise"
@@ -39,6 +40,7 @@ func PrepareInside(ctx context.Context, dir nodedir.Dir, folders []string) error
 	if err != nil || user.Uid == 0 {
 		return err
 	}
+	_ = grant(account.SocketFolder, user) // only a user with no name or no home would miss it
 	for _, folder := range folders {
 		if err := grant(folder, user); err != nil {
 			return fmt.Errorf("file_mounts: opening %s to the image's user: %w", folder, err)

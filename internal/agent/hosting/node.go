@@ -133,6 +133,7 @@ func (n Node) start(ctx context.Context, s *state, boot wire.Boot) (booted wire.
 		booted, err = n.startInContainer(ctx, s, boot)
 	} else {
 		adoptEnv(s.Env)
+		liftLimits(ctx, *s)
 		if !s.Whole {
 			boot.Home = n.agentDir().Path("home")
 		}
@@ -193,6 +194,7 @@ func (n Node) Revive(ctx context.Context) error {
 		if err := n.reclaim(ctx, *s); err != nil {
 			return err
 		}
+		liftLimits(ctx, *s)
 		booted, err := supervise.Revive(ctx, n.agentDir())
 		s.Port = booted.Port
 		return err

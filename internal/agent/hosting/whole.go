@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/aloft-run/aloft/internal/agent/limits"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -67,6 +68,21 @@ func (n Node) powerOff(ctx context.Context, ending wire.Ending) error {
 		return fmt.Errorf("turning the machine off: %w", err)
 	}
 	return nil
+}
+
+// liftLimits raises the hard limits that this process passes on, and reports whether they are then as high as aloft wants them.
+func liftLimits(ctx context.Context, s state) bool {
+	const timeout = 30 * time.Second
+	if !s.Whole {
+		return false
+	}
+	if limits.Raise(); !limits.AreFull() {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		// Without sudo or prlimit, the machine keeps the limits of its image.
+		_ = asRoot(ctx, nil, "prlimit", fmt.Sprint("--pid=", os.Getpid()), fmt.Sprint("--nofile=", limits.OpenFiles), "--memlock=unlimited")
+	}
+	return limits.AreFull()
 }
 
 // openFolders tries to let the login write in each folder. checkWritable reports those where it failed.

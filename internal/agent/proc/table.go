@@ -30,6 +30,8 @@ type Table struct {
 	shim  []string
 	// startupLimit is launch.StartupLimit.
 	startupLimit time.Duration
+	// echo, if set, copies a script's output from an offset to where EchoTo said.
+	echo func(files folder, offset int64)
 
 	mu      sync.Mutex
 	running map[folder]*watcher
@@ -56,6 +58,9 @@ func (t *Table) Start(ctx context.Context, spec wire.ProcSpec) (int, error) {
 		if w, complaint, err = t.spawnLocked(files, spec); err != nil {
 			t.mu.Unlock()
 			return 0, err
+		}
+		if t.echo != nil && spec.ID.Job > 0 { // hooks share their logs, so a copy would repeat earlier runs
+			go t.echo(files, 0)
 		}
 	}
 	t.mu.Unlock()
@@ -112,7 +117,10 @@ func (t *Table) spawnLocked(files folder, spec wire.ProcSpec) (w *watcher, compl
 
 // Follow copies a script's output from an offset to w, until the script has ended.
 func (t *Table) Follow(ctx context.Context, req wire.FollowProcRequest, w io.Writer) (wire.Exit, error) {
-	files := t.folder(req.ID)
+	return t.follow(ctx, t.folder(req.ID), req.Offset, w)
+}
+
+func (t *Table) follow(ctx context.Context, files folder, offset int64, w io.Writer) (wire.Exit, error) {
 	watcher := t.watch(files)
 	s, err := watcher.awaitStart(ctx, files)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -126,7 +134,7 @@ func (t *Table) Follow(ctx context.Context, req wire.FollowProcRequest, w io.Wri
 		defer log.Close()
 	}
 	buffer := make([]byte, 64<<10)
-	for offset := req.Offset; ; {
+	for {
 		news, ended := watcher.news.Next(), watcher.hasEnded()
 		if log != nil {
 			// Only up to the present size, as a daemon may write for ever.

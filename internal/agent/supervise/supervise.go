@@ -149,8 +149,9 @@ func startAgent(dir nodedir.Dir, listener *os.File) (int, error) {
 	}
 	defer null.Close()
 	return syscall.ForkExec(dir.Binary(), []string{dir.Binary(), "serve", string(dir)}, &syscall.ProcAttr{
-		Env:   os.Environ(),
-		Files: []uintptr{null.Fd(), log.Fd(), log.Fd(), listener.Fd()},
+		Env: os.Environ(),
+		// The supervisor's own output is the log too, or in a container that of the container.
+		Files: []uintptr{null.Fd(), uintptr(syscall.Stdout), log.Fd(), listener.Fd()},
 	})
 }
 

@@ -116,6 +116,7 @@ func (c *Cluster) basePod() corev1.Pod {
 		pod.Annotations["karpenter.sh/do-not-disrupt"] = "true"
 	}
 	mount(&pod, agentVolume, AgentDir, emptyDir())
+	mount(&pod, "aloft-nscd", "/var/run/nscd", emptyDir()) // the agent answers there for a user whom /etc/passwd does not list
 	mount(&pod, "dshm", "/dev/shm", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})
 	return pod
 }
