@@ -123,8 +123,15 @@ func (m *Manager) ArmRelease(ctx context.Context, c *store.Cluster, idleMinutes 
 	if err != nil {
 		return err
 	}
-	if err := m.onHead(ctx, c, func(head node.Client) error { return head.SetPolicy(ctx, policy) }); err != nil {
+	var result wire.PolicyResult
+	err = m.onHead(ctx, c, func(head node.Client) (err error) {
+		result, err = head.SetPolicyWithReport(ctx, policy)
+		return err
+	})
+	if err != nil {
 		return fmt.Errorf("setting autodown: %w", err)
+	} else if result.ReportProblem != "" {
+		shortfall = fmt.Errorf("%w (its head's trial failed: %s)", ErrOutcomeNotKept, result.ReportProblem)
 	}
 	c.Request.Autostop = autostop
 	return cmp.Or(m.Store.UpdateCluster(ctx, c), shortfall)

@@ -37,11 +37,16 @@ func (c Client) Configure(ctx context.Context, roster wire.Roster) (int, error) 
 
 // SetPolicy replaces the cluster's autodown setting and hooks.
 func (c Client) SetPolicy(ctx context.Context, policy wire.Policy) error {
+	_, err := c.SetPolicyWithReport(ctx, policy)
+	return err
+}
+
+// SetPolicyWithReport is SetPolicy for a policy that has a report, which the head may be unable to make.
+func (c Client) SetPolicyWithReport(ctx context.Context, policy wire.Policy) (wire.PolicyResult, error) {
 	const timeout = wire.ProofTimeout + callTimeout // each node first proves that it can end itself
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the agent did not answer within %s", timeout))
 	defer cancel()
-	_, err := wire.SetPolicy.Call(ctx, c.Conn, policy)
-	return err
+	return wire.SetPolicy.Call(ctx, c.Conn, policy)
 }
 
 // CheckGPUs returns the faults of the nodes whose GPUs do not answer.

@@ -74,7 +74,7 @@ type Proof struct {
 	Says string   `json:"says,omitempty"`
 	// GrantDelay is how long the call may still be refused after the right to make it was granted.
 	GrantDelay time.Duration `json:"grant_delay,omitempty"`
-	// OfReport means that it proves Autodown.Report instead. A head that fails it is armed all the same, and reports nothing.
+	// OfReport means that it proves Autodown.Report instead. A head that fails it is armed without that, and says so in PolicyResult.
 	OfReport bool `json:"of_report,omitempty"`
 	// Advice names the fix for a refusal.
 	Advice string `json:"advice,omitempty"`

@@ -14,7 +14,7 @@ const (
 	// returns the highest job ID that any of them has seen.
 	Configure Method[Roster, int] = "configure"
 	// SetPolicy gives the head the policy, which it passes to the workers.
-	SetPolicy Method[Policy, None] = "policy"
+	SetPolicy Method[Policy, PolicyResult] = "policy"
 	// Hold keeps the head's idle timer from running for as long as the call is open. The head sends one byte once it holds.
 	Hold Method[None, None] = "hold"
 	// RunHooks runs the node's hooks for an event, and returns when they have ended.
@@ -105,6 +105,12 @@ type Policy struct {
 	// Autodown is nil when the cluster stays up however idle it is.
 	Autodown *Autodown `json:"autodown,omitempty"`
 	Hooks    []Hook    `json:"hooks,omitempty"`
+}
+
+// PolicyResult is the result of SetPolicy.
+type PolicyResult struct {
+	// ReportProblem says why the head is armed without Autodown.Report.
+	ReportProblem string `json:"report_problem,omitempty"`
 }
 
 // Autodown removes or stops a cluster that has been idle for a time.

@@ -133,9 +133,16 @@ func (l *Life) Describe(health *wire.Health) {
 	}
 }
 
-func (l *Life) setPolicy(ctx context.Context, policy wire.Policy) (wire.None, error) {
+func (l *Life) setPolicy(ctx context.Context, policy wire.Policy) (result wire.PolicyResult, _ error) {
 	if err := l.proveCluster(ctx, policy); err != nil {
-		return wire.None{}, err
+		return result, err
+	}
+	// A report that never succeeds would keep the machines up, so the policy is stored without it.
+	if result.ReportProblem = l.reportProblem(ctx, policy); result.ReportProblem != "" {
+		policy.Autodown.Report = nil
+	}
+	if ctx.Err() != nil {
+		return result, context.Cause(ctx)
 	}
 	var refusal error
 	err := l.update(func() {
@@ -147,14 +154,14 @@ func (l *Life) setPolicy(ctx context.Context, policy wire.Policy) (wire.None, er
 		l.restartTimer(relayTimeout + replyGrace)
 	})
 	if err = errors.Join(refusal, err); err != nil {
-		return wire.None{}, err
+		return result, err
 	}
 	err = tellWorkers(ctx, l.node.Workers, wire.SetPolicy, policy)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.restartTimer(replyGrace)
 	l.changed.Broadcast()
-	return wire.None{}, err
+	return result, err
 }
 
 // restartTimer counts idleness from now, and ends the node no sooner than after the grace. It needs the lock.

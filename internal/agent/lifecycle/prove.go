@@ -50,14 +50,19 @@ func (l *Life) proveCluster(ctx context.Context, policy wire.Policy) error {
 		return err
 	})
 	own.Wait()
-	// A report that never succeeds would keep the machines for ever, so the policy is stored without it.
-	if recipe := l.recipe(policy); recipe.Proof != nil && recipe.Proof.OfReport && ctx.Err() == nil {
-		if err := prove(ctx, recipe); err != nil {
-			slog.Warn("the outcome of a job will not outlast the machines", "error", err)
-			policy.Autodown.Report = nil
-		}
-	}
 	return context.Cause(ctx)
+}
+
+// reportProblem says why the head could not make a policy's report, or is empty.
+func (l *Life) reportProblem(ctx context.Context, policy wire.Policy) string {
+	recipe := l.recipe(policy)
+	if policy.Autodown == nil || recipe.Proof == nil || !recipe.Proof.OfReport {
+		return ""
+	}
+	if err := prove(ctx, recipe); err != nil {
+		return err.Error()
+	}
+	return ""
 }
 
 func (l *Life) proveForHead(ctx context.Context, policy wire.Policy) (string, error) {

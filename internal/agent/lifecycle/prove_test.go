@@ -135,7 +135,10 @@ func TestAReportThatCannotBeMadeDoesNotKeepTheMachines(t *testing.T) {
 	for status, wantReport := range map[int]bool{http.StatusOK: true, http.StatusForbidden: false} {
 		life, call := machineLife(t, ""), apiAnswering(t, status)
 		recipes := []wire.Recipe{{PowerOff: true, Proof: &wire.Proof{Call: call, OfReport: true}}}
-		_, err := life.setPolicy(t.Context(), wire.Policy{Autodown: &wire.Autodown{Idle: time.Hour, Recipes: recipes, Report: &call}})
+		result, err := life.setPolicy(t.Context(), wire.Policy{Autodown: &wire.Autodown{Idle: time.Hour, Recipes: recipes, Report: &call}})
+		if strings.Contains(result.ReportProblem, "403 Forbidden") == wantReport {
+			t.Errorf("with status %d the client is told %q", status, result.ReportProblem)
+		}
 		if armed := life.state.Policy.Autodown; err != nil || (armed.Report != nil) != wantReport {
 			t.Errorf("with status %d the policy is %+v: %v", status, armed, err)
 		}
