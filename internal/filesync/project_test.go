@@ -124,7 +124,7 @@ func TestGlobalExcludesAreFoundWhereGitFindsThem(t *testing.T) {
 func TestSkyignoreAgreesWithRsync(t *testing.T) {
 	needTools(t, "rsync")
 	scratch := t.TempDir()
-	line := patterns([]string{"", "", "/"}, []string{"", "", "/"}, "!n", ";c", "d**g")
+	line := patterns([]string{"", "", "/"}, []string{"", "", "/"}, ";c", "d**g")
 	seeded.Check(t, func(t *rapid.T) {
 		root := drawTree(t, scratch, []string{".skyignore", "a/.skyignore", ".gitignore"}, line)
 		runIn(t, root, "", "rsync", "-a", "--filter=dir-merge,- .skyignore", "./", root+".copy")
@@ -172,10 +172,29 @@ func TestWhatAProjectSends(t *testing.T) {
 	}
 }
 
-func TestSkyignoreSaysThatNegationDoesNothing(t *testing.T) {
-	got, said := list(t, Project(plant(t, t.TempDir(), map[string]string{".skyignore": "*.log\n!keep.log", "keep.log": ""})))
-	if slices.Contains(got, "keep.log") || !strings.Contains(said, "brings nothing back") {
-		t.Errorf("sent %q, and said %q", got, said)
+func TestSkyignoreBringsFilesBack(t *testing.T) {
+	tree := map[string]string{"a.py": "", "a.log": "", "data/b.py": "", "data/b.log": "", "data/sub/c.py": "", "data/sub/c.log": ""}
+	for rules, want := range map[string]string{
+		"*.log\r\n!b.log \r\n":            "a.py data/b.log data/b.py data/sub/c.py",
+		"!b.log\n*.log":                   "a.py data/b.py data/sub/c.py",
+		"*\n!*/\n!*.py":                   "a.py data/b.py data/sub/c.py",
+		"/*\n!/data\n*.log":               "data/b.py data/sub/c.py",
+		"data/*\n!data/sub":               "a.log a.py data/sub/c.log data/sub/c.py",
+		"data/\n!data/sub/c.py":           "a.log a.py data/sub/c.py",
+		"data/\n!./data/sub/\nc.log":      "a.log a.py data/sub/c.py",
+		"*.log\ndata/\n!data/sub/":        "a.py data/sub/c.py",
+		"*\n!data/sub/*.py":               "data/sub/c.py",
+		"data/\n!*.py":                    "a.log a.py",
+		"data/\n!*.py\n!data/b.log":       "a.log a.py data/b.log",
+		"!data/sub/c.py\ndata/":           "a.log a.py",
+		"data\n!data/sub/c.py\ndata/sub/": "a.log a.py",
+	} {
+		tree[".skyignore"] = rules
+		got, said := list(t, Project(plant(t, t.TempDir(), tree)))
+		got = slices.DeleteFunc(got, func(path string) bool { return path == ".skyignore" || filepath.Ext(path) == "" })
+		if strings.Join(got, " ") != want || said != "" {
+			t.Errorf("with %q, sent %q and said %q; want %s", rules, got, said, want)
+		}
 	}
 }
 

@@ -3,7 +3,6 @@
 package ignore
 
 import (
-	"path"
 	"slices"
 	"strings"
 )
@@ -14,7 +13,7 @@ type Dialect string
 const (
 	// Git patterns mean what they mean to git.
 	Git Dialect = ".gitignore"
-	// Sky patterns are rsync excludes: none re-includes, and only a leading slash anchors one.
+	// Sky patterns are rsync excludes, which only a leading slash anchors. One that starts with ! brings paths back.
 	Sky Dialect = ".skyignore"
 )
 
@@ -27,6 +26,8 @@ type rule struct {
 	folderOnly bool
 	nameOnly   bool // matched against the last name of a path
 	floating   bool // matched against the end of the whole path, even above the file's folder
+	// parents match the folders on the way to what a negated Sky pattern names.
+	parents Rules
 }
 
 // Parse reads an ignore file. A malformed pattern matches nothing.
@@ -63,6 +64,15 @@ func trimSpaces(line string) string {
 
 func (rules Rules) withSky(line string) Rules {
 	var r rule
+	if line, r.negated = strings.CutPrefix(line, "!"); r.negated {
+		line = trimSpaces(line)
+		if rest, dotted := strings.CutPrefix(line, "./"); dotted {
+			line = "/" + rest
+		}
+		r.parents = parentsOf(line)
+	} else if strings.HasPrefix(line, `\!`) {
+		line = "[\\!]" + line[2:]
+	}
 	line, r.folderOnly = strings.CutSuffix(line, "/")
 	if folder, ok := strings.CutSuffix(line, "/***"); ok {
 		line, r.folderOnly = folder, true
@@ -80,6 +90,20 @@ func (rules Rules) withSky(line string) Rules {
 	return rules.with(r, line, Sky)
 }
 
+// parentsOf has a pattern for each folder of a path. It has none unless the first is spelled out, or every ignored folder would be searched.
+func parentsOf(pattern string) (parents Rules) {
+	pattern = strings.TrimSuffix(strings.TrimPrefix(pattern, "**/"), "/")
+	if first, _, _ := strings.Cut(strings.TrimPrefix(pattern, "/"), "/"); strings.ContainsAny(first, "*?[!") {
+		return nil
+	}
+	for i := 1; i < len(pattern); i++ {
+		if pattern[i] == '/' {
+			parents = parents.withSky(pattern[:i])
+		}
+	}
+	return parents
+}
+
 func (rules Rules) with(r rule, pattern string, dialect Dialect) Rules {
 	var ok bool
 	if r.glob, ok = compile(pattern, dialect); !ok || pattern == "" {
@@ -91,17 +115,20 @@ func (rules Rules) with(r rule, pattern string, dialect Dialect) Rules {
 // Match gives the verdict of the last pattern that matches a path. The part
 // of the path from start on is below the folder of the rules' file.
 func (rules Rules) Match(whole string, start int, isFolder bool) (ignored, matched bool) {
-	name := path.Base(whole)
 	for i := range slices.Backward(rules) {
-		r, subject := &rules[i], whole[start:]
-		if r.nameOnly {
-			subject = name
-		} else if r.floating {
-			subject = whole
-		}
-		if (isFolder || !r.folderOnly) && r.glob.matches(subject) {
-			return !r.negated, true
+		if rules[i].matches(whole, start, isFolder) {
+			return !rules[i].negated, true
 		}
 	}
 	return false, false
+}
+
+func (r *rule) matches(whole string, start int, isFolder bool) bool {
+	subject := whole[start:]
+	if r.nameOnly {
+		subject = whole[strings.LastIndexByte(whole, '/')+1:]
+	} else if r.floating {
+		subject = whole
+	}
+	return (isFolder || !r.folderOnly) && r.glob.matches(subject)
 }

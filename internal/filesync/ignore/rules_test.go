@@ -24,7 +24,8 @@ func TestMatch(t *testing.T) {
 		{Sky, "/a", "x/a", false},
 		{Sky, "./a", "a", false},
 		{Sky, "a**b", "ax/yb", true},
-		{Sky, "*.log\n!keep.log", "keep.log", true},
+		{Sky, "*.log\n!keep.log", "keep.log", false},
+		{Sky, `\!a`, "!a", true},
 	} {
 		if got, _ := Parse(c.text, c.dialect).Match(c.path, 0, false); got != c.ignored {
 			t.Errorf("%s with %q on %q: ignored is %v", c.dialect, c.text, c.path, got)

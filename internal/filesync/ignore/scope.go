@@ -26,7 +26,9 @@ type Scope struct {
 	repo  *repository
 	// onlyTracked is set inside an ignored folder, which is entered for the files that git tracks there.
 	onlyTracked bool
-	events      event.Sink
+	// ignoredBy is set inside a folder that a .skyignore ignores, which is entered for what a ! rule names there.
+	ignoredBy int
+	events    event.Sink
 	// warnOfUnread is shared by the scopes of one source.
 	warnOfUnread func(file string)
 }
@@ -87,7 +89,12 @@ func (s *Scope) Enter(ctx context.Context, name string, holds []string) (*Scope,
 		return nil, nil // a pattern such as logs/ or *.pack must not damage the repository
 	}
 	inner := *s
-	inner.folder, inner.files, inner.onlyTracked = s.folder+name+"/", slices.Clip(s.files), s.matches(name, true)
+	inner.folder, inner.files = s.folder+name+"/", slices.Clip(s.files)
+	if s.dialect == Sky {
+		inner.ignoredBy = s.judgeSky(name, true).ignoredBy
+	} else {
+		inner.onlyTracked = s.matches(name, true)
+	}
 	if s.dialect == Git && slices.Contains(holds, string(Sky)) {
 		s.warnOfUnread(inner.folder + string(Sky))
 	}
@@ -127,15 +134,16 @@ func (s *Scope) read(file string) error {
 	} else if isUTF16 { // git passes over such lines too, and its verdict is the one that counts
 		s.events.Warnf("%s is UTF-16, wholly or in part, as PowerShell's > and >> write it, and such lines leave nothing behind; save it as UTF-8.", file)
 	}
-	if s.dialect == Sky && strings.Contains("\n"+string(text), "\n!") {
-		s.events.Warnf("In %s a line that starts with ! brings nothing back, as it would in a .gitignore; narrow the other patterns instead.", file)
-	}
 	s.files = append(s.files, ruleFile{s.folder, Parse(string(text), s.dialect)})
 	return nil
 }
 
 // Ignores reports whether one of the folder's entries stays behind.
 func (s *Scope) Ignores(name string, isFolder bool) bool {
+	if s != nil && s.dialect == Sky {
+		verdict := s.judgeSky(name, isFolder)
+		return verdict.ignoredBy > 0 && !verdict.searched
+	}
 	return s != nil && s.matches(name, isFolder) && !s.repo.tracks(s.folder+name)
 }
 
