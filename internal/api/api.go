@@ -50,6 +50,17 @@ func New(stateDir string, agents provider.Agents, providers ...provider.Factory)
 	return &Service{stateDir: stateDir, factories: providers, agents: agents, database: store.Options{Dir: stateDir}}
 }
 
+// Clouds names the providers, as `infra` spells them. A nil Service has none.
+func (s *Service) Clouds() (names []string) {
+	if s == nil {
+		return nil
+	}
+	for _, factory := range s.factories {
+		names = append(names, factory(provider.Env{Config: &config.Config{}}).Traits().Name)
+	}
+	return names
+}
+
 // Close ends the service's connections and closes its state.
 func (s *Service) Close() error {
 	s.links.Close()

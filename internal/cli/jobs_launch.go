@@ -60,7 +60,7 @@ func (a *app) loadJob(cmd *cobra.Command, args []string, o *jobsLaunchOptions) (
 	if cmd.Flags().Changed("job-recovery") {
 		overrides.Fields = append(overrides.Fields, task.Field{Flag: "--job-recovery", Key: "job_recovery", Value: o.recovery})
 	}
-	file, err := a.parseEntrypoint(args, task.Options{Overrides: overrides, Locate: a.locate})
+	file, err := a.parseEntrypoint(args, a.taskOptions(overrides))
 	if err != nil {
 		return req, nil, blameFlags(err)
 	}

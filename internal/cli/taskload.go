@@ -47,7 +47,7 @@ func (a *app) loadOneTask(cmd *cobra.Command, entrypoint []string, f *taskFlags)
 	if cmd.Name() == "exec" {
 		overrides.Fields = a.withoutSizing(overrides.Fields)
 	}
-	file, err := a.parseEntrypoint(entrypoint, task.Options{Overrides: overrides, Locate: a.locate})
+	file, err := a.parseEntrypoint(entrypoint, a.taskOptions(overrides))
 	if err != nil {
 		return loadedTask{}, blameFlags(err)
 	}
@@ -59,6 +59,10 @@ func (a *app) loadOneTask(cmd *cobra.Command, entrypoint []string, f *taskFlags)
 	only := file.Tasks[0]
 	only.Name = file.TaskName(0)
 	return loadedTask{Task: only.Task, yaml: only.YAML, source: only.Source}, nil
+}
+
+func (a *app) taskOptions(overrides task.Overrides) task.Options {
+	return task.Options{Overrides: overrides, Locate: a.locate, Clouds: a.service.Clouds()}
 }
 
 // withoutSizing drops the flags that shape a cluster, which exec cannot change.

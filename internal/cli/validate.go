@@ -31,7 +31,9 @@ func (a *app) validateCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		file, err := a.parseTaskFile(args[0], task.Options{Overrides: overrides, Locate: a.locate, Inspect: true})
+		options := a.taskOptions(overrides)
+		options.Inspect = true
+		file, err := a.parseTaskFile(args[0], options)
 		if err != nil {
 			return blameFlags(err)
 		}

@@ -34,6 +34,7 @@ func (p *parser) document(root *yamlfile.Node, given givenVariables) Document {
 	written := root.Clone(&yamlfile.Report{})
 	p.substitute(root, vars.values(maskNothing), vars.values(maskSecrets))
 	t := p.read(root)
+	p.checkClouds(root, t)
 	if p.report.Err() != nil {
 		return Document{Task: t}
 	}

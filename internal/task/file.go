@@ -56,6 +56,8 @@ type Options struct {
 	// Locate returns the absolute form of a local path and whether it is a folder,
 	// or an error that does not repeat the path. If nil, paths stay as written.
 	Locate func(path string) (absolute string, isFolder bool, err error)
+	// Clouds names the infrastructure that this program has. If nil, all that a file may name passes.
+	Clouds []string
 	// Inspect asks for tasks to show rather than to run: secrets are masked wherever
 	// they were copied, local paths stay as written, and missing ones are only warnings.
 	Inspect bool
@@ -87,6 +89,8 @@ type parser struct {
 	Options
 	report *yamlfile.Report
 	notes  []string
+	// placeless is set once a task names only infrastructure that is not among Clouds.
+	placeless error
 	// expanded counts the bytes that substitution and inheritance have produced, and candidates the candidates.
 	expanded, candidates int
 }
@@ -117,7 +121,8 @@ func (p *parser) file(documents []*yamlfile.Node) (*File, error) {
 	} else {
 		header.Fields("name", "execution")
 	}
-	if err := p.report.Err(); err != nil {
+	// Mending the file's other faults would be wasted work.
+	if err := cmp.Or(p.placeless, p.report.Err()); err != nil {
 		return nil, err
 	}
 	for _, warning := range p.report.Warnings() {

@@ -1,6 +1,8 @@
 package task
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -95,4 +97,26 @@ func readImage(n *yamlfile.Node, r Resources) Image {
 		n.Errorf("there is no image for the region %s; add one, or choose a region that has one", r.Region)
 	}
 	return image
+}
+
+// checkClouds finds a task that no candidate can place, as each names infrastructure that this program lacks.
+func (p *parser) checkClouds(root *yamlfile.Node, t *Task) {
+	var lacking []string
+	for _, r := range t.Resources {
+		if p.Clouds == nil || slices.Contains(p.Clouds, r.Cloud) || !slices.Contains(config.Clouds(), r.Cloud) {
+			return
+		} else if !slices.Contains(lacking, r.Cloud) {
+			lacking = append(lacking, r.Cloud)
+		}
+	}
+	if len(lacking) == 0 {
+		return
+	}
+	problem := fmt.Errorf("this version of aloft does not support %s, and the task can run nowhere else; name one of %s in infra, or with --infra",
+		strings.Join(lacking, " or "), strings.Join(slices.Sorted(slices.Values(p.Clouds)), ", "))
+	if p.Inspect {
+		cmp.Or(root.Get("resources"), root).Warnf("%v", problem)
+	} else {
+		p.placeless = cmp.Or(p.placeless, problem)
+	}
 }
