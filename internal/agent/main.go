@@ -32,6 +32,7 @@ func commands() map[string]command {
 	all := map[string]command{
 		// Run by providers.
 		"checksum": printChecksum,
+		"share":    share,
 		"start":    start,
 		"relay":    relay,
 		"remove":   remove,

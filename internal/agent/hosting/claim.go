@@ -83,7 +83,7 @@ func (n Node) reserve(ctx context.Context, order wire.NodeOrder) (state, error) 
 func (n Node) create(ctx context.Context, order wire.NodeOrder) (state, error) {
 	s := state{HostedNode: wire.HostedNode{
 		Name: order.Name, Index: order.Index, Holder: order.Holder, Image: order.Image,
-		Instance: order.Instance, Launch: order.Launch, Created: time.Now(), IP: ownAddress(),
+		Instance: order.Instance, Launch: order.Launch, Created: time.Now(), IP: OwnAddress(),
 	}, Whole: order.Whole}
 	_ = os.Remove(string(n) + endedSuffix)
 	if err := os.MkdirAll(string(n.agentDir()), 0o700); err != nil {

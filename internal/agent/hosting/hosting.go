@@ -121,8 +121,8 @@ func (r Root) sweep() {
 	}
 }
 
-// ownAddress is the address at which sshd was reached or, behind a tunnel, the host's first.
-func ownAddress() string {
+// OwnAddress is the address at which sshd was reached or, behind a tunnel, the host's first.
+func OwnAddress() string {
 	if fields := strings.Fields(os.Getenv("SSH_CONNECTION")); len(fields) == 4 {
 		if address, err := netip.ParseAddr(fields[2]); err == nil && address.IsGlobalUnicast() {
 			return address.Unmap().String()

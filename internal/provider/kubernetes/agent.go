@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"path"
 	"strings"
 	"time"
 
@@ -20,8 +21,9 @@ import (
 )
 
 const (
-	// agentPort is where agents listen, so that a NetworkPolicy can name it.
+	// agentPort is where agents listen, and sharePort where one pod gives the agent to the others. A NetworkPolicy can name them.
 	agentPort     = 46590
+	sharePort     = 46591
 	startAttempts = 3
 	// roleDelay is how long an API server may take to learn of a new role binding.
 	roleDelay = 5 * time.Second
@@ -38,8 +40,13 @@ func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provid
 	if node.ID, err = podName(ctx, client, ref, node); err != nil {
 		return wire.Booted{}, err
 	}
+	if prepared, ok := take(&p.headStarts, p.headStarts.prepared, node.Instance); ok {
+		if booted, err := prepared.StartAgent(ctx, boot); err == nil {
+			return booted, nil
+		}
+	}
 	for attempt := 1; ; attempt++ {
-		booted, err := remote.StartAgent(ctx, client.Shell(node.ID, manifest.Container), p.env.Agents, manifest.AgentDir, boot)
+		booted, err := p.installer.StartAgent(ctx, machineOf(client, ref, node.ID, node.IP), boot)
 		if err == nil || ctx.Err() != nil {
 			return booted, err
 		}
@@ -49,6 +56,14 @@ func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provid
 		if attempt == startAttempts || !errors.Is(err, kubeapi.ErrNoStream) {
 			return booted, provider.Errorf(provider.ThisRegion, "%w", err)
 		}
+	}
+}
+
+// machineOf is how the agent is installed in a pod, whose IP may not be known yet.
+func machineOf(client *kubeapi.Client, ref provider.Ref, pod, ip string) remote.Machine {
+	return remote.Machine{
+		Shell: client.Shell(pod, manifest.Container), Setup: remote.StartIn(manifest.AgentDir),
+		Peers: remote.Peers{Group: path.Join(ref.Region, ref.Scope, ref.CloudName), Share: wire.Share{IP: ip, Port: sharePort}},
 	}
 }
 
@@ -103,6 +118,11 @@ func (p *Provider) Dial(ctx context.Context, ref provider.Ref, node provider.Nod
 	client, err := p.client(ref.Place)
 	if err != nil {
 		return nil, err
+	}
+	if dial, ok := take(&p.headStarts, p.headStarts.dials, node.Instance); ok {
+		if conn, err := dial(ctx); err == nil {
+			return conn, nil
+		}
 	}
 	pod, err := podName(ctx, client, ref, node)
 	if err != nil {

@@ -99,6 +99,7 @@ func (l *launch) run(ctx context.Context) ([]provider.Node, error) {
 	work.Go(func() error { return l.ensureServices(workCtx, services, portsChanged) })
 	work.Go(func() (err error) {
 		if pods, err = l.createPods(workCtx, kept); err == nil {
+			defer l.installEarly(workCtx, pods)()
 			pods, err = l.await(workCtx, pods)
 		}
 		return err

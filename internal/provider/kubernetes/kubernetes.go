@@ -12,6 +12,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
+	"github.com/aloft-run/aloft/internal/provider/remote"
 )
 
 const name = "kubernetes"
@@ -20,6 +21,9 @@ const name = "kubernetes"
 type Provider struct {
 	env      provider.Env
 	contexts func() (*kubeapi.Contexts, error)
+
+	installer  *remote.Installer
+	headStarts headStarts
 
 	mu      sync.Mutex
 	clients map[provider.Place]*kubeapi.Client
@@ -30,6 +34,7 @@ type Provider struct {
 func New(env provider.Env) provider.Provider {
 	return &Provider{
 		env: env, clients: map[provider.Place]*kubeapi.Client{}, surveys: map[provider.Place]*survey{},
+		installer: remote.NewInstaller(env.Agents), headStarts: newHeadStarts(),
 		contexts: sync.OnceValues(func() (*kubeapi.Contexts, error) { return kubeapi.LoadContexts(env.Vars) }),
 	}
 }

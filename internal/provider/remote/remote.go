@@ -3,15 +3,11 @@
 package remote
 
 import (
-	"bufio"
-	"bytes"
-	"compress/gzip"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"strings"
+	"sync"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/shellquote"
@@ -26,114 +22,87 @@ type Shell func(ctx context.Context, script string, stdin io.Reader, stdout, std
 // installTimeout allows for a slow uplink shared by many nodes.
 const installTimeout = 10 * time.Minute
 
-// installScript greets, then reads a line that says what follows, a request, and
-// the binary if one is needed, which it runs in $dir with the script's own
-// arguments. Beyond sh it uses only cat, chmod, mv and rm. A lost connection looks like
-// the end of the input, so the binary is installed only once it has given its own checksum.
-const installScript = `set -e
-[ -d "$dir" ] || (umask 077; mkdir -p "$dir")
-cd "$dir"
-arch=$(uname -m 2>/dev/null) || read -r arch </proc/sys/kernel/arch
-have=none; if [ -x aloft-agent ] && [ -s aloft-agent ] && [ -s digest ]; then read -r have <digest; fi
-unpack=cat; if command -v gzip >/dev/null 2>&1; then unpack=gzip; fi
-printf '\naloft-hello %s %s %s\n' "$arch" "$have" "$unpack"
-read -r digest checksum
-read -r request
-if [ "$digest" != "$have" ]; then
-  if [ $unpack = gzip ]; then gzip -dc >agent.$$; else cat >agent.$$; fi || { rm -f agent.$$; exit 1; }
-  chmod 755 agent.$$
-  if [ "$(./agent.$$ checksum .)" != "$checksum" ]; then
-    rm -f agent.$$
-    echo "the agent did not arrive whole, or cannot run in $dir" >&2
-    exit 1
-  fi
-  mv -f agent.$$ aloft-agent
-  echo "$digest" >digest
-fi
-printf '%s\n' "$request" | ./aloft-agent "$@"
-`
+// Machine is somewhere to install the agent.
+type Machine struct {
+	Shell Shell
+	// Setup is shell code that sets $dir, the agent's folder, and "$@", the arguments to run the agent with.
+	Setup string
+	Peers Peers
+}
 
-// StartAgent installs the agent in dir, unless it is there already, and starts
-// it. It takes one run of the shell. A relative dir is under the shell's own folder.
-func StartAgent(ctx context.Context, shell Shell, agents provider.Agents, dir string, boot wire.Boot) (wire.Booted, error) {
+// Peers says how a machine gets the agent from others, and gives it to them.
+type Peers struct {
+	// Group is the same for machines that should be able to reach each other. A machine with none is sent the agent by the client.
+	Group string
+	// Share is where the others reach this machine.
+	Share wire.Share
+}
+
+// StartIn is the Setup with which StartAgent installs in a folder. A relative dir is under the shell's own folder.
+func StartIn(dir string) string { return "dir=" + shellquote.Word(dir) + "; set -- start ." }
+
+// Installer installs the agent. It uploads it to one machine of a group, from which the others fetch it. It is safe for concurrent use.
+type Installer struct {
+	agents provider.Agents
+
+	mu      sync.Mutex
+	sources map[sourceKey]*source
+}
+
+// NewInstaller touches neither disk nor network.
+func NewInstaller(agents provider.Agents) *Installer {
+	return &Installer{agents: agents, sources: map[sourceKey]*source{}}
+}
+
+// Digest names the agent that is installed.
+func (in *Installer) Digest(ctx context.Context) (string, error) { return in.agents.Digest(ctx) }
+
+// StartAgent installs the agent, unless it is there already, and starts it. It takes one run of the machine's shell.
+func (in *Installer) StartAgent(ctx context.Context, m Machine, boot wire.Boot) (wire.Booted, error) {
 	ctx, cancel := context.WithTimeout(ctx, installTimeout)
 	defer cancel()
-	digest, err := agents.Digest(ctx)
+	s, err := in.open(ctx, m)
 	if err != nil {
-		return wire.Booted{}, err
+		return wire.Booted{}, fmt.Errorf("starting the agent: %w", err)
 	}
-	booted, err := install[wire.Boot, wire.Booted](ctx, shell, agents, "dir="+shellquote.Word(dir)+"; set -- start .", func(have string) (string, wire.Boot) {
-		if boot.Digest = digest; boot.Enrol && have != "none" {
-			boot.Digest = have
-		}
-		return boot.Digest, boot
-	})
+	defer s.run.Close()
+	return s.start(ctx, boot)
+}
+
+// Call runs a subcommand of the agent that reads and answers one line of JSON, and
+// installs the agent first unless it is there. It takes one run of the machine's shell.
+func Call[Req, Res any](ctx context.Context, in *Installer, m Machine, req Req) (res Res, err error) {
+	s, err := in.open(ctx, m)
+	if err != nil {
+		return res, err
+	}
+	defer s.run.Close()
+	return ask[Req, Res](ctx, s, req)
+}
+
+func (s *session) start(ctx context.Context, boot wire.Boot) (wire.Booted, error) {
+	if boot.Enrol && s.have != noAgent {
+		s.want = s.have
+	}
+	boot.Digest = s.want
+	booted, err := ask[wire.Boot, wire.Booted](ctx, s, boot)
 	if err != nil {
 		return wire.Booted{}, fmt.Errorf("starting the agent: %w", err)
 	}
 	return booted, nil
 }
 
-// Call runs a subcommand of the agent that reads and answers one line of JSON, and
-// installs the agent first unless it is there. It takes one run of the shell.
-// setup is shell code that sets $dir, the agent's folder, and "$@", its arguments.
-func Call[Req, Res any](ctx context.Context, shell Shell, agents provider.Agents, setup string, req Req) (res Res, err error) {
-	digest, err := agents.Digest(ctx)
-	if err != nil {
-		return res, err
-	}
-	return install[Req, Res](ctx, shell, agents, setup, func(string) (string, Req) { return digest, req })
-}
-
-// decider is told which agent a machine has, and says which to run and with what request.
-type decider[Req any] func(have string) (digest string, req Req)
-
-func install[Req, Res any](ctx context.Context, shell Shell, agents provider.Agents, setup string, decide decider[Req]) (Res, error) {
-	run := begin(ctx, shell, setup+"\n"+installScript)
-	defer run.Close()
-	res, err := converse[Req, Res](ctx, run, agents, decide)
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrClosedPipe) {
-		err = run.failure()
-	}
-	return res, err
-}
-
-func converse[Req, Res any](ctx context.Context, run *stream, agents provider.Agents, decide decider[Req]) (res Res, err error) {
-	replies := bufio.NewReader(run)
-	var machine, have, unpack string
-	for { // a login script may print first
-		line, err := replies.ReadString('\n')
-		if err != nil {
-			return res, err
-		}
-		if n, _ := fmt.Sscanf(line, "aloft-hello %s %s %s", &machine, &have, &unpack); n == 3 {
-			break
-		}
-	}
-
-	digest, req := decide(have)
+func ask[Req, Res any](ctx context.Context, s *session, req Req) (res Res, err error) {
 	request, err := json.Marshal(req)
 	if err != nil {
 		return res, err
 	}
-	var binary io.Reader = strings.NewReader("")
-	var checksum string
-	if have != digest {
-		packed, err := agents.Linux(ctx, strings.NewReplacer("x86_64", "amd64", "aarch64", "arm64").Replace(machine))
-		if err != nil {
-			return res, err
-		}
-		checksum = wire.ChecksumInGzip(packed)
-		if binary = bytes.NewReader(packed); unpack != "gzip" {
-			if binary, err = gzip.NewReader(binary); err != nil {
-				return res, fmt.Errorf("unpacking the agent: %w", err)
-			}
-		}
+	uploaded, err := s.supply(ctx, request)
+	if err == nil && !uploaded {
+		err = s.sendLast("keep", request, nil)
 	}
-	if _, err := io.Copy(run, io.MultiReader(strings.NewReader(digest+" "+checksum+"\n"+string(request)+"\n"), binary)); err != nil {
-		return res, err
+	if err == nil {
+		err = json.NewDecoder(s.replies).Decode(&res)
 	}
-	run.closeWrite()
-	err = json.NewDecoder(replies).Decode(&res)
-	return res, err
+	return res, s.run.explain(err)
 }

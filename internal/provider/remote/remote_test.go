@@ -18,10 +18,10 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// shellWithoutGzip passes the binary, which follows two lines, through a fault.
-func shellWithoutGzip(t *testing.T, fault func([]byte) []byte) remote.Shell {
+// homeWith returns a folder that holds the programs which every machine has, and some more.
+func homeWith(t *testing.T, more ...string) string {
 	home := t.TempDir()
-	for _, name := range []string{"cat", "chmod", "mkdir", "mv", "rm", "uname"} {
+	for _, name := range append([]string{"cat", "chmod", "mkdir", "mv", "rm", "uname"}, more...) {
 		path, err := exec.LookPath(name)
 		if err == nil {
 			err = os.Symlink(path, filepath.Join(home, name))
@@ -30,6 +30,12 @@ func shellWithoutGzip(t *testing.T, fault func([]byte) []byte) remote.Shell {
 			t.Fatal(err)
 		}
 	}
+	return home
+}
+
+// shellWithoutGzip passes the binary, which follows two lines, through a fault.
+func shellWithoutGzip(t *testing.T, fault func([]byte) []byte) remote.Shell {
+	home := homeWith(t)
 	return func(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) error {
 		cmd := exec.CommandContext(ctx, "/bin/sh", "-c", script)
 		cmd.Env, cmd.Stdout, cmd.Stderr = []string{"PATH=" + home, "HOME=" + home}, stdout, stderr
@@ -64,7 +70,8 @@ func TestADamagedUploadIsNotInstalled(t *testing.T) {
 			dir := t.TempDir()
 			call := func(fault func([]byte) []byte) error {
 				setup := "dir=" + shellquote.Word(dir) + "; set -- " + string(wire.VacateHost) + " ."
-				_, err := remote.Call[wire.None, wire.HostReply[wire.None]](t.Context(), shellWithoutGzip(t, fault), agents, setup, wire.None{})
+				machine := remote.Machine{Shell: shellWithoutGzip(t, fault), Setup: setup}
+				_, err := remote.Call[wire.None, wire.HostReply[wire.None]](t.Context(), remote.NewInstaller(agents), machine, wire.None{})
 				return err
 			}
 			if err := call(fault); err == nil || !strings.Contains(err.Error(), "did not arrive whole") {

@@ -18,7 +18,11 @@ import (
 // Dial reaches the agent in dir through a relay that the shell runs. A failure
 // to run it is reported by the first Read.
 func Dial(ctx context.Context, shell Shell, dir string) net.Conn {
-	return Attach(ctx, shell, "exec "+shellquote.Join(path.Join(dir, "aloft-agent"), "relay", dir))
+	return Attach(ctx, shell, relayScript(dir))
+}
+
+func relayScript(dir string) string {
+	return "exec " + shellquote.Join(path.Join(dir, "aloft-agent"), "relay", dir)
 }
 
 // Attach is Dial through any script that ends by running a relay.
@@ -58,6 +62,21 @@ func (s *stream) Close() error {
 	return errors.Join(s.stdin.Close(), s.stdout.Close())
 }
 
+// finish ends a script that stops at the end of its input, which not every shell passes on when it is cut off.
+func (s *stream) finish() {
+	const patience = 5 * time.Second
+	s.closeWrite()
+	time.AfterFunc(patience, func() { _ = s.Close() })
+}
+
+// explain replaces an error that only says that the script has ended.
+func (s *stream) explain(err error) error {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrClosedPipe) {
+		return s.failure()
+	}
+	return err
+}
+
 // failure explains why a script has ended.
 func (s *stream) failure() error {
 	<-s.done
@@ -71,10 +90,10 @@ func (s *stream) failure() error {
 // relayConn is a stream as a net.Conn. It has no deadlines; closing it ends every call.
 type relayConn struct{ *stream }
 
-func (c *relayConn) Read(p []byte) (int, error)  { return c.explain(c.stream.Read(p)) }
-func (c *relayConn) Write(p []byte) (int, error) { return c.explain(c.stream.Write(p)) }
+func (c *relayConn) Read(p []byte) (int, error)  { return c.blame(c.stream.Read(p)) }
+func (c *relayConn) Write(p []byte) (int, error) { return c.blame(c.stream.Write(p)) }
 
-func (c *relayConn) explain(n int, err error) (int, error) {
+func (c *relayConn) blame(n int, err error) (int, error) {
 	if err != nil {
 		select {
 		case <-c.done:

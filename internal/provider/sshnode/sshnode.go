@@ -20,6 +20,8 @@ import (
 
 const (
 	defaultConnectSeconds = 10
+	// sharePort is among the agents' ports, which the hosts of a cluster must reach on each other anyway.
+	sharePort = 28999
 	// callTimeout allows for sending the agent over a slow uplink shared by many hosts.
 	callTimeout = 10 * time.Minute
 	// claimTimeout allows for pulling an image.
@@ -40,15 +42,24 @@ root=$HOME/.aloft-hosts/$name
 
 // Host is one login on one machine. It is safe for concurrent use.
 type Host struct {
-	shell remote.Shell
-	env   provider.Env
+	shell     remote.Shell
+	installer *remote.Installer
+	peers     remote.Peers
 	// hostname and overruled are those of an openssh.Client.
 	hostname  string
 	overruled bool
 }
 
 // Over is the host on which a shell runs its scripts.
-func Over(shell remote.Shell, env provider.Env) *Host { return &Host{shell: shell, env: env} }
+func Over(shell remote.Shell, installer *remote.Installer) *Host {
+	return &Host{shell: shell, installer: installer}
+}
+
+// Among lets the host get the agent from the others of a group, and give it to them at an IP. If that is empty, the host finds its own.
+func (h *Host) Among(group, ip string) *Host {
+	h.peers = remote.Peers{Group: group, Share: wire.Share{IP: ip, Port: sharePort}}
+	return h
+}
 
 // ConnectTimeout is provision.ssh_timeout.
 func ConnectTimeout(env provider.Env) time.Duration {
@@ -56,12 +67,12 @@ func ConnectTimeout(env provider.Env) time.Duration {
 }
 
 // New prepares to reach a host with the user's own ssh, without connecting to it.
-func New(ctx context.Context, target openssh.Target, env provider.Env) (*Host, error) {
+func New(ctx context.Context, target openssh.Target, env provider.Env, installer *remote.Installer) (*Host, error) {
 	client, err := openssh.New(ctx, target, env.Vars, ConnectTimeout(env))
 	if err != nil {
 		return nil, err
 	}
-	return &Host{shell: client.Run, env: env, hostname: client.Hostname, overruled: client.Overruled}, nil
+	return &Host{shell: client.Run, installer: installer, hostname: client.Hostname, overruled: client.Overruled}, nil
 }
 
 // LoginOverruled reports whether the user's ssh configuration set aside the target's user and key.
@@ -71,14 +82,15 @@ func (h *Host) LoginOverruled() bool { return h.overruled }
 // Each version has its own folder, as clients of several may share a login.
 func call[Req, Res any](ctx context.Context, h *Host, shell remote.Shell, command wire.HostCall[Req, Res], req Req, limit time.Duration) (Res, error) {
 	var reply wire.HostReply[Res]
-	digest, err := h.env.Agents.Digest(ctx)
+	digest, err := h.installer.Digest(ctx)
 	if err != nil {
 		return reply.Result, err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the host did not finish within %s", limit))
 	defer cancel()
 	setup := findRoot + `dir="$root"/agents/` + shellquote.Word(digest) + "\nset -- " + string(command) + ` "$root"`
-	if reply, err = remote.Call[Req, wire.HostReply[Res]](ctx, shell, h.env.Agents, setup, req); err == nil && reply.Failure != nil {
+	machine := remote.Machine{Shell: shell, Setup: setup, Peers: h.peers}
+	if reply, err = remote.Call[Req, wire.HostReply[Res]](ctx, h.installer, machine, req); err == nil && reply.Failure != nil {
 		err = reply.Failure
 	}
 	return reply.Result, err
@@ -114,7 +126,7 @@ func (h *Host) Claim(ctx context.Context, order wire.NodeOrder) (wire.HostedNode
 
 // StartAgent starts or updates a node's agent. Unless boot has a Teardown, autodown removes just the node.
 func (h *Host) StartAgent(ctx context.Context, name string, boot wire.Boot) (booted wire.Booted, err error) {
-	if boot.Digest, err = h.env.Agents.Digest(ctx); err != nil {
+	if boot.Digest, err = h.installer.Digest(ctx); err != nil {
 		return booted, err
 	}
 	return call(ctx, h, h.shell, wire.StartOnHost, wire.HostedBoot{Name: name, Boot: boot}, callTimeout)

@@ -58,9 +58,9 @@ func (p *Provider) hostOf(ctx context.Context, ref provider.Ref, node provider.N
 	} else {
 		return nil, target, errors.Join(err, fmt.Errorf("%s is no longer in the pool; put it back in ssh_node_pools.yaml", node.ID))
 	}
-	host, err := sshnode.New(ctx, target, p.env)
+	host, err := sshnode.New(ctx, target, p.env, p.installer)
 	if err != nil {
 		return nil, target, fmt.Errorf("%s: %w", node.ID, err)
 	}
-	return host, target, nil
+	return host.Among(ref.Region, node.IP), target, nil
 }

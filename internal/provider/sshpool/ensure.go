@@ -134,7 +134,7 @@ func (l *launch) awaitHosts(ctx context.Context, need int, taken []string) (verd
 	want.Accelerator = l.spec.Offer.Accelerator
 	enough := func(so []sighting) bool { return len(judge(so, want, taken).free) >= need }
 	for start := time.Now(); ; {
-		sightings := l.survey(ctx, pools[0].hosts, surveyFor(want), enough)
+		sightings := l.survey(ctx, pools[0].region(), pools[0].hosts, surveyFor(want), enough)
 		if hasRival(l.spec.Ref, sightings) {
 			return verdict{}, provider.ErrNameTaken
 		}

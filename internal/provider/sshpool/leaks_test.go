@@ -7,6 +7,7 @@ import (
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/openssh"
+	"github.com/aloft-run/aloft/internal/provider/remote"
 	"github.com/aloft-run/aloft/internal/provider/sshnode"
 	"github.com/aloft-run/aloft/internal/provider/sshpool"
 	"github.com/aloft-run/aloft/internal/testenv/sshhost"
@@ -50,7 +51,8 @@ func TestAnOrderThatArrivesAfterItsRemovalIsRefused(t *testing.T) {
 	t.Parallel()
 	network := sshhost.NewNetwork(t)
 	target := openssh.Target{Address: network.AddHost(sshhost.Options{}).Name}
-	host := must(sshnode.New(t.Context(), target, network.NewUser(t).ProviderEnv(&config.Config{})))(t)
+	env := network.NewUser(t).ProviderEnv(&config.Config{})
+	host := must(sshnode.New(t.Context(), target, env, remote.NewInstaller(env.Agents)))(t)
 
 	must(0, host.Release(t.Context(), wire.ReleaseRequest{Name: "late", Instance: "INSTANCE"}))(t)
 	_, err := host.Claim(t.Context(), wire.NodeOrder{Name: "late", Instance: "INSTANCE"})

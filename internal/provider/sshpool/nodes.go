@@ -78,7 +78,7 @@ func (p *Provider) locate(ctx context.Context, ref provider.Ref) (w whereabouts,
 	for _, m := range w.members {
 		known = append(known, current(m.Target, listed))
 	}
-	w.sightings = p.survey(ctx, known, wire.SurveyRequest{}, nil)
+	w.sightings = p.survey(ctx, ref.Region, known, wire.SurveyRequest{}, nil)
 	w.doubt = failures(w.sightings)
 	if w.nodes = nodesOf(ref, w.sightings); isWhole(w.nodes) || w.doubt != nil {
 		return w, context.Cause(ctx)
@@ -93,7 +93,7 @@ func (p *Provider) locate(ctx context.Context, ref provider.Ref) (w whereabouts,
 	})
 	// Without a placement, a part of a cluster means that the rest may be on any host.
 	settled := func(nodes []resident) bool { return len(known) > 0 || len(nodes) == 0 || isWhole(nodes) }
-	more := p.survey(ctx, others, wire.SurveyRequest{}, func(so []sighting) bool { return settled(nodesOf(ref, so)) })
+	more := p.survey(ctx, ref.Region, others, wire.SurveyRequest{}, func(so []sighting) bool { return settled(nodesOf(ref, so)) })
 	w.sightings = append(w.sightings, more...)
 	w.nodes = nodesOf(ref, w.sightings)
 	if !settled(w.nodes) || !slices.ContainsFunc(w.sightings, func(s sighting) bool { return s.err == nil }) {

@@ -27,7 +27,8 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) (offers []p
 	}
 	want := req.Resources
 	surveys := each(pools, func(pl pool) []sighting {
-		return p.survey(ctx, pl.hosts, surveyFor(want), func(so []sighting) bool { return len(judge(so, want, nil).free) >= req.NumNodes })
+		enough := func(so []sighting) bool { return len(judge(so, want, nil).free) >= req.NumNodes }
+		return p.survey(ctx, pl.region(), pl.hosts, surveyFor(want), enough)
 	})
 	for i, pl := range pools {
 		place.Region = pl.region()

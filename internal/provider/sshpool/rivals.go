@@ -26,7 +26,7 @@ func (l *launch) checkHead(ctx context.Context) error {
 	if ref.Launch == "" || len(hosts) == 1 || err != nil { // a single host has refused the second head by itself
 		return err
 	}
-	sightings := l.survey(ctx, hosts, wire.SurveyRequest{}, func([]sighting) bool { return true })
+	sightings := l.survey(ctx, ref.Region, hosts, wire.SurveyRequest{}, func([]sighting) bool { return true })
 	heads := slices.DeleteFunc(nodesOf(ref, sightings), func(r resident) bool { return r.hosted.Index > 0 })
 	slices.SortFunc(heads, func(a, b resident) int {
 		return cmp.Or(a.hosted.Created.Compare(b.hosted.Created), cmp.Compare(a.hosted.Instance, b.hosted.Instance))

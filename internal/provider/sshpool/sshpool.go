@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/remote"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -24,7 +25,8 @@ const (
 
 // Provider is all of the user's pools.
 type Provider struct {
-	env provider.Env
+	env       provider.Env
+	installer *remote.Installer
 	// silent holds the addresses that have failed to answer, which are not waited for a second time.
 	silent sync.Map
 	// records serialises this process's changes to the records of placement.
@@ -32,7 +34,9 @@ type Provider struct {
 }
 
 // New implements provider.Factory.
-func New(env provider.Env) provider.Provider { return &Provider{env: env} }
+func New(env provider.Env) provider.Provider {
+	return &Provider{env: env, installer: remote.NewInstaller(env.Agents)}
+}
 
 // Traits implements provider.Provider.
 func (p *Provider) Traits() provider.Traits {
@@ -110,7 +114,7 @@ func (p *Provider) Check(ctx context.Context) []provider.RegionCheck {
 // check describes each host of a pool, and counts those that cannot be used.
 func (p *Provider) check(ctx context.Context, pl pool) (check provider.RegionCheck, unusable int) {
 	check.Region = pl.region()
-	for _, s := range p.survey(ctx, pl.hosts, wire.SurveyRequest{Hardware: true, Docker: true}, nil) {
+	for _, s := range p.survey(ctx, pl.region(), pl.hosts, wire.SurveyRequest{Hardware: true, Docker: true}, nil) {
 		if s.err != nil {
 			unusable++
 			check.Notes = append(check.Notes, s.err.Error())

@@ -54,7 +54,8 @@ func (s sighting) blame(err error) error {
 
 // survey asks every host at once. When those that have answered are enough, it
 // soon stops waiting for any that has not even let it log in. A nil enough waits for all.
-func (p *Provider) survey(ctx context.Context, targets []openssh.Target, req wire.SurveyRequest, enough func([]sighting) bool) []sighting {
+func (p *Provider) survey(ctx context.Context, region string, targets []openssh.Target, req wire.SurveyRequest,
+	enough func([]sighting) bool) []sighting {
 	var (
 		sightings = make([]sighting, len(targets))
 		loggedIn  = make([]atomic.Bool, len(targets))
@@ -68,7 +69,7 @@ func (p *Provider) survey(ctx context.Context, targets []openssh.Target, req wir
 		defer abandon[i](nil)
 		go func() {
 			logins <- struct{}{}
-			sightings[i] = p.ask(asking, target, req, func() { loggedIn[i].Store(true) })
+			sightings[i] = p.ask(asking, region, target, req, func() { loggedIn[i].Store(true) })
 			<-logins
 			finished <- i
 		}()
@@ -100,11 +101,11 @@ func (p *Provider) survey(ctx context.Context, targets []openssh.Target, req wir
 	return sightings
 }
 
-func (p *Provider) ask(ctx context.Context, target openssh.Target, req wire.SurveyRequest, loggedIn func()) sighting {
+func (p *Provider) ask(ctx context.Context, region string, target openssh.Target, req wire.SurveyRequest, loggedIn func()) sighting {
 	s := sighting{target: target}
 	var err error
-	if s.host, err = sshnode.New(ctx, target, p.env); err == nil {
-		s.Survey, err = s.host.Survey(ctx, req, loggedIn)
+	if s.host, err = sshnode.New(ctx, target, p.env, p.installer); err == nil {
+		s.Survey, err = s.host.Among(region, "").Survey(ctx, req, loggedIn)
 	}
 	if err == nil {
 		p.silent.Delete(target.Address)

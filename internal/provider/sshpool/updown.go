@@ -48,7 +48,7 @@ func (p *Provider) TakeDownPools(ctx context.Context, poolName string, events ev
 	for _, pl := range pools {
 		err = errors.Join(err, events.Step("Removing aloft from the node pool "+pl.name, func() error {
 			return errors.Join(each(pl.hosts, func(target openssh.Target) error {
-				host, err := sshnode.New(ctx, target, p.env)
+				host, err := sshnode.New(ctx, target, p.env, p.installer)
 				if err == nil {
 					err = host.Vacate(ctx)
 				}

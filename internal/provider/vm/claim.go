@@ -127,7 +127,7 @@ func (p *Provider) knock(ctx context.Context, ref provider.Ref, n *provider.Node
 }
 
 func (p *Provider) host(ref provider.Ref, n provider.Node) *sshnode.Host {
-	return sshnode.Over(p.shell(ref, n), p.env)
+	return sshnode.Over(p.shell(ref, n), p.installer).Among(ref.Region+"/"+ref.CloudName, n.IP)
 }
 
 // StartAgent implements provider.Provider.

@@ -12,6 +12,7 @@ import (
 	"github.com/aloft-run/aloft/internal/catalog"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/remote"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -25,11 +26,12 @@ const (
 
 // Provider is a Cloud as the core needs it.
 type Provider struct {
-	env     provider.Env
-	cloud   Cloud
-	prices  *catalog.Catalog
-	logins  logins
-	awaited *awaited
+	env       provider.Env
+	cloud     Cloud
+	prices    *catalog.Catalog
+	logins    logins
+	awaited   *awaited
+	installer *remote.Installer
 	// facts is put off until a command needs it, as every command makes every provider.
 	facts func() Facts
 
@@ -42,7 +44,10 @@ type Provider struct {
 
 // New makes a provider of a cloud.
 func New(env provider.Env, cloud Cloud) *Provider {
-	return &Provider{env: env, cloud: cloud, prices: catalog.New(env.Vars), facts: sync.OnceValue(cloud.Facts), awaited: newAwaited()}
+	return &Provider{
+		env: env, cloud: cloud, prices: catalog.New(env.Vars), facts: sync.OnceValue(cloud.Facts), awaited: newAwaited(),
+		installer: remote.NewInstaller(env.Agents),
+	}
 }
 
 // Cloud returns the API under the provider.

@@ -7,6 +7,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/aloft-run/aloft/internal/testenv"
 )
 
 // Dial connects from the network's switch, whence nothing but the network can be reached.
@@ -71,36 +73,8 @@ func (h *Host) serve(ctx context.Context, near *net.TCPConn) {
 	}
 	defer far.Close()
 	go func() {
-		pass(far, near, h.options.Delay/2)
+		testenv.Pass(far, near, h.options.Delay/2, &h.Uplink)
 		_ = far.Close()
 	}()
-	pass(near, far, h.options.Delay/2)
-}
-
-// pass copies, holding each piece back for the delay while it reads on.
-func pass(to io.Writer, from io.Reader, delay time.Duration) {
-	if delay == 0 {
-		_, _ = io.Copy(to, from)
-		return
-	}
-	type piece struct {
-		data []byte
-		due  time.Time
-	}
-	pieces := make(chan piece, 1024)
-	go func() {
-		defer close(pieces)
-		buffer := make([]byte, 64<<10)
-		for {
-			n, err := from.Read(buffer)
-			if err != nil {
-				return
-			}
-			pieces <- piece{append([]byte(nil), buffer[:n]...), time.Now().Add(delay)}
-		}
-	}()
-	for p := range pieces {
-		time.Sleep(time.Until(p.due))
-		_, _ = to.Write(p.data) // the other direction notices a broken connection
-	}
+	testenv.Pass(near, far, h.options.Delay/2, new(testenv.Wire))
 }

@@ -42,6 +42,9 @@ type Options struct {
 
 // Host is a machine. Its files, but for those in /run, last across reboots.
 type Host struct {
+	// Uplink carries what is sent to the host's sshd from outside the network.
+	Uplink testenv.Wire
+
 	// Name is its host name: host1, host2 and so on.
 	Name string
 	// IP is its address on the network. Port, on this machine's loopback, leads to its sshd.
