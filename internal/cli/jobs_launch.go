@@ -65,6 +65,7 @@ func (a *app) loadJob(cmd *cobra.Command, args []string, o *jobsLaunchOptions) (
 		return req, nil, blameFlags(err)
 	}
 	a.printRemarks(file)
+	a.hideSecrets(file)
 	req.Name, req.Group = file.Name, file.Group
 	for i, document := range file.Tasks {
 		document.Name = file.TaskName(i)

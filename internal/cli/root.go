@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/calllog"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cli/ui"
@@ -38,6 +39,8 @@ type app struct {
 	api     *api.Client
 	service *api.Service
 	remote  *client.Client
+	// debug is nil unless calls are logged.
+	debug *calllog.Log
 	// clients are closed at the end.
 	clients []*client.Client
 
@@ -68,6 +71,7 @@ func Main(ctx context.Context, p Process) int {
 		running = err == nil
 		a.workspace, _ = cmd.Flags().GetString("workspace") // few commands have them
 		a.async, _ = cmd.Flags().GetBool("async")
+		a.startDebugLog(cmd)
 		return err
 	}
 	cmd, err := root.ExecuteContextC(ctx)
@@ -85,6 +89,7 @@ func (a *app) root() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.PersistentFlags().StringArrayVar(&a.configFlags, "config", nil, "a config `FILE`, or KEY.PATH=VALUE (repeatable)")
+	root.PersistentFlags().Bool("debug", false, "log each call to a provider, with secrets masked")
 	a.addRootFlags(root)
 	root.AddCommand(absentCommands()...)
 	a.wrapHelp(root)

@@ -56,6 +56,7 @@ func (a *app) loadOneTask(cmd *cobra.Command, entrypoint []string, f *taskFlags)
 			strings.Join(entrypoint, " "), cmd.Name())
 	}
 	a.printRemarks(file)
+	a.hideSecrets(file)
 	only := file.Tasks[0]
 	only.Name = file.TaskName(0)
 	return loadedTask{Task: only.Task, yaml: only.YAML, source: only.Source}, nil

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/calllog"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/config"
@@ -95,10 +96,10 @@ func (e Env) DialContext(ctx context.Context, network, address string) (net.Conn
 
 // HTTPClient returns a client for a cloud's API. Each of its requests has a time limit.
 func (e Env) HTTPClient() *http.Client {
-	return &http.Client{Timeout: 150 * time.Second, Transport: &http.Transport{
+	return &http.Client{Timeout: 150 * time.Second, Transport: calllog.Transport(&http.Transport{
 		Proxy: http.ProxyFromEnvironment, DialContext: e.DialContext, ForceAttemptHTTP2: true,
 		TLSHandshakeTimeout: 15 * time.Second, IdleConnTimeout: 30 * time.Second, MaxIdleConnsPerHost: 16,
-	}}
+	})}
 }
 
 // Factory makes a provider for one operation.

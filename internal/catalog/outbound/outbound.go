@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/net/http/httpproxy"
 
+	"github.com/aloft-run/aloft/internal/base/calllog"
 	"github.com/aloft-run/aloft/internal/base/environ"
 )
 
@@ -22,11 +23,11 @@ func Client(vars environ.Vars) *http.Client {
 		HTTPSProxy: cmp.Or(vars["HTTPS_PROXY"], vars["https_proxy"]),
 		NoProxy:    cmp.Or(vars["NO_PROXY"], vars["no_proxy"]),
 	}).ProxyFunc()
-	return &http.Client{Transport: &http.Transport{
+	return &http.Client{Transport: calllog.Transport(&http.Transport{
 		Proxy:               func(r *http.Request) (*url.URL, error) { return proxy(r.URL) },
 		DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
 		TLSHandshakeTimeout: connectTimeout,
 		IdleConnTimeout:     30 * time.Second,
 		ForceAttemptHTTP2:   true,
-	}}
+	})}
 }

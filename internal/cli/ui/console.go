@@ -38,6 +38,9 @@ func NewConsole(in io.Reader, out, errOut io.Writer, vars environ.Vars) *Console
 	return &Console{In: in, Out: stream(out), Err: stream(errOut)}
 }
 
+// StopRedrawing has progress printed as plain lines, since other output will come between them.
+func (c *Console) StopRedrawing() { c.Out.terminal, c.Err.terminal = nil, nil }
+
 // Printf writes prose, which on a terminal is wrapped to fit. Data goes through Write.
 func (s *Stream) Printf(format string, args ...any) {
 	text := fmt.Sprintf(format, args...)

@@ -3,6 +3,7 @@ package aws
 import (
 	"cmp"
 	"context"
+	"io"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -15,7 +16,10 @@ import (
 	awsconfig "github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
+	"github.com/aws/smithy-go/middleware"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
+	"github.com/aloft-run/aloft/internal/base/calllog"
 	"github.com/aloft-run/aloft/internal/credentials"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/vm"
@@ -37,7 +41,8 @@ func (c *cloud) load(ctx context.Context) (aws.Config, error) {
 	sources := credentials.Sources{Own: c.env.Vars}
 	client := awshttp.NewBuildableClient().WithTimeout(time.Minute).WithTransportOptions(func(t *http.Transport) { t.DialContext = c.env.DialContext })
 	loaded, err := sources.SDKConfig(ctx, sources.AWS(),
-		awsconfig.WithBaseEndpoint(c.env.Vars["AWS_ENDPOINT_URL"]), awsconfig.WithRetryer(newRetryer), awsconfig.WithHTTPClient(client))
+		awsconfig.WithBaseEndpoint(c.env.Vars["AWS_ENDPOINT_URL"]), awsconfig.WithRetryer(newRetryer), awsconfig.WithHTTPClient(client),
+		awsconfig.WithAPIOptions([]func(*middleware.Stack) error{logCalls}))
 	if err != nil {
 		return loaded, provider.Errorf(provider.ThisProvider, "reading the AWS configuration: %w", err)
 	}
@@ -46,6 +51,23 @@ func (c *cloud) load(ctx context.Context) (aws.Config, error) {
 	}
 	c.config = &loaded
 	return loaded, nil
+}
+
+// logCalls adds each attempt to the debug log. The SDK takes no other transport than its own once a CA bundle is set.
+func logCalls(stack *middleware.Stack) error {
+	log := func(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (
+		middleware.DeserializeOutput, middleware.Metadata, error,
+	) {
+		end := calllog.BeginHTTP(ctx, in.Request.(*smithyhttp.Request).Request, stack.ID())
+		out, metadata, err := next.HandleDeserialize(ctx, in)
+		if res, answered := out.RawResponse.(*smithyhttp.Response); answered {
+			end(res.Response, err)
+		} else {
+			end(nil, cmp.Or(err, io.ErrUnexpectedEOF))
+		}
+		return out, metadata, err
+	}
+	return stack.Deserialize.Add(middleware.DeserializeMiddlewareFunc("aloft-debug", log), middleware.After)
 }
 
 // newRetryer outlasts throttling, gives up soon on an API that is down, and at once on a zone that is full.

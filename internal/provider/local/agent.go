@@ -15,6 +15,7 @@ import (
 	"syscall"
 
 	"github.com/aloft-run/aloft/internal/base/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/calllog"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/base/filelock"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -111,8 +112,9 @@ func (p *Provider) runAgent(ctx context.Context, command, dir string, stdin []by
 	cmd.Args[0] = agentName
 	cmd.Env, cmd.Stdin, cmd.Stderr = inherited(p.env.Vars).List(), bytes.NewReader(stdin), &stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of reach of Ctrl-C
+	end := calllog.Begin(ctx, "%s %s %s", agentName, command, dir)
 	out, err := cmd.Output()
-	if err != nil {
+	if end(err); err != nil {
 		return nil, fmt.Errorf("%s %s: %s (%w)", agentName, command, bytes.TrimSpace(stderr.Bytes()), err)
 	}
 	return out, nil

@@ -20,6 +20,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/calllog"
 	"github.com/aloft-run/aloft/internal/base/duplex"
 	"github.com/aloft-run/aloft/internal/base/environ"
 )
@@ -166,7 +167,9 @@ func (c *Client) command(ctx context.Context, args ...string) *exec.Cmd {
 
 // Run runs `sh -c script` on the host, as a remote.Shell does. What the login
 // prints before the script starts is dropped.
-func (c *Client) Run(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) error {
+func (c *Client) Run(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) (err error) {
+	end := calllog.Begin(ctx, "ssh %s: %s", c.target.Address, calllog.Gist(script))
+	defer func() { end(err) }()
 	cmd := c.command(ctx, "--", c.target.Address, forAnyShell(announce+script))
 	out, said := &afterMarker{next: stdout}, &afterMarker{next: stderr}
 	cmd.Stdout, cmd.Stderr = out, said

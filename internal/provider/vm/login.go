@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/aloft-run/aloft/internal/base/calllog"
 	"github.com/aloft-run/aloft/internal/base/shellquote"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/remote"
@@ -121,7 +122,9 @@ func (p *Provider) login(ctx context.Context, ref provider.Ref, n provider.Node)
 	if err != nil {
 		return nil, err
 	}
+	end := calllog.Begin(ctx, "ssh %s: logging in as %s", addressOf(n), n.Login.User)
 	l, err := p.connect(ctx, ref, n, tunnel)
+	end(err)
 	if err != nil && tunnel != nil {
 		return nil, tunnel.Explain(err)
 	}
@@ -185,7 +188,9 @@ func feed(to io.WriteCloser, from io.Reader) {
 }
 
 func (p *Provider) shell(ref provider.Ref, n provider.Node) remote.Shell {
-	return func(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) error {
+	return func(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) (err error) {
+		end := calllog.Begin(ctx, "ssh %s: %s", addressOf(n), calllog.Gist(script))
+		defer func() { end(err) }()
 		l, err := p.login(ctx, ref, n)
 		if err != nil {
 			return err

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/calllog"
 	"github.com/aloft-run/aloft/internal/server/protocol"
 )
 
@@ -66,7 +67,8 @@ func Through(login Login, dial func(context.Context) (net.Conn, error)) *Client 
 
 func over(transport *http.Transport, login Login) *Client {
 	noRedirects := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Client{login: login, http: &http.Client{Transport: transport, CheckRedirect: noRedirects}, nodes: map[string]api.Node{}}
+	logged := calllog.Transport(transport)
+	return &Client{login: login, http: &http.Client{Transport: logged, CheckRedirect: noRedirects}, nodes: map[string]api.Node{}}
 }
 
 // CheckEndpoint says what is wrong with a server's URL.

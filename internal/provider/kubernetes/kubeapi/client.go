@@ -18,6 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
+
+	"github.com/aloft-run/aloft/internal/base/calllog"
 )
 
 // Client talks to one context, and by default to one namespace there.
@@ -49,6 +51,7 @@ func (c *Contexts) Connect(name, namespace string) (*Client, error) {
 	}
 	client.codecs = serializer.NewCodecFactory(client.scheme).WithoutConversion()
 	config.UserAgent = "aloft"
+	config.Wrap(calllog.Transport)
 	if client.server, _, err = rest.DefaultServerUrlFor(config); err == nil {
 		client.http, err = rest.HTTPClientFor(config)
 	}

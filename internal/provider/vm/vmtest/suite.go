@@ -192,6 +192,7 @@ func (s *scenario) life() {
 	if c := s.wantStatus("UP"); c.Region != s.Cheap || c.HourlyCost <= 0 || c.TotalCost <= 0 {
 		s.t.Fatalf("got %+v, want it in %s and with a cost", c, s.Cheap)
 	}
+	Want(s.t, s.user.Run("status", "-r", "--debug").Stderr, " http://", "< 200 OK", "> ssh ")
 	if s.OpensPorts {
 		Want(s.t, s.user.Must("status", "dev", "--endpoint", "8080"), strings.TrimSpace(s.user.Must("status", "dev", "--ip"))+":")
 	}
