@@ -8,6 +8,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/api/adminpolicy"
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
+	"github.com/aloft-run/aloft/internal/credentials/bundle"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
@@ -103,6 +104,14 @@ func restore(t, asked, original *task.Task) {
 	for name, value := range t.Secrets {
 		if known, ok := original.Secrets[name]; ok && string(value) == task.Redacted {
 			t.Secrets[name] = known
+		}
+	}
+	for _, name := range t.Credentials {
+		if known, ok := original.Secrets[bundle.Variable(name)]; ok {
+			if t.Secrets == nil {
+				t.Secrets = map[string]task.Secret{}
+			}
+			t.Secrets[bundle.Variable(name)] = known
 		}
 	}
 	t.Name = cmp.Or(t.Name, original.Name)

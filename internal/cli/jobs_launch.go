@@ -66,6 +66,9 @@ func (a *app) loadJob(cmd *cobra.Command, args []string, o *jobsLaunchOptions) (
 	}
 	a.printRemarks(file)
 	a.hideSecrets(file)
+	if err := a.addCredentials(cmd.Context(), file); err != nil {
+		return req, nil, err
+	}
 	req.Name, req.Group = file.Name, file.Group
 	for i, document := range file.Tasks {
 		document.Name = file.TaskName(i)

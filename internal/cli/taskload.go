@@ -57,6 +57,9 @@ func (a *app) loadOneTask(cmd *cobra.Command, entrypoint []string, f *taskFlags)
 	}
 	a.printRemarks(file)
 	a.hideSecrets(file)
+	if err := a.addCredentials(cmd.Context(), file); err != nil {
+		return loadedTask{}, err
+	}
 	only := file.Tasks[0]
 	only.Name = file.TaskName(0)
 	return loadedTask{Task: only.Task, yaml: only.YAML, source: only.Source}, nil

@@ -104,6 +104,7 @@ func describeTask(name string, t *task.Task) []described {
 	add("Variables", describeEach(slices.Sorted(maps.Keys(t.Envs)), func(name string) string { return name + "=" + t.Envs[name] })...)
 	stored := describeEach(t.SecretReferences, func(r task.SecretReference) string { return r.Name + " (stored)" })
 	add("Secrets", strings.Join(append(slices.Sorted(maps.Keys(t.Secrets)), stored...), ", "))
+	add("Credentials", strings.Join(t.Credentials, ", "))
 	add("Setup", describeScript(t.Setup))
 	add("Run", describeScript(t.Run))
 	add("Callback", describeScript(t.EventCallback))

@@ -13,6 +13,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/credentials/bundle"
 	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/node"
 	"github.com/aloft-run/aloft/internal/store"
@@ -54,13 +55,14 @@ func (m *Manager) submit(ctx context.Context, c *store.Cluster, t *task.Task, re
 	return &job, m.Store.NoteJob(context.WithoutCancel(ctx), c, job.ID, m.Command)
 }
 
-// jobEnv merges envs and secrets. A secret beats an env of the same name.
+// jobEnv merges envs, secrets and the variables of the task's credentials. A secret beats an env of the same name.
 func jobEnv(t *task.Task) map[string]string {
 	env := make(map[string]string, len(t.Envs)+len(t.Secrets))
 	maps.Copy(env, t.Envs)
 	for name, secret := range t.Secrets {
 		env[name] = string(secret)
 	}
+	bundle.AddVars(env)
 	return env
 }
 

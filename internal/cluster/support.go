@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/credentials/bundle"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/task"
 )
@@ -26,6 +27,11 @@ func honouredSettings() []task.Setting {
 
 // checkSupport refuses, by name, what no provider can honour.
 func (m *Manager) checkSupport(t *task.Task) error {
+	for _, name := range t.Credentials {
+		if t.Secrets[bundle.Variable(name)] == "" {
+			return fmt.Errorf("cannot honour `credentials: [%s]`, which only aloft's command line collects; pass the keys under secrets", name)
+		}
+	}
 	var refused []string
 	for _, setting := range t.Settings() {
 		if !slices.Contains(honouredSettings(), setting) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
 	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/credentials/bundle"
 )
 
 // maxNodes is above the largest cluster that any provider makes.
@@ -17,7 +18,7 @@ const maxNodes = 10_000
 
 func topLevelKeys() []string {
 	return strings.Fields(`name num_nodes setup run workdir envs secrets managed_secrets resources file_mounts volumes
-		config service pool event_callback api_server_access inputs outputs max_duration`)
+		config service pool event_callback api_server_access inputs outputs max_duration credentials`)
 }
 
 // pattern compiles an expression on first use, so that commands that read no task do not pay for it.
@@ -75,6 +76,7 @@ func (p *parser) read(root *yamlfile.Node) *Task {
 		Setup:           readScript(root.Get("setup")),
 		Run:             readScript(root.Get("run")),
 		Workdir:         p.workdir(root.Get("workdir")),
+		Credentials:     readCredentials(root.Get("credentials")),
 		Volumes:         readVolumes(root),
 		Hooks:           readHooks(root.Get("config").Get("hooks")),
 		Config:          config.TaskLayer(root.Get("config"), "hooks"),
@@ -117,6 +119,18 @@ func readScript(n *yamlfile.Node) string {
 		return n.Text()
 	}
 	return ""
+}
+
+func readCredentials(n *yamlfile.Node) (names []string) {
+	for _, item := range n.OneOrMore() {
+		switch name := config.CloudName(item.Word()); {
+		case !slices.Contains(bundle.Names(), name):
+			item.Errorf("expected one of %s; pass any other credentials under secrets", strings.Join(bundle.Names(), ", "))
+		case !slices.Contains(names, name):
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 func readDataset(n *yamlfile.Node) *Dataset {

@@ -19,6 +19,8 @@ type Task struct {
 
 	Envs    map[string]string `json:"envs,omitempty"`
 	Secrets map[string]Secret `json:"secrets,omitempty"`
+	// Credentials names the clouds whose credentials the scripts get. The client adds each to Secrets, as a bundle.
+	Credentials []string `json:"credentials,omitempty"`
 
 	// Resources holds at least one candidate. They are tried as listed if
 	// Ordered, and otherwise cheapest first.

@@ -168,6 +168,7 @@ func policy(t *testing.T, side string) string {
 func TestAdminPolicy(t *testing.T) {
 	t.Parallel()
 	cluster, admin := onKubernetes(t, policy(t, "server"))
+	admin.Write("~/.config/gcloud/application_default_credentials.json", `{"type": "authorized_user", "refresh_token": "the-servers"}`)
 	ann := admin.StartAPIServer().NewMember("ann", "user")
 	ann.Write("~/.sky/config.yaml", policy(t, "client"))
 	ann.Write("project/a", "in-workdir ")
@@ -180,4 +181,10 @@ func TestAdminPolicy(t *testing.T) {
 		t.Errorf("want the env and not the secret in: %s", shown)
 	}
 	refused(t, ann, `name: "ann"`, "exec", "dev", "echo forbidden")
+
+	// A task gets its user's credentials, past both policies, and never the server's.
+	ann.Write("named.yaml", "credentials: gcp\nrun: cat $BOTO_CONFIG")
+	refused(t, ann, "credentials for gcp: none were found", "exec", "dev", "named.yaml")
+	ann.Write("~/.config/gcloud/application_default_credentials.json", `{"type": "authorized_user", "refresh_token": "anns-own"}`)
+	says(t, ann.Must("exec", "dev", "named.yaml"), "gs_oauth2_refresh_token = anns-own")
 }

@@ -23,6 +23,9 @@ type folder string
 // writes a byte to whenever there is news. Its end-of-file survives any crash.
 func (f folder) bell() string { return filepath.Join(string(f), "bell") }
 
+// credentials holds the files of the task's credentials, until the script ends.
+func (f folder) credentials() string { return filepath.Join(string(f), "credentials") }
+
 func (f folder) startedFile() string { return filepath.Join(string(f), "started.json") }
 func (f folder) stopFile() string    { return filepath.Join(string(f), "stop.json") }
 func (f folder) exitFile() string    { return filepath.Join(string(f), "exit.json") }

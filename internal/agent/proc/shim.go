@@ -44,6 +44,7 @@ func Shim(dir string, stdin io.Reader, settle Settler) error {
 		return fmt.Errorf("reading what to run: %w", err)
 	}
 	files := folder(dir)
+	defer os.RemoveAll(files.credentials()) // in case the script never starts
 	out, err := newOutput(job.Log, ring)
 	if err != nil {
 		return err
@@ -65,6 +66,10 @@ func Shim(dir string, stdin io.Reader, settle Settler) error {
 	}
 	if err := out.settle(); err != nil && exit.Cause == "" {
 		exit.Cause = "part of the log was lost: " + err.Error()
+	}
+	_ = os.RemoveAll(files.credentials())
+	for _, hint := range credentialHints(job.Log) {
+		out.say("aloft: " + hint)
 	}
 	if err := settle(began, out.say); err != nil {
 		exit.Code, exit.Cause = cmp.Or(exit.Code, 1), cmp.Or(exit.Cause, err.Error())

@@ -20,6 +20,7 @@ import (
 	"github.com/aloft-run/aloft/internal/agent/proctree"
 	"github.com/aloft-run/aloft/internal/agent/shell"
 	"github.com/aloft-run/aloft/internal/base/atomicfile"
+	"github.com/aloft-run/aloft/internal/credentials/bundle"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -76,6 +77,9 @@ func (t *Table) Start(ctx context.Context, spec wire.ProcSpec) (int, error) {
 func (t *Table) spawnLocked(files folder, spec wire.ProcSpec) (w *watcher, complaint func() string, err error) {
 	if err := errors.Join(os.RemoveAll(string(files)), os.MkdirAll(string(files), 0o700), files.reserveExit()); err != nil {
 		return nil, nil, fmt.Errorf("preparing the script's folder: %w", err)
+	}
+	if spec.Env, err = bundle.Unpack(spec.Env, files.credentials()); err != nil {
+		return nil, nil, err
 	}
 	command, err := t.login.Script(string(files), spec)
 	if err != nil {
