@@ -210,3 +210,22 @@ func TestCallsGrowNoFasterThanNodes(t *testing.T) {
 		t.Errorf("one node takes %d calls, and six take %d", one, six)
 	}
 }
+
+func TestAControllerDoesWithoutTheUsersCredentialPlugin(t *testing.T) {
+	w := newWorld(t)
+	w.addPluginContext("plugged", "cloud-login")
+	// Its claim is one that only root can open, and its image's user is not root.
+	w.Write("~/.aloft/config.yaml", `
+kubernetes: {allowed_contexts: [plugged], remote_identity: LOCAL_CREDENTIALS, default_image: `+image()+`}
+tools: {supply: false}
+jobs: {controller: {high_availability: true, resources: {infra: k8s, cpus: 0.2, memory: 0.3, disk_size: 1}}}`)
+	w.has(w.Must("jobs", "launch", "-y", "--infra", "k8s", `grep -c cloud-login "$KUBECONFIG" && echo has the kubeconfig`), `\) has the kubeconfig$`)
+	down := w.Command("down", "-y", "sky-jobs-controller-0123abcd")
+	down.Stdin = strings.NewReader("delete\n")
+	testenv.Eventually(t, patience, func() error { // the job's own pod goes first
+		return match(`\A\z`, w.Kubectl("get", "pods", "-o", "name", "-l", "!pod-template-hash"))
+	})
+	if result := testenv.Capture(t, down); result.Code != 0 {
+		t.Error(result.Output())
+	}
+}

@@ -27,11 +27,16 @@ func (w *world) ctr(node string, args ...string) string {
 	return w.kubelab(append([]string{"exec", "ctr", "-a", labPath(node, "containerd.sock"), "-n", "k8s.io"}, args...)...)
 }
 
-// loadAs gives an image of the lab's another name on every node, until the test ends.
-func (w *world) loadAs(image, name string) {
+func (w *world) needImage(image string) {
 	w.t.Helper()
 	w.needLab()
 	testenv.Need(w.t, strings.Contains(w.ctr("node1", "images", "ls", "-q"), image), image+" is missing: run lab/extras")
+}
+
+// loadAs gives an image of the lab's another name on every node, until the test ends.
+func (w *world) loadAs(image, name string) {
+	w.t.Helper()
+	w.needImage(image)
 	for _, node := range labNodes() {
 		w.ctr(node, "images", "tag", "--force", image, name)
 		w.t.Cleanup(func() { w.ctr(node, "images", "rm", name) })

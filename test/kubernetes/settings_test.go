@@ -8,7 +8,7 @@ import (
 
 func TestAutoMounts(t *testing.T) {
 	w := newWorld(t)
-	root, _, _ := testenv.Images() // only root can open the lab's volumes
+	root, _, _ := testenv.Images()
 	const mounts = `auto_mounts: [{volume_name: shared, mount_paths: [/shared/, /own, "~/.my cache", "~/.my cache/inner", ~/.profile]}]`
 	w.has(w.fails(w.launch("a", mounts, "true")...), `kubernetes.auto_mounts: there is no volume "shared"`, "!Launching")
 	w.Must("volumes", "apply", "-y", w.Write("v.yaml", "{name: shared, type: k8s-pvc, size: 1Gi, config: {access_mode: ReadWriteMany}}"))

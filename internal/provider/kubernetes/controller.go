@@ -13,6 +13,8 @@ func (p *Provider) ControllerIdentity(place provider.Place, _ string, _ provider
 	settings := p.env.Config.Kubernetes.For(place.Region)
 	own, _ := manifest.PodConfig(settings) // an offer has been made, so it is valid
 	switch account := manifest.NamedAccount(settings); {
+	case p.needsOwnLogin(place):
+		return provider.Identity{Note: "Your kubeconfig logs in with a plugin, so the controller acts as a service account of its own."}, nil
 	case settings.RemoteIdentity == manifest.LocalCredentials:
 		return provider.Identity{Note: "With `remote_identity: LOCAL_CREDENTIALS` the controller acts as you, and only until that login expires."}, nil
 	case own.Spec.AutomountServiceAccountToken != nil && !*own.Spec.AutomountServiceAccountToken:
@@ -23,12 +25,22 @@ func (p *Provider) ControllerIdentity(place provider.Place, _ string, _ provider
 	return provider.Identity{Note: fmt.Sprintf("The controller gets a service account of its own, which may launch pods in the namespace %s.", place.Scope)}, nil
 }
 
+// needsOwnLogin reports whether a controller cannot use the kubeconfig that it is given, and can have an account of its own instead.
+func (p *Provider) needsOwnLogin(place provider.Place) bool {
+	own, _ := manifest.PodConfig(p.env.Config.Kubernetes.For(place.Region)) // an offer has been made, so it is valid
+	hasToken := own.Spec.AutomountServiceAccountToken == nil || *own.Spec.AutomountServiceAccountToken
+	return p.lendsPlugin(place) && own.Spec.ServiceAccountName == "" && hasToken
+}
+
 // grantLaunching lets a controller's own account launch. One that the user has named is left as it is, as their jobs run as it too.
 func (l *launch) grantLaunching(ctx context.Context) error {
 	if l.Request.Controller == nil || l.Account != l.Ref.CloudName {
 		return nil
 	}
 	role, binding := l.LaunchRights(l.Account)
+	if l.OwnLogin {
+		role.Rules = append(role.Rules, manifest.SecretRights())
+	}
 	if err := grant(ctx, l.client, role, binding); err != nil {
 		return fmt.Errorf("letting the controller launch pods, for which you need all of deploy/kubernetes/role.yaml yourself: %w", err)
 	}

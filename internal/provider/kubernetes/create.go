@@ -53,19 +53,24 @@ func (l *launch) clearOut(ctx context.Context) ([]*corev1.Pod, error) {
 		}
 		lost, kept = pods, make([]*corev1.Pod, len(kept))
 	}
+	return kept, l.remove(ctx, lost)
+}
+
+// remove deletes pods, and waits until they are gone.
+func (l *launch) remove(ctx context.Context, lost []*corev1.Pod) error {
 	if len(lost) == 0 {
-		return kept, nil
+		return nil
 	}
-	err = inParallel(ctx, lost, func(ctx context.Context, pod *corev1.Pod) error {
+	err := inParallel(ctx, lost, func(ctx context.Context, pod *corev1.Pod) error {
 		if pod.DeletionTimestamp != nil { // its hooks may be running
 			return nil
 		}
 		return l.client.Pods().Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(1))})
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return kept, removal{l.client, l.Ref, l.events, l.pods, &l.changed}.await(ctx, func(pod *corev1.Pod) bool {
+	return removal{l.client, l.Ref, l.events, l.pods, &l.changed}.await(ctx, func(pod *corev1.Pod) bool {
 		return slices.ContainsFunc(lost, func(other *corev1.Pod) bool { return other.UID == pod.UID })
 	})
 }
@@ -112,6 +117,7 @@ func (l *launch) createPods(ctx context.Context, pods []*corev1.Pod) ([]*corev1.
 		return nil, err
 	}
 	l.AgentWait = l.agentWait()
+	l.detectAutopilot(ctx)
 	var notes sync.Map
 	return pods, inParallel(ctx, missing, func(ctx context.Context, index int) error {
 		pod, err := l.Pod(index)
@@ -129,20 +135,17 @@ func (l *launch) createPods(ctx context.Context, pods []*corev1.Pod) ([]*corev1.
 
 // createPod makes a pod, and adapts it to each refusal that has a known remedy.
 func (l *launch) createPod(ctx context.Context, pod *corev1.Pod, note func(string)) (*corev1.Pod, error) {
-	restricted, forced := false, false
+	forced := false
 	for {
 		created, err := l.client.Pods().Create(ctx, pod)
-		switch {
-		case err == nil:
+		if err == nil {
 			return created, nil
-		case isRestricted(err) && !restricted:
-			manifest.Restrict(pod)
-			restricted = true
-			note("the namespace is restricted, so pods run without root or capabilities")
+		}
+		switch remedy := l.adapt(pod, err); {
+		case remedy != "":
+			note(remedy)
 		case strings.Contains(err.Error(), "violates PodSecurity"):
 			return nil, fmt.Errorf("%w; drop the setting that needs this, or ask the administrator of namespace %s for a laxer Pod Security level", err, l.Ref.Scope)
-		case apierrors.IsInvalid(err) && strings.Contains(strings.ToLower(err.Error()), "apparmor") && manifest.DropAppArmor(pod):
-			note("the cluster refused the AppArmor annotation, so pods go without")
 		case strings.Contains(err.Error(), "Invalid resource requests for google.com/tpu"):
 			return nil, provider.Errorf(provider.ThisOffer, "GKE has no %s in the topology %s; `aloft gpus list` shows those there are: %w", l.Offer.Accelerator, l.Placement.Topology, err)
 		case strings.Contains(err.Error(), "exceeded quota"):
@@ -170,12 +173,9 @@ func (l *launch) createPod(ctx context.Context, pod *corev1.Pod, note func(strin
 	}
 }
 
-func isRestricted(err error) bool {
-	return strings.Contains(err.Error(), `violates PodSecurity "restricted`)
-}
-
 // ensureAccount settles what the pods run as. An account of their own is needed only for autodown, and for a controller.
 func (l *launch) ensureAccount(ctx context.Context) error {
+	l.OwnLogin = l.Request.Controller != nil && l.provider.needsOwnLogin(l.Ref.Place)
 	autodown := l.Request.Autostop != nil && !l.Request.Autostop.Off
 	if l.Account = manifest.NamedAccount(l.Settings); l.Account == "" {
 		if err := applyOwn(ctx, l.client.Accounts(), l.OwnAccount()); err == nil {

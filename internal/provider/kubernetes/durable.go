@@ -106,14 +106,13 @@ func (l *launch) createDeployment(ctx context.Context) error {
 		return err
 	}
 	l.AgentWait = l.agentWait()
+	l.detectAutopilot(ctx)
 	pod, err := l.Pod(0)
 	if err != nil {
 		return err
 	}
 	// A Deployment is admitted whatever its pods are, so only a trial shows what the namespace demands of them.
-	if err := l.client.Pods().Rehearse(ctx, pod); err != nil && isRestricted(err) {
-		manifest.Restrict(pod)
-	} else if apierrors.IsInvalid(err) {
+	if _, err := l.rehearse(ctx, pod); apierrors.IsInvalid(err) {
 		return err
 	}
 	return applyOwn(ctx, l.client.Deployments(), l.Deployment(pod))

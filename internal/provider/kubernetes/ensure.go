@@ -98,16 +98,13 @@ func (l *launch) run(ctx context.Context) ([]provider.Node, error) {
 	work, workCtx := errgroup.WithContext(ctx)
 	work.Go(func() error { return l.ensureServices(workCtx, services, portsChanged) })
 	work.Go(func() (err error) {
-		if pods, err = l.createPods(workCtx, kept); err == nil {
-			defer l.installEarly(workCtx, pods)()
-			pods, err = l.await(workCtx, pods)
-		}
+		pods, err = l.startPods(workCtx, kept)
 		return err
 	})
 	if err := work.Wait(); err != nil {
 		return nil, err
 	}
-	if err := l.linkHomeVolumes(ctx, pods); err != nil {
+	if err := l.preparePods(ctx, pods); err != nil {
 		return nil, err
 	}
 	if err := l.runCommands(ctx, pods); err != nil {

@@ -56,6 +56,9 @@ func (p *Provider) EnableMounts(ctx context.Context, region string, events event
 	places, err := p.chosen(region)
 	for _, place := range places {
 		err = errors.Join(err, events.Step("Installing the FUSE helper in "+place.Region, func() error {
+			if err := manifest.CheckMetadata(p.env.Config.Kubernetes.For(place.Region)); err != nil {
+				return err
+			}
 			sites, err := p.fuseSites(ctx, place)
 			for _, site := range sites {
 				err = errors.Join(err, site.install(ctx, p.env.Agents))

@@ -171,7 +171,11 @@ func nodeOf(pod *corev1.Pod, verdict diagnose.Verdict) provider.Node {
 	if verdict.Stage == diagnose.Unscheduled {
 		node.Problem = "it has no node yet: " + cmp.Or(diagnose.ParseRefusal(verdict.Reason).Brief(), "waiting for the scheduler")
 	}
-	// A container sees only its own devices, numbered from 0.
+	if own := pod.Annotations[manifest.AnnotationDevices]; own != "" {
+		node.Devices = strings.Split(own, ",")
+		return node
+	}
+	// An unprivileged container sees only its own devices, numbered from 0.
 	for device := range int(acceleratorOf(pod).Count) {
 		node.Devices = append(node.Devices, strconv.Itoa(device))
 	}

@@ -78,6 +78,9 @@ func (p *Provider) offer(ctx context.Context, place provider.Place, f fleet.Flee
 		return provider.Offer{}, err
 	}
 
+	plan := manifest.Cluster{Settings: f.Settings, Placement: fit.Placement}
+	plan.Request, plan.Ref.Place, plan.Offer.Accelerator = req, place, fit.Size.Accelerator
+	fit.Placement.ImageLoaded = f.IsLoaded(plan.Image())
 	if fleet.IsNVIDIA(fit.Placement.Resource) {
 		if fit.Placement.RuntimeClass, err = nvidiaRuntime(ctx, client); err != nil {
 			fit.Notes = append(fit.Notes, fmt.Sprintf("Whether GPU pods need the RuntimeClass nvidia is not known: %v.", err))
@@ -89,7 +92,7 @@ func (p *Provider) offer(ctx context.Context, place provider.Place, f fleet.Flee
 	if fit.Hosts > 1 {
 		fit.Notes = append(fit.Notes, fmt.Sprintf("This %s slice spans %d hosts: the cluster has a node on each, and jobs run on all.", fit.Placement.Topology, fit.Hosts))
 	}
-	if warning := p.pluginWarning(place); warning != "" {
+	if warning := p.pluginWarning(place); warning != "" && req.Controller == nil {
 		fit.Notes = append(fit.Notes, warning)
 	}
 	fit.Notes = append(fit.Notes, needlessKeys(f.Settings)...)

@@ -43,7 +43,7 @@ func (p *Provider) survey(ctx context.Context, place provider.Place) (*fleet.Fle
 	own, _ := manifest.PodConfig(settings) // a launch refuses one that is not valid
 	f := &fleet.Fleet{
 		Settings: settings, CustomResource: corev1.ResourceName(p.env.Vars["CUSTOM_GPU_RESOURCE_KEY"]),
-		Tolerations: own.Spec.Tolerations, Selector: own.Spec.NodeSelector,
+		Tolerations: own.Spec.Tolerations, Selector: own.Spec.NodeSelector, GKE: gkeContext.MatchString(place.Region),
 	}
 	return f, together(
 		func() error { return client.Pods().Probe(ctx) },
@@ -88,11 +88,18 @@ func (p *Provider) Check(ctx context.Context) []provider.RegionCheck {
 	})
 }
 
+// lendsPlugin reports whether pods get a kubeconfig that needs a program, and the user's login to a cloud with it.
+func (p *Provider) lendsPlugin(place provider.Place) bool {
+	contexts, err := p.contexts()
+	return err == nil && contexts.Plugin(place.Region) != "" &&
+		p.env.Config.Kubernetes.For(place.Region).RemoteIdentity == manifest.LocalCredentials
+}
+
 // pluginWarning is empty unless pods get a kubeconfig that needs a program which they may lack.
 func (p *Provider) pluginWarning(place provider.Place) string {
-	contexts, err := p.contexts()
-	if err != nil || contexts.Plugin(place.Region) == "" || p.env.Config.Kubernetes.For(place.Region).RemoteIdentity != manifest.LocalCredentials {
+	if !p.lendsPlugin(place) {
 		return ""
 	}
+	contexts, _ := p.contexts() // lendsPlugin has loaded them
 	return fmt.Sprintf("The kubeconfig that pods get calls %s, which must be on the image's PATH.", contexts.Plugin(place.Region))
 }

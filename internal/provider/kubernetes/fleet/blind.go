@@ -34,10 +34,12 @@ func (f *Fleet) placeBlind(want task.Resources, numNodes int) (Fit, error) {
 			fit.Hosts = slice.Hosts
 		}
 	case autoscaler != "":
-		fit.Placement.Terms = addTerm(nil, futureTerm(autoscaler, devices.Name))
+		fit.Placement.Terms = f.addFutureTerms(nil, autoscaler, devices.Name)
+	case f.mayBeAutopilot(): // it refuses other labels, and every GPU node of GKE has this one
+		fit.Placement.Terms = f.addFutureTerms(nil, "gke", devices.Name)
 	default:
 		for _, scheme := range []string{"generic", "gke", "karpenter", "coreweave", "nebius"} {
-			fit.Placement.Terms = addTerm(fit.Placement.Terms, futureTerm(scheme, devices.Name))
+			fit.Placement.Terms = f.addFutureTerms(fit.Placement.Terms, scheme, devices.Name)
 		}
 		// The name may be a label's own value, as for a product that cannot be guessed.
 		products := append(likelyProducts(devices.Name), want.Accelerator.Name)

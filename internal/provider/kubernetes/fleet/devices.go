@@ -17,6 +17,7 @@ const (
 	LabelGKE       = "cloud.google.com/gke-accelerator"
 	LabelGKETPU    = "cloud.google.com/gke-tpu-accelerator"
 	labelKarpenter = "karpenter.k8s.aws/instance-gpu-name"
+	labelAutoMode  = "eks.amazonaws.com/instance-gpu-name"
 	labelGFD       = "nvidia.com/gpu.product"
 	labelCoreWeave = "gpu.nvidia.com/class"
 	labelNebius    = "nebius.com/gpu-name"
@@ -25,12 +26,11 @@ const (
 
 // The labels that say more about it.
 const (
-	LabelTopology        = "cloud.google.com/gke-tpu-topology"
-	LabelNodePool        = "cloud.google.com/gke-nodepool"
-	LabelGKEPartition    = "cloud.google.com/gke-gpu-partition-size"
-	labelGKESharing      = "cloud.google.com/gke-gpu-sharing-strategy"
-	labelKarpenterMemory = "karpenter.k8s.aws/instance-gpu-memory"
-	a100LargeMiB         = "81920"
+	LabelTopology     = "cloud.google.com/gke-tpu-topology"
+	LabelNodePool     = "cloud.google.com/gke-nodepool"
+	LabelGKEPartition = "cloud.google.com/gke-gpu-partition-size"
+	labelGKESharing   = "cloud.google.com/gke-gpu-sharing-strategy"
+	a100LargeMiB      = "81920"
 )
 
 // The resources under which nodes advertise accelerators.
@@ -46,7 +46,7 @@ const (
 
 // LabelKeys lists the labels that name an accelerator. On each node the first one present decides.
 func LabelKeys() []string {
-	return []string{LabelSkyPilot, LabelGKE, LabelGKETPU, labelKarpenter, labelGFD, labelCoreWeave, labelNebius, labelAMD}
+	return []string{LabelSkyPilot, LabelGKE, LabelGKETPU, labelKarpenter, labelAutoMode, labelGFD, labelCoreWeave, labelNebius, labelAMD}
 }
 
 // Devices is the accelerators of one type on one node.
@@ -93,8 +93,8 @@ func identify(labels map[string]string) Devices {
 		Shared: accelerator.IsShared(labels[labelGFD]) || labels[labelGKESharing] != "",
 	}
 	switch {
-	case key == labelKarpenter && d.Name == "A100" && labels[labelKarpenterMemory] == a100LargeMiB:
-		d.Name, d.Term = "A100-80GB", append(d.Term, in(labelKarpenterMemory, a100LargeMiB))
+	case (key == labelKarpenter || key == labelAutoMode) && d.Name == "A100" && labels[memoryLabel(key)] == a100LargeMiB:
+		d.Name, d.Term = "A100-80GB", append(d.Term, in(memoryLabel(key), a100LargeMiB))
 	case key == LabelGKE && labels[LabelGKEPartition] != "":
 		d.Name, d.Term = d.Name+"-MIG-"+labels[LabelGKEPartition], append(d.Term, in(LabelGKEPartition, labels[LabelGKEPartition]))
 	case accelerator.IsTPU(d.Name):
@@ -166,7 +166,33 @@ func usualResource(name string, custom corev1.ResourceName) corev1.ResourceName 
 	return cmp.Or(custom, ResourceNVIDIA)
 }
 
-// futureTerm selects the nodes that an autoscaler would make for an accelerator.
+// memoryLabel is the label that goes with Karpenter's, or EKS Auto Mode's, for the name of a GPU.
+func memoryLabel(nameLabel string) string { return strings.TrimSuffix(nameLabel, "name") + "memory" }
+
+// addFutureTerms adds the alternatives that select the nodes which an autoscaler would make for an accelerator.
+func (f *Fleet) addFutureTerms(terms []corev1.NodeSelectorTerm, autoscaler, name string) []corev1.NodeSelectorTerm {
+	if autoscaler != "karpenter" {
+		return addTerm(terms, futureTerm(autoscaler, name))
+	}
+	// EKS Auto Mode is Karpenter under other labels. Both are offered unless the nodes show which one runs.
+	keys := []string{labelKarpenter, labelAutoMode}
+	own, managed := f.hasLabel("karpenter.k8s.aws/instance-family"), f.hasLabel("eks.amazonaws.com/instance-family")
+	if own && !managed {
+		keys = keys[:1]
+	} else if managed && !own {
+		keys = keys[1:]
+	}
+	for _, key := range keys {
+		term := Term{in(key, cmp.Or(map[string]string{"RTXPRO6000": "rtx-pro-server-6000"}[name], strings.ToLower(name)))}
+		if name == "A100-80GB" {
+			term = Term{in(key, "a100"), in(memoryLabel(key), a100LargeMiB)}
+		}
+		terms = addTerm(terms, term)
+	}
+	return terms
+}
+
+// futureTerm selects the nodes that any other autoscaler would make for an accelerator.
 func futureTerm(autoscaler, name string) Term {
 	lower := strings.ToLower(name)
 	switch autoscaler {
@@ -182,11 +208,6 @@ func futureTerm(autoscaler, name string) Term {
 		}
 		irregular := map[string]string{"H100": "h100-80gb", "H200": "h200-141gb", "RTXPRO6000": "rtx-pro-6000"}
 		return Term{in(LabelGKE, "nvidia-"+cmp.Or(irregular[name], lower))}
-	case "karpenter":
-		if name == "A100-80GB" {
-			return Term{in(labelKarpenter, "a100"), in(labelKarpenterMemory, a100LargeMiB)}
-		}
-		return Term{in(labelKarpenter, cmp.Or(map[string]string{"RTXPRO6000": "rtx-pro-server-6000"}[name], lower))}
 	case "coreweave":
 		irregular := map[string][]string{"H100": {"H100_NVLINK_80GB", "H100_PCIE"}, "A100-80GB": {"A100_NVLINK_80GB", "A100_PCIE_80GB"}}
 		return Term{in(labelCoreWeave, append(irregular[name], strings.ToUpper(name))...)}

@@ -52,13 +52,25 @@ func fabricOf(node *Node) FabricKind {
 		kind   FabricKind
 	}{
 		{"nebius.com/", Nebius}, {"node-role.together.ai/", Together}, {"ib.coreweave.cloud/", CoreWeave}, {"oci.oraclecloud.com/rdma.", OCI},
-		{"k8s.io/cloud-provider-aws", EFA}, {"topology.k8s.aws", EFA}, {"topology.ebs.csi.aws.com", EFA},
+		{"k8s.io/cloud-provider-aws", EFA}, {"topology.k8s.aws", EFA}, {"topology.ebs.csi.aws.com", EFA}, {"eks.amazonaws.com/", EFA},
 	} {
 		if slices.ContainsFunc(keys, func(key string) bool { return strings.HasPrefix(key, sign.prefix) }) {
 			return sign.kind
 		}
 	}
 	return gkeFabrics()[node.Labels[corev1.LabelInstanceTypeStable]]
+}
+
+// lacksAdapters reports whether a node is AWS's, but has only the ordinary network.
+func lacksAdapters(node *Node) bool {
+	adapters := node.Allocatable[ResourceEFA]
+	return fabricOf(node) == EFA && adapters.IsZero()
+}
+
+// futureAdapters is the EFAs to ask of a node that is yet to come. A pod that takes a whole p4, p5 or p6 takes all of them.
+// Any other asks for the one that every instance type with EFA has, as more could force a larger machine.
+func futureAdapters(size Size) int {
+	return max(1, map[string]int{"A100:8": 4, "A100-80GB:8": 4, "H100:8": 32, "H200:8": 16, "B200:8": 8}[size.Accelerator.String()])
 }
 
 func fabricFor(c candidate, size Size) Fabric {
@@ -81,7 +93,9 @@ func (f *Fleet) futureFabric(size Size) Fabric {
 		return Fabric{Kind: gkeFabrics()[machine], MachineType: machine}
 	}
 	for _, node := range f.Nodes { // the other clouds mark all their nodes
-		if kind := fabricOf(node); kind != "" {
+		if kind := fabricOf(node); kind == EFA {
+			return Fabric{Kind: kind, Adapters: futureAdapters(size)}
+		} else if kind != "" {
 			return Fabric{Kind: kind}
 		}
 	}

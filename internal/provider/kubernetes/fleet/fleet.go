@@ -27,6 +27,11 @@ type Fleet struct {
 	// Tolerations and Selector are what the user's pod_config adds.
 	Tolerations []corev1.Toleration
 	Selector    map[string]string
+	// GKE means that the context has the name that gcloud gives it.
+	GKE bool
+
+	// pulled has the names of the nodes' images, and whether any node got each from a registry.
+	pulled map[string]bool
 }
 
 // Node is what matters about one node.
@@ -44,6 +49,7 @@ type Node struct {
 func (f *Fleet) Add(node *corev1.Node) {
 	if allows(f.Settings.AllowedNodes, node) {
 		f.Nodes = append(f.Nodes, f.summarise(node))
+		f.addImages(node.Status.Images)
 	}
 }
 
@@ -117,6 +123,26 @@ func matchesAll(labels, wanted map[string]string) bool {
 		}
 	}
 	return true
+}
+
+// mayBeAutopilot goes by the names that GKE Autopilot gives its nodes, or where none is seen, by the cluster being GKE's.
+func (f *Fleet) mayBeAutopilot() bool {
+	if len(f.Nodes) == 0 {
+		return f.GKE || f.Settings.Autoscaler == "gke"
+	}
+	return slices.ContainsFunc(f.Nodes, func(n *Node) bool { return strings.HasPrefix(n.Name, "gk3-") })
+}
+
+// acceleratorLabels lists the labels that mark this cluster's accelerator nodes. Autopilot refuses a pod that names any other.
+func (f *Fleet) acceleratorLabels() []string {
+	if f.Unknown != nil && !f.mayBeAutopilot() {
+		return LabelKeys()
+	}
+	return slices.DeleteFunc(LabelKeys(), func(key string) bool { return !f.hasLabel(key) })
+}
+
+func (f *Fleet) hasLabel(key string) bool {
+	return slices.ContainsFunc(f.Nodes, func(n *Node) bool { return n.Labels[key] != "" })
 }
 
 // Obstacle says why no new pod of the user's can go to a node, or is empty.

@@ -28,6 +28,11 @@ type Placement struct {
 	Fabric Fabric            `json:"fabric,omitzero"`
 	// RuntimeClass is set if the cluster needs one for its GPUs.
 	RuntimeClass string `json:"runtime_class,omitempty"`
+	// AvoidLabels mark the nodes that a pod without accelerators should keep off.
+	AvoidLabels []string `json:"avoid_labels,omitempty"`
+	// ImageLoaded means that the nodes got the image by hand, so there is no registry to ask.
+	ImageLoaded    bool `json:"image_loaded,omitempty"`
+	MayBeAutopilot bool `json:"may_be_autopilot,omitempty"`
 }
 
 // Fit is how a fleet would run a request.
@@ -61,7 +66,7 @@ func (f *Fleet) Place(want task.Resources, numNodes int) (Fit, error) {
 	switch {
 	case err == nil && f.Settings.Autoscaler != "" && want.Accelerator.Count > 0 && fit.Placement.Topology == "":
 		// The nodes to come may lack a label that was added to those that are there.
-		fit.Placement.Terms = addTerm(fit.Placement.Terms, futureTerm(f.Settings.Autoscaler, fit.Size.Accelerator.Name))
+		fit.Placement.Terms = f.addFutureTerms(fit.Placement.Terms, f.Settings.Autoscaler, fit.Size.Accelerator.Name)
 	case err == nil:
 	case f.PoolsKnown:
 		var poolErr error
@@ -81,6 +86,9 @@ func (f *Fleet) Place(want task.Resources, numNodes int) (Fit, error) {
 		spot = addTerm(spot, Term{in(key, fit.Placement.Spot[key])})
 	}
 	fit.Placement.Terms = Both(Both(fit.Placement.Terms, spot), f.allowedTerms())
+	if fit.Placement.MayBeAutopilot = f.mayBeAutopilot(); want.Accelerator.Count == 0 {
+		fit.Placement.AvoidLabels = f.acceleratorLabels()
+	}
 	return fit, nil
 }
 
@@ -108,6 +116,9 @@ func (f *Fleet) placeOn(nodes []*Node, want task.Resources, numNodes int) (Fit, 
 		return Fit{}, fmt.Errorf("cannot honour use_spot: no %s is labelled as spot; remove it", kind)
 	case want.NetworkTier == "best" && !keep(func(c candidate) bool { return fabricOf(c.Node) != "" }):
 		return Fit{}, fmt.Errorf("cannot honour network_tier: best: no %s is on a fast network that aloft knows; remove it", kind)
+	case want.NetworkTier == "best" && !keep(func(c candidate) bool { return !lacksAdapters(c.Node) }):
+		return Fit{}, fmt.Errorf("cannot honour network_tier: best: no %s advertises %s; "+
+			"enable EFA on the node group and install its device plugin, or remove the setting", kind, ResourceEFA)
 	}
 	labelled := candidates // a node that is out of use now may be back when a pod is replaced
 	if !keep(func(c candidate) bool { return f.Obstacle(c.Node, want.Spot()) == "" }) {

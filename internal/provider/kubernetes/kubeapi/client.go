@@ -1,6 +1,7 @@
 package kubeapi
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"net/http/httptrace"
@@ -52,7 +53,8 @@ func (c *Contexts) Connect(name, namespace string) (*Client, error) {
 	client.codecs = serializer.NewCodecFactory(client.scheme).WithoutConversion()
 	config.UserAgent = "aloft"
 	config.Wrap(calllog.Transport)
-	if client.server, _, err = rest.DefaultServerUrlFor(config); err == nil {
+	client.server, _, err = rest.DefaultServerUrlFor(config)
+	if err = cmp.Or(err, useAuthProvider(config)); err == nil {
 		client.http, err = rest.HTTPClientFor(config)
 	}
 	if err != nil {

@@ -4,6 +4,7 @@ package kubeapi
 
 import (
 	"cmp"
+	"encoding/base64"
 	"fmt"
 	"maps"
 	"net"
@@ -24,6 +25,9 @@ const AccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 // InClusterNameVar renames the context that stands for the cluster in which aloft itself runs.
 const InClusterNameVar = "SKYPILOT_IN_CLUSTER_CONTEXT_NAME"
+
+// OwnLoginVar has aloft log in to that cluster as its pod's account, even if the kubeconfig has a context of that name.
+const OwnLoginVar = "ALOFT_KUBERNETES_OWN_LOGIN"
 
 // Contexts is the clusters that a user has credentials for.
 type Contexts struct {
@@ -51,7 +55,7 @@ func inPod(vars environ.Vars) bool {
 
 // Configured reports whether the user has pointed at any credentials, good or bad.
 func Configured(vars environ.Vars) bool {
-	return vars["KUBECONFIG"] != "" || exists(kubeconfigFiles(vars)[0]) || inPod(vars)
+	return vars["KUBECONFIG"] != "" || slices.ContainsFunc(kubeconfigFiles(vars), exists) || inPod(vars)
 }
 
 // LoadContexts reads the user's kubeconfig files.
@@ -126,14 +130,15 @@ func (c *Contexts) restConfig(name string) (*rest.Config, error) {
 	switch {
 	case !c.Has(name):
 		return nil, fmt.Errorf("the kubeconfig has no context %q; it has %s", name, cmp.Or(strings.Join(c.All(), ", "), "none"))
-	case c.file.Contexts[name] == nil:
+	case c.file.Contexts[name] == nil, name == c.inCluster && c.vars[OwnLoginVar] != "":
 		return &rest.Config{
 			Host:            "https://" + net.JoinHostPort(c.vars["KUBERNETES_SERVICE_HOST"], cmp.Or(c.vars["KUBERNETES_SERVICE_PORT"], "443")),
 			BearerTokenFile: AccountDir + "/token",
 			TLSClientConfig: rest.TLSClientConfig{CAFile: AccountDir + "/ca.crt"},
 		}, nil
 	}
-	config, err := clientcmd.NewNonInteractiveClientConfig(*c.file, name, &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+	files := &clientcmd.ClientConfigLoadingRules{Precedence: kubeconfigFiles(c.vars)} // where refreshed tokens are saved
+	config, err := clientcmd.NewNonInteractiveClientConfig(*c.file, name, &clientcmd.ConfigOverrides{}, files).ClientConfig()
 	if err != nil {
 		return nil, fmt.Errorf("the kubeconfig's context %s is broken: %w", name, err)
 	}
@@ -146,6 +151,7 @@ func (c *Contexts) Export(name string) ([]byte, error) {
 	if c.file.Contexts[name] == nil {
 		return nil, fmt.Errorf("%s has no kubeconfig", name)
 	}
+	const issuerCA = "idp-certificate-authority"
 	file := c.file.DeepCopy()
 	file.CurrentContext = name
 	if err := clientcmdapi.MinifyConfig(file); err != nil {
@@ -157,6 +163,14 @@ func (c *Contexts) Export(name string) ([]byte, error) {
 	for _, user := range file.AuthInfos {
 		if user.Exec != nil {
 			user.Exec.Command = filepath.Base(user.Exec.Command)
+		}
+		if user.AuthProvider != nil && user.AuthProvider.Config[issuerCA] != "" {
+			authority, err := os.ReadFile(user.AuthProvider.Config[issuerCA])
+			if err != nil {
+				return nil, fmt.Errorf("reading the OIDC issuer's certificate: %w", err)
+			}
+			user.AuthProvider.Config[issuerCA+"-data"] = base64.StdEncoding.EncodeToString(authority)
+			delete(user.AuthProvider.Config, issuerCA)
 		}
 	}
 	return clientcmd.Write(*file)

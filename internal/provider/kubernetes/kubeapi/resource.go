@@ -240,15 +240,18 @@ func (r Resource[T]) Create(ctx context.Context, object T) (created T, err error
 	return created, err
 }
 
-// Rehearse asks whether an object could be made, and makes nothing.
-func (r Resource[T]) Rehearse(ctx context.Context, object T) error {
+// Rehearse returns an object as it would be made, and makes nothing.
+func (r Resource[T]) Rehearse(ctx context.Context, object T) (admitted T, err error) {
 	body, err := json.Marshal(object)
 	if err != nil {
-		return err
+		return admitted, err
 	}
-	return r.client.retry(ctx, "trying out "+r.plural+"/"+object.GetName(), writeTimeout, func(ctx context.Context) error {
-		return r.request("POST").Param("dryRun", metav1.DryRunAll).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).Do(ctx).Error()
+	err = r.client.retry(ctx, "trying out "+r.plural+"/"+object.GetName(), writeTimeout, func(ctx context.Context) (err error) {
+		req := r.request("POST").Param("dryRun", metav1.DryRunAll).SetHeader("Content-Type", runtime.ContentTypeJSON)
+		admitted, err = decode[T](req.Body(body).Do(ctx))
+		return err
 	})
+	return admitted, err
 }
 
 // Patch applies the JSON of a value as a merge patch.

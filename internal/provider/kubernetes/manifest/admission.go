@@ -7,15 +7,29 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 // settleUser names the user of a default image by number in a pod that may not be root. A kubelet cannot tell that from a name.
 func settleUser(pod *corev1.Pod) {
-	security, main := cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{}), mainContainer(pod)
-	nonRoot := cmp.Or(cmp.Or(main.SecurityContext, &corev1.SecurityContext{}).RunAsNonRoot, security.RunAsNonRoot)
-	if nonRoot != nil && *nonRoot && security.RunAsUser == nil && runsAsUser1000(main.Image) {
-		security.RunAsUser, pod.Spec.SecurityContext = new(int64(1000)), security
+	if security := SecurityOf(pod); *security.RunAsNonRoot && security.RunAsUser == nil && runsAsUser1000(mainContainer(pod).Image) {
+		pod.Spec.SecurityContext = cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
+		pod.Spec.SecurityContext.RunAsUser = new(int64(1000))
 	}
+}
+
+// settleStorage asks for room on Autopilot, which would evict the pod once it had written 1 GiB.
+func (c *Cluster) settleStorage(pod *corev1.Pod) {
+	resources := &mainContainer(pod).Resources
+	if !c.Autopilot || !resources.Requests.StorageEphemeral().IsZero() || !resources.Limits.StorageEphemeral().IsZero() {
+		return
+	}
+	// Without accelerators a whole pod may have 10 GiB, of which each other container is given one.
+	gb := max(1, 10-(len(pod.Spec.Containers)-1)-len(pod.Spec.InitContainers))
+	if c.Offer.Accelerator.Count > 0 {
+		gb = cmp.Or(c.Request.Resources.DiskGB, 100)
+	}
+	resources.Requests[corev1.ResourceEphemeralStorage] = *resource.NewQuantity(int64(gb)<<30, resource.BinarySI)
 }
 
 // Restrict gives a pod what the restricted level of Pod Security demands,
@@ -41,11 +55,31 @@ func Restrict(pod *corev1.Pod) {
 	}
 }
 
-// DropAppArmor removes a pod's AppArmor annotations, and reports whether it had any.
-func DropAppArmor(pod *corev1.Pod) bool {
-	before := len(pod.Annotations)
+// DropAppArmor removes a pod's AppArmor annotations.
+func DropAppArmor(pod *corev1.Pod) {
 	maps.DeleteFunc(pod.Annotations, func(key, _ string) bool {
 		return strings.HasPrefix(key, corev1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix)
 	})
-	return len(pod.Annotations) < before
+}
+
+// DropFSGroup leaves the group of a pod's volumes to the cluster, as OpenShift demands.
+func DropFSGroup(pod *corev1.Pod) {
+	if security := pod.Spec.SecurityContext; security != nil {
+		security.FSGroup = nil
+	}
+}
+
+// LimitToRequest limits each container that asks for a resource, and has no limit on it, to what it asks for.
+func LimitToRequest(pod *corev1.Pod, name corev1.ResourceName) {
+	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i := range containers {
+			resources := &containers[i].Resources
+			amount, asked := resources.Requests[name]
+			if _, limited := resources.Limits[name]; asked && !limited {
+				limits := corev1.ResourceList{name: amount}
+				maps.Copy(limits, resources.Limits)
+				resources.Limits = limits
+			}
+		}
+	}
 }

@@ -34,9 +34,9 @@ func (c *Cluster) addAffinity(pod *corev1.Pod) {
 	if c.Offer.Accelerator.Count > 0 {
 		near.PreferredDuringSchedulingIgnoredDuringExecution = append(near.PreferredDuringSchedulingIgnoredDuringExecution,
 			corev1.WeightedPodAffinityTerm{Weight: 1, PodAffinityTerm: podsWith(labelBinpack, "gpu", corev1.LabelHostname)})
-	} else {
+	} else if len(c.Placement.AvoidLabels) > 0 {
 		var plain corev1.NodeSelectorTerm
-		for _, key := range fleet.LabelKeys() {
+		for _, key := range c.Placement.AvoidLabels {
 			plain.MatchExpressions = append(plain.MatchExpressions, corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpDoesNotExist})
 		}
 		nodes.PreferredDuringSchedulingIgnoredDuringExecution = append(nodes.PreferredDuringSchedulingIgnoredDuringExecution,

@@ -60,6 +60,12 @@ func Check(settings config.KubernetesContext, req provider.Request) error {
 	return nil
 }
 
+// CheckMetadata refuses a custom_metadata that is not valid.
+func CheckMetadata(settings config.KubernetesContext) error {
+	_, err := customMetadata(settings)
+	return err
+}
+
 // checkConflicts refuses a pod_config that would override what the task itself asks for.
 func checkConflicts(main corev1.Container, want task.Resources) error {
 	image := want.Image.Container

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
@@ -51,6 +52,11 @@ func (c *Cluster) LaunchRights(account string) (*rbacv1.Role, *rbacv1.RoleBindin
 	return role, binding
 }
 
+// SecretRights is what a controller also needs to give its pods a kubeconfig.
+func SecretRights() rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"get", "create", "patch", "delete"}}
+}
+
 // StateClaim holds the agent's folder of a durable node.
 func (c *Cluster) StateClaim() *corev1.PersistentVolumeClaim {
 	spec := task.VolumeSpec{AccessMode: task.ReadWriteOnce, SizeGB: cmp.Or(c.Request.Resources.DiskGB, defaultStateGB), StorageClass: c.Settings.DurableStorageClass}
@@ -65,9 +71,14 @@ func (c *Cluster) addController(pod *corev1.Pod) {
 	mainContainer(pod).Env = append(mainContainer(pod).Env, corev1.EnvVar{
 		Name: provider.MemoryLimitVar, ValueFrom: &corev1.EnvVarSource{ResourceFieldRef: &corev1.ResourceFieldSelector{Resource: "limits.memory"}},
 	})
+	if c.OwnLogin {
+		setEnv(pod, map[string]string{kubeapi.OwnLoginVar: "true"})
+	}
 	if !c.IsDurable() {
 		return
 	}
+	// Where the storage ignores fsGroup, the launch opens the claim to the image's user once the pod runs.
+	mainContainer(pod).Command[2] = "until [ -w " + AgentDir + " ]; do sleep 1; done\n" + mainContainer(pod).Command[2]
 	pod.Annotations[AnnotationDurable] = string(c.AnchorUID)
 	own := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == agentVolume })
 	pod.Spec.Volumes[own].VolumeSource = corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: c.StateClaim().Name}}

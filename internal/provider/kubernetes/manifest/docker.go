@@ -60,9 +60,3 @@ func (c *Cluster) addDocker(pod *corev1.Pod, cache string) {
 	engine.Env = []corev1.EnvVar{{Name: "POD_NAME", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.name"}}}}
 	addSidecar(pod, engine)
 }
-
-// addSidecar adds a container that starts before the main one and ends with it.
-func addSidecar(pod *corev1.Pod, sidecar corev1.Container) {
-	sidecar.RestartPolicy, sidecar.TerminationMessagePolicy = new(corev1.ContainerRestartPolicyAlways), corev1.TerminationMessageFallbackToLogsOnError
-	pod.Spec.InitContainers = append(pod.Spec.InitContainers, sidecar)
-}

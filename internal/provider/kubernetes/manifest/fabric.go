@@ -14,6 +14,9 @@ const (
 	gkeDrivers   = "/home/kubernetes/bin/nvidia"
 	gkeLibraries = "/usr/local/nvidia/lib64"
 	gkeRegistry  = "us-docker.pkg.dev/gce-ai-infra/"
+
+	tcpxDaemon  = "tcpx-daemon"
+	tcpxoDaemon = "tcpxo-daemon"
 )
 
 // addFabric wires a pod for its nodes' fast network.
@@ -67,7 +70,7 @@ func (c *Cluster) addFabric(pod *corev1.Pod) {
 func addTCPX(pod *corev1.Pod) {
 	attachNetworks(pod, numbered("vpc%d", 1, 4))
 	addGPUDirectDaemon(pod, corev1.Container{
-		Name: "tcpx-daemon", Image: gkeRegistry + "gpudirect-tcpx/tcpgpudmarxd-dev:v2.0.11",
+		Name: tcpxDaemon, Image: gkeRegistry + "gpudirect-tcpx/tcpgpudmarxd-dev:v2.0.11",
 		Command: []string{
 			"/tcpgpudmarxd/build/app/tcpgpudmarxd", "--gpu_nic_preset", "a3vm", "--gpu_shmem_type", "fd", "--uds_path", "/run/tcpx", "--setup_param", "--verbose 128 2 0",
 		},
@@ -77,6 +80,10 @@ func addTCPX(pod *corev1.Pod) {
 		"NCCL_GPUDIRECTTCPX_SOCKET_IFNAME": strings.Join(numbered("eth%d", 1, 4), ","), "NCCL_GPUDIRECTTCPX_CTRL_DEV": "eth0",
 		"NCCL_GPUDIRECTTCPX_UNIX_CLIENT_PREFIX": "/run/tcpx", "NCCL_SOCKET_IFNAME": "eth0", "NCCL_NET_GDR_LEVEL": "PIX",
 		"NCCL_ALGO": "Ring", "NCCL_PROTO": "Simple", "NCCL_NSOCKS_PERTHREAD": "4", "NCCL_SOCKET_NTHREADS": "1", "NCCL_P2P_PXN_LEVEL": "0",
+		// Each interface's threads stay on cores of its own NUMA node.
+		"NCCL_GPUDIRECTTCPX_TX_BINDINGS": "eth1:8-21,112-125;eth2:8-21,112-125;eth3:60-73,164-177;eth4:60-73,164-177",
+		"NCCL_GPUDIRECTTCPX_RX_BINDINGS": "eth1:22-35,126-139;eth2:22-35,126-139;eth3:74-87,178-191;eth4:74-87,178-191",
+		"NCCL_BUFFSIZE":                  "4194304", "NCCL_GPUDIRECTTCPX_PROGRAM_FLOW_STEERING_WAIT_MICROS": "500000",
 	})
 }
 
@@ -84,7 +91,7 @@ func addTCPXO(pod *corev1.Pod) {
 	attachNetworks(pod, numbered("vpc%d", 1, 8))
 	mount(pod, "aperture-devices", "/dev/aperture_devices", hostPath("/dev/aperture_devices"))
 	addGPUDirectDaemon(pod, corev1.Container{
-		Name: "tcpxo-daemon", Image: gkeRegistry + "gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.17",
+		Name: tcpxoDaemon, Image: gkeRegistry + "gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.17",
 		Command:      []string{"bash", "/fts/entrypoint_rxdm_container.sh", "--num_hops=2", "--num_nics=8", "--uid=", "--alsologtostderr"},
 		VolumeMounts: []corev1.VolumeMount{mount(pod, "nvidia", "/usr/local/nvidia", hostPath(gkeDrivers))},
 	}, []string{"/dev/dmabuf_import_helper"})
@@ -92,6 +99,10 @@ func addTCPXO(pod *corev1.Pod) {
 		"NCCL_FASTRAK_IFNAME": strings.Join(numbered("eth%d", 1, 8), ","), "NCCL_FASTRAK_CTRL_DEV": "eth0",
 		"NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY": "/dev/aperture_devices", "NCCL_FASTRAK_USE_LLCM": "1", "NCCL_FASTRAK_USE_SNAP": "1",
 		"NCCL_FASTRAK_NUM_FLOWS": "2", "NCCL_SOCKET_IFNAME": "eth0", "NCCL_NET_GDR_LEVEL": "PIX",
+		"NCCL_TUNER_PLUGIN": "libnccl-tuner.so", "NCCL_TUNER_CONFIG_PATH": gkeLibraries + "/a3plus_tuner_config.textproto",
+		"NCCL_SHIMNET_GUEST_CONFIG_CHECKER_CONFIG_FILE": gkeLibraries + "/a3plus_guest_config.textproto",
+		"NCCL_FASTRAK_ENABLE_CONTROL_CHANNEL":           "0", "NCCL_FASTRAK_ENABLE_HOTPATH_LOGGING": "0",
+		"NCCL_FASTRAK_PLUGIN_ACCEPT_TIMEOUT_MS": "600000", "NCCL_PROTO": "Simple,LL128", "NCCL_MIN_NCHANNELS": "4", "NCCL_BUFFSIZE": "8388608",
 	})
 }
 
@@ -114,7 +125,10 @@ func addGPUDirectDaemon(pod *corev1.Pod, daemon corev1.Container, moreDevices []
 	daemon.Env = []corev1.EnvVar{{Name: "LD_LIBRARY_PATH", Value: gkeLibraries}}
 	daemon.VolumeMounts = append(daemon.VolumeMounts,
 		volume(pod, "sys", "/hostsysfs", hostPath("/sys")), volume(pod, "proc-sys", "/hostprocsysfs", hostPath("/proc/sys")))
-	// GKE's own manifests run it as a plain container, which is also where a user's pod_config looks for it.
+	setEnv(pod, map[string]string{
+		"NCCL_DYNAMIC_CHUNK_SIZE": "524288", "NCCL_P2P_NET_CHUNKSIZE": "524288",
+		"NCCL_P2P_PCI_CHUNKSIZE": "524288", "NCCL_P2P_NVL_CHUNKSIZE": "1048576",
+	})
 	pod.Spec.Containers = append(pod.Spec.Containers, daemon)
 }
 

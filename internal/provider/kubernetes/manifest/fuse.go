@@ -36,13 +36,17 @@ func (h FUSEHelper) Name() string { return fuseName + "-" + h.Arch }
 
 // Namespace is where the helper runs.
 func (h FUSEHelper) Namespace() *corev1.Namespace {
-	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
-		Name: cmp.Or(h.Settings.FUSENamespace, "aloft-system"), Labels: map[string]string{"pod-security.kubernetes.io/enforce": "privileged"},
-	}}
+	meta := h.meta(cmp.Or(h.Settings.FUSENamespace, "aloft-system"))
+	delete(meta.Labels, LabelFUSE)
+	meta.Labels["pod-security.kubernetes.io/enforce"] = "privileged"
+	return &corev1.Namespace{ObjectMeta: meta}
 }
 
+func (h FUSEHelper) selector() map[string]string { return map[string]string{LabelFUSE: h.Arch} }
+
 func (h FUSEHelper) meta(name string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Name: name, Labels: map[string]string{LabelFUSE: h.Arch}}
+	custom, _ := customMetadata(h.Settings) // Check has refused any that is not valid
+	return metav1.ObjectMeta{Name: name, Labels: with(custom.Labels, h.selector()), Annotations: custom.Annotations}
 }
 
 // Parts splits the gzipped agent into ConfigMaps.
@@ -80,7 +84,7 @@ func (h FUSEHelper) DaemonSet(parts []*corev1.ConfigMap) *appsv1.DaemonSet {
 	mount(pod, "parts", "/parts", corev1.VolumeSource{Projected: projected})
 	mount(pod, "work", "/work", emptyDir())
 	return &appsv1.DaemonSet{ObjectMeta: h.meta(h.Name()), Spec: appsv1.DaemonSetSpec{
-		Selector: &metav1.LabelSelector{MatchLabels: h.meta("").Labels}, Template: corev1.PodTemplateSpec{ObjectMeta: h.meta(""), Spec: pod.Spec},
+		Selector: &metav1.LabelSelector{MatchLabels: h.selector()}, Template: corev1.PodTemplateSpec{ObjectMeta: h.meta(""), Spec: pod.Spec},
 	}}
 }
 

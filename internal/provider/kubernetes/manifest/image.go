@@ -72,16 +72,41 @@ func (c *Cluster) image() string {
 	return qualified(cmp.Or(own, configured, fallback))
 }
 
-// settleImage gives a pod that replaces another the image of its siblings, whatever the default has become since.
+// Image is the full name of the image that jobs run in.
+func (c *Cluster) Image() string {
+	own, _ := PodConfig(c.Settings) // Check has refused any that is not valid
+	return qualified(cmp.Or(mainContainer(&own).Image, c.image()))
+}
+
+// settleImage makes sure that a tag which was pushed again does not run old code, and that the pods of a cluster all run the same.
 func (c *Cluster) settleImage(pod *corev1.Pod) {
-	if c.Sibling == nil {
-		return
+	main := mainContainer(pod)
+	isFixed := strings.Contains(main.Image, "@") || main.Image == defaultAMDImage ||
+		slices.Contains(slices.Collect(maps.Values(skyPilotImages())), main.Image)
+	switch {
+	case c.Sibling != nil:
+		like := MainOf(c.Sibling)
+		main.Image, main.ImagePullPolicy = like.Image, like.ImagePullPolicy
+		_, digest, _ := strings.Cut(ImageID(c.Sibling), "@")
+		if like.ImagePullPolicy == corev1.PullAlways && digest != "" && !strings.Contains(like.Image, "@") {
+			main.Image += "@" + digest
+		}
+	case main.ImagePullPolicy != "", isFixed:
+	case c.Placement.ImageLoaded, c.Request.Controller != nil: // a controller must restart while the registry is down
+		main.ImagePullPolicy = corev1.PullIfNotPresent
+	default:
+		main.ImagePullPolicy = corev1.PullAlways
 	}
-	for _, container := range c.Sibling.Spec.Containers {
-		if container.Name == Container {
-			mainContainer(pod).Image = container.Image
+}
+
+// ImageID is the node's name for the image of a pod's main container, once that has started.
+func ImageID(pod *corev1.Pod) string {
+	for _, status := range pod.Status.ContainerStatuses {
+		if status.Name == Container {
+			return status.ImageID
 		}
 	}
+	return ""
 }
 
 // qualified gives an image's name the registry that Docker would assume, since CRI-O refuses to guess one.
@@ -100,5 +125,6 @@ func qualified(image string) string {
 
 // runsAsUser1000 reports whether an image is known to work as that user. SkyPilot's are known in any mirror.
 func runsAsUser1000(image string) bool {
+	image, _, _ = strings.Cut(image, "@")
 	return image == bareImage || image == defaultAMDImage || strings.Contains(image, "/skypilotk8s/skypilot")
 }

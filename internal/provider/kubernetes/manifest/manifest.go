@@ -30,11 +30,14 @@ const (
 	AnnotationAccelerator = "aloft.run/accelerator"
 	AnnotationNodes       = "aloft.run/nodes"
 	AnnotationPorts       = "aloft.run/ports"
+	// AnnotationDevices lists the GPUs of a pod that also sees others.
+	AnnotationDevices = "aloft.run/devices"
 	// AnnotationLaunch is the Ref.Launch that made an anchor.
 	AnnotationLaunch = "aloft.run/launch"
 )
 
 // They also carry SkyPilot's labels, which administrators' policies and dashboards know.
+// The exception is ray-cluster-name, by which SkyPilot finds the pods to reuse or delete.
 const (
 	SkyPilotParent = "parent=skypilot"
 	// SkyPilotCluster is the cloud name as a label, and the user's name as an annotation.
@@ -60,6 +63,10 @@ type Cluster struct {
 	AgentWait int
 	// Sibling is a pod of the cluster that is already there, if any is. New pods get its image.
 	Sibling *corev1.Pod
+	// Autopilot means that the cluster is known to be GKE Autopilot.
+	Autopilot bool
+	// OwnLogin has a controller act as its account, and keep the user's kubeconfig only to pass it on.
+	OwnLogin bool
 }
 
 // Selector picks the objects of a cluster.
@@ -116,7 +123,8 @@ func (c *Cluster) claim(meta *metav1.ObjectMeta, name string) {
 	meta.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: c.Ref.CloudName, UID: c.AnchorUID}}
 	meta.Labels = with(meta.Labels, map[string]string{
 		LabelCluster: c.Ref.CloudName, LabelOwner: LabelValue(c.Ref.OwnerID),
-		"parent": "skypilot", SkyPilotCluster: c.Ref.CloudName, SkyPilotUser: LabelValue(c.Ref.OwnerName),
+		"parent": "skypilot", SkyPilotCluster: c.Ref.CloudName, "skypilot-cluster": c.Ref.CloudName,
+		SkyPilotUser: LabelValue(c.Ref.OwnerName),
 	})
 	meta.Annotations = with(meta.Annotations, map[string]string{
 		SkyPilotCluster: c.Ref.Name, AnnotationOwnerID: c.Ref.OwnerID, AnnotationOwnerName: c.Ref.OwnerName,

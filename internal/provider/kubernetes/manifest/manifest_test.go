@@ -36,11 +36,26 @@ func TestPod(t *testing.T) {
 		"as it comes": {change: func(*manifest.Cluster) {}, has: []string{
 			`"requests":{"cpu":"4","memory":"16Gi","nvidia.com/gpu":"2"}`, `"limits":{"nvidia.com/gpu":"2"}`, `/skypilot-gpu:2`, `"medium":"Memory"`,
 			`{"key":"nvidia.com/gpu","operator":"Exists","effect":"NoSchedule"}`, `"weight":100`, `"name":"c-1-worker1"`, `echo $$$$`, `"terminationGracePeriodSeconds":30`,
-			`"karpenter.sh/do-not-disrupt":"true"`,
-		}, lacks: []string{"imagePullPolicy", "NVIDIA_VISIBLE_DEVICES", "initContainers"}},
+			`"karpenter.sh/do-not-disrupt":"true"`, `"skypilot-cluster":"c-1"`, `"skypilot-head-node":"0"`,
+			`{"name":"SKYPILOT_POD_MEMORY_GB_LIMIT","value":"16"}`, `"sidecar.istio.io/inject":"false"`, `"linkerd.io/inject":"disabled"`,
+		}, lacks: []string{"ray-cluster-name", "imagePullPolicy", "NVIDIA_VISIBLE_DEVICES", "initContainers"}},
 		"no accelerator": {
-			change: func(c *manifest.Cluster) { c.Offer.Accelerator = task.Accelerator{} },
-			has:    []string{`{"name":"NVIDIA_VISIBLE_DEVICES","value":"none"}`, `/skypilot:2`, `"operator":"DoesNotExist"`},
+			change: func(c *manifest.Cluster) {
+				c.Offer.Accelerator, c.Placement.AvoidLabels = task.Accelerator{}, []string{"gpu"}
+			},
+			has: []string{`{"name":"NVIDIA_VISIBLE_DEVICES","value":"none"}`, `/skypilot:2`, `"operator":"DoesNotExist"`},
+		},
+		"a mesh that the user asks for": {
+			change: podConfig(`{"metadata":{"annotations":{"sidecar.istio.io/inject":"true","linkerd.io/inject":"enabled"}}}`),
+			has:    []string{`"sidecar.istio.io/nativeSidecar":"true"`, `proxy-enable-native-sidecar":"true"`},
+			lacks:  []string{`inject":"false"`, "disabled"},
+		},
+		"a GPUDirect daemon takes pod_config, and ends with the pod": {
+			change: func(c *manifest.Cluster) {
+				podConfig(`{"spec":{"containers":[{"name":"tcpxo-daemon","image":"newer"}]}}`)(c)
+				c.Placement.Fabric.Kind = fleet.TCPXO
+			},
+			has: []string{`"initContainers":[{"name":"tcpxo-daemon","image":"newer","command"`, `"restartPolicy":"Always"`, "a3plus_tuner_config"},
 		},
 		"limits": {change: func(c *manifest.Cluster) { c.Settings.LimitFactor = 1.5 }, has: []string{`"limits":{"cpu":"6","memory":"24Gi"`}},
 		"hooks set the grace": {
@@ -114,7 +129,7 @@ func TestPod(t *testing.T) {
 		"coreweave": {change: fabric(fleet.Fabric{Kind: fleet.CoreWeave}), has: []string{`"rdma/ib":"1"`, `"value":"ibp"`}},
 		"oci":       {change: fabric(fleet.Fabric{Kind: fleet.OCI}), has: []string{`"hostNetwork":true`, "/dev/infiniband", "NCCL_IB_TC"}},
 		"efa":       {change: fabric(fleet.Fabric{Kind: fleet.EFA, Adapters: 8}), has: []string{`"vpc.amazonaws.com/efa":"8"`, "FI_PROVIDER"}},
-		"tcpx":      {change: fabric(fleet.Fabric{Kind: fleet.TCPX}), has: []string{"container.tcpx-daemon", "vpc4", "eth1,eth2,eth3,eth4\""}, lacks: []string{"vpc5"}},
+		"tcpx":      {change: fabric(fleet.Fabric{Kind: fleet.TCPX}), has: []string{"container.tcpx-daemon", "TX_BINDINGS", "RX_BINDINGS", "vpc4", "eth1,eth2,eth3,eth4\""}, lacks: []string{"vpc5"}},
 		"tcpxo":     {change: fabric(fleet.Fabric{Kind: fleet.TCPXO}), has: []string{"container.tcpxo-daemon", "vpc8", "/dev/aperture_devices"}},
 		"rdma": {
 			change: fabric(fleet.Fabric{Kind: fleet.RDMAUltra, MachineType: "a3-ultragpu-8g"}),

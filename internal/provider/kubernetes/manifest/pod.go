@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
+	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -57,9 +58,13 @@ func (c *Cluster) Pod(index int) (*corev1.Pod, error) {
 	}
 	c.claim(&pod.ObjectMeta, PodName(c.Ref, index))
 	pod.Labels[LabelIndex], pod.Labels["component"], pod.Labels["ray-node-type"] = strconv.Itoa(index), pod.Name, "worker"
+	pod.Labels["skypilot-head-node"] = "0"
 	if index == 0 {
-		pod.Labels["ray-node-type"] = "head"
+		pod.Labels["ray-node-type"], pod.Labels["skypilot-head-node"] = "head", "1"
 	}
+	settleDaemons(&pod)
+	leaveMesh(&pod)
+	c.settleStorage(&pod)
 	c.addAffinity(&pod)
 	c.settleImage(&pod)
 	settleUser(&pod)
@@ -110,6 +115,7 @@ func (c *Cluster) basePod() corev1.Pod {
 	setEnv(&pod, map[string]string{
 		"SKYPILOT_POD_CPU_CORE_LIMIT":      strconv.Itoa(int(math.Ceil(c.Offer.CPUs))),
 		"SKYPILOT_POD_MEMORY_BYTES_LIMIT":  strconv.FormatInt(requests.Memory().Value(), 10),
+		"SKYPILOT_POD_MEMORY_GB_LIMIT":     task.FormatNumber(c.Offer.MemoryGB),
 		"SKYPILOT_IN_CLUSTER_CONTEXT_NAME": c.Ref.Region,
 	})
 	if !c.IsDurable() { // Karpenter would evict the pod, with its jobs and files, to pack its nodes tighter

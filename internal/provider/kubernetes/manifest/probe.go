@@ -30,7 +30,6 @@ echo "$names" >/dev/termination-log
 // Probe is a pod that reports the product names of a node's GPUs. Unless it
 // takes one of them, it can run on a node that is full.
 func (c *Cluster) Probe(node string, takeOne bool) (*corev1.Pod, error) {
-	small := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("128Mi")}
 	base := corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "aloft-gpu-probe-", Labels: map[string]string{LabelProbe: "true"}},
 		Spec: corev1.PodSpec{
@@ -39,7 +38,7 @@ func (c *Cluster) Probe(node string, takeOne bool) (*corev1.Pod, error) {
 			Containers: []corev1.Container{{
 				Name: Container, Image: qualified(cmp.Or(c.Settings.DefaultImage, bareImage)),
 				Command: script(probe), TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
-				Resources: corev1.ResourceRequirements{Requests: small, Limits: small.DeepCopy()},
+				Resources: smallResources(),
 			}},
 		},
 	}
@@ -54,5 +53,12 @@ func (c *Cluster) Probe(node string, takeOne bool) (*corev1.Pod, error) {
 	}
 	pod, err := c.configure(base)
 	pod.Spec.Affinity, pod.Spec.NodeSelector = nil, nil // its node is settled
+	leaveMesh(&pod)
 	return &pod, err
+}
+
+// smallResources are those of a helper pod. A quota wants them stated.
+func smallResources() corev1.ResourceRequirements {
+	small := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("128Mi")}
+	return corev1.ResourceRequirements{Requests: small, Limits: small.DeepCopy()}
 }

@@ -21,7 +21,7 @@ const (
 	// SkyPilotVolume holds a volume's name.
 	SkyPilotVolume = "skypilot-name"
 
-	// volumeGroup is added to the groups of a pod's user, so that any user can write to a new claim.
+	// volumeGroup is added to the groups of a pod's user, so that any user can write to a new volume.
 	volumeGroup = 1000
 
 	// HomeVolumes stands in for the home folder in a pod's spec, as only the running container knows its own.
@@ -68,8 +68,8 @@ func (c *Cluster) addVolumes(pod *corev1.Pod) (dockerCache string) {
 			source := hostFolder(a.Volume.HostPath)
 			if a.Volume.Type == task.VolumeClaim {
 				source = corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: key}}
-				pod.Spec.SecurityContext = claimAccess()
 			}
+			pod.Spec.SecurityContext = claimAccess()
 			listed[key] = volume(pod, fmt.Sprint("aloft-volume-", i), a.Path, source).Name
 		}
 		if a.DockerCache {
@@ -109,6 +109,7 @@ func Sweeper(v provider.Volume, node string, settings config.KubernetesContext) 
 		},
 	}
 	mount(pod, "volume", "/volume", hostFolder(v.HostPath))
+	leaveMesh(pod)
 	return pod
 }
 
