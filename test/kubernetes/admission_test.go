@@ -2,6 +2,7 @@ package kubernetes_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/aloft-run/aloft/internal/testenv"
@@ -55,19 +56,18 @@ func TestTheLabelsAndSidecarsOfAPod(t *testing.T) {
 func TestAPrivilegedPodUsesItsOwnGPUs(t *testing.T) {
 	w := newWorld(t)
 	w.needLab()
-	// The variable is the device plugin's, and the program sees all of the node's GPUs.
-	w.apply(`{apiVersion: v1, kind: ConfigMap, metadata: {name: driver}, data: {nvidia-smi: "#!/bin/sh\n` +
-		`for n in 0 1 2 3; do echo \"GPU $n: NVIDIA L4 (UUID: GPU-id-$n)\"; done"}}`)
+	// The variable is the device plugin's, and the driver sees all of the node's GPUs.
+	driver := w.withDriver("all", `for n in 0 1 2 3; do
+		if [ "$1" = -L ]; then echo "GPU $n: NVIDIA H100 (UUID: GPU-id-$n)"; else echo "$n, NVIDIA H100"; fi; done`)
 	settings := func(assigned string) string {
-		return `pod_config: {spec: {volumes: [{name: d, configMap: {name: driver, defaultMode: 493}}], containers: [{
-			securityContext: {privileged: true}, volumeMounts: [{name: d, mountPath: /usr/local/nvidia/bin}],
-			env: [{name: NVIDIA_VISIBLE_DEVICES, value: "` + assigned + `"}]}]}}`
+		own := `securityContext: {privileged: true}, env: [{name: NVIDIA_VISIBLE_DEVICES, value: "` + assigned + `"}], `
+		return strings.Replace(driver, "volumeMounts:", own+"volumeMounts:", 1)
 	}
-	w.has(w.Must(w.launch("c", settings("GPU-id-3"), "--gpus", "L4:1", "echo uses $CUDA_VISIBLE_DEVICES")...), `uses 3$`)
+	w.has(w.Must(w.launch("c", settings("GPU-id-3"), "--gpus", "H100:1", "echo uses $CUDA_VISIBLE_DEVICES")...), `uses 3$`)
 	w.Must("status", "-r", "c")
-	w.has(w.Must("exec", "c", "--gpus", "L4:1", "echo uses $CUDA_VISIBLE_DEVICES"), `uses 3$`)
+	w.has(w.Must("exec", "c", "--gpus", "H100:1", "echo uses $CUDA_VISIBLE_DEVICES"), `uses 3$`)
 	w.Must("down", "-y", "c")
-	w.has(w.Run(w.launch("d", settings("void"), "--gpus", "L4:1", "true")...).Output(), "privileged and sees 4 GPUs")
+	w.has(w.Run(w.launch("d", settings("void"), "--gpus", "H100:1", "true")...).Output(), "privileged and sees 4 GPUs")
 }
 
 func TestAutopilotPodsAskForStorage(t *testing.T) {
