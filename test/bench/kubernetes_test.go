@@ -3,10 +3,12 @@
 package bench_test
 
 import (
+	"bytes"
 	"fmt"
 	"net"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -24,8 +26,37 @@ import (
 )
 
 func TestLaunchOfSixtyFourNodes(t *testing.T) {
-	const nodes = 64
-	user := userOnTheLab(t)
+	floor, aloft := wideLaunch(t, userOnTheLab(t), 64)
+	compare(t, "launch, 64 nodes", 3, 1.5, floor, aloft)
+}
+
+// The baseline is the floor, and then one upload of the agent to a pod, both through the link.
+func TestLaunchOverASlowLink(t *testing.T) {
+	_, image, _ := testenv.Images()
+	cluster := testenv.KubernetesAlone(t)
+	user := cluster.NewUser(image)
+	link := testenv.Link{Delay: 50 * time.Millisecond, Up: testenv.Wire{BitsPerSecond: 10e6}, Down: testenv.Wire{BitsPerSecond: 10e6}}
+	cluster.Behind(&link, user)
+	agent, err := testenv.Agents(t).Linux(t.Context(), runtime.GOARCH)
+	if err != nil {
+		t.Fatal(err)
+	}
+	floor, aloft := wideLaunch(t, user, 32)
+	compare(t, "launch, 32 nodes, behind 10 Mbit/s and 50 ms", 3, 1.25, contender{
+		run: func(round int) {
+			floor.run(round)
+			upload := user.Program("kubectl", "exec", "-i", "floor-0", "--", "wc", "-c")
+			upload.Stdin = bytes.NewReader(agent)
+			if arrived := strings.TrimSpace(succeed(t, upload)); arrived != strconv.Itoa(len(agent)) {
+				t.Errorf("%s of %d bytes arrived", arrived, len(agent))
+			}
+		},
+		after: floor.after,
+	}, aloft)
+}
+
+// wideLaunch runs `echo hi` on new pods: by kubectl's create, wait and an exec in each, and by a launch.
+func wideLaunch(t *testing.T, user *testenv.User, nodes int) (floor, aloft contender) {
 	_, image, _ := testenv.Images()
 	var manifest strings.Builder
 	for i := range nodes {
@@ -35,7 +66,7 @@ func TestLaunchOfSixtyFourNodes(t *testing.T) {
 `, i, image)
 	}
 	file := user.Write("pods.yaml", manifest.String())
-	compare(t, "launch, 64 nodes", 3, 1.5, contender{
+	return contender{
 		run: func(int) {
 			succeed(t, user.Program("kubectl", "create", "-f", file))
 			succeed(t, user.Program("kubectl", "wait", "--for=condition=Ready", "--timeout=4m", "pods", "-l", "floor=yes"))
@@ -53,7 +84,7 @@ func TestLaunchOfSixtyFourNodes(t *testing.T) {
 			}
 		},
 		after: func(int) { user.Must("down", "-ay") },
-	})
+	}
 }
 
 func TestGPUsListOfALargeCluster(t *testing.T) {

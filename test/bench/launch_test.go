@@ -3,7 +3,10 @@
 package bench_test
 
 import (
+	"bufio"
 	"fmt"
+	"io"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -23,15 +26,20 @@ func userOnTheLab(t *testing.T) *testenv.User {
 // runPod is the least that Kubernetes needs to run a command in a new pod.
 func runPod(t *testing.T, user *testenv.User, name string) {
 	_, image, _ := testenv.Images()
-	succeed(t, user.Program("kubectl", "run", name, "--image", image, "--restart=Never", "--labels=floor=yes", "--", "sh", "-c", "trap exit TERM; sleep 3600 & wait"))
-	succeed(t, user.Program("kubectl", "wait", "--for=condition=Ready", "pod/"+name))
+	startPod(t, user, name, image)
 	succeed(t, user.Program("kubectl", "exec", name, "--", "echo", "hi"))
+}
+
+func startPod(t *testing.T, user *testenv.User, name, image string) {
+	succeed(t, user.Program("kubectl", "run", name, "--image", image, "--restart=Never", "--labels=floor=yes", "--",
+		"sh", "-c", "trap exit TERM; sleep 3600 & wait"))
+	succeed(t, user.Program("kubectl", "wait", "--for=condition=Ready", "pod/"+name))
 }
 
 func TestLaunch(t *testing.T) {
 	user := userOnTheLab(t)
 	for _, nodes := range []int{1, 4} {
-		compare(t, fmt.Sprintf("launch, %d node(s)", nodes), 9, 1.5, contender{
+		compare(t, fmt.Sprintf("launch, %d node(s)", nodes), 9, 1.1, contender{
 			run: func(round int) {
 				var pods sync.WaitGroup
 				for i := range nodes {
@@ -46,6 +54,51 @@ func TestLaunch(t *testing.T) {
 			},
 			after: func(int) { user.Must("down", "-ay") },
 		})
+	}
+}
+
+// On this image python is on the PATH only once ~/.bashrc has activated conda, so the baseline runs an interactive bash, as a job does.
+func TestLaunchOfAPythonTask(t *testing.T) {
+	const image, script = "lab.test/default:1", `python -c 'print("answer", 6 * 7)'`
+	user := testenv.KubernetesAlone(t).NewUser(image)
+	var finish func()
+	compare(t, "launch to the first line of Python", 9, 1.15, contender{
+		run: func(round int) {
+			name := fmt.Sprint("floor-", round)
+			startPod(t, user, name, image)
+			finish = awaitLine(t, user.Program("kubectl", "exec", name, "--", "bash", "-ic", script), "answer 42")
+		},
+		after: func(int) { finish(); succeed(t, user.Program("kubectl", "delete", "pods", "-l", "floor=yes")) },
+	}, contender{
+		run: func(round int) {
+			finish = awaitLine(t, user.Command("launch", "-y", "-c", fmt.Sprint("python-", round), script), "answer 42")
+		},
+		after: func(int) { finish(); user.Must("down", "-ay") },
+	})
+}
+
+// awaitLine starts a command, and returns once it has printed a line with an ending. finish waits for it to succeed.
+func awaitLine(t *testing.T, cmd *exec.Cmd, ending string) (finish func()) {
+	t.Helper()
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	stdout, err := cmd.StdoutPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	for lines := bufio.NewScanner(stdout); !strings.HasSuffix(lines.Text(), ending); {
+		if !lines.Scan() {
+			t.Fatalf("%q ended (%v) without printing %q: %s", cmd.Args, cmd.Wait(), ending, &stderr)
+		}
+	}
+	return func() {
+		_, _ = io.Copy(io.Discard, stdout)
+		if err := cmd.Wait(); err != nil {
+			t.Errorf("%q: %v: %s", cmd.Args, err, &stderr)
+		}
 	}
 }
 

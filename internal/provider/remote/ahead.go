@@ -45,6 +45,9 @@ func (in *Installer) prepare(ctx context.Context, m Machine) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
+	// An upload uses its shell up, so the next one is opened meanwhile. On a failure it ends with ctx.
+	var next *stream
+	s.onUpload = func() { next = begin(ctx, m.Shell, "read -r _ || exit\n"+m.Setup+"\n"+installScript) }
 	uploaded, err := s.supply(ctx, nil)
 	if err == nil && !uploaded {
 		return s, nil
@@ -52,7 +55,10 @@ func (in *Installer) prepare(ctx context.Context, m Machine) (*session, error) {
 	if _ = s.run.Close(); err != nil {
 		return nil, err
 	}
-	return in.open(ctx, m)
+	if _, err := io.WriteString(next, "\n"); err != nil {
+		return nil, err
+	}
+	return in.greet(m, s.want, next)
 }
 
 // StartAgent can be called once. If it fails, Installer.StartAgent may still succeed, and otherwise says better why not.

@@ -71,6 +71,8 @@ type session struct {
 	// arch is a GOARCH. have and want are digests.
 	arch, have, want    string
 	canUnpack, canFetch bool
+	// onUpload, if set, is called as an upload begins.
+	onUpload func()
 }
 
 // open starts the script, and returns once it has greeted.
@@ -79,7 +81,10 @@ func (in *Installer) open(ctx context.Context, m Machine) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	run := begin(ctx, m.Shell, m.Setup+"\n"+installScript)
+	return in.greet(m, digest, begin(ctx, m.Shell, m.Setup+"\n"+installScript))
+}
+
+func (in *Installer) greet(m Machine, digest string, run *stream) (*session, error) {
 	s := &session{installer: in, machine: m, run: run, replies: bufio.NewReader(run), want: digest}
 	hello, err := expect(s.replies, "aloft-hello", 4)
 	if err != nil {
@@ -153,6 +158,9 @@ func (s *session) upload(ctx context.Context, request []byte) error {
 	packed, err := s.installer.agents.Linux(ctx, s.arch)
 	if err != nil {
 		return err
+	}
+	if s.onUpload != nil {
+		s.onUpload()
 	}
 	var binary io.Reader = bytes.NewReader(packed)
 	if !s.canUnpack {
