@@ -59,7 +59,7 @@ func judgeGPUs(c *store.Cluster, t *task.Task, faults []wire.GPUFault, events ev
 			return provider.Errorf(provider.ThisOffer, "%s", problem)
 		case gpusOf(c.Offer).Maker == "":
 			warning = fmt.Sprintf("aloft cannot test a %s, and finds no driver of NVIDIA's or AMD's on %s.", c.Offer.Accelerator.Name, who)
-		case mayInstall && n.Login.Host != "": // on Kubernetes, a skypilot: image is a container's
+		case mayInstall && (c.Offer.NoDriver || n.Login.Host != ""): // on Kubernetes, a skypilot: image is a container's
 			warning = fmt.Sprintf("For now %s. Install the driver, in setup or by hand; until then no job that asks for a GPU will run.", problem)
 		case n.Login.Host != "": // a cloud's other machines would boot the same image
 			return provider.Errorf(provider.ThisProvider, "%s; use an image that has the driver, or name one in image_id and install it in setup", problem)
