@@ -49,6 +49,7 @@ require (
 	k8s.io/klog/v2 v2.140.0
 	maragu.dev/gomponents v1.4.0
 	modernc.org/sqlite v1.63.0
+	mvdan.cc/sh/v3 v3.14.1
 	pgregory.net/rapid v1.3.0
 )
 

@@ -128,7 +128,7 @@ func (n *node) rclone(ctx context.Context, events event.Sink) (rclone.Program, e
 	n.finding.Lock()
 	defer n.finding.Unlock()
 	if n.foundRclone.Path == "" {
-		program, err := rclone.Find(ctx, n.login.Env, toolbox(n.dir).Installer(), events)
+		program, err := rclone.Find(ctx, n.login.Env, n.login.Tools().Installer(), events)
 		if err != nil {
 			return program, err
 		}

@@ -12,7 +12,7 @@ import (
 func (n *node) openShipper() *shipping.Shipper {
 	return shipping.Open(shipping.Node{
 		Dir: n.dir.Path("shipping"), Cluster: n.identity.Cluster, Name: wire.NodeName(n.identity.Index),
-		Authorities: toolbox(n.dir).Installer().Authorities,
+		Authorities: n.login.Tools().Installer().Authorities,
 		IsRunning:   func(id wire.ProcID) bool { _, running := n.procs.State(id); return running },
 		Hold:        func() func() { return n.life.PrepareJob() },
 	})

@@ -18,6 +18,7 @@ import (
 	"github.com/aloft-run/aloft/internal/agent/peerssh"
 	"github.com/aloft-run/aloft/internal/agent/proc"
 	"github.com/aloft-run/aloft/internal/agent/supervise"
+	"github.com/aloft-run/aloft/internal/agent/tools"
 	"github.com/aloft-run/aloft/internal/base/atomicfile"
 	"github.com/aloft-run/aloft/internal/wire"
 )
@@ -50,7 +51,7 @@ func commands() map[string]command {
 // Main runs the agent's command line and returns its exit code.
 func Main(args []string) int {
 	// These are run by jobs and by rclone, and take more arguments.
-	if run := map[string]func(context.Context, nodedir.Dir, []string) int{"ssh": peerssh.Main, "supply": supply, fuse.Command: fuse.Main}; len(args) >= 2 && run[args[0]] != nil {
+	if run := map[string]func(context.Context, nodedir.Dir, []string) int{"ssh": peerssh.Main, tools.Command: tools.Main, fuse.Command: fuse.Main}; len(args) >= 2 && run[args[0]] != nil {
 		return run[args[0]](context.Background(), nodedir.Dir(args[1]), args[2:])
 	}
 	if len(args) != 2 || commands()[args[0]] == nil {
@@ -72,7 +73,11 @@ func Main(args []string) int {
 func shim(ctx context.Context, folder nodedir.Dir) error {
 	limits.Raise() // Go has changed the limit on open files again
 	return proc.Shim(string(folder), os.Stdin, func(since time.Time, say func(string)) error {
-		return mounts.Settle(ctx, nodedir.Dir(folder.Path("..", "..")), since, mounts.Patience, say)
+		dir := nodedir.Dir(folder.Path("..", ".."))
+		if err := tools.SharePackages(dir); err != nil { // they are only downloaded again, so the script has not failed
+			say("aloft: " + err.Error())
+		}
+		return mounts.Settle(ctx, dir, since, mounts.Patience, say)
 	})
 }
 

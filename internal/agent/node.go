@@ -72,7 +72,7 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 	}
 	nameUser(ctx, identity, home)
 	_ = dir.Relink(home) // each sync and each script reports a failure, and the agent must be there for the user to mend it
-	n := &node{dir: dir, identity: identity, login: shell.NewLogin(home, dir, func() wire.Tools { return toolSettings(dir) }), workers: peers.NewPool(identity.Keys)}
+	n := &node{dir: dir, identity: identity, login: shell.NewLogin(home, dir), workers: peers.NewPool(identity.Keys)}
 	n.tidy = time.AfterFunc(time.Second, debug.FreeOSMemory)
 	n.procs = proc.NewTable(dir.Path("procs"), n.login, []string{dir.Binary(), "shim"})
 	n.procs.EchoTo(ctx, podOutput(identity))
@@ -87,6 +87,9 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 	}
 	n.shipper = n.openShipper()
 	n.roster, _ = atomicfile.ReadJSON[wire.Roster](dir.RosterFile()) // absent until the first Configure
+	if len(n.roster.Nodes) > 0 {                                     // this agent may supply more than the one that it replaces
+		n.login.Tools().Prepare()
+	}
 	if n.isHead() {
 		n.workers.SetNodes(n.roster.Nodes)
 	}
@@ -263,5 +266,9 @@ func (n *node) saveRoster(roster wire.Roster) error {
 			return err
 		}
 	}
-	return atomicfile.WriteJSON(n.dir.RosterFile(), roster)
+	if err := atomicfile.WriteJSON(n.dir.RosterFile(), roster); err != nil {
+		return err
+	}
+	n.login.Tools().Prepare()
+	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/node"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
@@ -149,6 +150,9 @@ func (m *Manager) roster(c *store.Cluster) wire.Roster {
 		CondaChannel: tools.CondaChannel, PipIndexURL: tools.PipIndexURL, MicromambaURL: tools.MicromambaURL,
 	}
 	roster.GPUs = gpusOf(c.Offer)
+	if slices.ContainsFunc(c.Request.Volumes, func(a provider.Attachment) bool { return a.Path == config.CachePath }) {
+		roster.Tools.CacheVolume = config.CachePath
+	}
 	if c.Offer.Region != "" {
 		roster.Info.Region = new(c.Offer.Region)
 	}

@@ -21,9 +21,9 @@ func (m *Manager) withAutoMounts(ctx context.Context, p provider.Provider, place
 	if err != nil {
 		return req, nil, err
 	}
-	key := p.Traits().Name + ".auto_mounts"
 	req.Volumes = slices.Clone(req.Volumes)
 	for _, mount := range mounts {
+		key := p.Traits().Name + "." + mount.Key()
 		v, err := m.volume(ctx, mount.Volume)
 		switch {
 		case err != nil:

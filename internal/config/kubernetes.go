@@ -82,6 +82,17 @@ type KubernetesContext struct {
 	AptMirrors []string `json:"apt_mirrors,omitzero"`
 }
 
+// CachePath is where the volume of cache_volume is mounted. A node that has a volume there keeps its downloads on it.
+const CachePath = "/var/cache/aloft"
+
+// Key is the config key that asked for the mount.
+func (m AutoMount) Key() string {
+	if slices.Equal(m.Paths, []string{CachePath}) {
+		return "cache_volume"
+	}
+	return "auto_mounts"
+}
+
 // AutoMount is a named volume that every new cluster gets.
 type AutoMount struct {
 	Volume string `json:"volume"`

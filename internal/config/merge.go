@@ -145,7 +145,7 @@ func contextSettings(ls layers, context string) KubernetesContext {
 		LimitFactor:         limitFactor(ls.top("set_pod_resource_limits")),
 		EnableDocker:        enableDocker(ls.at("enable_docker")),
 		PostProvisionRuncmd: nonEmpty(ls.top("post_provision_runcmd")),
-		AutoMounts:          autoMounts(ls.top("auto_mounts")),
+		AutoMounts:          autoMounts(ls.top("auto_mounts"), ls.top("cache_volume").Word()),
 		AptMirrors:          ls.top("apt_mirrors").Texts(),
 		Pricing: Pricing{
 			CPU:          price(ls.top("pricing", "cpu")),
@@ -155,7 +155,10 @@ func contextSettings(ls layers, context string) KubernetesContext {
 	}
 }
 
-func autoMounts(n *yamlfile.Node) (all []AutoMount) {
+func autoMounts(n *yamlfile.Node, cacheVolume string) (all []AutoMount) {
+	if cacheVolume != "" {
+		all = append(all, AutoMount{Volume: cacheVolume, Paths: []string{CachePath}})
+	}
 	for _, item := range n.OneOrMore() {
 		mount := AutoMount{Volume: item.Get("volume_name").Word()}
 		for _, written := range item.Get("mount_paths").Texts() {

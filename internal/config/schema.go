@@ -109,6 +109,7 @@ func contextSchema() section {
 		"enable_docker":           boolOr(scalarOr(dockerMode, requiring{"mode", section{"mode": dockerMode, "cache_volume": text}})),
 		"post_provision_runcmd":   texts,
 		"apt_mirrors":             texts,
+		"cache_volume":            text,
 		"high_availability":       section{"storage_class_name": text},
 		"pricing":                 pricingSchema(),
 		"auto_mounts": listOf(requiring{"volume_name mount_paths", section{

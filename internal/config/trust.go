@@ -31,6 +31,7 @@ func memberKeys() []string {
 	return strings.Fields(`active_workspace allowed_clouds provision tools.supply tools.pip_index_url data nvidia_gpus ssh.provision_timeout
 		kubernetes.custom_metadata kubernetes.default_gpu_image kubernetes.default_image kubernetes.dws kubernetes.pod_config
 		kubernetes.post_provision_runcmd kubernetes.provision_timeout kubernetes.apt_mirrors kubernetes.auto_mounts kubernetes.networking
+		kubernetes.cache_volume
 		jobs.bucket jobs.force_disable_cloud_bucket serve.bucket serve.force_disable_cloud_bucket
 		aws.labels azure.labels gcp.labels gcp.enable_gvnic gcp.placement_policy`)
 }

@@ -76,6 +76,8 @@ type Tools struct {
 	CondaChannel  string `json:"conda_channel,omitempty"`
 	PipIndexURL   string `json:"pip_index_url,omitempty"`
 	MicromambaURL string `json:"micromamba_url,omitempty"`
+	// CacheVolume is where a volume for downloads is mounted, if one is.
+	CacheVolume string `json:"cache_volume,omitempty"`
 }
 
 // ClusterInfo is the value of SKYPILOT_CLUSTER_INFO.

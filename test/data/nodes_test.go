@@ -22,8 +22,7 @@ const debian = "lab.test/debian-python:1"
 
 // as is another user of the same store, who has no rclone and a mirror to get one from.
 func (u tenant) as(other *testenv.User, cluster *testenv.Cluster) tenant {
-	channel := os.Getenv("ALOFT_TEST_CHANNEL")
-	testenv.Need(u.t, channel != "", `this test needs the lab's Debian images and conda channel: run eval "$(lab/extras)"`)
+	channel := filepath.Join(testenv.Mirror(u.t), "conda")
 	mamba, _ := os.ReadFile(filepath.Join(channel, "micromamba"))
 	image, _, _ := testenv.Images()
 	other.Vars = other.Vars.With(u.store.Vars)

@@ -1,7 +1,6 @@
 package manual_test
 
 import (
-	"os"
 	"slices"
 	"testing"
 
@@ -50,7 +49,7 @@ func (p place) newUser(t *testing.T, emulator *moto) *testenv.User {
 func userOfKubernetes(t *testing.T) *testenv.User {
 	const image = "lab.test/debian-python:1"
 	cluster := testenv.Kubernetes(t)
-	testenv.Need(t, os.Getenv("ALOFT_TEST_CHANNEL") != "", `run eval "$(lab/extras)", which adds the image `+image)
+	testenv.Mirror(t) // the image comes with it
 	cluster.Kubectl("create", "configmap", "driver", "--from-literal=nvidia-smi="+nvidiaSMI)
 	user := cluster.NewUser(image)
 	user.Vars["NAMESPACE"], user.Vars["IMAGE"] = cluster.Namespace, image

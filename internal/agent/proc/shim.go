@@ -97,7 +97,7 @@ func supervise(files folder, job launch, tree *family, out *output, terminated <
 	case file := <-watchStartup(job, tree.exited):
 		return neverRan("%s did not finish within %s; remove what waits there", file, job.StartupLimit)
 	case <-tree.exited:
-		if file, _ := job.Startup.Pending(); file != "" {
+		if file := job.Startup.Pending(); file != "" {
 			return neverRan("the shell ended in %s; look there for exec, exit or a read-only variable, and run that only if `[ -t 0 ]`", file)
 		}
 		if job.KeepsBackground && tree.code == 0 {
@@ -126,10 +126,10 @@ func watchStartup(job launch, exited <-chan struct{}) <-chan string {
 	stuck := make(chan string, 1)
 	go func() {
 		for before := ""; ; {
-			now, inFile := job.Startup.Pending()
+			now := job.Startup.Pending()
 			if now == "" {
 				return
-			} else if inFile && now == before {
+			} else if now == before {
 				stuck <- now
 				return
 			}

@@ -39,7 +39,7 @@ func newTable(t *testing.T, bashrc string) *Table {
 			left.Signal(syscall.SIGKILL)
 		}
 	})
-	return NewTable(dir.Path("procs"), shell.NewLogin(home, dir, func() wire.Tools { return wire.Tools{} }), []string{os.Args[0], "shim"})
+	return NewTable(dir.Path("procs"), shell.NewLogin(home, dir), []string{os.Args[0], "shim"})
 }
 
 func run(t *testing.T, table *Table, spec wire.ProcSpec) (wire.Exit, string) {

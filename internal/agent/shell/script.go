@@ -1,6 +1,7 @@
 package shell
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -45,7 +46,7 @@ func (l Login) Script(dir string, spec wire.ProcSpec) (Command, error) {
 	if err != nil {
 		return Command{}, err
 	}
-	if err := l.dir.Relink(l.Home); err != nil {
+	if err := errors.Join(l.dir.Relink(l.Home), l.Tools().LinkCaches()); err != nil {
 		return Command{}, err
 	}
 	if err := os.MkdirAll(l.Workdir(), 0o755); err != nil {
@@ -105,7 +106,7 @@ func (l Login) prelude(spec wire.ProcSpec, isBash bool, startup Startup) (string
 		`\unalias exit 2>/dev/null || \:`,
 		// An interactive bash ignores SIGTERM and would go on to the next command.
 		`\trap 'exit 143' TERM`,
-		`\export PYTHONUNBUFFERED=1`,
+		`\export PYTHONUNBUFFERED=1 `+tools.JobShellVariable+`=$$`,
 		`\command cd `+shellquote.Word(l.Workdir())+` || \exit`)
 	for _, name := range spec.Unset {
 		lines = append(lines, `\unset `+name)
@@ -114,20 +115,7 @@ func (l Login) prelude(spec wire.ProcSpec, isBash bool, startup Startup) (string
 		// The export fails if a start-up file has made the variable read-only.
 		lines = append(lines, fmt.Sprintf(`\export %s="$%s%[1]s" || \exit; \unset %[2]s%[1]s`, name, carrier))
 	}
-	if needed := tools.Needed(spec.Script, l.Resolve); len(needed) > 0 {
-		lines = append(lines, startup.enter(inSupply), l.Supplying(needed...))
-	}
-	lines = append(lines, startup.enter(inConda), loadConda)
-	if isBash {
-		lines = append(lines, exportConda)
-	}
+	// This makes `conda activate` work, in child scripts too, and activates nothing.
+	lines = append(lines, `case $(\command -v conda) in /*) \eval `+shellquote.Word("conda "+tools.CondaFunction)+`; esac`, tools.ExportConda)
 	return strings.Join(append(lines, "aloft_ready=1"), "\n") + "\n", nil
 }
-
-// These make `conda activate` work, in child scripts too, and activate nothing.
-const (
-	loadConda = `if aloft_conda=$(command -v conda) && [ -f "${aloft_conda%/*}/../etc/profile.d/conda.sh" ]; then
-  . "${aloft_conda%/*}/../etc/profile.d/conda.sh"
-fi; unset aloft_conda`
-	exportConda = `if declare -F conda >/dev/null; then export -f conda $(compgen -A function __conda_); fi`
-)

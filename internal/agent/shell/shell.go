@@ -4,7 +4,6 @@ package shell
 
 import (
 	"cmp"
-	"net/url"
 	"os"
 	"os/exec"
 	"os/user"
@@ -15,9 +14,7 @@ import (
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
 	"github.com/aloft-run/aloft/internal/agent/tools"
 	"github.com/aloft-run/aloft/internal/base/environ"
-	"github.com/aloft-run/aloft/internal/base/shellquote"
 	"github.com/aloft-run/aloft/internal/hardware/driver"
-	"github.com/aloft-run/aloft/internal/wire"
 )
 
 // Login is the account that jobs and terminals run in.
@@ -31,37 +28,31 @@ type Login struct {
 	// workdir is set only for a script that has a folder of its own.
 	workdir string
 	dir     nodedir.Dir
-	tools   func() wire.Tools
 }
 
 // NewLogin describes the agent's own account, with the given home folder.
-func NewLogin(home string, dir nodedir.Dir, settings func() wire.Tools) Login {
+func NewLogin(home string, dir nodedir.Dir) Login {
 	env := environ.Parse(os.Environ())
 	env["HOME"] = home
 	own := cmp.Or(env["PATH"], "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
-	env["PATH"] = strings.Join(append([]string{dir.Bin(), own}, tools.Path(home, dir.Own(home))...), ":")
+	env["PATH"] = strings.Join(append([]string{dir.Bin(), own}, tools.Path(home)...), ":")
 	if account, err := user.LookupId(strconv.Itoa(os.Getuid())); err == nil && env["USER"] == "" {
 		env["USER"] = account.Username
 	}
-	return Login{Home: home, Own: dir.Own(home), Env: env, dir: dir, tools: settings}
+	return Login{Home: home, Own: dir.Own(home), Env: env, dir: dir}
 }
 
-// Environment is what a new shell starts with: Env, the GPU driver's folders, and the mirror of Python packages if one is set.
+// Environment is what a new shell starts with: Env, the GPU driver's folders, and the tools, mirrors and caches.
 func (l Login) Environment() environ.Vars {
-	mirror := environ.Vars{}
-	if index, err := url.Parse(l.tools().PipIndexURL); err == nil && index.Host != "" {
-		mirror["PIP_INDEX_URL"], mirror["UV_DEFAULT_INDEX"] = index.String(), index.String()
-		if index.Scheme == "http" {
-			mirror["PIP_TRUSTED_HOST"] = index.Host
-		}
-	}
-	env := l.Env.With(mirror)
+	env := l.Tools().Environment()
 	return env.With(driver.System{Env: env}.Paths())
 }
 
-// Supplying returns the shell command that supplies those of the tools that the node lacks.
-func (l Login) Supplying(needed ...string) string {
-	return shellquote.Join(append([]string{l.dir.Binary(), "supply", string(l.dir)}, needed...)...) + " </dev/null"
+// Tools is what supplies the programs that the node lacks.
+func (l Login) Tools() tools.Node {
+	n := tools.Open(l.dir, l.Home)
+	n.Env = l.Env
+	return n
 }
 
 // Workdir is the folder in which scripts start.

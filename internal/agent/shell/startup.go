@@ -16,9 +16,7 @@ type stage string
 const (
 	inSystemFiles stage = "0"
 	inBashrc      stage = "1"
-	inSupply      stage = "2"
-	inConda       stage = "3"
-	inScript      stage = "4"
+	inScript      stage = "2"
 )
 
 // enter returns the shell command that records a stage. It writes in place, which works on a full disk and under noclobber.
@@ -26,19 +24,14 @@ func (s Startup) enter(next stage) string {
 	return `\command printf ` + string(next) + " 1<>" + shellquote.Word(string(s))
 }
 
-// Pending names what the shell is reading or doing, and is empty once the script has begun.
-// InFile is false while aloft supplies tools, which has a time limit of its own.
-func (s Startup) Pending() (what string, inFile bool) {
+// Pending names the file that the shell is reading, and is empty once the script has begun.
+func (s Startup) Pending() string {
 	text, _ := os.ReadFile(string(s)) // the file is gone only if the script has deleted it
 	switch stage(text) {
 	case inSystemFiles:
-		return "the system's start-up file, such as /etc/bash.bashrc", true
+		return "the system's start-up file, such as /etc/bash.bashrc"
 	case inBashrc:
-		return "~/.bashrc", true
-	case inSupply:
-		return "the supply of tools", false
-	case inConda:
-		return "conda's etc/profile.d/conda.sh", true
+		return "~/.bashrc"
 	}
-	return "", false
+	return ""
 }

@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -55,9 +54,6 @@ func (p *process) resize(size *pty.Winsize) error {
 func (s *session) startShell(ctx context.Context, command string) (wait func() int) {
 	program, _ := s.Login.Program()
 	cmd := exec.Command(program) //nolint:noctx // as under sshd, it may outlive its session
-	if strings.HasPrefix(command, "rsync --server ") {
-		command = s.Login.Supplying("rsync") + "; " + command
-	}
 	if command != "" {
 		cmd.Args = append(cmd.Args, "-c", command)
 	}

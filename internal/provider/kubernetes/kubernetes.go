@@ -44,7 +44,7 @@ func (*Provider) Traits() provider.Traits {
 	return provider.Traits{Name: name, Title: "Kubernetes", ConfigKeys: []string{
 		"allowed_contexts", "allowed_nodes", "apt_mirrors", "auto_mounts", "autoscaler", "cluster_domain", "context_configs", "custom_metadata", "default_gpu_image", "default_image",
 		"dws", "enable_docker", "fuse_image", "fuse_namespace", "high_availability", "ingress_class", "kueue", "namespace", "networking", "pod_config", "ports", "post_provision_runcmd", "pricing",
-		"provision_timeout", "quota", "remote_identity", "set_pod_resource_limits",
+		"provision_timeout", "quota", "cache_volume", "remote_identity", "set_pod_resource_limits",
 	}}
 }
 

@@ -11,17 +11,22 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"io"
+	"math"
+	"net"
 	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/crypto/x509roots/fallback/bundle"
 
 	"github.com/aloft-run/aloft/internal/base/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/base/filelock"
 	"github.com/aloft-run/aloft/internal/base/minihttp"
 )
@@ -29,9 +34,11 @@ import (
 // Everything that is downloaded is installed by micromamba, which is one file.
 const (
 	mambaRelease  = "https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0/micromamba-"
+	publicChannel = "https://conda.anaconda.org/conda-forge"
 	maxMambaBytes = 100 << 20
 	// connectTimeout keeps a node with no way out from holding its job up.
 	connectTimeout = 10 * time.Second
+	shownLines     = 20
 )
 
 // Installer is where packages come from, and where they are kept.
@@ -42,6 +49,10 @@ type Installer struct {
 	Off bool
 	// Channel and URL, that of micromamba, are empty for the public sources.
 	Channel, URL string
+	// Env is micromamba's environment. If it is nil, that is this process's.
+	Env environ.Vars
+	// Shared is a folder that other machines use too, or empty. It keeps micromamba. SharedPackages is one that is only read.
+	Shared, SharedPackages string
 }
 
 // mambaBuild returns conda's name for this platform, and the checksum of the release for it if one is pinned.
@@ -57,20 +68,58 @@ func mambaBuild() (platform, checksum string) {
 	return "osx-64", ""
 }
 
-// Create makes an environment from nothing.
+// Packages is where micromamba unpacks what it downloads.
+func (in Installer) Packages() string { return filepath.Join(in.Cache, "pkgs") }
+
+// Create makes an environment. It is built aside, so its programs appear only once they can run. What else the folder holds stays.
 func (in Installer) Create(ctx context.Context, prefix string, packages ...string) error {
-	if err := os.RemoveAll(prefix); err != nil {
-		return err
-	}
-	err := in.Run(ctx, "create", prefix, packages)
-	if err != nil {
-		_ = os.RemoveAll(prefix)
-	}
-	return err
+	return in.with(ctx, func(run runner) error {
+		draft := filepath.Join(prefix, ".draft")
+		if err := errors.Join(os.RemoveAll(draft), os.MkdirAll(prefix, 0o755)); err != nil {
+			return err
+		}
+		defer os.RemoveAll(draft)
+		if err := run(append([]string{"create", "--prefix", draft, "--relocate-prefix", prefix}, packages...)); err != nil {
+			return err
+		}
+		return moveInto(draft, prefix)
+	})
 }
 
-// Run runs one of micromamba's verbs on an environment.
-func (in Installer) Run(ctx context.Context, verb, prefix string, packages []string) error {
+// Add installs more in an environment.
+func (in Installer) Add(ctx context.Context, prefix string, packages ...string) error {
+	return in.with(ctx, func(run runner) error {
+		return run(append([]string{"install", "--freeze-installed", "--prefix", prefix}, packages...))
+	})
+}
+
+// moveInto moves a folder's contents into another, over what has the same name. The programs go last.
+func moveInto(from, to string) error {
+	entries, err := os.ReadDir(from)
+	if err != nil {
+		return err
+	}
+	if at := slices.IndexFunc(entries, func(e os.DirEntry) bool { return e.Name() == "bin" }); at >= 0 {
+		entries = append(append(entries[:at:at], entries[at+1:]...), entries[at])
+	}
+	for _, entry := range entries {
+		source, target := filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name())
+		move := os.Rename
+		if info, err := os.Stat(target); err == nil && info.IsDir() && entry.IsDir() {
+			move = moveInto
+		}
+		if err := move(source, target); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// runner runs micromamba with a verb and its arguments.
+type runner func(args []string) error
+
+// with calls work once micromamba is there, and no other process is using the cache.
+func (in Installer) with(ctx context.Context, work func(runner) error) error {
 	if in.Off {
 		return errors.New("nothing can be downloaded")
 	}
@@ -90,15 +139,54 @@ func (in Installer) Run(ctx context.Context, verb, prefix string, packages []str
 	if err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, program, verb, "--yes", "--quiet", "--no-rc", "--root-prefix", in.Cache, "--prefix", prefix, "--ssl-verify", authorities)
-	cmd.Args = append(cmd.Args, packages...)
-	// In the environment, as a mirror's address may hold a password.
-	cmd.Env = append(os.Environ(), "CONDA_CHANNELS="+cmp.Or(in.Channel, "conda-forge"))
-	if output, err := cmd.CombinedOutput(); errors.Is(err, os.ErrNotExist) {
-		return errors.New("conda's packages need glibc, which this image lacks")
-	} else if err != nil {
+	if err := in.reachChannel(ctx); err != nil {
+		return err
+	}
+	env := in.Env
+	if env == nil {
+		env = environ.Parse(os.Environ())
+	}
+	env = env.With(environ.Vars{
+		"CONDA_CHANNELS":  cmp.Or(in.Channel, "conda-forge"), // not an argument, as a mirror's address may hold a password
+		"CONDA_PKGS_DIRS": strings.TrimSuffix(in.Packages()+","+in.SharedPackages, ","),
+	})
+	return work(func(args []string) error {
+		cmd := exec.CommandContext(ctx, program, append(args, "--yes", "--no-rc", "--root-prefix", in.Cache, "--ssl-verify", authorities)...)
+		// It inherits the lock, so that one whose caller was killed ends before the next begins.
+		cmd.Env, cmd.ExtraFiles = env.List(), []*os.File{lock}
+		err := RunQuietly(cmd)
+		if errors.Is(err, os.ErrNotExist) {
+			return errors.New("conda's packages need glibc, which this image lacks")
+		}
+		return err
+	})
+}
+
+// reachChannel fails at once on a machine with no way to the channel. Micromamba would try again and again.
+func (in Installer) reachChannel(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*connectTimeout)
+	defer cancel()
+	_, err := download(ctx, cmp.Or(in.Channel, publicChannel)+"/noarch/absent", "")
+	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "dial" { // any answer will do
+		return fmt.Errorf("the conda channel cannot be reached: %w", failure)
+	}
+	return nil
+}
+
+// RunQuietly runs an installer, and gives the end of its output only if it fails.
+func RunQuietly(cmd *exec.Cmd) error {
+	// With a pipe, the installer would die halfway if this process did.
+	log, err := os.CreateTemp("", "aloft-install-")
+	if err != nil {
+		return fmt.Errorf("making a file for the installer's output: %w", err)
+	}
+	defer log.Close()
+	_ = os.Remove(log.Name())
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Run(); err != nil {
+		output, _ := io.ReadAll(io.NewSectionReader(log, 0, math.MaxInt64))
 		lines := strings.Split(strings.TrimSpace(string(output)), "\n")
-		return fmt.Errorf("micromamba: %w\n%s", err, strings.Join(lines[max(0, len(lines)-8):], "\n"))
+		return fmt.Errorf("%w\n%s", err, strings.Join(lines[max(0, len(lines)-shownLines):], "\n"))
 	}
 	return nil
 }
@@ -124,11 +212,14 @@ func (in Installer) Authorities() (string, error) {
 // fetchMamba downloads micromamba unless it is cached, and checks it against
 // the checksum in its address, the pinned one, or the one published beside it.
 func (in Installer) fetchMamba(ctx context.Context, authorities string) (string, error) {
+	platform, pinned := mambaBuild()
 	path := filepath.Join(in.Cache, "micromamba")
+	if in.Shared != "" {
+		path = filepath.Join(in.Shared, "micromamba-"+platform)
+	}
 	if _, err := os.Stat(path); err == nil {
 		return path, nil
 	}
-	platform, pinned := mambaBuild()
 	address, stated, _ := strings.Cut(cmp.Or(in.URL, mambaRelease+"{platform}"), "#sha256=")
 	address = strings.ReplaceAll(address, "{platform}", platform)
 
@@ -150,16 +241,6 @@ func (in Installer) fetchMamba(ctx context.Context, authorities string) (string,
 	return path, atomicfile.Write(path, binary, 0o755)
 }
 
-// DownloadError means that a server could not be reached, or refused.
-type DownloadError struct {
-	address *url.URL
-	err     error
-}
-
-func (e *DownloadError) Error() string {
-	return fmt.Sprintf("downloading %s: %v", e.address.Redacted(), e.err)
-}
-
 func download(ctx context.Context, address, authorities string) ([]byte, error) {
 	parsed, err := url.Parse(address)
 	if err != nil {
@@ -174,7 +255,7 @@ func download(ctx context.Context, address, authorities string) ([]byte, error) 
 		err = errors.New(res.Status)
 	}
 	if err != nil {
-		return nil, &DownloadError{parsed, err}
+		return nil, fmt.Errorf("downloading %s: %w", parsed.Redacted(), err)
 	}
 	return res.Body, nil
 }
