@@ -75,8 +75,6 @@ func (n Node) resolve(ctx context.Context, name string, args []string) ([]string
 	switch own := n.find("python3"); {
 	case !ok:
 		return nil, fmt.Errorf("it is no longer on PATH, which is %s", n.Env["PATH"])
-	case t.name == conda:
-		return n.resolve(ctx, baseConda, args)
 	case name == python && own != "":
 		return append([]string{own}, args...), nil
 	case (name == "pip" || name == "pip3") && own != "":

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"time"
 )
@@ -19,13 +18,11 @@ const askPython = `import importlib.util, sys
 pip = importlib.util.find_spec("pip")
 print("%d.%d" % sys.version_info[:2], bool(pip and pip.origin), sys.prefix != sys.base_prefix)`
 
-var versionedPython = regexp.MustCompile(`^(.*)/bin/python(3\.\d+)$`)
-
 // imagePython returns the prefix and version of the python3 on PATH, from the name that it links to. Both are empty if there is none.
 func (n Node) imagePython() (prefix, version string) {
 	target, _ := filepath.EvalSymlinks(n.find("python3"))
-	if match := versionedPython.FindStringSubmatch(target); match != nil {
-		return match[1], match[2]
+	if prefix, minor, ok := strings.Cut(target, "/bin/python3."); ok && strings.Trim(minor, "0123456789") == "" {
+		return prefix, "3." + minor
 	}
 	return "", ""
 }

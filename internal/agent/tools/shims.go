@@ -44,7 +44,7 @@ func (n Node) writeShims() error {
 	err := errors.Join(os.MkdirAll(n.shims(), 0o755), writeProgram(script, "#!/bin/sh\nexec "+n.agentCommand()+` "${0##*/}" "$@"`+"\n"))
 	system := n.systemInstaller()
 	for _, t := range catalog() {
-		available := len(n.sources(t, system)) > 0
+		available := t.name != conda && len(n.sources(t, system)) > 0 // conda has stubs where it will be
 		for command := range strings.FieldsSeq(t.commands) {
 			shim := filepath.Join(n.shims(), command)
 			if !available {

@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -117,15 +116,24 @@ func (n Node) writeAptShims() (err error) {
 	return err
 }
 
-var (
-	aptReads   = regexp.MustCompile(`\bapt(-get)?\s(.*\s)?(install|build-dep|download|search|show)\b`)
-	aptUpdates = regexp.MustCompile(`\bapt(-get)?\s(.*\s)?update\b`)
-)
+// needsAptLists reports whether the first thing that a command line has apt do is to look for packages.
+func needsAptLists(words []string) bool {
+	isApt := false
+	for _, word := range words {
+		switch word = filepath.Base(word); {
+		case word == "apt" || word == "apt-get":
+			isApt = true
+		case isApt && slices.Contains([]string{"install", "build-dep", "download", "search", "show", "update"}, word):
+			return word != "update"
+		}
+	}
+	return false
+}
 
 // fetchAptLists lets `apt install` work with no `apt update`, as images come with no lists.
 func (n Node) fetchAptLists(ctx context.Context, name string, args []string) {
-	line, system := name+" "+strings.Join(args, " "), n.systemInstaller()
-	if n.Settings.Off || system == nil || !aptReads.MatchString(line) || aptUpdates.MatchString(line) {
+	words, system := strings.Fields(name+" "+strings.Join(args, " ")), n.systemInstaller()
+	if n.Settings.Off || system == nil || !needsAptLists(words) {
 		return
 	}
 	if err := system.update(ctx); err != nil {

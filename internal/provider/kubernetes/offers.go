@@ -107,7 +107,7 @@ func (p *Provider) offer(ctx context.Context, place provider.Place, f fleet.Flee
 func needlessKeys(settings config.KubernetesContext) []string {
 	var keys []string
 	if settings.AptMirrors != nil {
-		keys = append(keys, "kubernetes.apt_mirrors (aloft installs nothing in a pod with apt)")
+		keys = append(keys, "kubernetes.apt_mirrors (apt keeps the image's own sources)")
 	}
 	if settings.Networking == "nodeport" {
 		keys = append(keys, "kubernetes.networking (aloft reaches pods through the API server)")
