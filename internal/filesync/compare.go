@@ -107,7 +107,7 @@ func (r *receiver) compare(index int) error {
 // isKnownCopy reports whether a file has an entry's contents without reading it, and if so renews its receipt.
 func (r *receiver) isKnownCopy(index int, old Entry, oldStamp stamp, folder descriptor) bool {
 	e := r.in.entries[index]
-	if !r.looksSame(old, e) || e.Size > 0 && !r.receipts.prove(e, oldStamp) {
+	if !r.looksSame(old, e) || e.Size > 0 && !r.receipts.prove(r.in.entries, index, oldStamp) {
 		return false
 	}
 	r.noteCopy(index, oldStamp, folder)

@@ -23,7 +23,11 @@ func receiptFor(e Entry, copied stamp) receipt {
 type receipts struct {
 	file   string
 	loaded []byte
+	// They are in the order of the listing, so the one that is wanted mostly comes next in unread. set is made when it does not.
+	unread []byte
 	set    map[receipt]struct{}
+	// proven has the receipts that were found, by the index of their entry, so that save need not hash them again.
+	proven []receipt
 }
 
 func loadReceipts(folder, destination string) receipts {
@@ -33,30 +37,55 @@ func loadReceipts(folder, destination string) receipts {
 	absolute, _ := filepath.Abs(destination) // the destination has been opened
 	r := receipts{file: filepath.Join(folder, fmt.Sprintf("%.16x", sha256.Sum256([]byte(absolute))))}
 	r.loaded, _ = os.ReadFile(r.file)
-	r.set = make(map[receipt]struct{}, len(r.loaded)/len(receipt{}))
-	for one := range slices.Chunk(r.loaded, len(receipt{})) {
-		if len(one) == len(receipt{}) {
-			r.set[receipt(one)] = struct{}{}
-		}
-	}
+	r.unread = r.loaded
 	return r
 }
 
-// prove reports whether the file with the stamp is known to hold the entry's contents.
-func (r receipts) prove(e Entry, copied stamp) bool {
-	_, ok := r.set[receiptFor(e, copied)]
-	return ok && e.Version != 0
+// prove reports whether the file with the stamp is known to hold the contents of the entry at an index.
+func (r *receipts) prove(entries []Entry, index int, copied stamp) bool {
+	one := receiptFor(entries[index], copied)
+	if entries[index].Version == 0 || !r.has(one) {
+		return false
+	}
+	r.proven = covering(r.proven, entries)
+	r.proven[index] = one
+	return true
+}
+
+func (r *receipts) has(one receipt) (found bool) {
+	if r.unread, found = bytes.CutPrefix(r.unread, one[:]); found {
+		return true
+	}
+	if r.set == nil {
+		r.set = make(map[receipt]struct{}, len(r.loaded)/len(one))
+		for other := range slices.Chunk(r.loaded, len(one)) {
+			if len(other) == len(one) {
+				r.set[receipt(other)] = struct{}{}
+			}
+		}
+	}
+	_, found = r.set[one]
+	return found
+}
+
+// covering lengthens a slice that is indexed like the entries, of which more may have come.
+func covering[T any](byEntry []T, entries []Entry) []T {
+	return append(byEntry, make([]T, len(entries)-len(byEntry))...)
 }
 
 // save replaces the receipts. Copies has the stamp of each entry's copy, or none.
-func (r receipts) save(entries []Entry, copies []stamp) {
+func (r *receipts) save(entries []Entry, copies []stamp) {
 	if r.file == "" {
 		return
 	}
+	r.proven = covering(r.proven, entries)
 	text, now := make([]byte, 0, len(r.loaded)), time.Now()
 	for i, copied := range copies {
 		if copied != (stamp{}) && entries[i].Version != 0 && copied.isSettled(now) {
-			one := receiptFor(entries[i], copied)
+			one := r.proven[i]
+			if one == (receipt{}) {
+				one = receiptFor(entries[i], copied)
+			}
 			text = append(text, one[:]...)
 		}
 	}
@@ -68,7 +97,7 @@ func (r receipts) save(entries []Entry, copies []stamp) {
 // noteCopy records that the file with the stamp holds an entry's contents.
 func (r *receiver) noteCopy(index int, copied stamp, folder descriptor) {
 	if r.devices.keepChangeTime(copied, folder) {
-		r.copies = append(r.copies, make([]stamp, max(index+1-len(r.copies), 0))...)
+		r.copies = covering(r.copies, r.in.entries)
 		r.copies[index] = copied
 	}
 }
