@@ -62,9 +62,11 @@ func judgeGPUs(c *store.Cluster, t *task.Task, faults []wire.GPUFault, events ev
 		case mayInstall && (c.Offer.NoDriver || n.Login.Host != ""): // on Kubernetes, a skypilot: image is a container's
 			warning = fmt.Sprintf("For now %s. Install the driver, in setup or by hand; until then no job that asks for a GPU will run.", problem)
 		case n.Login.Host != "": // a cloud's other machines would boot the same image
-			return provider.Errorf(provider.ThisProvider, "%s; use an image that has the driver, or name one in image_id and install it in setup", problem)
+			return provider.Errorf(provider.ThisProvider,
+				"%s; use an image that has the driver, or name one in image_id and install it in setup", problem)
 		default:
-			return provider.Errorf(provider.ThisRegion, "%s; check that the container runtime hands out the driver, on Kubernetes through runtimeClassName", problem)
+			return provider.Errorf(provider.ThisRegion,
+				"%s; check that the container runtime hands out the driver, on Kubernetes through runtimeClassName", problem)
 		}
 	}
 	if warning != "" {

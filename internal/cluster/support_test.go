@@ -19,7 +19,8 @@ func TestWhatOnlyManagedJobsHonourPointsToThem(t *testing.T) {
 }
 
 func TestCredentialsThatTheClientDidNotSendAreRefused(t *testing.T) {
-	if err := new(Manager).checkSupport(&task.Task{Credentials: []string{"aws"}}); err == nil || !strings.Contains(err.Error(), "credentials: [aws]") {
+	err := new(Manager).checkSupport(&task.Task{Credentials: []string{"aws"}})
+	if err == nil || !strings.Contains(err.Error(), "credentials: [aws]") {
 		t.Errorf("got %v", err)
 	}
 }

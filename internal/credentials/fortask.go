@@ -41,7 +41,8 @@ func (s Sources) awsBundle(ctx context.Context, events event.Sink) (bundle.Bundl
 	case key.ID == "":
 		return bundle.Bundle{}, errors.New("no key was found; run `aws configure` or `aws sso login`, or set AWS_PROFILE or AWS_ACCESS_KEY_ID")
 	case key.Temporary:
-		events.Warnf("The AWS key that the task gets is temporary, and aloft does not renew it. For long work, give the nodes an identity with remote_identity.")
+		events.Warnf("The AWS key that the task gets is temporary, and aloft does not renew it. " +
+			"For long work, give the nodes an identity with remote_identity.")
 	}
 	return bundle.Bundle{Vars: map[string]string{
 		"AWS_ACCESS_KEY_ID": key.ID, "AWS_SECRET_ACCESS_KEY": key.Secret, "AWS_SESSION_TOKEN": key.Token,
@@ -70,7 +71,9 @@ func (s Sources) googleBundle() (bundle.Bundle, error) {
 	return bundle.Bundle{
 		Vars:  map[string]string{GoogleVariable: found.JSON, "GOOGLE_CLOUD_PROJECT": found.Project, "CLOUDSDK_CORE_PROJECT": found.Project},
 		Files: map[string]string{keyFile: found.JSON, botoFile: boto},
-		Paths: map[string]string{"GOOGLE_APPLICATION_CREDENTIALS": keyFile, "CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE": keyFile, "BOTO_CONFIG": botoFile},
+		Paths: map[string]string{
+			"GOOGLE_APPLICATION_CREDENTIALS": keyFile, "CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE": keyFile, "BOTO_CONFIG": botoFile,
+		},
 	}, nil
 }
 
@@ -96,7 +99,8 @@ func (s Sources) azureBundle() (bundle.Bundle, error) {
 		b.Files["azure/"+azurePrincipals] = principals
 	}
 	if len(b.Files) == 0 || read(azureProfile) == "" {
-		return b, errors.New("none were found; run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID, AZURE_CLIENT_SECRET and AZURE_SUBSCRIPTION_ID")
+		return b, errors.New("none were found; run `az login`, " +
+			"or set AZURE_TENANT_ID, AZURE_CLIENT_ID, AZURE_CLIENT_SECRET and AZURE_SUBSCRIPTION_ID")
 	}
 	b.Files["azure/"+azureProfile] = read(azureProfile)
 	return b, nil
@@ -124,7 +128,8 @@ func (s Sources) addAzurePrincipal(b bundle.Bundle) error {
 		ID: id, Name: id, State: "Enabled", Tenant: tenant, Environment: "AzureCloud", IsDefault: true,
 		User: map[string]string{"name": client, "type": "servicePrincipal"},
 	}}})
-	b.Files["azure/"+azurePrincipals] = asJSON([]map[string]string{{"tenant": tenant, "client_id": client, "client_secret": b.Vars["AZURE_CLIENT_SECRET"]}})
+	principal := map[string]string{"tenant": tenant, "client_id": client, "client_secret": b.Vars["AZURE_CLIENT_SECRET"]}
+	b.Files["azure/"+azurePrincipals] = asJSON([]map[string]string{principal})
 	return nil
 }
 

@@ -29,7 +29,8 @@ func TestATaskGetsTheLoginOfAz(t *testing.T) {
 		".azure/msal_token_cache.json": `{"AccessToken": {"a": "large"}, "RefreshToken": {"r": "kept"}}`,
 	})
 	b, err := user.ForTask(t.Context(), "azure", nil)
-	if err != nil || b.Files["azure/"+azureTokens] != `{"RefreshToken":{"r":"kept"}}` || b.Files["azure/"+azureProfile] != `{"subscriptions": []}` {
+	if err != nil || b.Files["azure/"+azureTokens] != `{"RefreshToken":{"r":"kept"}}` ||
+		b.Files["azure/"+azureProfile] != `{"subscriptions": []}` {
 		t.Errorf("got %+v and %v", b, err)
 	}
 	if _, err := userWith(t, nil).ForTask(t.Context(), "azure", nil); err == nil || !strings.Contains(err.Error(), "az login") {

@@ -51,7 +51,8 @@ func (c Client) SetPolicyWithReport(ctx context.Context, policy wire.Policy) (wi
 
 // CheckGPUs returns the faults of the nodes whose GPUs do not answer.
 func (c Client) CheckGPUs(ctx context.Context) ([]wire.GPUFault, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, wire.CheckGPUsTimeout, fmt.Errorf("the agent did not answer within %s", wire.CheckGPUsTimeout))
+	const timeout = wire.CheckGPUsTimeout
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the agent did not answer within %s", timeout))
 	defer cancel()
 	return wire.CheckGPUs.Call(ctx, c.Conn, wire.None{})
 }

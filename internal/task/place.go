@@ -112,7 +112,8 @@ func (p *parser) checkClouds(root *yamlfile.Node, t *Task) {
 	if len(lacking) == 0 {
 		return
 	}
-	problem := fmt.Errorf("this version of aloft does not support %s, and the task can run nowhere else; name one of %s in infra, or with --infra",
+	problem := fmt.Errorf("this version of aloft does not support %s, and the task can run nowhere else; "+
+		"name one of %s in infra, or with --infra",
 		strings.Join(lacking, " or "), strings.Join(slices.Sorted(slices.Values(p.Clouds)), ", "))
 	if p.Inspect {
 		cmp.Or(root.Get("resources"), root).Warnf("%v", problem)

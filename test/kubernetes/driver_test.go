@@ -28,7 +28,8 @@ func TestJobsGetTheirGPUsOrDoNotRun(t *testing.T) {
 	w := newWorld(t)
 	w.needLab()
 	// The pod's two GPUs are time slices of one device.
-	settings := w.withDriver("sliced", `[ ! -e /tmp/lost ] || { echo "Failed to initialize NVML: Unknown Error"; exit 255; }; echo 0, NVIDIA H100`)
+	settings := w.withDriver("sliced",
+		`[ ! -e /tmp/lost ] || { echo "Failed to initialize NVML: Unknown Error"; exit 255; }; echo 0, NVIDIA H100`)
 	const report = `nvidia-smi; echo "[$CUDA_VISIBLE_DEVICES] $LD_LIBRARY_PATH"`
 	launch := w.launch("c", settings, "--gpus", "H100:2", "--env", "LD_LIBRARY_PATH=/opt/own", report)
 	w.has(w.Must(launch...), "0, NVIDIA H100", `\[0\] /opt/own:/usr/local/nvidia/lib64$`)

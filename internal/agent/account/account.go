@@ -109,7 +109,8 @@ func (a Account) user() (_ entry, listed bool) {
 	if user := find(users, idField, id); user != nil {
 		return user, true
 	}
-	return entry{freeName(users, id), "x", id, strconv.Itoa(a.GID), "", a.Home, a.Shell}, false
+	name := freeName(users, id) // git takes an author's name from the comment, and refuses an empty one
+	return entry{name, "x", id, strconv.Itoa(a.GID), name, a.Home, a.Shell}, false
 }
 
 func (a Account) group() (_ entry, listed bool) {

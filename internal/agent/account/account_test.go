@@ -21,7 +21,7 @@ func TestAWritablePasswdFileGetsOneLine(t *testing.T) {
 	}
 	users, _ := os.ReadFile(a.Root + passwdFile)
 	groups, _ := os.ReadFile(a.Root + groupFile)
-	if string(users) != image+"\naloft4242:x:4242:4243::"+a.Home+":/bin/sh\n" || string(groups) != "aloft:x:4243:\n" {
+	if string(users) != image+"\naloft4242:x:4242:4243:aloft4242:"+a.Home+":/bin/sh\n" || string(groups) != "aloft:x:4243:\n" {
 		t.Errorf("the files are:\n%s\n%s", users, groups)
 	}
 }

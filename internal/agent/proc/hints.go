@@ -26,8 +26,11 @@ func credentialHints(path string) (hints []string) {
 		complaints []string
 		hint       string
 	}{{
-		[]string{"Unable to locate credentials", "NoCredentialProviders", "no EC2 IMDS role found", "Could not load credentials from any providers"},
-		"a program found no credentials for AWS. Add `credentials: [aws]` to the task to send yours, or give the nodes a role with remote_identity.",
+		[]string{
+			"Unable to locate credentials", "NoCredentialProviders", "no EC2 IMDS role found", "Could not load credentials from any providers",
+		},
+		"a program found no credentials for AWS. Add `credentials: [aws]` to the task to send yours, " +
+			"or give the nodes a role with remote_identity.",
 	}, {
 		[]string{
 			"You do not currently have an active account selected", "Your default credentials were not found",

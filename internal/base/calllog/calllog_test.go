@@ -10,7 +10,9 @@ import (
 )
 
 func TestCallsAreLoggedWithoutTheirSecrets(t *testing.T) {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "hunter-reply", http.StatusForbidden) }))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "hunter-reply", http.StatusForbidden)
+	}))
 	defer server.Close()
 	var lines []string
 	log := New(func(line string) { lines = append(lines, line) })

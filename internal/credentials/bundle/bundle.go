@@ -58,7 +58,8 @@ func AddVars(env map[string]string) {
 	}
 }
 
-// Unpack writes the files of the bundles in an environment to a folder, and returns the environment with their paths in place of the bundles.
+// Unpack writes the files of the bundles in an environment to a folder.
+// It returns the environment with their paths in place of the bundles.
 func Unpack(env map[string]string, folder string) (map[string]string, error) {
 	env = maps.Clone(env)
 	for _, name := range Names() {

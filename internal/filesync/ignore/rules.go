@@ -90,7 +90,8 @@ func (rules Rules) withSky(line string) Rules {
 	return rules.with(r, line, Sky)
 }
 
-// parentsOf has a pattern for each folder of a path. It has none unless the first is spelled out, or every ignored folder would be searched.
+// parentsOf has a pattern for each folder of a path.
+// It has none unless the first is spelled out, or every ignored folder would be searched.
 func parentsOf(pattern string) (parents Rules) {
 	pattern = strings.TrimSuffix(strings.TrimPrefix(pattern, "**/"), "/")
 	if first, _, _ := strings.Cut(strings.TrimPrefix(pattern, "/"), "/"); strings.ContainsAny(first, "*?[!") {

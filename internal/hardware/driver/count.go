@@ -48,7 +48,8 @@ func (s System) Count(ctx context.Context, maker string) (Count, error) {
 	}
 	switch folder := s.loadedLibcuda(); {
 	case folder == "":
-		return count, fmt.Errorf("%w: the loader finds no %s; in a container, NVIDIA_DRIVER_CAPABILITIES must include compute", ErrAbsent, libcuda)
+		return count, fmt.Errorf("%w: the loader finds no %s; in a container, NVIDIA_DRIVER_CAPABILITIES must include compute",
+			ErrAbsent, libcuda)
 	case filepath.Base(folder) == "stubs":
 		return count, fmt.Errorf("%w: the loader finds only the stub %s/%s; take that folder off %s", ErrAbsent, folder, libcuda, libraryPath)
 	}

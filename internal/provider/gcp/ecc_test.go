@@ -53,7 +53,8 @@ run: echo ECC is $(nvidia-smi --query-gpu=ecc.mode.current)`))
 	vmtest.Want(t, output.String(), "ECC is Disabled")
 
 	w.User.Must(launch...)
-	want := `^sudo -n nvidia-smi --ecc-config=0\nsudo -n reboot\nsudo -n -l poweroff\n(sudo -n prlimit --pid=\d+ --nofile=1048576 --memlock=unlimited\n)?$`
+	want := `^sudo -n nvidia-smi --ecc-config=0\nsudo -n reboot\nsudo -n -l poweroff\n` +
+		`(sudo -n prlimit --pid=\d+ --nofile=1048576 --memlock=unlimited\n)?$`
 	if ran := host.Read("ran"); !regexp.MustCompile(want).MatchString(ran) {
 		t.Errorf("after two launches, the machine has run:\n%s", ran)
 	}
