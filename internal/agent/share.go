@@ -38,7 +38,8 @@ func share(ctx context.Context, dir nodedir.Dir) error {
 		return fmt.Errorf("listening for the other nodes: %w", err)
 	}
 	defer listener.Close()
-	if _, err := fmt.Fprintln(os.Stdout, wire.Sharing, cmp.Or(want.IP, hosting.OwnAddress()), listener.Addr().(*net.TCPAddr).Port); err != nil {
+	ip, port := cmp.Or(want.IP, hosting.OwnAddress()), listener.Addr().(*net.TCPAddr).Port
+	if _, err := fmt.Fprintln(os.Stdout, wire.Sharing, ip, port); err != nil {
 		return err
 	}
 

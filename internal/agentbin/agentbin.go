@@ -31,7 +31,9 @@ type Supply struct {
 
 // New returns a supply that compiles, if it must, with the given environment.
 func New(vars environ.Vars) *Supply {
-	return &Supply{vars: vars, buildDigest: sync.OnceValues(ownDigest), embedded: embedded, loaded: map[string][]byte{}, hashes: map[string]string{}}
+	return &Supply{
+		vars: vars, buildDigest: sync.OnceValues(ownDigest), embedded: embedded, loaded: map[string][]byte{}, hashes: map[string]string{},
+	}
 }
 
 // BuildDigest identifies this build of aloft.

@@ -96,7 +96,8 @@ func (c *Cluster) Behind(link *Link, u *User) {
 	c.t.Cleanup(func() { _ = listener.Close() })
 	server := c.Kubectl("config", "view", "-o", "jsonpath={.clusters[0].cluster.server}")
 	Need(c.t, strings.HasPrefix(server, "https://127.0.0.1:"), "this test needs an API server on loopback, such as the lab's")
-	u.Vars["KUBECONFIG"] = u.Write("~/behind.yaml", strings.Replace(c.Kubectl("config", "view", "--raw"), server, "https://"+listener.Addr().String(), 1))
+	config := strings.Replace(c.Kubectl("config", "view", "--raw"), server, "https://"+listener.Addr().String(), 1)
+	u.Vars["KUBECONFIG"] = u.Write("~/behind.yaml", config)
 	// Cleanups run backwards, and the user's own comes after the link has gone.
 	c.t.Cleanup(func() { u.Run("down", "-ay") })
 	go func() {

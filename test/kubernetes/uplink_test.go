@@ -43,3 +43,11 @@ func TestTheAgentCrossesTheClientsLinkOnce(t *testing.T) {
 		})
 	}
 }
+
+// A kubelet reports a container as running only once its postStart hook has ended, and this one waits for the agent.
+func TestTheAgentIsInstalledBeforeItsPodIsReportedToRun(t *testing.T) {
+	w := newWorld(t)
+	const hook = `for i in $(seq 600); do [ -s /.aloft/digest ] && exit; sleep 0.1; done; exit 1`
+	settings := "pod_config: {spec: {containers: [{lifecycle: {postStart: {exec: {command: [sh, -c, '" + hook + "']}}}}]}}"
+	w.has(w.Must(w.launch("dev", settings, "--num-nodes", "2", "echo hi")...), `(?s)(\) hi\n.*){2}`)
+}

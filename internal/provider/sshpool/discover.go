@@ -16,7 +16,8 @@ func (p *Provider) Discover(ctx context.Context, ownerID string) (found []provid
 		return nil, err
 	}
 	pools = slices.DeleteFunc(pools, func(pl pool) bool { return !p.allowed(pl) })
-	for i, sightings := range each(pools, func(pl pool) []sighting { return p.survey(ctx, pl.region(), pl.hosts, wire.SurveyRequest{}, nil) }) {
+	survey := func(pl pool) []sighting { return p.survey(ctx, pl.region(), pl.hosts, wire.SurveyRequest{}, nil) }
+	for i, sightings := range each(pools, survey) {
 		err = errors.Join(err, failures(sightings))
 		for _, first := range residents(sightings, pools[i].region()) {
 			ref := first.tags.Ref

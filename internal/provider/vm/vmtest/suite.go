@@ -189,6 +189,9 @@ func (s *scenario) life() {
 		args = append(args, "--ports", "8080")
 	}
 	Want(s.t, s.user.Must(append(args, "echo kept >~/file; echo rank $SKYPILOT_NODE_RANK")...), "rank 0", fmt.Sprint("rank ", nodes-1))
+	if uploads := s.w.uploads(); uploads != 1 {
+		s.t.Errorf("the launch sent as much as %d agents", uploads)
+	}
 	if c := s.wantStatus("UP"); c.Region != s.Cheap || c.HourlyCost <= 0 || c.TotalCost <= 0 {
 		s.t.Fatalf("got %+v, want it in %s and with a cost", c, s.Cheap)
 	}

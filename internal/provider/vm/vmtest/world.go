@@ -11,7 +11,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -82,6 +85,20 @@ func (w *World) Serve(api http.Handler) string {
 	server.Start()
 	w.AtEnd(server.Close)
 	return server.URL
+}
+
+// uploads returns how much the user has sent to the machines, in agents.
+func (w *World) uploads() int {
+	w.t.Helper()
+	const sentBytes = 8 // the column, after an interface's name
+	agent, err := testenv.Agents(w.t).Linux(w.t.Context(), runtime.GOARCH)
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	counters := testenv.Capture(w.t, w.Enter(exec.CommandContext(w.t.Context(), "cat", "/proc/net/dev"))).Stdout
+	_, row, _ := strings.Cut(counters, "switch:")
+	sent, _ := strconv.Atoi(strings.Fields(row)[sentBytes])
+	return (sent + len(agent)/2) / len(agent)
 }
 
 // SetDown makes every API answer 503, or mends that.
