@@ -11,6 +11,7 @@ import (
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/node"
+	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/sshentry"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -145,11 +146,17 @@ func (s *Service) updateSSHConfig(ctx context.Context, m *cluster.Manager, call 
 			return nil, nil //nolint:nilerr // it has gone, or has yet to come
 		}
 		var locators []string
+		var located environ.Vars
 		if p, err := m.Provider(c.Offer.Provider); err == nil {
-			locators = p.Traits().LocatorVars
+			// Providers run programs, such as ssh and credential plugins, that an editor's PATH may lack.
+			locators = append([]string{"PATH"}, p.Traits().LocatorVars...)
+			if locator, ok := p.(provider.CredentialLocator); ok {
+				located = locator.CredentialVars()
+			}
 		}
 		access, err := accessTo(ctx, m, c)
 		entry := access.entry(call.Vars, locators)
+		entry.Vars = entry.Vars.With(located)
 		// A provider may itself reach the machine under a node with ssh, which must not lead back here.
 		for _, n := range c.Nodes {
 			entry.Reserved = append(entry.Reserved, n.Host)

@@ -27,6 +27,8 @@ const (
 	ProxyCommand = "ssh-proxy"
 
 	configSuffix = ".conf"
+	// unquotable is the characters that cannot be kept literal in ssh's config.
+	unquotable = "\"\n\\$*?["
 )
 
 // Folder is where the entries are kept.
@@ -90,7 +92,13 @@ func (f Folder) Sync(clusters map[string]string) (missing []string) {
 
 // Write makes `ssh NAME` and `ssh NAME-workerN` work.
 func (f Folder) Write(e Entry) error {
-	if strings.ContainsAny(f.StateDir+strings.Join(e.Vars.List(), ""), "\"\n\\$*?[") {
+	if path, set := e.Vars["PATH"]; set { // one odd folder there is no reason to have no entry
+		folders := slices.DeleteFunc(filepath.SplitList(path), func(folder string) bool {
+			return !filepath.IsAbs(folder) || strings.ContainsAny(folder, unquotable)
+		})
+		e.Vars = e.Vars.With(environ.Vars{"PATH": strings.Join(folders, string(filepath.ListSeparator))})
+	}
+	if strings.ContainsAny(f.StateDir+strings.Join(e.Vars.List(), ""), unquotable) {
 		return fmt.Errorf("ssh cannot be given the path %q, or one of %q", f.StateDir, e.Vars.List())
 	}
 	if err := os.MkdirAll(f.path(""), 0o700); err != nil {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
 	"github.com/aloft-run/aloft/internal/provider/remote"
@@ -45,8 +46,14 @@ func (*Provider) Traits() provider.Traits {
 		"allowed_contexts", "allowed_nodes", "apt_mirrors", "auto_mounts", "autoscaler", "cluster_domain", "context_configs", "custom_metadata", "default_gpu_image", "default_image",
 		"dws", "enable_docker", "fuse_image", "fuse_namespace", "high_availability", "ingress_class", "kueue", "namespace", "networking", "pod_config", "ports", "post_provision_runcmd", "pricing",
 		"provision_timeout", "quota", "cache_volume", "remote_identity", "set_pod_resource_limits",
+	}, LocatorVars: []string{ // those of the clouds' credential plugins
+		"AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AZURE_CONFIG_DIR",
+		"CLOUDSDK_CONFIG", "GOOGLE_APPLICATION_CREDENTIALS",
 	}}
 }
+
+// CredentialVars implements provider.CredentialLocator.
+func (p *Provider) CredentialVars() environ.Vars { return kubeapi.KubeconfigVars(p.env.Vars) }
 
 // Configured implements provider.Provider.
 func (p *Provider) Configured() bool { return kubeapi.Configured(p.env.Vars) }

@@ -29,6 +29,9 @@ const InClusterNameVar = "SKYPILOT_IN_CLUSTER_CONTEXT_NAME"
 // OwnLoginVar has aloft log in to that cluster as its pod's account, even if the kubeconfig has a context of that name.
 const OwnLoginVar = "ALOFT_KUBERNETES_OWN_LOGIN"
 
+// launchKubeconfigVar lists the files with which a cluster was launched. Its SSH entry sets that.
+const launchKubeconfigVar = "ALOFT_LAUNCH_KUBECONFIG"
+
 // Contexts is the clusters that a user has credentials for.
 type Contexts struct {
 	vars environ.Vars
@@ -38,10 +41,23 @@ type Contexts struct {
 }
 
 func kubeconfigFiles(vars environ.Vars) []string {
+	atLaunch := filepath.SplitList(vars[launchKubeconfigVar])
 	if list := vars["KUBECONFIG"]; list != "" {
-		return filepath.SplitList(list)
+		return append(filepath.SplitList(list), atLaunch...)
 	}
-	return []string{filepath.Join(vars.Home(), ".kube", "config")}
+	return append(atLaunch, filepath.Join(vars.Home(), ".kube", "config"))
+}
+
+// KubeconfigVars leads to the same kubeconfig from any folder and any environment. It leaves KUBECONFIG
+// itself alone, as some tools give each shell a file of its own and delete it afterwards.
+func KubeconfigVars(vars environ.Vars) environ.Vars {
+	var files []string
+	for _, file := range kubeconfigFiles(vars) {
+		if absolute, err := filepath.Abs(file); err == nil && file != "" {
+			files = append(files, absolute)
+		}
+	}
+	return environ.Vars{launchKubeconfigVar: strings.Join(files, string(filepath.ListSeparator))}
 }
 
 func exists(path string) bool {
