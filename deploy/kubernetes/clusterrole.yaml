@@ -8,6 +8,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list]
+  # For GPUs that are served through DRA.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, resourceclaims]
+    verbs: [list]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [get]

@@ -16,7 +16,8 @@ func TestUsersWhoAreNotRootShareAVolume(t *testing.T) {
 	w.needLab()
 	w.Must("volumes", "apply", "-y", w.Write("v.yaml", "{name: shared, type: k8s-pvc, size: 1Gi, config: {access_mode: ReadWriteMany}}"))
 	task := func(run string) string { return w.Write("task.yaml", "volumes: {/v: shared}\nrun: "+run) }
-	w.has(w.Must(w.launch("a", "", "--num-nodes", "2", task("echo mine >/v/a$SKYPILOT_NODE_RANK && echo wrote"))...), `\(worker1[^\n]*wrote$`)
+	w.has(w.Must(w.launch("a", "", "--num-nodes", "2", task("echo mine >/v/a$SKYPILOT_NODE_RANK && echo wrote"))...),
+		`\(worker1[^\n]*wrote$`)
 	w.has(w.Kubectl("get", "pods", "-o", "name"), "!open-volume")
 	w.has(w.Must(w.launch("b", runAs("2000"), task("touch /v/b; rm -f /v/a0; echo theirs >/v/a1; echo has $(ls /v) $(cat /v/a1)"))...),
 		`has a0 a1 b mine$`)

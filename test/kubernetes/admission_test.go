@@ -10,7 +10,8 @@ import (
 
 func TestDefaultLimitsBelowTheRequest(t *testing.T) {
 	w := newWorld(t)
-	w.apply(`{apiVersion: v1, kind: LimitRange, metadata: {name: small}, spec: {limits: [{type: Container, default: {cpu: 500m, memory: 8Gi}}]}}`)
+	w.apply(`{apiVersion: v1, kind: LimitRange, metadata: {name: small},
+  spec: {limits: [{type: Container, default: {cpu: 500m, memory: 8Gi}}]}}`)
 	w.Write("note", "")
 	w.has(w.Must(w.launch("c", "", w.Write("task.yaml", "{file_mounts: {/etc/note: note}, run: echo ran}"))...), `\) ran$`)
 	w.has(w.get("pod/"+head("c"), "{.spec.containers[0].resources.limits}"), `"cpu":"2","memory":"8Gi"`)
@@ -79,4 +80,16 @@ func TestAutopilotPodsAskForStorage(t *testing.T) {
 	// Autopilot's own webhook adds this annotation.
 	w.Must(w.launch("auto", "autoscaler: gke, custom_metadata: {annotations: {autopilot.gke.io/resource-adjustment: '{}'}}", "true")...)
 	w.has(w.get("pod/"+head("auto"), storage), `\A10Gi\z`)
+}
+
+func TestAnImageThatCannotUseTheFastNetworkIsNamed(t *testing.T) {
+	w := newWorld(t)
+	launch := func(name, settings string) string {
+		return w.Run(w.launch(name, "autoscaler: nebius, "+settings, "--network-tier", "best", "echo ran")...).Output()
+	}
+	w.has(launch("c", ""), "have no libibverbs.so, so NCCL will use plain TCP", `\) ran$`)
+	w.Kubectl("create", "configmap", "rdma", "--from-literal=libibverbs.so.1=")
+	const withLibrary = "pod_config: {spec: {volumes: [{name: r, configMap: {name: rdma}}], " +
+		"containers: [{volumeMounts: [{name: r, mountPath: /usr/lib64}]}]}}"
+	w.has(launch("d", withLibrary), "!plain TCP", `\) ran$`)
 }

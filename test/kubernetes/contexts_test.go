@@ -219,7 +219,8 @@ func TestAControllerDoesWithoutTheUsersCredentialPlugin(t *testing.T) {
 kubernetes: {allowed_contexts: [plugged], remote_identity: LOCAL_CREDENTIALS, default_image: `+image()+`}
 tools: {supply: false}
 jobs: {controller: {high_availability: true, resources: {infra: k8s, cpus: 0.2, memory: 0.3, disk_size: 1}}}`)
-	w.has(w.Must("jobs", "launch", "-y", "--infra", "k8s", `grep -c cloud-login "$KUBECONFIG" && echo has the kubeconfig`), `\) has the kubeconfig$`)
+	w.has(w.Must("jobs", "launch", "-y", "--infra", "k8s", `grep -c cloud-login "$KUBECONFIG" && echo has the kubeconfig`),
+		`\) has the kubeconfig$`)
 	down := w.Command("down", "-y", "sky-jobs-controller-0123abcd")
 	down.Stdin = strings.NewReader("delete\n")
 	testenv.Eventually(t, patience, func() error { // the job's own pod goes first

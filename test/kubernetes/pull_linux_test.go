@@ -98,7 +98,8 @@ func TestATagThatIsPushedAgainNeverRunsOldCode(t *testing.T) {
 	w := newWorld(t)
 	r := w.newRegistry()
 	launch := func(name, settings, nodes string) []string {
-		return w.launch(name, "allowed_nodes: {names: [node1]}, "+settings, "--image-id", "docker:"+r.image, "--num-nodes", nodes, "echo runs $VERSION")
+		return w.launch(name, "allowed_nodes: {names: [node1]}, "+settings,
+			"--image-id", "docker:"+r.image, "--num-nodes", nodes, "echo runs $VERSION")
 	}
 	r.push("one")
 	w.has(w.Must(launch("a", "", "2")...), "runs one$")

@@ -32,7 +32,8 @@ func (l *launch) openVolumes(ctx context.Context, pods []*corev1.Pod) error {
 		return err
 	}
 	return inParallel(ctx, pods[1:], func(ctx context.Context, pod *corev1.Pod) error {
-		return l.openFolders(ctx, pod, slices.DeleteFunc(manifest.Folders(pod), func(f manifest.Folder) bool { return f.Volume.HostPath == nil }))
+		own := slices.DeleteFunc(manifest.Folders(pod), func(f manifest.Folder) bool { return f.Volume.HostPath == nil })
+		return l.openFolders(ctx, pod, own)
 	})
 }
 
@@ -55,7 +56,8 @@ func (l *launch) openFolders(ctx context.Context, pod *corev1.Pod, folders []man
 	}
 	for _, f := range closed {
 		if f.Mount.MountPath == manifest.AgentDir {
-			return fmt.Errorf("the image's user cannot write to the controller's claim: %w; choose another high_availability.storage_class_name", cause)
+			return fmt.Errorf("the image's user cannot write to the controller's claim: %w; "+
+				"choose another high_availability.storage_class_name", cause)
 		}
 		l.events.Warnf("Jobs on %s cannot write to %s, and aloft left it so: %v. Have its owner let the group %s write to it.",
 			nodeName(pod), strings.Replace(f.Mount.MountPath, manifest.HomeVolumes, "~", 1), cause, group)
@@ -67,7 +69,7 @@ func (l *launch) openFolders(ctx context.Context, pod *corev1.Pod, folders []man
 }
 
 // closedFolders returns the folders that a pod's user cannot write to, and the group that they should have.
-func (l *launch) closedFolders(ctx context.Context, pod *corev1.Pod, folders []manifest.Folder) (group string, closed []manifest.Folder, _ error) {
+func (l *launch) closedFolders(ctx context.Context, pod *corev1.Pod, folders []manifest.Folder) (string, []manifest.Folder, error) {
 	if len(folders) == 0 {
 		return "", nil, nil
 	}
@@ -79,6 +81,7 @@ func (l *launch) closedFolders(ctx context.Context, pod *corev1.Pod, folders []m
 	if err != nil {
 		return "", nil, fmt.Errorf("checking the volumes of %s: %w", nodeName(pod), err)
 	}
+	var closed []manifest.Folder
 	group, numbers, _ := strings.Cut(answer, " ")
 	for i, f := range folders {
 		if slices.Contains(strings.Fields(numbers), strconv.Itoa(i)) {
@@ -104,7 +107,8 @@ func (l *launch) runOpener(ctx context.Context, beside *corev1.Pod, group string
 		return err
 	}
 	defer func() {
-		err = errors.Join(err, l.client.Pods().Delete(context.WithoutCancel(ctx), pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}))
+		atOnce := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}
+		err = errors.Join(err, l.client.Pods().Delete(context.WithoutCancel(ctx), pod.Name, atOnce))
 	}()
 	ended, err := l.client.Pods().Await(ctx, pod.Name, func(pod *corev1.Pod) bool {
 		return diagnose.Pod(pod, manifest.Container, nil).Stage == diagnose.Dead

@@ -38,10 +38,15 @@ func (l *launch) grantLaunching(ctx context.Context) error {
 		return nil
 	}
 	role, binding := l.LaunchRights(l.Account)
+	if l.Placement.OnlyDRA {
+		role.Rules = append(role.Rules, manifest.ClaimRights())
+	}
 	if l.OwnLogin {
 		role.Rules = append(role.Rules, manifest.SecretRights())
 	}
-	if err := grant(ctx, l.client, role, binding); err != nil {
+	if err := grant(ctx, l.client, role, binding); err != nil && (l.Placement.OnlyDRA || l.OwnLogin) {
+		return fmt.Errorf("letting the controller launch pods, for which you need each of its rights yourself: %w", err)
+	} else if err != nil {
 		return fmt.Errorf("letting the controller launch pods, for which you need all of deploy/kubernetes/role.yaml yourself: %w", err)
 	}
 	return nil

@@ -113,7 +113,7 @@ func (l *launch) createPods(ctx context.Context, pods []*corev1.Pod) ([]*corev1.
 	if len(missing) == 0 {
 		return pods, nil
 	}
-	if err := together(func() error { return l.ensureAccount(ctx) }, func() error { return l.ensureSecrets(ctx) }); err != nil {
+	if err := l.ensureNeeds(ctx); err != nil {
 		return nil, err
 	}
 	l.AgentWait = l.agentWait()
@@ -171,6 +171,15 @@ func (l *launch) createPod(ctx context.Context, pod *corev1.Pod, note func(strin
 			return nil, err
 		}
 	}
+}
+
+// ensureNeeds makes the objects that the pods refer to.
+func (l *launch) ensureNeeds(ctx context.Context) error {
+	return together(
+		func() error { return l.ensureAccount(ctx) },
+		func() error { return l.ensureSecrets(ctx) },
+		func() error { return l.ensureGPUTemplate(ctx) },
+	)
 }
 
 // ensureAccount settles what the pods run as. An account of their own is needed only for autodown, and for a controller.

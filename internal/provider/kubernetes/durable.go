@@ -99,7 +99,7 @@ func (l *launch) deploy(ctx context.Context) ([]*corev1.Pod, error) {
 }
 
 func (l *launch) createDeployment(ctx context.Context) error {
-	if err := together(func() error { return l.ensureAccount(ctx) }, func() error { return l.ensureSecrets(ctx) }); err != nil {
+	if err := l.ensureNeeds(ctx); err != nil {
 		return err
 	}
 	if err := l.ensureClaim(ctx, l.StateClaim()); err != nil {

@@ -46,6 +46,9 @@ func (p *Provider) stock(ctx context.Context, place provider.Place) (stock provi
 	case usageErr != nil:
 		used, stock.Notes = nil, append(stock.Notes, fmt.Sprintf("What is free is unknown: %v.", usageErr))
 	}
+	if err := readClaims(ctx, client, nodes); err != nil {
+		stock.Notes = append(stock.Notes, fmt.Sprintf("What is free through DRA is unknown: %v.", err))
+	}
 	if nodes.Settings.Autoscaler != "" {
 		stock.Notes = append(stock.Notes, "Only the nodes that exist now are listed; the autoscaler may add others.")
 	}

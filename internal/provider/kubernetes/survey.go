@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
@@ -42,10 +43,11 @@ func (p *Provider) survey(ctx context.Context, place provider.Place) (*fleet.Fle
 	settings := p.env.Config.Kubernetes.For(place.Region)
 	own, _ := manifest.PodConfig(settings) // a launch refuses one that is not valid
 	f := &fleet.Fleet{
-		Settings: settings, CustomResource: corev1.ResourceName(p.env.Vars["CUSTOM_GPU_RESOURCE_KEY"]),
+		Settings: settings, CustomResource: corev1.ResourceName(p.env.Vars[fleet.CustomResourceVar]),
 		Tolerations: own.Spec.Tolerations, Selector: own.Spec.NodeSelector, GKE: gkeContext.MatchString(place.Region),
 	}
-	return f, together(
+	var published []*resourcev1.ResourceSlice
+	err = together(
 		func() error { return client.Pods().Probe(ctx) },
 		func() error {
 			err := client.Nodes().Each(ctx, kubeapi.Filter{}, f.Add)
@@ -54,7 +56,13 @@ func (p *Provider) survey(ctx context.Context, place provider.Place) (*fleet.Fle
 			}
 			return err
 		},
+		func() (err error) {
+			published, err = client.ResourceSlices().List(ctx, kubeapi.Filter{Fields: "spec.driver=" + fleet.DriverNVIDIA})
+			return ignoreNoDRA(err)
+		},
 	)
+	f.AddSlices(published)
+	return f, err
 }
 
 // Check implements provider.Provider.

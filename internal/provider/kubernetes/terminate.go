@@ -96,6 +96,9 @@ func (r removal) deleteOptional(ctx context.Context) error {
 	}
 	calls = append(calls, func() error {
 		return ignoreDenied(deleteOwn(ctx, r.client.ConfigMaps(), r.ref, manifest.OutcomeName(r.ref)))
+	}, func() error { // each pod owns its own claim
+		ours := kubeapi.Filter{Labels: manifest.Selector(r.ref)}
+		return ignoreNoDRA(r.client.ResourceClaimTemplates().DeleteAll(ctx, ours, metav1.DeleteOptions{}))
 	})
 	if rights := manifest.LaunchRightsName(r.ref); controllerName.MatchString(r.ref.Name) {
 		calls = append(calls,

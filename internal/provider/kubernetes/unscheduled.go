@@ -39,6 +39,9 @@ func (v *vigil) explainUnscheduled(ctx context.Context, pods []*corev1.Pod, even
 	if selection := diagnose.DescribeSelection(&pod.Spec); refusal.Labels && selection != "" {
 		lines = append(lines, "node labels: it needs "+selection)
 	}
+	if refusal.Devices && fleet.IsClaimed(v.Placement.Resource) {
+		lines = append(lines, fmt.Sprintf("%s: each pod claims %s, and no node has that free", v.Placement.Resource, v.Offer.Accelerator))
+	}
 	if refusal.Claims {
 		lines = append(lines, v.explainClaims(ctx, pod)...)
 	}

@@ -11,7 +11,7 @@ import (
 var (
 	insufficient = regexp.MustCompile(`Insufficient ([\w./-]*\w)`)
 	// aside is what the scheduler adds about its other ways to find room.
-	aside = regexp.MustCompile(`\s*(no new claims to deallocate,\s*)?preemption: .*$`)
+	aside = regexp.MustCompile(`\s*((no new claims to deallocate|still not schedulable),\s*)?preemption: .*$`)
 )
 
 // Refusal is why the scheduler has found no node for a pod.
@@ -22,6 +22,8 @@ type Refusal struct {
 	Short []corev1.ResourceName
 	// Labels, Taints and Claims mean that some node was ruled out by those.
 	Labels, Taints, Claims bool
+	// Devices means that some node has too few free devices for a ResourceClaim.
+	Devices bool
 }
 
 // ParseRefusal reads the message of a pod's PodScheduled condition.
@@ -35,6 +37,7 @@ func ParseRefusal(message string) Refusal {
 	r.Labels = strings.Contains(r.Text, "node affinity/selector") || strings.Contains(r.Text, "NodeAffinity")
 	r.Taints = strings.Contains(r.Text, "untolerated taint")
 	r.Claims = strings.Contains(strings.ToLower(r.Text), "persistentvolumeclaim")
+	r.Devices = strings.Contains(r.Text, "cannot allocate all claims")
 	return r
 }
 
@@ -46,6 +49,9 @@ func (r Refusal) Brief() string {
 			names[i] = string(name)
 		}
 		return "no node has enough " + strings.Join(names, ", ") + " free"
+	}
+	if r.Devices {
+		return "no node has enough of the claimed GPUs free"
 	}
 	if _, reasons, found := strings.Cut(r.Text, "nodes are available: "); found {
 		return reasons

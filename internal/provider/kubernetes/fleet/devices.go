@@ -44,6 +44,9 @@ const (
 	resourceShared corev1.ResourceName = "nvidia.com/gpu.shared"
 )
 
+// CustomResourceVar names the resource of GPUs where it is not the usual one.
+const CustomResourceVar = "CUSTOM_GPU_RESOURCE_KEY"
+
 // LabelKeys lists the labels that name an accelerator. On each node the first one present decides.
 func LabelKeys() []string {
 	return []string{LabelSkyPilot, LabelGKE, LabelGKETPU, labelKarpenter, labelAutoMode, labelGFD, labelCoreWeave, labelNebius, labelAMD}
@@ -63,6 +66,10 @@ type Devices struct {
 	Topology string
 	// Term selects the nodes that have the same devices.
 	Term Term
+
+	// filter selects the devices, and members lists them, where they are claimed.
+	filter  DeviceFilter
+	members []draDevice
 }
 
 // Hosts is the number of nodes that make up a TPU slice, and otherwise 1.
@@ -125,6 +132,9 @@ func (d Devices) excluding(others []*Node) Term {
 
 // devicesOf lists what a node advertises. With MIG's mixed strategy that is several types.
 func devicesOf(node *corev1.Node, custom corev1.ResourceName) []Devices {
+	if custom == ClassGPU { // it says only how to ask for GPUs that cannot be seen
+		custom = ""
+	}
 	whole := identify(node.Labels)
 	if accelerator.IsUnusable(whole.Product) {
 		return nil
@@ -157,6 +167,9 @@ func devicesOf(node *corev1.Node, custom corev1.ResourceName) []Devices {
 
 // usualResource is the resource of an accelerator that no node advertises.
 func usualResource(name string, custom corev1.ResourceName) corev1.ResourceName {
+	if custom == ClassGPU {
+		custom = ""
+	}
 	switch {
 	case accelerator.IsTPU(name):
 		return ResourceTPU

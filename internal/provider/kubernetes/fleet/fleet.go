@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/aloft-run/aloft/internal/config"
 )
@@ -32,6 +33,9 @@ type Fleet struct {
 
 	// pulled has the names of the nodes' images, and whether any node got each from a registry.
 	pulled map[string]bool
+	// counters is what partitionable GPUs have to share, and allocated the devices that claims hold, if that is known.
+	counters  map[counterKey]resource.Quantity
+	allocated map[string]bool
 }
 
 // Node is what matters about one node.

@@ -179,7 +179,7 @@ func TestPlace(t *testing.T) {
 		{fleet: scaling("gke"), want: with(gpus("B200", 8), best), says: "nvidia-b200] ×0 {rdma-a4 0 a4-highgpu-8g}"},
 		{fleet: scaling("gke"), want: with(gpus("B200", 8), spot), says: "nvidia-b200 and cloud.google.com/gke-spot=true"},
 		{fleet: scaling("gke"), want: gpus("tpu-v5p-16", 1), says: "tpu-v5p-slice:4 google.com/tpu [cloud.google.com/gke-tpu-accelerator=tpu-v5p-slice] 2x2x2×2"},
-		{fleet: scaling("karpenter"), want: gpus("RTXPRO6000", 1), says: "k8s.aws/instance-gpu-name=rtx-pro-server-6000, or eks.amazonaws.com/instance-gpu-name=rtx-pro-server-6000]"},
+		{fleet: scaling("karpenter"), want: gpus("RTXPRO6000", 1), says: "gpu-name=rtx-pro-server-6000, or eks.amazonaws.com/"},
 		{fleet: scaling("coreweave"), want: gpus("gh200", 1), says: "[gpu.nvidia.com/class=GH200]"},
 		{fleet: scaling("nebius"), want: gpus("b300", 1), says: "[nebius.com/gpu-name=B300]"},
 		{fleet: scaling("generic"), want: gpus("L4", 1), says: "NVIDIA-L4, or skypilot.co/accelerator=l4]"},

@@ -63,7 +63,8 @@ func tooLarge(kind string, size Size, storageGB int, candidates []candidate) err
 		offered += fmt.Sprintf(", with %d GB of storage", largest.Allocatable.StorageEphemeral().Value()/gibibyte)
 	}
 	if size.Accelerator.Count > 0 && has.Accelerator.Count == 0 {
-		return fmt.Errorf("%s is labelled %s but advertises no %s; check that its device plugin runs", largest.Name, largest.devices.Name, largest.devices.Resource)
+		return fmt.Errorf("%s is labelled %s but advertises no %s; check that its device plugin runs, "+
+			"or if DRA serves its GPUs, that you may list resourceslices", largest.Name, largest.devices.Name, largest.devices.Resource)
 	}
 	return fmt.Errorf("no %s fits %s; the largest, %s, has %s. Ask for less on each node, and for more nodes with num_nodes", kind, asked, largest.Name, offered)
 }

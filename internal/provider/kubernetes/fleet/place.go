@@ -23,11 +23,15 @@ type Placement struct {
 	Terms    []corev1.NodeSelectorTerm `json:"terms,omitempty"`
 	Resource corev1.ResourceName       `json:"resource,omitempty"`
 	Topology string                    `json:"topology,omitempty"`
+	// Claim is set if Resource is a DeviceClass.
+	Claim DeviceFilter `json:"claim,omitzero"`
 	// Spot is the labels of spot nodes, which may also be their taints.
 	Spot   map[string]string `json:"spot,omitempty"`
 	Fabric Fabric            `json:"fabric,omitzero"`
 	// RuntimeClass is set if the cluster needs one for its GPUs.
 	RuntimeClass string `json:"runtime_class,omitempty"`
+	// OnlyDRA tells a controller, which may not list nodes, that GPUs must be claimed here.
+	OnlyDRA bool `json:"only_dra,omitempty"`
 	// AvoidLabels mark the nodes that a pod without accelerators should keep off.
 	AvoidLabels []string `json:"avoid_labels,omitempty"`
 	// ImageLoaded means that the nodes got the image by hand, so there is no registry to ask.
@@ -64,6 +68,7 @@ func (f *Fleet) Place(want task.Resources, numNodes int) (Fit, error) {
 	}
 	fit, err := f.placeOn(f.Nodes, want, numNodes)
 	switch {
+	case err == nil && IsClaimed(fit.Placement.Resource): // the claim selects the node
 	case err == nil && f.Settings.Autoscaler != "" && want.Accelerator.Count > 0 && fit.Placement.Topology == "":
 		// The nodes to come may lack a label that was added to those that are there.
 		fit.Placement.Terms = f.addFutureTerms(fit.Placement.Terms, f.Settings.Autoscaler, fit.Size.Accelerator.Name)
@@ -81,11 +86,15 @@ func (f *Fleet) Place(want task.Resources, numNodes int) (Fit, error) {
 	default:
 		return Fit{}, err
 	}
+	if name := fit.Size.Accelerator.Name; fit.Placement.Resource == ResourceNVIDIA && f.UsesOnlyDRA() { // on nodes that are yet to be seen
+		f.claimBlind(&fit.Placement, name, want.Accelerator.Name)
+	}
 	var spot []corev1.NodeSelectorTerm
 	for _, key := range slices.Sorted(maps.Keys(fit.Placement.Spot)) {
 		spot = addTerm(spot, Term{in(key, fit.Placement.Spot[key])})
 	}
 	fit.Placement.Terms = Both(Both(fit.Placement.Terms, spot), f.allowedTerms())
+	fit.Placement.OnlyDRA = f.UsesOnlyDRA()
 	if fit.Placement.MayBeAutopilot = f.mayBeAutopilot(); want.Accelerator.Count == 0 {
 		fit.Placement.AvoidLabels = f.acceleratorLabels()
 	}
@@ -162,6 +171,10 @@ func (fit *Fit) settle(want task.Resources, fitting, labelled []candidate, all [
 		}
 		if d.Name != first.devices.Name { // a model and its variant
 			fit.Size.Accelerator.Name = accelerator.Name(want.Accelerator.Name)
+		}
+		if IsClaimed(d.Resource) && d.filter.Profile == first.devices.filter.Profile {
+			products := slices.Concat(fit.Placement.Claim.Products, d.filter.Products)
+			fit.Placement.Claim = DeviceFilter{slices.Compact(slices.Sorted(slices.Values(products))), d.filter.Profile}
 		}
 		if key := fmt.Sprint(d.Term); d.Term != nil && !done[key] {
 			fit.Placement.Terms, done[key] = addTerm(fit.Placement.Terms, d.excluding(others)), true

@@ -29,12 +29,17 @@ func (f *Fleet) stockOf(node *Node, d Devices, used Usage) provider.NodeStock {
 	var remarks []string
 	if obstacle := f.Obstacle(node, true); obstacle != "" {
 		stock.Free, remarks = 0, append(remarks, strings.TrimPrefix(obstacle, "is "))
-	} else if used != nil {
+	} else if IsClaimed(d.Resource) && f.allocated != nil {
+		stock.Free = f.unclaimed(node, d)
+	} else if !IsClaimed(d.Resource) && used != nil {
 		free := used.Free(node, d.Resource)
 		stock.Free = int(free.Value())
 	}
 	if d.Count == 0 {
 		remarks = append(remarks, "advertises no "+string(d.Resource))
+	}
+	if IsClaimed(d.Resource) {
+		remarks = append(remarks, "through DRA")
 	}
 	if node.spotLabel() != "" {
 		remarks = append(remarks, "spot")

@@ -14,6 +14,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	nodev1 "k8s.io/api/node/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -46,7 +47,7 @@ func (c *Contexts) Connect(name, namespace string) (*Client, error) {
 	}
 	client := &Client{Context: name, Namespace: namespace, config: config, scheme: runtime.NewScheme()}
 	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, rbacv1.AddToScheme, networkingv1.AddToScheme, nodev1.AddToScheme, storagev1.AddToScheme,
-		appsv1.AddToScheme, addWorkloads)
+		appsv1.AddToScheme, resourcev1.AddToScheme, addWorkloads)
 	if err := kinds.AddToScheme(client.scheme); err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	nodev1 "k8s.io/api/node/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -114,6 +115,21 @@ func (c *Client) Deployments() Resource[*appsv1.Deployment] {
 // StorageClasses is the cluster's StorageClasses.
 func (c *Client) StorageClasses() Resource[*storagev1.StorageClass] {
 	return Of[*storagev1.StorageClass](c, storagev1.SchemeGroupVersion, "storageclasses").In("")
+}
+
+// ResourceSlices is the devices that DRA drivers have published.
+func (c *Client) ResourceSlices() Resource[*resourcev1.ResourceSlice] {
+	return Of[*resourcev1.ResourceSlice](c, resourcev1.SchemeGroupVersion, "resourceslices").In("")
+}
+
+// ResourceClaims is the ResourceClaims of the client's namespace.
+func (c *Client) ResourceClaims() Resource[*resourcev1.ResourceClaim] {
+	return Of[*resourcev1.ResourceClaim](c, resourcev1.SchemeGroupVersion, "resourceclaims")
+}
+
+// ResourceClaimTemplates is the ResourceClaimTemplates of the client's namespace.
+func (c *Client) ResourceClaimTemplates() Resource[*resourcev1.ResourceClaimTemplate] {
+	return Of[*resourcev1.ResourceClaimTemplate](c, resourcev1.SchemeGroupVersion, "resourceclaimtemplates")
 }
 
 // Of is any resource of a group that the client knows, in the client's namespace.

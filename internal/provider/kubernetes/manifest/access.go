@@ -35,7 +35,8 @@ func Folders(pod *corev1.Pod) (folders []Folder) {
 	for _, mount := range MainOf(pod).VolumeMounts {
 		for _, v := range pod.Spec.Volumes {
 			madeByKubelet := v.HostPath != nil && v.HostPath.Type != nil && *v.HostPath.Type == corev1.HostPathDirectoryOrCreate
-			writable := madeByKubelet || v.NFS != nil && !v.NFS.ReadOnly || v.PersistentVolumeClaim != nil && !v.PersistentVolumeClaim.ReadOnly
+			claim := v.PersistentVolumeClaim
+			writable := madeByKubelet || v.NFS != nil && !v.NFS.ReadOnly || claim != nil && !claim.ReadOnly
 			if v.Name == mount.Name && writable && !mount.ReadOnly && mount.SubPathExpr == "" {
 				folders = append(folders, Folder{mount, v})
 			}
@@ -63,8 +64,9 @@ func (c *Cluster) VolumeOpener(beside *corev1.Pod, group string, folders []Folde
 	meta.GenerateName = "aloft-open-volume-"
 	meta.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: beside.Name, UID: beside.UID}}
 	pod := &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{
-		NodeName: beside.Spec.NodeName, RestartPolicy: corev1.RestartPolicyNever, ActiveDeadlineSeconds: new(int64(OpenerDeadline.Seconds())),
-		ServiceAccountName: beside.Spec.ServiceAccountName, AutomountServiceAccountToken: new(false),
+		NodeName: beside.Spec.NodeName, RestartPolicy: corev1.RestartPolicyNever,
+		ActiveDeadlineSeconds: new(int64(OpenerDeadline.Seconds())),
+		ServiceAccountName:    beside.Spec.ServiceAccountName, AutomountServiceAccountToken: new(false),
 		ImagePullSecrets: beside.Spec.ImagePullSecrets, Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 		Containers: []corev1.Container{{
 			Name: Container, Image: MainOf(beside).Image, ImagePullPolicy: corev1.PullIfNotPresent, WorkingDir: "/",

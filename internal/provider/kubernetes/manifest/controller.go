@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
 	"github.com/aloft-run/aloft/internal/task"
 )
@@ -71,6 +72,9 @@ func (c *Cluster) addController(pod *corev1.Pod) {
 	mainContainer(pod).Env = append(mainContainer(pod).Env, corev1.EnvVar{
 		Name: provider.MemoryLimitVar, ValueFrom: &corev1.EnvVarSource{ResourceFieldRef: &corev1.ResourceFieldSelector{Resource: "limits.memory"}},
 	})
+	if c.Placement.OnlyDRA {
+		setEnv(pod, map[string]string{fleet.CustomResourceVar: string(fleet.ClassGPU)})
+	}
 	if c.OwnLogin {
 		setEnv(pod, map[string]string{kubeapi.OwnLoginVar: "true"})
 	}

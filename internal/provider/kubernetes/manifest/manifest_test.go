@@ -34,7 +34,8 @@ func TestPod(t *testing.T) {
 		has, lacks []string
 	}{
 		"as it comes": {change: func(*manifest.Cluster) {}, has: []string{
-			`"requests":{"cpu":"4","memory":"16Gi","nvidia.com/gpu":"2"}`, `"limits":{"nvidia.com/gpu":"2"}`, `/skypilot-gpu:2`, `"medium":"Memory"`,
+			`"requests":{"cpu":"4","memory":"16Gi","nvidia.com/gpu":"2"}`, `"limits":{"nvidia.com/gpu":"2"}`,
+			`/skypilot-gpu:2`, `"medium":"Memory"`,
 			`{"key":"nvidia.com/gpu","operator":"Exists","effect":"NoSchedule"}`, `"weight":100`, `"name":"c-1-worker1"`, `echo $$$$`, `"terminationGracePeriodSeconds":30`,
 			`"karpenter.sh/do-not-disrupt":"true"`, `"skypilot-cluster":"c-1"`, `"skypilot-head-node":"0"`,
 			`{"name":"SKYPILOT_POD_MEMORY_GB_LIMIT","value":"16"}`, `"sidecar.istio.io/inject":"false"`, `"linkerd.io/inject":"disabled"`,
@@ -55,7 +56,9 @@ func TestPod(t *testing.T) {
 				podConfig(`{"spec":{"containers":[{"name":"tcpxo-daemon","image":"newer"}]}}`)(c)
 				c.Placement.Fabric.Kind = fleet.TCPXO
 			},
-			has: []string{`"initContainers":[{"name":"tcpxo-daemon","image":"newer","command"`, `"restartPolicy":"Always"`, "a3plus_tuner_config"},
+			has: []string{
+				`"initContainers":[{"name":"tcpxo-daemon","image":"newer","command"`, `"restartPolicy":"Always"`, "a3plus_tuner_config",
+			},
 		},
 		"limits": {change: func(c *manifest.Cluster) { c.Settings.LimitFactor = 1.5 }, has: []string{`"limits":{"cpu":"6","memory":"24Gi"`}},
 		"hooks set the grace": {
@@ -129,8 +132,11 @@ func TestPod(t *testing.T) {
 		"coreweave": {change: fabric(fleet.Fabric{Kind: fleet.CoreWeave}), has: []string{`"rdma/ib":"1"`, `"value":"ibp"`}},
 		"oci":       {change: fabric(fleet.Fabric{Kind: fleet.OCI}), has: []string{`"hostNetwork":true`, "/dev/infiniband", "NCCL_IB_TC"}},
 		"efa":       {change: fabric(fleet.Fabric{Kind: fleet.EFA, Adapters: 8}), has: []string{`"vpc.amazonaws.com/efa":"8"`, "FI_PROVIDER"}},
-		"tcpx":      {change: fabric(fleet.Fabric{Kind: fleet.TCPX}), has: []string{"container.tcpx-daemon", "TX_BINDINGS", "RX_BINDINGS", "vpc4", "eth1,eth2,eth3,eth4\""}, lacks: []string{"vpc5"}},
-		"tcpxo":     {change: fabric(fleet.Fabric{Kind: fleet.TCPXO}), has: []string{"container.tcpxo-daemon", "vpc8", "/dev/aperture_devices"}},
+		"tcpx": {
+			change: fabric(fleet.Fabric{Kind: fleet.TCPX}),
+			has:    []string{"container.tcpx-daemon", "TX_BINDINGS", "RX_BINDINGS", "vpc4", "eth1,eth2,eth3,eth4\""}, lacks: []string{"vpc5"},
+		},
+		"tcpxo": {change: fabric(fleet.Fabric{Kind: fleet.TCPXO}), has: []string{"container.tcpxo-daemon", "vpc8", "/dev/aperture_devices"}},
 		"rdma": {
 			change: fabric(fleet.Fabric{Kind: fleet.RDMAUltra, MachineType: "a3-ultragpu-8g"}),
 			has:    []string{`\"eth9\",\"network\":\"rdma-7\"`, "tuner_config_a3u.txtpb", `instance-type":"a3-ultragpu-8g"`},

@@ -145,7 +145,11 @@ func (c *Cluster) addAccelerators(pod *corev1.Pod, index int) {
 		setEnv(pod, map[string]string{"NVIDIA_VISIBLE_DEVICES": "none"})
 		return
 	}
-	request(pod, c.Placement.Resource, int(devices.Count))
+	if fleet.IsClaimed(c.Placement.Resource) {
+		c.claimGPUs(pod)
+	} else {
+		request(pod, c.Placement.Resource, int(devices.Count))
+	}
 	pod.Labels[labelBinpack], pod.Annotations[AnnotationAccelerator] = "gpu", devices.String()
 	for _, key := range fleet.TaintKeys(c.Placement.Resource) {
 		pod.Spec.Tolerations = append(pod.Spec.Tolerations, corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
