@@ -87,15 +87,11 @@ func TestRooms(t *testing.T) {
 func TestAgentLinksOnlyWhatItNeeds(t *testing.T) {
 	allowed := []string{
 		"github.com/aloft-run/aloft", "github.com/creack/pty", "github.com/klauspost/compress", "github.com/kr/fs", "github.com/pkg/sftp",
-		"golang.org/x/crypto", "golang.org/x/crypto/x509roots/fallback", "golang.org/x/net", "golang.org/x/sync", "golang.org/x/sys",
-		"golang.org/x/term",
+		"golang.org/x/crypto", "golang.org/x/crypto/x509roots/fallback", "golang.org/x/sync", "golang.org/x/sys", "golang.org/x/term",
 	}
 	for _, linked := range slices.Compact(goList(t, "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", "./cmd/aloft-agent")) {
 		if !slices.Contains(allowed, linked) {
 			t.Errorf("the agent links %s", linked)
 		}
-	}
-	if slices.Contains(goList(t, "-deps", "./cmd/aloft-agent"), "net/http") {
-		t.Error("the agent links net/http, which adds 0.5 MB; use internal/base/minihttp")
 	}
 }

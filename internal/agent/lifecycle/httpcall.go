@@ -3,23 +3,25 @@ package lifecycle
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/textproto"
-	"net/url"
+	"io"
+	"net"
+	"net/http"
 	"os"
 	"strings"
+	"time"
 
 	"golang.org/x/crypto/x509roots/fallback/bundle"
 
 	"github.com/aloft-run/aloft/internal/agent/shipping"
-	"github.com/aloft-run/aloft/internal/base/minihttp"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-const maxReply = 64 << 10
+const connectTimeout = 15 * time.Second
 
 var (
 	errNotFound = errors.New("not found")
@@ -31,45 +33,45 @@ var (
 func fetch(ctx context.Context, call wire.HTTPCall) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	req := minihttp.Request{
-		Method: call.Method, URL: os.ExpandEnv(call.URL), Headers: map[string]string{"Content-Type": "application/json"}, Body: []byte(call.Body),
-	}
-	address, err := url.Parse(req.URL)
+	req, err := http.NewRequestWithContext(ctx, call.Method, os.ExpandEnv(call.URL), strings.NewReader(call.Body))
 	if err != nil {
 		return nil, fmt.Errorf("preparing a request: %w", err)
 	}
+	req.Header.Set("Content-Type", "application/json")
 	for name, value := range call.Headers {
-		req.Headers[textproto.CanonicalMIMEHeaderKey(name)] = value
+		req.Header.Set(name, value)
 	}
 	if err := authorise(ctx, req, call); err != nil {
 		return nil, fmt.Errorf("getting the node's token: %v", err) //nolint:errorlint // a missing token is not a missing node
 	}
-	client, err := clientFor(address, call.CAFile)
+	transport, err := transportFor(req, call.CAFile)
 	if err != nil {
 		return nil, err
 	}
-	res, err := client.Do(ctx, req)
+	res, err := transport.RoundTrip(req)
 	if err != nil {
-		return nil, fmt.Errorf("%s %s: %w", call.Method, address.Path, err)
+		return nil, fmt.Errorf("%s %s: %w", call.Method, req.URL.Path, err)
 	}
+	defer res.Body.Close()
+	body, _ := io.ReadAll(io.LimitReader(res.Body, 64<<10)) // the status says whether it worked
 	switch {
-	case res.OK():
-		return res.Body, nil
-	case res.Code == 404:
-		return nil, fmt.Errorf("%s %s: %w", call.Method, address.Path, errNotFound)
-	case res.Code == 401, res.Code == 403:
-		return nil, fmt.Errorf("%s %s was %w: %s: %.512s", call.Method, address.Path, errRefused, res.Status, bytes.TrimSpace(res.Body))
+	case res.StatusCode/100 == 2:
+		return body, nil
+	case res.StatusCode == http.StatusNotFound:
+		return nil, fmt.Errorf("%s %s: %w", call.Method, req.URL.Path, errNotFound)
+	case res.StatusCode == http.StatusUnauthorized, res.StatusCode == http.StatusForbidden:
+		return nil, fmt.Errorf("%s %s was %w: %s: %.512s", call.Method, req.URL.Path, errRefused, res.Status, bytes.TrimSpace(body))
 	}
-	return nil, fmt.Errorf("%s %s: %s: %.512s", call.Method, address.Path, res.Status, bytes.TrimSpace(res.Body))
+	return nil, fmt.Errorf("%s %s: %s: %.512s", call.Method, req.URL.Path, res.Status, bytes.TrimSpace(body))
 }
 
-func authorise(ctx context.Context, req minihttp.Request, call wire.HTTPCall) error {
+func authorise(ctx context.Context, req *http.Request, call wire.HTTPCall) error {
 	switch {
 	case call.SignV4 != nil:
-		return shipping.SignAsMachine(ctx, req, *call.SignV4)
+		return shipping.SignAsMachine(ctx, req, call.Body, *call.SignV4)
 	case call.TokenFile != "":
 		token, err := os.ReadFile(call.TokenFile)
-		req.Headers["Authorization"] = "Bearer " + strings.TrimSpace(string(token))
+		req.Header.Set("Authorization", "Bearer "+strings.TrimSpace(string(token)))
 		return err
 	case call.TokenFrom == nil:
 		return nil
@@ -79,33 +81,33 @@ func authorise(ctx context.Context, req minihttp.Request, call wire.HTTPCall) er
 		return err
 	}
 	if call.TokenHeader != "" {
-		req.Headers[call.TokenHeader] = strings.TrimSpace(string(reply))
+		req.Header.Set(call.TokenHeader, strings.TrimSpace(string(reply)))
 		return nil
 	}
 	var grant struct {
 		AccessToken string `json:"access_token"`
 	}
 	err = json.Unmarshal(reply, &grant)
-	req.Headers["Authorization"] = "Bearer " + grant.AccessToken
+	req.Header.Set("Authorization", "Bearer "+grant.AccessToken)
 	return err
 }
 
-// clientFor sends only calls to a cloud's public API through the node's proxy.
+// transportFor sends only calls to a cloud's public API through the node's proxy.
 // A metadata server speaks plain HTTP, and an API with an authority of its own is inside the cluster.
-func clientFor(address *url.URL, caFile string) (*minihttp.Client, error) {
-	client := &minihttp.Client{MaxBody: maxReply}
+func transportFor(req *http.Request, caFile string) (*http.Transport, error) {
+	transport := &http.Transport{DisableKeepAlives: true, DialContext: (&net.Dialer{Timeout: connectTimeout}).DialContext}
 	switch {
 	case caFile != "":
 		pem, err := os.ReadFile(caFile)
 		if err != nil {
 			return nil, fmt.Errorf("reading the API's certificate: %w", err)
 		}
-		client.Roots = x509.NewCertPool()
-		client.Roots.AppendCertsFromPEM(pem)
-	case address.Scheme == "https":
-		client.UseProxy, client.Roots = true, publicRoots()
+		transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
+		transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(pem)
+	case req.URL.Scheme == "https":
+		transport.Proxy, transport.TLSClientConfig = http.ProxyFromEnvironment, &tls.Config{RootCAs: publicRoots()}
 	}
-	return client, nil
+	return transport, nil
 }
 
 // publicRoots returns the image's certificate authorities together with the agent's own, since many images have none.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"net/url"
 	"os"
 	"os/exec"
 	"strings"
@@ -117,13 +116,13 @@ func TestCallsInABareImageBehindAProxy(t *testing.T) {
 		t.Errorf("the call did not go through the proxy: %v", err)
 	}
 
-	client, err := clientFor(&url.URL{Scheme: "https", Host: api}, "")
+	transport, err := transportFor(httptest.NewRequestWithContext(t.Context(), http.MethodGet, "https://"+api, nil), "")
 	if err != nil {
 		t.Fatal(err)
 	}
 	for root := range bundle.Roots() {
 		if certificate, err := x509.ParseCertificate(root.Certificate); err == nil && root.Constraint == nil {
-			options := x509.VerifyOptions{Roots: client.Roots, CurrentTime: certificate.NotBefore}
+			options := x509.VerifyOptions{Roots: transport.TLSClientConfig.RootCAs, CurrentTime: certificate.NotBefore}
 			if _, err := certificate.Verify(options); err != nil {
 				t.Fatalf("%s is not trusted: %v", certificate.Subject, err)
 			}

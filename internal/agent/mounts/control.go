@@ -5,18 +5,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/base/minihttp"
 	"github.com/aloft-run/aloft/internal/tool/rclone"
 )
 
 // controlSocket is rclone's, in the mount's folder, which only the node's user can enter.
 const controlSocket = "control.sock"
-
-// maxControlAnswer leaves room for a queue of a million uploads.
-const maxControlAnswer = 256 << 20
 
 // hurry starts the uploads that are waiting out a delay, and returns how many
 // bytes rclone has moved. If it does not answer they start by themselves, later.
@@ -28,10 +25,11 @@ func (m *mount) hurry(ctx context.Context) int64 {
 		return 0
 	}
 	defer folder.Close()
-	client := &minihttp.Client{MaxBody: maxControlAnswer, Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
+	client := &http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		// The folder's own path may be too long for a socket's address.
 		return new(net.Dialer).DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), controlSocket))
-	}}
+	}}}
+	defer client.CloseIdleConnections()
 
 	type queue struct {
 		Queue []struct {
@@ -47,9 +45,13 @@ func (m *mount) hurry(ctx context.Context) int64 {
 	return control[rclone.Stats](ctx, client, "core/stats?short=true").Bytes
 }
 
-func control[Res any](ctx context.Context, client *minihttp.Client, call string) (answer Res) {
-	if res, err := client.Do(ctx, minihttp.Request{Method: "POST", URL: "http://rclone/" + call}); err == nil {
-		_ = json.Unmarshal(res.Body, &answer)
+func control[Res any](ctx context.Context, client *http.Client, call string) (answer Res) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://rclone/"+call, nil)
+	if err != nil {
+		return answer
+	}
+	if res, err := client.Do(req); err == nil {
+		_, _ = json.NewDecoder(res.Body).Decode(&answer), res.Body.Close()
 	}
 	return answer
 }

@@ -7,13 +7,13 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
+	"net/http"
 	"net/url"
 	"os"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/base/minihttp"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -50,15 +50,17 @@ func sign(req request, key wire.AWSKey, region, service string, now time.Time) {
 }
 
 // SignAsMachine signs a request with the role of the node's machine, whatever keys the node's variables hold.
-func SignAsMachine(ctx context.Context, req minihttp.Request, how wire.SignV4) error {
-	direct := &minihttp.Client{MaxBody: maxAnswer} // no proxy reaches a metadata server
-	lent, err := machineKey(ctx, func() *minihttp.Client { return direct }, how.Metadata)
+func SignAsMachine(ctx context.Context, req *http.Request, body string, how wire.SignV4) error {
+	direct := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}} // no proxy reaches a metadata server
+	lent, err := machineKey(ctx, func() *http.Client { return direct }, how.Metadata)
 	if err != nil {
 		return err
 	}
-	signed := request{req.Method, req.URL, map[string]string{"Content-Type": req.Headers["Content-Type"]}, req.Body}
+	signed := request{req.Method, req.URL.String(), map[string]string{"Content-Type": req.Header.Get("Content-Type")}, []byte(body)}
 	sign(signed, wire.AWSKey{ID: lent.AccessKeyID, Secret: lent.SecretAccessKey, Token: lent.Token}, how.Region, how.Service, time.Now())
-	maps.Copy(req.Headers, signed.headers)
+	for name, value := range signed.headers {
+		req.Header.Set(name, value)
+	}
 	return nil
 }
 
@@ -77,7 +79,7 @@ func ownAWSKey(ctx context.Context, web client, region string) (wire.AWSKey, err
 	case env("AWS_CONTAINER_CREDENTIALS_FULL_URI") != "":
 		token, _ := os.ReadFile(env("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"))
 		headers := map[string]string{"Authorization": cmp.Or(strings.TrimSpace(string(token)), env("AWS_CONTAINER_AUTHORIZATION_TOKEN"))}
-		lent, err = ask[lentKey](ctx, web, request{"GET", env("AWS_CONTAINER_CREDENTIALS_FULL_URI"), headers, nil})
+		lent, err = ask[lentKey](ctx, web, request{http.MethodGet, env("AWS_CONTAINER_CREDENTIALS_FULL_URI"), headers, nil})
 	default:
 		lent, err = machineKey(ctx, web, cmp.Or(env("AWS_EC2_METADATA_SERVICE_ENDPOINT"), "http://169.254.169.254"))
 	}
@@ -107,11 +109,11 @@ func webIdentityKey(ctx context.Context, web client, region string) (lentKey, er
 
 func machineKey(ctx context.Context, web client, metadata string) (lentKey, error) {
 	root := strings.TrimSuffix(metadata, "/") + "/latest/"
-	session, err := web.do(ctx, request{"PUT", root + "api/token", map[string]string{"X-aws-ec2-metadata-token-ttl-seconds": "60"}, nil})
+	session, err := web.do(ctx, request{http.MethodPut, root + "api/token", map[string]string{"X-aws-ec2-metadata-token-ttl-seconds": "60"}, nil})
 	if err != nil {
 		return lentKey{}, err
 	}
-	req := request{"GET", root + "meta-data/iam/security-credentials/", map[string]string{"X-aws-ec2-metadata-token": string(session)}, nil}
+	req := request{http.MethodGet, root + "meta-data/iam/security-credentials/", map[string]string{"X-aws-ec2-metadata-token": string(session)}, nil}
 	role, err := web.do(ctx, req)
 	if err != nil {
 		return lentKey{}, err
@@ -121,5 +123,5 @@ func machineKey(ctx context.Context, web client, metadata string) (lentKey, erro
 }
 
 func postForm(url string, form url.Values) request {
-	return request{"POST", url, map[string]string{"Content-Type": "application/x-www-form-urlencoded"}, []byte(form.Encode())}
+	return request{http.MethodPost, url, map[string]string{"Content-Type": "application/x-www-form-urlencoded"}, []byte(form.Encode())}
 }

@@ -1,18 +1,19 @@
 package shipping
 
 import (
+	"bytes"
 	"context"
+	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/url"
+	"io"
+	"net/http"
 	"os"
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/aloft-run/aloft/internal/base/minihttp"
 )
 
 const (
@@ -23,15 +24,19 @@ const (
 )
 
 // client makes requests to stores, and to whatever hands out their credentials.
-type client func() *minihttp.Client
+type client func() *http.Client
 
 func newClient(authorities func() (string, error)) client {
-	return sync.OnceValue(func() *minihttp.Client {
+	return sync.OnceValue(func() *http.Client {
 		path, _ := authorities() // with none, each request says that it trusts nobody
 		roots, _ := os.ReadFile(path)
 		trusted := x509.NewCertPool()
 		trusted.AppendCertsFromPEM(roots)
-		return &minihttp.Client{MaxBody: maxAnswer, Roots: trusted, UseProxy: true, KeepAlive: true}
+		return &http.Client{
+			Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: trusted}, IdleConnTimeout: time.Minute},
+			// A redirect turns a POST into a GET, whose success would pass for a delivery.
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		}
 	})
 }
 
@@ -41,9 +46,9 @@ type request struct {
 	body        []byte
 }
 
-func postJSON[T any](address string, value T) request {
+func postJSON[T any](url string, value T) request {
 	body, _ := json.Marshal(value) // plain structs always encode
-	return request{"POST", address, map[string]string{"Content-Type": "application/json"}, body}
+	return request{http.MethodPost, url, map[string]string{"Content-Type": "application/json"}, body}
 }
 
 // withoutKeys masks a request's credentials in an answer that quotes them.
@@ -74,18 +79,23 @@ func isRefusal(err error, kind string) bool {
 func (c client) do(ctx context.Context, r request) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	address, err := url.Parse(r.url)
+	req, err := http.NewRequestWithContext(ctx, r.method, r.url, bytes.NewReader(r.body))
 	if err != nil {
 		return nil, errors.New("its address is not a valid URL")
 	}
-	res, err := c().Do(ctx, minihttp.Request{Method: r.method, URL: r.url, Headers: r.headers, Body: r.body})
+	for name, value := range r.headers {
+		req.Header.Set(name, value)
+	}
+	res, err := c().Do(req)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", address.Host, err)
+		return nil, fmt.Errorf("%s: %w", req.URL.Host, errors.Unwrap(err))
 	}
-	if !res.OK() {
-		return nil, &refusal{address.Host, res.Status, r.withoutKeys(string(res.Body))}
+	defer res.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(res.Body, maxAnswer))
+	if res.StatusCode/100 != 2 {
+		return nil, &refusal{req.URL.Host, res.Status, r.withoutKeys(string(body))}
 	}
-	return res.Body, nil
+	return body, err
 }
 
 // ask is do for an answer in JSON.

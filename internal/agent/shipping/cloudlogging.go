@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"os"
 	"strconv"
@@ -76,7 +77,7 @@ func (g cloudLogging) send(ctx context.Context, b batch) error {
 func googleTokenRequest(credentials string) (request, error) {
 	if credentials == "" {
 		address := "http://" + cmp.Or(os.Getenv("GCE_METADATA_HOST"), "metadata.google.internal") + "/computeMetadata/v1/instance/service-accounts/default/token"
-		return request{"GET", address, map[string]string{"Metadata-Flavor": "Google"}, nil}, nil
+		return request{http.MethodGet, address, map[string]string{"Metadata-Flavor": "Google"}, nil}, nil
 	}
 	var file struct {
 		Email        string `json:"client_email"`

@@ -21,8 +21,6 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-func noAuthorities() (string, error) { return "", nil }
-
 func TestSignatureIsTheSDKs(t *testing.T) {
 	for _, token := range []string{"", "session"} {
 		ours, now := postJSON("https://logs.eu-west-1.amazonaws.com", logsCall{Group: "é"}), time.Now()
@@ -97,7 +95,7 @@ func TestNodesOwnIdentities(t *testing.T) {
 	answer("POST /token", func(r *http.Request) bool { return r.FormValue("refresh_token") == "login" }, `{"access_token": "user"}`)
 	server := httptest.NewServer(mux)
 	defer server.Close()
-	web, jwt := newClient(noAuthorities), filepath.Join(t.TempDir(), "jwt")
+	web, jwt := client(server.Client), filepath.Join(t.TempDir(), "jwt")
 	if err := os.WriteFile(jwt, []byte("jwt\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -128,7 +126,7 @@ func TestARefusalQuotesNoKey(t *testing.T) {
 		http.Error(w, "unknown: "+r.Header.Get("Authorization"), http.StatusUnauthorized)
 	}))
 	defer server.Close()
-	err := otlp{newClient(noAuthorities), server.URL, map[string]string{"Authorization": "Bearer a-private-token"}}.send(t.Context(), batch{})
+	err := otlp{server.Client, server.URL, map[string]string{"Authorization": "Bearer a-private-token"}}.send(t.Context(), batch{})
 	if err == nil || !strings.HasSuffix(err.Error(), "unknown: Bearer ***") {
 		t.Errorf("got %v", err)
 	}

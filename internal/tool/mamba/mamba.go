@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"crypto/tls"
 	"crypto/x509"
 	"encoding/hex"
 	"encoding/pem"
@@ -14,6 +15,7 @@ import (
 	"io"
 	"math"
 	"net"
+	"net/http"
 	"net/url"
 	"os"
 	"os/exec"
@@ -28,7 +30,6 @@ import (
 	"github.com/aloft-run/aloft/internal/base/atomicfile"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/base/filelock"
-	"github.com/aloft-run/aloft/internal/base/minihttp"
 )
 
 // Everything that is downloaded is installed by micromamba, which is one file.
@@ -167,7 +168,8 @@ func (in Installer) reachChannel(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*connectTimeout)
 	defer cancel()
 	_, err := download(ctx, cmp.Or(in.Channel, publicChannel)+"/noarch/absent", "")
-	if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "dial" { // any answer will do
+	// Any answer will do, so only a failure to connect counts.
+	if failure, ok := errors.AsType[*net.OpError](err); ok && (failure.Op == "dial" || failure.Op == "proxyconnect") {
 		return fmt.Errorf("the conda channel cannot be reached: %w", failure)
 	}
 	return nil
@@ -242,20 +244,28 @@ func (in Installer) fetchMamba(ctx context.Context, authorities string) (string,
 }
 
 func download(ctx context.Context, address, authorities string) ([]byte, error) {
-	parsed, err := url.Parse(address)
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return nil, errors.New("tools.micromamba_url is not a valid URL")
 	}
 	trusted := x509.NewCertPool()
 	roots, _ := os.ReadFile(authorities)
 	trusted.AppendCertsFromPEM(roots)
-	client := minihttp.Client{MaxBody: maxMambaBytes, Roots: trusted, UseProxy: true, ConnectTimeout: connectTimeout}
-	res, err := client.Get(ctx, address)
-	if err == nil && !res.OK() {
-		err = errors.New(res.Status)
-	}
+	client := http.Client{Transport: &http.Transport{
+		Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: connectTimeout}).DialContext, DisableKeepAlives: true,
+		TLSClientConfig: &tls.Config{RootCAs: trusted}, TLSHandshakeTimeout: connectTimeout, ResponseHeaderTimeout: time.Minute,
+	}}
+	res, err := client.Do(req)
 	if err != nil {
-		return nil, fmt.Errorf("downloading %s: %w", parsed.Redacted(), err)
+		return nil, fmt.Errorf("downloading %s: %w", req.URL.Redacted(), errors.Unwrap(err))
 	}
-	return res.Body, nil
+	defer res.Body.Close()
+	if res.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("downloading %s: %s", req.URL.Redacted(), res.Status)
+	}
+	body, err := io.ReadAll(io.LimitReader(res.Body, maxMambaBytes))
+	if err != nil {
+		return nil, fmt.Errorf("downloading %s: %w", req.URL.Redacted(), err)
+	}
+	return body, nil
 }
