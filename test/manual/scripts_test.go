@@ -159,6 +159,29 @@ var scripts = map[string]script{
 		},
 		steps: map[string]step{"validate": {want: "H100:8.*EPOCHS=3"}},
 	},
+	"docs/tutorial.md": {
+		place: nothing,
+		setUp: func(r *reader) {
+			for _, file := range []string{"train.sh", "task.yaml"} {
+				r.Write(file, shownFile(r.t, "docs/tutorial.md", file))
+			}
+		},
+		steps: map[string]step{
+			"aloft launch": {want: "epoch 3 of 3"},
+			"aloft status": {want: "^demo .*UP"},
+			"aloft logs":   {want: "epoch 3 of 3"},
+			"EPOCHS=2":     {want: "epoch 2 of 2.*saved the model"},
+			"EPOCHS=600":   {check: "aloft queue demo | grep RUNNING"},
+			"aloft queue":  {want: "^3 .*RUNNING.*^2 .*SUCCEEDED"},
+			"aloft cancel": {check: "aloft queue demo | grep CANCELLED"},
+			"cat results":  {want: "^trained for 2 epochs$"},
+			"ssh demo":     {want: `^train\.sh$`},
+			"jobs launch":  {want: "epoch 3 of 3.*saved the model"},
+			"jobs queue":   {want: "train .*SUCCEEDED"},
+			"jobs logs":    {want: "saved the model"},
+			"aloft down":   {check: "aloft status -o json | grep -Fx []"},
+		},
+	},
 	"docs/volumes.md": {steps: map[string]step{
 		"volumes ls": {want: "checkpoints .*100Gi"},
 	}},
