@@ -74,7 +74,7 @@ func shim(ctx context.Context, folder nodedir.Dir) error {
 	limits.Raise() // Go has changed the limit on open files again
 	return proc.Shim(string(folder), os.Stdin, func(since time.Time, say func(string)) error {
 		dir := nodedir.Dir(folder.Path("..", ".."))
-		if err := tools.SharePackages(dir); err != nil { // they are only downloaded again, so the script has not failed
+		if err := tools.SharePackages(dir, say); err != nil { // they are only downloaded again, so the script has not failed
 			say("aloft: " + err.Error())
 		}
 		return mounts.Settle(ctx, dir, since, mounts.Patience, say)

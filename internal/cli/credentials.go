@@ -26,6 +26,7 @@ func (a *app) addCredentials(ctx context.Context, file *task.File) error {
 				return fmt.Errorf("collecting the task's credentials for %s: %w", name, err)
 			}
 			t.Secrets[bundle.Variable(name)] = task.Secret(found.Encode())
+			a.asides().Notef("The task asks for your %s credentials, and its scripts will get them.", name)
 		}
 	}
 	return nil

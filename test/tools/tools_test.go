@@ -130,3 +130,9 @@ run: |
 		t.Error(output)
 	}
 }
+
+func TestTheImagesOwnCondaUsesTheMirror(t *testing.T) {
+	u := withMirrors(t, standIn)
+	output := u.Must("launch", "-y", "conda create -y -q -n work -c conda-forge make && conda activate work && command -v make")
+	u.wantAll(output, "/envs/work/bin/make")
+}

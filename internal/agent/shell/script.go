@@ -1,7 +1,6 @@
 package shell
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -46,8 +45,11 @@ func (l Login) Script(dir string, spec wire.ProcSpec) (Command, error) {
 	if err != nil {
 		return Command{}, err
 	}
-	if err := errors.Join(l.dir.Relink(l.Home), l.Tools().LinkCaches()); err != nil {
+	if err := l.dir.Relink(l.Home); err != nil {
 		return Command{}, err
+	}
+	if err := l.Tools().LinkCaches(); err != nil { // a job runs without its caches, only more slowly
+		prelude += `\printf '%s\n' ` + shellquote.Word("aloft: "+err.Error()) + "\n"
 	}
 	if err := os.MkdirAll(l.Workdir(), 0o755); err != nil {
 		return Command{}, fmt.Errorf("making the workdir: %w", err)

@@ -1,13 +1,17 @@
 package tools
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
 	"github.com/aloft-run/aloft/internal/base/environ"
@@ -16,18 +20,20 @@ import (
 // abandonedAfter is the age at which a copy that is still unfinished belongs to a node that has gone.
 const abandonedAfter = 24 * time.Hour
 
-// volume is the node's folder on the cache volume, or "". Each uid has its own, as pip refuses another's.
+// volume is the node's folder on the cache volume. Each uid has its own, as pip refuses another's.
 func (n Node) volume(names ...string) string {
-	if n.Settings.CacheVolume == "" {
-		return ""
-	}
 	return filepath.Join(append([]string{n.Settings.CacheVolume, "uid-" + strconv.Itoa(os.Getuid())}, names...)...)
+}
+
+// hasVolume reports whether there is a cache volume that the user can write to. Without one, caches are on the node's own disk.
+func (n Node) hasVolume() bool {
+	return n.Settings.CacheVolume != "" && os.MkdirAll(n.volume(), 0o755) == nil && unix.Access(n.volume(), unix.W_OK) == nil
 }
 
 // cacheVariables sends pip and uv straight to the volume, since they guard their caches against other processes.
 // Conda does not. It writes to a folder of the node's and only reads the volume, which SharePackages fills.
 func (n Node) cacheVariables() environ.Vars {
-	if n.volume() == "" {
+	if !n.hasVolume() {
 		return environ.Vars{}
 	}
 	return environ.Vars{
@@ -42,19 +48,17 @@ func (n Node) sharedPackages() string { return n.volume("conda") }
 
 // LinkCaches leads Hugging Face's models and datasets to the volume. Variables would either put its token there too, or overrule a task's HF_HOME.
 func (n Node) LinkCaches() error {
-	if n.volume() == "" {
+	if n.Settings.CacheVolume == "" {
 		return nil
 	}
-	home := filepath.Join(n.Home, ".cache", "huggingface")
-	if err := os.MkdirAll(n.sharedPackages(), 0o755); err != nil {
-		return fmt.Errorf("the volume of cache_volume cannot be written to: %w", err)
+	if !n.hasVolume() {
+		return fmt.Errorf("this user cannot write to cache_volume at %s, so downloads stay on this node", n.Settings.CacheVolume)
 	}
-	err := os.MkdirAll(home, 0o755)
+	home := filepath.Join(n.Home, ".cache", "huggingface")
+	err := errors.Join(os.MkdirAll(n.sharedPackages(), 0o755), os.MkdirAll(home, 0o755))
 	for _, name := range []string{"hub", "datasets"} {
-		err = errors.Join(err, os.MkdirAll(n.volume("huggingface", name), 0o755))
-		if problem := os.Symlink(n.volume("huggingface", name), filepath.Join(home, name)); !errors.Is(problem, fs.ErrExist) {
-			err = errors.Join(err, problem)
-		}
+		shared := n.volume("huggingface", name)
+		err = errors.Join(err, os.MkdirAll(shared, 0o755), link(shared, filepath.Join(home, name)))
 	}
 	if err != nil {
 		return fmt.Errorf("linking ~/.cache/huggingface to the volume of cache_volume: %w", err)
@@ -63,11 +67,12 @@ func (n Node) LinkCaches() error {
 }
 
 // SharePackages copies to the cache volume the conda packages that the node has unpacked. Each appears there whole or not at all.
-func SharePackages(dir nodedir.Dir) error {
+func SharePackages(dir nodedir.Dir, say func(string)) error {
 	n := Open(dir, "") // nothing in the home is shared
-	if n.volume() == "" {
+	if !n.hasVolume() {
 		return nil
 	}
+	announce := sync.OnceFunc(func() { say("aloft: copying new conda packages to the cache volume") })
 	drafts := n.volume("conda-drafts")
 	left, _ := os.ReadDir(drafts)
 	for _, draft := range left {
@@ -81,8 +86,9 @@ func SharePackages(dir nodedir.Dir) error {
 				return nil
 			}
 			name, _ := filepath.Rel(cache, path)
-			if err := share(path, drafts, filepath.Join(n.sharedPackages(), name)); err != nil {
-				return err
+			if target := filepath.Join(n.sharedPackages(), name); !exists(target) {
+				announce()
+				return cmp.Or(share(path, drafts, target), fs.SkipDir)
 			}
 			return fs.SkipDir
 		})
@@ -94,9 +100,6 @@ func SharePackages(dir nodedir.Dir) error {
 }
 
 func share(folder, drafts, target string) error {
-	if exists(target) {
-		return nil
-	}
 	if err := errors.Join(os.MkdirAll(drafts, 0o755), os.MkdirAll(filepath.Dir(target), 0o755)); err != nil {
 		return err
 	}

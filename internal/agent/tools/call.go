@@ -3,6 +3,7 @@ package tools
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -20,6 +21,9 @@ const Command = "tool"
 // exitNotFound is the code with which a shell reports a missing command.
 const exitNotFound = 127
 
+// errProbe means that the caller only wanted to know what is installed.
+var errProbe = errors.New("the call is a probe")
+
 // Main becomes the program that a shim stands for. It returns only if it cannot, with the exit code.
 // Its arguments are the node's home, the program's name, and the program's arguments.
 func Main(ctx context.Context, dir nodedir.Dir, args []string) int {
@@ -34,6 +38,9 @@ func Main(ctx context.Context, dir nodedir.Dir, args []string) int {
 	argv, err := n.resolve(ctx, args[0], args[1:])
 	if err == nil {
 		err = syscall.Exec(argv[0], argv, n.Env.List())
+	}
+	if errors.Is(err, errProbe) {
+		return exitNotFound
 	}
 	if jobLog != nil { // the caller may swallow its child's complaints
 		n.Log = io.MultiWriter(jobLog, os.Stderr)
@@ -67,6 +74,9 @@ func (n Node) resolve(ctx context.Context, name string, args []string) ([]string
 	case "apt", "apt-get", "sudo":
 		n.fetchAptLists(ctx, name, args)
 	}
+	if pinned := filepath.Join(n.Dir.Bin(), name); isPython(name) && isProgram(pinned) {
+		return append([]string{pinned}, args...), nil
+	}
 	// The task may have installed its own since the shell last searched PATH.
 	if path := n.find(name); path != "" {
 		return append([]string{path}, args...), nil
@@ -83,6 +93,9 @@ func (n Node) resolve(ctx context.Context, name string, args []string) ([]string
 
 	name = strings.TrimPrefix(name, triplet())
 	supplied := filepath.Join(n.prefix(t), "bin", name)
+	if t.name == compiler && !isProgram(supplied) && isLibraryProbe(name, args) {
+		return nil, errProbe
+	}
 	if err := n.supply(ctx, t, func() bool { return isProgram(supplied) || n.find(name) != "" }); err != nil {
 		return nil, err
 	}

@@ -74,12 +74,20 @@ func (n Node) hasConda() bool {
 	return isProgram(n.base("bin", conda))
 }
 
+func (n Node) condaMirrorFile() string { return n.Dir.Path("condarc") }
+
+// writeCondaMirror leads any conda to the mirror, the image's own too. The file is private, as the address may hold a password.
+func (n Node) writeCondaMirror() error {
+	if n.Settings.CondaChannel == "" {
+		return nil
+	}
+	settings := fmt.Sprintf("custom_multichannels: {conda-forge: [%q], defaults: [%[1]q]}\n", n.Settings.CondaChannel)
+	return atomicfile.Write(n.condaMirrorFile(), []byte(settings), 0o600)
+}
+
 // installConda keeps the Python that the base environment has already, and what pip has put in it.
 func (n Node) installConda(ctx context.Context, t tool) error {
-	settings := "channels: [conda-forge]\n"
-	if mirror := n.Settings.CondaChannel; mirror != "" {
-		settings += fmt.Sprintf("custom_multichannels: {conda-forge: [%q], defaults: [%[1]q]}\n", mirror)
-	}
+	const settings = "channels: [conda-forge]\n"
 	if err := errors.Join(os.MkdirAll(n.base(), 0o755), atomicfile.Write(n.base(".condarc"), []byte(settings), 0o600)); err != nil {
 		return err
 	}

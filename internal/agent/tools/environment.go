@@ -2,8 +2,6 @@ package tools
 
 import (
 	"net/url"
-	"os"
-	"runtime"
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/base/environ"
@@ -15,9 +13,12 @@ const JobShellVariable = "ALOFT_JOB_SHELL"
 // Environment adds to Env what jobs and terminals need to find tools, mirrors and caches.
 func (n Node) Environment() environ.Vars {
 	defaults := n.cacheVariables()
-	if !n.IsGuest || runtime.GOOS == "linux" && os.Getuid() != 0 {
+	if !n.IsGuest || n.isPythonReadOnly() {
 		// Distributions lock their Python to protect the system. This system is the task's own, or else pip can write only to the node's home.
 		defaults["PIP_BREAK_SYSTEM_PACKAGES"], defaults["UV_BREAK_SYSTEM_PACKAGES"] = "1", "1"
+	}
+	if n.Settings.CondaChannel != "" {
+		defaults["CONDARC"] = n.condaMirrorFile()
 	}
 	env := defaults.With(n.Env)
 	if index, err := url.Parse(n.Settings.PipIndexURL); err == nil && index.Host != "" {

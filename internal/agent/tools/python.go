@@ -3,11 +3,15 @@ package tools
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // pipFor is the call that runs pip with the Python that is its first argument.
@@ -25,6 +29,30 @@ func (n Node) imagePython() (prefix, version string) {
 		return prefix, "3." + minor
 	}
 	return "", ""
+}
+
+// isPythonReadOnly reports whether the user cannot change the python3 on PATH, as they could one from Homebrew or uv.
+func (n Node) isPythonReadOnly() bool {
+	prefix, version := n.imagePython()
+	return version != "" && unix.Access(filepath.Join(prefix, "lib", "python"+version), unix.W_OK) != nil
+}
+
+// pinBasePython keeps a supplied Python first on PATH if the image had none. Otherwise a task would lose what pip
+// had installed as soon as an apt package brought the distribution's Python along.
+func (n Node) pinBasePython() (err error) {
+	if n.find("python3") != "" || !isProgram(n.base("bin", "python3")) {
+		return nil
+	}
+	for _, name := range []string{"python", "python3", "pip", "pip3"} {
+		err = errors.Join(err, os.MkdirAll(n.Dir.Bin(), 0o755), link(n.base("bin", name), filepath.Join(n.Dir.Bin(), name)))
+	}
+	return err
+}
+
+// isLibraryProbe recognises the calls by which Python's ctypes.util.find_library looks for a library.
+// Many packages make them as they are imported, and go on without a compiler.
+func isLibraryProbe(name string, args []string) bool {
+	return len(args) > 0 && (args[0] == "-Wl,-t" || name == "ld" && args[0] == "-t") && strings.HasPrefix(args[len(args)-1], "-l")
 }
 
 // writePipStub makes `python3 -m pip` work on a Python that has no pip.

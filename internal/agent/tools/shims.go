@@ -3,7 +3,6 @@ package tools
 import (
 	"embed"
 	"errors"
-	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -22,9 +21,9 @@ func (n Node) Prepare() {
 	for _, failure := range failures {
 		_ = os.Remove(failure)
 	}
-	err := errors.Join(n.LinkCaches(), n.writeCondaStubs())
+	err := errors.Join(n.LinkCaches(), n.writeCondaStubs(), n.writeCondaMirror())
 	if !n.Settings.Off {
-		err = errors.Join(err, n.writeShims(), n.writeAptShims(), n.writePipStub(), n.writeRayScripts())
+		err = errors.Join(err, n.writeShims(), n.writeAptShims(), n.writePipStub(), n.pinBasePython(), n.writeRayScripts())
 	}
 	if err != nil { // part of the home may be read-only, and most jobs need none of this
 		slog.Error("preparing to supply tools", "error", err)
@@ -49,8 +48,8 @@ func (n Node) writeShims() error {
 			shim := filepath.Join(n.shims(), command)
 			if !available {
 				_ = os.Remove(shim)
-			} else if problem := os.Symlink(".shim", shim); !errors.Is(problem, fs.ErrExist) {
-				err = errors.Join(err, problem)
+			} else {
+				err = errors.Join(err, link(".shim", shim))
 			}
 		}
 	}

@@ -79,8 +79,9 @@ func (n Node) supply(ctx context.Context, t tool, isThere func() bool) error {
 	}
 	if err = n.install(ctx, t, isThere); err != nil {
 		_ = os.WriteFile(failure, []byte(err.Error()), 0o600)
+		return err
 	}
-	return err
+	return n.pinBasePython()
 }
 
 func (n Node) install(ctx context.Context, t tool, isThere func() bool) error {

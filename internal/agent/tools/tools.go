@@ -4,8 +4,10 @@ package tools
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -48,8 +50,8 @@ func Open(dir nodedir.Dir, home string) Node {
 // Installer downloads by the node's settings.
 func (n Node) Installer() mamba.Installer {
 	in := mamba.Installer{Cache: n.Cache, Off: n.Settings.Off, Channel: n.Settings.CondaChannel, URL: n.Settings.MicromambaURL, Env: n.installerEnv()}
-	if volume := n.volume(); volume != "" {
-		in.Shared, in.SharedPackages = volume, n.sharedPackages()
+	if n.hasVolume() {
+		in.Shared, in.SharedPackages = n.volume(), n.sharedPackages()
 	}
 	return in
 }
@@ -93,6 +95,19 @@ func (n Node) find(name string) string {
 		skipped = append(skipped, n.base("bin"))
 	}
 	return environ.Vars{"PATH": n.pathWithout(skipped...)}.LookPath(name)
+}
+
+func isPython(command string) bool {
+	t, _ := toolOf(command)
+	return t.name == python
+}
+
+// link makes a symbolic link, unless something is there.
+func link(target, path string) error {
+	if err := os.Symlink(target, path); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
 }
 
 func exists(path string) bool {

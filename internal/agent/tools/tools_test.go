@@ -1,6 +1,7 @@
 package tools
 
 import (
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -53,6 +54,64 @@ func TestAGuestLeavesTheSystemAlone(t *testing.T) {
 	}
 }
 
+func TestASuppliedPythonOutlastsTheDistributions(t *testing.T) {
+	n, image := newNode(t, map[string]string{})
+	for _, name := range []string{"python", "python3"} {
+		if err := writeStub(n.base("bin", name), "#!/bin/sh\n"); err != nil {
+			t.Fatal(err)
+		}
+	}
+	n.Prepare()
+	if err := writeStub(filepath.Join(image, "python3"), "#!/bin/sh\n"); err != nil { // as many apt packages do
+		t.Fatal(err)
+	}
+	n.Prepare()
+	argv, err := n.resolve(t.Context(), "python", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if target, _ := os.Readlink(argv[0]); target != n.base("bin", "python") {
+		t.Errorf("python is %s, which links to %q", argv[0], target)
+	}
+}
+
+func TestLookingForALibraryInstallsNoCompiler(t *testing.T) {
+	n, image := newNode(t, map[string]string{"apk": `: >"${0%/*}/called"`})
+	for _, line := range []string{"gcc -Wl,-t -o /tmp/x -labsent", "ld -t -L /lib -o /dev/null -labsent"} {
+		words := strings.Fields(line)
+		if _, err := n.resolve(t.Context(), words[0], words[1:]); !errors.Is(err, errProbe) || exists(filepath.Join(image, "called")) {
+			t.Errorf("%s: got %v", line, err)
+		}
+	}
+}
+
+func TestAGuestKeepsTheLockOnAPythonThatItsUserCouldChange(t *testing.T) {
+	n, image := newNode(t, map[string]string{})
+	prefix := t.TempDir()
+	python := filepath.Join(prefix, "bin", "python3.12")
+	err := errors.Join(writeStub(python, ""), os.MkdirAll(filepath.Join(prefix, "lib", "python3.12"), 0o755))
+	if err = errors.Join(err, link(python, filepath.Join(image, "python3"))); err != nil {
+		t.Fatal(err)
+	}
+	for guest, want := range map[bool]string{true: "", false: "1"} {
+		n.IsGuest = guest
+		if got := n.Environment()["PIP_BREAK_SYSTEM_PACKAGES"]; got != want {
+			t.Errorf("as a guest %v: got %q", guest, got)
+		}
+	}
+}
+
+func TestCachesStayOnTheNodeIfTheVolumeCannotBeWritten(t *testing.T) {
+	n, image := newNode(t, map[string]string{})
+	n.Settings.CacheVolume = filepath.Join(image, "sudo") // not even root can make a folder in a file
+	if cache := n.Environment()["PIP_CACHE_DIR"]; cache != "" || n.Installer().Shared != "" {
+		t.Errorf("the volume is used, as in %s", cache)
+	}
+	if err := n.LinkCaches(); err == nil || !strings.Contains(err.Error(), "downloads stay on this node") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestWhichCallsOfAptNeedItsLists(t *testing.T) {
 	for line, want := range map[string]bool{
 		"apt install bc": true, "apt-get -y -q install bc": true, "sudo -E A=b /usr/bin/apt-get install": true, "sudo sh -c cd /; apt install bc": true,
@@ -80,7 +139,7 @@ func TestNodesShareAPackageOnlyWhole(t *testing.T) {
 			t.Fatal(err)
 		}
 		nodes.Go(func() {
-			if err := SharePackages(dir); err != nil {
+			if err := SharePackages(dir, func(string) {}); err != nil {
 				t.Error(err)
 			}
 		})

@@ -52,7 +52,7 @@ func (l *launch) openFolders(ctx context.Context, pod *corev1.Pod, folders []man
 		return err
 	}
 	if cause == nil {
-		cause = errors.New("it belongs to another user, or is a host path that has files")
+		cause = errors.New("it belongs to another user, or already has files")
 	}
 	for _, f := range closed {
 		if f.Mount.MountPath == manifest.AgentDir {

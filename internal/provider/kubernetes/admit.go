@@ -15,6 +15,9 @@ import (
 // belowRequest is what is said of a pod that a LimitRange has given a default limit below its request.
 var belowRequest = regexp.MustCompile(`must be less than or equal to (\S+) limit`)
 
+// evictionRefused matches a policy against pods that may not be evicted. GKE Autopilot has one for spot nodes.
+var evictionRefused = regexp.MustCompile(`(?i)safe-to-evict|extended[- ](duration|run ?time)`)
+
 // adapt changes a pod that was refused, and says how. It returns nothing if the refusal has no remedy left.
 func (l *launch) adapt(pod *corev1.Pod, refusal error) (note string) {
 	own, _ := manifest.PodConfig(l.Settings) // it has been checked
@@ -29,6 +32,9 @@ func (l *launch) adapt(pod *corev1.Pod, refusal error) (note string) {
 	case strings.Contains(text, "fsGroup") && (own.Spec.SecurityContext == nil || own.Spec.SecurityContext.FSGroup == nil):
 		manifest.DropFSGroup(pod)
 		note = "the cluster refused fsGroup, so it chooses the group of the pods' volumes"
+	case evictionRefused.MatchString(text):
+		delete(pod.Annotations, manifest.AnnotationSafeToEvict)
+		note = "the cluster will not protect these pods from its autoscaler, so they may be evicted"
 	case belowRequest.MatchString(text):
 		for _, match := range belowRequest.FindAllStringSubmatch(text, -1) {
 			manifest.LimitToRequest(pod, corev1.ResourceName(match[1]))

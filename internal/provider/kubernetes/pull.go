@@ -26,6 +26,9 @@ func (l *launch) startPods(ctx context.Context, kept []*corev1.Pod) ([]*corev1.P
 	if pullErr == nil || ctx.Err() != nil || l.Sibling != nil {
 		return pods, pullErr
 	}
+	if l.mayWaitLong() { // new pods would have to wait for their turn again
+		return nil, pullErr
+	}
 	own, _ := manifest.PodConfig(l.Settings) // it has been checked
 	failed, err := l.pods.Snapshot()
 	if err != nil || manifest.MainOf(&own).ImagePullPolicy != "" || !slices.ContainsFunc(failed, cannotPull) || l.Request.Controller != nil {

@@ -43,6 +43,9 @@ func (l *launch) schedulingTimeout(ctx context.Context, creating bool) time.Dura
 	return timeout
 }
 
+// mayWaitLong reports whether pods get long to be scheduled, as they do in a queue.
+func (l *launch) mayWaitLong() bool { return l.timeout < 0 || l.timeout >= scaleUpTimeout }
+
 // outlasts reports whether a pod has been starting for longer than its reason, and the user, allow.
 func (l *launch) outlasts(waited, patience time.Duration) bool {
 	if seconds := l.Settings.ProvisionTimeout; seconds != nil {

@@ -12,15 +12,14 @@ import (
 // OpenerDeadline ends a VolumeOpener that nobody waits for any more.
 const OpenerDeadline = time.Minute
 
-// OpenFolders is a script for root that does what fsGroup would have. It takes a group, then pairs of a kind and a path.
-// It changes only the folder itself, and only one that is still root's own. The sticky bit keeps each user's files from the others.
-// A host path must also be empty, as it could be one of the node's own folders.
+// OpenFolders is a script for root that does what fsGroup would have. It takes a group, and then paths.
+// It changes only a folder that is root's own and empty, as any other may hold someone's data or the node's own files.
+// The sticky bit keeps each user's files from the others.
 const OpenFolders = `group=$1; shift
-while [ $# -gt 0 ]; do
-  if [ -O "$2" ] && [ -G "$2" ] && { [ "$1" != host ] || { inside=$(ls -A "$2") && [ -z "$inside" ]; }; }; then
-    chgrp "$group" "$2" && chmod g+rwxs,+t "$2"
+for folder; do
+  if [ -O "$folder" ] && [ -G "$folder" ] && inside=$(ls -A "$folder") && [ -z "${inside#lost+found}" ]; then
+    chgrp "$group" "$folder" && chmod g+rwxs,+t "$folder"
   fi
-  shift 2
 done
 `
 
@@ -49,11 +48,7 @@ func Folders(pod *corev1.Pod) (folders []Folder) {
 func OpenArguments(group string, folders []Folder) []string {
 	args := []string{group}
 	for _, f := range folders {
-		kind := "shared"
-		if f.Volume.HostPath != nil {
-			kind = "host"
-		}
-		args = append(args, kind, f.Mount.MountPath)
+		args = append(args, f.Mount.MountPath)
 	}
 	return args
 }

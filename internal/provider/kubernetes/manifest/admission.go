@@ -18,6 +18,9 @@ func settleUser(pod *corev1.Pod) {
 	}
 }
 
+// AnnotationSafeToEvict is the cluster autoscaler's. GKE Autopilot takes "false" as a request for an extended run time.
+const AnnotationSafeToEvict = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+
 // settleStorage asks for room on Autopilot, which would evict the pod once it had written 1 GiB.
 func (c *Cluster) settleStorage(pod *corev1.Pod) {
 	resources := &mainContainer(pod).Resources

@@ -37,7 +37,7 @@ func TestPod(t *testing.T) {
 			`"requests":{"cpu":"4","memory":"16Gi","nvidia.com/gpu":"2"}`, `"limits":{"nvidia.com/gpu":"2"}`,
 			`/skypilot-gpu:2`, `"medium":"Memory"`,
 			`{"key":"nvidia.com/gpu","operator":"Exists","effect":"NoSchedule"}`, `"weight":100`, `"name":"c-1-worker1"`, `echo $$$$`, `"terminationGracePeriodSeconds":30`,
-			`"karpenter.sh/do-not-disrupt":"true"`, `"skypilot-cluster":"c-1"`, `"skypilot-head-node":"0"`,
+			`"karpenter.sh/do-not-disrupt":"true"`, `/safe-to-evict":"false"`, `"skypilot-cluster":"c-1"`, `"skypilot-head-node":"0"`,
 			`{"name":"SKYPILOT_POD_MEMORY_GB_LIMIT","value":"16"}`, `"sidecar.istio.io/inject":"false"`, `"linkerd.io/inject":"disabled"`,
 		}, lacks: []string{"ray-cluster-name", "imagePullPolicy", "NVIDIA_VISIBLE_DEVICES", "initContainers"}},
 		"no accelerator": {

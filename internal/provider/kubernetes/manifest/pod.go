@@ -118,8 +118,11 @@ func (c *Cluster) basePod() corev1.Pod {
 		"SKYPILOT_POD_MEMORY_GB_LIMIT":     task.FormatNumber(c.Offer.MemoryGB),
 		"SKYPILOT_IN_CLUSTER_CONTEXT_NAME": c.Ref.Region,
 	})
-	if !c.IsDurable() { // Karpenter would evict the pod, with its jobs and files, to pack its nodes tighter
+	if !c.IsDurable() { // autoscalers would evict the pod, with its jobs and files, to pack their nodes tighter
 		pod.Annotations["karpenter.sh/do-not-disrupt"] = "true"
+		if !c.Offer.Spot { // GKE Autopilot does not allow it there
+			pod.Annotations[AnnotationSafeToEvict] = "false"
+		}
 	}
 	mount(&pod, agentVolume, AgentDir, emptyDir())
 	mount(&pod, "aloft-nscd", "/var/run/nscd", emptyDir()) // the agent answers there for a user whom /etc/passwd does not list
