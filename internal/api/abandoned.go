@@ -14,7 +14,7 @@ import (
 
 // CleanUpAfter removes the machines that a dead server's attempt at a launch left, once the request has failed for good.
 // The next attempt would have removed them, but it was cancelled or refused before it got that far.
-func (s *Service) CleanUpAfter(ctx context.Context, request Request, events event.Sink) error {
+func (s *Service) CleanUpAfter(ctx context.Context, request store.Request, events event.Sink) error {
 	if request.Operation != launchOperation || len(request.Targets) != 1 {
 		return nil
 	}
@@ -33,8 +33,8 @@ func (s *Service) CleanUpAfter(ctx context.Context, request Request, events even
 	if err = errors.Join(err, json.Unmarshal(payload, &queued)); err != nil {
 		return err
 	}
-	call, err := s.Resolve(ctx, queued.Origin)
-	m, err := s.caretaker(ctx, Caller{ID: request.UserID, Name: request.UserName}, c.Workspace, call, err)
+	call, err := s.Accounts.Resolve(ctx, queued.Origin)
+	m, err := s.Admitter.CleanupManager(ctx, Caller{ID: request.UserID, Name: request.UserName}, c.Workspace, call, err)
 	if err != nil {
 		return err
 	}

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/store"
 )
 
@@ -24,8 +24,8 @@ func (s *Service) Invoke(ctx context.Context, op *Operation, in Invocation) (err
 	if err == nil {
 		err = op.run(ctx, s, in)
 	}
-	if op.Effect != Reads || HasCode(err, Forbidden) {
-		if unwritten := s.audit(ctx, in.Call, op.auditEntry(in), err); unwritten != nil {
+	if op.Effect != Reads || errcode.Is(err, errcode.Forbidden) {
+		if unwritten := s.Accounts.Audit(ctx, in.Call, op.auditEntry(in), err); unwritten != nil {
 			in.Events.Warnf("%v", unwritten)
 		}
 	}
@@ -36,15 +36,15 @@ func (s *Service) Invoke(ctx context.Context, op *Operation, in Invocation) (err
 // It returns the call as it is to run: in the workspace of those things.
 func (s *Service) Authorise(ctx context.Context, op *Operation, in Invocation) (Call, error) {
 	call, err := s.authorise(ctx, op, in)
-	if HasCode(err, Forbidden) {
-		_ = s.audit(ctx, in.Call, op.auditEntry(in), err) // it is refused either way
+	if errcode.Is(err, errcode.Forbidden) {
+		_ = s.Accounts.Audit(ctx, in.Call, op.auditEntry(in), err) // it is refused either way
 	}
 	return call, err
 }
 
 func (s *Service) authorise(ctx context.Context, op *Operation, in Invocation) (Call, error) {
 	call := in.Call
-	if err := cmp.Or(call.Needs(op.Role, op.Name), call.checkBlocklist(op, in.Request)); err != nil {
+	if err := cmp.Or(call.Needs(op.Role, op.Name), checkBlocklist(call, op, in.Request)); err != nil {
 		return call, err
 	}
 	request, targeted := in.Request.(Targeted)
@@ -57,74 +57,25 @@ func (s *Service) authorise(ctx context.Context, op *Operation, in Invocation) (
 	}
 	var workspaces []string
 	for _, target := range request.Targets() {
-		owner, err := ownerOf(ctx, state, target)
+		owner, err := auth.OwnerOf(ctx, state, target)
 		if errors.Is(err, store.ErrNotFound) {
 			continue
 		} else if err != nil {
 			return call, err
-		} else if err := call.mayTouch(target, owner); err != nil {
+		} else if err := call.MayUse(target, owner); err != nil {
 			return call, err
 		}
-		workspaces = append(workspaces, owner.workspace)
+		workspaces = append(workspaces, owner.Workspace)
 	}
 	if workspaces = slices.Compact(slices.Sorted(slices.Values(workspaces))); len(workspaces) == 0 {
 		return call, nil
 	}
-	call = call.in(workspaces[0])
+	call = call.InWorkspace(workspaces[0])
 	for _, other := range workspaces[1:] {
 		// In the wrong account, a cluster would seem to be gone.
-		if !maps.Equal(call.Config.Vars, call.in(other).Config.Vars) {
-			return call, errorf(Invalid, "the workspaces %s and %s use different cloud accounts; name the clusters of one at a time", workspaces[0], other)
+		if !maps.Equal(call.Config.Vars, call.InWorkspace(other).Config.Vars) {
+			return call, errcode.Errorf(errcode.Invalid, "the workspaces %s and %s use different cloud accounts; name the clusters of one at a time", workspaces[0], other)
 		}
 	}
 	return call, nil
-}
-
-// in returns the call with another workspace active, if that one still exists.
-func (c Call) in(workspace string) Call {
-	if _, exists := c.Config.Server.Workspaces[workspace]; exists && workspace != c.Config.ActiveWorkspace() {
-		c.Config = c.Config.In(workspace)
-	}
-	return c
-}
-
-// Needs refuses a caller whose role is less than that which something needs.
-func (c Call) Needs(role Role, what string) error {
-	if c.Member != nil && !c.Member.Role.atLeast(role) {
-		return errorf(Forbidden, "%s needs the role %s, and yours is %s; ask an admin of this server", what, role, c.Member.Role)
-	}
-	return nil
-}
-
-func (c Call) mayTouch(target Target, owner ownership) error {
-	switch {
-	case !c.Owns(owner.ownerID):
-		return errorf(Forbidden, "the %s %s is someone else's; only they and admins can use it", target.Kind, target.Name)
-	case !c.Sees(owner.workspace):
-		return errorf(Forbidden, "the %s %s is in the workspace %s, which you may no longer use; ask an admin", target.Kind, target.Name, owner.workspace)
-	}
-	return nil
-}
-
-// guard repeats Authorise each time that a record is read, as a name can change hands while an operation waits.
-func (c Call) guard(record *store.Cluster) error {
-	return c.mayTouch(Target{ClusterKind, record.Name}, ownership{record.OwnerID, record.Workspace})
-}
-
-// guardService is guard for a service or a pool.
-func (c Call) guardService(record store.Service) error {
-	return c.mayTouch(Target{ServiceKind, record.Name}, ownership{record.OwnerID, record.Workspace})
-}
-
-func (c Call) checkWorkspace(name string) error {
-	known := slices.DeleteFunc(slices.Sorted(maps.Keys(c.Config.Server.Workspaces)), func(other string) bool { return !c.Sees(other) })
-	switch {
-	case c.Config.Server.Workspaces == nil, slices.Contains(known, name):
-		return nil
-	case len(known) == 0:
-		return errorf(Forbidden, "you may use no workspace on this server; ask an admin to add you to one")
-	case c.Member == nil:
-		return fmt.Errorf("there is no workspace %q; there is %s", name, strings.Join(known, ", "))
-	}
-	return errorf(Forbidden, "there is no workspace %q that you may use; yours are %s", name, strings.Join(known, ", "))
 }

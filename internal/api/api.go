@@ -4,10 +4,14 @@ package api
 
 import (
 	"context"
+	"crypto/sha256"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"sync"
 
+	"github.com/aloft-run/aloft/internal/admission"
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/cluster"
@@ -15,30 +19,32 @@ import (
 	"github.com/aloft-run/aloft/internal/jobs"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/upload"
+)
+
+// The arguments that operations have beside their request.
+type (
+	// Call says who calls an operation, and with what config and environment.
+	Call = auth.Call
+	// Caller is the user in a Call.
+	Caller = auth.Caller
+	// Files resolves the local paths and the repository that a task names.
+	Files = cluster.Files
 )
 
 // Service runs operations in this process. It opens its state on first use.
 type Service struct {
-	stateDir  string
-	factories []provider.Factory
-	agents    provider.Agents
-	links     cluster.Links
-	// hosting is nil but on a server.
-	hosting *Hosting
+	Accounts *auth.Accounts
+	Uploads  *upload.Store
+	Admitter *admission.Admitter
 
-	// Cancellations tells this process's server at once that a request has been cancelled.
-	Cancellations wake.Signal
-	// servicesAsked tells this process's controller at once that a service has been changed.
-	servicesAsked wake.Signal
-	jobSignals    jobs.Signals
-	// accessChanged tells this process's key rotation at once that a user's role or standing has changed.
-	accessChanged wake.Signal
+	// These signals tell the server and the controllers in this process at once that an operation has changed a record.
+	Cancellations, ServicesChanged wake.Signal
+	JobSignals                     jobs.Signals
+
+	state store.Lazy
 	// runningHere maps the ID of a request to the *wake.Signal of its changes.
 	runningHere sync.Map
-
-	mu       sync.Mutex
-	database store.Options
-	store    *store.Store
 }
 
 // New returns a service that keeps its state in stateDir. Among equally cheap
@@ -47,7 +53,23 @@ func New(stateDir string, agents provider.Agents, providers ...provider.Factory)
 	if absolute, err := filepath.Abs(stateDir); err == nil {
 		stateDir = absolute
 	}
-	return &Service{stateDir: stateDir, factories: providers, agents: agents, database: store.Options{Dir: stateDir}}
+	s := &Service{}
+	s.state.Configure(func(o *store.Options) { o.Dir = stateDir })
+	s.Accounts = &auth.Accounts{State: &s.state}
+	s.Uploads = &upload.Store{Accounts: s.Accounts}
+	s.Admitter = &admission.Admitter{Accounts: s.Accounts, Uploads: s.Uploads, StateDir: stateDir, Providers: providers, Agents: agents}
+	return s
+}
+
+// Host makes this process a server. It must come before any operation.
+func (s *Service) Host(hosting auth.Hosting) {
+	s.Accounts.Hosting = &hosting
+	s.state.Configure(func(o *store.Options) { o.Concurrent = true })
+}
+
+// UseDatabase picks the state that a configuration names, unless some is already open.
+func (s *Service) UseDatabase(settings *config.Config, vars environ.Vars) {
+	s.state.Configure(func(o *store.Options) { o.URL, o.SecretKey = settings.Server.Database, vars[store.SecretKeyVar] })
 }
 
 // Clouds names the providers, as `infra` spells them. A nil Service has none.
@@ -55,77 +77,32 @@ func (s *Service) Clouds() (names []string) {
 	if s == nil {
 		return nil
 	}
-	for _, factory := range s.factories {
+	for _, factory := range s.Admitter.Providers {
 		names = append(names, factory(provider.Env{Config: &config.Config{}}).Traits().Name)
 	}
 	return names
 }
 
+// Store returns the service's state.
+func (s *Service) Store(ctx context.Context) (*store.Store, error) { return s.state.Open(ctx) }
+
 // Close ends the service's connections and closes its state.
 func (s *Service) Close() error {
-	s.links.Close()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.store == nil {
-		return nil
-	}
-	return s.store.Close()
+	s.Admitter.Links.Close()
+	return s.state.Close()
 }
 
-// Caller is who asks for an operation.
-type Caller = cluster.Caller
+func hash(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
 
-// Call is what every operation is told about where it comes from. Freeze keeps one for later.
-type Call struct {
-	Caller Caller
-	Config *config.Config
-	Vars   environ.Vars
-	// Command is the command line, with secrets masked.
-	Command string
-	// Async has a slow operation handed to a server, and end at once with an *AcceptedError.
-	Async bool
-
-	// Origin is set on any server, and RequestID while one runs a slow operation for a client.
-	Origin    Origin
-	RequestID string
-	// Member is nil but on a team server. Without one, a caller may do anything.
-	Member *Member
+func is[E error](err error) bool {
+	_, ok := errors.AsType[E](err)
+	return ok
 }
 
-// Store returns the service's state.
-func (s *Service) Store(ctx context.Context) (*store.Store, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.store == nil {
-		opened, err := store.Connect(ctx, s.database)
-		if err != nil {
-			return nil, fmt.Errorf("reading aloft's state: %w", err)
-		}
-		s.store = opened
+// convertAll turns records into replies.
+func convertAll[Record, Reply any](records []Record, convert func(Record) Reply) (replies []Reply) {
+	for _, record := range records {
+		replies = append(replies, convert(record))
 	}
-	return s.store, nil
-}
-
-func (s *Service) manager(ctx context.Context, call Call) (*cluster.Manager, error) {
-	state, err := s.Store(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if err := call.checkWorkspace(call.Config.ActiveWorkspace()); err != nil {
-		return nil, err
-	}
-	m := &cluster.Manager{
-		Store: state, Links: &s.links, Agents: s.agents, Config: call.Config, Caller: call.Caller, Command: call.Command,
-		Guard: call.guard, Sees: call.Sees, RequestID: call.RequestID,
-	}
-	if s.hosting != nil {
-		m.ControllerOn = s.hosting.ControllerOn
-	}
-	env := provider.Env{Config: call.Config, Vars: call.Vars.With(call.Config.Vars), StateDir: s.stateDir, Agents: s.agents, Team: s.isTeam()}
-	env.LoginSeed = loginSeed(state, s.stateDir, env.Team)
-	m.Env = env
-	for _, factory := range s.factories {
-		m.Providers = append(m.Providers, factory(env))
-	}
-	return m, nil
+	return replies
 }

@@ -11,12 +11,15 @@ import (
 	"testing/fstest"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/serve"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/upload"
 )
 
 // team is a team's service that has one user, ann, and no daemons.
@@ -40,7 +43,7 @@ func newTeam(t *testing.T, settings string, providers ...provider.Factory) *team
 	dir := t.TempDir()
 	s := &team{Service: New(dir, nil, providers...), t: t, dir: dir}
 	s.configure(settings)
-	s.Host(Hosting{Config: func() *config.Config { return s.settings }})
+	s.Host(auth.Hosting{Config: func() *config.Config { return s.settings }})
 	t.Cleanup(func() { _ = s.Close() })
 	s.state, s.ann = must(s.Store(t.Context())), must(s.AddUser(t.Context(), Call{}, AddUserRequest{Name: "ann"}, nil))
 	return s
@@ -52,27 +55,29 @@ func (s *team) configure(settings string) {
 }
 
 func (s *team) call(workspace string) Call {
-	return must(s.Resolve(s.t.Context(), Origin{UserID: s.ann.ID, Circumstances: Circumstances{Workspace: workspace}}))
+	return must(s.Accounts.Resolve(s.t.Context(), auth.Origin{UserID: s.ann.ID, CallerContext: auth.CallerContext{Workspace: workspace}}))
 }
+
+func (s *team) world() serve.RealWorld { return serve.RealWorld{Admitter: s.Admitter, Store: s.state} }
 
 func TestReplicasAreRemovedWithTheirWorkspacesAccount(t *testing.T) {
 	const lab = "workspaces: {lab: {aws: {profile: lab}, private: true, allowed_users: "
 	for name, shutOut := range map[string]func(*team){
 		"disabled":                func(s *team) { _ = s.state.SetStanding(t.Context(), s.ann.ID, s.ann.Role, true) },
-		"now a viewer":            func(s *team) { _ = s.state.SetStanding(t.Context(), s.ann.ID, string(Viewer), false) },
+		"now a viewer":            func(s *team) { _ = s.state.SetStanding(t.Context(), s.ann.ID, string(auth.Viewer), false) },
 		"taken off the workspace": func(s *team) { s.configure(lab + "[]}}") },
 	} {
 		s := newTeam(t, lab+"[ann]}}")
-		spec := &serve.Spec{Caller: must(s.Freeze(t.Context(), s.call("lab"))), Files: []byte("{}")}
+		spec := &serve.Spec{Caller: must(s.Accounts.SaveCaller(t.Context(), s.call("lab"))), Files: []byte("{}")}
 		service := store.Service{Name: "s", OwnerID: s.ann.ID, Workspace: "lab"}
 		shutOut(s)
-		if _, err := (serviceWorld{s.Service}).Open(t.Context(), service, spec, serve.ToLaunch); err == nil {
+		if _, err := s.world().Open(t.Context(), service, spec, serve.ToLaunch); err == nil {
 			t.Errorf("one who is %s can still launch", name)
 		}
-		clusters, err := serviceWorld{s.Service}.Open(t.Context(), service, spec, serve.ToTend)
+		clusters, err := s.world().Open(t.Context(), service, spec, serve.ToWatch)
 		if err != nil {
 			t.Errorf("the replicas of one who is %s cannot be removed: %v", name, err)
-		} else if m := clusters.(serve.Managed).Manager; m.Env.Vars["AWS_PROFILE"] != "lab" || m.Guard(&store.Cluster{OwnerID: s.ann.ID, Workspace: "lab"}) != nil {
+		} else if m := clusters.(serve.RealClusters).Manager; m.Env.Vars["AWS_PROFILE"] != "lab" || m.Guard(&store.Cluster{ManagedBy: "service s"}) != nil {
 			t.Errorf("the replicas of one who is %s are looked for with %v", name, m.Env.Vars)
 		}
 	}
@@ -80,8 +85,8 @@ func TestReplicasAreRemovedWithTheirWorkspacesAccount(t *testing.T) {
 
 func TestAServiceReachesItsReplicasWhoeverLaunchedThem(t *testing.T) {
 	s := newTeam(t, "")
-	spec := &serve.Spec{Caller: must(s.Freeze(t.Context(), s.call(""))), Files: []byte("{}")}
-	m := must(serviceWorld{s.Service}.Open(t.Context(), store.Service{Name: "s", OwnerID: s.ann.ID}, spec, serve.ToLaunch)).(serve.Managed).Manager
+	spec := &serve.Spec{Caller: must(s.Accounts.SaveCaller(t.Context(), s.call(""))), Files: []byte("{}")}
+	m := must(s.world().Open(t.Context(), store.Service{Name: "s", OwnerID: s.ann.ID}, spec, serve.ToLaunch)).(serve.RealClusters).Manager
 	for managedBy, reached := range map[string]bool{"service s": true, "service other": false, "": false} {
 		if err := m.Guard(&store.Cluster{OwnerID: "admin", ManagedBy: managedBy}); (err == nil) != reached {
 			t.Errorf("for an admin's cluster that is managed by %q, the guard says %v", managedBy, err)
@@ -92,7 +97,7 @@ func TestAServiceReachesItsReplicasWhoeverLaunchedThem(t *testing.T) {
 func TestAJobIsForgottenThoughItsTokenWasRevoked(t *testing.T) {
 	s, ctx := newTeam(t, ""), t.Context()
 	must(s.CreateToken(ctx, s.call(""), CreateTokenRequest{Label: "managed job in name only"}, nil))
-	ids := must(s.LaunchJob(ctx, s.call(""), JobSubmission{LaunchJobRequest{Tasks: []JobTaskRequest{{Source: "run: 'true'"}}, Endpoint: "http://server.test"}}, LocalFiles{}, nil))
+	ids := must(s.LaunchJob(ctx, s.call(""), JobSubmission{LaunchJobRequest{Tasks: []JobTaskRequest{{Source: "run: 'true'"}}, Endpoint: "http://server.test"}}, upload.LocalFiles{}, nil))
 	tokens := must(s.Tokens(ctx, s.call(""), TokensRequest{}, nil))
 	for _, token := range tokens {
 		if token.EndsWithJob != (token.Label == "managed job task") || len(tokens) != 2 {
@@ -102,7 +107,7 @@ func TestAJobIsForgottenThoughItsTokenWasRevoked(t *testing.T) {
 	}
 	job := must(s.state.ClaimJob(ctx, ids[0]))
 	job.Done = time.Now()
-	if err := errors.Join(s.state.SaveJob(ctx, job, job.Epoch), s.pruneJobs(ctx)); err != nil {
+	if err := errors.Join(s.state.SaveJob(ctx, job, job.Epoch), s.submissions(s.state).ForgetSpent(ctx)); err != nil {
 		t.Error(err)
 	}
 	if _, err := s.state.Submission(ctx, job.Submission); !errors.Is(err, store.ErrNotFound) {
@@ -113,12 +118,12 @@ func TestAJobIsForgottenThoughItsTokenWasRevoked(t *testing.T) {
 func TestJobsDoNotUseUpTheirOwnersTokens(t *testing.T) {
 	s, ctx := newTeam(t, ""), t.Context()
 	for range maxTokensPerUser - 1 {
-		must(s.Mint(ctx, Grant{UserID: s.ann.ID}))
+		must(s.Accounts.Mint(ctx, auth.Grant{UserID: s.ann.ID}))
 	}
-	must(s.Mint(ctx, Grant{UserID: s.ann.ID, ForJob: true}))
+	must(s.Accounts.Mint(ctx, auth.Grant{UserID: s.ann.ID, ForJob: true}))
 	_, last := s.CreateToken(ctx, s.call(""), CreateTokenRequest{}, nil)
 	_, over := s.CreateToken(ctx, s.call(""), CreateTokenRequest{}, nil)
-	if last != nil || !HasCode(over, Invalid) {
+	if last != nil || !errcode.Is(over, errcode.Invalid) {
 		t.Errorf("the last token within the limit got %v, and the next %v", last, over)
 	}
 }
@@ -129,7 +134,7 @@ func TestASubmissionThatFailsKeepsNoTokenAndNoFiles(t *testing.T) {
 	defer db.Close()
 	must(db.ExecContext(ctx, `CREATE TRIGGER refuse BEFORE INSERT ON managed_jobs BEGIN SELECT RAISE(ABORT, 'no room'); END`))
 	source := task.Secret(fmt.Sprintf("{run: 'true', workdir: %q}", t.TempDir()))
-	ids, err := s.LaunchJob(ctx, s.call(""), JobSubmission{LaunchJobRequest{Tasks: []JobTaskRequest{{Source: source}}, Endpoint: "http://server.test"}}, LocalFiles{}, nil)
+	ids, err := s.LaunchJob(ctx, s.call(""), JobSubmission{LaunchJobRequest{Tasks: []JobTaskRequest{{Source: source}}, Endpoint: "http://server.test"}}, upload.LocalFiles{}, nil)
 	if len(ids) > 0 || !strings.Contains(fmt.Sprint(err), "no room") {
 		t.Fatalf("got the jobs %v and %v", ids, err)
 	}
@@ -147,9 +152,9 @@ func TestAPoolThatIsAnothersByNowIsLeftAlone(t *testing.T) {
 	if err := s.state.AddService(ctx, store.Service{Name: "p", Pool: true, OwnerID: "bob"}); err != nil {
 		t.Fatal(err)
 	}
-	_, applied := s.ApplyService(ctx, s.call(""), ServiceRequest{OnService: OnService{"p", true}, Launch: LaunchRequest{Source: "pool: {workers: 1}"}}, LocalFiles{}, nil)
-	_, submitted := s.LaunchJob(ctx, s.call(""), JobSubmission{LaunchJobRequest{Pool: "p", Tasks: []JobTaskRequest{{Source: "run: 'true'"}}}}, LocalFiles{}, nil)
-	if !HasCode(applied, Forbidden) || !HasCode(submitted, Forbidden) {
+	_, applied := s.ApplyService(ctx, s.call(""), ServiceRequest{OnService: OnService{"p", true}, Launch: LaunchRequest{Source: "pool: {workers: 1}"}}, upload.LocalFiles{}, nil)
+	_, submitted := s.LaunchJob(ctx, s.call(""), JobSubmission{LaunchJobRequest{Pool: "p", Tasks: []JobTaskRequest{{Source: "run: 'true'"}}}}, upload.LocalFiles{}, nil)
+	if !errcode.Is(applied, errcode.Forbidden) || !errcode.Is(submitted, errcode.Forbidden) {
 		t.Errorf("a new version got %v, and a job %v", applied, submitted)
 	}
 }
@@ -173,7 +178,7 @@ func TestAnInterruptedPlanIsNoVerdict(t *testing.T) {
 	defer giveUp()
 	s := newTeam(t, "", func(provider.Env) provider.Provider { return interrupted{giveUp: giveUp} })
 	pool := &task.Task{NumNodes: 1, Resources: []task.Resources{{}}, Pool: &task.Pool{}}
-	if _, err := s.PlanService(ctx, s.call(""), ServiceRequest{OnService: OnService{Pool: true}, Launch: LaunchRequest{Task: pool}}, LocalFiles{}, nil); !errors.Is(err, context.Canceled) {
+	if _, err := s.PlanService(ctx, s.call(""), ServiceRequest{OnService: OnService{Pool: true}, Launch: LaunchRequest{Task: pool}}, upload.LocalFiles{}, nil); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/config"
 )
 
@@ -77,7 +79,7 @@ func (r DownServicesRequest) route() string {
 func CheckRoles(roles map[string]config.Permissions) error {
 	known := blockable()
 	for _, role := range slices.Sorted(maps.Keys(roles)) {
-		if err := checkRole(Role(role)); err != nil {
+		if err := auth.CheckRole(auth.Role(role)); err != nil {
 			return fmt.Errorf("rbac.roles: %w", err)
 		} else if others := roles[role].Others; len(others) > 0 {
 			return fmt.Errorf("aloft cannot honour rbac.roles.%s.permissions.%s; it has only blocklist", role, others[0])
@@ -93,7 +95,7 @@ func CheckRoles(roles map[string]config.Permissions) error {
 }
 
 // checkBlocklist refuses an operation that the server's config denies to the caller's role.
-func (c Call) checkBlocklist(op *Operation, request any) error {
+func checkBlocklist(c Call, op *Operation, request any) error {
 	if c.Member == nil {
 		return nil
 	}
@@ -104,7 +106,7 @@ func (c Call) checkBlocklist(op *Operation, request any) error {
 	operations := blockable()
 	for _, route := range blocked {
 		if r, several := request.(routed); slices.Contains(operations[route], op.Name) && (!several || r.route() == route) {
-			return errorf(Forbidden, "this server's rbac.roles blocks %s for the role %s; ask an admin", route, c.Member.Role)
+			return errcode.Errorf(errcode.Forbidden, "this server's rbac.roles blocks %s for the role %s; ask an admin", route, c.Member.Role)
 		}
 	}
 	return nil

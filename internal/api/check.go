@@ -24,7 +24,7 @@ type CheckRequest struct {
 
 // Check tests providers at once.
 func (s *Service) Check(ctx context.Context, call Call, req CheckRequest, _ event.Sink) ([]InfraCheck, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func (s *Service) Check(ctx context.Context, call Call, req CheckRequest, _ even
 
 // ConfiguredInfra lists the providers that are set up and allowed, without testing them.
 func (s *Service) ConfiguredInfra(ctx context.Context, call Call, _ None, _ event.Sink) ([]string, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return nil, err
 	}

@@ -9,8 +9,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/upload"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -40,7 +42,9 @@ func TestKeysAreReplacedOnceAndInstalledUntilEveryNodeHasThem(t *testing.T) {
 		"disabled": func(s *team) {
 			must(s.SetUser(s.t.Context(), Call{}, SetUserRequest{Name: "ann", Disabled: new(true)}, nil))
 		},
-		"a viewer":          func(s *team) { must(s.SetUser(s.t.Context(), Call{}, SetUserRequest{Name: "ann", Role: Viewer}, nil)) },
+		"a viewer": func(s *team) {
+			must(s.SetUser(s.t.Context(), Call{}, SetUserRequest{Name: "ann", Role: auth.Viewer}, nil))
+		},
 		"off the workspace": func(s *team) { s.configure(lab + "[]}}") },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -56,7 +60,7 @@ func TestKeysAreReplacedOnceAndInstalledUntilEveryNodeHasThem(t *testing.T) {
 				runFor := func(span time.Duration) {
 					ctx, cancel := context.WithTimeout(ctx, span)
 					defer cancel()
-					_ = s.rotateKeys(ctx) // it may be cut short in a query
+					_ = s.Admitter.RotateKeys(ctx) // it may be cut short in a query
 				}
 				if runFor(time.Minute); len(nodes.keys) > 0 {
 					t.Fatal("the keys of someone in good standing were replaced")
@@ -70,7 +74,7 @@ func TestKeysAreReplacedOnceAndInstalledUntilEveryNodeHasThem(t *testing.T) {
 				}
 				nodes.unreachable = 0
 				runFor(time.Minute) // as on the next server
-				if !bytes.Equal(nodes.keys[1], fresh.Public()) || len(must(s.dueRotations(ctx, s.state))) > 0 {
+				if !bytes.Equal(nodes.keys[1], fresh.Public()) || len(must(s.state.ClustersWithPendingKeys(ctx))) > 0 {
 					t.Error("the node that came back did not get the same new key")
 				}
 			})
@@ -80,10 +84,10 @@ func TestKeysAreReplacedOnceAndInstalledUntilEveryNodeHasThem(t *testing.T) {
 
 func TestAJobsTokenEndsWithTheTokenThatSubmittedIt(t *testing.T) {
 	s, ctx := newTeam(t, ""), t.Context()
-	parent, call := must(s.Mint(ctx, Grant{UserID: s.ann.ID})), s.call("")
+	parent, call := must(s.Accounts.Mint(ctx, auth.Grant{UserID: s.ann.ID})), s.call("")
 	call.Origin.Lineage = parent.ChildLineage()
 	job := LaunchJobRequest{Tasks: []JobTaskRequest{{Source: "run: 'true'"}}, Endpoint: "http://server.test"}
-	must(s.LaunchJob(ctx, call, JobSubmission{job}, LocalFiles{}, nil))
+	must(s.LaunchJob(ctx, call, JobSubmission{job}, upload.LocalFiles{}, nil))
 	before := must(s.state.Tokens(ctx, ""))
 	must(s.RevokeToken(ctx, call, RevokeTokenRequest{ID: parent.ID}, nil))
 	if after := must(s.state.Tokens(ctx, "")); len(before) != 2 || len(after) != 0 {

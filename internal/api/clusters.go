@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -101,9 +103,9 @@ type DownRequest struct {
 // Down removes clusters, all at once. Its error names each that is still there.
 func (s *Service) Down(ctx context.Context, call Call, req DownRequest, events event.Sink) (None, error) {
 	if i := slices.IndexFunc(req.Clusters, IsController); i >= 0 && !req.Controller {
-		return None{}, errorf(Invalid, "%s is a controller; to remove it, name it alone and in full", req.Clusters[i])
+		return None{}, errcode.Errorf(errcode.Invalid, "%s is a controller; to remove it, name it alone and in full", req.Clusters[i])
 	}
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return None{}, err
 	}
@@ -113,7 +115,7 @@ func (s *Service) Down(ctx context.Context, call Call, req DownRequest, events e
 			events.Notef("%s has no machines, and any launch of it has been cancelled.", name)
 		}
 		// Without a record there is no owner, and taking the name's lease would end whoever is launching under it.
-		if call.Needs(Admin, "") != nil {
+		if call.Needs(auth.Admin, "") != nil {
 			if err := awaitCancelledLaunches(ctx, m.Store, call, name); err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			} else if _, err := m.Get(ctx, name); is[*cluster.NotFoundError](err) {
@@ -138,7 +140,7 @@ func (s *Service) Autostop(ctx context.Context, call Call, req AutostopRequest, 
 	if err := refuseControllers("autostop", req.Clusters...); err != nil {
 		return None{}, err
 	}
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return None{}, err
 	}
@@ -165,7 +167,7 @@ func forEach(names []string, do func(name string) error) error {
 
 // History returns the events of the latest cluster of that name, even if it is gone.
 func (s *Service) History(ctx context.Context, call Call, req OnCluster, _ event.Sink) ([]event.Event, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return nil, err
 	}
@@ -173,14 +175,14 @@ func (s *Service) History(ctx context.Context, call Call, req OnCluster, _ event
 	if owner, err := m.Store.EventsOwner(ctx, req.Cluster); err != nil && !errors.Is(err, store.ErrNotFound) {
 		return nil, err
 	} else if err == nil && !call.Owns(owner) {
-		return nil, call.mayTouch(Target{ClusterKind, req.Cluster}, ownership{ownerID: owner})
+		return nil, call.MayUse(auth.Target{Kind: auth.ClusterKind, Name: req.Cluster}, auth.Ownership{OwnerID: owner})
 	}
 	return m.History(ctx, req.Cluster)
 }
 
 // Endpoints maps each open port of a cluster to its address.
 func (s *Service) Endpoints(ctx context.Context, call Call, req OnCluster, _ event.Sink) (map[int]string, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return nil, err
 	}

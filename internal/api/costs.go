@@ -43,7 +43,7 @@ type Span struct {
 
 // CostReport lists the costs of clusters, latest first.
 func (s *Service) CostReport(ctx context.Context, call Call, req CostRequest, _ event.Sink) ([]ClusterCost, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return nil, err
 	}

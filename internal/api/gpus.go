@@ -45,7 +45,7 @@ type GPUType struct {
 
 // GPUs lists what is free now, wherever the machines are a fixed set.
 func (s *Service) GPUs(ctx context.Context, call Call, req GPURequest, _ event.Sink) ([]GPUStock, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return nil, err
 	}
@@ -117,7 +117,7 @@ type LabelRequest struct {
 
 // LabelGPUs names the accelerators of the machines that lack a name for them.
 func (s *Service) LabelGPUs(ctx context.Context, call Call, req LabelRequest, events event.Sink) (None, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return None{}, err
 	}

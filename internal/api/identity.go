@@ -5,8 +5,9 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
-	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/config"
 )
 
@@ -14,13 +15,13 @@ import (
 type Identity struct {
 	Caller
 	// Role is empty but on a team server.
-	Role Role `json:"role,omitempty"`
+	Role auth.Role `json:"role,omitempty"`
 	// Workspace is the active one, and Workspaces all that the caller may use.
 	Workspace  string        `json:"workspace"`
 	Workspaces []Workspace   `json:"workspaces"`
 	Limits     config.Limits `json:"limits,omitzero"`
 	// Holding is what counts against the limits, if there are any.
-	Holding cluster.Holding `json:"holding,omitzero"`
+	Holding auth.Usage `json:"holding,omitzero"`
 }
 
 // Workspace is a workspace with its name.
@@ -46,7 +47,7 @@ func (s *Service) WhoAmI(ctx context.Context, call Call, _ None, _ event.Sink) (
 	}
 	state, err := s.Store(ctx)
 	if err == nil {
-		me.Holding, err = cluster.Held(ctx, state, me.ID, "")
+		me.Holding, err = auth.UsageOf(ctx, state, me.ID, "")
 	}
 	return me, err
 }
@@ -61,10 +62,10 @@ func (r UseWorkspaceRequest) subject() string { return r.Name }
 // UseWorkspace sets the workspace that is active for the caller unless their config names another.
 func (s *Service) UseWorkspace(ctx context.Context, call Call, req UseWorkspaceRequest, _ event.Sink) (None, error) {
 	if call.Member == nil {
-		return None{}, errorf(Invalid, "only a team's server remembers a workspace; set active_workspace in your config file")
+		return None{}, errcode.Errorf(errcode.Invalid, "only a team's server remembers a workspace; set active_workspace in your config file")
 	}
 	if req.Name != "" {
-		if err := call.checkWorkspace(req.Name); err != nil {
+		if err := call.CheckWorkspace(req.Name); err != nil {
 			return None{}, err
 		}
 	}

@@ -7,6 +7,8 @@ import (
 	"path"
 	"path/filepath"
 
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/node"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -27,10 +29,10 @@ const (
 )
 
 // IsJobNotFound reports whether err means that a cluster has no such job.
-func IsJobNotFound(err error) bool { return HasCode(err, NoSuchJob) }
+func IsJobNotFound(err error) bool { return errcode.Is(err, errcode.NoSuchJob) }
 
 func onHead[T any](ctx context.Context, s *Service, call Call, name string, do func(node.Client) (T, error)) (result T, err error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return result, err
 	}
@@ -89,11 +91,11 @@ type LogsRequest struct {
 func (r *LogsRequest) Advance(bytes int64) { r.Offset += bytes }
 
 // Targets implements Targeted.
-func (r LogsRequest) Targets() []Target { return targets(ClusterKind, r.Cluster) }
+func (r LogsRequest) Targets() []auth.Target { return targets(auth.ClusterKind, r.Cluster) }
 
 // Logs copies a job's log to w, and returns the job as it then is.
 func (s *Service) Logs(ctx context.Context, call Call, req LogsRequest, w io.Writer, events event.Sink) (Job, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return Job{}, err
 	}

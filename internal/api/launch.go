@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/aloft-run/aloft/internal/admission"
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/plan"
@@ -51,7 +53,7 @@ type LaunchRequest struct {
 }
 
 // Targets implements Targeted.
-func (r LaunchRequest) Targets() []Target { return targets(ClusterKind, r.Cluster) }
+func (r LaunchRequest) Targets() []auth.Target { return targets(auth.ClusterKind, r.Cluster) }
 
 // Tasks implements Uploading.
 func (r LaunchRequest) Tasks() []*task.Task { return []*task.Task{r.Task} }
@@ -69,7 +71,7 @@ func (r ExecRequest) Tasks() []*task.Task {
 
 // Plan works out where a task would run. It fails if there is no such place, unless the request will wait for one.
 func (s *Service) Plan(ctx context.Context, call Call, req LaunchRequest, files Files, events event.Sink) (Plan, error) {
-	m, err := s.admit(ctx, call, &req, files, policyAction{name: "launch", dryRun: true})
+	m, err := s.admit(ctx, call, &req, files, admission.Action{Name: "launch", DryRun: true})
 	if err != nil {
 		return Plan{}, err
 	}
@@ -84,11 +86,11 @@ func (s *Service) Plan(ctx context.Context, call Call, req LaunchRequest, files 
 		// A place that could not be asked may have room, so the launch goes on asking.
 		return Plan{Cluster: planned.Name, RuledOut: plan.Summarise(planned.Refusals, m.Describe)}, nil
 	}
-	return planOf(ctx, m, planned.Name, planned.Choices, planned.Refusals)
+	return PlanOf(ctx, m, planned.Name, planned.Choices, planned.Refusals)
 }
 
-// planOf describes where a new cluster could go, and why not elsewhere. It fails if there is no such place.
-func planOf(ctx context.Context, m *cluster.Manager, name string, choices []plan.Choice, refusals []provider.Refusal) (Plan, error) {
+// PlanOf describes where a new cluster could go, and why not elsewhere. It fails if there is no such place.
+func PlanOf(ctx context.Context, m *cluster.Manager, name string, choices []plan.Choice, refusals []provider.Refusal) (Plan, error) {
 	if ctx.Err() != nil { // places that were still being asked have not refused
 		return Plan{}, context.Cause(ctx)
 	} else if len(choices) == 0 {
@@ -104,7 +106,7 @@ func planOf(ctx context.Context, m *cluster.Manager, name string, choices []plan
 // Launch makes or repairs the cluster, syncs files and submits the job. The job is nil if the task has no script.
 func (s *Service) Launch(ctx context.Context, call Call, req LaunchRequest, files Files, events event.Sink) (job *Job, err error) {
 	err = s.inOrder(ctx, call, req.Cluster, func(ctx context.Context, check checkFunc) error {
-		m, err := s.admit(ctx, call, &req, files, policyAction{name: "launch"})
+		m, err := s.admit(ctx, call, &req, files, admission.Action{Name: "launch"})
 		if err != nil {
 			return err
 		}
@@ -121,20 +123,41 @@ func (s *Service) Exec(ctx context.Context, call Call, req ExecRequest, files Fi
 	if err := refuseControllers("exec", req.Cluster); err != nil {
 		return nil, err
 	}
-	m, err := s.admit(ctx, call, &req.LaunchRequest, nil, policyAction{name: "exec"})
+	m, err := s.admit(ctx, call, &req.LaunchRequest, nil, admission.Action{Name: "exec"})
 	if err != nil {
 		return nil, err
 	}
 	return m.Exec(ctx, req.launch(files), events)
 }
 
-func (r LaunchRequest) launch(files Files) cluster.Launch {
-	l := cluster.Launch{
-		Name: r.Cluster, Task: r.Task, Files: files, YAML: r.YAML, GitCommit: r.GitCommit,
-		RetryUntilUp: r.RetryUntilUp, NoSetup: r.NoSetup, Fast: r.Fast,
-	}
+// admit updates a request as admission leaves it, and returns a manager for it.
+func (s *Service) admit(
+	ctx context.Context, call Call, req *LaunchRequest, files Files, action admission.Action,
+) (*cluster.Manager, error) {
+	admitted := req.forAdmission()
+	m, err := s.Admitter.Admit(ctx, call, &admitted, files, action)
+	req.update(admitted)
+	return m, err
+}
+
+func (r LaunchRequest) forAdmission() admission.Request {
+	req := admission.Request{Cluster: r.Cluster, Task: r.Task, Source: r.Source, YAML: r.YAML}
 	for _, option := range r.Options {
-		l.Choices = append(l.Choices, option.Choice)
+		req.Choices = append(req.Choices, option.Choice)
 	}
+	return req
+}
+
+func (r *LaunchRequest) update(admitted admission.Request) {
+	r.Task, r.Source, r.YAML = admitted.Task, admitted.Source, admitted.YAML
+	if admitted.Choices == nil {
+		r.Options = nil
+	}
+}
+
+func (r LaunchRequest) launch(files Files) cluster.Launch {
+	admitted := r.forAdmission()
+	l := admitted.Launch(files)
+	l.GitCommit, l.RetryUntilUp, l.NoSetup, l.Fast = r.GitCommit, r.RetryUntilUp, r.NoSetup, r.Fast
 	return l
 }

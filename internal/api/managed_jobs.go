@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/store"
 )
@@ -54,12 +56,12 @@ type JobPicker struct {
 func (p JobPicker) filter(call Call) (store.JobFilter, error) {
 	filter := store.JobFilter{IDs: p.IDs, Name: p.Name, Pool: p.Pool}
 	if len(p.IDs) > MaxNumJobs {
-		return filter, errorf(Invalid, "a request can name at most %d jobs", MaxNumJobs)
+		return filter, errcode.Errorf(errcode.Invalid, "a request can name at most %d jobs", MaxNumJobs)
 	}
 	if !p.AllUsers && len(p.IDs) == 0 {
 		filter.OwnerID = call.Caller.ID
 	}
-	if call.Needs(Admin, "") != nil {
+	if call.Needs(auth.Admin, "") != nil {
 		filter.Workspaces = append([]string{""}, call.Member.Workspaces...)
 	}
 	return filter, nil
@@ -143,11 +145,7 @@ func (s *Service) HasOpenJobs(ctx context.Context, call Call, _ None, _ event.Si
 }
 
 func noSuchJob(id int) error {
-	return errorf(NoSuchJob, "there is no managed job %d; `aloft jobs queue` lists those there are", id)
-}
-
-func (c Call) mayTouchJob(job *ManagedJob) error {
-	return c.mayTouch(Target{"managed job", strconv.Itoa(job.ID)}, ownership{job.OwnerID, job.Workspace})
+	return errcode.Errorf(errcode.NoSuchJob, "there is no managed job %d; `aloft jobs queue` lists those there are", id)
 }
 
 // CancelJobsRequest picks managed jobs to cancel. With nothing set, it picks all the caller's.
@@ -184,14 +182,14 @@ func (s *Service) CancelJobs(ctx context.Context, call Call, req CancelJobsReque
 	}
 	found := map[int]bool{}
 	for _, job := range records {
-		if found[job.ID] = true; call.mayTouchJob(job) != nil {
-			return nil, call.mayTouchJob(job)
+		if found[job.ID] = true; call.MayUseJob(job) != nil {
+			return nil, call.MayUseJob(job)
 		}
 	}
 	if i := slices.IndexFunc(req.IDs, func(id int) bool { return !found[id] }); i >= 0 {
 		return nil, noSuchJob(req.IDs[i])
 	}
-	defer s.jobSignals.Asked.Broadcast()
+	defer s.JobSignals.Asked.Broadcast()
 	// The newest go first, so that none that waits takes the place of one just cancelled.
 	for _, job := range records {
 		if status := job.Status(); status.Ended() {
@@ -204,4 +202,12 @@ func (s *Service) CancelJobs(ctx context.Context, call Call, req CancelJobsReque
 	}
 	slices.Reverse(ids)
 	return ids, nil
+}
+
+// realm is whose jobs this service runs: one user's, or for "" a team's.
+func (s *Service) realm(call Call) string {
+	if s.Accounts.Hosting != nil {
+		return s.Accounts.Hosting.OwnerID
+	}
+	return call.Caller.ID
 }

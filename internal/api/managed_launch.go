@@ -10,8 +10,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/admission"
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/controller"
 	"github.com/aloft-run/aloft/internal/jobs"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
@@ -65,7 +69,7 @@ func (r LaunchJobRequest) jobName() string {
 	}
 	first := r.Tasks[0].Task
 	if first == nil {
-		first, _, _ = parseOne("source", string(r.Tasks[0].Source)) // one that does not parse makes no job
+		first, _, _ = admission.ParseOne("source", string(r.Tasks[0].Source)) // one that does not parse makes no job
 	}
 	return r.taskName(cmp.Or(first, &task.Task{}), 0)
 }
@@ -93,11 +97,11 @@ func (r JobSubmission) Tasks() (all []*task.Task) {
 }
 
 // Targets implements Targeted. A pool takes jobs only from its owner and admins, as they can read all that it was given.
-func (r JobSubmission) Targets() []Target {
+func (r JobSubmission) Targets() []auth.Target {
 	if r.Pool == "" {
 		return nil
 	}
-	return targets(ServiceKind, r.Pool)
+	return targets(auth.ServiceKind, r.Pool)
 }
 
 func (r JobSubmission) subject() string { return r.Name }
@@ -118,8 +122,8 @@ func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmiss
 		Name: req.Name, Submission: id, NumJobs: max(1, req.NumJobs), Submitted: time.Now(), GitCommit: req.GitCommit, Group: req.Group != nil,
 		Realm: s.realm(call), OwnerID: call.Caller.ID, OwnerName: call.Caller.Name, Workspace: call.Config.ActiveWorkspace(), Pool: req.Pool,
 	}
-	sub := submission{Tasks: req.Tasks, GitCommit: req.GitCommit}
-	if sub.Caller, err = s.Freeze(ctx, call); err != nil {
+	sub := jobs.Submission{GitCommit: req.GitCommit}
+	if sub.Caller, err = s.Accounts.SaveCaller(ctx, call); err != nil {
 		return nil, err
 	}
 	if err := s.checkJob(ctx, state, call, req); err != nil {
@@ -132,47 +136,53 @@ func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmiss
 			return nil, err
 		}
 		t := admitted.Task
-		job.Name, wantsAccess = cmp.Or(job.Name, t.Name), wantsAccess || wantsServerAccess(t)
+		sub.Tasks = append(sub.Tasks, jobs.SubmittedTask(req.Tasks[index]))
+		job.Name, wantsAccess = cmp.Or(job.Name, t.Name), wantsAccess || jobs.WantsServerAccess(t)
 		job.Tasks = append(job.Tasks, jobs.NewTask(t, admitted.YAML[:min(len(admitted.YAML), shownYAML/len(req.Tasks))], req.Group))
 		if priority := t.Resources[0].Priority; index == 0 || priority > job.Priority {
 			job.Priority = priority
 		}
 	}
 
-	noteUnusedBucket(call, JobsController, events)
-	sub.Files, err = s.KeepFiles(ctx, call.Caller, submissionHolder(id), submitted.Tasks(), files)
-	if sub.Endpoint = cmp.Or(call.Config.Server.PublicURL, req.Endpoint); err == nil && s.isTeam() && wantsAccess && sub.Endpoint != "" {
-		sub.Token = &MintedToken{}
-		grant := Grant{UserID: call.Caller.ID, Label: "managed job " + job.Name, ForJob: true, Lineage: call.Origin.Lineage}
-		*sub.Token, err = s.Mint(ctx, grant)
+	noteUnusedBucket(call, controller.Jobs, events)
+	sub.Files, err = s.Uploads.Keep(ctx, call.Caller, jobs.FilesHolder(id), submitted.Tasks(), files)
+	if sub.Endpoint = cmp.Or(call.Config.Server.PublicURL, req.Endpoint); err == nil && s.Accounts.IsTeam() && wantsAccess && sub.Endpoint != "" {
+		grant := auth.Grant{UserID: call.Caller.ID, Label: "managed job " + job.Name, ForJob: true, Lineage: call.Origin.Lineage}
+		var token auth.MintedToken
+		token, err = s.Accounts.Mint(ctx, grant)
+		sub.Token = &jobs.ServerToken{ID: token.ID, Secret: token.Secret}
 	}
 	// Interrupted from here on, the caller could not know whether there is a job.
 	if ctx = context.WithoutCancel(ctx); err == nil {
 		payload, _ := json.Marshal(sub) // plain structs always encode
 		err = state.AddJobs(ctx, job, payload, call.RequestID)
 	}
-	s.jobSignals.Asked.Broadcast()
+	s.JobSignals.Asked.Broadcast()
 	ids, listErr := state.SubmittedJobs(ctx, id)
 	if listErr == nil && len(ids) == 0 { // no job's end would release them
-		err = errors.Join(err, submissions{s, state}.release(ctx, id, sub))
+		err = errors.Join(err, s.submissions(state).Release(ctx, id, sub))
 	}
 	return ids, errors.Join(err, listErr)
+}
+
+func (s *Service) submissions(state *store.Store) jobs.StoredSubmissions {
+	return jobs.StoredSubmissions{Admitter: s.Admitter, Store: state}
 }
 
 func (s *Service) checkJob(ctx context.Context, state *store.Store, call Call, req LaunchJobRequest) error {
 	switch {
 	case len(req.Tasks) < 1 || len(req.Tasks) > maxJobTasks:
-		return errorf(Invalid, "a job needs from 1 to %d tasks", maxJobTasks)
+		return errcode.Errorf(errcode.Invalid, "a job needs from 1 to %d tasks", maxJobTasks)
 	case req.NumJobs < 0 || req.NumJobs > MaxNumJobs:
-		return errorf(Invalid, "--num-jobs takes a number from 1 to %d", MaxNumJobs)
+		return errcode.Errorf(errcode.Invalid, "--num-jobs takes a number from 1 to %d", MaxNumJobs)
 	case req.NumJobs > 1 && req.Pool == "":
-		return errorf(Invalid, "--num-jobs needs --pool")
+		return errcode.Errorf(errcode.Invalid, "--num-jobs needs --pool")
 	case req.Pool != "" && (len(req.Tasks) > 1 || req.Group != nil):
-		return errorf(Invalid, "a pool runs single tasks, and not pipelines or job groups; leave out --pool")
+		return errcode.Errorf(errcode.Invalid, "a pool runs single tasks, and not pipelines or job groups; leave out --pool")
 	}
 	if req.Name != "" {
 		if err := cluster.CheckName(req.Name); err != nil {
-			return errorf(Invalid, "%s", strings.Replace(err.Error(), "a cluster", "a job", 1))
+			return errcode.Errorf(errcode.Invalid, "%s", strings.Replace(err.Error(), "a cluster", "a job", 1))
 		}
 	}
 	if req.Pool != "" {
@@ -182,7 +192,7 @@ func (s *Service) checkJob(ctx context.Context, state *store.Store, call Call, r
 	}
 	open, err := state.CountJobs(ctx, store.JobFilter{OwnerID: call.Caller.ID, Open: true})
 	if err == nil && open+max(1, req.NumJobs) > maxOpenJobs {
-		err = errorf(Invalid, "you have %d unfinished jobs, and the limit is %d; cancel some, or wait", open, maxOpenJobs)
+		err = errcode.Errorf(errcode.Invalid, "you have %d unfinished jobs, and the limit is %d; cancel some, or wait", open, maxOpenJobs)
 	}
 	return err
 }
@@ -191,10 +201,10 @@ func (s *Service) checkJob(ctx context.Context, state *store.Store, call Call, r
 func (s *Service) admitJobTask(ctx context.Context, call Call, req LaunchJobRequest, index int, files Files, events event.Sink) (_ LaunchRequest, err error) {
 	entry := &req.Tasks[index]
 	if entry.Task == nil {
-		if entry.Task, entry.YAML, err = parseOne("source", string(entry.Source)); err != nil {
+		if entry.Task, entry.YAML, err = admission.ParseOne("source", string(entry.Source)); err != nil {
 			return LaunchRequest{}, err
 		} else if entry.Task.Config.YAML != "" && len(req.Tasks) == 1 {
-			return LaunchRequest{}, errorf(Invalid, "send the task's config section under config.overrides, beside the request")
+			return LaunchRequest{}, errcode.Errorf(errcode.Invalid, "send the task's config section under config.overrides, beside the request")
 		}
 	}
 	entry.Task.Name = req.taskName(entry.Task, index)
@@ -204,22 +214,22 @@ func (s *Service) admitJobTask(ctx context.Context, call Call, req LaunchJobRequ
 		}
 		t.Setup, t.FileMounts, t.Volumes = "", nil, nil
 	}
-	if call, err = s.withTaskConfig(ctx, call, req.Tasks, index); err != nil {
+	if call, err = jobs.WithTaskConfig(ctx, s.Accounts, call, entry.Task, len(req.Tasks)); err != nil {
 		return LaunchRequest{}, err
 	}
 	admitted := entry.launchRequest()
-	if _, err := s.admit(ctx, call, &admitted, files, policyAction{name: "jobs.launch"}); err != nil {
+	if _, err := s.admit(ctx, call, &admitted, files, admission.Action{Name: "jobs.launch"}); err != nil {
 		return admitted, err
 	}
 	switch t := admitted.Task; {
 	case !t.HasJob():
-		err = errorf(Invalid, "the task %s has nothing to run; give it a run section", t.Name)
+		err = errcode.Errorf(errcode.Invalid, "the task %s has nothing to run; give it a run section", t.Name)
 	case t.Service != nil || t.Pool != nil:
-		err = errorf(Invalid, "the task %s has a service or pool section; remove it, or use `aloft serve up` or `aloft jobs pool apply`", t.Name)
-	case t.EventCallback != "" && s.isTeam():
-		err = errorf(Invalid, "%v", jobs.ErrCallbackOnTeam)
-	case t.APIServerAccess != nil && *t.APIServerAccess && !s.isTeam():
-		err = errorf(Invalid, "only a team's server can honour api_server_access, as a job could not reach this one; remove it, or run `aloft api login`")
+		err = errcode.Errorf(errcode.Invalid, "the task %s has a service or pool section; remove it, or use `aloft serve up` or `aloft jobs pool apply`", t.Name)
+	case t.EventCallback != "" && s.Accounts.IsTeam():
+		err = errcode.Errorf(errcode.Invalid, "%v", jobs.ErrCallbackOnTeam)
+	case t.APIServerAccess != nil && *t.APIServerAccess && !s.Accounts.IsTeam():
+		err = errcode.Errorf(errcode.Invalid, "only a team's server can honour api_server_access, as a job could not reach this one; remove it, or run `aloft api login`")
 	}
 	return admitted, err
 }

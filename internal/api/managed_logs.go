@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/jobs"
 	"github.com/aloft-run/aloft/internal/store"
@@ -45,11 +46,11 @@ func (s *Service) JobLogs(ctx context.Context, call Call, req JobLogsRequest, w 
 			index = slices.IndexFunc(job.Tasks, func(t JobTask) bool { return t.Name == req.Task })
 		}
 		if index < 0 || index > last {
-			return QueuedJob{}, errorf(NoSuchJob, "job %d has no task %s; `aloft jobs queue` lists its tasks", job.ID, req.Task)
+			return QueuedJob{}, errcode.Errorf(errcode.NoSuchJob, "job %d has no task %s; `aloft jobs queue` lists its tasks", job.ID, req.Task)
 		}
 		first, last = index, index
 	}
-	reader, from := jobs.Reader{Store: state, Signals: &s.jobSignals}, jobs.Position{Task: first}
+	reader, from := jobs.Reader{Store: state, Signals: &s.JobSignals}, jobs.Position{Task: first}
 	if req.From != nil && req.From.Task >= first {
 		from = *req.From
 	} else if req.Tail > 0 && !req.Controller {
@@ -87,16 +88,16 @@ func findJob(ctx context.Context, state *store.Store, call Call, req JobLogsRequ
 		} else if err != nil {
 			return nil, err
 		}
-		return job, call.mayTouchJob(job)
+		return job, call.MayUseJob(job)
 	}
 	latest, err := state.Jobs(ctx, store.JobFilter{OwnerID: call.Caller.ID, Name: req.Name, Limit: 1})
 	switch {
 	case err != nil:
 		return nil, err
 	case len(latest) == 0 && req.Name != "":
-		return nil, errorf(NoSuchJob, "you have no managed job named %q; `aloft jobs queue` lists yours", req.Name)
+		return nil, errcode.Errorf(errcode.NoSuchJob, "you have no managed job named %q; `aloft jobs queue` lists yours", req.Name)
 	case len(latest) == 0:
-		return nil, errorf(NoSuchJob, "you have no managed jobs; `aloft jobs launch` starts one")
+		return nil, errcode.Errorf(errcode.NoSuchJob, "you have no managed jobs; `aloft jobs launch` starts one")
 	}
-	return latest[0], call.mayTouchJob(latest[0])
+	return latest[0], call.MayUseJob(latest[0])
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"reflect"
 
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/store"
 )
@@ -18,9 +19,9 @@ const (
 	Reads Effect = iota
 	// Writes is quick, and is audited. Its request and result are not kept, so they may be secret.
 	Writes
-	// Works is slow, and is audited. A server queues it, carries on when its caller leaves,
+	// LongRunning is slow, and is audited. A server queues it, carries on when its caller leaves,
 	// and runs it again from the start if it dies, so it must be safe to repeat.
-	Works
+	LongRunning
 )
 
 // None is the request or the result of an operation that has none.
@@ -56,7 +57,7 @@ type Spec struct {
 	// Name is its path under /api/v1.
 	Name string
 	// Role is the least that may call it on a team server.
-	Role    Role
+	Role    auth.Role
 	Effect  Effect
 	Summary string
 }

@@ -6,9 +6,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aloft-run/aloft/internal/admission"
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/jobs"
+	"github.com/aloft-run/aloft/internal/managed"
 	"github.com/aloft-run/aloft/internal/serve"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
@@ -74,20 +76,20 @@ func (s *Service) usesOfJobs(ctx context.Context, state *store.Store, call Call)
 		if job.Pool != "" {
 			continue // it has the pool's mounts, and none of its own
 		}
-		sub, err := submissions{s, state}.read(ctx, job.Submission)
+		sub, err := s.submissions(state).Read(ctx, job.Submission)
 		if is[*jobs.RefusedError](err) {
 			continue // it has just ended, or cannot run
 		} else if err != nil {
 			return nil, err
 		}
-		use := plannedUse{user: call.nameIn(job.Workspace, fmt.Sprint("job ", job.ID))}
+		use := plannedUse{user: nameIn(call, job.Workspace, fmt.Sprint("job ", job.ID))}
 		for i, entry := range sub.Tasks {
 			if job.Tasks[i].Status.Ended() {
 				continue
 			}
-			use.add(entry.Task, s.savedConfig(state, sub.Caller, entry.Task))
+			use.add(entry.Task, s.Accounts.SavedConfig(state, sub.Caller, entry.Task))
 			// This is the task as the admin policy left it. It does not parse if it was cut short for display.
-			if admitted, _, err := parseOne("the task", job.Tasks[i].YAML); err == nil {
+			if admitted, _, err := admission.ParseOne("the task", job.Tasks[i].YAML); err == nil {
 				use.add(admitted, nil)
 			}
 		}
@@ -107,10 +109,10 @@ func (s *Service) usesOfServices(ctx context.Context, state *store.Store, call C
 		if err != nil {
 			return nil, err
 		}
-		use := plannedUse{user: call.nameIn(service.Workspace, serve.Noun(service.Pool)+" "+service.Name)}
+		use := plannedUse{user: nameIn(call, service.Workspace, managed.ServiceOwner(service.Name, service.Pool).String())}
 		for _, record := range records {
 			if version, err := serve.ReadVersion(record); err == nil { // one that is damaged launches nothing
-				use.add(version.Task, s.savedConfig(state, version.Caller, version.Task))
+				use.add(version.Task, s.Accounts.SavedConfig(state, version.Caller, version.Task))
 			}
 		}
 		all = append(all, use)
@@ -132,28 +134,8 @@ func (use *plannedUse) add(t *task.Task, settings *config.Config) {
 	}
 }
 
-// savedConfig is the config that a task of a frozen call runs with, or nil if it has none that works.
-// Unlike Thaw it needs no server, since a command may ask about the work of the private one.
-func (s *Service) savedConfig(state *store.Store, frozen []byte, t *task.Task) *config.Config {
-	origin, err := unsealOrigin(state, frozen)
-	if err != nil {
-		return nil
-	}
-	own := config.Empty(origin.Vars)
-	if s.hosting != nil && origin.Vars == nil {
-		own = s.hosting.Config()
-	}
-	if t.Config.YAML != "" {
-		origin.Config.Overrides = slices.Concat([]string{t.Config.YAML}, origin.Config.Overrides)
-	}
-	settings, _ := own.Combine(config.Combination{
-		Texts: origin.Config, Workspace: origin.Workspace, Trust: config.Owner, Controller: task.ControllerRules(),
-	})
-	return settings
-}
-
 // nameIn hides the name of what is in a workspace that the caller may not use.
-func (c Call) nameIn(workspace, name string) string {
+func nameIn(c Call, workspace, name string) string {
 	if c.Sees(workspace) {
 		return name
 	}

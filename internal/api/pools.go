@@ -37,7 +37,7 @@ func (s *Service) TakeDownPools(ctx context.Context, call Call, req PoolsRequest
 }
 
 func (s *Service) poolKeeper(ctx context.Context, call Call) (provider.PoolKeeper, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return nil, err
 	}

@@ -39,7 +39,7 @@ type PriceListState struct {
 
 // GPUPrices compares the clouds that have a price list. It needs no credentials.
 func (s *Service) GPUPrices(ctx context.Context, call Call, req GPURequest, _ event.Sink) (GPUPrices, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return GPUPrices{}, err
 	}

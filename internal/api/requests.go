@@ -4,14 +4,16 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/upload"
 )
 
 // How often a request is looked at when another server runs it, and when this one would say that it had changed.
@@ -21,13 +23,29 @@ const (
 )
 
 // Request is a slow operation that a server has accepted.
-type Request = store.Request
+type Request struct {
+	ID        string   `json:"id"`
+	Operation string   `json:"operation"`
+	UserID    string   `json:"user_id"`
+	UserName  string   `json:"user_name"`
+	Targets   []string `json:"targets,omitempty"`
+	Status    string   `json:"status"`
+	// Server is the one that runs it, and Attempts how many have started to.
+	Server   string    `json:"server"`
+	Attempts int       `json:"attempts"`
+	Created  time.Time `json:"created"`
+	Ended    time.Time `json:"ended,omitzero"`
+}
+
+func requestOf(r store.Request) Request {
+	return Request{r.ID, r.Operation, r.UserID, r.UserName, r.Targets, string(r.Status), r.Server, r.Attempts, r.Created, r.Ended}
+}
 
 // QueuedRequest is all that is needed to run a request, on any server.
 type QueuedRequest struct {
-	Origin  Origin          `json:"origin"`
+	Origin  auth.Origin     `json:"origin"`
 	Request json.RawMessage `json:"request"`
-	Files   Bundle          `json:"files,omitempty"`
+	Files   upload.Bundle   `json:"files,omitempty"`
 }
 
 // AcceptedError is how a call with Async set ends.
@@ -38,7 +56,7 @@ func (e *AcceptedError) Error() string { return "the request " + e.RequestID + "
 // Outcome is how a request ended.
 type Outcome struct {
 	Result json.RawMessage `json:"result,omitempty"`
-	Error  *Error          `json:"error,omitempty"`
+	Error  *errcode.Error  `json:"error,omitempty"`
 }
 
 // RequestsRequest picks the caller's requests, or for an admin everyone's.
@@ -59,18 +77,18 @@ func (s *Service) Requests(ctx context.Context, call Call, req RequestsRequest, 
 		return nil, err
 	}
 	userID := call.Caller.ID
-	if call.Needs(Admin, "") == nil {
+	if call.Needs(auth.Admin, "") == nil {
 		userID = ""
 	}
 	all, err := state.Requests(ctx, userID, req.Ended || len(req.Prefixes) > 0)
-	all = slices.DeleteFunc(all, func(r Request) bool {
+	all = slices.DeleteFunc(all, func(r store.Request) bool {
 		return req.Target != "" && !slices.Contains(r.Targets, req.Target) ||
 			len(req.Prefixes) > 0 && !slices.ContainsFunc(req.Prefixes, func(prefix string) bool { return strings.HasPrefix(r.ID, prefix) })
 	})
 	if req.Limit > 0 {
 		all = all[:min(len(all), req.Limit)]
 	}
-	return all, err
+	return convertAll(all, requestOf), err
 }
 
 // OnRequest names a request by its whole ID.
@@ -79,7 +97,7 @@ type OnRequest struct {
 }
 
 // Targets implements Targeted.
-func (r OnRequest) Targets() []Target { return targets(RequestKind, r.ID) }
+func (r OnRequest) Targets() []auth.Target { return targets(auth.RequestKind, r.ID) }
 
 // CancelRequest stops a request. A launch removes what it has made.
 func (s *Service) CancelRequest(ctx context.Context, _ Call, req OnRequest, _ event.Sink) (None, error) {
@@ -150,16 +168,16 @@ func (s *Service) AnnounceRequest(id string) (changed, left func()) {
 	}
 }
 
-func (s *Service) request(ctx context.Context, id string) (*store.Store, Request, error) {
+func (s *Service) request(ctx context.Context, id string) (*store.Store, store.Request, error) {
 	state, err := s.Store(ctx)
 	if err != nil {
-		return nil, Request{}, err
+		return nil, store.Request{}, err
 	}
 	request, err := state.Request(ctx, id)
 	if errors.Is(err, store.ErrNotFound) {
-		err = errorf(NotFound, "there is no request %.80q; `aloft api status -a` lists those there are", id)
+		err = errcode.Errorf(errcode.NotFound, "there is no request %.80q; `aloft api status -a` lists those there are", id)
 	} else if err != nil && ctx.Err() == nil {
-		err = &Error{Unavailable, fmt.Sprint(err)}
+		err = errcode.Errorf(errcode.Unavailable, "%v", err)
 	}
 	return state, request, err
 }

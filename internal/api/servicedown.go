@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/store"
@@ -23,7 +25,7 @@ type DownServicesRequest struct {
 }
 
 // Targets implements Targeted.
-func (r DownServicesRequest) Targets() []Target { return targets(ServiceKind, r.Names...) }
+func (r DownServicesRequest) Targets() []auth.Target { return targets(auth.ServiceKind, r.Names...) }
 
 // DownServices returns once they are gone, or a cluster of one has resisted removal. The controller keeps trying either way.
 func (s *Service) DownServices(ctx context.Context, _ Call, req DownServicesRequest, events event.Sink) (None, error) {
@@ -33,7 +35,7 @@ func (s *Service) DownServices(ctx context.Context, _ Call, req DownServicesRequ
 	}
 	return None{}, forEach(req.Names, func(name string) error {
 		which, step := OnService{name, req.Pool}, "Terminating "+name
-		if _, err := findService(ctx, state, which); HasCode(err, NotFound) {
+		if _, err := findService(ctx, state, which); errcode.Is(err, errcode.NotFound) {
 			return nil // as when this is run again
 		}
 		if req.Pool && req.Replica == 0 {
@@ -48,11 +50,11 @@ func (s *Service) DownServices(ctx context.Context, _ Call, req DownServicesRequ
 			step, err = fmt.Sprintf("Terminating replica %d of %s", req.Replica, name), state.DismissReplica(ctx, name, req.Replica)
 		}
 		if errors.Is(err, store.ErrNotFound) {
-			return errorf(NotFound, "%s has no replica %d", name, req.Replica)
+			return errcode.Errorf(errcode.NotFound, "%s has no replica %d", name, req.Replica)
 		} else if err != nil {
 			return err
 		}
-		s.servicesAsked.Broadcast()
+		s.ServicesChanged.Broadcast()
 		return events.Step(step, func() error { return awaitRemoval(ctx, state, name, req) })
 	})
 }

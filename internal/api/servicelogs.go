@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/serve"
@@ -66,7 +67,7 @@ func (s *Service) replicaLog(ctx context.Context, call Call, state *store.Store,
 		if err != nil {
 			return err
 		} else if i < 0 {
-			return errorf(NotFound, "%s has no replica %d; the logs of one that was removed in good order are not kept", req.Name, req.Replica)
+			return errcode.Errorf(errcode.NotFound, "%s has no replica %d; the logs of one that was removed in good order are not kept", req.Name, req.Replica)
 		}
 		r := replicas[i]
 		kept, err := state.LastLog(ctx, r)

@@ -12,9 +12,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/admission"
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/controller"
 	"github.com/aloft-run/aloft/internal/serve"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
@@ -33,7 +37,7 @@ type OnService struct {
 }
 
 // Targets implements Targeted.
-func (r OnService) Targets() []Target { return targets(ServiceKind, r.Name) }
+func (r OnService) Targets() []auth.Target { return targets(auth.ServiceKind, r.Name) }
 
 // ServiceRequest is a task to keep replicas of.
 type ServiceRequest struct {
@@ -59,7 +63,7 @@ func (s *Service) admitService(ctx context.Context, call Call, req *ServiceReque
 	if req.Launch.Task != nil {
 		asked = req.Launch.Task.Service
 	}
-	m, err := s.admit(ctx, call, &req.Launch, files, policyAction{name: req.action(), dryRun: dryRun})
+	m, err := s.admit(ctx, call, &req.Launch, files, admission.Action{Name: req.action(), DryRun: dryRun})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -71,16 +75,16 @@ func (s *Service) admitService(ctx context.Context, call Call, req *ServiceReque
 	}
 	switch faults := t.ServingFaults(); {
 	case req.Pool && (t.Pool == nil || t.Service != nil), !req.Pool && (t.Service == nil || t.Pool != nil):
-		return nil, nil, errorf(Invalid, "the task needs a `%s` section", serve.Noun(req.Pool))
+		return nil, nil, errcode.Errorf(errcode.Invalid, "the task needs a `%s` section", serve.Noun(req.Pool))
 	case !req.Pool && t.Run == "":
-		return nil, nil, errorf(Invalid, "the task needs a `run` that starts its server")
+		return nil, nil, errcode.Errorf(errcode.Invalid, "the task needs a `run` that starts its server")
 	case len(faults) > 0:
-		return nil, nil, errorf(Invalid, "%s", strings.Join(faults, "; "))
+		return nil, nil, errcode.Errorf(errcode.Invalid, "%s", strings.Join(faults, "; "))
 	case !req.Pool && (t.Service.CertFile != "") != (req.Certificate != ""):
-		return nil, nil, errorf(Invalid, "service.tls and the request's certificate need each other")
+		return nil, nil, errcode.Errorf(errcode.Invalid, "service.tls and the request's certificate need each other")
 	case req.Certificate != "":
 		if _, err := tls.X509KeyPair([]byte(req.Certificate), []byte(req.Key)); err != nil {
-			return nil, nil, errorf(Invalid, "service.tls: %v", err)
+			return nil, nil, errcode.Errorf(errcode.Invalid, "service.tls: %v", err)
 		}
 	}
 	return m, spec, errors.Join(checkMode(spec.Mode), checkCounts(t))
@@ -112,7 +116,7 @@ func restoreService(service, original *task.Service) {
 
 func checkMode(mode serve.Mode) error {
 	if mode != serve.Rolling && mode != serve.BlueGreen {
-		return errorf(Invalid, "the mode must be %s or %s", serve.Rolling, serve.BlueGreen)
+		return errcode.Errorf(errcode.Invalid, "the mode must be %s or %s", serve.Rolling, serve.BlueGreen)
 	}
 	return nil
 }
@@ -127,7 +131,7 @@ func checkCounts(t *task.Task) error {
 		counts = append(counts, t.Pool.Min, t.Pool.Max, t.Pool.Max-t.Pool.Min)
 	}
 	if slices.Min(counts) < 0 || slices.Max(counts) > most {
-		return errorf(Invalid, "counts of replicas, workers and held requests must be from 0 to %d", most)
+		return errcode.Errorf(errcode.Invalid, "counts of replicas, workers and held requests must be from 0 to %d", most)
 	}
 	return nil
 }
@@ -145,7 +149,7 @@ func (s *Service) PlanService(ctx context.Context, call Call, req ServiceRequest
 	if err != nil {
 		return Plan{}, err
 	}
-	return planOf(ctx, m, req.Name, planned.Choices, planned.Refusals)
+	return PlanOf(ctx, m, req.Name, planned.Choices, planned.Refusals)
 }
 
 // claimable gives a request a name if it has none, and reports whether that is a new one.
@@ -154,7 +158,7 @@ func claimable(ctx context.Context, state *store.Store, call Call, req *ServiceR
 		req.Name = fmt.Sprintf("sky-%s-%s", serve.Noun(req.Pool), strings.ToLower(rand.Text()[:4]))
 	}
 	if cluster.CheckName(req.Name+"-1") != nil || cluster.CheckName(req.Name) != nil || len(req.Name) > maxServiceName {
-		return false, errorf(Invalid, "%q cannot name a %s: start with a letter, end with a letter or digit, use only those and - _ . between, and stay within %d characters",
+		return false, errcode.Errorf(errcode.Invalid, "%q cannot name a %s: start with a letter, end with a letter or digit, use only those and - _ . between, and stay within %d characters",
 			req.Name, serve.Noun(req.Pool), maxServiceName)
 	}
 	existing, err := state.Service(ctx, req.Name)
@@ -162,21 +166,21 @@ func claimable(ctx context.Context, state *store.Store, call Call, req *ServiceR
 	case errors.Is(err, store.ErrNotFound) && (req.Pool || !req.Update):
 		return true, nil
 	case err == nil && existing.Pool != req.Pool:
-		return false, errorf(Invalid, "%s is a %s; choose another name", req.Name, serve.Noun(existing.Pool))
+		return false, errcode.Errorf(errcode.Invalid, "%s is a %s; choose another name", req.Name, serve.Noun(existing.Pool))
 	case err == nil && !req.Pool && !req.Update:
-		return false, errorf(Invalid, "the service %s exists; `aloft serve update %[1]s` gives it a new version", req.Name)
+		return false, errcode.Errorf(errcode.Invalid, "the service %s exists; `aloft serve update %[1]s` gives it a new version", req.Name)
 	}
 	if existing, err = changeable(ctx, state, req.OnService); err != nil {
 		return false, err
 	}
-	return false, call.guardService(existing)
+	return false, call.MayUseService(existing)
 }
 
 func findService(ctx context.Context, state *store.Store, which OnService) (store.Service, error) {
 	service, err := state.Service(ctx, which.Name)
 	if errors.Is(err, store.ErrNotFound) || err == nil && service.Pool != which.Pool {
 		command := map[bool]string{false: "serve", true: "jobs pool"}[which.Pool]
-		return service, errorf(NotFound, "there is no %s %q; `aloft %s status` lists those there are", serve.Noun(which.Pool), which.Name, command)
+		return service, errcode.Errorf(errcode.NotFound, "there is no %s %q; `aloft %s status` lists those there are", serve.Noun(which.Pool), which.Name, command)
 	}
 	return service, err
 }
@@ -184,7 +188,7 @@ func findService(ctx context.Context, state *store.Store, which OnService) (stor
 func changeable(ctx context.Context, state *store.Store, which OnService) (store.Service, error) {
 	service, err := findService(ctx, state, which)
 	if err == nil && service.Closing {
-		err = errorf(Invalid, "%s is being removed", which.Name)
+		err = errcode.Errorf(errcode.Invalid, "%s is being removed", which.Name)
 	}
 	return service, err
 }
@@ -200,12 +204,12 @@ func (s *Service) ApplyService(ctx context.Context, call Call, req ServiceReques
 		return ServiceState{}, err
 	}
 	call.Config = m.Config
-	if spec.Caller, err = s.Freeze(ctx, call); err != nil {
+	if spec.Caller, err = s.Accounts.SaveCaller(ctx, call); err != nil {
 		return ServiceState{}, err
 	}
 	if isNew {
 		record := store.Service{
-			Name: req.Name, Pool: req.Pool, Keeper: s.hosting.OwnerID, OwnerID: call.Caller.ID, OwnerName: call.Caller.Name,
+			Name: req.Name, Pool: req.Pool, Keeper: s.Accounts.Hosting.OwnerID, OwnerID: call.Caller.ID, OwnerName: call.Caller.Name,
 			Workspace: call.Config.ActiveWorkspace(), Created: time.Now(),
 		}
 		if err := m.Store.AddService(ctx, record); err != nil {
@@ -213,11 +217,11 @@ func (s *Service) ApplyService(ctx context.Context, call Call, req ServiceReques
 		}
 	}
 	if req.Pool {
-		noteUnusedBucket(call, JobsController, events)
+		noteUnusedBucket(call, controller.Jobs, events)
 	} else {
-		noteUnusedBucket(call, ServeController, events)
+		noteUnusedBucket(call, controller.Serve, events)
 	}
-	bundle, err := s.KeepFiles(ctx, call.Caller, serviceHolder(req.Name), req.Tasks(), files)
+	bundle, err := s.Uploads.Keep(ctx, call.Caller, serve.FilesHolder(req.Name), req.Tasks(), files)
 	if err != nil && isNew {
 		err = errors.Join(err, m.Store.CloseService(context.WithoutCancel(ctx), req.Name, false))
 	}
@@ -240,7 +244,7 @@ func (s *Service) addVersion(ctx context.Context, m *cluster.Manager, which OnSe
 	if err != nil {
 		return ServiceState{}, err
 	}
-	s.servicesAsked.Broadcast()
+	s.ServicesChanged.Broadcast()
 	for deadline := time.Now().Add(takenUpWithin); ; {
 		service, err := findService(ctx, m.Store, which)
 		if err != nil {
@@ -266,7 +270,7 @@ type ReviseRequest struct {
 
 // ReviseService rolls a service back, or resizes a pool.
 func (s *Service) ReviseService(ctx context.Context, call Call, req ReviseRequest, _ event.Sink) (ServiceState, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return ServiceState{}, err
 	}
@@ -288,11 +292,11 @@ func (s *Service) ReviseService(ctx context.Context, call Call, req ReviseReques
 	}
 	switch {
 	case number == 0:
-		return ServiceState{}, errorf(Invalid, "%s has no earlier version that worked", req.Name)
+		return ServiceState{}, errcode.Errorf(errcode.Invalid, "%s has no earlier version that worked", req.Name)
 	case number < 1 || number > len(records):
-		return ServiceState{}, errorf(Invalid, "%s has versions 1 to %d", req.Name, len(records))
+		return ServiceState{}, errcode.Errorf(errcode.Invalid, "%s has versions 1 to %d", req.Name, len(records))
 	case req.Workers != nil && !req.Pool:
-		return ServiceState{}, errorf(Invalid, "only a pool has workers")
+		return ServiceState{}, errcode.Errorf(errcode.Invalid, "only a pool has workers")
 	}
 	v, err := serve.ReadVersion(records[number-1])
 	if err != nil {

@@ -73,7 +73,7 @@ type ServicesRequest struct {
 
 // Services lists services, or pools, by name.
 func (s *Service) Services(ctx context.Context, call Call, req ServicesRequest, events event.Sink) ([]ServiceState, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return nil, err
 	}

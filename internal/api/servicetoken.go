@@ -15,7 +15,7 @@ import (
 // tokenFor returns the token that a new version's endpoint needs, or "" for none. A service keeps its token through updates.
 func (s *Service) tokenFor(ctx context.Context, state *store.Store, name string, service *task.Service) (string, error) {
 	// A private address is no protection, as clouds map public ones to it.
-	host := s.hosting.Host
+	host := s.Accounts.Hosting.Host
 	if service == nil || service.Public || service.Authenticates() || host == "localhost" || net.ParseIP(host).IsLoopback() {
 		return "", nil
 	}
@@ -39,7 +39,7 @@ func (s *Service) ServiceToken(ctx context.Context, call Call, req OnService, _ 
 	}
 	service, err := findService(ctx, state, req)
 	if err == nil {
-		err = call.guardService(service)
+		err = call.MayUseService(service)
 	}
 	if err != nil {
 		return "", err

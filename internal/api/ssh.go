@@ -3,11 +3,14 @@ package api
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/node"
@@ -32,8 +35,8 @@ func (s *Service) Connect(ctx context.Context, call Call, host string) (Node, er
 // Dial implements Transport.
 func (s *Service) Dial(ctx context.Context, call Call, host string) (io.ReadWriteCloser, error) {
 	m, _, err := s.enter(ctx, call, host)
-	if err == nil || HasCode(err, Forbidden) {
-		err = errors.Join(err, s.audit(ctx, call, AuditEntry{Action: "tunnel", Targets: host}, err))
+	if err == nil || errcode.Is(err, errcode.Forbidden) {
+		err = errors.Join(err, s.Accounts.Audit(ctx, call, store.AuditEntry{Action: "tunnel", Targets: host}, err))
 	}
 	if err != nil {
 		return nil, err
@@ -43,16 +46,16 @@ func (s *Service) Dial(ctx context.Context, call Call, host string) (io.ReadWrit
 
 // enter finds the cluster of a host that the caller may enter, and a manager in its workspace.
 func (s *Service) enter(ctx context.Context, call Call, host string) (*cluster.Manager, *store.Cluster, error) {
-	if err := call.Needs(User, "entering a node"); err != nil {
+	if err := call.Needs(auth.User, "entering a node"); err != nil {
 		return nil, nil, err
 	}
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return nil, nil, err
 	}
 	c, _, err := m.Locate(ctx, host)
 	if err == nil && c.Workspace != call.Config.ActiveWorkspace() {
-		m, err = s.manager(ctx, call.in(c.Workspace))
+		m, err = s.Admitter.Manager(ctx, call.InWorkspace(c.Workspace))
 	}
 	return m, c, err
 }
@@ -86,7 +89,7 @@ func (s *Service) Access(ctx context.Context, call Call, req AccessRequest, _ ev
 	}
 	access, err := accessTo(ctx, m, c)
 	// The holder is recorded after the key is read, or a rotation in between would leave them with a key and no record.
-	if access.ID = keyID(c, versions); err == nil && s.isTeam() {
+	if access.ID = keyID(c, versions); err == nil && s.Accounts.IsTeam() {
 		err = m.Store.AddKeyHolder(ctx, c, call.Caller.ID)
 	}
 	if err != nil {
@@ -123,7 +126,7 @@ func (s *Service) Hosts(ctx context.Context, call Call, _ None, _ event.Sink) (m
 	versions, err := state.KeyVersions(ctx)
 	ids := map[string]string{}
 	for _, c := range records {
-		if c.ManagedBy == "" && len(c.Nodes) > 0 && call.guard(c) == nil && call.Needs(User, "") == nil {
+		if c.ManagedBy == "" && len(c.Nodes) > 0 && call.MayUseCluster(c) == nil && call.Needs(auth.User, "") == nil {
 			ids[c.Name] = keyID(c, versions)
 		}
 	}
@@ -132,7 +135,7 @@ func (s *Service) Hosts(ctx context.Context, call Call, _ None, _ event.Sink) (m
 
 // updateSSHConfig makes the entries for OpenSSH match the records. A server leaves that to its clients.
 func (s *Service) updateSSHConfig(ctx context.Context, m *cluster.Manager, call Call, events event.Sink) {
-	if s.hosting != nil {
+	if s.Accounts.Hosting != nil {
 		return
 	}
 	ctx = context.WithoutCancel(ctx)
@@ -175,7 +178,7 @@ func (s *Service) MirrorHosts(ctx context.Context, server *Client, call Call, ev
 	}
 	s.writeEntries(call, ids, events, func(name string) (*sshentry.Entry, error) {
 		access, err := server.Access(ctx, Call{}, AccessRequest{name}, nil)
-		if HasCode(err, NotFound) || access.ID != ids[name] && err == nil {
+		if errcode.Is(err, errcode.NotFound) || access.ID != ids[name] && err == nil {
 			return nil, nil
 		} else if err == nil {
 			// Both end up in ssh's config, and so are not taken on trust.
@@ -187,7 +190,7 @@ func (s *Service) MirrorHosts(ctx context.Context, server *Client, call Call, ev
 
 // writeEntries removes the entries of all clusters but those given, and adds those that are missing and that describe returns.
 func (s *Service) writeEntries(call Call, ids map[string]string, events event.Sink, describe func(name string) (*sshentry.Entry, error)) {
-	folder := sshentry.Folder{StateDir: s.stateDir, Home: call.Vars.Home()}
+	folder := sshentry.Folder{StateDir: s.Admitter.StateDir, Home: call.Vars.Home()}
 	for _, name := range folder.Sync(ids) {
 		entry, err := describe(name)
 		if err == nil && entry != nil {
@@ -199,7 +202,15 @@ func (s *Service) writeEntries(call Call, ids map[string]string, events event.Si
 			events.Warnf("`ssh %s` may not work, though `aloft ssh %[1]s` does: %v", name, err)
 		}
 	}
-	if executable, err := s.agents.Native(); err == nil && len(ids) > 0 {
+	if executable, err := s.Admitter.Agents.Native(); err == nil && len(ids) > 0 {
 		_ = folder.SetProgram(executable) // the previous one may well do
 	}
+}
+
+// keyID differs between two clusters, and between two sets of one cluster's keys, so that clients know when to fetch a key again.
+func keyID(c *store.Cluster, versions map[string]int) string {
+	if versions[c.ID] == 0 {
+		return c.ID
+	}
+	return hash(fmt.Sprint(c.ID, "/", versions[c.ID]))[:26]
 }

@@ -6,8 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/store"
@@ -28,7 +27,7 @@ type StatusRequest struct {
 
 // Status lists clusters, latest launch first, and warns of each pattern that matches none.
 func (s *Service) Status(ctx context.Context, call Call, req StatusRequest, events event.Sink) ([]Cluster, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +37,7 @@ func (s *Service) Status(ctx context.Context, call Call, req StatusRequest, even
 	}
 	var launches []pendingLaunch
 	if req.Pending && req.Refresh {
-		return nil, errorf(Invalid, "pending and refresh do not go together; leave one out")
+		return nil, errcode.Errorf(errcode.Invalid, "pending and refresh do not go together; leave one out")
 	} else if req.Pending { // these are read first, as one that ends meanwhile leaves a record
 		if launches, err = pendingLaunches(ctx, m.Store); err != nil {
 			return nil, err
@@ -53,7 +52,7 @@ func (s *Service) Status(ctx context.Context, call Call, req StatusRequest, even
 		return nil, err
 	}
 	if req.Refresh {
-		if records, err = s.refresh(ctx, call, records, events); err != nil {
+		if records, err = s.Admitter.Refresh(ctx, call, records, events); err != nil {
 			return nil, err
 		}
 	}
@@ -91,34 +90,4 @@ func pick(records []*store.Cluster, caller Caller, req StatusRequest, events eve
 		return records, nil
 	}
 	return matching(records, func(c *store.Cluster) string { return c.Name }, req.Patterns, "Cluster", events)
-}
-
-// refresh asks about each cluster that the caller owns, with the accounts of its own workspace.
-func (s *Service) refresh(ctx context.Context, call Call, records []*store.Cluster, events event.Sink) ([]*store.Cluster, error) {
-	managers := map[string]*cluster.Manager{}
-	for _, c := range records {
-		if managers[c.Workspace] == nil {
-			m, err := s.manager(ctx, call.in(c.Workspace))
-			if err != nil {
-				return nil, err
-			}
-			managers[c.Workspace] = m
-		}
-	}
-	var refreshes errgroup.Group
-	refreshes.SetLimit(maxParallel)
-	for i, c := range records {
-		if !call.Owns(c.OwnerID) {
-			continue
-		}
-		refreshes.Go(func() (err error) {
-			records[i], err = managers[c.Workspace].Refresh(ctx, c, events)
-			if _, gone := errors.AsType[*cluster.NotFoundError](err); gone {
-				records[i], err = nil, nil
-			}
-			return err
-		})
-	}
-	err := refreshes.Wait()
-	return slices.DeleteFunc(records, func(c *store.Cluster) bool { return c == nil }), err
 }

@@ -19,7 +19,7 @@ func (s *Service) Stop(ctx context.Context, call Call, req StopRequest, events e
 	if err := refuseControllers("stop", req.Clusters...); err != nil {
 		return None{}, err
 	}
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return None{}, err
 	}
@@ -47,7 +47,7 @@ func (s *Service) Start(ctx context.Context, call Call, req StartRequest, events
 	if err := refuseControllers("start -i", req.Clusters...); err != nil && req.How.Autostop != nil {
 		return None{}, err
 	}
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return None{}, err
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cluster"
@@ -40,7 +41,7 @@ type DeleteBucketsRequest struct {
 }
 
 // Targets implements Targeted.
-func (r DeleteBucketsRequest) Targets() []Target { return targets(BucketKind, r.URIs...) }
+func (r DeleteBucketsRequest) Targets() []auth.Target { return targets(auth.BucketKind, r.URIs...) }
 
 // MountsRequest is the request of EnableMounts.
 type MountsRequest struct {
@@ -50,7 +51,7 @@ type MountsRequest struct {
 
 // Buckets lists the caller's buckets, from the records.
 func (s *Service) Buckets(ctx context.Context, call Call, req BucketsRequest, events event.Sink) ([]Bucket, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +73,7 @@ func (s *Service) Buckets(ctx context.Context, call Call, req BucketsRequest, ev
 
 // DeleteBuckets deletes buckets that aloft made, with all that they hold.
 func (s *Service) DeleteBuckets(ctx context.Context, call Call, req DeleteBucketsRequest, events event.Sink) (None, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return None{}, err
 	}
@@ -96,7 +97,7 @@ func (s *Service) DeleteBuckets(ctx context.Context, call Call, req DeleteBucket
 
 // EnableMounts installs what unprivileged nodes need to mount buckets.
 func (s *Service) EnableMounts(ctx context.Context, call Call, req MountsRequest, events event.Sink) (None, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return None{}, err
 	}

@@ -56,7 +56,7 @@ func (r DownRequest) supersede(ctx context.Context, _ *Service, state *store.Sto
 }
 
 func (r StopRequest) supersede(ctx context.Context, s *Service, state *store.Store, call Call, _ event.Sink) error {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func (r CancelJobsRequest) supersede(ctx context.Context, _ *Service, state *sto
 	if len(r.IDs) > 0 {
 		return nil // a job that has an ID is on record
 	}
-	return cancelSubmissions(ctx, state, events, func(request Request, job LaunchJobRequest) bool {
+	return cancelSubmissions(ctx, state, events, func(request store.Request, job LaunchJobRequest) bool {
 		return (request.UserID == call.Caller.ID || r.AllUsers && call.Owns(request.UserID)) &&
 			(r.Pool == "" || r.Pool == job.Pool) && (r.Name == "" || r.Name == job.jobName())
 	})
@@ -81,7 +81,7 @@ func (r DownServicesRequest) supersede(ctx context.Context, _ *Service, state *s
 	if !r.Pool || r.Replica != 0 {
 		return nil // a service is on record from the moment that it is accepted
 	}
-	return cancelSubmissions(ctx, state, events, func(request Request, job LaunchJobRequest) bool {
+	return cancelSubmissions(ctx, state, events, func(request store.Request, job LaunchJobRequest) bool {
 		return job.Pool != "" && slices.Contains(r.Names, job.Pool) && call.Owns(request.UserID)
 	})
 }
@@ -126,7 +126,7 @@ func cancelLaunches(ctx context.Context, state *store.Store, call Call, clusters
 	return err
 }
 
-func cancelSubmissions(ctx context.Context, state *store.Store, events event.Sink, picks func(Request, LaunchJobRequest) bool) error {
+func cancelSubmissions(ctx context.Context, state *store.Store, events event.Sink, picks func(store.Request, LaunchJobRequest) bool) error {
 	requests, err := state.Requests(ctx, "", false)
 	if err != nil {
 		return err
@@ -194,7 +194,7 @@ func awaitRemovals(ctx context.Context, state *store.Store, call Call, name stri
 	defer cancel()
 	for {
 		requests, err := state.Requests(ctx, "", false)
-		i := slices.IndexFunc(requests, func(r Request) bool {
+		i := slices.IndexFunc(requests, func(r store.Request) bool {
 			return (r.Operation == downOperation || r.Operation == stopOperation) && slices.Contains(r.Targets, name) &&
 				!is[*store.CancelledError](state.CheckRequest(ctx, r.ID))
 		})
@@ -221,7 +221,7 @@ func awaitCancelledLaunches(ctx context.Context, state *store.Store, call Call, 
 	defer cancel()
 	for {
 		requests, err := state.Requests(ctx, call.Caller.ID, false)
-		if !slices.ContainsFunc(requests, func(r Request) bool {
+		if !slices.ContainsFunc(requests, func(r store.Request) bool {
 			return r.Operation == launchOperation && slices.Contains(r.Targets, name) && state.CheckRequest(ctx, r.ID) != nil
 		}) {
 			return err

@@ -22,7 +22,7 @@ type TenantsRequest struct {
 
 // Tenants lists everyone's clusters on a shared provider, as the provider itself knows them.
 func (s *Service) Tenants(ctx context.Context, call Call, req TenantsRequest, _ event.Sink) ([]Tenancy, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return nil, err
 	}

@@ -5,17 +5,29 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
-	"slices"
-	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/store"
 )
 
 // Account is a person or a service account on a team server.
-type Account = store.User
+type Account struct {
+	ID      string `json:"id"`
+	Name    string `json:"name"`
+	Role    string `json:"role"`
+	Service bool   `json:"service,omitempty"`
+	// Workspace is the one that they prefer.
+	Workspace string    `json:"workspace,omitempty"`
+	Disabled  bool      `json:"disabled,omitempty"`
+	Created   time.Time `json:"created"`
+}
+
+func accountOf(u store.User) Account {
+	return Account{ID: u.ID, Name: u.Name, Role: u.Role, Service: u.Service, Workspace: u.Workspace, Disabled: u.Disabled, Created: u.Created}
+}
 
 // Users lists the server's accounts.
 func (s *Service) Users(ctx context.Context, _ Call, _ None, _ event.Sink) ([]Account, error) {
@@ -23,59 +35,35 @@ func (s *Service) Users(ctx context.Context, _ Call, _ None, _ event.Sink) ([]Ac
 	if err != nil {
 		return nil, err
 	}
-	return state.Users(ctx)
+	users, err := state.Users(ctx)
+	return convertAll(users, accountOf), err
 }
 
 // AddUserRequest is a new account. One who is to sign in through OIDC is named by their email address.
 type AddUserRequest struct {
 	Name string `json:"name"`
 	// Role is user by default.
-	Role    Role `json:"role,omitempty"`
-	Service bool `json:"service,omitempty"`
+	Role    auth.Role `json:"role,omitempty"`
+	Service bool      `json:"service,omitempty"`
 }
 
 func (r AddUserRequest) subject() string {
-	return fmt.Sprintf("%s as %s", r.Name, cmp.Or(r.Role, User))
+	return fmt.Sprintf("%s as %s", r.Name, cmp.Or(r.Role, auth.User))
 }
 
 // AddUser adds an account.
 func (s *Service) AddUser(ctx context.Context, _ Call, req AddUserRequest, _ event.Sink) (Account, error) {
-	if s.hosting != nil && !s.isTeam() {
-		return Account{}, errorf(Invalid, "this server is for one user; start it without --single-user")
+	if s.Accounts.Hosting != nil && !s.Accounts.IsTeam() {
+		return Account{}, errcode.Errorf(errcode.Invalid, "this server is for one user; start it without --single-user")
 	}
-	return s.addUser(ctx, Account{Name: req.Name, Role: string(cmp.Or(req.Role, User)), Service: req.Service})
-}
-
-func (s *Service) addUser(ctx context.Context, user Account) (Account, error) {
-	user.Name, user.Created = strings.ToLower(user.Name), time.Now()
-	user.ID = hash(user.Name)[:12] // the same after a database is lost, so that their clusters can be discovered
-	if !regexp.MustCompile(`^[a-z0-9][-a-z0-9._@+']{0,127}$`).MatchString(user.Name) {
-		return user, errorf(Invalid, "%.140q cannot name a user; use up to 128 letters, digits and . _ - @ +", user.Name)
-	}
-	if err := checkRole(Role(user.Role)); err != nil {
-		return user, err
-	}
-	state, err := s.Store(ctx)
-	if err != nil {
-		return user, err
-	}
-	if err = state.AddUser(ctx, user); errors.Is(err, store.ErrTaken) {
-		return user, errorf(Invalid, "there is already a user %s; `aloft api users set` changes one", user.Name)
-	}
-	return user, err
-}
-
-func checkRole(role Role) error {
-	if !slices.Contains(Roles(), role) {
-		return errorf(Invalid, "there is no role %.40q; it must be admin, user or viewer", role)
-	}
-	return nil
+	user, err := s.Accounts.AddUser(ctx, store.User{Name: req.Name, Role: string(cmp.Or(req.Role, auth.User)), Service: req.Service})
+	return accountOf(user), err
 }
 
 // SetUserRequest changes what it states about an account.
 type SetUserRequest struct {
-	Name string `json:"name"`
-	Role Role   `json:"role,omitempty"`
+	Name string    `json:"name"`
+	Role auth.Role `json:"role,omitempty"`
 	// Disabled shuts the user out, and revokes their tokens and cluster keys. Their clusters run on.
 	Disabled *bool `json:"disabled,omitempty"`
 }
@@ -91,34 +79,36 @@ func (r SetUserRequest) subject() string {
 	return text
 }
 
-// SetUser changes an account's role, or shuts it out.
+// SetUser changes an account's role, or disables it.
 func (s *Service) SetUser(ctx context.Context, call Call, req SetUserRequest, _ event.Sink) (Account, error) {
-	state, user, err := s.userNamed(ctx, req.Name)
+	user, err := s.Accounts.UserNamed(ctx, req.Name)
 	if err != nil {
-		return user, err
+		return Account{}, err
 	}
-	if user.Role = cmp.Or(string(req.Role), user.Role); req.Disabled != nil {
+	role := cmp.Or(req.Role, auth.Role(user.Role))
+	user.Role = string(role)
+	if req.Disabled != nil {
 		user.Disabled = *req.Disabled
 	}
-	if err := checkRole(Role(user.Role)); err != nil {
-		return user, err
+	if user.ID == call.Caller.ID && (user.Disabled || role != auth.Admin) && auth.CheckRole(role) == nil {
+		return Account{}, errcode.Errorf(errcode.Invalid, "that could leave the server without an admin; have another admin do it")
 	}
-	if user.ID == call.Caller.ID && (user.Disabled || Role(user.Role) != Admin) {
-		return user, errorf(Invalid, "that could leave the server without an admin; have another admin do it")
+	if err := s.Accounts.SetRole(ctx, user.ID, role, user.Disabled); err != nil {
+		return Account{}, err
 	}
-	if err := state.SetStanding(ctx, user.ID, user.Role, user.Disabled); err != nil {
-		return user, err
+	if user.Disabled || role == auth.Viewer {
+		err = s.cancelLaunchesOf(ctx, user)
 	}
-	defer s.accessChanged.Broadcast()
-	if user.Disabled || Role(user.Role) == Viewer {
-		defer s.Cancellations.Broadcast()
-		return user, cancelLaunchesOf(ctx, state, user)
-	}
-	return user, nil
+	return accountOf(user), err
 }
 
 // cancelLaunchesOf ends the launches of a user who may no longer launch, as one may wait for machines for days.
-func cancelLaunchesOf(ctx context.Context, state *store.Store, user Account) error {
+func (s *Service) cancelLaunchesOf(ctx context.Context, user store.User) error {
+	state, err := s.Store(ctx)
+	if err != nil {
+		return err
+	}
+	defer s.Cancellations.Broadcast()
 	requests, err := state.Requests(ctx, user.ID, false)
 	for _, r := range requests {
 		if r.Operation == launchOperation || r.Operation == startOperation {
@@ -126,66 +116,4 @@ func cancelLaunchesOf(ctx context.Context, state *store.Store, user Account) err
 		}
 	}
 	return err
-}
-
-func (s *Service) userNamed(ctx context.Context, name string) (*store.Store, Account, error) {
-	state, err := s.Store(ctx)
-	if err != nil {
-		return nil, Account{}, err
-	}
-	user, err := state.UserNamed(ctx, strings.ToLower(name))
-	if errors.Is(err, store.ErrNotFound) {
-		err = errorf(NotFound, "there is no user %.140q; `aloft api users` lists those there are", name)
-	}
-	return state, user, err
-}
-
-// EnsureAdmin makes whoever runs a server an admin of it, which also lets them back in.
-func (s *Service) EnsureAdmin(ctx context.Context, who Caller) (Account, error) {
-	state, err := s.Store(ctx)
-	if err != nil {
-		return Account{}, err
-	}
-	name := strings.ToLower(who.Name)
-	if err := state.AddUser(ctx, Account{ID: who.ID, Name: name, Role: string(Admin), Created: time.Now()}); err != nil && !errors.Is(err, store.ErrTaken) {
-		return Account{}, err
-	}
-	user, err := state.User(ctx, who.ID)
-	if errors.Is(err, store.ErrNotFound) {
-		if user, err = state.UserNamed(ctx, name); err == nil && Role(user.Role) != Admin {
-			err = fmt.Errorf("the name %s belongs to a %s of this server; set SKYPILOT_USER to another", name, user.Role)
-		}
-	}
-	if err != nil {
-		return user, err
-	}
-	return user, state.SetStanding(ctx, user.ID, string(Admin), false)
-}
-
-// Recognise returns the account of someone whom the identity provider vouches for, and makes one if their domain is allowed.
-func (s *Service) Recognise(ctx context.Context, subject, email string) (Account, error) {
-	state, err := s.Store(ctx)
-	if err != nil {
-		return Account{}, err
-	}
-	user, err := state.UserWithSubject(ctx, subject)
-	if !errors.Is(err, store.ErrNotFound) {
-		return user, err
-	}
-	email = strings.ToLower(email)
-	if user, err = state.UserNamed(ctx, email); err == nil {
-		// An address can pass to someone else, who must not inherit the account.
-		if err = state.BindSubject(ctx, user.ID, subject); errors.Is(err, store.ErrTaken) {
-			err = errorf(Forbidden, "the account %s belongs to another identity", email)
-		}
-		return user, err
-	} else if !errors.Is(err, store.ErrNotFound) {
-		return user, err
-	}
-	rules := s.hosting.Config().Server
-	domain := email[strings.LastIndex(email, "@")+1:]
-	if !slices.ContainsFunc(rules.OIDC.AllowedDomains, func(allowed string) bool { return allowed == "*" || strings.EqualFold(allowed, domain) }) {
-		return user, errorf(Forbidden, "%s has no account here; ask an admin to run `aloft api users add %[1]s`", email)
-	}
-	return s.addUser(ctx, Account{Name: email, Role: rules.DefaultRole, Subject: subject})
 }

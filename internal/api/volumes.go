@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/admission"
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
@@ -49,14 +51,14 @@ type DeleteVolumesRequest struct {
 }
 
 // Targets implements Targeted. Everyone in a volume's workspace may use it, but not delete it.
-func (r DeleteVolumesRequest) Targets() []Target { return targets(VolumeKind, r.Names...) }
+func (r DeleteVolumesRequest) Targets() []auth.Target { return targets(auth.VolumeKind, r.Names...) }
 
 // ApplyVolume makes or adopts a volume.
 func (s *Service) ApplyVolume(ctx context.Context, call Call, spec task.VolumeSpec, events event.Sink) (None, error) {
-	if err := checkVolume(call, spec); err != nil {
+	if err := admission.CheckVolume(call, spec); err != nil {
 		return None{}, err
 	}
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return None{}, err
 	}
@@ -65,7 +67,7 @@ func (s *Service) ApplyVolume(ctx context.Context, call Call, spec task.VolumeSp
 
 // Volumes lists volumes, and who is using each.
 func (s *Service) Volumes(ctx context.Context, call Call, req VolumesRequest, events event.Sink) ([]Volume, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return nil, err
 	}
@@ -109,12 +111,13 @@ func joinUsers(clusters, planned []string) []string {
 
 // DeleteVolumes deletes each of the volumes that nothing uses.
 func (s *Service) DeleteVolumes(ctx context.Context, call Call, req DeleteVolumesRequest, events event.Sink) (None, error) {
-	m, err := s.manager(ctx, call)
+	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return None{}, err
 	}
 	check := func(v store.Volume) error {
-		if err := call.mayTouch(Target{VolumeKind, v.Name}, ownership{v.OwnerID, v.Workspace}); err != nil {
+		owner := auth.Ownership{OwnerID: v.OwnerID, Workspace: v.Workspace}
+		if err := call.MayUse(auth.Target{Kind: auth.VolumeKind, Name: v.Name}, owner); err != nil {
 			return err
 		}
 		planned, err := s.plannedUses(ctx, call)

@@ -9,11 +9,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/serve"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/upload"
 )
 
 // disks is a provider whose volumes no pod has.
@@ -39,7 +42,7 @@ func (disks) InspectVolumes(_ context.Context, volumes []provider.Volume) []prov
 
 func (s *team) callOf(name string) Call {
 	user := must(s.AddUser(s.t.Context(), Call{}, AddUserRequest{Name: name}, nil))
-	return must(s.Resolve(s.t.Context(), Origin{UserID: user.ID}))
+	return must(s.Accounts.Resolve(s.t.Context(), auth.Origin{UserID: user.ID}))
 }
 
 func TestAVolumeStaysInItsWorkspace(t *testing.T) {
@@ -56,8 +59,8 @@ func TestAVolumeStaysInItsWorkspace(t *testing.T) {
 	}
 	mounting := &task.Task{NumNodes: 1, Resources: []task.Resources{{}}, Volumes: []task.Volume{{Path: "/v", Name: "data"}}}
 	for _, err := range []error{
-		second(ops.Plan(ctx, outsider, LaunchRequest{Task: mounting}, LocalFiles{}, nil)),
-		second(ops.Launch(ctx, outsider, LaunchRequest{Cluster: "c", Task: mounting}, LocalFiles{}, nil)),
+		second(ops.Plan(ctx, outsider, LaunchRequest{Task: mounting}, upload.LocalFiles{}, nil)),
+		second(ops.Launch(ctx, outsider, LaunchRequest{Cluster: "c", Task: mounting}, upload.LocalFiles{}, nil)),
 	} {
 		if !strings.Contains(fmt.Sprint(err), `there is no volume "data"`) {
 			t.Errorf("an outsider who mounts it got %v", err)
@@ -68,7 +71,7 @@ func TestAVolumeStaysInItsWorkspace(t *testing.T) {
 	}
 	deletion := DeleteVolumesRequest{Names: []string{"data"}}
 	for _, call := range []Call{outsider, colleague} {
-		if _, err := ops.DeleteVolumes(ctx, call, deletion, nil); !HasCode(err, Forbidden) {
+		if _, err := ops.DeleteVolumes(ctx, call, deletion, nil); !errcode.Is(err, errcode.Forbidden) {
 			t.Errorf("%s deleted it with %v", call.Caller.Name, err)
 		}
 	}
@@ -84,9 +87,9 @@ func TestStorageThatUnfinishedWorkWillMountIsInUse(t *testing.T) {
 	stages := []JobTaskRequest{
 		{Source: "run: 'true'"}, {Source: "{run: 'true', volumes: {/v: later}, file_mounts: {/b: 's3://results/run'}}"},
 	}
-	ids := must(s.LaunchJob(ctx, withMounts, JobSubmission{LaunchJobRequest{Tasks: stages}}, LocalFiles{}, nil))
+	ids := must(s.LaunchJob(ctx, withMounts, JobSubmission{LaunchJobRequest{Tasks: stages}}, upload.LocalFiles{}, nil))
 	for name, pool := range map[string]bool{"workers": true, "web": false} {
-		spec := serve.Spec{Task: &task.Task{Volumes: []task.Volume{{Name: name}}}, Caller: must(s.Freeze(ctx, call))}
+		spec := serve.Spec{Task: &task.Task{Volumes: []task.Volume{{Name: name}}}, Caller: must(s.Accounts.SaveCaller(ctx, call))}
 		must(0, s.state.AddService(ctx, store.Service{Name: name, Pool: pool}))
 		must(s.state.AddServiceVersion(ctx, name, must(json.Marshal(spec))))
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/cli/ui"
 )
 
@@ -19,14 +20,14 @@ func (a *app) onServer(run func(ctx context.Context, call api.Call, args []strin
 		call, err := a.accountCall()
 		if err != nil {
 			return err
-		} else if a.remote == nil {
+		} else if a.session.Remote == nil {
 			return fmt.Errorf("`%s` needs a server; `%[2]s api start` starts one, and `%[2]s api login` signs in to one", cmd.CommandPath(), a.program)
 		}
 		return run(cmd.Context(), call, args)
 	}
 }
 
-func roleFlag(cmd *cobra.Command, role *api.Role) {
+func roleFlag(cmd *cobra.Command, role *auth.Role) {
 	choiceFlag(cmd, (*string)(role), "role", "", "what they may do", "admin", "user", "viewer")
 }
 
@@ -127,7 +128,7 @@ func (a *app) tokensCommand() *cobra.Command {
 	revoke.RunE = a.onServer(func(ctx context.Context, call api.Call, args []string) error {
 		for _, arg := range args {
 			req := api.RevokeTokenRequest{ID: arg}
-			if strings.HasPrefix(arg, api.TokenPrefix) {
+			if strings.HasPrefix(arg, auth.TokenPrefix) {
 				req = api.RevokeTokenRequest{Secret: arg}
 			}
 			token, err := a.api.RevokeToken(ctx, call, req, nil)

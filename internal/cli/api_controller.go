@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/controller"
 )
 
 // prepareController makes the server that of a controller's node, and returns its owner's token.
@@ -18,8 +19,8 @@ func (a *app) prepareController(o *apiStartOptions) (token string) {
 	if limit, err := strconv.ParseInt(a.vars[api.MemoryLimitVar], 10, 64); err == nil && a.vars["GOMEMLIMIT"] == "" {
 		debug.SetMemoryLimit(limit / 10 * 9)
 	}
-	token = a.vars[api.ControllerTokenVar]
-	delete(a.vars, api.ControllerTokenVar) // the programs that the server runs get the rest
+	token = a.vars[controller.TokenVar]
+	delete(a.vars, controller.TokenVar) // the programs that the server runs get the rest
 	return token
 }
 
@@ -29,7 +30,7 @@ func (a *app) refusePlacement() error {
 	if err != nil {
 		return err
 	}
-	for _, kind := range []api.ControllerKind{api.JobsController, api.ServeController} {
+	for _, kind := range []controller.Kind{controller.Jobs, controller.Serve} {
 		if key := settings.Placement(string(kind)).AskedBy(); key != "" {
 			return fmt.Errorf("cannot honour the config key %s, as an API server is itself the controller; remove it, or set %s.controller.consolidation_mode to true", key, kind)
 		}

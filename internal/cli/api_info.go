@@ -22,9 +22,9 @@ func (a *app) apiInfoCommand() *cobra.Command {
 		}
 		var info serverInfoJSON
 		info.Client.Version, info.Client.Commit = buildVersion()
-		if a.remote != nil {
-			info.Server = &serverJSON{URL: a.remote.Endpoint()}
-			if info.Server.Health, err = a.remote.Health(cmd.Context()); err != nil {
+		if a.session.Remote != nil {
+			info.Server = &serverJSON{URL: a.session.Remote.Endpoint()}
+			if info.Server.Health, err = a.session.Remote.Health(cmd.Context()); err != nil {
 				return err
 			}
 		}

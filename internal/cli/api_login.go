@@ -16,6 +16,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/server/client"
@@ -102,7 +104,7 @@ func parenthesised(text string) string {
 
 // signIn gives a login a token that works.
 func (a *app) signIn(ctx context.Context, login *client.Login, o *loginOptions) (me api.Identity, err error) {
-	remote, err := a.dial(*login)
+	remote, err := a.session.Dial(*login)
 	if err != nil {
 		return me, err
 	}
@@ -114,7 +116,7 @@ func (a *app) signIn(ctx context.Context, login *client.Login, o *loginOptions) 
 		a.asides().Warnf("%s has no TLS, so your token and your secrets cross the network in the clear.", login.Endpoint)
 	}
 	if login.Token != "" && login.Token != "-" {
-		if me, err = a.whoIs(ctx, *login); o.token != "" || !api.HasCode(err, api.Unauthenticated) {
+		if me, err = a.whoIs(ctx, *login); o.token != "" || !errcode.Is(err, errcode.Unauthenticated) {
 			return me, err
 		}
 	}
@@ -129,8 +131,8 @@ func (a *app) signIn(ctx context.Context, login *client.Login, o *loginOptions) 
 }
 
 func (a *app) whoIs(ctx context.Context, login client.Login) (api.Identity, error) {
-	if !strings.HasPrefix(login.Token, api.TokenPrefix) || strings.ContainsFunc(login.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return api.Identity{}, errors.New("a token is one word that starts with " + api.TokenPrefix + "; `aloft api tokens create` makes one")
+	if !strings.HasPrefix(login.Token, auth.TokenPrefix) || strings.ContainsFunc(login.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return api.Identity{}, errors.New("a token is one word that starts with " + auth.TokenPrefix + "; `aloft api tokens create` makes one")
 	}
 	remote, err := client.New(login)
 	if err != nil {
@@ -141,8 +143,8 @@ func (a *app) whoIs(ctx context.Context, login client.Login) (api.Identity, erro
 }
 
 func (a *app) signInWithBrowser(ctx context.Context, login *client.Login, open bool) (api.Identity, error) {
-	login.Token, login.Minted = api.NewSecret(), true
-	hash := api.HashSecret(login.Token)
+	login.Token, login.Minted = auth.NewSecret(), true
+	hash := auth.HashSecret(login.Token)
 	address := login.Endpoint + protocol.ApprovePath + "?hash=" + hash
 	a.out.Printf("Sign in with a browser, on any machine, at\n\n  %s\n\nand check that it shows the code %s.\n", address, a.out.Styled(ui.Bold, protocol.ConfirmationCode(hash)))
 	if open {
@@ -151,7 +153,7 @@ func (a *app) signInWithBrowser(ctx context.Context, login *client.Login, open b
 	ctx, cancel := context.WithTimeoutCause(ctx, browserWait, fmt.Errorf("nobody signed in within %s; run the command again", browserWait))
 	defer cancel()
 	for {
-		if me, err := a.whoIs(ctx, *login); !api.HasCode(err, api.Unauthenticated) {
+		if me, err := a.whoIs(ctx, *login); !errcode.Is(err, errcode.Unauthenticated) {
 			return me, err
 		} else if err := wake.After(ctx, time.Second); err != nil {
 			return me, err
@@ -179,7 +181,7 @@ func (a *app) apiLogoutCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			saved, damaged := client.Saved(a.vars)
 			if saved.Minted {
-				if err := a.revokeOwn(cmd.Context(), saved); err != nil && !api.HasCode(err, api.Unauthenticated) {
+				if err := a.revokeOwn(cmd.Context(), saved); err != nil && !errcode.Is(err, errcode.Unauthenticated) {
 					a.asides().Warnf("The token could not be revoked, and works until it expires: %v", err)
 				}
 			}
@@ -200,7 +202,7 @@ func (a *app) apiLogoutCommand() *cobra.Command {
 }
 
 func (a *app) revokeOwn(ctx context.Context, login client.Login) error {
-	remote, err := a.dial(login)
+	remote, err := a.session.Dial(login)
 	if err == nil {
 		_, err = api.NewClient(remote).RevokeToken(ctx, api.Call{}, api.RevokeTokenRequest{Secret: login.Token}, nil)
 	}

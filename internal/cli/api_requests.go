@@ -90,7 +90,7 @@ func (a *app) findRequest(ctx context.Context, call api.Call, prefix string) (ap
 // ensureProgress starts the private server again, if it has left a request unfinished.
 func (a *app) ensureProgress(ctx context.Context, request api.Request) (err error) {
 	if request.Ended.IsZero() {
-		_, err = a.server(ctx)
+		_, err = a.session.Background(ctx)
 	}
 	return err
 }
@@ -213,7 +213,7 @@ func (a *app) pickRequests(ctx context.Context, call api.Call, prefixes []string
 	if len(prefixes) > 0 {
 		return requests, nil
 	}
-	me, err := a.callerID(ctx, call)
+	me, err := a.session.CallerID(ctx, call)
 	if err == nil {
 		requests, err = a.api.Requests(ctx, call, api.RequestsRequest{}, nil)
 	}

@@ -12,8 +12,10 @@ import (
 	"strconv"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
 	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/controller"
 	"github.com/aloft-run/aloft/internal/server"
 	"github.com/aloft-run/aloft/internal/server/client"
 	"github.com/aloft-run/aloft/internal/server/dashboard"
@@ -36,14 +38,14 @@ func (a *app) serve(ctx context.Context, o *apiStartOptions) error {
 	}
 	defer listener.Close()
 
-	secret, label := api.NewSecret(), instance.TokenLabel()
+	secret, label := auth.NewSecret(), instance.TokenLabel()
 	if o.ControllerOn != "" {
-		secret, label = cmp.Or(a.prepareController(o), secret), api.ControllerTokenVar
+		secret, label = cmp.Or(a.prepareController(o), secret), controller.TokenVar
 	}
-	if o.Owner = api.LocalCaller(a.vars); a.vars[server.AdminTokenVar] != "" && !o.SingleUser {
+	if o.Owner = auth.LocalCaller(a.vars); a.vars[server.AdminTokenVar] != "" && !o.SingleUser {
 		o.Owner, secret, label = api.Caller{ID: "admin", Name: "admin"}, a.vars[server.AdminTokenVar], server.AdminTokenVar
 	}
-	o.Service, o.Vars, o.LoadConfig, o.Log = a.service, a.vars, a.loadServerConfig, slog.New(slog.NewTextHandler(a.console.Err, nil))
+	o.Service, o.Vars, o.LoadConfig, o.Log = a.session.Local, a.vars, a.loadServerConfig, slog.New(slog.NewTextHandler(a.console.Err, nil))
 	o.Version, o.Commit = buildVersion()
 	o.Pages = dashboard.Handler()
 	s, err := server.New(ctx, o.Options)

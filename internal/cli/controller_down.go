@@ -7,31 +7,33 @@ import (
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/cli/ui"
+	"github.com/aloft-run/aloft/internal/controller"
+	"github.com/aloft-run/aloft/internal/session"
 )
 
-func kindOfController(name string) api.ControllerKind {
+func kindOfController(name string) controller.Kind {
 	if strings.HasPrefix(name, "sky-serve-") {
-		return api.ServeController
+		return controller.Serve
 	}
-	return api.JobsController
+	return controller.Jobs
 }
 
-// workOf is liveWork for a controller's cluster. Unless in haste it starts one that is stopped, as someone else may have stopped it.
+// workOf is session.LiveWork for a controller's cluster. Unless in haste it starts one that is stopped, as someone else may have stopped it.
 func (a *app) workOf(ctx context.Context, call api.Call, c *api.Cluster, inHaste bool) (string, error) {
-	kind, effort := kindOfController(c.Name), api.Wake
+	kind, effort := kindOfController(c.Name), controller.StartIfStopped
 	switch {
-	case a.remote != nil:
+	case a.session.Remote != nil:
 		return "", fmt.Errorf("%s cannot be asked through an API server; run `%s api logout` first", c.Name, a.program)
 	case c.Owner.ID != call.Caller.ID:
 		return "", fmt.Errorf("%s is %s's", c.Name, c.Owner.Name)
 	case inHaste:
-		effort = api.Glance
+		effort = controller.IfRunning
 	}
-	found, err := a.findController(ctx, call, kind, effort)
+	found, err := a.session.Controller(ctx, call, kind, effort)
 	if found == nil {
 		return "", err
 	}
-	return liveWork(ctx, call, found.Client, kind)
+	return session.LiveWork(ctx, call, found.Client, kind)
 }
 
 // downController removes a controller that looks after nothing. With purge it need not answer.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/base/atomicfile"
+	"github.com/aloft-run/aloft/internal/controller"
 )
 
 func (a *app) dashboardCommand() *cobra.Command {
@@ -22,7 +23,7 @@ func (a *app) dashboardCommand() *cobra.Command {
 }
 
 // pageCommand opens a page, which is that of the user's controller of a kind if they have one.
-func (a *app) pageCommand(kind api.ControllerKind, page, short string) *cobra.Command {
+func (a *app) pageCommand(kind controller.Kind, page, short string) *cobra.Command {
 	var noBrowser bool
 	cmd := &cobra.Command{
 		Use:   "dashboard",
@@ -34,23 +35,23 @@ func (a *app) pageCommand(kind api.ControllerKind, page, short string) *cobra.Co
 	return cmd
 }
 
-func (a *app) openPage(ctx context.Context, kind api.ControllerKind, page string, inBrowser bool) error {
+func (a *app) openPage(ctx context.Context, kind controller.Kind, page string, inBrowser bool) error {
 	call, err := a.call()
 	if err != nil {
 		return err
 	}
 	if kind != "" {
-		if placed, err := a.findController(ctx, call, kind, api.Wake); err != nil {
+		if placed, err := a.session.Controller(ctx, call, kind, controller.StartIfStopped); err != nil {
 			return err
 		} else if placed != nil {
 			return a.openControllerPage(ctx, call, placed, page, inBrowser)
 		}
 	}
-	server, err := a.server(ctx)
+	server, err := a.session.Background(ctx)
 	if err != nil {
 		return err
 	}
-	if err = a.showLink(ctx, call, api.NewClient(server), server.Endpoint(), page, inBrowser); err == nil && a.remote == nil {
+	if err = a.showLink(ctx, call, server.Client, server.Endpoint, page, inBrowser); err == nil && a.session.Remote == nil {
 		a.asides().Notef("A background server on this machine shows the dashboard for as long as a page is open.")
 		a.noteControllers(ctx, call)
 	}

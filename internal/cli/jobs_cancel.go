@@ -8,6 +8,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/cli/ui"
+	"github.com/aloft-run/aloft/internal/controller"
 )
 
 func (a *app) jobsCancelCommand() *cobra.Command {
@@ -37,14 +38,14 @@ func (a *app) jobsCancelCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			controller, err := a.jobsController(cmd.Context(), call, toLook)
+			server, err := a.jobsServer(cmd.Context(), call, controller.StartIfStopped)
 			if err == nil {
 				err = consent.ask(cmd.Context(), a, "Cancelling %s.", which)
 			}
 			if err != nil {
 				return err
 			}
-			ids, err := controller.CancelJobs(cmd.Context(), call, req, a.asides())
+			ids, err := server.CancelJobs(cmd.Context(), call, req, a.asides())
 			if len(ids) > 0 {
 				a.out.Printf("Cancelling %s: %s.\n", ui.Count(len(ids), "managed job"), ui.Shorten(joinIDs(ids), 200))
 			} else if err == nil {

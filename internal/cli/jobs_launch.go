@@ -11,6 +11,7 @@ import (
 	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/upload"
 )
 
 type jobsLaunchOptions struct {
@@ -97,22 +98,22 @@ func (a *app) jobsLaunch(cmd *cobra.Command, args []string, o *jobsLaunchOptions
 		return err
 	}
 	commit := lookUpCommit(ctx, req.Tasks[0].Task.Workdir.Path)
-	controller, err := a.controllerForJob(ctx, call, &o.confirmation)
+	server, err := a.serverForJob(ctx, call, &o.confirmation)
 	if err != nil {
 		return err
 	}
 	if req.Pool != "" {
 		err = o.ask(ctx, a, "Submitting %s to the pool '%s'.", ui.Count(req.NumJobs, "managed job"), req.Pool)
-	} else if err = a.planJob(ctx, controller, req); err == nil {
+	} else if err = a.planJob(ctx, server.Client, req); err == nil {
 		err = o.ask(ctx, a, "Launching a managed job.")
 	}
 	if err != nil {
 		return err
 	}
-	if req.GitCommit = commit(); a.remote != nil {
-		req.Endpoint = a.remote.Endpoint()
+	if req.GitCommit = commit(); a.session.Remote != nil {
+		req.Endpoint = a.session.Remote.Endpoint()
 	}
-	ids, err := controller.LaunchJob(ctx, call, api.JobSubmission{LaunchJobRequest: req}, api.LocalFiles{Vars: a.vars}, a.progress())
+	ids, err := server.LaunchJob(ctx, call, api.JobSubmission{LaunchJobRequest: req}, upload.LocalFiles{Vars: a.vars}, a.progress())
 	if err != nil {
 		return err
 	}
@@ -123,7 +124,7 @@ func (a *app) jobsLaunch(cmd *cobra.Command, args []string, o *jobsLaunchOptions
 	}
 	a.out.Printf("Managed Job ID: %d\n", ids[0])
 	if !o.detach {
-		return a.streamJob(ctx, controller, call, api.JobLogsRequest{ID: ids[0], Follow: true})
+		return a.streamJob(ctx, server.Client, call, api.JobLogsRequest{ID: ids[0], Follow: true})
 	}
 	a.printHints(hint{"Stream the log", fmt.Sprint("jobs logs ", ids[0])}, hint{"Cancel the job", fmt.Sprint("jobs cancel ", ids[0])},
 		hint{"List the jobs", "jobs queue"})
@@ -131,7 +132,7 @@ func (a *app) jobsLaunch(cmd *cobra.Command, args []string, o *jobsLaunchOptions
 }
 
 // planJob shows where each task would run, and fails if one could run nowhere.
-func (a *app) planJob(ctx context.Context, controller *api.Client, req api.LaunchJobRequest) error {
+func (a *app) planJob(ctx context.Context, server *api.Client, req api.LaunchJobRequest) error {
 	for _, entry := range req.Tasks {
 		call, err := a.call(entry.Task.Config)
 		if err != nil {
@@ -140,7 +141,7 @@ func (a *app) planJob(ctx context.Context, controller *api.Client, req api.Launc
 		if len(req.Tasks) > 1 {
 			a.out.Heading("Task " + entry.Task.Name)
 		}
-		plan, err := controller.Plan(ctx, call, entry.ForCluster(), api.LocalFiles{Vars: a.vars}, a.progress())
+		plan, err := server.Plan(ctx, call, entry.ForCluster(), upload.LocalFiles{Vars: a.vars}, a.progress())
 		if err != nil {
 			return err
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/cli/ui"
+	"github.com/aloft-run/aloft/internal/controller"
 )
 
 func (a *app) jobsLogsCommand() *cobra.Command {
@@ -43,16 +44,16 @@ func (a *app) jobsLogsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			controller, err := a.jobsController(cmd.Context(), call, toLook)
+			server, err := a.jobsServer(cmd.Context(), call, controller.StartIfStopped)
 			if err != nil {
 				return err
 			} else if syncDown {
-				return a.downloadJobLogs(cmd.Context(), controller, call, req)
+				return a.downloadJobLogs(cmd.Context(), server, call, req)
 			}
 			if req.Follow && !cmd.Flags().Changed("tail") {
 				req.Tail = followTail
 			}
-			return a.streamJob(cmd.Context(), controller, call, req)
+			return a.streamJob(cmd.Context(), server, call, req)
 		},
 	}
 	flags := cmd.Flags()
@@ -71,8 +72,8 @@ func refreshFlag(cmd *cobra.Command) {
 	cmd.Flags().BoolP("refresh", "r", false, "restart the controller if it has stopped, which happens in any case")
 }
 
-func (a *app) streamJob(ctx context.Context, controller *api.Client, call api.Call, req api.JobLogsRequest) error {
-	job, err := controller.JobLogs(ctx, call, req, a.out.Log(), a.asides())
+func (a *app) streamJob(ctx context.Context, server *api.Client, call api.Call, req api.JobLogsRequest) error {
+	job, err := server.JobLogs(ctx, call, req, a.out.Log(), a.asides())
 	if ctx.Err() != nil {
 		a.console.Err.Printf("\nDetached. The job keeps running; `%s jobs queue` lists it, and `%[1]s jobs cancel` ends it.\n", a.program)
 		return exitCode(exitJobUnended)
@@ -91,11 +92,11 @@ func (a *app) streamJob(ctx context.Context, controller *api.Client, call api.Ca
 }
 
 // downloadJobLogs writes a file for each task, or the controller's log.
-func (a *app) downloadJobLogs(ctx context.Context, controller *api.Client, call api.Call, req api.JobLogsRequest) error {
+func (a *app) downloadJobLogs(ctx context.Context, server *api.Client, call api.Call, req api.JobLogsRequest) error {
 	req.Follow = false
 	probe := req
 	probe.Tail = 1
-	job, err := controller.JobLogs(ctx, call, probe, io.Discard, nil)
+	job, err := server.JobLogs(ctx, call, probe, io.Discard, nil)
 	if err != nil {
 		return err
 	}
@@ -118,7 +119,7 @@ func (a *app) downloadJobLogs(ctx context.Context, controller *api.Client, call 
 			return err
 		}
 		req.ID, req.Task = job.ID, task
-		_, err = controller.JobLogs(ctx, call, req, file, nil)
+		_, err = server.JobLogs(ctx, call, req, file, nil)
 		if err := errors.Join(err, file.Close()); err != nil {
 			return err
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/cli/ui"
+	"github.com/aloft-run/aloft/internal/controller"
 )
 
 // bareStatus is the value of -s by itself, which is SkyPilot's older spelling of --skip-finished.
@@ -38,11 +39,11 @@ func (a *app) jobsQueueCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			controller, err := a.jobsController(cmd.Context(), call, toLook)
+			server, err := a.jobsServer(cmd.Context(), call, controller.StartIfStopped)
 			if err != nil {
 				return err
 			}
-			queue, err := controller.ManagedJobs(cmd.Context(), call, o.request, nil)
+			queue, err := server.ManagedJobs(cmd.Context(), call, o.request, nil)
 			if err != nil {
 				return err
 			} else if o.wantsJSON() {
@@ -92,9 +93,9 @@ func (a *app) printUnfinishedJobs(ctx context.Context, call api.Call, allUsers b
 	const shown = 5
 	o := jobsQueueOptions{request: api.JobQueueRequest{JobPicker: api.JobPicker{AllUsers: allUsers}, SkipFinished: true, Limit: shown}}
 	var queue api.JobQueue
-	controller, err := a.jobsController(ctx, call, toGlance)
+	server, err := a.jobsServer(ctx, call, controller.IfRunning)
 	if err == nil {
-		queue, err = controller.ManagedJobs(ctx, call, o.request, nil)
+		queue, err = server.ManagedJobs(ctx, call, o.request, nil)
 	}
 	if a.out.Printf("\n"); err != nil {
 		a.asides().Warnf("The managed jobs could not be listed: %v", err)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/cli/ui"
+	"github.com/aloft-run/aloft/internal/upload"
 )
 
 type launchOptions struct {
@@ -60,7 +61,7 @@ func (a *app) launch(cmd *cobra.Command, args []string, o *launchOptions) error 
 	commit := lookUpCommit(ctx, loaded.Workdir.Path)
 
 	progress := a.progress()
-	plan, err := a.api.Plan(ctx, call, req, api.LocalFiles{Vars: a.vars}, progress)
+	plan, err := a.api.Plan(ctx, call, req, upload.LocalFiles{Vars: a.vars}, progress)
 	if err != nil {
 		return err
 	}
@@ -77,7 +78,7 @@ func (a *app) launch(cmd *cobra.Command, args []string, o *launchOptions) error 
 		err = o.ask(ctx, a, "Restarting the stopped cluster '%s'.", plan.Cluster)
 	default:
 		var me string
-		if me, err = a.callerID(ctx, call); err == nil && existing.Owner.ID != me {
+		if me, err = a.session.CallerID(ctx, call); err == nil && existing.Owner.ID != me {
 			err = o.ask(ctx, a, "Cluster '%s' belongs to %s.", plan.Cluster, ui.Printable(existing.Owner.Name))
 		}
 	}
@@ -86,7 +87,7 @@ func (a *app) launch(cmd *cobra.Command, args []string, o *launchOptions) error 
 	}
 
 	req.Cluster, req.Options, req.GitCommit = plan.Cluster, plan.Options, commit()
-	job, err := a.api.Launch(ctx, call, req, api.LocalFiles{Vars: a.vars}, progress)
+	job, err := a.api.Launch(ctx, call, req, upload.LocalFiles{Vars: a.vars}, progress)
 	if err != nil {
 		return err
 	}

@@ -38,7 +38,7 @@ func (a *app) queue(ctx context.Context, patterns []string, o *queueOptions) err
 	if err != nil {
 		return err
 	}
-	me, err := a.callerID(ctx, call)
+	me, err := a.session.CallerID(ctx, call)
 	if err != nil {
 		return err
 	}

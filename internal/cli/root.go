@@ -13,8 +13,7 @@ import (
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cli/ui"
-	"github.com/aloft-run/aloft/internal/config"
-	"github.com/aloft-run/aloft/internal/server/client"
+	"github.com/aloft-run/aloft/internal/session"
 )
 
 // Process is all that a command knows about the world.
@@ -35,14 +34,11 @@ type app struct {
 	vars    environ.Vars
 	console *ui.Console
 	out     *ui.Stream
-	// api is set by a.call. It runs operations on remote, or if that is nil on service.
-	api     *api.Client
-	service *api.Service
-	remote  *client.Client
+	session *session.Session
+	// api is the session's operations, once a.call has connected it.
+	api *api.Client
 	// debug is nil unless calls are logged.
 	debug *calllog.Log
-	// clients are closed at the end.
-	clients []*client.Client
 
 	// These hold the values of --config, --workspace and --async.
 	configFlags []string
@@ -53,12 +49,9 @@ type app struct {
 // Main runs a command line and returns its exit code.
 func Main(ctx context.Context, p Process) int {
 	console := ui.NewConsole(p.Stdin, p.Stdout, p.Stderr, p.Vars)
-	a := &app{program: programName(p.Args[0]), args: p.Args[1:], vars: p.Vars, console: console, out: console.Out, service: p.Service}
-	defer func() {
-		for _, c := range a.clients {
-			c.Close()
-		}
-	}()
+	a := &app{program: programName(p.Args[0]), args: p.Args[1:], vars: p.Vars, console: console, out: console.Out}
+	a.session = &session.Session{Local: p.Service, Vars: p.Vars, Program: a.program, Notes: a.asides}
+	defer a.session.Close()
 	root := a.root()
 	root.SetArgs(respell(a.args))
 	root.SetIn(p.Stdin)
@@ -145,17 +138,6 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	return root
-}
-
-// call describes the user and their configuration to an operation. A task's
-// config section ranks above the files and below --config.
-func (a *app) call(fromTask ...config.Layer) (api.Call, error) {
-	settings, err := a.loadConfig(fromTask...)
-	if err != nil {
-		return api.Call{}, err
-	}
-	call := api.Call{Caller: api.LocalCaller(a.vars), Config: settings, Vars: a.vars, Command: maskedCommand(a.program, a.args), Async: a.async}
-	return call, a.connect(settings)
 }
 
 // progress draws events as the command's own output.

@@ -6,49 +6,33 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/controller"
+	"github.com/aloft-run/aloft/internal/session"
 )
 
 func (a *app) serveCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "serve", Short: "Keep replicas of a task behind one endpoint"}
 	cmd.AddCommand(a.serveUpCommand(), a.serveUpdateCommand(), a.serveRollbackCommand(), a.serveStatusCommand(), a.serveLogsCommand(), a.serveDownCommand())
-	cmd.AddCommand(a.pageCommand(api.ServeController, "/services", "Open the dashboard's page of services in a browser"))
+	cmd.AddCommand(a.pageCommand(controller.Serve, "/services", "Open the dashboard's page of services in a browser"))
 	return cmd
 }
 
-// serviceController returns the operations of the server that keeps services, or pools, and starts that if need be. It needs a.call first.
-func (a *app) serviceController(ctx context.Context, call api.Call, pool bool) (*api.Client, serviceHost, error) {
-	placed, err := a.findController(ctx, call, keeperOf(pool), api.Wake)
+// servicesServer returns the operations of the server that keeps services, or pools, and where their endpoints are.
+func (a *app) servicesServer(ctx context.Context, call api.Call, pool bool) (*api.Client, serviceHost, error) {
+	server, err := a.session.Services(ctx, call, pool)
 	if err != nil {
 		return nil, serviceHost{}, err
 	}
-	return a.placedOrServer(ctx, call, placed)
+	return server.Client, a.serviceHostOf(ctx, call, server, addressWait), nil
 }
 
-// controllerForService is serviceController for a new task. It first launches the controller, if the config asks for one.
-func (a *app) controllerForService(ctx context.Context, call api.Call, pool bool, agreed *confirmation) (*api.Client, serviceHost, error) {
-	placed, err := a.readyController(ctx, call, keeperOf(pool), agreed)
+// serverForService is servicesServer for a new task.
+func (a *app) serverForService(ctx context.Context, call api.Call, pool bool, agreed *confirmation) (*api.Client, serviceHost, error) {
+	server, err := a.session.ForNewWork(ctx, call, session.KindFor(pool), a.launching(ctx, agreed))
 	if err != nil {
 		return nil, serviceHost{}, err
 	}
-	return a.placedOrServer(ctx, call, placed)
-}
-
-func keeperOf(pools bool) api.ControllerKind {
-	if pools {
-		return api.JobsController
-	}
-	return api.ServeController
-}
-
-func (a *app) placedOrServer(ctx context.Context, call api.Call, placed *placedController) (*api.Client, serviceHost, error) {
-	if placed != nil {
-		return placed.Client, a.hostOn(ctx, call, placed.name, addressWait), nil
-	}
-	server, err := a.server(ctx)
-	if err != nil {
-		return nil, serviceHost{}, err
-	}
-	return api.NewClient(server), hostOf(server.Endpoint()), nil
+	return server.Client, a.serviceHostOf(ctx, call, server, addressWait), nil
 }
 
 // serviceWords are how the commands of services, or of pools, are typed and what they talk about.

@@ -12,6 +12,7 @@ import (
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
 	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/upload"
 )
 
 // applyOptions are those of the commands that give a service, or a pool, a task.
@@ -60,7 +61,7 @@ func (a *app) serveUpdateCommand() *cobra.Command {
 }
 
 func (a *app) applyService(cmd *cobra.Command, entrypoint []string, o *applyOptions) error {
-	ctx, req, files := cmd.Context(), o.request, api.LocalFiles{Vars: a.vars}
+	ctx, req, files := cmd.Context(), o.request, upload.LocalFiles{Vars: a.vars}
 	loaded, err := a.loadOneTask(cmd, entrypoint, &o.task)
 	if err != nil {
 		return err
@@ -78,7 +79,7 @@ func (a *app) applyService(cmd *cobra.Command, entrypoint []string, o *applyOpti
 
 	ops, host := a.api, serviceHost{}
 	if !o.dryRun {
-		if ops, host, err = a.controllerForService(ctx, call, req.Pool, &o.confirmation); err != nil {
+		if ops, host, err = a.serverForService(ctx, call, req.Pool, &o.confirmation); err != nil {
 			return err
 		}
 	}
@@ -133,7 +134,7 @@ func (a *app) printApplied(ctx context.Context, ops *api.Client, call api.Call, 
 		a.out.Printf("  curl -H 'Authorization: Bearer %s' %s\n", string(token),
 			cmp.Or(endpoint, fmt.Sprintf(`"$(%s serve status %s --endpoint)"`, a.program, state.Name)))
 	}
-	if state.Version == 1 && a.remote == nil && host.name == "127.0.0.1" {
+	if state.Version == 1 && a.session.Remote == nil && host.name == "127.0.0.1" {
 		a.out.Printf("It is kept by a process on this machine, and so only while this machine is on.\n")
 	}
 	a.printHints(
@@ -169,7 +170,7 @@ func (a *app) reviseService(ctx context.Context, req api.ReviseRequest, agreed *
 	if err := agreed.ask(ctx, a, "%s '%s'.", doing, req.Name); err != nil {
 		return err
 	}
-	ops, host, err := a.serviceController(ctx, call, req.Pool)
+	ops, host, err := a.servicesServer(ctx, call, req.Pool)
 	if err != nil {
 		return err
 	}

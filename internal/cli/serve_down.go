@@ -46,7 +46,7 @@ func (a *app) downServicesCommand(req *api.DownServicesRequest) *cobra.Command {
 			if err != nil || len(req.Names) == 0 {
 				return err
 			}
-			ops, _, err := a.serviceController(ctx, call, req.Pool)
+			ops, _, err := a.servicesServer(ctx, call, req.Pool)
 			if err == nil {
 				_, err = ops.DownServices(ctx, call, *req, a.progress())
 			}

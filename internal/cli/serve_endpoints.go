@@ -10,12 +10,13 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/session"
 )
 
 // These bound the wait for a load balancer's address: for a service that is being changed, and for a listing.
 const (
-	addressWait   = 30 * time.Second
-	addressGlance = 3 * time.Second
+	addressWait      = 30 * time.Second
+	shortAddressWait = 3 * time.Second
 )
 
 // serviceHost is where the endpoints of services are: on the host with a name, or behind the ports that a controller has opened.
@@ -24,15 +25,15 @@ type serviceHost struct {
 	opened func(port int) string
 }
 
-func hostOf(endpoint string) serviceHost {
-	if parsed, err := url.Parse(endpoint); err == nil {
-		return serviceHost{name: parsed.Hostname()}
+// serviceHostOf finds a server's host. A controller is asked for its addresses once, when the first is needed.
+func (a *app) serviceHostOf(ctx context.Context, call api.Call, server *session.Server, patience time.Duration) serviceHost {
+	controller := server.Controller
+	if controller == "" {
+		if parsed, err := url.Parse(server.Endpoint); err == nil {
+			return serviceHost{name: parsed.Hostname()}
+		}
+		return serviceHost{name: server.Endpoint}
 	}
-	return serviceHost{name: endpoint}
-}
-
-// hostOn asks for a controller's addresses once, when the first is needed.
-func (a *app) hostOn(ctx context.Context, call api.Call, controller string, patience time.Duration) serviceHost {
 	addresses := sync.OnceValue(func() map[int]string {
 		ctx, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()

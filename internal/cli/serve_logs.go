@@ -52,7 +52,7 @@ func (a *app) serviceLogsCommand(pool bool) *cobra.Command {
 			}
 		}
 		logs := chooseLogs(req, ids, controller, balancer)
-		ops, _, err := a.serviceController(cmd.Context(), call, pool)
+		ops, _, err := a.servicesServer(cmd.Context(), call, pool)
 		switch {
 		case err != nil:
 			return err

@@ -13,6 +13,8 @@ import (
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/cli/ui"
+	"github.com/aloft-run/aloft/internal/controller"
+	"github.com/aloft-run/aloft/internal/session"
 )
 
 // shownReplicas is how many replicas of each service are listed, unless all are asked for.
@@ -48,7 +50,7 @@ func (a *app) printServiceToken(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	ops, _, err := a.serviceController(ctx, call, false)
+	ops, _, err := a.servicesServer(ctx, call, false)
 	if err != nil {
 		return err
 	}
@@ -88,17 +90,21 @@ func (a *app) listServicesCommand(pools bool, show func([]api.ServiceState, serv
 
 // listServices also makes sure that, if there are any, their controller runs, as it may not after a reboot.
 func (a *app) listServices(ctx context.Context, call api.Call, req api.ServicesRequest) (states []api.ServiceState, host serviceHost, err error) {
-	placed, err := a.findController(ctx, call, keeperOf(req.Pools), api.Glance) // one that is stopped keeps none
+	placed, err := a.session.Controller(ctx, call, session.KindFor(req.Pools), controller.IfRunning) // one that is stopped keeps none
 	if err != nil {
 		return nil, host, err
 	} else if placed != nil {
 		states, err = placed.Services(ctx, call, req, a.asides())
-		return states, a.hostOn(ctx, call, placed.name, addressGlance), err
+		return states, a.serviceHostOf(ctx, call, placed, shortAddressWait), err
 	}
-	if states, err = a.api.Services(ctx, call, req, a.asides()); err == nil && len(states) > 0 {
-		_, host, err = a.placedOrServer(ctx, call, nil)
+	if states, err = a.api.Services(ctx, call, req, a.asides()); err != nil || len(states) == 0 {
+		return states, host, err
 	}
-	return states, host, err
+	server, err := a.session.Background(ctx)
+	if err != nil {
+		return nil, host, err
+	}
+	return states, a.serviceHostOf(ctx, call, server, shortAddressWait), nil
 }
 
 func serviceStatusCell(status string) ui.Cell {

@@ -66,7 +66,7 @@ func (a *app) loadOneTask(cmd *cobra.Command, entrypoint []string, f *taskFlags)
 }
 
 func (a *app) taskOptions(overrides task.Overrides) task.Options {
-	return task.Options{Overrides: overrides, Locate: a.locate, Clouds: a.service.Clouds()}
+	return task.Options{Overrides: overrides, Locate: a.locate, Clouds: a.session.Local.Clouds()}
 }
 
 // withoutSizing drops the flags that shape a cluster, which exec cannot change.

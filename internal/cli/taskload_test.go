@@ -12,6 +12,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/cli/ui"
+	"github.com/aloft-run/aloft/internal/session"
 )
 
 // loadFrom reads a task as the named command would, in the current folder, and returns what it printed.
@@ -23,7 +24,7 @@ func loadFrom(t *testing.T, command string, args ...string) (loadedTask, string,
 	}
 	var printed bytes.Buffer
 	vars := environ.Vars{"HOME": home}
-	a := &app{vars: vars, console: ui.NewConsole(nil, &printed, &printed, vars)}
+	a := &app{vars: vars, session: &session.Session{}, console: ui.NewConsole(nil, &printed, &printed, vars)}
 	var flags taskFlags
 	cmd := &cobra.Command{Use: command}
 	flags.register(cmd)

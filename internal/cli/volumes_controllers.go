@@ -5,14 +5,15 @@ import (
 	"fmt"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/controller"
 )
 
 // volumeUsersOnControllers maps the name of each volume to the work on placed controllers that will mount it.
 // This machine has no record of that work. A controller that is stopped has none.
 func (a *app) volumeUsersOnControllers(ctx context.Context, call api.Call) (map[string][]string, error) {
 	users := map[string][]string{}
-	for _, kind := range []api.ControllerKind{api.JobsController, api.ServeController} {
-		placed, err := a.findController(ctx, call, kind, api.Glance)
+	for _, kind := range []controller.Kind{controller.Jobs, controller.Serve} {
+		placed, err := a.session.Controller(ctx, call, kind, controller.IfRunning)
 		var volumes []api.Volume
 		if placed != nil {
 			volumes, err = placed.Volumes(ctx, call, api.VolumesRequest{}, nil)

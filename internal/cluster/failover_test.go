@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -54,7 +55,7 @@ func newManager(t *testing.T, cloud *fakeCloud) *Manager {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = s.Close() })
-	return &Manager{Store: s, Links: &Links{}, Providers: []provider.Provider{cloud}, Config: &config.Config{}, Caller: Caller{ID: "u"}}
+	return &Manager{Store: s, Links: &Links{}, Providers: []provider.Provider{cloud}, Config: &config.Config{}, Caller: auth.Caller{ID: "u"}}
 }
 
 func launch(ctx context.Context, m *Manager) error {

@@ -34,10 +34,8 @@ type Launch struct {
 	ManagedBy string
 	// OwnWorkdir, if set, names a folder that the workdir goes to in place of ~/sky_workdir.
 	OwnWorkdir string
-	// Arm, if set, gives the cluster its way to end, in place of the task's autostop.
-	Arm func(context.Context, *store.Cluster) error
-	// BeforeJob, if set, may change the task once the cluster is up.
-	BeforeJob func(context.Context, *store.Cluster, *task.Task) error
+	// Queued, if set, is called when the cluster starts to wait in its provider's queue.
+	Queued func()
 
 	RetryUntilUp bool
 	NoSetup      bool
@@ -50,30 +48,55 @@ type Launch struct {
 	buckets []taskBucket
 }
 
-// Launch runs the steps of a launch, and returns the job, or nil if the task has no script.
+// Launch runs a task on a cluster. It returns the job, or nil if the task has no script.
 func (m *Manager) Launch(ctx context.Context, l Launch, events event.Sink) (job *wire.Job, err error) {
+	err = m.WithSteps(ctx, l, events, func(ctx context.Context, steps *Steps) error {
+		if err := steps.Provision(ctx); err != nil {
+			return err
+		}
+		if err := steps.Stage(ctx); err != nil {
+			return err
+		}
+		job, err = steps.Submit(ctx)
+		return err
+	})
+	return job, err
+}
+
+// Steps is the three steps of one launch, which must be taken in order. A controller stops after Stage, and submits later.
+type Steps struct {
+	// Cluster is the record of the cluster, which is up once Provision has succeeded.
+	Cluster *store.Cluster
+
+	m      *Manager
+	launch Launch
+	events event.Sink
+	// resources is the candidate of the task that the cluster satisfies.
+	resources task.Resources
+	// unchanged means that --fast has found nothing to provision or set up.
+	unchanged bool
+	// cleanups run, last first, when the launch ends.
+	cleanups []func()
+}
+
+// WithSteps calls run while it holds the cluster's lease, and then saves the cluster's record.
+func (m *Manager) WithSteps(ctx context.Context, l Launch, events event.Sink, run func(context.Context, *Steps) error) error {
 	if err := checkOwnName(l.Name, l.ManagedBy); err != nil {
-		return nil, err
+		return err
 	}
 	if err := m.checkSupport(l.Task); err != nil {
-		return nil, err
+		return err
 	}
 	if err := l.fetchWorkdir(ctx, events); err != nil {
-		return nil, err
+		return err
 	}
-	err = m.exclusively(ctx, l.Name, purposeLaunch, events, func(ctx context.Context) error {
-		c, err := m.Get(ctx, l.Name)
-		if isNotFound(err) {
-			c, err = m.newRecord(ctx, l.Name, l.ManagedBy)
-		}
+	return m.exclusively(ctx, l.Name, purposeLaunch, events, func(ctx context.Context) error {
+		c, err := m.recordFor(ctx, l)
 		if err != nil {
 			return err
 		}
-		if c.ManagedBy != l.ManagedBy {
-			return provider.Errorf(provider.TheRequest, "the cluster %s belongs to %s; choose another name", c.Name, cmp.Or(c.ManagedBy, c.OwnerName))
-		}
-		job, err = m.launch(ctx, c, l, maskEvents(l.Task, m.recording(ctx, c, events)))
-		if err = maskError(l.Task, err); err != nil {
+		steps := &Steps{Cluster: c, m: m, launch: l, events: maskEvents(l.Task, m.recording(ctx, c, events))}
+		if err = maskError(l.Task, steps.run(ctx, run)); err != nil {
 			m.remember(ctx, c, event.Failed, err.Error())
 			if c.Status == store.Up && c.ManagedBy == "" {
 				events.Warnf("%s is still up%s; `aloft down %[1]s` removes it.", c.Name, describeTimer(c.Request.Autostop))
@@ -81,115 +104,130 @@ func (m *Manager) Launch(ctx context.Context, l Launch, events event.Sink) (job 
 		}
 		return err
 	})
-	return job, err
 }
 
-func (m *Manager) launch(ctx context.Context, c *store.Cluster, l Launch, events event.Sink) (*wire.Job, error) {
-	isNew := !c.EverUp
+// recordFor returns the record of a launch's cluster, or a new record if the name is free.
+func (m *Manager) recordFor(ctx context.Context, l Launch) (*store.Cluster, error) {
+	c, err := m.record(ctx, l.Name)
+	switch {
+	case isNotFound(err):
+		return m.newRecord(ctx, l.Name, l.ManagedBy)
+	case err == nil && l.ManagedBy == "":
+		c, err = m.guarded(c, nil)
+	}
+	if err == nil && c.ManagedBy != l.ManagedBy {
+		owner := cmp.Or(c.ManagedBy, c.OwnerName)
+		return nil, provider.Errorf(provider.TheRequest, "the cluster %s belongs to %s; choose another name", c.Name, owner)
+	}
+	return c, err
+}
+
+func (s *Steps) run(ctx context.Context, run func(context.Context, *Steps) error) error {
+	defer func() {
+		for _, cleanup := range slices.Backward(s.cleanups) {
+			cleanup()
+		}
+	}()
+	c, isNew := s.Cluster, !s.Cluster.EverUp
+	if err := run(ctx, s); err != nil {
+		return err
+	}
+	if isNew && c.ManagedBy != "" && c.Request.Autostop == nil { // it is to have no idle timer, so the one that it booted with must go
+		noTimer := wire.Policy{Hooks: wireHooks(c.Request.Hooks)}
+		if err := s.m.onHead(ctx, c, func(head node.Client) error { return head.SetPolicy(ctx, noTimer) }); err != nil {
+			return err
+		}
+	}
+	return s.m.Store.UpdateCluster(context.WithoutCancel(ctx), c)
+}
+
+// Provision is the first step. It fills the task's buckets, creates or repairs the nodes, and sets their idle timer and hooks.
+func (s *Steps) Provision(ctx context.Context) error {
+	m, c, l, isNew := s.m, s.Cluster, &s.launch, !s.Cluster.EverUp
 	if c.Status == store.Up && c.Request.Autostop != nil { // filling a bucket can take longer than the idle time
-		defer m.Hold(ctx, c)()
+		s.cleanups = append(s.cleanups, m.Hold(ctx, c))
 	}
 	reqs, err := m.requests(ctx, l.Task, l.Files)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if err := m.prepareBuckets(ctx, &l, events); err != nil {
-		return nil, err
+	if err := m.prepareBuckets(ctx, l, s.events); err != nil {
+		return err
 	}
 	l.complete(reqs)
-	// If no cluster comes of this launch, nothing else would.
-	defer m.dropBuckets(context.WithoutCancel(ctx), reqs[0].Buckets, jobEnv(l.Task), events)
-	hash := m.configHash(l.Task)
-	unchanged := l.Fast && c.Status == store.Up && c.ConfigHash == hash
+	// If no cluster comes of this launch, nothing else would delete its temporary buckets.
+	s.cleanups = append(s.cleanups, func() { m.dropBuckets(context.WithoutCancel(ctx), reqs[0].Buckets, jobEnv(l.Task), s.events) })
 	c.LastUse, c.CreationCommand, c.CreationYAML, c.Launched = m.Command, m.Command, l.YAML, time.Now()
 
-	var resources task.Resources
-	if !isNew {
-		if resources, err = m.reusable(c, l.Task); err != nil {
-			return nil, err
-		}
-		m.noteFixed(c, resources, events)
-		unchanged = unchanged && m.isHealthy(ctx, c) && !m.isOutdated(ctx, c) && (l.Task.Setup == "" || m.isSetUp(ctx, c))
-		if !unchanged {
-			err = m.restart(ctx, c, l.Task, widen(c.Request, resources, reqs[0]), l.RetryUntilUp, events)
-		}
+	if isNew {
+		err = m.create(ctx, c, *l, reqs, s.events)
+		s.resources = c.Request.Resources
 	} else {
-		err = m.create(ctx, c, l, reqs, events)
-		resources = c.Request.Resources
+		err = s.reuse(ctx, reqs[0])
 	}
 	if err != nil {
-		return nil, err
-	}
-
-	if c.ManagedBy != "" || autostopOf(l.Task, c.Request.Autostop) != nil {
-		defer m.Hold(ctx, c)()
-	}
-	// The timer is armed first, so that the cluster ends however this launch does.
-	if err := m.arm(ctx, c, l, isNew); err != nil && isNew {
-		return nil, m.abandon(ctx, c, err, events)
-	} else if err != nil {
-		return nil, err
-	}
-	if err := m.stage(ctx, c, l, events); err != nil {
-		return nil, err
-	}
-
-	t := *l.Task
-	if l.NoSetup || unchanged {
-		t.Setup = ""
-	} else {
-		c.ConfigHash = hash
-	}
-	return m.submitLaunch(ctx, c, l, t, resources)
-}
-
-// submitLaunch queues the task's scripts, if it has any, and saves the cluster's record.
-func (m *Manager) submitLaunch(ctx context.Context, c *store.Cluster, l Launch, t task.Task, resources task.Resources) (job *wire.Job, err error) {
-	if l.BeforeJob != nil {
-		if err := l.BeforeJob(ctx, c, &t); err != nil {
-			return nil, err
-		}
-	}
-	if t.HasJob() {
-		if job, err = m.submit(ctx, c, &t, resources, l.GitCommit); err != nil {
-			return nil, err
-		}
-		if t.Setup != "" {
-			c.SetupJobID = job.ID
-		}
-	}
-	return job, m.Store.UpdateCluster(context.WithoutCancel(ctx), c)
-}
-
-// arm sets the cluster's idle timer and hooks.
-func (m *Manager) arm(ctx context.Context, c *store.Cluster, l Launch, isNew bool) error {
-	err := m.applyPolicy(ctx, c, autostopOf(l.Task, c.Request.Autostop), l.Task.Hooks)
-	if err == nil && l.Arm != nil {
-		err = l.Arm(ctx, c)
-	}
-	if err != nil || !isNew || c.ManagedBy == "" || c.Request.Autostop != nil {
 		return err
 	}
-	// It is to have no timer, so the one that it was started with must go.
-	return m.onHead(ctx, c, func(head node.Client) error {
-		return head.SetPolicy(ctx, wire.Policy{Hooks: wireHooks(c.Request.Hooks)})
-	})
+
+	autostop := autostopOf(l.Task, c.Request.Autostop)
+	if c.ManagedBy != "" || autostop != nil {
+		s.cleanups = append(s.cleanups, m.Hold(ctx, c))
+	}
+	// The timer is set before anything is staged, so that the cluster ends however this launch does.
+	if err = m.applyPolicy(ctx, c, autostop, l.Task.Hooks); err != nil && isNew {
+		return m.abandon(ctx, c, err, s.events)
+	}
+	return err
 }
 
-// stage gives the nodes the task's files, its buckets, and the place where logs go.
-func (m *Manager) stage(ctx context.Context, c *store.Cluster, l Launch, events event.Sink) error {
+// reuse makes a cluster that has been up whole again, with what the task adds to it.
+func (s *Steps) reuse(ctx context.Context, want provider.Request) (err error) {
+	m, c, l := s.m, s.Cluster, s.launch
+	if s.resources, err = m.reusable(c, l.Task); err != nil {
+		return err
+	}
+	m.noteFixed(c, s.resources, s.events)
+	s.unchanged = l.Fast && c.Status == store.Up && c.ConfigHash == m.configHash(l.Task) &&
+		m.isHealthy(ctx, c) && !m.isOutdated(ctx, c) && (l.Task.Setup == "" || m.isSetUp(ctx, c))
+	if s.unchanged {
+		return nil
+	}
+	return m.restart(ctx, c, l.Task, widen(c.Request, s.resources, want), l.RetryUntilUp, s.events)
+}
+
+// Stage is the second step. It gives the nodes the task's files, its buckets, and the place where logs go.
+func (s *Steps) Stage(ctx context.Context) error {
+	m, c, l := s.m, s.Cluster, s.launch
 	m.noteVolumeUse(ctx, c)
-	if err := m.syncWorkdir(ctx, c, l, events); err != nil {
+	if err := m.syncWorkdir(ctx, c, l, s.events); err != nil {
 		return err
 	}
-	if err := m.syncMounts(ctx, c, l.Task, l.Files, events); err != nil {
+	if err := m.syncMounts(ctx, c, l.Task, l.Files, s.events); err != nil {
 		return err
 	}
-	if err := m.attachBuckets(ctx, c, l.buckets, events); err != nil {
+	if err := m.attachBuckets(ctx, c, l.buckets, s.events); err != nil {
 		return err
 	}
 	c.Request.MountsLost = false
-	return m.shipLogs(ctx, c, l.Task, events)
+	return m.shipLogs(ctx, c, l.Task, s.events)
+}
+
+// Submit is the last step. It queues the task's scripts, and returns their job, or nil if there are none.
+func (s *Steps) Submit(ctx context.Context) (*wire.Job, error) {
+	c, t := s.Cluster, *s.launch.Task
+	if s.launch.NoSetup || s.unchanged {
+		t.Setup = ""
+	} else {
+		c.ConfigHash = s.m.configHash(&t)
+	}
+	if !t.HasJob() {
+		return nil, nil
+	}
+	job, err := s.m.submit(ctx, c, &t, s.resources, s.launch.GitCommit)
+	if err == nil && t.Setup != "" {
+		c.SetupJobID = job.ID
+	}
+	return job, err
 }
 
 // isSetUp reports whether the latest setup succeeded.

@@ -64,6 +64,15 @@ func (m *Manager) JobFor(ctx context.Context, c *store.Cluster, l Launch, sync b
 	return m.jobSpec(c, l.Task, resources, l.GitCommit), nil
 }
 
+// Submit queues the scripts of a launch on the cluster that was staged for it. It returns nil if the task has none.
+func (m *Manager) Submit(ctx context.Context, c *store.Cluster, l Launch) (*wire.Job, error) {
+	if err := l.fetchWorkdir(ctx, nil); err != nil || !l.Task.HasJob() {
+		return nil, err
+	}
+	job, err := m.submit(ctx, c, l.Task, c.Request.Resources, l.GitCommit)
+	return job, maskError(l.Task, err)
+}
+
 // Fit returns the first of a task's candidates that a running cluster satisfies.
 func Fit(c *store.Cluster, t *task.Task) (task.Resources, error) { return fitting(c, t, execFit) }
 
@@ -137,14 +146,9 @@ func (m *Manager) ArmRelease(ctx context.Context, c *store.Cluster, idleMinutes 
 	return cmp.Or(m.Store.UpdateCluster(ctx, c), shortfall)
 }
 
-// FindLoss asks the provider once whether a cluster has lost a node, or is losing one.
-func (m *Manager) FindLoss(ctx context.Context, c *store.Cluster) (*provider.Loss, error) {
-	return m.FindJobLoss(ctx, c, time.Now())
-}
-
-// FindJobLoss is FindLoss for the cluster of a managed job. Machines that ArmRelease may have stopped, as
-// the job was last seen running long enough ago, are not lost: it starts them, so that their head can be asked.
-func (m *Manager) FindJobLoss(ctx context.Context, c *store.Cluster, seenRunning time.Time) (*provider.Loss, error) {
+// FindLoss asks the provider once whether a cluster has lost a node, or is losing one. If its job was last seen running so long ago
+// that ArmRelease may have stopped the machines, they are not lost: FindLoss starts them, so that their head can be asked.
+func (m *Manager) FindLoss(ctx context.Context, c *store.Cluster, seenRunning time.Time) (*provider.Loss, error) {
 	p, err := m.Provider(c.Offer.Provider)
 	if err != nil {
 		return nil, err
@@ -200,7 +204,7 @@ func (m *Manager) AwaitLoss(ctx context.Context, name, id string, seenRunning fu
 		} else if watcher, ok := p.(provider.LossWatcher); ok {
 			return watcher.AwaitLoss(ctx, c.Ref(), c.Nodes)
 		}
-		if loss, err := m.FindJobLoss(ctx, c, seenRunning()); loss != nil || err != nil {
+		if loss, err := m.FindLoss(ctx, c, seenRunning()); loss != nil || err != nil {
 			return loss, err
 		}
 		if err := wake.After(ctx, pause); err != nil {

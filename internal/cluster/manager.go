@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/config"
@@ -27,7 +29,7 @@ type Manager struct {
 	Providers []provider.Provider
 	Agents    provider.Agents
 	Config    *config.Config
-	Caller    Caller
+	Caller    auth.Caller
 	// Env is what the providers were made with.
 	Env provider.Env
 	// Command is the caller's command line, with secrets masked.
@@ -48,18 +50,15 @@ type Manager struct {
 	ControllerOn string
 }
 
-// Caller is who asks for an operation.
-type Caller struct {
-	ID   string `json:"id"`
-	Name string `json:"name"`
-}
-
 // NotFoundError means that no cluster has the name.
 type NotFoundError struct{ Name string }
 
 func (e *NotFoundError) Error() string {
 	return fmt.Sprintf("there is no cluster %q; `aloft status` lists those there are", e.Name)
 }
+
+// ErrorCode implements errcode.Coder.
+func (*NotFoundError) ErrorCode() errcode.Code { return errcode.NotFound }
 
 func isNotFound(err error) bool {
 	_, ok := errors.AsType[*NotFoundError](err)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
@@ -21,6 +22,7 @@ const (
 	// These status reasons say which step a cluster is in, or was left in.
 	launching   = "launching"
 	unfinished  = "its launch did not finish"
+	queued      = "waiting in its provider's queue"
 	terminating = "terminating"
 
 	retryPause = 30 * time.Second
@@ -31,7 +33,11 @@ const (
 // create brings up a cluster that has never been up, failing over from one
 // choice to the next. This is the only place that decides failover.
 func (m *Manager) create(ctx context.Context, c *store.Cluster, l Launch, reqs []provider.Request, events event.Sink) error {
-	if c.Status != "" { // what an interrupted launch left, perhaps of another task
+	if IsQueued(c) { // its controller has restarted, and it keeps its place
+		if err := m.bringUp(ctx, c, l, c.Request, events); err == nil || provider.ReachOf(err) == provider.TheRequest {
+			return err
+		}
+	} else if c.Status != "" { // what an interrupted launch left, perhaps of another task
 		if err := events.Step("Removing what an earlier launch left", func() error { return m.terminate(ctx, c, events) }); err != nil {
 			return err
 		}
@@ -47,7 +53,7 @@ func (m *Manager) create(ctx context.Context, c *store.Cluster, l Launch, reqs [
 			}
 		}
 		if len(choices) > 0 {
-			err = m.tryEach(ctx, c, l.Task, choices, events)
+			err = m.tryEach(ctx, c, l, choices, events)
 		}
 		if _, soldOut := errors.AsType[*NoPlaceError](err); !soldOut || !l.RetryUntilUp {
 			return err
@@ -59,14 +65,14 @@ func (m *Manager) create(ctx context.Context, c *store.Cluster, l Launch, reqs [
 	}
 }
 
-func (m *Manager) tryEach(ctx context.Context, c *store.Cluster, t *task.Task, choices []plan.Choice, events event.Sink) error {
+func (m *Manager) tryEach(ctx context.Context, c *store.Cluster, l Launch, choices []plan.Choice, events event.Sink) error {
 	var blocked plan.Blocklist
 	failures := &NoPlaceError{Attempted: true}
 	for i, choice := range choices {
 		if blocked.Blocks(choice.Offer) {
 			continue
 		}
-		err := m.attempt(ctx, c, t, choice, events)
+		err := m.attempt(ctx, c, l, choice, events)
 		if err == nil || provider.ReachOf(err) == provider.TheRequest {
 			return err
 		}
@@ -81,7 +87,7 @@ func (m *Manager) tryEach(ctx context.Context, c *store.Cluster, t *task.Task, c
 }
 
 // attempt brings a cluster up in one place, or leaves nothing there.
-func (m *Manager) attempt(ctx context.Context, c *store.Cluster, t *task.Task, choice plan.Choice, events event.Sink) error {
+func (m *Manager) attempt(ctx context.Context, c *store.Cluster, l Launch, choice plan.Choice, events event.Sink) error {
 	p, err := m.Provider(choice.Offer.Provider)
 	if err != nil {
 		return err
@@ -109,16 +115,34 @@ func (m *Manager) attempt(ctx context.Context, c *store.Cluster, t *task.Task, c
 	if err := m.withinLimits(ctx, c, func() error { return m.Store.AddCluster(ctx, c, newKeys()) }); err != nil {
 		return err
 	}
-
-	failure := m.bringUp(ctx, c, t, choice.Request, events)
-	if failure == nil {
-		return nil
-	}
-	if errors.Is(failure, provider.ErrNameTaken) { // failing over would make a second cluster of that name
-		failure = m.nameTaken(c)
-	}
-	return m.abandon(ctx, c, failure, events)
+	return m.bringUp(ctx, c, l, choice.Request, events)
 }
+
+// bringUp starts the nodes and agents of a new cluster that is on record. If that fails, it removes the cluster.
+func (m *Manager) bringUp(ctx context.Context, c *store.Cluster, l Launch, req provider.Request, events event.Sink) error {
+	err := m.ensure(ctx, c, l, req, "Launching", events)
+	if err == nil {
+		err = m.startAgents(ctx, c, nil, firstTimer(c, req), events)
+	}
+	if err == nil {
+		err = m.checkGPUs(ctx, c, l.Task, events)
+	}
+	if err == nil {
+		err = m.setStatus(ctx, c, store.Up, "")
+	}
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil && IsQueued(c): // the controller's own record says whether to resume it or remove it
+		return context.Cause(ctx)
+	case errors.Is(err, provider.ErrNameTaken): // failing over would make a second cluster of that name
+		err = m.nameTaken(c)
+	}
+	return m.abandon(ctx, c, err, events)
+}
+
+// IsQueued reports whether a controller's cluster has a place in its provider's queue, which another launch of it takes up.
+func IsQueued(c *store.Cluster) bool { return !c.EverUp && c.StatusReason == queued }
 
 // abandon removes a new cluster whose launch has failed before it had a way to end itself.
 func (m *Manager) abandon(ctx context.Context, c *store.Cluster, failure error, events event.Sink) error {
@@ -171,7 +195,7 @@ func (m *Manager) repair(ctx context.Context, c *store.Cluster, t *task.Task, re
 			return err
 		}
 	}
-	if err := m.ensure(ctx, c, t, req, verb, events); err != nil {
+	if err := m.ensure(ctx, c, Launch{Task: t}, req, verb, events); err != nil {
 		_, _ = m.refresh(ctx, c, nil, events) // the record then shows what the failure left
 		return err
 	}
@@ -194,19 +218,6 @@ func (m *Manager) repair(ctx context.Context, c *store.Cluster, t *task.Task, re
 	return m.setStatus(ctx, c, store.Up, "")
 }
 
-func (m *Manager) bringUp(ctx context.Context, c *store.Cluster, t *task.Task, req provider.Request, events event.Sink) error {
-	if err := m.ensure(ctx, c, t, req, "Launching", events); err != nil {
-		return err
-	}
-	if err := m.startAgents(ctx, c, nil, firstTimer(c, req), events); err != nil {
-		return err
-	}
-	if err := m.checkGPUs(ctx, c, t, events); err != nil {
-		return err
-	}
-	return m.setStatus(ctx, c, store.Up, "")
-}
-
 // blueprint is what a provider keeps with a cluster, so that its record can be rebuilt.
 type blueprint struct {
 	Offer   provider.Offer   `json:"offer"`
@@ -214,12 +225,18 @@ type blueprint struct {
 }
 
 // ensure has the provider make the nodes, and records them.
-func (m *Manager) ensure(ctx context.Context, c *store.Cluster, t *task.Task, req provider.Request, verb string, events event.Sink) error {
+func (m *Manager) ensure(ctx context.Context, c *store.Cluster, l Launch, req provider.Request, verb string, events event.Sink) error {
 	p, err := m.Provider(c.Offer.Provider)
 	if err != nil {
 		return err
 	}
-	spec := provider.Spec{Ref: launchRef(c), Offer: c.Offer, Request: req, Login: registryLogin(t), Known: c.Nodes}
+	spec := provider.Spec{Ref: launchRef(c), Offer: c.Offer, Request: req, Login: registryLogin(l.Task), Known: c.Nodes}
+	if l.Queued != nil {
+		spec.Queued = sync.OnceFunc(func() {
+			_ = m.setStatus(ctx, c, store.Init, queued) // without the record, a restart only loses the cluster's place
+			l.Queued()
+		})
+	}
 	// The head is the authority on these two, and others can read what a provider keeps.
 	req.Autostop, req.Hooks = nil, nil
 	spec.Record, _ = json.Marshal(blueprint{c.Offer, req}) // plain structs always encode

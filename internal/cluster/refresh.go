@@ -124,6 +124,9 @@ func (m *Manager) judge(ctx context.Context, c *store.Cluster, inventory provide
 		if len(inventory.Nodes) > 0 {
 			c.Nodes = inventory.Nodes
 		}
+		if IsQueued(c) {
+			return store.Init, queued
+		}
 		return store.Init, unfinished
 	}
 	if follow(c, inventory.Nodes) {

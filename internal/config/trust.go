@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
@@ -16,6 +17,9 @@ import (
 type DeniedError struct{ Reason string }
 
 func (e *DeniedError) Error() string { return e.Reason }
+
+// ErrorCode implements errcode.Coder.
+func (*DeniedError) ErrorCode() errcode.Code { return errcode.Forbidden }
 
 func deniedf(format string, args ...any) error { return &DeniedError{fmt.Sprintf(format, args...)} }
 

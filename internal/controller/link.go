@@ -28,17 +28,17 @@ const (
 // ErrStopped means that the controller is off, as it is by itself only with nothing to look after.
 var ErrStopped = errors.New("the controller is stopped")
 
-// Effort is how far a command goes to reach a controller.
-type Effort int
+// ConnectMode is how far a command goes to reach a controller.
+type ConnectMode int
 
 // The efforts, least first.
 const (
-	// Glance neither starts it nor waits for it to come back.
-	Glance Effort = iota
-	// Wake starts one that is stopped.
-	Wake
-	// Renew also installs its aloft and its settings, or brings them up to date.
-	Renew
+	// IfRunning neither starts it nor waits for it to come back.
+	IfRunning ConnectMode = iota
+	// StartIfStopped starts one that is stopped.
+	StartIfStopped
+	// StartAndUpgrade also installs its aloft and its settings, or brings them up to date.
+	StartAndUpgrade
 )
 
 // Link is the way to a controller's server, through its agent.
@@ -52,12 +52,12 @@ type Link struct {
 
 // Open returns once the server of a controller that is on record answers. Only Renew installs one,
 // and for less the link is nil if there is none, as after a launch that was interrupted.
-func (c *Cluster) Open(ctx context.Context, record *store.Cluster, effort Effort, events event.Sink) (*Link, error) {
+func (c *Cluster) Open(ctx context.Context, record *store.Cluster, effort ConnectMode, events event.Sink) (*Link, error) {
 	record, head, err := c.reach(ctx, record, effort, events)
 	if err != nil {
 		return nil, err
 	}
-	if effort == Renew && head.IsOutdated() {
+	if effort == StartAndUpgrade && head.IsOutdated() {
 		if err := c.Manager.UpgradeAgents(ctx, record, events); err != nil {
 			return nil, fmt.Errorf("upgrading the agent of %s: %w", record.Name, err)
 		}
@@ -66,9 +66,9 @@ func (c *Cluster) Open(ctx context.Context, record *store.Cluster, effort Effort
 		}
 	}
 	found, err := head.Residence(ctx)
-	if err == nil && effort != Renew && len(found.Resident.Command) == 0 {
+	if err == nil && effort != StartAndUpgrade && len(found.Resident.Command) == 0 {
 		return nil, nil
-	} else if err == nil && effort == Renew {
+	} else if err == nil && effort == StartAndUpgrade {
 		err = c.Manager.Installing(ctx, record.Name, events, func(ctx context.Context) (err error) {
 			found.Resident, err = c.install(ctx, record, head, events)
 			return err
@@ -86,7 +86,7 @@ func (c *Cluster) Open(ctx context.Context, record *store.Cluster, effort Effort
 }
 
 // reach connects to the agent, and asks the provider only if that fails.
-func (c *Cluster) reach(ctx context.Context, record *store.Cluster, effort Effort, events event.Sink) (*store.Cluster, node.Client, error) {
+func (c *Cluster) reach(ctx context.Context, record *store.Cluster, effort ConnectMode, events event.Sink) (*store.Cluster, node.Client, error) {
 	name, started := record.Name, false
 	for deadline, told := time.Now().Add(comebackTimeout), false; ; {
 		head, failure := c.Manager.Head(ctx, record)
@@ -95,7 +95,7 @@ func (c *Cluster) reach(ctx context.Context, record *store.Cluster, effort Effor
 		}
 		if failure == nil || ctx.Err() != nil {
 			return record, head, failure
-		} else if record.Status == store.Stopped && effort == Glance {
+		} else if record.Status == store.Stopped && effort == IfRunning {
 			return nil, head, ErrStopped
 		}
 		now, err := c.Manager.Refresh(ctx, record, events)
@@ -104,13 +104,13 @@ func (c *Cluster) reach(ctx context.Context, record *store.Cluster, effort Effor
 			return nil, head, &LostError{Name: name, Idle: record.Request.Autostop != nil && record.Request.Autostop.Down}
 		case err != nil:
 			return nil, head, err
-		case now.Status == store.Stopped && effort == Glance:
+		case now.Status == store.Stopped && effort == IfRunning:
 		case now.Status == store.Stopped && !started:
 			if started, err = true, c.Manager.Start(ctx, name, cluster.Start{}, events); err == nil {
 				now, err = c.Manager.Get(ctx, name)
 			}
 		case now.Status == store.Up && record.Status != store.Up: // it has just come back
-		case effort == Glance, !roleOf(now).Durable && now.Status != store.Autostopping, time.Now().After(deadline):
+		case effort == IfRunning, !roleOf(now).Durable && now.Status != store.Autostopping, time.Now().After(deadline):
 			return nil, head, fmt.Errorf("the controller %s is not up: %s\nIf it does not come back, `aloft start %[1]s` repairs it, which loses the records of a node that it must replace",
 				name, cmp.Or(now.StatusReason, failure.Error()))
 		default:

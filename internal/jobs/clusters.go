@@ -12,7 +12,9 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/managed"
 	"github.com/aloft-run/aloft/internal/plan"
+	"github.com/aloft-run/aloft/internal/pools"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
@@ -21,18 +23,23 @@ import (
 // releaseAfter is how many minutes a cluster waits for its controller once its job has ended, unless the task's autostop says.
 const releaseAfter = 10
 
-// Submissions is what jobs were submitted with, and by whom.
+// Submissions reads what jobs were submitted with, and by whom.
 type Submissions interface {
 	// Task returns a task as it was submitted.
 	Task(ctx context.Context, job *store.ManagedJob, index int) (*task.Task, error)
-	// Admit returns a task as its owner may launch it now, with its files, and a manager to do that with.
-	Admit(ctx context.Context, job *store.ManagedJob, index int) (*cluster.Manager, cluster.Launch, error)
-	// Manager returns one that can watch and remove a task's cluster, even if its owner may no longer.
+	// Admit returns a task as its owner may launch it now.
+	Admit(ctx context.Context, job *store.ManagedJob, index int) (*Admitted, error)
+	// Authorise fails if a task's owner may no longer run it.
+	Authorise(ctx context.Context, job *store.ManagedJob, index int) error
+	// Manager can watch and remove a task's cluster, even if the task's owner no longer may.
 	Manager(ctx context.Context, job *store.ManagedJob, index int) (*cluster.Manager, error)
-	// Workers lists the clusters of a pool that are ready.
-	Workers(ctx context.Context, pool string) ([]*store.Cluster, error)
-	IsReady(ctx context.Context, pool, cluster string) (bool, error)
 	Forget(ctx context.Context, submission string) error
+}
+
+// Admitted is a task as the admin policy left it, with its files and a manager that has its owner's rights.
+type Admitted struct {
+	Manager *cluster.Manager
+	Launch  cluster.Launch
 }
 
 // Clusters is the Infra of real clusters.
@@ -41,19 +48,66 @@ type Clusters struct {
 	Store *store.Store
 }
 
-// ManagedBy is what the clusters of a task are marked with.
-func ManagedBy(job *store.ManagedJob, index int) string {
-	if len(job.Tasks) > 1 {
-		return fmt.Sprintf("task %d of job %d", index, job.ID)
+func (o Order) owner() managed.Owner {
+	if o.Job.Pool != "" {
+		return managed.ServiceOwner(o.Job.Pool, true)
 	}
-	return fmt.Sprintf("job %d", job.ID)
+	return managed.JobOwner(o.Job, o.Task)
+}
+
+// ownClusters returns a task's clusters, with connections of their own that the caller must close.
+func ownClusters(m *cluster.Manager, o Order) managed.Clusters {
+	own := managed.New(m, o.owner(), o.Fence)
+	own.Manager.Links = &cluster.Links{}
+	return own
+}
+
+// Provision implements Infra.
+func (c Clusters) Provision(ctx context.Context, o Order, where Where, events event.Sink) (Provisioned, error) {
+	admitted, err := c.Admit(ctx, o.Job, o.Task)
+	if err != nil {
+		return Provisioned{}, err
+	}
+	own, l := ownClusters(admitted.Manager, o), admitted.Launch
+	defer own.Manager.Links.Close()
+	idleMinutes := releaseAfter
+	if a := l.Task.Autostop; a != nil {
+		idleMinutes = a.IdleMinutes // 0 if it is off
+	}
+	l.Task, l.Queued = withVariables(ForCluster(l.Task), o), o.Queued
+	if l.Name, err = c.clusterName(ctx, o); err != nil {
+		return Provisioned{}, err
+	}
+	if l.Choices, err = c.choices(ctx, own.Manager, l, o, where); err != nil {
+		return Provisioned{}, classify(err)
+	}
+	for i := range l.Choices {
+		l.Choices[i].Request.WritableHosts = o.Job.Group
+	}
+	made, err := own.Provision(ctx, l, idleMinutes, events)
+	if err != nil {
+		return Provisioned{}, classify(err)
+	}
+	placement := placementOf(made.Cluster, own.Manager.Describe(made.Cluster.Offer.Place))
+	placement.HourlyCost = made.Cluster.HourlyCost()
+	return Provisioned{Placement: placement, Buckets: made.Cluster.Request.Buckets, Warning: timerWarning(made.TimerErr), Admitted: admitted}, nil
+}
+
+func timerWarning(err error) string {
+	switch {
+	case err == nil:
+		return ""
+	case errors.Is(err, cluster.ErrOutcomeNotKept):
+		return fmt.Sprintf("if the job ends or is preempted while its controller is away, it may fail with an unknown outcome: %v", err)
+	}
+	return fmt.Sprintf("if the job ends while its controller is away, its machines stay until that is back: %v", err)
 }
 
 var notInName = regexp.MustCompile(`^[^a-zA-Z]+|[^-_.a-zA-Z0-9]+`)
 
 // clusterName is TASK-JOBID, unless that is another's. A task's cluster that exists has it.
 func (c Clusters) clusterName(ctx context.Context, o Order) (string, error) {
-	own, err := c.Store.ClustersManagedBy(ctx, ManagedBy(o.Job, o.Task))
+	own, err := c.Store.ClustersManagedBy(ctx, o.owner().String())
 	if err != nil {
 		return "", err
 	} else if len(own) > 0 {
@@ -69,81 +123,10 @@ func (c Clusters) clusterName(ctx context.Context, o Order) (string, error) {
 	return fmt.Sprintf("job-%d-%d-%.6s", o.Job.ID, o.Task, o.Job.Submission), nil
 }
 
-// fenced makes a manager touch only the task's own cluster, and only while the job is this controller's.
-func fenced(m *cluster.Manager, o Order) *cluster.Manager {
-	m.Links, m.Fence, m.KeepBuckets = &cluster.Links{}, o.Fence, true
-	m.Guard = func(found *store.Cluster) error {
-		if o.Job.Pool == "" && found.ManagedBy != ManagedBy(o.Job, o.Task) {
-			return &cluster.NotFoundError{Name: found.Name}
-		}
-		return nil
-	}
-	return m
-}
-
-func (c Clusters) manager(ctx context.Context, o Order) (*cluster.Manager, error) {
-	m, err := c.Manager(ctx, o.Job, o.Task)
-	if err != nil {
-		return nil, err
-	}
-	return fenced(m, o), nil
-}
-
-// Provision implements Infra.
-func (c Clusters) Provision(ctx context.Context, o Order, where Where, events event.Sink) (Provisioned, error) {
-	// What an interrupted launch left has never been given the task, so starting afresh loses nothing.
-	if left, err := c.Store.ClustersManagedBy(ctx, ManagedBy(o.Job, o.Task)); err != nil {
-		return Provisioned{}, err
-	} else if len(left) > 0 {
-		if err := c.Remove(ctx, o, events); err != nil {
-			return Provisioned{}, &NoRoomError{err}
-		}
-	}
-	m, l, err := c.Admit(ctx, o.Job, o.Task)
-	if err != nil {
-		return Provisioned{}, err
-	}
-	defer fenced(m, o).Links.Close()
-	idleMinutes := releaseAfter
-	if a := l.Task.Autostop; a != nil {
-		idleMinutes = a.IdleMinutes // 0 if it is off
-	}
-	l.Task, l.ManagedBy = withVariables(ForCluster(l.Task), o), ManagedBy(o.Job, o.Task)
-	if l.Name, err = c.clusterName(ctx, o); err != nil {
-		return Provisioned{}, err
-	}
-	if l.Choices, err = c.choices(ctx, m, l, o, where); err != nil {
-		return Provisioned{}, classify(err)
-	}
-	for i := range l.Choices {
-		l.Choices[i].Request.WritableHosts = o.Job.Group
-	}
-	l.Task.Setup, l.Task.Run = "", ""
-	var warning string
-	if idleMinutes > 0 {
-		l.Arm = func(ctx context.Context, record *store.Cluster) error {
-			if err := m.ArmRelease(ctx, record, idleMinutes); errors.Is(err, cluster.ErrOutcomeNotKept) {
-				warning = fmt.Sprintf("if the job ends or is preempted while its controller is away, it may fail with an unknown outcome: %v", err)
-			} else if err != nil {
-				warning = fmt.Sprintf("if the job ends while its controller is away, its machines stay until that is back: %v", err)
-			}
-			return nil
-		}
-	}
-	if _, err := m.Launch(ctx, l, events); err != nil {
-		// A cluster that is up but has no files must not be paid for while the job waits.
-		return Provisioned{}, errors.Join(classify(err), c.Remove(context.WithoutCancel(ctx), o, events))
-	}
-	record, err := m.Get(ctx, l.Name)
-	if err != nil {
-		return Provisioned{}, err
-	}
-	made := Provisioned{Placement: placementOf(record, m.Describe(record.Offer.Place)), Buckets: record.Request.Buckets, Warning: warning}
-	made.HourlyCost = record.HourlyCost()
-	return made, nil
-}
-
 func classify(err error) error {
+	if _, stuck := errors.AsType[*managed.LeftoverError](err); stuck {
+		return &NoRoomError{err}
+	}
 	if none, ok := errors.AsType[*cluster.NoPlaceError](err); ok && none.Attempted {
 		return &NoRoomError{err}
 	} else if ok {
@@ -160,11 +143,11 @@ func (c Clusters) choices(ctx context.Context, m *cluster.Manager, l cluster.Lau
 		return nil, err
 	}
 	for other := o.Task + 1; o.Job.Group && where.Within == nil && other < len(o.Job.Tasks); other++ {
-		theirManager, their, err := c.Admit(ctx, o.Job, other)
+		their, err := c.Admit(ctx, o.Job, other)
 		if err != nil {
 			return nil, err
 		}
-		theirs, err := theirManager.Choices(ctx, ForCluster(their.Task), their.Files)
+		theirs, err := their.Manager.Choices(ctx, ForCluster(their.Launch.Task), their.Launch.Files)
 		if err != nil {
 			return nil, err
 		}
@@ -224,23 +207,24 @@ func placementOf(c *store.Cluster, infra string) store.Placement {
 	return p
 }
 
-// Remove implements Infra. It takes the name's lease even if there is no record, which ends a launch that has yet to write one.
+// Remove implements Infra.
 func (c Clusters) Remove(ctx context.Context, o Order, events event.Sink) error {
 	name, err := c.clusterName(ctx, o)
 	if err != nil {
 		return err
 	}
-	m, err := c.manager(ctx, o)
+	m, err := c.Manager(ctx, o.Job, o.Task)
 	if _, unreadable := errors.AsType[*RefusedError](err); unreadable && o.Attempt.Placement == nil {
-		if own, listErr := c.Store.ClustersManagedBy(ctx, ManagedBy(o.Job, o.Task)); listErr != nil || len(own) > 0 {
+		if own, listErr := c.Store.ClustersManagedBy(ctx, o.owner().String()); listErr != nil || len(own) > 0 {
 			return errors.Join(err, listErr) // a launch was interrupted, and its cluster must not be forgotten
 		}
 		return nil
 	} else if err != nil {
 		return err
 	}
-	defer m.Links.Close()
-	return m.Down(ctx, name, cluster.Down{SkipHooks: o.Attempt.Lost}, events)
+	own := ownClusters(m, o)
+	defer own.Manager.Links.Close()
+	return own.Release(ctx, name, cluster.Down{SkipHooks: o.Attempt.Lost}, events)
 }
 
 // DropBuckets implements Infra.
@@ -266,37 +250,47 @@ func (c Clusters) record(ctx context.Context, o Order) (*store.Cluster, error) {
 
 // FindLoss implements Infra.
 func (c Clusters) FindLoss(ctx context.Context, o Order) (*provider.Loss, error) {
-	m, err := c.manager(ctx, o)
+	m, err := c.Manager(ctx, o.Job, o.Task)
 	if err != nil {
 		return nil, err
 	}
-	defer m.Links.Close()
 	found, err := c.record(ctx, o)
 	if err != nil {
 		return nil, err
 	}
-	return m.FindJobLoss(ctx, found, o.Heard())
+	own := ownClusters(m, o)
+	defer own.Manager.Links.Close()
+	return own.FindLoss(ctx, found.Name, o.Heard())
 }
 
 // AwaitLoss implements Infra.
 func (c Clusters) AwaitLoss(ctx context.Context, o Order) (*provider.Loss, error) {
-	m, err := c.manager(ctx, o)
+	m, err := c.Manager(ctx, o.Job, o.Task)
 	if err != nil {
 		return nil, err
 	}
-	defer m.Links.Close()
-	return m.AwaitLoss(ctx, o.Attempt.Placement.Cluster, o.Attempt.Placement.ClusterID, o.Heard)
+	own := ownClusters(m, o)
+	defer own.Manager.Links.Close()
+	return own.Manager.AwaitLoss(ctx, o.Attempt.Placement.Cluster, o.Attempt.Placement.ClusterID, o.Heard)
 }
 
 // Workers implements Infra.
 func (c Clusters) Workers(ctx context.Context, pool string) ([]Worker, error) {
-	records, err := c.Submissions.Workers(ctx, pool)
+	records, err := pools.Ready(ctx, c.Store, pool)
+	if errors.Is(err, pools.ErrUnavailable) {
+		return nil, refused(err)
+	}
 	workers := make([]Worker, len(records))
 	for i, record := range records {
 		place := record.Offer.Place
 		workers[i] = Worker{placementOf(record, strings.TrimSuffix(place.Provider+"/"+place.Region, "/")), record}
 	}
 	return workers, err
+}
+
+// IsReady implements Infra.
+func (c Clusters) IsReady(ctx context.Context, pool, cluster string) (bool, error) {
+	return pools.IsReady(ctx, c.Store, pool, cluster)
 }
 
 // Needs implements Infra.
@@ -306,27 +300,7 @@ func (c Clusters) Needs(ctx context.Context, o Order) (Fit, error) {
 		return nil, err
 	}
 	wants := ForCluster(&task.Task{NumNodes: t.NumNodes, Resources: t.Resources})
-	return func(w Worker) (store.Share, bool) { return shareOf(wants, w.Cluster) }, nil
-}
-
-// shareOf is how much of a worker a task takes. One that states no size takes it all.
-func shareOf(t *task.Task, worker *store.Cluster) (store.Share, bool) {
-	r, err := cluster.Fit(worker, t)
-	has := worker.Offer
-	if r.MemoryGB.PerCPU {
-		r.MemoryGB.Value *= r.CPUs.Value
-	}
-	switch {
-	case err != nil, r.CPUs.Value > has.CPUs, r.MemoryGB.Value > has.MemoryGB:
-		return store.Share{}, false
-	case r.CPUs.Value+r.MemoryGB.Value+r.Accelerator.Count == 0, worker.Request.NumNodes > 1:
-		return store.Share{CPUs: 1, Memory: 1, Devices: 1}, true
-	}
-	const leastCPUs = 0.5 // what a node's queue counts for any job
-	part := func(wanted, all float64) float64 { return min(1, wanted/max(all, rounding)) }
-	return store.Share{
-		CPUs: part(max(r.CPUs.Value, leastCPUs), has.CPUs), Memory: part(r.MemoryGB.Value, has.MemoryGB), Devices: part(r.Accelerator.Count, has.Accelerator.Count),
-	}, true
+	return func(w Worker) (store.Share, bool) { return pools.ShareOf(wants, w.Cluster) }, nil
 }
 
 // remaining is how long an attempt may run.

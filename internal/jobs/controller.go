@@ -38,7 +38,7 @@ type Controller struct {
 
 	launches  slots
 	soldOut   line
-	pools     pools
+	pools     poolLedger
 	following atomic.Int64
 }
 

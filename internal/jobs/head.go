@@ -62,10 +62,11 @@ func (h *head) Submit(ctx context.Context) (int, error) {
 
 func (h *head) describe(ctx context.Context, found *store.Cluster) (wire.JobSpec, error) {
 	o := h.order
-	m, l, err := h.clusters.Admit(ctx, o.Job, o.Task)
+	admitted, err := h.admit(ctx)
 	if err != nil {
 		return wire.JobSpec{}, err
 	}
+	m, l := admitted.Manager, admitted.Launch
 	l.Task = withVariables(ForCluster(l.Task), o)
 	if l.Task.MaxDuration = remaining(o, l.Task.MaxDuration); o.Job.Pool != "" {
 		l.Task.Setup = ""
@@ -77,6 +78,18 @@ func (h *head) describe(ctx context.Context, found *store.Cluster) (wire.JobSpec
 		err = refused(err)
 	}
 	return spec, err
+}
+
+// admit asks the admin policy only if this controller has not just provisioned the attempt. The owner's rights are always checked,
+// as the cluster may have waited in a queue for days.
+func (h *head) admit(ctx context.Context) (*Admitted, error) {
+	o := h.order
+	if o.TakeAdmitted != nil {
+		if admitted := o.TakeAdmitted(); admitted != nil {
+			return admitted, h.clusters.Authorise(ctx, o.Job, o.Task)
+		}
+	}
+	return h.clusters.Admit(ctx, o.Job, o.Task)
 }
 
 // findSubmitted returns the refusal of a task, unless the attempt was started while it was still allowed.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/wake"
@@ -65,6 +66,7 @@ func (t *taskRun) place(ctx context.Context) error {
 // settle records where the attempt is. A pool removes no worker that the records show as held, so
 // one that is still ready after that stays. Any other is given back, before anything has run there.
 func (t *taskRun) settle(ctx context.Context, found Provisioned) error {
+	t.admitted.Store(found.Admitted)
 	err := t.set(ctx, func(state *store.JobTask) {
 		state.Latest().Placement, state.Warning = &found.Placement, found.Warning
 		state.Buckets = slices.Compact(slices.Sorted(slices.Values(slices.Concat(state.Buckets, found.Buckets))))
@@ -130,8 +132,11 @@ func (t *taskRun) provision(ctx, seeking context.Context) (Provisioned, error) {
 			t.launches.give()
 			return Provisioned{}, err
 		}
-		found, err := t.Infra.Provision(seeking, t.order(), where, events)
-		t.launches.give()
+		// A cluster that waits in its provider's queue costs the controller little, and must not hold up other launches.
+		order, giveSlot := t.order(), sync.OnceFunc(t.launches.give)
+		order.Queued = giveSlot
+		found, err := t.Infra.Provision(seeking, order, where, events)
+		giveSlot()
 		if err == nil && failures > 0 {
 			t.soldOut.admit() // there may be room for the next one too
 		}

@@ -18,8 +18,8 @@ const (
 	shunFor = 30 * time.Second
 )
 
-// pools hands the workers of pools to the jobs that wait for them.
-type pools struct {
+// poolLedger hands the workers of pools to the jobs that wait for them.
+type poolLedger struct {
 	mu     sync.Mutex
 	byName map[string]*pool
 }
@@ -44,7 +44,7 @@ type bid struct {
 }
 
 // with changes a pool, and then hands out what it can.
-func (p *pools) with(name string, change func(*pool)) {
+func (p *poolLedger) with(name string, change func(*pool)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.byName == nil {
@@ -62,12 +62,12 @@ func (p *pools) with(name string, change func(*pool)) {
 	}
 }
 
-func (p *pools) hold(job *store.ManagedJob, where store.Placement) {
+func (p *poolLedger) hold(job *store.ManagedJob, where store.Placement) {
 	p.with(job.Pool, func(one *pool) { one.held[job.ID] = where })
 }
 
 // release gives back what a job holds, and keeps others off the worker for a time.
-func (p *pools) release(job *store.ManagedJob, clusterID string, shun time.Duration) {
+func (p *poolLedger) release(job *store.ManagedJob, clusterID string, shun time.Duration) {
 	p.with(job.Pool, func(one *pool) {
 		if delete(one.held, job.ID); shun > 0 {
 			one.shunned[clusterID] = time.Now().Add(shun)

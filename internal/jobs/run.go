@@ -173,6 +173,8 @@ type taskRun struct {
 	ready atomic.Bool
 	// followed is the latest connection over which the open attempt was followed.
 	followed atomic.Pointer[Head]
+	// admitted is kept from the attempt's provisioning until its submission.
+	admitted atomic.Pointer[Admitted]
 }
 
 func (t *taskRun) state() store.JobTask {
@@ -186,6 +188,7 @@ func (t *taskRun) state() store.JobTask {
 func (t *taskRun) order() Order {
 	state := t.state()
 	o := Order{Job: t.job, Task: t.index, Fence: t.fence, Heard: t.heard}
+	o.TakeAdmitted = func() *Admitted { return t.admitted.Swap(nil) }
 	if a := state.Latest(); a != nil {
 		o.Attempt = *a
 	}

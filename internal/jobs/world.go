@@ -90,6 +90,10 @@ type Order struct {
 	Heard func() time.Time
 	// Fence fails once another controller has taken the job.
 	Fence func(context.Context) error
+	// Queued is called when the attempt's cluster starts to wait in its provider's queue.
+	Queued func()
+	// TakeAdmitted returns what Provision has admitted for the attempt, once, and after that nil.
+	TakeAdmitted func() *Admitted
 }
 
 // ID is how an agent knows the attempt.
@@ -108,7 +112,8 @@ type Provisioned struct {
 	store.Placement
 	Buckets []string
 	// Warning is what it has to do without.
-	Warning string
+	Warning  string
+	Admitted *Admitted
 }
 
 // Worker is a ready cluster of a pool.

@@ -230,6 +230,9 @@ type Spec struct {
 	Record []byte
 	// Known are the nodes as they were last seen.
 	Known []Node
+	// Queued, if set, is to be called when the nodes start a long wait in a queue. They may then be left there with no client,
+	// and ensured again later. So only a provider whose nodes give up by themselves if no agent comes may call it.
+	Queued func()
 }
 
 // RegistryLogin is the credentials of a container registry.

@@ -8,13 +8,14 @@ import (
 	"net"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/managed"
 	"github.com/aloft-run/aloft/internal/plan"
+	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -27,8 +28,8 @@ const lookEvery = time.Second
 type World interface {
 	// Open returns the clusters of a version's owner, with the rights and credentials that they have now.
 	Open(ctx context.Context, service store.Service, spec *Spec, purpose Purpose) (Clusters, error)
-	// Release lets go of the files of a service that is gone.
-	Release(ctx context.Context, service store.Service) error
+	// ReleaseFiles lets go of the files of a service that is gone.
+	ReleaseFiles(ctx context.Context, service store.Service) error
 	// Load returns how many jobs wait for a pool, and the IDs of the workers that have some.
 	Load(ctx context.Context, pool string) (pending int, busy map[int]bool, err error)
 	// Retention may change from one call to the next.
@@ -41,8 +42,8 @@ type Purpose int
 const (
 	// ToLaunch needs the owner's rights and the version's files.
 	ToLaunch Purpose = iota
-	// ToTend is to reach, watch or remove replicas, which must go on when either is lost.
-	ToTend
+	// ToWatch is to reach, watch or remove replicas, which must go on when either is lost.
+	ToWatch
 )
 
 // Retention is how long the lines of a service's logs are kept, and its failed replicas with theirs. Negative is for ever.
@@ -52,19 +53,18 @@ type Retention struct{ Lines, Failures time.Duration }
 type Clusters interface {
 	// Choices lists the ways to launch a task, best first.
 	Choices(ctx context.Context, t *task.Task) ([]plan.Choice, error)
-	Launch(ctx context.Context, l cluster.Launch, events event.Sink) (*wire.Job, error)
-	// Arm has a cluster end itself once it has gone some minutes without a Hold. A worker first finishes its jobs.
-	Arm(ctx context.Context, c *store.Cluster, minutes int, isWorker bool) error
-	// ArmAdopted is Arm for a cluster that an earlier controller launched. It leaves one that has a timer alone.
-	ArmAdopted(ctx context.Context, name string, minutes int, isWorker bool) error
-	// Hold keeps that timer from running, until ctx ends or the connection to the cluster does.
-	Hold(ctx context.Context, name string) error
-	// Down removes a cluster, unless that name has come to mean one that another manages.
-	Down(ctx context.Context, name, managedBy string, purge bool) error
+	// These four are those of managed.Clusters.
+	Provision(ctx context.Context, l cluster.Launch, orphanMinutes int, events event.Sink) (managed.Provisioned, error)
+	Adopt(ctx context.Context, name string, orphanMinutes int) error
+	FindLoss(ctx context.Context, name string, seenRunning time.Time) (*provider.Loss, error)
+	Release(ctx context.Context, name string, how cluster.Down, events event.Sink) error
 
-	// Job asks a cluster's head. Loss asks its provider why it is lost, and returns "" if it is not.
+	// Submit starts the task's scripts on a cluster that has been provisioned. It returns nil if there are none.
+	Submit(ctx context.Context, c *store.Cluster, l cluster.Launch) (*wire.Job, error)
+	// Hold keeps a cluster's timer from running, until ctx ends or the connection to the cluster does.
+	Hold(ctx context.Context, name string) error
+	// Job asks a cluster's head about a job, and Tail copies the end of its log.
 	Job(ctx context.Context, name string, id int) (wire.Job, error)
-	Loss(ctx context.Context, name string) (string, error)
 	Tail(ctx context.Context, name string, id, lines int, w io.Writer) error
 
 	// Tunnel connects to a port on a cluster's head, through its agent.
@@ -85,9 +85,6 @@ type Controller struct {
 	Asked *wake.Signal
 
 	ports ports
-	// headroom is never touched, so it takes no memory. It makes the heap look larger, without
-	// which a busy balancer would have the collector run hundreds of times a second.
-	headroom atomic.Pointer[[32 << 20]byte]
 }
 
 // Run works until ctx ends. Replicas outlive it, and the next controller takes them up.
@@ -126,9 +123,6 @@ func (c *Controller) Busy(ctx context.Context) bool {
 	return err != nil || slices.ContainsFunc(services, func(s store.Service) bool { return s.Keeper == c.Keeper })
 }
 
-// ManagedBy is what the clusters of a service or a pool are marked with.
-func ManagedBy(service store.Service) string { return Noun(service.Pool) + " " + service.Name }
-
 // Noun is "pool" or "service".
 func Noun(pool bool) string {
 	if pool {
@@ -145,9 +139,6 @@ const (
 
 // listen opens a service's endpoint: on the port that it has, or else on one that no other has had.
 func (c *Controller) listen(ctx context.Context, port int) (net.Listener, error) {
-	if c.headroom.Load() == nil {
-		c.headroom.Store(new([32 << 20]byte))
-	}
 	var config net.ListenConfig
 	open := func(port int) (net.Listener, error) {
 		return config.Listen(ctx, "tcp", net.JoinHostPort(c.Host, fmt.Sprint(port)))

@@ -15,14 +15,16 @@ import (
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/managed"
 	"github.com/aloft-run/aloft/internal/plan"
+	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// yard is the world of one pool, in made-up time. Each version's task is named for what it needs, which may be sold out.
-type yard struct {
+// fakeWorld is the world of one pool, in made-up time. Each version's task is named for what it needs, which may be sold out.
+type fakeWorld struct {
 	Clusters
 	t             *testing.T
 	state         *store.Store
@@ -31,7 +33,7 @@ type yard struct {
 	disowned      atomic.Bool
 }
 
-func inYard(t *testing.T, retention Retention, work func(*yard)) {
+func inFakeWorld(t *testing.T, retention Retention, work func(*fakeWorld)) {
 	dir := t.TempDir()
 	synctest.Test(t, func(t *testing.T) {
 		state, err := store.Open(t.Context(), dir)
@@ -39,7 +41,7 @@ func inYard(t *testing.T, retention Retention, work func(*yard)) {
 			t.Fatal(err)
 		}
 		defer state.Close()
-		y := &yard{t: t, state: state, retention: retention}
+		y := &fakeWorld{t: t, state: state, retention: retention}
 		y.check(state.AddService(t.Context(), store.Service{Name: "p", Pool: true}))
 		ctx, stop := context.WithCancel(t.Context())
 		var running sync.WaitGroup
@@ -50,21 +52,21 @@ func inYard(t *testing.T, retention Retention, work func(*yard)) {
 	})
 }
 
-func (y *yard) check(err error) {
+func (y *fakeWorld) check(err error) {
 	y.t.Helper()
 	if err != nil {
 		y.t.Fatal(err)
 	}
 }
 
-func (y *yard) apply(needs string) {
+func (y *fakeWorld) apply(needs string) {
 	spec, _ := json.Marshal(Spec{Mode: Rolling, Task: &task.Task{Name: needs, Pool: &task.Pool{Workers: 2, Min: 2, Max: 2}}})
 	_, err := y.state.AddServiceVersion(y.t.Context(), "p", spec)
 	y.check(err)
 }
 
 // settles lets time pass, and checks the versions of the workers that are then ready.
-func (y *yard) settles(after time.Duration, want string) (replicas []store.Replica) {
+func (y *fakeWorld) settles(after time.Duration, want string) (replicas []store.Replica) {
 	y.t.Helper()
 	time.Sleep(after)
 	replicas, err := y.state.Replicas(y.t.Context(), "p")
@@ -81,32 +83,40 @@ func (y *yard) settles(after time.Duration, want string) (replicas []store.Repli
 	return replicas
 }
 
-func (y *yard) Open(_ context.Context, _ store.Service, _ *Spec, purpose Purpose) (Clusters, error) {
+func (y *fakeWorld) Open(_ context.Context, _ store.Service, _ *Spec, purpose Purpose) (Clusters, error) {
 	if purpose == ToLaunch && y.disowned.Load() {
 		return nil, errors.New("no such user")
 	}
 	return y, nil
 }
 
-func (*yard) Release(context.Context, store.Service) error            { return nil }
-func (*yard) Load(context.Context, string) (int, map[int]bool, error) { return 0, nil, nil }
-func (y *yard) Retention() Retention                                  { return y.retention }
-func (*yard) Down(context.Context, string, string, bool) error        { return nil }
-func (*yard) Choices(context.Context, *task.Task) ([]plan.Choice, error) {
+func (*fakeWorld) ReleaseFiles(context.Context, store.Service) error               { return nil }
+func (*fakeWorld) Load(context.Context, string) (int, map[int]bool, error)         { return 0, nil, nil }
+func (y *fakeWorld) Retention() Retention                                          { return y.retention }
+func (*fakeWorld) Release(context.Context, string, cluster.Down, event.Sink) error { return nil }
+func (*fakeWorld) Adopt(context.Context, string, int) error                        { return nil }
+func (*fakeWorld) Hold(ctx context.Context, _ string) error                        { <-ctx.Done(); return nil }
+
+func (*fakeWorld) Choices(context.Context, *task.Task) ([]plan.Choice, error) {
 	return []plan.Choice{{}}, nil
 }
-func (*yard) ArmAdopted(context.Context, string, int, bool) error { return nil }
-func (*yard) Hold(ctx context.Context, _ string) error            { <-ctx.Done(); return nil }
-func (*yard) Loss(context.Context, string) (string, error)        { return "preempted", nil }
 
-func (y *yard) Launch(_ context.Context, l cluster.Launch, _ event.Sink) (*wire.Job, error) {
+func (*fakeWorld) FindLoss(context.Context, string, time.Time) (*provider.Loss, error) {
+	return &provider.Loss{Cause: "preempted"}, nil
+}
+
+func (y *fakeWorld) Provision(_ context.Context, l cluster.Launch, _ int, _ event.Sink) (managed.Provisioned, error) {
 	if _, soldOut := y.soldOut.Load(l.Task.Name); soldOut {
-		return nil, errors.New("sold out")
+		return managed.Provisioned{}, errors.New("sold out")
 	}
+	return managed.Provisioned{Cluster: &store.Cluster{Nodes: []provider.Node{{}}}}, nil
+}
+
+func (*fakeWorld) Submit(context.Context, *store.Cluster, cluster.Launch) (*wire.Job, error) {
 	return &wire.Job{}, nil
 }
 
-func (y *yard) Job(_ context.Context, name string, _ int) (wire.Job, error) {
+func (y *fakeWorld) Job(_ context.Context, name string, _ int) (wire.Job, error) {
 	if _, lost := y.lost.Load(name); lost {
 		return wire.Job{}, errors.New("no answer")
 	}
@@ -114,7 +124,7 @@ func (y *yard) Job(_ context.Context, name string, _ int) (wire.Job, error) {
 }
 
 func TestLostOldReplicasAreReplacedWhileAnUpdateWaits(t *testing.T) {
-	inYard(t, Retention{-1, -1}, func(y *yard) {
+	inFakeWorld(t, Retention{-1, -1}, func(y *fakeWorld) {
 		const moment = 15 * time.Second
 		y.apply("L4")
 		y.settles(moment, "v1 v1")
@@ -136,7 +146,7 @@ func TestLostOldReplicasAreReplacedWhileAnUpdateWaits(t *testing.T) {
 }
 
 func TestReplicasAreTendedButNotReplacedWithoutTheirOwner(t *testing.T) {
-	inYard(t, Retention{-1, -1}, func(y *yard) {
+	inFakeWorld(t, Retention{-1, -1}, func(y *fakeWorld) {
 		y.apply("L4")
 		y.settles(time.Minute, "v1 v1")
 		y.disowned.Store(true)
@@ -156,7 +166,7 @@ func TestReplicasAreTendedButNotReplacedWithoutTheirOwner(t *testing.T) {
 
 func TestLogsAreKeptForAsLongAsTheConfigSays(t *testing.T) {
 	for kept, remain := range map[time.Duration]bool{-1: true, time.Hour: true, time.Minute: false} {
-		inYard(t, Retention{kept, kept}, func(y *yard) {
+		inFakeWorld(t, Retention{kept, kept}, func(y *fakeWorld) {
 			y.check(y.state.AddServiceLine(y.t.Context(), "p", BalancerLog, store.Line{Time: time.Now().Add(-2 * time.Minute)}))
 			y.soldOut.Store("L4", true)
 			y.apply("L4")

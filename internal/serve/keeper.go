@@ -326,7 +326,7 @@ func (k *keeper) close(ctx context.Context) (gone bool, _ error) {
 	if err := k.forgetFailures(ctx, 0); err != nil || len(k.replicas) > 0 {
 		return false, err
 	}
-	if err := k.World.Release(ctx, k.service); err != nil {
+	if err := k.World.ReleaseFiles(ctx, k.service); err != nil {
 		return false, err
 	}
 	err := k.Store.RemoveService(ctx, k.name)

@@ -47,7 +47,7 @@ func (rt *route) open(ctx context.Context) (Clusters, error) {
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
 	if time.Since(rt.opened) > trustClustersFor {
-		if clusters, err := rt.replica.open(ctx, ToTend); err == nil {
+		if clusters, err := rt.replica.open(ctx, ToWatch); err == nil {
 			rt.clusters, rt.opened = clusters, time.Now()
 		} else if rt.clusters == nil { // otherwise a database that is away would stop the traffic
 			return nil, err
@@ -251,8 +251,8 @@ func (w *watcher) fate(ctx context.Context, record store.Replica) (_ store.Repli
 		w.askedProvider = time.Now()
 		asking, cancel := context.WithTimeout(ctx, 3*askTimeout)
 		defer cancel()
-		if cause, _ := clusters.Loss(asking, record.Cluster); cause != "" { // "could not ask" is not "lost"
-			return store.ReplicaPreempted, cause, nil
+		if loss, _ := clusters.FindLoss(asking, record.Cluster, time.Now()); loss != nil { // "could not ask" is not "lost"
+			return store.ReplicaPreempted, loss.Cause, nil
 		}
 	}
 	switch {

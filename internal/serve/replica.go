@@ -47,7 +47,9 @@ type replica struct {
 // adopt takes up a replica of an earlier controller. It needs the lock.
 func (k *keeper) adopt(ctx context.Context, record store.Replica) {
 	if record.Status == store.ReplicaProvisioning {
-		record.Status, record.Reason = store.ReplicaShuttingDown, "the controller stopped in the middle of its launch"
+		if c, err := k.Store.Cluster(ctx, record.Cluster); err != nil || !cluster.IsQueued(c) {
+			record.Status, record.Reason = store.ReplicaShuttingDown, "the controller stopped in the middle of its launch"
+		}
 	}
 	if record.Machine != "" && !record.Removed {
 		k.ports.claims.Store(portClaim{record.Machine, portOf(record)}, true)
@@ -213,7 +215,7 @@ func (r *replica) launchCluster(ctx context.Context) (jobID int, _ error) {
 	record, v := r.now(), r.spec()
 	t := v.ReplicaTask(record.Spot)
 	t.Envs = environ.Vars(t.Envs).With(map[string]string{"SKYPILOT_SERVE_REPLICA_ID": strconv.Itoa(record.ID)})
-	l := cluster.Launch{Name: record.Cluster, Task: t, GitCommit: v.GitCommit, ManagedBy: Noun(v.Task.Pool != nil) + " " + r.name}
+	l := cluster.Launch{Name: record.Cluster, Task: t, GitCommit: v.GitCommit}
 	if l.Choices, err = clusters.Choices(ctx, t); err != nil {
 		return 0, err
 	}
@@ -223,14 +225,15 @@ func (r *replica) launchCluster(ctx context.Context) (jobID int, _ error) {
 		}
 		record.Offer, record.NumNodes = l.Choices[0].Offer, t.NumNodes
 	})
-	if minutes := v.orphanMinutes(); minutes > 0 {
-		l.Arm = func(ctx context.Context, c *store.Cluster) error {
-			r.noteUnarmed(ctx, clusters.Arm(ctx, c, minutes, v.Task.Pool != nil))
-			return nil
-		}
+	made, err := clusters.Provision(ctx, l, v.orphanMinutes(), nil)
+	if err != nil {
+		return 0, err
 	}
-	l.BeforeJob = func(ctx context.Context, c *store.Cluster, t *task.Task) error { return r.settle(ctx, clusters, c, t) }
-	job, err := clusters.Launch(ctx, l, nil)
+	r.noteUnarmed(ctx, made.TimerErr)
+	if err := r.settle(ctx, clusters, made.Cluster, t); err != nil {
+		return 0, err
+	}
+	job, err := clusters.Submit(ctx, made.Cluster, l)
 	if job != nil {
 		jobID = job.ID
 	}
@@ -239,10 +242,9 @@ func (r *replica) launchCluster(ctx context.Context) (jobID int, _ error) {
 
 // armAdopted gives a replica that an earlier controller left without a timer its way to end.
 func (r *replica) armAdopted(ctx context.Context) {
-	v := r.spec()
 	clusters, err := r.route.open(ctx)
-	if minutes := v.orphanMinutes(); err == nil && minutes > 0 {
-		err = clusters.ArmAdopted(ctx, r.now().Cluster, minutes, v.Task.Pool != nil)
+	if err == nil {
+		err = clusters.Adopt(ctx, r.now().Cluster, r.spec().orphanMinutes())
 	}
 	r.noteUnarmed(ctx, err)
 }
@@ -324,11 +326,11 @@ func (r *replica) remove(ctx context.Context, cutOff func()) {
 	for pause := time.Second; ; pause = min(2*pause, time.Minute) {
 		asked := r.Asked.Next()
 		r.mu.Lock()
-		managedBy, purge := ManagedBy(r.service), r.service.Purge
+		purge := r.service.Purge
 		r.mu.Unlock()
-		clusters, err := r.open(ctx, ToTend)
+		clusters, err := r.open(ctx, ToWatch)
 		if err == nil {
-			err = clusters.Down(ctx, record.Cluster, managedBy, purge)
+			err = clusters.Release(ctx, record.Cluster, cluster.Down{Purge: purge}, nil)
 		}
 		if ctx.Err() != nil {
 			return
@@ -371,7 +373,7 @@ func (r *replica) keepLog(ctx context.Context, record store.Replica) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	var log lastBytes
-	if clusters, err := r.open(ctx, ToTend); err == nil {
+	if clusters, err := r.open(ctx, ToWatch); err == nil {
 		_ = clusters.Tail(ctx, record.Cluster, record.JobID, keptLines, &log) // what came is still worth keeping
 	}
 	if log.Len() > 0 {

@@ -9,7 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/auth"
 )
 
 type metrics struct {
@@ -44,7 +44,7 @@ func (m *metrics) measured(route string, next http.Handler) http.Handler {
 }
 
 func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, who visitor) {
-	call, err := s.Service.ResolveFor(r.Context(), who.User, api.Origin{Address: who.address})
+	call, err := s.Service.Accounts.ResolveFor(r.Context(), who.User, auth.Origin{Address: who.address})
 	if err != nil {
 		refuse(w, err)
 		return

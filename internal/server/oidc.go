@@ -14,7 +14,7 @@ import (
 	"github.com/coreos/go-oidc/v3/oidc"
 	"golang.org/x/oauth2"
 
-	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/store"
 )
 
@@ -46,7 +46,7 @@ func bounded(ctx context.Context) context.Context {
 
 func (s *Server) oauth(ctx context.Context) (*oauth2.Config, *oidc.Provider, error) {
 	if !s.hasOIDC() {
-		return nil, nil, &api.Error{Code: api.NotFound, Message: "this server has no single sign-on; use a token"}
+		return nil, nil, &errcode.Error{Code: errcode.NotFound, Message: "this server has no single sign-on; use a token"}
 	}
 	rules, known := s.settings.Load().Server, &s.identity
 	known.mu.Lock()
@@ -55,7 +55,7 @@ func (s *Server) oauth(ctx context.Context) (*oauth2.Config, *oidc.Provider, err
 		provider, err := oidc.NewProvider(bounded(ctx), rules.OIDC.Issuer)
 		if err != nil {
 			s.Log.Error("the identity provider could not be asked", "error", err)
-			return nil, nil, &api.Error{Code: api.Unavailable, Message: "the identity provider could not be asked; the server's log says why"}
+			return nil, nil, &errcode.Error{Code: errcode.Unavailable, Message: "the identity provider could not be asked; the server's log says why"}
 		}
 		known.issuer, known.provider = rules.OIDC.Issuer, provider
 	}
@@ -88,12 +88,12 @@ func (s *Server) finishOIDC(w http.ResponseWriter, r *http.Request) {
 		_ = json.Unmarshal(plain, &a) // one that does not open is too old
 	}
 	s.setCookie(w, r, attemptCookie, "", -time.Second)
-	var user api.Account
+	var user store.User
 	subject, email, err := s.vouchedFor(r, a)
 	if err != nil {
-		err = &api.Error{Code: api.Unauthenticated, Message: err.Error()}
+		err = &errcode.Error{Code: errcode.Unauthenticated, Message: err.Error()}
 	} else {
-		user, err = s.Service.Recognise(r.Context(), subject, email)
+		user, err = s.Service.Accounts.Recognise(r.Context(), subject, email)
 	}
 	if err != nil {
 		s.Log.Warn("a sign-in failed", "address", address(r), "error", err)

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/server/protocol"
 	"github.com/aloft-run/aloft/internal/store"
 )
@@ -25,11 +27,11 @@ func (s *Server) operationHandler(op *api.Operation) func(http.ResponseWriter, *
 		ctx, in := r.Context(), op.NewInvocation()
 		body, err := readBody(w, r, in.Request)
 		if err == nil {
-			origin := api.Origin{Address: who.address, Lineage: who.ChildLineage(), Circumstances: body.Circumstances}
-			in.Call, err = s.Service.ResolveFor(ctx, who.User, origin)
+			origin := auth.Origin{Address: who.address, Lineage: who.ChildLineage(), CallerContext: body.CallerContext}
+			in.Call, err = s.Service.Accounts.ResolveFor(ctx, who.User, origin)
 		}
 		if err == nil && op.TakesFiles {
-			in.Files, err = s.Service.OpenFiles(ctx, in.Call.Caller, body.Files)
+			in.Files, err = s.Service.Uploads.Open(ctx, in.Call.Caller, body.Files)
 		}
 		if err != nil {
 			refuse(w, err)
@@ -40,7 +42,7 @@ func (s *Server) operationHandler(op *api.Operation) func(http.ResponseWriter, *
 		defer out.close()
 		in.Events, in.Output = out.event, out
 		var outcome api.Outcome
-		if op.Effect == api.Works {
+		if op.Effect == api.LongRunning {
 			outcome, err = s.queueOrRun(r, op, in, body, out)
 		} else {
 			if resumable, ok := in.Request.(api.Resumable); ok {
@@ -54,7 +56,7 @@ func (s *Server) operationHandler(op *api.Operation) func(http.ResponseWriter, *
 			if ctx.Err() != nil {
 				err = context.Cause(ctx)
 			}
-			outcome = api.Outcome{Error: api.AsError(err)}
+			outcome = api.Outcome{Error: errcode.Of(err)}
 		}
 		out.finish(outcome)
 	}
@@ -105,12 +107,12 @@ func (s *Server) queue(r *http.Request, op *api.Operation, in api.Invocation, bo
 }
 
 func invalidf(format string, args ...any) error {
-	return &api.Error{Code: api.Invalid, Message: fmt.Sprintf(format, args...)}
+	return &errcode.Error{Code: errcode.Invalid, Message: fmt.Sprintf(format, args...)}
 }
 
 // readBody decodes a body, and its request into that of an operation.
 func readBody(w http.ResponseWriter, r *http.Request, request any) (body protocol.Body, err error) {
-	tooLarge := &api.Error{Code: api.TooLarge, Message: fmt.Sprintf("the request is over the server's limit of %d MiB; send long scripts and values as files", protocol.MaxBody>>20)}
+	tooLarge := &errcode.Error{Code: errcode.TooLarge, Message: fmt.Sprintf("the request is over the server's limit of %d MiB; send long scripts and values as files", protocol.MaxBody>>20)}
 	if r.ContentLength > protocol.MaxBody {
 		return body, tooLarge
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/server/protocol"
 )
@@ -122,7 +123,7 @@ func (r *reply) close() {
 }
 
 func refuse(w http.ResponseWriter, err error) {
-	failure := api.AsError(err)
+	failure := errcode.Of(err)
 	writeJSON(w, statusOf(failure.Code), api.Outcome{Error: failure})
 }
 
@@ -140,23 +141,23 @@ func writeJSON[T any](w http.ResponseWriter, status int, value T) {
 	_ = json.NewEncoder(w).Encode(value) // nobody is left to tell
 }
 
-func statusOf(code api.Code) int {
+func statusOf(code errcode.Code) int {
 	switch code {
-	case api.Invalid:
+	case errcode.Invalid:
 		return http.StatusBadRequest
-	case api.Unauthenticated:
+	case errcode.Unauthenticated:
 		return http.StatusUnauthorized
-	case api.Forbidden:
+	case errcode.Forbidden:
 		return http.StatusForbidden
-	case api.NotFound, api.NoSuchJob:
+	case errcode.NotFound, errcode.NoSuchJob:
 		return http.StatusNotFound
-	case api.Cancelled:
+	case errcode.Cancelled:
 		return http.StatusConflict
-	case api.TooLarge:
+	case errcode.TooLarge:
 		return http.StatusRequestEntityTooLarge
-	case api.Busy:
+	case errcode.Busy:
 		return http.StatusTooManyRequests
-	case api.Unavailable:
+	case errcode.Unavailable:
 		return http.StatusServiceUnavailable
 	default:
 		return http.StatusUnprocessableEntity

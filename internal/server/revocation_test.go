@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/server/protocol"
 )
 
@@ -22,8 +23,8 @@ func (f *fixture) derive(secret string) map[string]func() bool {
 	f.submit(browser, "/auth/sign-in", url.Values{"token": {secret}})
 	f.visit(linked, http.MethodGet, must(own.BrowserLink(ctx, api.Call{}, api.None{}, nil)), nil)
 	unusedLink := must(own.BrowserLink(ctx, api.Call{}, api.None{}, nil))
-	approved := api.NewSecret()
-	f.submit(linked, protocol.ApprovePath, url.Values{"hash": {api.HashSecret(approved)}})
+	approved := auth.NewSecret()
+	f.submit(linked, protocol.ApprovePath, url.Values{"hash": {auth.HashSecret(approved)}})
 	child := must(own.CreateToken(ctx, api.Call{}, api.CreateTokenRequest{}, nil)).Secret
 	f.post(secret, "jobs/launch", `{"request": {"tasks": [{"source": "run: 'true'"}], "endpoint": "http://server.test"}}`)
 	return map[string]func() bool{
@@ -33,7 +34,7 @@ func (f *fixture) derive(secret string) map[string]func() bool {
 		"an approved login":       works(approved),
 		"a token from that token": works(must(f.client(child).CreateToken(ctx, api.Call{}, api.CreateTokenRequest{}, nil)).Secret),
 		"a link": func() bool {
-			_, err := f.Service.Authenticate(ctx, "link", strings.TrimPrefix(unusedLink, "/auth/link?code="))
+			_, err := f.Service.Accounts.Authenticate(ctx, "link", strings.TrimPrefix(unusedLink, "/auth/link?code="))
 			return err == nil
 		},
 	}
@@ -53,19 +54,19 @@ func (f *fixture) tokenFrom(browser *http.Client) api.MintedToken {
 func TestRevokingEndsAllThatWasDerived(t *testing.T) {
 	t.Parallel()
 	f, ctx := start(t, ""), t.Context()
-	admin := f.client(f.member("admin", api.Admin).Secret)
-	bystander := f.derive(f.member("bob", api.User).Secret)
-	for how, end := range map[string]func(api.MintedToken){
-		"revoked": func(token api.MintedToken) {
+	admin := f.client(f.member("admin", auth.Admin).Secret)
+	bystander := f.derive(f.member("bob", auth.User).Secret)
+	for how, end := range map[string]func(auth.MintedToken){
+		"revoked": func(token auth.MintedToken) {
 			must(admin.RevokeToken(ctx, api.Call{}, api.RevokeTokenRequest{ID: token.ID}, nil))
 		},
-		"enabled-again": func(token api.MintedToken) {
+		"enabled-again": func(token auth.MintedToken) {
 			for _, disabled := range []bool{true, false} {
 				must(admin.SetUser(ctx, api.Call{}, api.SetUserRequest{Name: token.User.Name, Disabled: &disabled}, nil))
 			}
 		},
 	} {
-		token := f.member(how, api.User)
+		token := f.member(how, auth.User)
 		derived := f.derive(token.Secret)
 		end(token)
 		for name, works := range derived {
@@ -88,7 +89,7 @@ func TestNothingOutlivesTheTokenThatItCameFrom(t *testing.T) {
 	t.Parallel()
 	f, ctx := start(t, ""), t.Context()
 	ann := must(f.Service.AddUser(ctx, api.Call{}, api.AddUserRequest{Name: "ann"}, nil))
-	parent := must(f.Service.Mint(ctx, api.Grant{UserID: ann.ID, Life: time.Hour}))
+	parent := must(f.Service.Accounts.Mint(ctx, auth.Grant{UserID: ann.ID, Life: time.Hour}))
 	f.derive(parent.Secret)
 	for _, token := range must(f.state.Tokens(ctx, ann.ID)) {
 		if token.Expires.IsZero() || token.Expires.After(parent.Expires) {
@@ -99,12 +100,12 @@ func TestNothingOutlivesTheTokenThatItCameFrom(t *testing.T) {
 
 func TestSigningOutAndRestartingRevokeNothing(t *testing.T) {
 	t.Parallel()
-	f, ctx, browser, first := start(t, ""), t.Context(), newBrowser(), api.NewSecret()
+	f, ctx, browser, first := start(t, ""), t.Context(), newBrowser(), auth.NewSecret()
 	must(f.AdmitOwner(ctx, first, "this server"))
 	f.submit(browser, "/auth/sign-in", url.Values{"token": {first}})
 	made := f.tokenFrom(browser)
 	f.submit(browser, "/auth/sign-out", nil)
-	must(f.AdmitOwner(ctx, api.NewSecret(), "this server"))
+	must(f.AdmitOwner(ctx, auth.NewSecret(), "this server"))
 	if _, err := f.client(made.Secret).CreateToken(ctx, api.Call{}, api.CreateTokenRequest{}, nil); err != nil || !made.Expires.IsZero() {
 		t.Errorf("the token expires at %v, and its use gave %v", made.Expires, err)
 	}
@@ -116,7 +117,7 @@ func TestSigningOutAndRestartingRevokeNothing(t *testing.T) {
 func TestADisabledAdminKeepsNoTokenOfAnother(t *testing.T) {
 	t.Parallel()
 	f, ctx := start(t, ""), t.Context()
-	staying, leaving := f.client(f.member("staying", api.Admin).Secret), f.client(f.member("leaving", api.Admin).Secret)
+	staying, leaving := f.client(f.member("staying", auth.Admin).Secret), f.client(f.member("leaving", auth.Admin).Secret)
 	kept := must(leaving.CreateToken(ctx, api.Call{}, api.CreateTokenRequest{User: "staying"}, nil))
 	must(staying.SetUser(ctx, api.Call{}, api.SetUserRequest{Name: "leaving", Disabled: new(true)}, nil))
 	if status, _ := f.post(kept.Secret, "me/describe", ""); status != http.StatusUnauthorized {

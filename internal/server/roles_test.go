@@ -8,7 +8,7 @@ import (
 	"testing/fstest"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/store"
@@ -19,7 +19,7 @@ func TestBlocklistsDenyARoleWhatItCouldOtherwiseDo(t *testing.T) {
 	f := start(t, `rbac: {roles: {User: {permissions: {blocklist: [
   {path: /down, method: post}, {path: /jobs/cancel, method: POST}, {path: /serve/update, method: POST}, {path: /jobs/pool_down, method: POST},
   {path: /jobs/launch, method: POST}, {path: /workspaces/create, method: POST}]}}}}`)
-	user, admin := f.member("ann", api.User).Secret, f.member("ada", api.Admin).Secret
+	user, admin := f.member("ann", auth.User).Secret, f.member("ada", auth.Admin).Secret
 	for _, test := range []struct {
 		operation, request string
 		blocked            bool
@@ -44,7 +44,7 @@ func TestBlocklistsDenyARoleWhatItCouldOtherwiseDo(t *testing.T) {
 	}
 	trail := must(f.state.AuditTrail(t.Context(), "ann", time.Time{}, 100))
 	for action, targets := range map[string]string{"jobs/cancel": "7 8", "jobs/launch": "train"} {
-		if !slices.ContainsFunc(trail, func(e api.AuditEntry) bool {
+		if !slices.ContainsFunc(trail, func(e store.AuditEntry) bool {
 			return e.Action == action && e.Targets == targets && e.Outcome == "refused"
 		}) {
 			t.Errorf("the trail lacks %s of %s: %+v", action, targets, trail)
@@ -80,7 +80,7 @@ func TestMetricsNameNoServiceOfAPrivateWorkspace(t *testing.T) {
 	// Another keeper's service is left alone by this server's controller.
 	must(0, f.state.AddService(t.Context(), store.Service{Name: "unreleased-model", Keeper: "other", Workspace: "lab"}))
 	for name, want := range map[string]bool{"ann": true, "bob": false} {
-		status, text := f.visit(plain(), http.MethodGet, "/metrics", nil, "Authorization", "Bearer "+f.member(name, api.Viewer).Secret)
+		status, text := f.visit(plain(), http.MethodGet, "/metrics", nil, "Authorization", "Bearer "+f.member(name, auth.Viewer).Secret)
 		if shown := strings.Contains(text, "unreleased-model"); status != http.StatusOK || shown != want {
 			t.Errorf("%s got the status %d, and is shown the service: %t", name, status, shown)
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/server/protocol"
 	"github.com/aloft-run/aloft/internal/store"
 )
@@ -24,7 +25,7 @@ const (
 
 // visitor is who has presented a token, and from where.
 type visitor struct {
-	api.Token
+	store.Token
 	address string
 }
 
@@ -84,7 +85,7 @@ func (s *Server) handler() http.Handler {
 			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(bodyTimeout))
 		}
 		if sameOrigin.Check(r) != nil {
-			refuse(w, &api.Error{Code: api.Forbidden, Message: "another site's page cannot make requests here"})
+			refuse(w, &errcode.Error{Code: errcode.Forbidden, Message: "another site's page cannot make requests here"})
 			return
 		}
 		mux.ServeHTTP(w, r)
@@ -94,8 +95,8 @@ func (s *Server) handler() http.Handler {
 func (s *Server) authenticated(to route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		kind, secret := credentials(r)
-		token, err := s.Service.Authenticate(r.Context(), kind, secret)
-		if to.page != nil && r.Method == http.MethodGet && api.HasCode(err, api.Unauthenticated) {
+		token, err := s.Service.Accounts.Authenticate(r.Context(), kind, secret)
+		if to.page != nil && r.Method == http.MethodGet && errcode.Is(err, errcode.Unauthenticated) {
 			http.Redirect(w, r, "/auth/sign-in?next="+url.QueryEscape(r.URL.RequestURI()), http.StatusSeeOther)
 			return
 		} else if err != nil {
@@ -120,17 +121,17 @@ func (s *Server) authenticated(to route) http.HandlerFunc {
 }
 
 // recheck ends a long call whose token is revoked. If its user's role changes, the client must ask again.
-func (s *Server) recheck(ctx context.Context, end context.CancelCauseFunc, token api.Token, secret string) {
+func (s *Server) recheck(ctx context.Context, end context.CancelCauseFunc, token store.Token, secret string) {
 	var stop func() bool
 	ready := make(chan struct{})
 	timer := time.AfterFunc(recheckEvery, func() {
 		<-ready
 		stop()
-		switch now, err := s.Service.Authenticate(ctx, token.Kind, secret); {
-		case api.HasCode(err, api.Unauthenticated):
+		switch now, err := s.Service.Accounts.Authenticate(ctx, token.Kind, secret); {
+		case errcode.Is(err, errcode.Unauthenticated):
 			end(err)
 		case err == nil && now.User.Role != token.User.Role:
-			end(&api.Error{Code: api.Unavailable, Message: "your role has changed"})
+			end(&errcode.Error{Code: errcode.Unavailable, Message: "your role has changed"})
 		case ctx.Err() == nil:
 			s.recheck(ctx, end, token, secret)
 		}
@@ -171,6 +172,6 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) {
 }
 
 func noSuchRoute(w http.ResponseWriter, r *http.Request, _ visitor) {
-	refuse(w, &api.Error{Code: api.NotFound, Message: "the server has no " + r.Method + " " + r.URL.EscapedPath() +
+	refuse(w, &errcode.Error{Code: errcode.NotFound, Message: "the server has no " + r.Method + " " + r.URL.EscapedPath() +
 		"; operations are POSTed, " + protocol.SchemaPath + " lists them, and `aloft api info` shows whether the server is older than you"})
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/server/protocol"
@@ -24,7 +25,7 @@ const hers, marker = "things-of-alice-0", "private-to-alice"
 func (f *fixture) giveAliceOneOfEverything() api.Account {
 	ctx := f.t.Context()
 	alice := must(f.Service.AddUser(ctx, api.Call{}, api.AddUserRequest{Name: "alice"}, nil))
-	must(f.Service.Mint(ctx, api.Grant{UserID: alice.ID, Label: marker}))
+	must(f.Service.Accounts.Mint(ctx, auth.Grant{UserID: alice.ID, Label: marker}))
 	c := &store.Cluster{
 		Name: hers, ID: "1", CloudName: "c1", OwnerID: alice.ID, OwnerName: alice.Name, Workspace: "default", Status: store.Up, StatusReason: marker,
 		LastUse: marker, CreationCommand: marker, CreationYAML: marker, Nodes: []provider.Node{{IP: marker}}, Updated: time.Now(),
@@ -69,7 +70,7 @@ func aimAtAlice(request reflect.Value) {
 }
 
 // walk asks a route for alice's things as nobody, and with the token of each role.
-func (f *fixture) walk(r route, op *api.Operation, secrets map[api.Role]string) {
+func (f *fixture) walk(r route, op *api.Operation, secrets map[auth.Role]string) {
 	method, path, hasMethod := strings.Cut(r.pattern, " ")
 	if !hasMethod {
 		method, path = http.MethodGet, r.pattern
@@ -87,17 +88,17 @@ func (f *fixture) walk(r route, op *api.Operation, secrets map[api.Role]string) 
 		return f.visit(plain(), method, path+"?host="+hers, strings.NewReader(body), "Authorization", "Bearer "+secret)
 	}
 
-	for _, secret := range []string{"", api.NewSecret()} {
+	for _, secret := range []string{"", auth.NewSecret()} {
 		if status, text := ask(secret); r.public == nil && status != http.StatusUnauthorized && !strings.Contains(text, "/auth/sign-in?next=") {
 			f.t.Errorf("nobody got %d from %s: %s", status, r.pattern, text)
 		}
 	}
 	for role, secret := range secrets {
 		status, text := ask(secret)
-		tooLow := op != nil && slices.Index(api.Roles(), role) < slices.Index(api.Roles(), op.Role)
-		changes := op != nil && op.Effect == api.Works || path == protocol.UploadsPath
+		tooLow := op != nil && slices.Index(auth.Roles(), role) < slices.Index(auth.Roles(), op.Role)
+		changes := op != nil && op.Effect == api.LongRunning || path == protocol.UploadsPath
 		enters := path == protocol.TunnelPath || op != nil && op.Name == "clusters/access"
-		if mustRefuse := tooLow || targeted || enters || changes && role == api.Viewer; mustRefuse && status != http.StatusForbidden {
+		if mustRefuse := tooLow || targeted || enters || changes && role == auth.Viewer; mustRefuse && status != http.StatusForbidden {
 			f.t.Errorf("a %s got %d from %s: %s", role, status, r.pattern, text)
 		}
 		if strings.Contains(text, marker) {
@@ -110,7 +111,7 @@ func TestEveryRouteAsNobodyAViewerAndAnotherUser(t *testing.T) {
 	t.Parallel()
 	f := start(t, "workspaces: {hers: {private: true, allowed_users: [alice]}}")
 	alice := f.giveAliceOneOfEverything()
-	secrets := map[api.Role]string{api.Viewer: f.member("vi", api.Viewer).Secret, api.User: f.member("bob", api.User).Secret}
+	secrets := map[auth.Role]string{auth.Viewer: f.member("vi", auth.Viewer).Secret, auth.User: f.member("bob", auth.User).Secret}
 	before := must(f.state.Clusters(t.Context()))
 
 	operations := map[string]*api.Operation{}
@@ -127,27 +128,27 @@ func TestEveryRouteAsNobodyAViewerAndAnotherUser(t *testing.T) {
 	if after := must(f.state.Clusters(t.Context())); !reflect.DeepEqual(before, after) || len(must(f.state.Tokens(t.Context(), alice.ID))) != 1 {
 		t.Error("alice's things have changed")
 	}
-	if _, text := f.post(secrets[api.Viewer], "clusters/status", `{"request": {"all_users": true}}`); !strings.Contains(text, hers) {
+	if _, text := f.post(secrets[auth.Viewer], "clusters/status", `{"request": {"all_users": true}}`); !strings.Contains(text, hers) {
 		t.Errorf("a viewer cannot see who runs what: %s", text)
 	}
-	own := must(f.Service.Mint(t.Context(), api.Grant{UserID: alice.ID})).Secret
+	own := must(f.Service.Accounts.Mint(t.Context(), auth.Grant{UserID: alice.ID})).Secret
 	if _, text := f.post(own, "clusters/status", ""); strings.Count(text, marker) < 6 {
 		t.Errorf("alice cannot see her own: %s", text)
 	}
 	// The history outlives the record, and is still hers.
 	_ = f.state.RemoveCluster(t.Context(), must(f.state.Cluster(t.Context(), hers)))
-	for secret, want := range map[string]int{own: http.StatusOK, secrets[api.User]: http.StatusForbidden} {
+	for secret, want := range map[string]int{own: http.StatusOK, secrets[auth.User]: http.StatusForbidden} {
 		if status, text := f.post(secret, "clusters/history", `{"request": {"cluster": "`+hers+`"}}`); status != want {
 			t.Errorf("the history of a cluster that is gone: %d %s", status, text)
 		}
 	}
 	trail := must(f.state.AuditTrail(t.Context(), "bob", time.Time{}, 1000))
-	if !slices.ContainsFunc(trail, func(e api.AuditEntry) bool {
+	if !slices.ContainsFunc(trail, func(e store.AuditEntry) bool {
 		return e.Action == "clusters/down" && e.Targets == hers && e.Outcome == "refused" && e.Address == "127.0.0.1"
 	}) {
 		t.Errorf("bob's attempt is not on the trail: %+v", trail)
 	}
-	_, metrics := f.visit(plain(), http.MethodGet, "/metrics", nil, "Authorization", "Bearer "+secrets[api.Viewer])
+	_, metrics := f.visit(plain(), http.MethodGet, "/metrics", nil, "Authorization", "Bearer "+secrets[auth.Viewer])
 	if want := `aloft_http_requests_total{code="403",route="POST /api/v1/clusters/down"} 2`; !strings.Contains(metrics, want) {
 		t.Errorf("the metrics lack %s", want)
 	}

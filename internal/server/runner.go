@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/store"
@@ -58,7 +59,7 @@ func (r *runner) submit(ctx context.Context, id string, op *api.Operation, in ap
 	if known, err := r.state.Request(ctx, id); err == nil && known.UserID == caller.ID && known.Operation == op.Name {
 		return nil
 	} else if err == nil {
-		return &api.Error{Code: api.Invalid, Message: "another request has that ID; make up a new one for each"}
+		return &errcode.Error{Code: errcode.Invalid, Message: "another request has that ID; make up a new one for each"}
 	}
 	authorised := in
 	var err error
@@ -72,7 +73,7 @@ func (r *runner) submit(ctx context.Context, id string, op *api.Operation, in ap
 	if open, err := r.state.OpenRequests(ctx, caller.ID); err != nil {
 		return err
 	} else if open >= maxOpenRequests {
-		return &api.Error{Code: api.Busy, Message: fmt.Sprintf("you are at the limit of %d unfinished requests; `aloft api status` lists them", maxOpenRequests)}
+		return &errcode.Error{Code: errcode.Busy, Message: fmt.Sprintf("you are at the limit of %d unfinished requests; `aloft api status` lists them", maxOpenRequests)}
 	}
 
 	// From here on, a client that leaves must not leave half a request.
@@ -81,7 +82,7 @@ func (r *runner) submit(ctx context.Context, id string, op *api.Operation, in ap
 	payload, _ := json.Marshal(o) // it was just decoded
 	err = r.Service.AuditAccepted(ctx, op, in)
 	if err == nil && len(o.Files) > 0 {
-		_, err = r.Service.KeepFiles(ctx, caller, holder(id), nil, in.Files)
+		_, err = r.Service.Uploads.Keep(ctx, caller, holder(id), nil, in.Files)
 	}
 	if err == nil {
 		request := store.Request{ID: id, Operation: op.Name, UserID: caller.ID, UserName: caller.Name, Targets: in.TargetNames(), Server: r.id, Created: time.Now()}
@@ -92,7 +93,7 @@ func (r *runner) submit(ctx context.Context, id string, op *api.Operation, in ap
 	if errors.Is(err, store.ErrTaken) { // it was sent twice at once
 		return nil
 	} else if err != nil {
-		_ = r.Service.ReleaseFiles(ctx, holder(id))
+		_ = r.Service.Uploads.Release(ctx, holder(id))
 	}
 	return err
 }
@@ -175,11 +176,11 @@ func (r *runner) invocation(ctx context.Context, op *api.Operation, id string) (
 	if err := errors.Join(json.Unmarshal(payload, &o), json.Unmarshal(o.Request, in.Request)); err != nil {
 		return in, fmt.Errorf("reading the request: %w", err)
 	}
-	if in.Call, err = r.Service.Resolve(ctx, o.Origin); err != nil {
+	if in.Call, err = r.Service.Accounts.Resolve(ctx, o.Origin); err != nil {
 		return in, err
 	}
 	in.Call.RequestID = id
-	in.Files, err = r.Service.OpenFiles(ctx, in.Call.Caller, o.Files)
+	in.Files, err = r.Service.Uploads.Open(ctx, in.Call.Caller, o.Files)
 	return in, err
 }
 
@@ -207,8 +208,8 @@ func (r *runner) end(ctx context.Context, request store.Request, result any, fai
 	}
 	status := store.RequestSucceeded
 	if failure != nil {
-		if status, outcome.Error = store.RequestFailed, api.AsError(failure); r.wasCancelled(ctx, request.ID) {
-			status, outcome.Error.Code = store.RequestCancelled, api.Cancelled
+		if status, outcome.Error = store.RequestFailed, errcode.Of(failure); r.wasCancelled(ctx, request.ID) {
+			status, outcome.Error.Code = store.RequestCancelled, errcode.Cancelled
 		}
 	}
 	r.metrics.requests.WithLabelValues(request.Operation, string(status)).Inc()
@@ -220,7 +221,7 @@ func (r *runner) end(ctx context.Context, request store.Request, result any, fai
 	for r.state.EndRequest(ctx, request.ID, r.id, status, payload) != nil && wake.After(ctx, time.Second) == nil {
 		continue
 	}
-	if err := r.Service.ReleaseFiles(ctx, holder(request.ID)); err != nil {
+	if err := r.Service.Uploads.Release(ctx, holder(request.ID)); err != nil {
 		r.Log.Error("a request's uploads stay", "id", request.ID, "error", err)
 	}
 }
@@ -229,7 +230,7 @@ func (r *runner) end(ctx context.Context, request store.Request, result any, fai
 func (r *runner) wasCancelled(ctx context.Context, id string) bool {
 	bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTime)
 	defer cancel()
-	return api.HasCode(context.Cause(ctx), api.Cancelled) || api.HasCode(r.state.CheckRequest(bounded, id), api.Cancelled)
+	return errcode.Is(context.Cause(ctx), errcode.Cancelled) || errcode.Is(r.state.CheckRequest(bounded, id), errcode.Cancelled)
 }
 
 // cancelCause is for a request that is known to be cancelled.

@@ -13,6 +13,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/server/protocol"
 )
 
@@ -53,7 +54,7 @@ func (s schemas) responses(result *huma.Schema) map[string]*huma.Response {
 	}
 	return map[string]*huma.Response{
 		"200":     {Description: "It succeeded.", Content: object("result", result)},
-		"default": {Description: "It was refused, or it failed.", Content: object("error", s.of(reflect.TypeFor[api.Error]()))},
+		"default": {Description: "It was refused, or it failed.", Content: object("error", s.of(reflect.TypeFor[errcode.Error]()))},
 	}
 }
 
@@ -75,7 +76,7 @@ func (s schemas) operation(op *api.Operation) *huma.Operation {
 	} else {
 		delete(body.Properties, "skip")
 	}
-	if op.Effect == api.Works {
+	if op.Effect == api.LongRunning {
 		described.Description += " It carries on if the client leaves."
 		described.Parameters = []*huma.Param{
 			{Name: protocol.RequestIDHeader, In: "header", Schema: text, Description: "The request's ID. Sending it again follows the same request."},

@@ -15,7 +15,9 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/store"
@@ -64,8 +66,8 @@ type Server struct {
 	Options
 	state    *store.Store
 	settings atomic.Pointer[config.Config]
-	owner    api.Account
-	daemons  []api.Daemon
+	owner    store.User
+	daemons  []daemon
 	runner   *runner
 	metrics  *metrics
 	identity identityProvider
@@ -83,7 +85,7 @@ func New(ctx context.Context, o Options) (*Server, error) {
 	if err := s.loadConfig(); err != nil {
 		return nil, err
 	}
-	hosting := api.Hosting{Config: s.settings.Load, Vars: o.Vars.With(nil), Host: cmp.Or(o.Host, "127.0.0.1")}
+	hosting := auth.Hosting{Config: s.settings.Load, Vars: o.Vars.With(nil), Host: cmp.Or(o.Host, "127.0.0.1")}
 	for _, secret := range []string{AdminTokenVar, OIDCSecretVar, store.SecretKeyVar, "SKYPILOT_DB_CONNECTION_URI"} {
 		delete(hosting.Vars, secret) // providers pass the rest to the programs that they run
 	}
@@ -105,14 +107,14 @@ func New(ctx context.Context, o Options) (*Server, error) {
 	if err := s.state.CheckKey(ctx); err != nil {
 		return nil, err
 	}
-	if s.owner, err = o.Service.EnsureAdmin(ctx, o.Owner); err != nil {
+	if s.owner, err = o.Service.Accounts.EnsureAdmin(ctx, o.Owner); err != nil {
 		return nil, err
 	}
 	if o.SingleUser && s.owner.ID != o.Owner.ID {
 		hosting.OwnerID = s.owner.ID
 		o.Service.Host(hosting)
 	}
-	s.daemons, s.metrics = o.Service.Daemons(), newMetrics(s)
+	s.daemons, s.metrics = s.newDaemons(), newMetrics(s)
 	s.runner = newRunner(s)
 	return s, nil
 }
@@ -151,7 +153,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		s.draining.Store(true)
 		_ = listener.Close()
 		s.runner.drain(alive, s.Grace)
-		endCalls(&api.Error{Code: api.Unavailable, Message: "the server is stopping"})
+		endCalls(&errcode.Error{Code: errcode.Unavailable, Message: "the server is stopping"})
 		closing, cancel := context.WithTimeout(context.WithoutCancel(alive), 5*time.Second)
 		defer cancel()
 		if web.Shutdown(closing) != nil {
@@ -169,7 +171,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	})
 }
 
-func (s *Server) keepRunning(ctx context.Context, daemon api.Daemon) {
+func (s *Server) keepRunning(ctx context.Context, daemon daemon) {
 	const pause = 2 * time.Second
 	for ctx.Err() == nil {
 		var err error

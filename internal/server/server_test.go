@@ -16,7 +16,9 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/server/client"
@@ -69,9 +71,9 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func (f *fixture) member(name string, role api.Role) api.MintedToken {
+func (f *fixture) member(name string, role auth.Role) auth.MintedToken {
 	user := must(f.Service.AddUser(f.t.Context(), api.Call{}, api.AddUserRequest{Name: name, Role: role}, nil))
-	return must(f.Service.Mint(f.t.Context(), api.Grant{UserID: user.ID, Label: "label-of-" + name}))
+	return must(f.Service.Accounts.Mint(f.t.Context(), auth.Grant{UserID: user.ID, Label: "label-of-" + name}))
 }
 
 func (f *fixture) client(secret string) *api.Client {
@@ -129,22 +131,22 @@ func (f *fixture) signedInAs(browser *http.Client) string {
 func TestTokensEnd(t *testing.T) {
 	t.Parallel()
 	f, ctx := start(t, ""), t.Context()
-	admin := f.client(f.member("admin", api.Admin).Secret)
-	for name, end := range map[string]func(api.MintedToken) string{
-		"revoked": func(token api.MintedToken) string {
+	admin := f.client(f.member("admin", auth.Admin).Secret)
+	for name, end := range map[string]func(auth.MintedToken) string{
+		"revoked": func(token auth.MintedToken) string {
 			must(admin.RevokeToken(ctx, api.Call{}, api.RevokeTokenRequest{ID: token.ID}, nil))
 			return token.Secret
 		},
-		"disabled": func(token api.MintedToken) string {
+		"disabled": func(token auth.MintedToken) string {
 			must(admin.SetUser(ctx, api.Call{}, api.SetUserRequest{Name: "DISABLED", Disabled: new(true)}, nil))
 			return token.Secret
 		},
-		"expired": func(token api.MintedToken) string {
-			return must(f.Service.Mint(ctx, api.Grant{UserID: token.User.ID, Life: time.Nanosecond})).Secret
+		"expired": func(token auth.MintedToken) string {
+			return must(f.Service.Accounts.Mint(ctx, auth.Grant{UserID: token.User.ID, Life: time.Nanosecond})).Secret
 		},
-		"hashed": func(token api.MintedToken) string { return api.HashSecret(token.Secret) },
+		"hashed": func(token auth.MintedToken) string { return auth.HashSecret(token.Secret) },
 	} {
-		token := f.member(name, api.User)
+		token := f.member(name, auth.User)
 		if before, _ := f.post(token.Secret, "me/describe", ""); before != http.StatusOK {
 			t.Errorf("before it was %s: status %d", name, before)
 		}
@@ -152,7 +154,7 @@ func TestTokensEnd(t *testing.T) {
 			t.Errorf("once %s: status %d", name, after)
 		}
 	}
-	if _, err := admin.SetUser(ctx, api.Call{}, api.SetUserRequest{Name: "admin", Role: api.Viewer}, nil); !api.HasCode(err, api.Invalid) {
+	if _, err := admin.SetUser(ctx, api.Call{}, api.SetUserRequest{Name: "admin", Role: auth.Viewer}, nil); !errcode.Is(err, errcode.Invalid) {
 		t.Errorf("an admin who demotes themselves got %v", err)
 	}
 }
@@ -160,7 +162,7 @@ func TestTokensEnd(t *testing.T) {
 func TestRevokedOwnersTokenStaysRevoked(t *testing.T) {
 	t.Parallel()
 	f, ctx := start(t, ""), t.Context()
-	first, second := api.NewSecret(), api.NewSecret()
+	first, second := auth.NewSecret(), auth.NewSecret()
 	for i, step := range []struct {
 		secret string
 		want   bool
@@ -182,7 +184,7 @@ func TestPrivateServerExitsOnlyWhenIdle(t *testing.T) {
 	}))
 	const busyFor = 100
 	asked := 0
-	s.daemons = []api.Daemon{{
+	s.daemons = []daemon{{
 		Name: "work", Exclusive: true, Run: func(ctx context.Context) error { <-ctx.Done(); return nil },
 		Busy: func(context.Context) bool {
 			if asked++; asked == busyFor+1 {
@@ -198,7 +200,7 @@ func TestPrivateServerExitsOnlyWhenIdle(t *testing.T) {
 	// It may share its database with a team's server, whose users it must not take for its owner.
 	other := store.User{ID: "other", Name: "other", Role: "admin"}
 	_ = s.state.AddUser(t.Context(), other)
-	if _, err := service.Authenticate(t.Context(), bearer, must(service.Mint(t.Context(), api.Grant{UserID: other.ID})).Secret); err == nil {
+	if _, err := service.Accounts.Authenticate(t.Context(), bearer, must(service.Accounts.Mint(t.Context(), auth.Grant{UserID: other.ID})).Secret); err == nil {
 		t.Error("someone else got in")
 	}
 }
@@ -211,7 +213,7 @@ func (endless) Read(p []byte) (int, error) { return copy(p, bytes.Repeat([]byte{
 func TestBadRequestsAreRefusedByName(t *testing.T) {
 	t.Parallel()
 	f := start(t, "")
-	secret := f.member("ann", api.User).Secret
+	secret := f.member("ann", auth.User).Secret
 	for _, test := range []struct {
 		operation, body string
 		status          int
@@ -254,7 +256,7 @@ func TestBadRequestsAreRefusedByName(t *testing.T) {
 func TestSchemaDescribesEveryOperation(t *testing.T) {
 	t.Parallel()
 	f := start(t, "")
-	_, text := f.visit(plain(), http.MethodGet, protocol.SchemaPath, nil, "Authorization", "Bearer "+f.member("vi", api.Viewer).Secret)
+	_, text := f.visit(plain(), http.MethodGet, protocol.SchemaPath, nil, "Authorization", "Bearer "+f.member("vi", auth.Viewer).Secret)
 	var document struct {
 		Paths      map[string]json.RawMessage
 		Components struct{ Schemas map[string]json.RawMessage }

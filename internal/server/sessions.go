@@ -7,7 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/sessioncookie"
 	"github.com/aloft-run/aloft/internal/server/protocol"
 	"github.com/aloft-run/aloft/internal/store"
@@ -32,32 +33,32 @@ func (s *Server) signInPage(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Server) signInFailed(w http.ResponseWriter, next string, err error) {
-	show(w, statusOf(api.AsError(err).Code), page{Title: "Sign in", Message: err.Error(), IsProblem: true, Next: localPath(next), OIDC: s.hasOIDC()})
+	show(w, statusOf(errcode.Of(err).Code), page{Title: "Sign in", Message: err.Error(), IsProblem: true, Next: localPath(next), OIDC: s.hasOIDC()})
 }
 
 func (s *Server) signInWithToken(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxForm)
-	token, err := s.Service.Authenticate(r.Context(), bearer, strings.TrimSpace(r.PostFormValue("token")))
+	token, err := s.Service.Accounts.Authenticate(r.Context(), bearer, strings.TrimSpace(r.PostFormValue("token")))
 	s.openSession(w, r, token.User, token.ChildLineage(), r.PostFormValue("next"), err)
 }
 
 func (s *Server) signInWithLink(w http.ResponseWriter, r *http.Request) {
-	token, err := s.Service.Authenticate(r.Context(), store.LinkToken, r.URL.Query().Get("code"))
+	token, err := s.Service.Accounts.Authenticate(r.Context(), store.LinkToken, r.URL.Query().Get("code"))
 	if err == nil {
 		err = s.state.RevokeToken(r.Context(), token.ID)
 	}
 	if err != nil {
-		err = &api.Error{Code: api.Unauthenticated, Message: "that link works once, within a minute; run the command again for another"}
+		err = &errcode.Error{Code: errcode.Unauthenticated, Message: "that link works once, within a minute; run the command again for another"}
 	}
 	s.openSession(w, r, token.User, token.ChildLineage(), r.URL.Query().Get("next"), err)
 }
 
 // openSession signs a browser in as a user, unless finding out who they are has failed.
-func (s *Server) openSession(w http.ResponseWriter, r *http.Request, user api.Account, from store.Lineage, next string, err error) {
-	var session api.MintedToken
+func (s *Server) openSession(w http.ResponseWriter, r *http.Request, user store.User, from store.Lineage, next string, err error) {
+	var session auth.MintedToken
 	if err == nil {
-		grant := api.Grant{Kind: store.SessionToken, Label: "browser", Life: sessionLife, Lineage: from}
-		session, err = s.Service.SignIn(r.Context(), user, address(r), grant)
+		grant := auth.Grant{Kind: store.SessionToken, Label: "browser", Life: sessionLife, Lineage: from}
+		session, err = s.Service.Accounts.SignIn(r.Context(), user, address(r), grant)
 	}
 	if err != nil {
 		s.signInFailed(w, next, err)
@@ -105,20 +106,20 @@ func (s *Server) approve(w http.ResponseWriter, r *http.Request, who visitor) {
 	if !checkHash(w, hash) {
 		return
 	}
-	grant := api.Grant{Label: "aloft api login", Life: api.UsualTokenLife, Hash: hash, Lineage: who.ChildLineage()}
-	_, err := s.Service.SignIn(r.Context(), who.User, who.address, grant)
+	grant := auth.Grant{Label: "aloft api login", Life: auth.UsualTokenLife, Hash: hash, Lineage: who.ChildLineage()}
+	_, err := s.Service.Accounts.SignIn(r.Context(), who.User, who.address, grant)
 	if errors.Is(err, store.ErrTaken) {
 		err = invalidf("that link has been used; run aloft api login again")
 	}
 	if err != nil {
-		show(w, statusOf(api.AsError(err).Code), page{Title: "Not signed in", Message: err.Error(), IsProblem: true})
+		show(w, statusOf(errcode.Of(err).Code), page{Title: "Not signed in", Message: err.Error(), IsProblem: true})
 		return
 	}
 	show(w, http.StatusOK, page{Title: "Signed in", Message: "You can close this page and go back to your terminal."})
 }
 
 func checkHash(w http.ResponseWriter, hash string) bool {
-	valid := len(hash) == len(api.HashSecret("")) && strings.Trim(hash, "0123456789abcdef") == ""
+	valid := len(hash) == len(auth.HashSecret("")) && strings.Trim(hash, "0123456789abcdef") == ""
 	if !valid {
 		show(w, http.StatusBadRequest, page{Title: "Not signed in", Message: "The link is not whole; copy all of it from your terminal.", IsProblem: true})
 	}

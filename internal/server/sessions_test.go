@@ -20,6 +20,7 @@ import (
 	"github.com/coreos/go-oidc/v3/oidc/oidctest"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/sessioncookie"
 	"github.com/aloft-run/aloft/internal/server/protocol"
 )
@@ -27,7 +28,7 @@ import (
 func TestBrowserSessions(t *testing.T) {
 	t.Parallel()
 	f, browser := start(t, ""), newBrowser()
-	ann := f.member("ann", api.User)
+	ann := f.member("ann", auth.User)
 	form := url.Values{"token": {" " + ann.Secret + "\r\n"}, "next": {"//elsewhere.test/"}}
 	if status, _ := f.submit(browser, "/auth/sign-in", form, "Sec-Fetch-Site", "cross-site"); status != http.StatusForbidden {
 		t.Errorf("another site signed a browser in: %d", status)
@@ -68,7 +69,7 @@ func TestTwoServersOnOneHostKeepTheirSessions(t *testing.T) {
 	t.Parallel()
 	browser, servers := newBrowser(), map[string]*fixture{"ann": start(t, ""), "bob": start(t, "")}
 	for name, f := range servers {
-		f.submit(browser, "/auth/sign-in", url.Values{"token": {f.member(name, api.User).Secret}})
+		f.submit(browser, "/auth/sign-in", url.Values{"token": {f.member(name, auth.User).Secret}})
 	}
 	for name, f := range servers {
 		if got := f.signedInAs(browser); got != name {
@@ -153,7 +154,7 @@ func TestSingleSignOn(t *testing.T) {
 	t.Parallel()
 	idp := newIssuer(t)
 	f := start(t, fmt.Sprintf("rbac: {default_role: viewer}\napi_server: {public_url: $URL, oidc: {issuer: %s, client_id: aloft, allowed_domains: [Team.test]}}", idp.URL))
-	f.member("guest@other.test", api.User)
+	f.member("guest@other.test", auth.User)
 	for _, test := range []struct{ claims, want string }{
 		{`{"sub": "1", "email": "Ann@team.test", "email_verified": true}`, "ann@team.test"},
 		{`{"sub": "1", "email": "renamed@team.test"}`, "ann@team.test"},
@@ -180,15 +181,15 @@ func TestSingleSignOn(t *testing.T) {
 	}
 
 	// A command line's token works only once the browser has approved it.
-	secret := api.NewSecret()
-	hash := api.HashSecret(secret)
+	secret := auth.NewSecret()
+	hash := auth.HashSecret(secret)
 	_, page := f.visit(browser, http.MethodGet, "/auth/oidc?next="+url.QueryEscape(protocol.ApprovePath+"?hash="+hash), nil)
 	f.submit(browser, protocol.ApprovePath, url.Values{"hash": {hash}}, "Sec-Fetch-Site", "cross-site")
 	if status, _ := f.post(secret, "me/describe", ""); status != http.StatusUnauthorized || !strings.Contains(page, protocol.ConfirmationCode(hash)) {
 		t.Fatalf("before approval: %d, with the page %s", status, page)
 	}
 	f.submit(browser, protocol.ApprovePath, url.Values{"hash": {hash}})
-	if me := must(f.client(secret).WhoAmI(t.Context(), api.Call{}, api.None{}, nil)); me.Name != "ann@team.test" || me.Role != api.Viewer {
+	if me := must(f.client(secret).WhoAmI(t.Context(), api.Call{}, api.None{}, nil)); me.Name != "ann@team.test" || me.Role != auth.Viewer {
 		t.Errorf("the command line is %+v", me)
 	}
 }

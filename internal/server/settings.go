@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/store"
@@ -95,16 +97,16 @@ func tlsConfig(certFile, keyFile string) (*tls.Config, error) {
 // AdmitOwner makes a secret the token with which the server's owner gets in, in place of any
 // earlier one with that label. It reports false if that very token has been revoked.
 func (s *Server) AdmitOwner(ctx context.Context, secret, label string) (bool, error) {
-	const shortest = len(api.TokenPrefix) + 32
-	if len(secret) < shortest || !strings.HasPrefix(secret, api.TokenPrefix) {
-		return false, fmt.Errorf("%s must be %s and 32 or more random characters, as from `openssl rand -hex 32`", AdminTokenVar, api.TokenPrefix)
+	const shortest = len(auth.TokenPrefix) + 32
+	if len(secret) < shortest || !strings.HasPrefix(secret, auth.TokenPrefix) {
+		return false, fmt.Errorf("%s must be %s and 32 or more random characters, as from `openssl rand -hex 32`", AdminTokenVar, auth.TokenPrefix)
 	}
-	_, err := s.Service.Mint(ctx, api.Grant{UserID: s.owner.ID, Label: label, Hash: api.HashSecret(secret)})
+	_, err := s.Service.Accounts.Mint(ctx, auth.Grant{UserID: s.owner.ID, Label: label, Hash: auth.HashSecret(secret)})
 	if err != nil && !errors.Is(err, store.ErrTaken) {
 		return false, err
 	}
-	current, err := s.Service.Authenticate(ctx, bearer, secret)
-	if api.HasCode(err, api.Unauthenticated) {
+	current, err := s.Service.Accounts.Authenticate(ctx, bearer, secret)
+	if errcode.Is(err, errcode.Unauthenticated) {
 		return false, nil
 	} else if err != nil {
 		return false, err

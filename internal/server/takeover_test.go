@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
@@ -34,7 +35,7 @@ func (l *leftovers) Terminate(context.Context, provider.Ref, event.Sink) error {
 }
 
 // leave records a request about the cluster dev as a server had accepted it. That server's requests are held back until die is called.
-func (f *fixture) leave(user api.Account, operation, request string) (die func()) {
+func (f *fixture) leave(user store.User, operation, request string) (die func()) {
 	ctx, die := context.WithCancel(f.t.Context())
 	alive := make(chan struct{})
 	go func() {
@@ -45,7 +46,7 @@ func (f *fixture) leave(user api.Account, operation, request string) (die func()
 		})
 	}()
 	<-alive
-	payload := must(json.Marshal(api.QueuedRequest{Origin: api.Origin{UserID: user.ID}, Request: json.RawMessage(request)}))
+	payload := must(json.Marshal(api.QueuedRequest{Origin: auth.Origin{UserID: user.ID}, Request: json.RawMessage(request)}))
 	left := store.Request{ID: "left", Operation: operation, UserID: user.ID, Targets: []string{"dev"}, Server: "team-dead"}
 	must(0, errors.Join(f.state.AddRequest(ctx, left, payload), f.state.StartRequest(ctx, left.ID, left.Server)))
 	return die
@@ -58,12 +59,12 @@ func (f *fixture) awaitEnd(id string) api.Outcome {
 
 func TestALaunchThatIsNotRepeatedLeavesNoMachines(t *testing.T) {
 	t.Parallel()
-	for name, prevent := range map[string]func(*fixture, api.Account) error{
-		"cancelled": func(f *fixture, _ api.Account) error { return f.state.CancelRequest(t.Context(), "left", "") },
-		"refused": func(f *fixture, user api.Account) error {
+	for name, prevent := range map[string]func(*fixture, store.User) error{
+		"cancelled": func(f *fixture, _ store.User) error { return f.state.CancelRequest(t.Context(), "left", "") },
+		"refused": func(f *fixture, user store.User) error {
 			return f.state.SetStanding(t.Context(), user.ID, user.Role, true)
 		},
-		"given up": func(f *fixture, _ api.Account) error {
+		"given up": func(f *fixture, _ store.User) error {
 			return errors.Join(f.state.StartRequest(t.Context(), "left", "team-dead"),
 				f.state.StartRequest(t.Context(), "left", "team-dead"))
 		},
@@ -72,7 +73,7 @@ func TestALaunchThatIsNotRepeatedLeavesNoMachines(t *testing.T) {
 			t.Parallel()
 			cloud := &leftovers{}
 			f := start(t, "", func(provider.Env) provider.Provider { return cloud })
-			ann := f.member("ann", api.User).User
+			ann := f.member("ann", auth.User).User
 			die := f.leave(ann, "clusters/launch", `{"cluster": "dev", "source": "run: 'true'"}`)
 			c := &store.Cluster{Name: "dev", ID: "id", OwnerID: ann.ID, Workspace: "default", Status: store.Init}
 			c.Offer.Provider = "fake"
@@ -91,7 +92,7 @@ func TestALaunchWaitsForAnEarlierDown(t *testing.T) {
 	t.Parallel()
 	cloud := &leftovers{}
 	f := start(t, "", func(provider.Env) provider.Provider { return cloud })
-	ann := f.member("ann", api.User)
+	ann := f.member("ann", auth.User)
 	die := f.leave(ann.User, "clusters/down", `{"clusters": ["dev"]}`)
 	launched := make(chan string, 1)
 	go func() {

@@ -11,7 +11,9 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/duplex"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/server/protocol"
 )
 
@@ -28,9 +30,9 @@ func (s *Server) upload(w http.ResponseWriter, r *http.Request, who visitor) {
 
 func (s *Server) saveUpload(w http.ResponseWriter, r *http.Request, who visitor) (string, error) {
 	ctx := r.Context()
-	call, err := s.Service.ResolveFor(ctx, who.User, api.Origin{Address: who.address})
+	call, err := s.Service.Accounts.ResolveFor(ctx, who.User, auth.Origin{Address: who.address})
 	if err == nil {
-		err = call.Needs(api.User, "uploading")
+		err = call.Needs(auth.User, "uploading")
 	}
 	if err != nil {
 		return "", err
@@ -55,7 +57,7 @@ func (s *Server) saveUpload(w http.ResponseWriter, r *http.Request, who visitor)
 	default:
 		return "", invalidf("an upload may be compressed with zstd, but not with %.40q", encoding)
 	}
-	return s.Service.SaveUpload(ctx, call.Caller, r.URL.Query().Get("source"), r.URL.Query().Get("base"), archive)
+	return s.Service.Uploads.Save(ctx, call.Caller, r.URL.Query().Get("source"), r.URL.Query().Get("base"), archive)
 }
 
 // steadyReader lets a body take any time, as long as it keeps coming.
@@ -74,10 +76,10 @@ func (s steadyReader) Read(p []byte) (int, error) {
 func (s *Server) tunnel(w http.ResponseWriter, r *http.Request, who visitor) {
 	ctx := r.Context()
 	if who.Kind != bearer {
-		refuse(w, &api.Error{Code: api.Forbidden, Message: "a tunnel needs a token, and not a browser's session"})
+		refuse(w, &errcode.Error{Code: errcode.Forbidden, Message: "a tunnel needs a token, and not a browser's session"})
 		return
 	}
-	call, err := s.Service.ResolveFor(ctx, who.User, api.Origin{Address: who.address})
+	call, err := s.Service.Accounts.ResolveFor(ctx, who.User, auth.Origin{Address: who.address})
 	var node io.ReadWriteCloser
 	if err == nil {
 		node, err = s.Service.Dial(ctx, call, r.URL.Query().Get("host"))

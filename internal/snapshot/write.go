@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/filesync"
 )
@@ -34,6 +35,9 @@ type TooLargeError struct{ Limit string }
 func (e *TooLargeError) Error() string {
 	return "the upload is over the server's limit of " + e.Limit + "; leave files out with .skyignore, or put them in a bucket or a volume"
 }
+
+// ErrorCode implements errcode.Coder.
+func (*TooLargeError) ErrorCode() errcode.Code { return errcode.TooLarge }
 
 func checkSize(entries int, bytes, maxBytes int64) error {
 	switch {

@@ -9,17 +9,17 @@ import (
 
 // AuditEntry is one thing that someone did, or was refused.
 type AuditEntry struct {
-	Time      time.Time `json:"time"`
-	UserID    string    `json:"user_id"`
-	UserName  string    `json:"user_name"`
-	Address   string    `json:"address,omitempty"`
-	Action    string    `json:"action"`
-	Targets   string    `json:"targets,omitempty"`
-	Workspace string    `json:"workspace,omitempty"`
-	RequestID string    `json:"request_id,omitempty"`
+	Time      time.Time
+	UserID    string
+	UserName  string
+	Address   string
+	Action    string
+	Targets   string
+	Workspace string
+	RequestID string
 	// Outcome is accepted, done, failed or refused.
-	Outcome string `json:"outcome"`
-	Detail  string `json:"detail,omitempty"`
+	Outcome string
+	Detail  string
 }
 
 // AddAuditEntry adds to the trail, from which nothing is removed.

@@ -67,7 +67,29 @@ func (s *Store) WithLease(ctx context.Context, name, purpose string, work func(c
 		defer cancel()
 		_, _ = s.exec(ctx, "releasing a lease", deleteLease, name, holder)
 	}()
-	return work(working)
+	return work(context.WithValue(working, leaseKey{}, heldLease{name, holder}))
+}
+
+type (
+	leaseKey  struct{}
+	heldLease struct{ name, holder string }
+)
+
+// LeaseFence returns a check that fails with ErrLeaseLost once another holder has the innermost lease that ctx came from.
+// A holder that was suspended learns that from its context only a moment after it wakes, and may act first.
+func (s *Store) LeaseFence(ctx context.Context) func(context.Context) error {
+	lease, held := ctx.Value(leaseKey{}).(heldLease)
+	if !held {
+		return nil
+	}
+	return func(ctx context.Context) error {
+		var holder string
+		err := s.db.QueryRowContext(ctx, `SELECT holder FROM leases WHERE name = $1`, lease.name).Scan(&holder)
+		if errors.Is(err, sql.ErrNoRows) || err == nil && holder != lease.holder {
+			return ErrLeaseLost
+		}
+		return err
+	}
 }
 
 // keepLease renews a lease until ctx ends. A holder that cannot reach the database for a whole term must assume that it has lost it.

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 )
 
@@ -24,17 +25,17 @@ const (
 
 // Request is a slow operation that a server has accepted.
 type Request struct {
-	ID        string        `json:"id"`
-	Operation string        `json:"operation"`
-	UserID    string        `json:"user_id"`
-	UserName  string        `json:"user_name"`
-	Targets   []string      `json:"targets,omitempty"`
-	Status    RequestStatus `json:"status"`
+	ID        string
+	Operation string
+	UserID    string
+	UserName  string
+	Targets   []string
+	Status    RequestStatus
 	// Server is the one that runs it, and Attempts how many have started to.
-	Server   string    `json:"server"`
-	Attempts int       `json:"attempts"`
-	Created  time.Time `json:"created"`
-	Ended    time.Time `json:"ended,omitzero"`
+	Server   string
+	Attempts int
+	Created  time.Time
+	Ended    time.Time
 }
 
 const selectRequests = `SELECT id, operation, user_id, user_name, targets, status, server, attempts, created_at, ended_at FROM requests`
@@ -107,6 +108,9 @@ func (s *Store) EndRequest(ctx context.Context, id, server string, status Reques
 type CancelledError struct{ Cause string }
 
 func (e *CancelledError) Error() string { return cmp.Or(e.Cause, "the request was cancelled") }
+
+// ErrorCode implements errcode.Coder.
+func (*CancelledError) ErrorCode() errcode.Code { return errcode.Cancelled }
 
 // CancelRequest asks whichever server runs a request to stop. The cause may be empty.
 func (s *Store) CancelRequest(ctx context.Context, id, cause string) error {

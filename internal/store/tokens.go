@@ -22,18 +22,18 @@ const (
 
 // Token is all that is known of a token but its secret, of which only the hash is kept.
 type Token struct {
-	ID      string    `json:"id"`
-	Kind    TokenKind `json:"kind"`
-	Label   string    `json:"label"`
-	User    User      `json:"user"`
-	Created time.Time `json:"created"`
+	ID      string
+	Kind    TokenKind
+	Label   string
+	User    User
+	Created time.Time
 	// Expires is zero if no time ends it.
-	Expires time.Time `json:"expires,omitzero"`
+	Expires time.Time
 	// EndsWithJob means that it is revoked when the managed job that holds it is done.
-	EndsWithJob bool      `json:"ends_with_job,omitempty"`
-	Used        time.Time `json:"used,omitzero"`
+	EndsWithJob bool
+	Used        time.Time
 	// Lineage is what it was derived from.
-	Lineage Lineage `json:"-"`
+	Lineage Lineage
 }
 
 // Lineage is the tokens that a token was derived from. Revoking any of them revokes it. The zero value is none.

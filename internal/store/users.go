@@ -9,16 +9,16 @@ import (
 
 // User is a person or a service account on a team server.
 type User struct {
-	ID      string `json:"id"`
-	Name    string `json:"name"`
-	Role    string `json:"role"`
-	Service bool   `json:"service,omitempty"`
+	ID      string
+	Name    string
+	Role    string
+	Service bool
 	// Subject is who the identity provider says this is, once they have signed in through it.
-	Subject string `json:"-"`
+	Subject string
 	// Workspace is the one they prefer.
-	Workspace string    `json:"workspace,omitempty"`
-	Disabled  bool      `json:"disabled,omitempty"`
-	Created   time.Time `json:"created"`
+	Workspace string
+	Disabled  bool
+	Created   time.Time
 }
 
 // ErrTaken means that another record has the name.

@@ -9,6 +9,8 @@ import (
 	"io"
 
 	"golang.org/x/crypto/ssh"
+
+	"github.com/aloft-run/aloft/internal/base/errcode"
 )
 
 // A call is one SSH channel named after its method. The caller sends a length
@@ -41,6 +43,14 @@ type Error struct {
 }
 
 func (e *Error) Error() string { return e.Message }
+
+// ErrorCode implements errcode.Coder.
+func (e *Error) ErrorCode() errcode.Code {
+	if e.Code == NoSuchJob {
+		return errcode.NoSuchJob
+	}
+	return errcode.Failed
+}
 
 // Errorf makes an Error that keeps its code across the connection.
 func Errorf(code Code, format string, args ...any) error {

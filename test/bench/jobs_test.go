@@ -23,6 +23,7 @@ import (
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/testenv"
+	"github.com/aloft-run/aloft/internal/upload"
 )
 
 // awaitJobs waits until so many of a user's jobs pass a filter.
@@ -148,7 +149,7 @@ func TestTenThousandRunningJobs(t *testing.T) {
 	submitting.SetLimit(8)
 	for range count {
 		submitting.Go(func() error {
-			_, err := ops.LaunchJob(t.Context(), api.Call{}, api.JobSubmission{LaunchJobRequest: job}, api.LocalFiles{}, nil)
+			_, err := ops.LaunchJob(t.Context(), api.Call{}, api.JobSubmission{LaunchJobRequest: job}, upload.LocalFiles{}, nil)
 			return err
 		})
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/aloft-run/aloft/internal/server/client"
 	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/testenv"
+	"github.com/aloft-run/aloft/internal/upload"
 )
 
 func serverMiB(server *testenv.APIServer) float64 {
@@ -96,9 +97,9 @@ func TestBusyServer(t *testing.T) {
 		launchers.Go(func() {
 			job := &task.Task{NumNodes: 1, Run: "true", Workdir: task.Workdir{Path: user.Dir}, Resources: []task.Resources{{Cloud: "local"}}}
 			req := api.LaunchRequest{Cluster: fmt.Sprint("c", i), Task: job}
-			_, err := c.Plan(ctx, api.Call{}, req, api.LocalFiles{}, nil)
+			_, err := c.Plan(ctx, api.Call{}, req, upload.LocalFiles{}, nil)
 			if err == nil {
-				_, err = c.Launch(ctx, api.Call{}, req, api.LocalFiles{}, nil)
+				_, err = c.Launch(ctx, api.Call{}, req, upload.LocalFiles{}, nil)
 			}
 			if err != nil {
 				t.Errorf("launch: %v", err)

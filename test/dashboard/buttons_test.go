@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -61,7 +62,7 @@ func serveTeam(t *testing.T, off *atomic.Bool) *testenv.APIServer {
 	if err != nil {
 		t.Fatal(err)
 	}
-	token := api.NewSecret()
+	token := auth.NewSecret()
 	if _, err := s.AdmitOwner(t.Context(), token, "root's"); err != nil {
 		t.Fatal(err)
 	}

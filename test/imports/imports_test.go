@@ -12,9 +12,9 @@ import (
 
 const module = "github.com/aloft-run/aloft/"
 
-// rooms maps each part to the other parts that it may import. A package under
-// internal that is in no room is a leaf helper, which anything may import.
-var rooms = map[string][]string{
+// layers maps each part to the other parts that it may import. A package under
+// internal that is in no layer is a leaf helper, which anything may import.
+var layers = map[string][]string{
 	"config":     {},
 	"task":       {"config"},
 	"wire":       {},
@@ -28,22 +28,31 @@ var rooms = map[string][]string{
 	"bucket":     {"task", "config", "filesync"},
 	"plan":       {"task", "provider"},
 	"store":      {"provider", "wire"},
-	"cluster":    {"task", "config", "plan", "provider", "store", "node", "wire", "filesync", "bucket"},
-	"serve":      {"task", "plan", "provider", "store", "node", "wire", "cluster"},
-	"api":        {"task", "config", "plan", "provider", "store", "node", "wire", "filesync", "cluster", "controller", "jobs", "serve", "sshentry", "snapshot"},
+	"auth":       {"task", "config", "provider", "store"},
+	"cluster":    {"auth", "task", "config", "plan", "provider", "store", "node", "wire", "filesync", "bucket"},
+	"upload":     {"auth", "cluster", "filesync", "snapshot", "store", "task"},
+	"admission":  {"auth", "cluster", "config", "plan", "provider", "store", "task", "upload", "wire"},
+	"managed":    {"cluster", "provider", "store", "wire"},
+	"pools":      {"cluster", "store", "task"},
+	"serve":      {"admission", "auth", "cluster", "managed", "node", "plan", "pools", "provider", "store", "task", "upload", "wire"},
+	"api": {
+		"admission", "auth", "cluster", "config", "controller", "jobs", "managed", "node", "plan", "provider", "serve", "snapshot", "sshentry",
+		"store", "task", "upload", "wire", "filesync",
+	},
 	"controller": {"task", "config", "plan", "provider", "store", "node", "wire", "filesync", "cluster"},
-	"jobs":       {"task", "plan", "provider", "store", "node", "wire", "cluster"},
+	"jobs":       {"admission", "auth", "cluster", "managed", "node", "plan", "pools", "provider", "store", "task", "upload", "wire"},
 	"snapshot":   {"store", "filesync"},
-	"server":     {"api", "config", "store", "snapshot", "wire", "filesync"},
-	"cli":        {"api", "server", "task", "config", "sshentry"},
+	"server":     {"api", "auth", "config", "filesync", "jobs", "serve", "snapshot", "store", "upload", "wire"},
+	"session":    {"admission", "api", "auth", "config", "controller", "server", "task", "upload"},
+	"cli":        {"api", "auth", "config", "controller", "server", "session", "sshentry", "task", "upload"},
 }
 
-func roomOf(pkg string) string {
+func layerOf(pkg string) string {
 	name, below, _ := strings.Cut(strings.TrimPrefix(pkg, module+"internal/"), "/")
 	if name == "provider" && below != "" {
 		return "provider/*"
 	}
-	if _, ok := rooms[name]; ok {
+	if _, ok := layers[name]; ok {
 		return name
 	}
 	return "leaf"
@@ -60,19 +69,19 @@ func goList(t *testing.T, args ...string) []string {
 	return strings.Split(strings.TrimSpace(result.Stdout), "\n")
 }
 
-func TestRooms(t *testing.T) {
+func TestLayers(t *testing.T) {
 	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./internal/...") {
 		pkg, imports, _ := strings.Cut(line, " ")
 		if strings.HasPrefix(pkg, module+"internal/testenv") || strings.HasSuffix(pkg, "/vmtest") {
 			continue
 		}
-		from := roomOf(pkg)
+		from := layerOf(pkg)
 		for imported := range strings.FieldsSeq(imports) {
-			to := roomOf(imported)
+			to := layerOf(imported)
 			switch {
 			case strings.HasPrefix(imported, module+"internal/testenv"):
 				t.Errorf("%s imports %s, which is for tests", pkg, imported)
-			case strings.HasPrefix(imported, module) && to != "leaf" && to != from && !slices.Contains(rooms[from], to):
+			case strings.HasPrefix(imported, module) && to != "leaf" && to != from && !slices.Contains(layers[from], to):
 				t.Errorf("%s must not import %s", pkg, imported)
 			case imported == "database/sql" && from != "store":
 				t.Errorf("%s uses SQL, which belongs in store", pkg)

@@ -154,3 +154,33 @@ func TestWholeLabLosingNodes(t *testing.T) {
 	})
 	l.has(l.finish(patient, 0), "survived", "!Attempt 1")
 }
+
+// A scheduling gate holds a pod as Kueue does. A pod that was made again would stay behind its gate for ever.
+func TestQueuedLaunchesKeepTheirPlaceThroughARestart(t *testing.T) {
+	t.Parallel()
+	l := onTheLab(t, testenv.Kubernetes(t), false)
+	const gated = "config: {kubernetes: {provision_timeout: -1, pod_config: {spec: {schedulingGates: [{name: example.com/queue}]}}}}"
+	job, doomed := l.submit("{name: train, run: echo ran, "+gated+"}"), l.submit("{name: doomed, run: 'true', "+gated+"}")
+	l.Must("jobs", "pool", "apply", "-y", "-p", "crew", l.Write("pool.yaml", "{pool: {workers: 1}, "+gated+"}"))
+	l.until("all three are queued", func() bool {
+		return strings.Count(l.Run("status", "train-1", "doomed-2", "crew-1").Output(), "waiting in its provider's queue") == 3
+	})
+	pods := func() string {
+		return l.pod("train-", "head", ".metadata.uid") + " " + l.pod("crew-", "head", ".metadata.uid")
+	}
+	before := pods()
+
+	l.killController()
+	l.Must("jobs", "cancel", "-y", fmt.Sprint(doomed))
+	l.until("the cancelled job has left the queue", func() bool { return l.pod("doomed-", "head", ".metadata.name") == "" })
+	l.Must("api", "stop")
+	l.Must("jobs", "queue")
+	if after := pods(); after != before {
+		t.Fatalf("the pods were %s, and are now %s", before, after)
+	}
+	for _, prefix := range []string{"train-", "crew-"} {
+		l.Kubectl("patch", "pod", l.pod(prefix, "head", ".metadata.name"), "--type=json", `-p=[{"op":"remove","path":"/spec/schedulingGates"}]`)
+	}
+	l.has(l.finish(job, 0), `\) ran$`)
+	l.has(l.finish(l.submit("run: echo pooled", "--pool", "crew"), 0), `\) pooled$`)
+}

@@ -33,6 +33,9 @@ func TestEverySnippetIsATaskOrAConfig(t *testing.T) {
 			if b.language != "yaml" || strings.Contains(b.text(), "ssh_node_pools.yaml") || strings.Contains(b.text(), "iam_api_key:") {
 				continue
 			}
+			if strings.Contains(b.text(), "aloft volumes apply") { // test/tools applies such a volume
+				continue
+			}
 			file := user.Write("snippet.yaml", b.text())
 			asTask, asConfig := user.Run("validate", file, "--secret", "HF_TOKEN=anything"), user.Run("validate", empty, "--config", file)
 			if checked++; (asTask.Code == 0) == (asConfig.Code == 0) {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/aloft-run/aloft/internal/base/errcode"
 )
 
 // maxProblems is more than anyone fixes in one go.
@@ -51,6 +53,9 @@ func (ps Problems) Error() string {
 	}
 	return text.String()
 }
+
+// ErrorCode implements errcode.Coder.
+func (Problems) ErrorCode() errcode.Code { return errcode.Invalid }
 
 // Report collects what is wrong with input, so that reading can go on past a fault.
 type Report struct {

@@ -108,6 +108,9 @@ func (v *vigil) review(ctx context.Context) ([]*corev1.Pod, error) {
 	if v.investigating {
 		v.report(waiting)
 	}
+	if len(unscheduled) > 0 && v.investigating && v.Queued != nil && (v.mayWaitLong() || !v.deadline.IsZero()) {
+		v.Queued()
+	}
 	if len(unscheduled) > 0 && v.investigating && v.isOverdue() {
 		return nil, provider.Errorf(provider.ThisOffer, "%s", v.explainUnscheduled(ctx, unscheduled, events[unscheduled[0].UID]))
 	}

@@ -15,8 +15,11 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/server/protocol"
+	"github.com/aloft-run/aloft/internal/upload"
 )
 
 const (
@@ -44,7 +47,7 @@ type exchange struct {
 // Invoke implements api.Transport.
 func (c *Client) Invoke(ctx context.Context, op *api.Operation, in api.Invocation) (err error) {
 	if c.login.Token == "" {
-		return &api.Error{Code: api.Unauthenticated, Message: "you are not signed in to " + c.login.Endpoint + "; run `aloft api login`"}
+		return &errcode.Error{Code: errcode.Unauthenticated, Message: "you are not signed in to " + c.login.Endpoint + "; run `aloft api login`"}
 	}
 	if !c.login.SingleUser && op.TakesFiles && in.Call.Config != nil {
 		if in, err = api.ApplyClientPolicy(ctx, op, in); err != nil {
@@ -52,32 +55,32 @@ func (c *Client) Invoke(ctx context.Context, op *api.Operation, in api.Invocatio
 		}
 	}
 	x := &exchange{Client: c, op: op, in: in, id: strings.ToLower(rand.Text())}
-	x.body.Circumstances = c.circumstances(in.Call)
+	x.body.CallerContext = c.callerContext(in.Call)
 	if x.body.Request, err = json.Marshal(in.Request); err != nil {
 		return fmt.Errorf("encoding the request: %w", err)
 	}
 	if op.TakesFiles {
-		var upload api.Uploader
+		var send upload.Func
 		if op.Effect != api.Reads {
-			upload = c.uploader(ctx, in)
+			send = c.uploader(ctx, in)
 		}
-		if x.body.Files, err = api.NewBundle(ctx, in.Request.(api.Uploading).Tasks(), in.Files, upload, in.Events); err != nil {
+		if x.body.Files, err = upload.NewBundle(ctx, in.Request.(api.Uploading).Tasks(), in.Files, send, in.Events); err != nil {
 			return err
 		}
 	}
 
 	err = x.run(ctx)
-	if op.Effect == api.Works && ctx.Err() != nil && err != nil {
+	if op.Effect == api.LongRunning && ctx.Err() != nil && err != nil {
 		return x.interrupt(ctx)
 	}
-	if _, lists := in.Request.(*api.StatusRequest); c.Hosts != nil && !x.heard.IsZero() && (lists || op.Effect == api.Works && !in.Call.Async) {
+	if _, lists := in.Request.(*api.StatusRequest); c.Hosts != nil && !x.heard.IsZero() && (lists || op.Effect == api.LongRunning && !in.Call.Async) {
 		c.Hosts(ctx, in)
 	}
 	return err
 }
 
-func (c *Client) circumstances(call api.Call) api.Circumstances {
-	sent := api.Circumstances{Command: call.Command}
+func (c *Client) callerContext(call api.Call) auth.CallerContext {
+	sent := auth.CallerContext{Command: call.Command}
 	switch {
 	case call.Config == nil:
 	case c.login.SingleUser:
@@ -104,7 +107,7 @@ func (x *exchange) run(ctx context.Context) error {
 			return context.Cause(ctx)
 		case !isLost && !isPutOff, isLost && (x.op.Effect == api.Writes || lost.unsent && x.heard.IsZero()):
 			return err
-		case time.Since(cmp.Or(x.heard, began)) > patience && x.op.Effect == api.Works:
+		case time.Since(cmp.Or(x.heard, began)) > patience && x.op.Effect == api.LongRunning:
 			return fmt.Errorf("%w\nThe request may still be running: `aloft api logs %s` follows it", err, x.id)
 		case time.Since(cmp.Or(x.heard, began)) > patience:
 			return err
@@ -133,7 +136,7 @@ func (x *exchange) once(ctx context.Context) error {
 	header := x.header()
 	header.Set("Content-Type", "application/json")
 	header.Set("Accept", protocol.FrameStream)
-	if x.op.Effect == api.Works {
+	if x.op.Effect == api.LongRunning {
 		if header.Set(protocol.RequestIDHeader, x.id); x.in.Call.Async {
 			header.Set("Prefer", protocol.PreferAsync)
 		}
@@ -202,7 +205,7 @@ func (x *exchange) take(frame protocol.Frame) (done bool, err error) {
 }
 
 func classify(err error) error {
-	if api.HasCode(err, api.Unavailable) || api.HasCode(err, api.Busy) {
+	if errcode.Is(err, errcode.Unavailable) || errcode.Is(err, errcode.Busy) {
 		return &putOffError{err}
 	}
 	return err
@@ -218,12 +221,12 @@ func (x *exchange) interrupt(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelWait)
 	defer cancel()
 	_, err := api.NewClient(x.Client).CancelRequest(ctx, api.Call{}, api.OnRequest{ID: x.id}, nil)
-	if api.HasCode(err, api.NotFound) {
+	if errcode.Is(err, errcode.NotFound) {
 		return cause
 	} else if err != nil {
 		return fmt.Errorf("the request may still be running, and `aloft api cancel %s` stops it: %w", x.id, err)
 	}
-	if err := x.run(ctx); err != nil && !api.HasCode(err, api.Cancelled) {
+	if err := x.run(ctx); err != nil && !errcode.Is(err, errcode.Cancelled) {
 		return err
 	}
 	return cause

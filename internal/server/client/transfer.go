@@ -15,11 +15,13 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/filesync"
 	"github.com/aloft-run/aloft/internal/server/protocol"
 	"github.com/aloft-run/aloft/internal/snapshot"
+	"github.com/aloft-run/aloft/internal/upload"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -30,9 +32,9 @@ const (
 	dialTimeout = 2 * time.Minute
 )
 
-func (c *Client) uploader(ctx context.Context, in api.Invocation) api.Uploader {
+func (c *Client) uploader(ctx context.Context, in api.Invocation) upload.Func {
 	return func(key string, source filesync.Source) (string, error) {
-		name := api.HashSecret(key) // it goes into a URL, and a path can hold a secret
+		name := auth.HashSecret(key) // it goes into a URL, and a path can hold a secret
 		base, err := api.NewClient(c).UploadBase(ctx, api.Call{}, api.UploadRequest{Source: name}, nil)
 		if err != nil {
 			return "", err

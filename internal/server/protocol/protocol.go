@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/upload"
 )
 
 // The paths that are not operations. An operation's is Prefix and its name.
@@ -38,9 +40,9 @@ const (
 
 // Envelope is the body of an operation, but for its request.
 type Envelope struct {
-	api.Circumstances
+	auth.CallerContext
 	// Files stands for the local paths that the request's tasks name.
-	Files api.Bundle `json:"files,omitempty"`
+	Files upload.Bundle `json:"files,omitempty"`
 	// Skip is how many bytes of a stream's output the client already has.
 	Skip int64 `json:"skip,omitempty"`
 }

@@ -1,4 +1,4 @@
-package api
+package upload
 
 import (
 	"context"
@@ -11,31 +11,25 @@ import (
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-// Files resolves the local paths and the repository that a task names.
-type Files = cluster.Files
-
-// Uploading is a request with tasks, whose files must reach wherever the operation runs.
-type Uploading interface{ Tasks() []*task.Task }
-
 // LocalFiles is this machine's file system, and its git.
 type LocalFiles struct {
 	// Vars is the environment in which git runs.
 	Vars environ.Vars
 }
 
-// Workdir implements Files.
+// Workdir implements cluster.Files.
 func (LocalFiles) Workdir(path string) filesync.Source { return filesync.Project(path) }
 
-// Source implements Files.
+// Source implements cluster.Files.
 func (LocalFiles) Source(path string) filesync.Source { return filesync.Mount(path) }
 
-// IsFile implements Files.
+// IsFile implements cluster.Files.
 func (LocalFiles) IsFile(path string) (bool, error) {
 	info, err := os.Stat(path)
 	return err == nil && !info.IsDir(), err
 }
 
-// Fetch implements Files. A task's own secret GIT_TOKEN beats the variable.
+// Fetch implements cluster.Files. A task's own secret GIT_TOKEN beats the variable.
 func (f LocalFiles) Fetch(ctx context.Context, t *task.Task) (*cluster.Checkout, error) {
 	vars := f.Vars
 	if token := t.Secrets["GIT_TOKEN"]; token != "" {
@@ -51,7 +45,7 @@ func (f LocalFiles) Fetch(ctx context.Context, t *task.Task) (*cluster.Checkout,
 	return &cluster.Checkout{Commit: revision.Commit, Env: revision.Env, Secrets: revision.Secrets, Use: use}, nil
 }
 
-// Peek implements Files.
+// Peek implements cluster.Files.
 func (LocalFiles) Peek(path string) string {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > 1<<20 {
 		return ""

@@ -1,4 +1,4 @@
-package api
+package auth
 
 import (
 	"cmp"
@@ -12,6 +12,12 @@ import (
 	"github.com/aloft-run/aloft/internal/base/atomicfile"
 	"github.com/aloft-run/aloft/internal/base/environ"
 )
+
+// Caller is who asks for an operation.
+type Caller struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+}
 
 // LocalCaller identifies the user of this machine. The ID is SkyPilot's, if it
 // has one. Otherwise it comes from the user's and the machine's names, so that

@@ -1,8 +1,10 @@
-package api
+// Package upload brings the files that tasks name from a client to a server, and keeps them there for work that runs later.
+package upload
 
 import (
 	"context"
 
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/filesync"
@@ -11,14 +13,12 @@ import (
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-const defaultMaxUploadMB = 2048
-
 // Bundle stands for the files that tasks name, once they have been uploaded.
 // Its keys are workdir:PATH, mount:PATH and git:URL#REF.
-type Bundle map[string]Uploaded
+type Bundle map[string]Entry
 
-// Uploaded is one tree, or one file.
-type Uploaded struct {
+// Entry is one tree, or one file.
+type Entry struct {
 	// Snapshot is empty for an operation that only plans.
 	Snapshot string `json:"snapshot,omitempty"`
 	IsFile   bool   `json:"is_file,omitempty"`
@@ -32,8 +32,8 @@ func workdirKey(path string) string { return "workdir:" + path }
 func mountKey(path string) string   { return "mount:" + path }
 func gitKey(w task.Workdir) string  { return "git:" + task.MaskURL(w.URL) + "#" + w.Ref }
 
-// localSources lists the paths of a task's file mounts and buckets.
-func localSources(t *task.Task) (paths []*string) {
+// LocalSources lists the paths of a task's file mounts and buckets.
+func LocalSources(t *task.Task) (paths []*string) {
 	for i := range t.FileMounts {
 		mount := &t.FileMounts[i]
 		if mount.Source != "" {
@@ -51,13 +51,13 @@ func localSources(t *task.Task) (paths []*string) {
 	return paths
 }
 
-// Uploader makes a snapshot of a tree that its owner knows by a key, and returns its ID.
-type Uploader func(key string, source filesync.Source) (string, error)
+// Func makes a snapshot of a tree that its owner knows by a key, and returns its ID.
+type Func func(key string, source filesync.Source) (string, error)
 
 // NewBundle uploads all that tasks name. Without an uploader it only describes their mounts.
-func NewBundle(ctx context.Context, tasks []*task.Task, files Files, upload Uploader, events event.Sink) (Bundle, error) {
+func NewBundle(ctx context.Context, tasks []*task.Task, files cluster.Files, upload Func, events event.Sink) (Bundle, error) {
 	b := Bundle{}
-	add := func(key, title string, entry Uploaded, source filesync.Source) (err error) {
+	add := func(key, title string, entry Entry, source filesync.Source) (err error) {
 		if _, done := b[key]; upload != nil && !done {
 			err = events.Step("Uploading "+title, func() (err error) {
 				entry.Snapshot, err = upload(key, source)
@@ -75,21 +75,21 @@ func NewBundle(ctx context.Context, tasks []*task.Task, files Files, upload Uplo
 		}
 		var err error
 		if path := t.Workdir.Path; path != "" {
-			err = add(workdirKey(path), "the workdir", Uploaded{}, files.Workdir(path))
+			err = add(workdirKey(path), "the workdir", Entry{}, files.Workdir(path))
 		} else if t.Workdir.URL != "" && upload != nil {
 			var checkout *cluster.Checkout
 			if checkout, err = files.Fetch(ctx, t); err == nil {
-				entry := Uploaded{Commit: checkout.Commit, Env: checkout.Env, Secrets: checkout.Secrets}
+				entry := Entry{Commit: checkout.Commit, Env: checkout.Env, Secrets: checkout.Secrets}
 				err = checkout.Use(ctx, func(source filesync.Source) error { return add(gitKey(t.Workdir), "the git workdir", entry, source) })
 			}
 		}
-		for _, path := range localSources(t) {
+		for _, path := range LocalSources(t) {
 			var isFile bool
 			if err == nil {
 				isFile, err = files.IsFile(*path)
 			}
 			if err == nil {
-				err = add(mountKey(*path), "a file mount", Uploaded{IsFile: isFile}, files.Source(*path))
+				err = add(mountKey(*path), "a file mount", Entry{IsFile: isFile}, files.Source(*path))
 			}
 		}
 		if err != nil {
@@ -99,7 +99,7 @@ func NewBundle(ctx context.Context, tasks []*task.Task, files Files, upload Uplo
 	return b, nil
 }
 
-// bundleFiles is Files on a server, whose own file system no task can name.
+// bundleFiles is cluster.Files on a server, whose own file system no task can name.
 type bundleFiles struct {
 	bundle  Bundle
 	state   *store.Store
@@ -108,24 +108,10 @@ type bundleFiles struct {
 	onOwnMachine bool
 }
 
-// OpenFiles returns the files of an owner's bundle.
-func (s *Service) OpenFiles(ctx context.Context, owner Caller, bundle Bundle) (Files, error) {
-	state, err := s.Store(ctx)
-	return bundleFiles{bundle, state, s.uploader(owner), !s.isTeam()}, err
-}
-
-// uploader is whose uploads a caller's are. A single user has them under any name that they go by.
-func (s *Service) uploader(caller Caller) string {
-	if s.hosting != nil && !s.isTeam() {
-		return s.hosting.OwnerID
-	}
-	return caller.ID
-}
-
-func (f bundleFiles) lookUp(key string) (Uploaded, error) {
+func (f bundleFiles) lookUp(key string) (Entry, error) {
 	entry, ok := f.bundle[key]
 	if !ok {
-		return entry, errorf(Invalid, "%s was not uploaded with the request, and a server reads none of its own files", key)
+		return entry, errcode.Errorf(errcode.Invalid, "%s was not uploaded with the request, and a server reads none of its own files", key)
 	}
 	return entry, nil
 }
@@ -167,8 +153,8 @@ func (a absentSource) Walk(context.Context, event.Sink, func(filesync.Entry) err
 }
 func (a absentSource) Open(string) (filesync.File, error) { return nil, a.err }
 
-// checkUploaded refuses, before anything is made, a task that names what its bundle lacks.
-func checkUploaded(t *task.Task, files Files) error {
+// Check refuses, before anything is made, a task that names what its bundle lacks.
+func Check(t *task.Task, files cluster.Files) error {
 	uploaded, ok := files.(bundleFiles)
 	if !ok {
 		return nil
@@ -177,7 +163,7 @@ func checkUploaded(t *task.Task, files Files) error {
 	if t.Workdir.Path != "" {
 		keys = append(keys, workdirKey(t.Workdir.Path))
 	}
-	for _, path := range localSources(t) {
+	for _, path := range LocalSources(t) {
 		keys = append(keys, mountKey(*path))
 	}
 	for _, key := range keys {

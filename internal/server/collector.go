@@ -1,22 +1,22 @@
-package api
+package server
 
 import (
 	"context"
 	"runtime"
 	"runtime/debug"
-	"runtime/metrics"
+	gometrics "runtime/metrics"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/wake"
 )
 
 // paceCollector suits Go's garbage collector to what the server is doing, unless GOGC is set.
-func (s *Service) paceCollector(ctx context.Context) error {
-	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
-	metrics.Read(samples)
+func (s *Server) paceCollector(ctx context.Context) error {
+	samples := []gometrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
+	gometrics.Read(samples)
 	for wake.After(ctx, time.Second) == nil {
 		before := samples[0].Value.Uint64()
-		if metrics.Read(samples); s.hosting.Vars["GOGC"] == "" {
+		if gometrics.Read(samples); s.Vars["GOGC"] == "" {
 			debug.SetGCPercent(heapGrowth(runtime.NumGoroutine(), samples[0].Value.Uint64()-before, samples[1].Value.Uint64()))
 		}
 	}

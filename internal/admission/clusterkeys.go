@@ -1,12 +1,12 @@
-package api
+package admission
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/store"
 )
@@ -25,9 +25,9 @@ type keyRotation struct {
 	next    time.Time
 }
 
-// rotateKeys replaces the keys of each cluster that someone has held and may no longer enter, and retries until its nodes have them.
-func (s *Service) rotateKeys(ctx context.Context) error {
-	state, err := s.Store(ctx)
+// RotateKeys replaces the keys of each cluster that someone has held and may no longer enter, and retries until its nodes have them.
+func (a *Admitter) RotateKeys(ctx context.Context) error {
+	state, err := a.Accounts.State.Open(ctx)
 	if err != nil {
 		return err
 	}
@@ -36,8 +36,8 @@ func (s *Service) rotateKeys(ctx context.Context) error {
 	var mu sync.Mutex
 	rotations := map[string]keyRotation{}
 	for {
-		changed := s.accessChanged.Next()
-		due, err := s.dueRotations(ctx, state)
+		changed := a.Accounts.Changed.Next()
+		due, err := a.dueRotations(ctx, state)
 		if err != nil {
 			return err
 		}
@@ -49,10 +49,10 @@ func (s *Service) rotateKeys(ctx context.Context) error {
 			}
 			rotations[name] = keyRotation{running: true}
 			attempts.Go(func() {
-				err := s.rotateClusterKeys(ctx, state, name, replace, last.pause == 0)
+				err := a.rotateClusterKeys(ctx, state, name, replace, last.pause == 0)
 				mu.Lock()
 				defer mu.Unlock()
-				if delete(rotations, name); err != nil && !is[*store.HeldError](err) && !errors.Is(err, store.ErrNotFound) {
+				if delete(rotations, name); err != nil && !isHeld(err) && !errors.Is(err, store.ErrNotFound) {
 					pause := min(max(2*last.pause, keyCheckEvery), longestKeyRetry)
 					rotations[name] = keyRotation{pause: pause, next: time.Now().Add(pause)}
 				}
@@ -69,9 +69,9 @@ func (s *Service) rotateKeys(ctx context.Context) error {
 }
 
 // dueRotations maps the name of each cluster that needs a rotation to whether its keys have yet to be replaced on record.
-func (s *Service) dueRotations(ctx context.Context, state *store.Store) (map[string]bool, error) {
+func (a *Admitter) dueRotations(ctx context.Context, state *store.Store) (map[string]bool, error) {
 	due := map[string]bool{}
-	if !s.isTeam() {
+	if !a.Accounts.IsTeam() {
 		return due, nil
 	}
 	pending, pendingErr := state.ClustersWithPendingKeys(ctx)
@@ -80,36 +80,31 @@ func (s *Service) dueRotations(ctx context.Context, state *store.Store) (map[str
 	}
 	holders, err := state.KeyHolders(ctx)
 	for _, h := range holders {
-		member := &Member{Role: Role(h.User.Role), Workspaces: workspacesOf(h.User, s.hosting.Config())}
-		call := Call{Caller: Caller{ID: h.User.ID}, Member: member}
-		if h.Revoked || h.User.Disabled || call.Needs(User, "") != nil || !call.Owns(h.OwnerID) || !call.Sees(h.Workspace) {
+		call := auth.Call{Caller: auth.Caller{ID: h.User.ID}, Member: auth.MemberOf(h.User, a.Accounts.Hosting.Config())}
+		if h.Revoked || h.User.Disabled || call.Needs(auth.User, "") != nil || !call.Owns(h.OwnerID) || !call.Sees(h.Workspace) {
 			due[h.Cluster] = true
 		}
 	}
 	return due, errors.Join(pendingErr, err)
 }
 
-func (s *Service) rotateClusterKeys(ctx context.Context, state *store.Store, name string, replace, firstTry bool) error {
+func (a *Admitter) rotateClusterKeys(ctx context.Context, state *store.Store, name string, replace, firstTry bool) error {
 	c, err := state.Cluster(ctx, name)
 	if err != nil {
 		return err
 	}
-	owner := Call{Caller: Caller{ID: c.OwnerID, Name: c.OwnerName}, Config: s.hosting.Config(), Vars: s.hosting.Vars}
-	m, err := s.manager(ctx, owner.in(c.Workspace))
+	m, err := a.Manager(ctx, a.SystemCall(auth.Caller{ID: c.OwnerID, Name: c.OwnerName}, c.Workspace))
 	if err == nil {
 		err = m.RotateKeys(ctx, name, replace)
 	}
-	if err != nil && firstTry && !is[*store.HeldError](err) && ctx.Err() == nil {
+	if err != nil && firstTry && !isHeld(err) && ctx.Err() == nil {
 		text := "Replacing its keys failed, and is being retried: " + err.Error()
 		_ = state.AddEvent(ctx, c, event.Event{Time: time.Now(), Kind: event.Warning, Text: text}) // history is not worth failing for
 	}
 	return err
 }
 
-// keyID differs between two clusters, and between two sets of one cluster's keys, so that clients know when to fetch a key again.
-func keyID(c *store.Cluster, versions map[string]int) string {
-	if versions[c.ID] == 0 {
-		return c.ID
-	}
-	return hash(fmt.Sprint(c.ID, "/", versions[c.ID]))[:26]
+func isHeld(err error) bool {
+	_, held := errors.AsType[*store.HeldError](err)
+	return held
 }

@@ -1,0 +1,103 @@
+package admission
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/upload"
+)
+
+// Admitter admits tasks, and makes the cluster managers that act for callers.
+type Admitter struct {
+	Accounts  *auth.Accounts
+	Uploads   *upload.Store
+	StateDir  string
+	Providers []provider.Factory
+	Agents    provider.Agents
+	// Links holds the connections that managers share.
+	Links cluster.Links
+}
+
+// Manager returns a cluster manager with a caller's rights, config and credentials.
+func (a *Admitter) Manager(ctx context.Context, call auth.Call) (*cluster.Manager, error) {
+	state, err := a.Accounts.State.Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := call.CheckWorkspace(call.Config.ActiveWorkspace()); err != nil {
+		return nil, err
+	}
+	m := &cluster.Manager{
+		Store: state, Links: &a.Links, Agents: a.Agents, Config: call.Config, Caller: call.Caller, Command: call.Command,
+		Guard: call.MayUseCluster, Sees: call.Sees, RequestID: call.RequestID,
+	}
+	if a.Accounts.Hosting != nil {
+		m.ControllerOn = a.Accounts.Hosting.ControllerOn
+	}
+	env := provider.Env{Config: call.Config, Vars: call.Vars.With(call.Config.Vars), StateDir: a.StateDir, Agents: a.Agents, Team: a.Accounts.IsTeam()}
+	env.LoginSeed = loginSeed(state, a.StateDir, env.Team)
+	m.Env = env
+	for _, factory := range a.Providers {
+		m.Providers = append(m.Providers, factory(env))
+	}
+	return m, nil
+}
+
+// SystemCall acts for an owner with the server's own config, and with no check of their role.
+func (a *Admitter) SystemCall(owner auth.Caller, workspace string) auth.Call {
+	hosting := a.Accounts.Hosting
+	return auth.Call{Caller: owner, Config: hosting.Config(), Vars: hosting.Vars}.InWorkspace(workspace)
+}
+
+// CleanupManager returns a manager that can watch and remove an owner's clusters. call and failure are the result of resolving the
+// owner. On a team's server it works even for an owner who has lost access, since their machines must not be left running.
+func (a *Admitter) CleanupManager(
+	ctx context.Context, owner auth.Caller, workspace string, call auth.Call, failure error,
+) (*cluster.Manager, error) {
+	if a.Accounts.IsTeam() && (failure != nil || !call.Sees(workspace) || call.CheckWorkspace(call.Config.ActiveWorkspace()) != nil) {
+		return a.Manager(ctx, a.SystemCall(owner, workspace))
+	} else if failure != nil {
+		return nil, failure
+	}
+	return a.Manager(ctx, call)
+}
+
+const maxParallelRefreshes = 32
+
+// Refresh asks about each cluster that the caller owns, with the accounts of its own workspace.
+func (a *Admitter) Refresh(ctx context.Context, call auth.Call, records []*store.Cluster, events event.Sink) ([]*store.Cluster, error) {
+	managers := map[string]*cluster.Manager{}
+	for _, c := range records {
+		if managers[c.Workspace] == nil {
+			m, err := a.Manager(ctx, call.InWorkspace(c.Workspace))
+			if err != nil {
+				return nil, err
+			}
+			managers[c.Workspace] = m
+		}
+	}
+	var refreshes errgroup.Group
+	refreshes.SetLimit(maxParallelRefreshes)
+	for i, c := range records {
+		if !call.Owns(c.OwnerID) {
+			continue
+		}
+		refreshes.Go(func() (err error) {
+			records[i], err = managers[c.Workspace].Refresh(ctx, c, events)
+			if _, gone := errors.AsType[*cluster.NotFoundError](err); gone {
+				records[i], err = nil, nil
+			}
+			return err
+		})
+	}
+	err := refreshes.Wait()
+	return slices.DeleteFunc(records, func(c *store.Cluster) bool { return c == nil }), err
+}

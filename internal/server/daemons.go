@@ -1,0 +1,123 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/jobs"
+	"github.com/aloft-run/aloft/internal/serve"
+	"github.com/aloft-run/aloft/internal/store"
+)
+
+// daemon is work that goes on for as long as a server does.
+type daemon struct {
+	Name string
+	// Exclusive runs it on one server at a time. Another takes over when that one stops or dies.
+	Exclusive bool
+	// Run works until its context ends. If it returns sooner, its error is logged and it is started again.
+	Run func(ctx context.Context) error
+	// Busy, if set, reports whether it has work for which a private server must stay up.
+	Busy func(ctx context.Context) bool
+}
+
+// newDaemons lists what a server runs in the background.
+func (s *Server) newDaemons() []daemon {
+	return []daemon{
+		{Name: "services", Exclusive: true, Run: s.runServices, Busy: s.servicesController().Busy},
+		{Name: "prune", Exclusive: true, Run: every(10*time.Minute, s.prune)},
+		{Name: "refresh", Exclusive: true, Run: every(time.Minute, s.refreshStale)},
+		{Name: "jobs", Exclusive: true, Run: s.runJobs, Busy: s.hasOpenJobs},
+		{Name: "keys", Exclusive: true, Run: s.Service.Admitter.RotateKeys},
+		{Name: "memory", Run: s.paceCollector},
+		{Name: "prune-jobs", Exclusive: true, Run: atOnce(every(10*time.Minute, s.pruneJobs), s.pruneJobs)},
+	}
+}
+
+func (s *Server) servicesController() *serve.Controller {
+	hosting := s.Service.Accounts.Hosting
+	return &serve.Controller{Store: s.state, Keeper: hosting.OwnerID, Host: hosting.Host, Asked: &s.Service.ServicesChanged}
+}
+
+func (s *Server) runServices(ctx context.Context) error {
+	c := s.servicesController()
+	c.World = serve.RealWorld{Admitter: s.Service.Admitter, Store: s.state, Fence: s.state.LeaseFence(ctx)}
+	return c.Run(ctx)
+}
+
+func (s *Server) submissions() jobs.StoredSubmissions {
+	return jobs.StoredSubmissions{Admitter: s.Service.Admitter, Store: s.state}
+}
+
+func (s *Server) runJobs(ctx context.Context) error {
+	infra := jobs.Clusters{Submissions: s.submissions(), Store: s.state}
+	c := &jobs.Controller{Records: s.state, Infra: infra, Realm: s.Service.Accounts.Hosting.OwnerID, Signals: &s.Service.JobSignals}
+	return c.Run(ctx)
+}
+
+func (s *Server) hasOpenJobs(ctx context.Context) bool {
+	busy, err := s.state.HasOpenJobs(ctx, s.Service.Accounts.Hosting.OwnerID)
+	return busy || err != nil
+}
+
+// pruneJobs drops old logs, and submissions whose jobs are done.
+func (s *Server) pruneJobs(ctx context.Context) error {
+	err := s.submissions().ForgetSpent(ctx)
+	if retention := s.settings.Load().Server.JobLogRetention; retention >= 0 {
+		err = errors.Join(err, s.state.PruneJobLogs(ctx, time.Now().Add(-retention)))
+	}
+	return err
+}
+
+// atOnce does work first, as a private server may not live for a whole period.
+func atOnce(then, work func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		if err := work(ctx); err != nil {
+			return err
+		}
+		return then(ctx)
+	}
+}
+
+func every(period time.Duration, work func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		for wake.After(ctx, period) == nil {
+			if err := work(ctx); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+func (s *Server) prune(ctx context.Context) error {
+	const staleUpload, abandonedUpload = time.Hour, 7 * 24 * time.Hour
+	now := time.Now()
+	err := errors.Join(s.state.PruneTokens(ctx), s.state.PruneEvents(ctx), s.state.PruneSnapshots(ctx, now.Add(-staleUpload), now.Add(-abandonedUpload)))
+	err = errors.Join(err, s.state.PruneKeyHolders(ctx))
+	if retention := s.settings.Load().Server.RequestRetention; retention >= 0 {
+		// A client that has lost its connection must still find its request.
+		err = errors.Join(err, s.state.PruneRequests(ctx, now.Add(-max(retention, 10*time.Minute))))
+	}
+	return err
+}
+
+// refreshStale keeps a team's records true, so that a cluster which has removed itself stops counting against limits.
+func (s *Server) refreshStale(ctx context.Context) error {
+	const trusted = 10 * time.Minute
+	if s.SingleUser {
+		return nil
+	}
+	records, err := s.state.Clusters(ctx)
+	if err != nil {
+		return err
+	}
+	records = slices.DeleteFunc(records, func(c *store.Cluster) bool {
+		return c.ManagedBy != "" || c.Request.Autostop == nil && time.Since(c.Updated) < trusted
+	})
+	_, err = s.Service.Admitter.Refresh(ctx, s.Service.Admitter.SystemCall(auth.Caller{}, ""), records, nil)
+	return err
+}
