@@ -52,7 +52,8 @@ func (a *Admitter) RotateKeys(ctx context.Context) error {
 				err := a.rotateClusterKeys(ctx, state, name, replace, last.pause == 0)
 				mu.Lock()
 				defer mu.Unlock()
-				if delete(rotations, name); err != nil && !isHeld(err) && !errors.Is(err, store.ErrNotFound) {
+				delete(rotations, name)
+				if err != nil && !isHeld(err) && !errors.Is(err, store.ErrNotFound) {
 					pause := min(max(2*last.pause, keyCheckEvery), longestKeyRetry)
 					rotations[name] = keyRotation{pause: pause, next: time.Now().Add(pause)}
 				}

@@ -38,7 +38,8 @@ func ApplyPolicy(ctx context.Context, call auth.Call, req Request, action Action
 	// But for its hooks, the task's config section is already part of the config, and has been checked there.
 	root := documents[0]
 	hooks := root.Get("config").Get("hooks")
-	if root.Delete("config"); hooks != nil {
+	root.Delete("config")
+	if hooks != nil {
 		root.Add("config", report.NewMap(root.Pos))
 		root.Get("config").Add("hooks", hooks)
 	}

@@ -28,7 +28,8 @@ func (n *node) attachBucket(ctx context.Context, bucket wire.Bucket, stream io.R
 		})
 	})
 	err := n.attachHere(ctx, bucket, reportTo(stream))
-	if workers.Wait(); err == nil {
+	workers.Wait()
+	if err == nil {
 		err = errors.Join(failures...) // they would only repeat the head's
 	}
 	return wire.None{}, err

@@ -45,7 +45,8 @@ func (n *node) copyBucket(
 	var earlier rclone.Earlier
 	if last, err := atomicfile.ReadJSON[copyReceipt](file); err == nil {
 		err = eachFile(func(e filesync.Entry) {
-			if _, found := slices.BinarySearch(last.Versions, e.Version); e.Version == 0 {
+			_, found := slices.BinarySearch(last.Versions, e.Version)
+			if e.Version == 0 {
 				last.Settled = false // the file system cannot tell, so checksums must
 			} else if !found {
 				earlier.Changed = append(earlier.Changed, e.Path)

@@ -66,7 +66,8 @@ func replaceHosts(ctx context.Context, lines string) error {
 	}
 	if err = os.WriteFile(systemHosts, []byte(text), 0o644); errors.Is(err, fs.ErrPermission) { //nolint:gosec // everyone must read it
 		sudo := exec.CommandContext(ctx, "sudo", "-n", "tee", systemHosts)
-		if sudo.Stdin = strings.NewReader(text); sudo.Run() == nil {
+		sudo.Stdin = strings.NewReader(text)
+		if sudo.Run() == nil {
 			return nil
 		}
 		return errors.New("its user may not write " + systemHosts + ", and has no sudo")

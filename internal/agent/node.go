@@ -166,7 +166,8 @@ func (n *node) hello(ctx context.Context, req wire.HelloRequest) (wire.Health, e
 	n.mu.Lock()
 	health := wire.Health{Digest: n.identity.Digest, Roster: n.roster, LastJobID: n.queue.LastID()}
 	n.mu.Unlock()
-	if n.life.Describe(&health); !req.Workers {
+	n.life.Describe(&health)
+	if !req.Workers {
 		health.Staged = n.staged.All()
 	}
 	if !req.Workers || len(health.Roster.Nodes) < 2 {

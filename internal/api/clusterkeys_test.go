@@ -62,7 +62,8 @@ func TestKeysAreReplacedOnceAndInstalledUntilEveryNodeHasThem(t *testing.T) {
 					defer cancel()
 					_ = s.Admitter.RotateKeys(ctx) // it may be cut short in a query
 				}
-				if runFor(time.Minute); len(nodes.keys) > 0 {
+				runFor(time.Minute)
+				if len(nodes.keys) > 0 {
 					t.Fatal("the keys of someone in good standing were replaced")
 				}
 

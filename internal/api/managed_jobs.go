@@ -121,7 +121,8 @@ func (s *Service) ManagedJobs(ctx context.Context, call Call, req JobQueueReques
 	if err != nil {
 		return JobQueue{}, err
 	}
-	if filter.Statuses, filter.Unfinished = req.Statuses, req.SkipFinished; req.Limit > 0 {
+	filter.Statuses, filter.Unfinished = req.Statuses, req.SkipFinished
+	if req.Limit > 0 {
 		filter.Limit = req.Limit + 1
 	}
 	records, err := state.Jobs(ctx, filter)
@@ -182,7 +183,8 @@ func (s *Service) CancelJobs(ctx context.Context, call Call, req CancelJobsReque
 	}
 	found := map[int]bool{}
 	for _, job := range records {
-		if found[job.ID] = true; call.MayUseJob(job) != nil {
+		found[job.ID] = true
+		if call.MayUseJob(job) != nil {
 			return nil, call.MayUseJob(job)
 		}
 	}

@@ -153,7 +153,8 @@ func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmiss
 		sub.Token = &jobs.ServerToken{ID: token.ID, Secret: token.Secret}
 	}
 	// Interrupted from here on, the caller could not know whether there is a job.
-	if ctx = context.WithoutCancel(ctx); err == nil {
+	ctx = context.WithoutCancel(ctx)
+	if err == nil {
 		payload, _ := json.Marshal(sub) // plain structs always encode
 		err = state.AddJobs(ctx, job, payload, call.RequestID)
 	}
@@ -208,7 +209,8 @@ func (s *Service) admitJobTask(ctx context.Context, call Call, req LaunchJobRequ
 		}
 	}
 	entry.Task.Name = req.taskName(entry.Task, index)
-	if t := entry.Task; req.Pool != "" {
+	t := entry.Task
+	if req.Pool != "" {
 		if t.Setup != "" || len(t.FileMounts)+len(t.Volumes) > 0 {
 			events.Warnf("A job on a pool skips its own setup, file_mounts and volumes; those of the pool apply.")
 		}

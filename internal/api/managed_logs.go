@@ -65,7 +65,8 @@ func (s *Service) JobLogs(ctx context.Context, call Call, req JobLogsRequest, w 
 		events.Notef("The tasks run side by side, but their logs follow one another; `aloft jobs logs %d TASK` follows any one.", job.ID)
 	}
 	req.ID, req.From = job.ID, &from
-	if pin(w, req); req.Controller {
+	pin(w, req)
+	if req.Controller {
 		job, err = reader.CopyEvents(ctx, job.ID, req.Tail, req.Follow, w)
 	} else {
 		job, err = reader.Copy(ctx, job.ID, from, last, req.Follow, w, events)

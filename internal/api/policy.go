@@ -21,7 +21,8 @@ func ApplyClientPolicy(ctx context.Context, op *Operation, in Invocation) (_ Inv
 			var call Call
 			var changed LaunchRequest
 			call, changed, err = applyClientPolicy(ctx, in.Call, entry.launchRequest(), admission.Action{Name: "jobs.launch", AtClient: true})
-			if *entry = (JobTaskRequest{changed.Task, changed.Source, changed.YAML}); i == len(req.LaunchJobRequest.Tasks)-1 {
+			*entry = (JobTaskRequest{changed.Task, changed.Source, changed.YAML})
+			if i == len(req.LaunchJobRequest.Tasks)-1 {
 				in.Call = call
 			}
 		}

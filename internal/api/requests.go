@@ -139,7 +139,8 @@ func (s *Service) RequestLog(ctx context.Context, _ Call, req RequestLogRequest,
 				events.Send(e)
 			}
 		}
-		if seen += len(fresh); !request.Ended.IsZero() {
+		seen += len(fresh)
+		if !request.Ended.IsZero() {
 			payload, err := state.RequestPayload(ctx, req.ID)
 			if err == nil {
 				err = json.Unmarshal(payload, &outcome)

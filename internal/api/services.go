@@ -302,7 +302,8 @@ func (s *Service) ReviseService(ctx context.Context, call Call, req ReviseReques
 	if err != nil {
 		return ServiceState{}, err
 	}
-	if v.Mode = serve.Mode(cmp.Or(req.Mode, string(serve.Rolling))); req.Workers != nil {
+	v.Mode = serve.Mode(cmp.Or(req.Mode, string(serve.Rolling)))
+	if req.Workers != nil {
 		v.Task.Pool.Workers, v.Task.Pool.Min, v.Task.Pool.Max = *req.Workers, *req.Workers, *req.Workers
 	}
 	if err := errors.Join(checkMode(v.Mode), checkCounts(v.Task)); err != nil {

@@ -149,7 +149,8 @@ func describeService(ctx context.Context, m *cluster.Manager, record store.Servi
 		return state, err
 	}
 	state.Envs = v.Task.ShownEnvs()
-	if state.Requested, state.NumNodes, state.Scaling = v.Task.Resources, v.Task.NumNodes, describeScaling(v.Task); v.Task.Service != nil {
+	state.Requested, state.NumNodes, state.Scaling = v.Task.Resources, v.Task.NumNodes, describeScaling(v.Task)
+	if v.Task.Service != nil {
 		state.Balancing, state.HasToken = v.Task.Service.LoadBalancing, v.Token != ""
 	}
 	return state, nil

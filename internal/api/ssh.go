@@ -89,7 +89,8 @@ func (s *Service) Access(ctx context.Context, call Call, req AccessRequest, _ ev
 	}
 	access, err := accessTo(ctx, m, c)
 	// The holder is recorded after the key is read, or a rotation in between would leave them with a key and no record.
-	if access.ID = keyID(c, versions); err == nil && s.Accounts.IsTeam() {
+	access.ID = keyID(c, versions)
+	if err == nil && s.Accounts.IsTeam() {
 		err = m.Store.AddKeyHolder(ctx, c, call.Caller.ID)
 	}
 	if err != nil {

@@ -58,7 +58,8 @@ func (s *Service) Status(ctx context.Context, call Call, req StatusRequest, even
 	}
 	clusters := make([]Cluster, len(records))
 	for i, c := range records {
-		if clusters[i] = describe(m, c); !call.Owns(c.OwnerID) {
+		clusters[i] = describe(m, c)
+		if !call.Owns(c.OwnerID) {
 			clusters[i] = clusters[i].outline()
 		}
 	}

@@ -31,7 +31,8 @@ func (a *Accounts) Audit(ctx context.Context, call Call, entry store.AuditEntry,
 		entry.Workspace = call.Config.ActiveWorkspace()
 	}
 	if failure != nil {
-		if entry.Outcome, entry.Detail = "failed", failure.Error(); errcode.Is(failure, errcode.Forbidden) {
+		entry.Outcome, entry.Detail = "failed", failure.Error()
+		if errcode.Is(failure, errcode.Forbidden) {
 			entry.Outcome = "refused"
 		}
 	}

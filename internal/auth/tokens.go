@@ -86,7 +86,8 @@ func (a *Accounts) Mint(ctx context.Context, grant Grant) (minted MintedToken, e
 
 // SignIn is Mint for someone who has just proved who they are, with an entry on the audit trail.
 func (a *Accounts) SignIn(ctx context.Context, user store.User, address string, grant Grant) (minted MintedToken, err error) {
-	if grant.UserID = user.ID; user.Disabled {
+	grant.UserID = user.ID
+	if user.Disabled {
 		err = errcode.Errorf(errcode.Forbidden, "%s has no access to this server", user.Name)
 	} else {
 		minted, err = a.Mint(ctx, grant)

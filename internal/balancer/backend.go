@@ -138,7 +138,8 @@ type watchedConn struct {
 func (c *watchedConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	c.quiet.Store(0)
-	if c.awaiting.Store(false); err != nil && c.silent.Load() {
+	c.awaiting.Store(false)
+	if err != nil && c.silent.Load() {
 		err = errSilent
 	}
 	return n, err

@@ -154,7 +154,8 @@ func (b *Balancer) pick(tried []*Backend) *Backend {
 			return nil
 		}
 		// Counted before the list is read again, so that whoever takes a replica out sees this request or is seen by it.
-		if best.inFlight.Add(1); b.backends.Load() == list {
+		best.inFlight.Add(1)
+		if b.backends.Load() == list {
 			return best
 		}
 		best.inFlight.Add(-1)
@@ -166,7 +167,8 @@ func (b *Balancer) hold(ctx context.Context, since time.Time) (*Backend, error) 
 	limits := b.settings.Load()
 	defer b.meter.held.Add(-1)
 	held := b.meter.held.Add(1)
-	if b.Wanted.Broadcast(); held > int64(limits.MaxHeld) {
+	b.Wanted.Broadcast()
+	if held > int64(limits.MaxHeld) {
 		return nil, errTooManyHeld
 	}
 	ctx, cancel := context.WithDeadlineCause(ctx, since.Add(limits.HoldFor), errHeldTooLong)

@@ -77,7 +77,8 @@ func (f Finder) s3(ctx context.Context, vendor s3Vendor, at location) (Access, e
 	case vendor.byHost:
 		settings["force_path_style"], settings["location_constraint"] = "false", key.Region
 	}
-	if a.Remote.Settings = settings; at.store == "s3" {
+	a.Remote.Settings = settings
+	if at.store == "s3" {
 		a.Cloud = "aws"
 	}
 	return a, nil

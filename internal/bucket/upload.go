@@ -48,7 +48,8 @@ func Upload(ctx context.Context, program rclone.Program, source filesync.Source,
 			return 0, err
 		}
 		defer os.RemoveAll(scratch)
-		if root = filepath.Join(scratch, "source"); names == nil {
+		root = filepath.Join(scratch, "source")
+		if names == nil {
 			err = stage(source, ".", root)
 		}
 		for i := 0; err == nil && i < len(names); i++ {

@@ -25,7 +25,8 @@ func (c *Catalog) Accelerators(ctx context.Context, rules Rules) (quotes []Quote
 	best := map[key]Quote{}
 	for _, p := range t.products {
 		s := search{rules: rules}
-		if s.want.Accelerator = p.Accelerator; p.Accelerator.Count == 0 || p.optional && !s.hasSize(p) {
+		s.want.Accelerator = p.Accelerator
+		if p.Accelerator.Count == 0 || p.optional && !s.hasSize(p) {
 			continue
 		}
 		k := key{instanceType: p.InstanceType, accelerator: p.Accelerator.String()}

@@ -84,7 +84,8 @@ func parse(list io.Reader) (*sheet, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		if p.addRow(); p.err != nil {
+		p.addRow()
+		if p.err != nil {
 			line, _ := reader.FieldPos(0)
 			return nil, fmt.Errorf("line %d: %w", line, p.err)
 		}

@@ -74,7 +74,8 @@ func (a *app) usersCommand() *cobra.Command {
 	set.MarkFlagsOneRequired("role", "disable", "enable")
 	set.MarkFlagsMutuallyExclusive("disable", "enable")
 	set.RunE = a.onServer(func(ctx context.Context, call api.Call, args []string) error {
-		if change.Name = args[0]; *disable || *enable {
+		change.Name = args[0]
+		if *disable || *enable {
 			change.Disabled = disable
 		}
 		user, err := a.api.SetUser(ctx, call, change, nil)

@@ -12,7 +12,8 @@ import (
 
 // prepareController makes the server that of a controller's node, and returns its owner's token.
 func (a *app) prepareController(o *apiStartOptions) (token string) {
-	if o.SingleUser = true; o.restWhenIdle {
+	o.SingleUser = true
+	if o.restWhenIdle {
 		o.IdleExit = privateIdleExit
 	}
 	// Go follows the limit on CPUs by itself. A tenth of the memory is left to the agent, and to what Go does not count.

@@ -29,7 +29,8 @@ func (a *app) apiInfoCommand() *cobra.Command {
 			}
 		}
 		me, err := a.api.WhoAmI(cmd.Context(), call, api.None{}, nil)
-		if info.User = me.Name; wantsJSON() {
+		info.User = me.Name
+		if wantsJSON() {
 			return cmp.Or(err, printJSON(a.out, info))
 		}
 		a.out.Printf("Client:     %s (%.12s)\n", info.Client.Version, info.Client.Commit)

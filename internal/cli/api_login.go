@@ -168,7 +168,8 @@ func (a *app) openBrowser(ctx context.Context, address string) {
 		opener = "open"
 	}
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), cmp.Or(a.vars["BROWSER"], opener), address)
-	if cmd.Env = a.vars.List(); cmd.Start() == nil {
+	cmd.Env = a.vars.List()
+	if cmd.Start() == nil {
 		_ = cmd.Process.Release()
 	}
 }

@@ -45,7 +45,8 @@ func (a *app) apiStatusCommand() *cobra.Command {
 	flags.BoolVarP(&verbose, "verbose", "v", false, "show whole IDs, and which server runs each")
 	wantsJSON := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if req.Prefixes = args; !strings.EqualFold(limit, "all") && !strings.EqualFold(limit, "none") {
+		req.Prefixes = args
+		if !strings.EqualFold(limit, "all") && !strings.EqualFold(limit, "none") {
 			if req.Limit, err = strconv.Atoi(limit); err != nil || req.Limit < 1 {
 				return usagef("--limit takes a number from 1, or all")
 			}

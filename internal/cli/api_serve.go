@@ -42,7 +42,8 @@ func (a *app) serve(ctx context.Context, o *apiStartOptions) error {
 	if o.ControllerOn != "" {
 		secret, label = cmp.Or(a.prepareController(o), secret), controller.TokenVar
 	}
-	if o.Owner = auth.LocalCaller(a.vars); a.vars[server.AdminTokenVar] != "" && !o.SingleUser {
+	o.Owner = auth.LocalCaller(a.vars)
+	if a.vars[server.AdminTokenVar] != "" && !o.SingleUser {
 		o.Owner, secret, label = api.Caller{ID: "admin", Name: "admin"}, a.vars[server.AdminTokenVar], server.AdminTokenVar
 	}
 	o.Service, o.Vars, o.LoadConfig, o.Log = a.session.Local, a.vars, a.loadServerConfig, slog.New(slog.NewTextHandler(a.console.Err, nil))

@@ -91,7 +91,10 @@ func (a *app) startInBackground(ctx context.Context) error {
 	a.out.Printf("The API server is running at %s, and logs to %s.\n", notice.Endpoint, instance.LogPath())
 	if saved, _ := client.Saved(a.vars); saved.Endpoint != notice.Endpoint {
 		a.out.Printf("You are still signed in to %s; `%s api logout` and a restart of the server change that.\n", saved.Endpoint, a.program)
-	} else if a.out.Printf("Your commands now go through it, until `%s api stop`.\n", a.program); !notice.SingleUser {
+		return nil
+	}
+	a.out.Printf("Your commands now go through it, until `%s api stop`.\n", a.program)
+	if !notice.SingleUser {
 		a.out.Printf("`%s api users add NAME` lets someone else in.\n", a.program)
 	}
 	return nil

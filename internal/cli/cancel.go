@@ -57,7 +57,8 @@ func (a *app) cancel(ctx context.Context, pattern string, req api.JobChoice, sur
 	var errs []error
 	for _, name := range names {
 		jobs, err := a.api.Cancel(ctx, call, api.CancelRequest{OnCluster: api.OnCluster{Cluster: name}, JobChoice: req}, nil)
-		if errs = append(errs, err); err == nil && len(jobs) == 0 {
+		errs = append(errs, err)
+		if err == nil && len(jobs) == 0 {
 			a.out.Printf("Nothing to cancel on %s: no such job is unfinished.\n", name)
 		}
 		for _, job := range jobs {

@@ -55,7 +55,8 @@ func (a *app) checkCommand() *cobra.Command {
 func (a *app) printChecks(checks []api.InfraCheck, verbose bool) {
 	var enabled []string
 	for _, check := range checks {
-		if a.printCheck(check, verbose); check.Enabled {
+		a.printCheck(check, verbose)
+		if check.Enabled {
 			enabled = append(enabled, check.Title)
 		}
 	}

@@ -55,7 +55,8 @@ func (a *app) printCosts(costs []api.ClusterCost, all, users bool) {
 	table.Spare("LAUNCHED")
 	total, now := 0.0, time.Now()
 	for i, c := range costs {
-		if total += c.Cost; all || i < costRows {
+		total += c.Cost
+		if all || i < costRows {
 			table.Add(append([]ui.Cell{ui.Text(c.Name), ui.If(users, c.Owner.Name)}, ui.Texts(ui.Ago(c.Spans[0].Started, now), ui.Duration(c.Duration),
 				describeResources(&api.Cluster{NumNodes: c.NumNodes, Offer: c.Offer}, false), c.Status,
 				fmt.Sprintf("$ %.2f", c.HourlyCost), fmt.Sprintf("$ %.2f", c.Cost))...)...)

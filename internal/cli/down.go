@@ -20,7 +20,8 @@ func (a *app) downCommand() *cobra.Command {
 		Short: "Remove clusters, with their jobs and files",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			how, err := grace.options()
-			if how.Purge = purge; err != nil {
+			how.Purge = purge
+			if err != nil {
 				return err
 			}
 			call, err := a.call()

@@ -78,7 +78,8 @@ func managedJobsJSON(jobs []api.QueuedJob) []managedTaskJSON {
 				ClusterResources: orNull(where.Resources), ScheduleState: scheduleState(job), Details: orNull(t.Details),
 				UserName: job.OwnerName, UserHash: job.OwnerID, Priority: job.Priority, UserYAML: orNull(t.YAML), Cost: cost, Attempts: []attemptJSON{},
 			}
-			if row.Metadata.GitCommit = job.GitCommit; job.Group {
+			row.Metadata.GitCommit = job.GitCommit
+			if job.Group {
 				row.IsPrimary = new(!t.Rules.Auxiliary)
 			}
 			if job.Pool != "" {

@@ -110,7 +110,8 @@ func (a *app) jobsLaunch(cmd *cobra.Command, args []string, o *jobsLaunchOptions
 	if err != nil {
 		return err
 	}
-	if req.GitCommit = commit(); a.session.Remote != nil {
+	req.GitCommit = commit()
+	if a.session.Remote != nil {
 		req.Endpoint = a.session.Remote.Endpoint()
 	}
 	ids, err := server.LaunchJob(ctx, call, api.JobSubmission{LaunchJobRequest: req}, upload.LocalFiles{Vars: a.vars}, a.progress())

@@ -97,7 +97,8 @@ func (a *app) printUnfinishedJobs(ctx context.Context, call api.Call, allUsers b
 	if err == nil {
 		queue, err = server.ManagedJobs(ctx, call, o.request, nil)
 	}
-	if a.out.Printf("\n"); err != nil {
+	a.out.Printf("\n")
+	if err != nil {
 		a.asides().Warnf("The managed jobs could not be listed: %v", err)
 		return
 	}
@@ -164,7 +165,8 @@ func (t *jobsTable) addJob(job *api.QueuedJob) {
 	for _, task := range job.Tasks {
 		ran, _ := task.Totals(t.now)
 		whole.Recoveries += task.Recoveries
-		if whole.EarlierTime += ran; job.Status.Ended() && task.Ended.After(whole.Ended) {
+		whole.EarlierTime += ran
+		if job.Status.Ended() && task.Ended.After(whole.Ended) {
 			whole.Ended = task.Ended
 		}
 	}

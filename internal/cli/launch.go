@@ -120,7 +120,8 @@ func (a *app) attend(ctx context.Context, call api.Call, cluster string, job *ap
 			hint{"Stream the log", fmt.Sprintf("logs %s %d", cluster, job.ID)},
 			hint{"Cancel the job", fmt.Sprintf("cancel %s %d", cluster, job.ID)})
 	}
-	if host := cluster; launched {
+	host := cluster
+	if launched {
 		if host == "up" || host == "down" { // commands of their own
 			host = "-- " + host
 		}

@@ -87,12 +87,14 @@ func (a *app) applyService(cmd *cobra.Command, entrypoint []string, o *applyOpti
 	if err != nil {
 		return err
 	}
-	if a.printPlan(plan, o.dryRun); o.dryRun {
+	a.printPlan(plan, o.dryRun)
+	if o.dryRun {
 		a.out.Printf("Dry run: nothing was changed.\n")
 		return nil
 	}
 	doing := "Launching a new service"
-	if req.Name = plan.Cluster; req.Pool {
+	req.Name = plan.Cluster
+	if req.Pool {
 		doing = "Applying the task to the pool"
 	} else if req.Update {
 		doing = "Updating the service"

@@ -45,7 +45,8 @@ func (a *app) serviceLogsCommand(pool bool) *cobra.Command {
 		} else if len(states) != 1 {
 			return exitCode(exitFailure)
 		}
-		if req.Name = states[0].Name; syncDown && len(ids) == 0 && !controller && !balancer {
+		req.Name = states[0].Name
+		if syncDown && len(ids) == 0 && !controller && !balancer {
 			controller, balancer = true, !pool
 			for _, replica := range states[0].Replicas {
 				ids = append(ids, replica.ID)
@@ -75,7 +76,8 @@ func chooseLogs(req api.ServiceLogsRequest, ids []int, controller, balancer bool
 	if controller {
 		logs["controller"] = req
 	}
-	if req.Balancer = balancer; balancer {
+	req.Balancer = balancer
+	if balancer {
 		logs["load_balancer"] = req
 	}
 	for _, req.Replica = range ids {
@@ -91,7 +93,8 @@ func (a *app) downloadServiceLogs(ctx context.Context, call api.Call, ops *api.C
 	var errs []error
 	for name, req := range logs {
 		file, err := os.Create(filepath.Join(folder, name+".log"))
-		if req.Follow = false; err == nil {
+		req.Follow = false
+		if err == nil {
 			_, err = ops.ServiceLogs(ctx, call, req, file, a.asides())
 			err = errors.Join(err, file.Close())
 		}

@@ -150,7 +150,8 @@ func (a *app) printServices(states []api.ServiceState, host serviceHost, pools, 
 				continue
 			}
 			resources := ""
-			if listed++; r.NumNodes > 0 {
+			listed++
+			if r.NumNodes > 0 {
 				resources = describeResources(&api.Cluster{NumNodes: r.NumNodes, Offer: r.Offer}, verbose)
 			}
 			replicas.Add(ui.Text(s.Name), ui.Text(strconv.Itoa(r.ID)), ui.Text(strconv.Itoa(r.Version)), ui.If(!pools, r.Address),
@@ -168,7 +169,8 @@ func (a *app) printServices(states []api.ServiceState, host serviceHost, pools, 
 			remarks = append(remarks, s.Name+": "+s.Problem)
 		}
 	}
-	if a.out.Table(services); listed > 0 {
+	a.out.Table(services)
+	if listed > 0 {
 		a.out.Printf("\n")
 		a.out.Heading(title + " " + strings.ToUpper(words.member[:1]) + words.member[1:] + "s")
 		a.out.Table(replicas)

@@ -81,7 +81,8 @@ func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error
 		}
 		a.out.Printf("%s %s\n\n", a.out.Styled(ui.Cyan, "Enabled Infra:"), strings.Join(infra, ", "))
 	}
-	if a.printClusters(clusters, o); len(o.request.Patterns) > 0 {
+	a.printClusters(clusters, o)
+	if len(o.request.Patterns) > 0 {
 		return nil
 	}
 	if o.managedJobs {

@@ -52,7 +52,8 @@ func fileJSON(file *task.File) validatedFile {
 			t.Workdir = workdir.Path
 		}
 		for _, mount := range document.FileMounts {
-			if t.FileMounts[mount.Destination] = mount.Source; mount.Bucket != nil {
+			t.FileMounts[mount.Destination] = mount.Source
+			if mount.Bucket != nil {
 				t.FileMounts[mount.Destination] = mount.Bucket
 			}
 		}

@@ -83,7 +83,8 @@ func (a *app) volumesListCommand() *cobra.Command {
 			return err
 		}
 		users, err := a.volumeUsersOnControllers(cmd.Context(), call)
-		if addVolumeUsers(volumes, users); err != nil {
+		addVolumeUsers(volumes, users)
+		if err != nil {
 			a.asides().Warnf("More volumes may be in use: %v", err)
 		}
 		return printList(a, wantsJSON(), volumes, volumeTable(volumes, *verbose), "No existing volumes.")

@@ -62,7 +62,8 @@ func (m *Manager) Dial(ctx context.Context, host string) (io.ReadWriteCloser, er
 	// The server speaks first, so waiting for it turns a dead node into a reason.
 	greeted := bufio.NewReader(transport)
 	silence := time.AfterFunc(wire.HandshakeTimeout, func() { _ = transport.Close() })
-	if _, err = greeted.Peek(1); !silence.Stop() {
+	_, err = greeted.Peek(1)
+	if !silence.Stop() {
 		err = errors.New("the agent did not answer")
 	}
 	if err != nil {

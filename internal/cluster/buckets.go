@@ -177,7 +177,8 @@ func (m *Manager) provideBucket(ctx context.Context, program rclone.Program, b *
 		}
 		return failure
 	}
-	if record.Status, record.Persistent, record.LastUse = store.BucketReady, b.Bucket.Persistent, m.Command; failure != nil {
+	record.Status, record.Persistent, record.LastUse = store.BucketReady, b.Bucket.Persistent, m.Command
+	if failure != nil {
 		record.Status = store.BucketUploadFailed
 	}
 	return errors.Join(failure, m.Store.SaveBucket(context.WithoutCancel(ctx), record))

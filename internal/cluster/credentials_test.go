@@ -37,7 +37,8 @@ func TestTeamServerKeepsItsOwnCredentials(t *testing.T) {
 		for _, store := range []string{"aws", "gcp"} {
 			m.Config.Logs = config.Logs{Store: store, Region: "us-east-1", Project: "p"}
 			settings, err := m.logStore(t.Context(), wanted, func(string) bool { return false })
-			if sent += fmt.Sprint(settings.CloudWatch, settings.CloudLogging); err != nil {
+			sent += fmt.Sprint(settings.CloudWatch, settings.CloudLogging)
+			if err != nil {
 				t.Fatal(err)
 			}
 		}

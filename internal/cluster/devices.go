@@ -68,7 +68,8 @@ func withDevicesOf(offer provider.Offer, want task.Resources) task.Resources {
 // devicesOn is withDevicesOf for a cluster that exists. A query that it does not satisfy is left as it is.
 func devicesOn(c *store.Cluster, want task.Resources) task.Resources {
 	query, madeFor := want.AcceleratorByMemory, c.Request.Resources.AcceleratorByMemory
-	if madeFor.Count = query.Count; query.Count > 0 && query != madeFor && !provider.Satisfies(query, c.Offer.Accelerator.Name) {
+	madeFor.Count = query.Count
+	if query.Count > 0 && query != madeFor && !provider.Satisfies(query, c.Offer.Accelerator.Name) {
 		return want
 	}
 	want = withDevicesOf(c.Offer, want)

@@ -60,7 +60,8 @@ func (m *Manager) noteFixed(c *store.Cluster, want task.Resources, events event.
 		fixed = append(fixed, "labels")
 	}
 	for _, word := range m.shape(c.Offer.Place) {
-		if key, _, _ := strings.Cut(word, "="); c.Shape != "" && !slices.Contains(strings.Fields(c.Shape), word) {
+		key, _, _ := strings.Cut(word, "=")
+		if c.Shape != "" && !slices.Contains(strings.Fields(c.Shape), word) {
 			fixed = append(fixed, key)
 		}
 	}

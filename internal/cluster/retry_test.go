@@ -18,7 +18,8 @@ type flakyCloud struct {
 
 func (f *flakyCloud) Offers(ctx context.Context, req provider.Request) ([]provider.Offer, []provider.Refusal) {
 	refusal := f.rounds[0]
-	if f.rounds = f.rounds[1:]; refusal != nil {
+	f.rounds = f.rounds[1:]
+	if refusal != nil {
 		return nil, []provider.Refusal{*refusal}
 	}
 	return f.fakeCloud.Offers(ctx, req)

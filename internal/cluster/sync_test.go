@@ -60,7 +60,8 @@ func TestTheWorkdirIsWalkedDuringTheLogin(t *testing.T) {
 		if err := m.Store.AddCluster(t.Context(), c, newKeys()); err != nil {
 			t.Fatal(err)
 		}
-		if err := use(m, c); !cloud.dialed.Load() {
+		err := use(m, c)
+		if !cloud.dialed.Load() {
 			t.Errorf("%s: %v", name, err)
 		}
 	}

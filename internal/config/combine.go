@@ -23,7 +23,8 @@ func (c *Config) Texts(without ...string) Texts {
 	texts := func(ls layers) (all []string) {
 		for _, n := range ls {
 			n = n.Clone(&yamlfile.Report{})
-			if n.Delete(append(without, "api_server", "db")...); n.Is(yamlfile.Map) && len(n.Children) > 0 {
+			n.Delete(append(without, "api_server", "db")...)
+			if n.Is(yamlfile.Map) && len(n.Children) > 0 {
 				all = append(all, n.YAML())
 			}
 		}

@@ -100,7 +100,8 @@ func TaskLayer(n *yamlfile.Node, others ...string) Layer {
 	keys := keySet{}
 	schema.check(n, "", keys)
 	rest := n.Clone(&yamlfile.Report{})
-	if rest.Delete(others...); len(rest.Children) == 0 {
+	rest.Delete(others...)
+	if len(rest.Children) == 0 {
 		return Layer{}
 	}
 	return Layer{YAML: rest.YAML(), Keys: slices.Sorted(maps.Keys(keys))}

@@ -111,7 +111,8 @@ func (s stack) kubernetes() Kubernetes {
 	k.Contexts = mergeMaps(named, func(context *yamlfile.Node) KubernetesContext {
 		return contextSettings(s.place("kubernetes", context.Name()), context.Name())
 	})
-	if delete(k.Contexts, "*"); len(k.Contexts) == 0 {
+	delete(k.Contexts, "*")
+	if len(k.Contexts) == 0 {
 		k.Contexts = nil
 	}
 	return k

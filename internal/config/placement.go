@@ -22,7 +22,8 @@ type Placement struct {
 func (c *Config) Placement(section string) Placement {
 	own := c.sources.all().at(section, "controller")
 	p := Placement{HighAvailability: own.top("high_availability").Bool(), Consolidated: own.top("consolidation_mode").OptionalBool(), section: section}
-	if fields := mergeMaps(own.at("resources"), (*yamlfile.Node).JSON); len(own.at("resources")) > 0 {
+	fields := mergeMaps(own.at("resources"), (*yamlfile.Node).JSON)
+	if len(own.at("resources")) > 0 {
 		p.Resources, _ = json.Marshal(fields) // each is JSON already
 	}
 	if n := own.top("autostop"); n != nil {

@@ -75,7 +75,8 @@ func keepChanges(before, after *yamlfile.Node, sources layers) {
 		name := old.Name()
 		switch now := after.Get(name); {
 		case old.Is(yamlfile.Map) && now.Is(yamlfile.Map):
-			if keepChanges(old, now, sources.at(name)); len(now.Children) == 0 {
+			keepChanges(old, now, sources.at(name))
+			if len(now.Children) == 0 {
 				after.Delete(name)
 			}
 		case now != nil && sameJSON(old.JSON(), now.JSON()):

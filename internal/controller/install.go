@@ -81,7 +81,8 @@ func (c *Cluster) install(ctx context.Context, record *store.Cluster, head node.
 	if err == nil {
 		err = send(ctx, head, identity.Files, found.Dir, events)
 	}
-	if resident = c.resident(record, identity, found); err != nil {
+	resident = c.resident(record, identity, found)
+	if err != nil {
 		return resident, err
 	}
 	if has.Digest == own.Digest || has.Digest != "" && !own.replaces(has) {

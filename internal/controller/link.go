@@ -119,7 +119,8 @@ func (c *Cluster) reach(ctx context.Context, record *store.Cluster, effort Conne
 			}
 			told, err = true, wake.After(ctx, time.Second)
 		}
-		if record = now; err != nil {
+		record = now
+		if err != nil {
 			return nil, head, err
 		}
 	}

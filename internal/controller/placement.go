@@ -39,7 +39,8 @@ func CheckKeys(settings *config.Config, kind Kind) error {
 // Source is the task file of a controller's cluster.
 func Source(p config.Placement) string {
 	var resources map[string]json.RawMessage
-	if _ = json.Unmarshal(p.Resources, &resources); resources == nil { // the config has been checked
+	_ = json.Unmarshal(p.Resources, &resources)
+	if resources == nil { // the config has been checked
 		resources = map[string]json.RawMessage{}
 	}
 	if p.Autostop != nil {

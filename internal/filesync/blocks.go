@@ -109,7 +109,8 @@ func (d *decoder) next() kind {
 	if d.err == nil && len(d.rest) == 0 {
 		d.err = d.readBlock()
 	}
-	if d.check(len(d.rest) > 0); d.err != nil {
+	d.check(len(d.rest) > 0)
+	if d.err != nil {
 		return 0
 	}
 	k := kind(d.rest[0])
@@ -127,7 +128,8 @@ func (d *decoder) readBlock() error {
 		return errMalformed
 	}
 	err := d.read(size)
-	if d.rest = d.received; err != nil || header&compressedFlag == 0 {
+	d.rest = d.received
+	if err != nil || header&compressedFlag == 0 {
 		return err
 	}
 	if d.decompressor == nil {
@@ -159,7 +161,8 @@ func (d *decoder) check(ok bool) {
 // number reads a number that must lie between low and high, both included.
 func (d *decoder) number(low, high int64) int64 {
 	n, width := binary.Varint(d.rest)
-	if d.check(width > 0 && low <= n && n <= high); d.err != nil {
+	d.check(width > 0 && low <= n && n <= high)
+	if d.err != nil {
 		return 0
 	}
 	d.rest = d.rest[width:]
@@ -168,7 +171,8 @@ func (d *decoder) number(low, high int64) int64 {
 
 func (d *decoder) bytes(limit int64) []byte {
 	n := int(d.number(0, limit))
-	if d.check(n <= len(d.rest)); d.err != nil {
+	d.check(n <= len(d.rest))
+	if d.err != nil {
 		return nil
 	}
 	p := d.rest[:n]

@@ -42,7 +42,8 @@ func (r *receiver) receiveFile(ctx context.Context, w wanted) error {
 			data = r.in.bytes(maxBlock)
 		case oldChunk:
 			c := r.in.chunk()
-			if r.in.check(w.chunked); r.in.err == nil && w.candidate != nil && len(deferred) < maxChunks {
+			r.in.check(w.chunked)
+			if r.in.err == nil && w.candidate != nil && len(deferred) < maxChunks {
 				deferred = append(deferred, c)
 				r.progress.add(int(c.size))
 				continue
@@ -113,7 +114,8 @@ func (r *receiver) finishFile(w wanted, d *draft, missed, uneven bool) error {
 		r.wants = append(r.wants, wanted{index: w.index})
 		return nil
 	}
-	if r.in.check(e.Size == d.size); r.in.err != nil {
+	r.in.check(e.Size == d.size)
+	if r.in.err != nil {
 		return r.in.err
 	}
 	if uneven {

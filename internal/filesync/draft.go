@@ -82,7 +82,8 @@ func (d *draft) commit(e Entry) error {
 	d.inode = whole.inode
 	// Closing comes first: NFS reports a failed write only then, and sets the time anew.
 	err := errors.Join(ifAllowed(d.file.setMode(e.Mode)), d.file.Close())
-	if d.file = -1; err == nil {
+	d.file = -1
+	if err == nil {
 		err = ifAllowed(d.folder.setTime(d.draftName, e.ModTime))
 	}
 	if err == nil {

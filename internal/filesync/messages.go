@@ -105,10 +105,14 @@ func (r *listingReader) readEntry() bool {
 	r.attributes(&e)
 	if len(r.entries) == 0 {
 		r.check(e.Path == "." && !e.isLink())
-	} else if r.check(depth > 0 && isName(e.Path)); r.err == nil {
-		e.Path = join(r.folders[depth-1], e.Path)
+	} else {
+		r.check(depth > 0 && isName(e.Path))
+		if r.err == nil {
+			e.Path = join(r.folders[depth-1], e.Path)
+		}
 	}
-	if r.folders = r.folders[:depth]; e.Mode.IsDir() {
+	r.folders = r.folders[:depth]
+	if e.Mode.IsDir() {
 		r.folders = append(r.folders, e.Path)
 	}
 	if r.err == nil {

@@ -61,7 +61,8 @@ func Mirror(ctx context.Context, stream io.ReadWriter, destination string, mirro
 	r.journal = newJournal(r.tree)
 	err := r.exchange(ctx)
 	r.journal.close()
-	if unsettled := r.settleFolders(); err == nil {
+	unsettled := r.settleFolders()
+	if err == nil {
 		err = unsettled
 	}
 	if err == nil {

@@ -62,7 +62,8 @@ func listingOf(entries ...func(*encoder)) []byte {
 
 func listed(k kind, depth int64, name string) func(*encoder) {
 	return func(out *encoder) {
-		if out.begin(k); k == listLink {
+		out.begin(k)
+		if k == listLink {
 			out.bytes([]byte("../outside"))
 		}
 		out.number(depth)

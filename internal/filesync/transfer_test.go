@@ -68,7 +68,8 @@ func TestOnlyChangesAreSent(t *testing.T) {
 	must(t, os.WriteFile(edited, []byte(strings.Repeat("x", 1000)), 0o644), os.Chmod(filepath.Join(source, "d1/f1"), 0o755))
 	opened := 0
 	syncSettled(t, meddled{Source: Local(source), onOpen: func() { opened++ }}, destination, receipts)
-	if wantSame(t, source, destination); opened != 2 {
+	wantSame(t, source, destination)
+	if opened != 2 {
 		t.Errorf("%d files were read, want the two that changed", opened)
 	}
 }
@@ -119,7 +120,8 @@ func TestFilesThatChangeOrVanishMeanwhile(t *testing.T) {
 	t.Run("changed once", func(t *testing.T) {
 		source, destination := plant(t, t.TempDir(), map[string]string{"f": noise(3 * fullBlock)}), t.TempDir()
 		tr := mustSync(t, meddled{Source: Local(source), onRead: sync.OnceFunc(func() { plant(t, source, map[string]string{"f": "new"}) })}, destination)
-		if wantSame(t, source, destination); tr.said() != "" {
+		wantSame(t, source, destination)
+		if tr.said() != "" {
 			t.Error(tr.said())
 		}
 	})
@@ -139,7 +141,8 @@ func TestFilesThatChangeOrVanishMeanwhile(t *testing.T) {
 		tr := mustSync(t, meddled{Source: Local(source), onOpen: sync.OnceFunc(func() {
 			must(t, os.Remove(source+"/gone"), os.Remove(source+"/pipe"), syscall.Mkfifo(source+"/pipe", 0o644))
 		})}, destination)
-		if wantNames(t, destination, "kept"); !strings.Contains(tr.said(), "vanished") || !strings.Contains(tr.said(), "/gone") {
+		wantNames(t, destination, "kept")
+		if !strings.Contains(tr.said(), "vanished") || !strings.Contains(tr.said(), "/gone") {
 			t.Errorf("warnings: %q", tr.said())
 		}
 		if passedOn := mustSync(t, tr.Source, worker); passedOn.said() != "" {
@@ -210,7 +213,8 @@ func TestMirrorDeletesOnlyWhatItDelivered(t *testing.T) {
 	destination := t.TempDir()
 	mirror := func(files map[string]string) {
 		tr := (&transfer{ledger: "meta/ledger"}).run(Local(plant(t, t.TempDir(), files)), destination)
-		if must(t, tr.receiveErr, tr.sendErr); tr.said() != "" {
+		must(t, tr.receiveErr, tr.sendErr)
+		if tr.said() != "" {
 			t.Error(tr.said())
 		}
 	}

@@ -158,7 +158,8 @@ func (t *taskRun) keepHosts(ctx, watching context.Context) {
 		if err == nil {
 			err = t.onHead(watching, func(head Head) error { return t.setHosts(ctx, watching, head, hosts) })
 		}
-		if _, isUnsaved := errors.AsType[unsavedError](err); err == nil {
+		_, isUnsaved := errors.AsType[unsavedError](err)
+		if err == nil {
 			told, failures = hosts, 0
 		} else if failures++; isUnsaved || wake.After(watching, min(backoff(redialPause, failures), maxRedialPause)) != nil {
 			return

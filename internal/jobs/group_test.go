@@ -90,7 +90,8 @@ func TestNoTaskRunsIfOneOfItsGroupCannotStart(t *testing.T) {
 	withGroup(t, false, refuseSecond, func(w *world, job func() *store.ManagedJob) {
 		time.Sleep(5 * time.Minute)
 		w.do(func() {
-			if w.checkMachines(); len(w.runs)+len(w.broken) > 0 {
+			w.checkMachines()
+			if len(w.runs)+len(w.broken) > 0 {
 				t.Errorf("%d tasks ran: %v", len(w.runs), w.broken)
 			}
 		})

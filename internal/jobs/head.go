@@ -68,7 +68,8 @@ func (h *head) describe(ctx context.Context, found *store.Cluster) (wire.JobSpec
 	}
 	m, l := admitted.Manager, admitted.Launch
 	l.Task = withVariables(ForCluster(l.Task), o)
-	if l.Task.MaxDuration = remaining(o, l.Task.MaxDuration); o.Job.Pool != "" {
+	l.Task.MaxDuration = remaining(o, l.Task.MaxDuration)
+	if o.Job.Pool != "" {
 		l.Task.Setup = ""
 		l.OwnWorkdir = fmt.Sprintf("%d-%d", o.Job.ID, o.Attempt.Number) // other jobs share the worker
 	}

@@ -17,7 +17,8 @@ const unknownOutcome = "its outcome is unknown: its machines went while its cont
 func (t *taskRun) judgeLoss(ctx context.Context, loss *provider.Loss, log *logKeeper) verdict {
 	o := t.order()
 	if kept := loss.Outcome.Of(o.ID()); kept != nil {
-		if log.writeAt(kept.Offset, kept.Log); kept.Summarised {
+		log.writeAt(kept.Offset, kept.Log)
+		if kept.Summarised {
 			t.notef(ctx, "The job ended while its controller was away. Its outcome was kept, but the rest of its log went with its machines.")
 		}
 		return t.judge(ctx, kept.Job, loss)

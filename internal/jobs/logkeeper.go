@@ -100,7 +100,8 @@ func (l *logKeeper) flush() error {
 	l.mu.Lock()
 	chunk, err := l.pending, l.err
 	end := chunk.Offset + int64(len(chunk.Data))
-	if l.pending = (store.LogChunk{Offset: end}); l.timer != nil {
+	l.pending = (store.LogChunk{Offset: end})
+	if l.timer != nil {
 		l.timer.Stop()
 		l.timer = nil
 	}

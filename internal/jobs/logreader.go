@@ -78,7 +78,8 @@ func (r Reader) Copy(ctx context.Context, id int, at Position, last int, follow 
 			if err := r.copyTask(ctx, id, state, &at, w); err != nil {
 				return nil, err
 			}
-			if tell(event.Warning, state.Warning); !state.Status.Ended() {
+			tell(event.Warning, state.Warning)
+			if !state.Status.Ended() {
 				if state.Status != store.JobRunning && state.Status != store.JobRecovering || state.Details != lastCause(state) {
 					tell(event.Note, fmt.Sprintf("%s is %s%s", state.Name, state.Status, colon(state.Details)))
 				}
@@ -125,7 +126,8 @@ func (r Reader) copyTask(ctx context.Context, id int, state *store.JobTask, at *
 		if err := r.copyAttempt(ctx, store.LogID{Job: id, Epoch: a.Epoch}, &at.Offset, w); err != nil || a.Ended.IsZero() {
 			return err
 		}
-		if at.Attempt, at.Offset = a.Number+1, 0; a.Number <= state.Recoveries {
+		at.Attempt, at.Offset = a.Number+1, 0
+		if a.Number <= state.Recoveries {
 			if _, err := fmt.Fprintf(w, "\nAttempt %d of %s ended, and it is being recovered: %s\n\n", a.Number, state.Name, a.Cause); err != nil {
 				return err
 			}

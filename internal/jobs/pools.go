@@ -69,7 +69,8 @@ func (p *poolLedger) hold(job *store.ManagedJob, where store.Placement) {
 // release gives back what a job holds, and keeps others off the worker for a time.
 func (p *poolLedger) release(job *store.ManagedJob, clusterID string, shun time.Duration) {
 	p.with(job.Pool, func(one *pool) {
-		if delete(one.held, job.ID); shun > 0 {
+		delete(one.held, job.ID)
+		if shun > 0 {
 			one.shunned[clusterID] = time.Now().Add(shun)
 		}
 	})

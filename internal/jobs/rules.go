@@ -40,7 +40,8 @@ func describeRequest(t *task.Task) string {
 		case r.CPUs.Value > 0:
 			text = "CPU:" + r.CPUs.String()
 		}
-		if text = "[" + text + "]"; r.Spot() {
+		text = "[" + text + "]"
+		if r.Spot() {
 			text += "[Spot]"
 		}
 		if !slices.Contains(candidates, text) {

@@ -217,7 +217,8 @@ func (t *taskRun) set(ctx context.Context, change func(*store.JobTask)) error {
 	if err != nil || after.Status == before.Status {
 		return err
 	}
-	if t.notef(ctx, "%s%s", after.Status, colon(after.Details)); after.Rules.Callback {
+	t.notef(ctx, "%s%s", after.Status, colon(after.Details))
+	if after.Rules.Callback {
 		if err := t.Infra.Notify(ctx, t.order(), after.Status); err != nil {
 			t.notef(ctx, "event_callback: %v", err)
 		}

@@ -151,7 +151,8 @@ func (w *world) disturb(ctx context.Context, ids []int) {
 	}
 	w.do(func() {
 		alive := slices.DeleteFunc(slices.Clone(w.machines), func(m *machine) bool { return !m.alive() })
-		if m := alive[w.random.IntN(len(alive))]; kind < 5 {
+		m := alive[w.random.IntN(len(alive))]
+		if kind < 5 {
 			w.preempt(m)
 		} else if kind < 9 {
 			m.cutUntil = time.Now().Add(cut)
@@ -192,11 +193,13 @@ func (w *world) checkJob(ctx context.Context, id int, total *tally) {
 			total.Succeeded++
 			w.checkSuccess(ctx, job, index, runs)
 		case store.JobFailed:
-			if total.Failed++; errs != task.Rules.MaxRestarts+1 {
+			total.Failed++
+			if errs != task.Rules.MaxRestarts+1 {
 				w.breach("%v failed after %d errors, with %d restarts allowed", me, errs, task.Rules.MaxRestarts)
 			}
 		case store.JobCancelled:
-			if total.Cancelled++; job.Cancel == nil && !task.Rules.Auxiliary && (job.Group || job.Tasks[0].Status == store.JobSucceeded || index == 0) {
+			total.Cancelled++
+			if job.Cancel == nil && !task.Rules.Auxiliary && (job.Group || job.Tasks[0].Status == store.JobSucceeded || index == 0) {
 				w.breach("%v was cancelled by nobody", me)
 			}
 		default:

@@ -148,7 +148,8 @@ func (w *world) preempt(m *machine) {
 	for _, e := range w.runningOn(m) {
 		e.Status, e.Disrupted = wire.FailedDriver, true
 	}
-	if m.lost = true; m.worker {
+	m.lost = true
+	if m.worker {
 		w.addMachine(&machine{worker: true, nodes: 1})
 	}
 }
@@ -177,7 +178,8 @@ func (w *world) start(ctx context.Context, o jobs.Order, on *machine) *execution
 		}
 		w.do(func() {
 			if !e.Status.Ended() {
-				if e.Status, e.Ended = wire.Succeeded, time.Now(); code != 0 {
+				e.Status, e.Ended = wire.Succeeded, time.Now()
+				if code != 0 {
 					e.Status, e.Codes = wire.Failed, []int{code}
 				}
 			}
@@ -476,7 +478,8 @@ func (h head) ReadLog(ctx context.Context, req wire.ReadLogRequest, w io.Writer)
 			return job, err
 		}
 		n, err := io.Copy(w, strings.NewReader(text[min(req.Offset, int64(len(text))):]))
-		if req.Offset += n; err != nil || job.Status.Ended() || !req.Follow {
+		req.Offset += n
+		if err != nil || job.Status.Ended() || !req.Follow {
 			return job, err
 		}
 		if err := h.await(ctx, func() bool { e := h.runs[req.ID-1]; return e.Status.Ended() || !reachable(e.on) }); err != nil {

@@ -100,7 +100,8 @@ func (t *taskRun) finish(ctx context.Context, v verdict) error {
 }
 
 func start(state *store.JobTask, at time.Time) {
-	if state.Latest().Started = at; state.Started.IsZero() {
+	state.Latest().Started = at
+	if state.Started.IsZero() {
 		state.Started = at
 	}
 }

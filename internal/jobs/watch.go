@@ -118,7 +118,8 @@ func (t *taskRun) followToEnd(ctx, watching context.Context, interrupt context.C
 		} else if watching.Err() != nil {
 			return wire.Job{}, context.Cause(watching)
 		}
-		if guard.start(watching); time.Since(began) > time.Minute {
+		guard.start(watching)
+		if time.Since(began) > time.Minute {
 			failures, told = 0, ""
 		}
 		if failures > 2 && told != err.Error() {
@@ -169,7 +170,8 @@ func (t *taskRun) submit(ctx, watching context.Context, head Head) (int, error) 
 	}
 	err = t.set(ctx, func(state *store.JobTask) {
 		state.Latest().NodeJobID = id
-		if start(state, time.Now()); state.Status != store.JobCancelling {
+		start(state, time.Now())
+		if state.Status != store.JobCancelling {
 			state.Status, state.Details = store.JobRunning, ""
 		}
 	})

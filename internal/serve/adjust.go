@@ -105,7 +105,8 @@ func (k *keeper) ready() (count int) {
 // launch records a replica, under an ID that no other has had, and starts it.
 func (k *keeper) launch(ctx context.Context, kind launchKind, replacesLost bool) error {
 	k.mu.Lock()
-	if k.service.Progress.LastReplica++; replacesLost {
+	k.service.Progress.LastReplica++
+	if replacesLost {
 		k.service.Progress.Lost.Count--
 	}
 	id := k.service.Progress.LastReplica

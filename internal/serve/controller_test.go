@@ -174,7 +174,8 @@ func TestLogsAreKeptForAsLongAsTheConfigSays(t *testing.T) {
 			y.soldOut.Clear()
 			failures := len(y.settles(2*time.Minute, "v1 v1")) - 2
 			lines, err := y.state.ServiceLines(y.t.Context(), "p", BalancerLog, 0)
-			if y.check(err); (failures > 0) != remain || (len(lines) > 0) != remain {
+			y.check(err)
+			if (failures > 0) != remain || (len(lines) > 0) != remain {
 				y.t.Errorf("kept for %s, %d failed replicas and %d lines remain", kept, failures, len(lines))
 			}
 		})

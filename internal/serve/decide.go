@@ -46,7 +46,8 @@ func decide(members []member, g goal) decision {
 	wantSpot, wantOnDemand := 0, g.count
 	if g.spot {
 		wantOnDemand = min(g.onDemand, g.count)
-		if wantSpot = g.count - wantOnDemand; g.fallback {
+		wantSpot = g.count - wantOnDemand
+		if g.fallback {
 			wantOnDemand += max(0, wantSpot-len(pick(spot, isReady)))
 		}
 	}

@@ -85,7 +85,8 @@ func (d *diary) flush(ctx context.Context, ready int, keepLines time.Duration) e
 	}
 	span, lines, prune := d.span, d.complaints, now.Sub(d.pruned) > time.Hour
 	d.span, d.complaints, d.flushed = balancer.Traffic{}, nil, now.Truncate(SampleEvery)
-	if d.totals.Add(span); prune {
+	d.totals.Add(span)
+	if prune {
 		d.pruned = now
 	}
 	d.mu.Unlock()

@@ -116,7 +116,8 @@ func (k *keeper) step(ctx context.Context) (gone bool, _ error) {
 	k.mu.Lock()
 	progress := &k.service.Progress
 	progress.Seen, progress.Active, progress.Wanted = len(k.versions), active.Number, k.target.count
-	if progress.Problem = cmp.Or(problem, k.pauses[launchKind{active.Number, false}].reason, k.pauses[launchKind{active.Number, true}].reason); endpointErr != nil {
+	progress.Problem = cmp.Or(problem, k.pauses[launchKind{active.Number, false}].reason, k.pauses[launchKind{active.Number, true}].reason)
+	if endpointErr != nil {
 		progress.Problem = endpointErr.Error()
 	}
 	k.mu.Unlock()
@@ -211,7 +212,8 @@ func (k *keeper) openEndpoint(ctx context.Context, active *Version) error {
 	if k.balancer == nil {
 		k.balancer = balancer.New(proven.balancing(), log.New(k.diary, "", 0))
 	}
-	if k.balancer.Configure(proven.balancing()); k.listening {
+	k.balancer.Configure(proven.balancing())
+	if k.listening {
 		return nil
 	}
 	listener, err := k.listen(ctx, k.service.Port)

@@ -109,7 +109,8 @@ func (rt *route) probe(ctx context.Context, p task.Probe) error {
 	if err != nil {
 		return fmt.Errorf("the probe got no answer: %w", err)
 	}
-	if _ = res.Body.Close(); res.StatusCode != http.StatusOK {
+	_ = res.Body.Close()
+	if res.StatusCode != http.StatusOK {
 		return fmt.Errorf("the probe got status %d", res.StatusCode)
 	}
 	return nil
@@ -134,14 +135,16 @@ func (r *replica) watch(ctx, serving context.Context) {
 		}
 		recheck := r.route.recheck.Next()
 		var doubted <-chan struct{}
-		if w.follow(serving, service); w.backend != nil {
+		w.follow(serving, service)
+		if w.backend != nil {
 			doubted = w.backend.Doubted.Next()
 		}
 		status := w.look(ctx, p)
 		if w.backend == nil && w.follow(serving, service) {
 			doubted = w.backend.Doubted.Next()
 		}
-		if pause = min(pause*5/4, time.Second, p.Interval); status.Ended() {
+		pause = min(pause*5/4, time.Second, p.Interval)
+		if status.Ended() {
 			return
 		}
 		wait := pause
@@ -192,7 +195,8 @@ func (w *watcher) look(ctx context.Context, p task.Probe) store.ReplicaStatus {
 	}
 	if record.Address == "" || time.Since(w.askedJob) >= min(time.Second, p.Interval) {
 		var jobErr error
-		if status, reason, jobErr = w.fate(ctx, record); record.Address == "" {
+		status, reason, jobErr = w.fate(ctx, record)
+		if record.Address == "" {
 			failure = jobErr
 		}
 	}

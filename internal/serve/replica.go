@@ -173,7 +173,8 @@ func (r *replica) become(ctx context.Context, status store.ReplicaStatus, reason
 		switch v := r.version; {
 		case status == store.ReplicaReady:
 			r.newBackend()
-			if delete(r.pauses, kind); !v.EverReady {
+			delete(r.pauses, kind)
+			if !v.EverReady {
 				v.EverReady, v.Failure = true, ""
 				verdict = new(v.ServiceVersion)
 			}
@@ -292,11 +293,13 @@ func (r *replica) settle(ctx context.Context, clusters Clusters, c *store.Cluste
 		}
 	}
 	r.update(ctx, func(record *store.Replica) {
-		if record.Machine = machine; port != 0 {
+		record.Machine = machine
+		if port != 0 {
 			record.Address = net.JoinHostPort(head.IP, strconv.Itoa(port))
 		}
 		// The plan's name for a zone is kept, which is what later plans are compared with.
-		if record.NumNodes = c.Request.NumNodes; record.Offer.Region != c.Offer.Region || record.Offer.HourlyCost != c.Offer.HourlyCost || !record.Spot {
+		record.NumNodes = c.Request.NumNodes
+		if record.Offer.Region != c.Offer.Region || record.Offer.HourlyCost != c.Offer.HourlyCost || !record.Spot {
 			record.Offer = c.Offer
 		}
 	})

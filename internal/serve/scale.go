@@ -37,7 +37,8 @@ func (d *demand) add(now time.Time, traffic balancer.Traffic) {
 func (d *demand) needs(now time.Time, policy task.ReplicaPolicy, capacities []float64) int {
 	var requests, load, loads float64
 	for _, t := range d.ticks {
-		if requests += float64(t.requests); now.Sub(t.at) < loadWindow {
+		requests += float64(t.requests)
+		if now.Sub(t.at) < loadWindow {
 			load, loads = load+float64(t.peak), loads+1
 		}
 	}

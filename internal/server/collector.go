@@ -16,7 +16,8 @@ func (s *Server) paceCollector(ctx context.Context) error {
 	gometrics.Read(samples)
 	for wake.After(ctx, time.Second) == nil {
 		before := samples[0].Value.Uint64()
-		if gometrics.Read(samples); s.Vars["GOGC"] == "" {
+		gometrics.Read(samples)
+		if s.Vars["GOGC"] == "" {
 			debug.SetGCPercent(heapGrowth(runtime.NumGoroutine(), samples[0].Value.Uint64()-before, samples[1].Value.Uint64()))
 		}
 	}

@@ -99,7 +99,8 @@ func (s *Server) queue(r *http.Request, op *api.Operation, in api.Invocation, bo
 	if err := s.runner.submit(r.Context(), id, op, in, queued); err != nil {
 		return api.Outcome{}, err
 	}
-	if out.accept(id); strings.Contains(r.Header.Get("Prefer"), protocol.PreferAsync) {
+	out.accept(id)
+	if strings.Contains(r.Header.Get("Prefer"), protocol.PreferAsync) {
 		return api.Outcome{}, nil
 	}
 	// The ID is checked again, as another user may have taken it in the same instant.

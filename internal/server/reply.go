@@ -85,7 +85,8 @@ func (r *reply) accept(requestID string) {
 
 func (r *reply) Write(p []byte) (int, error) {
 	skipped := min(r.skip, int64(len(p)))
-	if r.skip -= skipped; skipped == int64(len(p)) {
+	r.skip -= skipped
+	if skipped == int64(len(p)) {
 		return len(p), nil
 	}
 	if err := r.send(protocol.Frame{Output: p[skipped:]}); err != nil {
@@ -117,7 +118,8 @@ func (r *reply) finish(outcome api.Outcome) {
 func (r *reply) close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.closed = true; r.heartbeat != nil {
+	r.closed = true
+	if r.heartbeat != nil {
 		r.heartbeat.Stop()
 	}
 }

@@ -208,7 +208,8 @@ func (r *runner) end(ctx context.Context, request store.Request, result any, fai
 	}
 	status := store.RequestSucceeded
 	if failure != nil {
-		if status, outcome.Error = store.RequestFailed, errcode.Of(failure); r.wasCancelled(ctx, request.ID) {
+		status, outcome.Error = store.RequestFailed, errcode.Of(failure)
+		if r.wasCancelled(ctx, request.ID) {
 			status, outcome.Error.Code = store.RequestCancelled, errcode.Cancelled
 		}
 	}

@@ -60,7 +60,8 @@ func (s schemas) responses(result *huma.Schema) map[string]*huma.Response {
 
 func (s schemas) operation(op *api.Operation) *huma.Operation {
 	body := &huma.Schema{Type: "object", Properties: maps.Clone(s.Schema(reflect.TypeFor[protocol.Envelope](), false, "").Properties)}
-	if body.Properties["request"] = s.of(op.Request); !op.TakesFiles {
+	body.Properties["request"] = s.of(op.Request)
+	if !op.TakesFiles {
 		delete(body.Properties, "files")
 	}
 	group, _, _ := strings.Cut(op.Name, "/")

@@ -89,7 +89,8 @@ func New(ctx context.Context, o Options) (*Server, error) {
 	for _, secret := range []string{AdminTokenVar, OIDCSecretVar, store.SecretKeyVar, "SKYPILOT_DB_CONNECTION_URI"} {
 		delete(hosting.Vars, secret) // providers pass the rest to the programs that they run
 	}
-	if hosting.ControllerOn = o.ControllerOn; o.ControllerOn != "" {
+	hosting.ControllerOn = o.ControllerOn
+	if o.ControllerOn != "" {
 		hosting.Host = "0.0.0.0"
 	}
 	if o.SingleUser {
@@ -200,7 +201,8 @@ func (s *Server) awaitIdleness(ctx context.Context) {
 			busy = busy || daemon.Busy != nil && daemon.Busy(ctx)
 		}
 		calls = ever
-		if idle++; busy {
+		idle++
+		if busy {
 			idle = 0
 		}
 	}

@@ -59,7 +59,8 @@ func TestBrowserSessions(t *testing.T) {
 	link := must(f.client(ann.Secret).BrowserLink(t.Context(), api.Call{}, api.None{}, nil))
 	for _, want := range []string{"ann", ""} {
 		browser := newBrowser()
-		if f.visit(browser, http.MethodGet, link, nil); f.signedInAs(browser) != want {
+		f.visit(browser, http.MethodGet, link, nil)
+		if f.signedInAs(browser) != want {
 			t.Errorf("the link signed in %q, want %q", f.signedInAs(browser), want)
 		}
 	}
@@ -80,7 +81,8 @@ func TestTwoServersOnOneHostKeepTheirSessions(t *testing.T) {
 	for _, cookie := range browser.Jar.Cookies(must(url.Parse(servers["ann"].url))) {
 		toReplica.AddCookie(cookie)
 	}
-	if sessioncookie.Strip(toReplica.Header); toReplica.Header.Get("Cookie") != "aloft_session_theme=dark" {
+	sessioncookie.Strip(toReplica.Header)
+	if toReplica.Header.Get("Cookie") != "aloft_session_theme=dark" {
 		t.Errorf("a service on that host would be sent %q", toReplica.Header.Get("Cookie"))
 	}
 }
@@ -169,14 +171,16 @@ func TestSingleSignOn(t *testing.T) {
 	} {
 		browser := newBrowser()
 		idp.vouch(test.claims)
-		if _, page := f.visit(browser, http.MethodGet, "/auth/oidc", nil); f.signedInAs(browser) != test.want {
+		_, page := f.visit(browser, http.MethodGet, "/auth/oidc", nil)
+		if f.signedInAs(browser) != test.want {
 			t.Errorf("%s signed in %q: %s", test.claims, f.signedInAs(browser), page)
 		}
 	}
 
 	idp.vouch(`{"sub": "1", "email": "ann@team.test"}`)
 	browser := newBrowser()
-	if f.visit(browser, http.MethodGet, callbackPath+"?code=c&state=", nil); f.signedInAs(browser) != "" {
+	f.visit(browser, http.MethodGet, callbackPath+"?code=c&state=", nil)
+	if f.signedInAs(browser) != "" {
 		t.Error("a sign-in that began elsewhere was finished")
 	}
 

@@ -104,7 +104,8 @@ func readArchive(archive *tar.Reader, base *listing, p *packer, maxBytes int64) 
 			return nil, err
 		}
 		if f.Pack == "" && f.Size > 0 {
-			if f.Pack, f.Offset = p.id, p.size; p.size+f.Size > p.room {
+			f.Pack, f.Offset = p.id, p.size
+			if p.size+f.Size > p.room {
 				return nil, &TooLargeError{fmt.Sprintf("%d MiB for all of one user's recent uploads", quotaFactor*maxBytes>>20)}
 			}
 			if _, err := io.Copy(p, archive); err != nil {

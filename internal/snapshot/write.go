@@ -66,7 +66,8 @@ func Prepare(ctx context.Context, source filesync.Source, base Base, events even
 	}
 	var size int64
 	err := source.Walk(ctx, events, func(e filesync.Entry) error {
-		if u.entries = append(u.entries, e); e.Mode.IsRegular() {
+		u.entries = append(u.entries, e)
+		if e.Mode.IsRegular() {
 			size += e.Size
 		}
 		return checkSize(len(u.entries), size, base.MaxBytes)
@@ -123,7 +124,8 @@ func (u *Upload) writeFile(archive *tar.Writer, header tar.Header, progress *met
 			return err
 		}
 		again, correction := filesync.ReadsAgain(reading, read), header
-		if correction.PAXRecords = map[string]string{unevenRecord: dropped}; !again {
+		correction.PAXRecords = map[string]string{unevenRecord: dropped}
+		if !again {
 			correction.PAXRecords[unevenRecord] = strconv.FormatInt(read, 10)
 			progress.events.Warnf("The source's file kept changing while it was sent, so its copy may be out of step: %q.", header.Name)
 		}
@@ -171,7 +173,8 @@ type meter struct {
 }
 
 func (m *meter) Write(p []byte) (int, error) {
-	if m.done += int64(len(p)); time.Since(m.told) > 100*time.Millisecond {
+	m.done += int64(len(p))
+	if time.Since(m.told) > 100*time.Millisecond {
 		m.events.Transferred(m.done, max(m.done, m.total))
 		m.told = time.Now()
 	}

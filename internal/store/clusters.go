@@ -217,7 +217,8 @@ func (s *Store) Keys(ctx context.Context, c *Cluster) (Keys, error) {
 	var keys Keys
 	var text []byte
 	sealed, err := one(ctx, s, "reading the record", column[string], `SELECT keys FROM clusters WHERE name = $1 AND id = $2`, c.Name, c.ID)
-	if text = []byte(sealed); err == nil && !strings.HasPrefix(sealed, "{") { // the first format kept them as plain JSON
+	text = []byte(sealed)
+	if err == nil && !strings.HasPrefix(sealed, "{") { // the first format kept them as plain JSON
 		text, err = s.UnsealText("cluster/"+c.ID, sealed)
 	}
 	if err == nil {

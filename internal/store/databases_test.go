@@ -134,7 +134,8 @@ func testContention(t *testing.T, d database) {
 			s := d.connect()
 			for range 25 {
 				_ = s.WithLease(t.Context(), "c", "launch", func(context.Context) error {
-					if turns.Add(1); holders.Add(1) > 1 {
+					turns.Add(1)
+					if holders.Add(1) > 1 {
 						t.Error("two hold the lease")
 					}
 					time.Sleep(time.Millisecond)
@@ -144,7 +145,8 @@ func testContention(t *testing.T, d database) {
 			}
 		})
 	}
-	if all.Wait(); turns.Load() == 0 {
+	all.Wait()
+	if turns.Load() == 0 {
 		t.Error("nobody got the lease")
 	}
 }

@@ -110,7 +110,8 @@ func (s *Store) keepLease(ctx context.Context, name, holder string, stopWorking 
 			stopWorking(ErrLeaseLost)
 			return
 		case err == nil:
-			if renewed = now; recalled {
+			renewed = now
+			if recalled {
 				stopWorking(ErrLeaseRecalled)
 			}
 		}

@@ -271,7 +271,8 @@ func (s *Store) PoolLoad(ctx context.Context, pool string) (waiting int, held ma
 	_, err = collect(ctx, s, "listing a pool's jobs", func(rows *sql.Rows) (id int, err error) {
 		var worker string
 		var status JobStatus
-		if err = rows.Scan(&id, &worker, &status); worker != "" {
+		err = rows.Scan(&id, &worker, &status)
+		if worker != "" {
 			held[worker] = append(held[worker], id)
 		} else if !status.Ended() {
 			waiting++

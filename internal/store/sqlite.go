@@ -56,7 +56,8 @@ func openSQLiteLocking(ctx context.Context, o Options, mode string) (*Store, err
 		return db
 	}
 	s := &Store{db: pool(1), secretKey: func() (string, error) { return keptKey(o) }} // one writer at a time is all that SQLite allows
-	if s.reads = s.db; o.Concurrent {
+	s.reads = s.db
+	if o.Concurrent {
 		s.reads = pool(sqliteReaders)
 	}
 	if err := s.prepareSQLite(ctx, path); err != nil {

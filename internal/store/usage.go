@@ -59,7 +59,8 @@ func (s *Store) Usages(ctx context.Context, since time.Time) ([]Usage, error) {
 		if err := rows.Scan(&u.ClusterID, &u.ClusterName, &u.OwnerID, &u.OwnerName, &offer, &request, &started, &ended); err != nil {
 			return u, err
 		}
-		if u.Started = time.UnixMilli(started); ended != 0 {
+		u.Started = time.UnixMilli(started)
+		if ended != 0 {
 			u.Ended = time.UnixMilli(ended)
 		}
 		if err := errors.Join(json.Unmarshal(offer, &u.Offer), json.Unmarshal(request, &u.Request)); err != nil {

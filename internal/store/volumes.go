@@ -59,7 +59,8 @@ func scanVolume(rows *sql.Rows) (v Volume, err error) {
 	if err := rows.Scan(&v.Name, &v.OwnerID, &v.OwnerName, &v.Workspace, &created, &used, &text); err != nil {
 		return v, err
 	}
-	if v.Created = time.UnixMilli(created); used > 0 {
+	v.Created = time.UnixMilli(created)
+	if used > 0 {
 		v.LastUse = time.UnixMilli(used)
 	}
 	if err := json.Unmarshal(text, &v.Volume); err != nil {

@@ -66,7 +66,8 @@ func (p *parser) overrideWorkdir(root *yamlfile.Node) {
 	if p.GitURL != "" && isGit {
 		workdir.Set("url", p.flag("--git-url", p.GitURL))
 	}
-	if ref := p.flag("--git-ref", p.GitRef); p.GitRef != "" && isGit {
+	ref := p.flag("--git-ref", p.GitRef)
+	if p.GitRef != "" && isGit {
 		workdir.Set("ref", ref)
 	} else if p.GitRef != "" {
 		ref.Errorf("there is no repository to take it from; add --git-url")

@@ -70,7 +70,8 @@ func asPythonPrints(n *yamlfile.Node) string {
 	case []any:
 		items := make([]string, len(n.Children))
 		for i, item := range n.Children {
-			if items[i] = asPythonPrints(item); item.Is(yamlfile.Scalar) && item.Typed() == any(item.Value) {
+			items[i] = asPythonPrints(item)
+			if item.Is(yamlfile.Scalar) && item.Typed() == any(item.Value) {
 				items[i] = "'" + item.Value + "'"
 			} else if items[i] == "" {
 				return ""

@@ -67,7 +67,8 @@ func (p *parser) masked(written *yamlfile.Node, vars taskVariables, level maskin
 		for _, name := range slices.Sorted(maps.Keys(set)) {
 			section.Add(name, p.report.NewText(root.Pos, set[name].masked(name, level)))
 		}
-		if root.Delete(key); len(set) > 0 {
+		root.Delete(key)
+		if len(set) > 0 {
 			root.Add(key, section)
 		}
 	}

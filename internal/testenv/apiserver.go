@@ -22,7 +22,8 @@ func (u *User) StartAPIServer(flags ...string) *APIServer {
 	u.t.Cleanup(func() {
 		u.Run("down", "--all-users", "--yes") // the user's own cleanup reports what is left
 		u.Must("api", "stop")
-		if log, _ := os.ReadFile(filepath.Join(u.Vars.StateDir(), "server", "server.log")); u.t.Failed() {
+		log, _ := os.ReadFile(filepath.Join(u.Vars.StateDir(), "server", "server.log"))
+		if u.t.Failed() {
 			u.t.Logf("the end of the server's log:\n%s", log[max(0, len(log)-4000):])
 		}
 	})

@@ -30,7 +30,8 @@ func (w *Wire) Bytes() int {
 func (w *Wire) send(bytes int) time.Time {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.bytes += bytes; w.free.Before(time.Now()) {
+	w.bytes += bytes
+	if w.free.Before(time.Now()) {
 		w.free = time.Now()
 	}
 	if w.BitsPerSecond > 0 {

@@ -83,7 +83,8 @@ func TestFromSSHDToFirstOutput(t *testing.T) {
 		if err := launch.Wait(); err != nil || printed.IsZero() {
 			t.Fatal("the launch printed nothing: ", err)
 		}
-		if cloud.mu.Lock(); round > 0 {
+		cloud.mu.Lock()
+		if round > 0 {
 			floor, ours = append(floor, logIn), append(ours, printed.Sub(cloud.answering))
 		}
 		cloud.mu.Unlock()

@@ -27,7 +27,8 @@ func compare(t *testing.T, what string, rounds int, limit float64, baseline, alo
 	for round := range rounds + 1 {
 		for side, c := range []contender{baseline, aloft} {
 			start := time.Now()
-			if c.run(round); round > 0 {
+			c.run(round)
+			if round > 0 {
 				times[side] = append(times[side], time.Since(start))
 			}
 			if c.after != nil {
@@ -48,7 +49,8 @@ func judge(t *testing.T, what string, limit float64, baseline, aloft []time.Dura
 
 func verdict(t *testing.T, met bool, format string, args ...any) {
 	t.Helper()
-	if fmt.Printf(format+"\n", args...); !met {
+	fmt.Printf(format+"\n", args...)
+	if !met {
 		t.Errorf("missed: "+format, args...)
 	}
 }

@@ -117,7 +117,8 @@ func TestTenThousandRunningJobs(t *testing.T) {
 	user.Vars["SIMFLEET"] = "127.0.0.1:" + freePort(t)
 	for _, args := range [][]string{{"nodes", user.Vars["SIMFLEET"]}, {"api", "start", "--foreground", "--single-user", "--port", "0"}} {
 		process := exec.CommandContext(t.Context(), program, args...)
-		if process.Env = user.Vars.List(); process.Start() != nil {
+		process.Env = user.Vars.List()
+		if process.Start() != nil {
 			t.Fatal("simfleet did not start")
 		}
 		// The nodes end with their process, so their records go too.

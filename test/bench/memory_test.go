@@ -40,7 +40,8 @@ func TestHugeLogCostsNoMemory(t *testing.T) {
 	for running := true; running; {
 		select {
 		case err := <-ended:
-			if running = false; err != nil || streamed < size {
+			running = false
+			if err != nil || streamed < size {
 				t.Fatalf("%d bytes were streamed: %v", streamed, err)
 			}
 		case <-time.After(20 * time.Millisecond):

@@ -109,7 +109,8 @@ func benchSync(t *testing.T, tree string, count int, delay time.Duration) {
 	var resident float64
 	for range 10 {
 		_, rest, _ := strings.Cut(h.user.Must("ssh", "dev", "sleep 1; cat /proc/$PPID/status"), "RssAnon:")
-		if _, _ = fmt.Sscan(rest, &resident); resident/1024 < 10 {
+		_, _ = fmt.Sscan(rest, &resident)
+		if resident/1024 < 10 {
 			break
 		}
 	}

@@ -285,7 +285,8 @@ func TestRefusals(t *testing.T) {
 		"jobs: {controller: {high_availability: true, consolidation_mode: true}}":   "jobs.controller.high_availability",
 		"serve: {controller: {consolidation_mode: false, high_availability: true}}": "placing the controller",
 	} {
-		if l.Write("~/.aloft/config.yaml", config); strings.HasPrefix(config, "jobs") {
+		l.Write("~/.aloft/config.yaml", config)
+		if strings.HasPrefix(config, "jobs") {
 			l.refused(why, "jobs", "launch", "-y", "true")
 		} else {
 			l.refused(why, "serve", "up", "-y", service)

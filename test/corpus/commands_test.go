@@ -30,7 +30,8 @@ func commandsOf(script string, count map[string]int) error {
 				if strings.HasPrefix(word, "-") || strings.Contains(word, "=") {
 					continue
 				}
-				if count[word]++; !slices.Contains([]string{"sudo", "env", "exec", "nohup", "setsid", "time", "xargs"}, word) {
+				count[word]++
+				if !slices.Contains([]string{"sudo", "env", "exec", "nohup", "setsid", "time", "xargs"}, word) {
 					break
 				}
 			}
@@ -58,7 +59,8 @@ func TestWhatTheDefaultImageHasCanBeHadOnABareOne(t *testing.T) {
 				return err
 			}
 			for _, script := range []string{task.Setup, task.Run} {
-				if scripts++; commandsOf(script, count) != nil {
+				scripts++
+				if commandsOf(script, count) != nil {
 					unread++
 				}
 			}

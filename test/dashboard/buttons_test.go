@@ -117,7 +117,8 @@ func TestButtonsThatChangeThings(t *testing.T) {
 			b.useInRow("dev", turn.button)
 			b.sees("dialog", "It belongs to ann.")
 			b.use("dialog button", turn.button)
-			if b.sees("body", turn.toast); off.Load() != turn.off {
+			b.sees("body", turn.toast)
+			if off.Load() != turn.off {
 				t.Errorf("%s did not reach the provider", turn.button)
 			}
 		}

@@ -176,10 +176,12 @@ func onlyOwnBucketsAreDeleted(u tenant) {
 	task := "file_mounts: {~/a: {name: theirs, persistent: false}, ~/b: {name: fleeting, persistent: false}, ~/c: {name: replaced}}"
 	u.has(u.Run(u.launch("one", task)...).Output(), "did not make s3://theirs for you, so it will not delete it")
 	u.Must(u.launch("two", "{file_mounts: {~/b: {source: s3://fleeting}}, run: mkdir ~/b/empty && date >~/b/file}")...)
-	if u.Must("down", "-y", "one"); !u.exists("fleeting") {
+	u.Must("down", "-y", "one")
+	if !u.exists("fleeting") {
 		u.t.Error("a bucket was deleted under a cluster that has it")
 	}
-	if u.Must("down", "-y", "two"); u.exists("fleeting") {
+	u.Must("down", "-y", "two")
+	if u.exists("fleeting") {
 		u.t.Error("a bucket that is not persistent has outlived its clusters")
 	}
 

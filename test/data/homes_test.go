@@ -22,7 +22,8 @@ func (u user) launchOnHome(name string, more ...string) {
 func (u user) wantOwnFiles(name, other string) {
 	u.t.Helper()
 	seen := u.Must("logs", name, "1") + u.Must("ssh", name, "echo holds $(cat ~/sky_workdir/name); cat ~/sky_logs/1-*/run.log")
-	if u.has(seen, "I am "+name+" 0", "holds "+name); strings.Contains(seen, "I am "+other) {
+	u.has(seen, "I am "+name+" 0", "holds "+name)
+	if strings.Contains(seen, "I am "+other) {
 		u.t.Errorf("%s sees the output of %s:\n%s", name, other, seen)
 	}
 }

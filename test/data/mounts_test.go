@@ -113,7 +113,8 @@ func mountsComeBack(u tenant) {
 
 	first := u.rclonePID()
 	u.process("supervisor.json").Signal(syscall.SIGHUP)
-	if u.Must(u.launch("c", task+"\nrun: echo one >~/out/one")...); u.rclonePID() != first {
+	u.Must(u.launch("c", task+"\nrun: echo one >~/out/one")...)
+	if u.rclonePID() != first {
 		u.t.Error("a new agent, or a second launch, has disturbed the mount")
 	}
 
@@ -130,7 +131,8 @@ func mountsComeBack(u tenant) {
 		u.t.Fatal(err)
 	}
 	last := u.process("mounts/*/mount.json")
-	if u.Must("down", "-y", "c"); last.Alive() {
+	u.Must("down", "-y", "c")
+	if last.Alive() {
 		u.t.Error("rclone has outlived its node")
 	}
 	u.has(u.rclone("cat", "store:phoenix/one")+u.rclone("cat", "store:phoenix/two"), "one\ntwo")

@@ -96,7 +96,8 @@ func TestLogsReachCloudWatch(t *testing.T) {
 		err = errors.Join(err, json.Unmarshal([]byte(event.Message), &fields))
 		in.add(fields, fields["log"])
 	}
-	if wantChatty(t, &in); err != nil {
+	wantChatty(t, &in)
+	if err != nil {
 		t.Error(err)
 	}
 }

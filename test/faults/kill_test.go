@@ -112,7 +112,8 @@ func TestKilledClientKeepsItsSecret(t *testing.T) {
 			t.Fatal(err)
 		}
 		time.Sleep(time.Duration((float64(round) + random.Float64()) / rounds * float64(length)))
-		if _, _ = cmd.Process.Kill(), cmd.Wait(); strings.Contains(output.String(), secret) {
+		_, _ = cmd.Process.Kill(), cmd.Wait()
+		if strings.Contains(output.String(), secret) {
 			t.Errorf("round %d printed the secret:\n%s", round, &output)
 		}
 	}

@@ -21,7 +21,8 @@ func (v victim) holdLaunches() (awaitHeld, release func()) {
 	policy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var question string
 		body, _ := io.ReadAll(r.Body)
-		if _ = json.Unmarshal(body, &question); !strings.Contains(question, `"dryrun":true`) && !strings.Contains(question, "pool_apply") {
+		_ = json.Unmarshal(body, &question)
+		if !strings.Contains(question, `"dryrun":true`) && !strings.Contains(question, "pool_apply") {
 			held <- struct{}{}
 			<-released
 		}

@@ -54,7 +54,8 @@ func commandsByScript(t *testing.T) (toRun map[string][]command, excused map[str
 func TestNoExcuseOrScriptIsStale(t *testing.T) {
 	toRun, excused := commandsByScript(t)
 	for pattern, reason := range notRun {
-		if t.Logf("%d are not run, as %s", excused[pattern], reason); excused[pattern] == 0 {
+		t.Logf("%d are not run, as %s", excused[pattern], reason)
+		if excused[pattern] == 0 {
 			t.Errorf("no command matches %s", pattern)
 		}
 	}

@@ -102,7 +102,10 @@ func (p page) commands() (commands []command) {
 			text := continued + strings.TrimSpace(comment.ReplaceAllString(line, ""))
 			if start, goesOn := strings.CutSuffix(text, `\`); goesOn {
 				continued = start
-			} else if continued = ""; text != "" {
+				continue
+			}
+			continued = ""
+			if text != "" {
 				commands = append(commands, command{fmt.Sprintf("%s:%d", p.name, b.line+i), text})
 			}
 		}

@@ -38,7 +38,8 @@ func TestEverySnippetIsATaskOrAConfig(t *testing.T) {
 			}
 			file := user.Write("snippet.yaml", b.text())
 			asTask, asConfig := user.Run("validate", file, "--secret", "HF_TOKEN=anything"), user.Run("validate", empty, "--config", file)
-			if checked++; (asTask.Code == 0) == (asConfig.Code == 0) {
+			checked++
+			if (asTask.Code == 0) == (asConfig.Code == 0) {
 				t.Errorf("%s:%d should be one or the other. As a task:\n%sAs a config:\n%s", p.name, b.line, asTask.Output(), asConfig.Output())
 			}
 		}

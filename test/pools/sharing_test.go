@@ -45,7 +45,8 @@ func TestNoGPUIsGivenTwice(t *testing.T) {
 			loser = i
 		}
 	}
-	if slices.Sort(got); !slices.Equal(got, []string{"host1/0", "host1/2", "host2/0", "host2/2"}) {
+	slices.Sort(got)
+	if !slices.Equal(got, []string{"host1/0", "host1/2", "host2/0", "host2/2"}) {
 		t.Fatalf("the clusters got %q", got)
 	}
 

@@ -75,7 +75,8 @@ func TestInterruptDetaches(t *testing.T) {
 		}
 		_ = cmd.Process.Signal(os.Interrupt)
 		rest, _ := io.ReadAll(lines)
-		if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 101 || !strings.Contains(string(rest), "aloft logs dev 1") {
+		_ = cmd.Wait()
+		if cmd.ProcessState.ExitCode() != 101 || !strings.Contains(string(rest), "aloft logs dev 1") {
 			t.Errorf("after Ctrl-C: %v, and\n%s", cmd.ProcessState, rest)
 		}
 		user.Must("ssh", "dev", "touch go")

@@ -156,7 +156,8 @@ func (openSSH) terminal(t *testing.T, cmd *exec.Cmd) {
 	s.typeUntil(t, "\x03  echo awake$((1+2))\n", "awake3")
 	// A background process that still holds the terminal must not keep the session open.
 	_, _ = s.WriteString("setsid sleep 600 & exit 5\n")
-	if err := cmd.Wait(); cmd.ProcessState.ExitCode() != 5 {
+	err := cmd.Wait()
+	if cmd.ProcessState.ExitCode() != 5 {
 		t.Errorf("got %v, want exit code 5", err)
 	}
 }

@@ -33,7 +33,8 @@ func ask(client *http.Client, method, url string) answer {
 	var text []byte
 	if err == nil {
 		defer res.Body.Close()
-		if text, err = io.ReadAll(res.Body); res.StatusCode != http.StatusOK {
+		text, err = io.ReadAll(res.Body)
+		if res.StatusCode != http.StatusOK {
 			err = fmt.Errorf("%d %s", res.StatusCode, text)
 		}
 	}
@@ -72,7 +73,8 @@ func underLoad(endpoint string, work func()) (answers []answer) {
 func wantNoFailure(t *testing.T, during string, answers []answer) (versions string) {
 	t.Helper()
 	for _, a := range answers {
-		if version, _, _ := strings.Cut(a.text, " "); a.failed {
+		version, _, _ := strings.Cut(a.text, " ")
+		if a.failed {
 			t.Fatalf("during %s, a %s failed: %s", during, a.method, a.text)
 		} else if !strings.Contains(versions, version) {
 			versions += version

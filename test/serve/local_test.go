@@ -47,7 +47,8 @@ func TestTheExampleStreams(t *testing.T) {
 		data, _ := os.ReadFile(path)
 		shown += string(data)
 	}
-	if wantIn(t, shown, "GET /v1/models", "Replica 1 is READY", "0 to 4, at 8 requests in flight"); len(logs) != 3 || strings.Contains(shown, token) {
+	wantIn(t, shown, "GET /v1/models", "Replica 1 is READY", "0 to 4, at 8 requests in flight")
+	if len(logs) != 3 || strings.Contains(shown, token) {
 		t.Errorf("want three logs, and the token nowhere; got %q", logs)
 	}
 }

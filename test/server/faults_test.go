@@ -66,13 +66,15 @@ func (b *balancer) pass(conn net.Conn, servers []*testenv.APIServer) {
 func background(t *testing.T, cmd *exec.Cmd, until string) (wait func() (string, error)) {
 	t.Helper()
 	out, _ := cmd.StdoutPipe()
-	if cmd.Stderr = cmd.Stdout; cmd.Start() != nil {
+	cmd.Stderr = cmd.Stdout
+	if cmd.Start() != nil {
 		t.Fatal("it did not start")
 	}
 	var seen string
 	for lines := bufio.NewReader(out); ; {
 		line, err := lines.ReadString('\n')
-		if seen += line; strings.Contains(line, until) {
+		seen += line
+		if strings.Contains(line, until) {
 			return func() (string, error) {
 				rest, _ := io.ReadAll(lines)
 				return seen + string(rest), cmd.Wait()
@@ -124,7 +126,8 @@ func TestOneOfTwoServersEndsMidLaunch(t *testing.T) {
 				t.Fatal(err)
 			}
 			out, err := wait()
-			if says(t, out, "another starts it again", "uploaded to the first"); err != nil {
+			says(t, out, "another starts it again", "uploaded to the first")
+			if err != nil {
 				t.Fatal(err)
 			}
 			if jobs, pods := ann.Must("queue", "dev"), cluster.Kubectl("get", "pods", "-o", "name"); strings.Count(jobs, "SUCCEEDED") != 1 || len(strings.Fields(pods)) != 1 {

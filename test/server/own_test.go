@@ -53,7 +53,8 @@ func TestSigningInWithABrowser(t *testing.T) {
 	out, _ := wait()
 	says(t, out, "as tester (admin)")
 	says(t, admin.Must("api", "tokens"), "aloft api login")
-	if user.Must("api", "logout"); strings.Contains(admin.Must("api", "tokens"), "aloft api login") {
+	user.Must("api", "logout")
+	if strings.Contains(admin.Must("api", "tokens"), "aloft api login") {
 		t.Error("signing out left the token alive")
 	}
 }

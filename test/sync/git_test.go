@@ -36,7 +36,8 @@ func wantIn(t *testing.T, text string, wanted ...string) {
 
 func wantFailure(t *testing.T, result testenv.Result, wanted ...string) {
 	t.Helper()
-	if wantIn(t, strings.Join(strings.Fields(result.Stderr), " "), wanted...); result.Code == 0 {
+	wantIn(t, strings.Join(strings.Fields(result.Stderr), " "), wanted...)
+	if result.Code == 0 {
 		t.Errorf("the command succeeded:\n%s", result.Output())
 	}
 }
@@ -74,7 +75,8 @@ mkdir old; echo one >version; echo x >old/module.py; git add .; git commit -qm o
 	user.Vars["GIT_TOKEN"] = token
 	wantFailure(t, user.Run(append(launch, "--git-ref", "nope", "true")...), `no branch, tag or commit "nope"`)
 	withPassword := user.Run("launch", "-y", "--infra", "local", "--git-url", strings.Replace(server, "//", "//me:hunter2@", 1)+"/app", "true")
-	if wantFailure(t, withPassword, "holds credentials"); strings.Contains(withPassword.Output(), "hunter2") {
+	wantFailure(t, withPassword, "holds credentials")
+	if strings.Contains(withPassword.Output(), "hunter2") {
 		t.Errorf("the password was shown:\n%s", withPassword.Output())
 	}
 	wantIn(t, user.Must("status"), "No existing clusters")

@@ -61,7 +61,8 @@ func Help(ctx context.Context, dir nodedir.Dir) error {
 		older := make(map[string]int, len(ages))
 		for _, process := range processes {
 			pid := process.Name()
-			if older[pid] = ages[pid] + 1; ages[pid] > youngScans && scan%fullScanEvery != 0 {
+			older[pid] = ages[pid] + 1
+			if ages[pid] > youngScans && scan%fullScanEvery != 0 {
 				continue
 			}
 			line, _ := os.ReadFile(filepath.Join("/proc", pid, "cmdline"))

@@ -124,7 +124,8 @@ func (r request) askHelper(ctx context.Context, node nodedir.Dir, point string) 
 		if err = send(helper, r, folder); err == nil {
 			answer, connection, err = receive[reply](helper)
 		}
-		if _ = helper.Close(); answer.Refusal != "" {
+		_ = helper.Close()
+		if answer.Refusal != "" {
 			return nil, errors.New("the FUSE helper refused: " + answer.Refusal)
 		} else if err == nil {
 			return connection, nil

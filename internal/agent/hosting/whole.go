@@ -76,7 +76,8 @@ func liftLimits(ctx context.Context, s state) bool {
 	if !s.Whole {
 		return false
 	}
-	if limits.Raise(); !limits.AreFull() {
+	limits.Raise()
+	if !limits.AreFull() {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		// Without sudo or prlimit, the machine keeps the limits of its image.

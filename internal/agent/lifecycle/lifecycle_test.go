@@ -53,7 +53,8 @@ func (l *Life) after(t *testing.T, d time.Duration, wantEnding bool) (health wir
 	t.Helper()
 	time.Sleep(d)
 	synctest.Wait()
-	if l.Describe(&health); (health.TearingDown != nil) != wantEnding {
+	l.Describe(&health)
+	if (health.TearingDown != nil) != wantEnding {
 		t.Fatalf("the ending is %+v", health.TearingDown)
 	}
 	return health
@@ -218,7 +219,8 @@ func TestANodeThatIsNeverArmedEndsByItsFirstTimer(t *testing.T) {
 			if armed {
 				_, _ = life.setPolicy(t.Context(), wire.Policy{})
 			}
-			if life.after(t, time.Minute, !armed); exited.Load() == armed {
+			life.after(t, time.Minute, !armed)
+			if exited.Load() == armed {
 				t.Errorf("armed: %v; it exited when its recipe failed: %v", armed, exited.Load())
 			}
 		})

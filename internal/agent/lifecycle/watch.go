@@ -190,7 +190,8 @@ func (l *Life) tearDown(ctx context.Context, ending wire.Ending) {
 			return
 		}
 		slog.Error("ending the node", "error", err)
-		if l.setFailure(err.Error()); unproven { // no job has run here, so nothing is lost
+		l.setFailure(err.Error())
+		if unproven { // no job has run here, so nothing is lost
 			l.node.Exit()
 		}
 		if wake.After(ctx, retryEvery) != nil {

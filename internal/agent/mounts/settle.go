@@ -96,8 +96,10 @@ func (m *mount) flush(ctx context.Context, since time.Time, patience time.Durati
 	var allowance, sent int64
 	writing := openForWriting()
 	for name, size := range waiting {
-		if allowance += attempts * size; writing[filepath.Join(m.Point, name)] {
-			if delete(waiting, name); !since.IsZero() { // FlushAll has saved a copy, and said so
+		allowance += attempts * size
+		if writing[filepath.Join(m.Point, name)] {
+			delete(waiting, name)
+			if !since.IsZero() { // FlushAll has saved a copy, and said so
 				tell("another process is still writing %s, which is uploaded when that closes it", name)
 			}
 		}

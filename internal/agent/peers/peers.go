@@ -96,7 +96,8 @@ func (p *Pool) Each(ctx context.Context, do func(index int, conn *wire.Conn) err
 				if err == nil {
 					err = do(index, conn)
 				}
-				if errs[index] = nil; err != nil {
+				errs[index] = nil
+				if err != nil {
 					errs[index] = fmt.Errorf("%s: %w", wire.NodeName(index), err)
 				}
 				if conn == nil || !errors.Is(err, wire.ErrInterrupted) {

@@ -64,7 +64,8 @@ func (c *call) readOptions(letters string, rest []string) []string {
 		if value == "" && len(rest) > 0 {
 			value, rest = rest[0], rest[1:]
 		}
-		if setting := strings.Fields(strings.Replace(value, "=", " ", 1)); letter == 'p' {
+		setting := strings.Fields(strings.Replace(value, "=", " ", 1))
+		if letter == 'p' {
 			c.port = value
 		} else if letter == 'o' && len(setting) == 2 && strings.EqualFold(setting[0], "port") {
 			c.port = setting[1]

@@ -144,7 +144,8 @@ func (t *Table) follow(ctx context.Context, files folder, offset int64, w io.Wri
 			// Only up to the present size, as a daemon may write for ever.
 			size, _ := log.Seek(0, io.SeekEnd)
 			n, err := io.CopyBuffer(w, io.NewSectionReader(log, offset, max(size-offset, 0)), buffer)
-			if offset += n; err != nil {
+			offset += n
+			if err != nil {
 				return wire.Exit{}, fmt.Errorf("passing on the log: %w", err)
 			}
 		}

@@ -79,7 +79,8 @@ func (q *Queue) Outcome() (outcome *wire.Outcome, failure error) {
 	seen := map[string]bool{"": true}
 	for _, j := range slices.Backward(q.jobs) {
 		if series := j.Spec.Attempt.Series; !seen[series] && len(ended) <= otherOutcomes {
-			if seen[series] = true; j.Released {
+			seen[series] = true
+			if j.Released {
 				ended = append(ended, j)
 			}
 		}

@@ -64,7 +64,8 @@ func (q *Queue) ReadLog(ctx context.Context, req wire.ReadLogRequest, w io.ReadW
 	for offset := req.Offset; ; {
 		view := q.view(j)
 		n, err := io.CopyBuffer(w, io.NewSectionReader(file, offset, max(view.size-offset, 0)), buffer)
-		if offset += n; err != nil {
+		offset += n
+		if err != nil {
 			return wire.Job{}, fmt.Errorf("sending the log: %w", err)
 		}
 		if view.complete || !req.Follow {

@@ -120,7 +120,8 @@ func (k *Keeper) runOnce(ctx context.Context) (rests bool) {
 	running, ended := context.WithCancel(ctx)
 	defer ended()
 	go k.keepLogShort(running)
-	if outlast(ctx, k.process()); ctx.Err() != nil { // an earlier agent may have left it running
+	outlast(ctx, k.process())
+	if ctx.Err() != nil { // an earlier agent may have left it running
 		return false
 	}
 	cmd, err := k.start(ctx)

@@ -49,12 +49,14 @@ func TestResident(t *testing.T) {
 	set("a", failOnce)
 	await("a a", 1)
 	before := k.process()
-	if set("a", failOnce); !before.Alive() {
+	set("a", failOnce)
+	if !before.Alive() {
 		t.Error("setting the same resident again ended it")
 	}
 
 	rest := fmt.Sprint("exit ", wire.ResidentRests)
-	if set("b", rest); before.Alive() {
+	set("b", rest)
+	if before.Alive() {
 		t.Error("the resident that was replaced still runs")
 	}
 	await("a a b", 0)

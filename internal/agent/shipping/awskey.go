@@ -24,7 +24,8 @@ func sign(req request, key wire.AWSKey, region, service string, now time.Time) {
 		return // sending it says so
 	}
 	stamp := now.UTC().Format("20060102T150405Z")
-	if req.headers["X-Amz-Date"] = stamp; key.Token != "" {
+	req.headers["X-Amz-Date"] = stamp
+	if key.Token != "" {
 		req.headers["X-Amz-Security-Token"] = key.Token
 	}
 	signed := map[string]string{"host": address.Host}

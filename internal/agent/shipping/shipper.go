@@ -212,7 +212,8 @@ func (s *Shipper) round(ctx context.Context) (more bool, failure error) {
 			continue
 		}
 		s.mu.Lock()
-		if st.Offset = next; ended && !full {
+		st.Offset = next
+		if ended && !full {
 			delete(s.streams, id)
 			_ = os.Remove(s.cursorFile(id))
 		} else if len(b.lines) > 0 {

@@ -55,7 +55,8 @@ func TestEveryByteOfAGrowingLogIsReadOnce(t *testing.T) {
 				var b batch
 				b, st.Offset, full, _ = st.read(ended)
 				for _, l := range b.lines {
-					if got.WriteString(l.text); len(l.text) > maxLine || !bytes.HasPrefix(written.Bytes()[l.offset:], []byte(l.text)) {
+					got.WriteString(l.text)
+					if len(l.text) > maxLine || !bytes.HasPrefix(written.Bytes()[l.offset:], []byte(l.text)) {
 						t.Fatalf("the line at %d, of %d bytes, is too long or misplaced", l.offset, len(l.text))
 					}
 				}

@@ -34,7 +34,8 @@ func applyModes(tty *os.File, encoded string) {
 }
 
 func setFlag[Flags uint32 | uint64](flags *Flags, flag Flags, value uint32) {
-	if *flags &^= flag; value != 0 {
+	*flags &^= flag
+	if value != 0 {
 		*flags |= flag
 	}
 }

@@ -40,10 +40,12 @@ func TestWhichSetupStandsForAnother(t *testing.T) {
 func TestTheSetupOfAFirstFormatNodeIsExpectedToo(t *testing.T) {
 	old, replacement := newLedger(t), newLedger(t)
 	_, _ = os.MkdirAll(old.Dir.Path("procs", "2-setup"), 0o700), os.WriteFile(old.Dir.Path("procs", "2-setup", "script.sh"), []byte("a\n"), 0o600)
-	if _, _ = old.AdoptSetup(5), replacement.Expect(old.All()); replacement.Check("c") == nil {
+	_, _ = old.AdoptSetup(5), replacement.Expect(old.All())
+	if replacement.Check("c") == nil {
 		t.Fatal("the new node lacks nothing")
 	}
-	if _ = replacement.AddSetup(setup(6, "train", "a")); replacement.Check("c") != nil {
+	_ = replacement.AddSetup(setup(6, "train", "a"))
+	if replacement.Check("c") != nil {
 		t.Error("the same setup did not do")
 	}
 }

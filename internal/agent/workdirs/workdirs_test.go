@@ -60,10 +60,12 @@ func TestAFolderHasTheJobsFilesOverTheWorkersAndKeepsOnlyResults(t *testing.T) {
 		})
 		return names
 	}
-	if folders.Tidy(func(wire.ProcID) bool { return false }); len(left(own)) != 6 {
+	folders.Tidy(func(wire.ProcID) bool { return false })
+	if len(left(own)) != 6 {
 		t.Errorf("a running job has %q", left(own))
 	}
-	if folders.Tidy(func(wire.ProcID) bool { return true }); !slices.Equal(left(own), []string{"conf/seed", "out/result"}) {
+	folders.Tidy(func(wire.ProcID) bool { return true })
+	if !slices.Equal(left(own), []string{"conf/seed", "out/result"}) {
 		t.Errorf("an ended job has %q", left(own))
 	}
 	if seed, _ := os.ReadFile(folders.Shared + "/conf/seed"); string(seed) != "7" || len(left(folders.Shared)) != 6 || !folders.InUse("1") {

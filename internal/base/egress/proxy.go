@@ -147,7 +147,8 @@ func connectThrough(ctx context.Context, via *url.URL, address string) (net.Conn
 		conn = tls.Client(conn, &tls.Config{ServerName: via.Hostname(), MinVersion: tls.VersionTLS12})
 	}
 	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: address}, Host: address, Header: http.Header{}}
-	if password, _ := via.User.Password(); via.User != nil {
+	password, _ := via.User.Password()
+	if via.User != nil {
 		request.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(via.User.Username()+":"+password)))
 	}
 	_ = conn.SetDeadline(time.Now().Add(3 * connectTimeout))

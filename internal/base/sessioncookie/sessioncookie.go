@@ -38,7 +38,8 @@ func Strip(header http.Header) {
 		port, hasPrefix := strings.CutPrefix(name, Name+"_")
 		return name == Name || hasPrefix && isPort(port)
 	})
-	if header.Del("Cookie"); len(others) > 0 {
+	header.Del("Cookie")
+	if len(others) > 0 {
 		header.Set("Cookie", strings.TrimSpace(strings.Join(others, ";")))
 	}
 }

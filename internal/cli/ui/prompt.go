@@ -46,7 +46,8 @@ func (c *Console) Ask(ctx context.Context, prompt string, secret bool) (string, 
 		read = func(ctx context.Context) (string, error) { return readHidden(ctx, int(file.Fd())) }
 	}
 	line, err := read(ctx)
-	if line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff")); ctx.Err() != nil {
+	line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff"))
+	if ctx.Err() != nil {
 		return "", ErrAborted
 	} else if err != nil || line == "" {
 		return "", fmt.Errorf("this is needed, and the input gave nothing: %s", strings.ToLower(prompt[:1])+prompt[1:])

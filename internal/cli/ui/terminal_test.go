@@ -40,7 +40,8 @@ func TestProseIsWrappedOnATerminal(t *testing.T) {
 		"Remove the cluster called dev now? [Y/n]:  ": "Remove the cluster\ncalled dev now?\n[Y/n]:  ",
 	} {
 		stream, out := onTerminal(t, 20)
-		if stream.Printf("%s", text); out.String() != want {
+		stream.Printf("%s", text)
+		if out.String() != want {
 			t.Errorf("%q came out as %q, want %q", text, out.String(), want)
 		}
 	}
@@ -85,7 +86,8 @@ func TestALongDetailStandsUnderItsStep(t *testing.T) {
 	p.Show(event.Event{Kind: event.Note, Text: "note"})
 	p.Show(event.Event{Kind: event.Finished, Text: "Launching dev"})
 	want := " Launching dev\x1b[K\n  the pod is pending: pulling\x1b[K\n  the image ubuntu:24.04\x1b[J" + "\r\x1b[2A\x1b[J✓ Launching dev (0.0s)\n"
-	if p.mu.Lock(); !strings.HasSuffix(out.String(), want) {
+	p.mu.Lock()
+	if !strings.HasSuffix(out.String(), want) {
 		t.Errorf("got %q, want it to end in %q", out.String(), want)
 	}
 	p.mu.Unlock()

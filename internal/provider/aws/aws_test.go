@@ -195,7 +195,8 @@ func abandonedPowersOff(t *testing.T, s vmtest.Subject, w *vmtest.World, p *prox
 	}
 	// This PATH has the test host's stand-ins, and not the real poweroff.
 	fire, machine := "PATH=/run/disk/bin:/usr/bin:/bin "+shellquote.Join(cloudConfig.Runcmd[0]...), w.Booted()[0]
-	if machine.Must(fire); machine.WantsOff() {
+	machine.Must(fire)
+	if machine.WantsOff() {
 		t.Fatal("a machine that has an agent powered off")
 	}
 	machine.Reboot("") // with no cron, the agent does not come back
@@ -220,7 +221,8 @@ func killedBeforeListed(t *testing.T, s vmtest.Subject, w *vmtest.World, p *prox
 		t.Fatalf("the cluster is %s while its machine is not yet listed", c.Status)
 	}
 	listAfter(3)
-	if w.User.Must("down", "-y", "dev"); len(p.Leftovers()) > 0 {
+	w.User.Must("down", "-y", "dev")
+	if len(p.Leftovers()) > 0 {
 		t.Fatalf("left behind: %q", p.Leftovers())
 	}
 }
@@ -243,7 +245,8 @@ aws:
 	w.LoseState("state.db*")
 	w.LoseState("login_seed")
 	vmtest.Want(t, w.User.Run("status", "--discover").Output(), "dev-1", "could not be regained")
-	if w.User.Must("down", "-y", "dev-1"); len(p.Leftovers()) > 0 {
+	w.User.Must("down", "-y", "dev-1")
+	if len(p.Leftovers()) > 0 {
 		t.Fatalf("left behind: %q", p.Leftovers())
 	}
 }

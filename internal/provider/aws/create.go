@@ -88,7 +88,8 @@ func tags(order vm.Order, name string) []types.Tag {
 	labels := map[string]string{"Name": name}
 	maps.Copy(labels, order.Labels)
 	delete(labels, machineTag)
-	if delete(labels, ssmTag); usesSSM(order.Ref.Place) {
+	delete(labels, ssmTag)
+	if usesSSM(order.Ref.Place) {
 		labels[ssmTag] = "true"
 	}
 	var all []types.Tag

@@ -226,7 +226,8 @@ func (p *proxy) follow(action, region string, form url.Values, body string) stri
 	case "ModifyInstanceAttribute":
 		target.terminates = form.Get("InstanceInitiatedShutdownBehavior.Value") == "terminate"
 	}
-	if body = p.withOwnAddresses(body); p.preempting {
+	body = p.withOwnAddresses(body)
+	if p.preempting {
 		body = strings.ReplaceAll(body, "<code>Client.UserInitiatedShutdown<", "<code>Server.SpotInstanceTermination<")
 	}
 	if action == "RunInstances" && form.Has("ClientToken") {
@@ -271,7 +272,8 @@ func (p *proxy) obeyShutdowns() {
 
 func (p *proxy) end(i *instance, terminate bool) {
 	action := "StopInstances"
-	if i.gone = terminate; terminate {
+	i.gone = terminate
+	if terminate {
 		action = "TerminateInstances"
 	}
 	i.Off()

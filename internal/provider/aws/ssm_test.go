@@ -35,7 +35,8 @@ func sessionManager(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
 	launch := func(more ...string) []string { return s.Launch("dev", append(more, "--config", "aws.use_ssm=true")...) }
 	wantRefusal := func(says string, more ...string) {
 		t.Helper()
-		if vmtest.Want(t, user.Run(launch(more...)...).Stderr, says); len(p.Leftovers()) > 0 {
+		vmtest.Want(t, user.Run(launch(more...)...).Stderr, says)
+		if len(p.Leftovers()) > 0 {
 			t.Fatalf("left behind: %q", p.Leftovers())
 		}
 	}
@@ -86,7 +87,8 @@ func sessionManager(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
 	vmtest.Want(t, user.Must("exec", "dev", "cat ~/file"), "kept")
 	user.Write("~/always", notConnected)
 	vmtest.Want(t, user.Run("exec", "dev", "true").Stderr, "AmazonSSMManagedInstanceCore")
-	if user.Must("down", "-y", "dev"); len(p.Leftovers()) > 0 {
+	user.Must("down", "-y", "dev")
+	if len(p.Leftovers()) > 0 {
 		t.Fatalf("left behind: %q", p.Leftovers())
 	}
 }

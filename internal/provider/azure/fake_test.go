@@ -262,14 +262,16 @@ func (f *fake) machineServer() *computefake.VirtualMachinesServer {
 
 // create leaves a failed machine behind where the region is sold out, as Azure does.
 func (f *fake) create(group, name string, wanted compute.VirtualMachine) {
-	if f.changes = append(f.changes, asJSON(wanted)); f.machines[name] != nil || !f.hasGroup(group) {
+	f.changes = append(f.changes, asJSON(wanted))
+	if f.machines[name] != nil || !f.hasGroup(group) {
 		return
 	}
 	f.serial++
 	m := &machine{group: group, listed: wanted}
 	m.listed.Name, m.listed.ID = &name, new("/subscriptions/sub/resourceGroups/"+group+"/providers/Microsoft.Compute/virtualMachines/"+name)
 	m.listed.Identity.PrincipalID, wanted.Properties.VMID = new(fmt.Sprint("principal-", f.serial)), new(fmt.Sprint("id-", f.serial))
-	if f.machines[name] = m; f.soldOut == "*" || f.soldOut == *wanted.Location {
+	f.machines[name] = m
+	if f.soldOut == "*" || f.soldOut == *wanted.Location {
 		wanted.Properties.ProvisioningState, f.refusal = new("Failed"), refusal{http.StatusConflict, "AllocationFailed"}
 		return
 	}

@@ -143,7 +143,8 @@ func (s *site) makeInterface(ctx context.Context, order vm.Order, name, subnetID
 func (s *site) addressesOf(ctx context.Context, name string) (host vm.Host, err error) {
 	card, err := get[networkInterface](ctx, s, s.id(interfaceKind, name))
 	for _, configuration := range card.Properties.Configurations {
-		if host.PrivateIP = configuration.Properties.PrivateIP; configuration.Properties.Public != nil {
+		host.PrivateIP = configuration.Properties.PrivateIP
+		if configuration.Properties.Public != nil {
 			var public resource[address]
 			public, err = get[address](ctx, s, configuration.Properties.Public.ID)
 			host.PublicIP = public.Properties.IP

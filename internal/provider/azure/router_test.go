@@ -73,7 +73,8 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	case strings.HasSuffix(method, "ByID"): // the fake reads only one segment
 		req.URL.RawPath = "/" + url.PathEscape(req.URL.Path[1:])
 	}
-	if req.URL.Scheme, req.URL.Host = "http", req.Host; req.ContentLength == 0 {
+	req.URL.Scheme, req.URL.Host = "http", req.Host
+	if req.ContentLength == 0 {
 		req.Body = nil
 	}
 	f.refusal = refusal{}

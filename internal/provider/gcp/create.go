@@ -55,7 +55,8 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 	if err != nil {
 		return nil, err
 	}
-	if request.NetworkInterfaces = append(request.NetworkInterfaces, more...); direct.onCOS { // an update would take the driver's kernel away
+	request.NetworkInterfaces = append(request.NetworkInterfaces, more...)
+	if direct.onCOS { // an update would take the driver's kernel away
 		request.Metadata.Items = append(request.Metadata.Items, entry{"cos-update-strategy", "update_disabled"})
 	}
 	account, err := c.accountFor(ctx, order)
@@ -106,7 +107,8 @@ func bootDisk(order vm.Order) disk {
 	d := disk{Boot: true, AutoDelete: true}
 	kind := diskType(order.Offer.InstanceType, order.Offer.CPUs, order.Request.Resources.DiskTier)
 	d.Params.Image, d.Params.SizeGB, d.Params.Labels = cmp.Or(order.Image, defaultImage(order)), strconv.Itoa(order.DiskGB), order.Labels
-	if d.Params.Type = "zones/" + order.Ref.Zone + "/diskTypes/" + kind; kind == "pd-extreme" {
+	d.Params.Type = "zones/" + order.Ref.Zone + "/diskTypes/" + kind
+	if kind == "pd-extreme" {
 		d.Params.IOPS = "20000"
 	}
 	return d

@@ -28,7 +28,8 @@ config: {nvidia_gpus: {disable_ecc: true}}
 run: echo ECC is $(nvidia-smi --query-gpu=ecc.mode.current)`))
 
 	w.Equip(vmtest.Kit{Programs: map[string]string{"nvidia-smi": fakeSMI}})
-	if vmtest.Want(t, w.User.Run(launch...).Stderr, "nvidia_gpus.disable_ecc failed: sudo: not on a test host"); len(f.Leftovers()) > 0 {
+	vmtest.Want(t, w.User.Run(launch...).Stderr, "nvidia_gpus.disable_ecc failed: sudo: not on a test host")
+	if len(f.Leftovers()) > 0 {
 		t.Fatalf("left behind: %q", f.Leftovers())
 	}
 
@@ -41,7 +42,8 @@ run: echo ECC is $(nvidia-smi --query-gpu=ecc.mode.current)`))
 	}
 	var host *vmtest.VM
 	testenv.Eventually(t, 2*time.Minute, func() error {
-		if f.with(func() { host = f.booted[len(f.booted)-1] }); !strings.Contains(host.Read("ran"), "reboot") {
+		f.with(func() { host = f.booted[len(f.booted)-1] })
+		if !strings.Contains(host.Read("ran"), "reboot") {
 			return errors.New("no reboot has been asked for")
 		}
 		return nil

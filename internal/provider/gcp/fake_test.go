@@ -142,11 +142,13 @@ func (f *fake) answer(method string, req *http.Request, body []byte) (int, strin
 		f.t.Errorf("%s was called on the node of a queued resource", method)
 	}
 	for _, host := range m.hosts {
-		if host.Off(); verb == "start" {
+		host.Off()
+		if verb == "start" {
 			host.On()
 		}
 	}
-	if m.state = ""; verb == "delete" {
+	m.state = ""
+	if verb == "delete" {
 		delete(f.machines, name)
 	}
 	return http.StatusOK, f.operation(isTPU, [2]string{})

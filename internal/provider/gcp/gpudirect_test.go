@@ -100,7 +100,8 @@ func TestRDMAMachinesGetTheirNetworksAndLeaveNone(t *testing.T) {
 			t.Errorf("the set-up was not run at both the launch and the start:\n%s", ran)
 		}
 	})
-	if w.User.Must("down", "-y", "dev"); len(f.Leftovers()) > 0 {
+	w.User.Must("down", "-y", "dev")
+	if len(f.Leftovers()) > 0 {
 		t.Errorf("left behind: %q", f.Leftovers())
 	}
 }
@@ -127,7 +128,8 @@ func TestTCPXMachinesAreSetUpBeforeTheirContainer(t *testing.T) {
 				rest := f.booted[0].Read("ran")
 				for _, step := range append([]string{"remount,exec /home", "cos-extensions install gpu", "remount,exec /var/lib/nvidia"}, want.ran...) {
 					_, after, found := strings.Cut(rest, step)
-					if rest = after; !found {
+					rest = after
+					if !found {
 						t.Fatalf("%q is missing or out of order in:\n%s", step, f.booted[0].Read("ran"))
 					}
 				}

@@ -23,7 +23,8 @@ func TestAManagedJobOnSpotMachines(t *testing.T) {
 	eventually := func(what string, holds func() bool) {
 		t.Helper()
 		testenv.Eventually(t, 3*time.Minute, func() error {
-			if time.Sleep(time.Second); !holds() {
+			time.Sleep(time.Second)
+			if !holds() {
 				return errors.New("not yet: " + what + "\n" + user.Run("jobs", "logs", "--controller", "--no-follow").Output())
 			}
 			return nil

@@ -47,7 +47,8 @@ func (c *cloud) enqueuer(order vm.Order, node tpuNode) vm.Create {
 	return func(ctx context.Context, name string) error {
 		var request queuedResource
 		request.TPU.Specs = []nodeSpec{{Parent: location[1:], ID: name, Node: node}}
-		if request.Policy.ValidFor = fmt.Sprintf("%.0fs", queueFor.Seconds()); order.Offer.Spot {
+		request.Policy.ValidFor = fmt.Sprintf("%.0fs", queueFor.Seconds())
+		if order.Offer.Spot {
 			request.Spot = &struct{}{}
 		}
 		return c.changeTPU(ctx, rest.Request{Method: http.MethodPost, Path: location + "/queuedResources", Query: url.Values{"queuedResourceId": {name}}, Body: request})

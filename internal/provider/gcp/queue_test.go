@@ -37,7 +37,8 @@ func (f *fake) answerQueue(verb, zone string, req *http.Request, body []byte) (i
 		}
 		_ = json.Unmarshal(body, &asked) // it has been checked
 		name := req.URL.Query().Get("queuedResourceId")
-		if f.creates = append(f.creates, zone+" "+string(body)); f.queue[name] != nil {
+		f.creates = append(f.creates, zone+" "+string(body))
+		if f.queue[name] != nil {
 			return http.StatusConflict, ""
 		}
 		f.queue[name] = &request{zone: zone, node: asked.TPU.NodeSpec[0].Node, serial: f.serial}
@@ -61,7 +62,8 @@ func (f *fake) answerQueue(verb, zone string, req *http.Request, body []byte) (i
 func (f *fake) advance(name, state string) {
 	q := f.queue[name]
 	q.state, q.lists = state, 0
-	if m := f.machines[name]; state == "ACTIVE" {
+	m := f.machines[name]
+	if state == "ACTIVE" {
 		f.create(q.zone, name, q.node)
 	} else if m != nil {
 		for _, host := range m.hosts {
@@ -74,7 +76,8 @@ func (f *fake) advance(name, state string) {
 func (f *fake) listQueue(zone string) string {
 	var listed []string
 	for name, q := range f.queue {
-		if q.lists++; zone == "-" || zone == q.zone {
+		q.lists++
+		if zone == "-" || zone == q.zone {
 			listed = append(listed, fmt.Sprintf(`{"name": "projects/research/locations/%s/queuedResources/%s", "createTime": "2030-01-01T00:00:00.%06dZ",
 				"tpu": {"nodeSpec": [{"node": %s}]}, "state": {"state": %q, "failedData": {"error": {"message": "It has expired."}}}}`, q.zone, name, q.serial, q.node, q.state))
 		}

@@ -84,7 +84,8 @@ func admitTPU(req provider.Request, offer *provider.Offer) error {
 	case want.MaxHourlyCost > 0 && offer.HourlyCost > want.MaxHourlyCost:
 		return fmt.Errorf("it costs $%.2f an hour, and max_hourly_cost is %s", offer.HourlyCost, task.FormatNumber(want.MaxHourlyCost))
 	}
-	if offer.Scope = withinTPU; hosts > 1 {
+	offer.Scope = withinTPU
+	if hosts > 1 {
 		offer.Hosts, offer.HourlyCost = hosts, offer.HourlyCost/float64(hosts)
 	}
 	if want.AcceleratorArgs.QueuedResource {

@@ -135,7 +135,8 @@ func (c cloud) Recipe(ctx context.Context, ref provider.Ref, m vm.Machine, stop 
 		if err != nil {
 			return recipe, err
 		}
-		if steps = []rest.Request{request(http.MethodDelete, nil, instances, m.ID)}; address.ID != "" {
+		steps = []rest.Request{request(http.MethodDelete, nil, instances, m.ID)}
+		if address.ID != "" {
 			steps = append(steps, request(http.MethodDelete, nil, floatingIPs, address.ID))
 		}
 	}

@@ -99,7 +99,8 @@ func (f fake) list(r resttest.Request) (int, any) {
 	}
 	page, more := resttest.Page(all, r.FormValue("start"), func(item fields) fields { return item })
 	reply := fields{r.PathValue("kind"): page}
-	if n, _ := strconv.Atoi(r.FormValue("start")); more {
+	n, _ := strconv.Atoi(r.FormValue("start"))
+	if more {
 		reply["next"] = fields{"href": "http://127.0.0.1/not-to-be-followed?limit=2&start=" + strconv.Itoa(max(n, 1)+1)}
 	}
 	return http.StatusOK, reply

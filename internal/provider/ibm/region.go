@@ -118,7 +118,8 @@ func passing(err error) bool {
 // ensureAvailable is ensure for an object that others cannot use at once.
 func (r *region) ensureAvailable(ctx context.Context, collection, name string, prototype any) (object, error) {
 	o, err := r.ensure(ctx, collection, name, prototype)
-	if id := o.ID; err == nil && o.Status != "available" {
+	id := o.ID
+	if err == nil && o.Status != "available" {
 		err = vm.Retry(ctx, settleTimeout, passing, func() (err error) {
 			switch o, err = rest.Do[object](ctx, &r.Client, request(http.MethodGet, nil, collection, id)); {
 			case err != nil || o.Status == "available":

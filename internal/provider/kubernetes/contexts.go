@@ -58,7 +58,8 @@ func canvass[T any](ctx context.Context, p *Provider, places []provider.Place, a
 	for len(pending) > 0 {
 		select {
 		case a := <-arrivals:
-			if settle(a); impatient == nil && a.err == nil && useful(a.value) {
+			settle(a)
+			if impatient == nil && a.err == nil && useful(a.value) {
 				impatient = time.After(patience)
 			}
 		case <-impatient:

@@ -110,7 +110,8 @@ func (pool gkePool) sample() *corev1.Node {
 	}
 	for _, gpu := range pool.Config.Accelerators {
 		node.Labels[fleet.LabelGKE] = gpu.AcceleratorType
-		if set(fleet.ResourceNVIDIA, gpu.AcceleratorCount); gpu.GPUPartitionSize != "" {
+		set(fleet.ResourceNVIDIA, gpu.AcceleratorCount)
+		if gpu.GPUPartitionSize != "" {
 			node.Labels[fleet.LabelGKEPartition] = gpu.GPUPartitionSize
 			set(fleet.ResourceNVIDIA, "1k")
 		}

@@ -87,7 +87,8 @@ func (p *Provider) Endpoints(ctx context.Context, ref provider.Ref) (map[int]str
 	}
 	endpoints := map[int]string{}
 	for _, port := range ports.Numbers() {
-		if endpoints[port] = net.JoinHostPort(host, strconv.Itoa(port)); ports.Mode == manifest.PortsIngress {
+		endpoints[port] = net.JoinHostPort(host, strconv.Itoa(port))
+		if ports.Mode == manifest.PortsIngress {
 			endpoints[port] = "http://" + host + manifest.IngressPath(ref, port)
 		}
 	}

@@ -18,7 +18,8 @@ func (p *Provider) Stock(ctx context.Context, region string) ([]provider.Stock, 
 	var all []provider.Stock
 	ask := func(place provider.Place) (provider.Stock, error) { return p.stock(ctx, place) }
 	for _, a := range canvass(ctx, p, places, ask, func(provider.Stock) bool { return true }) {
-		if a.value.Place = a.Place; a.err != nil {
+		a.value.Place = a.Place
+		if a.err != nil {
 			a.value.Problem = a.err.Error()
 		}
 		all = append(all, a.value)

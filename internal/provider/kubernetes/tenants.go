@@ -33,7 +33,8 @@ func (p *Provider) Tenants(ctx context.Context) ([]provider.Tenancy, error) {
 	var all []provider.Tenancy
 	ask := func(place provider.Place) (provider.Tenancy, error) { return p.tenancy(ctx, place) }
 	for _, a := range canvass(ctx, p, places, ask, func(provider.Tenancy) bool { return true }) {
-		if a.value.Place = a.Place; a.err != nil {
+		a.value.Place = a.Place
+		if a.err != nil {
 			a.value.Problem = a.err.Error()
 		}
 		all = append(all, a.value)

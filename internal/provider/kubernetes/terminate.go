@@ -100,7 +100,8 @@ func (r removal) deleteOptional(ctx context.Context) error {
 		ours := kubeapi.Filter{Labels: manifest.Selector(r.ref)}
 		return ignoreNoDRA(r.client.ResourceClaimTemplates().DeleteAll(ctx, ours, metav1.DeleteOptions{}))
 	})
-	if rights := manifest.LaunchRightsName(r.ref); controllerName.MatchString(r.ref.Name) {
+	rights := manifest.LaunchRightsName(r.ref)
+	if controllerName.MatchString(r.ref.Name) {
 		calls = append(calls,
 			func() error { return ignoreDenied(deleteOwn(ctx, r.client.Roles(), r.ref, rights)) },
 			func() error { return ignoreDenied(deleteOwn(ctx, r.client.RoleBindings(), r.ref, rights)) })

@@ -36,7 +36,8 @@ func (p *Provider) PlanVolume(ctx context.Context, spec task.VolumeSpec) (provid
 	if spec.UseExisting {
 		return adopt(ctx, client, v)
 	}
-	if v.Mark = strings.ToLower(rand.Text()); spec.Type == task.VolumeHostPath {
+	v.Mark = strings.ToLower(rand.Text())
+	if spec.Type == task.VolumeHostPath {
 		return v, nil
 	}
 	if taken, err := client.Claims().Get(ctx, v.CloudName); err != nil {

@@ -35,7 +35,8 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 			return fields{"id": m.ID, "name": m.Name, "status": m.Status, "ip": public, "private_ip": private, "region": fields{"name": m.Region}}
 		})
 		reply := fields{"data": page, "page_token": nil}
-		if n, _ := strconv.Atoi(token); more {
+		n, _ := strconv.Atoi(token)
+		if more {
 			reply["page_token"] = strconv.Itoa(max(n, 1) + 1)
 		}
 		return http.StatusOK, reply

@@ -114,7 +114,8 @@ func (p *Provider) runAgent(ctx context.Context, command, dir string, stdin []by
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of reach of Ctrl-C
 	end := calllog.Begin(ctx, "%s %s %s", agentName, command, dir)
 	out, err := cmd.Output()
-	if end(err); err != nil {
+	end(err)
+	if err != nil {
 		return nil, fmt.Errorf("%s %s: %s (%w)", agentName, command, bytes.TrimSpace(stderr.Bytes()), err)
 	}
 	return out, nil

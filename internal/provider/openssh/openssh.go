@@ -67,7 +67,8 @@ func New(ctx context.Context, target Target, vars environ.Vars, connectTimeout t
 	if err != nil {
 		return nil, err
 	}
-	if c.Overruled = hasEntry && target.User+target.IdentityFile != ""; !hasEntry {
+	c.Overruled = hasEntry && target.User+target.IdentityFile != ""
+	if !hasEntry {
 		if err := c.useTargetLogin(); err != nil {
 			return nil, err
 		}

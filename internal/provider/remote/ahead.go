@@ -52,7 +52,8 @@ func (in *Installer) prepare(ctx context.Context, m Machine) (*session, error) {
 	if err == nil && !uploaded {
 		return s, nil
 	}
-	if _ = s.run.Close(); err != nil {
+	_ = s.run.Close()
+	if err != nil {
 		return nil, err
 	}
 	if _, err := io.WriteString(next, "\n"); err != nil {
@@ -65,7 +66,8 @@ func (in *Installer) prepare(ctx context.Context, m Machine) (*session, error) {
 func (p *Prepared) StartAgent(ctx context.Context, boot wire.Boot) (wire.Booted, error) {
 	defer p.cancel()
 	defer context.AfterFunc(ctx, p.cancel)()
-	if <-p.ready; p.err != nil {
+	<-p.ready
+	if p.err != nil {
 		return wire.Booted{}, p.err
 	}
 	if !p.expiry.Stop() {

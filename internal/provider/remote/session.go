@@ -130,7 +130,8 @@ func (s *session) supply(ctx context.Context, request []byte) (uploaded bool, er
 		}
 		if address, release, err := src.share(ctx, s.want); err == nil {
 			err = s.fetch(ctx, address)
-			if release(); err != nil || s.have == s.want {
+			release()
+			if err != nil || s.have == s.want {
 				return false, err
 			}
 			break

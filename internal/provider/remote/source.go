@@ -131,7 +131,8 @@ func (src *source) release(server *server) {
 
 func (s *server) listen(src *source) {
 	defer close(s.listening)
-	if <-src.settled; src.err != nil {
+	<-src.settled
+	if src.err != nil {
 		s.err = src.err
 		return
 	}
@@ -140,7 +141,8 @@ func (s *server) listen(src *source) {
 	// In the background, as what a login script prints must be read before the script takes its input.
 	go fmt.Fprintf(s.run, "\n%s\n", request) //nolint:errcheck // reading reports a failure
 	words, err := expect(bufio.NewReader(s.run), wire.Sharing, 2)
-	if s.err = err; err != nil {
+	s.err = err
+	if err != nil {
 		return
 	}
 	if _, s.err = netip.ParseAddr(words[0]); s.err == nil {

@@ -80,7 +80,8 @@ func TestThrottlingIsWaitedOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
 		c := clientOf(func(r *http.Request) (*http.Response, error) {
-			if body, _ := io.ReadAll(r.Body); time.Since(start) > 0 && r.Header.Get("Authorization") == "Bearer hunter2" {
+			body, _ := io.ReadAll(r.Body)
+			if time.Since(start) > 0 && r.Header.Get("Authorization") == "Bearer hunter2" {
 				return reply(201, string(body))(r)
 			}
 			return reply(429, "")(r)

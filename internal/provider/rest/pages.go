@@ -27,7 +27,8 @@ func Pages[T any](fetch func(page int) (items []T, more bool, err error)) ([]T, 
 		} else if items == nil {
 			return nil, errors.New("the reply lacks the list that was asked for")
 		}
-		if all = append(all, items...); !more {
+		all = append(all, items...)
+		if !more {
 			return all, nil
 		}
 	}

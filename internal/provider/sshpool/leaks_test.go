@@ -34,7 +34,8 @@ func TestAPartlyDiscoveredClusterIsNotForgotten(t *testing.T) {
 	_, err := second.Inspect(ctx, ref)
 	blames("Inspect", err)
 	found, err := second.(provider.Discoverer).Discover(ctx, ref.OwnerID)
-	if blames("Discover", err); len(found) != 1 {
+	blames("Discover", err)
+	if len(found) != 1 {
 		t.Fatalf("Discover found %+v", found)
 	}
 	blames("Terminate", second.Terminate(ctx, ref, nil))

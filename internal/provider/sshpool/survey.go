@@ -87,7 +87,8 @@ func (p *Provider) survey(ctx context.Context, region string, targets []openssh.
 	for pending := len(targets); pending > 0; {
 		select {
 		case i := <-finished:
-			if pending--; sightings[i].err != nil {
+			pending--
+			if sightings[i].err != nil {
 				continue
 			}
 			if answered = append(answered, sightings[i]); impatient == nil && enough != nil && enough(answered) {

@@ -37,7 +37,8 @@ func (a *awaited) settle(listed []Machine, uniqueNames bool) {
 	for _, m := range listed {
 		isNew := !a.known[m.ID]
 		a.known[m.ID] = true
-		if open := a.deadlines[m.Name]; uniqueNames && (isNew || m.State < Deleting) {
+		open := a.deadlines[m.Name]
+		if uniqueNames && (isNew || m.State < Deleting) {
 			delete(a.deadlines, m.Name)
 		} else if isNew && len(open) > 0 {
 			a.deadlines[m.Name] = open[1:]

@@ -90,7 +90,8 @@ func (p *Provider) claim(ctx context.Context, machines Order, n *provider.Node, 
 	if err := p.setUp(ctx, machines, *n, events); err != nil {
 		return err
 	}
-	if order.Index, order.Instance = n.Index, n.Instance; order.Image != "" {
+	order.Index, order.Instance = n.Index, n.Instance
+	if order.Image != "" {
 		events.Progressf("pulling %s", order.Image)
 	}
 	hosted, err := p.host(machines.Ref, *n).Claim(ctx, order)

@@ -103,7 +103,8 @@ func (p *Provider) visit(ctx context.Context, cluster *provider.Found) {
 		}
 		n.Login.Key = conn.hostKey
 		kept, hosted, err := p.tagsOf(ctx, cluster.Ref, *n)
-		if conn.release(); err != nil || kept.Ref.CloudName != cluster.Ref.CloudName {
+		conn.release()
+		if err != nil || kept.Ref.CloudName != cluster.Ref.CloudName {
 			return
 		}
 		n.Devices = sshnode.Node(n.ID, hosted).Devices

@@ -209,7 +209,8 @@ func (r *raising) make(ctx context.Context, s *slot, m Machine) error {
 	} else {
 		r.p.awaited.expect(m.Name, latestListing)
 	}
-	if s.doubt = err; err != nil {
+	s.doubt = err
+	if err != nil {
 		r.events.Progressf("looking for the machine, as the reply was lost: %v", err)
 	}
 	return nil

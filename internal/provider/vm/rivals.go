@@ -41,7 +41,8 @@ func (r *raising) removeRivals(ctx context.Context, machines []Machine) (found b
 		if m.State >= Deleting || !ref.IsRival(m.Launch) {
 			continue
 		}
-		if found = true; indexOf(m) < len(r.slots) && r.p.facts().Idempotent {
+		found = true
+		if indexOf(m) < len(r.slots) && r.p.facts().Idempotent {
 			r.slots[indexOf(m)] = slot{} // the create may only have met the other's machine
 		}
 		if err := r.p.cloud.Delete(ctx, ref, m); err != nil {

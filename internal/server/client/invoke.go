@@ -137,7 +137,8 @@ func (x *exchange) once(ctx context.Context) error {
 	header.Set("Content-Type", "application/json")
 	header.Set("Accept", protocol.FrameStream)
 	if x.op.Effect == api.LongRunning {
-		if header.Set(protocol.RequestIDHeader, x.id); x.in.Call.Async {
+		header.Set(protocol.RequestIDHeader, x.id)
+		if x.in.Call.Async {
 			header.Set("Prefer", protocol.PreferAsync)
 		}
 	}
@@ -171,7 +172,8 @@ func (x *exchange) once(ctx context.Context) error {
 			x.events++
 		}
 		done, err := x.take(frame)
-		if x.heard = time.Now(); done || err != nil {
+		x.heard = time.Now()
+		if done || err != nil {
 			if done {
 				watchdog.Reset(time.Second)
 				_, _ = io.Copy(io.Discard, response.Body) // so that the connection can be used again

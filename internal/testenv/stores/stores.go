@@ -58,7 +58,8 @@ func start(t testing.TB, host, program string, env []string, args ...string) *St
 		if err != nil {
 			return err
 		}
-		if _ = res.Body.Close(); res.StatusCode == http.StatusServiceUnavailable {
+		_ = res.Body.Close()
+		if res.StatusCode == http.StatusServiceUnavailable {
 			return fmt.Errorf("%s is still starting", program)
 		}
 		return nil

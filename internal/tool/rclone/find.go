@@ -44,7 +44,8 @@ func FindWithProxy(ctx context.Context, vars environ.Vars, installer mamba.Insta
 		}
 	}
 	for _, folder := range filepath.SplitList(vars["PATH"]) {
-		if p.Path = filepath.Join(folder, "rclone"); filepath.IsAbs(folder) && p.isRecent(ctx) {
+		p.Path = filepath.Join(folder, "rclone")
+		if filepath.IsAbs(folder) && p.isRecent(ctx) {
 			return p, nil
 		}
 	}

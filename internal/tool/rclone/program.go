@@ -119,7 +119,8 @@ func (p Program) execute(ctx context.Context, in invocation) (output []byte, sta
 			complaint = entry.Message
 		}
 	}
-	if err := cmd.Wait(); ctx.Err() != nil {
+	err = cmd.Wait()
+	if ctx.Err() != nil {
 		return nil, stats, context.Cause(ctx)
 	} else if err != nil {
 		return nil, stats, in.remote.Explain(cmp.Or(complaint, "rclone: "+err.Error()))
@@ -229,7 +230,8 @@ func (p Program) Download(ctx context.Context, r Remote, isObject bool, path str
 			return err
 		}
 	}
-	if args = append(args, r.Filter()...); replaceAll {
+	args = append(args, r.Filter()...)
+	if replaceAll {
 		args = append(args, "--ignore-times")
 	}
 	var stats Stats

@@ -52,7 +52,8 @@ func (n *nodes) answer(ctx context.Context, conn net.Conn, mux wire.Mux) {
 		n.hostKeys.Delete(o.Node)
 	}
 	key, exists := n.hostKeys.Load(o.Node)
-	if _, _ = conn.Write(map[bool][]byte{false: {0}, true: {1}}[exists]); !exists || o.Verb != "dial" {
+	_, _ = conn.Write(map[bool][]byte{false: {0}, true: {1}}[exists])
+	if !exists || o.Verb != "dial" {
 		return
 	}
 	signer, _ := key.(wire.PrivateKey).Signer()

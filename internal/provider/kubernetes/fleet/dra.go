@@ -147,7 +147,8 @@ func (f *Fleet) unclaimed(node *Node, of Devices) (free int) {
 			for name, counter := range use.Counters {
 				key := counterKey{device.pool, use.CounterSet, name}
 				rest := left[key].DeepCopy()
-				if rest.Sub(counter.Value); rest.Sign() < 0 {
+				rest.Sub(counter.Value)
+				if rest.Sign() < 0 {
 					return false
 				}
 				after[key] = rest

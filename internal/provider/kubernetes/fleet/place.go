@@ -86,7 +86,8 @@ func (f *Fleet) Place(want task.Resources, numNodes int) (Fit, error) {
 	default:
 		return Fit{}, err
 	}
-	if name := fit.Size.Accelerator.Name; fit.Placement.Resource == ResourceNVIDIA && f.UsesOnlyDRA() { // on nodes that are yet to be seen
+	name := fit.Size.Accelerator.Name
+	if fit.Placement.Resource == ResourceNVIDIA && f.UsesOnlyDRA() { // on nodes that are yet to be seen
 		f.claimBlind(&fit.Placement, name, want.Accelerator.Name)
 	}
 	var spot []corev1.NodeSelectorTerm
@@ -95,7 +96,8 @@ func (f *Fleet) Place(want task.Resources, numNodes int) (Fit, error) {
 	}
 	fit.Placement.Terms = Both(Both(fit.Placement.Terms, spot), f.allowedTerms())
 	fit.Placement.OnlyDRA = f.UsesOnlyDRA()
-	if fit.Placement.MayBeAutopilot = f.mayBeAutopilot(); want.Accelerator.Count == 0 {
+	fit.Placement.MayBeAutopilot = f.mayBeAutopilot()
+	if want.Accelerator.Count == 0 {
 		fit.Placement.AvoidLabels = f.acceleratorLabels()
 	}
 	return fit, nil
@@ -179,7 +181,8 @@ func (fit *Fit) settle(want task.Resources, fitting, labelled []candidate, all [
 		if key := fmt.Sprint(d.Term); d.Term != nil && !done[key] {
 			fit.Placement.Terms, done[key] = addTerm(fit.Placement.Terms, d.excluding(others)), true
 		}
-		if key := c.spotLabel(); want.Spot() {
+		key := c.spotLabel()
+		if want.Spot() {
 			fit.Placement.addSpot(key)
 		}
 	}

@@ -26,7 +26,8 @@ func (u Usage) Add(pod *corev1.Pod) {
 // Free is what is left of a resource on a node.
 func (u Usage) Free(node *Node, name corev1.ResourceName) resource.Quantity {
 	free := node.Allocatable[name].DeepCopy()
-	if free.Sub(u[node.Name][name]); free.Sign() < 0 {
+	free.Sub(u[node.Name][name])
+	if free.Sign() < 0 {
 		return resource.Quantity{}
 	}
 	return free

@@ -184,7 +184,8 @@ func (c *Cluster) addQueue(pod *corev1.Pod) {
 		}
 		return
 	}
-	if pod.Labels[LabelQueue] = queue; c.IsDurable() { // a group ends with its pod, which would then never be replaced
+	pod.Labels[LabelQueue] = queue
+	if c.IsDurable() { // a group ends with its pod, which would then never be replaced
 		return
 	}
 	pod.Labels[prefix+"pod-group-name"] = c.Ref.CloudName

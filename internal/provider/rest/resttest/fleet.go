@@ -230,7 +230,8 @@ func (f *Fleet) Act(action, id string) (int, any) {
 		if f.Frozen {
 			return http.StatusBadRequest, Fields{"message": "the machine is locked"}
 		}
-		if f.Machines = slices.Delete(f.Machines, i, i+1); m.vm != nil {
+		f.Machines = slices.Delete(f.Machines, i, i+1)
+		if m.vm != nil {
 			m.vm.Off()
 		}
 	default:

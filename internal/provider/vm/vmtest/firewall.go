@@ -29,7 +29,8 @@ func (s Subject) CheckFirewall(t *testing.T) {
 			}
 			ctx, cancel := context.WithTimeout(t.Context(), patience)
 			conn, err := w.Dial(ctx, "tcp", net.JoinHostPort(head.PublicIP(), fmt.Sprint(port)))
-			if cancel(); err == nil {
+			cancel()
+			if err == nil {
 				_ = conn.Close()
 			}
 			if (err == nil) != open {
