@@ -25,7 +25,7 @@ type GPURequest struct {
 
 // GPUStock is the accelerators of one region, by machine and by type.
 type GPUStock struct {
-	provider.Stock
+	provider.RegionGPUs
 	// Cloud is the provider's title, and Infra that with the region.
 	Cloud string    `json:"cloud"`
 	Infra string    `json:"infra"`
@@ -50,7 +50,7 @@ func (s *Service) GPUs(ctx context.Context, call Call, req GPURequest, _ event.S
 		return nil, err
 	}
 	providers := slices.DeleteFunc(slices.Clone(m.Providers), func(p provider.Provider) bool {
-		_, able := p.(provider.Stockist)
+		_, able := p.(provider.GPULister)
 		return !able || !m.Allowed(p) || !p.Configured()
 	})
 	if req.Cloud != "" {
@@ -58,10 +58,10 @@ func (s *Service) GPUs(ctx context.Context, call Call, req GPURequest, _ event.S
 		if err != nil {
 			return nil, err
 		}
-		if _, listed := p.(provider.Pricer); listed {
+		if _, listed := p.(provider.PriceLister); listed {
 			return nil, nil
 		}
-		if _, able := p.(provider.Stockist); !able {
+		if _, able := p.(provider.GPULister); !able {
 			return nil, fmt.Errorf("%s keeps no list of free GPUs; `aloft check %[1]s` says what it has", req.Cloud)
 		}
 		providers = []provider.Provider{p}
@@ -70,13 +70,13 @@ func (s *Service) GPUs(ctx context.Context, call Call, req GPURequest, _ event.S
 	var asking sync.WaitGroup
 	for i, p := range providers {
 		asking.Go(func() {
-			regions, err := p.(provider.Stockist).Stock(ctx, req.Region)
+			regions, err := p.(provider.GPULister).ListGPUs(ctx, req.Region)
 			if err != nil {
-				regions = []provider.Stock{{Place: provider.Place{Provider: p.Traits().Name}, Problem: err.Error()}}
+				regions = []provider.RegionGPUs{{Place: provider.Place{Provider: p.Traits().Name}, Problem: err.Error()}}
 			}
 			for _, stock := range regions {
-				stock.Nodes = slices.DeleteFunc(stock.Nodes, func(n provider.NodeStock) bool { return !req.picks(n) })
-				found[i] = append(found[i], GPUStock{Stock: stock, Cloud: p.Traits().Title, Infra: m.Describe(stock.Place), Types: byType(stock.Nodes)})
+				stock.Nodes = slices.DeleteFunc(stock.Nodes, func(n provider.NodeGPUs) bool { return !req.picks(n) })
+				found[i] = append(found[i], GPUStock{RegionGPUs: stock, Cloud: p.Traits().Title, Infra: m.Describe(stock.Place), Types: byType(stock.Nodes)})
 			}
 		})
 	}
@@ -84,12 +84,12 @@ func (s *Service) GPUs(ctx context.Context, call Call, req GPURequest, _ event.S
 	return slices.Concat(found...), context.Cause(ctx)
 }
 
-func (r GPURequest) picks(n provider.NodeStock) bool {
+func (r GPURequest) picks(n provider.NodeGPUs) bool {
 	return (r.Name == "" || accelerator.Matches(r.Name, n.Accelerator) || r.Name == n.Product) &&
 		(r.Count == 0 || slices.ContainsFunc(n.Requestable, func(count int) bool { return float64(count) >= r.Count }))
 }
 
-func byType(nodes []provider.NodeStock) []GPUType {
+func byType(nodes []provider.NodeGPUs) []GPUType {
 	var types []GPUType
 	for _, n := range nodes {
 		i, known := slices.BinarySearchFunc(types, n.Accelerator, func(t GPUType, name string) int { return strings.Compare(t.Name, name) })
@@ -125,22 +125,22 @@ func (s *Service) LabelGPUs(ctx context.Context, call Call, req LabelRequest, ev
 	if err != nil {
 		return None{}, err
 	}
-	labeller, able := p.(provider.Labeller)
+	labeller, able := p.(provider.GPULabeller)
 	switch {
 	case !able:
 		return None{}, fmt.Errorf("the GPUs of %s need no labels", p.Traits().Title)
 	case req.Cleanup:
 		return None{}, events.Step("Removing the pods that identify GPUs", func() error { return labeller.StopLabelling(ctx, req.Region) })
 	}
-	return None{}, events.Step("Labelling GPUs", func() error { return labeller.Label(ctx, req.Region, events) })
+	return None{}, events.Step("Labelling GPUs", func() error { return labeller.LabelGPUs(ctx, req.Region, events) })
 }
 
 // What providers report, under names that the command line may use.
 type (
 	// NodeStock is the accelerators of one node.
-	NodeStock = provider.NodeStock
+	NodeStock = provider.NodeGPUs
 	// Tenant is anyone's cluster on shared infrastructure.
-	Tenant = provider.Tenant
+	Tenant = provider.ListedCluster
 	// Offer is a place and a size of node.
 	Offer = provider.Offer
 )

@@ -36,13 +36,13 @@ func (s *Service) TakeDownPools(ctx context.Context, call Call, req PoolsRequest
 	return None{}, keeper.TakeDownPools(ctx, req.Pool, events)
 }
 
-func (s *Service) poolKeeper(ctx context.Context, call Call) (provider.PoolKeeper, error) {
+func (s *Service) poolKeeper(ctx context.Context, call Call) (provider.PoolManager, error) {
 	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return nil, err
 	}
 	for _, p := range m.Providers {
-		if keeper, ok := p.(provider.PoolKeeper); ok {
+		if keeper, ok := p.(provider.PoolManager); ok {
 			return keeper, nil
 		}
 	}

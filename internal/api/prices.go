@@ -44,7 +44,7 @@ func (s *Service) GPUPrices(ctx context.Context, call Call, req GPURequest, _ ev
 		return GPUPrices{}, err
 	}
 	clouds := slices.DeleteFunc(slices.Clone(m.Providers), func(p provider.Provider) bool {
-		_, able := p.(provider.Pricer)
+		_, able := p.(provider.PriceLister)
 		return !able || req.Cloud != p.Traits().Name && (req.Cloud != "" || !m.Allowed(p))
 	})
 	result := GPUPrices{Lists: make([]PriceListState, len(clouds))}
@@ -52,7 +52,7 @@ func (s *Service) GPUPrices(ctx context.Context, call Call, req GPURequest, _ ev
 	var asking sync.WaitGroup
 	for i, p := range clouds {
 		asking.Go(func() {
-			list, err := p.(provider.Pricer).Prices(ctx)
+			list, err := p.(provider.PriceLister).Prices(ctx)
 			result.Lists[i] = PriceListState{Cloud: p.Traits().Title, Notes: list.Notes}
 			if err != nil {
 				result.Lists[i].Problem = err.Error()

@@ -10,7 +10,7 @@ import (
 
 // Tenancy is everyone's clusters in one region.
 type Tenancy struct {
-	provider.Tenancy
+	provider.RegionClusters
 	// Infra is the provider's title with the region.
 	Infra string `json:"infra"`
 }
@@ -30,11 +30,11 @@ func (s *Service) Tenants(ctx context.Context, call Call, req TenantsRequest, _ 
 	if err != nil {
 		return nil, err
 	}
-	landlord, able := p.(provider.Landlord)
+	landlord, able := p.(provider.ClusterLister)
 	if !able {
 		return nil, fmt.Errorf("%s cannot list other users' clusters", p.Traits().Title)
 	}
-	regions, err := landlord.Tenants(ctx)
+	regions, err := landlord.ListAllClusters(ctx)
 	all := make([]Tenancy, len(regions))
 	for i, region := range regions {
 		all[i] = Tenancy{region, m.Describe(region.Place)}

@@ -12,6 +12,7 @@ import (
 	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/serve"
 	"github.com/aloft-run/aloft/internal/store"
@@ -35,6 +36,8 @@ func (disks) Offers(context.Context, provider.Request) ([]provider.Offer, []prov
 func (disks) PlanVolume(_ context.Context, spec task.VolumeSpec) (provider.Volume, error) {
 	return provider.Volume{VolumeSpec: spec, Place: provider.Place{Provider: "kubernetes"}}, nil
 }
+
+func (disks) AutoMounts(provider.Place) ([]config.AutoMount, error) { return nil, nil }
 
 func (disks) InspectVolumes(_ context.Context, volumes []provider.Volume) []provider.VolumeState {
 	return make([]provider.VolumeState, len(volumes))

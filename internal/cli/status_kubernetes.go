@@ -51,7 +51,7 @@ func (a *app) statusKubernetes(ctx context.Context, call api.Call, o *statusOpti
 			a.out.Printf("\n")
 		}
 		a.out.Heading(region.Infra)
-		a.printTenants(region.Tenants, o.verbose)
+		a.printTenants(region.Clusters, o.verbose)
 		a.printNotes(region.Notes)
 	}
 	return nil

@@ -109,8 +109,8 @@ func (m *Manager) boot(ctx context.Context, c *store.Cluster, p provider.Provide
 		m.Links.drop(c.ID)
 	}
 	var notice *wire.Notice
-	if giver, ok := p.(provider.NoticeGiver); ok && c.Offer.Spot {
-		notice = giver.Notice()
+	if c.Offer.Spot {
+		notice = p.Traits().SpotNotice
 	}
 	release := func() {}
 	defer func() { release() }()

@@ -13,7 +13,7 @@ import (
 // withAutoMounts adds to a request the volumes that the config gives to every cluster in a
 // place, and notes those that are out of its reach. At a path that both name, the task's wins.
 func (m *Manager) withAutoMounts(ctx context.Context, p provider.Provider, place provider.Place, req provider.Request) (_ provider.Request, notes []string, _ error) {
-	mounter, ok := p.(provider.AutoMounter)
+	mounter, ok := p.(provider.VolumeManager)
 	if !ok || req.Controller != nil { // a controller runs no task, and would keep a volume from being deleted
 		return req, nil, nil
 	}

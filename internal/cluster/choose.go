@@ -48,7 +48,7 @@ func (m *Manager) ask(ctx context.Context, p provider.Provider, t *task.Task, fi
 	var answer Plan
 	offers, refusals := offersOf(ctx, p, req)
 	offers, tooDear := plan.Affordable(offers, req.Resources.MaxHourlyCost)
-	_, listed := p.(provider.Pricer)
+	_, listed := p.(provider.PriceLister)
 	notes := inapplicable(t, traits)
 	for _, offer := range offers {
 		_, unmounted, err := m.withAutoMounts(ctx, p, offer.Place, req)
@@ -90,7 +90,7 @@ func (m *Manager) WhyNotAllowed(p provider.Provider) error {
 // eligible returns why a provider should not even be asked.
 func (m *Manager) eligible(p provider.Provider, t *task.Task, files Files, resources task.Resources) error {
 	traits, named := p.Traits(), resources.Cloud != ""
-	_, hasVolumes := p.(provider.VolumeKeeper)
+	_, hasVolumes := p.(provider.VolumeManager)
 	switch {
 	case len(t.Volumes) > 0 && !hasVolumes:
 		return fmt.Errorf("cannot honour %s; remove it or choose other infrastructure", task.SettingVolumes)

@@ -167,7 +167,7 @@ func TestPlannerAgreesWithBruteForce(t *testing.T) {
 
 type stockist struct {
 	seller
-	provider.Stockist
+	provider.GPULister
 }
 
 func TestAcceleratorsByMemoryWhereTheyAreKnownByName(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 // only by name, so a request by memory is put to it as each known one that has enough.
 func offersOf(ctx context.Context, p provider.Provider, req provider.Request) (offers []provider.Offer, refusals []provider.Refusal) {
 	query := req.Resources.AcceleratorByMemory
-	if _, byName := p.(provider.Stockist); !byName || query.Count == 0 {
+	if _, byName := p.(provider.GPULister); !byName || query.Count == 0 {
 		return p.Offers(ctx, req)
 	}
 	// The smallest that will do comes first, to leave the larger ones free.

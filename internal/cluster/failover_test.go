@@ -70,7 +70,7 @@ func onRecord(t *testing.T, m *Manager) bool {
 
 func TestFailover(t *testing.T) {
 	for name, test := range map[string]struct {
-		reach     provider.Reach
+		reach     provider.FailureScope
 		calls     string
 		lastPlace string
 	}{

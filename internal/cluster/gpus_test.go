@@ -38,7 +38,7 @@ func TestAMissingDriverIsSparedOnlyIfItMayYetBeInstalled(t *testing.T) {
 	} {
 		warned := false
 		err := judgeGPUs(&store.Cluster{Offer: c.offer}, &c.task, []wire.GPUFault{{NoDriver: c.noDriver}}, func(event.Event) { warned = true })
-		if (err == nil) != c.spared || warned != c.spared || err != nil && provider.ReachOf(err) == provider.TheRequest {
+		if (err == nil) != c.spared || warned != c.spared || err != nil && provider.ScopeOf(err) == provider.TheRequest {
 			t.Errorf("%s: warned is %t, and the error is %v", name, warned, err)
 		}
 	}

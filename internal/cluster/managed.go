@@ -89,7 +89,7 @@ func (m *Manager) DropBuckets(ctx context.Context, uris []string, t *task.Task, 
 // AdmitPeers lets the hosts of a job group reach a cluster, where its provider has to be told of them.
 func (m *Manager) AdmitPeers(ctx context.Context, c *store.Cluster, hosts []wire.Host) error {
 	p, err := m.Provider(c.Offer.Provider)
-	admitter, ok := p.(provider.PeerAdmitter)
+	admitter, ok := p.(provider.PeerFirewall)
 	if !ok {
 		return err
 	}
@@ -99,7 +99,7 @@ func (m *Manager) AdmitPeers(ctx context.Context, c *store.Cluster, hosts []wire
 			peers = append(peers, peer)
 		}
 	}
-	if err := admitter.AdmitPeers(ctx, c.Ref(), c.Nodes, peers); err != nil {
+	if err := admitter.AllowPeers(ctx, c.Ref(), c.Nodes, peers); err != nil {
 		return fmt.Errorf("letting the group's nodes through the firewall: %w", err)
 	}
 	return nil
@@ -120,10 +120,10 @@ func (m *Manager) ArmRelease(ctx context.Context, c *store.Cluster, idleMinutes 
 	var shortfall error
 	// A stopped machine keeps the whole log, so that is preferred wherever it ends the bill.
 	// A provider that is neither of these hands back the Ending that a node leaves.
-	if ender, ok := p.(provider.SelfEnder); ok && canStop(p, c.Offer) == nil && !c.Offer.BilledStopped {
+	if ender, ok := p.(provider.AutostopPreparer); ok && canStop(p, c.Offer) == nil && !c.Offer.BilledStopped {
 		autostop.Down, policy.Autodown.Stop = false, true
-		policy.Autodown.Recipes, err = ender.Recipes(ctx, c.Ref(), autostop)
-	} else if keeper, ok := p.(provider.OutcomeKeeper); ok {
+		policy.Autodown.Recipes, err = ender.PrepareAutostop(ctx, c.Ref(), autostop)
+	} else if keeper, ok := p.(provider.OutcomeRecorder); ok {
 		policy.Autodown.Report, policy.Autodown.Recipes, err = keeper.PrepareOutcome(ctx, c.Ref(), c.Nodes)
 		if policy.Autodown.Report == nil {
 			shortfall = ErrOutcomeNotKept

@@ -115,8 +115,8 @@ func wireHooks(hooks []task.Hook) (all []wire.Hook) {
 // prepareEnding lets a cluster's nodes end themselves, or for nil takes that right away.
 func prepareEnding(ctx context.Context, p provider.Provider, c *store.Cluster, autostop *task.Autostop) ([]wire.Recipe, error) {
 	switch p := p.(type) {
-	case provider.SelfEnder:
-		return p.Recipes(ctx, c.Ref(), autostop)
+	case provider.AutostopPreparer:
+		return p.PrepareAutostop(ctx, c.Ref(), autostop)
 	case provider.AutodownPreparer:
 		if autostop == nil {
 			return nil, p.PrepareAutodown(ctx, c.Ref(), -1)

@@ -34,7 +34,7 @@ const (
 // choice to the next. This is the only place that decides failover.
 func (m *Manager) create(ctx context.Context, c *store.Cluster, l Launch, reqs []provider.Request, events event.Sink) error {
 	if IsQueued(c) { // its controller has restarted, and it keeps its place
-		if err := m.bringUp(ctx, c, l, c.Request, events); err == nil || provider.ReachOf(err) == provider.TheRequest {
+		if err := m.bringUp(ctx, c, l, c.Request, events); err == nil || provider.ScopeOf(err) == provider.TheRequest {
 			return err
 		}
 	} else if c.Status != "" { // what an interrupted launch left, perhaps of another task
@@ -73,10 +73,10 @@ func (m *Manager) tryEach(ctx context.Context, c *store.Cluster, l Launch, choic
 			continue
 		}
 		err := m.attempt(ctx, c, l, choice, events)
-		if err == nil || provider.ReachOf(err) == provider.TheRequest {
+		if err == nil || provider.ScopeOf(err) == provider.TheRequest {
 			return err
 		}
-		blocked.Add(choice.Offer, provider.ReachOf(err))
+		blocked.Add(choice.Offer, provider.ScopeOf(err))
 		reason := m.Describe(choice.Offer.Place) + ": " + err.Error()
 		failures.Reasons = append(failures.Reasons, reason)
 		if slices.ContainsFunc(choices[i+1:], func(next plan.Choice) bool { return !blocked.Blocks(next.Offer) }) {
@@ -92,13 +92,13 @@ func (m *Manager) attempt(ctx context.Context, c *store.Cluster, l Launch, choic
 	if err != nil {
 		return err
 	}
-	if settler, ok := p.(provider.Settler); ok {
-		if choice.Offer, err = settler.Settle(ctx, choice.Offer); err != nil {
-			return provider.OrReach(provider.ThisRegion, err)
+	if lister, ok := p.(provider.PriceLister); ok {
+		if choice.Offer, err = lister.ResolveOffer(ctx, choice.Offer); err != nil {
+			return provider.WithDefaultScope(provider.ThisRegion, err)
 		}
 	}
 	if choice.Request, _, err = m.withAutoMounts(ctx, p, choice.Offer.Place, choice.Request); err != nil {
-		return provider.OrReach(provider.ThisRegion, err)
+		return provider.WithDefaultScope(provider.ThisRegion, err)
 	}
 	c.Offer, c.Request, c.Nodes, c.Launched = choice.Offer, choice.Request, nil, time.Now()
 	// Never empty, which is how a discovered cluster says that it does not know.
@@ -108,7 +108,7 @@ func (m *Manager) attempt(ctx context.Context, c *store.Cluster, l Launch, choic
 
 	// Nodes that are not on record may be running someone's jobs, and a failure here would remove them.
 	if found, err := p.Inspect(ctx, c.Ref()); err != nil {
-		return provider.OrReach(provider.ThisRegion, err)
+		return provider.WithDefaultScope(provider.ThisRegion, err)
 	} else if len(found.Nodes) > 0 {
 		return m.nameTaken(c)
 	}

@@ -169,8 +169,8 @@ func (m *Manager) judge(ctx context.Context, c *store.Cluster, inventory provide
 		problems = append(problems, "it is idle, but stays up: "+health.TeardownError)
 	}
 	for _, n := range inventory.Nodes {
-		if n.Ailment != "" {
-			problems = append(problems, wire.NodeName(n.Index)+": "+n.Ailment)
+		if n.Warning != "" {
+			problems = append(problems, wire.NodeName(n.Index)+": "+n.Warning)
 		}
 	}
 	return store.Up, summarise(problems)

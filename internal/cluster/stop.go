@@ -137,7 +137,7 @@ func (m *Manager) Start(ctx context.Context, name string, how Start, events even
 func (m *Manager) restart(ctx context.Context, c *store.Cluster, t *task.Task, req provider.Request, retry bool, events event.Sink) error {
 	for {
 		err := m.repair(ctx, c, t, req, events)
-		if err == nil || !retry || provider.ReachOf(err) >= provider.ThisProvider {
+		if err == nil || !retry || provider.ScopeOf(err) >= provider.ThisProvider {
 			return err
 		}
 		events.Notef("%v; trying again in %s.", err, retryPause)

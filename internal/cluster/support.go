@@ -76,7 +76,7 @@ func inapplicable(t *task.Task, traits provider.Traits) []string {
 // shape digests the config keys that would shape a cluster's nodes if they were made now.
 func (m *Manager) shape(place provider.Place) []string {
 	p, _ := m.Provider(place.Provider)
-	shaper, ok := p.(provider.Shaper)
+	shaper, ok := p.(provider.NodeSettingsReporter)
 	if !ok {
 		return nil
 	}

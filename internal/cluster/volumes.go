@@ -28,12 +28,12 @@ const HiddenUser = "(another workspace)"
 
 func (m *Manager) sees(workspace string) bool { return m.Sees == nil || m.Sees(workspace) }
 
-func (m *Manager) volumeKeeper(name string) (provider.VolumeKeeper, error) {
+func (m *Manager) volumeKeeper(name string) (provider.VolumeManager, error) {
 	p, err := m.Provider(name)
 	if err != nil {
 		return nil, err
 	}
-	keeper, ok := p.(provider.VolumeKeeper)
+	keeper, ok := p.(provider.VolumeManager)
 	if !ok {
 		return nil, fmt.Errorf("%s has no volumes", p.Traits().Title)
 	}

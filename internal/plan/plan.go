@@ -93,11 +93,11 @@ type Blocklist struct {
 
 type blocked struct {
 	offer provider.Offer
-	reach provider.Reach
+	reach provider.FailureScope
 }
 
 // Add records that an offer failed, with a cause of that reach.
-func (b *Blocklist) Add(offer provider.Offer, reach provider.Reach) {
+func (b *Blocklist) Add(offer provider.Offer, reach provider.FailureScope) {
 	b.entries = append(b.entries, blocked{offer, reach})
 }
 

@@ -44,7 +44,7 @@ func TestBlocklist(t *testing.T) {
 		"same": failed, "spot": spot, "type": offer("p", "r", "z", "S"), "zone": offer("p", "r", "Z", "s"),
 		"region": offer("p", "R", "y", "s"), "provider": offer("P", "r", "z", "s"),
 	}
-	for reach, want := range map[provider.Reach]string{
+	for reach, want := range map[provider.FailureScope]string{
 		provider.ThisOffer:        "same",
 		provider.ThisTypeInRegion: "same zone",
 		provider.ThisTypeAnywhere: "same zone region",

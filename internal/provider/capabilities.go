@@ -40,15 +40,10 @@ type AutodownPreparer interface {
 	PrepareAutodown(ctx context.Context, ref Ref, idleMinutes int) error
 }
 
-// SelfEnder is a provider whose nodes learn how to end themselves only when autostop is set.
-type SelfEnder interface {
-	// Recipes returns one for each node. For a nil autostop it undoes what it arranged for the last.
-	Recipes(ctx context.Context, ref Ref, autostop *task.Autostop) ([]wire.Recipe, error)
-}
-
-// NoticeGiver is a provider whose spot nodes are told before they are taken away.
-type NoticeGiver interface {
-	Notice() *wire.Notice
+// AutostopPreparer is a provider whose nodes learn how to end themselves only when autostop is set.
+type AutostopPreparer interface {
+	// PrepareAutostop returns one for each node. For a nil autostop it undoes what it arranged for the last.
+	PrepareAutostop(ctx context.Context, ref Ref, autostop *task.Autostop) ([]wire.Recipe, error)
 }
 
 // Stopper is a provider that can turn nodes off and keep their disks. Ensure starts them again.
@@ -59,14 +54,8 @@ type Stopper interface {
 	Stop(ctx context.Context, ref Ref, events event.Sink) error
 }
 
-// Settler is a provider that makes its offers without asking its API.
-type Settler interface {
-	// Settle completes an offer that is about to be taken: its account, and its zone's name in that account.
-	Settle(ctx context.Context, offer Offer) (Offer, error)
-}
-
-// Shaper is a provider with config keys that take effect only when a node is made.
-type Shaper interface {
+// NodeSettingsReporter is a provider with config keys that take effect only when a node is made.
+type NodeSettingsReporter interface {
 	// NodeSettings maps each such key that is set to its value, in any form.
 	NodeSettings(place Place) map[string]string
 }
@@ -77,8 +66,8 @@ type MountEnabler interface {
 	EnableMounts(ctx context.Context, region string, events event.Sink) error
 }
 
-// PeerAdmitter is a provider whose nodes must be told to accept connections from the other clusters of a job group.
-type PeerAdmitter interface {
-	// AdmitPeers opens every port of the nodes to the addresses, and closes them to those admitted before.
-	AdmitPeers(ctx context.Context, ref Ref, nodes []Node, peers []netip.Addr) error
+// PeerFirewall is a provider whose nodes must be told to accept connections from the other clusters of a job group.
+type PeerFirewall interface {
+	// AllowPeers opens every port of the nodes to the addresses, and closes them to those admitted before.
+	AllowPeers(ctx context.Context, ref Ref, nodes []Node, peers []netip.Addr) error
 }

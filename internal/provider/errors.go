@@ -9,26 +9,26 @@ import (
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-// Reach says how far the cause of a failure extends.
-type Reach int
+// FailureScope says how far the cause of a failure extends.
+type FailureScope int
 
-// The reaches, narrowest first.
+// The scopes, narrowest first.
 const (
 	// ThisOffer means that the same place may still have other machines.
-	ThisOffer Reach = iota
+	ThisOffer FailureScope = iota
 	// ThisTypeInRegion and ThisTypeAnywhere are those of quotas. Spot and on-demand count as two types.
 	ThisTypeInRegion
 	ThisTypeAnywhere
 	ThisZone
 	ThisRegion
 	ThisProvider
-	// TheRequest means that it would fail anywhere. Unclassified errors have this reach.
+	// TheRequest means that it would fail anywhere. Unclassified errors have this scope.
 	TheRequest
 )
 
 // Error is a failure to provision, classified for the failover loop.
 type Error struct {
-	Reach Reach
+	Scope FailureScope
 	Err   error
 }
 
@@ -36,22 +36,22 @@ func (e *Error) Error() string { return e.Err.Error() }
 func (e *Error) Unwrap() error { return e.Err }
 
 // Errorf makes an *Error.
-func Errorf(reach Reach, format string, args ...any) error {
-	return &Error{Reach: reach, Err: fmt.Errorf(format, args...)}
+func Errorf(scope FailureScope, format string, args ...any) error {
+	return &Error{Scope: scope, Err: fmt.Errorf(format, args...)}
 }
 
-// OrReach classifies an error that is not yet classified.
-func OrReach(reach Reach, err error) error {
+// WithDefaultScope classifies an error that is not yet classified.
+func WithDefaultScope(scope FailureScope, err error) error {
 	if _, classified := errors.AsType[*Error](err); classified || err == nil {
 		return err
 	}
-	return &Error{Reach: reach, Err: err}
+	return &Error{Scope: scope, Err: err}
 }
 
-// ReachOf returns how far the cause of err extends.
-func ReachOf(err error) Reach {
+// ScopeOf returns how far the cause of err extends.
+func ScopeOf(err error) FailureScope {
 	if classified, ok := errors.AsType[*Error](err); ok {
-		return classified.Reach
+		return classified.Scope
 	}
 	return TheRequest
 }

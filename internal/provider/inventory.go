@@ -11,23 +11,23 @@ import (
 // UnknownCount stands for a number of devices that could not be found out.
 const UnknownCount = -1
 
-// Stockist is a provider with a fixed set of machines, which can say what is free on them.
-type Stockist interface {
-	// Stock lists the accelerators of one region, or of each that the user may use.
-	Stock(ctx context.Context, region string) ([]Stock, error)
+// GPULister is a provider with a fixed set of machines, which can say what is free on them.
+type GPULister interface {
+	// ListGPUs lists the accelerators of one region, or of each that the user may use.
+	ListGPUs(ctx context.Context, region string) ([]RegionGPUs, error)
 }
 
-// Stock is the accelerators of one region.
-type Stock struct {
+// RegionGPUs is the accelerators of one region.
+type RegionGPUs struct {
 	Place
 	// Problem says why the region could not be asked.
-	Problem string      `json:"problem,omitempty"`
-	Notes   []string    `json:"notes,omitempty"`
-	Nodes   []NodeStock `json:"nodes,omitempty"`
+	Problem string     `json:"problem,omitempty"`
+	Notes   []string   `json:"notes,omitempty"`
+	Nodes   []NodeGPUs `json:"nodes,omitempty"`
 }
 
-// NodeStock is the accelerators of one type on one machine.
-type NodeStock struct {
+// NodeGPUs is the accelerators of one type on one machine.
+type NodeGPUs struct {
 	Node        string `json:"node"`
 	Accelerator string `json:"accelerator"`
 	// Product is what the machine itself calls them.
@@ -45,31 +45,31 @@ type NodeStock struct {
 	Remark string `json:"remark,omitempty"`
 }
 
-// Labeller is a provider whose machines must be told what their accelerators are called.
-type Labeller interface {
-	// Label names the accelerators of each machine of a region that lacks a name for them.
-	Label(ctx context.Context, region string, events event.Sink) error
-	// StopLabelling removes what an interrupted Label has left.
+// GPULabeller is a provider whose machines must be told what their accelerators are called.
+type GPULabeller interface {
+	// LabelGPUs names the accelerators of each machine of a region that lacks a name for them.
+	LabelGPUs(ctx context.Context, region string, events event.Sink) error
+	// StopLabelling removes what an interrupted LabelGPUs has left.
 	StopLabelling(ctx context.Context, region string) error
 }
 
-// Landlord is a provider that several users share, and that can say who is there.
-type Landlord interface {
-	// Tenants lists everyone's clusters, SkyPilot's too, in each region that the user may use.
-	Tenants(ctx context.Context) ([]Tenancy, error)
+// ClusterLister is a provider that several users share, and that can say who is there.
+type ClusterLister interface {
+	// ListAllClusters lists everyone's clusters, SkyPilot's too, in each region that the user may use.
+	ListAllClusters(ctx context.Context) ([]RegionClusters, error)
 }
 
-// Tenancy is the clusters of one region.
-type Tenancy struct {
+// RegionClusters is the clusters of one region.
+type RegionClusters struct {
 	Place
 	// Problem says why the region could not be asked.
-	Problem string   `json:"problem,omitempty"`
-	Notes   []string `json:"notes,omitempty"`
-	Tenants []Tenant `json:"tenants,omitempty"`
+	Problem  string          `json:"problem,omitempty"`
+	Notes    []string        `json:"notes,omitempty"`
+	Clusters []ListedCluster `json:"tenants,omitempty"`
 }
 
-// Tenant is someone's cluster, as far as its nodes tell.
-type Tenant struct {
+// ListedCluster is someone's cluster, as far as its nodes tell.
+type ListedCluster struct {
 	Scope string `json:"scope"`
 	Name  string `json:"name"`
 	User  string `json:"user"`

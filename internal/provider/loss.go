@@ -29,14 +29,14 @@ type LossWatcher interface {
 	FindLoss(ctx context.Context, ref Ref, nodes []Node) (*Loss, error)
 }
 
-// OutcomeKeeper is a provider that keeps the outcome of a managed job in a place that outlasts the nodes.
-type OutcomeKeeper interface {
+// OutcomeRecorder is a provider that keeps the outcome of a managed job in a place that outlasts the nodes.
+type OutcomeRecorder interface {
 	// PrepareOutcome returns how the head reports the outcome, and how each node ends itself but not that place.
 	// The report is nil if the cluster has no such place.
 	PrepareOutcome(ctx context.Context, ref Ref, nodes []Node) (report *wire.HTTPCall, recipes []wire.Recipe, err error)
 }
 
-// OutcomeReader is an OutcomeKeeper that is no LossWatcher, and so is asked for the outcome separately.
+// OutcomeReader is an OutcomeRecorder that is no LossWatcher, and so is asked for the outcome separately.
 type OutcomeReader interface {
 	// ReadOutcome returns what the head of the nodes has reported, or nil if the job had not ended when they were lost.
 	// It returns ErrOutcomeUnknown if it cannot tell.

@@ -6,9 +6,9 @@ import (
 	"github.com/aloft-run/aloft/internal/base/event"
 )
 
-// PoolKeeper is a provider whose machines are the user's own, listed in named
+// PoolManager is a provider whose machines are the user's own, listed in named
 // pools. An empty pool stands for all of them.
-type PoolKeeper interface {
+type PoolManager interface {
 	// SetUpPools installs aloft on each host and says what it has. The pools of
 	// file, if there is one, are added to the user's own first.
 	SetUpPools(ctx context.Context, pool string, file *PoolFile, events event.Sink) error

@@ -6,10 +6,13 @@ import (
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-// Pricer is a provider that sells from a public price list.
-type Pricer interface {
+// PriceLister is a provider that sells from a public price list.
+type PriceLister interface {
 	// Prices lists each type of machine that has an accelerator, in each region. It needs no credentials.
 	Prices(ctx context.Context) (PriceList, error)
+	// ResolveOffer completes an offer that is about to be taken. Offers come from the price list alone,
+	// so they lack the account, and the zone's name in that account.
+	ResolveOffer(ctx context.Context, offer Offer) (Offer, error)
 }
 
 // PriceList is the accelerators that a provider sells.

@@ -67,6 +67,8 @@ type Traits struct {
 	LocatorVars []string
 	// ListingLag is how long a node that was asked for can be missing from Inspect.
 	ListingLag time.Duration
+	// SpotNotice is where a spot node learns that it is about to be taken away, if it can.
+	SpotNotice *wire.Notice
 }
 
 // Env is all that a provider knows about its caller. Making a provider is
@@ -139,7 +141,7 @@ type Request struct {
 	Hooks    []task.Hook    `json:"hooks,omitempty"`
 	// WritableHosts asks that the nodes' user may write /etc/hosts, where sudo cannot be counted on.
 	WritableHosts bool `json:"writable_hosts,omitempty"`
-	// Volumes are given only to a VolumeKeeper.
+	// Volumes are given only to a VolumeManager.
 	Volumes []Attachment `json:"volumes,omitempty"`
 	// Buckets are the URIs of those that the nodes are given. FUSE means that some are mounted.
 	Buckets []string `json:"buckets,omitempty"`
@@ -257,8 +259,8 @@ type Node struct {
 	Devices []string `json:"devices,omitempty"`
 	// Problem says why the node is not running. It is empty if it is.
 	Problem string `json:"problem,omitempty"`
-	// Ailment is something wrong with a node that runs all the same.
-	Ailment string `json:"ailment,omitempty"`
+	// Warning is something wrong with a node that runs all the same.
+	Warning string `json:"ailment,omitempty"`
 	// Dead means that it will not recover by itself.
 	Dead bool `json:"dead,omitempty"`
 	// Stopped means that it is off, or going off, and keeps its disk. It also has a Problem.

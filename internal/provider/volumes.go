@@ -8,9 +8,9 @@ import (
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-// VolumeKeeper is a provider that has volumes, and whose Ensure attaches those of the request.
-type VolumeKeeper interface {
-	// PlanVolume settles where a volume is, and finds one that is to be adopted. It creates nothing.
+// VolumeManager is a provider that has volumes, and whose Ensure attaches those of the request.
+type VolumeManager interface {
+	// PlanVolume decides where a volume is, and finds one that is to be adopted. It creates nothing.
 	PlanVolume(ctx context.Context, spec task.VolumeSpec) (Volume, error)
 	// CreateVolume is idempotent, and fails rather than take over what has another's mark.
 	CreateVolume(ctx context.Context, v Volume) error
@@ -18,11 +18,7 @@ type VolumeKeeper interface {
 	InspectVolumes(ctx context.Context, volumes []Volume) []VolumeState
 	// DeleteVolume deletes only what bears the volume's mark, and succeeds once its absence is confirmed.
 	DeleteVolume(ctx context.Context, v Volume, events event.Sink) error
-}
-
-// AutoMounter is a VolumeKeeper whose config gives volumes to every cluster in a place.
-type AutoMounter interface {
-	// AutoMounts returns them, or why they cannot be had.
+	// AutoMounts returns the volumes that the config gives to every cluster in a place, or why they cannot be used.
 	AutoMounts(place Place) ([]config.AutoMount, error)
 }
 
@@ -38,7 +34,7 @@ type Volume struct {
 
 // Attachment is a volume at a path on every node.
 type Attachment struct {
-	// Path is absolute. Only an AutoMounter is given one that starts with ~/.
+	// Path is absolute. Only the path of an auto mount may start with ~/.
 	Path    string `json:"path"`
 	SubPath string `json:"sub_path,omitempty"`
 	// DockerCache means that it holds the images of a container engine beside the task, and has no Path.

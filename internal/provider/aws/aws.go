@@ -60,7 +60,7 @@ func (c *cloud) Facts() vm.Facts {
 	}
 }
 
-// CanStop implements vm.StopJudge.
+// CanStop implements vm.StopChecker.
 func (c *cloud) CanStop(offer provider.Offer) error {
 	if offer.Spot {
 		return errors.New("AWS cannot stop these spot instances")

@@ -31,8 +31,8 @@ const (
 // sharedProfile is the instance profile that SkyPilot makes for SERVICE_ACCOUNT.
 const sharedProfile = "skypilot-v1"
 
-// Admit implements vm.Judge.
-func (c *cloud) Admit(req provider.Request, offer *provider.Offer) error {
+// CheckOffer implements vm.OfferChecker.
+func (c *cloud) CheckOffer(req provider.Request, offer *provider.Offer) error {
 	for key, value := range req.Resources.Labels {
 		if strings.HasPrefix(strings.ToLower(key), "aws:") || len(key) > 128 || len(value) > 256 {
 			return fmt.Errorf("the label %q is no valid tag: a key has at most 128 characters and does not start with aws:, and a value at most 256", key)
@@ -201,5 +201,5 @@ func efaCards(ctx context.Context, client *ec2.Client, instanceType string) (int
 			return aws.ToInt32(cmp.Or(network.EfaInfo, &types.EfaInfo{}).MaximumEfaInterfaces), nil
 		}
 	}
-	return 0, &provider.Error{Reach: provider.ThisTypeAnywhere, Err: errors.New("cannot honour network_tier: best, as " + instanceType + " has no EFA")}
+	return 0, &provider.Error{Scope: provider.ThisTypeAnywhere, Err: errors.New("cannot honour network_tier: best, as " + instanceType + " has no EFA")}
 }

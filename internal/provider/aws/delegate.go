@@ -8,8 +8,8 @@ import (
 	"github.com/aloft-run/aloft/internal/provider"
 )
 
-// Delegate implements vm.Delegator.
-func (*cloud) Delegate(place provider.Place, profile string) (provider.Identity, error) {
+// ControllerIdentity implements vm.ControllerHost.
+func (*cloud) ControllerIdentity(place provider.Place, profile string) (provider.Identity, error) {
 	switch profile {
 	case "":
 		return provider.Identity{}, errors.New("a controller needs an instance profile that may launch machines; name one in aws.remote_identity")

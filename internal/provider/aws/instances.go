@@ -97,7 +97,7 @@ func (c *cloud) Delete(ctx context.Context, ref provider.Ref, m vm.Machine) erro
 	return classify("terminating", err)
 }
 
-// Stop implements vm.Switch.
+// Stop implements vm.Stopper.
 func (c *cloud) Stop(ctx context.Context, ref provider.Ref, m vm.Machine) error {
 	client, err := c.ec2(ctx, ref.Region)
 	if err == nil {
@@ -106,7 +106,7 @@ func (c *cloud) Stop(ctx context.Context, ref provider.Ref, m vm.Machine) error 
 	return classify("stopping", err)
 }
 
-// Start implements vm.Switch.
+// Start implements vm.Stopper.
 func (c *cloud) Start(ctx context.Context, ref provider.Ref, m vm.Machine) error {
 	client, err := c.ec2(ctx, ref.Region)
 	if err == nil {
@@ -115,7 +115,7 @@ func (c *cloud) Start(ctx context.Context, ref provider.Ref, m vm.Machine) error
 	return classify("starting", err)
 }
 
-// Recipe implements vm.SelfEnder. An instance only has to power off, so it needs no role and no key.
+// Recipe implements vm.AutostopPreparer. An instance only has to power off, so it needs no role and no key.
 func (c *cloud) Recipe(ctx context.Context, ref provider.Ref, m vm.Machine, stop bool) (wire.Recipe, error) {
 	behaviour := types.ShutdownBehaviorTerminate
 	if stop {
@@ -124,8 +124,8 @@ func (c *cloud) Recipe(ctx context.Context, ref provider.Ref, m vm.Machine, stop
 	return wire.Recipe{PowerOff: true}, c.onShutdown(ctx, ref, m, behaviour)
 }
 
-// Disarm implements vm.Disarmer.
-func (c *cloud) Disarm(ctx context.Context, ref provider.Ref, m vm.Machine) error {
+// CancelAutostop implements vm.AutostopCanceller.
+func (c *cloud) CancelAutostop(ctx context.Context, ref provider.Ref, m vm.Machine) error {
 	return c.onShutdown(ctx, ref, m, types.ShutdownBehaviorStop)
 }
 

@@ -36,7 +36,7 @@ const (
     "ForAllValues:StringEquals": {"aws:TagKeys": ["` + noteTag + `"]}}}]}`
 )
 
-// NoteCall implements vm.NoteKeeper. Whatever keeps the head from having the role, the instances must still be able to end.
+// NoteCall implements vm.NoteStore. Whatever keeps the head from having the role, the instances must still be able to end.
 func (c *cloud) NoteCall(ctx context.Context, from vm.NoteWriter, text string) (wire.HTTPCall, error) {
 	client, err := c.ec2(ctx, from.Ref.Region)
 	if err != nil {
@@ -121,7 +121,7 @@ func (c *cloud) ensureNoteProfile(ctx context.Context) error {
 	return classify("making the role "+noteRole, err)
 }
 
-// Notes implements vm.NoteKeeper.
+// Notes implements vm.NoteStore.
 func (c *cloud) Notes(ctx context.Context, ref provider.Ref) (notes []string, _ error) {
 	client, err := c.ec2(ctx, ref.Region)
 	if err != nil {

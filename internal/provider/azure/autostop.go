@@ -21,7 +21,7 @@ const (
 	grantDelay = 10 * time.Minute
 )
 
-// Recipe implements vm.SelfEnder. A machine that only powers off is still billed, so it must call the API.
+// Recipe implements vm.AutostopPreparer. A machine that only powers off is still billed, so it must call the API.
 func (c *cloud) Recipe(ctx context.Context, ref provider.Ref, m vm.Machine, stop bool) (wire.Recipe, error) {
 	s, err := c.siteOf(ref)
 	if err != nil {

@@ -107,8 +107,8 @@ func (c *cloud) Account(ctx context.Context) (vm.Account, error) {
 	return vm.Account{Scope: subscription, Notes: []string{"subscription " + subscription}}, classify("reading the subscription", err)
 }
 
-// Admit implements vm.Judge.
-func (c *cloud) Admit(req provider.Request, offer *provider.Offer) error {
+// CheckOffer implements vm.OfferChecker.
+func (c *cloud) CheckOffer(req provider.Request, offer *provider.Offer) error {
 	if group := c.env.Config.Cloud(name).ResourceGroup; group != "" {
 		offer.Scope = "/" + group
 	}
@@ -128,7 +128,7 @@ func (c *cloud) Admit(req provider.Request, offer *provider.Offer) error {
 	return nil
 }
 
-// CanStop implements vm.StopJudge.
+// CanStop implements vm.StopChecker.
 func (c *cloud) CanStop(offer provider.Offer) error {
 	if offer.Spot {
 		return errors.New("these spot machines cannot be stopped")

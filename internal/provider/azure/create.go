@@ -23,7 +23,7 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 		return nil, err
 	}
 	if _, err := s.describeWanted(order, "", ""); err != nil {
-		return nil, provider.OrReach(provider.ThisProvider, err)
+		return nil, provider.WithDefaultScope(provider.ThisProvider, err)
 	}
 	subnetID, err := s.prepareNetwork(ctx, order)
 	if err != nil {
@@ -40,7 +40,7 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 			return classify("creating "+order.Offer.InstanceType, err)
 		}
 		// The machine is there now, so nothing would repeat these two.
-		return provider.OrReach(provider.ThisOffer, errors.Join(s.raiseDiskTier(ctx, order, name), s.addDriver(ctx, order, name)))
+		return provider.WithDefaultScope(provider.ThisOffer, errors.Join(s.raiseDiskTier(ctx, order, name), s.addDriver(ctx, order, name)))
 	}, nil
 }
 

@@ -8,8 +8,8 @@ import (
 	"github.com/aloft-run/aloft/internal/provider"
 )
 
-// Delegate implements vm.Delegator.
-func (c *cloud) Delegate(_ provider.Place, identity string) (provider.Identity, error) {
+// ControllerIdentity implements vm.ControllerHost.
+func (c *cloud) ControllerIdentity(_ provider.Place, identity string) (provider.Identity, error) {
 	if identity == "" || identity == config.ServiceAccount {
 		return provider.Identity{}, errors.New("a controller needs a user-assigned identity that may launch machines; name one in azure.remote_identity")
 	}

@@ -120,7 +120,7 @@ func (c *cloud) Delete(ctx context.Context, ref provider.Ref, m vm.Machine) erro
 	return classify("deleting", err)
 }
 
-// Stop implements vm.Switch.
+// Stop implements vm.Stopper.
 func (c *cloud) Stop(ctx context.Context, ref provider.Ref, m vm.Machine) error {
 	s, err := c.siteOf(ref)
 	if err == nil {
@@ -129,7 +129,7 @@ func (c *cloud) Stop(ctx context.Context, ref provider.Ref, m vm.Machine) error 
 	return classify("deallocating", err)
 }
 
-// Start implements vm.Switch. It waits, as that is the only way to learn that the region is full.
+// Start implements vm.Stopper. It waits, as that is the only way to learn that the region is full.
 func (c *cloud) Start(ctx context.Context, ref provider.Ref, m vm.Machine) error {
 	s, err := c.siteOf(ref)
 	if err != nil {

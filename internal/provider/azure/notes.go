@@ -20,7 +20,7 @@ const (
 	tagsVersion    = "2021-04-01"
 )
 
-// NoteCall implements vm.NoteKeeper.
+// NoteCall implements vm.NoteStore.
 func (c *cloud) NoteCall(ctx context.Context, from vm.NoteWriter, text string) (wire.HTTPCall, error) {
 	s, err := c.siteOf(from.Ref)
 	if err != nil {
@@ -38,7 +38,7 @@ func (c *cloud) NoteCall(ctx context.Context, from vm.NoteWriter, text string) (
 	return call, err
 }
 
-// Notes implements vm.NoteKeeper.
+// Notes implements vm.NoteStore.
 func (c *cloud) Notes(ctx context.Context, ref provider.Ref) ([]string, error) {
 	s, err := c.siteOf(ref)
 	if err != nil {

@@ -72,7 +72,7 @@ func TestEachWorkerIsMadeAsAsked(t *testing.T) {
 	t.Parallel()
 	s := subject.Open(t, task.Resources{DiskGB: 77, Labels: map[string]string{"team": "vision"}, Image: task.Image{Machine: map[string]string{"": "debian-12"}}})
 	s.Spec.Request.NumNodes = 9
-	if err := s.Ensure(); provider.ReachOf(err) != provider.ThisOffer || s.Running() > 0 {
+	if err := s.Ensure(); provider.ScopeOf(err) != provider.ThisOffer || s.Running() > 0 {
 		t.Fatalf("with 8 GPUs free, 9 nodes gave %v", err)
 	}
 	s.Spec.Request.NumNodes = 3

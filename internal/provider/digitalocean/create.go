@@ -67,7 +67,7 @@ func imageFor(size string) string {
 
 func tag(label, value string) string { return label + ":" + value }
 
-func (c *cloud) Admit(req provider.Request, _ *provider.Offer) error {
+func (c *cloud) CheckOffer(req provider.Request, _ *provider.Offer) error {
 	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789:_-"
 	for _, labels := range []map[string]string{c.env.Config.Cloud(name).Labels, req.Resources.Labels} {
 		for _, label := range slices.Sorted(maps.Keys(labels)) {

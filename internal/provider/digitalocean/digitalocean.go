@@ -28,7 +28,7 @@ type cloud struct {
 
 // New makes the provider.
 func New(env provider.Env) provider.Provider {
-	api := rest.NewAPI(env, rest.Vendor{Name: name, URL: "https://api.digitalocean.com/v2", Keyring: keyring(env.Vars), Reach: reach})
+	api := rest.NewAPI(env, rest.Vendor{Name: name, URL: "https://api.digitalocean.com/v2", Keyring: keyring(env.Vars), ScopeOf: scopeOf})
 	return vm.New(env, &cloud{API: api, SSHKeys: sshKeys(&api.Client), env: env})
 }
 
@@ -41,7 +41,7 @@ func (c *cloud) Facts() vm.Facts {
 	}
 }
 
-func reach(e *rest.Error) provider.Reach {
+func scopeOf(e *rest.Error) provider.FailureScope {
 	switch {
 	case e.Mentions("droplet limit"):
 		return provider.ThisProvider
@@ -173,7 +173,7 @@ func (c *cloud) Recipe(ctx context.Context, _ provider.Ref, m vm.Machine, stop b
 	return c.Lend(ctx, remove(m), "/droplets")
 }
 
-// NoteCall implements vm.NoteKeeper. The machine renames the cluster's SSH key.
+// NoteCall implements vm.NoteStore. The machine renames the cluster's SSH key.
 func (c *cloud) NoteCall(ctx context.Context, from vm.NoteWriter, text string) (wire.HTTPCall, error) {
 	key, err := c.KeyOf(ctx, from)
 	if err != nil {

@@ -24,12 +24,12 @@ const (
 	grantDelay = 7 * time.Minute
 )
 
-// Recipe implements vm.SelfEnder. An instance that powers off is stopped, so only deleting itself takes a right.
+// Recipe implements vm.AutostopPreparer. An instance that powers off is stopped, so only deleting itself takes a right.
 func (c *cloud) Recipe(ctx context.Context, ref provider.Ref, m vm.Machine, stop bool) (wire.Recipe, error) {
 	if isTPU(ref.Place) {
 		return c.tpuRecipe(ref, m, stop)
 	} else if stop || m.Principal == "" {
-		return wire.Recipe{PowerOff: true}, c.Disarm(ctx, ref, m)
+		return wire.Recipe{PowerOff: true}, c.CancelAutostop(ctx, ref, m)
 	}
 	if err := c.setMayDelete(ctx, ref, m, true); err != nil {
 		return wire.Recipe{}, err
@@ -56,8 +56,8 @@ func (c *cloud) tpuRecipe(ref provider.Ref, m vm.Machine, stop bool) (wire.Recip
 	}}, nil
 }
 
-// Disarm implements vm.Disarmer.
-func (c *cloud) Disarm(ctx context.Context, ref provider.Ref, m vm.Machine) error {
+// CancelAutostop implements vm.AutostopCanceller.
+func (c *cloud) CancelAutostop(ctx context.Context, ref provider.Ref, m vm.Machine) error {
 	if isTPU(ref.Place) || m.Principal == "" {
 		return nil
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/aloft-run/aloft/internal/provider"
 )
 
-// Delegate implements vm.Delegator.
-func (*cloud) Delegate(place provider.Place, identity string) (provider.Identity, error) {
+// ControllerIdentity implements vm.ControllerHost.
+func (*cloud) ControllerIdentity(place provider.Place, identity string) (provider.Identity, error) {
 	if identity != config.ServiceAccount {
 		return provider.Identity{}, errors.New("a controller needs a service account that may launch machines; set gcp.remote_identity to SERVICE_ACCOUNT")
 	}

@@ -89,8 +89,8 @@ var (
 	labelValue = regexp.MustCompile(`^[a-z0-9_-]{0,63}$`)
 )
 
-// Admit implements vm.Judge.
-func (c *cloud) Admit(req provider.Request, offer *provider.Offer) error {
+// CheckOffer implements vm.OfferChecker.
+func (c *cloud) CheckOffer(req provider.Request, offer *provider.Offer) error {
 	settings := c.env.Config.Cloud(name)
 	for _, labels := range []map[string]string{settings.Labels, req.Resources.Labels} {
 		for key, value := range labels {
@@ -117,7 +117,7 @@ func (c *cloud) Admit(req provider.Request, offer *provider.Offer) error {
 	return nil
 }
 
-// CanStop implements vm.StopJudge.
+// CanStop implements vm.StopChecker.
 func (c *cloud) CanStop(offer provider.Offer) error {
 	switch {
 	case isQueued(offer.Place):

@@ -12,7 +12,7 @@ import (
 
 // gpuDirect is one of the ways in which the GPUs of different machines reach each other without their hosts' memory.
 type gpuDirect struct {
-	vm.Outfit
+	vm.MachineSetup
 	// networks are those that a machine has beyond the usual one, in the order of its interfaces.
 	networks []dataNetwork
 	// onCOS means that it needs the kernel of Container-Optimized OS, on which jobs can run only in a container.
@@ -36,8 +36,8 @@ func gpuDirectOf(order vm.Order) gpuDirect {
 	return gpuDirects()[order.Offer.InstanceType]
 }
 
-// Outfit implements vm.Outfitter.
-func (c *cloud) Outfit(order vm.Order) vm.Outfit { return gpuDirectOf(order).Outfit }
+// ExtraSetup implements vm.MachineSetupProvider.
+func (c *cloud) ExtraSetup(order vm.Order) vm.MachineSetup { return gpuDirectOf(order).MachineSetup }
 
 func (c *cloud) admitGPUDirect(req provider.Request, offer *provider.Offer) error {
 	setting := vm.FastNetworkSetting(req, c.env.Config.Cloud(name))
@@ -98,7 +98,7 @@ func runOptions(volumes []string, variables ...string) []string {
 }
 
 func tcpx() gpuDirect {
-	return gpuDirect{onCOS: true, networks: slices.Repeat([]dataNetwork{{mtu: 8244, subnets: 1}}, 4), Outfit: vm.Outfit{
+	return gpuDirect{onCOS: true, networks: slices.Repeat([]dataNetwork{{mtu: 8244, subnets: 1}}, 4), MachineSetup: vm.MachineSetup{
 		Name: "GPUDirect-TCPX",
 		Script: onCOS("", "gpudirect-tcpx/nccl-plugin-gpudirecttcpx", "/var/lib/tcpx",
 			`--volume /run/tcpx:/run/tcpx --entrypoint /tcpgpudmarxd/build/app/tcpgpudmarxd `+gpuDirectRegistry+`gpudirect-tcpx/tcpgpudmarxd `+
@@ -111,7 +111,7 @@ func tcpx() gpuDirect {
 }
 
 func tcpxo() gpuDirect {
-	return gpuDirect{onCOS: true, networks: slices.Repeat([]dataNetwork{{mtu: 8244, subnets: 1}}, 8), Outfit: vm.Outfit{
+	return gpuDirect{onCOS: true, networks: slices.Repeat([]dataNetwork{{mtu: 8244, subnets: 1}}, 8), MachineSetup: vm.MachineSetup{
 		Name: "GPUDirect-TCPXO",
 		Script: onCOS("$sudo modprobe import-helper", "gpudirect-tcpxo/nccl-plugin-gpudirecttcpx-dev:v1.0.15", "/var/lib/tcpxo",
 			gpuDirectRegistry+"gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.21 --num_hops=2 --num_nics=8"),
@@ -134,7 +134,7 @@ func rdma() gpuDirect {
 	return gpuDirect{
 		networks: []dataNetwork{{mtu: 8896, subnets: 1}, {mtu: 8896, subnets: 8, roce: true}},
 		note:     "Run `source /usr/local/gib/scripts/set_nccl_env.sh` before a program that uses NCCL.",
-		Outfit: vm.Outfit{
+		MachineSetup: vm.MachineSetup{
 			Name: "GPUDirect RDMA", Script: installGIB,
 			RunOptions: append(runOptions([]string{"/usr/local/gib:/usr/local/gib"}), "--device=/dev/infiniband"),
 		},

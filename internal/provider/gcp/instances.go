@@ -175,13 +175,13 @@ func (c *cloud) Delete(ctx context.Context, ref provider.Ref, m vm.Machine) erro
 	return classify(client.Remove(ctx, req))
 }
 
-// Stop implements vm.Switch.
+// Stop implements vm.Stopper.
 func (c *cloud) Stop(ctx context.Context, ref provider.Ref, m vm.Machine) error {
 	client, req := c.action(ref, m, "stop")
 	return classify(client.Send(ctx, req))
 }
 
-// Start implements vm.Switch. It waits, as that is the only way to learn that the zone is full.
+// Start implements vm.Stopper. It waits, as that is the only way to learn that the zone is full.
 func (c *cloud) Start(ctx context.Context, ref provider.Ref, m vm.Machine) error {
 	_, req := c.action(ref, m, cmp.Or(map[string]string{"suspended": "resume"}[m.Detail], "start"))
 	if isTPU(ref.Place) {

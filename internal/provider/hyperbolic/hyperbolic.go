@@ -16,7 +16,7 @@ const (
 
 // New makes the provider.
 func New(env provider.Env) provider.Provider {
-	vendor := rest.Vendor{Name: name, URL: "https://api.hyperbolic.ai", Keyring: keyring(), Reach: reach}
+	vendor := rest.Vendor{Name: name, URL: "https://api.hyperbolic.ai", Keyring: keyring(), ScopeOf: scopeOf}
 	if env.Config.Cloud(name).API == "marketplace" {
 		vendor.URL = "https://api.hyperbolic.xyz"
 		return vm.New(env, marketplace{rest.NewAPI(env, vendor)})
@@ -48,7 +48,7 @@ func keyring() rest.Keyring {
 	}
 }
 
-func reach(e *rest.Error) provider.Reach {
+func scopeOf(e *rest.Error) provider.FailureScope {
 	switch {
 	case e.Mentions("insufficient_balance", "insufficient balance"):
 		return provider.ThisProvider

@@ -80,7 +80,7 @@ func TestARentalIsHeldToTheTask(t *testing.T) {
 	s.WantRefusal(task.Resources{Ports: []task.PortRange{{First: 8000, Last: 8020}}}, "a machine can have 20")
 	for says, want := range map[string]task.Resources{"now costs $3.49": {MaxHourlyCost: 2.5}, "16 vCPUs": {CPUs: task.Amount{Value: 20}}} {
 		s.Spec.Request.Resources = want
-		if err := s.Ensure(); provider.ReachOf(err) != provider.ThisOffer || !strings.Contains(err.Error(), says) {
+		if err := s.Ensure(); provider.ScopeOf(err) != provider.ThisOffer || !strings.Contains(err.Error(), says) {
 			t.Errorf("got %v, want %q", err, says)
 		}
 	}

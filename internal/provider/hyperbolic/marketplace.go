@@ -33,7 +33,7 @@ func (c marketplace) Account(ctx context.Context) (vm.Account, error) {
 	return account, err
 }
 
-func (marketplace) Admit(req provider.Request, offer *provider.Offer) error {
+func (marketplace) CheckOffer(req provider.Request, offer *provider.Offer) error {
 	if want := req.Resources; want.CPUs.Value > 0 || want.MemoryGB.Value > 0 || want.InstanceType != "" || want.MaxHourlyCost > 0 {
 		return errors.New("cannot honour cpus, memory, instance_type or max_hourly_cost, as the marketplace API takes only the GPUs; remove them, or hyperbolic.api")
 	}

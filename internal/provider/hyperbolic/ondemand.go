@@ -160,7 +160,7 @@ func eachPort(ranges []task.PortRange) (ports []int) {
 	return ports
 }
 
-func (onDemand) Admit(req provider.Request, _ *provider.Offer) error {
+func (onDemand) CheckOffer(req provider.Request, _ *provider.Offer) error {
 	if count := len(eachPort(req.Resources.Ports)); count > maxPorts {
 		return fmt.Errorf("cannot honour ports: a machine can have %d, and the task has %d", maxPorts, count)
 	}
@@ -229,7 +229,7 @@ func (c onDemand) Recipe(ctx context.Context, _ provider.Ref, m vm.Machine, _ bo
 	return c.Lend(ctx, endRental(m), "/v2/ssh-keys")
 }
 
-// NoteCall implements vm.NoteKeeper. The machine renames the cluster's SSH key.
+// NoteCall implements vm.NoteStore. The machine renames the cluster's SSH key.
 func (c onDemand) NoteCall(ctx context.Context, from vm.NoteWriter, text string) (wire.HTTPCall, error) {
 	key, err := c.KeyOf(ctx, from)
 	if err != nil {

@@ -21,7 +21,7 @@ const (
 	minDiskGB, maxDiskGB = 100, 250
 )
 
-func (c cloud) Admit(req provider.Request, offer *provider.Offer) error {
+func (c cloud) CheckOffer(req provider.Request, offer *provider.Offer) error {
 	switch {
 	case c.env.Config.Cloud(name).UseInternalIPs:
 		return errors.New("cannot honour ibm.use_internal_ips: each cluster has a VPC of its own, to which nothing else is connected")
@@ -128,7 +128,7 @@ func (r *region) create(ctx context.Context, wanted newInstance) error {
 		return r.Send(ctx, request(http.MethodPut, nil, instances, server.ID, "network_interfaces", server.Interface.ID, floatingIPs, address.ID))
 	})
 	if err != nil { // The machine will be listed, so nothing would try this again.
-		return provider.OrReach(provider.ThisOffer, fmt.Errorf("giving %s its address: %w", wanted.Name, err))
+		return provider.WithDefaultScope(provider.ThisOffer, fmt.Errorf("giving %s its address: %w", wanted.Name, err))
 	}
 	return nil
 }

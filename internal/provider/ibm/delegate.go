@@ -2,7 +2,7 @@ package ibm
 
 import "github.com/aloft-run/aloft/internal/provider"
 
-// Delegate implements vm.Delegator.
-func (c cloud) Delegate(provider.Place, string) (provider.Identity, error) {
+// ControllerIdentity implements vm.ControllerHost.
+func (c cloud) ControllerIdentity(provider.Place, string) (provider.Identity, error) {
 	return keyring().Lend(c.env.Vars)
 }

@@ -37,12 +37,12 @@ func New(env provider.Env) provider.Provider {
 func (c cloud) in(place provider.Place) *region {
 	base := cmp.Or(c.env.Vars["ALOFT_IBM_URL"], "https://{region}.iaas.cloud.ibm.com/v1")
 	return &region{rest.Client{
-		HTTP: c.identity.HTTP, Base: strings.ReplaceAll(base, "{region}", place.Region), Credential: c.identity.credential, Reach: reach,
+		HTTP: c.identity.HTTP, Base: strings.ReplaceAll(base, "{region}", place.Region), Credential: c.identity.credential, ScopeOf: scopeOf,
 		Advice: "it needs the Editor role on VPC Infrastructure Services in the resource group",
 	}}
 }
 
-func reach(e *rest.Error) provider.Reach {
+func scopeOf(e *rest.Error) provider.FailureScope {
 	switch {
 	case !e.Mentions("quota"):
 		return provider.ThisOffer

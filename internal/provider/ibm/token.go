@@ -46,7 +46,7 @@ func grant(key rest.Key) rest.Request {
 
 func (id *identity) key() (rest.Key, error) {
 	key, err := keyring().Read(id.vars)
-	return key, provider.OrReach(provider.ThisProvider, err)
+	return key, provider.WithDefaultScope(provider.ThisProvider, err)
 }
 
 func (id *identity) credential(ctx context.Context) (rest.Credential, error) {
@@ -68,7 +68,7 @@ func (id *identity) credential(ctx context.Context) (rest.Credential, error) {
 	}
 	if err != nil {
 		// Whatever became of this request, the one that needed the token was not made.
-		return rest.Credential{}, &provider.Error{Reach: provider.ThisProvider, Err: err}
+		return rest.Credential{}, &provider.Error{Scope: provider.ThisProvider, Err: err}
 	}
 	id.token, id.renewAt = reply.Token, time.Now().Add(time.Duration(reply.Seconds)*time.Second*4/5)
 	return rest.Bearer(id.token), nil

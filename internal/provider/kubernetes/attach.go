@@ -67,7 +67,7 @@ func isSource(own corev1.Volume, v provider.Volume) bool {
 	return own.PersistentVolumeClaim != nil && own.PersistentVolumeClaim.ClaimName == v.CloudName
 }
 
-// InspectVolumes implements provider.VolumeKeeper. It lists each namespace once.
+// InspectVolumes implements provider.VolumeManager. It lists each namespace once.
 func (p *Provider) InspectVolumes(ctx context.Context, volumes []provider.Volume) []provider.VolumeState {
 	var places []provider.Place
 	for _, v := range volumes {

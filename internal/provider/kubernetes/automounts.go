@@ -28,7 +28,7 @@ while IFS= read -r name; do
   mkdir -p "${link%/*}" && ln -s "$volume" "$link" || exit
 done`
 
-// AutoMounts implements provider.AutoMounter.
+// AutoMounts implements provider.VolumeManager.
 func (p *Provider) AutoMounts(place provider.Place) ([]config.AutoMount, error) {
 	mounts := p.env.Config.Kubernetes.For(place.Region).AutoMounts
 	for _, mount := range mounts {

@@ -81,7 +81,7 @@ func (v *vigil) review(ctx context.Context) ([]*corev1.Pod, error) {
 		case diagnose.Running:
 			// A pod that ran before may hold someone's work, and stays whatever its sidecars do.
 			if verdict.Crashed && v.created[i].Status.Phase != corev1.PodRunning {
-				return nil, fmt.Errorf("%s did not start: %s", nodeName(pod), verdict.Ailment)
+				return nil, fmt.Errorf("%s did not start: %s", nodeName(pod), verdict.Warning)
 			}
 			continue
 		case diagnose.Dead, diagnose.Unreachable:

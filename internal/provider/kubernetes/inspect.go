@@ -163,7 +163,7 @@ func nodeName(pod *corev1.Pod) string { return wire.NodeName(manifest.Index(pod)
 func nodeOf(pod *corev1.Pod, verdict diagnose.Verdict) provider.Node {
 	node := provider.Node{
 		Index: manifest.Index(pod), ID: pod.Name, Instance: string(pod.UID), IP: pod.Status.PodIP, Host: pod.Spec.NodeName,
-		Ailment: verdict.Ailment, Problem: verdict.Reason, Dead: verdict.Stage == diagnose.Dead,
+		Warning: verdict.Warning, Problem: verdict.Reason, Dead: verdict.Stage == diagnose.Dead,
 	}
 	if instance := pod.Annotations[manifest.AnnotationDurable]; instance != "" {
 		node.ID, node.Instance, node.Dead = durablePrefix+pod.Labels[manifest.LabelCluster], instance, false

@@ -17,9 +17,9 @@ var _ interface {
 	provider.Discoverer
 	provider.PortOpener
 	provider.AutodownPreparer
-	provider.Stockist
-	provider.Labeller
-	provider.Landlord
+	provider.GPULister
+	provider.GPULabeller
+	provider.ClusterLister
 } = (*kubernetes.Provider)(nil)
 
 func TestConformance(t *testing.T) {

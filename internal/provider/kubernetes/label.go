@@ -32,8 +32,8 @@ func (p *Provider) one(region string) (provider.Place, *kubeapi.Client, error) {
 	return place, client, err
 }
 
-// Label implements provider.Labeller. A pod on each node asks the driver, and aloft itself writes the label.
-func (p *Provider) Label(ctx context.Context, region string, events event.Sink) error {
+// LabelGPUs implements provider.GPULabeller. A pod on each node asks the driver, and aloft itself writes the label.
+func (p *Provider) LabelGPUs(ctx context.Context, region string, events event.Sink) error {
 	place, client, err := p.one(region)
 	if err != nil {
 		return err
@@ -118,7 +118,7 @@ func runProbe(ctx context.Context, client *kubeapi.Client, plan *manifest.Cluste
 	return "", errors.New(diagnose.Pod(ended, manifest.Container, nil).Reason)
 }
 
-// StopLabelling implements provider.Labeller.
+// StopLabelling implements provider.GPULabeller.
 func (p *Provider) StopLabelling(ctx context.Context, region string) error {
 	_, client, err := p.one(region)
 	if err != nil {

@@ -15,7 +15,7 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// PrepareOutcome implements provider.OutcomeKeeper. The pods go, and the anchor stays with a ConfigMap that holds the outcome.
+// PrepareOutcome implements provider.OutcomeRecorder. The pods go, and the anchor stays with a ConfigMap that holds the outcome.
 func (p *Provider) PrepareOutcome(ctx context.Context, ref provider.Ref, nodes []provider.Node) (*wire.HTTPCall, []wire.Recipe, error) {
 	client, err := p.client(ref.Place)
 	if err != nil {

@@ -7,7 +7,7 @@ import (
 	"github.com/aloft-run/aloft/internal/provider"
 )
 
-// NodeSettings implements provider.Shaper.
+// NodeSettings implements provider.NodeSettingsReporter.
 func (p *Provider) NodeSettings(place provider.Place) map[string]string {
 	settings := p.env.Config.Kubernetes.For(place.Region)
 	set := map[string]string{}

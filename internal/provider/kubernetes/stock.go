@@ -9,15 +9,15 @@ import (
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
 )
 
-// Stock implements provider.Stockist.
-func (p *Provider) Stock(ctx context.Context, region string) ([]provider.Stock, error) {
+// ListGPUs implements provider.GPULister.
+func (p *Provider) ListGPUs(ctx context.Context, region string) ([]provider.RegionGPUs, error) {
 	places, err := p.chosen(region)
 	if err != nil {
 		return nil, err
 	}
-	var all []provider.Stock
-	ask := func(place provider.Place) (provider.Stock, error) { return p.stock(ctx, place) }
-	for _, a := range canvass(ctx, p, places, ask, func(provider.Stock) bool { return true }) {
+	var all []provider.RegionGPUs
+	ask := func(place provider.Place) (provider.RegionGPUs, error) { return p.stock(ctx, place) }
+	for _, a := range canvass(ctx, p, places, ask, func(provider.RegionGPUs) bool { return true }) {
 		a.value.Place = a.Place
 		if a.err != nil {
 			a.value.Problem = a.err.Error()
@@ -27,7 +27,7 @@ func (p *Provider) Stock(ctx context.Context, region string) ([]provider.Stock, 
 	return all, nil
 }
 
-func (p *Provider) stock(ctx context.Context, place provider.Place) (stock provider.Stock, err error) {
+func (p *Provider) stock(ctx context.Context, place provider.Place) (stock provider.RegionGPUs, err error) {
 	client, err := p.client(place)
 	if err != nil {
 		return stock, err
@@ -56,7 +56,7 @@ func (p *Provider) stock(ctx context.Context, place provider.Place) (stock provi
 	if _, unlabelled := nodes.Names(); unlabelled > 0 {
 		stock.Notes = append(stock.Notes, fmt.Sprintf("The GPUs of %d node(s) have no label, and are left out; `aloft gpus label` adds one.", unlabelled))
 	}
-	stock.Nodes = nodes.Stock(used)
+	stock.Nodes = nodes.GPUs(used)
 	return stock, nil
 }
 

@@ -24,15 +24,15 @@ var (
 	controllerName = regexp.MustCompile(`^sky-(jobs|serve)-controller`)
 )
 
-// Tenants implements provider.Landlord.
-func (p *Provider) Tenants(ctx context.Context) ([]provider.Tenancy, error) {
+// ListAllClusters implements provider.ClusterLister.
+func (p *Provider) ListAllClusters(ctx context.Context) ([]provider.RegionClusters, error) {
 	places, err := p.allowed()
 	if err != nil {
 		return nil, err
 	}
-	var all []provider.Tenancy
-	ask := func(place provider.Place) (provider.Tenancy, error) { return p.tenancy(ctx, place) }
-	for _, a := range canvass(ctx, p, places, ask, func(provider.Tenancy) bool { return true }) {
+	var all []provider.RegionClusters
+	ask := func(place provider.Place) (provider.RegionClusters, error) { return p.tenancy(ctx, place) }
+	for _, a := range canvass(ctx, p, places, ask, func(provider.RegionClusters) bool { return true }) {
 		a.value.Place = a.Place
 		if a.err != nil {
 			a.value.Problem = a.err.Error()
@@ -42,7 +42,7 @@ func (p *Provider) Tenants(ctx context.Context) ([]provider.Tenancy, error) {
 	return all, nil
 }
 
-func (p *Provider) tenancy(ctx context.Context, place provider.Place) (tenancy provider.Tenancy, err error) {
+func (p *Provider) tenancy(ctx context.Context, place provider.Place) (tenancy provider.RegionClusters, err error) {
 	client, err := p.client(place)
 	if err != nil {
 		return tenancy, err
@@ -60,9 +60,9 @@ func (p *Provider) tenancy(ctx context.Context, place provider.Place) (tenancy p
 		err = client.Pods().Each(ctx, filter, collect)
 	}
 	for _, pods := range groups {
-		tenancy.Tenants = append(tenancy.Tenants, tenantOf(pods))
+		tenancy.Clusters = append(tenancy.Clusters, tenantOf(pods))
 	}
-	slices.SortFunc(tenancy.Tenants, func(a, b provider.Tenant) int {
+	slices.SortFunc(tenancy.Clusters, func(a, b provider.ListedCluster) int {
 		return cmp.Or(b.Started.Compare(a.Started), cmp.Compare(a.Scope, b.Scope), cmp.Compare(a.Name, b.Name))
 	})
 	return tenancy, err
@@ -73,12 +73,12 @@ func cloudNameOf(pod *corev1.Pod) string {
 	return cmp.Or(pod.Labels[manifest.SkyPilotCluster], pod.Labels["skypilot-cluster"], pod.Labels["ray-cluster-name"])
 }
 
-func tenantOf(pods []*corev1.Pod) provider.Tenant {
+func tenantOf(pods []*corev1.Pod) provider.ListedCluster {
 	first := pods[0]
 	requests := fleet.Requests(&first.Spec)
 	size := fleet.SizeIn(requests)
 	declared, _ := strconv.Atoi(first.Annotations[manifest.AnnotationNodes]) // SkyPilot does not say
-	tenant := provider.Tenant{
+	tenant := provider.ListedCluster{
 		Scope: first.Namespace, Launcher: "skypilot", Started: first.CreationTimestamp.Time,
 		Name:     cmp.Or(first.Annotations[manifest.SkyPilotCluster], userHash.ReplaceAllString(cloudNameOf(first), "")),
 		User:     cmp.Or(first.Annotations[manifest.AnnotationOwnerName], first.Labels[manifest.SkyPilotUser]),

@@ -21,7 +21,7 @@ import (
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-// PlanVolume implements provider.VolumeKeeper.
+// PlanVolume implements provider.VolumeManager.
 func (p *Provider) PlanVolume(ctx context.Context, spec task.VolumeSpec) (provider.Volume, error) {
 	places, err := p.chosen(spec.Region)
 	if err != nil {
@@ -111,7 +111,7 @@ func (p *Provider) volumeClient(place provider.Place) (*kubeapi.Client, error) {
 	return p.client(place)
 }
 
-// CreateVolume implements provider.VolumeKeeper.
+// CreateVolume implements provider.VolumeManager.
 func (p *Provider) CreateVolume(ctx context.Context, v provider.Volume) error {
 	client, err := p.volumeClient(v.Place)
 	if err != nil || v.Type == task.VolumeHostPath || v.UseExisting {
@@ -127,7 +127,7 @@ func (p *Provider) CreateVolume(ctx context.Context, v provider.Volume) error {
 	return err
 }
 
-// DeleteVolume implements provider.VolumeKeeper.
+// DeleteVolume implements provider.VolumeManager.
 func (p *Provider) DeleteVolume(ctx context.Context, v provider.Volume, events event.Sink) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, removalTimeout, fmt.Errorf("that took over %s", removalTimeout))
 	defer cancel()

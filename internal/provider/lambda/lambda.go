@@ -26,7 +26,7 @@ type cloud struct {
 
 // New makes the provider.
 func New(env provider.Env) provider.Provider {
-	api := rest.NewAPI(env, rest.Vendor{Name: name, URL: "https://cloud.lambda.ai/api/v1", Keyring: keyring(), Reach: reach})
+	api := rest.NewAPI(env, rest.Vendor{Name: name, URL: "https://cloud.lambda.ai/api/v1", Keyring: keyring(), ScopeOf: scopeOf})
 	return vm.New(env, &cloud{api, sshKeys(&api.Client)})
 }
 
@@ -38,7 +38,7 @@ func (*cloud) Facts() vm.Facts {
 	}
 }
 
-func reach(e *rest.Error) provider.Reach {
+func scopeOf(e *rest.Error) provider.FailureScope {
 	if e.Code == quotaExceeded || e.Code == "global/account-inactive" || e.Code == "global/invalid-address" {
 		return provider.ThisProvider
 	}
@@ -109,8 +109,8 @@ type launch struct {
 
 func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) {
 	// A relaunch can add ports, and is not offered anew.
-	if err := c.Admit(order.Request, &order.Offer); err != nil {
-		return nil, &provider.Error{Reach: provider.TheRequest, Err: err}
+	if err := c.CheckOffer(order.Request, &order.Offer); err != nil {
+		return nil, &provider.Error{Scope: provider.TheRequest, Err: err}
 	}
 	key, err := c.EnsureKey(ctx, order)
 	if err != nil {
@@ -142,7 +142,7 @@ func (c *cloud) Recipe(ctx context.Context, _ provider.Ref, m vm.Machine, _ bool
 	return c.Lend(ctx, terminate(m), "/instances")
 }
 
-// NoteCall implements vm.NoteKeeper. A key cannot be renamed, so the machine has Lambda generate one, which no instance accepts.
+// NoteCall implements vm.NoteStore. A key cannot be renamed, so the machine has Lambda generate one, which no instance accepts.
 func (c *cloud) NoteCall(ctx context.Context, from vm.NoteWriter, text string) (wire.HTTPCall, error) {
 	return c.WithKey(ctx, rest.Post("/ssh-keys", map[string]string{"name": rest.NoteName(from.Ref, text)}))
 }
@@ -155,7 +155,7 @@ func (c *cloud) Sweep(ctx context.Context, ref provider.Ref) error {
 	return c.SweepKey(ctx, ref)
 }
 
-func (*cloud) Admit(req provider.Request, offer *provider.Offer) error {
+func (*cloud) CheckOffer(req provider.Request, offer *provider.Offer) error {
 	if len(req.Resources.Ports) > 0 && offer.Region == regionWithoutFirewall {
 		return errors.New("cannot honour ports: firewall rules have no effect in this region")
 	}

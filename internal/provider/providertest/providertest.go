@@ -74,9 +74,9 @@ func (s *suite) spec(name string, nodes int) provider.Spec {
 	if len(offers) == 0 {
 		s.t.Fatalf("no offers: %v", refusals)
 	}
-	if settler, ok := s.Provider.(provider.Settler); ok {
+	if lister, ok := s.Provider.(provider.PriceLister); ok {
 		var err error
-		offers[0], err = settler.Settle(s.t.Context(), offers[0])
+		offers[0], err = lister.ResolveOffer(s.t.Context(), offers[0])
 		s.must("Settle", err)
 	}
 	ref := provider.Ref{Place: offers[0].Place, Name: name, CloudName: name + "-" + s.owner, OwnerID: s.owner, OwnerName: "tester"}

@@ -21,8 +21,8 @@ type Vendor struct {
 	Keyring   Keyring
 	// Header is the one that takes the bare key. If it is empty, the key is a bearer token.
 	Header string
-	// Reach is as in Client.
-	Reach func(*Error) provider.Reach
+	// ScopeOf is as in Client.
+	ScopeOf func(*Error) provider.FailureScope
 }
 
 // API is a vendor's API as one user reaches it. A cloud embeds it.
@@ -37,7 +37,7 @@ type API struct {
 func NewAPI(env provider.Env, v Vendor) *API {
 	a := &API{env: env, keyring: v.Keyring, urlVar: "ALOFT_" + strings.ToUpper(v.Name) + "_URL"}
 	a.Client = Client{
-		HTTP: sync.OnceValue(env.HTTPClient), Base: cmp.Or(env.Vars[a.urlVar], v.URL), Reach: v.Reach, Advice: v.Keyring.Advice,
+		HTTP: sync.OnceValue(env.HTTPClient), Base: cmp.Or(env.Vars[a.urlVar], v.URL), ScopeOf: v.ScopeOf, Advice: v.Keyring.Advice,
 		Credential: func(context.Context) (Credential, error) {
 			key, err := a.Key()
 			if v.Header != "" {
@@ -55,7 +55,7 @@ func (a *API) Configured() bool { return a.keyring.Exists(a.env.Vars) }
 // Key returns the user's key.
 func (a *API) Key() (Key, error) {
 	key, err := a.keyring.Read(a.env.Vars)
-	return key, provider.OrReach(provider.ThisProvider, err)
+	return key, provider.WithDefaultScope(provider.ThisProvider, err)
 }
 
 // AccountOfKey tests the key with a read. It is for an API that does not say whose the key is, and so names the key instead.

@@ -39,8 +39,8 @@ type Client struct {
 	Base string
 	// Credential, if set, is asked before each request.
 	Credential func(context.Context) (Credential, error)
-	// Reach, if set, says how far the cause of a refusal extends, where that may be beyond one offer.
-	Reach func(*Error) provider.Reach
+	// ScopeOf, if set, says how far the cause of a refusal extends, where that may be beyond one offer.
+	ScopeOf func(*Error) provider.FailureScope
 	// Advice says what to do about a key that is refused.
 	Advice string
 }
@@ -185,11 +185,11 @@ func (c *Client) classify(failure *Error, doubtful bool) error {
 	case failure.Status == http.StatusUnauthorized || failure.Status == http.StatusForbidden:
 		return provider.Errorf(provider.ThisProvider, "the API key was refused: %w; %s", failure, c.Advice)
 	case failure.Status == 0 || failure.Status == http.StatusPaymentRequired:
-		return &provider.Error{Reach: provider.ThisProvider, Err: failure}
-	case c.Reach != nil:
-		return &provider.Error{Reach: c.Reach(failure), Err: failure}
+		return &provider.Error{Scope: provider.ThisProvider, Err: failure}
+	case c.ScopeOf != nil:
+		return &provider.Error{Scope: c.ScopeOf(failure), Err: failure}
 	}
-	return &provider.Error{Reach: provider.ThisOffer, Err: failure}
+	return &provider.Error{Scope: provider.ThisOffer, Err: failure}
 }
 
 func (c *Client) attempt(ctx context.Context, req Request, credential Credential) ([]byte, *Error) {

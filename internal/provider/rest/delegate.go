@@ -18,8 +18,8 @@ func (k Keyring) Lend(vars environ.Vars) (provider.Identity, error) {
 	return provider.Identity{Note: "To launch machines, the controller is given your API key.", Vars: lent}, nil
 }
 
-// Delegate implements vm.Delegator.
-func (a *API) Delegate(provider.Place, string) (provider.Identity, error) {
+// ControllerIdentity implements vm.ControllerHost.
+func (a *API) ControllerIdentity(provider.Place, string) (provider.Identity, error) {
 	lent, err := a.keyring.Lend(a.env.Vars)
 	if url := a.env.Vars[a.urlVar]; url != "" && err == nil { // the key must go nowhere else
 		lent.Vars[a.urlVar] = url

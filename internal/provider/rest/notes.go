@@ -17,7 +17,7 @@ func NoteName(ref provider.Ref, text string) string {
 	return fmt.Sprintf("aloft_%.4x_%s", sha256.Sum256([]byte(ref.CloudName)), text)
 }
 
-// Notes implements vm.NoteKeeper, for a cloud whose NoteCall gives a key a NoteName.
+// Notes implements vm.NoteStore, for a cloud whose NoteCall gives a key a NoteName.
 func (k SSHKeys) Notes(ctx context.Context, ref provider.Ref) (notes []string, _ error) {
 	keys, err := k.ListKeys(ctx)
 	if err != nil {

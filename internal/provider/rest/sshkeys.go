@@ -91,8 +91,8 @@ func (k SSHKeys) removeNamed(ctx context.Context, keys []SSHKey, ref provider.Re
 	return nil
 }
 
-// Holds implements vm.Witness.
-func (k SSHKeys) Holds(ctx context.Context, publicKey string) (bool, error) {
+// HasKey implements vm.KeyFinder.
+func (k SSHKeys) HasKey(ctx context.Context, publicKey string) (bool, error) {
 	keys, err := k.ListKeys(ctx)
 	return slices.ContainsFunc(keys, func(key SSHKey) bool { return sameKey(key.PublicKey, publicKey) }), err
 }

@@ -44,7 +44,7 @@ func (p *Provider) Ensure(ctx context.Context, spec provider.Spec, events event.
 		err = l.checkHead(ctx)
 	}
 	if failure, _ := errors.AsType[*wire.HostFailure](err); err != nil && (failure == nil || !failure.OfRequest) {
-		err = &provider.Error{Reach: provider.ThisRegion, Err: err}
+		err = &provider.Error{Scope: provider.ThisRegion, Err: err}
 	}
 	return l.nodes, err
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/aloft-run/aloft/internal/provider/sshnode"
 )
 
-// SetUpPools implements provider.PoolKeeper.
+// SetUpPools implements provider.PoolManager.
 func (p *Provider) SetUpPools(ctx context.Context, poolName string, file *provider.PoolFile, events event.Sink) error {
 	var pools []pool
 	var err error
@@ -42,7 +42,7 @@ func (p *Provider) SetUpPools(ctx context.Context, poolName string, file *provid
 	return err
 }
 
-// TakeDownPools implements provider.PoolKeeper.
+// TakeDownPools implements provider.PoolManager.
 func (p *Provider) TakeDownPools(ctx context.Context, poolName string, events event.Sink) error {
 	pools, err := p.chosen(poolName)
 	for _, pl := range pools {

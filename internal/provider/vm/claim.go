@@ -64,7 +64,7 @@ func (p *Provider) claimAll(ctx context.Context, machines Order, nodes []provide
 			if failure, ok := errors.AsType[*wire.HostFailure](err); ok && !failure.Declined {
 				return fmt.Errorf("%s: %w", wire.NodeName(n.Index), err) // another machine would be billed and fail alike
 			} else if err != nil {
-				return provider.OrReach(provider.ThisOffer, fmt.Errorf("%s: %w", wire.NodeName(n.Index), err))
+				return provider.WithDefaultScope(provider.ThisOffer, fmt.Errorf("%s: %w", wire.NodeName(n.Index), err))
 			}
 			return nil
 		})
@@ -110,7 +110,7 @@ func (p *Provider) knock(ctx context.Context, ref provider.Ref, n *provider.Node
 			conn.release()
 			return nil
 		case errors.Is(err, errHostKey):
-			return &provider.Error{Reach: provider.TheRequest, Err: err}
+			return &provider.Error{Scope: provider.TheRequest, Err: err}
 		case isRefusal(err):
 			return err
 		case time.Since(start) > sshTimeout:

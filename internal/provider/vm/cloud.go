@@ -62,7 +62,7 @@ type Facts struct {
 	HostFirewall bool
 	// FixedDisk means that the instance type decides the size of the disk.
 	FixedDisk bool
-	// NotesMayFail means that a machine of this NoteKeeper may be able to end itself and yet unable to leave a note.
+	// NotesMayFail means that a machine of this NoteStore may be able to end itself and yet unable to leave a note.
 	NotesMayFail bool
 	// StopsAtPowerOff means that a machine which powers itself off is no longer billed.
 	StopsAtPowerOff bool
@@ -84,43 +84,43 @@ type Account struct {
 	Notes []string
 }
 
-// Switch is a cloud that can stop machines. Neither call need wait.
-type Switch interface {
+// Stopper is a cloud that can stop machines. Neither call need wait.
+type Stopper interface {
 	Stop(ctx context.Context, ref provider.Ref, m Machine) error
 	Start(ctx context.Context, ref provider.Ref, m Machine) error
 }
 
-// StopJudge is a Switch with some machines that cannot be stopped.
-type StopJudge interface {
+// StopChecker is a Stopper with some machines that cannot be stopped.
+type StopChecker interface {
 	CanStop(offer provider.Offer) error
 }
 
-// SelfEnder is a cloud whose machines can end themselves.
-type SelfEnder interface {
+// AutostopPreparer is a cloud whose machines can end themselves.
+type AutostopPreparer interface {
 	// Recipe says how a machine stops or deletes itself, and gives it the right to.
 	Recipe(ctx context.Context, ref provider.Ref, m Machine, stop bool) (wire.Recipe, error)
 }
 
-// Disarmer is a SelfEnder whose Recipe changes something that should be put back.
-type Disarmer interface {
-	Disarm(ctx context.Context, ref provider.Ref, m Machine) error
+// AutostopCanceller is an AutostopPreparer whose Recipe changes something that should be put back.
+type AutostopCanceller interface {
+	CancelAutostop(ctx context.Context, ref provider.Ref, m Machine) error
 }
 
-// Judge is a cloud with features that only some of its offers have.
-type Judge interface {
-	// Admit returns why an offer cannot serve a request, without using the network. It may complete the offer.
+// OfferChecker is a cloud with features that only some of its offers have.
+type OfferChecker interface {
+	// CheckOffer returns why an offer cannot serve a request, without using the network. It may complete the offer.
 	// A Scope that it gives narrows the account's, to whose end it is added.
-	Admit(req provider.Request, offer *provider.Offer) error
+	CheckOffer(req provider.Request, offer *provider.Offer) error
 }
 
-// Outfitter is a cloud with machines that need more than their image has.
-type Outfitter interface {
-	// Outfit returns the zero value for machines that need nothing.
-	Outfit(order Order) Outfit
+// MachineSetupProvider is a cloud with machines that need more than their image has.
+type MachineSetupProvider interface {
+	// ExtraSetup returns the zero value for machines that need nothing.
+	ExtraSetup(order Order) MachineSetup
 }
 
-// Outfit is what is done to a machine before it gets a node.
-type Outfit struct {
+// MachineSetup is what is done to a machine before it gets a node.
+type MachineSetup struct {
 	// Name says what it sets up.
 	Name string
 	// Script runs at each launch and start, so it must leave a machine that is in use alone. It can use $sudo and $apt.
@@ -142,10 +142,10 @@ type Tunnel struct {
 	Explain func(error) error
 }
 
-// Witness is a cloud that keeps each cluster's public key in the account. An account that has
+// KeyFinder is a cloud that keeps each cluster's public key in the account. An account that has
 // the key is the cluster's own, even if Account.ID has changed, as it may with a new API key.
-type Witness interface {
-	Holds(ctx context.Context, publicKey string) (bool, error)
+type KeyFinder interface {
+	HasKey(ctx context.Context, publicKey string) (bool, error)
 }
 
 // ZoneNamer is a cloud whose price list has ids in place of the names of zones.

@@ -8,15 +8,15 @@ import (
 	"github.com/aloft-run/aloft/internal/provider"
 )
 
-// Delegator is a cloud whose machines can be given the means to launch others.
-type Delegator interface {
-	// Delegate says as whom a machine acts that is made with a remote_identity, which may be empty.
-	Delegate(place provider.Place, remoteIdentity string) (provider.Identity, error)
+// ControllerHost is a cloud whose machines can be given the means to launch others.
+type ControllerHost interface {
+	// ControllerIdentity says as whom a machine acts that is made with a remote_identity, which may be empty.
+	ControllerIdentity(place provider.Place, remoteIdentity string) (provider.Identity, error)
 }
 
 // ControllerIdentity implements provider.ControllerHost.
 func (p *Provider) ControllerIdentity(place provider.Place, cluster string, role provider.Controller) (provider.Identity, error) {
-	delegator, ok := p.cloud.(Delegator)
+	delegator, ok := p.cloud.(ControllerHost)
 	identity := p.settings().RemoteIdentity.For(cluster)
 	switch {
 	case role.Durable:
@@ -28,7 +28,7 @@ func (p *Provider) ControllerIdentity(place provider.Place, cluster string, role
 	case identity == config.NoUpload, identity == config.LocalCredentials:
 		identity = ""
 	}
-	delegated, err := delegator.Delegate(place, identity)
+	delegated, err := delegator.ControllerIdentity(place, identity)
 	prices, files := catalog.Handover(p.env.Vars, p.facts().Catalog.Cloud)
 	delegated.Vars, delegated.Files = delegated.Vars.With(prices), files
 	return delegated, err

@@ -53,9 +53,9 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, events event
 
 // CanStop implements provider.Stopper.
 func (p *Provider) CanStop(offer provider.Offer) error {
-	if _, ok := p.cloud.(Switch); !ok {
+	if _, ok := p.cloud.(Stopper); !ok {
 		return provider.ErrCannotStop
-	} else if judge, ok := p.cloud.(StopJudge); ok {
+	} else if judge, ok := p.cloud.(StopChecker); ok {
 		return judge.CanStop(offer)
 	}
 	return nil
@@ -63,7 +63,7 @@ func (p *Provider) CanStop(offer provider.Offer) error {
 
 // Stop implements provider.Stopper.
 func (p *Provider) Stop(ctx context.Context, ref provider.Ref, events event.Sink) error {
-	power, ok := p.cloud.(Switch)
+	power, ok := p.cloud.(Stopper)
 	if !ok {
 		return provider.ErrCannotStop
 	}
@@ -108,7 +108,7 @@ func (p *Provider) drive(ctx context.Context, ref provider.Ref, events event.Sin
 		switch {
 		case err == nil:
 			lastGood = time.Now()
-		case isRefusal(err) && provider.ReachOf(err) >= provider.ThisProvider:
+		case isRefusal(err) && provider.ScopeOf(err) >= provider.ThisProvider:
 			return err
 		case slices.ContainsFunc(left, func(m Machine) bool { return m.State == Pending }): // some clouds refuse until it has booted
 			lastGood = time.Now()
@@ -137,9 +137,9 @@ func each(machines []Machine, do func(int, Machine) error) error {
 	return errors.Join(append(errs, calls.Wait())...)
 }
 
-// Recipes implements provider.SelfEnder.
-func (p *Provider) Recipes(ctx context.Context, ref provider.Ref, autostop *task.Autostop) ([]wire.Recipe, error) {
-	disarmer, disarms := p.cloud.(Disarmer)
+// PrepareAutostop implements provider.AutostopPreparer.
+func (p *Provider) PrepareAutostop(ctx context.Context, ref provider.Ref, autostop *task.Autostop) ([]wire.Recipe, error) {
+	disarmer, disarms := p.cloud.(AutostopCanceller)
 	if autostop == nil && !disarms {
 		return nil, nil
 	} else if err := p.canEndItself(); err != nil {
@@ -153,12 +153,12 @@ func (p *Provider) Recipes(ctx context.Context, ref provider.Ref, autostop *task
 		return nil, errors.New("its machines are gone")
 	}
 	if autostop == nil {
-		return nil, each(machines, func(_ int, m Machine) error { return disarmer.Disarm(ctx, ref, m) })
+		return nil, each(machines, func(_ int, m Machine) error { return disarmer.CancelAutostop(ctx, ref, m) })
 	}
 	hosts := max(1, len(machines[0].Hosts))
 	recipes := make([]wire.Recipe, (indexOf(machines[len(machines)-1])+1)*hosts)
 	return recipes, each(machines, func(_ int, m Machine) error {
-		recipe, err := p.cloud.(SelfEnder).Recipe(ctx, ref, m, !autostop.Down)
+		recipe, err := p.cloud.(AutostopPreparer).Recipe(ctx, ref, m, !autostop.Down)
 		for host := range hosts {
 			recipes[indexOf(m)*hosts+host] = recipe
 		}

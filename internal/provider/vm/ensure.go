@@ -52,7 +52,7 @@ func (p *Provider) ensure(ctx context.Context, spec provider.Spec, events event.
 	if booting.Err() != nil {
 		return nil, context.Cause(booting)
 	} else if err != nil {
-		return nil, provider.OrReach(provider.ThisOffer, err)
+		return nil, provider.WithDefaultScope(provider.ThisOffer, err)
 	}
 	return nodes, p.claimAll(ctx, order, nodes, p.firewallOf(spec.Request.Resources.Ports, r.running), events)
 }
@@ -86,7 +86,7 @@ func (r *raising) run(ctx context.Context) ([]provider.Node, error) {
 	for first := true; ; first = false {
 		machines, err := r.p.list(ctx, r.order.Ref)
 		if err != nil {
-			return nil, provider.OrReach(provider.ThisRegion, err)
+			return nil, provider.WithDefaultScope(provider.ThisRegion, err)
 		}
 		current := inUse(machines)
 		contested, err := r.removeRivals(ctx, machines)
@@ -95,7 +95,7 @@ func (r *raising) run(ctx context.Context) ([]provider.Node, error) {
 		}
 		if r.create == nil && (len(current) < len(r.slots) || first && len(r.order.Request.Resources.Ports) > 0) {
 			if contested, err = r.prepare(ctx, current); err != nil {
-				return nil, provider.OrReach(provider.ThisRegion, err)
+				return nil, provider.WithDefaultScope(provider.ThisRegion, err)
 			}
 		}
 		if contested {
@@ -217,7 +217,7 @@ func (r *raising) make(ctx context.Context, s *slot, m Machine) error {
 }
 
 func (r *raising) start(ctx context.Context, s *slot, m Machine) error {
-	power, canStart := r.p.cloud.(Switch)
+	power, canStart := r.p.cloud.(Stopper)
 	switch {
 	case !canStart:
 		return fmt.Errorf("%s is %s, and cannot be started", m.Name, cmp.Or(m.Detail, "off"))

@@ -36,8 +36,8 @@ func (p *Provider) firewallOf(ports []task.PortRange, machines []Machine) *wire.
 	return &firewall
 }
 
-// AdmitPeers implements provider.PeerAdmitter.
-func (p *Provider) AdmitPeers(ctx context.Context, ref provider.Ref, nodes []provider.Node, peers []netip.Addr) error {
+// AllowPeers implements provider.PeerFirewall.
+func (p *Provider) AllowPeers(ctx context.Context, ref provider.Ref, nodes []provider.Node, peers []netip.Addr) error {
 	if !p.facts().HostFirewall {
 		return nil
 	}

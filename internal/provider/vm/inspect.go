@@ -38,12 +38,12 @@ func (p *Provider) list(ctx context.Context, ref provider.Ref) ([]Machine, error
 
 // witnessed reports whether the account is known to have the cluster's key.
 func (p *Provider) witnessed(ctx context.Context, ref provider.Ref) bool {
-	witness, ok := p.cloud.(Witness)
+	witness, ok := p.cloud.(KeyFinder)
 	signer, err := p.signer(ctx, ref)
 	if !ok || err != nil {
 		return false
 	}
-	holds, err := witness.Holds(ctx, keyLine(signer.PublicKey()))
+	holds, err := witness.HasKey(ctx, keyLine(signer.PublicKey()))
 	return holds && err == nil
 }
 

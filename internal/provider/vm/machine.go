@@ -37,7 +37,7 @@ type Machine struct {
 	Fault error
 	// Preempted means that the cloud says that it took the machine away.
 	Preempted bool
-	// Billed means that it is Stopped in a way that Switch.Stop would make cheaper.
+	// Billed means that it is Stopped in a way that Stopper.Stop would make cheaper.
 	Billed bool
 	// Held means that the cloud will not delete it until its state has changed.
 	Held bool
@@ -50,7 +50,7 @@ type Machine struct {
 
 	// These serve discovery, and are filled in as far as they are known.
 	Region, Zone, InstanceType string
-	// Within is the Scope that Judge.Admit would give its offer.
+	// Within is the Scope that CheckOffer would give its offer.
 	Within  string
 	Spot    bool
 	Created time.Time

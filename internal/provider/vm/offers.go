@@ -35,7 +35,7 @@ func FastNetworkSetting(req provider.Request, settings config.Cloud) string {
 	return ""
 }
 
-// NodeSettings implements provider.Shaper.
+// NodeSettings implements provider.NodeSettingsReporter.
 func (p *Provider) NodeSettings(provider.Place) map[string]string {
 	set, settings, own := map[string]string{}, p.settings(), p.facts().Name+"."
 	for key, isOn := range map[string]bool{own + "use_ssm": settings.UseSSM, own + "enable_gpu_direct": settings.GPUDirect, eccKey: p.env.Config.DisableECC} {
@@ -102,7 +102,7 @@ func (p *Provider) match(ctx context.Context, req provider.Request) (catalog.Mat
 func (p *Provider) checkRequest(req provider.Request) error {
 	facts := p.facts()
 	honoured := append([]task.Setting{task.SettingInstanceType, task.SettingContainerImage, task.SettingAcceleratorByMemory}, facts.Honours...)
-	if _, stops := p.cloud.(Switch); stops {
+	if _, stops := p.cloud.(Stopper); stops {
 		honoured = append(honoured, task.SettingAutostop)
 	}
 	switch {
@@ -126,7 +126,7 @@ func (p *Provider) checkRequest(req provider.Request) error {
 }
 
 func (p *Provider) canEndItself() error {
-	if _, ok := p.cloud.(SelfEnder); !ok {
+	if _, ok := p.cloud.(AutostopPreparer); !ok {
 		return errors.New("cannot honour autostop: its machines have no way to end themselves")
 	} else if p.env.Team && p.facts().LendsKey {
 		return errors.New("cannot honour autostop: the nodes would need this server's API key")
@@ -144,8 +144,8 @@ func (p *Provider) admit(req provider.Request, offer *provider.Offer) error {
 	} else if image := imageIn(images, offer.Region); strings.HasPrefix(image, "skypilot:") {
 		return fmt.Errorf("cannot honour image_id: %s, which is one of SkyPilot's own images; remove it to get the vendor's, or name an image by its id", image)
 	}
-	if judge, ok := p.cloud.(Judge); ok {
-		if err := judge.Admit(req, offer); err != nil {
+	if judge, ok := p.cloud.(OfferChecker); ok {
+		if err := judge.CheckOffer(req, offer); err != nil {
 			return err
 		}
 	}
@@ -161,8 +161,8 @@ func imageIn(images map[string]string, region string) string {
 	return cmp.Or(images[region], images[""])
 }
 
-// Settle implements provider.Settler.
-func (p *Provider) Settle(ctx context.Context, offer provider.Offer) (provider.Offer, error) {
+// ResolveOffer implements provider.PriceLister.
+func (p *Provider) ResolveOffer(ctx context.Context, offer provider.Offer) (provider.Offer, error) {
 	account, err := p.whoAmI(ctx)
 	if err != nil {
 		return offer, err

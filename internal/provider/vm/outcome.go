@@ -13,9 +13,9 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// NoteKeeper is a cloud with a free place, such as a tag or a name, for a short text that outlasts a cluster's machines.
+// NoteStore is a cloud with a free place, such as a tag or a name, for a short text that outlasts a cluster's machines.
 // A note has at most 49 lower-case letters, digits and dashes. Sweep removes it.
-type NoteKeeper interface {
+type NoteStore interface {
 	// NoteCall returns the call by which a machine leaves a note, and gives it the right to. The call's body holds the text as it is.
 	// Under Facts.NotesMayFail it may return ErrNoNotes.
 	NoteCall(ctx context.Context, from NoteWriter, text string) (wire.HTTPCall, error)
@@ -44,10 +44,10 @@ type NoteWriter struct {
 // signature begins a head's notes, so that one from an earlier cluster of the same name is never taken for them.
 func signature(head provider.Node) string { return fmt.Sprintf("%.6s-", head.Instance) }
 
-// PrepareOutcome implements provider.OutcomeKeeper.
+// PrepareOutcome implements provider.OutcomeRecorder.
 func (p *Provider) PrepareOutcome(ctx context.Context, ref provider.Ref, nodes []provider.Node) (*wire.HTTPCall, []wire.Recipe, error) {
-	recipes, err := p.Recipes(ctx, ref, &task.Autostop{Down: true})
-	keeper, keepsNotes := p.cloud.(NoteKeeper)
+	recipes, err := p.PrepareAutostop(ctx, ref, &task.Autostop{Down: true})
+	keeper, keepsNotes := p.cloud.(NoteStore)
 	if err != nil || !keepsNotes {
 		return nil, recipes, err
 	}
@@ -79,7 +79,7 @@ func (p *Provider) PrepareOutcome(ctx context.Context, ref provider.Ref, nodes [
 
 // ReadOutcome implements provider.OutcomeReader.
 func (p *Provider) ReadOutcome(ctx context.Context, ref provider.Ref, nodes []provider.Node) (*wire.Outcome, error) {
-	keeper, keepsNotes := p.cloud.(NoteKeeper)
+	keeper, keepsNotes := p.cloud.(NoteStore)
 	if !keepsNotes {
 		return nil, p.checkPreempted(ctx, ref, nodes)
 	}

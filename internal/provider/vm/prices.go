@@ -6,7 +6,7 @@ import (
 	"github.com/aloft-run/aloft/internal/provider"
 )
 
-// Prices implements provider.Pricer.
+// Prices implements provider.PriceLister.
 func (p *Provider) Prices(ctx context.Context) (provider.PriceList, error) {
 	quotes, notes, err := p.prices.Accelerators(ctx, p.facts().Catalog)
 	list := provider.PriceList{Notes: notes}

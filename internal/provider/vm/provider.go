@@ -13,7 +13,6 @@ import (
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/remote"
-	"github.com/aloft-run/aloft/internal/wire"
 )
 
 const (
@@ -59,7 +58,7 @@ func (p *Provider) settings() config.Cloud { return p.env.Config.Cloud(p.facts()
 func (p *Provider) Traits() provider.Traits {
 	facts := p.facts()
 	return provider.Traits{
-		Name: facts.Name, Title: facts.Title, LocatorVars: facts.LocatorVars, ListingLag: listingLag,
+		Name: facts.Name, Title: facts.Title, LocatorVars: facts.LocatorVars, ListingLag: listingLag, SpotNotice: facts.Notice,
 		ConfigKeys:       append([]string{"ssh_proxy_command", "use_internal_ips", "capabilities"}, facts.ConfigKeys...),
 		SharedConfigKeys: []string{"docker", eccKey},
 	}
@@ -102,16 +101,13 @@ func (p *Provider) whoAmI(ctx context.Context) (Account, error) {
 		if ctx.Err() == nil && asking.Err() != nil {
 			err = fmt.Errorf("it did not answer within %s: %w", checkTimeout, err)
 		}
-		return account, &provider.Error{Reach: provider.ThisProvider, Err: err}
+		return account, &provider.Error{Scope: provider.ThisProvider, Err: err}
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.account = &account
 	return account, nil
 }
-
-// Notice implements provider.NoticeGiver.
-func (p *Provider) Notice() *wire.Notice { return p.facts().Notice }
 
 // AgentDigest implements provider.Provider.
 func (p *Provider) AgentDigest(ctx context.Context) (string, error) { return p.env.Agents.Digest(ctx) }

@@ -57,11 +57,11 @@ func failedStep(step string, err error) error {
 	return fmt.Errorf("%s: %w", step, err)
 }
 
-func (p *Provider) outfit(order Order) Outfit {
-	if outfitter, ok := p.cloud.(Outfitter); ok {
-		return outfitter.Outfit(order)
+func (p *Provider) outfit(order Order) MachineSetup {
+	if outfitter, ok := p.cloud.(MachineSetupProvider); ok {
+		return outfitter.ExtraSetup(order)
 	}
-	return Outfit{}
+	return MachineSetup{}
 }
 
 // setUp does what only some launches need before there can be a node.

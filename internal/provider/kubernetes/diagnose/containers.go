@@ -59,11 +59,11 @@ func containers(pod *corev1.Pod, main string, events Events) (Verdict, bool) {
 func running(pod *corev1.Pod) Verdict {
 	for _, status := range pod.Status.ContainerStatuses {
 		if failed, stuck := container("its container "+status.Name, status, nil); stuck && failed.Stage == Dead {
-			return Verdict{Stage: Running, Ailment: failed.Reason, Crashed: true}
+			return Verdict{Stage: Running, Warning: failed.Reason, Crashed: true}
 		}
 	}
 	if ready := condition(pod, corev1.PodReady); ready.Status == corev1.ConditionFalse {
-		return Verdict{Stage: Running, Ailment: "Kubernetes counts it as not ready" + detail(ready.Message)}
+		return Verdict{Stage: Running, Warning: "Kubernetes counts it as not ready" + detail(ready.Message)}
 	}
 	return Verdict{Stage: Running}
 }

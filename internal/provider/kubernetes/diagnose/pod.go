@@ -43,8 +43,8 @@ type Verdict struct {
 	Stage Stage
 	// Reason is empty if the pod runs, or has nothing to wait for.
 	Reason string
-	// Ailment is what is wrong with a pod that runs all the same. Crashed means that it is a failed sidecar.
-	Ailment string
+	// Warning is what is wrong with a pod that runs all the same. Crashed means that it is a failed sidecar.
+	Warning string
 	Crashed bool
 	// Patience is how long a starting pod may stay as it is.
 	Patience time.Duration

@@ -46,7 +46,7 @@ func TestGPUsThroughDRA(t *testing.T) {
 - status: {allocation: {devices: {results: [{driver: gpu.nvidia.com, pool: dra, device: g1, adminAccess: true}]}}}
 - status: {}`))
 	var stock []string
-	for _, s := range f.Stock(nil) {
+	for _, s := range f.GPUs(nil) {
 		stock = append(stock, fmt.Sprintf("%s %d/%d", s.Accelerator, s.Free, s.Total))
 	}
 	if want := []string{"A100 1/3", "A100-MIG-3g.20gb 1/2"}; !slices.Equal(stock, want) {

@@ -229,7 +229,7 @@ func TestStock(t *testing.T) {
 		used.Add(pod)
 	}
 	const want = "[{up L4 NVIDIA-L4 6 4 [1 2 4 6] 0.5 false } {down L4 NVIDIA-L4 1 0 [1] 0.5 false not ready}]"
-	if got := fmt.Sprint(f.Stock(used)); got != want {
+	if got := fmt.Sprint(f.GPUs(used)); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }

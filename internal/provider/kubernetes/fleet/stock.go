@@ -8,9 +8,9 @@ import (
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-// Stock lists the named accelerators of each node. Without a Usage, what is free is unknown.
-func (f *Fleet) Stock(used Usage) []provider.NodeStock {
-	var all []provider.NodeStock
+// GPUs lists the named accelerators of each node. Without a Usage, what is free is unknown.
+func (f *Fleet) GPUs(used Usage) []provider.NodeGPUs {
+	var all []provider.NodeGPUs
 	for _, node := range f.Nodes {
 		for _, d := range node.Devices {
 			if d.Name != "" {
@@ -21,8 +21,8 @@ func (f *Fleet) Stock(used Usage) []provider.NodeStock {
 	return all
 }
 
-func (f *Fleet) stockOf(node *Node, d Devices, used Usage) provider.NodeStock {
-	stock := provider.NodeStock{
+func (f *Fleet) stockOf(node *Node, d Devices, used Usage) provider.NodeGPUs {
+	stock := provider.NodeGPUs{
 		Node: node.Name, Accelerator: d.Name, Product: d.Product, Total: d.Count, Free: provider.UnknownCount, Shared: d.Shared,
 		Requestable: requestable(d), HourlyCost: Size{Accelerator: task.Accelerator{Name: d.Name, Count: 1}}.Price(f.Settings.Pricing),
 	}

@@ -46,7 +46,7 @@ func (s Subject) Open(t *testing.T, want task.Resources) *Session {
 	if len(offers) == 0 {
 		t.Fatal(refusals)
 	}
-	offer, err := session.Provider.(provider.Settler).Settle(t.Context(), offers[0])
+	offer, err := session.Provider.(provider.PriceLister).ResolveOffer(t.Context(), offers[0])
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -124,7 +124,7 @@ func (s *Session) checkKeys() {
 	if problem := wrong.Check(ctx)[0].Problem; !strings.Contains(problem, "the API key was refused") || strings.Contains(problem, "hunter2") {
 		s.T.Errorf("with a wrong key, the check says %q", problem)
 	}
-	if _, err := wrong.Inspect(ctx, s.Spec.Ref); provider.ReachOf(err) != provider.ThisProvider {
+	if _, err := wrong.Inspect(ctx, s.Spec.Ref); provider.ScopeOf(err) != provider.ThisProvider {
 		s.T.Errorf("with a wrong key, Inspect says %v", err)
 	}
 	if problem := s.withVars(map[string]string{"HOME": s.T.TempDir(), "XDG_CONFIG_HOME": ""}).Check(ctx)[0].Problem; !strings.Contains(problem, "there is no API key; ") {
