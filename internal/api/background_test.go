@@ -63,8 +63,8 @@ func (s *team) world() serve.RealWorld { return serve.RealWorld{Admitter: s.Admi
 func TestReplicasAreRemovedWithTheirWorkspacesAccount(t *testing.T) {
 	const lab = "workspaces: {lab: {aws: {profile: lab}, private: true, allowed_users: "
 	for name, shutOut := range map[string]func(*team){
-		"disabled":                func(s *team) { _ = s.state.SetStanding(t.Context(), s.ann.ID, s.ann.Role, true) },
-		"now a viewer":            func(s *team) { _ = s.state.SetStanding(t.Context(), s.ann.ID, string(auth.Viewer), false) },
+		"disabled":                func(s *team) { _ = s.state.SetUserAccess(t.Context(), s.ann.ID, s.ann.Role, true) },
+		"now a viewer":            func(s *team) { _ = s.state.SetUserAccess(t.Context(), s.ann.ID, string(auth.Viewer), false) },
 		"taken off the workspace": func(s *team) { s.configure(lab + "[]}}") },
 	} {
 		s := newTeam(t, lab+"[ann]}}")

@@ -120,7 +120,7 @@ func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmiss
 	}
 	job := store.ManagedJob{
 		Name: req.Name, Submission: id, NumJobs: max(1, req.NumJobs), Submitted: time.Now(), GitCommit: req.GitCommit, Group: req.Group != nil,
-		Realm: s.realm(call), OwnerID: call.Caller.ID, OwnerName: call.Caller.Name, Workspace: call.Config.ActiveWorkspace(), Pool: req.Pool,
+		ServerOwner: s.realm(call), OwnerID: call.Caller.ID, OwnerName: call.Caller.Name, Workspace: call.Config.ActiveWorkspace(), Pool: req.Pool,
 	}
 	sub := jobs.Submission{GitCommit: req.GitCommit}
 	if sub.Caller, err = s.Accounts.SaveCaller(ctx, call); err != nil {

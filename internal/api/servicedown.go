@@ -47,7 +47,7 @@ func (s *Service) DownServices(ctx context.Context, _ Call, req DownServicesRequ
 		if req.Replica == 0 {
 			err = state.CloseService(ctx, name, req.Purge)
 		} else {
-			step, err = fmt.Sprintf("Terminating replica %d of %s", req.Replica, name), state.DismissReplica(ctx, name, req.Replica)
+			step, err = fmt.Sprintf("Terminating replica %d of %s", req.Replica, name), state.RequestReplicaRemoval(ctx, name, req.Replica)
 		}
 		if errors.Is(err, store.ErrNotFound) {
 			return errcode.Errorf(errcode.NotFound, "%s has no replica %d", name, req.Replica)

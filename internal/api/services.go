@@ -209,7 +209,7 @@ func (s *Service) ApplyService(ctx context.Context, call Call, req ServiceReques
 	}
 	if isNew {
 		record := store.Service{
-			Name: req.Name, Pool: req.Pool, Keeper: s.Accounts.Hosting.OwnerID, OwnerID: call.Caller.ID, OwnerName: call.Caller.Name,
+			Name: req.Name, Pool: req.Pool, ServerOwner: s.Accounts.Hosting.OwnerID, OwnerID: call.Caller.ID, OwnerName: call.Caller.Name,
 			Workspace: call.Config.ActiveWorkspace(), Created: time.Now(),
 		}
 		if err := m.Store.AddService(ctx, record); err != nil {

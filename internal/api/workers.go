@@ -12,7 +12,7 @@ func (s *Service) checkPool(ctx context.Context, state *store.Store, call Call, 
 	pool, err := changeable(ctx, state, OnService{name, true})
 	if err != nil {
 		return err
-	} else if pool.Keeper != s.realm(call) {
+	} else if pool.ServerOwner != s.realm(call) {
 		return errcode.Errorf(errcode.Invalid, "the pool %s is kept by another server; submit through that one", name)
 	}
 	return call.MayUseService(pool)

@@ -84,7 +84,7 @@ func (a *Accounts) SetRole(ctx context.Context, userID string, role Role, disabl
 		return err
 	}
 	defer a.Changed.Broadcast()
-	return state.SetStanding(ctx, userID, string(role), disabled)
+	return state.SetUserAccess(ctx, userID, string(role), disabled)
 }
 
 // EnsureAdmin makes whoever runs a server an admin of it, which also lets them back in.
@@ -106,7 +106,7 @@ func (a *Accounts) EnsureAdmin(ctx context.Context, who Caller) (store.User, err
 	if err != nil {
 		return user, err
 	}
-	return user, state.SetStanding(ctx, user.ID, string(Admin), false)
+	return user, state.SetUserAccess(ctx, user.ID, string(Admin), false)
 }
 
 // Recognise returns the account of someone whom the identity provider vouches for, and makes one if their domain is allowed.

@@ -112,7 +112,7 @@ func (a *Accounts) Authenticate(ctx context.Context, kind store.TokenKind, secre
 	case err != nil, token.Kind != kind, token.User.Disabled, !a.IsTeam() && token.User.ID != a.Hosting.OwnerID:
 		return store.Token{}, errcode.Errorf(errcode.Unauthenticated, "the token is not known here, has expired or was revoked; sign in with `aloft api login`")
 	case time.Since(token.Used) > time.Minute:
-		_ = state.NoteTokenUse(ctx, token.ID) // it is only shown
+		_ = state.RecordTokenUse(ctx, token.ID) // it is only shown
 	}
 	return token, nil
 }

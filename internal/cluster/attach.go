@@ -76,6 +76,6 @@ func checkAttached(c *store.Cluster, t *task.Task) error {
 
 func (m *Manager) noteVolumeUse(ctx context.Context, c *store.Cluster) {
 	for _, a := range c.Request.Volumes {
-		_ = m.Store.NoteVolumeUse(ctx, a.Volume.Name) // it is only shown
+		_ = m.Store.RecordVolumeUse(ctx, a.Volume.Name) // it is only shown
 	}
 }

@@ -52,7 +52,7 @@ func (m *Manager) submit(ctx context.Context, c *store.Cluster, t *task.Task, re
 	if err != nil {
 		return nil, fmt.Errorf("submitting the job: %w", err)
 	}
-	return &job, m.Store.NoteJob(context.WithoutCancel(ctx), c, job.ID, m.Command)
+	return &job, m.Store.RecordJob(context.WithoutCancel(ctx), c, job.ID, m.Command)
 }
 
 // jobEnv merges envs, secrets and the variables of the task's credentials. A secret beats an env of the same name.

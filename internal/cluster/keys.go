@@ -45,7 +45,7 @@ func (m *Manager) RotateKeys(ctx context.Context, name string, replace bool) err
 		if err := m.installKeys(ctx, c, p); err != nil {
 			return fmt.Errorf("some nodes of %s still accept its previous keys: %w", name, err)
 		}
-		return m.Store.NoteKeysInstalled(ctx, c)
+		return m.Store.RecordKeysInstalled(ctx, c)
 	})
 }
 

@@ -32,7 +32,7 @@ func (s *Signals) Changed(job int) *wake.Signal { return &s.changed[job%len(s.ch
 type Controller struct {
 	Records Records
 	Infra   Infra
-	// Realm is store.ManagedJob.Realm.
+	// Realm is store.ManagedJob.ServerOwner.
 	Realm   string
 	Signals *Signals
 

@@ -14,7 +14,7 @@ const unknownOutcome = "its outcome is unknown: its machines went while its cont
 	"check what the job wrote, and launch it again if it did not finish"
 
 // judgeLoss first looks for signs that the job had ended before its node was lost.
-func (t *taskRun) judgeLoss(ctx context.Context, loss *provider.Loss, log *logKeeper) verdict {
+func (t *taskRun) judgeLoss(ctx context.Context, loss *provider.Loss, log *logWriter) verdict {
 	o := t.order()
 	if kept := loss.Outcome.Of(o.ID()); kept != nil {
 		log.writeAt(kept.Offset, kept.Log)

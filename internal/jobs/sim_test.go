@@ -124,7 +124,7 @@ func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
 // submit adds a single task, a pipeline, a group, or some jobs for the pool.
 func (w *world) submit(ctx context.Context, realm string, n int) []int {
 	task := store.JobTask{Name: "t", Status: store.JobPending, Rules: store.JobRules{MaxRestarts: w.intN(3), FreeCodes: []int{freeCode}}}
-	job := store.ManagedJob{Submission: fmt.Sprint(realm, "/", n), Realm: realm, NumJobs: 1, Priority: w.intN(3), Tasks: []store.JobTask{task}}
+	job := store.ManagedJob{Submission: fmt.Sprint(realm, "/", n), ServerOwner: realm, NumJobs: 1, Priority: w.intN(3), Tasks: []store.JobTask{task}}
 	switch w.intN(5) {
 	case 0:
 		job.Tasks = append(job.Tasks, task)

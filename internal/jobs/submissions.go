@@ -163,7 +163,7 @@ func (s StoredSubmissions) Manager(ctx context.Context, job *store.ManagedJob, i
 
 // Forget implements Submissions.
 func (s StoredSubmissions) Forget(ctx context.Context, id string) error {
-	if spent, err := s.Store.IsSpent(ctx, id); !spent {
+	if spent, err := s.Store.IsSubmissionDone(ctx, id); !spent {
 		return err
 	}
 	sub, err := s.Read(ctx, id)
@@ -178,7 +178,7 @@ func (s StoredSubmissions) Forget(ctx context.Context, id string) error {
 
 // ForgetSpent forgets the submissions that a controller which died had yet to.
 func (s StoredSubmissions) ForgetSpent(ctx context.Context) error {
-	spent, err := s.Store.SpentSubmissions(ctx)
+	spent, err := s.Store.DoneSubmissions(ctx)
 	for _, id := range spent {
 		err = errors.Join(err, s.Forget(ctx, id))
 	}

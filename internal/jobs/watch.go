@@ -90,7 +90,7 @@ func (t *taskRun) watch(ctx context.Context) error {
 
 // followToEnd keeps a connection to the head. The provider is asked only while there
 // is none, or for as long as the attempt has workers, whose loss would not break it.
-func (t *taskRun) followToEnd(ctx, watching context.Context, interrupt context.CancelCauseFunc, log *logKeeper) (wire.Job, error) {
+func (t *taskRun) followToEnd(ctx, watching context.Context, interrupt context.CancelCauseFunc, log *logWriter) (wire.Job, error) {
 	guard := lossGuard{task: t, interrupt: interrupt}
 	t.followed.Store(nil)
 	defer guard.stop()
@@ -133,7 +133,7 @@ func (t *taskRun) followToEnd(ctx, watching context.Context, interrupt context.C
 }
 
 // follow works on one connection. It calls inTouch when only the job's end is left to wait for.
-func (t *taskRun) follow(ctx, watching context.Context, head Head, log *logKeeper, inTouch func()) (wire.Job, error) {
+func (t *taskRun) follow(ctx, watching context.Context, head Head, log *logWriter, inTouch func()) (wire.Job, error) {
 	id := t.order().Attempt.NodeJobID
 	if id == 0 {
 		var err error

@@ -50,7 +50,7 @@ func IsReady(ctx context.Context, state *store.Store, pool, cluster string) (boo
 }
 
 func takesJobs(worker store.Replica) bool {
-	return worker.Status == store.ReplicaReady && !worker.Dismissed
+	return worker.Status == store.ReplicaReady && !worker.RemovalRequested
 }
 
 // Load returns how many jobs wait for a pool, and the IDs of the workers that have jobs.

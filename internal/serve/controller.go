@@ -77,7 +77,7 @@ type Clusters interface {
 type Controller struct {
 	Store *store.Store
 	World World
-	// Keeper is store.Service.Keeper.
+	// Keeper is store.Service.ServerOwner.
 	Keeper string
 	// Host is the address that endpoints listen on.
 	Host string
@@ -98,7 +98,7 @@ func (c *Controller) Run(ctx context.Context) error {
 		asked := c.Asked.Next()
 		services, _ := c.Store.Services(ctx) // endpoints stay up while the database is away
 		for _, service := range services {
-			if service.Keeper != c.Keeper || service.Version == 0 && !service.Closing {
+			if service.ServerOwner != c.Keeper || service.Version == 0 && !service.Closing {
 				continue
 			}
 			if _, has := kept.LoadOrStore(service.Name, true); !has {
@@ -120,7 +120,7 @@ func (c *Controller) Run(ctx context.Context) error {
 // Busy reports whether there is anything to keep.
 func (c *Controller) Busy(ctx context.Context) bool {
 	services, err := c.Store.Services(ctx)
-	return err != nil || slices.ContainsFunc(services, func(s store.Service) bool { return s.Keeper == c.Keeper })
+	return err != nil || slices.ContainsFunc(services, func(s store.Service) bool { return s.ServerOwner == c.Keeper })
 }
 
 // Noun is "pool" or "service".

@@ -137,7 +137,7 @@ func TestLostOldReplicasAreReplacedWhileAnUpdateWaits(t *testing.T) {
 		if pool, _ := y.state.Service(y.t.Context(), "p"); !strings.Contains(pool.Progress.Problem, "sold out") {
 			y.t.Errorf("the replacement hides why the update waits: %+v", pool.Progress)
 		}
-		y.check(y.state.DismissReplica(y.t.Context(), "p", 2)) // as one does to make room for the new version
+		y.check(y.state.RequestReplicaRemoval(y.t.Context(), "p", 2)) // as one does to make room for the new version
 		y.settles(moment, "v1")
 
 		y.soldOut.Clear()

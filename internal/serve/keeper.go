@@ -160,8 +160,8 @@ func (k *keeper) read(ctx context.Context) error {
 		if first {
 			k.adopt(ctx, record)
 		}
-		if r := k.replicas[record.ID]; r != nil && record.Dismissed {
-			r.record.Dismissed = true
+		if r := k.replicas[record.ID]; r != nil && record.RemovalRequested {
+			r.record.RemovalRequested = true
 			r.retire("it was asked to go")
 		}
 	}
@@ -296,7 +296,7 @@ func (k *keeper) forgetFailures(ctx context.Context, keep int) error {
 	k.mu.Lock()
 	var forgotten []int
 	for _, id := range slices.Backward(slices.Sorted(maps.Keys(k.replicas))) {
-		if r := k.replicas[id]; r.finished && r.record.Status.Failed() && !r.record.Dismissed && !isStale(r.record) && keep > 0 {
+		if r := k.replicas[id]; r.finished && r.record.Status.Failed() && !r.record.RemovalRequested && !isStale(r.record) && keep > 0 {
 			keep--
 		} else if r.finished {
 			forgotten = append(forgotten, id)

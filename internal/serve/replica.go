@@ -188,7 +188,7 @@ func (r *replica) become(ctx context.Context, status store.ReplicaStatus, reason
 		}
 	})
 	if verdict != nil {
-		if err := r.Store.JudgeServiceVersion(context.WithoutCancel(ctx), r.name, *verdict); err != nil {
+		if err := r.Store.SaveVersionOutcome(context.WithoutCancel(ctx), r.name, *verdict); err != nil {
 			r.diary.note(ctx, "%v", err)
 		}
 	}

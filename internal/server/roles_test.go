@@ -78,7 +78,7 @@ func TestMetricsNameNoServiceOfAPrivateWorkspace(t *testing.T) {
 	t.Parallel()
 	f := start(t, "workspaces: {lab: {private: true, allowed_users: [ann]}}")
 	// Another keeper's service is left alone by this server's controller.
-	must(0, f.state.AddService(t.Context(), store.Service{Name: "unreleased-model", Keeper: "other", Workspace: "lab"}))
+	must(0, f.state.AddService(t.Context(), store.Service{Name: "unreleased-model", ServerOwner: "other", Workspace: "lab"}))
 	for name, want := range map[string]bool{"ann": true, "bob": false} {
 		status, text := f.visit(plain(), http.MethodGet, "/metrics", nil, "Authorization", "Bearer "+f.member(name, auth.Viewer).Secret)
 		if shown := strings.Contains(text, "unreleased-model"); status != http.StatusOK || shown != want {

@@ -41,7 +41,7 @@ func (f *fixture) giveAliceOneOfEverything() api.Account {
 		f.state.AddEvent(ctx, c, event.Event{Time: time.Now(), Text: marker}),
 		f.state.AddRequest(ctx, store.Request{ID: hers, UserID: alice.ID, Targets: []string{marker}, Server: "elsewhere"}, []byte(marker)),
 		f.state.AddVolume(ctx, volume),
-		f.state.AddService(ctx, store.Service{Name: hers, Keeper: "elsewhere", OwnerID: alice.ID, Workspace: "default"}),
+		f.state.AddService(ctx, store.Service{Name: hers, ServerOwner: "elsewhere", OwnerID: alice.ID, Workspace: "default"}),
 		f.state.SaveBucket(ctx, store.Bucket{URI: hers, OwnerID: alice.ID, LastUse: marker}),
 	} {
 		if err != nil {

@@ -62,7 +62,7 @@ func TestALaunchThatIsNotRepeatedLeavesNoMachines(t *testing.T) {
 	for name, prevent := range map[string]func(*fixture, store.User) error{
 		"cancelled": func(f *fixture, _ store.User) error { return f.state.CancelRequest(t.Context(), "left", "") },
 		"refused": func(f *fixture, user store.User) error {
-			return f.state.SetStanding(t.Context(), user.ID, user.Role, true)
+			return f.state.SetUserAccess(t.Context(), user.ID, user.Role, true)
 		},
 		"given up": func(f *fixture, _ store.User) error {
 			return errors.Join(f.state.StartRequest(t.Context(), "left", "team-dead"),

@@ -29,7 +29,7 @@ func testShuttingOut(t *testing.T, d database) {
 		check(t, s.AddCluster(ctx, c, Keys{}))
 	}
 	check(t, s.AddKeyHolder(ctx, entered, "ann"), s.AddKeyHolder(ctx, other, "bob"))
-	check(t, s.SetStanding(ctx, "ann", "user", true), s.SetStanding(ctx, "ann", "user", false))
+	check(t, s.SetUserAccess(ctx, "ann", "user", true), s.SetUserAccess(ctx, "ann", "user", false))
 	revoked := func() (names []string) {
 		for _, holder := range must(s.KeyHolders(ctx)) {
 			if holder.Revoked {

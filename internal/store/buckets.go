@@ -41,7 +41,7 @@ func (s *Store) SaveBucket(ctx context.Context, b Bucket) error {
 	_, err := s.exec(ctx, "recording the bucket", `INSERT INTO buckets (`+bucketColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
 		ON CONFLICT (uri) DO UPDATE SET endpoint = $4, mark = $5, status = $6, persistent = $7, owner_id = $8, owner_name = $9, last_use = $10, updated_at = $11`,
 		b.URI, b.Name, b.Store, b.Endpoint, b.Mark, string(b.Status), b.Persistent, b.OwnerID, b.OwnerName,
-		s.sealShown(b.URI, b.LastUse), time.Now().UnixMilli())
+		s.sealForDisplay(b.URI, b.LastUse), time.Now().UnixMilli())
 	return err
 }
 
@@ -64,6 +64,6 @@ func (s *Store) Buckets(ctx context.Context) ([]Bucket, error) {
 func (s *Store) scanBucket(rows *sql.Rows) (b Bucket, err error) {
 	var updated int64
 	err = rows.Scan(&b.URI, &b.Name, &b.Store, &b.Endpoint, &b.Mark, &b.Status, &b.Persistent, &b.OwnerID, &b.OwnerName, &b.LastUse, &updated)
-	b.Updated, b.LastUse = time.UnixMilli(updated), s.openShown(b.URI, b.LastUse)
+	b.Updated, b.LastUse = time.UnixMilli(updated), s.unsealForDisplay(b.URI, b.LastUse)
 	return b, err
 }

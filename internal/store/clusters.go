@@ -94,7 +94,7 @@ func (s *Store) clusterValues(c *Cluster) []any {
 	return []any{
 		c.Name, c.ID, c.CloudName, c.OwnerID, c.OwnerName, string(c.Status), c.StatusReason, c.EverUp, c.Launched.UnixMilli(),
 		c.Updated.UnixMilli(), c.LastJobID,
-		s.sealShown(c.ID, c.LastUse), s.sealShown(c.ID, c.CreationCommand), s.sealShown(c.ID, c.CreationYAML), c.ConfigHash,
+		s.sealForDisplay(c.ID, c.LastUse), s.sealForDisplay(c.ID, c.CreationCommand), s.sealForDisplay(c.ID, c.CreationYAML), c.ConfigHash,
 		toJSON(c.Offer), toJSON(c.Request), toJSON(c.Nodes), c.SetupJobID, c.Shape, c.Workspace, c.ManagedBy,
 	}
 }
@@ -111,7 +111,7 @@ func (s *Store) scanCluster(rows *sql.Rows) (*Cluster, error) {
 		return nil, err
 	}
 	for _, text := range []*string{&c.LastUse, &c.CreationCommand, &c.CreationYAML} {
-		*text = s.openShown(c.ID, *text)
+		*text = s.unsealForDisplay(c.ID, *text)
 	}
 	c.Launched, c.Updated = time.UnixMilli(launched), time.UnixMilli(updated)
 	if err := errors.Join(json.Unmarshal(offer, &c.Offer), json.Unmarshal(request, &c.Request), json.Unmarshal(nodes, &c.Nodes)); err != nil {
@@ -154,11 +154,11 @@ func (s *Store) UpdateCluster(ctx context.Context, c *Cluster) error {
 	return err
 }
 
-// NoteJob records a submission. It needs no lease.
-func (s *Store) NoteJob(ctx context.Context, c *Cluster, jobID int, command string) error {
+// RecordJob records a submission. It needs no lease.
+func (s *Store) RecordJob(ctx context.Context, c *Cluster, jobID int, command string) error {
 	_, err := s.exec(ctx, "recording the job", `UPDATE clusters SET last_use = $4,
 		last_job_id = CASE WHEN last_job_id > $3 THEN last_job_id ELSE $3 END WHERE name = $1 AND id = $2`,
-		c.Name, c.ID, jobID, s.sealShown(c.ID, command))
+		c.Name, c.ID, jobID, s.sealForDisplay(c.ID, command))
 	return err
 }
 

@@ -71,7 +71,7 @@ func testRecords(t *testing.T, d database) {
 		Request: provider.Request{NumNodes: 1, Autostop: &task.Autostop{Down: true}}, Nodes: []provider.Node{{ID: "n", Devices: []string{"0"}}},
 	}
 	// An update from a stale copy must not take the job counter back.
-	check(t, s.AddCluster(ctx, want, Keys{}), s.NoteJob(ctx, want, 9, ""), s.UpdateCluster(ctx, want))
+	check(t, s.AddCluster(ctx, want, Keys{}), s.RecordJob(ctx, want, 9, ""), s.UpdateCluster(ctx, want))
 	want.LastJobID = 9
 	if got := must(d.connect().Cluster(ctx, "a")); !reflect.DeepEqual(got, want) || !must(s.CloudNameTaken(ctx, "a-1")) {
 		t.Errorf("got %+v, want %+v", got, want)
@@ -181,12 +181,12 @@ func testAccounts(t *testing.T, d database) {
 	}
 	ann.Subject, ann.Workspace = "sub", "w"
 	check(t, s.AddToken(ctx, Token{ID: "live", User: ann}, "h1"), s.AddToken(ctx, Token{ID: "old", User: ann, Expires: time.UnixMilli(1)}, "h2"),
-		s.AddToken(ctx, Token{ID: "revoked", User: ann}, "h3"), s.RevokeToken(ctx, "revoked"), s.NoteTokenUse(ctx, "live"))
+		s.AddToken(ctx, Token{ID: "revoked", User: ann}, "h3"), s.RevokeToken(ctx, "revoked"), s.RecordTokenUse(ctx, "live"))
 	if all := must(s.Tokens(ctx, "")); len(all) != 1 || !reflect.DeepEqual(all[0], must(s.Token(ctx, "h1"))) ||
 		all[0].User != ann || len(must(s.Tokens(ctx, "2"))) != 0 {
 		t.Errorf("the live tokens are %+v", all)
 	}
-	check(t, s.PruneTokens(ctx), s.SetStanding(ctx, "1", "viewer", true))
+	check(t, s.PruneTokens(ctx), s.SetUserAccess(ctx, "1", "viewer", true))
 	if _, err := s.Token(ctx, "h1"); !errors.Is(err, ErrNotFound) || !must(s.User(ctx, "1")).Disabled {
 		t.Error("ann was not shut out")
 	}
@@ -242,7 +242,7 @@ func testVolumesAndCosts(t *testing.T, d database) {
 	s, ctx := d.connect(), t.Context()
 	c, volume := &Cluster{Name: "a", ID: "1"}, Volume{OwnerID: "u", Created: time.Now()}
 	volume.Name = "v"
-	check(t, s.AddVolume(ctx, volume), s.NoteVolumeUse(ctx, "v"),
+	check(t, s.AddVolume(ctx, volume), s.RecordVolumeUse(ctx, "v"),
 		s.StartUsage(ctx, c, time.UnixMilli(1000)), s.StartUsage(ctx, c, time.UnixMilli(2000)), s.EndUsage(ctx, c, time.UnixMilli(3000)))
 	if spans := must(s.Usages(ctx, time.UnixMilli(1))); len(spans) != 1 || spans[0].Duration(time.Now()) != 2*time.Second || must(s.Volume(ctx, "v")).LastUse.IsZero() {
 		t.Errorf("the spans are %+v", spans)

@@ -36,7 +36,7 @@ func (s *Store) KeyHolders(ctx context.Context) ([]KeyHolder, error) {
 		FROM cluster_key_holders JOIN clusters ON clusters.id = cluster_id JOIN users ON users.id = user_id`)
 }
 
-// ReplaceKeys gives a cluster keys that nobody holds yet. ClustersWithPendingKeys lists the cluster until NoteKeysInstalled.
+// ReplaceKeys gives a cluster keys that nobody holds yet. ClustersWithPendingKeys lists the cluster until RecordKeysInstalled.
 func (s *Store) ReplaceKeys(ctx context.Context, c *Cluster, keys Keys) error {
 	sealed, err := s.sealKeys(c, keys)
 	if err != nil {
@@ -47,8 +47,8 @@ func (s *Store) ReplaceKeys(ctx context.Context, c *Cluster, keys Keys) error {
 		statement(`DELETE FROM cluster_key_holders WHERE cluster_id = $1`, c.ID))
 }
 
-// NoteKeysInstalled records that no node of a cluster accepts its previous keys.
-func (s *Store) NoteKeysInstalled(ctx context.Context, c *Cluster) error {
+// RecordKeysInstalled records that no node of a cluster accepts its previous keys.
+func (s *Store) RecordKeysInstalled(ctx context.Context, c *Cluster) error {
 	_, err := s.exec(ctx, "recording the cluster's new keys", `UPDATE clusters SET keys_pending = FALSE WHERE id = $1`, c.ID)
 	return err
 }

@@ -43,13 +43,13 @@ type ManagedJob struct {
 	Submitted  time.Time `json:"submitted"`
 	GitCommit  string    `json:"git_commit,omitempty"`
 
-	// Realm is the user whose own server runs it, or is empty for a team's.
-	Realm     string `json:"realm,omitempty"`
-	OwnerID   string `json:"owner_id"`
-	OwnerName string `json:"owner_name"`
-	Workspace string `json:"workspace"`
-	Pool      string `json:"pool,omitempty"`
-	Priority  int    `json:"priority"`
+	// ServerOwner is the user whose own server runs it, or is empty for a team's.
+	ServerOwner string `json:"realm,omitempty"`
+	OwnerID     string `json:"owner_id"`
+	OwnerName   string `json:"owner_name"`
+	Workspace   string `json:"workspace"`
+	Pool        string `json:"pool,omitempty"`
+	Priority    int    `json:"priority"`
 
 	// Group means that the tasks run side by side, and not in turn.
 	Group bool      `json:"group,omitempty"`

@@ -28,7 +28,7 @@ func (s *Store) scanJob(rows *sql.Rows) (*ManagedJob, error) {
 		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	for i := range j.Tasks {
-		j.Tasks[i].YAML = s.openShown(j.Submission, j.Tasks[i].YAML)
+		j.Tasks[i].YAML = s.unsealForDisplay(j.Submission, j.Tasks[i].YAML)
 	}
 	j.Epoch, j.Cancel = epoch, cancellation(cancel)
 	return j, nil
@@ -77,7 +77,7 @@ func (s *Store) AddJobs(ctx context.Context, j ManagedJob, payload []byte, reque
 		j.ID = last - j.NumJobs + 1 + j.Rank
 		_, err = tx.ExecContext(ctx, `INSERT INTO managed_jobs (id, submission, realm, owner_id, workspace, name, pool, worker, priority, status, epoch, cancel, done_at, record)
 			VALUES ($1, $2, $3, $4, $5, $6, $7, '', $8, $9, 0, '', 0, $10)`,
-			storable([]any{j.ID, j.Submission, j.Realm, j.OwnerID, j.Workspace, j.Name, j.Pool, j.Priority, string(j.Status()), s.jobRecord(j)})...)
+			storable([]any{j.ID, j.Submission, j.ServerOwner, j.OwnerID, j.Workspace, j.Name, j.Pool, j.Priority, string(j.Status()), s.jobRecord(j)})...)
 	}
 	if err == nil {
 		err = tx.Commit()
@@ -102,14 +102,14 @@ func (s *Store) Submission(ctx context.Context, id string) ([]byte, error) {
 	return s.Unseal("submission/"+id, sealed)
 }
 
-// IsSpent reports whether all the jobs of a submission are done.
-func (s *Store) IsSpent(ctx context.Context, submission string) (bool, error) {
+// IsSubmissionDone reports whether all the jobs of a submission are done.
+func (s *Store) IsSubmissionDone(ctx context.Context, submission string) (bool, error) {
 	left, err := collect(ctx, s, "listing jobs", column[int], `SELECT id FROM managed_jobs WHERE submission = $1 AND done_at = 0 LIMIT 1`, submission)
 	return len(left) == 0 && err == nil, err
 }
 
-// SpentSubmissions lists those that still have a payload, though all their jobs are done.
-func (s *Store) SpentSubmissions(ctx context.Context) ([]string, error) {
+// DoneSubmissions lists those that still have a payload, though all their jobs are done.
+func (s *Store) DoneSubmissions(ctx context.Context) ([]string, error) {
 	return collect(ctx, s, "listing submissions", column[string], `SELECT id FROM job_submissions WHERE LENGTH(payload) > 0
 		AND NOT EXISTS (SELECT 1 FROM managed_jobs WHERE submission = job_submissions.id AND done_at = 0)`)
 }
@@ -127,13 +127,13 @@ type OpenJob struct {
 }
 
 // OpenJobs lists those of a realm, in the order in which they should start.
-func (s *Store) OpenJobs(ctx context.Context, realm string) ([]OpenJob, error) {
+func (s *Store) OpenJobs(ctx context.Context, serverOwner string) ([]OpenJob, error) {
 	return collect(ctx, s, "listing jobs", func(rows *sql.Rows) (j OpenJob, err error) {
 		var cancel sql.RawBytes
 		err = rows.Scan(&j.ID, &cancel)
 		j.Cancel = cancellation(cancel)
 		return j, err
-	}, `SELECT id, cancel FROM managed_jobs WHERE done_at = 0 AND realm = $1 ORDER BY priority DESC, id`, realm)
+	}, `SELECT id, cancel FROM managed_jobs WHERE done_at = 0 AND realm = $1 ORDER BY priority DESC, id`, serverOwner)
 }
 
 // ClaimJob raises the epoch of a job, which shuts out whoever had it, and returns it. One that is done is ErrNotFound.
@@ -260,8 +260,8 @@ func (s *Store) CountJobs(ctx context.Context, f JobFilter) (int, error) {
 }
 
 // HasOpenJobs reports whether some job of a realm is not done.
-func (s *Store) HasOpenJobs(ctx context.Context, realm string) (bool, error) {
-	found, err := collect(ctx, s, "listing jobs", column[int], `SELECT id FROM managed_jobs WHERE done_at = 0 AND realm = $1 LIMIT 1`, realm)
+func (s *Store) HasOpenJobs(ctx context.Context, serverOwner string) (bool, error) {
+	found, err := collect(ctx, s, "listing jobs", column[int], `SELECT id FROM managed_jobs WHERE done_at = 0 AND realm = $1 LIMIT 1`, serverOwner)
 	return len(found) > 0, err
 }
 

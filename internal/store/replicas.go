@@ -45,8 +45,8 @@ type Replica struct {
 	ID      int           `json:"-"`
 	Cluster string        `json:"-"`
 	Status  ReplicaStatus `json:"-"`
-	// Dismissed means that someone has asked for its removal.
-	Dismissed bool `json:"-"`
+	// RemovalRequested means that someone has asked for its removal.
+	RemovalRequested bool `json:"-"`
 
 	Version  int       `json:"version"`
 	Reason   string    `json:"reason,omitempty"`
@@ -69,15 +69,15 @@ type Replica struct {
 	Gone time.Time `json:"gone,omitzero"`
 }
 
-// SaveReplica writes all of a record but Dismissed.
+// SaveReplica writes all of a record except RemovalRequested.
 func (s *Store) SaveReplica(ctx context.Context, r Replica) error {
 	_, err := s.exec(ctx, "recording the replica", `INSERT INTO replicas (service, id, cluster, status, dismissed, details, last_log) VALUES ($1, $2, $3, $4, FALSE, $5, $6)
 		ON CONFLICT (service, id) DO UPDATE SET status = $4, details = $5`, r.Service, r.ID, r.Cluster, string(r.Status), toJSON(r), []byte{})
 	return err
 }
 
-// DismissReplica asks for a replica's removal, or fails with ErrNotFound.
-func (s *Store) DismissReplica(ctx context.Context, service string, id int) error {
+// RequestReplicaRemoval asks for a replica's removal, or fails with ErrNotFound.
+func (s *Store) RequestReplicaRemoval(ctx context.Context, service string, id int) error {
 	return s.execOr(ctx, ErrNotFound, "recording the replica's removal", `UPDATE replicas SET dismissed = TRUE WHERE service = $1 AND id = $2`, service, id)
 }
 
@@ -91,7 +91,7 @@ func (s *Store) RemoveReplica(ctx context.Context, service string, id int) error
 func (s *Store) Replicas(ctx context.Context, service string) ([]Replica, error) {
 	return collect(ctx, s, "listing replicas", func(rows *sql.Rows) (r Replica, err error) {
 		var details []byte
-		if err = rows.Scan(&r.Service, &r.ID, &r.Cluster, &r.Status, &r.Dismissed, &details); err == nil && json.Unmarshal(details, &r) != nil {
+		if err = rows.Scan(&r.Service, &r.ID, &r.Cluster, &r.Status, &r.RemovalRequested, &details); err == nil && json.Unmarshal(details, &r) != nil {
 			err = fmt.Errorf("the record of replica %d is damaged", r.ID)
 		}
 		return r, err

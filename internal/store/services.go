@@ -14,12 +14,12 @@ import (
 type Service struct {
 	Name string
 	Pool bool
-	// Keeper is the user whose own server keeps it, or empty for a team's servers.
-	Keeper    string
-	OwnerID   string
-	OwnerName string
-	Workspace string
-	Created   time.Time
+	// ServerOwner is the user whose own server keeps it, or empty for a team's servers.
+	ServerOwner string
+	OwnerID     string
+	OwnerName   string
+	Workspace   string
+	Created     time.Time
 	// Version is the latest one.
 	Version int
 	// Closing means that it is to be removed, and with Purge even if its clusters cannot be.
@@ -59,7 +59,7 @@ func (s *Store) AddService(ctx context.Context, v Service) error {
 	return s.execOr(ctx, ErrTaken, "recording the service", `INSERT INTO services
 		(name, pool, keeper, owner_id, owner_name, workspace, created_at, closing, purge, port, progress)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, FALSE, FALSE, 0, '{}') ON CONFLICT DO NOTHING`,
-		v.Name, v.Pool, v.Keeper, v.OwnerID, v.OwnerName, v.Workspace, millis(v.Created))
+		v.Name, v.Pool, v.ServerOwner, v.OwnerID, v.OwnerName, v.Workspace, millis(v.Created))
 }
 
 // SaveProgress is for the service's controller.
@@ -100,7 +100,7 @@ func (s *Store) Services(ctx context.Context) ([]Service, error) {
 
 func scanService(rows *sql.Rows) (v Service, err error) {
 	var progress []byte
-	err = rows.Scan(&v.Name, &v.Pool, &v.Keeper, &v.OwnerID, &v.OwnerName, &v.Workspace, instant{&v.Created}, &v.Version, &v.Closing, &v.Purge, &v.Port, &progress)
+	err = rows.Scan(&v.Name, &v.Pool, &v.ServerOwner, &v.OwnerID, &v.OwnerName, &v.Workspace, instant{&v.Created}, &v.Version, &v.Closing, &v.Purge, &v.Port, &progress)
 	if err == nil && json.Unmarshal(progress, &v.Progress) != nil {
 		err = fmt.Errorf("the record of %s is damaged", v.Name)
 	}
@@ -135,8 +135,8 @@ func (s *Store) AddServiceVersion(ctx context.Context, name string, spec []byte)
 	return 0, err
 }
 
-// JudgeServiceVersion records how a version has fared.
-func (s *Store) JudgeServiceVersion(ctx context.Context, name string, v ServiceVersion) error {
+// SaveVersionOutcome records how a version has fared.
+func (s *Store) SaveVersionOutcome(ctx context.Context, name string, v ServiceVersion) error {
 	_, err := s.exec(ctx, "recording how the version fared", `UPDATE service_versions SET ever_ready = $3, failure = $4 WHERE service = $1 AND version = $2`,
 		name, v.Number, v.EverReady, v.Failure)
 	return err

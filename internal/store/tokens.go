@@ -128,8 +128,8 @@ func (s *Store) Tokens(ctx context.Context, userID string) ([]Token, error) {
 	return collect(ctx, s, "listing tokens", scanToken, liveTokens+` AND $2 IN ('', user_id) ORDER BY tokens.created_at DESC`, time.Now().UnixMilli(), userID)
 }
 
-// NoteTokenUse records that a token was just used.
-func (s *Store) NoteTokenUse(ctx context.Context, id string) error {
+// RecordTokenUse records that a token was just used.
+func (s *Store) RecordTokenUse(ctx context.Context, id string) error {
 	_, err := s.exec(ctx, "recording the token's use", `UPDATE tokens SET used_at = $2 WHERE id = $1`, id, time.Now().UnixMilli())
 	return err
 }

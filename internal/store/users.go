@@ -41,9 +41,9 @@ func (s *Store) AddUser(ctx context.Context, u User) error {
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING`, u.ID, u.Name, u.Role, u.Service, u.Subject, u.Workspace, u.Disabled, millis(u.Created))
 }
 
-// SetStanding changes a user's role, and whether they are shut out. Shutting them out revokes, for good,
+// SetUserAccess changes a user's role, and whether they are shut out. Shutting them out revokes, for good,
 // their tokens, the tokens that they made for others, and their copies of clusters' keys.
-func (s *Store) SetStanding(ctx context.Context, id, role string, disabled bool) error {
+func (s *Store) SetUserAccess(ctx context.Context, id, role string, disabled bool) error {
 	update := statement(`UPDATE users SET role = $2, disabled = $3 WHERE id = $1`, id, role, disabled)
 	if !disabled {
 		return s.execAll(ctx, "updating the user", update)

@@ -29,8 +29,8 @@ func (s *Store) AddVolume(ctx context.Context, v Volume) error {
 	return err
 }
 
-// NoteVolumeUse records that a launch has asked for a volume.
-func (s *Store) NoteVolumeUse(ctx context.Context, name string) error {
+// RecordVolumeUse records that a launch has asked for a volume.
+func (s *Store) RecordVolumeUse(ctx context.Context, name string) error {
 	_, err := s.exec(ctx, "recording the volume's use", `UPDATE volumes SET last_use_at = $2 WHERE name = $1`, name, time.Now().UnixMilli())
 	return err
 }

@@ -19,8 +19,8 @@ const (
 	flushPerJob = time.Millisecond
 )
 
-// logKeeper copies an attempt's log to the store as it arrives, so that losing the node loses none of it.
-type logKeeper struct {
+// logWriter copies an attempt's log to the store as it arrives, so that losing the node loses none of it.
+type logWriter struct {
 	*Controller
 	ctx context.Context //nolint:containedctx // Write has no other way to get one
 	id  store.LogID
@@ -33,20 +33,20 @@ type logKeeper struct {
 	err      error
 }
 
-func (t *taskRun) openLog(ctx context.Context) (_ *logKeeper, err error) {
-	l := &logKeeper{Controller: t.Controller, ctx: ctx, id: store.LogID{Job: t.job.ID, Epoch: t.order().Attempt.Epoch}, flushing: make(chan struct{}, 1)}
+func (t *taskRun) openLog(ctx context.Context) (_ *logWriter, err error) {
+	l := &logWriter{Controller: t.Controller, ctx: ctx, id: store.LogID{Job: t.job.ID, Epoch: t.order().Attempt.Epoch}, flushing: make(chan struct{}, 1)}
 	l.pending.Offset, err = t.Records.LogSize(ctx, l.id)
 	return l, err
 }
 
 // offset is where in the node's log the next byte is.
-func (l *logKeeper) offset() int64 {
+func (l *logWriter) offset() int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.pending.Offset + int64(len(l.pending.Data))
 }
 
-func (l *logKeeper) Write(p []byte) (int, error) {
+func (l *logWriter) Write(p []byte) (int, error) {
 	l.mu.Lock()
 	l.pending.Data = append(l.pending.Data, p...)
 	full := len(l.pending.Data) >= maxChunk
@@ -62,7 +62,7 @@ func (l *logKeeper) Write(p []byte) (int, error) {
 }
 
 // ReadFrom spares each of many quiet jobs the large buffer of io.Copy.
-func (l *logKeeper) ReadFrom(r io.Reader) (total int64, err error) {
+func (l *logWriter) ReadFrom(r io.Reader) (total int64, err error) {
 	const small, large = 512, 64 << 10
 	for buffer := make([]byte, small); ; {
 		n, err := r.Read(buffer)
@@ -86,7 +86,7 @@ func (l *logKeeper) ReadFrom(r io.Reader) (total int64, err error) {
 }
 
 // writeAt adds the end of the log, which may leave a gap or repeat what is kept.
-func (l *logKeeper) writeAt(offset int64, data []byte) {
+func (l *logWriter) writeAt(offset int64, data []byte) {
 	if l.flush() == nil && offset+int64(len(data)) > l.offset() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -94,7 +94,7 @@ func (l *logKeeper) writeAt(offset int64, data []byte) {
 	}
 }
 
-func (l *logKeeper) flush() error {
+func (l *logWriter) flush() error {
 	l.flushing <- struct{}{}
 	defer func() { <-l.flushing }()
 	l.mu.Lock()
@@ -122,4 +122,4 @@ func (l *logKeeper) flush() error {
 	return l.err
 }
 
-func (l *logKeeper) close() error { return l.flush() }
+func (l *logWriter) close() error { return l.flush() }

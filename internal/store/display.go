@@ -11,7 +11,7 @@ import (
 // sealedMark tells sealed text from the plain text of the first format.
 const sealedMark = "sealed:"
 
-func (s *Store) sealShown(purpose, text string) string {
+func (s *Store) sealForDisplay(purpose, text string) string {
 	if text == "" {
 		return ""
 	}
@@ -22,7 +22,7 @@ func (s *Store) sealShown(purpose, text string) string {
 	return sealedMark + sealed
 }
 
-func (s *Store) openShown(purpose, stored string) string {
+func (s *Store) unsealForDisplay(purpose, stored string) string {
 	sealed, isSealed := strings.CutPrefix(stored, sealedMark)
 	if !isSealed {
 		return stored
@@ -35,7 +35,7 @@ func (s *Store) openShown(purpose, stored string) string {
 func (s *Store) jobRecord(j ManagedJob) string {
 	j.Tasks = slices.Clone(j.Tasks)
 	for i := range j.Tasks {
-		j.Tasks[i].YAML = s.sealShown(j.Submission, j.Tasks[i].YAML)
+		j.Tasks[i].YAML = s.sealForDisplay(j.Submission, j.Tasks[i].YAML)
 	}
 	return toJSON(j)
 }
