@@ -67,24 +67,24 @@ func wideLaunch(t *testing.T, user *testenv.User, nodes int) (floor, aloft conte
 	}
 	file := user.Write("pods.yaml", manifest.String())
 	return contender{
-		run: func(int) {
-			succeed(t, user.Program("kubectl", "create", "-f", file))
-			succeed(t, user.Program("kubectl", "wait", "--for=condition=Ready", "--timeout=4m", "pods", "-l", "floor=yes"))
-			var execs sync.WaitGroup
-			for i := range nodes {
-				execs.Go(func() { succeed(t, user.Program("kubectl", "exec", fmt.Sprint("floor-", i), "--", "echo", "hi")) })
-			}
-			execs.Wait()
-		},
-		after: func(int) { succeed(t, user.Program("kubectl", "delete", "pods", "-l", "floor=yes")) },
-	}, contender{
-		run: func(int) {
-			if output := user.Must("launch", "-y", "-c", "wide", "--num-nodes", strconv.Itoa(nodes), "echo hi"); strings.Count(output, ") hi\n") != nodes {
-				t.Errorf("not every node ran the job:\n%s", output)
-			}
-		},
-		after: func(int) { user.Must("down", "-ay") },
-	}
+			run: func(int) {
+				succeed(t, user.Program("kubectl", "create", "-f", file))
+				succeed(t, user.Program("kubectl", "wait", "--for=condition=Ready", "--timeout=4m", "pods", "-l", "floor=yes"))
+				var execs sync.WaitGroup
+				for i := range nodes {
+					execs.Go(func() { succeed(t, user.Program("kubectl", "exec", fmt.Sprint("floor-", i), "--", "echo", "hi")) })
+				}
+				execs.Wait()
+			},
+			after: func(int) { succeed(t, user.Program("kubectl", "delete", "pods", "-l", "floor=yes")) },
+		}, contender{
+			run: func(int) {
+				if output := user.Must("launch", "-y", "-c", "wide", "--num-nodes", strconv.Itoa(nodes), "echo hi"); strings.Count(output, ") hi\n") != nodes {
+					t.Errorf("not every node ran the job:\n%s", output)
+				}
+			},
+			after: func(int) { user.Must("down", "-ay") },
+		}
 }
 
 func TestGPUsListOfALargeCluster(t *testing.T) {

@@ -107,4 +107,3 @@ func (u mirroredUser) wantAll(output string, wanted ...string) {
 		}
 	}
 }
-
