@@ -63,6 +63,7 @@ func TestAsAUserWithTheImagesOwnPython(t *testing.T) {
 	u.wantAll(u.Must("launch", "-y", "-c", "dev", "--workdir", "work", "bash env.sh"), "activated /home/user/miniconda3")
 	u.wantAll(u.Must("exec", "dev", "python3 -m pip install greeting && pip list && python -c 'import greeting, sys; print(greeting.TEXT, sys.executable)'"),
 		"Successfully installed greeting", "hello from the wheel /usr/bin/python3")
+	u.wantAll(u.Must("exec", "dev", "pip install -q --target lib greeting && ls lib"), "greeting.py")
 	const which = "echo it is $(command -v python3)"
 	u.wantAll(u.Must("exec", "dev", which), "it is /usr/bin/python3")
 	u.wantAll(u.Must("ssh", "dev", which), "it is /usr/bin/python3")

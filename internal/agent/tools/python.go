@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -82,7 +83,10 @@ func (n Node) pip(ctx context.Context, interpreter string, args []string) ([]str
 	}
 	n.Env["PIP_ROOT_USER_ACTION"] = "ignore"
 	if !isVirtual { // installing under the home folder leaves the distribution's own packages alone
-		n.Env["PIP_BREAK_SYSTEM_PACKAGES"], n.Env["PIP_USER"] = "1", "1"
+		n.Env["PIP_BREAK_SYSTEM_PACKAGES"] = "1"
+		if !slices.ContainsFunc(args, namesDestination) {
+			n.Env["PIP_USER"] = "1"
+		}
 	}
 	if hasPip {
 		return append([]string{interpreter, "-m", "pip"}, args...), nil
@@ -93,6 +97,12 @@ func (n Node) pip(ctx context.Context, interpreter string, args []string) ([]str
 	}
 	n.supplyPythonHeaders(ctx)
 	return append([]string{interpreter, filepath.Join(twin, "lib", "python"+version, "site-packages", "pip")}, args...), nil
+}
+
+// namesDestination reports whether an argument of pip says where to install, which rules out --user.
+func namesDestination(arg string) bool {
+	flag, _, _ := strings.Cut(arg, "=")
+	return slices.Contains([]string{"-t", "--target", "--prefix", "--root"}, flag)
 }
 
 // supplyTwin installs conda-forge's build of a version of Python, for the pip and the headers that distributions pack apart.

@@ -76,6 +76,9 @@ func (v *vigil) review(ctx context.Context) ([]*corev1.Pod, error) {
 	waiting := map[string]int{}
 	var unscheduled []*corev1.Pod
 	for i, pod := range pods {
+		if v.shouldTryLoaded(pod) {
+			return nil, errPullFailed
+		}
 		verdict := diagnose.Pod(pod, manifest.Container, events[pod.UID])
 		switch verdict.Stage {
 		case diagnose.Running:

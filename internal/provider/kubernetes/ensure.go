@@ -34,6 +34,8 @@ type launch struct {
 
 	// timeout bounds the wait for nodes, unless it is negative.
 	timeout time.Duration
+	// mayBeLoaded means that the nodes have yet to be tried for a copy of the image that was loaded by hand.
+	mayBeLoaded bool
 
 	changed wake.Signal
 	pods    *kubeapi.Mirror[*corev1.Pod]
