@@ -36,10 +36,20 @@ func startPod(t *testing.T, user *testenv.User, name, image string) {
 	succeed(t, user.Program("kubectl", "wait", "--for=condition=Ready", "pod/"+name))
 }
 
+func deletePods(t *testing.T, user *testenv.User) {
+	succeed(t, user.Program("kubectl", "delete", "pods", "-l", "floor=yes"))
+}
+
+const launchRounds = 15
+
+// stagger delays the next round by a part of a second that differs each time. A kubelet reports its pods once a second, and the
+// end of one round falls just after such a report. Without this, each contender would always start at the same point of that cycle.
+func stagger(round int) { time.Sleep(time.Duration(round) * time.Second / launchRounds) }
+
 func TestLaunch(t *testing.T) {
 	user := userOnTheLab(t)
 	for _, nodes := range []int{1, 4} {
-		compare(t, fmt.Sprintf("launch, %d node(s)", nodes), 9, 1.1, contender{
+		compare(t, fmt.Sprintf("launch, %d node(s)", nodes), launchRounds, 1.1, contender{
 			run: func(round int) {
 				var pods sync.WaitGroup
 				for i := range nodes {
@@ -47,12 +57,12 @@ func TestLaunch(t *testing.T) {
 				}
 				pods.Wait()
 			},
-			after: func(int) { succeed(t, user.Program("kubectl", "delete", "pods", "-l", "floor=yes")) },
+			after: func(round int) { deletePods(t, user); stagger(round) },
 		}, contender{
 			run: func(round int) {
 				user.Must("launch", "-y", "-c", fmt.Sprintf("c%d-%d", nodes, round), "--num-nodes", strconv.Itoa(nodes), "echo hi")
 			},
-			after: func(int) { user.Must("down", "-ay") },
+			after: func(round int) { user.Must("down", "-ay"); stagger(round) },
 		})
 	}
 }
@@ -62,18 +72,18 @@ func TestLaunchOfAPythonTask(t *testing.T) {
 	const image, script = "lab.test/default:1", `python -c 'print("answer", 6 * 7)'`
 	user := testenv.KubernetesAlone(t).NewUser(image)
 	var finish func()
-	compare(t, "launch to the first line of Python", 9, 1.15, contender{
+	compare(t, "launch to the first line of Python", launchRounds, 1.15, contender{
 		run: func(round int) {
 			name := fmt.Sprint("floor-", round)
 			startPod(t, user, name, image)
 			finish = awaitLine(t, user.Program("kubectl", "exec", name, "--", "bash", "-ic", script), "answer 42")
 		},
-		after: func(int) { finish(); succeed(t, user.Program("kubectl", "delete", "pods", "-l", "floor=yes")) },
+		after: func(round int) { finish(); deletePods(t, user); stagger(round) },
 	}, contender{
 		run: func(round int) {
 			finish = awaitLine(t, user.Command("launch", "-y", "-c", fmt.Sprint("python-", round), script), "answer 42")
 		},
-		after: func(int) { finish(); user.Must("down", "-ay") },
+		after: func(round int) { finish(); user.Must("down", "-ay"); stagger(round) },
 	})
 }
 
