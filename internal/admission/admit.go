@@ -45,7 +45,9 @@ func (r *Request) Launch(files cluster.Files) cluster.Launch {
 
 // Admit checks and completes a request, and returns a manager for it. It applies the
 // admin policy, and trusts nothing that a client has worked out.
-func (a *Admitter) Admit(ctx context.Context, call auth.Call, req *Request, files cluster.Files, action Action) (_ *cluster.Manager, err error) {
+func (a *Admitter) Admit(
+	ctx context.Context, call auth.Call, req *Request, files cluster.Files, action Action,
+) (_ *cluster.Manager, err error) {
 	if err := req.Parse(); err != nil {
 		return nil, err
 	}
@@ -93,7 +95,8 @@ func ParseOne(name, text string) (*task.Task, string, error) {
 func checkTask(call auth.Call, t *task.Task) error {
 	const maxNodes, maxCandidates = 10_000, 1000
 	if t.NumNodes < 1 || t.NumNodes > maxNodes || len(t.Resources) < 1 || len(t.Resources) > maxCandidates {
-		return errcode.Errorf(errcode.Invalid, "a task needs from 1 to %d nodes, and from 1 to %d candidates under resources", maxNodes, maxCandidates)
+		return errcode.Errorf(errcode.Invalid, "a task needs from 1 to %d nodes, and from 1 to %d candidates under resources",
+			maxNodes, maxCandidates)
 	}
 	var labels []map[string]string
 	for _, r := range t.Resources {

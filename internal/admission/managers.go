@@ -42,7 +42,9 @@ func (a *Admitter) Manager(ctx context.Context, call auth.Call) (*cluster.Manage
 	if a.Accounts.Hosting != nil {
 		m.ControllerOn = a.Accounts.Hosting.ControllerOn
 	}
-	env := provider.Env{Config: call.Config, Vars: call.Vars.With(call.Config.Vars), StateDir: a.StateDir, Agents: a.Agents, Team: a.Accounts.IsTeam()}
+	env := provider.Env{
+		Config: call.Config, Vars: call.Vars.With(call.Config.Vars), StateDir: a.StateDir, Agents: a.Agents, Team: a.Accounts.IsTeam(),
+	}
 	env.LoginSeed = loginSeed(state, a.StateDir, env.Team)
 	m.Env = env
 	for _, factory := range a.Providers {

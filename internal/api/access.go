@@ -74,7 +74,8 @@ func (s *Service) authorise(ctx context.Context, op *Operation, in Invocation) (
 	for _, other := range workspaces[1:] {
 		// In the wrong account, a cluster would seem to be gone.
 		if !maps.Equal(call.Config.Vars, call.InWorkspace(other).Config.Vars) {
-			return call, errcode.Errorf(errcode.Invalid, "the workspaces %s and %s use different cloud accounts; name the clusters of one at a time", workspaces[0], other)
+			return call, errcode.Errorf(errcode.Invalid, "the workspaces %s and %s use different cloud accounts; name the clusters of one at a time",
+				workspaces[0], other)
 		}
 	}
 	return call, nil

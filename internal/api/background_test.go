@@ -77,7 +77,8 @@ func TestReplicasAreRemovedWithTheirWorkspacesAccount(t *testing.T) {
 		clusters, err := s.world().Open(t.Context(), service, spec, serve.ToWatch)
 		if err != nil {
 			t.Errorf("the replicas of one who is %s cannot be removed: %v", name, err)
-		} else if m := clusters.(serve.RealClusters).Manager; m.Env.Vars["AWS_PROFILE"] != "lab" || m.Guard(&store.Cluster{ManagedBy: "service s"}) != nil {
+		} else if m := clusters.(serve.RealClusters).Manager; m.Env.Vars["AWS_PROFILE"] != "lab" ||
+			m.Guard(&store.Cluster{ManagedBy: "service s"}) != nil {
 			t.Errorf("the replicas of one who is %s are looked for with %v", name, m.Env.Vars)
 		}
 	}
@@ -97,7 +98,8 @@ func TestAServiceReachesItsReplicasWhoeverLaunchedThem(t *testing.T) {
 func TestAJobIsForgottenThoughItsTokenWasRevoked(t *testing.T) {
 	s, ctx := newTeam(t, ""), t.Context()
 	must(s.CreateToken(ctx, s.call(""), CreateTokenRequest{Label: "managed job in name only"}, nil))
-	ids := must(s.LaunchJob(ctx, s.call(""), JobSubmission{LaunchJobRequest{Tasks: []JobTaskRequest{{Source: "run: 'true'"}}, Endpoint: "http://server.test"}}, upload.LocalFiles{}, nil))
+	ids := must(s.LaunchJob(ctx, s.call(""), JobSubmission{LaunchJobRequest{Tasks: []JobTaskRequest{{Source: "run: 'true'"}},
+		Endpoint: "http://server.test"}}, upload.LocalFiles{}, nil))
 	tokens := must(s.Tokens(ctx, s.call(""), TokensRequest{}, nil))
 	for _, token := range tokens {
 		if token.EndsWithJob != (token.Label == "managed job task") || len(tokens) != 2 {
@@ -134,7 +136,8 @@ func TestASubmissionThatFailsKeepsNoTokenAndNoFiles(t *testing.T) {
 	defer db.Close()
 	must(db.ExecContext(ctx, `CREATE TRIGGER refuse BEFORE INSERT ON managed_jobs BEGIN SELECT RAISE(ABORT, 'no room'); END`))
 	source := task.Secret(fmt.Sprintf("{run: 'true', workdir: %q}", t.TempDir()))
-	ids, err := s.LaunchJob(ctx, s.call(""), JobSubmission{LaunchJobRequest{Tasks: []JobTaskRequest{{Source: source}}, Endpoint: "http://server.test"}}, upload.LocalFiles{}, nil)
+	ids, err := s.LaunchJob(ctx, s.call(""), JobSubmission{LaunchJobRequest{Tasks: []JobTaskRequest{{Source: source}},
+		Endpoint: "http://server.test"}}, upload.LocalFiles{}, nil)
 	if len(ids) > 0 || !strings.Contains(fmt.Sprint(err), "no room") {
 		t.Fatalf("got the jobs %v and %v", ids, err)
 	}
@@ -152,8 +155,10 @@ func TestAPoolThatIsAnothersByNowIsLeftAlone(t *testing.T) {
 	if err := s.state.AddService(ctx, store.Service{Name: "p", Pool: true, OwnerID: "bob"}); err != nil {
 		t.Fatal(err)
 	}
-	_, applied := s.ApplyService(ctx, s.call(""), ServiceRequest{OnService: OnService{"p", true}, Launch: LaunchRequest{Source: "pool: {workers: 1}"}}, upload.LocalFiles{}, nil)
-	_, submitted := s.LaunchJob(ctx, s.call(""), JobSubmission{LaunchJobRequest{Pool: "p", Tasks: []JobTaskRequest{{Source: "run: 'true'"}}}}, upload.LocalFiles{}, nil)
+	_, applied := s.ApplyService(ctx, s.call(""), ServiceRequest{OnService: OnService{"p", true},
+		Launch: LaunchRequest{Source: "pool: {workers: 1}"}}, upload.LocalFiles{}, nil)
+	_, submitted := s.LaunchJob(ctx, s.call(""), JobSubmission{LaunchJobRequest{Pool: "p", Tasks: []JobTaskRequest{{Source: "run: 'true'"}}}},
+		upload.LocalFiles{}, nil)
 	if !errcode.Is(applied, errcode.Forbidden) || !errcode.Is(submitted, errcode.Forbidden) {
 		t.Errorf("a new version got %v, and a job %v", applied, submitted)
 	}
@@ -178,7 +183,8 @@ func TestAnInterruptedPlanIsNoVerdict(t *testing.T) {
 	defer giveUp()
 	s := newTeam(t, "", func(provider.Env) provider.Provider { return interrupted{giveUp: giveUp} })
 	pool := &task.Task{NumNodes: 1, Resources: []task.Resources{{}}, Pool: &task.Pool{}}
-	if _, err := s.PlanService(ctx, s.call(""), ServiceRequest{OnService: OnService{Pool: true}, Launch: LaunchRequest{Task: pool}}, upload.LocalFiles{}, nil); !errors.Is(err, context.Canceled) {
+	if _, err := s.PlanService(ctx, s.call(""), ServiceRequest{OnService: OnService{Pool: true}, Launch: LaunchRequest{Task: pool}},
+		upload.LocalFiles{}, nil); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 }

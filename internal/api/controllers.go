@@ -30,7 +30,8 @@ func IsController(name string) bool { return cluster.IsController(name) }
 // refuseControllers keeps an operation for clusters away from controllers.
 func refuseControllers(verb string, names ...string) error {
 	if i := slices.IndexFunc(names, IsController); i >= 0 {
-		return errcode.Errorf(errcode.Invalid, "%s is a controller, which `%s` does not act on; the config's jobs.controller and serve.controller set it up", names[i], verb)
+		return errcode.Errorf(errcode.Invalid,
+			"%s is a controller, which `%s` does not act on; the config's jobs.controller and serve.controller set it up", names[i], verb)
 	}
 	return nil
 }

@@ -78,10 +78,13 @@ func costsSince(ctx context.Context, m *cluster.Manager, since time.Time) ([]Clu
 	for _, u := range usages {
 		if _, seen := positions[u.ClusterID]; !seen {
 			positions[u.ClusterID] = len(costs)
-			costs = append(costs, ClusterCost{Name: u.ClusterName, ID: u.ClusterID, Owner: Caller{ID: u.OwnerID, Name: u.OwnerName}, Status: "TERMINATED"})
+			costs = append(costs, ClusterCost{
+				Name: u.ClusterName, ID: u.ClusterID, Owner: Caller{ID: u.OwnerID, Name: u.OwnerName}, Status: "TERMINATED",
+			})
 		}
 		c := &costs[positions[u.ClusterID]]
-		c.Infra, c.NumNodes, c.Offer, c.Resources, c.HourlyCost = m.Describe(u.Offer.Place), u.Request.NumNodes, u.Offer, u.Request.Resources, u.HourlyCost()
+		c.Infra, c.NumNodes, c.Offer, c.Resources, c.HourlyCost = m.Describe(u.Offer.Place), u.Request.NumNodes, u.Offer,
+			u.Request.Resources, u.HourlyCost()
 		c.Spans = append(c.Spans, Span{u.Started, u.Ended})
 		c.Duration += u.Duration(now)
 		c.Cost += u.Duration(now).Hours() * u.HourlyCost()

@@ -76,7 +76,9 @@ func (s *Service) GPUs(ctx context.Context, call Call, req GPURequest, _ event.S
 			}
 			for _, stock := range regions {
 				stock.Nodes = slices.DeleteFunc(stock.Nodes, func(n provider.NodeGPUs) bool { return !req.picks(n) })
-				found[i] = append(found[i], GPUStock{RegionGPUs: stock, Cloud: p.Traits().Title, Infra: m.Describe(stock.Place), Types: byType(stock.Nodes)})
+				found[i] = append(found[i], GPUStock{
+					RegionGPUs: stock, Cloud: p.Traits().Title, Infra: m.Describe(stock.Place), Types: byType(stock.Nodes),
+				})
 			}
 		})
 	}

@@ -40,7 +40,8 @@ const (
 // JobStatuses lists SkyPilot's states, of which aloft never uses a few.
 func JobStatuses() []JobStatus {
 	return []JobStatus{
-		store.JobPending, store.JobStarting, store.JobRunning, store.JobRecovering, "WINDING_DOWN", store.JobCancelling, store.JobSucceeded, store.JobCancelled,
+		store.JobPending, store.JobStarting, store.JobRunning, store.JobRecovering, "WINDING_DOWN",
+		store.JobCancelling, store.JobSucceeded, store.JobCancelled,
 		store.JobFailed, store.JobFailedSetup, store.JobFailedPrechecks, "FAILED_NO_RESOURCE", store.JobFailedController,
 	}
 }

@@ -120,7 +120,8 @@ func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmiss
 	}
 	job := store.ManagedJob{
 		Name: req.Name, Submission: id, NumJobs: max(1, req.NumJobs), Submitted: time.Now(), GitCommit: req.GitCommit, Group: req.Group != nil,
-		ServerOwner: s.realm(call), OwnerID: call.Caller.ID, OwnerName: call.Caller.Name, Workspace: call.Config.ActiveWorkspace(), Pool: req.Pool,
+		ServerOwner: s.realm(call), OwnerID: call.Caller.ID, OwnerName: call.Caller.Name,
+		Workspace: call.Config.ActiveWorkspace(), Pool: req.Pool,
 	}
 	sub := jobs.Submission{GitCommit: req.GitCommit}
 	if sub.Caller, err = s.Accounts.SaveCaller(ctx, call); err != nil {
@@ -146,7 +147,8 @@ func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmiss
 
 	noteUnusedBucket(call, controller.Jobs, events)
 	sub.Files, err = s.Uploads.Keep(ctx, call.Caller, jobs.FilesHolder(id), submitted.Tasks(), files)
-	if sub.Endpoint = cmp.Or(call.Config.Server.PublicURL, req.Endpoint); err == nil && s.Accounts.IsTeam() && wantsAccess && sub.Endpoint != "" {
+	if sub.Endpoint = cmp.Or(call.Config.Server.PublicURL, req.Endpoint); err == nil && s.Accounts.IsTeam() && wantsAccess &&
+		sub.Endpoint != "" {
 		grant := auth.Grant{UserID: call.Caller.ID, Label: "managed job " + job.Name, ForJob: true, Lineage: call.Origin.Lineage}
 		var token auth.MintedToken
 		token, err = s.Accounts.Mint(ctx, grant)
@@ -199,7 +201,9 @@ func (s *Service) checkJob(ctx context.Context, state *store.Store, call Call, r
 }
 
 // admitJobTask completes one task of a request, and returns it as the admin policy would have it now.
-func (s *Service) admitJobTask(ctx context.Context, call Call, req LaunchJobRequest, index int, files Files, events event.Sink) (_ LaunchRequest, err error) {
+func (s *Service) admitJobTask(
+	ctx context.Context, call Call, req LaunchJobRequest, index int, files Files, events event.Sink,
+) (_ LaunchRequest, err error) {
 	entry := &req.Tasks[index]
 	if entry.Task == nil {
 		if entry.Task, entry.YAML, err = admission.ParseOne("source", string(entry.Source)); err != nil {
@@ -227,11 +231,13 @@ func (s *Service) admitJobTask(ctx context.Context, call Call, req LaunchJobRequ
 	case !t.HasJob():
 		err = errcode.Errorf(errcode.Invalid, "the task %s has nothing to run; give it a run section", t.Name)
 	case t.Service != nil || t.Pool != nil:
-		err = errcode.Errorf(errcode.Invalid, "the task %s has a service or pool section; remove it, or use `aloft serve up` or `aloft jobs pool apply`", t.Name)
+		err = errcode.Errorf(errcode.Invalid,
+			"the task %s has a service or pool section; remove it, or use `aloft serve up` or `aloft jobs pool apply`", t.Name)
 	case t.EventCallback != "" && s.Accounts.IsTeam():
 		err = errcode.Errorf(errcode.Invalid, "%v", jobs.ErrCallbackOnTeam)
 	case t.APIServerAccess != nil && *t.APIServerAccess && !s.Accounts.IsTeam():
-		err = errcode.Errorf(errcode.Invalid, "only a team's server can honour api_server_access, as a job could not reach this one; remove it, or run `aloft api login`")
+		err = errcode.Errorf(errcode.Invalid,
+			"only a team's server can honour api_server_access, as a job could not reach this one; remove it, or run `aloft api login`")
 	}
 	return admitted, err
 }

@@ -86,7 +86,9 @@ func (op *Operation) NewInvocation() Invocation {
 	return Invocation{Request: reflect.New(op.Request).Interface(), Result: reflect.New(op.Result).Interface()}
 }
 
-func declare[Req, Res any](c *Client, f *Func[Req, Res], method func(*Service, context.Context, Call, Req, event.Sink) (Res, error), spec Spec) {
+func declare[Req, Res any](
+	c *Client, f *Func[Req, Res], method func(*Service, context.Context, Call, Req, event.Sink) (Res, error), spec Spec,
+) {
 	op := register(c, spec, func(ctx context.Context, s *Service, req Req, in Invocation) (Res, error) {
 		return method(s, ctx, in.Call, req, in.Events)
 	})
@@ -95,7 +97,9 @@ func declare[Req, Res any](c *Client, f *Func[Req, Res], method func(*Service, c
 	}
 }
 
-func declareFiles[Req Uploading, Res any](c *Client, f *FilesFunc[Req, Res], method func(*Service, context.Context, Call, Req, Files, event.Sink) (Res, error), spec Spec) {
+func declareFiles[Req Uploading, Res any](
+	c *Client, f *FilesFunc[Req, Res], method func(*Service, context.Context, Call, Req, Files, event.Sink) (Res, error), spec Spec,
+) {
 	op := register(c, spec, func(ctx context.Context, s *Service, req Req, in Invocation) (Res, error) {
 		return method(s, ctx, in.Call, req, in.Files, in.Events)
 	})
@@ -105,7 +109,9 @@ func declareFiles[Req Uploading, Res any](c *Client, f *FilesFunc[Req, Res], met
 	}
 }
 
-func declareStream[Req, Res any](c *Client, f *StreamFunc[Req, Res], method func(*Service, context.Context, Call, Req, io.Writer, event.Sink) (Res, error), spec Spec) {
+func declareStream[Req, Res any](
+	c *Client, f *StreamFunc[Req, Res], method func(*Service, context.Context, Call, Req, io.Writer, event.Sink) (Res, error), spec Spec,
+) {
 	op := register(c, spec, func(ctx context.Context, s *Service, req Req, in Invocation) (Res, error) {
 		return method(s, ctx, in.Call, req, in.Output, in.Events)
 	})

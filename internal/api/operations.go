@@ -107,19 +107,23 @@ func NewClient(transport Transport) *Client {
 	c := &Client{transport: transport}
 
 	declareFiles(c, &c.Plan, (*Service).Plan, Spec{"clusters/plan", auth.User, Reads, "Work out where a task would run"})
-	declareFiles(c, &c.Launch, (*Service).Launch, Spec{launchOperation, auth.User, LongRunning, "Make or repair a cluster, and submit a task to it"})
+	declareFiles(c, &c.Launch, (*Service).Launch,
+		Spec{launchOperation, auth.User, LongRunning, "Make or repair a cluster, and submit a task to it"})
 	declareFiles(c, &c.Exec, (*Service).Exec, Spec{"clusters/exec", auth.User, LongRunning, "Submit a task to a running cluster"})
 
-	declare(c, &c.UploadBase, (*Service).UploadBase, Spec{"uploads/base", auth.User, Reads, "Say what the next upload of a tree may leave out"})
+	declare(c, &c.UploadBase, (*Service).UploadBase,
+		Spec{"uploads/base", auth.User, Reads, "Say what the next upload of a tree may leave out"})
 	declare(c, &c.Access, (*Service).Access, Spec{"clusters/access", auth.User, Writes, "Fetch the key to a cluster"})
 	declare(c, &c.Hosts, (*Service).Hosts, Spec{"clusters/hosts", auth.Viewer, Reads, "List the caller's clusters that can be entered"})
 
 	declare(c, &c.Requests, (*Service).Requests, Spec{"requests/list", auth.Viewer, Reads, "List the slow operations that were accepted"})
-	declare(c, &c.RequestLog, (*Service).RequestLog, Spec{"requests/log", auth.Viewer, Reads, "Replay a request's events, and return its outcome"})
+	declare(c, &c.RequestLog, (*Service).RequestLog,
+		Spec{"requests/log", auth.Viewer, Reads, "Replay a request's events, and return its outcome"})
 	declare(c, &c.CancelRequest, (*Service).CancelRequest, Spec{"requests/cancel", auth.User, Writes, "Cancel a request"})
 
 	declare(c, &c.WhoAmI, (*Service).WhoAmI, Spec{"me/describe", auth.Viewer, Reads, "Describe the caller, their workspaces and their limits"})
-	declare(c, &c.UseWorkspace, (*Service).UseWorkspace, Spec{"me/use-workspace", auth.Viewer, Writes, "Set the workspace that the caller prefers"})
+	declare(c, &c.UseWorkspace, (*Service).UseWorkspace,
+		Spec{"me/use-workspace", auth.Viewer, Writes, "Set the workspace that the caller prefers"})
 	declare(c, &c.BrowserLink, (*Service).BrowserLink, Spec{"me/link", auth.Viewer, Writes, "Make a link that signs a browser in, once"})
 	declare(c, &c.Tokens, (*Service).Tokens, Spec{"tokens/list", auth.Viewer, Reads, "List tokens and sessions"})
 	declare(c, &c.CreateToken, (*Service).CreateToken, Spec{"tokens/create", auth.Viewer, Writes, "Make a token"})
@@ -145,10 +149,13 @@ func NewClient(transport Transport) *Client {
 	declareStream(c, &c.HookLog, (*Service).HookLog, Spec{"clusters/hook-log", auth.Viewer, Reads, "Stream the output of a cluster's hooks"})
 
 	declareFiles(c, &c.LaunchJob, (*Service).LaunchJob, Spec{launchJobOperation, auth.User, LongRunning, "Submit a managed job"})
-	declare(c, &c.ManagedJobs, (*Service).ManagedJobs, Spec{"jobs/queue", auth.Viewer, Reads, "List managed jobs, with their attempts and costs"})
-	declare(c, &c.HasOpenJobs, (*Service).HasOpenJobs, Spec{"jobs/busy", auth.Viewer, Reads, "Say whether any managed job needs the controller"})
+	declare(c, &c.ManagedJobs, (*Service).ManagedJobs,
+		Spec{"jobs/queue", auth.Viewer, Reads, "List managed jobs, with their attempts and costs"})
+	declare(c, &c.HasOpenJobs, (*Service).HasOpenJobs,
+		Spec{"jobs/busy", auth.Viewer, Reads, "Say whether any managed job needs the controller"})
 	declare(c, &c.CancelJobs, (*Service).CancelJobs, Spec{"jobs/cancel", auth.User, Writes, "Cancel managed jobs"})
-	declareStream(c, &c.JobLogs, (*Service).JobLogs, Spec{"jobs/logs", auth.Viewer, Reads, "Stream a managed job's log, across its recoveries"})
+	declareStream(c, &c.JobLogs, (*Service).JobLogs,
+		Spec{"jobs/logs", auth.Viewer, Reads, "Stream a managed job's log, across its recoveries"})
 
 	declare(c, &c.ApplyVolume, (*Service).ApplyVolume, Spec{"volumes/apply", auth.User, LongRunning, "Make or adopt a volume"})
 	declare(c, &c.Volumes, (*Service).Volumes, Spec{"volumes/list", auth.Viewer, Reads, "List volumes, and who is using each"})
@@ -156,21 +163,30 @@ func NewClient(transport Transport) *Client {
 	declare(c, &c.DeleteVolumes, (*Service).DeleteVolumes, Spec{"volumes/delete", auth.User, LongRunning, "Delete volumes that nothing uses"})
 	declare(c, &c.Buckets, (*Service).Buckets, Spec{"storage/list", auth.Viewer, Reads, "List the buckets that aloft made"})
 	declare(c, &c.DeleteBuckets, (*Service).DeleteBuckets, Spec{"storage/delete", auth.User, LongRunning, "Delete buckets that aloft made"})
-	declare(c, &c.EnableMounts, (*Service).EnableMounts, Spec{"storage/enable-mounts", auth.Admin, LongRunning, "Let unprivileged pods mount buckets"})
+	declare(c, &c.EnableMounts, (*Service).EnableMounts,
+		Spec{"storage/enable-mounts", auth.Admin, LongRunning, "Let unprivileged pods mount buckets"})
 
-	declareFiles(c, &c.PlanService, (*Service).PlanService, Spec{"services/plan", auth.User, Reads, "Work out where a service's replicas, or a pool's workers, would run"})
-	declareFiles(c, &c.ApplyService, (*Service).ApplyService, Spec{"services/apply", auth.User, Writes, "Make a service or a pool, or give it a new version"})
+	declareFiles(c, &c.PlanService, (*Service).PlanService,
+		Spec{"services/plan", auth.User, Reads, "Work out where a service's replicas, or a pool's workers, would run"})
+	declareFiles(c, &c.ApplyService, (*Service).ApplyService,
+		Spec{"services/apply", auth.User, Writes, "Make a service or a pool, or give it a new version"})
 	declare(c, &c.ReviseService, (*Service).ReviseService, Spec{"services/revise", auth.User, Writes, "Roll a service back, or resize a pool"})
-	declare(c, &c.DownServices, (*Service).DownServices, Spec{"services/down", auth.User, LongRunning, "Remove services or pools, or one replica"})
+	declare(c, &c.DownServices, (*Service).DownServices,
+		Spec{"services/down", auth.User, LongRunning, "Remove services or pools, or one replica"})
 	declare(c, &c.Services, (*Service).Services, Spec{"services/status", auth.Viewer, Reads, "List services or pools"})
 	declare(c, &c.ServiceToken, (*Service).ServiceToken, Spec{"services/token", auth.User, Reads, "Show the token that aloft gave a service"})
-	declare(c, &c.ServiceTraffic, (*Service).ServiceTraffic, Spec{"services/traffic", auth.Viewer, Reads, "List a service's request rate, latency and errors over time"})
-	declare(c, &c.ServiceAddresses, (*Service).ServiceAddresses, Spec{"services/addresses", auth.Viewer, Reads, "Map the ports of services on a placed controller to addresses"})
-	declareStream(c, &c.ServiceLogs, (*Service).ServiceLogs, Spec{"services/logs", auth.Viewer, Reads, "Stream the log of a replica, a controller or a balancer"})
+	declare(c, &c.ServiceTraffic, (*Service).ServiceTraffic,
+		Spec{"services/traffic", auth.Viewer, Reads, "List a service's request rate, latency and errors over time"})
+	declare(c, &c.ServiceAddresses, (*Service).ServiceAddresses,
+		Spec{"services/addresses", auth.Viewer, Reads, "Map the ports of services on a placed controller to addresses"})
+	declareStream(c, &c.ServiceLogs, (*Service).ServiceLogs,
+		Spec{"services/logs", auth.Viewer, Reads, "Stream the log of a replica, a controller or a balancer"})
 
 	declare(c, &c.Check, (*Service).Check, Spec{"infra/check", auth.Viewer, Reads, "Test the credentials of each infrastructure"})
-	declare(c, &c.ConfiguredInfra, (*Service).ConfiguredInfra, Spec{"infra/list", auth.Viewer, Reads, "List the infrastructure that is set up"})
-	declare(c, &c.Tenants, (*Service).Tenants, Spec{"infra/tenants", auth.Admin, Reads, "List everyone's clusters as a shared provider knows them"})
+	declare(c, &c.ConfiguredInfra, (*Service).ConfiguredInfra,
+		Spec{"infra/list", auth.Viewer, Reads, "List the infrastructure that is set up"})
+	declare(c, &c.Tenants, (*Service).Tenants,
+		Spec{"infra/tenants", auth.Admin, Reads, "List everyone's clusters as a shared provider knows them"})
 
 	declare(c, &c.GPUs, (*Service).GPUs, Spec{"gpus/list", auth.Viewer, Reads, "List free and used GPUs"})
 	declare(c, &c.GPUPrices, (*Service).GPUPrices, Spec{"gpus/prices", auth.Viewer, Reads, "Compare the clouds' prices for GPUs"})
@@ -179,7 +195,8 @@ func NewClient(transport Transport) *Client {
 	declare(c, &c.SetUpPools, (*Service).SetUpPools, Spec{"ssh-pools/up", auth.Admin, LongRunning, "Install aloft on a pool's hosts"})
 	declare(c, &c.TakeDownPools, (*Service).TakeDownPools, Spec{"ssh-pools/down", auth.Admin, LongRunning, "Remove aloft from a pool's hosts"})
 
-	declare(c, &c.ExternalLinks, (*Service).ExternalLinks, Spec{"dashboard/links", auth.Viewer, Reads, "List the kinds of address that the dashboard picks out of logs"})
+	declare(c, &c.ExternalLinks, (*Service).ExternalLinks,
+		Spec{"dashboard/links", auth.Viewer, Reads, "List the kinds of address that the dashboard picks out of logs"})
 
 	return c
 }

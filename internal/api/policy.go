@@ -13,7 +13,9 @@ func ApplyClientPolicy(ctx context.Context, op *Operation, in Invocation) (_ Inv
 		in.Call, *req, err = applyClientPolicy(ctx, in.Call, *req, admission.Action{Name: "launch", DryRun: op.Effect == Reads, AtClient: true})
 	case *ServiceRequest:
 		asked := req.Launch.Task.Service
-		in.Call, req.Launch, err = applyClientPolicy(ctx, in.Call, req.Launch, admission.Action{Name: req.action(), DryRun: op.Effect == Reads, AtClient: true})
+		in.Call, req.Launch, err = applyClientPolicy(ctx, in.Call, req.Launch, admission.Action{
+			Name: req.action(), DryRun: op.Effect == Reads, AtClient: true,
+		})
 		restoreService(req.Launch.Task.Service, asked)
 	case *JobSubmission:
 		for i := 0; i < len(req.LaunchJobRequest.Tasks) && err == nil; i++ {

@@ -60,14 +60,17 @@ func (s *Service) ServiceLogs(ctx context.Context, call Call, req ServiceLogsReq
 	}
 }
 
-func (s *Service) replicaLog(ctx context.Context, call Call, state *store.Store, req ServiceLogsRequest, w io.Writer, events event.Sink) error {
+func (s *Service) replicaLog(
+	ctx context.Context, call Call, state *store.Store, req ServiceLogsRequest, w io.Writer, events event.Sink,
+) error {
 	for told := false; ; told = true {
 		replicas, err := state.Replicas(ctx, req.Name)
 		i := slices.IndexFunc(replicas, func(r store.Replica) bool { return r.ID == req.Replica })
 		if err != nil {
 			return err
 		} else if i < 0 {
-			return errcode.Errorf(errcode.NotFound, "%s has no replica %d; the logs of one that was removed in good order are not kept", req.Name, req.Replica)
+			return errcode.Errorf(errcode.NotFound, "%s has no replica %d; the logs of one that was removed in good order are not kept",
+				req.Name, req.Replica)
 		}
 		r := replicas[i]
 		kept, err := state.LastLog(ctx, r)
@@ -78,7 +81,8 @@ func (s *Service) replicaLog(ctx context.Context, call Call, state *store.Store,
 			_, err := fmt.Fprintf(w, "%s%s: %s\n", lastLines(kept, req.Tail), r.Status, r.Reason)
 			return err
 		case r.JobID != 0:
-			_, err := s.Logs(ctx, call, LogsRequest{Cluster: r.Cluster, JobID: r.JobID, Tail: req.Tail, Follow: req.Follow}, struct{ io.Writer }{w}, events)
+			_, err := s.Logs(ctx, call, LogsRequest{Cluster: r.Cluster, JobID: r.JobID, Tail: req.Tail, Follow: req.Follow},
+				struct{ io.Writer }{w}, events)
 			return err
 		case !req.Follow || r.Status != store.ReplicaProvisioning && !r.Status.Ended():
 			events.Notef("It is %s, and has no log. `aloft logs %s --provision` shows its launch.", r.Status, r.Cluster)

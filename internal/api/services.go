@@ -58,7 +58,9 @@ type ServiceRequest struct {
 func (r ServiceRequest) Tasks() []*task.Task { return r.Launch.Tasks() }
 
 // admitService is admit for a service or a pool.
-func (s *Service) admitService(ctx context.Context, call Call, req *ServiceRequest, files Files, dryRun bool) (*cluster.Manager, *serve.Spec, error) {
+func (s *Service) admitService(
+	ctx context.Context, call Call, req *ServiceRequest, files Files, dryRun bool,
+) (*cluster.Manager, *serve.Spec, error) {
 	var asked *task.Service
 	if req.Launch.Task != nil {
 		asked = req.Launch.Task.Service
@@ -69,7 +71,10 @@ func (s *Service) admitService(ctx context.Context, call Call, req *ServiceReque
 	}
 	t := req.Launch.Task
 	restoreService(t.Service, asked)
-	spec := &serve.Spec{Task: t, Mode: serve.Mode(cmp.Or(req.Mode, string(serve.Rolling))), GitCommit: req.Launch.GitCommit, Certificate: req.Certificate, Key: string(req.Key)}
+	spec := &serve.Spec{
+		Task: t, Mode: serve.Mode(cmp.Or(req.Mode, string(serve.Rolling))), GitCommit: req.Launch.GitCommit, Certificate: req.Certificate,
+		Key: string(req.Key),
+	}
 	if req.Pool {
 		t.Run = ""
 	}
@@ -126,7 +131,8 @@ func checkCounts(t *task.Task) error {
 	const most = 10_000
 	counts := []int{}
 	if s := t.Service; s != nil {
-		counts = append(counts, s.MaxHeld, s.Replicas.Min, s.Replicas.Max, s.Replicas.Max-s.Replicas.Min, s.Replicas.Overprovision, s.Replicas.BaseOnDemand)
+		counts = append(counts, s.MaxHeld, s.Replicas.Min, s.Replicas.Max, s.Replicas.Max-s.Replicas.Min, s.Replicas.Overprovision,
+			s.Replicas.BaseOnDemand)
 	} else {
 		counts = append(counts, t.Pool.Min, t.Pool.Max, t.Pool.Max-t.Pool.Min)
 	}
@@ -158,7 +164,8 @@ func claimable(ctx context.Context, state *store.Store, call Call, req *ServiceR
 		req.Name = fmt.Sprintf("sky-%s-%s", serve.Noun(req.Pool), strings.ToLower(rand.Text()[:4]))
 	}
 	if cluster.CheckName(req.Name+"-1") != nil || cluster.CheckName(req.Name) != nil || len(req.Name) > maxServiceName {
-		return false, errcode.Errorf(errcode.Invalid, "%q cannot name a %s: start with a letter, end with a letter or digit, use only those and - _ . between, and stay within %d characters",
+		return false, errcode.Errorf(errcode.Invalid,
+			"%q cannot name a %s: start with a letter, end with a letter or digit, use only those and - _ . between, and stay within %d characters",
 			req.Name, serve.Noun(req.Pool), maxServiceName)
 	}
 	existing, err := state.Service(ctx, req.Name)
@@ -180,7 +187,8 @@ func findService(ctx context.Context, state *store.Store, which OnService) (stor
 	service, err := state.Service(ctx, which.Name)
 	if errors.Is(err, store.ErrNotFound) || err == nil && service.Pool != which.Pool {
 		command := map[bool]string{false: "serve", true: "jobs pool"}[which.Pool]
-		return service, errcode.Errorf(errcode.NotFound, "there is no %s %q; `aloft %s status` lists those there are", serve.Noun(which.Pool), which.Name, command)
+		return service, errcode.Errorf(errcode.NotFound, "there is no %s %q; `aloft %s status` lists those there are",
+			serve.Noun(which.Pool), which.Name, command)
 	}
 	return service, err
 }

@@ -84,7 +84,8 @@ func (s *Service) Services(ctx context.Context, call Call, req ServicesRequest, 
 	records = slices.DeleteFunc(records, func(r store.Service) bool {
 		return r.Pool != req.Pools || !call.Sees(r.Workspace) || r.OwnerID != call.Caller.ID && !req.AllUsers && len(req.Patterns) == 0
 	})
-	if records, err = matching(records, func(r store.Service) string { return r.Name }, req.Patterns, map[bool]string{false: "Service", true: "Pool"}[req.Pools], events); err != nil {
+	if records, err = matching(records, func(r store.Service) string { return r.Name }, req.Patterns,
+		map[bool]string{false: "Service", true: "Pool"}[req.Pools], events); err != nil {
 		return nil, err
 	}
 	states := make([]ServiceState, len(records))
@@ -110,8 +111,10 @@ func (v *ServiceState) censor() {
 func describeService(ctx context.Context, m *cluster.Manager, record store.Service) (ServiceState, error) {
 	progress := record.Progress
 	state := ServiceState{
-		Name: record.Name, Pool: record.Pool, Owner: Caller{ID: record.OwnerID, Name: record.OwnerName}, Workspace: record.Workspace, Problem: progress.Problem,
-		Created: record.Created, ReadySince: progress.ReadySince, Version: record.Version, Wanted: progress.Wanted, Port: record.Port, TLS: progress.TLS,
+		Name: record.Name, Pool: record.Pool, Owner: Caller{ID: record.OwnerID, Name: record.OwnerName}, Workspace: record.Workspace,
+		Problem: progress.Problem,
+		Created: record.Created, ReadySince: progress.ReadySince, Version: record.Version, Wanted: progress.Wanted, Port: record.Port,
+		TLS: progress.TLS,
 	}
 	replicas, err := m.Store.Replicas(ctx, record.Name)
 	if err != nil {

@@ -94,7 +94,8 @@ func (a *Accounts) EnsureAdmin(ctx context.Context, who Caller) (store.User, err
 		return store.User{}, err
 	}
 	name := strings.ToLower(who.Name)
-	if err := state.AddUser(ctx, store.User{ID: who.ID, Name: name, Role: string(Admin), Created: time.Now()}); err != nil && !errors.Is(err, store.ErrTaken) {
+	if err := state.AddUser(ctx, store.User{ID: who.ID, Name: name, Role: string(Admin), Created: time.Now()}); err != nil &&
+		!errors.Is(err, store.ErrTaken) {
 		return store.User{}, err
 	}
 	user, err := state.User(ctx, who.ID)
@@ -131,7 +132,9 @@ func (a *Accounts) Recognise(ctx context.Context, subject, email string) (store.
 	}
 	rules := a.Hosting.Config().Server
 	domain := email[strings.LastIndex(email, "@")+1:]
-	if !slices.ContainsFunc(rules.OIDC.AllowedDomains, func(allowed string) bool { return allowed == "*" || strings.EqualFold(allowed, domain) }) {
+	if !slices.ContainsFunc(rules.OIDC.AllowedDomains, func(allowed string) bool {
+		return allowed == "*" || strings.EqualFold(allowed, domain)
+	}) {
 		return user, errcode.Errorf(errcode.Forbidden, "%s has no account here; ask an admin to run `aloft api users add %[1]s`", email)
 	}
 	return a.AddUser(ctx, store.User{Name: email, Role: rules.DefaultRole, Subject: subject})

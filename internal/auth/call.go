@@ -70,7 +70,8 @@ func (c Call) MayUse(target Target, owner Ownership) error {
 	case !c.Owns(owner.OwnerID):
 		return errcode.Errorf(errcode.Forbidden, "the %s %s is someone else's; only they and admins can use it", target.Kind, target.Name)
 	case !c.Sees(owner.Workspace):
-		return errcode.Errorf(errcode.Forbidden, "the %s %s is in the workspace %s, which you may no longer use; ask an admin", target.Kind, target.Name, owner.Workspace)
+		return errcode.Errorf(errcode.Forbidden, "the %s %s is in the workspace %s, which you may no longer use; ask an admin",
+			target.Kind, target.Name, owner.Workspace)
 	}
 	return nil
 }

@@ -57,7 +57,9 @@ func (a *Accounts) Mint(ctx context.Context, grant Grant) (minted MintedToken, e
 	if err != nil {
 		return minted, err
 	}
-	minted.Token = store.Token{ID: strings.ToLower(rand.Text()[:12]), Kind: cmp.Or(grant.Kind, store.BearerToken), Label: grant.Label, Created: time.Now()}
+	minted.Token = store.Token{
+		ID: strings.ToLower(rand.Text()[:12]), Kind: cmp.Or(grant.Kind, store.BearerToken), Label: grant.Label, Created: time.Now(),
+	}
 	if minted.User, err = state.User(ctx, grant.UserID); err != nil {
 		return minted, err
 	}
@@ -99,7 +101,8 @@ func (a *Accounts) SignIn(ctx context.Context, user store.User, address string, 
 // Authenticate returns the live token of a kind that has a secret.
 func (a *Accounts) Authenticate(ctx context.Context, kind store.TokenKind, secret string) (store.Token, error) {
 	if secret == "" {
-		return store.Token{}, errcode.Errorf(errcode.Unauthenticated, "no token was sent; sign in with `aloft api login`, or send the header `Authorization: Bearer TOKEN`")
+		return store.Token{}, errcode.Errorf(errcode.Unauthenticated,
+			"no token was sent; sign in with `aloft api login`, or send the header `Authorization: Bearer TOKEN`")
 	}
 	state, err := a.State.Open(ctx)
 	if err != nil {
@@ -110,7 +113,8 @@ func (a *Accounts) Authenticate(ctx context.Context, kind store.TokenKind, secre
 	case err != nil && !errors.Is(err, store.ErrNotFound):
 		return store.Token{}, errcode.Errorf(errcode.Unavailable, "the server cannot reach its database")
 	case err != nil, token.Kind != kind, token.User.Disabled, !a.IsTeam() && token.User.ID != a.Hosting.OwnerID:
-		return store.Token{}, errcode.Errorf(errcode.Unauthenticated, "the token is not known here, has expired or was revoked; sign in with `aloft api login`")
+		return store.Token{}, errcode.Errorf(errcode.Unauthenticated,
+			"the token is not known here, has expired or was revoked; sign in with `aloft api login`")
 	case time.Since(token.Used) > time.Minute:
 		_ = state.RecordTokenUse(ctx, token.ID) // it is only shown
 	}

@@ -21,7 +21,8 @@ func (a *app) onServer(run func(ctx context.Context, call api.Call, args []strin
 		if err != nil {
 			return err
 		} else if a.session.Remote == nil {
-			return fmt.Errorf("`%s` needs a server; `%[2]s api start` starts one, and `%[2]s api login` signs in to one", cmd.CommandPath(), a.program)
+			return fmt.Errorf("`%s` needs a server; `%[2]s api start` starts one, and `%[2]s api login` signs in to one",
+				cmd.CommandPath(), a.program)
 		}
 		return run(cmd.Context(), call, args)
 	}
@@ -54,7 +55,9 @@ func (a *app) usersCommand() *cobra.Command {
 	})
 
 	var added api.AddUserRequest
-	add := &cobra.Command{Use: "add NAME", Short: "Add a person, by their email address for single sign-on, or a service account", Args: cobra.ExactArgs(1)}
+	add := &cobra.Command{
+		Use: "add NAME", Short: "Add a person, by their email address for single sign-on, or a service account", Args: cobra.ExactArgs(1),
+	}
 	roleFlag(add, &added.Role)
 	add.Flags().BoolVar(&added.Service, "service-account", false, "it is a program, which signs in only with tokens")
 	add.RunE = a.onServer(func(ctx context.Context, call api.Call, args []string) error {

@@ -33,7 +33,8 @@ func (a *app) refusePlacement() error {
 	}
 	for _, kind := range []controller.Kind{controller.Jobs, controller.Serve} {
 		if key := settings.Placement(string(kind)).AskedBy(); key != "" {
-			return fmt.Errorf("cannot honour the config key %s, as an API server is itself the controller; remove it, or set %s.controller.consolidation_mode to true", key, kind)
+			return fmt.Errorf("cannot honour the config key %s, as an API server is itself the controller; "+
+				"remove it, or set %s.controller.consolidation_mode to true", key, kind)
 		}
 	}
 	return nil

@@ -43,7 +43,8 @@ func (a *app) apiLoginCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVarP(&o.endpoint, "endpoint", "e", "", "the server's `URL`")
-	flags.StringVarP(&o.token, "token", "t", "", "sign in with this `TOKEN`; - reads it from the input, which keeps it out of your shell's history")
+	flags.StringVarP(&o.token, "token", "t", "",
+		"sign in with this `TOKEN`; - reads it from the input, which keeps it out of your shell's history")
 	flags.StringVar(&o.token, "service-account-token", "", "the same as --token")
 	flags.Lookup("service-account-token").Hidden = true
 	flags.StringVar(&o.caFile, "ca-cert", "", "trust the certificate authority in this `FILE`")
@@ -112,7 +113,8 @@ func (a *app) signIn(ctx context.Context, login *client.Login, o *loginOptions) 
 	if err != nil {
 		return me, err
 	}
-	if parsed, _ := url.Parse(login.Endpoint); parsed.Scheme == "http" && parsed.Hostname() != "localhost" && !net.ParseIP(parsed.Hostname()).IsLoopback() {
+	if parsed, _ := url.Parse(login.Endpoint); parsed.Scheme == "http" && parsed.Hostname() != "localhost" &&
+		!net.ParseIP(parsed.Hostname()).IsLoopback() {
 		a.asides().Warnf("%s has no TLS, so your token and your secrets cross the network in the clear.", login.Endpoint)
 	}
 	if login.Token != "" && login.Token != "-" {
@@ -131,7 +133,9 @@ func (a *app) signIn(ctx context.Context, login *client.Login, o *loginOptions) 
 }
 
 func (a *app) whoIs(ctx context.Context, login client.Login) (api.Identity, error) {
-	if !strings.HasPrefix(login.Token, auth.TokenPrefix) || strings.ContainsFunc(login.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+	if !strings.HasPrefix(login.Token, auth.TokenPrefix) || strings.ContainsFunc(login.Token, func(r rune) bool {
+		return r <= ' ' || r > '~'
+	}) {
 		return api.Identity{}, errors.New("a token is one word that starts with " + auth.TokenPrefix + "; `aloft api tokens create` makes one")
 	}
 	remote, err := client.New(login)
@@ -146,7 +150,8 @@ func (a *app) signInWithBrowser(ctx context.Context, login *client.Login, open b
 	login.Token, login.Minted = auth.NewSecret(), true
 	hash := auth.HashSecret(login.Token)
 	address := login.Endpoint + protocol.ApprovePath + "?hash=" + hash
-	a.out.Printf("Sign in with a browser, on any machine, at\n\n  %s\n\nand check that it shows the code %s.\n", address, a.out.Styled(ui.Bold, protocol.ConfirmationCode(hash)))
+	a.out.Printf("Sign in with a browser, on any machine, at\n\n  %s\n\nand check that it shows the code %s.\n",
+		address, a.out.Styled(ui.Bold, protocol.ConfirmationCode(hash)))
 	if open {
 		a.openBrowser(ctx, address)
 	}

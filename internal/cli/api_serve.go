@@ -72,7 +72,8 @@ func (a *app) serve(ctx context.Context, o *apiStartOptions) error {
 	}
 	o.Log.Info("serving", "endpoint", login.Endpoint, "address", address.String(), "version", o.Version)
 	if o.CertFile == "" && !address.IP.IsLoopback() {
-		o.Log.Warn("tokens and secrets cross the network in the clear, unless a proxy in front of this server adds TLS; --tls-cert and --tls-key do that here")
+		o.Log.Warn("tokens and secrets cross the network in the clear, unless a proxy in front of this server adds TLS; " +
+			"--tls-cert and --tls-key do that here")
 	}
 	return s.Serve(ctx, listener)
 }

@@ -23,7 +23,9 @@ func (a *app) noteAccepted(err error) error {
 		return err
 	}
 	a.out.Printf("Submitted request %s\n", accepted.RequestID)
-	a.printHints(hint{"Follow it", fmt.Sprintf("api logs %.8s", accepted.RequestID)}, hint{"Cancel it", fmt.Sprintf("api cancel %.8s", accepted.RequestID)})
+	a.printHints(hint{"Follow it", fmt.Sprintf("api logs %.8s", accepted.RequestID)}, hint{
+		"Cancel it", fmt.Sprintf("api cancel %.8s", accepted.RequestID),
+	})
 	return nil
 }
 
@@ -43,7 +45,9 @@ func (a *app) call(fromTask ...config.Layer) (api.Call, error) {
 	if err != nil {
 		return api.Call{}, err
 	}
-	call := api.Call{Caller: auth.LocalCaller(a.vars), Config: settings, Vars: a.vars, Command: maskedCommand(a.program, a.args), Async: a.async}
+	call := api.Call{
+		Caller: auth.LocalCaller(a.vars), Config: settings, Vars: a.vars, Command: maskedCommand(a.program, a.args), Async: a.async,
+	}
 	err = a.session.Connect(settings)
 	a.api = a.session.API
 	return call, err

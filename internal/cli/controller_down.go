@@ -18,7 +18,8 @@ func kindOfController(name string) controller.Kind {
 	return controller.Jobs
 }
 
-// workOf is session.LiveWork for a controller's cluster. Unless in haste it starts one that is stopped, as someone else may have stopped it.
+// workOf is session.LiveWork for a controller's cluster. Unless in haste it starts one that is stopped, as someone else may have
+// stopped it.
 func (a *app) workOf(ctx context.Context, call api.Call, c *api.Cluster, inHaste bool) (string, error) {
 	kind, effort := kindOfController(c.Name), controller.StartIfStopped
 	switch {
@@ -64,6 +65,7 @@ func (a *app) downController(ctx context.Context, call api.Call, name string, ho
 	} else if answer != "delete" {
 		return ui.ErrAborted
 	}
-	_, err = a.api.Down(ctx, call, api.DownRequest{OnClusters: api.OnClusters{Clusters: []string{name}}, DownOptions: how, Controller: true}, a.progress())
+	_, err = a.api.Down(ctx, call, api.DownRequest{OnClusters: api.OnClusters{Clusters: []string{name}}, DownOptions: how, Controller: true},
+		a.progress())
 	return err
 }

@@ -57,9 +57,10 @@ func (a *app) printCosts(costs []api.ClusterCost, all, users bool) {
 	for i, c := range costs {
 		total += c.Cost
 		if all || i < costRows {
-			table.Add(append([]ui.Cell{ui.Text(c.Name), ui.If(users, c.Owner.Name)}, ui.Texts(ui.Ago(c.Spans[0].Started, now), ui.Duration(c.Duration),
-				describeResources(&api.Cluster{NumNodes: c.NumNodes, Offer: c.Offer}, false), c.Status,
-				fmt.Sprintf("$ %.2f", c.HourlyCost), fmt.Sprintf("$ %.2f", c.Cost))...)...)
+			table.Add(append([]ui.Cell{ui.Text(c.Name), ui.If(users, c.Owner.Name)},
+				ui.Texts(ui.Ago(c.Spans[0].Started, now), ui.Duration(c.Duration),
+					describeResources(&api.Cluster{NumNodes: c.NumNodes, Offer: c.Offer}, false), c.Status,
+					fmt.Sprintf("$ %.2f", c.HourlyCost), fmt.Sprintf("$ %.2f", c.Cost))...)...)
 		}
 	}
 	a.out.Table(table)
@@ -67,7 +68,8 @@ func (a *app) printCosts(costs []api.ClusterCost, all, users bool) {
 		a.out.Printf("and %d more, which --all shows.\n", len(costs)-costRows)
 	}
 	a.out.Printf("\nTotal Cost: $%.2f\n", total)
-	a.out.Printf("Estimated from listed prices, without disks or traffic. A cluster that ended by itself may count until aloft noticed, which `%s status -r` makes it do.\n", a.program)
+	a.out.Printf("Estimated from listed prices, without disks or traffic. "+
+		"A cluster that ended by itself may count until aloft noticed, which `%s status -r` makes it do.\n", a.program)
 }
 
 // costJSON is one element of `cost-report -o json`. The keys are SkyPilot's.

@@ -32,7 +32,8 @@ func eachCommand(cmd *cobra.Command, visit func(*cobra.Command)) {
 
 func TestReferenceIsCurrent(t *testing.T) {
 	var page strings.Builder
-	page.WriteString("# Commands\n\nWhat `--help` says of each command. `make docs` writes this page; [the command line](../cli.md) has the rest.\n")
+	page.WriteString(
+		"# Commands\n\nWhat `--help` says of each command. `make docs` writes this page; [the command line](../cli.md) has the rest.\n")
 	eachCommand(newRoot(), func(cmd *cobra.Command) {
 		fmt.Fprintf(&page, "\n## %s\n\n%s\n\n```\n%s\n", cmd.CommandPath(), cmp.Or(cmd.Long, cmd.Short), cmd.UseLine())
 		for _, part := range []string{cmd.Example, cmd.LocalFlags().FlagUsages()} {

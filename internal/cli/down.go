@@ -40,7 +40,8 @@ func (a *app) downCommand() *cobra.Command {
 		},
 	}
 	which.register(cmd, a)
-	cmd.Flags().BoolVarP(&purge, "purge", "p", false, "give up writes that have not reached a bucket, and forget the cluster even if its removal cannot be confirmed")
+	cmd.Flags().BoolVarP(&purge, "purge", "p", false,
+		"give up writes that have not reached a bucket, and forget the cluster even if its removal cannot be confirmed")
 	grace.register(cmd)
 	return cmd
 }

@@ -171,7 +171,8 @@ func (a *app) printStock(region api.GPUStock, asked string, verbose bool) {
 	remarks := slices.ContainsFunc(nodes, func(n api.NodeStock) bool { return n.Remark != "" })
 	table := ui.NewTable(ui.Text("NODE"), ui.Text("GPU"), ui.Text("UTILIZATION"), ui.If(verbose, "LABEL"), ui.If(remarks, "NOTE"))
 	for _, n := range nodes {
-		table.Add(ui.Text(n.Node), ui.Text(n.Accelerator), utilization(n.Free, n.Total, n.Shared), ui.If(verbose, n.Product), ui.If(remarks, n.Remark))
+		table.Add(ui.Text(n.Node), ui.Text(n.Accelerator), utilization(n.Free, n.Total, n.Shared), ui.If(verbose, n.Product),
+			ui.If(remarks, n.Remark))
 	}
 	a.out.Printf("\n")
 	a.out.Table(table)

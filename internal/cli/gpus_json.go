@@ -53,8 +53,10 @@ func gpusJSON(regions []api.GPUStock, prices []api.GPUPrice, atLeast float64) ma
 	}
 	for _, p := range prices {
 		offers[p.Accelerator.Name] = append(offers[p.Accelerator.Name], gpuOfferJSON{
-			Cloud: p.Cloud, Region: p.Region, InstanceType: &p.InstanceType, AcceleratorName: p.Accelerator.Name, AcceleratorCount: p.Accelerator.Count,
-			CPUCount: known(p.CPUs), DeviceMemory: known(p.DeviceMemoryGB), Memory: known(p.MemoryGB), Price: known(p.HourlyCost), SpotPrice: known(p.SpotHourlyCost),
+			Cloud: p.Cloud, Region: p.Region, InstanceType: &p.InstanceType, AcceleratorName: p.Accelerator.Name,
+			AcceleratorCount: p.Accelerator.Count,
+			CPUCount:         known(p.CPUs), DeviceMemory: known(p.DeviceMemoryGB), Memory: known(p.MemoryGB), Price: known(p.HourlyCost),
+			SpotPrice: known(p.SpotHourlyCost),
 		})
 	}
 	return offers

@@ -100,7 +100,8 @@ func (a *app) printQuantities(prices []api.GPUPrice) {
 }
 
 func (a *app) printPriceTable(prices []api.GPUPrice) {
-	table := ui.NewTable(ui.Texts("GPU", "QTY", "CLOUD", "INSTANCE_TYPE", "DEVICE_MEM", "vCPUs", "HOST_MEM", "HOURLY_PRICE", "HOURLY_SPOT_PRICE", "REGION")...)
+	table := ui.NewTable(ui.Texts("GPU", "QTY", "CLOUD", "INSTANCE_TYPE", "DEVICE_MEM", "vCPUs", "HOST_MEM", "HOURLY_PRICE",
+		"HOURLY_SPOT_PRICE", "REGION")...)
 	table.Spare("HOST_MEM", "DEVICE_MEM", "vCPUs")
 	for _, p := range prices {
 		table.Add(ui.Texts(p.Accelerator.Name, task.FormatNumber(p.Accelerator.Count), p.Cloud, p.InstanceType, gigabytes(p.DeviceMemoryGB),

@@ -40,7 +40,8 @@ func (a *app) jobsLaunchCommand() *cobra.Command {
 	toggleFlag(cmd, &o.detach, "detach-run", "d", false, "return once the job is submitted")
 	flags.BoolVar(&o.dryRun, "dryrun", false, "show the plan and submit nothing")
 	flags.StringVar(&o.recovery, "job-recovery", "", "the `STRATEGY` after a loss: EAGER_NEXT_REGION or FAILOVER")
-	flags.StringVar(&o.task.priority, "priority", "", "the `PRIORITY`: from -1000 to 1000, where higher jobs start first, or a class on Kubernetes")
+	flags.StringVar(&o.task.priority, "priority", "",
+		"the `PRIORITY`: from -1000 to 1000, where higher jobs start first, or a class on Kubernetes")
 	flags.StringVarP(&o.request.Pool, "pool", "p", "", "run on a worker of the pool `NAME`")
 	flags.IntVar(&o.request.NumJobs, "num-jobs", 1, "with --pool, submit `N` jobs, each with its own SKYPILOT_JOB_RANK")
 	asyncFlag(cmd)
@@ -49,7 +50,9 @@ func (a *app) jobsLaunchCommand() *cobra.Command {
 }
 
 // loadJob reads the tasks of a job, and returns the config section that goes with the call.
-func (a *app) loadJob(cmd *cobra.Command, args []string, o *jobsLaunchOptions) (req api.LaunchJobRequest, layers []config.Layer, err error) {
+func (a *app) loadJob(
+	cmd *cobra.Command, args []string, o *jobsLaunchOptions,
+) (req api.LaunchJobRequest, layers []config.Layer, err error) {
 	req = o.request
 	if cmd.Flags().Changed("num-jobs") && (req.NumJobs < 1 || req.NumJobs > api.MaxNumJobs || req.Pool == "") {
 		return req, nil, usagef("--num-jobs takes a number from 1 to %d, and needs --pool", api.MaxNumJobs)

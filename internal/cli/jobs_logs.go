@@ -22,8 +22,9 @@ func (a *app) jobsLogsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "logs [JOB_ID] [TASK]",
 		Short: "Show a managed job's log, across its recoveries; the latest job's by default",
-		Long:  "Show a managed job's log. TASK is an index or a name. The exit code is 0 if the job succeeded, 100 if it failed, 101 if it has not finished, 102 if it does not exist, and 103 if it was cancelled.",
-		Args:  cobra.MaximumNArgs(2),
+		Long: "Show a managed job's log. TASK is an index or a name. The exit code is 0 if the job succeeded, 100 if it failed, 101 " +
+			"if it has not finished, 102 if it does not exist, and 103 if it was cancelled.",
+		Args: cobra.MaximumNArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if req.Name == "" && len(args) > 0 {
 				ids, err := parseJobIDs(args[:1])

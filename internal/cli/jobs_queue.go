@@ -196,7 +196,8 @@ func (t *jobsTable) addRow(job *api.QueuedJob, id, index string, task api.JobTas
 	t.Add(ui.Text(id), ui.Text(index), ui.If(t.workspaces, job.Workspace), ui.Text(task.Name), ui.If(t.users, job.OwnerName),
 		ui.Text(task.Requested), ui.Text(ui.Ago(job.Submitted, t.now)), ui.Text(ui.Duration(cmp.Or(task.Ended, t.now).Sub(job.Submitted))),
 		ui.Text(duration), ui.Text(strconv.Itoa(task.Recoveries)), status, ui.Text(job.Pool), ui.If(t.priced, fmt.Sprintf("$%.2f", cost)),
-		ui.If(v, last.Placement.Cluster), ui.If(v, strings.TrimPrefix(strconv.Itoa(last.NodeJobID), "0")), ui.If(v, started), ui.If(v, last.Placement.Infra),
+		ui.If(v, last.Placement.Cluster), ui.If(v, strings.TrimPrefix(strconv.Itoa(last.NodeJobID), "0")), ui.If(v, started),
+		ui.If(v, last.Placement.Infra),
 		ui.If(v, last.Placement.Resources), ui.If(v, scheduleState(job)), ui.If(v, strconv.Itoa(job.Priority)),
 		ui.If(v, ui.Shorten(strings.Join(strings.Fields(task.Details), " "), 80)), ui.If(v, job.GitCommit))
 

@@ -73,7 +73,8 @@ func (a *app) launch(cmd *cobra.Command, args []string, o *launchOptions) error 
 	case existing == nil:
 		err = o.ask(ctx, a, "Launching a new cluster '%s'.", plan.Cluster)
 	case plan.Emptied:
-		err = o.ask(ctx, a, "All nodes of '%s' are gone. Making them again: %s on %s.", plan.Cluster, describeResources(existing, false), existing.Infra)
+		err = o.ask(ctx, a, "All nodes of '%s' are gone. Making them again: %s on %s.",
+			plan.Cluster, describeResources(existing, false), existing.Infra)
 	case existing.IsStopped():
 		err = o.ask(ctx, a, "Restarting the stopped cluster '%s'.", plan.Cluster)
 	default:

@@ -29,9 +29,10 @@ type logsOptions struct {
 func (a *app) logsCommand() *cobra.Command {
 	var o logsOptions
 	cmd := &cobra.Command{
-		Use:               "logs CLUSTER [JOB_ID...]",
-		Short:             "Show a job's log; the latest job's by default",
-		Long:              "Show a job's log. The exit code is 0 if the job succeeded, 100 if it failed, 101 if it has not finished, 102 if it does not exist, and 103 if it was cancelled.",
+		Use:   "logs CLUSTER [JOB_ID...]",
+		Short: "Show a job's log; the latest job's by default",
+		Long: "Show a job's log. The exit code is 0 if the job succeeded, 100 if it failed, 101 if it has not finished, " +
+			"102 if it does not exist, and 103 if it was cancelled.",
 		Args:              needArgs("CLUSTER"),
 		ValidArgsFunction: a.completeClusters(1),
 		RunE:              func(cmd *cobra.Command, args []string) error { return a.logs(cmd, args, &o) },
@@ -111,7 +112,8 @@ func (a *app) logs(cmd *cobra.Command, args []string, o *logsOptions) error {
 	if o.follow && !cmd.Flags().Changed("tail") {
 		o.tail = followTail
 	}
-	job, err := a.api.Logs(ctx, call, api.LogsRequest{Cluster: cluster, JobID: ids[0], Tail: o.tail, Follow: o.follow}, a.out.Log(), a.asides())
+	job, err := a.api.Logs(ctx, call, api.LogsRequest{Cluster: cluster, JobID: ids[0], Tail: o.tail, Follow: o.follow},
+		a.out.Log(), a.asides())
 	if ctx.Err() != nil {
 		a.console.Err.Printf("\nDetached. The job keeps running; `%s cancel %s` ends it.\n", a.program, cluster)
 		return exitCode(exitJobUnended)

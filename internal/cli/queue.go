@@ -103,7 +103,8 @@ func (a *app) printJobs(jobs []api.Job) {
 			style = ui.Red
 		}
 		cells := ui.Texts(strconv.Itoa(job.ID), job.Name, job.User, ui.Ago(job.Submitted, now), ui.Ago(job.Started, now), duration, job.Resources)
-		table.Add(append(cells, ui.Cell{Text: string(job.Status), Style: style}, ui.Text(job.LogDir), ui.Text(job.GitCommit[:min(len(job.GitCommit), 12)]))...)
+		table.Add(append(cells, ui.Cell{Text: string(job.Status), Style: style}, ui.Text(job.LogDir),
+			ui.Text(job.GitCommit[:min(len(job.GitCommit), 12)]))...)
 	}
 	a.out.Table(table)
 }

@@ -90,7 +90,9 @@ func (d *deletion) register(cmd *cobra.Command, everything string) {
 }
 
 // confirm returns the names that were picked and agreed to, which may be none.
-func (d *deletion) confirm(ctx context.Context, a *app, noun string, patterns []string, list func(patterns []string) ([]string, error)) ([]string, error) {
+func (d *deletion) confirm(
+	ctx context.Context, a *app, noun string, patterns []string, list func(patterns []string) ([]string, error),
+) ([]string, error) {
 	if d.all == (len(patterns) > 0) {
 		return nil, usagef("name the %ss or pass --all, but not both", noun)
 	}

@@ -12,7 +12,8 @@ import (
 
 func (a *app) serveCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "serve", Short: "Keep replicas of a task behind one endpoint"}
-	cmd.AddCommand(a.serveUpCommand(), a.serveUpdateCommand(), a.serveRollbackCommand(), a.serveStatusCommand(), a.serveLogsCommand(), a.serveDownCommand())
+	cmd.AddCommand(a.serveUpCommand(), a.serveUpdateCommand(), a.serveRollbackCommand(), a.serveStatusCommand(), a.serveLogsCommand(),
+		a.serveDownCommand())
 	cmd.AddCommand(a.pageCommand(controller.Serve, "/services", "Open the dashboard's page of services in a browser"))
 	return cmd
 }

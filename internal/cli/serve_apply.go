@@ -75,7 +75,9 @@ func (a *app) applyService(cmd *cobra.Command, entrypoint []string, o *applyOpti
 	if err != nil {
 		return err
 	}
-	req.Launch = api.LaunchRequest{Task: loaded.Task, YAML: loaded.yaml, Source: loaded.source, GitCommit: lookUpCommit(ctx, loaded.Workdir.Path)()}
+	req.Launch = api.LaunchRequest{
+		Task: loaded.Task, YAML: loaded.yaml, Source: loaded.source, GitCommit: lookUpCommit(ctx, loaded.Workdir.Path)(),
+	}
 
 	ops, host := a.api, serviceHost{}
 	if !o.dryRun {
@@ -152,7 +154,8 @@ func (a *app) serveRollbackCommand() *cobra.Command {
 		req    api.ReviseRequest
 	)
 	cmd := &cobra.Command{
-		Use: "rollback SERVICE", Short: "Go back to an earlier version of a service", Args: cobra.MatchAll(needArgs("SERVICE"), cobra.MaximumNArgs(1)),
+		Use: "rollback SERVICE", Short: "Go back to an earlier version of a service",
+		Args: cobra.MatchAll(needArgs("SERVICE"), cobra.MaximumNArgs(1)),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			req.Name = args[0]
 			return a.reviseService(cmd.Context(), req, &agreed, "Rolling back the service")

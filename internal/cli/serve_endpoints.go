@@ -39,7 +39,8 @@ func (a *app) serviceHostOf(ctx context.Context, call api.Call, server *session.
 		defer cancel()
 		all, err := a.api.Endpoints(ctx, call, api.OnCluster{Cluster: controller}, nil)
 		if err != nil && ctx.Err() != nil {
-			a.asides().Warnf("The controller has no address yet; `%s status --endpoints %s` waits for one, or says why there is none.", a.program, controller)
+			a.asides().Warnf("The controller has no address yet; `%s status --endpoints %s` waits for one, or says why there is none.",
+				a.program, controller)
 		} else if err != nil {
 			a.asides().Warnf("The controller's address is not known: %v", err)
 		}

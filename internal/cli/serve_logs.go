@@ -86,7 +86,9 @@ func chooseLogs(req api.ServiceLogsRequest, ids []int, controller, balancer bool
 	return logs
 }
 
-func (a *app) downloadServiceLogs(ctx context.Context, call api.Call, ops *api.Client, folder string, logs map[string]api.ServiceLogsRequest) error {
+func (a *app) downloadServiceLogs(
+	ctx context.Context, call api.Call, ops *api.Client, folder string, logs map[string]api.ServiceLogsRequest,
+) error {
 	if err := os.MkdirAll(folder, 0o755); err != nil {
 		return err
 	}

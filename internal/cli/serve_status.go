@@ -68,7 +68,9 @@ func (a *app) printServiceToken(ctx context.Context, name string) error {
 // listServicesCommand is the `status` of services, or of pools. It calls show unless JSON is asked for.
 func (a *app) listServicesCommand(pools bool, show func([]api.ServiceState, serviceHost) error) *cobra.Command {
 	req, words := api.ServicesRequest{Pools: pools}, wordsFor(pools)
-	cmd := &cobra.Command{Use: "status [" + strings.ToUpper(words.noun) + "...]", Short: "List " + words.noun + "s and their " + words.member + "s"}
+	cmd := &cobra.Command{
+		Use: "status [" + strings.ToUpper(words.noun) + "...]", Short: "List " + words.noun + "s and their " + words.member + "s",
+	}
 	cmd.Flags().BoolVarP(&req.AllUsers, "all-users", "u", false, "include other users' "+words.noun+"s")
 	wantsJSON := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -89,7 +91,9 @@ func (a *app) listServicesCommand(pools bool, show func([]api.ServiceState, serv
 }
 
 // listServices also makes sure that, if there are any, their controller runs, as it may not after a reboot.
-func (a *app) listServices(ctx context.Context, call api.Call, req api.ServicesRequest) (states []api.ServiceState, host serviceHost, err error) {
+func (a *app) listServices(
+	ctx context.Context, call api.Call, req api.ServicesRequest,
+) (states []api.ServiceState, host serviceHost, err error) {
 	placed, err := a.session.Controller(ctx, call, session.KindFor(req.Pools), controller.IfRunning) // one that is stopped keeps none
 	if err != nil {
 		return nil, host, err
@@ -126,7 +130,8 @@ func (a *app) printServices(states []api.ServiceState, host serviceHost, pools, 
 		a.out.Printf("No existing %ss.\n", words.noun)
 		return
 	}
-	services := ui.NewTable(append(ui.Texts("NAME", "VERSION", "UPTIME", "STATUS", strings.ToUpper(words.member)+"S"), ui.If(!pools, "ENDPOINT"),
+	services := ui.NewTable(append(ui.Texts("NAME", "VERSION", "UPTIME", "STATUS", strings.ToUpper(words.member)+"S"),
+		ui.If(!pools, "ENDPOINT"),
 		ui.If(verbose, "AUTOSCALING_POLICY"), ui.If(verbose && !pools, "LOAD_BALANCING_POLICY"), ui.If(verbose, "REQUESTED_RESOURCES"))...)
 	replicas := ui.NewTable(ui.Text(strings.ToUpper(words.noun)+"_NAME"), ui.Text("ID"), ui.Text("VERSION"), ui.If(!pools, "ENDPOINT"),
 		ui.Text("LAUNCHED"), ui.Text("INFRA"), ui.Text("RESOURCES"), ui.Text("STATUS"), ui.If(pools, "USED_BY"))
@@ -163,8 +168,10 @@ func (a *app) printServices(states []api.ServiceState, host serviceHost, pools, 
 		if !s.ReadySince.IsZero() {
 			uptime = ui.Duration(now.Sub(s.ReadySince))
 		}
-		services.Add(ui.Text(s.Name), ui.Text(describeVersions(s)), ui.Text(uptime), serviceStatusCell(s.Status), ui.Text(fmt.Sprintf("%d/%d", ready, live)),
-			ui.If(!pools, endpointOf(s, host)), ui.If(verbose, s.Scaling), ui.If(verbose && !pools, s.Balancing), ui.If(verbose, describeRequested(s)))
+		services.Add(ui.Text(s.Name), ui.Text(describeVersions(s)), ui.Text(uptime), serviceStatusCell(s.Status),
+			ui.Text(fmt.Sprintf("%d/%d", ready, live)),
+			ui.If(!pools, endpointOf(s, host)), ui.If(verbose, s.Scaling), ui.If(verbose && !pools, s.Balancing),
+			ui.If(verbose, describeRequested(s)))
 		if s.Problem != "" {
 			remarks = append(remarks, s.Name+": "+s.Problem)
 		}

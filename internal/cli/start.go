@@ -48,7 +48,8 @@ func (a *app) startCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.BoolVarP(&how.RetryUntilUp, "retry-until-up", "r", false, "keep trying until its place has room")
 	flags.BoolVarP(&how.Force, "force", "f", false, "also check and repair a cluster that is up")
-	flags.IntVarP(&autostop.IdleMinutes, "idle-minutes-to-autostop", "i", 0, "stop, or with --down remove, the cluster after this many idle `MINUTES`")
+	flags.IntVarP(&autostop.IdleMinutes, "idle-minutes-to-autostop", "i",
+		0, "stop, or with --down remove, the cluster after this many idle `MINUTES`")
 	flags.BoolVar(&autostop.Down, "down", false, "remove the cluster once it is idle")
 	choiceFlag(cmd, &autostop.WaitFor, "wait-for", "", "what keeps the cluster busy (default jobs_and_ssh)", "jobs_and_ssh", "jobs", "none")
 	return cmd

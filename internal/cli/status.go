@@ -125,7 +125,8 @@ func (a *app) printClusters(clusters []api.Cluster, o *statusOptions) {
 			status.Style = ui.Green
 		}
 		table.Add(ui.Text(c.Name), ui.If(users, c.Owner.Name), ui.If(users && verbose, c.Owner.ID), ui.If(verbose, c.Workspace),
-			ui.Text(c.Infra), ui.Text(describeResources(c, verbose)), status, ui.Text(describeAutostop(c.Autostop)), ui.Text(ui.Ago(c.Launched, now)),
+			ui.Text(c.Infra), ui.Text(describeResources(c, verbose)), status, ui.Text(describeAutostop(c.Autostop)),
+			ui.Text(ui.Ago(c.Launched, now)),
 			ui.If(priced, describeCost(c)),
 			ui.If(verbose, headIP(c)), ui.If(verbose, c.LastUse), ui.If(verbose, lastEvent(c)))
 	}

@@ -73,7 +73,9 @@ func (a *app) printTenants(tenants []api.Tenant, verbose bool) {
 		if t.Problem != "" {
 			status = ui.Cell{Text: "INIT", Style: ui.Yellow}
 		}
-		size := api.Cluster{NumNodes: t.NumNodes, Offer: api.Offer{CPUs: t.CPUs, MemoryGB: math.Round(t.MemoryGB*10) / 10, Accelerator: t.Accelerator}}
+		size := api.Cluster{
+			NumNodes: t.NumNodes, Offer: api.Offer{CPUs: t.CPUs, MemoryGB: math.Round(t.MemoryGB*10) / 10, Accelerator: t.Accelerator},
+		}
 		table.Add(ui.Text(t.User), ui.Text(t.Name), ui.Text(t.Scope), ui.Text(kind), ui.Text(describeResources(&size, verbose)), status,
 			ui.Text(ui.Ago(t.Started, now)), ui.If(verbose, t.Launcher), ui.If(verbose, t.Problem))
 	}

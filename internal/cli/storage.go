@@ -76,7 +76,9 @@ func (a *app) storageDeleteCommand() *cobra.Command {
 }
 
 func (a *app) enableMountsCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "enable-mounts", Short: "Install the DaemonSet through which unprivileged pods mount buckets", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use: "enable-mounts", Short: "Install the DaemonSet through which unprivileged pods mount buckets", Args: cobra.NoArgs,
+	}
 	region := cmd.Flags().String("context", "", "only in this Kubernetes `CONTEXT` (default all that are allowed)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		call, err := a.call()

@@ -71,7 +71,8 @@ func (f *taskFlags) register(cmd *cobra.Command) {
 // registerLaunch adds the flags that only launch has.
 func (f *taskFlags) registerLaunch(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.IntVarP(&f.idleMinutes, "idle-minutes-to-autostop", "i", 0, "stop, or with --down remove, the cluster after this many idle `MINUTES`")
+	flags.IntVarP(&f.idleMinutes, "idle-minutes-to-autostop", "i",
+		0, "stop, or with --down remove, the cluster after this many idle `MINUTES`")
 	flags.BoolVar(&f.Down, "down", false, "remove the cluster once it is idle")
 	choiceFlag(cmd, &f.WaitFor, "wait-for", "", "what keeps the cluster busy (default jobs_and_ssh)", "jobs_and_ssh", "jobs", "none")
 	flags.StringVar(&f.priority, "priority", "", "the priority `CLASS` on Kubernetes, or none")

@@ -52,7 +52,8 @@ func (a *app) loadOneTask(cmd *cobra.Command, entrypoint []string, f *taskFlags)
 		return loadedTask{}, blameFlags(err)
 	}
 	if len(file.Tasks) > 1 || file.Group != nil {
-		return loadedTask{}, fmt.Errorf("%s is a pipeline or a job group, and %s runs a single task; use `aloft jobs launch`, or put each task in a file of its own",
+		return loadedTask{}, fmt.Errorf(
+			"%s is a pipeline or a job group, and %s runs a single task; use `aloft jobs launch`, or put each task in a file of its own",
 			strings.Join(entrypoint, " "), cmd.Name())
 	}
 	a.printRemarks(file)
@@ -187,7 +188,8 @@ func blameFlags(err error) error {
 // loadConfig merges the config files, the given layers and --config, in that order.
 func (a *app) loadConfig(layers ...config.Layer) (*config.Config, error) {
 	settings, err := config.Load(config.Sources{
-		Vars: a.vars, ReadFile: yamlfile.ReadFile, Layers: layers, Flags: a.configFlags, Controller: task.ControllerRules(), Workspace: a.workspace,
+		Vars: a.vars, ReadFile: yamlfile.ReadFile, Layers: layers, Flags: a.configFlags, Controller: task.ControllerRules(),
+		Workspace: a.workspace,
 	})
 	return settings, blameFlags(err)
 }

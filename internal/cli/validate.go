@@ -112,7 +112,9 @@ func describeTask(name string, t *task.Task) []described {
 		add("Time limit", ui.Duration(t.MaxDuration))
 	}
 	add("When idle", describeIdle(t.Autostop))
-	add("Hooks", describeEach(t.Hooks, func(h task.Hook) string { return "on " + strings.Join(h.Events, ", ") + ": " + describeScript(h.Run) })...)
+	add("Hooks", describeEach(t.Hooks, func(h task.Hook) string {
+		return "on " + strings.Join(h.Events, ", ") + ": " + describeScript(h.Run)
+	})...)
 	if r := t.JobRecovery; r != nil {
 		add("Recovery", r.Strategy+", "+ui.Count(r.MaxRestartsOnErrors, "restart")+" on errors")
 	}

@@ -114,7 +114,8 @@ func volumeTable(volumes []api.Volume, verbose bool) *ui.Table {
 			size = fmt.Sprint(v.SizeGB, "Gi")
 		}
 
-		table.Add(row(v.Name, v.Type, v.Infra, size, v.User, ui.Duration(now.Sub(v.Created)), v.Status, ui.Ago(v.LastUse, now), strings.Join(v.UsedBy, ", "), fmt.Sprint(v.Ephemeral),
+		table.Add(row(v.Name, v.Type, v.Infra, size, v.User, ui.Duration(now.Sub(v.Created)), v.Status, ui.Ago(v.LastUse, now),
+			strings.Join(v.UsedBy, ", "), fmt.Sprint(v.Ephemeral),
 			v.HostPath, v.CloudName, v.StorageClass, string(v.AccessMode), v.Workspace, v.Message)...)
 	}
 	return table

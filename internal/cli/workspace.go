@@ -51,7 +51,9 @@ func (a *app) workspaceInfoCommand() *cobra.Command {
 }
 
 func (a *app) workspaceUseCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "use {NAME | --clear}", Short: "Have the server remember the workspace that you prefer", Args: cobra.MaximumNArgs(1)}
+	cmd := &cobra.Command{
+		Use: "use {NAME | --clear}", Short: "Have the server remember the workspace that you prefer", Args: cobra.MaximumNArgs(1),
+	}
 	forget := cmd.Flags().Bool("clear", false, "go back to the server's default")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *forget == (len(args) == 1) {

@@ -22,7 +22,9 @@ const maxParallelStarts = 64
 
 // startAgents makes every node run this version's agent and know the others.
 // Nodes that are as they were before, and are well, are left alone.
-func (m *Manager) startAgents(ctx context.Context, c *store.Cluster, before []provider.Node, firstTimer time.Duration, events event.Sink) error {
+func (m *Manager) startAgents(
+	ctx context.Context, c *store.Cluster, before []provider.Node, firstTimer time.Duration, events event.Sink,
+) error {
 	p, err := m.Provider(c.Offer.Provider)
 	if err != nil {
 		return err

@@ -24,7 +24,8 @@ func (m *Manager) attachments(ctx context.Context, t *task.Task) ([]provider.Att
 			a.Volume = record.Volume
 		}
 		if mode := a.Volume.AccessMode; mode.IsExclusive() && t.NumNodes > 1 {
-			return nil, fmt.Errorf("the volume at %s is %s, which %d nodes cannot share; use one with `config: {access_mode: ReadWriteMany}`", a.Path, mode, t.NumNodes)
+			return nil, fmt.Errorf("the volume at %s is %s, which %d nodes cannot share; use one with `config: {access_mode: ReadWriteMany}`",
+				a.Path, mode, t.NumNodes)
 		}
 		all = append(all, a)
 	}
@@ -52,7 +53,9 @@ func (m *Manager) pin(reqs []provider.Request, volumes []provider.Attachment) ([
 			return r.Cloud != "" && r.Cloud != place.Provider || r.Region != "" && r.Region != place.Region
 		})
 		if len(reqs) == 0 {
-			return nil, fmt.Errorf("the volume %s is on %s, and the task's infra or another of its volumes is elsewhere; a task runs where its volumes are", a.Volume.Name, m.Describe(place))
+			return nil, fmt.Errorf(
+				"the volume %s is on %s, and the task's infra or another of its volumes is elsewhere; a task runs where its volumes are",
+				a.Volume.Name, m.Describe(place))
 		}
 		for i := range reqs {
 			reqs[i].Resources.Cloud, reqs[i].Resources.Region = place.Provider, place.Region
@@ -68,7 +71,9 @@ func checkAttached(c *store.Cluster, t *task.Task) error {
 			return a.Path == wanted.Path && a.SubPath == wanted.SubPath && a.Volume.Name == wanted.Name &&
 				(!a.IsEphemeral() || reflect.DeepEqual(a.Volume.VolumeSpec, wanted.Ephemeral))
 		}) {
-			return fmt.Errorf("%s was made without that volume at %s, and its nodes cannot gain one; launch under another name, or run `aloft down %[1]s` first", c.Name, wanted.Path)
+			return fmt.Errorf(
+				"%s was made without that volume at %s, and its nodes cannot gain one; launch under another name, or run `aloft down %[1]s` first",
+				c.Name, wanted.Path)
 		}
 	}
 	return nil

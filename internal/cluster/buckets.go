@@ -48,7 +48,8 @@ func (m *Manager) withholds(c *store.Cluster, cloud string) bool {
 // rclone returns this machine's. Its environment holds no credentials, so that it has only those of each remote.
 func (m *Manager) rclone(ctx context.Context, events event.Sink) (rclone.Program, error) {
 	vars := environ.Vars{"HOME": m.Env.StateDir}
-	for _, name := range []string{"PATH", "TMPDIR", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"} {
+	for _, name := range []string{"PATH", "TMPDIR", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy",
+		"https_proxy", "no_proxy"} {
 		if value := m.Env.Vars[name]; value != "" {
 			vars[name] = value
 		}
@@ -149,7 +150,8 @@ func (m *Manager) provideBucket(ctx context.Context, program rclone.Program, b *
 	case missing != nil && !hasSource && (b.Bucket.Mode == string(wire.Copy) || b.Bucket.ReadOnly):
 		return fmt.Errorf("%s does not exist, so there is nothing to read; check its name, or give it a source", b.Remote.URI)
 	case missing != nil && err == nil && !isOurs:
-		return fmt.Errorf("aloft has made a %s at another endpoint, %s; choose another name", record.URI, cmp.Or(record.Endpoint, "the vendor's own"))
+		return fmt.Errorf("aloft has made a %s at another endpoint, %s; choose another name",
+			record.URI, cmp.Or(record.Endpoint, "the vendor's own"))
 	case missing != nil:
 		record = store.Bucket{
 			URI: b.Remote.URI, Name: b.Bucket.Name, Store: b.Store, Endpoint: b.Endpoint(), Mark: rand.Text(), Status: store.BucketInit,
@@ -246,11 +248,15 @@ func (m *Manager) attachBuckets(ctx context.Context, c *store.Cluster, buckets [
 		if m.Config.SequentialUpload {
 			b.Bucket.Cache.Transfers = cmp.Or(b.Bucket.Cache.Transfers, 1)
 		}
-		sent := wire.Bucket{Remote: b.Remote, Destination: b.Destination, Mode: wire.BucketMode(b.Bucket.Mode), ReadOnly: b.Bucket.ReadOnly, Tuning: bucket.Tuning(b.Bucket.Cache)}
+		sent := wire.Bucket{
+			Remote: b.Remote, Destination: b.Destination, Mode: wire.BucketMode(b.Bucket.Mode), ReadOnly: b.Bucket.ReadOnly,
+			Tuning: bucket.Tuning(b.Bucket.Cache),
+		}
 		if !b.Given && m.withholds(c, b.Cloud) || !b.HasKey() && m.nodesMayHaveIdentity() {
 			sent.Remote = b.Remote.As(rclone.Ambient())
 		} else if b.Temporary && sent.Mode != wire.Copy {
-			events.Warnf("The key for %s is temporary, and the mount will fail when it expires. Launching again renews it; remote_identity avoids it.", b.Remote.URI)
+			events.Warnf("The key for %s is temporary, and the mount will fail when it expires. Launching again renews it; "+
+				"remote_identity avoids it.", b.Remote.URI)
 		}
 		step := fmt.Sprintf("Mounting %s at %s", b.Remote.URI, b.Destination)
 		if sent.Mode == wire.Copy {

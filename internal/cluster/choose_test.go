@@ -75,12 +75,14 @@ func drawRows(t *rapid.T, cloud string) (rows []row, list string) {
 	for i := range rapid.IntRange(1, 30).Draw(t, "rows") {
 		r := row{
 			cloud: cloud, region: pick(t, "east", "west"), cpus: pick[float64](t, 4, 8), memory: pick[float64](t, 16, 32, 64),
-			gpu:   pick(t, task.Accelerator{}, task.Accelerator{Name: "L4", Count: 1}, task.Accelerator{Name: "H100", Count: 1}, task.Accelerator{Name: "H100", Count: 8}),
+			gpu: pick(t, task.Accelerator{}, task.Accelerator{Name: "L4", Count: 1}, task.Accelerator{Name: "H100", Count: 1},
+				task.Accelerator{Name: "H100", Count: 8}),
 			price: float64(rapid.IntRange(1-min(i, 1), 9).Draw(t, "price")), spotPrice: float64(rapid.IntRange(0, 4).Draw(t, "spot")),
 		}
 		r.zone = r.region + pick(t, "-a", "-b")
 		rows = append(rows, r)
-		list += fmt.Sprintf("%s,%s,%v,%v,%v,%v,%v,%s,%s\n", r.instanceType(), r.gpu.Name, r.gpu.Count, r.cpus, r.memory, r.price, r.spotPrice, r.region, r.zone)
+		list += fmt.Sprintf("%s,%s,%v,%v,%v,%v,%v,%s,%s\n",
+			r.instanceType(), r.gpu.Name, r.gpu.Count, r.cpus, r.memory, r.price, r.spotPrice, r.region, r.zone)
 	}
 	return rows, list
 }
@@ -203,7 +205,9 @@ func TestAcceleratorsByMemoryWhereTheyAreKnownByName(t *testing.T) {
 }
 
 func TestAJobHoldsTheAcceleratorsThatItsTaskImplies(t *testing.T) {
-	c := &store.Cluster{Offer: provider.Offer{InstanceType: "big", Accelerator: task.Accelerator{Name: "H100", Count: 8}}, Request: provider.Request{NumNodes: 1}}
+	c := &store.Cluster{
+		Offer: provider.Offer{InstanceType: "big", Accelerator: task.Accelerator{Name: "H100", Count: 8}}, Request: provider.Request{NumNodes: 1},
+	}
 	byMemory := func(gb, count float64) task.Resources {
 		return task.Resources{AcceleratorByMemory: task.DeviceQuery{MemoryGB: task.Amount{Value: gb, AtLeast: true}, Count: count}}
 	}

@@ -16,15 +16,18 @@ import (
 
 func TestTeamServerKeepsItsOwnCredentials(t *testing.T) {
 	profile := filepath.Join(t.TempDir(), "credentials")
-	if err := os.WriteFile(profile, []byte("[nebius]\naws_access_key_id=own\naws_secret_access_key=own-secret\nendpoint_url=http://store.test"), 0o600); err != nil {
+	if err := os.WriteFile(profile, []byte(
+		"[nebius]\naws_access_key_id=own\naws_secret_access_key=own-secret\nendpoint_url=http://store.test"), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	own := environ.Vars{
-		"HOME": t.TempDir(), "AWS_SHARED_CREDENTIALS_FILE": profile, "AWS_ACCESS_KEY_ID": "own", "AWS_SECRET_ACCESS_KEY": "own-secret", "AZURE_STORAGE_KEY": "own-secret",
+		"HOME": t.TempDir(), "AWS_SHARED_CREDENTIALS_FILE": profile, "AWS_ACCESS_KEY_ID": "own", "AWS_SECRET_ACCESS_KEY": "own-secret",
+		"AZURE_STORAGE_KEY":        "own-secret",
 		credentials.GoogleVariable: `{"type": "service_account", "private_key": "own-secret"}`,
 	}
 	wanted := &task.Task{Envs: map[string]string{"NEBIUS_ENDPOINT_URL": "http://store.test"}}
-	for store, uri := range map[string]string{"s3": "s3://b", "nebius": "nebius://b", "gcs": "gs://b", "azure": "https://account.blob.core.windows.net/b"} {
+	for store, uri := range map[string]string{"s3": "s3://b", "nebius": "nebius://b", "gcs": "gs://b",
+		"azure": "https://account.blob.core.windows.net/b"} {
 		wanted.FileMounts = append(wanted.FileMounts, task.FileMount{Bucket: &task.Bucket{URI: uri, Store: store}})
 	}
 	for team, want := range map[bool]int{false: 6, true: 0} {
@@ -50,7 +53,8 @@ func TestTeamServerKeepsItsOwnCredentials(t *testing.T) {
 			t.Errorf("with Team %v, rclone would come from %+v", team, installer)
 		}
 		m.Config.Logs.CredentialsFile = profile
-		if _, err := m.logStore(t.Context(), wanted, func(string) bool { return false }); team && !strings.Contains(fmt.Sprint(err), "cannot honour credentials_file") {
+		if _, err := m.logStore(t.Context(), wanted, func(string) bool { return false }); team &&
+			!strings.Contains(fmt.Sprint(err), "cannot honour credentials_file") {
 			t.Errorf("a team server read a file of its own: %v", err)
 		}
 	}

@@ -25,7 +25,8 @@ func offersOf(ctx context.Context, p provider.Provider, req provider.Request) (o
 	var asking sync.WaitGroup
 	for i, device := range devices {
 		named := req
-		named.Resources.Accelerator, named.Resources.AcceleratorByMemory = task.Accelerator{Name: device.Name, Count: query.Count}, task.DeviceQuery{}
+		named.Resources.Accelerator, named.Resources.AcceleratorByMemory = task.Accelerator{Name: device.Name, Count: query.Count},
+			task.DeviceQuery{}
 		asking.Go(func() { offered[i], refused[i] = p.Offers(ctx, named) })
 	}
 	asking.Wait()
@@ -49,7 +50,9 @@ func offersOf(ctx context.Context, p provider.Provider, req provider.Request) (o
 		}
 	}
 	if len(offers)+len(refusals) == 0 {
-		refusals = []provider.Refusal{{Place: provider.Place{Provider: p.Traits().Name}, Reason: "it has no known accelerator of " + query.String()}}
+		refusals = []provider.Refusal{
+			{Place: provider.Place{Provider: p.Traits().Name}, Reason: "it has no known accelerator of " + query.String()},
+		}
 	}
 	return offers, refusals
 }

@@ -97,7 +97,9 @@ func (m *Manager) enrol(ctx context.Context, p provider.Provider, c *store.Clust
 		return err
 	}
 	start := func(n provider.Node) (wire.Booted, error) {
-		return p.StartAgent(ctx, c.Ref(), n, wire.Boot{Cluster: c.Name, Index: n.Index, Keys: keys.Nodes, Client: keys.Client.Public(), Enrol: true})
+		return p.StartAgent(ctx, c.Ref(), n, wire.Boot{
+			Cluster: c.Name, Index: n.Index, Keys: keys.Nodes, Client: keys.Client.Public(), Enrol: true,
+		})
 	}
 	var others errgroup.Group
 	others.SetLimit(maxParallelStarts)

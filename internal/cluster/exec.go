@@ -30,7 +30,8 @@ func (m *Manager) Exec(ctx context.Context, l Launch, events event.Sink) (*wire.
 		return nil, err
 	}
 	if c.Request.MountsLost {
-		return nil, fmt.Errorf("the head of %s was replaced and has no mounted buckets, so a job would write to its disk instead; run `aloft launch -c %[1]s` with the task again", c.Name)
+		return nil, fmt.Errorf("the head of %s was replaced and has no mounted buckets, so a job would write to its disk instead; "+
+			"run `aloft launch -c %[1]s` with the task again", c.Name)
 	}
 	resources, err := fitting(c, &t, execFit)
 	if err != nil {

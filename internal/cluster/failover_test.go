@@ -87,7 +87,8 @@ func TestFailover(t *testing.T) {
 			return provider.Errorf(test.reach, "no")
 		}
 		err := launch(t.Context(), m)
-		if got := strings.Join(cloud.calls, ", "); got != test.calls || err == nil || !strings.HasSuffix(err.Error(), test.lastPlace) || onRecord(t, m) {
+		if got := strings.Join(cloud.calls, ", "); got != test.calls || err == nil || !strings.HasSuffix(err.Error(), test.lastPlace) ||
+			onRecord(t, m) {
 			t.Errorf("%s: calls %q, error %v", name, got, err)
 		}
 		if history, _ := m.History(t.Context(), "c"); !slices.ContainsFunc(history, func(e event.Event) bool { return e.Text == err.Error() }) {
@@ -132,7 +133,8 @@ func TestRecordStaysUntilRemovalIsConfirmed(t *testing.T) {
 	}}
 	m := newManager(t, cloud)
 	// Moving on would forget the only pointer to what may be running.
-	if err := launch(t.Context(), m); err == nil || !strings.Contains(err.Error(), "aloft down c") || len(cloud.calls) != 2 || !onRecord(t, m) {
+	if err := launch(t.Context(), m); err == nil || !strings.Contains(err.Error(), "aloft down c") || len(cloud.calls) != 2 ||
+		!onRecord(t, m) {
 		t.Fatalf("calls %q, error %v", cloud.calls, err)
 	}
 	if err := m.Down(t.Context(), "c", Down{}, nil); err == nil || !onRecord(t, m) {

@@ -66,7 +66,8 @@ func (m *Manager) noteFixed(c *store.Cluster, want task.Resources, events event.
 		}
 	}
 	if len(fixed) > 0 {
-		events.Warnf("The nodes of %s keep the %s that they were made with. To change that, run `aloft down %[1]s` or use another name.", c.Name, strings.Join(fixed, ", "))
+		events.Warnf("The nodes of %s keep the %s that they were made with. To change that, run `aloft down %[1]s` or use another name.",
+			c.Name, strings.Join(fixed, ", "))
 	}
 }
 
@@ -85,7 +86,8 @@ func fitting(c *store.Cluster, t *task.Task, mode fitMode) (task.Resources, erro
 			reasons = append(reasons, reason)
 		}
 	}
-	return task.Resources{}, fmt.Errorf("the task does not fit %s: %s. A cluster never resizes: launch under another name, or run `aloft down %[1]s` first",
+	return task.Resources{}, fmt.Errorf(
+		"the task does not fit %s: %s. A cluster never resizes: launch under another name, or run `aloft down %[1]s` first",
 		c.Name, strings.Join(slices.Compact(reasons), "; "))
 }
 

@@ -42,7 +42,9 @@ func (m *Manager) jobSpec(c *store.Cluster, t *task.Task, resources task.Resourc
 	return spec
 }
 
-func (m *Manager) submit(ctx context.Context, c *store.Cluster, t *task.Task, resources task.Resources, gitCommit string) (*wire.Job, error) {
+func (m *Manager) submit(
+	ctx context.Context, c *store.Cluster, t *task.Task, resources task.Resources, gitCommit string,
+) (*wire.Job, error) {
 	spec := m.jobSpec(c, t, resources, gitCommit)
 	var job wire.Job
 	err := m.onHead(ctx, c, func(head node.Client) (err error) {

@@ -106,7 +106,8 @@ func (m *Manager) AdmitPeers(ctx context.Context, c *store.Cluster, hosts []wire
 }
 
 // ErrOutcomeNotKept means that ArmRelease has succeeded, but that the job's outcome will go with the machines.
-var ErrOutcomeNotKept = errors.New("it has nowhere to keep its outcome; the page on its cloud says whether more rights would give it a place")
+var ErrOutcomeNotKept = errors.New(
+	"it has nowhere to keep its outcome; the page on its cloud says whether more rights would give it a place")
 
 // ArmRelease has the cluster of a managed job give up its machines once it has been idle for a
 // time, in a way that keeps the job's outcome if there is one. Any error but ErrOutcomeNotKept says why the machines will stay.
@@ -116,7 +117,9 @@ func (m *Manager) ArmRelease(ctx context.Context, c *store.Cluster, idleMinutes 
 		return err
 	}
 	autostop := &task.Autostop{IdleMinutes: idleMinutes, Down: true, WaitFor: string(wire.WaitForJobs)}
-	policy := wire.Policy{Hooks: wireHooks(c.Request.Hooks), Autodown: &wire.Autodown{Idle: time.Duration(idleMinutes) * time.Minute, WaitFor: wire.WaitForJobs}}
+	policy := wire.Policy{
+		Hooks: wireHooks(c.Request.Hooks), Autodown: &wire.Autodown{Idle: time.Duration(idleMinutes) * time.Minute, WaitFor: wire.WaitForJobs},
+	}
 	var shortfall error
 	// A stopped machine keeps the whole log, so that is preferred wherever it ends the bill.
 	// A provider that is neither of these hands back the Ending that a node leaves.

@@ -28,7 +28,8 @@ var (
 func CheckName(name string) error {
 	switch {
 	case !validName.MatchString(name) || len(name) > maxName:
-		return fmt.Errorf("%q cannot name a cluster: start with a letter, end with a letter or digit, use only those and - _ . between, and stay within %d characters", name, maxName)
+		return fmt.Errorf("%q cannot name a cluster: start with a letter, end with a letter or digit, use only those and - _ . "+
+			"between, and stay within %d characters", name, maxName)
 	case IsController(name):
 		return fmt.Errorf("%q is reserved for a controller; choose another name", name)
 	}

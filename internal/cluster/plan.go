@@ -68,7 +68,9 @@ func (m *Manager) Plan(ctx context.Context, name string, t *task.Task, files Fil
 
 // liveRecord returns a cluster's record, refreshed where a stale one would mislead a launch.
 // A cluster that lost all its nodes is emptied, and can be repaired; one that ended is not found.
-func (m *Manager) liveRecord(ctx context.Context, name string, t *task.Task, events event.Sink) (c *store.Cluster, emptied bool, err error) {
+func (m *Manager) liveRecord(
+	ctx context.Context, name string, t *task.Task, events event.Sink,
+) (c *store.Cluster, emptied bool, err error) {
 	if c, err = m.Get(ctx, name); err != nil || !c.EverUp {
 		return c, false, err
 	}

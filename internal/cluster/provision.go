@@ -152,7 +152,8 @@ func (m *Manager) abandon(ctx context.Context, c *store.Cluster, failure error, 
 	c.StatusReason = "" // the provider knows what it has asked for
 	// Also after Ctrl-C: a request left pending would be filled, and billed, later.
 	if err := events.Step("Cleaning up", func() error { return m.terminate(context.WithoutCancel(ctx), c, events) }); err != nil {
-		return provider.Errorf(provider.TheRequest, "%w\nCleaning up failed too, so %s stays on record; run `aloft down %[2]s`: %w", failure, c.Name, err)
+		return provider.Errorf(provider.TheRequest, "%w\nCleaning up failed too, so %s stays on record; run `aloft down %[2]s`: %w",
+			failure, c.Name, err)
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)

@@ -32,7 +32,8 @@ func (m *Manager) logStore(ctx context.Context, t *task.Task, withheld func(clou
 	case logs.Store == "":
 		return s, nil
 	case m.Env.Team && (logs.CredentialsFile != "" || len(logs.Headers) > 0):
-		return s, fmt.Errorf("cannot honour credentials_file or headers under logs.%s: a team server sends nodes no credentials of its own; use the task's secrets, or remote_identity", logs.Store)
+		return s, fmt.Errorf("cannot honour credentials_file or headers under logs.%s: a team server sends nodes no credentials of its own; "+
+			"use the task's secrets, or remote_identity", logs.Store)
 	case len(logs.Labels) > maxLogLabels:
 		return s, fmt.Errorf("logs.%s has %d labels, and the limit is %d", logs.Store, len(logs.Labels), maxLogLabels)
 	}
@@ -55,13 +56,16 @@ func (m *Manager) logStore(ctx context.Context, t *task.Task, withheld func(clou
 func (m *Manager) cloudWatch(ctx context.Context, sources credentials.Sources, withheld bool) (s wire.Shipping, err error) {
 	logs, ring := m.Config.Logs, sources.AWS()
 	if logs.CredentialsFile != "" { // which then beats the user's variables
-		ring.CredentialsFile, sources.Own = sources.Own.ExpandHome(logs.CredentialsFile), sources.Own.With(map[string]string{"AWS_ACCESS_KEY_ID": ""})
+		ring.CredentialsFile, sources.Own = sources.Own.ExpandHome(logs.CredentialsFile),
+			sources.Own.With(map[string]string{"AWS_ACCESS_KEY_ID": ""})
 	}
 	key, err := sources.Key(ctx, ring, "CLOUDWATCH_LOGS")
 	if err != nil {
 		return s, err
 	}
-	to := &wire.CloudWatch{Region: cmp.Or(logs.Region, key.Region), Group: logs.Group, StreamPrefix: logs.StreamPrefix, CreateGroup: logs.CreateGroup}
+	to := &wire.CloudWatch{
+		Region: cmp.Or(logs.Region, key.Region), Group: logs.Group, StreamPrefix: logs.StreamPrefix, CreateGroup: logs.CreateGroup,
+	}
 	switch {
 	case to.Region == "":
 		return s, errors.New("CloudWatch needs a region; set logs.aws.region")
@@ -88,7 +92,9 @@ func (m *Manager) cloudLogging(sources credentials.Sources, withheld bool) (s wi
 	case found.Given || !withheld:
 		to.Credentials = found.JSON
 	}
-	return wire.Shipping{Endpoint: strings.TrimSuffix(cmp.Or(logs.Endpoint, "https://logging.googleapis.com"), "/") + "/v2/entries:write", CloudLogging: to}, nil
+	return wire.Shipping{
+		Endpoint: strings.TrimSuffix(cmp.Or(logs.Endpoint, "https://logging.googleapis.com"), "/") + "/v2/entries:write", CloudLogging: to,
+	}, nil
 }
 
 func (m *Manager) otlp(sources credentials.Sources) (s wire.Shipping, err error) {
@@ -141,7 +147,8 @@ func (m *Manager) shipLogs(ctx context.Context, c *store.Cluster, t *task.Task, 
 		events.Warnf("The log store is not taking lines, so they wait on the nodes: %s", problem)
 	}
 	if to := settings.CloudWatch; to != nil && to.Key.Token != "" {
-		events.Warnf("The key for CloudWatch is temporary, and lines will wait on the nodes once it expires. Launching again renews it; remote_identity avoids it.")
+		events.Warnf("The key for CloudWatch is temporary, and lines will wait on the nodes once it expires. Launching again renews it; " +
+			"remote_identity avoids it.")
 	}
 	c.Request.ShipsLogs = m.Config.Logs.Store != ""
 	return nil

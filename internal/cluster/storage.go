@@ -50,7 +50,8 @@ func (m *Manager) DeleteBucket(ctx context.Context, uri string, given environ.Va
 			return fmt.Errorf("no key for %s was found; pass one to `aloft storage delete` with --secret", uri)
 		case access.Endpoint() != record.Endpoint:
 			const usual = "the vendor's own endpoint"
-			return fmt.Errorf("%s is at %s, and your credentials are now for %s; set them as they were", uri, cmp.Or(record.Endpoint, usual), cmp.Or(access.Endpoint(), usual))
+			return fmt.Errorf("%s is at %s, and your credentials are now for %s; set them as they were",
+				uri, cmp.Or(record.Endpoint, usual), cmp.Or(access.Endpoint(), usual))
 		}
 		return events.Step("Deleting the bucket "+uri, func() error {
 			if err := m.purge(ctx, record, access.Remote, events); err != nil && !errors.Is(err, rclone.ErrMissing) {
@@ -78,7 +79,8 @@ func (m *Manager) purge(ctx context.Context, record store.Bucket, remote rclone.
 		}
 		return program.Purge(ctx, remote)
 	case record.Status != store.BucketInit || program.Remove(ctx, remote) != nil:
-		events.Warnf("%s lacks the %s that aloft put there, so it may be someone else's now. aloft leaves it, and forgets it.", record.URI, rclone.MarkFile)
+		events.Warnf("%s lacks the %s that aloft put there, so it may be someone else's now. aloft leaves it, and forgets it.",
+			record.URI, rclone.MarkFile)
 	}
 	return nil
 }

@@ -12,7 +12,8 @@ func TestWhatOnlyManagedJobsHonourPointsToThem(t *testing.T) {
 		"resources.priority": {Resources: []task.Resources{{}, {Priority: -5}}},
 		"event_callback":     {EventCallback: "true"},
 	} {
-		if err := new(Manager).checkSupport(asked); err == nil || !strings.Contains(err.Error(), name) || !strings.Contains(err.Error(), "jobs launch") {
+		if err := new(Manager).checkSupport(asked); err == nil || !strings.Contains(err.Error(), name) ||
+			!strings.Contains(err.Error(), "jobs launch") {
 			t.Errorf("%s: %v", name, err)
 		}
 	}

@@ -85,7 +85,9 @@ func (m *Manager) syncMounts(ctx context.Context, c *store.Cluster, t *task.Task
 }
 
 // sync sends files to the head, which passes them on to the workers.
-func (m *Manager) sync(ctx context.Context, c *store.Cluster, source filesync.Source, req wire.PushRequest, step string, events event.Sink) error {
+func (m *Manager) sync(
+	ctx context.Context, c *store.Cluster, source filesync.Source, req wire.PushRequest, step string, events event.Sink,
+) error {
 	req.FanOut, req.Staged = true, req.Workdir == ""
 	return events.Step(step, func() error {
 		err := filesync.WalkAhead(ctx, source, events, func(source filesync.Source) error { return m.push(ctx, c, source, req, events) })

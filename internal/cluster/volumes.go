@@ -53,7 +53,9 @@ func (m *Manager) ApplyVolume(ctx context.Context, spec task.VolumeSpec, events 
 		}
 		if err == nil {
 			if setting := changedSetting(v.Volume, spec); setting != "" {
-				return fmt.Errorf("the volume %s exists with another %s, and a volume never changes; use another name, or run `aloft volumes delete %[1]s` first", spec.Name, setting)
+				return fmt.Errorf(
+					"the volume %s exists with another %s, and a volume never changes; use another name, or run `aloft volumes delete %[1]s` first",
+					spec.Name, setting)
 			}
 			events.Notef("The volume %s exists already.", spec.Name)
 			return keeper.CreateVolume(ctx, v.Volume)

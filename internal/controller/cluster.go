@@ -88,11 +88,14 @@ func (c *Cluster) NoteDrift(record *store.Cluster, events event.Sink) error {
 	p := c.Placement()
 	switch {
 	case p.Consolidated != nil && *p.Consolidated:
-		return fmt.Errorf("%s is true, but your work is on the controller %s; remove the key, or run `aloft down %[2]s` first", p.Key("consolidation_mode"), record.Name)
+		return fmt.Errorf("%s is true, but your work is on the controller %s; remove the key, or run `aloft down %[2]s` first",
+			p.Key("consolidation_mode"), record.Name)
 	case p.AskedBy() != "" && roleOf(record) != c.role():
-		return fmt.Errorf("%s cannot change while %s exists; set it back, or run `aloft down %[2]s` first", p.Key("high_availability"), record.Name)
+		return fmt.Errorf("%s cannot change while %s exists; set it back, or run `aloft down %[2]s` first",
+			p.Key("high_availability"), record.Name)
 	case p.AskedBy() != "" && record.CreationYAML != "" && record.CreationYAML != Source(p):
-		events.Warnf("%s keeps the resources and autostop that it was launched with; %s.controller applies after `aloft down %[1]s`.", record.Name, c.Kind)
+		events.Warnf("%s keeps the resources and autostop that it was launched with; %s.controller applies after `aloft down %[1]s`.",
+			record.Name, c.Kind)
 	}
 	return nil
 }

@@ -63,7 +63,9 @@ func (b build) replaces(other build) bool {
 }
 
 // install makes the node run the server, from this build if that is the newer, and returns how it runs.
-func (c *Cluster) install(ctx context.Context, record *store.Cluster, head node.Client, events event.Sink) (resident wire.Resident, err error) {
+func (c *Cluster) install(
+	ctx context.Context, record *store.Cluster, head node.Client, events event.Sink,
+) (resident wire.Resident, err error) {
 	own, err := c.ownBuild()
 	if err != nil {
 		return resident, err

@@ -86,7 +86,9 @@ func (c *Cluster) Open(ctx context.Context, record *store.Cluster, effort Connec
 }
 
 // reach connects to the agent, and asks the provider only if that fails.
-func (c *Cluster) reach(ctx context.Context, record *store.Cluster, effort ConnectMode, events event.Sink) (*store.Cluster, node.Client, error) {
+func (c *Cluster) reach(
+	ctx context.Context, record *store.Cluster, effort ConnectMode, events event.Sink,
+) (*store.Cluster, node.Client, error) {
 	name, started := record.Name, false
 	for deadline, told := time.Now().Add(comebackTimeout), false; ; {
 		head, failure := c.Manager.Head(ctx, record)
@@ -111,7 +113,8 @@ func (c *Cluster) reach(ctx context.Context, record *store.Cluster, effort Conne
 			}
 		case now.Status == store.Up && record.Status != store.Up: // it has just come back
 		case effort == IfRunning, !roleOf(now).Durable && now.Status != store.Autostopping, time.Now().After(deadline):
-			return nil, head, fmt.Errorf("the controller %s is not up: %s\nIf it does not come back, `aloft start %[1]s` repairs it, which loses the records of a node that it must replace",
+			return nil, head, fmt.Errorf("the controller %s is not up: "+
+				"%s\nIf it does not come back, `aloft start %[1]s` repairs it, which loses the records of a node that it must replace",
 				name, cmp.Or(now.StatusReason, failure.Error()))
 		default:
 			if !told {
@@ -162,7 +165,8 @@ func (l *Link) Dial(ctx context.Context) (net.Conn, error) {
 		}
 		if wake.After(ctx, retryPause) != nil {
 			words := strings.TrimSpace(found.LastWords)
-			return nil, fmt.Errorf("the controller %s does not answer: %w; its log ends: %s", l.record.Name, err, words[strings.LastIndexByte(words, '\n')+1:])
+			return nil, fmt.Errorf("the controller %s does not answer: %w; its log ends: %s",
+				l.record.Name, err, words[strings.LastIndexByte(words, '\n')+1:])
 		}
 	}
 }

@@ -29,7 +29,8 @@ func CheckKeys(settings *config.Config, kind Kind) error {
 	switch {
 	case p.AskedBy() != "":
 	case p.HighAvailability:
-		return fmt.Errorf("%s needs a controller of its own, which %s rules out; remove one", p.Key("high_availability"), p.Key("consolidation_mode"))
+		return fmt.Errorf("%s needs a controller of its own, which %s rules out; remove one",
+			p.Key("high_availability"), p.Key("consolidation_mode"))
 	case p.Autostop != nil && string(p.Autostop) != "false" && p.Consolidated == nil:
 		return fmt.Errorf("%s is for a controller on a cluster of its own; set %s too, or remove it", p.Key("autostop"), p.Key("resources"))
 	}

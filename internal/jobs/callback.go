@@ -17,7 +17,8 @@ import (
 const callbackTimeout = time.Minute
 
 // ErrCallbackOnTeam is why a team's server refuses a task with a callback.
-var ErrCallbackOnTeam = errors.New("a team's server cannot honour event_callback, which would run on its own host; remove it, and notify from the task's run")
+var ErrCallbackOnTeam = errors.New(
+	"a team's server cannot honour event_callback, which would run on its own host; remove it, and notify from the task's run")
 
 // Notify implements Infra. The script's output is dropped, as it may hold anything.
 func (c Clusters) Notify(ctx context.Context, o Order, status store.JobStatus) error {
@@ -32,7 +33,8 @@ func (c Clusters) Notify(ctx context.Context, o Order, status store.JobStatus) e
 		return ErrCallbackOnTeam
 	}
 	vars := m.Env.Vars.With(withVariables(t, o).Envs).With(environ.Vars{
-		"JOB_ID": strconv.Itoa(o.Job.ID), "TASK_ID": strconv.Itoa(o.Task), "TASK_NAME": t.Name, "JOB_STATUS": string(status), "EVENT_TYPE": "Spot", "CLUSTER_NAME": "",
+		"JOB_ID": strconv.Itoa(o.Job.ID), "TASK_ID": strconv.Itoa(o.Task), "TASK_NAME": t.Name, "JOB_STATUS": string(status),
+		"EVENT_TYPE": "Spot", "CLUSTER_NAME": "",
 	})
 	if where := o.Attempt.Placement; where != nil {
 		vars["CLUSTER_NAME"] = where.Cluster

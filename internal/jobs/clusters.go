@@ -90,7 +90,9 @@ func (c Clusters) Provision(ctx context.Context, o Order, where Where, events ev
 	}
 	placement := placementOf(made.Cluster, own.Manager.Describe(made.Cluster.Offer.Place))
 	placement.HourlyCost = made.Cluster.HourlyCost()
-	return Provisioned{Placement: placement, Buckets: made.Cluster.Request.Buckets, Warning: timerWarning(made.TimerErr), Admitted: admitted}, nil
+	return Provisioned{
+		Placement: placement, Buckets: made.Cluster.Request.Buckets, Warning: timerWarning(made.TimerErr), Admitted: admitted,
+	}, nil
 }
 
 func timerWarning(err error) string {

@@ -74,7 +74,10 @@ func TestRemoveSucceedsOnlyOnceTheTasksOwnClusterIsGone(t *testing.T) {
 			}
 			cloud := &reaper{err: test.provider}
 			manager := &cluster.Manager{Store: state, Providers: []provider.Provider{cloud}, Config: &config.Config{}}
-			o := Order{Job: &store.ManagedJob{ID: 7, Submission: "abc", Tasks: []store.JobTask{{Name: "train"}}}, Fence: func(context.Context) error { return test.fence }}
+			o := Order{
+				Job:   &store.ManagedJob{ID: 7, Submission: "abc", Tasks: []store.JobTask{{Name: "train"}}},
+				Fence: func(context.Context) error { return test.fence },
+			}
 			if test.placed {
 				o.Attempt.Placement = &store.Placement{}
 			}

@@ -29,7 +29,9 @@ func TestOnlyACancellationThatNobodyAskedForIsOverturned(t *testing.T) {
 		asked     *store.Cancellation
 		had, want verdict
 	}{
-		"a worker is lost":             {found: worker, had: cancelled, want: verdict{status: store.JobRecovering, cause: "worker1 is gone", lost: true}},
+		"a worker is lost": {found: worker, had: cancelled, want: verdict{
+			status: store.JobRecovering, cause: "worker1 is gone", lost: true,
+		}},
 		"the user cancelled":           {found: worker, asked: &store.Cancellation{}, had: cancelled, want: cancelled},
 		"it was being ended":           {found: worker, status: store.JobCancelling, had: cancelled, want: cancelled},
 		"it failed":                    {found: worker, had: failed, want: failed},

@@ -76,7 +76,8 @@ func withVariables(t *task.Task, o Order) *task.Task {
 	maps.Copy(told.Envs, t.Envs)
 	maps.Copy(told.Envs, map[string]string{
 		"SKYPILOT_TASK_ID": cmp.Or(t.Envs["SKYPILOT_TASK_ID"], ids[o.Task]), "SKYPILOT_TASK_IDS": strings.Join(ids, "\n"),
-		"SKYPILOT_MANAGED_JOB_ID": strconv.Itoa(job.ID), "SKYPILOT_JOB_RANK": strconv.Itoa(job.Rank), "SKYPILOT_NUM_JOBS": strconv.Itoa(job.NumJobs),
+		"SKYPILOT_MANAGED_JOB_ID": strconv.Itoa(job.ID), "SKYPILOT_JOB_RANK": strconv.Itoa(job.Rank),
+		"SKYPILOT_NUM_JOBS": strconv.Itoa(job.NumJobs),
 		"ALOFT_JOB_ATTEMPT": strconv.Itoa(o.Attempt.Number),
 	})
 	if job.Group {

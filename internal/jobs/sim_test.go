@@ -124,7 +124,9 @@ func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
 // submit adds a single task, a pipeline, a group, or some jobs for the pool.
 func (w *world) submit(ctx context.Context, realm string, n int) []int {
 	task := store.JobTask{Name: "t", Status: store.JobPending, Rules: store.JobRules{MaxRestarts: w.intN(3), FreeCodes: []int{freeCode}}}
-	job := store.ManagedJob{Submission: fmt.Sprint(realm, "/", n), ServerOwner: realm, NumJobs: 1, Priority: w.intN(3), Tasks: []store.JobTask{task}}
+	job := store.ManagedJob{
+		Submission: fmt.Sprint(realm, "/", n), ServerOwner: realm, NumJobs: 1, Priority: w.intN(3), Tasks: []store.JobTask{task},
+	}
 	switch w.intN(5) {
 	case 0:
 		job.Tasks = append(job.Tasks, task)
@@ -216,7 +218,8 @@ func (w *world) checkSuccess(ctx context.Context, job *store.ManagedJob, index i
 	}
 	var log strings.Builder
 	_, err := jobs.Reader{Store: w.state, Signals: &jobs.Signals{}}.Copy(ctx, job.ID, jobs.Position{Task: index}, index, false, &log, nil)
-	if want := runs[len(runs)-1].log(); err != nil || !strings.HasSuffix(log.String(), want) || strings.Count(log.String(), want[:strings.IndexByte(want, '\n')+1]) != 1 {
+	if want := runs[len(runs)-1].log(); err != nil || !strings.HasSuffix(log.String(), want) ||
+		strings.Count(log.String(), want[:strings.IndexByte(want, '\n')+1]) != 1 {
 		w.breach("the log of %v is %q, and should end with %q once (%v)", me, log.String(), want, err)
 	}
 }

@@ -156,7 +156,9 @@ func (w *world) preempt(m *machine) {
 
 // start runs a script, which ends by itself. Its machine later releases itself, if nobody has come.
 func (w *world) start(ctx context.Context, o jobs.Order, on *machine) *execution {
-	e := &execution{Job: wire.Job{ID: len(w.runs) + 1, Status: wire.Running, Started: time.Now()}, task: taskID{o.Job.ID, o.Task}, attempt: o.ID(), on: on}
+	e := &execution{
+		Job: wire.Job{ID: len(w.runs) + 1, Status: wire.Running, Started: time.Now()}, task: taskID{o.Job.ID, o.Task}, attempt: o.ID(), on: on,
+	}
 	for _, other := range w.runs {
 		switch {
 		case other.task == e.task && !other.Status.Ended():

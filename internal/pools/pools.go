@@ -84,6 +84,7 @@ func ShareOf(t *task.Task, worker *store.Cluster) (store.Share, bool) {
 	const leastCPUs = 0.5 // what a node's queue counts for any job
 	part := func(wanted, all float64) float64 { return min(1, wanted/max(all, rounding)) }
 	return store.Share{
-		CPUs: part(max(r.CPUs.Value, leastCPUs), has.CPUs), Memory: part(r.MemoryGB.Value, has.MemoryGB), Devices: part(r.Accelerator.Count, has.Accelerator.Count),
+		CPUs: part(max(r.CPUs.Value, leastCPUs), has.CPUs), Memory: part(r.MemoryGB.Value, has.MemoryGB),
+		Devices: part(r.Accelerator.Count, has.Accelerator.Count),
 	}, true
 }

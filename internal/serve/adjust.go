@@ -64,7 +64,8 @@ func (k *keeper) due(kind launchKind, count int) []launchKind {
 // replacements are the launches that make up for lost replicas of an earlier version, as far as they are still missed. It needs the lock.
 func (k *keeper) replacements(active *Version, missed int) []launchKind {
 	lost := &k.service.Progress.Lost
-	if lost.Count = min(lost.Count, missed); lost.Count == 0 || lost.Version >= active.Number || k.versions[lost.Version-1].shape == active.shape {
+	if lost.Count = min(lost.Count, missed); lost.Count == 0 || lost.Version >= active.Number ||
+		k.versions[lost.Version-1].shape == active.shape {
 		*lost = store.LostReplicas{}
 		return nil
 	}
@@ -112,7 +113,8 @@ func (k *keeper) launch(ctx context.Context, kind launchKind, replacesLost bool)
 	id := k.service.Progress.LastReplica
 	k.mu.Unlock()
 	record := store.Replica{
-		Service: k.name, ID: id, Cluster: fmt.Sprintf("%s-%d", k.name, id), Status: store.ReplicaProvisioning, Version: kind.version, Spot: kind.spot, Launched: time.Now(),
+		Service: k.name, ID: id, Cluster: fmt.Sprintf("%s-%d", k.name, id), Status: store.ReplicaProvisioning, Version: kind.version,
+		Spot: kind.spot, Launched: time.Now(),
 	}
 	if err := k.saveProgress(ctx); err != nil {
 		return err

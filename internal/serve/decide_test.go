@@ -20,8 +20,11 @@ import (
 // members reads a word for each, with IDs from 1: R is ready, P provisioning, S starting and N not ready; then o is old, s spot and b busy.
 func members(words string) (all []member) {
 	for i, word := range strings.Fields(words) {
-		status := map[byte]store.ReplicaStatus{'R': store.ReplicaReady, 'P': store.ReplicaProvisioning, 'S': store.ReplicaStarting, 'N': store.ReplicaNotReady}[word[0]]
-		all = append(all, member{id: i + 1, status: status, current: !strings.Contains(word, "o"), spot: strings.Contains(word, "s"), busy: strings.Contains(word, "b")})
+		status := map[byte]store.ReplicaStatus{'R': store.ReplicaReady, 'P': store.ReplicaProvisioning, 'S': store.ReplicaStarting,
+			'N': store.ReplicaNotReady}[word[0]]
+		all = append(all, member{
+			id: i + 1, status: status, current: !strings.Contains(word, "o"), spot: strings.Contains(word, "s"), busy: strings.Contains(word, "b"),
+		})
 	}
 	return all
 }
@@ -87,7 +90,8 @@ func TestNoDecisionCostsCapacity(t *testing.T) {
 func TestNeeds(t *testing.T) {
 	now := time.Now()
 	perGPU := task.ReplicaPolicy{TargetQPSByAccelerator: map[string]float64{"H100": 4, "L4:2": 1}}
-	if h100, l4 := capacity(perGPU, task.Accelerator{Name: "h100", Count: 2}), capacity(perGPU, task.Accelerator{Name: "L4", Count: 2}); h100 != 8 || l4 != 1 {
+	if h100, l4 := capacity(perGPU, task.Accelerator{Name: "h100", Count: 2}),
+		capacity(perGPU, task.Accelerator{Name: "L4", Count: 2}); h100 != 8 || l4 != 1 {
 		t.Errorf("the capacities are %v and %v", h100, l4)
 	}
 	for _, c := range []struct {

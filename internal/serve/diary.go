@@ -92,7 +92,8 @@ func (d *diary) flush(ctx context.Context, ready int, keepLines time.Duration) e
 	d.mu.Unlock()
 
 	if span.Requests > 0 {
-		lines = append(lines, store.Line{Time: now, Text: fmt.Sprintf("%d requests, %d errors, at most %d at once; half answered within %s and 99%% within %s",
+		lines = append(lines, store.Line{Time: now, Text: fmt.Sprintf(
+			"%d requests, %d errors, at most %d at once; half answered within %s and 99%% within %s",
 			span.Requests, span.Errors, span.Peak, span.Quantile(0.5).Round(100*time.Microsecond), span.Quantile(0.99).Round(100*time.Microsecond))})
 	}
 	errs := []error{d.store.AddSample(ctx, d.service, store.Sample{Ended: now.Truncate(SampleEvery), Ready: ready, Traffic: span})}

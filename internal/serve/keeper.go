@@ -121,7 +121,8 @@ func (k *keeper) step(ctx context.Context) (gone bool, _ error) {
 		progress.Problem = endpointErr.Error()
 	}
 	k.mu.Unlock()
-	return false, errors.Join(readErr, endpointErr, scaleErr, launchErr, k.diary.flush(ctx, k.ready(), k.World.Retention().Lines), k.saveProgress(ctx))
+	return false, errors.Join(readErr, endpointErr, scaleErr, launchErr, k.diary.flush(ctx, k.ready(), k.World.Retention().Lines),
+		k.saveProgress(ctx))
 }
 
 // read takes up what has been asked since the last step, and at first the replicas that an earlier controller left.
@@ -177,7 +178,9 @@ func (k *keeper) activeVersion() (_ *Version, problem string) {
 		return latest, ""
 	}
 	problem = fmt.Sprintf("version %d never became ready: %s", latest.Number, latest.Failure)
-	hope := slices.ContainsFunc(slices.Collect(maps.Values(k.replicas)), func(r *replica) bool { return r.version == latest && !r.record.Status.Ended() })
+	hope := slices.ContainsFunc(slices.Collect(maps.Values(k.replicas)), func(r *replica) bool {
+		return r.version == latest && !r.record.Status.Ended()
+	})
 	for _, v := range slices.Backward(k.versions) {
 		if v.EverReady && !hope {
 			return v, fmt.Sprintf("version %d goes on, as %s", v.Number, problem)

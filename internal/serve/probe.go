@@ -29,7 +29,9 @@ const (
 )
 
 // workerProbe is how a pool's worker is watched.
-var workerProbe = task.Probe{InitialDelay: 365 * 24 * time.Hour, Timeout: askTimeout, Interval: 5 * time.Second, FailureTimeout: 5 * time.Minute}
+var workerProbe = task.Probe{
+	InitialDelay: 365 * 24 * time.Hour, Timeout: askTimeout, Interval: 5 * time.Second, FailureTimeout: 5 * time.Minute,
+}
 
 // route is the way to a replica: straight to its address where that is known to work, and otherwise through its agent.
 type route struct {
@@ -90,7 +92,8 @@ func (rt *route) probe(ctx context.Context, p task.Probe) error {
 	if p.PostData != nil {
 		method = http.MethodPost
 	}
-	req, err := http.NewRequestWithContext(ctx, method, fmt.Sprintf("http://localhost:%d%s", portOf(rt.replica.now()), p.Path), bytes.NewReader(p.PostData))
+	req, err := http.NewRequestWithContext(ctx, method, fmt.Sprintf("http://localhost:%d%s", portOf(rt.replica.now()), p.Path),
+		bytes.NewReader(p.PostData))
 	if err != nil {
 		return errors.New("readiness_probe.path is not a valid path")
 	}
@@ -101,7 +104,9 @@ func (rt *route) probe(ctx context.Context, p task.Probe) error {
 		req.Header.Set(name, value)
 	}
 	req.Host = req.Header.Get("Host")
-	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) { return rt.dial(ctx) }}
+	transport := &http.Transport{
+		DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) { return rt.dial(ctx) },
+	}
 	res, err := transport.RoundTrip(req)
 	if withURL, ok := errors.AsType[*url.Error](err); ok { // the path may hold a secret
 		err = withURL.Err

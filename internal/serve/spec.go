@@ -124,7 +124,8 @@ func (s *Spec) ReplicaTask(spot bool) *task.Task {
 		}
 		var others []task.PortRange
 		for _, open := range r.Ports {
-			others = append(others, task.PortRange{First: open.First, Last: min(open.Last, port-1)}, task.PortRange{First: max(open.First, port+1), Last: open.Last})
+			others = append(others, task.PortRange{First: open.First, Last: min(open.Last, port-1)},
+				task.PortRange{First: max(open.First, port+1), Last: open.Last})
 		}
 		r.Ports = slices.DeleteFunc(others, func(p task.PortRange) bool { return p.First > p.Last })
 	}

@@ -96,7 +96,8 @@ func every(period time.Duration, work func(context.Context) error) func(context.
 func (s *Server) prune(ctx context.Context) error {
 	const staleUpload, abandonedUpload = time.Hour, 7 * 24 * time.Hour
 	now := time.Now()
-	err := errors.Join(s.state.PruneTokens(ctx), s.state.PruneEvents(ctx), s.state.PruneSnapshots(ctx, now.Add(-staleUpload), now.Add(-abandonedUpload)))
+	err := errors.Join(s.state.PruneTokens(ctx), s.state.PruneEvents(ctx),
+		s.state.PruneSnapshots(ctx, now.Add(-staleUpload), now.Add(-abandonedUpload)))
 	err = errors.Join(err, s.state.PruneKeyHolders(ctx))
 	if retention := s.settings.Load().Server.RequestRetention; retention >= 0 {
 		// A client that has lost its connection must still find its request.

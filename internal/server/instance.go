@@ -111,7 +111,8 @@ func (i Instance) Find() (notice Notice, ready bool) {
 
 // Spawn runs this program in the background with arguments that make it claim the instance, and waits until a server is ready there.
 func (i Instance) Spawn(ctx context.Context, vars environ.Vars, args ...string) (Notice, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("the API server did not start within %s; see %s", startTimeout, i.LogPath()))
+	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout,
+		fmt.Errorf("the API server did not start within %s; see %s", startTimeout, i.LogPath()))
 	defer cancel()
 	if err := os.MkdirAll(i.dir, 0o700); err != nil {
 		return Notice{}, err
@@ -175,7 +176,8 @@ func (i Instance) execute(ctx context.Context, vars environ.Vars, args []string)
 
 // Stop stops the instance's server and waits for it to go. It reports whether there was one.
 func (i Instance) Stop(ctx context.Context) (found bool, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, stopTimeout, fmt.Errorf("the API server is still running after %s; see %s", stopTimeout, i.LogPath()))
+	ctx, cancel := context.WithTimeoutCause(ctx, stopTimeout,
+		fmt.Errorf("the API server is still running after %s; see %s", stopTimeout, i.LogPath()))
 	defer cancel()
 	for told := false; err == nil && i.isClaimed(); err = wake.After(ctx, pollEvery) {
 		found = true

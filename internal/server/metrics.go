@@ -26,21 +26,25 @@ func newMetrics(s *Server) *metrics {
 		latency: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "aloft_http_first_byte_seconds", Help: "Time until an answer began.", Buckets: prometheus.ExponentialBuckets(0.001, 3, 10),
 		}, []string{"route"}),
-		requests: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "aloft_requests_total", Help: "Slow operations that ended on this server."},
+		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "aloft_requests_total", Help: "Slow operations that ended on this server.",
+		},
 			[]string{"operation", "status"}),
 	}
 	m.registry.MustRegister(m.calls, m.latency, m.requests, stateCollector{s},
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "aloft_open_calls", Help: "Calls, streams and tunnels that are open."}, func() float64 {
-			open, _ := s.open.count()
-			return float64(open)
-		}))
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "aloft_open_calls", Help: "Calls, streams and tunnels that are open."},
+			func() float64 {
+				open, _ := s.open.count()
+				return float64(open)
+			}))
 	return m
 }
 
 func (m *metrics) measured(route string, next http.Handler) http.Handler {
 	labels := prometheus.Labels{"route": route}
-	return promhttp.InstrumentHandlerCounter(m.calls.MustCurryWith(labels), promhttp.InstrumentHandlerTimeToWriteHeader(m.latency.MustCurryWith(labels), next))
+	return promhttp.InstrumentHandlerCounter(m.calls.MustCurryWith(labels),
+		promhttp.InstrumentHandlerTimeToWriteHeader(m.latency.MustCurryWith(labels), next))
 }
 
 func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, who visitor) {

@@ -55,7 +55,9 @@ func (s *Server) oauth(ctx context.Context) (*oauth2.Config, *oidc.Provider, err
 		provider, err := oidc.NewProvider(bounded(ctx), rules.OIDC.Issuer)
 		if err != nil {
 			s.Log.Error("the identity provider could not be asked", "error", err)
-			return nil, nil, &errcode.Error{Code: errcode.Unavailable, Message: "the identity provider could not be asked; the server's log says why"}
+			return nil, nil, &errcode.Error{
+				Code: errcode.Unavailable, Message: "the identity provider could not be asked; the server's log says why",
+			}
 		}
 		known.issuer, known.provider = rules.OIDC.Issuer, provider
 	}
@@ -66,7 +68,10 @@ func (s *Server) oauth(ctx context.Context) (*oauth2.Config, *oidc.Provider, err
 }
 
 func (s *Server) startOIDC(w http.ResponseWriter, r *http.Request) {
-	a := attempt{State: rand.Text(), Nonce: rand.Text(), Verifier: oauth2.GenerateVerifier(), Next: localPath(r.URL.Query().Get("next")), Started: time.Now()}
+	a := attempt{
+		State: rand.Text(), Nonce: rand.Text(), Verifier: oauth2.GenerateVerifier(), Next: localPath(r.URL.Query().Get("next")),
+		Started: time.Now(),
+	}
 	client, _, err := s.oauth(r.Context())
 	var sealed string
 	if err == nil {

@@ -104,7 +104,8 @@ func (s *Server) queue(r *http.Request, op *api.Operation, in api.Invocation, bo
 		return api.Outcome{}, nil
 	}
 	// The ID is checked again, as another user may have taken it in the same instant.
-	return api.NewClient(s.Service).RequestLog(r.Context(), in.Call, api.RequestLogRequest{OnRequest: api.OnRequest{ID: id}, Follow: true}, out.event)
+	return api.NewClient(s.Service).RequestLog(r.Context(), in.Call,
+		api.RequestLogRequest{OnRequest: api.OnRequest{ID: id}, Follow: true}, out.event)
 }
 
 func invalidf(format string, args ...any) error {
@@ -113,7 +114,10 @@ func invalidf(format string, args ...any) error {
 
 // readBody decodes a body, and its request into that of an operation.
 func readBody(w http.ResponseWriter, r *http.Request, request any) (body protocol.Body, err error) {
-	tooLarge := &errcode.Error{Code: errcode.TooLarge, Message: fmt.Sprintf("the request is over the server's limit of %d MiB; send long scripts and values as files", protocol.MaxBody>>20)}
+	tooLarge := &errcode.Error{
+		Code: errcode.TooLarge, Message: fmt.Sprintf("the request is over the server's limit of %d MiB; send long scripts and values as files",
+			protocol.MaxBody>>20),
+	}
 	if r.ContentLength > protocol.MaxBody {
 		return body, tooLarge
 	}

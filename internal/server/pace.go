@@ -55,7 +55,10 @@ func (o *openCalls) add(userID string) (remove func(), err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.open >= maxOpenCalls || o.byUser[userID] >= maxOpenPerCaller {
-		return nil, &errcode.Error{Code: errcode.Busy, Message: fmt.Sprintf("the server is at its limit of %d open calls for each user, or %d in all", maxOpenPerCaller, maxOpenCalls)}
+		return nil, &errcode.Error{
+			Code: errcode.Busy, Message: fmt.Sprintf("the server is at its limit of %d open calls for each user, or %d in all",
+				maxOpenPerCaller, maxOpenCalls),
+		}
 	}
 	if o.byUser == nil {
 		o.byUser = map[string]int{}

@@ -50,7 +50,8 @@ func TestBlocklistsDenyARoleWhatItCouldOtherwiseDo(t *testing.T) {
 			t.Errorf("the trail lacks %s of %s: %+v", action, targets, trail)
 		}
 	}
-	if status, text := f.post(user, "clusters/down", `{"config": {"overrides": ["rbac: {roles: {user: {permissions: {blocklist: []}}}}"]}}`); status != http.StatusForbidden {
+	if status, text := f.post(user, "clusters/down",
+		`{"config": {"overrides": ["rbac: {roles: {user: {permissions: {blocklist: []}}}}"]}}`); status != http.StatusForbidden {
 		t.Errorf("a user lifted their own ban: %d %s", status, text)
 	}
 }

@@ -27,7 +27,8 @@ func (f *fixture) giveAliceOneOfEverything() api.Account {
 	alice := must(f.Service.AddUser(ctx, api.Call{}, api.AddUserRequest{Name: "alice"}, nil))
 	must(f.Service.Accounts.Mint(ctx, auth.Grant{UserID: alice.ID, Label: marker}))
 	c := &store.Cluster{
-		Name: hers, ID: "1", CloudName: "c1", OwnerID: alice.ID, OwnerName: alice.Name, Workspace: "default", Status: store.Up, StatusReason: marker,
+		Name: hers, ID: "1", CloudName: "c1", OwnerID: alice.ID, OwnerName: alice.Name, Workspace: "default",
+		Status: store.Up, StatusReason: marker,
 		LastUse: marker, CreationCommand: marker, CreationYAML: marker, Nodes: []provider.Node{{IP: marker}}, Updated: time.Now(),
 		Request: provider.Request{NumNodes: 1, Resources: task.Resources{Labels: map[string]string{"a": marker}}},
 	}
@@ -125,7 +126,8 @@ func TestEveryRouteAsNobodyAViewerAndAnotherUser(t *testing.T) {
 			t.Errorf("%s is open to anyone", path)
 		}
 	}
-	if after := must(f.state.Clusters(t.Context())); !reflect.DeepEqual(before, after) || len(must(f.state.Tokens(t.Context(), alice.ID))) != 1 {
+	if after := must(f.state.Clusters(t.Context())); !reflect.DeepEqual(before, after) ||
+		len(must(f.state.Tokens(t.Context(), alice.ID))) != 1 {
 		t.Error("alice's things have changed")
 	}
 	if _, text := f.post(secrets[auth.Viewer], "clusters/status", `{"request": {"all_users": true}}`); !strings.Contains(text, hers) {

@@ -73,7 +73,10 @@ func (r *runner) submit(ctx context.Context, id string, op *api.Operation, in ap
 	if open, err := r.state.OpenRequests(ctx, caller.ID); err != nil {
 		return err
 	} else if open >= maxOpenRequests {
-		return &errcode.Error{Code: errcode.Busy, Message: fmt.Sprintf("you are at the limit of %d unfinished requests; `aloft api status` lists them", maxOpenRequests)}
+		return &errcode.Error{
+			Code: errcode.Busy, Message: fmt.Sprintf("you are at the limit of %d unfinished requests; `aloft api status` lists them",
+				maxOpenRequests),
+		}
 	}
 
 	// From here on, a client that leaves must not leave half a request.
@@ -85,7 +88,9 @@ func (r *runner) submit(ctx context.Context, id string, op *api.Operation, in ap
 		_, err = r.Service.Uploads.Keep(ctx, caller, holder(id), nil, in.Files)
 	}
 	if err == nil {
-		request := store.Request{ID: id, Operation: op.Name, UserID: caller.ID, UserName: caller.Name, Targets: in.TargetNames(), Server: r.id, Created: time.Now()}
+		request := store.Request{
+			ID: id, Operation: op.Name, UserID: caller.ID, UserName: caller.Name, Targets: in.TargetNames(), Server: r.id, Created: time.Now(),
+		}
 		if err = r.state.AddRequest(ctx, request, payload); err == nil {
 			r.start(ctx, request)
 		}
@@ -192,7 +197,8 @@ func (r *runner) recorder(ctx context.Context, id string, changed func()) event.
 	return func(e event.Event) {
 		mu.Lock()
 		defer mu.Unlock()
-		if e.Kind == event.Progress && last.Kind == event.Progress && e.Text == last.Text && (e.Text != "" || e.Time.Sub(last.Time) < progressEvery) {
+		if e.Kind == event.Progress && last.Kind == event.Progress && e.Text == last.Text &&
+			(e.Text != "" || e.Time.Sub(last.Time) < progressEvery) {
 			return
 		}
 		last = e

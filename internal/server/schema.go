@@ -50,7 +50,9 @@ func content(kind string, schema *huma.Schema) map[string]*huma.MediaType {
 
 func (s schemas) responses(result *huma.Schema) map[string]*huma.Response {
 	object := func(name string, value *huma.Schema) map[string]*huma.MediaType {
-		return content("application/json", &huma.Schema{Type: "object", Required: []string{name}, Properties: map[string]*huma.Schema{name: value}})
+		return content("application/json", &huma.Schema{
+			Type: "object", Required: []string{name}, Properties: map[string]*huma.Schema{name: value},
+		})
 	}
 	return map[string]*huma.Response{
 		"200":     {Description: "It succeeded.", Content: object("result", result)},
@@ -80,10 +82,14 @@ func (s schemas) operation(op *api.Operation) *huma.Operation {
 	if op.Effect == api.LongRunning {
 		described.Description += " It carries on if the client leaves."
 		described.Parameters = []*huma.Param{
-			{Name: protocol.RequestIDHeader, In: "header", Schema: text, Description: "The request's ID. Sending it again follows the same request."},
+			{
+				Name: protocol.RequestIDHeader, In: "header", Schema: text, Description: "The request's ID. Sending it again follows the same request.",
+			},
 			{Name: "Prefer", In: "header", Schema: text, Description: protocol.PreferAsync + " returns the request's ID at once."},
 		}
-		described.Responses["202"] = &huma.Response{Description: "It was accepted.", Content: content("application/json", success[protocol.FrameStream].Schema)}
+		described.Responses["202"] = &huma.Response{
+			Description: "It was accepted.", Content: content("application/json", success[protocol.FrameStream].Schema),
+		}
 	}
 	return described
 }
@@ -96,7 +102,10 @@ func openAPI(version string) *huma.OpenAPI {
 	paths := map[string]*huma.PathItem{
 		protocol.HealthPath: {Get: &huma.Operation{
 			OperationID: "health", Summary: "Say whether the server takes requests", Security: []map[string][]string{{}},
-			Responses: map[string]*huma.Response{"default": {Description: "200 if it does, and else 503.", Content: content("application/json", s.of(reflect.TypeFor[protocol.Health]()))}},
+			Responses: map[string]*huma.Response{
+				"default": {Description: "200 if it does, and else 503.",
+					Content: content("application/json", s.of(reflect.TypeFor[protocol.Health]()))},
+			},
 		}},
 		protocol.UploadsPath: {Post: &huma.Operation{
 			OperationID: "upload", Summary: "Store a tar archive, and return its snapshot's ID", Tags: []string{"uploads"},
@@ -116,6 +125,8 @@ func openAPI(version string) *huma.OpenAPI {
 	}
 	return &huma.OpenAPI{
 		OpenAPI: "3.1.0", Info: &huma.Info{Title: "aloft", Version: version}, Paths: paths, Security: []map[string][]string{{"token": {}}},
-		Components: &huma.Components{Schemas: s.Registry, SecuritySchemes: map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}}},
+		Components: &huma.Components{
+			Schemas: s.Registry, SecuritySchemes: map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}},
+		},
 	}
 }

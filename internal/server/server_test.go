@@ -117,7 +117,8 @@ func (f *fixture) post(secret, operation, body string) (int, string) {
 
 func (f *fixture) submit(browser *http.Client, path string, form url.Values, header ...string) (int, string) {
 	f.t.Helper()
-	return f.visit(browser, http.MethodPost, path, strings.NewReader(form.Encode()), append(header, "Content-Type", "application/x-www-form-urlencoded")...)
+	return f.visit(browser, http.MethodPost, path, strings.NewReader(form.Encode()),
+		append(header, "Content-Type", "application/x-www-form-urlencoded")...)
 }
 
 // signedInAs returns the name of the user whose session a browser has, or "".
@@ -193,14 +194,16 @@ func TestPrivateServerExitsOnlyWhenIdle(t *testing.T) {
 			return asked <= busyFor
 		},
 	}}
-	if err := s.Serve(t.Context(), must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))); err != nil || asked != busyFor+idleLooks {
+	if err := s.Serve(t.Context(), must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))); err != nil ||
+		asked != busyFor+idleLooks {
 		t.Errorf("it exited with %v, having asked %d times", err, asked)
 	}
 
 	// It may share its database with a team's server, whose users it must not take for its owner.
 	other := store.User{ID: "other", Name: "other", Role: "admin"}
 	_ = s.state.AddUser(t.Context(), other)
-	if _, err := service.Accounts.Authenticate(t.Context(), bearer, must(service.Accounts.Mint(t.Context(), auth.Grant{UserID: other.ID})).Secret); err == nil {
+	if _, err := service.Accounts.Authenticate(t.Context(), bearer,
+		must(service.Accounts.Mint(t.Context(), auth.Grant{UserID: other.ID})).Secret); err == nil {
 		t.Error("someone else got in")
 	}
 }
@@ -229,8 +232,13 @@ func TestBadRequestsAreRefusedByName(t *testing.T) {
 		{"clusters/launch", `{"request": {"cluster": "a", "source": "workdir: /etc"}}`, 400, `none of its own files`},
 		{"clusters/launch", `{"request": {"cluster": "a", "source": "file_mounts: {~/x: /etc/passwd}"}}`, 400, `none of its own files`},
 		{"clusters/launch", `{"request": {"cluster": "a", "source": "workdir: {url: 'https://git.test/r'}"}}`, 400, `none of its own files`},
-		{"clusters/launch", `{"request": {"cluster": "a", "source": "resources: {labels: {azure.workload.identity/use: 'true'}}"}}`, 403, `only an admin`},
-		{"clusters/launch", `{"request": {"cluster": "a", "source": "resources: {priority_class: system-node-critical}"}}`, 403, `priority_class`},
+		{
+			"clusters/launch", `{"request": {"cluster": "a", "source": "resources: {labels: {azure.workload.identity/use: 'true'}}"}}`,
+			403, `only an admin`,
+		},
+		{
+			"clusters/launch", `{"request": {"cluster": "a", "source": "resources: {priority_class: system-node-critical}"}}`, 403, `priority_class`,
+		},
 		{"volumes/apply", `{"request": {"name": "v", "use_existing": true}}`, 403, `use_existing`},
 		{"clusters/nothing", `{}`, 404, `openapi.json`},
 	} {
@@ -242,7 +250,8 @@ func TestBadRequestsAreRefusedByName(t *testing.T) {
 	for _, header := range []string{"Content-Length: 5000000000\r\n\r\n", "Transfer-Encoding: chunked\r\n\r\nffffffff\r\n"} {
 		conn := must(new(net.Dialer).DialContext(t.Context(), "tcp", strings.TrimPrefix(f.url, "http://")))
 		_ = conn.SetDeadline(time.Now().Add(20 * time.Second))
-		_, _ = io.WriteString(conn, "POST /api/v1/clusters/status HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nAuthorization: Bearer "+secret+"\r\n"+header)
+		_, _ = io.WriteString(conn,
+			"POST /api/v1/clusters/status HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nAuthorization: Bearer "+secret+"\r\n"+header)
 		if strings.Contains(header, "chunked") {
 			go func() { _, _ = io.Copy(conn, endless{}) }()
 		}
@@ -274,7 +283,8 @@ func TestSchemaDescribesEveryOperation(t *testing.T) {
 			t.Errorf("the schema %s is missing", name)
 		}
 	}
-	if down := string(document.Components.Schemas["DownRequest"]); !strings.Contains(down, `"clusters"`) || !strings.Contains(down, `"purge"`) {
+	if down := string(document.Components.Schemas["DownRequest"]); !strings.Contains(down, `"clusters"`) ||
+		!strings.Contains(down, `"purge"`) {
 		t.Errorf("DownRequest lacks its embedded fields: %s", down)
 	}
 }

@@ -25,8 +25,10 @@ func (c serviceCollector) Collect(out chan<- prometheus.Metric) {
 	describe := func(name, help string) *prometheus.Desc {
 		return prometheus.NewDesc("aloft_service_"+name, help, []string{"service"}, nil)
 	}
-	requests, failures := describe("requests_total", "Requests that reached the balancer."), describe("errors_total", "Answers with a status of 500 or more.")
-	latency, wanted := describe("first_byte_seconds", "Time until an answer began."), describe("wanted_replicas", "The number of replicas that it is scaled to.")
+	requests, failures := describe("requests_total", "Requests that reached the balancer."),
+		describe("errors_total", "Answers with a status of 500 or more.")
+	latency, wanted := describe("first_byte_seconds", "Time until an answer began."),
+		describe("wanted_replicas", "The number of replicas that it is scaled to.")
 	services, err := c.state.Services(ctx)
 	if err != nil {
 		out <- prometheus.NewInvalidMetric(requests, err)

@@ -33,7 +33,9 @@ func (s *Server) signInPage(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Server) signInFailed(w http.ResponseWriter, next string, err error) {
-	show(w, statusOf(errcode.Of(err).Code), page{Title: "Sign in", Message: err.Error(), IsProblem: true, Next: localPath(next), OIDC: s.hasOIDC()})
+	show(w, statusOf(errcode.Of(err).Code), page{
+		Title: "Sign in", Message: err.Error(), IsProblem: true, Next: localPath(next), OIDC: s.hasOIDC(),
+	})
 }
 
 func (s *Server) signInWithToken(w http.ResponseWriter, r *http.Request) {
@@ -74,8 +76,12 @@ func cookieOf(r *http.Request, name string) (*http.Cookie, error) {
 
 // setCookie removes the cookie if life is negative.
 func (s *Server) setCookie(w http.ResponseWriter, r *http.Request, name, value string, life time.Duration) {
-	secure := r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" || strings.EqualFold(s.settings.Load().Server.PublicURL, "https://"+r.Host)
-	http.SetCookie(w, &http.Cookie{Name: sessioncookie.ForHost(name, r.Host), Value: value, Path: "/", MaxAge: int(life.Seconds()), HttpOnly: true, Secure: secure, SameSite: http.SameSiteLaxMode})
+	secure := r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" ||
+		strings.EqualFold(s.settings.Load().Server.PublicURL, "https://"+r.Host)
+	http.SetCookie(w, &http.Cookie{
+		Name: sessioncookie.ForHost(name, r.Host), Value: value, Path: "/",
+		MaxAge: int(life.Seconds()), HttpOnly: true, Secure: secure, SameSite: http.SameSiteLaxMode,
+	})
 }
 
 func (s *Server) signOut(w http.ResponseWriter, r *http.Request, who visitor) {
@@ -95,7 +101,8 @@ func (s *Server) approvalPage(w http.ResponseWriter, r *http.Request, who visito
 	if hash := r.URL.Query().Get("hash"); checkHash(w, hash) {
 		show(w, http.StatusOK, page{
 			Title: "Sign in on the command line", Hash: hash, Code: protocol.ConfirmationCode(hash),
-			Message: "This lets a command line act as " + who.User.Name + ". Go on only if you have just run aloft api login yourself, and it shows this code.",
+			Message: "This lets a command line act as " + who.User.Name +
+				". Go on only if you have just run aloft api login yourself, and it shows this code.",
 		})
 	}
 }
@@ -121,7 +128,9 @@ func (s *Server) approve(w http.ResponseWriter, r *http.Request, who visitor) {
 func checkHash(w http.ResponseWriter, hash string) bool {
 	valid := len(hash) == len(auth.HashSecret("")) && strings.Trim(hash, "0123456789abcdef") == ""
 	if !valid {
-		show(w, http.StatusBadRequest, page{Title: "Not signed in", Message: "The link is not whole; copy all of it from your terminal.", IsProblem: true})
+		show(w, http.StatusBadRequest, page{
+			Title: "Not signed in", Message: "The link is not whole; copy all of it from your terminal.", IsProblem: true,
+		})
 	}
 	return valid
 }

@@ -38,7 +38,8 @@ func TestBrowserSessions(t *testing.T) {
 	}
 
 	for _, header := range [][]string{
-		{"Sec-Fetch-Site", "cross-site"}, {"Sec-Fetch-Site", "same-site"}, {"Origin", "http://elsewhere.test"}, {"Origin", "null"}, {"Content-Type", "text/plain"},
+		{"Sec-Fetch-Site", "cross-site"}, {"Sec-Fetch-Site", "same-site"}, {"Origin", "http://elsewhere.test"}, {"Origin", "null"},
+		{"Content-Type", "text/plain"},
 	} {
 		if status, _ := f.visit(browser, http.MethodPost, protocol.Prefix+"tokens/create", strings.NewReader("{}"), header...); status/100 != 4 {
 			t.Errorf("with %q the status is %d", header, status)
@@ -52,7 +53,8 @@ func TestBrowserSessions(t *testing.T) {
 		t.Errorf("a cookie served as a token: %d", status)
 	}
 	f.submit(browser, "/auth/sign-out", nil)
-	if status, _ := f.visit(plain(), http.MethodPost, protocol.Prefix+"me/describe", nil, "Cookie", session.String()); status != http.StatusUnauthorized {
+	if status, _ := f.visit(plain(), http.MethodPost, protocol.Prefix+"me/describe", nil, "Cookie",
+		session.String()); status != http.StatusUnauthorized {
 		t.Errorf("the session outlived signing out: %d", status)
 	}
 
@@ -103,7 +105,8 @@ func TestSignInPageKeepsTextAsText(t *testing.T) {
 	recorder := httptest.NewRecorder()
 	show(recorder, http.StatusOK, page{Title: text, Message: text, Next: text, OIDC: true, Hash: text, Code: text})
 	got := recorder.Body.String()
-	if strings.Contains(got, "<b>") || strings.Count(got, html.EscapeString(text)) != 6 || !strings.Contains(got, "?next="+url.QueryEscape(text)+`"`) {
+	if strings.Contains(got, "<b>") || strings.Count(got, html.EscapeString(text)) != 6 ||
+		!strings.Contains(got, "?next="+url.QueryEscape(text)+`"`) {
 		t.Errorf("the page is %s", got)
 	}
 }
@@ -129,7 +132,8 @@ func newIssuer(t *testing.T) *issuer {
 			http.Redirect(w, r, i.asked.Get("redirect_uri")+"?code=c&state="+i.asked.Get("state"), http.StatusFound)
 		case "/token":
 			sum := sha256.Sum256([]byte(r.PostFormValue("code_verifier")))
-			if _, secret, _ := r.BasicAuth(); secret != "client-secret" || base64.RawURLEncoding.EncodeToString(sum[:]) != i.asked.Get("code_challenge") {
+			if _, secret, _ := r.BasicAuth(); secret != "client-secret" ||
+				base64.RawURLEncoding.EncodeToString(sum[:]) != i.asked.Get("code_challenge") {
 				http.Error(w, "wrong secret or verifier", http.StatusUnauthorized)
 				return
 			}
@@ -155,7 +159,9 @@ func (i *issuer) vouch(claims string) {
 func TestSingleSignOn(t *testing.T) {
 	t.Parallel()
 	idp := newIssuer(t)
-	f := start(t, fmt.Sprintf("rbac: {default_role: viewer}\napi_server: {public_url: $URL, oidc: {issuer: %s, client_id: aloft, allowed_domains: [Team.test]}}", idp.URL))
+	f := start(t, fmt.Sprintf(
+		"rbac: {default_role: viewer}\napi_server: {public_url: $URL, oidc: {issuer: %s, client_id: aloft, allowed_domains: [Team.test]}}",
+		idp.URL))
 	f.member("guest@other.test", auth.User)
 	for _, test := range []struct{ claims, want string }{
 		{`{"sub": "1", "email": "Ann@team.test", "email_verified": true}`, "ann@team.test"},
@@ -189,7 +195,8 @@ func TestSingleSignOn(t *testing.T) {
 	hash := auth.HashSecret(secret)
 	_, page := f.visit(browser, http.MethodGet, "/auth/oidc?next="+url.QueryEscape(protocol.ApprovePath+"?hash="+hash), nil)
 	f.submit(browser, protocol.ApprovePath, url.Values{"hash": {hash}}, "Sec-Fetch-Site", "cross-site")
-	if status, _ := f.post(secret, "me/describe", ""); status != http.StatusUnauthorized || !strings.Contains(page, protocol.ConfirmationCode(hash)) {
+	if status, _ := f.post(secret, "me/describe", ""); status != http.StatusUnauthorized ||
+		!strings.Contains(page, protocol.ConfirmationCode(hash)) {
 		t.Fatalf("before approval: %d, with the page %s", status, page)
 	}
 	f.submit(browser, protocol.ApprovePath, url.Values{"hash": {hash}})

@@ -50,7 +50,8 @@ func checkConfig(settings *config.Config) error {
 	case rules.OIDC.Issuer != "" && rules.PublicURL == "":
 		return errors.New("api_server.oidc needs api_server.public_url, to which the identity provider sends people back")
 	case rules.AdminPolicy != "" && !strings.Contains(rules.AdminPolicy, "://"):
-		return errors.New("aloft cannot honour an admin_policy that is a Python class; serve the policy over HTTP, and set admin_policy to its URL")
+		return errors.New(
+			"aloft cannot honour an admin_policy that is a Python class; serve the policy over HTTP, and set admin_policy to its URL")
 	}
 	return api.CheckRoles(settings.Server.Roles)
 }
@@ -99,7 +100,8 @@ func tlsConfig(certFile, keyFile string) (*tls.Config, error) {
 func (s *Server) AdmitOwner(ctx context.Context, secret, label string) (bool, error) {
 	const shortest = len(auth.TokenPrefix) + 32
 	if len(secret) < shortest || !strings.HasPrefix(secret, auth.TokenPrefix) {
-		return false, fmt.Errorf("%s must be %s and 32 or more random characters, as from `openssl rand -hex 32`", AdminTokenVar, auth.TokenPrefix)
+		return false, fmt.Errorf("%s must be %s and 32 or more random characters, as from `openssl rand -hex 32`",
+			AdminTokenVar, auth.TokenPrefix)
 	}
 	_, err := s.Service.Accounts.Mint(ctx, auth.Grant{UserID: s.owner.ID, Label: label, Hash: auth.HashSecret(secret)})
 	if err != nil && !errors.Is(err, store.ErrTaken) {

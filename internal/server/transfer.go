@@ -48,7 +48,8 @@ func (s *Server) saveUpload(w http.ResponseWriter, r *http.Request, who visitor)
 	switch encoding := r.Header.Get("Content-Encoding"); encoding {
 	case "":
 	case "zstd":
-		decoder, err := zstd.NewReader(archive, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(8*protocol.CompressionWindow))
+		decoder, err := zstd.NewReader(archive, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true),
+			zstd.WithDecoderMaxWindow(8*protocol.CompressionWindow))
 		if err != nil {
 			return "", err
 		}

@@ -58,14 +58,16 @@ func (c *instantCloud) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 }
 
 func TestFromSSHDToFirstOutput(t *testing.T) {
-	w := vmtest.NewWorld(t, "lambda", "InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,GpuInfo,Price,SpotPrice,Region\ncpu,,,32,128,,1,,us-east-1\n")
+	w := vmtest.NewWorld(t, "lambda",
+		"InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,GpuInfo,Price,SpotPrice,Region\ncpu,,,32,128,,1,,us-east-1\n")
 	cloud, plain := &instantCloud{world: w}, w.AddHost(sshhost.Options{})
 	w.User.Vars["LAMBDA_API_KEY"], w.User.Vars["ALOFT_LAMBDA_URL"] = "test", w.Serve(cloud)
 
 	var floor, ours []time.Duration
 	for round := range 10 {
 		start := time.Now()
-		succeed(t, w.User.Program("ssh", "-F", "/dev/null", "-i", w.Key, "-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile=/dev/null", sshhost.Login+"@"+plain.IP, "true"))
+		succeed(t, w.User.Program("ssh", "-F", "/dev/null", "-i", w.Key, "-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile=/dev/null",
+			sshhost.Login+"@"+plain.IP, "true"))
 		logIn := time.Since(start)
 
 		launch := w.User.Command("launch", "-y", "-c", "dev", "--infra", "lambda", "echo first-$((6*7))")

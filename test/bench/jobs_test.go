@@ -107,7 +107,8 @@ func TestThousandJobsThroughAPool(t *testing.T) {
 	awaitJobs(t, user, store.JobFilter{Open: true}, 0)
 	rate := count / time.Since(start).Seconds()
 	succeeded := strings.Count(user.Must("jobs", "queue", "-a"), "SUCCEEDED")
-	verdict(t, rate >= 20 && succeeded == count, "%-46s %.1f jobs a second (least 20), %d succeeded", "1,000 jobs through a pool of 4", rate, succeeded)
+	verdict(t, rate >= 20 && succeeded == count, "%-46s %.1f jobs a second (least 20), %d succeeded", "1,000 jobs through a pool of 4",
+		rate, succeeded)
 }
 
 func TestTenThousandRunningJobs(t *testing.T) {
@@ -144,7 +145,9 @@ func TestTenThousandRunningJobs(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer connection.Close()
-	job := api.LaunchJobRequest{Tasks: []api.JobTaskRequest{{Task: &task.Task{Name: "train", NumNodes: 1, Run: "train", Resources: []task.Resources{{}}}}}}
+	job := api.LaunchJobRequest{
+		Tasks: []api.JobTaskRequest{{Task: &task.Task{Name: "train", NumNodes: 1, Run: "train", Resources: []task.Resources{{}}}}},
+	}
 	ops, start := api.NewClient(connection), time.Now()
 	var submitting errgroup.Group
 	submitting.SetLimit(8)

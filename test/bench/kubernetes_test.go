@@ -79,7 +79,8 @@ func wideLaunch(t *testing.T, user *testenv.User, nodes int) (floor, aloft conte
 			after: func(int) { succeed(t, user.Program("kubectl", "delete", "pods", "-l", "floor=yes")) },
 		}, contender{
 			run: func(int) {
-				if output := user.Must("launch", "-y", "-c", "wide", "--num-nodes", strconv.Itoa(nodes), "echo hi"); strings.Count(output, ") hi\n") != nodes {
+				if output := user.Must("launch", "-y", "-c", "wide", "--num-nodes",
+					strconv.Itoa(nodes), "echo hi"); strings.Count(output, ") hi\n") != nodes {
 					t.Errorf("not every node ran the job:\n%s", output)
 				}
 			},
@@ -130,7 +131,10 @@ func startAPIServer(t *testing.T, user *testenv.User) *kubeapi.Client {
 	key := filepath.Join(dir, "key")
 	succeed(t, user.Program("openssl", "genrsa", "-out", key, "2048"))
 	for _, args := range [][]string{
-		{"etcd", "--data-dir", filepath.Join(dir, "etcd"), "--listen-client-urls", etcd, "--advertise-client-urls", etcd, "--listen-peer-urls", peer},
+		{
+			"etcd", "--data-dir", filepath.Join(dir, "etcd"), "--listen-client-urls", etcd, "--advertise-client-urls",
+			etcd, "--listen-peer-urls", peer,
+		},
 		{
 			"kube-apiserver", "--etcd-servers", etcd, "--bind-address", "127.0.0.1", "--advertise-address", "127.0.0.1", "--secure-port", port,
 			"--endpoint-reconciler-type", "none", "--cert-dir", dir, "--token-auth-file", user.Write("tokens", "bench,bench,1,system:masters\n"),
@@ -174,10 +178,14 @@ func freePort(t *testing.T) string {
 }
 
 func gpuNode(n int) *corev1.Node {
-	has := corev1.ResourceList{"cpu": resource.MustParse("192"), "memory": resource.MustParse("2Ti"), "nvidia.com/gpu": resource.MustParse("8")}
+	has := corev1.ResourceList{
+		"cpu": resource.MustParse("192"), "memory": resource.MustParse("2Ti"), "nvidia.com/gpu": resource.MustParse("8"),
+	}
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("node-", n), Labels: map[string]string{"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}},
-		Status:     corev1.NodeStatus{Capacity: has, Allocatable: has, Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
+		Status: corev1.NodeStatus{
+			Capacity: has, Allocatable: has, Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+		},
 	}
 	for i := range 60 { // as feature discovery leaves them
 		node.Labels[fmt.Sprint("feature.node.kubernetes.io/cpu-cpuid.", i)] = "true"
@@ -187,9 +195,13 @@ func gpuNode(n int) *corev1.Node {
 
 // podOn is one of a node's pods, of which every other one has a GPU.
 func podOn(node string, n int) *corev1.Pod {
-	main := corev1.Container{Name: "main", Image: "lab.test/train:1", Command: []string{"python", "train.py"}, Resources: corev1.ResourceRequirements{
-		Limits: corev1.ResourceList{"cpu": resource.MustParse("8"), "memory": resource.MustParse("64Gi"), "nvidia.com/gpu": *resource.NewQuantity(int64(n%2), resource.DecimalSI)},
-	}}
+	main := corev1.Container{Name: "main", Image: "lab.test/train:1",
+		Command: []string{"python", "train.py"}, Resources: corev1.ResourceRequirements{
+			Limits: corev1.ResourceList{
+				"cpu": resource.MustParse("8"), "memory": resource.MustParse("64Gi"),
+				"nvidia.com/gpu": *resource.NewQuantity(int64(n%2), resource.DecimalSI),
+			},
+		}}
 	for i := range 10 {
 		main.Env = append(main.Env, corev1.EnvVar{Name: fmt.Sprint("SETTING_", i), Value: "a value of the usual length"})
 	}

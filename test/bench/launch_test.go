@@ -127,7 +127,8 @@ func TestRunningCluster(t *testing.T) {
 	// All that the kernel charges to the container, the cached agent binary included.
 	time.Sleep(5 * time.Second)
 	pod := strings.TrimSpace(succeed(t, user.Program("kubectl", "get", "pods", "-l", "floor!=yes", "-o", "name")))
-	usage := succeed(t, user.Program("kubectl", "exec", pod, "--", "sh", "-c", "cd /sys/fs/cgroup; cat memory.current || cat memory/memory.usage_in_bytes"))
+	usage := succeed(t, user.Program("kubectl", "exec", pod, "--", "sh", "-c",
+		"cd /sys/fs/cgroup; cat memory.current || cat memory/memory.usage_in_bytes"))
 	bytes, err := strconv.ParseFloat(strings.TrimSpace(usage), 64)
 	verdict(t, err == nil && bytes <= 20<<20, "%-46s %.1f MiB (limit 20)", "idle memory in the head pod", bytes/(1<<20))
 }

@@ -29,7 +29,8 @@ func TestHugeLogCostsNoMemory(t *testing.T) {
 	user := userOnTheLab(t)
 	user.Must("launch", "-y", "-c", "dev")
 	var streamed byteCounter
-	cmd := user.Command("exec", "dev", fmt.Sprintf("seq -s ' ' 40 | xargs yes | head -n 10000 > part; while cat part; do :; done | dd bs=1000000 count=%d iflag=fullblock", size/1_000_000))
+	cmd := user.Command("exec", "dev", fmt.Sprintf(
+		"seq -s ' ' 40 | xargs yes | head -n 10000 > part; while cat part; do :; done | dd bs=1000000 count=%d iflag=fullblock", size/1_000_000))
 	cmd.Stdout = &streamed
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
@@ -50,5 +51,6 @@ func TestHugeLogCostsNoMemory(t *testing.T) {
 		}
 	}
 	agent := peakMiB(user.Must("ssh", "dev", "cat /proc/$PPID/status"))
-	verdict(t, 0 < client && client < 50 && 0 < agent && agent < 50, "%-46s client %.1f MiB   agent %.1f MiB (limit 50)", "peak memory for a 2 GB log", client, agent)
+	verdict(t, 0 < client && client < 50 && 0 < agent &&
+		agent < 50, "%-46s client %.1f MiB   agent %.1f MiB (limit 50)", "peak memory for a 2 GB log", client, agent)
 }

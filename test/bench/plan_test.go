@@ -62,7 +62,8 @@ func planner(t *testing.T, scale int) (dryRun contender) {
 	t.Cleanup(mirror.Close)
 	user := testenv.NewUser(t)
 	user.Vars = user.Vars.With(map[string]string{
-		"ALOFT_CATALOG_DIR": "", "ALOFT_CATALOG_URL": mirror.URL, "ALOFT_CACHE_DIR": t.TempDir(), "HTTPS_PROXY": mirror.URL, "HTTP_PROXY": mirror.URL,
+		"ALOFT_CATALOG_DIR": "", "ALOFT_CATALOG_URL": mirror.URL, "ALOFT_CACHE_DIR": t.TempDir(), "HTTPS_PROXY": mirror.URL,
+		"HTTP_PROXY": mirror.URL,
 	})
 	giveKeys(user)
 	plan := user.Must("launch", "--dryrun", "--gpus", "H100:8", "true")

@@ -36,14 +36,16 @@ func newFrontends(t *testing.T) frontends {
 	testenv.NeedPrograms(t, "nginx", "wrk")
 	user := testenv.NewUser(t).WithReplicaProgram()
 	f := frontends{user: user, pid: user.StartAPIServer("--single-user").PID}
-	user.Must("serve", "up", "-y", "-n", "web", user.Write("task.yaml", "service: {replicas: 2}\nresources: {ports: 18080}\nworkdir: app\nrun: ./replica $ALOFT_SERVE_PORT"))
+	user.Must("serve", "up", "-y", "-n", "web", user.Write("task.yaml",
+		"service: {replicas: 2}\nresources: {ports: 18080}\nworkdir: app\nrun: ./replica $ALOFT_SERVE_PORT"))
 	user.AwaitService("web", "1:READY 1:READY", "")
 	var services []struct{ Replicas []struct{ Address string } }
 	if err := json.Unmarshal([]byte(user.Must("serve", "status", "-o", "json")), &services); err != nil {
 		t.Fatal(err)
 	}
 	replicas := []string{services[0].Replicas[0].Address, services[0].Replicas[1].Address}
-	f.aloft, f.bare, f.nginx = strings.TrimSpace(user.Must("serve", "status", "--endpoint")), bareProxy(t, replicas), nginxProxy(t, user, replicas)
+	f.aloft, f.bare, f.nginx = strings.TrimSpace(user.Must("serve", "status", "--endpoint")), bareProxy(t, replicas),
+		nginxProxy(t, user, replicas)
 	return f
 }
 
@@ -126,7 +128,8 @@ func TestBalancerThroughput(t *testing.T) {
 		}
 		middle := func(i int) float64 { return slices.Sorted(slices.Values(rates[i]))[2] }
 		ours, bare, nginx := middle(0), middle(1), middle(2)
-		verdict(t, ours >= 0.9*bare, "balancer, %-14s %6.0f a second   %.2f of a bare proxy's %.0f (at least 0.90)   %.2f of nginx's %.0f (aim %.1f)",
+		verdict(t, ours >= 0.9*bare,
+			"balancer, %-14s %6.0f a second   %.2f of a bare proxy's %.0f (at least 0.90)   %.2f of nginx's %.0f (aim %.1f)",
 			reply.name, ours, ours/bare, bare, ours/nginx, nginx, reply.aim)
 	}
 }
@@ -157,7 +160,8 @@ func TestBalancerTokenDelay(t *testing.T) {
 	}
 	middle := func(i int) time.Duration { return slices.Sorted(slices.Values(delays[i]))[len(delays[i])/2] }
 	nginx, ours := middle(1)-middle(0), middle(2)-middle(0)
-	verdict(t, ours <= 2*nginx, "delay added to a token: nginx %s   aloft %s   ratio %.2f (limit 2)", nginx, ours, float64(ours)/float64(nginx))
+	verdict(t, ours <= 2*nginx, "delay added to a token: nginx %s   aloft %s   ratio %.2f (limit 2)",
+		nginx, ours, float64(ours)/float64(nginx))
 }
 
 func TestBalancerMemory(t *testing.T) {

@@ -114,12 +114,15 @@ func TestBusyServer(t *testing.T) {
 	busy, took := slowestStatus(loaded), time.Since(start)
 	user.Must("ssh", "dev", "touch sky_workdir/stop")
 	followers.Wait()
-	if whole := user.Must("logs", "dev", "1", "--tail", "0"); slices.ContainsFunc(logs, func(w firstWrite) bool { return w.log.String() != whole }) {
+	if whole := user.Must("logs", "dev", "1", "--tail", "0"); slices.ContainsFunc(logs, func(w firstWrite) bool {
+		return w.log.String() != whole
+	}) {
 		t.Error("a followed log is not the whole log")
 	}
 
 	mib := serverMiB(server)
-	verdict(t, 0 < mib && mib <= 500, "%-46s %.1f MiB (limit 500), done in %.1f s", "a server with 200 launches and 200 logs", mib, took.Seconds())
+	verdict(t, 0 < mib && mib <= 500, "%-46s %.1f MiB (limit 500), done in %.1f s", "a server with 200 launches and 200 logs",
+		mib, took.Seconds())
 	verdict(t, busy <= 10*idle, "%-46s idle %.1f ms   busy %.1f ms   ratio %.1f (limit 10)", "its status, at the 99th percentile",
 		idle.Seconds()*1000, busy.Seconds()*1000, float64(busy)/float64(idle))
 }

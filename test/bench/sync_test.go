@@ -84,7 +84,8 @@ func benchSync(t *testing.T, tree string, count int, delay time.Duration) {
 			h.Must("sync -f /home")
 		}
 	}
-	compare(t, title("first sync"), firstRounds, 1, contender{run: rsync, after: emptied(h.plain)}, contender{run: aloft, after: emptied(h.workdir)})
+	compare(t, title("first sync"), firstRounds, 1, contender{run: rsync, after: emptied(h.plain)},
+		contender{run: aloft, after: emptied(h.workdir)})
 	compare(t, title("no change"), laterRounds, 1, contender{run: rsync}, contender{run: aloft})
 
 	// Each version has another length, as rsync tells times apart only by the second.

@@ -15,9 +15,13 @@ func TestTheDDPExampleResumesToTheSameWeights(t *testing.T) {
 		t.Skip(`run eval "$(lab/torch)"`)
 	}
 	l := onTheLab(t, testenv.Kubernetes(t), false)
-	l.Must("volumes", "apply", "-y", l.Write("volume.yaml", "{name: checkpoints, type: k8s-pvc, size: 1Gi, config: {access_mode: ReadWriteMany}}"))
+	l.Must("volumes", "apply", "-y", l.Write("volume.yaml",
+		"{name: checkpoints, type: k8s-pvc, size: 1Gi, config: {access_mode: ReadWriteMany}}"))
 	example := filepath.Join(testenv.Root(), "examples", "ddp")
-	train := []string{"jobs", "launch", "-dy", filepath.Join(example, "task.yaml"), "--workdir", example, "--image-id", "docker:" + image, "--env", "STEPS=2000"}
+	train := []string{
+		"jobs", "launch", "-dy", filepath.Join(example, "task.yaml"), "--workdir", example, "--image-id",
+		"docker:" + image, "--env", "STEPS=2000",
+	}
 	weights := regexp.MustCompile(`rank 1 ends with weights that sum to \S+`)
 
 	l.Must(train...)

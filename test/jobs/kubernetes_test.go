@@ -17,7 +17,8 @@ type lab struct {
 
 func onTheLab(t *testing.T, cluster *testenv.Cluster, limited bool) lab {
 	t.Cleanup(func() {
-		if left := cluster.Kubectl("get", "pods,services,configmaps,secrets,serviceaccounts,roles,rolebindings", "-l", "aloft.run/cluster", "-o", "name"); left != "" {
+		if left := cluster.Kubectl("get", "pods,services,configmaps,secrets,serviceaccounts,roles,rolebindings", "-l", "aloft.run/cluster", "-o",
+			"name"); left != "" {
 			t.Errorf("the jobs left %s", left)
 		}
 	})
@@ -129,13 +130,15 @@ func TestWholeLabLosingNodes(t *testing.T) {
 		return fmt.Sprintf(`pod_config: {spec: {tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: %d}], `+
 			`affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100, preference: {matchFields: [{key: metadata.name, operator: In, values: [%s]}]}}]}}}}`, seconds, node)
 	}
-	l.Must("volumes", "apply", "-y", "-n", "ckpt", "--type", "k8s-pvc", "--size", "1Gi", l.Write("volume.yaml", "config: {access_mode: ReadWriteMany}"))
+	l.Must("volumes", "apply", "-y", "-n", "ckpt", "--type", "k8s-pvc", "--size", "1Gi",
+		l.Write("volume.yaml", "config: {access_mode: ReadWriteMany}"))
 	crashed, cut := l.submit(fmt.Sprintf(summing, "crashed", on("node3", 1), 2)), l.submit(fmt.Sprintf(summing, "cut", on("node1", 1), 2))
 	patient := l.submit(fmt.Sprintf(`{name: patient, config: {kubernetes: {%s}}, run: "echo begun; until [ -e /tmp/go ]; do sleep 0.2; done; echo survived"}`, on("node1", 300)))
 	for _, id := range []int{crashed, cut, patient} {
 		l.awaitLog(id, "begun")
 	}
-	if where := l.pod("crashed-", "", ".spec.nodeName") + l.pod("cut-", "", ".spec.nodeName") + l.pod("patient-", "", ".spec.nodeName"); where != "node3node1node1" {
+	if where := l.pod("crashed-", "", ".spec.nodeName") + l.pod("cut-", "", ".spec.nodeName") +
+		l.pod("patient-", "", ".spec.nodeName"); where != "node3node1node1" {
 		t.Fatalf("the jobs are on %s", where)
 	}
 	t.Cleanup(func() {

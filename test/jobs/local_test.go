@@ -32,8 +32,10 @@ run: |
 	overdue := u.submit("{max_duration: 1s, resources: {job_recovery: {max_restarts_on_errors: 5}}, run: sleep 60}")
 	cancelled := u.submit(`{name: slow, run: "trap 'echo saving; exit' TERM; echo begun; sleep 60 & wait"}`)
 
-	u.has(u.finish(restarts, 100), `Attempt 1 .*code 7, which is in recover_on_exit_codes.*Attempt 2 .*restart 1 of 1.*Attempt 3 `, "!Attempt 4")
-	if runs := strings.Split(strings.TrimSpace(u.read("runs")), "\n"); len(runs) != 4 || runs[0] != runs[3] || !strings.HasPrefix(runs[0], "as submitted sky-managed-") {
+	u.has(u.finish(restarts, 100), `Attempt 1 .*code 7, which is in recover_on_exit_codes.*Attempt 2 .*restart 1 of 1.*Attempt 3 `,
+		"!Attempt 4")
+	if runs := strings.Split(strings.TrimSpace(u.read("runs")), "\n"); len(runs) != 4 || runs[0] != runs[3] ||
+		!strings.HasPrefix(runs[0], "as submitted sky-managed-") {
 		t.Errorf("the attempts saw %q", runs)
 	}
 	u.has(u.finish(badSetup, 100), "FAILED_SETUP", "!never")
@@ -54,7 +56,8 @@ run: |
 	u.has(u.Run("jobs", "logs", "--tail", "1", "1").Stdout, `\AJob finished \(status: SUCCEEDED\).\n\z`)
 	u.has(u.Must("jobs", "logs", "-s", "1"), "managed_jobs/1")
 	u.has(u.Run("status", "*").Output(), `Cluster \* not found`)
-	for args, code := range map[string]int{"logs 99": 102, "cancel -y 99": 102, "logs 1 other": 102, "cancel -y": 2, "queue -s asleep": 2, "launch -y --num-jobs 2 true": 2} {
+	for args, code := range map[string]int{"logs 99": 102, "cancel -y 99": 102, "logs 1 other": 102, "cancel -y": 2, "queue -s asleep": 2,
+		"launch -y --num-jobs 2 true": 2} {
 		if result := u.Run(strings.Fields("jobs " + args)...); result.Code != code {
 			t.Errorf("jobs %s: exit code %d, want %d: %s", args, result.Code, code, result.Output())
 		}
@@ -144,7 +147,8 @@ setup: echo warm > ~/model`))
 	u.has(u.read("order"), `\Ahigh\nlow\n\z`)
 
 	// Jobs that state their size share a worker: each of these waits for the other.
-	pair := u.submit(`run: "touch $OUT/pair$SKYPILOT_JOB_RANK; until [ -e $OUT/pair0 -a -e $OUT/pair1 ]; do sleep 0.1; done"`, "-p", "warm", "--num-jobs", "2", "--cpus", "1")
+	pair := u.submit(`run: "touch $OUT/pair$SKYPILOT_JOB_RANK; until [ -e $OUT/pair0 -a -e $OUT/pair1 ]; do sleep 0.1; done"`, "-p", "warm",
+		"--num-jobs", "2", "--cpus", "1")
 	u.finish(pair, 0)
 
 	doomed := u.submit("run: echo begun; sleep 600", "-p", "warm")
@@ -179,7 +183,8 @@ func TestReplicasAndWorkersEndOnlyWithoutTheirController(t *testing.T) {
 	away.Write("go", "")
 	away.until("the replica and the worker have ended themselves", func() bool { return nodes(away) == 0 })
 
-	present.has(present.Must("serve", "logs", "web", "--controller", "--no-follow")+present.Must("jobs", "pool", "status"), "!PREEMPTED", "^warm +1 +1 ")
+	present.has(present.Must("serve", "logs", "web", "--controller", "--no-follow")+present.Must("jobs", "pool", "status"), "!PREEMPTED",
+		"^warm +1 +1 ")
 	if nodes(present) != 2 {
 		t.Errorf("%d nodes are left where the controller is present", nodes(present))
 	}
@@ -192,7 +197,8 @@ func TestJobsOnOneWorkerSeeTheirOwnFiles(t *testing.T) {
 	for name, text := range map[string]string{"base/conf": "pool", "base/shared": "shared", "a/conf": "a", "a/only-a": "", "b/conf": "b"} {
 		u.Write(name, text+"\n")
 	}
-	u.Must("jobs", "pool", "apply", "-y", "-p", "warm", u.Write("pool.yaml", "{pool: {workers: 1}, resources: {cpus: 2}, workdir: base, setup: echo model > model}"))
+	u.Must("jobs", "pool", "apply", "-y", "-p", "warm",
+		u.Write("pool.yaml", "{pool: {workers: 1}, resources: {cpus: 2}, workdir: base, setup: echo model > model}"))
 	const task = `
 resources: {cpus: 1}
 workdir: %s

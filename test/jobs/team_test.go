@@ -22,7 +22,8 @@ func TestTwoServersOnPostgreSQL(t *testing.T) {
 	ada, bob := adopt(t, second.NewMember("ada", "user")), user{second.NewMember("bob", "user"), t}
 	l := lab{ada, cluster}
 
-	ada.has(ada.Run("jobs", "launch", "-y", ada.Write("callback.yaml", "{run: 'true', event_callback: id}")).Stderr, "cannot honour event_callback")
+	ada.has(ada.Run("jobs", "launch", "-y", ada.Write("callback.yaml", "{run: 'true', event_callback: id}")).Stderr,
+		"cannot honour event_callback")
 	id := ada.submit(`{name: once, run: "echo token ${#SKYPILOT_SERVICE_ACCOUNT_TOKEN} at $SKYPILOT_API_SERVER_ENDPOINT; until [ -e /tmp/go ]; do sleep 0.2; done; echo over"}`)
 	ada.awaitLog(id, "token 56 at "+second.Endpoint)
 	ada.has(ada.Must("api", "tokens", "-o", "json"), "managed job once", `"ends_with_job": true`)

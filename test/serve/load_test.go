@@ -94,5 +94,6 @@ func wantIn(t *testing.T, output string, parts ...string) {
 
 // serviceTask is a task with the given service section, whose replicas answer with a version.
 func serviceTask(version, service string) string {
-	return fmt.Sprintf("service: %s\nresources: {ports: 8080}\nworkdir: app\nenvs: {VERSION: %s}\nrun: ./replica $ALOFT_SERVE_PORT\n", service, version)
+	return fmt.Sprintf("service: %s\nresources: {ports: 8080}\nworkdir: app\nenvs: {VERSION: %s}\nrun: ./replica $ALOFT_SERVE_PORT\n",
+		service, version)
 }

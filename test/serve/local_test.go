@@ -29,7 +29,8 @@ func TestTheExampleStreams(t *testing.T) {
 	url := strings.TrimSpace(user.Must("serve", "status", "chat", "--endpoint")) + "/v1/chat/completions"
 	wantIn(t, ask(http.DefaultClient, http.MethodPost, url).text, "401")
 
-	req, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader(`{"stream": true, "messages": [{"content": "hello `+strings.Repeat("and ", 9999)+`"}]}`))
+	req, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, url,
+		strings.NewReader(`{"stream": true, "messages": [{"content": "hello `+strings.Repeat("and ", 9999)+`"}]}`))
 	req.Header.Set("Authorization", "Bearer "+token)
 	res, err := http.DefaultClient.Do(req)
 	if err != nil {

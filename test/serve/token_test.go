@@ -34,7 +34,8 @@ func TestAnEndpointThatOthersCanReachGetsAToken(t *testing.T) {
 	token := strings.TrimSpace(owner.Must("serve", "status", "web", "--token"))
 	answers(endpoint, "401")
 	wantIn(t, testenv.Capture(t, owner.Program("sh", "-c", curl)).Stdout, "A 1")
-	if seen := other.Run("serve", "status", "web", "--token").Output() + owner.Must("serve", "status", "-o", "json"); strings.Contains(seen, token) {
+	if seen := other.Run("serve", "status", "web", "--token").Output() +
+		owner.Must("serve", "status", "-o", "json"); strings.Contains(seen, token) {
 		t.Errorf("the token is in:\n%s", seen)
 	}
 	admin.MustNotKeep(token)
@@ -44,7 +45,8 @@ func TestAnEndpointThatOthersCanReachGetsAToken(t *testing.T) {
 	wantIn(t, owner.Must("serve", "rollback", "-y", "web"), curl)
 	answers(endpoint, "401")
 
-	own := owner.Must("serve", "update", "-y", "web", owner.Write("task.yaml", serviceTask("A", "{readiness_probe: {path: /, headers: {Authorization: Bearer own}}}")))
+	own := owner.Must("serve", "update", "-y", "web",
+		owner.Write("task.yaml", serviceTask("A", "{readiness_probe: {path: /, headers: {Authorization: Bearer own}}}")))
 	if strings.Contains(own, "curl") {
 		t.Errorf("a server that checks its clients itself was given a token:\n%s", own)
 	}

@@ -61,7 +61,8 @@ type options struct {
 // Ask puts a question to the policy at a URL.
 func Ask(ctx context.Context, address string, q Question) (Answer, error) {
 	if !strings.HasPrefix(address, "http://") && !strings.HasPrefix(address, "https://") {
-		return Answer{}, errors.New("aloft cannot honour an admin_policy that is a Python class; serve the policy over HTTP, and set admin_policy to its URL")
+		return Answer{}, errors.New(
+			"aloft cannot honour an admin_policy that is a Python class; serve the policy over HTTP, and set admin_policy to its URL")
 	}
 	body := request{
 		Answer: Answer{q.Task, q.Config}, User: fmt.Sprintf("id: %q\nname: %q\n", q.UserID, q.UserName), Name: q.Action,

@@ -85,7 +85,8 @@ func TestALongDetailStandsUnderItsStep(t *testing.T) {
 	p.Show(event.Event{Kind: event.Progress, Text: "the pod is pending: pulling the image ubuntu:24.04"})
 	p.Show(event.Event{Kind: event.Note, Text: "note"})
 	p.Show(event.Event{Kind: event.Finished, Text: "Launching dev"})
-	want := " Launching dev\x1b[K\n  the pod is pending: pulling\x1b[K\n  the image ubuntu:24.04\x1b[J" + "\r\x1b[2A\x1b[J✓ Launching dev (0.0s)\n"
+	want := " Launching dev\x1b[K\n  the pod is pending: pulling\x1b[K\n  the image ubuntu:24.04\x1b[J" +
+		"\r\x1b[2A\x1b[J✓ Launching dev (0.0s)\n"
 	p.mu.Lock()
 	if !strings.HasSuffix(out.String(), want) {
 		t.Errorf("got %q, want it to end in %q", out.String(), want)

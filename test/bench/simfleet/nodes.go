@@ -57,7 +57,9 @@ func (n *nodes) answer(ctx context.Context, conn net.Conn, mux wire.Mux) {
 		return
 	}
 	signer, _ := key.(wire.PrivateKey).Signer()
-	config := &ssh.ServerConfig{PublicKeyCallback: func(ssh.ConnMetadata, ssh.PublicKey) (*ssh.Permissions, error) { return &ssh.Permissions{}, nil }}
+	config := &ssh.ServerConfig{PublicKeyCallback: func(ssh.ConnMetadata, ssh.PublicKey) (*ssh.Permissions, error) {
+		return &ssh.Permissions{}, nil
+	}}
 	config.AddHostKey(signer)
 	if _, channels, requests, err := ssh.NewServerConn(conn, config); err == nil {
 		go ssh.DiscardRequests(requests)
