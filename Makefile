@@ -4,7 +4,7 @@ SHA256 := $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 # Only the race detector needs cgo. One setting for the rest lets them share compiled packages.
 export CGO_ENABLED := 0
 
-.PHONY: build agents completions release docs test test-whole-lab test-internal faults fuzz vulncheck lint bench clean
+.PHONY: build build-race agents completions release docs test test-whole-lab test-internal faults fuzz vulncheck lint bench clean
 
 # bin/aloft, with the Linux agents inside.
 build: agents
@@ -35,18 +35,23 @@ docs:
 
 # Most tests wait on other processes, so more run at once than there are cores.
 # They run a binary that Go's test cache knows nothing of, so no result is reused.
-TEST := CGO_ENABLED=1 go test -race -count 1 -parallel 4 -timeout 30m
+TEST := go test -count 1 -parallel 4 -timeout 30m
+# The suites drive the binary that users get. Those of the servers and controllers drive one that has the race detector.
+BINARIES := ALOFT_TEST_BINARY=$(CURDIR)/bin/aloft ALOFT_TEST_RACE_BINARY=$(CURDIR)/bin/race/aloft
+
+build-race: agents
+	CGO_ENABLED=1 go build -race -buildvcs=false -tags embedagents -o bin/race/aloft ./cmd/aloft
 
 # The tests that disturb the lab's nodes would hold up all its other users, so they run beside those that hardly need it.
-test:
+test: build build-race
 	$(MAKE) -j2 test-whole-lab test-internal
-	$(TEST) -p 3 -skip WholeLab ./test/scenarios ./test/...
+	$(BINARIES) $(TEST) -p 3 -skip WholeLab ./test/scenarios ./test/...
 
 test-whole-lab:
-	$(TEST) -run WholeLab ./test/kubernetes ./test/jobs ./test/serve
+	$(BINARIES) $(TEST) -run WholeLab ./test/kubernetes ./test/jobs ./test/serve
 
 test-internal:
-	$(TEST) -p 3 ./cmd/... ./internal/...
+	$(BINARIES) CGO_ENABLED=1 $(TEST) -race -p 3 ./cmd/... ./internal/...
 
 # The part of `make test` that kills processes, fills disks, cuts networks and stalls APIs.
 faults:

@@ -147,8 +147,8 @@ func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmiss
 
 	noteUnusedBucket(call, controller.Jobs, events)
 	sub.Files, err = s.Uploads.Keep(ctx, call.Caller, jobs.FilesHolder(id), submitted.Tasks(), files)
-	if sub.Endpoint = cmp.Or(call.Config.Server.PublicURL, req.Endpoint); err == nil && s.Accounts.IsTeam() && wantsAccess &&
-		sub.Endpoint != "" {
+	sub.Endpoint = cmp.Or(call.Config.Server.PublicURL, req.Endpoint)
+	if err == nil && s.Accounts.IsTeam() && wantsAccess && sub.Endpoint != "" {
 		grant := auth.Grant{UserID: call.Caller.ID, Label: "managed job " + job.Name, ForJob: true, Lineage: call.Origin.Lineage}
 		var token auth.MintedToken
 		token, err = s.Accounts.Mint(ctx, grant)

@@ -84,8 +84,8 @@ func (s *Service) Services(ctx context.Context, call Call, req ServicesRequest, 
 	records = slices.DeleteFunc(records, func(r store.Service) bool {
 		return r.Pool != req.Pools || !call.Sees(r.Workspace) || r.OwnerID != call.Caller.ID && !req.AllUsers && len(req.Patterns) == 0
 	})
-	if records, err = matching(records, func(r store.Service) string { return r.Name }, req.Patterns,
-		map[bool]string{false: "Service", true: "Pool"}[req.Pools], events); err != nil {
+	noun := map[bool]string{false: "Service", true: "Pool"}[req.Pools]
+	if records, err = matching(records, func(r store.Service) string { return r.Name }, req.Patterns, noun, events); err != nil {
 		return nil, err
 	}
 	states := make([]ServiceState, len(records))

@@ -58,8 +58,10 @@ func (m *Manager) ControllerChoices(ctx context.Context, name string, t *task.Ta
 		if err == nil {
 			choice.Offer.Notes = append(slices.Clip(choice.Offer.Notes), identity.Note)
 			choices = append(choices, choice)
-		} else if refusal := (provider.Refusal{Place: provider.Place{Provider: choice.Offer.Provider},
-			Reason: err.Error()}); !slices.Contains(p.Refusals, refusal) {
+			continue
+		}
+		refusal := provider.Refusal{Place: provider.Place{Provider: choice.Offer.Provider}, Reason: err.Error()}
+		if !slices.Contains(p.Refusals, refusal) {
 			p.Refusals = append(p.Refusals, refusal)
 		}
 	}

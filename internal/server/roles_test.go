@@ -17,7 +17,8 @@ import (
 func TestBlocklistsDenyARoleWhatItCouldOtherwiseDo(t *testing.T) {
 	t.Parallel()
 	f := start(t, `rbac: {roles: {User: {permissions: {blocklist: [
-  {path: /down, method: post}, {path: /jobs/cancel, method: POST}, {path: /serve/update, method: POST}, {path: /jobs/pool_down, method: POST},
+  {path: /down, method: post}, {path: /jobs/cancel, method: POST}, {path: /serve/update, method: POST},
+  {path: /jobs/pool_down, method: POST},
   {path: /jobs/launch, method: POST}, {path: /workspaces/create, method: POST}]}}}}`)
 	user, admin := f.member("ann", auth.User).Secret, f.member("ada", auth.Admin).Secret
 	for _, test := range []struct {

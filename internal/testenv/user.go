@@ -44,6 +44,9 @@ func NewUser(t testing.TB) *User {
 		// Keeps the Go tool from leaving a telemetry process to write into the home folder.
 		"XDG_CONFIG_HOME": filepath.Join(SharedDir(), "config"),
 	})
+	if options := os.Getenv("GORACE"); options != "" {
+		u.Vars["GORACE"] = options
+	}
 	t.Cleanup(func() {
 		if _, err := os.Stat(filepath.Join(u.Vars.StateDir(), "state.db")); err != nil {
 			return

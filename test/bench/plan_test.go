@@ -13,7 +13,8 @@ import (
 	"github.com/aloft-run/aloft/internal/testenv"
 )
 
-const gpuInfo = `"{'Gpus': [{'Name': 'H100', 'Manufacturer': 'NVIDIA', 'Count': 8, 'MemoryInfo': {'SizeInMiB': 81920}}], 'TotalGpuMemoryInMiB': 655360}"`
+const gpuInfo = `"{'Gpus': [{'Name': 'H100', 'Manufacturer': 'NVIDIA', 'Count': 8, 'MemoryInfo': {'SizeInMiB': 81920}}], ` +
+	`'TotalGpuMemoryInMiB': 655360}"`
 
 // priceList writes as many types as it takes for so many rows, each in every zone. One in ten has a GPU.
 func priceList(cloud string, rows, regions, zones int) string {

@@ -87,10 +87,12 @@ func nginxProxy(t *testing.T, user *testenv.User, replicas []string) string {
 	listener := listen(t)
 	address := listener.Addr().String()
 	_ = listener.Close()
-	config := user.Write("nginx.conf", fmt.Sprintf(`daemon off; worker_processes auto; pid %[1]s/nginx.pid; error_log /dev/null; events { worker_connections 4096; }
+	config := user.Write("nginx.conf", fmt.Sprintf(`daemon off; worker_processes auto; pid %[1]s/nginx.pid;
+error_log /dev/null; events { worker_connections 4096; }
 http { access_log off; client_body_temp_path %[1]s; proxy_temp_path %[1]s; keepalive_requests 1000000;
   upstream replicas { least_conn; server %[2]s; server %[3]s; keepalive 128; keepalive_requests 1000000; }
-  server { listen %[4]s; location / { proxy_pass http://replicas; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 8 256k; } } }`,
+  server { listen %[4]s; location / { proxy_pass http://replicas; proxy_http_version 1.1; proxy_set_header Connection "";
+    proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 8 256k; } } }`,
 		t.TempDir(), replicas[0], replicas[1], address))
 	cmd := user.Program("nginx", "-c", config)
 	if err := cmd.Start(); err != nil {

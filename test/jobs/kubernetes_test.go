@@ -80,13 +80,15 @@ func TestRecoveryOnKubernetes(t *testing.T) {
 func TestGroupsAndOutcomesWithLeastPrivilege(t *testing.T) {
 	t.Parallel()
 	l := onTheLab(t, testenv.Kubernetes(t), true)
-	away := l.submit(`{name: away, resources: {autostop: 1}, run: "echo before; until [ -e /tmp/go ]; do sleep 0.2; done; echo after; exit 4"}`)
+	away := l.submit(`{name: away, resources: {autostop: 1},
+  run: "echo before; until [ -e /tmp/go ]; do sleep 0.2; done; echo after; exit 4"}`)
 	group := l.submit(`
 {name: pair, execution: parallel, primary_tasks: [client]}
 ---
 {name: server, run: "echo attempt $ALOFT_JOB_ATTEMPT > index.html; httpd -f -p 8000"}
 ---
-{name: client, run: "until timeout 2 wget -qO- server-0.pair:8000 2>/dev/null | grep 'attempt 1'; do sleep 0.3; done; until timeout 2 wget -qO- server-0.pair:8000 2>/dev/null | grep 'attempt 2'; do sleep 0.3; done"}`)
+{name: client, run: "until timeout 2 wget -qO- server-0.pair:8000 2>/dev/null | grep 'attempt 1'; do sleep 0.3; done;
+  until timeout 2 wget -qO- server-0.pair:8000 2>/dev/null | grep 'attempt 2'; do sleep 0.3; done"}`)
 
 	l.until("the client has reached the server", func() bool {
 		return strings.Contains(l.Run("jobs", "logs", "--no-follow", fmt.Sprint(group), "client").Stdout, "attempt 1")
@@ -127,13 +129,16 @@ func TestWholeLabLosingNodes(t *testing.T) {
 	}
 	// Kubernetes gives the pods of a silent node five minutes, unless they say otherwise.
 	on := func(node string, seconds int) string {
-		return fmt.Sprintf(`pod_config: {spec: {tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: %d}], `+
-			`affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100, preference: {matchFields: [{key: metadata.name, operator: In, values: [%s]}]}}]}}}}`, seconds, node)
+		return fmt.Sprintf(`pod_config: {spec: {tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, `+
+			`tolerationSeconds: %d}], `+
+			`affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 100, `+
+			`preference: {matchFields: [{key: metadata.name, operator: In, values: [%s]}]}}]}}}}`, seconds, node)
 	}
 	l.Must("volumes", "apply", "-y", "-n", "ckpt", "--type", "k8s-pvc", "--size", "1Gi",
 		l.Write("volume.yaml", "config: {access_mode: ReadWriteMany}"))
 	crashed, cut := l.submit(fmt.Sprintf(summing, "crashed", on("node3", 1), 2)), l.submit(fmt.Sprintf(summing, "cut", on("node1", 1), 2))
-	patient := l.submit(fmt.Sprintf(`{name: patient, config: {kubernetes: {%s}}, run: "echo begun; until [ -e /tmp/go ]; do sleep 0.2; done; echo survived"}`, on("node1", 300)))
+	patient := l.submit(fmt.Sprintf(`{name: patient, config: {kubernetes: {%s}},
+  run: "echo begun; until [ -e /tmp/go ]; do sleep 0.2; done; echo survived"}`, on("node1", 300)))
 	for _, id := range []int{crashed, cut, patient} {
 		l.awaitLog(id, "begun")
 	}

@@ -96,7 +96,8 @@ run: echo three`)
 
 func TestAJobOutlivesItsController(t *testing.T) {
 	u := onThisMachine(t)
-	const task = `{name: %s, resources: {autostop: 1}, run: "echo ran >> $OUT/%[1]s; echo before; until [ -e $OUT/%[1]s.go ]; do sleep 0.2; done; echo after"}`
+	const task = `{name: %s, resources: {autostop: 1},
+  run: "echo ran >> $OUT/%[1]s; echo before; until [ -e $OUT/%[1]s.go ]; do sleep 0.2; done; echo after"}`
 	ends, stays := u.submit(fmt.Sprintf(task, "ends")), u.submit(fmt.Sprintf(task, "stays"))
 	u.awaitLog(ends, "before")
 	u.awaitLog(stays, "before")
@@ -175,7 +176,8 @@ func TestReplicasAndWorkersEndOnlyWithoutTheirController(t *testing.T) {
 		u.AwaitService("web", "1:STARTING", "")
 		u.until("the worker is ready", func() bool { return strings.Contains(u.Must("jobs", "pool", "status"), "1/1") })
 	}
-	first := away.submit(`run: "echo ran >> $OUT/runs; echo begun; until [ -e $OUT/go ]; do sleep 0.2; done; echo done; exit $SKYPILOT_JOB_RANK"`,
+	first := away.submit(`run: "echo ran >> $OUT/runs; echo begun; until [ -e $OUT/go ]; do sleep 0.2; done;
+  echo done; exit $SKYPILOT_JOB_RANK"`,
 		"-p", "warm", "--num-jobs", "2", "--cpus", "1")
 	away.awaitLog(first, "begun")
 	away.awaitLog(first+1, "begun")

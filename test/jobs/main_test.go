@@ -20,7 +20,7 @@ const patience = 2 * time.Minute
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "8") // the tests mostly wait; the command line still wins
-	os.Exit(m.Run())
+	os.Exit(testenv.RunWithRaceDetector(m))
 }
 
 // user must have no job, pool or server left in the end.

@@ -24,7 +24,8 @@ func TestTwoServersOnPostgreSQL(t *testing.T) {
 
 	ada.has(ada.Run("jobs", "launch", "-y", ada.Write("callback.yaml", "{run: 'true', event_callback: id}")).Stderr,
 		"cannot honour event_callback")
-	id := ada.submit(`{name: once, run: "echo token ${#SKYPILOT_SERVICE_ACCOUNT_TOKEN} at $SKYPILOT_API_SERVER_ENDPOINT; until [ -e /tmp/go ]; do sleep 0.2; done; echo over"}`)
+	id := ada.submit(`{name: once, run: "echo token ${#SKYPILOT_SERVICE_ACCOUNT_TOKEN} at $SKYPILOT_API_SERVER_ENDPOINT;
+  until [ -e /tmp/go ]; do sleep 0.2; done; echo over"}`)
 	ada.awaitLog(id, "token 56 at "+second.Endpoint)
 	ada.has(ada.Must("api", "tokens", "-o", "json"), "managed job once", `"ends_with_job": true`)
 	ada.has(ada.Must("api", "tokens"), `managed job once [^\n]*with its job`)

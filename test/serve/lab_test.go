@@ -83,7 +83,8 @@ func TestToZeroAndBack(t *testing.T) {
 	t.Parallel()
 	user := onLab(t, testenv.Kubernetes(t))
 	endpoint := up(user, serviceTask("A", `
-  replica_policy: {min_replicas: 0, max_replicas: 2, target_in_flight_per_replica: 2, upscale_delay_seconds: 0, downscale_delay_seconds: 0}`))
+  replica_policy: {min_replicas: 0, max_replicas: 2, target_in_flight_per_replica: 2,
+    upscale_delay_seconds: 0, downscale_delay_seconds: 0}`))
 	if s := user.AwaitService("web", "", ""); s.Status != "NO_REPLICA" {
 		t.Fatalf("got %+v", s)
 	}
@@ -103,7 +104,8 @@ func TestWholeLabANodeCrashes(t *testing.T) {
 		}
 	}
 	const apart = `
-config: {kubernetes: {pod_config: {metadata: {labels: {app: web}}, spec: {affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [
+config: {kubernetes: {pod_config: {metadata: {labels: {app: web}},
+  spec: {affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [
   {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: web}}}]}}}}}}`
 	endpoint := up(user, serviceTask("A", "{replicas: 2}")+apart)
 	user.AwaitService("web", "1:READY 1:READY", "")
