@@ -26,7 +26,6 @@ var notRun = map[string]string{
 	`^docs/clouds\.md: ALOFT_TEST_LIVE=`:                               "it needs an account with a cloud, and costs money",
 	`^docs/deploying\.md: docker build `:                               "the image's base is in a registry",
 	`^examples/ddp/`:                                                   "it needs an image with PyTorch; test/jobs runs the example where there is one",
-	`^docs/architecture\.md: (.*[─│]|\(ctx, |Down Func|declare\()`:     "they are diagrams and Go",
 }
 
 // commandsByScript has the commands to run, by the name of their script, and how many each entry of notRun took away.
