@@ -22,8 +22,8 @@ type Admitter struct {
 	StateDir  string
 	Providers []provider.Factory
 	Agents    provider.Agents
-	// Links holds the connections that managers share.
-	Links cluster.Links
+	// Connections holds the connections that managers share.
+	Connections cluster.Connections
 }
 
 // Manager returns a cluster manager with a caller's rights, config and credentials.
@@ -36,7 +36,7 @@ func (a *Admitter) Manager(ctx context.Context, call auth.Call) (*cluster.Manage
 		return nil, err
 	}
 	m := &cluster.Manager{
-		Store: state, Links: &a.Links, Agents: a.Agents, Config: call.Config, Caller: call.Caller, Command: call.Command,
+		Store: state, Connections: &a.Connections, Agents: a.Agents, Config: call.Config, Caller: call.Caller, Command: call.Command,
 		Guard: call.MayUseCluster, Sees: call.Sees, RequestID: call.RequestID,
 	}
 	if a.Accounts.Hosting != nil {

@@ -17,7 +17,7 @@ func (s *Service) Invoke(ctx context.Context, op *Operation, in Invocation) (err
 	if in.Call, err = s.Authorise(ctx, op, in); err != nil {
 		return err
 	}
-	ctx = despiteFullDisk(ctx, in)
+	ctx = withBestEffortStore(ctx, in)
 	if in.Call.RequestID == "" { // a server has done this as it queued the request
 		err = s.Supersede(ctx, in)
 	}

@@ -88,7 +88,7 @@ func (s *Service) Store(ctx context.Context) (*store.Store, error) { return s.st
 
 // Close ends the service's connections and closes its state.
 func (s *Service) Close() error {
-	s.Admitter.Links.Close()
+	s.Admitter.Connections.Close()
 	return s.state.Close()
 }
 

@@ -31,8 +31,8 @@ type AuditEntry struct {
 	Detail  string `json:"detail,omitempty"`
 }
 
-// subjected is a request that says for the audit trail what it is about, beyond any targets.
-type subjected interface{ subject() string }
+// audited is a request that says for the audit trail what it is about, beyond any targets.
+type audited interface{ subject() string }
 
 // TargetNames lists the names of what an invocation acts on.
 func (in Invocation) TargetNames() (names []string) {
@@ -46,7 +46,7 @@ func (in Invocation) TargetNames() (names []string) {
 
 func (op *Operation) auditEntry(in Invocation) store.AuditEntry {
 	names := in.TargetNames()
-	if request, ok := in.Request.(subjected); ok {
+	if request, ok := in.Request.(audited); ok {
 		names = append(names, request.subject())
 	}
 	return store.AuditEntry{Action: op.Name, Targets: strings.TrimSpace(strings.Join(names, " "))}

@@ -58,7 +58,9 @@ func (s *team) call(workspace string) Call {
 	return must(s.Accounts.Resolve(s.t.Context(), auth.Origin{UserID: s.ann.ID, CallerContext: auth.CallerContext{Workspace: workspace}}))
 }
 
-func (s *team) world() serve.RealWorld { return serve.RealWorld{Admitter: s.Admitter, Store: s.state} }
+func (s *team) world() serve.RealBackend {
+	return serve.RealBackend{Admitter: s.Admitter, Store: s.state}
+}
 
 func TestReplicasAreRemovedWithTheirWorkspacesAccount(t *testing.T) {
 	const lab = "workspaces: {lab: {aws: {profile: lab}, private: true, allowed_users: "

@@ -80,9 +80,9 @@ func describe(m *cluster.Manager, c *store.Cluster) Cluster {
 	}
 }
 
-// outline is what the others in its workspace may know of a cluster: who holds what, where, and since when.
-func (c Cluster) outline() Cluster {
-	offer := outlineOffer(c.Offer)
+// redacted is what the others in its workspace may know of a cluster: who holds what, where, and since when.
+func (c Cluster) redacted() Cluster {
+	offer := redactOffer(c.Offer)
 	return Cluster{
 		Name: c.Name, ID: c.ID, Owner: c.Owner, Workspace: c.Workspace, Cloud: c.Cloud, Infra: c.Infra, Status: c.Status, EverUp: c.EverUp,
 		Launched: c.Launched, Updated: c.Updated, NumNodes: c.NumNodes, Offer: offer, Autostop: c.Autostop, ManagedBy: c.ManagedBy,

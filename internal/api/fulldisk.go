@@ -17,8 +17,8 @@ func (in Invocation) EndsMachines() bool {
 	return false
 }
 
-// despiteFullDisk returns the context in which an invocation runs.
-func despiteFullDisk(ctx context.Context, in Invocation) context.Context {
+// withBestEffortStore returns the context in which an invocation runs.
+func withBestEffortStore(ctx context.Context, in Invocation) context.Context {
 	if !in.EndsMachines() {
 		return ctx
 	}

@@ -37,7 +37,7 @@ type GPUType struct {
 	Name        string `json:"name"`
 	Requestable []int  `json:"requestable"`
 	Total       int    `json:"total"`
-	// Free is provider.UnknownCount if that of any machine is.
+	// Free is provider.UnknownCount if any machine's count is unknown.
 	Free       int     `json:"free"`
 	Shared     bool    `json:"shared,omitempty"`
 	HourlyCost float64 `json:"hourly_cost,omitempty"`

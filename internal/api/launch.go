@@ -44,7 +44,7 @@ type LaunchRequest struct {
 	// YAML is the task for display, with secrets masked.
 	YAML      string `json:"yaml,omitempty"`
 	GitCommit string `json:"git_commit,omitempty"`
-	// Options are those of the plan that the user agreed to.
+	// Options are the ones in the plan that the user agreed to.
 	Options []Option `json:"options,omitempty"`
 
 	RetryUntilUp bool `json:"retry_until_up,omitempty"`

@@ -95,7 +95,7 @@ func queued(call Call, job *ManagedJob) QueuedJob {
 		for j := range t.Attempts {
 			q.AttemptCosts[i] = append(q.AttemptCosts[i], t.Attempts[j].Cost(now))
 			if !call.Owns(job.OwnerID) {
-				t.Attempts[j].Cause, t.Attempts[j].Placement = "", outlinePlacement(t.Attempts[j].Placement)
+				t.Attempts[j].Cause, t.Attempts[j].Placement = "", redactPlacement(t.Attempts[j].Placement)
 			}
 		}
 		if !call.Owns(job.OwnerID) { // others may know who holds what, and no more
@@ -143,7 +143,7 @@ func (s *Service) HasOpenJobs(ctx context.Context, call Call, _ None, _ event.Si
 	if err != nil {
 		return false, err
 	}
-	return state.HasOpenJobs(ctx, s.realm(call))
+	return state.HasOpenJobs(ctx, s.serverOwner(call))
 }
 
 func noSuchJob(id int) error {
@@ -207,8 +207,8 @@ func (s *Service) CancelJobs(ctx context.Context, call Call, req CancelJobsReque
 	return ids, nil
 }
 
-// realm is whose jobs this service runs: one user's, or for "" a team's.
-func (s *Service) realm(call Call) string {
+// serverOwner is whose jobs this service runs: one user's, or for "" a team's.
+func (s *Service) serverOwner(call Call) string {
 	if s.Accounts.Hosting != nil {
 		return s.Accounts.Hosting.OwnerID
 	}

@@ -31,7 +31,7 @@ const (
 	shownYAML = 16 << 10
 )
 
-// JobTaskRequest is one task of a managed job. Its fields are those of LaunchRequest.
+// JobTaskRequest is one task of a managed job. Its fields mean what they do in LaunchRequest.
 type JobTaskRequest struct {
 	Task   *task.Task  `json:"task,omitempty"`
 	Source task.Secret `json:"source,omitempty"`
@@ -120,7 +120,7 @@ func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmiss
 	}
 	job := store.ManagedJob{
 		Name: req.Name, Submission: id, NumJobs: max(1, req.NumJobs), Submitted: time.Now(), GitCommit: req.GitCommit, Group: req.Group != nil,
-		ServerOwner: s.realm(call), OwnerID: call.Caller.ID, OwnerName: call.Caller.Name,
+		ServerOwner: s.serverOwner(call), OwnerID: call.Caller.ID, OwnerName: call.Caller.Name,
 		Workspace: call.Config.ActiveWorkspace(), Pool: req.Pool,
 	}
 	sub := jobs.Submission{GitCommit: req.GitCommit}

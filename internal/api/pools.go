@@ -20,7 +20,7 @@ type PoolsRequest struct {
 
 // SetUpPools installs aloft on the hosts of node pools.
 func (s *Service) SetUpPools(ctx context.Context, call Call, req PoolsRequest, events event.Sink) (None, error) {
-	keeper, err := s.poolKeeper(ctx, call)
+	keeper, err := s.poolProvider(ctx, call)
 	if err != nil {
 		return None{}, err
 	}
@@ -29,14 +29,14 @@ func (s *Service) SetUpPools(ctx context.Context, call Call, req PoolsRequest, e
 
 // TakeDownPools removes aloft from the hosts of node pools.
 func (s *Service) TakeDownPools(ctx context.Context, call Call, req PoolsRequest, events event.Sink) (None, error) {
-	keeper, err := s.poolKeeper(ctx, call)
+	keeper, err := s.poolProvider(ctx, call)
 	if err != nil {
 		return None{}, err
 	}
 	return None{}, keeper.TakeDownPools(ctx, req.Pool, events)
 }
 
-func (s *Service) poolKeeper(ctx context.Context, call Call) (provider.PoolManager, error) {
+func (s *Service) poolProvider(ctx context.Context, call Call) (provider.PoolManager, error) {
 	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return nil, err

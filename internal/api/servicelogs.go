@@ -14,7 +14,7 @@ import (
 	"github.com/aloft-run/aloft/internal/store"
 )
 
-// ServiceLogsRequest picks the log of a replica, or else that of the balancer or the controller.
+// ServiceLogsRequest picks the log of a replica, or else the balancer's log or the controller's.
 type ServiceLogsRequest struct {
 	OnService
 	Replica  int  `json:"replica,omitempty"`

@@ -148,7 +148,7 @@ func (s *Service) PlanService(ctx context.Context, call Call, req ServiceRequest
 	if err != nil {
 		return Plan{}, err
 	}
-	if _, err := claimable(ctx, m.Store, call, &req); err != nil {
+	if _, err := checkServiceName(ctx, m.Store, call, &req); err != nil {
 		return Plan{}, err
 	}
 	planned, err := m.Plan(ctx, "", spec.ReplicaTask(true), files, events)
@@ -158,8 +158,8 @@ func (s *Service) PlanService(ctx context.Context, call Call, req ServiceRequest
 	return PlanOf(ctx, m, req.Name, planned.Choices, planned.Refusals)
 }
 
-// claimable gives a request a name if it has none, and reports whether that is a new one.
-func claimable(ctx context.Context, state *store.Store, call Call, req *ServiceRequest) (isNew bool, _ error) {
+// checkServiceName gives a request a name if it has none, and reports whether that is a new one.
+func checkServiceName(ctx context.Context, state *store.Store, call Call, req *ServiceRequest) (isNew bool, _ error) {
 	if req.Name == "" {
 		req.Name = fmt.Sprintf("sky-%s-%s", serve.Noun(req.Pool), strings.ToLower(rand.Text()[:4]))
 	}
@@ -177,7 +177,7 @@ func claimable(ctx context.Context, state *store.Store, call Call, req *ServiceR
 	case err == nil && !req.Pool && !req.Update:
 		return false, errcode.Errorf(errcode.Invalid, "the service %s exists; `aloft serve update %[1]s` gives it a new version", req.Name)
 	}
-	if existing, err = changeable(ctx, state, req.OnService); err != nil {
+	if existing, err = findOpenService(ctx, state, req.OnService); err != nil {
 		return false, err
 	}
 	return false, call.MayUseService(existing)
@@ -193,7 +193,7 @@ func findService(ctx context.Context, state *store.Store, which OnService) (stor
 	return service, err
 }
 
-func changeable(ctx context.Context, state *store.Store, which OnService) (store.Service, error) {
+func findOpenService(ctx context.Context, state *store.Store, which OnService) (store.Service, error) {
 	service, err := findService(ctx, state, which)
 	if err == nil && service.Closing {
 		err = errcode.Errorf(errcode.Invalid, "%s is being removed", which.Name)
@@ -207,7 +207,7 @@ func (s *Service) ApplyService(ctx context.Context, call Call, req ServiceReques
 	if err != nil {
 		return ServiceState{}, err
 	}
-	isNew, err := claimable(ctx, m.Store, call, &req)
+	isNew, err := checkServiceName(ctx, m.Store, call, &req)
 	if err != nil {
 		return ServiceState{}, err
 	}
@@ -238,7 +238,7 @@ func (s *Service) ApplyService(ctx context.Context, call Call, req ServiceReques
 	}
 	settings, _ := json.Marshal(call.Origin.Config) // plain structs always encode
 	spec.Files, _ = json.Marshal(bundle)
-	spec.Setting = hash(string(settings))
+	spec.ConfigHash = hash(string(settings))
 	return s.addVersion(ctx, m, req.OnService, spec)
 }
 
@@ -282,7 +282,7 @@ func (s *Service) ReviseService(ctx context.Context, call Call, req ReviseReques
 	if err != nil {
 		return ServiceState{}, err
 	}
-	if _, err := changeable(ctx, m.Store, req.OnService); err != nil {
+	if _, err := findOpenService(ctx, m.Store, req.OnService); err != nil {
 		return ServiceState{}, err
 	}
 	records, err := m.Store.ServiceVersions(ctx, req.Name, 0)

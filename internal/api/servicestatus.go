@@ -93,18 +93,18 @@ func (s *Service) Services(ctx context.Context, call Call, req ServicesRequest, 
 		if states[i], err = describeService(ctx, m, record); err != nil {
 			return nil, err
 		} else if !call.Owns(record.OwnerID) {
-			states[i].censor()
+			states[i].redact()
 		}
 	}
 	return states, nil
 }
 
-// censor leaves what anyone in the workspace may know.
-func (v *ServiceState) censor() {
+// redact leaves what anyone in the workspace may know.
+func (v *ServiceState) redact() {
 	v.Problem, v.Requested, v.Envs, v.Port = "", nil, nil, 0
 	for i := range v.Replicas {
 		r := &v.Replicas[i]
-		r.Reason, r.Address, r.Offer = "", "", outlineOffer(r.Offer)
+		r.Reason, r.Address, r.Offer = "", "", redactOffer(r.Offer)
 	}
 }
 

@@ -60,7 +60,7 @@ func (s *Service) Status(ctx context.Context, call Call, req StatusRequest, even
 	for i, c := range records {
 		clusters[i] = describe(m, c)
 		if !call.Owns(c.OwnerID) {
-			clusters[i] = clusters[i].outline()
+			clusters[i] = clusters[i].redacted()
 		}
 	}
 	return clusters, addCosts(ctx, m, clusters)

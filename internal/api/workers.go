@@ -9,10 +9,10 @@ import (
 
 // checkPool refuses a pool that this server cannot put jobs on.
 func (s *Service) checkPool(ctx context.Context, state *store.Store, call Call, name string) error {
-	pool, err := changeable(ctx, state, OnService{name, true})
+	pool, err := findOpenService(ctx, state, OnService{name, true})
 	if err != nil {
 		return err
-	} else if pool.ServerOwner != s.realm(call) {
+	} else if pool.ServerOwner != s.serverOwner(call) {
 		return errcode.Errorf(errcode.Invalid, "the pool %s is kept by another server; submit through that one", name)
 	}
 	return call.MayUseService(pool)

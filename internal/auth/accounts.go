@@ -110,8 +110,8 @@ func (a *Accounts) EnsureAdmin(ctx context.Context, who Caller) (store.User, err
 	return user, state.SetUserAccess(ctx, user.ID, string(Admin), false)
 }
 
-// Recognise returns the account of someone whom the identity provider vouches for, and makes one if their domain is allowed.
-func (a *Accounts) Recognise(ctx context.Context, subject, email string) (store.User, error) {
+// FindOrAddOIDCUser returns the account of someone whom the identity provider vouches for, and makes one if their domain is allowed.
+func (a *Accounts) FindOrAddOIDCUser(ctx context.Context, subject, email string) (store.User, error) {
 	state, err := a.State.Open(ctx)
 	if err != nil {
 		return store.User{}, err

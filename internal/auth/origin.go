@@ -30,7 +30,7 @@ type CallerContext struct {
 type Origin struct {
 	UserID  string `json:"user_id"`
 	Address string `json:"address,omitempty"`
-	// Lineage is that of any token which the call makes.
+	// Lineage is the tokens that any token made by this call is derived from.
 	Lineage store.Lineage `json:"lineage,omitzero"`
 	CallerContext
 }

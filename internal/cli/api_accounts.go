@@ -120,10 +120,10 @@ func (a *app) tokensCommand() *cobra.Command {
 		return err
 	})
 	create.RunE = a.onServer(func(ctx context.Context, call api.Call, _ []string) error {
-		token, err := a.api.CreateToken(ctx, call, made, a.asides())
+		token, err := a.api.CreateToken(ctx, call, made, a.notes())
 		if err == nil {
 			a.out.Printf("%s\n", token.Secret)
-			a.asides().Notef("That is the token %s of %s, which is not shown again. It expires: %s.", token.ID, token.User.Name, expiry(token.Token))
+			a.notes().Notef("That is the token %s of %s, which is not shown again. It expires: %s.", token.ID, token.User.Name, expiry(token.Token))
 		}
 		return err
 	})

@@ -10,7 +10,7 @@ import (
 	"github.com/aloft-run/aloft/internal/controller"
 )
 
-// prepareController makes the server that of a controller's node, and returns its owner's token.
+// prepareController sets the server up to run on a controller's node, and returns its owner's token.
 func (a *app) prepareController(o *apiStartOptions) (token string) {
 	o.SingleUser = true
 	if o.restWhenIdle {

@@ -91,7 +91,7 @@ func (a *app) login(ctx context.Context, o *loginOptions) error {
 	}
 	a.out.Printf("Signed in to %s as %s%s.\n", login.Endpoint, ui.Printable(me.Name), parenthesised(string(me.Role)))
 	if named := strings.TrimRight(a.vars[client.EndpointVar], "/"); named != "" && named != login.Endpoint {
-		a.asides().Warnf("%s names another server, and wins until it is unset.", client.EndpointVar)
+		a.notes().Warnf("%s names another server, and wins until it is unset.", client.EndpointVar)
 	}
 	return nil
 }
@@ -115,7 +115,7 @@ func (a *app) signIn(ctx context.Context, login *client.Login, o *loginOptions) 
 	}
 	if parsed, _ := url.Parse(login.Endpoint); parsed.Scheme == "http" && parsed.Hostname() != "localhost" &&
 		!net.ParseIP(parsed.Hostname()).IsLoopback() {
-		a.asides().Warnf("%s has no TLS, so your token and your secrets cross the network in the clear.", login.Endpoint)
+		a.notes().Warnf("%s has no TLS, so your token and your secrets cross the network in the clear.", login.Endpoint)
 	}
 	if login.Token != "" && login.Token != "-" {
 		if me, err = a.whoIs(ctx, *login); o.token != "" || !errcode.Is(err, errcode.Unauthenticated) {
@@ -188,7 +188,7 @@ func (a *app) apiLogoutCommand() *cobra.Command {
 			saved, damaged := client.Saved(a.vars)
 			if saved.Minted {
 				if err := a.revokeOwn(cmd.Context(), saved); err != nil && !errcode.Is(err, errcode.Unauthenticated) {
-					a.asides().Warnf("The token could not be revoked, and works until it expires: %v", err)
+					a.notes().Warnf("The token could not be revoked, and works until it expires: %v", err)
 				}
 			}
 			if err := client.Forget(a.vars); err != nil {
@@ -200,7 +200,7 @@ func (a *app) apiLogoutCommand() *cobra.Command {
 				a.out.Printf("Signed out.\n")
 			}
 			if settings, err := a.loadConfig(); err == nil && settings.Server.Endpoint != "" {
-				a.asides().Warnf("Commands still go to a server, until you remove %s and api_server.endpoint.", client.EndpointVar)
+				a.notes().Warnf("Commands still go to a server, until you remove %s and api_server.endpoint.", client.EndpointVar)
 			}
 			return nil
 		},

@@ -16,8 +16,8 @@ func programName(arg0 string) string {
 	return "aloft"
 }
 
-// respell rewrites the one SkyPilot flag that the flag parser cannot express.
-func respell(args []string) []string {
+// rewriteSkyFlags rewrites the one SkyPilot flag that the flag parser cannot express.
+func rewriteSkyFlags(args []string) []string {
 	respelled := append([]string{}, args...)
 	for i, arg := range respelled {
 		if arg == "--" {

@@ -20,7 +20,7 @@ func (a *app) openControllerPage(ctx context.Context, call api.Call, placed *ses
 	if err := a.showLink(ctx, call, placed.Client, "http://"+listener.Addr().String(), page, inBrowser); err != nil {
 		return err
 	}
-	warnings := a.asides()
+	warnings := a.notes()
 	warnings.Notef("The page comes from %s, for as long as this command runs.", placed.Controller)
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
 	for {
@@ -46,7 +46,7 @@ func (a *app) noteControllers(ctx context.Context, call api.Call) {
 	clusters, _ := a.api.Status(ctx, call, api.StatusRequest{}, nil) // it is only a hint
 	for i := range clusters {
 		if name := clusters[i].Name; api.IsController(name) {
-			a.asides().Notef("`%s %s dashboard` shows the work of %s.", a.program, kindOfController(name), name)
+			a.notes().Notef("`%s %s dashboard` shows the work of %s.", a.program, kindOfController(name), name)
 		}
 	}
 }

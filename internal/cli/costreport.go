@@ -32,7 +32,7 @@ func (a *app) costReportCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		costs, err := a.api.CostReport(cmd.Context(), call, req, a.asides())
+		costs, err := a.api.CostReport(cmd.Context(), call, req, a.notes())
 		if err != nil {
 			return err
 		}

@@ -21,12 +21,12 @@ func (a *app) addCredentials(ctx context.Context, file *task.File) error {
 			given[name] = string(secret)
 		}
 		for _, name := range t.Credentials {
-			found, err := credentials.Sources{Given: given, Own: a.vars}.ForTask(ctx, name, a.asides())
+			found, err := credentials.Sources{Given: given, Own: a.vars}.ForTask(ctx, name, a.notes())
 			if err != nil {
 				return fmt.Errorf("collecting the task's credentials for %s: %w", name, err)
 			}
 			t.Secrets[bundle.Variable(name)] = task.Secret(found.Encode())
-			a.asides().Notef("The task asks for your %s credentials, and its scripts will get them.", name)
+			a.notes().Notef("The task asks for your %s credentials, and its scripts will get them.", name)
 		}
 	}
 	return nil

@@ -22,7 +22,7 @@ func (a *app) dashboardCommand() *cobra.Command {
 	return cmd
 }
 
-// pageCommand opens a page, which is that of the user's controller of a kind if they have one.
+// pageCommand opens a page, on the user's controller of a kind if they have one.
 func (a *app) pageCommand(kind controller.Kind, page, short string) *cobra.Command {
 	var noBrowser bool
 	cmd := &cobra.Command{
@@ -52,7 +52,7 @@ func (a *app) openPage(ctx context.Context, kind controller.Kind, page string, i
 		return err
 	}
 	if err = a.showLink(ctx, call, server.Client, server.Endpoint, page, inBrowser); err == nil && a.session.Remote == nil {
-		a.asides().Notef("A background server on this machine shows the dashboard for as long as a page is open.")
+		a.notes().Notef("A background server on this machine shows the dashboard for as long as a page is open.")
 		a.noteControllers(ctx, call)
 	}
 	return err
@@ -65,7 +65,7 @@ func (a *app) showLink(ctx context.Context, call api.Call, server *api.Client, e
 	}
 	link = endpoint + link + "&next=" + url.QueryEscape(page)
 	a.out.Printf("%s\n", link)
-	a.asides().Notef("The link signs one browser in, within a minute.")
+	a.notes().Notef("The link signs one browser in, within a minute.")
 	if !inBrowser {
 		return nil
 	}

@@ -57,7 +57,7 @@ func TestCommandsShownExist(t *testing.T) {
 			text, _ := os.ReadFile(file)
 			for _, match := range shown.FindAllStringSubmatch(strings.ReplaceAll(string(text), " SHELL", " bash"), -1) {
 				count++
-				words := respell(strings.Fields(match[1]))
+				words := rewriteSkyFlags(strings.Fields(match[1]))
 				root := newRoot()
 				root.InitDefaultCompletionCmd()
 				cmd, rest, err := root.Find(words)

@@ -115,7 +115,7 @@ func (a *app) findGPUs(ctx context.Context, req api.GPURequest) (regions []api.G
 	case len(regions)+len(read) == 0:
 		return nil, prices, cmp.Or(trouble, errors.New("allowed_clouds leaves no infrastructure that is set up to list its GPUs"))
 	case trouble != nil:
-		a.asides().Warnf("%v", trouble)
+		a.notes().Warnf("%v", trouble)
 	}
 	return regions, prices, nil
 }
@@ -143,7 +143,7 @@ func answered[T any](a *app, regions []T, trouble func(T) (infra, problem string
 		return nil, fmt.Errorf("%s", strings.Join(problems, "\n"))
 	}
 	for _, problem := range problems {
-		a.asides().Warnf("%s", problem)
+		a.notes().Warnf("%s", problem)
 	}
 	return regions, nil
 }

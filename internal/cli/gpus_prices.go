@@ -42,7 +42,7 @@ func (a *app) printPrices(found api.GPUPrices, req api.GPURequest, verbose bool)
 	}
 	for _, list := range found.Lists {
 		for _, note := range list.Notes {
-			a.asides().Warnf("%s", note)
+			a.notes().Warnf("%s", note)
 		}
 	}
 }

@@ -24,7 +24,7 @@ func (a *app) serverForJob(ctx context.Context, call api.Call, agreed *confirmat
 		return server, err
 	}
 	if earlier, err := server.ManagedJobs(ctx, call, api.JobQueueRequest{Limit: 1}, nil); err == nil && len(earlier.Jobs) == 0 {
-		a.asides().Notef("Jobs are watched by a background server on this machine, and so only while it is on. " +
+		a.notes().Notef("Jobs are watched by a background server on this machine, and so only while it is on. " +
 			"They keep running while it is off, and are recovered once a `jobs` command has started it again. " +
 			"With jobs.controller.resources in the config, a cluster watches them instead.")
 	}

@@ -45,7 +45,7 @@ func (a *app) jobsCancelCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			ids, err := server.CancelJobs(cmd.Context(), call, req, a.asides())
+			ids, err := server.CancelJobs(cmd.Context(), call, req, a.notes())
 			if len(ids) > 0 {
 				a.out.Printf("Cancelling %s: %s.\n", ui.Count(len(ids), "managed job"), ui.Shorten(joinIDs(ids), 200))
 			} else if err == nil {

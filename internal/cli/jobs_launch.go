@@ -66,7 +66,7 @@ func (a *app) loadJob(
 	}
 	file, err := a.parseEntrypoint(args, a.taskOptions(overrides))
 	if err != nil {
-		return req, nil, blameFlags(err)
+		return req, nil, asUsageError(err)
 	}
 	a.printRemarks(file)
 	a.hideSecrets(file)

@@ -74,7 +74,7 @@ func refreshFlag(cmd *cobra.Command) {
 }
 
 func (a *app) streamJob(ctx context.Context, server *api.Client, call api.Call, req api.JobLogsRequest) error {
-	job, err := server.JobLogs(ctx, call, req, a.out.Log(), a.asides())
+	job, err := server.JobLogs(ctx, call, req, a.out.Log(), a.notes())
 	if ctx.Err() != nil {
 		a.console.Err.Printf("\nDetached. The job keeps running; `%s jobs queue` lists it, and `%[1]s jobs cancel` ends it.\n", a.program)
 		return exitCode(exitJobUnended)

@@ -99,7 +99,7 @@ func (a *app) printUnfinishedJobs(ctx context.Context, call api.Call, allUsers b
 	}
 	a.out.Printf("\n")
 	if err != nil {
-		a.asides().Warnf("The managed jobs could not be listed: %v", err)
+		a.notes().Warnf("The managed jobs could not be listed: %v", err)
 		return
 	}
 	a.printManagedJobs(queue, &o)

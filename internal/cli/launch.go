@@ -92,18 +92,18 @@ func (a *app) launch(cmd *cobra.Command, args []string, o *launchOptions) error 
 	if err != nil {
 		return err
 	}
-	return a.attend(ctx, call, req.Cluster, job, o.detach, true)
+	return a.followJob(ctx, call, req.Cluster, job, o.detach, true)
 }
 
-// attend streams a job that was just submitted, unless detached, and then says how to go on.
-func (a *app) attend(ctx context.Context, call api.Call, cluster string, job *api.Job, detach, launched bool) error {
+// followJob streams a job that was just submitted, unless detached, and then says how to go on.
+func (a *app) followJob(ctx context.Context, call api.Call, cluster string, job *api.Job, detach, launched bool) error {
 	var result error
 	unfinished := job != nil
 	if job != nil {
 		a.out.Printf("Job submitted, ID: %d\n", job.ID)
 	}
 	if job != nil && !detach {
-		final, err := a.api.Logs(ctx, call, api.LogsRequest{Cluster: cluster, JobID: job.ID, Follow: true}, a.out.Log(), a.asides())
+		final, err := a.api.Logs(ctx, call, api.LogsRequest{Cluster: cluster, JobID: job.ID, Follow: true}, a.out.Log(), a.notes())
 		switch {
 		case ctx.Err() != nil:
 			a.out.Printf("\nDetached. Job %d keeps running.\n", job.ID)

@@ -113,7 +113,7 @@ func (a *app) logs(cmd *cobra.Command, args []string, o *logsOptions) error {
 		o.tail = followTail
 	}
 	job, err := a.api.Logs(ctx, call, api.LogsRequest{Cluster: cluster, JobID: ids[0], Tail: o.tail, Follow: o.follow},
-		a.out.Log(), a.asides())
+		a.out.Log(), a.notes())
 	if ctx.Err() != nil {
 		a.console.Err.Printf("\nDetached. The job keeps running; `%s cancel %s` ends it.\n", a.program, cluster)
 		return exitCode(exitJobUnended)
@@ -125,7 +125,7 @@ func (a *app) logs(cmd *cobra.Command, args []string, o *logsOptions) error {
 
 func (a *app) downloadLogs(ctx context.Context, call api.Call, cluster string, ids []int) error {
 	for _, id := range ids {
-		folder, err := a.api.DownloadLogs(ctx, call, cluster, id, filepath.Join(a.vars.Home(), "sky_logs", cluster), a.asides())
+		folder, err := a.api.DownloadLogs(ctx, call, cluster, id, filepath.Join(a.vars.Home(), "sky_logs", cluster), a.notes())
 		if err != nil {
 			return err
 		}

@@ -23,7 +23,7 @@ func (a *app) printPlan(plan api.Plan, dryRun bool) {
 		if dryRun {
 			a.out.Printf("Ruled out %s: %s\n", place.Infra, ui.Printable(place.Reason))
 		} else if place.Broken {
-			a.asides().Warnf("Skipping %s: %s", place.Infra, place.Reason)
+			a.notes().Warnf("Skipping %s: %s", place.Infra, place.Reason)
 		}
 	}
 }

@@ -57,7 +57,7 @@ func (a *app) portForward(ctx context.Context, host, address string, specs []str
 	defer serving.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	warnings := a.asides()
+	warnings := a.notes()
 	for _, pair := range ports {
 		var config net.ListenConfig
 		listener, err := config.Listen(ctx, "tcp", net.JoinHostPort(address, pair[0]))
@@ -72,7 +72,7 @@ func (a *app) portForward(ctx context.Context, host, address string, specs []str
 				if err != nil {
 					return
 				}
-				go a.carry(ctx, call, socket, host, pair[1], warnings)
+				go a.forwardConnection(ctx, call, socket, host, pair[1], warnings)
 			}
 		})
 	}
@@ -80,8 +80,8 @@ func (a *app) portForward(ctx context.Context, host, address string, specs []str
 	return nil
 }
 
-// carry connects afresh if need be, so a forward outlives a laptop's sleep.
-func (a *app) carry(ctx context.Context, call api.Call, socket net.Conn, host, port string, warnings event.Sink) {
+// forwardConnection connects afresh if need be, so a forward outlives a laptop's sleep.
+func (a *app) forwardConnection(ctx context.Context, call api.Call, socket net.Conn, host, port string, warnings event.Sink) {
 	defer socket.Close()
 	node, err := a.api.Connect(ctx, call, host)
 	var remote net.Conn

@@ -42,7 +42,7 @@ func (a *app) queue(ctx context.Context, patterns []string, o *queueOptions) err
 	if err != nil {
 		return err
 	}
-	asides := a.asides()
+	asides := a.notes()
 	clusters, err := a.api.Status(ctx, call, api.StatusRequest{Patterns: patterns, AllUsers: o.allUsers}, asides)
 	if err != nil {
 		return err

@@ -50,10 +50,10 @@ type app struct {
 func Main(ctx context.Context, p Process) int {
 	console := ui.NewConsole(p.Stdin, p.Stdout, p.Stderr, p.Vars)
 	a := &app{program: programName(p.Args[0]), args: p.Args[1:], vars: p.Vars, console: console, out: console.Out}
-	a.session = &session.Session{Local: p.Service, Vars: p.Vars, Program: a.program, Notes: a.asides}
+	a.session = &session.Session{Local: p.Service, Vars: p.Vars, Program: a.program, Notes: a.notes}
 	defer a.session.Close()
 	root := a.root()
-	root.SetArgs(respell(a.args))
+	root.SetArgs(rewriteSkyFlags(a.args))
 	root.SetIn(p.Stdin)
 	root.SetOut(p.Stdout)
 	root.SetErr(p.Stderr)
@@ -143,5 +143,5 @@ func (a *app) root() *cobra.Command {
 // progress draws events as the command's own output.
 func (a *app) progress() event.Sink { return a.console.NewProgress(a.out).Show }
 
-// asides draws events on the error stream, for a command whose output is data.
-func (a *app) asides() event.Sink { return a.console.NewProgress(a.console.Err).Show }
+// notes draws events on the error stream, for a command whose output is data.
+func (a *app) notes() event.Sink { return a.console.NewProgress(a.console.Err).Show }

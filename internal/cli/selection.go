@@ -51,9 +51,9 @@ func (s *selection) confirm(ctx context.Context, a *app, call api.Call, patterns
 	case !s.all && !s.allUsers:
 		req.Patterns = patterns
 	case len(patterns) > 0:
-		a.asides().Warnf("--all covers more than the names given, and wins.")
+		a.notes().Warnf("--all covers more than the names given, and wins.")
 	}
-	clusters, err := a.api.Status(ctx, call, req, a.asides())
+	clusters, err := a.api.Status(ctx, call, req, a.notes())
 	if len(req.Patterns) == 0 {
 		clusters = slices.DeleteFunc(clusters, func(c api.Cluster) bool { return api.IsController(c.Name) })
 	}

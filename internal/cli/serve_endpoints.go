@@ -39,17 +39,17 @@ func (a *app) serviceHostOf(ctx context.Context, call api.Call, server *session.
 		defer cancel()
 		all, err := a.api.Endpoints(ctx, call, api.OnCluster{Cluster: controller}, nil)
 		if err != nil && ctx.Err() != nil {
-			a.asides().Warnf("The controller has no address yet; `%s status --endpoints %s` waits for one, or says why there is none.",
+			a.notes().Warnf("The controller has no address yet; `%s status --endpoints %s` waits for one, or says why there is none.",
 				a.program, controller)
 		} else if err != nil {
-			a.asides().Warnf("The controller's address is not known: %v", err)
+			a.notes().Warnf("The controller's address is not known: %v", err)
 		}
 		return all
 	})
 	return serviceHost{name: controller, opened: func(port int) string {
 		all := addresses()
 		if all[port] == "" {
-			a.asides().Notef("Port %d cannot be reached from outside; `%s port-forward %s %[1]d` reaches it.", port, a.program, controller)
+			a.notes().Notef("Port %d cannot be reached from outside; `%s port-forward %s %[1]d` reaches it.", port, a.program, controller)
 		}
 		return all[port]
 	}}

@@ -63,7 +63,7 @@ func (a *app) serviceLogsCommand(pool bool) *cobra.Command {
 			return usagef("name one log: a %s's ID, or --controller; --sync-down downloads several", words.member)
 		}
 		for _, only := range logs {
-			_, err = ops.ServiceLogs(cmd.Context(), call, only, a.out.Log(), a.asides())
+			_, err = ops.ServiceLogs(cmd.Context(), call, only, a.out.Log(), a.notes())
 		}
 		return err
 	}
@@ -97,7 +97,7 @@ func (a *app) downloadServiceLogs(
 		file, err := os.Create(filepath.Join(folder, name+".log"))
 		req.Follow = false
 		if err == nil {
-			_, err = ops.ServiceLogs(ctx, call, req, file, a.asides())
+			_, err = ops.ServiceLogs(ctx, call, req, file, a.notes())
 			err = errors.Join(err, file.Close())
 		}
 		errs = append(errs, err)

@@ -98,10 +98,10 @@ func (a *app) listServices(
 	if err != nil {
 		return nil, host, err
 	} else if placed != nil {
-		states, err = placed.Services(ctx, call, req, a.asides())
+		states, err = placed.Services(ctx, call, req, a.notes())
 		return states, a.serviceHostOf(ctx, call, placed, shortAddressWait), err
 	}
-	if states, err = a.api.Services(ctx, call, req, a.asides()); err != nil || len(states) == 0 {
+	if states, err = a.api.Services(ctx, call, req, a.notes()); err != nil || len(states) == 0 {
 		return states, host, err
 	}
 	server, err := a.session.Background(ctx)

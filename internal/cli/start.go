@@ -30,7 +30,7 @@ func (a *app) startCommand() *cobra.Command {
 				return err
 			}
 			if len(args) == 0 && !which.all && !which.allUsers {
-				own, err := a.api.Status(cmd.Context(), call, api.StatusRequest{}, a.asides())
+				own, err := a.api.Status(cmd.Context(), call, api.StatusRequest{}, a.notes())
 				if err != nil {
 					return err
 				}

@@ -67,7 +67,7 @@ func (a *app) statusCommand() *cobra.Command {
 }
 
 func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error {
-	clusters, err := a.api.Status(ctx, call, o.request, a.asides())
+	clusters, err := a.api.Status(ctx, call, o.request, a.notes())
 	if err != nil {
 		return err
 	}
@@ -94,7 +94,7 @@ func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error
 		}
 		states, host, err := a.listServices(ctx, call, api.ServicesRequest{Pools: pools, AllUsers: o.request.AllUsers})
 		if err != nil {
-			a.asides().Warnf("The %ss could not be listed: %v", wordsFor(pools).noun, err)
+			a.notes().Warnf("The %ss could not be listed: %v", wordsFor(pools).noun, err)
 		} else if len(states) > 0 {
 			a.out.Printf("\n")
 			a.printServices(states, host, pools, o.verbose, o.verbose)

@@ -27,7 +27,7 @@ func (a *app) storageListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		buckets, err := a.api.Buckets(cmd.Context(), call, api.BucketsRequest{}, a.asides())
+		buckets, err := a.api.Buckets(cmd.Context(), call, api.BucketsRequest{}, a.notes())
 		if err != nil {
 			return err
 		}
@@ -61,7 +61,7 @@ func (a *app) storageDeleteCommand() *cobra.Command {
 			return err
 		}
 		req.URIs, err = which.confirm(cmd.Context(), a, "bucket", args, func(patterns []string) (uris []string, err error) {
-			buckets, err := a.api.Buckets(cmd.Context(), call, api.BucketsRequest{Patterns: patterns}, a.asides())
+			buckets, err := a.api.Buckets(cmd.Context(), call, api.BucketsRequest{Patterns: patterns}, a.notes())
 			for _, b := range buckets {
 				uris = append(uris, b.URI)
 			}

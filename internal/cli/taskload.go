@@ -33,7 +33,7 @@ func (a *app) loadTask(cmd *cobra.Command, entrypoint []string, f *taskFlags) (l
 		return loaded, err
 	}
 	for _, setting := range loaded.NotForClusters() {
-		a.asides().Warnf("%s ignores %s, which is for managed jobs and services.", cmd.Name(), setting)
+		a.notes().Warnf("%s ignores %s, which is for managed jobs and services.", cmd.Name(), setting)
 	}
 	return loaded, nil
 }
@@ -49,7 +49,7 @@ func (a *app) loadOneTask(cmd *cobra.Command, entrypoint []string, f *taskFlags)
 	}
 	file, err := a.parseEntrypoint(entrypoint, a.taskOptions(overrides))
 	if err != nil {
-		return loadedTask{}, blameFlags(err)
+		return loadedTask{}, asUsageError(err)
 	}
 	if len(file.Tasks) > 1 || file.Group != nil {
 		return loadedTask{}, fmt.Errorf(
@@ -81,13 +81,13 @@ func (a *app) withoutSizing(fields []task.Field) []task.Field {
 		return sizing
 	})
 	if len(ignored) > 0 {
-		a.asides().Warnf("exec ignores %s, as it cannot change the cluster.", strings.Join(ignored, ", "))
+		a.notes().Warnf("exec ignores %s, as it cannot change the cluster.", strings.Join(ignored, ", "))
 	}
 	return fields
 }
 
 func (a *app) printRemarks(file *task.File) {
-	asides := a.asides()
+	asides := a.notes()
 	for _, warning := range file.Warnings {
 		asides.Warnf("%s", warning)
 	}
@@ -176,8 +176,8 @@ func relativeHint(path string) string {
 	return "; relative paths start from the current folder, " + folder
 }
 
-// blameFlags makes faults a usage error if the command line has any of them.
-func blameFlags(err error) error {
+// asUsageError makes faults a usage error if the command line has any of them.
+func asUsageError(err error) error {
 	problems, _ := errors.AsType[yamlfile.Problems](err)
 	if slices.ContainsFunc(problems, func(p yamlfile.Problem) bool { return p.Pos.IsFlag() }) {
 		return usageError{err}
@@ -191,5 +191,5 @@ func (a *app) loadConfig(layers ...config.Layer) (*config.Config, error) {
 		Vars: a.vars, ReadFile: yamlfile.ReadFile, Layers: layers, Flags: a.configFlags, Controller: task.ControllerRules(),
 		Workspace: a.workspace,
 	})
-	return settings, blameFlags(err)
+	return settings, asUsageError(err)
 }

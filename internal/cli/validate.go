@@ -35,7 +35,7 @@ func (a *app) validateCommand() *cobra.Command {
 		options.Inspect = true
 		file, err := a.parseTaskFile(args[0], options)
 		if err != nil {
-			return blameFlags(err)
+			return asUsageError(err)
 		}
 		if _, err := a.loadConfig(); err != nil {
 			return err

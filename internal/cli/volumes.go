@@ -64,7 +64,7 @@ func (a *app) loadVolume(cmd *cobra.Command, args []string) (spec task.VolumeSpe
 		}
 	}
 	spec, err = task.ParseVolume(name, data, fields)
-	return spec, blameFlags(err)
+	return spec, asUsageError(err)
 }
 
 func (a *app) volumesListCommand() *cobra.Command {
@@ -78,14 +78,14 @@ func (a *app) volumesListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		volumes, err := a.api.Volumes(cmd.Context(), call, api.VolumesRequest{}, a.asides())
+		volumes, err := a.api.Volumes(cmd.Context(), call, api.VolumesRequest{}, a.notes())
 		if err != nil {
 			return err
 		}
 		users, err := a.volumeUsersOnControllers(cmd.Context(), call)
 		addVolumeUsers(volumes, users)
 		if err != nil {
-			a.asides().Warnf("More volumes may be in use: %v", err)
+			a.notes().Warnf("More volumes may be in use: %v", err)
 		}
 		return printList(a, wantsJSON(), volumes, volumeTable(volumes, *verbose), "No existing volumes.")
 	}
@@ -132,7 +132,7 @@ func (a *app) volumesDeleteCommand() *cobra.Command {
 			return err
 		}
 		names, err := which.confirm(cmd.Context(), a, "volume", args, func(patterns []string) (names []string, err error) {
-			volumes, err := a.api.Volumes(cmd.Context(), call, api.VolumesRequest{Patterns: patterns}, a.asides())
+			volumes, err := a.api.Volumes(cmd.Context(), call, api.VolumesRequest{Patterns: patterns}, a.notes())
 			for _, v := range volumes {
 				if !v.Ephemeral {
 					names = append(names, v.Name)

@@ -72,7 +72,7 @@ func (a *app) workspaceUseCommand() *cobra.Command {
 			return err
 		}
 		if req.Name != "" && req.Name != me.Workspace {
-			a.asides().Warnf("Your config sets active_workspace, which wins here.")
+			a.notes().Warnf("Your config sets active_workspace, which wins here.")
 		}
 		a.out.Printf("New clusters go into the workspace %s.\n", ui.Printable(me.Workspace))
 		return nil

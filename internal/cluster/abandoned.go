@@ -16,7 +16,7 @@ func (m *Manager) RemoveAbandoned(ctx context.Context, name string, events event
 		if err != nil || c.EverUp || c.OwnerID != m.Caller.ID || c.ManagedBy != "" {
 			return err
 		}
-		events := m.recording(ctx, c, events)
+		events := m.withHistory(ctx, c, events)
 		defer m.dropBuckets(ctx, c.Request.Buckets, nil, events)
 		return events.Step("Removing what the interrupted launch left", func() error { return m.terminate(ctx, c, events) })
 	})

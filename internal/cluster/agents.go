@@ -23,7 +23,7 @@ const maxParallelStarts = 64
 // startAgents makes every node run this version's agent and know the others.
 // Nodes that are as they were before, and are well, are left alone.
 func (m *Manager) startAgents(
-	ctx context.Context, c *store.Cluster, before []provider.Node, firstTimer time.Duration, events event.Sink,
+	ctx context.Context, c *store.Cluster, before []provider.Node, bootTimeout time.Duration, events event.Sink,
 ) error {
 	p, err := m.Provider(c.Offer.Provider)
 	if err != nil {
@@ -68,7 +68,7 @@ func (m *Manager) startAgents(
 		events.Warnf("The head of %s was replaced. Its files are gone, as are its jobs and logs up to job %d.", c.Name, c.LastJobID)
 	}
 	return events.Step("Starting the agent", func() error {
-		if err := m.boot(ctx, c, p, stale, firstTimer, &roster); err != nil {
+		if err := m.boot(ctx, c, p, stale, bootTimeout, &roster); err != nil {
 			return err
 		}
 		return m.onHead(ctx, c, configure)
@@ -100,15 +100,15 @@ func isCurrent(health wire.Health, index int, digest string) bool {
 }
 
 // boot starts the agent on each of the nodes, and fills their ports into the roster.
-// Unless firstTimer is 0, a node ends itself after that time if it is neither held nor armed.
-func (m *Manager) boot(ctx context.Context, c *store.Cluster, p provider.Provider, nodes []provider.Node, firstTimer time.Duration,
+// Unless bootTimeout is 0, a node ends itself after that time, if nothing holds it or sets its idle timer.
+func (m *Manager) boot(ctx context.Context, c *store.Cluster, p provider.Provider, nodes []provider.Node, bootTimeout time.Duration,
 	roster *wire.Roster) error {
 	keys, err := m.Store.Keys(ctx, c)
 	if err != nil {
 		return err
 	}
 	if slices.ContainsFunc(nodes, func(n provider.Node) bool { return n.Index == 0 }) {
-		m.Links.drop(c.ID)
+		m.Connections.drop(c.ID)
 	}
 	var notice *wire.Notice
 	if c.Offer.Spot {
@@ -121,10 +121,10 @@ func (m *Manager) boot(ctx context.Context, c *store.Cluster, p provider.Provide
 	for _, n := range nodes {
 		starts.Go(func() error {
 			boot := wire.Boot{Cluster: c.Name, Index: n.Index, Keys: keys.Nodes, Client: keys.Client.Public(), Notice: notice}
-			if firstTimer > 0 && n.Index == 0 {
-				boot.FirstTimer = &wire.Autodown{Idle: firstTimer, WaitFor: wire.WaitForJobs}
-			} else if firstTimer > 0 { // nothing holds a worker while another node pulls its image
-				boot.FirstTimer = &wire.Autodown{Idle: max(firstTimer, wire.OrphanedAfter), WaitFor: wire.WaitForJobs}
+			if bootTimeout > 0 && n.Index == 0 {
+				boot.FirstTimer = &wire.Autodown{Idle: bootTimeout, WaitFor: wire.WaitForJobs}
+			} else if bootTimeout > 0 { // nothing holds a worker while another node pulls its image
+				boot.FirstTimer = &wire.Autodown{Idle: max(bootTimeout, wire.OrphanedAfter), WaitFor: wire.WaitForJobs}
 			}
 			booted, err := p.StartAgent(ctx, c.Ref(), n, boot)
 			if err != nil {
@@ -133,7 +133,7 @@ func (m *Manager) boot(ctx context.Context, c *store.Cluster, p provider.Provide
 			roster.Nodes[n.Index].Port = booted.Port
 			if n.Index == 0 {
 				// This happens while the workers are still starting.
-				if _, err = m.connect(ctx, c, 0); err == nil && firstTimer > 0 && len(nodes) > 1 {
+				if _, err = m.connect(ctx, c, 0); err == nil && bootTimeout > 0 && len(nodes) > 1 {
 					release = m.Hold(ctx, c)
 				}
 			}
@@ -177,6 +177,6 @@ func (m *Manager) health(ctx context.Context, c *store.Cluster) (health wire.Hea
 
 func (m *Manager) isHealthy(ctx context.Context, c *store.Cluster) bool {
 	health, err := m.health(ctx, c)
-	status, _ := judgeHealth(c, health)
+	status, _ := statusOfHealth(c, health)
 	return err == nil && status == store.Up
 }

@@ -41,7 +41,7 @@ func (m *Manager) sources(given environ.Vars) credentials.Sources {
 // nodesMayHaveIdentity reports whether a node may get where the client, for want of a key, cannot.
 func (m *Manager) nodesMayHaveIdentity() bool { return m.Env.Team || m.Config.SetsIdentity() }
 
-func (m *Manager) withholds(c *store.Cluster, cloud string) bool {
+func (m *Manager) withholdsKeys(c *store.Cluster, cloud string) bool {
 	return m.Config.Withholds(cloud, c.Offer.Provider, c.Offer.Region, c.Name)
 }
 
@@ -109,7 +109,7 @@ func (m *Manager) prepareBuckets(ctx context.Context, l *Launch, events event.Si
 			if b.Bucket.URI != "" || !b.HasKey() && b.Bucket.Folder == "" && len(b.Bucket.Paths) == 0 && m.nodesMayHaveIdentity() {
 				err = m.checkBucket(ctx, program, b)
 			} else {
-				err = m.exclusively(ctx, "bucket "+b.Remote.URI, "upload", events, func(ctx context.Context) error {
+				err = m.withLease(ctx, "bucket "+b.Remote.URI, "upload", events, func(ctx context.Context) error {
 					return m.provideBucket(ctx, program, b, l.Files, events)
 				})
 			}
@@ -252,7 +252,7 @@ func (m *Manager) attachBuckets(ctx context.Context, c *store.Cluster, buckets [
 			Remote: b.Remote, Destination: b.Destination, Mode: wire.BucketMode(b.Bucket.Mode), ReadOnly: b.Bucket.ReadOnly,
 			Tuning: bucket.Tuning(b.Bucket.Cache),
 		}
-		if !b.Given && m.withholds(c, b.Cloud) || !b.HasKey() && m.nodesMayHaveIdentity() {
+		if !b.Given && m.withholdsKeys(c, b.Cloud) || !b.HasKey() && m.nodesMayHaveIdentity() {
 			sent.Remote = b.Remote.As(rclone.Ambient())
 		} else if b.Temporary && sent.Mode != wire.Copy {
 			events.Warnf("The key for %s is temporary, and the mount will fail when it expires. Launching again renews it; "+

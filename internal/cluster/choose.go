@@ -49,7 +49,7 @@ func (m *Manager) ask(ctx context.Context, p provider.Provider, t *task.Task, fi
 	offers, refusals := offersOf(ctx, p, req)
 	offers, tooDear := plan.Affordable(offers, req.Resources.MaxHourlyCost)
 	_, listed := p.(provider.PriceLister)
-	notes := inapplicable(t, traits)
+	notes := foreignConfigKeys(t, traits)
 	for _, offer := range offers {
 		_, unmounted, err := m.withAutoMounts(ctx, p, offer.Place, req)
 		if err != nil {
@@ -99,15 +99,15 @@ func (m *Manager) eligible(p provider.Provider, t *task.Task, files Files, resou
 	case !named && !p.Configured():
 		return errors.New("not set up; `aloft check NAME` says how")
 	case !named && traits.OnClient:
-		if err := m.lastResort(t, files, resources); err != nil {
+		if err := m.checkLocalFallback(t, files, resources); err != nil {
 			return fmt.Errorf("%w; to run here all the same, pass --infra %s", err, traits.Name)
 		}
 	}
 	return m.checkConfig(traits)
 }
 
-// lastResort returns why the user's own machine must not be picked unasked.
-func (m *Manager) lastResort(t *task.Task, files Files, resources task.Resources) error {
+// checkLocalFallback returns why the user's own machine must not be picked unasked.
+func (m *Manager) checkLocalFallback(t *task.Task, files Files, resources task.Resources) error {
 	for _, other := range m.Providers {
 		if traits := other.Traits(); !traits.OnClient && m.Allowed(other) && other.Configured() {
 			return fmt.Errorf("it is not picked unasked while %s is configured", traits.Title)

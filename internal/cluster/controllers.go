@@ -75,7 +75,7 @@ func (m *Manager) isBeyondController(p provider.Provider) bool {
 	return m.ControllerOn != "" && p.Traits().Name != m.ControllerOn
 }
 
-// Installing runs work once no other operation holds a controller's cluster.
-func (m *Manager) Installing(ctx context.Context, name string, events event.Sink, work func(context.Context) error) error {
-	return m.exclusively(ctx, name, "installation", events, work)
+// WithInstallLease runs work once no other operation holds a controller's cluster.
+func (m *Manager) WithInstallLease(ctx context.Context, name string, events event.Sink, work func(context.Context) error) error {
+	return m.withLease(ctx, name, "installation", events, work)
 }

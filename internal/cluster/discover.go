@@ -45,14 +45,14 @@ func (m *Manager) adopt(ctx context.Context, p provider.Provider, found provider
 	if err := checkOwnName(found.Ref.Name, ManagedByController); err != nil {
 		return err
 	}
-	return m.exclusively(ctx, found.Ref.Name, "discovery", events, func(ctx context.Context) error {
+	return m.withLease(ctx, found.Ref.Name, "discovery", events, func(ctx context.Context) error {
 		c, err := m.Get(ctx, found.Ref.Name)
 		switch {
 		case isNotFound(err):
 			if c, err = m.rebuild(ctx, found); err != nil {
 				return err
 			}
-			m.recording(ctx, c, events).Notef("Found %s on %s.", c.Name, m.Describe(c.Offer.Place))
+			m.withHistory(ctx, c, events).Notef("Found %s on %s.", c.Name, m.Describe(c.Offer.Place))
 		case err != nil:
 			return err
 		case !sameButForIdentity(c.Ref(), found.Ref):
@@ -73,9 +73,9 @@ func (m *Manager) adopt(ctx context.Context, p provider.Provider, found provider
 }
 
 func (m *Manager) rebuild(ctx context.Context, found provider.Found) (*store.Cluster, error) {
-	var made blueprint
+	var made discoveryRecord
 	if json.Unmarshal(found.Record, &made) != nil {
-		made = blueprint{} // enough for `down`
+		made = discoveryRecord{} // enough for `down`
 	}
 	made.Offer.Place, made.Request.NumNodes = found.Ref.Place, max(made.Request.NumNodes, len(found.Nodes))
 	c := &store.Cluster{

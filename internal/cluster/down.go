@@ -28,17 +28,17 @@ type Down struct {
 
 // Down removes a cluster.
 func (m *Manager) Down(ctx context.Context, name string, how Down, events event.Sink) error {
-	return m.exclusively(ctx, name, purposeDown, events, func(ctx context.Context) error {
+	return m.withLease(ctx, name, purposeDown, events, func(ctx context.Context) error {
 		c, err := m.Get(ctx, name)
 		if isNotFound(err) {
 			return nil // whoever held the lease has done it
 		} else if err != nil {
 			return err
 		}
-		events := m.recording(ctx, c, events)
+		events := m.withHistory(ctx, c, events)
 		defer m.dropBuckets(ctx, c.Request.Buckets, nil, events)
 		return events.Step("Terminating "+name, func() error {
-			m.takeLeave(ctx, c, how, wire.HookDown, events)
+			m.endJobsAndRunHooks(ctx, c, how, wire.HookDown, events)
 			if err := m.flushMounts(ctx, c, how, events); err != nil {
 				return err
 			}
@@ -56,8 +56,8 @@ func (m *Manager) Down(ctx context.Context, name string, how Down, events event.
 	})
 }
 
-// takeLeave ends jobs and runs hooks. Nothing that goes wrong here blocks the removal or the stop.
-func (m *Manager) takeLeave(ctx context.Context, c *store.Cluster, how Down, occasion wire.HookEvent, events event.Sink) {
+// endJobsAndRunHooks ends jobs and runs hooks. Nothing that goes wrong here blocks the removal or the stop.
+func (m *Manager) endJobsAndRunHooks(ctx context.Context, c *store.Cluster, how Down, occasion wire.HookEvent, events event.Sink) {
 	if !c.EverUp || c.Status == store.Stopped {
 		return
 	}

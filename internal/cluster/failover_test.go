@@ -55,7 +55,9 @@ func newManager(t *testing.T, cloud *fakeCloud) *Manager {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = s.Close() })
-	return &Manager{Store: s, Links: &Links{}, Providers: []provider.Provider{cloud}, Config: &config.Config{}, Caller: auth.Caller{ID: "u"}}
+	return &Manager{
+		Store: s, Connections: &Connections{}, Providers: []provider.Provider{cloud}, Config: &config.Config{}, Caller: auth.Caller{ID: "u"},
+	}
 }
 
 func launch(ctx context.Context, m *Manager) error {

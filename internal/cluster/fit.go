@@ -47,8 +47,8 @@ func (m *Manager) reusable(c *store.Cluster, t *task.Task) (task.Resources, erro
 	return resources, nil
 }
 
-// noteFixed names what a task asks for that was settled when the cluster was made. As in SkyPilot, that is no error.
-func (m *Manager) noteFixed(c *store.Cluster, want task.Resources, events event.Sink) {
+// warnOfFixedSettings names what a task asks for that was settled when the cluster was made. As in SkyPilot, that is no error.
+func (m *Manager) warnOfFixedSettings(c *store.Cluster, want task.Resources, events event.Sink) {
 	var fixed []string
 	if want.CPUs.Value > c.Offer.CPUs {
 		fixed = append(fixed, "cpus")
@@ -59,7 +59,7 @@ func (m *Manager) noteFixed(c *store.Cluster, want task.Resources, events event.
 	if len(want.Labels) > 0 && !maps.Equal(want.Labels, c.Request.Resources.Labels) {
 		fixed = append(fixed, "labels")
 	}
-	for _, word := range m.shape(c.Offer.Place) {
+	for _, word := range m.nodeSettings(c.Offer.Place) {
 		key, _, _ := strings.Cut(word, "=")
 		if c.Shape != "" && !slices.Contains(strings.Fields(c.Shape), word) {
 			fixed = append(fixed, key)

@@ -38,11 +38,11 @@ func (m *Manager) checkGPUs(ctx context.Context, c *store.Cluster, t *task.Task,
 		if err != nil {
 			return provider.Errorf(provider.ThisOffer, "checking the GPUs: %w", err)
 		}
-		return judgeGPUs(c, t, faults, events)
+		return checkGPUReports(c, t, faults, events)
 	})
 }
 
-func judgeGPUs(c *store.Cluster, t *task.Task, faults []wire.GPUFault, events event.Sink) error {
+func checkGPUReports(c *store.Cluster, t *task.Task, faults []wire.GPUFault, events event.Sink) error {
 	image := c.Request.Resources.Image
 	// The user of such an image may mean to install the driver, in setup or by hand.
 	mayInstall := (c.Offer.NoDriver || len(image.Machine) > 0) && image.Container == "" && (t.Setup != "" || t.Run == "")

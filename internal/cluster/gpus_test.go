@@ -37,7 +37,8 @@ func TestAMissingDriverIsSparedOnlyIfItMayYetBeInstalled(t *testing.T) {
 		"an unknown device":            {provider.Offer{Accelerator: task.Accelerator{Name: "Novel9", Count: 1}}, run, true, true},
 	} {
 		warned := false
-		err := judgeGPUs(&store.Cluster{Offer: c.offer}, &c.task, []wire.GPUFault{{NoDriver: c.noDriver}}, func(event.Event) { warned = true })
+		err := checkGPUReports(&store.Cluster{Offer: c.offer}, &c.task, []wire.GPUFault{{NoDriver: c.noDriver}},
+			func(event.Event) { warned = true })
 		if (err == nil) != c.spared || warned != c.spared || err != nil && provider.ScopeOf(err) == provider.TheRequest {
 			t.Errorf("%s: warned is %t, and the error is %v", name, warned, err)
 		}

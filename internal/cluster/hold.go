@@ -11,8 +11,8 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// ArmUnlessHeld has a cluster remove itself, even in the middle of a job, once nothing has held it for some minutes.
-func (m *Manager) ArmUnlessHeld(ctx context.Context, c *store.Cluster, minutes int) error {
+// RemoveUnlessHeld has a cluster remove itself, even in the middle of a job, once nothing has held it for some minutes.
+func (m *Manager) RemoveUnlessHeld(ctx context.Context, c *store.Cluster, minutes int) error {
 	return m.applyPolicy(ctx, c, &task.Autostop{IdleMinutes: minutes, Down: true, WaitFor: string(wire.WaitForNone)}, c.Request.Hooks)
 }
 

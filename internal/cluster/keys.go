@@ -37,7 +37,7 @@ func (m *Manager) RotateKeys(ctx context.Context, name string, replace bool) err
 			if err := m.Store.ReplaceKeys(ctx, c, newKeys()); err != nil {
 				return err
 			}
-			m.remember(ctx, c, event.Note, "Its keys are being replaced, as someone who had them may no longer enter it.")
+			m.addHistory(ctx, c, event.Note, "Its keys are being replaced, as someone who had them may no longer enter it.")
 		}
 		if c.Status == store.Stopped {
 			return nil // the nodes get the keys when they start

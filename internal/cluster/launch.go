@@ -90,14 +90,14 @@ func (m *Manager) WithSteps(ctx context.Context, l Launch, events event.Sink, ru
 	if err := l.fetchWorkdir(ctx, events); err != nil {
 		return err
 	}
-	return m.exclusively(ctx, l.Name, purposeLaunch, events, func(ctx context.Context) error {
+	return m.withLease(ctx, l.Name, purposeLaunch, events, func(ctx context.Context) error {
 		c, err := m.recordFor(ctx, l)
 		if err != nil {
 			return err
 		}
-		steps := &Steps{Cluster: c, m: m, launch: l, events: maskEvents(l.Task, m.recording(ctx, c, events))}
+		steps := &Steps{Cluster: c, m: m, launch: l, events: maskEvents(l.Task, m.withHistory(ctx, c, events))}
 		if err = maskError(l.Task, steps.run(ctx, run)); err != nil {
-			m.remember(ctx, c, event.Failed, err.Error())
+			m.addHistory(ctx, c, event.Failed, err.Error())
 			if c.Status == store.Up && c.ManagedBy == "" {
 				events.Warnf("%s is still up%s; `aloft down %[1]s` removes it.", c.Name, describeTimer(c.Request.Autostop))
 			}
@@ -175,7 +175,7 @@ func (s *Steps) Provision(ctx context.Context) error {
 	}
 	// The timer is set before anything is staged, so that the cluster ends however this launch does.
 	if err = m.applyPolicy(ctx, c, autostop, l.Task.Hooks); err != nil && isNew {
-		return m.abandon(ctx, c, err, s.events)
+		return m.removeFailedLaunch(ctx, c, err, s.events)
 	}
 	return err
 }
@@ -186,13 +186,13 @@ func (s *Steps) reuse(ctx context.Context, want provider.Request) (err error) {
 	if s.resources, err = m.reusable(c, l.Task); err != nil {
 		return err
 	}
-	m.noteFixed(c, s.resources, s.events)
+	m.warnOfFixedSettings(c, s.resources, s.events)
 	s.unchanged = l.Fast && c.Status == store.Up && c.ConfigHash == m.configHash(l.Task) &&
 		m.isHealthy(ctx, c) && !m.isOutdated(ctx, c) && (l.Task.Setup == "" || m.isSetUp(ctx, c))
 	if s.unchanged {
 		return nil
 	}
-	return m.restart(ctx, c, l.Task, widen(c.Request, s.resources, want), l.RetryUntilUp, s.events)
+	return m.restart(ctx, c, l.Task, mergeRequest(c.Request, s.resources, want), l.RetryUntilUp, s.events)
 }
 
 // Stage is the second step. It gives the nodes the task's files, its buckets, and the place where logs go.
@@ -253,8 +253,8 @@ func (m *Manager) newRecord(ctx context.Context, name, managedBy string) (*store
 	return c, m.Store.PruneEvents(ctx)
 }
 
-// widen returns a cluster's request with what a relaunch may add: ports, mounts, buckets and hooks.
-func widen(have provider.Request, resources task.Resources, want provider.Request) provider.Request {
+// mergeRequest returns a cluster's request with what a relaunch may add: ports, mounts, buckets and hooks.
+func mergeRequest(have provider.Request, resources task.Resources, want provider.Request) provider.Request {
 	have.Resources.Ports = task.MergePorts(slices.Concat(have.Resources.Ports, resources.Ports))
 	have.Mounts = slices.Clone(have.Mounts)
 	for _, mount := range want.Mounts {

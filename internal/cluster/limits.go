@@ -9,8 +9,8 @@ import (
 	"github.com/aloft-run/aloft/internal/store"
 )
 
-// affordable rules out the choices of a plan that would take the caller past a limit.
-func (m *Manager) affordable(ctx context.Context, p Plan) (Plan, error) {
+// dropOverLimits rules out the choices of a plan that would take the caller past a limit.
+func (m *Manager) dropOverLimits(ctx context.Context, p Plan) (Plan, error) {
 	limits := m.Config.Server.LimitsFor(m.Caller.Name)
 	if limits == (config.Limits{}) {
 		return p, nil
@@ -38,7 +38,7 @@ func (m *Manager) withinLimits(ctx context.Context, c *store.Cluster, record fun
 		return record()
 	}
 	// No cluster can have this name.
-	return m.exclusively(ctx, "limits/"+c.OwnerID, "check of limits", nil, func(ctx context.Context) error {
+	return m.withLease(ctx, "limits/"+c.OwnerID, "check of limits", nil, func(ctx context.Context) error {
 		held, err := auth.UsageOf(ctx, m.Store, c.OwnerID, c.Name)
 		if err != nil {
 			return err

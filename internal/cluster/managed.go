@@ -76,12 +76,12 @@ func (m *Manager) Submit(ctx context.Context, c *store.Cluster, l Launch) (*wire
 // Fit returns the first of a task's candidates that a running cluster satisfies.
 func Fit(c *store.Cluster, t *task.Task) (task.Resources, error) { return fitting(c, t, execFit) }
 
-// Head returns a connection to the head of a cluster, which m.Links owns.
+// Head returns a connection to the head of a cluster, which m.Connections owns.
 func (m *Manager) Head(ctx context.Context, c *store.Cluster) (node.Client, error) {
 	return m.connect(ctx, c, 0)
 }
 
-// DropBuckets deletes those of the buckets that are not persistent and that no cluster uses.
+// DropBuckets deletes each of the buckets that is not persistent and that no cluster uses.
 func (m *Manager) DropBuckets(ctx context.Context, uris []string, t *task.Task, events event.Sink) {
 	m.dropBuckets(ctx, uris, jobEnv(t), events)
 }
@@ -105,13 +105,13 @@ func (m *Manager) AdmitPeers(ctx context.Context, c *store.Cluster, hosts []wire
 	return nil
 }
 
-// ErrOutcomeNotKept means that ArmRelease has succeeded, but that the job's outcome will go with the machines.
+// ErrOutcomeNotKept means that ReleaseWhenIdle has succeeded, but that the job's outcome will go with the machines.
 var ErrOutcomeNotKept = errors.New(
 	"it has nowhere to keep its outcome; the page on its cloud says whether more rights would give it a place")
 
-// ArmRelease has the cluster of a managed job give up its machines once it has been idle for a
+// ReleaseWhenIdle has the cluster of a managed job give up its machines once it has been idle for a
 // time, in a way that keeps the job's outcome if there is one. Any error but ErrOutcomeNotKept says why the machines will stay.
-func (m *Manager) ArmRelease(ctx context.Context, c *store.Cluster, idleMinutes int) error {
+func (m *Manager) ReleaseWhenIdle(ctx context.Context, c *store.Cluster, idleMinutes int) error {
 	p, err := m.Provider(c.Offer.Provider)
 	if err != nil {
 		return err
@@ -150,7 +150,7 @@ func (m *Manager) ArmRelease(ctx context.Context, c *store.Cluster, idleMinutes 
 }
 
 // FindLoss asks the provider once whether a cluster has lost a node, or is losing one. If its job was last seen running so long ago
-// that ArmRelease may have stopped the machines, they are not lost: FindLoss starts them, so that their head can be asked.
+// that ReleaseWhenIdle may have stopped the machines, they are not lost: FindLoss starts them, so that their head can be asked.
 func (m *Manager) FindLoss(ctx context.Context, c *store.Cluster, seenRunning time.Time) (*provider.Loss, error) {
 	p, err := m.Provider(c.Offer.Provider)
 	if err != nil {
@@ -168,7 +168,7 @@ func (m *Manager) FindLoss(ctx context.Context, c *store.Cluster, seenRunning ti
 		return a != nil && time.Since(t.Round(0)) >= time.Duration(a.IdleMinutes)*time.Minute
 	}
 	whole := slices.EqualFunc(c.Nodes, inventory.Nodes, func(had, has provider.Node) bool { return had.Instance == has.Instance && !has.Dead })
-	// A record that is not up is that of a start which was interrupted.
+	// A record that is not up means that a start was interrupted.
 	if idleSince(seenRunning) && !a.Down && whole && (inventory.Nodes[0].Stopped || c.Status != store.Up) {
 		return nil, m.Start(ctx, c.Name, Start{}, nil)
 	}
@@ -185,7 +185,7 @@ func (m *Manager) FindLoss(ctx context.Context, c *store.Cluster, seenRunning ti
 	return loss, nil
 }
 
-// deletesItselfAfterJob reports whether ArmRelease has told a cluster to delete its machines.
+// deletesItselfAfterJob reports whether ReleaseWhenIdle has told a cluster to delete its machines.
 // Its record must then outlast them, as the controller finds the outcome through it.
 func deletesItselfAfterJob(c *store.Cluster) bool {
 	a := c.Request.Autostop

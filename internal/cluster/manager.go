@@ -24,12 +24,12 @@ const leaseWait = time.Hour
 
 // Manager works on clusters for one caller, with that caller's configuration.
 type Manager struct {
-	Store     *store.Store
-	Links     *Links
-	Providers []provider.Provider
-	Agents    provider.Agents
-	Config    *config.Config
-	Caller    auth.Caller
+	Store       *store.Store
+	Connections *Connections
+	Providers   []provider.Provider
+	Agents      provider.Agents
+	Config      *config.Config
+	Caller      auth.Caller
 	// Env is what the providers were made with.
 	Env provider.Env
 	// Command is the caller's command line, with secrets masked.
@@ -125,9 +125,9 @@ const (
 	purposeDown   = "down"
 )
 
-// exclusively runs work once no other operation holds the cluster. A down does
+// withLease runs work once no other operation holds the cluster. A down does
 // not wait for a launch, which may be queued for hours, but ends it.
-func (m *Manager) exclusively(ctx context.Context, name, purpose string, events event.Sink, work func(context.Context) error) error {
+func (m *Manager) withLease(ctx context.Context, name, purpose string, events event.Sink, work func(context.Context) error) error {
 	start := time.Now()
 	for told := false; ; {
 		err := m.Store.WithLease(ctx, leaseName(name), purpose, func(ctx context.Context) error {
@@ -167,8 +167,8 @@ func (m *Manager) exclusively(ctx context.Context, name, purpose string, events 
 
 func leaseName(cluster string) string { return "cluster/" + cluster }
 
-// recording returns a sink that also adds each new thing it is told to a cluster's history.
-func (m *Manager) recording(ctx context.Context, c *store.Cluster, events event.Sink) event.Sink {
+// withHistory returns a sink that also adds each new thing it is told to a cluster's history.
+func (m *Manager) withHistory(ctx context.Context, c *store.Cluster, events event.Sink) event.Sink {
 	var told sync.Map
 	ctx = context.WithoutCancel(ctx)
 	return func(e event.Event) {
@@ -179,9 +179,9 @@ func (m *Manager) recording(ctx context.Context, c *store.Cluster, events event.
 	}
 }
 
-// remember adds to a cluster's history without telling the user.
-func (m *Manager) remember(ctx context.Context, c *store.Cluster, kind event.Kind, text string) {
-	m.recording(ctx, c, nil).Send(event.Event{Kind: kind, Text: text})
+// addHistory adds to a cluster's history without telling the user.
+func (m *Manager) addHistory(ctx context.Context, c *store.Cluster, kind event.Kind, text string) {
+	m.withHistory(ctx, c, nil).Send(event.Event{Kind: kind, Text: text})
 }
 
 // setStatus saves a record with a new state. It does so even if ctx has ended.

@@ -63,7 +63,7 @@ func (m *Manager) Plan(ctx context.Context, name string, t *task.Task, files Fil
 	}
 	p := m.choose(ctx, t, files, reqs)
 	p.Name = name
-	return m.affordable(ctx, p)
+	return m.dropOverLimits(ctx, p)
 }
 
 // liveRecord returns a cluster's record, refreshed where a stale one would mislead a launch.

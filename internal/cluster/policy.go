@@ -23,13 +23,13 @@ func autostopOf(t *task.Task, previous *task.Autostop) *task.Autostop {
 		return nil
 	}
 	autostop := *t.Autostop
-	// With 0 the cluster could go between being armed and getting its job.
+	// With 0 the cluster could go after its timer is set and before it gets its job.
 	autostop.IdleMinutes = max(autostop.IdleMinutes, 1)
 	return &autostop
 }
 
-// firstTimer is how long a new cluster lasts if its launch is killed before it is armed. It is 0 if it is to stay up.
-func firstTimer(c *store.Cluster, req provider.Request) time.Duration {
+// bootTimeout is how long a new cluster lasts if its launch is killed before it sets the idle timer. It is 0 if it is to stay up.
+func bootTimeout(c *store.Cluster, req provider.Request) time.Duration {
 	const forAController = 10 * time.Minute
 	switch {
 	case req.Autostop != nil:
@@ -57,7 +57,7 @@ func (m *Manager) SetAutostop(ctx context.Context, name string, autostop *task.A
 	if err := m.checkAutostop(c, autostop); err != nil {
 		return err
 	}
-	return m.exclusively(ctx, name, "autostop", events, func(ctx context.Context) error {
+	return m.withLease(ctx, name, "autostop", events, func(ctx context.Context) error {
 		c, err := m.Get(ctx, name)
 		if err != nil {
 			return err
@@ -66,7 +66,7 @@ func (m *Manager) SetAutostop(ctx context.Context, name string, autostop *task.A
 	})
 }
 
-// applyPolicy arms autodown and hooks on the head, and records them.
+// applyPolicy sets autodown and hooks on the head, and records them.
 func (m *Manager) applyPolicy(ctx context.Context, c *store.Cluster, autostop *task.Autostop, hooks []task.Hook) error {
 	if autostop == nil && c.Request.Autostop == nil && len(hooks)+len(c.Request.Hooks) == 0 {
 		return nil
@@ -78,7 +78,7 @@ func (m *Manager) applyPolicy(ctx context.Context, c *store.Cluster, autostop *t
 
 	policy := wire.Policy{Hooks: wireHooks(hooks)}
 	if autostop != nil {
-		recipes, err := prepareEnding(ctx, p, c, autostop)
+		recipes, err := prepareAutostop(ctx, p, c, autostop)
 		if err != nil {
 			return fmt.Errorf("%s could not end itself when idle: %w", c.Name, err)
 		}
@@ -97,7 +97,7 @@ func (m *Manager) applyPolicy(ctx context.Context, c *store.Cluster, autostop *t
 	if err := m.Store.UpdateCluster(ctx, c); err != nil || !cancelled {
 		return err
 	}
-	_, err = prepareEnding(ctx, p, c, nil)
+	_, err = prepareAutostop(ctx, p, c, nil)
 	return err
 }
 
@@ -112,8 +112,8 @@ func wireHooks(hooks []task.Hook) (all []wire.Hook) {
 	return all
 }
 
-// prepareEnding lets a cluster's nodes end themselves, or for nil takes that right away.
-func prepareEnding(ctx context.Context, p provider.Provider, c *store.Cluster, autostop *task.Autostop) ([]wire.Recipe, error) {
+// prepareAutostop lets a cluster's nodes end themselves, or for nil takes that right away.
+func prepareAutostop(ctx context.Context, p provider.Provider, c *store.Cluster, autostop *task.Autostop) ([]wire.Recipe, error) {
 	switch p := p.(type) {
 	case provider.AutostopPreparer:
 		return p.PrepareAutostop(ctx, c.Ref(), autostop)

@@ -102,8 +102,8 @@ func (m *Manager) attempt(ctx context.Context, c *store.Cluster, l Launch, choic
 	}
 	c.Offer, c.Request, c.Nodes, c.Launched = choice.Offer, choice.Request, nil, time.Now()
 	// Never empty, which is how a discovered cluster says that it does not know.
-	c.Shape = strings.Join(append(m.shape(c.Offer.Place), "."), " ")
-	c.Request.Autostop = nil // recorded when it is armed
+	c.Shape = strings.Join(append(m.nodeSettings(c.Offer.Place), "."), " ")
+	c.Request.Autostop = nil // recorded when the timer is set
 	c.Status, c.StatusReason, c.Updated = store.Init, launching, time.Now()
 
 	// Nodes that are not on record may be running someone's jobs, and a failure here would remove them.
@@ -122,7 +122,7 @@ func (m *Manager) attempt(ctx context.Context, c *store.Cluster, l Launch, choic
 func (m *Manager) bringUp(ctx context.Context, c *store.Cluster, l Launch, req provider.Request, events event.Sink) error {
 	err := m.ensure(ctx, c, l, req, "Launching", events)
 	if err == nil {
-		err = m.startAgents(ctx, c, nil, firstTimer(c, req), events)
+		err = m.startAgents(ctx, c, nil, bootTimeout(c, req), events)
 	}
 	if err == nil {
 		err = m.checkGPUs(ctx, c, l.Task, events)
@@ -138,14 +138,14 @@ func (m *Manager) bringUp(ctx context.Context, c *store.Cluster, l Launch, req p
 	case errors.Is(err, provider.ErrNameTaken): // failing over would make a second cluster of that name
 		err = m.nameTaken(c)
 	}
-	return m.abandon(ctx, c, err, events)
+	return m.removeFailedLaunch(ctx, c, err, events)
 }
 
 // IsQueued reports whether a controller's cluster has a place in its provider's queue, which another launch of it takes up.
 func IsQueued(c *store.Cluster) bool { return !c.EverUp && c.StatusReason == queued }
 
-// abandon removes a new cluster whose launch has failed before it had a way to end itself.
-func (m *Manager) abandon(ctx context.Context, c *store.Cluster, failure error, events event.Sink) error {
+// removeFailedLaunch removes a new cluster whose launch has failed before it had a way to end itself.
+func (m *Manager) removeFailedLaunch(ctx context.Context, c *store.Cluster, failure error, events event.Sink) error {
 	if errors.Is(context.Cause(ctx), store.ErrLeaseLost) {
 		return failure
 	}
@@ -219,8 +219,8 @@ func (m *Manager) repair(ctx context.Context, c *store.Cluster, t *task.Task, re
 	return m.setStatus(ctx, c, store.Up, "")
 }
 
-// blueprint is what a provider keeps with a cluster, so that its record can be rebuilt.
-type blueprint struct {
+// discoveryRecord is what a provider keeps with a cluster, so that its record can be rebuilt.
+type discoveryRecord struct {
 	Offer   provider.Offer   `json:"offer"`
 	Request provider.Request `json:"request"`
 }
@@ -240,7 +240,7 @@ func (m *Manager) ensure(ctx context.Context, c *store.Cluster, l Launch, req pr
 	}
 	// The head is the authority on these two, and others can read what a provider keeps.
 	req.Autostop, req.Hooks = nil, nil
-	spec.Record, _ = json.Marshal(blueprint{c.Offer, req}) // plain structs always encode
+	spec.Record, _ = json.Marshal(discoveryRecord{c.Offer, req}) // plain structs always encode
 	req.Autostop, req.Hooks = c.Request.Autostop, c.Request.Hooks
 
 	return events.Step(fmt.Sprintf("%s %s on %s", verb, c.Name, m.Describe(c.Offer.Place)), func() error {
@@ -288,7 +288,7 @@ func (m *Manager) terminate(ctx context.Context, c *store.Cluster, events event.
 	if err != nil {
 		return err
 	}
-	m.Links.drop(c.ID)
+	m.Connections.drop(c.ID)
 	if err := awaitListing(ctx, p, c, events); err != nil {
 		return err
 	}

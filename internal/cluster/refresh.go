@@ -56,7 +56,7 @@ func (m *Manager) refresh(ctx context.Context, c *store.Cluster, headErr error, 
 	if err != nil {
 		reason = fmt.Sprintf("%s could not be asked: %v", m.Describe(c.Offer.Place), err)
 	} else {
-		status, reason = m.judge(ctx, c, inventory, headErr)
+		status, reason = m.statusOf(ctx, c, inventory, headErr)
 		if status == store.Stopped {
 			m.endUsage(ctx, c, inventory)
 		}
@@ -65,12 +65,12 @@ func (m *Manager) refresh(ctx context.Context, c *store.Cluster, headErr error, 
 		return nil, context.Cause(ctx)
 	}
 	if hadAutodown && c.Request.Autostop == nil {
-		m.recording(ctx, c, events).Warnf("%s no longer has autodown; `aloft autostop %[1]s --down` sets it again.", c.Name)
+		m.withHistory(ctx, c, events).Warnf("%s no longer has autodown; `aloft autostop %[1]s --down` sets it again.", c.Name)
 	}
 	if reason != c.StatusReason && reason != "" {
-		m.remember(ctx, c, event.Warning, reason)
+		m.addHistory(ctx, c, event.Warning, reason)
 	} else if status != c.Status {
-		m.remember(ctx, c, event.Note, c.Name+" is "+string(status))
+		m.addHistory(ctx, c, event.Note, c.Name+" is "+string(status))
 	}
 	return c, m.setStatus(ctx, c, status, reason)
 }
@@ -93,7 +93,7 @@ func (m *Manager) forget(ctx context.Context, c *store.Cluster, inventory provid
 	if ended := inventory.Ended; ended != nil {
 		story = ended.Reason + ", at " + ended.Time.Local().Format(timeFormat)
 	}
-	m.recording(ctx, c, events).Notef("%s is gone: %s.", c.Name, story)
+	m.withHistory(ctx, c, events).Notef("%s is gone: %s.", c.Name, story)
 	m.dropBuckets(ctx, c.Request.Buckets, nil, events)
 	return nil, &NotFoundError{c.Name}
 }
@@ -105,8 +105,8 @@ func (m *Manager) endUsage(ctx context.Context, c *store.Cluster, inventory prov
 	}
 }
 
-// follow notes which of the recorded nodes are stopped, and the addresses that they got when last started.
-func follow(c *store.Cluster, found []provider.Node) (moved bool) {
+// updateNodes notes which of the recorded nodes are stopped, and the addresses that they got when last started.
+func updateNodes(c *store.Cluster, found []provider.Node) (moved bool) {
 	c.Nodes = slices.Clone(c.Nodes)
 	for i := range c.Nodes {
 		n := &c.Nodes[i]
@@ -118,8 +118,8 @@ func follow(c *store.Cluster, found []provider.Node) (moved bool) {
 	return moved
 }
 
-// judge decides the state of a cluster that has some nodes.
-func (m *Manager) judge(ctx context.Context, c *store.Cluster, inventory provider.Inventory, headErr error) (store.Status, string) {
+// statusOf decides the state of a cluster that has some nodes.
+func (m *Manager) statusOf(ctx context.Context, c *store.Cluster, inventory provider.Inventory, headErr error) (store.Status, string) {
 	if !c.EverUp {
 		if len(inventory.Nodes) > 0 {
 			c.Nodes = inventory.Nodes
@@ -129,7 +129,7 @@ func (m *Manager) judge(ctx context.Context, c *store.Cluster, inventory provide
 		}
 		return store.Init, unfinished
 	}
-	if follow(c, inventory.Nodes) {
+	if updateNodes(c, inventory.Nodes) {
 		headErr = nil
 	}
 	if len(inventory.Nodes) >= c.Request.NumNodes && !slices.ContainsFunc(inventory.Nodes, func(n provider.Node) bool { return !n.Stopped }) {
@@ -161,7 +161,7 @@ func (m *Manager) judge(ctx context.Context, c *store.Cluster, inventory provide
 	case headErr != nil:
 		return store.Init, headErr.Error()
 	}
-	status, reason := judgeHealth(c, health)
+	status, reason := statusOfHealth(c, health)
 	if status != store.Up {
 		return status, reason
 	}
@@ -176,7 +176,7 @@ func (m *Manager) judge(ctx context.Context, c *store.Cluster, inventory provide
 	return store.Up, summarise(problems)
 }
 
-func judgeHealth(c *store.Cluster, health wire.Health) (store.Status, string) {
+func statusOfHealth(c *store.Cluster, health wire.Health) (store.Status, string) {
 	if ending := health.TearingDown; ending != nil {
 		if health.TeardownError != "" {
 			return store.Autostopping, ending.Reason + " failed, and is being retried: " + health.TeardownError

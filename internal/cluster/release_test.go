@@ -57,8 +57,8 @@ func TestAReportThatTheHeadDropsIsAShortfall(t *testing.T) {
 		if err := m.Store.AddCluster(t.Context(), c, keys); err != nil {
 			t.Fatal(err)
 		}
-		err := m.ArmRelease(t.Context(), c, 5)
-		m.Links.Close()
+		err := m.ReleaseWhenIdle(t.Context(), c, 5)
+		m.Connections.Close()
 		if errors.Is(err, ErrOutcomeNotKept) != (problem != "") || !strings.Contains(fmt.Sprint(err), problem) || c.Request.Autostop == nil {
 			t.Errorf("with the problem %q, got %v and the timer %v", problem, err, c.Request.Autostop)
 		}

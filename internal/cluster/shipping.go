@@ -131,7 +131,7 @@ func (m *Manager) shipLogs(ctx context.Context, c *store.Cluster, t *task.Task, 
 	if m.Config.Logs.Store == "" && !c.Request.ShipsLogs {
 		return nil
 	}
-	settings, err := m.logStore(ctx, t, func(cloud string) bool { return m.withholds(c, cloud) })
+	settings, err := m.logStore(ctx, t, func(cloud string) bool { return m.withholdsKeys(c, cloud) })
 	if err != nil {
 		return err
 	}

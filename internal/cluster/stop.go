@@ -47,7 +47,7 @@ func (m *Manager) checkAutostop(c *store.Cluster, autostop *task.Autostop) error
 
 // Stop turns a cluster's nodes off, and keeps their disks.
 func (m *Manager) Stop(ctx context.Context, name string, how Down, events event.Sink) error {
-	return m.exclusively(ctx, name, "stop", events, func(ctx context.Context) error {
+	return m.withLease(ctx, name, "stop", events, func(ctx context.Context) error {
 		c, err := m.Get(ctx, name)
 		if err != nil {
 			return err
@@ -61,13 +61,13 @@ func (m *Manager) Stop(ctx context.Context, name string, how Down, events event.
 		} else if !c.EverUp {
 			return fmt.Errorf("%s, so it has nothing to keep; `aloft down %s` removes it", unfinished, name)
 		}
-		events := m.recording(ctx, c, events)
+		events := m.withHistory(ctx, c, events)
 		err = events.Step("Stopping "+name, func() error {
-			m.takeLeave(ctx, c, how, wire.HookStop, events)
+			m.endJobsAndRunHooks(ctx, c, how, wire.HookStop, events)
 			if err := m.flushMounts(ctx, c, how, events); err != nil { // a stopped cluster may be removed without being asked
 				return err
 			}
-			m.Links.drop(c.ID)
+			m.Connections.drop(c.ID)
 			if err := m.setStatus(ctx, c, store.Init, "stopping"); err != nil {
 				events.Warnf("%v", err) // a full disk must not keep machines running
 			}
@@ -113,12 +113,12 @@ func (m *Manager) Start(ctx context.Context, name string, how Start, events even
 	if err := m.checkAutostop(c, how.Autostop); err != nil {
 		return err
 	}
-	return m.exclusively(ctx, name, purposeLaunch, events, func(ctx context.Context) error {
+	return m.withLease(ctx, name, purposeLaunch, events, func(ctx context.Context) error {
 		c, err := m.Get(ctx, name)
 		if err != nil {
 			return err
 		}
-		events, t, restored := m.recording(ctx, c, events), &task.Task{Autostop: how.Autostop}, c.Request.Autostop
+		events, t, restored := m.withHistory(ctx, c, events), &task.Task{Autostop: how.Autostop}, c.Request.Autostop
 		if restored != nil && restored.IdleMinutes == 0 { // it would stop again at once
 			restored = nil
 		}

@@ -28,7 +28,7 @@ func BucketUsers(clusters []*store.Cluster, uri string) (names []string) {
 
 // DeleteBucket deletes a bucket that aloft made and that no cluster has. Given holds credentials, as a task's secrets would.
 func (m *Manager) DeleteBucket(ctx context.Context, uri string, given environ.Vars, events event.Sink) error {
-	return m.exclusively(ctx, "bucket "+uri, "storage delete", events, func(ctx context.Context) error {
+	return m.withLease(ctx, "bucket "+uri, "storage delete", events, func(ctx context.Context) error {
 		record, err := m.Store.Bucket(ctx, uri)
 		if errors.Is(err, store.ErrNotFound) {
 			return fmt.Errorf("aloft did not make %s, so it will not delete it", uri)

@@ -62,8 +62,8 @@ func (m *Manager) checkConfig(traits provider.Traits) error {
 	return nil
 }
 
-// inapplicable names what a task's own config section sets for other infrastructure than a provider.
-func inapplicable(t *task.Task, traits provider.Traits) []string {
+// foreignConfigKeys names what a task's own config section sets for other infrastructure than a provider.
+func foreignConfigKeys(t *task.Task, traits provider.Traits) []string {
 	keys := slices.DeleteFunc(slices.Clone(t.Config.Keys), func(key string) bool {
 		return config.Under(key, append([]string{traits.Name, "hooks"}, traits.SharedConfigKeys...)...)
 	})
@@ -73,8 +73,8 @@ func inapplicable(t *task.Task, traits provider.Traits) []string {
 	return []string{fmt.Sprintf("The task's config sets %s, which has no effect on %s.", strings.Join(keys, ", "), traits.Title)}
 }
 
-// shape digests the config keys that would shape a cluster's nodes if they were made now.
-func (m *Manager) shape(place provider.Place) []string {
+// nodeSettings digests the config keys that would shape a cluster's nodes if they were made now.
+func (m *Manager) nodeSettings(place provider.Place) []string {
 	p, _ := m.Provider(place.Provider)
 	shaper, ok := p.(provider.NodeSettingsReporter)
 	if !ok {

@@ -17,7 +17,7 @@ import (
 // Files resolves the local paths and the repository that a task names.
 type Files interface {
 	Workdir(path string) filesync.Source
-	// Source is that of a file mount.
+	// Source is a file mount's source.
 	Source(path string) filesync.Source
 	// IsFile tells a file from a folder, and fails if the path is neither.
 	IsFile(path string) (bool, error)

@@ -13,7 +13,7 @@ func (m *Manager) UpgradeAgents(ctx context.Context, c *store.Cluster, events ev
 	if head, err := m.connect(ctx, c, 0); err != nil || !head.IsOutdated() {
 		return err
 	}
-	return m.exclusively(ctx, c.Name, purposeLaunch, events, func(ctx context.Context) error {
+	return m.withLease(ctx, c.Name, purposeLaunch, events, func(ctx context.Context) error {
 		return m.startAgents(ctx, c, c.Nodes, 0, events)
 	})
 }

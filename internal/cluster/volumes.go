@@ -28,7 +28,7 @@ const HiddenUser = "(another workspace)"
 
 func (m *Manager) sees(workspace string) bool { return m.Sees == nil || m.Sees(workspace) }
 
-func (m *Manager) volumeKeeper(name string) (provider.VolumeManager, error) {
+func (m *Manager) volumeProvider(name string) (provider.VolumeManager, error) {
 	p, err := m.Provider(name)
 	if err != nil {
 		return nil, err
@@ -42,11 +42,11 @@ func (m *Manager) volumeKeeper(name string) (provider.VolumeManager, error) {
 
 // ApplyVolume makes or adopts a volume. Applying it again changes nothing, but completes one that was interrupted.
 func (m *Manager) ApplyVolume(ctx context.Context, spec task.VolumeSpec, events event.Sink) error {
-	keeper, err := m.volumeKeeper(spec.Cloud)
+	keeper, err := m.volumeProvider(spec.Cloud)
 	if err != nil {
 		return err
 	}
-	return m.exclusively(ctx, "volume "+spec.Name, "volumes apply", events, func(ctx context.Context) error {
+	return m.withLease(ctx, "volume "+spec.Name, "volumes apply", events, func(ctx context.Context) error {
 		v, err := m.Store.Volume(ctx, spec.Name)
 		if err == nil && !m.sees(v.Workspace) {
 			return fmt.Errorf("a volume in another workspace is named %s; choose another name", spec.Name)
@@ -124,7 +124,7 @@ func (m *Manager) inspectVolumes(ctx context.Context, records []store.Volume) ([
 		return slices.IndexFunc(records, func(v store.Volume) bool { return v.Name == name })
 	}
 	for name, own := range byProvider {
-		keeper, err := m.volumeKeeper(name)
+		keeper, err := m.volumeProvider(name)
 		if err != nil {
 			return nil, err
 		}
@@ -167,7 +167,7 @@ func (m *Manager) HideUsers(names []string, clusters []*store.Cluster) []string 
 // DeleteVolume deletes a volume that nothing uses. Purge drops the record even if the provider does not confirm that.
 // Check may refuse the deletion, and is asked once the name can no longer change hands.
 func (m *Manager) DeleteVolume(ctx context.Context, name string, purge bool, check func(store.Volume) error, events event.Sink) error {
-	return m.exclusively(ctx, "volume "+name, "volumes delete", events, func(ctx context.Context) error {
+	return m.withLease(ctx, "volume "+name, "volumes delete", events, func(ctx context.Context) error {
 		record, err := m.volume(ctx, name)
 		if err == nil {
 			err = check(record)
@@ -184,7 +184,7 @@ func (m *Manager) DeleteVolume(ctx context.Context, name string, purge bool, che
 			return fmt.Errorf("the volume %s is in use by %s; remove that first, as with `aloft down`", name, strings.Join(v.Users, ", "))
 		}
 		return events.Step("Deleting the volume "+name, func() error {
-			keeper, _ := m.volumeKeeper(v.Place.Provider) // it has just been asked
+			keeper, _ := m.volumeProvider(v.Place.Provider) // it has just been asked
 			if v.UseExisting {
 				events.Notef("aloft did not make %s, so it only forgets it.", v.CloudName)
 			} else if err = v.Err; err == nil {

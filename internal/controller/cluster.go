@@ -35,7 +35,7 @@ type Cluster struct {
 	NewToken func() string
 }
 
-// Name is that of its cluster.
+// Name is the controller's cluster name.
 func (c *Cluster) Name() string { return cluster.ControllerName(string(c.Kind), c.Manager.Caller.ID) }
 
 // Placement is where the config wants it.

@@ -28,10 +28,10 @@ const (
 // ErrStopped means that the controller is off, as it is by itself only with nothing to look after.
 var ErrStopped = errors.New("the controller is stopped")
 
-// ConnectMode is how far a command goes to reach a controller.
+// ConnectMode says what a command may do to reach a controller.
 type ConnectMode int
 
-// The efforts, least first.
+// The modes, from the one that does least.
 const (
 	// IfRunning neither starts it nor waits for it to come back.
 	IfRunning ConnectMode = iota
@@ -50,14 +50,14 @@ type Link struct {
 	record  *store.Cluster
 }
 
-// Open returns once the server of a controller that is on record answers. Only Renew installs one,
-// and for less the link is nil if there is none, as after a launch that was interrupted.
-func (c *Cluster) Open(ctx context.Context, record *store.Cluster, effort ConnectMode, events event.Sink) (*Link, error) {
-	record, head, err := c.reach(ctx, record, effort, events)
+// Open returns once the server of a controller that is on record answers. Only StartAndUpgrade installs a server,
+// and in the other modes the link is nil if there is none, as after a launch that was interrupted.
+func (c *Cluster) Open(ctx context.Context, record *store.Cluster, mode ConnectMode, events event.Sink) (*Link, error) {
+	record, head, err := c.reach(ctx, record, mode, events)
 	if err != nil {
 		return nil, err
 	}
-	if effort == StartAndUpgrade && head.IsOutdated() {
+	if mode == StartAndUpgrade && head.IsOutdated() {
 		if err := c.Manager.UpgradeAgents(ctx, record, events); err != nil {
 			return nil, fmt.Errorf("upgrading the agent of %s: %w", record.Name, err)
 		}
@@ -66,10 +66,10 @@ func (c *Cluster) Open(ctx context.Context, record *store.Cluster, effort Connec
 		}
 	}
 	found, err := head.Residence(ctx)
-	if err == nil && effort != StartAndUpgrade && len(found.Resident.Command) == 0 {
+	if err == nil && mode != StartAndUpgrade && len(found.Resident.Command) == 0 {
 		return nil, nil
-	} else if err == nil && effort == StartAndUpgrade {
-		err = c.Manager.Installing(ctx, record.Name, events, func(ctx context.Context) (err error) {
+	} else if err == nil && mode == StartAndUpgrade {
+		err = c.Manager.WithInstallLease(ctx, record.Name, events, func(ctx context.Context) (err error) {
 			found.Resident, err = c.install(ctx, record, head, events)
 			return err
 		})
@@ -87,7 +87,7 @@ func (c *Cluster) Open(ctx context.Context, record *store.Cluster, effort Connec
 
 // reach connects to the agent, and asks the provider only if that fails.
 func (c *Cluster) reach(
-	ctx context.Context, record *store.Cluster, effort ConnectMode, events event.Sink,
+	ctx context.Context, record *store.Cluster, mode ConnectMode, events event.Sink,
 ) (*store.Cluster, node.Client, error) {
 	name, started := record.Name, false
 	for deadline, told := time.Now().Add(comebackTimeout), false; ; {
@@ -97,7 +97,7 @@ func (c *Cluster) reach(
 		}
 		if failure == nil || ctx.Err() != nil {
 			return record, head, failure
-		} else if record.Status == store.Stopped && effort == IfRunning {
+		} else if record.Status == store.Stopped && mode == IfRunning {
 			return nil, head, ErrStopped
 		}
 		now, err := c.Manager.Refresh(ctx, record, events)
@@ -106,13 +106,13 @@ func (c *Cluster) reach(
 			return nil, head, &LostError{Name: name, Idle: record.Request.Autostop != nil && record.Request.Autostop.Down}
 		case err != nil:
 			return nil, head, err
-		case now.Status == store.Stopped && effort == IfRunning:
+		case now.Status == store.Stopped && mode == IfRunning:
 		case now.Status == store.Stopped && !started:
 			if started, err = true, c.Manager.Start(ctx, name, cluster.Start{}, events); err == nil {
 				now, err = c.Manager.Get(ctx, name)
 			}
 		case now.Status == store.Up && record.Status != store.Up: // it has just come back
-		case effort == IfRunning, !roleOf(now).Durable && now.Status != store.Autostopping, time.Now().After(deadline):
+		case mode == IfRunning, !roleOf(now).Durable && now.Status != store.Autostopping, time.Now().After(deadline):
 			return nil, head, fmt.Errorf("the controller %s is not up: "+
 				"%s\nIf it does not come back, `aloft start %[1]s` repairs it, which loses the records of a node that it must replace",
 				name, cmp.Or(now.StatusReason, failure.Error()))
@@ -144,7 +144,7 @@ func (e *LostError) Error() string {
 // Endpoint is the server's URL, which only Dial can reach.
 func (l *Link) Endpoint() string { return "http://" + l.record.Name }
 
-// Dial connects to the server. It wakes one that rests, and waits for one that is restarting.
+// Dial connects to the server. It starts a server that has exited for being idle, and waits for one that is restarting.
 func (l *Link) Dial(ctx context.Context) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()

@@ -51,7 +51,7 @@ func Source(p config.Placement) string {
 	return "resources: " + string(text) + "\n"
 }
 
-// complete makes the task of Source that of a controller.
+// complete checks the task that Source describes, and adds a controller's defaults to it.
 func complete(t *task.Task, kind Kind) error {
 	switch {
 	case t.Autostop != nil && t.Autostop.WaitFor == string(wire.WaitForNone):

@@ -36,7 +36,7 @@ func (t *taskRun) holdAuxiliary(ctx context.Context) {
 	}
 }
 
-// primaryAddresses are those of the heads that the group's primary tasks have now.
+// primaryAddresses lists the addresses of the heads of the group's primary tasks.
 func primaryAddresses(tasks []store.JobTask) (ips []string) {
 	for _, task := range tasks {
 		if a := task.Latest(); !task.Rules.Auxiliary && a != nil && a.Placement != nil && a.Ended.IsZero() {

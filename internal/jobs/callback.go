@@ -21,7 +21,7 @@ var ErrCallbackOnTeam = errors.New(
 	"a team's server cannot honour event_callback, which would run on its own host; remove it, and notify from the task's run")
 
 // Notify implements Infra. The script's output is dropped, as it may hold anything.
-func (c Clusters) Notify(ctx context.Context, o Order, status store.JobStatus) error {
+func (c Clusters) Notify(ctx context.Context, o AttemptSpec, status store.JobStatus) error {
 	t, err := c.Task(ctx, o.Job, o.Task)
 	if err != nil {
 		return err

@@ -48,7 +48,7 @@ type Clusters struct {
 	Store *store.Store
 }
 
-func (o Order) owner() managed.Owner {
+func (o AttemptSpec) owner() managed.Owner {
 	if o.Job.Pool != "" {
 		return managed.ServiceOwner(o.Job.Pool, true)
 	}
@@ -56,20 +56,20 @@ func (o Order) owner() managed.Owner {
 }
 
 // ownClusters returns a task's clusters, with connections of their own that the caller must close.
-func ownClusters(m *cluster.Manager, o Order) managed.Clusters {
+func ownClusters(m *cluster.Manager, o AttemptSpec) managed.Clusters {
 	own := managed.New(m, o.owner(), o.Fence)
-	own.Manager.Links = &cluster.Links{}
+	own.Manager.Connections = &cluster.Connections{}
 	return own
 }
 
 // Provision implements Infra.
-func (c Clusters) Provision(ctx context.Context, o Order, where Where, events event.Sink) (Provisioned, error) {
+func (c Clusters) Provision(ctx context.Context, o AttemptSpec, where PlaceRules, events event.Sink) (Provisioned, error) {
 	admitted, err := c.Admit(ctx, o.Job, o.Task)
 	if err != nil {
 		return Provisioned{}, err
 	}
 	own, l := ownClusters(admitted.Manager, o), admitted.Launch
-	defer own.Manager.Links.Close()
+	defer own.Manager.Connections.Close()
 	idleMinutes := releaseAfter
 	if a := l.Task.Autostop; a != nil {
 		idleMinutes = a.IdleMinutes // 0 if it is off
@@ -108,7 +108,7 @@ func timerWarning(err error) string {
 var notInName = regexp.MustCompile(`^[^a-zA-Z]+|[^-_.a-zA-Z0-9]+`)
 
 // clusterName is TASK-JOBID, unless that is another's. A task's cluster that exists has it.
-func (c Clusters) clusterName(ctx context.Context, o Order) (string, error) {
+func (c Clusters) clusterName(ctx context.Context, o AttemptSpec) (string, error) {
 	own, err := c.Store.ClustersManagedBy(ctx, o.owner().String())
 	if err != nil {
 		return "", err
@@ -127,10 +127,10 @@ func (c Clusters) clusterName(ctx context.Context, o Order) (string, error) {
 
 func classify(err error) error {
 	if _, stuck := errors.AsType[*managed.LeftoverError](err); stuck {
-		return &NoRoomError{err}
+		return &NoCapacityError{err}
 	}
 	if none, ok := errors.AsType[*cluster.NoPlaceError](err); ok && none.Attempted {
-		return &NoRoomError{err}
+		return &NoCapacityError{err}
 	} else if ok {
 		return refused(err)
 	}
@@ -139,7 +139,9 @@ func classify(err error) error {
 
 // choices lists the ways to launch, in the order that the recovery strategy wants. For a
 // group that has no place yet, it leaves out those where some other task could not run.
-func (c Clusters) choices(ctx context.Context, m *cluster.Manager, l cluster.Launch, o Order, where Where) ([]plan.Choice, error) {
+func (c Clusters) choices(
+	ctx context.Context, m *cluster.Manager, l cluster.Launch, o AttemptSpec, where PlaceRules,
+) ([]plan.Choice, error) {
 	choices, err := m.Choices(ctx, l.Task, l.Files)
 	if err != nil {
 		return nil, err
@@ -163,10 +165,10 @@ func (c Clusters) choices(ctx context.Context, m *cluster.Manager, l cluster.Lau
 	return choices, nil
 }
 
-func (Where) within(place provider.Place) Where { return Where{Within: &place} }
+func (PlaceRules) within(place provider.Place) PlaceRules { return PlaceRules{Within: &place} }
 
 // Arrange drops and reorders choices, and otherwise keeps their order.
-func (w Where) Arrange(choices []plan.Choice) []plan.Choice {
+func (w PlaceRules) Arrange(choices []plan.Choice) []plan.Choice {
 	inRegion := func(c plan.Choice, p *provider.Place) bool {
 		return p != nil && c.Offer.Provider == p.Provider && c.Offer.Region == p.Region
 	}
@@ -210,7 +212,7 @@ func placementOf(c *store.Cluster, infra string) store.Placement {
 }
 
 // Remove implements Infra.
-func (c Clusters) Remove(ctx context.Context, o Order, events event.Sink) error {
+func (c Clusters) Remove(ctx context.Context, o AttemptSpec, events event.Sink) error {
 	name, err := c.clusterName(ctx, o)
 	if err != nil {
 		return err
@@ -225,12 +227,12 @@ func (c Clusters) Remove(ctx context.Context, o Order, events event.Sink) error 
 		return err
 	}
 	own := ownClusters(m, o)
-	defer own.Manager.Links.Close()
+	defer own.Manager.Connections.Close()
 	return own.Release(ctx, name, cluster.Down{SkipHooks: o.Attempt.Lost}, events)
 }
 
 // DropBuckets implements Infra.
-func (c Clusters) DropBuckets(ctx context.Context, o Order, uris []string, events event.Sink) {
+func (c Clusters) DropBuckets(ctx context.Context, o AttemptSpec, uris []string, events event.Sink) {
 	t, err := c.Task(ctx, o.Job, o.Task)
 	m, managerErr := c.Manager(ctx, o.Job, o.Task)
 	if err = cmp.Or(err, managerErr); err != nil {
@@ -241,7 +243,7 @@ func (c Clusters) DropBuckets(ctx context.Context, o Order, uris []string, event
 }
 
 // record returns the cluster that an attempt was placed on.
-func (c Clusters) record(ctx context.Context, o Order) (*store.Cluster, error) {
+func (c Clusters) record(ctx context.Context, o AttemptSpec) (*store.Cluster, error) {
 	where := o.Attempt.Placement
 	found, err := c.Store.Cluster(ctx, where.Cluster)
 	if errors.Is(err, store.ErrNotFound) || err == nil && found.ID != where.ClusterID {
@@ -251,7 +253,7 @@ func (c Clusters) record(ctx context.Context, o Order) (*store.Cluster, error) {
 }
 
 // FindLoss implements Infra.
-func (c Clusters) FindLoss(ctx context.Context, o Order) (*provider.Loss, error) {
+func (c Clusters) FindLoss(ctx context.Context, o AttemptSpec) (*provider.Loss, error) {
 	m, err := c.Manager(ctx, o.Job, o.Task)
 	if err != nil {
 		return nil, err
@@ -261,18 +263,18 @@ func (c Clusters) FindLoss(ctx context.Context, o Order) (*provider.Loss, error)
 		return nil, err
 	}
 	own := ownClusters(m, o)
-	defer own.Manager.Links.Close()
+	defer own.Manager.Connections.Close()
 	return own.FindLoss(ctx, found.Name, o.Heard())
 }
 
 // AwaitLoss implements Infra.
-func (c Clusters) AwaitLoss(ctx context.Context, o Order) (*provider.Loss, error) {
+func (c Clusters) AwaitLoss(ctx context.Context, o AttemptSpec) (*provider.Loss, error) {
 	m, err := c.Manager(ctx, o.Job, o.Task)
 	if err != nil {
 		return nil, err
 	}
 	own := ownClusters(m, o)
-	defer own.Manager.Links.Close()
+	defer own.Manager.Connections.Close()
 	return own.Manager.AwaitLoss(ctx, o.Attempt.Placement.Cluster, o.Attempt.Placement.ClusterID, o.Heard)
 }
 
@@ -296,7 +298,7 @@ func (c Clusters) IsReady(ctx context.Context, pool, cluster string) (bool, erro
 }
 
 // Needs implements Infra.
-func (c Clusters) Needs(ctx context.Context, o Order) (Fit, error) {
+func (c Clusters) Needs(ctx context.Context, o AttemptSpec) (Fit, error) {
 	t, err := c.Task(ctx, o.Job, o.Task)
 	if err != nil {
 		return nil, err
@@ -306,7 +308,7 @@ func (c Clusters) Needs(ctx context.Context, o Order) (Fit, error) {
 }
 
 // remaining is how long an attempt may run.
-func remaining(o Order, limit time.Duration) time.Duration {
+func remaining(o AttemptSpec, limit time.Duration) time.Duration {
 	if o.Deadline.IsZero() {
 		return limit
 	}

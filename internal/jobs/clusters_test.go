@@ -74,7 +74,7 @@ func TestRemoveSucceedsOnlyOnceTheTasksOwnClusterIsGone(t *testing.T) {
 			}
 			cloud := &reaper{err: test.provider}
 			manager := &cluster.Manager{Store: state, Providers: []provider.Provider{cloud}, Config: &config.Config{}}
-			o := Order{
+			o := AttemptSpec{
 				Job:   &store.ManagedJob{ID: 7, Submission: "abc", Tasks: []store.JobTask{{Name: "train"}}},
 				Fence: func(context.Context) error { return test.fence },
 			}

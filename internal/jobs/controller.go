@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// lookEvery is how often the records are read for what another process has asked.
-	lookEvery = time.Second
+	// pollInterval is how often the records are read for what another process has asked.
+	pollInterval = time.Second
 	// maxLaunching bounds the clusters that are being made at once. Other jobs wait, by priority.
 	maxLaunching = 64
 )
@@ -37,7 +37,7 @@ type Controller struct {
 	Signals *Signals
 
 	launches  slots
-	soldOut   line
+	soldOut   retryQueue
 	pools     poolLedger
 	following atomic.Int64
 }
@@ -46,8 +46,8 @@ type Controller struct {
 func (c *Controller) Run(ctx context.Context) error {
 	var drivers sync.WaitGroup
 	defer drivers.Wait()
-	runs := map[int]*run{}
-	var fresh []*run
+	runs := map[int]*jobRun{}
+	var fresh []*jobRun
 	for {
 		asked, began := c.Signals.Asked.Next(), time.Now()
 		open, err := c.Records.OpenJobs(ctx, c.Realm) // jobs are watched on while the database is away
@@ -65,13 +65,13 @@ func (c *Controller) Run(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case <-asked:
-		case <-time.After(lookEvery):
+		case <-time.After(pollInterval):
 		}
 	}
 }
 
 // claim adds to fresh the open jobs that have no run, and passes on cancellations.
-func (c *Controller) claim(ctx context.Context, open []store.OpenJob, runs map[int]*run, fresh []*run) ([]*run, error) {
+func (c *Controller) claim(ctx context.Context, open []store.OpenJob, runs map[int]*jobRun, fresh []*jobRun) ([]*jobRun, error) {
 	for id, r := range runs {
 		if r.over.Load() {
 			delete(runs, id)

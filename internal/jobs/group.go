@@ -17,7 +17,7 @@ import (
 )
 
 // driveGroup runs the tasks side by side. Each recovers by itself.
-func (r *run) driveGroup(ctx context.Context) error {
+func (r *jobRun) driveGroup(ctx context.Context) error {
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error {
 		r.stopIfIncomplete(ctx)
@@ -119,7 +119,7 @@ func (t *taskRun) awaitGroup(ctx context.Context, head Head) error {
 }
 
 // stopIfIncomplete ends the whole group if one of its tasks fails before any has started.
-func (r *run) stopIfIncomplete(ctx context.Context) {
+func (r *jobRun) stopIfIncomplete(ctx context.Context) {
 	_ = r.await(ctx, func(tasks []store.JobTask) bool {
 		if slices.ContainsFunc(tasks, func(task store.JobTask) bool { return !task.Started.IsZero() }) {
 			return true
@@ -147,8 +147,8 @@ func (t *taskRun) setHosts(ctx, watching context.Context, head Head, hosts []wir
 	return nil
 }
 
-// keepHosts tells a running task of the new addresses of those that recover.
-func (t *taskRun) keepHosts(ctx, watching context.Context) {
+// updateHosts tells a running task of the new addresses of those that recover.
+func (t *taskRun) updateHosts(ctx, watching context.Context) {
 	var told, hosts []wire.Host
 	for failures := 0; ; {
 		err := t.await(watching, func(tasks []store.JobTask) bool {

@@ -18,10 +18,10 @@ import (
 // gatedInfra lets a test delay or refuse each launch.
 type gatedInfra struct {
 	infra
-	before func(context.Context, jobs.Order) error
+	before func(context.Context, jobs.AttemptSpec) error
 }
 
-func (g gatedInfra) Provision(ctx context.Context, o jobs.Order, where jobs.Where, events event.Sink) (jobs.Provisioned, error) {
+func (g gatedInfra) Provision(ctx context.Context, o jobs.AttemptSpec, where jobs.PlaceRules, events event.Sink) (jobs.Provisioned, error) {
 	if err := g.before(ctx, o); err != nil {
 		return jobs.Provisioned{}, err
 	}
@@ -29,7 +29,9 @@ func (g gatedInfra) Provision(ctx context.Context, o jobs.Order, where jobs.Wher
 }
 
 // withGroup runs a group of two tasks, with no faults but the test's own.
-func withGroup(t *testing.T, auxiliary bool, before func(context.Context, jobs.Order) error, test func(*world, func() *store.ManagedJob)) {
+func withGroup(
+	t *testing.T, auxiliary bool, before func(context.Context, jobs.AttemptSpec) error, test func(*world, func() *store.ManagedJob),
+) {
 	inBubble(t, func(state *store.Store) {
 		life, end := context.WithCancel(context.Background())
 		w := &world{state: state, calm: true, random: rand.New(rand.NewPCG(1, 0)), epochs: map[string]int{}}
@@ -51,7 +53,7 @@ func withGroup(t *testing.T, auxiliary bool, before func(context.Context, jobs.O
 
 func TestAGroupStartsWhole(t *testing.T) {
 	// The second task takes 20 minutes to get machines, and so does the first when it is launched again.
-	slow := func(ctx context.Context, o jobs.Order) error {
+	slow := func(ctx context.Context, o jobs.AttemptSpec) error {
 		if o.Task == 0 && o.Attempt.Number == 1 {
 			return nil
 		}
@@ -81,7 +83,7 @@ func TestAGroupStartsWhole(t *testing.T) {
 }
 
 func TestNoTaskRunsIfOneOfItsGroupCannotStart(t *testing.T) {
-	refuseSecond := func(_ context.Context, o jobs.Order) error {
+	refuseSecond := func(_ context.Context, o jobs.AttemptSpec) error {
 		if o.Task == 1 {
 			return &jobs.RefusedError{Status: store.JobFailedPrechecks, Err: errors.New("no such image")}
 		}
@@ -102,7 +104,7 @@ func TestNoTaskRunsIfOneOfItsGroupCannotStart(t *testing.T) {
 }
 
 func TestAnAuxiliaryTaskIsHeldAndToldOfItsPrimary(t *testing.T) {
-	withGroup(t, true, func(context.Context, jobs.Order) error { return nil }, func(w *world, _ func() *store.ManagedJob) {
+	withGroup(t, true, func(context.Context, jobs.AttemptSpec) error { return nil }, func(w *world, _ func() *store.ManagedJob) {
 		waiting, cancel := context.WithTimeout(context.Background(), time.Minute)
 		defer cancel()
 		if w.await(waiting, func() bool {

@@ -16,11 +16,11 @@ import (
 type head struct {
 	node.Client
 	clusters Clusters
-	order    Order
+	attempt  AttemptSpec
 }
 
 // Dial implements Infra. The jobs of a pool share the connection to a worker.
-func (c Clusters) Dial(ctx context.Context, o Order) (Head, error) {
+func (c Clusters) Dial(ctx context.Context, o AttemptSpec) (Head, error) {
 	found, err := c.record(ctx, o)
 	if err != nil {
 		return nil, err
@@ -30,20 +30,20 @@ func (c Clusters) Dial(ctx context.Context, o Order) (Head, error) {
 		return nil, err
 	}
 	if o.Job.Pool == "" {
-		m.Links = &cluster.Links{Lean: true}
+		m.Connections = &cluster.Connections{Lean: true}
 	}
 	client, err := m.Head(ctx, found)
 	return &head{client, c, o}, err
 }
 
 func (h *head) Close() {
-	if h.order.Job.Pool == "" {
+	if h.attempt.Job.Pool == "" {
 		h.Drop()
 	}
 }
 
 func (h *head) Submit(ctx context.Context) (int, error) {
-	o, id := h.order, h.order.ID()
+	o, id := h.attempt, h.attempt.ID()
 	found, err := h.clusters.record(ctx, o)
 	if err != nil {
 		return 0, err
@@ -61,7 +61,7 @@ func (h *head) Submit(ctx context.Context) (int, error) {
 }
 
 func (h *head) describe(ctx context.Context, found *store.Cluster) (wire.JobSpec, error) {
-	o := h.order
+	o := h.attempt
 	admitted, err := h.admit(ctx)
 	if err != nil {
 		return wire.JobSpec{}, err
@@ -84,7 +84,7 @@ func (h *head) describe(ctx context.Context, found *store.Cluster) (wire.JobSpec
 // admit asks the admin policy only if this controller has not just provisioned the attempt. The owner's rights are always checked,
 // as the cluster may have waited in a queue for days.
 func (h *head) admit(ctx context.Context) (*Admitted, error) {
-	o := h.order
+	o := h.attempt
 	if o.TakeAdmitted != nil {
 		if admitted := o.TakeAdmitted(); admitted != nil {
 			return admitted, h.clusters.Authorise(ctx, o.Job, o.Task)
@@ -103,11 +103,11 @@ func (h *head) findSubmitted(ctx context.Context, token string, refusal error) (
 }
 
 func (h *head) SetHosts(ctx context.Context, hosts []wire.Host) (shortfall string, _ error) {
-	found, err := h.clusters.record(ctx, h.order)
+	found, err := h.clusters.record(ctx, h.attempt)
 	if err != nil {
 		return "", err
 	}
-	m, err := h.clusters.Manager(ctx, h.order.Job, h.order.Task)
+	m, err := h.clusters.Manager(ctx, h.attempt.Job, h.attempt.Task)
 	if err != nil {
 		return "", err
 	}
@@ -121,4 +121,4 @@ func (h *head) ReadLog(ctx context.Context, req wire.ReadLogRequest, w io.Writer
 	return h.Client.ReadLog(ctx, &req, w)
 }
 
-func (h *head) Revoke(ctx context.Context) error { return h.Client.Revoke(ctx, h.order.ID()) }
+func (h *head) Revoke(ctx context.Context) error { return h.Client.Revoke(ctx, h.attempt.ID()) }

@@ -110,7 +110,7 @@ func lastCause(state *store.JobTask) string {
 func (r Reader) await(ctx context.Context, changed <-chan struct{}) error {
 	select {
 	case <-changed:
-	case <-time.After(lookEvery): // the controller may be another process
+	case <-time.After(pollInterval): // the controller may be another process
 	case <-ctx.Done():
 	}
 	return context.Cause(ctx)

@@ -34,7 +34,7 @@ type logWriter struct {
 }
 
 func (t *taskRun) openLog(ctx context.Context) (_ *logWriter, err error) {
-	l := &logWriter{Controller: t.Controller, ctx: ctx, id: store.LogID{Job: t.job.ID, Epoch: t.order().Attempt.Epoch}, flushing: make(chan struct{}, 1)}
+	l := &logWriter{Controller: t.Controller, ctx: ctx, id: store.LogID{Job: t.job.ID, Epoch: t.attemptSpec().Attempt.Epoch}, flushing: make(chan struct{}, 1)}
 	l.pending.Offset, err = t.Records.LogSize(ctx, l.id)
 	return l, err
 }

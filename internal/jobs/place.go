@@ -34,14 +34,14 @@ func (t *taskRun) place(ctx context.Context) error {
 		giveUp(context.Cause(t.stopped))
 	}
 	defer context.AfterFunc(t.stopped, func() { giveUp(context.Cause(t.stopped)) })()
-	if deadline := t.order().Deadline; !deadline.IsZero() {
+	if deadline := t.attemptSpec().Deadline; !deadline.IsZero() {
 		var cancel context.CancelFunc
 		seeking, cancel = context.WithDeadlineCause(seeking, deadline, errOverdue)
 		defer cancel()
 	}
 
 	var found Provisioned
-	err := t.calmDown(seeking)
+	err := t.delayIfCrashLooping(seeking)
 	if err == nil && t.job.Pool != "" {
 		found.Placement, err = t.takeWorker(ctx, seeking)
 	} else if err == nil {
@@ -50,22 +50,22 @@ func (t *taskRun) place(ctx context.Context) error {
 	refusal, isRefused := errors.AsType[*RefusedError](err)
 	switch {
 	case err == nil:
-		return t.settle(ctx, found)
+		return t.recordPlacement(ctx, found)
 	case ctx.Err() != nil:
 		return err
 	case t.stopped.Err() != nil:
-		return t.finish(ctx, verdict{status: store.JobCancelled, cause: context.Cause(t.stopped).Error()})
+		return t.finish(ctx, outcome{status: store.JobCancelled, cause: context.Cause(t.stopped).Error()})
 	case seeking.Err() != nil:
-		return t.finish(ctx, verdict{status: store.JobFailed, cause: errOverdue.Error()})
+		return t.finish(ctx, outcome{status: store.JobFailed, cause: errOverdue.Error()})
 	case isRefused:
-		return t.finish(ctx, verdict{status: refusal.Status, cause: refusal.Error()})
+		return t.finish(ctx, outcome{status: refusal.Status, cause: refusal.Error()})
 	}
 	return err
 }
 
-// settle records where the attempt is. A pool removes no worker that the records show as held, so
+// recordPlacement records where the attempt is. A pool removes no worker that the records show as held, so
 // one that is still ready after that stays. Any other is given back, before anything has run there.
-func (t *taskRun) settle(ctx context.Context, found Provisioned) error {
+func (t *taskRun) recordPlacement(ctx context.Context, found Provisioned) error {
 	t.admitted.Store(found.Admitted)
 	err := t.set(ctx, func(state *store.JobTask) {
 		state.Latest().Placement, state.Warning = &found.Placement, found.Warning
@@ -87,8 +87,8 @@ func (t *taskRun) settle(ctx context.Context, found Provisioned) error {
 	return t.report(ctx, store.JobPending, "")
 }
 
-// calmDown slows a task whose attempts keep ending at once.
-func (t *taskRun) calmDown(ctx context.Context) error {
+// delayIfCrashLooping slows a task whose attempts keep ending at once.
+func (t *taskRun) delayIfCrashLooping(ctx context.Context) error {
 	attempts, brief := t.state().Attempts, 0
 	for _, a := range slices.Backward(attempts[:len(attempts)-1]) {
 		if a.Duration(a.Ended) >= briefAttempt {
@@ -119,32 +119,32 @@ func (t *taskRun) report(ctx context.Context, status store.JobStatus, details st
 
 // provision launches until that works, or until seeking ends. Records are written under ctx.
 func (t *taskRun) provision(ctx, seeking context.Context) (Provisioned, error) {
-	where, err := t.where(seeking)
+	where, err := t.placeRules(seeking)
 	if err != nil {
 		return Provisioned{}, err
 	}
 	events := t.events(ctx)
 	for failures, faults := 0, 0; ; failures++ {
-		if err := t.launches.take(seeking, t.job); err != nil {
+		if err := t.launches.acquire(seeking, t.job); err != nil {
 			return Provisioned{}, err
 		}
 		if err := t.report(ctx, store.JobStarting, ""); err != nil {
-			t.launches.give()
+			t.launches.release()
 			return Provisioned{}, err
 		}
 		// A cluster that waits in its provider's queue costs the controller little, and must not hold up other launches.
-		order, giveSlot := t.order(), sync.OnceFunc(t.launches.give)
+		order, giveSlot := t.attemptSpec(), sync.OnceFunc(t.launches.release)
 		order.Queued = giveSlot
 		found, err := t.Infra.Provision(seeking, order, where, events)
 		giveSlot()
 		if err == nil && failures > 0 {
-			t.soldOut.admit() // there may be room for the next one too
+			t.soldOut.wakeFirst() // there may be room for the next one too
 		}
 		if err == nil || seeking.Err() != nil || errors.Is(err, store.ErrStale) {
 			return found, err
 		}
 
-		_, soldOut := errors.AsType[*NoRoomError](err)
+		_, soldOut := errors.AsType[*NoCapacityError](err)
 		_, isRefused := errors.AsType[*RefusedError](err)
 		pause := backoff(soldOutPause, failures)
 		if !soldOut {
@@ -166,22 +166,22 @@ func (t *taskRun) provision(ctx, seeking context.Context) (Provisioned, error) {
 	}
 }
 
-// where applies the recovery strategy, or keeps the tasks of a group together.
-func (t *taskRun) where(ctx context.Context) (Where, error) {
+// placeRules applies the recovery strategy, or keeps the tasks of a group together.
+func (t *taskRun) placeRules(ctx context.Context) (PlaceRules, error) {
 	if t.job.Group {
 		place, err := t.groupPlace(ctx)
-		return Where{Within: place}, err
+		return PlaceRules{Within: place}, err
 	}
 	state := t.state()
 	if len(state.Attempts) < 2 {
-		return Where{}, nil
+		return PlaceRules{}, nil
 	}
 	switch last := state.Attempts[len(state.Attempts)-2]; {
 	case last.Placement == nil:
-		return Where{}, nil
+		return PlaceRules{}, nil
 	case last.Lost && !state.Rules.SameRegion:
-		return Where{Avoid: &last.Placement.Place}, nil
+		return PlaceRules{Avoid: &last.Placement.Place}, nil
 	default:
-		return Where{Prefer: &last.Placement.Place}, nil
+		return PlaceRules{Prefer: &last.Placement.Place}, nil
 	}
 }

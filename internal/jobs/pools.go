@@ -14,8 +14,8 @@ import (
 const (
 	// listWorkersEvery is how soon waiting jobs hear of a new worker.
 	listWorkersEvery = 500 * time.Millisecond
-	// shunFor keeps jobs off a worker that has just lost one, until its pool has noticed.
-	shunFor = 30 * time.Second
+	// avoidWorkerFor keeps jobs off a worker that has just lost one, until its pool has noticed.
+	avoidWorkerFor = 30 * time.Second
 )
 
 // poolLedger hands the workers of pools to the jobs that wait for them.
@@ -28,17 +28,17 @@ type pool struct {
 	workers []Worker
 	listed  time.Time
 	// waiting is in the order of compareJobs. Its first keeps workers fresh.
-	waiting []*bid
-	// held is what each job has, and shunned is by a cluster's ID.
+	waiting []*workerRequest
+	// held is what each job has, and avoided is by a cluster's ID.
 	held    map[int]store.Placement
-	shunned map[string]time.Time
+	avoided map[string]time.Time
 }
 
-// bid is a job that waits for a worker.
-type bid struct {
+// workerRequest is a job that waits for a worker.
+type workerRequest struct {
 	job *store.ManagedJob
 	fit Fit
-	// won receives the worker, and first that the bid is now first in line.
+	// won receives the worker, and first that the request is now first in line.
 	won   chan store.Placement
 	first chan struct{}
 }
@@ -52,12 +52,12 @@ func (p *poolLedger) with(name string, change func(*pool)) {
 	}
 	one := p.byName[name]
 	if one == nil {
-		one = &pool{held: map[int]store.Placement{}, shunned: map[string]time.Time{}}
+		one = &pool{held: map[int]store.Placement{}, avoided: map[string]time.Time{}}
 		p.byName[name] = one
 	}
 	change(one)
 	one.dispatch()
-	if len(one.waiting)+len(one.held)+len(one.shunned) == 0 {
+	if len(one.waiting)+len(one.held)+len(one.avoided) == 0 {
 		delete(p.byName, name)
 	}
 }
@@ -67,11 +67,11 @@ func (p *poolLedger) hold(job *store.ManagedJob, where store.Placement) {
 }
 
 // release gives back what a job holds, and keeps others off the worker for a time.
-func (p *poolLedger) release(job *store.ManagedJob, clusterID string, shun time.Duration) {
+func (p *poolLedger) release(job *store.ManagedJob, clusterID string, avoid time.Duration) {
 	p.with(job.Pool, func(one *pool) {
 		delete(one.held, job.ID)
-		if shun > 0 {
-			one.shunned[clusterID] = time.Now().Add(shun)
+		if avoid > 0 {
+			one.avoided[clusterID] = time.Now().Add(avoid)
 		}
 	})
 }
@@ -79,12 +79,12 @@ func (p *poolLedger) release(job *store.ManagedJob, clusterID string, shun time.
 // dispatch gives each waiting job, in order, the first worker with room for it.
 func (p *pool) dispatch() {
 	now := time.Now()
-	maps.DeleteFunc(p.shunned, func(_ string, until time.Time) bool { return now.After(until) })
+	maps.DeleteFunc(p.avoided, func(_ string, until time.Time) bool { return now.After(until) })
 	used := map[string]store.Share{}
 	for _, where := range p.held {
 		used[where.ClusterID] = sum(used[where.ClusterID], where.Share)
 	}
-	isClosed := func(w Worker) bool { return !p.shunned[w.ClusterID].IsZero() || used[w.ClusterID].CPUs > 1-rounding }
+	isClosed := func(w Worker) bool { return !p.avoided[w.ClusterID].IsZero() || used[w.ClusterID].CPUs > 1-rounding }
 	open := slices.DeleteFunc(slices.Clone(p.workers), isClosed)
 	for i := 0; i < len(p.waiting) && len(open) > 0 && now.Sub(p.listed) <= 2*listWorkersEvery; i++ {
 		b := p.waiting[i]
@@ -115,14 +115,14 @@ func sum(a, b store.Share) store.Share {
 
 // takeWorker waits for room on a worker of the job's pool, until seeking ends.
 func (t *taskRun) takeWorker(ctx, seeking context.Context) (store.Placement, error) {
-	fit, err := t.Infra.Needs(seeking, t.order())
+	fit, err := t.Infra.Needs(seeking, t.attemptSpec())
 	if err != nil {
 		return store.Placement{}, err
 	}
-	b := &bid{job: t.job, fit: fit, won: make(chan store.Placement, 1), first: make(chan struct{}, 1)}
+	b := &workerRequest{job: t.job, fit: fit, won: make(chan store.Placement, 1), first: make(chan struct{}, 1)}
 	t.pools.with(t.job.Pool, func(p *pool) {
 		delete(p.held, t.job.ID) // won by an earlier run, which could not record that
-		at, _ := slices.BinarySearchFunc(p.waiting, b, func(x, y *bid) int { return compareJobs(x.job, y.job) })
+		at, _ := slices.BinarySearchFunc(p.waiting, b, func(x, y *workerRequest) int { return compareJobs(x.job, y.job) })
 		p.waiting = slices.Insert(p.waiting, at, b)
 	})
 	for first, tick := b.first, (<-chan time.Time)(nil); err == nil; {
@@ -140,7 +140,7 @@ func (t *taskRun) takeWorker(ctx, seeking context.Context) (store.Placement, err
 		}
 	}
 	t.pools.with(t.job.Pool, func(p *pool) {
-		p.waiting = slices.DeleteFunc(p.waiting, func(other *bid) bool { return other == b })
+		p.waiting = slices.DeleteFunc(p.waiting, func(other *workerRequest) bool { return other == b })
 		delete(p.held, t.job.ID)
 	})
 	return store.Placement{}, err

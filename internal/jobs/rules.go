@@ -62,7 +62,7 @@ func ForCluster(t *task.Task) *task.Task {
 }
 
 // withVariables returns a task with the variables that tell it about its job.
-func withVariables(t *task.Task, o Order) *task.Task {
+func withVariables(t *task.Task, o AttemptSpec) *task.Task {
 	job, ids := o.Job, make([]string, len(o.Job.Tasks))
 	for i := range ids {
 		name, at := job.Name, job.Submitted.UTC()

@@ -14,9 +14,9 @@ import (
 	"github.com/aloft-run/aloft/internal/store"
 )
 
-// run is one controller's hold on one job. It ends at the first write that
+// jobRun is one controller's hold on one job. It ends at the first write that
 // fails, as only the store then knows the truth, and the job is claimed afresh.
-type run struct {
+type jobRun struct {
 	*Controller
 	tasks []*taskRun
 	over  atomic.Bool
@@ -31,10 +31,10 @@ type run struct {
 	changed wake.Signal
 }
 
-func newRun(c *Controller, job *store.ManagedJob) *run {
-	r := &run{Controller: c, job: job, writing: make(chan struct{}, 1)}
+func newRun(c *Controller, job *store.ManagedJob) *jobRun {
+	r := &jobRun{Controller: c, job: job, writing: make(chan struct{}, 1)}
 	for index := range job.Tasks {
-		t := &taskRun{run: r, index: index}
+		t := &taskRun{jobRun: r, index: index}
 		t.stopped, t.stop = context.WithCancelCause(context.Background())
 		r.tasks = append(r.tasks, t)
 	}
@@ -55,14 +55,14 @@ type stopError struct {
 
 func (e *stopError) Error() string { return e.why }
 
-func (r *run) cancel(how store.Cancellation) {
+func (r *jobRun) cancel(how store.Cancellation) {
 	for _, t := range r.tasks {
 		t.stop(&stopError{"it was cancelled", how})
 	}
 }
 
 // drive takes the job to its end, unless ctx ends or another controller takes it.
-func (r *run) drive(ctx context.Context) {
+func (r *jobRun) drive(ctx context.Context) {
 	defer r.over.Store(true)
 	var err error
 	if r.job.Group {
@@ -73,17 +73,17 @@ func (r *run) drive(ctx context.Context) {
 		}
 	}
 	if err == nil {
-		err = r.conclude(ctx)
+		err = r.finishJob(ctx)
 	}
 	if err != nil && ctx.Err() == nil && !errors.Is(err, store.ErrStale) {
 		r.note(ctx, "The controller takes the job up afresh: "+err.Error())
 	}
 }
 
-func (r *run) conclude(ctx context.Context) error {
+func (r *jobRun) finishJob(ctx context.Context) error {
 	for _, t := range r.tasks {
 		if buckets := t.state().Buckets; len(buckets) > 0 {
-			r.Infra.DropBuckets(ctx, t.order(), buckets, t.events(ctx))
+			r.Infra.DropBuckets(ctx, t.attemptSpec(), buckets, t.events(ctx))
 		}
 	}
 	if err := r.update(ctx, func(job *store.ManagedJob) { job.Done = time.Now() }); err != nil {
@@ -93,7 +93,7 @@ func (r *run) conclude(ctx context.Context) error {
 }
 
 // exclusively runs work with the record to itself, and ends the run if work fails.
-func (r *run) exclusively(ctx context.Context, work func() error) error {
+func (r *jobRun) exclusively(ctx context.Context, work func() error) error {
 	select {
 	case r.writing <- struct{}{}:
 		defer func() { <-r.writing }()
@@ -107,7 +107,7 @@ func (r *run) exclusively(ctx context.Context, work func() error) error {
 }
 
 // update changes the record and saves it.
-func (r *run) update(ctx context.Context, change func(*store.ManagedJob)) error {
+func (r *jobRun) update(ctx context.Context, change func(*store.ManagedJob)) error {
 	return r.exclusively(ctx, func() error {
 		epoch := r.job.Epoch
 		r.mu.Lock()
@@ -122,7 +122,7 @@ func (r *run) update(ctx context.Context, change func(*store.ManagedJob)) error 
 	})
 }
 
-func (r *run) fence(ctx context.Context) (verdict error) {
+func (r *jobRun) fence(ctx context.Context) (verdict error) {
 	err := r.exclusively(ctx, func() error {
 		if verdict = r.Records.CheckJob(ctx, r.job.ID, r.job.Epoch); errors.Is(verdict, store.ErrStale) {
 			return verdict
@@ -133,7 +133,7 @@ func (r *run) fence(ctx context.Context) (verdict error) {
 }
 
 // states copies the state of each task.
-func (r *run) states() []store.JobTask {
+func (r *jobRun) states() []store.JobTask {
 	all := make([]store.JobTask, len(r.tasks))
 	for i, t := range r.tasks {
 		all[i] = t.state()
@@ -142,7 +142,7 @@ func (r *run) states() []store.JobTask {
 }
 
 // await returns once the tasks' states pass a test.
-func (r *run) await(ctx context.Context, test func([]store.JobTask) bool) error {
+func (r *jobRun) await(ctx context.Context, test func([]store.JobTask) bool) error {
 	for {
 		changed := r.changed.Next()
 		if test(r.states()) {
@@ -157,14 +157,14 @@ func (r *run) await(ctx context.Context, test func([]store.JobTask) bool) error 
 }
 
 // note adds to the job's controller log.
-func (r *run) note(ctx context.Context, text string) {
+func (r *jobRun) note(ctx context.Context, text string) {
 	_ = r.Records.AddJobEvent(ctx, r.job.ID, text) // history is not worth failing for
 	r.Signals.Changed(r.job.ID).Broadcast()
 }
 
 // taskRun is one task of a run.
 type taskRun struct {
-	*run
+	*jobRun
 	index int
 	// stopped ends, with a *stopError, when the task is to.
 	stopped context.Context //nolint:containedctx // it is a signal, and bounds no call
@@ -185,9 +185,9 @@ func (t *taskRun) state() store.JobTask {
 	return state
 }
 
-func (t *taskRun) order() Order {
+func (t *taskRun) attemptSpec() AttemptSpec {
 	state := t.state()
-	o := Order{Job: t.job, Task: t.index, Fence: t.fence, Heard: t.heard}
+	o := AttemptSpec{Job: t.job, Task: t.index, Fence: t.fence, Heard: t.heard}
 	o.TakeAdmitted = func() *Admitted { return t.admitted.Swap(nil) }
 	if a := state.Latest(); a != nil {
 		o.Attempt = *a
@@ -219,7 +219,7 @@ func (t *taskRun) set(ctx context.Context, change func(*store.JobTask)) error {
 	}
 	t.notef(ctx, "%s%s", after.Status, colon(after.Details))
 	if after.Rules.Callback {
-		if err := t.Infra.Notify(ctx, t.order(), after.Status); err != nil {
+		if err := t.Infra.Notify(ctx, t.attemptSpec(), after.Status); err != nil {
 			t.notef(ctx, "event_callback: %v", err)
 		}
 	}

@@ -125,7 +125,7 @@ func (m *machine) placement() store.Placement {
 	return store.Placement{Cluster: m.id, ClusterID: m.id, IPs: slices.Repeat([]string{m.id}, m.nodes), Since: time.Now()}
 }
 
-func (w *world) machineOf(o jobs.Order) *machine {
+func (w *world) machineOf(o jobs.AttemptSpec) *machine {
 	return w.machines[slices.IndexFunc(w.machines, func(m *machine) bool { return m.id == o.Attempt.Placement.ClusterID })]
 }
 
@@ -155,7 +155,7 @@ func (w *world) preempt(m *machine) {
 }
 
 // start runs a script, which ends by itself. Its machine later releases itself, if nobody has come.
-func (w *world) start(ctx context.Context, o jobs.Order, on *machine) *execution {
+func (w *world) start(ctx context.Context, o jobs.AttemptSpec, on *machine) *execution {
 	e := &execution{
 		Job: wire.Job{ID: len(w.runs) + 1, Status: wire.Running, Started: time.Now()}, task: taskID{o.Job.ID, o.Task}, attempt: o.ID(), on: on,
 	}
@@ -341,7 +341,7 @@ func (i infra) removeLocked(task taskID) {
 	}
 }
 
-func (i infra) Provision(ctx context.Context, o jobs.Order, _ jobs.Where, _ event.Sink) (jobs.Provisioned, error) {
+func (i infra) Provision(ctx context.Context, o jobs.AttemptSpec, _ jobs.PlaceRules, _ event.Sink) (jobs.Provisioned, error) {
 	made, err := call(i.process, func(context.Context) (made jobs.Provisioned, err error) {
 		if i.strikes(6) {
 			return made, errFault
@@ -355,12 +355,12 @@ func (i infra) Provision(ctx context.Context, o jobs.Order, _ jobs.Where, _ even
 		return made, wake.After(ctx, i.upTo(10*time.Second))
 	})
 	if errors.Is(err, errFault) {
-		err = &jobs.NoRoomError{Err: err}
+		err = &jobs.NoCapacityError{Err: err}
 	}
 	return made, err
 }
 
-func (i infra) Remove(ctx context.Context, o jobs.Order, _ event.Sink) error {
+func (i infra) Remove(ctx context.Context, o jobs.AttemptSpec, _ event.Sink) error {
 	return act(i.process, func(context.Context) error {
 		if err := o.Fence(ctx); err != nil {
 			return err
@@ -388,36 +388,36 @@ func (i infra) IsReady(ctx context.Context, pool, cluster string) (bool, error) 
 	return slices.ContainsFunc(workers, func(w jobs.Worker) bool { return w.ClusterID == cluster }), err
 }
 
-func (infra) Needs(context.Context, jobs.Order) (jobs.Fit, error) {
+func (infra) Needs(context.Context, jobs.AttemptSpec) (jobs.Fit, error) {
 	return func(jobs.Worker) (store.Share, bool) { return store.Share{CPUs: 1}, true }, nil
 }
 
-func (i infra) lossLocked(o jobs.Order) *provider.Loss {
+func (i infra) lossLocked(o jobs.AttemptSpec) *provider.Loss {
 	if m := i.machineOf(o); !m.alive() {
 		return &provider.Loss{Cause: "it was preempted", HeadGone: m.nodes == 1, Outcome: m.outcome}
 	}
 	return nil
 }
 
-func (i infra) FindLoss(_ context.Context, o jobs.Order) (*provider.Loss, error) {
+func (i infra) FindLoss(_ context.Context, o jobs.AttemptSpec) (*provider.Loss, error) {
 	return call(i.process, func(context.Context) (loss *provider.Loss, _ error) {
 		i.do(func() { loss = i.lossLocked(o) })
 		return loss, nil
 	})
 }
 
-func (i infra) AwaitLoss(ctx context.Context, o jobs.Order) (*provider.Loss, error) {
+func (i infra) AwaitLoss(ctx context.Context, o jobs.AttemptSpec) (*provider.Loss, error) {
 	return call(i.process, func(context.Context) (loss *provider.Loss, err error) {
 		err = i.await(ctx, func() bool { loss = i.lossLocked(o); return loss != nil })
 		return loss, err
 	})
 }
 
-func (infra) Notify(context.Context, jobs.Order, store.JobStatus) error     { return nil }
-func (infra) DropBuckets(context.Context, jobs.Order, []string, event.Sink) {}
-func (infra) Forget(context.Context, string) error                          { return nil }
+func (infra) Notify(context.Context, jobs.AttemptSpec, store.JobStatus) error     { return nil }
+func (infra) DropBuckets(context.Context, jobs.AttemptSpec, []string, event.Sink) {}
+func (infra) Forget(context.Context, string) error                                { return nil }
 
-func (i infra) Dial(_ context.Context, o jobs.Order) (jobs.Head, error) {
+func (i infra) Dial(_ context.Context, o jobs.AttemptSpec) (jobs.Head, error) {
 	h := head{i.process, o}
 	return h, h.reach(func(*machine) error { return nil })
 }
@@ -425,7 +425,7 @@ func (i infra) Dial(_ context.Context, o jobs.Order) (jobs.Head, error) {
 // head is jobs.Head, with the rules of the agent's queue.
 type head struct {
 	*process
-	order jobs.Order
+	order jobs.AttemptSpec
 }
 
 func reachable(m *machine) bool { return m.alive() && !time.Now().Before(m.cutUntil) }

@@ -59,8 +59,8 @@ func (t *taskRun) begin(ctx context.Context) error {
 	})
 }
 
-// verdict is how an attempt ended, and what that means for its task.
-type verdict struct {
+// outcome is how an attempt ended, and what that means for its task.
+type outcome struct {
 	// status is JobRecovering if there is to be another attempt.
 	status store.JobStatus
 	cause  string
@@ -71,7 +71,7 @@ type verdict struct {
 }
 
 // finish closes the open attempt.
-func (t *taskRun) finish(ctx context.Context, v verdict) error {
+func (t *taskRun) finish(ctx context.Context, v outcome) error {
 	if v.status == store.JobCancelled || v.status == store.JobRecovering && t.stopped.Err() != nil {
 		v.status = store.JobCancelling // until its machines are given up
 	}
@@ -121,13 +121,13 @@ func (t *taskRun) release(ctx context.Context) error {
 		if err := t.removeCluster(ctx); err != nil {
 			return err
 		}
-		defer t.soldOut.admit()
+		defer t.soldOut.wakeFirst()
 	}
 	err := t.set(ctx, func(state *store.JobTask) { state.Latest().Released = time.Now() })
-	switch a := t.order().Attempt; {
+	switch a := t.attemptSpec().Attempt; {
 	case t.job.Pool == "" || a.Placement == nil:
 	case a.Lost:
-		t.pools.release(t.job, a.Placement.ClusterID, shunFor)
+		t.pools.release(t.job, a.Placement.ClusterID, avoidWorkerFor)
 	default:
 		t.pools.release(t.job, a.Placement.ClusterID, 0)
 	}
@@ -137,7 +137,7 @@ func (t *taskRun) release(ctx context.Context) error {
 func (t *taskRun) removeCluster(ctx context.Context) error {
 	events := t.events(ctx)
 	for failures := 0; ; failures++ {
-		err := t.Infra.Remove(ctx, t.order(), events)
+		err := t.Infra.Remove(ctx, t.attemptSpec(), events)
 		if err == nil || errors.Is(err, store.ErrStale) || ctx.Err() != nil {
 			return errors.Join(err, ctx.Err())
 		}

@@ -39,7 +39,7 @@ func (q *tickets) remove(t *ticket) bool {
 	return at >= 0
 }
 
-func (q *tickets) callFirst() bool {
+func (q *tickets) wakeFirst() bool {
 	if len(*q) == 0 {
 		return false
 	}
@@ -55,7 +55,7 @@ type slots struct {
 	waiting tickets
 }
 
-func (s *slots) take(ctx context.Context, job *store.ManagedJob) error {
+func (s *slots) acquire(ctx context.Context, job *store.ManagedJob) error {
 	s.mu.Lock()
 	if s.taken < maxLaunching {
 		s.taken++
@@ -73,26 +73,26 @@ func (s *slots) take(ctx context.Context, job *store.ManagedJob) error {
 	wasCalled := !s.waiting.remove(t)
 	s.mu.Unlock()
 	if wasCalled {
-		s.give()
+		s.release()
 	}
 	return context.Cause(ctx)
 }
 
-func (s *slots) give() {
+func (s *slots) release() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.waiting.callFirst() {
+	if !s.waiting.wakeFirst() {
 		s.taken--
 	}
 }
 
-// line is the jobs that pause between launches. Room that another job gives up goes to the first.
-type line struct {
+// retryQueue is the jobs that pause between launches. Room that another job gives up goes to the first.
+type retryQueue struct {
 	mu      sync.Mutex
 	waiting tickets
 }
 
-func (l *line) wait(ctx context.Context, job *store.ManagedJob, atMost time.Duration) error {
+func (l *retryQueue) wait(ctx context.Context, job *store.ManagedJob, atMost time.Duration) error {
 	l.mu.Lock()
 	t := l.waiting.add(job)
 	l.mu.Unlock()
@@ -107,8 +107,8 @@ func (l *line) wait(ctx context.Context, job *store.ManagedJob, atMost time.Dura
 	return context.Cause(ctx)
 }
 
-func (l *line) admit() {
+func (l *retryQueue) wakeFirst() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.waiting.callFirst()
+	l.waiting.wakeFirst()
 }

@@ -18,7 +18,7 @@ type crowded struct {
 	launches atomic.Int64
 }
 
-func (c *crowded) Provision(ctx context.Context, o Order, _ Where, _ event.Sink) (Provisioned, error) {
+func (c *crowded) Provision(ctx context.Context, o AttemptSpec, _ PlaceRules, _ event.Sink) (Provisioned, error) {
 	c.launches.Add(1)
 	if c.queues {
 		o.Queued()

@@ -16,10 +16,10 @@ import (
 const (
 	redialPause    = 100 * time.Millisecond
 	maxRedialPause = 15 * time.Second
-	// lastLookFor bounds each question about an attempt whose fate is all but settled.
-	lastLookFor = 10 * time.Second
-	// abruptStopFor is how long a cancelled job gets before its cluster is taken from under it.
-	abruptStopFor = 5 * time.Second
+	// finalCheckTimeout bounds each question about an attempt whose fate is all but settled.
+	finalCheckTimeout = 10 * time.Second
+	// cancelGrace is how long a cancelled job gets before its cluster is taken from under it.
+	cancelGrace = 5 * time.Second
 )
 
 // lossError ends the watch on an attempt that has lost a node.
@@ -51,7 +51,7 @@ func (t *taskRun) watch(ctx context.Context) error {
 		t.revoke(ctx, watching, interrupt)
 	})
 	if t.job.Group {
-		helpers.Go(func() { t.keepHosts(ctx, watching) })
+		helpers.Go(func() { t.updateHosts(ctx, watching) })
 		helpers.Go(func() { t.holdAuxiliary(watching) })
 	}
 
@@ -62,7 +62,7 @@ func (t *taskRun) watch(ctx context.Context) error {
 	interrupt(err)
 	helpers.Wait()
 
-	var v verdict
+	var v outcome
 	refusal, isRefused := errors.AsType[*RefusedError](err)
 	loss, isLost := errors.AsType[lossError](err)
 	_, isStopped := errors.AsType[*stopError](err)
@@ -70,15 +70,15 @@ func (t *taskRun) watch(ctx context.Context) error {
 	case ctx.Err() != nil:
 		return errors.Join(context.Cause(ctx), log.close())
 	case err == nil:
-		v = t.judge(ctx, ended, nil)
+		v = t.outcomeOfJob(ctx, ended, nil)
 	case isLost:
-		v = t.judgeLoss(ctx, loss.Loss, log)
+		v = t.outcomeOfLoss(ctx, loss.Loss, log)
 	case isRefused:
-		v = verdict{status: refusal.Status, cause: refusal.Error()}
+		v = outcome{status: refusal.Status, cause: refusal.Error()}
 	case isStopped, wire.HasCode(err, wire.Superseded) && t.stopped.Err() != nil:
-		v = verdict{status: store.JobCancelled, cause: context.Cause(t.stopped).Error()}
+		v = outcome{status: store.JobCancelled, cause: context.Cause(t.stopped).Error()}
 	case wire.HasCode(err, wire.Superseded): // by an earlier controller, which was ending the task
-		v = verdict{status: store.JobCancelled, cause: "it was cancelled"}
+		v = outcome{status: store.JobCancelled, cause: "it was cancelled"}
 	default:
 		return errors.Join(err, log.close())
 	}
@@ -91,17 +91,17 @@ func (t *taskRun) watch(ctx context.Context) error {
 // followToEnd keeps a connection to the head. The provider is asked only while there
 // is none, or for as long as the attempt has workers, whose loss would not break it.
 func (t *taskRun) followToEnd(ctx, watching context.Context, interrupt context.CancelCauseFunc, log *logWriter) (wire.Job, error) {
-	guard := lossGuard{task: t, interrupt: interrupt}
+	guard := lossWatcher{task: t, interrupt: interrupt}
 	t.followed.Store(nil)
 	defer guard.stop()
-	hasWorkers := len(t.order().Attempt.Placement.IPs) > 1
+	hasWorkers := len(t.attemptSpec().Attempt.Placement.IPs) > 1
 	if hasWorkers {
 		guard.start(watching)
 	}
 	for failures, told := 0, ""; ; failures++ {
 		var ended wire.Job
 		began := time.Now()
-		head, err := t.Infra.Dial(watching, t.order())
+		head, err := t.Infra.Dial(watching, t.attemptSpec())
 		if err == nil {
 			ended, err = t.follow(ctx, watching, head, log, func() {
 				if !hasWorkers {
@@ -134,7 +134,7 @@ func (t *taskRun) followToEnd(ctx, watching context.Context, interrupt context.C
 
 // follow works on one connection. It calls inTouch when only the job's end is left to wait for.
 func (t *taskRun) follow(ctx, watching context.Context, head Head, log *logWriter, inTouch func()) (wire.Job, error) {
-	id := t.order().Attempt.NodeJobID
+	id := t.attemptSpec().Attempt.NodeJobID
 	if id == 0 {
 		var err error
 		if id, err = t.submit(ctx, watching, head); err != nil {
@@ -181,15 +181,15 @@ func (t *taskRun) submit(ctx, watching context.Context, head Head) (int, error) 
 	return id, nil
 }
 
-// lossGuard interrupts a watch when the provider says that a node is lost.
-type lossGuard struct {
+// lossWatcher interrupts a watch when the provider says that a node is lost.
+type lossWatcher struct {
 	task      *taskRun
 	interrupt context.CancelCauseFunc
 	cancel    context.CancelFunc
 	done      sync.WaitGroup
 }
 
-func (g *lossGuard) start(ctx context.Context) {
+func (g *lossWatcher) start(ctx context.Context) {
 	if g.cancel != nil {
 		return
 	}
@@ -197,7 +197,7 @@ func (g *lossGuard) start(ctx context.Context) {
 	g.done.Go(func() {
 		events := g.task.events(ctx)
 		for failures := 0; ctx.Err() == nil; failures++ {
-			loss, err := g.task.Infra.AwaitLoss(ctx, g.task.order())
+			loss, err := g.task.Infra.AwaitLoss(ctx, g.task.attemptSpec())
 			if err == nil {
 				g.interrupt(lossError{loss})
 				return
@@ -209,7 +209,7 @@ func (g *lossGuard) start(ctx context.Context) {
 	})
 }
 
-func (g *lossGuard) stop() {
+func (g *lossWatcher) stop() {
 	if g.cancel != nil {
 		g.cancel()
 		g.done.Wait()
@@ -226,7 +226,7 @@ func (t *taskRun) revoke(ctx, watching context.Context, interrupt context.Cancel
 	}
 	var expired <-chan time.Time
 	if how := stop.how; t.job.Pool == "" && (!how.Graceful || how.Timeout > 0) {
-		expired = time.After(cmp.Or(how.Timeout, abruptStopFor))
+		expired = time.After(cmp.Or(how.Timeout, cancelGrace))
 	}
 	var telling sync.WaitGroup
 	defer telling.Wait()
@@ -245,7 +245,7 @@ func (t *taskRun) revoke(ctx, watching context.Context, interrupt context.Cancel
 }
 
 func (t *taskRun) onHead(ctx context.Context, call func(Head) error) error {
-	head, err := t.Infra.Dial(ctx, t.order())
+	head, err := t.Infra.Dial(ctx, t.attemptSpec())
 	if err != nil {
 		return err
 	}

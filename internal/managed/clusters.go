@@ -85,9 +85,9 @@ func (c Clusters) setTimer(ctx context.Context, record *store.Cluster, minutes i
 	case minutes == 0:
 		return nil
 	case c.owner.kind == service:
-		return c.Manager.ArmUnlessHeld(ctx, record, minutes)
+		return c.Manager.RemoveUnlessHeld(ctx, record, minutes)
 	}
-	return c.Manager.ArmRelease(ctx, record, minutes)
+	return c.Manager.ReleaseWhenIdle(ctx, record, minutes)
 }
 
 // Adopt sets the timer of a cluster that an earlier controller left without one.

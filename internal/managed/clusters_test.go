@@ -57,7 +57,9 @@ func newManager(t *testing.T) (*cluster.Manager, *fakeCloud) {
 	}
 	t.Cleanup(func() { _ = state.Close() })
 	cloud := &fakeCloud{}
-	return &cluster.Manager{Store: state, Links: &cluster.Links{}, Providers: []provider.Provider{cloud}, Config: &config.Config{}}, cloud
+	return &cluster.Manager{
+		Store: state, Connections: &cluster.Connections{}, Providers: []provider.Provider{cloud}, Config: &config.Config{},
+	}, cloud
 }
 
 // interrupt provisions the cluster c, and stops the controller once the provider has been asked.

@@ -13,89 +13,91 @@ import (
 )
 
 // adjust routes traffic, retires replicas and launches others.
-func (k *keeper) adjust(ctx context.Context, active *Version, count int) error {
-	k.mu.Lock()
+func (rc *reconciler) adjust(ctx context.Context, active *Version, count int) error {
+	rc.mu.Lock()
 	g := goal{count: count, mode: active.Mode, spot: active.wantsSpot()}
 	if g.spot {
 		g.onDemand, g.fallback = active.Task.Service.Replicas.BaseOnDemand, active.Task.Service.Replicas.DynamicOnDemand
 	}
-	var members []member
+	var members []replicaState
 	launching := 0
-	for _, id := range slices.Sorted(maps.Keys(k.replicas)) {
-		r := k.replicas[id]
+	for _, id := range slices.Sorted(maps.Keys(rc.replicas)) {
+		r := rc.replicas[id]
 		if r.record.Status.Ended() {
 			continue
 		} else if r.record.Status == store.ReplicaProvisioning {
 			launching++
 		}
-		if r.version != active && r.version.shape == active.shape {
-			r.relabel(active)
+		if r.version != active && r.version.replicaHash == active.replicaHash {
+			r.moveToVersion(active)
 		}
-		members = append(members, member{id, r.version.Number, r.version == active, r.record.Spot, k.busy[id], r.record.Status})
+		members = append(members, replicaState{id, r.version.Number, r.version == active, r.record.Spot, rc.busy[id], r.record.Status})
 	}
 	d := decide(members, g)
-	k.route(d.serving)
+	rc.routeTo(d.serving)
 	for _, id := range d.retire {
-		k.replicas[id].retire("it is no longer needed")
+		rc.replicas[id].retire("it is no longer needed")
 	}
-	replacements := k.replacements(active, oldShortfall(members, g))
+	replacements := rc.replacements(active, oldShortfall(members, g))
 	var launches []launchKind
 	if active.Failure == "" || active.EverReady {
-		launches = slices.Concat(k.due(launchKind{active.Number, false}, d.onDemand), k.due(launchKind{active.Number, true}, d.spot))
+		launches = slices.Concat(rc.dueLaunches(launchKind{active.Number, false}, d.onDemand),
+			rc.dueLaunches(launchKind{active.Number, true}, d.spot))
 	}
-	k.mu.Unlock()
+	rc.mu.Unlock()
 	// Replacements have room of their own, as the launches that they stand in for may wait for hours.
 	for _, kind := range slices.Concat(replacements, launches[:min(len(launches), max(0, maxLaunches-launching))]) {
-		if err := k.launch(ctx, kind, kind.version != active.Number); err != nil {
+		if err := rc.launch(ctx, kind, kind.version != active.Number); err != nil {
 			return err
 		}
 	}
-	return k.forgetFailures(ctx, keptFailures)
+	return rc.forgetFailures(ctx, keptFailures)
 }
 
-// due is so many launches of a kind, unless that is being held back. It needs the lock.
-func (k *keeper) due(kind launchKind, count int) []launchKind {
-	if time.Now().Before(k.pauses[kind].until) {
+// dueLaunches is so many launches of a kind, unless that is being held back. The caller holds the lock.
+func (rc *reconciler) dueLaunches(kind launchKind, count int) []launchKind {
+	if time.Now().Before(rc.pauses[kind].until) {
 		return nil
 	}
 	return slices.Repeat([]launchKind{kind}, count)
 }
 
-// replacements are the launches that make up for lost replicas of an earlier version, as far as they are still missed. It needs the lock.
-func (k *keeper) replacements(active *Version, missed int) []launchKind {
-	lost := &k.service.Progress.Lost
+// replacements are the launches that make up for lost replicas of an earlier version, as far as they are still missed.
+// The caller holds the lock.
+func (rc *reconciler) replacements(active *Version, missed int) []launchKind {
+	lost := &rc.service.Progress.Lost
 	if lost.Count = min(lost.Count, missed); lost.Count == 0 || lost.Version >= active.Number ||
-		k.versions[lost.Version-1].shape == active.shape {
+		rc.versions[lost.Version-1].replicaHash == active.replicaHash {
 		*lost = store.LostReplicas{}
 		return nil
 	}
-	v := k.versions[lost.Version-1]
-	return k.due(launchKind{v.Number, v.wantsSpot() && !v.Task.Service.Replicas.DynamicOnDemand}, min(lost.Count, maxLaunches))
+	v := rc.versions[lost.Version-1]
+	return rc.dueLaunches(launchKind{v.Number, v.wantsSpot() && !v.Task.Service.Replicas.DynamicOnDemand}, min(lost.Count, maxLaunches))
 }
 
-// route needs the lock.
-func (k *keeper) route(serving []int) {
+// routeTo is called with the lock held.
+func (rc *reconciler) routeTo(serving []int) {
 	if len(serving) == 0 {
-		k.service.Progress.ReadySince = time.Time{}
-	} else if k.service.Progress.ReadySince.IsZero() {
-		k.service.Progress.ReadySince = time.Now()
+		rc.service.Progress.ReadySince = time.Time{}
+	} else if rc.service.Progress.ReadySince.IsZero() {
+		rc.service.Progress.ReadySince = time.Now()
 	}
 	var backends []*balancer.Backend
 	for _, id := range serving {
-		backends = append(backends, k.replicas[id].backend)
+		backends = append(backends, rc.replicas[id].backend)
 	}
-	if k.balancer != nil {
-		k.balancer.SetBackends(backends)
+	if rc.balancer != nil {
+		rc.balancer.SetBackends(backends)
 	}
-	for id, r := range k.replicas {
+	for id, r := range rc.replicas {
 		r.routed = slices.Contains(serving, id)
 	}
 }
 
-func (k *keeper) ready() (count int) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	for _, r := range k.replicas {
+func (rc *reconciler) readyCount() (count int) {
+	rc.mu.Lock()
+	defer rc.mu.Unlock()
+	for _, r := range rc.replicas {
 		if r.record.Status == store.ReplicaReady {
 			count++
 		}
@@ -104,37 +106,37 @@ func (k *keeper) ready() (count int) {
 }
 
 // launch records a replica, under an ID that no other has had, and starts it.
-func (k *keeper) launch(ctx context.Context, kind launchKind, replacesLost bool) error {
-	k.mu.Lock()
-	k.service.Progress.LastReplica++
+func (rc *reconciler) launch(ctx context.Context, kind launchKind, replacesLost bool) error {
+	rc.mu.Lock()
+	rc.service.Progress.LastReplica++
 	if replacesLost {
-		k.service.Progress.Lost.Count--
+		rc.service.Progress.Lost.Count--
 	}
-	id := k.service.Progress.LastReplica
-	k.mu.Unlock()
+	id := rc.service.Progress.LastReplica
+	rc.mu.Unlock()
 	record := store.Replica{
-		Service: k.name, ID: id, Cluster: fmt.Sprintf("%s-%d", k.name, id), Status: store.ReplicaProvisioning, Version: kind.version,
+		Service: rc.name, ID: id, Cluster: fmt.Sprintf("%s-%d", rc.name, id), Status: store.ReplicaProvisioning, Version: kind.version,
 		Spot: kind.spot, Launched: time.Now(),
 	}
-	if err := k.saveProgress(ctx); err != nil {
+	if err := rc.saveProgress(ctx); err != nil {
 		return err
 	}
-	if err := k.Store.SaveReplica(ctx, record); err != nil {
+	if err := rc.Store.SaveReplica(ctx, record); err != nil {
 		return err
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.start(ctx, record)
+	rc.mu.Lock()
+	defer rc.mu.Unlock()
+	rc.start(ctx, record)
 	return nil
 }
 
-// holdBack lengthens the pause before the next launch of a kind. It needs the lock.
-func (k *keeper) holdBack(kind launchKind, reason string) {
-	p := k.pauses[kind]
+// delayLaunches lengthens the pause before the next launch of a kind. The caller holds the lock.
+func (rc *reconciler) delayLaunches(kind launchKind, reason string) {
+	p := rc.pauses[kind]
 	if time.Now().After(p.until) { // replicas that were launched together count once
 		p.length = min(max(2*p.length, firstPause), longestPause)
 		p.until = time.Now().Add(p.length/2 + rand.N(p.length/2))
 	}
 	p.reason = reason
-	k.pauses[kind] = p
+	rc.pauses[kind] = p
 }

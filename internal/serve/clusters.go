@@ -89,7 +89,7 @@ func (m RealClusters) Tunnel(ctx context.Context, name string, port int) (net.Co
 	return head.DialContext(ctx, "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
 }
 
-// IsNear implements Clusters.
-func (m RealClusters) IsNear(ctx context.Context, name string) bool {
-	return m.Manager.IsNear(ctx, name)
+// IsDirectlyReachable implements Clusters.
+func (m RealClusters) IsDirectlyReachable(ctx context.Context, name string) bool {
+	return m.Manager.IsDirectlyReachable(ctx, name)
 }

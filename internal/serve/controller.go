@@ -21,11 +21,11 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// lookEvery is how often the records are read for what another process has asked.
-const lookEvery = time.Second
+// pollInterval is how often the records are read for what another process has asked.
+const pollInterval = time.Second
 
-// World is what a controller needs beyond its records.
-type World interface {
+// Backend is what a controller needs beyond its records.
+type Backend interface {
 	// Open returns the clusters of a version's owner, with the rights and credentials that they have now.
 	Open(ctx context.Context, service store.Service, spec *Spec, purpose Purpose) (Clusters, error)
 	// ReleaseFiles lets go of the files of a service that is gone.
@@ -53,7 +53,7 @@ type Retention struct{ Lines, Failures time.Duration }
 type Clusters interface {
 	// Choices lists the ways to launch a task, best first.
 	Choices(ctx context.Context, t *task.Task) ([]plan.Choice, error)
-	// These four are those of managed.Clusters.
+	// managed.Clusters describes these four.
 	Provision(ctx context.Context, l cluster.Launch, orphanMinutes int, events event.Sink) (managed.Provisioned, error)
 	Adopt(ctx context.Context, name string, orphanMinutes int) error
 	FindLoss(ctx context.Context, name string, seenRunning time.Time) (*provider.Loss, error)
@@ -69,16 +69,16 @@ type Clusters interface {
 
 	// Tunnel connects to a port on a cluster's head, through its agent.
 	Tunnel(ctx context.Context, name string, port int) (net.Conn, error)
-	// IsNear reports whether the head's own address leads to it from here.
-	IsNear(ctx context.Context, name string) bool
+	// IsDirectlyReachable reports whether the head's own address leads to it from here.
+	IsDirectlyReachable(ctx context.Context, name string) bool
 }
 
-// Controller keeps every service and pool of one keeper. Only one may run at a time.
+// Controller keeps every service and pool of one server owner. Only one may run at a time.
 type Controller struct {
-	Store *store.Store
-	World World
-	// Keeper is store.Service.ServerOwner.
-	Keeper string
+	Store   *store.Store
+	Backend Backend
+	// ServerOwner is store.Service.ServerOwner.
+	ServerOwner string
 	// Host is the address that endpoints listen on.
 	Host string
 	// Asked tells it at once that a record has changed.
@@ -89,8 +89,8 @@ type Controller struct {
 
 // Run works until ctx ends. Replicas outlive it, and the next controller takes them up.
 func (c *Controller) Run(ctx context.Context) error {
-	var keepers sync.WaitGroup
-	defer keepers.Wait()
+	var reconcilers sync.WaitGroup
+	defer reconcilers.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var kept sync.Map
@@ -98,13 +98,13 @@ func (c *Controller) Run(ctx context.Context) error {
 		asked := c.Asked.Next()
 		services, _ := c.Store.Services(ctx) // endpoints stay up while the database is away
 		for _, service := range services {
-			if service.ServerOwner != c.Keeper || service.Version == 0 && !service.Closing {
+			if service.ServerOwner != c.ServerOwner || service.Version == 0 && !service.Closing {
 				continue
 			}
 			if _, has := kept.LoadOrStore(service.Name, true); !has {
-				keepers.Go(func() {
+				reconcilers.Go(func() {
 					defer kept.Delete(service.Name)
-					newKeeper(c, service).run(ctx)
+					newReconciler(c, service).run(ctx)
 				})
 			}
 		}
@@ -112,7 +112,7 @@ func (c *Controller) Run(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case <-asked:
-		case <-time.After(lookEvery):
+		case <-time.After(pollInterval):
 		}
 	}
 }
@@ -120,7 +120,7 @@ func (c *Controller) Run(ctx context.Context) error {
 // Busy reports whether there is anything to keep.
 func (c *Controller) Busy(ctx context.Context) bool {
 	services, err := c.Store.Services(ctx)
-	return err != nil || slices.ContainsFunc(services, func(s store.Service) bool { return s.ServerOwner == c.Keeper })
+	return err != nil || slices.ContainsFunc(services, func(s store.Service) bool { return s.ServerOwner == c.ServerOwner })
 }
 
 // Noun is "pool" or "service".

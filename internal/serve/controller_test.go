@@ -47,7 +47,7 @@ func inFakeWorld(t *testing.T, retention Retention, work func(*fakeWorld)) {
 		var running sync.WaitGroup
 		defer running.Wait()
 		defer stop()
-		running.Go(func() { _ = (&Controller{Store: state, World: y, Asked: &wake.Signal{}}).Run(ctx) })
+		running.Go(func() { _ = (&Controller{Store: state, Backend: y, Asked: &wake.Signal{}}).Run(ctx) })
 		work(y)
 	})
 }

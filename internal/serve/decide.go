@@ -9,8 +9,8 @@ import (
 	"github.com/aloft-run/aloft/internal/store"
 )
 
-// member is a replica that has not ended.
-type member struct {
+// replicaState is a replica that has not ended.
+type replicaState struct {
 	id, version int
 	// current means that it is of the version to be launched.
 	current, spot, busy bool
@@ -34,15 +34,16 @@ type decision struct {
 	serving []int
 }
 
-func pick(members []member, fits func(member) bool) []member {
-	return slices.DeleteFunc(slices.Clone(members), func(m member) bool { return !fits(m) })
+func pick(members []replicaState, fits func(replicaState) bool) []replicaState {
+	return slices.DeleteFunc(slices.Clone(members), func(m replicaState) bool { return !fits(m) })
 }
 
-func isReady(m member) bool { return m.status == store.ReplicaReady }
+func isReady(m replicaState) bool { return m.status == store.ReplicaReady }
 
-func decide(members []member, g goal) decision {
-	current, old := pick(members, func(m member) bool { return m.current }), pick(members, func(m member) bool { return !m.current })
-	spot, onDemand := pick(current, func(m member) bool { return m.spot }), pick(current, func(m member) bool { return !m.spot })
+func decide(members []replicaState, g goal) decision {
+	current, old := pick(members, func(m replicaState) bool { return m.current }),
+		pick(members, func(m replicaState) bool { return !m.current })
+	spot, onDemand := pick(current, func(m replicaState) bool { return m.spot }), pick(current, func(m replicaState) bool { return !m.spot })
 	wantSpot, wantOnDemand := 0, g.count
 	if g.spot {
 		wantOnDemand = min(g.onDemand, g.count)
@@ -71,8 +72,8 @@ func decide(members []member, g goal) decision {
 		d.retire = append(d.retire, m.id)
 	}
 
-	serving := pick(members, func(m member) bool { return isReady(m) && !slices.Contains(d.retire, m.id) })
-	if stillOld := pick(serving, func(m member) bool { return !m.current }); g.mode == BlueGreen && len(stillOld) > 0 {
+	serving := pick(members, func(m replicaState) bool { return isReady(m) && !slices.Contains(d.retire, m.id) })
+	if stillOld := pick(serving, func(m replicaState) bool { return !m.current }); g.mode == BlueGreen && len(stillOld) > 0 {
 		serving = stillOld
 	}
 	for _, m := range serving {
@@ -82,9 +83,9 @@ func decide(members []member, g goal) decision {
 }
 
 // oldShortfall is how many more replicas of earlier versions it takes to meet a goal while current ones wait for machines.
-func oldShortfall(members []member, g goal) int {
-	old := len(pick(members, func(m member) bool { return !m.current }))
-	placed := pick(members, func(m member) bool { return m.current && m.status != store.ReplicaProvisioning })
+func oldShortfall(members []replicaState, g goal) int {
+	old := len(pick(members, func(m replicaState) bool { return !m.current }))
+	placed := pick(members, func(m replicaState) bool { return m.current && m.status != store.ReplicaProvisioning })
 	switch {
 	case len(placed) >= g.count:
 		return 0
@@ -97,16 +98,16 @@ func oldShortfall(members []member, g goal) int {
 }
 
 // leastUseful returns up to count members, those furthest from serving first. A busy worker of the current version is never one.
-func leastUseful(members []member, count int) []member {
+func leastUseful(members []replicaState, count int) []replicaState {
 	order := []store.ReplicaStatus{store.ReplicaProvisioning, store.ReplicaStarting, store.ReplicaNotReady, store.ReplicaReady}
-	rank := func(m member) int {
+	rank := func(m replicaState) int {
 		if m.busy {
 			return len(order)
 		}
 		return slices.Index(order, m.status)
 	}
-	members = pick(members, func(m member) bool { return !m.busy || !m.current })
-	slices.SortFunc(members, func(a, b member) int {
+	members = pick(members, func(m replicaState) bool { return !m.busy || !m.current })
+	slices.SortFunc(members, func(a, b replicaState) int {
 		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.version, b.version), cmp.Compare(b.id, a.id))
 	})
 	return members[:min(max(count, 0), len(members))]

@@ -18,11 +18,11 @@ import (
 )
 
 // members reads a word for each, with IDs from 1: R is ready, P provisioning, S starting and N not ready; then o is old, s spot and b busy.
-func members(words string) (all []member) {
+func members(words string) (all []replicaState) {
 	for i, word := range strings.Fields(words) {
 		status := map[byte]store.ReplicaStatus{'R': store.ReplicaReady, 'P': store.ReplicaProvisioning, 'S': store.ReplicaStarting,
 			'N': store.ReplicaNotReady}[word[0]]
-		all = append(all, member{
+		all = append(all, replicaState{
 			id: i + 1, status: status, current: !strings.Contains(word, "o"), spot: strings.Contains(word, "s"), busy: strings.Contains(word, "b"),
 		})
 	}
@@ -80,7 +80,7 @@ func TestNoDecisionCostsCapacity(t *testing.T) {
 			spot: rapid.Bool().Draw(r, "spot"), fallback: rapid.Bool().Draw(r, "fallback"), onDemand: rapid.IntRange(0, 2).Draw(r, "base"),
 		}
 		d, ready := decide(all, g), pick(all, isReady)
-		left := pick(ready, func(m member) bool { return !slices.Contains(d.retire, m.id) })
+		left := pick(ready, func(m replicaState) bool { return !slices.Contains(d.retire, m.id) })
 		if len(left) < min(len(ready), g.count) || len(left) > 0 && len(d.serving) == 0 {
 			r.Fatalf("of %d ready replicas, %+v leaves %d", len(ready), d, len(left))
 		}

@@ -21,7 +21,7 @@ import (
 
 const (
 	// A replica that is not ready is probed this often at first, so that it serves the moment that it can.
-	eagerly = 100 * time.Millisecond
+	firstProbeInterval = 100 * time.Millisecond
 	// askProviderEvery spaces out the questions to a provider about a replica that is out of reach.
 	askProviderEvery = 2 * time.Second
 	// trustClustersFor is how long a caller's rights and credentials are used before they are looked up again.
@@ -59,7 +59,7 @@ func (rt *route) open(ctx context.Context) (Clusters, error) {
 }
 
 func (rt *route) dial(ctx context.Context) (net.Conn, error) {
-	record := rt.replica.now()
+	record := rt.replica.currentRecord()
 	if rt.direct.Load() {
 		return dialDirect(ctx, record.Address)
 	}
@@ -75,12 +75,12 @@ func dialDirect(ctx context.Context, address string) (net.Conn, error) {
 	return dialer.DialContext(ctx, "tcp", address)
 }
 
-// shorten goes direct if the address is the replica's own from here too, and its server listens on that.
-func (rt *route) shorten(ctx context.Context) {
+// tryDirect goes direct if the address is the replica's own from here too, and its server listens on that.
+func (rt *route) tryDirect(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	record := rt.replica.now()
-	if clusters, err := rt.open(ctx); err == nil && clusters.IsNear(ctx, record.Cluster) {
+	record := rt.replica.currentRecord()
+	if clusters, err := rt.open(ctx); err == nil && clusters.IsDirectlyReachable(ctx, record.Cluster) {
 		if conn, err := dialDirect(ctx, record.Address); err == nil {
 			rt.direct.Store(conn.Close() == nil)
 		}
@@ -92,7 +92,7 @@ func (rt *route) probe(ctx context.Context, p task.Probe) error {
 	if p.PostData != nil {
 		method = http.MethodPost
 	}
-	req, err := http.NewRequestWithContext(ctx, method, fmt.Sprintf("http://localhost:%d%s", portOf(rt.replica.now()), p.Path),
+	req, err := http.NewRequestWithContext(ctx, method, fmt.Sprintf("http://localhost:%d%s", portOf(rt.replica.currentRecord()), p.Path),
 		bytes.NewReader(p.PostData))
 	if err != nil {
 		return errors.New("readiness_probe.path is not a valid path")
@@ -132,20 +132,20 @@ type watcher struct {
 // watch probes a replica until it has ended or ctx does. Its connections last until serving ends.
 func (r *replica) watch(ctx, serving context.Context) {
 	w := watcher{replica: r}
-	for pause := eagerly; ctx.Err() == nil; {
+	for pause := firstProbeInterval; ctx.Err() == nil; {
 		p := workerProbe
-		service := r.spec().Task.Service
+		service := r.currentVersion().Task.Service
 		if service != nil {
 			p = service.Probe
 		}
 		recheck := r.route.recheck.Next()
 		var doubted <-chan struct{}
-		w.follow(serving, service)
+		w.watchBackend(serving, service)
 		if w.backend != nil {
 			doubted = w.backend.Doubted.Next()
 		}
-		status := w.look(ctx, p)
-		if w.backend == nil && w.follow(serving, service) {
+		status := w.probeOnce(ctx, p)
+		if w.backend == nil && w.watchBackend(serving, service) {
 			doubted = w.backend.Doubted.Next()
 		}
 		pause = min(pause*5/4, time.Second, p.Interval)
@@ -154,7 +154,7 @@ func (r *replica) watch(ctx, serving context.Context) {
 		}
 		wait := pause
 		if status == store.ReplicaReady {
-			wait, pause = max(p.Interval, eagerly), eagerly
+			wait, pause = max(p.Interval, firstProbeInterval), firstProbeInterval
 		} else {
 			doubted = nil
 		}
@@ -167,8 +167,8 @@ func (r *replica) watch(ctx, serving context.Context) {
 	}
 }
 
-// follow begins to watch the replica's connections once it has a backend, and reports whether it has just done so.
-func (w *watcher) follow(serving context.Context, service *task.Service) bool {
+// watchBackend begins to watch the replica's connections once it has a backend, and reports whether it has just done so.
+func (w *watcher) watchBackend(serving context.Context, service *task.Service) bool {
 	w.mu.Lock()
 	backend := w.replica.backend
 	w.mu.Unlock()
@@ -180,10 +180,10 @@ func (w *watcher) follow(serving context.Context, service *task.Service) bool {
 	return true
 }
 
-// look probes once, and returns the state that the replica is then in.
-func (w *watcher) look(ctx context.Context, p task.Probe) store.ReplicaStatus {
-	record := w.now()
-	probing, cancel := context.WithTimeout(ctx, max(p.Timeout, eagerly))
+// probeOnce probes once, and returns the state that the replica is then in.
+func (w *watcher) probeOnce(ctx context.Context, p task.Probe) store.ReplicaStatus {
+	record := w.currentRecord()
+	probing, cancel := context.WithTimeout(ctx, max(p.Timeout, firstProbeInterval))
 	defer cancel()
 	var failure error
 	if record.Address != "" {
@@ -192,15 +192,15 @@ func (w *watcher) look(ctx context.Context, p task.Probe) store.ReplicaStatus {
 	status, reason := store.ReplicaReady, ""
 	switch {
 	case ctx.Err() != nil:
-		return w.now().Status
+		return w.currentRecord().Status
 	case failure != nil && record.Status == store.ReplicaReady: // at once, as the questions below take time
-		w.become(ctx, store.ReplicaNotReady, failure.Error())
+		w.setStatus(ctx, store.ReplicaNotReady, failure.Error())
 	case failure == nil && record.Address != "":
-		w.pass(ctx, record)
+		w.markReady(ctx, record)
 	}
 	if record.Address == "" || time.Since(w.askedJob) >= min(time.Second, p.Interval) {
 		var jobErr error
-		status, reason, jobErr = w.fate(ctx, record)
+		status, reason, jobErr = w.checkJob(ctx, record)
 		if record.Address == "" {
 			failure = jobErr
 		}
@@ -225,28 +225,28 @@ func (w *watcher) look(ctx context.Context, p task.Probe) store.ReplicaStatus {
 	news := w.dirty || status != w.record.Status
 	w.mu.Unlock()
 	if news && ctx.Err() == nil {
-		w.become(ctx, status, reason)
+		w.setStatus(ctx, status, reason)
 	}
-	return w.now().Status
+	return w.currentRecord().Status
 }
 
-// pass lets traffic to a replica whose probe has passed.
-func (w *watcher) pass(ctx context.Context, record store.Replica) {
+// markReady lets traffic to a replica whose probe has passed.
+func (w *watcher) markReady(ctx context.Context, record store.Replica) {
 	if w.backend != nil {
 		w.backend.Trust()
 		w.changed.Broadcast()
 	}
 	if record.Status != store.ReplicaReady {
-		w.become(ctx, store.ReplicaReady, "")
+		w.setStatus(ctx, store.ReplicaReady, "")
 	}
 	if !w.triedDirect {
 		w.triedDirect = true
-		w.route.shorten(ctx)
+		w.route.tryDirect(ctx)
 	}
 }
 
-// fate returns the state of a replica that has ended, and otherwise READY. The error says why a worker is not that.
-func (w *watcher) fate(ctx context.Context, record store.Replica) (_ store.ReplicaStatus, reason string, _ error) {
+// checkJob returns the state of a replica that has ended, and otherwise READY. The error says why a worker is not that.
+func (w *watcher) checkJob(ctx context.Context, record store.Replica) (_ store.ReplicaStatus, reason string, _ error) {
 	w.askedJob = time.Now()
 	clusters, err := w.route.open(ctx)
 	if err != nil {

@@ -30,13 +30,13 @@ const (
 
 // replica is one cluster, from its launch to its removal.
 type replica struct {
-	*keeper
+	*reconciler
 	// interrupt ends its launch or its watch.
 	interrupt context.CancelFunc
 	route     route
 	saving    sync.Mutex
 
-	// The keeper's lock guards these.
+	// The reconciler's lock guards these.
 	record  store.Replica
 	version *Version
 	backend *balancer.Backend
@@ -44,17 +44,17 @@ type replica struct {
 	routed, finished, dirty bool
 }
 
-// adopt takes up a replica of an earlier controller. It needs the lock.
-func (k *keeper) adopt(ctx context.Context, record store.Replica) {
+// adopt takes up a replica of an earlier controller. The caller holds the lock.
+func (rc *reconciler) adopt(ctx context.Context, record store.Replica) {
 	if record.Status == store.ReplicaProvisioning {
-		if c, err := k.Store.Cluster(ctx, record.Cluster); err != nil || !cluster.IsQueued(c) {
+		if c, err := rc.Store.Cluster(ctx, record.Cluster); err != nil || !cluster.IsQueued(c) {
 			record.Status, record.Reason = store.ReplicaShuttingDown, "the controller stopped in the middle of its launch"
 		}
 	}
 	if record.Machine != "" && !record.Removed {
-		k.ports.claims.Store(portClaim{record.Machine, portOf(record)}, true)
+		rc.ports.claims.Store(portClaim{record.Machine, portOf(record)}, true)
 	}
-	k.start(ctx, record)
+	rc.start(ctx, record)
 }
 
 func portOf(record store.Replica) int {
@@ -63,27 +63,27 @@ func portOf(record store.Replica) int {
 	return port
 }
 
-// start needs the lock.
-func (k *keeper) start(ctx context.Context, record store.Replica) {
+// start is called with the lock held.
+func (rc *reconciler) start(ctx context.Context, record store.Replica) {
 	living, interrupt := context.WithCancel(ctx)
-	r := &replica{keeper: k, record: record, version: k.versions[record.Version-1], interrupt: interrupt, finished: record.Removed}
-	r.route.replica, k.replicas[record.ID] = r, r
+	r := &replica{reconciler: rc, record: record, version: rc.versions[record.Version-1], interrupt: interrupt, finished: record.Removed}
+	r.route.replica, rc.replicas[record.ID] = r, r
 	if record.Status == store.ReplicaReady { // it gets traffic at once, as it did a moment ago
 		r.newBackend()
 	}
-	k.work.Go(func() {
+	rc.work.Go(func() {
 		defer interrupt()
 		if record.Status == store.ReplicaProvisioning {
 			r.provision(living)
 		} else if !record.Status.Ended() {
-			k.work.Go(func() { r.armAdopted(living) })
+			rc.work.Go(func() { r.setAdoptedTimer(living) })
 		}
 		watching, stopWatching := context.WithCancel(ctx)
 		defer stopWatching()
 		if !record.Removed {
-			k.work.Go(func() { r.hold(watching) })
+			rc.work.Go(func() { r.hold(watching) })
 		}
-		if !r.now().Status.Ended() {
+		if !r.currentRecord().Status.Ended() {
 			r.watch(living, watching)
 		}
 		if ctx.Err() == nil && !record.Removed {
@@ -92,20 +92,20 @@ func (k *keeper) start(ctx context.Context, record store.Replica) {
 	})
 }
 
-// newBackend needs the lock.
+// newBackend is called with the lock held.
 func (r *replica) newBackend() {
 	if service := r.version.Task.Service; service != nil && r.backend == nil {
 		r.backend = balancer.NewBackend(r.route.dial, cmp.Or(capacity(service.Replicas, r.record.Offer.Accelerator), 1))
 	}
 }
 
-func (r *replica) now() store.Replica {
+func (r *replica) currentRecord() store.Replica {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.record
 }
 
-func (r *replica) spec() *Version {
+func (r *replica) currentVersion() *Version {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.version
@@ -115,10 +115,10 @@ func (r *replica) open(ctx context.Context, purpose Purpose) (Clusters, error) {
 	r.mu.Lock()
 	service, spec := r.service, &r.version.Spec
 	r.mu.Unlock()
-	return r.World.Open(ctx, service, spec, purpose)
+	return r.Backend.Open(ctx, service, spec, purpose)
 }
 
-// retire needs the lock.
+// retire is called with the lock held.
 func (r *replica) retire(reason string) {
 	if !r.record.Status.Ended() {
 		r.record.Status, r.record.Reason = store.ReplicaShuttingDown, reason
@@ -126,8 +126,8 @@ func (r *replica) retire(reason string) {
 	}
 }
 
-// relabel makes it one of a version that differs only in its service section. It needs the lock.
-func (r *replica) relabel(v *Version) {
+// moveToVersion makes it one of a version that differs only in its service section. The caller holds the lock.
+func (r *replica) moveToVersion(v *Version) {
 	r.version, r.record.Version, r.dirty = v, v.Number, true
 	r.route.recheck.Broadcast()
 }
@@ -147,19 +147,20 @@ func (r *replica) update(ctx context.Context, change func(*store.Replica)) {
 	r.dirty = err != nil
 	r.mu.Unlock()
 	if record.Status != before {
-		r.diary.note(ctx, "%s is %s. %s", r.title(), record.Status, record.Reason)
+		r.log.printf(ctx, "%s is %s. %s", r.title(), record.Status, record.Reason)
 	}
 }
 
 func (r *replica) title() string {
-	if r.spec().Task.Pool != nil {
-		return fmt.Sprint("Worker ", r.now().ID)
+	if r.currentVersion().Task.Pool != nil {
+		return fmt.Sprint("Worker ", r.currentRecord().ID)
 	}
-	return fmt.Sprint("Replica ", r.now().ID)
+	return fmt.Sprint("Replica ", r.currentRecord().ID)
 }
 
-// become moves a replica that has not ended to a state, and draws the lessons of that.
-func (r *replica) become(ctx context.Context, status store.ReplicaStatus, reason string) {
+// setStatus records a new status, unless the replica has ended. It also marks the version as ready or failed, avoids the zone of a
+// preempted replica, and delays the next launch after a failure.
+func (r *replica) setStatus(ctx context.Context, status store.ReplicaStatus, reason string) {
 	var verdict *store.ServiceVersion
 	r.update(ctx, func(record *store.Replica) {
 		if record.Status.Ended() {
@@ -184,12 +185,12 @@ func (r *replica) become(ctx context.Context, status store.ReplicaStatus, reason
 			v.Failure = fmt.Sprintf("%s (ID %d)", reason, record.ID)
 			verdict = new(v.ServiceVersion)
 		case status.Failed():
-			r.holdBack(kind, fmt.Sprintf("%s (ID %d)", reason, record.ID))
+			r.delayLaunches(kind, fmt.Sprintf("%s (ID %d)", reason, record.ID))
 		}
 	})
 	if verdict != nil {
 		if err := r.Store.SaveVersionOutcome(context.WithoutCancel(ctx), r.name, *verdict); err != nil {
-			r.diary.note(ctx, "%v", err)
+			r.log.printf(ctx, "%v", err)
 		}
 	}
 }
@@ -199,12 +200,12 @@ func (r *replica) provision(ctx context.Context) {
 	switch _, isFault := errors.AsType[*faultError](err); {
 	case err == nil:
 		r.update(ctx, func(record *store.Replica) { record.JobID, record.Started = jobID, time.Now() })
-		r.become(ctx, store.ReplicaStarting, "")
+		r.setStatus(ctx, store.ReplicaStarting, "")
 	case ctx.Err() != nil:
 	case isFault:
-		r.become(ctx, store.ReplicaFailed, err.Error())
+		r.setStatus(ctx, store.ReplicaFailed, err.Error())
 	default:
-		r.become(ctx, store.ReplicaFailedProvision, err.Error())
+		r.setStatus(ctx, store.ReplicaFailedProvision, err.Error())
 	}
 }
 
@@ -213,7 +214,7 @@ func (r *replica) launchCluster(ctx context.Context) (jobID int, _ error) {
 	if err != nil {
 		return 0, err
 	}
-	record, v := r.now(), r.spec()
+	record, v := r.currentRecord(), r.currentVersion()
 	t := v.ReplicaTask(record.Spot)
 	t.Envs = environ.Vars(t.Envs).With(map[string]string{"SKYPILOT_SERVE_REPLICA_ID": strconv.Itoa(record.ID)})
 	l := cluster.Launch{Name: record.Cluster, Task: t, GitCommit: v.GitCommit}
@@ -230,8 +231,8 @@ func (r *replica) launchCluster(ctx context.Context) (jobID int, _ error) {
 	if err != nil {
 		return 0, err
 	}
-	r.noteUnarmed(ctx, made.TimerErr)
-	if err := r.settle(ctx, clusters, made.Cluster, t); err != nil {
+	r.noteMissingTimer(ctx, made.TimerErr)
+	if err := r.recordPlacement(ctx, clusters, made.Cluster, t); err != nil {
 		return 0, err
 	}
 	job, err := clusters.Submit(ctx, made.Cluster, l)
@@ -241,19 +242,19 @@ func (r *replica) launchCluster(ctx context.Context) (jobID int, _ error) {
 	return jobID, err
 }
 
-// armAdopted gives a replica that an earlier controller left without a timer its way to end.
-func (r *replica) armAdopted(ctx context.Context) {
+// setAdoptedTimer gives a replica that an earlier controller left without a timer its way to end.
+func (r *replica) setAdoptedTimer(ctx context.Context) {
 	clusters, err := r.route.open(ctx)
 	if err == nil {
-		err = clusters.Adopt(ctx, r.now().Cluster, r.spec().orphanMinutes())
+		err = clusters.Adopt(ctx, r.currentRecord().Cluster, r.currentVersion().orphanMinutes())
 	}
-	r.noteUnarmed(ctx, err)
+	r.noteMissingTimer(ctx, err)
 }
 
-// noteUnarmed only reports, since refusing would rule services out wherever nodes cannot be given the right to end themselves.
-func (r *replica) noteUnarmed(ctx context.Context, err error) {
+// noteMissingTimer only reports, since refusing would rule services out wherever nodes cannot be given the right to end themselves.
+func (r *replica) noteMissingTimer(ctx context.Context, err error) {
 	if err != nil && ctx.Err() == nil && !errors.Is(err, cluster.ErrOutcomeNotKept) {
-		r.diary.note(ctx, "%s would outlast a controller that is gone for good: %v", r.title(), err)
+		r.log.printf(ctx, "%s would outlast a controller that is gone for good: %v", r.title(), err)
 	}
 }
 
@@ -262,16 +263,16 @@ func (r *replica) hold(ctx context.Context) {
 	const againAfter = 5 * time.Second
 	for ctx.Err() == nil {
 		if clusters, err := r.route.open(ctx); err == nil {
-			_ = clusters.Hold(ctx, r.now().Cluster) // the probes report a replica that does not answer
+			_ = clusters.Hold(ctx, r.currentRecord().Cluster) // the probes report a replica that does not answer
 		}
 		_ = wake.After(ctx, againAfter)
 	}
 }
 
-// spotZones counts the spot replicas in each zone. It needs the lock.
-func (k *keeper) spotZones() map[provider.Place]int {
+// spotZones counts the spot replicas in each zone. The caller holds the lock.
+func (rc *reconciler) spotZones() map[provider.Place]int {
 	used := map[provider.Place]int{}
-	for _, other := range k.replicas {
+	for _, other := range rc.replicas {
 		if other.record.Spot && !other.record.Status.Ended() {
 			used[zoneOf(other.record.Offer)]++
 		}
@@ -279,9 +280,9 @@ func (k *keeper) spotZones() map[provider.Place]int {
 	return used
 }
 
-// settle notes where the cluster came up, and gives the task its port.
-func (r *replica) settle(ctx context.Context, clusters Clusters, c *store.Cluster, t *task.Task) (err error) {
-	head, port, machine := c.Nodes[0], r.spec().port(), ""
+// recordPlacement notes where the cluster came up, and gives the task its port.
+func (r *replica) recordPlacement(ctx context.Context, clusters Clusters, c *store.Cluster, t *task.Task) (err error) {
+	head, port, machine := c.Nodes[0], r.currentVersion().port(), ""
 	if port != 0 && head.Login == (provider.Login{}) { // only a cloud's machine is sure to be the replica's alone
 		machine = fmt.Sprint(c.Offer.Provider, " ", c.Offer.Region, " ", head.IP)
 		port, err = r.ports.claim(ctx, machine, t, port, func(port int) bool {
@@ -312,18 +313,18 @@ func (r *replica) settle(ctx context.Context, clusters Clusters, c *store.Cluste
 // remove lets the replica finish its work, and removes its cluster, however many tries that takes.
 func (r *replica) remove(ctx context.Context, cutOff func()) {
 	r.update(ctx, func(*store.Replica) {})
-	record := r.now()
+	record := r.currentRecord()
 	switch {
 	case record.Status == store.ReplicaShuttingDown:
-		r.diary.note(ctx, "%s is shutting down: %s.", r.title(), record.Reason)
+		r.log.printf(ctx, "%s is shutting down: %s.", r.title(), record.Reason)
 		r.drain(ctx)
-	case record.Status == store.ReplicaPreempted && r.spec().Task.Pool != nil:
+	case record.Status == store.ReplicaPreempted && r.currentVersion().Task.Pool != nil:
 		// The worker may have released itself, and its jobs' outcomes go with its cluster.
 		collecting, cancel := context.WithTimeout(ctx, drainFor)
 		r.drain(collecting)
 		cancel()
 	case record.Status.Failed() && record.JobID != 0:
-		r.keepLog(ctx, record)
+		r.saveLastLog(ctx, record)
 	}
 	cutOff()
 	for pause := time.Second; ; pause = min(2*pause, time.Minute) {
@@ -357,14 +358,14 @@ func (r *replica) remove(ctx context.Context, cutOff func()) {
 
 // drain waits until the balancer has no request on the replica, or a worker has no job.
 func (r *replica) drain(ctx context.Context) {
-	for deadline, pause := time.Now().Add(drainFor), 20*time.Millisecond; ; pause = min(2*pause, lookEvery) {
+	for deadline, pause := time.Now().Add(drainFor), 20*time.Millisecond; ; pause = min(2*pause, pollInterval) {
 		r.mu.Lock()
 		pool, closing := r.service.Pool, r.service.Closing
 		inUse := r.routed || r.backend != nil && r.backend.InFlight() > 0 && time.Now().Before(deadline)
 		r.mu.Unlock()
 		if pool { // asked afresh, as a job may have been placed just before the worker's state was saved
-			_, busy, err := r.World.Load(ctx, r.name)
-			inUse = !closing && (err != nil || busy[r.now().ID])
+			_, busy, err := r.Backend.Load(ctx, r.name)
+			inUse = !closing && (err != nil || busy[r.currentRecord().ID])
 		}
 		if !inUse || wake.After(ctx, pause) != nil {
 			return
@@ -372,7 +373,7 @@ func (r *replica) drain(ctx context.Context) {
 	}
 }
 
-func (r *replica) keepLog(ctx context.Context, record store.Replica) {
+func (r *replica) saveLastLog(ctx context.Context, record store.Replica) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	var log lastBytes
@@ -381,7 +382,7 @@ func (r *replica) keepLog(ctx context.Context, record store.Replica) {
 	}
 	if log.Len() > 0 {
 		if err := r.Store.SaveLastLog(context.WithoutCancel(ctx), record, log.Bytes()); err != nil {
-			r.diary.note(ctx, "%v", err)
+			r.log.printf(ctx, "%v", err)
 		}
 	}
 }

@@ -20,17 +20,17 @@ const (
 type demand struct {
 	// since is when measuring began.
 	since time.Time
-	ticks []tick
+	ticks []trafficSample
 }
 
-type tick struct {
+type trafficSample struct {
 	at             time.Time
 	requests, peak int64
 }
 
 func (d *demand) add(now time.Time, traffic balancer.Traffic) {
-	d.ticks = slices.DeleteFunc(d.ticks, func(t tick) bool { return now.Sub(t.at) >= rateWindow })
-	d.ticks = append(d.ticks, tick{now, traffic.Requests, traffic.Peak})
+	d.ticks = slices.DeleteFunc(d.ticks, func(t trafficSample) bool { return now.Sub(t.at) >= rateWindow })
+	d.ticks = append(d.ticks, trafficSample{now, traffic.Requests, traffic.Peak})
 }
 
 // needs returns the replicas that the traffic calls for, given what each ready one can take.

@@ -38,19 +38,19 @@ type Spec struct {
 	Key         string `json:"key,omitempty"`
 	// Token guards an endpoint that other machines can reach, if the task does not guard it itself.
 	Token string `json:"token,omitempty"`
-	// Caller and Files say as whom replicas are launched, and with what files. Only World.Open reads them.
+	// Caller and Files say as whom replicas are launched, and with what files. Only Backend.Open reads them.
 	Caller []byte          `json:"caller"`
 	Files  json.RawMessage `json:"files"`
-	// Setting differs if the config that replicas are launched with does.
-	Setting string `json:"setting"`
+	// ConfigHash differs if the config that replicas are launched with does.
+	ConfigHash string `json:"setting"`
 }
 
 // Version is a Spec as it is on record.
 type Version struct {
 	store.ServiceVersion
 	Spec
-	// shape is the same for two versions whose replicas would be.
-	shape       [sha256.Size]byte
+	// replicaHash is the same for two versions whose replicas would be.
+	replicaHash [sha256.Size]byte
 	certificate *tls.Certificate
 }
 
@@ -73,8 +73,8 @@ func ReadVersion(record store.ServiceVersion) (*Version, error) {
 	if s := v.Task.Service; s != nil { // a wrong probe, put to the replicas that serve, would take them all out at once
 		probe = task.Probe{Path: s.Probe.Path, PostData: s.Probe.PostData, Headers: s.Probe.Headers}
 	}
-	shaping, _ := json.Marshal([]any{bare, v.port(), probe, v.Files, v.Setting}) // plain structs always encode
-	v.shape = sha256.Sum256(shaping)
+	shaping, _ := json.Marshal([]any{bare, v.port(), probe, v.Files, v.ConfigHash}) // plain structs always encode
+	v.replicaHash = sha256.Sum256(shaping)
 	return v, nil
 }
 

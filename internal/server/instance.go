@@ -45,14 +45,14 @@ func (i Instance) path(extension string) string { return filepath.Join(i.dir, i.
 // LogPath is where the server logs when it runs in the background.
 func (i Instance) LogPath() string { return i.path(".log") }
 
-// TokenLabel is that of the token which the server makes for its owner each time it starts.
+// TokenLabel labels the token that the server makes for its owner each time it starts.
 func (i Instance) TokenLabel() string {
 	host, _ := os.Hostname()
 	return "the " + strings.Replace(i.name, "private", "private server", 1) + " in " + i.dir + " on " + host
 }
 
-// Notice is what a running server says about itself.
-type Notice struct {
+// RunFile is the file in which a running server says how to reach it.
+type RunFile struct {
 	client.Login
 	PID int `json:"pid"`
 }
@@ -82,7 +82,7 @@ func (i Instance) Claim(ctx context.Context) (release func(), err error) {
 
 // Publish says that the server is ready.
 func (i Instance) Publish(login client.Login) error {
-	text, _ := json.Marshal(Notice{login, os.Getpid()}) // plain structs always encode
+	text, _ := json.Marshal(RunFile{login, os.Getpid()}) // plain structs always encode
 	return atomicfile.Write(i.path(".json"), text, 0o600)
 }
 
@@ -99,9 +99,9 @@ func (i Instance) isClaimed() bool {
 	return errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
 }
 
-// Find returns the notice of a server that is ready. That of a dead one is never
+// Find returns the run file of a server that is ready. A dead server's file is never
 // trusted, as anyone may now have its port or its process ID.
-func (i Instance) Find() (notice Notice, ready bool) {
+func (i Instance) Find() (notice RunFile, ready bool) {
 	if !i.isClaimed() {
 		return notice, false
 	}
@@ -110,23 +110,23 @@ func (i Instance) Find() (notice Notice, ready bool) {
 }
 
 // Spawn runs this program in the background with arguments that make it claim the instance, and waits until a server is ready there.
-func (i Instance) Spawn(ctx context.Context, vars environ.Vars, args ...string) (Notice, error) {
+func (i Instance) Spawn(ctx context.Context, vars environ.Vars, args ...string) (RunFile, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout,
 		fmt.Errorf("the API server did not start within %s; see %s", startTimeout, i.LogPath()))
 	defer cancel()
 	if err := os.MkdirAll(i.dir, 0o700); err != nil {
-		return Notice{}, err
+		return RunFile{}, err
 	}
 	turn, err := filelock.Acquire(ctx, i.path(".spawn"))
 	if err != nil {
-		return Notice{}, err
+		return RunFile{}, err
 	}
 	defer turn.Close()
 	for i.isClaimed() { // by one that is starting, ready or stopping
 		if notice, ready := i.Find(); ready {
 			return notice, nil
 		} else if err := wake.After(ctx, pollEvery); err != nil {
-			return Notice{}, err
+			return RunFile{}, err
 		}
 	}
 	i.Withdraw()
@@ -139,12 +139,12 @@ func (i Instance) Spawn(ctx context.Context, vars environ.Vars, args ...string) 
 		select {
 		case <-exited:
 			text, _ := os.ReadFile(i.LogPath())
-			return Notice{}, errors.New(strings.TrimPrefix(strings.TrimSpace(string(text[min(logged, int64(len(text))):])), "Error: "))
+			return RunFile{}, errors.New(strings.TrimPrefix(strings.TrimSpace(string(text[min(logged, int64(len(text))):])), "Error: "))
 		default:
 			err = wake.After(ctx, pollEvery)
 		}
 	}
-	return Notice{}, err
+	return RunFile{}, err
 }
 
 // execute also returns how much the log held before.

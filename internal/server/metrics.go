@@ -47,7 +47,7 @@ func (m *metrics) measured(route string, next http.Handler) http.Handler {
 		promhttp.InstrumentHandlerTimeToWriteHeader(m.latency.MustCurryWith(labels), next))
 }
 
-func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, who visitor) {
+func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, who requester) {
 	call, err := s.Service.Accounts.ResolveFor(r.Context(), who.User, auth.Origin{Address: who.address})
 	if err != nil {
 		refuse(w, err)

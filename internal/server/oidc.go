@@ -94,11 +94,11 @@ func (s *Server) finishOIDC(w http.ResponseWriter, r *http.Request) {
 	}
 	s.setCookie(w, r, attemptCookie, "", -time.Second)
 	var user store.User
-	subject, email, err := s.vouchedFor(r, a)
+	subject, email, err := s.verifyIdentity(r, a)
 	if err != nil {
 		err = &errcode.Error{Code: errcode.Unauthenticated, Message: err.Error()}
 	} else {
-		user, err = s.Service.Accounts.Recognise(r.Context(), subject, email)
+		user, err = s.Service.Accounts.FindOrAddOIDCUser(r.Context(), subject, email)
 	}
 	if err != nil {
 		s.Log.Warn("a sign-in failed", "address", address(r), "error", err)
@@ -106,8 +106,8 @@ func (s *Server) finishOIDC(w http.ResponseWriter, r *http.Request) {
 	s.openSession(w, r, user, store.Lineage{}, a.Next, err)
 }
 
-// vouchedFor returns who the identity provider says has signed in.
-func (s *Server) vouchedFor(r *http.Request, a attempt) (subject, email string, err error) {
+// verifyIdentity returns who the identity provider says has signed in.
+func (s *Server) verifyIdentity(r *http.Request, a attempt) (subject, email string, err error) {
 	ctx, query := bounded(r.Context()), r.URL.Query()
 	switch {
 	case time.Since(a.Started) > attemptLife || query.Get("state") != a.State:

@@ -22,8 +22,8 @@ import (
 	"github.com/aloft-run/aloft/internal/store"
 )
 
-func (s *Server) operationHandler(op *api.Operation) func(http.ResponseWriter, *http.Request, visitor) {
-	return func(w http.ResponseWriter, r *http.Request, who visitor) {
+func (s *Server) operationHandler(op *api.Operation) func(http.ResponseWriter, *http.Request, requester) {
+	return func(w http.ResponseWriter, r *http.Request, who requester) {
 		ctx, in := r.Context(), op.NewInvocation()
 		body, err := readBody(w, r, in.Request)
 		if err == nil {
@@ -112,7 +112,7 @@ func invalidf(format string, args ...any) error {
 	return &errcode.Error{Code: errcode.Invalid, Message: fmt.Sprintf(format, args...)}
 }
 
-// readBody decodes a body, and its request into that of an operation.
+// readBody decodes a body, and the request in it into an operation's request type.
 func readBody(w http.ResponseWriter, r *http.Request, request any) (body protocol.Body, err error) {
 	tooLarge := &errcode.Error{
 		Code: errcode.TooLarge, Message: fmt.Sprintf("the request is over the server's limit of %d MiB; send long scripts and values as files",

@@ -16,20 +16,20 @@ const (
 	maxOpenPerCaller = 2_000
 )
 
-// gate makes work queue for a few places. One that has had its place for long
+// limiter makes work queue for a few places. One that has had its place for long
 // is waiting rather than working, perhaps for hours, and gives the place up.
-type gate struct {
+type limiter struct {
 	places chan struct{}
 	hold   time.Duration
 }
 
-func newHeavyGate() *gate {
-	return &gate{make(chan struct{}, max(2, runtime.GOMAXPROCS(0))), 250 * time.Millisecond}
+func newHeavyLimiter() *limiter {
+	return &limiter{make(chan struct{}, max(2, runtime.GOMAXPROCS(0))), 250 * time.Millisecond}
 }
 
-func newUploadGate() *gate { return &gate{make(chan struct{}, 8), 10 * time.Second} }
+func newUploadLimiter() *limiter { return &limiter{make(chan struct{}, 8), 10 * time.Second} }
 
-func (g *gate) enter(ctx context.Context) (leave func(), err error) {
+func (g *limiter) enter(ctx context.Context) (leave func(), err error) {
 	select {
 	case g.places <- struct{}{}:
 	case <-ctx.Done():

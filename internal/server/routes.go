@@ -23,8 +23,8 @@ const (
 	pagePolicy = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 )
 
-// visitor is who has presented a token, and from where.
-type visitor struct {
+// requester is who has presented a token, and from where.
+type requester struct {
 	store.Token
 	address string
 }
@@ -35,7 +35,7 @@ type route struct {
 	// public is for anyone.
 	public http.HandlerFunc
 	// call needs a token or a session, and page sends a browser without one to sign in.
-	call, page func(http.ResponseWriter, *http.Request, visitor)
+	call, page func(http.ResponseWriter, *http.Request, requester)
 }
 
 func (s *Server) routes() []route {
@@ -116,7 +116,7 @@ func (s *Server) authenticated(to route) http.HandlerFunc {
 		if handle == nil {
 			handle = to.page
 		}
-		handle(w, r.WithContext(ctx), visitor{token, address(r)})
+		handle(w, r.WithContext(ctx), requester{token, address(r)})
 	}
 }
 
@@ -171,7 +171,7 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) {
 	writeJSON(w, status, health)
 }
 
-func noSuchRoute(w http.ResponseWriter, r *http.Request, _ visitor) {
+func noSuchRoute(w http.ResponseWriter, r *http.Request, _ requester) {
 	refuse(w, &errcode.Error{Code: errcode.NotFound, Message: "the server has no " + r.Method + " " + r.URL.EscapedPath() +
 		"; operations are POSTed, " + protocol.SchemaPath + " lists them, and `aloft api info` shows whether the server is older than you"})
 }

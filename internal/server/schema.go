@@ -17,9 +17,9 @@ import (
 	"github.com/aloft-run/aloft/internal/server/protocol"
 )
 
-func (s *Server) schemaHandler() func(http.ResponseWriter, *http.Request, visitor) {
+func (s *Server) schemaHandler() func(http.ResponseWriter, *http.Request, requester) {
 	document := sync.OnceValues(func() ([]byte, error) { return json.Marshal(openAPI(s.Version)) })
-	return func(w http.ResponseWriter, _ *http.Request, _ visitor) {
+	return func(w http.ResponseWriter, _ *http.Request, _ requester) {
 		if text, err := document(); err != nil {
 			refuse(w, err)
 		} else {

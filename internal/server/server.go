@@ -50,7 +50,7 @@ type Options struct {
 	CertFile, KeyFile string
 	// Grace is how long running requests get to finish when the server is stopped.
 	Grace time.Duration
-	// ControllerOn names the provider of the cluster whose resident it is, if it is one. Its services then listen on every interface.
+	// ControllerOn names the provider of the cluster that runs it as a controller, if one does. Its services then listen on every interface.
 	ControllerOn string
 	// IdleExit, if set, stops a server that has had nothing to do for so long.
 	IdleExit time.Duration
@@ -67,21 +67,21 @@ type Server struct {
 	state    *store.Store
 	settings atomic.Pointer[config.Config]
 	owner    store.User
-	daemons  []daemon
+	loops    []loop
 	runner   *runner
 	metrics  *metrics
 	identity identityProvider
 	tls      *tls.Config
 
 	// heavy paces what is slow, so that what is quick keeps answering.
-	heavy, uploads *gate
+	heavy, uploads *limiter
 	open           openCalls
 	draining       atomic.Bool
 }
 
 // New opens a server's state and checks its config.
 func New(ctx context.Context, o Options) (*Server, error) {
-	s := &Server{Options: o, heavy: newHeavyGate(), uploads: newUploadGate()}
+	s := &Server{Options: o, heavy: newHeavyLimiter(), uploads: newUploadLimiter()}
 	if err := s.loadConfig(); err != nil {
 		return nil, err
 	}
@@ -115,7 +115,7 @@ func New(ctx context.Context, o Options) (*Server, error) {
 		hosting.OwnerID = s.owner.ID
 		o.Service.Host(hosting)
 	}
-	s.daemons, s.metrics = s.newDaemons(), newMetrics(s)
+	s.loops, s.metrics = s.newLoops(), newMetrics(s)
 	s.runner = newRunner(s)
 	return s, nil
 }
@@ -142,8 +142,8 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		})
 		background.Go(func() { s.runner.supervise(working, calls) })
 		background.Go(func() { s.watchConfig(working) })
-		for _, daemon := range s.daemons {
-			background.Go(func() { s.keepRunning(working, daemon) })
+		for _, loop := range s.loops {
+			background.Go(func() { s.keepRunning(working, loop) })
 		}
 		if s.IdleExit > 0 {
 			background.Go(func() { s.awaitIdleness(working); stop(nil) })
@@ -172,17 +172,17 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	})
 }
 
-func (s *Server) keepRunning(ctx context.Context, daemon daemon) {
+func (s *Server) keepRunning(ctx context.Context, loop loop) {
 	const pause = 2 * time.Second
 	for ctx.Err() == nil {
 		var err error
-		if daemon.Exclusive {
-			err = s.state.WithLease(ctx, "daemon/"+s.runner.kind+daemon.Name, daemon.Name, daemon.Run)
+		if loop.Exclusive {
+			err = s.state.WithLease(ctx, "daemon/"+s.runner.kind+loop.Name, loop.Name, loop.Run)
 		} else {
-			err = daemon.Run(ctx)
+			err = loop.Run(ctx)
 		}
 		if _, elsewhere := errors.AsType[*store.HeldError](err); err != nil && !elsewhere && ctx.Err() == nil {
-			s.Log.Error("background work failed, and starts again", "name", daemon.Name, "error", err)
+			s.Log.Error("background work failed, and starts again", "name", loop.Name, "error", err)
 		}
 		_ = wake.After(ctx, pause)
 	}
@@ -197,8 +197,8 @@ func (s *Server) awaitIdleness(ctx context.Context) {
 	for idle, calls := 0, int64(0); idle < idleLooks && wake.After(ctx, s.IdleExit/idleLooks) == nil; {
 		open, ever := s.open.count()
 		busy := open > 0 || ever != calls || s.runner.count() > 0
-		for _, daemon := range s.daemons {
-			busy = busy || daemon.Busy != nil && daemon.Busy(ctx)
+		for _, loop := range s.loops {
+			busy = busy || loop.Busy != nil && loop.Busy(ctx)
 		}
 		calls = ever
 		idle++

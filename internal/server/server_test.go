@@ -185,7 +185,7 @@ func TestPrivateServerExitsOnlyWhenIdle(t *testing.T) {
 	}))
 	const busyFor = 100
 	asked := 0
-	s.daemons = []daemon{{
+	s.loops = []loop{{
 		Name: "work", Exclusive: true, Run: func(ctx context.Context) error { <-ctx.Done(); return nil },
 		Busy: func(context.Context) bool {
 			if asked++; asked == busyFor+1 {

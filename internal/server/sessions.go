@@ -84,7 +84,7 @@ func (s *Server) setCookie(w http.ResponseWriter, r *http.Request, name, value s
 	})
 }
 
-func (s *Server) signOut(w http.ResponseWriter, r *http.Request, who visitor) {
+func (s *Server) signOut(w http.ResponseWriter, r *http.Request, who requester) {
 	if who.Kind == store.SessionToken {
 		if err := s.state.ExpireToken(r.Context(), who.ID); err != nil {
 			refuse(w, err)
@@ -97,7 +97,7 @@ func (s *Server) signOut(w http.ResponseWriter, r *http.Request, who visitor) {
 
 // A command line signs in by making a token itself and having a browser vouch for its hash.
 // So the secret passes through no browser and no URL, and the two may be on different machines.
-func (s *Server) approvalPage(w http.ResponseWriter, r *http.Request, who visitor) {
+func (s *Server) approvalPage(w http.ResponseWriter, r *http.Request, who requester) {
 	if hash := r.URL.Query().Get("hash"); checkHash(w, hash) {
 		show(w, http.StatusOK, page{
 			Title: "Sign in on the command line", Hash: hash, Code: protocol.ConfirmationCode(hash),
@@ -107,7 +107,7 @@ func (s *Server) approvalPage(w http.ResponseWriter, r *http.Request, who visito
 	}
 }
 
-func (s *Server) approve(w http.ResponseWriter, r *http.Request, who visitor) {
+func (s *Server) approve(w http.ResponseWriter, r *http.Request, who requester) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxForm)
 	hash := r.PostFormValue("hash")
 	if !checkHash(w, hash) {
@@ -135,7 +135,7 @@ func checkHash(w http.ResponseWriter, hash string) bool {
 	return valid
 }
 
-func (s *Server) pages(w http.ResponseWriter, r *http.Request, who visitor) {
+func (s *Server) pages(w http.ResponseWriter, r *http.Request, who requester) {
 	switch {
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
 		noSuchRoute(w, r, who)

@@ -48,7 +48,7 @@ func (p page) document() g.Node {
 			h.P(h.Class("brand"), g.Text("aloft")),
 			h.H1(g.Text(p.Title)),
 			g.If(p.Message != "", h.P(g.If(p.IsProblem, g.Group{h.Class("problem"), h.Role("alert")}), g.Text(p.Message))),
-			g.If(p.Next != "", p.waysIn()),
+			g.If(p.Next != "", p.signInOptions()),
 			g.If(p.Hash != "", g.Group{
 				h.P(h.Class("code"), g.Text(p.Code)),
 				postTo("/auth/cli", hiddenField("hash", p.Hash), h.Button(g.Text("That is my code"))),
@@ -58,7 +58,7 @@ func (p page) document() g.Node {
 	))
 }
 
-func (p page) waysIn() g.Node {
+func (p page) signInOptions() g.Node {
 	label := "Token"
 	if p.OIDC {
 		label = "Or paste a token"

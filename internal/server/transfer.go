@@ -18,7 +18,7 @@ import (
 )
 
 // upload stores a tar archive as a snapshot.
-func (s *Server) upload(w http.ResponseWriter, r *http.Request, who visitor) {
+func (s *Server) upload(w http.ResponseWriter, r *http.Request, who requester) {
 	id, err := s.saveUpload(w, r, who)
 	if err != nil {
 		refuse(w, err)
@@ -28,7 +28,7 @@ func (s *Server) upload(w http.ResponseWriter, r *http.Request, who visitor) {
 	writeJSON(w, http.StatusOK, api.Outcome{Result: result})
 }
 
-func (s *Server) saveUpload(w http.ResponseWriter, r *http.Request, who visitor) (string, error) {
+func (s *Server) saveUpload(w http.ResponseWriter, r *http.Request, who requester) (string, error) {
 	ctx := r.Context()
 	call, err := s.Service.Accounts.ResolveFor(ctx, who.User, auth.Origin{Address: who.address})
 	if err == nil {
@@ -44,7 +44,7 @@ func (s *Server) saveUpload(w http.ResponseWriter, r *http.Request, who visitor)
 		return "", err
 	}
 	defer leave()
-	var archive io.Reader = steadyReader{r.Body, control}
+	var archive io.Reader = idleTimeoutReader{r.Body, control}
 	switch encoding := r.Header.Get("Content-Encoding"); encoding {
 	case "":
 	case "zstd":
@@ -61,20 +61,20 @@ func (s *Server) saveUpload(w http.ResponseWriter, r *http.Request, who visitor)
 	return s.Service.Uploads.Save(ctx, call.Caller, r.URL.Query().Get("source"), r.URL.Query().Get("base"), archive)
 }
 
-// steadyReader lets a body take any time, as long as it keeps coming.
-type steadyReader struct {
+// idleTimeoutReader lets a body take any time, as long as it keeps coming.
+type idleTimeoutReader struct {
 	io.Reader
 	control *http.ResponseController
 }
 
-func (s steadyReader) Read(p []byte) (int, error) {
+func (s idleTimeoutReader) Read(p []byte) (int, error) {
 	_ = s.control.SetReadDeadline(time.Now().Add(bodyTimeout))
 	defer func() { _ = s.control.SetReadDeadline(time.Time{}) }()
 	return s.Reader.Read(p)
 }
 
 // tunnel carries bytes between a WebSocket and a node's SSH server, which the client then authenticates to.
-func (s *Server) tunnel(w http.ResponseWriter, r *http.Request, who visitor) {
+func (s *Server) tunnel(w http.ResponseWriter, r *http.Request, who requester) {
 	ctx := r.Context()
 	if who.Kind != bearer {
 		refuse(w, &errcode.Error{Code: errcode.Forbidden, Message: "a tunnel needs a token, and not a browser's session"})

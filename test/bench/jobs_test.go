@@ -125,7 +125,7 @@ func TestTenThousandRunningJobs(t *testing.T) {
 		// The nodes end with their process, so their records go too.
 		t.Cleanup(func() { _, _ = process.Wait(), os.RemoveAll(user.Vars.StateDir()) })
 	}
-	var notice server.Notice
+	var notice server.RunFile
 	testenv.Eventually(t, time.Minute, func() error {
 		text, _ := os.ReadFile(filepath.Join(user.Vars.StateDir(), "server", "server.json"))
 		return json.Unmarshal(text, &notice)

@@ -28,7 +28,7 @@ func TestSupply(t *testing.T) {
 	forget := onNode("rm -rf /tmp/env /tmp/mamba /.aloft/cache ~/.aloft-tools ~/miniconda3 ~/.cache")
 
 	for _, tool := range []struct{ command, packages string }{{"python", "python=3.10 pip"}, {"git", "git"}, {"uv", "uv"}} {
-		create := fmt.Sprintf("/opt/micromamba create -y -q -r /tmp/mamba -p /tmp/env -c %s %s && /tmp/env/bin/%s --version",
+		create := fmt.Sprintf("/opt/micromamba create -y -q --ssl-verify false -r /tmp/mamba -p /tmp/env -c %s %s && /tmp/env/bin/%s --version",
 			channel, tool.packages, tool.command)
 		compare(t, "supplying "+tool.command, 5, 1.2, contender{onNode(create), forget}, contender{onNode(tool.command + " --version"), forget})
 	}

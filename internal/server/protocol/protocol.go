@@ -22,7 +22,7 @@ const (
 )
 
 const (
-	// Version is that of the API.
+	// Version is the API's version.
 	Version = 1
 	// FrameStream is the media type of a reply that comes as one Frame on each line.
 	FrameStream = "application/x-ndjson"

@@ -16,23 +16,23 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// Links keeps connections to agents, so that the operations of one command share them.
+// Connections keeps connections to agents, so that the operations of one command share them.
 // The zero value is ready to use.
-type Links struct {
+type Connections struct {
 	// Lean has them made by wire.ConnectLean.
 	Lean bool
 
 	mu   sync.Mutex
-	open map[linkKey]node.Client
+	open map[connectionKey]node.Client
 }
 
-type linkKey struct {
+type connectionKey struct {
 	cluster  string
 	index    int
 	instance string
 }
 
-func (l *Links) get(key linkKey) (node.Client, bool) {
+func (l *Connections) get(key connectionKey) (node.Client, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	client, ok := l.open[key]
@@ -40,7 +40,7 @@ func (l *Links) get(key linkKey) (node.Client, bool) {
 }
 
 // keep returns the connection to use, which is another if one was made meanwhile.
-func (l *Links) keep(key linkKey, client node.Client) node.Client {
+func (l *Connections) keep(key connectionKey, client node.Client) node.Client {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if other, ok := l.open[key]; ok && !other.Broken() {
@@ -48,16 +48,16 @@ func (l *Links) keep(key linkKey, client node.Client) node.Client {
 		return other
 	}
 	if l.open == nil {
-		l.open = map[linkKey]node.Client{}
+		l.open = map[connectionKey]node.Client{}
 	}
 	// A server lives long, and never hears of a cluster that ends by itself.
-	maps.DeleteFunc(l.open, func(_ linkKey, other node.Client) bool { return other.Broken() })
+	maps.DeleteFunc(l.open, func(_ connectionKey, other node.Client) bool { return other.Broken() })
 	l.open[key] = client
 	return client
 }
 
 // drop closes the connections to one cluster, or for "" to all.
-func (l *Links) drop(clusterID string) {
+func (l *Connections) drop(clusterID string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for key, client := range l.open {
@@ -69,7 +69,7 @@ func (l *Links) drop(clusterID string) {
 }
 
 // Close closes every connection.
-func (l *Links) Close() { l.drop("") }
+func (l *Connections) Close() { l.drop("") }
 
 // UnreachableError means that no connection could be made to a node's agent.
 type UnreachableError struct {
@@ -92,8 +92,8 @@ func isUnreachable(err error) bool {
 // connect returns a connection to the agent on one of a cluster's nodes.
 func (m *Manager) connect(ctx context.Context, c *store.Cluster, index int) (node.Client, error) {
 	target, _ := findNode(c.Nodes, index)
-	key := linkKey{c.ID, index, target.Instance}
-	if client, ok := m.Links.get(key); ok {
+	key := connectionKey{c.ID, index, target.Instance}
+	if client, ok := m.Connections.get(key); ok {
 		return client, nil
 	}
 	keys, err := m.Store.Keys(ctx, c)
@@ -101,7 +101,7 @@ func (m *Manager) connect(ctx context.Context, c *store.Cluster, index int) (nod
 		return node.Client{}, err
 	}
 	connect := wire.Connect
-	if m.Links.Lean {
+	if m.Connections.Lean {
 		connect = wire.ConnectLean
 	}
 	for retried := false; ; retried = true {
@@ -111,16 +111,16 @@ func (m *Manager) connect(ctx context.Context, c *store.Cluster, index int) (nod
 		}
 		conn, err := connect(ctx, transport, keys.Client, keys.Nodes.Host.Public())
 		if err == nil {
-			return m.Links.keep(key, node.Client{Conn: conn}), nil
+			return m.Connections.keep(key, node.Client{Conn: conn}), nil
 		}
 		// An agent that died during the handshake has a successor, for which the supervisor keeps the port open.
-		if retried || !wasHungUpOn(err) {
+		if retried || !isConnectionClosed(err) {
 			return node.Client{}, unreachable(ctx, c, index, err)
 		}
 	}
 }
 
-func wasHungUpOn(err error) bool {
+func isConnectionClosed(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 

@@ -6,9 +6,9 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// IsNear reports whether the address that the head has on its own network leads to it from here.
+// IsDirectlyReachable reports whether the address that the head has on its own network leads to it from here.
 // Only its agent's key can tell: from elsewhere, a private address may be any other machine's.
-func (m *Manager) IsNear(ctx context.Context, name string) bool {
+func (m *Manager) IsDirectlyReachable(ctx context.Context, name string) bool {
 	c, err := m.Get(ctx, name)
 	if err != nil {
 		return false

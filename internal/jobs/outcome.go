@@ -13,19 +13,19 @@ import (
 const unknownOutcome = "its outcome is unknown: its machines went while its controller was away, and their cloud keeps no record of why; " +
 	"check what the job wrote, and launch it again if it did not finish"
 
-// judgeLoss first looks for signs that the job had ended before its node was lost.
-func (t *taskRun) judgeLoss(ctx context.Context, loss *provider.Loss, log *logWriter) verdict {
-	o := t.order()
+// outcomeOfLoss first looks for signs that the job had ended before its node was lost.
+func (t *taskRun) outcomeOfLoss(ctx context.Context, loss *provider.Loss, log *logWriter) outcome {
+	o := t.attemptSpec()
 	if kept := loss.Outcome.Of(o.ID()); kept != nil {
 		log.writeAt(kept.Offset, kept.Log)
 		if kept.Summarised {
 			t.notef(ctx, "The job ended while its controller was away. Its outcome was kept, but the rest of its log went with its machines.")
 		}
-		return t.judge(ctx, kept.Job, loss)
+		return t.outcomeOfJob(ctx, kept.Job, loss)
 	}
 	ended, headAnswered := wire.Job{Status: wire.Running}, false
 	if !loss.HeadGone {
-		looking, cancel := context.WithTimeout(ctx, lastLookFor)
+		looking, cancel := context.WithTimeout(ctx, finalCheckTimeout)
 		defer cancel()
 		req := wire.ReadLogRequest{ID: o.Attempt.NodeJobID, Offset: log.offset()}
 		_ = t.onHead(looking, func(head Head) (err error) { // without an answer, the loss stands
@@ -46,18 +46,18 @@ func (t *taskRun) judgeLoss(ctx context.Context, loss *provider.Loss, log *logWr
 		})
 	}
 	if ended.Status.Ended() {
-		return t.judge(ctx, ended, loss)
+		return t.outcomeOfJob(ctx, ended, loss)
 	}
 	if loss.OutcomeUnknown && !headAnswered { // another attempt could run a finished job twice
-		return verdict{status: store.JobFailedController, cause: unknownOutcome}
+		return outcome{status: store.JobFailedController, cause: unknownOutcome}
 	}
-	return verdict{status: store.JobRecovering, cause: loss.Cause, lost: true}
+	return outcome{status: store.JobRecovering, cause: loss.Cause, lost: true}
 }
 
-// judge applies the task's rules to a job that has ended. The loss is what the provider has said, if it has been asked.
-func (t *taskRun) judge(ctx context.Context, job wire.Job, loss *provider.Loss) verdict {
-	state, o := t.state(), t.order()
-	v := verdict{status: store.JobFailed, cause: job.Reason, started: job.Started, ended: job.Ended}
+// outcomeOfJob applies the task's rules to a job that has ended. The loss is what the provider has said, if it has been asked.
+func (t *taskRun) outcomeOfJob(ctx context.Context, job wire.Job, loss *provider.Loss) outcome {
+	state, o := t.state(), t.attemptSpec()
+	v := outcome{status: store.JobFailed, cause: job.Reason, started: job.Started, ended: job.Ended}
 	switch {
 	case job.Status == wire.Succeeded:
 		v.status = store.JobSucceeded
@@ -78,7 +78,7 @@ func (t *taskRun) judge(ctx context.Context, job wire.Job, loss *provider.Loss) 
 	// A rank that loses a peer fails with an error of its own.
 	hasWorkers := len(o.Attempt.Placement.IPs) > 1
 	if loss == nil && (job.Disrupted || hasWorkers) {
-		looking, cancel := context.WithTimeout(ctx, lastLookFor)
+		looking, cancel := context.WithTimeout(ctx, finalCheckTimeout)
 		defer cancel()
 		loss, _ = t.Infra.FindLoss(looking, o) // without an answer, the agent's word stands
 	}
@@ -98,14 +98,14 @@ func (t *taskRun) judge(ctx context.Context, job wire.Job, loss *provider.Loss) 
 
 // unlessRevokedForLoss overturns a cancellation that nobody asked for: an earlier
 // controller may have revoked the attempt for a lost node, and died before recording that.
-func (t *taskRun) unlessRevokedForLoss(ctx context.Context, v verdict) verdict {
+func (t *taskRun) unlessRevokedForLoss(ctx context.Context, v outcome) outcome {
 	if v.status != store.JobCancelled || t.stopped.Err() != nil || t.state().Status == store.JobCancelling {
 		return v
 	}
-	ctx, cancel := context.WithTimeout(ctx, lastLookFor)
+	ctx, cancel := context.WithTimeout(ctx, finalCheckTimeout)
 	defer cancel()
-	if loss, _ := t.Infra.FindLoss(ctx, t.order()); loss != nil && loss.Outcome.Of(t.order().ID()) == nil && !loss.HeadGone {
-		return verdict{status: store.JobRecovering, cause: loss.Cause, lost: true}
+	if loss, _ := t.Infra.FindLoss(ctx, t.attemptSpec()); loss != nil && loss.Outcome.Of(t.attemptSpec().ID()) == nil && !loss.HeadGone {
+		return outcome{status: store.JobRecovering, cause: loss.Cause, lost: true}
 	}
 	return v
 }

@@ -71,7 +71,7 @@ func TestOnlyACutHandshakeIsTriedAgain(t *testing.T) {
 			t.Fatal(err)
 		}
 		_, err := m.connect(t.Context(), c, 0)
-		m.Links.Close()
+		m.Connections.Close()
 		if test.reached != (err == nil) || !test.reached && !isUnreachable(err) || cloud.dials != test.dials {
 			t.Errorf("%s: got %v after %d dials", name, err, cloud.dials)
 		}

@@ -15,8 +15,8 @@ import (
 	"github.com/aloft-run/aloft/internal/upload"
 )
 
-// RealWorld implements World.
-type RealWorld struct {
+// RealBackend implements Backend.
+type RealBackend struct {
 	Admitter *admission.Admitter
 	Store    *store.Store
 	// Fence fails once another server has taken the services over.
@@ -26,8 +26,8 @@ type RealWorld struct {
 // FilesHolder is the name under which the files of a service or a pool are kept.
 func FilesHolder(name string) string { return "service/" + name }
 
-// Open implements World.
-func (w RealWorld) Open(ctx context.Context, service store.Service, spec *Spec, purpose Purpose) (Clusters, error) {
+// Open implements Backend.
+func (w RealBackend) Open(ctx context.Context, service store.Service, spec *Spec, purpose Purpose) (Clusters, error) {
 	var m *cluster.Manager
 	var bundle upload.Bundle
 	call, err := w.Admitter.Accounts.RestoreCaller(ctx, spec.Caller)
@@ -46,18 +46,18 @@ func (w RealWorld) Open(ctx context.Context, service store.Service, spec *Spec, 
 	return RealClusters{managed.New(m, managed.ServiceOwner(service.Name, service.Pool), w.Fence), files}, err
 }
 
-// ReleaseFiles implements World.
-func (w RealWorld) ReleaseFiles(ctx context.Context, service store.Service) error {
+// ReleaseFiles implements Backend.
+func (w RealBackend) ReleaseFiles(ctx context.Context, service store.Service) error {
 	return w.Admitter.Uploads.Release(ctx, FilesHolder(service.Name))
 }
 
-// Load implements World.
-func (w RealWorld) Load(ctx context.Context, pool string) (int, map[int]bool, error) {
+// Load implements Backend.
+func (w RealBackend) Load(ctx context.Context, pool string) (int, map[int]bool, error) {
 	return pools.Load(ctx, w.Store, pool)
 }
 
-// Retention implements World.
-func (w RealWorld) Retention() Retention {
+// Retention implements Backend.
+func (w RealBackend) Retention() Retention {
 	rules := w.Admitter.Accounts.Hosting.Config().Server
 	return Retention{Lines: rules.ServiceLogRetention, Failures: rules.ReplicaLogRetention}
 }

@@ -4,21 +4,21 @@ import "github.com/aloft-run/aloft/internal/provider"
 
 // These functions leave what a user may know of where someone else's work runs: no address, namespace or account.
 
-func outlinePlace(place provider.Place) provider.Place {
+func redactPlace(place provider.Place) provider.Place {
 	return provider.Place{Provider: place.Provider, Region: place.Region, Zone: place.Zone}
 }
 
-func outlineOffer(offer provider.Offer) provider.Offer {
-	offer.Place, offer.Notes, offer.Placement = outlinePlace(offer.Place), nil, nil
+func redactOffer(offer provider.Offer) provider.Offer {
+	offer.Place, offer.Notes, offer.Placement = redactPlace(offer.Place), nil, nil
 	return offer
 }
 
-func outlinePlacement(p *JobPlacement) *JobPlacement {
+func redactPlacement(p *JobPlacement) *JobPlacement {
 	if p == nil {
 		return nil
 	}
 	return &JobPlacement{
-		Cluster: p.Cluster, ClusterID: p.ClusterID, Place: outlinePlace(p.Place), Infra: p.Infra, Resources: p.Resources,
+		Cluster: p.Cluster, ClusterID: p.ClusterID, Place: redactPlace(p.Place), Infra: p.Infra, Resources: p.Resources,
 		IPs: []string{}, HourlyCost: p.HourlyCost, Since: p.Since, Share: p.Share,
 	}
 }

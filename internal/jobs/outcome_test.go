@@ -17,19 +17,21 @@ type lossReport struct {
 	err  error
 }
 
-func (r lossReport) FindLoss(context.Context, Order) (*provider.Loss, error) { return r.loss, r.err }
+func (r lossReport) FindLoss(context.Context, AttemptSpec) (*provider.Loss, error) {
+	return r.loss, r.err
+}
 
 func TestOnlyACancellationThatNobodyAskedForIsOverturned(t *testing.T) {
 	worker := lossReport{loss: &provider.Loss{Cause: "worker1 is gone"}}
-	cancelled, failed := verdict{status: store.JobCancelled}, verdict{status: store.JobFailed}
-	own := &wire.Outcome{Attempt: Order{Job: &store.ManagedJob{}}.ID()}
+	cancelled, failed := outcome{status: store.JobCancelled}, outcome{status: store.JobFailed}
+	own := &wire.Outcome{Attempt: AttemptSpec{Job: &store.ManagedJob{}}.ID()}
 	for name, test := range map[string]struct {
 		found     lossReport
 		status    store.JobStatus
 		asked     *store.Cancellation
-		had, want verdict
+		had, want outcome
 	}{
-		"a worker is lost": {found: worker, had: cancelled, want: verdict{
+		"a worker is lost": {found: worker, had: cancelled, want: outcome{
 			status: store.JobRecovering, cause: "worker1 is gone", lost: true,
 		}},
 		"the user cancelled":           {found: worker, asked: &store.Cancellation{}, had: cancelled, want: cancelled},

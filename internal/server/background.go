@@ -13,8 +13,8 @@ import (
 	"github.com/aloft-run/aloft/internal/store"
 )
 
-// daemon is work that goes on for as long as a server does.
-type daemon struct {
+// loop is work that goes on for as long as a server does.
+type loop struct {
 	Name string
 	// Exclusive runs it on one server at a time. Another takes over when that one stops or dies.
 	Exclusive bool
@@ -24,9 +24,9 @@ type daemon struct {
 	Busy func(ctx context.Context) bool
 }
 
-// newDaemons lists what a server runs in the background.
-func (s *Server) newDaemons() []daemon {
-	return []daemon{
+// newLoops lists what a server runs in the background.
+func (s *Server) newLoops() []loop {
+	return []loop{
 		{Name: "services", Exclusive: true, Run: s.runServices, Busy: s.servicesController().Busy},
 		{Name: "prune", Exclusive: true, Run: every(10*time.Minute, s.prune)},
 		{Name: "refresh", Exclusive: true, Run: every(time.Minute, s.refreshStale)},
@@ -39,12 +39,12 @@ func (s *Server) newDaemons() []daemon {
 
 func (s *Server) servicesController() *serve.Controller {
 	hosting := s.Service.Accounts.Hosting
-	return &serve.Controller{Store: s.state, Keeper: hosting.OwnerID, Host: hosting.Host, Asked: &s.Service.ServicesChanged}
+	return &serve.Controller{Store: s.state, ServerOwner: hosting.OwnerID, Host: hosting.Host, Asked: &s.Service.ServicesChanged}
 }
 
 func (s *Server) runServices(ctx context.Context) error {
 	c := s.servicesController()
-	c.World = serve.RealWorld{Admitter: s.Service.Admitter, Store: s.state, Fence: s.state.LeaseFence(ctx)}
+	c.Backend = serve.RealBackend{Admitter: s.Service.Admitter, Store: s.state, Fence: s.state.LeaseFence(ctx)}
 	return c.Run(ctx)
 }
 

@@ -33,28 +33,28 @@ type Records interface {
 // Infra is the machines that jobs run on. Every call can be repeated.
 type Infra interface {
 	// Provision makes a cluster with the task's files on it, and starts nothing.
-	Provision(ctx context.Context, o Order, where Where, events event.Sink) (Provisioned, error)
+	Provision(ctx context.Context, o AttemptSpec, where PlaceRules, events event.Sink) (Provisioned, error)
 	// Remove takes down whatever Provision has made for the task, and succeeds only once it is gone.
-	Remove(ctx context.Context, o Order, events event.Sink) error
+	Remove(ctx context.Context, o AttemptSpec, events event.Sink) error
 
-	// Workers lists those of a pool that are ready.
+	// Workers lists a pool's workers that are ready.
 	Workers(ctx context.Context, pool string) ([]Worker, error)
 	// IsReady reports whether the worker with that cluster still is.
 	IsReady(ctx context.Context, pool, cluster string) (bool, error)
 	// Needs returns how to tell whether a task can run on a worker, and how much of it that takes.
-	Needs(ctx context.Context, o Order) (Fit, error)
+	Needs(ctx context.Context, o AttemptSpec) (Fit, error)
 
 	// Dial connects to the head of the attempt's cluster, and never to one that has taken its name.
-	Dial(ctx context.Context, o Order) (Head, error)
+	Dial(ctx context.Context, o AttemptSpec) (Head, error)
 	// FindLoss asks the provider once, and counts a node that is shutting down. It returns nil if all are well.
-	FindLoss(ctx context.Context, o Order) (*provider.Loss, error)
+	FindLoss(ctx context.Context, o AttemptSpec) (*provider.Loss, error)
 	// AwaitLoss returns once the provider says that a node is gone or lost.
-	AwaitLoss(ctx context.Context, o Order) (*provider.Loss, error)
+	AwaitLoss(ctx context.Context, o AttemptSpec) (*provider.Loss, error)
 
 	// Notify runs the task's event_callback.
-	Notify(ctx context.Context, o Order, status store.JobStatus) error
+	Notify(ctx context.Context, o AttemptSpec, status store.JobStatus) error
 	// DropBuckets deletes the job's buckets that are not persistent.
-	DropBuckets(ctx context.Context, o Order, uris []string, events event.Sink)
+	DropBuckets(ctx context.Context, o AttemptSpec, uris []string, events event.Sink)
 	// Forget lets go of a submission's files, secrets and token, if all its jobs are done.
 	Forget(ctx context.Context, submission string) error
 }
@@ -78,8 +78,8 @@ type Head interface {
 	Close()
 }
 
-// Order names an attempt at a task.
-type Order struct {
+// AttemptSpec names an attempt at a task.
+type AttemptSpec struct {
 	// Job is for reading what is fixed at submission. Its tasks' states change meanwhile.
 	Job     *store.ManagedJob
 	Task    int
@@ -97,12 +97,12 @@ type Order struct {
 }
 
 // ID is how an agent knows the attempt.
-func (o Order) ID() wire.Attempt {
+func (o AttemptSpec) ID() wire.Attempt {
 	return wire.Attempt{Series: fmt.Sprintf("%s/%d/%d", o.Job.Submission, o.Job.ID, o.Task), Epoch: o.Attempt.Epoch}
 }
 
-// Where narrows and orders the places of a launch. Each field may be nil.
-type Where struct {
+// PlaceRules narrows and orders the places of a launch. Each field may be nil.
+type PlaceRules struct {
 	// Within is the only place allowed. Prefer and Avoid are regions to try first and last.
 	Within, Prefer, Avoid *provider.Place
 }
@@ -125,11 +125,11 @@ type Worker struct {
 // Fit says whether a task can run on a worker, and how much of it that takes.
 type Fit func(Worker) (store.Share, bool)
 
-// NoRoomError is a launch that may work later as it is, however often it has failed.
-type NoRoomError struct{ Err error }
+// NoCapacityError is a launch that may work later as it is, however often it has failed.
+type NoCapacityError struct{ Err error }
 
-func (e *NoRoomError) Error() string { return e.Err.Error() }
-func (e *NoRoomError) Unwrap() error { return e.Err }
+func (e *NoCapacityError) Error() string { return e.Err.Error() }
+func (e *NoCapacityError) Unwrap() error { return e.Err }
 
 // RefusedError is a task that cannot start as it is.
 type RefusedError struct {
