@@ -31,7 +31,7 @@ release:
 	goreleaser release --snapshot --clean
 
 docs:
-	ALOFT_TEST_UPDATE=1 go test -count 1 -run TestReferenceIsCurrent ./internal/cli ./internal/config ./internal/server
+	ALOFT_TEST_UPDATE=1 go test -count 1 -run TestReferenceIsCurrent ./internal/cli ./test/config ./internal/server
 
 # Most tests wait on other processes, so more run at once than there are cores.
 # They run a binary that Go's test cache knows nothing of, so no result is reused.

@@ -11,23 +11,12 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/klog/v2"
 
+	"github.com/aloft-run/aloft/cmd/aloft/providers"
 	"github.com/aloft-run/aloft/internal/agent"
 	"github.com/aloft-run/aloft/internal/agentbin"
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/cli"
-	"github.com/aloft-run/aloft/internal/provider/aws"
-	"github.com/aloft-run/aloft/internal/provider/azure"
-	"github.com/aloft-run/aloft/internal/provider/cudo"
-	"github.com/aloft-run/aloft/internal/provider/digitalocean"
-	"github.com/aloft-run/aloft/internal/provider/fluidstack"
-	"github.com/aloft-run/aloft/internal/provider/gcp"
-	"github.com/aloft-run/aloft/internal/provider/hyperbolic"
-	"github.com/aloft-run/aloft/internal/provider/ibm"
-	"github.com/aloft-run/aloft/internal/provider/kubernetes"
-	"github.com/aloft-run/aloft/internal/provider/lambda"
-	"github.com/aloft-run/aloft/internal/provider/local"
-	"github.com/aloft-run/aloft/internal/provider/sshpool"
 )
 
 func main() {
@@ -51,20 +40,7 @@ func run() int {
 	klog.SetLogger(logr.Discard()) // client-go would print what it also returns
 
 	vars := environ.Parse(os.Environ())
-	service := api.New(vars.StateDir(), agentbin.New(vars),
-		kubernetes.New,
-		sshpool.New,
-		cudo.New,
-		digitalocean.New,
-		fluidstack.New,
-		hyperbolic.New,
-		ibm.New,
-		lambda.New,
-		aws.New,
-		gcp.New,
-		azure.New,
-		local.New,
-	)
+	service := api.New(vars.StateDir(), agentbin.New(vars), providers.All()...)
 	defer service.Close()
 	return cli.Main(ctx, cli.Process{Args: os.Args, Vars: vars, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Service: service})
 }

@@ -28,11 +28,11 @@ type Request struct {
 }
 
 // Parse sets Task, unless it is set.
-func (r *Request) Parse() (err error) {
+func (r *Request) Parse(providers config.Providers) (err error) {
 	if r.Task != nil {
 		return nil
 	}
-	if r.Task, r.YAML, err = ParseOne("source", string(r.Source)); err == nil && r.Task.Config.YAML != "" {
+	if r.Task, r.YAML, err = ParseOne(providers, "source", string(r.Source)); err == nil && r.Task.Config.YAML != "" {
 		err = errcode.Errorf(errcode.Invalid, "send the task's config section under config.overrides, beside the request")
 	}
 	return err
@@ -48,7 +48,7 @@ func (r *Request) Launch(files cluster.Files) cluster.Launch {
 func (a *Admitter) Admit(
 	ctx context.Context, call auth.Call, req *Request, files cluster.Files, action Action,
 ) (_ *cluster.Manager, err error) {
-	if err := req.Parse(); err != nil {
+	if err := req.Parse(a.Accounts.Providers); err != nil {
 		return nil, err
 	}
 	if err := checkTask(call, req.Task); err != nil {
@@ -62,7 +62,7 @@ func (a *Admitter) Admit(
 	}
 	if call.Member != nil && call.Config.Server.AdminPolicy != "" {
 		// What comes back from the policy is trusted, so what goes to it must pass too.
-		said, _, err := ParseOne("source", cmp.Or(string(req.Source), req.YAML))
+		said, _, err := ParseOne(a.Accounts.Providers, "source", cmp.Or(string(req.Source), req.YAML))
 		if err == nil {
 			err = checkTask(call, said)
 		}
@@ -81,8 +81,8 @@ func (a *Admitter) Admit(
 }
 
 // ParseOne parses a file that must hold one task, and returns its text for display too.
-func ParseOne(name, text string) (*task.Task, string, error) {
-	file, err := task.Parse(name, []byte(text), task.Options{})
+func ParseOne(providers config.Providers, name, text string) (*task.Task, string, error) {
+	file, err := task.Parse(name, []byte(text), task.Options{Providers: providers})
 	if err != nil {
 		return nil, "", err
 	} else if len(file.Tasks) != 1 || file.Group != nil {

@@ -20,7 +20,7 @@ type Admitter struct {
 	Accounts  *auth.Accounts
 	Uploads   *upload.Store
 	StateDir  string
-	Providers []provider.Factory
+	Providers []provider.Descriptor
 	Agents    provider.Agents
 	// Connections holds the connections that managers share.
 	Connections cluster.Connections
@@ -47,8 +47,8 @@ func (a *Admitter) Manager(ctx context.Context, call auth.Call) (*cluster.Manage
 	}
 	env.LoginSeed = loginSeed(state, a.StateDir, env.Team)
 	m.Env = env
-	for _, factory := range a.Providers {
-		m.Providers = append(m.Providers, factory(env))
+	for _, descriptor := range a.Providers {
+		m.Providers = append(m.Providers, descriptor.New(env))
 	}
 	return m, nil
 }

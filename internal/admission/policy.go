@@ -58,11 +58,12 @@ func ApplyPolicy(ctx context.Context, call auth.Call, req Request, action Action
 		return call, req, err
 	}
 
-	t, shown, err := ParseOne("the admin policy's task", answer.Task)
+	providers := call.Config.Providers()
+	t, shown, err := ParseOne(providers, "the admin policy's task", answer.Task)
 	if err != nil {
 		return call, req, err
 	}
-	asked, _, _ := ParseOne("the task", question.Task) // without it, nothing is restored
+	asked, _, _ := ParseOne(providers, "the task", question.Task) // without it, nothing is restored
 	restore(t, cmp.Or(asked, &task.Task{}), req.Task)
 	if call.Config, err = call.Config.Rewrite(answer.Config, t.Config, task.ControllerRules()); err != nil {
 		return call, req, fmt.Errorf("applying the admin policy: %w", err)

@@ -49,13 +49,13 @@ type Service struct {
 
 // New returns a service that keeps its state in stateDir. Among equally cheap
 // places, the order of the providers decides.
-func New(stateDir string, agents provider.Agents, providers ...provider.Factory) *Service {
+func New(stateDir string, agents provider.Agents, providers ...provider.Descriptor) *Service {
 	if absolute, err := filepath.Abs(stateDir); err == nil {
 		stateDir = absolute
 	}
 	s := &Service{}
 	s.state.Configure(func(o *store.Options) { o.Dir = stateDir })
-	s.Accounts = &auth.Accounts{State: &s.state}
+	s.Accounts = &auth.Accounts{State: &s.state, Providers: provider.ConfigRules(providers)}
 	s.Uploads = &upload.Store{Accounts: s.Accounts}
 	s.Admitter = &admission.Admitter{Accounts: s.Accounts, Uploads: s.Uploads, StateDir: stateDir, Providers: providers, Agents: agents}
 	return s
@@ -72,16 +72,8 @@ func (s *Service) UseDatabase(settings *config.Config, vars environ.Vars) {
 	s.state.Configure(func(o *store.Options) { o.URL, o.SecretKey = settings.Server.Database, vars[store.SecretKeyVar] })
 }
 
-// Clouds names the providers, as `infra` spells them. A nil Service has none.
-func (s *Service) Clouds() (names []string) {
-	if s == nil {
-		return nil
-	}
-	for _, factory := range s.Admitter.Providers {
-		names = append(names, factory(provider.Env{Config: &config.Config{}}).Traits().Name)
-	}
-	return names
-}
+// Providers returns what the service's providers add to config files and task files.
+func (s *Service) Providers() config.Providers { return s.Accounts.Providers }
 
 // Store returns the service's state.
 func (s *Service) Store(ctx context.Context) (*store.Store, error) { return s.state.Open(ctx) }

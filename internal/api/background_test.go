@@ -19,6 +19,7 @@ import (
 	"github.com/aloft-run/aloft/internal/serve"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/testenv/standin"
 	"github.com/aloft-run/aloft/internal/upload"
 )
 
@@ -39,9 +40,9 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func newTeam(t *testing.T, settings string, providers ...provider.Factory) *team {
+func newTeam(t *testing.T, settings string, factories ...provider.Factory) *team {
 	dir := t.TempDir()
-	s := &team{Service: New(dir, nil, providers...), t: t, dir: dir}
+	s := &team{Service: New(dir, nil, descriptorsOf(factories)...), t: t, dir: dir}
 	s.configure(settings)
 	s.Host(auth.Hosting{Config: func() *config.Config { return s.settings }})
 	t.Cleanup(func() { _ = s.Close() })
@@ -51,7 +52,9 @@ func newTeam(t *testing.T, settings string, providers ...provider.Factory) *team
 
 func (s *team) configure(settings string) {
 	files := fstest.MapFS{"config.yaml": {Data: []byte(settings)}}
-	s.settings = must(config.Load(config.Sources{Vars: environ.Vars{"SKYPILOT_CONFIG": "config.yaml"}, ReadFile: files.ReadFile}))
+	s.settings = must(config.Load(config.Sources{
+		Providers: standin.Providers(), Vars: environ.Vars{"SKYPILOT_CONFIG": "config.yaml"}, ReadFile: files.ReadFile,
+	}))
 }
 
 func (s *team) call(workspace string) Call {
@@ -189,4 +192,11 @@ func TestAnInterruptedPlanIsNoVerdict(t *testing.T) {
 		upload.LocalFiles{}, nil); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
+}
+
+func descriptorsOf(factories []provider.Factory) (all []provider.Descriptor) {
+	for _, factory := range factories {
+		all = append(all, provider.Descriptor{New: factory})
+	}
+	return all
 }

@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"github.com/aloft-run/aloft/internal/base/event"
-	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 )
 
@@ -32,7 +31,7 @@ func (s *Service) Check(ctx context.Context, call Call, req CheckRequest, _ even
 	if len(req.Clouds) > 0 {
 		providers = nil
 		for _, name := range req.Clouds {
-			p, err := m.Provider(config.CloudName(name))
+			p, err := m.Provider(s.Providers().Canonical(name))
 			if err != nil {
 				return nil, err
 			}

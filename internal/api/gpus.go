@@ -112,6 +112,7 @@ func byType(nodes []provider.NodeGPUs) []GPUType {
 
 // LabelRequest says where to label GPUs. Cleanup only removes what an interrupted run has left.
 type LabelRequest struct {
+	// Cloud may be empty, for the first provider whose GPUs need labels.
 	Cloud   string `json:"cloud"`
 	Region  string `json:"region,omitempty"`
 	Cleanup bool   `json:"cleanup,omitempty"`
@@ -122,6 +123,11 @@ func (s *Service) LabelGPUs(ctx context.Context, call Call, req LabelRequest, ev
 	m, err := s.Admitter.Manager(ctx, call)
 	if err != nil {
 		return None{}, err
+	}
+	for _, p := range m.Providers {
+		if _, able := p.(provider.GPULabeller); able && req.Cloud == "" {
+			req.Cloud = p.Traits().Name
+		}
 	}
 	p, err := m.Provider(req.Cloud)
 	if err != nil {

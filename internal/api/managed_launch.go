@@ -15,6 +15,7 @@ import (
 	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/controller"
 	"github.com/aloft-run/aloft/internal/jobs"
 	"github.com/aloft-run/aloft/internal/store"
@@ -63,13 +64,13 @@ type LaunchJobRequest struct {
 }
 
 // jobName is the name that the job gets, unless an admin policy renames its task.
-func (r LaunchJobRequest) jobName() string {
+func (r LaunchJobRequest) jobName(providers config.Providers) string {
 	if r.Name != "" || len(r.Tasks) == 0 {
 		return r.Name
 	}
 	first := r.Tasks[0].Task
 	if first == nil {
-		first, _, _ = admission.ParseOne("source", string(r.Tasks[0].Source)) // one that does not parse makes no job
+		first, _, _ = admission.ParseOne(providers, "source", string(r.Tasks[0].Source)) // one that does not parse makes no job
 	}
 	return r.taskName(cmp.Or(first, &task.Task{}), 0)
 }
@@ -206,7 +207,7 @@ func (s *Service) admitJobTask(
 ) (_ LaunchRequest, err error) {
 	entry := &req.Tasks[index]
 	if entry.Task == nil {
-		if entry.Task, entry.YAML, err = admission.ParseOne("source", string(entry.Source)); err != nil {
+		if entry.Task, entry.YAML, err = admission.ParseOne(s.Providers(), "source", string(entry.Source)); err != nil {
 			return LaunchRequest{}, err
 		} else if entry.Task.Config.YAML != "" && len(req.Tasks) == 1 {
 			return LaunchRequest{}, errcode.Errorf(errcode.Invalid, "send the task's config section under config.overrides, beside the request")

@@ -89,7 +89,7 @@ func (s *Service) usesOfJobs(ctx context.Context, state *store.Store, call Call)
 			}
 			use.add(entry.Task, s.Accounts.SavedConfig(state, sub.Caller, entry.Task))
 			// This is the task as the admin policy left it. It does not parse if it was cut short for display.
-			if admitted, _, err := admission.ParseOne("the task", job.Tasks[i].YAML); err == nil {
+			if admitted, _, err := admission.ParseOne(s.Providers(), "the task", job.Tasks[i].YAML); err == nil {
 				use.add(admitted, nil)
 			}
 		}
@@ -130,7 +130,8 @@ func (use *plannedUse) add(t *task.Task, settings *config.Config) {
 		}
 	}
 	if settings != nil {
-		use.volumes = append(use.volumes, settings.Kubernetes.Volumes()...)
+		volumes, _ := settings.Volumes()
+		use.volumes = append(use.volumes, volumes...)
 	}
 }
 

@@ -19,6 +19,8 @@ import (
 // Accounts is the users of a server, with their tokens and the audit trail.
 type Accounts struct {
 	State *store.Lazy
+	// Providers is what a caller's config is read with.
+	Providers config.Providers
 	// Hosting is nil unless this process is a server.
 	Hosting *Hosting
 	// Changed is broadcast when this process changes a user's role, or disables them.

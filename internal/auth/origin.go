@@ -69,7 +69,7 @@ func (a *Accounts) ResolveFor(ctx context.Context, user store.User, origin Origi
 		}
 		theirs.Preferred = preferredWorkspace(user.Workspace, own.ActiveWorkspace(), call.Member.Workspaces)
 	case origin.Vars != nil:
-		call.Caller, call.Vars, own = LocalCaller(origin.Vars), origin.Vars, config.Empty(origin.Vars)
+		call.Caller, call.Vars, own = LocalCaller(origin.Vars), origin.Vars, config.Empty(a.Providers, origin.Vars)
 		fallthrough
 	default:
 		theirs.Trust = config.Owner
@@ -141,7 +141,7 @@ func (a *Accounts) SavedConfig(state *store.Store, saved []byte, t *task.Task) *
 	if err != nil {
 		return nil
 	}
-	own := config.Empty(origin.Vars)
+	own := config.Empty(a.Providers, origin.Vars)
 	if a.Hosting != nil && origin.Vars == nil {
 		own = a.Hosting.Config()
 	}

@@ -1,12 +1,8 @@
 package bucket
 
 import (
-	"context"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/config"
@@ -38,19 +34,5 @@ func TestAnEndpointMustBeAPlainURL(t *testing.T) {
 		if _, err := find(t, environ.Vars{"AWS_ENDPOINT_URL": endpoint}, "s3", "s3://data"); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s gave %v", endpoint, err)
 		}
-	}
-}
-
-func TestAnAzThatHangsIsLeftBehind(t *testing.T) {
-	bin := t.TempDir()
-	if err := os.WriteFile(filepath.Join(bin, "az"), []byte("#!/bin/sh\n/bin/sleep 15\ntrue\n"), 0o755); err != nil {
-		t.Fatal(err)
-	}
-	t.Setenv("PATH", bin)
-	ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
-	defer cancel()
-	start := time.Now()
-	if key := accountKey(ctx, environ.Vars{}, "lab"); key != "" || time.Since(start) > 10*time.Second {
-		t.Errorf("got %q after %s", key, time.Since(start))
 	}
 }

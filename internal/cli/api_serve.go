@@ -102,5 +102,7 @@ func (a *app) loadServerConfig() (*config.Config, error) {
 		}
 		return yamlfile.ReadFile(path)
 	}
-	return config.Load(config.Sources{Vars: a.vars, ReadFile: read, Flags: a.configFlags, Controller: task.ControllerRules()})
+	return config.Load(config.Sources{
+		Providers: a.session.Local.Providers(), Vars: a.vars, ReadFile: read, Flags: a.configFlags, Controller: task.ControllerRules(),
+	})
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
 	"github.com/aloft-run/aloft/internal/cli/ui"
-	"github.com/aloft-run/aloft/internal/config"
 )
 
 // nodesShown is how many machines `gpus list` shows without --verbose.
@@ -62,7 +61,7 @@ func (a *app) gpusListCommand(name string) *cobra.Command {
 		if infra != "" {
 			req.Cloud, req.Region, _ = strings.Cut(infra, "/")
 		}
-		req.Cloud, req.Region = strings.Trim(config.CloudName(req.Cloud), "*"), strings.Trim(req.Region, "*/")
+		req.Cloud, req.Region = strings.Trim(a.session.Local.Providers().Canonical(req.Cloud), "*"), strings.Trim(req.Region, "*/")
 		if len(args) > 0 {
 			if req.Name, req.Count, err = parseGPU(args[0]); err != nil {
 				return err
@@ -202,7 +201,7 @@ func utilization(free, total int, shared bool) ui.Cell {
 }
 
 func (a *app) gpusLabelCommand() *cobra.Command {
-	req := api.LabelRequest{Cloud: "kubernetes"}
+	var req api.LabelRequest
 	cmd := &cobra.Command{
 		Use:   "label",
 		Short: "Name the GPUs of Kubernetes nodes that no label names",

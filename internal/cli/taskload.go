@@ -67,7 +67,7 @@ func (a *app) loadOneTask(cmd *cobra.Command, entrypoint []string, f *taskFlags)
 }
 
 func (a *app) taskOptions(overrides task.Overrides) task.Options {
-	return task.Options{Overrides: overrides, Locate: a.locate, Clouds: a.session.Local.Clouds()}
+	return task.Options{Overrides: overrides, Locate: a.locate, Providers: a.session.Local.Providers(), RefuseUnsupported: true}
 }
 
 // withoutSizing drops the flags that shape a cluster, which exec cannot change.
@@ -188,8 +188,8 @@ func asUsageError(err error) error {
 // loadConfig merges the config files, the given layers and --config, in that order.
 func (a *app) loadConfig(layers ...config.Layer) (*config.Config, error) {
 	settings, err := config.Load(config.Sources{
-		Vars: a.vars, ReadFile: yamlfile.ReadFile, Layers: layers, Flags: a.configFlags, Controller: task.ControllerRules(),
-		Workspace: a.workspace,
+		Providers: a.session.Local.Providers(), Vars: a.vars, ReadFile: yamlfile.ReadFile, Layers: layers, Flags: a.configFlags,
+		Controller: task.ControllerRules(), Workspace: a.workspace,
 	})
 	return settings, asUsageError(err)
 }

@@ -10,9 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/session"
+	"github.com/aloft-run/aloft/internal/testenv/standin"
 )
 
 // loadFrom reads a task as the named command would, in the current folder, and returns what it printed.
@@ -24,7 +26,9 @@ func loadFrom(t *testing.T, command string, args ...string) (loadedTask, string,
 	}
 	var printed bytes.Buffer
 	vars := environ.Vars{"HOME": home}
-	a := &app{vars: vars, session: &session.Session{}, console: ui.NewConsole(nil, &printed, &printed, vars)}
+	local := api.New(home, nil)
+	local.Accounts.Providers = standin.Providers()
+	a := &app{vars: vars, session: &session.Session{Local: local}, console: ui.NewConsole(nil, &printed, &printed, vars)}
 	var flags taskFlags
 	cmd := &cobra.Command{Use: command}
 	flags.register(cmd)

@@ -63,7 +63,7 @@ func (a *app) loadVolume(cmd *cobra.Command, args []string) (spec task.VolumeSpe
 			return spec, fmt.Errorf("reading the volume file: %w", err)
 		}
 	}
-	spec, err = task.ParseVolume(name, data, fields)
+	spec, err = task.ParseVolume(name, data, fields, a.session.Local.Providers())
 	return spec, asUsageError(err)
 }
 

@@ -29,7 +29,8 @@ func (m *Manager) attachments(ctx context.Context, t *task.Task) ([]provider.Att
 		}
 		all = append(all, a)
 	}
-	if name := m.Config.Kubernetes.General.EnableDocker.CacheVolume; name != "" {
+	_, dockerCaches := m.Config.Volumes()
+	for _, name := range dockerCaches {
 		record, err := m.volume(ctx, name)
 		if err != nil {
 			return nil, fmt.Errorf("enable_docker.cache_volume: %w", err)

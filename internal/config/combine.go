@@ -20,7 +20,7 @@ type Texts struct {
 
 // Texts returns the sources of a configuration, less the named sections and those that say how to reach a server.
 func (c *Config) Texts(without ...string) Texts {
-	texts := func(ls layers) (all []string) {
+	texts := func(ls Values) (all []string) {
 		for _, n := range ls {
 			n = n.Clone(&yamlfile.Report{})
 			n.Delete(append(without, "api_server", "db")...)
@@ -60,7 +60,7 @@ func (c *Config) Combine(client Combination) (*Config, error) {
 	if len(client.Files)+len(client.Overrides) > maxTexts {
 		return nil, fmt.Errorf("the config is over the limit of %d sources", maxTexts)
 	}
-	l := loader{Sources: Sources{Vars: c.vars, Controller: client.Controller}, keys: keySet{}}
+	l := loader{Sources: Sources{Providers: c.providers, Vars: c.vars, Controller: client.Controller}, keys: keySet{}}
 	var theirs stack
 	for _, text := range client.Files {
 		// On the server's own machine, a client reads the server's files.
@@ -75,12 +75,12 @@ func (c *Config) Combine(client Combination) (*Config, error) {
 		return nil, err
 	}
 
-	for _, workspace := range []string{client.Workspace, theirs.all().top("active_workspace").Word(), client.Preferred} {
+	for _, workspace := range []string{client.Workspace, theirs.all().Top("active_workspace").Word(), client.Preferred} {
 		if l.Workspace == "" {
 			l.Workspace = workspace
 		}
 	}
-	if err := client.Trust.check(theirs, l.keys); err != nil {
+	if err := client.Trust.check(c.providers, theirs, l.keys); err != nil {
 		return nil, err
 	}
 	for _, key := range c.ownKeys {
@@ -89,7 +89,7 @@ func (c *Config) Combine(client Combination) (*Config, error) {
 	// Listing a cloud can opt in to the machine's own credentials for it, so a client's list only narrows.
 	var only []string
 	if client.Trust != Owner {
-		only = theirs.all().top("allowed_clouds").Texts()
+		only = theirs.all().Top("allowed_clouds").Texts()
 		for _, n := range theirs.all() {
 			n.Delete("allowed_clouds")
 		}
@@ -100,14 +100,14 @@ func (c *Config) Combine(client Combination) (*Config, error) {
 }
 
 // Empty is the configuration of one who has no files.
-func Empty(vars environ.Vars) *Config {
-	l := loader{Sources: Sources{Vars: vars}, keys: keySet{}}
+func Empty(providers Providers, vars environ.Vars) *Config {
+	l := loader{Sources: Sources{Providers: providers, Vars: vars}, keys: keySet{}}
 	return l.finish(stack{})
 }
 
 // In returns the configuration with another workspace active.
 func (c *Config) In(workspace string) *Config {
-	l := loader{Sources: Sources{Vars: c.vars, Workspace: workspace}, keys: keySet{}}
+	l := loader{Sources: Sources{Providers: c.providers, Vars: c.vars, Workspace: workspace}, keys: keySet{}}
 	for _, key := range c.ownKeys {
 		l.keys[key] = true
 	}
@@ -119,7 +119,7 @@ func (c *Config) In(workspace string) *Config {
 // Allows reports whether allowed_clouds and the active workspace let a cloud be used.
 func (c *Config) Allows(cloud string) bool {
 	lists := func(clouds []string) bool {
-		return clouds == nil || slices.ContainsFunc(clouds, func(listed string) bool { return CloudName(listed) == cloud })
+		return clouds == nil || slices.ContainsFunc(clouds, func(listed string) bool { return c.providers.Canonical(listed) == cloud })
 	}
 	return lists(c.AllowedClouds) && lists(c.only) && !slices.Contains(c.Server.Workspaces[c.ActiveWorkspace()].Disabled, cloud)
 }

@@ -6,11 +6,9 @@ import "github.com/aloft-run/aloft/internal/base/environ"
 // Config is the outcome of merging every source of configuration.
 type Config struct {
 	// AllowedClouds is nil when every infrastructure is allowed.
-	AllowedClouds []string   `json:"allowed_clouds,omitzero"`
-	Kubernetes    Kubernetes `json:"kubernetes,omitzero"`
-	SSH           SSH        `json:"ssh,omitzero"`
-	Docker        Docker     `json:"docker,omitzero"`
-	Provision     Provision  `json:"provision,omitzero"`
+	AllowedClouds []string  `json:"allowed_clouds,omitzero"`
+	Docker        Docker    `json:"docker,omitzero"`
+	Provision     Provision `json:"provision,omitzero"`
 	// SequentialUpload is data.mount_cached.sequential_upload.
 	SequentialUpload bool  `json:"sequential_upload,omitempty"`
 	Logs             Logs  `json:"logs,omitzero"`
@@ -20,6 +18,9 @@ type Config struct {
 	// Clouds has an entry for each cloud whose section some source sets.
 	Clouds map[string]Cloud `json:"clouds,omitempty"`
 
+	// Settings has an entry for each provider that reads its own section.
+	Settings map[string]Settings `json:"-"`
+
 	// Workspace is the active one, if some source names it, and Vars the variables that pick its accounts.
 	Workspace string       `json:"workspace,omitempty"`
 	Vars      environ.Vars `json:"vars,omitempty"`
@@ -27,9 +28,10 @@ type Config struct {
 	Server Server `json:"-"`
 
 	// These are what it was merged from, before a workspace was applied.
-	sources stack
-	ownKeys []string
-	vars    environ.Vars
+	sources   stack
+	providers Providers
+	ownKeys   []string
+	vars      environ.Vars
 	// only is a client's allowed_clouds, when AllowedClouds is a team server's.
 	only []string
 
@@ -38,29 +40,15 @@ type Config struct {
 	Keys []string `json:"keys,omitempty"`
 }
 
+// Providers returns the providers that the config was read with.
+func (c *Config) Providers() Providers { return c.providers }
+
 // Layer is one validated source of configuration.
 type Layer struct {
 	// YAML is the source's text, with anchors expanded.
 	YAML string `json:"yaml,omitempty"`
 	// Keys lists what it sets, as Config.Keys does.
 	Keys []string `json:"keys,omitempty"`
-}
-
-// SSH is the ssh section: node pools.
-type SSH struct {
-	AllowedNodePools []string `json:"allowed_node_pools,omitzero"`
-	// ProvisionTimeout is in seconds; negative waits forever.
-	ProvisionTimeout *int `json:"provision_timeout,omitempty"`
-	// PoolTimeouts holds the ProvisionTimeout of each pool under context_configs.
-	PoolTimeouts map[string]*int `json:"pool_timeouts,omitempty"`
-}
-
-// TimeoutFor returns the ProvisionTimeout in force in a pool, which is named without ssh-.
-func (s SSH) TimeoutFor(pool string) *int {
-	if timeout, ok := s.PoolTimeouts[pool]; ok {
-		return timeout
-	}
-	return s.ProvisionTimeout
 }
 
 // Docker is the docker section: containers on hosts.

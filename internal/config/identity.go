@@ -5,6 +5,12 @@ import (
 	"strings"
 )
 
+// IdentitySettings is Settings with a remote_identity of their own kind.
+type IdentitySettings interface {
+	// Withholds reports whether the user's credentials for a cloud must be kept from the provider's nodes in a region.
+	Withholds(cloud, region string) bool
+}
+
 // Withholds reports whether remote_identity keeps the user's credentials for a
 // cloud from a cluster. Cloud is "" for a store that no machine's identity can open.
 func (c *Config) Withholds(cloud, provider, region, cluster string) bool {
@@ -12,9 +18,8 @@ func (c *Config) Withholds(cloud, provider, region, cluster string) bool {
 	if identity == NoUpload || provider == cloud && identity != "" && identity != LocalCredentials {
 		return true
 	}
-	account := c.Kubernetes.For(region).RemoteIdentity
-	isNamed := !slices.Contains([]string{"", ServiceAccount, LocalCredentials}, account)
-	return provider == "kubernetes" && (account == NoUpload || isNamed && cloud != "")
+	settings, ok := c.Settings[provider].(IdentitySettings)
+	return ok && settings.Withholds(cloud, region)
 }
 
 // SetsIdentity reports whether remote_identity is set anywhere.

@@ -20,7 +20,8 @@ const maxKeyParts = 32
 
 // Sources is where configuration comes from.
 type Sources struct {
-	Vars environ.Vars
+	Providers Providers
+	Vars      environ.Vars
 	// ReadFile takes paths that are absolute or relative to the current folder.
 	ReadFile func(path string) ([]byte, error)
 	// Layers rank above the files, and Flags, the values of --config, above those.
@@ -64,17 +65,15 @@ func Load(s Sources) (*Config, error) {
 // finish merges sources that have been checked.
 func (l *loader) finish(sources stack) *Config {
 	ownKeys := slices.Sorted(maps.Keys(l.keys))
-	workspace := cmp.Or(l.Workspace, sources.all().top("active_workspace").Word())
-	applied, vars := sources.within(cmp.Or(workspace, DefaultWorkspace))
+	workspace := cmp.Or(l.Workspace, sources.all().Top("active_workspace").Word())
+	applied, vars := sources.within(l.Providers, cmp.Or(workspace, DefaultWorkspace))
 	for _, n := range applied.overrides[:len(applied.overrides)-len(sources.overrides)] {
 		l.check(n) // for its keys
 	}
-	c := applied.merge()
-	c.Workspace, c.Vars, c.Server = workspace, vars, sources.server(l.Vars)
+	c := applied.merge(l.Providers)
+	c.providers, c.Settings = l.Providers, applied.settings(l.Providers, l.Vars)
+	c.Workspace, c.Vars, c.Server = workspace, vars, sources.server(l.Providers, l.Vars)
 	c.sources, c.ownKeys, c.vars = sources, ownKeys, l.Vars
-	if !l.keys["kubernetes.allowed_contexts"] && l.Vars.IsOn("SKYPILOT_ALLOW_ALL_KUBERNETES_CONTEXTS") {
-		c.Kubernetes.AllContexts = true
-	}
 	for variable, key := range map[string]string{
 		"SKYPILOT_API_SERVER_ENDPOINT":   "api_server.endpoint",
 		"SKYPILOT_SERVICE_ACCOUNT_TOKEN": "api_server.service_account_token",
@@ -89,11 +88,11 @@ func (l *loader) finish(sources stack) *Config {
 }
 
 // TaskLayer checks a task's config section. The keys named in others are the caller's to read.
-func TaskLayer(n *yamlfile.Node, others ...string) Layer {
+func TaskLayer(n *yamlfile.Node, providers Providers, others ...string) Layer {
 	if !n.Expect(yamlfile.Map) {
 		return Layer{}
 	}
-	schema := taskSchema()
+	schema := taskSchema(providers)
 	for _, name := range others {
 		schema[name] = unchecked{}
 	}
@@ -132,12 +131,12 @@ type loader struct {
 	Sources
 	report yamlfile.Report
 	keys   keySet
-	schema section
+	schema Section
 }
 
 func (l *loader) check(root *yamlfile.Node) *yamlfile.Node {
 	if l.schema == nil {
-		l.schema = fileSchema(l.Controller)
+		l.schema = fileSchema(l.Providers, l.Controller)
 	}
 	l.schema.check(root, "", l.keys)
 	return root

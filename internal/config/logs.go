@@ -25,16 +25,16 @@ type Logs struct {
 }
 
 func (s stack) logs() Logs {
-	store := strings.ToLower(s.all().top("logs", "store").Word())
-	own := s.all().at("logs", store)
+	store := strings.ToLower(s.all().Top("logs", "store").Word())
+	own := s.all().At("logs", store)
 	l := Logs{
-		Store: store, Endpoint: own.top("endpoint").Word(), CredentialsFile: own.top("credentials_file").Word(),
-		Labels:  mergeMaps(append(own.at("additional_labels"), own.at("additional_tags")...), (*yamlfile.Node).Text),
-		Project: own.top("project_id").Word(), Headers: mergeMaps(own.at("headers"), (*yamlfile.Node).Word),
+		Store: store, Endpoint: own.Top("endpoint").Word(), CredentialsFile: own.Top("credentials_file").Word(),
+		Labels:  MergeMaps(append(own.At("additional_labels"), own.At("additional_tags")...), (*yamlfile.Node).Text),
+		Project: own.Top("project_id").Word(), Headers: MergeMaps(own.At("headers"), (*yamlfile.Node).Word),
 	}
 	if store == "aws" {
-		l.Region, l.CreateGroup = own.top("region").Word(), own.top("auto_create_group") == nil || own.top("auto_create_group").Bool()
-		l.Group, l.StreamPrefix = cmp.Or(own.top("log_group_name").Word(), "skypilot-logs"), cmp.Or(own.top("log_stream_prefix").Word(), "skypilot-")
+		l.Region, l.CreateGroup = own.Top("region").Word(), own.Top("auto_create_group") == nil || own.Top("auto_create_group").Bool()
+		l.Group, l.StreamPrefix = cmp.Or(own.Top("log_group_name").Word(), "skypilot-logs"), cmp.Or(own.Top("log_stream_prefix").Word(), "skypilot-")
 	}
 	return l
 }

@@ -20,13 +20,13 @@ type Placement struct {
 
 // Placement reads the placement under a section: jobs or serve.
 func (c *Config) Placement(section string) Placement {
-	own := c.sources.all().at(section, "controller")
-	p := Placement{HighAvailability: own.top("high_availability").Bool(), Consolidated: own.top("consolidation_mode").OptionalBool(), section: section}
-	fields := mergeMaps(own.at("resources"), (*yamlfile.Node).JSON)
-	if len(own.at("resources")) > 0 {
+	own := c.sources.all().At(section, "controller")
+	p := Placement{HighAvailability: own.Top("high_availability").Bool(), Consolidated: own.Top("consolidation_mode").OptionalBool(), section: section}
+	fields := MergeMaps(own.At("resources"), (*yamlfile.Node).JSON)
+	if len(own.At("resources")) > 0 {
 		p.Resources, _ = json.Marshal(fields) // each is JSON already
 	}
-	if n := own.top("autostop"); n != nil {
+	if n := own.Top("autostop"); n != nil {
 		p.Autostop = n.JSON()
 	}
 	return p

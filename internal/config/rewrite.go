@@ -39,7 +39,7 @@ func overlay(base, top *yamlfile.Node) {
 // Rewrite returns the configuration with the changes that an admin policy has made to the text
 // of Flat, and then a task's config. What it left alone merges as it did, which Flat cannot show.
 func (c *Config) Rewrite(text string, fromTask Layer, controller Controller) (*Config, error) {
-	l := loader{Sources: Sources{Vars: c.vars, Controller: controller, Workspace: c.Workspace}, keys: keySet{}}
+	l := loader{Sources: Sources{Providers: c.providers, Vars: c.vars, Controller: controller, Workspace: c.Workspace}, keys: keySet{}}
 	changes := l.parseFile("the admin policy's config", []byte(text))
 	if changes == nil {
 		changes = l.report.NewMap(yamlfile.Pos{})
@@ -61,8 +61,8 @@ func (c *Config) Rewrite(text string, fromTask Layer, controller Controller) (*C
 	return result, nil
 }
 
-func cloneAll(ls layers) layers {
-	clones := make(layers, len(ls))
+func cloneAll(ls Values) Values {
+	clones := make(Values, len(ls))
 	for i, n := range ls {
 		clones[i] = n.Clone(&yamlfile.Report{})
 	}
@@ -70,12 +70,12 @@ func cloneAll(ls layers) layers {
 }
 
 // keepChanges removes from after all that is as before, and from the sources all that is not.
-func keepChanges(before, after *yamlfile.Node, sources layers) {
+func keepChanges(before, after *yamlfile.Node, sources Values) {
 	for _, old := range slices.Clone(before.Children) {
 		name := old.Name()
 		switch now := after.Get(name); {
 		case old.Is(yamlfile.Map) && now.Is(yamlfile.Map):
-			keepChanges(old, now, sources.at(name))
+			keepChanges(old, now, sources.At(name))
 			if len(now.Children) == 0 {
 				after.Delete(name)
 			}

@@ -18,7 +18,7 @@ type Permissions struct {
 func checkPermissions(n *yamlfile.Node) {
 	for _, entry := range n.Entries() {
 		if entry.Name() == "blocklist" {
-			listOf(requiring{"path method", section{"path": text, "method": text}})(entry)
+			ListOf(Requiring("path method", Section{"path": Text, "method": Text}))(entry)
 		}
 	}
 }
@@ -26,7 +26,7 @@ func checkPermissions(n *yamlfile.Node) {
 // roles adds up what the sources say, so that none lifts another's ban.
 func (s stack) roles() map[string]Permissions {
 	all := map[string]Permissions{}
-	for _, source := range s.all().at("rbac", "roles") {
+	for _, source := range s.all().At("rbac", "roles") {
 		for _, role := range source.Entries() {
 			name := strings.ToLower(role.Name())
 			p := all[name]

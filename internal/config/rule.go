@@ -9,8 +9,8 @@ import (
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
-// rule says what may stand under one key.
-type rule interface {
+// Rule says what may stand under one key.
+type Rule interface {
 	// check records what is wrong with a node that is not null, and adds to keys
 	// the dotted path of each setting in it.
 	check(n *yamlfile.Node, path string, keys keySet)
@@ -18,10 +18,10 @@ type rule interface {
 
 type keySet map[string]bool
 
-// setting is a value that counts as one key, whatever its shape.
-type setting func(*yamlfile.Node)
+// Setting is a value that counts as one key, whatever its shape.
+type Setting func(*yamlfile.Node)
 
-func (s setting) check(n *yamlfile.Node, path string, keys keySet) {
+func (s Setting) check(n *yamlfile.Node, path string, keys keySet) {
 	s(n)
 	keys[path] = true
 }
@@ -31,10 +31,10 @@ type unchecked struct{}
 
 func (unchecked) check(*yamlfile.Node, string, keySet) {}
 
-// section is a map with known keys.
-type section map[string]rule
+// Section is a map with known keys.
+type Section map[string]Rule
 
-func (s section) check(n *yamlfile.Node, path string, keys keySet) {
+func (s Section) check(n *yamlfile.Node, path string, keys keySet) {
 	if !n.Fields(slices.Collect(maps.Keys(s))...) {
 		return
 	}
@@ -45,51 +45,87 @@ func (s section) check(n *yamlfile.Node, path string, keys keySet) {
 	}
 }
 
-func (s section) with(more section) section {
-	both := maps.Clone(s)
+// With returns the section with more keys.
+func (s Section) With(more Section) Section {
+	both := Section{}
+	maps.Copy(both, s)
 	maps.Copy(both, more)
 	return both
 }
 
-func (s section) only(names string) section {
-	some := section{}
+// Only returns the named keys of the section. Spaces separate the names.
+func (s Section) Only(names string) Section {
+	some := Section{}
 	for name := range strings.FieldsSeq(names) {
 		some[name] = s[name]
 	}
 	return some
 }
 
-// maxPlaces bounds context_configs, each entry of which gets a full copy of the settings.
-const maxPlaces = 256
+// MaxPlaces bounds context_configs, each entry of which gets a full copy of the settings.
+const MaxPlaces = 256
 
-// perPlace is context_configs, whose keys count as those of the section around it.
-type perPlace section
+// PerPlace is context_configs, whose keys count as those of the section around it.
+type PerPlace Section
 
-func (p perPlace) check(n *yamlfile.Node, path string, keys keySet) {
-	if len(n.Entries()) > maxPlaces {
-		n.Errorf("over the limit of %d entries", maxPlaces)
+func (p PerPlace) check(n *yamlfile.Node, path string, keys keySet) {
+	if len(n.Entries()) > MaxPlaces {
+		n.Errorf("over the limit of %d entries", MaxPlaces)
 		return
 	}
 	for _, entry := range n.Entries() {
-		section(p).check(entry, strings.TrimSuffix(path, ".context_configs"), keys)
+		Section(p).check(entry, strings.TrimSuffix(path, ".context_configs"), keys)
 	}
 }
 
-// The plain types. These are rules, never reassigned.
-var (
-	text     = setting(func(n *yamlfile.Node) { n.Text() })
-	texts    = setting(func(n *yamlfile.Node) { n.Texts() })
-	textMap  = setting(func(n *yamlfile.Node) { n.TextMap() })
-	boolean  = setting(func(n *yamlfile.Node) { n.Bool() })
-	freeForm = setting(func(n *yamlfile.Node) { n.Entries() })
+// Plain is a rule that takes any value of one type.
+type Plain int
+
+// The plain types. A FreeForm is a map whose keys aloft does not check.
+const (
+	Text Plain = iota
+	TextList
+	TextMap
+	Bool
+	FreeForm
 )
 
-func number(low float64) setting { return func(n *yamlfile.Node) { n.Number(low) } }
-func integer(low int) setting    { return func(n *yamlfile.Node) { n.Int(low, yamlfile.Unlimited) } }
-func oneOf(words string) setting { return func(n *yamlfile.Node) { n.OneOf(strings.Fields(words)...) } }
+func (p Plain) check(n *yamlfile.Node, path string, keys keySet) {
+	switch p {
+	case Text:
+		n.Text()
+	case TextList:
+		n.Texts()
+	case TextMap:
+		n.TextMap()
+	case Bool:
+		n.Bool()
+	case FreeForm:
+		n.Entries()
+	}
+	keys[path] = true
+}
 
-// matching never quotes the value, since URLs and tokens carry credentials.
-func matching(pattern, expected string) setting {
+// AnyInteger is the lower bound of a number that may be negative.
+const AnyInteger = -yamlfile.Unlimited
+
+// Number takes a number of at least low.
+func Number(low float64) Setting { return func(n *yamlfile.Node) { n.Number(low) } }
+
+// Integer takes a whole number of at least low.
+func Integer(low int) Setting { return func(n *yamlfile.Node) { n.Int(low, yamlfile.Unlimited) } }
+
+// OneOf takes one of the words, which are separated by spaces.
+func OneOf(words string) Setting { return func(n *yamlfile.Node) { n.OneOf(strings.Fields(words)...) } }
+
+// ListOrAll takes a list of names, or the word all.
+func ListOrAll() Setting { return ScalarOr(Matching(`(?i)^all$`, "a list of names, or all"), TextList) }
+
+// NameOrPatterns takes one name, or a list that maps patterns of cluster names to names.
+func NameOrPatterns() Setting { return ScalarOr(Text, ListOf(TextMap)) }
+
+// Matching takes text that matches a pattern. Its error never quotes the value, since URLs and tokens hold credentials.
+func Matching(pattern, expected string) Setting {
 	return func(n *yamlfile.Node) {
 		if n.Expect(yamlfile.Scalar) && !regexp.MustCompile(pattern).MatchString(n.Value) {
 			n.Errorf("expected %s", expected)
@@ -97,7 +133,8 @@ func matching(pattern, expected string) setting {
 	}
 }
 
-func listOf(item rule) setting {
+// ListOf takes one item, or a list of them.
+func ListOf(item Rule) Setting {
 	return func(n *yamlfile.Node) {
 		for _, child := range n.OneOrMore() {
 			item.check(child, "", keySet{})
@@ -105,7 +142,8 @@ func listOf(item rule) setting {
 	}
 }
 
-func mapOf(value rule) setting {
+// MapOf takes a map with any keys.
+func MapOf(value Rule) Setting {
 	return func(n *yamlfile.Node) {
 		for _, entry := range n.Entries() {
 			if !entry.Is(yamlfile.Null) {
@@ -115,8 +153,8 @@ func mapOf(value rule) setting {
 	}
 }
 
-// scalarOr takes a single value by one rule, and a list or a map by another.
-func scalarOr(scalar, other rule) setting {
+// ScalarOr takes a single value by one rule, and a list or a map by another.
+func ScalarOr(scalar, other Rule) Setting {
 	return func(n *yamlfile.Node) {
 		if n.Is(yamlfile.Scalar) {
 			scalar.check(n, "", keySet{})
@@ -126,8 +164,8 @@ func scalarOr(scalar, other rule) setting {
 	}
 }
 
-// boolOr takes true or false, or else a value by another rule.
-func boolOr(other rule) setting {
+// BoolOr takes true or false, or else a value by another rule.
+func BoolOr(other Rule) Setting {
 	return func(n *yamlfile.Node) {
 		if _, isBool := n.AsBool(); !isBool {
 			other.check(n, "", keySet{})
@@ -135,15 +173,31 @@ func boolOr(other rule) setting {
 	}
 }
 
-// requiring is a section in which some keys must be set.
+// Requiring takes a section in which the named keys must be set.
+func Requiring(names string, s Section) Rule { return requiring{names, s} }
+
 type requiring struct {
 	names string
-	section
+	Section
 }
 
 func (r requiring) check(n *yamlfile.Node, path string, keys keySet) {
-	r.section.check(n, path, keys)
+	r.Section.check(n, path, keys)
 	for name := range strings.FieldsSeq(r.names) {
 		n.Require(name)
 	}
+}
+
+// keysOf lists the dotted keys that a rule takes.
+func keysOf(path string, r Rule) (keys []string) {
+	switch r := r.(type) {
+	case requiring:
+		return keysOf(path, r.Section)
+	case Section:
+		for _, name := range slices.Sorted(maps.Keys(r)) {
+			keys = append(keys, keysOf(strings.TrimPrefix(path+"."+name, "."), r[name])...)
+		}
+		return keys
+	}
+	return []string{path}
 }

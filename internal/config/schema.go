@@ -3,249 +3,130 @@ package config
 import (
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
-const anyInteger = -yamlfile.Unlimited
-
-// fileSchema is every key of a config file. To add one, list it here; to act on
+// fileSchema is every key of a config file. To add one that belongs to no provider, list it here; to act on
 // it, read it into Config in merge.go.
-func fileSchema(controller Controller) section {
-	return section{
-		"allowed_clouds":   listOf(setting(cloudOrStore)),
-		"active_workspace": text,
-		"admin_policy":     text,
-		"db":               matching(`^postgres(ql)?(\+\w+)?://`, "a postgresql:// URL"),
-		"plugins":          freeForm,
-		"provision":        section{"ssh_timeout": integer(1), "install_conda": boolean},
-		"docker":           section{"run_options": texts},
-		"nvidia_gpus":      section{"disable_ecc": boolean},
-		"data":             section{"mount_cached": section{"sequential_upload": boolean}},
-		"dashboard":        section{"external_links": listOf(requiring{"label regex", section{"label": text, "regex": text}})},
-		"daemons":          mapOf(section{"log_level": oneOf("DEBUG INFO WARNING"), "interval_seconds": integer(1)}),
-		"tools": section{
-			"supply": boolean, "conda_channel": text, "pip_index_url": text, "micromamba_url": text,
+func fileSchema(providers Providers, controller Controller) Section {
+	schema := Section{
+		"allowed_clouds":   ListOf(Setting(providers.checkCloudOrStore)),
+		"active_workspace": Text,
+		"admin_policy":     Text,
+		"db":               Matching(`^postgres(ql)?(\+\w+)?://`, "a postgresql:// URL"),
+		"plugins":          FreeForm,
+		"provision":        Section{"ssh_timeout": Integer(1), "install_conda": Bool},
+		"docker":           Section{"run_options": TextList},
+		"nvidia_gpus":      Section{"disable_ecc": Bool},
+		"data":             Section{"mount_cached": Section{"sequential_upload": Bool}},
+		"dashboard":        Section{"external_links": ListOf(Requiring("label regex", Section{"label": Text, "regex": Text}))},
+		"daemons":          MapOf(Section{"log_level": OneOf("DEBUG INFO WARNING"), "interval_seconds": Integer(1)}),
+		"tools": Section{
+			"supply": Bool, "conda_channel": Text, "pip_index_url": Text, "micromamba_url": Text,
 		},
 
-		"kubernetes": contextSchema().with(section{"allowed_contexts": listOrAll(), "context_configs": perPlace(contextSchema())}),
-		"ssh":        poolSchema().with(section{"allowed_node_pools": texts, "context_configs": perPlace(poolSchema())}),
-		"slurm":      slurmSchema(),
-		"aws":        awsSchema(),
-		"gcp":        gcpSchema(),
-		"azure":      vmSchema().with(section{"resource_group_vm": text, "storage_account": text, "vpc_name": text}),
-		"oci":        section{"region_configs": mapOf(freeForm)},
-		"vast":       section{"datacenter_only": boolean, "create_instance_kwargs": freeForm},
-		"do":         vmSchema().only("labels use_internal_ips ssh_proxy_command"),
-		"ibm":        vmSchema().only("labels use_internal_ips ssh_proxy_command remote_identity"),
-		"cudo":       vmSchema().only("labels use_internal_ips ssh_proxy_command"),
-		"lambda":     vmSchema().only("use_internal_ips ssh_proxy_command"),
-		"fluidstack": vmSchema().only("ssh_proxy_command"),
-		"hyperbolic": vmSchema().only("ssh_proxy_command").with(section{"api": oneOf("current marketplace")}),
-		"nebius": vmSchema().only("use_internal_ips ssh_proxy_command").with(section{
-			"tenant_id": text, "domain": text, "use_static_ip_address": boolean,
-			"security_group_name": nameOrPatterns(), "region_configs": mapOf(freeForm),
-		}),
-
-		"jobs":       controllerSchema(controller),
-		"serve":      controllerSchema(controller),
+		"jobs":       controllerSchema(providers, controller),
+		"serve":      controllerSchema(providers, controller),
 		"logs":       logsSchema(),
 		"api_server": apiServerSchema(),
-		"workspaces": setting(workspaces),
+		"workspaces": Setting(providers.checkWorkspaces),
 		"limits":     limitsSchema(),
-		"rbac":       section{"default_role": oneOf("admin user viewer"), "roles": mapOf(section{"permissions": setting(checkPermissions)})},
+		"rbac":       Section{"default_role": OneOf("admin user viewer"), "roles": MapOf(Section{"permissions": Setting(checkPermissions)})},
 	}
+	for _, p := range providers.withUnsupported() {
+		if p.Section != nil {
+			schema[p.Name] = p.Section
+		}
+	}
+	return schema
 }
 
 // taskSchema is the keys that a task's config section may set.
-func taskSchema() section {
-	all := fileSchema(Controller{})
-	some := all.only("docker nvidia_gpus active_workspace vast")
-	for name, keys := range map[string]string{
-		"kubernetes": "pod_config custom_metadata provision_timeout dws kueue quota remote_identity enable_docker set_pod_resource_limits",
-		"ssh":        "pod_config custom_metadata provision_timeout",
-		"gcp":        "vpc_name subnet_names managed_instance_group enable_gvnic enable_gpu_direct placement_policy",
-		"azure":      "remote_identity vpc_name",
-		"slurm":      "sbatch_options cpu_partition",
-	} {
-		some[name] = all[name].(section).only(keys)
-	}
-	return some
-}
-
-func cloudOrStore(n *yamlfile.Node) {
-	if name := CloudName(n.Text()); n.Is(yamlfile.Scalar) && !slices.Contains(cloudsAndStores(), name) {
-		n.Errorf("unknown cloud %s%s", n.Show(), yamlfile.Suggest(name, cloudsAndStores()))
-	}
-}
-
-func listOrAll() setting      { return scalarOr(matching(`(?i)^all$`, "a list of names, or all"), texts) }
-func nameOrPatterns() setting { return scalarOr(text, listOf(textMap)) }
-
-func pricingSchema() section {
-	return section{"cpu": number(0), "memory": number(0), "accelerators": mapOf(number(0))}
-}
-
-func poolSchema() section {
-	return section{"pod_config": freeForm, "custom_metadata": setting(customMetadata), "provision_timeout": integer(anyInteger)}
-}
-
-func contextSchema() section {
-	dockerMode := oneOf("ALL BUILD")
-	return poolSchema().with(section{
-		"namespace": text, "default_image": text, "default_gpu_image": text, "cluster_domain": text, "ingress_class": text,
-		"fuse_image": text, "fuse_namespace": text,
-
-		"allowed_nodes":           section{"label_selector": textMap, "names": texts, "ips": texts},
-		"ports":                   oneOf(portModes),
-		"networking":              oneOf(networkingModes),
-		"remote_identity":         scalarOr(text, setting(identityByContext)),
-		"autoscaler":              oneOf(autoscalers),
-		"kueue":                   section{"local_queue_name": text},
-		"quota":                   section{"queue": text},
-		"dws":                     section{"enabled": boolean, "max_run_duration": setting(func(n *yamlfile.Node) { n.Minutes() })},
-		"set_pod_resource_limits": boolOr(number(1)),
-		"enable_docker":           boolOr(scalarOr(dockerMode, requiring{"mode", section{"mode": dockerMode, "cache_volume": text}})),
-		"post_provision_runcmd":   texts,
-		"apt_mirrors":             texts,
-		"cache_volume":            text,
-		"high_availability":       section{"storage_class_name": text},
-		"pricing":                 pricingSchema(),
-		"auto_mounts": listOf(requiring{"volume_name mount_paths", section{
-			"volume_name": text, "mount_paths": listOf(matching(`^[/~]`, "a path that starts with / or ~")),
-		}}),
-	})
-}
-
-const (
-	portModes       = "loadbalancer ingress podip"
-	networkingModes = "portforward nodeport"
-	autoscalers     = "gke karpenter coreweave nebius generic"
-)
-
-func customMetadata(n *yamlfile.Node) {
-	for _, entry := range n.Entries() {
-		if entry.Name() == "name" || entry.Name() == "namespace" {
-			entry.Errorf("aloft names and places its own objects; remove this key")
+func taskSchema(providers Providers) Section {
+	schema := fileSchema(providers, Controller{}).Only("docker nvidia_gpus active_workspace")
+	for _, p := range providers.withUnsupported() {
+		if p.TaskKeys != "" {
+			schema[p.Name] = p.Section.Only(p.TaskKeys)
 		}
 	}
+	return schema
 }
 
-func identityByContext(n *yamlfile.Node) {
-	if len(n.TextMap()) > maxPlaces {
-		n.Errorf("over the limit of %d entries", maxPlaces)
-	}
-	for _, entry := range n.Entries() {
-		if entry.Name() != "*" && strings.ContainsAny(entry.Name(), "*?[") {
-			entry.Key.Errorf(`%s is a pattern; name each context in full, and use "*" for all the others`, entry.Key.Show())
-		}
-	}
+// Keys lists the dotted keys that a config file may hold, and those that a task's config section may.
+func (ps Providers) Keys() (inFile, inTask []string) {
+	return keysOf("", fileSchema(ps, Controller{})), keysOf("", taskSchema(ps))
 }
 
-func slurmSchema() section {
-	partition := section{"pricing": pricingSchema(), "sbatch_options": mapOf(matching(`^[^\n]*$`, "a value on one line"))}
-	cluster := partition.with(section{"gpu_partition_map": mapOf(texts), "cpu_partition": text})
-	return cluster.with(section{
-		"allowed_clusters":  listOrAll(),
-		"provision_timeout": integer(anyInteger),
-		"cluster_configs":   mapOf(cluster.with(section{"workdir": text, "tmpdir": text, "partition_configs": mapOf(partition)})),
-	})
-}
-
-func vmSchema() section {
-	return section{
-		"labels":            textMap,
-		"use_internal_ips":  boolean,
-		"ssh_proxy_command": scalarOr(text, textMap),
-		"remote_identity":   nameOrPatterns(),
-		"capabilities":      listOf(oneOf("compute storage")),
+func (ps Providers) checkCloudOrStore(n *yamlfile.Node) {
+	if name := ps.Canonical(n.Text()); n.Is(yamlfile.Scalar) && !slices.Contains(ps.cloudsAndStores(), name) {
+		n.Errorf("unknown cloud %s%s", n.Show(), yamlfile.Suggest(name, ps.cloudsAndStores()))
 	}
 }
 
-func awsSchema() section {
-	return vmSchema().with(section{
-		"vpc_names": texts, "vpc_name": texts, "subnet_names": texts, "security_group_name": nameOrPatterns(),
-		"use_ssm": boolean, "disk_encrypted": boolean, "ssh_user": text, "post_provision_runcmd": listOf(texts),
-		"prioritize_reservations": boolean, "specific_reservations": texts,
-	})
-}
-
-func gcpSchema() section {
-	return vmSchema().with(section{
-		"remote_identity": oneOf("LOCAL_CREDENTIALS SERVICE_ACCOUNT NO_UPLOAD"),
-		"vpc_name":        text, "subnet_names": texts, "placement_policy": text,
-		"force_enable_external_ips": boolean, "enable_gvnic": boolean, "enable_gpu_direct": boolean,
-		"prioritize_reservations": boolean, "specific_reservations": texts,
-		"managed_instance_group": requiring{"run_duration", section{"run_duration": integer(1), "provision_timeout": integer(0)}},
-	})
+// PricingSection takes hourly prices for machines that have no price list.
+func PricingSection() Section {
+	return Section{"cpu": Number(0), "memory": Number(0), "accelerators": MapOf(Number(0))}
 }
 
 // Controller checks the parts of jobs.controller and serve.controller that are
 // written as in a task file. Package task, which imports this one, supplies it.
 type Controller struct {
-	Resources, Autostop func(*yamlfile.Node)
+	Resources func(*yamlfile.Node, Providers)
+	Autostop  func(*yamlfile.Node)
 }
 
-func controllerSchema(controller Controller) section {
-	resources, autostop := freeForm, setting(func(*yamlfile.Node) {})
+func controllerSchema(providers Providers, controller Controller) Section {
+	var resources, autostop Rule = FreeForm, Setting(func(*yamlfile.Node) {})
 	if controller.Resources != nil {
-		resources, autostop = controller.Resources, controller.Autostop
+		resources, autostop = Setting(func(n *yamlfile.Node) { controller.Resources(n, providers) }), Setting(controller.Autostop)
 	}
-	return section{
-		"bucket":                     matching(`^(s3|gs|r2|cos|https)://.`, "a URL that starts with s3://, gs://, r2://, cos:// or https://"),
-		"force_disable_cloud_bucket": boolean,
-		"controller": section{
-			"resources": resources, "autostop": autostop, "consolidation_mode": boolean, "high_availability": boolean,
-			ControllerLogsKey: integer(anyInteger), TaskLogsKey: integer(anyInteger),
+	return Section{
+		"bucket":                     Matching(`^(s3|gs|r2|cos|https)://.`, "a URL that starts with s3://, gs://, r2://, cos:// or https://"),
+		"force_disable_cloud_bucket": Bool,
+		"controller": Section{
+			"resources": resources, "autostop": autostop, "consolidation_mode": Bool, "high_availability": Bool,
+			ControllerLogsKey: Integer(AnyInteger), TaskLogsKey: Integer(AnyInteger),
 		},
 	}
 }
 
-func logsSchema() rule {
-	endpoint := matching(`^https?://[^/@]+(/|$)`, "a URL that starts with http:// or https://, and has no login in it")
-	return section{
-		"store": oneOf("gcp aws otlp"),
-		"gcp":   section{"project_id": text, "credentials_file": text, "additional_labels": textMap, "endpoint": endpoint},
-		"otlp":  section{"endpoint": endpoint, "headers": textMap, "additional_labels": textMap},
-		"aws": section{
-			"region": text, "credentials_file": text, "log_group_name": text, "log_stream_prefix": text,
-			"auto_create_group": boolean, "additional_tags": textMap, "endpoint": endpoint,
+func logsSchema() Rule {
+	endpoint := Matching(`^https?://[^/@]+(/|$)`, "a URL that starts with http:// or https://, and has no login in it")
+	return Section{
+		"store": OneOf("gcp aws otlp"),
+		"gcp":   Section{"project_id": Text, "credentials_file": Text, "additional_labels": TextMap, "endpoint": endpoint},
+		"otlp":  Section{"endpoint": endpoint, "headers": TextMap, "additional_labels": TextMap},
+		"aws": Section{
+			"region": Text, "credentials_file": Text, "log_group_name": Text, "log_stream_prefix": Text,
+			"auto_create_group": Bool, "additional_tags": TextMap, "endpoint": endpoint,
 		},
 	}
 }
 
-func apiServerSchema() section {
-	hours := number(anyInteger)
-	return section{
-		"endpoint":                  matching(`^https?://.`, "a URL that starts with http:// or https://"),
-		"service_account_token":     matching(`^sky_`, "a token that starts with sky_"),
-		"public_url":                matching(`^https?://[^/]+/?$`, "a URL that starts with http:// or https:// and has no path"),
-		"allowed_private_addresses": setting(func(n *yamlfile.Node) { egressPolicy(n) }),
-		"max_upload_mb":             integer(1),
-		"oidc": requiring{"issuer client_id", section{
-			"issuer": matching(`^https?://.`, "a URL that starts with https://"), "client_id": text, "allowed_domains": texts,
-		}},
+func apiServerSchema() Section {
+	hours := Number(AnyInteger)
+	return Section{
+		"endpoint":                  Matching(`^https?://.`, "a URL that starts with http:// or https://"),
+		"service_account_token":     Matching(`^sky_`, "a token that starts with sky_"),
+		"public_url":                Matching(`^https?://[^/]+/?$`, "a URL that starts with http:// or https:// and has no path"),
+		"allowed_private_addresses": Setting(func(n *yamlfile.Node) { egressPolicy(n) }),
+		"max_upload_mb":             Integer(1),
+		"oidc": Requiring("issuer client_id", Section{
+			"issuer": Matching(`^https?://.`, "a URL that starts with https://"), "client_id": Text, "allowed_domains": TextList,
+		}),
 		"requests_retention_hours":               hours,
 		"cluster_event_retention_hours":          hours,
 		"cluster_debug_event_retention_hours":    hours,
 		"cluster_terminal_event_retention_hours": hours,
-		"daemon_log_max_bytes":                   number(0),
+		"daemon_log_max_bytes":                   Number(0),
 	}
 }
 
-func workspaces(n *yamlfile.Node) {
-	scoped := contextSchema().only("namespace kueue quota remote_identity")
-	own := map[string]section{
-		"aws":        awsSchema().only("capabilities remote_identity").with(section{"profile": text}),
-		"gcp":        gcpSchema().only("capabilities remote_identity").with(section{"project_id": text}),
-		"kubernetes": scoped.with(section{"allowed_contexts": listOrAll(), "context_configs": mapOf(scoped)}),
-		"ssh":        {"allowed_node_pools": texts},
-		"nebius":     {"tenant_id": text, "credentials_file_path": text, "domain": text},
-	}
-	schema := section{"private": boolean, "allowed_users": texts}
-	for _, cloud := range cloudsAndStores() {
-		schema[cloud] = section{"disabled": boolean}.with(own[cloud])
+func (ps Providers) checkWorkspaces(n *yamlfile.Node) {
+	schema := Section{"private": Bool, "allowed_users": TextList}
+	for _, cloud := range ps.cloudsAndStores() {
+		schema[cloud] = Section{"disabled": Bool}.With(ps.Get(cloud).Workspace)
 	}
 	validName := regexp.MustCompile(`^[a-z]([-_a-z0-9]{0,61}[a-z0-9])?$`)
 	for _, entry := range n.Entries() {
@@ -253,5 +134,18 @@ func workspaces(n *yamlfile.Node) {
 			entry.Key.Errorf("%s cannot name a workspace; use up to 63 lower-case letters, digits, - and _, starting with a letter", entry.Key.Show())
 		}
 		schema.check(entry, "", keySet{})
+	}
+}
+
+// PodSection takes the keys that SkyPilot has for any provider on which it runs pods.
+func PodSection() Section {
+	return Section{"pod_config": FreeForm, "custom_metadata": Setting(customMetadata), "provision_timeout": Integer(AnyInteger)}
+}
+
+func customMetadata(n *yamlfile.Node) {
+	for _, entry := range n.Entries() {
+		if entry.Name() == "name" || entry.Name() == "namespace" {
+			entry.Errorf("aloft names and places its own objects; remove this key")
+		}
 	}
 }

@@ -71,14 +71,14 @@ func (s Server) LimitsFor(name string) Limits {
 	return Limits{cmp.Or(own.HourlyCost, s.limits.HourlyCost), cmp.Or(own.GPUs, s.limits.GPUs), cmp.Or(own.Clusters, s.limits.Clusters)}
 }
 
-func limitsSchema() section {
-	amounts := section{"hourly_cost": number(0), "gpus": number(0), "clusters": integer(0)}
-	return amounts.with(section{"users": mapOf(amounts)})
+func limitsSchema() Section {
+	amounts := Section{"hourly_cost": Number(0), "gpus": Number(0), "clusters": Integer(0)}
+	return amounts.With(Section{"users": MapOf(amounts)})
 }
 
-func readLimits(ls layers) Limits {
+func readLimits(ls Values) Limits {
 	read := func(key string) *float64 {
-		if n := ls.top(key); n != nil {
+		if n := ls.Top(key); n != nil {
 			return new(n.Number(0))
 		}
 		return nil
@@ -86,40 +86,40 @@ func readLimits(ls layers) Limits {
 	return Limits{read("hourly_cost"), read("gpus"), read("clusters")}
 }
 
-func (s stack) server(vars map[string]string) Server {
+func (s stack) server(providers Providers, vars map[string]string) Server {
 	all := s.all()
-	own := all.at("api_server")
+	own := all.At("api_server")
 	server := Server{
-		Endpoint:    strings.TrimRight(cmp.Or(vars["SKYPILOT_API_SERVER_ENDPOINT"], own.top("endpoint").Word()), "/"),
-		Token:       strings.TrimSpace(cmp.Or(vars["SKYPILOT_SERVICE_ACCOUNT_TOKEN"], own.top("service_account_token").Word())),
-		Database:    cmp.Or(vars["SKYPILOT_DB_CONNECTION_URI"], all.top("db").Word()),
-		AdminPolicy: all.top("admin_policy").Word(),
-		PublicURL:   strings.TrimRight(own.top("public_url").Word(), "/"),
+		Endpoint:    strings.TrimRight(cmp.Or(vars["SKYPILOT_API_SERVER_ENDPOINT"], own.Top("endpoint").Word()), "/"),
+		Token:       strings.TrimSpace(cmp.Or(vars["SKYPILOT_SERVICE_ACCOUNT_TOKEN"], own.Top("service_account_token").Word())),
+		Database:    cmp.Or(vars["SKYPILOT_DB_CONNECTION_URI"], all.Top("db").Word()),
+		AdminPolicy: all.Top("admin_policy").Word(),
+		PublicURL:   strings.TrimRight(own.Top("public_url").Word(), "/"),
 		OIDC: OIDC{
-			Issuer: own.top("oidc", "issuer").Word(), ClientID: own.top("oidc", "client_id").Word(),
-			AllowedDomains: own.top("oidc", "allowed_domains").Texts(),
+			Issuer: own.Top("oidc", "issuer").Word(), ClientID: own.Top("oidc", "client_id").Word(),
+			AllowedDomains: own.Top("oidc", "allowed_domains").Texts(),
 		},
-		DefaultRole:      cmp.Or(strings.ToLower(all.top("rbac", "default_role").Word()), "user"),
+		DefaultRole:      cmp.Or(strings.ToLower(all.Top("rbac", "default_role").Word()), "user"),
 		Roles:            s.roles(),
 		RequestRetention: defaultRequestRetention,
-		MaxUploadMB:      own.top("max_upload_mb").Int(1, yamlfile.Unlimited),
-		Egress:           egressPolicy(own.top("allowed_private_addresses")),
-		Workspaces:       s.workspaces(),
-		limits:           readLimits(all.at("limits")),
+		MaxUploadMB:      own.Top("max_upload_mb").Int(1, yamlfile.Unlimited),
+		Egress:           egressPolicy(own.Top("allowed_private_addresses")),
+		Workspaces:       s.workspaces(providers),
+		limits:           readLimits(all.At("limits")),
 		userLimits:       map[string]Limits{},
 	}
-	if hours := own.top("requests_retention_hours"); hours != nil {
-		server.RequestRetention = time.Duration(min(hours.Number(anyInteger), 1e6) * float64(time.Hour))
+	if hours := own.Top("requests_retention_hours"); hours != nil {
+		server.RequestRetention = time.Duration(min(hours.Number(AnyInteger), 1e6) * float64(time.Hour))
 	}
-	server.JobLogRetention = logRetention(all.at("jobs", "controller"), TaskLogsKey, ControllerLogsKey)
-	server.ServiceLogRetention = logRetention(all.at("serve", "controller"), ControllerLogsKey)
-	server.ReplicaLogRetention = logRetention(all.at("serve", "controller"), TaskLogsKey)
-	for _, link := range all.top("dashboard", "external_links").Items() {
+	server.JobLogRetention = logRetention(all.At("jobs", "controller"), TaskLogsKey, ControllerLogsKey)
+	server.ServiceLogRetention = logRetention(all.At("serve", "controller"), ControllerLogsKey)
+	server.ReplicaLogRetention = logRetention(all.At("serve", "controller"), TaskLogsKey)
+	for _, link := range all.Top("dashboard", "external_links").Items() {
 		server.ExternalLinks = append(server.ExternalLinks, ExternalLink{link.Get("label").Text(), link.Get("regex").Text()})
 	}
-	for _, users := range all.at("limits", "users") {
+	for _, users := range all.At("limits", "users") {
 		for _, user := range users.Entries() {
-			server.userLimits[strings.ToLower(user.Name())] = readLimits(all.at("limits", "users", user.Name()))
+			server.userLimits[strings.ToLower(user.Name())] = readLimits(all.At("limits", "users", user.Name()))
 		}
 	}
 	return server
@@ -144,11 +144,11 @@ const (
 )
 
 // logRetention is the longest time that one of the keys sets, and is negative for ever.
-func logRetention(controller layers, keys ...string) time.Duration {
+func logRetention(controller Values, keys ...string) time.Duration {
 	var hours []int
 	for _, key := range keys {
-		if set := controller.top(key); set != nil {
-			hours = append(hours, min(set.Int(anyInteger, yamlfile.Unlimited), 1e6))
+		if set := controller.Top(key); set != nil {
+			hours = append(hours, min(set.Int(AnyInteger, yamlfile.Unlimited), 1e6))
 		}
 	}
 	switch {

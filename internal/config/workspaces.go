@@ -28,14 +28,14 @@ func (w Workspace) Admits(id, name string) bool {
 // ActiveWorkspace is where new clusters go.
 func (c *Config) ActiveWorkspace() string { return cmp.Or(c.Workspace, DefaultWorkspace) }
 
-func (s stack) workspaces() map[string]Workspace {
+func (s stack) workspaces(providers Providers) map[string]Workspace {
 	all := map[string]Workspace{DefaultWorkspace: {}}
-	for _, source := range s.all().at("workspaces") {
+	for _, source := range s.all().At("workspaces") {
 		for _, entry := range source.Entries() {
-			ls := s.all().at("workspaces", entry.Name())
-			w := Workspace{Private: ls.top("private").Bool(), AllowedUsers: ls.top("allowed_users").Texts()}
-			for _, cloud := range cloudsAndStores() {
-				if ls.top(cloud, "disabled").Bool() {
+			ls := s.all().At("workspaces", entry.Name())
+			w := Workspace{Private: ls.Top("private").Bool(), AllowedUsers: ls.Top("allowed_users").Texts()}
+			for _, cloud := range providers.cloudsAndStores() {
+				if ls.Top(cloud, "disabled").Bool() {
 					w.Disabled = append(w.Disabled, cloud)
 				}
 			}
@@ -46,25 +46,23 @@ func (s stack) workspaces() map[string]Workspace {
 }
 
 // within returns the stack with a workspace's settings above every file, and the variables that pick its accounts.
-func (s stack) within(workspace string) (stack, environ.Vars) {
-	own := s.all().at("workspaces", workspace)
-	var settings layers
+func (s stack) within(providers Providers, workspace string) (stack, environ.Vars) {
+	own := s.all().At("workspaces", workspace)
+	var settings Values
 	for _, n := range own {
 		n = n.Clone(&yamlfile.Report{})
 		n.Delete("private", "allowed_users")
 		for _, cloud := range n.Entries() {
-			cloud.Delete("disabled", "profile", "project_id")
+			cloud.Delete("disabled", providers.Get(cloud.Name()).AccountKey)
 		}
 		n.Children = slices.DeleteFunc(n.Children, func(cloud *yamlfile.Node) bool { return len(cloud.Children) == 0 })
 		settings = append(settings, n)
 	}
 	var vars environ.Vars
-	if profile := own.top("aws", "profile").Word(); profile != "" {
-		// Keys in the environment would beat the profile.
-		vars = vars.With(environ.Vars{"AWS_PROFILE": profile, "AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": "", "AWS_SESSION_TOKEN": ""})
-	}
-	if project := own.top("gcp", "project_id").Word(); project != "" {
-		vars = vars.With(environ.Vars{"CLOUDSDK_CORE_PROJECT": project, "GOOGLE_CLOUD_PROJECT": project})
+	for _, p := range providers {
+		if account := own.Top(p.Name, p.AccountKey).Word(); account != "" {
+			vars = vars.With(p.AccountVars(account))
+		}
 	}
 	return stack{s.files, slices.Concat(settings, s.overrides)}, vars
 }

@@ -104,6 +104,20 @@ func (e Env) HTTPClient() *http.Client {
 	})}
 }
 
+// Descriptor is how a provider describes itself to a program: what files may say of it, and how to make it.
+type Descriptor struct {
+	config.Provider
+	New Factory
+}
+
+// ConfigRules returns what the providers add to config files and task files.
+func ConfigRules(descriptors []Descriptor) (providers config.Providers) {
+	for _, d := range descriptors {
+		providers = append(providers, d.Provider)
+	}
+	return providers
+}
+
 // Factory makes a provider for one operation.
 type Factory func(Env) Provider
 

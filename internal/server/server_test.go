@@ -34,7 +34,7 @@ type fixture struct {
 }
 
 // start takes the server's config, in which $URL stands for its address.
-func start(t *testing.T, settings string, providers ...provider.Factory) *fixture {
+func start(t *testing.T, settings string, factories ...provider.Factory) *fixture {
 	t.Helper()
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	if err != nil {
@@ -42,7 +42,7 @@ func start(t *testing.T, settings string, providers ...provider.Factory) *fixtur
 	}
 	f := &fixture{t: t, url: "http://" + listener.Addr().String()}
 	vars := environ.Vars{"HOME": t.TempDir(), "SKYPILOT_CONFIG": "config.yaml", OIDCSecretVar: "client-secret"}
-	service := api.New(vars.StateDir(), nil, providers...)
+	service := api.New(vars.StateDir(), nil, descriptorsOf(factories)...)
 	files := fstest.MapFS{"config.yaml": {Data: []byte(strings.ReplaceAll(settings, "$URL", f.url))}}
 	f.Server, err = New(t.Context(), Options{
 		Service: service, Vars: vars, Owner: api.Caller{ID: "root", Name: "root"}, Log: slog.New(slog.DiscardHandler),
@@ -181,7 +181,7 @@ func TestPrivateServerExitsOnlyWhenIdle(t *testing.T) {
 	defer service.Close()
 	s := must(New(t.Context(), Options{
 		Service: service, Vars: vars, Owner: api.Caller{ID: "me", Name: "me"}, SingleUser: true, IdleExit: 20 * time.Millisecond,
-		LoadConfig: func() (*config.Config, error) { return config.Empty(vars), nil }, Log: slog.New(slog.DiscardHandler),
+		LoadConfig: func() (*config.Config, error) { return config.Empty(nil, vars), nil }, Log: slog.New(slog.DiscardHandler),
 	}))
 	const busyFor = 100
 	asked := 0
@@ -287,4 +287,11 @@ func TestSchemaDescribesEveryOperation(t *testing.T) {
 		!strings.Contains(down, `"purge"`) {
 		t.Errorf("DownRequest lacks its embedded fields: %s", down)
 	}
+}
+
+func descriptorsOf(factories []provider.Factory) (all []provider.Descriptor) {
+	for _, factory := range factories {
+		all = append(all, provider.Descriptor{New: factory})
+	}
+	return all
 }

@@ -94,7 +94,7 @@ func readAccelerator(n *yamlfile.Node, text string) acceleratorChoice {
 		return acceleratorChoice{byMemory: DeviceQuery{strings.ToLower(memory[1]), Amount{Value: size, AtLeast: memory[3] != ""}, count}}
 	case !acceleratorName().MatchString(name):
 		n.Errorf("expected NAME or NAME:COUNT, such as H100:8, found %s", n.Show())
-	case tpuCloud(strings.ToLower(name)) != "":
+	case strings.HasPrefix(strings.ToLower(name), tpuPrefix):
 		name = strings.ToLower(name)
 	}
 	return acceleratorChoice{named: Accelerator{Name: name, Count: count}}
@@ -103,16 +103,15 @@ func readAccelerator(n *yamlfile.Node, text string) acceleratorChoice {
 // gkeTPU matches the names that GKE gives TPUs. Cloud TPU names end in a size, as tpu-v2-8 does.
 var gkeTPU = pattern(`-(podslice|slice|device)$`)
 
-// tpuCloud returns the cloud that a TPU's name implies, or "" for another accelerator.
-func tpuCloud(name string) string {
-	switch {
-	case !strings.HasPrefix(name, "tpu-"):
-		return ""
-	case gkeTPU().MatchString(name):
-		return "kubernetes"
-	}
-	return "gcp"
+const tpuPrefix = "tpu-"
+
+// IsGKETPU reports whether an accelerator is a TPU under the name that GKE gives it.
+func IsGKETPU(name string) bool {
+	return strings.HasPrefix(name, tpuPrefix) && gkeTPU().MatchString(name)
 }
+
+// IsCloudTPU reports whether an accelerator is a TPU under the name that the Cloud TPU API gives it.
+func IsCloudTPU(name string) bool { return strings.HasPrefix(name, tpuPrefix) && !IsGKETPU(name) }
 
 func readAcceleratorArgs(n *yamlfile.Node) AcceleratorArgs {
 	n.Fields("tpu_vm", "tpu_name", "gcp_queued_resource", "runtime_version")

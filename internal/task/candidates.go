@@ -28,7 +28,8 @@ func resourceKeys() []string {
 // draft is a resources map, read on top of the one around it.
 type draft struct {
 	Resources
-	at *yamlfile.Node
+	providers config.Providers
+	at        *yamlfile.Node
 	// accelerators holds the alternatives, and acceleratorsAt the value they came from.
 	accelerators   []acceleratorChoice
 	acceleratorsAt *yamlfile.Node
@@ -42,7 +43,7 @@ type draft struct {
 
 // resources fills in a task's candidates and what they must agree on.
 func (p *parser) resources(n *yamlfile.Node, t *Task) {
-	outer := draft{}.with(n, "any_of", "ordered")
+	outer := draft{providers: p.Providers}.with(n, "any_of", "ordered")
 	anyOf, ordered := n.Get("any_of"), n.Get("ordered")
 	if anyOf != nil && ordered != nil {
 		ordered.Key.Errorf("any_of and ordered cannot be combined; keep one")
@@ -143,9 +144,9 @@ func unknownResourceKey(key *yamlfile.Node, known []string) string {
 func (d *draft) setPlace(n *yamlfile.Node) {
 	switch n.Name() {
 	case "infra":
-		d.Cloud, d.Region, d.Zone = readInfra(n)
+		d.Cloud, d.Region, d.Zone = readInfra(n, d.providers)
 	case "cloud":
-		d.Cloud = readCloud(n, n.Word())
+		d.Cloud = readCloud(n, d.providers, n.Word())
 	case "region":
 		d.Region = unlessWildcard(n.Word())
 	case "zone":
@@ -226,13 +227,15 @@ func (d draft) candidates() []Resources {
 	for _, choice := range choices {
 		r := d.Resources
 		r.Accelerator, r.AcceleratorByMemory = choice.named, choice.byMemory
-		if r.Cloud == "" {
-			r.Cloud = tpuCloud(r.Accelerator.Name)
+		for _, p := range d.providers {
+			if r.Cloud == "" && p.OwnsAccelerator != nil && p.OwnsAccelerator(r.Accelerator.Name) {
+				r.Cloud = p.Name
+			}
 		}
-		r.Image = readImage(d.imageAt, r)
+		r.Image = readImage(d.imageAt, r, d.providers)
 		all = append(all, r)
 	}
-	if d.noMemoryAt != nil && d.Cloud != "slurm" {
+	if d.noMemoryAt != nil && !d.providers.Get(d.Cloud).AllowsZeroMemory {
 		d.noMemoryAt.Errorf("must be above 0, except on Slurm; remove it to take the default")
 	}
 	return all
@@ -241,8 +244,8 @@ func (d draft) candidates() []Resources {
 // ControllerRules checks the parts of a config file that are written as in a task.
 func ControllerRules() config.Controller {
 	return config.Controller{
-		Resources: func(n *yamlfile.Node) {
-			newParser(Options{}).resources(n, &Task{})
+		Resources: func(n *yamlfile.Node, providers config.Providers) {
+			newParser(Options{Providers: providers}).resources(n, &Task{})
 			if ports := n.Get("ports"); ports != nil {
 				ports.Key.Errorf("a controller opens its own ports; remove this key")
 			}

@@ -40,7 +40,7 @@ func (p *parser) document(root *yamlfile.Node, given givenVariables) Document {
 		return Document{Task: t}
 	}
 	// Masked values may be invalid where the real ones are not, so faults in the copies are dropped.
-	quiet := newParser(Options{})
+	quiet := newParser(Options{Providers: p.Providers})
 	if p.Inspect {
 		t = quiet.read(quiet.masked(written, vars, maskSecrets))
 		t.Envs, t.Secrets = vars.split(maskSecrets)
@@ -76,10 +76,10 @@ func (p *parser) read(root *yamlfile.Node) *Task {
 		Setup:           readScript(root.Get("setup")),
 		Run:             readScript(root.Get("run")),
 		Workdir:         p.workdir(root.Get("workdir")),
-		Credentials:     readCredentials(root.Get("credentials")),
+		Credentials:     p.credentials(root.Get("credentials")),
 		Volumes:         readVolumes(root),
 		Hooks:           readHooks(root.Get("config").Get("hooks")),
-		Config:          config.TaskLayer(root.Get("config"), "hooks"),
+		Config:          config.TaskLayer(root.Get("config"), p.Providers, "hooks"),
 		EventCallback:   readScript(root.Get("event_callback")),
 		APIServerAccess: root.Get("api_server_access").OptionalBool(),
 		Inputs:          readDataset(root.Get("inputs")),
@@ -121,9 +121,9 @@ func readScript(n *yamlfile.Node) string {
 	return ""
 }
 
-func readCredentials(n *yamlfile.Node) (names []string) {
+func (p *parser) credentials(n *yamlfile.Node) (names []string) {
 	for _, item := range n.OneOrMore() {
-		switch name := config.CloudName(item.Word()); {
+		switch name := p.Providers.Canonical(item.Word()); {
 		case !slices.Contains(bundle.Names(), name):
 			item.Errorf("expected one of %s; pass any other credentials under secrets", strings.Join(bundle.Names(), ", "))
 		case !slices.Contains(names, name):

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
+	"github.com/aloft-run/aloft/internal/config"
 )
 
 // maxTasks is the most documents that one file may hold.
@@ -56,8 +57,10 @@ type Options struct {
 	// Locate returns the absolute form of a local path and whether it is a folder,
 	// or an error that does not repeat the path. If nil, paths stay as written.
 	Locate func(path string) (absolute string, isFolder bool, err error)
-	// Clouds names the infrastructure that this program has. If nil, all that a file may name passes.
-	Clouds []string
+	// Providers is those that this program has. A file may also name the clouds that only SkyPilot has.
+	Providers config.Providers
+	// RefuseUnsupported makes it a fault if a task names only such clouds.
+	RefuseUnsupported bool
 	// Inspect asks for tasks to show rather than to run: secrets are masked wherever
 	// they were copied, local paths stay as written, and missing ones are only warnings.
 	Inspect bool
@@ -89,7 +92,7 @@ type parser struct {
 	Options
 	report *yamlfile.Report
 	notes  []string
-	// placeless is set once a task names only infrastructure that is not among Clouds.
+	// placeless is set once a task names only infrastructure that is not among Providers.
 	placeless error
 	// expanded counts the bytes that substitution and inheritance have produced, and candidates the candidates.
 	expanded, candidates int

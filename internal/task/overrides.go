@@ -110,7 +110,7 @@ func (p *parser) spellOutInfra(n *yamlfile.Node) {
 	if infra == nil {
 		return
 	}
-	cloud, region, zone := readInfra(infra)
+	cloud, region, zone := readInfra(infra, p.Providers)
 	n.Delete("infra")
 	for _, part := range [][2]string{{"cloud", cloud}, {"region", region}, {"zone", zone}} {
 		if part[1] != "" {

@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/testenv/standin"
 )
 
 func TestFlagsBeatTheFile(t *testing.T) {
@@ -99,7 +100,7 @@ func TestErrorsNeverQuoteASecret(t *testing.T) {
 		{"run: a", dotenv("A: hunter2")},
 		{"run: a", dotenv("A=b\nhunter2")},
 	} {
-		if _, err := Parse("t.yaml", []byte(c.text), Options{Overrides: c.flags}); err == nil || strings.Contains(err.Error(), "hunter2") {
+		if _, err := Parse("t.yaml", []byte(c.text), Options{Providers: standin.Providers(), Overrides: c.flags}); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s with %+v: got %v", c.text, c.flags, err)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
+	"github.com/aloft-run/aloft/internal/testenv/standin"
 )
 
 type fataler interface {
@@ -19,6 +20,7 @@ type fataler interface {
 
 func mustParse(t fataler, text string, options Options) *File {
 	t.Helper()
+	options.Providers = standin.Providers()
 	file, err := Parse("t.yaml", []byte(text), options)
 	if err != nil {
 		t.Fatalf("%s\n%v", text, err)
@@ -154,7 +156,7 @@ func TestFaults(t *testing.T) {
 		{repeat("run: a%d\n---\n", 300), "over the limit of 256 tasks"},
 		{repeat("key%d: a\n", 50), "at least 20 problems"},
 	}...) {
-		if _, err := Parse("t.yaml", []byte(c[0]), Options{}); err == nil || !strings.Contains(err.Error(), c[1]) {
+		if _, err := Parse("t.yaml", []byte(c[0]), Options{Providers: standin.Providers()}); err == nil || !strings.Contains(err.Error(), c[1]) {
 			t.Errorf("%.80s\n got %.300v\nwant %s", c[0], err, c[1])
 		}
 	}
@@ -263,7 +265,7 @@ func TestAnyShapeInAnyPlace(t *testing.T) {
 				for _, shape := range shapes {
 					shape.Key, n.Children[i] = original.Key, shape
 					text := root.YAML()
-					if file, err := Parse("t.yaml", []byte(text), Options{}); err == nil {
+					if file, err := Parse("t.yaml", []byte(text), Options{Providers: standin.Providers()}); err == nil {
 						checkRoundTrip(t, file.Tasks[0].Task)
 					} else if !strings.Contains(err.Error(), "t.yaml:") {
 						t.Errorf("%s: %v", text, err)
@@ -288,7 +290,7 @@ func FuzzParse(f *testing.F) {
 		_, _ = Parse("t.yaml", []byte(text), Options{Inspect: true, Overrides: Overrides{
 			Down: true, GitURL: "a@b:c", Fields: []Field{{"--region", "region", "r"}},
 		}})
-		file, err := Parse("t.yaml", []byte(text), Options{})
+		file, err := Parse("t.yaml", []byte(text), Options{Providers: standin.Providers()})
 		if err != nil {
 			return
 		}

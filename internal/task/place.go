@@ -10,40 +10,44 @@ import (
 	"github.com/aloft-run/aloft/internal/config"
 )
 
-func readInfra(n *yamlfile.Node) (cloud, region, zone string) {
+func readInfra(n *yamlfile.Node, providers config.Providers) (cloud, region, zone string) {
 	text := strings.Trim(n.Word(), "/")
 	if text == "" {
 		return "", "", ""
 	}
 	parts := strings.Split(text, "/")
-	cloud = readCloud(n, parts[0])
-	if cloud == "kubernetes" {
-		// The name of a context may have slashes.
+	cloud = readCloud(n, providers, parts[0])
+	syntax := providers.Get(cloud)
+	if syntax.RegionHasSlashes {
 		parts = strings.SplitN(text, "/", 2)
 	}
 	for i := range parts {
 		parts[i] = strings.TrimSpace(parts[i])
 	}
-	switch {
+	switch form := cmp.Or(syntax.InfraForm, "CLOUD/REGION/ZONE"); {
 	case slices.Contains(parts, ""):
 		n.Errorf("%s has an empty part; write * for any", n.Show())
-	case cloud == "ssh" && len(parts) > 2:
-		n.Errorf("%s has too many parts; write ssh/POOL", n.Show())
-	case len(parts) > 3:
-		n.Errorf("%s has too many parts; write CLOUD/REGION/ZONE", n.Show())
+	case len(parts) > strings.Count(form, "/")+1:
+		n.Errorf("%s has too many parts; write %s", n.Show(), form)
 	}
 	parts = append(parts, "", "")
 	region, zone = unlessWildcard(parts[1]), unlessWildcard(parts[2])
-	if cloud == "ssh" && region != "" {
-		region = "ssh-" + region
+	if region != "" {
+		region = syntax.RegionPrefix + region
 	}
 	return cloud, region, zone
 }
 
-func readCloud(n *yamlfile.Node, name string) string {
-	cloud := unlessWildcard(config.CloudName(name))
-	if cloud != "" && !slices.Contains(config.Clouds(), cloud) {
-		n.Errorf("unknown cloud in %s%s", n.Show(), yamlfile.Suggest(cloud, append(config.Clouds(), "k8s")))
+func readCloud(n *yamlfile.Node, providers config.Providers, name string) string {
+	cloud := unlessWildcard(providers.Canonical(name))
+	if cloud != "" && providers.Get(cloud).Name == "" {
+		spellings := providers.Names()
+		for _, p := range providers {
+			if p.Alias != "" {
+				spellings = append(spellings, p.Alias)
+			}
+		}
+		n.Errorf("unknown cloud in %s%s", n.Show(), yamlfile.Suggest(cloud, spellings))
 	}
 	return cloud
 }
@@ -55,13 +59,13 @@ func unlessWildcard(part string) string {
 	return part
 }
 
-// readImage reads image_id for a candidate whose place is settled.
-func readImage(n *yamlfile.Node, r Resources) Image {
+// readImage reads image_id for a candidate whose place is known.
+func readImage(n *yamlfile.Node, r Resources, providers config.Providers) Image {
 	var image Image
 	add := func(value *yamlfile.Node, region string) {
 		id := value.Word()
 		container, isContainer := strings.CutPrefix(id, "docker:")
-		onPods := r.Cloud == "kubernetes" && !strings.HasPrefix(id, "skypilot:")
+		onPods := providers.Get(r.Cloud).ContainersOnly && !strings.HasPrefix(id, "skypilot:")
 		switch {
 		case container == "" || strings.ContainsAny(strings.TrimSpace(container), " \t\n"):
 			value.Errorf("expected the name of an image, such as docker:ubuntu:24.04")
@@ -103,7 +107,7 @@ func readImage(n *yamlfile.Node, r Resources) Image {
 func (p *parser) checkClouds(root *yamlfile.Node, t *Task) {
 	var lacking []string
 	for _, r := range t.Resources {
-		if p.Clouds == nil || slices.Contains(p.Clouds, r.Cloud) || !slices.Contains(config.Clouds(), r.Cloud) {
+		if !p.RefuseUnsupported || p.Providers.Has(r.Cloud) || p.Providers.Get(r.Cloud).Name == "" {
 			return
 		} else if !slices.Contains(lacking, r.Cloud) {
 			lacking = append(lacking, r.Cloud)
@@ -112,9 +116,10 @@ func (p *parser) checkClouds(root *yamlfile.Node, t *Task) {
 	if len(lacking) == 0 {
 		return
 	}
+	supported := slices.DeleteFunc(p.Providers.Names(), func(name string) bool { return !p.Providers.Has(name) })
 	problem := fmt.Errorf("this version of aloft does not support %s, and the task can run nowhere else; "+
 		"name one of %s in infra, or with --infra",
-		strings.Join(lacking, " or "), strings.Join(slices.Sorted(slices.Values(p.Clouds)), ", "))
+		strings.Join(lacking, " or "), strings.Join(supported, ", "))
 	if p.Inspect {
 		cmp.Or(root.Get("resources"), root).Warnf("%v", problem)
 	} else {

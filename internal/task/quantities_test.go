@@ -4,6 +4,8 @@ import (
 	"math"
 	"strconv"
 	"testing"
+
+	"github.com/aloft-run/aloft/internal/testenv/standin"
 )
 
 // FuzzQuantities checks that what is accepted is a usable amount, and means the same when it is written out again.
@@ -13,7 +15,7 @@ func FuzzQuantities(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, key := range []string{"cpus", "memory", "disk_size", "local_disk", "max_hourly_cost", "ports", "accelerators", "autostop"} {
-			file, err := Parse("t.yaml", []byte("resources:\n  "+key+": "+strconv.Quote(text)), Options{})
+			file, err := Parse("t.yaml", []byte("resources:\n  "+key+": "+strconv.Quote(text)), Options{Providers: standin.Providers()})
 			if err != nil {
 				continue
 			}

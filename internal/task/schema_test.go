@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/aloft-run/aloft/internal/testenv/standin"
 )
 
 // schema is the part of JSON Schema that says which keys may stand where.
@@ -65,7 +67,7 @@ func TestTheSchemaHasTheParsersKeys(t *testing.T) {
 }
 
 func parserKnows(file, key string) bool {
-	_, err := Parse("t.yaml", []byte(file), Options{})
+	_, err := Parse("t.yaml", []byte(file), Options{Providers: standin.Providers()})
 	return err == nil || !regexp.MustCompile(`unknown key "`+key+`"|\b`+key+` (belongs? |is now called)`).MatchString(err.Error())
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
+	"github.com/aloft-run/aloft/internal/config"
 )
 
 // The types of volume.
@@ -51,7 +52,7 @@ type VolumeSpec struct {
 var volumeName = pattern(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
 
 // ParseVolume reads a volume file, which is nil if there are only flags. Flags beat the file.
-func ParseVolume(name string, data []byte, flags []Field) (VolumeSpec, error) {
+func ParseVolume(name string, data []byte, flags []Field, providers config.Providers) (VolumeSpec, error) {
 	var report yamlfile.Report
 	root := report.NewMap(yamlfile.Pos{Source: cmp.Or(name, "the flags")})
 	if documents := report.Parse(name, data); len(documents) > 1 {
@@ -77,10 +78,15 @@ func ParseVolume(name string, data []byte, flags []Field) (VolumeSpec, error) {
 		v.Type = n.OneOf(VolumeClaim, VolumeHostPath)
 	}
 	infra := root.Get("infra")
-	if v.Cloud, v.Region, _ = readInfra(infra); infra != nil && v.Cloud != "kubernetes" {
-		infra.Errorf("a volume of this type is on Kubernetes; write k8s, or k8s/CONTEXT")
+	v.Cloud, v.Region, _ = readInfra(infra, providers)
+	for _, p := range providers {
+		if slices.Contains(p.VolumeTypes, v.Type) {
+			if infra != nil && v.Cloud != p.Name {
+				infra.Errorf("%s", p.VolumeAdvice)
+			}
+			v.Cloud = p.Name
+		}
 	}
-	v.Cloud = "kubernetes"
 	v.readShape(root)
 	return v, report.Err()
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/aloft-run/aloft/cmd/aloft/providers"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -39,7 +40,10 @@ func TestIdentitiesOnClouds(t *testing.T) {
 		{cloud: ibm.New, want: "IBMCLOUD_API_KEY:ibm-key"},
 		{cloud: lambda.New, want: "there is no API key"},
 	} {
-		settings, err := config.Load(config.Sources{Vars: vars, Flags: strings.Fields(c.setting), ReadFile: func(string) ([]byte, error) { return nil, fs.ErrNotExist }})
+		settings, err := config.Load(config.Sources{
+			Providers: provider.ConfigRules(providers.All()), Vars: vars, Flags: strings.Fields(c.setting),
+			ReadFile: func(string) ([]byte, error) { return nil, fs.ErrNotExist },
+		})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -53,11 +53,13 @@ func (s switchable) Inspect(ctx context.Context, ref provider.Ref) (provider.Inv
 // serveTeam runs a team's server in this process, as no infrastructure that a test can reach has a way to stop.
 func serveTeam(t *testing.T, off *atomic.Bool) *testenv.APIServer {
 	host, admin := testenv.NewUser(t), testenv.NewUser(t)
-	service := api.New(host.Vars.StateDir(), testenv.Agents(t), func(env provider.Env) provider.Provider { return switchable{local.New(env), off} })
+	descriptor := local.Describe()
+	descriptor.New = func(env provider.Env) provider.Provider { return switchable{local.New(env), off} }
+	service := api.New(host.Vars.StateDir(), testenv.Agents(t), descriptor)
 	t.Cleanup(func() { _ = service.Close() })
 	s, err := server.New(t.Context(), server.Options{
 		Service: service, Vars: host.Vars, Owner: api.Caller{ID: "root", Name: "root"}, Pages: dashboard.Handler(), Log: slog.New(slog.DiscardHandler),
-		LoadConfig: func() (*config.Config, error) { return config.Empty(host.Vars), nil },
+		LoadConfig: func() (*config.Config, error) { return config.Empty(service.Providers(), host.Vars), nil },
 	})
 	if err != nil {
 		t.Fatal(err)

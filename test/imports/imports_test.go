@@ -23,7 +23,7 @@ var layers = map[string][]string{
 	"node":       {"wire", "filesync"},
 	"sshentry":   {"wire"},
 	"provider":   {"task", "config", "wire"},
-	"catalog":    {"task"},
+	"catalog":    {"task", "config"},
 	"provider/*": {"provider", "provider/*", "catalog", "task", "config", "wire"},
 	"bucket":     {"task", "config", "filesync"},
 	"plan":       {"task", "provider"},

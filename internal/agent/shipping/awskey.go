@@ -9,11 +9,11 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/credentials/nodekey"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -53,74 +53,27 @@ func sign(req request, key wire.AWSKey, region, service string, now time.Time) {
 // SignAsMachine signs a request with the role of the node's machine, whatever keys the node's variables hold.
 func SignAsMachine(ctx context.Context, req *http.Request, body string, how wire.SignV4) error {
 	direct := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}} // no proxy reaches a metadata server
-	lent, err := machineKey(ctx, func() *http.Client { return direct }, how.Metadata)
+	key, err := nodekey.OfAWSMachine(ctx, client(func() *http.Client { return direct }).send, how.Metadata)
 	if err != nil {
 		return err
 	}
 	signed := request{req.Method, req.URL.String(), map[string]string{"Content-Type": req.Header.Get("Content-Type")}, []byte(body)}
-	sign(signed, wire.AWSKey{ID: lent.AccessKeyID, Secret: lent.SecretAccessKey, Token: lent.Token}, how.Region, how.Service, time.Now())
+	sign(signed, wire.AWSKey(key), how.Region, how.Service, time.Now())
 	for name, value := range signed.headers {
 		req.Header.Set(name, value)
 	}
 	return nil
 }
 
-// lentKey is a key as STS, a container's agent or the metadata service writes it.
-type lentKey struct{ AccessKeyID, SecretAccessKey, Token, SessionToken string }
-
-// ownAWSKey is the node's identity: its variables, its pod's role, or its machine's.
+// ownAWSKey returns the key of the node's own identity.
 func ownAWSKey(ctx context.Context, web client, region string) (wire.AWSKey, error) {
-	var lent lentKey
-	var err error
-	switch env := os.Getenv; {
-	case env("AWS_ACCESS_KEY_ID") != "":
-		lent = lentKey{AccessKeyID: env("AWS_ACCESS_KEY_ID"), SecretAccessKey: env("AWS_SECRET_ACCESS_KEY"), Token: env("AWS_SESSION_TOKEN")}
-	case env("AWS_WEB_IDENTITY_TOKEN_FILE") != "":
-		lent, err = webIdentityKey(ctx, web, region)
-	case env("AWS_CONTAINER_CREDENTIALS_FULL_URI") != "":
-		token, _ := os.ReadFile(env("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"))
-		headers := map[string]string{"Authorization": cmp.Or(strings.TrimSpace(string(token)), env("AWS_CONTAINER_AUTHORIZATION_TOKEN"))}
-		lent, err = ask[lentKey](ctx, web, request{http.MethodGet, env("AWS_CONTAINER_CREDENTIALS_FULL_URI"), headers, nil})
-	default:
-		lent, err = machineKey(ctx, web, cmp.Or(env("AWS_EC2_METADATA_SERVICE_ENDPOINT"), "http://169.254.169.254"))
-	}
-	if err != nil {
-		return wire.AWSKey{}, fmt.Errorf("the node was sent no key, and has no AWS identity of its own: %w", err)
-	}
-	return wire.AWSKey{ID: lent.AccessKeyID, Secret: lent.SecretAccessKey, Token: cmp.Or(lent.Token, lent.SessionToken)}, nil
+	key, err := nodekey.FindAWS(ctx, web.send, region)
+	return wire.AWSKey(key), err
 }
 
-func webIdentityKey(ctx context.Context, web client, region string) (lentKey, error) {
-	token, err := os.ReadFile(os.Getenv("AWS_WEB_IDENTITY_TOKEN_FILE"))
-	if err != nil {
-		return lentKey{}, err
-	}
-	body, err := web.do(ctx, postForm(cmp.Or(os.Getenv("AWS_ENDPOINT_URL_STS"), "https://sts."+region+".amazonaws.com/"), url.Values{
-		"Action": {"AssumeRoleWithWebIdentity"}, "Version": {"2011-06-15"}, "RoleSessionName": {"aloft"},
-		"RoleArn": {os.Getenv("AWS_ROLE_ARN")}, "WebIdentityToken": {strings.TrimSpace(string(token))},
-	}))
-	// These three need no escaping, and a parser of XML would add more to the agent than all of this package.
-	element := func(name string) string {
-		_, rest, _ := strings.Cut(string(body), "<"+name+">")
-		text, _, _ := strings.Cut(rest, "<")
-		return strings.TrimSpace(text)
-	}
-	return lentKey{AccessKeyID: element("AccessKeyId"), SecretAccessKey: element("SecretAccessKey"), Token: element("SessionToken")}, err
-}
-
-func machineKey(ctx context.Context, web client, metadata string) (lentKey, error) {
-	root := strings.TrimSuffix(metadata, "/") + "/latest/"
-	session, err := web.do(ctx, request{http.MethodPut, root + "api/token", map[string]string{"X-aws-ec2-metadata-token-ttl-seconds": "60"}, nil})
-	if err != nil {
-		return lentKey{}, err
-	}
-	req := request{http.MethodGet, root + "meta-data/iam/security-credentials/", map[string]string{"X-aws-ec2-metadata-token": string(session)}, nil}
-	role, err := web.do(ctx, req)
-	if err != nil {
-		return lentKey{}, err
-	}
-	req.url += strings.TrimSpace(string(role))
-	return ask[lentKey](ctx, web, req)
+// send implements nodekey.Send.
+func (c client) send(ctx context.Context, method, url string, headers map[string]string, body []byte) ([]byte, error) {
+	return c.do(ctx, request{method, url, headers, body})
 }
 
 func postForm(url string, form url.Values) request {

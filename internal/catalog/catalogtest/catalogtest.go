@@ -10,6 +10,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/catalog"
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
@@ -34,7 +35,8 @@ func Of(t testing.TB, cloud, list string) *catalog.Catalog {
 func Expect(t *testing.T, c *catalog.Catalog, rules catalog.Rules, cases map[string]string) {
 	t.Helper()
 	for request, want := range cases {
-		file, err := task.Parse("task.yaml", []byte("resources: {"+request+"}"), task.Options{})
+		options := task.Options{Providers: config.Providers{{Name: rules.Cloud}}}
+		file, err := task.Parse("task.yaml", []byte("resources: {"+request+"}"), options)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/resources/armresources/v3"
 
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/vm"
 	"github.com/aloft-run/aloft/internal/task"
@@ -34,6 +35,15 @@ type cloud struct {
 	env        provider.Env
 	credential func() (azcore.TokenCredential, error)
 	http       *http.Client
+}
+
+// Describe returns the provider's descriptor.
+func Describe() provider.Descriptor {
+	return provider.Descriptor{New: New, Provider: config.Provider{
+		Name: name, IsCloud: true,
+		Section:  config.CloudSection().With(config.Section{"resource_group_vm": config.Text, "storage_account": config.Text, "vpc_name": config.Text}),
+		TaskKeys: "remote_identity vpc_name", MemberKeys: "labels",
+	}}
 }
 
 // New makes the provider.

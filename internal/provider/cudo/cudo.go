@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest"
 	"github.com/aloft-run/aloft/internal/provider/vm"
@@ -21,6 +22,13 @@ const (
 )
 
 type cloud struct{ *rest.API }
+
+// Describe returns the provider's descriptor.
+func Describe() provider.Descriptor {
+	return provider.Descriptor{New: New, Provider: config.Provider{
+		Name: name, IsCloud: true, Section: config.CloudSection().Only("labels use_internal_ips ssh_proxy_command"),
+	}}
+}
 
 // New makes the provider.
 func New(env provider.Env) provider.Provider {

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest"
 	"github.com/aloft-run/aloft/internal/provider/vm"
@@ -24,6 +25,13 @@ type cloud struct {
 	env provider.Env
 	// askedToStop holds the droplets that have had their chance to shut down.
 	askedToStop sync.Map
+}
+
+// Describe returns the provider's descriptor.
+func Describe() provider.Descriptor {
+	return provider.Descriptor{New: New, Provider: config.Provider{
+		Name: name, IsCloud: true, Section: config.CloudSection().Only("labels use_internal_ips ssh_proxy_command"),
+	}}
 }
 
 // New makes the provider.

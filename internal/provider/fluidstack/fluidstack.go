@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/credentials"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest"
 	"github.com/aloft-run/aloft/internal/provider/vm"
@@ -27,11 +29,18 @@ type cloud struct {
 	rest.SSHKeys
 }
 
+// Describe returns the provider's descriptor.
+func Describe() provider.Descriptor {
+	return provider.Descriptor{New: New, Provider: config.Provider{
+		Name: name, IsCloud: true, Section: config.CloudSection().Only("ssh_proxy_command"),
+	}}
+}
+
 // New makes the provider.
 func New(env provider.Env) provider.Provider {
 	api := rest.NewAPI(env, rest.Vendor{
 		Name: name, URL: "https://platform.fluidstack.io", Header: "api-key",
-		Keyring: rest.Keyring{SecretVar: "FLUIDSTACK_API_KEY", Files: []rest.KeyFile{{Path: "~/.fluidstack/api_key", Parse: rest.BareKey}}, Advice: advice},
+		Keyring: credentials.APIKeySources{SecretVar: "FLUIDSTACK_API_KEY", Files: []credentials.APIKeyFile{{Path: "~/.fluidstack/api_key", Parse: credentials.BareAPIKey}}, Advice: advice},
 	})
 	return vm.New(env, &cloud{api, sshKeys(&api.Client)})
 }

@@ -40,7 +40,7 @@ func gpuDirectOf(order vm.Order) gpuDirect {
 func (c *cloud) ExtraSetup(order vm.Order) vm.MachineSetup { return gpuDirectOf(order).MachineSetup }
 
 func (c *cloud) admitGPUDirect(req provider.Request, offer *provider.Offer) error {
-	setting := vm.FastNetworkSetting(req, c.env.Config.Cloud(name))
+	setting := vm.FastNetworkSetting(req, name, c.env.Config.Cloud(name))
 	if setting == "" {
 		return nil
 	}

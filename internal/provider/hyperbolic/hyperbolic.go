@@ -3,6 +3,8 @@ package hyperbolic
 
 import (
 	"github.com/aloft-run/aloft/internal/catalog"
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/credentials"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest"
 	"github.com/aloft-run/aloft/internal/provider/vm"
@@ -13,6 +15,14 @@ const (
 	// marketplaceRegion is the marketplace's only one.
 	marketplaceRegion = "default"
 )
+
+// Describe returns the provider's descriptor.
+func Describe() provider.Descriptor {
+	return provider.Descriptor{New: New, Provider: config.Provider{
+		Name: name, IsCloud: true,
+		Section: config.CloudSection().Only("ssh_proxy_command").With(config.Section{"api": config.OneOf("current marketplace")}),
+	}}
+}
 
 // New makes the provider.
 func New(env provider.Env) provider.Provider {
@@ -33,13 +43,13 @@ func facts(region func(listed string) string) vm.Facts {
 	}
 }
 
-func keyring() rest.Keyring {
-	return rest.Keyring{
+func keyring() credentials.APIKeySources {
+	return credentials.APIKeySources{
 		SecretVar: "HYPERBOLIC_API_KEY",
-		Files: []rest.KeyFile{
-			{Path: "~/.hyperbolic/api_key", Parse: rest.BareKey},
-			{Path: "~/.hyperbolic/config.json", Parse: func(text string) rest.Key {
-				return rest.Key{Secret: rest.Fields[struct {
+		Files: []credentials.APIKeyFile{
+			{Path: "~/.hyperbolic/api_key", Parse: credentials.BareAPIKey},
+			{Path: "~/.hyperbolic/config.json", Parse: func(text string) credentials.APIKey {
+				return credentials.APIKey{Secret: credentials.ParseFields[struct {
 					Key string `yaml:"api_key"`
 				}](text).Key}
 			}},

@@ -1,8 +1,11 @@
 package ibm
 
-import "github.com/aloft-run/aloft/internal/provider"
+import (
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/rest"
+)
 
 // ControllerIdentity implements vm.ControllerHost.
 func (c cloud) ControllerIdentity(provider.Place, string) (provider.Identity, error) {
-	return keyring().Lend(c.env.Vars)
+	return rest.IdentityWithKey(keyring(), c.env.Vars)
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest"
 	"github.com/aloft-run/aloft/internal/provider/vm"
@@ -26,6 +27,13 @@ const (
 type cloud struct {
 	env      provider.Env
 	identity *identity
+}
+
+// Describe returns the provider's descriptor.
+func Describe() provider.Descriptor {
+	return provider.Descriptor{New: New, Provider: config.Provider{
+		Name: name, IsCloud: true, Section: config.CloudSection().Only("labels use_internal_ips ssh_proxy_command remote_identity"),
+	}}
 }
 
 // New makes the provider.

@@ -12,15 +12,16 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/credentials"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest"
 )
 
-func keyring() rest.Keyring {
-	return rest.Keyring{
+func keyring() credentials.APIKeySources {
+	return credentials.APIKeySources{
 		SecretVar: "IBMCLOUD_API_KEY", ScopeVar: "IBMCLOUD_RESOURCE_GROUP_ID",
-		Files: []rest.KeyFile{{Path: "~/.ibm/credentials.yaml", Parse: func(text string) rest.Key {
-			return rest.Key(rest.Fields[struct {
+		Files: []credentials.APIKeyFile{{Path: "~/.ibm/credentials.yaml", Parse: func(text string) credentials.APIKey {
+			return credentials.APIKey(credentials.ParseFields[struct {
 				Secret string `yaml:"iam_api_key"`
 				Scope  string `yaml:"resource_group_id"`
 			}](text))
@@ -39,12 +40,12 @@ type identity struct {
 	renewAt time.Time
 }
 
-func grant(key rest.Key) rest.Request {
+func grant(key credentials.APIKey) rest.Request {
 	form := url.Values{"grant_type": {"urn:ibm:params:oauth:grant-type:apikey"}, "apikey": {key.Secret}}
 	return rest.Request{Method: http.MethodPost, Path: "/identity/token", Body: form, Secret: key.Secret}
 }
 
-func (id *identity) key() (rest.Key, error) {
+func (id *identity) key() (credentials.APIKey, error) {
 	key, err := keyring().Read(id.vars)
 	return key, provider.WithDefaultScope(provider.ThisProvider, err)
 }

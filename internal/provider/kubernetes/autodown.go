@@ -46,7 +46,7 @@ func (p *Provider) PrepareAutodown(ctx context.Context, ref provider.Ref, idleMi
 			func() error { return deleteOwn(ctx, client.Roles(), ref, ref.CloudName) },
 		)
 	} else if err = canAutodown(head); err == nil {
-		cluster := manifest.Cluster{Spec: provider.Spec{Ref: ref}, Settings: p.env.Config.Kubernetes.For(ref.Region), AnchorUID: anchor.UID}
+		cluster := manifest.Cluster{Spec: provider.Spec{Ref: ref}, Settings: p.settings.For(ref.Region), AnchorUID: anchor.UID}
 		err = grantAutodown(ctx, client, &cluster, head.Spec.ServiceAccountName)
 	}
 	if err != nil {

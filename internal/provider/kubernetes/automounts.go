@@ -30,7 +30,7 @@ done`
 
 // AutoMounts implements provider.VolumeManager.
 func (p *Provider) AutoMounts(place provider.Place) ([]config.AutoMount, error) {
-	mounts := p.env.Config.Kubernetes.For(place.Region).AutoMounts
+	mounts := p.settings.For(place.Region).AutoMounts
 	for _, mount := range mounts {
 		for _, path := range mount.Paths {
 			if path == "/" || !strings.HasPrefix(strings.TrimPrefix(path, "~"), "/") || strings.Contains(path, "\n") {

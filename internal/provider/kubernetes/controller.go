@@ -10,7 +10,7 @@ import (
 
 // ControllerIdentity implements provider.ControllerHost. The pod's own variables make its account the context of the same name.
 func (p *Provider) ControllerIdentity(place provider.Place, _ string, _ provider.Controller) (provider.Identity, error) {
-	settings := p.env.Config.Kubernetes.For(place.Region)
+	settings := p.settings.For(place.Region)
 	own, _ := manifest.PodConfig(settings) // an offer has been made, so it is valid
 	switch account := manifest.NamedAccount(settings); {
 	case p.needsOwnLogin(place):
@@ -27,7 +27,7 @@ func (p *Provider) ControllerIdentity(place provider.Place, _ string, _ provider
 
 // needsOwnLogin reports whether a controller cannot use the kubeconfig that it is given, and can have an account of its own instead.
 func (p *Provider) needsOwnLogin(place provider.Place) bool {
-	own, _ := manifest.PodConfig(p.env.Config.Kubernetes.For(place.Region)) // an offer has been made, so it is valid
+	own, _ := manifest.PodConfig(p.settings.For(place.Region)) // an offer has been made, so it is valid
 	hasToken := own.Spec.AutomountServiceAccountToken == nil || *own.Spec.AutomountServiceAccountToken
 	return p.lendsPlugin(place) && own.Spec.ServiceAccountName == "" && hasToken
 }

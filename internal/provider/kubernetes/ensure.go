@@ -50,7 +50,7 @@ func (p *Provider) Ensure(ctx context.Context, spec provider.Spec, events event.
 		return nil, provider.Errorf(provider.ThisRegion, "%w", err)
 	}
 	l := &launch{provider: p, client: client, events: events}
-	l.Spec, l.Settings = spec, p.env.Config.Kubernetes.For(spec.Ref.Region)
+	l.Spec, l.Settings = spec, p.settings.For(spec.Ref.Region)
 	nodes, err := l.run(ctx)
 	if _, classified := errors.AsType[*provider.Error](err); err != nil && !classified && ctx.Err() == nil {
 		// Rights, quotas, policies, mirrors and pod_config all differ from one context to the next.

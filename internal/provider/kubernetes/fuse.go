@@ -39,7 +39,7 @@ func (p *Provider) fuseSites(ctx context.Context, place provider.Place) ([]fuseS
 	}
 	var sites []fuseSite
 	for _, arch := range []string{"amd64", "arm64"} {
-		helper := manifest.FUSEHelper{Settings: p.env.Config.Kubernetes.For(place.Region), Arch: arch}
+		helper := manifest.FUSEHelper{Settings: p.settings.For(place.Region), Arch: arch}
 		sites = append(sites, fuseSite{helper, client, helper.Namespace().Name})
 	}
 	present := map[string]bool{}
@@ -56,7 +56,7 @@ func (p *Provider) EnableMounts(ctx context.Context, region string, events event
 	places, err := p.chosen(region)
 	for _, place := range places {
 		err = errors.Join(err, events.Step("Installing the FUSE helper in "+place.Region, func() error {
-			if err := manifest.CheckMetadata(p.env.Config.Kubernetes.For(place.Region)); err != nil {
+			if err := manifest.CheckMetadata(p.settings.For(place.Region)); err != nil {
 				return err
 			}
 			sites, err := p.fuseSites(ctx, place)

@@ -11,9 +11,12 @@ import (
 	"sync"
 
 	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
 	"github.com/aloft-run/aloft/internal/provider/remote"
+	"github.com/aloft-run/aloft/internal/task"
 )
 
 const name = "kubernetes"
@@ -21,6 +24,7 @@ const name = "kubernetes"
 // Provider is the Kubernetes clusters of one caller.
 type Provider struct {
 	env      provider.Env
+	settings kubesettings.Section
 	contexts func() (*kubeapi.Contexts, error)
 
 	installer  *remote.Installer
@@ -31,10 +35,23 @@ type Provider struct {
 	surveys map[provider.Place]*survey
 }
 
+// Describe returns the provider's descriptor.
+func Describe() provider.Descriptor {
+	return provider.Descriptor{New: New, Provider: config.Provider{
+		Name: name, Alias: "k8s", RegionHasSlashes: true, ContainersOnly: true, OwnsAccelerator: task.IsGKETPU,
+		VolumeTypes:  []string{task.VolumeClaim, task.VolumeHostPath},
+		VolumeAdvice: "a volume of this type is on Kubernetes; write k8s, or k8s/CONTEXT",
+
+		Section: kubesettings.Schema(), TaskKeys: kubesettings.TaskKeys, Read: kubesettings.Read,
+		MemberKeys: kubesettings.MemberKeys, CheckMember: kubesettings.CheckMember, Workspace: kubesettings.WorkspaceSchema(),
+	}}
+}
+
 // New implements provider.Factory.
 func New(env provider.Env) provider.Provider {
 	return &Provider{
-		env: env, clients: map[provider.Place]*kubeapi.Client{}, surveys: map[provider.Place]*survey{},
+		env: env, settings: config.SettingsOf[kubesettings.Section](env.Config, name),
+		clients: map[provider.Place]*kubeapi.Client{}, surveys: map[provider.Place]*survey{},
 		installer: remote.NewInstaller(env.Agents), headStarts: newHeadStarts(),
 		contexts: sync.OnceValues(func() (*kubeapi.Contexts, error) { return kubeapi.LoadContexts(env.Vars) }),
 	}
@@ -42,14 +59,19 @@ func New(env provider.Env) provider.Provider {
 
 // Traits implements provider.Provider.
 func (*Provider) Traits() provider.Traits {
-	return provider.Traits{Name: name, Title: "Kubernetes", ConfigKeys: []string{
-		"allowed_contexts", "allowed_nodes", "apt_mirrors", "auto_mounts", "autoscaler", "cluster_domain", "context_configs", "custom_metadata", "default_gpu_image", "default_image",
-		"dws", "enable_docker", "fuse_image", "fuse_namespace", "high_availability", "ingress_class", "kueue", "namespace", "networking", "pod_config", "ports", "post_provision_runcmd", "pricing",
-		"provision_timeout", "quota", "cache_volume", "remote_identity", "set_pod_resource_limits",
-	}, LocatorVars: []string{ // those of the clouds' credential plugins
-		"AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AZURE_CONFIG_DIR",
-		"CLOUDSDK_CONFIG", "GOOGLE_APPLICATION_CREDENTIALS",
-	}}
+	return provider.Traits{
+		Name: name, Title: "Kubernetes",
+		ConfigKeys: []string{
+			"allowed_contexts", "allowed_nodes", "apt_mirrors", "auto_mounts", "autoscaler", "cache_volume", "cluster_domain",
+			"context_configs", "custom_metadata", "default_gpu_image", "default_image", "dws", "enable_docker", "fuse_image",
+			"fuse_namespace", "high_availability", "ingress_class", "kueue", "namespace", "networking", "pod_config", "ports",
+			"post_provision_runcmd", "pricing", "provision_timeout", "quota", "remote_identity", "set_pod_resource_limits",
+		},
+		LocatorVars: []string{ // those of the clouds' credential plugins
+			"AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AZURE_CONFIG_DIR",
+			"CLOUDSDK_CONFIG", "GOOGLE_APPLICATION_CREDENTIALS",
+		},
+	}
 }
 
 // CredentialVars implements provider.CredentialLocator.
@@ -64,7 +86,7 @@ func (p *Provider) allowed() ([]provider.Place, error) {
 	if err != nil {
 		return nil, err
 	}
-	settings := p.env.Config.Kubernetes
+	settings := p.settings
 	names := settings.AllowedContexts
 	switch {
 	case settings.AllContexts:
@@ -88,7 +110,7 @@ func (p *Provider) allowed() ([]provider.Place, error) {
 }
 
 func (p *Provider) place(contexts *kubeapi.Contexts, context string) provider.Place {
-	namespace := cmp.Or(p.env.Config.Kubernetes.For(context).Namespace, contexts.Namespace(context))
+	namespace := cmp.Or(p.settings.For(context).Namespace, contexts.Namespace(context))
 	return provider.Place{Provider: name, Region: context, Scope: namespace, Identity: contexts.Identity(context)}
 }
 

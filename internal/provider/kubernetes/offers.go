@@ -8,10 +8,10 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/manifest"
 	"github.com/aloft-run/aloft/internal/task"
 )
@@ -104,7 +104,7 @@ func (p *Provider) offer(ctx context.Context, place provider.Place, f fleet.Flee
 }
 
 // needlessKeys notes the settings that are for steps which aloft does not take.
-func needlessKeys(settings config.KubernetesContext) []string {
+func needlessKeys(settings kubesettings.Context) []string {
 	var keys []string
 	if settings.AptMirrors != nil {
 		keys = append(keys, "kubernetes.apt_mirrors (apt keeps the image's own sources)")
@@ -119,7 +119,7 @@ func needlessKeys(settings config.KubernetesContext) []string {
 }
 
 // checkWorkloadPriority refuses a class for want of which Kueue would hold the pods for ever. Without the right to look, it passes.
-func checkWorkloadPriority(ctx context.Context, client *kubeapi.Client, settings config.KubernetesContext, class string) error {
+func checkWorkloadPriority(ctx context.Context, client *kubeapi.Client, settings kubesettings.Context, class string) error {
 	if class == "" || settings.Queue == "" {
 		return nil
 	}
@@ -133,7 +133,7 @@ func checkWorkloadPriority(ctx context.Context, client *kubeapi.Client, settings
 // checkTeam keeps a team server's credentials from tasks, and tasks out of its own namespace, where
 // its Secrets are. Two contexts may lead to one cluster, so the name is refused in all of them.
 func (p *Provider) checkTeam(place provider.Place) error {
-	if p.env.Team && p.env.Config.Kubernetes.For(place.Region).RemoteIdentity == manifest.LocalCredentials {
+	if p.env.Team && p.settings.For(place.Region).RemoteIdentity == manifest.LocalCredentials {
 		return errTeamsCredentials
 	}
 	if p.env.Team && place.Scope == kubeapi.OwnNamespace(p.env.Vars) {

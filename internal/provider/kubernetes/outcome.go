@@ -36,7 +36,7 @@ func (p *Provider) PrepareOutcome(ctx context.Context, ref provider.Ref, nodes [
 		return nil, nil, err
 	}
 
-	cluster := manifest.Cluster{Spec: provider.Spec{Ref: ref}, Settings: p.env.Config.Kubernetes.For(ref.Region), AnchorUID: anchor.UID}
+	cluster := manifest.Cluster{Spec: provider.Spec{Ref: ref}, Settings: p.settings.For(ref.Region), AnchorUID: anchor.UID}
 	role, binding := cluster.OutcomeRights(head.Spec.ServiceAccountName, len(nodes))
 	err = together(
 		func() error { return applyOwn(ctx, client.ConfigMaps(), cluster.OutcomeMap()) },

@@ -9,7 +9,7 @@ import (
 
 // NodeSettings implements provider.NodeSettingsReporter.
 func (p *Provider) NodeSettings(place provider.Place) map[string]string {
-	settings := p.env.Config.Kubernetes.For(place.Region)
+	settings := p.settings.For(place.Region)
 	set := map[string]string{}
 	for key, value := range map[string]any{
 		"namespace": settings.Namespace, "default_image": settings.DefaultImage, "default_gpu_image": settings.DefaultGPUImage,

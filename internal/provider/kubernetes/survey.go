@@ -40,7 +40,7 @@ func (p *Provider) survey(ctx context.Context, place provider.Place) (*fleet.Fle
 	if err != nil {
 		return nil, err
 	}
-	settings := p.env.Config.Kubernetes.For(place.Region)
+	settings := p.settings.For(place.Region)
 	own, _ := manifest.PodConfig(settings) // a launch refuses one that is not valid
 	f := &fleet.Fleet{
 		Settings: settings, CustomResource: corev1.ResourceName(p.env.Vars[fleet.CustomResourceVar]),
@@ -100,7 +100,7 @@ func (p *Provider) Check(ctx context.Context) []provider.RegionCheck {
 func (p *Provider) lendsPlugin(place provider.Place) bool {
 	contexts, err := p.contexts()
 	return err == nil && contexts.Plugin(place.Region) != "" &&
-		p.env.Config.Kubernetes.For(place.Region).RemoteIdentity == manifest.LocalCredentials
+		p.settings.For(place.Region).RemoteIdentity == manifest.LocalCredentials
 }
 
 // pluginWarning is empty unless pods get a kubeconfig that needs a program which they may lack.

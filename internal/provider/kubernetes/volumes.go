@@ -155,7 +155,7 @@ func (p *Provider) sweep(ctx context.Context, client *kubeapi.Client, v provider
 	}()
 	events.Progressf("emptying %s on %d node(s)", v.HostPath, len(nodes))
 	return inParallel(ctx, nodes, func(ctx context.Context, node *corev1.Node) error {
-		pod := manifest.Sweeper(v, node.Name, p.env.Config.Kubernetes.For(v.Place.Region))
+		pod := manifest.Sweeper(v, node.Name, p.settings.For(v.Place.Region))
 		_, err := client.Pods().Create(ctx, pod)
 		if err == nil || apierrors.IsAlreadyExists(err) {
 			pod, err = client.Pods().Await(ctx, pod.Name, hasEnded)

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"sync"
 
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest"
 	"github.com/aloft-run/aloft/internal/provider/vm"
@@ -22,6 +23,13 @@ const (
 type cloud struct {
 	*rest.API
 	rest.SSHKeys
+}
+
+// Describe returns the provider's descriptor.
+func Describe() provider.Descriptor {
+	return provider.Descriptor{New: New, Provider: config.Provider{
+		Name: name, IsCloud: true, Section: config.CloudSection().Only("use_internal_ips ssh_proxy_command"),
+	}}
 }
 
 // New makes the provider.

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/aloft-run/aloft/internal/credentials"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/vm"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -18,7 +19,7 @@ import (
 type Vendor struct {
 	// Name is the cloud's. The variable ALOFT_NAME_URL replaces URL.
 	Name, URL string
-	Keyring   Keyring
+	Keyring   credentials.APIKeySources
 	// Header is the one that takes the bare key. If it is empty, the key is a bearer token.
 	Header string
 	// ScopeOf is as in Client.
@@ -29,7 +30,7 @@ type Vendor struct {
 type API struct {
 	Client
 	env     provider.Env
-	keyring Keyring
+	keyring credentials.APIKeySources
 	urlVar  string
 }
 
@@ -53,7 +54,7 @@ func NewAPI(env provider.Env, v Vendor) *API {
 func (a *API) Configured() bool { return a.keyring.Exists(a.env.Vars) }
 
 // Key returns the user's key.
-func (a *API) Key() (Key, error) {
+func (a *API) Key() (credentials.APIKey, error) {
 	key, err := a.keyring.Read(a.env.Vars)
 	return key, provider.WithDefaultScope(provider.ThisProvider, err)
 }

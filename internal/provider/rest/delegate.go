@@ -2,11 +2,12 @@ package rest
 
 import (
 	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/credentials"
 	"github.com/aloft-run/aloft/internal/provider"
 )
 
-// Lend is the identity of a controller that is given the user's own key.
-func (k Keyring) Lend(vars environ.Vars) (provider.Identity, error) {
+// IdentityWithKey is the identity of a controller that is given the user's own key.
+func IdentityWithKey(k credentials.APIKeySources, vars environ.Vars) (provider.Identity, error) {
 	key, err := k.Read(vars)
 	if err != nil {
 		return provider.Identity{}, err
@@ -20,7 +21,7 @@ func (k Keyring) Lend(vars environ.Vars) (provider.Identity, error) {
 
 // ControllerIdentity implements vm.ControllerHost.
 func (a *API) ControllerIdentity(provider.Place, string) (provider.Identity, error) {
-	lent, err := a.keyring.Lend(a.env.Vars)
+	lent, err := IdentityWithKey(a.keyring, a.env.Vars)
 	if url := a.env.Vars[a.urlVar]; url != "" && err == nil { // the key must go nowhere else
 		lent.Vars[a.urlVar] = url
 	}

@@ -127,7 +127,7 @@ func (l *launch) awaitHosts(ctx context.Context, need int, taken []string) (verd
 		return verdict{}, err
 	}
 	var limit time.Duration
-	if seconds := l.env.Config.SSH.TimeoutFor(pools[0].name); seconds != nil {
+	if seconds := l.settings().TimeoutFor(pools[0].name); seconds != nil {
 		limit = time.Duration(*seconds) * time.Second
 	}
 	want := l.spec.Request.Resources

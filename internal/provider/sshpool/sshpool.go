@@ -41,7 +41,7 @@ func New(env provider.Env) provider.Provider {
 // Traits implements provider.Provider.
 func (p *Provider) Traits() provider.Traits {
 	keys := []string{"allowed_node_pools", "provision_timeout"}
-	for poolName := range p.env.Config.SSH.PoolTimeouts {
+	for poolName := range p.settings().PoolTimeouts {
 		keys = append(keys, "context_configs."+poolName+".provision_timeout")
 	}
 	return provider.Traits{Name: name, Title: "SSH", ConfigKeys: keys, SharedConfigKeys: []string{"docker"}}
@@ -63,7 +63,7 @@ func (p *Provider) Configured() bool {
 }
 
 func (p *Provider) allowed(pl pool) bool {
-	names := p.env.Config.SSH.AllowedNodePools
+	names := p.settings().AllowedNodePools
 	return names == nil || slices.Contains(names, pl.name)
 }
 

@@ -25,12 +25,12 @@ type placement struct {
 }
 
 // FastNetworkSetting names the setting that asks for the best network between machines, or is "" if none does.
-func FastNetworkSetting(req provider.Request, settings config.Cloud) string {
+func FastNetworkSetting(req provider.Request, cloud string, settings config.Cloud) string {
 	switch {
 	case req.Resources.NetworkTier == "best":
 		return "network_tier: best"
 	case settings.GPUDirect:
-		return "gcp.enable_gpu_direct"
+		return cloud + ".enable_gpu_direct"
 	}
 	return ""
 }
@@ -69,7 +69,7 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) ([]provider
 			BilledStopped: facts.BilledStopped, Notes: slices.Clip(notes),
 		}
 		offer.Placement, _ = json.Marshal(placement{ // plain structs always encode
-			Arch: m.Arch, Generation: m.Generation, FastNetwork: FastNetworkSetting(req, p.settings()) != "", DisableECC: p.disablesECC(m.Accelerator),
+			Arch: m.Arch, Generation: m.Generation, FastNetwork: FastNetworkSetting(req, facts.Name, p.settings()) != "", DisableECC: p.disablesECC(m.Accelerator),
 		})
 		if err := p.admit(req, &offer); err != nil {
 			refusals = append(refusals, provider.Refusal{Place: offer.Place, Reason: err.Error()})

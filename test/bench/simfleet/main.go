@@ -15,6 +15,7 @@ import (
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/cli"
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 )
 
@@ -28,7 +29,9 @@ func run() int {
 		return 1
 	}
 	vars := environ.Parse(os.Environ())
-	service := api.New(vars.StateDir(), agentbin.New(vars), func(provider.Env) provider.Provider { return fleet(vars["SIMFLEET"]) })
+	service := api.New(vars.StateDir(), agentbin.New(vars), provider.Descriptor{
+		Provider: config.Provider{Name: "sim"}, New: func(provider.Env) provider.Provider { return fleet(vars["SIMFLEET"]) },
+	})
 	defer service.Close()
 	return cli.Main(ctx, cli.Process{Args: os.Args, Vars: vars, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Service: service})
 }

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
@@ -15,7 +15,7 @@ func TestPlaceOnEKS(t *testing.T) {
 	const auto = "eks.amazonaws.com/instance-"
 	a100 := node("a100", auto+"family=p4de "+auto+"gpu-name=a100 "+auto+"gpu-memory=81920", "nvidia.com/gpu=8")
 	fixed := fleetOf(fleet.Fleet{}, a100)
-	growing := fleetOf(fleet.Fleet{Settings: config.KubernetesContext{Autoscaler: "karpenter"}}, a100)
+	growing := fleetOf(fleet.Fleet{Settings: kubesettings.Context{Autoscaler: "karpenter"}}, a100)
 	best := func(r *task.Resources) { r.NetworkTier = "best" }
 	for want, got := range map[string]string{
 		"[" + auto + "gpu-name=a100 and " + auto + "gpu-memory=81920]": describe(fixed.Place(gpus("A100-80GB", 1), 1)),

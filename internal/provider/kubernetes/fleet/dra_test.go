@@ -8,8 +8,8 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
-	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
 )
 
 func parse[T any](t *testing.T, text string) (objects []*T) {
@@ -39,7 +39,7 @@ func TestGPUsThroughDRA(t *testing.T) {
       - {name: g1, attributes: {type: {string: gpu}, `+a100+`}}
       - {name: g2, attributes: {type: {string: gpu}, `+a100+`}, taints: [{key: xid, effect: NoSchedule}]}
       - {name: passthrough, attributes: {type: {string: vfio}, `+a100+`}}`)
-	f := fleetOf(fleet.Fleet{Settings: config.KubernetesContext{Autoscaler: "gke"}}, node("dra", gfd+"=NVIDIA-A100-SXM4-40GB", ""))
+	f := fleetOf(fleet.Fleet{Settings: kubesettings.Context{Autoscaler: "gke"}}, node("dra", gfd+"=NVIDIA-A100-SXM4-40GB", ""))
 	f.AddSlices(published)
 	f.SetClaims(parse[resourcev1.ResourceClaim](t, `
 - status: {allocation: {devices: {results: [{driver: gpu.nvidia.com, pool: dra, device: g0-left}]}}}

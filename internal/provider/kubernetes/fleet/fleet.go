@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
 )
 
 // Fleet is the nodes of one context that the user may use.
@@ -22,7 +22,7 @@ type Fleet struct {
 	Pools      []*Node
 	PoolsKnown bool
 
-	Settings config.KubernetesContext
+	Settings kubesettings.Context
 	// CustomResource replaces the usual resource of GPUs.
 	CustomResource corev1.ResourceName
 	// Tolerations and Selector are what the user's pod_config adds.
@@ -78,7 +78,7 @@ func (f *Fleet) summarise(node *corev1.Node) *Node {
 	return n
 }
 
-func allows(allowed config.AllowedNodes, node *corev1.Node) bool {
+func allows(allowed kubesettings.AllowedNodes, node *corev1.Node) bool {
 	for key, want := range allowed.LabelSelector {
 		if value, ok := node.Labels[key]; ok && value == want {
 			return true
@@ -88,7 +88,7 @@ func allows(allowed config.AllowedNodes, node *corev1.Node) bool {
 		slices.ContainsFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return slices.Contains(allowed.IPs, a.Address) })
 }
 
-func restricts(allowed config.AllowedNodes) bool {
+func restricts(allowed kubesettings.AllowedNodes) bool {
 	return len(allowed.LabelSelector)+len(allowed.Names)+len(allowed.IPs) > 0
 }
 

@@ -10,9 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/diagnose"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
 	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/testenv"
 )
@@ -124,10 +124,10 @@ func TestPlace(t *testing.T) {
 	best := func(r *task.Resources) { r.NetworkTier = "best" }
 	denied := fleet.Fleet{Unknown: errors.New("denied")}
 	scaling := func(autoscaler string) fleet.Fleet {
-		return fleet.Fleet{Settings: config.KubernetesContext{Autoscaler: autoscaler}}
+		return fleet.Fleet{Settings: kubesettings.Context{Autoscaler: autoscaler}}
 	}
-	only := func(allowed config.AllowedNodes) fleet.Fleet {
-		return fleet.Fleet{Settings: config.KubernetesContext{AllowedNodes: allowed}}
+	only := func(allowed kubesettings.AllowedNodes) fleet.Fleet {
+		return fleet.Fleet{Settings: kubesettings.Context{AllowedNodes: allowed}}
 	}
 	for _, c := range []struct {
 		fleet fleet.Fleet
@@ -169,12 +169,12 @@ func TestPlace(t *testing.T) {
 		{want: gpus("tpu-v6e-slice", 4), nodes: 4, says: "4x4×4"},
 		{want: gpus("tpu-v6e-slice", 4), says: "no TPU slice has 4 chips"},
 		{want: gpus("tpu-v6e-16", 1), nodes: 2, says: "A cluster takes one multi-host slice, whole"},
-		{fleet: only(config.AllowedNodes{Names: []string{"l4"}}), want: gpus("L40", 1), says: "the cluster has L4."},
+		{fleet: only(kubesettings.AllowedNodes{Names: []string{"l4"}}), want: gpus("L40", 1), says: "the cluster has L4."},
 		{
-			fleet: only(config.AllowedNodes{IPs: []string{"ip-of-l4"}, LabelSelector: pairs("a=b")}), want: gpus("L4", 1),
+			fleet: only(kubesettings.AllowedNodes{IPs: []string{"ip-of-l4"}, LabelSelector: pairs("a=b")}), want: gpus("L4", 1),
 			says: "[" + gfd + "=NVIDIA-L4 and a=b, or " + gfd + "=NVIDIA-L4 and metadata.name=l4]",
 		},
-		{fleet: only(config.AllowedNodes{Names: []string{"none"}}), says: "no node matches kubernetes.allowed_nodes"},
+		{fleet: only(kubesettings.AllowedNodes{Names: []string{"none"}}), says: "no node matches kubernetes.allowed_nodes"},
 		{fleet: scaling("gke"), want: gpus("V100", 1), says: "[cloud.google.com/gke-accelerator=nvidia-tesla-v100]"},
 		{fleet: scaling("gke"), want: with(gpus("B200", 8), best), says: "nvidia-b200] ×0 {rdma-a4 0 a4-highgpu-8g}"},
 		{fleet: scaling("gke"), want: with(gpus("B200", 8), spot), says: "nvidia-b200 and cloud.google.com/gke-spot=true"},
@@ -219,8 +219,8 @@ func TestRequestsAreCountedAsTheSchedulerDoes(t *testing.T) {
 func TestStock(t *testing.T) {
 	down := node("down", gfd+"=NVIDIA-L4", "nvidia.com/gpu=1")
 	down.Status.Conditions = nil
-	pricing := config.Pricing{Accelerators: map[string]float64{"l4": 0.5}}
-	f := fleetOf(fleet.Fleet{Settings: config.KubernetesContext{Pricing: pricing}}, node("up", gfd+"=NVIDIA-L4", "nvidia.com/gpu=6"), down, node("bare", "", "nvidia.com/gpu=1"))
+	pricing := kubesettings.Pricing{Accelerators: map[string]float64{"l4": 0.5}}
+	f := fleetOf(fleet.Fleet{Settings: kubesettings.Context{Pricing: pricing}}, node("up", gfd+"=NVIDIA-L4", "nvidia.com/gpu=6"), down, node("bare", "", "nvidia.com/gpu=1"))
 	used := fleet.Usage{}
 	for _, where := range []string{"a up Running", "a up Pending", "a up Failed", "a  Pending", "cw-hpc-verification up Running"} {
 		fields, pod := strings.Split(where, " "), &corev1.Pod{}

@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/hardware/accelerator"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
@@ -51,7 +51,7 @@ func (s Size) Requests() corev1.ResourceList {
 }
 
 // Price is what a pod of this size costs an hour. An accelerator's price is all-in.
-func (s Size) Price(pricing config.Pricing) float64 {
+func (s Size) Price(pricing kubesettings.Pricing) float64 {
 	if s.Accelerator.Count == 0 {
 		return s.CPUs*pricing.CPU + s.MemoryGB*pricing.Memory
 	}

@@ -16,13 +16,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
-	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
 // Check refuses the settings from which no working cluster can be built.
-func Check(settings config.KubernetesContext, req provider.Request) error {
+func Check(settings kubesettings.Context, req provider.Request) error {
 	pod, err := PodConfig(settings)
 	if err != nil {
 		return err
@@ -61,7 +61,7 @@ func Check(settings config.KubernetesContext, req provider.Request) error {
 }
 
 // CheckMetadata refuses a custom_metadata that is not valid.
-func CheckMetadata(settings config.KubernetesContext) error {
+func CheckMetadata(settings kubesettings.Context) error {
 	_, err := customMetadata(settings)
 	return err
 }

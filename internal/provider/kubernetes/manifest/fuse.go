@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
 )
 
 const (
@@ -27,7 +27,7 @@ const (
 // FUSEHelper is the DaemonSet that mounts buckets for unprivileged pods, on nodes of one architecture.
 // It runs aloft's agent, which it reads from ConfigMaps, so that it needs no image of its own.
 type FUSEHelper struct {
-	Settings config.KubernetesContext
+	Settings kubesettings.Context
 	Arch     string
 }
 
@@ -100,7 +100,7 @@ func (h FUSEHelper) Notice() (*rbacv1.Role, *rbacv1.RoleBinding) {
 }
 
 // IsPrivileged reports whether pod_config lets jobs mount by themselves.
-func IsPrivileged(settings config.KubernetesContext) bool {
+func IsPrivileged(settings kubesettings.Context) bool {
 	pod, _ := PodConfig(settings) // Check has refused any that is not valid
 	security := mainContainer(&pod).SecurityContext
 	return security != nil && security.Privileged != nil && *security.Privileged

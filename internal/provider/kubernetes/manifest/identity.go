@@ -12,15 +12,15 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
 )
 
 // LocalCredentials is the remote_identity that gives the pods the user's own kubeconfig.
 const LocalCredentials = "LOCAL_CREDENTIALS"
 
 // NamedAccount is the account that the user has chosen for the pods, or is empty.
-func NamedAccount(settings config.KubernetesContext) string {
+func NamedAccount(settings kubesettings.Context) string {
 	pod, _ := PodConfig(settings) // Check has refused any that is not valid
 	switch settings.RemoteIdentity {
 	case "SERVICE_ACCOUNT", "NO_UPLOAD", LocalCredentials:

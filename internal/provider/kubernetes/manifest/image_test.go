@@ -6,8 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/manifest"
 	"github.com/aloft-run/aloft/internal/task"
 )
@@ -62,7 +62,7 @@ func TestHelperPodsPullSmallImages(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, pod := range []*corev1.Pod{probe, manifest.Sweeper(provider.Volume{}, "node", config.KubernetesContext{})} {
+	for _, pod := range []*corev1.Pod{probe, manifest.Sweeper(provider.Volume{}, "node", kubesettings.Context{})} {
 		if image := pod.Spec.Containers[0].Image; !strings.HasPrefix(image, "docker.io/library/") {
 			t.Errorf("%s runs %s", pod.Spec.Containers[0].Name, image)
 		}

@@ -13,9 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -53,7 +53,7 @@ var notInLabel = regexp.MustCompile(`[^A-Za-z0-9_.-]`)
 // Cluster is all that decides what a cluster's objects look like.
 type Cluster struct {
 	provider.Spec
-	Settings  config.KubernetesContext
+	Settings  kubesettings.Context
 	Placement fleet.Placement
 	// AnchorUID is the owner of every other object.
 	AnchorUID types.UID

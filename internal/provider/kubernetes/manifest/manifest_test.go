@@ -8,9 +8,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/manifest"
 	"github.com/aloft-run/aloft/internal/task"
 )
@@ -110,7 +110,7 @@ func TestPod(t *testing.T) {
 		"flex start": {change: func(c *manifest.Cluster) { c.Settings.DWS.Enabled = true }, has: []string{`"cloud.google.com/gke-flex-start":"true"`}},
 		"queued provisioning": {
 			change: func(c *manifest.Cluster) {
-				c.Settings.Queue, c.Settings.DWS = "q", config.DWS{Enabled: true, MaxRunMinutes: 10}
+				c.Settings.Queue, c.Settings.DWS = "q", kubesettings.DWS{Enabled: true, MaxRunMinutes: 10}
 			},
 			has: []string{`maxRunDurationSeconds":"600"`, `pod-group-total-count":"2"`}, lacks: []string{"flex-start"},
 		},
@@ -170,10 +170,10 @@ func TestPod(t *testing.T) {
 }
 
 func TestCheckNamesTheBadSetting(t *testing.T) {
-	pod := func(text string) config.KubernetesContext {
-		return config.KubernetesContext{PodConfig: fragments(`{}`, text)}
+	pod := func(text string) kubesettings.Context {
+		return kubesettings.Context{PodConfig: fragments(`{}`, text)}
 	}
-	for want, settings := range map[string]config.KubernetesContext{
+	for want, settings := range map[string]kubesettings.Context{
 		`pod_config.spec.containers[1].imagePulPolicy is not a field of a Kubernetes Container; did you mean "imagePullPolicy"?`: pod(`{"spec":{"containers":[{},{"imagePulPolicy":"x"}]}}`),
 		"pod_config.spec.containers[0].env[0].value must be a string":                                                            pod(`{"spec":{"containers":[{"env":[{"value":1}]}]}}`),
 		"pod_config.spec.containers[0].resources.limits.cpu must be a quantity":                                                  pod(`{"spec":{"containers":[{"resources":{"limits":{"cpu":"lots"}}}]}}`),
@@ -183,8 +183,8 @@ func TestCheckNamesTheBadSetting(t *testing.T) {
 		"containers[0].command":                      pod(`{"spec":{"containers":[{"command":["x"]}]}}`),
 		"custom_metadata.labels.n must be a string":  {CustomMetadata: fragments(`{"labels":{"n":1}}`)},
 		"a name or namespace":                        {CustomMetadata: fragments(`{"namespace":"x"}`)},
-		"dws.enabled without":                        {DWS: config.DWS{Enabled: true}},
-		"enable_docker.cache_volume":                 {EnableDocker: config.EnableDocker{Mode: "ALL", CacheVolume: "v"}},
+		"dws.enabled without":                        {DWS: kubesettings.DWS{Enabled: true}},
+		"enable_docker.cache_volume":                 {EnableDocker: kubesettings.EnableDocker{Mode: "ALL", CacheVolume: "v"}},
 		"resources.labels.ok is not":                 {},
 	} {
 		err := manifest.Check(settings, provider.Request{Resources: task.Resources{Labels: map[string]string{"ok": "not ok"}}})

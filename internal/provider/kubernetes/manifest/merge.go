@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
 )
 
 type object = map[string]json.RawMessage
@@ -38,11 +38,11 @@ func overlay[T any](base T, key string, fragments []json.RawMessage) (merged T, 
 }
 
 // PodConfig is what pod_config alone makes of a pod.
-func PodConfig(settings config.KubernetesContext) (corev1.Pod, error) {
+func PodConfig(settings kubesettings.Context) (corev1.Pod, error) {
 	return overlay(corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: Container}}}}, "pod_config", settings.PodConfig)
 }
 
-func customMetadata(settings config.KubernetesContext) (metav1.ObjectMeta, error) {
+func customMetadata(settings kubesettings.Context) (metav1.ObjectMeta, error) {
 	return overlay(metav1.ObjectMeta{}, "custom_metadata", settings.CustomMetadata)
 }
 

@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
@@ -25,7 +25,7 @@ func (c *Cluster) addPriority(pod *corev1.Pod) {
 }
 
 // checkPriority refuses a class that Kubernetes could not have, or that a configured pod and its labels contradict.
-func checkPriority(settings config.KubernetesContext, class string, configured corev1.PodSpec, labels map[string]string) error {
+func checkPriority(settings kubesettings.Context, class string, configured corev1.PodSpec, labels map[string]string) error {
 	if class == "" {
 		return nil
 	}

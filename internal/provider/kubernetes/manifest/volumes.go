@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
@@ -92,7 +92,7 @@ func claimAccess() *corev1.PodSecurityContext {
 }
 
 // Sweeper is a pod that empties a volume's host path on one node.
-func Sweeper(v provider.Volume, node string, settings config.KubernetesContext) *corev1.Pod {
+func Sweeper(v provider.Volume, node string, settings kubesettings.Context) *corev1.Pod {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:   fmt.Sprintf("aloft-sweep-%.8x", sha256.Sum256([]byte(v.Mark+node))),

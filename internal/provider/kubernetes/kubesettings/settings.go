@@ -1,35 +1,38 @@
-package config
+// Package kubesettings is the kubernetes section of the config: its schema, its typed values, and what a team's member may set.
+package kubesettings
 
 import (
 	"encoding/json"
 	"maps"
 	"slices"
+
+	"github.com/aloft-run/aloft/internal/config"
 )
 
-// Kubernetes is the kubernetes section.
-type Kubernetes struct {
+// Section is the kubernetes section.
+type Section struct {
 	// AllowedContexts is nil when unset. AllContexts is `allowed_contexts: all`.
 	AllowedContexts []string `json:"allowed_contexts,omitzero"`
 	AllContexts     bool     `json:"all_contexts,omitempty"`
 
 	// General holds the keys that apply to every context.
-	General KubernetesContext `json:"general,omitzero"`
+	General Context `json:"general,omitzero"`
 	// Contexts holds the complete settings of each context under context_configs:
 	// the general keys, then the context's, then the task's and the flags'.
-	Contexts map[string]KubernetesContext `json:"contexts,omitempty"`
+	Contexts map[string]Context `json:"contexts,omitempty"`
 }
 
 // For returns the settings in force in a context.
-func (k Kubernetes) For(context string) KubernetesContext {
+func (k Section) For(context string) Context {
 	if settings, ok := k.Contexts[context]; ok {
 		return settings
 	}
 	return k.General
 }
 
-// Volumes names those that the config may give to a cluster, in any context.
-func (k Kubernetes) Volumes() (names []string) {
-	for _, settings := range slices.AppendSeq([]KubernetesContext{k.General}, maps.Values(k.Contexts)) {
+// Volumes implements config.VolumeSettings.
+func (k Section) Volumes() (names []string) {
+	for _, settings := range slices.AppendSeq([]Context{k.General}, maps.Values(k.Contexts)) {
 		for _, mount := range settings.AutoMounts {
 			names = append(names, mount.Volume)
 		}
@@ -40,8 +43,18 @@ func (k Kubernetes) Volumes() (names []string) {
 	return names
 }
 
-// KubernetesContext is the keys that can differ from one context to the next.
-type KubernetesContext struct {
+// DockerCacheVolume implements config.VolumeSettings.
+func (k Section) DockerCacheVolume() string { return k.General.EnableDocker.CacheVolume }
+
+// Withholds implements config.IdentitySettings. A pod whose service account is named gets its rights on clouds from that.
+func (k Section) Withholds(cloud, context string) bool {
+	account := k.For(context).RemoteIdentity
+	isNamed := !slices.Contains([]string{"", config.ServiceAccount, config.LocalCredentials}, account)
+	return account == config.NoUpload || isNamed && cloud != ""
+}
+
+// Context is the keys that can differ from one context to the next.
+type Context struct {
 	Namespace string `json:"namespace,omitempty"`
 	// These six are aloft's own keys.
 	DefaultImage    string `json:"default_image,omitempty"`
@@ -73,31 +86,13 @@ type KubernetesContext struct {
 	Queue string `json:"queue,omitempty"`
 	DWS   DWS    `json:"dws,omitzero"`
 	// LimitFactor is set_pod_resource_limits: 0 for false, 1 for true.
-	LimitFactor         float64      `json:"limit_factor,omitempty"`
-	EnableDocker        EnableDocker `json:"enable_docker,omitzero"`
-	PostProvisionRuncmd []string     `json:"post_provision_runcmd,omitempty"`
-	Pricing             Pricing      `json:"pricing,omitzero"`
-	AutoMounts          []AutoMount  `json:"auto_mounts,omitempty"`
+	LimitFactor         float64            `json:"limit_factor,omitempty"`
+	EnableDocker        EnableDocker       `json:"enable_docker,omitzero"`
+	PostProvisionRuncmd []string           `json:"post_provision_runcmd,omitempty"`
+	Pricing             Pricing            `json:"pricing,omitzero"`
+	AutoMounts          []config.AutoMount `json:"auto_mounts,omitempty"`
 	// AptMirrors is nil when unset.
 	AptMirrors []string `json:"apt_mirrors,omitzero"`
-}
-
-// CachePath is where the volume of cache_volume is mounted. A node that has a volume there keeps its downloads on it.
-const CachePath = "/var/cache/aloft"
-
-// Key is the config key that asked for the mount.
-func (m AutoMount) Key() string {
-	if slices.Equal(m.Paths, []string{CachePath}) {
-		return "cache_volume"
-	}
-	return "auto_mounts"
-}
-
-// AutoMount is a named volume that every new cluster gets.
-type AutoMount struct {
-	Volume string `json:"volume"`
-	// Paths are clean, and are absolute or start with ~/.
-	Paths []string `json:"paths"`
 }
 
 // AllowedNodes admits a node that matches any single item.

@@ -1,4 +1,4 @@
-package rest
+package credentials
 
 import (
 	"fmt"
@@ -9,8 +9,8 @@ import (
 	"github.com/aloft-run/aloft/internal/base/environ"
 )
 
-func TestKeyring(t *testing.T) {
-	ring := Keyring{SecretVar: "KEY", ScopeVar: "PROJECT", Advice: "get one", Files: []KeyFile{{"~/key", BareKey}}}
+func TestAPIKeySources(t *testing.T) {
+	ring := APIKeySources{SecretVar: "KEY", ScopeVar: "PROJECT", Advice: "get one", Files: []APIKeyFile{{"~/key", BareAPIKey}}}
 	for content, want := range map[string]string{
 		"hunter2":                  "{hunter2 } <nil>",
 		"\ufeffhunter2\r\n":        "{hunter2 } <nil>",
@@ -28,7 +28,7 @@ func TestKeyring(t *testing.T) {
 		if got := fmt.Sprintln(ring.Read(vars)); got != want+"\n" || !ring.Exists(vars) {
 			t.Errorf("%q: got %s", content, got)
 		}
-		if key, err := ring.Read(vars.With(map[string]string{"KEY": "other", "PROJECT": "p"})); key != (Key{"other", "p"}) {
+		if key, err := ring.Read(vars.With(map[string]string{"KEY": "other", "PROJECT": "p"})); key != (APIKey{"other", "p"}) {
 			t.Errorf("the variables do not win: %v, %v", key, err)
 		}
 	}

@@ -1,4 +1,4 @@
-package rest
+package credentials
 
 import (
 	"errors"
@@ -14,46 +14,46 @@ import (
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
-// Key is an API key, with the project or group that was kept beside it.
-type Key struct {
+// APIKey is an API key, with the project or group that was kept beside it.
+type APIKey struct {
 	Secret, Scope string
 }
 
-// Keyring is the places where a user may keep a cloud's key. The first that has one wins.
-type Keyring struct {
+// APIKeySources is the places where a user may keep a cloud's key. The first that has one wins.
+type APIKeySources struct {
 	// SecretVar and ScopeVar are environment variables.
 	SecretVar, ScopeVar string
-	Files               []KeyFile
+	Files               []APIKeyFile
 	// Advice says how to get a key and where to put it.
 	Advice string
 }
 
-// KeyFile is a file that may hold a key.
-type KeyFile struct {
+// APIKeyFile is a file that may hold a key.
+type APIKeyFile struct {
 	// Path may begin with ~.
 	Path  string
-	Parse func(text string) Key
+	Parse func(text string) APIKey
 }
 
-// BareKey parses a file that holds nothing else.
-func BareKey(text string) Key { return Key{Secret: text} }
+// BareAPIKey parses a file that holds nothing else.
+func BareAPIKey(text string) APIKey { return APIKey{Secret: text} }
 
-// Fields reads a YAML or JSON file. What does not fit is left out, as a parser's complaint could quote the key.
-func Fields[T any](text string) (fields T) {
+// ParseFields reads a YAML or JSON file. What does not fit is left out, as a parser's complaint could quote the key.
+func ParseFields[T any](text string) (fields T) {
 	_ = yaml.Unmarshal([]byte(text), &fields)
 	return fields
 }
 
 // Exists reports whether there is any sign of a key.
-func (k Keyring) Exists(vars environ.Vars) bool {
-	return vars[k.SecretVar] != "" || slices.ContainsFunc(k.Files, func(file KeyFile) bool {
+func (k APIKeySources) Exists(vars environ.Vars) bool {
+	return vars[k.SecretVar] != "" || slices.ContainsFunc(k.Files, func(file APIKeyFile) bool {
 		_, err := os.Stat(vars.ExpandHome(file.Path))
 		return err == nil
 	})
 }
 
 // Read finds the key. It is called for each request, so that a new key works at once.
-func (k Keyring) Read(vars environ.Vars) (Key, error) {
+func (k APIKeySources) Read(vars environ.Vars) (APIKey, error) {
 	key, source, err := k.find(vars)
 	if scope := vars[k.ScopeVar]; scope != "" {
 		key.Scope = scope
@@ -70,19 +70,19 @@ func (k Keyring) Read(vars environ.Vars) (Key, error) {
 	default:
 		return key, nil
 	}
-	return Key{}, fmt.Errorf("%w; %s", err, k.Advice)
+	return APIKey{}, fmt.Errorf("%w; %s", err, k.Advice)
 }
 
-func (k Keyring) find(vars environ.Vars) (key Key, source string, err error) {
+func (k APIKeySources) find(vars environ.Vars) (key APIKey, source string, err error) {
 	if secret := vars[k.SecretVar]; secret != "" {
-		return Key{Secret: secret}, k.SecretVar, nil
+		return APIKey{Secret: secret}, k.SecretVar, nil
 	}
 	for _, file := range k.Files {
 		data, err := yamlfile.ReadFile(vars.ExpandHome(file.Path))
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
-			return Key{}, file.Path, err
+			return APIKey{}, file.Path, err
 		}
 		text, _ := new(yamlfile.Report).Decode(file.Path, data) // What is not text holds no key.
 		if key, source = file.Parse(text), file.Path; strings.TrimSpace(key.Secret) != "" {

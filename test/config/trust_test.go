@@ -1,4 +1,4 @@
-package config
+package config_test
 
 import (
 	"errors"
@@ -7,11 +7,12 @@ import (
 	"testing"
 
 	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/config"
 )
 
-func serverWith(t *testing.T, text string) *Config {
+func serverWith(t *testing.T, text string) *config.Config {
 	t.Helper()
-	c, err := Load(Sources{Vars: environ.Vars{"SKYPILOT_CONFIG": "server.yaml"}, ReadFile: func(string) ([]byte, error) { return []byte(text), nil }})
+	c, err := config.Load(config.Sources{Providers: rules(), Vars: environ.Vars{"SKYPILOT_CONFIG": "server.yaml"}, ReadFile: func(string) ([]byte, error) { return []byte(text), nil }})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -51,21 +52,21 @@ func TestMembersConfigPassesAnAllowlist(t *testing.T) {
 		"aws: {ssh_proxy_command: id}":                                           "aws.ssh_proxy_command",
 		"docker: {run_options: [--privileged]}":                                  "docker.run_options",
 	} {
-		for _, texts := range []Texts{{Files: []string{text}}, {Overrides: []string{text}}} {
-			_, err := server.Combine(Combination{Texts: texts})
-			if _, denied := errors.AsType[*DeniedError](err); !denied || !strings.Contains(err.Error(), names) {
+		for _, texts := range []config.Texts{{Files: []string{text}}, {Overrides: []string{text}}} {
+			_, err := server.Combine(config.Combination{Texts: texts})
+			if _, denied := errors.AsType[*config.DeniedError](err); !denied || !strings.Contains(err.Error(), names) {
 				t.Errorf("%s: got %v", text, err)
 			}
-			if _, err := server.Combine(Combination{Texts: texts, Trust: Admin}); err != nil {
+			if _, err := server.Combine(config.Combination{Texts: texts, Trust: config.Admin}); err != nil {
 				t.Errorf("%s from an admin: %v", text, err)
 			}
 		}
 	}
 	harmless := pod("nodeSelector: {a/b: c}, volumes: [{name: shm, emptyDir: {medium: Memory}}], containers: [{env: [{name: A, value: b}], volumeMounts: [{name: shm, mountPath: /dev/shm}]}]")
-	if _, err := server.Combine(Combination{Texts: Texts{Files: []string{harmless}}}); err != nil {
+	if _, err := server.Combine(config.Combination{Texts: config.Texts{Files: []string{harmless}}}); err != nil {
 		t.Error(err)
 	}
-	if _, err := server.Combine(Combination{Texts: Texts{Files: []string{"workspaces: {mine: {}}"}}, Trust: Admin}); err == nil {
+	if _, err := server.Combine(config.Combination{Texts: config.Texts{Files: []string{"workspaces: {mine: {}}"}}, Trust: config.Admin}); err == nil {
 		t.Error("a client made a workspace")
 	}
 }
@@ -77,17 +78,17 @@ kubernetes: {namespace: shared, context_configs: {prod: {namespace: other}}}
 limits: {gpus: 8, clusters: 2, users: {Ann: {gpus: 0}}}
 workspaces:
   research: {gcp: {disabled: true}, aws: {profile: lab}, kubernetes: {namespace: lab, allowed_contexts: [prod]}}`)
-	c, err := server.Combine(Combination{Texts: Texts{Files: []string{"allowed_clouds: [gcp, k8s, azure]\nactive_workspace: research"}}, Preferred: "default"})
+	c, err := server.Combine(config.Combination{Texts: config.Texts{Files: []string{"allowed_clouds: [gcp, k8s, azure]\nactive_workspace: research"}}, Preferred: "default"})
 	if err != nil {
 		t.Fatal(err)
 	}
 	allowed := func() string {
-		return strings.Join(slices.DeleteFunc(Clouds(), func(cloud string) bool { return !c.Allows(cloud) }), " ")
+		return strings.Join(slices.DeleteFunc(rules().Names(), func(cloud string) bool { return !c.Allows(cloud) }), " ")
 	}
-	if allowed() != "kubernetes" || slices.Contains(c.AllowedClouds, "azure") || c.Kubernetes.For("prod").Namespace != "lab" || c.Vars["AWS_PROFILE"] != "lab" {
+	if allowed() != "kubernetes" || slices.Contains(c.AllowedClouds, "azure") || kube(c).For("prod").Namespace != "lab" || c.Vars["AWS_PROFILE"] != "lab" {
 		t.Errorf("in research: %+v", c)
 	}
-	if c = c.In("default"); allowed() != "gcp kubernetes" || c.Kubernetes.For("prod").Namespace != "other" || c.Vars != nil {
+	if c = c.In("default"); allowed() != "gcp kubernetes" || kube(c).For("prod").Namespace != "other" || c.Vars != nil {
 		t.Errorf("in default: %+v", c)
 	}
 	if limits := c.Server.LimitsFor("ann"); *limits.GPUs != 0 || *limits.Clusters != 2 || limits.HourlyCost != nil {
@@ -97,14 +98,14 @@ workspaces:
 
 func TestRewriteChangesOnlyWhatThePolicyDid(t *testing.T) {
 	server := serverWith(t, "limits: {gpus: 1}\nkubernetes: {ports: podip, provision_timeout: 5, pod_config: {spec: {tolerations: [{key: a}]}}}")
-	c, err := server.Combine(Combination{Texts: Texts{Files: []string{"kubernetes: {pod_config: {spec: {tolerations: [{key: b}]}}}"}}})
+	c, err := server.Combine(config.Combination{Texts: config.Texts{Files: []string{"kubernetes: {pod_config: {spec: {tolerations: [{key: b}]}}}"}}})
 	if err == nil {
-		c, err = c.Rewrite(strings.Replace(strings.Replace(c.Flat(), "podip", "ingress", 1), "provision_timeout: 5", "", 1), Layer{}, Controller{})
+		c, err = c.Rewrite(strings.Replace(strings.Replace(c.Flat(), "podip", "ingress", 1), "provision_timeout: 5", "", 1), config.Layer{}, config.Controller{})
 	}
 	if err != nil {
 		t.Fatal(err)
 	}
-	if k := c.Kubernetes.General; k.Ports != "ingress" || k.ProvisionTimeout != nil || len(k.PodConfig) != 2 || c.Server.LimitsFor("").GPUs == nil {
+	if k := kube(c).General; k.Ports != "ingress" || k.ProvisionTimeout != nil || len(k.PodConfig) != 2 || c.Server.LimitsFor("").GPUs == nil {
 		t.Errorf("got %+v", c)
 	}
 }

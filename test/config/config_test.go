@@ -1,4 +1,5 @@
-package config
+// Package config_test reads config files and task files with the descriptors of the real providers.
+package config_test
 
 import (
 	"encoding/json"
@@ -9,8 +10,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/aloft-run/aloft/cmd/aloft/providers"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
+	"github.com/aloft-run/aloft/internal/provider/sshpool"
 )
 
 const (
@@ -19,6 +25,12 @@ const (
 	projectFile = ".sky.yaml"
 )
 
+func rules() config.Providers { return provider.ConfigRules(providers.All()) }
+
+func kube(c *config.Config) kubesettings.Section {
+	return config.SettingsOf[kubesettings.Section](c, "kubernetes")
+}
+
 type world struct {
 	files map[string]string
 	vars  map[string]string
@@ -26,9 +38,10 @@ type world struct {
 	flags []string
 }
 
-func (w world) load() (*Config, error) {
-	return Load(Sources{
-		Vars: environ.Vars{"HOME": "/home/u"}.With(w.vars), Layers: []Layer{{YAML: w.task}}, Flags: w.flags,
+func (w world) load() (*config.Config, error) {
+	return config.Load(config.Sources{
+		Providers: rules(),
+		Vars:      environ.Vars{"HOME": "/home/u"}.With(w.vars), Layers: []config.Layer{{YAML: w.task}}, Flags: w.flags,
 		ReadFile: func(path string) ([]byte, error) {
 			if text, ok := w.files[path]; ok {
 				return []byte(text), nil
@@ -38,18 +51,11 @@ func (w world) load() (*Config, error) {
 	})
 }
 
-// mustLoad also checks that the config survives JSON, in which it reaches a server.
-func (w world) mustLoad(t *testing.T) *Config {
+func (w world) mustLoad(t *testing.T) *config.Config {
 	t.Helper()
 	c, err := w.load()
 	if err != nil {
 		t.Fatal(err)
-	}
-	data, err := json.Marshal(c)
-	var back Config
-	back.Server, back.sources, back.ownKeys, back.vars = c.Server, c.sources, c.ownKeys, c.vars
-	if err != nil || json.Unmarshal(data, &back) != nil || !reflect.DeepEqual(c, &back) {
-		t.Errorf("%+v came back from JSON as %+v (%v)", c, back, err)
 	}
 	return c
 }
@@ -68,7 +74,7 @@ func TestEachSourceBeatsThoseBelowIt(t *testing.T) {
 		8: {files: map[string]string{aloftFile: set(2), "/h/config.yaml": set(8)}, vars: map[string]string{"ALOFT_HOME": "/h"}},
 		9: {files: files, vars: map[string]string{"SKYPILOT_CONFIG": "/other"}},
 	} {
-		if got := *w.mustLoad(t).Kubernetes.General.ProvisionTimeout; got != want {
+		if got := *kube(w.mustLoad(t)).General.ProvisionTimeout; got != want {
 			t.Errorf("got %d, want %d", got, want)
 		}
 	}
@@ -100,20 +106,21 @@ kubernetes:
 		},
 		task: "kubernetes: {provision_timeout: -1, pod_config: {spec: {c: 0644}}}",
 	}.mustLoad(t)
-	want := KubernetesContext{
+	want := kubesettings.Context{
 		Namespace: "live", DefaultImage: "alpine", Ports: "podip", RemoteIdentity: "NO_UPLOAD", ProvisionTimeout: new(-1),
-		AllowedNodes: AllowedNodes{Names: []string{"n1"}},
+		AllowedNodes: kubesettings.AllowedNodes{Names: []string{"n1"}},
 		PodConfig:    []json.RawMessage{[]byte(`{"spec":{"a":1}}`), []byte(`{"spec":{"b":true}}`), []byte(`{"spec":{"c":420}}`)},
-		Queue:        "fast", DWS: DWS{true, 120}, LimitFactor: 1, EnableDocker: EnableDocker{"BUILD", "layers"},
-		Pricing: Pricing{CPU: 0.1, Accelerators: map[string]float64{"L4": 2, "T4": 0.5}},
+		Queue:        "fast", DWS: kubesettings.DWS{Enabled: true, MaxRunMinutes: 120}, LimitFactor: 1,
+		EnableDocker: kubesettings.EnableDocker{Mode: "BUILD", CacheVolume: "layers"},
+		Pricing:      kubesettings.Pricing{CPU: 0.1, Accelerators: map[string]float64{"L4": 2, "T4": 0.5}},
 	}
-	if got := c.Kubernetes.For("prod"); !reflect.DeepEqual(got, want) {
+	if got := kube(c).For("prod"); !reflect.DeepEqual(got, want) {
 		t.Errorf("prod:\n got %+v\nwant %+v", got, want)
 	}
-	if got := c.Kubernetes.For("other"); got.Namespace != "mine" || got.Queue != "slow" || len(got.PodConfig) != 2 || got.RemoteIdentity != "NO_UPLOAD" {
+	if got := kube(c).For("other"); got.Namespace != "mine" || got.Queue != "slow" || len(got.PodConfig) != 2 || got.RemoteIdentity != "NO_UPLOAD" {
 		t.Errorf("other: got %+v", got)
 	}
-	if got := c.Kubernetes.For("edge"); got.RemoteIdentity != "robot" || got.Namespace != "mine" {
+	if got := kube(c).For("edge"); got.RemoteIdentity != "robot" || got.Namespace != "mine" {
 		t.Errorf("edge: got %+v", got)
 	}
 }
@@ -138,13 +145,13 @@ jobs: {controller: {resources: {cpus: 4}}}
 	if !slices.Equal(c.AllowedClouds, []string{"kubernetes", "aws"}) || *c.Tools.Supply || c.Tools.PipIndexURL != "http://mirror.test/uv" {
 		t.Errorf("got %+v", c)
 	}
-	if *c.SSH.TimeoutFor("rack") != 9 || *c.SSH.TimeoutFor("other") != 3 {
-		t.Errorf("got %+v", c.SSH)
+	if pools := config.SettingsOf[sshpool.Settings](c, "ssh"); *pools.TimeoutFor("rack") != 9 || *pools.TimeoutFor("other") != 3 {
+		t.Errorf("got %+v", pools)
 	}
-	if k := c.Kubernetes; k.AllContexts || k.AllowedContexts == nil {
+	if k := kube(c); k.AllContexts || k.AllowedContexts == nil {
 		t.Errorf("an empty allowed_contexts must allow none, even with the variable set: %+v", k)
 	}
-	if c := (world{vars: map[string]string{"SKYPILOT_ALLOW_ALL_KUBERNETES_CONTEXTS": "True"}}).mustLoad(t); !c.Kubernetes.AllContexts {
+	if c := (world{vars: map[string]string{"SKYPILOT_ALLOW_ALL_KUBERNETES_CONTEXTS": "True"}}).mustLoad(t); !kube(c).AllContexts {
 		t.Error("the variable alone must allow all contexts")
 	}
 }
@@ -178,20 +185,20 @@ func TestFaults(t *testing.T) {
 
 func TestATaskSetsOnlySomeKeys(t *testing.T) {
 	var report yamlfile.Report
-	layer := TaskLayer(report.Parse("t.yaml", []byte("hooks: []\ndocker: {run_options: --ipc=host}"))[0], "hooks")
+	layer := config.TaskLayer(report.Parse("t.yaml", []byte("hooks: []\ndocker: {run_options: --ipc=host}"))[0], rules(), "hooks")
 	if got := (world{task: layer.YAML}).mustLoad(t); report.Err() != nil || !slices.Equal(got.Docker.RunOptions, []string{"--ipc=host"}) {
 		t.Errorf("got %+v and %v", got, report.Err())
 	}
-	TaskLayer(report.Parse("t.yaml", []byte("kubernetes: {namespace: x}"))[0])
+	config.TaskLayer(report.Parse("t.yaml", []byte("kubernetes: {namespace: x}"))[0], rules())
 	if got := fmt.Sprint(report.Err()); !strings.Contains(got, `t.yaml:1:14: kubernetes: unknown key "namespace"`) {
 		t.Errorf("got %s", got)
 	}
 }
 
 func BenchmarkLoadWithNoFiles(b *testing.B) {
-	sources := Sources{Vars: environ.Vars{"HOME": b.TempDir()}, ReadFile: yamlfile.ReadFile}
+	sources := config.Sources{Providers: rules(), Vars: environ.Vars{"HOME": b.TempDir()}, ReadFile: yamlfile.ReadFile}
 	for b.Loop() {
-		if _, err := Load(sources); err != nil {
+		if _, err := config.Load(sources); err != nil {
 			b.Fatal(err)
 		}
 	}

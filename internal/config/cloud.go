@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
-// Cloud is the section of a cloud that rents machines. The schema says which cloud takes which key.
+// Cloud is the section of a cloud that rents machines. Each cloud's Provider.Section says which keys it takes.
 type Cloud struct {
 	Labels         map[string]string `json:"labels,omitempty"`
 	UseInternalIPs bool              `json:"use_internal_ips,omitempty"`
@@ -37,6 +38,17 @@ type Cloud struct {
 
 	// API picks among the APIs of a cloud that has several.
 	API string `json:"api,omitempty"`
+}
+
+// CloudSection takes the keys that mean the same on every cloud. Each cloud picks those that it has.
+func CloudSection() Section {
+	return Section{
+		"labels":            TextMap,
+		"use_internal_ips":  Bool,
+		"ssh_proxy_command": ScalarOr(Text, TextMap),
+		"remote_identity":   NameOrPatterns(),
+		"capabilities":      ListOf(OneOf("compute storage")),
+	}
 }
 
 // The values of remote_identity that name no identity.
@@ -73,52 +85,50 @@ func (b ByCluster) For(cluster string) string {
 	return ""
 }
 
-func (s stack) clouds() map[string]Cloud {
+func (s stack) clouds(providers Providers) map[string]Cloud {
 	var clouds map[string]Cloud
-	for _, name := range []string{"aws", "azure", "cudo", "do", "fluidstack", "gcp", "hyperbolic", "ibm", "lambda"} {
-		if sections := s.all().at(name); len(sections) > 0 {
+	for _, p := range providers {
+		if sections := s.all().At(p.Name); p.IsCloud && len(sections) > 0 {
 			if clouds == nil {
 				clouds = map[string]Cloud{}
 			}
-			clouds[name] = cloudSettings(sections)
+			clouds[p.Name] = cloudSettings(sections)
 		}
 	}
 	return clouds
 }
 
-func cloudSettings(ls layers) Cloud {
+func cloudSettings(ls Values) Cloud {
 	c := Cloud{
-		Labels:           mergeMaps(ls.at("labels"), (*yamlfile.Node).Text),
-		UseInternalIPs:   ls.top("use_internal_ips").Bool(),
-		RemoteIdentity:   byCluster(ls.top("remote_identity")),
-		VPCNames:         nonEmpty(cmp.Or(ls.top("vpc_names"), ls.top("vpc_name"))),
-		SubnetNames:      nonEmpty(ls.top("subnet_names")),
-		SecurityGroup:    byCluster(ls.top("security_group_name")),
-		DiskEncrypted:    ls.top("disk_encrypted").Bool(),
-		SSHUser:          ls.top("ssh_user").Word(),
-		UseSSM:           ls.top("use_ssm").Bool(),
-		ForceExternalIPs: ls.top("force_enable_external_ips").Bool(),
-		GVNIC:            ls.top("enable_gvnic").Bool(),
-		GPUDirect:        ls.top("enable_gpu_direct").Bool(),
-		PlacementPolicy:  ls.top("placement_policy").Word(),
-		ResourceGroup:    ls.top("resource_group_vm").Word(),
-		StorageAccount:   ls.top("storage_account").Word(),
+		Labels:           MergeMaps(ls.At("labels"), (*yamlfile.Node).Text),
+		UseInternalIPs:   ls.Top("use_internal_ips").Bool(),
+		RemoteIdentity:   byCluster(ls.Top("remote_identity")),
+		VPCNames:         NonEmpty(cmp.Or(ls.Top("vpc_names"), ls.Top("vpc_name"))),
+		SubnetNames:      NonEmpty(ls.Top("subnet_names")),
+		SecurityGroup:    byCluster(ls.Top("security_group_name")),
+		DiskEncrypted:    ls.Top("disk_encrypted").Bool(),
+		SSHUser:          ls.Top("ssh_user").Word(),
+		UseSSM:           ls.Top("use_ssm").Bool(),
+		ForceExternalIPs: ls.Top("force_enable_external_ips").Bool(),
+		GVNIC:            ls.Top("enable_gvnic").Bool(),
+		GPUDirect:        ls.Top("enable_gpu_direct").Bool(),
+		PlacementPolicy:  ls.Top("placement_policy").Word(),
+		ResourceGroup:    ls.Top("resource_group_vm").Word(),
+		StorageAccount:   ls.Top("storage_account").Word(),
+		API:              strings.ToLower(ls.Top("api").Word()),
 	}
-	if api := ls.top("api"); api != nil {
-		c.API = api.OneOf("current", "marketplace")
-	}
-	if listed := ls.top("capabilities"); listed != nil {
+	if listed := ls.Top("capabilities"); listed != nil {
 		c.Capabilities = []string{}
 		for _, item := range listed.Items() {
 			c.Capabilities = append(c.Capabilities, item.OneOf("compute", "storage"))
 		}
 	}
-	if proxy := ls.top("ssh_proxy_command"); proxy.Is(yamlfile.Scalar) {
+	if proxy := ls.Top("ssh_proxy_command"); proxy.Is(yamlfile.Scalar) {
 		c.ProxyCommands = map[string]string{"": proxy.Word()}
 	} else if proxy.Is(yamlfile.Map) {
-		c.ProxyCommands = mergeMaps(ls.at("ssh_proxy_command"), (*yamlfile.Node).Word)
+		c.ProxyCommands = MergeMaps(ls.At("ssh_proxy_command"), (*yamlfile.Node).Word)
 	}
-	for _, item := range ls.top("post_provision_runcmd").Items() {
+	for _, item := range ls.Top("post_provision_runcmd").Items() {
 		if item.Is(yamlfile.Scalar) {
 			c.Runcmd = append(c.Runcmd, []string{"sh", "-c", item.Text()})
 		} else {
