@@ -1,11 +1,16 @@
 package jobs_test
 
 import (
+	"bytes"
 	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/aloft-run/aloft/internal/testenv"
@@ -238,4 +243,23 @@ setup: make; ln -s %s/volume outputs; echo "export LIB=/other:$PWD/lib" >> ~/.ba
 	id := u.submit("workdir: job\nrun: make -s; echo runs $(cat built ${LIB#*:}/version; sh go.sh) | tee outputs/result", "-p", "warm")
 	u.finish(id, 0)
 	u.has(u.read("volume/result"), `\Aruns job job job\n\z`)
+}
+
+func TestThePolicyIsAskedAtSubmissionAndOnceForEachAttempt(t *testing.T) {
+	u := onThisMachine(t)
+	var asked atomic.Int64
+	policy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		question, _ := io.ReadAll(r.Body)
+		if bytes.Contains(question, []byte("jobs.launch")) {
+			asked.Add(1)
+		}
+		_, _ = w.Write(question) // a question has the task and the config in the form of an answer
+	}))
+	defer policy.Close()
+	const task = `{resources: {job_recovery: {max_restarts_on_errors: 1}}, run: "[ $ALOFT_JOB_ATTEMPT = 2 ]"}`
+	u.Write("~/.aloft/config.yaml", "allowed_clouds: [local]\nadmin_policy: "+policy.URL)
+	u.finish(u.submit(task), 0)
+	if asked.Load() != 3 {
+		t.Errorf("for two attempts, the policy was asked %d times", asked.Load())
+	}
 }
