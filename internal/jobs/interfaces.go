@@ -24,7 +24,7 @@ type Records interface {
 	SaveJob(ctx context.Context, j *store.ManagedJob, epoch int) error
 	CheckJob(ctx context.Context, id, epoch int) error
 
-	AppendLog(ctx context.Context, id store.LogID, chunk store.LogChunk) error
+	AppendLog(ctx context.Context, id store.LogID, chunk store.Chunk) error
 	LogSize(ctx context.Context, id store.LogID) (int64, error)
 	TrimLog(ctx context.Context, id store.LogID, offset int64) error
 	AddJobEvent(ctx context.Context, job int, text string) error

@@ -27,7 +27,7 @@ type Position struct {
 	Offset  int64 `json:"offset,omitempty"`
 }
 
-// Tail returns where the last lines start of the tasks from first to last.
+// Tail returns the position at which the last lines start, in the logs of the tasks from first to last.
 func (r Reader) Tail(ctx context.Context, job *store.ManagedJob, first, last, lines int) (Position, error) {
 	for task := last; task >= first; task-- {
 		for _, a := range slices.Backward(job.Tasks[task].Attempts) {
@@ -39,8 +39,9 @@ func (r Reader) Tail(ctx context.Context, job *store.ManagedJob, first, last, li
 					break
 				}
 				for _, chunk := range chunks {
-					before = chunk.Offset + int64(len(chunk.Data)) - 1
-					for data := chunk.Data; ; lines-- {
+					// Chunks may overlap, and a line must count only once.
+					data := chunk.Data[:max(0, min(int64(len(chunk.Data)), before-chunk.Offset))]
+					for before = min(before, chunk.Offset); ; lines-- {
 						at := bytes.LastIndexByte(data, '\n')
 						if at < 0 {
 							break
@@ -58,7 +59,9 @@ func (r Reader) Tail(ctx context.Context, job *store.ManagedJob, first, last, li
 
 // Copy writes the logs from a position to the end of the task last, with a line at each
 // recovery, and returns the job as it then is. The same position always gives the same bytes.
-func (r Reader) Copy(ctx context.Context, id int, at Position, last int, follow bool, w io.Writer, events event.Sink) (*store.ManagedJob, error) {
+func (r Reader) Copy(
+	ctx context.Context, id int, at Position, last int, follow bool, w io.Writer, events event.Sink,
+) (*store.ManagedJob, error) {
 	told := map[string]bool{"": true}
 	tell := func(kind event.Kind, text string) {
 		if !told[text] {
@@ -97,7 +100,7 @@ func (r Reader) Copy(ctx context.Context, id int, at Position, last int, follow 
 	}
 }
 
-// lastCause is why the task is recovering, which its log says already. It is empty for one that runs.
+// lastCause is why the task is recovering, which its log already says. It is empty for a task that is running.
 func lastCause(state *store.JobTask) string {
 	for _, a := range slices.Backward(state.Attempts) {
 		if a.Cause != "" && state.Status == store.JobRecovering {
@@ -128,7 +131,8 @@ func (r Reader) copyTask(ctx context.Context, id int, state *store.JobTask, at *
 		}
 		at.Attempt, at.Offset = a.Number+1, 0
 		if a.Number <= state.Recoveries {
-			if _, err := fmt.Fprintf(w, "\nAttempt %d of %s ended, and it is being recovered: %s\n\n", a.Number, state.Name, a.Cause); err != nil {
+			const recovery = "\nAttempt %d of %s ended, and it is being recovered: %s\n\n"
+			if _, err := fmt.Fprintf(w, recovery, a.Number, state.Name, a.Cause); err != nil {
 				return err
 			}
 		}
@@ -143,15 +147,16 @@ func (r Reader) copyAttempt(ctx context.Context, id store.LogID, offset *int64, 
 			return err
 		}
 		for _, chunk := range chunks {
-			if gap := chunk.Offset - *offset; gap > 0 {
+			start := chunk.Offset + chunk.Missing
+			if gap := start - *offset; gap > 0 {
 				if _, err := fmt.Fprintf(w, "\n[%d bytes of the log were not kept]\n", gap); err != nil {
 					return err
 				}
 			}
-			if _, err := w.Write(chunk.Data[max(0, *offset-chunk.Offset):]); err != nil {
+			if _, err := w.Write(chunk.Data[max(0, *offset-start):]); err != nil {
 				return err
 			}
-			*offset = chunk.Offset + int64(len(chunk.Data))
+			*offset = chunk.End()
 		}
 	}
 }

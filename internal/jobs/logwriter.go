@@ -28,13 +28,14 @@ type logWriter struct {
 	// flushing is held across the call to the store.
 	flushing chan struct{}
 	mu       sync.Mutex
-	pending  store.LogChunk
+	pending  store.Chunk
 	timer    *time.Timer
 	err      error
 }
 
 func (t *taskRun) openLog(ctx context.Context) (_ *logWriter, err error) {
-	l := &logWriter{Controller: t.Controller, ctx: ctx, id: store.LogID{Job: t.job.ID, Epoch: t.attemptSpec().Attempt.Epoch}, flushing: make(chan struct{}, 1)}
+	id := store.LogID{Job: t.job.ID, Epoch: t.attemptSpec().Attempt.Epoch}
+	l := &logWriter{Controller: t.Controller, ctx: ctx, id: id, flushing: make(chan struct{}, 1)}
 	l.pending.Offset, err = t.Records.LogSize(ctx, l.id)
 	return l, err
 }
@@ -43,7 +44,7 @@ func (t *taskRun) openLog(ctx context.Context) (_ *logWriter, err error) {
 func (l *logWriter) offset() int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.pending.Offset + int64(len(l.pending.Data))
+	return l.pending.End()
 }
 
 func (l *logWriter) Write(p []byte) (int, error) {
@@ -90,7 +91,7 @@ func (l *logWriter) writeAt(offset int64, data []byte) {
 	if l.flush() == nil && offset+int64(len(data)) > l.offset() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.pending = store.LogChunk{Offset: offset, Data: data}
+		l.pending = store.Chunk{Offset: offset, Data: data}
 	}
 }
 
@@ -99,8 +100,8 @@ func (l *logWriter) flush() error {
 	defer func() { <-l.flushing }()
 	l.mu.Lock()
 	chunk, err := l.pending, l.err
-	end := chunk.Offset + int64(len(chunk.Data))
-	l.pending = (store.LogChunk{Offset: end})
+	end := chunk.End()
+	l.pending = store.Chunk{Offset: end}
 	if l.timer != nil {
 		l.timer.Stop()
 		l.timer = nil

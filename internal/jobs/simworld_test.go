@@ -309,7 +309,7 @@ func (r records) CheckJob(_ context.Context, id, epoch int) error {
 	return r.state.CheckJob(r.life, id, epoch)
 }
 
-func (r records) AppendLog(_ context.Context, id store.LogID, chunk store.LogChunk) error {
+func (r records) AppendLog(_ context.Context, id store.LogID, chunk store.Chunk) error {
 	return act(r.process, func(ctx context.Context) error { return r.state.AppendLog(ctx, id, chunk) })
 }
 

@@ -33,7 +33,7 @@ func (s *Server) newLoops() []loop {
 		{Name: "jobs", Exclusive: true, Run: s.runJobs, Busy: s.hasOpenJobs},
 		{Name: "keys", Exclusive: true, Run: s.Service.Admitter.RotateKeys},
 		{Name: "memory", Run: s.paceCollector},
-		{Name: "prune-jobs", Exclusive: true, Run: atOnce(every(10*time.Minute, s.pruneJobs), s.pruneJobs)},
+		{Name: "prune-jobs", Exclusive: true, Run: s.runReclaim, Busy: func(context.Context) bool { return s.reclaiming.Load() }},
 	}
 }
 
@@ -63,23 +63,29 @@ func (s *Server) hasOpenJobs(ctx context.Context) bool {
 	return busy || err != nil
 }
 
-// pruneJobs drops old logs, and submissions whose jobs are done.
-func (s *Server) pruneJobs(ctx context.Context) error {
-	err := s.submissions().ForgetSpent(ctx)
-	if retention := s.settings.Load().Server.JobLogRetention; retention >= 0 {
-		err = errors.Join(err, s.state.PruneJobLogs(ctx, time.Now().Add(-retention)))
-	}
-	return err
-}
-
-// atOnce does work first, as a private server may not live for a whole period.
-func atOnce(then, work func(context.Context) error) func(context.Context) error {
-	return func(ctx context.Context) error {
-		if err := work(ctx); err != nil {
+// runReclaim starts with a pass, as a private server may not live for a whole period.
+func (s *Server) runReclaim(ctx context.Context) error {
+	for {
+		// A failure, such as a full disk, is unlikely to end within seconds, so it waits for the next pass too.
+		if err := s.reclaim(ctx); err != nil && ctx.Err() == nil {
+			s.Log.Error("freeing the space of expired uploads and logs failed, and is tried again in 10 minutes", "error", err)
+		}
+		if err := wake.After(ctx, 10*time.Minute); err != nil {
 			return err
 		}
-		return then(ctx)
 	}
+}
+
+// reclaim drops the submissions of finished jobs, and the logs and uploads that have expired, and frees their space.
+func (s *Server) reclaim(ctx context.Context) error {
+	s.reclaiming.Store(true)
+	defer s.reclaiming.Store(false)
+	now := time.Now()
+	err := s.submissions().ForgetSpent(ctx)
+	if retention := s.settings.Load().Server.JobLogRetention; retention >= 0 {
+		err = errors.Join(err, s.state.PruneJobLogs(ctx, now.Add(-retention)))
+	}
+	return errors.Join(err, s.state.Reclaim(ctx, now))
 }
 
 func every(period time.Duration, work func(context.Context) error) func(context.Context) error {
@@ -94,11 +100,8 @@ func every(period time.Duration, work func(context.Context) error) func(context.
 }
 
 func (s *Server) prune(ctx context.Context) error {
-	const staleUpload, abandonedUpload = time.Hour, 7 * 24 * time.Hour
 	now := time.Now()
-	err := errors.Join(s.state.PruneTokens(ctx), s.state.PruneEvents(ctx),
-		s.state.PruneSnapshots(ctx, now.Add(-staleUpload), now.Add(-abandonedUpload)))
-	err = errors.Join(err, s.state.PruneKeyHolders(ctx))
+	err := errors.Join(s.state.PruneTokens(ctx), s.state.PruneEvents(ctx), s.state.PruneKeyHolders(ctx))
 	if retention := s.settings.Load().Server.RequestRetention; retention >= 0 {
 		// A client that has lost its connection must still find its request.
 		err = errors.Join(err, s.state.PruneRequests(ctx, now.Add(-max(retention, 10*time.Minute))))

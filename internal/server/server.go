@@ -77,6 +77,8 @@ type Server struct {
 	heavy, uploads *limiter
 	open           openCalls
 	draining       atomic.Bool
+	// reclaiming keeps a private server up until it has freed what has expired.
+	reclaiming atomic.Bool
 }
 
 // New opens a server's state and checks its config.
@@ -123,7 +125,8 @@ func New(ctx context.Context, o Options) (*Server, error) {
 // Serve answers on a listener until ctx ends, and then shuts down in good order.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	// The lease tells other servers that this one lives. Once it lapses, they take over its requests.
-	return s.state.WithLease(context.WithoutCancel(ctx), store.ServerLease(s.runner.id), "server", func(alive context.Context) error {
+	lease := store.ServerLease(s.runner.id)
+	return s.state.WithLease(context.WithoutCancel(ctx), lease, store.ServerPurpose, func(alive context.Context) error {
 		calls, endCalls := context.WithCancelCause(alive)
 		defer endCalls(nil)
 		web := &http.Server{

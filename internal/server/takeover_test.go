@@ -39,7 +39,7 @@ func (f *fixture) leave(user store.User, operation, request string) (die func())
 	ctx, die := context.WithCancel(f.t.Context())
 	alive := make(chan struct{})
 	go func() {
-		_ = f.state.WithLease(ctx, store.ServerLease("team-dead"), "server", func(ctx context.Context) error {
+		_ = f.state.WithLease(ctx, store.ServerLease("team-dead"), store.ServerPurpose, func(ctx context.Context) error {
 			close(alive)
 			<-ctx.Done()
 			return nil

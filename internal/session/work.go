@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/controller"
@@ -17,10 +18,23 @@ func (s *Session) Jobs(ctx context.Context, call api.Call, mode controller.Conne
 	}
 	if s.Remote == nil {
 		if open, err := s.API.HasOpenJobs(ctx, call, api.None{}, nil); !open || err != nil {
+			s.reclaimSpace(ctx, call)
 			return &Server{Client: s.API}, err
 		}
 	}
 	return s.Background(ctx)
+}
+
+// reclaimSpace starts the private server if uploads or logs have expired, since only a server frees their space.
+// The user asked for something else, so a failure is left for the next command to try again.
+func (s *Session) reclaimSpace(ctx context.Context, call api.Call) {
+	state, err := s.Local.Store(ctx)
+	if err != nil {
+		return
+	}
+	if due, _ := state.HasSpaceToReclaim(ctx, time.Now(), call.Config.Server.JobLogRetention); due {
+		_, _ = s.background(ctx)
+	}
 }
 
 // Services returns the server that keeps the user's services, or their pools, and starts it if need be.

@@ -3,8 +3,8 @@ package snapshot
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/gob"
 	"errors"
 	"fmt"
@@ -20,8 +20,12 @@ import (
 	"github.com/aloft-run/aloft/internal/store"
 )
 
-// quotaFactor is how many uploads of the largest size one owner may keep.
-const quotaFactor = 10
+const (
+	// quotaFactor is how many uploads of the largest size one owner may keep.
+	quotaFactor = 10
+	// largeFile is the size from which a file gets a blob of its own.
+	largeFile = 4 << 20
+)
 
 // Destination says whose an upload is, and what it builds on.
 type Destination struct {
@@ -39,15 +43,27 @@ func Save(ctx context.Context, state *store.Store, to Destination, archive io.Re
 	if err != nil {
 		return "", err
 	}
-	p := &packer{id: rand.Text(), room: quotaFactor*to.MaxBytes - used}
-	p.store = func(seq int64, block []byte) error { return state.AddBlock(ctx, to.OwnerID, p.id, seq, block) }
+	batch, err := state.NewBatch(ctx, to.OwnerID, quotaFactor*to.MaxBytes-used)
+	if err != nil {
+		return "", err
+	}
+	defer batch.Close(ctx)
+	id, err := saveInBatch(ctx, batch, to, base, archive)
+	if errors.Is(err, store.ErrOverQuota) {
+		return "", &TooLargeError{fmt.Sprintf("%d MiB for all of one user's recent uploads", quotaFactor*to.MaxBytes>>20)}
+	}
+	return id, err
+}
+
+func saveInBatch(ctx context.Context, batch *store.Batch, to Destination, base *listing, archive io.Reader) (string, error) {
 	const headerRoom = MaxEntries*2048 + 2*maxNameBytes
-	files, err := readArchive(tar.NewReader(io.LimitReader(archive, to.MaxBytes+headerRoom)), base, p, to.MaxBytes)
+	contents := &contentWriter{batch: batch, shared: batch.NewBlob(ctx), sizes: map[string]int64{}}
+	files, err := readArchive(ctx, tar.NewReader(io.LimitReader(archive, to.MaxBytes+headerRoom)), base, contents, to.MaxBytes)
 	if err == nil {
-		err = p.flush()
+		err = contents.shared.Close()
 	}
 	if err == nil {
-		files, err = arrange(files)
+		files, err = sortAndCheck(files)
 	}
 	if err != nil {
 		return "", err
@@ -58,23 +74,45 @@ func Save(ctx context.Context, state *store.Store, to Destination, archive io.Re
 
 	saved := listing{Files: files, PackSizes: map[string]int64{}}
 	for _, f := range files {
-		if f.Pack == p.id {
-			saved.PackSizes[f.Pack] = p.size
-		} else if f.Pack != "" {
-			saved.PackSizes[f.Pack] = base.PackSizes[f.Pack]
+		if f.Pack != "" {
+			saved.PackSizes[f.Pack] = cmp.Or(contents.sizes[f.Pack], base.PackSizes[f.Pack])
 		}
 	}
 	var encoded bytes.Buffer
 	if err := gob.NewEncoder(&encoded).Encode(saved); err != nil {
 		return "", fmt.Errorf("encoding the upload's listing: %w", err)
 	}
-	id := rand.Text()
-	return id, state.AddSnapshot(ctx, store.Snapshot{
-		ID: id, OwnerID: to.OwnerID, Source: to.Source, Listing: encoded.Bytes(), Packs: slices.Collect(maps.Keys(saved.PackSizes)),
-	})
+	blobIDs := slices.Collect(maps.Keys(saved.PackSizes))
+	return batch.AddSnapshot(ctx, store.Snapshot{Source: to.Source, Listing: encoded.Bytes(), Blobs: blobIDs})
 }
 
-func readArchive(archive *tar.Reader, base *listing, p *packer, maxBytes int64) ([]file, error) {
+// contentWriter puts the contents of uploaded files into blobs.
+type contentWriter struct {
+	batch *store.Batch
+	// shared holds all the small files, so that they do not cost a chunk each.
+	shared store.BlobWriter
+	// sizes has the size of each blob, by its ID.
+	sizes  map[string]int64
+	buffer [32 << 10]byte
+}
+
+// add saves a file's contents, and sets its Pack and Offset. A large file gets a blob of its own,
+// so that its chunks do not depend on its neighbours, and its space is freed when it goes.
+func (w *contentWriter) add(ctx context.Context, f *file, contents io.Reader) error {
+	blob := w.shared
+	if f.Size >= largeFile {
+		blob = w.batch.NewBlob(ctx)
+	}
+	f.Pack, f.Offset = blob.ID, blob.Size()
+	_, err := io.CopyBuffer(blob, contents, w.buffer[:])
+	w.sizes[blob.ID] = blob.Size()
+	if err == nil && f.Size >= largeFile {
+		return blob.Close()
+	}
+	return err
+}
+
+func readArchive(ctx context.Context, archive *tar.Reader, base *listing, contents *contentWriter, maxBytes int64) ([]file, error) {
 	var files []file
 	var size int64
 	for nameBytes := 0; ; {
@@ -104,11 +142,7 @@ func readArchive(archive *tar.Reader, base *listing, p *packer, maxBytes int64) 
 			return nil, err
 		}
 		if f.Pack == "" && f.Size > 0 {
-			f.Pack, f.Offset = p.id, p.size
-			if p.size+f.Size > p.room {
-				return nil, &TooLargeError{fmt.Sprintf("%d MiB for all of one user's recent uploads", quotaFactor*maxBytes>>20)}
-			}
-			if _, err := io.Copy(p, archive); err != nil {
+			if err := contents.add(ctx, &f, archive); err != nil {
 				return nil, fmt.Errorf("uploading %q: %w", f.Path, err)
 			}
 		}
@@ -135,8 +169,10 @@ func shortenLast(files []file, keep string) (_ []file, freed int64, err error) {
 }
 
 func describe(header *tar.Header, base *listing) (file, error) {
-	f := file{Entry: filesync.Entry{Path: path.Clean(header.Name), Mode: fs.FileMode(header.Mode).Perm(), ModTime: header.ModTime.UnixNano()}}
-	if path.IsAbs(f.Path) || f.Path == ".." || strings.HasPrefix(f.Path, "../") || len(f.Path) > filesync.MaxPathLength || len(header.Linkname) > filesync.MaxPathLength {
+	var f file
+	f.Path, f.Mode, f.ModTime = path.Clean(header.Name), fs.FileMode(header.Mode).Perm(), header.ModTime.UnixNano()
+	leadsOut := path.IsAbs(f.Path) || f.Path == ".." || strings.HasPrefix(f.Path, "../")
+	if leadsOut || max(len(f.Path), len(header.Linkname)) > filesync.MaxPathLength {
 		return f, fmt.Errorf("the upload's path %.80q leads out of it, or is over %d bytes", header.Name, filesync.MaxPathLength)
 	}
 	switch unchanged, isUnchanged := header.PAXRecords[unchangedRecord]; {
@@ -159,8 +195,8 @@ func describe(header *tar.Header, base *listing) (file, error) {
 	return f, nil
 }
 
-// arrange sorts entries for Walk, and checks that they form a tree.
-func arrange(files []file) ([]file, error) {
+// sortAndCheck sorts entries for Walk, and checks that they form a tree.
+func sortAndCheck(files []file) ([]file, error) {
 	slices.SortFunc(files, func(a, b file) int { return inWalkOrder(a.Path, b.Path) })
 	if len(files) == 0 || files[0].Path != "." {
 		return nil, errors.New("the upload lacks its root; make the archive with `tar -C FOLDER -c .`")
@@ -175,34 +211,4 @@ func arrange(files []file) ([]file, error) {
 		}
 	}
 	return files, nil
-}
-
-// packer cuts what is written to it into blocks.
-type packer struct {
-	id         string
-	size, room int64
-	store      func(seq int64, block []byte) error
-	block      []byte
-}
-
-func (p *packer) Write(data []byte) (int, error) {
-	for rest := data; len(rest) > 0; {
-		n := min(len(rest), blockSize-len(p.block))
-		p.block, p.size, rest = append(p.block, rest[:n]...), p.size+int64(n), rest[n:]
-		if len(p.block) == blockSize {
-			if err := p.flush(); err != nil {
-				return 0, err
-			}
-		}
-	}
-	return len(data), nil
-}
-
-func (p *packer) flush() error {
-	if len(p.block) == 0 {
-		return nil
-	}
-	block := p.block
-	p.block = p.block[:0]
-	return p.store((p.size-1)/blockSize, block)
 }

@@ -2,7 +2,7 @@
 // No name in an upload ever reaches a server's own file system.
 //
 // An upload is a tar archive. A file that has not changed since an earlier snapshot
-// comes without its contents, and points into that snapshot's packs.
+// comes without its contents, and points into that snapshot's blobs.
 package snapshot
 
 import (
@@ -27,23 +27,25 @@ const (
 	// MaxEntries bounds one upload, whose listing a server holds in memory.
 	MaxEntries   = 200_000
 	maxNameBytes = 32 << 20
-	blockSize    = 256 << 10
+	// cachedChunks bounds the memory of one reader of a snapshot.
+	cachedChunks = 8
 )
 
-// listing is a snapshot's entries, in the order of filesync's Walk.
+// listing is a snapshot's entries, in the order of filesync's Walk. The names of the fields are stored, and call a blob a pack.
 type listing struct {
 	Files []file
-	// PackSizes is the whole size of each pack that some file lies in.
+	// PackSizes is the whole size of each blob that holds one of the files.
 	PackSizes map[string]int64
 }
 
 type file struct {
 	filesync.Entry
+	// Pack is the ID of the blob that holds the contents, from Offset on.
 	Pack   string
 	Offset int64
 }
 
-// versioned gives a file that came without a version one from its place in a pack, which never changes.
+// versioned returns the file's entry. If the file came without a version, its place in a blob, which never changes, serves as one.
 func (f file) versioned() filesync.Entry {
 	if f.Version == 0 && f.Pack != "" {
 		sum := sha256.Sum256(fmt.Appendf(nil, "%s %d %d", f.Pack, f.Offset, f.Size))
@@ -71,10 +73,16 @@ func (l *listing) find(path string) (file, bool) {
 	return l.Files[i], true
 }
 
+type expiredError struct{ id string }
+
+func (e *expiredError) Error() string {
+	return fmt.Sprintf("you have no upload %q, or it has expired; run the command again", e.id)
+}
+
 func load(ctx context.Context, state *store.Store, ownerID, id string) (*listing, error) {
 	data, err := state.UseSnapshot(ctx, ownerID, id)
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, fmt.Errorf("you have no upload %q, or it has expired; run the command again", id)
+		return nil, &expiredError{id}
 	} else if err != nil {
 		return nil, err
 	}
@@ -111,7 +119,9 @@ func FindBase(ctx context.Context, state *store.Store, ownerID, source string) (
 		return Base{}, err
 	}
 	l, err := load(ctx, state, ownerID, id)
-	if err != nil {
+	if _, expired := errors.AsType[*expiredError](err); expired {
+		return Base{}, nil // a server prunes as it starts, which is often just before an upload
+	} else if err != nil {
 		return Base{}, err
 	}
 	live := map[string]int64{}
@@ -120,7 +130,7 @@ func FindBase(ctx context.Context, state *store.Store, ownerID, source string) (
 	}
 	base := Base{ID: id}
 	for _, f := range l.Files {
-		// The last files of a pack that is mostly dead are sent again, so that it can go.
+		// The last files that use a mostly unused blob are sent again, so that the blob can be freed.
 		if f.Pack != "" && f.Version != 0 && 2*live[f.Pack] >= l.PackSizes[f.Pack] {
 			sum := fingerprintOf(f.Entry)
 			base.Fingerprints = append(base.Fingerprints, sum[:]...)
@@ -139,33 +149,43 @@ type source struct {
 	ownerID, id string
 
 	// These are set by Walk.
-	listing *listing
-	block   func(pack string, seq int64) ([]byte, error)
+	listing   *listing
+	readChunk func(blobID string, offset int64) (store.Chunk, error)
+	// recent has the last chunk that was read of a few blobs, latest first. Files are read in the order in which they were saved.
+	recent []cachedChunk
+}
+
+type cachedChunk struct {
+	blobID string
+	store.Chunk
+}
+
+// bytesAt returns some of a blob's bytes, from an offset on.
+func (s *source) bytesAt(blobID string, offset int64) ([]byte, error) {
+	found := cachedChunk{blobID: blobID}
+	if i := slices.IndexFunc(s.recent, func(c cachedChunk) bool { return c.blobID == blobID }); i >= 0 {
+		found = s.recent[i]
+		s.recent = slices.Delete(s.recent, i, i+1)
+	}
+	if offset < found.Offset || offset >= found.End() {
+		var err error
+		found.Chunk, err = s.readChunk(blobID, offset)
+		if errors.Is(err, io.EOF) || errors.Is(err, store.ErrNotFound) {
+			// The cause is not wrapped, as io.EOF would pass for the end of the file.
+			return nil, fmt.Errorf("the upload %s has expired or lost some of its contents (%s); run the command again", s.id, err.Error())
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	s.recent = slices.Insert(s.recent[:min(len(s.recent), cachedChunks-1)], 0, found)
+	return found.Data[offset-found.Offset:], nil
 }
 
 func (s *source) Walk(ctx context.Context, _ event.Sink, visit func(filesync.Entry) error) (err error) {
 	if s.listing, err = load(ctx, s.state, s.ownerID, s.id); err != nil {
 		return err
 	}
-	// Files are read in the order in which they were packed, so the last block of each pack is the one to keep.
-	const cachedPacks = 8
-	type cached struct {
-		seq  int64
-		data []byte
-	}
-	cache := map[string]cached{}
-	s.block = func(pack string, seq int64) ([]byte, error) {
-		if last, ok := cache[pack]; ok && last.seq == seq {
-			return last.data, nil
-		} else if !ok && len(cache) == cachedPacks {
-			clear(cache)
-		}
-		data, err := s.state.Block(ctx, pack, seq)
-		if err == nil {
-			cache[pack] = cached{seq, data}
-		}
-		return data, err
-	}
+	s.readChunk = func(blobID string, offset int64) (store.Chunk, error) { return s.state.BlobChunk(ctx, blobID, offset) }
 	for _, f := range s.listing.Files {
 		if err := visit(f.versioned()); err != nil {
 			return err
@@ -194,12 +214,11 @@ func (r *reader) Read(p []byte) (int, error) {
 	if left == 0 {
 		return 0, io.EOF
 	}
-	block, err := r.source.block(r.file.Pack, at/blockSize)
+	data, err := r.source.bytesAt(r.file.Pack, at)
 	if err != nil {
 		return 0, err
 	}
-	block = block[at%blockSize:]
-	n := copy(p, block[:min(left, int64(len(block)))])
+	n := copy(p, data[:min(left, int64(len(data)))])
 	r.read += int64(n)
 	return n, nil
 }

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -20,7 +21,9 @@ import (
 )
 
 const (
-	limit = 4 << 20
+	limit = 8 << 20
+	// fewHeaders is more than the archive of a small tree takes without any contents.
+	fewHeaders = 64 << 10
 	// settleTime lets a file that was just written get a version.
 	settleTime = 50 * time.Millisecond
 )
@@ -64,7 +67,8 @@ func TestSnapshotsAreTheTreeAsItWas(t *testing.T) {
 	write := func(name string, size int) {
 		contents := make([]byte, size)
 		_, _ = random.Read(contents)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o750), os.WriteFile(filepath.Join(dir, name), contents, 0o700)); err != nil {
+		path := filepath.Join(dir, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o750), os.WriteFile(path, contents, 0o700)); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -83,7 +87,9 @@ func TestSnapshotsAreTheTreeAsItWas(t *testing.T) {
 		}
 		return id, sent
 	}
-	for name, size := range map[string]int{"a/big": 3*blockSize + 7, "a.b": blockSize, "a/empty": 0, "-": 1, "a/\xff\n\\": 9, strings.Repeat("n", 200): 5} {
+	for name, size := range map[string]int{
+		"a/large": largeFile + 7, "a/big": 3 << 20, "a.b": 256 << 10, "a/empty": 0, "-": 1, "a/\xff\n\\": 9, strings.Repeat("n", 200): 5,
+	} {
 		write(name, size)
 	}
 	if err := os.Symlink("/etc/passwd", filepath.Join(dir, "link")); err != nil {
@@ -91,12 +97,12 @@ func TestSnapshotsAreTheTreeAsItWas(t *testing.T) {
 	}
 	first, _ := upload()
 	original := must(read(t, filesync.Local(dir)))
-	if again, sent := upload(); again != first || sent > blockSize/4 {
+	if again, sent := upload(); again != first || sent > fewHeaders {
 		t.Errorf("an unchanged tree sent %d bytes, and is the snapshot %s and not %s", sent, again, first)
 	}
 	write("a.b", 10)
 	second, sent := upload()
-	if sent > blockSize/4 {
+	if sent > fewHeaders {
 		t.Errorf("one small change sent %d bytes", sent)
 	}
 	if _, err := read(t, Open(state, "bob", first)); err == nil {
@@ -105,14 +111,15 @@ func TestSnapshotsAreTheTreeAsItWas(t *testing.T) {
 
 	write("a/big", 10)
 	upload()
-	later := time.Now().Add(time.Hour)
-	if err := errors.Join(state.HoldSnapshot(ctx, "job", "ann", first), state.PruneSnapshots(ctx, later, later)); err != nil {
+	later := time.Now().AddDate(0, 1, 0)
+	if err := errors.Join(state.HoldSnapshot(ctx, "job", "ann", first), state.Reclaim(ctx, later)); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := read(t, Open(state, "ann", second)); err == nil || !reflect.DeepEqual(must(read(t, Open(state, "ann", first))), original) {
 		t.Error("pruning must remove all but what is held")
 	}
-	if err := errors.Join(state.ReleaseSnapshots(ctx, "job"), state.PruneSnapshots(ctx, later, later)); err != nil || must(state.UploadedBytes(ctx, "ann")) != 0 {
+	err := errors.Join(state.ReleaseSnapshots(ctx, "job"), state.Reclaim(ctx, later))
+	if err != nil || must(state.UploadedBytes(ctx, "ann")) != 0 {
 		t.Errorf("contents are left after the last release (%v)", err)
 	}
 }
@@ -188,7 +195,7 @@ func TestAFileThatIsBeingRewrittenIsUploaded(t *testing.T) {
 func TestBadArchivesAreRefusedAtTheirHeader(t *testing.T) {
 	state, root := newStore(t), tar.Header{Name: "./", Typeflag: tar.TypeDir}
 	for says, headers := range map[string][]tar.Header{
-		"limit of 4 MiB":   {root, {Name: "a", Size: 1 << 40}},
+		"limit of 8 MiB":   {root, {Name: "a", Size: 1 << 40}},
 		"leads out":        {root, {Name: "a/../../b"}},
 		"lacks the folder": {root, {Name: "a", Typeflag: tar.TypeSymlink, Linkname: "/"}, {Name: "a/b"}},
 		"twice":            {root, {Name: "a"}, {Name: "./a"}},
@@ -204,8 +211,68 @@ func TestBadArchivesAreRefusedAtTheirHeader(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if _, err := Save(t.Context(), state, Destination{"ann", "tree", "", limit}, &archive); err == nil || !strings.Contains(err.Error(), says) {
+		_, err := Save(t.Context(), state, Destination{"ann", "tree", "", limit}, &archive)
+		if err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("got %v, want %s", err, says)
 		}
+	}
+}
+
+// plainArchive is a tar archive of many small files and no versions, in which one file may have a byte more.
+func plainArchive(files, longer int) io.Reader {
+	var archive bytes.Buffer
+	w, random := tar.NewWriter(&archive), rand.NewChaCha8([32]byte{})
+	must(0, w.WriteHeader(&tar.Header{Name: "./", Typeflag: tar.TypeDir}))
+	for i := range files {
+		contents := make([]byte, 4000, 4001)
+		_, _ = random.Read(contents)
+		if i == longer {
+			contents = append(contents, 'x')
+		}
+		must(0, w.WriteHeader(&tar.Header{Name: fmt.Sprintf("%05d", i), Size: int64(len(contents))}))
+		must(w.Write(contents))
+	}
+	must(0, w.Close())
+	return &archive
+}
+
+func TestSmallFilesShareChunks(t *testing.T) {
+	const files = 5000
+	dir, ctx := t.TempDir(), t.Context()
+	state := must(store.Connect(ctx, store.Options{Dir: dir, SecretKey: strings.Repeat("k", 32)}))
+	defer state.Close()
+	to := Destination{"ann", "tree", "", 1 << 30}
+	must(Save(ctx, state, to, plainArchive(files, -1)))
+	before := must(state.UploadedBytes(ctx, "ann"))
+	if chunks := len(must(os.ReadDir(filepath.Join(dir, "blobs")))); chunks > files/100 {
+		t.Errorf("%d small files took %d chunks", files, chunks)
+	}
+	id := must(Save(ctx, state, to, plainArchive(files, 7)))
+	if added := must(state.UploadedBytes(ctx, "ann")) - before; added > before/4 {
+		t.Errorf("one more byte in %d added %d", before, added)
+	}
+	if items := must(read(t, Open(state, "ann", id))); len(items) != 1+files || len(items[1+7].contents) != 4001 {
+		t.Error("the second snapshot is not the second archive")
+	}
+}
+
+func TestALostChunkIsAnErrorUntilTheNextUpload(t *testing.T) {
+	dir, ctx, path := t.TempDir(), t.Context(), filepath.Join(t.TempDir(), "file")
+	state := must(store.Open(ctx, dir))
+	defer state.Close()
+	want := strings.Repeat("x", 5000)
+	must(0, os.WriteFile(path, []byte(want), 0o600))
+	saveFile(t, state, filesync.Local(path))
+	id := must(FindBase(ctx, state, "ann", "file")).ID
+	for _, chunk := range must(filepath.Glob(filepath.Join(dir, "blobs", "*"))) {
+		if must(os.Stat(chunk)).Size() > int64(len(want)) { // and so is not the listing
+			must(0, os.Remove(chunk))
+		}
+	}
+	if _, err := read(t, Open(state, "ann", id)); err == nil || !strings.Contains(err.Error(), "lost some of its contents") {
+		t.Errorf("reading without the chunk: %v", err)
+	}
+	if got, _ := saveFile(t, state, filesync.Local(path)); got != want {
+		t.Errorf("the next upload holds %.20q", got)
 	}
 }

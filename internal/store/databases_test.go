@@ -48,8 +48,12 @@ func TestOnBothDatabases(t *testing.T) {
 	run := func(t *testing.T, empty func(*testing.T) Options) {
 		for name, test := range map[string]func(*testing.T, database){
 			"records": testRecords, "leases": testLeases, "contention": testContention, "secrets": testSecrets,
-			"accounts": testAccounts, "requests": testRequests, "snapshots": testSnapshots, "volumes and costs": testVolumesAndCosts,
+			"accounts": testAccounts, "requests": testRequests, "volumes and costs": testVolumesAndCosts,
 			"shutting out": testShuttingOut, "logs of many attempts": testLogsOfManyAttempts,
+			"snapshots": testSnapshots, "an edit": testAnEditAddsLittle, "owners": testOwnersShareNothing, "quota": testQuota,
+			"unfinished uploads": testUnfinishedUploads, "uploads beside reclaiming": testUploadsBesideReclaiming,
+			"logs in blobs": testLogsInBlobs, "two writers of a log": testTwoWritersOfALog,
+			"the first format": testFirstFormatMoves, "an old server": testAnOldServerIsWaitedFor,
 		} {
 			t.Run(name, func(t *testing.T) { test(t, database{empty(t), t}) })
 		}
@@ -221,20 +225,6 @@ func testRequests(t *testing.T, d database) {
 	check(t, s.PruneRequests(ctx, time.Now().Add(time.Hour)))
 	if len(must(s.Requests(ctx, "", true)))+len(must(s.RequestEvents(ctx, "r", 0))) != 0 {
 		t.Error("the request was not pruned")
-	}
-}
-
-func testSnapshots(t *testing.T, d database) {
-	s, ctx, later := d.connect(), t.Context(), time.Now().Add(time.Hour)
-	check(t, s.AddBlock(ctx, "u", "p", 0, []byte("ab")), s.AddBlock(ctx, "u", "p", 1, []byte("\x00")), s.AddBlock(ctx, "u", "abandoned", 0, []byte("x")),
-		s.AddSnapshot(ctx, Snapshot{ID: "s", OwnerID: "u", Source: "tree", Listing: []byte("l"), Packs: []string{"p"}}),
-		s.HoldSnapshot(ctx, "job", "u", "s"), s.HoldSnapshot(ctx, "job", "u", "s"), s.PruneSnapshots(ctx, later, later),
-		s.ReleaseSnapshots(ctx, "job"), s.PruneSnapshots(ctx, later, time.Time{}))
-	if string(must(s.UseSnapshot(ctx, "u", must(s.LatestSnapshot(ctx, "u", "tree")))))+string(must(s.Block(ctx, "p", 1))) != "l\x00" || must(s.UploadedBytes(ctx, "u")) != 3 {
-		t.Error("the latest snapshot, and only it, must be kept")
-	}
-	if !errors.Is(s.HoldSnapshot(ctx, "job", "other", "s"), ErrNotFound) {
-		t.Error("another user held it")
 	}
 }
 

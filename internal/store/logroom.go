@@ -33,7 +33,7 @@ func (s *Store) trimEarlierLogs(ctx context.Context, job int) error {
 
 // makeLogRoom reports whether a chunk may be kept. On a disk that is low, a log gives up its start
 // for its end, which says more. On a disk that is nearly full, a log does not grow at all.
-func (s *Store) makeLogRoom(ctx context.Context, id LogID, chunk LogChunk) (bool, error) {
+func (s *Store) makeLogRoom(ctx context.Context, id LogID, chunk Chunk) (bool, error) {
 	if s.reserve == nil || !diskspace.IsLow(s.reserve.dir) {
 		return true, nil
 	}
@@ -41,9 +41,12 @@ func (s *Store) makeLogRoom(ctx context.Context, id LogID, chunk LogChunk) (bool
 	unused, err := one(ctx, s, "measuring the database", column[int64],
 		`SELECT freelist_count * page_size FROM pragma_freelist_count(), pragma_page_size()`)
 	if err == nil && unused < 2*size {
-		_, err = s.exec(ctx, "trimming the job's log", `DELETE FROM managed_job_logs WHERE job_id = $1 AND epoch = $2 AND end_at <= $3
-			AND end_at <= $4 + (SELECT MIN(end_at) FROM managed_job_logs WHERE job_id = $1 AND epoch = $2)`,
-			id.Job, id.Epoch, chunk.Offset+size-diskspace.SmallLog, size)
+		var firstEnd int64
+		firstEnd, err = one(ctx, s, "measuring the job's log", column[int64],
+			`SELECT COALESCE(MIN(end_at), 0) FROM managed_job_logs WHERE job_id = $1 AND epoch = $2`, id.Job, id.Epoch)
+		if err == nil {
+			err = s.TrimLog(ctx, id, min(chunk.End()-diskspace.SmallLog, firstEnd+size))
+		}
 	}
 	return s.reserve.spare() > reserveSize/2, err
 }

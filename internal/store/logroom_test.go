@@ -10,7 +10,7 @@ func testLogsOfManyAttempts(t *testing.T, d database) {
 		must(s.exec(ctx, "faking a log", insertLogChunk, 1, epoch, 0, size/2, []byte{}))
 		must(s.exec(ctx, "faking a log", insertLogChunk, 1, epoch, size/2, size, []byte{}))
 	}
-	check(t, s.AppendLog(ctx, LogID{1, attempts}, LogChunk{Data: []byte("next")}))
+	check(t, s.AppendLog(ctx, LogID{1, attempts}, Chunk{Data: []byte("next")}))
 	for epoch := range attempts {
 		start := must(one(ctx, s, "reading", column[int64], `SELECT MIN(start_at) FROM managed_job_logs WHERE epoch = $1`, epoch))
 		if trimmed := start > 0; trimmed != (epoch < 2) {

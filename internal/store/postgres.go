@@ -37,6 +37,7 @@ func openPostgres(ctx context.Context, o Options) (*Store, error) {
 	db.SetMaxIdleConns(postgresConnections)
 	db.SetConnMaxIdleTime(time.Minute)
 	s := &Store{db: db, reads: db, secretKey: func() (string, error) { return o.SecretKey, nil }}
+	s.chunks = chunkTable{s}
 	if err := s.preparePostgres(ctx); err != nil {
 		_ = s.Close()
 		return nil, fmt.Errorf("opening the database %s on %s: %w", settings.Database, settings.Host, err)

@@ -134,6 +134,9 @@ func (s *Store) CancelledRequests(ctx context.Context, server string) ([]string,
 	return collect(ctx, s, "listing cancelled requests", column[string], `SELECT id FROM requests WHERE ended_at = 0 AND cancelled AND server = $1`, server)
 }
 
+// ServerPurpose is the purpose with which a server holds its own lease. It differs from oldServerPurpose.
+const ServerPurpose = "API server"
+
 // ServerLease names the lease that a server holds for as long as it lives.
 func ServerLease(server string) string { return "server/" + server }
 

@@ -7,6 +7,8 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
+
+	"github.com/aloft-run/aloft/internal/blobs"
 )
 
 // SecretKeyVar is the variable that holds the key of sealed values.
@@ -17,20 +19,20 @@ const shortestKey = 32
 // Seal encrypts a secret that is to be kept. It opens only for the same purpose,
 // so naming its record there stops it from being moved to another.
 func (s *Store) Seal(purpose string, secret []byte) ([]byte, error) {
-	sealer, err := s.cipher()
+	keys, err := s.derivedKeys()
 	if err != nil {
 		return nil, err
 	}
-	return sealer.Seal(nil, nil, secret, []byte(purpose)), nil
+	return keys.sealer.Seal(nil, nil, secret, []byte(purpose)), nil
 }
 
 // Unseal undoes Seal.
 func (s *Store) Unseal(purpose string, sealed []byte) ([]byte, error) {
-	sealer, err := s.cipher()
+	keys, err := s.derivedKeys()
 	if err != nil {
 		return nil, err
 	}
-	secret, err := sealer.Open(nil, nil, sealed, []byte(purpose))
+	secret, err := keys.sealer.Open(nil, nil, sealed, []byte(purpose))
 	if err != nil {
 		return nil, fmt.Errorf("it was encrypted with another key; restore %s, or secret.key in aloft's folder", SecretKeyVar)
 	}
@@ -49,11 +51,17 @@ func (s *Store) UnsealText(purpose, text string) ([]byte, error) {
 	return s.Unseal(purpose, sealed)
 }
 
-func (s *Store) cipher() (cipher.AEAD, error) {
+// derivedKeys come from the secret key.
+type derivedKeys struct {
+	sealer cipher.AEAD
+	blobs  *blobs.Key
+}
+
+func (s *Store) derivedKeys() (*derivedKeys, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.sealer != nil {
-		return s.sealer, nil
+	if s.keys != nil {
+		return s.keys, nil
 	}
 	text, err := s.secretKey()
 	if err != nil {
@@ -66,8 +74,17 @@ func (s *Store) cipher() (cipher.AEAD, error) {
 		return nil, err
 	}
 	block, err := aes.NewCipher(key)
-	if err == nil {
-		s.sealer, err = cipher.NewGCMWithRandomNonce(block)
+	if err != nil {
+		return nil, err
 	}
-	return s.sealer, err
+	sealer, err := cipher.NewGCMWithRandomNonce(block)
+	if err != nil {
+		return nil, err
+	}
+	blobKey, err := blobs.NewKey(text)
+	if err != nil {
+		return nil, err
+	}
+	s.keys = &derivedKeys{sealer, blobKey}
+	return s.keys, nil
 }

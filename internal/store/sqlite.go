@@ -19,6 +19,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/atomicfile"
 	"github.com/aloft-run/aloft/internal/base/filelock"
+	"github.com/aloft-run/aloft/internal/blobs"
 )
 
 const (
@@ -56,7 +57,7 @@ func openSQLiteLocking(ctx context.Context, o Options, mode string) (*Store, err
 		return db
 	}
 	s := &Store{db: pool(1), secretKey: func() (string, error) { return keptKey(o) }} // one writer at a time is all that SQLite allows
-	s.reads = s.db
+	s.reads, s.chunks = s.db, chunkFiles{s, blobs.Folder(filepath.Join(o.Dir, "blobs"))}
 	if o.Concurrent {
 		s.reads = pool(sqliteReaders)
 	}
@@ -84,7 +85,8 @@ func (s *Store) prepareSQLite(ctx context.Context, path string) error {
 	if file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600); err == nil {
 		_ = file.Close()
 	}
-	if _, err := s.db.ExecContext(ctx, `PRAGMA journal_mode = wal`); err != nil {
+	// auto_vacuum lets a new file shrink. It does nothing to a file that already has tables.
+	if _, err := s.db.ExecContext(ctx, `PRAGMA auto_vacuum = incremental; PRAGMA journal_mode = wal`); err != nil {
 		return err
 	}
 	return s.migrate(ctx, goose.DialectSQLite3)

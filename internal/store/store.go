@@ -3,7 +3,6 @@ package store
 
 import (
 	"context"
-	"crypto/cipher"
 	"database/sql"
 	"embed"
 	"errors"
@@ -11,6 +10,7 @@ import (
 	"io/fs"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pressly/goose/v3"
@@ -31,8 +31,12 @@ type Store struct {
 	// secretKey supplies the key of sealed values.
 	secretKey func() (string, error)
 
-	mu     sync.Mutex
-	sealer cipher.AEAD
+	chunks chunkStorage
+	// oldServersGone is set once no server of the first release uses the database.
+	oldServersGone atomic.Bool
+
+	mu   sync.Mutex
+	keys *derivedKeys
 }
 
 // Options says where the state is.
@@ -140,23 +144,50 @@ func statement(query string, args ...any) boundStatement {
 
 // execAll runs statements in one transaction.
 func (s *Store) execAll(ctx context.Context, doing string, statements ...boundStatement) error {
+	err := s.transact(ctx, doing, func(tx *sql.Tx) error {
+		for _, next := range statements {
+			if _, err := tx.ExecContext(ctx, next.query, next.args...); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if skips(ctx, err) {
+		return nil
+	}
+	return err
+}
+
+// transact runs work in one transaction, and commits unless work fails. On a full disk it may run work again.
+func (s *Store) transact(ctx context.Context, doing string, work func(*sql.Tx) error) error {
 	err := s.write(ctx, func() error {
 		tx, err := s.db.BeginTx(ctx, nil)
 		if err != nil {
 			return err
 		}
 		defer func() { _ = tx.Rollback() }()
-		for _, next := range statements {
-			if _, err := tx.ExecContext(ctx, next.query, next.args...); err != nil {
-				return err
-			}
+		if err := work(tx); err != nil {
+			return err
 		}
 		return tx.Commit()
 	})
-	if err != nil && !skips(ctx, err) {
+	if err != nil {
 		return fmt.Errorf("%s: %w", doing, err)
 	}
 	return nil
+}
+
+// execOne is execOr within a transaction.
+func execOne(ctx context.Context, tx *sql.Tx, none error, query string, args ...any) error {
+	result, err := tx.ExecContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	rows, err := result.RowsAffected()
+	if err == nil && rows == 0 {
+		return none
+	}
+	return err
 }
 
 // storable replaces what PostgreSQL refuses in text, and a node's output may well hold.

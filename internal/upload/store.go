@@ -12,9 +12,13 @@ import (
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-const defaultMaxUploadMB = 2048
+// The most that one tree may hold, unless api_server.max_upload_mb is set.
+const (
+	teamMaxBytes       = 2 << 30
+	singleUserMaxBytes = 100 << 30
+)
 
-// Store is the uploads that a server has.
+// Store holds a server's uploads.
 type Store struct{ Accounts *auth.Accounts }
 
 // Open returns the files of an owner's bundle.
@@ -23,7 +27,7 @@ func (s *Store) Open(ctx context.Context, owner auth.Caller, bundle Bundle) (clu
 	return bundleFiles{bundle, state, s.ownerID(owner), !s.Accounts.IsTeam()}, err
 }
 
-// ownerID is whose uploads a caller's are. A single user has them under any name that they go by.
+// ownerID is the ID under which a caller's uploads are kept. On a single user's server, that is always the server's owner.
 func (s *Store) ownerID(caller auth.Caller) string {
 	if s.Accounts.Hosting != nil && !s.Accounts.IsTeam() {
 		return s.Accounts.Hosting.OwnerID
@@ -83,7 +87,8 @@ func (s *Store) Save(ctx context.Context, owner auth.Caller, source, baseID stri
 	if err != nil {
 		return "", err
 	}
-	return snapshot.Save(ctx, state, snapshot.Destination{OwnerID: s.ownerID(owner), Source: sourceName(source), BaseID: baseID, MaxBytes: s.MaxBytes()}, archive)
+	to := snapshot.Destination{OwnerID: s.ownerID(owner), Source: sourceName(source), BaseID: baseID, MaxBytes: s.MaxBytes()}
+	return snapshot.Save(ctx, state, to, archive)
 }
 
 // sourceName is a hash, as a secret may have been filled into a path.
@@ -94,7 +99,10 @@ func (s *Store) MaxBytes() int64 {
 	if s.Accounts.Hosting != nil && s.Accounts.Hosting.Config().Server.MaxUploadMB > 0 {
 		return int64(s.Accounts.Hosting.Config().Server.MaxUploadMB) << 20
 	}
-	return defaultMaxUploadMB << 20
+	if s.Accounts.IsTeam() {
+		return teamMaxBytes
+	}
+	return singleUserMaxBytes
 }
 
 // Base says what the next upload of a tree may leave out.

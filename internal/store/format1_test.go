@@ -1,0 +1,127 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/pressly/goose/v3"
+
+	"github.com/aloft-run/aloft/internal/base/errcode"
+)
+
+// addOldUpload writes a held snapshot of one blob, both of the same name, as the first release did.
+func addOldUpload(ctx context.Context, s *Store, name string, data []byte) {
+	must(s.exec(ctx, "adding", `INSERT INTO packs (id, owner_id, size, written_at) VALUES ($1, 'u', $2, 1)`, name, len(data)))
+	for seq, block := range slices.Collect(slices.Chunk(data, oldBlockSize)) {
+		must(s.exec(ctx, "adding", `INSERT INTO pack_blocks VALUES ($1, $2, $3)`, name, seq,
+			must(s.Seal(fmt.Sprintf("block/%s/%d", name, seq), block))))
+	}
+	must(s.exec(ctx, "adding", `INSERT INTO snapshots (id, owner_id, source, used_at, listing) VALUES ($1, 'u', 'tree', 1, $2)`,
+		name, must(s.Seal("snapshot/"+name, []byte("listing")))))
+	must(s.exec(ctx, "adding", `INSERT INTO snapshot_packs VALUES ($1, $1)`, name))
+	must(0, s.HoldSnapshot(ctx, name, "u", name))
+}
+
+// dyingStorage stands for a process that is killed just after it has saved some number of chunks.
+type dyingStorage struct {
+	chunkStorage
+	left atomic.Int64
+	die  func()
+}
+
+func (d *dyingStorage) put(ctx context.Context, id string, sealed []byte) error {
+	err := d.chunkStorage.put(ctx, id, sealed)
+	if d.left.Add(-1) == 0 {
+		d.die()
+	}
+	return err
+}
+
+func testFirstFormatMoves(t *testing.T, d database) {
+	s, ctx, data, log := d.connect(), t.Context(), noise(1, 6<<20+5), noise(2, 700_000)
+	addOldUpload(ctx, s, "held", data)
+	addOldUpload(ctx, s, "expired", noise(3, 1<<20))
+	check(t, s.ReleaseSnapshots(ctx, "expired"))
+	for at := 0; at < len(log); at += 50_000 {
+		must(s.exec(ctx, "adding", insertLogChunk, 0, 0, at, at+50_000, must(s.Seal(LogID{}.purpose(), log[at:at+50_000]))))
+	}
+	for deaths := 0; ; deaths++ {
+		d.expectBlob(s, "held", data)
+		if string(must(s.UseSnapshot(ctx, "u", "held"))) != "listing" || !bytes.Equal(readLog(t, s, LogID{}).Data, log) || deaths > 50 {
+			t.Fatalf("after %d deaths, the listing or the log differs, or the move makes no progress", deaths)
+		}
+		life, die := context.WithCancel(ctx)
+		server := must(Connect(ctx, d.Options))
+		storage := &dyingStorage{chunkStorage: server.chunks, die: func() {
+			die()
+			_ = server.db.Close() // so that nothing is cleaned up
+		}}
+		storage.left.Store(1)
+		server.chunks = storage
+		err := server.Reclaim(life, nextMonth())
+		die()
+		_ = server.Close()
+		if err == nil {
+			if deaths < 4 {
+				t.Errorf("the move was interrupted only %d times", deaths)
+			}
+			break
+		}
+	}
+	d.expectBlob(s, "held", data)
+	left := d.count(s, "pack_blocks") + d.count(s, "snapshots WHERE LENGTH(listing) > 0") + d.count(s, "managed_job_logs WHERE pack_id = ''")
+	if left > 0 || must(s.UploadedBytes(ctx, "u")) != int64(len(data)+len("listing")) || !bytes.Equal(readLog(t, s, LogID{}).Data, log) {
+		t.Errorf("%d rows were not moved, and the uploads take %d bytes", left, must(s.UploadedBytes(ctx, "u")))
+	}
+}
+
+func testAnOldServerIsWaitedFor(t *testing.T, d database) {
+	s, ctx := d.connect(), t.Context()
+	addOldUpload(ctx, s, "held", []byte("old"))
+	check(t, s.WithLease(ctx, ServerLease("old"), oldServerPurpose, func(ctx context.Context) error {
+		if _, err := s.NewBatch(ctx, "u", math.MaxInt64); !errcode.Is(err, errcode.Unavailable) {
+			t.Errorf("an upload that the old server could not read: %v", err)
+		}
+		return errors.Join(appendAll(ctx, s, LogID{}, noise(1, 2*logBlobSize), 100_000), s.Reclaim(ctx, nextMonth()))
+	}))
+	if len(d.chunks(s)) > 0 {
+		t.Error("bytes were moved from under the old server")
+	}
+	check(t, s.WithLease(ctx, ServerLease("new"), ServerPurpose, func(ctx context.Context) error { return s.Reclaim(ctx, nextMonth()) }))
+	if d.count(s, "pack_blocks")+d.count(s, "managed_job_logs WHERE pack_id = ''") > 0 {
+		t.Error("nothing moved once the old server had gone")
+	}
+}
+
+func TestTheDatabaseFileShrinks(t *testing.T) {
+	for _, format := range []string{"first", "current"} {
+		dir, ctx := t.TempDir(), t.Context()
+		path := filepath.Join(dir, "state.db")
+		if format == "first" {
+			db := must(sql.Open("sqlite", path))
+			must(must(goose.NewProvider(goose.DialectSQLite3, db, migrationFiles())).UpTo(ctx, 7))
+			check(t, db.Close())
+		}
+		s := database{Options{Dir: dir, Concurrent: true}, t}.connect()
+		for round := range 2 {
+			addOldUpload(ctx, s, fmt.Sprint(round), noise(1, 10<<20))
+			check(t, s.Reclaim(ctx, time.Now()))
+			if size := must(os.Stat(path)).Size() + must(os.Stat(path+"-wal")).Size(); size > 1<<20 {
+				t.Errorf("a file of the %s format has %d bytes after round %d", format, size, round)
+			}
+			if mode := must(one(ctx, s, "asking", column[int], `PRAGMA auto_vacuum`)); mode != 2 {
+				t.Errorf("a file of the %s format would be rewritten each time: auto_vacuum is %d", format, mode)
+			}
+		}
+	}
+}
