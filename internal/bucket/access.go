@@ -20,7 +20,7 @@ import (
 type Access struct {
 	Remote rclone.Remote
 	Store  string
-	// Cloud is the one whose machines can open it by their own identity, if there is one.
+	// Cloud names the cloud whose machines can open the bucket with their own identity, if there is such a cloud.
 	Cloud string
 	// Given means that the credentials came with the task. Temporary means that they will stop working.
 	Given, Temporary bool
@@ -34,7 +34,7 @@ func (a Access) HasKey() bool { return len(a.Remote.Secrets) > 0 }
 // Endpoint is the store's address, or "" for its vendor's usual one.
 func (a Access) Endpoint() string { return a.Remote.Settings["endpoint"] }
 
-// Finder finds the way to buckets.
+// Finder finds the endpoints and credentials of buckets.
 type Finder struct {
 	credentials.Sources
 	Config *config.Config
@@ -45,7 +45,7 @@ type location struct{ store, qualifier, path string }
 
 var validName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]$`)
 
-// Find returns the way to a bucket that has a URI, or a name and a store.
+// Find returns the endpoint and credentials of a bucket that is given by its URI, or by a name and a store.
 func (f Finder) Find(ctx context.Context, b *task.Bucket) (a Access, err error) {
 	at := location{store: b.Store, path: b.Name}
 	switch _, rest, _ := strings.Cut(b.URI, "://"); {
@@ -66,7 +66,9 @@ func (f Finder) Find(ctx context.Context, b *task.Bucket) (a Access, err error) 
 	if a, err = f.open(ctx, at); err != nil {
 		return a, err
 	}
-	if endpoint, err := url.Parse(a.Endpoint()); err != nil || a.Endpoint() != "" && (endpoint.Scheme != "http" && endpoint.Scheme != "https" || endpoint.Host == "" || endpoint.User != nil) {
+	endpoint, err := url.Parse(a.Endpoint())
+	isPlainURL := err == nil && (endpoint.Scheme == "http" || endpoint.Scheme == "https") && endpoint.Host != "" && endpoint.User == nil
+	if a.Endpoint() != "" && !isPlainURL {
 		return a, fmt.Errorf("the endpoint for %s must read like https://HOST, with no login in it", a.Remote.URI)
 	}
 	if !f.Config.Cloud(a.Cloud).May("storage") {
@@ -86,10 +88,11 @@ func (f Finder) open(ctx context.Context, at location) (Access, error) {
 	if vendor, ok := f.s3Vendors(at)[at.store]; ok {
 		return f.s3(ctx, vendor, at)
 	}
-	return Access{}, fmt.Errorf("this version of aloft cannot honour the store %s; one that speaks S3 works as s3:// with AWS_ENDPOINT_URL", at.store)
+	return Access{}, fmt.Errorf("this version of aloft cannot honour the store %s; one that speaks S3 works as s3:// with AWS_ENDPOINT_URL",
+		at.store)
 }
 
-// DefaultStore is where a bucket goes that names no store: on the task's cloud, or else the first that there is a key for.
+// DefaultStore picks the store for a bucket that names none: the task's cloud, or else the first store with a key.
 func (f Finder) DefaultStore(ctx context.Context, name, cloud string) string {
 	own := map[string]string{"aws": "s3", "gcp": "gcs", "azure": "azure", "ibm": "ibm", "nebius": "nebius"}
 	if store := own[cloud]; store != "" {

@@ -20,7 +20,8 @@ func TestAnAzureKeyGoesToItsOwnCloud(t *testing.T) {
 		{"AZURE_STORAGE_KEY", "a2V5==\n", ""},
 		{connection, "AccountName=lab;AccountKey=a2V5==;EndpointSuffix=core.windows.net", ""},
 		{connection, "AccountName=lab;AccountKey=a2V5==;EndpointSuffix=core.cloud.test", "https://lab.blob.core.cloud.test"},
-		{connection, "AccountName=lab;AccountKey=a2V5==;EndpointSuffix=core.cloud.test;BlobEndpoint=http://store.test/lab/", "http://store.test/lab"},
+		{connection, "AccountName=lab;AccountKey=a2V5==;EndpointSuffix=core.cloud.test;BlobEndpoint=http://store.test/lab/",
+			"http://store.test/lab"},
 	} {
 		a, err := find(t, environ.Vars{c.variable: c.value}, "azure", "https://lab.blob.core.windows.net/data")
 		if key := a.Remote.Secrets["key"]; err != nil || key != "a2V5==" || a.Endpoint() != c.endpoint {
@@ -31,7 +32,8 @@ func TestAnAzureKeyGoesToItsOwnCloud(t *testing.T) {
 
 func TestAnEndpointMustBeAPlainURL(t *testing.T) {
 	for _, endpoint := range []string{"store.test", "httpx://store.test", "https://me:hunter2@store.test"} {
-		if _, err := find(t, environ.Vars{"AWS_ENDPOINT_URL": endpoint}, "s3", "s3://data"); err == nil || strings.Contains(err.Error(), "hunter2") {
+		if _, err := find(t, environ.Vars{"AWS_ENDPOINT_URL": endpoint}, "s3", "s3://data"); err == nil ||
+			strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s gave %v", endpoint, err)
 		}
 	}

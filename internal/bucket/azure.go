@@ -14,7 +14,8 @@ var validAccount = regexp.MustCompile(`^[a-z0-9]{3,24}$`)
 func (f Finder) azure(ctx context.Context, at location) (Access, error) {
 	account := cmp.Or(at.qualifier, f.Config.Cloud("azure").StorageAccount, f.AzureStorageAccount())
 	if !validAccount.MatchString(account) {
-		return Access{}, errors.New("a container needs a storage account, of up to 24 lower-case letters and digits; name one that exists in azure.storage_account")
+		return Access{}, errors.New("a container needs a storage account, of up to 24 lower-case letters and digits; " +
+			"name one that exists in azure.storage_account")
 	}
 	root := "https://" + account + ".blob.core.windows.net"
 	a := Access{

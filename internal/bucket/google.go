@@ -14,8 +14,9 @@ func (f Finder) google(at location) (Access, error) {
 		return Access{}, err
 	}
 	a := Access{
-		Remote: rclone.Remote{URI: "gs://" + at.path, Settings: map[string]string{"type": "gcs", "bucket_policy_only": "true", "project_number": found.Project}},
-		Cloud:  "gcp", Given: found.Given, Advice: "give the task a service account's key as the secret " + credentials.GoogleVariable,
+		Remote: rclone.Remote{URI: "gs://" + at.path,
+			Settings: map[string]string{"type": "gcs", "bucket_policy_only": "true", "project_number": found.Project}},
+		Cloud: "gcp", Given: found.Given, Advice: "give the task a service account's key as the secret " + credentials.GoogleVariable,
 	}
 	if f.Own != nil {
 		a.Advice = "run `gcloud auth application-default login`, or " + a.Advice

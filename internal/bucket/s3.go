@@ -11,10 +11,10 @@ import (
 
 // s3Vendor is what differs among the stores that speak S3.
 type s3Vendor struct {
-	// root starts its URIs, and dialect is rclone's name for its quirks.
+	// root is the prefix of the vendor's URIs, and dialect is rclone's name for the vendor.
 	root, dialect string
 	keyring       credentials.Keyring
-	// endpoint is the usual one, if it has one.
+	// endpoint is the vendor's default endpoint, if it has one.
 	endpoint string
 	// byHost means that a bucket is addressed only as a host name.
 	byHost bool
@@ -31,13 +31,19 @@ func (f Finder) s3Vendors(at location) map[string]s3Vendor {
 	}
 	region := cmp.Or(at.qualifier, "us-east")
 	return map[string]s3Vendor{
-		"s3":        {root: "s3://", dialect: "AWS", keyring: aws},
-		"r2":        r2,
-		"coreweave": {root: "cw://", dialect: "Other", keyring: ring("COREWEAVE", "cw", "~/.coreweave/cw"), endpoint: "https://cwobject.com", byHost: true},
-		"nebius":    {root: "nebius://", dialect: "Other", keyring: credentials.Keyring{Prefix: "NEBIUS", Profile: "nebius", CredentialsFile: aws.CredentialsFile, ConfigFile: aws.ConfigFile}},
-		"vastdata":  {root: "vastdata://", dialect: "Other", keyring: ring("VASTDATA", "vastdata", "~/.vastdata/vastdata")},
+		"s3": {root: "s3://", dialect: "AWS", keyring: aws},
+		"r2": r2,
+		"coreweave": {
+			root: "cw://", dialect: "Other", keyring: ring("COREWEAVE", "cw", "~/.coreweave/cw"), endpoint: "https://cwobject.com", byHost: true,
+		},
+		"nebius": {
+			root: "nebius://", dialect: "Other",
+			keyring: credentials.Keyring{Prefix: "NEBIUS", Profile: "nebius", CredentialsFile: aws.CredentialsFile, ConfigFile: aws.ConfigFile},
+		},
+		"vastdata": {root: "vastdata://", dialect: "Other", keyring: ring("VASTDATA", "vastdata", "~/.vastdata/vastdata")},
 		"ibm": {
-			root: "cos://" + region + "/", dialect: "IBMCOS", keyring: credentials.Keyring{Prefix: "IBM", Profile: "ibm", CredentialsFile: "~/.ibm/credentials.yaml"},
+			root: "cos://" + region + "/", dialect: "IBMCOS",
+			keyring:  credentials.Keyring{Prefix: "IBM", Profile: "ibm", CredentialsFile: "~/.ibm/credentials.yaml"},
 			endpoint: "https://s3." + region + ".cloud-object-storage.appdomain.cloud",
 		},
 	}
@@ -64,14 +70,16 @@ func (f Finder) s3(ctx context.Context, vendor s3Vendor, at location) (Access, e
 		a.Remote.Secrets = map[string]string{"access_key_id": key.ID, "secret_access_key": key.Secret, "session_token": key.Token}
 	}
 
-	settings := map[string]string{"type": "s3", "provider": vendor.dialect, "region": cmp.Or(key.Region, "us-east-1"), "endpoint": cmp.Or(key.Endpoint, vendor.endpoint)}
+	settings := map[string]string{"type": "s3", "provider": vendor.dialect, "region": cmp.Or(key.Region, "us-east-1"),
+		"endpoint": cmp.Or(key.Endpoint, vendor.endpoint)}
 	switch isAmazons := at.store == "s3"; {
 	case isAmazons && key.Endpoint != "":
 		settings["provider"], settings["list_version"] = "Other", "2"
 	case isAmazons && settings["region"] != "us-east-1":
 		settings["location_constraint"] = key.Region
 	case !isAmazons && settings["endpoint"] == "":
-		return a, fmt.Errorf("the address of %s is not known; set %s_ENDPOINT_URL, or endpoint_url in the profile %s of %s", a.Remote.URI, ring.Prefix, ring.Profile, ring.ConfigFile)
+		return a, fmt.Errorf("the address of %s is not known; set %s_ENDPOINT_URL, or endpoint_url in the profile %s of %s",
+			a.Remote.URI, ring.Prefix, ring.Profile, ring.ConfigFile)
 	case at.store == "r2":
 		settings["region"] = "auto"
 	case vendor.byHost:

@@ -18,7 +18,7 @@ import (
 // Upload sends the files of a source that the bucket lacks, or that have changed, and returns how many that was. It deletes nothing.
 func Upload(ctx context.Context, program rclone.Program, source filesync.Source, to rclone.Remote, events event.Sink) (int, error) {
 	names, links := []string{}, 0
-	// The walk's own warnings are about syncing to a node, which this is the way to avoid.
+	// The walk's warnings are dropped, as they are about syncing to a node.
 	err := source.Walk(ctx, nil, func(e filesync.Entry) error {
 		switch {
 		case e.Mode.IsDir(), e.Path == rclone.MarkFile:

@@ -27,7 +27,7 @@ type chunk struct {
 	sum          checksum
 }
 
-// then returns the checksum of a series of chunks, given that of all but the last.
+// then returns the checksum of a series of chunks, given the checksum of all but the last chunk.
 func (sum checksum) then(last chunk) checksum { return sha256.Sum256(append(sum[:], last.sum[:]...)) }
 
 // chunker cuts one file at a time. The zero value is ready to use.

@@ -110,7 +110,7 @@ func (r *receiver) isKnownCopy(index int, old Entry, oldStamp stamp, folder desc
 	if !r.looksSame(old, e) || e.Size > 0 && !r.receipts.prove(r.in.entries, index, oldStamp) {
 		return false
 	}
-	r.noteCopy(index, oldStamp, folder)
+	r.recordCopy(index, oldStamp, folder)
 	return true
 }
 
@@ -157,9 +157,9 @@ func chmodAt(folder descriptor, name string, mode fs.FileMode) error {
 			return err
 		}
 		defer file.Close()
-		return ifAllowed(file.setMode(mode))
+		return ignoreIfNotAllowed(file.setMode(mode))
 	}
-	return ifAllowed(unix.Fchmodat(int(folder), name, uint32(mode.Perm()), 0))
+	return ignoreIfNotAllowed(unix.Fchmodat(int(folder), name, uint32(mode.Perm()), 0))
 }
 
 func (r *receiver) keepFolder(parent descriptor, name string, old, e Entry) error {
@@ -176,11 +176,11 @@ func (r *receiver) keepFolder(parent descriptor, name string, old, e Entry) erro
 
 func makeFolder(parent descriptor, name string, mode fs.FileMode) error {
 	mkdir := func() error { return unix.Mkdirat(int(parent), name, uint32(mode.Perm()|ownerAccess)) }
-	err := uninterrupted(mkdir)
+	err := retryOnEINTR(mkdir)
 	if errors.Is(err, fs.ErrExist) {
-		// A file or link gives way. A folder does not, and is one that another transfer has just made.
+		// A file or link in the way is replaced. A folder in the way was just made by another transfer, and stays.
 		_ = parent.remove(name)
-		if err = uninterrupted(mkdir); errors.Is(err, fs.ErrExist) {
+		if err = retryOnEINTR(mkdir); errors.Is(err, fs.ErrExist) {
 			if there, _ := parent.lstat(name); there.Mode.IsDir() {
 				return nil
 			}
@@ -201,15 +201,15 @@ func makeLink(folder descriptor, draftName, name string, e Entry) error {
 	return err
 }
 
-// settleFolders gives folders their modes and times, innermost first, now that nothing more goes into them.
-func (r *receiver) settleFolders() (first error) {
+// finishFolders gives folders their modes and times, innermost first, now that nothing more goes into them.
+func (r *receiver) finishFolders() (first error) {
 	for _, e := range slices.Backward(r.folders) {
 		if !r.touched[e.Path] {
 			continue
 		}
 		folder, err := r.tree.folder(e.Path)
 		if err == nil {
-			err = errors.Join(ifAllowed(folder.setTime(".", e.ModTime)), ifAllowed(folder.setMode(e.Mode)))
+			err = errors.Join(ignoreIfNotAllowed(folder.setTime(".", e.ModTime)), ignoreIfNotAllowed(folder.setMode(e.Mode)))
 		}
 		if err != nil && !isGone(err) && first == nil {
 			first = r.cannotWrite(e.Path, err)

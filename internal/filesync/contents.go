@@ -102,7 +102,7 @@ func (r *receiver) keepCandidate(w wanted, chunks []chunk, folder descriptor, na
 		return false
 	}
 	if w.candidate.settled {
-		r.noteCopy(w.index, now, folder)
+		r.recordCopy(w.index, now, folder)
 	}
 	return true
 }
@@ -131,7 +131,7 @@ func (r *receiver) finishFile(w wanted, d *draft, missed, uneven bool) error {
 	}
 	// Another transfer may have replaced the file already.
 	if now, copied, err := d.folder.inspect(d.name); err == nil && copied.inode == d.inode && r.looksSame(now, e) {
-		r.noteCopy(w.index, copied, d.folder)
+		r.recordCopy(w.index, copied, d.folder)
 	}
 	return nil
 }

@@ -19,8 +19,8 @@ type descriptor int
 // currentFolder resolves whole paths.
 const currentFolder descriptor = unix.AT_FDCWD
 
-// uninterrupted repeats a call that a signal cut short, as happens on FUSE and network file systems.
-func uninterrupted(call func() error) error {
+// retryOnEINTR repeats a call that a signal cut short, as happens on FUSE and network file systems.
+func retryOnEINTR(call func() error) error {
 	for {
 		if err := call(); !errors.Is(err, unix.EINTR) {
 			return err
@@ -30,7 +30,7 @@ func uninterrupted(call func() error) error {
 
 func (d descriptor) open(name string, flags int) (descriptor, error) {
 	var fd int
-	err := uninterrupted(func() (err error) {
+	err := retryOnEINTR(func() (err error) {
 		// Without O_NONBLOCK, a pipe that has taken a file's place would hang this.
 		fd, err = unix.Openat(int(d), name, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC|unix.O_NONBLOCK, 0o600)
 		return err
@@ -57,7 +57,7 @@ func (d descriptor) names() ([]string, error) {
 	return folder.Readdirnames(-1)
 }
 
-// lstat describes an entry, but for its path.
+// lstat describes an entry, without setting its Path.
 func (d descriptor) lstat(name string) (Entry, error) {
 	e, _, err := d.inspect(name)
 	return e, err
@@ -66,7 +66,7 @@ func (d descriptor) lstat(name string) (Entry, error) {
 // inspect is lstat with the entry's stamp.
 func (d descriptor) inspect(name string) (Entry, stamp, error) {
 	var stat unix.Stat_t
-	if err := uninterrupted(func() error { return unix.Fstatat(int(d), name, &stat, unix.AT_SYMLINK_NOFOLLOW) }); err != nil {
+	if err := retryOnEINTR(func() error { return unix.Fstatat(int(d), name, &stat, unix.AT_SYMLINK_NOFOLLOW) }); err != nil {
 		return Entry{}, stamp{}, err
 	}
 	e := describe(&stat)
@@ -86,8 +86,8 @@ const (
 	latestSecond   = math.MaxInt64 / int64(time.Second)
 )
 
-// carriedTime is the nearest time that a transfer can carry, in Unix nanoseconds.
-func carriedTime(t unix.Timespec) int64 {
+// clampedTime is the nearest time that a transfer can carry, in Unix nanoseconds.
+func clampedTime(t unix.Timespec) int64 {
 	switch seconds, _ := t.Unix(); {
 	case seconds <= earliestSecond:
 		return earliestSecond * int64(time.Second)
@@ -98,7 +98,7 @@ func carriedTime(t unix.Timespec) int64 {
 }
 
 func describe(stat *unix.Stat_t) Entry {
-	e := Entry{Mode: fs.FileMode(stat.Mode).Perm(), ModTime: carriedTime(stat.Mtim)}
+	e := Entry{Mode: fs.FileMode(stat.Mode).Perm(), ModTime: clampedTime(stat.Mtim)}
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
 		e.Size = stat.Size
@@ -114,40 +114,40 @@ func describe(stat *unix.Stat_t) Entry {
 
 func (d descriptor) setTime(name string, modTime int64) error {
 	t := unix.NsecToTimespec(modTime)
-	return uninterrupted(func() error { return unix.UtimesNanoAt(int(d), name, []unix.Timespec{t, t}, unix.AT_SYMLINK_NOFOLLOW) })
+	return retryOnEINTR(func() error { return unix.UtimesNanoAt(int(d), name, []unix.Timespec{t, t}, unix.AT_SYMLINK_NOFOLLOW) })
 }
 
 func (d descriptor) rename(from, to string) error {
-	return uninterrupted(func() error { return unix.Renameat(int(d), from, int(d), to) })
+	return retryOnEINTR(func() error { return unix.Renameat(int(d), from, int(d), to) })
 }
 
 func (d descriptor) remove(name string) error {
-	return uninterrupted(func() error { return unix.Unlinkat(int(d), name, 0) })
+	return retryOnEINTR(func() error { return unix.Unlinkat(int(d), name, 0) })
 }
 
 func (d descriptor) removeEmptyFolder(name string) error {
-	return uninterrupted(func() error { return unix.Unlinkat(int(d), name, unix.AT_REMOVEDIR) })
+	return retryOnEINTR(func() error { return unix.Unlinkat(int(d), name, unix.AT_REMOVEDIR) })
 }
 
-// setMode sets the permissions of the open file itself. A folder that hands down its group goes on doing so.
+// setMode sets the permissions of the open file itself. A folder keeps its setgid bit.
 func (d descriptor) setMode(mode fs.FileMode) error {
 	var stat unix.Stat_t
 	if mode.IsDir() {
 		_ = unix.Fstat(int(d), &stat) // Fchmod reports a bad descriptor
 	}
 	kept := uint32(stat.Mode) & (unix.S_ISGID | unix.S_ISVTX) //nolint:unconvert // it has 16 bits on macOS
-	return uninterrupted(func() error { return unix.Fchmod(int(d), uint32(mode.Perm())|kept) })
+	return retryOnEINTR(func() error { return unix.Fchmod(int(d), uint32(mode.Perm())|kept) })
 }
 
 // stat describes the open file itself.
 func (d descriptor) stat() (Entry, stamp, error) {
 	var stat unix.Stat_t
-	err := uninterrupted(func() error { return unix.Fstat(int(d), &stat) })
+	err := retryOnEINTR(func() error { return unix.Fstat(int(d), &stat) })
 	return describe(&stat), stampOf(&stat), err
 }
 
 func (d descriptor) Read(p []byte) (n int, err error) {
-	err = uninterrupted(func() error {
+	err = retryOnEINTR(func() error {
 		n, err = unix.Read(int(d), p)
 		return err
 	})
@@ -159,7 +159,7 @@ func (d descriptor) Read(p []byte) (n int, err error) {
 
 func (d descriptor) Write(p []byte) (written int, err error) {
 	for written < len(p) && err == nil {
-		err = uninterrupted(func() error {
+		err = retryOnEINTR(func() error {
 			n, err := unix.Write(int(d), p[written:])
 			written += max(n, 0)
 			return err
@@ -170,7 +170,7 @@ func (d descriptor) Write(p []byte) (written int, err error) {
 
 func (d descriptor) Close() error { return unix.Close(int(d)) }
 
-// isGone reports whether an error means that the entry, or one of its kind, is not there.
+// isGone reports whether an error means that the entry, is not there or is now of another type.
 func isGone(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
 }
@@ -179,9 +179,9 @@ func isDenied(err error) bool {
 	return errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EROFS)
 }
 
-// ifAllowed forgives a failure to set a mode or time: the entry may be another
+// ignoreIfNotAllowed ignores a failure to set a mode or time: the entry may be another
 // user's, or lie on a file system that keeps neither.
-func ifAllowed(err error) error {
+func ignoreIfNotAllowed(err error) error {
 	if isDenied(err) || errors.Is(err, errors.ErrUnsupported) {
 		return nil
 	}

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// draft is a file on its way to a name. It lies beside that name until it is
+// draft is a file that is being received. It has a temporary name until it is
 // whole, and is then renamed. A mount point cannot be replaced, so it is rewritten.
 type draft struct {
 	folder          descriptor
@@ -81,10 +81,10 @@ func (d *draft) commit(e Entry) error {
 	_, whole, _ := d.file.stat() // without it, the file only gets no receipt
 	d.inode = whole.inode
 	// Closing comes first: NFS reports a failed write only then, and sets the time anew.
-	err := errors.Join(ifAllowed(d.file.setMode(e.Mode)), d.file.Close())
+	err := errors.Join(ignoreIfNotAllowed(d.file.setMode(e.Mode)), d.file.Close())
 	d.file = -1
 	if err == nil {
-		err = ifAllowed(d.folder.setTime(d.draftName, e.ModTime))
+		err = ignoreIfNotAllowed(d.folder.setTime(d.draftName, e.ModTime))
 	}
 	if err == nil {
 		if err = d.folder.rename(d.draftName, d.name); err == nil {
@@ -115,7 +115,7 @@ func (d *draft) rewrite(e Entry) error {
 			return err
 		}
 	}
-	return errors.Join(chmodAt(d.folder, d.name, e.Mode), ifAllowed(d.folder.setTime(d.name, e.ModTime)))
+	return errors.Join(chmodAt(d.folder, d.name, e.Mode), ignoreIfNotAllowed(d.folder.setTime(d.name, e.ModTime)))
 }
 
 // discard drops what has been written and not committed.

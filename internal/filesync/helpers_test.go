@@ -66,7 +66,8 @@ func survey(t failer, root string) []string {
 		if info.Mode().IsRegular() {
 			contents, err = os.ReadFile(path)
 		}
-		lines = append(lines, fmt.Sprintf("%q %v %d %q %.6x", path[len(root)+1:], info.Mode(), info.ModTime().UnixNano(), target, sha256.Sum256(contents)))
+		lines = append(lines, fmt.Sprintf("%q %v %d %q %.6x",
+			path[len(root)+1:], info.Mode(), info.ModTime().UnixNano(), target, sha256.Sum256(contents)))
 		return err
 	}))
 	return lines
@@ -179,13 +180,13 @@ func syncSettled(t failer, source Source, destination, receipts string) *transfe
 	return tr
 }
 
-// meddled calls back as a source's files are opened and read.
-type meddled struct {
+// hookedSource calls back as a source's files are opened and read.
+type hookedSource struct {
 	Source
 	onOpen, onRead func()
 }
 
-func (m meddled) Open(path string) (File, error) {
+func (m hookedSource) Open(path string) (File, error) {
 	if m.onOpen != nil {
 		m.onOpen()
 	}
@@ -193,15 +194,15 @@ func (m meddled) Open(path string) (File, error) {
 	if err != nil || m.onRead == nil {
 		return file, err
 	}
-	return meddledFile{file, m.onRead}, nil
+	return hookedFile{file, m.onRead}, nil
 }
 
-type meddledFile struct {
+type hookedFile struct {
 	File
 	onRead func()
 }
 
-func (f meddledFile) Read(p []byte) (int, error) {
+func (f hookedFile) Read(p []byte) (int, error) {
 	defer f.onRead()
 	return f.File.Read(p)
 }

@@ -20,7 +20,7 @@ type Mirroring struct {
 	Touch bool
 }
 
-// PathSet reports whether it has a path inside the destination. A nil one is empty.
+// PathSet reports whether a path inside the destination is in a set. A nil PathSet is empty.
 type PathSet func(path string) bool
 
 func (s PathSet) has(path string) bool { return s != nil && s(path) }

@@ -18,12 +18,12 @@ import (
 // Local is a path on this machine, sent whole. Sockets, pipes and devices stay behind.
 func Local(path string) Source { return local{path, nil, newVersioner(path)} }
 
-// Project is a workdir on this machine, less what its ignore files leave out,
-// or those of the repository that it is in.
+// Project is a workdir on this machine, without the files that its own ignore files,
+// or the ignore files of its repository, leave out.
 func Project(path string) Source { return local{path, ignore.InRepository, newVersioner(path)} }
 
-// Mount is Project by the path's own ignore files alone: what a repository
-// ignores, such as data, is just what a task mounts.
+// Mount is like Project, but uses only the path's own ignore files. A task often
+// mounts exactly what its repository ignores, such as data.
 func Mount(path string) Source { return local{path, ignore.Within, newVersioner(path)} }
 
 type local struct {
@@ -57,7 +57,7 @@ func (l local) Walk(ctx context.Context, events event.Sink, visit func(Entry) er
 			return err
 		}
 	}
-	found := findings{root: l.path, sizes: map[string]int64{}}
+	found := sourceWarnings{root: l.path, sizes: map[string]int64{}}
 	w := walker{root: root, versions: l.versions, began: time.Now(), visit: func(e Entry) error {
 		found.note(e)
 		return visit(e)
@@ -139,12 +139,12 @@ func (w walker) folder(ctx context.Context, parent descriptor, name string, self
 	}
 	folder, err := parent.openFolder(name)
 	if err != nil {
-		return w.unlessGone(self.Path, err)
+		return w.ignoreIfGone(self.Path, err)
 	}
 	defer folder.Close()
 	names, err := folder.names()
 	if err != nil {
-		return w.unlessGone(self.Path, err)
+		return w.ignoreIfGone(self.Path, err)
 	}
 	slices.Sort(names)
 	if self.Path != "." {
@@ -159,7 +159,7 @@ func (w walker) folder(ctx context.Context, parent descriptor, name string, self
 		e, s, err := folder.inspect(name)
 		switch e.Path = join(self.Path, name); {
 		case err != nil:
-			err = w.unlessGone(e.Path, err)
+			err = w.ignoreIfGone(e.Path, err)
 		case e.Mode&fs.ModeIrregular != 0, strings.HasPrefix(name, scratchPrefix), scope.Ignores(name, e.Mode.IsDir()):
 		case e.Mode.IsDir():
 			err = w.folder(ctx, folder, name, e, scope)
@@ -176,8 +176,8 @@ func (w walker) folder(ctx context.Context, parent descriptor, name string, self
 	return nil
 }
 
-// unlessGone passes over an entry that was deleted while its folder was being read.
-func (w walker) unlessGone(path string, err error) error {
+// ignoreIfGone passes over an entry that was deleted while its folder was being read.
+func (w walker) ignoreIfGone(path string, err error) error {
 	if isGone(err) && path != "." {
 		return nil
 	}

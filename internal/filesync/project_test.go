@@ -67,7 +67,8 @@ func drawTree(t *rapid.T, scratch string, ignoreFiles []string, line *rapid.Gene
 
 func patterns(starts, ends []string, more ...string) *rapid.Generator[string] {
 	parts := rapid.SliceOfN(rapid.SampledFrom(append([]string{
-		"a", "b", "data", "*", "**", "?", "??", "*.log", "*.*", "a*", "*a*", "[a-c]", "[!a]", "[^ab]*", "[[:upper:][:digit:]]", "[a-]", "[]a]", "[a",
+		"a", "b", "data", "*", "**", "?", "??", "*.log", "*.*", "a*", "*a*", "[a-c]", "[!a]", "[^ab]*", "[[:upper:][:digit:]]", "[a-]", "[]a]",
+		"[a",
 		"y.py", "s p", "t ", "#c", "é", `\[a]`, "**a", ".",
 	}, more...)), 1, 3)
 	return rapid.Custom(func(t *rapid.T) string {
@@ -78,7 +79,8 @@ func patterns(starts, ends []string, more ...string) *rapid.Generator[string] {
 func TestGitignoreAgreesWithGit(t *testing.T) {
 	needTools(t, "git")
 	scratch := t.TempDir()
-	line := patterns([]string{"", "", "/", "!", "!", "!/", "\ufeff"}, []string{"", "", "/", "  "}, `\#c`, `\!n`, `t\ `, `a\`, "***", "[[:nope:]]", "")
+	line := patterns([]string{"", "", "/", "!", "!", "!/", "\ufeff"}, []string{"", "", "/", "  "}, `\#c`,
+		`\!n`, `t\ `, `a\`, "***", "[[:nope:]]", "")
 	seeded.Check(t, func(t *rapid.T) {
 		top := drawTree(t, scratch, []string{".gitignore", "a/.gitignore", "a/b/.gitignore", ".git/info/exclude", ".git/global"}, line)
 		runIn(t, top, "", "git", "init", "--quiet", "--template=")
@@ -146,17 +148,20 @@ func TestWhatAProjectSends(t *testing.T) {
 			map[string]string{".gitignore": "data/*", "data/a": "", "src/pkg/data/b": ""}, Project, "", ".gitignore src/pkg/data/b",
 		},
 		".git is safe from patterns": {
-			map[string]string{".gitignore": "logs/\n*.pack", ".git/logs/HEAD": "", ".git/a.pack": "", "logs/a": ""}, Project, "", ".git/a.pack .git/logs/HEAD .gitignore",
+			map[string]string{".gitignore": "logs/\n*.pack", ".git/logs/HEAD": "", ".git/a.pack": "", "logs/a": ""}, Project, "",
+			".git/a.pack .git/logs/HEAD .gitignore",
 		},
 		".git can be listed": {map[string]string{".gitignore": ".git", ".git/HEAD": ""}, Project, "", ".gitignore"},
 		"an ignored folder that is asked for": {
 			map[string]string{".git/": "", ".gitignore": "out/\n*.bin", "out/a.bin": ""}, Project, "out", "a.bin",
 		},
 		"a mount heeds only its own files": {
-			map[string]string{".git/": "", ".gitignore": "*.csv", "data/a.csv": "", "data/.gitignore": "b", "data/b": ""}, Mount, "data", ".gitignore a.csv",
+			map[string]string{".git/": "", ".gitignore": "*.csv", "data/a.csv": "", "data/.gitignore": "b", "data/b": ""}, Mount, "data",
+			".gitignore a.csv",
 		},
 		"a linked worktree has the repository's excludes": {
-			map[string]string{"r/info/exclude": "a", "r/worktrees/w/commondir": "../..\n", "w/.git": "gitdir: ../r/worktrees/w\n", "w/a": "", "w/b": ""}, Project, "w", ".git b",
+			map[string]string{"r/info/exclude": "a", "r/worktrees/w/commondir": "../..\n", "w/.git": "gitdir: ../r/worktrees/w\n", "w/a": "",
+				"w/b": ""}, Project, "w", ".git b",
 		},
 		"cp sends everything": {map[string]string{".gitignore": "a", "a": ""}, Local, "", ".gitignore a"},
 	} {
@@ -205,7 +210,8 @@ func TestAnIgnoreFileInUTF16IsNamed(t *testing.T) {
 		t.Errorf("sent %q, and said %q", got, said)
 	}
 	source := Project(plant(t, t.TempDir(), map[string]string{".skyignore": mixed, "b": ""}))
-	if err := source.Walk(t.Context(), nil, func(Entry) error { return nil }); err == nil || !strings.Contains(err.Error(), ".skyignore is UTF-16") {
+	if err := source.Walk(t.Context(), nil, func(Entry) error { return nil }); err == nil ||
+		!strings.Contains(err.Error(), ".skyignore is UTF-16") {
 		t.Errorf("a .skyignore that cannot be read gave %v", err)
 	}
 }
@@ -213,7 +219,8 @@ func TestAnIgnoreFileInUTF16IsNamed(t *testing.T) {
 func TestUnreadSkyignoreDrawsOneWarning(t *testing.T) {
 	root := plant(t, t.TempDir(), map[string]string{"a/.skyignore": "x", "a/x": "", "b/.skyignore": "x"})
 	got, said := list(t, Project(root))
-	if !slices.Contains(got, "a/x") || strings.Count(said, "is not read") != 1 || !strings.Contains(said, "/a/.skyignore") || !strings.Contains(said, "or create ") {
+	if !slices.Contains(got, "a/x") || strings.Count(said, "is not read") != 1 || !strings.Contains(said, "/a/.skyignore") ||
+		!strings.Contains(said, "or create ") {
 		t.Errorf("sent %q, and said %q", got, said)
 	}
 	if got, said = list(t, Project(plant(t, root, map[string]string{".skyignore": ""}))); slices.Contains(got, "a/x") || said != "" {

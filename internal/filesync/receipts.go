@@ -19,7 +19,7 @@ func receiptFor(e Entry, copied stamp) receipt {
 	return receipt(sum[:len(receipt{})])
 }
 
-// receipts are those of the latest transfer to one destination.
+// receipts holds the receipts of the latest transfer to one destination.
 type receipts struct {
 	file   string
 	loaded []byte
@@ -94,8 +94,8 @@ func (r *receipts) save(entries []Entry, copies []stamp) {
 	}
 }
 
-// noteCopy records that the file with the stamp holds an entry's contents.
-func (r *receiver) noteCopy(index int, copied stamp, folder descriptor) {
+// recordCopy records that the file with the stamp holds an entry's contents.
+func (r *receiver) recordCopy(index int, copied stamp, folder descriptor) {
 	if r.devices.keepChangeTime(copied, folder) {
 		r.copies = covering(r.copies, r.in.entries)
 		r.copies[index] = copied

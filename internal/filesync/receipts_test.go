@@ -86,7 +86,7 @@ func TestAHeadPassesOnNothingThatItsWorkerHas(t *testing.T) {
 	source, head, worker, receipts := plant(t, t.TempDir(), map[string]string{"a": "1", "d/b": "2"}), t.TempDir(), t.TempDir(), t.TempDir()
 	for round := range 3 {
 		opened := 0
-		syncSettled(t, meddled{Source: syncSettled(t, Local(source), head, receipts).Source, onOpen: func() { opened++ }}, worker, receipts)
+		syncSettled(t, hookedSource{Source: syncSettled(t, Local(source), head, receipts).Source, onOpen: func() { opened++ }}, worker, receipts)
 		if round == 2 && opened > 0 {
 			t.Errorf("the head opened %d files", opened)
 		}

@@ -61,7 +61,7 @@ func Mirror(ctx context.Context, stream io.ReadWriter, destination string, mirro
 	r.journal = newJournal(r.tree)
 	err := r.exchange(ctx)
 	r.journal.close()
-	unsettled := r.settleFolders()
+	unsettled := r.finishFolders()
 	if err == nil {
 		err = unsettled
 	}

@@ -35,7 +35,7 @@ func TestLinksInTheDestinationLeadNowhere(t *testing.T) {
 	// A job swaps a folder for a link after the comparison.
 	source = plant(t, t.TempDir(), map[string]string{"late/f": "new", "z/": ""})
 	swap := func() { must(t, os.Remove(destination+"/late"), os.Symlink(outside, destination+"/late")) }
-	if tr := new(transfer).run(meddled{Source: Local(source), onOpen: swap}, destination); tr.receiveErr == nil {
+	if tr := new(transfer).run(hookedSource{Source: Local(source), onOpen: swap}, destination); tr.receiveErr == nil {
 		t.Error("the transfer succeeded, though its file has no place")
 	}
 	if after := survey(t, outside); !slices.Equal(before, after) {
@@ -145,7 +145,8 @@ func (s onlyOpens) Open(path string) (File, error) {
 }
 
 func TestACutStreamLeavesTheOldFileAndNothingElse(t *testing.T) {
-	source, destination := plant(t, t.TempDir(), map[string]string{"sub/f": noise(2 << 20)}), plant(t, t.TempDir(), map[string]string{"sub/f": "old"})
+	source, destination := plant(t, t.TempDir(), map[string]string{"sub/f": noise(2 << 20)}),
+		plant(t, t.TempDir(), map[string]string{"sub/f": "old"})
 	if tr := (&transfer{tap: tap{cutAfter: 1 << 20}}).run(Local(source), destination); tr.sendErr == nil || tr.receiveErr == nil {
 		t.Fatalf("errors: %v, %v", tr.sendErr, tr.receiveErr)
 	}
@@ -157,7 +158,7 @@ func TestATransferLeavesALiveOneAlone(t *testing.T) {
 	source, destination := plant(t, t.TempDir(), map[string]string{"sub/f": noise(8 * fullBlock)}), t.TempDir()
 	reads := 0
 	second := sync.OnceFunc(func() { mustSync(t, Local(source), destination) })
-	mustSync(t, meddled{Source: Local(source), onRead: func() {
+	mustSync(t, hookedSource{Source: Local(source), onRead: func() {
 		if reads++; reads > 4 {
 			second()
 		}
@@ -183,7 +184,8 @@ func (s deepSource) Walk(_ context.Context, _ event.Sink, visit func(Entry) erro
 func TestLimits(t *testing.T) {
 	mustSync(t, deepSource{name: "d", depth: MaxDepth}, t.TempDir())
 	for _, source := range []deepSource{{name: "d", depth: MaxDepth + 1}, {name: strings.Repeat("d", 255), depth: 17}} {
-		if err := new(transfer).run(source, t.TempDir()).sendErr; err == nil || !strings.Contains(err.Error(), "over the limit of 4096 bytes or 200 levels") {
+		if err := new(transfer).run(source, t.TempDir()).sendErr; err == nil ||
+			!strings.Contains(err.Error(), "over the limit of 4096 bytes or 200 levels") {
 			t.Errorf("at depth %d: %v", source.depth, err)
 		}
 	}

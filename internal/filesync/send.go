@@ -17,7 +17,7 @@ const (
 	maxReread    = 64 << 20
 )
 
-// ReadsAgain reports whether a file that changed during a reading, counted from 1, gets another. A large file does not.
+// ReadsAgain reports whether to read a file again that changed during a reading (counted from 1). A large file is read once.
 func ReadsAgain(reading int, size int64) bool { return reading < maxReadings && size <= maxReread }
 
 // Send gives the source to a Mirror at the other end of the stream, and returns once that has it all.

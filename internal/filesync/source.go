@@ -67,7 +67,7 @@ type Source interface {
 // File is an open file of a Source.
 type File interface {
 	io.ReadCloser
-	// Stat describes the file as it is now, but for its path.
+	// Stat describes the file as it is now, without setting its Path.
 	Stat() (Entry, error)
 }
 
@@ -81,15 +81,17 @@ func (l *listing) add(e Entry) error {
 	l.pathBytes += len(e.Path) + len(e.Link)
 	switch {
 	case len(l.entries) == MaxEntries || l.pathBytes > maxPathBytes:
-		return fmt.Errorf("the source is over the limit of %d entries or %d MB of names; leave some out, or pack them into an archive", MaxEntries, maxPathBytes>>20)
+		return fmt.Errorf("the source is over the limit of %d entries or %d MB of names; leave some out, or pack them into an archive",
+			MaxEntries, maxPathBytes>>20)
 	case len(e.Path) > MaxPathLength || e.depth() > MaxDepth:
-		return fmt.Errorf("the path that starts %.80q is over the limit of %d bytes or %d levels; shorten it, or leave it out", e.Path, MaxPathLength, MaxDepth)
+		return fmt.Errorf("the path that starts %.80q is over the limit of %d bytes or %d levels; shorten it, or leave it out",
+			e.Path, MaxPathLength, MaxDepth)
 	}
 	l.entries = append(l.entries, e)
 	return nil
 }
 
-// join and split are those of package path, for paths that are already clean.
+// join and split work like path.Join and path.Split, for paths that are already clean.
 func join(folder, name string) string {
 	if folder == "." {
 		return name

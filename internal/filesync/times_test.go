@@ -14,8 +14,10 @@ func newYear(year int) unix.Timespec {
 }
 
 func TestTimesAreClamped(t *testing.T) {
-	for year, want := range map[int]string{1600: "1901-12-13T20:45:52Z", 2200: "2200-01-01T00:00:00.000000005Z", 2400: "2262-04-11T23:47:16Z"} {
-		if got := time.Unix(0, carriedTime(newYear(year))).UTC().Format(time.RFC3339Nano); got != want {
+	for year, want := range map[int]string{
+		1600: "1901-12-13T20:45:52Z", 2200: "2200-01-01T00:00:00.000000005Z", 2400: "2262-04-11T23:47:16Z",
+	} {
+		if got := time.Unix(0, clampedTime(newYear(year))).UTC().Format(time.RFC3339Nano); got != want {
 			t.Errorf("%d is carried as %s, want %s", year, got, want)
 		}
 	}

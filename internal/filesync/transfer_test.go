@@ -39,7 +39,8 @@ func TestAnyTreeArrivesAsItIs(t *testing.T) {
 				case 1:
 					must(t, os.Symlink(names.Draw(t, "target"), path))
 				default:
-					must(t, os.WriteFile(path, []byte(noise(rapid.SampledFrom([]int{0, 1, 5000, fullBlock + 1}).Draw(t, "size"))), 0o600), os.Chmod(path, mode|0o400))
+					must(t, os.WriteFile(path, []byte(noise(rapid.SampledFrom([]int{0, 1, 5000, fullBlock + 1}).Draw(t, "size"))), 0o600),
+						os.Chmod(path, mode|0o400))
 				}
 			}
 			mustSync(t, Local(source), destination)
@@ -59,7 +60,7 @@ func TestOnlyChangesAreSent(t *testing.T) {
 		t.Errorf("the first sync took %d round trips, want 2", first.turns)
 	}
 	syncSettled(t, Local(source), destination, receipts) // the files that were written last get their receipts
-	idle := syncSettled(t, meddled{Source: Local(source), onOpen: func() { t.Error("a file was opened") }}, destination, receipts)
+	idle := syncSettled(t, hookedSource{Source: Local(source), onOpen: func() { t.Error("a file was opened") }}, destination, receipts)
 	if idle.turns != 1 || idle.sent > 40*len(files) {
 		t.Errorf("with nothing changed: %d round trips and %d bytes", idle.turns, idle.sent)
 	}
@@ -67,7 +68,7 @@ func TestOnlyChangesAreSent(t *testing.T) {
 	edited := filepath.Join(source, "d0/f0")
 	must(t, os.WriteFile(edited, []byte(strings.Repeat("x", 1000)), 0o644), os.Chmod(filepath.Join(source, "d1/f1"), 0o755))
 	opened := 0
-	syncSettled(t, meddled{Source: Local(source), onOpen: func() { opened++ }}, destination, receipts)
+	syncSettled(t, hookedSource{Source: Local(source), onOpen: func() { opened++ }}, destination, receipts)
 	wantSame(t, source, destination)
 	if opened != 2 {
 		t.Errorf("%d files were read, want the two that changed", opened)
@@ -112,14 +113,15 @@ func TestAJobRewritesTheOldVersionMeanwhile(t *testing.T) {
 	old := noise(2 << 20)
 	source, destination := plant(t, t.TempDir(), map[string]string{"f": old + "more"}), plant(t, t.TempDir(), map[string]string{"f": old})
 	rewrite := sync.OnceFunc(func() { plant(t, destination, map[string]string{"f": strings.Repeat("x", len(old))}) })
-	mustSync(t, meddled{Source: Local(source), onOpen: rewrite}, destination)
+	mustSync(t, hookedSource{Source: Local(source), onOpen: rewrite}, destination)
 	wantSame(t, source, destination)
 }
 
 func TestFilesThatChangeOrVanishMeanwhile(t *testing.T) {
 	t.Run("changed once", func(t *testing.T) {
 		source, destination := plant(t, t.TempDir(), map[string]string{"f": noise(3 * fullBlock)}), t.TempDir()
-		tr := mustSync(t, meddled{Source: Local(source), onRead: sync.OnceFunc(func() { plant(t, source, map[string]string{"f": "new"}) })}, destination)
+		tr := mustSync(t, hookedSource{Source: Local(source), onRead: sync.OnceFunc(func() { plant(t, source, map[string]string{"f": "new"}) })},
+			destination)
 		wantSame(t, source, destination)
 		if tr.said() != "" {
 			t.Error(tr.said())
@@ -128,7 +130,8 @@ func TestFilesThatChangeOrVanishMeanwhile(t *testing.T) {
 	t.Run("always growing", func(t *testing.T) {
 		log := "x"
 		source, destination := plant(t, t.TempDir(), map[string]string{"f": log}), t.TempDir()
-		tr := mustSync(t, meddled{Source: Local(source), onRead: func() { log += "x"; plant(t, source, map[string]string{"f": log}) }}, destination)
+		tr := mustSync(t, hookedSource{Source: Local(source), onRead: func() { log += "x"; plant(t, source, map[string]string{"f": log}) }},
+			destination)
 		if !strings.Contains(tr.said(), "kept changing") {
 			t.Errorf("warnings: %q", tr.said())
 		}
@@ -138,7 +141,7 @@ func TestFilesThatChangeOrVanishMeanwhile(t *testing.T) {
 	t.Run("vanished", func(t *testing.T) {
 		source := plant(t, t.TempDir(), map[string]string{"gone": "1", "kept": "2", "pipe": "3"})
 		destination, worker := t.TempDir(), t.TempDir()
-		tr := mustSync(t, meddled{Source: Local(source), onOpen: sync.OnceFunc(func() {
+		tr := mustSync(t, hookedSource{Source: Local(source), onOpen: sync.OnceFunc(func() {
 			must(t, os.Remove(source+"/gone"), os.Remove(source+"/pipe"), syscall.Mkfifo(source+"/pipe", 0o644))
 		})}, destination)
 		wantNames(t, destination, "kept")
@@ -201,7 +204,10 @@ func TestLinksThatPointOutside(t *testing.T) {
 
 func TestALargeSourceDrawsAWarning(t *testing.T) {
 	source := plant(t, t.TempDir(), map[string]string{".git/pack": ""})
-	for size, want := range map[int64]string{largeSource - 1: "", largeSource: `256 MB, of which ".git" is 256 MB. To leave something out, list it in a .gitignore or .skyignore`} {
+	for size, want := range map[int64]string{
+		largeSource - 1: "",
+		largeSource:     `256 MB, of which ".git" is 256 MB. To leave something out, list it in a .gitignore or .skyignore`,
+	} {
 		must(t, os.Truncate(source+"/.git/pack", size))
 		if _, said := list(t, Project(source)); (said == "") != (want == "") || !strings.Contains(said, want) {
 			t.Errorf("at %d bytes: %q", size, said)

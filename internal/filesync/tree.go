@@ -83,7 +83,8 @@ func (t *tree) close() {
 func Inside(folder, name string) (string, error) {
 	path := filepath.Join(folder, name)
 	if target, err := os.Readlink(path); err == nil && name != "" {
-		return "", fmt.Errorf("%q is a link to %q, and aloft writes through no link inside a destination; remove it, or copy to where it leads", path, target)
+		return "", fmt.Errorf("%q is a link to %q, and aloft writes through no link inside a destination; "+
+			"remove it, or copy to where it leads", path, target)
 	}
 	return path, nil
 }

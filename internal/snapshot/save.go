@@ -122,7 +122,7 @@ func readArchive(ctx context.Context, archive *tar.Reader, base *listing, conten
 		} else if err != nil {
 			return nil, fmt.Errorf("reading the upload as a tar archive: %w", err)
 		}
-		if keep, isUneven := header.PAXRecords[unevenRecord]; isUneven {
+		if keep, isCorrection := header.PAXRecords[correctionRecord]; isCorrection {
 			var freed int64
 			if files, freed, err = shortenLast(files, keep); err != nil {
 				return nil, err
@@ -150,7 +150,7 @@ func readArchive(ctx context.Context, archive *tar.Reader, base *listing, conten
 	}
 }
 
-// shortenLast applies an unevenRecord, and returns how many bytes the files lose.
+// shortenLast applies a correctionRecord, and returns how many bytes the files lose.
 func shortenLast(files []file, keep string) (_ []file, freed int64, err error) {
 	if len(files) == 0 {
 		return nil, 0, errors.New("the upload corrects a file before it has any")

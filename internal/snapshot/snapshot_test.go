@@ -201,7 +201,7 @@ func TestBadArchivesAreRefusedAtTheirHeader(t *testing.T) {
 		"twice":            {root, {Name: "a"}, {Name: "./a"}},
 		"is not a file":    {root, {Name: "a", Typeflag: tar.TypeLink, Linkname: "b"}},
 		"lacks its root":   {{Name: "a"}},
-		"never had":        {root, {Name: "a"}, {Name: "a", PAXRecords: map[string]string{unevenRecord: "5"}}},
+		"never had":        {root, {Name: "a"}, {Name: "a", PAXRecords: map[string]string{correctionRecord: "5"}}},
 		"earlier upload":   {root, {Name: "a", PAXRecords: map[string]string{unchangedRecord: "5"}}},
 	} {
 		var archive bytes.Buffer

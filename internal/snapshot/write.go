@@ -23,10 +23,10 @@ const (
 	unchangedRecord = "ALOFT.unchanged"
 	// versionRecord holds a file's filesync.Entry.Version.
 	versionRecord = "ALOFT.version"
-	// unevenRecord is on an empty entry that follows a file which changed while it was read.
+	// correctionRecord is on an empty entry that follows a file which changed while it was read.
 	// It holds how many of that file's bytes to keep, or dropped.
-	unevenRecord = "ALOFT.uneven"
-	dropped      = "none"
+	correctionRecord = "ALOFT.uneven"
+	dropped          = "none"
 )
 
 // TooLargeError is an upload past a limit.
@@ -89,7 +89,9 @@ func (u *Upload) Write(w io.Writer, events event.Sink) error {
 	}
 	archive, buffer := tar.NewWriter(w), make([]byte, 64<<10)
 	for _, e := range u.entries {
-		header := &tar.Header{Format: tar.FormatPAX, Typeflag: tar.TypeReg, Name: e.Path, Mode: int64(e.Mode.Perm()), ModTime: time.Unix(0, e.ModTime)}
+		header := &tar.Header{
+			Format: tar.FormatPAX, Typeflag: tar.TypeReg, Name: e.Path, Mode: int64(e.Mode.Perm()), ModTime: time.Unix(0, e.ModTime),
+		}
 		switch {
 		case u.mustSend(e):
 			if err := u.writeFile(archive, *header, progress, buffer); err != nil {
@@ -124,9 +126,9 @@ func (u *Upload) writeFile(archive *tar.Writer, header tar.Header, progress *met
 			return err
 		}
 		again, correction := filesync.ReadsAgain(reading, read), header
-		correction.PAXRecords = map[string]string{unevenRecord: dropped}
+		correction.PAXRecords = map[string]string{correctionRecord: dropped}
 		if !again {
-			correction.PAXRecords[unevenRecord] = strconv.FormatInt(read, 10)
+			correction.PAXRecords[correctionRecord] = strconv.FormatInt(read, 10)
 			progress.events.Warnf("The source's file kept changing while it was sent, so its copy may be out of step: %q.", header.Name)
 		}
 		if err := archive.WriteHeader(&correction); err != nil || !again {

@@ -25,7 +25,8 @@ type AuditEntry struct {
 // AddAuditEntry adds to the trail, from which nothing is removed.
 func (s *Store) AddAuditEntry(ctx context.Context, e AuditEntry) error {
 	_, err := s.exec(ctx, "writing the audit trail", `INSERT INTO audit
-		(at_nanos, user_id, user_name, address, action, targets, workspace, request_id, outcome, detail) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
+		(at_nanos, user_id, user_name, address, action, targets, workspace, request_id, outcome, detail)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
 		e.Time.UnixNano(), e.UserID, e.UserName, e.Address, e.Action, e.Targets, e.Workspace, e.RequestID, e.Outcome, e.Detail)
 	return err
 }

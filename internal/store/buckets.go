@@ -38,8 +38,10 @@ const bucketColumns = `uri, name, store, endpoint, mark, status, persistent, own
 
 // SaveBucket writes or replaces a record. The caller holds the bucket's lease.
 func (s *Store) SaveBucket(ctx context.Context, b Bucket) error {
-	_, err := s.exec(ctx, "recording the bucket", `INSERT INTO buckets (`+bucketColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
-		ON CONFLICT (uri) DO UPDATE SET endpoint = $4, mark = $5, status = $6, persistent = $7, owner_id = $8, owner_name = $9, last_use = $10, updated_at = $11`,
+	_, err := s.exec(ctx, "recording the bucket",
+		`INSERT INTO buckets (`+bucketColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
+		ON CONFLICT (uri) DO UPDATE SET endpoint = $4, mark = $5, status = $6, persistent = $7, owner_id = $8, owner_name = $9, last_use = $10,
+		updated_at = $11`,
 		b.URI, b.Name, b.Store, b.Endpoint, b.Mark, string(b.Status), b.Persistent, b.OwnerID, b.OwnerName,
 		s.sealForDisplay(b.URI, b.LastUse), time.Now().UnixMilli())
 	return err

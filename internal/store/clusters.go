@@ -88,7 +88,8 @@ func (c *Cluster) GPUs() float64 {
 }
 
 const clusterColumns = `name, id, cloud_name, owner_id, owner_name, status, status_reason, ever_up, launched_at,
-	status_updated_at, last_job_id, last_use, creation_command, creation_yaml, config_hash, offer, request, nodes, setup_job_id, shape, workspace, managed_by`
+	status_updated_at, last_job_id, last_use, creation_command, creation_yaml, config_hash, offer, request, nodes, setup_job_id, shape,
+	workspace, managed_by`
 
 func (s *Store) clusterValues(c *Cluster) []any {
 	return []any{
@@ -106,7 +107,8 @@ func (s *Store) scanCluster(rows *sql.Rows) (*Cluster, error) {
 		offer, request, nodes sql.RawBytes
 	)
 	err := rows.Scan(&c.Name, &c.ID, &c.CloudName, &c.OwnerID, &c.OwnerName, &c.Status, &c.StatusReason, &c.EverUp, &launched,
-		&updated, &c.LastJobID, &c.LastUse, &c.CreationCommand, &c.CreationYAML, &c.ConfigHash, &offer, &request, &nodes, &c.SetupJobID, &c.Shape, &c.Workspace, &c.ManagedBy)
+		&updated, &c.LastJobID, &c.LastUse, &c.CreationCommand, &c.CreationYAML, &c.ConfigHash, &offer, &request, &nodes, &c.SetupJobID,
+		&c.Shape, &c.Workspace, &c.ManagedBy)
 	if err != nil {
 		return nil, err
 	}
@@ -146,7 +148,8 @@ func (s *Store) UpdateCluster(ctx context.Context, c *Cluster) error {
 	rows, err := s.exec(ctx, "updating the cluster's record", `UPDATE clusters SET cloud_name = $3, owner_id = $4, owner_name = $5,
 		status = $6, status_reason = $7, ever_up = $8, launched_at = $9, status_updated_at = $10,
 		last_job_id = CASE WHEN last_job_id > $11 THEN last_job_id ELSE $11 END, last_use = $12, creation_command = $13,
-		creation_yaml = $14, config_hash = $15, offer = $16, request = $17, nodes = $18, setup_job_id = $19, shape = $20, workspace = $21, managed_by = $22
+		creation_yaml = $14, config_hash = $15, offer = $16, request = $17, nodes = $18, setup_job_id = $19, shape = $20, workspace = $21,
+		managed_by = $22
 		WHERE name = $1 AND id = $2`, s.clusterValues(c)...)
 	if err == nil && rows == 0 {
 		return fmt.Errorf("updating the record of %s: %w", c.Name, ErrNotFound)

@@ -70,7 +70,8 @@ func TestOnBothDatabases(t *testing.T) {
 func testRecords(t *testing.T, d database) {
 	s, ctx := d.connect(), t.Context()
 	want := &Cluster{
-		Name: "a", ID: "1", CloudName: "a-1", OwnerID: "o", Workspace: "w", Status: Up, EverUp: true, Launched: time.UnixMilli(5), Updated: time.UnixMilli(1 << 42),
+		Name: "a", ID: "1", CloudName: "a-1", OwnerID: "o", Workspace: "w", Status: Up, EverUp: true, Launched: time.UnixMilli(5),
+		Updated: time.UnixMilli(1 << 42),
 		LastUse: `x'); --`, Offer: provider.Offer{Place: provider.Place{Provider: "p", Scope: "s"}, CPUs: 0.5},
 		Request: provider.Request{NumNodes: 1, Autostop: &task.Autostop{Down: true}}, Nodes: []provider.Node{{ID: "n", Devices: []string{"0"}}},
 	}
@@ -160,7 +161,8 @@ func testSecrets(t *testing.T, d database) {
 	a, b, keys := &Cluster{Name: "a", ID: "1", CloudName: "a"}, &Cluster{Name: "b", ID: "2", CloudName: "b"}, Keys{Client: wire.NewKey()}
 	check(t, s.CheckKey(ctx), s.AddCluster(ctx, a, keys), s.AddCluster(ctx, b, Keys{}))
 	must(s.Secret(ctx, "seed", []byte("first")))
-	if got := must(d.connect().Keys(ctx, a)); !reflect.DeepEqual(got, keys) || string(must(s.Secret(ctx, "seed", []byte("second")))) != "first" {
+	if got := must(d.connect().Keys(ctx, a)); !reflect.DeepEqual(got, keys) ||
+		string(must(s.Secret(ctx, "seed", []byte("second")))) != "first" {
 		t.Error("a secret has changed")
 	}
 	must(s.db.ExecContext(ctx, `UPDATE clusters SET keys = (SELECT keys FROM clusters WHERE name = 'a')`))
@@ -177,14 +179,18 @@ func testSecrets(t *testing.T, d database) {
 func testAccounts(t *testing.T, d database) {
 	s, ctx := d.connect(), t.Context()
 	ann := User{ID: "1", Name: "ann", Role: "user", Created: time.UnixMilli(7)}
-	check(t, s.AddUser(ctx, ann), s.AddUser(ctx, User{ID: "2", Name: "bot", Service: true}), s.BindSubject(ctx, "1", "sub"), s.SetWorkspace(ctx, "1", "w"))
-	for _, err := range []error{s.AddUser(ctx, User{ID: "3", Name: "ann"}), s.BindSubject(ctx, "1", "other"), s.BindSubject(ctx, "2", "other")} {
+	check(t, s.AddUser(ctx, ann), s.AddUser(ctx, User{ID: "2", Name: "bot", Service: true}), s.BindSubject(ctx, "1", "sub"),
+		s.SetWorkspace(ctx, "1", "w"))
+	for _, err := range []error{
+		s.AddUser(ctx, User{ID: "3", Name: "ann"}), s.BindSubject(ctx, "1", "other"), s.BindSubject(ctx, "2", "other"),
+	} {
 		if !errors.Is(err, ErrTaken) {
 			t.Errorf("got %v", err)
 		}
 	}
 	ann.Subject, ann.Workspace = "sub", "w"
-	check(t, s.AddToken(ctx, Token{ID: "live", User: ann}, "h1"), s.AddToken(ctx, Token{ID: "old", User: ann, Expires: time.UnixMilli(1)}, "h2"),
+	check(t, s.AddToken(ctx, Token{ID: "live", User: ann}, "h1"),
+		s.AddToken(ctx, Token{ID: "old", User: ann, Expires: time.UnixMilli(1)}, "h2"),
 		s.AddToken(ctx, Token{ID: "revoked", User: ann}, "h3"), s.RevokeToken(ctx, "revoked"), s.RecordTokenUse(ctx, "live"))
 	if all := must(s.Tokens(ctx, "")); len(all) != 1 || !reflect.DeepEqual(all[0], must(s.Token(ctx, "h1"))) ||
 		all[0].User != ann || len(must(s.Tokens(ctx, "2"))) != 0 {
@@ -197,7 +203,8 @@ func testAccounts(t *testing.T, d database) {
 	for i, name := range []string{"ann", "bot", "ann"} {
 		check(t, s.AddAuditEntry(ctx, AuditEntry{Time: time.Unix(int64(i+1), 0), UserName: name}))
 	}
-	if latest := must(s.AuditTrail(ctx, "ann", time.Time{}, 5)); len(latest) != 2 || must(s.AuditTrail(ctx, "", latest[0].Time, 1))[0].UserName != "bot" {
+	if latest := must(s.AuditTrail(ctx, "ann", time.Time{}, 5)); len(latest) != 2 ||
+		must(s.AuditTrail(ctx, "", latest[0].Time, 1))[0].UserName != "bot" {
 		t.Errorf("ann's trail is %+v", latest)
 	}
 }
@@ -207,19 +214,22 @@ func testRequests(t *testing.T, d database) {
 	request := Request{ID: "r", UserID: "u", Server: "one", Targets: []string{"c"}}
 	check(t, s.AddRequest(ctx, request, []byte("order")), s.StartRequest(ctx, "r", "one"),
 		s.AddRequestEvent(ctx, "r", event.Event{Text: "a"}), s.AddRequestEvent(ctx, "r", event.Event{Text: "b"}))
-	if rest := must(s.RequestEvents(ctx, "r", 1)); len(rest) != 1 || rest[0].Text != "b" || !errors.Is(s.AddRequest(ctx, request, nil), ErrTaken) {
+	if rest := must(s.RequestEvents(ctx, "r", 1)); len(rest) != 1 || rest[0].Text != "b" ||
+		!errors.Is(s.AddRequest(ctx, request, nil), ErrTaken) {
 		t.Errorf("the events after the first are %+v", rest)
 	}
 	moved := must(s.MoveRequests(ctx, must(s.BusyServers(ctx))[0], "two"))
 	check(t, s.EndRequest(ctx, "r", "one", RequestFailed, nil), s.CancelRequest(ctx, "r", ""))
-	if len(moved) != 1 || moved[0].Attempts != 1 || string(must(s.RequestPayload(ctx, "r"))) != "order" || must(s.OpenRequests(ctx, "u")) != 1 {
+	if len(moved) != 1 || moved[0].Attempts != 1 || string(must(s.RequestPayload(ctx, "r"))) != "order" ||
+		must(s.OpenRequests(ctx, "u")) != 1 {
 		t.Errorf("a server ended a request that had been taken from it: %+v", moved)
 	}
 	if len(must(s.CancelledRequests(ctx, "two"))) != 1 || !errors.Is(s.StartRequest(ctx, "r", "two"), ErrNotFound) {
 		t.Error("a cancelled request could start")
 	}
 	check(t, s.PruneRequests(ctx, time.Now().Add(time.Hour)), s.EndRequest(ctx, "r", "two", RequestCancelled, []byte("outcome")))
-	if len(must(s.Requests(ctx, "u", false))) != 0 || len(must(s.Requests(ctx, "", true))) != 1 || string(must(s.RequestPayload(ctx, "r"))) != "outcome" {
+	if len(must(s.Requests(ctx, "u", false))) != 0 || len(must(s.Requests(ctx, "", true))) != 1 ||
+		string(must(s.RequestPayload(ctx, "r"))) != "outcome" {
 		t.Error("the request did not end")
 	}
 	check(t, s.PruneRequests(ctx, time.Now().Add(time.Hour)))
@@ -234,7 +244,8 @@ func testVolumesAndCosts(t *testing.T, d database) {
 	volume.Name = "v"
 	check(t, s.AddVolume(ctx, volume), s.RecordVolumeUse(ctx, "v"),
 		s.StartUsage(ctx, c, time.UnixMilli(1000)), s.StartUsage(ctx, c, time.UnixMilli(2000)), s.EndUsage(ctx, c, time.UnixMilli(3000)))
-	if spans := must(s.Usages(ctx, time.UnixMilli(1))); len(spans) != 1 || spans[0].Duration(time.Now()) != 2*time.Second || must(s.Volume(ctx, "v")).LastUse.IsZero() {
+	if spans := must(s.Usages(ctx, time.UnixMilli(1))); len(spans) != 1 || spans[0].Duration(time.Now()) != 2*time.Second ||
+		must(s.Volume(ctx, "v")).LastUse.IsZero() {
 		t.Errorf("the spans are %+v", spans)
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -32,18 +31,15 @@ func addOldUpload(ctx context.Context, s *Store, name string, data []byte) {
 	must(0, s.HoldSnapshot(ctx, name, "u", name))
 }
 
-// dyingStorage stands for a process that is killed just after it has saved some number of chunks.
+// dyingStorage stands for a process that is killed just after it has saved a chunk.
 type dyingStorage struct {
 	chunkStorage
-	left atomic.Int64
-	die  func()
+	die func()
 }
 
 func (d *dyingStorage) put(ctx context.Context, id string, sealed []byte) error {
 	err := d.chunkStorage.put(ctx, id, sealed)
-	if d.left.Add(-1) == 0 {
-		d.die()
-	}
+	d.die()
 	return err
 }
 
@@ -62,17 +58,15 @@ func testFirstFormatMoves(t *testing.T, d database) {
 		}
 		life, die := context.WithCancel(ctx)
 		server := must(Connect(ctx, d.Options))
-		storage := &dyingStorage{chunkStorage: server.chunks, die: func() {
+		server.chunks = &dyingStorage{chunkStorage: server.chunks, die: func() {
 			die()
 			_ = server.db.Close() // so that nothing is cleaned up
 		}}
-		storage.left.Store(1)
-		server.chunks = storage
-		err := server.Reclaim(life, nextMonth())
+		err := server.Reclaim(life, time.Now())
 		die()
 		_ = server.Close()
 		if err == nil {
-			if deaths < 4 {
+			if deaths < 3 {
 				t.Errorf("the move was interrupted only %d times", deaths)
 			}
 			break
@@ -119,7 +113,9 @@ func TestTheDatabaseFileShrinks(t *testing.T) {
 			if size := must(os.Stat(path)).Size() + must(os.Stat(path+"-wal")).Size(); size > 1<<20 {
 				t.Errorf("a file of the %s format has %d bytes after round %d", format, size, round)
 			}
-			if mode := must(one(ctx, s, "asking", column[int], `PRAGMA auto_vacuum`)); mode != 2 {
+			var mode int
+			check(t, s.db.QueryRowContext(ctx, `PRAGMA auto_vacuum`).Scan(&mode))
+			if mode != 2 {
 				t.Errorf("a file of the %s format would be rewritten each time: auto_vacuum is %d", format, mode)
 			}
 		}

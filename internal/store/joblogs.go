@@ -63,7 +63,6 @@ func (s *Store) TrimLog(ctx context.Context, id LogID, offset int64) error {
 	return nil
 }
 
-
 // LogAfter returns the next few chunks that end after an offset. Only the first of them can follow a gap.
 func (s *Store) LogAfter(ctx context.Context, id LogID, offset int64) ([]Chunk, error) {
 	chunks, err := s.logChunks(ctx, id, `end_at > $3 ORDER BY end_at`, offset)
@@ -122,7 +121,8 @@ func (s *Store) logChunks(ctx context.Context, id LogID, which string, offset in
 
 // AddJobEvent adds a line to the controller's log of a job.
 func (s *Store) AddJobEvent(ctx context.Context, job int, text string) error {
-	_, err := s.exec(ctx, "recording an event", `INSERT INTO managed_job_events (job_id, at_nanos, text) VALUES ($1, $2, $3)`, job, time.Now().UnixNano(), text)
+	_, err := s.exec(ctx, "recording an event", `INSERT INTO managed_job_events (job_id, at_nanos, text) VALUES ($1, $2, $3)`,
+		job, time.Now().UnixNano(), text)
 	return err
 }
 

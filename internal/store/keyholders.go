@@ -10,7 +10,7 @@ type KeyHolder struct {
 	User User
 	// Cluster is the cluster's name. OwnerID and Workspace are the cluster's too.
 	Cluster, OwnerID, Workspace string
-	// Revoked means that the user has been shut out since, even if they have been let in again.
+	// Revoked means that the user has been disabled since, even if they have been enabled again.
 	Revoked bool
 }
 

@@ -38,7 +38,8 @@ var ErrLeaseRecalled = errors.New("it was stopped, because the cluster is being 
 
 // RecallLease asks the holder of a lease to stop, if it holds it for that purpose.
 func (s *Store) RecallLease(ctx context.Context, name, purpose string) error {
-	_, err := s.exec(ctx, "recalling a lease", `UPDATE leases SET recalled = TRUE WHERE name = $1 AND purpose = $2 AND NOT recalled`, name, purpose)
+	_, err := s.exec(ctx, "recalling a lease", `UPDATE leases SET recalled = TRUE WHERE name = $1 AND purpose = $2 AND NOT recalled`,
+		name, purpose)
 	return err
 }
 

@@ -36,14 +36,14 @@ func (s JobStatus) Ended() bool {
 type ManagedJob struct {
 	ID   int    `json:"id"`
 	Name string `json:"name"`
-	// Submission names the `jobs launch` that made it, as the job of that Rank among NumJobs.
+	// Submission names the `jobs launch` that made the job. That launch made NumJobs jobs, and Rank counts them from 0.
 	Submission string    `json:"submission"`
 	Rank       int       `json:"rank"`
 	NumJobs    int       `json:"num_jobs"`
 	Submitted  time.Time `json:"submitted"`
 	GitCommit  string    `json:"git_commit,omitempty"`
 
-	// ServerOwner is the user whose own server runs it, or is empty for a team's.
+	// ServerOwner is the user whose own server runs the job. It is empty for a job of a team's servers.
 	ServerOwner string `json:"realm,omitempty"`
 	OwnerID     string `json:"owner_id"`
 	OwnerName   string `json:"owner_name"`
@@ -55,11 +55,11 @@ type ManagedJob struct {
 	Group bool      `json:"group,omitempty"`
 	Tasks []JobTask `json:"tasks"`
 
-	// Epoch rises when a controller takes the job, and with each attempt. Only who knows it can write the record.
+	// Epoch rises when a controller takes the job, and with each attempt. Writing the record takes the current epoch.
 	Epoch int `json:"epoch"`
-	// Cancel is set once someone has asked for that.
+	// Cancel is set once someone has asked to cancel the job.
 	Cancel *Cancellation `json:"cancel,omitempty"`
-	// Done is when the last of its machines and files was given up.
+	// Done is when the job's last machine and its files were released.
 	Done time.Time `json:"done,omitzero"`
 }
 
@@ -92,7 +92,7 @@ type JobTask struct {
 	Attempts    []JobAttempt  `json:"attempts,omitempty"`
 	EarlierTime time.Duration `json:"earlier_time,omitempty"`
 	EarlierCost float64       `json:"earlier_cost,omitempty"`
-	// Buckets are the URIs of those that its clusters were given.
+	// Buckets are the URIs of the buckets that the task's clusters were given.
 	Buckets []string `json:"buckets,omitempty"`
 }
 

@@ -67,7 +67,8 @@ func (s *Store) AddJobs(ctx context.Context, j ManagedJob, payload []byte, reque
 		return fmt.Errorf("recording the job: %w", err)
 	}
 	var last int
-	err = tx.QueryRowContext(ctx, `INSERT INTO job_submissions (id, payload) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING 0`, j.Submission, sealed).Scan(&last)
+	err = tx.QueryRowContext(ctx, `INSERT INTO job_submissions (id, payload) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING 0`,
+		j.Submission, sealed).Scan(&last)
 	if errors.Is(err, sql.ErrNoRows) {
 		return nil
 	} else if err == nil {
@@ -75,9 +76,11 @@ func (s *Store) AddJobs(ctx context.Context, j ManagedJob, payload []byte, reque
 	}
 	for j.Rank = 0; j.Rank < j.NumJobs && err == nil; j.Rank++ {
 		j.ID = last - j.NumJobs + 1 + j.Rank
-		_, err = tx.ExecContext(ctx, `INSERT INTO managed_jobs (id, submission, realm, owner_id, workspace, name, pool, worker, priority, status, epoch, cancel, done_at, record)
+		_, err = tx.ExecContext(ctx, `INSERT INTO managed_jobs (id, submission, realm, owner_id, workspace, name, pool, worker, priority,
+			status, epoch, cancel, done_at, record)
 			VALUES ($1, $2, $3, $4, $5, $6, $7, '', $8, $9, 0, '', 0, $10)`,
-			storable([]any{j.ID, j.Submission, j.ServerOwner, j.OwnerID, j.Workspace, j.Name, j.Pool, j.Priority, string(j.Status()), s.jobRecord(j)})...)
+			storable([]any{j.ID, j.Submission, j.ServerOwner, j.OwnerID, j.Workspace, j.Name, j.Pool, j.Priority, string(j.Status()),
+				s.jobRecord(j)})...)
 	}
 	if err == nil {
 		err = tx.Commit()
@@ -95,7 +98,8 @@ func (s *Store) SubmittedJobs(ctx context.Context, submission string) ([]int, er
 
 // Submission returns what AddJobs was given, or ErrNotFound after DropSubmission.
 func (s *Store) Submission(ctx context.Context, id string) ([]byte, error) {
-	sealed, err := one(ctx, s, "reading the job's task", column[[]byte], `SELECT payload FROM job_submissions WHERE id = $1 AND LENGTH(payload) > 0`, id)
+	sealed, err := one(ctx, s, "reading the job's task", column[[]byte],
+		`SELECT payload FROM job_submissions WHERE id = $1 AND LENGTH(payload) > 0`, id)
 	if err != nil {
 		return nil, err
 	}
@@ -104,11 +108,12 @@ func (s *Store) Submission(ctx context.Context, id string) ([]byte, error) {
 
 // IsSubmissionDone reports whether all the jobs of a submission are done.
 func (s *Store) IsSubmissionDone(ctx context.Context, submission string) (bool, error) {
-	left, err := collect(ctx, s, "listing jobs", column[int], `SELECT id FROM managed_jobs WHERE submission = $1 AND done_at = 0 LIMIT 1`, submission)
+	left, err := collect(ctx, s, "listing jobs", column[int], `SELECT id FROM managed_jobs WHERE submission = $1 AND done_at = 0 LIMIT 1`,
+		submission)
 	return len(left) == 0 && err == nil, err
 }
 
-// DoneSubmissions lists those that still have a payload, though all their jobs are done.
+// DoneSubmissions lists the submissions that still have a payload, though all their jobs are done.
 func (s *Store) DoneSubmissions(ctx context.Context) ([]string, error) {
 	return collect(ctx, s, "listing submissions", column[string], `SELECT id FROM job_submissions WHERE LENGTH(payload) > 0
 		AND NOT EXISTS (SELECT 1 FROM managed_jobs WHERE submission = job_submissions.id AND done_at = 0)`)
@@ -126,7 +131,7 @@ type OpenJob struct {
 	Cancel *Cancellation
 }
 
-// OpenJobs lists those of a realm, in the order in which they should start.
+// OpenJobs lists the open jobs with a ServerOwner, in the order in which they should start.
 func (s *Store) OpenJobs(ctx context.Context, serverOwner string) ([]OpenJob, error) {
 	return collect(ctx, s, "listing jobs", func(rows *sql.Rows) (j OpenJob, err error) {
 		var cancel sql.RawBytes
@@ -136,7 +141,7 @@ func (s *Store) OpenJobs(ctx context.Context, serverOwner string) ([]OpenJob, er
 	}, `SELECT id, cancel FROM managed_jobs WHERE done_at = 0 AND realm = $1 ORDER BY priority DESC, id`, serverOwner)
 }
 
-// ClaimJob raises the epoch of a job, which shuts out whoever had it, and returns it. One that is done is ErrNotFound.
+// ClaimJob raises the epoch of a job, which fences off its previous controller, and returns the job. A job that is done is ErrNotFound.
 func (s *Store) ClaimJob(ctx context.Context, id int) (j *ManagedJob, err error) {
 	err = s.write(ctx, func() (err error) {
 		j, err = s.claimJob(ctx, id)
@@ -165,7 +170,8 @@ func (s *Store) claimJob(ctx context.Context, id int) (*ManagedJob, error) {
 
 // SaveJob rewrites a record, but for its cancellation, if its epoch is still the given one. Otherwise it returns ErrStale.
 func (s *Store) SaveJob(ctx context.Context, j *ManagedJob, epoch int) error {
-	return s.execOr(ctx, ErrStale, "updating the job's record", `UPDATE managed_jobs SET epoch = $3, status = $4, worker = $5, done_at = $6, record = $7
+	return s.execOr(ctx, ErrStale, "updating the job's record",
+		`UPDATE managed_jobs SET epoch = $3, status = $4, worker = $5, done_at = $6, record = $7
 		WHERE id = $1 AND epoch = $2`, j.ID, epoch, j.Epoch, string(j.Status()), j.worker(), millis(j.Done), s.jobRecord(*j))
 }
 
@@ -180,13 +186,15 @@ func (s *Store) CheckJob(ctx context.Context, id, epoch int) error {
 
 // CancelJob asks the controller to end a job.
 func (s *Store) CancelJob(ctx context.Context, id int, how Cancellation) error {
-	_, err := s.exec(ctx, "cancelling the job", `UPDATE managed_jobs SET cancel = $2 WHERE id = $1 AND done_at = 0 AND cancel = ''`, id, toJSON(how))
+	_, err := s.exec(ctx, "cancelling the job", `UPDATE managed_jobs SET cancel = $2 WHERE id = $1 AND done_at = 0 AND cancel = ''`,
+		id, toJSON(how))
 	return err
 }
 
 // CancelPoolJobs is CancelJob for all the jobs of a pool.
 func (s *Store) CancelPoolJobs(ctx context.Context, pool string) error {
-	_, err := s.exec(ctx, "cancelling the pool's jobs", `UPDATE managed_jobs SET cancel = '{}' WHERE pool = $1 AND done_at = 0 AND cancel = ''`, pool)
+	_, err := s.exec(ctx, "cancelling the pool's jobs",
+		`UPDATE managed_jobs SET cancel = '{}' WHERE pool = $1 AND done_at = 0 AND cancel = ''`, pool)
 	return err
 }
 
@@ -201,7 +209,7 @@ type JobFilter struct {
 	OwnerID, Name, Pool string
 	Workspaces          []string
 	Statuses            []JobStatus
-	// Unfinished leaves out those that have ended. Open keeps them until they are done.
+	// Unfinished leaves out the jobs that have ended. Open leaves them out only once they are cleaned up too.
 	Unfinished, Open bool
 	Limit            int
 }
@@ -259,9 +267,10 @@ func (s *Store) CountJobs(ctx context.Context, f JobFilter) (int, error) {
 	return one(ctx, s, "counting jobs", column[int], `SELECT COUNT(*)`+from, args...)
 }
 
-// HasOpenJobs reports whether some job of a realm is not done.
+// HasOpenJobs reports whether any job with a ServerOwner is not done.
 func (s *Store) HasOpenJobs(ctx context.Context, serverOwner string) (bool, error) {
-	found, err := collect(ctx, s, "listing jobs", column[int], `SELECT id FROM managed_jobs WHERE done_at = 0 AND realm = $1 LIMIT 1`, serverOwner)
+	found, err := collect(ctx, s, "listing jobs", column[int], `SELECT id FROM managed_jobs WHERE done_at = 0 AND realm = $1 LIMIT 1`,
+		serverOwner)
 	return len(found) > 0, err
 }
 

@@ -14,7 +14,7 @@ import (
 // ReplicaStatus is the state of a replica, or of a pool's worker.
 type ReplicaStatus string
 
-// The states of a replica. One that was removed in good order has no record.
+// The states of a replica. A replica that was removed without a failure has no record.
 const (
 	ReplicaProvisioning ReplicaStatus = "PROVISIONING"
 	ReplicaStarting     ReplicaStatus = "STARTING"
@@ -27,7 +27,7 @@ const (
 	ReplicaFailedInitialDelay ReplicaStatus = "FAILED_INITIAL_DELAY"
 	ReplicaFailedProbing      ReplicaStatus = "FAILED_PROBING"
 	ReplicaFailedProvision    ReplicaStatus = "FAILED_PROVISION"
-	// ReplicaFailedCleanup is only shown, for one whose removal is being tried again.
+	// ReplicaFailedCleanup is never stored. It is shown for a replica whose removal is being tried again.
 	ReplicaFailedCleanup ReplicaStatus = "FAILED_CLEANUP"
 )
 
@@ -58,7 +58,7 @@ type Replica struct {
 	// Address is where it listens, on its own network. Machine is set if others may share that.
 	Address string `json:"address,omitempty"`
 	Machine string `json:"machine,omitempty"`
-	// JobID is that of the task on its cluster, which was submitted at Started.
+	// JobID is the ID of the replica's job on its cluster. Started is when that job was submitted.
 	JobID   int       `json:"job_id,omitempty"`
 	Started time.Time `json:"started,omitzero"`
 
@@ -71,14 +71,16 @@ type Replica struct {
 
 // SaveReplica writes all of a record except RemovalRequested.
 func (s *Store) SaveReplica(ctx context.Context, r Replica) error {
-	_, err := s.exec(ctx, "recording the replica", `INSERT INTO replicas (service, id, cluster, status, dismissed, details, last_log) VALUES ($1, $2, $3, $4, FALSE, $5, $6)
+	_, err := s.exec(ctx, "recording the replica",
+		`INSERT INTO replicas (service, id, cluster, status, dismissed, details, last_log) VALUES ($1, $2, $3, $4, FALSE, $5, $6)
 		ON CONFLICT (service, id) DO UPDATE SET status = $4, details = $5`, r.Service, r.ID, r.Cluster, string(r.Status), toJSON(r), []byte{})
 	return err
 }
 
 // RequestReplicaRemoval asks for a replica's removal, or fails with ErrNotFound.
 func (s *Store) RequestReplicaRemoval(ctx context.Context, service string, id int) error {
-	return s.execOr(ctx, ErrNotFound, "recording the replica's removal", `UPDATE replicas SET dismissed = TRUE WHERE service = $1 AND id = $2`, service, id)
+	return s.execOr(ctx, ErrNotFound, "recording the replica's removal",
+		`UPDATE replicas SET dismissed = TRUE WHERE service = $1 AND id = $2`, service, id)
 }
 
 // RemoveReplica deletes a record.
@@ -87,11 +89,12 @@ func (s *Store) RemoveReplica(ctx context.Context, service string, id int) error
 	return err
 }
 
-// Replicas returns those of a service or a pool, by ID.
+// Replicas returns the replicas of a service or a pool, by ID.
 func (s *Store) Replicas(ctx context.Context, service string) ([]Replica, error) {
 	return collect(ctx, s, "listing replicas", func(rows *sql.Rows) (r Replica, err error) {
 		var details []byte
-		if err = rows.Scan(&r.Service, &r.ID, &r.Cluster, &r.Status, &r.RemovalRequested, &details); err == nil && json.Unmarshal(details, &r) != nil {
+		err = rows.Scan(&r.Service, &r.ID, &r.Cluster, &r.Status, &r.RemovalRequested, &details)
+		if err == nil && json.Unmarshal(details, &r) != nil {
 			err = fmt.Errorf("the record of replica %d is damaged", r.ID)
 		}
 		return r, err
@@ -102,14 +105,16 @@ func (s *Store) Replicas(ctx context.Context, service string) ([]Replica, error)
 func (s *Store) SaveLastLog(ctx context.Context, r Replica, log []byte) error {
 	sealed, err := s.Seal("replica log", log)
 	if err == nil {
-		_, err = s.exec(ctx, "saving the replica's log", `UPDATE replicas SET last_log = $3 WHERE service = $1 AND id = $2`, r.Service, r.ID, sealed)
+		_, err = s.exec(ctx, "saving the replica's log", `UPDATE replicas SET last_log = $3 WHERE service = $1 AND id = $2`,
+			r.Service, r.ID, sealed)
 	}
 	return err
 }
 
 // LastLog returns what SaveLastLog kept, or nothing.
 func (s *Store) LastLog(ctx context.Context, r Replica) ([]byte, error) {
-	sealed, err := one(ctx, s, "reading the replica's log", column[[]byte], `SELECT last_log FROM replicas WHERE service = $1 AND id = $2`, r.Service, r.ID)
+	sealed, err := one(ctx, s, "reading the replica's log", column[[]byte], `SELECT last_log FROM replicas WHERE service = $1 AND id = $2`,
+		r.Service, r.ID)
 	if err != nil || len(sealed) == 0 {
 		return nil, err
 	}

@@ -42,7 +42,9 @@ const selectRequests = `SELECT id, operation, user_id, user_name, targets, statu
 
 func scanRequest(rows *sql.Rows) (r Request, err error) {
 	var targets []byte
-	if err = rows.Scan(&r.ID, &r.Operation, &r.UserID, &r.UserName, &targets, &r.Status, &r.Server, &r.Attempts, instant{&r.Created}, instant{&r.Ended}); err == nil {
+	err = rows.Scan(&r.ID, &r.Operation, &r.UserID, &r.UserName, &targets, &r.Status, &r.Server, &r.Attempts, instant{&r.Created},
+		instant{&r.Ended})
+	if err == nil {
 		err = json.Unmarshal(targets, &r.Targets)
 	}
 	return r, err
@@ -131,7 +133,8 @@ func (s *Store) CheckRequest(ctx context.Context, id string) error {
 
 // CancelledRequests lists the IDs of the requests that a server has been asked to stop.
 func (s *Store) CancelledRequests(ctx context.Context, server string) ([]string, error) {
-	return collect(ctx, s, "listing cancelled requests", column[string], `SELECT id FROM requests WHERE ended_at = 0 AND cancelled AND server = $1`, server)
+	return collect(ctx, s, "listing cancelled requests", column[string],
+		`SELECT id FROM requests WHERE ended_at = 0 AND cancelled AND server = $1`, server)
 }
 
 // ServerPurpose is the purpose with which a server holds its own lease. It differs from oldServerPurpose.
@@ -158,9 +161,11 @@ func (s *Store) BusyServers(ctx context.Context) ([]string, error) {
 
 // MoveRequests gives one server's unfinished requests to another, and returns them.
 func (s *Store) MoveRequests(ctx context.Context, from, to string) ([]Request, error) {
-	moved, err := collect(ctx, s, "listing requests", scanRequest, selectRequests+` WHERE ended_at = 0 AND server = $1 ORDER BY created_at`, from)
+	moved, err := collect(ctx, s, "listing requests", scanRequest, selectRequests+` WHERE ended_at = 0 AND server = $1 ORDER BY created_at`,
+		from)
 	if err == nil {
-		_, err = s.exec(ctx, "taking over requests", `UPDATE requests SET server = $2, status = $3 WHERE ended_at = 0 AND server = $1`, from, to, string(RequestPending))
+		_, err = s.exec(ctx, "taking over requests", `UPDATE requests SET server = $2, status = $3 WHERE ended_at = 0 AND server = $1`,
+			from, to, string(RequestPending))
 	}
 	return moved, err
 }

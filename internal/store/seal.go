@@ -67,7 +67,8 @@ func (s *Store) derivedKeys() (*derivedKeys, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the secret key: %w", err)
 	} else if len(text) < shortestKey {
-		return nil, fmt.Errorf("the secret key has under %d characters; set %s to the output of `openssl rand -hex 32`", shortestKey, SecretKeyVar)
+		return nil, fmt.Errorf("the secret key has under %d characters; set %s to the output of `openssl rand -hex 32`",
+			shortestKey, SecretKeyVar)
 	}
 	key, err := hkdf.Key(sha256.New, []byte(text), nil, "aloft store", 32)
 	if err != nil {

@@ -5,13 +5,14 @@ import (
 	"fmt"
 )
 
-// Secret returns the secret of that name. If there is none, initial becomes it.
+// Secret returns the secret of that name. If there is none, it stores initial as that secret.
 func (s *Store) Secret(ctx context.Context, name string, initial []byte) ([]byte, error) {
 	sealed, err := s.SealText("secret/"+name, initial)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := s.exec(ctx, "saving the "+name, `INSERT INTO secrets (name, value) VALUES ($1, $2) ON CONFLICT (name) DO NOTHING`, name, sealed); err != nil {
+	_, err = s.exec(ctx, "saving the "+name, `INSERT INTO secrets (name, value) VALUES ($1, $2) ON CONFLICT (name) DO NOTHING`, name, sealed)
+	if err != nil {
 		return nil, err
 	}
 	if sealed, err = one(ctx, s, "reading the "+name, column[string], `SELECT value FROM secrets WHERE name = $1`, name); err != nil {

@@ -30,7 +30,8 @@ func (s *Store) ServiceLines(ctx context.Context, service, source string, afterN
 		err = rows.Scan(&nanos, &line.Text)
 		line.Time = time.Unix(0, nanos)
 		return line, err
-	}, `SELECT at_nanos, text FROM service_lines WHERE service = $1 AND source = $2 AND at_nanos > $3 ORDER BY at_nanos`, service, source, afterNanos)
+	}, `SELECT at_nanos, text FROM service_lines WHERE service = $1 AND source = $2 AND at_nanos > $3 ORDER BY at_nanos`,
+		service, source, afterNanos)
 }
 
 // Sample is a service's traffic in a short span, and its ready replicas at the end of that.
@@ -42,7 +43,8 @@ type Sample struct {
 
 // AddSample records a span.
 func (s *Store) AddSample(ctx context.Context, service string, sample Sample) error {
-	_, err := s.exec(ctx, "recording the service's traffic", `INSERT INTO service_traffic (service, ended_at, ready, traffic) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`,
+	_, err := s.exec(ctx, "recording the service's traffic",
+		`INSERT INTO service_traffic (service, ended_at, ready, traffic) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`,
 		service, millis(sample.Ended), sample.Ready, toJSON(sample.Traffic))
 	return err
 }
@@ -60,7 +62,9 @@ func (s *Store) Samples(ctx context.Context, service string, since time.Time) ([
 
 // PruneServiceHistory drops a service's lines and samples from before two times.
 func (s *Store) PruneServiceHistory(ctx context.Context, service string, lines, samples time.Time) error {
-	_, linesErr := s.exec(ctx, "pruning the service's logs", `DELETE FROM service_lines WHERE service = $1 AND at_nanos < $2`, service, lines.UnixNano())
-	_, samplesErr := s.exec(ctx, "pruning the service's traffic", `DELETE FROM service_traffic WHERE service = $1 AND ended_at < $2`, service, millis(samples))
+	_, linesErr := s.exec(ctx, "pruning the service's logs", `DELETE FROM service_lines WHERE service = $1 AND at_nanos < $2`,
+		service, lines.UnixNano())
+	_, samplesErr := s.exec(ctx, "pruning the service's traffic", `DELETE FROM service_traffic WHERE service = $1 AND ended_at < $2`,
+		service, millis(samples))
 	return errors.Join(linesErr, samplesErr)
 }

@@ -14,7 +14,7 @@ import (
 type Service struct {
 	Name string
 	Pool bool
-	// ServerOwner is the user whose own server keeps it, or empty for a team's servers.
+	// ServerOwner is the user whose own server runs the service. It is empty for a service of a team's servers.
 	ServerOwner string
 	OwnerID     string
 	OwnerName   string
@@ -29,9 +29,9 @@ type Service struct {
 	Progress Progress
 }
 
-// Progress is what a service's controller has to say, and to remember.
+// Progress is the state that a service's controller reports, and needs again after a restart.
 type Progress struct {
-	// Seen is the latest version that it has taken up, and Active the one that it launches.
+	// Seen is the latest version that the controller has read. Active is the version of which it launches replicas.
 	Seen   int `json:"seen"`
 	Active int `json:"active"`
 	Wanted int `json:"wanted"`
@@ -39,13 +39,13 @@ type Progress struct {
 	LastReplica int       `json:"last_replica"`
 	ReadySince  time.Time `json:"ready_since,omitzero"`
 	TLS         bool      `json:"tls,omitempty"`
-	// Problem says what keeps it from being as it should.
+	// Problem says why the service does not have the replicas that it should.
 	Problem string           `json:"problem,omitempty"`
 	Totals  balancer.Traffic `json:"totals,omitzero"`
 	Lost    LostReplicas     `json:"lost,omitzero"`
 }
 
-// LostReplicas counts those of an earlier version that ended unasked during an update, and have no replacement yet.
+// LostReplicas counts the replicas of an earlier version that were lost during an update and have no replacement yet.
 type LostReplicas struct {
 	Version int `json:"version"`
 	Count   int `json:"count"`
@@ -62,15 +62,17 @@ func (s *Store) AddService(ctx context.Context, v Service) error {
 		v.Name, v.Pool, v.ServerOwner, v.OwnerID, v.OwnerName, v.Workspace, millis(v.Created))
 }
 
-// SaveProgress is for the service's controller.
+// SaveProgress records a service's port and progress. Only the service's controller calls it.
 func (s *Store) SaveProgress(ctx context.Context, name string, port int, p Progress) error {
-	_, err := s.exec(ctx, "recording the service's state", `UPDATE services SET port = $2, progress = $3 WHERE name = $1`, name, port, toJSON(p))
+	_, err := s.exec(ctx, "recording the service's state", `UPDATE services SET port = $2, progress = $3 WHERE name = $1`,
+		name, port, toJSON(p))
 	return err
 }
 
 // CloseService asks for a service's removal.
 func (s *Store) CloseService(ctx context.Context, name string, purge bool) error {
-	_, err := s.exec(ctx, "recording the service's removal", `UPDATE services SET closing = TRUE, purge = purge OR $2 WHERE name = $1`, name, purge)
+	_, err := s.exec(ctx, "recording the service's removal", `UPDATE services SET closing = TRUE, purge = purge OR $2 WHERE name = $1`,
+		name, purge)
 	return err
 }
 
@@ -100,7 +102,8 @@ func (s *Store) Services(ctx context.Context) ([]Service, error) {
 
 func scanService(rows *sql.Rows) (v Service, err error) {
 	var progress []byte
-	err = rows.Scan(&v.Name, &v.Pool, &v.ServerOwner, &v.OwnerID, &v.OwnerName, &v.Workspace, instant{&v.Created}, &v.Version, &v.Closing, &v.Purge, &v.Port, &progress)
+	err = rows.Scan(&v.Name, &v.Pool, &v.ServerOwner, &v.OwnerID, &v.OwnerName, &v.Workspace, instant{&v.Created}, &v.Version, &v.Closing,
+		&v.Purge, &v.Port, &progress)
 	if err == nil && json.Unmarshal(progress, &v.Progress) != nil {
 		err = fmt.Errorf("the record of %s is damaged", v.Name)
 	}
@@ -114,7 +117,7 @@ type ServiceVersion struct {
 	// Spec is sealed in the store.
 	Spec      []byte
 	EverReady bool
-	// Failure says why it was given up on before any replica was ready.
+	// Failure says why the controller abandoned the version before any replica was ready.
 	Failure string
 }
 
@@ -135,19 +138,21 @@ func (s *Store) AddServiceVersion(ctx context.Context, name string, spec []byte)
 	return 0, err
 }
 
-// SaveVersionOutcome records how a version has fared.
+// SaveVersionOutcome records whether a version has had a ready replica, and why it failed.
 func (s *Store) SaveVersionOutcome(ctx context.Context, name string, v ServiceVersion) error {
-	_, err := s.exec(ctx, "recording how the version fared", `UPDATE service_versions SET ever_ready = $3, failure = $4 WHERE service = $1 AND version = $2`,
+	_, err := s.exec(ctx, "recording the version's outcome",
+		`UPDATE service_versions SET ever_ready = $3, failure = $4 WHERE service = $1 AND version = $2`,
 		name, v.Number, v.EverReady, v.Failure)
 	return err
 }
 
-// ServiceVersions returns those after a number, oldest first.
+// ServiceVersions returns the versions after a number, oldest first.
 func (s *Store) ServiceVersions(ctx context.Context, name string, after int) ([]ServiceVersion, error) {
 	return collect(ctx, s, "reading the service's versions", func(rows *sql.Rows) (v ServiceVersion, err error) {
 		if err = rows.Scan(&v.Number, instant{&v.Created}, &v.Spec, &v.EverReady, &v.Failure); err == nil {
 			v.Spec, err = s.Unseal("service", v.Spec)
 		}
 		return v, err
-	}, `SELECT version, created_at, spec, ever_ready, failure FROM service_versions WHERE service = $1 AND version > $2 ORDER BY version`, name, after)
+	}, `SELECT version, created_at, spec, ever_ready, failure FROM service_versions WHERE service = $1 AND version > $2 ORDER BY version`,
+		name, after)
 }

@@ -24,7 +24,7 @@ var ErrNotFound = errors.New("no such record")
 
 // Store is the state of one user, or of a team's servers.
 type Store struct {
-	// reads is db itself, unless it is a pool that need not wait for SQLite's one writer.
+	// reads is the same as db, except in a server on SQLite, where it is a pool that need not wait for the one writer.
 	db, reads *sql.DB
 	// reserve is nil for PostgreSQL, whose disk is another machine's.
 	reserve *reserve
@@ -222,7 +222,8 @@ func collect[T any](ctx context.Context, s *Store, doing string, scan func(*sql.
 }
 
 // one is collect for a query that finds one row, or fails with ErrNotFound.
-func one[T any](ctx context.Context, s *Store, doing string, scan func(*sql.Rows) (T, error), query string, args ...any) (none T, err error) {
+func one[T any](ctx context.Context, s *Store, doing string, scan func(*sql.Rows) (T, error), query string, args ...any) (T, error) {
+	var none T
 	all, err := collect(ctx, s, doing, scan, query, args...)
 	if err != nil {
 		return none, err

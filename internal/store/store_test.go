@@ -30,9 +30,7 @@ func TestOnlyItsOwnerCanReadTheState(t *testing.T) {
 
 func TestUnreadableStateIsRefused(t *testing.T) {
 	newer, damaged := t.TempDir(), t.TempDir()
-	if _, err := open(t, newer).db.ExecContext(t.Context(), `INSERT INTO goose_db_version (version_id, is_applied) VALUES (999, true)`); err != nil {
-		t.Fatal(err)
-	}
+	must(open(t, newer).db.ExecContext(t.Context(), `INSERT INTO goose_db_version (version_id, is_applied) VALUES (999, true)`))
 	if err := os.WriteFile(filepath.Join(damaged, "state.db"), []byte(strings.Repeat("junk", 2000)), 0o600); err != nil {
 		t.Fatal(err)
 	}

@@ -125,7 +125,8 @@ func (s *Store) Token(ctx context.Context, hash string) (Token, error) {
 
 // Tokens lists the live tokens of a user, or for "" of all, newest first.
 func (s *Store) Tokens(ctx context.Context, userID string) ([]Token, error) {
-	return collect(ctx, s, "listing tokens", scanToken, liveTokens+` AND $2 IN ('', user_id) ORDER BY tokens.created_at DESC`, time.Now().UnixMilli(), userID)
+	return collect(ctx, s, "listing tokens", scanToken, liveTokens+` AND $2 IN ('', user_id) ORDER BY tokens.created_at DESC`,
+		time.Now().UnixMilli(), userID)
 }
 
 // RecordTokenUse records that a token was just used.

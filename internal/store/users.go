@@ -38,10 +38,11 @@ func scanUser(rows *sql.Rows) (u User, err error) {
 // AddUser writes a new user, or returns ErrTaken.
 func (s *Store) AddUser(ctx context.Context, u User) error {
 	return s.execOr(ctx, ErrTaken, "adding the user", `INSERT INTO users (id, name, role, service, subject, workspace, disabled, created_at)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING`, u.ID, u.Name, u.Role, u.Service, u.Subject, u.Workspace, u.Disabled, millis(u.Created))
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING`,
+		u.ID, u.Name, u.Role, u.Service, u.Subject, u.Workspace, u.Disabled, millis(u.Created))
 }
 
-// SetUserAccess changes a user's role, and whether they are shut out. Shutting them out revokes, for good,
+// SetUserAccess changes a user's role, and whether the user is disabled. Disabling a user permanently revokes
 // their tokens, the tokens that they made for others, and their copies of clusters' keys.
 func (s *Store) SetUserAccess(ctx context.Context, id, role string, disabled bool) error {
 	update := statement(`UPDATE users SET role = $2, disabled = $3 WHERE id = $1`, id, role, disabled)
@@ -64,7 +65,8 @@ func (s *Store) SetWorkspace(ctx context.Context, id, workspace string) error {
 
 // BindSubject ties a person to an identity, or returns ErrTaken if they have one.
 func (s *Store) BindSubject(ctx context.Context, id, subject string) error {
-	return s.execOr(ctx, ErrTaken, "updating the user", `UPDATE users SET subject = $2 WHERE id = $1 AND subject = '' AND NOT service`, id, subject)
+	return s.execOr(ctx, ErrTaken, "updating the user", `UPDATE users SET subject = $2 WHERE id = $1 AND subject = '' AND NOT service`,
+		id, subject)
 }
 
 // User returns the user with an ID, or ErrNotFound.

@@ -13,7 +13,7 @@ import (
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-// Bundle stands for the files that tasks name, once they have been uploaded.
+// Bundle maps the local paths that tasks name to their uploads.
 // Its keys are workdir:PATH, mount:PATH and git:URL#REF.
 type Bundle map[string]Entry
 
@@ -51,7 +51,7 @@ func LocalSources(t *task.Task) (paths []*string) {
 	return paths
 }
 
-// Func makes a snapshot of a tree that its owner knows by a key, and returns its ID.
+// Func uploads the tree that has a key in a Bundle, and returns the snapshot's ID.
 type Func func(key string, source filesync.Source) (string, error)
 
 // NewBundle uploads all that tasks name. Without an uploader it only describes their mounts.

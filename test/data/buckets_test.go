@@ -82,7 +82,8 @@ func TestAzure(t *testing.T) {
 	t.Parallel()
 	u := newTenant(t, stores.Azurite(t, labHost(t)))
 	bucketFromStartToEnd(u, "azure", "https://testaccount.blob.core.windows.net/")
-	u.has(u.fails(u.launch("c", "file_mounts: {~/d: 'https://testaccount.blob.core.windows.net/absent'}")...), "absent: the bucket does not exist")
+	u.has(u.fails(u.launch("c", "file_mounts: {~/d: 'https://testaccount.blob.core.windows.net/absent'}")...),
+		"absent: the bucket does not exist")
 	u.Vars["AZURE_STORAGE_CONNECTION_STRING"] = strings.Replace(u.Vars["AZURE_STORAGE_CONNECTION_STRING"], "Key=dGVz", "Key=AAAA", 1)
 	u.has(u.fails(u.launch("c", "file_mounts: {~/d: {name: fresh}}")...), "access was denied")
 }
@@ -135,10 +136,12 @@ run: |
   echo "rank $rank reads" $(cat data/a.txt one.txt "live/deep/#b c.txt" cached/extra.txt) $(ls -A sealed/ | grep -c -e aloft -e tmp)
   echo direct >live/direct-$rank; mkdir -p cached/out; echo cached >cached/out/$rank
   touch sealed/nope`, store, root)
-	u.has(u.fails(u.launch("c", task)...), `Made the bucket \S+whole-life`, "Uploaded 3 new", "rank . reads alpha alpha beta extra 0", "Read-only file system")
+	u.has(u.fails(u.launch("c", task)...), `Made the bucket \S+whole-life`,
+		"Uploaded 3 new", "rank . reads alpha alpha beta extra 0", "Read-only file system")
 
 	u.Write("data/a.txt", "ALPHA!\n")
-	u.has(u.Must(u.launch("c", task+" || true")...), "Uploaded 1 new.*Uploaded 0 new", "rank 0 reads ALPHA! ALPHA! beta extra 0", "rank 1 reads ALPHA! ALPHA! beta")
+	u.has(u.Must(u.launch("c", task+" || true")...), "Uploaded 1 new.*Uploaded 0 new", "rank 0 reads ALPHA! ALPHA! beta extra 0",
+		"rank 1 reads ALPHA! ALPHA! beta")
 	u.has(u.Must("storage", "ls"), `whole-life .* `+strings.ToUpper(store)+` .* READY +c`)
 	u.has(u.fails("storage", "delete", "-y", "whole-life"), "in use by c")
 	u.Must("down", "-y", "c")
@@ -152,19 +155,23 @@ run: |
 
 func mistakesCostNoCluster(u tenant) {
 	u.put("private/file", "x")
+	const private = "file_mounts: {~/d: s3://private}\n"
 	for task, want := range map[string]string{
-		"file_mounts: {~/d: s3://absent}":                                                                          "s3://absent: the bucket does not exist; check its name",
-		"file_mounts: {~/d: {name: absent, mode: COPY}}":                                                           "s3://absent does not exist, so there is nothing to read",
-		"file_mounts: {~/d: {name: Not/Valid}}":                                                                    "cannot name a bucket",
-		"file_mounts: {~/d: hf://datasets/a/b}":                                                                    "cannot honour the store hf",
-		"file_mounts: {~/d: r2://private}":                                                                         "set R2_ENDPOINT_URL",
-		"{file_mounts: {~/d: s3://private}, envs: {AWS_ENDPOINT_URL: 'http://127.0.0.1:1'}}":                       "its store cannot be reached .*connection refused",
-		"{file_mounts: {~/d: s3://private}, secrets: {AWS_ACCESS_KEY_ID: test-key, AWS_SECRET_ACCESS_KEY: wrong}}": `access was denied \(SignatureDoesNotMatch`,
+		"file_mounts: {~/d: s3://absent}":                "s3://absent: the bucket does not exist; check its name",
+		"file_mounts: {~/d: {name: absent, mode: COPY}}": "s3://absent does not exist, so there is nothing to read",
+		"file_mounts: {~/d: {name: Not/Valid}}":          "cannot name a bucket",
+		"file_mounts: {~/d: hf://datasets/a/b}":          "cannot honour the store hf",
+		"file_mounts: {~/d: r2://private}":               "set R2_ENDPOINT_URL",
+
+		private + "envs: {AWS_ENDPOINT_URL: 'http://127.0.0.1:1'}": "its store cannot be reached .*connection refused",
+
+		private + "secrets: {AWS_ACCESS_KEY_ID: test-key, AWS_SECRET_ACCESS_KEY: wrong}": `access was denied \(SignatureDoesNotMatch`,
 	} {
 		u.has(u.fails(u.launch("c", task)...), want)
 	}
 	delete(u.Vars, "AWS_ACCESS_KEY_ID")
-	u.has(u.fails(u.launch("c", "file_mounts: {~/d: s3://private}")...), "not public, and no key for it was found; put a key in .*/.aws/credentials")
+	u.has(u.fails(u.launch("c", "file_mounts: {~/d: s3://private}")...),
+		"not public, and no key for it was found; put a key in .*/.aws/credentials")
 	u.has(u.Must("status"), "No existing clusters")
 
 	u.Write("~/.aws/credentials", "\ufeff[default]\r\naws_access_key_id = "+stores.KeyID+"\r\naws_secret_access_key = "+stores.Secret+"\r\n")
@@ -202,16 +209,19 @@ func vendorsFilesAreRead(u tenant) {
 	u.Write("~/.aws/config", "[profile nebius]\nendpoint_url = "+u.store.URL)
 	u.Write("~/.coreweave/cw.credentials", profile("cw"))
 	u.Write("~/.coreweave/cw.config", "[profile cw]\nendpoint_url = "+u.store.URL)
-	u.Write("~/.ibm/credentials.yaml", fmt.Sprintf("iam_api_key: other\naccess_key_id: %s\nsecret_access_key: '%s'\n", stores.KeyID, stores.Secret))
+	u.Write("~/.ibm/credentials.yaml", fmt.Sprintf("iam_api_key: other\naccess_key_id: %s\nsecret_access_key: '%s'\n",
+		stores.KeyID, stores.Secret))
 	u.Vars["R2_ENDPOINT_URL"], u.Vars["IBM_ENDPOINT_URL"] = u.store.URL, u.store.URL
 	u.has(u.Must(u.launch("c", `
 file_mounts: {~/r2: {source: r2://vendors}, ~/nebius: nebius://vendors, ~/cw: cw://vendors, ~/ibm: cos://us-south/vendors}
 run: echo $(cat ~/{r2,nebius,cw,ibm}/file) "keys in env $(env | grep -c test-secret)"`)...), `\) (there){4} keys in env 0`)
 
 	// The one mount keeps its own key, in two files that only the user can read.
-	holders := testenv.Capture(u.t, u.Program("sh", "-c", "grep -rl -e "+stores.Secret+" -e a-key-for ~/.aloft | xargs stat -c '%a %n'")).Stdout
+	holders := testenv.Capture(u.t,
+		u.Program("sh", "-c", "grep -rl -e "+stores.Secret+" -e a-key-for ~/.aloft | xargs stat -c '%a %n'")).Stdout
 	u.has(holders, `\A(600 \S+/mounts/\w+/(mount.json|rclone.conf)\n){2}\z`)
-	if arguments, _ := os.ReadFile("/proc/" + u.rclonePID() + "/cmdline"); len(arguments) == 0 || strings.Contains(string(arguments), stores.Secret) {
+	if arguments, _ := os.ReadFile("/proc/" + u.rclonePID() + "/cmdline"); len(arguments) == 0 ||
+		strings.Contains(string(arguments), stores.Secret) {
 		u.t.Errorf("rclone's arguments are %q", arguments)
 	}
 }

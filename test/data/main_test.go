@@ -66,5 +66,6 @@ func (u user) until(pattern string, args ...string) {
 
 // launch is the arguments that launch a task on a cluster. A key for a store must not draw in its cloud.
 func (u user) launch(cluster, task string, more ...string) []string {
-	return append([]string{"launch", "-y", "-c", cluster, u.Write(cluster+".yaml", task), "--config", "allowed_clouds=[local, kubernetes, ssh]"}, more...)
+	return append([]string{"launch", "-y", "-c", cluster, u.Write(cluster+".yaml", task), "--config",
+		"allowed_clouds=[local, kubernetes, ssh]"}, more...)
 }

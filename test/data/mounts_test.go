@@ -41,7 +41,8 @@ func (u user) rclonePID() string { return strconv.Itoa(u.process("mounts/*/mount
 func cachedWritesArrive(u tenant) {
 	u.Must(u.launch("c", `
 file_mounts:
-  ~/out: {name: endings, mode: MOUNT_CACHED, type: MODEL_CHECKPOINT_RW, config: {mount_cached: {vfs_write_back: 1h, buffer_size: 1mb, vfs_cache_max_size: 1GiB}}}`)...)
+  ~/out: {name: endings, mode: MOUNT_CACHED, type: MODEL_CHECKPOINT_RW,
+    config: {mount_cached: {vfs_write_back: 1h, buffer_size: 1mb, vfs_cache_max_size: 1GiB}}}`)...)
 	for name, ending := range map[string]string{"success": "true", "exit": "exit 3", "killed": "kill -9 $$", "exec": "exec true"} {
 		u.Run("exec", "c", fmt.Sprintf("echo %s >~/out/%[1]s.tmp; mv ~/out/%[1]s.tmp ~/out/%[1]s; %s", name, ending))
 		u.has(u.rclone("cat", "store:endings/"+name), `\A`+name)
@@ -59,7 +60,8 @@ func storeGoesAway(u tenant) {
 
 	u.has(u.fails("exec", "c", "echo a >~/direct/log; echo b >>~/direct/log"), "can be written only once.*set mode: MOUNT_CACHED")
 	gate.shut.Store(true)
-	u.has(u.fails("exec", "c", "head -c 1000000 /dev/zero | cp /dev/stdin ~/direct/refused"), "Input/output error", "~/direct: s3://outage: access was denied .*revoked")
+	u.has(u.fails("exec", "c", "head -c 1000000 /dev/zero | cp /dev/stdin ~/direct/refused"), "Input/output error",
+		"~/direct: s3://outage: access was denied .*revoked")
 	u.Write("data/file", "new")
 	upload := u.launch("c", "file_mounts: {~/copy: {name: outage, source: data, mode: COPY}}")
 	u.has(u.fails(upload...), "uploading .*data: s3://outage: access was denied")
@@ -157,7 +159,8 @@ func downWaitsForCachedWrites(u tenant) {
 	u.Must("ssh", "idle-worker1", "echo kept >~/out/late")
 	u.Must("ssh", "purged", "echo given up >~/out/lost")
 	u.Must("autostop", "-y", "idle", "-i", "0", "--down")
-	u.has(u.fails("down", "-y", "purged"), "purged stays up: 1 file.* such as lost, have not reached s3://leaving", "aloft down --purge purged")
+	u.has(u.fails("down", "-y", "purged"), "purged stays up: 1 file.* such as lost, have not reached s3://leaving",
+		"aloft down --purge purged")
 	u.Must("down", "-y", "--purge", "purged")
 	u.until("it is idle, but stays up: worker1: 1 file", "status", "--refresh", "idle")
 	gate.shut.Store(false)

@@ -28,7 +28,8 @@ func (u tenant) as(other *testenv.User, cluster *testenv.Cluster) tenant {
 	other.Vars = other.Vars.With(u.store.Vars)
 	other.Write(".sky.yaml", fmt.Sprintf(`
 tools: {conda_channel: %q, micromamba_url: "%[1]s/micromamba#sha256=%x"}
-kubernetes: {fuse_image: %q, fuse_namespace: %s-fuse}`, serve(u.t, http.FileServer(http.Dir(channel))), sha256.Sum256(mamba), image, cluster.Namespace))
+kubernetes: {fuse_image: %q, fuse_namespace: %s-fuse}`,
+		serve(u.t, http.FileServer(http.Dir(channel))), sha256.Sum256(mamba), image, cluster.Namespace))
 	return tenant{user{other, u.t}, u.store}
 }
 
@@ -41,16 +42,19 @@ func checkpointOutlivesPod(base tenant) {
 	write := `
 file_mounts: {/ckpt: {name: checkpoints, mode: MOUNT_CACHED}}
 run: echo "step 7 as $(id -u) $(grep CapEff /proc/self/status)" >/ckpt/latest`
-	u.has(u.fails(u.launch("first", write)...), "has no FUSE helper.*administrator to run `aloft storage enable-mounts`. `mode: COPY` needs no mount")
+	u.has(u.fails(u.launch("first", write)...),
+		"has no FUSE helper.*administrator to run `aloft storage enable-mounts`. `mode: COPY` needs no mount")
 	if left := cluster.Leftovers(); len(left) > 0 {
 		u.t.Errorf("a launch that could not mount made %v", left)
 	}
 
-	u.has(admin.fails("storage", "enable-mounts", "--config", "kubernetes.fuse_namespace="+cluster.Namespace), "refuses the pods of its FUSE helper .*PodSecurity")
+	u.has(admin.fails("storage", "enable-mounts", "--config", "kubernetes.fuse_namespace="+cluster.Namespace),
+		"refuses the pods of its FUSE helper .*PodSecurity")
 	cluster.Kubectl("delete", "daemonsets,configmaps,roles,rolebindings", "-l", "aloft.run/fuse")
 	admin.Must("storage", "enable-mounts")
 	u.Must(u.launch("first", write)...)
-	if pod := cluster.Kubectl("get", "pods,configmaps,secrets", "-o", "yaml"); strings.Contains(pod, stores.Secret) || strings.Contains(pod, "hostPath") {
+	if pod := cluster.Kubectl("get", "pods,configmaps,secrets", "-o", "yaml"); strings.Contains(pod, stores.Secret) ||
+		strings.Contains(pod, "hostPath") {
 		u.t.Errorf("the pod has a key or a host path:\n%s", pod)
 	}
 	// The helper also clears away the mount of an rclone that has died.
@@ -78,7 +82,8 @@ config:
     remote_identity: trainer
     pod_config: {spec: {containers: [{env: [{name: AWS_ACCESS_KEY_ID, value: %s}, {name: AWS_SECRET_ACCESS_KEY, value: %s}]}]}}
 file_mounts: {/data: {source: s3://by-identity}}
-run: cat /data/file; echo; echo "keys $(cat /.aloft/mounts/*/{*.json,*.conf} | grep -c $AWS_SECRET_ACCESS_KEY)"`, stores.KeyID, stores.Secret))...),
+run: cat /data/file; echo; echo "keys $(cat /.aloft/mounts/*/{*.json,*.conf} | grep -c $AWS_SECRET_ACCESS_KEY)"`,
+		stores.KeyID, stores.Secret))...),
 		"Installing the privileged DaemonSet", `\) read by identity`, `\) keys 0`)
 }
 

@@ -29,7 +29,8 @@ func (in *inbox) add(labels map[string]string, text string) {
 	if in.lines == nil {
 		in.lines = map[string]int{}
 	}
-	in.lines[fmt.Sprintf("%s %s %s %s %s %s: %s", labels["cluster"], labels["job_id"], labels["job_name"], labels["step"], labels["rank"], labels["team"], text)]++
+	in.lines[fmt.Sprintf("%s %s %s %s %s %s: %s",
+		labels["cluster"], labels["job_id"], labels["job_name"], labels["step"], labels["rank"], labels["team"], text)]++
 }
 
 func (in *inbox) lacks(wanted ...string) error {
@@ -78,7 +79,8 @@ func TestLogsReachCloudWatch(t *testing.T) {
 	u.Must(u.launch("c", chatty)...)
 	u.Must("down", "-y", "c")
 
-	req, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, moto.URL, strings.NewReader(`{"logGroupName": "runs", "logStreamNamePrefix": "skypilot-c/1-"}`))
+	req, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, moto.URL,
+		strings.NewReader(`{"logGroupName": "runs", "logStreamNamePrefix": "skypilot-c/1-"}`))
 	req.Header = http.Header{
 		"X-Amz-Target": {"Logs_20140328.FilterLogEvents"}, "Content-Type": {"application/x-amz-json-1.1"},
 		"Authorization": {"AWS4-HMAC-SHA256 Credential=test/20260101/us-east-1/logs/aws4_request, SignedHeaders=host, Signature=0"},
@@ -113,7 +115,8 @@ func TestLogsReachCloudLogging(t *testing.T) {
 			Labels   map[string]string
 			Entries  []struct{ TextPayload string }
 		}
-		if json.NewDecoder(r.Body).Decode(&write) != nil || r.URL.Path != "/v2/entries:write" || r.Header.Get("Authorization") != "Bearer "+token ||
+		if json.NewDecoder(r.Body).Decode(&write) != nil || r.URL.Path != "/v2/entries:write" ||
+			r.Header.Get("Authorization") != "Bearer "+token ||
 			write.LogName != "projects/lab/logs/aloft" || write.Resource.Type == "" {
 			w.WriteHeader(http.StatusBadRequest)
 			return
@@ -126,7 +129,8 @@ func TestLogsReachCloudLogging(t *testing.T) {
 	u := user{testenv.NewUser(t), t}
 	u.has(u.fails(u.launch("c", chatty, "--config", "logs.gcp.project_id=lab")...), "a logs section without logs.store")
 	u.Write("~/key.json", account)
-	u.Write("~/.aloft/config.yaml", "logs: {store: gcp, gcp: {credentials_file: ~/key.json, additional_labels: {team: ml}, endpoint: '"+endpoint+"'}}")
+	u.Write("~/.aloft/config.yaml",
+		"logs: {store: gcp, gcp: {credentials_file: ~/key.json, additional_labels: {team: ml}, endpoint: '"+endpoint+"'}}")
 	u.Must(u.launch("c", chatty)...)
 	u.Must("down", "-y", "c")
 	wantChatty(t, &in)
@@ -169,7 +173,8 @@ func TestLogsOutlastAnOutageAndARestart(t *testing.T) {
 	}))
 	u := user{testenv.NewUser(t), t}
 	u.Write("~/.aloft/config.yaml", "logs: {store: otlp, otlp: {additional_labels: {team: ml}, endpoint: '"+endpoint+"'}}")
-	u.has(u.Run(u.launch("c", "{name: early, run: echo before the key}")...).Output(), "not taking lines.*401 Unauthorized: who are you", "SUCCEEDED")
+	u.has(u.Run(u.launch("c", "{name: early, run: echo before the key}")...).Output(), "not taking lines.*401 Unauthorized: who are you",
+		"SUCCEEDED")
 	u.Must(u.launch("c", "secrets: {OTEL_EXPORTER_OTLP_HEADERS: Authorization=Bearer%20a%20b}")...)
 	testenv.Eventually(t, time.Minute, func() error { return in.lacks("c 1 early run 0 ml: before the key") })
 

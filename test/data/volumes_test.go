@@ -59,7 +59,8 @@ run: echo /v/*`)...), "/v/from-0 /v/from-1")
 
 func TestClaimOfAnotherIsAdoptedAndNeverDeleted(t *testing.T) {
 	u, cluster := onKubernetes(t)
-	cluster.Kubectl("apply", "-f", u.Write("claim.yaml", `{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: theirs, labels: {skypilot-name: shared}},
+	cluster.Kubectl("apply", "-f", u.Write("claim.yaml",
+		`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: theirs, labels: {skypilot-name: shared}},
 spec: {accessModes: [ReadWriteMany], resources: {requests: {storage: 3Gi}}}}`))
 	apply := []string{"volumes", "apply", "-y", "--type", "k8s-pvc", "-n"}
 	u.has(u.fails(append(apply, "theirs", "--size", "1")...), "already has a claim theirs; pass --use-existing")
@@ -79,7 +80,8 @@ func TestHostPathIsEmptiedOnRequest(t *testing.T) {
 	u, cluster := onKubernetes(t)
 	file := u.Write("v.yaml", "{name: cache, type: k8s-hostpath, config: {host_path: /run/"+cluster.Namespace+", cleanup_on_deletion: true}}")
 	node, _, _ := strings.Cut(cluster.Kubectl("get", "nodes", "-o", "jsonpath={.items[*].metadata.name}"), " ")
-	task := `{volumes: {/v: cache}, config: {kubernetes: {pod_config: {spec: {nodeName: ` + node + `}}}}, run: 'echo "had [$(ls -A /v)]"; touch /v/.file'}`
+	task := `{volumes: {/v: cache}, config: {kubernetes: {pod_config: {spec: {nodeName: ` + node + `}}}},
+  run: 'echo "had [$(ls -A /v)]"; touch /v/.file'}`
 	u.Must("volumes", "apply", "-y", file)
 	u.Must(u.launch("first", task)...)
 	u.has(u.Must(u.launch("second", task)...), `had \[.file\]`)

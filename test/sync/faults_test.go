@@ -94,12 +94,14 @@ touch closed/file open/file; mount --bind one closed/file; mount --bind two open
 		user.Must("cp", "tree/.", "dev:/run/volume")
 		user.Must("cp", "tree/sealed/file", "dev:/run/closed/file")
 		user.Must("cp", "tree/sealed/file", "dev:/run/open/file")
-		got := host.Must(`cd /run; for f in volume/sealed/file one two; do cat $f; echo; done; stat -c %a volume volume/sealed volume/sealed/file one; ls -A open`)
+		got := host.Must(`cd /run; for f in volume/sealed/file one two; do cat $f; echo; done; ` +
+			`stat -c %a volume volume/sealed volume/sealed/file one; ls -A open`)
 		if want := strings.Repeat(version+"\n", 3) + "777\n555\n444\n444\nfile"; got != want {
 			t.Errorf("got\n%s\nwant\n%s", got, want)
 		}
 	}
-	wantFailure(t, user.Run("cp", "tree", "dev:/run/closed/"), `cannot write "/run/closed/tree": permission denied`, "under ~/", "only when it is created")
+	wantFailure(t, user.Run("cp", "tree", "dev:/run/closed/"), `cannot write "/run/closed/tree": permission denied`,
+		"under ~/", "only when it is created")
 
 	host.Must("mkdir /run/small; mount -t tmpfs -o size=64k tmpfs /run/small")
 	user.Write("large", strings.Repeat("x", 8<<20))

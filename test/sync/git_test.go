@@ -81,7 +81,8 @@ mkdir old; echo one >version; echo x >old/module.py; git add .; git commit -qm o
 	}
 	wantIn(t, user.Must("status"), "No existing clusters")
 
-	const report = `echo "$SKYPILOT_NODE_RANK:" $(cat version) $(ls) "[$(git status --short --branch -uno)] $GIT_BRANCH,$GIT_TAG,$GIT_COMMIT_HASH,${#GIT_TOKEN}"`
+	const report = `echo "$SKYPILOT_NODE_RANK:" $(cat version) $(ls) "[$(git status --short --branch -uno)] ` +
+		`$GIT_BRANCH,$GIT_TAG,$GIT_COMMIT_HASH,${#GIT_TOKEN}"`
 	wantIn(t, user.Must(append(launch, "echo $GIT_URL; touch output; git fsck && ! grep -F /cache/ .git/config && "+report)...),
 		server+"/app\n", "1: one old output version [## trunk...origin/trunk] ,,,19")
 
@@ -120,7 +121,8 @@ git -c user.name=tester -c user.email=tester@example.com commit -qm one; chown -
 	config := network.Admit(user)
 	shell(t, user, "sed -i 's|IdentityFile .*|IdentityFile none|' "+config)
 	user.Vars["ALOFT_CACHE_DIR"], user.Vars["GIT_SSH_COMMAND"] = t.TempDir(), "ssh -F "+config
-	user.Write("task.yaml", "workdir: {url: '"+sshhost.Login+"@"+host.Name+":app'}\nrun: cat file; echo \"$GIT_SSH_KEY\" | grep -c 'PRIVATE KEY'\n")
+	user.Write("task.yaml", "workdir: {url: '"+sshhost.Login+"@"+host.Name+":app'}\n"+
+		"run: cat file; echo \"$GIT_SSH_KEY\" | grep -c 'PRIVATE KEY'\n")
 	launch := []string{"launch", "-y", "-c", "dev", "--infra", "local", "task.yaml"}
 
 	wantFailure(t, user.Run(launch...), "Permission denied", "GIT_SSH_KEY_PATH")

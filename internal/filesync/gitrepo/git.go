@@ -21,7 +21,8 @@ import (
 const gitTimeout = time.Hour
 
 // answerWithToken is a credential helper. printf is built into the shell, so the token is in no argument list.
-const answerWithToken = `!f() { if [ "$1" = get ]; then printf 'username=%s\npassword=%s\n' "$ALOFT_GIT_USER" "$ALOFT_GIT_PASSWORD"; fi; }; f`
+const answerWithToken = `!f() { if [ "$1" = get ]; then ` +
+	`printf 'username=%s\npassword=%s\n' "$ALOFT_GIT_USER" "$ALOFT_GIT_PASSWORD"; fi; }; f`
 
 // runner runs the user's own git, with the user's configuration, in one of aloft's clones.
 type runner struct {
@@ -39,7 +40,9 @@ func newRunner(dir, address string, vars environ.Vars) runner {
 		"http.lowSpeedLimit=1", "http.lowSpeedTime=300",
 	}}
 	// These are set when aloft runs from a git hook, and would point git at the user's own repository.
-	for _, name := range []string{"GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_COMMON_DIR", "GIT_NAMESPACE"} {
+	for _, name := range []string{
+		"GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_COMMON_DIR", "GIT_NAMESPACE",
+	} {
 		delete(r.vars, name)
 	}
 	r.vars["GIT_DIR"], r.vars["GIT_WORK_TREE"] = dir+"/.git", dir

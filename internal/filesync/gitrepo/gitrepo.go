@@ -51,7 +51,8 @@ func Fetch(ctx context.Context, address, ref string, vars environ.Vars) (*Revisi
 	if err := rev.prepare(ctx, address); err != nil {
 		return nil, err
 	}
-	if _, err := rev.git.run(ctx, "fetch", "--quiet", "--force", "--prune", "origin", "+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*"); err != nil {
+	const branches, tags = "+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*"
+	if _, err := rev.git.run(ctx, "fetch", "--quiet", "--force", "--prune", "origin", branches, tags); err != nil {
 		return nil, fmt.Errorf("fetching %s: %w\n%s", address, err, accessAdvice(address))
 	}
 	if ref == "" {
@@ -86,7 +87,8 @@ func accessAdvice(address string) string {
 	if isHTTP(address) {
 		return "Check the URL. For a private repository, set GIT_TOKEN to a token that can read it."
 	}
-	return "Check that `git ls-remote` reaches it without asking anything: add the key to ssh-agent or set GIT_SSH_KEY_PATH, and accept the host's key."
+	return "Check that `git ls-remote` reaches it without asking anything: " +
+		"add the key to ssh-agent or set GIT_SSH_KEY_PATH, and accept the host's key."
 }
 
 // lock admits one process to the clone.
@@ -182,7 +184,8 @@ func (r *Revision) Use(ctx context.Context, use func(folder string) error) error
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("checking out %.12s: %w\nIf the cached clone is damaged, delete %s.", r.Commit, err, r.git.dir) //nolint:revive,staticcheck // advice follows git's own lines
+		//nolint:revive,staticcheck // advice follows git's own lines
+		return fmt.Errorf("checking out %.12s: %w\nIf the cached clone is damaged, delete %s.", r.Commit, err, r.git.dir)
 	}
 	if err := errors.Join(r.loosenRefs(), offerConfig(r.git.dir)); err != nil {
 		return fmt.Errorf("preparing the clone in %s: %w", r.git.dir, err)

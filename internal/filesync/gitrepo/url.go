@@ -52,7 +52,8 @@ func site(address string) string {
 // checkAddress refuses credentials, as the address is stored, shown and passed as an argument.
 func checkAddress(address string) error {
 	if isHTTP(address) && strings.Contains(site(address), "@") {
-		return errors.New("the git URL holds credentials, which would end up in records and on the nodes; take out the part up to the @, and set GIT_TOKEN to TOKEN or USER:TOKEN")
+		return errors.New("the git URL holds credentials, which would end up in records and on the nodes; " +
+			"take out the part up to the @, and set GIT_TOKEN to TOKEN or USER:TOKEN")
 	}
 	return nil
 }

@@ -113,7 +113,7 @@ func (rules Rules) with(r rule, pattern string, dialect Dialect) Rules {
 	return append(rules, r)
 }
 
-// Match gives the verdict of the last pattern that matches a path. The part
+// Match gives the match of the last pattern that matches a path. The part
 // of the path from start on is below the folder of the rules' file.
 func (rules Rules) Match(whole string, start int, isFolder bool) (ignored, matched bool) {
 	for i := range slices.Backward(rules) {

@@ -91,7 +91,7 @@ func (s *Scope) Enter(ctx context.Context, name string, holds []string) (*Scope,
 	inner := *s
 	inner.folder, inner.files = s.folder+name+"/", slices.Clip(s.files)
 	if s.dialect == Sky {
-		inner.ignoredBy = s.judgeSky(name, true).ignoredBy
+		inner.ignoredBy = s.matchSky(name, true).ignoredBy
 	} else {
 		inner.onlyTracked = s.matches(name, true)
 	}
@@ -130,9 +130,11 @@ func (s *Scope) read(file string) error {
 		return fmt.Errorf("reading ignore rules: %w", err)
 	}
 	if isUTF16 := slices.Contains(text, 0); isUTF16 && s.dialect == Sky {
-		return fmt.Errorf("%s is UTF-16, wholly or in part, as PowerShell's > and >> write it, so what it lists would be sent; save it as UTF-8", file)
-	} else if isUTF16 { // git passes over such lines too, and its verdict is the one that counts
-		s.events.Warnf("%s is UTF-16, wholly or in part, as PowerShell's > and >> write it, and such lines leave nothing behind; save it as UTF-8.", file)
+		return fmt.Errorf("%s is UTF-16, wholly or in part, as PowerShell's > and >> write it, so what it lists would be sent; "+
+			"save it as UTF-8", file)
+	} else if isUTF16 { // git passes over such lines too, and its match is the one that counts
+		s.events.Warnf("%s is UTF-16, wholly or in part, as PowerShell's > and >> write it, and such lines leave nothing behind; "+
+			"save it as UTF-8.", file)
 	}
 	s.files = append(s.files, ruleFile{s.folder, Parse(string(text), s.dialect)})
 	return nil
@@ -141,8 +143,8 @@ func (s *Scope) read(file string) error {
 // Ignores reports whether one of the folder's entries stays behind.
 func (s *Scope) Ignores(name string, isFolder bool) bool {
 	if s != nil && s.dialect == Sky {
-		verdict := s.judgeSky(name, isFolder)
-		return verdict.ignoredBy > 0 && !verdict.searched
+		match := s.matchSky(name, isFolder)
+		return match.ignoredBy > 0 && !match.searched
 	}
 	return s != nil && s.matches(name, isFolder) && !s.repo.tracks(s.folder+name)
 }

@@ -2,17 +2,17 @@ package ignore
 
 import "slices"
 
-// skyVerdict is what .skyignore files say of one path.
-type skyVerdict struct {
+// skyMatch is what .skyignore files say of one path.
+type skyMatch struct {
 	// ignoredBy numbers the rule that ignores the path or a folder above it, from 1 for the weakest. It is 0 if none does.
 	ignoredBy int
 	// searched means that a later ! rule names something inside this folder.
 	searched bool
 }
 
-// judgeSky lets the last rule that matches decide, as git does. Unlike in git, a ! rule that
+// matchSky lets the last rule that matches decide, as git does. Unlike in git, a ! rule that
 // spells out a path also brings it back from a folder that an earlier rule ignores.
-func (s *Scope) judgeSky(name string, isFolder bool) (verdict skyVerdict) {
+func (s *Scope) matchSky(name string, isFolder bool) (match skyMatch) {
 	path, number := s.folder[len(s.top):]+name, 0
 	for _, file := range s.files {
 		number += len(file.rules)
@@ -24,15 +24,15 @@ func (s *Scope) judgeSky(name string, isFolder bool) (verdict skyVerdict) {
 			case r.negated && s.ignoredBy > 0 && len(r.parents) == 0:
 			case !r.matches(path, start, isFolder):
 				_, leadsThere := r.parents.Match(path, start, isFolder)
-				verdict.searched = verdict.searched || leadsThere && isFolder
+				match.searched = match.searched || leadsThere && isFolder
 			case r.negated:
-				return skyVerdict{}
+				return skyMatch{}
 			default:
-				verdict.ignoredBy = number
-				return verdict
+				match.ignoredBy = number
+				return match
 			}
 		}
 	}
-	verdict.ignoredBy = s.ignoredBy
-	return verdict
+	match.ignoredBy = s.ignoredBy
+	return match
 }

@@ -54,18 +54,17 @@ func New(login Login) (*Client, error) {
 			return nil, errors.New("the server's CA is not a certificate in PEM; sign in again with --ca-cert FILE")
 		}
 	}
-	return over(transport, login), nil
+	return newClient(transport, login), nil
 }
 
 // Through returns a client of a controller, which only dial can reach.
 func Through(login Login, dial func(context.Context) (net.Conn, error)) *Client {
 	login.tunnelled = true
-	return over(&http.Transport{MaxIdleConnsPerHost: 32, IdleConnTimeout: 30 * time.Second, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return dial(ctx)
-	}}, login)
+	dialAny := func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) }
+	return newClient(&http.Transport{MaxIdleConnsPerHost: 32, IdleConnTimeout: 30 * time.Second, DialContext: dialAny}, login)
 }
 
-func over(transport *http.Transport, login Login) *Client {
+func newClient(transport *http.Transport, login Login) *Client {
 	noRedirects := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	logged := calllog.Transport(transport)
 	return &Client{login: login, http: &http.Client{Transport: logged, CheckRedirect: noRedirects}, nodes: map[string]api.Node{}}
@@ -74,7 +73,8 @@ func over(transport *http.Transport, login Login) *Client {
 // CheckEndpoint says what is wrong with a server's URL.
 func CheckEndpoint(endpoint string) error {
 	switch parsed, err := url.Parse(endpoint); {
-	case err != nil || parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https" || parsed.RawQuery != "" || parsed.Fragment != "":
+	case err != nil || parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https",
+		parsed.RawQuery != "" || parsed.Fragment != "":
 		return errors.New("the server's endpoint must be a URL such as https://aloft.example.com")
 	case parsed.User != nil:
 		return errors.New("aloft cannot honour a user and password in the server's endpoint; remove them, and sign in with a token")
@@ -128,13 +128,14 @@ func (c *Client) unreachable(ctx context.Context, err error) error {
 		err = failed.Err
 	}
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return fmt.Errorf("the API server at %s is not trusted: %w; if its CA is your own, pass that to `aloft api login --ca-cert`", c.login.Endpoint, err)
+		return fmt.Errorf("the API server at %s is not trusted: %w; if its CA is your own, pass that to `aloft api login --ca-cert`",
+			c.login.Endpoint, err)
 	}
 	if c.login.tunnelled {
 		return &lostError{error: fmt.Errorf("the controller could not be reached: %w; `aloft status -r` says how it is", err)}
 	}
 	advice := "check the endpoint"
-	if c.login.inForce {
+	if c.login.isSaved {
 		advice = "`aloft api logout` goes back to working without it"
 	}
 	if c.login.Started {
@@ -151,7 +152,8 @@ func (c *Client) refusal(response *http.Response) error {
 	if json.NewDecoder(io.LimitReader(response.Body, maxRefusal)).Decode(&outcome) == nil && outcome.Error != nil && outcome.Error.Code != "" {
 		return outcome.Error
 	}
-	err := fmt.Errorf("%s answered %q, which is not how aloft's API server answers; check the endpoint, and any proxy before it", c.login.Endpoint, response.Status)
+	err := fmt.Errorf("%s answered %q, which is not how aloft's API server answers; check the endpoint, and any proxy before it",
+		c.login.Endpoint, response.Status)
 	if code := response.StatusCode; code >= http.StatusBadGateway && code <= http.StatusGatewayTimeout {
 		return &lostError{error: err}
 	}
@@ -168,7 +170,8 @@ func (c *Client) Health(ctx context.Context) (health protocol.Health, err error)
 	}
 	defer response.Body.Close()
 	if json.NewDecoder(io.LimitReader(response.Body, maxRefusal)).Decode(&health) != nil || health.APIVersion == 0 {
-		return health, fmt.Errorf("%s is not an aloft API server (it answered %q); aloft cannot use SkyPilot's", c.login.Endpoint, cmp.Or(strings.TrimSpace(response.Status), "nothing"))
+		return health, fmt.Errorf("%s is not an aloft API server (it answered %q); aloft cannot use SkyPilot's",
+			c.login.Endpoint, cmp.Or(strings.TrimSpace(response.Status), "nothing"))
 	}
 	return health, nil
 }

@@ -38,10 +38,10 @@ type exchange struct {
 	in   api.Invocation
 	body protocol.Body
 	id   string
-	// events counts those that were shown, which a repeated call sends again.
+	// events counts the events that were shown. The server sends them again when the call is repeated.
 	events int
-	// heard is when the server last said anything.
-	heard time.Time
+	// lastHeard is when the server last sent a frame.
+	lastHeard time.Time
 }
 
 // Invoke implements api.Transport.
@@ -73,7 +73,8 @@ func (c *Client) Invoke(ctx context.Context, op *api.Operation, in api.Invocatio
 	if op.Effect == api.LongRunning && ctx.Err() != nil && err != nil {
 		return x.interrupt(ctx)
 	}
-	if _, lists := in.Request.(*api.StatusRequest); c.Hosts != nil && !x.heard.IsZero() && (lists || op.Effect == api.LongRunning && !in.Call.Async) {
+	_, lists := in.Request.(*api.StatusRequest)
+	if c.Hosts != nil && !x.lastHeard.IsZero() && (lists || op.Effect == api.LongRunning && !in.Call.Async) {
 		c.Hosts(ctx, in)
 	}
 	return err
@@ -97,21 +98,21 @@ func (x *exchange) run(ctx context.Context) error {
 	for pause := 50 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
 		err := x.once(ctx)
 		lost, isLost := errors.AsType[*lostError](err)
-		_, isPutOff := errors.AsType[*putOffError](err)
+		_, mustRetry := errors.AsType[*retryLaterError](err)
 		patience := reconnectFor
-		if x.heard.IsZero() && !isPutOff {
+		if x.lastHeard.IsZero() && !mustRetry {
 			patience = 5 * time.Second // nothing is under way that is worth waiting for
 		}
 		switch {
 		case ctx.Err() != nil && err != nil:
 			return context.Cause(ctx)
-		case !isLost && !isPutOff, isLost && (x.op.Effect == api.Writes || lost.unsent && x.heard.IsZero()):
+		case !isLost && !mustRetry, isLost && (x.op.Effect == api.Writes || lost.unsent && x.lastHeard.IsZero()):
 			return err
-		case time.Since(cmp.Or(x.heard, began)) > patience && x.op.Effect == api.LongRunning:
+		case time.Since(cmp.Or(x.lastHeard, began)) > patience && x.op.Effect == api.LongRunning:
 			return fmt.Errorf("%w\nThe request may still be running: `aloft api logs %s` follows it", err, x.id)
-		case time.Since(cmp.Or(x.heard, began)) > patience:
+		case time.Since(cmp.Or(x.lastHeard, began)) > patience:
 			return err
-		case x.heard.After(told) && time.Since(x.heard) > time.Second && pause > time.Second:
+		case x.lastHeard.After(told) && time.Since(x.lastHeard) > time.Second && pause > time.Second:
 			x.in.Events.Warnf("Lost the API server; trying for %s to carry on.", reconnectFor)
 			told = time.Now()
 		}
@@ -121,10 +122,10 @@ func (x *exchange) run(ctx context.Context) error {
 	}
 }
 
-// putOffError is a server that is busy or stopping, and asks to be called again.
-type putOffError struct{ error }
+// retryLaterError means that the server is busy or stopping, and asks to be called again.
+type retryLaterError struct{ error }
 
-func (e *putOffError) Unwrap() error { return e.error }
+func (e *retryLaterError) Unwrap() error { return e.error }
 
 func (x *exchange) once(ctx context.Context) error {
 	body, err := json.Marshal(x.body)
@@ -171,8 +172,8 @@ func (x *exchange) once(ctx context.Context) error {
 			}
 			x.events++
 		}
-		done, err := x.take(frame)
-		x.heard = time.Now()
+		done, err := x.handleFrame(frame)
+		x.lastHeard = time.Now()
 		if done || err != nil {
 			if done {
 				watchdog.Reset(time.Second)
@@ -183,8 +184,8 @@ func (x *exchange) once(ctx context.Context) error {
 	}
 }
 
-// take acts on one frame, and reports whether it was the last.
-func (x *exchange) take(frame protocol.Frame) (done bool, err error) {
+// handleFrame acts on one frame, and reports whether it was the last.
+func (x *exchange) handleFrame(frame protocol.Frame) (done bool, err error) {
 	switch {
 	case frame.Error != nil:
 		return true, classify(frame.Error)
@@ -208,7 +209,7 @@ func (x *exchange) take(frame protocol.Frame) (done bool, err error) {
 
 func classify(err error) error {
 	if errcode.Is(err, errcode.Unavailable) || errcode.Is(err, errcode.Busy) {
-		return &putOffError{err}
+		return &retryLaterError{err}
 	}
 	return err
 }

@@ -31,13 +31,13 @@ type Login struct {
 	ServerName string `json:"server_name,omitempty"`
 	// Started means that the server runs on this machine, from this folder of state.
 	Started bool `json:"started,omitempty"`
-	// SingleUser means that it is the user's alone, so it is given their environment.
+	// SingleUser means that the server is this user's alone, so it is sent the user's environment.
 	SingleUser bool `json:"single_user,omitempty"`
 	// Minted means that signing in made the token, so signing out revokes it.
 	Minted bool `json:"minted,omitempty"`
 
-	// inForce means that it is the saved one, which commands go through.
-	inForce bool
+	// isSaved means that this is the saved login, which commands go through.
+	isSaved bool
 	// tunnelled means that the endpoint is only a name for a controller.
 	tunnelled bool
 }
@@ -92,8 +92,8 @@ func Forget(vars environ.Vars) error {
 	return nil
 }
 
-// Current returns the login that is in force: that of the variables, or else the
-// saved one, or else that of the config. Its Endpoint is empty if there is none.
+// Current returns the login that commands use. The variables come first, then the saved login, then the config.
+// The login's Endpoint is empty if there is none.
 func Current(vars environ.Vars, named config.Server) (Login, error) {
 	saved, err := Saved(vars)
 	// A saved token goes only to the server that it is for.
@@ -103,6 +103,6 @@ func Current(vars environ.Vars, named config.Server) (Login, error) {
 	if vars["SKYPILOT_SERVICE_ACCOUNT_TOKEN"] != "" {
 		saved.Token = cmp.Or(named.Token, saved.Token)
 	}
-	saved.inForce = true
+	saved.isSaved = true
 	return saved, nil
 }

@@ -62,7 +62,8 @@ func (c *Client) upload(ctx context.Context, query url.Values, upload *snapshot.
 	body, w := io.Pipe()
 	written := make(chan error, 1)
 	go func() {
-		compressed, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(protocol.CompressionWindow))
+		compressed, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
+			zstd.WithWindowSize(protocol.CompressionWindow))
 		if err == nil {
 			err = upload.Write(compressed, func(e event.Event) {
 				watchdog.Reset(uploadStall)
@@ -108,7 +109,8 @@ func (c *Client) dial(ctx context.Context, host string) (net.Conn, error) {
 	dialing, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	address := c.login.Endpoint + protocol.TunnelPath + "?host=" + url.QueryEscape(host)
-	socket, response, err := websocket.Dial(dialing, address, &websocket.DialOptions{HTTPClient: c.http, HTTPHeader: c.header()}) //nolint:bodyclose // Dial does
+	options := &websocket.DialOptions{HTTPClient: c.http, HTTPHeader: c.header()}
+	socket, response, err := websocket.Dial(dialing, address, options) //nolint:bodyclose // Dial does
 	if err != nil && response != nil && response.Body != nil {
 		return nil, c.refusal(response)
 	} else if err != nil {

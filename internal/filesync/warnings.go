@@ -19,8 +19,8 @@ const (
 	maxNamed = 3
 )
 
-// findings is what a user should know about a folder that is being sent.
-type findings struct {
+// sourceWarnings collects what a user should know about a folder that is being sent.
+type sourceWarnings struct {
 	root         string
 	outsideLinks examples
 	hasGitFile   bool
@@ -28,7 +28,7 @@ type findings struct {
 	sizes        map[string]int64 // by the names in the root
 }
 
-func (f *findings) note(e Entry) {
+func (f *sourceWarnings) note(e Entry) {
 	if e.isLink() && (path.IsAbs(e.Link) || !filepath.IsLocal(path.Join(path.Dir(e.Path), e.Link))) {
 		f.outsideLinks.add(fmt.Sprintf("%q -> %q", e.Path, e.Link))
 	}
@@ -38,29 +38,32 @@ func (f *findings) note(e Entry) {
 	f.total += e.Size
 }
 
-func (f *findings) warnOfLinks(events event.Sink) {
+func (f *sourceWarnings) warnOfLinks(events event.Sink) {
 	if f.outsideLinks.count > 0 {
-		events.Warnf("Links that point outside %s arrive as links, and their targets are not sent: %s. Send a target that is needed by itself, as with file_mounts.", f.root, f.outsideLinks)
+		events.Warnf("Links that point outside %s arrive as links, and their targets are not sent: %s. "+
+			"Send a target that is needed by itself, as with file_mounts.", f.root, f.outsideLinks)
 	}
 }
 
-func (f *findings) warnOfWorktree(events event.Sink) {
+func (f *sourceWarnings) warnOfWorktree(events event.Sink) {
 	if !f.hasGitFile {
 		return
 	}
 	text, _ := os.ReadFile(filepath.Join(f.root, ".git")) // sending it reports a failure
 	if target, ok := strings.CutPrefix(strings.TrimSpace(string(text)), "gitdir: "); ok && !filepath.IsLocal(target) {
-		events.Warnf("%s is a linked git worktree or a submodule, whose repository (%s) stays on this machine, so git will not work there on the nodes. "+
+		events.Warnf("%s is a linked git worktree or a submodule, whose repository (%s) stays on this machine, "+
+			"so git will not work there on the nodes. "+
 			"If the task needs git, use a full clone or --git-url.", f.root, target)
 	}
 }
 
-func (f *findings) warnOfSize(events event.Sink) {
+func (f *sourceWarnings) warnOfSize(events event.Sink) {
 	if f.total < largeSource {
 		return
 	}
 	largest := slices.MaxFunc(slices.Collect(maps.Keys(f.sizes)), func(a, b string) int { return cmp.Compare(f.sizes[a], f.sizes[b]) })
-	events.Warnf("%s holds %d MB, of which %q is %d MB. To leave something out, list it in a .gitignore or .skyignore there.", f.root, f.total>>20, largest, f.sizes[largest]>>20)
+	events.Warnf("%s holds %d MB, of which %q is %d MB. To leave something out, list it in a .gitignore or .skyignore there.",
+		f.root, f.total>>20, largest, f.sizes[largest]>>20)
 }
 
 // examples keeps a warning short, however many paths it is about.
