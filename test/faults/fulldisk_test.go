@@ -1,9 +1,11 @@
 package faults_test
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -88,6 +90,24 @@ func TestAJobIsCancelledWithTheStateDiskFull(t *testing.T) {
 			v.awaitNoNodes()
 			v.expect([]string{"jobs", "logs", "1"}, 103)
 		})
+	}
+}
+
+func TestAnUploadThatDoesNotFitLeavesNothing(t *testing.T) {
+	v := newVictim(t)
+	v.smallDisk(v.state())
+	workdir := t.TempDir()
+	file, err := os.Create(filepath.Join(workdir, "large"))
+	if err == nil {
+		_, err = io.CopyN(file, rand.Reader, 130<<20)
+	}
+	if err := errors.Join(err, file.Close()); err != nil {
+		t.Fatal(err)
+	}
+	v.expectFullDisk("jobs", "launch", "-y", "--infra", "local", "--workdir", workdir, "true")
+	defer v.killPrivateServer()
+	if left, err := os.ReadDir(v.state("blobs")); len(left) > 0 || err != nil {
+		t.Errorf("%d chunks are left (%v)", len(left), err)
 	}
 }
 

@@ -5,11 +5,13 @@ package formats_test
 import (
 	"errors"
 	"flag"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/testenv"
 )
@@ -135,4 +137,28 @@ func expectAllOfIt(t *testing.T, u *testenv.User, tokenFile string) {
 	u.Must("jobs", "pool", "down", "-y", "workers")
 	u.Must("down", "-y", "kept")
 	expect(u, "jobs launch -y echo new", `Job ID: 3`)
+}
+
+// The first release wrote testdata/1/uploads, which has a pool with a workdir and a job with a long log.
+func TestUploadsAndLogsOfTheFirstFormatLeaveTheDatabase(t *testing.T) {
+	t.Parallel()
+	u := newOwner(t, "")
+	check(t, os.CopyFS(u.Vars.StateDir(), os.DirFS("testdata/1/uploads")))
+	u.StartAPIServer("--single-user")
+	testenv.Eventually(t, time.Minute, func() error {
+		// These are the files' contents, their listing and the log.
+		if chunks, _ := filepath.Glob(filepath.Join(u.Vars.StateDir(), "blobs", strings.Repeat("?", 64))); len(chunks) < 3 {
+			return fmt.Errorf("only %d chunks have been saved", len(chunks))
+		}
+		return nil
+	})
+	if log := u.Must("jobs", "logs", "1"); strings.Count(log, "(sky-cmd, pid=") != 10_000 {
+		t.Errorf("the log of 10,000 lines has %d bytes", len(log))
+	}
+	u.Must("jobs", "pool", "apply", "-y", "-p", "workers", "--workers", "1")
+	output := u.Must("jobs", "launch", "-y", "--pool", "workers", "cat ~/note; seq 50000 | cmp - ~/numbers")
+	if !strings.Contains(output, "the uploaded file") {
+		t.Errorf("the worker lacks the pool's files:\n%s", output)
+	}
+	u.Must("jobs", "pool", "down", "-y", "workers")
 }
