@@ -28,13 +28,13 @@ type Signals struct {
 // Changed is broadcast when a job's record or log changes, and at times when another's does.
 func (s *Signals) Changed(job int) *wake.Signal { return &s.changed[job%len(s.changed)] }
 
-// Controller runs the jobs of one realm. If two do, the later takes each job from the earlier.
+// Controller runs the jobs of one ServerOwner. If two controllers do, the later one takes each job from the earlier.
 type Controller struct {
 	Records Records
 	Infra   Infra
-	// Realm is store.ManagedJob.ServerOwner.
-	Realm   string
-	Signals *Signals
+	// ServerOwner is store.ManagedJob.ServerOwner.
+	ServerOwner string
+	Signals     *Signals
 
 	launches  slots
 	soldOut   retryQueue
@@ -50,7 +50,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	var fresh []*jobRun
 	for {
 		asked, began := c.Signals.Asked.Next(), time.Now()
-		open, err := c.Records.OpenJobs(ctx, c.Realm) // jobs are watched on while the database is away
+		open, err := c.Records.OpenJobs(ctx, c.ServerOwner) // jobs are watched on while the database is away
 		took := time.Since(began)
 		if err == nil {
 			fresh, err = c.claim(ctx, open, runs, fresh)

@@ -88,7 +88,7 @@ func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
 				}
 			})
 		})
-		controller := &jobs.Controller{Records: records{p}, Infra: infra{p}, Realm: realm, Signals: &jobs.Signals{}}
+		controller := &jobs.Controller{Records: records{p}, Infra: infra{p}, ServerOwner: realm, Signals: &jobs.Signals{}}
 		everyone.Go(func() { _ = controller.Run(ctx) })
 	}
 	startController()
