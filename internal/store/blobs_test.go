@@ -224,7 +224,7 @@ func testLogsInBlobs(t *testing.T, d database) {
 	if !must(s.HasSpaceToReclaim(ctx, time.Now(), 0)) || must(s.HasSpaceToReclaim(ctx, time.Now(), -1)) {
 		t.Error("the log must expire unless it is kept for ever")
 	}
-	check(t, s.PruneJobLogs(ctx, time.Now()), s.Reclaim(ctx, nextMonth()))
+	check(t, s.PruneJobLogs(ctx, time.Now()), s.Reclaim(ctx, time.Now()))
 	d.expectNothingStored(s)
 }
 

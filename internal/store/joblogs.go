@@ -140,6 +140,9 @@ func (s *Store) JobEvents(ctx context.Context, job int, after time.Time) ([]even
 func (s *Store) PruneJobLogs(ctx context.Context, before time.Time) error {
 	const old = `NOT pruned AND done_at BETWEEN 1 AND $1`
 	for _, query := range []string{
+		// Nothing can refer to these blobs again, so Reclaim need not wait for them to grow stale.
+		`UPDATE packs SET written_at = 0
+			WHERE id IN (SELECT pack_id FROM managed_job_logs WHERE job_id IN (SELECT id FROM managed_jobs WHERE ` + old + `))`,
 		`DELETE FROM managed_job_logs WHERE job_id IN (SELECT id FROM managed_jobs WHERE ` + old + `)`,
 		`DELETE FROM managed_job_events WHERE job_id IN (SELECT id FROM managed_jobs WHERE ` + old + `)`,
 		`UPDATE managed_jobs SET pruned = TRUE WHERE ` + old,

@@ -152,7 +152,7 @@ func TestUploadsAndLogsOfTheFirstFormatLeaveTheDatabase(t *testing.T) {
 		}
 		return nil
 	})
-	if log := u.Must("jobs", "logs", "1"); strings.Count(log, "(sky-cmd, pid=") != 10_000 {
+	if log := u.Must("jobs", "logs", "1", "--tail", "0"); strings.Count(log, "(sky-cmd, pid=") != 10_000 {
 		t.Errorf("the log of 10,000 lines has %d bytes", len(log))
 	}
 	u.Must("jobs", "pool", "apply", "-y", "-p", "workers", "--workers", "1")

@@ -1,0 +1,40 @@
+package jobs_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/testenv"
+)
+
+func TestAnExpiredLogIsFreedWithNoServerRunning(t *testing.T) {
+	t.Parallel()
+	u := testenv.NewUser(t)
+	chunks := func() int {
+		files, _ := os.ReadDir(filepath.Join(u.Vars.StateDir(), "blobs"))
+		return len(files)
+	}
+	u.Must("jobs", "launch", "-y", "--infra", "local", "seq 50000")
+	testenv.Eventually(t, time.Minute, func() error {
+		if nodes, _ := filepath.Glob(filepath.Join(u.Vars.StateDir(), "local", "*", "head")); len(nodes) > 0 {
+			return fmt.Errorf("the job still has %v", nodes)
+		}
+		return nil
+	})
+	u.Must("api", "stop")
+	if chunks() == 0 {
+		t.Fatal("the log is not in chunks")
+	}
+	u.Write("~/.aloft/config.yaml", "jobs: {controller: {task_logs_gc_retention_hours: 0, controller_logs_gc_retention_hours: 0}}\n")
+	defer u.Run("api", "stop")
+	testenv.Eventually(t, time.Minute, func() error {
+		u.Must("jobs", "queue")
+		if left := chunks(); left > 0 {
+			return fmt.Errorf("%d chunks are left", left)
+		}
+		return nil
+	})
+}
