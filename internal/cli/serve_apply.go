@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/textfile"
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
 	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/task"
@@ -112,14 +112,17 @@ func (a *app) applyService(cmd *cobra.Command, entrypoint []string, o *applyOpti
 }
 
 func (a *app) readKeyPair(service *task.Service) (certificate string, key task.Secret, _ error) {
-	var texts [2][]byte
+	var texts [2]string
 	for i, path := range []string{service.CertFile, service.KeyFile} {
-		var err error
-		if texts[i], err = yamlfile.ReadFile(a.vars.ExpandHome(path)); err != nil {
+		data, err := yamlfile.ReadFile(a.vars.ExpandHome(path))
+		if err != nil {
 			return "", "", fmt.Errorf("service.tls: %w", err)
 		}
+		if texts[i], err = textfile.Decode(data); err != nil {
+			return "", "", fmt.Errorf("service.tls: %s is not a PEM file: %w", path, err)
+		}
 	}
-	return strings.TrimPrefix(string(texts[0]), "\ufeff"), task.Secret(strings.TrimPrefix(string(texts[1]), "\ufeff")), nil
+	return texts[0], task.Secret(texts[1]), nil
 }
 
 func (a *app) printApplied(ctx context.Context, ops *api.Client, call api.Call, state *api.ServiceState, host serviceHost) error {

@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/textfile"
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
@@ -84,7 +85,10 @@ func (k APIKeySources) find(vars environ.Vars) (key APIKey, source string, err e
 		} else if err != nil {
 			return APIKey{}, file.Path, err
 		}
-		text, _ := new(yamlfile.Report).Decode(file.Path, data) // What is not text holds no key.
+		text, err := textfile.Decode(data)
+		if err != nil {
+			return APIKey{}, file.Path, err
+		}
 		if key, source = file.Parse(text), file.Path; strings.TrimSpace(key.Secret) != "" {
 			break
 		}

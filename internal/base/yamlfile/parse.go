@@ -20,10 +20,7 @@ const (
 // YAML, or is past a limit, it records why and returns none.
 func (r *Report) Parse(source string, data []byte) []*Node {
 	text, ok := r.Decode(source, data)
-	if ok {
-		text, ok = r.printable(source, text)
-	}
-	if !ok {
+	if !ok || !r.printable(source, text) {
 		return nil
 	}
 	text = r.plainSpaces(source, text)

@@ -38,8 +38,6 @@ func TestFilesAsPeopleSaveThemReadAlike(t *testing.T) {
 		"CR":              strings.ReplaceAll(clean, "\n", "\r"),
 		"UTF-16LE":        wide("\ufeff"+clean, 0, 8),
 		"UTF-16BE":        wide("\ufeff"+clean, 8, 0),
-		"UTF-16, no mark": wide(clean, 0, 8),
-		"Windows-1252":    strings.ReplaceAll(clean, "ü", "\xfc"),
 		"stray spaces":    strings.NewReplacer("city: ", "city :   ", "ich\n", "ich  \n", "- a", "-   a ").Replace(clean),
 		"no-break spaces": strings.ReplaceAll(clean, " ", "\u00a0"),
 	} {
@@ -63,6 +61,9 @@ func TestFaultsGiveTheirPlaceAndCause(t *testing.T) {
 		{"a: 1\nb: *hunter2\n", "f.yaml:2:4: not valid YAML: * refers to an anchor"},
 		{"a: !hunter2\n", "f.yaml:1:4: a value that starts with !"},
 		{"```yaml\na: 1\n```\n", "f.yaml:1:1: not valid YAML: this is a Markdown code fence"},
+		{"a: 1\r\ncity: Z\xfcrich\r\n", "f.yaml: line 2 is not Unicode text"},
+		{"\ufeffcity: Z\xfcrich\n", "f.yaml: line 1 is not Unicode text"},
+		{wide("a: 1\n", 0, 8), "or UTF-16 with a byte order mark); save the file as UTF-8"},
 		{"a: 1\nb: x\x01\n", "f.yaml:2:5: the control character U+0001"},
 		{"a:\n  b: 1\n  b: 2\n", `f.yaml:3:3: the key "b" is also on line 2`},
 		{"a: {{ b }}\n", "a key must be a single value"},
