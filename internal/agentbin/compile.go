@@ -52,7 +52,8 @@ func (s *Supply) compiled(ctx context.Context, arch string) ([]byte, error) {
 
 	agent, err := s.compile(ctx, arch, filepath.Join(dir, "building"))
 	if err != nil {
-		return nil, fmt.Errorf("this build of aloft has no agents inside, and compiling one failed (a release, or `make`, needs no compiler): %w", err)
+		return nil, fmt.Errorf("this build of aloft has no agents inside, and compiling one failed "+
+			"(a release, or `make`, needs no compiler): %w", err)
 	}
 	older, _ := filepath.Glob(filepath.Join(dir, arch+"-*"))
 	for _, stale := range older {
@@ -81,7 +82,8 @@ func (s *Supply) compile(ctx context.Context, arch, scratch string) ([]byte, err
 	return packed.Bytes(), err
 }
 
-// buildFlags has one flag of the agent's build on each line, and the Makefile reads it too.
+// buildFlags is the one place for the flags of the agent's build, one on each line.
+// The Makefile reads the same file, and GoReleaser and the Dockerfile run make.
 // Every launch uploads the agent, so packages that move no bulk data are compiled without inlining.
 //
 //go:embed buildflags
@@ -91,10 +93,10 @@ func agentFlags() []string {
 	return strings.Split(strings.ReplaceAll(strings.TrimSpace(buildFlags), "'", ""), "\n")
 }
 
-// build compiles for Linux. Of two flags with one name, the later counts.
+// build compiles a static program for Linux.
 func (s *Supply) build(ctx context.Context, source, arch string, args ...string) error {
-	_, err := s.goTool(ctx, source, map[string]string{"GOOS": "linux", "GOARCH": arch, "CGO_ENABLED": "0"},
-		append([]string{"build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w"}, args...)...)
+	env := map[string]string{"GOOS": "linux", "GOARCH": arch, "CGO_ENABLED": "0"}
+	_, err := s.goTool(ctx, source, env, append([]string{"build"}, args...)...)
 	return err
 }
 

@@ -73,7 +73,7 @@ func (s *Supply) linuxProgram(ctx context.Context, arch string) (string, error) 
 	defer cancel()
 	// Go's own cache makes a second build quick, and it replaces the file whole.
 	program := filepath.Join(s.kitDir(), "aloft-"+arch)
-	return program, s.build(ctx, source, arch, "-o", program, "./cmd/aloft")
+	return program, s.build(ctx, source, arch, "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", program, "./cmd/aloft")
 }
 
 // checkProgram says why a file would not run on any Linux image of a GOARCH.
