@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
-	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/store"
 )
 
@@ -39,13 +39,10 @@ func (s *Service) CleanUpAfter(ctx context.Context, request store.Request, event
 		return err
 	}
 	// The lease of a dead server on another machine may not have lapsed yet, and a refresh holds one briefly.
-	const patience = time.Minute
-	for deadline := time.Now().Add(patience); ; {
+	_ = retry.Policy{Pause: time.Second, Limit: time.Minute}.Do(ctx, func(int) error { // the last attempt's error is the one that counts
 		err = m.RemoveAbandoned(ctx, c.Name, events)
-		if !is[*store.HeldError](err) || time.Now().After(deadline) || wake.After(ctx, time.Second) != nil {
-			break
-		}
-	}
+		return retry.If(is[*store.HeldError](err), err)
+	})
 	if err != nil && !is[*store.HeldError](err) { // what holds it for this long is a later launch, which cleans up itself
 		return fmt.Errorf("%s may have machines left; run `aloft down %[1]s`: %w", c.Name, err)
 	}

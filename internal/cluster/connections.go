@@ -10,6 +10,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/node"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
@@ -157,17 +158,17 @@ func unreachable(ctx context.Context, c *store.Cluster, index int, err error) er
 
 // onHead makes a call that is safe to repeat, and repeats it if the agent restarts meanwhile.
 func (m *Manager) onHead(ctx context.Context, c *store.Cluster, call func(node.Client) error) error {
-	const attempts = 3
-	for attempt := 1; ; attempt++ {
+	return retry.Policy{Attempts: 3}.Do(ctx, func(int) error {
 		head, err := m.connect(ctx, c, 0)
 		if err != nil {
 			return err
 		}
-		if err = call(head); !errors.Is(err, wire.ErrInterrupted) || attempt == attempts {
+		if err = call(head); !errors.Is(err, wire.ErrInterrupted) {
 			return err
 		}
 		head.Drop()
-	}
+		return retry.Again(err)
+	})
 }
 
 func findNode(nodes []provider.Node, index int) (provider.Node, bool) {

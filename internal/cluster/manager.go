@@ -13,7 +13,7 @@ import (
 	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
-	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
@@ -128,8 +128,8 @@ const (
 // withLease runs work once no other operation holds the cluster. A down does
 // not wait for a launch, which may be queued for hours, but ends it.
 func (m *Manager) withLease(ctx context.Context, name, purpose string, events event.Sink, work func(context.Context) error) error {
-	start := time.Now()
-	for told := false; ; {
+	start, told := time.Now(), false
+	return retry.Policy{Pause: 50 * time.Millisecond}.Do(ctx, func(int) error {
 		err := m.Store.WithLease(ctx, leaseName(name), purpose, func(ctx context.Context) error {
 			if m.Fence != nil {
 				if err := m.Fence(ctx); err != nil {
@@ -159,10 +159,8 @@ func (m *Manager) withLease(ctx context.Context, name, purpose string, events ev
 			events.Notef("Waiting for another %v on %s to finish.", held, name)
 			told = true
 		}
-		if err := wake.After(ctx, 50*time.Millisecond); err != nil {
-			return err
-		}
-	}
+		return retry.Again(err)
+	})
 }
 
 func leaseName(cluster string) string { return "cluster/" + cluster }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/plan"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -42,13 +43,13 @@ func (m *Manager) create(ctx context.Context, c *store.Cluster, l Launch, reqs [
 			return err
 		}
 	}
-	for choices, first := l.Choices, true; ; choices, first = nil, false {
-		var err error
-		if len(choices) == 0 {
+	return retry.Policy{Pause: retryPause}.Do(ctx, func(round int) (err error) {
+		choices := l.Choices
+		if round > 1 || len(choices) == 0 {
 			p := m.choose(ctx, l.Task, l.Files, reqs)
 			// Only a task that is ruled out from the start, by places that all answered, is not worth another round.
 			unasked := slices.ContainsFunc(p.Refusals, func(r provider.Refusal) bool { return r.Broken })
-			if choices, err = p.Choices, m.RuledOut(p.Refusals); len(choices) == 0 && first && !unasked {
+			if choices, err = p.Choices, m.RuledOut(p.Refusals); len(choices) == 0 && round == 1 && !unasked {
 				return err
 			}
 		}
@@ -59,10 +60,8 @@ func (m *Manager) create(ctx context.Context, c *store.Cluster, l Launch, reqs [
 			return err
 		}
 		events.Notef("No place has room; trying again in %s.", retryPause)
-		if err := wake.After(ctx, retryPause); err != nil {
-			return err
-		}
-	}
+		return retry.Again(err)
+	})
 }
 
 func (m *Manager) tryEach(ctx context.Context, c *store.Cluster, l Launch, choices []plan.Choice, events event.Sink) error {

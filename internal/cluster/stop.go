@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/aloft-run/aloft/internal/base/event"
-	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
@@ -133,16 +133,14 @@ func (m *Manager) Start(ctx context.Context, name string, how Start, events even
 	})
 }
 
-// restart is repair, which with retry goes on while the cluster's place has no room.
-func (m *Manager) restart(ctx context.Context, c *store.Cluster, t *task.Task, req provider.Request, retry bool, events event.Sink) error {
-	for {
+// restart is repair, which with untilUp goes on while the cluster's place has no room.
+func (m *Manager) restart(ctx context.Context, c *store.Cluster, t *task.Task, req provider.Request, untilUp bool, events event.Sink) error {
+	return retry.Policy{Pause: retryPause}.Do(ctx, func(int) error {
 		err := m.repair(ctx, c, t, req, events)
-		if err == nil || !retry || provider.ScopeOf(err) >= provider.ThisProvider {
+		if err == nil || !untilUp || provider.ScopeOf(err) >= provider.ThisProvider {
 			return err
 		}
 		events.Notef("%v; trying again in %s.", err, retryPause)
-		if err := wake.After(ctx, retryPause); err != nil {
-			return err
-		}
-	}
+		return retry.Again(err)
+	})
 }

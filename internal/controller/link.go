@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/node"
@@ -149,24 +150,27 @@ func (l *Link) Dial(ctx context.Context) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	var found wire.Residence
-	for {
+	var conn net.Conn
+	var failure error
+	err := retry.Policy{Pause: retryPause}.Do(ctx, func(int) error {
 		head, err := l.cluster.Manager.Head(ctx, l.record)
-		if err == nil {
-			var conn net.Conn
-			if conn, err = head.DialContext(ctx, "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port))); err == nil {
-				return conn, nil
-			}
-			if now, err := head.Residence(ctx); err == nil {
-				found = now
-				_ = head.Reside(ctx, found.Resident) // the next attempt shows whether it worked
-			}
-		} else if !roleOf(l.record).Durable {
-			return nil, err
+		if err != nil {
+			failure = err
+			return retry.If(roleOf(l.record).Durable, err)
 		}
-		if wake.After(ctx, retryPause) != nil {
-			words := strings.TrimSpace(found.LastWords)
-			return nil, fmt.Errorf("the controller %s does not answer: %w; its log ends: %s",
-				l.record.Name, err, words[strings.LastIndexByte(words, '\n')+1:])
+		if conn, failure = head.DialContext(ctx, "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port))); failure == nil {
+			return nil
 		}
+		if now, err := head.Residence(ctx); err == nil {
+			found = now
+			_ = head.Reside(ctx, found.Resident) // the next attempt shows whether it worked
+		}
+		return retry.Again(failure)
+	})
+	if err == nil || ctx.Err() == nil {
+		return conn, err
 	}
+	tail := strings.TrimSpace(found.LastWords)
+	lastLine := tail[strings.LastIndexByte(tail, '\n')+1:]
+	return nil, fmt.Errorf("the controller %s does not answer: %w; its log ends: %s", l.record.Name, failure, lastLine)
 }

@@ -30,7 +30,7 @@ func (t *taskRun) holdAuxiliary(ctx context.Context) {
 			}
 			return head.Hold(current, func() { failures = 0 })
 		})
-		_ = wake.After(current, backoff(redialPause, failures))
+		_ = wake.After(current, backoff(redialPause).Delay(failures+1))
 		moved()
 		watching.Wait()
 	}

@@ -161,7 +161,7 @@ func (t *taskRun) updateHosts(ctx, watching context.Context) {
 		_, isUnsaved := errors.AsType[unsavedError](err)
 		if err == nil {
 			told, failures = hosts, 0
-		} else if failures++; isUnsaved || wake.After(watching, min(backoff(redialPause, failures), maxRedialPause)) != nil {
+		} else if failures++; isUnsaved || wake.After(watching, redialDelay(failures)) != nil {
 			return
 		}
 	}

@@ -99,7 +99,7 @@ func (t *taskRun) delayIfCrashLooping(ctx context.Context) error {
 	if brief <= freeBriefAttempts {
 		return context.Cause(ctx)
 	}
-	return wake.After(ctx, backoff(time.Second, brief-freeBriefAttempts))
+	return wake.After(ctx, backoff(time.Second).Delay(brief-freeBriefAttempts+1))
 }
 
 // report says what a task without machines is doing. One that has had an attempt stays RECOVERING.
@@ -146,9 +146,9 @@ func (t *taskRun) provision(ctx, seeking context.Context) (Provisioned, error) {
 
 		_, soldOut := errors.AsType[*NoCapacityError](err)
 		_, isRefused := errors.AsType[*RefusedError](err)
-		pause := backoff(soldOutPause, failures)
+		pause := backoff(soldOutPause).Delay(failures + 1)
 		if !soldOut {
-			pause, faults = backoff(faultPause, faults), faults+1
+			pause, faults = backoff(faultPause).Delay(faults+1), faults+1
 		}
 		// A task that has run is waited for whatever is wrong, as with credentials that have expired.
 		if neverRan := t.state().Recoveries == 0; neverRan && isRefused {

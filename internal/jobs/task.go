@@ -4,11 +4,10 @@ import (
 	"context"
 	"errors"
 	"math"
-	"math/rand/v2"
 	"slices"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/store"
 )
 
@@ -136,21 +135,17 @@ func (t *taskRun) release(ctx context.Context) error {
 
 func (t *taskRun) removeCluster(ctx context.Context) error {
 	events := t.events(ctx)
-	for failures := 0; ; failures++ {
+	return backoff(time.Second).Do(ctx, func(int) error {
 		err := t.Infra.Remove(ctx, t.attemptSpec(), events)
 		if err == nil || errors.Is(err, store.ErrStale) || ctx.Err() != nil {
 			return errors.Join(err, ctx.Err())
 		}
 		events.Warnf("Its cluster could not be removed, which is tried until it works: %v", err)
-		if err := wake.After(ctx, backoff(time.Second, failures)); err != nil {
-			return err
-		}
-	}
+		return retry.Again(err)
+	})
 }
 
 // backoff grows from a first pause to five minutes, with jitter so that jobs that failed together do not return together.
-func backoff(first time.Duration, failures int) time.Duration {
-	const longest, growth, jitter = 5 * time.Minute, 1.6, 0.4
-	pause := min(float64(first)*math.Pow(growth, float64(failures)), float64(longest))
-	return time.Duration(pause * (1 + jitter*(2*rand.Float64()-1)))
+func backoff(first time.Duration) retry.Policy {
+	return retry.Policy{Pause: first, Growth: 1.6, MaxPause: 5 * time.Minute, Jitter: 0.4}
 }

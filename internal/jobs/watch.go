@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
@@ -126,7 +127,7 @@ func (t *taskRun) followToEnd(ctx, watching context.Context, interrupt context.C
 			told = err.Error()
 			t.notef(ctx, "It is left to run, as its provider has not said that it is lost: %v", err)
 		}
-		if err := wake.After(watching, min(backoff(redialPause, failures), maxRedialPause)); err != nil {
+		if err := wake.After(watching, redialDelay(failures)); err != nil {
 			return wire.Job{}, err
 		}
 	}
@@ -196,16 +197,15 @@ func (g *lossWatcher) start(ctx context.Context) {
 	ctx, g.cancel = context.WithCancel(ctx)
 	g.done.Go(func() {
 		events := g.task.events(ctx)
-		for failures := 0; ctx.Err() == nil; failures++ {
+		_ = backoff(time.Second).Do(ctx, func(int) error { // it fails only when the watcher is stopped
 			loss, err := g.task.Infra.AwaitLoss(ctx, g.task.attemptSpec())
 			if err == nil {
 				g.interrupt(lossError{loss})
-				return
 			} else if ctx.Err() == nil {
 				events.Warnf("Its provider could not be asked about its machines: %v", err)
 			}
-			_ = wake.After(ctx, backoff(time.Second, failures))
-		}
+			return retry.Again(err)
+		})
 	})
 }
 
@@ -231,11 +231,12 @@ func (t *taskRun) revoke(ctx, watching context.Context, interrupt context.Cancel
 	var telling sync.WaitGroup
 	defer telling.Wait()
 	telling.Go(func() {
-		for failures := 0; t.onHead(watching, func(head Head) error { return head.Revoke(watching) }) != nil; failures++ {
-			if wake.After(watching, min(backoff(redialPause, failures), maxRedialPause)) != nil {
-				return
+		_ = backoff(redialPause).Do(watching, func(attempt int) error { // it fails only when the watch has ended
+			if err := t.onHead(watching, func(head Head) error { return head.Revoke(watching) }); err != nil {
+				return retry.After(redialDelay(attempt-1), err)
 			}
-		}
+			return nil
+		})
 	})
 	select {
 	case <-expired:
@@ -251,4 +252,9 @@ func (t *taskRun) onHead(ctx context.Context, call func(Head) error) error {
 	}
 	defer head.Close()
 	return call(head)
+}
+
+// redialDelay is the pause before a head is dialled again.
+func redialDelay(failures int) time.Duration {
+	return min(backoff(redialPause).Delay(failures+1), maxRedialPause)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/store"
 )
@@ -225,9 +226,9 @@ func (r *runner) end(ctx context.Context, request store.Request, result any, fai
 	// If the database stays away for longer than this, the server's lease lapses and another repeats the request.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
-	for r.state.EndRequest(ctx, request.ID, r.id, status, payload) != nil && wake.After(ctx, time.Second) == nil {
-		continue
-	}
+	_ = retry.Policy{Pause: time.Second}.Do(ctx, func(int) error {
+		return retry.Again(r.state.EndRequest(ctx, request.ID, r.id, status, payload))
+	})
 	if err := r.Service.Uploads.Release(ctx, holder(request.ID)); err != nil {
 		r.Log.Error("a request's uploads stay", "id", request.ID, "error", err)
 	}

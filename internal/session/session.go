@@ -9,6 +9,7 @@ import (
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/server"
 	"github.com/aloft-run/aloft/internal/server/client"
@@ -91,20 +92,20 @@ func (s *Session) background(ctx context.Context) (*client.Client, error) {
 	if s.Remote != nil {
 		return s.Remote, nil
 	}
-	for attempt := 1; ; attempt++ {
+	var private *client.Client
+	err := retry.Policy{Attempts: 3}.Do(ctx, func(int) error {
 		notice, err := server.Private(s.Vars).Spawn(ctx, s.Vars, "api", "start", "--foreground", "--private")
 		if err != nil {
-			return nil, err
+			return err
 		}
-		private, err := s.Dial(notice.Login)
-		if err != nil {
-			return nil, err
+		if private, err = s.Dial(notice.Login); err != nil {
+			return err
 		}
 		// A call puts off an idle server's exit, unless that has just begun.
-		if _, err = api.NewClient(private).Hosts(ctx, api.Call{}, api.None{}, nil); err == nil || attempt == 3 {
-			return private, err
-		}
-	}
+		_, err = api.NewClient(private).Hosts(ctx, api.Call{}, api.None{}, nil)
+		return retry.Again(err)
+	})
+	return private, err
 }
 
 // inProcess runs operations in this process, except those that the caller will not wait for.

@@ -7,11 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"sync"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -94,26 +93,29 @@ func (l *Life) endingProblem(ctx context.Context, policy wire.Policy) string {
 
 // prove makes a recipe's harmless call until that succeeds, or has failed for longer than a new grant or an outage explains.
 func prove(ctx context.Context, recipe wire.Recipe) error {
-	const firstPause, longestPause = 100 * time.Millisecond, 8 * time.Second
 	proof := recipe.Proof
 	if proof == nil {
 		return nil
 	}
 	start := time.Now()
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	var failure error
+	policy := retry.Policy{Pause: 150 * time.Millisecond, Growth: 2, MaxPause: 12 * time.Second, Jitter: 1.0 / 3}
+	err := policy.Do(ctx, func(int) error {
 		reply, err := fetch(ctx, proof.Call)
 		if err == nil && bytes.Contains(reply, []byte(proof.Says)) {
 			return nil
 		} else if err == nil {
 			err = fmt.Errorf("it was %w %s", errRefused, proof.Says)
 		}
-		patience, advice := max(proof.GrantDelay, outagePatience), "check that the node can reach the API, directly or through HTTPS_PROXY"
+		limit, advice := max(proof.GrantDelay, outagePatience), "check that the node can reach the API, directly or through HTTPS_PROXY"
 		if errors.Is(err, errRefused) || errors.Is(err, errNotFound) {
-			patience, advice = proof.GrantDelay, cmp.Or(proof.Advice, "check the rights of its credentials")
+			limit, advice = proof.GrantDelay, cmp.Or(proof.Advice, "check the rights of its credentials")
 		}
-		// The random part keeps the nodes of a cluster from meeting a rate limit together again.
-		if time.Since(start) >= patience || wake.After(ctx, pause+rand.N(pause)) != nil {
-			return fmt.Errorf("%w; %s", err, advice)
-		}
+		failure = fmt.Errorf("%w; %s", err, advice)
+		return retry.If(time.Since(start) < limit, failure)
+	})
+	if err != nil {
+		return failure // it says more than the end of ctx does
 	}
+	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/agent/peers"
 	"github.com/aloft-run/aloft/internal/agent/proc"
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/wire"
 )
@@ -184,20 +185,18 @@ func (l *Life) tearDown(ctx context.Context, ending wire.Ending) {
 	l.mu.Lock()
 	recipe, unproven := l.recipe(l.state.Policy), l.state.Unproven
 	l.mu.Unlock()
-	for attempt := 1; ; attempt++ {
+	_ = retry.Policy{Pause: retryEvery}.Do(ctx, func(attempt int) error { // it fails only when the agent ends
 		err := l.followOrPowerOff(ctx, recipe, ending, attempt)
 		if err == nil {
-			return
+			return nil
 		}
 		slog.Error("ending the node", "error", err)
 		l.setFailure(err.Error())
 		if unproven { // no job has run here, so nothing is lost
 			l.node.Exit()
 		}
-		if wake.After(ctx, retryEvery) != nil {
-			return
-		}
-	}
+		return retry.Again(err)
+	})
 }
 
 func nameOf(setting *wire.Autodown) string {

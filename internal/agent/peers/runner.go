@@ -7,7 +7,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -82,7 +82,8 @@ func (r Runner) EndGuests(ctx context.Context, req wire.StopProcRequest) error {
 
 // persist repeats a call until it is answered or the worker has been out of reach for too long.
 func (r Runner) persist(ctx context.Context, patience time.Duration, call func(*wire.Conn) error) error {
-	for lastSeen := time.Now(); ; {
+	lastSeen := time.Now()
+	return retry.Policy{Pause: retryEvery}.Do(ctx, func(int) error {
 		conn, err := r.Pool.Conn(ctx, r.Index)
 		if err == nil {
 			if err = call(conn); !errors.Is(err, wire.ErrInterrupted) {
@@ -93,8 +94,6 @@ func (r Runner) persist(ctx context.Context, patience time.Duration, call func(*
 		if time.Since(lastSeen) > patience {
 			return fmt.Errorf("the head could not reach it for %s: %w", patience, err)
 		}
-		if err := wake.After(ctx, retryEvery); err != nil {
-			return err
-		}
-	}
+		return retry.Again(err)
+	})
 }

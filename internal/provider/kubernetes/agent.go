@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/diagnose"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
@@ -45,18 +46,18 @@ func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provid
 			return booted, nil
 		}
 	}
-	for attempt := 1; ; attempt++ {
-		booted, err := p.installer.StartAgent(ctx, machineOf(client, ref, node.ID, node.IP), boot)
+	var booted wire.Booted
+	err = retry.Policy{Attempts: startAttempts}.Do(ctx, func(int) (err error) {
+		booted, err = p.installer.StartAgent(ctx, machineOf(client, ref, node.ID, node.IP), boot)
 		if err == nil || ctx.Err() != nil {
-			return booted, err
+			return err
 		}
 		if cause := causeOfDeath(ctx, client, node); cause != "" {
-			return booted, provider.Errorf(provider.ThisRegion, "%s", cause)
+			return provider.Errorf(provider.ThisRegion, "%s", cause)
 		}
-		if attempt == startAttempts || !errors.Is(err, kubeapi.ErrNoStream) {
-			return booted, provider.Errorf(provider.ThisRegion, "%w", err)
-		}
-	}
+		return retry.If(errors.Is(err, kubeapi.ErrNoStream), provider.Errorf(provider.ThisRegion, "%w", err))
+	})
+	return booted, err
 }
 
 // machineOf is how the agent is installed in a pod, whose IP may not be known yet.

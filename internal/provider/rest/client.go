@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/url"
@@ -17,7 +16,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/provider"
 )
 
@@ -142,39 +141,43 @@ func (r Request) Payload() (contentType string, data []byte) {
 
 func (r Request) describe() string { return r.Method + " " + r.Path }
 
-func (c *Client) exchange(ctx context.Context, req Request) ([]byte, error) {
-	pause, doubtful := firstPause, false
-	for attempt := 1; ; attempt++ {
+func (c *Client) exchange(ctx context.Context, req Request) (data []byte, err error) {
+	// With its jitter, a pause is between firstPause and maxPause.
+	policy := retry.Policy{Pause: firstPause * 5 / 4, Growth: 2, MaxPause: maxPause * 5 / 6, Jitter: 0.2}
+	var doubtful bool
+	var paused *Error // the failure that the present pause follows
+	err = policy.Do(ctx, func(attempt int) (err error) {
+		paused = nil
 		var credential Credential
 		if c.Credential != nil {
-			var err error
 			if credential, err = c.Credential(ctx); err != nil {
-				return nil, err
+				return err
 			}
 		}
-		data, failure := c.attempt(ctx, req, credential)
-		if failure == nil {
-			return data, nil
+		var failure *Error
+		if data, failure = c.attempt(ctx, req, credential); failure == nil {
+			return nil
 		}
 		failure.Call = req.describe()
 		failure.redact(credential.Secret, req.Secret)
 		if ctx.Err() != nil {
-			return nil, fmt.Errorf("%s: %w", failure.Call, context.Cause(ctx))
+			return fmt.Errorf("%s: %w", failure.Call, context.Cause(ctx))
 		}
 		doubtful = doubtful || failure.MayHaveWorked()
 		spent := attempt >= maxThrottled || attempt >= maxAttempts && failure.Status != http.StatusTooManyRequests
 		if spent || !failure.passing() || req.Once && doubtful {
-			return nil, c.classify(failure, doubtful)
+			return c.classify(failure, doubtful)
 		}
-		wait := pause + rand.N(pause/2)
+		paused = failure
 		if failure.retryAfter != nil {
-			wait = *failure.retryAfter
+			return retry.After(min(*failure.retryAfter, maxPause), failure)
 		}
-		if err := wake.After(ctx, min(wait, maxPause)); err != nil {
-			return nil, fmt.Errorf("%w; then %w", failure, err)
-		}
-		pause *= 2
+		return retry.Again(failure)
+	})
+	if paused != nil {
+		return nil, fmt.Errorf("%w; then %w", paused, err)
 	}
+	return data, err
 }
 
 // classify gives a reach only to a definite refusal. A request of which any attempt may have worked has none.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/wire"
 )
@@ -41,15 +41,11 @@ func (l *launch) checkHead(ctx context.Context) error {
 func (l *launch) placeAfterRival(ctx context.Context, s sighting, index int) error {
 	const limit, askEvery = 10 * time.Minute, 500 * time.Millisecond // the other launch may first finish pulling its image
 	l.events.Progressf("waiting for another launch of %s to leave %s", l.spec.Ref.Name, s.target.Address)
-	for start := time.Now(); ; {
+	return retry.Policy{Pause: askEvery, Limit: limit}.Do(ctx, func(int) error {
 		if err := l.checkHead(ctx); err != nil {
 			return err
 		}
-		if err := l.place(ctx, s, index); !errors.Is(err, provider.ErrNameTaken) || time.Since(start) > limit {
-			return err
-		}
-		if err := wake.After(ctx, askEvery); err != nil {
-			return err
-		}
-	}
+		err := l.place(ctx, s, index)
+		return retry.If(errors.Is(err, provider.ErrNameTaken), err)
+	})
 }

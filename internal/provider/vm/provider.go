@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/catalog"
 	"github.com/aloft-run/aloft/internal/config"
@@ -113,11 +114,11 @@ func (p *Provider) whoAmI(ctx context.Context) (Account, error) {
 func (p *Provider) AgentDigest(ctx context.Context) (string, error) { return p.env.Agents.Digest(ctx) }
 
 // pacer spaces out the polls of one wait: quickly at first, as some clouds are quick.
-type pacer struct{ pause time.Duration }
+type pacer struct{ waits int }
 
 func (p *pacer) wait(ctx context.Context, longest time.Duration) error {
-	p.pause = min(max(50*time.Millisecond, p.pause*3/2), longest)
-	return wake.After(ctx, p.pause)
+	p.waits++
+	return wake.After(ctx, polling(longest).Delay(p.waits))
 }
 
 // pollEvery is the longest pause between two lists.
@@ -125,16 +126,22 @@ const pollEvery = 3 * time.Second
 
 // Retry repeats a call while it fails in a way that passes, for at most a limit.
 func Retry(ctx context.Context, limit time.Duration, passing func(error) bool, call func() error) error {
-	var pace pacer
-	for deadline := time.Now().Add(limit); ; {
-		err := call()
-		if err == nil || !passing(err) || time.Now().After(deadline) {
-			return err
-		}
-		if waitErr := pace.wait(ctx, pollEvery); waitErr != nil {
-			return errors.Join(err, waitErr)
-		}
+	var failure error
+	policy := polling(pollEvery)
+	policy.Limit = max(limit, time.Nanosecond) // a limit of zero allows one attempt
+	err := policy.Do(ctx, func(int) error {
+		failure = call()
+		return retry.If(failure != nil && passing(failure), failure)
+	})
+	if !errors.Is(err, failure) { // ctx ended during a pause
+		return errors.Join(failure, err)
 	}
+	return err
+}
+
+// polling starts quickly, and slows down to the longest pause.
+func polling(longest time.Duration) retry.Policy {
+	return retry.Policy{Pause: 50 * time.Millisecond, Growth: 1.5, MaxPause: longest}
 }
 
 func isRefusal(err error) bool {

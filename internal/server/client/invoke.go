@@ -17,7 +17,7 @@ import (
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/errcode"
-	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/server/protocol"
 	"github.com/aloft-run/aloft/internal/upload"
 )
@@ -95,7 +95,8 @@ func (c *Client) callerContext(call api.Call) auth.CallerContext {
 // run repeats the call for as long as that is safe and the server is only out of reach.
 func (x *exchange) run(ctx context.Context) error {
 	began, told := time.Now(), time.Time{}
-	for pause := 50 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+	policy := retry.Policy{Pause: 50 * time.Millisecond, Growth: 2, MaxPause: 2 * time.Second}
+	return policy.Do(ctx, func(attempt int) error {
 		err := x.once(ctx)
 		lost, isLost := errors.AsType[*lostError](err)
 		_, mustRetry := errors.AsType[*retryLaterError](err)
@@ -112,14 +113,12 @@ func (x *exchange) run(ctx context.Context) error {
 			return fmt.Errorf("%w\nThe request may still be running: `aloft api logs %s` follows it", err, x.id)
 		case time.Since(cmp.Or(x.lastHeard, began)) > patience:
 			return err
-		case x.lastHeard.After(told) && time.Since(x.lastHeard) > time.Second && pause > time.Second:
+		case x.lastHeard.After(told) && time.Since(x.lastHeard) > time.Second && policy.Delay(attempt) > time.Second:
 			x.in.Events.Warnf("Lost the API server; trying for %s to carry on.", reconnectFor)
 			told = time.Now()
 		}
-		if err := wake.After(ctx, pause); err != nil {
-			return err
-		}
-	}
+		return retry.Again(err)
+	})
 }
 
 // retryLaterError means that the server is busy or stopping, and asks to be called again.

@@ -17,7 +17,7 @@ import (
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/event"
-	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/filesync"
 	"github.com/aloft-run/aloft/internal/server/protocol"
 	"github.com/aloft-run/aloft/internal/snapshot"
@@ -43,14 +43,13 @@ func (c *Client) uploader(ctx context.Context, in api.Invocation) upload.Func {
 		if err != nil {
 			return "", err
 		}
-		for attempt := 1; ; attempt++ {
-			id, err := c.upload(ctx, url.Values{"source": {name}, "base": {base.ID}}, upload, in.Events)
-			if _, lost := errors.AsType[*lostError](err); !lost || attempt == uploadAttempts {
-				return id, err
-			} else if err := wake.After(ctx, time.Second); err != nil {
-				return "", err
-			}
-		}
+		var id string
+		err = retry.Policy{Pause: time.Second, Attempts: uploadAttempts}.Do(ctx, func(int) (err error) {
+			id, err = c.upload(ctx, url.Values{"source": {name}, "base": {base.ID}}, upload, in.Events)
+			_, lost := errors.AsType[*lostError](err)
+			return retry.If(lost, err)
+		})
+		return id, err
 	}
 }
 

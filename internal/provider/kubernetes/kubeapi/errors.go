@@ -12,16 +12,14 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/base/retry"
 )
 
 const (
 	attempts = 4
 	// maxThrottled is how often a call waits its turn at a server that asks it to.
 	maxThrottled = 10
-	firstBackoff = 250 * time.Millisecond
 
 	readTimeout = 5 * time.Second
 	// writeTimeout leaves room for admission webhooks, and for a page of large objects.
@@ -51,32 +49,34 @@ func IsDenied(err error) bool {
 
 // retry makes a call, and repeats it for as long as a failure may be passing.
 func (c *Client) retry(ctx context.Context, doing string, timeout time.Duration, call func(context.Context) error) error {
-	backoff := firstBackoff
-	for attempt := 1; ; attempt++ {
+	policy := retry.Policy{Pause: 312 * time.Millisecond, Growth: 3, MaxPause: readTimeout * 5 / 4, Jitter: 0.2}
+	var failure error
+	err := policy.Do(ctx, func(attempt int) error {
 		limit := timeout
 		if !c.answered.Load() && c.config.ExecProvider == nil {
 			limit = readTimeout // nothing shows yet that a server is there to wait for
 		}
 		callCtx, cancel := context.WithTimeout(ctx, limit)
+		defer cancel()
 		err := call(callCtx)
-		cancel()
 		if err == nil {
 			return nil
 		} else if ctx.Err() != nil {
-			return fmt.Errorf("%s: %w", doing, context.Cause(ctx))
+			failure = fmt.Errorf("%s: %w", doing, context.Cause(ctx))
+			return failure
 		}
+		failure = c.explain(doing, err)
 		if attempt >= c.attemptsFor(err) {
-			return c.explain(doing, err)
+			return failure
+		} else if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
+			return retry.After(min(time.Duration(seconds)*time.Second, readTimeout), failure)
 		}
-		pause := wait.Jitter(backoff, 0.5) // calls that collided must not collide again
-		if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
-			pause = min(time.Duration(seconds)*time.Second, readTimeout)
-		}
-		if wake.After(ctx, pause) != nil {
-			return c.explain(doing, err)
-		}
-		backoff = min(3*backoff, readTimeout)
+		return retry.Again(failure)
+	})
+	if err != nil {
+		return failure // it says more than the end of ctx during a pause does
 	}
+	return nil
 }
 
 func (c *Client) attemptsFor(err error) int {

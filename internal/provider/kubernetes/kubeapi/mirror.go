@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/base/wake"
 )
 
@@ -111,13 +112,14 @@ func (m *Mirror[T]) list(ctx context.Context, r Resource[T], filter Filter) (ver
 }
 
 func (m *Mirror[T]) relist(ctx context.Context, r Resource[T], filter Filter) (version string, err error) {
-	for since := time.Now(); wake.After(ctx, relistPause) == nil; {
-		version, err = m.list(ctx, r, filter)
-		if err == nil || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || time.Since(since) > outageAllowed {
-			return version, err
-		}
+	if err := wake.After(ctx, relistPause); err != nil {
+		return "", err
 	}
-	return "", context.Cause(ctx)
+	err = retry.Policy{Pause: relistPause, Limit: outageAllowed}.Do(ctx, func(int) (err error) {
+		version, err = m.list(ctx, r, filter)
+		return retry.If(!apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err), err)
+	})
+	return version, err
 }
 
 func (m *Mirror[T]) watch(ctx context.Context, r Resource[T], filter Filter, version string) error {
