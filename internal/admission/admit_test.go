@@ -6,11 +6,12 @@ import (
 	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/testenv/standin"
 )
 
 func parse(t *testing.T, source string) *task.Task {
 	t.Helper()
-	parsed, _, err := ParseOne("task", source)
+	parsed, _, err := ParseOne(standin.Providers(), "task", source)
 	if err != nil {
 		t.Fatal(err)
 	}
