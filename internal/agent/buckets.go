@@ -18,7 +18,7 @@ import (
 
 // attachBucket has every node fetch or mount a bucket for itself, all at once.
 func (n *node) attachBucket(ctx context.Context, bucket wire.Bucket, stream io.ReadWriter) (wire.None, error) {
-	defer n.life.PrepareJob()()
+	defer n.lifecycle.MarkBusy()()
 	var failures []error
 	var workers sync.WaitGroup
 	workers.Go(func() {

@@ -28,7 +28,7 @@ func (r directRunner) Prepare(ctx context.Context, spec wire.ProcSpec) error {
 }
 
 func TestANewWorkerRunsNothingWithoutTheHeadsMounts(t *testing.T) {
-	head := &mounts.Keeper{Dir: nodedir.Dir(t.TempDir())}
+	head := &mounts.Manager{Dir: nodedir.Dir(t.TempDir())}
 	record := head.Dir.Path("mounts", "one", "mount.json")
 	if err := os.MkdirAll(filepath.Dir(record), 0o700); err != nil {
 		t.Fatal(err)
@@ -37,7 +37,7 @@ func TestANewWorkerRunsNothingWithoutTheHeadsMounts(t *testing.T) {
 		t.Fatal(err)
 	}
 	dir := nodedir.Dir(t.TempDir())
-	worker := &node{dir: dir, login: shell.Login{Home: t.TempDir()}, mounts: &mounts.Keeper{Dir: dir}, foundRclone: rclone.Program{Path: "false"}}
+	worker := &node{dir: dir, login: shell.Login{Home: t.TempDir()}, mounts: &mounts.Manager{Dir: dir}, foundRclone: rclone.Program{Path: "false"}}
 	worker.procs = proc.NewTable(dir.Path("procs"), worker.login, []string{"false"})
 
 	err := workerRunner{directRunner{worker: worker}, head}.Prepare(t.Context(), wire.ProcSpec{ID: wire.ProcID{Job: 1, Step: "run"}, Script: "true"})

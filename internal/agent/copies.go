@@ -25,7 +25,7 @@ type copyReceipt struct {
 	URI string `json:"uri"`
 	// Versions are those of the files, sorted.
 	Versions []uint64 `json:"versions"`
-	// Settled is rclone.Earlier.Settled.
+	// Settled is rclone.Existing.Settled.
 	Settled bool `json:"settled,omitempty"`
 }
 
@@ -42,21 +42,21 @@ func (n *node) copyBucket(
 		})
 	}
 	file := n.dir.Path("receipts", fmt.Sprintf("%.16x.json", sha256.Sum256([]byte(path))))
-	var earlier rclone.Earlier
+	var existing rclone.Existing
 	if last, err := atomicfile.ReadJSON[copyReceipt](file); err == nil {
 		err = eachFile(func(e filesync.Entry) {
 			_, found := slices.BinarySearch(last.Versions, e.Version)
 			if e.Version == 0 {
 				last.Settled = false // the file system cannot tell, so checksums must
 			} else if !found {
-				earlier.Changed = append(earlier.Changed, e.Path)
+				existing.Changed = append(existing.Changed, e.Path)
 			}
 		})
-		earlier.Foreign, earlier.Settled = last.URI != remote.URI, last.Settled && err == nil
+		existing.Foreign, existing.Settled = last.URI != remote.URI, last.Settled && err == nil
 	}
 
 	began := time.Now()
-	if err := program.Download(ctx, remote, isObject, path, earlier, events); err != nil {
+	if err := program.Download(ctx, remote, isObject, path, existing, events); err != nil {
 		return err
 	}
 	if err := wake.After(ctx, filesync.SettleTime); err != nil {

@@ -26,7 +26,7 @@ type gpuTest struct {
 
 // checkGPUs implements wire.CheckGPUs.
 func (n *node) checkGPUs(ctx context.Context, req wire.None) (faults []wire.GPUFault, _ error) {
-	defer n.life.PrepareJob()()
+	defer n.lifecycle.MarkBusy()()
 	var answers sync.Mutex
 	add := func(found ...wire.GPUFault) {
 		answers.Lock()
@@ -52,7 +52,7 @@ func (n *node) checkGPUs(ctx context.Context, req wire.None) (faults []wire.GPUF
 func (n *node) expectedGPUs() wire.GPUs {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.roster.GPUs
+	return n.config.GPUs
 }
 
 func (n *node) testGPUs(ctx context.Context, count int) error {

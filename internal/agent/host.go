@@ -32,7 +32,7 @@ func hostCommands() map[string]command {
 		// Run on a hosting.Node.
 		"node-relay":  relayOnHost,
 		"node-revive": func(ctx context.Context, dir nodedir.Dir) error { return hosting.Node(dir).Revive(ctx) },
-		"node-keep":   func(ctx context.Context, dir nodedir.Dir) error { return hosting.Node(dir).Keep(ctx) },
+		"node-keep":   func(ctx context.Context, dir nodedir.Dir) error { return hosting.Node(dir).Monitor(ctx) },
 		"node-end": reading(func(ctx context.Context, dir nodedir.Dir, ending wire.Ending) error {
 			return hosting.Node(dir).End(ctx, ending)
 		}),

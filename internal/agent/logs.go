@@ -14,7 +14,7 @@ func (n *node) openShipper() *shipping.Shipper {
 		Dir: n.dir.Path("shipping"), Cluster: n.identity.Cluster, Name: wire.NodeName(n.identity.Index),
 		Authorities: n.login.Tools().Installer().Authorities,
 		IsRunning:   func(id wire.ProcID) bool { _, running := n.procs.State(id); return running },
-		Hold:        func() func() { return n.life.PrepareJob() },
+		Hold:        func() func() { return n.lifecycle.MarkBusy() },
 	})
 }
 
@@ -27,7 +27,7 @@ func (n *node) shipLogs(ctx context.Context, settings wire.Shipping) (problem st
 		return "", err
 	}
 	if changed && n.isHead() {
-		if err := n.shipper.Greet(ctx); err != nil {
+		if err := n.shipper.SendTestLine(ctx); err != nil {
 			problem = err.Error()
 		}
 	}

@@ -77,7 +77,7 @@ func shim(ctx context.Context, folder nodedir.Dir) error {
 		if err := tools.SharePackages(dir, say); err != nil { // they are only downloaded again, so the script has not failed
 			say("aloft: " + err.Error())
 		}
-		return mounts.Settle(ctx, dir, since, mounts.Patience, say)
+		return mounts.AwaitUploads(ctx, dir, since, mounts.StallLimit, say)
 	})
 }
 

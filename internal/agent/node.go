@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/agent/daemon"
 	"github.com/aloft-run/aloft/internal/agent/lifecycle"
 	"github.com/aloft-run/aloft/internal/agent/mounts"
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
@@ -21,7 +22,6 @@ import (
 	"github.com/aloft-run/aloft/internal/agent/proc"
 	"github.com/aloft-run/aloft/internal/agent/proctree"
 	"github.com/aloft-run/aloft/internal/agent/queue"
-	"github.com/aloft-run/aloft/internal/agent/resident"
 	"github.com/aloft-run/aloft/internal/agent/shell"
 	"github.com/aloft-run/aloft/internal/agent/shipping"
 	"github.com/aloft-run/aloft/internal/agent/staged"
@@ -36,25 +36,25 @@ const workerTimeout = 10 * time.Second
 
 // node ties the parts of an agent together and answers its calls.
 type node struct {
-	dir      nodedir.Dir
-	identity nodedir.Identity
-	login    shell.Login
-	procs    *proc.Table
-	workers  *peers.Pool
-	queue    *queue.Queue
-	life     *lifecycle.Life
-	mounts   *mounts.Keeper
-	shipper  *shipping.Shipper
-	resident *resident.Keeper
-	staged   *staged.Ledger
-	workdirs *workdirs.Folders
-	tidy     *time.Timer
+	dir        nodedir.Dir
+	identity   nodedir.Identity
+	login      shell.Login
+	procs      *proc.Table
+	workers    *peers.Pool
+	queue      *queue.Queue
+	lifecycle  *lifecycle.Manager
+	mounts     *mounts.Manager
+	shipper    *shipping.Shipper
+	daemon     *daemon.Runner
+	staged     *staged.Ledger
+	workdirs   *workdirs.Folders
+	freeMemory *time.Timer
 
 	// caching is held while the cache of pool jobs' files is in use.
 	caching sync.Mutex
 
 	mu     sync.Mutex
-	roster wire.Roster
+	config wire.ClusterConfig
 	gpus   atomic.Pointer[gpuTest]
 
 	finding     sync.Mutex
@@ -73,10 +73,10 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 	nameUser(ctx, identity, home)
 	_ = dir.Relink(home) // each sync and each script reports a failure, and the agent must be there for the user to mend it
 	n := &node{dir: dir, identity: identity, login: shell.NewLogin(home, dir), workers: peers.NewPool(identity.Keys)}
-	n.tidy = time.AfterFunc(time.Second, debug.FreeOSMemory)
+	n.freeMemory = time.AfterFunc(time.Second, debug.FreeOSMemory)
 	n.procs = proc.NewTable(dir.Path("procs"), n.login, []string{dir.Binary(), "shim"})
 	n.procs.EchoTo(ctx, podOutput(identity))
-	n.mounts = &mounts.Keeper{Dir: dir, Rclone: n.rclone, IsBusy: n.procs.IsBusy}
+	n.mounts = &mounts.Manager{Dir: dir, Rclone: n.rclone, IsBusy: n.procs.IsBusy}
 	go n.mounts.Watch(ctx)
 	n.staged = &staged.Ledger{Dir: dir, Succeeded: n.hasSucceeded}
 	if err := n.staged.AdoptSetup(n.procs.LastJobID()); err != nil {
@@ -86,23 +86,23 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 		Home: home, Shared: n.login.Workdir(), Root: filepath.Join(n.login.Own, "sky_workdirs"), Records: dir.Path("workdirs"),
 	}
 	n.shipper = n.openShipper()
-	n.roster, _ = atomicfile.ReadJSON[wire.Roster](dir.RosterFile()) // absent until the first Configure
-	if len(n.roster.Nodes) > 0 {                                     // this agent may supply more than the one that it replaces
+	n.config, _ = atomicfile.ReadJSON[wire.ClusterConfig](dir.ClusterConfigFile()) // absent until the first Configure
+	if len(n.config.Nodes) > 0 {                                                   // this agent may supply more than the one that it replaces
 		n.login.Tools().Prepare()
 	}
 	if n.isHead() {
-		n.workers.SetNodes(n.roster.Nodes)
+		n.workers.SetNodes(n.config.Nodes)
 	}
-	if n.queue, err = queue.Open(ctx, dir.Path("jobs"), n.login.Own, n.roster, n.runner); err != nil {
+	if n.queue, err = queue.Open(ctx, dir.Path("jobs"), n.login.Own, n.config, n.runner); err != nil {
 		return nil, err
 	}
-	n.life = lifecycle.Open(lifecycle.Node{
+	n.lifecycle = lifecycle.Open(lifecycle.Node{
 		Dir: dir, Identity: identity, Home: n.login.Own, Procs: n.procs, Queue: n.queue, Workers: n.workers,
 		Flush: func(ctx context.Context) error { return n.flushMounts(ctx, nil) }, Answers: lifecycle.Answers,
 		Exit: func() { proctree.Identify(os.Getppid()).Signal(syscall.SIGTERM) },
 	})
-	n.resident = &resident.Keeper{Dir: dir.Path("resident"), Env: n.login.Env, Occupy: n.life.PrepareJob}
-	go n.life.Run(ctx)
+	n.daemon = &daemon.Runner{Dir: dir.Path("resident"), Env: n.login.Env, MarkBusy: n.lifecycle.MarkBusy}
+	go n.lifecycle.Run(ctx)
 	go n.shipper.Run(ctx)
 	return n, nil
 }
@@ -110,7 +110,7 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 func (n *node) isHead() bool { return n.identity.Index == 0 }
 
 // releaseMemory soon gives the memory of a burst of work back to the node's jobs. Go would keep it for minutes.
-func (n *node) releaseMemory() { n.tidy.Reset(time.Second) }
+func (n *node) releaseMemory() { n.freeMemory.Reset(time.Second) }
 
 func (n *node) calls() wire.Mux {
 	mux := wire.Mux{}
@@ -118,7 +118,7 @@ func (n *node) calls() wire.Mux {
 	wire.Configure.Handle(mux, n.configure)
 	wire.Push.HandleStream(mux, func(ctx context.Context, req wire.PushRequest, stream io.ReadWriter) (wire.PushResult, error) {
 		if req.FanOut { // a job is on its way
-			defer n.life.PrepareJob()()
+			defer n.lifecycle.MarkBusy()()
 		}
 		if req.FanOut && req.Workdir != "" {
 			return n.pushThroughCache(ctx, req, stream)
@@ -134,10 +134,10 @@ func (n *node) calls() wire.Mux {
 	wire.FlushLogs.Handle(mux, n.flushLogs)
 	wire.SetHosts.Handle(mux, n.setHosts)
 	wire.CheckGPUs.Handle(mux, n.checkGPUs)
-	n.life.Register(mux)
+	n.lifecycle.Register(mux)
 	if n.isHead() {
-		wire.Reside.Handle(mux, n.resident.Set)
-		wire.FindResident.Handle(mux, n.resident.Find)
+		wire.RunDaemon.Handle(mux, n.daemon.Set)
+		wire.FindDaemon.Handle(mux, n.daemon.Find)
 		wire.Submit.Handle(mux, n.queue.Submit)
 		wire.ListJobs.Handle(mux, n.queue.List)
 		wire.Cancel.Handle(mux, n.queue.Cancel)
@@ -153,8 +153,8 @@ func (n *node) calls() wire.Mux {
 	wire.StopProc.Handle(mux, func(ctx context.Context, req wire.StopProcRequest) (wire.None, error) {
 		return wire.None{}, n.procs.Stop(ctx, req)
 	})
-	wire.EndGuests.Handle(mux, func(ctx context.Context, req wire.StopProcRequest) (wire.None, error) {
-		return wire.None{}, n.procs.EndGuests(ctx, req)
+	wire.StopSSHProcs.Handle(mux, func(ctx context.Context, req wire.StopProcRequest) (wire.None, error) {
+		return wire.None{}, n.procs.StopSSHProcs(ctx, req)
 	})
 	wire.FollowProc.HandleStream(mux, func(ctx context.Context, req wire.FollowProcRequest, w io.ReadWriter) (wire.Exit, error) {
 		return n.followStep(ctx, req, w)
@@ -164,13 +164,13 @@ func (n *node) calls() wire.Mux {
 
 func (n *node) hello(ctx context.Context, req wire.HelloRequest) (wire.Health, error) {
 	n.mu.Lock()
-	health := wire.Health{Digest: n.identity.Digest, Roster: n.roster, LastJobID: n.queue.LastID()}
+	health := wire.Health{Digest: n.identity.Digest, ClusterConfig: n.config, LastJobID: n.queue.LastID()}
 	n.mu.Unlock()
-	n.life.Describe(&health)
+	n.lifecycle.Describe(&health)
 	if !req.Workers {
 		health.Staged = n.staged.All()
 	}
-	if !req.Workers || len(health.Roster.Nodes) < 2 {
+	if !req.Workers || len(health.ClusterConfig.Nodes) < 2 {
 		return health, nil
 	}
 
@@ -195,29 +195,29 @@ func (n *node) hello(ctx context.Context, req wire.HelloRequest) (wire.Health, e
 	return health, nil
 }
 
-// configure saves the roster, and returns the highest job ID that this node or its workers have seen.
-func (n *node) configure(ctx context.Context, roster wire.Roster) (int, error) {
+// configure saves the ClusterConfig, and returns the highest job ID that this node or its workers have seen.
+func (n *node) configure(ctx context.Context, config wire.ClusterConfig) (int, error) {
 	if !n.isHead() {
 		n.mu.Lock()
-		old := n.roster.Nodes
+		old := n.config.Nodes
 		n.mu.Unlock()
 		// A new head knows nothing of the old one's jobs, and would hand out their GPUs.
-		if len(old) > 0 && old[0].Instance != roster.Nodes[0].Instance {
+		if len(old) > 0 && old[0].Instance != config.Nodes[0].Instance {
 			n.procs.StopJobs(ctx, workerTimeout, "the cluster's head was replaced")
 		}
-		return n.procs.LastJobID(), n.saveRoster(roster)
+		return n.procs.LastJobID(), n.saveClusterConfig(config)
 	}
-	n.workers.SetNodes(roster.Nodes)
+	n.workers.SetNodes(config.Nodes)
 	ctx, cancel := context.WithTimeout(ctx, 3*workerTimeout)
 	defer cancel()
 	var err error
-	if roster.Staged, err = n.stagedAnywhere(ctx); err != nil {
+	if config.Staged, err = n.stagedAnywhere(ctx); err != nil {
 		return 0, unreachableWorkers(err)
 	}
 	var answers sync.Mutex
-	last := max(roster.LastJobID, n.queue.LastID())
+	last := max(config.LastJobID, n.queue.LastID())
 	errs := n.workers.Each(ctx, func(_ int, conn *wire.Conn) error {
-		seen, err := wire.Configure.Call(ctx, conn, roster)
+		seen, err := wire.Configure.Call(ctx, conn, config)
 		answers.Lock()
 		defer answers.Unlock()
 		last = max(last, seen)
@@ -226,11 +226,11 @@ func (n *node) configure(ctx context.Context, roster wire.Roster) (int, error) {
 	if err := errors.Join(errs...); err != nil {
 		return 0, unreachableWorkers(err)
 	}
-	roster.LastJobID = last
-	if err := n.saveRoster(roster); err != nil {
+	config.LastJobID = last
+	if err := n.saveClusterConfig(config); err != nil {
 		return 0, err
 	}
-	n.queue.SetRoster(roster)
+	n.queue.SetClusterConfig(config)
 	return last, nil
 }
 
@@ -252,22 +252,22 @@ func (n *node) stagedAnywhere(ctx context.Context) ([]wire.Staged, error) {
 	return all, errors.Join(errs...)
 }
 
-func (n *node) saveRoster(roster wire.Roster) error {
+func (n *node) saveClusterConfig(config wire.ClusterConfig) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if isNew := len(n.roster.Nodes) == 0; isNew {
-		if err := n.staged.Expect(roster.Staged); err != nil {
+	if isNew := len(n.config.Nodes) == 0; isNew {
+		if err := n.staged.Expect(config.Staged); err != nil {
 			return err
 		}
 	}
-	roster.Staged = nil
-	n.roster = roster
-	if len(roster.Nodes) > 1 {
+	config.Staged = nil
+	n.config = config
+	if len(config.Nodes) > 1 {
 		if err := peerssh.Install(n.dir); err != nil {
 			return err
 		}
 	}
-	if err := atomicfile.WriteJSON(n.dir.RosterFile(), roster); err != nil {
+	if err := atomicfile.WriteJSON(n.dir.ClusterConfigFile(), config); err != nil {
 		return err
 	}
 	n.login.Tools().Prepare()

@@ -66,10 +66,10 @@ func serve(ctx context.Context, dir nodedir.Dir) error {
 	if n.identity.Confined {
 		go endWhenDeleted(terminated, dir)
 	}
-	go n.resident.Run(terminated)
+	go n.daemon.Run(terminated)
 	<-terminated.Done()
-	n.resident.Stop(ctx)
-	n.life.Drain(ctx)
+	n.daemon.Stop(ctx)
+	n.lifecycle.Drain(ctx)
 	_ = n.shipper.Flush(ctx) // nobody is left to tell
 	return nil
 }
@@ -125,7 +125,7 @@ func (n *node) serveConn(ctx context.Context, transport net.Conn, config *ssh.Se
 	defer cancel()
 	go watched.KeepAlive(conn)
 	mux := n.calls()
-	shells := &sshd.Server{Login: n.login, ScratchDir: string(n.dir), OpenTerminal: n.life.OpenTerminal, GuestMark: n.procs.GuestMark}
+	shells := &sshd.Server{Login: n.login, ScratchDir: string(n.dir), OpenTerminal: n.lifecycle.OpenTerminal, SSHProcMark: n.procs.SSHProcMark}
 	shells.Attach(ctx, mux, conn, requests)
 	mux.Serve(ctx, channels)
 }

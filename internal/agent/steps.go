@@ -43,7 +43,7 @@ func (r ownRunner) Follow(ctx context.Context, req wire.FollowProcRequest, w io.
 // workerRunner tells a worker, before each script, which buckets that expects.
 type workerRunner struct {
 	queue.Runner
-	mounts *mounts.Keeper
+	mounts *mounts.Manager
 }
 
 func (r workerRunner) Prepare(ctx context.Context, spec wire.ProcSpec) error {
@@ -85,7 +85,7 @@ func (n *node) startStep(ctx context.Context, spec wire.ProcSpec) (int, error) {
 
 func (n *node) followStep(ctx context.Context, req wire.FollowProcRequest, w io.Writer) (wire.Exit, error) {
 	exit, err := n.procs.Follow(ctx, req, w)
-	go n.workdirs.Tidy(n.hasEnded)
+	go n.workdirs.Clean(n.hasEnded)
 	return exit, err
 }
 

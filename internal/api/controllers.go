@@ -20,7 +20,7 @@ import (
 
 // What a controller's server shares with its node.
 const (
-	ControllerRests = wire.ResidentRests
+	ControllerRests = wire.DaemonIdleExit
 	MemoryLimitVar  = provider.MemoryLimitVar
 )
 

@@ -65,7 +65,7 @@ type Balancer struct {
 
 // New returns a balancer with no replicas, which reports what goes wrong to a log.
 func New(s Settings, to *log.Logger) *Balancer {
-	b := &Balancer{log: to, patience: clientPatience}
+	b := &Balancer{log: to, patience: clientTimeout}
 	b.Configure(s)
 	b.SetBackends(nil)
 	return b

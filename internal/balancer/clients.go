@@ -19,11 +19,11 @@ import (
 const (
 	maxConnections = 20_000
 	maxHeaderBytes = 64 << 10
-	// clientPatience is how long a client may take over its headers, or over any one read or write of a body.
-	clientPatience = 30 * time.Second
-	idleTimeout    = 2 * time.Minute
-	// lastCall is how long requests have to end once the balancer stops.
-	lastCall = 5 * time.Second
+	// clientTimeout is how long a client may take over its headers, or over any one read or write of a body.
+	clientTimeout = 30 * time.Second
+	idleTimeout   = 2 * time.Minute
+	// shutdownGrace is how long requests have to end once the balancer stops.
+	shutdownGrace = 5 * time.Second
 )
 
 // Serve answers on a listener until ctx ends.
@@ -47,7 +47,7 @@ func (b *Balancer) Serve(ctx context.Context, listener net.Listener) error {
 		return errors.Join(err, server.Close())
 	case <-ctx.Done():
 	}
-	ending, cancel := context.WithTimeout(requests, lastCall)
+	ending, cancel := context.WithTimeout(requests, shutdownGrace)
 	defer cancel()
 	_ = server.Shutdown(ending) // what is left is cut off
 	return server.Close()
@@ -64,22 +64,22 @@ func (l clientListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn = &impatientConn{Conn: conn, patience: l.balancer.patience}
+	conn = &writeDeadlineConn{Conn: conn, patience: l.balancer.patience}
 	if config := l.balancer.settings.Load().tls; config != nil {
 		conn = tls.Server(conn, config)
 	}
 	return conn, nil
 }
 
-// impatientConn bounds each write, where the server's own timeout would bound a whole stream.
-type impatientConn struct {
+// writeDeadlineConn bounds each write, where the server's own timeout would bound a whole stream.
+type writeDeadlineConn struct {
 	net.Conn
 	patience time.Duration
 	// renewed is when the deadline was last moved, in Unix seconds. Moving it at every write would cost too much.
 	renewed atomic.Int64
 }
 
-func (c *impatientConn) Write(p []byte) (int, error) {
+func (c *writeDeadlineConn) Write(p []byte) (int, error) {
 	if now := time.Now(); c.renewed.Swap(now.Unix()) != now.Unix() {
 		_ = c.Conn.SetWriteDeadline(now.Add(c.patience)) // it fails only if the write will
 	}
@@ -87,10 +87,10 @@ func (c *impatientConn) Write(p []byte) (int, error) {
 }
 
 // SetWriteDeadline keeps the server from clearing the deadline after each request.
-func (c *impatientConn) SetWriteDeadline(time.Time) error { return nil }
+func (c *writeDeadlineConn) SetWriteDeadline(time.Time) error { return nil }
 
 // SetDeadline does the same for a connection that becomes a WebSocket.
-func (c *impatientConn) SetDeadline(deadline time.Time) error { return c.SetReadDeadline(deadline) }
+func (c *writeDeadlineConn) SetDeadline(deadline time.Time) error { return c.SetReadDeadline(deadline) }
 
 // clientBody is a request's body, which can go to another replica until some of it has been read.
 type clientBody struct {

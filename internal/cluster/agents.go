@@ -45,21 +45,21 @@ func (m *Manager) startAgents(
 		}
 	}
 
-	roster := m.roster(c)
+	clusterConfig := m.clusterConfig(c)
 	var stale []provider.Node
 	for i, n := range c.Nodes {
 		if kept(i) && isCurrent(health, i, digest) {
-			roster.Nodes[i].Port = health.Roster.Nodes[i].Port
+			clusterConfig.Nodes[i].Port = health.ClusterConfig.Nodes[i].Port
 		} else {
 			stale = append(stale, n)
 		}
 	}
 	configure := func(head node.Client) (err error) {
-		c.LastJobID, err = head.Configure(ctx, roster)
+		c.LastJobID, err = head.Configure(ctx, clusterConfig)
 		return err
 	}
 	switch {
-	case len(stale) == 0 && health.Roster.Tools == roster.Tools:
+	case len(stale) == 0 && health.ClusterConfig.Tools == clusterConfig.Tools:
 		return nil
 	case len(stale) == 0:
 		return m.onHead(ctx, c, configure)
@@ -68,7 +68,7 @@ func (m *Manager) startAgents(
 		events.Warnf("The head of %s was replaced. Its files are gone, as are its jobs and logs up to job %d.", c.Name, c.LastJobID)
 	}
 	return events.Step("Starting the agent", func() error {
-		if err := m.boot(ctx, c, p, stale, bootTimeout, &roster); err != nil {
+		if err := m.boot(ctx, c, p, stale, bootTimeout, &clusterConfig); err != nil {
 			return err
 		}
 		return m.onHead(ctx, c, configure)
@@ -89,7 +89,7 @@ func (m *Manager) agentDigest(ctx context.Context, p provider.Provider, events e
 
 // isCurrent reports whether the head vouches for a node's agent, and that agent is ours.
 func isCurrent(health wire.Health, index int, digest string) bool {
-	if index >= len(health.Roster.Nodes) || index > len(health.Workers) {
+	if index >= len(health.ClusterConfig.Nodes) || index > len(health.Workers) {
 		return false
 	}
 	has := health.Digest
@@ -99,10 +99,10 @@ func isCurrent(health wire.Health, index int, digest string) bool {
 	return has == digest
 }
 
-// boot starts the agent on each of the nodes, and fills their ports into the roster.
+// boot starts the agent on each of the nodes, and fills their ports into clusterConfig.
 // Unless bootTimeout is 0, a node ends itself after that time, if nothing holds it or sets its idle timer.
 func (m *Manager) boot(ctx context.Context, c *store.Cluster, p provider.Provider, nodes []provider.Node, bootTimeout time.Duration,
-	roster *wire.Roster) error {
+	clusterConfig *wire.ClusterConfig) error {
 	keys, err := m.Store.Keys(ctx, c)
 	if err != nil {
 		return err
@@ -130,7 +130,7 @@ func (m *Manager) boot(ctx context.Context, c *store.Cluster, p provider.Provide
 			if err != nil {
 				return fmt.Errorf("%s: %w", wire.NodeName(n.Index), err)
 			}
-			roster.Nodes[n.Index].Port = booted.Port
+			clusterConfig.Nodes[n.Index].Port = booted.Port
 			if n.Index == 0 {
 				// This happens while the workers are still starting.
 				if _, err = m.connect(ctx, c, 0); err == nil && bootTimeout > 0 && len(nodes) > 1 {
@@ -143,28 +143,28 @@ func (m *Manager) boot(ctx context.Context, c *store.Cluster, p provider.Provide
 	return starts.Wait()
 }
 
-// roster describes a cluster to its agents, but for their ports.
-func (m *Manager) roster(c *store.Cluster) wire.Roster {
-	roster := wire.Roster{LastJobID: c.LastJobID, Info: wire.ClusterInfo{Name: c.Name, Cloud: m.Title(c.Offer.Provider)}}
+// ClusterConfig describes a cluster to its agents, but for their ports.
+func (m *Manager) clusterConfig(c *store.Cluster) wire.ClusterConfig {
+	clusterConfig := wire.ClusterConfig{LastJobID: c.LastJobID, Info: wire.ClusterInfo{Name: c.Name, Cloud: m.Title(c.Offer.Provider)}}
 	tools, isOff := m.Config.Tools, func(setting *bool) bool { return setting != nil && !*setting }
-	roster.Tools = wire.Tools{
+	clusterConfig.Tools = wire.Tools{
 		Off: isOff(tools.Supply), NoConda: isOff(m.Config.Provision.InstallConda),
 		CondaChannel: tools.CondaChannel, PipIndexURL: tools.PipIndexURL, MicromambaURL: tools.MicromambaURL,
 	}
-	roster.GPUs = gpusOf(c.Offer)
+	clusterConfig.GPUs = gpusOf(c.Offer)
 	if slices.ContainsFunc(c.Request.Volumes, func(a provider.Attachment) bool { return a.Path == config.CachePath }) {
-		roster.Tools.CacheVolume = config.CachePath
+		clusterConfig.Tools.CacheVolume = config.CachePath
 	}
 	if c.Offer.Region != "" {
-		roster.Info.Region = new(c.Offer.Region)
+		clusterConfig.Info.Region = new(c.Offer.Region)
 	}
 	if c.Offer.Zone != "" {
-		roster.Info.Zone = new(c.Offer.Zone)
+		clusterConfig.Info.Zone = new(c.Offer.Zone)
 	}
 	for _, n := range c.Nodes {
-		roster.Nodes = append(roster.Nodes, wire.Member{Instance: n.Instance, IP: n.IP, CPUs: c.Offer.CPUs, Devices: n.Devices})
+		clusterConfig.Nodes = append(clusterConfig.Nodes, wire.Member{Instance: n.Instance, IP: n.IP, CPUs: c.Offer.CPUs, Devices: n.Devices})
 	}
-	return roster
+	return clusterConfig
 }
 
 func (m *Manager) health(ctx context.Context, c *store.Cluster) (health wire.Health, err error) {

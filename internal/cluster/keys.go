@@ -54,12 +54,12 @@ func (m *Manager) installKeys(ctx context.Context, c *store.Cluster, p provider.
 	ctx, cancel := context.WithTimeout(ctx, keyInstallTimeout)
 	defer cancel()
 	// The ports that boot fills in are not needed, as a supervisor keeps its port when its agent restarts.
-	roster, errs := wire.Roster{Nodes: make([]wire.Member, c.Request.NumNodes)}, make([]error, len(c.Nodes))
+	clusterConfig, errs := wire.ClusterConfig{Nodes: make([]wire.Member, c.Request.NumNodes)}, make([]error, len(c.Nodes))
 	var boots errgroup.Group
 	boots.SetLimit(maxParallelStarts)
 	for i, n := range c.Nodes {
 		boots.Go(func() error {
-			errs[i] = m.boot(ctx, c, p, []provider.Node{n}, 0, &roster)
+			errs[i] = m.boot(ctx, c, p, []provider.Node{n}, 0, &clusterConfig)
 			return nil
 		})
 	}

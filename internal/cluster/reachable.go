@@ -15,11 +15,11 @@ func (m *Manager) IsDirectlyReachable(ctx context.Context, name string) bool {
 	}
 	keys, keysErr := m.Store.Keys(ctx, c)
 	health, err := m.health(ctx, c)
-	if err != nil || keysErr != nil || len(health.Roster.Nodes) == 0 || len(c.Nodes) == 0 {
+	if err != nil || keysErr != nil || len(health.ClusterConfig.Nodes) == 0 || len(c.Nodes) == 0 {
 		return false
 	}
 	// The address is the provider's word, and not the node's, which its user could have changed.
-	head := wire.Member{IP: c.Nodes[0].IP, Port: health.Roster.Nodes[0].Port}
+	head := wire.Member{IP: c.Nodes[0].IP, Port: health.ClusterConfig.Nodes[0].Port}
 	transport, err := m.Env.DialContext(ctx, "tcp", head.Address())
 	if err != nil {
 		return false

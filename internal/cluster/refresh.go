@@ -183,7 +183,7 @@ func statusOfHealth(c *store.Cluster, health wire.Health) (store.Status, string)
 		}
 		return store.Autostopping, ending.Reason
 	}
-	if len(health.Roster.Nodes) != c.Request.NumNodes {
+	if len(health.ClusterConfig.Nodes) != c.Request.NumNodes {
 		return store.Init, unfinished
 	}
 	var problems []string

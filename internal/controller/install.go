@@ -65,34 +65,34 @@ func (b build) replaces(other build) bool {
 // install makes the node run the server, from this build if that is the newer, and returns how it runs.
 func (c *Cluster) install(
 	ctx context.Context, record *store.Cluster, head node.Client, events event.Sink,
-) (resident wire.Resident, err error) {
+) (daemon wire.Daemon, err error) {
 	own, err := c.ownBuild()
 	if err != nil {
-		return resident, err
+		return daemon, err
 	}
-	found, err := head.Residence(ctx)
+	found, err := head.FindDaemon(ctx)
 	if err != nil {
-		return resident, err
+		return daemon, err
 	}
 	var has build
-	_ = json.Unmarshal([]byte(found.Resident.Note), &has) // a new node has none
+	_ = json.Unmarshal([]byte(found.Daemon.Note), &has) // a new node has none
 	if has.replaces(own) {
-		return found.Resident, nil
+		return found.Daemon, nil
 	}
 	identity, err := c.Manager.ControllerIdentity(record.Offer.Place, record.Name, roleOf(record))
 	if err == nil {
 		err = send(ctx, head, identity.Files, found.Dir, events)
 	}
-	resident = c.resident(record, identity, found)
+	daemon = c.daemon(record, identity, found)
 	if err != nil {
-		return resident, err
+		return daemon, err
 	}
 	if has.Digest == own.Digest || has.Digest != "" && !own.replaces(has) {
-		return resident, head.Reside(ctx, resident)
+		return daemon, head.RunDaemon(ctx, daemon)
 	}
 	note, _ := json.Marshal(own) // plain structs always encode
-	resident.Note = string(note)
-	return resident, events.Step("Installing aloft on "+record.Name, func() error {
+	daemon.Note = string(note)
+	return daemon, events.Step("Installing aloft on "+record.Name, func() error {
 		kit, err := c.Kits.Kit(ctx, found.Arch)
 		if err == nil {
 			err = send(ctx, head, kit, found.Dir, events)
@@ -100,7 +100,7 @@ func (c *Cluster) install(
 		if err != nil {
 			return err
 		}
-		return head.Reside(ctx, resident)
+		return head.RunDaemon(ctx, daemon)
 	})
 }
 
@@ -114,8 +114,8 @@ func send(ctx context.Context, head node.Client, files map[string]string, dir st
 	return nil
 }
 
-// resident is how the server should run. It has the node's environment, and of the user's only their name and the provider's identity.
-func (c *Cluster) resident(record *store.Cluster, identity provider.Identity, found wire.Residence) wire.Resident {
+// daemon is how the server should run. It has the node's environment, and of the user's only their name and the provider's identity.
+func (c *Cluster) daemon(record *store.Cluster, identity provider.Identity, found wire.DaemonStatus) wire.Daemon {
 	rules := c.Manager.Config.Server
 	ref, _ := json.Marshal(record.Ref()) // plain structs always encode
 	command := []string{
@@ -130,10 +130,10 @@ func (c *Cluster) resident(record *store.Cluster, identity provider.Identity, fo
 	if record.Request.Autostop != nil {
 		command = append(command, "--rest-when-idle")
 	}
-	return wire.Resident{Command: command, Note: found.Resident.Note, Env: identity.Vars.With(environ.Vars{
+	return wire.Daemon{Command: command, Note: found.Daemon.Note, Env: identity.Vars.With(environ.Vars{
 		"ALOFT_HOME": path.Join(found.Dir, "state"), "ALOFT_CACHE_DIR": path.Join(found.Dir, agentbin.KitCache),
 		"SKYPILOT_USER": record.OwnerName, "SKYPILOT_USER_ID": record.OwnerID,
-		TokenVar: cmp.Or(found.Resident.Env[TokenVar], c.NewToken()), ClusterVar: string(ref),
+		TokenVar: cmp.Or(found.Daemon.Env[TokenVar], c.NewToken()), ClusterVar: string(ref),
 	})}
 }
 

@@ -66,19 +66,19 @@ func (c *Cluster) Open(ctx context.Context, record *store.Cluster, mode ConnectM
 			return nil, err
 		}
 	}
-	found, err := head.Residence(ctx)
-	if err == nil && mode != StartAndUpgrade && len(found.Resident.Command) == 0 {
+	found, err := head.FindDaemon(ctx)
+	if err == nil && mode != StartAndUpgrade && len(found.Daemon.Command) == 0 {
 		return nil, nil
 	} else if err == nil && mode == StartAndUpgrade {
 		err = c.Manager.WithInstallLease(ctx, record.Name, events, func(ctx context.Context) (err error) {
-			found.Resident, err = c.install(ctx, record, head, events)
+			found.Daemon, err = c.install(ctx, record, head, events)
 			return err
 		})
 	}
 	if err != nil {
 		return nil, fmt.Errorf("starting the controller on %s: %w", record.Name, err)
 	}
-	link := &Link{Token: found.Resident.Env[TokenVar], cluster: c, record: record}
+	link := &Link{Token: found.Daemon.Env[TokenVar], cluster: c, record: record}
 	conn, err := link.Dial(ctx)
 	if err != nil {
 		return nil, err
@@ -149,7 +149,7 @@ func (l *Link) Endpoint() string { return "http://" + l.record.Name }
 func (l *Link) Dial(ctx context.Context) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	var found wire.Residence
+	var found wire.DaemonStatus
 	var conn net.Conn
 	var failure error
 	err := retry.Policy{Pause: retryPause}.Do(ctx, func(int) error {
@@ -161,16 +161,16 @@ func (l *Link) Dial(ctx context.Context) (net.Conn, error) {
 		if conn, failure = head.DialContext(ctx, "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port))); failure == nil {
 			return nil
 		}
-		if now, err := head.Residence(ctx); err == nil {
+		if now, err := head.FindDaemon(ctx); err == nil {
 			found = now
-			_ = head.Reside(ctx, found.Resident) // the next attempt shows whether it worked
+			_ = head.RunDaemon(ctx, found.Daemon) // the next attempt shows whether it worked
 		}
 		return retry.Again(failure)
 	})
 	if err == nil || ctx.Err() == nil {
 		return conn, err
 	}
-	tail := strings.TrimSpace(found.LastWords)
+	tail := strings.TrimSpace(found.LogTail)
 	lastLine := tail[strings.LastIndexByte(tail, '\n')+1:]
 	return nil, fmt.Errorf("the controller %s does not answer: %w; its log ends: %s", l.record.Name, failure, lastLine)
 }

@@ -30,9 +30,9 @@ func (c Client) Health(ctx context.Context) (wire.Health, error) {
 	return call(ctx, c, wire.Hello, wire.HelloRequest{Workers: true})
 }
 
-// Configure gives the cluster its roster, and returns the highest job ID that any node has seen.
-func (c Client) Configure(ctx context.Context, roster wire.Roster) (int, error) {
-	return call(ctx, c, wire.Configure, roster)
+// Configure gives the cluster its ClusterConfig, and returns the highest job ID that any node has seen.
+func (c Client) Configure(ctx context.Context, config wire.ClusterConfig) (int, error) {
+	return call(ctx, c, wire.Configure, config)
 }
 
 // SetPolicy replaces the cluster's autodown setting and hooks.

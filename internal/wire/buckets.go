@@ -7,7 +7,7 @@ import "github.com/aloft-run/aloft/internal/tool/rclone"
 const AttachBucket Method[Bucket, None] = "buckets.attach"
 
 // FlushMounts returns once the buckets have all that was written through the MOUNT_CACHED mounts of a node, and of the
-// head's workers. It fails with Unsent if uploads make no headway. Its stream is the node's events, as JSON.
+// head's workers. It fails with Unsent if uploads make no progress. Its stream is the node's events, as JSON.
 const FlushMounts Method[None, None] = "buckets.flush"
 
 // Unsent is the code of an error about files that have not reached their bucket.

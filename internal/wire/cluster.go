@@ -10,9 +10,9 @@ import (
 const (
 	// Hello asks a node how it is.
 	Hello Method[HelloRequest, Health] = "hello"
-	// Configure gives the head the roster, which it passes to the workers. It
+	// Configure gives the head the ClusterConfig, which it passes to the workers. It
 	// returns the highest job ID that any of them has seen.
-	Configure Method[Roster, int] = "configure"
+	Configure Method[ClusterConfig, int] = "configure"
 	// SetPolicy gives the head the policy, which it passes to the workers.
 	SetPolicy Method[Policy, PolicyResult] = "policy"
 	// Hold keeps the head's idle timer from running for as long as the call is open. The head sends one byte once it holds.
@@ -35,9 +35,9 @@ type HelloRequest struct {
 
 // Health is the result of Hello.
 type Health struct {
-	Digest string `json:"digest"`
-	Roster Roster `json:"roster"`
-	Policy Policy `json:"policy"`
+	Digest        string        `json:"digest"`
+	ClusterConfig ClusterConfig `json:"roster"`
+	Policy        Policy        `json:"policy"`
 	// LastJobID is the highest job ID that the head has used.
 	LastJobID int `json:"last_job_id"`
 	// TearingDown is set once autodown has fired. TeardownError is why its last attempt failed, or why it is put off.
@@ -55,8 +55,8 @@ type WorkerHealth struct {
 	Error  string `json:"error,omitempty"`
 }
 
-// Roster is what an agent knows about its cluster.
-type Roster struct {
+// ClusterConfig is what an agent knows about its cluster: the nodes, and the settings that they share.
+type ClusterConfig struct {
 	Info ClusterInfo `json:"info"`
 	// Nodes is in cluster order, head first.
 	Nodes []Member `json:"nodes"`
@@ -88,7 +88,7 @@ type ClusterInfo struct {
 	Zone   *string `json:"zone"`
 }
 
-// Member is one node of a roster.
+// Member is one node of a ClusterConfig.
 type Member struct {
 	// Instance changes when the node is replaced.
 	Instance string  `json:"instance"`

@@ -15,8 +15,8 @@ const (
 	FollowProc Method[FollowProcRequest, Exit] = "procs.follow"
 	// StopProc asks the process and all its descendants to end.
 	StopProc Method[StopProcRequest, None] = "procs.stop"
-	// EndGuests ends what the step started on this node over ssh, and waits for that.
-	EndGuests Method[StopProcRequest, None] = "procs.end_guests"
+	// StopSSHProcs ends what the step started on this node over ssh, and waits for that.
+	StopSSHProcs Method[StopProcRequest, None] = "procs.end_guests"
 )
 
 // The two steps of a job.

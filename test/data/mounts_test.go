@@ -70,7 +70,7 @@ func storeGoesAway(u tenant) {
 	u.Must("exec", "c", "-d", "head -c 3000000 /dev/urandom | tee ~/out/checkpoint | md5sum")
 	u.until("still trying to upload to s3://outage: access was denied", "logs", "c", "--no-follow")
 	// The job's own wait would give up in the same way, after ten minutes.
-	err := mounts.Settle(u.t.Context(), nodedir.Dir(u.nodeDir()), time.Time{}, time.Second, func(string) {})
+	err := mounts.AwaitUploads(u.t.Context(), nodedir.Dir(u.nodeDir()), time.Time{}, time.Second, func(string) {})
 	u.has(fmt.Sprint(err), `1 file\(s\) in ~/out, such as checkpoint, have not reached s3://outage after 1s; they stay in the node's cache`)
 
 	gate.cut.Store(true)

@@ -21,8 +21,8 @@ import (
 const (
 	// socketName is where, in the node's folder, a request waits for the helper.
 	socketName = "fuse.sock"
-	// helperPatience allows for a new machine, whose helper is still starting.
-	helperPatience = time.Minute
+	// helperTimeout allows for a new machine, whose helper is still starting.
+	helperTimeout = time.Minute
 )
 
 // reply is the helper's answer. After a mount, the device comes with it.
@@ -92,7 +92,7 @@ func (r request) mount(connection *os.File, point string, uid, gid int, moreOpti
 
 // askHelper waits for the helper to call. That way round, a pod needs no part of its machine's file system.
 func (r request) askHelper(ctx context.Context, node nodedir.Dir, point string) (*os.File, error) {
-	ctx, cancel := context.WithTimeout(ctx, helperPatience)
+	ctx, cancel := context.WithTimeout(ctx, helperTimeout)
 	defer cancel()
 	deadline, _ := ctx.Deadline()
 	folder, err := os.OpenFile(point, unix.O_PATH, 0)
@@ -116,7 +116,7 @@ func (r request) askHelper(ctx context.Context, node nodedir.Dir, point string) 
 	for {
 		helper, err := listener.AcceptUnix()
 		if err != nil {
-			return nil, fmt.Errorf("no FUSE helper answered within %s; on Kubernetes, see whether the DaemonSet aloft-fuse has a pod on this node", helperPatience)
+			return nil, fmt.Errorf("no FUSE helper answered within %s; on Kubernetes, see whether the DaemonSet aloft-fuse has a pod on this node", helperTimeout)
 		}
 		_ = helper.SetDeadline(deadline)
 		var answer reply

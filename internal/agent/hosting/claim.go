@@ -61,7 +61,7 @@ func (n Node) reserve(ctx context.Context, order wire.NodeOrder) (state, error) 
 	s, err := n.read()
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		if _, err := os.Stat(n.root().calledOff(order.Instance)); err == nil {
+		if _, err := os.Stat(n.root().cancelledOrder(order.Instance)); err == nil {
 			return s, &wire.HostFailure{Message: "the launch was called off", Declined: true}
 		}
 		if s, err = n.create(ctx, order); err != nil {

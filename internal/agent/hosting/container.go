@@ -129,15 +129,15 @@ func callInside[In any](ctx context.Context, s state, command string, input In, 
 	args := append(append([]string{"exec", "--interactive"}, options...), containerName(s), inside.Binary(), command, string(inside))
 	out, err := docker(ctx, bytes.NewReader(append(line, '\n')), args...)
 	if err != nil {
-		if death := lastGasp(ctx, s); death != "" {
+		if death := describeExit(ctx, s); death != "" {
 			return "", errors.New(death)
 		}
 	}
 	return out, err
 }
 
-// lastGasp describes how the container stopped. It is empty while that runs.
-func lastGasp(ctx context.Context, s state) string {
+// describeExit describes how the container stopped. It is empty while that runs.
+func describeExit(ctx context.Context, s state) string {
 	const format = "{{if not .State.Running}}the container exited with code {{.State.ExitCode}}{{if .State.OOMKilled}}, out of memory{{end}}{{end}}"
 	death, _ := docker(ctx, nil, "container", "inspect", "--format", format, containerName(s))
 	if death = strings.TrimSpace(death); death == "" {
@@ -162,7 +162,7 @@ func (n Node) startInContainer(ctx context.Context, s *state, boot wire.Boot) (b
 	if err := json.Unmarshal([]byte(answer), &booted); err != nil {
 		return booted, fmt.Errorf("reading the answer of the agent in the container: %w", err)
 	}
-	return booted, n.startKeeper(*s)
+	return booted, n.startMonitor(*s)
 }
 
 func dropContainer(ctx context.Context, s state) error {
@@ -173,6 +173,6 @@ func dropContainer(ctx context.Context, s state) error {
 }
 
 func (n Node) removeContainer(ctx context.Context, s state) error {
-	n.stopKeeper()
+	n.stopMonitor()
 	return dropContainer(ctx, s)
 }

@@ -1,6 +1,6 @@
 // Package hosting keeps nodes on a machine that outlives them and that they may
 // share: it makes them, brings them back after a reboot, and removes them. It
-// needs no root, and nothing of it runs between calls but a container's keeper.
+// needs no root, and nothing of it runs between calls but a container's monitor.
 package hosting
 
 import (

@@ -77,7 +77,7 @@ func statOf(path string) (*syscall.Stat_t, error) {
 	return info.Sys().(*syscall.Stat_t), nil
 }
 
-// EndInside stops the container for good, and leaves its keeper word of why.
+// EndInside stops the container for good, and leaves the reason for its monitor.
 func EndInside(dir nodedir.Dir, ending wire.Ending) error {
 	file, err := os.Create(endingFile(dir))
 	if err != nil {

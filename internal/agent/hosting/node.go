@@ -123,7 +123,7 @@ func (n Node) start(ctx context.Context, s *state, boot wire.Boot) (booted wire.
 	if s.Env == nil {
 		s.Env = loginEnv()
 	}
-	boot.Digest, boot.ListenPort = s.Digest, steadyPort(s.Instance)
+	boot.Digest, boot.ListenPort = s.Digest, stablePort(s.Instance)
 	boot.PowerOffProblem = powerOffProblem(ctx, *s)
 	// Recorded first, so that a removal looks for what an interrupted start left.
 	if err := errors.Join(n.write(*s), n.startAtBoot(ctx)); err != nil {
@@ -146,8 +146,8 @@ func (n Node) start(ctx context.Context, s *state, boot wire.Boot) (booted wire.
 	return booted, err
 }
 
-// steadyPort is below the ports that the kernel hands out, so it is free again after a reboot.
-func steadyPort(instance string) int {
+// stablePort is below the ports that the kernel hands out, so it is free again after a reboot.
+func stablePort(instance string) int {
 	var seed [32]byte
 	copy(seed[:], instance)
 	return 20000 + rand.New(rand.NewChaCha8(seed)).IntN(9000)
@@ -219,7 +219,7 @@ func (n Node) Dial(ctx context.Context) (net.Conn, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the node has been removed: %w", err)
 	}
-	if s.Image == "" || n.keeper().Alive() {
+	if s.Image == "" || n.monitor().Alive() {
 		if conn, err := dialPort(ctx, s.Port); err == nil {
 			return conn, nil
 		}

@@ -21,7 +21,7 @@ func (r Root) Release(ctx context.Context, req wire.ReleaseRequest) (wire.None, 
 	}
 	// A killed client's order can still be in some process on this host.
 	if _, err := n.read(); err != nil && req.Instance != "" {
-		if err := os.MkdirAll(r.calledOff(req.Instance), 0o700); err != nil && !errors.Is(err, syscall.ENOSPC) {
+		if err := os.MkdirAll(r.cancelledOrder(req.Instance), 0o700); err != nil && !errors.Is(err, syscall.ENOSPC) {
 			return wire.None{}, fmt.Errorf("calling off the launch: %w", err)
 		}
 	}
@@ -32,9 +32,9 @@ func (r Root) Release(ctx context.Context, req wire.ReleaseRequest) (wire.None, 
 	return wire.None{}, nil
 }
 
-func (r Root) calledOff(instance string) string { return r.path("called-off", instance) }
+func (r Root) cancelledOrder(instance string) string { return r.path("called-off", instance) }
 
-// End removes the node of its own accord, and leaves word of why.
+// End is how a node removes itself. It leaves the reason in a file.
 func (n Node) End(ctx context.Context, ending wire.Ending) error {
 	if ending.PowerOff {
 		return n.powerOff(ctx, ending)

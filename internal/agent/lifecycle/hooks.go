@@ -24,42 +24,42 @@ func hookLog(event wire.HookEvent) string {
 
 // runHooksForClient prepares for a down or stop that the user asked for. It changes
 // nothing lasting, as that may yet fail or be interrupted.
-func (l *Life) runHooksForClient(ctx context.Context, event wire.HookEvent) (wire.None, error) {
+func (m *Manager) runHooksForClient(ctx context.Context, event wire.HookEvent) (wire.None, error) {
 	if event != wire.HookDown && event != wire.HookStop {
 		return wire.None{}, fmt.Errorf("the hooks of %q cannot be run on request", event)
 	}
-	if l.node.Identity.Index == 0 {
-		l.runLastHooks(ctx, event)
+	if m.node.Identity.Index == 0 {
+		m.runLastHooks(ctx, event)
 	}
 	if ctx.Err() != nil {
 		return wire.None{}, context.Cause(ctx)
 	}
-	l.mu.Lock()
-	l.dismissed = time.Now()
-	l.mu.Unlock()
-	_ = tellWorkers(ctx, l.node.Workers, wire.RunHooks, event) // at worst, one runs its preemption hooks
+	m.mu.Lock()
+	m.downRequested = time.Now()
+	m.mu.Unlock()
+	_ = tellWorkers(ctx, m.node.Workers, wire.RunHooks, event) // at worst, one runs its preemption hooks
 	return wire.None{}, nil
 }
 
 // runLastHooks runs the down or stop hooks, or joins a run that is under way. They go on if the caller leaves.
-func (l *Life) runLastHooks(ctx context.Context, event wire.HookEvent) {
-	l.mu.Lock()
-	if l.state.HooksDone {
-		l.mu.Unlock()
+func (m *Manager) runLastHooks(ctx context.Context, event wire.HookEvent) {
+	m.mu.Lock()
+	if m.state.HooksDone {
+		m.mu.Unlock()
 		return
 	}
-	if l.lastHooks == nil {
-		l.lastHooks = make(chan struct{})
+	if m.lastHooks == nil {
+		m.lastHooks = make(chan struct{})
 		go func() {
-			l.runHooks(context.WithoutCancel(ctx), event)
-			_ = l.update(func() { // at worst, a new agent runs them again
-				close(l.lastHooks)
-				l.lastHooks, l.state.HooksDone = nil, l.state.Ending != nil
+			m.runHooks(context.WithoutCancel(ctx), event)
+			_ = m.update(func() { // at worst, a new agent runs them again
+				close(m.lastHooks)
+				m.lastHooks, m.state.HooksDone = nil, m.state.Ending != nil
 			})
 		}()
 	}
-	ended := l.lastHooks
-	l.mu.Unlock()
+	ended := m.lastHooks
+	m.mu.Unlock()
 	select {
 	case <-ended:
 	case <-ctx.Done():
@@ -67,30 +67,30 @@ func (l *Life) runLastHooks(ctx context.Context, event wire.HookEvent) {
 }
 
 // runHooks runs an event's hooks in order. No failure of theirs blocks the event.
-func (l *Life) runHooks(ctx context.Context, event wire.HookEvent) {
-	l.mu.Lock()
-	hooks := l.state.Policy.Hooks
-	l.mu.Unlock()
+func (m *Manager) runHooks(ctx context.Context, event wire.HookEvent) {
+	m.mu.Lock()
+	hooks := m.state.Policy.Hooks
+	m.mu.Unlock()
 	for i, hook := range hooks {
 		if !slices.Contains(hook.Events, event) {
 			continue
 		}
-		if err := l.runHook(ctx, event, hook); err != nil {
-			l.appendToHookLog(event, fmt.Sprintf("aloft: hook %d %v\n", i+1, err))
+		if err := m.runHook(ctx, event, hook); err != nil {
+			m.appendToHookLog(event, fmt.Sprintf("aloft: hook %d %v\n", i+1, err))
 		}
 	}
 }
 
-func (l *Life) runHook(ctx context.Context, event wire.HookEvent, hook wire.Hook) error {
+func (m *Manager) runHook(ctx context.Context, event wire.HookEvent, hook wire.Hook) error {
 	id := wire.ProcID{Step: fmt.Sprintf("hook-%s-%d", event, time.Now().UnixNano())}
 	spec := wire.ProcSpec{ID: id, Script: hook.Run, Log: hookLog(event), Env: map[string]string{"SKYPILOT_HOOK_EVENT": string(event)}}
-	if _, err := l.node.Procs.Start(ctx, spec); err != nil {
+	if _, err := m.node.Procs.Start(ctx, spec); err != nil {
 		return fmt.Errorf("could not start: %w", err)
 	}
 	overdue := time.AfterFunc(hook.Timeout, func() {
-		_ = l.node.Procs.Stop(context.WithoutCancel(ctx), wire.StopProcRequest{ID: id, Grace: hookGrace})
+		_ = m.node.Procs.Stop(context.WithoutCancel(ctx), wire.StopProcRequest{ID: id, Grace: hookGrace})
 	})
-	exit, err := l.node.Procs.Follow(ctx, wire.FollowProcRequest{ID: id}, io.Discard)
+	exit, err := m.node.Procs.Follow(ctx, wire.FollowProcRequest{ID: id}, io.Discard)
 	if err != nil {
 		return fmt.Errorf("was not waited for: %w", err)
 	}
@@ -104,8 +104,8 @@ func (l *Life) runHook(ctx context.Context, event wire.HookEvent, hook wire.Hook
 	return nil
 }
 
-func (l *Life) appendToHookLog(event wire.HookEvent, line string) {
-	file, err := os.OpenFile(filepath.Join(l.node.Home, hookLog(event)), os.O_WRONLY|os.O_APPEND, 0)
+func (m *Manager) appendToHookLog(event wire.HookEvent, line string) {
+	file, err := os.OpenFile(filepath.Join(m.node.Home, hookLog(event)), os.O_WRONLY|os.O_APPEND, 0)
 	if err == nil {
 		_, err = file.WriteString(line)
 		err = errors.Join(err, file.Close())
@@ -116,16 +116,16 @@ func (l *Life) appendToHookLog(event wire.HookEvent, line string) {
 }
 
 // hookLog sends the log of an event's hooks, or for "" that of the event that was last.
-func (l *Life) hookLog(_ context.Context, event wire.HookEvent, w io.ReadWriter) (wire.None, error) {
+func (m *Manager) hookLog(_ context.Context, event wire.HookEvent, w io.ReadWriter) (wire.None, error) {
 	if event == "" {
 		var latest time.Time
 		for _, candidate := range []wire.HookEvent{wire.HookStop, wire.HookPreemption, wire.HookDown} {
-			if info, err := os.Stat(filepath.Join(l.node.Home, hookLog(candidate))); err == nil && info.ModTime().After(latest) {
+			if info, err := os.Stat(filepath.Join(m.node.Home, hookLog(candidate))); err == nil && info.ModTime().After(latest) {
 				event, latest = candidate, info.ModTime()
 			}
 		}
 	}
-	file, err := os.Open(filepath.Join(l.node.Home, hookLog(event)))
+	file, err := os.Open(filepath.Join(m.node.Home, hookLog(event)))
 	if errors.Is(err, fs.ErrNotExist) {
 		return wire.None{}, errors.New("no such hook has run on this cluster")
 	} else if err != nil {

@@ -29,7 +29,7 @@ const (
 	restartGrace = 5 * time.Minute
 )
 
-// Node is the parts of an agent that its life depends on.
+// Node is the parts of an agent that a Manager uses.
 type Node struct {
 	Dir      nodedir.Dir
 	Identity nodedir.Identity
@@ -45,8 +45,8 @@ type Node struct {
 	Answers func(ctx context.Context, ip string) bool
 }
 
-// Life is one node's lifecycle.
-type Life struct {
+// Manager runs one node's idle timer, hooks and teardown.
+type Manager struct {
 	node Node
 	// reported is when the job ended whose outcome the provider has. Only Run uses it.
 	reported time.Time
@@ -56,12 +56,12 @@ type Life struct {
 	// active is when the node was last in use, as far as the queue does not know.
 	active    time.Time
 	terminals int
-	preparing int
+	busy      int
 	holds     int
 	headSeen  time.Time
 	failure   string
-	// dismissed is when a client last said that it is taking the cluster down.
-	dismissed time.Time
+	// downRequested is when a client last said that it is taking the cluster down.
+	downRequested time.Time
 	// drained means that the preemption hooks have had their turn.
 	drained bool
 	// lastHooks is closed when the down or stop hooks that are running have ended.
@@ -81,114 +81,114 @@ type state struct {
 	Primaries []string `json:"primaries,omitempty"`
 }
 
-// Open resumes a node's life. The idle timer starts afresh.
-func Open(node Node) *Life {
-	l := &Life{node: node, active: time.Now(), headSeen: time.Now()}
+// Open loads a node's policy and any teardown that is under way. The idle timer starts afresh.
+func Open(node Node) *Manager {
+	m := &Manager{node: node, active: time.Now(), headSeen: time.Now()}
 	var err error
-	if l.state, err = atomicfile.ReadJSON[state](l.stateFile()); errors.Is(err, fs.ErrNotExist) {
-		l.state = state{Policy: wire.Policy{Autodown: node.Identity.FirstTimer}, Unproven: true}
+	if m.state, err = atomicfile.ReadJSON[state](m.stateFile()); errors.Is(err, fs.ErrNotExist) {
+		m.state = state{Policy: wire.Policy{Autodown: node.Identity.FirstTimer}, Unproven: true}
 	}
-	if a := l.state.Policy.Autodown; a != nil && a.Stop {
-		l.restartTimer(restartGrace)
+	if a := m.state.Policy.Autodown; a != nil && a.Stop {
+		m.restartTimer(restartGrace)
 	}
-	return l
+	return m
 }
 
-func (l *Life) stateFile() string { return l.node.Dir.Path("lifecycle.json") }
+func (m *Manager) stateFile() string { return m.node.Dir.Path("lifecycle.json") }
 
-func (l *Life) update(change func()) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func (m *Manager) update(change func()) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	change()
-	l.changed.Broadcast()
-	saved := l.state
+	m.changed.Broadcast()
+	saved := m.state
 	if saved.Ending != nil && saved.Ending.Stop { // or the machine would stop whenever it is started
 		saved.Ending, saved.HooksDone = nil, false
 	}
-	return atomicfile.WriteJSON(l.stateFile(), saved)
+	return atomicfile.WriteJSON(m.stateFile(), saved)
 }
 
 // Register adds the lifecycle's calls to a mux.
-func (l *Life) Register(mux wire.Mux) {
-	wire.SetPolicy.Handle(mux, l.setPolicy)
-	wire.ProveRecipe.Handle(mux, l.proveForHead)
-	wire.Hold.HandleStream(mux, l.hold)
-	wire.WatchPrimaries.Handle(mux, l.setPrimaries)
-	wire.RunHooks.Handle(mux, l.runHooksForClient)
-	wire.HookLog.HandleStream(mux, l.hookLog)
-	wire.Heartbeat.Handle(mux, l.heartbeat)
+func (m *Manager) Register(mux wire.Mux) {
+	wire.SetPolicy.Handle(mux, m.setPolicy)
+	wire.ProveRecipe.Handle(mux, m.proveForHead)
+	wire.Hold.HandleStream(mux, m.hold)
+	wire.WatchPrimaries.Handle(mux, m.setPrimaries)
+	wire.RunHooks.Handle(mux, m.runHooksForClient)
+	wire.HookLog.HandleStream(mux, m.hookLog)
+	wire.Heartbeat.Handle(mux, m.heartbeat)
 	wire.TearDown.Handle(mux, func(_ context.Context, ending wire.Ending) (wire.None, error) {
-		_ = l.update(func() { l.state.Ending, l.state.HooksDone = &ending, true }) // a full disk must not keep a node alive
+		_ = m.update(func() { m.state.Ending, m.state.HooksDone = &ending, true }) // a full disk must not keep a node alive
 		return wire.None{}, nil
 	})
 }
 
 // Describe fills in the lifecycle's part of a node's health.
-func (l *Life) Describe(health *wire.Health) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	health.Policy, health.TearingDown, health.TeardownError = l.state.Policy, l.state.Ending, l.failure
+func (m *Manager) Describe(health *wire.Health) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	health.Policy, health.TearingDown, health.TeardownError = m.state.Policy, m.state.Ending, m.failure
 	if a := health.Policy.Autodown; a != nil {
 		health.Policy.Autodown = &wire.Autodown{Idle: a.Idle, WaitFor: a.WaitFor, Stop: a.Stop}
 	}
 }
 
-func (l *Life) setPolicy(ctx context.Context, policy wire.Policy) (result wire.PolicyResult, _ error) {
-	if err := l.proveCluster(ctx, policy); err != nil {
+func (m *Manager) setPolicy(ctx context.Context, policy wire.Policy) (result wire.PolicyResult, _ error) {
+	if err := m.proveCluster(ctx, policy); err != nil {
 		return result, err
 	}
 	// A report that never succeeds would keep the machines up, so the policy is stored without it.
-	if result.ReportProblem = l.reportProblem(ctx, policy); result.ReportProblem != "" {
+	if result.ReportProblem = m.reportProblem(ctx, policy); result.ReportProblem != "" {
 		policy.Autodown.Report = nil
 	}
 	if ctx.Err() != nil {
 		return result, context.Cause(ctx)
 	}
 	var refusal error
-	err := l.update(func() {
-		if l.state.Ending != nil {
+	err := m.update(func() {
+		if m.state.Ending != nil {
 			refusal = errRemoving
 			return
 		}
-		l.state.Policy, l.state.Unproven = policy, false
-		l.restartTimer(relayTimeout + replyGrace)
+		m.state.Policy, m.state.Unproven = policy, false
+		m.restartTimer(relayTimeout + replyGrace)
 	})
 	if err = errors.Join(refusal, err); err != nil {
 		return result, err
 	}
-	err = tellWorkers(ctx, l.node.Workers, wire.SetPolicy, policy)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.restartTimer(replyGrace)
-	l.changed.Broadcast()
+	err = tellWorkers(ctx, m.node.Workers, wire.SetPolicy, policy)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.restartTimer(replyGrace)
+	m.changed.Broadcast()
 	return result, err
 }
 
 // restartTimer counts idleness from now, and ends the node no sooner than after the grace. It needs the lock.
-func (l *Life) restartTimer(grace time.Duration) {
-	l.active = time.Now()
-	if a := l.state.Policy.Autodown; a != nil {
-		l.active = l.active.Add(max(0, grace-a.Idle))
+func (m *Manager) restartTimer(grace time.Duration) {
+	m.active = time.Now()
+	if a := m.state.Policy.Autodown; a != nil {
+		m.active = m.active.Add(max(0, grace-a.Idle))
 	}
 }
 
 // OpenTerminal counts a terminal as open until the returned function is called.
-func (l *Life) OpenTerminal() (closed func()) { return l.use(&l.terminals, wire.WaitForJobsAndSSH) }
+func (m *Manager) OpenTerminal() (closed func()) { return m.use(&m.terminals, wire.WaitForJobsAndSSH) }
 
-// PrepareJob counts as a job until the returned function is called.
-func (l *Life) PrepareJob() (done func()) {
-	return l.use(&l.preparing, wire.WaitForJobsAndSSH, wire.WaitForJobs)
+// MarkBusy makes the idle timer count the node as running a job, until the returned function is called.
+func (m *Manager) MarkBusy() (done func()) {
+	return m.use(&m.busy, wire.WaitForJobsAndSSH, wire.WaitForJobs)
 }
 
 // hold stops the idle timer, whatever the policy waits for, until the caller leaves or its connection goes silent.
-func (l *Life) hold(ctx context.Context, _ wire.None, stream io.ReadWriter) (wire.None, error) {
-	l.mu.Lock()
-	ending := l.state.Ending
-	l.mu.Unlock()
+func (m *Manager) hold(ctx context.Context, _ wire.None, stream io.ReadWriter) (wire.None, error) {
+	m.mu.Lock()
+	ending := m.state.Ending
+	m.mu.Unlock()
 	if ending != nil {
 		return wire.None{}, errRemoving
 	}
-	defer l.use(&l.holds, wire.WaitForJobsAndSSH, wire.WaitForJobs, wire.WaitForNone)()
+	defer m.use(&m.holds, wire.WaitForJobsAndSSH, wire.WaitForJobs, wire.WaitForNone)()
 	if _, err := stream.Write([]byte{0}); err != nil {
 		return wire.None{}, err
 	}
@@ -197,47 +197,47 @@ func (l *Life) hold(ctx context.Context, _ wire.None, stream io.ReadWriter) (wir
 }
 
 // use raises a counter for a time, which restarts the idle timer under the given settings.
-func (l *Life) use(counter *int, heededBy ...wire.WaitFor) (done func()) {
+func (m *Manager) use(counter *int, countedBy ...wire.WaitFor) (done func()) {
 	count := func(delta int) {
-		l.mu.Lock()
-		defer l.mu.Unlock()
+		m.mu.Lock()
+		defer m.mu.Unlock()
 		*counter += delta
-		if a := l.state.Policy.Autodown; a != nil && slices.Contains(heededBy, a.WaitFor) {
-			l.active = time.Now()
+		if a := m.state.Policy.Autodown; a != nil && slices.Contains(countedBy, a.WaitFor) {
+			m.active = time.Now()
 		}
-		l.changed.Broadcast()
+		m.changed.Broadcast()
 	}
 	count(1)
 	return sync.OnceFunc(func() { count(-1) })
 }
 
 // heartbeat notes that the head is alive, and returns how many terminals are open here.
-func (l *Life) heartbeat(context.Context, wire.None) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.headSeen = time.Now()
-	l.changed.Broadcast()
-	return l.terminals, nil
+func (m *Manager) heartbeat(context.Context, wire.None) (int, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.headSeen = time.Now()
+	m.changed.Broadcast()
+	return m.terminals, nil
 }
 
 // Drain is the answer to SIGTERM: jobs get the signal, preemption hooks run,
 // and it returns when both are done. Whoever sent the signal sets the deadline.
-func (l *Life) Drain(ctx context.Context) {
+func (m *Manager) Drain(ctx context.Context) {
 	const longestGrace = 10 * time.Minute
 	ctx, cancel := context.WithTimeout(ctx, longestGrace)
 	defer cancel()
-	l.node.Queue.Close(errors.New("the cluster's head is shutting down"), false)
-	l.mu.Lock()
-	expected := l.state.Ending != nil || time.Since(l.dismissed) < time.Minute || l.drained
-	l.drained = true
-	l.mu.Unlock()
+	m.node.Queue.Close(errors.New("the cluster's head is shutting down"), false)
+	m.mu.Lock()
+	expected := m.state.Ending != nil || time.Since(m.downRequested) < time.Minute || m.drained
+	m.drained = true
+	m.mu.Unlock()
 
 	var hooks sync.WaitGroup
 	if !expected {
-		hooks.Go(func() { l.runHooks(ctx, wire.HookPreemption) })
+		hooks.Go(func() { m.runHooks(ctx, wire.HookPreemption) })
 	}
-	l.node.Procs.StopJobs(ctx, longestGrace, "the node is shutting down")
-	l.node.Queue.Settle(ctx)
+	m.node.Procs.StopJobs(ctx, longestGrace, "the node is shutting down")
+	m.node.Queue.AwaitIdle(ctx)
 	hooks.Wait()
 	// Time for the last output and exit codes to reach whoever follows them.
 	_ = wake.After(ctx, 200*time.Millisecond)

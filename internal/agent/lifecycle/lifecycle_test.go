@@ -24,10 +24,10 @@ import (
 )
 
 // startLife runs a node whose recipe works once the file that it returns exists.
-func startLife(t *testing.T, index int, waitFor wire.WaitFor) (life *Life, allowed string) {
+func startLife(t *testing.T, index int, waitFor wire.WaitFor) (life *Manager, allowed string) {
 	dir := nodedir.Dir(t.TempDir())
 	allowed = dir.Path("allowed")
-	jobs, err := queue.Open(t.Context(), dir.Path("jobs"), string(dir), wire.Roster{}, nil)
+	jobs, err := queue.Open(t.Context(), dir.Path("jobs"), string(dir), wire.ClusterConfig{}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -49,11 +49,11 @@ func startLife(t *testing.T, index int, waitFor wire.WaitFor) (life *Life, allow
 	return life, allowed
 }
 
-func (l *Life) after(t *testing.T, d time.Duration, wantEnding bool) (health wire.Health) {
+func (m *Manager) after(t *testing.T, d time.Duration, wantEnding bool) (health wire.Health) {
 	t.Helper()
 	time.Sleep(d)
 	synctest.Wait()
-	l.Describe(&health)
+	m.Describe(&health)
 	if (health.TearingDown != nil) != wantEnding {
 		t.Fatalf("the ending is %+v", health.TearingDown)
 	}
@@ -75,7 +75,7 @@ func TestWaitForJobsIgnoresTerminals(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		life, _ := startLife(t, 0, wire.WaitForJobs)
 		life.OpenTerminal()
-		synced := life.PrepareJob()
+		synced := life.MarkBusy()
 		life.after(t, time.Hour, false)
 		synced()
 		life.after(t, 10*time.Minute, true)
@@ -176,7 +176,7 @@ func TestAPolicyWithNoIdleTimeIsAnsweredFirst(t *testing.T) {
 func TestAnAuxiliaryTaskEndsOnlyWhenPrimariesAndControllerAreGone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		life, _ := startLife(t, 0, wire.WaitForJobs)
-		life.PrepareJob() // stands for the task
+		life.MarkBusy() // stands for the task
 		var present atomic.Bool
 		life.node.Answers = func(context.Context, string) bool { return present.Load() }
 		watchesAfter := func(d time.Duration, want bool) {
@@ -208,7 +208,7 @@ func TestANodeThatIsNeverArmedEndsByItsFirstTimer(t *testing.T) {
 	for _, armed := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
 			dir := nodedir.Dir(t.TempDir())
-			jobs, _ := queue.Open(t.Context(), dir.Path("jobs"), string(dir), wire.Roster{}, nil)
+			jobs, _ := queue.Open(t.Context(), dir.Path("jobs"), string(dir), wire.ClusterConfig{}, nil)
 			boot := wire.Boot{Teardown: wire.Recipe{Command: []string{"false"}}, FirstTimer: &wire.Autodown{Idle: time.Minute}}
 			var exited atomic.Bool
 			life := Open(Node{

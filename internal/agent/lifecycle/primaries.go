@@ -31,24 +31,24 @@ func Answers(ctx context.Context, ip string) bool {
 }
 
 // setPrimaries watches the addresses only if they all answer now, since otherwise their silence would prove nothing.
-func (l *Life) setPrimaries(ctx context.Context, ips []string) (wire.None, error) {
-	if slices.ContainsFunc(ips, func(ip string) bool { return !l.node.Answers(ctx, ip) }) {
+func (m *Manager) setPrimaries(ctx context.Context, ips []string) (wire.None, error) {
+	if slices.ContainsFunc(ips, func(ip string) bool { return !m.node.Answers(ctx, ip) }) {
 		ips = nil
 	}
-	return wire.None{}, l.update(func() { l.state.Primaries = ips })
+	return wire.None{}, m.update(func() { m.state.Primaries = ips })
 }
 
 // watchPrimaries stops an auxiliary task whose primaries have gone while its controller is away. Nothing else would.
-func (l *Life) watchPrimaries(ctx context.Context) {
+func (m *Manager) watchPrimaries(ctx context.Context) {
 	for needed := time.Now(); wake.After(ctx, probePrimariesEvery) == nil; {
-		l.mu.Lock()
-		ips, held := l.state.Primaries, l.holds > 0
-		l.mu.Unlock()
-		if held || len(ips) == 0 || slices.ContainsFunc(ips, func(ip string) bool { return l.node.Answers(ctx, ip) }) {
+		m.mu.Lock()
+		ips, held := m.state.Primaries, m.holds > 0
+		m.mu.Unlock()
+		if held || len(ips) == 0 || slices.ContainsFunc(ips, func(ip string) bool { return m.node.Answers(ctx, ip) }) {
 			needed = time.Now()
 		} else if time.Since(needed) >= wire.OrphanedAfter {
-			l.node.Procs.StopJobs(ctx, proc.DefaultGrace, "the primary tasks of its group, and its controller, were gone for an hour")
-			_ = l.update(func() { l.state.Primaries = nil }) // at worst, a new agent finds nothing to stop
+			m.node.Procs.StopJobs(ctx, proc.DefaultGrace, "the primary tasks of its group, and its controller, were gone for an hour")
+			_ = m.update(func() { m.state.Primaries = nil }) // at worst, a new agent finds nothing to stop
 		}
 	}
 }

@@ -15,20 +15,20 @@ import (
 )
 
 const (
-	// outagePatience is how long a proof may fail for another cause than a refusal, such as throttling.
-	outagePatience = 45 * time.Second
+	// outageLimit is how long a proof may fail for another cause than a refusal, such as throttling.
+	outageLimit = 45 * time.Second
 	// optionalProofTimeout bounds the proof of a node that can turn its machine off in any case.
 	optionalProofTimeout = 3 * time.Second
 )
 
 // proveCluster returns why some node could not end itself under a policy. Only the head asks, so that no node is armed unless all can be.
-func (l *Life) proveCluster(ctx context.Context, policy wire.Policy) error {
+func (m *Manager) proveCluster(ctx context.Context, policy wire.Policy) error {
 	switch {
 	case policy.Autodown == nil:
 		return nil
-	case l.recipe(policy).IsZero():
+	case m.recipe(policy).IsZero():
 		return errors.New("this node has no way to remove itself, so autodown cannot be honoured")
-	case l.node.Identity.Index > 0:
+	case m.node.Identity.Index > 0:
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, wire.ProofTimeout)
@@ -41,9 +41,9 @@ func (l *Life) proveCluster(ctx context.Context, policy wire.Policy) error {
 		}
 	}
 	var own sync.WaitGroup
-	own.Go(func() { report(0, l.endingProblem(ctx, policy)) })
+	own.Go(func() { report(0, m.endingProblem(ctx, policy)) })
 	// A worker that does not answer must not keep the others from being armed. Passing the policy on reports it.
-	l.node.Workers.Each(ctx, func(index int, conn *wire.Conn) error {
+	m.node.Workers.Each(ctx, func(index int, conn *wire.Conn) error {
 		problem, err := wire.ProveRecipe.Call(ctx, conn, policy)
 		report(index, problem)
 		return err
@@ -53,8 +53,8 @@ func (l *Life) proveCluster(ctx context.Context, policy wire.Policy) error {
 }
 
 // reportProblem says why the head could not make a policy's report, or is empty.
-func (l *Life) reportProblem(ctx context.Context, policy wire.Policy) string {
-	recipe := l.recipe(policy)
+func (m *Manager) reportProblem(ctx context.Context, policy wire.Policy) string {
+	recipe := m.recipe(policy)
 	if policy.Autodown == nil || recipe.Proof == nil || !recipe.Proof.OfReport {
 		return ""
 	}
@@ -64,13 +64,13 @@ func (l *Life) reportProblem(ctx context.Context, policy wire.Policy) string {
 	return ""
 }
 
-func (l *Life) proveForHead(ctx context.Context, policy wire.Policy) (string, error) {
-	return l.endingProblem(ctx, policy), nil
+func (m *Manager) proveForHead(ctx context.Context, policy wire.Policy) (string, error) {
+	return m.endingProblem(ctx, policy), nil
 }
 
 // endingProblem says why this node could not end itself under a policy, or is empty.
-func (l *Life) endingProblem(ctx context.Context, policy wire.Policy) string {
-	recipe, cannotPowerOff := l.recipe(policy), l.node.Identity.PowerOffProblem
+func (m *Manager) endingProblem(ctx context.Context, policy wire.Policy) string {
+	recipe, cannotPowerOff := m.recipe(policy), m.node.Identity.PowerOffProblem
 	if recipe.PowerOff && cannotPowerOff != "" {
 		return cannotPowerOff
 	}
@@ -107,7 +107,7 @@ func prove(ctx context.Context, recipe wire.Recipe) error {
 		} else if err == nil {
 			err = fmt.Errorf("it was %w %s", errRefused, proof.Says)
 		}
-		limit, advice := max(proof.GrantDelay, outagePatience), "check that the node can reach the API, directly or through HTTPS_PROXY"
+		limit, advice := max(proof.GrantDelay, outageLimit), "check that the node can reach the API, directly or through HTTPS_PROXY"
 		if errors.Is(err, errRefused) || errors.Is(err, errNotFound) {
 			limit, advice = proof.GrantDelay, cmp.Or(proof.Advice, "check the rights of its credentials")
 		}

@@ -32,7 +32,7 @@ func apiAnswering(t *testing.T, statuses ...int) wire.HTTPCall {
 }
 
 // machineLife is a head whose host's command writes the ending that it is given to the file ended.
-func machineLife(t *testing.T, powerOffProblem string) *Life {
+func machineLife(t *testing.T, powerOffProblem string) *Manager {
 	dir := nodedir.Dir(t.TempDir())
 	boot := wire.Boot{Teardown: wire.Recipe{Command: []string{"sh", "-c", `cat >"$0"`, dir.Path("ended")}}, PowerOffProblem: powerOffProblem}
 	return Open(Node{Dir: dir, Identity: nodedir.Identity{Boot: boot}, Workers: peers.NewPool(wire.NodeKeys{})})

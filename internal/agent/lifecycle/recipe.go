@@ -22,8 +22,8 @@ const (
 )
 
 // recipe is how this node ends itself under a policy.
-func (l *Life) recipe(policy wire.Policy) wire.Recipe {
-	own := l.node.Identity
+func (m *Manager) recipe(policy wire.Policy) wire.Recipe {
+	own := m.node.Identity
 	if a := policy.Autodown; a != nil && own.Index < len(a.Recipes) {
 		recipe := a.Recipes[own.Index]
 		if recipe.PowerOff { // only the host can, and this may be a container
@@ -38,7 +38,7 @@ func (l *Life) recipe(policy wire.Policy) wire.Recipe {
 
 // followOrPowerOff makes an attempt at a recipe, counted from 1. Once its calls have been refused,
 // or have failed often enough, it turns the machine off instead if that stops the bill.
-func (l *Life) followOrPowerOff(ctx context.Context, recipe wire.Recipe, ending wire.Ending, attempt int) error {
+func (m *Manager) followOrPowerOff(ctx context.Context, recipe wire.Recipe, ending wire.Ending, attempt int) error {
 	err := follow(ctx, recipe, ending)
 	if err == nil || !recipe.OrPowerOff || attempt < attemptsBeforePowerOff && !errors.Is(err, errRefused) {
 		return err
@@ -46,8 +46,8 @@ func (l *Life) followOrPowerOff(ctx context.Context, recipe wire.Recipe, ending 
 	slog.Error("turning the machine off, as it could not be removed", "error", err)
 	// The disk stays, as after a stop, so a machine that is started again must not resume this ending.
 	ending.Stop = true
-	_ = l.update(func() { l.state.Ending = &ending }) // a full disk must not keep a machine on
-	if offErr := follow(ctx, wire.Recipe{Command: l.node.Identity.Teardown.Command, PowerOff: true}, ending); offErr != nil {
+	_ = m.update(func() { m.state.Ending = &ending }) // a full disk must not keep a machine on
+	if offErr := follow(ctx, wire.Recipe{Command: m.node.Identity.Teardown.Command, PowerOff: true}, ending); offErr != nil {
 		return errors.Join(err, offErr)
 	}
 	return nil
@@ -85,11 +85,11 @@ func send(ctx context.Context, call wire.HTTPCall) error {
 }
 
 // awaitNotice drains the node once its cloud says that the machine is about to be taken away.
-func (l *Life) awaitNotice(ctx context.Context, notice wire.Notice) {
+func (m *Manager) awaitNotice(ctx context.Context, notice wire.Notice) {
 	const every = 3 * time.Second
 	for wake.After(ctx, every) == nil {
 		if reply, err := fetch(ctx, notice.Call); err == nil && bytes.Contains(reply, []byte(notice.Says)) {
-			l.Drain(ctx)
+			m.Drain(ctx)
 			return
 		}
 	}

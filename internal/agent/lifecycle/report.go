@@ -16,8 +16,8 @@ import (
 const reportAfter = 2 * time.Second
 
 // outcome is nil unless a managed job has ended here.
-func (l *Life) outcome() *wire.Outcome {
-	outcome, err := l.node.Queue.Outcome()
+func (m *Manager) outcome() *wire.Outcome {
+	outcome, err := m.node.Queue.Outcome()
 	if err != nil {
 		slog.Warn("the outcome goes without its log", "error", err)
 	}
@@ -26,14 +26,14 @@ func (l *Life) outcome() *wire.Outcome {
 
 // report gives the provider the outcome of the job that ended at a time. Until that
 // has succeeded, or has failed for an hour, it says when to try again, and the cluster must stay.
-func (l *Life) report(ctx context.Context, call *wire.HTTPCall, ended time.Time) (again time.Duration) {
-	if call == nil || ended.Equal(l.reported) {
+func (m *Manager) report(ctx context.Context, call *wire.HTTPCall, ended time.Time) (again time.Duration) {
+	if call == nil || ended.Equal(m.reported) {
 		return 0
 	}
 	if left := time.Until(ended.Add(reportAfter)); left > 0 {
 		return left
 	}
-	if outcome := l.outcome(); outcome != nil {
+	if outcome := m.outcome(); outcome != nil {
 		text, _ := json.Marshal(outcome) // plain structs always encode
 		filled := *call
 		marks := strings.NewReplacer(wire.OutcomeMark, base64.StdEncoding.EncodeToString(text), wire.SummaryMark, outcome.Summary(time.Now()))
@@ -45,6 +45,6 @@ func (l *Life) report(ctx context.Context, call *wire.HTTPCall, ended time.Time)
 			slog.Error("giving the job's outcome up", "error", err)
 		}
 	}
-	l.reported = ended
+	m.reported = ended
 	return 0
 }

@@ -26,26 +26,26 @@ const (
 var errRemoving = errors.New("the cluster is shutting itself down, because it was idle")
 
 // Run watches the node until ctx ends or the node has removed itself.
-func (l *Life) Run(ctx context.Context) {
-	if notice := l.node.Identity.Notice; notice != nil {
-		go l.awaitNotice(ctx, *notice)
+func (m *Manager) Run(ctx context.Context) {
+	if notice := m.node.Identity.Notice; notice != nil {
+		go m.awaitNotice(ctx, *notice)
 	}
-	watch := l.watchHead
-	if l.node.Identity.Index == 0 {
-		watch = l.watchIdleness
-		go l.watchPrimaries(ctx)
+	watch := m.watchHead
+	if m.node.Identity.Index == 0 {
+		watch = m.watchIdleness
+		go m.watchPrimaries(ctx)
 		go func() {
 			for wake.After(ctx, heartbeatEvery) == nil {
-				l.pollWorkers(ctx)
+				m.pollWorkers(ctx)
 			}
 		}()
 	}
 	for {
-		l.mu.Lock()
-		ending, changed := l.state.Ending, l.changed.Next()
-		l.mu.Unlock()
+		m.mu.Lock()
+		ending, changed := m.state.Ending, m.changed.Next()
+		m.mu.Unlock()
 		if ending != nil {
-			l.tearDown(ctx, *ending)
+			m.tearDown(ctx, *ending)
 			return
 		}
 		wait, also := watch(ctx)
@@ -60,88 +60,88 @@ func (l *Life) Run(ctx context.Context) {
 }
 
 // pollWorkers sends the heartbeat, and reports whether a terminal on a worker keeps the cluster busy.
-func (l *Life) pollWorkers(ctx context.Context) bool {
+func (m *Manager) pollWorkers(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, relayTimeout)
 	defer cancel()
 	var terminals atomic.Int64
-	l.node.Workers.Each(ctx, func(_ int, conn *wire.Conn) error {
+	m.node.Workers.Each(ctx, func(_ int, conn *wire.Conn) error {
 		open, err := wire.Heartbeat.Call(ctx, conn, wire.None{})
 		terminals.Add(int64(open))
 		return err
 	})
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	a := l.state.Policy.Autodown
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	a := m.state.Policy.Autodown
 	busy := terminals.Load() > 0 && a != nil && a.WaitFor == wire.WaitForJobsAndSSH
 	if busy {
-		l.active = time.Now()
+		m.active = time.Now()
 	}
 	return busy
 }
 
 // watchIdleness begins the teardown if it is due, and otherwise says when to look again.
-func (l *Life) watchIdleness(ctx context.Context) (time.Duration, <-chan struct{}) {
-	jobs, lastJob, queueChanged := l.node.Queue.Activity()
-	l.mu.Lock()
-	autodown, since, terminals, held := l.state.Policy.Autodown, l.active, l.terminals, l.holds > 0
-	jobs = jobs || l.preparing > 0
-	putOff := l.failure
-	l.failure = ""
-	l.mu.Unlock()
+func (m *Manager) watchIdleness(ctx context.Context) (time.Duration, <-chan struct{}) {
+	jobs, lastJob, queueChanged := m.node.Queue.Activity()
+	m.mu.Lock()
+	autodown, since, terminals, held := m.state.Policy.Autodown, m.active, m.terminals, m.holds > 0
+	jobs = jobs || m.busy > 0
+	lastFailure := m.failure
+	m.failure = ""
+	m.mu.Unlock()
 	if autodown == nil || held { // whoever holds the node is there to collect outcomes too
 		return never, nil
 	}
-	if again := l.report(ctx, autodown.Report, lastJob); again > 0 {
+	if again := m.report(ctx, autodown.Report, lastJob); again > 0 {
 		return again, queueChanged
 	}
-	heedsJobs := autodown.WaitFor != wire.WaitForNone
-	if heedsJobs && lastJob.After(since) {
+	waitsForJobs := autodown.WaitFor != wire.WaitForNone
+	if waitsForJobs && lastJob.After(since) {
 		since = lastJob
 	}
-	if heedsJobs && jobs || autodown.WaitFor == wire.WaitForJobsAndSSH && terminals > 0 {
+	if waitsForJobs && jobs || autodown.WaitFor == wire.WaitForJobsAndSSH && terminals > 0 {
 		return never, queueChanged
 	}
 	if left := time.Until(since.Add(autodown.Idle)); left > 0 {
 		return left, queueChanged
 	}
-	if l.pollWorkers(ctx) {
+	if m.pollWorkers(ctx) {
 		return heartbeatEvery, nil
 	}
-	if !l.flush(ctx, putOff) {
+	if !m.flush(ctx, lastFailure) {
 		return retryEvery, nil
 	}
-	_ = l.update(func() { // a full disk must not keep a node alive
+	_ = m.update(func() { // a full disk must not keep a node alive
 		// Nothing may have changed while the workers were asked.
-		if !l.active.After(since) && l.node.Queue.Close(errRemoving, heedsJobs) {
-			l.state.Ending = &wire.Ending{Time: time.Now(), Reason: nameOf(autodown) + " after " + describeIdle(autodown.Idle), Stop: autodown.Stop}
-			l.state.Ending.Outcome = l.outcome()
+		if !m.active.After(since) && m.node.Queue.Close(errRemoving, waitsForJobs) {
+			m.state.Ending = &wire.Ending{Time: time.Now(), Reason: nameOf(autodown) + " after " + describeIdle(autodown.Idle), Stop: autodown.Stop}
+			m.state.Ending.Outcome = m.outcome()
 		}
 	})
 	return 0, nil
 }
 
 // watchHead ends a worker's ranks once the head is lost, and later takes over autodown.
-func (l *Life) watchHead(ctx context.Context) (time.Duration, <-chan struct{}) {
-	l.mu.Lock()
-	autodown, lost, active, terminals := l.state.Policy.Autodown, l.headSeen.Add(peers.LostAfter), l.active, l.terminals
-	l.mu.Unlock()
+func (m *Manager) watchHead(ctx context.Context) (time.Duration, <-chan struct{}) {
+	m.mu.Lock()
+	autodown, lost, active, terminals := m.state.Policy.Autodown, m.headSeen.Add(peers.LostAfter), m.active, m.terminals
+	m.mu.Unlock()
 	if left := time.Until(lost); left > 0 {
 		return left, nil
 	}
-	l.node.Procs.StopJobs(ctx, proc.DefaultGrace, fmt.Sprintf("the node had no word from the head for %s", peers.LostAfter))
+	m.node.Procs.StopJobs(ctx, proc.DefaultGrace, fmt.Sprintf("the node had no word from the head for %s", peers.LostAfter))
 	if autodown == nil || autodown.WaitFor == wire.WaitForJobsAndSSH && terminals > 0 {
 		return never, nil
 	}
 	if left := max(time.Until(lost.Add(autodown.Idle)), time.Until(active.Add(autodown.Idle))); left > 0 {
 		return left, nil
 	}
-	if !l.flush(ctx, "") {
+	if !m.flush(ctx, "") {
 		return retryEvery, nil
 	}
-	_ = l.update(func() {
-		if time.Since(l.headSeen) >= peers.LostAfter {
+	_ = m.update(func() {
+		if time.Since(m.headSeen) >= peers.LostAfter {
 			reason := nameOf(autodown) + " by a worker that had lost the head, after " + describeIdle(autodown.Idle)
-			l.state.Ending, l.state.HooksDone = &wire.Ending{Time: time.Now(), Reason: reason, Stop: autodown.Stop}, true
+			m.state.Ending, m.state.HooksDone = &wire.Ending{Time: time.Now(), Reason: reason, Stop: autodown.Stop}, true
 		}
 	})
 	return 0, nil
@@ -149,51 +149,51 @@ func (l *Life) watchHead(ctx context.Context) (time.Duration, <-chan struct{}) {
 
 // flush reports whether the node may end. Until it may, the cluster stays usable, so that a launch can renew a bucket's key.
 // While it waits, the node's health goes on showing why the last try failed.
-func (l *Life) flush(ctx context.Context, lastFailure string) bool {
-	l.setFailure(lastFailure)
-	if err := l.node.Flush(ctx); err != nil {
+func (m *Manager) flush(ctx context.Context, lastFailure string) bool {
+	m.setFailure(lastFailure)
+	if err := m.node.Flush(ctx); err != nil {
 		slog.Error("staying up", "error", err)
-		l.setFailure(err.Error())
+		m.setFailure(err.Error())
 		return false
 	}
-	l.setFailure("")
+	m.setFailure("")
 	return true
 }
 
-func (l *Life) setFailure(text string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.failure = text
+func (m *Manager) setFailure(text string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.failure = text
 }
 
 // tearDown runs the hooks and then the recipe, until that succeeds. The workers
 // go first, as nobody could tell them afterwards.
-func (l *Life) tearDown(ctx context.Context, ending wire.Ending) {
+func (m *Manager) tearDown(ctx context.Context, ending wire.Ending) {
 	slog.Info("ending the node", "reason", ending.Reason)
-	l.node.Queue.Close(errRemoving, false)
+	m.node.Queue.Close(errRemoving, false)
 	if ending.Stop {
-		l.runLastHooks(ctx, wire.HookStop)
+		m.runLastHooks(ctx, wire.HookStop)
 	} else {
-		l.runLastHooks(ctx, wire.HookDown)
+		m.runLastHooks(ctx, wire.HookDown)
 	}
-	if err := tellWorkers(ctx, l.node.Workers, wire.TearDown, ending); err != nil {
+	if err := tellWorkers(ctx, m.node.Workers, wire.TearDown, ending); err != nil {
 		slog.Warn("not every worker was told; they will notice the head's absence", "error", err)
 	}
-	if l.node.Identity.Index > 0 {
+	if m.node.Identity.Index > 0 {
 		_ = wake.After(ctx, 200*time.Millisecond) // lets the reply to the head out
 	}
-	l.mu.Lock()
-	recipe, unproven := l.recipe(l.state.Policy), l.state.Unproven
-	l.mu.Unlock()
+	m.mu.Lock()
+	recipe, unproven := m.recipe(m.state.Policy), m.state.Unproven
+	m.mu.Unlock()
 	_ = retry.Policy{Pause: retryEvery}.Do(ctx, func(attempt int) error { // it fails only when the agent ends
-		err := l.followOrPowerOff(ctx, recipe, ending, attempt)
+		err := m.followOrPowerOff(ctx, recipe, ending, attempt)
 		if err == nil {
 			return nil
 		}
 		slog.Error("ending the node", "error", err)
-		l.setFailure(err.Error())
+		m.setFailure(err.Error())
 		if unproven { // no job has run here, so nothing is lost
-			l.node.Exit()
+			m.node.Exit()
 		}
 		return retry.Again(err)
 	})

@@ -15,9 +15,9 @@ import (
 // controlSocket is rclone's, in the mount's folder, which only the node's user can enter.
 const controlSocket = "control.sock"
 
-// hurry starts the uploads that are waiting out a delay, and returns how many
+// startUploads starts the uploads that are waiting out a delay, and returns how many
 // bytes rclone has moved. If it does not answer they start by themselves, later.
-func (m *mount) hurry(ctx context.Context) int64 {
+func (m *mount) startUploads(ctx context.Context) int64 {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	folder, err := os.Open(m.file())

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// flushPatience is short, since whoever asks can ask again and nothing is lost meanwhile.
-	flushPatience = 20 * time.Second
+	// flushStallLimit is short, since whoever asks can ask again and nothing is lost meanwhile.
+	flushStallLimit = 20 * time.Second
 	// partialSuffix names the copy of a file that was still being written.
 	partialSuffix = ".partial"
 )
@@ -27,7 +27,7 @@ func FlushAll(ctx context.Context, dir nodedir.Dir, say func(string)) (err error
 			continue
 		}
 		tell := func(format string, args ...any) { say(m.Destination + ": " + fmt.Sprintf(format, args...)) }
-		err = errors.Join(err, m.copyOpenFiles(tell), m.flush(ctx, time.Time{}, flushPatience, tell))
+		err = errors.Join(err, m.copyOpenFiles(tell), m.flush(ctx, time.Time{}, flushStallLimit, tell))
 	}
 	return err
 }

@@ -34,10 +34,10 @@ const (
 // mount is the record of one mount.
 type mount struct {
 	wire.Bucket
-	// Path is where jobs find it. If Aside, that is a link to Point; otherwise it is Point.
-	Path  string `json:"path"`
-	Aside bool   `json:"aside,omitempty"`
-	Point string `json:"point,omitempty"`
+	// Path is where jobs find it. If Linked, that is a link to Point; otherwise it is Point.
+	Path   string `json:"path"`
+	Linked bool   `json:"aside,omitempty"`
+	Point  string `json:"point,omitempty"`
 
 	Process proctree.Process `json:"process"`
 	Started time.Time        `json:"started"`
@@ -117,7 +117,7 @@ func (m *mount) start(ctx context.Context, program rclone.Program) error {
 	go func() { _ = cmd.Wait() }()
 	for err = m.save(); err == nil && !fuse.IsMounted(m.Point); err = wake.After(ctx, 10*time.Millisecond) {
 		if !m.Process.Alive() {
-			return m.whyDead()
+			return m.exitReason()
 		}
 	}
 	if err != nil {
@@ -126,18 +126,18 @@ func (m *mount) start(ctx context.Context, program rclone.Program) error {
 	return err
 }
 
-func (m *mount) whyDead() error {
+func (m *mount) exitReason() error {
 	if reason := fuse.LastRefusal(m.file()); reason != "" {
 		return fmt.Errorf("this node cannot mount: %s. `mode: COPY` needs no mount", reason)
 	}
 	if err := m.lastFailure(time.Time{}); err != nil {
 		return err
 	}
-	return errors.New("rclone ended without a word")
+	return errors.New("rclone ended, and gave no reason")
 }
 
 func (m *mount) makePoint() (err error) {
-	if !m.Aside {
+	if !m.Linked {
 		if err = os.MkdirAll(m.Path, 0o755); err == nil {
 			m.Point, err = filepath.EvalSymlinks(m.Path)
 		}
@@ -175,7 +175,7 @@ func (m *mount) stop(ctx context.Context) error {
 			return fmt.Errorf("unmounting %s: %w", m.Destination, err)
 		}
 	}
-	if m.Aside {
+	if m.Linked {
 		_ = os.Remove(m.Point) // a reboot may have done that
 	}
 	return nil
@@ -186,7 +186,7 @@ func (m *mount) remove(ctx context.Context) error {
 	if err := m.stop(ctx); err != nil {
 		return err
 	}
-	if target, _ := os.Readlink(m.Path); m.Aside && target == m.Point {
+	if target, _ := os.Readlink(m.Path); m.Linked && target == m.Point {
 		_ = os.Remove(m.Path) // what takes its place will say if that failed
 	}
 	return os.RemoveAll(m.file())

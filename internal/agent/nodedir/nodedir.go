@@ -70,5 +70,5 @@ func isWritable(dir string) bool {
 	return err == nil && os.Remove(probe) == nil
 }
 
-// RosterFile holds the latest wire.Roster.
-func (d Dir) RosterFile() string { return d.Path("roster.json") }
+// ClusterConfigFile holds the latest wire.ClusterConfig.
+func (d Dir) ClusterConfigFile() string { return d.Path("roster.json") }

@@ -63,7 +63,7 @@ func (d Dir) separate(home string, identity Identity) (string, error) {
 	node := fmt.Sprintf(".%s-%s-%.4x", identity.Cluster, wire.NodeName(identity.Index), sha256.Sum256([]byte(host)))
 
 	if slices.ContainsFunc(linkedNames(), func(name string) bool { return d.isTaken(home, name) }) {
-		if _, err := os.Stat(d.RosterFile()); err == nil {
+		if _, err := os.Stat(d.ClusterConfigFile()); err == nil {
 			return home, nil // an earlier agent of this node made the folders, and a job may be running in them
 		}
 		return d.makePrivateHome(home, filepath.Join(home, privateHomeName+node))

@@ -13,7 +13,7 @@ func TestAnUpgradedNodeKeepsTheFoldersThatItMade(t *testing.T) {
 	home, dir := t.TempDir(), Dir(t.TempDir())
 	log := filepath.Join(logsName, "run.log")
 	err := errors.Join(os.Mkdir(filepath.Join(home, logsName), 0o700), os.WriteFile(filepath.Join(home, log), nil, 0o600),
-		os.WriteFile(dir.RosterFile(), []byte("{}"), 0o600))
+		os.WriteFile(dir.ClusterConfigFile(), []byte("{}"), 0o600))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -15,9 +15,9 @@ const (
 	// LostAfter is how long the head and a worker may be out of touch before
 	// each gives the other up.
 	LostAfter = 5 * time.Minute
-	// startPatience is shorter, as a job that has not begun has nothing to lose.
-	startPatience = 30 * time.Second
-	retryEvery    = 250 * time.Millisecond
+	// startTimeout is shorter, as a job that has not begun has nothing to lose.
+	startTimeout = 30 * time.Second
+	retryEvery   = 250 * time.Millisecond
 )
 
 // Runner runs scripts on one worker, riding out restarts of its agent and gaps in the network.
@@ -28,7 +28,7 @@ type Runner struct {
 
 // Reach waits until the worker answers.
 func (r Runner) Reach(ctx context.Context) error {
-	return r.persist(ctx, startPatience, func(conn *wire.Conn) error {
+	return r.callWithRetry(ctx, startTimeout, func(conn *wire.Conn) error {
 		_, err := wire.Heartbeat.Call(ctx, conn, wire.None{})
 		return err
 	})
@@ -36,7 +36,7 @@ func (r Runner) Reach(ctx context.Context) error {
 
 // Prepare waits until the worker answers and is ready to start a script.
 func (r Runner) Prepare(ctx context.Context, spec wire.ProcSpec) error {
-	return r.persist(ctx, startPatience, func(conn *wire.Conn) error {
+	return r.callWithRetry(ctx, startTimeout, func(conn *wire.Conn) error {
 		_, err := wire.PrepareProc.Call(ctx, conn, spec)
 		return err
 	})
@@ -44,7 +44,7 @@ func (r Runner) Prepare(ctx context.Context, spec wire.ProcSpec) error {
 
 // Start runs a script unless it has been started before, and returns its process ID.
 func (r Runner) Start(ctx context.Context, spec wire.ProcSpec) (pid int, err error) {
-	err = r.persist(ctx, startPatience, func(conn *wire.Conn) error {
+	err = r.callWithRetry(ctx, startTimeout, func(conn *wire.Conn) error {
 		pid, err = wire.StartProc.Call(ctx, conn, spec)
 		return err
 	})
@@ -53,7 +53,7 @@ func (r Runner) Start(ctx context.Context, spec wire.ProcSpec) (pid int, err err
 
 // Follow copies a script's output from an offset to w, until the script has ended.
 func (r Runner) Follow(ctx context.Context, req wire.FollowProcRequest, w io.Writer) (exit wire.Exit, err error) {
-	err = r.persist(ctx, LostAfter, func(conn *wire.Conn) error {
+	err = r.callWithRetry(ctx, LostAfter, func(conn *wire.Conn) error {
 		exit, err = wire.FollowProc.Stream(ctx, conn, req, func(stream io.ReadWriter) error {
 			n, err := io.Copy(w, stream)
 			req.Offset += n
@@ -66,22 +66,22 @@ func (r Runner) Follow(ctx context.Context, req wire.FollowProcRequest, w io.Wri
 
 // Stop asks a script and all its descendants to end.
 func (r Runner) Stop(ctx context.Context, req wire.StopProcRequest) error {
-	return r.persist(ctx, LostAfter, func(conn *wire.Conn) error {
+	return r.callWithRetry(ctx, LostAfter, func(conn *wire.Conn) error {
 		_, err := wire.StopProc.Call(ctx, conn, req)
 		return err
 	})
 }
 
-// EndGuests ends what a step started on the worker over ssh, and waits for that.
-func (r Runner) EndGuests(ctx context.Context, req wire.StopProcRequest) error {
-	return r.persist(ctx, startPatience, func(conn *wire.Conn) error {
-		_, err := wire.EndGuests.Call(ctx, conn, req)
+// StopSSHProcs ends what a step started on the worker over ssh, and waits for that.
+func (r Runner) StopSSHProcs(ctx context.Context, req wire.StopProcRequest) error {
+	return r.callWithRetry(ctx, startTimeout, func(conn *wire.Conn) error {
+		_, err := wire.StopSSHProcs.Call(ctx, conn, req)
 		return err
 	})
 }
 
-// persist repeats a call until it is answered or the worker has been out of reach for too long.
-func (r Runner) persist(ctx context.Context, patience time.Duration, call func(*wire.Conn) error) error {
+// callWithRetry repeats a call until it is answered or the worker has been out of reach for too long.
+func (r Runner) callWithRetry(ctx context.Context, limit time.Duration, call func(*wire.Conn) error) error {
 	lastSeen := time.Now()
 	return retry.Policy{Pause: retryEvery}.Do(ctx, func(int) error {
 		conn, err := r.Pool.Conn(ctx, r.Index)
@@ -91,8 +91,8 @@ func (r Runner) persist(ctx context.Context, patience time.Duration, call func(*
 			}
 			lastSeen = time.Now()
 		}
-		if time.Since(lastSeen) > patience {
-			return fmt.Errorf("the head could not reach it for %s: %w", patience, err)
+		if time.Since(lastSeen) > limit {
+			return fmt.Errorf("the head could not reach it for %s: %w", limit, err)
 		}
 		return retry.Again(err)
 	})

@@ -51,11 +51,11 @@ func Main(ctx context.Context, dir nodedir.Dir, args []string) int {
 
 func run(ctx context.Context, dir nodedir.Dir, args []string) (int, error) {
 	call := parse(args)
-	roster, err := atomicfile.ReadJSON[wire.Roster](dir.RosterFile())
+	config, err := atomicfile.ReadJSON[wire.ClusterConfig](dir.ClusterConfigFile())
 	if err != nil {
 		return terminal.ExitFailure, err
 	}
-	member, ok := findMember(roster, call.host)
+	member, ok := findMember(config, call.host)
 	if !ok || call.port != "22" {
 		path, ok := findReal(dir, "ssh")
 		if !ok {
@@ -90,9 +90,9 @@ func run(ctx context.Context, dir nodedir.Dir, args []string) (int, error) {
 }
 
 // findMember knows a node by its address, or by the names that the user's own ssh does.
-func findMember(roster wire.Roster, host string) (wire.Member, bool) {
-	for index, member := range roster.Nodes {
-		if host == member.IP || host == wire.HostName(roster.Info.Name, index) {
+func findMember(config wire.ClusterConfig, host string) (wire.Member, bool) {
+	for index, member := range config.Nodes {
+		if host == member.IP || host == wire.HostName(config.Info.Name, index) {
 			return member, true
 		}
 	}

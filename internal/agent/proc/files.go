@@ -19,9 +19,9 @@ import (
 // folder is the path of one script's files.
 type folder string
 
-// bell is a FIFO that the shim holds open until the script has ended, and
-// writes a byte to whenever there is news. Its end-of-file survives any crash.
-func (f folder) bell() string { return filepath.Join(string(f), "bell") }
+// fifo is a FIFO that the shim holds open until the script has ended, and
+// writes a byte to whenever the log grows. Its end-of-file survives any crash.
+func (f folder) fifo() string { return filepath.Join(string(f), "bell") }
 
 // credentials holds the files of the task's credentials, until the script ends.
 func (f folder) credentials() string { return filepath.Join(string(f), "credentials") }

@@ -23,7 +23,7 @@ type output struct {
 	pipe   *os.File // the script's end
 	source *os.File
 	log    *os.File
-	ring   func()
+	notify func()
 	buffer []byte
 
 	stopped chan struct{}
@@ -35,7 +35,7 @@ type output struct {
 	err  error
 }
 
-func newOutput(path string, ring func()) (*output, error) {
+func newOutput(path string, notify func()) (*output, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return nil, fmt.Errorf("making the log's folder: %w", err)
 	}
@@ -47,7 +47,7 @@ func newOutput(path string, ring func()) (*output, error) {
 	if err != nil {
 		return nil, fmt.Errorf("making a pipe: %w", err)
 	}
-	o := &output{pipe: pipe, source: source, log: log, ring: ring, buffer: make([]byte, 64<<10), stopped: make(chan struct{})}
+	o := &output{pipe: pipe, source: source, log: log, notify: notify, buffer: make([]byte, 64<<10), stopped: make(chan struct{})}
 	go func() {
 		defer close(o.stopped)
 		o.pump()
@@ -84,7 +84,7 @@ func (o *output) write(data []byte) {
 		o.lost, o.err = len(data)-n, err
 	}
 	o.midLine = data[len(data)-1] != '\n'
-	o.ring()
+	o.notify()
 }
 
 func (o *output) markGap() {
@@ -99,9 +99,9 @@ func (o *output) markGap() {
 // note adds a line of aloft's own after the script's output.
 func (o *output) note(line string) { o.notes = append(o.notes, line) }
 
-// settle returns once all that was written so far is in the log. It does not
+// drain returns once all that was written so far is in the log. It does not
 // wait for the end of the pipe, which a daemon may hold open.
-func (o *output) settle() error {
+func (o *output) drain() error {
 	_ = o.source.SetReadDeadline(time.Now())
 	<-o.stopped
 	_ = o.source.SetReadDeadline(time.Time{})
@@ -127,7 +127,7 @@ func (o *output) settle() error {
 	return errors.Join(o.err, err)
 }
 
-// say adds a line of aloft's own to a log that has settled.
+// say adds a line of aloft's own to a log that has been drained.
 func (o *output) say(line string) {
 	if o.midLine {
 		line = "\n" + line
@@ -135,9 +135,9 @@ func (o *output) say(line string) {
 	o.write([]byte(line + "\n"))
 }
 
-// linger logs what daemons write, until the last of them lets go of the pipe.
-func (o *output) linger() {
-	o.ring = func() {}
+// logRemaining logs what daemons write, until the last of them lets go of the pipe.
+func (o *output) logRemaining() {
+	o.notify = func() {}
 	o.pump()
 }
 

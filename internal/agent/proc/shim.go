@@ -24,20 +24,20 @@ const (
 	// defaultStartupLimit ends a shell that a start-up file keeps waiting, which would keep its machine up for ever.
 	defaultStartupLimit = 5 * time.Minute
 
-	bellDescriptor = 3
+	fifoDescriptor = 3
 )
 
-// Settler waits until what a script has written since a time is safe. An error fails the script.
-type Settler func(since time.Time, say func(line string)) error
+// UploadWaiter waits until what a script has written since a time is safe. An error fails the script.
+type UploadWaiter func(since time.Time, say func(line string)) error
 
 // Shim is the main function of the process that runs one script. It lives on
 // after the script for as long as daemons that the script started do, to keep
 // their output flowing and to remain their ancestor.
-func Shim(dir string, stdin io.Reader, settle Settler) error {
+func Shim(dir string, stdin io.Reader, awaitUploads UploadWaiter) error {
 	terminated := make(chan os.Signal, 1)
 	signal.Notify(terminated, syscall.SIGTERM)
-	syscall.CloseOnExec(bellDescriptor)
-	_ = syscall.SetNonblock(bellDescriptor, true)
+	syscall.CloseOnExec(fifoDescriptor)
+	_ = syscall.SetNonblock(fifoDescriptor, true)
 
 	var job launch
 	if err := json.NewDecoder(stdin).Decode(&job); err != nil {
@@ -45,7 +45,7 @@ func Shim(dir string, stdin io.Reader, settle Settler) error {
 	}
 	files := folder(dir)
 	defer os.RemoveAll(files.credentials()) // in case the script never starts
-	out, err := newOutput(job.Log, ring)
+	out, err := newOutput(job.Log, notify)
 	if err != nil {
 		return err
 	}
@@ -58,33 +58,33 @@ func Shim(dir string, stdin io.Reader, settle Settler) error {
 		tree.end(0, tree.all, nil)
 		return err
 	}
-	ring()
+	notify()
 
 	exit := supervise(files, job, tree, out, terminated)
 	if exit.Code != 0 && !exit.Stopped && outOfMemoryKills() > killsBefore {
 		exit.Cause = "a process was killed because the node ran out of memory; ask for more with `memory`"
 	}
-	if err := out.settle(); err != nil && exit.Cause == "" {
+	if err := out.drain(); err != nil && exit.Cause == "" {
 		exit.Cause = "part of the log was lost: " + err.Error()
 	}
 	_ = os.RemoveAll(files.credentials())
 	for _, hint := range credentialHints(job.Log) {
 		out.say("aloft: " + hint)
 	}
-	if err := settle(began, out.say); err != nil {
+	if err := awaitUploads(began, out.say); err != nil {
 		exit.Code, exit.Cause = cmp.Or(exit.Code, 1), cmp.Or(exit.Cause, err.Error())
 		out.say("aloft: " + err.Error())
 	}
 	err = files.writeExit(exit)
-	_ = syscall.Close(bellDescriptor)
+	_ = syscall.Close(fifoDescriptor)
 
-	out.linger()
+	out.logRemaining()
 	<-tree.childless
 	return err
 }
 
 // supervise waits for the script to end, by itself or on request, and clears up after it.
-func supervise(files folder, job launch, tree *family, out *output, terminated <-chan os.Signal) wire.Exit {
+func supervise(files folder, job launch, tree *processTree, out *output, terminated <-chan os.Signal) wire.Exit {
 	neverRan := func(format string, args ...any) wire.Exit {
 		tree.end(0, tree.all, nil)
 		<-tree.exited
@@ -102,7 +102,7 @@ func supervise(files folder, job launch, tree *family, out *output, terminated <
 		}
 		if job.KeepsBackground && tree.code == 0 {
 			tree.await(detachTime, tree.attached, nil) // a `tee` may still be passing on the script's last lines
-		} else if n := tree.endStragglers(terminated); n > 0 {
+		} else if n := tree.endLeftovers(terminated); n > 0 {
 			out.note(fmt.Sprintf("aloft: stopped %d background process(es) that the script left running; start one with setsid to keep it", n))
 		}
 		if _, err := os.Stat(files.stopFile()); err != nil {
@@ -144,10 +144,10 @@ func watchStartup(job launch, exited <-chan struct{}) <-chan string {
 	return stuck
 }
 
-func startScript(job launch, stdout *os.File) (*family, error) {
+func startScript(job launch, stdout *os.File) (*processTree, error) {
 	defer stdout.Close()
 	adopts := proctree.AdoptOrphans()
-	cmd := exec.Command(job.Argv[0], job.Argv[1:]...) //nolint:noctx // the family ends it
+	cmd := exec.Command(job.Argv[0], job.Argv[1:]...) //nolint:noctx // the tree ends it
 	cmd.Env, cmd.Dir, cmd.Stdout = job.Env, job.Dir, stdout
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
@@ -156,8 +156,8 @@ func startScript(job launch, stdout *os.File) (*family, error) {
 		}
 		return nil, fmt.Errorf("starting the shell: %w", err)
 	}
-	return watchFamily(proctree.Identify(cmd.Process.Pid), adopts), nil
+	return watchTree(proctree.Identify(cmd.Process.Pid), adopts), nil
 }
 
-// ring tells the agent that there is news. A full bell has rung already.
-func ring() { _, _ = syscall.Write(bellDescriptor, []byte{0}) }
+// notify tells the agent that the script has started or printed more. If the FIFO is full, the agent has been told already.
+func notify() { _, _ = syscall.Write(fifoDescriptor, []byte{0}) }

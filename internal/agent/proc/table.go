@@ -54,9 +54,9 @@ func (t *Table) Start(ctx context.Context, spec wire.ProcSpec) (int, error) {
 	t.mu.Lock()
 	w := t.watchLocked(files)
 	_, err := files.started()
-	complaint := func() string { return "the shim ended" }
+	whyFailed := func() string { return "the shim ended" }
 	if err != nil && w.hasEnded() {
-		if w, complaint, err = t.spawnLocked(files, spec); err != nil {
+		if w, whyFailed, err = t.spawnLocked(files, spec); err != nil {
 			t.mu.Unlock()
 			return 0, err
 		}
@@ -68,13 +68,13 @@ func (t *Table) Start(ctx context.Context, spec wire.ProcSpec) (int, error) {
 
 	s, err := w.awaitStart(ctx, files)
 	if errors.Is(err, fs.ErrNotExist) {
-		return 0, errors.New(complaint())
+		return 0, errors.New(whyFailed())
 	}
 	return s.Script.PID, err
 }
 
-// spawnLocked starts a shim. Complaint returns why a shim that has ended failed.
-func (t *Table) spawnLocked(files folder, spec wire.ProcSpec) (w *watcher, complaint func() string, err error) {
+// spawnLocked starts a shim. WhyFailed returns why a shim that has ended failed.
+func (t *Table) spawnLocked(files folder, spec wire.ProcSpec) (w *watcher, whyFailed func() string, err error) {
 	if err := errors.Join(os.RemoveAll(string(files)), os.MkdirAll(string(files), 0o700), files.reserveExit()); err != nil {
 		return nil, nil, fmt.Errorf("preparing the script's folder: %w", err)
 	}
@@ -91,15 +91,15 @@ func (t *Table) spawnLocked(files folder, spec wire.ProcSpec) (w *watcher, compl
 	if err != nil {
 		return nil, nil, fmt.Errorf("encoding the script: %w", err)
 	}
-	if err := syscall.Mkfifo(files.bell(), 0o600); err != nil {
+	if err := syscall.Mkfifo(files.fifo(), 0o600); err != nil {
 		return nil, nil, fmt.Errorf("making a FIFO: %w", err)
 	}
-	// Opened here and inherited, so that the bell has a writer from before the shim exists.
-	bell, err := os.OpenFile(files.bell(), os.O_RDWR, 0)
+	// Opened here and inherited, so that the fifo has a writer from before the shim exists.
+	fifo, err := os.OpenFile(files.fifo(), os.O_RDWR, 0)
 	if err != nil {
 		return nil, nil, fmt.Errorf("opening a FIFO: %w", err)
 	}
-	defer bell.Close()
+	defer fifo.Close()
 	stderr, err := os.Create(filepath.Join(string(files), "shim.log"))
 	if err != nil {
 		return nil, nil, fmt.Errorf("opening the shim's log: %w", err)
@@ -107,7 +107,7 @@ func (t *Table) spawnLocked(files folder, spec wire.ProcSpec) (w *watcher, compl
 	defer stderr.Close()
 
 	cmd := exec.Command(t.shim[0], append(t.shim[1:len(t.shim):len(t.shim)], string(files))...) //nolint:noctx // it must outlive the agent
-	cmd.Stdin, cmd.Stderr, cmd.ExtraFiles = bytes.NewReader(job), stderr, []*os.File{bell}
+	cmd.Stdin, cmd.Stderr, cmd.ExtraFiles = bytes.NewReader(job), stderr, []*os.File{fifo}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		return nil, nil, fmt.Errorf("starting the shim: %w", err)
@@ -139,7 +139,7 @@ func (t *Table) follow(ctx context.Context, files folder, offset int64, w io.Wri
 	}
 	buffer := make([]byte, 64<<10)
 	for {
-		news, ended := watcher.news.Next(), watcher.hasEnded()
+		changed, ended := watcher.changed.Next(), watcher.hasEnded()
 		if log != nil {
 			// Only up to the present size, as a daemon may write for ever.
 			size, _ := log.Seek(0, io.SeekEnd)
@@ -153,7 +153,7 @@ func (t *Table) follow(ctx context.Context, files folder, offset int64, w io.Wri
 			return exitOf(files, s), nil
 		}
 		select {
-		case <-news:
+		case <-changed:
 		case <-ctx.Done():
 			return wire.Exit{}, context.Cause(ctx)
 		}
@@ -194,7 +194,7 @@ func (t *Table) stop(ctx context.Context, files folder, terms stop) error {
 // StopJobs ends the script of every job, giving a cause, and waits for them.
 func (t *Table) StopJobs(ctx context.Context, grace time.Duration, cause string) {
 	var stopping sync.WaitGroup
-	stopping.Go(func() { endMarked(t.GuestMark(""), grace) })
+	stopping.Go(func() { endMarked(t.SSHProcMark(""), grace) })
 	for files, job := range t.folders() {
 		if w := t.watch(files); job > 0 && !w.hasEnded() {
 			stopping.Go(func() {

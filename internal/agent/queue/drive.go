@@ -71,8 +71,8 @@ func (q *Queue) enter(j *job, step string) (ranks []rank, pids []int, ok bool) {
 		}
 		q.saveLocked(j)
 	}
-	info, _ := json.Marshal(q.roster.Info) // strings always encode
-	return j.ranks(step, q.roster, string(info)), j.PIDs, true
+	info, _ := json.Marshal(q.config.Info) // strings always encode
+	return j.ranks(step, q.config, string(info)), j.PIDs, true
 }
 
 func (q *Queue) runStep(ctx context.Context, j *job, step string) outcome {
@@ -81,7 +81,7 @@ func (q *Queue) runStep(ctx context.Context, j *job, step string) outcome {
 		return outcome{status: wire.Cancelled}
 	}
 	q.mu.Lock()
-	run := stepRunner{job: j, step: step, ranks: ranks, runner: q.runner, clusterSize: len(q.roster.Nodes)}
+	run := stepRunner{job: j, step: step, ranks: ranks, runner: q.runner, clusterSize: len(q.config.Nodes)}
 	q.mu.Unlock()
 	if len(pids) != len(ranks) {
 		if pids, ok = run.start(ctx); !ok && pids == nil {
@@ -171,8 +171,8 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 		}
 	}
 
-	var guests sync.WaitGroup
-	defer guests.Wait()
+	var sshProcs sync.WaitGroup
+	defer sshProcs.Wait()
 	stopping := false
 	stop := func(verdict outcome, grace time.Duration) {
 		if stopping || ctx.Err() != nil { // an agent that is leaving has learned nothing about the job
@@ -185,7 +185,9 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 		}
 		for node := 0; node < s.clusterSize && s.clusterSize > 1; node++ {
 			// A node that is out of reach ends them itself, when it has lost the head.
-			guests.Go(func() { _ = s.runner(node).EndGuests(ctx, wire.StopProcRequest{ID: s.ranks[0].spec.ID, Grace: grace}) })
+			sshProcs.Go(func() {
+				_ = s.runner(node).StopSSHProcs(ctx, wire.StopProcRequest{ID: s.ranks[0].spec.ID, Grace: grace})
+			})
 		}
 	}
 	if s.verdict.status != "" {

@@ -72,10 +72,10 @@ type rank struct {
 }
 
 // ranks lays out a step. Setup runs on every node of the cluster, run on the job's own.
-func (j *job) ranks(step string, roster wire.Roster, clusterInfo string) []rank {
-	nodes := make([]int, 0, len(roster.Nodes))
+func (j *job) ranks(step string, config wire.ClusterConfig, clusterInfo string) []rank {
+	nodes := make([]int, 0, len(config.Nodes))
 	if step == stepSetup {
-		for node := range roster.Nodes {
+		for node := range config.Nodes {
 			nodes = append(nodes, node)
 		}
 	} else {
@@ -85,7 +85,7 @@ func (j *job) ranks(step string, roster wire.Roster, clusterInfo string) []rank 
 	}
 	ips := make([]string, len(nodes))
 	for i, node := range nodes {
-		ips[i] = roster.Nodes[node].IP
+		ips[i] = config.Nodes[node].IP
 	}
 	gpus := strconv.Itoa(int(math.Ceil(j.Spec.Devices)))
 	if j.Spec.TPU {
@@ -95,7 +95,7 @@ func (j *job) ranks(step string, roster wire.Roster, clusterInfo string) []rank 
 
 	ranks := make([]rank, len(nodes))
 	for i, node := range nodes {
-		env := map[string]string{"SKYPILOT_TASK_ID": fmt.Sprintf("sky-%s_%s_%d", stamp, roster.Info.Name, j.ID)}
+		env := map[string]string{"SKYPILOT_TASK_ID": fmt.Sprintf("sky-%s_%s_%d", stamp, config.Info.Name, j.ID)}
 		maps.Copy(env, j.Spec.Env)
 		env["SKYPILOT_NUM_NODES"] = strconv.Itoa(j.Spec.NumNodes)
 		env["SKYPILOT_CLUSTER_INFO"] = clusterInfo
@@ -119,13 +119,13 @@ func (j *job) ranks(step string, roster wire.Roster, clusterInfo string) []rank 
 			env["SKYPILOT_NUM_GPUS_PER_NODE"] = gpus
 			env["SKYPILOT_INTERNAL_JOB_ID"] = strconv.Itoa(j.ID)
 			if _, own := j.Spec.Env["CUDA_VISIBLE_DEVICES"]; !own {
-				env["CUDA_VISIBLE_DEVICES"] = j.visibleDevices(j.Slots[i], roster.Nodes[node])
+				env["CUDA_VISIBLE_DEVICES"] = j.visibleDevices(j.Slots[i], config.Nodes[node])
 			}
 			for _, device := range j.Slots[i].Devices {
 				r.spec.GPUs = max(r.spec.GPUs, device+1)
 			}
-			r.spec.Script, r.spec.Workdir, r.label = j.Spec.Run, j.Spec.Workdir, j.runLabel(i, node, roster)
-			if len(roster.Nodes) > 1 {
+			r.spec.Script, r.spec.Workdir, r.label = j.Spec.Run, j.Spec.Workdir, j.runLabel(i, node, config)
+			if len(config.Nodes) > 1 {
 				file = fmt.Sprintf("%d-%s.log", i, wire.NodeName(node))
 			}
 		}
@@ -145,15 +145,15 @@ func (j *job) visibleDevices(s slot, node wire.Member) string {
 	return strings.Join(names, ",")
 }
 
-func (j *job) runLabel(rank, node int, roster wire.Roster) string {
+func (j *job) runLabel(rank, node int, config wire.ClusterConfig) string {
 	literal := strings.NewReplacer("%", "%%").Replace
 	switch {
-	case len(roster.Nodes) == 1 && j.Name == "":
+	case len(config.Nodes) == 1 && j.Name == "":
 		return "(task, pid=%d) "
-	case len(roster.Nodes) == 1:
+	case len(config.Nodes) == 1:
 		return "(" + literal(j.Name) + ", pid=%d) "
 	case node == 0:
 		return fmt.Sprintf("(head, rank=%d, pid=%%d) ", rank)
 	}
-	return fmt.Sprintf("(%s, rank=%d, pid=%%d, ip=%s) ", wire.NodeName(node), rank, literal(roster.Nodes[node].IP))
+	return fmt.Sprintf("(%s, rank=%d, pid=%%d, ip=%s) ", wire.NodeName(node), rank, literal(config.Nodes[node].IP))
 }

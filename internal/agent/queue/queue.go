@@ -35,8 +35,8 @@ type Runner interface {
 	Start(ctx context.Context, spec wire.ProcSpec) (pid int, err error)
 	Follow(ctx context.Context, req wire.FollowProcRequest, w io.Writer) (wire.Exit, error)
 	Stop(ctx context.Context, req wire.StopProcRequest) error
-	// EndGuests ends what a step started on the node over ssh, and waits for that.
-	EndGuests(ctx context.Context, req wire.StopProcRequest) error
+	// StopSSHProcs ends what a step started on the node over ssh, and waits for that.
+	StopSSHProcs(ctx context.Context, req wire.StopProcRequest) error
 }
 
 // Queue is the jobs of one cluster.
@@ -46,7 +46,7 @@ type Queue struct {
 	runner func(node int) Runner
 
 	mu     sync.Mutex
-	roster wire.Roster
+	config wire.ClusterConfig
 	jobs   []*job // by ascending ID
 	active []*job // those not yet released
 	closed error
@@ -61,11 +61,11 @@ type Queue struct {
 }
 
 // Open loads the queue kept in dir and resumes its jobs. They are driven until ctx ends.
-func Open(ctx context.Context, dir, home string, roster wire.Roster, runner func(node int) Runner) (*Queue, error) {
+func Open(ctx context.Context, dir, home string, config wire.ClusterConfig, runner func(node int) Runner) (*Queue, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("making the queue's folder: %w", err)
 	}
-	q := &Queue{dir: dir, home: home, runner: runner, roster: roster}
+	q := &Queue{dir: dir, home: home, runner: runner, config: config}
 	q.spawn = func(j *job) {
 		j.cancelled, j.cancel = context.WithCancel(context.Background())
 		if j.Status == wire.Cancelled {
@@ -107,11 +107,11 @@ func Open(ctx context.Context, dir, home string, roster wire.Roster, runner func
 	return q, nil
 }
 
-// SetRoster tells the queue about the cluster's nodes.
-func (q *Queue) SetRoster(roster wire.Roster) {
+// SetClusterConfig tells the queue about the cluster's nodes.
+func (q *Queue) SetClusterConfig(config wire.ClusterConfig) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.roster = roster
+	q.config = config
 	q.scheduleLocked()
 }
 
@@ -129,7 +129,7 @@ func (q *Queue) Submit(_ context.Context, spec wire.JobSpec) (wire.Job, error) {
 		return wire.Job{}, q.closed
 	case len(q.active) >= MaxUnfinished:
 		return wire.Job{}, fmt.Errorf("the queue holds %d unfinished jobs, which is its limit; cancel some or wait", MaxUnfinished)
-	case allocate(q.roster.Nodes, nil, spec.NumNodes, spec.Devices) == nil:
+	case allocate(q.config.Nodes, nil, spec.NumNodes, spec.Devices) == nil:
 		return wire.Job{}, fmt.Errorf("the cluster does not have %d node(s) with %v accelerator(s) each", spec.NumNodes, spec.Devices)
 	}
 
@@ -175,7 +175,7 @@ func (q *Queue) scheduleLocked() {
 		if j.Spec.Run == "" {
 			devices = 0
 		}
-		if j.Slots = allocate(q.roster.Nodes, inUse, j.Spec.NumNodes, devices); j.Slots == nil {
+		if j.Slots = allocate(q.config.Nodes, inUse, j.Spec.NumNodes, devices); j.Slots == nil {
 			return
 		}
 		inUse = append(inUse, j.Slots...)
@@ -286,8 +286,8 @@ func (q *Queue) Close(reason error, onlyIfIdle bool) bool {
 	return true
 }
 
-// Settle waits until no job holds resources.
-func (q *Queue) Settle(ctx context.Context) {
+// AwaitIdle waits until no job holds resources.
+func (q *Queue) AwaitIdle(ctx context.Context) {
 	q.await(ctx, func() bool { return !slices.ContainsFunc(q.active, func(j *job) bool { return j.Slots != nil }) })
 }
 
@@ -300,9 +300,9 @@ func (q *Queue) LastID() int {
 
 func (q *Queue) lastIDLocked() int {
 	if len(q.jobs) == 0 {
-		return q.roster.LastJobID
+		return q.config.LastJobID
 	}
-	return max(q.roster.LastJobID, q.jobs[len(q.jobs)-1].ID)
+	return max(q.config.LastJobID, q.jobs[len(q.jobs)-1].ID)
 }
 
 var errNoJobs = errors.New("no job has been submitted to this cluster")

@@ -69,7 +69,7 @@ func (n *fakeNode) Follow(ctx context.Context, req wire.FollowProcRequest, _ io.
 	}
 }
 
-func (*fakeNode) EndGuests(context.Context, wire.StopProcRequest) error { return nil }
+func (*fakeNode) StopSSHProcs(context.Context, wire.StopProcRequest) error { return nil }
 
 // Stop plays a script that ignores SIGTERM.
 func (n *fakeNode) Stop(_ context.Context, req wire.StopProcRequest) error {
@@ -85,15 +85,15 @@ type cluster struct {
 	*queue.Queue
 	t      *testing.T
 	dir    string
-	roster wire.Roster
+	config wire.ClusterConfig
 	nodes  []*fakeNode
 	crash  context.CancelFunc
 }
 
 func newCluster(t *testing.T, lastJobID int) *cluster {
-	c := &cluster{t: t, dir: t.TempDir(), roster: wire.Roster{LastJobID: lastJobID}}
+	c := &cluster{t: t, dir: t.TempDir(), config: wire.ClusterConfig{LastJobID: lastJobID}}
 	for range 2 {
-		c.roster.Nodes = append(c.roster.Nodes, wire.Member{CPUs: 4, Devices: []string{"0"}})
+		c.config.Nodes = append(c.config.Nodes, wire.Member{CPUs: 4, Devices: []string{"0"}})
 		c.nodes = append(c.nodes, &fakeNode{procs: map[wire.ProcID]chan wire.Exit{}})
 	}
 	c.open()
@@ -102,7 +102,7 @@ func newCluster(t *testing.T, lastJobID int) *cluster {
 
 func (c *cluster) open() {
 	ctx, cancel := context.WithCancel(c.t.Context())
-	q, err := queue.Open(ctx, filepath.Join(c.dir, "jobs"), c.dir, c.roster, func(node int) queue.Runner { return c.nodes[node] })
+	q, err := queue.Open(ctx, filepath.Join(c.dir, "jobs"), c.dir, c.config, func(node int) queue.Runner { return c.nodes[node] })
 	if err != nil {
 		c.t.Fatal(err)
 	}

@@ -13,7 +13,7 @@ import (
 func TestARepeatedRevocationIsSaved(t *testing.T) {
 	dir, attempt := t.TempDir(), wire.Attempt{Series: "managed", Epoch: 1}
 	open := func() *queue.Queue {
-		q, err := queue.Open(t.Context(), dir, dir, wire.Roster{}, nil)
+		q, err := queue.Open(t.Context(), dir, dir, wire.ClusterConfig{}, nil)
 		if err != nil {
 			t.Fatal(err)
 		}

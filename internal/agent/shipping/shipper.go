@@ -24,8 +24,8 @@ import (
 const (
 	pollEvery    = time.Second
 	longestPause = 30 * time.Second
-	// greetTimeout is all that a launch waits for the store.
-	greetTimeout = 3 * time.Second
+	// testLineTimeout is all that a launch waits for the store.
+	testLineTimeout = 3 * time.Second
 	// FlushTimeout is all that a node about to go waits for it.
 	FlushTimeout = 10 * time.Second
 	// longestHold is how long an outage keeps an idle cluster from removing itself.
@@ -59,8 +59,8 @@ type Shipper struct {
 	sink     sink
 	streams  map[wire.ProcID]stream
 	failure  error
-	// hurried starts a round at once, and progressed ends each.
-	hurried, progressed wake.Signal
+	// shipNow starts a round at once, and progressed ends each.
+	shipNow, progressed wake.Signal
 }
 
 // Open resumes where an earlier agent left off.
@@ -107,13 +107,13 @@ func (s *Shipper) Configure(settings wire.Shipping) (changed bool, err error) {
 		return false, fmt.Errorf("saving where logs go: %w", err)
 	}
 	s.settings, s.sink, s.failure = settings, s.connect(settings), nil
-	s.hurried.Broadcast()
+	s.shipNow.Broadcast()
 	return true, nil
 }
 
-// Greet sends one line, to learn whether the store takes any.
-func (s *Shipper) Greet(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, greetTimeout, fmt.Errorf("it did not answer within %s", greetTimeout))
+// SendTestLine sends one line, to learn whether the store takes any.
+func (s *Shipper) SendTestLine(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, testLineTimeout, fmt.Errorf("it did not answer within %s", testLineTimeout))
 	defer cancel()
 	s.mu.Lock()
 	to, labels := s.sink, s.labelsLocked(nil)
@@ -140,7 +140,7 @@ func (s *Shipper) Track(spec wire.ProcSpec, log string) {
 		return
 	}
 	s.saveLocked(stream{ID: spec.ID, JobName: spec.JobName, Rank: spec.Rank, Log: log})
-	s.hurried.Broadcast()
+	s.shipNow.Broadcast()
 }
 
 func (s *Shipper) saveLocked(st stream) {
@@ -152,7 +152,7 @@ func (s *Shipper) saveLocked(st stream) {
 func (s *Shipper) Run(ctx context.Context) {
 	release := func() {}
 	for pause := pollEvery; ctx.Err() == nil; {
-		hurried := s.hurried.Next()
+		shipNow := s.shipNow.Next()
 		sent, err := s.round(ctx)
 		s.mu.Lock()
 		wasFailing, idle := s.failure != nil, len(s.streams) == 0 || s.sink == nil
@@ -179,7 +179,7 @@ func (s *Shipper) Run(ctx context.Context) {
 			again = time.After(pause)
 		}
 		select {
-		case <-hurried:
+		case <-shipNow:
 		case <-again:
 		case <-ctx.Done():
 		}
@@ -235,7 +235,7 @@ func (s *Shipper) Flush(ctx context.Context) error {
 		ends[id] = st.end(!s.node.IsRunning(id))
 	}
 	s.mu.Unlock()
-	s.hurried.Broadcast()
+	s.shipNow.Broadcast()
 	for {
 		progressed := s.progressed.Next()
 		s.mu.Lock()

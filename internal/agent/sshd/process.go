@@ -63,7 +63,7 @@ func (s *session) startShell(ctx context.Context, command string) (wait func() i
 	cmd.Dir, cmd.Env, cmd.SysProcAttr = s.Login.Home, env.List(), &syscall.SysProcAttr{Setsid: true}
 
 	if step := s.env[wire.StepVariable]; step != "" {
-		cmd.Env = append(cmd.Env, s.GuestMark(step))
+		cmd.Env = append(cmd.Env, s.SSHProcMark(step))
 	} else if s.terminal == nil {
 		cmd.Env = append(cmd.Env, s.sessionMark())
 		s.cleanups = append(s.cleanups, s.countEditor(ctx, command))

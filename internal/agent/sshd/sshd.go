@@ -20,8 +20,8 @@ type Server struct {
 	ScratchDir string
 	// OpenTerminal is called for each terminal and each editor's session, and its result when that closes.
 	OpenTerminal func() (closed func())
-	// GuestMark returns the NAME=VALUE that ties a session to the job's step that opened it.
-	GuestMark func(step string) string
+	// SSHProcMark returns the NAME=VALUE that ties a session to the job's step that opened it.
+	SSHProcMark func(step string) string
 }
 
 // connection is the state of one client.

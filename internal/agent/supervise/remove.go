@@ -42,7 +42,7 @@ func Remove(ctx context.Context, dir nodedir.Dir) error {
 	if err := killAll(ctx, dir); err != nil {
 		return err
 	}
-	if err := mounts.Abandon(ctx, dir); err != nil {
+	if err := mounts.UnmountAll(ctx, dir); err != nil {
 		return err
 	}
 	if os.RemoveAll(string(dir)) == nil {

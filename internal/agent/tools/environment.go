@@ -13,7 +13,7 @@ const JobShellVariable = "ALOFT_JOB_SHELL"
 // Environment adds to Env what jobs and terminals need to find tools, mirrors and caches.
 func (n Node) Environment() environ.Vars {
 	defaults := n.cacheVariables()
-	if !n.IsGuest || n.isPythonReadOnly() {
+	if !n.SharesMachine || n.isPythonReadOnly() {
 		// Distributions lock their Python to protect the system. This system is the task's own, or else pip can write only to the node's home.
 		defaults["PIP_BREAK_SYSTEM_PACKAGES"], defaults["UV_BREAK_SYSTEM_PACKAGES"] = "1", "1"
 	}

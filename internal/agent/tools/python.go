@@ -91,7 +91,7 @@ func (n Node) pip(ctx context.Context, interpreter string, args []string) ([]str
 	if hasPip {
 		return append([]string{interpreter, "-m", "pip"}, args...), nil
 	}
-	twin, err := n.supplyTwin(ctx, version)
+	twin, err := n.supplyCondaPython(ctx, version)
 	if err != nil {
 		return nil, err
 	}
@@ -105,8 +105,8 @@ func namesDestination(arg string) bool {
 	return slices.Contains([]string{"-t", "--target", "--prefix", "--root"}, flag)
 }
 
-// supplyTwin installs conda-forge's build of a version of Python, for the pip and the headers that distributions pack apart.
-func (n Node) supplyTwin(ctx context.Context, version string) (prefix string, _ error) {
+// supplyCondaPython installs conda-forge's build of a version of Python, for the pip and the headers that distributions pack apart.
+func (n Node) supplyCondaPython(ctx context.Context, version string) (prefix string, _ error) {
 	t := tool{name: "python" + version + "-dev", conda: "python=" + version + " pip"}
 	return n.prefix(t), n.supply(ctx, t, func() bool { return isProgram(filepath.Join(n.prefix(t), "bin", "pip")) })
 }
@@ -117,7 +117,7 @@ func (n Node) supplyPythonHeaders(ctx context.Context) {
 	if version == "" || exists(filepath.Join(prefix, "include", "python"+version, "Python.h")) {
 		return
 	}
-	if twin, err := n.supplyTwin(ctx, version); err == nil {
+	if twin, err := n.supplyCondaPython(ctx, version); err == nil {
 		for _, name := range []string{"C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"} { // these come after every -I, so another Python's headers win
 			n.Env[name] = strings.TrimPrefix(n.Env[name]+":"+filepath.Join(twin, "include", "python"+version), ":")
 		}

@@ -18,9 +18,9 @@ import (
 
 const (
 	aptLists = "/var/lib/apt/lists"
-	// listsLife is how long apt's lists are trusted. A mirror drops a package soon after it has a newer one.
-	listsLife     = 24 * time.Hour
-	updateTimeout = 10 * time.Minute
+	// aptListsMaxAge is how long apt's lists are trusted. A mirror drops a package soon after it has a newer one.
+	aptListsMaxAge = 24 * time.Hour
+	updateTimeout  = 10 * time.Minute
 )
 
 // systemInstaller is the image's own package manager.
@@ -41,7 +41,7 @@ func (n Node) systemInstaller() *systemInstaller {
 		s.command = []string{n.find("sudo"), "-n"}
 	}
 	switch apt, apk := n.find("apt-get"), n.find("apk"); {
-	case n.IsGuest || slices.Contains(s.command, ""):
+	case n.SharesMachine || slices.Contains(s.command, ""):
 		return nil
 	case apt != "":
 		s.name = "apt"
@@ -93,7 +93,7 @@ func (s *systemInstaller) install(ctx context.Context, packages []string) error 
 // update fetches apt's lists, unless it has recent ones.
 func (s *systemInstaller) update(ctx context.Context) error {
 	lists, _ := filepath.Glob(aptLists + "/*Packages*")
-	if info, err := os.Stat(aptLists); err == nil && len(lists) > 0 && time.Since(info.ModTime()) < listsLife {
+	if info, err := os.Stat(aptLists); err == nil && len(lists) > 0 && time.Since(info.ModTime()) < aptListsMaxAge {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, updateTimeout)

@@ -28,9 +28,9 @@ type Node struct {
 	Home string
 	// Cache holds downloads, and may be shared by the nodes of one machine.
 	Cache string
-	// IsGuest means that the node is a folder on a machine that outlives it, whose system must be left as it is.
-	IsGuest  bool
-	Settings wire.Tools
+	// SharesMachine means that the node is a folder on a machine that outlives it, whose system must be left as it is.
+	SharesMachine bool
+	Settings      wire.Tools
 	// Env is the environment of whoever needs a tool.
 	Env environ.Vars
 	// Log is told what is installed.
@@ -39,11 +39,11 @@ type Node struct {
 
 // Open describes the node in a folder as it is now configured.
 func Open(dir nodedir.Dir, home string) Node {
-	identity, _ := dir.Identity()                                   // the agent has read it before
-	roster, _ := atomicfile.ReadJSON[wire.Roster](dir.RosterFile()) // absent until the first Configure
+	identity, _ := dir.Identity()                                                 // the agent has read it before
+	config, _ := atomicfile.ReadJSON[wire.ClusterConfig](dir.ClusterConfigFile()) // absent until the first Configure
 	return Node{
-		Dir: dir, Home: home, Cache: cmp.Or(identity.Cache, dir.Path("cache")), IsGuest: identity.Home != "",
-		Settings: roster.Tools, Env: environ.Parse(os.Environ()), Log: os.Stderr,
+		Dir: dir, Home: home, Cache: cmp.Or(identity.Cache, dir.Path("cache")), SharesMachine: identity.Home != "",
+		Settings: config.Tools, Env: environ.Parse(os.Environ()), Log: os.Stderr,
 	}
 }
 

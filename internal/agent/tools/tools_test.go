@@ -41,16 +41,16 @@ func TestTheSystemsPackagesServeWhenCondaForgeFails(t *testing.T) {
 	}
 }
 
-func TestAGuestLeavesTheSystemAlone(t *testing.T) {
+func TestANodeOnASharedMachineLeavesTheSystemAlone(t *testing.T) {
 	n, image := newNode(t, map[string]string{"apt-get": `: >"${0%/*}/called"`})
-	n.IsGuest = true
+	n.SharesMachine = true
 	n.Prepare()
 	n.fetchAptLists(t.Context(), "sudo", []string{"apt", "install", "bc"})
 	if _, err := n.resolve(t.Context(), "gcc", nil); err == nil || exists(filepath.Join(image, "called")) {
 		t.Errorf("apt was used: %v", err)
 	}
 	if exists(filepath.Join(n.Dir.Bin(), "sudo")) || exists(filepath.Join(n.shims(), "nc")) || !exists(filepath.Join(n.shims(), "gcc")) {
-		t.Error("a guest should have shims only for what conda-forge has")
+		t.Error("a node that shares its machine should have shims only for what conda-forge has")
 	}
 }
 
@@ -85,7 +85,7 @@ func TestLookingForALibraryInstallsNoCompiler(t *testing.T) {
 	}
 }
 
-func TestAGuestKeepsTheLockOnAPythonThatItsUserCouldChange(t *testing.T) {
+func TestANodeOnASharedMachineKeepsTheLockOnAPythonThatItsUserCouldChange(t *testing.T) {
 	n, image := newNode(t, map[string]string{})
 	prefix := t.TempDir()
 	python := filepath.Join(prefix, "bin", "python3.12")
@@ -93,10 +93,10 @@ func TestAGuestKeepsTheLockOnAPythonThatItsUserCouldChange(t *testing.T) {
 	if err = errors.Join(err, link(python, filepath.Join(image, "python3"))); err != nil {
 		t.Fatal(err)
 	}
-	for guest, want := range map[bool]string{true: "", false: "1"} {
-		n.IsGuest = guest
+	for shares, want := range map[bool]string{true: "", false: "1"} {
+		n.SharesMachine = shares
 		if got := n.Environment()["PIP_BREAK_SYSTEM_PACKAGES"]; got != want {
-			t.Errorf("as a guest %v: got %q", guest, got)
+			t.Errorf("with SharesMachine %v: got %q", shares, got)
 		}
 	}
 }
@@ -135,7 +135,7 @@ func TestNodesShareAPackageOnlyWhole(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if err := atomicfile.WriteJSON(dir.RosterFile(), wire.Roster{Tools: wire.Tools{CacheVolume: volume}}); err != nil {
+		if err := atomicfile.WriteJSON(dir.ClusterConfigFile(), wire.ClusterConfig{Tools: wire.Tools{CacheVolume: volume}}); err != nil {
 			t.Fatal(err)
 		}
 		nodes.Go(func() {

@@ -48,7 +48,7 @@ func describe(path string, info fs.FileInfo) file {
 // Path is the folder with a name.
 func (f *Folders) Path(name string) string { return filepath.Join(f.Root, filepath.Base(name)) }
 
-// A folder's record is in Records/open until the folder has been tidied, and then in Records/done.
+// A folder's record is in Records/open until the folder has been cleaned, and then in Records/done.
 func (f *Folders) record(state, name string) string {
 	return filepath.Join(f.Records, state, filepath.Base(name))
 }
@@ -94,8 +94,8 @@ func (f *Folders) Complete(spec wire.ProcSpec) error {
 	return nil
 }
 
-// Tidy deletes, from the folders of the scripts that have ended, all that the job did not write or change.
-func (f *Folders) Tidy(hasEnded func(wire.ProcID) bool) {
+// Clean deletes, from the folders of the scripts that have ended, all that the job did not write or change.
+func (f *Folders) Clean(hasEnded func(wire.ProcID) bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	records, _ := os.ReadDir(f.record("open", "."))

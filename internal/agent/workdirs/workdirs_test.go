@@ -60,11 +60,11 @@ func TestAFolderHasTheJobsFilesOverTheWorkersAndKeepsOnlyResults(t *testing.T) {
 		})
 		return names
 	}
-	folders.Tidy(func(wire.ProcID) bool { return false })
+	folders.Clean(func(wire.ProcID) bool { return false })
 	if len(left(own)) != 6 {
 		t.Errorf("a running job has %q", left(own))
 	}
-	folders.Tidy(func(wire.ProcID) bool { return true })
+	folders.Clean(func(wire.ProcID) bool { return true })
 	if !slices.Equal(left(own), []string{"conf/seed", "out/result"}) {
 		t.Errorf("an ended job has %q", left(own))
 	}

@@ -205,17 +205,17 @@ func (s *suite) agentsAndKeys() {
 	spec := s.spec("agents", 2)
 	nodes := s.ensure(spec)
 	boot, client := newBoot(spec)
-	var roster wire.Roster
+	var clusterConfig wire.ClusterConfig
 	for _, n := range nodes {
 		boot.Index = n.Index
 		booted, err := s.Provider.StartAgent(s.t.Context(), spec.Ref, n, boot)
 		s.must("StartAgent", err)
-		roster.Nodes = append(roster.Nodes, wire.Member{IP: n.IP, Port: booted.Port, CPUs: 1})
+		clusterConfig.Nodes = append(clusterConfig.Nodes, wire.Member{IP: n.IP, Port: booted.Port, CPUs: 1})
 	}
 	host := boot.Keys.Host.Public()
 	head, err := s.connect(spec.Ref, nodes[0], client, host)
 	s.must("connecting", err)
-	_, err = wire.Configure.Call(s.t.Context(), head, roster)
+	_, err = wire.Configure.Call(s.t.Context(), head, clusterConfig)
 	s.must("reaching the worker from the head", err)
 
 	boot.Index = 0

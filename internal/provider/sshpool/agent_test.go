@@ -45,15 +45,15 @@ func upgradeAndAutodown(t *testing.T, network *sshhost.Network, image string) {
 
 	client := wire.NewKey()
 	boot := wire.Boot{Cluster: ref.Name, Keys: wire.NodeKeys{Host: wire.NewKey(), Peer: wire.NewKey()}, Client: client.Public()}
-	var roster wire.Roster
+	var clusterConfig wire.ClusterConfig
 	for _, node := range nodes {
 		boot.Index = node.Index
 		must(pool.StartAgent(ctx, ref, node, boot))(t)
 		booted := must(sshpool.New(newer).StartAgent(ctx, ref, node, boot))(t)
-		roster.Nodes = append(roster.Nodes, wire.Member{IP: node.IP, Port: booted.Port, CPUs: 1})
+		clusterConfig.Nodes = append(clusterConfig.Nodes, wire.Member{IP: node.IP, Port: booted.Port, CPUs: 1})
 	}
 	head := must(wire.Connect(ctx, must(pool.Dial(ctx, ref, nodes[0]))(t), client, boot.Keys.Host.Public()))(t)
-	must(wire.Configure.Call(ctx, head, roster))(t)
+	must(wire.Configure.Call(ctx, head, clusterConfig))(t)
 	if health := must(wire.Hello.Call(ctx, head, wire.HelloRequest{}))(t); health.Digest != "newer" {
 		t.Errorf("after an upgrade the agent is %s", health.Digest)
 	}

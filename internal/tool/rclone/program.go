@@ -204,8 +204,8 @@ func (p Program) transfer(ctx context.Context, r Remote, args []string, stdin st
 	return stats, err
 }
 
-// Earlier is what the caller knows about the files that a download's destination holds already.
-type Earlier struct {
+// Existing is what the caller knows about the files that a download's destination holds already.
+type Existing struct {
 	// Foreign means that they came from another remote.
 	Foreign bool
 	// Changed names those that were written after they came. A single file is ".".
@@ -215,17 +215,17 @@ type Earlier struct {
 }
 
 // Download copies what has changed of a remote to a path.
-func (p Program) Download(ctx context.Context, r Remote, isObject bool, path string, earlier Earlier, events event.Sink) (err error) {
+func (p Program) Download(ctx context.Context, r Remote, isObject bool, path string, existing Existing, events event.Sink) (err error) {
 	// Listings carry the server's times, so that no object has to be asked for its own.
 	args := append([]string{"copyto", r.Arg(), path, "--use-server-modtime"}, transferFlags()...)
 	if isObject {
 		args = append(args, "--inplace") // in a pod the file is a mount, which cannot be renamed over
 	}
 	isUnlistable := func(name string) bool { return name == "." || strings.Contains(name, "\n") }
-	replaceAll := earlier.Foreign || slices.ContainsFunc(earlier.Changed, isUnlistable)
-	if len(earlier.Changed) > 0 && !replaceAll && !isObject {
+	replaceAll := existing.Foreign || slices.ContainsFunc(existing.Changed, isUnlistable)
+	if len(existing.Changed) > 0 && !replaceAll && !isObject {
 		again := slices.Concat([]string{"copy"}, args[1:], []string{"--ignore-times", "--files-from-raw=-"})
-		names := slices.DeleteFunc(slices.Clone(earlier.Changed), func(name string) bool { return filepath.Base(name) == MarkFile })
+		names := slices.DeleteFunc(slices.Clone(existing.Changed), func(name string) bool { return filepath.Base(name) == MarkFile })
 		if _, _, err := p.run(ctx, invocation{remote: r, args: again, stdin: strings.NewReader(strings.Join(names, "\n") + "\n")}); err != nil {
 			return err
 		}
@@ -235,7 +235,7 @@ func (p Program) Download(ctx context.Context, r Remote, isObject bool, path str
 		args = append(args, "--ignore-times")
 	}
 	var stats Stats
-	if replaceAll || earlier.Settled {
+	if replaceAll || existing.Settled {
 		_, stats, err = p.run(ctx, invocation{remote: r, args: args, events: events})
 	} else {
 		stats, err = p.transfer(ctx, r, args, "", events)

@@ -69,7 +69,7 @@ func (n *nodes) answer(ctx context.Context, conn net.Conn, mux wire.Mux) {
 
 func calls() wire.Mux {
 	mux := wire.Mux{}
-	wire.Configure.Handle(mux, func(context.Context, wire.Roster) (int, error) { return 0, nil })
+	wire.Configure.Handle(mux, func(context.Context, wire.ClusterConfig) (int, error) { return 0, nil })
 	wire.SetPolicy.Handle(mux, func(context.Context, wire.Policy) (wire.PolicyResult, error) { return wire.PolicyResult{}, nil })
 	wire.Submit.Handle(mux, func(context.Context, wire.JobSpec) (wire.Job, error) { return wire.Job{ID: 1}, nil })
 	wire.ReadLog.HandleStream(mux, func(ctx context.Context, _ wire.ReadLogRequest, w io.ReadWriter) (_ wire.Job, err error) {

@@ -21,35 +21,35 @@ import (
 )
 
 // A container cannot remove itself. At autodown it notes why and exits, and its
-// keeper, a process on the host, does the rest. Any other exit is restarted.
+// monitor, a process on the host, does the rest. Any other exit is restarted.
 
 const longestPause = 15 * time.Second
 
-func (n Node) keeper() proctree.Process {
+func (n Node) monitor() proctree.Process {
 	process, _ := atomicfile.ReadJSON[proctree.Process](n.path("keeper.json")) // absent until it has started
 	return process
 }
 
-func (n Node) startKeeper(s state) error {
-	if n.keeper().Alive() {
+func (n Node) startMonitor(s state) error {
+	if n.monitor().Alive() {
 		return nil
 	}
 	cmd := exec.Command(n.binary(), "node-keep", string(n)) //nolint:noctx // it must outlive this process
 	cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", s.Env.List(), &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
-		return fmt.Errorf("starting the container's keeper: %w", err)
+		return fmt.Errorf("starting the container's monitor: %w", err)
 	}
 	return errors.Join(atomicfile.WriteJSON(n.path("keeper.json"), proctree.Identify(cmd.Process.Pid)), cmd.Process.Release())
 }
 
-func (n Node) stopKeeper() {
-	if keeper := n.keeper(); keeper != proctree.Self() && keeper.Alive() {
-		_ = syscall.Kill(-keeper.PID, syscall.SIGKILL) // it may end at any moment
+func (n Node) stopMonitor() {
+	if monitor := n.monitor(); monitor != proctree.Self() && monitor.Alive() {
+		_ = syscall.Kill(-monitor.PID, syscall.SIGKILL) // it may end at any moment
 	}
 }
 
-// Keep is the keeper. It returns when the node is gone.
-func (n Node) Keep(ctx context.Context) error {
+// Monitor restarts the node's container whenever it exits, unless it has ended itself. It returns when the node is gone.
+func (n Node) Monitor(ctx context.Context) error {
 	lock, err := filelock.Try(n.path("keeper.lock"))
 	if err != nil {
 		return err
@@ -63,7 +63,7 @@ func (n Node) Keep(ctx context.Context) error {
 		// At boot docker may not be there yet, so every failure is tried again.
 		if err == nil && n.Revive(ctx) == nil && exec.CommandContext(ctx, "docker", "wait", containerName(s)).Run() == nil {
 			pause = 0
-			if ending, ended := leftEnding(ctx, s); ended && n.End(ctx, ending) == nil {
+			if ending, ended := readEnding(ctx, s); ended && n.End(ctx, ending) == nil {
 				return nil
 			}
 		}
@@ -75,8 +75,8 @@ func (n Node) Keep(ctx context.Context) error {
 
 // reviveContainer starts a container that has stopped, unless it stopped for good.
 func (n Node) reviveContainer(ctx context.Context, s state) error {
-	if s.Port != 0 && !n.keeper().Alive() {
-		if err := n.locked(ctx, func(s *state) error { return n.startKeeper(*s) }); err != nil {
+	if s.Port != 0 && !n.monitor().Alive() {
+		if err := n.locked(ctx, func(s *state) error { return n.startMonitor(*s) }); err != nil {
 			return err
 		}
 	}
@@ -89,7 +89,7 @@ func (n Node) reviveContainer(ctx context.Context, s state) error {
 	case strings.TrimSpace(running) == "true" || s.Port == 0:
 		return nil
 	}
-	if ending, ended := leftEnding(ctx, s); ended {
+	if ending, ended := readEnding(ctx, s); ended {
 		return n.End(ctx, ending)
 	}
 	return n.locked(ctx, func(s *state) error {
@@ -108,8 +108,8 @@ func (n Node) reviveContainer(ctx context.Context, s state) error {
 	})
 }
 
-// leftEnding returns what EndInside wrote in a container.
-func leftEnding(ctx context.Context, s state) (ending wire.Ending, ok bool) {
+// readEnding returns what EndInside wrote in a container.
+func readEnding(ctx context.Context, s state) (ending wire.Ending, ok bool) {
 	archive, err := docker(ctx, nil, "cp", containerName(s)+":"+endingFile(inside), "-")
 	if err != nil {
 		return ending, false

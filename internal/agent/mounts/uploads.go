@@ -20,18 +20,18 @@ import (
 )
 
 const (
-	// Patience is how long a job's end waits for uploads that make no headway.
-	Patience = 10 * time.Minute
+	// StallLimit is how long a job's end waits for uploads that make no progress.
+	StallLimit = 10 * time.Minute
 
-	pollEvery  = 50 * time.Millisecond
-	hurryEvery = 2 * time.Second
-	// attempts is how many times over the bytes may be sent and still count as headway.
+	pollEvery         = 50 * time.Millisecond
+	startUploadsEvery = 2 * time.Second
+	// attempts is how many times over the bytes may be sent and still count as progress.
 	attempts = 3
 )
 
-// Settle returns once the buckets have all that was written through a node's
+// AwaitUploads returns once the buckets have all that was written through a node's
 // mounts since a time. It also passes on why a mount failed, of which a script learns only an errno.
-func Settle(ctx context.Context, dir nodedir.Dir, since time.Time, patience time.Duration, say func(string)) (err error) {
+func AwaitUploads(ctx context.Context, dir nodedir.Dir, since time.Time, stallLimit time.Duration, say func(string)) (err error) {
 	for _, m := range load(dir) {
 		tell := func(format string, args ...any) { say("aloft: " + m.Destination + ": " + fmt.Sprintf(format, args...)) }
 		if m.Started.After(since) {
@@ -44,7 +44,7 @@ func Settle(ctx context.Context, dir nodedir.Dir, since time.Time, patience time
 			tell("the disk is full, and a file must fit on it to be cached; free some of it, or ask for more with disk_size or ephemeral_storage")
 		}
 		if m.Mode == wire.MountCached && !m.ReadOnly {
-			err = errors.Join(err, m.flush(ctx, since, patience, tell))
+			err = errors.Join(err, m.flush(ctx, since, stallLimit, tell))
 		}
 	}
 	return err
@@ -56,26 +56,28 @@ func (m *mount) isDiskFull() bool {
 	return syscall.Statfs(m.file(), &disk) == nil && disk.Bavail*uint64(disk.Bsize) < least
 }
 
-// cached is rclone's own note of a file in its cache. Those notes are the truth
+// cacheMetadata is rclone's own record of a file in its cache. Those records are the truth
 // here: its upload queue learns of a file only some time after close returns.
-type cached struct {
+type cacheMetadata struct {
 	Size  int64
 	Dirty bool
 }
 
-func (m *mount) notes() string { return m.file("cache", "vfsMeta", rclone.RemoteName, m.Remote.Path) }
+func (m *mount) metadataDir() string {
+	return m.file("cache", "vfsMeta", rclone.RemoteName, m.Remote.Path)
+}
 
-// isUnsent counts a note that is being rewritten, or that a full disk has cut short.
+// isUnsent counts a record that is being rewritten, or that a full disk has cut short.
 func (m *mount) isUnsent(name string) (size int64, unsent bool) {
-	note, err := atomicfile.ReadJSON[cached](filepath.Join(m.notes(), name))
-	return note.Size, note.Dirty || err != nil && !errors.Is(err, fs.ErrNotExist)
+	metadata, err := atomicfile.ReadJSON[cacheMetadata](filepath.Join(m.metadataDir(), name))
+	return metadata.Size, metadata.Dirty || err != nil && !errors.Is(err, fs.ErrNotExist)
 }
 
 // unsent maps the files that were touched since a time, and that the bucket lacks, to their sizes.
 func (m *mount) unsent(since time.Time) map[string]int64 {
 	const clockStep = 2 * time.Second // the coarsest that file systems have
 	sizes := map[string]int64{}
-	_ = fs.WalkDir(os.DirFS(m.notes()), ".", func(name string, entry fs.DirEntry, err error) error {
+	_ = fs.WalkDir(os.DirFS(m.metadataDir()), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			if info, err := entry.Info(); err == nil && info.ModTime().Add(clockStep).After(since) {
 				if size, unsent := m.isUnsent(name); unsent {
@@ -88,7 +90,7 @@ func (m *mount) unsent(since time.Time) map[string]int64 {
 	return sizes
 }
 
-func (m *mount) flush(ctx context.Context, since time.Time, patience time.Duration, tell func(string, ...any)) error {
+func (m *mount) flush(ctx context.Context, since time.Time, stallLimit time.Duration, tell func(string, ...any)) error {
 	waiting := m.unsent(since)
 	if len(waiting) == 0 {
 		return nil
@@ -105,8 +107,8 @@ func (m *mount) flush(ctx context.Context, since time.Time, patience time.Durati
 		}
 	}
 
-	began, headway := time.Now(), time.Now()
-	var hurried time.Time
+	began, lastProgress := time.Now(), time.Now()
+	var lastStarted time.Time
 	var toldOfWait, toldOfFailure bool
 	for {
 		before := len(waiting)
@@ -114,13 +116,13 @@ func (m *mount) flush(ctx context.Context, since time.Time, patience time.Durati
 		if len(waiting) == 0 {
 			return nil
 		} else if len(waiting) < before {
-			headway = time.Now()
+			lastProgress = time.Now()
 		}
-		if time.Since(hurried) > hurryEvery || time.Since(began) < time.Second {
-			hurried = time.Now()
-			total := m.hurry(ctx)
+		if time.Since(lastStarted) > startUploadsEvery || time.Since(began) < time.Second {
+			lastStarted = time.Now()
+			total := m.startUploads(ctx)
 			if total > sent && sent > 0 && allowance > 0 {
-				headway, allowance = time.Now(), allowance-(total-sent)
+				lastProgress, allowance = time.Now(), allowance-(total-sent)
 			}
 			sent = total
 		}
@@ -132,9 +134,9 @@ func (m *mount) flush(ctx context.Context, since time.Time, patience time.Durati
 			toldOfFailure = true
 			tell("still trying to upload to %v", failure)
 		}
-		if time.Since(headway) > patience {
+		if time.Since(lastProgress) > stallLimit {
 			return fmt.Errorf("%d file(s) in %s, such as %s, have not reached %s after %s; they stay in the node's cache, and are tried again while it is up",
-				len(waiting), m.Destination, slices.Min(slices.Collect(maps.Keys(waiting))), m.Remote.URI, patience)
+				len(waiting), m.Destination, slices.Min(slices.Collect(maps.Keys(waiting))), m.Remote.URI, stallLimit)
 		}
 		if err := wake.After(ctx, min(pollEvery+time.Since(began)/10, time.Second)); err != nil {
 			return err

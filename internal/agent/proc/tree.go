@@ -19,8 +19,8 @@ const (
 	scanEvery = 25 * time.Millisecond
 )
 
-// family is a script and all its descendants.
-type family struct {
+// processTree is a script and all its descendants.
+type processTree struct {
 	script proctree.Process
 	adopts bool
 
@@ -33,21 +33,21 @@ type family struct {
 	known []proctree.Process
 }
 
-func watchFamily(script proctree.Process, adopts bool) *family {
-	f := &family{script: script, adopts: adopts, exited: make(chan struct{}), childless: make(chan struct{})}
-	go f.reap()
+func watchTree(script proctree.Process, adopts bool) *processTree {
+	p := &processTree{script: script, adopts: adopts, exited: make(chan struct{}), childless: make(chan struct{})}
+	go p.reap()
 	if !adopts {
 		go func() {
 			for range time.Tick(time.Second) {
-				f.all()
+				p.all()
 			}
 		}()
 	}
-	return f
+	return p
 }
 
-func (f *family) reap() {
-	defer close(f.childless)
+func (p *processTree) reap() {
+	defer close(p.childless)
 	for {
 		var status syscall.WaitStatus
 		pid, err := syscall.Wait4(-1, &status, 0, nil)
@@ -55,55 +55,55 @@ func (f *family) reap() {
 		case errors.Is(err, syscall.EINTR):
 		case err != nil:
 			return
-		case pid == f.script.PID:
-			f.code = proctree.ExitCode(status)
-			close(f.exited)
+		case pid == p.script.PID:
+			p.code = proctree.ExitCode(status)
+			close(p.exited)
 		}
 	}
 }
 
-// all lists every running member of the family.
-func (f *family) all() []proctree.Info {
-	if f.adopts {
+// all lists every running member of the tree.
+func (p *processTree) all() []proctree.Info {
+	if p.adopts {
 		return proctree.Descendants(proctree.Self())
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.known = slices.DeleteFunc(f.known, func(p proctree.Process) bool { return !p.Alive() })
-	found := proctree.Descendants(append([]proctree.Process{proctree.Self(), f.script}, f.known...)...)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.known = slices.DeleteFunc(p.known, func(known proctree.Process) bool { return !known.Alive() })
+	found := proctree.Descendants(append([]proctree.Process{proctree.Self(), p.script}, p.known...)...)
 	for _, info := range found {
-		f.known = append(f.known, info.Process)
+		p.known = append(p.known, info.Process)
 	}
-	members := proctree.Describe(f.known...)
-	return append(members, proctree.Describe(f.script)...)
+	members := proctree.Describe(p.known...)
+	return append(members, proctree.Describe(p.script)...)
 }
 
 // attached lists the members that have not made themselves daemons.
-func (f *family) attached() []proctree.Info {
-	return slices.DeleteFunc(f.all(), func(p proctree.Info) bool { return p.Session != f.script.PID })
+func (p *processTree) attached() []proctree.Info {
+	return slices.DeleteFunc(p.all(), func(member proctree.Info) bool { return member.Session != p.script.PID })
 }
 
-// endStragglers ends what an exited script left in its own session, and returns
+// endLeftovers ends what an exited script left in its own session, and returns
 // how many processes that was.
-func (f *family) endStragglers(interrupt <-chan os.Signal) int {
-	if f.await(detachTime, f.attached, nil) {
+func (p *processTree) endLeftovers(interrupt <-chan os.Signal) int {
+	if p.await(detachTime, p.attached, nil) {
 		return 0
 	}
-	count := len(f.attached())
-	f.end(DefaultGrace, f.attached, interrupt)
+	count := len(p.attached())
+	p.end(DefaultGrace, p.attached, interrupt)
 	return count
 }
 
 // end sends the members SIGTERM, and SIGKILL when the grace is over or interrupted.
-func (f *family) end(grace time.Duration, members func() []proctree.Info, interrupt <-chan os.Signal) {
+func (p *processTree) end(grace time.Duration, members func() []proctree.Info, interrupt <-chan os.Signal) {
 	for _, member := range members() {
 		member.Signal(syscall.SIGTERM)
 		member.Signal(syscall.SIGCONT)
 	}
-	if f.await(grace, members, interrupt) {
+	if p.await(grace, members, interrupt) {
 		return
 	}
-	f.await(killTime, func() []proctree.Info {
+	p.await(killTime, func() []proctree.Info {
 		left := members()
 		for _, member := range left {
 			member.Signal(syscall.SIGKILL)
@@ -113,9 +113,9 @@ func (f *family) end(grace time.Duration, members func() []proctree.Info, interr
 }
 
 // await reports whether the members were all gone within the limit.
-func (f *family) await(limit time.Duration, members func() []proctree.Info, interrupt <-chan os.Signal) bool {
-	childless := f.childless
-	if !f.adopts {
+func (p *processTree) await(limit time.Duration, members func() []proctree.Info, interrupt <-chan os.Signal) bool {
+	childless := p.childless
+	if !p.adopts {
 		childless = nil // orphans are no longer children
 	}
 	deadline := time.After(limit)
