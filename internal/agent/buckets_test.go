@@ -33,14 +33,18 @@ func TestANewWorkerRunsNothingWithoutTheHeadsMounts(t *testing.T) {
 	if err := os.MkdirAll(filepath.Dir(record), 0o700); err != nil {
 		t.Fatal(err)
 	}
-	if err := atomicfile.WriteJSON(record, wire.Bucket{Remote: rclone.Remote{URI: "s3://results", Path: "results"}, Destination: "~/out", Mode: wire.Mount}); err != nil {
+	bucket := wire.Bucket{Remote: rclone.Remote{URI: "s3://results", Path: "results"}, Destination: "~/out", Mode: wire.Mount}
+	if err := atomicfile.WriteJSON(record, bucket); err != nil {
 		t.Fatal(err)
 	}
 	dir := nodedir.Dir(t.TempDir())
-	worker := &node{dir: dir, login: shell.Login{Home: t.TempDir()}, mounts: &mounts.Manager{Dir: dir}, foundRclone: rclone.Program{Path: "false"}}
+	worker := &node{
+		dir: dir, login: shell.Login{Home: t.TempDir()}, mounts: &mounts.Manager{Dir: dir}, foundRclone: rclone.Program{Path: "false"},
+	}
 	worker.procs = proc.NewTable(dir.Path("procs"), worker.login, []string{"false"})
 
-	err := workerRunner{directRunner{worker: worker}, head}.Prepare(t.Context(), wire.ProcSpec{ID: wire.ProcID{Job: 1, Step: "run"}, Script: "true"})
+	spec := wire.ProcSpec{ID: wire.ProcID{Job: 1, Step: "run"}, Script: "true"}
+	err := workerRunner{directRunner{worker: worker}, head}.Prepare(t.Context(), spec)
 	if err == nil || !strings.HasPrefix(err.Error(), "mounting s3://results at ~/out") {
 		t.Errorf("got %v", err)
 	}

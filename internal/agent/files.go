@@ -109,7 +109,8 @@ func (n *node) destination(req wire.PushRequest) (string, error) {
 		}
 	}
 	if inHome, _ := filepath.Rel(realPath(n.login.Home), realPath(path)); n.identity.Confined && !filepath.IsLocal(inHome) {
-		return "", fmt.Errorf("%s is outside the node's home folder, and aloft writes nowhere else on this machine; use a path under ~/ that no link leads out of", req.Destination)
+		return "", fmt.Errorf("%s is outside the node's home folder, and aloft writes nowhere else on this machine; "+
+			"use a path under ~/ that no link leads out of", req.Destination)
 	}
 	return path, nil
 }
@@ -134,7 +135,8 @@ func checkRepository(folder, address string) error {
 	if origin != "" {
 		other = "a clone of " + gitrepo.Identity(origin)
 	}
-	return fmt.Errorf("%s holds %s, not of %s; move or delete it on the node, or use another cluster", folder, other, gitrepo.Identity(address))
+	return fmt.Errorf("%s holds %s, not of %s; move or delete it on the node, or use another cluster",
+		folder, other, gitrepo.Identity(address))
 }
 
 // advise adds the fix to a failure for want of permission.
@@ -146,8 +148,9 @@ func (n *node) advise(err error) error {
 	if inHome, _ := filepath.Rel(n.login.Home, failed.Path); filepath.IsLocal(inHome) {
 		return fmt.Errorf("%w; on the node, make it writable for user %d, or delete it", err, os.Getuid())
 	}
-	return fmt.Errorf("%w; use a destination under ~/, or one that user %d can write. A pod or container gets a writable place for an absolute "+
-		"file mount only when it is created, so to add one, run `aloft down` and launch again", err, os.Getuid())
+	return fmt.Errorf("%w; use a destination under ~/, or one that user %d can write. "+
+		"A pod or container gets a writable place for an absolute file mount only when it is created, "+
+		"so to add one, run `aloft down` and launch again", err, os.Getuid())
 }
 
 func (n *node) pull(ctx context.Context, req wire.PullRequest, stream io.ReadWriter) (wire.None, error) {

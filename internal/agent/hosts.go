@@ -59,7 +59,8 @@ func replaceHosts(ctx context.Context, lines string) error {
 	if err != nil {
 		return err
 	}
-	kept := slices.DeleteFunc(strings.Split(strings.TrimRight(string(old), "\n"), "\n"), func(line string) bool { return strings.HasSuffix(line, hostsMark) })
+	isOurs := func(line string) bool { return strings.HasSuffix(line, hostsMark) }
+	kept := slices.DeleteFunc(strings.Split(strings.TrimRight(string(old), "\n"), "\n"), isOurs)
 	text := strings.Join(kept, "\n") + "\n" + lines
 	if text == string(old) {
 		return nil

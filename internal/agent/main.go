@@ -51,8 +51,11 @@ func commands() map[string]command {
 // Main runs the agent's command line and returns its exit code.
 func Main(args []string) int {
 	// These are run by jobs and by rclone, and take more arguments.
-	if run := map[string]func(context.Context, nodedir.Dir, []string) int{"ssh": peerssh.Main, tools.Command: tools.Main, fuse.Command: fuse.Main}; len(args) >= 2 && run[args[0]] != nil {
-		return run[args[0]](context.Background(), nodedir.Dir(args[1]), args[2:])
+	wrappers := map[string]func(context.Context, nodedir.Dir, []string) int{
+		"ssh": peerssh.Main, tools.Command: tools.Main, fuse.Command: fuse.Main,
+	}
+	if len(args) >= 2 && wrappers[args[0]] != nil {
+		return wrappers[args[0]](context.Background(), nodedir.Dir(args[1]), args[2:])
 	}
 	if len(args) != 2 || commands()[args[0]] == nil {
 		fmt.Fprintf(os.Stderr, "%s is started by aloft on each node; it is not meant to be run by hand.\n", Name)

@@ -107,7 +107,8 @@ func buffersFor(res *http.Response) *sync.Pool {
 	switch kind := res.Header.Get("Content-Type"); {
 	case res.ContentLength > 64<<10:
 		return largeBuffers
-	case res.ContentLength >= 0 && res.ContentLength <= 4<<10, strings.HasPrefix(kind, "text/event-stream"), strings.HasPrefix(kind, "application/x-ndjson"):
+	case res.ContentLength >= 0 && res.ContentLength <= 4<<10,
+		strings.HasPrefix(kind, "text/event-stream"), strings.HasPrefix(kind, "application/x-ndjson"):
 		return smallBuffers
 	}
 	return mediumBuffers

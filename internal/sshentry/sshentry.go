@@ -133,7 +133,8 @@ func (f Folder) Write(e Entry) error {
 // render sets every option that a wildcard block of the user's could break. For ssh, the first value wins.
 func (f Folder) render(e Entry, hosts []string, base string) string {
 	literal := strings.NewReplacer("%", "%%").Replace
-	proxy := slices.Concat([]string{"env"}, e.Vars.With(environ.Vars{"ALOFT_HOME": f.StateDir}).List(), []string{f.path("aloft"), ProxyCommand})
+	vars := e.Vars.With(environ.Vars{"ALOFT_HOME": f.StateDir})
+	proxy := slices.Concat([]string{"env"}, vars.List(), []string{f.path("aloft"), ProxyCommand})
 	return fmt.Sprintf(`# Written by aloft, which also removes it.
 Host %s
   HostName %%h

@@ -18,11 +18,13 @@ func TestEntriesLeaveTheUsersOwnHostsAndLinksAlone(t *testing.T) {
 	home := t.TempDir()
 	folder := sshentry.Folder{Home: home, StateDir: filepath.Join(home, "my state")}
 	config, kept := filepath.Join(home, ".ssh", "config"), filepath.Join(home, "dotfiles")
-	if err := errors.Join(os.Mkdir(filepath.Dir(config), 0o700), os.WriteFile(kept, []byte("Port 2200\nhost=gpu\n User me"), 0o640), os.Symlink(kept, config)); err != nil {
+	original := []byte("Port 2200\nhost=gpu\n User me")
+	if err := errors.Join(os.Mkdir(filepath.Dir(config), 0o700), os.WriteFile(kept, original, 0o640), os.Symlink(kept, config)); err != nil {
 		t.Fatal(err)
 	}
 	for name, want := range map[string]error{"dev": nil, "other": nil, "gpu": sshentry.ErrNameInUse} {
-		if err := folder.Write(sshentry.Entry{Cluster: name, ID: "1", NumNodes: 2, Key: wire.NewKey(), HostKey: wire.NewKey().Public()}); !errors.Is(err, want) {
+		entry := sshentry.Entry{Cluster: name, ID: "1", NumNodes: 2, Key: wire.NewKey(), HostKey: wire.NewKey().Public()}
+		if err := folder.Write(entry); !errors.Is(err, want) {
 			t.Errorf("%s: got %v, want %v", name, err, want)
 		}
 	}

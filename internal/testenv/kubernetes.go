@@ -61,7 +61,8 @@ func KubernetesAlone(t testing.TB) *Cluster {
 func kubernetes(t testing.TB, lock int) *Cluster {
 	t.Helper()
 	source := os.Getenv("ALOFT_TEST_KUBECONFIG")
-	Need(t, source != "", `this test needs Kubernetes: run eval "$(lab/kubelab up)" as root, or set ALOFT_TEST_KUBECONFIG to any kubeconfig (lab/README.md)`)
+	Need(t, source != "", `this test needs Kubernetes: run eval "$(lab/kubelab up)" as root, `+
+		`or set ALOFT_TEST_KUBECONFIG to any kubeconfig (lab/README.md)`)
 	NeedPrograms(t, "kubectl")
 
 	// Everyone passes the gate, and one who waits to be alone holds it, so is not starved.
@@ -123,7 +124,8 @@ func (c *Cluster) NewUser(image string) *User {
 func (c *Cluster) Leftovers() []string {
 	c.t.Helper()
 	var left []string
-	for _, name := range strings.Fields(c.Kubectl("get", "-o", "name", "pods,services,configmaps,secrets,serviceaccounts,roles,rolebindings,ingresses,pvc")) {
+	const kinds = "pods,services,configmaps,secrets,serviceaccounts,roles,rolebindings,ingresses,pvc"
+	for _, name := range strings.Fields(c.Kubectl("get", "-o", "name", kinds)) {
 		if name != "configmap/kube-root-ca.crt" && name != "serviceaccount/default" && !strings.HasSuffix(name, "/aloft") {
 			left = append(left, name)
 		}

@@ -36,7 +36,8 @@ func Postgres(t testing.TB) (newDatabase func(testing.TB) string) {
 		cmd.Dir, cmd.SysProcAttr, cmd.Env = dir, as, []string{"PGDATA=" + dir, "PGHOST=127.0.0.1", "PGPORT=" + port, "PGUSER=test"}
 		return cmd
 	}
-	if result := Capture(t, command("initdb", "--auth=trust", "--username=test", "--no-sync", "--encoding=UTF8", "--no-locale")); result.Code != 0 {
+	initdb := command("initdb", "--auth=trust", "--username=test", "--no-sync", "--encoding=UTF8", "--no-locale")
+	if result := Capture(t, initdb); result.Code != 0 {
 		t.Fatal(result.Output())
 	}
 	server := command("postgres", "-h", "127.0.0.1", "-k", "", "-F", "-c", "shared_buffers=16MB")

@@ -13,7 +13,8 @@ import (
 // WithReplicaProgram puts test/serve/replica in the user's folder as app/replica, and has their services removed when the test ends.
 func (u *User) WithReplicaProgram() *User {
 	u.t.Helper()
-	cmd := exec.CommandContext(u.t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", filepath.Join(u.Dir, "app", "replica"), "./test/serve/replica")
+	program := filepath.Join(u.Dir, "app", "replica")
+	cmd := exec.CommandContext(u.t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", program, "./test/serve/replica")
 	cmd.Dir, cmd.Env = Root(), append(os.Environ(), "CGO_ENABLED=0")
 	if result := Capture(u.t, cmd); result.Code != 0 {
 		u.t.Fatal(result.Output())

@@ -88,7 +88,8 @@ func (l *lab) await(what string, happened func() bool) {
 
 // pods lists a field of each running pod whose name has a prefix.
 func (l *lab) pods(prefix, field string) (found []string) {
-	for line := range strings.Lines(l.Kubectl("get", "pods", "--no-headers", "--field-selector=status.phase=Running", "-o", "custom-columns=:.metadata.name,:"+field)) {
+	table := l.Kubectl("get", "pods", "--no-headers", "--field-selector=status.phase=Running", "-o", "custom-columns=:.metadata.name,:"+field)
+	for line := range strings.Lines(table) {
 		if words := strings.Fields(line); len(words) == 2 && strings.HasPrefix(words[0], prefix) {
 			found = append(found, words[1])
 		}
@@ -219,14 +220,16 @@ func TestHighAvailability(t *testing.T) {
 	if left := l.Leftovers(); len(left) > 0 {
 		t.Errorf("a refused launch left %v", left)
 	}
-	l.Kubectl("patch", "role", "aloft", "--type=json", "-p", `[{"op": "add", "path": "/rules/-", "value": {"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["get", "create", "delete"]}}]`)
+	l.Kubectl("patch", "role", "aloft", "--type=json", "-p", `[{"op": "add", "path": "/rules/-", `+
+		`"value": {"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["get", "create", "delete"]}}]`)
 	l.submitSum(2)
 	l.awaitAttempt(1)
 
 	first := l.pod("sky-")
 	l.Kubectl("delete", "pod", first, l.pod("sum-"))
 	l.await("the next controller has relaunched the job, with no command's help", func() bool {
-		return strings.Count(l.Kubectl("get", "events", "-o", "custom-columns=:.involvedObject.name", "--field-selector=reason=Scheduled"), "sum-") == 2
+		scheduled := l.Kubectl("get", "events", "-o", "custom-columns=:.involvedObject.name", "--field-selector=reason=Scheduled")
+		return strings.Count(scheduled, "sum-") == 2
 	})
 	if l.pod("sky-") == first {
 		t.Error("the controller's pod was not replaced")
@@ -238,7 +241,8 @@ func TestHighAvailability(t *testing.T) {
 }
 
 func TestServices(t *testing.T) {
-	l := onTheLab(t, false, "serve: {bucket: 's3://unused', controller: {task_logs_gc_retention_hours: 5, resources: {infra: k8s, cpus: 0.2, memory: 0.3}}}")
+	l := onTheLab(t, false, "serve: {bucket: 's3://unused', "+
+		"controller: {task_logs_gc_retention_hours: 5, resources: {infra: k8s, cpus: 0.2, memory: 0.3}}}")
 	l.Write("site/index.html", "from the workdir\n")
 	up := []string{"serve", "up", "-y", "-n", "web", l.Write("web.yaml",
 		"{workdir: site, resources: {cpus: 0.1, memory: 0.1, ports: 8080}, service: {readiness_probe: /, replicas: 1}, run: httpd -f -p 8080}")}
@@ -249,7 +253,8 @@ func TestServices(t *testing.T) {
 	l.has(l.Must("serve", "status"), "No existing services")
 	l.Vars["ALOFT_CONTROLLER_BINARY"] = testenv.Binary(t)
 	l.has(l.Run(up...).Output(), "Endpoint: http://", "serve.bucket has no effect")
-	l.has(l.Kubectl("exec", l.pod("sky-"), "--", "sh", "-c", "cat /proc/[0-9]*/cmdline; true"), "serve.controller.task_logs_gc_retention_hours=5")
+	l.has(l.Kubectl("exec", l.pod("sky-"), "--", "sh", "-c", "cat /proc/[0-9]*/cmdline; true"),
+		"serve.controller.task_logs_gc_retention_hours=5")
 	endpoint := strings.TrimSpace(l.Must("serve", "status", "--endpoint", "web"))
 	token := strings.TrimSpace(l.Must("serve", "status", "--token", "web"))
 	answers := func() bool {

@@ -58,7 +58,8 @@ func serveTeam(t *testing.T, off *atomic.Bool) *testenv.APIServer {
 	service := api.New(host.Vars.StateDir(), testenv.Agents(t), descriptor)
 	t.Cleanup(func() { _ = service.Close() })
 	s, err := server.New(t.Context(), server.Options{
-		Service: service, Vars: host.Vars, Owner: api.Caller{ID: "root", Name: "root"}, Pages: dashboard.Handler(), Log: slog.New(slog.DiscardHandler),
+		Service: service, Vars: host.Vars, Owner: api.Caller{ID: "root", Name: "root"},
+		Pages: dashboard.Handler(), Log: slog.New(slog.DiscardHandler),
 		LoadConfig: func() (*config.Config, error) { return config.Empty(service.Providers(), host.Vars), nil },
 	})
 	if err != nil {
@@ -91,7 +92,9 @@ func serveTeam(t *testing.T, off *atomic.Bool) *testenv.APIServer {
 // useInRow is use for a button in the row of a table that has a text.
 func (b tab) useInRow(row, button string) {
 	b.t.Helper()
-	b.await(`(e => (e?.focus(), e === document.activeElement))([...`+find+`?.querySelectorAll('button') ?? []].find((e) => e.textContent === %s))`, "tbody tr", row, button)
+	b.await(`(e => (e?.focus(), e === document.activeElement))`+
+		`([...`+find+`?.querySelectorAll('button') ?? []].find((e) => e.textContent === %s))`,
+		"tbody tr", row, button)
 	b.press("\r")
 }
 

@@ -29,7 +29,8 @@ sleep 600`
 func TestOwnDashboard(t *testing.T) {
 	t.Parallel()
 	user := testenv.NewUser(t).WithReplicaProgram()
-	user.Write("~/.aloft/config.yaml", `{allowed_clouds: [local], tools: {supply: false}, dashboard: {external_links: [{label: '`+markup+`', regex: 'runs\.test'}]}}`)
+	user.Write("~/.aloft/config.yaml", `{allowed_clouds: [local], tools: {supply: false}, `+
+		`dashboard: {external_links: [{label: '`+markup+`', regex: 'runs\.test'}]}}`)
 	user.Vars["USER"] = markup + "\x1b[31m" // a cluster, a job or a service cannot be given such a name
 	b := newBrowser(t)
 
@@ -51,7 +52,10 @@ func TestOwnDashboard(t *testing.T) {
 	b.sees("main", "Nothing is running")
 
 	b.step("empty pages name a command", func() {
-		for key, command := range map[string]string{"c": "aloft launch", "j": "aloft jobs launch", "p": "aloft jobs pool", "s": "aloft serve up", "g": "aloft gpus", "v": "aloft volumes", "m": "aloft cost-report"} {
+		for key, command := range map[string]string{
+			"c": "aloft launch", "j": "aloft jobs launch", "p": "aloft jobs pool", "s": "aloft serve up",
+			"g": "aloft gpus", "v": "aloft volumes", "m": "aloft cost-report",
+		} {
 			b.press("g" + key)
 			b.sees(".empty code", command)
 		}
@@ -64,13 +68,15 @@ func TestOwnDashboard(t *testing.T) {
 		if held := must(b, script[int](`navigator.locks.query().then((locks) => locks.held.length)`)); held != 1 {
 			t.Errorf("%d tabs keep the server up", held)
 		}
-		if ended := must(b, script[bool](`fetch('/presence').then((r) => Promise.race([r.text().then(() => true), fetch('/api/v1/health').then(() => false)]))`)); ended {
+		const race = `fetch('/presence').then((r) => Promise.race([r.text().then(() => true), fetch('/api/v1/health').then(() => false)]))`
+		if ended := must(b, script[bool](race)); ended {
 			t.Error("the call that keeps the server up has ended")
 		}
 	})
 
 	// It starts now, to have samples of traffic by the time they are wanted.
-	user.Must("serve", "up", "-y", "-n", "web", user.Write("web.yaml", "service: {replicas: 1}\nresources: {ports: 8080}\nworkdir: app\nrun: ./replica $ALOFT_SERVE_PORT"))
+	user.Must("serve", "up", "-y", "-n", "web",
+		user.Write("web.yaml", "service: {replicas: 1}\nresources: {ports: 8080}\nworkdir: app\nrun: ./replica $ALOFT_SERVE_PORT"))
 
 	gate := filepath.Join(user.Dir, "gate")
 	b.step("a cluster and its log", func() {
@@ -130,7 +136,8 @@ func TestOwnDashboard(t *testing.T) {
 				t.Errorf("%s was answered", origin)
 			}
 			// Signing out needs no body, so only the check of the origin stands in its way.
-			must(b, script[bool](`document.body.appendChild(Object.assign(document.createElement('form'), {method: 'post', action: %s})).submit(), true`, site+"/auth/sign-out"))
+			must(b, script[bool](`document.body.appendChild(Object.assign(document.createElement('form'), `+
+				`{method: 'post', action: %s})).submit(), true`, site+"/auth/sign-out"))
 			b.sees("body", "another site's page cannot")
 		}
 		b.open(site + "/clusters")

@@ -37,7 +37,8 @@ func (v victim) smallDisk(dir string) (fill, free func()) {
 func (v victim) expectFullDisk(args ...string) {
 	v.t.Helper()
 	result := v.run(args...)
-	if text := strings.ToLower(result.Output()); result.Code == 0 || !strings.Contains(text, "no space left") && !strings.Contains(text, "disk is full") {
+	if text := strings.ToLower(result.Output()); result.Code == 0 ||
+		!strings.Contains(text, "no space left") && !strings.Contains(text, "disk is full") {
 		v.t.Errorf("aloft %q on a full disk: %+v", args, result)
 	}
 }

@@ -83,7 +83,9 @@ func TestFiftyCommandsAtOnceOnANewStateFolder(t *testing.T) {
 	v := newVictim(t)
 	var commands sync.WaitGroup
 	for i := range 50 {
-		args := [][]string{launch("shared", "-d", "true"), {"status", "--refresh"}, launch(fmt.Sprint("own", i), "true"), {"cost-report"}, {"volumes", "ls"}}[i%5]
+		args := [][]string{
+			launch("shared", "-d", "true"), {"status", "--refresh"}, launch(fmt.Sprint("own", i), "true"), {"cost-report"}, {"volumes", "ls"},
+		}[i%5]
 		commands.Go(func() {
 			if result := v.run(args...); result.Code != 0 {
 				t.Errorf("aloft %q: %s", args, result.Output())

@@ -23,7 +23,8 @@ func (v victim) inBackground(args ...string) (wait func() testenv.Result) {
 
 func TestKilledAgents(t *testing.T) {
 	v, random := newVictim(t), rand.New(rand.NewPCG(3, 4))
-	v.expect(launch("duo", "--num-nodes", "2", "-d", `i=0; until [ -e ~/go ]; do i=$((i+1)); echo "line $i"; sleep 0.01; done; echo "that was $i"`), 0)
+	v.expect(launch("duo", "--num-nodes", "2", "-d",
+		`i=0; until [ -e ~/go ]; do i=$((i+1)); echo "line $i"; sleep 0.01; done; echo "that was $i"`), 0)
 	followed := v.inBackground("logs", "duo", "1", "--tail", "0")
 	for range 12 {
 		node := []string{"duo", "duo-worker1"}[random.IntN(2)]

@@ -30,8 +30,9 @@ m6i.2xlarge,,,8,32,,0.4,0.1,us-east-1,use1-az1
 p5.48xlarge,H100,8,192,2048,,50,20,us-east-1,use1-az1
 `
 	motoAddress = "127.0.0.1:5055"
-	motoImage   = `{"ami_id": %q, "name": %q, "owner_id": %q, "description": "", "public": true, "virtualization_type": "hvm", "architecture": "x86_64",
-"state": "available", "platform": null, "image_type": "machine", "hypervisor": "xen", "root_device_name": "/dev/sda1", "root_device_type": "ebs", "sriov": "simple"}`
+	motoImage   = `{"ami_id": %q, "name": %q, "owner_id": %q, "description": "", "public": true,
+"virtualization_type": "hvm", "architecture": "x86_64", "state": "available", "platform": null, "image_type": "machine",
+"hypervisor": "xen", "root_device_name": "/dev/sda1", "root_device_type": "ebs", "sriov": "simple"}`
 )
 
 // moto emulates AWS for every reader, each of whom has an account in it.
@@ -87,7 +88,9 @@ func (a *account) call(authorization string, form url.Values) (status int, reply
 	if err != nil {
 		return 0, "", err
 	}
-	req.Header = http.Header{"Content-Type": {"application/x-www-form-urlencoded"}, "Authorization": {authorization}, "X-Moto-Account-Id": {a.id}}
+	req.Header = http.Header{
+		"Content-Type": {"application/x-www-form-urlencoded"}, "Authorization": {authorization}, "X-Moto-Account-Id": {a.id},
+	}
 	res, err := a.client.Do(req)
 	if err != nil {
 		return 0, "", err
@@ -159,7 +162,8 @@ func (a *account) obey(form url.Values, reply string) {
 	if form.Get("Action") == "RunInstances" {
 		userData, _ := base64.StdEncoding.DecodeString(form.Get("UserData"))
 		machine := a.world.Boot("ubuntu", loginKey.FindString(string(userData)))
-		machine.Must("cd /run/disk/bin; ln -s /usr/bin/python3 python; printf %s " + shellquote.Word(nvidiaSMI) + " >nvidia-smi; chmod +x nvidia-smi")
+		machine.Must("cd /run/disk/bin; ln -s /usr/bin/python3 python; " +
+			"printf %s " + shellquote.Word(nvidiaSMI) + " >nvidia-smi; chmod +x nvidia-smi")
 		a.machines[element("instanceId", reply)] = machine
 	}
 }

@@ -25,7 +25,7 @@ var notRun = map[string]string{
 	`^(README|lab/README|docs/performance)\.md: (eval "|kubelab down)`: "they make and remove the lab that the tests stand on",
 	`^docs/clouds\.md: ALOFT_TEST_LIVE=`:                               "it needs an account with a cloud, and costs money",
 	`^docs/deploying\.md: docker build `:                               "the image's base is in a registry",
-	`^examples/ddp/`:                                                   "it needs an image with PyTorch; test/jobs runs the example where there is one",
+	`^examples/ddp/`:                                                   "it needs an image with PyTorch; test/jobs runs it where there is one",
 }
 
 // commandsByScript has the commands to run, by the name of their script, and how many each entry of notRun took away.

@@ -15,7 +15,8 @@ const (
 	// serveHTTP leaves a server on the head at each port that the pages forward.
 	serveHTTP = `aloft exec dev 'for port in 8888 6006; do setsid python3 -m http.server $port >/dev/null 2>&1 & done'`
 	// makeCertificate makes cert.pem for localhost, and key.pem.
-	makeCertificate = `openssl req -x509 -newkey ed25519 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost -out cert.pem -keyout key.pem`
+	makeCertificate = `openssl req -x509 -newkey ed25519 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost ` +
+		`-out cert.pem -keyout key.pem`
 	// resultsTask leaves files on its nodes for cp to fetch.
 	resultsTask = "run: mkdir -p checkpoints && echo weights | tee checkpoints/1 >model.pt"
 )
@@ -61,7 +62,9 @@ var scripts = map[string]script{
 		"aloft dashboard": {want: `http://127\.0\.0\.1:\d+/`},
 	}},
 	"docs/deploying.md": { // the image holds no aloft, so the server never starts
-		standIns: map[string]string{"-n aloft": "-n $NAMESPACE --set taskNamespaces={$NAMESPACE-tasks}", "registry.example.com/aloft:1": "$IMAGE"},
+		standIns: map[string]string{
+			"-n aloft": "-n $NAMESPACE --set taskNamespaces={$NAMESPACE-tasks}", "registry.example.com/aloft:1": "$IMAGE",
+		},
 		setUp: func(r *reader) {
 			r.Vars["PATH"] += ":" + filepath.Dir(testenv.Server(r.t, "helm", "helm"))
 			r.t.Cleanup(func() {
@@ -249,6 +252,7 @@ func becomeAnn(r *reader) {
 // withThePoolShown writes the pool's file as its page has it, but for the hosts' addresses.
 func withThePoolShown(r *reader) {
 	const file = "~/.sky/ssh_node_pools.yaml"
-	r.Write(file, strings.NewReplacer("gpu1", r.Vars["HOST1"], "192.0.2.7", r.Vars["HOST2"]).Replace(shownFile(r.t, "docs/ssh-pools.md", file)))
+	hosts := strings.NewReplacer("gpu1", r.Vars["HOST1"], "192.0.2.7", r.Vars["HOST2"])
+	r.Write(file, hosts.Replace(shownFile(r.t, "docs/ssh-pools.md", file)))
 	r.sh(`cp "$KEY" ~/.ssh/lab; cp "$KEY" ~/.ssh/other`)
 }

@@ -53,7 +53,8 @@ func TestKilledClient(t *testing.T) {
 			user.Must("status", "--refresh")
 			user.Must(down...)
 			// Discovery asks the provider, so it would find a cluster that had slipped off the record.
-			if status := user.Run("status", "--discover"); !strings.Contains(status.Stdout, "No existing clusters") || strings.Contains(status.Stderr, "Found") {
+			status := user.Run("status", "--discover")
+			if !strings.Contains(status.Stdout, "No existing clusters") || strings.Contains(status.Stderr, "Found") {
 				t.Fatalf("round %d left:\n%s", round, status.Output())
 			}
 		}
@@ -113,7 +114,8 @@ func TestAgentIsUpgradedInTheMiddleOfAJob(t *testing.T) {
 	if after := testenv.Capture(t, user.Program(newer, agent...)); after.Code != 0 || after.Stdout == before {
 		t.Errorf("the agent was not replaced: %+v", after)
 	}
-	if log := testenv.Capture(t, user.Program(newer, "logs", "duo", "1")).Stdout; strings.Count(log, ") before\n") != 2 || strings.Count(log, ") after\n") != 2 {
+	log := testenv.Capture(t, user.Program(newer, "logs", "duo", "1")).Stdout
+	if strings.Count(log, ") before\n") != 2 || strings.Count(log, ") after\n") != 2 {
 		t.Errorf("the job's log is:\n%s", log)
 	}
 }
@@ -167,7 +169,8 @@ func TestManyAutodowns(t *testing.T) {
 			if result := user.Run(append([]string{"launch", "-y", "--down", "-c", fmt.Sprint("c", i), "true"}, flags...)...); result.Code != 0 {
 				t.Errorf("launch %d: %s", i, result.Output())
 			}
-			if status := user.Run("status", "--refresh", fmt.Sprint("c", i), fmt.Sprint("c", (i+1)%clusters)); !strings.Contains(status.Stdout, "1m (down)") {
+			status := user.Run("status", "--refresh", fmt.Sprint("c", i), fmt.Sprint("c", (i+1)%clusters))
+			if !strings.Contains(status.Stdout, "1m (down)") {
 				t.Errorf("c%d lost its setting:\n%s", i, status.Output())
 			}
 		})
@@ -209,7 +212,8 @@ config:
 	})
 	user.Run("ssh", "dev-worker1", "kill -TERM $(ps -o ppid= -p $PPID)")
 	result := user.Run("logs", "dev")
-	if strings.Count(result.Stdout, "checkpoint written") != 2 || !strings.Contains(result.Stdout, "the node is shutting down") || result.Code != 100 {
+	if strings.Count(result.Stdout, "checkpoint written") != 2 ||
+		!strings.Contains(result.Stdout, "the node is shutting down") || result.Code != 100 {
 		t.Errorf("exit code %d:\n%s", result.Code, result.Output())
 	}
 

@@ -305,11 +305,12 @@ func (o openSSH) keys(t *testing.T) {
 	o.must(t, o.Program("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "stranger"))
 	public, _ := os.ReadFile(filepath.Join(o.Dir, "stranger.pub"))
 	changed := o.Write("changed", "aloft "+string(public))
-	if got := testenv.Capture(t, o.command("ssh", "-o", "UserKnownHostsFile="+changed, "dev", "true")); !strings.Contains(got.Stderr, "Host key verification failed") {
+	pinned := o.command("ssh", "-o", "UserKnownHostsFile="+changed, "dev", "true")
+	if got := testenv.Capture(t, pinned); !strings.Contains(got.Stderr, "Host key verification failed") {
 		t.Errorf("with another host key pinned: %+v", got)
 	}
-	stranger := o.Program("ssh", "-F", os.DevNull, "-i", "stranger", "-o", "IdentitiesOnly=yes", "-o", "BatchMode=yes", "-o", "StrictHostKeyChecking=no",
-		"-o", "UserKnownHostsFile="+os.DevNull, "-o", "ProxyCommand=aloft ssh-proxy dev", "dev", "true")
+	stranger := o.Program("ssh", "-F", os.DevNull, "-i", "stranger", "-o", "IdentitiesOnly=yes", "-o", "BatchMode=yes",
+		"-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile="+os.DevNull, "-o", "ProxyCommand=aloft ssh-proxy dev", "dev", "true")
 	if got := testenv.Capture(t, stranger); !strings.Contains(got.Stderr, "Permission denied (publickey)") {
 		t.Errorf("with a wrong key: %+v", got)
 	}

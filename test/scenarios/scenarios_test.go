@@ -48,7 +48,8 @@ func params(place target, dir string) testscript.Params {
 		Dir: dir,
 		Setup: func(env *testscript.Env) error {
 			user, flags := place.setUp(env.T().(testing.TB))
-			env.Vars = append([]string{"WORK=" + env.WorkDir, "CORPUS=" + corpus, "EXAMPLES=" + filepath.Join(testenv.Root(), "examples"), "$=$"}, user.Vars.List()...)
+			examples := filepath.Join(testenv.Root(), "examples")
+			env.Vars = append([]string{"WORK=" + env.WorkDir, "CORPUS=" + corpus, "EXAMPLES=" + examples, "$=$"}, user.Vars.List()...)
 			env.Values[launchFlags{}] = flags
 			return nil
 		},

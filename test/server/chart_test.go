@@ -16,7 +16,8 @@ func TestKubernetesAcceptsTheChart(t *testing.T) {
 	cluster.Kubectl("label", "namespace", cluster.Namespace, "pod-security.kubernetes.io/warn=restricted")
 	render := func(values string) testenv.Result {
 		return testenv.Capture(t, user.Program(helm, "template", "team", filepath.Join(testenv.Root(), "deploy", "helm", "aloft"),
-			"--namespace", cluster.Namespace, "--kube-version", "1.34.0", "--values", user.Write("values.yaml", "image: aloft.test/aloft:1\n"+values)))
+			"--namespace", cluster.Namespace, "--kube-version", "1.34.0",
+			"--values", user.Write("values.yaml", "image: aloft.test/aloft:1\n"+values)))
 	}
 	for values, want := range map[string]string{
 		"taskNamespaces: [default]\ncreateTaskNamespaces: false": "persistentvolumeclaim/team-aloft",

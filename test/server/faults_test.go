@@ -88,7 +88,8 @@ func background(t *testing.T, cmd *exec.Cmd, until string) (wait func() (string,
 // slowly is config that keeps a launch under way for some seconds after its pod is made.
 func slowly(seconds int) string {
 	_, bash, _ := testenv.Images()
-	return fmt.Sprintf(`kubernetes: {pod_config: {spec: {terminationGracePeriodSeconds: 1, initContainers: [{name: slow, image: "%s", command: [sleep, "%d"]}]}}}`, bash, seconds)
+	return fmt.Sprintf(`kubernetes: {pod_config: {spec: {terminationGracePeriodSeconds: 1, `+
+		`initContainers: [{name: slow, image: "%s", command: [sleep, "%d"]}]}}}`, bash, seconds)
 }
 
 func awaitPod(t *testing.T, cluster *testenv.Cluster) {
@@ -110,7 +111,8 @@ func TestOneOfTwoServersEndsMidLaunch(t *testing.T) {
 			cluster, admin := onKubernetes(t, slowly(4))
 			_, bash, _ := testenv.Images()
 			shared := map[string]string{
-				"SKYPILOT_DB_CONNECTION_URI": newDatabase(t), "ALOFT_SECRET_KEY": strings.Repeat("k", 32), "ALOFT_ADMIN_TOKEN": "sky_" + strings.Repeat("t", 32),
+				"SKYPILOT_DB_CONNECTION_URI": newDatabase(t), "ALOFT_SECRET_KEY": strings.Repeat("k", 32),
+				"ALOFT_ADMIN_TOKEN": "sky_" + strings.Repeat("t", 32),
 			}
 			var servers []*testenv.APIServer
 			for _, host := range []*testenv.User{admin, cluster.NewUser(bash)} {
@@ -130,7 +132,8 @@ func TestOneOfTwoServersEndsMidLaunch(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if jobs, pods := ann.Must("queue", "dev"), cluster.Kubectl("get", "pods", "-o", "name"); strings.Count(jobs, "SUCCEEDED") != 1 || len(strings.Fields(pods)) != 1 {
+			jobs, pods := ann.Must("queue", "dev"), cluster.Kubectl("get", "pods", "-o", "name")
+			if strings.Count(jobs, "SUCCEEDED") != 1 || len(strings.Fields(pods)) != 1 {
 				t.Errorf("there should be one job on one pod:\n%s%s", jobs, pods)
 			}
 			ann.Must("down", "-y", "dev")
@@ -195,7 +198,8 @@ func TestCutConnectionsLoseAndRepeatNothing(t *testing.T) {
 	// The plan fits into this, but then the launch's events do not.
 	flaky.cutAfter.Store(1900)
 	const secret = "hunter2-must-not-be-seen"
-	out := client.Must("launch", "-y", "-d", "-c", "dev", "--infra", "local", "--secret", "KEY="+secret, "seq 20; until [ -e go ]; do sleep 0.1; done; seq 21 60 | while read n; do echo $n; sleep 0.02; done")
+	out := client.Must("launch", "-y", "-d", "-c", "dev", "--infra", "local", "--secret", "KEY="+secret,
+		"seq 20; until [ -e go ]; do sleep 0.1; done; seq 21 60 | while read n; do echo $n; sleep 0.02; done")
 	if strings.Count(out, "Launching dev on Local...") != 1 || flaky.cuts.Load() == 0 || strings.Contains(out, secret) {
 		t.Errorf("after %d cuts:\n%s", flaky.cuts.Load(), out)
 	}

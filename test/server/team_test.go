@@ -61,12 +61,16 @@ workspaces:
 
 	ann.Write("project/notes", "marker-in-a-file")
 	ann.Must("workspace", "use", "secret")
-	says(t, ann.Must("launch", "-y", "-c", "dev", "--workdir", "project", "--secret", "KEY=marker-in-a-secret", "cat notes"), "marker-in-a-file")
+	says(t, ann.Must("launch", "-y", "-c", "dev", "--workdir", "project", "--secret", "KEY=marker-in-a-secret", "cat notes"),
+		"marker-in-a-file")
 	says(t, ann.Must("status", "-v"), "secret")
 	if listed := bob.Must("status", "-u"); strings.Contains(listed, "dev") {
 		t.Errorf("bob sees into a private workspace:\n%s", listed)
 	}
-	for _, args := range [][]string{{"logs", "dev"}, {"ssh", "dev", "true"}, {"ssh-proxy", "dev"}, {"cp", "dev:notes", "."}, {"exec", "dev", "true"}, {"launch", "-y", "-c", "dev"}} {
+	for _, args := range [][]string{
+		{"logs", "dev"}, {"ssh", "dev", "true"}, {"ssh-proxy", "dev"}, {"cp", "dev:notes", "."},
+		{"exec", "dev", "true"}, {"launch", "-y", "-c", "dev"},
+	} {
 		refused(t, bob, "someone else's", args...)
 	}
 	says(t, admin.Must("ssh", "dev", "cat sky_workdir/notes"), "marker-in-a-file")
@@ -156,7 +160,8 @@ func policy(t *testing.T, side string) string {
 		}
 		request.Task = strings.Replace(request.Task, "SEEN_BY", side+" SEEN_BY", 1)
 		if side == "server" {
-			request.Config = strings.Replace(request.Config, "kubernetes:\n", "kubernetes:\n  custom_metadata: {labels: {policy.test/seen: it}}\n", 1)
+			request.Config = strings.Replace(request.Config, "kubernetes:\n",
+				"kubernetes:\n  custom_metadata: {labels: {policy.test/seen: it}}\n", 1)
 		}
 		answer, _ := json.Marshal(request)
 		_ = json.NewEncoder(w).Encode(string(answer))

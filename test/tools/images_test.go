@@ -43,7 +43,10 @@ func TestRayTemplates(t *testing.T) {
   status) [ -s "$JOINED" ] && echo Active: && cat "$JOINED" && echo Pending: ;;
   stop) echo ray stopped ;;
 esac`)
-	output := u.Must("launch", "-y", "--infra", "local", "--num-nodes", "2", "--env", "RAY_CMD=sh "+filepath.Join(u.Dir, "ray"), "--env", "RAY_HEAD_PORT=6385",
-		"--env", "JOINED="+filepath.Join(u.Dir, "joined"), "~/sky_templates/ray/start_cluster && ~/sky_templates/ray/start_cluster && ~/sky_templates/ray/stop_cluster")
-	u.wantAll(output, "ray start --head --node-ip-address 127.0.0.1 --port 6385", "ray start --address 127.0.0.1:6385", "Ray has all 2 node(s)", "already running", "ray stopped")
+	output := u.Must("launch", "-y", "--infra", "local", "--num-nodes", "2",
+		"--env", "RAY_CMD=sh "+filepath.Join(u.Dir, "ray"), "--env", "RAY_HEAD_PORT=6385",
+		"--env", "JOINED="+filepath.Join(u.Dir, "joined"),
+		"~/sky_templates/ray/start_cluster && ~/sky_templates/ray/start_cluster && ~/sky_templates/ray/stop_cluster")
+	u.wantAll(output, "ray start --head --node-ip-address 127.0.0.1 --port 6385", "ray start --address 127.0.0.1:6385",
+		"Ray has all 2 node(s)", "already running", "ray stopped")
 }

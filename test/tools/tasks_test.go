@@ -62,19 +62,23 @@ func TestRealTasksRunUnmodified(t *testing.T) {
 		image, apt string
 		supplied   []string
 	}{
-		"the default image":   {standIn, "sudo apt install -y bc", nil},
-		"root on a bare one":  {debian, "apt-get -y install bc", []string{"no compiler; installing it from apt", "no git", "no jq"}},
-		"a user with no sudo": {debianWithPython, "", []string{"no compiler; installing it from conda-forge", "no openssh", "no make", "no python3.11-dev"}},
+		"the default image":  {standIn, "sudo apt install -y bc", nil},
+		"root on a bare one": {debian, "apt-get -y install bc", []string{"no compiler; installing it from apt", "no git", "no jq"}},
+		"a user with no sudo": {
+			debianWithPython, "", []string{"no compiler; installing it from conda-forge", "no openssh", "no make", "no python3.11-dev"},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			u := withMirrors(t, c.image)
 			if c.apt != "" {
 				u.wantAll(u.Must("launch", "-y", "-c", "dev", c.apt+" && echo bc says $(echo 6 '*' 7 | bc)"), "bc says 42")
 			}
-			u.Write("project/Makefile", "all:\n\techo the Makefile read $(shell git -C cloned log --format=%s) and $$(jq .answer cloned/facts.json)\n")
+			u.Write("project/Makefile",
+				"all:\n\techo the Makefile read $(shell git -C cloned log --format=%s) and $$(jq .answer cloned/facts.json)\n")
 			u.Write("project/extension/answer.c", extension)
 			u.Write("project/extension/pyproject.toml", "[build-system]\nrequires = ['setuptools']\n")
-			u.Write("project/extension/setup.py", "from setuptools import *\nsetup(name='answer', ext_modules=[Extension('answer', ['answer.c'])])\n")
+			u.Write("project/extension/setup.py",
+				"from setuptools import *\nsetup(name='answer', ext_modules=[Extension('answer', ['answer.c'])])\n")
 			output := u.Must("launch", "-y", "-c", "dev", "--env", "REPOSITORY="+u.serveRepository(), u.Write("task.yaml", realTask))
 			u.wantAll(output, append(c.supplied, "the Makefile read The first facts and 42", "the extension says 42")...)
 			if c.supplied == nil && strings.Contains(output, "aloft: ") {
@@ -87,7 +91,8 @@ func TestRealTasksRunUnmodified(t *testing.T) {
 // TestPipOnALockedPython uses Debian's own pip, which refuses to install anything unless it is told that it may.
 func TestPipOnALockedPython(t *testing.T) {
 	u := withMirrors(t, debian)
-	u.wantAll(u.Must("launch", "-y", `sudo apt install -y -qq --no-install-recommends python3-pip >/dev/null && ls /usr/lib/python3*/EXTERNALLY-MANAGED &&
+	u.wantAll(u.Must("launch", "-y", `sudo apt install -y -qq --no-install-recommends python3-pip >/dev/null &&
+ls /usr/lib/python3*/EXTERNALLY-MANAGED &&
 /usr/bin/pip install greeting && python -c 'import greeting; print(greeting.TEXT)'`), "hello from the wheel")
 }
 

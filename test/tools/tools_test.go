@@ -45,12 +45,14 @@ func TestAsRootWithNoPython(t *testing.T) {
 		t.Errorf("the second job supplied again:\n%s", again)
 	}
 	u.wantAll(u.Must("ssh", "dev", "conda activate work && which python"), "/root/miniconda3/envs/work/bin/python")
-	u.wantAll(u.Must("exec", "dev", "uv venv -q && . .venv/bin/activate && uv pip install greeting && python -c 'import greeting; print(greeting.TEXT)'"),
+	u.wantAll(u.Must("exec", "dev",
+		"uv venv -q && . .venv/bin/activate && uv pip install greeting && python -c 'import greeting; print(greeting.TEXT)'"),
 		"this node has no uv", "hello from the wheel")
 
 	// The real rsync client, to a node that has no rsync.
 	u.Write("tree/file", "by rsync\n")
-	if result := testenv.Capture(t, u.Program("rsync", "-a", "-e", "ssh -F "+filepath.Join(u.Home, ".ssh", "config"), "tree", "dev:")); result.Code != 0 {
+	rsync := u.Program("rsync", "-a", "-e", "ssh -F "+filepath.Join(u.Home, ".ssh", "config"), "tree", "dev:")
+	if result := testenv.Capture(t, rsync); result.Code != 0 {
 		t.Fatal(result.Output())
 	}
 	u.wantAll(u.Must("ssh", "dev", "cat tree/file"), "by rsync")
@@ -61,7 +63,8 @@ func TestAsAUserWithTheImagesOwnPython(t *testing.T) {
 	// No script of this task names conda as a command.
 	u.Write("work/env.sh", "source ~/miniconda3/etc/profile.d/conda.sh && conda activate && echo activated $CONDA_PREFIX")
 	u.wantAll(u.Must("launch", "-y", "-c", "dev", "--workdir", "work", "bash env.sh"), "activated /home/user/miniconda3")
-	u.wantAll(u.Must("exec", "dev", "python3 -m pip install greeting && pip list && python -c 'import greeting, sys; print(greeting.TEXT, sys.executable)'"),
+	u.wantAll(u.Must("exec", "dev",
+		"python3 -m pip install greeting && pip list && python -c 'import greeting, sys; print(greeting.TEXT, sys.executable)'"),
 		"Successfully installed greeting", "hello from the wheel /usr/bin/python3")
 	u.wantAll(u.Must("exec", "dev", "pip install -q --target lib greeting && ls lib"), "greeting.py")
 	const which = "echo it is $(command -v python3)"
@@ -77,7 +80,8 @@ print("got", subprocess.check_output(["jq", "-c", ".a"], input=b'{"a": [1]}', st
 	u.wantAll(u.Must("exec", "dev", "--workdir", "work", "HOME=/nowhere python3 caller.py"), `got b'[1]\n'`, "this node has no jq")
 
 	// A program that the task puts on PATH wins, though the shell remembers the shim.
-	u.wantAll(u.Must("exec", "dev", `mkdir -p ~/mine; PATH=$PATH:~/mine; jq -n 1; printf '#!/bin/sh\necho my own jq' >~/mine/jq; chmod +x ~/mine/jq; jq`), "my own jq")
+	u.wantAll(u.Must("exec", "dev", `mkdir -p ~/mine; PATH=$PATH:~/mine; jq -n 1; `+
+		`printf '#!/bin/sh\necho my own jq' >~/mine/jq; chmod +x ~/mine/jq; jq`), "my own jq")
 
 	// This is the test by which uv's installer decides to write the `env` file that tasks source.
 	u.wantAll(u.Must("exec", "dev", `case :$PATH: in *:$HOME/.local/bin:*) ;; *) echo it is written; esac

@@ -30,7 +30,8 @@ func TestADaemonIsKeptRunning(t *testing.T) {
 
 	set := func(word, script string) {
 		t.Helper()
-		if _, err := r.Set(ctx, wire.Daemon{Command: []string{"sh", "-c", "echo $WORD; " + script}, Env: map[string]string{"WORD": word}}); err != nil {
+		spec := wire.Daemon{Command: []string{"sh", "-c", "echo $WORD; " + script}, Env: map[string]string{"WORD": word}}
+		if _, err := r.Set(ctx, spec); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -39,7 +40,8 @@ func TestADaemonIsKeptRunning(t *testing.T) {
 		testenv.Eventually(t, time.Minute, func() error {
 			found, err := r.Find(ctx, wire.None{})
 			if got := strings.Join(strings.Fields(found.LogTail), " "); got != starts || occupied.Load() != busy {
-				err = errors.Join(err, fmt.Errorf("it has started as %q and occupies the node %d times, want %q and %d", got, occupied.Load(), starts, busy))
+				err = errors.Join(err, fmt.Errorf("it has started as %q and occupies the node %d times, want %q and %d",
+					got, occupied.Load(), starts, busy))
 			}
 			return err
 		})

@@ -116,7 +116,8 @@ func (r request) askHelper(ctx context.Context, node nodedir.Dir, point string) 
 	for {
 		helper, err := listener.AcceptUnix()
 		if err != nil {
-			return nil, fmt.Errorf("no FUSE helper answered within %s; on Kubernetes, see whether the DaemonSet aloft-fuse has a pod on this node", helperTimeout)
+			return nil, fmt.Errorf("no FUSE helper answered within %s; "+
+				"on Kubernetes, see whether the DaemonSet aloft-fuse has a pod on this node", helperTimeout)
 		}
 		_ = helper.SetDeadline(deadline)
 		var answer reply

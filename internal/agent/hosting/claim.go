@@ -140,7 +140,8 @@ func checkWritable(folders []string) error {
 	for _, folder := range folders {
 		if existing := nearestExisting(folder); unix.Access(existing, unix.W_OK) != nil {
 			return &wire.HostFailure{Message: fmt.Sprintf(
-				"file_mounts: writing in %s needs root, as this login cannot write to %s; mount it under ~/, or run in a container with image_id: docker:IMAGE",
+				"file_mounts: writing in %s needs root, as this login cannot write to %s; "+
+					"mount it under ~/, or run in a container with image_id: docker:IMAGE",
 				folder, existing)}
 		}
 	}

@@ -138,7 +138,8 @@ func callInside[In any](ctx context.Context, s state, command string, input In, 
 
 // describeExit describes how the container stopped. It is empty while that runs.
 func describeExit(ctx context.Context, s state) string {
-	const format = "{{if not .State.Running}}the container exited with code {{.State.ExitCode}}{{if .State.OOMKilled}}, out of memory{{end}}{{end}}"
+	const format = "{{if not .State.Running}}the container exited with code {{.State.ExitCode}}" +
+		"{{if .State.OOMKilled}}, out of memory{{end}}{{end}}"
 	death, _ := docker(ctx, nil, "container", "inspect", "--format", format, containerName(s))
 	if death = strings.TrimSpace(death); death == "" {
 		return ""

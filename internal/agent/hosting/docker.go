@@ -97,7 +97,8 @@ func pull(ctx context.Context, image string, login *wire.RegistryAuth, scratch s
 	switch {
 	case says(err, "unauthorized", "denied", "no basic auth", "authentication"):
 		failure.OfRequest = true
-		failure.Message += "\nCheck the image's name; a private registry needs SKYPILOT_DOCKER_USERNAME, SKYPILOT_DOCKER_PASSWORD and SKYPILOT_DOCKER_SERVER under secrets"
+		failure.Message += "\nCheck the image's name; a private registry needs " +
+			"SKYPILOT_DOCKER_USERNAME, SKYPILOT_DOCKER_PASSWORD and SKYPILOT_DOCKER_SERVER under secrets"
 	case says(err, "manifest unknown", "not found", "invalid reference"):
 		failure.OfRequest = true
 	}

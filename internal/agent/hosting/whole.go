@@ -88,7 +88,9 @@ func liftLimits(ctx context.Context, s state) bool {
 
 // openFolders tries to let the login write in each folder. checkWritable reports those where it failed.
 func openFolders(ctx context.Context, folders []string) {
-	closed := slices.DeleteFunc(slices.Clone(folders), func(folder string) bool { return unix.Access(nearestExisting(folder), unix.W_OK) == nil })
+	closed := slices.DeleteFunc(slices.Clone(folders), func(folder string) bool {
+		return unix.Access(nearestExisting(folder), unix.W_OK) == nil
+	})
 	self, err := os.Executable()
 	if err != nil || len(closed) == 0 {
 		return

@@ -35,14 +35,17 @@ type Manager struct {
 }
 
 // Mount mounts a bucket at a path, or, if linked, in a temporary folder with a link at the path.
-func (mgr *Manager) Mount(ctx context.Context, program rclone.Program, bucket wire.Bucket, path string, linked bool, events event.Sink) error {
+func (mgr *Manager) Mount(
+	ctx context.Context, program rclone.Program, bucket wire.Bucket, path string, linked bool, events event.Sink,
+) error {
 	mgr.mu.Lock()
 	defer mgr.mu.Unlock()
 	defer mgr.mounted.Broadcast()
 	m := mgr.at(path)
 	switch {
 	case m == nil:
-	case m.Mode != bucket.Mode || m.Remote.Path != bucket.Remote.Path || !maps.Equal(m.Remote.Settings, bucket.Remote.Settings) || m.ReadOnly != bucket.ReadOnly:
+	case m.Mode != bucket.Mode || m.ReadOnly != bucket.ReadOnly ||
+		m.Remote.Path != bucket.Remote.Path || !maps.Equal(m.Remote.Settings, bucket.Remote.Settings):
 		if err := mgr.release(ctx, m); err != nil {
 			return err
 		}

@@ -76,8 +76,8 @@ func (m *mount) args() []string {
 		args = append(args, "--read-only")
 	}
 	if m.Mode == wire.MountCached {
-		args = append(args, "--vfs-cache-mode=full", "--vfs-write-back=1s", "--vfs-cache-max-size=10G", "--vfs-cache-poll-interval=10s", "--vfs-fast-fingerprint",
-			"--rc", "--rc-addr=unix://"+controlSocket)
+		args = append(args, "--vfs-cache-mode=full", "--vfs-write-back=1s", "--vfs-cache-max-size=10G", "--vfs-cache-poll-interval=10s",
+			"--vfs-fast-fingerprint", "--rc", "--rc-addr=unix://"+controlSocket)
 	}
 	return slices.Concat(args, m.Remote.Filter(), m.Tuning)
 }
@@ -98,7 +98,8 @@ func (m *mount) start(ctx context.Context, program rclone.Program) error {
 		return err
 	}
 	_ = os.Remove(m.file(controlSocket))
-	if err := errors.Join(atomicfile.Write(m.file("rclone.conf"), config, 0o600), fuse.Install(m.node, m.file(), program.Env["PATH"]), m.makePoint()); err != nil {
+	err = atomicfile.Write(m.file("rclone.conf"), config, 0o600)
+	if err := errors.Join(err, fuse.Install(m.node, m.file(), program.Env["PATH"]), m.makePoint()); err != nil {
 		return err
 	}
 	log, err := os.Create(m.file("rclone.log"))

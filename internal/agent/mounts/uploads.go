@@ -135,7 +135,8 @@ func (m *mount) flush(ctx context.Context, since time.Time, stallLimit time.Dura
 			tell("still trying to upload to %v", failure)
 		}
 		if time.Since(lastProgress) > stallLimit {
-			return fmt.Errorf("%d file(s) in %s, such as %s, have not reached %s after %s; they stay in the node's cache, and are tried again while it is up",
+			return fmt.Errorf("%d file(s) in %s, such as %s, have not reached %s after %s; "+
+				"they stay in the node's cache, and are tried again while it is up",
 				len(waiting), m.Destination, slices.Min(slices.Collect(maps.Keys(waiting))), m.Remote.URI, stallLimit)
 		}
 		if err := wake.After(ctx, min(pollEvery+time.Since(began)/10, time.Second)); err != nil {

@@ -59,7 +59,8 @@ func run(ctx context.Context, dir nodedir.Dir, args []string) (int, error) {
 	if !ok || call.port != "22" {
 		path, ok := findReal(dir, "ssh")
 		if !ok {
-			return terminal.ExitFailure, errors.New("only the nodes of this cluster can be reached, as the image has no ssh client; install one for other hosts")
+			return terminal.ExitFailure, errors.New("only the nodes of this cluster can be reached, " +
+				"as the image has no ssh client; install one for other hosts")
 		}
 		return terminal.ExitFailure, syscall.Exec(path, append([]string{"ssh"}, args...), os.Environ())
 	}

@@ -22,7 +22,8 @@ func TestAllocateNeverOverbooks(t *testing.T) {
 				i := rapid.IntRange(0, len(running)-1).Draw(r, "which")
 				running = slices.Delete(running, i, i+1)
 			}
-			count, devices := rapid.IntRange(1, len(nodes)).Draw(r, "count"), rapid.SampledFrom([]float64{0, 0.1, 0.5, 0.7, 1, 2, 4}).Draw(r, "devices")
+			count := rapid.IntRange(1, len(nodes)).Draw(r, "count")
+			devices := rapid.SampledFrom([]float64{0, 0.1, 0.5, 0.7, 1, 2, 4}).Draw(r, "devices")
 			slots := allocate(nodes, slices.Concat(running...), count, devices)
 			if slots == nil {
 				if len(running) == 0 {

@@ -51,7 +51,8 @@ func (q *Queue) supersedeLocked(a wire.Attempt) {
 // followsLocked reports whether an earlier attempt of a job's series still has processes.
 func (q *Queue) followsLocked(j *job) bool {
 	series := j.Spec.Attempt.Series
-	return series != "" && slices.ContainsFunc(q.active, func(other *job) bool { return other.ID < j.ID && other.Spec.Attempt.Series == series })
+	isEarlier := func(other *job) bool { return other.ID < j.ID && other.Spec.Attempt.Series == series }
+	return series != "" && slices.ContainsFunc(q.active, isEarlier)
 }
 
 // Revoke implements wire.Revoke.

@@ -205,7 +205,8 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 			cancelled = nil
 			stop(outcome{status: wire.Cancelled}, stopGrace)
 		case <-overdue:
-			stop(outcome{status: wire.Failed, overdue: true, reason: fmt.Sprintf("it ran past its max_duration of %s", s.job.Spec.MaxDuration)}, stopGrace)
+			reason := fmt.Sprintf("it ran past its max_duration of %s", s.job.Spec.MaxDuration)
+			stop(outcome{status: wire.Failed, overdue: true, reason: reason}, stopGrace)
 		case exit := <-exits:
 			left--
 			codes[exit.rank], lost = exit.code(stopping), lost || exit.Lost
@@ -264,7 +265,8 @@ func (s *stepRunner) judge(exit rankExit) (outcome, time.Duration) {
 	case exit.Stopped:
 		// Not a success even with code 0, and the other ranks may want to save their work too.
 		cause := cmp.Or(exit.Cause, "another rank failed")
-		return outcome{status: failed, reason: fmt.Sprintf("%s was stopped on %s: %s", s.step, who, cause), disrupted: exit.Cause != ""}, stopGrace
+		reason := fmt.Sprintf("%s was stopped on %s: %s", s.step, who, cause)
+		return outcome{status: failed, reason: reason, disrupted: exit.Cause != ""}, stopGrace
 	case exit.Code == 0:
 		return outcome{status: wire.Succeeded}, 0
 	}

@@ -194,7 +194,8 @@ func TestTimeLimitSurvivesARestart(t *testing.T) {
 		c.after(2*time.Minute, "FAILED")
 
 		var log bytes.Buffer
-		if _, err := c.ReadLog(t.Context(), wire.ReadLogRequest{ID: 1}, &log); err != nil || !strings.Contains(log.String(), "max_duration of 1h") {
+		_, err := c.ReadLog(t.Context(), wire.ReadLogRequest{ID: 1}, &log)
+		if err != nil || !strings.Contains(log.String(), "max_duration of 1h") {
 			t.Errorf("the log is %q (%v)", log.String(), err)
 		}
 		if record, _ := os.ReadFile(filepath.Join(c.dir, "jobs", "1.json")); len(record) == 0 || bytes.Contains(record, []byte("marker")) {
@@ -209,7 +210,8 @@ func TestReplacedHeadReusesNoID(t *testing.T) {
 		if job := c.submit(wire.JobSpec{Run: "1s"}); job.ID != 8 {
 			t.Errorf("the next job is %d", job.ID)
 		}
-		if _, err := c.Find(t.Context(), wire.FindJobRequest{ID: 7}); !wire.HasCode(err, wire.NoSuchJob) || !strings.Contains(err.Error(), "replaced") {
+		_, err := c.Find(t.Context(), wire.FindJobRequest{ID: 7})
+		if !wire.HasCode(err, wire.NoSuchJob) || !strings.Contains(err.Error(), "replaced") {
 			t.Errorf("looking for a lost job: %v", err)
 		}
 		c.after(time.Second, "SUCCEEDED")

@@ -32,7 +32,8 @@ func TestARepeatedRevocationIsSaved(t *testing.T) {
 	if _, err := q.Revoke(t.Context(), attempt); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := open().Submit(t.Context(), wire.JobSpec{Attempt: attempt}); err == nil || !strings.Contains(err.Error(), "cancelled or replaced") {
+	if _, err := open().Submit(t.Context(), wire.JobSpec{Attempt: attempt}); err == nil ||
+		!strings.Contains(err.Error(), "cancelled or replaced") {
 		t.Errorf("the next agent said %v", err)
 	}
 }

@@ -33,7 +33,9 @@ func newClient(authorities func() (string, error)) client {
 		trusted := x509.NewCertPool()
 		trusted.AppendCertsFromPEM(roots)
 		return &http.Client{
-			Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: trusted}, IdleConnTimeout: time.Minute},
+			Transport: &http.Transport{
+				Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: trusted}, IdleConnTimeout: time.Minute,
+			},
 			// A redirect turns a POST into a GET, whose success would pass for a delivery.
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		}

@@ -65,7 +65,8 @@ func (g cloudLogging) send(ctx context.Context, b batch) error {
 		Entries  []googleEntry     `json:"entries"`
 	}{Name: "projects/" + g.project + "/logs/aloft", Resource: map[string]string{"type": "global"}, Labels: b.labels}
 	for i, l := range b.lines {
-		write.Entries = append(write.Entries, googleEntry{l.text, b.timeOf(i).UTC(), map[string]string{"offset": strconv.FormatInt(l.offset, 10)}})
+		labels := map[string]string{"offset": strconv.FormatInt(l.offset, 10)}
+		write.Entries = append(write.Entries, googleEntry{l.text, b.timeOf(i).UTC(), labels})
 	}
 	req := postJSON(g.endpoint, write)
 	req.headers["Authorization"] = "Bearer " + token
@@ -76,7 +77,8 @@ func (g cloudLogging) send(ctx context.Context, b batch) error {
 // googleTokenRequest asks for a token with the text of a credentials file, or for "" with the node's own identity.
 func googleTokenRequest(credentials string) (request, error) {
 	if credentials == "" {
-		address := "http://" + cmp.Or(os.Getenv("GCE_METADATA_HOST"), "metadata.google.internal") + "/computeMetadata/v1/instance/service-accounts/default/token"
+		host := cmp.Or(os.Getenv("GCE_METADATA_HOST"), "metadata.google.internal")
+		address := "http://" + host + "/computeMetadata/v1/instance/service-accounts/default/token"
 		return request{http.MethodGet, address, map[string]string{"Metadata-Flavor": "Google"}, nil}, nil
 	}
 	var file struct {
@@ -91,7 +93,8 @@ func googleTokenRequest(credentials string) (request, error) {
 	address := cmp.Or(file.TokenURI, "https://oauth2.googleapis.com/token")
 	if file.RefreshToken != "" {
 		return postForm(address, url.Values{
-			"grant_type": {"refresh_token"}, "client_id": {file.ClientID}, "client_secret": {file.ClientSecret}, "refresh_token": {file.RefreshToken},
+			"grant_type": {"refresh_token"}, "client_id": {file.ClientID}, "client_secret": {file.ClientSecret},
+			"refresh_token": {file.RefreshToken},
 		}), nil
 	}
 
@@ -111,5 +114,6 @@ func googleTokenRequest(credentials string) (request, error) {
 	assertion := encode([]byte(`{"alg":"RS256","typ":"JWT"}`)) + "." + encode(claims)
 	digest := sha256.Sum256([]byte(assertion))
 	signature, err := rsa.SignPKCS1v15(rand.Reader, key, crypto.SHA256, digest[:])
-	return postForm(address, url.Values{"grant_type": {"urn:ietf:params:oauth:grant-type:jwt-bearer"}, "assertion": {assertion + "." + encode(signature)}}), err
+	form := url.Values{"grant_type": {"urn:ietf:params:oauth:grant-type:jwt-bearer"}, "assertion": {assertion + "." + encode(signature)}}
+	return postForm(address, form), err
 }

@@ -50,7 +50,8 @@ func (o otlp) send(ctx context.Context, b batch) error {
 	}
 	for i, l := range b.lines {
 		resource.Scopes[0].Records = append(resource.Scopes[0].Records, otlpRecord{
-			Time: b.timeOf(i).UnixNano(), Body: otlpValue{String: &l.text}, Attributes: []otlpAttribute{{"offset", otlpValue{Int: strconv.FormatInt(l.offset, 10)}}},
+			Time: b.timeOf(i).UnixNano(), Body: otlpValue{String: &l.text},
+			Attributes: []otlpAttribute{{"offset", otlpValue{Int: strconv.FormatInt(l.offset, 10)}}},
 		})
 	}
 	req := postJSON(o.endpoint, map[string][]otlpResource{"resourceLogs": {resource}})

@@ -103,7 +103,8 @@ func (s *Shipper) Configure(settings wire.Shipping) (changed bool, err error) {
 	if reflect.DeepEqual(settings, s.settings) {
 		return false, nil
 	}
-	if err := errors.Join(os.MkdirAll(filepath.Join(s.node.Dir, "cursors"), 0o700), atomicfile.WriteJSON(s.settingsFile(), settings)); err != nil {
+	cursors := filepath.Join(s.node.Dir, "cursors")
+	if err := errors.Join(os.MkdirAll(cursors, 0o700), atomicfile.WriteJSON(s.settingsFile(), settings)); err != nil {
 		return false, fmt.Errorf("saving where logs go: %w", err)
 	}
 	s.settings, s.sink, s.failure = settings, s.connect(settings), nil
@@ -121,7 +122,8 @@ func (s *Shipper) SendTestLine(ctx context.Context) error {
 	if to == nil {
 		return nil
 	}
-	return to.send(ctx, batch{name: s.node.Cluster + "/aloft", labels: labels, time: time.Now(), lines: []line{{text: "aloft: shipping the logs of " + s.node.Cluster}}})
+	lines := []line{{text: "aloft: shipping the logs of " + s.node.Cluster}}
+	return to.send(ctx, batch{name: s.node.Cluster + "/aloft", labels: labels, time: time.Now(), lines: lines})
 }
 
 func (s *Shipper) labelsLocked(more map[string]string) map[string]string {
@@ -202,7 +204,9 @@ func (s *Shipper) round(ctx context.Context) (more bool, failure error) {
 		}
 		if err == nil && len(b.lines) > 0 {
 			s.mu.Lock()
-			b.labels = s.labelsLocked(map[string]string{"job_id": strconv.Itoa(id.Job), "job_name": st.JobName, "step": id.Step, "rank": strconv.Itoa(st.Rank)})
+			b.labels = s.labelsLocked(map[string]string{
+				"job_id": strconv.Itoa(id.Job), "job_name": st.JobName, "step": id.Step, "rank": strconv.Itoa(st.Rank),
+			})
 			s.mu.Unlock()
 			b.name = fmt.Sprintf("%s/%s/rank-%d", s.node.Cluster, id, st.Rank)
 			err = to.send(ctx, b)

@@ -41,7 +41,9 @@ func TestSignatureIsTheSDKs(t *testing.T) {
 func TestEveryByteOfAGrowingLogIsReadOnce(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "log")
 	seeded.Check(t, func(t *rapid.T) {
-		piece := rapid.SampledFrom([]string{"a", "\n", "é", strings.Repeat("€", maxLine/2), strings.Repeat("x", maxLine), strings.Repeat("line\n", maxBatchLines)})
+		piece := rapid.SampledFrom([]string{
+			"a", "\n", "é", strings.Repeat("€", maxLine/2), strings.Repeat("x", maxLine), strings.Repeat("line\n", maxBatchLines),
+		})
 		pieces := rapid.SliceOfN(piece, 1, 12).Draw(t, "pieces")
 		st := stream{Log: path}
 		var written, got bytes.Buffer
@@ -92,7 +94,8 @@ func TestNodesOwnIdentities(t *testing.T) {
 	answer("GET /pod", header("Authorization", "jwt"), key)
 	answer("POST /sts", func(r *http.Request) bool { return r.FormValue("WebIdentityToken") == "jwt" },
 		"<Credentials><SessionToken>token</SessionToken><SecretAccessKey>secret</SecretAccessKey><AccessKeyId>id</AccessKeyId></Credentials>")
-	answer("GET /computeMetadata/v1/instance/service-accounts/default/token", header("Metadata-Flavor", "Google"), `{"access_token": "machine"}`)
+	answer("GET /computeMetadata/v1/instance/service-accounts/default/token",
+		header("Metadata-Flavor", "Google"), `{"access_token": "machine"}`)
 	answer("POST /token", func(r *http.Request) bool { return r.FormValue("refresh_token") == "login" }, `{"access_token": "user"}`)
 	server := httptest.NewServer(mux)
 	defer server.Close()
@@ -102,20 +105,27 @@ func TestNodesOwnIdentities(t *testing.T) {
 	}
 
 	for name, value := range map[string]string{
-		"AWS_ACCESS_KEY_ID": "", "AWS_WEB_IDENTITY_TOKEN_FILE": "", "AWS_CONTAINER_CREDENTIALS_FULL_URI": "", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE": jwt,
-		"AWS_EC2_METADATA_SERVICE_ENDPOINT": server.URL, "AWS_ENDPOINT_URL_STS": server.URL + "/sts", "GCE_METADATA_HOST": server.Listener.Addr().String(),
+		"AWS_ACCESS_KEY_ID": "", "AWS_WEB_IDENTITY_TOKEN_FILE": "", "AWS_CONTAINER_CREDENTIALS_FULL_URI": "",
+		"AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE": jwt,
+		"AWS_EC2_METADATA_SERVICE_ENDPOINT":      server.URL, "AWS_ENDPOINT_URL_STS": server.URL + "/sts",
+		"GCE_METADATA_HOST": server.Listener.Addr().String(),
 	} {
 		t.Setenv(name, value)
 	}
 	// Each outranks the one before.
-	for _, source := range [][2]string{{"AWS_EC2_METADATA_SERVICE_ENDPOINT", server.URL}, {"AWS_CONTAINER_CREDENTIALS_FULL_URI", server.URL + "/pod"}, {"AWS_WEB_IDENTITY_TOKEN_FILE", jwt}} {
+	for _, source := range [][2]string{
+		{"AWS_EC2_METADATA_SERVICE_ENDPOINT", server.URL},
+		{"AWS_CONTAINER_CREDENTIALS_FULL_URI", server.URL + "/pod"},
+		{"AWS_WEB_IDENTITY_TOKEN_FILE", jwt},
+	} {
 		t.Setenv(source[0], source[1])
 		if got, err := ownAWSKey(t.Context(), web, "us-east-1"); err != nil || got != (wire.AWSKey{ID: "id", Secret: "secret", Token: "token"}) {
 			t.Errorf("with %s: %+v, %v", source[0], got, err)
 		}
 		t.Setenv(source[0], server.URL+"/spent")
 	}
-	for credentials, want := range map[string]string{"": "machine", `{"refresh_token": "login", "token_uri": "` + server.URL + `/token"}`: "user"} {
+	login := `{"refresh_token": "login", "token_uri": "` + server.URL + `/token"}`
+	for credentials, want := range map[string]string{"": "machine", login: "user"} {
 		if got, err := newCloudLogging(web, "", wire.CloudLogging{Credentials: credentials}).token(t.Context()); got != want {
 			t.Errorf("got %q (%v), want %q", got, err, want)
 		}

@@ -15,7 +15,9 @@ func applyModes(tty *os.File, encoded string) {
 	if err != nil {
 		return
 	}
-	characters := map[byte]int{ssh.VINTR: unix.VINTR, ssh.VERASE: unix.VERASE, ssh.VKILL: unix.VKILL, ssh.VEOF: unix.VEOF, ssh.VSUSP: unix.VSUSP}
+	characters := map[byte]int{
+		ssh.VINTR: unix.VINTR, ssh.VERASE: unix.VERASE, ssh.VKILL: unix.VKILL, ssh.VEOF: unix.VEOF, ssh.VSUSP: unix.VSUSP,
+	}
 	for modes := []byte(encoded); len(modes) >= 5 && modes[0] != 0; modes = modes[5:] {
 		mode, value := modes[0], binary.BigEndian.Uint32(modes[1:])
 		if index, ok := characters[mode]; ok && value < 255 {

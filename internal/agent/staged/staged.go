@@ -150,7 +150,8 @@ func (l *Ledger) Check(cluster string) error {
 		return nil
 	}
 	return wire.Errorf(wire.NotStaged, "it has replaced a lost node, and lacks what the others were given: %s. "+
-		"Run `aloft launch -c %s` with the task again; to do without, delete %s on that node", strings.Join(missing, ", "), cluster, l.expectedFile())
+		"Run `aloft launch -c %s` with the task again; to do without, delete %s on that node",
+		strings.Join(missing, ", "), cluster, l.expectedFile())
 }
 
 func describe(item wire.Staged) string {

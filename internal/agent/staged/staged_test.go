@@ -39,7 +39,8 @@ func TestWhichSetupStandsForAnother(t *testing.T) {
 
 func TestTheSetupOfAFirstFormatNodeIsExpectedToo(t *testing.T) {
 	old, replacement := newLedger(t), newLedger(t)
-	_, _ = os.MkdirAll(old.Dir.Path("procs", "2-setup"), 0o700), os.WriteFile(old.Dir.Path("procs", "2-setup", "script.sh"), []byte("a\n"), 0o600)
+	_ = os.MkdirAll(old.Dir.Path("procs", "2-setup"), 0o700)
+	_ = os.WriteFile(old.Dir.Path("procs", "2-setup", "script.sh"), []byte("a\n"), 0o600)
 	_, _ = old.AdoptSetup(5), replacement.Expect(old.All())
 	if replacement.Check("c") == nil {
 		t.Fatal("the new node lacks nothing")

@@ -46,7 +46,8 @@ func (n Node) condaPackages() string { return filepath.Join(n.Cache, "conda-pkgs
 
 func (n Node) sharedPackages() string { return n.volume("conda") }
 
-// LinkCaches leads Hugging Face's models and datasets to the volume. Variables would either put its token there too, or overrule a task's HF_HOME.
+// LinkCaches links Hugging Face's models and datasets to the volume.
+// Variables would either put its token there too, or overrule a task's HF_HOME.
 func (n Node) LinkCaches() error {
 	if n.Settings.CacheVolume == "" {
 		return nil

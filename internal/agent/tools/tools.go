@@ -49,7 +49,9 @@ func Open(dir nodedir.Dir, home string) Node {
 
 // Installer downloads by the node's settings.
 func (n Node) Installer() mamba.Installer {
-	in := mamba.Installer{Cache: n.Cache, Off: n.Settings.Off, Channel: n.Settings.CondaChannel, URL: n.Settings.MicromambaURL, Env: n.installerEnv()}
+	in := mamba.Installer{
+		Cache: n.Cache, Off: n.Settings.Off, Channel: n.Settings.CondaChannel, URL: n.Settings.MicromambaURL, Env: n.installerEnv(),
+	}
 	if n.hasVolume() {
 		in.Shared, in.SharedPackages = n.volume(), n.sharedPackages()
 	}
@@ -60,7 +62,8 @@ func (n Node) Installer() mamba.Installer {
 func (n Node) installerEnv() environ.Vars {
 	env := environ.Vars{}
 	for name, value := range n.Env {
-		if !slices.ContainsFunc([]string{"PYTHON", "CONDA", "MAMBA", "LD_", "BASH_FUNC_"}, func(p string) bool { return strings.HasPrefix(name, p) }) {
+		startsName := func(prefix string) bool { return strings.HasPrefix(name, prefix) }
+		if !slices.ContainsFunc([]string{"PYTHON", "CONDA", "MAMBA", "LD_", "BASH_FUNC_"}, startsName) {
 			env[name] = value
 		}
 	}

@@ -26,7 +26,10 @@ func newNode(t *testing.T, programs map[string]string) (n Node, image string) {
 		}
 	}
 	settings := wire.Tools{MicromambaURL: "http://127.0.0.1:1/micromamba#sha256=0"}
-	return Node{Dir: nodedir.Dir(t.TempDir()), Home: t.TempDir(), Cache: t.TempDir(), Settings: settings, Env: environ.Vars{"PATH": image}, Log: io.Discard}, image
+	return Node{
+		Dir: nodedir.Dir(t.TempDir()), Home: t.TempDir(), Cache: t.TempDir(), Settings: settings,
+		Env: environ.Vars{"PATH": image}, Log: io.Discard,
+	}, image
 }
 
 func TestTheSystemsPackagesServeWhenCondaForgeFails(t *testing.T) {
@@ -114,7 +117,8 @@ func TestCachesStayOnTheNodeIfTheVolumeCannotBeWritten(t *testing.T) {
 
 func TestWhichCallsOfAptNeedItsLists(t *testing.T) {
 	for line, want := range map[string]bool{
-		"apt install bc": true, "apt-get -y -q install bc": true, "sudo -E A=b /usr/bin/apt-get install": true, "sudo sh -c cd /; apt install bc": true,
+		"apt install bc": true, "apt-get -y -q install bc": true, "sudo -E A=b /usr/bin/apt-get install": true,
+		"sudo sh -c cd /; apt install bc":         true,
 		"sudo sh -c apt update && apt install bc": false, "apt remove bc": false, "sudo pip install adapt": false, "apt list": false,
 		"apt install update-notifier": true, "apt install libupdate": true,
 	} {

@@ -19,7 +19,8 @@ const sharedName = "/sky_workdir"
 
 // replacer returns a function that puts a job's folder in the place of the home's sky_workdir, and of no other.
 func (f *Folders) replacer(folder string) func(string) string {
-	path := regexp.MustCompile(`((?:^|[^\w./-])` + regexp.QuoteMeta(f.Home) + `|~|\$HOME"?|\$\{HOME\}"?|\$\(HOME\))` + sharedName + `($|[^\w.-])`)
+	home := `((?:^|[^\w./-])` + regexp.QuoteMeta(f.Home) + `|~|\$HOME"?|\$\{HOME\}"?|\$\(HOME\))`
+	path := regexp.MustCompile(home + sharedName + `($|[^\w.-])`)
 	fromHome, _ := filepath.Rel(f.Home, folder) // both are absolute
 	return func(text string) string {
 		for range 2 { // a match takes the character that the next may need, as in a list of paths

@@ -135,7 +135,8 @@ func (h *Host) PowerOn() {
 		"cron="+strconv.FormatBool(h.options.Cron), "docker="+strconv.FormatBool(h.options.Docker != nil))
 	h.mustRun(h.network.Enter(exec.CommandContext(context.Background(), "sh", "-ec", fmt.Sprintf(`
 ip link add %[1]s master switch up type veth peer name eth0 address 02:00:00:00:00:%02[2]x netns %[3]d
-nsenter --target %[3]d --net sh -ec 'ip address add %[4]s/24 dev eth0; ip link set eth0 up'`, h.Name, h.number, h.space.cmd.Process.Pid, h.IP))))
+nsenter --target %[3]d --net sh -ec 'ip address add %[4]s/24 dev eth0; ip link set eth0 up'`,
+		h.Name, h.number, h.space.cmd.Process.Pid, h.IP))))
 }
 
 // PowerOff kills all that runs on the host, at once.
@@ -199,7 +200,8 @@ grep -h '' /var/tmp/aloft-claims/*.claim
 grep -h aloft /var/spool/cron/crontabs/*
 [ -S /run/docker.sock ] && docker ps --all --format 'container {{.Names}}'
 exit 0`
-	return slices.DeleteFunc(strings.Split(h.Must(script), "\n"), func(line string) bool { return line == "" || !strings.Contains(line, cluster) })
+	lines := strings.Split(h.Must(script), "\n")
+	return slices.DeleteFunc(lines, func(line string) bool { return line == "" || !strings.Contains(line, cluster) })
 }
 
 func (h *Host) removeCgroups() {

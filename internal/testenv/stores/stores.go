@@ -70,8 +70,8 @@ func start(t testing.TB, host, program string, env []string, args ...string) *St
 // MinIO speaks S3, and checks signatures.
 func MinIO(t testing.TB, host string) *Store {
 	t.Helper()
-	s := start(t, host, testenv.Server(t, "minio", "minio"), []string{"MINIO_ROOT_USER=" + KeyID, "MINIO_ROOT_PASSWORD=" + Secret, "MINIO_UPDATE=off", "MINIO_BROWSER=off"},
-		"server", "--address", host+":PORT", "data")
+	env := []string{"MINIO_ROOT_USER=" + KeyID, "MINIO_ROOT_PASSWORD=" + Secret, "MINIO_UPDATE=off", "MINIO_BROWSER=off"}
+	s := start(t, host, testenv.Server(t, "minio", "minio"), env, "server", "--address", host+":PORT", "data")
 	s.Vars = environ.Vars{"AWS_ENDPOINT_URL": s.URL, "AWS_ACCESS_KEY_ID": KeyID, "AWS_SECRET_ACCESS_KEY": Secret}
 	s.backend = environ.Vars{"TYPE": "s3", "PROVIDER": "Minio", "ENDPOINT": s.URL, "ACCESS_KEY_ID": KeyID, "SECRET_ACCESS_KEY": Secret}
 	testenv.Eventually(t, time.Minute, func() error { return s.Command("lsd", "store:").Run() })
@@ -82,7 +82,8 @@ func MinIO(t testing.TB, host string) *Store {
 func GCS(t testing.TB, host string) *Store {
 	t.Helper()
 	s := start(t, host, testenv.Server(t, "gcs", "fake-gcs-server"), nil,
-		"-scheme", "http", "-backend", "memory", "-host", host, "-port", "PORT", "-public-host", host+":PORT", "-external-url", "http://"+host+":PORT")
+		"-scheme", "http", "-backend", "memory", "-host", host, "-port", "PORT",
+		"-public-host", host+":PORT", "-external-url", "http://"+host+":PORT")
 	s.Vars = environ.Vars{"STORAGE_EMULATOR_HOST": s.URL}
 	s.backend = environ.Vars{"TYPE": "gcs", "ENDPOINT": s.URL + "/storage/v1/", "ANONYMOUS": "true", "PROJECT_NUMBER": "1"}
 	return s
@@ -94,7 +95,8 @@ func Azurite(t testing.TB, host string) *Store {
 	const account, key = "testaccount", "dGVzdC1rZXktZm9yLWF6dXJpdGU="
 	s := start(t, host, testenv.Server(t, "azurite", "azurite-blob"), []string{"AZURITE_ACCOUNTS=" + account + ":" + key},
 		"--blobHost", host, "--blobPort", "PORT", "--inMemoryPersistence", "--skipApiVersionCheck", "--disableTelemetry", "--silent")
-	s.Vars = environ.Vars{"AZURE_STORAGE_CONNECTION_STRING": fmt.Sprintf("AccountName=%s;AccountKey=%s;BlobEndpoint=%s/%[1]s;", account, key, s.URL)}
+	connection := fmt.Sprintf("AccountName=%s;AccountKey=%s;BlobEndpoint=%s/%[1]s;", account, key, s.URL)
+	s.Vars = environ.Vars{"AZURE_STORAGE_CONNECTION_STRING": connection}
 	s.backend = environ.Vars{"TYPE": "azureblob", "ACCOUNT": account, "KEY": key, "ENDPOINT": s.URL + "/" + account}
 	return s
 }

@@ -196,7 +196,10 @@ func RunQuietly(cmd *exec.Cmd) error {
 // Mozilla's on an image that has none.
 func (in Installer) Authorities() (string, error) {
 	own := filepath.Join(in.Cache, "authorities.pem")
-	for _, path := range []string{os.Getenv("SSL_CERT_FILE"), "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem", own} {
+	for _, path := range []string{
+		os.Getenv("SSL_CERT_FILE"), "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+		"/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem", own,
+	} {
 		if info, err := os.Stat(path); err == nil && info.Size() > 0 {
 			return path, nil
 		}
@@ -237,7 +240,8 @@ func (in Installer) fetchMamba(ctx context.Context, authorities string) (string,
 		return "", err
 	}
 	if sum := sha256.Sum256(binary); !strings.EqualFold(hex.EncodeToString(sum[:]), want) {
-		return "", fmt.Errorf("the micromamba that was downloaded has the checksum %x, not %.64s; for another version, end tools.micromamba_url with #sha256=CHECKSUM", sum, want)
+		return "", fmt.Errorf("the micromamba that was downloaded has the checksum %x, not %.64s; "+
+			"for another version, end tools.micromamba_url with #sha256=CHECKSUM", sum, want)
 	}
 	return path, atomicfile.Write(path, binary, 0o755)
 }

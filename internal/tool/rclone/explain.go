@@ -39,7 +39,8 @@ func (r Remote) Explain(message string) error {
 		return fmt.Errorf("%s: a file can be written only once, from start to end (%s); set mode: MOUNT_CACHED", r.URI, detail)
 	case says("NoSuchBucket", "ContainerNotFound", "directory not found"):
 		return fmt.Errorf("%s: %w; check its name, or have aloft make it with `name:`", r.URI, ErrMissing)
-	case says("StatusCode: 403", "StatusCode: 401", "Error 403", "Error 401", "RESPONSE 403", "RESPONSE 401", "invalid_grant", "ExpiredToken", "InvalidToken", "uthenticationFailed"):
+	case says("StatusCode: 403", "StatusCode: 401", "Error 403", "Error 401", "RESPONSE 403", "RESPONSE 401",
+		"invalid_grant", "ExpiredToken", "InvalidToken", "uthenticationFailed"):
 		return fmt.Errorf("%s: %w (%s); check the key, and that it may use this bucket", r.URI, ErrDenied, detail)
 	case says("dial tcp", "connection reset", "request send failed", "i/o timeout", "broken pipe", "EOF"):
 		return fmt.Errorf("%s: its store cannot be reached (%s); check the endpoint and the network", r.URI, detail)

@@ -177,7 +177,8 @@ func (p Program) Remove(ctx context.Context, r Remote) error {
 
 // Purge deletes a bucket and all that it holds.
 func (p Program) Purge(ctx context.Context, r Remote) error {
-	_, _, err := p.run(ctx, invocation{remote: r.With("directory_markers", "true"), args: []string{"purge", "--checkers=32", "--low-level-retries=4", r.Arg()}})
+	args := []string{"purge", "--checkers=32", "--low-level-retries=4", r.Arg()}
+	_, _, err := p.run(ctx, invocation{remote: r.With("directory_markers", "true"), args: args})
 	if errors.Is(err, ErrMissing) {
 		return nil
 	}
