@@ -96,7 +96,7 @@ func PlanOf(ctx context.Context, m *cluster.Manager, name string, choices []plan
 	} else if len(choices) == 0 {
 		return Plan{}, m.RuledOut(refusals)
 	}
-	result := Plan{Cluster: name, Leaders: plan.Leaders(choices), RuledOut: plan.Summarise(refusals, m.Describe)}
+	result := Plan{Cluster: name, Leaders: plan.BestOfEach(choices), RuledOut: plan.Summarise(refusals, m.Describe)}
 	for _, choice := range choices {
 		result.Options = append(result.Options, Option{Choice: choice, Infra: m.Describe(choice.Offer.Place)})
 	}

@@ -16,8 +16,8 @@ var errNotFound = errors.New("there is no such list")
 
 // download is a list that has been found sound. It is empty if the cached one is current.
 type download struct {
-	sheet *sheet
-	etag  string
+	raw  *rawList
+	etag string
 }
 
 func (s source) mirrors() []string {
@@ -89,5 +89,5 @@ func (s source) get(ctx context.Context, client *http.Client, address *url.URL, 
 	if err != nil {
 		return download{}, fmt.Errorf("no sound price list came: %w", err)
 	}
-	return download{sheet: list, etag: resp.Header.Get("ETag")}, nil
+	return download{raw: list, etag: resp.Header.Get("ETag")}, nil
 }

@@ -45,21 +45,21 @@ func (c column) String() string {
 	}[c]
 }
 
-// parser builds a sheet. A type is repeated for each zone, so it is read only from its first row.
+// parser builds a rawList. A type is repeated for each zone, so it is read only from its first row.
 type parser struct {
 	columns [columnCount]int
 	row     []string
 	err     error
 
-	sheet sheet
-	// These hold indexes into the sheet.
+	raw rawList
+	// These hold indexes into the rawList.
 	entries map[typeKey]int
 	places  map[place]int
 }
 
 type typeKey struct{ instanceType, accelerator, count, cpus, memory string }
 
-func parse(list io.Reader) (*sheet, error) {
+func parse(list io.Reader) (*rawList, error) {
 	const byteOrderMark = "\ufeff"
 	buffered := bufio.NewReaderSize(list, 64<<10)
 	if start, _ := buffered.Peek(len(byteOrderMark)); string(start) == byteOrderMark {
@@ -93,7 +93,7 @@ func parse(list io.Reader) (*sheet, error) {
 	if len(p.entries) == 0 {
 		return nil, errors.New("it has no row with a price")
 	}
-	return &p.sheet, nil
+	return &p.raw, nil
 }
 
 func (p *parser) addRow() {
@@ -105,14 +105,14 @@ func (p *parser) addRow() {
 	key := typeKey{p.text(instanceTypeColumn), p.text(acceleratorColumn), p.text(acceleratorCountColumn), p.text(cpusColumn), p.text(memoryColumn)}
 	i, seen := p.entries[key]
 	if !seen {
-		i = len(p.sheet.Entries)
-		p.entries[key], p.sheet.Entries = i, append(p.sheet.Entries, entry{Type: p.readType()})
+		i = len(p.raw.Entries)
+		p.entries[key], p.raw.Entries = i, append(p.raw.Entries, entry{Type: p.readType()})
 	}
 	if l.Place, seen = p.places[where]; !seen {
-		l.Place = len(p.sheet.Places)
-		p.places[where], p.sheet.Places = l.Place, append(p.sheet.Places, where)
+		l.Place = len(p.raw.Places)
+		p.places[where], p.raw.Places = l.Place, append(p.raw.Places, where)
 	}
-	p.sheet.Entries[i].Listings = append(p.sheet.Entries[i].Listings, l)
+	p.raw.Entries[i].Listings = append(p.raw.Entries[i].Listings, l)
 }
 
 // readType leaves Arch empty for a machine that cannot run the agent.

@@ -19,7 +19,7 @@ import (
 const (
 	dirVar   = "ALOFT_CATALOG_DIR"
 	fileName = "vms.csv"
-	// cacheName must change whenever what is read into a sheet does.
+	// cacheName must change whenever what is read into a rawList does.
 	cacheName = "vms.1.gob"
 	// maxSize is twenty times the largest list.
 	maxSize = 64 << 20
@@ -37,8 +37,8 @@ type source struct {
 	rules Rules
 }
 
-// receipt is kept beside a cached list.
-type receipt struct {
+// cacheInfo is kept beside a cached list.
+type cacheInfo struct {
 	// Mirror is a digest of the setting under which it was asked for, which may hold a password.
 	Mirror string `json:"mirror,omitempty"`
 	ETag   string `json:"etag,omitempty"`
@@ -48,7 +48,7 @@ type receipt struct {
 	Problem string    `json:"problem,omitempty"`
 }
 
-func (s source) read(ctx context.Context) (*sheet, error) {
+func (s source) read(ctx context.Context) (*rawList, error) {
 	if dir := s.vars[dirVar]; dir != "" {
 		t, err := parseFile(filepath.Join(s.vars.ExpandHome(dir), s.rules.Cloud, fileName))
 		if errors.Is(err, fs.ErrNotExist) {
@@ -59,7 +59,7 @@ func (s source) read(ctx context.Context) (*sheet, error) {
 		return t, nil
 	}
 	t, r := s.cached()
-	if t != nil && !s.due(r) {
+	if t != nil && !s.needsRefresh(r) {
 		return s.withAge(t, r), nil
 	}
 	t, err := s.refresh(ctx, t, r)
@@ -69,7 +69,7 @@ func (s source) read(ctx context.Context) (*sheet, error) {
 	theirs := filepath.Join(s.vars.Home(), ".sky", "catalogs", "v8", s.rules.Cloud, fileName)
 	if info, statErr := os.Stat(theirs); statErr == nil && ctx.Err() == nil {
 		if t, readErr := parseFile(theirs); readErr == nil {
-			return s.withAge(t, receipt{Fetched: info.ModTime(), Problem: err.Error()}), nil
+			return s.withAge(t, cacheInfo{Fetched: info.ModTime(), Problem: err.Error()}), nil
 		}
 	}
 	return nil, fmt.Errorf("%w: %w; set %s to a mirror, or %s to a folder with %s/%s", ErrUnavailable, err, mirrorVar, dirVar, s.rules.Cloud, fileName)
@@ -80,21 +80,21 @@ func (s source) path(name string) string {
 }
 
 // cached returns nil if there is no copy, or it is damaged.
-func (s source) cached() (*sheet, receipt) {
-	r := s.receipt() // first, as it is written last
+func (s source) cached() (*rawList, cacheInfo) {
+	r := s.cacheInfo() // first, as it is written last
 	t, err := decodeFile(s.path(cacheName))
 	if err != nil {
-		return nil, receipt{}
+		return nil, cacheInfo{}
 	}
 	return t, r
 }
 
-func (s source) receipt() receipt {
-	r, _ := atomicfile.ReadJSON[receipt](s.path("receipt.json")) // Without one, a refresh is due.
+func (s source) cacheInfo() cacheInfo {
+	r, _ := atomicfile.ReadJSON[cacheInfo](s.path("receipt.json")) // Without one, a refresh is due.
 	return r
 }
 
-func (s source) due(r receipt) bool {
+func (s source) needsRefresh(r cacheInfo) bool {
 	wait, since := refreshAfter, time.Since(r.Tried)
 	if r.Problem != "" {
 		wait = retryAfter
@@ -107,7 +107,7 @@ func (s source) mirrorDigest() string {
 }
 
 // refresh returns a newer list, or else the old one if there is one.
-func (s source) refresh(parent context.Context, old *sheet, r receipt) (*sheet, error) {
+func (s source) refresh(parent context.Context, old *rawList, r cacheInfo) (*rawList, error) {
 	timeout := firstTimeout
 	if old != nil {
 		timeout = refreshTimeout
@@ -120,8 +120,8 @@ func (s source) refresh(parent context.Context, old *sheet, r receipt) (*sheet, 
 			defer lock.Close()
 		}
 	}
-	if !s.receipt().Tried.Equal(r.Tried) {
-		if old, r = s.cached(); old != nil && !s.due(r) {
+	if !s.cacheInfo().Tried.Equal(r.Tried) {
+		if old, r = s.cached(); old != nil && !s.needsRefresh(r) {
 			return s.withAge(old, r), nil
 		}
 	}
@@ -139,8 +139,8 @@ func (s source) refresh(parent context.Context, old *sheet, r receipt) (*sheet, 
 		r.Problem = err.Error()
 	}
 	t := old
-	if got.sheet != nil {
-		t, r.ETag = got.sheet, got.etag
+	if got.raw != nil {
+		t, r.ETag = got.raw, got.etag
 		if err := atomicfile.Write(s.path(cacheName), t.encode(), 0o600); err != nil {
 			t.notes = []string{fmt.Sprintf("The price list of %s will be downloaded again next time: %v.", s.rules.Cloud, err)}
 			return t, nil
@@ -150,7 +150,7 @@ func (s source) refresh(parent context.Context, old *sheet, r receipt) (*sheet, 
 	return s.withAge(t, r), nil
 }
 
-func (s source) withAge(t *sheet, r receipt) *sheet {
+func (s source) withAge(t *rawList, r cacheInfo) *rawList {
 	if r.Problem != "" {
 		age := "may be out of date"
 		if !r.Fetched.IsZero() {
@@ -161,7 +161,7 @@ func (s source) withAge(t *sheet, r receipt) *sheet {
 	return t
 }
 
-func parseFile(path string) (*sheet, error) {
+func parseFile(path string) (*rawList, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err

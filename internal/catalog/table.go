@@ -2,7 +2,7 @@ package catalog
 
 import "iter"
 
-// table is a sheet under its cloud's rules. It is never changed once it is made.
+// table is a rawList under its cloud's rules. It is never changed once it is made.
 type table struct {
 	products []*product
 	places   []place

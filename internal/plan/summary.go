@@ -12,15 +12,15 @@ import (
 // A summary has at most so many names in a line, and lines for a provider.
 const namesShown, reasonsShown = 3, 5
 
-// Leaders returns the indexes of the ranked choices that are worth comparing: the best for each accelerator
+// BestOfEach returns the indexes of the ranked choices that are worth comparing: the best for each accelerator
 // on each cloud, and in each place that has its own machines.
-func Leaders(ranked []Choice) []int {
+func BestOfEach(ranked []Choice) []int {
 	type group struct {
 		place       provider.Place
 		accelerator task.Accelerator
 		spot        bool
 	}
-	var leaders []int
+	var best []int
 	seen := map[group]bool{}
 	for i, choice := range ranked {
 		g := group{choice.Offer.Place, choice.Offer.Accelerator, choice.Offer.Spot}
@@ -28,10 +28,10 @@ func Leaders(ranked []Choice) []int {
 			g.place = provider.Place{Provider: g.place.Provider}
 		}
 		if !seen[g] {
-			seen[g], leaders = true, append(leaders, i)
+			seen[g], best = true, append(best, i)
 		}
 	}
-	return leaders
+	return best
 }
 
 // Exclusion is one reason, with all the places that it rules out.

@@ -49,7 +49,7 @@ func TestLeaders(t *testing.T) {
 	choice := func(cloud, region, gpu string) plan.Choice {
 		return plan.Choice{Listed: cloud != "k8s", Offer: provider.Offer{Place: provider.Place{Provider: cloud, Region: region}, Accelerator: task.Accelerator{Name: gpu}}}
 	}
-	got := plan.Leaders([]plan.Choice{
+	got := plan.BestOfEach([]plan.Choice{
 		choice("k8s", "a", "L4"), choice("k8s", "b", "L4"), choice("p", "a", "L4"), choice("p", "b", "L4"), choice("q", "a", "L4"), choice("p", "b", "T4"),
 	})
 	if !slices.Equal(got, []int{0, 1, 2, 4, 5}) {

@@ -40,9 +40,9 @@ type AutodownPreparer interface {
 	PrepareAutodown(ctx context.Context, ref Ref, idleMinutes int) error
 }
 
-// AutostopPreparer is a provider whose nodes learn how to end themselves only when autostop is set.
+// AutostopPreparer is a provider whose nodes are told how to stop or delete themselves only when autostop is set.
 type AutostopPreparer interface {
-	// PrepareAutostop returns one for each node. For a nil autostop it undoes what it arranged for the last.
+	// PrepareAutostop returns a recipe for each node. For a nil autostop it undoes what it arranged for the previous one.
 	PrepareAutostop(ctx context.Context, ref Ref, autostop *task.Autostop) ([]wire.Recipe, error)
 }
 
@@ -68,6 +68,6 @@ type MountEnabler interface {
 
 // PeerFirewall is a provider whose nodes must be told to accept connections from the other clusters of a job group.
 type PeerFirewall interface {
-	// AllowPeers opens every port of the nodes to the addresses, and closes them to those admitted before.
+	// AllowPeers opens every port of the nodes to the addresses, and closes them to those allowed before.
 	AllowPeers(ctx context.Context, ref Ref, nodes []Node, peers []netip.Addr) error
 }

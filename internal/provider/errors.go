@@ -16,7 +16,7 @@ type FailureScope int
 const (
 	// ThisOffer means that the same place may still have other machines.
 	ThisOffer FailureScope = iota
-	// ThisTypeInRegion and ThisTypeAnywhere are those of quotas. Spot and on-demand count as two types.
+	// ThisTypeInRegion and ThisTypeAnywhere are the scopes of quotas. Spot and on-demand count as two types.
 	ThisTypeInRegion
 	ThisTypeAnywhere
 	ThisZone

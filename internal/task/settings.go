@@ -6,7 +6,7 @@ import "slices"
 // a task lists the settings it honours, so a new one is refused until it is built.
 type Setting string
 
-// Settings of a candidate, which each provider judges.
+// Settings of a candidate, which each provider honours or refuses.
 const (
 	SettingZone             Setting = "resources.zone"
 	SettingInstanceType     Setting = "resources.instance_type"

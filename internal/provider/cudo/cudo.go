@@ -39,7 +39,7 @@ func (cloud) Facts() vm.Facts {
 	return vm.Facts{
 		Name: name, Title: "Cudo", Setup: keyring().Advice, Catalog: rules(), User: "root",
 		Honours: []task.Setting{task.SettingPorts, task.SettingMachineImage, task.SettingLabels}, ConfigKeys: []string{"labels"},
-		Idempotent: true, ListsEverywhere: true, ListsLabels: true, BilledStopped: true, LendsKey: true, HostFirewall: true,
+		Idempotent: true, ListsEverywhere: true, ListsLabels: true, BilledStopped: true, SendsUserKey: true, HostFirewall: true,
 	}
 }
 
@@ -176,9 +176,9 @@ func (c cloud) Delete(ctx context.Context, ref provider.Ref, m vm.Machine) error
 
 func (c cloud) Recipe(ctx context.Context, ref provider.Ref, m vm.Machine, stop bool) (wire.Recipe, error) {
 	if stop {
-		return c.Lend(ctx, c.act(ref, m, "stop"), c.path(ref.Place, "vms"))
+		return c.RecipeWithKey(ctx, c.act(ref, m, "stop"), c.path(ref.Place, "vms"))
 	}
-	return c.Lend(ctx, c.act(ref, m, "terminate"), c.path(ref.Place, "vms"))
+	return c.RecipeWithKey(ctx, c.act(ref, m, "terminate"), c.path(ref.Place, "vms"))
 }
 
 // Sweep has nothing to do, as the key and the disk are part of each machine.

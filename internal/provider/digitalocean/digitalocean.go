@@ -45,7 +45,7 @@ func (c *cloud) Facts() vm.Facts {
 		Name: name, Title: "DO", Setup: keyring(c.env.Vars).Advice, Catalog: rules(), User: "root",
 		Honours: []task.Setting{task.SettingPorts, task.SettingMachineImage, task.SettingLabels}, ConfigKeys: []string{"labels"},
 		LocatorVars:     []string{"XDG_CONFIG_HOME", "DIGITALOCEAN_CONTEXT"},
-		ListsEverywhere: true, FixedDisk: true, BilledStopped: true, LendsKey: true, HostFirewall: true,
+		ListsEverywhere: true, FixedDisk: true, BilledStopped: true, SendsUserKey: true, HostFirewall: true,
 	}
 }
 
@@ -176,9 +176,9 @@ func (c *cloud) Delete(ctx context.Context, _ provider.Ref, m vm.Machine) error 
 
 func (c *cloud) Recipe(ctx context.Context, _ provider.Ref, m vm.Machine, stop bool) (wire.Recipe, error) {
 	if stop {
-		return c.Lend(ctx, act(m, "shutdown"), "/droplets")
+		return c.RecipeWithKey(ctx, act(m, "shutdown"), "/droplets")
 	}
-	return c.Lend(ctx, remove(m), "/droplets")
+	return c.RecipeWithKey(ctx, remove(m), "/droplets")
 }
 
 // NoteCall implements vm.NoteStore. The machine renames the cluster's SSH key.

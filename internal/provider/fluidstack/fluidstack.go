@@ -48,7 +48,7 @@ func New(env provider.Env) provider.Provider {
 func (*cloud) Facts() vm.Facts {
 	return vm.Facts{
 		Name: name, Title: "Fluidstack", Setup: advice, Catalog: rules(), User: "ubuntu",
-		Honours: []task.Setting{task.SettingPorts}, ListsEverywhere: true, FixedDisk: true, LendsKey: true, HostFirewall: true,
+		Honours: []task.Setting{task.SettingPorts}, ListsEverywhere: true, FixedDisk: true, SendsUserKey: true, HostFirewall: true,
 	}
 }
 
@@ -169,9 +169,9 @@ func (c *cloud) Delete(ctx context.Context, _ provider.Ref, m vm.Machine) error 
 
 func (c *cloud) Recipe(ctx context.Context, _ provider.Ref, m vm.Machine, stop bool) (wire.Recipe, error) {
 	if stop {
-		return c.Lend(ctx, power(m, "stop"), "/ssh_keys")
+		return c.RecipeWithKey(ctx, power(m, "stop"), "/ssh_keys")
 	}
-	return c.Lend(ctx, remove(m), "/ssh_keys")
+	return c.RecipeWithKey(ctx, remove(m), "/ssh_keys")
 }
 
 func (c *cloud) Sweep(ctx context.Context, ref provider.Ref) error { return c.SweepKey(ctx, ref) }

@@ -39,7 +39,7 @@ func New(env provider.Env) provider.Provider {
 func facts(region func(listed string) string) vm.Facts {
 	return vm.Facts{
 		Name: name, Title: "Hyperbolic", Setup: keyring().Advice, Catalog: catalog.Rules{Cloud: name, Region: region}, User: "ubuntu",
-		ConfigKeys: []string{"api"}, ListsEverywhere: true, OneNode: true, FixedDisk: true, LendsKey: true,
+		ConfigKeys: []string{"api"}, ListsEverywhere: true, OneNode: true, FixedDisk: true, SendsUserKey: true,
 	}
 }
 

@@ -113,7 +113,7 @@ func (c marketplace) Delete(ctx context.Context, _ provider.Ref, m vm.Machine) e
 }
 
 func (c marketplace) Recipe(ctx context.Context, _ provider.Ref, m vm.Machine, _ bool) (wire.Recipe, error) {
-	return c.Lend(ctx, endInstance(m), instancesPath)
+	return c.RecipeWithKey(ctx, endInstance(m), instancesPath)
 }
 
 // Sweep has nothing to do, as the key is part of each machine.

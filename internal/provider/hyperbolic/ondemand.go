@@ -226,7 +226,7 @@ func (c onDemand) Delete(ctx context.Context, _ provider.Ref, m vm.Machine) erro
 }
 
 func (c onDemand) Recipe(ctx context.Context, _ provider.Ref, m vm.Machine, _ bool) (wire.Recipe, error) {
-	return c.Lend(ctx, endRental(m), "/v2/ssh-keys")
+	return c.RecipeWithKey(ctx, endRental(m), "/v2/ssh-keys")
 }
 
 // NoteCall implements vm.NoteStore. The machine renames the cluster's SSH key.

@@ -63,7 +63,7 @@ func scopeOf(e *rest.Error) provider.FailureScope {
 func (cloud) Facts() vm.Facts {
 	return vm.Facts{
 		Name: name, Title: "IBM", Setup: keyring().Advice, Catalog: rules(), User: "ubuntu",
-		Honours: []task.Setting{task.SettingZone, task.SettingPorts, task.SettingMachineImage}, Idempotent: true, LendsKey: true,
+		Honours: []task.Setting{task.SettingZone, task.SettingPorts, task.SettingMachineImage}, Idempotent: true, SendsUserKey: true,
 	}
 }
 

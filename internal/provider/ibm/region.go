@@ -107,11 +107,11 @@ func (r *region) ensure(ctx context.Context, collection, name string, prototype 
 	return made, nil
 }
 
-// notYet is an error that time will mend.
-type notYet struct{ error }
+// notReadyError is an error that time will mend.
+type notReadyError struct{ error }
 
 func passing(err error) bool {
-	_, waiting := err.(notYet) //nolint:errorlint // it is never wrapped
+	_, waiting := err.(notReadyError) //nolint:errorlint // it is never wrapped
 	return waiting || rest.StatusOf(err) == http.StatusConflict
 }
 
@@ -125,7 +125,7 @@ func (r *region) ensureAvailable(ctx context.Context, collection, name string, p
 			case err != nil || o.Status == "available":
 				return err
 			case o.Status == "pending":
-				return notYet{fmt.Errorf("%s in %s is still pending", name, collection)}
+				return notReadyError{fmt.Errorf("%s in %s is still pending", name, collection)}
 			}
 			return provider.Errorf(provider.ThisZone, "%s in %s is %s", name, collection, o.Status)
 		})
@@ -146,7 +146,7 @@ func (r *region) purge(ctx context.Context, collection string, doomed func(name 
 					return fmt.Errorf("deleting %s from %s: %w", o.Name, collection, err)
 				}
 			}
-			err = notYet{fmt.Errorf("%s is still in %s", o.Name, collection)}
+			err = notReadyError{fmt.Errorf("%s is still in %s", o.Name, collection)}
 		}
 		return err
 	})

@@ -47,10 +47,10 @@ func (l *launch) adapt(pod *corev1.Pod, refusal error) (note string) {
 	return note
 }
 
-// rehearse adapts a pod until the cluster would admit it, and returns what admission would make of it.
-func (l *launch) rehearse(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
+// dryRun adapts a pod until the cluster would admit it, and returns what admission would make of it.
+func (l *launch) dryRun(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
 	for {
-		admitted, err := l.client.Pods().Rehearse(ctx, pod)
+		admitted, err := l.client.Pods().DryRunCreate(ctx, pod)
 		if err == nil || l.adapt(pod, err) == "" {
 			return admitted, err
 		}
@@ -65,7 +65,7 @@ func (l *launch) detectAutopilot(ctx context.Context) {
 	// Creating the pods reports any error here.
 	if pod, err := l.Pod(0); err == nil {
 		pod.Name, pod.GenerateName = "", "aloft-trial-" // the head may be there already
-		admitted, err := l.rehearse(ctx, pod)
+		admitted, err := l.dryRun(ctx, pod)
 		l.Autopilot = l.Autopilot || err == nil && admitted.Annotations["autopilot.gke.io/resource-adjustment"] != ""
 	}
 }

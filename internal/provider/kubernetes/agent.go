@@ -41,7 +41,7 @@ func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provid
 	if node.ID, err = podName(ctx, client, ref, node); err != nil {
 		return wire.Booted{}, err
 	}
-	if prepared, ok := take(&p.headStarts, p.headStarts.prepared, node.Instance); ok {
+	if prepared, ok := take(&p.earlyInstalls, p.earlyInstalls.prepared, node.Instance); ok {
 		if booted, err := prepared.StartAgent(ctx, boot); err == nil {
 			return booted, nil
 		}
@@ -120,7 +120,7 @@ func (p *Provider) Dial(ctx context.Context, ref provider.Ref, node provider.Nod
 	if err != nil {
 		return nil, err
 	}
-	if dial, ok := take(&p.headStarts, p.headStarts.dials, node.Instance); ok {
+	if dial, ok := take(&p.earlyInstalls, p.earlyInstalls.dials, node.Instance); ok {
 		if conn, err := dial(ctx); err == nil {
 			return conn, nil
 		}

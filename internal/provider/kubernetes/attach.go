@@ -16,15 +16,15 @@ import (
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-// holdings is the claims of one namespace, and the pods that may be using them.
-type holdings struct {
+// claimsAndPods is the claims of one namespace, and the pods that may be using them.
+type claimsAndPods struct {
 	claims []*corev1.PersistentVolumeClaim
 	pods   []*corev1.Pod
 	err    error
 }
 
-func listHoldings(ctx context.Context, client *kubeapi.Client) (h holdings) {
-	h.err = together(
+func listClaimsAndPods(ctx context.Context, client *kubeapi.Client) (h claimsAndPods) {
+	h.err = callAll(
 		func() (err error) { h.claims, err = client.Claims().List(ctx, kubeapi.Filter{}); return err },
 		func() error {
 			return client.Pods().Each(ctx, kubeapi.Filter{}, func(pod *corev1.Pod) {
@@ -37,7 +37,7 @@ func listHoldings(ctx context.Context, client *kubeapi.Client) (h holdings) {
 	return h
 }
 
-func (h holdings) state(v provider.Volume) provider.VolumeState {
+func (h claimsAndPods) state(v provider.Volume) provider.VolumeState {
 	state := provider.VolumeState{Err: h.err}
 	for _, pod := range h.pods {
 		if slices.ContainsFunc(pod.Spec.Volumes, func(own corev1.Volume) bool { return isSource(own, v) }) {
@@ -75,12 +75,12 @@ func (p *Provider) InspectVolumes(ctx context.Context, volumes []provider.Volume
 			places = append(places, v.Place)
 		}
 	}
-	found := inEach(places, func(place provider.Place) holdings {
+	found := inEach(places, func(place provider.Place) claimsAndPods {
 		client, err := p.volumeClient(place)
 		if err != nil {
-			return holdings{err: err}
+			return claimsAndPods{err: err}
 		}
-		return listHoldings(ctx, client)
+		return listClaimsAndPods(ctx, client)
 	})
 	states := make([]provider.VolumeState, len(volumes))
 	for i, v := range volumes {
@@ -102,7 +102,7 @@ func checkReach(place provider.Place, req provider.Request) error {
 
 // checkVolumes finds, before anything is created, what would leave pods pending.
 func (l *launch) checkVolumes(ctx context.Context) error {
-	var h *holdings
+	var h *claimsAndPods
 	for _, a := range l.Request.Volumes {
 		if a.IsEphemeral() {
 			if err := checkStorageClass(ctx, l.client, a.Volume.StorageClass); err != nil {
@@ -114,7 +114,7 @@ func (l *launch) checkVolumes(ctx context.Context) error {
 			continue
 		}
 		if h == nil {
-			h = new(listHoldings(ctx, l.client))
+			h = new(listClaimsAndPods(ctx, l.client))
 			h.pods = slices.DeleteFunc(h.pods, func(pod *corev1.Pod) bool { return pod.Labels[manifest.LabelCluster] == l.Ref.CloudName })
 		}
 		switch state := h.state(a.Volume); {

@@ -25,7 +25,7 @@ func (p *Provider) PrepareAutodown(ctx context.Context, ref provider.Ref, idleMi
 	}
 	var anchor *corev1.ConfigMap
 	var pods []*corev1.Pod
-	err = together(
+	err = callAll(
 		func() (err error) { anchor, err = client.ConfigMaps().Get(ctx, ref.CloudName); return err },
 		func() (err error) {
 			pods, err = client.Pods().List(ctx, kubeapi.Filter{Labels: manifest.Selector(ref)})
@@ -41,7 +41,7 @@ func (p *Provider) PrepareAutodown(ctx context.Context, ref provider.Ref, idleMi
 	head := pods[i]
 
 	if idleMinutes < 0 {
-		err = together(
+		err = callAll(
 			func() error { return deleteOwn(ctx, client.RoleBindings(), ref, ref.CloudName) },
 			func() error { return deleteOwn(ctx, client.Roles(), ref, ref.CloudName) },
 		)
@@ -53,7 +53,7 @@ func (p *Provider) PrepareAutodown(ctx context.Context, ref provider.Ref, idleMi
 		return err
 	}
 	// These only tell others what is set, so they need not succeed.
-	_ = together(
+	_ = callAll(
 		func() error { return applyOwn(ctx, client.Events(), manifest.AutodownNote(ref, head, idleMinutes)) },
 		func() error {
 			return inParallel(ctx, pods, func(ctx context.Context, pod *corev1.Pod) error {

@@ -23,14 +23,14 @@ import (
 const (
 	// quickStart is how long pods get to run before anyone asks why they do not.
 	quickStart = 2 * time.Second
-	// settle lets the changes that come in a burst be judged together.
-	settle = 10 * time.Millisecond
+	// burstPause lets the changes that come in a burst be checked together.
+	burstPause = 10 * time.Millisecond
 	// watchLag is how long a new pod may take to show in the watch.
 	watchLag = 2500 * time.Millisecond
 )
 
-// vigil is the wait for a cluster's pods to run.
-type vigil struct {
+// podWait is the wait for a cluster's pods to run.
+type podWait struct {
 	*launch
 	begun time.Time
 	// deadline extends the timeout while an autoscaler is at work.
@@ -41,23 +41,23 @@ type vigil struct {
 	reasons map[string]time.Time
 
 	investigating bool
-	podEvents     *kubeapi.Mirror[*corev1.Event]
-	workload      *kubeapi.Mirror[*kubeapi.Workload]
+	podEvents     *kubeapi.Cache[*corev1.Event]
+	workload      *kubeapi.Cache[*kubeapi.Workload]
 	said          string
 	saidAt        time.Time
 }
 
 // await returns the pods once all of them run.
 func (l *launch) await(ctx context.Context, pods []*corev1.Pod) ([]*corev1.Pod, error) {
-	v := &vigil{launch: l, begun: time.Now(), created: pods, seen: map[types.UID]*corev1.Pod{}, reasons: map[string]time.Time{}}
+	v := &podWait{launch: l, begun: time.Now(), created: pods, seen: map[types.UID]*corev1.Pod{}, reasons: map[string]time.Time{}}
 	for {
 		changed := l.changed.Next()
-		if running, err := v.review(ctx); running != nil || err != nil {
+		if running, err := v.checkPods(ctx); running != nil || err != nil {
 			return running, err
 		}
 		select {
 		case <-changed:
-			time.Sleep(min(settle, time.Duration(len(pods))*time.Millisecond))
+			time.Sleep(min(burstPause, time.Duration(len(pods))*time.Millisecond))
 		case <-time.After(time.Second / 2):
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
@@ -65,8 +65,8 @@ func (l *launch) await(ctx context.Context, pods []*corev1.Pod) ([]*corev1.Pod, 
 	}
 }
 
-// review returns the pods if all run, and an error if they never will. Otherwise it reports progress.
-func (v *vigil) review(ctx context.Context) ([]*corev1.Pod, error) {
+// checkPods returns the pods if all run, and an error if they never will. Otherwise it reports progress.
+func (v *podWait) checkPods(ctx context.Context) ([]*corev1.Pod, error) {
 	pods, err := v.current(ctx)
 	if err != nil {
 		return nil, err
@@ -90,13 +90,13 @@ func (v *vigil) review(ctx context.Context) ([]*corev1.Pod, error) {
 		case diagnose.Dead, diagnose.Unreachable:
 			return nil, fmt.Errorf("%s did not start: %s", nodeName(pod), verdict.Reason)
 		case diagnose.Starting:
-			if waited := v.waitedFor(pod, verdict.Reason); v.outlasts(waited, verdict.Patience) {
+			if waited := v.waitedFor(pod, verdict.Reason); v.hasWaitedTooLong(waited, verdict.Patience) {
 				return nil, fmt.Errorf("%s did not start within %s: %s", nodeName(pod), waited.Round(time.Second), verdict.Reason)
 			}
 		case diagnose.Queued, diagnose.Unscheduled:
 			unscheduled = append(unscheduled, pod)
 			if verdict.Reason != "" {
-				v.investigate(ctx)
+				v.watchCauses(ctx)
 			}
 			verdict.Reason = v.whyUnscheduled(pod, verdict, events[pod.UID])
 		}
@@ -106,7 +106,7 @@ func (v *vigil) review(ctx context.Context) ([]*corev1.Pod, error) {
 		return pods, nil
 	}
 	if time.Since(v.begun) > quickStart {
-		v.investigate(ctx)
+		v.watchCauses(ctx)
 	}
 	if v.investigating {
 		v.report(waiting)
@@ -121,7 +121,7 @@ func (v *vigil) review(ctx context.Context) ([]*corev1.Pod, error) {
 }
 
 // current returns the latest state of each pod, and fails if one has gone.
-func (v *vigil) current(ctx context.Context) ([]*corev1.Pod, error) {
+func (v *podWait) current(ctx context.Context) ([]*corev1.Pod, error) {
 	listed, err := v.pods.Snapshot()
 	if err != nil {
 		return nil, err
@@ -146,7 +146,7 @@ func (v *vigil) current(ctx context.Context) ([]*corev1.Pod, error) {
 	return pods, nil
 }
 
-func (v *vigil) waitedFor(pod *corev1.Pod, reason string) time.Duration {
+func (v *podWait) waitedFor(pod *corev1.Pod, reason string) time.Duration {
 	// The details in brackets can differ with each attempt.
 	gist, _, _ := strings.Cut(reason, " (")
 	key := pod.Name + " " + gist
@@ -156,8 +156,8 @@ func (v *vigil) waitedFor(pod *corev1.Pod, reason string) time.Duration {
 	return time.Since(v.reasons[key])
 }
 
-// investigate starts to follow what explains a wait. A launch that goes well never needs it.
-func (v *vigil) investigate(ctx context.Context) {
+// watchCauses starts to follow what explains a wait. A launch that goes well never needs it.
+func (v *podWait) watchCauses(ctx context.Context) {
 	if v.investigating {
 		return
 	}
@@ -167,17 +167,17 @@ func (v *vigil) investigate(ctx context.Context) {
 		filter.Fields += ",involvedObject.name=" + v.created[0].Name
 	}
 	// Without the right to read these, there is less to say.
-	v.podEvents, _ = v.client.Events().Mirror(ctx, filter, &v.changed)
+	v.podEvents, _ = v.client.Events().WatchCache(ctx, filter, &v.changed)
 	if isQueued(v.created[0]) {
 		if workloads, err := v.client.Workloads(ctx); err == nil {
-			v.workload, _ = workloads.Mirror(ctx, kubeapi.Filter{Fields: "metadata.name=" + v.Ref.CloudName}, &v.changed)
+			v.workload, _ = workloads.WatchCache(ctx, kubeapi.Filter{Fields: "metadata.name=" + v.Ref.CloudName}, &v.changed)
 		}
 	}
 }
 
-func (v *vigil) whyUnscheduled(pod *corev1.Pod, verdict diagnose.Verdict, events diagnose.Events) string {
+func (v *podWait) whyUnscheduled(pod *corev1.Pod, verdict diagnose.Verdict, events diagnose.Events) string {
 	if verdict.Stage == diagnose.Queued && isQueued(pod) {
-		return "waiting in the queue " + pod.Labels[manifest.LabelQueue] + v.queueNews()
+		return "waiting in the queue " + pod.Labels[manifest.LabelQueue] + v.queueStatus()
 	}
 	news, growing := diagnose.Scaling(events)
 	if growing && v.timeout >= 0 {
@@ -196,8 +196,8 @@ func (v *vigil) whyUnscheduled(pod *corev1.Pod, verdict diagnose.Verdict, events
 	return reason
 }
 
-// queueNews is what Kueue says about the cluster's Workload.
-func (v *vigil) queueNews() string {
+// queueStatus is what Kueue says about the cluster's Workload.
+func (v *podWait) queueStatus() string {
 	workloads, _ := v.workload.Snapshot() // it only adds detail
 	for _, workload := range workloads {
 		for _, kind := range []string{"QuotaReserved", "Admitted"} {
@@ -212,12 +212,12 @@ func (v *vigil) queueNews() string {
 	return ""
 }
 
-func (v *vigil) isOverdue() bool {
+func (v *podWait) isOverdue() bool {
 	return v.timeout >= 0 && time.Since(v.begun) > v.timeout && time.Now().After(v.deadline)
 }
 
 // report says how many pods wait, and for what.
-func (v *vigil) report(waiting map[string]int) {
+func (v *podWait) report(waiting map[string]int) {
 	var total int
 	var parts []string
 	for _, reason := range slices.Sorted(maps.Keys(waiting)) {

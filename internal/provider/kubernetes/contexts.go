@@ -29,27 +29,27 @@ func (p *Provider) chosen(region string) ([]provider.Place, error) {
 	return nil, fmt.Errorf("the context %s is not allowed; add it to kubernetes.allowed_contexts, or set that to `all`", region)
 }
 
-// answer is what one context said, or why it said nothing.
-type answer[T any] struct {
+// contextReply is what one context said, or why it said nothing.
+type contextReply[T any] struct {
 	provider.Place
 	value T
 	err   error
 }
 
-// canvass asks every place at once, and returns the answers in order. After one
+// askAll asks every place at once, and returns the answers in order. After one
 // useful answer it stops waiting for servers that have not sent a single byte.
 // A server that is merely busy, or whose credentials are slow to come, is waited for.
-func canvass[T any](ctx context.Context, p *Provider, places []provider.Place, ask func(provider.Place) (T, error), useful func(T) bool) []answer[T] {
-	answers := make([]answer[T], len(places))
-	arrivals := make(chan answer[T], len(places))
+func askAll[T any](ctx context.Context, p *Provider, places []provider.Place, ask func(provider.Place) (T, error), useful func(T) bool) []contextReply[T] {
+	answers := make([]contextReply[T], len(places))
+	arrivals := make(chan contextReply[T], len(places))
 	for _, place := range places {
 		go func() {
 			value, err := ask(place)
-			arrivals <- answer[T]{place, value, err}
+			arrivals <- contextReply[T]{place, value, err}
 		}()
 	}
 	pending := slices.Clone(places)
-	settle := func(a answer[T]) {
+	record := func(a contextReply[T]) {
 		if i := slices.Index(pending, a.Place); i >= 0 {
 			answers[slices.Index(places, a.Place)], pending = a, slices.Delete(pending, i, i+1)
 		}
@@ -58,19 +58,19 @@ func canvass[T any](ctx context.Context, p *Provider, places []provider.Place, a
 	for len(pending) > 0 {
 		select {
 		case a := <-arrivals:
-			settle(a)
+			record(a)
 			if impatient == nil && a.err == nil && useful(a.value) {
 				impatient = time.After(patience)
 			}
 		case <-impatient:
 			for _, place := range slices.Clone(pending) {
-				if client, err := p.client(place); err == nil && client.Silence() >= patience {
-					settle(answer[T]{Place: place, err: fmt.Errorf("its API server is not answering, so it was skipped; `--infra k8s/%s` waits for it", place.Region)})
+				if client, err := p.client(place); err == nil && client.UnansweredFor() >= patience {
+					record(contextReply[T]{Place: place, err: fmt.Errorf("its API server is not answering, so it was skipped; `--infra k8s/%s` waits for it", place.Region)})
 				}
 			}
 			impatient = time.After(patience / 10)
 		case <-ctx.Done():
-			settle(answer[T]{Place: pending[0], err: context.Cause(ctx)})
+			record(contextReply[T]{Place: pending[0], err: context.Cause(ctx)})
 		}
 	}
 	return answers

@@ -29,7 +29,7 @@ func (p *Provider) ControllerIdentity(place provider.Place, _ string, _ provider
 func (p *Provider) needsOwnLogin(place provider.Place) bool {
 	own, _ := manifest.PodConfig(p.settings.For(place.Region)) // an offer has been made, so it is valid
 	hasToken := own.Spec.AutomountServiceAccountToken == nil || *own.Spec.AutomountServiceAccountToken
-	return p.lendsPlugin(place) && own.Spec.ServiceAccountName == "" && hasToken
+	return p.needsCredentialPlugin(place) && own.Spec.ServiceAccountName == "" && hasToken
 }
 
 // grantLaunching lets a controller's own account launch. One that the user has named is left as it is, as their jobs run as it too.

@@ -23,12 +23,12 @@ import (
 // absenceAllowed is how long a node may be silent before a relaunch gives its pod up.
 const absenceAllowed = time.Minute
 
-// clearOut removes the pods that will not run, and returns the others by index.
-func (l *launch) clearOut(ctx context.Context) ([]*corev1.Pod, error) {
+// removeDeadPods removes the pods that will not run, and returns the others by index.
+func (l *launch) removeDeadPods(ctx context.Context) ([]*corev1.Pod, error) {
 	if l.IsDurable() { // its Deployment does that
 		return nil, nil
 	}
-	pods, err := l.outwaitSilence(ctx)
+	pods, err := l.awaitUnreachableNodes(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -75,8 +75,8 @@ func (l *launch) remove(ctx context.Context, lost []*corev1.Pod) error {
 	})
 }
 
-// outwaitSilence gives a node that has only just stopped answering the time to come back, with its jobs.
-func (l *launch) outwaitSilence(ctx context.Context) ([]*corev1.Pod, error) {
+// awaitUnreachableNodes gives a node that has only just stopped answering the time to come back, with its jobs.
+func (l *launch) awaitUnreachableNodes(ctx context.Context) ([]*corev1.Pod, error) {
 	for deadline := time.Now().Add(absenceAllowed); ; {
 		pods, err := l.pods.Snapshot()
 		i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool {
@@ -175,14 +175,14 @@ func (l *launch) createPod(ctx context.Context, pod *corev1.Pod, note func(strin
 
 // ensureNeeds makes the objects that the pods refer to.
 func (l *launch) ensureNeeds(ctx context.Context) error {
-	return together(
+	return callAll(
 		func() error { return l.ensureAccount(ctx) },
 		func() error { return l.ensureSecrets(ctx) },
 		func() error { return l.ensureGPUTemplate(ctx) },
 	)
 }
 
-// ensureAccount settles what the pods run as. An account of their own is needed only for autodown, and for a controller.
+// ensureAccount decides what the pods run as. An account of their own is needed only for autodown, and for a controller.
 func (l *launch) ensureAccount(ctx context.Context) error {
 	l.OwnLogin = l.Request.Controller != nil && l.provider.needsOwnLogin(l.Ref.Place)
 	autodown := l.Request.Autostop != nil && !l.Request.Autostop.Off

@@ -22,9 +22,9 @@ func (p *Provider) Discover(ctx context.Context, ownerID string) ([]provider.Fou
 	}
 	var found []provider.Found
 	// Every context is waited for, as a cluster that is missed here may be leaked.
-	for _, a := range inEach(places, func(place provider.Place) answer[[]provider.Found] {
+	for _, a := range inEach(places, func(place provider.Place) contextReply[[]provider.Found] {
 		clusters, err := p.discover(ctx, place, ownerID)
-		return answer[[]provider.Found]{place, clusters, err}
+		return contextReply[[]provider.Found]{place, clusters, err}
 	}) {
 		if a.err != nil {
 			err = errors.Join(err, fmt.Errorf("context %s: %w", a.Region, a.err))
@@ -54,7 +54,7 @@ func (p *Provider) discover(ctx context.Context, place provider.Place, ownerID s
 	}
 	var anchors []*corev1.ConfigMap
 	nodes := map[string][]provider.Node{}
-	err = together(
+	err = callAll(
 		func() (err error) { anchors, err = client.ConfigMaps().List(ctx, filter); return err },
 		func() error {
 			return client.Pods().Each(ctx, filter, func(pod *corev1.Pod) {

@@ -112,7 +112,7 @@ func (l *launch) createDeployment(ctx context.Context) error {
 		return err
 	}
 	// A Deployment is admitted whatever its pods are, so only a trial shows what the namespace demands of them.
-	if _, err := l.rehearse(ctx, pod); apierrors.IsInvalid(err) {
+	if _, err := l.dryRun(ctx, pod); apierrors.IsInvalid(err) {
 		return err
 	}
 	return applyOwn(ctx, l.client.Deployments(), l.Deployment(pod))

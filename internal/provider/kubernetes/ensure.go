@@ -38,7 +38,7 @@ type launch struct {
 	mayBeLoaded bool
 
 	changed wake.Signal
-	pods    *kubeapi.Mirror[*corev1.Pod]
+	pods    *kubeapi.Cache[*corev1.Pod]
 }
 
 // Ensure implements provider.Provider.
@@ -73,9 +73,9 @@ func (l *launch) run(ctx context.Context) ([]provider.Node, error) {
 	var anchor *corev1.ConfigMap
 	var services []*corev1.Service
 	ours := kubeapi.Filter{Labels: manifest.Selector(l.Ref)}
-	err := together(
+	err := callAll(
 		func() (err error) { anchor, err = l.client.ConfigMaps().Get(ctx, l.Ref.CloudName); return err },
-		func() (err error) { l.pods, err = l.client.Pods().Mirror(ctx, ours, &l.changed); return err },
+		func() (err error) { l.pods, err = l.client.Pods().WatchCache(ctx, ours, &l.changed); return err },
 		func() (err error) { services, err = l.client.Services().List(ctx, ours); return err },
 		func() error { return l.checkVolumes(ctx) },
 		func() error { return l.ensureFUSE(ctx) },
@@ -83,14 +83,14 @@ func (l *launch) run(ctx context.Context) ([]provider.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := l.settlePortMode(ctx, anchor); err != nil {
+	if err := l.choosePortMode(ctx, anchor); err != nil {
 		return nil, err
 	}
 	portsChanged, err := l.ensureAnchor(ctx, anchor)
 	if err != nil {
 		return nil, err
 	}
-	kept, err := l.clearOut(ctx)
+	kept, err := l.removeDeadPods(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -113,7 +113,7 @@ func (s fuseSite) install(ctx context.Context, agents provider.Agents) error {
 	}
 	parts, maps := s.Parts(agent), s.client.ConfigMaps().In(s.namespace)
 	role, binding := s.Notice()
-	err = together(
+	err = callAll(
 		func() error {
 			return inParallel(ctx, parts, func(ctx context.Context, part *corev1.ConfigMap) error { return createOnce(ctx, maps, part) })
 		},

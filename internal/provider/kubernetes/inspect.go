@@ -42,7 +42,7 @@ func (p *Provider) Inspect(ctx context.Context, ref provider.Ref) (provider.Inve
 		pods, err = client.Pods().List(ctx, kubeapi.Filter{Labels: manifest.Selector(ref)})
 		return err
 	}
-	err = together(listPods,
+	err = callAll(listPods,
 		func() (err error) { anchor, err = client.ConfigMaps().Get(ctx, ref.CloudName); return err },
 		func() error { note, _ = client.Events().Get(ctx, manifest.AutodownNoteName(ref)); return nil }, // it only adds detail
 	)
@@ -68,7 +68,7 @@ func (p *Provider) Inspect(ctx context.Context, ref provider.Ref) (provider.Inve
 	if anchor == nil { // the pods of a deleted anchor are as good as gone, but orphans are not
 		pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return len(pod.OwnerReferences) > 0 })
 		if len(pods) == 0 {
-			return provider.Inventory{Ended: epitaph(ctx, client, note)}, p.checkIdentity(ref)
+			return provider.Inventory{Ended: endingOf(ctx, client, note)}, p.checkIdentity(ref)
 		}
 	}
 	return inventory(ctx, client, ref, anchor, pods), nil
@@ -118,9 +118,9 @@ func hasJustEnded(pod *corev1.Pod) bool {
 	})
 }
 
-// epitaph says how a cluster ended whose anchor is gone. A pod may not write
+// endingOf says how a cluster ended whose anchor is gone. A pod may not write
 // events, so all there is to go on is that autodown was set, and when the head stopped.
-func epitaph(ctx context.Context, client *kubeapi.Client, note *corev1.Event) *wire.Ending {
+func endingOf(ctx context.Context, client *kubeapi.Client, note *corev1.Event) *wire.Ending {
 	if note == nil || note.Reason != manifest.AutodownSet {
 		return nil
 	}

@@ -27,8 +27,8 @@ type Provider struct {
 	settings kubesettings.Section
 	contexts func() (*kubeapi.Contexts, error)
 
-	installer  *remote.Installer
-	headStarts headStarts
+	installer     *remote.Installer
+	earlyInstalls earlyInstalls
 
 	mu      sync.Mutex
 	clients map[provider.Place]*kubeapi.Client
@@ -52,7 +52,7 @@ func New(env provider.Env) provider.Provider {
 	return &Provider{
 		env: env, settings: config.SettingsOf[kubesettings.Section](env.Config, name),
 		clients: map[provider.Place]*kubeapi.Client{}, surveys: map[provider.Place]*survey{},
-		installer: remote.NewInstaller(env.Agents), headStarts: newHeadStarts(),
+		installer: remote.NewInstaller(env.Agents), earlyInstalls: newEarlyInstalls(),
 		contexts: sync.OnceValues(func() (*kubeapi.Contexts, error) { return kubeapi.LoadContexts(env.Vars) }),
 	}
 }
@@ -161,8 +161,8 @@ func inEach[T any](places []provider.Place, ask func(provider.Place) T) []T {
 	return answers
 }
 
-// together makes calls at once, and returns the error of the first, in order, that failed.
-func together(calls ...func() error) error {
+// callAll makes calls at once, and returns the error of the first, in order, that failed.
+func callAll(calls ...func() error) error {
 	errs := make([]error, len(calls))
 	var running sync.WaitGroup
 	for i, call := range calls {

@@ -20,6 +20,7 @@ var _ interface {
 	provider.GPULister
 	provider.GPULabeller
 	provider.ClusterLister
+	provider.VolumeManager
 } = (*kubernetes.Provider)(nil)
 
 func TestConformance(t *testing.T) {

@@ -21,8 +21,8 @@ import (
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/manifest"
 )
 
-// one returns the named context, or else the current one. It need not be allowed, as this is an administrator's task.
-func (p *Provider) one(region string) (provider.Place, *kubeapi.Client, error) {
+// oneContext returns the named context, or else the current one. It need not be allowed, as this is an administrator's task.
+func (p *Provider) oneContext(region string) (provider.Place, *kubeapi.Client, error) {
 	contexts, err := p.contexts()
 	if err != nil {
 		return provider.Place{}, nil, err
@@ -34,7 +34,7 @@ func (p *Provider) one(region string) (provider.Place, *kubeapi.Client, error) {
 
 // LabelGPUs implements provider.GPULabeller. A pod on each node asks the driver, and aloft itself writes the label.
 func (p *Provider) LabelGPUs(ctx context.Context, region string, events event.Sink) error {
-	place, client, err := p.one(region)
+	place, client, err := p.oneContext(region)
 	if err != nil {
 		return err
 	}
@@ -120,7 +120,7 @@ func runProbe(ctx context.Context, client *kubeapi.Client, plan *manifest.Cluste
 
 // StopLabelling implements provider.GPULabeller.
 func (p *Provider) StopLabelling(ctx context.Context, region string) error {
-	_, client, err := p.one(region)
+	_, client, err := p.oneContext(region)
 	if err != nil {
 		return err
 	}

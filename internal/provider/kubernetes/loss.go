@@ -25,13 +25,13 @@ func (p *Provider) AwaitLoss(ctx context.Context, ref provider.Ref, nodes []prov
 		return nil, err
 	}
 	var signal wake.Signal
-	mirror, err := client.Pods().Mirror(ctx, kubeapi.Filter{Labels: manifest.Selector(ref)}, &signal)
+	cache, err := client.Pods().WatchCache(ctx, kubeapi.Filter{Labels: manifest.Selector(ref)}, &signal)
 	if err != nil {
 		return nil, err
 	}
 	for {
 		changed := signal.Next()
-		pods, err := mirror.Snapshot()
+		pods, err := cache.Snapshot()
 		if err != nil {
 			return nil, err
 		}
@@ -84,7 +84,7 @@ func (p *Provider) lossAmong(ctx context.Context, client *kubeapi.Client, ref pr
 			continue
 		}
 		loss := &provider.Loss{HeadGone: node.Index == 0}
-		return loss, together(
+		return loss, callAll(
 			func() error { return p.checkPlace(ctx, client, ref) },
 			func() (err error) { loss.Outcome, err = readOutcome(ctx, client, ref); return err },
 			func() error {

@@ -18,8 +18,8 @@ import (
 
 var errTeamsCredentials = errors.New("cannot honour `remote_identity: LOCAL_CREDENTIALS`: a team's server gives its kubeconfig to no pod; name a service account instead")
 
-// verdict is the offer of a context that works, or why it makes none.
-type verdict struct {
+// offerResult is the offer of a context that works, or why it makes none.
+type offerResult struct {
 	offer   provider.Offer
 	refusal error
 }
@@ -38,14 +38,14 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) (offers []p
 	if err != nil {
 		return nil, []provider.Refusal{{Place: provider.Place{Provider: name}, Reason: err.Error()}}
 	}
-	ask := func(place provider.Place) (v verdict, err error) {
+	ask := func(place provider.Place) (v offerResult, err error) {
 		f, err := p.fleet(ctx, place)
 		if err == nil {
 			v.offer, v.refusal = p.offer(ctx, place, *f, req)
 		}
 		return v, err
 	}
-	for _, a := range canvass(ctx, p, places, ask, func(v verdict) bool { return v.refusal == nil }) {
+	for _, a := range askAll(ctx, p, places, ask, func(v offerResult) bool { return v.refusal == nil }) {
 		switch {
 		case a.err != nil:
 			refusals = append(refusals, provider.Refusal{Place: a.Place, Reason: a.err.Error(), Broken: true})
@@ -71,7 +71,7 @@ func (p *Provider) offer(ctx context.Context, place provider.Place, f fleet.Flee
 		return provider.Offer{}, err
 	}
 	fit, err := f.Place(req.Resources, req.NumNodes)
-	if err == nil && fit.Blind && p.addPools(ctx, client, &f) {
+	if err == nil && fit.Unseen && p.addPools(ctx, client, &f) {
 		fit, err = f.Place(req.Resources, req.NumNodes)
 	}
 	if err != nil {

@@ -23,7 +23,7 @@ func (p *Provider) PrepareOutcome(ctx context.Context, ref provider.Ref, nodes [
 	}
 	var anchor *corev1.ConfigMap
 	var head *corev1.Pod
-	err = together(
+	err = callAll(
 		func() (err error) { anchor, err = client.ConfigMaps().Get(ctx, ref.CloudName); return err },
 		func() (err error) { head, err = client.Pods().Get(ctx, nodes[0].ID); return err },
 	)
@@ -38,7 +38,7 @@ func (p *Provider) PrepareOutcome(ctx context.Context, ref provider.Ref, nodes [
 
 	cluster := manifest.Cluster{Spec: provider.Spec{Ref: ref}, Settings: p.settings.For(ref.Region), AnchorUID: anchor.UID}
 	role, binding := cluster.OutcomeRights(head.Spec.ServiceAccountName, len(nodes))
-	err = together(
+	err = callAll(
 		func() error { return applyOwn(ctx, client.ConfigMaps(), cluster.OutcomeMap()) },
 		func() error { return grant(ctx, client, role, binding) },
 	)

@@ -28,9 +28,9 @@ func portsOf(anchor *corev1.ConfigMap) (ports manifest.Ports) {
 	return ports
 }
 
-// settlePortMode keeps the mode that a cluster's ports already have, so that addresses
+// choosePortMode keeps the mode that a cluster's ports already have, so that addresses
 // which were handed out stay good. It refuses a mode that cannot work before that is recorded.
-func (l *launch) settlePortMode(ctx context.Context, anchor *corev1.ConfigMap) error {
+func (l *launch) choosePortMode(ctx context.Context, anchor *corev1.ConfigMap) error {
 	if anchor != nil && len(portsOf(anchor).Ranges) > 0 {
 		mode := portsOf(anchor).Mode
 		if l.Settings.Ports != "" && l.Settings.Ports != mode {

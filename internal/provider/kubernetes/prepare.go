@@ -19,7 +19,7 @@ const askTimeout = time.Minute
 
 // preparePods does what only a running container allows. A pod with no volume, privilege or fast network needs none of it.
 func (l *launch) preparePods(ctx context.Context, pods []*corev1.Pod) error {
-	err := together(
+	err := callAll(
 		func() error { return l.openVolumes(ctx, pods) },
 		func() error { return l.linkHomeVolumes(ctx, pods) },
 		func() error { return l.checkFabric(ctx, pods[0]) },

@@ -47,7 +47,7 @@ func (p *Provider) survey(ctx context.Context, place provider.Place) (*fleet.Fle
 		Tolerations: own.Spec.Tolerations, Selector: own.Spec.NodeSelector, GKE: gkeContext.MatchString(place.Region),
 	}
 	var published []*resourcev1.ResourceSlice
-	err = together(
+	err = callAll(
 		func() error { return client.Pods().Probe(ctx) },
 		func() error {
 			err := client.Nodes().Each(ctx, kubeapi.Filter{}, f.Add)
@@ -96,8 +96,8 @@ func (p *Provider) Check(ctx context.Context) []provider.RegionCheck {
 	})
 }
 
-// lendsPlugin reports whether pods get a kubeconfig that needs a program, and the user's login to a cloud with it.
-func (p *Provider) lendsPlugin(place provider.Place) bool {
+// needsCredentialPlugin reports whether pods get a kubeconfig that needs a program, and the user's login to a cloud with it.
+func (p *Provider) needsCredentialPlugin(place provider.Place) bool {
 	contexts, err := p.contexts()
 	return err == nil && contexts.Plugin(place.Region) != "" &&
 		p.settings.For(place.Region).RemoteIdentity == manifest.LocalCredentials
@@ -105,7 +105,7 @@ func (p *Provider) lendsPlugin(place provider.Place) bool {
 
 // pluginWarning is empty unless pods get a kubeconfig that needs a program which they may lack.
 func (p *Provider) pluginWarning(place provider.Place) string {
-	if !p.lendsPlugin(place) {
+	if !p.needsCredentialPlugin(place) {
 		return ""
 	}
 	contexts, _ := p.contexts() // lendsPlugin has loaded them

@@ -48,7 +48,7 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, events event
 	}
 	r := removal{client: client, ref: ref, events: events, changed: &wake.Signal{}}
 	ours := kubeapi.Filter{Labels: manifest.Selector(ref)}
-	if r.pods, err = client.Pods().Mirror(ctx, ours, r.changed); err != nil {
+	if r.pods, err = client.Pods().WatchCache(ctx, ours, r.changed); err != nil {
 		return err
 	}
 	if controllerName.MatchString(ref.Name) { // first, or it would replace the pod
@@ -56,7 +56,7 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, events event
 			return err
 		}
 	}
-	err = together(
+	err = callAll(
 		func() error { return deleteOwn(ctx, client.ConfigMaps(), ref, ref.CloudName) },
 		// A second of grace, rather than none, has the kubelet confirm that the GPUs are free.
 		func() error {
@@ -68,7 +68,7 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, events event
 	if err != nil {
 		return err
 	}
-	return together(
+	return callAll(
 		func() error { return r.await(ctx, func(*corev1.Pod) bool { return true }) },
 		func() error { return ignoreDenied(awaitNone(ctx, client.Services(), ours, events)) },
 		func() error { return ignoreDenied(awaitNone(ctx, client.ConfigMaps(), ours, events)) },
@@ -81,7 +81,7 @@ type removal struct {
 	client  *kubeapi.Client
 	ref     provider.Ref
 	events  event.Sink
-	pods    *kubeapi.Mirror[*corev1.Pod]
+	pods    *kubeapi.Cache[*corev1.Pod]
 	changed *wake.Signal
 }
 
@@ -109,7 +109,7 @@ func (r removal) deleteOptional(ctx context.Context) error {
 	for _, secret := range manifest.SecretNames(r.ref) {
 		calls = append(calls, func() error { return ignoreDenied(deleteOwn(ctx, r.client.Secrets(), r.ref, secret)) })
 	}
-	return together(calls...)
+	return callAll(calls...)
 }
 
 func ignoreDenied(err error) error {
@@ -152,7 +152,7 @@ func (r removal) await(ctx context.Context, doomed func(*corev1.Pod) bool) error
 		for _, pod := range overdue {
 			forced[pod.Name] = true
 		}
-		if err := errors.Join(err, inParallel(ctx, overdue, r.force)); err != nil {
+		if err := errors.Join(err, inParallel(ctx, overdue, r.forceDelete)); err != nil {
 			return err
 		}
 		select {
@@ -174,7 +174,7 @@ func graceLeft(pod *corev1.Pod) time.Duration {
 	return min(time.Duration(*pod.DeletionGracePeriodSeconds)*time.Second, maxGraceWait)
 }
 
-func (r removal) force(ctx context.Context, pod *corev1.Pod) error {
+func (r removal) forceDelete(ctx context.Context, pod *corev1.Pod) error {
 	if pod.Spec.NodeName != "" && pod.Status.Phase == corev1.PodRunning {
 		r.events.Warnf("%s did not confirm the end of %s. If that node is only cut off, it will stop the pod when it is back.", pod.Spec.NodeName, nodeName(pod))
 	}
@@ -207,11 +207,11 @@ func (r removal) releaseFromKueue(ctx context.Context) error {
 // awaitNone waits out finalizers, such as that of a load balancer, which costs money until it is gone.
 func awaitNone[T kubeapi.Object](ctx context.Context, resource kubeapi.Resource[T], filter kubeapi.Filter, events event.Sink) error {
 	var signal wake.Signal
-	mirror, err := resource.Mirror(ctx, filter, &signal)
+	cache, err := resource.WatchCache(ctx, filter, &signal)
 	for err == nil {
 		changed := signal.Next()
 		var left []T
-		if left, err = mirror.Snapshot(); err != nil || len(left) == 0 {
+		if left, err = cache.Snapshot(); err != nil || len(left) == 0 {
 			break
 		}
 		if left[0].GetDeletionTimestamp() == nil { // its creation was under way

@@ -46,8 +46,8 @@ func (l *launch) schedulingTimeout(ctx context.Context, creating bool) time.Dura
 // mayWaitLong reports whether pods get long to be scheduled, as they do in a queue.
 func (l *launch) mayWaitLong() bool { return l.timeout < 0 || l.timeout >= scaleUpTimeout }
 
-// outlasts reports whether a pod has been starting for longer than its reason, and the user, allow.
-func (l *launch) outlasts(waited, patience time.Duration) bool {
+// hasWaitedTooLong reports whether a pod has been starting for longer than its reason, and the user, allow.
+func (l *launch) hasWaitedTooLong(waited, patience time.Duration) bool {
 	if seconds := l.Settings.ProvisionTimeout; seconds != nil {
 		return *seconds >= 0 && waited > max(patience, l.timeout)
 	}

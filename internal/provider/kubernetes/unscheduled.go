@@ -23,7 +23,7 @@ import (
 const explainTimeout = 10 * time.Second
 
 // explainUnscheduled says all that stands between some pods and a node, and what to run next.
-func (v *vigil) explainUnscheduled(ctx context.Context, pods []*corev1.Pod, events diagnose.Events) string {
+func (v *podWait) explainUnscheduled(ctx context.Context, pods []*corev1.Pod, events diagnose.Events) string {
 	ctx, cancel := context.WithTimeout(ctx, explainTimeout)
 	defer cancel()
 	pod, waited := pods[0], time.Since(v.begun).Truncate(time.Second)
@@ -59,10 +59,10 @@ func (v *vigil) explainUnscheduled(ctx context.Context, pods []*corev1.Pod, even
 }
 
 // explainNodes compares each short resource with the most that is free, and names the taints in the way.
-func (v *vigil) explainNodes(ctx context.Context, pod *corev1.Pod, refusal diagnose.Refusal) (lines []string) {
+func (v *podWait) explainNodes(ctx context.Context, pod *corev1.Pod, refusal diagnose.Refusal) (lines []string) {
 	var nodes *fleet.Fleet
 	var used fleet.Usage
-	err := together(
+	err := callAll(
 		func() (err error) { nodes, err = v.provider.survey(ctx, v.Ref.Place); return err },
 		func() (err error) { used, err = usage(ctx, v.client); return err },
 	)
@@ -74,7 +74,7 @@ func (v *vigil) explainNodes(ctx context.Context, pod *corev1.Pod, refusal diagn
 		line := fmt.Sprintf("%s: each pod asks for %s", name, describeAmount(name, requests[name]))
 		if err != nil {
 			line += "; how much is free is unknown, as the cluster's nodes or pods cannot be listed"
-		} else if node := nodes.Roomiest(used, v.Offer.Accelerator.Name, v.Offer.Spot, name); node != nil {
+		} else if node := nodes.NodeWithMostFree(used, v.Offer.Accelerator.Name, v.Offer.Spot, name); node != nil {
 			line += fmt.Sprintf("; the most free on a suitable node is %s, on %s", describeAmount(name, used.Free(node, name)), node.Name)
 		}
 		lines = append(lines, line)
@@ -82,7 +82,7 @@ func (v *vigil) explainNodes(ctx context.Context, pod *corev1.Pod, refusal diagn
 	if refusal.Taints && nodes != nil {
 		var tainted []string
 		for _, node := range nodes.Nodes {
-			if obstacle := nodes.Obstacle(node, v.Offer.Spot); obstacle != "" {
+			if obstacle := nodes.WhyUnusable(node, v.Offer.Spot); obstacle != "" {
 				tainted = append(tainted, node.Name+" "+obstacle)
 			}
 		}
@@ -101,7 +101,7 @@ func describeAmount(name corev1.ResourceName, amount resource.Quantity) string {
 	return task.FormatNumber(math.Round(n*100)/100) + unit
 }
 
-func (v *vigil) explainClaims(ctx context.Context, pod *corev1.Pod) (lines []string) {
+func (v *podWait) explainClaims(ctx context.Context, pod *corev1.Pod) (lines []string) {
 	for _, name := range claimNames(pod) {
 		if claim, _ := v.client.Claims().Get(ctx, name); claim != nil && claim.Status.Phase != corev1.ClaimBound {
 			line := fmt.Sprintf("volume claim %s is %s", name, claim.Status.Phase)

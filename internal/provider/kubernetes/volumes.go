@@ -138,13 +138,13 @@ func (p *Provider) DeleteVolume(ctx context.Context, v provider.Volume, events e
 	case v.Type == task.VolumeClaim:
 		return awaitNone(ctx, client.Claims(), kubeapi.Filter{Labels: manifest.LabelVolume + "=" + v.Mark}, events)
 	case v.Cleanup:
-		return p.sweep(ctx, client, v, events)
+		return p.emptyHostPath(ctx, client, v, events)
 	}
 	return nil
 }
 
-// sweep empties a host path on every node.
-func (p *Provider) sweep(ctx context.Context, client *kubeapi.Client, v provider.Volume, events event.Sink) (err error) {
+// emptyHostPath empties a host path on every node.
+func (p *Provider) emptyHostPath(ctx context.Context, client *kubeapi.Client, v provider.Volume, events event.Sink) (err error) {
 	nodes, err := client.Nodes().List(ctx, kubeapi.Filter{Labels: corev1.LabelOSStable + "=linux"})
 	if err != nil {
 		return err
@@ -155,7 +155,7 @@ func (p *Provider) sweep(ctx context.Context, client *kubeapi.Client, v provider
 	}()
 	events.Progressf("emptying %s on %d node(s)", v.HostPath, len(nodes))
 	return inParallel(ctx, nodes, func(ctx context.Context, node *corev1.Node) error {
-		pod := manifest.Sweeper(v, node.Name, p.settings.For(v.Place.Region))
+		pod := manifest.CleanupPod(v, node.Name, p.settings.For(v.Place.Region))
 		_, err := client.Pods().Create(ctx, pod)
 		if err == nil || apierrors.IsAlreadyExists(err) {
 			pod, err = client.Pods().Await(ctx, pod.Name, hasEnded)

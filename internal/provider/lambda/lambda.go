@@ -41,7 +41,7 @@ func New(env provider.Env) provider.Provider {
 func (*cloud) Facts() vm.Facts {
 	return vm.Facts{
 		Name: name, Title: "Lambda", Setup: keyring().Advice, Catalog: rules(), User: "ubuntu",
-		Honours: []task.Setting{task.SettingPorts}, ListsEverywhere: true, FixedDisk: true, LendsKey: true,
+		Honours: []task.Setting{task.SettingPorts}, ListsEverywhere: true, FixedDisk: true, SendsUserKey: true,
 		HostFirewall: true, // the account's own rules apply to every instance, and one region has none
 	}
 }
@@ -147,7 +147,7 @@ func (c *cloud) Delete(ctx context.Context, _ provider.Ref, m vm.Machine) error 
 }
 
 func (c *cloud) Recipe(ctx context.Context, _ provider.Ref, m vm.Machine, _ bool) (wire.Recipe, error) {
-	return c.Lend(ctx, terminate(m), "/instances")
+	return c.RecipeWithKey(ctx, terminate(m), "/instances")
 }
 
 // NoteCall implements vm.NoteStore. A key cannot be renamed, so the machine has Lambda generate one, which no instance accepts.

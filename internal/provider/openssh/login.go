@@ -74,15 +74,15 @@ func (c *Client) explain(said, printed string) error {
 			"its host key is not in known_hosts; run `%s` once to check and accept it, or set `StrictHostKeyChecking accept-new` in ~/.ssh/config", byHand)
 	case strings.Contains(said, "Permission denied"), strings.Contains(said, "Too many authentication failures"):
 		return fmt.Errorf(
-			"the login was refused (%s); `%s` must work without a prompt, so check the user and the key, and `ssh-add` a key that has a passphrase", gist(said), byHand)
-	case gist(printed) != "":
-		return errors.New("the login cannot run commands: " + gist(printed))
+			"the login was refused (%s); `%s` must work without a prompt, so check the user and the key, and `ssh-add` a key that has a passphrase", lastLines(said), byHand)
+	case lastLines(printed) != "":
+		return errors.New("the login cannot run commands: " + lastLines(printed))
 	}
-	return errors.New("ssh could not connect: " + cmp.Or(gist(said), "the connection was closed"))
+	return errors.New("ssh could not connect: " + cmp.Or(lastLines(said), "the connection was closed"))
 }
 
-// gist is the last few lines of some output, on one line.
-func gist(output string) string {
+// lastLines is the last few lines of some output, on one line.
+func lastLines(output string) string {
 	var lines []string
 	for line := range strings.Lines(output) {
 		// The second is what ssh adds when a proxy has failed, and said why.

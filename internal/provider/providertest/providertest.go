@@ -77,7 +77,7 @@ func (s *suite) spec(name string, nodes int) provider.Spec {
 	if lister, ok := s.Provider.(provider.PriceLister); ok {
 		var err error
 		offers[0], err = lister.ResolveOffer(s.t.Context(), offers[0])
-		s.must("Settle", err)
+		s.must("ResolveOffer", err)
 	}
 	ref := provider.Ref{Place: offers[0].Place, Name: name, CloudName: name + "-" + s.owner, OwnerID: s.owner, OwnerName: "tester"}
 	s.t.Cleanup(func() {

@@ -123,7 +123,7 @@ func (s *session) supply(ctx context.Context, request []byte) (uploaded bool, er
 		src, isOwn := s.installer.sourceFor(s.machine, s.arch)
 		if isOwn {
 			err := s.upload(ctx, request)
-			src.settle(err)
+			src.markReady(err)
 			return true, err
 		} else if !s.canFetch {
 			break

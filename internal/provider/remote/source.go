@@ -30,9 +30,9 @@ type sourceKey struct{ group, arch string }
 type source struct {
 	key     sourceKey
 	machine Machine
-	// settled is closed once the machine has the agent, or err says why it will not.
-	settled chan struct{}
-	err     error
+	// ready is closed once the machine has the agent, or err says why it will not.
+	ready chan struct{}
+	err   error
 
 	mu     sync.Mutex
 	server *server
@@ -52,11 +52,11 @@ type server struct {
 // Suggest names a machine that may have the agent for a GOARCH already. If it turns out not to, the agent is uploaded to another.
 func (in *Installer) Suggest(m Machine, arch string) {
 	if src, isOwn := in.sourceFor(m, arch); isOwn {
-		src.settle(nil)
+		src.markReady(nil)
 	}
 }
 
-// sourceFor makes a machine the source if there is none. The caller must then settle it.
+// sourceFor makes a machine the source if there is none. The caller must then call markReady.
 func (in *Installer) sourceFor(m Machine, arch string) (src *source, isOwn bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -64,7 +64,7 @@ func (in *Installer) sourceFor(m Machine, arch string) (src *source, isOwn bool)
 	if src = in.sources[key]; src != nil && !src.hasFailed() {
 		return src, false
 	}
-	src = &source{key: key, machine: m, settled: make(chan struct{})}
+	src = &source{key: key, machine: m, ready: make(chan struct{})}
 	if key.group != "" {
 		in.sources[key] = src
 	}
@@ -79,14 +79,14 @@ func (in *Installer) forget(src *source) {
 	}
 }
 
-func (src *source) settle(err error) {
+func (src *source) markReady(err error) {
 	src.err = err
-	close(src.settled)
+	close(src.ready)
 }
 
 func (src *source) hasFailed() bool {
 	select {
-	case <-src.settled:
+	case <-src.ready:
 		return src.err != nil
 	default:
 		return false
@@ -131,7 +131,7 @@ func (src *source) release(server *server) {
 
 func (s *server) listen(src *source) {
 	defer close(s.listening)
-	<-src.settled
+	<-src.ready
 	if src.err != nil {
 		s.err = src.err
 		return

@@ -34,7 +34,7 @@ func Attach(ctx context.Context, shell Shell, script string) net.Conn {
 type stream struct {
 	stdin  *io.PipeWriter
 	stdout *io.PipeReader
-	stderr lastWords
+	stderr tailBuffer
 	cancel context.CancelFunc
 	done   chan struct{}
 	err    error
@@ -90,10 +90,10 @@ func (s *stream) failure() error {
 // relayConn is a stream as a net.Conn. It has no deadlines; closing it ends every call.
 type relayConn struct{ *stream }
 
-func (c *relayConn) Read(p []byte) (int, error)  { return c.blame(c.stream.Read(p)) }
-func (c *relayConn) Write(p []byte) (int, error) { return c.blame(c.stream.Write(p)) }
+func (c *relayConn) Read(p []byte) (int, error)  { return c.explainError(c.stream.Read(p)) }
+func (c *relayConn) Write(p []byte) (int, error) { return c.explainError(c.stream.Write(p)) }
 
-func (c *relayConn) blame(n int, err error) (int, error) {
+func (c *relayConn) explainError(n int, err error) (int, error) {
 	if err != nil {
 		select {
 		case <-c.done:
@@ -112,13 +112,13 @@ func (*relayConn) SetDeadline(time.Time) error      { return errors.ErrUnsupport
 func (*relayConn) SetReadDeadline(time.Time) error  { return errors.ErrUnsupported }
 func (*relayConn) SetWriteDeadline(time.Time) error { return errors.ErrUnsupported }
 
-// lastWords keeps the end of what is written to it.
-type lastWords struct {
+// tailBuffer keeps the end of what is written to it.
+type tailBuffer struct {
 	mu   sync.Mutex
 	text []byte
 }
 
-func (w *lastWords) Write(p []byte) (int, error) {
+func (w *tailBuffer) Write(p []byte) (int, error) {
 	const keep = 2048
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -127,7 +127,7 @@ func (w *lastWords) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (w *lastWords) String() string {
+func (w *tailBuffer) String() string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return strings.TrimSpace(string(w.text))

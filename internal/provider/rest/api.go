@@ -68,8 +68,8 @@ func (a *API) AccountOfKey(ctx context.Context, path string) (vm.Account, error)
 	return vm.Account{ID: fmt.Sprintf("key %.4x", sha256.Sum256([]byte(key.Secret)))}, err
 }
 
-// Lend turns a request into a recipe, which holds the user's key. Its proof reads a path with that key.
-func (c *Client) Lend(ctx context.Context, req Request, readable string) (wire.Recipe, error) {
+// RecipeWithKey turns a request into a recipe, which holds the user's key. Its proof reads a path with that key.
+func (c *Client) RecipeWithKey(ctx context.Context, req Request, readable string) (wire.Recipe, error) {
 	call, err := c.WithKey(ctx, req)
 	if err != nil {
 		return wire.Recipe{}, err

@@ -165,7 +165,7 @@ func (c *Client) exchange(ctx context.Context, req Request) (data []byte, err er
 		}
 		doubtful = doubtful || failure.MayHaveWorked()
 		spent := attempt >= maxThrottled || attempt >= maxAttempts && failure.Status != http.StatusTooManyRequests
-		if spent || !failure.passing() || req.Once && doubtful {
+		if spent || !failure.isTransient() || req.Once && doubtful {
 			return c.classify(failure, doubtful)
 		}
 		paused = failure

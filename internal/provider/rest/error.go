@@ -48,8 +48,8 @@ func (e *Error) Mentions(phrases ...string) bool {
 	return false
 }
 
-// passing reports whether the same request could fare better in a moment.
-func (e *Error) passing() bool {
+// isTransient reports whether the same request could fare better in a moment.
+func (e *Error) isTransient() bool {
 	return e.Status == 0 && !e.noSuchHost || e.Status == http.StatusTooManyRequests || e.Status >= 500
 }
 
@@ -76,8 +76,8 @@ func Failure(err error) *Error {
 // StatusOf returns the HTTP status behind an error, or 0.
 func StatusOf(err error) int { return Failure(err).Status }
 
-// complaint is the union of the shapes in which the APIs report an error.
-type complaint struct {
+// errorBody is the union of the shapes in which the APIs report an error.
+type errorBody struct {
 	Code         json.RawMessage `json:"code"`
 	ID           json.RawMessage `json:"id"`
 	ErrorCode    json.RawMessage `json:"errorCode"`
@@ -85,15 +85,15 @@ type complaint struct {
 	ErrorMessage json.RawMessage `json:"errorMessage"`
 	Detail       json.RawMessage `json:"detail"`
 	Error        json.RawMessage `json:"error"`
-	Errors       []complaint     `json:"errors"`
+	Errors       []errorBody     `json:"errors"`
 }
 
 func refusal(status int, body []byte) *Error {
-	var c complaint
+	var c errorBody
 	if json.Unmarshal(body, &c) != nil {
 		return &Error{Status: status, Message: string(body)}
 	}
-	var nested complaint
+	var nested errorBody
 	if len(c.Errors) > 0 {
 		c = c.Errors[0]
 	} else if json.Unmarshal(c.Error, &nested) == nil && nested.Message != nil {

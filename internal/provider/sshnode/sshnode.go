@@ -100,17 +100,17 @@ func call[Req, Res any](ctx context.Context, h *Host, shell remote.Shell, comman
 // more than once, as soon as it is clear that the host answers.
 func (h *Host) Survey(ctx context.Context, req wire.SurveyRequest, loggedIn func()) (wire.Survey, error) {
 	shell := func(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) error {
-		return h.shell(ctx, script, stdin, noticing{stdout, loggedIn}, stderr)
+		return h.shell(ctx, script, stdin, notifyingWriter{stdout, loggedIn}, stderr)
 	}
 	return call(ctx, h, shell, wire.SurveyHost, req, callTimeout)
 }
 
-type noticing struct {
+type notifyingWriter struct {
 	io.Writer
 	notice func()
 }
 
-func (w noticing) Write(p []byte) (int, error) {
+func (w notifyingWriter) Write(p []byte) (int, error) {
 	w.notice()
 	return w.Writer.Write(p)
 }
@@ -138,14 +138,14 @@ func (h *Host) Release(ctx context.Context, req wire.ReleaseRequest) error {
 	return err
 }
 
-// Admit lets more machines through a node's firewall.
-func (h *Host) Admit(ctx context.Context, req wire.Admission) error {
+// AllowPeers lets more machines through a node's firewall.
+func (h *Host) AllowPeers(ctx context.Context, req wire.Admission) error {
 	_, err := call(ctx, h, h.shell, wire.AdmitOnHost, req, callTimeout)
 	return err
 }
 
-// Vacate removes aloft's own files from a host on which the login has no nodes.
-func (h *Host) Vacate(ctx context.Context) error {
+// Uninstall removes aloft's own files from a host on which the login has no nodes.
+func (h *Host) Uninstall(ctx context.Context) error {
 	if _, err := call(ctx, h, h.shell, wire.VacateHost, wire.None{}, callTimeout); err != nil {
 		return err
 	}

@@ -23,7 +23,7 @@ func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provid
 	if err != nil {
 		return booted, fmt.Errorf("starting the agent on %s: %w", node.ID, err)
 	}
-	return booted, p.enter(ref, member{Target: target, Instance: node.Instance, Direct: host.DirectAddress(ctx, node.IP, booted.Port)})
+	return booted, p.recordHost(ref, member{Target: target, Instance: node.Instance, Direct: host.DirectAddress(ctx, node.IP, booted.Port)})
 }
 
 // Dial implements provider.Provider.

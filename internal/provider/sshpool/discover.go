@@ -16,31 +16,31 @@ func (p *Provider) Discover(ctx context.Context, ownerID string) (found []provid
 		return nil, err
 	}
 	pools = slices.DeleteFunc(pools, func(pl pool) bool { return !p.allowed(pl) })
-	survey := func(pl pool) []sighting { return p.survey(ctx, pl.region(), pl.hosts, wire.SurveyRequest{}, nil) }
-	for i, sightings := range each(pools, survey) {
-		err = errors.Join(err, failures(sightings))
-		for _, first := range residents(sightings, pools[i].region()) {
+	survey := func(pl pool) []hostReply { return p.survey(ctx, pl.region(), pl.hosts, wire.SurveyRequest{}, nil) }
+	for i, replies := range each(pools, survey) {
+		err = errors.Join(err, failures(replies))
+		for _, first := range hostedNodes(replies, pools[i].region()) {
 			ref := first.tags.Ref
 			if ownerID != "" && ref.OwnerID != ownerID || slices.ContainsFunc(found, func(f provider.Found) bool { return f.Ref == ref }) {
 				continue
 			}
 			cluster := provider.Found{Ref: ref, Record: first.tags.Record, Created: first.hosted.Created}
-			for _, r := range nodesOf(ref, sightings) {
+			for _, r := range nodesOf(ref, replies) {
 				cluster.Nodes = append(cluster.Nodes, r.node())
 			}
-			found, err = append(found, cluster), errors.Join(err, p.rebuild(ref, sightings))
+			found, err = append(found, cluster), errors.Join(err, p.rebuild(ref, replies))
 		}
 	}
 	return found, err
 }
 
 // rebuild writes a placement that is lost. Nodes that are missing may be on any host that did not answer.
-func (p *Provider) rebuild(ref provider.Ref, sightings []sighting) error {
+func (p *Provider) rebuild(ref provider.Ref, replies []hostReply) error {
 	members, err := p.placement(ref)
-	nodes := nodesOf(ref, sightings)
-	for _, s := range sightings {
+	nodes := nodesOf(ref, replies)
+	for _, s := range replies {
 		if s.err != nil && len(members) == 0 && !isWhole(nodes) {
-			err = errors.Join(err, p.enter(ref, member{Target: s.target}))
+			err = errors.Join(err, p.recordHost(ref, member{Target: s.target}))
 		}
 	}
 	for _, r := range nodes {
@@ -49,11 +49,11 @@ func (p *Provider) rebuild(ref provider.Ref, sightings []sighting) error {
 	return err
 }
 
-// adopt enters a node that has been found, unless the placement has it.
-func (p *Provider) adopt(ref provider.Ref, r resident) error {
+// adopt records a node that has been found, unless the placement has it.
+func (p *Provider) adopt(ref provider.Ref, r hostedNode) error {
 	members, err := p.placement(ref)
 	if m, _ := members.find(r.on.target.Address); err != nil || m.Instance == r.hosted.Instance {
 		return err
 	}
-	return p.enter(ref, member{Target: r.on.target, Instance: r.hosted.Instance})
+	return p.recordHost(ref, member{Target: r.on.target, Instance: r.hosted.Instance})
 }

@@ -56,13 +56,13 @@ func (l *launch) keepExisting(ctx context.Context) (taken []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if hasRival(ref, w.sightings) {
+	if hasRival(ref, w.replies) {
 		return nil, provider.ErrNameTaken
 	}
 	if w.doubt != nil {
 		return nil, fmt.Errorf("%w\nIts node may still be running, so it is not replaced. Bring the host back, or give the cluster up with `aloft down --purge %s`", w.doubt, ref.Name)
 	}
-	for _, s := range w.sightings {
+	for _, s := range w.replies {
 		if _, entered := w.members.find(s.target.Address); entered && !s.has(ref) {
 			if err := l.release(ctx, ref, w.members, s); err != nil {
 				return nil, err
@@ -71,14 +71,14 @@ func (l *launch) keepExisting(ctx context.Context) (taken []string, err error) {
 	}
 	for i, r := range w.nodes {
 		if r.hosted.Index >= len(l.nodes) || i > 0 && w.nodes[i-1].hosted.Index == r.hosted.Index {
-			return nil, r.on.blame(fmt.Errorf("it has a node of another cluster named %s; remove that with `aloft down %[1]s`", ref.Name))
+			return nil, r.on.withHost(fmt.Errorf("it has a node of another cluster named %s; remove that with `aloft down %[1]s`", ref.Name))
 		}
 		taken = append(taken, r.on.ID)
 	}
 	if wanted := l.order.RunOptions; len(wanted) > 0 && len(w.nodes) > 0 && !slices.Equal(wanted, w.nodes[0].hosted.RunOptions) {
 		return nil, fmt.Errorf("cannot honour docker.run_options: the containers of %s were made with others; run `aloft down %[1]s` first, or choose another name", ref.Name)
 	}
-	return taken, errors.Join(each(w.nodes, func(r resident) error {
+	return taken, errors.Join(each(w.nodes, func(r hostedNode) error {
 		if err := l.adopt(ref, r); err != nil {
 			return err
 		}
@@ -119,12 +119,12 @@ func (l *launch) placeMissing(ctx context.Context, taken []string) error {
 	return nil
 }
 
-// awaitHosts judges the pool's hosts, and waits for busy ones for as long as ssh.provision_timeout allows.
-func (l *launch) awaitHosts(ctx context.Context, need int, taken []string) (verdict, error) {
+// awaitHosts checks the pool's hosts, and waits for busy ones for as long as ssh.provision_timeout allows.
+func (l *launch) awaitHosts(ctx context.Context, need int, taken []string) (hostFit, error) {
 	const askEvery = 2 * time.Second
 	pools, err := l.chosen(strings.TrimPrefix(l.spec.Ref.Region, regionPrefix))
 	if err != nil {
-		return verdict{}, err
+		return hostFit{}, err
 	}
 	var limit time.Duration
 	if seconds := l.settings().TimeoutFor(pools[0].name); seconds != nil {
@@ -132,13 +132,13 @@ func (l *launch) awaitHosts(ctx context.Context, need int, taken []string) (verd
 	}
 	want := l.spec.Request.Resources
 	want.Accelerator = l.spec.Offer.Accelerator
-	enough := func(so []sighting) bool { return len(judge(so, want, taken).free) >= need }
+	enough := func(so []hostReply) bool { return len(fitHosts(so, want, taken).free) >= need }
 	for start := time.Now(); ; {
-		sightings := l.survey(ctx, pools[0].region(), pools[0].hosts, surveyFor(want), enough)
-		if hasRival(l.spec.Ref, sightings) {
-			return verdict{}, provider.ErrNameTaken
+		replies := l.survey(ctx, pools[0].region(), pools[0].hosts, surveyFor(want), enough)
+		if hasRival(l.spec.Ref, replies) {
+			return hostFit{}, provider.ErrNameTaken
 		}
-		v := judge(sightings, want, taken)
+		v := fitHosts(replies, want, taken)
 		if len(v.free) >= need || len(v.free)+len(v.busy) < need || limit >= 0 && time.Since(start) >= limit {
 			return v, nil
 		}
@@ -164,26 +164,26 @@ func isDeclined(err error) bool {
 }
 
 // place makes a new node on a host.
-func (l *launch) place(ctx context.Context, s sighting, index int) error {
+func (l *launch) place(ctx context.Context, s hostReply, index int) error {
 	instance := rand.Text()
-	if err := l.enter(l.spec.Ref, member{Target: s.target, Instance: instance}); err != nil {
+	if err := l.recordHost(l.spec.Ref, member{Target: s.target, Instance: instance}); err != nil {
 		return err
 	}
 	err := l.claim(ctx, s, index, instance)
 	if isDeclined(err) {
-		if err := l.strike(l.spec.Ref, s.target.Address); err != nil {
+		if err := l.removeHost(l.spec.Ref, s.target.Address); err != nil {
 			return err
 		}
 	}
 	return err
 }
 
-func (l *launch) claim(ctx context.Context, s sighting, index int, instance string) error {
+func (l *launch) claim(ctx context.Context, s hostReply, index int, instance string) error {
 	order := l.order
 	order.Index, order.Instance = index, instance
 	hosted, err := s.host.Claim(ctx, order)
 	if err == nil {
 		l.nodes[index] = sshnode.Node(s.target.Address, hosted)
 	}
-	return s.blame(err)
+	return s.withHost(err)
 }

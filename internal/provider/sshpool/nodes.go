@@ -25,51 +25,51 @@ type tags struct {
 	Ports    []task.PortRange `json:"ports,omitempty"`
 }
 
-// resident is a node, and the host that reported it.
-type resident struct {
-	on     sighting
+// hostedNode is a node, and the host that reported it.
+type hostedNode struct {
+	on     hostReply
 	hosted wire.HostedNode
 	tags   tags
 }
 
-func (r resident) node() provider.Node { return sshnode.Node(r.on.target.Address, r.hosted) }
+func (r hostedNode) node() provider.Node { return sshnode.Node(r.on.target.Address, r.hosted) }
 
-// residents lists the nodes that were launched into a pool, in order. One machine may go by several addresses.
-func residents(sightings []sighting, region string) []resident {
-	var found []resident
-	for _, s := range sightings {
+// hostedNodes lists the nodes that were launched into a pool, in order. One machine may go by several addresses.
+func hostedNodes(replies []hostReply, region string) []hostedNode {
+	var found []hostedNode
+	for _, s := range replies {
 		for _, hosted := range s.Nodes {
-			r := resident{on: s, hosted: hosted}
+			r := hostedNode{on: s, hosted: hosted}
 			if json.Unmarshal(hosted.Tags, &r.tags) == nil && r.tags.Ref.Region == region &&
-				!slices.ContainsFunc(found, func(other resident) bool { return other.hosted.Instance == hosted.Instance }) {
+				!slices.ContainsFunc(found, func(other hostedNode) bool { return other.hosted.Instance == hosted.Instance }) {
 				found = append(found, r)
 			}
 		}
 	}
-	slices.SortStableFunc(found, func(a, b resident) int { return a.hosted.Index - b.hosted.Index })
+	slices.SortStableFunc(found, func(a, b hostedNode) int { return a.hosted.Index - b.hosted.Index })
 	return found
 }
 
-func nodesOf(ref provider.Ref, sightings []sighting) []resident {
-	return slices.DeleteFunc(residents(sightings, ref.Region), func(r resident) bool { return r.hosted.Name != ref.CloudName })
+func nodesOf(ref provider.Ref, replies []hostReply) []hostedNode {
+	return slices.DeleteFunc(hostedNodes(replies, ref.Region), func(r hostedNode) bool { return r.hosted.Name != ref.CloudName })
 }
 
-func (s sighting) has(ref provider.Ref) bool { return len(nodesOf(ref, []sighting{s})) > 0 }
+func (s hostReply) has(ref provider.Ref) bool { return len(nodesOf(ref, []hostReply{s})) > 0 }
 
-func isWhole(nodes []resident) bool { return len(nodes) > 0 && len(nodes) >= nodes[0].tags.NumNodes }
+func isWhole(nodes []hostedNode) bool { return len(nodes) > 0 && len(nodes) >= nodes[0].tags.NumNodes }
 
-// whereabouts is what the hosts say of a cluster.
-type whereabouts struct {
-	members   placement
-	sightings []sighting
-	nodes     []resident
+// clusterReport is what the hosts say of a cluster.
+type clusterReport struct {
+	members placement
+	replies []hostReply
+	nodes   []hostedNode
 	// doubt names the hosts that may have a node and could not be asked.
 	doubt error
 }
 
 // locate asks the hosts of a cluster's placement and, if nodes are missing, the
 // rest of the pool: another client may have put them there.
-func (p *Provider) locate(ctx context.Context, ref provider.Ref) (w whereabouts, err error) {
+func (p *Provider) locate(ctx context.Context, ref provider.Ref) (w clusterReport, err error) {
 	if w.members, err = p.placement(ref); err != nil {
 		return w, err
 	}
@@ -78,9 +78,9 @@ func (p *Provider) locate(ctx context.Context, ref provider.Ref) (w whereabouts,
 	for _, m := range w.members {
 		known = append(known, current(m.Target, listed))
 	}
-	w.sightings = p.survey(ctx, ref.Region, known, wire.SurveyRequest{}, nil)
-	w.doubt = failures(w.sightings)
-	if w.nodes = nodesOf(ref, w.sightings); isWhole(w.nodes) || w.doubt != nil {
+	w.replies = p.survey(ctx, ref.Region, known, wire.SurveyRequest{}, nil)
+	w.doubt = failures(w.replies)
+	if w.nodes = nodesOf(ref, w.replies); isWhole(w.nodes) || w.doubt != nil {
 		return w, context.Cause(ctx)
 	}
 	if len(known) == 0 && listErr != nil {
@@ -92,11 +92,11 @@ func (p *Provider) locate(ctx context.Context, ref provider.Ref) (w whereabouts,
 		return asked
 	})
 	// Without a placement, a part of a cluster means that the rest may be on any host.
-	settled := func(nodes []resident) bool { return len(known) > 0 || len(nodes) == 0 || isWhole(nodes) }
-	more := p.survey(ctx, ref.Region, others, wire.SurveyRequest{}, func(so []sighting) bool { return settled(nodesOf(ref, so)) })
-	w.sightings = append(w.sightings, more...)
-	w.nodes = nodesOf(ref, w.sightings)
-	if !settled(w.nodes) || !slices.ContainsFunc(w.sightings, func(s sighting) bool { return s.err == nil }) {
+	isEnough := func(nodes []hostedNode) bool { return len(known) > 0 || len(nodes) == 0 || isWhole(nodes) }
+	more := p.survey(ctx, ref.Region, others, wire.SurveyRequest{}, func(so []hostReply) bool { return isEnough(nodesOf(ref, so)) })
+	w.replies = append(w.replies, more...)
+	w.nodes = nodesOf(ref, w.replies)
+	if !isEnough(w.nodes) || !slices.ContainsFunc(w.replies, func(s hostReply) bool { return s.err == nil }) {
 		w.doubt = failures(more)
 	}
 	return w, context.Cause(ctx)
@@ -121,9 +121,9 @@ func current(recorded openssh.Target, listed []openssh.Target) openssh.Target {
 	return recorded
 }
 
-func failures(sightings []sighting) error {
+func failures(replies []hostReply) error {
 	var errs []error
-	for _, s := range sightings {
+	for _, s := range replies {
 		errs = append(errs, s.err)
 	}
 	return errors.Join(errs...)
@@ -138,7 +138,7 @@ func (p *Provider) Inspect(ctx context.Context, ref provider.Ref) (inventory pro
 	for _, r := range w.nodes {
 		inventory.Nodes = append(inventory.Nodes, r.node())
 	}
-	for _, s := range w.sightings {
+	for _, s := range w.replies {
 		ending, ended := s.Ended[ref.CloudName]
 		if !ended {
 			continue
@@ -160,7 +160,7 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, _ event.Sink
 	if w.doubt != nil {
 		w.doubt = fmt.Errorf("%w\nIts node may still be running. Try again when it is back; if it never will be, `aloft down --purge %s` forgets it", w.doubt, ref.Name)
 	}
-	errs := each(w.sightings, func(s sighting) error {
+	errs := each(w.replies, func(s hostReply) error {
 		_, entered := w.members.find(s.target.Address)
 		_, ended := s.Ended[ref.CloudName]
 		if s.err == nil && (entered || ended || s.has(ref)) {
@@ -171,16 +171,16 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, _ event.Sink
 	return errors.Join(append(errs, w.doubt)...)
 }
 
-// release clears a host of the cluster, and strikes it from the placement.
-func (p *Provider) release(ctx context.Context, ref provider.Ref, members placement, s sighting) error {
+// release clears a host of the cluster, and removes it from the placement.
+func (p *Provider) release(ctx context.Context, ref provider.Ref, members placement, s hostReply) error {
 	// A node of that name may belong to another pool that has the same host.
 	if _, named := s.node(ref.CloudName); !named || s.has(ref) {
 		m, _ := members.find(s.target.Address)
 		if err := s.host.Release(ctx, wire.ReleaseRequest{Name: ref.CloudName, Instance: m.Instance, Launch: ref.Launch}); err != nil {
-			return s.blame(err)
+			return s.withHost(err)
 		}
 	}
-	return p.strike(ref, s.target.Address)
+	return p.removeHost(ref, s.target.Address)
 }
 
 // Endpoints implements provider.PortOpener. Nodes are on their hosts' network, so there is nothing to open.

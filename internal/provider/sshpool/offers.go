@@ -26,15 +26,15 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) (offers []p
 		return nil, []provider.Refusal{{Place: place, Reason: err.Error(), Broken: place.Region == ""}}
 	}
 	want := req.Resources
-	surveys := each(pools, func(pl pool) []sighting {
-		enough := func(so []sighting) bool { return len(judge(so, want, nil).free) >= req.NumNodes }
+	surveys := each(pools, func(pl pool) []hostReply {
+		enough := func(so []hostReply) bool { return len(fitHosts(so, want, nil).free) >= req.NumNodes }
 		return p.survey(ctx, pl.region(), pl.hosts, surveyFor(want), enough)
 	})
 	for i, pl := range pools {
 		place.Region = pl.region()
 		offer, err := offerOf(surveys[i], req)
 		if err != nil {
-			broken := !slices.ContainsFunc(surveys[i], func(s sighting) bool { return s.err == nil })
+			broken := !slices.ContainsFunc(surveys[i], func(s hostReply) bool { return s.err == nil })
 			refusals = append(refusals, provider.Refusal{Place: place, Reason: err.Error(), Broken: broken})
 			continue
 		}
@@ -57,18 +57,18 @@ func surveyFor(want task.Resources) wire.SurveyRequest {
 	return wire.SurveyRequest{Hardware: true, Docker: want.Image.Container != ""}
 }
 
-// verdict sorts hosts by whether they can take a node.
-type verdict struct {
+// hostFit sorts hosts by whether they can take a node.
+type hostFit struct {
 	// free can take one now, and are least used first. busy could once their GPUs are given up.
-	free, busy []sighting
+	free, busy []hostReply
 	// reasons has a line for each host that is not free.
 	reasons []string
 }
 
-// judge passes over the machines that are taken, given by their Survey.ID.
-func judge(sightings []sighting, want task.Resources, taken []string) (v verdict) {
+// fitHosts passes over the machines that are taken, given by their Survey.ID.
+func fitHosts(replies []hostReply, want task.Resources, taken []string) (v hostFit) {
 	seen := map[string]string{}
-	for _, s := range sightings {
+	for _, s := range replies {
 		if s.err != nil {
 			v.reasons = append(v.reasons, s.err.Error())
 			continue
@@ -80,25 +80,25 @@ func judge(sightings []sighting, want task.Resources, taken []string) (v verdict
 		switch {
 		case err != nil:
 		case s.DockerProblem != "":
-			err = s.blame(errors.New("image_id needs docker, but " + s.DockerProblem))
+			err = s.withHost(errors.New("image_id needs docker, but " + s.DockerProblem))
 		case seen[s.ID] != "":
-			err = s.blame(errors.New("it is the same machine as " + seen[s.ID]))
+			err = s.withHost(errors.New("it is the same machine as " + seen[s.ID]))
 		default:
 			seen[s.ID] = s.target.Address
 			if _, err = claims.Pick(s.Machine.Matching(cmp.Or(want.Accelerator.Name, offer.Accelerator.Name)), int(offer.Accelerator.Count), s.Claims); err == nil {
 				v.free = append(v.free, s)
 				continue
 			}
-			v.busy, err = append(v.busy, s), s.blame(fmt.Errorf("too few %s GPUs: %w", offer.Accelerator.Name, err))
+			v.busy, err = append(v.busy, s), s.withHost(fmt.Errorf("too few %s GPUs: %w", offer.Accelerator.Name, err))
 		}
 		v.reasons = append(v.reasons, err.Error())
 	}
-	slices.SortStableFunc(v.free, func(a, b sighting) int { return cmp.Compare(len(a.Claims), len(b.Claims)) })
+	slices.SortStableFunc(v.free, func(a, b hostReply) int { return cmp.Compare(len(a.Claims), len(b.Claims)) })
 	return v
 }
 
 // shortOf says that only have hosts can take a node, and why the others cannot.
-func (v verdict) shortOf(need, have int) error {
+func (v hostFit) shortOf(need, have int) error {
 	const most = 8
 	reasons := v.reasons
 	if len(reasons) > most {
@@ -112,19 +112,19 @@ func (v verdict) shortOf(need, have int) error {
 }
 
 // offerOf counts busy hosts too, so that --retry-until-up can wait for them.
-func offerOf(sightings []sighting, req provider.Request) (provider.Offer, error) {
-	v := judge(sightings, req.Resources, nil)
+func offerOf(replies []hostReply, req provider.Request) (provider.Offer, error) {
+	v := fitHosts(replies, req.Resources, nil)
 	hosts := slices.Concat(v.free, v.busy)
 	if len(hosts) < req.NumNodes {
 		return provider.Offer{}, v.shortOf(req.NumNodes, len(hosts))
 	}
 	if req.Resources.Accelerator.Count == 0 && req.Resources.AcceleratorByMemory.Count > 0 {
-		return offerOfOneType(sightings, hosts, req)
+		return offerOfOneType(replies, hosts, req)
 	}
 	var offer provider.Offer
 	var notes []string
 	for i, s := range hosts[:req.NumNodes] {
-		on, _ := provider.OfferOn(s.Machine, "", req.Resources, 1) // judge has seen it fit
+		on, _ := provider.OfferOn(s.Machine, "", req.Resources, 1) // fitHosts has seen it fit
 		if i == 0 {
 			offer = on
 		}
@@ -136,7 +136,7 @@ func offerOf(sightings []sighting, req provider.Request) (provider.Offer, error)
 	if len(v.free) < req.NumNodes {
 		notes = append(notes, "Other clusters hold the GPUs just now; --retry-until-up waits for them.")
 	}
-	for _, s := range sightings {
+	for _, s := range replies {
 		if s.err != nil {
 			notes = append(notes, "Leaving out "+s.err.Error()+".")
 		}
@@ -148,13 +148,13 @@ func offerOf(sightings []sighting, req provider.Request) (provider.Offer, error)
 	return offer, nil
 }
 
-// offerOfOneType settles a request by memory on the first type of GPU that enough hosts have, as a cluster has only one.
-func offerOfOneType(sightings, fitting []sighting, req provider.Request) (offer provider.Offer, err error) {
+// offerOfOneType resolves a request by memory to the first type of GPU that enough hosts have, as a cluster has only one.
+func offerOfOneType(replies, fitting []hostReply, req provider.Request) (offer provider.Offer, err error) {
 	for _, s := range fitting {
-		on, _ := provider.OfferOn(s.Machine, "", req.Resources, 1) // judge has seen it fit
+		on, _ := provider.OfferOn(s.Machine, "", req.Resources, 1) // fitHosts has seen it fit
 		named := req
 		named.Resources.Accelerator = on.Accelerator
-		if offer, err = offerOf(sightings, named); err == nil {
+		if offer, err = offerOf(replies, named); err == nil {
 			break
 		}
 	}

@@ -9,9 +9,9 @@ import (
 )
 
 func TestARequestByMemorySettlesOnATypeThatEnoughHostsHave(t *testing.T) {
-	var hosts []sighting
+	var hosts []hostReply
 	for i, product := range []string{"NVIDIA L4", "NVIDIA H200", "NVIDIA H100 80GB HBM3", "NVIDIA H100 PCIe"} {
-		var s sighting
+		var s hostReply
 		s.ID, s.Machine = string(rune('a'+i)), hardware.Machine{GPUs: []hardware.GPU{{Product: product}}}
 		hosts = append(hosts, s)
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 // A cluster's placement lists the hosts that may have a node of it. A host is
-// entered before it is asked for one, and struck only once it has said that it
+// recorded before it is asked for one, and removed only once it has said that it
 // has none. So a dead host holds up just the clusters that it matters to, and a
 // cluster outlives any edit to its pool.
 
@@ -47,12 +47,12 @@ func (p *Provider) placement(ref provider.Ref) (placement, error) {
 	return members, nil
 }
 
-// enter adds a host to the placement, or replaces its entry.
-func (p *Provider) enter(ref provider.Ref, m member) error {
+// recordHost adds a host to the placement, or replaces its entry.
+func (p *Provider) recordHost(ref provider.Ref, m member) error {
 	return p.replace(ref, m.Target.Address, m)
 }
 
-func (p *Provider) strike(ref provider.Ref, address string) error { return p.replace(ref, address) }
+func (p *Provider) removeHost(ref provider.Ref, address string) error { return p.replace(ref, address) }
 
 func (p *Provider) replace(ref provider.Ref, address string, with ...member) error {
 	p.records.Lock()

@@ -22,8 +22,8 @@ const (
 
 var errNoAnswer = errors.New("it did not answer in time, and was not needed")
 
-// sighting is what one host said, or why it said nothing.
-type sighting struct {
+// hostReply is what one host said, or why it said nothing.
+type hostReply struct {
 	target openssh.Target
 	host   *sshnode.Host
 	wire.Survey
@@ -31,21 +31,21 @@ type sighting struct {
 	err error
 }
 
-func (s sighting) node(cloudName string) (wire.HostedNode, bool) {
+func (s hostReply) node(cloudName string) (wire.HostedNode, bool) {
 	if i := slices.IndexFunc(s.Nodes, func(n wire.HostedNode) bool { return n.Name == cloudName }); i >= 0 {
 		return s.Nodes[i], true
 	}
 	return wire.HostedNode{}, false
 }
 
-func (s sighting) claimedGPUs() (count int) {
+func (s hostReply) claimedGPUs() (count int) {
 	for _, claim := range s.Claims {
 		count += len(claim.GPUs)
 	}
 	return count
 }
 
-func (s sighting) blame(err error) error {
+func (s hostReply) withHost(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -55,13 +55,13 @@ func (s sighting) blame(err error) error {
 // survey asks every host at once. When those that have answered are enough, it
 // soon stops waiting for any that has not even let it log in. A nil enough waits for all.
 func (p *Provider) survey(ctx context.Context, region string, targets []openssh.Target, req wire.SurveyRequest,
-	enough func([]sighting) bool) []sighting {
+	enough func([]hostReply) bool) []hostReply {
 	var (
-		sightings = make([]sighting, len(targets))
-		loggedIn  = make([]atomic.Bool, len(targets))
-		abandon   = make([]context.CancelCauseFunc, len(targets))
-		finished  = make(chan int)
-		logins    = make(chan struct{}, maxLogins)
+		replies  = make([]hostReply, len(targets))
+		loggedIn = make([]atomic.Bool, len(targets))
+		abandon  = make([]context.CancelCauseFunc, len(targets))
+		finished = make(chan int)
+		logins   = make(chan struct{}, maxLogins)
 	)
 	for i, target := range targets {
 		var asking context.Context
@@ -69,13 +69,13 @@ func (p *Provider) survey(ctx context.Context, region string, targets []openssh.
 		defer abandon[i](nil)
 		go func() {
 			logins <- struct{}{}
-			sightings[i] = p.ask(asking, region, target, req, func() { loggedIn[i].Store(true) })
+			replies[i] = p.ask(asking, region, target, req, func() { loggedIn[i].Store(true) })
 			<-logins
 			finished <- i
 		}()
 	}
 
-	var answered []sighting
+	var answered []hostReply
 	var impatient <-chan time.Time
 	giveUp := func(onlySilent bool) {
 		for i, target := range targets {
@@ -88,10 +88,10 @@ func (p *Provider) survey(ctx context.Context, region string, targets []openssh.
 		select {
 		case i := <-finished:
 			pending--
-			if sightings[i].err != nil {
+			if replies[i].err != nil {
 				continue
 			}
-			if answered = append(answered, sightings[i]); impatient == nil && enough != nil && enough(answered) {
+			if answered = append(answered, replies[i]); impatient == nil && enough != nil && enough(answered) {
 				impatient = time.After(patience)
 				giveUp(true)
 			}
@@ -99,11 +99,11 @@ func (p *Provider) survey(ctx context.Context, region string, targets []openssh.
 			giveUp(false)
 		}
 	}
-	return sightings
+	return replies
 }
 
-func (p *Provider) ask(ctx context.Context, region string, target openssh.Target, req wire.SurveyRequest, loggedIn func()) sighting {
-	s := sighting{target: target}
+func (p *Provider) ask(ctx context.Context, region string, target openssh.Target, req wire.SurveyRequest, loggedIn func()) hostReply {
+	s := hostReply{target: target}
 	var err error
 	if s.host, err = sshnode.New(ctx, target, p.env, p.installer); err == nil {
 		s.Survey, err = s.host.Among(region, "").Survey(ctx, req, loggedIn)
@@ -113,6 +113,6 @@ func (p *Provider) ask(ctx context.Context, region string, target openssh.Target
 	} else {
 		p.silent.Store(target.Address, true)
 	}
-	s.err = s.blame(err)
+	s.err = s.withHost(err)
 	return s
 }

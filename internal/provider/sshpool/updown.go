@@ -50,9 +50,9 @@ func (p *Provider) TakeDownPools(ctx context.Context, poolName string, events ev
 			return errors.Join(each(pl.hosts, func(target openssh.Target) error {
 				host, err := sshnode.New(ctx, target, p.env, p.installer)
 				if err == nil {
-					err = host.Vacate(ctx)
+					err = host.Uninstall(ctx)
 				}
-				return sighting{target: target}.blame(err)
+				return hostReply{target: target}.withHost(err)
 			})...)
 		}))
 	}

@@ -26,8 +26,8 @@ import (
 const (
 	// sshTimeout is how long a running machine has to let the key in.
 	sshTimeout = 10 * time.Minute
-	// knockEvery is short, as each tenth of a second here is one that the user waits.
-	knockEvery = 250 * time.Millisecond
+	// loginEvery is short, as each tenth of a second here is one that the user waits.
+	loginEvery = 250 * time.Millisecond
 )
 
 // tags is what a node keeps of its cluster, as labels have no room for it.
@@ -39,12 +39,12 @@ type tags struct {
 
 // claimAll makes a node on each machine, and completes the nodes with their host keys and devices.
 func (p *Provider) claimAll(ctx context.Context, machines Order, nodes []provider.Node, firewall *wire.Firewall, events event.Sink) error {
-	spec, outfit := machines.Spec, p.outfit(machines)
+	spec, extra := machines.Spec, p.extraSetup(machines)
 	order, err := sshnode.Order(spec, p.env.Config)
 	if err != nil {
 		return err
 	} else if order.Image != "" { // the user's options come last, and so win
-		order.RunOptions = slices.Concat(outfit.RunOptions, order.RunOptions)
+		order.RunOptions = slices.Concat(extra.RunOptions, order.RunOptions)
 	}
 	order.Whole, order.GPUCount, order.Firewall = true, int(math.Ceil(spec.Offer.Accelerator.Count)), firewall
 	order.Tags, _ = json.Marshal(tags{spec.Ref, spec.Record, spec.Request.Resources.Ports}) // plain structs always encode
@@ -84,7 +84,7 @@ func (p *Provider) watchForLoss(ctx context.Context, ref provider.Ref, count int
 }
 
 func (p *Provider) claim(ctx context.Context, machines Order, n *provider.Node, order wire.NodeOrder, events event.Sink) error {
-	if err := p.knock(ctx, machines.Ref, n, events); err != nil {
+	if err := p.awaitLogin(ctx, machines.Ref, n, events); err != nil {
 		return err
 	}
 	if err := p.setUp(ctx, machines, *n, events); err != nil {
@@ -99,8 +99,8 @@ func (p *Provider) claim(ctx context.Context, machines Order, n *provider.Node, 
 	return err
 }
 
-// knock waits until a node lets the key in, and notes its host key.
-func (p *Provider) knock(ctx context.Context, ref provider.Ref, n *provider.Node, events event.Sink) error {
+// awaitLogin waits until a node lets the key in, and notes its host key.
+func (p *Provider) awaitLogin(ctx context.Context, ref provider.Ref, n *provider.Node, events event.Sink) error {
 	var pace pacer
 	for start := time.Now(); ; {
 		conn, err := p.login(ctx, ref, *n)
@@ -121,7 +121,7 @@ func (p *Provider) knock(ctx context.Context, ref provider.Ref, n *provider.Node
 		default:
 			events.Progressf("waiting for SSH")
 		}
-		if err := pace.wait(ctx, knockEvery); err != nil {
+		if err := pace.wait(ctx, loginEvery); err != nil {
 			return err
 		}
 	}

@@ -35,7 +35,7 @@ type Cloud interface {
 // that is not idempotent: after a failure that is no *provider.Error, the caller looks for the machine first.
 type Create func(ctx context.Context, name string) error
 
-// Facts is what a cloud can do.
+// Facts is what a cloud can do, and what its limits are.
 type Facts struct {
 	Name, Title string
 	// Setup says how to provide credentials.
@@ -68,15 +68,15 @@ type Facts struct {
 	StopsAtPowerOff bool
 	// BilledStopped means that stopping saves nothing.
 	BilledStopped bool
-	// LendsKey means that its recipes hold the user's own credentials.
-	LendsKey bool
-	// Notice is where a spot machine learns of its end.
+	// SendsUserKey means that a machine needs the user's own API key to stop or delete itself.
+	SendsUserKey bool
+	// Notice is where a spot machine learns that it is about to be taken away.
 	Notice *wire.Notice
 }
 
 // Account is whom the credentials stand for. Both parts are recorded with a cluster.
 type Account struct {
-	// ID differs between accounts, and holds no secret. Under another, a cluster that is not listed does not count as gone.
+	// ID differs between accounts, and holds no secret. A cluster that another account does not list is not taken for gone.
 	ID string
 	// Scope is the project or subscription that calls are addressed to, if the cloud has such.
 	Scope string

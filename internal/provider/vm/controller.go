@@ -16,20 +16,20 @@ type ControllerHost interface {
 
 // ControllerIdentity implements provider.ControllerHost.
 func (p *Provider) ControllerIdentity(place provider.Place, cluster string, role provider.Controller) (provider.Identity, error) {
-	delegator, ok := p.cloud.(ControllerHost)
+	host, ok := p.cloud.(ControllerHost)
 	identity := p.settings().RemoteIdentity.For(cluster)
 	switch {
 	case role.Durable:
 		return provider.Identity{}, errors.New("cannot honour high_availability, as nothing there replaces a lost machine")
 	case !ok:
 		return provider.Identity{}, errors.New("its machines cannot have an identity to launch others with")
-	case identity == config.NoUpload && p.facts().LendsKey:
+	case identity == config.NoUpload && p.facts().SendsUserKey:
 		return provider.Identity{}, errors.New("a controller needs your API key, which `remote_identity: NO_UPLOAD` withholds")
 	case identity == config.NoUpload, identity == config.LocalCredentials:
 		identity = ""
 	}
-	delegated, err := delegator.ControllerIdentity(place, identity)
-	prices, files := catalog.Handover(p.env.Vars, p.facts().Catalog.Cloud)
-	delegated.Vars, delegated.Files = delegated.Vars.With(prices), files
-	return delegated, err
+	granted, err := host.ControllerIdentity(place, identity)
+	prices, files := catalog.ForController(p.env.Vars, p.facts().Catalog.Cloud)
+	granted.Vars, granted.Files = granted.Vars.With(prices), files
+	return granted, err
 }

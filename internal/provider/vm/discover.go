@@ -47,7 +47,7 @@ func (p *Provider) Discover(ctx context.Context, ownerID string) ([]provider.Fou
 		cluster.Record, _ = json.Marshal(struct { // plain structs always encode
 			Offer provider.Offer `json:"offer"`
 		}{provider.Offer{InstanceType: own[0].InstanceType, Spot: own[0].Spot}})
-		visits.Go(func() { p.visit(ctx, cluster) })
+		visits.Go(func() { p.readFromNodes(ctx, cluster) })
 	}
 	visits.Wait()
 	return found, err
@@ -88,8 +88,8 @@ func (p *Provider) regions(ctx context.Context) ([]string, error) {
 	return p.prices.Regions(ctx, p.facts().Catalog)
 }
 
-// visit completes a cluster with what its nodes keep, as far as they can be entered.
-func (p *Provider) visit(ctx context.Context, cluster *provider.Found) {
+// readFromNodes completes a cluster with what its nodes keep, as far as they can be entered.
+func (p *Provider) readFromNodes(ctx context.Context, cluster *provider.Found) {
 	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
 	for i := range cluster.Nodes {

@@ -16,7 +16,7 @@ const (
 	eccKey = "nvidia_gpus.disable_ecc"
 	// rebootTimeout allows for large GPU machines.
 	rebootTimeout = 15 * time.Minute
-	// lookTimeout ends a look at a machine that went down without closing the connection.
+	// lookTimeout ends a check of a machine that went down without closing the connection.
 	lookTimeout = 90 * time.Second
 )
 

@@ -34,7 +34,7 @@ type goal struct {
 
 // Terminate implements provider.Provider.
 func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, events event.Sink) error {
-	err := p.drive(ctx, ref, events, goal{
+	err := p.driveToGoal(ctx, ref, events, goal{
 		verb: "deleting", ask: p.cloud.Delete,
 		reached:  func(m Machine) bool { return m.State == Gone || p.isRivals(ref, m) },
 		underWay: func(m Machine) bool { return m.State == Deleting || m.Held },
@@ -55,8 +55,8 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, events event
 func (p *Provider) CanStop(offer provider.Offer) error {
 	if _, ok := p.cloud.(Stopper); !ok {
 		return provider.ErrCannotStop
-	} else if judge, ok := p.cloud.(StopChecker); ok {
-		return judge.CanStop(offer)
+	} else if checker, ok := p.cloud.(StopChecker); ok {
+		return checker.CanStop(offer)
 	}
 	return nil
 }
@@ -67,15 +67,15 @@ func (p *Provider) Stop(ctx context.Context, ref provider.Ref, events event.Sink
 	if !ok {
 		return provider.ErrCannotStop
 	}
-	return p.drive(ctx, ref, events, goal{
+	return p.driveToGoal(ctx, ref, events, goal{
 		verb: "stopping", ask: power.Stop,
 		reached:  func(m Machine) bool { return m.State == Stopped && !m.Billed || m.State >= Dead },
 		underWay: func(m Machine) bool { return m.State == Stopping },
 	})
 }
 
-// drive returns once a list shows that every machine has reached the goal, and no other can turn up.
-func (p *Provider) drive(ctx context.Context, ref provider.Ref, events event.Sink, g goal) error {
+// driveToGoal returns once a list shows that every machine has reached the goal, and no other can turn up.
+func (p *Provider) driveToGoal(ctx context.Context, ref provider.Ref, events event.Sink, g goal) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, endTimeout, fmt.Errorf("%s the machines took more than %s", g.verb, endTimeout))
 	defer cancel()
 	var pace pacer
@@ -86,7 +86,7 @@ func (p *Provider) drive(ctx context.Context, ref provider.Ref, events event.Sin
 			return err
 		}
 		left := slices.DeleteFunc(machines, g.reached)
-		late := p.awaited.hasAny(func(name string) bool { cloudName, _, _ := ParseName(name); return cloudName == ref.CloudName })
+		late := p.pendingCreates.hasAny(func(name string) bool { cloudName, _, _ := ParseName(name); return cloudName == ref.CloudName })
 		switch {
 		case len(left) > 0:
 			events.Progressf("%s %d machine(s)", g.verb, len(left))
@@ -139,8 +139,8 @@ func each(machines []Machine, do func(int, Machine) error) error {
 
 // PrepareAutostop implements provider.AutostopPreparer.
 func (p *Provider) PrepareAutostop(ctx context.Context, ref provider.Ref, autostop *task.Autostop) ([]wire.Recipe, error) {
-	disarmer, disarms := p.cloud.(AutostopCanceller)
-	if autostop == nil && !disarms {
+	canceller, cancels := p.cloud.(AutostopCanceller)
+	if autostop == nil && !cancels {
 		return nil, nil
 	} else if err := p.canEndItself(); err != nil {
 		return nil, err
@@ -153,7 +153,7 @@ func (p *Provider) PrepareAutostop(ctx context.Context, ref provider.Ref, autost
 		return nil, errors.New("its machines are gone")
 	}
 	if autostop == nil {
-		return nil, each(machines, func(_ int, m Machine) error { return disarmer.CancelAutostop(ctx, ref, m) })
+		return nil, each(machines, func(_ int, m Machine) error { return canceller.CancelAutostop(ctx, ref, m) })
 	}
 	hosts := max(1, len(machines[0].Hosts))
 	recipes := make([]wire.Recipe, (indexOf(machines[len(machines)-1])+1)*hosts)

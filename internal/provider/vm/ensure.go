@@ -47,7 +47,7 @@ func (p *Provider) ensure(ctx context.Context, spec provider.Spec, events event.
 	}
 	booting, cancel := context.WithTimeoutCause(ctx, bootTimeout, provider.Errorf(provider.ThisOffer, "the machines did not boot within %s", bootTimeout))
 	defer cancel()
-	r := &raising{p: p, order: order, events: events, slots: make([]slot, spec.Request.NumNodes/max(1, spec.Offer.Hosts))}
+	r := &machineStarter{p: p, order: order, events: events, slots: make([]slot, spec.Request.NumNodes/max(1, spec.Offer.Hosts))}
 	nodes, err := r.run(booting)
 	if booting.Err() != nil {
 		return nil, context.Cause(booting)
@@ -57,8 +57,8 @@ func (p *Provider) ensure(ctx context.Context, spec provider.Spec, events event.
 	return nodes, p.claimAll(ctx, order, nodes, p.firewallOf(spec.Request.Resources.Ports, r.running), events)
 }
 
-// raising brings a cluster's machines to the state Running, one list at a time.
-type raising struct {
+// machineStarter brings a cluster's machines to the state Running, one list at a time.
+type machineStarter struct {
 	p      *Provider
 	order  Order
 	events event.Sink
@@ -74,14 +74,14 @@ type raising struct {
 type slot struct {
 	creates int
 	asked   time.Time
-	// doubt is the failure of the last create, which may have worked all the same.
+	// doubt is the error of the last create, which may have worked all the same.
 	doubt   error
 	seen    bool
 	started time.Time
 	deleted bool
 }
 
-func (r *raising) run(ctx context.Context) ([]provider.Node, error) {
+func (r *machineStarter) run(ctx context.Context) ([]provider.Node, error) {
 	var pace pacer
 	for first := true; ; first = false {
 		machines, err := r.p.list(ctx, r.order.Ref)
@@ -110,9 +110,9 @@ func (r *raising) run(ctx context.Context) ([]provider.Node, error) {
 		}
 		nodes := r.p.nodes(current)
 		waiting := slices.IndexFunc(nodes, func(n provider.Node) bool { return n.Problem != "" })
-		if len(nodes) >= r.order.Request.NumNodes && waiting < 0 && !r.twinMayCome() {
+		if len(nodes) >= r.order.Request.NumNodes && waiting < 0 && !r.duplicateMayAppear() {
 			r.running = current
-			return nodes[:r.order.Request.NumNodes], r.dropTwins(ctx, machines, current)
+			return nodes[:r.order.Request.NumNodes], r.deleteDuplicates(ctx, machines, current)
 		} else if waiting >= 0 && !nodes[waiting].Stopped {
 			r.events.Progressf("waiting for %s: %s", wire.NodeName(nodes[waiting].Index), nodes[waiting].Problem)
 		}
@@ -123,7 +123,7 @@ func (r *raising) run(ctx context.Context) ([]provider.Node, error) {
 }
 
 // prepare reports whether it must be called again, as the name of the cluster's key is held.
-func (r *raising) prepare(ctx context.Context, existing []Machine) (held bool, _ error) {
+func (r *machineStarter) prepare(ctx context.Context, existing []Machine) (held bool, _ error) {
 	// No machine has followed the key, so it is what an earlier cluster left.
 	if !r.keyHeldSince.IsZero() && time.Since(r.keyHeldSince) > listingLag {
 		r.order.SpareKeys = false
@@ -139,7 +139,7 @@ func (r *raising) prepare(ctx context.Context, existing []Machine) (held bool, _
 }
 
 // advance takes the next step for each index. One failure does not cancel the others, whose outcome would be lost.
-func (r *raising) advance(ctx context.Context, machines []Machine) error {
+func (r *machineStarter) advance(ctx context.Context, machines []Machine) error {
 	var steps errgroup.Group
 	steps.SetLimit(maxParallel)
 	skip, failed := context.WithCancel(ctx)
@@ -161,7 +161,7 @@ func (r *raising) advance(ctx context.Context, machines []Machine) error {
 	return steps.Wait()
 }
 
-func (r *raising) step(ctx context.Context, s *slot, m Machine) error {
+func (r *machineStarter) step(ctx context.Context, s *slot, m Machine) error {
 	made := s.creates > 0
 	s.seen = s.seen || made && m.State < Deleting
 	switch {
@@ -170,7 +170,7 @@ func (r *raising) step(ctx context.Context, s *slot, m Machine) error {
 	case made && m.State >= Failed && s.seen:
 		return fmt.Errorf("the machine failed as it started: %s", cmp.Or(m.Detail, "it is gone"))
 	case m.State == Gone:
-		return r.make(ctx, s, m)
+		return r.create(ctx, s, m)
 	case m.State == Dead && !s.deleted:
 		s.deleted = true
 		return r.p.cloud.Delete(ctx, r.order.Ref, m)
@@ -180,14 +180,14 @@ func (r *raising) step(ctx context.Context, s *slot, m Machine) error {
 	return nil
 }
 
-// make asks for a machine, unless an earlier request may yet show up.
-func (r *raising) make(ctx context.Context, s *slot, m Machine) error {
+// create asks for a machine, unless an earlier request may yet show up.
+func (r *machineStarter) create(ctx context.Context, s *slot, m Machine) error {
 	idempotent := r.p.facts().Idempotent
 	mayRepeat := idempotent && s.creates < createAttempts
 	switch {
 	case s.doubt != nil && !mayRepeat && time.Since(s.asked) < listingLag:
 		return nil
-	case s.doubt == nil && r.p.awaited.has(m.Name):
+	case s.doubt == nil && r.p.pendingCreates.has(m.Name):
 		return nil // it was accepted, so only the list is late
 	case s.creates > 0 && s.doubt == nil:
 		return cmp.Or(m.Fault, errors.New("the machine was accepted, but never came up"))
@@ -205,9 +205,9 @@ func (r *raising) make(ctx context.Context, s *slot, m Machine) error {
 	}
 	s.asked = time.Now()
 	if err != nil && idempotent { // it is asked again at once, and an answer to that extends the wait
-		r.p.awaited.expect(m.Name, listingLag)
+		r.p.pendingCreates.expect(m.Name, listingLag)
 	} else {
-		r.p.awaited.expect(m.Name, latestListing)
+		r.p.pendingCreates.expect(m.Name, latestListing)
 	}
 	s.doubt = err
 	if err != nil {
@@ -216,7 +216,7 @@ func (r *raising) make(ctx context.Context, s *slot, m Machine) error {
 	return nil
 }
 
-func (r *raising) start(ctx context.Context, s *slot, m Machine) error {
+func (r *machineStarter) start(ctx context.Context, s *slot, m Machine) error {
 	power, canStart := r.p.cloud.(Stopper)
 	switch {
 	case !canStart:
@@ -232,18 +232,18 @@ func (r *raising) start(ctx context.Context, s *slot, m Machine) error {
 	return nil
 }
 
-// twinMayCome reports whether a create that was repeated may yet show a second machine.
-func (r *raising) twinMayCome() bool {
+// duplicateMayAppear reports whether a create that was repeated may yet show a second machine.
+func (r *machineStarter) duplicateMayAppear() bool {
 	for index, s := range r.slots {
-		if s.creates > 1 && r.p.awaited.has(MachineName(r.order.Ref, index)) {
+		if s.creates > 1 && r.p.pendingCreates.has(MachineName(r.order.Ref, index)) {
 			return true
 		}
 	}
 	return false
 }
 
-// dropTwins deletes the second machine of a name, which a create that was repeated can leave.
-func (r *raising) dropTwins(ctx context.Context, machines, kept []Machine) error {
+// deleteDuplicates deletes the second machine of a name, which a create that was repeated can leave.
+func (r *machineStarter) deleteDuplicates(ctx context.Context, machines, kept []Machine) error {
 	for _, m := range machines {
 		if m.State < Deleting && !slices.ContainsFunc(kept, func(other Machine) bool { return other.ID == m.ID }) {
 			if err := r.p.cloud.Delete(ctx, r.order.Ref, m); err != nil {

@@ -28,22 +28,22 @@ func (p *Provider) list(ctx context.Context, ref provider.Ref) ([]Machine, error
 	if len(own) == 0 && ref.Identity != "" {
 		if account, err := p.whoAmI(ctx); err != nil {
 			return nil, err
-		} else if account.ID != ref.Identity && !p.witnessed(ctx, ref) {
+		} else if account.ID != ref.Identity && !p.accountHasKey(ctx, ref) {
 			return nil, provider.Errorf(provider.ThisProvider, "it was launched under other credentials (%s, now %s); switch back to those", ref.Identity, account.ID)
 		}
 	}
-	p.awaited.settle(own, p.facts().Idempotent)
+	p.pendingCreates.markListed(own, p.facts().Idempotent)
 	return own, nil
 }
 
-// witnessed reports whether the account is known to have the cluster's key.
-func (p *Provider) witnessed(ctx context.Context, ref provider.Ref) bool {
-	witness, ok := p.cloud.(KeyFinder)
+// accountHasKey reports whether the account is known to have the cluster's key.
+func (p *Provider) accountHasKey(ctx context.Context, ref provider.Ref) bool {
+	finder, ok := p.cloud.(KeyFinder)
 	signer, err := p.signer(ctx, ref)
 	if !ok || err != nil {
 		return false
 	}
-	holds, err := witness.HasKey(ctx, keyLine(signer.PublicKey()))
+	holds, err := finder.HasKey(ctx, keyLine(signer.PublicKey()))
 	return holds && err == nil
 }
 

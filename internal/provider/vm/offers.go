@@ -57,7 +57,7 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) ([]provider
 	if facts.FixedDisk && req.Resources.DiskGB > 0 {
 		notes = append(slices.Clip(notes), fmt.Sprintf("disk_size has no effect on %s, where the instance type decides the disk.", facts.Title))
 	}
-	if a := req.Autostop; a != nil && !a.Off && facts.LendsKey {
+	if a := req.Autostop; a != nil && !a.Off && facts.SendsUserKey {
 		notes = append(slices.Clip(notes), fmt.Sprintf("To end themselves when idle, the nodes are given your %s API key.", facts.Title))
 	}
 	var offers []provider.Offer
@@ -128,13 +128,13 @@ func (p *Provider) checkRequest(req provider.Request) error {
 func (p *Provider) canEndItself() error {
 	if _, ok := p.cloud.(AutostopPreparer); !ok {
 		return errors.New("cannot honour autostop: its machines have no way to end themselves")
-	} else if p.env.Team && p.facts().LendsKey {
+	} else if p.env.Team && p.facts().SendsUserKey {
 		return errors.New("cannot honour autostop: the nodes would need this server's API key")
 	}
 	return nil
 }
 
-// admit judges what depends on the region or the type.
+// admit checks what depends on the region or the type.
 func (p *Provider) admit(req provider.Request, offer *provider.Offer) error {
 	if _, ok := p.proxyCommand(offer.Region); !ok {
 		return fmt.Errorf("%s.ssh_proxy_command does not list the region", p.facts().Name)
@@ -144,8 +144,8 @@ func (p *Provider) admit(req provider.Request, offer *provider.Offer) error {
 	} else if image := imageIn(images, offer.Region); strings.HasPrefix(image, "skypilot:") {
 		return fmt.Errorf("cannot honour image_id: %s, which is one of SkyPilot's own images; remove it to get the vendor's, or name an image by its id", image)
 	}
-	if judge, ok := p.cloud.(OfferChecker); ok {
-		if err := judge.CheckOffer(req, offer); err != nil {
+	if checker, ok := p.cloud.(OfferChecker); ok {
+		if err := checker.CheckOffer(req, offer); err != nil {
 			return err
 		}
 	}

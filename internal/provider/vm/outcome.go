@@ -47,7 +47,7 @@ func signature(head provider.Node) string { return fmt.Sprintf("%.6s-", head.Ins
 // PrepareOutcome implements provider.OutcomeRecorder.
 func (p *Provider) PrepareOutcome(ctx context.Context, ref provider.Ref, nodes []provider.Node) (*wire.HTTPCall, []wire.Recipe, error) {
 	recipes, err := p.PrepareAutostop(ctx, ref, &task.Autostop{Down: true})
-	keeper, keepsNotes := p.cloud.(NoteStore)
+	noteStore, keepsNotes := p.cloud.(NoteStore)
 	if err != nil || !keepsNotes {
 		return nil, recipes, err
 	}
@@ -63,7 +63,7 @@ func (p *Provider) PrepareOutcome(ctx context.Context, ref provider.Ref, nodes [
 	if head < 0 {
 		return nil, nil, fmt.Errorf("the head of %s is gone", ref.Name)
 	}
-	report, err := keeper.NoteCall(ctx, NoteWriter{ref, machines[head], keyLine(signer.PublicKey())}, signature(nodes[0])+wire.SummaryMark)
+	report, err := noteStore.NoteCall(ctx, NoteWriter{ref, machines[head], keyLine(signer.PublicKey())}, signature(nodes[0])+wire.SummaryMark)
 	if errors.Is(err, ErrNoNotes) {
 		return nil, recipes, nil
 	} else if err != nil {
@@ -79,11 +79,11 @@ func (p *Provider) PrepareOutcome(ctx context.Context, ref provider.Ref, nodes [
 
 // ReadOutcome implements provider.OutcomeReader.
 func (p *Provider) ReadOutcome(ctx context.Context, ref provider.Ref, nodes []provider.Node) (*wire.Outcome, error) {
-	keeper, keepsNotes := p.cloud.(NoteStore)
+	noteStore, keepsNotes := p.cloud.(NoteStore)
 	if !keepsNotes {
 		return nil, p.checkPreempted(ctx, ref, nodes)
 	}
-	notes, err := keeper.Notes(ctx, ref)
+	notes, err := noteStore.Notes(ctx, ref)
 	var kept []wire.Outcome
 	for _, note := range notes {
 		summary, signed := strings.CutPrefix(note, signature(nodes[0]))

@@ -26,12 +26,12 @@ const (
 
 // Provider is a Cloud as the core needs it.
 type Provider struct {
-	env       provider.Env
-	cloud     Cloud
-	prices    *catalog.Catalog
-	logins    logins
-	awaited   *awaited
-	installer *remote.Installer
+	env            provider.Env
+	cloud          Cloud
+	prices         *catalog.Catalog
+	logins         logins
+	pendingCreates *pendingCreates
+	installer      *remote.Installer
 	// facts is put off until a command needs it, as every command makes every provider.
 	facts func() Facts
 
@@ -45,7 +45,7 @@ type Provider struct {
 // New makes a provider of a cloud.
 func New(env provider.Env, cloud Cloud) *Provider {
 	return &Provider{
-		env: env, cloud: cloud, prices: catalog.New(env.Vars), facts: sync.OnceValue(cloud.Facts), awaited: newAwaited(),
+		env: env, cloud: cloud, prices: catalog.New(env.Vars), facts: sync.OnceValue(cloud.Facts), pendingCreates: newPendingCreates(),
 		installer: remote.NewInstaller(env.Agents),
 	}
 }

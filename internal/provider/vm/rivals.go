@@ -26,7 +26,7 @@ func headOf(machines []Machine) (Machine, bool) {
 
 // removeRivals returns provider.ErrNameTaken if another launch has won. If this one has, it deletes the
 // other's machines, whose names it needs, and reports that there were some.
-func (r *raising) removeRivals(ctx context.Context, machines []Machine) (found bool, _ error) {
+func (r *machineStarter) removeRivals(ctx context.Context, machines []Machine) (found bool, _ error) {
 	ref := r.order.Ref
 	head, hasHead := headOf(machines)
 	switch {

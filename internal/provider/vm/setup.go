@@ -57,9 +57,9 @@ func failedStep(step string, err error) error {
 	return fmt.Errorf("%s: %w", step, err)
 }
 
-func (p *Provider) outfit(order Order) MachineSetup {
-	if outfitter, ok := p.cloud.(MachineSetupProvider); ok {
-		return outfitter.ExtraSetup(order)
+func (p *Provider) extraSetup(order Order) MachineSetup {
+	if cloud, ok := p.cloud.(MachineSetupProvider); ok {
+		return cloud.ExtraSetup(order)
 	}
 	return MachineSetup{}
 }
@@ -86,10 +86,10 @@ func (p *Provider) setUp(ctx context.Context, order Order, n provider.Node, even
 			return failedStep(eccKey, err)
 		}
 	}
-	if outfit := p.outfit(order); outfit.Script != "" {
-		events.Progressf("setting up %s", outfit.Name)
-		if _, err := run(ctx, outfit.Script); err != nil {
-			return failedStep("setting up "+outfit.Name, err)
+	if extra := p.extraSetup(order); extra.Script != "" {
+		events.Progressf("setting up %s", extra.Name)
+		if _, err := run(ctx, extra.Script); err != nil {
+			return failedStep("setting up "+extra.Name, err)
 		}
 	}
 	if order.Request.Resources.Image.Container == "" {

@@ -74,7 +74,7 @@ var errLost = errors.New("the reply was lost")
 
 func raise(ctx context.Context, p *Provider, ref provider.Ref, count int) ([]provider.Node, error) {
 	order := Order{Spec: provider.Spec{Ref: ref, Request: provider.Request{NumNodes: count}}}
-	return (&raising{p: p, order: order, slots: make([]slot, count)}).run(ctx)
+	return (&machineStarter{p: p, order: order, slots: make([]slot, count)}).run(ctx)
 }
 
 func TestNoMachineIsMadeTwiceOrLeftBehind(t *testing.T) {
@@ -202,7 +202,7 @@ func TestAKeyThatNoMachineFollowsDoesNotHoldAName(t *testing.T) {
 		p := New(provider.Env{Config: &config.Config{}}, &labelledCloud{keyIsHeld: true, beforeCreates: func() {}})
 		order := Order{Spec: provider.Spec{Ref: provider.Ref{CloudName: "dev-me", Launch: "own"}, Request: provider.Request{NumNodes: 1}}}
 		order.SpareKeys = true
-		if nodes, err := (&raising{p: p, order: order, slots: make([]slot, 1)}).run(t.Context()); err != nil || len(nodes) != 1 {
+		if nodes, err := (&machineStarter{p: p, order: order, slots: make([]slot, 1)}).run(t.Context()); err != nil || len(nodes) != 1 {
 			t.Errorf("got %+v, %v", nodes, err)
 		}
 	})

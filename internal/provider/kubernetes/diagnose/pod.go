@@ -56,7 +56,7 @@ func dead(format string, args ...any) Verdict {
 	return Verdict{Stage: Dead, Reason: fmt.Sprintf(format, args...)}
 }
 
-// Pod judges a pod, whose jobs run in the main container. Its events are optional, and add detail.
+// Pod returns the state of a pod, whose jobs run in the main container. Its events are optional, and add detail.
 func Pod(pod *corev1.Pod, main string, events Events) Verdict {
 	if cause := disruption(pod, events); cause != "" {
 		return dead("%s", cause)
@@ -73,7 +73,7 @@ func Pod(pod *corev1.Pod, main string, events Events) Verdict {
 	if scheduled := condition(pod, corev1.PodScheduled); pod.Spec.NodeName == "" && scheduled.Status != corev1.ConditionTrue {
 		return Verdict{Stage: Unscheduled, Reason: scheduled.Message}
 	}
-	if verdict, settled := containers(pod, main, events); settled {
+	if verdict, decided := containers(pod, main, events); settled {
 		return verdict
 	}
 	switch phase := pod.Status.Phase; {

@@ -172,8 +172,8 @@ func (f *Fleet) unclaimed(node *Node, of Devices) (free int) {
 	return free
 }
 
-// claimBlind asks through DRA for NVIDIA's GPUs on nodes that cannot be seen.
-func (f *Fleet) claimBlind(p *Placement, name, asked string) {
+// claimOnUnseenNodes asks through DRA for NVIDIA's GPUs on nodes that cannot be seen.
+func (f *Fleet) claimOnUnseenNodes(p *Placement, name, asked string) {
 	gpu, profile, isSlice := strings.Cut(name, "-MIG-")
 	p.Resource, p.Claim = ClassGPU, DeviceFilter{Products: append(likelyProducts(gpu), asked), Profile: profile}
 	if isSlice {

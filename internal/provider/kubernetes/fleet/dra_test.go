@@ -57,7 +57,7 @@ func TestGPUsThroughDRA(t *testing.T) {
 		fit, err := f.Place(gpus(name, 1), 1)
 		p := fit.Placement
 		// Only a node that is yet to come is asked for by its label.
-		if err != nil || p.Resource != fleet.ClassGPU || !slices.Contains(p.Claim.Products, product) || (p.Terms != nil) != fit.Blind {
+		if err != nil || p.Resource != fleet.ClassGPU || !slices.Contains(p.Claim.Products, product) || (p.Terms != nil) != fit.Unseen {
 			t.Errorf("%s: got %+v (%v)", name, p, err)
 		}
 	}

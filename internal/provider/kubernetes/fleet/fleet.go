@@ -149,8 +149,8 @@ func (f *Fleet) hasLabel(key string) bool {
 	return slices.ContainsFunc(f.Nodes, func(n *Node) bool { return n.Labels[key] != "" })
 }
 
-// Obstacle says why no new pod of the user's can go to a node, or is empty.
-func (f *Fleet) Obstacle(n *Node, spot bool) string {
+// WhyUnusable says why no new pod of the user's can go to a node, or is empty.
+func (f *Fleet) WhyUnusable(n *Node, spot bool) string {
 	switch {
 	case !n.Ready:
 		return "is not ready"

@@ -38,7 +38,7 @@ func (f *Fleet) unusable(kind string, candidates []candidate, spot bool) error {
 	const most = 3
 	var obstacles []string
 	for _, c := range candidates[:min(most, len(candidates))] {
-		obstacles = append(obstacles, c.Name+" "+f.Obstacle(c.Node, spot))
+		obstacles = append(obstacles, c.Name+" "+f.WhyUnusable(c.Node, spot))
 	}
 	text := strings.Join(obstacles, ", ")
 	if more := len(candidates) - most; more > 0 {

@@ -45,9 +45,9 @@ type Fit struct {
 	Placement Placement
 	// Hosts is the number of pods in a multi-host TPU slice, and otherwise 0.
 	Hosts int
-	// Blind means that no node was seen to fit, but one may.
-	Blind bool
-	Notes []string
+	// Unseen means that no node was seen to fit, but one may.
+	Unseen bool
+	Notes  []string
 }
 
 // candidate is a node, and the devices there that a pod would use.
@@ -80,7 +80,7 @@ func (f *Fleet) Place(want task.Resources, numNodes int) (Fit, error) {
 		}
 		fit.Notes = append(fit.Notes, "No node fits yet; the autoscaler will be asked for one.")
 	case f.Settings.Autoscaler != "" || f.Unknown != nil:
-		if fit, err = f.placeBlind(want, numNodes); err != nil {
+		if fit, err = f.placeOnUnseenNodes(want, numNodes); err != nil {
 			return Fit{}, err
 		}
 	default:
@@ -88,7 +88,7 @@ func (f *Fleet) Place(want task.Resources, numNodes int) (Fit, error) {
 	}
 	name := fit.Size.Accelerator.Name
 	if fit.Placement.Resource == ResourceNVIDIA && f.UsesOnlyDRA() { // on nodes that are yet to be seen
-		f.claimBlind(&fit.Placement, name, want.Accelerator.Name)
+		f.claimOnUnseenNodes(&fit.Placement, name, want.Accelerator.Name)
 	}
 	var spot []corev1.NodeSelectorTerm
 	for _, key := range slices.Sorted(maps.Keys(fit.Placement.Spot)) {
@@ -132,7 +132,7 @@ func (f *Fleet) placeOn(nodes []*Node, want task.Resources, numNodes int) (Fit, 
 			"enable EFA on the node group and install its device plugin, or remove the setting", kind, ResourceEFA)
 	}
 	labelled := candidates // a node that is out of use now may be back when a pod is replaced
-	if !keep(func(c candidate) bool { return f.Obstacle(c.Node, want.Spot()) == "" }) {
+	if !keep(func(c candidate) bool { return f.WhyUnusable(c.Node, want.Spot()) == "" }) {
 		return Fit{}, f.unusable(kind, candidates, want.Spot())
 	}
 
@@ -150,13 +150,13 @@ func (f *Fleet) placeOn(nodes []*Node, want task.Resources, numNodes int) (Fit, 
 		fit.Size.Accelerator.Name = candidates[0].devices.Name
 		return Fit{}, tooLarge(kind, fit.Size, want.EphemeralStorageGB, candidates)
 	}
-	fit.settle(want, candidates, labelled, nodes)
+	fit.completePlacement(want, candidates, labelled, nodes)
 	return fit, nil
 }
 
-// settle fills in the placement from the nodes that fit. A pod asks for one
+// completePlacement fills in the placement from the nodes that fit. A pod asks for one
 // resource and is wired for one network, so the first node decides those.
-func (fit *Fit) settle(want task.Resources, fitting, labelled []candidate, all []*Node) {
+func (fit *Fit) completePlacement(want task.Resources, fitting, labelled []candidate, all []*Node) {
 	first := fitting[0]
 	others := slices.DeleteFunc(slices.Clone(all), func(n *Node) bool {
 		return !slices.ContainsFunc(n.Devices, func(d Devices) bool { return !d.satisfy(want.Accelerator.Name) })

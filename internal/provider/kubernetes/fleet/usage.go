@@ -76,10 +76,10 @@ func raise(peak, other corev1.ResourceList) {
 	}
 }
 
-// Roomiest returns, of the usable nodes with an accelerator (or of all, for ""), the one with most of a resource free.
-func (f *Fleet) Roomiest(usage Usage, acceleratorName string, spot bool, name corev1.ResourceName) *Node {
+// NodeWithMostFree returns, of the usable nodes with an accelerator (or of all, for ""), the one with most of a resource free.
+func (f *Fleet) NodeWithMostFree(usage Usage, acceleratorName string, spot bool, name corev1.ResourceName) *Node {
 	nodes := slices.DeleteFunc(slices.Clone(f.Nodes), func(n *Node) bool {
-		return f.Obstacle(n, spot) != "" || !matchesAll(n.Labels, f.Selector) || spot && n.spotLabel() == "" ||
+		return f.WhyUnusable(n, spot) != "" || !matchesAll(n.Labels, f.Selector) || spot && n.spotLabel() == "" ||
 			acceleratorName != "" && !slices.ContainsFunc(n.Devices, func(d Devices) bool { return d.satisfy(acceleratorName) })
 	})
 	if len(nodes) == 0 {

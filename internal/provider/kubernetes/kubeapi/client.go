@@ -65,9 +65,9 @@ func (c *Contexts) Connect(name, namespace string) (*Client, error) {
 	return client, nil
 }
 
-// Silence is how long the server has been asked without ever answering. The
+// UnansweredFor is how long the server has been asked without ever answering. The
 // time that a credential plugin takes does not count.
-func (c *Client) Silence() time.Duration {
+func (c *Client) UnansweredFor() time.Duration {
 	if since := c.firstAsked.Load(); since != nil && !c.answered.Load() {
 		return time.Since(*since)
 	}

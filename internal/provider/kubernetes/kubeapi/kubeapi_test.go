@@ -115,13 +115,13 @@ func TestAMirrorPagesAndListsAgainWhenItsVersionExpires(t *testing.T) {
 			fmt.Fprint(w, list("", pod("gone")))
 		}
 	})
-	mirror, err := client.Pods().Mirror(t.Context(), kubeapi.Filter{}, &wake.Signal{})
+	cache, err := client.Pods().WatchCache(t.Context(), kubeapi.Filter{}, &wake.Signal{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	testenv.Eventually(t, time.Minute, func() error {
-		if pods, err := mirror.Snapshot(); len(pods) != 2 || pods[0].Name != "missed" || pods[1].Name != "new" {
-			return fmt.Errorf("the mirror holds %v, %w", pods, err)
+		if pods, err := cache.Snapshot(); len(pods) != 2 || pods[0].Name != "missed" || pods[1].Name != "new" {
+			return fmt.Errorf("the cache holds %v, %w", pods, err)
 		}
 		return nil
 	})

@@ -256,8 +256,8 @@ func (r Resource[T]) Create(ctx context.Context, object T) (created T, err error
 	return created, err
 }
 
-// Rehearse returns an object as it would be made, and makes nothing.
-func (r Resource[T]) Rehearse(ctx context.Context, object T) (admitted T, err error) {
+// DryRunCreate returns an object as it would be made, and makes nothing.
+func (r Resource[T]) DryRunCreate(ctx context.Context, object T) (admitted T, err error) {
 	body, err := json.Marshal(object)
 	if err != nil {
 		return admitted, err

@@ -79,7 +79,7 @@ func (c *Cluster) VolumeOpener(beside *corev1.Pod, group string, folders []Folde
 			pod.Spec.Volumes = append(pod.Spec.Volumes, f.Volume)
 		}
 	}
-	leaveMesh(pod)
+	optOutOfMesh(pod)
 	return pod
 }
 

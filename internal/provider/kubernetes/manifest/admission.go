@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// settleUser names the user of a default image by number in a pod that may not be root. A kubelet cannot tell that from a name.
-func settleUser(pod *corev1.Pod) {
+// setNumericUser names the user of a default image by number in a pod that may not be root. A kubelet cannot tell that from a name.
+func setNumericUser(pod *corev1.Pod) {
 	if security := SecurityOf(pod); *security.RunAsNonRoot && security.RunAsUser == nil && runsAsUser1000(mainContainer(pod).Image) {
 		pod.Spec.SecurityContext = cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
 		pod.Spec.SecurityContext.RunAsUser = new(int64(1000))
@@ -21,8 +21,8 @@ func settleUser(pod *corev1.Pod) {
 // AnnotationSafeToEvict is the cluster autoscaler's. GKE Autopilot takes "false" as a request for an extended run time.
 const AnnotationSafeToEvict = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
-// settleStorage asks for room on Autopilot, which would evict the pod once it had written 1 GiB.
-func (c *Cluster) settleStorage(pod *corev1.Pod) {
+// requestStorage asks for room on Autopilot, which would evict the pod once it had written 1 GiB.
+func (c *Cluster) requestStorage(pod *corev1.Pod) {
 	resources := &mainContainer(pod).Resources
 	if !c.Autopilot || !resources.Requests.StorageEphemeral().IsZero() || !resources.Limits.StorageEphemeral().IsZero() {
 		return
@@ -42,7 +42,7 @@ func Restrict(pod *corev1.Pod) {
 	security.RunAsNonRoot = cmp.Or(security.RunAsNonRoot, new(true))
 	security.SeccompProfile = cmp.Or(security.SeccompProfile, &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault})
 	pod.Spec.SecurityContext = security
-	settleUser(pod)
+	setNumericUser(pod)
 	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
 		for i := range containers {
 			own := cmp.Or(containers[i].SecurityContext, &corev1.SecurityContext{})

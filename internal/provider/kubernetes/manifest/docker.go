@@ -10,7 +10,7 @@ const (
 	engineDir     = "/run/aloft-engine"
 )
 
-// addDocker runs a container engine beside the task, and lends the task that engine's own client.
+// addDocker runs a container engine beside the task, and gives the task that engine's own client.
 // cache names the pod's volume for its images, if it has one.
 func (c *Cluster) addDocker(pod *corev1.Pod, cache string) {
 	storage := func(name, path string) []corev1.VolumeMount {

@@ -78,8 +78,8 @@ func (c *Cluster) Image() string {
 	return qualified(cmp.Or(mainContainer(&own).Image, c.image()))
 }
 
-// settleImage makes sure that a tag which was pushed again does not run old code, and that the pods of a cluster all run the same.
-func (c *Cluster) settleImage(pod *corev1.Pod) {
+// setImagePolicy makes sure that a tag which was pushed again does not run old code, and that the pods of a cluster all run the same.
+func (c *Cluster) setImagePolicy(pod *corev1.Pod) {
 	main := mainContainer(pod)
 	isFixed := strings.Contains(main.Image, "@") || main.Image == defaultAMDImage ||
 		slices.Contains(slices.Collect(maps.Values(skyPilotImages())), main.Image)

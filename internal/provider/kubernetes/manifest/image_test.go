@@ -62,7 +62,7 @@ func TestHelperPodsPullSmallImages(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, pod := range []*corev1.Pod{probe, manifest.Sweeper(provider.Volume{}, "node", kubesettings.Context{})} {
+	for _, pod := range []*corev1.Pod{probe, manifest.CleanupPod(provider.Volume{}, "node", kubesettings.Context{})} {
 		if image := pod.Spec.Containers[0].Image; !strings.HasPrefix(image, "docker.io/library/") {
 			t.Errorf("%s runs %s", pod.Spec.Containers[0].Name, image)
 		}

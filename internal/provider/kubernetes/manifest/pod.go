@@ -62,12 +62,12 @@ func (c *Cluster) Pod(index int) (*corev1.Pod, error) {
 	if index == 0 {
 		pod.Labels["ray-node-type"], pod.Labels["skypilot-head-node"] = "head", "1"
 	}
-	settleDaemons(&pod)
-	leaveMesh(&pod)
-	c.settleStorage(&pod)
+	daemonsToSidecars(&pod)
+	optOutOfMesh(&pod)
+	c.requestStorage(&pod)
 	c.addAffinity(&pod)
-	c.settleImage(&pod)
-	settleUser(&pod)
+	c.setImagePolicy(&pod)
+	setNumericUser(&pod)
 	c.addMounts(&pod)
 	return &pod, nil
 }

@@ -52,8 +52,8 @@ func (c *Cluster) Probe(node string, takeOne bool) (*corev1.Pod, error) {
 		base.Spec.RuntimeClassName = &class
 	}
 	pod, err := c.configure(base)
-	pod.Spec.Affinity, pod.Spec.NodeSelector = nil, nil // its node is settled
-	leaveMesh(&pod)
+	pod.Spec.Affinity, pod.Spec.NodeSelector = nil, nil // its node is already chosen
+	optOutOfMesh(&pod)
 	return &pod, err
 }
 

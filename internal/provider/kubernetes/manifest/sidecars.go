@@ -15,8 +15,8 @@ func addSidecar(pod *corev1.Pod, sidecar corev1.Container) {
 	pod.Spec.InitContainers = append(pod.Spec.InitContainers, sidecar)
 }
 
-// settleDaemons makes sidecars of the GPUDirect daemons. That waits for pod_config, which looks for them under containers.
-func settleDaemons(pod *corev1.Pod) {
+// daemonsToSidecars makes sidecars of the GPUDirect daemons. That waits for pod_config, which looks for them under containers.
+func daemonsToSidecars(pod *corev1.Pod) {
 	pod.Spec.Containers = slices.DeleteFunc(pod.Spec.Containers, func(c corev1.Container) bool {
 		isDaemon := c.Name == tcpxDaemon || c.Name == tcpxoDaemon
 		if isDaemon {
@@ -26,8 +26,8 @@ func settleDaemons(pod *corev1.Pod) {
 	})
 }
 
-// leaveMesh opts out of Istio's and Linkerd's proxies. A pod that the user has opted in asks for native sidecars instead.
-func leaveMesh(pod *corev1.Pod) {
+// optOutOfMesh opts out of Istio's and Linkerd's proxies. A pod that the user has opted in asks for native sidecars instead.
+func optOutOfMesh(pod *corev1.Pod) {
 	const istio, linkerd = "sidecar.istio.io/inject", "linkerd.io/inject"
 	labels, annotations := map[string]string{}, map[string]string{}
 	if pod.Labels[istio]+pod.Annotations[istio]+pod.Labels["istio.io/rev"] == "" {

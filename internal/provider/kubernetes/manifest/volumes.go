@@ -91,8 +91,8 @@ func claimAccess() *corev1.PodSecurityContext {
 	return &corev1.PodSecurityContext{FSGroup: new(int64(volumeGroup)), FSGroupChangePolicy: new(corev1.FSGroupChangeOnRootMismatch)}
 }
 
-// Sweeper is a pod that empties a volume's host path on one node.
-func Sweeper(v provider.Volume, node string, settings kubesettings.Context) *corev1.Pod {
+// CleanupPod is a pod that empties a volume's host path on one node.
+func CleanupPod(v provider.Volume, node string, settings kubesettings.Context) *corev1.Pod {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:   fmt.Sprintf("aloft-sweep-%.8x", sha256.Sum256([]byte(v.Mark+node))),
@@ -109,7 +109,7 @@ func Sweeper(v provider.Volume, node string, settings kubesettings.Context) *cor
 		},
 	}
 	mount(pod, "volume", "/volume", hostFolder(v.HostPath))
-	leaveMesh(pod)
+	optOutOfMesh(pod)
 	return pod
 }
 

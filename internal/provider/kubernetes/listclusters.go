@@ -31,8 +31,8 @@ func (p *Provider) ListAllClusters(ctx context.Context) ([]provider.RegionCluste
 		return nil, err
 	}
 	var all []provider.RegionClusters
-	ask := func(place provider.Place) (provider.RegionClusters, error) { return p.tenancy(ctx, place) }
-	for _, a := range canvass(ctx, p, places, ask, func(provider.RegionClusters) bool { return true }) {
+	ask := func(place provider.Place) (provider.RegionClusters, error) { return p.clustersIn(ctx, place) }
+	for _, a := range askAll(ctx, p, places, ask, func(provider.RegionClusters) bool { return true }) {
 		a.value.Place = a.Place
 		if a.err != nil {
 			a.value.Problem = a.err.Error()
@@ -42,10 +42,10 @@ func (p *Provider) ListAllClusters(ctx context.Context) ([]provider.RegionCluste
 	return all, nil
 }
 
-func (p *Provider) tenancy(ctx context.Context, place provider.Place) (tenancy provider.RegionClusters, err error) {
+func (p *Provider) clustersIn(ctx context.Context, place provider.Place) (listed provider.RegionClusters, err error) {
 	client, err := p.client(place)
 	if err != nil {
-		return tenancy, err
+		return listed, err
 	}
 	type key struct{ namespace, cluster string }
 	groups := map[key][]*corev1.Pod{}
@@ -56,16 +56,16 @@ func (p *Provider) tenancy(ctx context.Context, place provider.Place) (tenancy p
 	}
 	filter := kubeapi.Filter{Labels: manifest.SkyPilotParent, Fields: "status.phase!=Succeeded"}
 	if err = client.Pods().In("").Each(ctx, filter, collect); kubeapi.IsDenied(err) {
-		tenancy.Notes = append(tenancy.Notes, fmt.Sprintf("Only namespace %s is listed: %v.", place.Scope, err))
+		listed.Notes = append(listed.Notes, fmt.Sprintf("Only namespace %s is listed: %v.", place.Scope, err))
 		err = client.Pods().Each(ctx, filter, collect)
 	}
 	for _, pods := range groups {
-		tenancy.Clusters = append(tenancy.Clusters, tenantOf(pods))
+		listed.Clusters = append(listed.Clusters, clusterOf(pods))
 	}
-	slices.SortFunc(tenancy.Clusters, func(a, b provider.ListedCluster) int {
+	slices.SortFunc(listed.Clusters, func(a, b provider.ListedCluster) int {
 		return cmp.Or(b.Started.Compare(a.Started), cmp.Compare(a.Scope, b.Scope), cmp.Compare(a.Name, b.Name))
 	})
-	return tenancy, err
+	return listed, err
 }
 
 // cloudNameOf also reads the labels of older versions of SkyPilot.
@@ -73,37 +73,37 @@ func cloudNameOf(pod *corev1.Pod) string {
 	return cmp.Or(pod.Labels[manifest.SkyPilotCluster], pod.Labels["skypilot-cluster"], pod.Labels["ray-cluster-name"])
 }
 
-func tenantOf(pods []*corev1.Pod) provider.ListedCluster {
+func clusterOf(pods []*corev1.Pod) provider.ListedCluster {
 	first := pods[0]
 	requests := fleet.Requests(&first.Spec)
 	size := fleet.SizeIn(requests)
 	declared, _ := strconv.Atoi(first.Annotations[manifest.AnnotationNodes]) // SkyPilot does not say
-	tenant := provider.ListedCluster{
+	cluster := provider.ListedCluster{
 		Scope: first.Namespace, Launcher: "skypilot", Started: first.CreationTimestamp.Time,
 		Name:     cmp.Or(first.Annotations[manifest.SkyPilotCluster], userHash.ReplaceAllString(cloudNameOf(first), "")),
 		User:     cmp.Or(first.Annotations[manifest.AnnotationOwnerName], first.Labels[manifest.SkyPilotUser]),
 		NumNodes: max(declared, len(pods)), CPUs: size.CPUs, MemoryGB: size.MemoryGB, Accelerator: acceleratorOf(first),
 	}
 	if first.Labels[manifest.LabelCluster] != "" {
-		tenant.Launcher = "aloft"
+		cluster.Launcher = "aloft"
 	} else {
-		tenant.Accelerator = requestedAccelerator(&first.Spec, requests)
+		cluster.Accelerator = requestedAccelerator(&first.Spec, requests)
 	}
-	if kind := controllerName.FindStringSubmatch(tenant.Name); kind != nil {
-		tenant.Controller = kind[1]
+	if kind := controllerName.FindStringSubmatch(cluster.Name); kind != nil {
+		cluster.Controller = kind[1]
 	}
 	if missing := declared - len(pods); missing > 0 {
-		tenant.Problem = fmt.Sprintf("%d pod(s) are gone", missing)
+		cluster.Problem = fmt.Sprintf("%d pod(s) are gone", missing)
 	}
 	for _, pod := range pods {
-		if pod.CreationTimestamp.Time.Before(tenant.Started) {
-			tenant.Started = pod.CreationTimestamp.Time
+		if pod.CreationTimestamp.Time.Before(cluster.Started) {
+			cluster.Started = pod.CreationTimestamp.Time
 		}
-		if problem := nodeOf(pod, diagnose.Pod(pod, manifest.Container, nil)).Problem; problem != "" && tenant.Problem == "" {
-			tenant.Problem = strings.TrimPrefix(pod.Name, cloudNameOf(pod)+"-") + ": " + problem
+		if problem := nodeOf(pod, diagnose.Pod(pod, manifest.Container, nil)).Problem; problem != "" && cluster.Problem == "" {
+			cluster.Problem = strings.TrimPrefix(pod.Name, cloudNameOf(pod)+"-") + ": " + problem
 		}
 	}
-	return tenant
+	return cluster
 }
 
 // requestedAccelerator reads a pod's accelerator from what it requires of its node.

@@ -14,8 +14,8 @@ import (
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-// sheet is a list as it was published. The cache holds this, as reading the CSV would be most of a plan's time.
-type sheet struct {
+// rawList is a list as it was published. The cache holds this, as reading the CSV would be most of a plan's time.
+type rawList struct {
 	Entries []entry
 	Places  []place
 	notes   []string
@@ -27,13 +27,13 @@ type entry struct {
 }
 
 // encode ends with a checksum, as a damaged price would otherwise be believed.
-func (s *sheet) encode() []byte {
+func (s *rawList) encode() []byte {
 	var data bytes.Buffer
 	_ = gob.NewEncoder(&data).Encode(s) // plain structs always encode
 	return binary.BigEndian.AppendUint32(data.Bytes(), crc32.ChecksumIEEE(data.Bytes()))
 }
 
-func decodeFile(path string) (*sheet, error) {
+func decodeFile(path string) (*rawList, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
@@ -42,12 +42,12 @@ func decodeFile(path string) (*sheet, error) {
 	if end < 0 || crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]) {
 		return nil, errors.New("it is damaged")
 	}
-	var s sheet
+	var s rawList
 	return &s, gob.NewDecoder(bytes.NewReader(data[:end])).Decode(&s)
 }
 
-// under applies a cloud's rules. It uses up the sheet.
-func (s *sheet) under(rules Rules) *table {
+// under applies a cloud's rules. It uses up the rawList.
+func (s *rawList) under(rules Rules) *table {
 	t := &table{notes: s.notes}
 	places, devices := newPlaceIndex(s.Places, rules), deviceIndex{}
 	for _, e := range s.Entries {
@@ -75,7 +75,7 @@ func (s *sheet) under(rules Rules) *table {
 	return t
 }
 
-// newPlaceIndex returns a function from a place of the sheet to that of the table, or -1 if the rules drop it.
+// newPlaceIndex returns a function from a place of the rawList to that of the table, or -1 if the rules drop it.
 // The table gets a place only once something is listed there.
 func newPlaceIndex(listed []place, rules Rules) func(*table, int) int {
 	const unknown = -2

@@ -7,9 +7,9 @@ import (
 	"github.com/aloft-run/aloft/internal/base/environ"
 )
 
-// Handover returns what lets aloft on another machine read a cloud's prices from where this one does:
+// ForController returns what lets aloft on another machine read a cloud's prices from where this one does:
 // variables, and files by their paths there, relative to its working folder, and here.
-func Handover(vars environ.Vars, cloud string) (environ.Vars, map[string]string) {
+func ForController(vars environ.Vars, cloud string) (environ.Vars, map[string]string) {
 	const folder = "catalog"
 	switch {
 	case vars[dirVar] != "":

@@ -12,18 +12,18 @@ func IdentityWithKey(k credentials.APIKeySources, vars environ.Vars) (provider.I
 	if err != nil {
 		return provider.Identity{}, err
 	}
-	lent := environ.Vars{k.SecretVar: key.Secret}
+	identity := environ.Vars{k.SecretVar: key.Secret}
 	if k.ScopeVar != "" {
-		lent[k.ScopeVar] = key.Scope
+		identity[k.ScopeVar] = key.Scope
 	}
-	return provider.Identity{Note: "To launch machines, the controller is given your API key.", Vars: lent}, nil
+	return provider.Identity{Note: "To launch machines, the controller is given your API key.", Vars: identity}, nil
 }
 
 // ControllerIdentity implements vm.ControllerHost.
 func (a *API) ControllerIdentity(provider.Place, string) (provider.Identity, error) {
-	lent, err := IdentityWithKey(a.keyring, a.env.Vars)
+	identity, err := IdentityWithKey(a.keyring, a.env.Vars)
 	if url := a.env.Vars[a.urlVar]; url != "" && err == nil { // the key must go nowhere else
-		lent.Vars[a.urlVar] = url
+		identity.Vars[a.urlVar] = url
 	}
-	return lent, err
+	return identity, err
 }

@@ -11,11 +11,11 @@ import (
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-// placeBlind places a request on nodes that cannot be seen: those that an
+// placeOnUnseenNodes places a request on nodes that cannot be seen: those that an
 // autoscaler has yet to make, or those that the user may not list.
-func (f *Fleet) placeBlind(want task.Resources, numNodes int) (Fit, error) {
+func (f *Fleet) placeOnUnseenNodes(want task.Resources, numNodes int) (Fit, error) {
 	autoscaler := f.Settings.Autoscaler
-	fit := Fit{Blind: true, Notes: []string{"No node fits yet; the autoscaler will be asked for one."}}
+	fit := Fit{Unseen: true, Notes: []string{"No node fits yet; the autoscaler will be asked for one."}}
 	if f.Unknown != nil {
 		fit.Notes = []string{"Whether a node fits was not checked, as you may not list nodes."}
 	}

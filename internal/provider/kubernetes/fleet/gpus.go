@@ -14,26 +14,26 @@ func (f *Fleet) GPUs(used Usage) []provider.NodeGPUs {
 	for _, node := range f.Nodes {
 		for _, d := range node.Devices {
 			if d.Name != "" {
-				all = append(all, f.stockOf(node, d, used))
+				all = append(all, f.gpusOf(node, d, used))
 			}
 		}
 	}
 	return all
 }
 
-func (f *Fleet) stockOf(node *Node, d Devices, used Usage) provider.NodeGPUs {
-	stock := provider.NodeGPUs{
+func (f *Fleet) gpusOf(node *Node, d Devices, used Usage) provider.NodeGPUs {
+	gpus := provider.NodeGPUs{
 		Node: node.Name, Accelerator: d.Name, Product: d.Product, Total: d.Count, Free: provider.UnknownCount, Shared: d.Shared,
 		Requestable: requestable(d), HourlyCost: Size{Accelerator: task.Accelerator{Name: d.Name, Count: 1}}.Price(f.Settings.Pricing),
 	}
 	var remarks []string
-	if obstacle := f.Obstacle(node, true); obstacle != "" {
-		stock.Free, remarks = 0, append(remarks, strings.TrimPrefix(obstacle, "is "))
+	if obstacle := f.WhyUnusable(node, true); obstacle != "" {
+		gpus.Free, remarks = 0, append(remarks, strings.TrimPrefix(obstacle, "is "))
 	} else if IsClaimed(d.Resource) && f.allocated != nil {
-		stock.Free = f.unclaimed(node, d)
+		gpus.Free = f.unclaimed(node, d)
 	} else if !IsClaimed(d.Resource) && used != nil {
 		free := used.Free(node, d.Resource)
-		stock.Free = int(free.Value())
+		gpus.Free = int(free.Value())
 	}
 	if d.Count == 0 {
 		remarks = append(remarks, "advertises no "+string(d.Resource))
@@ -47,8 +47,8 @@ func (f *Fleet) stockOf(node *Node, d Devices, used Usage) provider.NodeGPUs {
 	if d.Hosts() > 1 {
 		remarks = append(remarks, fmt.Sprintf("one of the %d hosts of a %s slice", d.Hosts(), d.Topology))
 	}
-	stock.Remark = strings.Join(remarks, ", ")
-	return stock
+	gpus.Remark = strings.Join(remarks, ", ")
+	return gpus
 }
 
 // requestable is the powers of two that a node has, and all that it has. A TPU slice is taken whole.

@@ -16,8 +16,8 @@ func (p *Provider) ListGPUs(ctx context.Context, region string) ([]provider.Regi
 		return nil, err
 	}
 	var all []provider.RegionGPUs
-	ask := func(place provider.Place) (provider.RegionGPUs, error) { return p.stock(ctx, place) }
-	for _, a := range canvass(ctx, p, places, ask, func(provider.RegionGPUs) bool { return true }) {
+	ask := func(place provider.Place) (provider.RegionGPUs, error) { return p.gpusIn(ctx, place) }
+	for _, a := range askAll(ctx, p, places, ask, func(provider.RegionGPUs) bool { return true }) {
 		a.value.Place = a.Place
 		if a.err != nil {
 			a.value.Problem = a.err.Error()
@@ -27,37 +27,37 @@ func (p *Provider) ListGPUs(ctx context.Context, region string) ([]provider.Regi
 	return all, nil
 }
 
-func (p *Provider) stock(ctx context.Context, place provider.Place) (stock provider.RegionGPUs, err error) {
+func (p *Provider) gpusIn(ctx context.Context, place provider.Place) (gpus provider.RegionGPUs, err error) {
 	client, err := p.client(place)
 	if err != nil {
-		return stock, err
+		return gpus, err
 	}
 	var nodes *fleet.Fleet
 	var used fleet.Usage
 	var usageErr error
-	err = together(
+	err = callAll(
 		func() (err error) { nodes, err = p.survey(ctx, place); return err },
 		func() error { used, usageErr = usage(ctx, client); return nil },
 	)
 	switch {
 	case err != nil:
-		return stock, err
+		return gpus, err
 	case nodes.Unknown != nil:
-		return stock, nodes.Unknown
+		return gpus, nodes.Unknown
 	case usageErr != nil:
-		used, stock.Notes = nil, append(stock.Notes, fmt.Sprintf("What is free is unknown: %v.", usageErr))
+		used, gpus.Notes = nil, append(gpus.Notes, fmt.Sprintf("What is free is unknown: %v.", usageErr))
 	}
 	if err := readClaims(ctx, client, nodes); err != nil {
-		stock.Notes = append(stock.Notes, fmt.Sprintf("What is free through DRA is unknown: %v.", err))
+		gpus.Notes = append(gpus.Notes, fmt.Sprintf("What is free through DRA is unknown: %v.", err))
 	}
 	if nodes.Settings.Autoscaler != "" {
-		stock.Notes = append(stock.Notes, "Only the nodes that exist now are listed; the autoscaler may add others.")
+		gpus.Notes = append(gpus.Notes, "Only the nodes that exist now are listed; the autoscaler may add others.")
 	}
 	if _, unlabelled := nodes.Names(); unlabelled > 0 {
-		stock.Notes = append(stock.Notes, fmt.Sprintf("The GPUs of %d node(s) have no label, and are left out; `aloft gpus label` adds one.", unlabelled))
+		gpus.Notes = append(gpus.Notes, fmt.Sprintf("The GPUs of %d node(s) have no label, and are left out; `aloft gpus label` adds one.", unlabelled))
 	}
-	stock.Nodes = nodes.GPUs(used)
-	return stock, nil
+	gpus.Nodes = nodes.GPUs(used)
+	return gpus, nil
 }
 
 // usage returns what all pods, in all namespaces, have requested.

@@ -9,9 +9,9 @@ import (
 // latestListing is how long after a create its machine is still looked for, before it counts as never made.
 const latestListing = 4 * listingLag
 
-// awaited is the creates whose machines no list has shown yet. It counts each, since
+// pendingCreates is the creates whose machines no list has shown yet. It counts each, since
 // the machine of a create that was repeated says nothing about the other's.
-type awaited struct {
+type pendingCreates struct {
 	mu sync.Mutex
 	// deadlines has, by the machine's name, the time to give up on each create, oldest first.
 	deadlines map[string][]time.Time
@@ -19,19 +19,19 @@ type awaited struct {
 	known map[string]bool
 }
 
-func newAwaited() *awaited {
-	return &awaited{deadlines: map[string][]time.Time{}, known: map[string]bool{}}
+func newPendingCreates() *pendingCreates {
+	return &pendingCreates{deadlines: map[string][]time.Time{}, known: map[string]bool{}}
 }
 
 // expect notes a create that may have worked.
-func (a *awaited) expect(name string, within time.Duration) {
+func (a *pendingCreates) expect(name string, within time.Duration) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.deadlines[name] = append(a.deadlines[name], time.Now().Add(within))
 }
 
-// settle strikes off one create for each machine that is new. Where names are unique, a machine answers for all of its name.
-func (a *awaited) settle(listed []Machine, uniqueNames bool) {
+// markListed forgets one pending create for each machine that is new. Where names are unique, a machine answers for all of its name.
+func (a *pendingCreates) markListed(listed []Machine, uniqueNames bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, m := range listed {
@@ -47,7 +47,7 @@ func (a *awaited) settle(listed []Machine, uniqueNames bool) {
 }
 
 // hasAny reports whether a machine whose name fits may yet be listed.
-func (a *awaited) hasAny(fits func(name string) bool) bool {
+func (a *pendingCreates) hasAny(fits func(name string) bool) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for name, deadlines := range a.deadlines {
@@ -59,6 +59,6 @@ func (a *awaited) hasAny(fits func(name string) bool) bool {
 }
 
 // has reports whether a machine of that name may yet be listed.
-func (a *awaited) has(name string) bool {
+func (a *pendingCreates) has(name string) bool {
 	return a.hasAny(func(other string) bool { return other == name })
 }

@@ -18,18 +18,18 @@ import (
 // maxHeadStarts bounds the pods that have a shell waiting in them.
 const maxHeadStarts = 64
 
-// headStarts holds what was begun in pods before Ensure returned, by the pods' UIDs.
+// earlyInstalls holds what was begun in pods before Ensure returned, by the pods' UIDs.
 //
 // A kubelet looks at its containers once a second, and only then reports that a pod runs. But it posts
 // an event as soon as it has started one, and from then on the pod can be entered. That is time enough to install the agent.
-type headStarts struct {
+type earlyInstalls struct {
 	mu       sync.Mutex
 	prepared map[string]*remote.Prepared
 	dials    map[string]func(context.Context) (net.Conn, error)
 }
 
 // take removes an entry of one of the maps, as each can be used once.
-func take[T any](h *headStarts, from map[string]T, uid string) (T, bool) {
+func take[T any](h *earlyInstalls, from map[string]T, uid string) (T, bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	found, ok := from[uid]
@@ -60,12 +60,12 @@ func (l *launch) installEarly(ctx context.Context, pods []*corev1.Pod) (stop fun
 	ctx, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
 	watching.Go(func() {
-		events, _ := l.client.Events().Mirror(ctx, filter, &l.changed) // without the right to, only the pods' status tells
+		events, _ := l.client.Events().WatchCache(ctx, filter, &l.changed) // without the right to, only the pods' status tells
 		for len(pending) > 0 && ctx.Err() == nil {
 			changed, started := l.changed.Next(), l.started(events)
 			maps.DeleteFunc(pending, func(uid types.UID, pod *corev1.Pod) bool {
 				if started[uid] {
-					l.giveHeadStart(ctx, pod, pod == pods[0])
+					l.startEarlyInstall(ctx, pod, pod == pods[0])
 				}
 				return started[uid]
 			})
@@ -79,7 +79,7 @@ func (l *launch) installEarly(ctx context.Context, pods []*corev1.Pod) (stop fun
 }
 
 // started returns the pods whose main container has been started. A failed watch is for await to report.
-func (l *launch) started(events *kubeapi.Mirror[*corev1.Event]) map[types.UID]bool {
+func (l *launch) started(events *kubeapi.Cache[*corev1.Event]) map[types.UID]bool {
 	started := map[types.UID]bool{}
 	posted, _ := events.Snapshot()
 	for _, event := range posted {
@@ -96,8 +96,8 @@ func (l *launch) started(events *kubeapi.Mirror[*corev1.Event]) map[types.UID]bo
 	return started
 }
 
-func (l *launch) giveHeadStart(ctx context.Context, pod *corev1.Pod, isHead bool) {
-	h, machine := &l.provider.headStarts, machineOf(l.client, l.Ref, pod.Name, "")
+func (l *launch) startEarlyInstall(ctx context.Context, pod *corev1.Pod, isHead bool) {
+	h, machine := &l.provider.earlyInstalls, machineOf(l.client, l.Ref, pod.Name, "")
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.prepared[string(pod.UID)] = l.provider.installer.Prepare(ctx, machine)
@@ -106,6 +106,6 @@ func (l *launch) giveHeadStart(ctx context.Context, pod *corev1.Pod, isHead bool
 	}
 }
 
-func newHeadStarts() headStarts {
-	return headStarts{prepared: map[string]*remote.Prepared{}, dials: map[string]func(context.Context) (net.Conn, error){}}
+func newEarlyInstalls() earlyInstalls {
+	return earlyInstalls{prepared: map[string]*remote.Prepared{}, dials: map[string]func(context.Context) (net.Conn, error){}}
 }

@@ -27,8 +27,8 @@ const (
 	outageAllowed = 2 * time.Minute
 )
 
-// Mirror is a copy of some objects that a watch keeps current. A nil Mirror is empty.
-type Mirror[T Object] struct {
+// Cache is a copy of some objects that a watch keeps current. A nil Cache is empty.
+type Cache[T Object] struct {
 	changed *wake.Signal
 
 	mu      sync.Mutex
@@ -36,10 +36,10 @@ type Mirror[T Object] struct {
 	err     error
 }
 
-// Mirror lists the objects that pass a filter, and then follows them until ctx
+// WatchCache lists the objects that pass a filter, and then follows them until ctx
 // ends. It broadcasts each change.
-func (r Resource[T]) Mirror(ctx context.Context, filter Filter, changed *wake.Signal) (*Mirror[T], error) {
-	m := &Mirror[T]{changed: changed}
+func (r Resource[T]) WatchCache(ctx context.Context, filter Filter, changed *wake.Signal) (*Cache[T], error) {
+	m := &Cache[T]{changed: changed}
 	version, err := m.list(ctx, r, filter)
 	if err != nil {
 		return nil, err
@@ -67,11 +67,11 @@ func (r Resource[T]) Await(ctx context.Context, name string, test func(T) bool) 
 	ctx, cancel := context.WithCancel(ctx) // ends the watch
 	defer cancel()
 	var signal wake.Signal
-	mirror, err := r.Mirror(ctx, Filter{Fields: "metadata.name=" + name}, &signal)
+	cache, err := r.WatchCache(ctx, Filter{Fields: "metadata.name=" + name}, &signal)
 	for err == nil {
 		changed := signal.Next()
 		var found []T
-		if found, err = mirror.Snapshot(); err != nil || len(found) == 0 {
+		if found, err = cache.Snapshot(); err != nil || len(found) == 0 {
 			err = cmp.Or(err, ErrMissing)
 			break
 		} else if test(found[0]) {
@@ -87,7 +87,7 @@ func (r Resource[T]) Await(ctx context.Context, name string, test func(T) bool) 
 }
 
 // Snapshot returns the objects in order of name, or why they can no longer be followed. They must not be changed.
-func (m *Mirror[T]) Snapshot() ([]T, error) {
+func (m *Cache[T]) Snapshot() ([]T, error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -96,14 +96,14 @@ func (m *Mirror[T]) Snapshot() ([]T, error) {
 	return slices.SortedFunc(maps.Values(m.objects), func(a, b T) int { return strings.Compare(a.GetName(), b.GetName()) }), m.err
 }
 
-func (m *Mirror[T]) update(change func()) {
+func (m *Cache[T]) update(change func()) {
 	m.mu.Lock()
 	change()
 	m.mu.Unlock()
 	m.changed.Broadcast()
 }
 
-func (m *Mirror[T]) list(ctx context.Context, r Resource[T], filter Filter) (version string, err error) {
+func (m *Cache[T]) list(ctx context.Context, r Resource[T], filter Filter) (version string, err error) {
 	objects := map[string]T{}
 	if version, err = r.each(ctx, filter, func(object T) { objects[object.GetName()] = object }); err == nil {
 		m.update(func() { m.objects = objects })
@@ -111,7 +111,7 @@ func (m *Mirror[T]) list(ctx context.Context, r Resource[T], filter Filter) (ver
 	return version, err
 }
 
-func (m *Mirror[T]) relist(ctx context.Context, r Resource[T], filter Filter) (version string, err error) {
+func (m *Cache[T]) relist(ctx context.Context, r Resource[T], filter Filter) (version string, err error) {
 	if err := wake.After(ctx, relistPause); err != nil {
 		return "", err
 	}
@@ -122,7 +122,7 @@ func (m *Mirror[T]) relist(ctx context.Context, r Resource[T], filter Filter) (v
 	return version, err
 }
 
-func (m *Mirror[T]) watch(ctx context.Context, r Resource[T], filter Filter, version string) error {
+func (m *Cache[T]) watch(ctx context.Context, r Resource[T], filter Filter, version string) error {
 	ctx, cancel := context.WithTimeout(ctx, watchTimeout)
 	defer cancel()
 	stream, err := filter.on(r.request("GET")).Param("watch", "true").Param("resourceVersion", version).Param("timeoutSeconds", watchSeconds).Watch(ctx)
