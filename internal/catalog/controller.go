@@ -13,7 +13,9 @@ func ForController(vars environ.Vars, cloud string) (environ.Vars, map[string]st
 	const folder = "catalog"
 	switch {
 	case vars[dirVar] != "":
-		return environ.Vars{dirVar: folder}, map[string]string{path.Join(folder, cloud, fileName): filepath.Join(vars.ExpandHome(vars[dirVar]), cloud, fileName)}
+		return environ.Vars{dirVar: folder}, map[string]string{
+			path.Join(folder, cloud, fileName): filepath.Join(vars.ExpandHome(vars[dirVar]), cloud, fileName),
+		}
 	case vars[mirrorVar] != "":
 		return environ.Vars{mirrorVar: vars[mirrorVar]}, nil
 	}

@@ -152,7 +152,8 @@ func (s *search) notSoldThere() error {
 			places = append(places, m.Region)
 		}
 	}
-	return fmt.Errorf("it sells no such %s %s in %s, but does in %s", s.subject(), way, cmp.Or(s.want.Zone, s.want.Region), few(distinct(places)))
+	return fmt.Errorf("it sells no such %s %s in %s, but does in %s",
+		s.subject(), way, cmp.Or(s.want.Zone, s.want.Region), few(distinct(places)))
 }
 
 func (s *search) subject() string {

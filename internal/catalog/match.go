@@ -127,7 +127,8 @@ func (s *search) hasSize(p *product) bool {
 		memory = task.Amount{Value: memory.Value * p.CPUs, AtLeast: true}
 	}
 	least := s.defaultSize(p)
-	return meets(p.CPUs, cpus) && meets(p.MemoryGB, memory) && p.CPUs >= least.CPUs && p.MemoryGB >= max(least.MemoryGB, least.MemoryPerCPU*p.CPUs)
+	return meets(p.CPUs, cpus) && meets(p.MemoryGB, memory) && p.CPUs >= least.CPUs &&
+		p.MemoryGB >= max(least.MemoryGB, least.MemoryPerCPU*p.CPUs)
 }
 
 // defaultSize is what the rules add to the task's own bounds on a product.

@@ -12,7 +12,8 @@ import (
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-const list = `InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,GpuInfo,Price,SpotPrice,Region,AvailabilityZone,Arch,LocalDiskType,NVMeSupported,LocalDiskSize,LocalDiskCount
+const list = `InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,GpuInfo,Price,SpotPrice,Region,AvailabilityZone,` +
+	`Arch,LocalDiskType,NVMeSupported,LocalDiskSize,LocalDiskCount
 std.small,,,2,8,,0.1,0.03,east,east-a,x86_64,,,,
 std.big,,0,8.0,32.0,,0.4,0.2,east,east-a,x86_64,,,,
 std.big,,0,8.0,32.0,,0.4,0.1,east,east-b,x86_64,,,,
@@ -112,7 +113,9 @@ c,,,4,16,0.1,,west,a
 
 func TestAListAsASpreadsheetSavesIt(t *testing.T) {
 	saved := "\ufeffregion, price ,VCPUS,memorygib,instancetype,Remark\r\neast,0.4, 8 ,32,std.big,ours\r\n\r\n"
-	catalogtest.Expect(t, catalogtest.Of(t, "cloud", saved), rules, map[string]string{"": "std.big amd64 east $0.40", "zone: a": "it has no zones"})
+	catalogtest.Expect(t, catalogtest.Of(t, "cloud", saved), rules, map[string]string{
+		"": "std.big amd64 east $0.40", "zone: a": "it has no zones",
+	})
 }
 
 func TestABadListIsRefusedWithItsPlace(t *testing.T) {
@@ -130,7 +133,8 @@ func TestABadListIsRefusedWithItsPlace(t *testing.T) {
 			t.Errorf("%q: %v", text, err)
 		}
 	}
-	if _, err := catalogtest.From(t.TempDir()).Regions(t.Context(), rules); err == nil || !strings.Contains(err.Error(), "ALOFT_CATALOG_DIR has no cloud/vms.csv") {
+	if _, err := catalogtest.From(t.TempDir()).Regions(t.Context(), rules); err == nil ||
+		!strings.Contains(err.Error(), "ALOFT_CATALOG_DIR has no cloud/vms.csv") {
 		t.Error(err)
 	}
 }

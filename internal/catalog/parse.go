@@ -102,7 +102,9 @@ func (p *parser) addRow() {
 	if l.OnDemand+l.Spot == 0 || where.Region == "" {
 		return
 	}
-	key := typeKey{p.text(instanceTypeColumn), p.text(acceleratorColumn), p.text(acceleratorCountColumn), p.text(cpusColumn), p.text(memoryColumn)}
+	key := typeKey{
+		p.text(instanceTypeColumn), p.text(acceleratorColumn), p.text(acceleratorCountColumn), p.text(cpusColumn), p.text(memoryColumn),
+	}
 	i, seen := p.entries[key]
 	if !seen {
 		i = len(p.raw.Entries)

@@ -72,7 +72,8 @@ func (s source) read(ctx context.Context) (*rawList, error) {
 			return s.withAge(t, cacheInfo{Fetched: info.ModTime(), Problem: err.Error()}), nil
 		}
 	}
-	return nil, fmt.Errorf("%w: %w; set %s to a mirror, or %s to a folder with %s/%s", ErrUnavailable, err, mirrorVar, dirVar, s.rules.Cloud, fileName)
+	return nil, fmt.Errorf("%w: %w; set %s to a mirror, or %s to a folder with %s/%s",
+		ErrUnavailable, err, mirrorVar, dirVar, s.rules.Cloud, fileName)
 }
 
 func (s source) path(name string) string {

@@ -42,7 +42,9 @@ func newMirror(t *testing.T) *mirror {
 		m.serve(w, r)
 	}))
 	t.Cleanup(server.Close)
-	m.source = source{environ.Vars{"HOME": t.TempDir(), mirrorVar: strings.Replace(server.URL, "//", "//me:hunter2@", 1) + "/lists/"}, Rules{Cloud: "cloud"}}
+	m.source = source{
+		environ.Vars{"HOME": t.TempDir(), mirrorVar: strings.Replace(server.URL, "//", "//me:hunter2@", 1) + "/lists/"}, Rules{Cloud: "cloud"},
+	}
 	m.publish("v8", pricedAt(1))
 	return m
 }
@@ -64,7 +66,7 @@ func (m *mirror) publish(version, list string) {
 }
 
 func (m *mirror) wait(d time.Duration) {
-	r := m.receipt()
+	r := m.cacheInfo()
 	r.Tried, r.Fetched = r.Tried.Add(-d), r.Fetched.Add(-d)
 	if err := atomicfile.WriteJSON(m.path("receipt.json"), r); err != nil {
 		m.t.Fatal(err)
@@ -76,7 +78,8 @@ func (m *mirror) expect(price float64, note string) {
 	m.t.Helper()
 	got, err := New(m.vars).Match(m.t.Context(), m.rules, task.Resources{})
 	notes := strings.Join(got.Notes, " ")
-	if err != nil || got.Machines[0].Price != price || !strings.Contains(notes, note) || note == "" && notes != "" || strings.Contains(notes, "hunter2") {
+	if err != nil || got.Machines[0].Price != price || !strings.Contains(notes, note) || note == "" && notes != "" ||
+		strings.Contains(notes, "hunter2") {
 		m.t.Errorf("got %+v, %v; want the price %v and the note %q", got, err, price, note)
 	}
 }

@@ -34,7 +34,8 @@ func (s stack) logs() Logs {
 	}
 	if store == "aws" {
 		l.Region, l.CreateGroup = own.Top("region").Word(), own.Top("auto_create_group") == nil || own.Top("auto_create_group").Bool()
-		l.Group, l.StreamPrefix = cmp.Or(own.Top("log_group_name").Word(), "skypilot-logs"), cmp.Or(own.Top("log_stream_prefix").Word(), "skypilot-")
+		l.Group = cmp.Or(own.Top("log_group_name").Word(), "skypilot-logs")
+		l.StreamPrefix = cmp.Or(own.Top("log_stream_prefix").Word(), "skypilot-")
 	}
 	return l
 }

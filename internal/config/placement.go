@@ -21,7 +21,9 @@ type Placement struct {
 // Placement reads the placement under a section: jobs or serve.
 func (c *Config) Placement(section string) Placement {
 	own := c.sources.all().At(section, "controller")
-	p := Placement{HighAvailability: own.Top("high_availability").Bool(), Consolidated: own.Top("consolidation_mode").OptionalBool(), section: section}
+	p := Placement{
+		HighAvailability: own.Top("high_availability").Bool(), Consolidated: own.Top("consolidation_mode").OptionalBool(), section: section,
+	}
 	fields := MergeMaps(own.At("resources"), (*yamlfile.Node).JSON)
 	if len(own.At("resources")) > 0 {
 		p.Resources, _ = json.Marshal(fields) // each is JSON already

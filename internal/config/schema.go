@@ -131,7 +131,8 @@ func (ps Providers) checkWorkspaces(n *yamlfile.Node) {
 	validName := regexp.MustCompile(`^[a-z]([-_a-z0-9]{0,61}[a-z0-9])?$`)
 	for _, entry := range n.Entries() {
 		if !validName.MatchString(entry.Name()) {
-			entry.Key.Errorf("%s cannot name a workspace; use up to 63 lower-case letters, digits, - and _, starting with a letter", entry.Key.Show())
+			entry.Key.Errorf("%s cannot name a workspace; use up to 63 lower-case letters, digits, - and _, starting with a letter",
+				entry.Key.Show())
 		}
 		schema.check(entry, "", keySet{})
 	}

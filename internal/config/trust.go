@@ -68,8 +68,10 @@ func (t Trust) check(providers Providers, sent stack, keys keySet) error {
 // CheckPlainKey refuses a label or an annotation that may speak to a controller. Those that
 // hand out identities, secrets, networks and quota all have a prefix, and aloft's own select nodes.
 func CheckPlainKey(key string) error {
-	if lower := strings.ToLower(key); strings.Contains(key, "/") || strings.HasPrefix(lower, "skypilot") || strings.HasPrefix(lower, "aloft") || strings.HasPrefix(lower, "ray-") {
-		return Deniedf("on this server only an admin may set a label or annotation such as %q; use a name without a / that is not aloft's own", key)
+	if lower := strings.ToLower(key); strings.Contains(key, "/") || strings.HasPrefix(lower, "skypilot") ||
+		strings.HasPrefix(lower, "aloft") || strings.HasPrefix(lower, "ray-") {
+		return Deniedf("on this server only an admin may set a label or annotation such as %q; use a name without a / that is not aloft's own",
+			key)
 	}
 	return nil
 }

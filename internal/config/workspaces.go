@@ -22,7 +22,9 @@ type Workspace struct {
 
 // Admits reports whether a user who is no admin may use the workspace.
 func (w Workspace) Admits(id, name string) bool {
-	return !w.Private || slices.ContainsFunc(w.AllowedUsers, func(allowed string) bool { return allowed == id || strings.EqualFold(allowed, name) })
+	return !w.Private || slices.ContainsFunc(w.AllowedUsers, func(allowed string) bool {
+		return allowed == id || strings.EqualFold(allowed, name)
+	})
 }
 
 // ActiveWorkspace is where new clusters go.

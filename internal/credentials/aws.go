@@ -83,8 +83,11 @@ func (s Sources) completeFromProfile(ctx context.Context, ring Keyring, key *Key
 	defer cancel()
 	keys, settings, forget := s.files(ring)
 	defer forget()
-	profile, err := config.LoadSharedConfigProfile(ctx, ring.Profile, func(o *config.LoadSharedConfigOptions) { o.CredentialsFiles, o.ConfigFiles = keys, settings })
-	if _, absent := errors.AsType[config.SharedConfigProfileNotExistError](err); absent && (key.ID != "" || ring.Profile != s.Own["AWS_PROFILE"]) {
+	profile, err := config.LoadSharedConfigProfile(ctx, ring.Profile, func(o *config.LoadSharedConfigOptions) {
+		o.CredentialsFiles, o.ConfigFiles = keys, settings
+	})
+	if _, absent := errors.AsType[config.SharedConfigProfileNotExistError](err); absent &&
+		(key.ID != "" || ring.Profile != s.Own["AWS_PROFILE"]) {
 		return nil
 	} else if err != nil {
 		return err
@@ -95,7 +98,8 @@ func (s Sources) completeFromProfile(ctx context.Context, ring Keyring, key *Key
 	}
 	found := profile.Credentials
 	if profile.RoleARN+profile.SSOAccountID+profile.CredentialProcess+profile.LoginSession != "" {
-		loaded, err := s.SDKConfig(ctx, ring, config.WithSharedConfigProfile(ring.Profile), config.WithEC2IMDSClientEnableState(imds.ClientDisabled))
+		loaded, err := s.SDKConfig(ctx, ring, config.WithSharedConfigProfile(ring.Profile),
+			config.WithEC2IMDSClientEnableState(imds.ClientDisabled))
 		if err == nil {
 			found, err = loaded.Credentials.Retrieve(ctx)
 		}

@@ -44,10 +44,12 @@ func (s Sources) AzureStorage(ctx context.Context, account, root string) AzureSt
 func azureSecrets(vars environ.Vars, account, root string) (endpoint string, secrets map[string]string) {
 	var key, signature string
 	get := Sources{Given: vars}.Get
-	if connection := get("AZURE_STORAGE_CONNECTION_STRING"); connection != "" && cmp.Or(connectionField(connection, "AccountName"), account) == account {
+	if connection := get("AZURE_STORAGE_CONNECTION_STRING"); connection != "" &&
+		cmp.Or(connectionField(connection, "AccountName"), account) == account {
 		key, signature = connectionField(connection, "AccountKey"), connectionField(connection, "SharedAccessSignature")
 		endpoint = strings.TrimSuffix(connectionField(connection, "BlobEndpoint"), "/")
-		if suffix := connectionField(connection, "EndpointSuffix"); endpoint == "" && suffix != "" && !strings.HasSuffix(root, "."+suffix) { // a national cloud
+		if suffix := connectionField(connection, "EndpointSuffix"); endpoint == "" && suffix != "" && !strings.HasSuffix(root, "."+suffix) {
+			// The account is in a national cloud.
 			endpoint = "https://" + account + ".blob." + suffix
 		}
 	} else if cmp.Or(get("AZURE_STORAGE_ACCOUNT"), account) == account {
@@ -59,7 +61,9 @@ func azureSecrets(vars environ.Vars, account, root string) (endpoint string, sec
 	case signature != "":
 		return endpoint, map[string]string{"sas_url": cmp.Or(endpoint, root) + "/?" + strings.TrimPrefix(signature, "?")}
 	case get("AZURE_CLIENT_SECRET") != "":
-		return "", map[string]string{"tenant": get("AZURE_TENANT_ID"), "client_id": get("AZURE_CLIENT_ID"), "client_secret": get("AZURE_CLIENT_SECRET")}
+		return "", map[string]string{
+			"tenant": get("AZURE_TENANT_ID"), "client_id": get("AZURE_CLIENT_ID"), "client_secret": get("AZURE_CLIENT_SECRET"),
+		}
 	}
 	return "", nil
 }
@@ -72,7 +76,8 @@ func connectionField(connection, key string) string {
 func accountKey(ctx context.Context, vars environ.Vars, account string) string {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, "az", "storage", "account", "keys", "list", "--account-name", account, "--query", "[0].value", "--output", "tsv")
+	cmd := exec.CommandContext(ctx, "az", "storage", "account", "keys", "list", "--account-name", account, "--query", "[0].value",
+		"--output", "tsv")
 	cmd.Env, cmd.WaitDelay = vars.List(), time.Second // az is a script, whose Python would keep the pipe open
 	key, _ := cmd.Output()                            // without one the container may still be public
 	return strings.TrimSpace(string(key))

@@ -30,7 +30,8 @@ func TestBucketsAndMachinesGetTheSameAWSKey(t *testing.T) {
 	t.Setenv("AWS_ACCESS_KEY_ID", "") // the SDK reads the process's own too
 	t.Setenv("AWS_PROFILE", "")
 	user := home(t, map[string]string{
-		".aws/credentials": "\ufeff[default]\naws_access_key_id=usual\naws_secret_access_key=s\n[work]\naws_access_key_id=work\naws_secret_access_key=s\n",
+		".aws/credentials": "\ufeff[default]\naws_access_key_id=usual\naws_secret_access_key=s\n" +
+			"[work]\naws_access_key_id=work\naws_secret_access_key=s\n",
 	})
 	for want, vars := range map[string]environ.Vars{
 		"usual":    nil,

@@ -68,8 +68,10 @@ func (s Sources) Google(file string) (g Google, err error) {
 	}
 	if text != "" {
 		var line bytes.Buffer
-		if json.Compact(&line, []byte(text)) != nil || json.Unmarshal(line.Bytes(), &g) != nil || g.Type != ServiceAccount && g.Type != AuthorizedUser {
-			return Google{}, fmt.Errorf("%s is neither a service account's key nor a login, which are what a node can use; run `gcloud auth application-default login`", source)
+		if json.Compact(&line, []byte(text)) != nil || json.Unmarshal(line.Bytes(), &g) != nil ||
+			g.Type != ServiceAccount && g.Type != AuthorizedUser {
+			return Google{}, fmt.Errorf(
+				"%s is neither a service account's key nor a login, which are what a node can use; run `gcloud auth application-default login`", source)
 		}
 		g.JSON, g.Given = line.String(), file == "" && s.Given[GoogleVariable] != ""
 	}

@@ -8,7 +8,8 @@ import (
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-var systemCommand = regexp.MustCompile(`(?:^|[\s;&|("'` + "`" + `/])(sudo|doas|apt|apt-get|aptitude|dpkg|yum|dnf|microdnf|rpm|zypper|apk|pacman|snap|brew)(?:$|[\s;&|)"'])`)
+var systemCommand = regexp.MustCompile(`(?:^|[\s;&|("'` + "`" +
+	`/])(sudo|doas|apt|apt-get|aptitude|dpkg|yum|dnf|microdnf|rpm|zypper|apk|pacman|snap|brew)(?:$|[\s;&|)"'])`)
 
 var scriptName = regexp.MustCompile(`[\w~./-]+\.(?:ba)?sh\b|\./[\w./-]+`)
 

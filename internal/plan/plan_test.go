@@ -11,7 +11,9 @@ import (
 
 func TestRank(t *testing.T) {
 	choice := func(name string, candidate int, cost float64) plan.Choice {
-		return plan.Choice{Candidate: candidate, OnClient: name == "local", Offer: provider.Offer{Place: provider.Place{Region: name}, HourlyCost: cost}}
+		return plan.Choice{
+			Candidate: candidate, OnClient: name == "local", Offer: provider.Offer{Place: provider.Place{Region: name}, HourlyCost: cost},
+		}
 	}
 	for _, test := range []struct {
 		choices []plan.Choice

@@ -69,7 +69,8 @@ func (b *Bucket) setURI(n *yamlfile.Node) {
 	}
 	switch {
 	case !known || store == "azure" && !azureContainer().MatchString(b.URI):
-		n.Errorf("%s is not a bucket; use s3://, gs://, r2://, cos://, oci://, nebius://, cw://, vastdata://, hf:// or an Azure container's URL, or download it in setup", n.Show())
+		n.Errorf("%s is not a bucket; use s3://, gs://, r2://, cos://, oci://, nebius://, cw://, vastdata://, hf:// or an "+
+			"Azure container's URL, or download it in setup", n.Show())
 	case rest == "" || depth < 0:
 		n.Errorf("%s lacks the bucket's name", n.Show())
 	case b.Store != "" && b.Store != store:

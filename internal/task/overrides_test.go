@@ -23,7 +23,10 @@ func TestFlagsBeatTheFile(t *testing.T) {
 	}{
 		{"resources: {cloud: gcp, region: r}", field("infra", "aws"), "[{'cloud':'aws'}]"},
 		{"resources: {infra: aws/r/z}", field("zone", "none"), "[{'cloud':'aws','region':'r'}]"},
-		{"resources: {any_of: [{infra: aws/a}, {infra: gcp}]}", field("region", "r"), "[{'cloud':'aws','region':'r'},{'cloud':'gcp','region':'r'}]"},
+		{
+			"resources: {any_of: [{infra: aws/a}, {infra: gcp}]}",
+			field("region", "r"), "[{'cloud':'aws','region':'r'},{'cloud':'gcp','region':'r'}]",
+		},
 		{"resources: {ordered: [{gpus: A}, {accelerators: B}]}", field("accelerators", "C:2"), "[{'accelerator':{'name':'C','count':2}}]"},
 		{"resources: {ports: 80}", field("ports", "90"), "'ports':[{'first':90,'last':90}]"},
 		{"resources: {priority: 3}", field("priority_class", "None"), "'resources':[{}]"},
@@ -64,7 +67,8 @@ func TestVariablePrecedence(t *testing.T) {
 }
 
 func TestDotenv(t *testing.T) {
-	const text = "\ufeff# note\r\nexport A = one two # note\r\n\r\nB=\"x\\n\\\"${A}\\\"\nz\" # note\nC='${A} \\n'\nD=p#$A${NO}\nE=\nF\nG= # note"
+	const text = "\ufeff# note\r\nexport A = one two # note\r\n\r\nB=\"x\\n\\\"${A}\\\"\nz\" # " +
+		"note\nC='${A} \\n'\nD=p#$A${NO}\nE=\nF\nG= # note"
 	flags := Overrides{EnvFile: &Dotenv{"env", []byte(text)}, Environment: environ.Vars{"F": "shell"}}
 	want := map[string]string{"A": "one two", "B": "x\n\"one two\"\nz", "C": `${A} \n`, "D": "p#$A${NO}", "E": "", "F": "shell", "G": ""}
 	if got := mustParse(t, "run: a", Options{Overrides: flags}).Tasks[0].Envs; !maps.Equal(got, want) {
@@ -100,7 +104,8 @@ func TestErrorsNeverQuoteASecret(t *testing.T) {
 		{"run: a", dotenv("A: hunter2")},
 		{"run: a", dotenv("A=b\nhunter2")},
 	} {
-		if _, err := Parse("t.yaml", []byte(c.text), Options{Providers: standin.Providers(), Overrides: c.flags}); err == nil || strings.Contains(err.Error(), "hunter2") {
+		if _, err := Parse("t.yaml", []byte(c.text), Options{Providers: standin.Providers(), Overrides: c.flags}); err == nil ||
+			strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s with %+v: got %v", c.text, c.flags, err)
 		}
 	}

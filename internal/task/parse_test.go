@@ -54,7 +54,10 @@ func formCases() [][2]string {
 		{"resources: {cpus: 250m+, memory: 8x}", "'cpus':{'value':0.25,'at_least':true},'memory':{'value':8,'per_cpu':true}"},
 		{"resources: {memory: 512Mi+, disk_size: 0.5 TB}", "'memory':{'value':0.5,'at_least':true},'disk_size':512"},
 		{"resources: {infra: slurm, memory: 0}", "[{'cloud':'slurm'}]"},
-		{"resources: {gpus: [B200:4, {T4: 0.5}]}", "[{'accelerator':{'name':'B200','count':4}},{'accelerator':{'name':'T4','count':0.5}}],'ordered':true"},
+		{
+			"resources: {gpus: [B200:4, {T4: 0.5}]}",
+			"[{'accelerator':{'name':'B200','count':4}},{'accelerator':{'name':'T4','count':0.5}}],'ordered':true",
+		},
 		{"resources: {gpus: TPU-V4-16}", "{'cloud':'gcp','accelerator':{'name':'tpu-v4-16','count':1}}"},
 		{"resources: {gpus: 'NVIDIA:24GB+:2'}", "[{'accelerator_by_memory':{'maker':'nvidia','memory':{'value':24,'at_least':true},'count':2}}]"},
 		{"resources: {ports: ['90, 80', 81-89]}", "'ports':[{'first':80,'last':90}]"},
@@ -79,8 +82,16 @@ func formCases() [][2]string {
 		{"file_mounts: {/d/: gs://b/k}", "{'destination':'/d','bucket':{'uri':'gs://b/k','store':'gcs','mode':'COPY','persistent':true}}"},
 		{"file_mounts: {/d: {name: b, source: [x, y], mode: mount_cached, type: dataset_ro, config: {mount_cached: {transfers: 2}}}}",
 			"'paths':['x','y'],'mode':'MOUNT_CACHED','persistent':true,'read_only':true,'cache':{'transfers':2,'vfs_read_chunk_size':'8M'}"},
-		{"volumes: {/a: data, /b: {size: 5Gi, config: {storage_class_name: quick}}}", "[{'path':'/a','name':'data'},{'path':'/b','ephemeral':{'type':'k8s-pvc','size_gb':5,'storage_class':'quick','access_mode':'ReadWriteOnce'}}]"},
-		{"envs: {N: 3}\nservice: {replicas: $N, readiness_probe: {path: /up, post_data: {n: $N}}}", "'post_data':{'n':'3'}},'replica_policy':{'min_replicas':3,'max_replicas':3,"},
+		{
+			"volumes: {/a: data, /b: {size: 5Gi, config: {storage_class_name: " +
+				"quick}}}",
+			"[{'path':'/a','name':'data'}," +
+				"{'path':'/b','ephemeral':{'type':'k8s-pvc','size_gb':5,'storage_class':'quick','access_mode':'ReadWriteOnce'}}]",
+		},
+		{
+			"envs: {N: 3}\nservice: {replicas: $N, readiness_probe: {path: /up, post_data: {n: $N}}}",
+			"'post_data':{'n':'3'}},'replica_policy':{'min_replicas':3,'max_replicas':3,",
+		},
 		{"pool: {max_workers: 4}", "'pool':{'workers':1,'min_workers':1,'max_workers':4,"},
 		{"inputs: {s3://b: 7}", "'inputs':{'uri':'s3://b','size_gb':7}"},
 	}
@@ -151,7 +162,9 @@ func TestFaults(t *testing.T) {
 		{"envs: {A: " + big + big + "}", "over the limit of 120 KiB"},
 		{"envs: {" + repeat("A%d: a,", 5001) + "}", "over the limit of 5000 variables"},
 		{"envs: {A: " + big + "}\nworkdir: " + strings.Repeat("$A", 10_000), "variables expand to over"},
-		{"resources: {gpus: {" + repeat("G%d,", 100) + "}, any_of: [" + repeat("{region: r%d},", 100) + "]}", "over the limit of 2000 candidates"},
+		{
+			"resources: {gpus: {" + repeat("G%d,", 100) + "}, any_of: [" + repeat("{region: r%d},", 100) + "]}", "over the limit of 2000 candidates",
+		},
 		{"resources: {labels: {a: " + big + "}, any_of: [" + repeat("{region: r%d},", 1000) + "]}", "over the limit of 16 MB"},
 		{repeat("run: a%d\n---\n", 300), "over the limit of 256 tasks"},
 		{repeat("key%d: a\n", 50), "at least 20 problems"},
@@ -195,10 +208,12 @@ func TestSeveralTasks(t *testing.T) {
 	if len(file.Tasks) != 2 || file.TaskName(0) != "first" || file.TaskName(1) != "job-1" || file.Group != nil {
 		t.Fatalf("got %+v", file)
 	}
-	if last := file.Tasks[1]; last.Envs["A"] != "1" || last.Resources[0].CPUs.Value != 0 || !strings.HasPrefix(file.Warnings[0], "--cpus: ignored") {
+	if last := file.Tasks[1]; last.Envs["A"] != "1" || last.Resources[0].CPUs.Value != 0 ||
+		!strings.HasPrefix(file.Warnings[0], "--cpus: ignored") {
 		t.Errorf("got %+v and %v", last.Task, file.Warnings)
 	}
-	file = mustParse(t, "name: g\nexecution: parallel\nprimary_tasks: [a]\ntermination_delay: {b: 1m, default: 1}\n---\nname: a\n---\nname: b", Options{})
+	file = mustParse(t, "name: g\nexecution: parallel\nprimary_tasks: [a]\ntermination_delay: {b: 1m, default: 1}\n---\nname: a\n---\nname: b",
+		Options{})
 	if got := asJSON(file.Group); got != `{"primary_tasks":["a"],"termination_delay":{"b":60000000000,"default":1000000000}}` {
 		t.Errorf("got %s", got)
 	}
@@ -216,7 +231,8 @@ func TestLocalPaths(t *testing.T) {
 		t.Errorf("got %+v", task.Task)
 	}
 	for text, want := range map[string]string{
-		"workdir: gone": `t.yaml:1:10: workdir: "gone" does not exist`, "workdir: file": "a folder is needed", "file_mounts: {/d/: file}": "add the file's name",
+		"workdir: gone": `t.yaml:1:10: workdir: "gone" does not exist`, "workdir: file": "a folder is needed",
+		"file_mounts: {/d/: file}": "add the file's name",
 	} {
 		if _, err := Parse("t.yaml", []byte(text), options); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", text, err)

@@ -10,7 +10,8 @@ import (
 
 // FuzzQuantities checks that what is accepted is a usable amount, and means the same when it is written out again.
 func FuzzQuantities(f *testing.F) {
-	for _, seed := range []string{"4", "0.5+", "500m", "16GB+", "4x", "1_000", "1e400", "nvme:1TB+", "8000-8010,22", "H100:8", "nvidia:24GB+:2", "2h"} {
+	for _, seed := range []string{"4", "0.5+", "500m", "16GB+", "4x", "1_000", "1e400", "nvme:1TB+", "8000-8010,22", "H100:8",
+		"nvidia:24GB+:2", "2h"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -20,7 +21,8 @@ func FuzzQuantities(f *testing.F) {
 				continue
 			}
 			for _, r := range file.Tasks[0].Resources {
-				for _, n := range []float64{r.CPUs.Value, r.MemoryGB.Value, float64(r.DiskGB), r.LocalDisk.SizeGB.Value, r.MaxHourlyCost, r.Accelerator.Count} {
+				for _, n := range []float64{r.CPUs.Value, r.MemoryGB.Value, float64(r.DiskGB), r.LocalDisk.SizeGB.Value, r.MaxHourlyCost,
+					r.Accelerator.Count} {
 					if n < 0 || math.IsNaN(n) || math.IsInf(n, 0) {
 						t.Errorf("%s: %q gives %v", key, text, n)
 					}

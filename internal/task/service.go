@@ -204,7 +204,8 @@ func readReplicas(service *yamlfile.Node) ReplicaPolicy {
 	if fixed != nil && n != nil || replicas != nil && workers != nil {
 		fixed.Key.Errorf("replicas, workers and replica_policy each set the size; keep one")
 	}
-	n.Fields("min_replicas", "max_replicas", "target_qps_per_replica", "target_in_flight_per_replica", "upscale_delay_seconds", "downscale_delay_seconds",
+	n.Fields("min_replicas", "max_replicas", "target_qps_per_replica", "target_in_flight_per_replica", "upscale_delay_seconds",
+		"downscale_delay_seconds",
 		"num_overprovision", "base_ondemand_fallback_replicas", "dynamic_ondemand_fallback", "spot_placer")
 	policy := ReplicaPolicy{
 		Min:             count(cmp.Or(fixed, n.Require("min_replicas")), 1),

@@ -99,7 +99,8 @@ func (v *VolumeSpec) readShape(n *yamlfile.Node) {
 	case VolumeClaim:
 		settings.Fields("namespace", "storage_class_name", "access_mode")
 		v.Namespace, v.StorageClass = settings.Get("namespace").Word(), settings.Get("storage_class_name").Word()
-		v.AccessMode = AccessMode(settings.Get("access_mode").OneOf(string(ReadWriteOnce), string(ReadWriteOncePod), string(ReadWriteMany), string(ReadOnlyMany)))
+		v.AccessMode = AccessMode(settings.Get("access_mode").OneOf(string(ReadWriteOnce), string(ReadWriteOncePod), string(ReadWriteMany),
+			string(ReadOnlyMany)))
 		if !v.UseExisting {
 			v.SizeGB, v.AccessMode = readVolumeSize(n.Require("size")), cmp.Or(v.AccessMode, ReadWriteOnce)
 		}

@@ -117,7 +117,8 @@ kubernetes:
 	if got := kube(c).For("prod"); !reflect.DeepEqual(got, want) {
 		t.Errorf("prod:\n got %+v\nwant %+v", got, want)
 	}
-	if got := kube(c).For("other"); got.Namespace != "mine" || got.Queue != "slow" || len(got.PodConfig) != 2 || got.RemoteIdentity != "NO_UPLOAD" {
+	if got := kube(c).For("other"); got.Namespace != "mine" || got.Queue != "slow" || len(got.PodConfig) != 2 ||
+		got.RemoteIdentity != "NO_UPLOAD" {
 		t.Errorf("other: got %+v", got)
 	}
 	if got := kube(c).For("edge"); got.RemoteIdentity != "robot" || got.Namespace != "mine" {
@@ -161,21 +162,24 @@ func TestFaults(t *testing.T) {
 	for want, w := range map[string]world{
 		`config.yaml:2:3: kubernetes: unknown key "namspace"; did you mean "namespace"?`: user("kubernetes:\n  namspace: a"),
 		`aws.use_ssm: expected true or false`:                                            user("aws: {use_ssm: maybe}"),
-		`kubernetes.context_configs.c.ports: unknown value`:                              user("kubernetes: {context_configs: {c: {ports: nodeport}}}"),
-		`allowed_clouds[1]: unknown cloud "gpc"; did you mean`:                           user("allowed_clouds: [aws, gpc]"),
-		`custom_metadata.name: aloft names`:                                              user("kubernetes: {custom_metadata: {name: x}}"),
-		`can set nothing else`:                                                           user("db: postgresql://u:hunter2@h/d\nallowed_clouds: [aws]"),
-		`expected a token that starts with sky_`:                                         user("api_server: {service_account_token: hunter2}"),
-		`cannot name a workspace`:                                                        user("workspaces: {Team: {private: true}}"),
-		`is a pattern`:                                                                   user("kubernetes: {remote_identity: {'gke-*': robot}}"),
-		`holds one document`:                                                             user("tools: {}\n---\ntools: {}"),
-		`2 problems`:                                                                     user("tool: {}\nprovision: {ssh_timeout: 0}"),
-		`SKYPILOT_GLOBAL_CONFIG names: open /gone`:                                       {vars: map[string]string{"SKYPILOT_GLOBAL_CONFIG": "/gone"}},
-		`--config: tools: unknown key "suply"`:                                           {flags: []string{"tools.suply=no"}},
-		`--config: tools.supply needs one value`:                                         {flags: []string{"tools.supply="}},
-		`expected a config file or KEY.PATH=VALUE`:                                       {flags: []string{"gone.yaml"}},
-		`over the limit of 32 parts`:                                                     {flags: []string{strings.Repeat("a.", 40) + "a=1"}},
-		`a file cannot be combined`:                                                      {files: map[string]string{"f": ""}, flags: []string{"f", "tools.supply=no"}},
+		`kubernetes.context_configs.c.ports: unknown value`: user("kubernetes: {context_configs: {c: {ports: " +
+			"nodeport}}}"),
+		`allowed_clouds[1]: unknown cloud "gpc"; did you mean`: user("allowed_clouds: [aws, gpc]"),
+		`custom_metadata.name: aloft names`:                    user("kubernetes: {custom_metadata: {name: x}}"),
+		`can set nothing else`: user("db: " +
+			"postgresql://u:hunter2@h/d\nallowed_clouds: [aws]"),
+		`expected a token that starts with sky_`:   user("api_server: {service_account_token: hunter2}"),
+		`cannot name a workspace`:                  user("workspaces: {Team: {private: true}}"),
+		`is a pattern`:                             user("kubernetes: {remote_identity: {'gke-*': robot}}"),
+		`holds one document`:                       user("tools: {}\n---\ntools: {}"),
+		`2 problems`:                               user("tool: {}\nprovision: {ssh_timeout: 0}"),
+		`SKYPILOT_GLOBAL_CONFIG names: open /gone`: {vars: map[string]string{"SKYPILOT_GLOBAL_CONFIG": "/gone"}},
+		`--config: tools: unknown key "suply"`:     {flags: []string{"tools.suply=no"}},
+		`--config: tools.supply needs one value`:   {flags: []string{"tools.supply="}},
+		`expected a config file or KEY.PATH=VALUE`: {flags: []string{"gone.yaml"}},
+		`over the limit of 32 parts`:               {flags: []string{strings.Repeat("a.", 40) + "a=1"}},
+		`a file cannot be combined`: {files: map[string]string{"f": ""},
+			flags: []string{"f", "tools.supply=no"}},
 	} {
 		if _, err := w.load(); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want %s", err, want)

@@ -12,7 +12,11 @@ import (
 
 func serverWith(t *testing.T, text string) *config.Config {
 	t.Helper()
-	c, err := config.Load(config.Sources{Providers: rules(), Vars: environ.Vars{"SKYPILOT_CONFIG": "server.yaml"}, ReadFile: func(string) ([]byte, error) { return []byte(text), nil }})
+	c, err := config.Load(config.Sources{
+		Providers: rules(), Vars: environ.Vars{"SKYPILOT_CONFIG": "server.yaml"}, ReadFile: func(string) ([]byte, error) {
+			return []byte(text), nil
+		},
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -62,11 +66,13 @@ func TestMembersConfigPassesAnAllowlist(t *testing.T) {
 			}
 		}
 	}
-	harmless := pod("nodeSelector: {a/b: c}, volumes: [{name: shm, emptyDir: {medium: Memory}}], containers: [{env: [{name: A, value: b}], volumeMounts: [{name: shm, mountPath: /dev/shm}]}]")
+	harmless := pod("nodeSelector: {a/b: c}, volumes: [{name: shm, emptyDir: {medium: Memory}}], containers: [{env: [{name: A, value: " +
+		"b}], volumeMounts: [{name: shm, mountPath: /dev/shm}]}]")
 	if _, err := server.Combine(config.Combination{Texts: config.Texts{Files: []string{harmless}}}); err != nil {
 		t.Error(err)
 	}
-	if _, err := server.Combine(config.Combination{Texts: config.Texts{Files: []string{"workspaces: {mine: {}}"}}, Trust: config.Admin}); err == nil {
+	if _, err := server.Combine(config.Combination{Texts: config.Texts{Files: []string{"workspaces: {mine: {}}"}},
+		Trust: config.Admin}); err == nil {
 		t.Error("a client made a workspace")
 	}
 }
@@ -78,14 +84,17 @@ kubernetes: {namespace: shared, context_configs: {prod: {namespace: other}}}
 limits: {gpus: 8, clusters: 2, users: {Ann: {gpus: 0}}}
 workspaces:
   research: {gcp: {disabled: true}, aws: {profile: lab}, kubernetes: {namespace: lab, allowed_contexts: [prod]}}`)
-	c, err := server.Combine(config.Combination{Texts: config.Texts{Files: []string{"allowed_clouds: [gcp, k8s, azure]\nactive_workspace: research"}}, Preferred: "default"})
+	c, err := server.Combine(config.Combination{
+		Texts: config.Texts{Files: []string{"allowed_clouds: [gcp, k8s, azure]\nactive_workspace: research"}}, Preferred: "default",
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
 	allowed := func() string {
 		return strings.Join(slices.DeleteFunc(rules().Names(), func(cloud string) bool { return !c.Allows(cloud) }), " ")
 	}
-	if allowed() != "kubernetes" || slices.Contains(c.AllowedClouds, "azure") || kube(c).For("prod").Namespace != "lab" || c.Vars["AWS_PROFILE"] != "lab" {
+	if allowed() != "kubernetes" || slices.Contains(c.AllowedClouds, "azure") || kube(c).For("prod").Namespace != "lab" ||
+		c.Vars["AWS_PROFILE"] != "lab" {
 		t.Errorf("in research: %+v", c)
 	}
 	if c = c.In("default"); allowed() != "gcp kubernetes" || kube(c).For("prod").Namespace != "other" || c.Vars != nil {
@@ -97,10 +106,14 @@ workspaces:
 }
 
 func TestRewriteChangesOnlyWhatThePolicyDid(t *testing.T) {
-	server := serverWith(t, "limits: {gpus: 1}\nkubernetes: {ports: podip, provision_timeout: 5, pod_config: {spec: {tolerations: [{key: a}]}}}")
-	c, err := server.Combine(config.Combination{Texts: config.Texts{Files: []string{"kubernetes: {pod_config: {spec: {tolerations: [{key: b}]}}}"}}})
+	server := serverWith(t,
+		"limits: {gpus: 1}\nkubernetes: {ports: podip, provision_timeout: 5, pod_config: {spec: {tolerations: [{key: a}]}}}")
+	c, err := server.Combine(config.Combination{
+		Texts: config.Texts{Files: []string{"kubernetes: {pod_config: {spec: {tolerations: [{key: b}]}}}"}},
+	})
 	if err == nil {
-		c, err = c.Rewrite(strings.Replace(strings.Replace(c.Flat(), "podip", "ingress", 1), "provision_timeout: 5", "", 1), config.Layer{}, config.Controller{})
+		c, err = c.Rewrite(strings.Replace(strings.Replace(c.Flat(), "podip", "ingress", 1), "provision_timeout: 5", "", 1), config.Layer{},
+			config.Controller{})
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -38,7 +38,8 @@ type entry struct {
 
 // notSupported is all that a real file may be refused for. docs/migrating.md lists the same.
 var notSupported = map[string]*regexp.Regexp{
-	"another cloud":   regexp.MustCompile(`does not support (slurm|nebius|oci|runpod|vast|seeweb|shadeform|paperspace|scp|vsphere|primeintellect|verda|mithril|yotta)`),
+	"another cloud": regexp.MustCompile(
+		`does not support (slurm|nebius|oci|runpod|vast|seeweb|shadeform|paperspace|scp|vsphere|primeintellect|verda|mithril|yotta)`),
 	"another store":   regexp.MustCompile(`(hf|oci)://|store (hf|oci|huggingface)`),
 	"skypilot: image": regexp.MustCompile(`one of SkyPilot's own images`),
 	"reservations":    regexp.MustCompile(`reservations|managed_instance_group`),
@@ -115,7 +116,8 @@ func plan(t *testing.T, user *testenv.User, e entry) (outcome string) {
 		}
 		volume, paths := missingVolume.FindStringSubmatch(result.Stderr), missingPath.FindAllStringSubmatch(result.Stderr, -1)
 		if volume != nil {
-			user.Run("volumes", "apply", "-y", user.Write(volume[1]+".yaml", "{name: "+volume[1]+", type: k8s-pvc, size: 1Gi, config: {access_mode: ReadWriteMany}}"))
+			user.Run("volumes", "apply", "-y", user.Write(volume[1]+".yaml",
+				"{name: "+volume[1]+", type: k8s-pvc, size: 1Gi, config: {access_mode: ReadWriteMany}}"))
 		} else if paths == nil {
 			break
 		}
@@ -146,10 +148,13 @@ func userOfEverything(t *testing.T, entries []entry) *testenv.User {
 	t.Cleanup(func() { user.Run("volumes", "delete", "--all", "--yes") })
 	user.Write(".sky.yaml", "kubernetes: {autoscaler: generic}")
 	user.Vars = user.Vars.With(map[string]string{
-		"AWS_ACCESS_KEY_ID": "none", "AWS_SECRET_ACCESS_KEY": "none", "AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
-		"AZURE_SUBSCRIPTION_ID": "none", "AZURE_STORAGE_ACCOUNT": "none", "AZURE_STORAGE_KEY": "bm9uZQ==", "LAMBDA_API_KEY": "none", "DIGITALOCEAN_ACCESS_TOKEN": "none",
-		"NEBIUS_ENDPOINT_URL":            "http://127.0.0.1:1",
-		"GOOGLE_APPLICATION_CREDENTIALS": user.Write("~/gcp.json", `{"type": "authorized_user", "client_id": "a", "client_secret": "b", "refresh_token": "c"}`),
+		"AWS_ACCESS_KEY_ID": "none", "AWS_SECRET_ACCESS_KEY": "none", "AWS_EC2_METADATA_DISABLED": "true",
+		"AWS_ENDPOINT_URL":      "http://127.0.0.1:1",
+		"AZURE_SUBSCRIPTION_ID": "none", "AZURE_STORAGE_ACCOUNT": "none", "AZURE_STORAGE_KEY": "bm9uZQ==", "LAMBDA_API_KEY": "none",
+		"DIGITALOCEAN_ACCESS_TOKEN": "none",
+		"NEBIUS_ENDPOINT_URL":       "http://127.0.0.1:1",
+		"GOOGLE_APPLICATION_CREDENTIALS": user.Write("~/gcp.json",
+			`{"type": "authorized_user", "client_id": "a", "client_secret": "b", "refresh_token": "c"}`),
 	})
 	user.Write("~/.ibm/credentials.yaml", "iam_api_key: none\nresource_group_id: none\n")
 	for _, cloud := range []string{"aws", "gcp", "azure", "lambda", "ibm", "do"} {

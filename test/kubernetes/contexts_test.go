@@ -29,7 +29,8 @@ func (w *world) addContext(name string, change func(*api.Cluster, *api.AuthInfo)
 	own := file.Contexts[w.Context]
 	cluster, user := file.Clusters[own.Cluster].DeepCopy(), file.AuthInfos[own.AuthInfo].DeepCopy()
 	change(cluster, user)
-	file.Clusters[name], file.AuthInfos[name], file.Contexts[name] = cluster, user, &api.Context{Cluster: name, AuthInfo: name, Namespace: w.Namespace}
+	file.Clusters[name], file.AuthInfos[name], file.Contexts[name] = cluster, user,
+		&api.Context{Cluster: name, AuthInfo: name, Namespace: w.Namespace}
 	if err := clientcmd.WriteToFile(*file, w.Kubeconfig); err != nil {
 		w.t.Fatal(err)
 	}
@@ -47,7 +48,9 @@ echo '{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","s
 		w.t.Fatal(err)
 	}
 	w.addContext(name, func(_ *api.Cluster, user *api.AuthInfo) {
-		*user = api.AuthInfo{Exec: &api.ExecConfig{Command: path, APIVersion: "client.authentication.k8s.io/v1", InteractiveMode: api.NeverExecInteractiveMode}}
+		*user = api.AuthInfo{
+			Exec: &api.ExecConfig{Command: path, APIVersion: "client.authentication.k8s.io/v1", InteractiveMode: api.NeverExecInteractiveMode},
+		}
 	})
 	return token
 }
@@ -76,7 +79,8 @@ func TestDeadContextsAreToldApartAndReportedOnce(t *testing.T) {
 		}
 	}
 	w.has(w.fails("launch", "-y", "--infra", "k8s/closed", "true"), "the context closed is not allowed; add it to kubernetes.allowed_contexts")
-	w.has(check.succeeds(), "enabled", `silent: [^\n]*timed out`, `closed: [^\n]*cannot be reached`, `expired: [^\n]*\(401\); log in again`, "!ssh-pool")
+	w.has(check.succeeds(), "enabled", `silent: [^\n]*timed out`, `closed: [^\n]*cannot be reached`,
+		`expired: [^\n]*\(401\); log in again`, "!ssh-pool")
 
 	w.Vars["KUBECONFIG"] = w.Write("broken", "contexts: [")
 	w.has(w.fails("check", "k8s"), "the kubeconfig is broken")
@@ -100,8 +104,10 @@ func TestAloftInAPodUsesItsAccount(t *testing.T) {
 	w := newWorld(t)
 	w.Kubectl("create", "serviceaccount", "inner")
 	w.Kubectl("create", "rolebinding", "inner", "--clusterrole=view", "--serviceaccount="+w.Namespace+":inner")
-	w.Write("task.yaml", "file_mounts: {~/aloft: "+testenv.Binary(t)+"}\nrun: ~/aloft status --kubernetes; unset SKYPILOT_IN_CLUSTER_CONTEXT_NAME; ~/aloft check -v k8s")
-	w.has(w.Must(w.launch("c", "remote_identity: inner", "task.yaml")...), `Kubernetes \(`+w.Context+`\).*tester +c +`+w.Namespace, "in-cluster: ok")
+	w.Write("task.yaml", "file_mounts: {~/aloft: "+testenv.Binary(t)+"}\nrun: ~/aloft status --kubernetes; "+
+		"unset SKYPILOT_IN_CLUSTER_CONTEXT_NAME; ~/aloft check -v k8s")
+	w.has(w.Must(w.launch("c", "remote_identity: inner", "task.yaml")...), `Kubernetes \(`+w.Context+`\).*tester +c +`+w.Namespace,
+		"in-cluster: ok")
 }
 
 func TestGKEIsAskedWhichPoolsCanGrow(t *testing.T) {
@@ -121,7 +127,8 @@ func TestGKEIsAskedWhichPoolsCanGrow(t *testing.T) {
 		return w.launch("c", "autoscaler: gke, allowed_contexts: ["+context+"]", "--dryrun", "--infra", "k8s", "--gpus", gpus, "true")
 	}
 	answer.Store(`{"nodePools": [
-		{"name": "a", "autoscaling": {"enabled": true}, "config": {"machineType": "a4-highgpu-8g", "accelerators": [{"acceleratorType": "nvidia-b200", "acceleratorCount": "8"}]}},
+		{"name": "a", "autoscaling": {"enabled": true}, "config": {"machineType": "a4-highgpu-8g",
+    "accelerators": [{"acceleratorType": "nvidia-b200", "acceleratorCount": "8"}]}},
 		{"name": "t", "autoscaling": {"enabled": true}, "config": {"machineType": "ct6e-standard-4t"}, "placementPolicy": {"tpuTopology": "4x4"}},
 		{"name": "fixed", "config": {"accelerators": [{"acceleratorType": "nvidia-tesla-t4", "acceleratorCount": "1"}]}}]}`)
 	w.has(w.Must(plan("B200:8")...), "B200:8", "the autoscaler will be asked")

@@ -9,37 +9,49 @@ import (
 
 func TestALaunchThatCannotWorkSaysWhy(t *testing.T) {
 	t.Parallel()
-	initContainer := "pod_config: {spec: {initContainers: [{name: prep, image: %s, terminationMessagePolicy: FallbackToLogsOnError, command: [sh, -c, '%s']}]}}"
+	initContainer := "pod_config: {spec: {initContainers: [{name: prep, image: %s, terminationMessagePolicy: " +
+		"FallbackToLogsOnError, command: [sh, -c, '%s']}]}}"
 	for name, c := range map[string]struct {
 		settings string
 		flags    []string
 		says     []string
 	}{
-		"bad image": {flags: []string{"--image-id", "docker:127.0.0.1:1/absent:1"}, says: []string{`image 127.0.0.1:1/absent:1 could not be pulled .*check its name and tag`, "!within"}},
+		"bad image": {flags: []string{"--image-id", "docker:127.0.0.1:1/absent:1"}, says: []string{
+			`image 127.0.0.1:1/absent:1 could not be pulled .*check its name and tag`, "!within",
+		}},
 		"init container": {
 			settings: fmt.Sprintf(initContainer, image(), "echo no such dataset; exit 7"),
 			says:     []string{`its init container prep exited with code 7; its last output: no such dataset`},
 		},
 		"container that dies": {
-			settings: "pod_config: {spec: {containers: [{volumeMounts: [{name: ro, mountPath: /.aloft, readOnly: true}]}], volumes: [{name: ro, emptyDir: {}}]}}",
-			says:     []string{`its container exited with code \d+; its last output: .*Read-only file system`},
+			settings: "pod_config: {spec: {containers: [{volumeMounts: [{name: ro, mountPath: /.aloft, readOnly: true}]}], volumes: [{name: " +
+				"ro, emptyDir: {}}]}}",
+			says: []string{`its container exited with code \d+; its last output: .*Read-only file system`},
 		},
 		"secret for a variable": {
 			settings: "pod_config: {spec: {containers: [{envFrom: [{secretRef: {name: tokens}}]}]}}",
 			says:     []string{`CreateContainerConfigError \(secret "tokens" not found\)`, "!within"},
 		},
 		"secret for a volume": {
-			settings: "pod_config: {spec: {volumes: [{name: v, secret: {secretName: keys}}], containers: [{volumeMounts: [{name: v, mountPath: /keys}]}]}}",
-			says:     []string{`pod is pending: a volume cannot be mounted`, `did not start within .*secret "keys" not found`},
+			settings: "pod_config: {spec: {volumes: [{name: v, secret: {secretName: keys}}], containers: [{volumeMounts: [{name: v, mountPath: " +
+				"/keys}]}]}}",
+			says: []string{`pod is pending: a volume cannot be mounted`, `did not start within .*secret "keys" not found`},
 		},
-		"runcmd":       {settings: "post_provision_runcmd: [echo fine, 'echo oh no; exit 4']", says: []string{`post_provision_runcmd failed on head with exit code 4: fine\s+oh no`}},
-		"pod_config":   {settings: "pod_config: {spec: {containers: [{imagePulPolicy: Never}]}}", says: []string{`pod_config.spec.containers\[0\].imagePulPolicy .*imagePullPolicy`, "!Launching"}},
-		"invalid pod":  {settings: "pod_config: {spec: {containers: [{volumeMounts: [{name: nowhere, mountPath: /x}]}]}}", says: []string{`spec.containers\[0\].volumeMounts\[\d\].name: Not found`}},
+		"runcmd": {settings: "post_provision_runcmd: [echo fine, 'echo oh no; exit 4']", says: []string{
+			`post_provision_runcmd failed on head with exit code 4: fine\s+oh no`,
+		}},
+		"pod_config": {settings: "pod_config: {spec: {containers: [{imagePulPolicy: Never}]}}", says: []string{
+			`pod_config.spec.containers\[0\].imagePulPolicy .*imagePullPolicy`, "!Launching",
+		}},
+		"invalid pod": {settings: "pod_config: {spec: {containers: [{volumeMounts: [{name: nowhere, mountPath: /x}]}]}}", says: []string{
+			`spec.containers\[0\].volumeMounts\[\d\].name: Not found`,
+		}},
 		"too large":    {flags: []string{"--cpus", "9000"}, says: []string{`no node fits 9000 CPUs.*the largest, \S+, has`, "!Launching"}},
 		"no namespace": {settings: "namespace: no-such-namespace", says: []string{`the namespace no-such-namespace does not exist`}},
 		"no spot":      {flags: []string{"--use-spot"}, says: []string{`cannot honour use_spot`}},
 		"no class":     {flags: []string{"--priority", "absent"}, says: []string{`has no PriorityClass absent`}},
-		"no ingress":   {settings: "ports: ingress, ingress_class: absent", flags: []string{"--ports", "80"}, says: []string{`no IngressClass absent`}},
+		"no ingress": {settings: "ports: ingress, ingress_class: absent",
+			flags: []string{"--ports", "80"}, says: []string{`no IngressClass absent`}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
@@ -60,13 +72,15 @@ func TestALaunchThatCannotWorkSaysWhy(t *testing.T) {
 	})
 	t.Run("unbound claim", func(t *testing.T) {
 		w := newWorld(t)
-		w.apply("{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {storageClassName: gold, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}")
+		w.apply("{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {storageClassName: gold, accessModes: " +
+			"[ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}")
 		settings := "provision_timeout: 3, pod_config: {spec: {volumes: [{name: d, persistentVolumeClaim: {claimName: data}}]}}"
 		w.has(w.fails(w.launch("c", settings, "true")...), `volume claim data is Pending: .*"gold" not found`)
 	})
 	t.Run("SkyPilot's pod of the same name", func(t *testing.T) {
 		w := newWorld(t)
-		w.Kubectl("run", head("c"), "--image", image(), "--labels", "parent=skypilot,skypilot-cluster-name=c-0123abcd", "--overrides", `{"spec":{"schedulerName":"none"}}`)
+		w.Kubectl("run", head("c"), "--image", image(), "--labels", "parent=skypilot,skypilot-cluster-name=c-0123abcd", "--overrides",
+			`{"spec":{"schedulerName":"none"}}`)
 		w.has(w.fails(w.launch("c", "", "true")...), "not aloft's and may be SkyPilot's")
 		w.has(w.get("pod/"+head("c"), "{.metadata.deletionTimestamp}"), `\A\z`)
 	})
@@ -74,7 +88,8 @@ func TestALaunchThatCannotWorkSaysWhy(t *testing.T) {
 
 func TestAMissingSecretIsWaitedFor(t *testing.T) {
 	w := newWorld(t)
-	settings := "provision_timeout: 300, pod_config: {spec: {volumes: [{name: v, secret: {secretName: keys}}], containers: [{volumeMounts: [{name: v, mountPath: /keys}]}]}}"
+	settings := "provision_timeout: 300, pod_config: {spec: {volumes: [{name: v, secret: {secretName: keys}}], containers: [{volumeMounts: " +
+		"[{name: v, mountPath: /keys}]}]}}"
 	launch := w.start(w.launch("c", settings, "--num-nodes", "2", "cat /keys/k")...)
 	launch.says(`2 of 2 pods pending: a volume cannot be mounted .*secret "keys" not found`)
 	w.Kubectl("create", "secret", "generic", "keys", "--from-literal=k=opened")
@@ -99,7 +114,8 @@ func TestRunningOutOfMemory(t *testing.T) {
 
 func TestEvictionForUsingTooMuchDisk(t *testing.T) {
 	w := newWorld(t)
-	settings := "pod_config: {spec: {volumes: [{name: s, emptyDir: {sizeLimit: 1Mi}}], containers: [{volumeMounts: [{name: s, mountPath: /scratch}]}]}}"
+	settings := "pod_config: {spec: {volumes: [{name: s, emptyDir: {sizeLimit: 1Mi}}], containers: [{volumeMounts: [{name: s, mountPath: " +
+		"/scratch}]}]}}"
 	job := w.start(w.launch("c", settings, "head -c 5000000 /dev/zero >/scratch/big; sleep 600")...)
 	job.says("Job started")
 	w.until(`it was evicted \(Usage of EmptyDir volume "s" exceeds.*resources.ephemeral_storage`, "status", "-r", "-v")

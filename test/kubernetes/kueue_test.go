@@ -65,7 +65,8 @@ spec:
   group: kueue.x-k8s.io
   scope: Namespaced
   names: {plural: workloads, kind: Workload}
-  versions: [{name: v1beta1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]
+  versions: [{name: v1beta1, served: true, storage: true, schema: {openAPIV3Schema: {type: object,
+    x-kubernetes-preserve-unknown-fields: true}}}]
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -81,7 +82,8 @@ spec:
 	w.Kubectl("create", "--raw", "/apis/kueue.x-k8s.io/v1beta1/namespaces/"+w.Namespace+"/workloads", "-f", w.Write("workload.json",
 		`{"apiVersion": "kueue.x-k8s.io/v1beta1", "kind": "Workload", "metadata": {"name": "c-0123abcd"},
 		"status": {"conditions": [{"type": "QuotaReserved", "status": "False", "message": "insufficient unused quota for cpu"}]}}`))
-	const gated = "kueue: {local_queue_name: team}, pod_config: {metadata: {finalizers: [kueue.x-k8s.io/managed]}, spec: {schedulingGates: [{name: kueue.x-k8s.io/admission}]}}"
+	const gated = "kueue: {local_queue_name: team}, pod_config: {metadata: {finalizers: [kueue.x-k8s.io/managed]}, spec: {schedulingGates: " +
+		"[{name: kueue.x-k8s.io/admission}]}}"
 	urgently := w.launch("c", gated, "--priority", "urgent", "echo admitted")
 	w.has(w.fails(urgently...), "Kueue has no WorkloadPriorityClass urgent", "!Launching")
 	w.Kubectl("create", "--raw", "/apis/kueue.x-k8s.io/v1beta1/workloadpriorityclasses", "-f", w.Write("class.json",
@@ -89,12 +91,14 @@ spec:
 	launch := w.start(urgently...)
 	launch.says(`waiting in the queue team \(insufficient unused quota for cpu\)`)
 	pod := "pod/" + head("c")
-	w.has(w.get(pod, "{.metadata}"), `pod-group-name":"c-0123abcd"`, `pod-group-total-count":"1"`, `retriable-in-group":"false"`, `priority-class":"urgent"`)
+	w.has(w.get(pod, "{.metadata}"), `pod-group-name":"c-0123abcd"`, `pod-group-total-count":"1"`, `retriable-in-group":"false"`,
+		`priority-class":"urgent"`)
 	w.Kubectl("patch", pod, "--type=merge", "-p", `{"spec":{"schedulingGates":null}}`)
 	w.has(launch.succeeds(), "admitted")
 
 	w.Kubectl("patch", pod, "--subresource=status", "-p",
-		`{"status":{"conditions":[{"type":"TerminationTarget","status":"True","reason":"WorkloadEvictedDueToPreempted","message":"Preempted to accommodate a workload"}]}}`)
+		`{"status":{"conditions":[{"type":"TerminationTarget","status":"True","reason":"WorkloadEvictedDueToPreempted",
+    "message":"Preempted to accommodate a workload"}]}}`)
 	w.has(w.Must("status", "-r"), `Kueue preempted it \(Preempted to accommodate`)
 	w.Must("down", "-y", "c") // though nobody takes the finalizer off
 	w.has(w.Kubectl("get", "--raw", "/apis/kueue.x-k8s.io/v1beta1/namespaces/"+w.Namespace+"/workloads"), `"items":\[\]`)

@@ -39,7 +39,8 @@ func newWorld(t *testing.T) *world {
 
 func enter(t *testing.T, cluster *testenv.Cluster, newUser func(*testenv.Cluster, string) *testenv.User) *world {
 	t.Cleanup(func() {
-		if left := cluster.Kubectl("get", "pods,services,configmaps,secrets,serviceaccounts,roles,rolebindings,ingresses", "-l", "aloft.run/cluster", "-o", "name"); left != "" {
+		if left := cluster.Kubectl("get", "pods,services,configmaps,secrets,serviceaccounts,roles,rolebindings,ingresses", "-l",
+			"aloft.run/cluster", "-o", "name"); left != "" {
 			t.Errorf("down left %s", left)
 		}
 	})

@@ -60,7 +60,8 @@ spec:
 	w.Kubectl("wait", "pod/busy", "--for=condition=PodScheduled")
 	w.has(w.Must("gpus", "list"), `^L4 +1, 2, 4 +1 of 4 free`, `^node3 +L4 +1 of 4 free`, `^node2 +H100 +\d of 8 free`)
 	w.has(w.Must("show-gpus", "l4:8", "--infra", "k8s/lab"), "No node has l4:8")
-	w.has(w.Must("gpus", "list", "L4:4", "-o", "json"), `"accelerator_count": 4,.*"region": "lab",\s+"free": 1`, "!H100", `!"accelerator_count": 2`)
+	w.has(w.Must("gpus", "list", "L4:4", "-o", "json"), `"accelerator_count": 4,.*"region": "lab",\s+"free": 1`, "!H100",
+		`!"accelerator_count": 2`)
 
 	w.taint("node1", "team=blue:NoSchedule")
 	w.has(w.fails(w.launch("c", "provision_timeout: 1", "--gpus", "L4:2", "--num-nodes", "2", "true")...),
@@ -69,13 +70,15 @@ spec:
 		`memory: each pod asks for 32 GB; the most free on a suitable node is [\d.]+ GB`,
 		`nvidia.com/gpu: each pod asks for 2; the most free on a suitable node is 1, on node3`,
 		`it needs nvidia.com/gpu.product=NVIDIA-L4`, `node1 has the taint team=blue:NoSchedule`, "`aloft gpus list L4 --infra k8s/lab`")
-	w.has(w.fails(w.launch("c", "allowed_nodes: {names: [node1]}", "true")...), "no node takes new pods: node1 has the taint team=blue:NoSchedule; to use a tainted node")
+	w.has(w.fails(w.launch("c", "allowed_nodes: {names: [node1]}", "true")...),
+		"no node takes new pods: node1 has the taint team=blue:NoSchedule; to use a tainted node")
 	// The one GPU that was listed as free is one that the scheduler gives.
 	w.Must(w.launch("c", "allowed_nodes: {ips: [10.89.0.13]}", "--gpus", "L4", "--cpus", "1", "--memory", "1", "true")...)
 	w.has(w.Must("gpus", "list"), `^L4 +1, 2, 4 +0 of 4 free`)
 
 	w.applyGlobal("{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: " + w.Namespace + "}, value: 1000}")
-	w.Must(w.launch("urgent", "provision_timeout: 60, pod_config: {spec: {priorityClassName: "+w.Namespace+"}}", "--gpus", "L4:4", "--cpus", "1", "--memory", "1", "true")...)
+	w.Must(w.launch("urgent", "provision_timeout: 60, pod_config: {spec: {priorityClassName: "+w.Namespace+"}}", "--gpus", "L4:4", "--cpus",
+		"1", "--memory", "1", "true")...)
 	w.has(w.Run("status", "-r").Output(), "c is gone: head: it was preempted by a pod of higher priority")
 }
 
@@ -96,17 +99,20 @@ func TestWholeLabNodesOfOtherClouds(t *testing.T) {
 		w.applyGlobal("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: nvidia}, handler: runc}")
 		w.has(w.Must("gpus", "list"), `^H100 +1, 2, 4, 8 +\d+ of 12 free`, `^node3 +H100 [^\n]* spot`, "!L4")
 		w.has(w.Must(w.launch("c", "", "--gpus", "H100", "--use-spot", "--network-tier", "best", `echo "$NCCL_IB_HCA"`)...), `\) mlx5$`)
-		w.has(w.get("pod/"+head("c"), "{.spec.nodeName} {.spec.runtimeClassName} {.spec.containers[0].securityContext}"), "node3 nvidia .*IPC_LOCK")
+		w.has(w.get("pod/"+head("c"), "{.spec.nodeName} {.spec.runtimeClassName} {.spec.containers[0].securityContext}"),
+			"node3 nvidia .*IPC_LOCK")
 	})
 	run("a multi-host TPU slice", func(w *world) {
 		for _, node := range []string{"node1", "node3"} {
-			w.label(node, "cloud.google.com/gke-tpu-accelerator=tpu-v6e-slice", "cloud.google.com/gke-tpu-topology=2x4", "cloud.google.com/gke-nodepool=slice")
+			w.label(node, "cloud.google.com/gke-tpu-accelerator=tpu-v6e-slice", "cloud.google.com/gke-tpu-topology=2x4",
+				"cloud.google.com/gke-nodepool=slice")
 			w.advertise(node, "google.com/tpu", 4)
 			w.taint(node, "google.com/tpu=present:NoSchedule")
 		}
 		w.has(w.Must("gpus", "list"), `^tpu-v6e-slice +8 +8 of 8 free`, "one of the 2 hosts of a 2x4 slice")
 		hosts := fmt.Sprintf("c-0123abcd-head.%s.svc.corp,c-0123abcd-worker1.%[1]s.svc.corp", w.Namespace)
-		launch := w.launch("c", "cluster_domain: corp", "--infra", "k8s", "--gpus", "tpu-v6e-8", `echo "id $TPU_WORKER_ID of $TPU_WORKER_HOSTNAMES"`)
+		launch := w.launch("c", "cluster_domain: corp", "--infra", "k8s", "--gpus", "tpu-v6e-8",
+			`echo "id $TPU_WORKER_ID of $TPU_WORKER_HOSTNAMES"`)
 		w.has(w.retrying(launch), "id 0 of "+hosts, "id 1 of "+hosts)
 		w.has(w.Must("exec", "c", "--gpus", "tpu-v6e-slice:8", "echo $SKYPILOT_NUM_NODES hosts"), `worker1[^\n]* 2 hosts`)
 	})
@@ -146,7 +152,8 @@ func (w *world) retrying(launch []string) string {
 func (w *world) event(pod, reason, message string) {
 	event := fmt.Sprintf("{apiVersion: v1, kind: Event, metadata: {name: %s}, reason: %s, message: %q, lastTimestamp: %q, "+
 		"involvedObject: {kind: Pod, namespace: %s, name: %s, uid: %s}}",
-		fmt.Sprint("e", time.Now().UnixNano()), reason, message, time.Now().UTC().Format(time.RFC3339), w.Namespace, pod, w.get("pod/"+pod, "{.metadata.uid}"))
+		fmt.Sprint("e", time.Now().UnixNano()), reason, message, time.Now().UTC().Format(time.RFC3339), w.Namespace, pod,
+		w.get("pod/"+pod, "{.metadata.uid}"))
 	// A launch's time runs meanwhile, and validating would first fetch the server's schemas.
 	w.Kubectl("create", "--validate=false", "-f", w.Write("event.yaml", event))
 }
@@ -162,14 +169,16 @@ func TestOnlyItsOwnScaleUpExtendsALaunchsWait(t *testing.T) {
 
 	node := strings.Fields(w.get("nodes", "{.items[*].metadata.name}"))[0]
 	w.Kubectl("create", "--raw", "/api/v1/namespaces/"+w.Namespace+"/pods/"+head("growing")+"/binding", "-f",
-		w.Write("binding.json", fmt.Sprintf(`{"apiVersion":"v1","kind":"Binding","metadata":{"name":%q},"target":{"name":%q}}`, head("growing"), node)))
+		w.Write("binding.json", fmt.Sprintf(`{"apiVersion":"v1","kind":"Binding","metadata":{"name":%q},"target":{"name":%q}}`,
+			head("growing"), node)))
 	growing.succeeds()
 }
 
 func TestWholeLabLosingNodes(t *testing.T) {
 	w := alone(t)
 	on := func(node string) string { return "allowed_nodes: {names: [" + node + "]}" }
-	const impatient = "pod_config: {spec: {tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 3}]}}"
+	const impatient = "pod_config: {spec: {tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists, effect: " +
+		"NoExecute, tolerationSeconds: 3}]}}"
 	prefers := "pod_config: {spec: {affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: " +
 		"[{weight: 100, preference: {matchFields: [{key: metadata.name, operator: In, values: [node3]}]}}]}}}}"
 	for _, launch := range []*running{
@@ -192,7 +201,8 @@ func TestWholeLabLosingNodes(t *testing.T) {
 	w.has(w.Must("status"), "!^crashed", "!^evicted")
 
 	// A relaunch gives the node a minute, which here has passed.
-	w.Kubectl("patch", "pod", head("moved"), "--subresource=status", "-p", `{"status":{"conditions":[{"type":"Ready","lastTransitionTime":"2020-01-01T00:00:00Z"}]}}`)
+	w.Kubectl("patch", "pod", head("moved"), "--subresource=status", "-p",
+		`{"status":{"conditions":[{"type":"Ready","lastTransitionTime":"2020-01-01T00:00:00Z"}]}}`)
 	w.has(w.Run(w.launch("moved", "", "echo elsewhere")...).Output(), "Replacing head: its node node3 is not answering", `\) elsewhere`)
 
 	w.kubelab("mend", "1")

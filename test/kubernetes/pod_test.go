@@ -15,7 +15,8 @@ func TestThePod(t *testing.T) {
 	w.Write("task.yaml", `
 num_nodes: 2
 resources: {labels: {project: moon}}
-secrets: {TOKEN: marker-of-a-secret, SKYPILOT_DOCKER_PASSWORD: marker-of-a-password, SKYPILOT_DOCKER_USERNAME: u, SKYPILOT_DOCKER_SERVER: lab.test}
+secrets: {TOKEN: marker-of-a-secret, SKYPILOT_DOCKER_PASSWORD: marker-of-a-password,
+  SKYPILOT_DOCKER_USERNAME: u, SKYPILOT_DOCKER_SERVER: lab.test}
 file_mounts: {/usr/bin: in, /etc/note: note}
 config: {kubernetes: {pod_config: {spec: {containers: [{env: [{name: LEVEL, value: task}]}]}}}}
 run: |
@@ -37,13 +38,15 @@ kubernetes:
           env: [{name: LEVEL, value: global}, {name: KEPT, value: kept}]
 `)
 	launch := []string{"launch", "-y", "-c", "c", "--env", "NS=" + w.Namespace, "task.yaml"}
-	w.has(w.Must(launch...), "refused the AppArmor annotation", "from a folder", "from a file", "ran early", "level task, kept, token of 18", "read-only", "shm tmpfs")
+	w.has(w.Must(launch...), "refused the AppArmor annotation", "from a folder", "from a file", "ran early", "level task, kept, token of 18",
+		"read-only", "shm tmpfs")
 	w.Must(launch...)
 	w.has(w.Must("exec", "c", "wc -l /tmp/early"), `\b1 /tmp/early`)
 
 	everything := w.Kubectl("get", "pods,configmaps,services,events", "-o", "yaml") + w.Must("logs", "c", "--provision")
 	w.has(everything, "!marker-of-a", "project: moon", `imagePullSecrets:\s+- name: c-0123abcd-registry`)
-	w.has(w.Kubectl("get", "pods,configmaps,services,secrets,serviceaccounts", "-l", "team=red", "-o", "name"), "pod/", "configmap/", "service/", "secret/", "serviceaccount/")
+	w.has(w.Kubectl("get", "pods,configmaps,services,secrets,serviceaccounts", "-l", "team=red", "-o", "name"), "pod/", "configmap/",
+		"service/", "secret/", "serviceaccount/")
 	if hosts := strings.Fields(w.get("pods", "{.items[*].spec.nodeName}")); w.Context == "lab" && hosts[0] == hosts[1] {
 		t.Errorf("both pods are on %s", hosts[0])
 	}
@@ -69,7 +72,8 @@ func TestPodsGetNoRightBeyondAutodown(t *testing.T) {
 	w.Must("autostop", "-y", "c", "--cancel")
 	w.has(rights("c-0123abcd")+w.get("pod/"+head("c"), "{.metadata.annotations}"), "!configmaps", "!autodown")
 
-	w.has(w.fails(w.launch("d", "pod_config: {spec: {automountServiceAccountToken: false}}", "--down", "true")...), "cannot honour autodown: its pods get no token")
+	w.has(w.fails(w.launch("d", "pod_config: {spec: {automountServiceAccountToken: false}}", "--down", "true")...),
+		"cannot honour autodown: its pods get no token")
 
 	w.Kubectl("create", "serviceaccount", "mine")
 	w.Must(w.launch("e", "remote_identity: mine", "true")...)
@@ -87,12 +91,15 @@ func TestWhatTheSmallestRoleCannotDoIsNamed(t *testing.T) {
 	w.has(w.fails("gpus", "list"), "lacks the right to list nodes")
 	w.has(w.fails(w.launch("c", "", "--image-id", "docker:"+root, "true")...), "runs as root .*runAsUser")
 	w.has(w.fails(w.launch("c", "enable_docker: true", "true")...), "violates PodSecurity.*privileged.*laxer Pod Security level")
-	w.has(w.fails(w.launch("c", "remote_identity: LOCAL_CREDENTIALS", "true")...), "lacks the right to create secrets in namespace "+w.Namespace)
+	w.has(w.fails(w.launch("c", "remote_identity: LOCAL_CREDENTIALS", "true")...),
+		"lacks the right to create secrets in namespace "+w.Namespace)
 	w.has(w.fails(w.launch("c", "ports: ingress", "--ports", "80", "true")...), "lacks the right to create ingresses")
-	w.has(w.fails(w.launch("c", "provision_timeout: 0", "--cpus", "9000", "true")...), "cpu: each pod asks for 9000; how much is free is unknown")
+	w.has(w.fails(w.launch("c", "provision_timeout: 0", "--cpus", "9000", "true")...),
+		"cpu: each pod asks for 9000; how much is free is unknown")
 
 	// Without the rules for autodown, and then without even those for events.
-	w.Kubectl("patch", "role", "aloft", "--type=json", "-p", `[{"op":"remove","path":"/rules/5"},{"op":"remove","path":"/rules/4"},{"op":"remove","path":"/rules/3"}]`)
+	w.Kubectl("patch", "role", "aloft", "--type=json", "-p",
+		`[{"op":"remove","path":"/rules/5"},{"op":"remove","path":"/rules/4"},{"op":"remove","path":"/rules/3"}]`)
 	w.has(w.fails(w.launch("c", "", "--down", "true")...), "lacks the right to create serviceaccounts")
 	w.has(w.Must(w.launch("c", "", "ls /var/run/secrets || echo no token")...), "no token")
 	w.has(w.fails("autostop", "-y", "c", "--down"), "the right to create serviceaccounts")
@@ -102,7 +109,8 @@ func TestWhatTheSmallestRoleCannotDoIsNamed(t *testing.T) {
 	w.Kubectl("patch", "role", "aloft", "--type=json", "-p", `[{"op":"remove","path":"/rules/0/resources/1"}]`)
 	w.has(w.fails(w.launch("d", "", "true")...), "left nothing behind.*lacks the right to list services")
 
-	w.applyGlobal(fmt.Sprintf(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: %[1]s}, rules: [{apiGroups: [""], resources: [nodes], verbs: [list]}]}
+	w.applyGlobal(fmt.Sprintf(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: %[1]s},
+    rules: [{apiGroups: [""], resources: [nodes], verbs: [list]}]}
 ---
 {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: %[1]s},
  roleRef: {kind: ClusterRole, name: %[1]s}, subjects: [{kind: ServiceAccount, name: aloft, namespace: %[1]s}]}`, w.Namespace))
@@ -115,7 +123,8 @@ func TestWhatTheSmallestRoleCannotDoIsNamed(t *testing.T) {
 func TestTheDocumentedClusterRoleIsEnough(t *testing.T) {
 	t.Parallel()
 	w := enter(t, testenv.Kubernetes(t), (*testenv.Cluster).NewLimitedUser)
-	w.applyGlobal(strings.Replace(w.read(testenv.Root()+"/deploy/kubernetes/clusterrole.yaml"), "aloft-reader", w.Namespace, 1) + fmt.Sprintf(`---
+	w.applyGlobal(strings.Replace(w.read(testenv.Root()+"/deploy/kubernetes/clusterrole.yaml"), "aloft-reader", w.Namespace, 1) +
+		fmt.Sprintf(`---
 {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: %[1]s},
  roleRef: {kind: ClusterRole, name: %[1]s}, subjects: [{kind: ServiceAccount, name: aloft, namespace: %[1]s}]}`, w.Namespace))
 	w.has(w.Must("gpus", "list")+w.Must("check", "k8s")+w.Must("status", "--kubernetes"), "!lacks the right")
@@ -128,7 +137,8 @@ func TestStatusOfEveryonesClusters(t *testing.T) {
 	w.apply(`
 apiVersion: v1
 kind: Pod
-metadata: {name: sky-jobs-controller-aaaabbbb-aaaabbbb-head, labels: {parent: skypilot, skypilot-cluster: sky-jobs-controller-aaaabbbb-aaaabbbb, skypilot-user: other}}
+metadata: {name: sky-jobs-controller-aaaabbbb-aaaabbbb-head, labels: {parent: skypilot,
+    skypilot-cluster: sky-jobs-controller-aaaabbbb-aaaabbbb, skypilot-user: other}}
 spec:
   nodeSelector: {cloud.google.com/gke-accelerator: nvidia-tesla-t4}
   containers: [{name: ray-node, image: x, resources: {limits: {nvidia.com/gpu: 2}}}]`)

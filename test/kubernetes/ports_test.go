@@ -24,12 +24,14 @@ func TestPortsOnALoadBalancer(t *testing.T) {
 	w := newWorld(t)
 	w.Must(w.launch("c", "", "--num-nodes", "2", "--ports", "8080", "-d", serveRank)...)
 	const service = "service/c-0123abcd--lb"
-	w.fetch(w.get("node/"+w.get("pod/"+head("c"), "{.spec.nodeName}"), "{.status.addresses[0].address}")+":"+w.get(service, "{.spec.ports[0].nodePort}"), "rank 0")
+	w.fetch(w.get("node/"+w.get("pod/"+head("c"), "{.spec.nodeName}"), "{.status.addresses[0].address}")+":"+w.get(service,
+		"{.spec.ports[0].nodePort}"), "rank 0")
 	w.has(w.get("endpoints/c-0123abcd--lb", "{.subsets[*].addresses[*].targetRef.name}"), `\A`+head("c")+`\z`)
 
 	// The cloud's controller hands out an address, and holds the Service until the balancer is gone.
 	asking := w.start("status", "c", "--endpoint", "8080")
-	w.Kubectl("patch", service, "--subresource=status", "--type=merge", "-p", `{"status":{"loadBalancer":{"ingress":[{"hostname":"lb.test"}]}}}`)
+	w.Kubectl("patch", service, "--subresource=status", "--type=merge", "-p",
+		`{"status":{"loadBalancer":{"ingress":[{"hostname":"lb.test"}]}}}`)
 	w.has(asking.succeeds(), `\Alb.test:8080\n\z`)
 	w.Must(w.launch("c", "", "--ports", "9000-9001")...)
 	w.has(w.Must("status", "c", "--endpoints"), "8080: lb.test:8080.9000: lb.test:9000.9001: lb.test:9001")
@@ -52,7 +54,8 @@ func TestPortsOnAnIngress(t *testing.T) {
 	path := "/skypilot/" + w.Namespace + "/c-0123abcd/8081"
 	w.has(w.Kubectl("get", ingress, "-o", "yaml"), `rewrite-target: /\$2`, `name: c-0123abcd--port-8081.*path: `+path+`\(/\|\$\)\(\.\*\)`)
 	w.has(w.get("service/c-0123abcd--port-8081", "{.spec.selector}"), `index":"0"`)
-	w.Kubectl("patch", ingress, "--subresource=status", "--type=merge", "-p", `{"status":{"loadBalancer":{"ingress":[{"hostname":"in.test"}]}}}`)
+	w.Kubectl("patch", ingress, "--subresource=status", "--type=merge", "-p",
+		`{"status":{"loadBalancer":{"ingress":[{"hostname":"in.test"}]}}}`)
 	w.has(w.Must("status", "c", "--endpoint", "8081"), `\Ahttp://in.test`+path+`\n\z`)
 }
 

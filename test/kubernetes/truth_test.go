@@ -23,7 +23,8 @@ func TestAnotherClusterUnderTheSameContextName(t *testing.T) {
 		_, _ = fmt.Fprint(reply, `{"apiVersion":"v1","kind":"Status","status":"Failure","reason":"NotFound","code":404}`)
 	}))
 	defer empty.Close()
-	w.Vars["KUBECONFIG"] = w.Write("other", fmt.Sprintf(`{current-context: %[1]q, contexts: [{name: %[1]q, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}`, w.Context, empty.URL))
+	w.Vars["KUBECONFIG"] = w.Write("other", fmt.Sprintf(`{current-context: %[1]q, contexts: [{name: %[1]q, context: {cluster: c}}],
+    clusters: [{name: c, cluster: {server: %q}}]}`, w.Context, empty.URL))
 	const another = "now leads to another Kubernetes cluster"
 	w.has(w.Run("status", "-r").Output(), `^dev .* UP `, another)
 	w.has(w.fails("down", "-y", "dev"), another)
@@ -36,7 +37,8 @@ func TestAFailedSidecarCostsNoFiles(t *testing.T) {
 	w := newWorld(t)
 	_, _, image := testenv.Images()
 	sidecar := `pod_config: {spec: {containers: [{name: ray-node, volumeMounts: [{name: shared, mountPath: /shared}]},
-  {name: side, image: "` + image + `", command: [sh, -c, "until [ -e /shared/work ]; do sleep 0.1; done; exit 1"], volumeMounts: [{name: shared, mountPath: /shared}]}],
+  {name: side, image: "` + image + `", command: [sh, -c, "until [ -e /shared/work ]; do sleep 0.1; done; exit 1"],
+    volumeMounts: [{name: shared, mountPath: /shared}]}],
   volumes: [{name: shared, emptyDir: {}}]}}`
 	w.Must(w.launch("dev", sidecar, "touch /shared/work")...)
 	w.has(w.until("container side exited with code 1", "status", "-r"), `^dev .* UP `)
@@ -46,8 +48,10 @@ func TestAFailedSidecarCostsNoFiles(t *testing.T) {
 func TestConflictsAndChangesAreNotSilent(t *testing.T) {
 	w := newWorld(t)
 	sh, bash, _ := testenv.Images()
-	w.has(w.fails(w.launch("dev", `pod_config: {spec: {containers: [{image: "`+sh+`"}]}}`, "--image-id", "docker:"+bash)...), "names the image .* and the task")
-	w.has(w.fails(w.launch("dev", `pod_config: {spec: {containers: [{resources: {limits: {nvidia.com/gpu: 2}}}]}}`, "--gpus", "L4:1")...), "nvidia.com/gpu")
+	w.has(w.fails(w.launch("dev", `pod_config: {spec: {containers: [{image: "`+sh+`"}]}}`, "--image-id", "docker:"+bash)...),
+		"names the image .* and the task")
+	w.has(w.fails(w.launch("dev", `pod_config: {spec: {containers: [{resources: {limits: {nvidia.com/gpu: 2}}}]}}`, "--gpus", "L4:1")...),
+		"nvidia.com/gpu")
 
 	// A mode that was refused is not remembered, and one that is in use is not changed in silence.
 	w.Must(w.launch("dev", "", "--down", "-i", "30")...)

@@ -88,7 +88,8 @@ func TestOddLoginShells(t *testing.T) {
 			testenv.NeedPrograms(t, shell)
 			path, _ := exec.LookPath(shell)
 			network, user := lab(t, sshhost.Options{Shell: path})
-			network.Hosts[0].Must(fmt.Sprintf(`cd /home/%s; mkdir -p .config/fish; echo "printf 'Welcome, and no newline'" >%s; chown -R %[1]s .`, sshhost.Login, rc))
+			network.Hosts[0].Must(fmt.Sprintf(`cd /home/%s; mkdir -p .config/fish; echo "printf 'Welcome, and no newline'" >%s; chown -R %[1]s .`,
+				sshhost.Login, rc))
 			want(t, user.Must(launch("a", `echo 'a!b\\c' "$((6*7))"`)...), `a!b\\\\c 42$`)
 		})
 	}
@@ -105,7 +106,8 @@ func TestDirectRoute(t *testing.T) {
 		}
 		return result.Stdout
 	}
-	user.Write("~/.sky/ssh_node_pools.yaml", fmt.Sprintf("lab:\n  identity_file: %s\n  hosts:\n    - {ip: %s, user: root}\n", network.Key, network.Hosts[0].IP))
+	user.Write("~/.sky/ssh_node_pools.yaml", fmt.Sprintf("lab:\n  identity_file: %s\n  hosts:\n    - {ip: %s, user: root}\n",
+		network.Key, network.Hosts[0].IP))
 	defer run("down", "-ay")
 	want(t, run(launch("a", "id -un")...), "root$")
 

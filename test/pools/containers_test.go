@@ -41,14 +41,16 @@ run: echo "$(id -u) [$ODD] [$SPACED] [$NVIDIA_VISIBLE_DEVICES] $(cat /data/note 
 		want(t, user.Must(launch("odd", "odd.yaml")...), `4321 \[a b=c=d\] \[x y\] \[void\] from the host mountedmounted$`)
 		want(t, user.Must("ssh", "odd", `echo "$(id -u) $ODD"; ip address`), "^4321 a b=c=d$", host.IP)
 		user.Must(launch("odd", "odd.yaml")...)
-		fails(t, user, launch("odd", "odd.yaml", "--config", "docker.run_options=--init"), "cannot honour docker.run_options: .* made with others")
+		fails(t, user, launch("odd", "odd.yaml", "--config", "docker.run_options=--init"),
+			"cannot honour docker.run_options: .* made with others")
 		user.Must("down", "-y", "odd")
 		wantNothingOf(t, network, "")
 	})
 
 	t.Run("GPUs are shared with nodes outside containers", func(t *testing.T) {
 		want(t, user.Must(launch("bare", "--gpus", "H100", "echo has $CUDA_VISIBLE_DEVICES")...), "has 0$")
-		out := user.Must(launch("boxed", "--gpus", "H100:2", "--image-id", "docker:"+busybox, "echo has $NVIDIA_VISIBLE_DEVICES as $CUDA_VISIBLE_DEVICES")...)
+		out := user.Must(launch("boxed", "--gpus", "H100:2", "--image-id",
+			"docker:"+busybox, "echo has $NVIDIA_VISIBLE_DEVICES as $CUDA_VISIBLE_DEVICES")...)
 		want(t, out, "has 1,2 as 0,1$")
 		user.Must("down", "-ay")
 	})
@@ -74,8 +76,10 @@ run: echo "$(id -u) [$ODD] [$SPACED] [$NVIDIA_VISIBLE_DEVICES] $(cat /data/note 
 	t.Run("failures name their cause and leave nothing", func(t *testing.T) {
 		derive(host, "shless:1", "rm -f /bin/sh /usr/bin/sh /bin/bash")
 		fails(t, user, launch("a", "--image-id", "docker:shless:1", "true"), "the image has no sh")
-		fails(t, user, launch("a", "--image-id", "docker:"+busybox, "--config", "docker.run_options=--bogus", "true"), "unknown flag: --bogus.*docker.run_options")
-		fails(t, user, launch("a", "--image-id", "docker:"+busybox, "--config", "docker.run_options=-e GOMEMLIMIT=x", "true"), "exited with code 2; its last output: ")
+		fails(t, user, launch("a", "--image-id", "docker:"+busybox, "--config", "docker.run_options=--bogus", "true"),
+			"unknown flag: --bogus.*docker.run_options")
+		fails(t, user, launch("a", "--image-id", "docker:"+busybox, "--config", "docker.run_options=-e GOMEMLIMIT=x", "true"),
+			"exited with code 2; its last output: ")
 		wantNothingOf(t, network, "")
 	})
 
@@ -118,7 +122,8 @@ run: cat /proof
 	want(t, host.Must("cat /tmp/docker-calls"), "^pull ")
 	search := fmt.Sprintf(`grep -rlF -e '%s' -e "$(printf %%s 'puller:%[1]s' | base64)" `, password)
 	onClient, _ := user.Program("sh", "-c", search+".  ~").Output()
-	if found := host.Must(search+"/home /tmp /var/tmp || true") + string(onClient); found != "" || strings.Contains(shown+user.Must("status", "-v"), password) {
+	if found := host.Must(search+"/home /tmp /var/tmp || true") + string(onClient); found != "" ||
+		strings.Contains(shown+user.Must("status", "-v"), password) {
 		t.Errorf("the password was shown, or is in: %s", found)
 	}
 }

@@ -29,7 +29,8 @@ func TestCronBringsTheAgentBack(t *testing.T) {
 	want(t, withCron.Must("cat /var/tmp/aloft-claims/*"), `"gpus":\["0"\]`)
 
 	want(t, user.Run("status", "-r", "--debug").Output(), `^a .* UP `, `^debug .* > ssh host1: host-survey `)
-	want(t, user.Must("exec", "a", "--num-nodes", "2", `echo $(uname -n) $(cat file) "path $PATH"`), "host1 kept "+want(t, out, `\(head.* (path /.*)`), "host2 kept")
+	want(t, user.Must("exec", "a", "--num-nodes", "2", `echo $(uname -n) $(cat file) "path $PATH"`),
+		"host1 kept "+want(t, out, `\(head.* (path /.*)`), "host2 kept")
 	want(t, user.Must("queue", "a"), `^2 .* FAILED`)
 
 	user.Must("down", "-y", "a")

@@ -77,7 +77,8 @@ func TestSharedHomesAndHosts(t *testing.T) {
 
 	fails(t, user, launch("three", "--num-nodes", "3", "true"), "it is the same machine as host1")
 	for _, name := range []string{"a", "b"} {
-		out := user.Must(launch(name, "--num-nodes", "2", "--ports", "8080", `touch `+name+`-$SKYPILOT_NODE_RANK; echo $(uname -n) has $(ls).`)...)
+		out := user.Must(launch(name, "--num-nodes", "2", "--ports", "8080",
+			`touch `+name+`-$SKYPILOT_NODE_RANK; echo $(uname -n) has $(ls).`)...)
 		want(t, out, "host1 has "+name+`-\d\.$`, "host2 has "+name+`-\d\.$`)
 	}
 	want(t, user.Must("status", "--endpoint", "8080", "a"), "^"+network.Hosts[0].IP+":8080$")

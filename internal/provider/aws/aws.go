@@ -18,7 +18,8 @@ import (
 
 const (
 	name  = "aws"
-	setup = "run `aws configure` or `aws sso login`, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; to use this machine's own role, list aws in allowed_clouds"
+	setup = "run `aws configure` or `aws sso login`, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; " +
+		"to use this machine's own role, list aws in allowed_clouds"
 )
 
 type cloud struct {
@@ -49,13 +50,16 @@ func (c *cloud) Facts() vm.Facts {
 			task.SettingMachineImage, task.SettingLabels, task.SettingLocalDisk,
 		},
 		ConfigKeys: []string{
-			"labels", "remote_identity", "vpc_name", "vpc_names", "subnet_names", "security_group_name", "disk_encrypted", "ssh_user", "post_provision_runcmd",
+			"labels", "remote_identity", "vpc_name", "vpc_names", "subnet_names", "security_group_name", "disk_encrypted", "ssh_user",
+			"post_provision_runcmd",
 			"use_ssm",
 		},
 		LocatorVars: []string{"AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"},
 		Notice: &wire.Notice{Says: `"action"`, Call: wire.HTTPCall{
 			Method: http.MethodGet, URL: metadata + "/latest/meta-data/spot/instance-action", TokenHeader: "X-aws-ec2-metadata-token",
-			TokenFrom: &wire.HTTPCall{Method: http.MethodPut, URL: metadata + "/latest/api/token", Headers: map[string]string{"X-aws-ec2-metadata-token-ttl-seconds": "60"}},
+			TokenFrom: &wire.HTTPCall{
+				Method: http.MethodPut, URL: metadata + "/latest/api/token", Headers: map[string]string{"X-aws-ec2-metadata-token-ttl-seconds": "60"},
+			},
 		}},
 	}
 }

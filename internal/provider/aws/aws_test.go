@@ -97,12 +97,14 @@ func requestsSayAllOfTask(t *testing.T, s vmtest.Subject, w *vmtest.World, p *pr
 			"BlockDeviceMapping.1.Ebs.Iops": "7000", "BlockDeviceMapping.1.Ebs.Encrypted": "true", "IamInstanceProfile.Name": "trainer",
 			"MetadataOptions.HttpTokens": "required", "NetworkInterface.1.AssociatePublicIpAddress": "true",
 		},
-		"-t m6g.large --disk-tier low": {"ImageId": "ami-0bbbbbbbbbbbbbbbb", "BlockDeviceMapping.1.Ebs.VolumeType": "standard", "IamInstanceProfile.Name": ""},
+		"-t m6g.large --disk-tier low": {"ImageId": "ami-0bbbbbbbbbbbbbbbb", "BlockDeviceMapping.1.Ebs.VolumeType": "standard",
+			"IamInstanceProfile.Name": ""},
 		"--gpus a100:8 --network-tier best --config aws.use_internal_ips=true": {
 			"ImageId": "ami-0cccccccccccccccc", "NetworkInterface.4.InterfaceType": "efa", "NetworkInterface.4.NetworkCardIndex": "3",
 			"NetworkInterface.1.AssociatePublicIpAddress": "", "BlockDeviceMapping.1.Ebs.Iops": "3500",
 		},
-		"--image-id ami-0dddddddddddddddd --infra aws/us-west-2 --config aws.labels.team=ml": {"ImageId": "ami-0dddddddddddddddd", "team": "ml", "skypilot-user": "tester"},
+		"--image-id ami-0dddddddddddddddd --infra aws/us-west-2 --config aws.labels.team=ml": {"ImageId": "ami-0dddddddddddddddd", "team": "ml",
+			"skypilot-user": "tester"},
 	} {
 		result := w.User.Run(s.Launch("dev", strings.Fields(flags)...)...)
 		runs := p.asked()
@@ -116,13 +118,15 @@ func requestsSayAllOfTask(t *testing.T, s vmtest.Subject, w *vmtest.World, p *pr
 		}
 	}
 	vmtest.Want(t, w.User.Run(s.Launch("dev", "--config", "aws.vpc_names=nowhere")...).Stderr, "no VPC named nowhere")
-	vmtest.Want(t, w.User.Run(s.Launch("dev", "--config", "aws.prioritize_reservations=true")...).Stderr, "cannot honour the config key aws.prioritize_reservations")
+	vmtest.Want(t, w.User.Run(s.Launch("dev", "--config", "aws.prioritize_reservations=true")...).Stderr,
+		"cannot honour the config key aws.prioritize_reservations")
 	vmtest.Want(t, w.User.Run(s.Launch("dev", "--use-spot", "-i", "5")...).Stderr, "cannot stop", "--down")
 }
 
 func spotAndOtherAccount(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
 	task := w.User.Write("task.yaml", "config: {hooks: [{run: echo saved in time, events: [preemption]}]}\nrun: echo $SKYPILOT_CLUSTER_INFO")
-	vmtest.Want(t, w.User.Must(s.Launch("dev", "--use-spot", "-i", "60", "--down", "--infra", "aws/us-east-1/us-east-1b", task)...), `"zone":"us-east-1b"`)
+	vmtest.Want(t, w.User.Must(s.Launch("dev", "--use-spot", "-i", "60", "--down", "--infra", "aws/us-east-1/us-east-1b", task)...),
+		`"zone":"us-east-1b"`)
 	vmtest.Want(t, w.User.Run("stop", "-y", "dev").Stderr, "cannot stop")
 
 	p.mu.Lock()

@@ -16,5 +16,7 @@ func (*cloud) ControllerIdentity(place provider.Place, profile string) (provider
 	case config.ServiceAccount:
 		profile = sharedProfile
 	}
-	return provider.Identity{Note: "The controller acts as the instance profile " + profile + ".", Vars: environ.Vars{"AWS_REGION": place.Region}}, nil
+	return provider.Identity{
+		Note: "The controller acts as the instance profile " + profile + ".", Vars: environ.Vars{"AWS_REGION": place.Region},
+	}, nil
 }

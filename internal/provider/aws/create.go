@@ -35,7 +35,8 @@ const sharedProfile = "skypilot-v1"
 func (c *cloud) CheckOffer(req provider.Request, offer *provider.Offer) error {
 	for key, value := range req.Resources.Labels {
 		if strings.HasPrefix(strings.ToLower(key), "aws:") || len(key) > 128 || len(value) > 256 {
-			return fmt.Errorf("the label %q is no valid tag: a key has at most 128 characters and does not start with aws:, and a value at most 256", key)
+			return fmt.Errorf("the label %q is no valid tag: a key has at most 128 characters and does not start with aws:, and a value at most 256",
+				key)
 		}
 	}
 	return c.admitSSM(offer)
@@ -171,7 +172,9 @@ func networkInterfaces(ctx context.Context, client *ec2.Client, order vm.Order) 
 	if err != nil {
 		return nil, err
 	}
-	first := types.InstanceNetworkInterfaceSpecification{DeviceIndex: new(int32(0)), SubnetId: subnet.SubnetId, Groups: []string{group}, DeleteOnTermination: new(true)}
+	first := types.InstanceNetworkInterfaceSpecification{
+		DeviceIndex: new(int32(0)), SubnetId: subnet.SubnetId, Groups: []string{group}, DeleteOnTermination: new(true),
+	}
 	cards := int32(0)
 	if order.Request.Resources.NetworkTier == "best" {
 		if cards, err = efaCards(ctx, client, order.Offer.InstanceType); err != nil {
@@ -192,7 +195,9 @@ func networkInterfaces(ctx context.Context, client *ec2.Client, order vm.Order) 
 }
 
 func efaCards(ctx context.Context, client *ec2.Client, instanceType string) (int32, error) {
-	found, err := client.DescribeInstanceTypes(ctx, &ec2.DescribeInstanceTypesInput{InstanceTypes: []types.InstanceType{types.InstanceType(instanceType)}})
+	found, err := client.DescribeInstanceTypes(ctx, &ec2.DescribeInstanceTypesInput{
+		InstanceTypes: []types.InstanceType{types.InstanceType(instanceType)},
+	})
 	if err != nil {
 		return 0, classify("asking about EFA", err)
 	}
@@ -201,5 +206,7 @@ func efaCards(ctx context.Context, client *ec2.Client, instanceType string) (int
 			return aws.ToInt32(cmp.Or(network.EfaInfo, &types.EfaInfo{}).MaximumEfaInterfaces), nil
 		}
 	}
-	return 0, &provider.Error{Scope: provider.ThisTypeAnywhere, Err: errors.New("cannot honour network_tier: best, as " + instanceType + " has no EFA")}
+	return 0, &provider.Error{
+		Scope: provider.ThisTypeAnywhere, Err: errors.New("cannot honour network_tier: best, as " + instanceType + " has no EFA"),
+	}
 }

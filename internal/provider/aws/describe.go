@@ -21,8 +21,10 @@ func Describe() provider.Descriptor {
 
 func schema() config.Section {
 	return config.CloudSection().With(config.Section{
-		"vpc_names": config.TextList, "vpc_name": config.TextList, "subnet_names": config.TextList, "security_group_name": config.NameOrPatterns(),
-		"use_ssm": config.Bool, "disk_encrypted": config.Bool, "ssh_user": config.Text, "post_provision_runcmd": config.ListOf(config.TextList),
+		"vpc_names": config.TextList, "vpc_name": config.TextList, "subnet_names": config.TextList,
+		"security_group_name": config.NameOrPatterns(),
+		"use_ssm":             config.Bool, "disk_encrypted": config.Bool, "ssh_user": config.Text,
+		"post_provision_runcmd":   config.ListOf(config.TextList),
 		"prioritize_reservations": config.Bool, "specific_reservations": config.TextList,
 	})
 }

@@ -33,18 +33,21 @@ func classify(doing string, err error) error {
 		return provider.Errorf(provider.ThisOffer, "%s", said)
 	case "VcpuLimitExceeded", "InstanceLimitExceeded", "MaxSpotInstanceCountExceeded":
 		return provider.Errorf(provider.ThisTypeInRegion, "%s; ask for more in the Service Quotas console", said)
-	case "VolumeLimitExceeded", "InvalidAMIID.NotFound", "InvalidAMIID.Unavailable", "SecurityGroupLimitExceeded", "PendingVerification", "Blocked":
+	case "VolumeLimitExceeded", "InvalidAMIID.NotFound", "InvalidAMIID.Unavailable", "SecurityGroupLimitExceeded",
+		"PendingVerification", "Blocked":
 		return provider.Errorf(provider.ThisRegion, "%s", said)
 	case "UnauthorizedOperation":
 		return provider.Errorf(provider.ThisRegion, "%.400s; docs/clouds/aws.md lists the permissions that aloft needs", said)
 	case "AuthFailure", "OptInRequired":
 		return provider.Errorf(provider.ThisRegion, "%s; the region may not be enabled for this account", said)
 	case "ExpiredToken", "ExpiredTokenException", "RequestExpired", "InvalidClientTokenId", "SignatureDoesNotMatch":
-		return provider.Errorf(provider.ThisProvider, "the credentials were refused: %s; renew them with `aws sso login` or `aws configure`", said)
+		return provider.Errorf(provider.ThisProvider, "the credentials were refused: %s; renew them with `aws sso login` or `aws configure`",
+			said)
 	case "InvalidBlockDeviceMapping", "InvalidAMIID.Malformed":
 		return provider.Errorf(provider.ThisProvider, "%s", said)
 	}
-	if response, ok := errors.AsType[*awshttp.ResponseError](err); isThrottled(err) || ok && response.HTTPStatusCode() >= http.StatusInternalServerError {
+	if response, ok := errors.AsType[*awshttp.ResponseError](err); isThrottled(err) ||
+		ok && response.HTTPStatusCode() >= http.StatusInternalServerError {
 		return errors.New(said)
 	}
 	return provider.Errorf(provider.ThisOffer, "%s", said)

@@ -37,7 +37,9 @@ func (c *cloud) List(ctx context.Context, place provider.Place, prefix string) (
 		return nil, err
 	}
 	var machines []vm.Machine
-	pages := ec2.NewDescribeInstancesPaginator(client, &ec2.DescribeInstancesInput{Filters: []types.Filter{filter("tag:"+machineTag, prefix+"*")}})
+	pages := ec2.NewDescribeInstancesPaginator(client, &ec2.DescribeInstancesInput{
+		Filters: []types.Filter{filter("tag:"+machineTag, prefix+"*")},
+	})
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
@@ -91,7 +93,8 @@ func (c *cloud) Delete(ctx context.Context, ref provider.Ref, m vm.Machine) erro
 	if err != nil {
 		return err
 	}
-	if _, err = client.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: []string{m.ID}}); is(err, "InvalidInstanceID.NotFound") {
+	_, err = client.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: []string{m.ID}})
+	if is(err, "InvalidInstanceID.NotFound") {
 		return nil
 	}
 	return classify("terminating", err)

@@ -28,7 +28,8 @@ import (
 func (c *cloud) Configured() bool {
 	sources := credentials.Sources{Own: c.env.Vars}
 	return sources.Get(
-		"AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+		"AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+		"AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
 	) != "" || sources.Read(sources.AWS().ConfigFile) != "" || sources.Read(sources.AWS().CredentialsFile) != ""
 }
 
@@ -39,7 +40,9 @@ func (c *cloud) load(ctx context.Context) (aws.Config, error) {
 		return *c.config, nil
 	}
 	sources := credentials.Sources{Own: c.env.Vars}
-	client := awshttp.NewBuildableClient().WithTimeout(time.Minute).WithTransportOptions(func(t *http.Transport) { t.DialContext = c.env.DialContext })
+	client := awshttp.NewBuildableClient().WithTimeout(time.Minute).WithTransportOptions(func(t *http.Transport) {
+		t.DialContext = c.env.DialContext
+	})
 	loaded, err := sources.SDKConfig(ctx, sources.AWS(),
 		awsconfig.WithBaseEndpoint(c.env.Vars["AWS_ENDPOINT_URL"]), awsconfig.WithRetryer(newRetryer), awsconfig.WithHTTPClient(client),
 		awsconfig.WithAPIOptions([]func(*middleware.Stack) error{logCalls}))

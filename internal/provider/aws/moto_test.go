@@ -26,12 +26,17 @@ import (
 type moto struct{ client *http.Client }
 
 const images = `[
-{"ami_id": "ami-0aaaaaaaaaaaaaaaa", "name": "ubuntu/images/hvm-ssd/ubuntu-jammy-22.04-amd64-server-20250101", "owner_id": "099720109477", %[1]s},
-{"ami_id": "ami-0bbbbbbbbbbbbbbbb", "name": "ubuntu/images/hvm-ssd/ubuntu-jammy-22.04-arm64-server-20250101", "owner_id": "099720109477", %[1]s},
-{"ami_id": "ami-0cccccccccccccccc", "name": "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 22.04) 20250101", "owner_id": "898082745236", %[1]s},
-{"ami_id": "ami-0dddddddddddddddd", "name": "ubuntu/images/hvm-ssd/ubuntu-jammy-22.04-amd64-server-20990101", "owner_id": "111111111111", %[1]s}]`
+{"ami_id": "ami-0aaaaaaaaaaaaaaaa", "name": "ubuntu/images/hvm-ssd/ubuntu-jammy-22.04-amd64-server-20250101",
+    "owner_id": "099720109477", %[1]s},
+{"ami_id": "ami-0bbbbbbbbbbbbbbbb", "name": "ubuntu/images/hvm-ssd/ubuntu-jammy-22.04-arm64-server-20250101",
+    "owner_id": "099720109477", %[1]s},
+{"ami_id": "ami-0cccccccccccccccc", "name": "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 22.04) 20250101",
+    "owner_id": "898082745236", %[1]s},
+{"ami_id": "ami-0dddddddddddddddd", "name": "ubuntu/images/hvm-ssd/ubuntu-jammy-22.04-amd64-server-20990101",
+    "owner_id": "111111111111", %[1]s}]`
 
-const imageRest = `"description": "test", "public": true, "virtualization_type": "hvm", "architecture": "x86_64", "state": "available", "platform": null,
+const imageRest = `"description": "test", "public": true, "virtualization_type": "hvm", "architecture": "x86_64",
+    "state": "available", "platform": null,
 "image_type": "machine", "hypervisor": "xen", "root_device_name": "/dev/sda1", "root_device_type": "ebs", "sriov": "simple"`
 
 func startMoto(t *testing.T) *moto {
@@ -40,7 +45,10 @@ func startMoto(t *testing.T) *moto {
 		t.Fatal(err)
 	}
 	cmd := network.Enter(exec.CommandContext(t.Context(), program, "-H", "127.0.0.1", "-p", "5055"))
-	cmd.Env = []string{"HOME=" + t.TempDir(), "AWS_EC2_METADATA_DISABLED=true", "MOTO_AMIS_PATH=" + amis, "MOTO_EC2_ENABLE_INSTANCE_TYPE_VALIDATION=true", "MOTO_ENABLE_AMI_VALIDATION=true"}
+	cmd.Env = []string{
+		"HOME=" + t.TempDir(), "AWS_EC2_METADATA_DISABLED=true", "MOTO_AMIS_PATH=" + amis, "MOTO_EC2_ENABLE_INSTANCE_TYPE_VALIDATION=true",
+		"MOTO_ENABLE_AMI_VALIDATION=true",
+	}
 	cmd.Cancel = func() error { return nil } // the tests' own cleanup still needs it
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
@@ -76,7 +84,8 @@ func (a account) call(region, service string, form url.Values) (status int, body
 	}
 	req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	req.Header.Set("X-Moto-Account-Id", a.id)
-	req.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential=test/20250101/"+region+"/"+service+"/aws4_request, SignedHeaders=host, Signature=0")
+	req.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential=test/20250101/"+region+"/"+service+"/aws4_request, "+
+		"SignedHeaders=host, Signature=0")
 	res, err := a.client.Do(req)
 	if err != nil {
 		return 0, "", err

@@ -66,7 +66,9 @@ func findSubnet(ctx context.Context, client *ec2.Client, order vm.Order) (types.
 	}
 	subnets := found.Subnets
 	slices.SortStableFunc(subnets, func(a, b types.Subnet) int { return rank(names, a.Tags) - rank(names, b.Tags) })
-	tables, err := client.DescribeRouteTables(ctx, &ec2.DescribeRouteTablesInput{Filters: []types.Filter{filter("vpc-id", aws.ToString(subnets[0].VpcId))}})
+	tables, err := client.DescribeRouteTables(ctx, &ec2.DescribeRouteTablesInput{
+		Filters: []types.Filter{filter("vpc-id", aws.ToString(subnets[0].VpcId))},
+	})
 	if err != nil {
 		return types.Subnet{}, classify("reading the VPC's routes", err)
 	}
@@ -76,7 +78,8 @@ func findSubnet(ctx context.Context, client *ec2.Client, order vm.Order) (types.
 	} else if private {
 		return subnets[0], nil
 	}
-	return types.Subnet{}, provider.Errorf(provider.ThisZone, "no subnet of the zone has a route to an internet gateway; add one, or set aws.use_internal_ips")
+	return types.Subnet{}, provider.Errorf(provider.ThisZone,
+		"no subnet of the zone has a route to an internet gateway; add one, or set aws.use_internal_ips")
 }
 
 func isPublic(subnet types.Subnet, tables []types.RouteTable) bool {
@@ -115,7 +118,9 @@ func securityGroup(ctx context.Context, client *ec2.Client, order vm.Order, vpc 
 	ports := order.Request.Resources.Ports
 	if named := order.Settings.SecurityGroup.For(order.Ref.Name); named != "" {
 		if len(ports) > 0 {
-			return "", provider.Errorf(provider.ThisProvider, "cannot honour %s in the group %s, which other machines share; open them there, and remove them from the task", task.SettingPorts, named)
+			return "", provider.Errorf(provider.ThisProvider,
+				"cannot honour %s in the group %s, which other machines share; open them there, and remove them from the task",
+				task.SettingPorts, named)
 		}
 		groups, err := findGroups(ctx, client, filter("vpc-id", vpc), filter("group-name", named))
 		if err != nil {
@@ -137,12 +142,15 @@ func securityGroup(ctx context.Context, client *ec2.Client, order vm.Order, vpc 
 	}
 	for _, open := range ports {
 		rules = append(rules, types.IpPermission{
-			IpProtocol: new("tcp"), FromPort: new(int32(open.First)), ToPort: new(int32(open.Last)), IpRanges: []types.IpRange{{CidrIp: new("0.0.0.0/0")}},
+			IpProtocol: new("tcp"), FromPort: new(int32(open.First)), ToPort: new(int32(open.Last)),
+			IpRanges: []types.IpRange{{CidrIp: new("0.0.0.0/0")}},
 		})
 	}
 	for _, rule := range rules { // one at a time, as one duplicate would fail them all
 		err := vm.Retry(ctx, appearsWithin, isNewGroup, func() error {
-			_, err := client.AuthorizeSecurityGroupIngress(ctx, &ec2.AuthorizeSecurityGroupIngressInput{GroupId: &group, IpPermissions: []types.IpPermission{rule}})
+			_, err := client.AuthorizeSecurityGroupIngress(ctx, &ec2.AuthorizeSecurityGroupIngressInput{
+				GroupId: &group, IpPermissions: []types.IpPermission{rule},
+			})
 			return err
 		})
 		if err != nil && !is(err, "InvalidPermission.Duplicate") {
@@ -150,7 +158,9 @@ func securityGroup(ctx context.Context, client *ec2.Client, order vm.Order, vpc 
 		}
 	}
 	if order.Request.Resources.NetworkTier == "best" { // EFA's packets have no address, so the usual rule misses them
-		_, err = client.AuthorizeSecurityGroupEgress(ctx, &ec2.AuthorizeSecurityGroupEgressInput{GroupId: &group, IpPermissions: []types.IpPermission{fromItself}})
+		_, err = client.AuthorizeSecurityGroupEgress(ctx, &ec2.AuthorizeSecurityGroupEgressInput{
+			GroupId: &group, IpPermissions: []types.IpPermission{fromItself},
+		})
 	}
 	if is(err, "InvalidPermission.Duplicate") {
 		return group, nil

@@ -190,7 +190,8 @@ func (p *proxy) refusal(action, region string, form url.Values) (int, string) {
 		switch {
 		case action == "DeleteSecurityGroup" && !i.gone && i.group == form.Get("GroupId"):
 			return http.StatusBadRequest, "DependencyViolation"
-		case i.spot && (action == "StopInstances" && i.id == form.Get("InstanceId.1") || action == "ModifyInstanceAttribute" && i.id == form.Get("InstanceId")):
+		case i.spot && (action == "StopInstances" && i.id == form.Get("InstanceId.1") ||
+			action == "ModifyInstanceAttribute" && i.id == form.Get("InstanceId")):
 			return http.StatusBadRequest, "UnsupportedOperation"
 		}
 	}

@@ -37,7 +37,8 @@ func (c *cloud) admitSSM(offer *provider.Offer) error {
 // checkSSMProfile refuses to make instances that could never be logged in to.
 func checkSSMProfile(order vm.Order) error {
 	if usesSSM(order.Ref.Place) && len(order.Existing) < order.Request.NumNodes && instanceProfile(order) == nil {
-		return provider.Errorf(provider.ThisProvider, "aws.use_ssm needs an instance profile with the policy %s; name one in aws.remote_identity", ssmPolicy)
+		return provider.Errorf(provider.ThisProvider, "aws.use_ssm needs an instance profile with the policy %s; name one in aws.remote_identity",
+			ssmPolicy)
 	}
 	return nil
 }
@@ -49,7 +50,8 @@ func (c *cloud) findCLI() (string, error) {
 	case cli == "":
 		return "", provider.Errorf(provider.ThisProvider, "aws.use_ssm needs the `aws` command, which is not on PATH; install the AWS CLI")
 	case c.env.Vars.LookPath("session-manager-plugin") == "":
-		return "", provider.Errorf(provider.ThisProvider, "aws.use_ssm needs session-manager-plugin, which is not on PATH; install the Session Manager plugin for the AWS CLI")
+		return "", provider.Errorf(provider.ThisProvider,
+			"aws.use_ssm needs session-manager-plugin, which is not on PATH; install the Session Manager plugin for the AWS CLI")
 	}
 	return cli, nil
 }
@@ -72,9 +74,11 @@ func (c *cloud) Tunnel(ref provider.Ref, n provider.Node) (*vm.Tunnel, error) {
 func explainSession(err error) error {
 	switch said := err.Error(); {
 	case strings.Contains(said, "AccessDenied"):
-		return provider.Errorf(provider.ThisProvider, "%w; aws.use_ssm needs ssm:StartSession on the instance and on the document AWS-StartSSHSession", err)
+		return provider.Errorf(provider.ThisProvider,
+			"%w; aws.use_ssm needs ssm:StartSession on the instance and on the document AWS-StartSSHSession", err)
 	case strings.Contains(said, "TargetNotConnected"): // also that of every instance for its first moments
-		return fmt.Errorf("%w; for aws.use_ssm the instance needs a profile with the policy %s, the SSM Agent, and a route to Systems Manager", err, ssmPolicy)
+		return fmt.Errorf("%w; for aws.use_ssm the instance needs a profile with the policy %s, the SSM Agent, and a route to Systems Manager",
+			err, ssmPolicy)
 	}
 	return err
 }

@@ -43,7 +43,10 @@ func sessionManager(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
 	// The machine that runs the tests may have the real programs, so their folders are left off the PATH.
 	bin := user.Vars.ExpandHome("~/bin")
 	folders := slices.DeleteFunc(filepath.SplitList(user.Vars["PATH"]), func(folder string) bool {
-		return slices.ContainsFunc([]string{"aws", "session-manager-plugin"}, func(name string) bool { _, err := exec.LookPath(filepath.Join(folder, name)); return err == nil })
+		return slices.ContainsFunc([]string{"aws", "session-manager-plugin"}, func(name string) bool {
+			_, err := exec.LookPath(filepath.Join(folder, name))
+			return err == nil
+		})
 	})
 	user.Vars["PATH"] = strings.Join(append([]string{bin}, folders...), ":")
 	install := func(name, script string) { must(os.Chmod(user.Write("~/bin/"+name, script), 0o755)) }
@@ -73,7 +76,8 @@ func sessionManager(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
 	user.Write("~/once", notConnected)
 	vmtest.Want(t, user.Must(launch("--ports", "8080", "echo kept | tee ~/file")...), "kept")
 	sessions, _ := os.ReadFile(user.Vars.ExpandHome("~/sessions"))
-	vmtest.Want(t, string(sessions), "ssm start-session --region=us-east-1 --target=i-", "--document-name=AWS-StartSSHSession --parameters=portNumber=22")
+	vmtest.Want(t, string(sessions), "ssm start-session --region=us-east-1 --target=i-",
+		"--document-name=AWS-StartSSHSession --parameters=portNumber=22")
 	p.mu.Lock()
 	open := element("fromPort", p.ec2("us-east-1", "DescribeSecurityGroups"))
 	p.mu.Unlock()
@@ -94,6 +98,8 @@ func sessionManager(t *testing.T, s vmtest.Subject, w *vmtest.World, p *proxy) {
 }
 
 func (p *proxy) addProfile(name string) error {
-	_, _, err := p.account.call("us-east-1", "iam", url.Values{"Action": {"CreateInstanceProfile"}, "Version": {"2010-05-08"}, "InstanceProfileName": {name}})
+	_, _, err := p.account.call("us-east-1", "iam", url.Values{
+		"Action": {"CreateInstanceProfile"}, "Version": {"2010-05-08"}, "InstanceProfileName": {name},
+	})
 	return err
 }

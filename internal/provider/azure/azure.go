@@ -41,7 +41,9 @@ type cloud struct {
 func Describe() provider.Descriptor {
 	return provider.Descriptor{New: New, Provider: config.Provider{
 		Name: name, IsCloud: true,
-		Section:  config.CloudSection().With(config.Section{"resource_group_vm": config.Text, "storage_account": config.Text, "vpc_name": config.Text}),
+		Section: config.CloudSection().With(config.Section{
+			"resource_group_vm": config.Text, "storage_account": config.Text, "vpc_name": config.Text,
+		}),
 		TaskKeys: "remote_identity vpc_name", MemberKeys: "labels",
 	}}
 }
@@ -93,7 +95,9 @@ func (c *cloud) site(scope, ownGroup string) (*site, error) {
 	options := &arm.ClientOptions{ClientOptions: policy.ClientOptions{
 		Transport: c.http, InsecureAllowCredentialWithHTTP: strings.HasPrefix(c.endpoint(), "http:"),
 		Retry: policy.RetryOptions{MaxRetries: 4, RetryDelay: 200 * time.Millisecond, MaxRetryDelay: time.Minute},
-		Cloud: azcloud.Configuration{Services: map[azcloud.ServiceName]azcloud.ServiceConfiguration{azcloud.ResourceManager: {Audience: management, Endpoint: c.endpoint()}}},
+		Cloud: azcloud.Configuration{
+			Services: map[azcloud.ServiceName]azcloud.ServiceConfiguration{azcloud.ResourceManager: {Audience: management, Endpoint: c.endpoint()}},
+		},
 	}}
 	var errs [3]error
 	s.machines, errs[0] = armcompute.NewVirtualMachinesClient(s.subscription, credential, options)

@@ -12,7 +12,8 @@ import (
 )
 
 func subject() vmtest.Subject {
-	return vmtest.Subject{Name: "azure", Cheap: "eastus", Dear: "westus2", Stops: true, OpensPorts: true, New: azure.NewSignedIn, NewFake: newFake, Prices: `InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,GpuInfo,Price,SpotPrice,Region,Generation
+	return vmtest.Subject{Name: "azure", Cheap: "eastus", Dear: "westus2", Stops: true, OpensPorts: true, New: azure.NewSignedIn,
+		NewFake: newFake, Prices: `InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,GpuInfo,Price,SpotPrice,Region,Generation
 Standard_D8s_v5,,,8,32,,0.38,0.1,eastus,"V1,V2"
 Standard_D8s_v5,,,8,32,,0.4,0.1,westus2,"V1,V2"
 Standard_D8ps_v5,,,8,32,,0.3,0.1,eastus,V2
@@ -76,7 +77,8 @@ func TestInTheUsersOwnGroup(t *testing.T) {
 	w, untyped := subject().Setup(t)
 	f := untyped.(*fake)
 	flags := "--gpus A10:0.5 --disk-tier high --config azure.resource_group_vm=theirs --config azure.vpc_name=corp"
-	vmtest.Want(t, w.User.Must(subject().Launch("dev", append(strings.Fields(flags), "echo devices=$CUDA_VISIBLE_DEVICES")...)...), "devices=0")
+	vmtest.Want(t, w.User.Must(subject().Launch("dev", append(strings.Fields(flags), "echo devices=$CUDA_VISIBLE_DEVICES")...)...),
+		"devices=0")
 	vmtest.Want(t, f.changed(), `"tier":"P50"`, "NvidiaGpuDriverLinux", `"/corp-a"`)
 
 	f.with(func() {

@@ -11,7 +11,10 @@ import (
 // ControllerIdentity implements vm.ControllerHost.
 func (c *cloud) ControllerIdentity(_ provider.Place, identity string) (provider.Identity, error) {
 	if identity == "" || identity == config.ServiceAccount {
-		return provider.Identity{}, errors.New("a controller needs a user-assigned identity that may launch machines; name one in azure.remote_identity")
+		return provider.Identity{}, errors.New(
+			"a controller needs a user-assigned identity that may launch machines; name one in azure.remote_identity")
 	}
-	return provider.Identity{Note: "The controller acts as the managed identity " + identity + ".", Vars: environ.Vars{"AZURE_SUBSCRIPTION_ID": c.subscription()}}, nil
+	return provider.Identity{
+		Note: "The controller acts as the managed identity " + identity + ".", Vars: environ.Vars{"AZURE_SUBSCRIPTION_ID": c.subscription()},
+	}, nil
 }

@@ -65,7 +65,8 @@ func (s *site) describeWanted(order vm.Order, name, interfaceID string) (armcomp
 		},
 	}
 	if order.Offer.Spot { // -1 is the on-demand price, so only a lack of capacity evicts it
-		properties.Priority, properties.EvictionPolicy = new(armcompute.VirtualMachinePriorityTypesSpot), new(armcompute.VirtualMachineEvictionPolicyTypesDelete)
+		properties.Priority = new(armcompute.VirtualMachinePriorityTypesSpot)
+		properties.EvictionPolicy = new(armcompute.VirtualMachineEvictionPolicyTypesDelete)
 		properties.BillingProfile = &armcompute.BillingProfile{MaxPrice: new(-1.0)}
 	}
 	wanted := armcompute.VirtualMachine{Location: &order.Ref.Region, Tags: tagsOf(order), Identity: identity, Properties: properties}
@@ -82,10 +83,12 @@ func (s *site) identity(order vm.Order) (*armcompute.VirtualMachineIdentity, err
 	case s.borrowed:
 		id = s.id(identityKind, id)
 	default:
-		return nil, fmt.Errorf("the identity %s cannot be found by its name alone; give its whole id, or set azure.resource_group_vm to its group", id)
+		return nil, fmt.Errorf(
+			"the identity %s cannot be found by its name alone; give its whole id, or set azure.resource_group_vm to its group", id)
 	}
 	return &armcompute.VirtualMachineIdentity{
-		Type: new(armcompute.ResourceIdentityTypeUserAssigned), UserAssignedIdentities: map[string]*armcompute.UserAssignedIdentitiesValue{id: {}},
+		Type:                   new(armcompute.ResourceIdentityTypeUserAssigned),
+		UserAssignedIdentities: map[string]*armcompute.UserAssignedIdentitiesValue{id: {}},
 	}, nil
 }
 
@@ -107,7 +110,8 @@ func diskType(size, tier string) (armcompute.StorageAccountTypes, error) {
 // raiseDiskTier gives a disk the speed of one of 4 TB. That cannot be asked for with the machine.
 func (s *site) raiseDiskTier(ctx context.Context, order vm.Order, name string) error {
 	tier := order.Request.Resources.DiskTier
-	if kind, _ := diskType(order.Offer.InstanceType, tier); tier != "high" && tier != "best" || kind != armcompute.StorageAccountTypesPremiumLRS {
+	if kind, _ := diskType(order.Offer.InstanceType, tier); tier != "high" && tier != "best" ||
+		kind != armcompute.StorageAccountTypesPremiumLRS {
 		return nil
 	}
 	change := armresources.GenericResource{Properties: armcompute.DiskUpdateProperties{Tier: new("P50")}}
@@ -126,7 +130,8 @@ func (s *site) addDriver(ctx context.Context, order vm.Order, name string) error
 		return nil
 	}
 	_, err := put(ctx, s, s.id(machineKind, name, "extensions", "driver"), placed(order, armcompute.VirtualMachineExtensionProperties{
-		Publisher: new("Microsoft.HpcCompute"), Type: new("NvidiaGpuDriverLinux"), TypeHandlerVersion: new("1.9"), AutoUpgradeMinorVersion: new(true),
+		Publisher: new("Microsoft.HpcCompute"), Type: new("NvidiaGpuDriverLinux"), TypeHandlerVersion: new("1.9"),
+		AutoUpgradeMinorVersion: new(true),
 	}))
 	return classify("installing the GPU driver", err)
 }
@@ -153,5 +158,7 @@ func parseImage(image string) (*armcompute.ImageReference, error) {
 	case len(parts) == 4 || len(parts) == 5:
 		return &armcompute.ImageReference{Publisher: &parts[0], Offer: &parts[1], SKU: &parts[2], Version: &parts[3]}, nil
 	}
-	return nil, fmt.Errorf("image_id %q is no Azure image; write PUBLISHER:OFFER:SKU[:VERSION], or an id that starts with /subscriptions/ or /CommunityGalleries/", image)
+	return nil, fmt.Errorf(
+		"image_id %q is no Azure image; write PUBLISHER:OFFER:SKU[:VERSION], or an id that starts with /subscriptions/ or /CommunityGalleries/",
+		image)
 }

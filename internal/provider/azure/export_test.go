@@ -10,5 +10,7 @@ import (
 
 // NewSignedIn is New with the SDK's fake credential, as the test's own process has no az on its PATH.
 func NewSignedIn(env provider.Env) provider.Provider {
-	return vm.New(env, &cloud{env: env, http: env.HTTPClient(), credential: func() (azcore.TokenCredential, error) { return &fake.TokenCredential{}, nil }})
+	return vm.New(env, &cloud{env: env, http: env.HTTPClient(), credential: func() (azcore.TokenCredential, error) {
+		return &fake.TokenCredential{}, nil
+	}})
 }

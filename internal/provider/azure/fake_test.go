@@ -61,7 +61,9 @@ type machine struct {
 
 func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 	f := &fake{t: t, world: w, groups: map[string]resources.ResourceGroup{usersGroup: {}}, machines: map[string]*machine{}}
-	f.objects = map[string]resources.GenericResource{usersNetwork: {Properties: json.RawMessage(`{"subnets": [{"name": "GatewaySubnet"}, {"name": "a", "id": "/corp-a"}]}`)}}
+	f.objects = map[string]resources.GenericResource{
+		usersNetwork: {Properties: json.RawMessage(`{"subnets": [{"name": "GatewaySubnet"}, {"name": "a", "id": "/corp-a"}]}`)},
+	}
 	endpoint := w.Serve(f)
 	az := w.User.Write("~/bin/az", "#!/bin/sh\necho '{\"accessToken\": \"user\", \"expires_on\": 9999999999}'\n")
 	if err := os.Chmod(az, 0o755); err != nil {
@@ -129,15 +131,21 @@ func (f *fake) groupServer() *resourcesfake.ResourceGroupsServer {
 		NewListPager: func(*resources.ResourceGroupsClientListOptions) azfake.PagerResponder[resources.ResourceGroupsClientListResponse] {
 			return page(resources.ResourceGroupsClientListResponse{})
 		},
-		Get: func(_ context.Context, name string, _ *resources.ResourceGroupsClientGetOptions) (azfake.Responder[resources.ResourceGroupsClientGetResponse], azfake.ErrorResponder) {
+		Get: func(
+			_ context.Context, name string, _ *resources.ResourceGroupsClientGetOptions,
+		) (azfake.Responder[resources.ResourceGroupsClientGetResponse], azfake.ErrorResponder) {
 			f.hasGroup(name)
 			return answer(resources.ResourceGroupsClientGetResponse{ResourceGroup: f.groups[name]})
 		},
-		CreateOrUpdate: func(_ context.Context, name string, group resources.ResourceGroup, _ *resources.ResourceGroupsClientCreateOrUpdateOptions) (azfake.Responder[resources.ResourceGroupsClientCreateOrUpdateResponse], azfake.ErrorResponder) {
+		CreateOrUpdate: func(
+			_ context.Context, name string, group resources.ResourceGroup, _ *resources.ResourceGroupsClientCreateOrUpdateOptions,
+		) (azfake.Responder[resources.ResourceGroupsClientCreateOrUpdateResponse], azfake.ErrorResponder) {
 			f.groups[name] = group
 			return answer(resources.ResourceGroupsClientCreateOrUpdateResponse{})
 		},
-		BeginDelete: func(_ context.Context, name string, _ *resources.ResourceGroupsClientBeginDeleteOptions) (azfake.PollerResponder[resources.ResourceGroupsClientDeleteResponse], azfake.ErrorResponder) {
+		BeginDelete: func(
+			_ context.Context, name string, _ *resources.ResourceGroupsClientBeginDeleteOptions,
+		) (azfake.PollerResponder[resources.ResourceGroupsClientDeleteResponse], azfake.ErrorResponder) {
 			delete(f.groups, name)
 			maps.DeleteFunc(f.objects, func(id string, _ resources.GenericResource) bool { return strings.Split(id, "/")[3] == name })
 			return done(resources.ResourceGroupsClientDeleteResponse{})
@@ -147,20 +155,25 @@ func (f *fake) groupServer() *resourcesfake.ResourceGroupsServer {
 
 func (f *fake) resourceServer() *resourcesfake.Server {
 	return &resourcesfake.Server{
-		BeginCreateOrUpdateByID: func(_ context.Context, id, _ string, object resources.GenericResource, _ *resources.ClientBeginCreateOrUpdateByIDOptions) (azfake.PollerResponder[resources.ClientCreateOrUpdateByIDResponse], azfake.ErrorResponder) {
+		BeginCreateOrUpdateByID: func(_ context.Context, id, _ string, object resources.GenericResource,
+			_ *resources.ClientBeginCreateOrUpdateByIDOptions) (azfake.PollerResponder[resources.ClientCreateOrUpdateByIDResponse],
+			azfake.ErrorResponder) {
 			if f.hasGroup(strings.Split(id, "/")[3]) {
 				f.objects[id], f.changes = object, append(f.changes, asJSON(object))
 			}
 			return done(resources.ClientCreateOrUpdateByIDResponse{GenericResource: object})
 		},
-		BeginUpdateByID: func(_ context.Context, _, _ string, change resources.GenericResource, _ *resources.ClientBeginUpdateByIDOptions) (azfake.PollerResponder[resources.ClientUpdateByIDResponse], azfake.ErrorResponder) {
+		BeginUpdateByID: func(_ context.Context, _, _ string, change resources.GenericResource,
+			_ *resources.ClientBeginUpdateByIDOptions) (azfake.PollerResponder[resources.ClientUpdateByIDResponse], azfake.ErrorResponder) {
 			f.changes = append(f.changes, asJSON(change))
 			return done(resources.ClientUpdateByIDResponse{})
 		},
-		GetByID: func(_ context.Context, id, _ string, _ *resources.ClientGetByIDOptions) (azfake.Responder[resources.ClientGetByIDResponse], azfake.ErrorResponder) {
+		GetByID: func(_ context.Context, id, _ string, _ *resources.ClientGetByIDOptions) (azfake.Responder[resources.ClientGetByIDResponse],
+			azfake.ErrorResponder) {
 			return answer(resources.ClientGetByIDResponse{GenericResource: f.withAddresses(id)})
 		},
-		BeginDeleteByID: func(_ context.Context, id, _ string, _ *resources.ClientBeginDeleteByIDOptions) (azfake.PollerResponder[resources.ClientDeleteByIDResponse], azfake.ErrorResponder) {
+		BeginDeleteByID: func(_ context.Context, id, _ string,
+			_ *resources.ClientBeginDeleteByIDOptions) (azfake.PollerResponder[resources.ClientDeleteByIDResponse], azfake.ErrorResponder) {
 			for other, object := range f.objects {
 				if strings.Contains(asJSON(object), `"/`+id) && other != id {
 					f.refusal = refusal{http.StatusBadRequest, "InUse"}
@@ -175,7 +188,9 @@ func (f *fake) resourceServer() *resourcesfake.Server {
 			listed := []*resources.GenericResourceExpanded{{ID: new("/" + usersNetwork), Location: new("westus2")}}
 			return page(resources.ClientListResponse{ResourceListResult: resources.ResourceListResult{Value: listed}})
 		},
-		NewListByResourceGroupPager: func(string, *resources.ClientListByResourceGroupOptions) azfake.PagerResponder[resources.ClientListByResourceGroupResponse] {
+		NewListByResourceGroupPager: func(
+			string, *resources.ClientListByResourceGroupOptions,
+		) azfake.PagerResponder[resources.ClientListByResourceGroupResponse] {
 			var all resources.ClientListByResourceGroupResponse
 			for id := range f.objects {
 				all.Value = append(all.Value, &resources.GenericResourceExpanded{Name: new(path.Base(id))})
@@ -207,7 +222,8 @@ func (f *fake) withAddresses(id string) resources.GenericResource {
 	case strings.Contains(id, "/publicIPAddresses/"):
 		object.Properties = map[string]string{"ipAddress": m.PublicIP()}
 	default:
-		object.Properties = json.RawMessage(strings.Replace(asJSON(object.Properties), `"subnet":`, `"privateIPAddress":"`+m.PrivateIP()+`","subnet":`, 1))
+		object.Properties = json.RawMessage(strings.Replace(asJSON(object.Properties), `"subnet":`,
+			`"privateIPAddress":"`+m.PrivateIP()+`","subnet":`, 1))
 	}
 	return object
 }
@@ -223,14 +239,18 @@ func (f *fake) list(group string) (listed compute.VirtualMachineListResult) {
 
 func (f *fake) machineServer() *computefake.VirtualMachinesServer {
 	return &computefake.VirtualMachinesServer{
-		NewListPager: func(group string, _ *compute.VirtualMachinesClientListOptions) azfake.PagerResponder[compute.VirtualMachinesClientListResponse] {
+		NewListPager: func(
+			group string, _ *compute.VirtualMachinesClientListOptions,
+		) azfake.PagerResponder[compute.VirtualMachinesClientListResponse] {
 			f.hasGroup(group)
 			return page(compute.VirtualMachinesClientListResponse{VirtualMachineListResult: f.list(group)})
 		},
 		NewListAllPager: func(*compute.VirtualMachinesClientListAllOptions) azfake.PagerResponder[compute.VirtualMachinesClientListAllResponse] {
 			return page(compute.VirtualMachinesClientListAllResponse{VirtualMachineListResult: f.list("")})
 		},
-		InstanceView: func(_ context.Context, _, name string, _ *compute.VirtualMachinesClientInstanceViewOptions) (azfake.Responder[compute.VirtualMachinesClientInstanceViewResponse], azfake.ErrorResponder) {
+		InstanceView: func(
+			_ context.Context, _, name string, _ *compute.VirtualMachinesClientInstanceViewOptions,
+		) (azfake.Responder[compute.VirtualMachinesClientInstanceViewResponse], azfake.ErrorResponder) {
 			var view compute.VirtualMachinesClientInstanceViewResponse
 			if m := f.machines[name]; m == nil {
 				f.refusal = refusal{http.StatusNotFound, "ResourceNotFound"}
@@ -239,20 +259,28 @@ func (f *fake) machineServer() *computefake.VirtualMachinesServer {
 			}
 			return answer(view)
 		},
-		BeginCreateOrUpdate: func(_ context.Context, group, name string, wanted compute.VirtualMachine, _ *compute.VirtualMachinesClientBeginCreateOrUpdateOptions) (azfake.PollerResponder[compute.VirtualMachinesClientCreateOrUpdateResponse], azfake.ErrorResponder) {
+		BeginCreateOrUpdate: func(_ context.Context, group, name string, wanted compute.VirtualMachine,
+			_ *compute.VirtualMachinesClientBeginCreateOrUpdateOptions) (azfake.PollerResponder[compute.VirtualMachinesClientCreateOrUpdateResponse],
+			azfake.ErrorResponder) {
 			f.create(group, name, wanted)
 			return done(compute.VirtualMachinesClientCreateOrUpdateResponse{})
 		},
-		BeginDelete: func(_ context.Context, _, name string, _ *compute.VirtualMachinesClientBeginDeleteOptions) (azfake.PollerResponder[compute.VirtualMachinesClientDeleteResponse], azfake.ErrorResponder) {
+		BeginDelete: func(
+			_ context.Context, _, name string, _ *compute.VirtualMachinesClientBeginDeleteOptions,
+		) (azfake.PollerResponder[compute.VirtualMachinesClientDeleteResponse], azfake.ErrorResponder) {
 			f.remove(name)
 			return done(compute.VirtualMachinesClientDeleteResponse{})
 		},
-		BeginDeallocate: func(_ context.Context, _, name string, _ *compute.VirtualMachinesClientBeginDeallocateOptions) (azfake.PollerResponder[compute.VirtualMachinesClientDeallocateResponse], azfake.ErrorResponder) {
+		BeginDeallocate: func(
+			_ context.Context, _, name string, _ *compute.VirtualMachinesClientBeginDeallocateOptions,
+		) (azfake.PollerResponder[compute.VirtualMachinesClientDeallocateResponse], azfake.ErrorResponder) {
 			f.machines[name].Off()
 			f.machines[name].power = "deallocated"
 			return done(compute.VirtualMachinesClientDeallocateResponse{})
 		},
-		BeginStart: func(_ context.Context, _, name string, _ *compute.VirtualMachinesClientBeginStartOptions) (azfake.PollerResponder[compute.VirtualMachinesClientStartResponse], azfake.ErrorResponder) {
+		BeginStart: func(
+			_ context.Context, _, name string, _ *compute.VirtualMachinesClientBeginStartOptions,
+		) (azfake.PollerResponder[compute.VirtualMachinesClientStartResponse], azfake.ErrorResponder) {
 			f.machines[name].On()
 			f.machines[name].power = "running"
 			return done(compute.VirtualMachinesClientStartResponse{})

@@ -19,7 +19,8 @@ import (
 	"github.com/aloft-run/aloft/internal/provider"
 )
 
-const setup = "run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID, AZURE_CLIENT_SECRET and AZURE_SUBSCRIPTION_ID; the last alone picks this machine's managed identity"
+const setup = "run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID, AZURE_CLIENT_SECRET and AZURE_SUBSCRIPTION_ID; " +
+	"the last alone picks this machine's managed identity"
 
 func (c *cloud) Configured() bool {
 	return c.env.Vars["AZURE_CLIENT_ID"] != "" || c.subscription() != ""
@@ -37,7 +38,8 @@ func (c *cloud) loginSubscription() string {
 			IsDefault bool
 		}
 	}
-	data, _ := os.ReadFile(filepath.Join(cmp.Or(c.env.Vars["AZURE_CONFIG_DIR"], filepath.Join(c.env.Vars.Home(), ".azure")), "azureProfile.json"))
+	data, _ := os.ReadFile(filepath.Join(cmp.Or(c.env.Vars["AZURE_CONFIG_DIR"], filepath.Join(c.env.Vars.Home(), ".azure")),
+		"azureProfile.json"))
 	_ = json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &profile) // one that cannot be read names none
 	for _, subscription := range profile.Subscriptions {
 		if subscription.IsDefault {
@@ -54,7 +56,8 @@ func (c *cloud) signIn() (_ azcore.TokenCredential, err error) {
 	var source azcore.TokenCredential
 	switch _, noCLI := exec.LookPath("az"); {
 	case vars["AZURE_CLIENT_SECRET"] != "":
-		source, err = azidentity.NewClientSecretCredential(tenant, client, vars["AZURE_CLIENT_SECRET"], &azidentity.ClientSecretCredentialOptions{ClientOptions: options})
+		source, err = azidentity.NewClientSecretCredential(tenant, client, vars["AZURE_CLIENT_SECRET"],
+			&azidentity.ClientSecretCredentialOptions{ClientOptions: options})
 	case vars["AZURE_CLIENT_CERTIFICATE_PATH"] != "":
 		source, err = azidentity.NewEnvironmentCredential(&azidentity.EnvironmentCredentialOptions{ClientOptions: options})
 	case vars["AZURE_FEDERATED_TOKEN_FILE"] != "":
@@ -66,7 +69,9 @@ func (c *cloud) signIn() (_ azcore.TokenCredential, err error) {
 	case c.loginSubscription() != "":
 		source, err = azidentity.NewAzureCLICredential(&azidentity.AzureCLICredentialOptions{TenantID: tenant})
 	case client != "":
-		source, err = azidentity.NewManagedIdentityCredential(&azidentity.ManagedIdentityCredentialOptions{ClientOptions: options, ID: azidentity.ClientID(client)})
+		source, err = azidentity.NewManagedIdentityCredential(&azidentity.ManagedIdentityCredentialOptions{
+			ClientOptions: options, ID: azidentity.ClientID(client),
+		})
 	default:
 		source, err = azidentity.NewManagedIdentityCredential(&azidentity.ManagedIdentityCredentialOptions{ClientOptions: options})
 	}
@@ -89,7 +94,8 @@ func (s *sharedToken) GetToken(ctx context.Context, options policy.TokenRequestO
 	defer s.mu.Unlock()
 	if time.Until(s.token.ExpiresOn) < 5*time.Minute {
 		if s.token, err = s.source.GetToken(ctx, options); err != nil && ctx.Err() == nil {
-			err = provider.Errorf(provider.ThisProvider, "the credentials gave no token: %.300s; %s", strings.Join(strings.Fields(err.Error()), " "), setup)
+			err = provider.Errorf(provider.ThisProvider, "the credentials gave no token: %.300s; %s",
+				strings.Join(strings.Fields(err.Error()), " "), setup)
 		}
 	}
 	return s.token, err

@@ -60,8 +60,9 @@ func (s site) describe(ctx context.Context, listed *armcompute.VirtualMachine) (
 	properties := value(listed.Properties)
 	m := vm.Machine{
 		ID: value(properties.VMID), Name: *listed.Name, Region: value(listed.Location), Created: value(properties.TimeCreated),
-		InstanceType: string(value(value(properties.HardwareProfile).VMSize)), Spot: value(properties.Priority) == armcompute.VirtualMachinePriorityTypesSpot,
-		Principal: value(value(listed.Identity).PrincipalID), Launch: value(listed.Tags[vm.LaunchLabel]),
+		InstanceType: string(value(value(properties.HardwareProfile).VMSize)),
+		Spot:         value(properties.Priority) == armcompute.VirtualMachinePriorityTypesSpot,
+		Principal:    value(value(listed.Identity).PrincipalID), Launch: value(listed.Tags[vm.LaunchLabel]),
 	}
 	for _, assigned := range value(listed.Identity).UserAssignedIdentities {
 		m.Principal = cmp.Or(m.Principal, value(value(assigned).PrincipalID))

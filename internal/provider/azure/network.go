@@ -71,7 +71,8 @@ func placed[P any](order vm.Order, properties P) resource[P] {
 // prepareNetwork makes the group and the firewall, and returns the id of the subnet.
 func (s *site) prepareNetwork(ctx context.Context, order vm.Order) (string, error) {
 	if !s.borrowed {
-		if _, err := s.groups.CreateOrUpdate(ctx, s.group, armresources.ResourceGroup{Location: &order.Ref.Region, Tags: tagsOf(order)}, nil); err != nil {
+		group := armresources.ResourceGroup{Location: &order.Ref.Region, Tags: tagsOf(order)}
+		if _, err := s.groups.CreateOrUpdate(ctx, s.group, group, nil); err != nil {
 			return "", classify("creating the resource group", err)
 		}
 	}
@@ -82,8 +83,11 @@ func (s *site) prepareNetwork(ctx context.Context, order vm.Order) (string, erro
 		}
 		ports = append(ports, open.String())
 	}
-	inbound := rule{Priority: 1000, Direction: "Inbound", Access: "Allow", Protocol: "Tcp", Source: "*", SourcePorts: "*", Destination: "*", Ports: ports}
-	if _, err := put(ctx, s, s.id(firewallKind, label), placed(order, firewall{[]resource[rule]{{Name: "aloft", Properties: inbound}}})); err != nil {
+	inbound := rule{
+		Priority: 1000, Direction: "Inbound", Access: "Allow", Protocol: "Tcp", Source: "*", SourcePorts: "*", Destination: "*", Ports: ports,
+	}
+	wanted := placed(order, firewall{[]resource[rule]{{Name: "aloft", Properties: inbound}}})
+	if _, err := put(ctx, s, s.id(firewallKind, label), wanted); err != nil {
 		return "", classify("creating the security group", err)
 	}
 	if names := order.Settings.VPCNames; len(names) > 0 {
@@ -134,7 +138,8 @@ func (s *site) makeInterface(ctx context.Context, order vm.Order, name, subnetID
 		configuration.Public = &resource[address]{ID: s.id(addressKind, name), Properties: address{DeleteOption: "Delete"}}
 	}
 	_, err := put(ctx, s, s.id(interfaceKind, name), placed(order, networkInterface{
-		Firewall: reference{s.id(firewallKind, vm.Label(order.Ref))}, Configurations: []resource[ipConfiguration]{{Name: "primary", Properties: configuration}},
+		Firewall:       reference{s.id(firewallKind, vm.Label(order.Ref))},
+		Configurations: []resource[ipConfiguration]{{Name: "primary", Properties: configuration}},
 	}))
 	return s.id(interfaceKind, name), classify("creating a network interface", err)
 }
@@ -189,7 +194,8 @@ func (s *site) deleteTagged(ctx context.Context, ref provider.Ref) error {
 	// The list by tag can lag, so what is known by name is not left to it.
 	ids := []string{s.id(networkKind, vm.Label(ref)), s.id(firewallKind, vm.Label(ref))}
 	filter := fmt.Sprintf("tagName eq %s and tagValue eq %s", quoted(vm.ClusterLabel), quoted(ref.CloudName))
-	for pages := s.resources.NewListByResourceGroupPager(s.group, &armresources.ClientListByResourceGroupOptions{Filter: &filter}); pages.More(); {
+	pages := s.resources.NewListByResourceGroupPager(s.group, &armresources.ClientListByResourceGroupOptions{Filter: &filter})
+	for pages.More() {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return err

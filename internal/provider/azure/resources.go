@@ -135,8 +135,10 @@ func classify(doing string, err error) error {
 	case "LocationNotAvailableForResourceGroup", "RequestDisallowedByPolicy", "RequestDisallowedByAzure", "PublicIPCountLimitReached":
 		return provider.Errorf(provider.ThisRegion, "%s", said)
 	case "AuthorizationFailed":
-		return provider.Errorf(provider.ThisProvider, "%s; aloft needs the role Contributor, on the subscription or on azure.resource_group_vm", said)
-	case "ReadOnlyDisabledSubscription", "SubscriptionNotFound", "InvalidAuthenticationToken", "InvalidAuthenticationTokenTenant", "ExpiredAuthenticationToken":
+		return provider.Errorf(provider.ThisProvider, "%s; aloft needs the role Contributor, on the subscription or on azure.resource_group_vm",
+			said)
+	case "ReadOnlyDisabledSubscription", "SubscriptionNotFound", "InvalidAuthenticationToken", "InvalidAuthenticationTokenTenant",
+		"ExpiredAuthenticationToken":
 		return provider.Errorf(provider.ThisProvider, "%s; check `az account show`", said)
 	}
 	if answer.StatusCode >= http.StatusInternalServerError || answer.StatusCode == http.StatusTooManyRequests {

@@ -129,7 +129,8 @@ func (c cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) {
 	return func(ctx context.Context, name string) error {
 		// An id is used once in a project, so this is safe to repeat.
 		err := c.Send(ctx, rest.Post(c.path(order.Ref.Place, "vm"), newMachine{
-			shape: wanted, ID: name, DataCenter: order.Ref.Region, Image: cmp.Or(order.Image, defaultImage), BootDisk: map[string]int{"sizeGib": order.DiskGB},
+			shape: wanted, ID: name, DataCenter: order.Ref.Region, Image: cmp.Or(order.Image, defaultImage),
+			BootDisk:  map[string]int{"sizeGib": order.DiskGB},
 			KeySource: "SSH_KEY_SOURCE_NONE", Keys: []string{order.PublicKey}, Metadata: order.Labels,
 		}))
 		if rest.Failure(err).Mentions("already exists") {

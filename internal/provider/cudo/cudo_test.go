@@ -20,10 +20,13 @@ type fields = resttest.Fields
 var subject = resttest.Subject{
 	Subject: vmtest.Subject{
 		Name: name, New: New, NewFake: newFake, Stops: true, OpensPorts: true, Cheap: "se-1", Dear: "no-1",
-		Prices: "InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,Price,Region\nice-a40_1x8v16gb,A40,1,8,16,1,se-1\nice-a40_1x8v16gb,A40,1,8,16,2,no-1\n",
+		Prices: "InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,Price,Region\n" +
+			"ice-a40_1x8v16gb,A40,1,8,16,1,se-1\nice-a40_1x8v16gb,A40,1,8,16,2,no-1\n",
 	},
 	KeyVar: "CUDO_API_KEY",
-	States: map[string]string{"STARTING": "waiting", "STOPPING": "stopped", "SUSPENDED": "stopped", "FAILED": "dead", "DELETING": "gone", "DELETED": "gone"},
+	States: map[string]string{
+		"STARTING": "waiting", "STOPPING": "stopped", "SUSPENDED": "stopped", "FAILED": "dead", "DELETING": "gone", "DELETED": "gone",
+	},
 }
 
 func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
@@ -51,7 +54,9 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 		if slices.ContainsFunc(f.Machines, func(m *resttest.Machine) bool { return m.Name == id }) {
 			return http.StatusConflict, fields{"code": 6, "message": "VM already exists"}
 		}
-		f.Expect(r.Body, map[string]string{"machineType": "ice-a40", "gpus": "1", "vcpus": "8", "memoryGib": "16", "sshKeySource": "SSH_KEY_SOURCE_NONE"})
+		f.Expect(r.Body, map[string]string{
+			"machineType": "ice-a40", "gpus": "1", "vcpus": "8", "memoryGib": "16", "sshKeySource": "SSH_KEY_SOURCE_NONE",
+		})
 		f.Rent(id, resttest.Text(r.Body, "dataCenterId"), "root", resttest.Text(r.Body, "customSshKeys", "0"), r.Body)
 		return http.StatusOK, fields{"id": id}
 	})
@@ -70,7 +75,9 @@ func TestCudo(t *testing.T) { resttest.Run(t, subject) }
 
 func TestEachWorkerIsMadeAsAsked(t *testing.T) {
 	t.Parallel()
-	s := subject.Open(t, task.Resources{DiskGB: 77, Labels: map[string]string{"team": "vision"}, Image: task.Image{Machine: map[string]string{"": "debian-12"}}})
+	s := subject.Open(t, task.Resources{
+		DiskGB: 77, Labels: map[string]string{"team": "vision"}, Image: task.Image{Machine: map[string]string{"": "debian-12"}},
+	})
 	s.Spec.Request.NumNodes = 9
 	if err := s.Ensure(); provider.ScopeOf(err) != provider.ThisOffer || s.Running() > 0 {
 		t.Fatalf("with 8 GPUs free, 9 nodes gave %v", err)
@@ -92,14 +99,16 @@ func TestShortStates(t *testing.T) {
 }
 
 func TestTheContextNamesTheProject(t *testing.T) {
-	if key := parseConfig("current-context: a\ncontexts: [{name: a, key: k, project: p}]\nkeys: [{name: k, key: s}]"); key.Scope != "p" || key.Secret != "s" {
+	if key := parseConfig("current-context: a\ncontexts: [{name: a, key: k, project: p}]\nkeys: [{name: k, key: s}]"); key.Scope != "p" ||
+		key.Secret != "s" {
 		t.Errorf("got %+v", key)
 	}
 }
 
 func TestCatalogRulesOnRealRows(t *testing.T) {
 	catalogtest.Expect(t, catalogtest.From(testenv.Corpus(t, "catalog")), rules(), map[string]string{
-		"": "intel-broadwell-v100_2x8v16gb", "gpus: 80GB": "intel-ice-lake-a800-pci_1x2v4gb", "gpus: A100, cpus: 4+": "epyc-genoa-a100-pcie_1x4v8gb",
+		"": "intel-broadwell-v100_2x8v16gb", "gpus: 80GB": "intel-ice-lake-a800-pci_1x2v4gb",
+		"gpus: A100, cpus: 4+": "epyc-genoa-a100-pcie_1x4v8gb",
 	})
 }
 

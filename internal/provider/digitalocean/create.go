@@ -72,7 +72,8 @@ func (c *cloud) CheckOffer(req provider.Request, _ *provider.Offer) error {
 	for _, labels := range []map[string]string{c.env.Config.Cloud(name).Labels, req.Resources.Labels} {
 		for _, label := range slices.Sorted(maps.Keys(labels)) {
 			if t := tag(label, labels[label]); len(t) > longestTag || strings.Trim(t, allowed) != "" {
-				return fmt.Errorf("cannot honour the label %s: with its value it must be at most %d letters, digits, colons, dashes and underscores", label, longestTag)
+				return fmt.Errorf("cannot honour the label %s: with its value it must be at most %d letters, digits, colons, dashes and underscores",
+					label, longestTag)
 			}
 		}
 	}

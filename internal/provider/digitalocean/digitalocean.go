@@ -83,7 +83,9 @@ type listing struct {
 }
 
 // list numbers the pages itself, so that the token is never sent to an address from a reply.
-func list[T any](ctx context.Context, client *rest.Client, path string, query url.Values, id func(T) string, items func(listing) []T) ([]T, error) {
+func list[T any](
+	ctx context.Context, client *rest.Client, path string, query url.Values, id func(T) string, items func(listing) []T,
+) ([]T, error) {
 	return rest.ShiftingPages(ctx, id, func(page int) ([]T, bool, error) {
 		query.Set("page", strconv.Itoa(page))
 		query.Set("per_page", "200")
@@ -122,7 +124,8 @@ type droplet struct {
 func (c *cloud) List(ctx context.Context, _ provider.Place, _ string) ([]vm.Machine, error) {
 	var droplets []droplet
 	for _, query := range []url.Values{{}, {"type": {"gpus"}}} {
-		more, err := list(ctx, &c.Client, "/droplets", query, func(d droplet) string { return string(d.ID) }, func(l listing) []droplet { return l.Droplets })
+		more, err := list(ctx, &c.Client, "/droplets",
+			query, func(d droplet) string { return string(d.ID) }, func(l listing) []droplet { return l.Droplets })
 		if err != nil {
 			return nil, err
 		}
@@ -199,7 +202,8 @@ func (c *cloud) NoteCall(ctx context.Context, from vm.NoteWriter, text string) (
 
 func (c *cloud) Sweep(ctx context.Context, ref provider.Ref) error {
 	// A tag outlives its droplets. It costs nothing, so a token that may not delete it is no fault.
-	if err := c.Remove(ctx, rest.Delete(rest.Path("tags", tag(vm.ClusterLabel, ref.CloudName)))); err != nil && rest.StatusOf(err) != http.StatusForbidden {
+	if err := c.Remove(ctx, rest.Delete(rest.Path("tags", tag(vm.ClusterLabel, ref.CloudName)))); err != nil &&
+		rest.StatusOf(err) != http.StatusForbidden {
 		return err
 	}
 	return c.SweepKey(ctx, ref)

@@ -51,7 +51,9 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 		return paged(r, "droplets", ofType, func(m *resttest.Machine) fields {
 			public, private := m.Addresses()
 			addresses := []fields{{"type": "private", "ip_address": private}, {"type": "public", "ip_address": public}}
-			return fields{"id": json.Number(m.ID), "name": m.Name, "status": m.Status, "region": fields{"slug": m.Region}, "networks": fields{"v4": addresses}}
+			return fields{
+				"id": json.Number(m.ID), "name": m.Name, "status": m.Status, "region": fields{"slug": m.Region}, "networks": fields{"v4": addresses},
+			}
 		})
 	})
 	f.Handle("POST /droplets", func(r resttest.Request) (int, any) {
@@ -68,7 +70,8 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 		return http.StatusAccepted, fields{"droplet": fields{"id": json.Number(m.ID)}}
 	})
 	f.Handle("POST /droplets/{id}/actions", func(r resttest.Request) (int, any) {
-		return f.Act(map[string]string{"shutdown": "stop", "power_off": "stop", "power_on": "start"}[resttest.Text(r.Body, "type")], r.PathValue("id"))
+		return f.Act(map[string]string{"shutdown": "stop", "power_off": "stop", "power_on": "start"}[resttest.Text(r.Body, "type")],
+			r.PathValue("id"))
 	})
 	f.Handle("DELETE /droplets/{id}", func(r resttest.Request) (int, any) { return f.Act("delete", r.PathValue("id")) })
 	f.Handle("DELETE /tags/{name}", func(r resttest.Request) (int, any) { return f.Drop("tag", r.PathValue("name")) })
@@ -77,7 +80,8 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 	f.Handle("PUT /account/keys/{id}", func(r resttest.Request) (int, any) { return f.RenameKey(r.PathValue("id"), r) })
 	f.Handle("DELETE /account/keys/{id}", func(r resttest.Request) (int, any) { return f.Drop("key", r.PathValue("id")) })
 	w.User.Vars["ALOFT_DO_URL"] = f.Start()
-	w.User.Write("~/Library/Application Support/doctl/config.yaml", "access-token: stale\ncontext: work\nauth-contexts: {work: "+resttest.Key+"}\n")
+	w.User.Write("~/Library/Application Support/doctl/config.yaml",
+		"access-token: stale\ncontext: work\nauth-contexts: {work: "+resttest.Key+"}\n")
 	return f
 }
 
@@ -87,13 +91,16 @@ func TestAGPUDropletIsMadeAsAskedAndFoundAgain(t *testing.T) {
 	t.Parallel()
 	s := subject.Open(t, task.Resources{Accelerator: task.Accelerator{Name: "H100", Count: 8}, Labels: map[string]string{"a-team": "vision"}})
 	s.WantRefusal(task.Resources{Labels: map[string]string{"team": "a b"}}, "cannot honour the label team")
-	s.Expect(s.Launch(), map[string]string{"size": "gpu-h100x8-640gb", "image": "gpu-h100x8-base", "region": "tor1", "tags.0": "a-team:vision"})
+	s.Expect(s.Launch(), map[string]string{
+		"size": "gpu-h100x8-640gb", "image": "gpu-h100x8-base", "region": "tor1", "tags.0": "a-team:vision",
+	})
 	s.WantTeardownWithANewKey()
 }
 
 func TestEachSizeGetsItsOwnImage(t *testing.T) {
 	for size, want := range map[string]string{
-		"s-4vcpu-8gb": "ubuntu-24-04-x64", "g-8vcpu-32gb": "ubuntu-24-04-x64", "gpu-h100x1-80gb": "gpu-h100x1-base", "gpu-mi300x8-1536gb": "gpu-amd-base",
+		"s-4vcpu-8gb": "ubuntu-24-04-x64", "g-8vcpu-32gb": "ubuntu-24-04-x64", "gpu-h100x1-80gb": "gpu-h100x1-base",
+		"gpu-mi300x8-1536gb": "gpu-amd-base",
 	} {
 		if got := imageFor(size); got != want {
 			t.Errorf("%s gets %s", size, got)

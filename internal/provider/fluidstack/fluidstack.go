@@ -40,7 +40,10 @@ func Describe() provider.Descriptor {
 func New(env provider.Env) provider.Provider {
 	api := rest.NewAPI(env, rest.Vendor{
 		Name: name, URL: "https://platform.fluidstack.io", Header: "api-key",
-		Keyring: credentials.APIKeySources{SecretVar: "FLUIDSTACK_API_KEY", Files: []credentials.APIKeyFile{{Path: "~/.fluidstack/api_key", Parse: credentials.BareAPIKey}}, Advice: advice},
+		Keyring: credentials.APIKeySources{
+			SecretVar: "FLUIDSTACK_API_KEY", Files: []credentials.APIKeyFile{{Path: "~/.fluidstack/api_key", Parse: credentials.BareAPIKey}},
+			Advice: advice,
+		},
 	})
 	return vm.New(env, &cloud{api, sshKeys(&api.Client)})
 }
@@ -98,7 +101,9 @@ func (c *cloud) instances(ctx context.Context) ([]instance, error) {
 
 func (c *cloud) List(ctx context.Context, _ provider.Place, _ string) ([]vm.Machine, error) {
 	instances, err := c.instances(ctx)
-	states := map[string]vm.State{"running": vm.Running, "stopping": vm.Stopping, "stopped": vm.Stopped, "failed": vm.Failed, "terminated": vm.Gone}
+	states := map[string]vm.State{
+		"running": vm.Running, "stopping": vm.Stopping, "stopped": vm.Stopped, "failed": vm.Failed, "terminated": vm.Gone,
+	}
 	var machines []vm.Machine
 	for _, i := range instances {
 		machines = append(machines, vm.Machine{

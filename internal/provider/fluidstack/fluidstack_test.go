@@ -16,11 +16,13 @@ type fields = resttest.Fields
 var subject = resttest.Subject{
 	Subject: vmtest.Subject{
 		Name: name, New: New, NewFake: newFake, Stops: true, OpensPorts: true, Cheap: "GERMANY", Dear: "FINLAND",
-		Prices: "InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,Price,Region\nL40_48GB::2,L40,2,8,32,1,GERMANY\nL40_48GB::2,L40,2,8,32,2,FINLAND\n",
+		Prices: "InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,Price,Region\n" +
+			"L40_48GB::2,L40,2,8,32,1,GERMANY\nL40_48GB::2,L40,2,8,32,2,FINLAND\n",
 	},
 	KeyVar: "FLUIDSTACK_API_KEY",
 	States: map[string]string{
-		"pending": "waiting", "provisioning": "waiting", "starting": "waiting", "stopping": "stopped", "stopped": "stopped", "failed": "dead", "terminated": "gone",
+		"pending": "waiting", "provisioning": "waiting", "starting": "waiting", "stopping": "stopped", "stopped": "stopped", "failed": "dead",
+		"terminated": "gone",
 	},
 }
 
@@ -42,7 +44,8 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 	})
 	f.Handle("POST /instances", func(r resttest.Request) (int, any) {
 		f.Expect(r.Body, map[string]string{"gpu_type": "L40_48GB", "gpu_count": "2", "operating_system_label": "ubuntu_22_04_lts_nvidia"})
-		m := f.Rent(resttest.Text(r.Body, "name"), resttest.Text(r.Body, "region"), "fsuser", f.PublicKey(resttest.Text(r.Body, "ssh_key")), r.Body)
+		m := f.Rent(resttest.Text(r.Body, "name"), resttest.Text(r.Body, "region"), "fsuser",
+			f.PublicKey(resttest.Text(r.Body, "ssh_key")), r.Body)
 		return http.StatusOK, fields{"id": m.ID}
 	})
 	f.Handle("PUT /instances/{id}/{action}", func(r resttest.Request) (int, any) { return f.Act(r.PathValue("action"), r.PathValue("id")) })
@@ -59,7 +62,8 @@ func TestFluidstack(t *testing.T) { resttest.Run(t, subject) }
 
 func TestCatalogRulesOnRealRows(t *testing.T) {
 	catalogtest.Expect(t, catalogtest.From(testenv.Corpus(t, "catalog")), rules(), map[string]string{
-		"": "A100_PCIE_80GB::1", "gpus: 'A100-80GB:2', region: germany": "GERMANY $3.60", "gpus: L40": "it has no L40:1", "gpus: 'H100:8'": "H100_NVLINK_80GB::8",
+		"": "A100_PCIE_80GB::1", "gpus: 'A100-80GB:2', region: germany": "GERMANY $3.60", "gpus: L40": "it has no L40:1",
+		"gpus: 'H100:8'": "H100_NVLINK_80GB::8",
 	})
 }
 

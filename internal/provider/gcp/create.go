@@ -130,7 +130,8 @@ func defaultImage(order vm.Order) string {
 func diskType(machineType string, cpus float64, tier string) string {
 	series, _, _ := strings.Cut(machineType, "-")
 	among := func(all ...string) bool { return slices.Contains(all, series) }
-	if among("n4", "n4a", "n4d", "a4", "a4x", "c4", "c4a", "c4d", "m4", "h3", "h4d", "g4", "x4") || strings.HasPrefix(machineType, "a3-ultragpu") {
+	if among("n4", "n4a", "n4d", "a4", "a4x", "c4", "c4a", "c4d", "m4", "h3", "h4d", "g4", "x4") ||
+		strings.HasPrefix(machineType, "a3-ultragpu") {
 		return "hyperdisk-balanced"
 	}
 	switch tier {

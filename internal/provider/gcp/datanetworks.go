@@ -40,7 +40,9 @@ func dataRange(usual subnetwork, nth int) string {
 }
 
 // prepareDataNetworks makes the networks, and returns a machine's interfaces in them.
-func (c *cloud) prepareDataNetworks(ctx context.Context, order vm.Order, usual subnetwork, wanted []dataNetwork) ([]networkInterface, error) {
+func (c *cloud) prepareDataNetworks(
+	ctx context.Context, order vm.Order, usual subnetwork, wanted []dataNetwork,
+) ([]networkInterface, error) {
 	region := regionPath(projectOf(order.Ref.Place), order.Ref.Region)
 	var interfaces []networkInterface
 	errs := make([]error, len(wanted))
@@ -53,7 +55,8 @@ func (c *cloud) prepareDataNetworks(ctx context.Context, order vm.Order, usual s
 		subnets := make([]subnetwork, kind.subnets)
 		for j := range subnets {
 			subnets[j] = subnetwork{
-				Name: fmt.Sprintf("%s-%d", vpc.Name, j), Network: globalOf(order.Ref.Place)[1:] + "/networks/" + vpc.Name, Range: dataRange(usual, len(interfaces)),
+				Name: fmt.Sprintf("%s-%d", vpc.Name, j), Network: globalOf(order.Ref.Place)[1:] + "/networks/" + vpc.Name,
+				Range: dataRange(usual, len(interfaces)),
 			}
 			interfaces = append(interfaces, networkInterface{Subnetwork: region[1:] + "/subnetworks/" + subnets[j].Name, NICType: nic})
 		}
@@ -79,7 +82,9 @@ func (c *cloud) makeDataNetwork(ctx context.Context, place provider.Place, vpc n
 	if vpc.Profile != "" {
 		return nil
 	}
-	rule := firewall{Name: vpc.Name, Network: subnets[0].Network, SourceRanges: []string{subnets[0].Range}, Allowed: []allowed{{Protocol: "all"}}}
+	rule := firewall{
+		Name: vpc.Name, Network: subnets[0].Network, SourceRanges: []string{subnets[0].Range}, Allowed: []allowed{{Protocol: "all"}},
+	}
 	return c.changeWhenFree(ctx, globalOf(place), rest.Post("/firewalls", rule))
 }
 

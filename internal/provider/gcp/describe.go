@@ -27,6 +27,8 @@ func schema() config.Section {
 		"vpc_name":        config.Text, "subnet_names": config.TextList, "placement_policy": config.Text,
 		"force_enable_external_ips": config.Bool, "enable_gvnic": config.Bool, "enable_gpu_direct": config.Bool,
 		"prioritize_reservations": config.Bool, "specific_reservations": config.TextList,
-		"managed_instance_group": config.Requiring("run_duration", config.Section{"run_duration": config.Integer(1), "provision_timeout": config.Integer(0)}),
+		"managed_instance_group": config.Requiring("run_duration", config.Section{
+			"run_duration": config.Integer(1), "provision_timeout": config.Integer(0),
+		}),
 	})
 }

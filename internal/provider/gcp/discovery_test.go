@@ -112,7 +112,8 @@ func (d *description) conforms(at string, value json.RawMessage, s schema) error
 	if err := json.Unmarshal(value, target); err != nil {
 		return fmt.Errorf("%s must be of type %s: %w", at, s.Type, err)
 	}
-	if s.Type == "string" && (s.Enum != nil && !slices.Contains(s.Enum, text) || s.Pattern != "" && !regexp.MustCompile("^(?:"+s.Pattern+")$").MatchString(text)) {
+	if s.Type == "string" && (s.Enum != nil && !slices.Contains(s.Enum, text) ||
+		s.Pattern != "" && !regexp.MustCompile("^(?:"+s.Pattern+")$").MatchString(text)) {
 		return fmt.Errorf("%s cannot be %q", at, text)
 	}
 	for name, field := range fields {

@@ -60,6 +60,7 @@ run: echo ECC is $(nvidia-smi --query-gpu=ecc.mode.current)`))
 	if ran := host.Read("ran"); !regexp.MustCompile(want).MatchString(ran) {
 		t.Errorf("after two launches, the machine has run:\n%s", ran)
 	}
-	vmtest.Want(t, w.User.Run("launch", "-y", "--infra", "local", "--config", "nvidia_gpus.disable_ecc=true", "true").Stderr, "cannot honour the config key nvidia_gpus.disable_ecc")
+	vmtest.Want(t, w.User.Run("launch", "-y", "--infra", "local", "--config", "nvidia_gpus.disable_ecc=true", "true").Stderr,
+		"cannot honour the config key nvidia_gpus.disable_ecc")
 	w.User.Must("down", "-y", "dev")
 }

@@ -122,8 +122,10 @@ func (f *fake) answer(method string, req *http.Request, body []byte) (int, strin
 	case collection == "networks" && verb == "list":
 		return http.StatusOK, f.listNetworks()
 	case collection == "subnetworks" && verb == "list":
-		return http.StatusOK, `{"kind": "compute#subnetworkList", "items": [{"name": "other", "network": "global/networks/other", "selfLink": "other"},
-			{"name": "default", "ipCidrRange": "192.168.3.0/24", "network": "https://g/projects/research/global/networks/default", "selfLink": "https://g/projects/research/regions/r/subnetworks/default"}]}`
+		return http.StatusOK, `{"kind": "compute#subnetworkList", "items": [{"name": "other", "network": "global/networks/other",
+			"selfLink": "other"},
+			{"name": "default", "ipCidrRange": "192.168.3.0/24", "network": "https://g/projects/research/global/networks/default",
+				"selfLink": "https://g/projects/research/regions/r/subnetworks/default"}]}`
 	case strings.HasSuffix(strings.ToLower(collection), "operations"):
 		return http.StatusOK, f.operations[path.Base(req.URL.Path)]
 	case collection == "queuedResources":
@@ -158,9 +160,11 @@ func (f *fake) answer(method string, req *http.Request, body []byte) (int, strin
 func (f *fake) operation(isTPU bool, failure [2]string) string {
 	f.serial++
 	name := fmt.Sprint("operation-", f.serial)
-	begun, ended, how := fmt.Sprintf(`{"name": %q, "status": "RUNNING"}`, name), `"status": "DONE"`, fmt.Sprintf(`{"errors": [{"code": %q, "message": %q}]}`, failure[0], failure[1])
+	begun, ended, how := fmt.Sprintf(`{"name": %q, "status": "RUNNING"}`, name), `"status": "DONE"`,
+		fmt.Sprintf(`{"errors": [{"code": %q, "message": %q}]}`, failure[0], failure[1])
 	if isTPU {
-		begun, ended, how = fmt.Sprintf(`{"name": "projects/research/locations/z/operations/%s"}`, name), `"done": true`, fmt.Sprintf(`{"code": 8, "message": %q}`, failure[1])
+		begun, ended, how = fmt.Sprintf(`{"name": "projects/research/locations/z/operations/%s"}`, name), `"done": true`,
+			fmt.Sprintf(`{"code": 8, "message": %q}`, failure[1])
 	}
 	if failure[0] != "" {
 		ended += `, "error": ` + how
@@ -268,7 +272,8 @@ func (m *machine) asNode(name string) string {
 	for _, host := range m.hosts {
 		endpoints = append(endpoints, fmt.Sprintf(`{"ipAddress": %q, "accessConfig": {"externalIp": %q}}`, host.PrivateIP(), host.PublicIP()))
 	}
-	return fmt.Sprintf(`{"id": "%d", "name": "projects/research/locations/%s/nodes/%s", "acceleratorType": %q, "state": %q, "networkEndpoints": [%s]}`,
+	return fmt.Sprintf(`{"id": "%d", "name": "projects/research/locations/%s/nodes/%s", "acceleratorType": %q, "state": %q,
+		"networkEndpoints": [%s]}`,
 		m.id, m.zone, name, m.tpuType, m.status("READY", "STOPPED"), strings.Join(endpoints, ","))
 }
 

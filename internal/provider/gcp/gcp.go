@@ -37,7 +37,9 @@ type cloud struct {
 func New(env provider.Env) provider.Provider {
 	c := &cloud{env: env, login: &login{env: env}}
 	client := func(host, path string) *rest.Client {
-		return &rest.Client{HTTP: sync.OnceValue(env.HTTPClient), Base: cmp.Or(env.Vars["ALOFT_GCP_URL"], host) + path, Credential: c.login.credential}
+		return &rest.Client{
+			HTTP: sync.OnceValue(env.HTTPClient), Base: cmp.Or(env.Vars["ALOFT_GCP_URL"], host) + path, Credential: c.login.credential,
+		}
 	}
 	c.compute, c.tpu = client("https://compute.googleapis.com", "/compute/v1"), client("https://tpu.googleapis.com", "/v2")
 	c.iam = client("https://iam.googleapis.com", "/v1")
@@ -49,10 +51,14 @@ func (c *cloud) Facts() vm.Facts {
 		Name: name, Title: "GCP", Setup: setup, Catalog: rules(), User: "gcpuser", Idempotent: true, ListsEverywhere: true, ListsLabels: true,
 		StopsAtPowerOff: true,
 		Honours: []task.Setting{
-			task.SettingZone, task.SettingSpot, task.SettingDiskTier, task.SettingPorts, task.SettingMachineImage, task.SettingLabels, task.SettingAcceleratorArgs,
+			task.SettingZone, task.SettingSpot, task.SettingDiskTier, task.SettingPorts, task.SettingMachineImage, task.SettingLabels,
+			task.SettingAcceleratorArgs,
 			task.SettingNetworkTier,
 		},
-		ConfigKeys:  []string{"labels", "remote_identity", "vpc_name", "subnet_names", "force_enable_external_ips", "enable_gvnic", "enable_gpu_direct", "placement_policy"},
+		ConfigKeys: []string{
+			"labels", "remote_identity", "vpc_name", "subnet_names", "force_enable_external_ips", "enable_gvnic", "enable_gpu_direct",
+			"placement_policy",
+		},
 		LocatorVars: []string{"GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG"},
 		Notice:      &wire.Notice{Call: c.metadata("instance/preempted"), Says: "TRUE"},
 	}
@@ -60,7 +66,9 @@ func (c *cloud) Facts() vm.Facts {
 
 func (c *cloud) metadata(path string) wire.HTTPCall {
 	server := cmp.Or(c.env.Vars["ALOFT_GCP_METADATA_URL"], "http://metadata.google.internal")
-	return wire.HTTPCall{Method: http.MethodGet, URL: server + "/computeMetadata/v1/" + path, Headers: map[string]string{"Metadata-Flavor": "Google"}}
+	return wire.HTTPCall{
+		Method: http.MethodGet, URL: server + "/computeMetadata/v1/" + path, Headers: map[string]string{"Metadata-Flavor": "Google"},
+	}
 }
 
 func (c *cloud) Configured() bool { return c.login.sources().GoogleFile() != "" }
@@ -70,7 +78,8 @@ func (c *cloud) Account(ctx context.Context) (vm.Account, error) {
 	if err != nil {
 		return vm.Account{}, err
 	}
-	if err := c.compute.Send(ctx, rest.Request{Method: http.MethodGet, Path: rest.Path("projects", project), Query: fields("name")}); err != nil {
+	read := rest.Request{Method: http.MethodGet, Path: rest.Path("projects", project), Query: fields("name")}
+	if err := c.compute.Send(ctx, read); err != nil {
 		return vm.Account{}, fmt.Errorf("reading the project %s: %w", project, classify(err))
 	}
 	return vm.Account{Scope: project, Notes: []string{"project " + project}}, nil
@@ -95,7 +104,8 @@ func (c *cloud) CheckOffer(req provider.Request, offer *provider.Offer) error {
 	for _, labels := range []map[string]string{settings.Labels, req.Resources.Labels} {
 		for key, value := range labels {
 			if !labelKey.MatchString(key) || !labelValue.MatchString(value) {
-				return fmt.Errorf("the label %s: %s is not valid here; use at most 63 lower-case letters, digits, - and _, and start the key with a letter", key, value)
+				return fmt.Errorf(
+					"the label %s: %s is not valid here; use at most 63 lower-case letters, digits, - and _, and start the key with a letter", key, value)
 			}
 		}
 	}

@@ -10,7 +10,8 @@ import (
 )
 
 func subject() vmtest.Subject {
-	return vmtest.Subject{Name: "gcp", Cheap: "us-central1", Dear: "europe-west4", Stops: true, OpensPorts: true, New: gcp.New, NewFake: newFake, Prices: `InstanceType,vCPUs,MemoryGiB,AcceleratorName,AcceleratorCount,GpuInfo,Region,AvailabilityZone,Price,SpotPrice
+	return vmtest.Subject{Name: "gcp", Cheap: "us-central1", Dear: "europe-west4", Stops: true, OpensPorts: true, New: gcp.New,
+		NewFake: newFake, Prices: `InstanceType,vCPUs,MemoryGiB,AcceleratorName,AcceleratorCount,GpuInfo,Region,AvailabilityZone,Price,SpotPrice
 n2-standard-8,8,32,,,,us-central1,us-central1-a,0.38,0.1
 n2-standard-8,8,32,,,,us-central1,us-central1-b,0.39,0.1
 n2-standard-8,8,32,,,,europe-west4,europe-west4-a,0.42,0.1
@@ -67,8 +68,10 @@ func TestRequestsAndTheReachOfErrors(t *testing.T) {
 		"--gpus H100:8 --disk-tier ultra":        {"/hyperdisk-balanced"},
 		"-t n4-standard-2 --disk-tier high":      {"/hyperdisk-balanced", "ubuntu-2204-lts", "!TERMINATE"},
 		"-t n2-standard-64 --disk-tier best":     {"/pd-extreme", `"provisionedIops":"20000"`},
-		"--gpus tpu-v6e-1 --use-spot":            {`"acceleratorType":"v6e-1"`, "v2-alpha-tpuv6e", `"spot":true`, `"subnetwork":"projects/research/`},
-		"--config gcp.use_internal_ips=true --config gcp.placement_policy=compact --config gcp.enable_gvnic=true --config gcp.remote_identity=SERVICE_ACCOUNT": {
+		"--gpus tpu-v6e-1 --use-spot": {`"acceleratorType":"v6e-1"`, "v2-alpha-tpuv6e", `"spot":true`,
+			`"subnetwork":"projects/research/`},
+		"--config gcp.use_internal_ips=true --config gcp.placement_policy=compact --config " +
+			"gcp.enable_gvnic=true --config gcp.remote_identity=SERVICE_ACCOUNT": {
 			"!accessConfigs", "resourcePolicies/aloft-dev", "GVNIC", `"email":"default"`,
 		},
 	} {

@@ -46,13 +46,16 @@ func (c *cloud) admitGPUDirect(req provider.Request, offer *provider.Offer) erro
 	}
 	switch direct, has := gpuDirects()[offer.InstanceType]; {
 	case !has:
-		return fmt.Errorf("cannot honour %s on %s; only %s have GPUDirect", setting, offer.InstanceType, strings.Join(slices.Sorted(maps.Keys(gpuDirects())), ", "))
+		return fmt.Errorf("cannot honour %s on %s; only %s have GPUDirect",
+			setting, offer.InstanceType, strings.Join(slices.Sorted(maps.Keys(gpuDirects())), ", "))
 	case direct.onCOS && req.Resources.Image.Container == "":
-		return fmt.Errorf("cannot honour %s on %s without a container, as %s needs Container-Optimized OS; set image_id to docker:IMAGE", setting, offer.InstanceType, direct.Name)
+		return fmt.Errorf("cannot honour %s on %s without a container, as %s needs Container-Optimized OS; set image_id to docker:IMAGE",
+			setting, offer.InstanceType, direct.Name)
 	case direct.onCOS && c.env.Config.DisableECC:
 		return fmt.Errorf("cannot honour nvidia_gpus.disable_ecc with %s, whose image has no driver when it boots; remove one", direct.Name)
 	default:
-		offer.Notes = append(offer.Notes, strings.TrimSpace(fmt.Sprintf("For %s the cluster gets %d VPC networks of its own. %s", direct.Name, len(direct.networks), direct.note)))
+		offer.Notes = append(offer.Notes, strings.TrimSpace(fmt.Sprintf("For %s the cluster gets %d VPC networks of its own. %s",
+			direct.Name, len(direct.networks), direct.note)))
 		return nil
 	}
 }
@@ -105,7 +108,8 @@ func tcpx() gpuDirect {
 				`--gpu_nic_preset a3vm --gpu_shmem_type fd --uds_path /run/tcpx --setup_param "--verbose 128 2 0"`),
 		RunOptions: runOptions([]string{"/var/lib/nvidia:/usr/local/nvidia", "/var/lib/tcpx:/usr/local/tcpx", "/run/tcpx:/run/tcpx"},
 			"LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/tcpx/lib64", "NCCL_SOCKET_IFNAME=eth0", "NCCL_CROSS_NIC=0", "NCCL_NET_GDR_LEVEL=PIX",
-			"NCCL_GPUDIRECTTCPX_CTRL_DEV=eth0", "NCCL_GPUDIRECTTCPX_SOCKET_IFNAME=eth1,eth2,eth3,eth4", "NCCL_GPUDIRECTTCPX_UNIX_CLIENT_PREFIX=/run/tcpx",
+			"NCCL_GPUDIRECTTCPX_CTRL_DEV=eth0", "NCCL_GPUDIRECTTCPX_SOCKET_IFNAME=eth1,eth2,eth3,eth4",
+			"NCCL_GPUDIRECTTCPX_UNIX_CLIENT_PREFIX=/run/tcpx",
 			"NCCL_ALGO=Ring", "NCCL_PROTO=Simple", "NCCL_NSOCKS_PERTHREAD=4", "NCCL_SOCKET_NTHREADS=1", "NCCL_P2P_PXN_LEVEL=0"),
 	}}
 }
@@ -117,7 +121,8 @@ func tcpxo() gpuDirect {
 			gpuDirectRegistry+"gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.21 --num_hops=2 --num_nics=8"),
 		RunOptions: runOptions([]string{"/var/lib/nvidia:/usr/local/nvidia", "/var/lib/tcpxo:/var/lib/tcpxo"},
 			"LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/var/lib/tcpxo/lib64", "NCCL_SOCKET_IFNAME=eth0", "NCCL_CROSS_NIC=0", "NCCL_NET_GDR_LEVEL=PIX",
-			"NCCL_FASTRAK_CTRL_DEV=eth0", "NCCL_FASTRAK_IFNAME=eth1,eth2,eth3,eth4,eth5,eth6,eth7,eth8", "NCCL_FASTRAK_USE_SNAP=1", "NCCL_FASTRAK_NUM_FLOWS=2"),
+			"NCCL_FASTRAK_CTRL_DEV=eth0", "NCCL_FASTRAK_IFNAME=eth1,eth2,eth3,eth4,eth5,eth6,eth7,eth8", "NCCL_FASTRAK_USE_SNAP=1",
+			"NCCL_FASTRAK_NUM_FLOWS=2"),
 	}}
 }
 

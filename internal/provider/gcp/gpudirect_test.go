@@ -37,7 +37,9 @@ func (f *fake) usersOf(at string) (users []string) {
 func (f *fake) listNetworks() string {
 	listed := []string{`{"name": "default"}`}
 	for _, at := range f.networks() {
-		subnets, _ := json.Marshal(slices.DeleteFunc(append([]string{}, f.usersOf(at)...), func(user string) bool { return !strings.Contains(user, "/subnetworks/") }))
+		subnets, _ := json.Marshal(slices.DeleteFunc(append([]string{}, f.usersOf(at)...), func(user string) bool {
+			return !strings.Contains(user, "/subnetworks/")
+		}))
 		listed = append(listed, fmt.Sprintf(`{"name": %q, "subnetworks": %s}`, path.Base(at), subnets))
 	}
 	return `{"kind": "list", "items": [` + strings.Join(listed, ",") + "]}"
@@ -63,7 +65,8 @@ func (f *fake) interfacesOf(create string) (described []string) {
 			Name, NetworkProfile string
 			MTU                  int
 		}
-		if json.Unmarshal([]byte(f.objects[apiRoot+nic.Subnetwork]), &subnet) != nil || json.Unmarshal([]byte(f.objects[apiRoot+subnet.Network]), &vpc) != nil {
+		if json.Unmarshal([]byte(f.objects[apiRoot+nic.Subnetwork]), &subnet) != nil ||
+			json.Unmarshal([]byte(f.objects[apiRoot+subnet.Network]), &vpc) != nil {
 			f.t.Errorf("%s or its network does not exist", nic.Subnetwork)
 		}
 		if slices.ContainsFunc(ranges, subnet.IPCIDRRange.Overlaps) || len(nic.AccessConfigs) > 0 {
@@ -84,7 +87,8 @@ func TestRDMAMachinesGetTheirNetworksAndLeaveNone(t *testing.T) {
 	w, api := subject().Setup(t)
 	f := api.(*fake)
 	w.Equip(vmtest.Kit{Programs: map[string]string{"sudo": recorder}})
-	vmtest.Want(t, w.User.Must(subject().Launch("dev", "--gpus", "H200:8", "--config", "gcp.enable_gpu_direct=true", "--num-nodes", "2")...), "2 VPC networks", "set_nccl_env.sh")
+	vmtest.Want(t, w.User.Must(subject().Launch("dev", "--gpus", "H200:8", "--config", "gcp.enable_gpu_direct=true", "--num-nodes", "2")...),
+		"2 VPC networks", "set_nccl_env.sh")
 	f.with(func() {
 		want := append([]string{"GVNIC 8896 . true"}, slices.Repeat([]string{"MRDMA 8896 us-central1-a-vpc-roce false"}, 8)...)
 		if got := f.interfacesOf(f.creates[0]); !slices.Equal(got, want) || len(f.networks()) != 2 {
@@ -111,15 +115,22 @@ func TestTCPXMachinesAreSetUpBeforeTheirContainer(t *testing.T) {
 		networks int
 		ran      []string
 	}{
-		"H100:8":      {4, []string{"remount,exec /var/lib/tcpx\n", "--gpu_nic_preset a3vm", "docker create", "--env=NCCL_GPUDIRECTTCPX_SOCKET_IFNAME=eth1,eth2,eth3,eth4"}},
-		"H100-MEGA:8": {8, []string{"modprobe import-helper", "remount,exec /var/lib/tcpxo\n", "--num_nics=8", "docker create", "--volume=/var/lib/tcpxo:/var/lib/tcpxo"}},
+		"H100:8": {4, []string{
+			"remount,exec /var/lib/tcpx\n", "--gpu_nic_preset a3vm", "docker create", "--env=NCCL_GPUDIRECTTCPX_SOCKET_IFNAME=eth1,eth2,eth3,eth4",
+		}},
+		"H100-MEGA:8": {8, []string{
+			"modprobe import-helper", "remount,exec /var/lib/tcpxo\n", "--num_nics=8", "docker create", "--volume=/var/lib/tcpxo:/var/lib/tcpxo",
+		}},
 	} {
 		t.Run(gpus, func(t *testing.T) {
 			t.Parallel()
 			w, api := subject().Setup(t)
 			f := api.(*fake)
-			w.Equip(vmtest.Kit{Programs: map[string]string{"sudo": recorder, "docker": recorder + `[ "$1" != create ] || { echo "no GPUs here" >&2; exit 1; }`}})
-			vmtest.Want(t, w.User.Run(subject().Launch("dev", "--gpus", gpus, "--network-tier", "best", "--image-id", "docker:trainer")...).Stderr, "no GPUs here")
+			w.Equip(vmtest.Kit{
+				Programs: map[string]string{"sudo": recorder, "docker": recorder + `[ "$1" != create ] || { echo "no GPUs here" >&2; exit 1; }`},
+			})
+			vmtest.Want(t, w.User.Run(subject().Launch("dev", "--gpus", gpus, "--network-tier", "best", "--image-id", "docker:trainer")...).Stderr,
+				"no GPUs here")
 			f.with(func() {
 				vmtest.Want(t, f.creates[0], "family/cos-", "update_disabled")
 				if got := strings.Count(f.creates[0], `"GVNIC"`); got != want.networks+1 {
@@ -149,7 +160,8 @@ func TestGPUDirectThatCannotBeHad(t *testing.T) {
 	for flags, says := range map[string]string{
 		"--gpus L4":        "cannot honour network_tier: best on g2-standard-4",
 		"--gpus tpu-v6e-1": "cannot honour network_tier: best on TPU-VM",
-		"--gpus H100:8 --image-id docker:trainer --config nvidia_gpus.disable_ecc=true": "cannot honour nvidia_gpus.disable_ecc with GPUDirect-TCPX",
+		"--gpus H100:8 --image-id docker:trainer --config nvidia_gpus.disable_ecc=true": "cannot honour " +
+			"nvidia_gpus.disable_ecc with GPUDirect-TCPX",
 		"--gpus H100:8": "set image_id to docker:IMAGE",
 		"--gpus H100-MEGA:8 --image-id docker:trainer": "Quota 'NETWORKS' exceeded",
 		"--gpus H200:8": "setting up GPUDirect RDMA failed: sudo: not on a test host",

@@ -108,12 +108,13 @@ func (c *cloud) List(ctx context.Context, place provider.Place, prefix string) (
 	case place.Zone != "":
 		instances, err = pages(ctx, c, zoneOf(place)+"/instances", filter, slices.Clone[[]instance])
 	default:
-		instances, err = pages(ctx, c, rest.Path("projects", place.Scope, "aggregated", "instances"), filter, func(zones map[string]struct{ Instances []instance }) (all []instance) {
-			for _, zone := range zones {
-				all = append(all, zone.Instances...)
-			}
-			return all
-		})
+		instances, err = pages(ctx, c, rest.Path("projects", place.Scope, "aggregated", "instances"), filter,
+			func(zones map[string]struct{ Instances []instance }) (all []instance) {
+				for _, zone := range zones {
+					all = append(all, zone.Instances...)
+				}
+				return all
+			})
 		var tpuErr error
 		if tpus, tpuErr = c.listTPUs(ctx, place); !rest.Failure(tpuErr).Mentions("has not been used in project", "it is disabled") {
 			err = errors.Join(err, tpuErr)
@@ -159,7 +160,9 @@ func (c *cloud) action(ref provider.Ref, m vm.Machine, verb string) (*rest.Clien
 		client, path, separator = c.tpu, locationOf(ref.Place)+rest.Path("nodes", m.Name), ":"
 	}
 	if verb == "" && m.Within == withinQueue { // force takes its node with it
-		return client, rest.Request{Method: http.MethodDelete, Path: locationOf(ref.Place) + rest.Path("queuedResources", m.Name), Query: url.Values{"force": {"true"}}}
+		return client, rest.Request{
+			Method: http.MethodDelete, Path: locationOf(ref.Place) + rest.Path("queuedResources", m.Name), Query: url.Values{"force": {"true"}},
+		}
 	} else if verb == "" {
 		return client, rest.Request{Method: http.MethodDelete, Path: path}
 	}

@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	setup = "run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS; to use this machine's own service account, list gcp in allowed_clouds"
+	setup = "run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS; " +
+		"to use this machine's own service account, list gcp in allowed_clouds"
 	scope = "https://www.googleapis.com/auth/cloud-platform"
 )
 
@@ -54,7 +55,8 @@ func (l *login) open(ctx context.Context) error {
 		return provider.Errorf(provider.ThisProvider, "%s cannot be read, or is not JSON; %s", path, setup)
 	}
 	// The source outlives this call, and its client bounds each renewal.
-	found, err := google.CredentialsFromJSONWithType(context.WithValue(context.WithoutCancel(ctx), oauth2.HTTPClient, l.env.HTTPClient()), data, file.Type, scope)
+	found, err := google.CredentialsFromJSONWithType(context.WithValue(context.WithoutCancel(ctx), oauth2.HTTPClient, l.env.HTTPClient()),
+		data, file.Type, scope)
 	if err != nil {
 		return provider.Errorf(provider.ThisProvider, "reading %s: %w; %s", path, err, setup)
 	}
@@ -80,7 +82,8 @@ func (l *login) credential(ctx context.Context) (rest.Credential, error) {
 		return rest.Credential{}, context.Cause(ctx)
 	case got := <-renewed:
 		if got.err != nil {
-			return rest.Credential{}, provider.Errorf(provider.ThisProvider, "the credentials gave no token: %.300s; %s", strings.Join(strings.Fields(got.err.Error()), " "), setup)
+			return rest.Credential{}, provider.Errorf(provider.ThisProvider, "the credentials gave no token: %.300s; %s",
+				strings.Join(strings.Fields(got.err.Error()), " "), setup)
 		}
 		return rest.Bearer(got.token.AccessToken), nil
 	}

@@ -64,11 +64,13 @@ func (c *cloud) prepareNetwork(ctx context.Context, order vm.Order) (subnetwork,
 		return subnetwork{}, err
 	}
 	subnets = slices.DeleteFunc(subnets, func(s subnetwork) bool {
-		return vpc != "" && last(s.Network) != vpc || len(wanted) > 0 && !slices.Contains(wanted, s.Name) || s.Purpose != "" && s.Purpose != "PRIVATE"
+		return vpc != "" && last(s.Network) != vpc || len(wanted) > 0 && !slices.Contains(wanted, s.Name) ||
+			s.Purpose != "" && s.Purpose != "PRIVATE"
 	})
 	if len(subnets) == 0 {
 		return subnetwork{}, provider.Errorf(provider.ThisRegion,
-			"it has no subnet of %s; check gcp.vpc_name and gcp.subnet_names, or run `gcloud compute networks create default`", strings.Join(append(wanted, vpc), " "))
+			"it has no subnet of %s; check gcp.vpc_name and gcp.subnet_names, or run `gcloud compute networks create default`",
+			strings.Join(append(wanted, vpc), " "))
 	}
 	subnet := slices.MinFunc(subnets, func(a, b subnetwork) int { return slices.Index(wanted, a.Name) - slices.Index(wanted, b.Name) })
 	if isShared {

@@ -51,7 +51,9 @@ func (c *cloud) enqueuer(order vm.Order, node tpuNode) vm.Create {
 		if order.Offer.Spot {
 			request.Spot = &struct{}{}
 		}
-		return c.changeTPU(ctx, rest.Request{Method: http.MethodPost, Path: location + "/queuedResources", Query: url.Values{"queuedResourceId": {name}}, Body: request})
+		return c.changeTPU(ctx, rest.Request{
+			Method: http.MethodPost, Path: location + "/queuedResources", Query: url.Values{"queuedResourceId": {name}}, Body: request,
+		})
 	}
 }
 

@@ -78,8 +78,10 @@ func (f *fake) listQueue(zone string) string {
 	for name, q := range f.queue {
 		q.lists++
 		if zone == "-" || zone == q.zone {
-			listed = append(listed, fmt.Sprintf(`{"name": "projects/research/locations/%s/queuedResources/%s", "createTime": "2030-01-01T00:00:00.%06dZ",
-				"tpu": {"nodeSpec": [{"node": %s}]}, "state": {"state": %q, "failedData": {"error": {"message": "It has expired."}}}}`, q.zone, name, q.serial, q.node, q.state))
+			listed = append(listed, fmt.Sprintf(`{"name": "projects/research/locations/%s/queuedResources/%s",
+				"createTime": "2030-01-01T00:00:00.%06dZ",
+				"tpu": {"nodeSpec": [{"node": %s}]}, "state": {"state": %q,
+					"failedData": {"error": {"message": "It has expired."}}}}`, q.zone, name, q.serial, q.node, q.state))
 		}
 	}
 	return `{"queuedResources": [` + strings.Join(listed, ",") + "]}"

@@ -80,7 +80,8 @@ func admitTPU(req provider.Request, offer *provider.Offer) error {
 	case want.DiskTier != "" && want.DiskTier != "best":
 		return fmt.Errorf("cannot honour %s on a TPU, whose disk is fixed", task.SettingDiskTier)
 	case hosts > 1 && req.NumNodes > 1:
-		return fmt.Errorf("cannot honour num_nodes: %d, as one %s has %d hosts, each of which is a node", req.NumNodes, offer.Accelerator.Name, hosts)
+		return fmt.Errorf("cannot honour num_nodes: %d, as one %s has %d hosts, each of which is a node",
+			req.NumNodes, offer.Accelerator.Name, hosts)
 	case want.MaxHourlyCost > 0 && offer.HourlyCost > want.MaxHourlyCost:
 		return fmt.Errorf("it costs $%.2f an hour, and max_hourly_cost is %s", offer.HourlyCost, task.FormatNumber(want.MaxHourlyCost))
 	}
@@ -106,12 +107,14 @@ func (c *cloud) tpuCreator(order vm.Order, subnet subnetwork) vm.Create {
 	generation, size := parseTPU(order.Offer.Accelerator.Name)
 	usual := map[string]string{"v6e": "v2-alpha-tpuv6e", "v5p": "v2-alpha-tpuv5", "v5litepod": "v2-alpha-tpuv5-lite"}[generation]
 	node := tpuNode{
-		AcceleratorType: fmt.Sprintf("%s-%d", generation, size), RuntimeVersion: cmp.Or(order.Request.Resources.AcceleratorArgs.RuntimeVersion, usual, "tpu-ubuntu2204-base"),
-		Labels: order.Labels, Metadata: metadataOf(order), Tags: []string{vm.Label(order.Ref)},
+		AcceleratorType: fmt.Sprintf("%s-%d", generation, size),
+		RuntimeVersion:  cmp.Or(order.Request.Resources.AcceleratorArgs.RuntimeVersion, usual, "tpu-ubuntu2204-base"),
+		Labels:          order.Labels, Metadata: metadataOf(order), Tags: []string{vm.Label(order.Ref)},
 	}
 	delete(node.Metadata, "user-data") // the runtime has its own
 	relative := func(link string) string { return link[max(0, strings.Index(link, "projects/")):] }
-	node.Network.Network, node.Network.Subnetwork, node.Network.ExternalIPs = relative(subnet.Network), relative(subnet.Link), hasPublicIP(order)
+	node.Network.Network, node.Network.Subnetwork = relative(subnet.Network), relative(subnet.Link)
+	node.Network.ExternalIPs = hasPublicIP(order)
 	node.Account.Scopes = []string{loggingScope} // none would mean all
 	if c.tpuMayUseAccount(order.Settings, order.Ref.Name) {
 		node.Account.Scopes = []string{fullScope}
@@ -121,7 +124,9 @@ func (c *cloud) tpuCreator(order vm.Order, subnet subnetwork) vm.Create {
 	}
 	node.Scheduling.Spot = order.Offer.Spot
 	return func(ctx context.Context, name string) error {
-		return c.changeTPU(ctx, rest.Request{Method: http.MethodPost, Path: locationOf(order.Ref.Place) + "/nodes", Query: url.Values{"nodeId": {name}}, Body: node})
+		return c.changeTPU(ctx, rest.Request{
+			Method: http.MethodPost, Path: locationOf(order.Ref.Place) + "/nodes", Query: url.Values{"nodeId": {name}}, Body: node,
+		})
 	}
 }
 
@@ -180,7 +185,9 @@ func (c *cloud) listTPUs(ctx context.Context, place provider.Place) ([]vm.Machin
 	}
 	var requests []queuedResource
 	if isQueued(place) || place.Zone == "" {
-		requests, err = tpuPages(ctx, c, locationOf(place)+"/queuedResources", func(page tpuListing) []queuedResource { return page.QueuedResources })
+		requests, err = tpuPages(ctx, c, locationOf(place)+"/queuedResources", func(page tpuListing) []queuedResource {
+			return page.QueuedResources
+		})
 	}
 	var machines []vm.Machine
 	for i := range requests {
@@ -199,11 +206,13 @@ func (c *cloud) listTPUs(ctx context.Context, place provider.Place) ([]vm.Machin
 func (n *tpuNode) describe() vm.Machine {
 	location, _, _ := strings.Cut(n.Name, "/nodes/")
 	m := vm.Machine{
-		ID: cmp.Or(n.ID, n.Name), Name: last(n.Name), Detail: strings.ToLower(n.State), Created: n.Created, Hosts: make([]vm.Host, tpuHosts(n.AcceleratorType)),
-		Zone: last(location), Region: regionOf(last(location)), Within: withinTPU, InstanceType: tpuVM, Spot: n.Scheduling.Spot,
+		ID: cmp.Or(n.ID, n.Name), Name: last(n.Name), Detail: strings.ToLower(n.State), Created: n.Created,
+		Hosts: make([]vm.Host, tpuHosts(n.AcceleratorType)),
+		Zone:  last(location), Region: regionOf(last(location)), Within: withinTPU, InstanceType: tpuVM, Spot: n.Scheduling.Spot,
 		Launch: n.Labels[vm.LaunchLabel],
 		State: map[string]vm.State{
-			"READY": vm.Running, "STOPPING": vm.Stopping, "STOPPED": vm.Stopped, "PREEMPTED": vm.Dead, "TERMINATED": vm.Dead, "DELETING": vm.Deleting,
+			"READY": vm.Running, "STOPPING": vm.Stopping, "STOPPED": vm.Stopped, "PREEMPTED": vm.Dead, "TERMINATED": vm.Dead,
+			"DELETING": vm.Deleting,
 		}[n.State],
 	}
 	if len(n.Account.Scopes) == 0 || strings.HasSuffix(n.Account.Scopes[0], "/cloud-platform") {

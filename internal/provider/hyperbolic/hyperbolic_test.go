@@ -24,9 +24,13 @@ const prices = `InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,Pr
 `
 
 var current = resttest.Subject{
-	Subject: vmtest.Subject{Name: name, New: New, NewFake: newFake, Prices: prices, OneNode: true, OpensPorts: true, Cheap: "us-east-1", Dear: "ca-east-3"},
-	KeyVar:  "HYPERBOLIC_API_KEY",
-	States:  map[string]string{"Pending": "waiting", "Rebooting": "waiting", "Unknown": "waiting", "Failed": "dead", "Terminating": "gone", "Terminated": "gone"},
+	Subject: vmtest.Subject{
+		Name: name, New: New, NewFake: newFake, Prices: prices, OneNode: true, OpensPorts: true, Cheap: "us-east-1", Dear: "ca-east-3",
+	},
+	KeyVar: "HYPERBOLIC_API_KEY",
+	States: map[string]string{
+		"Pending": "waiting", "Rebooting": "waiting", "Unknown": "waiting", "Failed": "dead", "Terminating": "gone", "Terminated": "gone",
+	},
 }
 
 func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
@@ -45,17 +49,21 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 			public, private := m.Addresses()
 			return fields{
 				"rentalId": m.ID, "label": m.Name, "status": m.Status, "region": m.Region, "exposedPorts": m.Asked["customPorts"],
-				"sshEndpoints": []fields{{"host": public, "port": 22, "user": "renter"}}, "networkInterfaces": []fields{{"publicIp": public, "privateIp": private}},
+				"sshEndpoints":      []fields{{"host": public, "port": 22, "user": "renter"}},
+				"networkInterfaces": []fields{{"publicIp": public, "privateIp": private}},
 			}
 		})
 		return http.StatusOK, fields{"items": page, "totalPages": (len(f.Machines) + 1) / 2}
 	})
 	f.Handle("POST /v2/on-demand/rentals", func(r resttest.Request) (int, any) {
 		f.Expect(r.Body, map[string]string{"rentalType": "virtual-machine", "gpuType": "h100", "gpuCount": "1"})
-		m := f.Rent(resttest.Text(r.Body, "label"), resttest.Text(r.Body, "region"), "renter", f.PublicKey(resttest.Text(r.Body, "sshPublicKeyId")), r.Body)
+		m := f.Rent(resttest.Text(r.Body, "label"), resttest.Text(r.Body, "region"), "renter",
+			f.PublicKey(resttest.Text(r.Body, "sshPublicKeyId")), r.Body)
 		return http.StatusOK, fields{"rentalId": m.ID}
 	})
-	f.Handle("POST /v2/on-demand/rentals/terminate", func(r resttest.Request) (int, any) { return f.Act("delete", resttest.Text(r.Body, "rentalId")) })
+	f.Handle("POST /v2/on-demand/rentals/terminate", func(r resttest.Request) (int, any) {
+		return f.Act("delete", resttest.Text(r.Body, "rentalId"))
+	})
 	f.Handle("GET /v2/ssh-keys", func(resttest.Request) (int, any) {
 		return http.StatusOK, resttest.All(f.Of("key"), func(o *resttest.Object) fields {
 			return fields{"id": json.Number(o.ID), "name": o.Name, "publicKey": o.Asked["public_key"]}
@@ -100,7 +108,9 @@ var older = resttest.Subject{
 		Config: "hyperbolic: {api: marketplace}\n", Settings: config.Cloud{API: "marketplace"},
 	},
 	KeyVar: "HYPERBOLIC_API_KEY",
-	States: map[string]string{"creating": "waiting", "busy": "waiting", "offline": "waiting", "Online": "waiting", "ERROR": "dead", "terminated": "gone"},
+	States: map[string]string{
+		"creating": "waiting", "busy": "waiting", "offline": "waiting", "Online": "waiting", "ERROR": "dead", "terminated": "gone",
+	},
 }
 
 func newMarketplace(t *testing.T, w *vmtest.World) vmtest.Fake {
@@ -123,7 +133,9 @@ func newMarketplace(t *testing.T, w *vmtest.World) vmtest.Fake {
 		m := f.Rent(resttest.Text(r.Body, "userMetadata", "skypilot", "cluster_name"), "", "renter", resttest.Text(r.Body, "publicKey"), r.Body)
 		return http.StatusOK, fields{"instanceName": m.ID}
 	})
-	f.Handle("POST /v1/marketplace/instances/terminate", func(r resttest.Request) (int, any) { return f.Act("delete", resttest.Text(r.Body, "id")) })
+	f.Handle("POST /v1/marketplace/instances/terminate", func(r resttest.Request) (int, any) {
+		return f.Act("delete", resttest.Text(r.Body, "id"))
+	})
 	w.User.Vars["ALOFT_HYPERBOLIC_URL"] = f.Start()
 	w.User.Write("~/.hyperbolic/api_key", resttest.Key)
 	return f
@@ -136,15 +148,20 @@ func TestTheMarketplaceRefusesWhatItCannotBeTold(t *testing.T) {
 	s := older.Open(t, task.Resources{})
 	s.WantRefusal(task.Resources{CPUs: task.Amount{Value: 20}}, "takes only the GPUs")
 	s.WantRefusal(task.Resources{Region: "us-east-1"}, "it has no region us-east-1")
-	if host := parseSSHCommand("ssh -p 31180 ubuntu@node.example"); host.Port != 31180 || host.User != "ubuntu" || host.PublicIP != "node.example" {
+	if host := parseSSHCommand("ssh -p 31180 ubuntu@node.example"); host.Port != 31180 || host.User != "ubuntu" ||
+		host.PublicIP != "node.example" {
 		t.Errorf("got %+v", host)
 	}
 }
 
 func TestCatalogRulesOnRealRows(t *testing.T) {
 	dir := testenv.Corpus(t, "catalog")
-	catalogtest.Expect(t, catalogtest.From(dir), onDemand{}.Facts().Catalog, map[string]string{"gpus: H100": "us-east-1 $3.49", "gpus: T4": "it has no T4:1"})
-	catalogtest.Expect(t, catalogtest.From(dir), marketplace{}.Facts().Catalog, map[string]string{"gpus: H100": "default $1.29", "gpus: H200": "default $4.92"})
+	catalogtest.Expect(t, catalogtest.From(dir), onDemand{}.Facts().Catalog, map[string]string{
+		"gpus: H100": "us-east-1 $3.49", "gpus: T4": "it has no T4:1",
+	})
+	catalogtest.Expect(t, catalogtest.From(dir), marketplace{}.Facts().Catalog, map[string]string{
+		"gpus: H100": "default $1.29", "gpus: H200": "default $4.92",
+	})
 }
 
 func TestAJobReleasesItsMachineAndKeepsItsOutcome(t *testing.T) {

@@ -35,7 +35,8 @@ func (c marketplace) Account(ctx context.Context) (vm.Account, error) {
 
 func (marketplace) CheckOffer(req provider.Request, offer *provider.Offer) error {
 	if want := req.Resources; want.CPUs.Value > 0 || want.MemoryGB.Value > 0 || want.InstanceType != "" || want.MaxHourlyCost > 0 {
-		return errors.New("cannot honour cpus, memory, instance_type or max_hourly_cost, as the marketplace API takes only the GPUs; remove them, or hyperbolic.api")
+		return errors.New("cannot honour cpus, memory, instance_type or max_hourly_cost, as the marketplace API takes only the GPUs; " +
+			"remove them, or hyperbolic.api")
 	}
 	offer.Notes = append(offer.Notes, "The marketplace picks the machine, so its size and price may differ from these.")
 	return nil

@@ -103,7 +103,8 @@ func (c onDemand) List(ctx context.Context, _ provider.Place, _ string) ([]vm.Ma
 			host.Forwarded[mapping.InternalPort] = mapping.ExternalPort
 		}
 		machines = append(machines, vm.Machine{
-			ID: r.RentalID, Name: r.Label, State: states[r.Status], Detail: r.Status, Region: r.Region, Created: r.CreatedAt.Time(), Hosts: []vm.Host{host},
+			ID: r.RentalID, Name: r.Label, State: states[r.Status], Detail: r.Status, Region: r.Region, Created: r.CreatedAt.Time(),
+			Hosts: []vm.Host{host},
 		})
 	}
 	return machines, err
@@ -173,7 +174,8 @@ func (c onDemand) checkPorts(ctx context.Context, m vm.Machine, ports []int) err
 	for _, r := range rentals {
 		for _, port := range ports {
 			if r.RentalID == m.ID && !slices.Contains(r.ExposedPorts, port) && m.Hosts[0].Forwarded[port] == 0 {
-				return provider.Errorf(provider.TheRequest, "cannot open port %d: Hyperbolic opens ports only as it makes a machine; use `aloft port-forward`", port)
+				return provider.Errorf(provider.TheRequest,
+					"cannot open port %d: Hyperbolic opens ports only as it makes a machine; use `aloft port-forward`", port)
 			}
 		}
 	}
@@ -203,7 +205,8 @@ func (c onDemand) checkStock(ctx context.Context, wanted newRental, want task.Re
 		return provider.Errorf(provider.ThisOffer, "%d × %s is out of stock", wanted.GPUCount, wanted.GPUType)
 	}
 	if cost := options[i].CostPerHourCents / 100; want.MaxHourlyCost > 0 && cost > want.MaxHourlyCost {
-		return provider.Errorf(provider.ThisOffer, "it now costs $%.2f an hour, and max_hourly_cost is %s", cost, task.FormatNumber(want.MaxHourlyCost))
+		return provider.Errorf(provider.ThisOffer, "it now costs $%.2f an hour, and max_hourly_cost is %s",
+			cost, task.FormatNumber(want.MaxHourlyCost))
 	}
 	for _, node := range options[i].Nodes {
 		memory := want.MemoryGB.Value
@@ -211,7 +214,8 @@ func (c onDemand) checkStock(ctx context.Context, wanted newRental, want task.Re
 			memory *= node.VCPUCount
 		}
 		if node.VCPUCount > 0 && (node.VCPUCount < want.CPUs.Value || node.RAMGB < memory) {
-			return provider.Errorf(provider.ThisOffer, "it now comes with %.0f vCPUs and %.0f GB, which is less than the task asks for", node.VCPUCount, node.RAMGB)
+			return provider.Errorf(provider.ThisOffer, "it now comes with %.0f vCPUs and %.0f GB, which is less than the task asks for",
+				node.VCPUCount, node.RAMGB)
 		}
 	}
 	return nil

@@ -89,7 +89,8 @@ func (c cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := r.openPorts(ctx, vpc.SecurityGroup.ID, append([]task.PortRange{{First: 22, Last: 22}}, order.Request.Resources.Ports...)); err != nil {
+	ports := append([]task.PortRange{{First: 22, Last: 22}}, order.Request.Resources.Ports...)
+	if err := r.openPorts(ctx, vpc.SecurityGroup.ID, ports); err != nil {
 		return nil, err
 	}
 	subnet, err := r.ensureAvailable(ctx, subnets, shared.Name, newSubnet{shared, link{ID: vpc.ID}, zone, 1024})

@@ -38,7 +38,9 @@ func Describe() provider.Descriptor {
 
 // New makes the provider.
 func New(env provider.Env) provider.Provider {
-	iam := rest.Client{HTTP: sync.OnceValue(env.HTTPClient), Base: cmp.Or(env.Vars["ALOFT_IBM_IAM_URL"], "https://iam.cloud.ibm.com"), Advice: keyring().Advice}
+	iam := rest.Client{
+		HTTP: sync.OnceValue(env.HTTPClient), Base: cmp.Or(env.Vars["ALOFT_IBM_IAM_URL"], "https://iam.cloud.ibm.com"), Advice: keyring().Advice,
+	}
 	return vm.New(env, cloud{env, &identity{Client: iam, vars: env.Vars}})
 }
 
@@ -94,7 +96,9 @@ func (c cloud) List(ctx context.Context, place provider.Place, prefix string) ([
 	if err != nil {
 		return nil, err
 	}
-	states := map[string]vm.State{"running": vm.Running, "stopping": vm.Stopping, "stopped": vm.Stopped, "failed": vm.Failed, "deleting": vm.Deleting}
+	states := map[string]vm.State{
+		"running": vm.Running, "stopping": vm.Stopping, "stopped": vm.Stopped, "failed": vm.Failed, "deleting": vm.Deleting,
+	}
 	var machines []vm.Machine
 	for _, s := range servers {
 		m := vm.Machine{

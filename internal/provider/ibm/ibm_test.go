@@ -20,10 +20,13 @@ type fields = resttest.Fields
 var subject = resttest.Subject{
 	Subject: vmtest.Subject{
 		Name: name, New: New, NewFake: newFake, Stops: true, OpensPorts: true, Cheap: "us-east", Dear: "eu-de",
-		Prices: "InstanceType,vCPUs,MemoryGiB,Price,Region,AvailabilityZone\nbx2-8x32,8,32,0.3,us-east,us-east-1\nbx2-8x32,8,32,0.4,eu-de,eu-de-2\n",
+		Prices: "InstanceType,vCPUs,MemoryGiB,Price,Region,AvailabilityZone\n" +
+			"bx2-8x32,8,32,0.3,us-east,us-east-1\nbx2-8x32,8,32,0.4,eu-de,eu-de-2\n",
 	},
 	KeyVar: "IBMCLOUD_API_KEY",
-	States: map[string]string{"pending": "waiting", "starting": "waiting", "stopping": "stopped", "stopped": "stopped", "failed": "dead", "deleting": "gone"},
+	States: map[string]string{
+		"pending": "waiting", "starting": "waiting", "stopping": "stopped", "stopped": "stopped", "failed": "dead", "deleting": "gone",
+	},
 }
 
 // fake keeps each kind of object under its collection's name, but for keys.
@@ -115,7 +118,9 @@ func renderMachine(m *resttest.Machine) fields {
 }
 
 func (f fake) render(o *resttest.Object) fields {
-	rendered := fields{"id": o.ID, "name": o.Name, "status": "available", "default_security_group": fields{"id": o.ID}, "public_key": o.Asked["public_key"]}
+	rendered := fields{
+		"id": o.ID, "name": o.Name, "status": "available", "default_security_group": fields{"id": o.ID}, "public_key": o.Asked["public_key"],
+	}
 	for _, m := range f.Machines {
 		if resttest.Text(o.Asked, "target", "id") == "nic-"+m.ID {
 			rendered["target"] = o.Asked["target"]
@@ -158,7 +163,9 @@ func (f fake) rent(r resttest.Request) (int, any) {
 		return refuse(http.StatusBadRequest, "validation_unique_failed")
 	}
 	f.Expect(r.Body, map[string]string{"profile.name": "bx2-8x32", "boot_volume_attachment.delete_volume_on_instance_delete": "true"})
-	f.Expect(f.Find(vpcs, resttest.Text(r.Body, "vpc", "id")).Asked, map[string]string{"rules.0.port_min": "22", "rules.0.direction": "inbound"})
+	f.Expect(f.Find(vpcs, resttest.Text(r.Body, "vpc", "id")).Asked, map[string]string{
+		"rules.0.port_min": "22", "rules.0.direction": "inbound",
+	})
 	if f.InStock(region) {
 		return http.StatusCreated, renderMachine(f.Rent(name, region, "ubuntu", f.PublicKey(resttest.Text(r.Body, "keys", "0", "id")), r.Body))
 	}
@@ -174,7 +181,9 @@ func TestAMachineIsMadeAsAsked(t *testing.T) {
 	s := subject.Open(t, task.Resources{Zone: "eu-de-2", Ports: []task.PortRange{{First: 8000, Last: 8010}}})
 	s.WantRefusal(task.Resources{DiskGB: 251}, "at most 250 GB")
 	s.Launch()
-	s.Expect(s.Launch(), map[string]string{"zone.name": "eu-de-2", "image.id": "ibm-ubuntu-22-04-2", "boot_volume_attachment.volume.capacity": "250"})
+	s.Expect(s.Launch(), map[string]string{
+		"zone.name": "eu-de-2", "image.id": "ibm-ubuntu-22-04-2", "boot_volume_attachment.volume.capacity": "250",
+	})
 	s.Look(func() { s.Expect(s.Of(vpcs)[0].Asked, map[string]string{"rules.1.port_max": "8010", "rules.2": ""}) })
 	s.WantTeardownWithANewKey()
 }

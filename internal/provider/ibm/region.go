@@ -52,7 +52,9 @@ type object struct {
 }
 
 func request(method string, body any, segments ...string) rest.Request {
-	return rest.Request{Method: method, Path: rest.Path(segments...), Query: url.Values{"version": {"2022-06-30"}, "generation": {"2"}}, Body: body}
+	return rest.Request{
+		Method: method, Path: rest.Path(segments...), Query: url.Values{"version": {"2022-06-30"}, "generation": {"2"}}, Body: body,
+	}
 }
 
 type listing struct {
@@ -79,7 +81,8 @@ func (r *region) list(ctx context.Context, collection string, filter url.Values)
 			req.Query.Set("start", next.Query().Get("start"))
 		}
 		return map[string][]object{
-			instances: page.Instances, floatingIPs: page.FloatingIPs, subnets: page.Subnets, vpcs: page.VPCs, sshKeys: page.Keys, images: page.Images,
+			instances: page.Instances, floatingIPs: page.FloatingIPs, subnets: page.Subnets, vpcs: page.VPCs, sshKeys: page.Keys,
+			images: page.Images,
 		}[collection], page.Next.Href != "", err
 	})
 }
@@ -96,7 +99,8 @@ func (r *region) named(ctx context.Context, collection, name string) (object, er
 // ensure creates an object, or adopts the one that has its name.
 func (r *region) ensure(ctx context.Context, collection, name string, prototype any) (object, error) {
 	made, err := rest.Do[object](ctx, &r.Client, request(http.MethodPost, prototype, collection))
-	if failure := rest.Failure(err); failure.Mentions("validation_unique_failed", "already exists", "duplicate") || failure.Status == http.StatusConflict {
+	if failure := rest.Failure(err); failure.Mentions("validation_unique_failed", "already exists", "duplicate") ||
+		failure.Status == http.StatusConflict {
 		if found, findErr := r.named(ctx, collection, name); findErr != nil || found.ID != "" {
 			made, err = found, findErr
 		}

@@ -94,7 +94,8 @@ func checkReach(place provider.Place, req provider.Request) error {
 	for _, a := range req.Volumes {
 		namespace := cmp.Or(a.Volume.Place.Scope, a.Volume.Namespace, place.Scope)
 		if a.Volume.Type == task.VolumeClaim && namespace != place.Scope {
-			return fmt.Errorf("the volume at %s is in the namespace %s, which pods in %s cannot reach; pass --config kubernetes.namespace=%[2]s", a.Path, namespace, place.Scope)
+			return fmt.Errorf("the volume at %s is in the namespace %s, which pods in %s cannot reach; pass --config kubernetes.namespace=%[2]s",
+				a.Path, namespace, place.Scope)
 		}
 	}
 	return nil
@@ -123,7 +124,8 @@ func (l *launch) checkVolumes(ctx context.Context) error {
 		case state.Problem != "":
 			return provider.Errorf(provider.TheRequest, "the volume %s is not ready: %s", a.Volume.Name, state.Problem)
 		case a.Volume.AccessMode.IsExclusive() && len(state.Users) > 0:
-			return fmt.Errorf("the volume %s is %s and in use by %s; remove that first, or use a ReadWriteMany volume", a.Volume.Name, a.Volume.AccessMode, strings.Join(state.Users, ", "))
+			return fmt.Errorf("the volume %s is %s and in use by %s; remove that first, or use a ReadWriteMany volume",
+				a.Volume.Name, a.Volume.AccessMode, strings.Join(state.Users, ", "))
 		}
 	}
 	return nil

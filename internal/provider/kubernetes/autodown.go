@@ -66,13 +66,16 @@ func (p *Provider) PrepareAutodown(ctx context.Context, ref provider.Ref, idleMi
 
 func canAutodown(head *corev1.Pod) error {
 	hasToken := slices.ContainsFunc(head.Spec.Containers, func(c corev1.Container) bool {
-		return c.Name == manifest.Container && slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.MountPath == kubeapi.AccountDir })
+		return c.Name == manifest.Container && slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool {
+			return m.MountPath == kubeapi.AccountDir
+		})
 	})
 	switch {
 	case hasToken:
 		return nil
 	case head.Spec.ServiceAccountName == "default":
-		return fmt.Errorf("its pods have no account of their own, for which you need the right to create serviceaccounts in namespace %s", head.Namespace)
+		return fmt.Errorf("its pods have no account of their own, for which you need the right to create serviceaccounts in namespace %s",
+			head.Namespace)
 	}
 	return errNoToken
 }

@@ -46,7 +46,9 @@ func (l *launch) linkHomeVolumes(ctx context.Context, pods []*corev1.Pod) error 
 	var names strings.Builder
 	for _, a := range l.Request.Volumes {
 		// One that lies in another is mounted there, and a link to it would be written into a shared volume.
-		nested := slices.ContainsFunc(l.Request.Volumes, func(outer provider.Attachment) bool { return strings.HasPrefix(a.Path, outer.Path+"/") })
+		nested := slices.ContainsFunc(l.Request.Volumes, func(outer provider.Attachment) bool {
+			return strings.HasPrefix(a.Path, outer.Path+"/")
+		})
 		if name, inHome := strings.CutPrefix(a.Path, "~/"); inHome && !nested {
 			names.WriteString(name + "\n")
 		}
@@ -58,8 +60,10 @@ func (l *launch) linkHomeVolumes(ctx context.Context, pods []*corev1.Pod) error 
 	defer cancel()
 	return inParallel(ctx, pods, func(ctx context.Context, pod *corev1.Pod) error {
 		var ignored, complaint bytes.Buffer
-		if err := l.client.Shell(pod.Name, manifest.Container)(ctx, linkScript, strings.NewReader(names.String()), &ignored, &complaint); err != nil {
-			return fmt.Errorf("linking kubernetes.auto_mounts into the home folder of %s: %w: %s", nodeName(pod), err, bytes.TrimSpace(complaint.Bytes()))
+		shell := l.client.Shell(pod.Name, manifest.Container)
+		if err := shell(ctx, linkScript, strings.NewReader(names.String()), &ignored, &complaint); err != nil {
+			return fmt.Errorf("linking kubernetes.auto_mounts into the home folder of %s: %w: %s",
+				nodeName(pod), err, bytes.TrimSpace(complaint.Bytes()))
 		}
 		return nil
 	})

@@ -39,7 +39,9 @@ type contextReply[T any] struct {
 // askAll asks every place at once, and returns the answers in order. After one
 // useful answer it stops waiting for servers that have not sent a single byte.
 // A server that is merely busy, or whose credentials are slow to come, is waited for.
-func askAll[T any](ctx context.Context, p *Provider, places []provider.Place, ask func(provider.Place) (T, error), useful func(T) bool) []contextReply[T] {
+func askAll[T any](
+	ctx context.Context, p *Provider, places []provider.Place, ask func(provider.Place) (T, error), useful func(T) bool,
+) []contextReply[T] {
 	answers := make([]contextReply[T], len(places))
 	arrivals := make(chan contextReply[T], len(places))
 	for _, place := range places {
@@ -65,7 +67,9 @@ func askAll[T any](ctx context.Context, p *Provider, places []provider.Place, as
 		case <-impatient:
 			for _, place := range slices.Clone(pending) {
 				if client, err := p.client(place); err == nil && client.UnansweredFor() >= patience {
-					record(contextReply[T]{Place: place, err: fmt.Errorf("its API server is not answering, so it was skipped; `--infra k8s/%s` waits for it", place.Region)})
+					record(contextReply[T]{
+						Place: place, err: fmt.Errorf("its API server is not answering, so it was skipped; `--infra k8s/%s` waits for it", place.Region),
+					})
 				}
 			}
 			impatient = time.After(patience / 10)

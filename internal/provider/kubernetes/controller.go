@@ -16,13 +16,19 @@ func (p *Provider) ControllerIdentity(place provider.Place, _ string, _ provider
 	case p.needsOwnLogin(place):
 		return provider.Identity{Note: "Your kubeconfig logs in with a plugin, so the controller acts as a service account of its own."}, nil
 	case settings.RemoteIdentity == manifest.LocalCredentials:
-		return provider.Identity{Note: "With `remote_identity: LOCAL_CREDENTIALS` the controller acts as you, and only until that login expires."}, nil
+		return provider.Identity{
+			Note: "With `remote_identity: LOCAL_CREDENTIALS` the controller acts as you, and only until that login expires.",
+		}, nil
 	case own.Spec.AutomountServiceAccountToken != nil && !*own.Spec.AutomountServiceAccountToken:
 		return provider.Identity{}, errNoToken
 	case account != "":
-		return provider.Identity{Note: fmt.Sprintf("The controller acts as the service account %s, which needs the rights to launch.", account)}, nil
+		return provider.Identity{
+			Note: fmt.Sprintf("The controller acts as the service account %s, which needs the rights to launch.", account),
+		}, nil
 	}
-	return provider.Identity{Note: fmt.Sprintf("The controller gets a service account of its own, which may launch pods in the namespace %s.", place.Scope)}, nil
+	return provider.Identity{
+		Note: fmt.Sprintf("The controller gets a service account of its own, which may launch pods in the namespace %s.", place.Scope),
+	}, nil
 }
 
 // needsOwnLogin reports whether a controller cannot use the kubeconfig that it is given, and can have an account of its own instead.

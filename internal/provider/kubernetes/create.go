@@ -42,7 +42,8 @@ func (l *launch) removeDeadPods(ctx context.Context) ([]*corev1.Pod, error) {
 		case len(pod.OwnerReferences) > 0 && !isOwnedBy(pod, l.AnchorUID): // Kubernetes is about to collect it
 			lost = append(lost, pod)
 		case index >= len(kept) || pod.Name != manifest.PodName(l.Ref, index):
-			return nil, provider.Errorf(provider.TheRequest, "%s should have %d node(s), but also has the pod %s; delete that, or run `aloft down %[1]s`", l.Ref.Name, len(kept), pod.Name)
+			return nil, provider.Errorf(provider.TheRequest,
+				"%s should have %d node(s), but also has the pod %s; delete that, or run `aloft down %[1]s`", l.Ref.Name, len(kept), pod.Name)
 		default:
 			kept[index] = pod
 		}
@@ -145,13 +146,16 @@ func (l *launch) createPod(ctx context.Context, pod *corev1.Pod, note func(strin
 		case remedy != "":
 			note(remedy)
 		case strings.Contains(err.Error(), "violates PodSecurity"):
-			return nil, fmt.Errorf("%w; drop the setting that needs this, or ask the administrator of namespace %s for a laxer Pod Security level", err, l.Ref.Scope)
+			return nil, fmt.Errorf("%w; drop the setting that needs this, or ask the administrator of namespace %s for a laxer Pod Security level",
+				err, l.Ref.Scope)
 		case strings.Contains(err.Error(), "Invalid resource requests for google.com/tpu"):
-			return nil, provider.Errorf(provider.ThisOffer, "GKE has no %s in the topology %s; `aloft gpus list` shows those there are: %w", l.Offer.Accelerator, l.Placement.Topology, err)
+			return nil, provider.Errorf(provider.ThisOffer, "GKE has no %s in the topology %s; `aloft gpus list` shows those there are: %w",
+				l.Offer.Accelerator, l.Placement.Topology, err)
 		case strings.Contains(err.Error(), "exceeded quota"):
 			return nil, provider.Errorf(provider.ThisOffer, "%w; ask for less, or free some of the quota with `aloft down`", err)
 		case strings.Contains(err.Error(), "no PriorityClass with name"):
-			return nil, fmt.Errorf("the cluster has no PriorityClass %s; `kubectl get priorityclasses` lists those there are", pod.Spec.PriorityClassName)
+			return nil, fmt.Errorf("the cluster has no PriorityClass %s; `kubectl get priorityclasses` lists those there are",
+				pod.Spec.PriorityClassName)
 		case strings.Contains(err.Error(), "must specify limits."):
 			return nil, fmt.Errorf("%w; set kubernetes.set_pod_resource_limits to true", err)
 		case apierrors.IsAlreadyExists(err) && !forced:
@@ -248,7 +252,8 @@ func applyOwn[T kubeapi.Object](ctx context.Context, resource kubeapi.Resource[T
 }
 
 func notOurs(kind string, object metav1.Object) error {
-	return fmt.Errorf("the namespace %s already has the %s %s, which is not aloft's and may be SkyPilot's; choose another name for the cluster",
+	return fmt.Errorf(
+		"the namespace %s already has the %s %s, which is not aloft's and may be SkyPilot's; choose another name for the cluster",
 		object.GetNamespace(), kind, object.GetName())
 }
 

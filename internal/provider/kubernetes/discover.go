@@ -74,7 +74,9 @@ func (p *Provider) discover(ctx context.Context, place provider.Place, ownerID s
 		}
 		if isAnchor(anchor, ref) && (ownerID == "" || ownerID == ref.OwnerID) {
 			slices.SortFunc(nodes[anchor.Name], func(a, b provider.Node) int { return a.Index - b.Index })
-			found = append(found, provider.Found{Ref: ref, Record: anchor.BinaryData[manifest.RecordKey], Created: anchor.CreationTimestamp.Time, Nodes: nodes[anchor.Name]})
+			found = append(found, provider.Found{
+				Ref: ref, Record: anchor.BinaryData[manifest.RecordKey], Created: anchor.CreationTimestamp.Time, Nodes: nodes[anchor.Name],
+			})
 		}
 	}
 	return found, nil

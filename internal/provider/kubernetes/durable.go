@@ -78,7 +78,8 @@ func (l *launch) deploy(ctx context.Context) ([]*corev1.Pod, error) {
 		return nil, err
 	}
 
-	ctx, cancel := context.WithTimeoutCause(ctx, firstPodTimeout, fmt.Errorf("the Deployment %s made no pod within %s", l.Ref.CloudName, firstPodTimeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, firstPodTimeout,
+		fmt.Errorf("the Deployment %s made no pod within %s", l.Ref.CloudName, firstPodTimeout))
 	defer cancel()
 	for {
 		changed := l.changed.Next()

@@ -136,7 +136,8 @@ func (l *launch) ensureAnchor(ctx context.Context, have *corev1.ConfigMap) (port
 	case have == nil, have.DeletionTimestamp != nil:
 		return false, fmt.Errorf("%s is being deleted; run `aloft down %[1]s`, and launch again", l.Ref.Name)
 	case !isAnchor(have, l.Ref):
-		return false, fmt.Errorf("the namespace %s has a ConfigMap %s that is not aloft's; choose another name for the cluster", l.Ref.Scope, have.Name)
+		return false, fmt.Errorf("the namespace %s has a ConfigMap %s that is not aloft's; choose another name for the cluster",
+			l.Ref.Scope, have.Name)
 	}
 	if l.Ref.IsRival(have.Annotations[manifest.AnnotationLaunch]) {
 		if err := l.takeOver(ctx, have); err != nil {
@@ -183,7 +184,8 @@ func (l *launch) ensureServices(ctx context.Context, have []*corev1.Service, por
 	}
 	stale := slices.DeleteFunc(l.Services(), func(want *corev1.Service) bool {
 		old := current[want.Name]
-		return old != nil && isOwnedBy(old, l.AnchorUID) && len(old.Spec.Ports) == len(want.Spec.Ports) && (len(want.Spec.Ports) == 0 || !portsChanged)
+		return old != nil && isOwnedBy(old, l.AnchorUID) && len(old.Spec.Ports) == len(want.Spec.Ports) &&
+			(len(want.Spec.Ports) == 0 || !portsChanged)
 	})
 	if ports := l.Ports(); ports.Mode == manifest.PortsIngress && len(ports.Ranges) > 0 {
 		if err := applyOwn(ctx, l.client.Ingresses(), l.Ingress()); err != nil {
@@ -204,7 +206,8 @@ func (l *launch) runCommands(ctx context.Context, pods []*corev1.Pod) error {
 	}
 	const once = `cd ` + manifest.AgentDir + ` && [ ! -e prepared ] && [ ! -e identity.json ] || exit 0
 cat >runcmd && cd "$OLDPWD" || exit
-"$(command -v bash || echo sh)" -e ` + manifest.AgentDir + `/runcmd >` + manifest.AgentDir + `/runcmd.log 2>&1 </dev/null && : >` + manifest.AgentDir + `/prepared && exit
+"$(command -v bash || echo sh)" -e ` + manifest.AgentDir + `/runcmd >` + manifest.AgentDir + `/runcmd.log 2>&1 </dev/null &&
+  : >` + manifest.AgentDir + `/prepared && exit
 code=$?; tail -n 5 ` + manifest.AgentDir + `/runcmd.log; exit $code`
 	l.events.Progressf("running post_provision_runcmd")
 	ctx, cancel := context.WithTimeoutCause(ctx, diagnose.PatienceForWork, errors.New("it took over an hour"))

@@ -152,7 +152,8 @@ func createOnce[T kubeapi.Object](ctx context.Context, resource kubeapi.Resource
 
 // await returns once the helper runs somewhere, or has nowhere to run yet. It polls, as most users may not watch it.
 func (s fuseSite) await(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, helperTimeout, fmt.Errorf("the DaemonSet %s/%s has no ready pod after %s", s.namespace, s.Name(), helperTimeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, helperTimeout,
+		fmt.Errorf("the DaemonSet %s/%s has no ready pod after %s", s.namespace, s.Name(), helperTimeout))
 	defer cancel()
 	for {
 		set, err := s.daemonSets().Get(ctx, s.Name())
@@ -172,7 +173,9 @@ func (s fuseSite) await(ctx context.Context) error {
 func (s fuseSite) whyStuck(ctx context.Context, set *appsv1.DaemonSet) error {
 	pods, err := s.client.Pods().In(s.namespace).List(ctx, kubeapi.Filter{Labels: manifest.LabelFUSE + "=" + s.Arch})
 	if err == nil && len(pods) == 0 {
-		refusals, _ := s.client.Events().In(s.namespace).List(ctx, kubeapi.Filter{Fields: "reason=FailedCreate,involvedObject.uid=" + string(set.UID)})
+		refusals, _ := s.client.Events().In(s.namespace).List(ctx, kubeapi.Filter{
+			Fields: "reason=FailedCreate,involvedObject.uid=" + string(set.UID),
+		})
 		if len(refusals) > 0 {
 			return fmt.Errorf("the cluster refuses the pods of its FUSE helper (%.300s)", refusals[0].Message)
 		}
@@ -183,7 +186,9 @@ func (s fuseSite) whyStuck(ctx context.Context, set *appsv1.DaemonSet) error {
 		}
 		for _, status := range pod.Status.ContainerStatuses {
 			if waiting := status.State.Waiting; waiting != nil && waiting.Reason == "ImagePullBackOff" {
-				return fmt.Errorf("its FUSE helper cannot pull %s; set kubernetes.fuse_image to an image with sh and gzip, and run `aloft storage enable-mounts`", status.Image)
+				return fmt.Errorf(
+					"its FUSE helper cannot pull %s; set kubernetes.fuse_image to an image with sh and gzip, and run `aloft storage enable-mounts`",
+					status.Image)
 			} else if last := status.LastTerminationState.Terminated; last != nil && !status.Ready {
 				return fmt.Errorf("its FUSE helper fails (%.300s)", strings.TrimSpace(last.Message))
 			}

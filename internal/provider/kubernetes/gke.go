@@ -94,7 +94,10 @@ func askGKE(ctx context.Context, client *kubeapi.Client, url string) (cluster gk
 // sample is a node as the pool would make it. What the machine type does not tell is taken to be plenty.
 func (pool gkePool) sample() *corev1.Node {
 	node := &corev1.Node{}
-	node.Name, node.Labels = "a node of "+pool.Name, map[string]string{corev1.LabelInstanceTypeStable: pool.Config.MachineType, fleet.LabelNodePool: pool.Name}
+	node.Name = "a node of " + pool.Name
+	node.Labels = map[string]string{
+		corev1.LabelInstanceTypeStable: pool.Config.MachineType, fleet.LabelNodePool: pool.Name,
+	}
 	maps.Copy(node.Labels, pool.Config.Labels)
 	has := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1M"), corev1.ResourceMemory: resource.MustParse("1Pi")}
 	set := func(name corev1.ResourceName, amount string) {
@@ -118,7 +121,8 @@ func (pool gkePool) sample() *corev1.Node {
 	}
 	if tpu := tpuMachine.FindStringSubmatch(pool.Config.MachineType); tpu != nil {
 		node.Labels[fleet.LabelGKETPU] = map[string]string{
-			"ct4p": "tpu-v4-podslice", "ct5l": "tpu-v5-lite-device", "ct5lp": "tpu-v5-lite-podslice", "ct5p": "tpu-v5p-slice", "ct6e": "tpu-v6e-slice", "tpu7x": "tpu7x",
+			"ct4p": "tpu-v4-podslice", "ct5l": "tpu-v5-lite-device", "ct5lp": "tpu-v5-lite-podslice", "ct5p": "tpu-v5p-slice",
+			"ct6e": "tpu-v6e-slice", "tpu7x": "tpu7x",
 		}[tpu[1]]
 		oneHost := map[string]string{"1": "1x1", "4": "2x2", "8": "2x4"}[tpu[2]]
 		if tpu[1] == "ct4p" || tpu[1] == "ct5p" || tpu[1] == "tpu7x" {

@@ -54,7 +54,8 @@ func (p *Provider) gpusIn(ctx context.Context, place provider.Place) (gpus provi
 		gpus.Notes = append(gpus.Notes, "Only the nodes that exist now are listed; the autoscaler may add others.")
 	}
 	if _, unlabelled := nodes.Names(); unlabelled > 0 {
-		gpus.Notes = append(gpus.Notes, fmt.Sprintf("The GPUs of %d node(s) have no label, and are left out; `aloft gpus label` adds one.", unlabelled))
+		gpus.Notes = append(gpus.Notes, fmt.Sprintf("The GPUs of %d node(s) have no label, and are left out; `aloft gpus label` adds one.",
+			unlabelled))
 	}
 	gpus.Nodes = nodes.GPUs(used)
 	return gpus, nil

@@ -74,7 +74,9 @@ func (p *Provider) Inspect(ctx context.Context, ref provider.Ref) (provider.Inve
 	return inventory(ctx, client, ref, anchor, pods), nil
 }
 
-func inventory(ctx context.Context, client *kubeapi.Client, ref provider.Ref, anchor *corev1.ConfigMap, pods []*corev1.Pod) provider.Inventory {
+func inventory(
+	ctx context.Context, client *kubeapi.Client, ref provider.Ref, anchor *corev1.ConfigMap, pods []*corev1.Pod,
+) provider.Inventory {
 	var found provider.Inventory
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int { return manifest.Index(a) - manifest.Index(b) })
 	asked := 0

@@ -19,10 +19,12 @@ func TestTheNodeOfAPod(t *testing.T) {
 		annotations annotations
 		verdict     diagnose.Verdict
 	}{
-		"1 c-worker1 uid [] dead=false ":                                              {nil, running},
-		"1 c-worker1 uid [] dead=true evicted":                                        {nil, dead},
-		"1 c-worker1 uid [0 1] dead=false ":                                           {annotations{manifest.AnnotationAccelerator: "L4:2"}, running},
-		"1 c-worker1 uid [3 5] dead=false ":                                           {annotations{manifest.AnnotationAccelerator: "L4:2", manifest.AnnotationDevices: "3,5"}, running},
+		"1 c-worker1 uid [] dead=false ":       {nil, running},
+		"1 c-worker1 uid [] dead=true evicted": {nil, dead},
+		"1 c-worker1 uid [0 1] dead=false ": {annotations{manifest.AnnotationAccelerator: "L4:2"},
+			running},
+		"1 c-worker1 uid [3 5] dead=false ": {annotations{manifest.AnnotationAccelerator: "L4:2",
+			manifest.AnnotationDevices: "3,5"}, running},
 		"1 c-worker1 uid [] dead=false it has no node yet: waiting for the scheduler": {nil, diagnose.Verdict{Stage: diagnose.Unscheduled}},
 		// A Deployment replaces the pod of a durable node, which stays the same node.
 		"1 " + durablePrefix + "c first [] dead=false evicted": {annotations{manifest.AnnotationDurable: "first"}, dead},

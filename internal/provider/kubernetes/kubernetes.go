@@ -94,7 +94,8 @@ func (p *Provider) allowed() ([]provider.Place, error) {
 			return nil, errors.New("the kubeconfig has no contexts; fetch your cluster's credentials")
 		}
 	case names == nil && contexts.Current() == "":
-		return nil, errors.New("the kubeconfig has no current context; choose one with `kubectl config use-context`, or set kubernetes.allowed_contexts")
+		return nil, errors.New(
+			"the kubeconfig has no current context; choose one with `kubectl config use-context`, or set kubernetes.allowed_contexts")
 	case names == nil:
 		names = []string{contexts.Current()}
 	case len(names) == 0:

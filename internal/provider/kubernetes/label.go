@@ -55,7 +55,9 @@ func (p *Provider) LabelGPUs(ctx context.Context, region string, events event.Si
 	work.SetLimit(maxParallelCalls)
 	for i, node := range unnamed {
 		work.Go(func() error {
-			plan := manifest.Cluster{Settings: nodes.Settings, Placement: fleet.Placement{Resource: node.Devices[0].Resource, RuntimeClass: runtimeClass}}
+			plan := manifest.Cluster{
+				Settings: nodes.Settings, Placement: fleet.Placement{Resource: node.Devices[0].Resource, RuntimeClass: runtimeClass},
+			}
 			if value, err := labelNode(ctx, client, &plan, node); err != nil {
 				errs[i] = fmt.Errorf("%s: %w", node.Name, err)
 			} else {
@@ -76,7 +78,8 @@ func labelNode(ctx context.Context, client *kubeapi.Client, plan *manifest.Clust
 		products, err = runProbe(ctx, client, plan, node.Name, true)
 	}
 	if err != nil {
-		return "", fmt.Errorf("its GPUs could not be identified: %w; label it with `kubectl label node %s %s=NAME`", err, node.Name, fleet.LabelSkyPilot)
+		return "", fmt.Errorf("its GPUs could not be identified: %w; label it with `kubectl label node %s %s=NAME`",
+			err, node.Name, fleet.LabelSkyPilot)
 	}
 	var names []string
 	for product := range strings.Lines(strings.TrimSpace(products)) {
@@ -102,7 +105,8 @@ func runProbe(ctx context.Context, client *kubeapi.Client, plan *manifest.Cluste
 		return "", err
 	}
 	defer func() {
-		err = errors.Join(err, client.Pods().Delete(context.WithoutCancel(ctx), pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}))
+		err = errors.Join(err, client.Pods().Delete(context.WithoutCancel(ctx), pod.Name,
+			metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}))
 	}()
 	ended, err := client.Pods().Await(ctx, pod.Name, func(pod *corev1.Pod) bool {
 		return diagnose.Pod(pod, manifest.Container, nil).Stage == diagnose.Dead

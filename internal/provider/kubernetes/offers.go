@@ -16,7 +16,8 @@ import (
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-var errTeamsCredentials = errors.New("cannot honour `remote_identity: LOCAL_CREDENTIALS`: a team's server gives its kubeconfig to no pod; name a service account instead")
+var errTeamsCredentials = errors.New(
+	"cannot honour `remote_identity: LOCAL_CREDENTIALS`: a team's server gives its kubeconfig to no pod; name a service account instead")
 
 // offerResult is the offer of a context that works, or why it makes none.
 type offerResult struct {
@@ -90,7 +91,8 @@ func (p *Provider) offer(ctx context.Context, place provider.Place, f fleet.Flee
 		fit.Notes = append(fit.Notes, "disk_size makes no disk here: pods use their node's. ephemeral_storage reserves some of it.")
 	}
 	if fit.Hosts > 1 {
-		fit.Notes = append(fit.Notes, fmt.Sprintf("This %s slice spans %d hosts: the cluster has a node on each, and jobs run on all.", fit.Placement.Topology, fit.Hosts))
+		fit.Notes = append(fit.Notes, fmt.Sprintf("This %s slice spans %d hosts: the cluster has a node on each, and jobs run on all.",
+			fit.Placement.Topology, fit.Hosts))
 	}
 	if warning := p.pluginWarning(place); warning != "" && req.Controller == nil {
 		fit.Notes = append(fit.Notes, warning)
@@ -125,7 +127,8 @@ func checkWorkloadPriority(ctx context.Context, client *kubeapi.Client, settings
 	}
 	exists, err := client.HasWorkloadPriorityClass(ctx, class)
 	if err == nil && !exists {
-		return fmt.Errorf("cannot honour %s: Kueue has no WorkloadPriorityClass %s; `kubectl get workloadpriorityclasses` lists those there are", task.SettingPriorityClass, class)
+		return fmt.Errorf("cannot honour %s: Kueue has no WorkloadPriorityClass %s; `kubectl get workloadpriorityclasses` lists those there are",
+			task.SettingPriorityClass, class)
 	}
 	return ignoreDenied(err)
 }
@@ -137,7 +140,8 @@ func (p *Provider) checkTeam(place provider.Place) error {
 		return errTeamsCredentials
 	}
 	if p.env.Team && place.Scope == kubeapi.OwnNamespace(p.env.Vars) {
-		return fmt.Errorf("%s is the API server's own namespace, where no task may run; an admin must set kubernetes.namespace to another", place.Scope)
+		return fmt.Errorf("%s is the API server's own namespace, where no task may run; an admin must set kubernetes.namespace to another",
+			place.Scope)
 	}
 	return nil
 }

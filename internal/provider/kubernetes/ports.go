@@ -77,7 +77,8 @@ func (p *Provider) Endpoints(ctx context.Context, ref provider.Ref) (map[int]str
 			if e := diagnose.InOrder(eventsOf(ctx, client, "Service", manifest.BalancerName(ref))).LastWarning(); e != nil {
 				err = fmt.Errorf("%w (%s)", err, e.Message)
 			}
-			err = fmt.Errorf("%w; if the cluster makes no load balancers, use `aloft port-forward`, or launch with kubernetes.ports set to ingress or podip", err)
+			err = fmt.Errorf(
+				"%w; if the cluster makes no load balancers, use `aloft port-forward`, or launch with kubernetes.ports set to ingress or podip", err)
 		}
 	case manifest.PortsIngress:
 		host, err = ingressHost(ctx, client, ref)
@@ -136,7 +137,9 @@ func bracketed(host string) string {
 }
 
 // awaitAddress waits for a controller to give an object its address.
-func awaitAddress[T kubeapi.Object](ctx context.Context, resource kubeapi.Resource[T], name string, address func(T) string) (string, error) {
+func awaitAddress[T kubeapi.Object](
+	ctx context.Context, resource kubeapi.Resource[T], name string, address func(T) string,
+) (string, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, addressTimeout, errNoAddress)
 	defer cancel()
 	object, err := resource.Await(ctx, name, func(object T) bool { return address(object) != "" })

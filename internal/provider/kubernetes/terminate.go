@@ -176,7 +176,8 @@ func graceLeft(pod *corev1.Pod) time.Duration {
 
 func (r removal) forceDelete(ctx context.Context, pod *corev1.Pod) error {
 	if pod.Spec.NodeName != "" && pod.Status.Phase == corev1.PodRunning {
-		r.events.Warnf("%s did not confirm the end of %s. If that node is only cut off, it will stop the pod when it is back.", pod.Spec.NodeName, nodeName(pod))
+		r.events.Warnf("%s did not confirm the end of %s. If that node is only cut off, it will stop the pod when it is back.",
+			pod.Spec.NodeName, nodeName(pod))
 	}
 	if i := slices.Index(pod.Finalizers, "kueue.x-k8s.io/managed"); i >= 0 {
 		var patch struct {

@@ -106,7 +106,8 @@ func (v *podWait) explainClaims(ctx context.Context, pod *corev1.Pod) (lines []s
 		if claim, _ := v.client.Claims().Get(ctx, name); claim != nil && claim.Status.Phase != corev1.ClaimBound {
 			line := fmt.Sprintf("volume claim %s is %s", name, claim.Status.Phase)
 			events := diagnose.ByUID(eventsOf(ctx, v.client, "PersistentVolumeClaim", name))[claim.UID]
-			if e := cmp.Or(events.LastWarning(), events.Last("Provisioning", "ExternalProvisioning", "WaitForFirstConsumer", "FailedBinding")); e != nil {
+			progress := events.Last("Provisioning", "ExternalProvisioning", "WaitForFirstConsumer", "FailedBinding")
+			if e := cmp.Or(events.LastWarning(), progress); e != nil {
 				line += ": " + e.Message
 			}
 			lines = append(lines, line)

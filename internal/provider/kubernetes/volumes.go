@@ -49,7 +49,8 @@ func (p *Provider) PlanVolume(ctx context.Context, spec task.VolumeSpec) (provid
 }
 
 func claimTaken(v provider.Volume) error {
-	return fmt.Errorf("the namespace %s already has a claim %s; pass --use-existing to use it, or choose another name", v.Place.Scope, v.CloudName)
+	return fmt.Errorf("the namespace %s already has a claim %s; pass --use-existing to use it, or choose another name",
+		v.Place.Scope, v.CloudName)
 }
 
 // adopt completes a volume from the claim of its name, or else from the one that is labelled with it.
@@ -58,17 +59,20 @@ func adopt(ctx context.Context, client *kubeapi.Client, v provider.Volume) (prov
 	if claim == nil && err == nil {
 		var labelled []*corev1.PersistentVolumeClaim
 		if labelled, err = client.Claims().List(ctx, kubeapi.Filter{Labels: manifest.SkyPilotVolume + "=" + v.Name}); len(labelled) > 1 {
-			return v, fmt.Errorf("both %s and %s are labelled %s=%s; name the volume after the claim that you mean", labelled[0].Name, labelled[1].Name, manifest.SkyPilotVolume, v.Name)
+			return v, fmt.Errorf("both %s and %s are labelled %s=%s; name the volume after the claim that you mean",
+				labelled[0].Name, labelled[1].Name, manifest.SkyPilotVolume, v.Name)
 		} else if len(labelled) == 1 {
 			claim = labelled[0]
 		}
 	}
 	if claim == nil {
-		return v, cmp.Or(err, fmt.Errorf("the namespace %s has no claim named %s or labelled %s=%[2]s; check the name and config.namespace", v.Place.Scope, v.Name, manifest.SkyPilotVolume))
+		return v, cmp.Or(err, fmt.Errorf("the namespace %s has no claim named %s or labelled %s=%[2]s; check the name and config.namespace",
+			v.Place.Scope, v.Name, manifest.SkyPilotVolume))
 	}
 	size := claim.Spec.Resources.Requests.Storage()
 	v.CloudName, v.SizeGB, v.StorageClass = claim.Name, int(size.Value()>>30), *cmp.Or(claim.Spec.StorageClassName, new(""))
-	for _, mode := range []task.AccessMode{task.ReadWriteMany, cmp.Or(v.AccessMode, task.ReadWriteOnce), task.ReadWriteOnce, task.ReadWriteOncePod, task.ReadOnlyMany} {
+	asked := cmp.Or(v.AccessMode, task.ReadWriteOnce)
+	for _, mode := range []task.AccessMode{task.ReadWriteMany, asked, task.ReadWriteOnce, task.ReadWriteOncePod, task.ReadOnlyMany} {
 		if slices.Contains(claim.Spec.AccessModes, corev1.PersistentVolumeAccessMode(mode)) {
 			v.AccessMode = mode
 			break

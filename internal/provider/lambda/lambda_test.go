@@ -19,7 +19,8 @@ type fields = resttest.Fields
 var subject = resttest.Subject{
 	Subject: vmtest.Subject{
 		Name: name, New: New, NewFake: newFake, OpensPorts: true, Cheap: "us-east-1", Dear: "us-west-1",
-		Prices: "InstanceType,vCPUs,MemoryGiB,Price,Region\ncpu_32x,32,128,1,us-east-1\ncpu_32x,32,128,2,us-west-1\ncpu_32x,32,128,3,us-south-1\n",
+		Prices: "InstanceType,vCPUs,MemoryGiB,Price,Region\n" +
+			"cpu_32x,32,128,1,us-east-1\ncpu_32x,32,128,2,us-west-1\ncpu_32x,32,128,3,us-south-1\n",
 	},
 	KeyVar: "LAMBDA_API_KEY",
 	States: map[string]string{"booting": "waiting", "unhealthy": "waiting", "terminating": "gone", "terminated": "gone"},
@@ -44,7 +45,9 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 	f.Handle("POST /instance-operations/launch", func(r resttest.Request) (int, any) {
 		region := resttest.Text(r.Body, "region_name")
 		if !f.InStock(region) {
-			return http.StatusBadRequest, fields{"error": fields{"code": "instance-operations/launch/insufficient-capacity", "message": "Not enough capacity."}}
+			return http.StatusBadRequest, fields{
+				"error": fields{"code": "instance-operations/launch/insufficient-capacity", "message": "Not enough capacity."},
+			}
 		}
 		f.Expect(r.Body, map[string]string{"instance_type_name": "cpu_32x"})
 		m := f.Rent(resttest.Text(r.Body, "name"), region, "ubuntu", f.PublicKey(resttest.Text(r.Body, "ssh_key_names", "0")), r.Body)

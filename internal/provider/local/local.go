@@ -83,7 +83,8 @@ func honours(req provider.Request) error {
 	case req.FUSE && runtime.GOOS != "linux":
 		return errors.New("cannot honour a mounted bucket, which needs Linux; set mode: COPY")
 	case len(req.Mounts) > 0:
-		return fmt.Errorf("cannot honour the file mount at %s: aloft writes only in its own folders on this machine; mount it under ~/ instead", req.Mounts[0].Path)
+		return fmt.Errorf("cannot honour the file mount at %s: aloft writes only in its own folders on this machine; mount it under ~/ instead",
+			req.Mounts[0].Path)
 	}
 	return req.Honours(task.SettingAcceleratorByMemory)
 }

@@ -229,7 +229,8 @@ func (s *suite) agentsAndKeys() {
 		s.t.Errorf("the agents are not %s: %+v", digest, health)
 	}
 
-	if _, err := s.connect(spec.Ref, nodes[len(nodes)-1], wire.NewKey(), host); err == nil || !strings.Contains(err.Error(), "unable to authenticate") {
+	if _, err := s.connect(spec.Ref, nodes[len(nodes)-1], wire.NewKey(), host); err == nil ||
+		!strings.Contains(err.Error(), "unable to authenticate") {
 		s.t.Errorf("with a wrong key: got %v, want a refusal", err)
 	}
 	if _, err := s.connect(spec.Ref, nodes[len(nodes)-1], client, wire.NewKey().Public()); !errors.Is(err, wire.ErrHostKey) {
@@ -279,7 +280,8 @@ func (s *suite) discoverAndEnrolment() {
 
 	found, err := discoverer.Discover(s.t.Context(), s.owner)
 	s.must("Discover", err)
-	if len(found) != 1 || found[0].Ref != spec.Ref || !bytes.Equal(found[0].Record, spec.Record) || !slices.Equal(instances(found[0].Nodes), instances(nodes)) {
+	if len(found) != 1 || found[0].Ref != spec.Ref || !bytes.Equal(found[0].Record, spec.Record) ||
+		!slices.Equal(instances(found[0].Nodes), instances(nodes)) {
 		s.t.Fatalf("Discover found %+v, want %+v with %+v", found, spec.Ref, nodes)
 	}
 	if others, err := discoverer.Discover(s.t.Context(), "nobody"); err != nil || len(others) > 0 {

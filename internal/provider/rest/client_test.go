@@ -86,7 +86,8 @@ func TestThrottlingIsWaitedOut(t *testing.T) {
 			}
 			return reply(429, "")(r)
 		})
-		if got, err := Do[int](t.Context(), c, Request{Method: http.MethodPost, Path: "/boxes", Body: 42, Once: true}); got != 42 || time.Since(start) != 7*time.Second {
+		if got, err := Do[int](t.Context(), c, Request{Method: http.MethodPost, Path: "/boxes", Body: 42, Once: true}); got != 42 ||
+			time.Since(start) != 7*time.Second {
 			t.Errorf("got %v, %v after %s", got, err, time.Since(start))
 		}
 	})
@@ -97,7 +98,8 @@ func TestCancellingEndsARequest(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		start := time.Now()
-		if _, err := Get[int](ctx, clientOf(hanging), "/boxes", nil); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) != time.Second {
+		if _, err := Get[int](ctx, clientOf(hanging), "/boxes", nil); !errors.Is(err, context.DeadlineExceeded) ||
+			time.Since(start) != time.Second {
 			t.Errorf("got %v after %s", err, time.Since(start))
 		}
 	})

@@ -31,7 +31,8 @@ func (e *Error) Error() string {
 	if e.Status == 0 {
 		return e.Call + ": " + e.Message
 	}
-	return fmt.Sprintf("%s (%s: %s)", cmp.Or(e.Message, http.StatusText(e.Status)), e.Call, strings.TrimSpace(fmt.Sprint(e.Status, " ", e.Code)))
+	return fmt.Sprintf("%s (%s: %s)", cmp.Or(e.Message, http.StatusText(e.Status)), e.Call,
+		strings.TrimSpace(fmt.Sprint(e.Status, " ", e.Code)))
 }
 
 // MayHaveWorked reports whether the cloud may have done what was asked all the same.

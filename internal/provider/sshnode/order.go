@@ -94,7 +94,9 @@ func withoutHostNetwork(words []string) []string {
 
 // Node describes a hosted node to the core. The ID is the provider's name for its host.
 func Node(id string, hosted wire.HostedNode) provider.Node {
-	node := provider.Node{Index: hosted.Index, ID: id, Instance: hosted.Instance, IP: hosted.IP, Devices: slices.Clone(hosted.GPUs), Problem: hosted.Problem}
+	node := provider.Node{
+		Index: hosted.Index, ID: id, Instance: hosted.Instance, IP: hosted.IP, Devices: slices.Clone(hosted.GPUs), Problem: hosted.Problem,
+	}
 	if hosted.Image != "" { // a container sees only its own GPUs, and counts them from 0
 		for i := range node.Devices {
 			node.Devices[i] = strconv.Itoa(i)

@@ -80,7 +80,9 @@ func (h *Host) LoginOverruled() bool { return h.overruled }
 
 // call runs a subcommand of this version's agent, which it installs if need be.
 // Each version has its own folder, as clients of several may share a login.
-func call[Req, Res any](ctx context.Context, h *Host, shell remote.Shell, command wire.HostCall[Req, Res], req Req, limit time.Duration) (Res, error) {
+func call[Req, Res any](
+	ctx context.Context, h *Host, shell remote.Shell, command wire.HostCall[Req, Res], req Req, limit time.Duration,
+) (Res, error) {
 	var reply wire.HostReply[Res]
 	digest, err := h.installer.Digest(ctx)
 	if err != nil {

@@ -68,7 +68,8 @@ func upgradeAndAutodown(t *testing.T, network *sshhost.Network, image string) {
 		return nil
 	})
 	inventory := must(pool.Inspect(ctx, ref))(t)
-	if ended := inventory.Ended; len(inventory.Nodes) > 0 || ended == nil || ended.Time.Before(armed) || !strings.HasPrefix(ended.Reason, "autodown after") {
+	if ended := inventory.Ended; len(inventory.Nodes) > 0 || ended == nil || ended.Time.Before(armed) ||
+		!strings.HasPrefix(ended.Reason, "autodown after") {
 		t.Fatalf("after autodown the inventory is %+v, ended %+v", inventory, ended)
 	}
 	must(0, pool.Terminate(ctx, ref, nil))(t)

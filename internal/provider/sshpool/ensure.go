@@ -33,7 +33,8 @@ func (p *Provider) Ensure(ctx context.Context, spec provider.Spec, events event.
 	if err != nil {
 		return nil, err
 	}
-	order.Tags, _ = json.Marshal(tags{spec.Ref, spec.Record, spec.Request.NumNodes, spec.Request.Resources.Ports}) // plain structs always encode
+	// Plain structs always encode.
+	order.Tags, _ = json.Marshal(tags{spec.Ref, spec.Record, spec.Request.NumNodes, spec.Request.Resources.Ports})
 	l := &launch{Provider: p, spec: spec, order: order, events: events, nodes: make([]provider.Node, spec.Request.NumNodes)}
 
 	taken, err := l.keepExisting(ctx)
@@ -60,7 +61,9 @@ func (l *launch) keepExisting(ctx context.Context) (taken []string, err error) {
 		return nil, provider.ErrNameTaken
 	}
 	if w.doubt != nil {
-		return nil, fmt.Errorf("%w\nIts node may still be running, so it is not replaced. Bring the host back, or give the cluster up with `aloft down --purge %s`", w.doubt, ref.Name)
+		return nil, fmt.Errorf(
+			"%w\nIts node may still be running, so it is not replaced. Bring the host back, or give the cluster up with `aloft down --purge %s`",
+			w.doubt, ref.Name)
 	}
 	for _, s := range w.replies {
 		if _, entered := w.members.find(s.target.Address); entered && !s.has(ref) {
@@ -76,7 +79,9 @@ func (l *launch) keepExisting(ctx context.Context) (taken []string, err error) {
 		taken = append(taken, r.on.ID)
 	}
 	if wanted := l.order.RunOptions; len(wanted) > 0 && len(w.nodes) > 0 && !slices.Equal(wanted, w.nodes[0].hosted.RunOptions) {
-		return nil, fmt.Errorf("cannot honour docker.run_options: the containers of %s were made with others; run `aloft down %[1]s` first, or choose another name", ref.Name)
+		return nil, fmt.Errorf(
+			"cannot honour docker.run_options: the containers of %s were made with others; run `aloft down %[1]s` first, or choose another name",
+			ref.Name)
 	}
 	return taken, errors.Join(each(w.nodes, func(r hostedNode) error {
 		if err := l.adopt(ref, r); err != nil {

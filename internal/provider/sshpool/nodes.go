@@ -158,7 +158,9 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, _ event.Sink
 		return err
 	}
 	if w.doubt != nil {
-		w.doubt = fmt.Errorf("%w\nIts node may still be running. Try again when it is back; if it never will be, `aloft down --purge %s` forgets it", w.doubt, ref.Name)
+		w.doubt = fmt.Errorf(
+			"%w\nIts node may still be running. Try again when it is back; if it never will be, `aloft down --purge %s` forgets it",
+			w.doubt, ref.Name)
 	}
 	errs := each(w.replies, func(s hostReply) error {
 		_, entered := w.members.find(s.target.Address)

@@ -85,7 +85,8 @@ func fitHosts(replies []hostReply, want task.Resources, taken []string) (v hostF
 			err = s.withHost(errors.New("it is the same machine as " + seen[s.ID]))
 		default:
 			seen[s.ID] = s.target.Address
-			if _, err = claims.Pick(s.Machine.Matching(cmp.Or(want.Accelerator.Name, offer.Accelerator.Name)), int(offer.Accelerator.Count), s.Claims); err == nil {
+			gpus := s.Machine.Matching(cmp.Or(want.Accelerator.Name, offer.Accelerator.Name))
+			if _, err = claims.Pick(gpus, int(offer.Accelerator.Count), s.Claims); err == nil {
 				v.free = append(v.free, s)
 				continue
 			}

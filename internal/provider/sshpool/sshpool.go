@@ -74,7 +74,8 @@ func (p *Provider) chosen(poolName string) ([]pool, error) {
 		return nil, err
 	}
 	if len(pools) == 0 {
-		return nil, errors.New("there are no node pools; list your machines in ~/.sky/ssh_node_pools.yaml, as in `my-pool: {hosts: [gpu1, gpu2]}`")
+		return nil, errors.New(
+			"there are no node pools; list your machines in ~/.sky/ssh_node_pools.yaml, as in `my-pool: {hosts: [gpu1, gpu2]}`")
 	}
 	return p.choose(pools, poolName)
 }

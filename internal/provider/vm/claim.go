@@ -77,7 +77,9 @@ func (p *Provider) claimAll(ctx context.Context, machines Order, nodes []provide
 func (p *Provider) watchForLoss(ctx context.Context, ref provider.Ref, count int, cancel context.CancelCauseFunc) {
 	for wake.After(ctx, 15*time.Second) == nil {
 		inventory, err := p.Inspect(ctx, ref)
-		if err == nil && (len(inventory.Nodes) < count || slices.ContainsFunc(inventory.Nodes, func(n provider.Node) bool { return n.Stopped || n.Dead })) {
+		if err == nil && (len(inventory.Nodes) < count || slices.ContainsFunc(inventory.Nodes, func(n provider.Node) bool {
+			return n.Stopped || n.Dead
+		})) {
 			cancel(provider.Errorf(provider.ThisOffer, "a machine was lost as it booted %s", strings.Join(inventory.Causes, "; ")))
 		}
 	}
@@ -115,7 +117,8 @@ func (p *Provider) awaitLogin(ctx context.Context, ref provider.Ref, n *provider
 			return err
 		case time.Since(start) > sshTimeout:
 			// The cause is nearly always the network between here and there, which no other zone would mend.
-			return provider.Errorf(provider.ThisProvider, "it ran, but could not be logged in to for %s: %w; check firewalls, use_internal_ips and ssh_proxy_command", sshTimeout, err)
+			return provider.Errorf(provider.ThisProvider,
+				"it ran, but could not be logged in to for %s: %w; check firewalls, use_internal_ips and ssh_proxy_command", sshTimeout, err)
 		case time.Since(start) > time.Minute:
 			events.Progressf("waiting for SSH: %v", err)
 		default:

@@ -16,7 +16,10 @@ func TestTheToolkitIsInstalledOnlyWhereADriverLacksIt(t *testing.T) {
 	}{
 		{nil, `^$`},
 		{[]string{"nvidia-smi", "nvidia-container-runtime-hook"}, `^$`},
-		{[]string{"nvidia-smi"}, `(?s)curl .*gpgkey\n.*tee /etc/apt/.*\ndeb \[signed-by=\S+\] \S+/deb/\$\(ARCH\) /\n.* update\n.* install -y nvidia-container-toolkit\n.*restart docker\n$`},
+		{
+			[]string{"nvidia-smi"}, `(?s)curl .*gpgkey\n.*tee /etc/apt/.*\ndeb \[signed-by=\S+\] \S+/deb/\$\(ARCH\) /\n` +
+				`.* update\n.* install -y nvidia-container-toolkit\n.*restart docker\n$`,
+		},
 	} {
 		dir := t.TempDir()
 		scripts := map[string]string{"id": "echo 1000", "sudo": `shift; echo "$@"; if read -r line; then echo "$line"; fi`}

@@ -53,7 +53,8 @@ func TestTheWaitForARebootEnds(t *testing.T) {
 func TestOnlyNVIDIAsGPUsHaveTheirECCDisabled(t *testing.T) {
 	p := New(provider.Env{Config: &config.Config{DisableECC: true}}, &slowCloud{})
 	for gpus, want := range map[task.Accelerator]bool{
-		{}: false, {Name: "L4", Count: 1}: true, {Name: "MI300X", Count: 8}: false, {Name: "tpu-v4-8", Count: 1}: false, {Name: "Inferentia2", Count: 1}: false,
+		{}: false, {Name: "L4", Count: 1}: true, {Name: "MI300X", Count: 8}: false, {Name: "tpu-v4-8", Count: 1}: false,
+		{Name: "Inferentia2", Count: 1}: false,
 	} {
 		if got := p.disablesECC(gpus); got != want {
 			t.Errorf("%v: got %v", gpus, got)

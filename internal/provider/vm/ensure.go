@@ -45,7 +45,8 @@ func (p *Provider) ensure(ctx context.Context, spec provider.Spec, events event.
 	if err != nil {
 		return nil, err
 	}
-	booting, cancel := context.WithTimeoutCause(ctx, bootTimeout, provider.Errorf(provider.ThisOffer, "the machines did not boot within %s", bootTimeout))
+	booting, cancel := context.WithTimeoutCause(ctx, bootTimeout,
+		provider.Errorf(provider.ThisOffer, "the machines did not boot within %s", bootTimeout))
 	defer cancel()
 	r := &machineStarter{p: p, order: order, events: events, slots: make([]slot, spec.Request.NumNodes/max(1, spec.Offer.Hosts))}
 	nodes, err := r.run(booting)
@@ -170,7 +171,7 @@ func (r *machineStarter) step(ctx context.Context, s *slot, m Machine) error {
 	case made && m.State >= Failed && s.seen:
 		return fmt.Errorf("the machine failed as it started: %s", cmp.Or(m.Detail, "it is gone"))
 	case m.State == Gone:
-		return r.create(ctx, s, m)
+		return r.requestMachine(ctx, s, m)
 	case m.State == Dead && !s.deleted:
 		s.deleted = true
 		return r.p.cloud.Delete(ctx, r.order.Ref, m)
@@ -180,8 +181,8 @@ func (r *machineStarter) step(ctx context.Context, s *slot, m Machine) error {
 	return nil
 }
 
-// create asks for a machine, unless an earlier request may yet show up.
-func (r *machineStarter) create(ctx context.Context, s *slot, m Machine) error {
+// requestMachine asks for a machine, unless an earlier request may yet show up.
+func (r *machineStarter) requestMachine(ctx context.Context, s *slot, m Machine) error {
 	idempotent := r.p.facts().Idempotent
 	mayRepeat := idempotent && s.creates < createAttempts
 	switch {

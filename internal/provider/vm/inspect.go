@@ -29,7 +29,8 @@ func (p *Provider) list(ctx context.Context, ref provider.Ref) ([]Machine, error
 		if account, err := p.whoAmI(ctx); err != nil {
 			return nil, err
 		} else if account.ID != ref.Identity && !p.accountHasKey(ctx, ref) {
-			return nil, provider.Errorf(provider.ThisProvider, "it was launched under other credentials (%s, now %s); switch back to those", ref.Identity, account.ID)
+			return nil, provider.Errorf(provider.ThisProvider, "it was launched under other credentials (%s, now %s); switch back to those",
+				ref.Identity, account.ID)
 		}
 	}
 	p.pendingCreates.markListed(own, p.facts().Idempotent)
@@ -49,7 +50,8 @@ func (p *Provider) accountHasKey(ctx context.Context, ref provider.Ref) bool {
 
 func sortMachines(machines []Machine) {
 	slices.SortFunc(machines, func(a, b Machine) int {
-		return cmp.Or(cmp.Compare(indexOf(a), indexOf(b)), cmp.Compare(max(a.State, Failed), max(b.State, Failed)), a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID))
+		return cmp.Or(cmp.Compare(indexOf(a), indexOf(b)), cmp.Compare(max(a.State, Failed), max(b.State, Failed)), a.Created.Compare(b.Created),
+			cmp.Compare(a.ID, b.ID))
 	})
 }
 
@@ -100,7 +102,8 @@ func (p *Provider) nodes(machines []Machine) []provider.Node {
 		for i, host := range hosts {
 			n := provider.Node{
 				Index: indexOf(m)*len(hosts) + i, ID: m.ID, Instance: fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%s/%d", m.ID, i))),
-				IP: cmp.Or(host.PrivateIP, host.PublicIP), Stopped: m.State == Stopping || m.State == Stopped, Dead: m.State == Failed || m.State == Dead,
+				IP: cmp.Or(host.PrivateIP, host.PublicIP), Stopped: m.State == Stopping || m.State == Stopped, Dead: m.State == Failed ||
+					m.State == Dead,
 				Login: provider.Login{User: cmp.Or(host.User, p.facts().User), Host: host.PublicIP, Port: cmp.Or(host.Port, 22)},
 			}
 			if p.settings().UseInternalIPs {

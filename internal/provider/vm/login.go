@@ -26,7 +26,8 @@ import (
 // lingerFor keeps an unused login open for the next step of a launch.
 const lingerFor = 5 * time.Second
 
-var errHostKey = errors.New("the host key is not the one that the machine had, so another may have its address; `aloft status -r` looks the address up again")
+var errHostKey = errors.New(
+	"the host key is not the one that the machine had, so another may have its address; `aloft status -r` looks the address up again")
 
 // signer derives a cluster's key. No two share one, so a key can be removed from an account with its cluster.
 func (p *Provider) signer(ctx context.Context, ref provider.Ref) (ssh.Signer, error) {

@@ -38,7 +38,8 @@ func FastNetworkSetting(req provider.Request, cloud string, settings config.Clou
 // NodeSettings implements provider.NodeSettingsReporter.
 func (p *Provider) NodeSettings(provider.Place) map[string]string {
 	set, settings, own := map[string]string{}, p.settings(), p.facts().Name+"."
-	for key, isOn := range map[string]bool{own + "use_ssm": settings.UseSSM, own + "enable_gpu_direct": settings.GPUDirect, eccKey: p.env.Config.DisableECC} {
+	keys := map[string]bool{own + "use_ssm": settings.UseSSM, own + "enable_gpu_direct": settings.GPUDirect, eccKey: p.env.Config.DisableECC}
+	for key, isOn := range keys {
 		if isOn {
 			set[key] = "true"
 		}
@@ -51,7 +52,9 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) ([]provider
 	facts := p.facts()
 	matches, err := p.match(ctx, req)
 	if err != nil {
-		return nil, []provider.Refusal{{Place: provider.Place{Provider: facts.Name}, Reason: err.Error(), Broken: errors.Is(err, catalog.ErrUnavailable)}}
+		return nil, []provider.Refusal{
+			{Place: provider.Place{Provider: facts.Name}, Reason: err.Error(), Broken: errors.Is(err, catalog.ErrUnavailable)},
+		}
 	}
 	notes := matches.Notes
 	if facts.FixedDisk && req.Resources.DiskGB > 0 {
@@ -69,7 +72,8 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) ([]provider
 			BilledStopped: facts.BilledStopped, Notes: slices.Clip(notes),
 		}
 		offer.Placement, _ = json.Marshal(placement{ // plain structs always encode
-			Arch: m.Arch, Generation: m.Generation, FastNetwork: FastNetworkSetting(req, facts.Name, p.settings()) != "", DisableECC: p.disablesECC(m.Accelerator),
+			Arch: m.Arch, Generation: m.Generation, FastNetwork: FastNetworkSetting(req, facts.Name, p.settings()) != "",
+			DisableECC: p.disablesECC(m.Accelerator),
 		})
 		if err := p.admit(req, &offer); err != nil {
 			refusals = append(refusals, provider.Refusal{Place: offer.Place, Reason: err.Error()})
@@ -77,7 +81,8 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) ([]provider
 			offers = append(offers, offer)
 		}
 	}
-	lacks := "it does not sell " + cmp.Or(req.Resources.InstanceType, req.Resources.Accelerator.String(), req.Resources.AcceleratorByMemory.String(), "such a machine") + " there"
+	lacks := "it does not sell " + cmp.Or(req.Resources.InstanceType, req.Resources.Accelerator.String(),
+		req.Resources.AcceleratorByMemory.String(), "such a machine") + " there"
 	for _, region := range matches.Lacking {
 		refusals = append(refusals, provider.Refusal{Place: provider.Place{Provider: facts.Name, Region: region}, Reason: lacks})
 	}
@@ -142,7 +147,8 @@ func (p *Provider) admit(req provider.Request, offer *provider.Offer) error {
 	if images := req.Resources.Image.Machine; len(images) > 0 && imageIn(images, offer.Region) == "" {
 		return errors.New("image_id names no image for the region")
 	} else if image := imageIn(images, offer.Region); strings.HasPrefix(image, "skypilot:") {
-		return fmt.Errorf("cannot honour image_id: %s, which is one of SkyPilot's own images; remove it to get the vendor's, or name an image by its id", image)
+		return fmt.Errorf(
+			"cannot honour image_id: %s, which is one of SkyPilot's own images; remove it to get the vendor's, or name an image by its id", image)
 	}
 	if checker, ok := p.cloud.(OfferChecker); ok {
 		if err := checker.CheckOffer(req, offer); err != nil {

@@ -90,8 +90,9 @@ func (p *Provider) order(ctx context.Context, spec provider.Spec) (Order, error)
 	_ = json.Unmarshal(spec.Offer.Placement, &placed) // a discovered cluster may have none
 	want := spec.Request.Resources
 	order := Order{
-		Spec: spec, Settings: p.settings(), Arch: cmp.Or(placed.Arch, "amd64"), Generation: placed.Generation, FastNetwork: placed.FastNetwork, DisableECC: placed.DisableECC,
-		PublicKey: keyLine(signer.PublicKey()), SpareKeys: spec.Ref.Launch != "", StopsAtPowerOff: p.facts().StopsAtPowerOff,
+		Spec: spec, Settings: p.settings(), Arch: cmp.Or(placed.Arch, "amd64"), Generation: placed.Generation, FastNetwork: placed.FastNetwork,
+		DisableECC: placed.DisableECC,
+		PublicKey:  keyLine(signer.PublicKey()), SpareKeys: spec.Ref.Launch != "", StopsAtPowerOff: p.facts().StopsAtPowerOff,
 		DiskGB: cmp.Or(want.DiskGB, task.DefaultDiskGB), Image: imageIn(want.Image.Machine, spec.Ref.Region),
 		Labels: map[string]string{UserLabel: labelValue(spec.Ref.OwnerName)},
 	}

@@ -64,7 +64,9 @@ func (c *slowCloud) Prepare(context.Context, Order) (Create, error) {
 		}
 		if next <= worksSilently {
 			c.made++
-			c.machines = append(c.machines, Machine{ID: fmt.Sprint(c.made), Name: name, State: Running, Created: time.Now(), Hosts: []Host{{PublicIP: "192.0.2.1"}}})
+			c.machines = append(c.machines, Machine{
+				ID: fmt.Sprint(c.made), Name: name, State: Running, Created: time.Now(), Hosts: []Host{{PublicIP: "192.0.2.1"}},
+			})
 		}
 		return map[outcome]error{worksSilently: errLost, failsSilently: errLost, isRefused: provider.Errorf(provider.ThisZone, "sold out")}[next]
 	}, nil

@@ -10,19 +10,25 @@ import (
 )
 
 var (
-	passingPullError = regexp.MustCompile(`(?i)timeout|deadline exceeded|connection reset|unexpected EOF|QPS exceeded|too ?many ?requests|50[0234] [A-Z]`)
+	passingPullError = regexp.MustCompile(
+		`(?i)timeout|deadline exceeded|connection reset|unexpected EOF|QPS exceeded|too ?many ?requests|50[0234] [A-Z]`)
 	// pullChatter is what repeats the image's name, or differs with each attempt.
-	pullChatter  = regexp.MustCompile(`(?i)(back-off pulling image|failed to (pull( and unpack)? image|resolve reference)) "[^"]*": |ErrImagePull: |\S+:\d+->`)
+	pullChatter = regexp.MustCompile(
+		`(?i)(back-off pulling image|failed to (pull( and unpack)? image|resolve reference)) "[^"]*": |ErrImagePull: |\S+:\d+->`)
 	absentSource = regexp.MustCompile(`(secret|configmap) "[^"]*" not found|hostPath type check failed|references non-existent`)
 	noShell      = regexp.MustCompile(`exec: \\?"sh\\?": executable file not found`)
 )
 
 // containers gives the verdict on a pod in which some container is not running.
 func containers(pod *corev1.Pod, main string, events Events) (Verdict, bool) {
-	isUp := slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.Name == main && s.State.Running != nil })
+	isUp := slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool {
+		return s.Name == main && s.State.Running != nil
+	})
 	if !isUp {
 		for i, status := range pod.Status.InitContainerStatuses {
-			isSidecar := slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == status.Name && c.RestartPolicy != nil })
+			isSidecar := slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool {
+				return c.Name == status.Name && c.RestartPolicy != nil
+			})
 			if isSidecar && pod.Status.Phase != corev1.PodPending {
 				continue // it was ended along with the main container
 			}
@@ -126,10 +132,14 @@ func pulling(status corev1.ContainerStatus, events Events) Verdict {
 	}
 	message = pullChatter.ReplaceAllString(message, "")
 	if passingPullError.MatchString(message) {
-		return Verdict{Stage: Starting, Reason: "pulling the image " + status.Image + " failed, and is being retried" + detail(message), Patience: patienceForRegistry}
+		return Verdict{
+			Stage: Starting, Reason: "pulling the image " + status.Image + " failed, and is being retried" + detail(message),
+			Patience: patienceForRegistry,
+		}
 	}
 	return dead("the image %s could not be pulled%s; check its name and tag, and for a private registry set "+
-		"SKYPILOT_DOCKER_USERNAME, SKYPILOT_DOCKER_PASSWORD and SKYPILOT_DOCKER_SERVER, or imagePullSecrets in pod_config", status.Image, detail(message))
+		"SKYPILOT_DOCKER_USERNAME, SKYPILOT_DOCKER_PASSWORD and SKYPILOT_DOCKER_SERVER, or imagePullSecrets in pod_config",
+		status.Image, detail(message))
 }
 
 // starting explains a pod whose containers are being made. A warning counts only until something has happened since.
@@ -145,7 +155,10 @@ func starting(events Events) Verdict {
 	case newest.Reason == "Pulling":
 		return Verdict{Stage: Starting, Reason: "pulling" + strings.TrimPrefix(newest.Message, "Pulling"), Patience: PatienceForWork}
 	case newest.Reason == "FailedMount" && absentSource.MatchString(newest.Message):
-		return Verdict{Stage: Starting, Reason: "a volume cannot be mounted" + detail(newest.Message) + "; create it, or mend pod_config", Patience: patienceForAbsence}
+		return Verdict{
+			Stage: Starting, Reason: "a volume cannot be mounted" + detail(newest.Message) + "; create it, or mend pod_config",
+			Patience: patienceForAbsence,
+		}
 	}
 	return Verdict{Stage: Starting, Reason: newest.Reason + detail(newest.Message), Patience: patienceForTrouble}
 }

@@ -29,7 +29,8 @@ func events(lines ...string) (all diagnose.Events) {
 // These are the states that the lab cannot be brought to, or not quickly.
 func TestPod(t *testing.T) {
 	waiting := func(reason, message string) string {
-		return `{"phase":"Pending","containerStatuses":[{"name":"main","image":"img","state":{"waiting":{"reason":"` + reason + `","message":"` + message + `"}}}]}`
+		return `{"phase":"Pending","containerStatuses":[{"name":"main","image":"img","state":{"waiting":{"reason":"` + reason + `","message":"` +
+			message + `"}}}]}`
 	}
 	const running = `{"name":"main","state":{"running":{}}}`
 	for _, c := range []struct {
@@ -39,7 +40,10 @@ func TestPod(t *testing.T) {
 		says   string
 	}{
 		{waiting("ErrImagePull", "dial tcp: i/o timeout"), nil, diagnose.Starting, "is being retried"},
-		{waiting("ImagePullBackOff", "Back-off"), events("Failed: Failed to pull image: 429 Too Many Requests"), diagnose.Starting, "is being retried"},
+		{
+			waiting("ImagePullBackOff", "Back-off"), events("Failed: Failed to pull image: 429 Too Many Requests"), diagnose.Starting,
+			"is being retried",
+		},
 		{waiting("ImagePullBackOff", "Back-off"), events("Failed: Failed to pull image: not found"), diagnose.Dead, "check its name and tag"},
 		{waiting("ContainerCreating", ""), events("FailedMount: slow", `Pulling: Pulling image "img"`), diagnose.Starting, `pulling image "img"`},
 		{waiting("ContainerCreating", ""), events("FailedAttachVolume: Multi-Attach error"), diagnose.Starting, "Multi-Attach error"},
@@ -47,15 +51,18 @@ func TestPod(t *testing.T) {
 		{`{"phase":"Unknown"}`, nil, diagnose.Unreachable, "is not answering"},
 		{`{"phase":"Failed","reason":"UnexpectedAdmissionError","message":"no healthy devices"}`, nil, diagnose.Dead, "no healthy devices"},
 		{
-			`{"phase":"Running","conditions":[{"type":"TerminationTarget","status":"True","reason":"WorkloadEvictedDueToPodsReadyTimeout","message":"slow"}]}`,
+			`{"phase":"Running","conditions":[{"type":"TerminationTarget","status":"True","reason":"WorkloadEvictedDueToPodsReadyTimeout",
+				"message":"slow"}]}`,
 			nil, diagnose.Dead, "Kueue stopped it (slow)",
 		},
 		{
-			`{"phase":"Failed","conditions":[{"type":"DisruptionTarget","status":"True","reason":"TerminationByKubelet","message":"node shutdown"}]}`,
+			`{"phase":"Failed","conditions":[{"type":"DisruptionTarget","status":"True","reason":"TerminationByKubelet",
+				"message":"node shutdown"}]}`,
 			nil, diagnose.Dead, "its node n ended it (node shutdown)",
 		},
 		{ // a readiness probe of the user's says nothing about the node
-			`{"phase":"Running","podIP":"ip","conditions":[{"type":"Ready","status":"False"},{"type":"ContainersReady","status":"False"}],"containerStatuses":[` + running + `]}`,
+			`{"phase":"Running","podIP":"ip","conditions":[{"type":"Ready","status":"False"},{"type":"ContainersReady","status":"False"}],
+				"containerStatuses":[` + running + `]}`,
 			nil, diagnose.Running, "",
 		},
 		{ // nor does a helper that ends while jobs run
@@ -75,12 +82,15 @@ func TestPod(t *testing.T) {
 }
 
 func TestGoneGivesTheStrongestCause(t *testing.T) {
-	lost := []string{"Scheduled: Successfully assigned ns/p to n1", "NodeNotReady: Node is not ready", "TaintManagerEviction: Marking for deletion Pod ns/p"}
+	lost := []string{
+		"Scheduled: Successfully assigned ns/p to n1", "NodeNotReady: Node is not ready", "TaintManagerEviction: Marking for deletion Pod ns/p",
+	}
 	for want, got := range map[string]string{
-		"its node n1 was removed (Deleting node n1": diagnose.Gone(events(lost...), events("DeletingNode: Deleting node n1 because it does not exist")),
-		"its node n1 was lost":                      diagnose.Gone(events(lost...), nil),
-		"its node n1 stopped answering":             diagnose.Gone(events(lost[:2]...), nil),
-		"got a taint":                               diagnose.Gone(events(lost[0], lost[2]), nil),
+		"its node n1 was removed (Deleting node n1": diagnose.Gone(events(lost...),
+			events("DeletingNode: Deleting node n1 because it does not exist")),
+		"its node n1 was lost":          diagnose.Gone(events(lost...), nil),
+		"its node n1 stopped answering": diagnose.Gone(events(lost[:2]...), nil),
+		"got a taint":                   diagnose.Gone(events(lost[0], lost[2]), nil),
 	} {
 		if !strings.Contains(got, want) {
 			t.Errorf("got %q, want %q", got, want)

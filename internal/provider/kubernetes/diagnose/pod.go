@@ -73,7 +73,7 @@ func Pod(pod *corev1.Pod, main string, events Events) Verdict {
 	if scheduled := condition(pod, corev1.PodScheduled); pod.Spec.NodeName == "" && scheduled.Status != corev1.ConditionTrue {
 		return Verdict{Stage: Unscheduled, Reason: scheduled.Message}
 	}
-	if verdict, decided := containers(pod, main, events); settled {
+	if verdict, decided := containers(pod, main, events); decided {
 		return verdict
 	}
 	switch phase := pod.Status.Phase; {
@@ -121,7 +121,8 @@ func disruption(pod *corev1.Pod, events Events) string {
 	}
 	node := pod.Spec.NodeName
 	// An eviction that was decided but then not carried out leaves its condition behind for a while.
-	if c := condition(pod, corev1.DisruptionTarget); c.Status == corev1.ConditionTrue && (pod.DeletionTimestamp != nil || pod.Status.Phase != corev1.PodRunning) {
+	if c := condition(pod, corev1.DisruptionTarget); c.Status == corev1.ConditionTrue &&
+		(pod.DeletionTimestamp != nil || pod.Status.Phase != corev1.PodRunning) {
 		switch {
 		case c.Reason == corev1.PodReasonPreemptionByScheduler:
 			return "it was preempted by a pod of higher priority"

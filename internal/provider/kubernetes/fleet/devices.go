@@ -121,7 +121,9 @@ func (d Devices) excluding(others []*Node) Term {
 		if other := identify(node.Labels); other.Name != d.Name && !accelerator.Matches(d.Name, other.Name) {
 			for _, r := range other.Term {
 				exclusion := corev1.NodeSelectorRequirement{Key: r.Key, Operator: corev1.NodeSelectorOpNotIn, Values: r.Values}
-				if !slices.ContainsFunc(term, func(t corev1.NodeSelectorRequirement) bool { return t.Key == r.Key && slices.Equal(t.Values, r.Values) }) {
+				if !slices.ContainsFunc(term, func(t corev1.NodeSelectorRequirement) bool {
+					return t.Key == r.Key && slices.Equal(t.Values, r.Values)
+				}) {
 					term = append(term, exclusion)
 				}
 			}

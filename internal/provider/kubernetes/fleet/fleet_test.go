@@ -102,7 +102,9 @@ func TestPlace(t *testing.T) {
 	tainted, cordoned := node("tainted", gfd+"=NVIDIA-A40", "nvidia.com/gpu=2"), node("cordoned", gfd+"=NVIDIA-A30", "nvidia.com/gpu=2")
 	tainted.Spec.Taints, cordoned.Spec.Unschedulable = []corev1.Taint{{Key: "team", Value: "x", Effect: corev1.TaintEffectNoSchedule}}, true
 	l4 := node("l4", gfd+"=NVIDIA-L4 karpenter.sh/capacity-type=spot", "nvidia.com/gpu=4")
-	l4.Spec.Taints = []corev1.Taint{{Key: "nvidia.com/gpu", Effect: corev1.TaintEffectNoSchedule}, {Key: "soft", Effect: corev1.TaintEffectPreferNoSchedule}}
+	l4.Spec.Taints = []corev1.Taint{
+		{Key: "nvidia.com/gpu", Effect: corev1.TaintEffectNoSchedule}, {Key: "soft", Effect: corev1.TaintEffectPreferNoSchedule},
+	}
 	const v6e = fleet.LabelGKETPU + "=tpu-v6e-slice " + fleet.LabelTopology
 	nodes := []*corev1.Node{
 		node("plain", "", ""), tainted, cordoned, l4,
@@ -111,7 +113,8 @@ func TestPlace(t *testing.T) {
 		node("h2", gfd+"=NVIDIA-H100-PCIe", "nvidia.com/gpu=2"),
 		node("h3", "skypilot.co/accelerator= cloud.google.com/gke-accelerator=nvidia-h100-80gb", "nvidia.com/gpu=8"),
 		node("a40g", "karpenter.k8s.aws/instance-gpu-name=a100 karpenter.k8s.aws/instance-gpu-memory=40960", "nvidia.com/gpu=8"),
-		node("a80g", "karpenter.k8s.aws/instance-gpu-name=a100 karpenter.k8s.aws/instance-gpu-memory=81920 topology.k8s.aws/zone-id=a", "nvidia.com/gpu=8 vpc.amazonaws.com/efa=4"),
+		node("a80g", "karpenter.k8s.aws/instance-gpu-name=a100 karpenter.k8s.aws/instance-gpu-memory=81920 topology.k8s.aws/zone-id=a",
+			"nvidia.com/gpu=8 vpc.amazonaws.com/efa=4"),
 		node("mixed", gfd+"=NVIDIA-H200", "nvidia.com/gpu=1 nvidia.com/mig-1g.18gb=7"),
 		node("broken", gfd+"=NVIDIA-B200-MIG-INVALID", "nvidia.com/gpu=1"),
 		node("t4", gfd+"=Tesla-T4-SHARED", "nvidia.com/gpu=16"),
@@ -147,7 +150,10 @@ func TestPlace(t *testing.T) {
 		{want: task.Resources{EphemeralStorageGB: 100}, says: "with 90 GB of storage"},
 		{want: gpus("l4", 0.5), says: "4CPU--16GB--L4:1 nvidia.com/gpu [" + gfd + "=NVIDIA-L4] "},
 		{want: gpus("L4", 5), says: "the largest, l4, has L4:4, 31.5 CPUs"},
-		{want: gpus("H100", 1), says: "[" + gfd + "=NVIDIA-H100-80GB-HBM3|NVIDIA-H100-PCIe, or cloud.google.com/gke-accelerator=nvidia-h100-80gb]"},
+		{
+			want: gpus("H100", 1), says: "[" + gfd + "=NVIDIA-H100-80GB-HBM3|NVIDIA-H100-PCIe, " +
+				"or cloud.google.com/gke-accelerator=nvidia-h100-80gb]",
+		},
 		{want: gpus("A100-80GB", 1), says: "[karpenter.k8s.aws/instance-gpu-name=a100 and karpenter.k8s.aws/instance-gpu-memory=81920]"},
 		{want: gpus("A100", 1), says: "--A100:1 nvidia.com/gpu [karpenter.k8s.aws/instance-gpu-name=a100, or"},
 		{want: gpus("T4", 1), says: "Tesla-T4-SHARED and skypilot.co/accelerator NotIn reserved] ×0 { 0 } [T4 is time-sliced"},
@@ -165,7 +171,10 @@ func TestPlace(t *testing.T) {
 		{want: with(gpus("A100-80GB", 4), best), says: "{efa 2 }"},
 		{want: with(gpus("L4", 1), best), says: "cannot honour network_tier: best"},
 		{want: gpus("tpu-v6e-8", 1), nodes: 3, says: "tpu-v6e-slice:8 google.com/tpu [cloud.google.com/gke-tpu-accelerator=tpu-v6e-slice] 2x4×0"},
-		{want: gpus("tpu-v6e-16", 1), says: "16CPU--64GB--tpu-v6e-slice:4 google.com/tpu [cloud.google.com/gke-tpu-accelerator=tpu-v6e-slice] 4x4×4"},
+		{
+			want: gpus("tpu-v6e-16", 1), says: "16CPU--64GB--tpu-v6e-slice:4 " +
+				"google.com/tpu [cloud.google.com/gke-tpu-accelerator=tpu-v6e-slice] 4x4×4",
+		},
 		{want: gpus("tpu-v6e-slice", 4), nodes: 4, says: "4x4×4"},
 		{want: gpus("tpu-v6e-slice", 4), says: "no TPU slice has 4 chips"},
 		{want: gpus("tpu-v6e-16", 1), nodes: 2, says: "A cluster takes one multi-host slice, whole"},
@@ -178,7 +187,10 @@ func TestPlace(t *testing.T) {
 		{fleet: scaling("gke"), want: gpus("V100", 1), says: "[cloud.google.com/gke-accelerator=nvidia-tesla-v100]"},
 		{fleet: scaling("gke"), want: with(gpus("B200", 8), best), says: "nvidia-b200] ×0 {rdma-a4 0 a4-highgpu-8g}"},
 		{fleet: scaling("gke"), want: with(gpus("B200", 8), spot), says: "nvidia-b200 and cloud.google.com/gke-spot=true"},
-		{fleet: scaling("gke"), want: gpus("tpu-v5p-16", 1), says: "tpu-v5p-slice:4 google.com/tpu [cloud.google.com/gke-tpu-accelerator=tpu-v5p-slice] 2x2x2×2"},
+		{
+			fleet: scaling("gke"), want: gpus("tpu-v5p-16", 1),
+			says: "tpu-v5p-slice:4 google.com/tpu [cloud.google.com/gke-tpu-accelerator=tpu-v5p-slice] 2x2x2×2",
+		},
 		{fleet: scaling("karpenter"), want: gpus("RTXPRO6000", 1), says: "gpu-name=rtx-pro-server-6000, or eks.amazonaws.com/"},
 		{fleet: scaling("coreweave"), want: gpus("gh200", 1), says: "[gpu.nvidia.com/class=GH200]"},
 		{fleet: scaling("nebius"), want: gpus("b300", 1), says: "[nebius.com/gpu-name=B300]"},
@@ -220,7 +232,8 @@ func TestStock(t *testing.T) {
 	down := node("down", gfd+"=NVIDIA-L4", "nvidia.com/gpu=1")
 	down.Status.Conditions = nil
 	pricing := kubesettings.Pricing{Accelerators: map[string]float64{"l4": 0.5}}
-	f := fleetOf(fleet.Fleet{Settings: kubesettings.Context{Pricing: pricing}}, node("up", gfd+"=NVIDIA-L4", "nvidia.com/gpu=6"), down, node("bare", "", "nvidia.com/gpu=1"))
+	f := fleetOf(fleet.Fleet{Settings: kubesettings.Context{Pricing: pricing}}, node("up", gfd+"=NVIDIA-L4", "nvidia.com/gpu=6"), down,
+		node("bare", "", "nvidia.com/gpu=1"))
 	used := fleet.Usage{}
 	for _, where := range []string{"a up Running", "a up Pending", "a up Failed", "a  Pending", "cw-hpc-verification up Running"} {
 		fields, pod := strings.Split(where, " "), &corev1.Pod{}

@@ -53,10 +53,12 @@ func (f *Fleet) unusable(kind string, candidates []candidate, spot bool) error {
 func tooLarge(kind string, size Size, storageGB int, candidates []candidate) error {
 	largest := slices.MaxFunc(candidates, func(a, b candidate) int {
 		x, y := SizeIn(a.Allocatable), SizeIn(b.Allocatable)
-		return cmp.Or(cmp.Compare(a.devices.Count, b.devices.Count), cmp.Compare(x.CPUs, y.CPUs), cmp.Compare(x.MemoryGB, y.MemoryGB), cmp.Compare(b.Name, a.Name))
+		return cmp.Or(cmp.Compare(a.devices.Count, b.devices.Count), cmp.Compare(x.CPUs, y.CPUs), cmp.Compare(x.MemoryGB, y.MemoryGB),
+			cmp.Compare(b.Name, a.Name))
 	})
 	has := SizeIn(largest.Allocatable)
-	has.MemoryGB, has.Accelerator = roundDown(has.MemoryGB), task.Accelerator{Name: largest.devices.Name, Count: float64(largest.devices.Count)}
+	has.MemoryGB = roundDown(has.MemoryGB)
+	has.Accelerator = task.Accelerator{Name: largest.devices.Name, Count: float64(largest.devices.Count)}
 	asked, offered := size.String(), has.String()
 	if storageGB > 0 {
 		asked += fmt.Sprintf(", with %d GB of ephemeral_storage", storageGB)
@@ -66,7 +68,8 @@ func tooLarge(kind string, size Size, storageGB int, candidates []candidate) err
 		return fmt.Errorf("%s is labelled %s but advertises no %s; check that its device plugin runs, "+
 			"or if DRA serves its GPUs, that you may list resourceslices", largest.Name, largest.devices.Name, largest.devices.Resource)
 	}
-	return fmt.Errorf("no %s fits %s; the largest, %s, has %s. Ask for less on each node, and for more nodes with num_nodes", kind, asked, largest.Name, offered)
+	return fmt.Errorf("no %s fits %s; the largest, %s, has %s. Ask for less on each node, and for more nodes with num_nodes",
+		kind, asked, largest.Name, offered)
 }
 
 func describeLabels(labels map[string]string) string {

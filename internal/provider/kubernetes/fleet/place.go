@@ -187,7 +187,8 @@ func (fit *Fit) completePlacement(want task.Resources, fitting, labelled []candi
 		}
 	}
 	if slices.ContainsFunc(fitting, func(c candidate) bool { return c.devices.Shared }) {
-		fit.Notes = append(fit.Notes, fit.Size.Accelerator.Name+" is time-sliced here: the count is of replicas, which share a GPU with other pods.")
+		fit.Notes = append(fit.Notes, fit.Size.Accelerator.Name+" is time-sliced here: "+
+			"the count is of replicas, which share a GPU with other pods.")
 	}
 }
 
@@ -250,7 +251,8 @@ func inSlice(candidates []candidate, tpu accelerator.TPU, want task.Accelerator,
 		shapes = append(shapes, fmt.Sprintf("%s:%d (%s, on %d)", d.Name, d.Count*d.Hosts(), d.Topology, d.Hosts()))
 	}
 	slices.Sort(shapes)
-	return nil, fmt.Errorf("no TPU slice has %d chips for num_nodes: %d; the slices here, with their topology and hosts, are %s. A cluster takes one multi-host slice, whole",
+	return nil, fmt.Errorf("no TPU slice has %d chips for num_nodes: %d; the slices here, with their topology and hosts, are %s. "+
+		"A cluster takes one multi-host slice, whole",
 		chips, numNodes, strings.Join(slices.Compact(shapes), ", "))
 }
 
@@ -271,11 +273,13 @@ func leaveRoom(size *Size, candidates []candidate) (notes []string) {
 	}
 	if size.CPUs == capacity.CPUs {
 		size.CPUs = roundDown(allocatable.CPUs - 0.1*capacity.CPUs)
-		notes = append(notes, "cpus is all that a node has, so it is lowered to "+task.FormatNumber(size.CPUs)+" to leave room for the system's pods.")
+		notes = append(notes, "cpus is all that a node has, so it is lowered to "+task.FormatNumber(size.CPUs)+" to leave room "+
+			"for the system's pods.")
 	}
 	if size.MemoryGB == math.Ceil(capacity.MemoryGB) {
 		size.MemoryGB = roundDown(allocatable.MemoryGB - 0.05*capacity.MemoryGB)
-		notes = append(notes, "memory is all that a node has, so it is lowered to "+task.FormatNumber(size.MemoryGB)+" GB to leave room for the system's pods.")
+		notes = append(notes, "memory is all that a node has, so it is lowered to "+task.FormatNumber(size.MemoryGB)+" GB to leave "+
+			"room for the system's pods.")
 	}
 	return notes
 }

@@ -70,7 +70,8 @@ func expand(want task.Resources) (task.Resources, error) {
 	}
 	parts := instanceType.FindStringSubmatch(want.InstanceType)
 	if parts == nil {
-		return want, fmt.Errorf("instance_type %q is not one of Kubernetes; write for example 4CPU--16GB or 4CPU--16GB--L4:1, or set cpus and memory", want.InstanceType)
+		return want, fmt.Errorf(
+			"instance_type %q is not one of Kubernetes; write for example 4CPU--16GB or 4CPU--16GB--L4:1, or set cpus and memory", want.InstanceType)
 	}
 	number := func(text string) float64 {
 		n, _ := strconv.ParseFloat(text, 64) // the pattern has checked it; no count reads as 0
@@ -86,7 +87,8 @@ func expand(want task.Resources) (task.Resources, error) {
 	}
 	if asked := want.Accelerator; cpus == 0 || memory == 0 || !agrees(want.CPUs, cpus) || !agrees(want.MemoryGB, memory) ||
 		asked.Count > 0 && devices.Count > 0 && (math.Ceil(asked.Count) != devices.Count || !accelerator.Matches(asked.Name, devices.Name)) {
-		return want, fmt.Errorf("instance_type %s is empty or disagrees with cpus, memory or accelerators; set one or the other", want.InstanceType)
+		return want, fmt.Errorf("instance_type %s is empty or disagrees with cpus, memory or accelerators; set one or the other",
+			want.InstanceType)
 	}
 	want.CPUs, want.MemoryGB = task.Amount{Value: cpus}, task.Amount{Value: memory}
 	if devices.Count > 0 {

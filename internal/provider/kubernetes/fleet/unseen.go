@@ -51,7 +51,8 @@ func (f *Fleet) placeOnUnseenNodes(want task.Resources, numNodes int) (Fit, erro
 	fit.Size = sizeOf(want, devices)
 	if want.Spot() {
 		if fit.Placement.Spot = f.futureSpot(); len(fit.Placement.Spot) == 0 {
-			return Fit{}, fmt.Errorf("cannot honour use_spot: no node is labelled as spot, and aloft cannot ask the %s autoscaler for one; remove it", autoscaler)
+			return Fit{}, fmt.Errorf(
+				"cannot honour use_spot: no node is labelled as spot, and aloft cannot ask the %s autoscaler for one; remove it", autoscaler)
 		}
 	}
 	if want.NetworkTier == "best" {
@@ -65,7 +66,8 @@ func (f *Fleet) placeOnUnseenNodes(want task.Resources, numNodes int) (Fit, erro
 func futureSlice(tpu accelerator.TPU, count, numNodes int) (accelerator.Slice, error) {
 	slice, err := tpu.UsualSlice(cmp.Or(tpu.Chips, count))
 	if err == nil && slice.Hosts > 1 && numNodes != 1 && numNodes != slice.Hosts {
-		err = fmt.Errorf("a %s slice has %d hosts, and a cluster takes one slice, whole; set num_nodes to that or to 1", slice.Topology, slice.Hosts)
+		err = fmt.Errorf("a %s slice has %d hosts, and a cluster takes one slice, whole; set num_nodes to that or to 1",
+			slice.Topology, slice.Hosts)
 	}
 	return slice, err
 }
@@ -96,7 +98,8 @@ func likelyProducts(name string) []string {
 		products = append(products, vendor+model)
 	}
 	for _, form := range []string{
-		"80GB-HBM3", "PCIe", "NVL", "SXM4-40GB", "SXM4-80GB", "PCIE-40GB", "80GB-PCIe", "480GB", "SXM6-AC", "Generation", "Blackwell-Server-Edition",
+		"80GB-HBM3", "PCIe", "NVL", "SXM4-40GB", "SXM4-80GB", "PCIE-40GB", "80GB-PCIe", "480GB", "SXM6-AC", "Generation",
+		"Blackwell-Server-Edition",
 	} {
 		products = append(products, "NVIDIA-"+model+"-"+form)
 	}

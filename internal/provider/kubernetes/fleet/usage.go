@@ -14,7 +14,8 @@ type Usage map[string]corev1.ResourceList
 // Add counts a pod as the scheduler does.
 func (u Usage) Add(pod *corev1.Pod) {
 	// CoreWeave's health checks fill idle nodes, and give way to any other pod.
-	if pod.Spec.NodeName == "" || pod.Namespace == "cw-hpc-verification" || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+	if pod.Spec.NodeName == "" || pod.Namespace == "cw-hpc-verification" || pod.Status.Phase == corev1.PodSucceeded ||
+		pod.Status.Phase == corev1.PodFailed {
 		return
 	}
 	if u[pod.Spec.NodeName] == nil {

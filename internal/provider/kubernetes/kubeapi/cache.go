@@ -125,7 +125,8 @@ func (m *Cache[T]) relist(ctx context.Context, r Resource[T], filter Filter) (ve
 func (m *Cache[T]) watch(ctx context.Context, r Resource[T], filter Filter, version string) error {
 	ctx, cancel := context.WithTimeout(ctx, watchTimeout)
 	defer cancel()
-	stream, err := filter.on(r.request("GET")).Param("watch", "true").Param("resourceVersion", version).Param("timeoutSeconds", watchSeconds).Watch(ctx)
+	stream, err := filter.on(r.request("GET")).Param("watch", "true").Param("resourceVersion", version).
+		Param("timeoutSeconds", watchSeconds).Watch(ctx)
 	if err != nil {
 		return err
 	}

@@ -46,7 +46,8 @@ func (c *Contexts) Connect(name, namespace string) (*Client, error) {
 		return nil, err
 	}
 	client := &Client{Context: name, Namespace: namespace, config: config, scheme: runtime.NewScheme()}
-	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, rbacv1.AddToScheme, networkingv1.AddToScheme, nodev1.AddToScheme, storagev1.AddToScheme,
+	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, rbacv1.AddToScheme, networkingv1.AddToScheme, nodev1.AddToScheme,
+		storagev1.AddToScheme,
 		appsv1.AddToScheme, resourcev1.AddToScheme, addWorkloads)
 	if err := kinds.AddToScheme(client.scheme); err != nil {
 		return nil, err

@@ -128,17 +128,20 @@ func (c *Client) explain(doing string, err error) error {
 	case apierrors.IsUnauthorized(err):
 		text = fmt.Sprintf("the API server rejected the credentials of context %s (401); log in again", c.Context)
 	case isStatus && strings.Contains(strings.ToLower(err.Error()), "<html"):
-		text = fmt.Sprintf("%s: something in front of the API server at %s answered with a web page (%s)", doing, c.server.Host, apierrors.ReasonForError(err))
+		text = fmt.Sprintf("%s: something in front of the API server at %s answered with a web page (%s)",
+			doing, c.server.Host, apierrors.ReasonForError(err))
 	case isStatus:
 		text = doing + ": " + err.Error()
 	case isPluginFailure(err):
 		text = fmt.Sprintf("the credential plugin of context %s failed: %v; install it or log in again", c.Context, cause)
 	case isUntrusted(err):
-		text = fmt.Sprintf("the API server at %s is not the one in the kubeconfig: %v; fetch the cluster's credentials again", c.server.Host, cause)
+		text = fmt.Sprintf("the API server at %s is not the one in the kubeconfig: %v; fetch the cluster's credentials again",
+			c.server.Host, cause)
 	case errors.Is(err, context.DeadlineExceeded):
 		text = fmt.Sprintf("the API server at %s timed out; check the network or VPN, and that the cluster still exists", c.server.Host)
 	default:
-		text = fmt.Sprintf("the API server at %s cannot be reached: %v; check the network or VPN, and that the cluster still exists", c.server.Host, cause)
+		text = fmt.Sprintf("the API server at %s cannot be reached: %v; check the network or VPN, and that the cluster still exists",
+			c.server.Host, cause)
 	}
 	return &explained{text, err}
 }

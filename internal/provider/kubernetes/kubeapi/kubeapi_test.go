@@ -61,13 +61,15 @@ func TestOnlyPassingFailuresAreRetried(t *testing.T) {
 		calls        int32
 		says         string
 	}{
-		"unavailable":      {code: 503, calls: 3},
-		"throttled":        {code: 429, calls: 3},
-		"quota conflict":   {code: 409, body: status(409, "Conflict", `Operation cannot be fulfilled on resourcequotas "q"`), calls: 3},
-		"cloudflare":       {code: 403, header: "CF-RAY", calls: 3},
-		"cut connection":   {calls: 3},
-		"unauthorized":     {code: 401, body: status(401, "Unauthorized", "no"), calls: 2, says: "rejected the credentials of context c (401); log in again"},
-		"denied":           {code: 403, body: status(403, "Forbidden", denial), calls: 2, says: "ann lacks the right to get pods in namespace ns"},
+		"unavailable":    {code: 503, calls: 3},
+		"throttled":      {code: 429, calls: 3},
+		"quota conflict": {code: 409, body: status(409, "Conflict", `Operation cannot be fulfilled on resourcequotas "q"`), calls: 3},
+		"cloudflare":     {code: 403, header: "CF-RAY", calls: 3},
+		"cut connection": {calls: 3},
+		"unauthorized": {code: 401, body: status(401, "Unauthorized", "no"), calls: 2,
+			says: "rejected the credentials of context c (401); log in again"},
+		"denied": {code: 403, body: status(403, "Forbidden", denial), calls: 2,
+			says: "ann lacks the right to get pods in namespace ns"},
 		"404 from a proxy": {code: 404, body: "no such route", calls: 2, says: "reading pods/p"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -72,11 +72,13 @@ func (p *safePod) check() error {
 	}
 	for i, container := range p.Spec.Containers {
 		if i > 0 || container.Name != "" && container.Name != taskContainer {
-			return config.Deniedf("your kubernetes.pod_config has another container than the task's own, %s, which on this server only an admin may", taskContainer)
+			return config.Deniedf("your kubernetes.pod_config has another container than the task's own, %s, which on this server only an admin may",
+				taskContainer)
 		}
 		for _, mount := range container.VolumeMounts {
 			if !own[mount.Name] {
-				return config.Deniedf("your kubernetes.pod_config mounts %q; on this server you may mount only an emptyDir that is declared beside it", mount.Name)
+				return config.Deniedf("your kubernetes.pod_config mounts %q; on this server you may mount only an emptyDir that is declared beside it",
+					mount.Name)
 			}
 		}
 	}

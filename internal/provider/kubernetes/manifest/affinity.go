@@ -37,7 +37,8 @@ func (c *Cluster) addAffinity(pod *corev1.Pod) {
 	} else if len(c.Placement.AvoidLabels) > 0 {
 		var plain corev1.NodeSelectorTerm
 		for _, key := range c.Placement.AvoidLabels {
-			plain.MatchExpressions = append(plain.MatchExpressions, corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpDoesNotExist})
+			plain.MatchExpressions = append(plain.MatchExpressions,
+				corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpDoesNotExist})
 		}
 		nodes.PreferredDuringSchedulingIgnoredDuringExecution = append(nodes.PreferredDuringSchedulingIgnoredDuringExecution,
 			corev1.PreferredSchedulingTerm{Weight: 1, Preference: plain})

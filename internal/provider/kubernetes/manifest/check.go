@@ -36,11 +36,13 @@ func Check(settings kubesettings.Context, req provider.Request) error {
 		return errors.New("cannot honour kubernetes.pod_config.spec.containers[0].command or args: that container runs aloft's agent; " +
 			"use setup or kubernetes.post_provision_runcmd, or give your container a name of its own")
 	case meta.Name != "" || meta.Namespace != "" || pod.Name != "" || pod.Namespace != "":
-		return errors.New("cannot honour a name or namespace in kubernetes.custom_metadata or pod_config.metadata; use -c and kubernetes.namespace")
+		return errors.New(
+			"cannot honour a name or namespace in kubernetes.custom_metadata or pod_config.metadata; use -c and kubernetes.namespace")
 	case settings.DWS.Enabled && settings.Autoscaler != "gke":
 		return errors.New("cannot honour kubernetes.dws.enabled without `autoscaler: gke`")
 	case settings.DWS.MaxRunMinutes > 0 && (!settings.DWS.Enabled || settings.Queue == ""):
-		return errors.New("cannot honour kubernetes.dws.max_run_duration without dws.enabled and a queue; set kueue.local_queue_name, or remove it")
+		return errors.New(
+			"cannot honour kubernetes.dws.max_run_duration without dws.enabled and a queue; set kueue.local_queue_name, or remove it")
 	case settings.EnableDocker.CacheVolume != "" && !slices.ContainsFunc(req.Volumes, func(a provider.Attachment) bool {
 		return a.DockerCache && a.Volume.Name == settings.EnableDocker.CacheVolume
 	}):
@@ -49,11 +51,13 @@ func Check(settings kubesettings.Context, req provider.Request) error {
 		return fmt.Errorf("cannot honour more than %d ports with `kubernetes.ports: ingress`, as each takes a Service", maxIngressPorts)
 	}
 	labels := with(with(req.Resources.Labels, pod.Labels), meta.Labels)
-	if err := cmp.Or(checkConflicts(pod.Spec.Containers[0], req.Resources), checkPriority(settings, req.Resources.PriorityClass, pod.Spec, labels)); err != nil {
+	if err := cmp.Or(checkConflicts(pod.Spec.Containers[0], req.Resources),
+		checkPriority(settings, req.Resources.PriorityClass, pod.Spec, labels)); err != nil {
 		return err
 	}
 	for _, key := range slices.Sorted(maps.Keys(req.Resources.Labels)) {
-		if problems := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(req.Resources.Labels[key])); len(problems) > 0 {
+		problems := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(req.Resources.Labels[key]))
+		if len(problems) > 0 {
 			return fmt.Errorf("resources.labels.%s is not a Kubernetes label: %s", key, problems[0])
 		}
 	}
@@ -78,7 +82,8 @@ func checkConflicts(main corev1.Container, want task.Resources) error {
 	for _, key := range []corev1.ResourceName{"nvidia.com/gpu", "amd.com/gpu", "google.com/tpu"} {
 		for _, amounts := range []corev1.ResourceList{main.Resources.Requests, main.Resources.Limits} {
 			if amount, set := amounts[key]; set && amount.AsApproximateFloat64() != math.Ceil(want.Accelerator.Count) {
-				return fmt.Errorf("cannot honour %s: %s in kubernetes.pod_config, as jobs would not be given them; ask for them with accelerators", key, amount.String())
+				return fmt.Errorf("cannot honour %s: %s in kubernetes.pod_config, as jobs would not be given them; ask for them with accelerators",
+					key, amount.String())
 			}
 		}
 	}
@@ -120,7 +125,8 @@ func conformMap(value json.RawMessage, t reflect.Type, path string) error {
 		if t.Kind() == reflect.Map {
 			field = t.Elem()
 		} else if field = fieldsOf(t)[key]; field == nil {
-			return fmt.Errorf("%s.%s is not a field of a Kubernetes %s%s", path, key, t.Name(), yamlfile.Suggest(key, slices.Sorted(maps.Keys(fieldsOf(t)))))
+			return fmt.Errorf("%s.%s is not a field of a Kubernetes %s%s",
+				path, key, t.Name(), yamlfile.Suggest(key, slices.Sorted(maps.Keys(fieldsOf(t)))))
 		}
 		if err := conform(entries[key], field, path+"."+key); err != nil {
 			return err

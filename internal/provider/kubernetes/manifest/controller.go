@@ -60,7 +60,9 @@ func SecretRights() rbacv1.PolicyRule {
 
 // StateClaim holds the agent's folder of a durable node.
 func (c *Cluster) StateClaim() *corev1.PersistentVolumeClaim {
-	spec := task.VolumeSpec{AccessMode: task.ReadWriteOnce, SizeGB: cmp.Or(c.Request.Resources.DiskGB, defaultStateGB), StorageClass: c.Settings.DurableStorageClass}
+	spec := task.VolumeSpec{
+		AccessMode: task.ReadWriteOnce, SizeGB: cmp.Or(c.Request.Resources.DiskGB, defaultStateGB), StorageClass: c.Settings.DurableStorageClass,
+	}
 	return claimOf(spec, c.meta(c.Ref.CloudName+"--state"))
 }
 
@@ -70,7 +72,9 @@ func (c *Cluster) addController(pod *corev1.Pod) {
 		return
 	}
 	mainContainer(pod).Env = append(mainContainer(pod).Env, corev1.EnvVar{
-		Name: provider.MemoryLimitVar, ValueFrom: &corev1.EnvVarSource{ResourceFieldRef: &corev1.ResourceFieldSelector{Resource: "limits.memory"}},
+		Name: provider.MemoryLimitVar, ValueFrom: &corev1.EnvVarSource{
+			ResourceFieldRef: &corev1.ResourceFieldSelector{Resource: "limits.memory"},
+		},
 	})
 	if c.Placement.OnlyDRA {
 		setEnv(pod, map[string]string{fleet.CustomResourceVar: string(fleet.ClassGPU)})
@@ -85,7 +89,9 @@ func (c *Cluster) addController(pod *corev1.Pod) {
 	mainContainer(pod).Command[2] = "until [ -w " + AgentDir + " ]; do sleep 1; done\n" + mainContainer(pod).Command[2]
 	pod.Annotations[AnnotationDurable] = string(c.AnchorUID)
 	own := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == agentVolume })
-	pod.Spec.Volumes[own].VolumeSource = corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: c.StateClaim().Name}}
+	pod.Spec.Volumes[own].VolumeSource = corev1.VolumeSource{
+		PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: c.StateClaim().Name},
+	}
 	pod.Spec.SecurityContext = claimAccess()
 	for _, taint := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
 		pod.Spec.Tolerations = append(pod.Spec.Tolerations, corev1.Toleration{
@@ -96,7 +102,9 @@ func (c *Cluster) addController(pod *corev1.Pod) {
 
 // Deployment keeps one pod like the given one, and ends the old before it starts a new.
 func (c *Cluster) Deployment(pod *corev1.Pod) *appsv1.Deployment {
-	template := corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels, Annotations: pod.Annotations}, Spec: *pod.Spec.DeepCopy()}
+	template := corev1.PodTemplateSpec{
+		ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels, Annotations: pod.Annotations}, Spec: *pod.Spec.DeepCopy(),
+	}
 	template.Spec.RestartPolicy = corev1.RestartPolicyAlways
 	return &appsv1.Deployment{ObjectMeta: c.meta(c.Ref.CloudName), Spec: appsv1.DeploymentSpec{
 		Replicas: new(int32(1)), Strategy: appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType},

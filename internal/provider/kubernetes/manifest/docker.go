@@ -50,13 +50,17 @@ func (c *Cluster) addDocker(pod *corev1.Pod, cache string) {
 	}
 	shared := mount(pod, "aloft-engine", engineDir, emptyDir())
 	for _, client := range clients {
-		mainContainer(pod).VolumeMounts = append(mainContainer(pod).VolumeMounts, corev1.VolumeMount{Name: shared.Name, MountPath: client, SubPath: "clients" + client})
+		mainContainer(pod).VolumeMounts = append(mainContainer(pod).VolumeMounts, corev1.VolumeMount{
+			Name: shared.Name, MountPath: client, SubPath: "clients" + client,
+		})
 	}
 	pod.Spec.InitContainers = append(pod.Spec.InitContainers, corev1.Container{
 		Name: engine.Name + "-client", Image: engine.Image, VolumeMounts: []corev1.VolumeMount{shared},
 		Command: script(`for from; do to=`+engineDir+`/clients$from; mkdir -p "${to%/*}" && cp -R "$from" "$to" || exit; done`, clients...),
 	})
 	engine.VolumeMounts = append(engine.VolumeMounts, shared)
-	engine.Env = []corev1.EnvVar{{Name: "POD_NAME", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.name"}}}}
+	engine.Env = []corev1.EnvVar{
+		{Name: "POD_NAME", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.name"}}},
+	}
 	addSidecar(pod, engine)
 }

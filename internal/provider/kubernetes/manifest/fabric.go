@@ -72,9 +72,12 @@ func addTCPX(pod *corev1.Pod) {
 	addGPUDirectDaemon(pod, corev1.Container{
 		Name: tcpxDaemon, Image: gkeRegistry + "gpudirect-tcpx/tcpgpudmarxd-dev:v2.0.11",
 		Command: []string{
-			"/tcpgpudmarxd/build/app/tcpgpudmarxd", "--gpu_nic_preset", "a3vm", "--gpu_shmem_type", "fd", "--uds_path", "/run/tcpx", "--setup_param", "--verbose 128 2 0",
+			"/tcpgpudmarxd/build/app/tcpgpudmarxd", "--gpu_nic_preset", "a3vm", "--gpu_shmem_type", "fd", "--uds_path", "/run/tcpx", "--setup_param",
+			"--verbose 128 2 0",
 		},
-		VolumeMounts: []corev1.VolumeMount{mount(pod, "nvidia", gkeLibraries, hostPath(gkeDrivers+"/lib64")), mount(pod, "tcpx-socket", "/run/tcpx", emptyDir())},
+		VolumeMounts: []corev1.VolumeMount{
+			mount(pod, "nvidia", gkeLibraries, hostPath(gkeDrivers+"/lib64")), mount(pod, "tcpx-socket", "/run/tcpx", emptyDir()),
+		},
 	}, nil)
 	setEnv(pod, map[string]string{
 		"NCCL_GPUDIRECTTCPX_SOCKET_IFNAME": strings.Join(numbered("eth%d", 1, 4), ","), "NCCL_GPUDIRECTTCPX_CTRL_DEV": "eth0",
@@ -122,7 +125,9 @@ func attachNetworks(pod *corev1.Pod, networks []string) {
 func addGPUDirectDaemon(pod *corev1.Pod, daemon corev1.Container, moreDevices []string) {
 	devices := append(append(numbered("/dev/nvidia%d", 0, 7), "/dev/nvidiactl", "/dev/nvidia-uvm"), moreDevices...)
 	pod.Annotations["devices.gke.io/container."+daemon.Name] = "- path: " + strings.Join(devices, "\n- path: ") + "\n"
-	daemon.SecurityContext = &corev1.SecurityContext{Capabilities: &corev1.Capabilities{Add: []corev1.Capability{"NET_ADMIN", "NET_BIND_SERVICE"}}}
+	daemon.SecurityContext = &corev1.SecurityContext{
+		Capabilities: &corev1.Capabilities{Add: []corev1.Capability{"NET_ADMIN", "NET_BIND_SERVICE"}},
+	}
 	daemon.Env = []corev1.EnvVar{{Name: "LD_LIBRARY_PATH", Value: gkeLibraries}}
 	daemon.VolumeMounts = append(daemon.VolumeMounts,
 		volume(pod, "sys", "/hostsysfs", hostPath("/sys")), volume(pod, "proc-sys", "/hostprocsysfs", hostPath("/proc/sys")))

@@ -67,7 +67,8 @@ func (h FUSEHelper) DaemonSet(parts []*corev1.ConfigMap) *appsv1.DaemonSet {
 		Tolerations:  []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 		Containers: []corev1.Container{{
 			Name: "helper", Image: qualified(cmp.Or(h.Settings.FUSEImage, helperImage)),
-			Command:         script(`cd /work && cat /parts/aloft-* | gzip -dc >aloft-agent && chmod 700 aloft-agent && exec ./aloft-agent fuse-helper .`),
+			Command: script(`cd /work && cat /parts/aloft-* | gzip -dc >aloft-agent && ` +
+				`chmod 700 aloft-agent && exec ./aloft-agent fuse-helper .`),
 			SecurityContext: &corev1.SecurityContext{Privileged: new(true), RunAsUser: new(int64(0))},
 			Resources: corev1.ResourceRequirements{
 				Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1m"), corev1.ResourceMemory: resource.MustParse("16Mi")},

@@ -63,7 +63,8 @@ func (c *Cluster) PullSecret() *corev1.Secret {
 	auth := base64.StdEncoding.EncodeToString([]byte(c.Login.Username + ":" + string(c.Login.Password)))
 	file, _ := json.Marshal(map[string]map[string]login{"auths": {server: {auth}}}) // strings always encode
 	return &corev1.Secret{
-		ObjectMeta: c.meta(pullSecretName(c.Ref)), Type: corev1.SecretTypeDockerConfigJson, Data: map[string][]byte{corev1.DockerConfigJsonKey: file},
+		ObjectMeta: c.meta(pullSecretName(c.Ref)), Type: corev1.SecretTypeDockerConfigJson,
+		Data: map[string][]byte{corev1.DockerConfigJsonKey: file},
 	}
 }
 

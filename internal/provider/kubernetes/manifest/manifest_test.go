@@ -36,7 +36,8 @@ func TestPod(t *testing.T) {
 		"as it comes": {change: func(*manifest.Cluster) {}, has: []string{
 			`"requests":{"cpu":"4","memory":"16Gi","nvidia.com/gpu":"2"}`, `"limits":{"nvidia.com/gpu":"2"}`,
 			`/skypilot-gpu:2`, `"medium":"Memory"`,
-			`{"key":"nvidia.com/gpu","operator":"Exists","effect":"NoSchedule"}`, `"weight":100`, `"name":"c-1-worker1"`, `echo $$$$`, `"terminationGracePeriodSeconds":30`,
+			`{"key":"nvidia.com/gpu","operator":"Exists","effect":"NoSchedule"}`, `"weight":100`, `"name":"c-1-worker1"`, `echo $$$$`,
+			`"terminationGracePeriodSeconds":30`,
 			`"karpenter.sh/do-not-disrupt":"true"`, `/safe-to-evict":"false"`, `"skypilot-cluster":"c-1"`, `"skypilot-head-node":"0"`,
 			`{"name":"SKYPILOT_POD_MEMORY_GB_LIMIT","value":"16"}`, `"sidecar.istio.io/inject":"false"`, `"linkerd.io/inject":"disabled"`,
 		}, lacks: []string{"ray-cluster-name", "imagePullPolicy", "NVIDIA_VISIBLE_DEVICES", "initContainers"}},
@@ -63,7 +64,9 @@ func TestPod(t *testing.T) {
 		"limits": {change: func(c *manifest.Cluster) { c.Settings.LimitFactor = 1.5 }, has: []string{`"limits":{"cpu":"6","memory":"24Gi"`}},
 		"hooks set the grace": {
 			change: func(c *manifest.Cluster) {
-				c.Request.Hooks = []task.Hook{{Events: []string{"preemption"}, Timeout: 90 * time.Second}, {Events: []string{"down"}, Timeout: time.Hour}}
+				c.Request.Hooks = []task.Hook{
+					{Events: []string{"preemption"}, Timeout: 90 * time.Second}, {Events: []string{"down"}, Timeout: time.Hour},
+				}
 			},
 			has: []string{`"terminationGracePeriodSeconds":90`},
 		},
@@ -71,7 +74,8 @@ func TestPod(t *testing.T) {
 			change: podConfig(
 				`{"spec":{"containers":[{"env":[{"name":"A","value":"1"},{"name":"B","value":"1"}]},{"name":"side","image":"x","args":["a"]}],
 					"imagePullSecrets":[{"name":"one"}],"volumes":[{"name":"dshm","emptyDir":{"sizeLimit":"1Gi"}}],"tolerations":[{"key":"t"}]}}`,
-				`{"spec":{"containers":[{"name":"ray-node","env":[{"name":"B","valueFrom":{"fieldRef":{"fieldPath":"p"}}}]},{"name":"side","args":["b"]}],
+				`{"spec":{"containers":[{"name":"ray-node","env":[{"name":"B","valueFrom":{"fieldRef":{"fieldPath":"p"}}}]},{"name":"side",
+					"args":["b"]}],
 					"imagePullSecrets":[{"name":"two"},{"name":"one"}]}}`),
 			has: []string{
 				`{"name":"A","value":"1"},{"name":"B","valueFrom":{"fieldRef":{"fieldPath":"p"}}}]`, `{"name":"side","image":"x","args":["b"]`,
@@ -107,7 +111,8 @@ func TestPod(t *testing.T) {
 			},
 			has: []string{`"aloft","folder","/data","file","/etc/$$(A)"]`}, lacks: []string{"/data/in", "/tmp/x"},
 		},
-		"flex start": {change: func(c *manifest.Cluster) { c.Settings.DWS.Enabled = true }, has: []string{`"cloud.google.com/gke-flex-start":"true"`}},
+		"flex start": {change: func(c *manifest.Cluster) { c.Settings.DWS.Enabled = true },
+			has: []string{`"cloud.google.com/gke-flex-start":"true"`}},
 		"queued provisioning": {
 			change: func(c *manifest.Cluster) {
 				c.Settings.Queue, c.Settings.DWS = "q", kubesettings.DWS{Enabled: true, MaxRunMinutes: 10}
@@ -121,12 +126,17 @@ func TestPod(t *testing.T) {
 		"docker with a cache": {
 			change: func(c *manifest.Cluster) {
 				c.Settings.EnableDocker.Mode = "ALL"
-				c.Request.Volumes = []provider.Attachment{{DockerCache: true, Volume: provider.Volume{CloudName: "layers", VolumeSpec: task.VolumeSpec{Name: "v", Type: task.VolumeClaim}}}}
+				c.Request.Volumes = []provider.Attachment{
+					{DockerCache: true, Volume: provider.Volume{CloudName: "layers", VolumeSpec: task.VolumeSpec{Name: "v", Type: task.VolumeClaim}}},
+				}
 			},
-			has:   []string{`"claimName":"layers"`, `{"name":"aloft-volume-0","mountPath":"/var/lib/docker","subPathExpr":"dind-storage/$(POD_NAME)"}`},
+			has: []string{
+				`"claimName":"layers"`, `{"name":"aloft-volume-0","mountPath":"/var/lib/docker","subPathExpr":"dind-storage/$(POD_NAME)"}`,
+			},
 			lacks: []string{`"mountPath":""`},
 		},
-		"buildkit":  {change: func(c *manifest.Cluster) { c.Settings.EnableDocker.Mode = "BUILD" }, has: []string{"BUILDKIT_HOST"}, lacks: []string{"privileged"}},
+		"buildkit": {change: func(c *manifest.Cluster) { c.Settings.EnableDocker.Mode = "BUILD" }, has: []string{"BUILDKIT_HOST"},
+			lacks: []string{"privileged"}},
 		"nebius":    {change: fabric(fleet.Fabric{Kind: fleet.Nebius}), has: []string{"IPC_LOCK", "mlx5_0:1,mlx5_1:1"}, lacks: []string{"rdma"}},
 		"together":  {change: fabric(fleet.Fabric{Kind: fleet.Together}), has: []string{`"nvidia.com/rdma_ib":"2"`}},
 		"coreweave": {change: fabric(fleet.Fabric{Kind: fleet.CoreWeave}), has: []string{`"rdma/ib":"1"`, `"value":"ibp"`}},
@@ -147,7 +157,9 @@ func TestPod(t *testing.T) {
 			cluster.Ref, cluster.Request.NumNodes = provider.Ref{Name: "c", CloudName: "c-1"}, 2
 			cluster.Offer = provider.Offer{CPUs: 4, MemoryGB: 16, Accelerator: task.Accelerator{Name: "L4", Count: 2}}
 			cluster.Placement = fleet.Placement{
-				Resource: fleet.ResourceNVIDIA, Terms: []corev1.NodeSelectorTerm{{MatchExpressions: fleet.Term{{Key: "gpu", Operator: corev1.NodeSelectorOpExists}}}},
+				Resource: fleet.ResourceNVIDIA, Terms: []corev1.NodeSelectorTerm{
+					{MatchExpressions: fleet.Term{{Key: "gpu", Operator: corev1.NodeSelectorOpExists}}},
+				},
 			}
 			c.change(&cluster)
 			pod, err := cluster.Pod(1)
@@ -174,10 +186,13 @@ func TestCheckNamesTheBadSetting(t *testing.T) {
 		return kubesettings.Context{PodConfig: fragments(`{}`, text)}
 	}
 	for want, settings := range map[string]kubesettings.Context{
-		`pod_config.spec.containers[1].imagePulPolicy is not a field of a Kubernetes Container; did you mean "imagePullPolicy"?`: pod(`{"spec":{"containers":[{},{"imagePulPolicy":"x"}]}}`),
-		"pod_config.spec.containers[0].env[0].value must be a string":                                                            pod(`{"spec":{"containers":[{"env":[{"value":1}]}]}}`),
-		"pod_config.spec.containers[0].resources.limits.cpu must be a quantity":                                                  pod(`{"spec":{"containers":[{"resources":{"limits":{"cpu":"lots"}}}]}}`),
-		"pod_config.spec.volumes[0].hostPath must be a map":                                                                      pod(`{"spec":{"volumes":[{"hostPath":"/x"}]}}`),
+		`pod_config.spec.containers[1].imagePulPolicy is not a field of a Kubernetes Container; did you mean "imagePullPolicy"?`: pod(
+			`{"spec":{"containers":[{},{"imagePulPolicy":"x"}]}}`),
+		"pod_config.spec.containers[0].env[0].value must be " +
+			"a string": pod(`{"spec":{"containers":[{"env":[{"value":1}]}]}}`),
+		"pod_config.spec.containers[0].resources.limits.cpu must " +
+			"be a quantity": pod(`{"spec":{"containers":[{"resources":{"limits":{"cpu":"lots"}}}]}}`),
+		"pod_config.spec.volumes[0].hostPath must be a map": pod(`{"spec":{"volumes":[{"hostPath":"/x"}]}}`),
 
 		"pod_config.spec.tolerations must be a list": pod(`{"spec":{"tolerations":{}}}`),
 		"containers[0].command":                      pod(`{"spec":{"containers":[{"command":["x"]}]}}`),

@@ -57,7 +57,8 @@ func merge(field string, base, over json.RawMessage) json.RawMessage {
 			baseMap[key] = merge(key, baseMap[key], value)
 		}
 		merged, _ = json.Marshal(baseMap)
-	case field != "command" && field != "args" && json.Unmarshal(base, &baseList) == nil && json.Unmarshal(over, &overList) == nil && overList != nil:
+	case field != "command" && field != "args" && json.Unmarshal(base, &baseList) == nil && json.Unmarshal(over, &overList) == nil &&
+		overList != nil:
 		merged, _ = json.Marshal(mergeList(field, baseList, overList))
 	default:
 		return over

@@ -47,7 +47,9 @@ func (c *Cluster) addMounts(pod *corev1.Pod) {
 		if m.Path == "/" || within(m.Path, "/tmp") || isWritable(m.Path) {
 			continue
 		}
-		main.VolumeMounts = append(main.VolumeMounts, corev1.VolumeMount{Name: "aloft-mounts", MountPath: m.Path, SubPath: strconv.Itoa(len(args) / 2)})
+		main.VolumeMounts = append(main.VolumeMounts, corev1.VolumeMount{
+			Name: "aloft-mounts", MountPath: m.Path, SubPath: strconv.Itoa(len(args) / 2),
+		})
 		kind := "folder"
 		if m.IsFile {
 			kind = "file"
@@ -57,8 +59,9 @@ func (c *Cluster) addMounts(pod *corev1.Pod) {
 	if len(args) > 0 {
 		pod.Spec.InitContainers = append(pod.Spec.InitContainers, corev1.Container{
 			Name: "aloft-mounts", Image: main.Image, ImagePullPolicy: main.ImagePullPolicy, Command: script(prepareMounts, args...),
-			SecurityContext: main.SecurityContext.DeepCopy(), Resources: withoutDevices(main.Resources), TerminationMessagePolicy: main.TerminationMessagePolicy,
-			VolumeMounts: []corev1.VolumeMount{volume(pod, "aloft-mounts", "/.aloft-mounts", emptyDir())},
+			SecurityContext: main.SecurityContext.DeepCopy(), Resources: withoutDevices(main.Resources),
+			TerminationMessagePolicy: main.TerminationMessagePolicy,
+			VolumeMounts:             []corev1.VolumeMount{volume(pod, "aloft-mounts", "/.aloft-mounts", emptyDir())},
 		})
 	}
 }

@@ -155,7 +155,9 @@ func (c *Cluster) addAccelerators(pod *corev1.Pod, index int) {
 	}
 	pod.Labels[labelBinpack], pod.Annotations[AnnotationAccelerator] = "gpu", devices.String()
 	for _, key := range fleet.TaintKeys(c.Placement.Resource) {
-		pod.Spec.Tolerations = append(pod.Spec.Tolerations, corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
+		pod.Spec.Tolerations = append(pod.Spec.Tolerations, corev1.Toleration{
+			Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule,
+		})
 	}
 	if class := c.Placement.RuntimeClass; class != "" {
 		pod.Spec.RuntimeClassName = &class

@@ -96,7 +96,9 @@ func (c *Cluster) service(name string, index int, ports ...int) *corev1.Service 
 		Spec:       corev1.ServiceSpec{Selector: map[string]string{LabelCluster: c.Ref.CloudName, LabelIndex: strconv.Itoa(index)}},
 	}
 	for _, port := range ports {
-		service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{Name: "port" + strconv.Itoa(port), Protocol: corev1.ProtocolTCP, Port: int32(port)})
+		service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{
+			Name: "port" + strconv.Itoa(port), Protocol: corev1.ProtocolTCP, Port: int32(port),
+		})
 	}
 	return service
 }
@@ -118,7 +120,9 @@ func (c *Cluster) Ingress() *networkingv1.Ingress {
 	}
 	var http networkingv1.HTTPIngressRuleValue
 	for _, port := range c.Ports().Numbers() {
-		backend := networkingv1.IngressServiceBackend{Name: portServiceName(c.Ref, port), Port: networkingv1.ServiceBackendPort{Number: int32(port)}}
+		backend := networkingv1.IngressServiceBackend{
+			Name: portServiceName(c.Ref, port), Port: networkingv1.ServiceBackendPort{Number: int32(port)},
+		}
 		http.Paths = append(http.Paths, networkingv1.HTTPIngressPath{
 			Path: IngressPath(c.Ref, port) + suffix, PathType: &kind, Backend: networkingv1.IngressBackend{Service: &backend},
 		})

@@ -44,7 +44,9 @@ func (c *Cluster) EphemeralClaim(a provider.Attachment) *corev1.PersistentVolume
 func claimOf(spec task.VolumeSpec, meta metav1.ObjectMeta) *corev1.PersistentVolumeClaim {
 	claim := &corev1.PersistentVolumeClaim{ObjectMeta: meta}
 	claim.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.PersistentVolumeAccessMode(spec.AccessMode)}
-	claim.Spec.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(int64(spec.SizeGB)<<30, resource.BinarySI)}
+	claim.Spec.Resources.Requests = corev1.ResourceList{
+		corev1.ResourceStorage: *resource.NewQuantity(int64(spec.SizeGB)<<30, resource.BinarySI),
+	}
 	if spec.StorageClass != "" {
 		claim.Spec.StorageClassName = &spec.StorageClass
 	}
@@ -103,8 +105,9 @@ func CleanupPod(v provider.Volume, node string, settings kubesettings.Context) *
 			Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 			Containers: []corev1.Container{{
 				Name: "sweep", Image: qualified(cmp.Or(settings.DefaultImage, helperImage)),
-				Command:         script(`cd /volume && rm -rf -- ./* ./.[!.]* ./..?*`),
-				SecurityContext: &corev1.SecurityContext{RunAsUser: new(int64(0))}, TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+				Command:                  script(`cd /volume && rm -rf -- ./* ./.[!.]* ./..?*`),
+				SecurityContext:          &corev1.SecurityContext{RunAsUser: new(int64(0))},
+				TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 			}},
 		},
 	}

@@ -50,7 +50,9 @@ func (s Subject) Open(t *testing.T, want task.Resources) *Session {
 	if err != nil {
 		t.Fatal(err)
 	}
-	session.Spec = provider.Spec{Ref: provider.Ref{Place: offer.Place, Name: "dev", CloudName: "dev-1", OwnerID: "1", OwnerName: "me"}, Offer: offer, Request: req}
+	session.Spec = provider.Spec{
+		Ref: provider.Ref{Place: offer.Place, Name: "dev", CloudName: "dev-1", OwnerID: "1", OwnerName: "me"}, Offer: offer, Request: req,
+	}
 	return session
 }
 
@@ -109,7 +111,8 @@ func (s *Session) checkStates() {
 		inventory, err := s.Provider.Inspect(s.T.Context(), s.Spec.Ref)
 		got := "gone"
 		for _, n := range inventory.Nodes {
-			got = map[[3]bool]string{{true}: "waiting", {true, true}: "stopped", {true, false, true}: "dead"}[[3]bool{n.Problem != "", n.Stopped, n.Dead}]
+			got = map[[3]bool]string{{true}: "waiting", {true, true}: "stopped",
+				{true, false, true}: "dead"}[[3]bool{n.Problem != "", n.Stopped, n.Dead}]
 		}
 		if got != want || err != nil {
 			s.T.Errorf("a machine that is %s counts as %q, want %s: %v", status, got, want, err)
@@ -127,7 +130,8 @@ func (s *Session) checkKeys() {
 	if _, err := wrong.Inspect(ctx, s.Spec.Ref); provider.ScopeOf(err) != provider.ThisProvider {
 		s.T.Errorf("with a wrong key, Inspect says %v", err)
 	}
-	if problem := s.withVars(map[string]string{"HOME": s.T.TempDir(), "XDG_CONFIG_HOME": ""}).Check(ctx)[0].Problem; !strings.Contains(problem, "there is no API key; ") {
+	keyless := s.withVars(map[string]string{"HOME": s.T.TempDir(), "XDG_CONFIG_HOME": ""})
+	if problem := keyless.Check(ctx)[0].Problem; !strings.Contains(problem, "there is no API key; ") {
 		s.T.Errorf("with no key, the check says %q", problem)
 	}
 	if _, err := withKey(StrangersKey).Inspect(ctx, s.Spec.Ref); err == nil {

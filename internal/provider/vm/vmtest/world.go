@@ -57,7 +57,8 @@ func NewWorld(t testing.TB, cloud, prices string) *World {
 	t.Helper()
 	w := &World{Network: sshhost.NewNetwork(t), t: t, seed: wire.NewKey()}
 	// Public addresses are from another range that is never routed.
-	if result := testenv.Capture(t, w.Enter(exec.CommandContext(t.Context(), "ip", "address", "add", "198.51.100.1/24", "dev", "switch"))); result.Code != 0 {
+	if result := testenv.Capture(t, w.Enter(exec.CommandContext(t.Context(), "ip", "address", "add", "198.51.100.1/24", "dev",
+		"switch"))); result.Code != 0 {
 		t.Fatal(result.Output())
 	}
 	w.User = testenv.NewUser(t)
@@ -70,18 +71,19 @@ func NewWorld(t testing.TB, cloud, prices string) *World {
 
 // Serve serves an API where both the user and the machines can reach it, and returns its URL.
 func (w *World) Serve(api http.Handler) string {
-	server := &httptest.Server{Listener: w.Listen(), Config: &http.Server{Handler: http.HandlerFunc(func(res http.ResponseWriter, req *http.Request) {
-		switch isLost := w.loseReply.Load(); {
-		case w.down.Load():
-			res.Header().Set("Retry-After", "0")
-			http.Error(res, "the API is down", http.StatusServiceUnavailable)
-		case isLost != nil && (*isLost)(req) && w.loseReply.CompareAndSwap(isLost, nil):
-			api.ServeHTTP(httptest.NewRecorder(), req)
-			http.Error(res, "the reply was lost", http.StatusGatewayTimeout)
-		default:
-			api.ServeHTTP(res, req)
-		}
-	})}}
+	server := &httptest.Server{Listener: w.Listen(),
+		Config: &http.Server{Handler: http.HandlerFunc(func(res http.ResponseWriter, req *http.Request) {
+			switch isLost := w.loseReply.Load(); {
+			case w.down.Load():
+				res.Header().Set("Retry-After", "0")
+				http.Error(res, "the API is down", http.StatusServiceUnavailable)
+			case isLost != nil && (*isLost)(req) && w.loseReply.CompareAndSwap(isLost, nil):
+				api.ServeHTTP(httptest.NewRecorder(), req)
+				http.Error(res, "the reply was lost", http.StatusGatewayTimeout)
+			default:
+				api.ServeHTTP(res, req)
+			}
+		})}}
 	server.Start()
 	w.AtEnd(server.Close)
 	return server.URL
