@@ -3,12 +3,14 @@ package config_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"os"
 	"strings"
 	"testing"
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cli"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -48,6 +50,12 @@ func (n nimbus) Offers(_ context.Context, req provider.Request) ([]provider.Offe
 	return []provider.Offer{{Place: place, InstanceType: flavour + "." + n.env.Vars["NIMBUS_TENANT"], CPUs: 1, MemoryGB: 1}}, nil
 }
 
+func (nimbus) StopLabelling(context.Context, string) error { return nil }
+
+func (nimbus) LabelGPUs(context.Context, string, event.Sink) error {
+	return errors.New("nimbus was asked")
+}
+
 func TestANewCloudNeedsOnlyItsDescriptor(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for name, text := range map[string]string{
@@ -60,19 +68,21 @@ func TestANewCloudNeedsOnlyItsDescriptor(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
+	const launch = "launch --dryrun "
 	for args, want := range map[string]string{
-		"plain.yaml": "Nimbus (north)",
-		"plain.yaml --config active_workspace=lab":  "plain.acme",
-		"mint.yaml --config active_workspace=lab":   "mint.acme",
-		"plain.yaml --config active_workspace=shut": "workspace shut",
-		"plain.yaml --config nimbus.flavour=salt":   "nimbus.flavour: unknown value",
-		"plain.yaml --infra nimbos":                 `did you mean "nimbus"?`,
+		"gpus label":          "nimbus was asked",
+		launch + "plain.yaml": "Nimbus (north)",
+		launch + "plain.yaml --config active_workspace=lab":  "plain.acme",
+		launch + "mint.yaml --config active_workspace=lab":   "mint.acme",
+		launch + "plain.yaml --config active_workspace=shut": "workspace shut",
+		launch + "plain.yaml --config nimbus.flavour=salt":   "nimbus.flavour: unknown value",
+		launch + "plain.yaml --infra nimbos":                 `did you mean "nimbus"?`,
 	} {
 		vars := environ.Vars{"HOME": t.TempDir(), "USER": "ann"}
 		service := api.New(vars.StateDir(), nil, describeNimbus())
 		var out, errOut bytes.Buffer
 		cli.Main(t.Context(), cli.Process{
-			Args: strings.Fields("aloft launch --dryrun " + args), Vars: vars, Stdout: &out, Stderr: &errOut, Service: service,
+			Args: strings.Fields("aloft " + args), Vars: vars, Stdout: &out, Stderr: &errOut, Service: service,
 		})
 		if got := out.String() + errOut.String(); !strings.Contains(got, want) {
 			t.Errorf("%s: %q is missing from:\n%s", args, want, got)

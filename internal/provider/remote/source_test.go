@@ -135,10 +135,11 @@ func TestAMachineThatCannotFetchTheAgentIsSentIt(t *testing.T) {
 		source := g.addFetcher()
 		g.call(1, source)
 		// It still runs with a byte more at its end.
-		file, err := os.OpenFile(filepath.Join(source.dir, "aloft-agent"), os.O_WRONLY|os.O_APPEND, 0)
+		// It is replaced rather than written to, since the last call's process may not have exited yet.
+		path := filepath.Join(source.dir, "aloft-agent")
+		binary, err := os.ReadFile(path)
 		if err == nil {
-			_, err = file.WriteString("x")
-			err = errors.Join(err, file.Close())
+			err = errors.Join(os.Remove(path), os.WriteFile(path, append(binary, 'x'), 0o700))
 		}
 		if err != nil {
 			t.Fatal(err)

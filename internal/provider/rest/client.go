@@ -180,7 +180,7 @@ func (c *Client) exchange(ctx context.Context, req Request) (data []byte, err er
 	return data, err
 }
 
-// classify gives a reach only to a definite refusal. A request of which any attempt may have worked has none.
+// classify gives a scope only to a definite refusal. A request of which any attempt may have worked has none.
 func (c *Client) classify(failure *Error, doubtful bool) error {
 	switch {
 	case doubtful:
