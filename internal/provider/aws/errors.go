@@ -19,7 +19,7 @@ func is(err error, codes ...string) bool {
 
 func isThrottled(err error) bool { return is(err, "RequestLimitExceeded", "Throttling") }
 
-// classify shortens an error to what AWS said, and gives a refusal its reach and its fix.
+// classify shortens an error to what AWS said, and gives a refusal its scope and its fix.
 func classify(doing string, err error) error {
 	answer, ok := errors.AsType[smithy.APIError](err)
 	if err == nil {

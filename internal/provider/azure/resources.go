@@ -116,7 +116,7 @@ func isAbsent(err error) bool {
 	return is(err, "ResourceGroupNotFound", "ResourceNotFound", "NotFound")
 }
 
-// classify shortens an error to what Azure said, and gives a refusal its reach and its fix.
+// classify shortens an error to what Azure said, and gives a refusal its scope and its fix.
 func classify(doing string, err error) error {
 	answer, ok := errors.AsType[*azcore.ResponseError](err)
 	if err == nil {

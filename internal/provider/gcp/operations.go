@@ -70,7 +70,7 @@ func mayNotRead(err error) bool {
 	return failure.Status == http.StatusForbidden && failure.Mentions("permission")
 }
 
-// classify gives a failed request its reach, unless it may have worked.
+// classify gives a failed request its scope, unless it may have worked.
 func classify(err error) error {
 	switch failure := rest.Failure(err); {
 	case failure.Status/100 != 4 || failure.Status == http.StatusTooManyRequests && !failure.Mentions("quota", "capacity"):
