@@ -317,6 +317,7 @@ func (o openSSH) keys(t *testing.T) {
 }
 
 func (o openSSH) autodown(t *testing.T) {
+	const pastReplyGrace = 4 * time.Second // an idle head leaves a client two seconds to hear its answer
 	cmd := o.command("ssh", "dev-worker1")
 	s := openScreen(t, cmd)
 	s.typeUntil(t, "echo open$((1+1))\n", "open2")
