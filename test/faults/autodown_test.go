@@ -11,7 +11,6 @@ import (
 	"github.com/aloft-run/aloft/internal/testenv"
 )
 
-// The clusters wait out the shortest idle time, one minute, together.
 func TestALaunchCutMidSyncStillEndsItsCluster(t *testing.T) {
 	v := newVictim(t)
 	if err := os.Truncate(v.Write("huge/data", ""), 64<<30); err != nil {
@@ -28,6 +27,7 @@ func TestALaunchCutMidSyncStillEndsItsCluster(t *testing.T) {
 			}
 			return nil
 		})
+		v.ShortenIdleMinute(name)
 		_, _ = cmd.Process.Signal(signal), cmd.Wait()
 	}
 	// This one is killed as soon as its agent runs, which is before it can have been armed.
@@ -41,10 +41,12 @@ func TestALaunchCutMidSyncStillEndsItsCluster(t *testing.T) {
 		}
 	}
 	_, _ = early.Process.Kill(), early.Wait()
+	v.ShortenIdleMinute("early")
 
 	v.Write("file", "")
 	task := v.Write("task.yaml", "file_mounts: {~/a: file, ~/a/b: file}\nrun: 'true'")
 	v.expect(launch("failed", "--down", task), 1, "failed is still up, until it has been idle for 1 minute")
+	v.ShortenIdleMinute("failed")
 
 	testenv.Eventually(t, 3*time.Minute, func() error {
 		if nodes, _ := filepath.Glob(v.state("local", "*", "head")); len(nodes) > 0 {

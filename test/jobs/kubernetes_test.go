@@ -3,8 +3,10 @@ package jobs_test
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/testenv"
 )
@@ -97,8 +99,14 @@ func TestGroupsAndOutcomesWithLeastPrivilege(t *testing.T) {
 	l.has(l.finish(group, 0), `\(client[^\n]*attempt 2`, "!do not resolve")
 
 	l.awaitLog(away, "before")
-	l.killController()
 	pod := l.pod("away-", "head", ".metadata.name")
+	inPod := func(script string) *exec.Cmd {
+		return l.Program("kubectl", "--kubeconfig", l.Kubeconfig, "exec", "-i", pod, "--", "sh", "-c", script)
+	}
+	if was, err := testenv.ShortenIdleTimer(t.Context(), inPod, "/.aloft"); err != nil || was != time.Minute {
+		t.Fatalf("the idle time was %s, want one minute: %v", was, err)
+	}
+	l.killController()
 	l.Kubectl("exec", pod, "--", "touch", "/tmp/go")
 	l.Kubectl("wait", "--for=delete", "--timeout=2m", "pod/"+pod)
 	l.has(l.finish(away, 100), `before.*after.*exited with code 4`, "!Attempt 1")

@@ -106,6 +106,7 @@ func TestAJobOutlivesItsController(t *testing.T) {
 	ends, stays := u.submit(fmt.Sprintf(task, "ends")), u.submit(fmt.Sprintf(task, "stays"))
 	u.awaitLog(ends, "before")
 	u.awaitLog(stays, "before")
+	u.ShortenIdleMinute("*")
 	u.killController()
 	u.Write("ends.go", "")
 	u.until("the finished job has given up its node", func() bool {
@@ -165,7 +166,6 @@ setup: echo warm > ~/model`))
 	u.finish(doomed+1, 103)
 }
 
-// Both users wait out the shortest idle time, one minute, together.
 func TestReplicasAndWorkersEndOnlyWithoutTheirController(t *testing.T) {
 	present := onThisMachine(t)
 	away := adopt(t, testenv.NewUser(t))
@@ -180,6 +180,7 @@ func TestReplicasAndWorkersEndOnlyWithoutTheirController(t *testing.T) {
 		u.Must("jobs", "pool", "apply", "-y", "-p", "warm", u.Write("pool.yaml", "{pool: {workers: 1}, resources: {cpus: 2, autostop: 1}}"))
 		u.AwaitService("web", "1:STARTING", "")
 		u.until("the worker is ready", func() bool { return strings.Contains(u.Must("jobs", "pool", "status"), "1/1") })
+		u.ShortenIdleMinute("*")
 	}
 	first := away.submit(`run: "echo ran >> $OUT/runs; echo begun; until [ -e $OUT/go ]; do sleep 0.2; done;
   echo done; exit $SKYPILOT_JOB_RANK"`,

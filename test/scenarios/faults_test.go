@@ -176,6 +176,7 @@ func TestManyAutodowns(t *testing.T) {
 		})
 	}
 	launches.Wait()
+	user.ShortenIdleMinute("*")
 
 	// No client runs until they have all removed themselves.
 	testenv.Eventually(t, 4*time.Minute, func() error {
@@ -184,7 +185,7 @@ func TestManyAutodowns(t *testing.T) {
 		}
 		return nil
 	})
-	if result := user.Run("status", "--refresh"); strings.Count(result.Stderr, "is gone: autodown after 1 idle minute") != clusters {
+	if result := user.Run("status", "--refresh"); strings.Count(result.Stderr, "is gone: autodown after ") != clusters {
 		t.Errorf("the refresh said:\n%s", result.Output())
 	}
 }

@@ -219,7 +219,10 @@ func TestANodeThatIsNeverArmedEndsByItsFirstTimer(t *testing.T) {
 			if armed {
 				_, _ = life.setPolicy(t.Context(), wire.Policy{})
 			}
-			life.after(t, time.Minute, !armed)
+			life.after(t, time.Minute-time.Second, false)
+			if ending := life.after(t, time.Second, !armed).TearingDown; !armed && ending.Reason != "autodown after 1 idle minute" {
+				t.Errorf("the reason is %q", ending.Reason)
+			}
 			if exited.Load() == armed {
 				t.Errorf("armed: %v; it exited when its recipe failed: %v", armed, exited.Load())
 			}

@@ -42,11 +42,14 @@ func TestAManagedJobOnSpotMachines(t *testing.T) {
 		})
 	}
 	user.Must("jobs", "launch", "-dy", user.Write("task.yaml", `
+name: spot
 resources: {infra: gcp, use_spot: true, autostop: 1}
 run: echo attempt $ALOFT_JOB_ATTEMPT $SKYPILOT_CLUSTER_INFO; until [ -e /var/tmp/go ]; do sleep 0.5; done; echo over`))
 	says("attempt 1")
 	onMachines((*vmtest.VM).Off)
 	says("attempt 2")
+	onMachines(func(m *vmtest.VM) { m.ShortenIdleTimer(t) })
+	vmtest.Want(t, user.Must("status", "-r", "-o", "json", "spot-1"), `"autostop": 0`) // the controller goes by the record
 
 	var controller struct{ PID int }
 	notice, _ := os.ReadFile(filepath.Join(user.Vars.StateDir(), "server", "private.json"))

@@ -13,10 +13,7 @@ import (
 	"github.com/aloft-run/aloft/internal/testenv"
 )
 
-// awayJob takes the idle time out of its node's policy, which the command line cannot, and restarts the agent to read that.
 const awayJob = `
-sed -i 's/"idle": *[0-9]*/"idle":1/' ~/.aloft-hosts/*/nodes/*/agent/lifecycle.json
-kill -KILL $(ps -C aloft-agent -o pid=,args= | awk '$3 == "serve" {print $1}')
 echo attempt $ALOFT_JOB_ATTEMPT runs
 until [ -e /var/tmp/end ]; do sleep 0.1; done
 exit 3`
@@ -41,6 +38,7 @@ func (s Subject) LeaveJob(t *testing.T, w *World, fake Fake, flags ...string) Aw
 	w.User.Must(append(args, awayJob)...)
 	job := AwayJob{w, fake, t}
 	job.AwaitOutput("attempt 1 runs", "jobs", "logs", "--no-follow")
+	w.Booted()[0].ShortenIdleTimer(t)
 	job.AwaitOutput(`"autostop": 0`, "status", "-r", "-o", "json", "away-1")
 
 	var controller struct{ PID int }
@@ -84,5 +82,14 @@ func (j AwayJob) WantRelease(parts ...string) {
 	})
 	if count := len(j.Booted()); count != 1 {
 		j.t.Errorf("the job has had %d machines", count)
+	}
+}
+
+// ShortenIdleTimer cuts the idle time of the machine's node to a few seconds.
+func (m *VM) ShortenIdleTimer(t *testing.T) {
+	t.Helper()
+	nodeDir := m.Must(`ps -C aloft-agent -ww -o args= | awk '$2 == "serve" {print $3}'`)
+	if _, err := testenv.ShortenIdleTimer(t.Context(), m.host.Command, nodeDir); err != nil {
+		t.Fatal(err)
 	}
 }
