@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"bufio"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -10,6 +9,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/aloft-run/aloft/internal/task"
 )
@@ -60,12 +62,7 @@ type parser struct {
 type typeKey struct{ instanceType, accelerator, count, cpus, memory string }
 
 func parse(list io.Reader) (*rawList, error) {
-	const byteOrderMark = "\ufeff"
-	buffered := bufio.NewReaderSize(list, 64<<10)
-	if start, _ := buffered.Peek(len(byteOrderMark)); string(start) == byteOrderMark {
-		_, _ = buffered.Discard(len(start)) // They have been buffered.
-	}
-	reader := csv.NewReader(buffered)
+	reader := csv.NewReader(transform.NewReader(list, unicode.BOMOverride(transform.Nop)))
 	reader.ReuseRecord = true
 	header, err := reader.Read()
 	if err != nil {
