@@ -64,9 +64,19 @@ func ownClusters(m *cluster.Manager, o AttemptSpec) managed.Clusters {
 
 // Provision implements Infra.
 func (c Clusters) Provision(ctx context.Context, o AttemptSpec, where PlaceRules, events event.Sink) (Provisioned, error) {
-	admitted, err := c.Admit(ctx, o.Job, o.Task)
+	left, err := c.Store.ClustersManagedBy(ctx, o.owner().String())
 	if err != nil {
 		return Provisioned{}, err
+	}
+	admitted, admitErr := c.Admit(ctx, o.Job, o.Task)
+	// What an interrupted launch left has not run the task, so only a place in a queue is worth keeping.
+	if _, isRefused := errors.AsType[*RefusedError](admitErr); len(left) > 0 && (isRefused || !cluster.IsQueued(left[0])) {
+		if err := c.Remove(ctx, o, events); err != nil {
+			return Provisioned{}, &NoCapacityError{err}
+		}
+	}
+	if admitErr != nil {
+		return Provisioned{}, admitErr
 	}
 	own, l := ownClusters(admitted.Manager, o), admitted.Launch
 	defer own.Manager.Connections.Close()
@@ -126,9 +136,6 @@ func (c Clusters) clusterName(ctx context.Context, o AttemptSpec) (string, error
 }
 
 func classify(err error) error {
-	if _, stuck := errors.AsType[*managed.LeftoverError](err); stuck {
-		return &NoCapacityError{err}
-	}
 	if none, ok := errors.AsType[*cluster.NoPlaceError](err); ok && none.Attempted {
 		return &NoCapacityError{err}
 	} else if ok {

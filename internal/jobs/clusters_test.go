@@ -91,3 +91,27 @@ func TestRemoveSucceedsOnlyOnceTheTasksOwnClusterIsGone(t *testing.T) {
 		})
 	}
 }
+
+func (s oneManager) Admit(context.Context, *store.ManagedJob, int) (*Admitted, error) {
+	return nil, refused(errors.New("its owner is disabled"))
+}
+
+func TestAJobThatMayNoLongerRunLeavesNoCluster(t *testing.T) {
+	state, err := store.Open(t.Context(), t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer state.Close()
+	left := &store.Cluster{Name: "train-7", ID: "1", ManagedBy: "job 7"}
+	left.Offer.Provider = "reaper"
+	if err := state.AddCluster(t.Context(), left, store.Keys{}); err != nil {
+		t.Fatal(err)
+	}
+	cloud := &reaper{}
+	manager := &cluster.Manager{Store: state, Providers: []provider.Provider{cloud}, Config: &config.Config{}}
+	attempt := AttemptSpec{Job: &store.ManagedJob{ID: 7, Tasks: []store.JobTask{{Name: "train"}}}}
+	_, err = Clusters{Store: state, Submissions: oneManager{manager: manager}}.Provision(t.Context(), attempt, PlaceRules{}, nil)
+	if _, isRefused := errors.AsType[*RefusedError](err); !isRefused || len(cloud.terminated) != 1 {
+		t.Errorf("it terminated %q, and returned %v", cloud.terminated, err)
+	}
+}

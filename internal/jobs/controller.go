@@ -16,6 +16,8 @@ const (
 	pollInterval = time.Second
 	// maxLaunching bounds the clusters that are being made at once. Other jobs wait, by priority.
 	maxLaunching = 64
+	// maxQueued bounds the launches that wait in providers' queues without a slot. Each keeps a lease and a few watches open.
+	maxQueued = 512
 )
 
 // Signals spares those in one process the wait for the next look at the store. The zero value is ready to use.
@@ -40,6 +42,7 @@ type Controller struct {
 	soldOut   retryQueue
 	pools     poolLedger
 	following atomic.Int64
+	queued    atomic.Int64
 }
 
 // Run works until ctx ends. Jobs outlive it, and the next controller takes them up.

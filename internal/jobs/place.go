@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/store"
 )
@@ -132,11 +133,7 @@ func (t *taskRun) provision(ctx, seeking context.Context) (Provisioned, error) {
 			t.launches.release()
 			return Provisioned{}, err
 		}
-		// A cluster that waits in its provider's queue costs the controller little, and must not hold up other launches.
-		order, giveSlot := t.attemptSpec(), sync.OnceFunc(t.launches.release)
-		order.Queued = giveSlot
-		found, err := t.Infra.Provision(seeking, order, where, events)
-		giveSlot()
+		found, err := t.provisionInSlot(seeking, where, events)
 		if err == nil && failures > 0 {
 			t.soldOut.wakeFirst() // there may be room for the next one too
 		}
@@ -164,6 +161,26 @@ func (t *taskRun) provision(ctx, seeking context.Context) (Provisioned, error) {
 			return found, err
 		}
 	}
+}
+
+// provisionInSlot gives back the caller's slot when it returns, or sooner if the cluster waits in its provider's queue.
+func (t *taskRun) provisionInSlot(ctx context.Context, where PlaceRules, events event.Sink) (Provisioned, error) {
+	attempt, release, isQueued := t.attemptSpec(), sync.OnceFunc(t.launches.release), false
+	attempt.Queued = func() {
+		if isQueued { // it has failed over to another queue
+			return
+		}
+		isQueued = true
+		if t.queued.Add(1) <= maxQueued {
+			release()
+		}
+	}
+	found, err := t.Infra.Provision(ctx, attempt, where, events)
+	release()
+	if isQueued {
+		t.queued.Add(-1)
+	}
+	return found, err
 }
 
 // placeRules applies the recovery strategy, or keeps the tasks of a group together.

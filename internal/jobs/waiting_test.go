@@ -28,8 +28,8 @@ func (c *crowded) Provision(ctx context.Context, o AttemptSpec, _ PlaceRules, _ 
 }
 
 func TestALaunchInAProvidersQueueHoldsNoSlot(t *testing.T) {
-	const submitted = maxLaunching + 5
-	for queues, want := range map[bool]int64{false: maxLaunching, true: submitted} {
+	const submitted = maxLaunching + maxQueued + 5
+	for queues, want := range map[bool]int64{false: maxLaunching, true: maxLaunching + maxQueued} {
 		dir := t.TempDir()
 		synctest.Test(t, func(t *testing.T) {
 			state, err := store.Open(t.Context(), dir)
@@ -41,7 +41,7 @@ func TestALaunchInAProvidersQueueHoldsNoSlot(t *testing.T) {
 			if err := state.AddJobs(t.Context(), job, []byte("{}"), ""); err != nil {
 				t.Fatal(err)
 			}
-			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 			defer cancel()
 			infra := &crowded{queues: queues}
 			_ = (&Controller{Records: state, Infra: infra, Signals: &Signals{}}).Run(ctx)

@@ -49,12 +49,6 @@ type Provisioned struct {
 // If Provision fails, it leaves no cluster. The exception is a cluster that waits in its provider's queue when ctx ends:
 // the next Provision takes that up in its place, and Release removes it.
 func (c Clusters) Provision(ctx context.Context, l cluster.Launch, orphanMinutes int, events event.Sink) (made Provisioned, err error) {
-	// Any other cluster that an interrupted launch left has not run the task, so starting afresh loses nothing.
-	if left, err := c.Manager.Get(ctx, l.Name); err == nil && !cluster.IsQueued(left) {
-		if err := c.Release(ctx, l.Name, cluster.Down{}, events); err != nil {
-			return made, &LeftoverError{err}
-		}
-	}
 	l.ManagedBy = c.owner.String()
 	if l.Queued == nil {
 		l.Queued = func() {}
@@ -72,12 +66,6 @@ func (c Clusters) Provision(ctx context.Context, l cluster.Launch, orphanMinutes
 	}
 	return made, err
 }
-
-// LeftoverError means that Provision could not remove what an earlier launch left.
-type LeftoverError struct{ Err error }
-
-func (e *LeftoverError) Error() string { return e.Err.Error() }
-func (e *LeftoverError) Unwrap() error { return e.Err }
 
 // setTimer has a cluster end itself once nothing has held it for some minutes. Only a replica does so in the middle of its job.
 func (c Clusters) setTimer(ctx context.Context, record *store.Cluster, minutes int) error {

@@ -111,7 +111,7 @@ func (v *podWait) checkPods(ctx context.Context) ([]*corev1.Pod, error) {
 	if v.investigating {
 		v.report(waiting)
 	}
-	if len(unscheduled) > 0 && v.investigating && v.Queued != nil && (v.mayWaitLong() || !v.deadline.IsZero()) {
+	if len(unscheduled) > 0 && v.investigating && v.Queued != nil && (v.mayWaitLong() || !v.deadline.IsZero()) && v.mayBeLeftWaiting() {
 		v.Queued()
 	}
 	if len(unscheduled) > 0 && v.investigating && v.isOverdue() {

@@ -28,7 +28,7 @@ func (l *launch) schedulingTimeout(ctx context.Context, creating bool) time.Dura
 	switch {
 	case l.Settings.ProvisionTimeout != nil:
 		timeout = time.Duration(*l.Settings.ProvisionTimeout) * time.Second
-	case l.Settings.Queue != "" || isQueued(&own):
+	case l.isKueueGroup():
 		timeout = queueTimeout
 	case l.Settings.DWS.Enabled:
 		timeout = scaled(20*time.Minute, 10*time.Second, 40*time.Minute)
@@ -52,6 +52,16 @@ func (l *launch) hasWaitedTooLong(waited, patience time.Duration) bool {
 		return *seconds >= 0 && waited > max(patience, l.timeout)
 	}
 	return waited > patience
+}
+
+// mayBeLeftWaiting reports whether pods that start with no client there would give up within a few hours.
+func (l *launch) mayBeLeftWaiting() bool {
+	return time.Duration(l.agentWait())*time.Second <= 4*time.Hour
+}
+
+func (l *launch) isKueueGroup() bool {
+	own, _ := manifest.PodConfig(l.Settings) // it has been checked
+	return l.Settings.Queue != "" || isQueued(&own)
 }
 
 // sharesVolume reports whether a pod claims a ReadWriteMany volume, which is slow to provision.
@@ -81,6 +91,8 @@ func (l *launch) agentWait() int {
 	}
 	switch {
 	case l.Request.NumNodes == 1:
+	case l.isKueueGroup(): // no pod starts before Kueue has admitted them all
+		wait += scaleUpTimeout + diagnose.PatienceForWork
 	case l.timeout < 0:
 		wait += 7 * queueTimeout
 	default:

@@ -64,3 +64,20 @@ func TestProvisionTimeoutOnlyExtendsThePatienceForAStartingPod(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyPodsThatSoonGiveUpAreLeftInAQueue(t *testing.T) {
+	for name, c := range map[string]struct {
+		nodes    int
+		settings kubesettings.Context
+		want     bool
+	}{
+		"one node, for ever":        {1, kubesettings.Context{ProvisionTimeout: new(-1)}, true},
+		"several, for ever":         {8, kubesettings.Context{ProvisionTimeout: new(-1)}, false},
+		"several, through Kueue":    {8, kubesettings.Context{Queue: "q", ProvisionTimeout: new(-1)}, true},
+		"several, by an autoscaler": {8, kubesettings.Context{Autoscaler: "gke"}, true},
+	} {
+		if l := launchOf(t, c.nodes, c.settings); l.mayBeLeftWaiting() != c.want {
+			t.Errorf("%s: a pod waits %d seconds for its agent", name, l.agentWait())
+		}
+	}
+}
