@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// shareTimeout ends a server whose client has gone without a word.
+	// shareTimeout ends a server whose client has vanished.
 	shareTimeout = 10 * time.Minute
 	sendTimeout  = time.Minute
 )

@@ -40,7 +40,7 @@ func (r ownRunner) Follow(ctx context.Context, req wire.FollowProcRequest, w io.
 	return r.node.followStep(ctx, req, w)
 }
 
-// workerRunner tells a worker, before each script, which buckets that expects.
+// workerRunner tells a worker, before each script, which buckets the script expects.
 type workerRunner struct {
 	queue.Runner
 	mounts *mounts.Manager

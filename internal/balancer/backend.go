@@ -18,7 +18,7 @@ const (
 	dialTimeout = 3 * time.Second
 	// keepIdle is below the five seconds of uvicorn and Node, so that no request is sent on a connection that they are closing.
 	keepIdle = 4 * time.Second
-	// watchEvery is how often connections are looked over.
+	// watchEvery is how often connections are checked for silence.
 	watchEvery = time.Second
 )
 
@@ -29,8 +29,8 @@ var (
 
 // Backend is one replica.
 type Backend struct {
-	// Doubted is signalled when it cannot be reached. It then gets no requests until Trust is called.
-	Doubted wake.Signal
+	// Unreachable is signalled when a connection fails. The replica then gets no requests until MarkReachable is called.
+	Unreachable wake.Signal
 
 	dial        func(context.Context) (net.Conn, error)
 	weight      float64
@@ -55,8 +55,8 @@ func NewBackend(dial func(context.Context) (net.Conn, error), weight float64) *B
 // InFlight counts the requests that it has.
 func (b *Backend) InFlight() int { return int(b.inFlight.Load()) }
 
-// Trust undoes a doubt. Held requests learn of it at the next SetBackends.
-func (b *Backend) Trust() { b.suspect.Store(false) }
+// MarkReachable lets a replica that was unreachable get requests again. Held requests learn of that at the next SetBackends.
+func (b *Backend) MarkReachable() { b.suspect.Store(false) }
 
 func (b *Backend) roundTrip(req *http.Request) (*http.Response, error) {
 	if req.ProtoMajor == 2 && strings.HasPrefix(req.Header.Get("Content-Type"), "application/grpc") {
@@ -71,7 +71,7 @@ func (b *Backend) reach(ctx context.Context) (net.Conn, error) {
 	conn, err := b.dial(dialing)
 	if err != nil && ctx.Err() == nil {
 		b.suspect.Store(true)
-		b.Doubted.Broadcast()
+		b.Unreachable.Broadcast()
 	}
 	return conn, err
 }
@@ -89,7 +89,7 @@ func (b *Backend) connect(ctx context.Context, _, _ string) (net.Conn, error) {
 }
 
 // Watch cuts off what has been silent for too long, and notices a machine that has vanished with
-// connections open, as that sends no word. When ctx ends it cuts off everything.
+// connections open, as such a machine closes none of them. When ctx ends it cuts off everything.
 func (b *Backend) Watch(ctx context.Context, patience time.Duration) {
 	defer b.cut(func(*watchedConn) bool { return true })
 	for misses := 0; wake.After(ctx, watchEvery) == nil; {

@@ -134,7 +134,9 @@ func (m *Manager) Start(ctx context.Context, name string, how Start, events even
 }
 
 // restart is repair, which with untilUp goes on while the cluster's place has no room.
-func (m *Manager) restart(ctx context.Context, c *store.Cluster, t *task.Task, req provider.Request, untilUp bool, events event.Sink) error {
+func (m *Manager) restart(
+	ctx context.Context, c *store.Cluster, t *task.Task, req provider.Request, untilUp bool, events event.Sink,
+) error {
 	return retry.Policy{Pause: retryPause}.Do(ctx, func(int) error {
 		err := m.repair(ctx, c, t, req, events)
 		if err == nil || !untilUp || provider.ScopeOf(err) >= provider.ThisProvider {

@@ -142,11 +142,11 @@ func (r *replica) watch(ctx, serving context.Context) {
 		var doubted <-chan struct{}
 		w.watchBackend(serving, service)
 		if w.backend != nil {
-			doubted = w.backend.Doubted.Next()
+			doubted = w.backend.Unreachable.Next()
 		}
 		status := w.probeOnce(ctx, p)
 		if w.backend == nil && w.watchBackend(serving, service) {
-			doubted = w.backend.Doubted.Next()
+			doubted = w.backend.Unreachable.Next()
 		}
 		pause = min(pause*5/4, time.Second, p.Interval)
 		if status.Ended() {
@@ -233,7 +233,7 @@ func (w *watcher) probeOnce(ctx context.Context, p task.Probe) store.ReplicaStat
 // markReady lets traffic to a replica whose probe has passed.
 func (w *watcher) markReady(ctx context.Context, record store.Replica) {
 	if w.backend != nil {
-		w.backend.Trust()
+		w.backend.MarkReachable()
 		w.changed.Broadcast()
 	}
 	if record.Status != store.ReplicaReady {

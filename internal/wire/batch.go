@@ -25,7 +25,7 @@ type batcher struct {
 	err   error
 }
 
-// batches keeps idle connections, of which a server has thousands, from holding any.
+// batches shares the buffers, so that the thousands of idle connections of a server hold none.
 var batches = sync.Pool{New: func() any { return new([]byte) }}
 
 func (b *batcher) Write(p []byte) (int, error) {

@@ -53,8 +53,8 @@ type Booted struct {
 	Keys NodeKeys `json:"keys"`
 }
 
-// Recipe is how a node removes itself. The agent knows no provider, so it just
-// follows the steps: the HTTP calls in order, then the command.
+// Recipe is the steps by which a node removes itself. The agent knows no provider, so it only
+// follows them: the HTTP calls in order, then the command.
 type Recipe struct {
 	Calls []HTTPCall `json:"calls,omitempty"`
 	// Command gets an Ending, as JSON, on its standard input.

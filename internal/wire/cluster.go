@@ -88,7 +88,7 @@ type ClusterInfo struct {
 	Zone   *string `json:"zone"`
 }
 
-// Member is one node of a ClusterConfig.
+// Member is one node of a cluster.
 type Member struct {
 	// Instance changes when the node is replaced.
 	Instance string  `json:"instance"`
@@ -102,7 +102,7 @@ type Member struct {
 // Address is where the member's agent listens.
 func (m Member) Address() string { return net.JoinHostPort(m.IP, strconv.Itoa(m.Port)) }
 
-// Policy is what a cluster does by itself.
+// Policy is a cluster's idle timer and hooks.
 type Policy struct {
 	// Autodown is nil when the cluster stays up however idle it is.
 	Autodown *Autodown `json:"autodown,omitempty"`

@@ -110,7 +110,7 @@ func (c *Conn) Broken() bool {
 	}
 }
 
-// Heard is the time, by the wall clock, up to which the two sides were in touch without a break.
+// Heard is the last wall-clock time at which the agent sent anything. It stops advancing after a long silence, as when a laptop sleeps.
 func (c *Conn) Heard() time.Time { return time.Unix(c.watched.unbrokenUntil.Load(), 0) }
 
 // Drop ends the connection and returns once Broken reports it.

@@ -74,7 +74,7 @@ type NodeOrder struct {
 	// Name is its cluster's. A cluster has at most one node on a host.
 	Name  string `json:"name"`
 	Index int    `json:"index"`
-	// Instance is chosen by the client, so that it can call off an order that is still on its way.
+	// Instance is chosen by the client, so that it can cancel an order that is still on its way.
 	Instance string `json:"instance"`
 	// Launch, if set, refuses a node of that name which another launch has made.
 	Launch string `json:"launch,omitempty"`

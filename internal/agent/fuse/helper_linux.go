@@ -84,7 +84,7 @@ func Help(ctx context.Context, dir nodedir.Dir) error {
 	return context.Cause(ctx)
 }
 
-// call serves one process. It believes nothing but the kernel's word on who that is, and on the folder that it holds open.
+// call serves one process. It trusts only what the kernel says about the process's user, and about the folder that it holds open.
 func call(pid, socket string) {
 	conn, err := net.DialUnix("unixpacket", nil, &net.UnixAddr{Name: "/proc/" + pid + "/root" + socket})
 	if errors.Is(err, os.ErrPermission) { // inside one container, root may not look through another user's process
@@ -165,7 +165,7 @@ func beside(pid string, folder *os.File, work func(point string) error) error {
 		return err
 	}
 	defer descriptors.Close()
-	// Without leave to open it the process is in this container, and the kernel refuses a folder that is not.
+	// If opening it is not permitted, the process is in this container, and the kernel refuses a folder that is not.
 	namespace, _ := os.Open("/proc/" + pid + "/ns/mnt")
 	defer namespace.Close()
 	own, _ := namespace.Stat()

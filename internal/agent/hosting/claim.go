@@ -46,7 +46,7 @@ func (r Root) Claim(ctx context.Context, order wire.NodeOrder) (wire.HostedNode,
 	}
 	err = node.locked(ctx, func(now *state) error {
 		defer func() { s = *now }()
-		return node.provide(ctx, now, order)
+		return node.ensureContainer(ctx, now, order)
 	})
 	return s.HostedNode, err
 }

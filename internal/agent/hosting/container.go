@@ -25,8 +25,8 @@ func containerName(s state) string {
 	return "aloft-" + s.Name + "-" + strings.ToLower(s.Instance[:6])
 }
 
-// provide makes the node's container exist and run, and opens the order's folders to its user.
-func (n Node) provide(ctx context.Context, s *state, order wire.NodeOrder) error {
+// ensureContainer creates and starts the node's container if need be, and opens the order's folders to its user.
+func (n Node) ensureContainer(ctx context.Context, s *state, order wire.NodeOrder) error {
 	if s.HasContainer && s.NoFUSE && order.FUSE {
 		return &wire.HostFailure{OfRequest: true, Message: "cannot mount a bucket: the container was made for a task without one, and lacks " +
 			"the privileges; run `aloft down` and launch again, or give the bucket `mode: COPY`"}
@@ -129,8 +129,8 @@ func callInside[In any](ctx context.Context, s state, command string, input In, 
 	args := append(append([]string{"exec", "--interactive"}, options...), containerName(s), inside.Binary(), command, string(inside))
 	out, err := docker(ctx, bytes.NewReader(append(line, '\n')), args...)
 	if err != nil {
-		if death := describeExit(ctx, s); death != "" {
-			return "", errors.New(death)
+		if exit := describeExit(ctx, s); exit != "" {
+			return "", errors.New(exit)
 		}
 	}
 	return out, err
@@ -140,14 +140,14 @@ func callInside[In any](ctx context.Context, s state, command string, input In, 
 func describeExit(ctx context.Context, s state) string {
 	const format = "{{if not .State.Running}}the container exited with code {{.State.ExitCode}}" +
 		"{{if .State.OOMKilled}}, out of memory{{end}}{{end}}"
-	death, _ := docker(ctx, nil, "container", "inspect", "--format", format, containerName(s))
-	if death = strings.TrimSpace(death); death == "" {
+	exit, _ := docker(ctx, nil, "container", "inspect", "--format", format, containerName(s))
+	if exit = strings.TrimSpace(exit); exit == "" {
 		return ""
 	}
 	if log := containerLog(ctx, s); log != "" {
-		death += "; its last output: " + log
+		exit += "; its last output: " + log
 	}
-	return death
+	return exit
 }
 
 func (n Node) startInContainer(ctx context.Context, s *state, boot wire.Boot) (booted wire.Booted, err error) {

@@ -73,7 +73,7 @@ func dockerProblem(ctx context.Context) string {
 }
 
 // pull fetches an image that the host lacks. It also looks for a newer `latest`,
-// but makes do with the host's.
+// but uses the host's copy if that fails.
 func pull(ctx context.Context, image string, login *wire.RegistryAuth, scratch string) error {
 	_, missing := docker(ctx, nil, "image", "inspect", "--format", "{{.Id}}", "--", image)
 	if _, tag, _ := strings.Cut(path.Base(image), ":"); missing == nil && tag != "" && tag != "latest" {

@@ -213,7 +213,7 @@ func (n Node) reclaim(ctx context.Context, s state) error {
 	return applyFirewall(ctx, s)
 }
 
-// Dial connects to the node's agent, and revives the node if that takes it.
+// Dial connects to the node's agent, and first restarts the node if it is not running.
 func (n Node) Dial(ctx context.Context) (net.Conn, error) {
 	s, err := n.read()
 	if err != nil {

@@ -73,7 +73,7 @@ func (n Node) erase(ctx context.Context, s state) error {
 	if err := errors.Join(n.forgetAtBoot(ctx), ledger.Release(string(n))); err != nil {
 		return err
 	}
-	// On NFS a file that is still open, such as this program, keeps its folder in being.
+	// On NFS a file that is still open, such as this program, keeps its folder from being deleted.
 	if err := os.RemoveAll(string(n)); err != nil {
 		if _, stays := n.read(); stays == nil {
 			return fmt.Errorf("deleting the node's folder: %w", err)

@@ -220,8 +220,8 @@ func (m *Manager) heartbeat(context.Context, wire.None) (int, error) {
 	return m.terminals, nil
 }
 
-// Drain is the answer to SIGTERM: jobs get the signal, preemption hooks run,
-// and it returns when both are done. Whoever sent the signal sets the deadline.
+// Drain handles SIGTERM. It passes the signal on to the jobs, runs the preemption hooks,
+// and returns when both have ended. Whoever sent the signal sets the deadline.
 func (m *Manager) Drain(ctx context.Context) {
 	const longestGrace = 10 * time.Minute
 	ctx, cancel := context.WithTimeout(ctx, longestGrace)

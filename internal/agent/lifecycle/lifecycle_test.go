@@ -23,8 +23,8 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// startLife runs a node whose recipe works once the file that it returns exists.
-func startLife(t *testing.T, index int, waitFor wire.WaitFor) (life *Manager, allowed string) {
+// startManager runs a node whose recipe works once the file that it returns exists.
+func startManager(t *testing.T, index int, waitFor wire.WaitFor) (life *Manager, allowed string) {
 	dir := nodedir.Dir(t.TempDir())
 	allowed = dir.Path("allowed")
 	jobs, err := queue.Open(t.Context(), dir.Path("jobs"), string(dir), wire.ClusterConfig{}, nil)
@@ -62,7 +62,7 @@ func (m *Manager) after(t *testing.T, d time.Duration, wantEnding bool) (health 
 
 func TestIdleTimerStartsWhenTheTerminalCloses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		life, _ := startLife(t, 0, wire.WaitForJobsAndSSH)
+		life, _ := startManager(t, 0, wire.WaitForJobsAndSSH)
 		closed := life.OpenTerminal()
 		life.after(t, time.Hour, false)
 		closed()
@@ -73,7 +73,7 @@ func TestIdleTimerStartsWhenTheTerminalCloses(t *testing.T) {
 
 func TestWaitForJobsIgnoresTerminals(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		life, _ := startLife(t, 0, wire.WaitForJobs)
+		life, _ := startManager(t, 0, wire.WaitForJobs)
 		life.OpenTerminal()
 		synced := life.MarkBusy()
 		life.after(t, time.Hour, false)
@@ -85,7 +85,7 @@ func TestWaitForJobsIgnoresTerminals(t *testing.T) {
 func TestAHoldStopsEveryKindOfTimerUntilItsCallerLeaves(t *testing.T) {
 	for _, waitFor := range []wire.WaitFor{wire.WaitForJobsAndSSH, wire.WaitForJobs, wire.WaitForNone} {
 		synctest.Test(t, func(t *testing.T) {
-			life, _ := startLife(t, 0, waitFor)
+			life, _ := startManager(t, 0, waitFor)
 			calling, leave := context.WithCancel(t.Context())
 			go func() { _, _ = life.hold(calling, wire.None{}, &bytes.Buffer{}) }()
 			life.after(t, 48*time.Hour, false)
@@ -99,7 +99,7 @@ func TestAHoldStopsEveryKindOfTimerUntilItsCallerLeaves(t *testing.T) {
 func TestANodeStaysUntilItsWritesHaveArrived(t *testing.T) {
 	for index := range 2 {
 		synctest.Test(t, func(t *testing.T) {
-			life, _ := startLife(t, index, wire.WaitForJobs)
+			life, _ := startManager(t, index, wire.WaitForJobs)
 			unsent := life.node.Dir.Path("unsent")
 			if err := os.WriteFile(unsent, []byte("the store is away"), 0o600); err != nil {
 				t.Fatal(err)
@@ -115,7 +115,7 @@ func TestANodeStaysUntilItsWritesHaveArrived(t *testing.T) {
 
 func TestFailedTeardownIsShownAndRetried(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		life, allowed := startLife(t, 0, wire.WaitForNone)
+		life, allowed := startManager(t, 0, wire.WaitForNone)
 		if health := life.after(t, 10*time.Minute, true); !strings.Contains(health.TeardownError, "No such file") {
 			t.Fatalf("the failure is shown as %q", health.TeardownError)
 		}
@@ -132,7 +132,7 @@ func TestFailedTeardownIsShownAndRetried(t *testing.T) {
 
 func TestWorkerTakesOverOnlyFromALostHead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		life, _ := startLife(t, 1, wire.WaitForJobsAndSSH)
+		life, _ := startManager(t, 1, wire.WaitForJobsAndSSH)
 		for range 5 { // gaps that are long, but never long enough
 			life.after(t, peers.LostAfter+9*time.Minute, false)
 			_, _ = life.heartbeat(t.Context(), wire.None{})
@@ -164,7 +164,7 @@ func TestRecipeReadsItsTokenAtEachAttempt(t *testing.T) {
 
 func TestAPolicyWithNoIdleTimeIsAnsweredFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		life, _ := startLife(t, 0, wire.WaitForJobs)
+		life, _ := startManager(t, 0, wire.WaitForJobs)
 		if _, err := life.setPolicy(t.Context(), wire.Policy{Autodown: &wire.Autodown{WaitFor: wire.WaitForJobs}}); err != nil {
 			t.Fatal(err)
 		}
@@ -175,7 +175,7 @@ func TestAPolicyWithNoIdleTimeIsAnsweredFirst(t *testing.T) {
 
 func TestAnAuxiliaryTaskEndsOnlyWhenPrimariesAndControllerAreGone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		life, _ := startLife(t, 0, wire.WaitForJobs)
+		life, _ := startManager(t, 0, wire.WaitForJobs)
 		life.MarkBusy() // stands for the task
 		var present atomic.Bool
 		life.node.Answers = func(context.Context, string) bool { return present.Load() }

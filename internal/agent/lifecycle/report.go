@@ -12,7 +12,7 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// reportAfter spares the provider the outcome of a job whose controller is there to collect it.
+// reportAfter gives a job's controller the time to collect the outcome itself, which makes a report needless.
 const reportAfter = 2 * time.Second
 
 // outcome is nil unless a managed job has ended here.

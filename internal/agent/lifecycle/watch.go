@@ -19,7 +19,7 @@ const (
 	heartbeatEvery = 15 * time.Second
 	// retryEvery paces attempts at a teardown that fails.
 	retryEvery = 15 * time.Second
-	// never is a wait that only a change ends.
+	// never is so long a wait that, in practice, only a change of state ends it.
 	never = 24 * time.Hour
 )
 

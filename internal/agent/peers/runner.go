@@ -15,7 +15,7 @@ const (
 	// LostAfter is how long the head and a worker may be out of touch before
 	// each gives the other up.
 	LostAfter = 5 * time.Minute
-	// startTimeout is shorter, as a job that has not begun has nothing to lose.
+	// startTimeout replaces LostAfter before a script starts. It is shorter, as such a job has nothing to lose.
 	startTimeout = 30 * time.Second
 	retryEvery   = 250 * time.Millisecond
 )

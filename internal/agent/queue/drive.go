@@ -158,8 +158,8 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 			exits <- rankExit{i, s.followRank(following, i, pids[i])}
 		}()
 		stoppers[i] = func(grace time.Duration) {
-			// The request outlives the job, for a node that comes back. But a job whose
-			// fate is settled does not wait as long for a node as one that is running.
+			// The request outlives the job, for a node that comes back. But a job that
+			// is being stopped does not wait as long for a node as one that is running.
 			go func() { _ = s.runner(r.node).Stop(ctx, wire.StopProcRequest{ID: r.spec.ID, Grace: grace}) }()
 			go func() {
 				for wake.After(following, time.Second) == nil {

@@ -76,7 +76,7 @@ func (n Node) hasConda() bool {
 
 func (n Node) condaMirrorFile() string { return n.Dir.Path("condarc") }
 
-// writeCondaMirror leads any conda to the mirror, the image's own too. The file is private, as the address may hold a password.
+// writeCondaMirror points every conda at the mirror, the image's own too. The file is private, as the address may hold a password.
 func (n Node) writeCondaMirror() error {
 	if n.Settings.CondaChannel == "" {
 		return nil

@@ -15,7 +15,7 @@ import (
 
 const (
 	supplyTimeout = 30 * time.Minute
-	// failureMemory spares a Makefile that calls a tool a hundred times as many waits for the network.
+	// failureMemory is how long a failed install is not tried again. A Makefile may call a tool a hundred times.
 	failureMemory = 30 * time.Second
 	failureSuffix = ".failed"
 )

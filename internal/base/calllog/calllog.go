@@ -15,7 +15,7 @@ import (
 
 const (
 	redacted = "<redacted>"
-	// shortestHidden spares values such as 1, hiding which would garble every line.
+	// shortestHidden is the shortest secret that is masked. Masking a value such as 1 would garble every line.
 	shortestHidden = 6
 	maxLine        = 400
 )

@@ -31,7 +31,7 @@ func Join(ctx context.Context, a, b io.ReadWriteCloser) {
 const copyBuffer = 256 << 10
 
 // Copy is io.Copy for a stream that carries a connection. It never lets Go
-// splice, which spins without rest while a blocking pipe, such as a standard output, is full.
+// splice, which spins while a blocking pipe, such as a standard output, is full.
 func Copy(to io.Writer, from io.Reader) error {
 	_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, copyBuffer))
 	return err

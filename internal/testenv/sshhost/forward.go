@@ -11,7 +11,7 @@ import (
 	"github.com/aloft-run/aloft/internal/testenv"
 )
 
-// Dial connects from the network's switch, whence nothing but the network can be reached.
+// Dial connects from the network's switch, which can reach nothing but the network.
 func (n *Network) Dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
 	if host, _, _ := net.SplitHostPort(address); net.ParseIP(host) == nil { // a lookup would run outside the network
 		return nil, fmt.Errorf("%s is not on the test network", address)
