@@ -141,10 +141,13 @@ func testUnfinishedUploads(t *testing.T, d database) {
 	early, lost := must(slow.addBlob(ctx, []byte("early"))), must(killed.addBlob(ctx, []byte("lost")))
 	must(s.exec(ctx, "ageing", `UPDATE packs SET written_at = 1`))
 	late := must(slow.addBlob(ctx, []byte("late")))
+	if !must(s.HasSpaceToReclaim(ctx, time.Now(), -1)) {
+		t.Error("the killed upload asks for no server")
+	}
 	// A chunk that nothing refers to is what a crash leaves between dropping a blob and removing its chunks.
 	check(t, s.chunks.put(ctx, strings.Repeat("0", 64), []byte("orphan")), d.connect().Reclaim(ctx, time.Now()))
-	if len(d.chunks(s)) != 2 {
-		t.Errorf("%d chunks are left, and the slow upload has 2", len(d.chunks(s)))
+	if len(d.chunks(s)) != 2 || must(s.HasSpaceToReclaim(ctx, time.Now(), -1)) {
+		t.Errorf("%d chunks are left of the slow upload's 2, or it asks for a server", len(d.chunks(s)))
 	}
 	must(slow.AddSnapshot(ctx, Snapshot{Listing: []byte("l"), Blobs: []string{early, late}}))
 	d.expectBlob(s, early, []byte("early"))

@@ -135,7 +135,7 @@ func (b *Batch) saveChunk(ctx context.Context, blobID string, offset int64, chun
 
 // checkRoomForChunk stops a long blob well before the disk is full, as other programs need the disk too.
 func (s *Store) checkRoomForChunk(offset int64) error {
-	if s.reserve != nil && offset >= diskspace.SmallLog && diskspace.IsLow(s.reserve.dir) {
+	if offset >= diskspace.SmallLog && s.reserve.isLow() {
 		return fmt.Errorf("%w, or nearly so; free some space for %s", errNoRoom, s.reserve.dir)
 	}
 	return s.CheckRoom()

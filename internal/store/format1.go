@@ -77,22 +77,60 @@ func (s *Store) oldBlock(ctx context.Context, blobID string, offset int64) (Chun
 	return block, err
 }
 
+// oldBlobsInUse picks the blobs that a snapshot refers to and that are not yet wholly in chunks.
+const oldBlobsInUse = ` FROM packs WHERE size > 0 AND EXISTS (SELECT 1 FROM snapshot_packs WHERE pack_id = packs.id)`
+
+// moveToChunks moves uploads and logs out of the records, if there is room to finish.
+func (s *Store) moveToChunks(ctx context.Context) error {
+	if err := cmp.Or(s.dropOldBlocks(ctx), s.checkRoomToMove(ctx)); err != nil {
+		return err
+	}
+	return errors.Join(s.moveOldBlobs(ctx), s.moveOldListings(ctx), s.moveLogs(ctx))
+}
+
+// checkRoomToMove refuses a move after which SQLite's file could not shrink, since the bytes would then take their room twice.
+func (s *Store) checkRoomToMove(ctx context.Context) error {
+	if s.reserve == nil {
+		return nil
+	}
+	var copied int64 // by a move that was interrupted
+	moving, err := one(ctx, s, "measuring uploads and logs", func(rows *sql.Rows) (moving int64, err error) {
+		err = rows.Scan(&moving, &copied)
+		return moving, err
+	}, `SELECT (SELECT COALESCE(SUM(size), 0)`+oldBlobsInUse+`) + (SELECT COALESCE(SUM(LENGTH(listing)), 0) FROM snapshots)
+			+ (SELECT COALESCE(SUM(size), 0) FROM (`+logsToMove("SUM(end_at - start_at) AS size")+`)),
+		(SELECT COALESCE(SUM(size), 0) FROM pack_chunks WHERE pack_id IN (SELECT id`+oldBlobsInUse+`))`)
+	if err != nil || moving == 0 {
+		return err
+	}
+	file, err := s.measureFile(ctx)
+	if err != nil {
+		return err
+	}
+	needed := moving - copied
+	if !file.incremental {
+		records := file.used - moving
+		if records > maxRewrite {
+			return fmt.Errorf("uploads and logs stay in state.db, which cannot shrink with over %d MiB of records", maxRewrite>>20)
+		}
+		needed += rewriteCopies * records
+	}
+	if room := s.reserve.aboveLow(); room < needed {
+		return fmt.Errorf("uploads and logs stay in state.db until %d MiB more is free for %s", (needed-room)>>20+1, s.reserve.dir)
+	}
+	return nil
+}
+
 type oldBlob struct {
 	id, ownerID string
 	size        int64
-	lastBlock   int64
-	// inUse is false for a blob that no snapshot refers to, whose blocks need no copy.
-	inUse bool
 }
 
 func (s *Store) moveOldBlobs(ctx context.Context) error {
 	all, err := collect(ctx, s, "listing old uploads", func(rows *sql.Rows) (b oldBlob, err error) {
-		err = rows.Scan(&b.id, &b.ownerID, &b.size, &b.lastBlock, &b.inUse)
+		err = rows.Scan(&b.id, &b.ownerID, &b.size)
 		return b, err
-	}, `SELECT pack_id, COALESCE(owner_id, ''), COALESCE(size, 0), last_block,
-			EXISTS (SELECT 1 FROM snapshot_packs WHERE snapshot_packs.pack_id = packs.id)
-		FROM (SELECT pack_id, MAX(seq) AS last_block FROM pack_blocks GROUP BY pack_id) AS blocks
-		LEFT JOIN packs ON packs.id = pack_id ORDER BY 3`)
+	}, `SELECT id, owner_id, size`+oldBlobsInUse+` ORDER BY size`)
 	for _, blob := range all {
 		if failure := s.moveOldBlob(ctx, blob); failure != nil && err == nil {
 			err = fmt.Errorf("moving an upload out of the database: %w", failure)
@@ -101,25 +139,50 @@ func (s *Store) moveOldBlobs(ctx context.Context) error {
 	return err
 }
 
+// lockOldBlob keeps a move from being recorded while another server drops the same copy.
+const lockOldBlob = `UPDATE packs SET size = size WHERE id = $1`
+
 // moveOldBlob sets the blob's size to 0 to record that its chunks are saved, and then deletes its blocks.
 func (s *Store) moveOldBlob(ctx context.Context, blob oldBlob) error {
-	if blob.inUse && blob.size > 0 {
-		if err := s.copyOldBlob(ctx, blob); err != nil {
-			return err
+	if err := s.copyOldBlob(ctx, blob); err != nil {
+		return err
+	}
+	err := s.execAll(ctx, "recording the move", statement(lockOldBlob, blob.id),
+		statement(`UPDATE packs SET size = 0 WHERE id = $1 AND size = (SELECT SUM(size) FROM pack_chunks WHERE pack_id = $1)`, blob.id))
+	if err != nil {
+		return err
+	}
+	return s.dropOldBlocks(ctx)
+}
+
+// dropOldBlocks deletes the blocks of the blobs that have been moved or dropped.
+func (s *Store) dropOldBlocks(ctx context.Context) error {
+	const doing = "deleting the blocks of old uploads"
+	ids, err := collect(ctx, s, doing, column[string],
+		`SELECT DISTINCT pack_id FROM pack_blocks WHERE pack_id NOT IN (SELECT id FROM packs WHERE size > 0)`)
+	for _, id := range ids {
+		// A short deletion keeps no other writer waiting.
+		for deleted := int64(1); err == nil && deleted > 0; {
+			deleted, err = s.execStrictly(ctx, doing, `DELETE FROM pack_blocks WHERE pack_id = $1
+				AND seq < 16 + (SELECT MIN(seq) FROM pack_blocks WHERE pack_id = $1)`, id)
 		}
 	}
-	_, err := s.execStrictly(ctx, "recording the move", `UPDATE packs SET size = 0 WHERE id = $1`, blob.id)
-	const step = 16 // a short deletion keeps no other writer waiting
-	for end := int64(step); err == nil && end <= blob.lastBlock+step; end += step {
-		_, err = s.execStrictly(ctx, "deleting its blocks", `DELETE FROM pack_blocks WHERE pack_id = $1 AND seq < $2`, blob.id, end)
+	return err
+}
+
+// dropPartialCopies forgets the copies that did not finish, so that a sweep gives their room back.
+func (s *Store) dropPartialCopies(ctx context.Context) error {
+	const doing = "removing unfinished copies"
+	ids, err := collect(ctx, s, doing, column[string],
+		`SELECT id FROM packs WHERE size > 0 AND EXISTS (SELECT 1 FROM pack_chunks WHERE pack_id = packs.id)`)
+	for _, id := range ids {
+		err = errors.Join(err, s.execAll(ctx, doing, statement(lockOldBlob, id),
+			statement(`DELETE FROM pack_chunks WHERE pack_id = $1 AND EXISTS (SELECT 1 FROM packs WHERE id = $1 AND size > 0)`, id)))
 	}
 	return err
 }
 
 func (s *Store) copyOldBlob(ctx context.Context, blob oldBlob) error {
-	if s.reserve != nil && s.reserve.spare() < blob.size {
-		return fmt.Errorf("%w; the move needs %d MiB free for %s", errNoRoom, blob.size>>20+1, s.reserve.dir)
-	}
 	batch, err := s.NewBatch(ctx, blob.ownerID, math.MaxInt64)
 	if err != nil {
 		return err

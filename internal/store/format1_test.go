@@ -97,21 +97,75 @@ func testAnOldServerIsWaitedFor(t *testing.T, d database) {
 	}
 }
 
+func sqliteDatabase(t *testing.T, format string) database {
+	dir := t.TempDir()
+	if format == "first" {
+		db := must(sql.Open("sqlite", filepath.Join(dir, "state.db")))
+		must(must(goose.NewProvider(goose.DialectSQLite3, db, migrationFiles())).UpTo(t.Context(), 7))
+		check(t, db.Close())
+	}
+	return database{Options{Dir: dir, Concurrent: true}, t}
+}
+
+// setFree puts a store on a disk that is low under 10 MiB.
+func setFree(s *Store, free int64) {
+	s.reserve.measure = func(string) (int64, int64, error) { return free, 100 << 20, nil }
+}
+
+func TestAMoveWaitsForRoomToFinish(t *testing.T) {
+	d, ctx := sqliteDatabase(t, "first"), t.Context()
+	s, data := d.connect(), noise(1, 2<<20)
+	addOldUpload(ctx, s, "a", data)
+	addOldUpload(ctx, s, "b", noise(2, 2<<20))
+	must(s.exec(ctx, "adding", insertLogChunk, 0, 0, 0, len(data), must(s.Seal(LogID{}.purpose(), data))))
+	check(t, s.copyOldBlob(ctx, oldBlob{"a", "u", 1 << 20})) // as an interrupted move leaves it
+	setFree(s, 15<<20)                                       // which leaves nothing for the rewrite
+	if err := s.Reclaim(ctx, time.Now()); err == nil || d.storedBytes(s) > 0 || must(s.HasSpaceToReclaim(ctx, time.Now(), -1)) {
+		t.Errorf("a move that cannot finish holds %d bytes, or asks for a server (%v)", d.storedBytes(s), err)
+	}
+	setFree(s, 18<<20)
+	for _, step := range []func(context.Context) error{s.moveToChunks, s.shrink} {
+		if !must(s.HasSpaceToReclaim(ctx, time.Now(), -1)) {
+			t.Error("a move that can go on asks for no server")
+		}
+		check(t, step(ctx))
+	}
+	d.expectBlob(s, "a", data)
+	if size := must(os.Stat(filepath.Join(d.Dir, "state.db"))).Size(); size > 1<<20 || must(s.HasSpaceToReclaim(ctx, time.Now(), -1)) {
+		t.Errorf("state.db has %d bytes after the move, or asks for a server", size)
+	}
+}
+
+func testAFailedCopyIsRemoved(t *testing.T, d database) {
+	s, ctx := d.connect(), t.Context()
+	addOldUpload(ctx, s, "held", noise(1, 3<<20))
+	must(s.exec(ctx, "damaging", `UPDATE pack_blocks SET data = 'x' WHERE seq = 11`))
+	if err := s.Reclaim(ctx, time.Now()); err == nil || d.storedBytes(s) > 100 || d.count(s, "pack_blocks") != 12 {
+		t.Errorf("the copy keeps %d bytes, and the upload %d blocks (%v)", d.storedBytes(s), d.count(s, "pack_blocks"), err)
+	}
+}
+
+func TestShrinkingWaitsForNoReader(t *testing.T) {
+	d, ctx := sqliteDatabase(t, "current"), t.Context()
+	s := d.connect()
+	addOldUpload(ctx, s, "held", noise(1, 2<<20))
+	reader := must(s.reads.QueryContext(ctx, `SELECT seq FROM pack_blocks`))
+	defer reader.Close()
+	reader.Next()
+	must(s.exec(ctx, "making a wait endless", `PRAGMA busy_timeout = 2000000000`))
+	check(t, s.Reclaim(ctx, time.Now()), reader.Err())
+}
+
 func TestTheDatabaseFileShrinks(t *testing.T) {
 	for _, format := range []string{"first", "current"} {
-		dir, ctx := t.TempDir(), t.Context()
-		path := filepath.Join(dir, "state.db")
-		if format == "first" {
-			db := must(sql.Open("sqlite", path))
-			must(must(goose.NewProvider(goose.DialectSQLite3, db, migrationFiles())).UpTo(ctx, 7))
-			check(t, db.Close())
-		}
-		s := database{Options{Dir: dir, Concurrent: true}, t}.connect()
+		d, ctx := sqliteDatabase(t, format), t.Context()
+		s, path := d.connect(), filepath.Join(d.Dir, "state.db")
 		for round := range 2 {
 			addOldUpload(ctx, s, fmt.Sprint(round), noise(1, 10<<20))
 			check(t, s.Reclaim(ctx, time.Now()))
-			if size := must(os.Stat(path)).Size() + must(os.Stat(path+"-wal")).Size(); size > 1<<20 {
-				t.Errorf("a file of the %s format has %d bytes after round %d", format, size, round)
+			check(t, s.AddJobEvent(ctx, 1, "the next write cuts the write-ahead log"))
+			if size, wal := must(os.Stat(path)).Size(), must(os.Stat(path+"-wal")).Size(); size > 1<<20 || wal > maxIdleWAL {
+				t.Errorf("a file of the %s format has %d bytes, and its log %d, after round %d", format, size, wal, round)
 			}
 			var mode int
 			check(t, s.db.QueryRowContext(ctx, `PRAGMA auto_vacuum`).Scan(&mode))

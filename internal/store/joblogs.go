@@ -36,7 +36,9 @@ func (s *Store) AppendLog(ctx context.Context, id LogID, chunk Chunk) error {
 		return s.markLogGap(BestEffort(ctx, func() {}), id, chunk.End())
 	}
 	if err == nil && chunk.Offset/logBlobSize != chunk.End()/logBlobSize {
-		_ = s.moveLog(ctx, id) // the rows are safe where they are, and Reclaim tries again and reports what fails
+		// Older rows may be many, so Reclaim decides whether there is room to move them.
+		recent := max(0, chunk.Offset-2*logBlobSize)
+		_ = s.moveLog(ctx, id, recent) // the rows are safe where they are, and Reclaim tries again and reports what fails
 	}
 	return err
 }

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-
-	"github.com/aloft-run/aloft/internal/base/diskspace"
 )
 
 // An append to a log is one row, which is cheap. Rows are merged into a blob once they are worth a file.
@@ -20,31 +18,36 @@ const (
 
 var errLogChanged = errors.New("another writer has moved or trimmed the log")
 
+// logsToMove selects some columns for each log that has enough in rows to be worth a blob.
+func logsToMove(columns string) string {
+	return fmt.Sprintf(`SELECT %s FROM managed_job_logs WHERE pack_id = '' GROUP BY job_id, epoch
+		HAVING SUM(end_at - start_at) >= CASE WHEN EXISTS (SELECT 1 FROM managed_jobs WHERE id = job_id AND done_at = 0)
+			THEN %d ELSE %d END`, columns, logBlobSize, minLogBlob)
+}
+
 // moveLogs moves what AppendLog has left in rows: the ends of finished logs, and whole logs of the first format.
 func (s *Store) moveLogs(ctx context.Context) error {
 	ids, err := collect(ctx, s, "listing logs", func(rows *sql.Rows) (id LogID, err error) {
 		err = rows.Scan(&id.Job, &id.Epoch)
 		return id, err
-	}, `SELECT job_id, epoch FROM managed_job_logs WHERE pack_id = '' GROUP BY job_id, epoch
-		HAVING SUM(end_at - start_at) >= CASE WHEN EXISTS (SELECT 1 FROM managed_jobs WHERE id = job_id AND done_at = 0)
-			THEN CAST($1 AS BIGINT) ELSE CAST($2 AS BIGINT) END`, logBlobSize, minLogBlob)
+	}, logsToMove("job_id, epoch"))
 	for _, id := range ids {
-		if failure := s.moveLog(ctx, id); failure != nil && err == nil {
+		if failure := s.moveLog(ctx, id, 0); failure != nil && err == nil {
 			err = fmt.Errorf("moving the log of job %d out of the database: %w", id.Job, failure)
 		}
 	}
 	return err
 }
 
-// moveLog turns each unbroken run of a log's rows into a blob.
-func (s *Store) moveLog(ctx context.Context, id LogID) error {
-	if s.reserve != nil && diskspace.IsLow(s.reserve.dir) {
+// moveLog turns each unbroken run of a log's rows that end after an offset into a blob.
+func (s *Store) moveLog(ctx context.Context, id LogID, offset int64) error {
+	if s.reserve.isLow() {
 		return nil // on such a disk, a log reuses the pages of its own rows
 	}
 	if err := s.checkNoOldServer(ctx); err != nil {
 		return err
 	}
-	var run Chunk
+	run := Chunk{Offset: offset}
 	for {
 		rows, err := s.logChunks(ctx, id, `end_at > $3 AND end_at > start_at AND pack_id = '' ORDER BY end_at`, run.End())
 		if err != nil {

@@ -18,3 +18,17 @@ func testLogsOfManyAttempts(t *testing.T, d database) {
 		}
 	}
 }
+
+func TestALowDiskTrimsAsMuchAsIsAdded(t *testing.T) {
+	const stored, piece = 3 << 20, 8000
+	s, ctx, data := sqliteDatabase(t, "current").connect(), t.Context(), noise(1, stored+1<<20)
+	check(t, appendAll(ctx, s, LogID{}, data[:stored], 64<<10), s.Reclaim(ctx, nextMonth()))
+	setFree(s, 9<<20)
+	for at := stored; at+piece <= len(data); at += piece {
+		check(t, s.AppendLog(ctx, LogID{}, Chunk{Offset: int64(at), Data: data[at : at+piece]}))
+		trimmed := must(one(ctx, s, "reading", column[int], `SELECT MIN(start_at) FROM managed_job_logs`))
+		if added := at + piece - stored; trimmed > added+logBlobSize || trimmed < added-2*logBlobSize {
+			t.Fatalf("%d bytes were trimmed for %d added", trimmed, added)
+		}
+	}
+}

@@ -3,11 +3,10 @@ package store
 import (
 	"crypto/rand"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"sync/atomic"
-
-	"github.com/aloft-run/aloft/internal/base/diskspace"
 )
 
 const (
@@ -21,6 +20,8 @@ const (
 type reserve struct {
 	dir  string
 	used atomic.Bool
+	// measure returns the free room and the size of a folder's disk.
+	measure func(dir string) (free, size int64, err error)
 }
 
 func (r *reserve) path() string { return filepath.Join(r.dir, "reserve") }
@@ -34,16 +35,29 @@ func (r *reserve) size() int64 {
 
 // spare is the room that the disk would have if the reserve were whole. It is 0 or less on a full disk.
 func (r *reserve) spare() int64 {
-	free, size, err := diskspace.Free(r.dir)
+	free, size, err := r.measure(r.dir)
 	if err != nil || size == 0 { // some network file systems do not say
 		return reserveSize
 	}
 	return free - max(0, reserveSize-r.size()) - 2*reserveStep
 }
 
+// aboveLow is how much the disk can take before it is down to the room that other programs need:
+// 256 MiB, or a tenth of a small disk.
+func (r *reserve) aboveLow() int64 {
+	free, size, err := r.measure(r.dir)
+	if err != nil || size == 0 {
+		return math.MaxInt64
+	}
+	return free - min(256<<20, size/10)
+}
+
+// isLow is false for PostgreSQL, which has no reserve.
+func (r *reserve) isLow() bool { return r != nil && r.aboveLow() < 0 }
+
 // prepare leaves a step's room on a full disk, and otherwise makes the reserve whole.
 func (r *reserve) prepare() {
-	if free, size, err := diskspace.Free(r.dir); err == nil && size > 0 && free < reserveStep {
+	if free, size, err := r.measure(r.dir); err == nil && size > 0 && free < reserveStep {
 		r.release()
 	} else if r.spare() > 0 {
 		r.fill()

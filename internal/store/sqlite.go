@@ -18,6 +18,7 @@ import (
 	codes "modernc.org/sqlite/lib"
 
 	"github.com/aloft-run/aloft/internal/base/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/diskspace"
 	"github.com/aloft-run/aloft/internal/base/filelock"
 	"github.com/aloft-run/aloft/internal/blobs"
 )
@@ -25,13 +26,15 @@ import (
 const (
 	busyTimeout   = 30 * time.Second
 	sqliteReaders = 4
+	// maxIdleWAL is the size to which the write-ahead log is cut when it starts over.
+	maxIdleWAL = 8 << 20
 )
 
 func openSQLite(ctx context.Context, o Options) (*Store, error) {
 	if err := os.MkdirAll(o.Dir, 0o700); err != nil {
 		return nil, fmt.Errorf("making aloft's folder (ALOFT_HOME can name another): %w", err)
 	}
-	room := &reserve{dir: o.Dir}
+	room := &reserve{dir: o.Dir, measure: diskspace.Free}
 	room.prepare()
 	s, err := openSQLiteLocking(ctx, o, "normal")
 	if IsFull(err) && !o.Concurrent {
@@ -47,7 +50,10 @@ func openSQLite(ctx context.Context, o Options) (*Store, error) {
 func openSQLiteLocking(ctx context.Context, o Options, mode string) (*Store, error) {
 	path := filepath.Join(o.Dir, "state.db")
 	options := url.Values{
-		"_pragma": {fmt.Sprintf("busy_timeout(%d)", busyTimeout.Milliseconds()), "locking_mode(" + mode + ")", "synchronous(normal)"},
+		"_pragma": {
+			fmt.Sprintf("busy_timeout(%d)", busyTimeout.Milliseconds()), "locking_mode(" + mode + ")", "synchronous(normal)",
+			fmt.Sprintf("journal_size_limit(%d)", maxIdleWAL),
+		},
 		"_txlock": {"immediate"},
 	}
 	pool := func(size int) *sql.DB {

@@ -7,7 +7,7 @@ import (
 	"syscall"
 )
 
-// SmallLog is how much of a log is kept even on a disk that IsLow.
+// SmallLog is how much of a log is kept even on a disk that is low on room.
 const SmallLog = 1 << 20
 
 // Free returns the bytes that a user can still write to the disk of a path, and the disk's size.
@@ -20,16 +20,10 @@ func Free(path string) (free, size int64, err error) {
 	return int64(disk.Bavail * block), int64(disk.Blocks * block), nil
 }
 
-// IsLow reports whether a disk is down to the room that logs must leave: 256 MiB, or a tenth of a small disk.
-func IsLow(path string) bool {
-	free, size, err := Free(path)
-	return err == nil && free < min(256<<20, size/10)
-}
-
 var errNearlyFull = errors.New("the disk is nearly full")
 
 // CheckLog refuses more output for a log file of a size, if that is over SmallLog and its disk is down to its last 16 MiB.
-// The margin is narrower than that of IsLow, as such a file cannot give up its start to keep its end.
+// The margin is narrower than the store's, as such a file cannot give up its start to keep its end.
 func CheckLog(path string, size int64) error {
 	if size < SmallLog {
 		return nil
