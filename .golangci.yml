@@ -15,6 +15,7 @@ linters:
     - gochecknoinits
     - gocritic
     - gocyclo
+    - lll
     - misspell
     - nilerr
     - noctx
@@ -27,6 +28,8 @@ linters:
   settings:
     gocyclo:
       min-complexity: 25
+    lll:
+      line-length: 140
     misspell:
       ignore-rules: [cancelled, cancelling]
     nolintlint:

@@ -38,8 +38,8 @@ func (r *Request) Parse(providers config.Providers) (err error) {
 	return err
 }
 
-// Launch returns the launch of an admitted task.
-func (r *Request) Launch(files cluster.Files) cluster.Launch {
+// ToLaunch returns the launch of an admitted task.
+func (r *Request) ToLaunch(files cluster.Files) cluster.Launch {
 	return cluster.Launch{Name: r.Cluster, Task: r.Task, Files: files, YAML: r.YAML, Choices: r.Choices}
 }
 

@@ -114,7 +114,7 @@ func TestAJobIsForgottenThoughItsTokenWasRevoked(t *testing.T) {
 	}
 	job := must(s.state.ClaimJob(ctx, ids[0]))
 	job.Done = time.Now()
-	if err := errors.Join(s.state.SaveJob(ctx, job, job.Epoch), s.submissions(s.state).ForgetSpent(ctx)); err != nil {
+	if err := errors.Join(s.state.SaveJob(ctx, job, job.Epoch), s.submissions(s.state).ForgetFinished(ctx)); err != nil {
 		t.Error(err)
 	}
 	if _, err := s.state.Submission(ctx, job.Submission); !errors.Is(err, store.ErrNotFound) {

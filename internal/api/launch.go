@@ -94,7 +94,7 @@ func PlanOf(ctx context.Context, m *cluster.Manager, name string, choices []plan
 	if ctx.Err() != nil { // places that were still being asked have not refused
 		return Plan{}, context.Cause(ctx)
 	} else if len(choices) == 0 {
-		return Plan{}, m.RuledOut(refusals)
+		return Plan{}, m.NoPlaceErrorFor(refusals)
 	}
 	result := Plan{Cluster: name, Leaders: plan.BestOfEach(choices), RuledOut: plan.Summarise(refusals, m.Describe)}
 	for _, choice := range choices {
@@ -157,7 +157,7 @@ func (r *LaunchRequest) update(admitted admission.Request) {
 
 func (r LaunchRequest) launch(files Files) cluster.Launch {
 	admitted := r.forAdmission()
-	l := admitted.Launch(files)
+	l := admitted.ToLaunch(files)
 	l.GitCommit, l.RetryUntilUp, l.NoSetup, l.Fast = r.GitCommit, r.RetryUntilUp, r.NoSetup, r.Fast
 	return l
 }

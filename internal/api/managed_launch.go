@@ -46,7 +46,7 @@ func (r JobTaskRequest) launchRequest() LaunchRequest {
 // ForCluster returns the request that plans the task's cluster.
 func (r JobTaskRequest) ForCluster() LaunchRequest {
 	req := r.launchRequest()
-	req.Task = jobs.ForCluster(r.Task)
+	req.Task = jobs.WithoutControllerFields(r.Task)
 	return req
 }
 

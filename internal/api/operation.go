@@ -125,7 +125,7 @@ func register[Req, Res any](c *Client, spec Spec, run func(context.Context, *Ser
 	op := &Operation{Spec: spec, Request: reflect.TypeFor[Req](), Result: reflect.TypeFor[Res]()}
 	op.run = func(ctx context.Context, s *Service, in Invocation) (err error) {
 		*in.Result.(*Res), err = run(ctx, s, *in.Request.(*Req), in)
-		return store.Advise(err)
+		return store.WithRemedy(err)
 	}
 	c.operations = append(c.operations, op)
 	return op

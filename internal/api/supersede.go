@@ -63,7 +63,7 @@ func (r StopRequest) supersede(ctx context.Context, s *Service, state *store.Sto
 	// A stop that is about to be refused must leave the launch alone.
 	return cancelLaunches(ctx, state, call, slices.DeleteFunc(slices.Clone(r.Clusters), func(name string) bool {
 		c, err := m.Get(ctx, name)
-		return err == nil && !m.CouldStop(c)
+		return err == nil && !m.SupportsStop(c)
 	}))
 }
 

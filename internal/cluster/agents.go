@@ -110,7 +110,7 @@ func (m *Manager) boot(ctx context.Context, c *store.Cluster, p provider.Provide
 	if slices.ContainsFunc(nodes, func(n provider.Node) bool { return n.Index == 0 }) {
 		m.Connections.drop(c.ID)
 	}
-	var notice *wire.Notice
+	var notice *wire.PreemptionProbe
 	if c.Offer.Spot {
 		notice = p.Traits().SpotNotice
 	}

@@ -138,8 +138,8 @@ func (e *NoPlaceError) Error() string {
 	return strings.Join(lines, "\n")
 }
 
-// RuledOut is the error for a plan with no choices.
-func (m *Manager) RuledOut(refusals []provider.Refusal) error {
+// NoPlaceErrorFor is the error for a plan with no choices.
+func (m *Manager) NoPlaceErrorFor(refusals []provider.Refusal) error {
 	err := &NoPlaceError{}
 	for _, exclusion := range plan.Summarise(refusals, m.Describe) {
 		err.Reasons = append(err.Reasons, exclusion.Infra+": "+exclusion.Reason)

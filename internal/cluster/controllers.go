@@ -66,7 +66,7 @@ func (m *Manager) ControllerChoices(ctx context.Context, name string, t *task.Ta
 		}
 	}
 	if len(choices) == 0 {
-		return nil, fmt.Errorf("placing the controller: %w", m.RuledOut(p.Refusals))
+		return nil, fmt.Errorf("placing the controller: %w", m.NoPlaceErrorFor(p.Refusals))
 	}
 	return choices, nil
 }

@@ -39,7 +39,7 @@ func (m *Manager) Choices(ctx context.Context, t *task.Task, files Files) ([]pla
 	if len(p.Choices) > 0 {
 		return p.Choices, nil
 	}
-	err = m.RuledOut(p.Refusals)
+	err = m.NoPlaceErrorFor(p.Refusals)
 	if none, ok := errors.AsType[*NoPlaceError](err); ok {
 		none.Attempted = slices.ContainsFunc(p.Refusals, func(r provider.Refusal) bool { return r.Broken })
 	}

@@ -49,7 +49,7 @@ func (m *Manager) create(ctx context.Context, c *store.Cluster, l Launch, reqs [
 			p := m.choose(ctx, l.Task, l.Files, reqs)
 			// Only a task that is ruled out from the start, by places that all answered, is not worth another round.
 			unasked := slices.ContainsFunc(p.Refusals, func(r provider.Refusal) bool { return r.Broken })
-			if choices, err = p.Choices, m.RuledOut(p.Refusals); len(choices) == 0 && round == 1 && !unasked {
+			if choices, err = p.Choices, m.NoPlaceErrorFor(p.Refusals); len(choices) == 0 && round == 1 && !unasked {
 				return err
 			}
 		}

@@ -22,10 +22,10 @@ func canStop(p provider.Provider, offer provider.Offer) error {
 }
 
 // CanStop reports whether a cluster could be turned off and keep its disks.
-func (m *Manager) CanStop(c *store.Cluster) bool { return c.EverUp && m.CouldStop(c) }
+func (m *Manager) CanStop(c *store.Cluster) bool { return c.EverUp && m.SupportsStop(c) }
 
-// CouldStop is CanStop for a cluster that may have yet to come up.
-func (m *Manager) CouldStop(c *store.Cluster) bool {
+// SupportsStop is CanStop for a cluster that may have yet to come up.
+func (m *Manager) SupportsStop(c *store.Cluster) bool {
 	p, err := m.Provider(c.Offer.Provider)
 	return err == nil && canStop(p, c.Offer) == nil
 }

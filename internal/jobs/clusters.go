@@ -84,7 +84,7 @@ func (c Clusters) Provision(ctx context.Context, o AttemptSpec, where PlaceRules
 	if a := l.Task.Autostop; a != nil {
 		idleMinutes = a.IdleMinutes // 0 if it is off
 	}
-	l.Task, l.Queued = withVariables(ForCluster(l.Task), o), o.Queued
+	l.Task, l.Queued = withVariables(WithoutControllerFields(l.Task), o), o.Queued
 	if l.Name, err = c.clusterName(ctx, o); err != nil {
 		return Provisioned{}, err
 	}
@@ -158,7 +158,7 @@ func (c Clusters) choices(
 		if err != nil {
 			return nil, err
 		}
-		theirs, err := their.Manager.Choices(ctx, ForCluster(their.Launch.Task), their.Launch.Files)
+		theirs, err := their.Manager.Choices(ctx, WithoutControllerFields(their.Launch.Task), their.Launch.Files)
 		if err != nil {
 			return nil, err
 		}
@@ -310,8 +310,8 @@ func (c Clusters) Needs(ctx context.Context, o AttemptSpec) (Fit, error) {
 	if err != nil {
 		return nil, err
 	}
-	wants := ForCluster(&task.Task{NumNodes: t.NumNodes, Resources: t.Resources})
-	return func(w Worker) (store.Share, bool) { return pools.ShareOf(wants, w.Cluster) }, nil
+	wants := WithoutControllerFields(&task.Task{NumNodes: t.NumNodes, Resources: t.Resources})
+	return func(w Worker) (store.WorkerFraction, bool) { return pools.ShareOf(wants, w.Cluster) }, nil
 }
 
 // remaining is how long an attempt may run.

@@ -67,7 +67,7 @@ func (h *head) describe(ctx context.Context, found *store.Cluster) (wire.JobSpec
 		return wire.JobSpec{}, err
 	}
 	m, l := admitted.Manager, admitted.Launch
-	l.Task = withVariables(ForCluster(l.Task), o)
+	l.Task = withVariables(WithoutControllerFields(l.Task), o)
 	l.Task.MaxDuration = remaining(o, l.Task.MaxDuration)
 	if o.Job.Pool != "" {
 		l.Task.Setup = ""

@@ -123,7 +123,7 @@ type Worker struct {
 }
 
 // Fit says whether a task can run on a worker, and how much of it that takes.
-type Fit func(Worker) (store.Share, bool)
+type Fit func(Worker) (store.WorkerFraction, bool)
 
 // NoCapacityError is a launch that may work later as it is, however often it has failed.
 type NoCapacityError struct{ Err error }

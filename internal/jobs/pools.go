@@ -80,7 +80,7 @@ func (p *poolLedger) release(job *store.ManagedJob, clusterID string, avoid time
 func (p *pool) dispatch() {
 	now := time.Now()
 	maps.DeleteFunc(p.avoided, func(_ string, until time.Time) bool { return now.After(until) })
-	used := map[string]store.Share{}
+	used := map[string]store.WorkerFraction{}
 	for _, where := range p.held {
 		used[where.ClusterID] = sum(used[where.ClusterID], where.Share)
 	}
@@ -109,8 +109,8 @@ func (p *pool) dispatch() {
 
 const rounding = 1e-9
 
-func sum(a, b store.Share) store.Share {
-	return store.Share{CPUs: a.CPUs + b.CPUs, Memory: a.Memory + b.Memory, Devices: a.Devices + b.Devices}
+func sum(a, b store.WorkerFraction) store.WorkerFraction {
+	return store.WorkerFraction{CPUs: a.CPUs + b.CPUs, Memory: a.Memory + b.Memory, Devices: a.Devices + b.Devices}
 }
 
 // takeWorker waits for room on a worker of the job's pool, until seeking ends.

@@ -51,8 +51,8 @@ func describeRequest(t *task.Task) string {
 	return fmt.Sprintf("%dx%s", t.NumNodes, strings.Join(candidates, "|"))
 }
 
-// ForCluster returns a task less what the controller sees to, which no cluster must be asked for.
-func ForCluster(t *task.Task) *task.Task {
+// WithoutControllerFields returns a task less what the controller sees to, which no cluster must be asked for.
+func WithoutControllerFields(t *task.Task) *task.Task {
 	bare := *t
 	bare.EventCallback, bare.Autostop, bare.Resources = "", nil, slices.Clone(t.Resources)
 	for i := range bare.Resources {

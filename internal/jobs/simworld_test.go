@@ -389,7 +389,7 @@ func (i infra) IsReady(ctx context.Context, pool, cluster string) (bool, error) 
 }
 
 func (infra) Needs(context.Context, jobs.AttemptSpec) (jobs.Fit, error) {
-	return func(jobs.Worker) (store.Share, bool) { return store.Share{CPUs: 1}, true }, nil
+	return func(jobs.Worker) (store.WorkerFraction, bool) { return store.WorkerFraction{CPUs: 1}, true }, nil
 }
 
 func (i infra) lossLocked(o jobs.AttemptSpec) *provider.Loss {

@@ -146,7 +146,7 @@ func (s StoredSubmissions) Admit(ctx context.Context, job *store.ManagedJob, ind
 		maps.Copy(secrets, t.Secrets)
 		t.Secrets = secrets
 	}
-	l := req.Launch(files)
+	l := req.ToLaunch(files)
 	l.GitCommit = sub.GitCommit
 	return &Admitted{m, l}, nil
 }
@@ -176,8 +176,8 @@ func (s StoredSubmissions) Forget(ctx context.Context, id string) error {
 	return s.Store.DropSubmission(ctx, id)
 }
 
-// ForgetSpent forgets the submissions that a controller which died had yet to.
-func (s StoredSubmissions) ForgetSpent(ctx context.Context) error {
+// ForgetFinished forgets the submissions whose jobs are all done. A controller that died may have left some.
+func (s StoredSubmissions) ForgetFinished(ctx context.Context) error {
 	spent, err := s.Store.DoneSubmissions(ctx)
 	for _, id := range spent {
 		err = errors.Join(err, s.Forget(ctx, id))

@@ -78,8 +78,8 @@ func (c Clusters) setTimer(ctx context.Context, record *store.Cluster, minutes i
 	return c.Manager.ReleaseWhenIdle(ctx, record, minutes)
 }
 
-// Adopt sets the timer of a cluster that an earlier controller left without one.
-func (c Clusters) Adopt(ctx context.Context, name string, orphanMinutes int) error {
+// EnsureOrphanTimer sets the timer of a cluster that an earlier controller left without one.
+func (c Clusters) EnsureOrphanTimer(ctx context.Context, name string, orphanMinutes int) error {
 	record, err := c.Manager.Get(ctx, name)
 	if err != nil || record.Request.Autostop != nil || orphanMinutes == 0 {
 		return err

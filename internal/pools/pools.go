@@ -68,7 +68,7 @@ func Load(ctx context.Context, state *store.Store, pool string) (waiting int, bu
 }
 
 // ShareOf is how much of a worker a task takes. One that states no size takes it all.
-func ShareOf(t *task.Task, worker *store.Cluster) (store.Share, bool) {
+func ShareOf(t *task.Task, worker *store.Cluster) (store.WorkerFraction, bool) {
 	r, err := cluster.Fit(worker, t)
 	has := worker.Offer
 	if r.MemoryGB.PerCPU {
@@ -76,14 +76,14 @@ func ShareOf(t *task.Task, worker *store.Cluster) (store.Share, bool) {
 	}
 	switch {
 	case err != nil, r.CPUs.Value > has.CPUs, r.MemoryGB.Value > has.MemoryGB:
-		return store.Share{}, false
+		return store.WorkerFraction{}, false
 	case r.CPUs.Value+r.MemoryGB.Value+r.Accelerator.Count == 0, worker.Request.NumNodes > 1:
-		return store.Share{CPUs: 1, Memory: 1, Devices: 1}, true
+		return store.WorkerFraction{CPUs: 1, Memory: 1, Devices: 1}, true
 	}
 	const rounding = 1e-9
 	const leastCPUs = 0.5 // what a node's queue counts for any job
 	part := func(wanted, all float64) float64 { return min(1, wanted/max(all, rounding)) }
-	return store.Share{
+	return store.WorkerFraction{
 		CPUs: part(max(r.CPUs.Value, leastCPUs), has.CPUs), Memory: part(r.MemoryGB.Value, has.MemoryGB),
 		Devices: part(r.Accelerator.Count, has.Accelerator.Count),
 	}, true

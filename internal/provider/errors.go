@@ -56,9 +56,9 @@ func ScopeOf(err error) FailureScope {
 	return TheRequest
 }
 
-// Honours returns an error that names each setting of the request that is not
+// CheckSupported returns an error that names each setting of the request that is not
 // listed. Autostop without down needs task.SettingAutostop.
-func (r Request) Honours(honoured ...task.Setting) error {
+func (r Request) CheckSupported(honoured ...task.Setting) error {
 	var refused []string
 	for _, setting := range r.Resources.Settings() {
 		if !slices.Contains(honoured, setting) {

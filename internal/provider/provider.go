@@ -68,7 +68,7 @@ type Traits struct {
 	// ListingLag is how long a node that was asked for can be missing from Inspect.
 	ListingLag time.Duration
 	// SpotNotice is where a spot node learns that it is about to be taken away, if it can.
-	SpotNotice *wire.Notice
+	SpotNotice *wire.PreemptionProbe
 }
 
 // Env is all that a provider knows about its caller. Making a provider is
@@ -232,8 +232,8 @@ type Ref struct {
 	Launch string `json:"-"`
 }
 
-// IsRival reports whether an object that is tagged with a launch belongs to another than the one that is under way.
-func (r Ref) IsRival(launch string) bool { return r.Launch != "" && launch != "" && launch != r.Launch }
+// IsOtherLaunch reports whether an object that is tagged with a launch belongs to another than the one that is under way.
+func (r Ref) IsOtherLaunch(launch string) bool { return r.Launch != "" && launch != "" && launch != r.Launch }
 
 // Spec is the cluster that Ensure must bring about.
 type Spec struct {

@@ -27,7 +27,7 @@ type RealBackend struct {
 func FilesHolder(name string) string { return "service/" + name }
 
 // Open implements Backend.
-func (w RealBackend) Open(ctx context.Context, service store.Service, spec *Spec, purpose Purpose) (Clusters, error) {
+func (w RealBackend) Open(ctx context.Context, service store.Service, spec *Spec, purpose OpenMode) (Clusters, error) {
 	var m *cluster.Manager
 	var bundle upload.Bundle
 	call, err := w.Admitter.Accounts.RestoreCaller(ctx, spec.Caller)

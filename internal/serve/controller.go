@@ -27,7 +27,7 @@ const pollInterval = time.Second
 // Backend is what a controller needs beyond its records.
 type Backend interface {
 	// Open returns the clusters of a version's owner, with the rights and credentials that they have now.
-	Open(ctx context.Context, service store.Service, spec *Spec, purpose Purpose) (Clusters, error)
+	Open(ctx context.Context, service store.Service, spec *Spec, purpose OpenMode) (Clusters, error)
 	// ReleaseFiles lets go of the files of a service that is gone.
 	ReleaseFiles(ctx context.Context, service store.Service) error
 	// Load returns how many jobs wait for a pool, and the IDs of the workers that have some.
@@ -36,12 +36,12 @@ type Backend interface {
 	Retention() Retention
 }
 
-// Purpose is what clusters are opened for.
-type Purpose int
+// OpenMode is what clusters are opened for.
+type OpenMode int
 
 const (
 	// ToLaunch needs the owner's rights and the version's files.
-	ToLaunch Purpose = iota
+	ToLaunch OpenMode = iota
 	// ToWatch is to reach, watch or remove replicas, which must go on when either is lost.
 	ToWatch
 )
@@ -55,7 +55,7 @@ type Clusters interface {
 	Choices(ctx context.Context, t *task.Task) ([]plan.Choice, error)
 	// managed.Clusters describes these four.
 	Provision(ctx context.Context, l cluster.Launch, orphanMinutes int, events event.Sink) (managed.Provisioned, error)
-	Adopt(ctx context.Context, name string, orphanMinutes int) error
+	EnsureOrphanTimer(ctx context.Context, name string, orphanMinutes int) error
 	FindLoss(ctx context.Context, name string, seenRunning time.Time) (*provider.Loss, error)
 	Release(ctx context.Context, name string, how cluster.Down, events event.Sink) error
 

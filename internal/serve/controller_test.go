@@ -83,7 +83,7 @@ func (y *fakeWorld) settles(after time.Duration, want string) (replicas []store.
 	return replicas
 }
 
-func (y *fakeWorld) Open(_ context.Context, _ store.Service, _ *Spec, purpose Purpose) (Clusters, error) {
+func (y *fakeWorld) Open(_ context.Context, _ store.Service, _ *Spec, purpose OpenMode) (Clusters, error) {
 	if purpose == ToLaunch && y.disowned.Load() {
 		return nil, errors.New("no such user")
 	}
@@ -94,7 +94,7 @@ func (*fakeWorld) ReleaseFiles(context.Context, store.Service) error            
 func (*fakeWorld) Load(context.Context, string) (int, map[int]bool, error)         { return 0, nil, nil }
 func (y *fakeWorld) Retention() Retention                                          { return y.retention }
 func (*fakeWorld) Release(context.Context, string, cluster.Down, event.Sink) error { return nil }
-func (*fakeWorld) Adopt(context.Context, string, int) error                        { return nil }
+func (*fakeWorld) EnsureOrphanTimer(context.Context, string, int) error                        { return nil }
 func (*fakeWorld) Hold(ctx context.Context, _ string) error                        { <-ctx.Done(); return nil }
 
 func (*fakeWorld) Choices(context.Context, *task.Task) ([]plan.Choice, error) {

@@ -111,7 +111,7 @@ func (r *replica) currentVersion() *Version {
 	return r.version
 }
 
-func (r *replica) open(ctx context.Context, purpose Purpose) (Clusters, error) {
+func (r *replica) open(ctx context.Context, purpose OpenMode) (Clusters, error) {
 	r.mu.Lock()
 	service, spec := r.service, &r.version.Spec
 	r.mu.Unlock()
@@ -246,7 +246,7 @@ func (r *replica) launchCluster(ctx context.Context) (jobID int, _ error) {
 func (r *replica) setAdoptedTimer(ctx context.Context) {
 	clusters, err := r.route.open(ctx)
 	if err == nil {
-		err = clusters.Adopt(ctx, r.currentRecord().Cluster, r.currentVersion().orphanMinutes())
+		err = clusters.EnsureOrphanTimer(ctx, r.currentRecord().Cluster, r.currentVersion().orphanMinutes())
 	}
 	r.noteMissingTimer(ctx, err)
 }

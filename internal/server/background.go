@@ -81,7 +81,7 @@ func (s *Server) reclaim(ctx context.Context) error {
 	s.reclaiming.Store(true)
 	defer s.reclaiming.Store(false)
 	now := time.Now()
-	err := s.submissions().ForgetSpent(ctx)
+	err := s.submissions().ForgetFinished(ctx)
 	if retention := s.settings.Load().Server.JobLogRetention; retention >= 0 {
 		err = errors.Join(err, s.state.PruneJobLogs(ctx, now.Add(-retention)))
 	}

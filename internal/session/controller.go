@@ -15,8 +15,8 @@ import (
 	"github.com/aloft-run/aloft/internal/upload"
 )
 
-// Launching is the user's part in the launch of a controller.
-type Launching struct {
+// LaunchPrompts is the user's part in the launch of a controller.
+type LaunchPrompts struct {
 	// Agree fails if the user does not want the controller's cluster, which has the plan's name.
 	Agree func(api.Plan) error
 	// Progress returns a sink for the launch's events.
@@ -66,7 +66,7 @@ func (s *Session) Controller(ctx context.Context, call api.Call, kind controller
 }
 
 // readyController is Controller for new work. It launches the controller if the config asks for one that is not there.
-func (s *Session) readyController(ctx context.Context, call api.Call, kind controller.Kind, ask Launching) (*Server, error) {
+func (s *Session) readyController(ctx context.Context, call api.Call, kind controller.Kind, ask LaunchPrompts) (*Server, error) {
 	if err := controller.CheckKeys(call.Config, kind); err != nil {
 		return nil, err
 	}
@@ -105,7 +105,7 @@ func (s *Session) sendVolumes(ctx context.Context, call api.Call, to *Server) er
 	return err
 }
 
-func (s *Session) launchController(ctx context.Context, call api.Call, kind controller.Kind, ask Launching) error {
+func (s *Session) launchController(ctx context.Context, call api.Call, kind controller.Kind, ask LaunchPrompts) error {
 	c, err := s.controllerCluster(ctx, call, kind)
 	if err != nil {
 		return err

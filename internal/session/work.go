@@ -54,7 +54,7 @@ func KindFor(pools bool) controller.Kind {
 }
 
 // ForNewWork returns the server that new work of a kind goes to. It first launches a controller, if the config asks for one.
-func (s *Session) ForNewWork(ctx context.Context, call api.Call, kind controller.Kind, ask Launching) (*Server, error) {
+func (s *Session) ForNewWork(ctx context.Context, call api.Call, kind controller.Kind, ask LaunchPrompts) (*Server, error) {
 	if found, err := s.readyController(ctx, call, kind, ask); found != nil || err != nil {
 		return found, err
 	}

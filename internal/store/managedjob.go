@@ -139,11 +139,11 @@ type Placement struct {
 	HourlyCost float64   `json:"hourly_cost,omitempty"`
 	Since      time.Time `json:"since"`
 	// Share is how much of a pool's worker it holds.
-	Share Share `json:"share,omitzero"`
+	Share WorkerFraction `json:"share,omitzero"`
 }
 
-// Share holds fractions of a worker's resources.
-type Share struct {
+// WorkerFraction holds fractions of a worker's resources.
+type WorkerFraction struct {
 	CPUs    float64 `json:"cpus"`
 	Memory  float64 `json:"memory"`
 	Devices float64 `json:"devices"`

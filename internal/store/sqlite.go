@@ -69,7 +69,7 @@ func openSQLiteLocking(ctx context.Context, o Options, mode string) (*Store, err
 	}
 	if err := s.prepareSQLite(ctx, path); err != nil {
 		_ = s.Close()
-		return nil, Advise(fmt.Errorf("opening %s: %w", path, err))
+		return nil, WithRemedy(fmt.Errorf("opening %s: %w", path, err))
 	}
 	return s, nil
 }
@@ -98,8 +98,8 @@ func (s *Store) prepareSQLite(ctx context.Context, path string) error {
 	return s.migrate(ctx, goose.DialectSQLite3)
 }
 
-// Advise adds the remedy to an error that comes from SQLite's file.
-func Advise(err error) error {
+// WithRemedy adds the remedy to an error that comes from SQLite's file.
+func WithRemedy(err error) error {
 	cause, ok := errors.AsType[*sqlite.Error](err)
 	if !ok {
 		return err

@@ -44,7 +44,7 @@ type Boot struct {
 	// PowerOffProblem says why Teardown's command could not turn the machine off.
 	PowerOffProblem string `json:"power_off_problem,omitempty"`
 	// Notice is where a spot machine learns that it is about to be taken away.
-	Notice *Notice `json:"notice,omitempty"`
+	Notice *PreemptionProbe `json:"notice,omitempty"`
 }
 
 // Booted is the line of JSON with which `aloft-agent start` answers.
@@ -116,8 +116,8 @@ type SignV4 struct {
 	Service  string `json:"service"`
 }
 
-// Notice is a call that is polled. A successful reply that contains Says is the notice.
-type Notice struct {
+// PreemptionProbe is a call that is polled. A successful reply that contains Says is the notice.
+type PreemptionProbe struct {
 	Call HTTPCall `json:"call"`
 	Says string   `json:"says"`
 }

@@ -21,7 +21,7 @@ const (
 	ClaimHost   HostCall[NodeOrder, HostedNode] = "host-claim"
 	StartOnHost HostCall[HostedBoot, Booted]    = "host-start"
 	// AdmitOnHost lets the other clusters of a job group through a node's firewall, in the place of those admitted before.
-	AdmitOnHost HostCall[Admission, None] = "host-admit"
+	AdmitOnHost HostCall[AllowPeersRequest, None] = "host-admit"
 	// ReleaseHost removes a node and all trace of it.
 	ReleaseHost HostCall[ReleaseRequest, None] = "host-release"
 	// VacateHost leaves only the agent on a host that has no nodes.
@@ -106,8 +106,8 @@ type Firewall struct {
 	Peers []netip.Addr `json:"peers,omitempty"`
 }
 
-// Admission is the request of AdmitOnHost.
-type Admission struct {
+// AllowPeersRequest is the request of AdmitOnHost.
+type AllowPeersRequest struct {
 	Name  string       `json:"name"`
 	Peers []netip.Addr `json:"peers"`
 }

@@ -225,12 +225,12 @@ func TestHighAvailability(t *testing.T) {
 	l.submitSum(2)
 	l.awaitAttempt(1)
 
-	first := l.pod("sky-")
+	starts := func() int {
+		return strings.Count(l.Kubectl("get", "events", "-o", "custom-columns=:.involvedObject.name", "--field-selector=reason=Started"), "sum-")
+	}
+	first, before := l.pod("sky-"), starts()
 	l.Kubectl("delete", "pod", first, l.pod("sum-"))
-	l.await("the next controller has relaunched the job, with no command's help", func() bool {
-		scheduled := l.Kubectl("get", "events", "-o", "custom-columns=:.involvedObject.name", "--field-selector=reason=Scheduled")
-		return strings.Count(scheduled, "sum-") == 2
-	})
+	l.await("the next controller has relaunched the job, with no command's help", func() bool { return starts() > before })
 	if l.pod("sky-") == first {
 		t.Error("the controller's pod was not replaced")
 	}

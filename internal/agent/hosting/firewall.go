@@ -55,7 +55,7 @@ func acceptRule(peer netip.Addr) string {
 }
 
 // Admit answers wire.AdmitOnHost.
-func (r Root) Admit(ctx context.Context, req wire.Admission) (wire.None, error) {
+func (r Root) Admit(ctx context.Context, req wire.AllowPeersRequest) (wire.None, error) {
 	n, err := r.node(req.Name)
 	if err != nil {
 		return wire.None{}, err

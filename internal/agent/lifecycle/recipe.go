@@ -85,7 +85,7 @@ func send(ctx context.Context, call wire.HTTPCall) error {
 }
 
 // awaitNotice drains the node once its cloud says that the machine is about to be taken away.
-func (m *Manager) awaitNotice(ctx context.Context, notice wire.Notice) {
+func (m *Manager) awaitNotice(ctx context.Context, notice wire.PreemptionProbe) {
 	const every = 3 * time.Second
 	for wake.After(ctx, every) == nil {
 		if reply, err := fetch(ctx, notice.Call); err == nil && bytes.Contains(reply, []byte(notice.Says)) {

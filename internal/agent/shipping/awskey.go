@@ -47,7 +47,8 @@ func sign(req request, key wire.AWSKey, region, service string, now time.Time) {
 		mac.Write([]byte(part))
 		signature = mac.Sum(nil)
 	}
-	req.headers["Authorization"] = fmt.Sprintf("AWS4-HMAC-SHA256 Credential=%s/%s, SignedHeaders=%s, Signature=%x", key.ID, strings.Join(scope, "/"), strings.Join(names, ";"), signature)
+	req.headers["Authorization"] = fmt.Sprintf("AWS4-HMAC-SHA256 Credential=%s/%s, SignedHeaders=%s, Signature=%x",
+		key.ID, strings.Join(scope, "/"), strings.Join(names, ";"), signature)
 }
 
 // SignAsMachine signs a request with the role of the node's machine, whatever keys the node's variables hold.

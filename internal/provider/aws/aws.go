@@ -55,7 +55,7 @@ func (c *cloud) Facts() vm.Facts {
 			"use_ssm",
 		},
 		LocatorVars: []string{"AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"},
-		Notice: &wire.Notice{Says: `"action"`, Call: wire.HTTPCall{
+		Notice: &wire.PreemptionProbe{Says: `"action"`, Call: wire.HTTPCall{
 			Method: http.MethodGet, URL: metadata + "/latest/meta-data/spot/instance-action", TokenHeader: "X-aws-ec2-metadata-token",
 			TokenFrom: &wire.HTTPCall{
 				Method: http.MethodPut, URL: metadata + "/latest/api/token", Headers: map[string]string{"X-aws-ec2-metadata-token-ttl-seconds": "60"},

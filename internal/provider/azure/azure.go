@@ -61,7 +61,7 @@ func (c *cloud) Facts() vm.Facts {
 		Honours:     []task.Setting{task.SettingSpot, task.SettingDiskTier, task.SettingPorts, task.SettingMachineImage, task.SettingLabels},
 		ConfigKeys:  []string{"labels", "remote_identity", "resource_group_vm", "vpc_name", "storage_account"},
 		LocatorVars: []string{"AZURE_CONFIG_DIR"},
-		Notice:      &wire.Notice{Call: c.metadata("scheduledevents?api-version=2020-07-01"), Says: `"Preempt"`},
+		Notice:      &wire.PreemptionProbe{Call: c.metadata("scheduledevents?api-version=2020-07-01"), Says: `"Preempt"`},
 	}
 }
 

@@ -60,7 +60,7 @@ func (c *cloud) Facts() vm.Facts {
 			"placement_policy",
 		},
 		LocatorVars: []string{"GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG"},
-		Notice:      &wire.Notice{Call: c.metadata("instance/preempted"), Says: "TRUE"},
+		Notice:      &wire.PreemptionProbe{Call: c.metadata("instance/preempted"), Says: "TRUE"},
 	}
 }
 

@@ -139,7 +139,7 @@ func (l *launch) ensureAnchor(ctx context.Context, have *corev1.ConfigMap) (port
 		return false, fmt.Errorf("the namespace %s has a ConfigMap %s that is not aloft's; choose another name for the cluster",
 			l.Ref.Scope, have.Name)
 	}
-	if l.Ref.IsRival(have.Annotations[manifest.AnnotationLaunch]) {
+	if l.Ref.IsOtherLaunch(have.Annotations[manifest.AnnotationLaunch]) {
 		if err := l.takeOver(ctx, have); err != nil {
 			return false, err
 		}

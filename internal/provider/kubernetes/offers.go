@@ -27,7 +27,7 @@ type offerResult struct {
 
 // Offers implements provider.Provider.
 func (p *Provider) Offers(ctx context.Context, req provider.Request) (offers []provider.Offer, refusals []provider.Refusal) {
-	err := req.Honours(task.SettingInstanceType, task.SettingSpot, task.SettingNetworkTier, task.SettingEphemeralStorage,
+	err := req.CheckSupported(task.SettingInstanceType, task.SettingSpot, task.SettingNetworkTier, task.SettingEphemeralStorage,
 		task.SettingPorts, task.SettingContainerImage, task.SettingMachineImage, task.SettingLabels, task.SettingPriorityClass)
 	if err != nil {
 		return nil, []provider.Refusal{{Place: provider.Place{Provider: name}, Reason: err.Error()}}

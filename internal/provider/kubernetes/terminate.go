@@ -42,7 +42,7 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, events event
 	}
 	if ref.Launch != "" { // a launch makes nothing before the anchor, so one that lost it has nothing to remove
 		anchor, err := client.ConfigMaps().Get(ctx, ref.CloudName)
-		if err != nil || anchor != nil && ref.IsRival(anchor.Annotations[manifest.AnnotationLaunch]) {
+		if err != nil || anchor != nil && ref.IsOtherLaunch(anchor.Annotations[manifest.AnnotationLaunch]) {
 			return err
 		}
 	}

@@ -86,5 +86,5 @@ func honours(req provider.Request) error {
 		return fmt.Errorf("cannot honour the file mount at %s: aloft writes only in its own folders on this machine; mount it under ~/ instead",
 			req.Mounts[0].Path)
 	}
-	return req.Honours(task.SettingAcceleratorByMemory)
+	return req.CheckSupported(task.SettingAcceleratorByMemory)
 }

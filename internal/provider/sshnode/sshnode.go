@@ -141,7 +141,7 @@ func (h *Host) Release(ctx context.Context, req wire.ReleaseRequest) error {
 }
 
 // AllowPeers lets more machines through a node's firewall.
-func (h *Host) AllowPeers(ctx context.Context, req wire.Admission) error {
+func (h *Host) AllowPeers(ctx context.Context, req wire.AllowPeersRequest) error {
 	_, err := call(ctx, h, h.shell, wire.AdmitOnHost, req, callTimeout)
 	return err
 }

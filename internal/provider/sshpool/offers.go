@@ -50,7 +50,7 @@ func (p *Provider) honours(req provider.Request) error {
 			return err
 		}
 	}
-	return req.Honours(task.SettingContainerImage, task.SettingPorts, task.SettingAcceleratorByMemory)
+	return req.CheckSupported(task.SettingContainerImage, task.SettingPorts, task.SettingAcceleratorByMemory)
 }
 
 func surveyFor(want task.Resources) wire.SurveyRequest {

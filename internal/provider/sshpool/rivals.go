@@ -16,7 +16,7 @@ import (
 // has any gives way. If both have nodes, the one with the older head wins, and the other removes its own.
 
 func hasRival(ref provider.Ref, replies []hostReply) bool {
-	return slices.ContainsFunc(nodesOf(ref, replies), func(r hostedNode) bool { return ref.IsRival(r.hosted.Launch) })
+	return slices.ContainsFunc(nodesOf(ref, replies), func(r hostedNode) bool { return ref.IsOtherLaunch(r.hosted.Launch) })
 }
 
 // checkHead returns provider.ErrNameTaken if another launch has put an older head on any host of the pool.
@@ -31,7 +31,7 @@ func (l *launch) checkHead(ctx context.Context) error {
 	slices.SortFunc(heads, func(a, b hostedNode) int {
 		return cmp.Or(a.hosted.Created.Compare(b.hosted.Created), cmp.Compare(a.hosted.Instance, b.hosted.Instance))
 	})
-	if len(heads) > 0 && ref.IsRival(heads[0].hosted.Launch) {
+	if len(heads) > 0 && ref.IsOtherLaunch(heads[0].hosted.Launch) {
 		return provider.ErrNameTaken
 	}
 	return context.Cause(ctx)

@@ -71,7 +71,7 @@ type Facts struct {
 	// SendsUserKey means that a machine needs the user's own API key to stop or delete itself.
 	SendsUserKey bool
 	// Notice is where a spot machine learns that it is about to be taken away.
-	Notice *wire.Notice
+	Notice *wire.PreemptionProbe
 }
 
 // Account is whom the credentials stand for. Both parts are recorded with a cluster.

@@ -127,7 +127,7 @@ func (p *Provider) checkRequest(req provider.Request) error {
 			return err
 		}
 	}
-	return req.Honours(honoured...)
+	return req.CheckSupported(honoured...)
 }
 
 func (p *Provider) canEndItself() error {

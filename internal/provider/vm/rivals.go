@@ -32,13 +32,13 @@ func (r *machineStarter) removeRivals(ctx context.Context, machines []Machine) (
 	switch {
 	case ref.Launch == "":
 		return false, nil
-	case r.create == nil && len(inUse(machines)) > 0, ref.IsRival(head.Launch):
+	case r.create == nil && len(inUse(machines)) > 0, ref.IsOtherLaunch(head.Launch):
 		return false, provider.ErrNameTaken
 	case !hasHead:
 		return false, nil
 	}
 	for _, m := range machines {
-		if m.State >= Deleting || !ref.IsRival(m.Launch) {
+		if m.State >= Deleting || !ref.IsOtherLaunch(m.Launch) {
 			continue
 		}
 		found = true
@@ -61,13 +61,13 @@ func (p *Provider) hasLost(ctx context.Context, ref provider.Ref, failure error)
 	}
 	machines, _ := p.list(ctx, ref) // without an answer, the failure stands
 	head, _ := headOf(machines)
-	return ref.IsRival(head.Launch)
+	return ref.IsOtherLaunch(head.Launch)
 }
 
 // isRivals reports whether a machine is another launch's. Where there are no labels, a launch that lost has made none.
 func (p *Provider) isRivals(ref provider.Ref, m Machine) bool {
 	_, lost := p.lost.Load(ref.Launch)
-	return ref.IsRival(m.Launch) || lost && m.Launch == ""
+	return ref.IsOtherLaunch(m.Launch) || lost && m.Launch == ""
 }
 
 // rivalRemains reports whether another launch still uses what the cluster's machines share.
