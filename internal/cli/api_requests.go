@@ -64,12 +64,12 @@ func (a *app) apiStatusCommand() *cobra.Command {
 		for _, r := range requests {
 			id, targets := r.ID, strings.Join(r.Targets, " ")
 			listed = append(listed, requestJSON{
-				id, r.Operation, r.UserID, r.UserName, string(r.Status), float64(r.Created.UnixMilli()) / 1000, orNull(targets),
+				id, r.Operation, r.UserID, r.UserName, r.Status, float64(r.Created.UnixMilli()) / 1000, orNull(targets),
 			})
 			if !verbose {
 				id = fmt.Sprintf("%.8s", id)
 			}
-			table.Add(append(ui.Texts(id, r.UserName, r.Operation, targets, ui.Ago(r.Created, time.Now()), string(r.Status)),
+			table.Add(append(ui.Texts(id, r.UserName, r.Operation, targets, ui.Ago(r.Created, time.Now()), r.Status),
 				ui.If(verbose, r.Server))...)
 		}
 		return printList(a, wantsJSON(), listed, table, "No requests.")

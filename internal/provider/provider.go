@@ -233,7 +233,9 @@ type Ref struct {
 }
 
 // IsOtherLaunch reports whether an object that is tagged with a launch belongs to another than the one that is under way.
-func (r Ref) IsOtherLaunch(launch string) bool { return r.Launch != "" && launch != "" && launch != r.Launch }
+func (r Ref) IsOtherLaunch(launch string) bool {
+	return r.Launch != "" && launch != "" && launch != r.Launch
+}
 
 // Spec is the cluster that Ensure must bring about.
 type Spec struct {

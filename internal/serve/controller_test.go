@@ -94,7 +94,7 @@ func (*fakeWorld) ReleaseFiles(context.Context, store.Service) error            
 func (*fakeWorld) Load(context.Context, string) (int, map[int]bool, error)         { return 0, nil, nil }
 func (y *fakeWorld) Retention() Retention                                          { return y.retention }
 func (*fakeWorld) Release(context.Context, string, cluster.Down, event.Sink) error { return nil }
-func (*fakeWorld) EnsureOrphanTimer(context.Context, string, int) error                        { return nil }
+func (*fakeWorld) EnsureOrphanTimer(context.Context, string, int) error            { return nil }
 func (*fakeWorld) Hold(ctx context.Context, _ string) error                        { <-ctx.Done(); return nil }
 
 func (*fakeWorld) Choices(context.Context, *task.Task) ([]plan.Choice, error) {

@@ -31,7 +31,7 @@ func TestSSHWorksWithoutTheShellsVariables(t *testing.T) {
 
 	ssh := func(vars ...string) string {
 		cmd := w.Program("ssh", "-F", filepath.Join(w.Home, ".ssh", "config"), "dev", "echo on $(hostname)")
-		cmd.Dir, cmd.Env = "/", append(vars, "PATH=/usr/bin:/bin")
+		cmd.Dir, cmd.Env = "/", append([]string{"PATH=/usr/bin:/bin"}, vars...)
 		return testenv.Capture(t, cmd).Output()
 	}
 	w.has(ssh(), "^on "+head("dev"))

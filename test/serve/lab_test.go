@@ -98,8 +98,8 @@ func TestWholeLabANodeCrashes(t *testing.T) {
 	lab := testenv.KubernetesAlone(t)
 	user := onLab(t, lab)
 	kubelab := func(args ...string) {
-		if result := testenv.Capture(t, exec.Command(testenv.Kubelab(),
-			args...)); result.Code != 0 { //nolint:noctx // mending must outlast the test
+		cmd := exec.Command(testenv.Kubelab(), args...) //nolint:noctx // mending must outlast the test
+		if result := testenv.Capture(t, cmd); result.Code != 0 {
 			t.Error(result.Output())
 		}
 	}

@@ -129,7 +129,8 @@ func watchStartup(job launch, exited <-chan struct{}) <-chan string {
 			now := job.Startup.Pending()
 			if now == "" {
 				return
-			} else if now == before {
+			}
+			if now == before {
 				stuck <- now
 				return
 			}

@@ -61,7 +61,7 @@ func logCalls(stack *middleware.Stack) error {
 	log := func(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (
 		middleware.DeserializeOutput, middleware.Metadata, error,
 	) {
-		end := calllog.BeginHTTP(ctx, in.Request.(*smithyhttp.Request).Request, stack.ID())
+		end := calllog.BeginHTTP(ctx, in.Request.(*smithyhttp.Request).Request, stack.ID()) //nolint:bodyclose // the SDK closes it
 		out, metadata, err := next.HandleDeserialize(ctx, in)
 		if res, answered := out.RawResponse.(*smithyhttp.Response); answered {
 			end(res.Response, err)

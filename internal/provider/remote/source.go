@@ -139,7 +139,7 @@ func (s *server) listen(src *source) {
 	defer time.AfterFunc(listenTimeout, func() { _ = s.run.Close() }).Stop()
 	request, _ := json.Marshal(src.machine.Peers.Share) // plain structs always encode
 	// In the background, as what a login script prints must be read before the script takes its input.
-	go fmt.Fprintf(s.run, "\n%s\n", request) //nolint:errcheck // reading reports a failure
+	go fmt.Fprintf(s.run, "\n%s\n", request) // reading reports a failure
 	words, err := expect(bufio.NewReader(s.run), wire.Sharing, 2)
 	s.err = err
 	if err != nil {

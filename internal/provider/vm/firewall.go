@@ -44,7 +44,9 @@ func (p *Provider) AllowPeers(ctx context.Context, ref provider.Ref, nodes []pro
 	calls, ctx := errgroup.WithContext(ctx)
 	calls.SetLimit(maxParallel)
 	for _, n := range nodes {
-		calls.Go(func() error { return p.host(ref, n).AllowPeers(ctx, wire.AllowPeersRequest{Name: ref.CloudName, Peers: peers}) })
+		calls.Go(func() error {
+			return p.host(ref, n).AllowPeers(ctx, wire.AllowPeersRequest{Name: ref.CloudName, Peers: peers})
+		})
 	}
 	return calls.Wait()
 }
