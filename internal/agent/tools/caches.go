@@ -81,8 +81,9 @@ func SharePackages(dir nodedir.Dir, say func(string)) error {
 			_ = os.RemoveAll(filepath.Join(drafts, draft.Name()))
 		}
 	}
+	// The slash makes the walk follow a link to a cache.
 	for _, cache := range []string{n.condaPackages(), n.Installer().Packages()} {
-		err := filepath.WalkDir(cache, func(path string, entry fs.DirEntry, _ error) error {
+		err := filepath.WalkDir(cache+"/", func(path string, entry fs.DirEntry, _ error) error {
 			if entry == nil || !entry.IsDir() || !exists(filepath.Join(path, "info", "repodata_record.json")) { // conda writes that last
 				return nil
 			}

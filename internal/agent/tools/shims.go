@@ -21,6 +21,9 @@ func (n Node) Prepare() {
 	for _, failure := range failures {
 		_ = os.Remove(failure)
 	}
+	if packages := n.Installer().Packages(); !exists(packages) {
+		_ = os.Remove(packages) // it may be a link to a folder that a task has deleted
+	}
 	err := errors.Join(n.LinkCaches(), n.writeCondaStubs(), n.writeCondaMirror())
 	if !n.Settings.Off {
 		err = errors.Join(err, n.writeShims(), n.writeAptShims(), n.writePipStub(), n.pinBasePython(), n.writeRayScripts())

@@ -107,8 +107,20 @@ func (n Node) install(ctx context.Context, t tool, isThere func() bool) error {
 }
 
 func (n Node) installFromConda(ctx context.Context, t tool) error {
+	if err := n.unpackBesideTools(); err != nil {
+		return fmt.Errorf("making a folder for packages: %w", err)
+	}
 	if t.name == conda {
 		return n.installConda(ctx, t)
 	}
 	return n.Installer().Create(ctx, n.prefix(t), strings.Fields(t.conda)...)
+}
+
+// unpackBesideTools has packages unpacked on the file system of the tools, which can then link to their files and need not copy them.
+// In a pod the node's own folder is on another. A cache that several nodes share stays where it is.
+func (n Node) unpackBesideTools() error {
+	if n.Cache != n.Dir.Path("cache") {
+		return nil
+	}
+	return errors.Join(os.MkdirAll(n.Cache, 0o755), os.MkdirAll(n.own("pkgs"), 0o755), link(n.own("pkgs"), n.Installer().Packages()))
 }
