@@ -68,7 +68,8 @@ func TestTeamDashboard(t *testing.T) {
 		b.await(`document.querySelector('.cells i')`)
 		b.press("gm")
 		b.sees(".chart .series", "theirs$")
-		b.await(`document.querySelector('.plot rect')?.getBoundingClientRect().height > 10`)
+		// The first bar may hold only the last seconds of a minute.
+		b.await(`[...document.querySelectorAll('.plot rect')].some((bar) => bar.getBoundingClientRect().height > 10)`)
 	})
 
 	b.step("the theme is kept", func() {

@@ -1,10 +1,7 @@
 package kubernetes_test
 
 import (
-	"os"
 	"testing"
-
-	"github.com/aloft-run/aloft/internal/testenv"
 )
 
 func TestAPodIsAnOrdinaryMachineUnderAnyUser(t *testing.T) {
@@ -15,7 +12,7 @@ func TestAPodIsAnOrdinaryMachineUnderAnyUser(t *testing.T) {
 	for uid, name := range map[string]string{"4242": "aloft", "65534": "nobody"} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
-			testenv.Need(t, os.Getenv("ALOFT_TEST_CHANNEL") != "", `run eval "$(lab/extras)", which adds the Debian images`)
+			w.needImage("lab.test/debian-python:1")
 			settings := "pod_config: {spec: {containers: [{securityContext: {runAsUser: " + uid +
 				", runAsGroup: 4243, readOnlyRootFilesystem: true}}]}}"
 			w.has(w.Must(w.launch("c", settings, "--image-id", "docker:lab.test/debian-python:1", w.Write("task.yaml", task))...),
