@@ -34,8 +34,8 @@ docs:
 	ALOFT_TEST_UPDATE=1 go test -count 1 -run TestReferenceIsCurrent ./internal/cli ./test/config ./internal/server
 
 # Most tests wait on other processes, so more run at once than there are cores.
-# They run a binary that Go's test cache knows nothing of, so no result is reused.
-TEST := go test -count 1 -parallel 4 -timeout 30m
+# They run a binary that Go's test cache knows nothing of, so no result is reused. `make lint` has run vet.
+TEST := go test -vet=off -count 1 -parallel 4 -timeout 30m
 # The suites drive the binary that users get. Those of the servers and controllers drive one that has the race detector.
 BINARIES := ALOFT_TEST_BINARY=$(CURDIR)/bin/aloft ALOFT_TEST_RACE_BINARY=$(CURDIR)/bin/race/aloft
 

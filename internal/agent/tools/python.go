@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -13,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/aloft-run/aloft/internal/base/shellquote"
 )
 
 // pipFor is the call that runs pip with the Python that is its first argument.
@@ -45,7 +46,10 @@ func (n Node) pinBasePython() (err error) {
 		return nil
 	}
 	for _, name := range []string{"python", "python3", "pip", "pip3"} {
-		err = errors.Join(err, os.MkdirAll(n.Dir.Bin(), 0o755), link(n.base("bin", name), filepath.Join(n.Dir.Bin(), name)))
+		// Through a link, sys.executable would name the link. The script steps aside if a task deletes that Python.
+		script := fmt.Sprintf("#!/bin/sh\n[ -x %s ] && exec %[1]s \"$@\"\nrm -f \"$0\" && exec %s \"$@\"\n",
+			shellquote.Word(n.base("bin", name)), name)
+		err = errors.Join(err, writeStub(filepath.Join(n.Dir.Bin(), name), script))
 	}
 	return err
 }

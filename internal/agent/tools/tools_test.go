@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -60,7 +61,7 @@ func TestANodeOnASharedMachineLeavesTheSystemAlone(t *testing.T) {
 func TestASuppliedPythonOutlastsTheDistributions(t *testing.T) {
 	n, image := newNode(t, map[string]string{})
 	for _, name := range []string{"python", "python3"} {
-		if err := writeStub(n.base("bin", name), "#!/bin/sh\n"); err != nil {
+		if err := writeStub(n.base("bin", name), "#!/bin/sh\necho $0\n"); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -73,8 +74,8 @@ func TestASuppliedPythonOutlastsTheDistributions(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if target, _ := os.Readlink(argv[0]); target != n.base("bin", "python") {
-		t.Errorf("python is %s, which links to %q", argv[0], target)
+	if ran, err := exec.CommandContext(t.Context(), argv[0]).Output(); string(ran) != n.base("bin", "python")+"\n" {
+		t.Errorf("python ran %q: %v", ran, err)
 	}
 }
 
