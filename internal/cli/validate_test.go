@@ -11,18 +11,16 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/aloft-run/aloft/cmd/aloft/providers"
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/base/environ"
-	"github.com/aloft-run/aloft/internal/provider"
-	"github.com/aloft-run/aloft/internal/testenv/standin"
 )
 
 func runValidate(t *testing.T, args ...string) (stdout, stderr string, code int) {
 	t.Helper()
 	var out, errOut bytes.Buffer
-	kubernetes := provider.Descriptor{Provider: standin.Providers().Get("kubernetes")}
 	code = Main(t.Context(), Process{
-		Service: api.New(t.TempDir(), nil, kubernetes),
+		Service: api.New(t.TempDir(), nil, providers.All()...),
 		Args:    append([]string{"aloft", "validate"}, args...), Vars: environ.Vars{"HOME": t.TempDir()}, Stdout: &out, Stderr: &errOut,
 	})
 	return out.String(), errOut.String(), code
