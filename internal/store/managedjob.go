@@ -42,6 +42,23 @@ type ManagedJob struct {
 	NumJobs    int       `json:"num_jobs"`
 	Submitted  time.Time `json:"submitted"`
 	GitCommit  string    `json:"git_commit,omitempty"`
+	// MaxParallel bounds the jobs of the submission that have machines at once. It is 0 for no bound.
+	MaxParallel int `json:"max_parallel,omitempty"`
+	// Values is the job's point in a sweep, for display. Values that look like credentials are masked.
+	Values []JobValue `json:"values,omitempty"`
+
+	// Held means that the job waits for other jobs or for a time, and wants no machines. A schedule is always held.
+	Held bool `json:"held,omitempty"`
+	// After is the jobs that must succeed before this one starts.
+	After IDRanges `json:"after,omitempty"`
+	// Schedule makes the job a schedule, which runs nothing itself and adds a copy of itself at each of its times.
+	Schedule *JobSchedule `json:"schedule,omitempty"`
+	// ScheduledBy is the schedule that added the job, for the time ScheduledFor.
+	ScheduledBy  int       `json:"scheduled_by,omitempty"`
+	ScheduledFor time.Time `json:"scheduled_for,omitzero"`
+	// RetryOf is the job that this one runs again, and RetriedBy the job that runs this one again.
+	RetryOf   int `json:"retry_of,omitempty"`
+	RetriedBy int `json:"retried_by,omitempty"`
 
 	// ServerOwner is the user whose own server runs the job. It is empty for a job of a team's servers.
 	ServerOwner string `json:"realm,omitempty"`
@@ -61,6 +78,25 @@ type ManagedJob struct {
 	Cancel *Cancellation `json:"cancel,omitempty"`
 	// Done is when the job's last machine and its files were released.
 	Done time.Time `json:"done,omitzero"`
+}
+
+// JobValue is the value that one variable of a sweep has in a job.
+type JobValue struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+// JobSchedule is when a job repeats, and how far it has got.
+type JobSchedule struct {
+	Cron     string `json:"cron"`
+	TimeZone string `json:"time_zone"`
+	// SkipMissed drops a time that passed while no controller ran. Overlap starts a run though earlier runs have not ended.
+	SkipMissed bool `json:"skip_missed,omitempty"`
+	Overlap    bool `json:"overlap,omitempty"`
+	// Next is the first time that has been neither run nor skipped.
+	Next time.Time `json:"next"`
+	// Runs is the latest run, preceded by those that had not ended when it was added.
+	Runs []int `json:"runs,omitempty"`
 }
 
 // Cancellation says how to end a job.
