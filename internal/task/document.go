@@ -18,7 +18,7 @@ const maxNodes = 10_000
 
 func topLevelKeys() []string {
 	return strings.Fields(`name num_nodes setup run workdir envs secrets managed_secrets resources file_mounts volumes
-		config service pool event_callback api_server_access inputs outputs max_duration credentials`)
+		config service pool event_callback api_server_access inputs outputs max_duration schedule credentials`)
 }
 
 // pattern compiles an expression on first use, so that commands that read no task do not pay for it.
@@ -81,6 +81,7 @@ func (p *parser) read(root *yamlfile.Node) *Task {
 		Hooks:           readHooks(root.Get("config").Get("hooks")),
 		Config:          config.TaskLayer(root.Get("config"), p.Providers, "hooks"),
 		EventCallback:   readScript(root.Get("event_callback")),
+		Schedule:        readSchedule(root.Get("schedule")),
 		APIServerAccess: root.Get("api_server_access").OptionalBool(),
 		Inputs:          readDataset(root.Get("inputs")),
 		Outputs:         readDataset(root.Get("outputs")),

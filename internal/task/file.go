@@ -21,6 +21,10 @@ type File struct {
 	Tasks []Document
 	// Group is nil unless the tasks run side by side.
 	Group *Group
+	// Sweep is that of the options, with its substituted axes marked. Tasks has the values of its first point,
+	// and Variants has the tasks for each further point of Sweep.Variants.
+	Sweep    Sweep
+	Variants [][]Document
 	// Warnings may need action. Notes say where the file means something else to SkyPilot.
 	Warnings, Notes []string
 }
@@ -54,6 +58,8 @@ func (f *File) TaskName(index int) string {
 // Options is all that parsing knows beyond the file.
 type Options struct {
 	Overrides
+	// Sweep must have passed its Check.
+	Sweep Sweep
 	// Locate returns the absolute form of a local path and whether it is a folder,
 	// or an error that does not repeat the path. If nil, paths stay as written.
 	Locate func(path string) (absolute string, isFolder bool, err error)
@@ -96,9 +102,13 @@ type parser struct {
 	placeless error
 	// expanded counts the bytes that substitution and inheritance have produced, and candidates the candidates.
 	expanded, candidates int
+	// substituted has the variables that the file names outside its scripts.
+	substituted map[string]bool
 }
 
-func newParser(options Options) *parser { return &parser{Options: options, report: &yamlfile.Report{}} }
+func newParser(options Options) *parser {
+	return &parser{Options: options, report: &yamlfile.Report{}, substituted: map[string]bool{}}
+}
 
 func (p *parser) file(documents []*yamlfile.Node) (*File, error) {
 	f := &File{}
@@ -113,12 +123,8 @@ func (p *parser) file(documents []*yamlfile.Node) (*File, error) {
 	if len(documents) > 1 {
 		p.narrowToVariables(f)
 	}
-	given := p.givenVariables()
-	for _, document := range documents {
-		if document.Expect(yamlfile.Map) {
-			f.Tasks = append(f.Tasks, p.document(document, given))
-		}
-	}
+	moveSchedule(header, documents)
+	p.tasks(f, documents)
 	if header.Get("execution").OneOf("serial", "parallel") == "parallel" {
 		f.Group = readGroup(header, documents)
 	} else {
@@ -156,7 +162,7 @@ func splitHeader(documents []*yamlfile.Node) (header *yamlfile.Node, tasks []*ya
 		first.Errorf("this header has no tasks after it; add them, each after a line of ---")
 		return first, nil
 	case len(documents) == 1:
-	case first.Get("execution") != nil, first.Get("name") != nil && len(first.Children) == 1:
+	case first.Get("execution") != nil, hasOnlyHeaderKeys(first):
 		return first, documents[1:]
 	case first.Get("run") == nil && first.Get("setup") == nil:
 		if shared := cmp.Or(first.Get("envs"), first.Get("secrets")); shared != nil {
@@ -164,6 +170,11 @@ func splitHeader(documents []*yamlfile.Node) (header *yamlfile.Node, tasks []*ya
 		}
 	}
 	return nil, documents
+}
+
+func hasOnlyHeaderKeys(n *yamlfile.Node) bool {
+	return cmp.Or(n.Get("name"), n.Get("schedule")) != nil &&
+		!slices.ContainsFunc(n.Children, func(entry *yamlfile.Node) bool { return entry.Name() != "name" && entry.Name() != "schedule" })
 }
 
 func readGroup(header *yamlfile.Node, documents []*yamlfile.Node) *Group {

@@ -37,6 +37,7 @@ const (
 	SettingVolumes          Setting = "volumes"
 	SettingSecretReferences Setting = "managed_secrets (or a secrets:NAME reference)"
 	SettingEventCallback    Setting = "event_callback"
+	SettingSchedule         Setting = "schedule"
 )
 
 // Settings lists the optional settings that the candidate uses.
@@ -72,6 +73,7 @@ func (t *Task) Settings() []Setting {
 	used.add(SettingVolumes, len(t.Volumes) > 0)
 	used.add(SettingSecretReferences, len(t.SecretReferences) > 0)
 	used.add(SettingEventCallback, t.EventCallback != "")
+	used.add(SettingSchedule, t.Schedule != nil)
 	return used
 }
 

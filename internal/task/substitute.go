@@ -41,6 +41,7 @@ func (p *parser) expand(at yamlfile.Pos, text string, references *regexp.Regexp,
 func (p *parser) substitute(root *yamlfile.Node, values, shown map[string]string) {
 	fill := func(n *yamlfile.Node, from map[string]string) string {
 		return p.expand(n.Pos, n.Value, anyReference(), func(name string) (string, bool) {
+			p.substituted[name] = true
 			value, ok := from[name]
 			return value, ok
 		})

@@ -40,6 +40,7 @@ type Task struct {
 	Service       *Service     `json:"service,omitempty"`
 	Pool          *Pool        `json:"pool,omitempty"`
 	EventCallback string       `json:"event_callback,omitempty"`
+	Schedule      *Schedule    `json:"schedule,omitempty"`
 	// APIServerAccess is nil for the default, which is true.
 	APIServerAccess *bool    `json:"api_server_access,omitempty"`
 	Inputs          *Dataset `json:"inputs,omitempty"`

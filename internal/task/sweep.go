@@ -1,0 +1,202 @@
+package task
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
+)
+
+const (
+	// MaxSweepSize bounds the jobs of a sweep.
+	MaxSweepSize = 10_000
+	// MaxVariantTasks bounds the tasks of all of a sweep's variants together, as each is sent and stored whole.
+	MaxVariantTasks = 1000
+	maxAxes         = 32
+	maxAxisValue    = 4 << 10
+)
+
+// Axis is one variable of a sweep.
+type Axis struct {
+	Name   string   `json:"name"`
+	Values []string `json:"values"`
+	// Substituted means that the file has the variable in its workdir, its mounts or its volumes.
+	Substituted bool `json:"substituted,omitempty"`
+}
+
+// Sweep is a grid with a job at each point. The points are in the order of nested loops, with the first axis outermost.
+// The jobs that agree on the substituted axes differ only in their environment, and share a variant of the file's tasks.
+type Sweep []Axis
+
+// ParseSweep reads flags of the form NAME=VALUE,VALUE. A backslash before a comma makes the comma part of a value.
+func ParseSweep(flags []string) (Sweep, error) {
+	var sweep Sweep
+	for _, flag := range flags {
+		name, list, _ := strings.Cut(flag, "=")
+		axis := Axis{Name: name}
+		for _, part := range strings.Split(list, ",") {
+			if last := len(axis.Values) - 1; last >= 0 && strings.HasSuffix(axis.Values[last], `\`) {
+				axis.Values[last] = strings.TrimSuffix(axis.Values[last], `\`) + "," + part
+			} else if list != "" {
+				axis.Values = append(axis.Values, part)
+			}
+		}
+		sweep = append(sweep, axis)
+	}
+	return sweep, sweep.Check()
+}
+
+// Check says what is wrong with a sweep. It quotes no value, as one may be a credential.
+func (s Sweep) Check() error {
+	if len(s) > maxAxes {
+		return fmt.Errorf("--sweep: a sweep can have at most %d variables", maxAxes)
+	}
+	size := 1
+	for i, axis := range s {
+		size *= len(axis.Values)
+		unfit := func(value string) bool {
+			return len(value) > maxAxisValue || strings.Contains(value, "\x00") || !utf8.ValidString(value)
+		}
+		switch name := axis.Name; {
+		case !variableName().MatchString(name):
+			return fmt.Errorf("--sweep takes NAME=VALUE,VALUE, where NAME is made of letters, digits and _ and does not start with a digit")
+		case hasAnyPrefix(name, "SKYPILOT_", "ALOFT_"):
+			return fmt.Errorf("--sweep %s: names that start with SKYPILOT_ or ALOFT_ are aloft's own; choose another", name)
+		case len(axis.Values) == 0:
+			return fmt.Errorf("--sweep %s has no values; write %[1]s=VALUE,VALUE", name)
+		case slices.ContainsFunc(s[:i], func(earlier Axis) bool { return earlier.Name == name }):
+			return fmt.Errorf("--sweep %s is given twice; list all its values in one flag", name)
+		case size > MaxSweepSize:
+			return fmt.Errorf("--sweep: the grid is over the limit of %d jobs; split it into several launches", MaxSweepSize)
+		case slices.ContainsFunc(axis.Values, unfit):
+			return fmt.Errorf("--sweep %s: a value is over 4 KiB, holds a NUL or is not UTF-8; put it in a file, and sweep the file's name", name)
+		case len(slices.Compact(slices.Sorted(slices.Values(axis.Values)))) < len(axis.Values):
+			return fmt.Errorf("--sweep %s lists a value twice; to repeat each job, add a variable such as --sweep TRIAL=1,2", name)
+		}
+	}
+	return nil
+}
+
+// CheckTask refuses the variables that could not differ between the jobs of a task.
+func (s Sweep) CheckTask(t *Task) error {
+	for _, axis := range s {
+		if _, secret := t.Secrets[axis.Name]; secret {
+			return fmt.Errorf("--sweep %s: that is one of the task's secrets or in its env file, which would win; remove it there", axis.Name)
+		} else if len(t.Credentials) > 0 && hasAnyPrefix(axis.Name, "AWS_", "AZURE_", "GOOGLE_", "CLOUDSDK_", "KUBECONFIG") {
+			return fmt.Errorf("--sweep %s: the task's credentials are collected once for all its jobs; launch each value by itself", axis.Name)
+		}
+	}
+	return nil
+}
+
+func hasAnyPrefix(text string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
+}
+
+// Size is the number of points, which is 1 if there is no axis.
+func (s Sweep) Size() int {
+	size := 1
+	for _, axis := range s {
+		size *= len(axis.Values)
+	}
+	return size
+}
+
+// Point returns the value of each variable at a rank.
+func (s Sweep) Point(rank int) map[string]string {
+	point := make(map[string]string, len(s))
+	for _, axis := range slices.Backward(s) {
+		point[axis.Name], rank = axis.Values[rank%len(axis.Values)], rank/len(axis.Values)
+	}
+	return point
+}
+
+// Variants is the grid of the substituted axes alone.
+func (s Sweep) Variants() Sweep {
+	return slices.DeleteFunc(slices.Clone(s), func(axis Axis) bool { return !axis.Substituted })
+}
+
+// Variant returns the rank in Variants of the point at a rank.
+func (s Sweep) Variant(rank int) (variant int) {
+	weight := 1
+	for _, axis := range slices.Backward(s) {
+		count := len(axis.Values)
+		if axis.Substituted {
+			variant, weight = variant+weight*(rank%count), weight*count
+		}
+		rank /= count
+	}
+	return variant
+}
+
+// WithEnvs returns the YAML of a task with some of its envs replaced. Text that is no task stays as it is.
+func WithEnvs(text string, values map[string]string) string {
+	var report yamlfile.Report
+	documents := report.Parse("", []byte(text))
+	if len(documents) != 1 || !documents[0].Is(yamlfile.Map) {
+		return text
+	}
+	root := documents[0]
+	if root.Get("envs") == nil {
+		root.Set("envs", report.NewMap(root.Pos))
+	}
+	envs := root.Get("envs")
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		if envs.Is(yamlfile.Map) {
+			envs.Set(name, report.NewText(root.Pos, values[name]))
+		} else { // a list, in which a later entry wins
+			envs.Children = append(envs.Children, report.NewText(root.Pos, name+"="+values[name]))
+		}
+	}
+	return root.YAML()
+}
+
+// MaskEnvs is MaskEnv for each of some variables.
+func MaskEnvs(values map[string]string) map[string]string { return (&Task{Envs: values}).ShownEnvs() }
+
+var sweepFlag = yamlfile.Pos{Source: "--sweep"}
+
+// tasks reads the documents as they are at the sweep's first point, and then once more for each further variant.
+func (p *parser) tasks(f *File, documents []*yamlfile.Node) {
+	given := p.givenVariables()
+	for _, axis := range p.Sweep {
+		if other, taken := given.envs[axis.Name]; taken {
+			p.report.Errorf(sweepFlag, "%s is also set by %s; remove one of the two", axis.Name, other.at.Source)
+		}
+	}
+	read := func(point map[string]string) (tasks []Document) {
+		for name, value := range point {
+			given.envs[name] = variable{value: value, at: sweepFlag, given: true}
+		}
+		for _, document := range documents {
+			if len(p.Sweep) > 0 {
+				document = document.Clone(p.report) // reading changes it
+			}
+			if document.Expect(yamlfile.Map) {
+				tasks = append(tasks, p.document(document, given))
+			}
+		}
+		return tasks
+	}
+	f.Tasks, f.Sweep = read(p.Sweep.Point(0)), slices.Clone(p.Sweep)
+	for i, axis := range f.Sweep {
+		f.Sweep[i].Substituted = p.substituted[axis.Name]
+	}
+	variants, notes := f.Sweep.Variants(), p.notes
+	if variants.Size()*len(documents) > MaxVariantTasks {
+		var names []string
+		for _, axis := range variants {
+			names = append(names, axis.Name)
+		}
+		p.report.Errorf(sweepFlag, "the file's workdir, mounts or volumes use %s, which makes %d different tasks, and the limit is %d; "+
+			"use those variables only in the scripts, or split the sweep", strings.Join(names, ", "), variants.Size()*len(documents), MaxVariantTasks)
+	}
+	for rank := 1; rank < variants.Size() && p.report.Err() == nil; rank++ {
+		p.candidates = 0 // the limit is for one job
+		f.Variants = append(f.Variants, read(variants.Point(rank)))
+	}
+	p.notes = notes
+}
