@@ -43,6 +43,8 @@ type Controller struct {
 	pools     poolLedger
 	following atomic.Int64
 	queued    atomic.Int64
+
+	prerequisites prerequisites
 }
 
 // Run works until ctx ends. Jobs outlive it, and the next controller takes them up.

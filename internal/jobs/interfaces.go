@@ -19,6 +19,7 @@ import (
 
 // Records is the part of the store that the controller uses.
 type Records interface {
+	HoldRecords
 	OpenJobs(ctx context.Context, serverOwner string) ([]store.OpenJob, error)
 	ClaimJob(ctx context.Context, id int) (*store.ManagedJob, error)
 	SaveJob(ctx context.Context, j *store.ManagedJob, epoch int) error

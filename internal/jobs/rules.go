@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
@@ -26,6 +27,15 @@ func NewTask(t *task.Task, yaml string, group *task.Group) store.JobTask {
 		rules.Auxiliary, rules.Linger = true, linger
 	}
 	return store.JobTask{Name: t.Name, Requested: describeRequest(t), YAML: yaml, Rules: rules, Status: store.JobPending}
+}
+
+// NewSchedule returns the record of a task's schedule, or nil if it has none.
+func NewSchedule(t *task.Task) *store.JobSchedule {
+	s := t.Schedule
+	if s == nil {
+		return nil
+	}
+	return &store.JobSchedule{Cron: s.Cron, TimeZone: cmp.Or(s.TimeZone, "UTC"), SkipMissed: s.SkipMissed, Overlap: s.Overlap}
 }
 
 func describeRequest(t *task.Task) string {
@@ -55,6 +65,7 @@ func describeRequest(t *task.Task) string {
 func WithoutControllerFields(t *task.Task) *task.Task {
 	bare := *t
 	bare.EventCallback, bare.Autostop, bare.Resources = "", nil, slices.Clone(t.Resources)
+	bare.Schedule = nil
 	for i := range bare.Resources {
 		bare.Resources[i].Priority = 0
 	}
@@ -80,6 +91,9 @@ func withVariables(t *task.Task, o AttemptSpec) *task.Task {
 		"SKYPILOT_NUM_JOBS": strconv.Itoa(job.NumJobs),
 		"ALOFT_JOB_ATTEMPT": strconv.Itoa(o.Attempt.Number),
 	})
+	if !job.ScheduledFor.IsZero() {
+		told.Envs["ALOFT_SCHEDULED_TIME"] = job.ScheduledFor.Format(time.RFC3339)
+	}
 	if job.Group {
 		told.Envs["SKYPILOT_JOBGROUP_NAME"] = job.Name
 	}

@@ -64,8 +64,8 @@ func (r *jobRun) cancel(how store.Cancellation) {
 // drive takes the job to its end, unless ctx ends or another controller takes it.
 func (r *jobRun) drive(ctx context.Context) {
 	defer r.over.Store(true)
-	var err error
-	if r.job.Group {
+	err := r.awaitRelease(ctx)
+	if err == nil && r.job.Group {
 		err = r.driveGroup(ctx)
 	} else {
 		for i := 0; i < len(r.tasks) && err == nil; i++ {

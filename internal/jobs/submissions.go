@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/admission"
 	"github.com/aloft-run/aloft/internal/auth"
@@ -24,6 +25,9 @@ type Submission struct {
 	GitCommit string          `json:"git_commit,omitempty"`
 	Caller    []byte          `json:"caller"`
 	Files     upload.Bundle   `json:"files"`
+	// Sweep and Variants are those of task.File.
+	Sweep    task.Sweep        `json:"sweep,omitempty"`
+	Variants [][]SubmittedTask `json:"variants,omitempty"`
 	// Endpoint and Token let the jobs call this server.
 	Endpoint string       `json:"endpoint,omitempty"`
 	Token    *ServerToken `json:"token,omitempty"`
@@ -34,6 +38,27 @@ type SubmittedTask struct {
 	Task   *task.Task  `json:"task,omitempty"`
 	Source task.Secret `json:"source,omitempty"`
 	YAML   string      `json:"yaml,omitempty"`
+}
+
+// Variant returns the tasks that the job of a rank shares with others. They lack its own values.
+func (s Submission) Variant(rank int) []SubmittedTask {
+	if variant := s.Sweep.Variant(rank); variant > 0 {
+		return s.Variants[variant-1]
+	}
+	return s.Tasks
+}
+
+// TaskOf returns a task of the job of a rank, with that job's values. Its text has them too, so that an admin policy sees them.
+func (s Submission) TaskOf(rank, index int) SubmittedTask {
+	shared := s.Variant(rank)[index]
+	if len(s.Sweep) == 0 {
+		return shared
+	}
+	own, values := *shared.Task, s.Sweep.Point(rank)
+	own.Envs = map[string]string{}
+	maps.Copy(own.Envs, shared.Task.Envs)
+	maps.Copy(own.Envs, values)
+	return SubmittedTask{&own, task.Secret(task.WithEnvs(string(shared.Source), values)), task.WithEnvs(shared.YAML, task.MaskEnvs(values))}
 }
 
 // ServerToken is a token that is revoked when its submission's jobs are done.
@@ -75,7 +100,7 @@ func (s StoredSubmissions) Task(ctx context.Context, job *store.ManagedJob, inde
 	if err != nil {
 		return nil, err
 	}
-	return sub.Tasks[index].Task, nil
+	return sub.TaskOf(job.Rank, index).Task, nil
 }
 
 // WithTaskConfig adds to a call the config section of one of several tasks. A single task's has come with the call.
@@ -132,7 +157,7 @@ func (s StoredSubmissions) Admit(ctx context.Context, job *store.ManagedJob, ind
 	if err != nil {
 		return nil, err
 	}
-	submitted := sub.Tasks[index]
+	submitted := sub.TaskOf(job.Rank, index)
 	req := admission.Request{Task: submitted.Task, Source: submitted.Source, YAML: submitted.YAML}
 	m, err := s.Admitter.Admit(ctx, call, &req, files, admission.Action{Name: "jobs.launch"})
 	if err != nil {
@@ -161,7 +186,7 @@ func (s StoredSubmissions) Manager(ctx context.Context, job *store.ManagedJob, i
 	return s.Admitter.CleanupManager(ctx, auth.Caller{ID: job.OwnerID, Name: job.OwnerName}, job.Workspace, call, err)
 }
 
-// Forget implements Submissions.
+// Forget implements Submissions. It always revokes the token, and keeps the rest for as long as one of the jobs can be retried.
 func (s StoredSubmissions) Forget(ctx context.Context, id string) error {
 	if spent, err := s.Store.IsSubmissionDone(ctx, id); !spent {
 		return err
@@ -170,27 +195,42 @@ func (s StoredSubmissions) Forget(ctx context.Context, id string) error {
 	if _, damaged := errors.AsType[*RefusedError](err); err != nil && !damaged { // a damaged submission has no token to revoke
 		return err
 	}
-	if err := s.Release(ctx, id, sub); err != nil {
+	if err := s.revoke(ctx, sub.Token); err != nil {
+		return err
+	}
+	if retryable, err := s.Store.CloseSubmission(ctx, id, s.retryableSince()); retryable || err != nil {
+		return err
+	}
+	if err := s.Admitter.Uploads.Release(ctx, FilesHolder(id)); err != nil {
 		return err
 	}
 	return s.Store.DropSubmission(ctx, id)
 }
 
-// ForgetFinished forgets the submissions whose jobs are all done. A controller that died may have left some.
+func (s StoredSubmissions) retryableSince() time.Time {
+	return time.Now().Add(-store.RetryWindow(s.Admitter.Accounts.Hosting.Config().Server.JobLogRetention))
+}
+
+// ForgetFinished forgets the submissions whose jobs can no longer be retried, and those that a controller left when it died.
 func (s StoredSubmissions) ForgetFinished(ctx context.Context) error {
-	spent, err := s.Store.DoneSubmissions(ctx)
+	spent, err := s.Store.DoneSubmissions(ctx, s.retryableSince())
 	for _, id := range spent {
 		err = errors.Join(err, s.Forget(ctx, id))
 	}
 	return err
 }
 
-// Release revokes a submission's token, which its owner may have done already, and lets go of its files.
+// Release revokes the token of a submission that was never recorded, and lets go of its files.
 func (s StoredSubmissions) Release(ctx context.Context, id string, sub Submission) error {
-	if sub.Token != nil {
-		if err := s.Store.RevokeToken(ctx, sub.Token.ID); err != nil && !errors.Is(err, store.ErrNotFound) {
-			return err
-		}
+	return errors.Join(s.revoke(ctx, sub.Token), s.Admitter.Uploads.Release(ctx, FilesHolder(id)))
+}
+
+// revoke ends a token, which may be nil, and which its owner may have revoked already.
+func (s StoredSubmissions) revoke(ctx context.Context, token *ServerToken) error {
+	if token == nil {
+		return nil
+	} else if err := s.Store.RevokeToken(ctx, token.ID); !errors.Is(err, store.ErrNotFound) {
+		return err
 	}
-	return s.Admitter.Uploads.Release(ctx, FilesHolder(id))
+	return nil
 }

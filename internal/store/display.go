@@ -31,11 +31,15 @@ func (s *Store) unsealForDisplay(purpose, stored string) string {
 	return string(text)
 }
 
-// jobRecord encodes a job with its tasks sealed.
+// jobRecord encodes a job with its tasks and its values sealed.
 func (s *Store) jobRecord(j ManagedJob) string {
 	j.Tasks = slices.Clone(j.Tasks)
 	for i := range j.Tasks {
 		j.Tasks[i].YAML = s.sealForDisplay(j.Submission, j.Tasks[i].YAML)
+	}
+	j.Values = slices.Clone(j.Values)
+	for i := range j.Values {
+		j.Values[i].Value = s.sealForDisplay(j.Submission, j.Values[i].Value)
 	}
 	return toJSON(j)
 }

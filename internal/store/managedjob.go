@@ -28,9 +28,10 @@ const (
 )
 
 // Ended reports whether the state is final.
-func (s JobStatus) Ended() bool {
-	return s == JobSucceeded || s == JobCancelled || strings.HasPrefix(string(s), string(JobFailed))
-}
+func (s JobStatus) Ended() bool { return s == JobSucceeded || s == JobCancelled || s.Failed() }
+
+// Failed reports whether the state is any kind of failure.
+func (s JobStatus) Failed() bool { return strings.HasPrefix(string(s), string(JobFailed)) }
 
 // ManagedJob is the record of a managed job. It holds no secret.
 type ManagedJob struct {
@@ -199,6 +200,18 @@ func (j *ManagedJob) Status() JobStatus {
 		}
 	}
 	return result
+}
+
+// Again returns the record of a new job that does what this one was asked to, and waits for nothing.
+func (j *ManagedJob) Again(now time.Time) ManagedJob {
+	again := *j
+	again.ID, again.Submitted, again.Epoch, again.Cancel, again.Done = 0, now, 0, nil, time.Time{}
+	again.Held, again.After, again.Schedule, again.RetryOf, again.RetriedBy = false, nil, nil, 0, 0
+	again.Tasks = make([]JobTask, len(j.Tasks))
+	for i, t := range j.Tasks {
+		again.Tasks[i] = JobTask{Name: t.Name, Requested: t.Requested, YAML: t.YAML, Rules: t.Rules, Status: JobPending}
+	}
+	return again
 }
 
 // worker is the cluster of a pool that the job holds, if any.

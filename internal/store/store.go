@@ -68,13 +68,14 @@ func migrationFiles() fs.FS {
 // isCurrent reports whether the database has had every migration.
 func (s *Store) isCurrent(ctx context.Context) (bool, error) {
 	known, _ := fs.ReadDir(migrationFiles(), ".")
-	var version int
+	latest, _ := goose.NumericComponent(known[len(known)-1].Name()) // goose refuses a file that has no number
+	var version int64
 	// It fails on a database that was never migrated, which is version 0.
 	_ = s.db.QueryRowContext(ctx, `SELECT MAX(version_id) FROM goose_db_version`).Scan(&version)
-	if version > len(known) {
+	if version > latest {
 		return false, errors.New("a newer aloft has written it; upgrade this one")
 	}
-	return version == len(known), nil
+	return version == latest, nil
 }
 
 // migrate needs its caller to keep other processes out.
