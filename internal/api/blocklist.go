@@ -23,7 +23,7 @@ func blockable() map[string][]string {
 		"POST /autostop": {"clusters/autostop"},
 		"POST /cancel":   {"queue/cancel"},
 
-		"POST /jobs/launch":     {"jobs/launch"},
+		"POST /jobs/launch":     {"jobs/launch", "jobs/retry"},
 		"POST /jobs/cancel":     {"jobs/cancel"},
 		"POST /jobs/pool_apply": {"services/apply", "services/revise"},
 		"POST /jobs/pool_down":  {"services/down"},

@@ -3,12 +3,8 @@ package api
 import (
 	"context"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/auth"
-	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/store"
 )
@@ -19,6 +15,8 @@ type (
 	ManagedJob = store.ManagedJob
 	// JobTask is one task of a managed job.
 	JobTask = store.JobTask
+	// JobValue is the value of one variable of a sweep.
+	JobValue = store.JobValue
 	// JobAttempt is one try at a task.
 	JobAttempt = store.JobAttempt
 	// JobPlacement is the machines of an attempt.
@@ -46,28 +44,6 @@ func JobStatuses() []JobStatus {
 	}
 }
 
-// JobPicker picks managed jobs: those that pass every field that is set. Without IDs or AllUsers, they are the caller's.
-type JobPicker struct {
-	IDs      []int  `json:"ids,omitempty"`
-	Name     string `json:"name,omitempty"`
-	Pool     string `json:"pool,omitempty"`
-	AllUsers bool   `json:"all_users,omitempty"`
-}
-
-func (p JobPicker) filter(call Call) (store.JobFilter, error) {
-	filter := store.JobFilter{IDs: p.IDs, Name: p.Name, Pool: p.Pool}
-	if len(p.IDs) > MaxNumJobs {
-		return filter, errcode.Errorf(errcode.Invalid, "a request can name at most %d jobs", MaxNumJobs)
-	}
-	if !p.AllUsers && len(p.IDs) == 0 {
-		filter.OwnerID = call.Caller.ID
-	}
-	if call.Needs(auth.Admin, "") != nil {
-		filter.Workspaces = append([]string{""}, call.Member.Workspaces...)
-	}
-	return filter, nil
-}
-
 // JobQueueRequest picks managed jobs to list.
 type JobQueueRequest struct {
 	JobPicker
@@ -75,6 +51,10 @@ type JobQueueRequest struct {
 	SkipFinished bool        `json:"skip_finished,omitempty"`
 	// Limit is 0 for all.
 	Limit int `json:"limit,omitempty"`
+	// WithSchedules adds the open schedules that the limit would leave out.
+	WithSchedules bool `json:"with_schedules,omitempty"`
+	// MustMatch makes it an error if an ID, a range or the name matches no job in any state.
+	MustMatch bool `json:"must_match,omitempty"`
 }
 
 // QueuedJob is a managed job with what follows from its record. Costs are in USD.
@@ -88,6 +68,9 @@ type QueuedJob struct {
 
 func queued(call Call, job *ManagedJob) QueuedJob {
 	q, now := QueuedJob{ManagedJob: *job, Status: job.Status(), AttemptCosts: make([][]float64, len(job.Tasks))}, time.Now()
+	if !call.Owns(job.OwnerID) {
+		q.Values = nil
+	}
 	for i := range job.Tasks {
 		t := &job.Tasks[i]
 		_, cost := t.Totals(now)
@@ -118,23 +101,50 @@ func (s *Service) ManagedJobs(ctx context.Context, call Call, req JobQueueReques
 	if err != nil {
 		return JobQueue{}, err
 	}
-	filter, err := req.filter(call)
-	if err != nil {
-		return JobQueue{}, err
-	}
-	filter.Statuses, filter.Unfinished = req.Statuses, req.SkipFinished
-	if req.Limit > 0 {
-		filter.Limit = req.Limit + 1
-	}
-	records, err := state.Jobs(ctx, filter)
+	records, err := req.list(ctx, state, call)
 	queue := JobQueue{Jobs: []QueuedJob{}, More: req.Limit > 0 && len(records) > req.Limit}
 	if queue.More {
 		records = records[:req.Limit]
+	}
+	if queue.More && req.WithSchedules && !req.IsSpecific() {
+		filter := req.filter(call)
+		filter.Schedules, filter.Statuses, filter.Limit = true, req.Statuses, req.Limit
+		filter.Ranges = IDRanges{{First: 1, Last: records[len(records)-1].ID - 1}}
+		var older []*ManagedJob
+		older, err = state.Jobs(ctx, filter)
+		records = append(records, older...)
 	}
 	for _, job := range records {
 		queue.Jobs = append(queue.Jobs, queued(call, job))
 	}
 	return queue, err
+}
+
+// list returns the newest records, and one more than the limit if there are that many.
+func (r JobQueueRequest) list(ctx context.Context, state *store.Store, call Call) ([]*ManagedJob, error) {
+	if !r.IsSpecific() {
+		filter := r.filter(call)
+		filter.Statuses, filter.Unfinished = r.Statuses, r.SkipFinished
+		if r.Limit > 0 {
+			filter.Limit = r.Limit + 1
+		}
+		return state.Jobs(ctx, filter)
+	}
+	find := r.find
+	if r.MustMatch {
+		find = r.pick
+	}
+	found, err := find(ctx, state, call)
+	if err != nil {
+		return nil, err
+	}
+	found = slices.DeleteFunc(found, func(job store.JobSummary) bool {
+		return r.SkipFinished && job.Status.Ended() || len(r.Statuses) > 0 && !slices.Contains(r.Statuses, job.Status)
+	})
+	if r.Limit > 0 && len(found) > r.Limit {
+		found = found[:r.Limit+1]
+	}
+	return state.JobsIn(ctx, store.RangesOf(idsOf(found)))
 }
 
 // HasOpenJobs reports whether any managed job needs this service's controller.
@@ -144,67 +154,6 @@ func (s *Service) HasOpenJobs(ctx context.Context, call Call, _ None, _ event.Si
 		return false, err
 	}
 	return state.HasOpenJobs(ctx, s.serverOwner(call))
-}
-
-func noSuchJob(id int) error {
-	return errcode.Errorf(errcode.NoSuchJob, "there is no managed job %d; `aloft jobs queue` lists those there are", id)
-}
-
-// CancelJobsRequest picks managed jobs to cancel. With nothing set, it picks all the caller's.
-type CancelJobsRequest struct {
-	JobPicker
-	Cancellation
-}
-
-func (r CancelJobsRequest) subject() string {
-	words := []string{r.Name, r.Pool}
-	for _, id := range r.IDs {
-		words = append(words, strconv.Itoa(id))
-	}
-	if r.AllUsers {
-		words = append(words, "of all users")
-	}
-	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), " ")
-}
-
-// CancelJobs asks the controller to end jobs, and returns the IDs of those that had not ended.
-func (s *Service) CancelJobs(ctx context.Context, call Call, req CancelJobsRequest, events event.Sink) (ids []int, err error) {
-	state, err := s.Store(ctx)
-	if err != nil {
-		return nil, err
-	}
-	filter, err := req.filter(call)
-	if err != nil {
-		return nil, err
-	}
-	filter.Unfinished = len(req.IDs) == 0
-	records, err := state.Jobs(ctx, filter)
-	if err != nil {
-		return nil, err
-	}
-	found := map[int]bool{}
-	for _, job := range records {
-		found[job.ID] = true
-		if call.MayUseJob(job) != nil {
-			return nil, call.MayUseJob(job)
-		}
-	}
-	if i := slices.IndexFunc(req.IDs, func(id int) bool { return !found[id] }); i >= 0 {
-		return nil, noSuchJob(req.IDs[i])
-	}
-	defer s.JobSignals.Asked.Broadcast()
-	// The newest go first, so that none that waits takes the place of one just cancelled.
-	for _, job := range records {
-		if status := job.Status(); status.Ended() {
-			events.Notef("Job %d has ended already: %s.", job.ID, status)
-		} else if err := state.CancelJob(ctx, job.ID, req.Cancellation); err != nil {
-			return ids, err
-		} else {
-			ids = append(ids, job.ID)
-		}
-	}
-	slices.Reverse(ids)
-	return ids, nil
 }
 
 // serverOwner is whose jobs this service runs: one user's, or for "" a team's.

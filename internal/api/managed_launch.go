@@ -25,11 +25,13 @@ import (
 const (
 	maxJobTasks = 256
 	// MaxNumJobs bounds the jobs of one submission.
-	MaxNumJobs = 10_000
+	MaxNumJobs = task.MaxSweepSize
 	// maxOpenJobs bounds one user's jobs that are not done.
 	maxOpenJobs = 50_000
 	// shownYAML is how much of a task's text each job's record keeps for display.
 	shownYAML = 16 << 10
+	// shownValue is the same for each of a sweep's values.
+	shownValue = 512
 )
 
 // JobTaskRequest is one task of a managed job. Its fields mean what they do in LaunchRequest.
@@ -55,10 +57,17 @@ type LaunchJobRequest struct {
 	Name  string           `json:"name,omitempty"`
 	Tasks []JobTaskRequest `json:"tasks"`
 	Group *task.Group      `json:"group,omitempty"`
-	// Pool runs it on a worker of that pool, NumJobs times if that is set.
-	Pool      string `json:"pool,omitempty"`
-	NumJobs   int    `json:"num_jobs,omitempty"`
-	GitCommit string `json:"git_commit,omitempty"`
+	// Pool runs it on a worker of that pool.
+	Pool string `json:"pool,omitempty"`
+	// NumJobs runs it that many times. Sweep runs it once for each point of a grid, and with Variants is as in task.File.
+	NumJobs  int                `json:"num_jobs,omitempty"`
+	Sweep    task.Sweep         `json:"sweep,omitempty"`
+	Variants [][]JobTaskRequest `json:"variants,omitempty"`
+	// MaxParallel bounds how many of those jobs run at once. It is 0 for no bound.
+	MaxParallel int `json:"max_parallel,omitempty"`
+	// After picks the jobs that must succeed first.
+	After     JobPicker `json:"after,omitzero"`
+	GitCommit string    `json:"git_commit,omitempty"`
 	// Endpoint is where the job reaches this server, unless api_server.public_url says.
 	Endpoint string `json:"endpoint,omitempty"`
 }
@@ -87,7 +96,7 @@ type JobSubmission struct{ LaunchJobRequest }
 
 // Tasks implements Uploading. Of a task's files, a pool takes only the workdir.
 func (r JobSubmission) Tasks() (all []*task.Task) {
-	for _, entry := range r.LaunchJobRequest.Tasks {
+	for _, entry := range r.entries() {
 		if t := entry.Task; t != nil && r.Pool != "" {
 			all = append(all, &task.Task{Workdir: t.Workdir, Secrets: t.Secrets})
 		} else {
@@ -107,7 +116,7 @@ func (r JobSubmission) Targets() []auth.Target {
 
 func (r JobSubmission) subject() string { return r.Name }
 
-// LaunchJob records a managed job, and returns its IDs: one, or one for each of NumJobs.
+// LaunchJob records a managed job, and returns its IDs: one, or one for each of NumJobs or each point of its sweep.
 func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmission, files Files, events event.Sink) ([]int, error) {
 	state, err := s.Store(ctx)
 	if err != nil {
@@ -119,38 +128,62 @@ func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmiss
 	if ids, err := state.SubmittedJobs(ctx, id); len(ids) > 0 || err != nil {
 		return ids, err
 	}
-	job := store.ManagedJob{
-		Name: req.Name, Submission: id, NumJobs: max(1, req.NumJobs), Submitted: time.Now(), GitCommit: req.GitCommit, Group: req.Group != nil,
-		ServerOwner: s.serverOwner(call), OwnerID: call.Caller.ID, OwnerName: call.Caller.Name,
-		Workspace: call.Config.ActiveWorkspace(), Pool: req.Pool,
+	if err := s.checkJob(ctx, state, call, &req); err != nil {
+		return nil, err
 	}
-	sub := jobs.Submission{GitCommit: req.GitCommit}
+	after, err := prerequisites(ctx, state, call, req.After)
+	if err != nil {
+		return nil, err
+	}
+	job := store.ManagedJob{
+		Name: req.Name, Submission: id, NumJobs: req.Size(), Submitted: time.Now(), GitCommit: req.GitCommit, Group: req.Group != nil,
+		ServerOwner: s.serverOwner(call), OwnerID: call.Caller.ID, OwnerName: call.Caller.Name,
+		Workspace: call.Config.ActiveWorkspace(), Pool: req.Pool, MaxParallel: req.MaxParallel,
+	}
+	sub := jobs.Submission{GitCommit: req.GitCommit, Sweep: req.Sweep, Endpoint: cmp.Or(call.Config.Server.PublicURL, req.Endpoint)}
 	if sub.Caller, err = s.Accounts.SaveCaller(ctx, call); err != nil {
 		return nil, err
 	}
-	if err := s.checkJob(ctx, state, call, req); err != nil {
-		return nil, err
+	wantsAccess, warnings := false, events
+	var schedule *store.JobSchedule
+	tasks, stored := make([][]store.JobTask, 1+len(req.Variants)), make([][]jobs.SubmittedTask, 1+len(req.Variants))
+	for v, entries := range req.variants() {
+		for index := range entries {
+			admitted, err := s.admitJobTask(ctx, call, req, &entries[index], index, files, warnings)
+			if err != nil {
+				return nil, err
+			}
+			t := admitted.Task
+			stored[v] = append(stored[v], jobs.SubmittedTask(entries[index]))
+			job.Name, wantsAccess = cmp.Or(job.Name, t.Name), wantsAccess || jobs.WantsServerAccess(t)
+			tasks[v] = append(tasks[v], jobs.NewTask(t, admitted.YAML, req.Group))
+			if priority := t.Resources[0].Priority; v+index == 0 || priority > job.Priority {
+				job.Priority = priority
+			}
+			schedule = cmp.Or(schedule, jobs.NewSchedule(t))
+		}
+		warnings = nil // each variant would repeat them
 	}
-	wantsAccess := false
-	for index := range req.Tasks {
-		admitted, err := s.admitJobTask(ctx, call, req, index, files, events)
-		if err != nil {
-			return nil, err
-		}
-		t := admitted.Task
-		sub.Tasks = append(sub.Tasks, jobs.SubmittedTask(req.Tasks[index]))
-		job.Name, wantsAccess = cmp.Or(job.Name, t.Name), wantsAccess || jobs.WantsServerAccess(t)
-		job.Tasks = append(job.Tasks, jobs.NewTask(t, admitted.YAML[:min(len(admitted.YAML), shownYAML/len(req.Tasks))], req.Group))
-		if priority := t.Resources[0].Priority; index == 0 || priority > job.Priority {
-			job.Priority = priority
-		}
+	sub.Tasks, sub.Variants = stored[0], stored[1:]
+	records, err := jobsOf(req, job, tasks, after, schedule)
+	if err != nil {
+		return nil, err
 	}
 
 	noteUnusedBucket(call, controller.Jobs, events)
-	sub.Files, err = s.Uploads.Keep(ctx, call.Caller, jobs.FilesHolder(id), submitted.Tasks(), files)
-	sub.Endpoint = cmp.Or(call.Config.Server.PublicURL, req.Endpoint)
-	if err == nil && s.Accounts.IsTeam() && wantsAccess && sub.Endpoint != "" {
-		grant := auth.Grant{UserID: call.Caller.ID, Label: "managed job " + job.Name, ForJob: true, Lineage: call.Origin.Lineage}
+	if sub.Files, err = s.Uploads.Keep(ctx, call.Caller, jobs.FilesHolder(id), JobSubmission{req}.Tasks(), files); err != nil {
+		return nil, errors.Join(err, s.Uploads.Release(context.WithoutCancel(ctx), jobs.FilesHolder(id)))
+	}
+	return s.submit(ctx, state, call, records, sub, s.Accounts.IsTeam() && wantsAccess && sub.Endpoint != "")
+}
+
+// submit records a submission whose files are kept, and returns the IDs of its jobs. If it cannot, it lets go of the files.
+func (s *Service) submit(
+	ctx context.Context, state *store.Store, call Call, records []store.ManagedJob, sub jobs.Submission, withToken bool,
+) (_ []int, err error) {
+	first := &records[0]
+	if withToken {
+		grant := auth.Grant{UserID: first.OwnerID, Label: "managed job " + first.Name, ForJob: true, Lineage: call.Origin.Lineage}
 		var token auth.MintedToken
 		token, err = s.Accounts.Mint(ctx, grant)
 		sub.Token = &jobs.ServerToken{ID: token.ID, Secret: token.Secret}
@@ -159,12 +192,12 @@ func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmiss
 	ctx = context.WithoutCancel(ctx)
 	if err == nil {
 		payload, _ := json.Marshal(sub) // plain structs always encode
-		err = state.AddJobs(ctx, job, payload, call.RequestID)
+		err = state.AddSubmission(ctx, records, payload, call.RequestID)
 	}
+	ids, listErr := state.SubmittedJobs(ctx, first.Submission)
 	s.JobSignals.Asked.Broadcast()
-	ids, listErr := state.SubmittedJobs(ctx, id)
 	if listErr == nil && len(ids) == 0 { // no job's end would release them
-		err = errors.Join(err, s.submissions(state).Release(ctx, id, sub))
+		err = errors.Join(err, s.submissions(state).Release(ctx, first.Submission, sub))
 	}
 	return ids, errors.Join(err, listErr)
 }
@@ -173,14 +206,16 @@ func (s *Service) submissions(state *store.Store) jobs.StoredSubmissions {
 	return jobs.StoredSubmissions{Admitter: s.Admitter, Store: state}
 }
 
-func (s *Service) checkJob(ctx context.Context, state *store.Store, call Call, req LaunchJobRequest) error {
+func (s *Service) checkJob(ctx context.Context, state *store.Store, call Call, req *LaunchJobRequest) error {
 	switch {
 	case len(req.Tasks) < 1 || len(req.Tasks) > maxJobTasks:
 		return errcode.Errorf(errcode.Invalid, "a job needs from 1 to %d tasks", maxJobTasks)
 	case req.NumJobs < 0 || req.NumJobs > MaxNumJobs:
 		return errcode.Errorf(errcode.Invalid, "--num-jobs takes a number from 1 to %d", MaxNumJobs)
-	case req.NumJobs > 1 && req.Pool == "":
-		return errcode.Errorf(errcode.Invalid, "--num-jobs needs --pool")
+	case req.NumJobs > 1 && len(req.Sweep) > 0:
+		return errcode.Errorf(errcode.Invalid, "--num-jobs cannot go with --sweep; to repeat each job, add a variable such as --sweep TRIAL=1,2")
+	case req.MaxParallel < 0:
+		return errcode.Errorf(errcode.Invalid, "--max-parallel takes a number from 1")
 	case req.Pool != "" && (len(req.Tasks) > 1 || req.Group != nil):
 		return errcode.Errorf(errcode.Invalid, "a pool runs single tasks, and not pipelines or job groups; leave out --pool")
 	}
@@ -194,23 +229,33 @@ func (s *Service) checkJob(ctx context.Context, state *store.Store, call Call, r
 			return err
 		}
 	}
-	open, err := state.CountJobs(ctx, store.JobFilter{OwnerID: call.Caller.ID, Open: true})
-	if err == nil && open+max(1, req.NumJobs) > maxOpenJobs {
+	if err := s.completeSweep(req); err != nil {
+		return err
+	}
+	return checkOpenJobs(ctx, state, call.Caller.ID, req.Size())
+}
+
+func checkOpenJobs(ctx context.Context, state *store.Store, ownerID string, adding int) error {
+	open, err := state.CountJobs(ctx, store.JobFilter{OwnerID: ownerID, Open: true})
+	if err == nil && open+adding > maxOpenJobs {
 		err = errcode.Errorf(errcode.Invalid, "you have %d unfinished jobs, and the limit is %d; cancel some, or wait", open, maxOpenJobs)
 	}
 	return err
 }
 
+func errConfigInSource() error {
+	return errcode.Errorf(errcode.Invalid, "send the task's config section under config.overrides, beside the request")
+}
+
 // admitJobTask completes one task of a request, and returns it as the admin policy would have it now.
 func (s *Service) admitJobTask(
-	ctx context.Context, call Call, req LaunchJobRequest, index int, files Files, events event.Sink,
+	ctx context.Context, call Call, req LaunchJobRequest, entry *JobTaskRequest, index int, files Files, events event.Sink,
 ) (_ LaunchRequest, err error) {
-	entry := &req.Tasks[index]
 	if entry.Task == nil {
 		if entry.Task, entry.YAML, err = admission.ParseOne(s.Providers(), "source", string(entry.Source)); err != nil {
 			return LaunchRequest{}, err
 		} else if entry.Task.Config.YAML != "" && len(req.Tasks) == 1 {
-			return LaunchRequest{}, errcode.Errorf(errcode.Invalid, "send the task's config section under config.overrides, beside the request")
+			return LaunchRequest{}, errConfigInSource()
 		}
 	}
 	entry.Task.Name = req.taskName(entry.Task, index)
@@ -228,7 +273,12 @@ func (s *Service) admitJobTask(
 	if _, err := s.admit(ctx, call, &admitted, files, admission.Action{Name: "jobs.launch"}); err != nil {
 		return admitted, err
 	}
+	if err := req.Sweep.CheckTask(admitted.Task); err != nil {
+		return admitted, errcode.Errorf(errcode.Invalid, "%v", err)
+	}
 	switch t := admitted.Task; {
+	case t.Schedule != nil && index > 0:
+		err = errcode.Errorf(errcode.Invalid, "a schedule repeats all the tasks of a job; give it to the first, and not to %s", t.Name)
 	case !t.HasJob():
 		err = errcode.Errorf(errcode.Invalid, "the task %s has nothing to run; give it a run section", t.Name)
 	case t.Service != nil || t.Pool != nil:

@@ -39,6 +39,17 @@ func (s *Service) JobLogs(ctx context.Context, call Call, req JobLogsRequest, w 
 	if err != nil {
 		return QueuedJob{}, err
 	}
+	if job.Schedule != nil && !req.Controller { // a schedule has no output of its own
+		runs := job.Schedule.Runs
+		if len(runs) == 0 {
+			events.Notef("Job %d is a schedule that has not run yet.", job.ID)
+			return queued(call, job), nil
+		}
+		events.Notef("Job %d is a schedule, and its latest run is job %d.", job.ID, runs[len(runs)-1])
+		if job, err = state.Job(ctx, runs[len(runs)-1]); err != nil {
+			return QueuedJob{}, err
+		}
+	}
 	first, last := 0, len(job.Tasks)-1
 	if req.Task != "" {
 		index, err := strconv.Atoi(req.Task)
@@ -98,7 +109,7 @@ func findJob(ctx context.Context, state *store.Store, call Call, req JobLogsRequ
 	case len(latest) == 0 && req.Name != "":
 		return nil, errcode.Errorf(errcode.NoSuchJob, "you have no managed job named %q; `aloft jobs queue` lists yours", req.Name)
 	case len(latest) == 0:
-		return nil, errcode.Errorf(errcode.NoSuchJob, "you have no managed jobs; `aloft jobs launch` starts one")
+		return nil, errNoJobs()
 	}
 	return latest[0], call.MayUseJob(latest[0])
 }

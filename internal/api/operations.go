@@ -68,6 +68,8 @@ type Client struct {
 	ManagedJobs Func[JobQueueRequest, JobQueue]
 	HasOpenJobs Func[None, bool]
 	CancelJobs  Func[CancelJobsRequest, []int]
+	RetryJobs   Func[RetryJobsRequest, []JobRetry]
+	WaitJobs    StreamFunc[WaitJobsRequest, []JobResult]
 	JobLogs     StreamFunc[JobLogsRequest, QueuedJob]
 
 	ApplyVolume   Func[task.VolumeSpec, None]
@@ -154,6 +156,8 @@ func NewClient(transport Transport) *Client {
 	declare(c, &c.HasOpenJobs, (*Service).HasOpenJobs,
 		Spec{"jobs/busy", auth.Viewer, Reads, "Say whether any managed job needs the controller"})
 	declare(c, &c.CancelJobs, (*Service).CancelJobs, Spec{"jobs/cancel", auth.User, Writes, "Cancel managed jobs"})
+	declare(c, &c.RetryJobs, (*Service).RetryJobs, Spec{"jobs/retry", auth.User, Writes, "Run managed jobs again, as new jobs"})
+	declareStream(c, &c.WaitJobs, (*Service).WaitJobs, Spec{"jobs/wait", auth.Viewer, Reads, "Wait until managed jobs have ended"})
 	declareStream(c, &c.JobLogs, (*Service).JobLogs,
 		Spec{"jobs/logs", auth.Viewer, Reads, "Stream a managed job's log, across its recoveries"})
 

@@ -83,7 +83,7 @@ func (s *Service) usesOfJobs(ctx context.Context, state *store.Store, call Call)
 			return nil, err
 		}
 		use := plannedUse{user: nameIn(call, job.Workspace, fmt.Sprint("job ", job.ID))}
-		for i, entry := range sub.Tasks {
+		for i, entry := range sub.Variant(job.Rank) {
 			if job.Tasks[i].Status.Ended() {
 				continue
 			}

@@ -18,13 +18,14 @@ func ApplyClientPolicy(ctx context.Context, op *Operation, in Invocation) (_ Inv
 		})
 		restoreService(req.Launch.Task.Service, asked)
 	case *JobSubmission:
-		for i := 0; i < len(req.LaunchJobRequest.Tasks) && err == nil; i++ {
-			entry := &req.LaunchJobRequest.Tasks[i]
+		entries := req.entries()
+		for i := 0; i < len(entries) && err == nil; i++ {
+			entry := entries[i]
 			var call Call
 			var changed LaunchRequest
 			call, changed, err = applyClientPolicy(ctx, in.Call, entry.launchRequest(), admission.Action{Name: "jobs.launch", AtClient: true})
 			*entry = (JobTaskRequest{changed.Task, changed.Source, changed.YAML})
-			if i == len(req.LaunchJobRequest.Tasks)-1 {
+			if i == len(entries)-1 {
 				in.Call = call
 			}
 		}

@@ -67,13 +67,15 @@ func (r StopRequest) supersede(ctx context.Context, s *Service, state *store.Sto
 	}))
 }
 
-func (r CancelJobsRequest) supersede(ctx context.Context, s *Service, state *store.Store, call Call, events event.Sink) error {
-	if len(r.IDs) > 0 {
+func (r *CancelJobsRequest) supersede(ctx context.Context, s *Service, state *store.Store, call Call, events event.Sink) error {
+	if r.HasIDs() {
 		return nil // a job that has an ID is on record
 	}
 	return cancelSubmissions(ctx, state, events, func(request store.Request, job LaunchJobRequest) bool {
-		return (request.UserID == call.Caller.ID || r.AllUsers && call.Owns(request.UserID)) &&
-			(r.Pool == "" || r.Pool == job.Pool) && (r.Name == "" || r.Name == job.jobName(s.Providers()))
+		picked := (request.UserID == call.Caller.ID || r.AllUsers && call.Owns(request.UserID)) &&
+			(r.Pool == "" || r.Pool == job.Pool) && r.matchesName(job.jobName(s.Providers()))
+		r.withdrew = r.withdrew || picked
+		return picked
 	})
 }
 

@@ -33,11 +33,11 @@ func rewriteSkyFlags(args []string) []string {
 // maskedCommand is the command line as it is stored and shown. People pass
 // tokens with --config too, so those values are masked as well.
 func maskedCommand(program string, args []string) string {
-	sensitive := []string{"--env", "--secret", "--config"}
+	sensitive := []string{"--env", "--secret", "--config", "--sweep"}
 	// The entries of an env file are secrets, and so is an --env that replaces one.
 	hasEnvFile := slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--env-file") })
 	mask := func(flag, pair string) string {
-		if name, value, hasValue := strings.Cut(pair, "="); hasValue && flag == "--env" && !hasEnvFile {
+		if name, value, hasValue := strings.Cut(pair, "="); hasValue && (flag == "--env" && !hasEnvFile || flag == "--sweep") {
 			return name + "=" + task.MaskEnv(name, value)
 		} else if hasValue {
 			return name + "=" + task.Redacted

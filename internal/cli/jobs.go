@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -13,6 +14,7 @@ import (
 func (a *app) jobsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "jobs", Short: "Run jobs that recover by themselves when their machines are lost"}
 	cmd.AddCommand(a.jobsLaunchCommand(), a.jobsQueueCommand(), a.jobsLogsCommand(), a.jobsCancelCommand(), a.poolCommand())
+	cmd.AddCommand(a.jobsWaitCommand(), a.jobsRetryCommand())
 	cmd.AddCommand(a.pageCommand(controller.Jobs, "/jobs", "Open the dashboard's page of managed jobs in a browser"))
 	return cmd
 }
@@ -40,15 +42,15 @@ func (a *app) jobsServer(ctx context.Context, call api.Call, mode controller.Con
 	return server.Client, nil
 }
 
-// managedResult is the exit of a command that reports on a managed job.
-func managedResult(status api.JobStatus) error {
+// managedResult is the exit of a command that reports on managed jobs. A failure counts first, and then a cancellation.
+func managedResult(statuses ...api.JobStatus) error {
 	switch {
-	case status == api.ManagedSucceeded:
-		return nil
-	case status == api.ManagedCancelled:
-		return exitCode(exitJobCancelled)
-	case status.Ended():
+	case slices.ContainsFunc(statuses, api.JobStatus.Failed):
 		return exitCode(exitJobFailed)
+	case slices.Contains(statuses, api.ManagedCancelled):
+		return exitCode(exitJobCancelled)
+	case slices.ContainsFunc(statuses, func(status api.JobStatus) bool { return !status.Ended() }):
+		return exitCode(exitJobUnended)
 	}
-	return exitCode(exitJobUnended)
+	return nil
 }

@@ -19,7 +19,8 @@ func (a *app) jobsCancelCommand() *cobra.Command {
 		all     bool
 	)
 	cmd := &cobra.Command{
-		Use:   "cancel [JOB_ID...]",
+		Use:   "cancel [JOBS...]",
+		Long:  "Cancel managed jobs, and remove their machines. " + selectionHelp,
 		Short: "Cancel managed jobs, and remove their machines",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			how, err := grace.options()
@@ -27,10 +28,10 @@ func (a *app) jobsCancelCommand() *cobra.Command {
 				return err
 			}
 			req.Graceful, req.Timeout = how.Graceful, how.GracefulTimeout
-			if req.IDs, err = parseJobIDs(args); err != nil {
+			if err := parseSelection(&req.JobPicker, args...); err != nil {
 				return err
 			}
-			which, err := describeCancelled(req.JobPicker, all)
+			which, err := describeCancelled(req.JobPicker, args, all)
 			if err != nil {
 				return err
 			}
@@ -47,7 +48,7 @@ func (a *app) jobsCancelCommand() *cobra.Command {
 			}
 			ids, err := server.CancelJobs(cmd.Context(), call, req, a.notes())
 			if len(ids) > 0 {
-				a.out.Printf("Cancelling %s: %s.\n", ui.Count(len(ids), "managed job"), ui.Shorten(joinIDs(ids), 200))
+				a.out.Printf("Cancelling %s: %s.\n", ui.Count(len(ids), "managed job"), describeIDs(ids))
 			} else if err == nil {
 				a.out.Printf("No job to cancel.\n")
 			}
@@ -55,32 +56,33 @@ func (a *app) jobsCancelCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVarP(&req.Name, "name", "n", "", "your unfinished jobs with this `NAME`")
+	selectionFlags(cmd, &req.JobPicker)
 	flags.StringVarP(&req.Pool, "pool", "p", "", "your jobs on the pool `NAME`")
 	flags.BoolVarP(&all, "all", "a", false, "all your jobs")
-	flags.BoolVarP(&req.AllUsers, "all-users", "u", false, "all jobs, whoever launched them")
+	flags.Lookup("all-users").Usage = "include other users' jobs; by itself, all jobs"
 	grace.register(cmd)
 	flags.Lookup("graceful").Usage = "keep the machines until the job's processes have ended and their uploads are done"
 	consent.register(cmd)
 	return cmd
 }
 
-func describeCancelled(p api.JobPicker, all bool) (string, error) {
+func describeCancelled(p api.JobPicker, ids []string, all bool) (string, error) {
 	var given []string
 	for text, isGiven := range map[string]bool{
-		"managed jobs " + joinIDs(p.IDs): len(p.IDs) > 0, fmt.Sprintf("the managed jobs named '%s'", p.Name): p.Name != "",
-		fmt.Sprintf("your jobs on the pool '%s'", p.Pool): p.Pool != "", "all your managed jobs": all, "every user's managed jobs": p.AllUsers,
+		"managed jobs " + strings.Join(ids, ", "): p.HasIDs(), fmt.Sprintf("the managed jobs named '%s'", p.Name): p.Name != "",
+		fmt.Sprintf("your jobs on the pool '%s'", p.Pool): p.Pool != "", "all your managed jobs": all,
 	} {
 		if isGiven {
 			given = append(given, text)
 		}
 	}
-	if len(given) != 1 {
+	switch {
+	case len(given) == 0 && p.AllUsers:
+		return "every user's managed jobs", nil
+	case len(given) != 1 || p.AllUsers && !p.IsSpecific():
 		return "", usagef("give exactly one of job IDs, --name, --pool, --all and --all-users")
+	case p.AllUsers:
+		return given[0] + ", whoever launched them", nil
 	}
 	return given[0], nil
-}
-
-func joinIDs(ids []int) string {
-	return strings.ReplaceAll(strings.Trim(fmt.Sprint(ids), "[]"), " ", ", ")
 }

@@ -41,9 +41,25 @@ type managedTaskJSON struct {
 	UserHash string  `json:"user_hash"`
 	Priority int     `json:"priority"`
 	UserYAML *string `json:"user_yaml"`
-	// These two are aloft's own. Costs are in USD.
+	// The rest are aloft's own. Costs are in USD.
 	Cost     float64       `json:"cost"`
 	Attempts []attemptJSON `json:"attempts"`
+	// Values is the job's point in a sweep.
+	Values       map[string]string `json:"values"`
+	MaxParallel  *int              `json:"max_parallel"`
+	After        *string           `json:"after"`
+	Schedule     *scheduleJSON     `json:"schedule"`
+	ScheduledBy  *int              `json:"scheduled_by"`
+	ScheduledFor *float64          `json:"scheduled_for"`
+	RetryOf      *int              `json:"retry_of"`
+	RetriedBy    *int              `json:"retried_by"`
+}
+
+type scheduleJSON struct {
+	Cron     string `json:"cron"`
+	TimeZone string `json:"timezone"`
+	// NextAt is null once the schedule has ended.
+	NextAt *float64 `json:"next_at"`
 }
 
 type attemptJSON struct {
@@ -79,6 +95,18 @@ func managedJobsJSON(jobs []api.QueuedJob) []managedTaskJSON {
 				UserName: job.OwnerName, UserHash: job.OwnerID, Priority: job.Priority, UserYAML: orNull(t.YAML), Cost: cost, Attempts: []attemptJSON{},
 			}
 			row.Metadata.GitCommit = job.GitCommit
+			row.Values, row.MaxParallel, row.After = map[string]string{}, orNull(job.MaxParallel), orNull(job.After.String())
+			row.ScheduledBy, row.ScheduledFor = orNull(job.ScheduledBy), seconds(job.ScheduledFor)
+			row.RetryOf, row.RetriedBy = orNull(job.RetryOf), orNull(job.RetriedBy)
+			for _, v := range job.Values {
+				row.Values[v.Name] = v.Value
+			}
+			if s := job.Schedule; s != nil {
+				row.Schedule = &scheduleJSON{Cron: s.Cron, TimeZone: s.TimeZone}
+				if !job.Status.Ended() {
+					row.Schedule.NextAt = seconds(s.Next)
+				}
+			}
 			if job.Group {
 				row.IsPrimary = new(!t.Rules.Auxiliary)
 			}

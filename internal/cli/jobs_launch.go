@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -19,6 +20,7 @@ type jobsLaunchOptions struct {
 	task           taskFlags
 	request        api.LaunchJobRequest
 	recovery       string
+	sweep, after   []string
 	detach, dryRun bool
 }
 
@@ -43,7 +45,11 @@ func (a *app) jobsLaunchCommand() *cobra.Command {
 	flags.StringVar(&o.task.priority, "priority", "",
 		"the `PRIORITY`: from -1000 to 1000, where higher jobs start first, or a class on Kubernetes")
 	flags.StringVarP(&o.request.Pool, "pool", "p", "", "run on a worker of the pool `NAME`")
-	flags.IntVar(&o.request.NumJobs, "num-jobs", 1, "with --pool, submit `N` jobs, each with its own SKYPILOT_JOB_RANK")
+	flags.IntVar(&o.request.NumJobs, "num-jobs", 1, "submit `N` jobs, each with its own SKYPILOT_JOB_RANK")
+	flags.StringArrayVar(&o.sweep, "sweep", nil,
+		"submit a job for each value of a variable, as `NAME=VALUE,VALUE`; several of these flags make a grid")
+	flags.IntVar(&o.request.MaxParallel, "max-parallel", 0, "run at most `N` of the jobs at a time")
+	flags.StringArrayVar(&o.after, "after", nil, "start once these `JOBS` have succeeded, such as 3 or 3,5-9")
 	asyncFlag(cmd)
 	workspaceFlag(cmd)
 	return cmd
@@ -54,8 +60,19 @@ func (a *app) loadJob(
 	cmd *cobra.Command, args []string, o *jobsLaunchOptions,
 ) (req api.LaunchJobRequest, layers []config.Layer, err error) {
 	req = o.request
-	if cmd.Flags().Changed("num-jobs") && (req.NumJobs < 1 || req.NumJobs > api.MaxNumJobs || req.Pool == "") {
-		return req, nil, usagef("--num-jobs takes a number from 1 to %d, and needs --pool", api.MaxNumJobs)
+	sweep, err := task.ParseSweep(o.sweep)
+	switch {
+	case err != nil:
+		return req, nil, usageError{err}
+	case req.NumJobs < 1 || req.NumJobs > api.MaxNumJobs:
+		return req, nil, usagef("--num-jobs takes a number from 1 to %d", api.MaxNumJobs)
+	case req.NumJobs > 1 && len(sweep) > 0:
+		return req, nil, usagef("--num-jobs cannot go with --sweep; to repeat each job, add a variable such as --sweep TRIAL=1,2")
+	case cmd.Flags().Changed("max-parallel") && req.MaxParallel < 1:
+		return req, nil, usagef("--max-parallel takes a number from 1")
+	}
+	if err := parseSelection(&req.After, o.after...); err != nil {
+		return req, nil, fmt.Errorf("--after: %w", err)
 	}
 	overrides, err := a.overrides(cmd, &o.task)
 	if err != nil {
@@ -64,9 +81,21 @@ func (a *app) loadJob(
 	if cmd.Flags().Changed("job-recovery") {
 		overrides.Fields = append(overrides.Fields, task.Field{Flag: "--job-recovery", Key: "job_recovery", Value: o.recovery})
 	}
-	file, err := a.parseEntrypoint(args, a.taskOptions(overrides))
+	options := a.taskOptions(overrides)
+	options.Sweep = sweep
+	file, err := a.parseEntrypoint(args, options)
 	if err != nil {
 		return req, nil, asUsageError(err)
+	}
+	for _, document := range file.Tasks {
+		if err := sweep.CheckTask(document.Task); err != nil {
+			return req, nil, usageError{err}
+		}
+	}
+	for _, axis := range sweep {
+		for _, value := range axis.Values {
+			a.hideCredentials(map[string]string{axis.Name: value})
+		}
 	}
 	a.printRemarks(file)
 	a.hideSecrets(file)
@@ -74,10 +103,7 @@ func (a *app) loadJob(
 		return req, nil, err
 	}
 	req.Name, req.Group = file.Name, file.Group
-	for i, document := range file.Tasks {
-		document.Name = file.TaskName(i)
-		req.Tasks = append(req.Tasks, api.JobTaskRequest{Task: document.Task, Source: document.Source, YAML: document.YAML})
-	}
+	req.SetTasks(file)
 	if len(file.Tasks) == 1 {
 		req.Name, layers = cmp.Or(o.task.Name, req.Name), []config.Layer{file.Tasks[0].Config}
 	}
@@ -105,12 +131,18 @@ func (a *app) jobsLaunch(cmd *cobra.Command, args []string, o *jobsLaunchOptions
 	if err != nil {
 		return err
 	}
+	question := "Launching a managed job."
 	if req.Pool != "" {
-		err = o.ask(ctx, a, "Submitting %s to the pool '%s'.", ui.Count(req.NumJobs, "managed job"), req.Pool)
-	} else if err = a.planJob(ctx, server.Client, req); err == nil {
-		err = o.ask(ctx, a, "Launching a managed job.")
+		question = fmt.Sprintf("Submitting %s to the pool '%s'.", ui.Count(req.Size(), "managed job"), req.Pool)
+	} else if req.Size() > 1 {
+		question = fmt.Sprintf("Launching %d managed jobs.", req.Size())
 	}
-	if err != nil {
+	if req.Pool != "" {
+		a.out.Printf("%s", describeSubmission(req, jobPrice{}, time.Now()))
+	} else if err := a.planJob(ctx, server.Client, req); err != nil {
+		return err
+	}
+	if err := o.ask(ctx, a, "%s", question); err != nil {
 		return err
 	}
 	req.GitCommit = commit()
@@ -122,21 +154,25 @@ func (a *app) jobsLaunch(cmd *cobra.Command, args []string, o *jobsLaunchOptions
 		return err
 	}
 	if len(ids) > 1 {
-		a.out.Printf("Managed Job IDs: %d-%d\n", ids[0], ids[len(ids)-1])
-		a.printHints(hint{"List the jobs", "jobs queue"}, hint{"Cancel them", "jobs cancel --pool " + req.Pool})
+		a.out.Printf("Managed Job IDs: %s\n", describeIDs(ids))
+		a.printJobHints(describeIDs(ids))
 		return nil
 	}
 	a.out.Printf("Managed Job ID: %d\n", ids[0])
-	if !o.detach {
-		return a.streamJob(ctx, server.Client, call, api.JobLogsRequest{ID: ids[0], Follow: true})
+	if req.Tasks[0].Task.Schedule != nil {
+		a.printHints(hint{"List its runs", "jobs queue"}, hint{"End the schedule", fmt.Sprint("jobs cancel ", ids[0])})
+		return nil
+	} else if !o.detach {
+		return a.streamJobs(ctx, server.Client, call, api.JobLogsRequest{Follow: true}, ids[0])
 	}
 	a.printHints(hint{"Stream the log", fmt.Sprint("jobs logs ", ids[0])}, hint{"Cancel the job", fmt.Sprint("jobs cancel ", ids[0])},
 		hint{"List the jobs", "jobs queue"})
 	return nil
 }
 
-// planJob shows where each task would run, and fails if one could run nowhere.
+// planJob shows where each task would run and what the jobs can cost, and fails if one could run nowhere.
 func (a *app) planJob(ctx context.Context, server *api.Client, req api.LaunchJobRequest) error {
+	var price jobPrice
 	for _, entry := range req.Tasks {
 		call, err := a.call(entry.Task.Config)
 		if err != nil {
@@ -150,6 +186,8 @@ func (a *app) planJob(ctx context.Context, server *api.Client, req api.LaunchJob
 			return err
 		}
 		a.printPlan(plan, false)
+		price.add(plan, req.Group != nil)
 	}
+	a.out.Printf("%s", describeSubmission(req, price, time.Now()))
 	return nil
 }

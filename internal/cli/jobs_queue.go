@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -29,10 +30,11 @@ type jobsQueueOptions struct {
 func (a *app) jobsQueueCommand() *cobra.Command {
 	var o jobsQueueOptions
 	cmd := &cobra.Command{
-		Use:   "queue",
+		Use:   "queue [JOBS...]",
+		Long:  "List managed jobs. " + selectionHelp,
 		Short: "List managed jobs",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := o.parse(args); err != nil {
+			if err := o.parse(args, cmd.Flags().Changed("limit")); err != nil {
 				return err
 			}
 			call, err := a.call()
@@ -54,12 +56,12 @@ func (a *app) jobsQueueCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.IntVarP(&o.request.Limit, "limit", "l", 50, "show the latest `N` jobs")
+	flags.IntVarP(&o.request.Limit, "limit", "l", 50, "show the latest `N` jobs; without it, JOBS or --name show all that they pick")
 	flags.BoolVarP(&o.all, "all", "a", false, "show every job")
 	flags.BoolVar(&o.request.SkipFinished, "skip-finished", false, "show only jobs that have not ended")
 	flags.StringSliceVarP(&o.statuses, "status", "s", nil, "show only jobs in these `STATES`, such as RUNNING,RECOVERING")
 	flags.Lookup("status").NoOptDefVal = bareStatus
-	flags.BoolVarP(&o.request.AllUsers, "all-users", "u", false, "include other users' jobs")
+	selectionFlags(cmd, &o.request.JobPicker)
 	flags.BoolVarP(&o.verbose, "verbose", "v", false, "show more columns, and the cause of each recovery")
 	refreshFlag(cmd)
 	o.wantsJSON = outputFlag(cmd)
@@ -67,18 +69,25 @@ func (a *app) jobsQueueCommand() *cobra.Command {
 }
 
 // parse completes the request. In `-s RUNNING` the state reads as an argument.
-func (o *jobsQueueOptions) parse(args []string) error {
+func (o *jobsQueueOptions) parse(args []string, limited bool) error {
 	bare := slices.Contains(o.statuses, bareStatus)
+	var states []string
+	for _, arg := range args {
+		if bare && strings.ContainsFunc(arg, unicode.IsLetter) {
+			states = append(states, arg)
+		} else if err := parseSelection(&o.request.JobPicker, arg); err != nil {
+			return err
+		}
+	}
+	o.request.MustMatch, o.request.WithSchedules = true, !limited
 	switch {
-	case len(args) > 0 && !bare:
-		return usagef("jobs queue takes no arguments")
 	case o.request.Limit < 1:
 		return usagef("--limit takes a number from 1; --all shows every job")
-	case o.all:
+	case o.all, o.request.IsSpecific() && !limited:
 		o.request.Limit = 0
 	}
-	o.request.SkipFinished = o.request.SkipFinished || bare && len(args) == 0
-	for word := range strings.SplitSeq(strings.Join(slices.Concat(o.statuses, args), ","), ",") {
+	o.request.SkipFinished = o.request.SkipFinished || bare && len(states) == 0
+	for word := range strings.SplitSeq(strings.Join(slices.Concat(o.statuses, states), ","), ",") {
 		if status := api.JobStatus(strings.ToUpper(word)); slices.Contains(api.JobStatuses(), status) {
 			o.request.Statuses = append(o.request.Statuses, status)
 		} else if word != bareStatus && word != "" {
@@ -92,6 +101,7 @@ func (o *jobsQueueOptions) parse(args []string) error {
 func (a *app) printUnfinishedJobs(ctx context.Context, call api.Call, allUsers bool) {
 	const shown = 5
 	o := jobsQueueOptions{request: api.JobQueueRequest{JobPicker: api.JobPicker{AllUsers: allUsers}, SkipFinished: true, Limit: shown}}
+	o.request.WithSchedules = true
 	var queue api.JobQueue
 	server, err := a.jobsServer(ctx, call, controller.IfRunning)
 	if err == nil {
@@ -119,6 +129,8 @@ func (a *app) printManagedJobs(queue api.JobQueue, o *jobsQueueOptions) {
 		job := &queue.Jobs[i]
 		t.workspaces = t.workspaces || o.verbose || job.Workspace != queue.Jobs[0].Workspace
 		t.priced = t.priced || job.Cost > 0
+		t.swept = t.swept || len(job.Values) > 0
+		t.related = t.related || origin(job) != ""
 	}
 	t.start()
 	for i := range queue.Jobs {
@@ -129,7 +141,7 @@ func (a *app) printManagedJobs(queue api.JobQueue, o *jobsQueueOptions) {
 		a.out.Printf("%s\n", ui.Printable(remark))
 	}
 	if queue.More {
-		a.out.Printf("These are the latest %d; `%s jobs queue --all` shows the rest.\n", len(queue.Jobs), a.program)
+		a.out.Printf("These are the latest %d; `%s jobs queue --all` shows the rest.\n", o.request.Limit, a.program)
 	}
 }
 
@@ -138,6 +150,8 @@ type jobsTable struct {
 	*ui.Table
 	now                                time.Time
 	users, workspaces, priced, verbose bool
+	// swept means that some job has values, and related that some job has an origin.
+	swept, related bool
 	// remarks go below it.
 	remarks []string
 }
@@ -145,6 +159,7 @@ type jobsTable struct {
 func (t *jobsTable) start() {
 	v := t.verbose
 	t.Table = ui.NewTable(ui.Text("ID"), ui.Text("TASK"), ui.If(t.workspaces, "WORKSPACE"), ui.Text("NAME"), ui.If(t.users, "USER"),
+		ui.If(t.swept, "VALUES"), ui.If(t.related, "ORIGIN"),
 		ui.Text("REQUESTED"), ui.Text("SUBMITTED"), ui.Text("TOT. DURATION"), ui.Text("JOB DURATION"), ui.Text("#RECOVERIES"), ui.Text("STATUS"),
 		ui.Text("POOL"), ui.If(t.priced, "COST"), ui.If(v, "CLUSTER"), ui.If(v, "CLUSTER_JOB_ID"), ui.If(v, "STARTED"), ui.If(v, "INFRA"),
 		ui.If(v, "RESOURCES"), ui.If(v, "SCHED. STATE"), ui.If(v, "PRIORITY"), ui.If(v, "DETAILS"), ui.If(v, "GIT_COMMIT"))
@@ -185,7 +200,10 @@ func (t *jobsTable) addRow(job *api.QueuedJob, id, index string, task api.JobTas
 	case task.Status.Ended() && task.Status != api.ManagedCancelled:
 		status.Style = ui.Red
 	}
-	var duration, started string
+	var duration, started, values, from string
+	if index == "" {
+		values, from = describeValues(job.Values), origin(job)
+	}
 	if ran > 0 {
 		duration = ui.Duration(ran)
 	}
@@ -194,6 +212,7 @@ func (t *jobsTable) addRow(job *api.QueuedJob, id, index string, task api.JobTas
 	}
 	last := lastPlaced(&task)
 	t.Add(ui.Text(id), ui.Text(index), ui.If(t.workspaces, job.Workspace), ui.Text(task.Name), ui.If(t.users, job.OwnerName),
+		ui.If(t.swept, values), ui.If(t.related, from),
 		ui.Text(task.Requested), ui.Text(ui.Ago(job.Submitted, t.now)), ui.Text(ui.Duration(cmp.Or(task.Ended, t.now).Sub(job.Submitted))),
 		ui.Text(duration), ui.Text(strconv.Itoa(task.Recoveries)), status, ui.Text(job.Pool), ui.If(t.priced, fmt.Sprintf("$%.2f", cost)),
 		ui.If(v, last.Placement.Cluster), ui.If(v, strings.TrimPrefix(strconv.Itoa(last.NodeJobID), "0")), ui.If(v, started),
@@ -214,6 +233,25 @@ func (t *jobsTable) addRow(job *api.QueuedJob, id, index string, task api.JobTas
 	}
 }
 
+func describeValues(values []api.JobValue) string {
+	return strings.Join(describeEach(values, func(v api.JobValue) string { return v.Name + "=" + ui.Shorten(v.Value, 40) }), " ")
+}
+
+// origin says how a job is related to a schedule or to another job, if it is.
+func origin(job *api.QueuedJob) string {
+	switch {
+	case job.Schedule != nil:
+		return fmt.Sprintf("schedule (%s)", job.Schedule.Cron)
+	case job.RetryOf != 0:
+		return fmt.Sprint("retry of ", job.RetryOf)
+	case job.ScheduledBy != 0:
+		return fmt.Sprint("run of ", job.ScheduledBy)
+	case len(job.After) > 0:
+		return "after " + ui.Shorten(job.After.String(), 30)
+	}
+	return ""
+}
+
 // lastPlaced is the latest attempt that had machines, or an empty one.
 func lastPlaced(task *api.JobTask) api.JobAttempt {
 	for _, a := range slices.Backward(task.Attempts) {
@@ -230,7 +268,7 @@ func scheduleState(job *api.QueuedJob) string {
 	switch {
 	case !job.Done.IsZero():
 		return "DONE"
-	case job.Status == api.ManagedPending && job.Tasks[0].Details != "":
+	case job.Status == api.ManagedPending && job.Tasks[0].Details != "" && !job.Held:
 		return "ALIVE_BACKOFF"
 	case job.Status == api.ManagedPending:
 		return "WAITING"

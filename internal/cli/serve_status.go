@@ -206,3 +206,7 @@ func describeRequested(s *api.ServiceState) string {
 	}
 	return fmt.Sprintf("%dx[%s]", s.NumNodes, strings.Join(slices.Compact(kinds), ", "))
 }
+
+func joinIDs(ids []int) string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(ids), "[]"), " ", ", ")
+}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -111,6 +112,7 @@ func describeTask(name string, t *task.Task) []described {
 	if t.MaxDuration > 0 {
 		add("Time limit", ui.Duration(t.MaxDuration))
 	}
+	add("Schedule", describeSchedule(t.Schedule, time.Now()))
 	add("When idle", describeIdle(t.Autostop))
 	add("Hooks", describeEach(t.Hooks, func(h task.Hook) string {
 		return "on " + strings.Join(h.Events, ", ") + ": " + describeScript(h.Run)

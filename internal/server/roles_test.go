@@ -35,6 +35,7 @@ func TestBlocklistsDenyARoleWhatItCouldOtherwiseDo(t *testing.T) {
 		{"services/down", `{"names": ["s"]}`, false},
 		{"jobs/cancel", `{"ids": [7, 8]}`, true},
 		{"jobs/launch", `{"name": "train"}`, true},
+		{"jobs/retry", `{"failed": true}`, true},
 	} {
 		for secret, want := range map[string]bool{user: test.blocked, admin: false} {
 			status, text := f.post(secret, test.operation, `{"request": `+test.request+`}`)

@@ -62,7 +62,7 @@ run: |
 	u.has(u.Must("jobs", "logs", "-s", "1"), "managed_jobs/1")
 	u.has(u.Run("status", "*").Output(), `Cluster \* not found`)
 	for args, code := range map[string]int{"logs 99": 102, "cancel -y 99": 102, "logs 1 other": 102, "cancel -y": 2, "queue -s asleep": 2,
-		"launch -y --num-jobs 2 true": 2} {
+		"launch -y --num-jobs 0 true": 2} {
 		if result := u.Run(strings.Fields("jobs " + args)...); result.Code != code {
 			t.Errorf("jobs %s: exit code %d, want %d: %s", args, result.Code, code, result.Output())
 		}
