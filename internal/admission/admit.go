@@ -64,6 +64,7 @@ func (a *Admitter) Admit(
 		// What comes back from the policy is trusted, so what goes to it must pass too.
 		said, _, err := ParseOne(a.Accounts.Providers, "source", cmp.Or(string(req.Source), req.YAML))
 		if err == nil {
+			said.RestoreWebhooks(req.Task)
 			err = checkTask(call, said)
 		}
 		if err != nil {
@@ -97,6 +98,9 @@ func checkTask(call auth.Call, t *task.Task) error {
 	if t.NumNodes < 1 || t.NumNodes > maxNodes || len(t.Resources) < 1 || len(t.Resources) > maxCandidates {
 		return errcode.Errorf(errcode.Invalid, "a task needs from 1 to %d nodes, and from 1 to %d candidates under resources",
 			maxNodes, maxCandidates)
+	}
+	if err := t.CheckResults(); err != nil {
+		return errcode.Errorf(errcode.Invalid, "%v", err)
 	}
 	var labels []map[string]string
 	for _, r := range t.Resources {

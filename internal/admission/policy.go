@@ -95,6 +95,7 @@ func restore(t, asked, original *task.Task) {
 			t.Secrets[bundle.Variable(name)] = known
 		}
 	}
+	t.RestoreWebhooks(original)
 	t.Name = cmp.Or(t.Name, original.Name)
 	if t.Workdir == asked.Workdir && t.Workdir.Ref == original.Workdir.Ref && t.Workdir.URL == task.MaskURL(original.Workdir.URL) &&
 		(t.Workdir.Path == "") == (original.Workdir.Path == "") {

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/aloft-run/aloft/internal/agent/collect"
 	"github.com/aloft-run/aloft/internal/filesync"
 	"github.com/aloft-run/aloft/internal/filesync/gitrepo"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -159,5 +160,23 @@ func (n *node) pull(ctx context.Context, req wire.PullRequest, stream io.ReadWri
 	if _, err := os.Stat(source); errors.Is(err, fs.ErrNotExist) {
 		return wire.None{}, wire.Errorf(wire.NoSuchFile, "%s does not exist on the node", source)
 	}
-	return wire.None{}, filesync.Send(ctx, stream, filesync.Local(source), nil)
+	files, err := filesync.Local(source), error(nil)
+	if req.Pattern != "" {
+		files, err = filesync.Matching(ctx, source, req.Pattern)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return wire.None{}, wire.Errorf(wire.NoSuchFile, "nothing on the node matches %s", filepath.Join(source, req.Pattern))
+	} else if err != nil {
+		return wire.None{}, err
+	}
+	return wire.None{}, filesync.Send(ctx, stream, files, nil)
+}
+
+func (n *node) sendArtifacts(ctx context.Context, req wire.ArtifactsRequest, stream io.ReadWriter) (wire.ArtifactsResult, error) {
+	defer n.releaseMemory()
+	folders := map[wire.ArtifactBase]string{wire.InWorkdir: n.login.Workdir(), wire.InHome: n.login.Home, wire.InRoot: "/"}
+	if req.Workdir != "" {
+		folders[wire.InWorkdir] = n.workdirs.Path(req.Workdir)
+	}
+	return collect.Write(ctx, stream, req, folders)
 }

@@ -126,6 +126,8 @@ func (n *node) calls() wire.Mux {
 		return n.push(ctx, req, stream)
 	})
 	wire.Pull.HandleStream(mux, n.pull)
+	wire.PullMatching.HandleStream(mux, n.pull)
+	wire.SendArtifacts.HandleStream(mux, n.sendArtifacts)
 	wire.AttachBucket.HandleStream(mux, n.attachBucket)
 	wire.FlushMounts.HandleStream(mux, func(ctx context.Context, _ wire.None, stream io.ReadWriter) (wire.None, error) {
 		return wire.None{}, n.flushMounts(ctx, reportTo(stream))

@@ -15,7 +15,7 @@ import (
 // Those with none are for what no operation does. Reads are left out: several operations show the same facts.
 func blockable() map[string][]string {
 	return map[string][]string{
-		"POST /launch":   {"clusters/launch"},
+		"POST /launch":   {"clusters/launch", openVolumeOperation},
 		"POST /exec":     {"clusters/exec"},
 		"POST /stop":     {"clusters/stop"},
 		"POST /start":    {"clusters/start"},

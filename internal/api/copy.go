@@ -4,21 +4,40 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 	"strings"
+	"sync"
 
+	"github.com/aloft-run/aloft/internal/artifacts"
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/glob"
 	"github.com/aloft-run/aloft/internal/filesync"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// Upload copies a local file or folder to a node, as cp -r would.
+// LocalSource returns the files that a path or a pattern names on this machine, and the name that they get inside a folder.
+func LocalSource(ctx context.Context, local string) (source filesync.Source, name string, err error) {
+	if _, err = os.Stat(local); !errors.Is(err, fs.ErrNotExist) {
+		return filesync.Local(local), nameInFolder(local), nil
+	} else if !glob.HasWildcard(local) {
+		return nil, "", fmt.Errorf("%s does not exist on this machine; a path elsewhere is written NAME:PATH", local)
+	}
+	folder, pattern := glob.Split(local)
+	if source, err = filesync.Matching(ctx, folder, pattern); errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("nothing on this machine matches %s", local)
+	}
+	return source, "", err
+}
+
+// Upload copies a local file or folder to a node, as cp -r would, or the matches of a pattern into a folder there.
 func (c *Client) Upload(ctx context.Context, call Call, local, host, remote string, events event.Sink) error {
-	if _, err := os.Stat(local); errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s does not exist on this machine; a path on a node is written CLUSTER:PATH", local)
+	source, name, err := LocalSource(ctx, local)
+	if err != nil {
+		return err
 	}
 	client, err := c.Connect(ctx, call, host)
 	if err == nil && client.IsOutdated() {
@@ -29,7 +48,7 @@ func (c *Client) Upload(ctx context.Context, call Call, local, host, remote stri
 	if err != nil {
 		return err
 	}
-	return client.Push(ctx, filesync.Local(local), wire.PushRequest{Destination: remote, Name: nameInFolder(local)}, events)
+	return client.Push(ctx, source, wire.PushRequest{Destination: remote, Name: name}, events)
 }
 
 // upgradeAgents upgrades the cluster that a node's host name belongs to.
@@ -47,18 +66,69 @@ func (c *Client) upgradeAgents(ctx context.Context, call Call, host string, even
 	return err
 }
 
-// Download copies a node's file or folder to this machine, as cp -r would.
+// Download copies a node's file or folder to this machine, as cp -r would, or the matches of a pattern into a folder here.
+// A path is a pattern only if no file has that very name.
 func (c *Client) Download(ctx context.Context, call Call, host, remote, local string, events event.Sink) error {
 	client, err := c.Connect(ctx, call, host)
 	if err != nil {
 		return err
 	}
-	if info, err := os.Stat(local); err == nil && info.IsDir() || strings.HasSuffix(local, "/") {
-		if local, err = filesync.Inside(local, nameInFolder(remote)); err != nil {
+	destination := local
+	if meansFolder(local) {
+		if destination, err = filesync.Inside(local, nameInFolder(remote)); err != nil {
 			return err
 		}
 	}
-	return client.Pull(ctx, remote, local, receiptsDir(call), events)
+	if err = client.Pull(ctx, remote, destination, receiptsDir(call), events); !IsNoSuchFile(err) || !glob.HasWildcard(remote) {
+		return err
+	}
+	folder, pattern := glob.Split(remote)
+	return client.PullMatching(ctx, folder, pattern, local, receiptsDir(call), events)
+}
+
+// IsNoSuchFile reports whether Download has failed because the node has nothing at the path.
+func IsNoSuchFile(err error) bool { return wire.HasCode(err, wire.NoSuchFile) }
+
+// meansFolder reports whether a source goes inside a local destination, and does not take its name.
+func meansFolder(local string) bool {
+	info, err := os.Stat(local)
+	return err == nil && info.IsDir() || strings.HasSuffix(local, "/")
+}
+
+// Fetch says which artifacts of a job to fetch, and where to.
+type Fetch struct {
+	ArtifactsRequest
+	// Destination is a local path, as for Download. If Folder is set, the artifacts go into that folder inside the destination.
+	Destination, Folder string
+}
+
+// Fetched counts the files that were written.
+type Fetched struct {
+	Files int
+	Bytes int64
+}
+
+// FetchArtifacts copies a job's artifacts to this machine. Nothing that the job or the server sends can write outside the destination.
+func (c *Client) FetchArtifacts(ctx context.Context, call Call, fetch Fetch, events event.Sink) (Fetched, error) {
+	to := artifacts.Destination{Folder: fetch.Destination, Inside: fetch.Folder}
+	if fetch.Folder == "" && artifacts.NamesOne(fetch.Path) && !meansFolder(fetch.Destination) {
+		to = artifacts.Destination{Folder: filepath.Dir(fetch.Destination), Rename: filepath.Base(fetch.Destination)}
+	}
+	archive, w := io.Pipe()
+	var written wire.FileSet
+	var unwritten error
+	var extracting sync.WaitGroup
+	extracting.Go(func() {
+		written, unwritten = artifacts.Extract(archive, to, events)
+		archive.CloseWithError(unwritten)
+	})
+	_, err := c.DownloadArtifacts(ctx, call, DownloadArtifactsRequest{ArtifactsRequest: fetch.ArtifactsRequest}, w, events)
+	w.CloseWithError(err)
+	extracting.Wait()
+	if unwritten != nil && !errors.Is(unwritten, err) {
+		err = unwritten
+	}
+	return Fetched{written.Count, written.Bytes}, err
 }
 
 // receiptsDir is where this machine notes what it has downloaded.

@@ -18,7 +18,7 @@ type CancelJobsRequest struct {
 	withdrew bool
 }
 
-// CancelJobs asks the controller to end jobs, and returns the IDs of those that had not ended.
+// CancelJobs asks the controller to end jobs, and returns the IDs of those that had not ended, or whose machines keep_failed held.
 func (s *Service) CancelJobs(ctx context.Context, call Call, req CancelJobsRequest, events event.Sink) (ids []int, err error) {
 	state, err := s.Store(ctx)
 	if err != nil {
@@ -33,7 +33,7 @@ func (s *Service) CancelJobs(ctx context.Context, call Call, req CancelJobsReque
 	if err != nil && (!req.withdrew || !errcode.Is(err, errcode.NoSuchJob)) {
 		return nil, err
 	}
-	found = slices.DeleteFunc(found, func(job store.JobSummary) bool { return job.Status.Ended() && !slices.Contains(req.IDs, job.ID) })
+	found = slices.DeleteFunc(found, func(job store.JobSummary) bool { return !job.IsOpen && !slices.Contains(req.IDs, job.ID) })
 	records, err := usableJobs(ctx, state, call, idsOf(found))
 	if err != nil {
 		return nil, err
@@ -41,8 +41,10 @@ func (s *Service) CancelJobs(ctx context.Context, call Call, req CancelJobsReque
 	defer s.JobSignals.Asked.Broadcast()
 	// The newest go first, so that none that waits takes the place of one just cancelled.
 	for _, job := range slices.Backward(records) {
-		if status := job.Status(); status.Ended() {
-			events.Notef("Job %d has ended already: %s.", job.ID, status)
+		if status := job.Status(); status.Ended() && !job.KeepsMachines() {
+			if slices.Contains(req.IDs, job.ID) {
+				events.Notef("Job %d has ended already: %s.", job.ID, status)
+			}
 		} else if err := state.CancelJob(ctx, job.ID, req.Cancellation); err != nil {
 			return ids, err
 		} else {

@@ -82,6 +82,7 @@ func queued(call Call, job *ManagedJob) QueuedJob {
 			}
 		}
 		if !call.Owns(job.OwnerID) { // others may know who holds what, and no more
+			redactResults(t)
 			t.YAML, t.Details, t.Warning, t.Buckets, q.GitCommit = "", "", "", nil, ""
 		}
 	}

@@ -276,6 +276,9 @@ func (s *Service) admitJobTask(
 	if err := req.Sweep.CheckTask(admitted.Task); err != nil {
 		return admitted, errcode.Errorf(errcode.Invalid, "%v", err)
 	}
+	if err := s.admitResults(ctx, call, req.Pool, entry.Task, admitted.Task); err != nil {
+		return admitted, err
+	}
 	switch t := admitted.Task; {
 	case t.Schedule != nil && index > 0:
 		err = errcode.Errorf(errcode.Invalid, "a schedule repeats all the tasks of a job; give it to the first, and not to %s", t.Name)

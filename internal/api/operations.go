@@ -72,6 +72,10 @@ type Client struct {
 	WaitJobs    StreamFunc[WaitJobsRequest, []JobResult]
 	JobLogs     StreamFunc[JobLogsRequest, QueuedJob]
 
+	JobArtifacts      Func[ArtifactsRequest, ArtifactList]
+	DownloadArtifacts StreamFunc[DownloadArtifactsRequest, None]
+	OpenVolume        StreamFunc[OpenVolumeRequest, None]
+
 	ApplyVolume   Func[task.VolumeSpec, None]
 	Volumes       Func[VolumesRequest, []Volume]
 	KnowVolumes   Func[KnownVolumes, None]
@@ -161,6 +165,12 @@ func NewClient(transport Transport) *Client {
 	declareStream(c, &c.JobLogs, (*Service).JobLogs,
 		Spec{"jobs/logs", auth.Viewer, Reads, "Stream a managed job's log, across its recoveries"})
 
+	declare(c, &c.JobArtifacts, (*Service).JobArtifacts, Spec{"jobs/artifacts", auth.Viewer, Reads, "List the files kept of a managed job"})
+	declareStream(c, &c.DownloadArtifacts, (*Service).DownloadArtifacts,
+		Spec{"jobs/download", auth.Viewer, Reads, "Stream the files kept of a managed job, as a tar archive"})
+
+	declareStream(c, &c.OpenVolume, (*Service).OpenVolume,
+		Spec{openVolumeOperation, auth.User, Reads, "Name a node that has a volume mounted, and keep it up until the caller leaves"})
 	declare(c, &c.ApplyVolume, (*Service).ApplyVolume, Spec{"volumes/apply", auth.User, LongRunning, "Make or adopt a volume"})
 	declare(c, &c.Volumes, (*Service).Volumes, Spec{"volumes/list", auth.Viewer, Reads, "List volumes, and who is using each"})
 	declare(c, &c.KnowVolumes, (*Service).KnowVolumes, Spec{"volumes/know", auth.Admin, Writes, "Tell a controller of its owner's volumes"})

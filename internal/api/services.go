@@ -81,10 +81,10 @@ func (s *Service) admitService(
 	switch faults := t.ServingFaults(); {
 	case req.Pool && (t.Pool == nil || t.Service != nil), !req.Pool && (t.Service == nil || t.Pool != nil):
 		return nil, nil, errcode.Errorf(errcode.Invalid, "the task needs a `%s` section", serve.Noun(req.Pool))
-	case t.Schedule != nil:
-		return nil, nil, errcode.Errorf(errcode.Invalid, "schedule is for managed jobs; remove it from the task, or use `aloft jobs launch`")
 	case !req.Pool && t.Run == "":
 		return nil, nil, errcode.Errorf(errcode.Invalid, "the task needs a `run` that starts its server")
+	case t.CheckForCluster() != nil:
+		return nil, nil, errcode.Errorf(errcode.Invalid, "%v", t.CheckForCluster())
 	case len(faults) > 0:
 		return nil, nil, errcode.Errorf(errcode.Invalid, "%s", strings.Join(faults, "; "))
 	case !req.Pool && (t.Service.CertFile != "") != (req.Certificate != ""):

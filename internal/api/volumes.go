@@ -71,6 +71,7 @@ func (s *Service) Volumes(ctx context.Context, call Call, req VolumesRequest, ev
 	if err != nil {
 		return nil, err
 	}
+	removeIdleHelpers(ctx, m, events)
 	found, err := m.Volumes(ctx)
 	if err != nil {
 		return nil, err
@@ -115,6 +116,7 @@ func (s *Service) DeleteVolumes(ctx context.Context, call Call, req DeleteVolume
 	if err != nil {
 		return None{}, err
 	}
+	removeIdleHelpers(ctx, m, events)
 	check := func(v store.Volume) error {
 		owner := auth.Ownership{OwnerID: v.OwnerID, Workspace: v.Workspace}
 		if err := call.MayUse(auth.Target{Kind: auth.VolumeKind, Name: v.Name}, owner); err != nil {

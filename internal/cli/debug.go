@@ -40,6 +40,9 @@ func (a *app) hideCredentials(vars map[string]string) {
 func (a *app) hideSecrets(file *task.File) {
 	for _, document := range file.Tasks {
 		a.hideCredentials(document.Envs)
+		for _, hook := range document.Notify {
+			a.debug.Hide(string(hook.URL))
+		}
 		for _, secret := range document.Secrets {
 			a.debug.Hide(string(secret))
 		}

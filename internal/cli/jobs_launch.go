@@ -20,6 +20,7 @@ type jobsLaunchOptions struct {
 	task           taskFlags
 	request        api.LaunchJobRequest
 	recovery       string
+	keepFailed     string
 	sweep, after   []string
 	detach, dryRun bool
 }
@@ -50,6 +51,7 @@ func (a *app) jobsLaunchCommand() *cobra.Command {
 		"submit a job for each value of a variable, as `NAME=VALUE,VALUE`; several of these flags make a grid")
 	flags.IntVar(&o.request.MaxParallel, "max-parallel", 0, "run at most `N` of the jobs at a time")
 	flags.StringArrayVar(&o.after, "after", nil, "start once these `JOBS` have succeeded, such as 3 or 3,5-9")
+	flags.StringVar(&o.keepFailed, "keep-failed", "", "if the job fails, leave its machines up for ssh for this `DURATION`, such as 30m")
 	asyncFlag(cmd)
 	workspaceFlag(cmd)
 	return cmd
@@ -80,6 +82,9 @@ func (a *app) loadJob(
 	}
 	if cmd.Flags().Changed("job-recovery") {
 		overrides.Fields = append(overrides.Fields, task.Field{Flag: "--job-recovery", Key: "job_recovery", Value: o.recovery})
+	}
+	if cmd.Flags().Changed("keep-failed") {
+		overrides.Fields = append(overrides.Fields, task.Field{Flag: "--keep-failed", Key: "keep_failed", Value: o.keepFailed})
 	}
 	options := a.taskOptions(overrides)
 	options.Sweep = sweep
@@ -156,6 +161,9 @@ func (a *app) jobsLaunch(cmd *cobra.Command, args []string, o *jobsLaunchOptions
 	if len(ids) > 1 {
 		a.out.Printf("Managed Job IDs: %s\n", describeIDs(ids))
 		a.printJobHints(describeIDs(ids))
+		if len(req.Tasks[0].Task.Artifacts) > 0 {
+			a.printHints(hint{"Fetch results", "jobs cp --wait " + describeIDs(ids) + ": results"})
+		}
 		return nil
 	}
 	a.out.Printf("Managed Job ID: %d\n", ids[0])

@@ -138,6 +138,7 @@ func (a *app) printEnding(job api.QueuedJob, req api.JobLogsRequest) {
 	if job.Status.Ended() && req.Task == "" {
 		a.console.Err.Printf("Managed job finished: %d (status: %s).\n", job.ID, job.Status)
 	}
+	a.printLeftovers(job)
 }
 
 // downloadJobLogs writes a file for each task, or the controller's log.

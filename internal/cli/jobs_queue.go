@@ -231,6 +231,9 @@ func (t *jobsTable) addRow(job *api.QueuedJob, id, index string, task api.JobTas
 			t.remarks = append(t.remarks, about+": "+text)
 		}
 	}
+	if kept := describeKept(&task); kept != "" {
+		t.remarks = append(t.remarks, about+": "+kept)
+	}
 }
 
 func describeValues(values []api.JobValue) string {

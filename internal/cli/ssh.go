@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/base/duplex"
 	"github.com/aloft-run/aloft/internal/base/terminal"
 	"github.com/aloft-run/aloft/internal/sshentry"
@@ -36,7 +37,11 @@ It needs no OpenSSH, though plain ssh, scp, sftp and rsync know the same names.`
 				Stdin: a.console.In, Stdout: a.out, Stderr: a.console.Err,
 			}
 			code := terminal.ExitFailure
-			node, err := a.api.Connect(cmd.Context(), call, args[0])
+			owner, err := a.clusterOwner(cmd.Context(), call, args[0])
+			var node api.Node
+			if err == nil {
+				node, err = owner.Connect(cmd.Context(), call, args[0])
+			}
 			if err == nil {
 				code, err = session.Run(cmd.Context(), node.Client)
 			}

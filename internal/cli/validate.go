@@ -109,6 +109,11 @@ func describeTask(name string, t *task.Task) []described {
 	add("Setup", describeScript(t.Setup))
 	add("Run", describeScript(t.Run))
 	add("Callback", describeScript(t.EventCallback))
+	add("Artifacts", t.Artifacts...)
+	if t.KeepFailed > 0 {
+		add("Keep failed", ui.Duration(t.KeepFailed))
+	}
+	add("Notify", describeEach(t.Notify, func(w task.Webhook) string { return w.Format + " on " + strings.Join(w.States, ", ") })...)
 	if t.MaxDuration > 0 {
 		add("Time limit", ui.Duration(t.MaxDuration))
 	}

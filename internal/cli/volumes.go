@@ -15,8 +15,8 @@ import (
 )
 
 func (a *app) volumesCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "volumes", Aliases: []string{"volume"}, Short: "Make, list and delete volumes, which outlive clusters"}
-	cmd.AddCommand(a.volumesApplyCommand(), a.volumesListCommand(), a.volumesDeleteCommand())
+	cmd := &cobra.Command{Use: "volumes", Aliases: []string{"volume"}, Short: "Make, list, fill and delete volumes, which outlive clusters"}
+	cmd.AddCommand(a.volumesApplyCommand(), a.volumesListCommand(), a.volumesCopyCommand(), a.volumesDeleteCommand())
 	return cmd
 }
 

@@ -17,7 +17,7 @@ func (m *Manager) attachments(ctx context.Context, t *task.Task) ([]provider.Att
 	for _, wanted := range t.Volumes {
 		a := provider.Attachment{Path: wanted.Path, SubPath: wanted.SubPath, Volume: provider.Volume{VolumeSpec: wanted.Ephemeral}}
 		if wanted.Name != "" {
-			record, err := m.volume(ctx, wanted.Name)
+			record, err := m.Volume(ctx, wanted.Name)
 			if err != nil {
 				return nil, err
 			}
@@ -31,7 +31,7 @@ func (m *Manager) attachments(ctx context.Context, t *task.Task) ([]provider.Att
 	}
 	_, dockerCaches := m.Config.Volumes()
 	for _, name := range dockerCaches {
-		record, err := m.volume(ctx, name)
+		record, err := m.Volume(ctx, name)
 		if err != nil {
 			return nil, fmt.Errorf("enable_docker.cache_volume: %w", err)
 		}

@@ -26,7 +26,7 @@ func (m *Manager) withAutoMounts(
 	req.Volumes = slices.Clone(req.Volumes)
 	for _, mount := range mounts {
 		key := p.Traits().Name + "." + mount.Key()
-		v, err := m.volume(ctx, mount.Volume)
+		v, err := m.Volume(ctx, mount.Volume)
 		switch {
 		case err != nil:
 			return req, nil, fmt.Errorf("%s: %w", key, err)

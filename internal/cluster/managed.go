@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 	"time"
@@ -112,14 +113,16 @@ var ErrOutcomeNotKept = errors.New(
 // ReleaseWhenIdle has the cluster of a managed job give up its machines once it has been idle for a
 // time, in a way that keeps the job's outcome if there is one. Any error but ErrOutcomeNotKept says why the machines will stay.
 func (m *Manager) ReleaseWhenIdle(ctx context.Context, c *store.Cluster, idleMinutes int) error {
+	return m.setRelease(ctx, c, &wire.Autodown{Idle: time.Duration(idleMinutes) * time.Minute, WaitFor: wire.WaitForJobs})
+}
+
+func (m *Manager) setRelease(ctx context.Context, c *store.Cluster, timer *wire.Autodown) error {
 	p, err := m.Provider(c.Offer.Provider)
 	if err != nil {
 		return err
 	}
-	autostop := &task.Autostop{IdleMinutes: idleMinutes, Down: true, WaitFor: string(wire.WaitForJobs)}
-	policy := wire.Policy{
-		Hooks: wireHooks(c.Request.Hooks), Autodown: &wire.Autodown{Idle: time.Duration(idleMinutes) * time.Minute, WaitFor: wire.WaitForJobs},
-	}
+	autostop := &task.Autostop{IdleMinutes: int(math.Ceil(timer.Idle.Minutes())), Down: true, WaitFor: string(timer.WaitFor)}
+	policy := wire.Policy{Hooks: wireHooks(c.Request.Hooks), Autodown: timer}
 	var shortfall error
 	// A stopped machine keeps the whole log, so that is preferred wherever it ends the bill.
 	// A provider that is neither of these hands back the Ending that a node leaves.
@@ -135,6 +138,8 @@ func (m *Manager) ReleaseWhenIdle(ctx context.Context, c *store.Cluster, idleMin
 	if err != nil {
 		return err
 	}
+	m.Linger.apply(timer)
+	autostop.IdleMinutes = max(autostop.IdleMinutes, int(timer.Idle.Minutes()))
 	var result wire.PolicyResult
 	err = m.onHead(ctx, c, func(head node.Client) (err error) {
 		result, err = head.SetPolicyWithReport(ctx, policy)

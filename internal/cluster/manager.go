@@ -46,6 +46,8 @@ type Manager struct {
 	CheckLaunch func(context.Context) error
 	// KeepBuckets spares those that are not persistent, for the next attempt of a managed job.
 	KeepBuckets bool
+	// Linger is for ReleaseWhenIdle.
+	Linger Linger
 	// ControllerOn is set in a controller, and is the one provider on which it has an identity.
 	ControllerOn string
 }

@@ -41,10 +41,8 @@ func (m *Manager) checkSupport(t *task.Task) error {
 	switch {
 	case slices.ContainsFunc(t.Resources, func(r task.Resources) bool { return r.Priority != 0 }):
 		return errors.New("resources.priority puts managed jobs in order; remove it, or use `aloft jobs launch`")
-	case slices.Contains(refused, string(task.SettingEventCallback)):
-		return errors.New("event_callback is for managed jobs; remove it from the task, or use `aloft jobs launch`")
-	case slices.Contains(refused, string(task.SettingSchedule)):
-		return errors.New("schedule is for managed jobs; remove it from the task, or use `aloft jobs launch`")
+	case t.CheckForCluster() != nil:
+		return t.CheckForCluster()
 	case len(refused) > 0:
 		return fmt.Errorf("this version of aloft cannot honour %s; remove it from the task", strings.Join(refused, ", "))
 	}

@@ -168,7 +168,7 @@ func (m *Manager) HideUsers(names []string, clusters []*store.Cluster) []string 
 // Check may refuse the deletion, and is asked once the name can no longer change hands.
 func (m *Manager) DeleteVolume(ctx context.Context, name string, purge bool, check func(store.Volume) error, events event.Sink) error {
 	return m.withLease(ctx, "volume "+name, "volumes delete", events, func(ctx context.Context) error {
-		record, err := m.volume(ctx, name)
+		record, err := m.Volume(ctx, name)
 		if err == nil {
 			err = check(record)
 		}
@@ -208,7 +208,8 @@ func (m *Manager) isAttached(ctx context.Context, volume string) bool {
 	})
 }
 
-func (m *Manager) volume(ctx context.Context, name string) (store.Volume, error) {
+// Volume returns the record of a volume that the caller may use.
+func (m *Manager) Volume(ctx context.Context, name string) (store.Volume, error) {
 	v, err := m.Store.Volume(ctx, name)
 	if errors.Is(err, store.ErrNotFound) || err == nil && !m.sees(v.Workspace) {
 		err = fmt.Errorf("there is no volume %q; `aloft volumes ls` lists those there are, and `aloft volumes apply` makes one", name)

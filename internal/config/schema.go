@@ -111,6 +111,8 @@ func apiServerSchema() Section {
 		"service_account_token":     Matching(`^sky_`, "a token that starts with sky_"),
 		"public_url":                Matching(`^https?://[^/]+/?$`, "a URL that starts with http:// or https:// and has no path"),
 		"allowed_private_addresses": Setting(func(n *yamlfile.Node) { egressPolicy(n) }),
+		"allowed_webhook_addresses": Setting(func(n *yamlfile.Node) { egressPolicy(n) }),
+		"max_artifacts_mb":          Integer(1),
 		"max_upload_mb":             Integer(1),
 		"oidc": Requiring("issuer client_id", Section{
 			"issuer": Matching(`^https?://.`, "a URL that starts with https://"), "client_id": Text, "allowed_domains": TextList,

@@ -39,6 +39,10 @@ type Server struct {
 	ExternalLinks []ExternalLink
 	// Egress is where a team's server may connect for a task.
 	Egress egress.Policy
+	// Webhooks is where a team's server may post for a task's notify.
+	Webhooks egress.Policy
+	// MaxArtifactsMB is 0 for the default.
+	MaxArtifactsMB int
 
 	Workspaces map[string]Workspace
 	limits     Limits
@@ -108,6 +112,9 @@ func (s stack) server(providers Providers, vars map[string]string) Server {
 		limits:           readLimits(all.At("limits")),
 		userLimits:       map[string]Limits{},
 	}
+	server.MaxArtifactsMB = own.Top("max_artifacts_mb").Int(1, yamlfile.Unlimited)
+	server.Webhooks = egressPolicy(own.Top("allowed_webhook_addresses"))
+	server.Webhooks.OnlyListed = true
 	if hours := own.Top("requests_retention_hours"); hours != nil {
 		server.RequestRetention = time.Duration(min(hours.Number(AnyInteger), 1e6) * float64(time.Hour))
 	}
@@ -127,6 +134,12 @@ func (s stack) server(providers Providers, vars map[string]string) Server {
 
 // AllowedAddressesKey lists the addresses, beyond the public ones, that a team's server may connect to for a task.
 const AllowedAddressesKey = "api_server.allowed_private_addresses"
+
+// WebhookAddressesKey lists all the addresses that a team's server may post to for a task.
+const WebhookAddressesKey = "api_server.allowed_webhook_addresses"
+
+// MaxArtifactsKey bounds the artifacts that are kept of one task.
+const MaxArtifactsKey = "api_server.max_artifacts_mb"
 
 func egressPolicy(list *yamlfile.Node) (policy egress.Policy) {
 	for _, entry := range list.Items() {

@@ -33,6 +33,8 @@ type Submissions interface {
 	Authorise(ctx context.Context, job *store.ManagedJob, index int) error
 	// Manager can watch and remove a task's cluster, even if the task's owner no longer may.
 	Manager(ctx context.Context, job *store.ManagedJob, index int) (*cluster.Manager, error)
+	// Secrets lists the values that a task was given and that others must not read.
+	Secrets(ctx context.Context, job *store.ManagedJob, index int) ([]string, error)
 	Forget(ctx context.Context, submission string) error
 }
 
@@ -80,6 +82,7 @@ func (c Clusters) Provision(ctx context.Context, o AttemptSpec, where PlaceRules
 	}
 	own, l := ownClusters(admitted.Manager, o), admitted.Launch
 	defer own.Manager.Connections.Close()
+	own.Manager.Linger = lingerFor(l.Task)
 	idleMinutes := releaseAfter
 	if a := l.Task.Autostop; a != nil {
 		idleMinutes = a.IdleMinutes // 0 if it is off

@@ -34,6 +34,7 @@ func (s *Signals) Changed(job int) *wake.Signal { return &s.changed[job%len(s.ch
 type Controller struct {
 	Records Records
 	Infra   Infra
+	Results Results
 	// ServerOwner is store.ManagedJob.ServerOwner.
 	ServerOwner string
 	Signals     *Signals

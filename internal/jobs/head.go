@@ -71,10 +71,10 @@ func (h *head) describe(ctx context.Context, found *store.Cluster) (wire.JobSpec
 	l.Task.MaxDuration = remaining(o, l.Task.MaxDuration)
 	if o.Job.Pool != "" {
 		l.Task.Setup = ""
-		l.OwnWorkdir = fmt.Sprintf("%d-%d", o.Job.ID, o.Attempt.Number) // other jobs share the worker
+		l.OwnWorkdir = o.ownWorkdir()
 	}
 	spec, err := m.JobFor(ctx, found, l, o.Job.Pool != "")
-	spec.Workdir = l.OwnWorkdir
+	spec.Workdir, spec.Artifacts = l.OwnWorkdir, artifactPatterns(admitted.Launch.Task, o)
 	if _, answered := errors.AsType[*wire.Error](err); answered { // as when the worker's disk is full
 		err = refused(err)
 	}

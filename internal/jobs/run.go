@@ -64,20 +64,24 @@ func (r *jobRun) cancel(how store.Cancellation) {
 // drive takes the job to its end, unless ctx ends or another controller takes it.
 func (r *jobRun) drive(ctx context.Context) {
 	defer r.over.Store(true)
-	err := r.awaitRelease(ctx)
-	if err == nil && r.job.Group {
-		err = r.driveGroup(ctx)
-	} else {
-		for i := 0; i < len(r.tasks) && err == nil; i++ {
-			err = r.tasks[i].drive(ctx)
-		}
-	}
+	err := r.withNotices(ctx, r.driveTasks)
 	if err == nil {
 		err = r.finishJob(ctx)
 	}
 	if err != nil && ctx.Err() == nil && !errors.Is(err, store.ErrStale) {
 		r.note(ctx, "The controller takes the job up afresh: "+err.Error())
 	}
+}
+
+func (r *jobRun) driveTasks(ctx context.Context) error {
+	err := r.awaitRelease(ctx)
+	if err == nil && r.job.Group {
+		return r.driveGroup(ctx)
+	}
+	for i := 0; i < len(r.tasks) && err == nil; i++ {
+		err = r.tasks[i].drive(ctx)
+	}
+	return err
 }
 
 func (r *jobRun) finishJob(ctx context.Context) error {
@@ -112,6 +116,7 @@ func (r *jobRun) update(ctx context.Context, change func(*store.ManagedJob)) err
 		epoch := r.job.Epoch
 		r.mu.Lock()
 		change(r.job)
+		queueNotices(r.job)
 		r.mu.Unlock()
 		if err := r.Records.SaveJob(ctx, r.job, epoch); err != nil {
 			return err

@@ -116,6 +116,9 @@ func (t *taskRun) end(state *store.JobTask, status store.JobStatus, details stri
 
 // release gives up the machines of an attempt that has ended. No other begins before that.
 func (t *taskRun) release(ctx context.Context) error {
+	if err := t.beforeRelease(ctx); err != nil {
+		return err
+	}
 	if t.job.Pool == "" {
 		if err := t.removeCluster(ctx); err != nil {
 			return err

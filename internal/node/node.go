@@ -143,7 +143,18 @@ func (c Client) Push(ctx context.Context, source filesync.Source, req wire.PushR
 
 // Pull fetches a node's file or folder to a path on this machine. Receipts is filesync.Mirroring.Receipts.
 func (c Client) Pull(ctx context.Context, source, destination, receipts string, events event.Sink) error {
-	_, err := wire.Pull.Stream(ctx, c.Conn, wire.PullRequest{Source: source}, func(stream io.ReadWriter) error {
+	return c.pull(ctx, wire.Pull, wire.PullRequest{Source: source}, destination, receipts, events)
+}
+
+// PullMatching is Pull for those paths in a node's folder that match a pattern.
+func (c Client) PullMatching(ctx context.Context, folder, pattern, destination, receipts string, events event.Sink) error {
+	return c.pull(ctx, wire.PullMatching, wire.PullRequest{Source: folder, Pattern: pattern}, destination, receipts, events)
+}
+
+func (c Client) pull(
+	ctx context.Context, method wire.Method[wire.PullRequest, wire.None], req wire.PullRequest, destination, receipts string, events event.Sink,
+) error {
+	_, err := method.Stream(ctx, c.Conn, req, func(stream io.ReadWriter) error {
 		received, err := filesync.Mirror(ctx, stream, destination, filesync.Mirroring{Receipts: receipts}, events)
 		warn(events, received.Warnings)
 		if failed, ok := errors.AsType[*filesync.WriteError](err); ok && failed.Denied() {

@@ -84,6 +84,9 @@ func (r *reply) accept(requestID string) {
 }
 
 func (r *reply) Write(p []byte) (int, error) {
+	if len(p) == 0 && !r.framed { // the reply is then no bytes, and not the result
+		return 0, r.send(protocol.Frame{Output: []byte{}})
+	}
 	skipped := min(r.skip, int64(len(p)))
 	r.skip -= skipped
 	if skipped == int64(len(p)) {

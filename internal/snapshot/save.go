@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/aloft-run/aloft/internal/base/glob"
 	"github.com/aloft-run/aloft/internal/filesync"
 	"github.com/aloft-run/aloft/internal/store"
 )
@@ -23,8 +24,8 @@ import (
 const (
 	// quotaFactor is how many uploads of the largest size one owner may keep.
 	quotaFactor = 10
-	// largeFile is the size from which a file gets a blob of its own.
-	largeFile = 4 << 20
+	// LargeFile is the size from which a file gets a blob of its own.
+	LargeFile = 4 << 20
 )
 
 // Destination says whose an upload is, and what it builds on.
@@ -57,7 +58,7 @@ func Save(ctx context.Context, state *store.Store, to Destination, archive io.Re
 
 func saveInBatch(ctx context.Context, batch *store.Batch, to Destination, base *listing, archive io.Reader) (string, error) {
 	const headerRoom = MaxEntries*2048 + 2*maxNameBytes
-	contents := &contentWriter{batch: batch, shared: batch.NewBlob(ctx), sizes: map[string]int64{}}
+	contents := newContentWriter(ctx, batch)
 	files, err := readArchive(ctx, tar.NewReader(io.LimitReader(archive, to.MaxBytes+headerRoom)), base, contents, to.MaxBytes)
 	if err == nil {
 		err = contents.shared.Close()
@@ -71,11 +72,15 @@ func saveInBatch(ctx context.Context, batch *store.Batch, to Destination, base *
 	if slices.Equal(files, base.Files) {
 		return to.BaseID, nil
 	}
+	return contents.addSnapshot(ctx, to.Source, files, base)
+}
 
+// addSnapshot records a listing of files, whose contents are in the writer's blobs or in those of base.
+func (w *contentWriter) addSnapshot(ctx context.Context, source string, files []file, base *listing) (string, error) {
 	saved := listing{Files: files, PackSizes: map[string]int64{}}
 	for _, f := range files {
 		if f.Pack != "" {
-			saved.PackSizes[f.Pack] = cmp.Or(contents.sizes[f.Pack], base.PackSizes[f.Pack])
+			saved.PackSizes[f.Pack] = cmp.Or(w.sizes[f.Pack], base.PackSizes[f.Pack])
 		}
 	}
 	var encoded bytes.Buffer
@@ -83,7 +88,7 @@ func saveInBatch(ctx context.Context, batch *store.Batch, to Destination, base *
 		return "", fmt.Errorf("encoding the upload's listing: %w", err)
 	}
 	blobIDs := slices.Collect(maps.Keys(saved.PackSizes))
-	return batch.AddSnapshot(ctx, store.Snapshot{Source: to.Source, Listing: encoded.Bytes(), Blobs: blobIDs})
+	return w.batch.AddSnapshot(ctx, store.Snapshot{Source: source, Listing: encoded.Bytes(), Blobs: blobIDs})
 }
 
 // contentWriter puts the contents of uploaded files into blobs.
@@ -96,17 +101,21 @@ type contentWriter struct {
 	buffer [32 << 10]byte
 }
 
+func newContentWriter(ctx context.Context, batch *store.Batch) *contentWriter {
+	return &contentWriter{batch: batch, shared: batch.NewBlob(ctx), sizes: map[string]int64{}}
+}
+
 // add saves a file's contents, and sets its Pack and Offset. A large file gets a blob of its own,
 // so that its chunks do not depend on its neighbours, and its space is freed when it goes.
 func (w *contentWriter) add(ctx context.Context, f *file, contents io.Reader) error {
 	blob := w.shared
-	if f.Size >= largeFile {
+	if f.Size >= LargeFile {
 		blob = w.batch.NewBlob(ctx)
 	}
 	f.Pack, f.Offset = blob.ID, blob.Size()
 	_, err := io.CopyBuffer(blob, contents, w.buffer[:])
 	w.sizes[blob.ID] = blob.Size()
-	if err == nil && f.Size >= largeFile {
+	if err == nil && f.Size >= LargeFile {
 		return blob.Close()
 	}
 	return err
@@ -197,7 +206,7 @@ func describe(header *tar.Header, base *listing) (file, error) {
 
 // sortAndCheck sorts entries for Walk, and checks that they form a tree.
 func sortAndCheck(files []file) ([]file, error) {
-	slices.SortFunc(files, func(a, b file) int { return inWalkOrder(a.Path, b.Path) })
+	slices.SortFunc(files, func(a, b file) int { return glob.Compare(a.Path, b.Path) })
 	if len(files) == 0 || files[0].Path != "." {
 		return nil, errors.New("the upload lacks its root; make the archive with `tar -C FOLDER -c .`")
 	}

@@ -16,9 +16,9 @@ import (
 	"io"
 	"io/fs"
 	"slices"
-	"strings"
 
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/glob"
 	"github.com/aloft-run/aloft/internal/filesync"
 	"github.com/aloft-run/aloft/internal/store"
 )
@@ -54,19 +54,8 @@ func (f file) versioned() filesync.Entry {
 	return f.Entry
 }
 
-// inWalkOrder puts what a folder holds straight after the folder.
-func inWalkOrder(a, b string) int {
-	key := func(path string) string {
-		if path == "." {
-			return ""
-		}
-		return strings.ReplaceAll(path, "/", "\x00")
-	}
-	return strings.Compare(key(a), key(b))
-}
-
 func (l *listing) find(path string) (file, bool) {
-	i, found := slices.BinarySearchFunc(l.Files, path, func(f file, path string) int { return inWalkOrder(f.Path, path) })
+	i, found := slices.BinarySearchFunc(l.Files, path, func(f file, path string) int { return glob.Compare(f.Path, path) })
 	if !found {
 		return file{}, false
 	}
@@ -77,6 +66,12 @@ type expiredError struct{ id string }
 
 func (e *expiredError) Error() string {
 	return fmt.Sprintf("you have no upload %q, or it has expired; run the command again", e.id)
+}
+
+// IsExpired reports whether an error is that of a snapshot which is gone.
+func IsExpired(err error) bool {
+	_, expired := errors.AsType[*expiredError](err)
+	return expired
 }
 
 func load(ctx context.Context, state *store.Store, ownerID, id string) (*listing, error) {
@@ -119,7 +114,7 @@ func FindBase(ctx context.Context, state *store.Store, ownerID, source string) (
 		return Base{}, err
 	}
 	l, err := load(ctx, state, ownerID, id)
-	if _, expired := errors.AsType[*expiredError](err); expired {
+	if IsExpired(err) {
 		return Base{}, nil // a server prunes as it starts, which is often just before an upload
 	} else if err != nil {
 		return Base{}, err

@@ -88,7 +88,7 @@ func TestSnapshotsAreTheTreeAsItWas(t *testing.T) {
 		return id, sent
 	}
 	for name, size := range map[string]int{
-		"a/large": largeFile + 7, "a/big": 3 << 20, "a.b": 256 << 10, "a/empty": 0, "-": 1, "a/\xff\n\\": 9, strings.Repeat("n", 200): 5,
+		"a/large": LargeFile + 7, "a/big": 3 << 20, "a.b": 256 << 10, "a/empty": 0, "-": 1, "a/\xff\n\\": 9, strings.Repeat("n", 200): 5,
 	} {
 		write(name, size)
 	}

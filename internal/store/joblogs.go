@@ -138,17 +138,17 @@ func (s *Store) JobEvents(ctx context.Context, job int, after time.Time) ([]even
 	}, `SELECT at_nanos, text FROM managed_job_events WHERE job_id = $1 AND at_nanos > $2 ORDER BY at_nanos`, job, after.UnixNano())
 }
 
-// PruneJobLogs drops the logs and events of the jobs that were done before a time. Reclaim then frees their space.
+// PruneJobLogs drops the logs, artifacts and events of the jobs that were done before a time. Reclaim then frees their space.
 func (s *Store) PruneJobLogs(ctx context.Context, before time.Time) error {
 	const old = `NOT pruned AND done_at BETWEEN 1 AND $1`
-	for _, query := range []string{
+	for _, query := range append(pruneArtifacts(old),
 		// Nothing can refer to these blobs again, so Reclaim need not wait for them to grow stale.
 		`UPDATE packs SET written_at = 0
-			WHERE id IN (SELECT pack_id FROM managed_job_logs WHERE job_id IN (SELECT id FROM managed_jobs WHERE ` + old + `))`,
-		`DELETE FROM managed_job_logs WHERE job_id IN (SELECT id FROM managed_jobs WHERE ` + old + `)`,
-		`DELETE FROM managed_job_events WHERE job_id IN (SELECT id FROM managed_jobs WHERE ` + old + `)`,
-		`UPDATE managed_jobs SET pruned = TRUE WHERE ` + old,
-	} {
+			WHERE id IN (SELECT pack_id FROM managed_job_logs WHERE job_id IN (SELECT id FROM managed_jobs WHERE `+old+`))`,
+		`DELETE FROM managed_job_logs WHERE job_id IN (SELECT id FROM managed_jobs WHERE `+old+`)`,
+		`DELETE FROM managed_job_events WHERE job_id IN (SELECT id FROM managed_jobs WHERE `+old+`)`,
+		`UPDATE managed_jobs SET pruned = TRUE WHERE `+old,
+	) {
 		if _, err := s.exec(ctx, "pruning the logs of jobs", query, before.UnixMilli()); err != nil {
 			return err
 		}

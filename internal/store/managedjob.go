@@ -131,6 +131,9 @@ type JobTask struct {
 	EarlierCost float64       `json:"earlier_cost,omitempty"`
 	// Buckets are the URIs of the buckets that the task's clusters were given.
 	Buckets []string `json:"buckets,omitempty"`
+
+	Artifacts JobArtifacts `json:"artifacts,omitzero"`
+	Outbox    JobOutbox    `json:"outbox,omitzero"`
 }
 
 // JobRules is all that the controller needs to know of a task.
@@ -144,6 +147,7 @@ type JobRules struct {
 	// An Auxiliary task of a group is ended Linger after the others have succeeded.
 	Auxiliary bool          `json:"auxiliary,omitempty"`
 	Linger    time.Duration `json:"linger,omitempty"`
+	ResultRules
 }
 
 // JobAttempt is one try at a task.

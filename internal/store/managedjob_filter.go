@@ -95,12 +95,14 @@ type JobSummary struct {
 	Status     JobStatus
 	IsSchedule bool
 	RetriedBy  int
+	// IsOpen means that the job is not done. One that has ended may still have machines.
+	IsOpen bool
 }
 
 // JobSummaries is Jobs for a caller that needs little of many.
 func (s *Store) JobSummaries(ctx context.Context, f JobFilter) ([]JobSummary, error) {
-	return listJobs(ctx, s, f, `id, name, status, is_schedule, retried_by`, func(rows *sql.Rows) (j JobSummary, err error) {
-		err = rows.Scan(&j.ID, &j.Name, &j.Status, &j.IsSchedule, &j.RetriedBy)
+	return listJobs(ctx, s, f, `id, name, status, is_schedule, retried_by, done_at = 0`, func(rows *sql.Rows) (j JobSummary, err error) {
+		err = rows.Scan(&j.ID, &j.Name, &j.Status, &j.IsSchedule, &j.RetriedBy, &j.IsOpen)
 		return j, err
 	})
 }

@@ -35,7 +35,7 @@ const (
 		AND NOT EXISTS (SELECT 1 FROM managed_job_logs WHERE pack_id = packs.id AND pack_id <> '')`
 )
 
-// HasSpaceToReclaim reports whether there are uploads that have expired or were abandoned, submissions or long logs that have expired,
+// HasSpaceToReclaim reports whether there are uploads that have expired or were abandoned, expired submissions, artifacts or long logs,
 // or a move from the first format that can go on. A negative retention keeps logs for ever.
 func (s *Store) HasSpaceToReclaim(ctx context.Context, now time.Time, logRetention time.Duration) (bool, error) {
 	const doing = "looking for expired uploads and logs"
@@ -47,7 +47,7 @@ func (s *Store) HasSpaceToReclaim(ctx context.Context, now time.Time, logRetenti
 	due, err := one(ctx, s, doing, column[bool], `SELECT EXISTS (`+uploads.query+`)
 		OR EXISTS (SELECT 1 FROM packs WHERE `+blobIsUnused+` AND `+blobIsStale+`)
 		OR EXISTS (SELECT 1 FROM managed_jobs WHERE NOT pruned AND done_at BETWEEN 1 AND $3
-			AND EXISTS (SELECT 1 FROM managed_job_logs WHERE job_id = managed_jobs.id AND end_at >= $4))`,
+			AND (EXISTS (SELECT 1 FROM managed_job_logs WHERE job_id = managed_jobs.id AND end_at >= $4) OR EXISTS (`+jobsArtifacts+`)))`,
 		append(uploads.args, millis(logsExpire), minLogBlob)...)
 	if !due && err == nil {
 		due, err = one(ctx, s, doing, column[bool], `SELECT EXISTS (`+doneSubmissions+` AND closed)`, millis(now.Add(-RetryWindow(logRetention))))

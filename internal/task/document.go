@@ -18,7 +18,7 @@ const maxNodes = 10_000
 
 func topLevelKeys() []string {
 	return strings.Fields(`name num_nodes setup run workdir envs secrets managed_secrets resources file_mounts volumes
-		config service pool event_callback api_server_access inputs outputs max_duration schedule credentials`)
+		config service pool event_callback api_server_access inputs outputs max_duration schedule credentials artifacts keep_failed notify`)
 }
 
 // pattern compiles an expression on first use, so that commands that read no task do not pay for it.
@@ -31,6 +31,7 @@ func (p *parser) document(root *yamlfile.Node, given givenVariables) Document {
 	checkTopLevel(root)
 	p.override(root)
 	vars := p.variables(root, given)
+	hideWebhookVariables(root, vars)
 
 	written := root.Clone(&yamlfile.Report{})
 	p.substitute(root, vars.values(maskNothing), vars.values(maskSecrets))
@@ -41,6 +42,7 @@ func (p *parser) document(root *yamlfile.Node, given givenVariables) Document {
 	}
 	// Masked values may be invalid where the real ones are not, so faults in the copies are dropped.
 	quiet := newParser(Options{Providers: p.Providers})
+	quiet.maskWebhooks(written, t.Notify)
 	if p.Inspect {
 		t = quiet.read(quiet.masked(written, vars, maskSecrets))
 		t.Envs, t.Secrets = vars.split(maskSecrets)
@@ -95,6 +97,7 @@ func (p *parser) read(root *yamlfile.Node) *Task {
 	t.FileMounts = p.fileMounts(root.Get("file_mounts"), t.Workdir != Workdir{})
 	p.resources(cmp.Or(root.Get("resources"), p.report.NewMap(root.Pos)), t)
 	p.serviceOrPool(root, t)
+	p.results(root, t)
 	return t
 }
 

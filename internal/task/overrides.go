@@ -13,7 +13,7 @@ import (
 type Overrides struct {
 	Name                    string
 	Workdir, GitURL, GitRef string
-	// Fields replace num_nodes or a key of resources, in every candidate.
+	// Fields replace a key of the task, or a key of resources in every candidate.
 	Fields []Field
 
 	// Envs and Secrets hold NAME=VALUE, or NAME to take the value from Environment.
@@ -42,7 +42,7 @@ func (p *parser) override(root *yamlfile.Node) {
 	}
 	p.overrideWorkdir(root)
 	for _, field := range p.Fields {
-		if field.Key == "num_nodes" {
+		if slices.Contains(topLevelKeys(), field.Key) {
 			root.Set(field.Key, p.flag(field.Flag, field.Value))
 		} else {
 			p.overrideResources(p.resourceMaps(root), field)

@@ -38,6 +38,10 @@ const (
 	SettingSecretReferences Setting = "managed_secrets (or a secrets:NAME reference)"
 	SettingEventCallback    Setting = "event_callback"
 	SettingSchedule         Setting = "schedule"
+
+	SettingArtifacts  Setting = "artifacts"
+	SettingKeepFailed Setting = "keep_failed"
+	SettingNotify     Setting = "notify"
 )
 
 // Settings lists the optional settings that the candidate uses.
@@ -74,6 +78,9 @@ func (t *Task) Settings() []Setting {
 	used.add(SettingSecretReferences, len(t.SecretReferences) > 0)
 	used.add(SettingEventCallback, t.EventCallback != "")
 	used.add(SettingSchedule, t.Schedule != nil)
+	used.add(SettingArtifacts, len(t.Artifacts) > 0)
+	used.add(SettingKeepFailed, t.KeepFailed > 0)
+	used.add(SettingNotify, len(t.Notify) > 0)
 	return used
 }
 

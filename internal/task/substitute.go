@@ -54,6 +54,9 @@ func (p *parser) substitute(root *yamlfile.Node, values, shown map[string]string
 			n.Rewrite(fill(n, values), MaskURL(fill(n, shown)))
 		})
 	}
+	for _, n := range webhookURLs(root) {
+		n.Rewrite(fill(n, values), Redacted)
+	}
 }
 
 // masked returns a copy of a task as written, with masked variables filled in.

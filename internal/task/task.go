@@ -46,6 +46,11 @@ type Task struct {
 	Inputs          *Dataset `json:"inputs,omitempty"`
 	Outputs         *Dataset `json:"outputs,omitempty"`
 
+	// These are only for managed jobs. Artifacts are paths or patterns on the nodes, which are kept when the job ends.
+	Artifacts  []string      `json:"artifacts,omitempty"`
+	KeepFailed time.Duration `json:"keep_failed,omitempty"`
+	Notify     []Webhook     `json:"notify,omitempty"`
+
 	// Config is the task's config section, less its hooks.
 	Config config.Layer `json:"config,omitzero"`
 }

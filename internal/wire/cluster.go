@@ -120,6 +120,8 @@ type Autodown struct {
 	Idle    time.Duration `json:"idle"`
 	WaitFor WaitFor       `json:"wait_for"`
 	Stop    bool          `json:"stop,omitempty"`
+	// IdleAfterFailure replaces Idle if it is longer, and the latest managed job has failed.
+	IdleAfterFailure time.Duration `json:"idle_after_failure,omitempty"`
 	// Recipes has one for each node, and replaces Boot.Teardown. It may hold a key, so no node reports it.
 	Recipes []Recipe `json:"recipes,omitempty"`
 	// Report hands the provider the Outcome of a managed job. The cluster stays until it has succeeded.

@@ -6,6 +6,8 @@ const (
 	Push Method[PushRequest, PushResult] = "files.push"
 	// Pull sends a node's files to the caller.
 	Pull Method[PullRequest, None] = "files.pull"
+	// PullMatching is Pull with a Pattern. An earlier agent would send the whole folder for that, and so must not know the call.
+	PullMatching Method[PullRequest, None] = "files.pull-matching"
 )
 
 // PushRequest is the request of Push.
@@ -34,4 +36,6 @@ type PushResult struct {
 type PullRequest struct {
 	// Source is written as a PushRequest's Destination is.
 	Source string `json:"source"`
+	// Pattern, if set, picks what to send of the folder at Source.
+	Pattern string `json:"pattern,omitempty"`
 }

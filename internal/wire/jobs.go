@@ -44,6 +44,8 @@ type JobSpec struct {
 	Run   string `json:"run,omitempty"`
 	// Workdir is that of a PushRequest, for a job that runs in a folder of its own.
 	Workdir string `json:"workdir,omitempty"`
+	// Artifacts are the patterns of an ArtifactsRequest. What they name stays in that folder, even if the job has not changed it.
+	Artifacts []string `json:"artifacts,omitempty"`
 	// Env holds envs and secrets alike. The head forgets it when the job ends.
 	Env map[string]string `json:"env,omitempty"`
 

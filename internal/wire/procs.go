@@ -41,8 +41,9 @@ type ProcSpec struct {
 	ID     ProcID            `json:"id"`
 	Script string            `json:"script"`
 	Env    map[string]string `json:"env,omitempty"`
-	// Workdir is that of the JobSpec.
-	Workdir string `json:"workdir,omitempty"`
+	// Workdir and Artifacts are those of the JobSpec.
+	Workdir   string   `json:"workdir,omitempty"`
+	Artifacts []string `json:"artifacts,omitempty"`
 	// Unset names variables that the script must not inherit from the node.
 	Unset []string `json:"unset,omitempty"`
 	// KeepsBackground lets what the script leaves in the background live on, if the script succeeds.

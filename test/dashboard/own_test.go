@@ -165,6 +165,26 @@ run: if rm "$GATE"; then echo first try; exit 7; fi; echo second try; sleep 600`
 		b.sees(".heading .status", "Cancelled")
 	})
 
+	b.step("a failed job offers its artifacts and its machines", func() {
+		user.Must("jobs", "launch", "-y", "-d", user.Write("kept.yaml", `
+{name: kept, artifacts: [out, absent], keep_failed: 1h, run: 'mkdir out; echo weights >"out/<img class=injected>"; touch out/empty; exit 1'}`))
+		b.open(site + "/jobs/2")
+		b.sees("td", "out/<img class=injected>", "8 B")
+		b.sees(".notice", "wrote nothing at absent", "aloft ssh kept-2")
+		b.lacks(".injected", "")
+		must(b, script[bool](`window.saved = [], URL.createObjectURL = (blob) => (blob.text().then((text) => saved.push(text)), '#'),
+			HTMLAnchorElement.prototype.click = () => {}, true`))
+		b.use("td button", "Download")
+		b.await(`saved[0] === 'weights\n'`)
+		must(b, script[bool](`document.querySelector('[aria-label="Download empty"]').click(), true`))
+		b.await(`saved[1] === ''`)
+		b.use("header button", "Download all")
+		b.await(`saved[2]?.includes('out/empty') && saved[2].includes('weights')`)
+		b.use(".heading button", "Cancel")
+		b.use("dialog button", "Cancel the job")
+		b.await(`!document.querySelector('main').textContent.includes('aloft ssh')`)
+	})
+
 	b.step("a service charts its traffic", func() {
 		b.press("gs")
 		b.use("td a", "web")

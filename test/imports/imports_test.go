@@ -38,10 +38,11 @@ var layers = map[string][]string{
 	"serve":      {"admission", "auth", "cluster", "managed", "node", "plan", "pools", "provider", "store", "task", "upload", "wire"},
 	"api": {
 		"admission", "auth", "cluster", "config", "controller", "jobs", "managed", "node", "plan", "provider", "serve", "snapshot", "sshentry",
-		"store", "task", "upload", "wire", "filesync",
+		"store", "task", "upload", "wire", "filesync", "artifacts",
 	},
 	"controller": {"task", "config", "plan", "provider", "store", "node", "wire", "filesync", "cluster"},
-	"jobs":       {"admission", "auth", "cluster", "managed", "node", "plan", "pools", "provider", "store", "task", "upload", "wire"},
+	"jobs":       {"admission", "artifacts", "config", "auth", "cluster", "managed", "node", "plan", "pools", "provider", "store", "task", "upload", "wire"},
+	"artifacts":  {"filesync", "snapshot", "store", "wire"},
 	"snapshot":   {"store", "filesync"},
 	"server":     {"api", "auth", "config", "filesync", "jobs", "serve", "snapshot", "store", "upload", "wire"},
 	"session":    {"admission", "api", "auth", "config", "controller", "server", "task", "upload"},
@@ -98,6 +99,7 @@ func TestAgentLinksOnlyWhatItNeeds(t *testing.T) {
 	allowed := []string{
 		"github.com/aloft-run/aloft", "github.com/creack/pty", "github.com/klauspost/compress", "github.com/kr/fs", "github.com/pkg/sftp",
 		"golang.org/x/crypto", "golang.org/x/crypto/x509roots/fallback", "golang.org/x/sync", "golang.org/x/sys", "golang.org/x/term",
+		"github.com/bmatcuk/doublestar/v4",
 	}
 	for _, linked := range slices.Compact(goList(t, "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", "./cmd/aloft-agent")) {
 		if !slices.Contains(allowed, linked) {

@@ -101,7 +101,7 @@ func (m *Manager) watchIdleness(ctx context.Context) (time.Duration, <-chan stru
 	if waitsForJobs && jobs || autodown.WaitFor == wire.WaitForJobsAndSSH && terminals > 0 {
 		return never, queueChanged
 	}
-	if left := time.Until(since.Add(autodown.Idle)); left > 0 {
+	if left := time.Until(since.Add(m.idleTime(autodown))); left > 0 {
 		return left, queueChanged
 	}
 	if m.pollWorkers(ctx) {
@@ -118,6 +118,17 @@ func (m *Manager) watchIdleness(ctx context.Context) (time.Duration, <-chan stru
 		}
 	})
 	return 0, nil
+}
+
+// idleTime is how long the cluster may be idle, given how its latest managed job has ended.
+func (m *Manager) idleTime(autodown *wire.Autodown) time.Duration {
+	if autodown.IdleAfterFailure <= autodown.Idle {
+		return autodown.Idle
+	}
+	if last := m.outcome(); last != nil && (last.Job.Status == wire.Failed || last.Job.Status == wire.FailedSetup) {
+		return autodown.IdleAfterFailure
+	}
+	return autodown.Idle
 }
 
 // watchHead ends a worker's ranks once the head is lost, and later takes over autodown.

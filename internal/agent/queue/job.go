@@ -125,6 +125,7 @@ func (j *job) ranks(step string, config wire.ClusterConfig, clusterInfo string) 
 				r.spec.GPUs = max(r.spec.GPUs, device+1)
 			}
 			r.spec.Script, r.spec.Workdir, r.label = j.Spec.Run, j.Spec.Workdir, j.runLabel(i, node, config)
+			r.spec.Artifacts = j.Spec.Artifacts
 			if len(config.Nodes) > 1 {
 				file = fmt.Sprintf("%d-%s.log", i, wire.NodeName(node))
 			}

@@ -9,9 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/aloft-run/aloft/internal/base/atomicfile"
+	"github.com/aloft-run/aloft/internal/base/glob"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -79,7 +81,7 @@ func (f *Folders) Complete(spec wire.ProcSpec) error {
 	listed := manifest{Script: spec.ID}
 	if err == nil {
 		err = filepath.Walk(folder, func(path string, info fs.FileInfo, err error) error {
-			if err == nil {
+			if err == nil && !isArtifact(spec, folder, path) {
 				listed.Files = append(listed.Files, describe(path, info))
 			}
 			return err
@@ -92,6 +94,16 @@ func (f *Folders) Complete(spec wire.ProcSpec) error {
 		return fmt.Errorf("making the job's own workdir: %w", err)
 	}
 	return nil
+}
+
+// isArtifact reports whether the job's controller will ask for a path in the job's folder, after the job has ended.
+func isArtifact(spec wire.ProcSpec, folder, path string) bool {
+	name, _ := filepath.Rel(folder, path) // both are absolute
+	return slices.ContainsFunc(spec.Artifacts, func(written string) bool {
+		base, pattern := wire.SplitArtifactPath(written)
+		// A link above the artifact, such as one to a mount, must stay too.
+		return base == wire.InWorkdir && (glob.Covers(pattern, name) || strings.HasPrefix(pattern, name+"/"))
+	})
 }
 
 // Clean deletes, from the folders of the scripts that have ended, all that the job did not write or change.

@@ -98,7 +98,7 @@ func TestProxyUsesTheMachinesOwnProxy(t *testing.T) {
 			t.Errorf("for %s it was asked %q", target, got)
 		}
 	}
-	if err := (Policy{}).checkHost(t.Context(), "127.0.0.1"); err == nil {
+	if err := (Policy{}).CheckHost(t.Context(), "127.0.0.1"); err == nil {
 		t.Error("a loopback address would be passed on")
 	}
 }

@@ -17,6 +17,10 @@ const connectTimeout = 10 * time.Second
 
 // Policy allows public addresses, and the others that it has been given. The zero value allows only public ones.
 type Policy struct {
+	// OnlyListed refuses public addresses too, but for those of the names that it has been given.
+	// Such a name is then refused where it resolves to any other address that is not in one of the ranges.
+	OnlyListed bool
+
 	ranges []netip.Prefix
 	names  []string
 }
@@ -40,9 +44,16 @@ func (p *Policy) Allow(entry string) error {
 func canonical(host string) string { return strings.ToLower(strings.TrimSuffix(host, ".")) }
 
 // RefusedError is a connection that a Policy does not allow. It leaves out what a name resolved to, which is not the user's to know.
-type RefusedError struct{ Host string }
+type RefusedError struct {
+	Host string
+	// Unlisted means that the policy is OnlyListed.
+	Unlisted bool
+}
 
 func (e *RefusedError) Error() string {
+	if e.Unlisted {
+		return fmt.Sprintf("%.260s is not at an address that this server may connect to", e.Host)
+	}
 	return fmt.Sprintf("%.260s is not a public address, so this server does not connect to it", e.Host)
 }
 
@@ -67,10 +78,11 @@ func isPublic(address netip.Addr) bool {
 func (p Policy) check(host string, address netip.Addr) error {
 	address = address.Unmap().WithZone("")
 	contains := func(addresses netip.Prefix) bool { return addresses.Contains(address) }
-	if isPublic(address) || slices.Contains(p.names, canonical(host)) || slices.ContainsFunc(p.ranges, contains) {
+	public, named := isPublic(address), slices.Contains(p.names, canonical(host))
+	if public && named || !p.OnlyListed && (public || named) || slices.ContainsFunc(p.ranges, contains) {
 		return nil
 	}
-	return &RefusedError{host}
+	return &RefusedError{host, p.OnlyListed}
 }
 
 // DialContext judges the very address that it is about to connect to, so a name gains nothing by resolving differently the next time.
@@ -82,21 +94,24 @@ func (p Policy) DialContext(ctx context.Context, network, address string) (net.C
 	dialer := net.Dialer{Timeout: connectTimeout, Control: func(_, resolved string, _ syscall.RawConn) error {
 		to, err := netip.ParseAddrPort(resolved)
 		if err != nil {
-			return &RefusedError{host}
+			return &RefusedError{host, p.OnlyListed}
 		}
 		return p.check(host, to.Addr())
 	}}
 	return dialer.DialContext(ctx, network, address)
 }
 
-// checkHost is for a connection that another proxy is to make. A name that does not resolve here could lead anywhere from there.
-func (p Policy) checkHost(ctx context.Context, host string) error {
+// CheckHost is for a connection that is yet to be made, or that another proxy is to make.
+// A name that does not resolve here could lead anywhere from there.
+func (p Policy) CheckHost(ctx context.Context, host string) error {
 	if slices.Contains(p.names, canonical(host)) {
 		return nil
+	} else if p.OnlyListed && len(p.ranges) == 0 {
+		return &RefusedError{host, true}
 	}
 	addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
 	if err != nil || slices.ContainsFunc(addresses, func(address netip.Addr) bool { return p.check(host, address) != nil }) {
-		return &RefusedError{host}
+		return &RefusedError{host, p.OnlyListed}
 	}
 	return nil
 }

@@ -33,6 +33,31 @@ type proxy struct {
 	refused         atomic.Pointer[RefusedError]
 }
 
+func (p Policy) newProxy(vars environ.Vars) *proxy {
+	const idleConnections = 64
+	x := &proxy{Policy: p, upstream: upstreamOf(vars), chained: OpenTransport(vars)}
+	x.direct = &http.Transport{DialContext: p.DialContext, DisableCompression: true, MaxIdleConnsPerHost: idleConnections}
+	x.chained.MaxIdleConnsPerHost = idleConnections
+	return x
+}
+
+func upstreamOf(vars environ.Vars) func(*url.URL) (*url.URL, error) {
+	settings := httpproxy.Config{
+		HTTPProxy: cmp.Or(vars["HTTP_PROXY"], vars["http_proxy"]), HTTPSProxy: cmp.Or(vars["HTTPS_PROXY"], vars["https_proxy"]),
+		NoProxy: cmp.Or(vars["NO_PROXY"], vars["no_proxy"]),
+	}
+	return settings.ProxyFunc()
+}
+
+// OpenTransport connects anywhere, through the proxies that vars name.
+func OpenTransport(vars environ.Vars) *http.Transport {
+	upstream := upstreamOf(vars)
+	return &http.Transport{Proxy: func(r *http.Request) (*url.URL, error) { return upstream(r.URL) }, DisableCompression: true}
+}
+
+// Transport holds this process's own requests to the policy. It uses the proxies that vars name.
+func (p Policy) Transport(vars environ.Vars) http.RoundTripper { return p.newProxy(vars) }
+
 // StartProxy starts an HTTP proxy on loopback, which itself uses the proxies that vars name.
 // Stop ends it, and returns a *RefusedError if it refused a connection.
 func (p Policy) StartProxy(ctx context.Context, vars environ.Vars) (address string, stop func() error, err error) {
@@ -40,17 +65,7 @@ func (p Policy) StartProxy(ctx context.Context, vars environ.Vars) (address stri
 	if err != nil {
 		return "", nil, fmt.Errorf("starting a proxy: %w", err)
 	}
-	settings := httpproxy.Config{
-		HTTPProxy: cmp.Or(vars["HTTP_PROXY"], vars["http_proxy"]), HTTPSProxy: cmp.Or(vars["HTTPS_PROXY"], vars["https_proxy"]),
-		NoProxy: cmp.Or(vars["NO_PROXY"], vars["no_proxy"]),
-	}
-	const idleConnections = 64
-	x := &proxy{Policy: p, upstream: settings.ProxyFunc()}
-	x.direct = &http.Transport{DialContext: p.DialContext, DisableCompression: true, MaxIdleConnsPerHost: idleConnections}
-	x.chained = &http.Transport{
-		Proxy:              func(r *http.Request) (*url.URL, error) { return x.upstream(r.URL) },
-		DisableCompression: true, MaxIdleConnsPerHost: idleConnections,
-	}
+	x := p.newProxy(vars)
 	// A program that is interrupted still needs the proxy, to call off its uploads.
 	serving, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	server := &http.Server{Handler: x, ReadHeaderTimeout: time.Minute, BaseContext: func(net.Listener) context.Context { return serving }}
@@ -115,7 +130,7 @@ func (x *proxy) RoundTrip(r *http.Request) (*http.Response, error) {
 func (x *proxy) route(ctx context.Context, target *url.URL) (*url.URL, error) {
 	via, err := x.upstream(target)
 	if err == nil && via != nil {
-		err = x.checkHost(ctx, target.Hostname())
+		err = x.CheckHost(ctx, target.Hostname())
 	}
 	return via, err
 }

@@ -1,10 +1,11 @@
 package ui
 
 import (
-	"fmt"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/aloft-run/aloft/internal/base/bytesize"
 )
 
 // Ago writes how long before now a time was, as in "5 mins ago". It is empty for the zero time.
@@ -57,16 +58,7 @@ func Count(n int, noun string) string {
 }
 
 // Bytes writes a size in powers of 1024.
-func Bytes(n int64) string {
-	if n < 1024 {
-		return strconv.FormatInt(n, 10) + " B"
-	}
-	size, unit := float64(n)/1024, 0
-	for ; size >= 1024 && unit < 4; unit++ {
-		size /= 1024
-	}
-	return fmt.Sprintf("%.1f %ciB", size, "KMGTP"[unit])
-}
+func Bytes(n int64) string { return bytesize.Format(n) }
 
 // Shorten cuts text to a number of characters, ending it with an ellipsis.
 func Shorten(text string, limit int) string {

@@ -54,8 +54,13 @@ export async function perform(operation, request, workspace) {
   for await (const _ of frames(operation, { request, workspace }));
 }
 
-/** Returns the whole output of a streaming operation. */
-export const output = async (operation, request) => (await post(operation, { request })).blob();
+/** Saves the whole output of a streaming operation as a file. Its type keeps the browser from showing it as a page. */
+export async function download(operation, request, name) {
+  const output = await (await post(operation, { request })).blob();
+  const href = URL.createObjectURL(output.slice(0, output.size, 'application/octet-stream'));
+  Object.assign(document.createElement('a'), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
 
 /** Wraps a costly load, so that it is made at most once in a period. */
 export function atMostEvery(period, load) {

@@ -14,6 +14,11 @@ export function money(usd) {
   return usd.toLocaleString('en-US', { style: 'currency', currency: 'USD', maximumFractionDigits: usd < 1000 ? 2 : 0 });
 }
 
+export function bytes(size) {
+  const unit = Math.min(4, Math.floor(Math.log2(Math.max(size, 1)) / 10));
+  return unit ? `${(size / 1024 ** unit).toFixed(1)} ${'KMGT'[unit - 1]}iB` : `${size} B`;
+}
+
 export const latency = (seconds) => (seconds < 1 ? `${number(seconds * 1000)} ms` : `${number(seconds)} s`);
 
 export function duration(milliseconds) {

@@ -1,5 +1,5 @@
 // A live log. It draws itself, apart from the page around it.
-import { output } from '../core/api.js';
+import { download } from '../core/api.js';
 import { h, render } from '../core/dom.js';
 import { number, sentence } from '../core/format.js';
 import { toast } from '../parts/toast.js';
@@ -117,9 +117,7 @@ class Viewer {
     const { title, operation, request } = this.#source;
     const done = toast('Fetching the whole log…');
     try {
-      const href = URL.createObjectURL(await output(operation, request));
-      Object.assign(document.createElement('a'), { href, download: `${title.toLowerCase().replace(/\W+/g, '-')}.log` }).click();
-      setTimeout(() => URL.revokeObjectURL(href), 60_000);
+      await download(operation, request, `${title.toLowerCase().replace(/\W+/g, '-')}.log`);
       done('Downloaded the log.');
     } catch (error) {
       done(error);

@@ -4,6 +4,7 @@ import { h } from '../core/dom.js';
 import { duration, elapsed, money } from '../core/format.js';
 import { isTeam, mayRead } from '../core/session.js';
 import { logSlot } from '../log/viewer.js';
+import { artifactLister, artifactsCard, keptNotice } from '../parts/artifacts.js';
 import { column, numeric, table } from '../parts/table.js';
 import { attemptsOf, endOf, timeline } from '../parts/timeline.js';
 import { card, clipped, empty, facts, itemHeading, link, none, notice, picked, picker, price, source, status, when } from '../parts/widgets.js';
@@ -13,20 +14,25 @@ const SECTION = ['jobs', 'Managed jobs'];
 
 export function jobPage(id, left) {
   const log = logSlot(left);
+  const listArtifacts = artifactLister();
   return {
-    load: async () => (/^\d{1,9}$/.test(id) ? (await call('jobs/queue', { ids: [Number(id)] })).jobs[0] : null),
-    view(job) {
+    async load() {
+      const job = /^\d{1,9}$/.test(id) ? (await call('jobs/queue', { ids: [Number(id)] })).jobs[0] : null;
+      return { job, artifacts: job ? await listArtifacts(job) : undefined };
+    },
+    view({ job, artifacts }) {
       if (!job) return [itemHeading(SECTION, id), card(null, empty('There is no such job', 'The list has those there are.'))];
       const attempts = attemptsOf(job);
       return [
         itemHeading(SECTION, [h('span.id', job.id), job.name], status(job.status), cancelJob(job)),
-        job.tasks.map((task) => [notice(task.details, task.status.startsWith('FAILED') ? 'bad' : ''), notice(task.warning)]),
+        job.tasks.map((task) => [notice(task.details, task.status.startsWith('FAILED') ? 'bad' : ''), notice(task.warning), keptNotice(task)]),
         facts(
           ['Requested', requested(job)], ['Pool', job.pool && link('pools', job.pool)], ['Owner', isTeam() && job.owner_name], ['Workspace', isTeam() && job.workspace],
           ['Submitted', when(job.submitted)], ['Duration', duration(elapsed(job.submitted, endOf(job)))], ['Recoveries', String(recoveries(job))],
           ['Cost', job.pool ? 'Part of its pool’s' : money(job.cost)], ['Commit', job.git_commit?.slice(0, 12)]),
         job.tasks.length > 1 && card('Tasks', tasks(job)),
         attempts.length > 0 && card('Attempts', [timeline(job), attemptTable(job, attempts)]),
+        mayRead(job.owner_id) && artifactsCard(job, artifacts),
         mayRead(job.owner_id) && logs(job, log),
         job.tasks.map((task) => source(job.tasks.length > 1 ? `Task ${task.name}` : 'Task', task.yaml)),
       ];

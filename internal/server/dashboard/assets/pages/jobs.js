@@ -3,6 +3,7 @@ import { call } from '../core/api.js';
 import { h } from '../core/dom.js';
 import { duration, elapsed, number, sum } from '../core/format.js';
 import { isTeam, mayChange } from '../core/session.js';
+import { keptUntil } from '../parts/artifacts.js';
 import { confirmed } from '../parts/dialog.js';
 import { actions, column, numeric, table } from '../parts/table.js';
 import { briefTimeline, endOf } from '../parts/timeline.js';
@@ -44,7 +45,7 @@ export const jobTable = (jobs) => table('jobs', [
   actions(cancelJob),
 ], jobs, (job) => job.id);
 
-export const cancelJob = (job) => !endOf(job) && !job.cancel && mayChange(job.owner_id) && confirmed('Cancel', {
+export const cancelJob = (job) => (!endOf(job) || job.tasks.some(keptUntil)) && !job.cancel && mayChange(job.owner_id) && confirmed('Cancel', {
   question: `Cancel job ${job.id}?`, effect: `${job.name} is ended and gives up its machines. Its logs are kept.`, verb: 'Cancel the job',
   work: () => call('jobs/cancel', { ids: [job.id] }), done: `Job ${job.id} is being cancelled.`,
 });

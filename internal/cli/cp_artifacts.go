@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/errcode"
+	"github.com/aloft-run/aloft/internal/cli/ui"
+	"github.com/aloft-run/aloft/internal/controller"
+)
+
+func (a *app) jobsCopyCommand() *cobra.Command {
+	var picker api.JobPicker
+	var fetch api.Fetch
+	cmd := &cobra.Command{
+		Use:   "cp {JOBS:[PATH] | --name NAME [PATH]} DESTINATION",
+		Short: "Fetch the artifacts of managed jobs",
+		Long: "Fetch the files that a task's `artifacts:` has kept. PATH may be a quoted glob; without one, all are fetched. " + selectionHelp +
+			" A single ID is copied as cp would. With anything else, each job gets a folder in DESTINATION, named by its ID. " +
+			"The exit code is 1 if some job has nothing at PATH.",
+		Args: cobra.MatchAll(needArgs("DESTINATION"), cobra.MaximumNArgs(2)),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			fetch.Destination, args = args[len(args)-1], args[:len(args)-1]
+			source := strings.Join(args, "")
+			selection, path, hasColon := strings.Cut(source, ":")
+			switch {
+			case fetch.Destination == "":
+				return usagef("the destination is empty; write . for this folder")
+			case picker.Name != "":
+				fetch.Path = strings.TrimPrefix(source, ":")
+			case !hasColon:
+				return usagef("give a source and a destination, as in `%s jobs cp 7:model.pt .`; 7: means all of job 7's artifacts", a.program)
+			default:
+				if err := parseSelection(&picker, selection); err != nil {
+					return err
+				}
+				fetch.Path = path
+			}
+			return a.fetchArtifacts(cmd.Context(), picker, fetch)
+		},
+	}
+	selectionFlags(cmd, &picker)
+	cmd.Flags().BoolVar(&fetch.Wait, "wait", false, "wait for the jobs that have not ended, and fetch each one's in turn")
+	return cmd
+}
+
+func (a *app) fetchArtifacts(ctx context.Context, picker api.JobPicker, fetch api.Fetch) error {
+	call, err := a.call()
+	if err != nil {
+		return err
+	}
+	server, err := a.jobsServer(ctx, call, controller.StartIfStopped)
+	if err != nil {
+		return err
+	}
+	ids, isOne := picker.IDs, len(picker.IDs) == 1 && len(picker.Ranges) == 0
+	if !isOne {
+		if ids, err = jobsToFetch(ctx, server, call, picker); err != nil {
+			return err
+		}
+	}
+	var total api.Fetched
+	var lacking []int
+	progress := a.progress()
+	err = progress.Step("Fetching the artifacts of "+ui.Count(len(ids), "job"), func() error {
+		for _, fetch.ID = range ids {
+			if !isOne {
+				fetch.Folder = strconv.Itoa(fetch.ID)
+			}
+			got, err := server.FetchArtifacts(ctx, call, fetch, progress)
+			if errcode.Is(err, errcode.NotFound) && !isOne {
+				progress.Warnf("%v", err)
+				lacking = append(lacking, fetch.ID)
+			} else if err != nil {
+				return err
+			}
+			total.Files, total.Bytes = total.Files+got.Files, total.Bytes+got.Bytes
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	a.out.Printf("Fetched %s (%s) of %s into %s.\n", ui.Count(total.Files, "file"), ui.Bytes(total.Bytes),
+		ui.Count(len(ids)-len(lacking), "job"), ui.Printable(fetch.Destination))
+	if len(lacking) > 0 {
+		return fmt.Errorf("nothing was fetched of %s: %s", ui.Count(len(lacking), "job"), describeIDs(lacking))
+	}
+	return nil
+}
+
+// jobsToFetch returns the IDs of the picked jobs, oldest first, less schedules and the jobs whose retry is picked too.
+func jobsToFetch(ctx context.Context, server *api.Client, call api.Call, picker api.JobPicker) (ids []int, _ error) {
+	queue, err := server.ManagedJobs(ctx, call, api.JobQueueRequest{JobPicker: picker, MustMatch: true}, nil)
+	if err != nil {
+		return nil, err
+	}
+	picked := map[int]bool{}
+	for _, job := range queue.Jobs { // newest first, so a retry comes before the job that it repeats
+		picked[job.ID] = true
+		if job.Schedule == nil && (!picked[job.RetriedBy] || slices.Contains(picker.IDs, job.ID)) {
+			ids = append(ids, job.ID)
+		}
+	}
+	if len(ids) == 0 {
+		return nil, errcode.Errorf(errcode.NoSuchJob, "no such job has run yet; `aloft jobs queue` lists the jobs")
+	}
+	slices.Reverse(ids)
+	return ids, nil
+}
+
+// printLeftovers says how to get at what a job that has ended leaves: its artifacts, and the machines that keep_failed holds.
+func (a *app) printLeftovers(job api.QueuedJob) {
+	for _, t := range job.Tasks {
+		if kept := describeKept(&t); kept != "" {
+			a.console.Err.Printf("%s: %s; `%s jobs cancel %d` ends them now.\n", ui.Printable(t.Name), kept, a.program, job.ID)
+		}
+	}
+	if slices.ContainsFunc(job.Tasks, func(t api.JobTask) bool { return t.AwaitsArtifacts() || t.Artifacts.Files > 0 }) {
+		a.console.Err.Printf("`%s jobs cp %d: FOLDER` fetches its artifacts.\n", a.program, job.ID)
+	}
+}
+
+// describeKept is empty unless keep_failed holds the task's machines.
+func describeKept(t *api.JobTask) string {
+	left := time.Until(t.KeptUntil()).Round(time.Second)
+	if left <= 0 {
+		return ""
+	}
+	return fmt.Sprintf("its machines stay for %s, for `aloft ssh %s`", ui.Duration(left), ui.Printable(t.Latest().Placement.Cluster))
+}

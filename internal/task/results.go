@@ -1,0 +1,244 @@
+package task
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/base/glob"
+	"github.com/aloft-run/aloft/internal/base/yamlfile"
+)
+
+const (
+	maxArtifactPaths = 100
+	maxArtifactPath  = 1024
+	maxKeepFailed    = 24 * time.Hour
+
+	maxWebhooks     = 8
+	maxWebhookURL   = 4096
+	defaultLogLines = 20
+	maxLogLines     = 200
+)
+
+// The formats of a webhook's messages.
+const (
+	FormatJSON  = "json"
+	FormatSlack = "slack"
+)
+
+// Webhook is an address that is told when a managed job reaches some states.
+type Webhook struct {
+	URL Secret `json:"url"`
+	// States are some of NotifyStates. FAILED stands for every kind of failure.
+	States []string `json:"states"`
+	Format string   `json:"format"`
+	// LogLines is how many of the log's last lines a message has.
+	LogLines int `json:"log_lines"`
+}
+
+// NotifyStates lists the states that a webhook can be told of.
+func NotifyStates() []string {
+	return []string{"STARTING", "RUNNING", "RECOVERING", "SUCCEEDED", "FAILED", "CANCELLED"}
+}
+
+// Host is the name or address that the webhook's URL leads to.
+func (w Webhook) Host() string {
+	if parsed, err := url.Parse(string(w.URL)); err == nil {
+		return parsed.Hostname()
+	}
+	return ""
+}
+
+// results reads what becomes of a managed job that has ended: artifacts, keep_failed and notify.
+func (p *parser) results(root *yamlfile.Node, t *Task) {
+	artifacts := root.Get("artifacts")
+	for _, item := range artifacts.OneOrMore() {
+		if err := checkArtifactPath(item.Word()); err != nil {
+			item.Errorf("%v", err)
+		}
+		t.Artifacts = append(t.Artifacts, item.Word())
+	}
+	if len(t.Artifacts) > maxArtifactPaths {
+		artifacts.Errorf("over the limit of %d paths; name their folder, or use a pattern such as out/*.json", maxArtifactPaths)
+	}
+	keep := root.Get("keep_failed")
+	if t.KeepFailed = keep.Duration(time.Minute); t.KeepFailed > maxKeepFailed {
+		keep.Errorf("%s is over the limit of 24h", keep.Show())
+	}
+	for _, item := range webhookNodes(root) {
+		t.Notify = append(t.Notify, p.webhook(item))
+	}
+	if len(t.Notify) > maxWebhooks {
+		root.Get("notify").Errorf("over the limit of %d webhooks", maxWebhooks)
+	}
+}
+
+func checkArtifactPath(path string) error {
+	switch {
+	case path == "" || len(path) > maxArtifactPath || strings.Contains(path, "\x00"):
+		return fmt.Errorf("expected a path on the node, of up to %d bytes", maxArtifactPath)
+	case slices.Contains(strings.Split(path, "/"), ".."):
+		return fmt.Errorf("%q has a .. in it; start a path outside the workdir with ~/ or /", path)
+	}
+	return glob.Check(path)
+}
+
+// webhookNodes returns the entries of notify, each of which is a URL or a map.
+func webhookNodes(root *yamlfile.Node) []*yamlfile.Node {
+	n := root.Get("notify")
+	if n.Is(yamlfile.Map) {
+		return []*yamlfile.Node{n}
+	}
+	return n.OneOrMore()
+}
+
+// webhookURLs returns the nodes that hold the URLs of notify. It reports no faults.
+func webhookURLs(root *yamlfile.Node) (urls []*yamlfile.Node) {
+	entries := []*yamlfile.Node{root.Get("notify")}
+	if entries[0].Is(yamlfile.List) {
+		entries = entries[0].Children
+	}
+	for _, entry := range entries {
+		if n := cmp.Or(entry.Get("url"), entry); n.Is(yamlfile.Scalar) {
+			urls = append(urls, n)
+		}
+	}
+	return urls
+}
+
+// hideWebhookVariables makes secrets of the envs that a webhook's URL is built from.
+func hideWebhookVariables(root *yamlfile.Node, vars taskVariables) {
+	for _, n := range webhookURLs(root) {
+		for _, reference := range anyReference().FindAllString(n.Value, -1) {
+			name, _, _ := strings.Cut(strings.Trim(reference, "${}"), ":-")
+			if v, ok := vars.envs[name]; ok {
+				v.secret = true
+				vars.envs[name] = v
+			}
+		}
+	}
+}
+
+func (p *parser) webhook(n *yamlfile.Node) Webhook {
+	address := n
+	if n.Is(yamlfile.Map) {
+		n.Fields("url", "states", "format", "log_lines")
+		address = n.Require("url")
+	}
+	hook := Webhook{
+		URL: Secret(address.Word()), Format: n.Get("format").OneOf(FormatJSON, FormatSlack),
+		LogLines: n.Get("log_lines").IntOr(defaultLogLines, 0, maxLogLines), States: []string{"SUCCEEDED", "FAILED"},
+	}
+	switch err := checkWebhookURL(hook.URL); {
+	case !address.Is(yamlfile.Scalar), hook.URL == Redacted: // Task.CheckResults refuses the mask
+	case strings.HasPrefix(address.Word(), "$"):
+		p.missing(address, "the variable that holds the URL has no value; list it under secrets, and pass it with --secret NAME")
+	case err != nil:
+		address.Errorf("%v", err)
+	}
+	if hook.Format == "" && hook.Host() == "hooks.slack.com" {
+		hook.Format = FormatSlack
+	}
+	hook.Format = cmp.Or(hook.Format, FormatJSON)
+	if states := n.Get("states"); states != nil {
+		hook.States = nil
+		for _, item := range states.OneOrMore() {
+			hook.States = append(hook.States, item.OneOf(NotifyStates()...))
+		}
+		if len(hook.States) == 0 {
+			states.Errorf("nothing would be sent; list some of %s", strings.Join(NotifyStates(), ", "))
+		}
+	}
+	return hook
+}
+
+// checkWebhookURL does not quote the URL, which is a secret.
+func checkWebhookURL(address Secret) error {
+	parsed, err := url.Parse(string(address))
+	if err != nil || parsed.Scheme != "https" && parsed.Scheme != "http" || parsed.Hostname() == "" || len(address) > maxWebhookURL {
+		return fmt.Errorf("expected a URL that starts with https:// or http://, of up to %d bytes", maxWebhookURL)
+	}
+	return nil
+}
+
+// maskWebhooks masks the URLs in a copy of a task, and spells out the formats that followed from them.
+func (p *parser) maskWebhooks(masked *yamlfile.Node, hooks []Webhook) {
+	if len(hooks) == 0 {
+		return
+	}
+	list := p.report.NewMap(masked.Pos)
+	list.Kind = yamlfile.List
+	for i, entry := range webhookNodes(masked) {
+		if !entry.Is(yamlfile.Map) {
+			entry = p.report.NewMap(masked.Pos)
+		}
+		entry.Set("url", p.report.NewText(masked.Pos, Redacted))
+		entry.Set("format", p.report.NewText(masked.Pos, hooks[i].Format))
+		list.Children = append(list.Children, entry)
+	}
+	masked.Set("notify", list)
+}
+
+// RestoreWebhooks puts the URLs of an original task back, in order, into a task that was read from its masked text.
+func (t *Task) RestoreWebhooks(original *Task) {
+	next := 0
+	for i := range t.Notify {
+		if t.Notify[i].URL == Redacted && next < len(original.Notify) {
+			t.Notify[i].URL = original.Notify[next].URL
+			next++
+		}
+	}
+}
+
+// CheckResults refuses what the parser would have in artifacts, keep_failed and notify, as a task may have been written as JSON.
+func (t *Task) CheckResults() error {
+	if len(t.Artifacts) > maxArtifactPaths || len(t.Notify) > maxWebhooks || t.KeepFailed < 0 || t.KeepFailed > maxKeepFailed {
+		return fmt.Errorf("a task may have up to %d artifacts, %d webhooks, and a keep_failed of 24h", maxArtifactPaths, maxWebhooks)
+	}
+	for _, path := range t.Artifacts {
+		if err := checkArtifactPath(path); err != nil {
+			return fmt.Errorf("artifacts: %w", err)
+		}
+	}
+	for _, hook := range t.Notify {
+		if err := hook.check(); err != nil {
+			return fmt.Errorf("notify: %w", err)
+		}
+	}
+	return nil
+}
+
+func (w Webhook) check() error {
+	isUnknown := func(state string) bool { return !slices.Contains(NotifyStates(), state) }
+	switch {
+	case w.URL == Redacted:
+		return errors.New("the URL is " + Redacted + ", which aloft shows in place of a secret; write the real URL, or a secret's $NAME")
+	case len(w.States) == 0 || slices.ContainsFunc(w.States, isUnknown):
+		return fmt.Errorf("states must be some of %s", strings.Join(NotifyStates(), ", "))
+	case w.Format != FormatJSON && w.Format != FormatSlack, w.LogLines < 0 || w.LogLines > maxLogLines:
+		return fmt.Errorf("format must be %s or %s, and log_lines from 0 to %d", FormatJSON, FormatSlack, maxLogLines)
+	}
+	return checkWebhookURL(w.URL)
+}
+
+// CheckForCluster refuses the settings that only the controller of managed jobs can honour.
+func (t *Task) CheckForCluster() error {
+	for _, setting := range t.Settings() {
+		if slices.Contains([]Setting{SettingEventCallback, SettingSchedule, SettingArtifacts, SettingKeepFailed, SettingNotify}, setting) {
+			return fmt.Errorf("%s is for managed jobs; remove it from the task, or use `aloft jobs launch`", setting)
+		}
+	}
+	return nil
+}
+
+// ExpandVariables fills the task's envs into a text. A name that is not among them stays as it is written.
+func (t *Task) ExpandVariables(text string) string {
+	return newParser(Options{}).expand(yamlfile.Pos{}, text, anyReference(), func(name string) (string, bool) {
+		value, ok := t.Envs[name]
+		return value, ok
+	})
+}
