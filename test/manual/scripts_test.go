@@ -79,6 +79,7 @@ var scripts = map[string]script{
 		steps: map[string]step{
 			"dev:checkpoints": {check: "grep weights checkpoints/1"},
 			"dev-worker1":     {check: "ssh dev-worker1 grep rows in/a.csv"},
+			"dev:*.pt":        {check: "grep weights models/model.pt"},
 		},
 	},
 	"docs/http-api.md": {
@@ -117,6 +118,16 @@ var scripts = map[string]script{
 		"ln -s":    {check: "sky --version"},
 		"--dryrun": {want: "m6i.2xlarge"},
 	}},
+	"docs/results.md": {
+		place: nothing, setUp: func(r *reader) { r.Write("task.yaml", shownFile(r.t, "docs/results.md", "task.yaml")) },
+		steps: map[string]step{
+			"1:metrics.json": {check: "grep loss metrics.json"},
+			"1: results":     {check: "grep weights results/checkpoints/last.pt"},
+			"train*":         {check: "grep loss results/1/metrics.json"},
+			"ssh debug-2":    {before: run("aloft jobs wait 2 | grep FAILED"), want: "^clue$"},
+			"jobs cancel":    {want: "Cancelling 1 managed job"},
+		},
+	},
 	"docs/server.md": {
 		place: nothing, standIns: map[string]string{"aloft.example.com": "localhost"}, setUp: withCertificate,
 		steps: map[string]step{
@@ -185,7 +196,8 @@ var scripts = map[string]script{
 			"aloft down":   {check: "aloft status -o json | grep -Fx []"},
 		},
 	},
-	"docs/volumes.md": {steps: map[string]step{
+	"docs/volumes.md": {files: map[string]string{"data/a.csv": "rows"}, steps: map[string]step{
+		"*.csv":      {check: "grep rows tables/inputs/data/a.csv"},
 		"volumes ls": {want: "checkpoints .*100Gi"},
 	}},
 
@@ -202,6 +214,7 @@ var scripts = map[string]script{
 		},
 		steps: map[string]step{
 			"dev:checkpoints":       {check: "grep weights checkpoints/1"},
+			"dev:*.pt":              {check: "grep weights models/model.pt"},
 			"data.csv":              {check: "ssh dev-worker1 grep rows inputs/data.csv"},
 			"eval.py":               {want: "evaluated"},
 			"train.yaml":            {want: "trained"},
@@ -229,6 +242,10 @@ var scripts = map[string]script{
 	"examples/project/task.yaml": {place: nothing, steps: map[string]step{
 		"aloft launch": {want: "The key has 8 characters.*epoch 3 of 3"},
 		"aloft cp":     {check: "grep epochs=5 results/summary.txt"},
+	}},
+	"examples/sweep/task.yaml": {place: nothing, steps: map[string]step{
+		"jobs cp": {want: "Fetched 30 files", check: "test $(cut -d' ' -f6- results/*/metrics.txt | sort -u | wc -l) = 30"},
+		"sort -g": {want: `^0\.000\d+ is the loss for LR=`},
 	}},
 	"examples/service/task.yaml":       {steps: map[string]step{"curl": {want: `"hello ".*"there ".*\[DONE\]`}}},
 	"examples/managed/checkpoint.yaml": {steps: map[string]step{"jobs launch": {endless: true, want: "attempt 1 starts at step 0"}}},
