@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/artifacts"
+	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/config"
@@ -34,13 +35,15 @@ const (
 
 // ClusterResults is the Results of real clusters.
 type ClusterResults struct {
-	clusters   Clusters
+	clusters Clusters
+	// server has the server's own settings, which a job's config cannot change.
+	server     *auth.Hosting
 	collecting chan struct{}
 }
 
 // NewResults returns the Results of a controller whose Infra is clusters.
-func NewResults(clusters Clusters) ClusterResults {
-	return ClusterResults{clusters, make(chan struct{}, maxCollecting)}
+func NewResults(clusters Clusters, server *auth.Hosting) ClusterResults {
+	return ClusterResults{clusters, server, make(chan struct{}, maxCollecting)}
 }
 
 // lingerFor says when a task's cluster must wait for its controller for longer than usual. The task's own autostop decides for artifacts.
@@ -69,9 +72,9 @@ func (o AttemptSpec) ownWorkdir() string {
 	return fmt.Sprintf("%d-%d", o.Job.ID, o.Attempt.Number)
 }
 
-func artifactLimits(m *cluster.Manager) artifacts.Limits {
-	set := int64(m.Config.Server.MaxArtifactsMB) << 20
-	if !m.Env.Team {
+func (r ClusterResults) artifactLimits(isTeam bool) artifacts.Limits {
+	set := int64(r.server.Config().Server.MaxArtifactsMB) << 20
+	if !isTeam {
 		return artifacts.Limits{PerTask: cmp.Or(set, singleUserMaxArtifacts), Key: config.MaxArtifactsKey}
 	}
 	perTask := cmp.Or(set, teamMaxArtifacts)
@@ -97,7 +100,7 @@ func (r ClusterResults) CollectArtifacts(ctx context.Context, o AttemptSpec) (st
 
 	// The store is written under ctx, so that what has arrived is kept when the time is up.
 	req := wire.ArtifactsRequest{Patterns: artifactPatterns(t, o), Workdir: o.ownWorkdir()}
-	collection, err := artifacts.NewCollection(ctx, m.Store, o.Job, req, artifactLimits(m))
+	collection, err := artifacts.NewCollection(ctx, m.Store, o.Job, req, r.artifactLimits(m.Env.Team))
 	if err != nil {
 		return store.JobArtifacts{}, err
 	}

@@ -50,7 +50,8 @@ func (r ClusterResults) Post(ctx context.Context, o AttemptSpec, notice store.Jo
 	if err != nil {
 		return err
 	}
-	if site := m.Config.Server.PublicURL; site != "" {
+	settings := r.server.Config().Server
+	if site := settings.PublicURL; site != "" {
 		message.Link = fmt.Sprintf("%s/jobs/%d", site, o.Job.ID)
 	}
 	body := message.JSON()
@@ -59,7 +60,7 @@ func (r ClusterResults) Post(ctx context.Context, o AttemptSpec, notice store.Jo
 	}
 	var transport http.RoundTripper = egress.OpenTransport(m.Env.Vars)
 	if m.Env.Team {
-		transport = m.Config.Server.Webhooks.Transport(m.Env.Vars)
+		transport = settings.Webhooks.Transport(r.server.Vars)
 	}
 	return withWebhookAdvice(webhook.Post(ctx, transport, string(hook.URL), body))
 }

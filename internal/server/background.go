@@ -55,7 +55,7 @@ func (s *Server) submissions() jobs.StoredSubmissions {
 func (s *Server) runJobs(ctx context.Context) error {
 	infra := jobs.Clusters{Submissions: s.submissions(), Store: s.state}
 	c := &jobs.Controller{Records: s.state, Infra: infra, ServerOwner: s.Service.Accounts.Hosting.OwnerID, Signals: &s.Service.JobSignals}
-	c.Results = jobs.NewResults(infra)
+	c.Results = jobs.NewResults(infra, s.Service.Accounts.Hosting)
 	return c.Run(ctx)
 }
 
