@@ -183,6 +183,7 @@ func TestEveryOptionalPartIsASetting(t *testing.T) {
 		"managed_secrets: [A]":                        SettingSecretReferences,
 		"secrets: {'secrets:A': }":                    SettingSecretReferences,
 		"event_callback: echo":                        SettingEventCallback,
+		"schedule: '@daily'":                          SettingSchedule,
 		"workdir: {url: 'git@host:repo'}":             SettingGitWorkdir,
 		"max_duration: 1h":                            SettingMaxDuration,
 		"resources: {gpus: 80GB}":                     SettingAcceleratorByMemory,

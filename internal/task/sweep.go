@@ -1,6 +1,7 @@
 package task
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -62,7 +63,7 @@ func (s Sweep) Check() error {
 		}
 		switch name := axis.Name; {
 		case !variableName().MatchString(name):
-			return fmt.Errorf("--sweep takes NAME=VALUE,VALUE, where NAME is made of letters, digits and _ and does not start with a digit")
+			return errors.New("--sweep takes NAME=VALUE,VALUE, where NAME is made of letters, digits and _ and does not start with a digit")
 		case hasAnyPrefix(name, "SKYPILOT_", "ALOFT_"):
 			return fmt.Errorf("--sweep %s: names that start with SKYPILOT_ or ALOFT_ are aloft's own; choose another", name)
 		case len(axis.Values) == 0:
@@ -156,47 +157,3 @@ func WithEnvs(text string, values map[string]string) string {
 
 // MaskEnvs is MaskEnv for each of some variables.
 func MaskEnvs(values map[string]string) map[string]string { return (&Task{Envs: values}).ShownEnvs() }
-
-var sweepFlag = yamlfile.Pos{Source: "--sweep"}
-
-// tasks reads the documents as they are at the sweep's first point, and then once more for each further variant.
-func (p *parser) tasks(f *File, documents []*yamlfile.Node) {
-	given := p.givenVariables()
-	for _, axis := range p.Sweep {
-		if other, taken := given.envs[axis.Name]; taken {
-			p.report.Errorf(sweepFlag, "%s is also set by %s; remove one of the two", axis.Name, other.at.Source)
-		}
-	}
-	read := func(point map[string]string) (tasks []Document) {
-		for name, value := range point {
-			given.envs[name] = variable{value: value, at: sweepFlag, given: true}
-		}
-		for _, document := range documents {
-			if len(p.Sweep) > 0 {
-				document = document.Clone(p.report) // reading changes it
-			}
-			if document.Expect(yamlfile.Map) {
-				tasks = append(tasks, p.document(document, given))
-			}
-		}
-		return tasks
-	}
-	f.Tasks, f.Sweep = read(p.Sweep.Point(0)), slices.Clone(p.Sweep)
-	for i, axis := range f.Sweep {
-		f.Sweep[i].Substituted = p.substituted[axis.Name]
-	}
-	variants, notes := f.Sweep.Variants(), p.notes
-	if variants.Size()*len(documents) > MaxVariantTasks {
-		var names []string
-		for _, axis := range variants {
-			names = append(names, axis.Name)
-		}
-		p.report.Errorf(sweepFlag, "the file's workdir, mounts or volumes use %s, which makes %d different tasks, and the limit is %d; "+
-			"use those variables only in the scripts, or split the sweep", strings.Join(names, ", "), variants.Size()*len(documents), MaxVariantTasks)
-	}
-	for rank := 1; rank < variants.Size() && p.report.Err() == nil; rank++ {
-		p.candidates = 0 // the limit is for one job
-		f.Variants = append(f.Variants, read(variants.Point(rank)))
-	}
-	p.notes = notes
-}

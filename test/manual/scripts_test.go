@@ -165,6 +165,23 @@ var scripts = map[string]script{
 			"port-forward":         {endless: true, want: "9000", check: "curl -f localhost:8888/model.pt localhost:9000/model.pt"},
 		},
 	},
+	"docs/sweeps.md": {
+		place: nothing,
+		setUp: func(r *reader) {
+			for _, file := range []string{"train.yaml", "nightly.yaml"} {
+				r.Write(file, shownFile(r.t, "docs/sweeps.md", file))
+			}
+		},
+		steps: map[string]step{
+			"--sweep LR":     {want: `6 managed jobs \(2 LR × 3 SEED\), at most 2 at a time.*IDs: 1-6`},
+			"queue -n sweep": {want: "LR=0.01 SEED=3"},
+			"wait -n sweep":  {want: "Job 6 is FAILED.*Retrying 6 as 7"},
+			"logs 1-2":       {want: "rate 0.1 and seed 1.*rate 0.1 and seed 2"},
+			"--after":        {want: "compared"},
+			"nightly.yaml":   {want: "in Europe/Berlin, next on"},
+			"jobs cancel":    {want: "Cancelling 1 managed job"},
+		},
+	},
 	"docs/task-file.md": {
 		place: nothing,
 		setUp: func(r *reader) {

@@ -22,7 +22,7 @@ export const jobsPage = () => ({
   view: ({ jobs, more }) => [
     heading('Managed jobs', picker('show', SHOWN), filterBox()),
     card(null, jobs.length || picked('show', SHOWN)
-      ? jobTable(filtered(jobs, (job) => [job.id, job.name, job.owner_name, job.status, job.pool, requested(job)]))
+      ? jobTable(filtered(jobs, (job) => [job.id, job.name, job.owner_name, job.status, job.pool, requested(job), values(job)]))
       : empty('No managed jobs', 'A managed job gets machines of its own, and recovers if they are lost.', 'aloft jobs launch task.yaml')),
     more && h('p.dim', `These are the latest ${number(LIMIT)}. “aloft jobs queue” lists the others.`),
   ],
@@ -30,11 +30,13 @@ export const jobsPage = () => ({
 
 export const recoveries = (job) => sum(job.tasks, (task) => task.recoveries);
 export const requested = (job) => (job.tasks.length > 1 ? `${job.tasks.length} tasks ${job.group ? 'side by side' : 'in turn'}` : job.tasks[0].requested);
+const values = (job) => (job.values ?? []).map(({ name, value }) => `${name}=${value}`).join(' ');
 const took = (job) => elapsed(job.submitted, endOf(job));
 
 export const jobTable = (jobs) => table('jobs', [
   column('Job', (job) => job.id, (job) => h('a.name', { href: `/jobs/${job.id}`, title: job.name }, h('span.id', job.id), job.name)),
   column('Status', (job) => job.status, (job) => status(job.status, job.tasks.find((task) => task.details)?.details)),
+  jobs.some(values) && column('Values', values, (job) => clipped(values(job))),
   isTeam() && column('Owner', (job) => job.owner_name),
   column('Resources', requested, (job) => clipped(job.pool ? `Pool ${job.pool}` : requested(job))),
   { title: 'Attempts', cell: briefTimeline },
