@@ -92,7 +92,7 @@ func TestASweepIsRefusedWhereItCannotWork(t *testing.T) {
 		{"secrets: {LR: hush}", "LR=1,2", nil, "--sweep LR: that is one of the task's secrets"},
 		{"credentials: [aws]", "AWS_PROFILE=a,b", nil, "--sweep AWS_PROFILE"},
 		{"workdir: $N", "N=" + numbers(1001), nil, "use N, which makes 1001 different tasks"},
-		{"file_mounts: {/a: {name: $B}}", "B=good-name,Bad!", nil, "Bad!"},
+		{"file_mounts: {/a: {name: bucket, mode: $M}}", "M=MOUNT,BORROW", nil, "BORROW"},
 	} {
 		options := Options{Providers: standin.Providers(), Sweep: mustSweep(t, test.sweep), Overrides: Overrides{Envs: test.envs}}
 		file, err := Parse("t.yaml", []byte(test.text), options)

@@ -9,6 +9,9 @@ import (
 
 // checkSweptReferences refuses a swept variable where it would stay as written, and so be the same in every job.
 func (p *parser) checkSweptReferences(root *yamlfile.Node) {
+	if len(p.Sweep) == 0 {
+		return
+	}
 	visit := func(section *yamlfile.Node, report func(*yamlfile.Node, string)) {
 		section.Scalars(func(n *yamlfile.Node) {
 			for _, reference := range anyReference().FindAllString(n.Value, -1) {
@@ -19,13 +22,10 @@ func (p *parser) checkSweptReferences(root *yamlfile.Node) {
 			}
 		})
 	}
-	if len(p.Sweep) == 0 {
-		return
-	}
 	fixed := []*yamlfile.Node{root.Get("name"), root.Get("num_nodes"), root.Get("max_duration"), root.Get("schedule")}
-	for _, key := range resourceKeys() {
-		if key != "autostop" { // its hook is a script
-			fixed = append(fixed, root.Get("resources").Get(key))
+	for _, entry := range root.Get("resources").Entries() {
+		if entry.Name() != "autostop" { // its hook is a script
+			fixed = append(fixed, entry)
 		}
 	}
 	for _, section := range fixed {
