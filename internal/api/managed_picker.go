@@ -150,15 +150,6 @@ func (p JobPicker) pick(ctx context.Context, state *store.Store, call Call) ([]s
 	return found, nil
 }
 
-// pickJobs returns the records of the picked jobs, oldest first. It fails as pick does, or if the caller may not use one of them.
-func pickJobs(ctx context.Context, state *store.Store, call Call, p JobPicker) ([]*ManagedJob, error) {
-	found, err := p.pick(ctx, state, call)
-	if err != nil {
-		return nil, err
-	}
-	return usableJobs(ctx, state, call, idsOf(found))
-}
-
 // usableJobs returns the records of jobs, oldest first, or fails if the caller may not use one of them.
 func usableJobs(ctx context.Context, state *store.Store, call Call, ids []int) ([]*ManagedJob, error) {
 	records, err := state.JobsIn(ctx, store.RangesOf(ids))

@@ -245,7 +245,8 @@ func (c Clusters) Remove(ctx context.Context, o AttemptSpec, events event.Sink) 
 func (c Clusters) DropBuckets(ctx context.Context, o AttemptSpec, uris []string, events event.Sink) {
 	t, err := c.Task(ctx, o.Job, o.Task)
 	m, managerErr := c.Manager(ctx, o.Job, o.Task)
-	if err = cmp.Or(err, managerErr); err != nil {
+	uris, sharingErr := unsharedBuckets(ctx, c.Store, o.Job, uris)
+	if err = cmp.Or(err, managerErr, sharingErr); err != nil {
 		events.Warnf("The job's buckets may still be there: %v", err)
 		return
 	}

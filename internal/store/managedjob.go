@@ -107,7 +107,7 @@ type Cancellation struct {
 	Timeout  time.Duration `json:"timeout,omitempty"`
 }
 
-// JobTask is one task of a managed job.
+// JobTask is one task of a managed job. Again must copy each field that is fixed at submission.
 type JobTask struct {
 	Name string `json:"name"`
 	// Requested describes its resources, and YAML is the task with secrets masked.

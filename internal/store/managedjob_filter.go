@@ -16,13 +16,16 @@ type JobFilter struct {
 	IDs                 []int
 	Ranges              IDRanges
 	OwnerID, Name, Pool string
+	Submission          string
 	Workspaces          []string
 	Statuses            []JobStatus
 	// Unfinished leaves out the jobs that have ended. Open leaves them out only once they are cleaned up too.
 	Unfinished, Open bool
 	// Schedules leaves only the schedules that are open.
 	Schedules bool
-	Limit     int
+	// WithBuckets leaves only the jobs whose clusters have been given a bucket.
+	WithBuckets bool
+	Limit       int
 }
 
 func (f JobFilter) where() (string, []any) {
@@ -37,7 +40,7 @@ func (f JobFilter) where() (string, []any) {
 			conditions = append(conditions, column+" IN ("+strings.Join(marks, ", ")+")")
 		}
 	}
-	for column, value := range map[string]string{"owner_id": f.OwnerID, "name": f.Name, "pool": f.Pool} {
+	for column, value := range map[string]string{"owner_id": f.OwnerID, "name": f.Name, "pool": f.Pool, "submission": f.Submission} {
 		if value != "" {
 			among(column, value)
 		}
@@ -50,6 +53,9 @@ func (f JobFilter) where() (string, []any) {
 	}
 	if f.Unfinished {
 		among("status", boxed([]JobStatus{JobPending, JobStarting, JobRunning, JobRecovering, JobCancelling})...)
+	}
+	if f.WithBuckets {
+		conditions = append(conditions, `record LIKE '%"buckets":%'`) // in a string of the JSON, the quotes would be escaped
 	}
 	if f.Schedules {
 		conditions = append(conditions, "is_schedule")
