@@ -50,6 +50,8 @@ type LaunchRequest struct {
 	RetryUntilUp bool `json:"retry_until_up,omitempty"`
 	NoSetup      bool `json:"no_setup,omitempty"`
 	Fast         bool `json:"fast,omitempty"`
+	// ForJob makes Plan answer for a managed job, which waits for room within its owner's limits.
+	ForJob bool `json:"for_job,omitempty"`
 }
 
 // Targets implements Targeted.
@@ -75,7 +77,11 @@ func (s *Service) Plan(ctx context.Context, call Call, req LaunchRequest, files 
 	if err != nil {
 		return Plan{}, err
 	}
-	planned, err := m.Plan(ctx, req.Cluster, req.Task, files, events)
+	l := req.launch(files)
+	if req.ForJob {
+		l.ManagedBy = "a job"
+	}
+	planned, err := m.Plan(ctx, l, events)
 	switch {
 	case err != nil:
 		return Plan{}, err

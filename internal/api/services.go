@@ -153,7 +153,7 @@ func (s *Service) PlanService(ctx context.Context, call Call, req ServiceRequest
 	if _, err := checkServiceName(ctx, m.Store, call, &req); err != nil {
 		return Plan{}, err
 	}
-	planned, err := m.Plan(ctx, "", spec.ReplicaTask(true), files, events)
+	planned, err := m.Plan(ctx, cluster.Launch{Task: spec.ReplicaTask(true), Files: files}, events)
 	if err != nil {
 		return Plan{}, err
 	}

@@ -114,6 +114,9 @@ func describeTask(name string, t *task.Task) []described {
 		add("Keep failed", ui.Duration(t.KeepFailed))
 	}
 	add("Notify", describeEach(t.Notify, func(w task.Webhook) string { return w.Format + " on " + strings.Join(w.States, ", ") })...)
+	if t.Preemptible {
+		add("Preemptible", "yes")
+	}
 	if t.MaxDuration > 0 {
 		add("Time limit", ui.Duration(t.MaxDuration))
 	}

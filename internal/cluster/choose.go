@@ -36,7 +36,7 @@ func (m *Manager) choose(ctx context.Context, t *task.Task, files Files, reqs []
 		result.Choices = append(result.Choices, answer.Choices...)
 		result.Refusals = append(result.Refusals, answer.Refusals...)
 	}
-	result.Choices = plan.Rank(result.Choices, t.Ordered)
+	result.Choices = m.soldOutLast(ctx, plan.Rank(result.Choices, t.Ordered))
 	return result
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/node"
 	"github.com/aloft-run/aloft/internal/plan"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -36,6 +37,9 @@ type Launch struct {
 	OwnWorkdir string
 	// Queued, if set, is called when the cluster starts to wait in its provider's queue.
 	Queued func()
+	// Machines, if set, is where aloft's own queue wants each node, and Limits are those under which it has let the launch begin.
+	Machines []string
+	Limits   *config.Limits
 
 	RetryUntilUp bool
 	NoSetup      bool

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/aloft-run/aloft/internal/auth"
@@ -9,13 +10,17 @@ import (
 	"github.com/aloft-run/aloft/internal/store"
 )
 
-// dropOverLimits rules out the choices of a plan that would take the caller past a limit.
-func (m *Manager) dropOverLimits(ctx context.Context, p Plan) (Plan, error) {
+// dropOverLimits rules out the choices of a plan that would take the caller past a limit. For a launch that will wait
+// for room, what the caller has now does not count.
+func (m *Manager) dropOverLimits(ctx context.Context, p Plan, waits bool) (Plan, error) {
 	limits := m.Config.Server.LimitsFor(m.Caller.Name)
 	if limits == (config.Limits{}) {
 		return p, nil
 	}
 	held, err := auth.UsageOf(ctx, m.Store, m.Caller.ID, p.Name)
+	if waits {
+		held = auth.Usage{}
+	}
 	choices := p.Choices
 	p.Choices = nil
 	var cheapest error
@@ -30,10 +35,10 @@ func (m *Manager) dropOverLimits(ctx context.Context, p Plan) (Plan, error) {
 	return p, err
 }
 
-// withinLimits runs record, which makes a cluster count, if its owner has room for it.
+// withinLimits runs record, which makes a cluster count, if its owner has room for it under the given limits or the config's.
 // One owner's launches take turns here, so two cannot both fit into the same room.
-func (m *Manager) withinLimits(ctx context.Context, c *store.Cluster, record func() error) error {
-	limits := m.Config.Server.LimitsFor(c.OwnerName)
+func (m *Manager) withinLimits(ctx context.Context, c *store.Cluster, given *config.Limits, record func() error) error {
+	limits := *cmp.Or(given, new(m.Config.Server.LimitsFor(c.OwnerName)))
 	if limits == (config.Limits{}) {
 		return record()
 	}

@@ -28,7 +28,8 @@ type Plan struct {
 }
 
 // Plan works out where a task would run, and creates nothing.
-func (m *Manager) Plan(ctx context.Context, name string, t *task.Task, files Files, events event.Sink) (Plan, error) {
+func (m *Manager) Plan(ctx context.Context, l Launch, events event.Sink) (Plan, error) {
+	name, t, files := l.Name, l.Task, l.Files
 	if err := m.checkSupport(t); err != nil {
 		return Plan{}, err
 	}
@@ -63,7 +64,7 @@ func (m *Manager) Plan(ctx context.Context, name string, t *task.Task, files Fil
 	}
 	p := m.choose(ctx, t, files, reqs)
 	p.Name = name
-	return m.dropOverLimits(ctx, p)
+	return m.dropOverLimits(ctx, p, l.ManagedBy != "")
 }
 
 // liveRecord returns a cluster's record, refreshed where a stale one would mislead a launch.

@@ -91,6 +91,7 @@ func (m *Manager) attempt(ctx context.Context, c *store.Cluster, l Launch, choic
 	if err != nil {
 		return err
 	}
+	listed := choice
 	if lister, ok := p.(provider.PriceLister); ok {
 		if choice.Offer, err = lister.ResolveOffer(ctx, choice.Offer); err != nil {
 			return provider.WithDefaultScope(provider.ThisRegion, err)
@@ -111,10 +112,12 @@ func (m *Manager) attempt(ctx context.Context, c *store.Cluster, l Launch, choic
 	} else if len(found.Nodes) > 0 {
 		return m.nameTaken(c)
 	}
-	if err := m.withinLimits(ctx, c, func() error { return m.Store.AddCluster(ctx, c, newKeys()) }); err != nil {
+	if err := m.withinLimits(ctx, c, l.Limits, func() error { return m.Store.AddCluster(ctx, c, newKeys()) }); err != nil {
 		return err
 	}
-	return m.bringUp(ctx, c, l, choice.Request, events)
+	err = m.bringUp(ctx, c, l, choice.Request, events)
+	m.rememberSoldOut(ctx, listed, err)
+	return err
 }
 
 // bringUp starts the nodes and agents of a new cluster that is on record. If that fails, it removes the cluster.
@@ -191,7 +194,7 @@ func (m *Manager) repair(ctx context.Context, c *store.Cluster, t *task.Task, re
 	verb, wasStopped := "Checking", c.Status == store.Stopped
 	if wasStopped {
 		verb = "Starting"
-		if err := m.withinLimits(ctx, c, func() error { return m.setStatus(ctx, c, store.Init, "starting") }); err != nil {
+		if err := m.withinLimits(ctx, c, nil, func() error { return m.setStatus(ctx, c, store.Init, "starting") }); err != nil {
 			return err
 		}
 	}
@@ -230,7 +233,7 @@ func (m *Manager) ensure(ctx context.Context, c *store.Cluster, l Launch, req pr
 	if err != nil {
 		return err
 	}
-	spec := provider.Spec{Ref: launchRef(c), Offer: c.Offer, Request: req, Login: registryLogin(l.Task), Known: c.Nodes}
+	spec := provider.Spec{Ref: launchRef(c), Offer: c.Offer, Request: req, Login: registryLogin(l.Task), Known: c.Nodes, Machines: l.Machines}
 	if l.Queued != nil {
 		spec.Queued = sync.OnceFunc(func() {
 			_ = m.setStatus(ctx, c, store.Init, queued) // without the record, a restart only loses the cluster's place

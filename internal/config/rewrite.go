@@ -18,7 +18,7 @@ func (c *Config) flat() *yamlfile.Node {
 	for _, n := range c.sources.all() {
 		overlay(flat, n.Clone(report))
 	}
-	flat.Delete("api_server", "db", "limits", "rbac", "workspaces")
+	flat.Delete("api_server", "db", "limits", "queue", "rbac", "workspaces")
 	flat.Set("active_workspace", report.NewText(flat.Pos, c.ActiveWorkspace()))
 	return flat
 }

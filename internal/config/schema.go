@@ -32,6 +32,7 @@ func fileSchema(providers Providers, controller Controller) Section {
 		"api_server": apiServerSchema(),
 		"workspaces": Setting(providers.checkWorkspaces),
 		"limits":     limitsSchema(),
+		"queue":      queueSchema(),
 		"rbac":       Section{"default_role": OneOf("admin user viewer"), "roles": MapOf(Section{"permissions": Setting(checkPermissions)})},
 	}
 	for _, p := range providers.withUnsupported() {
@@ -126,7 +127,7 @@ func apiServerSchema() Section {
 }
 
 func (ps Providers) checkWorkspaces(n *yamlfile.Node) {
-	schema := Section{"private": Bool, "allowed_users": TextList}
+	schema := Section{"private": Bool, "allowed_users": TextList, "weight": Number(leastWeight), "guaranteed_gpus": MapOf(Number(0))}
 	for _, cloud := range ps.cloudsAndStores() {
 		schema[cloud] = Section{"disabled": Bool}.With(ps.Get(cloud).Workspace)
 	}

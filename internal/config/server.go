@@ -44,6 +44,7 @@ type Server struct {
 	// MaxArtifactsMB is 0 for the default.
 	MaxArtifactsMB int
 
+	Queue      Queue
 	Workspaces map[string]Workspace
 	limits     Limits
 	userLimits map[string]Limits
@@ -108,6 +109,7 @@ func (s stack) server(providers Providers, vars map[string]string) Server {
 		RequestRetention: defaultRequestRetention,
 		MaxUploadMB:      own.Top("max_upload_mb").Int(1, yamlfile.Unlimited),
 		Egress:           egressPolicy(own.Top("allowed_private_addresses")),
+		Queue:            readQueue(all.At("queue")),
 		Workspaces:       s.workspaces(providers),
 		limits:           readLimits(all.At("limits")),
 		userLimits:       map[string]Limits{},

@@ -22,7 +22,7 @@ func Deniedf(format string, args ...any) error { return &DeniedError{fmt.Sprintf
 
 // serverKeys are a server's own rules, which no client changes.
 func serverKeys() []string {
-	return strings.Fields(`admin_policy api_server daemons dashboard db limits plugins rbac workspaces jobs.controller serve.controller`)
+	return strings.Fields(`admin_policy api_server daemons dashboard db limits plugins queue rbac workspaces jobs.controller serve.controller`)
 }
 
 // memberKeys is all that one who is no admin may set. A key is added only if it

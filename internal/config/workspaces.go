@@ -18,6 +18,9 @@ type Workspace struct {
 	AllowedUsers []string `json:"allowed_users,omitempty"`
 	// Disabled lists the infrastructure that it may not use.
 	Disabled []string `json:"disabled,omitempty"`
+	// Weight is its claim to a fair share of the queue, or 0 if none is set. GuaranteedGPUs is by accelerator.
+	Weight         float64            `json:"weight,omitempty"`
+	GuaranteedGPUs map[string]float64 `json:"guaranteed_gpus,omitempty"`
 }
 
 // Admits reports whether a user who is no admin may use the workspace.
@@ -36,6 +39,7 @@ func (s stack) workspaces(providers Providers) map[string]Workspace {
 		for _, entry := range source.Entries() {
 			ls := s.all().At("workspaces", entry.Name())
 			w := Workspace{Private: ls.Top("private").Bool(), AllowedUsers: ls.Top("allowed_users").Texts()}
+			w.Weight, w.GuaranteedGPUs = ls.Top("weight").Number(leastWeight), readGuarantee(ls.At("guaranteed_gpus"))
 			for _, cloud := range providers.cloudsAndStores() {
 				if ls.Top(cloud, "disabled").Bool() {
 					w.Disabled = append(w.Disabled, cloud)
@@ -53,7 +57,7 @@ func (s stack) within(providers Providers, workspace string) (stack, environ.Var
 	var settings Values
 	for _, n := range own {
 		n = n.Clone(&yamlfile.Report{})
-		n.Delete("private", "allowed_users")
+		n.Delete("private", "allowed_users", "weight", "guaranteed_gpus")
 		for _, cloud := range n.Entries() {
 			cloud.Delete("disabled", providers.Get(cloud.Name()).AccountKey)
 		}

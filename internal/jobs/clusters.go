@@ -64,21 +64,30 @@ func ownClusters(m *cluster.Manager, o AttemptSpec) managed.Clusters {
 	return own
 }
 
-// Provision implements Infra.
-func (c Clusters) Provision(ctx context.Context, o AttemptSpec, where PlaceRules, events event.Sink) (Provisioned, error) {
+// TakeUp implements Infra. What an interrupted launch left has not run the task, so only a place in a queue is worth keeping.
+func (c Clusters) TakeUp(ctx context.Context, o AttemptSpec, events event.Sink) (*Part, error) {
 	left, err := c.Store.ClustersManagedBy(ctx, o.owner().String())
-	if err != nil {
-		return Provisioned{}, err
+	if err != nil || len(left) == 0 {
+		return nil, err
 	}
-	admitted, admitErr := c.Admit(ctx, o.Job, o.Task)
-	// What an interrupted launch left has not run the task, so only a place in a queue is worth keeping.
-	if _, isRefused := errors.AsType[*RefusedError](admitErr); len(left) > 0 && (isRefused || !cluster.IsQueued(left[0])) {
-		if err := c.Remove(ctx, o, events); err != nil {
-			return Provisioned{}, &NoCapacityError{err}
+	if _, isRefused := errors.AsType[*RefusedError](c.Authorise(ctx, o.Job, o.Task)); !isRefused && cluster.IsQueued(left[0]) {
+		return new(partOf(o.Task, plan.Choice{Offer: left[0].Offer, Request: left[0].Request})), nil
+	}
+	if err := c.Remove(ctx, o, events); err != nil {
+		return nil, &NoCapacityError{err}
+	}
+	return nil, nil
+}
+
+// Provision implements Infra.
+func (c Clusters) Provision(ctx context.Context, o AttemptSpec, where PlaceRules, events event.Sink) (_ Provisioned, err error) {
+	admitted := o.TakeAdmitted()
+	if admitted == nil {
+		if admitted, err = c.Admit(ctx, o.Job, o.Task); err != nil {
+			return Provisioned{}, err
+		} else if _, err := c.choose(ctx, admitted, o, where); err != nil {
+			return Provisioned{}, err
 		}
-	}
-	if admitErr != nil {
-		return Provisioned{}, admitErr
 	}
 	own, l := ownClusters(admitted.Manager, o), admitted.Launch
 	defer own.Manager.Connections.Close()
@@ -91,8 +100,11 @@ func (c Clusters) Provision(ctx context.Context, o AttemptSpec, where PlaceRules
 	if l.Name, err = c.clusterName(ctx, o); err != nil {
 		return Provisioned{}, err
 	}
-	if l.Choices, err = c.choices(ctx, own.Manager, l, o, where); err != nil {
-		return Provisioned{}, classify(err)
+	o.Named(l.Name)
+	l.Machines, l.Limits = where.Machines, where.Limits
+	l.Choices = slices.DeleteFunc(l.Choices, func(c plan.Choice) bool { return where.Accepts != nil && !where.Accepts(c) })
+	if len(l.Choices) == 0 {
+		return Provisioned{}, &NoCapacityError{errors.New("the place that it had waited for no longer makes an offer")}
 	}
 	for i := range l.Choices {
 		l.Choices[i].Request.WritableHosts = o.Job.Group
@@ -147,44 +159,17 @@ func classify(err error) error {
 	return err
 }
 
-// choices lists the ways to launch, in the order that the recovery strategy wants. For a
-// group that has no place yet, it leaves out those where some other task could not run.
-func (c Clusters) choices(
-	ctx context.Context, m *cluster.Manager, l cluster.Launch, o AttemptSpec, where PlaceRules,
-) ([]plan.Choice, error) {
-	choices, err := m.Choices(ctx, l.Task, l.Files)
-	if err != nil {
-		return nil, err
-	}
-	for other := o.Task + 1; o.Job.Group && where.Within == nil && other < len(o.Job.Tasks); other++ {
-		their, err := c.Admit(ctx, o.Job, other)
-		if err != nil {
-			return nil, err
-		}
-		theirs, err := their.Manager.Choices(ctx, WithoutControllerFields(their.Launch.Task), their.Launch.Files)
-		if err != nil {
-			return nil, err
-		}
-		choices = slices.DeleteFunc(choices, func(own plan.Choice) bool {
-			return len(where.within(own.Offer.Place).Arrange(slices.Clone(theirs))) == 0
-		})
-	}
-	if choices = where.Arrange(choices); len(choices) == 0 {
-		return nil, refused(errors.New("no one Kubernetes context or cloud zone can run all the tasks of the group"))
-	}
-	return choices, nil
+func inRegion(c plan.Choice, p *provider.Place) bool {
+	return p != nil && c.Offer.Provider == p.Provider && c.Offer.Region == p.Region
 }
 
-func (PlaceRules) within(place provider.Place) PlaceRules { return PlaceRules{Within: &place} }
+func (w PlaceRules) allows(c plan.Choice) bool {
+	return w.Within == nil || inRegion(c, w.Within) && (c.Offer.Zone == "" || w.Within.Zone == "" || c.Offer.Zone == w.Within.Zone)
+}
 
 // Arrange drops and reorders choices, and otherwise keeps their order.
 func (w PlaceRules) Arrange(choices []plan.Choice) []plan.Choice {
-	inRegion := func(c plan.Choice, p *provider.Place) bool {
-		return p != nil && c.Offer.Provider == p.Provider && c.Offer.Region == p.Region
-	}
-	choices = slices.DeleteFunc(choices, func(c plan.Choice) bool {
-		return w.Within != nil && (!inRegion(c, w.Within) || c.Offer.Zone != "" && w.Within.Zone != "" && c.Offer.Zone != w.Within.Zone)
-	})
+	choices = slices.DeleteFunc(choices, func(c plan.Choice) bool { return !w.allows(c) })
 	rank := func(c plan.Choice) int {
 		switch {
 		case inRegion(c, w.Prefer):
@@ -213,6 +198,7 @@ func placementOf(c *store.Cluster, infra string) store.Placement {
 	}
 	p := store.Placement{
 		Cluster: c.Name, ClusterID: c.ID, Place: offer.Place, Infra: infra, Since: c.Launched,
+		GPUs: c.GPUs(), Accelerator: offer.Accelerator.Name,
 		Resources: fmt.Sprintf("%dx%s(%s)", c.Request.NumNodes, spot, strings.Join(parts, ", ")),
 	}
 	for _, node := range c.Nodes {

@@ -92,8 +92,8 @@ func TestRemoveSucceedsOnlyOnceTheTasksOwnClusterIsGone(t *testing.T) {
 	}
 }
 
-func (s oneManager) Admit(context.Context, *store.ManagedJob, int) (*Admitted, error) {
-	return nil, refused(errors.New("its owner is disabled"))
+func (s oneManager) Authorise(context.Context, *store.ManagedJob, int) error {
+	return refused(errors.New("its owner is disabled"))
 }
 
 func TestAJobThatMayNoLongerRunLeavesNoCluster(t *testing.T) {
@@ -102,7 +102,7 @@ func TestAJobThatMayNoLongerRunLeavesNoCluster(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer state.Close()
-	left := &store.Cluster{Name: "train-7", ID: "1", ManagedBy: "job 7"}
+	left := &store.Cluster{Name: "train-7", ID: "1", ManagedBy: "job 7", StatusReason: "waiting in its provider's queue"}
 	left.Offer.Provider = "reaper"
 	if err := state.AddCluster(t.Context(), left, store.Keys{}); err != nil {
 		t.Fatal(err)
@@ -110,8 +110,8 @@ func TestAJobThatMayNoLongerRunLeavesNoCluster(t *testing.T) {
 	cloud := &reaper{}
 	manager := &cluster.Manager{Store: state, Providers: []provider.Provider{cloud}, Config: &config.Config{}}
 	attempt := AttemptSpec{Job: &store.ManagedJob{ID: 7, Tasks: []store.JobTask{{Name: "train"}}}}
-	_, err = Clusters{Store: state, Submissions: oneManager{manager: manager}}.Provision(t.Context(), attempt, PlaceRules{}, nil)
-	if _, isRefused := errors.AsType[*RefusedError](err); !isRefused || len(cloud.terminated) != 1 {
-		t.Errorf("it terminated %q, and returned %v", cloud.terminated, err)
+	queued, err := Clusters{Store: state, Submissions: oneManager{manager: manager}}.TakeUp(t.Context(), attempt, nil)
+	if queued != nil || err != nil || len(cloud.terminated) != 1 {
+		t.Errorf("it terminated %q, and returned %v, %v", cloud.terminated, queued, err)
 	}
 }

@@ -3,22 +3,18 @@ package jobs
 import (
 	"context"
 	"errors"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/store"
 )
 
-const (
-	// pollInterval is how often the records are read for what another process has asked.
-	pollInterval = time.Second
-	// maxLaunching bounds the clusters that are being made at once. Other jobs wait, by priority.
-	maxLaunching = 64
-	// maxQueued bounds the launches that wait in providers' queues without a slot. Each keeps a lease and a few watches open.
-	maxQueued = 512
-)
+// pollInterval is how often the records are read for what another process has asked.
+const pollInterval = time.Second
 
 // Signals spares those in one process the wait for the next look at the store. The zero value is ready to use.
 type Signals struct {
@@ -35,15 +31,15 @@ type Controller struct {
 	Records Records
 	Infra   Infra
 	Results Results
+	// Config returns the server's config as it is now, for the limits and the rules of the queue.
+	Config func() *config.Config
 	// ServerOwner is store.ManagedJob.ServerOwner.
 	ServerOwner string
 	Signals     *Signals
 
-	launches  slots
-	soldOut   retryQueue
-	pools     poolLedger
+	queue     *queue
+	ways      *wayCache
 	following atomic.Int64
-	queued    atomic.Int64
 
 	prerequisites prerequisites
 }
@@ -52,6 +48,8 @@ type Controller struct {
 func (c *Controller) Run(ctx context.Context) error {
 	var drivers sync.WaitGroup
 	defer drivers.Wait()
+	c.queue, c.ways = newQueue(), newWayCache()
+	drivers.Go(func() { c.dispatch(ctx) })
 	runs := map[int]*jobRun{}
 	var fresh []*jobRun
 	for {
@@ -61,7 +59,7 @@ func (c *Controller) Run(ctx context.Context) error {
 		if err == nil {
 			fresh, err = c.claim(ctx, open, runs, fresh)
 		}
-		// Drivers start only once every job is claimed, as only then is it known what is held of each pool.
+		// Drivers start only once every job is claimed, as only then is it known what is held.
 		for ; err == nil && len(fresh) > 0; fresh = fresh[1:] {
 			r := fresh[0]
 			drivers.Go(func() { r.drive(ctx) })
@@ -78,14 +76,11 @@ func (c *Controller) Run(ctx context.Context) error {
 
 // claim adds to fresh the open jobs that have no run, and passes on cancellations.
 func (c *Controller) claim(ctx context.Context, open []store.OpenJob, runs map[int]*jobRun, fresh []*jobRun) ([]*jobRun, error) {
-	for id, r := range runs {
-		if r.over.Load() {
-			delete(runs, id)
-		}
-	}
+	over := maps.Clone(runs)
+	maps.DeleteFunc(over, func(_ int, r *jobRun) bool { return !r.over.Load() })
 	for _, entry := range open {
 		r := runs[entry.ID]
-		if r == nil {
+		if r == nil || over[entry.ID] != nil {
 			job, err := c.Records.ClaimJob(ctx, entry.ID)
 			if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrDamaged) {
 				continue
@@ -94,10 +89,16 @@ func (c *Controller) claim(ctx context.Context, open []store.OpenJob, runs map[i
 			}
 			r = newRun(c, job)
 			runs[entry.ID], fresh = r, append(fresh, r)
+			delete(over, entry.ID)
+			c.queue.takeUp(r)
 		}
 		if entry.Cancel != nil {
 			r.cancel(*entry.Cancel)
 		}
+	}
+	for id, r := range over {
+		c.queue.drop(r.tasks...)
+		delete(runs, id)
 	}
 	return fresh, nil
 }

@@ -18,6 +18,16 @@ import (
 
 // driveGroup runs the tasks side by side. Each recovers by itself.
 func (r *jobRun) driveGroup(ctx context.Context) error {
+	for {
+		if err := r.driveSideBySide(ctx); !errors.Is(err, errGroupIncomplete) {
+			return err
+		} else if err := r.regroup(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+func (r *jobRun) driveSideBySide(ctx context.Context) error {
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error {
 		r.stopIfIncomplete(ctx)
@@ -66,15 +76,8 @@ func (t *taskRun) stopAfterPrimaries(ctx context.Context) {
 // groupPlace is where the group is. It is nil for the task that gets to choose: the first that has not ended.
 func (t *taskRun) groupPlace(ctx context.Context) (place *provider.Place, err error) {
 	err = t.await(ctx, func(tasks []store.JobTask) bool {
-		for _, other := range tasks {
-			for _, a := range other.Attempts {
-				if a.Placement != nil {
-					place = &a.Placement.Place
-					return true
-				}
-			}
-		}
-		return slices.IndexFunc(tasks, func(other store.JobTask) bool { return !other.Status.Ended() }) == t.index
+		place = placeOf(tasks)
+		return place != nil || slices.IndexFunc(tasks, func(other store.JobTask) bool { return !other.Status.Ended() }) == t.index
 	})
 	return place, err
 }

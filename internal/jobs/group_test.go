@@ -42,7 +42,8 @@ func withGroup(
 			t.Error(err)
 		}
 		var running sync.WaitGroup
-		controller := &jobs.Controller{Records: records{p}, Infra: gatedInfra{infra{p}, before}, Signals: &jobs.Signals{}}
+		controller := p.controller("")
+		controller.Infra = gatedInfra{infra{p}, before}
 		running.Go(func() { _ = controller.Run(life) })
 		test(w, func() *store.ManagedJob { job, _ := state.Job(life, 1); return job })
 		end()

@@ -121,4 +121,10 @@ func (h *head) ReadLog(ctx context.Context, req wire.ReadLogRequest, w io.Writer
 	return h.Client.ReadLog(ctx, &req, w)
 }
 
-func (h *head) Revoke(ctx context.Context) error { return h.Client.Revoke(ctx, h.attempt.ID()) }
+func (h *head) Revoke(ctx context.Context) error {
+	req := wire.Revocation{Attempt: h.attempt.ID()}
+	if p := h.attempt.Attempt.Preemption; p != nil {
+		req.Grace = p.Grace
+	}
+	return h.Client.Revoke(ctx, req)
+}

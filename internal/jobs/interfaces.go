@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/plan"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -29,10 +31,18 @@ type Records interface {
 	LogSize(ctx context.Context, id store.LogID) (int64, error)
 	TrimLog(ctx context.Context, id store.LogID, offset int64) error
 	AddJobEvent(ctx context.Context, job int, text string) error
+
+	Clusters(ctx context.Context) ([]*store.Cluster, error)
+	RecentUsages(ctx context.Context, since time.Time) ([]store.Usage, error)
+	SaveJobLine(ctx context.Context, serverOwner string, line store.JobLine) error
 }
 
 // Infra is the machines that jobs run on. Every call can be repeated.
 type Infra interface {
+	// TakeUp removes what an interrupted launch has left. It keeps, and returns, a cluster that has a place in its provider's queue.
+	TakeUp(ctx context.Context, o AttemptSpec, events event.Sink) (*Part, error)
+	// Ways lists the ways in which a task could get machines, best first. There is at least one.
+	Ways(ctx context.Context, o AttemptSpec, where PlaceRules) ([]Way, *Admitted, error)
 	// Provision makes a cluster with the task's files on it, and starts nothing.
 	Provision(ctx context.Context, o AttemptSpec, where PlaceRules, events event.Sink) (Provisioned, error)
 	// Remove takes down whatever Provision has made for the task, and succeeds only once it is gone.
@@ -91,9 +101,11 @@ type AttemptSpec struct {
 	Heard func() time.Time
 	// Fence fails once another controller has taken the job.
 	Fence func(context.Context) error
+	// Named is called with the name of the attempt's cluster, before that is created.
+	Named func(cluster string)
 	// Queued is called when the attempt's cluster starts to wait in its provider's queue.
 	Queued func()
-	// TakeAdmitted returns what Provision has admitted for the attempt, once, and after that nil.
+	// TakeAdmitted returns what the step before has admitted for the attempt, once, and after that nil.
 	TakeAdmitted func() *Admitted
 }
 
@@ -106,6 +118,10 @@ func (o AttemptSpec) ID() wire.Attempt {
 type PlaceRules struct {
 	// Within is the only place allowed. Prefer and Avoid are regions to try first and last.
 	Within, Prefer, Avoid *provider.Place
+	// The rest is what the queue has granted: the choices, a machine for each node, and the limits that it went by.
+	Accepts  func(plan.Choice) bool
+	Machines []string
+	Limits   *config.Limits
 }
 
 // Provisioned is a cluster that is ready for its task.

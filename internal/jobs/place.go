@@ -3,23 +3,14 @@ package jobs
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/store"
 )
 
 const (
-	// soldOutPause is the first wait after a launch that found no room, and faultPause after any other failure.
-	soldOutPause = time.Minute
-	faultPause   = 2 * time.Second
-	// maxFaults is how many launches may fail, for another reason than room, before a task that never ran is given up.
-	maxFaults = 3
-
 	// Attempts that are over within briefAttempt are followed by a pause, after freeBriefAttempts of them in a row.
 	briefAttempt      = 30 * time.Second
 	freeBriefAttempts = 5
@@ -41,12 +32,22 @@ func (t *taskRun) place(ctx context.Context) error {
 		defer cancel()
 	}
 
+	if t.job.Group {
+		var stop func()
+		seeking, stop = t.withGroupPatience(seeking)
+		defer stop()
+	}
+
 	var found Provisioned
+	t.queue.expectWithin(t.job.ID, arrivalPatience)
 	err := t.delayIfCrashLooping(seeking)
 	if err == nil && t.job.Pool != "" {
 		found.Placement, err = t.takeWorker(ctx, seeking)
 	} else if err == nil {
 		found, err = t.provision(ctx, seeking)
+	}
+	if err != nil {
+		t.queue.expectWithin(t.job.ID, 0)
 	}
 	refusal, isRefused := errors.AsType[*RefusedError](err)
 	switch {
@@ -56,6 +57,8 @@ func (t *taskRun) place(ctx context.Context) error {
 		return err
 	case t.stopped.Err() != nil:
 		return t.finish(ctx, outcome{status: store.JobCancelled, cause: context.Cause(t.stopped).Error()})
+	case errors.Is(context.Cause(seeking), errGroupIncomplete):
+		return errGroupIncomplete
 	case seeking.Err() != nil:
 		return t.finish(ctx, outcome{status: store.JobFailed, cause: errOverdue.Error()})
 	case isRefused:
@@ -69,7 +72,7 @@ func (t *taskRun) place(ctx context.Context) error {
 func (t *taskRun) recordPlacement(ctx context.Context, found Provisioned) error {
 	t.admitted.Store(found.Admitted)
 	err := t.set(ctx, func(state *store.JobTask) {
-		state.Latest().Placement, state.Warning = &found.Placement, found.Warning
+		state.Latest().Placement, state.Warning, state.Reserved = &found.Placement, found.Warning, time.Time{}
 		state.Buckets = slices.Compact(slices.Sorted(slices.Values(slices.Concat(state.Buckets, found.Buckets))))
 		if state.Status == store.JobPending {
 			state.Status, state.Details = store.JobStarting, ""
@@ -84,7 +87,8 @@ func (t *taskRun) recordPlacement(ctx context.Context, found Provisioned) error 
 	if err := t.set(ctx, func(state *store.JobTask) { state.Latest().Placement = nil }); err != nil {
 		return err
 	}
-	t.pools.release(t.job, found.ClusterID, listWorkersEvery*2)
+	t.queue.change(func() { t.queue.avoided[found.ClusterID] = time.Now().Add(avoidLeavingWorkerFor) })
+	t.queue.drop(t)
 	return t.report(ctx, store.JobPending, "")
 }
 
@@ -100,6 +104,7 @@ func (t *taskRun) delayIfCrashLooping(ctx context.Context) error {
 	if brief <= freeBriefAttempts {
 		return context.Cause(ctx)
 	}
+	t.queue.expectWithin(t.job.ID, 0)
 	return wake.After(ctx, backoff(time.Second).Delay(brief-freeBriefAttempts+1))
 }
 
@@ -118,76 +123,11 @@ func (t *taskRun) report(ctx context.Context, status store.JobStatus, details st
 	return t.set(ctx, func(state *store.JobTask) { state.Status, state.Details = status, details })
 }
 
-// provision launches until that works, or until seeking ends. Records are written under ctx.
-func (t *taskRun) provision(ctx, seeking context.Context) (Provisioned, error) {
-	where, err := t.placeRules(seeking)
-	if err != nil {
-		return Provisioned{}, err
-	}
-	events := t.events(ctx)
-	for failures, faults := 0, 0; ; failures++ {
-		if err := t.launches.acquire(seeking, t.job); err != nil {
-			return Provisioned{}, err
-		}
-		if err := t.report(ctx, store.JobStarting, ""); err != nil {
-			t.launches.release()
-			return Provisioned{}, err
-		}
-		found, err := t.provisionInSlot(seeking, where, events)
-		if err == nil && failures > 0 {
-			t.soldOut.wakeFirst() // there may be room for the next one too
-		}
-		if err == nil || seeking.Err() != nil || errors.Is(err, store.ErrStale) {
-			return found, err
-		}
-
-		_, soldOut := errors.AsType[*NoCapacityError](err)
-		_, isRefused := errors.AsType[*RefusedError](err)
-		pause := backoff(soldOutPause).Delay(failures + 1)
-		if !soldOut {
-			pause, faults = backoff(faultPause).Delay(faults+1), faults+1
-		}
-		// A task that has run is waited for whatever is wrong, as with credentials that have expired.
-		if neverRan := t.state().Recoveries == 0; neverRan && isRefused {
-			return found, err
-		} else if neverRan && faults == maxFaults {
-			return found, refused(err)
-		}
-		if err := t.report(ctx, store.JobPending, fmt.Sprintf("it will be tried again: %v", err)); err != nil {
-			return found, err
-		}
-		events.Warnf("%v", err)
-		if err := t.soldOut.wait(seeking, t.job, pause); err != nil {
-			return found, err
-		}
-	}
-}
-
-// provisionInSlot gives back the caller's slot when it returns, or sooner if the cluster waits in its provider's queue.
-func (t *taskRun) provisionInSlot(ctx context.Context, where PlaceRules, events event.Sink) (Provisioned, error) {
-	attempt, release, isQueued := t.attemptSpec(), sync.OnceFunc(t.launches.release), false
-	attempt.Queued = func() {
-		if isQueued { // it has failed over to another queue
-			return
-		}
-		isQueued = true
-		if t.queued.Add(1) <= maxQueued {
-			release()
-		}
-	}
-	found, err := t.Infra.Provision(ctx, attempt, where, events)
-	release()
-	if isQueued {
-		t.queued.Add(-1)
-	}
-	return found, err
-}
-
 // placeRules applies the recovery strategy, or keeps the tasks of a group together.
 func (t *taskRun) placeRules(ctx context.Context) (PlaceRules, error) {
 	if t.job.Group {
 		place, err := t.groupPlace(ctx)
-		return PlaceRules{Within: place}, err
+		return PlaceRules{Within: place, Avoid: t.lastGroupPlace}, err
 	}
 	state := t.state()
 	if len(state.Attempts) < 2 {

@@ -15,7 +15,7 @@ import (
 
 // NewTask returns the record of a task that has just been submitted. The group may be nil.
 func NewTask(t *task.Task, yaml string, group *task.Group) store.JobTask {
-	rules := store.JobRules{MaxDuration: t.MaxDuration, Callback: t.EventCallback != "", ResultRules: resultRules(t)}
+	rules := store.JobRules{MaxDuration: t.MaxDuration, Preemptible: t.Preemptible, Callback: t.EventCallback != "", ResultRules: resultRules(t)}
 	if r := t.JobRecovery; r != nil {
 		rules.SameRegion, rules.MaxRestarts, rules.FreeCodes = r.Strategy == "FAILOVER", r.MaxRestartsOnErrors, r.RecoverOnExitCodes
 	}
@@ -65,7 +65,7 @@ func describeRequest(t *task.Task) string {
 func WithoutControllerFields(t *task.Task) *task.Task {
 	bare := *t
 	bare.EventCallback, bare.Autostop, bare.Resources = "", nil, slices.Clone(t.Resources)
-	bare.Schedule = nil
+	bare.Schedule, bare.Preemptible = nil, false
 	bare.Artifacts, bare.KeepFailed, bare.Notify = nil, 0, nil
 	for i := range bare.Resources {
 		bare.Resources[i].Priority = 0

@@ -11,6 +11,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
 )
 
@@ -22,6 +23,9 @@ type jobRun struct {
 	over  atomic.Bool
 	// groupReady means that all the tasks of a group have been ready at once.
 	groupReady atomic.Bool
+	// regroups counts the times that a group has given its machines back, which it last did in lastGroupPlace.
+	regroups       int
+	lastGroupPlace *provider.Place
 
 	// writing is held, across the call to the store, by whoever changes or checks the record.
 	writing chan struct{}
@@ -34,15 +38,12 @@ type jobRun struct {
 func newRun(c *Controller, job *store.ManagedJob) *jobRun {
 	r := &jobRun{Controller: c, job: job, writing: make(chan struct{}, 1)}
 	for index := range job.Tasks {
-		t := &taskRun{jobRun: r, index: index}
+		t := &taskRun{jobRun: r, index: index, mayHaveCluster: true, preemptions: make(chan preemptionNotice, 1)}
 		t.stopped, t.stop = context.WithCancelCause(context.Background())
 		r.tasks = append(r.tasks, t)
 	}
 	if job.Cancel != nil {
 		r.cancel(*job.Cancel)
-	}
-	if a := job.Tasks[0].Latest(); job.Pool != "" && a != nil && a.Placement != nil && a.Released.IsZero() {
-		c.pools.hold(job, *a.Placement)
 	}
 	return r
 }
@@ -64,6 +65,7 @@ func (r *jobRun) cancel(how store.Cancellation) {
 // drive takes the job to its end, unless ctx ends or another controller takes it.
 func (r *jobRun) drive(ctx context.Context) {
 	defer r.over.Store(true)
+	defer r.queue.expectWithin(r.job.ID, 0)
 	err := r.withNotices(ctx, r.driveTasks)
 	if err == nil {
 		err = r.finishJob(ctx)
@@ -180,6 +182,9 @@ type taskRun struct {
 	followed atomic.Pointer[Head]
 	// admitted is kept from the attempt's provisioning until its submission.
 	admitted atomic.Pointer[Admitted]
+	// mayHaveCluster means that a launch of the open attempt may have left a cluster behind.
+	mayHaveCluster bool
+	preemptions    chan preemptionNotice
 }
 
 func (t *taskRun) state() store.JobTask {
@@ -219,8 +224,12 @@ func (t *taskRun) set(ctx context.Context, change func(*store.JobTask)) error {
 		change(state)
 		after = *state
 	})
-	if err != nil || after.Status == before.Status {
+	if err != nil {
 		return err
+	}
+	t.queue.track(t, t.state())
+	if after.Status == before.Status {
+		return nil
 	}
 	t.notef(ctx, "%s%s", after.Status, colon(after.Details))
 	if after.Rules.Callback {

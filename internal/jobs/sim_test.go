@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/jobs"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -34,7 +35,7 @@ func TestSimulation(t *testing.T) {
 		}
 	})
 	t.Logf("%+v", total)
-	if *schedules >= 20 && min(total.Takeovers, total.Recoveries, total.Succeeded, total.Failed, total.Cancelled) == 0 {
+	if *schedules >= 20 && min(total.Takeovers, total.Recoveries, total.Preemptions, total.Succeeded, total.Failed, total.Cancelled) == 0 {
 		t.Error("the schedules did not reach every case")
 	}
 }
@@ -63,7 +64,7 @@ func inBubble(t *testing.T, work func(*store.Store)) {
 	})
 }
 
-type tally struct{ Schedules, Takeovers, Recoveries, Succeeded, Failed, Cancelled int }
+type tally struct{ Schedules, Takeovers, Recoveries, Preemptions, Succeeded, Failed, Cancelled int }
 
 // simulate runs one schedule: a storm of faults, and then calm in which every job must end. It returns the promises that were broken.
 func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
@@ -74,6 +75,9 @@ func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
 	w.addMachine(&machine{worker: true, nodes: 1})
 	w.addMachine(&machine{worker: true, nodes: 1})
 	realm := fmt.Sprint("seed-", seed)
+	w.sizes, w.hostGPUs = map[string]float64{}, float64(4*(seed%2))
+	w.rules.Server.Queue.PreemptionGrace = 10 * time.Second
+	w.rules.Server.Workspaces = map[string]config.Workspace{"owner": {GuaranteedGPUs: map[string]float64{"H100": 4}}}
 
 	var startController func()
 	startController = func() {
@@ -88,7 +92,7 @@ func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
 				}
 			})
 		})
-		controller := &jobs.Controller{Records: records{p}, Infra: infra{p}, ServerOwner: realm, Signals: &jobs.Signals{}}
+		controller := p.controller(realm)
 		everyone.Go(func() { _ = controller.Run(ctx) })
 	}
 	startController()
@@ -114,6 +118,7 @@ func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
 		}
 		w.checkMachines()
 		total.Schedules++
+		total.Preemptions += w.preemptions
 	})
 	end()
 	everyone.Wait()
@@ -127,15 +132,21 @@ func (w *world) submit(ctx context.Context, realm string, n int) []int {
 	job := store.ManagedJob{
 		Submission: fmt.Sprint(realm, "/", n), ServerOwner: realm, NumJobs: 1, Priority: w.intN(3), Tasks: []store.JobTask{task},
 	}
+	if job.Workspace = "borrower"; w.hostGPUs > 0 && n%2 == 1 {
+		job.Workspace = "owner"
+	}
+	job.Tasks[0].Rules.Preemptible = w.intN(4) > 0
+	gpus := 2 + w.intN(3)
 	switch w.intN(5) {
 	case 0:
 		job.Tasks = append(job.Tasks, task)
 	case 1:
 		task.Rules.Auxiliary, task.Rules.Linger = w.intN(2) == 0, w.upTo(20*time.Second)
-		job.Tasks, job.Group = append(job.Tasks, task), true
+		job.Tasks, job.Group, gpus = append(job.Tasks, task), true, 2
 	case 2:
 		job.Pool, job.NumJobs = "pool", 3
 	}
+	w.do(func() { w.sizes[job.Submission] = float64(gpus) })
 	err := w.state.AddJobs(ctx, job, []byte("{}"), "")
 	ids, _ := w.state.SubmittedJobs(ctx, job.Submission)
 	if len(ids) != job.NumJobs {
@@ -166,6 +177,33 @@ func (w *world) checkMachines() {
 	for _, m := range w.machines {
 		if !m.worker && !m.removed || len(w.runningOn(m)) > 0 {
 			w.breach("%s of %v was left behind", m.id, m.owner)
+		}
+	}
+}
+
+// checkOverbooking is called for a launch that finds the host full. That is no fault of a controller that cannot know what is there:
+// one that has been replaced, or has yet to see what another has launched or what a failed call has left.
+func (w *world) checkOverbooking(o jobs.AttemptSpec) {
+	for _, m := range w.machines {
+		if !m.alive() || m.worker {
+			continue
+		}
+		job, _ := w.state.Job(context.Background(), m.owner.job)
+		if a := job.Tasks[m.owner.task].Latest(); w.overlapped || a.Placement == nil || a.Placement.Cluster != m.id {
+			return
+		}
+	}
+	w.breach("%v was launched though the host had no room", taskID{o.Job.ID, o.Task})
+}
+
+// checkPreemptions looks at each preemption as it is recorded.
+func (w *world) checkPreemptions(before, after *store.ManagedJob) {
+	for i, task := range after.Tasks {
+		if a, was := task.Latest(), before.Tasks[i].Latest(); a != nil && a.Preemption != nil && was.Preemption == nil {
+			w.preemptions++
+			if !task.Rules.Preemptible || after.Workspace != "borrower" {
+				w.breach("%v must not be preempted", taskID{after.ID, i})
+			}
 		}
 	}
 }

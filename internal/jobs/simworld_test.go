@@ -14,9 +14,12 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/jobs"
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/scheduler"
 	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -31,22 +34,32 @@ type world struct {
 	calm   bool
 	// overlapped means that two controllers have been alive at once.
 	overlapped bool
-	machines   []*machine
-	runs       []*execution
+	// hostGPUs is the size of the one host that jobs outside the pool share. If it is 0, nobody knows what is free.
+	hostGPUs float64
+	// sizes has the GPUs that the tasks of each submission ask for, if not 1.
+	sizes map[string]float64
+	rules config.Config
+	// lasts is how long each script runs, if not up to a minute.
+	lasts    time.Duration
+	machines []*machine
+	runs     []*execution
 	// epochs holds, by machine and series, the lowest that an agent still takes.
-	epochs  map[string]int
-	broken  []string
-	changed wake.Signal
+	epochs      map[string]int
+	broken      []string
+	preemptions int
+	changed     wake.Signal
 }
 
 type taskID struct{ job, task int }
 
 // machine is a cluster. One that is lost stays on the provider's books until it is removed.
 type machine struct {
-	id            string
-	owner         taskID
-	worker        bool
-	nodes         int
+	id     string
+	owner  taskID
+	worker bool
+	nodes  int
+	// gpus is what it takes of the world's one host.
+	gpus          float64
 	lost, removed bool
 	holds         int
 	primaries     []string
@@ -122,7 +135,10 @@ func (w *world) addMachine(m *machine) *machine {
 }
 
 func (m *machine) placement() store.Placement {
-	return store.Placement{Cluster: m.id, ClusterID: m.id, IPs: slices.Repeat([]string{m.id}, m.nodes), Since: time.Now()}
+	return store.Placement{
+		Cluster: m.id, ClusterID: m.id, IPs: slices.Repeat([]string{m.id}, m.nodes), Since: time.Now(),
+		GPUs: m.gpus, Accelerator: "H100",
+	}
 }
 
 func (w *world) machineOf(o jobs.AttemptSpec) *machine {
@@ -173,7 +189,7 @@ func (w *world) start(ctx context.Context, o jobs.AttemptSpec, on *machine) *exe
 		w.breach("%v was started before %v had succeeded", e.task, earlier)
 	}
 	w.runs = append(w.runs, e)
-	lasts, code := time.Duration(1+w.random.IntN(int(time.Minute))), []int{0, 0, 0, 1, freeCode}[w.random.IntN(5)]
+	lasts, code := cmp.Or(w.lasts, time.Duration(1+w.random.IntN(int(time.Minute)))), []int{0, 0, 0, 1, freeCode}[w.random.IntN(5)]
 	go func() {
 		if wake.After(ctx, lasts) != nil {
 			return
@@ -206,6 +222,16 @@ var (
 	errFault = errors.New("an injected fault")
 	errDead  = errors.New("the process is dead")
 )
+
+// controller makes one that sees the world through a process.
+func (p *process) controller(realm string) *jobs.Controller {
+	settings := func() *config.Config {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return new(p.rules)
+	}
+	return &jobs.Controller{Records: records{p}, Infra: infra{p}, Config: settings, ServerOwner: realm, Signals: &jobs.Signals{}}
+}
 
 // process is one controller's view of the store and the infrastructure. At every
 // call it may die, be suspended, or get an error, before or after the call has had its effect.
@@ -292,6 +318,7 @@ func (r records) SaveJob(_ context.Context, j *store.ManagedJob, epoch int) erro
 		if err := r.state.SaveJob(ctx, j, epoch); err != nil {
 			return err
 		}
+		r.do(func() { r.checkPreemptions(before, j) })
 		for i, was := range before.Tasks {
 			if now := j.Tasks[i].Status; was.Status.Ended() && now != was.Status {
 				r.do(func() { r.breach("%v went from %s to %s", taskID{j.ID, i}, was.Status, now) })
@@ -323,6 +350,13 @@ func (r records) TrimLog(_ context.Context, id store.LogID, offset int64) error 
 
 func (records) AddJobEvent(context.Context, int, string) error { return nil }
 
+func (r records) Clusters(context.Context) ([]*store.Cluster, error)             { return nil, nil }
+func (r records) RecentUsages(context.Context, time.Time) ([]store.Usage, error) { return nil, nil }
+
+func (r records) SaveJobLine(_ context.Context, realm string, line store.JobLine) error {
+	return r.state.SaveJobLine(r.life, realm, line)
+}
+
 // infra is jobs.Infra.
 type infra struct{ *process }
 
@@ -341,7 +375,54 @@ func (i infra) removeLocked(task taskID) {
 	}
 }
 
+func (i infra) TakeUp(ctx context.Context, o jobs.AttemptSpec, events event.Sink) (*jobs.Part, error) {
+	return nil, mayPass(i.Remove(ctx, o, events))
+}
+
+func mayPass(err error) error {
+	if errors.Is(err, errFault) {
+		return &jobs.NoCapacityError{Err: err}
+	}
+	return err
+}
+
+func (w *world) sizeOf(job *store.ManagedJob) float64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return cmp.Or(w.sizes[job.Submission], 1)
+}
+
+func (w *world) usedOfHost() (used map[string]provider.Size, all float64) {
+	used = map[string]provider.Size{}
+	for _, m := range w.machines {
+		if m.alive() && !m.worker {
+			used[m.id], all = provider.Size{GPUs: m.gpus}, all+m.gpus
+		}
+	}
+	return used, all
+}
+
+func (i infra) Ways(_ context.Context, o jobs.AttemptSpec, where jobs.PlaceRules) ([]jobs.Way, *jobs.Admitted, error) {
+	gpus := i.sizeOf(o.Job)
+	way := jobs.Way{Key: fmt.Sprint(gpus), Providers: []string{""}, Infra: "the cloud"}
+	takes := func(provider.Machine) (scheduler.Amount, bool) { return scheduler.Amount{scheduler.GPUs: gpus}, true }
+	if i.hostGPUs > 0 {
+		way.Site = &jobs.Site{Key: "host", List: func(context.Context) ([]provider.Machine, error) {
+			time.Sleep(i.upTo(20 * time.Millisecond))
+			host := provider.Machine{Name: "host", Size: provider.Size{GPUs: i.hostGPUs}}
+			i.do(func() { host.Used, _ = i.usedOfHost() })
+			return []provider.Machine{host}, nil
+		}}
+	}
+	for index := o.Task; index == o.Task || o.Job.Group && where.Within == nil && index < len(o.Job.Tasks); index++ {
+		way.Parts = append(way.Parts, jobs.Part{Task: index, Nodes: 1, Accelerator: task.Accelerator{Name: "H100", Count: gpus}, Takes: takes})
+	}
+	return []jobs.Way{way}, nil, mayPass(i.hazard())
+}
+
 func (i infra) Provision(ctx context.Context, o jobs.AttemptSpec, _ jobs.PlaceRules, _ event.Sink) (jobs.Provisioned, error) {
+	gpus := i.sizeOf(o.Job)
+	var own *machine
 	made, err := call(i.process, func(context.Context) (made jobs.Provisioned, err error) {
 		if i.strikes(6) {
 			return made, errFault
@@ -350,14 +431,20 @@ func (i infra) Provision(ctx context.Context, o jobs.AttemptSpec, _ jobs.PlaceRu
 		}
 		i.do(func() {
 			i.removeLocked(taskID{o.Job.ID, o.Task})
-			made.Placement = i.addMachine(&machine{owner: taskID{o.Job.ID, o.Task}, nodes: 1 + i.random.IntN(2)}).placement()
+			if _, used := i.usedOfHost(); i.hostGPUs > 0 && used+gpus > i.hostGPUs {
+				i.checkOverbooking(o)
+				return
+			}
+			own = i.addMachine(&machine{owner: taskID{o.Job.ID, o.Task}, nodes: 1 + i.random.IntN(2), gpus: gpus})
+			made.Placement = own.placement()
 		})
+		if own == nil {
+			return made, errFault
+		}
+		o.Named(own.id)
 		return made, wake.After(ctx, i.upTo(10*time.Second))
 	})
-	if errors.Is(err, errFault) {
-		err = &jobs.NoCapacityError{Err: err}
-	}
-	return made, err
+	return made, mayPass(err)
 }
 
 func (i infra) Remove(ctx context.Context, o jobs.AttemptSpec, _ event.Sink) error {

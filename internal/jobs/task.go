@@ -43,6 +43,7 @@ func (t *taskRun) begin(ctx context.Context) error {
 			return err
 		}
 	}
+	t.mayHaveCluster = false
 	return t.set(ctx, func(state *store.JobTask) {
 		t.job.Epoch++
 		next := store.JobAttempt{Number: 1, Epoch: t.job.Epoch, Began: time.Now()}
@@ -76,7 +77,7 @@ func (t *taskRun) finish(ctx context.Context, v outcome) error {
 	}
 	return t.set(ctx, func(state *store.JobTask) {
 		a, now := state.Latest(), time.Now()
-		a.Ended, a.Cause, a.Lost = now, v.cause, v.lost
+		a.Ended, a.Cause, a.Lost, state.Reserved = now, v.cause, v.lost, time.Time{}
 		if a.Started.IsZero() && !v.started.IsZero() {
 			start(state, v.started)
 		}
@@ -123,17 +124,8 @@ func (t *taskRun) release(ctx context.Context) error {
 		if err := t.removeCluster(ctx); err != nil {
 			return err
 		}
-		defer t.soldOut.wakeFirst()
 	}
-	err := t.set(ctx, func(state *store.JobTask) { state.Latest().Released = time.Now() })
-	switch a := t.attemptSpec().Attempt; {
-	case t.job.Pool == "" || a.Placement == nil:
-	case a.Lost:
-		t.pools.release(t.job, a.Placement.ClusterID, avoidWorkerFor)
-	default:
-		t.pools.release(t.job, a.Placement.ClusterID, 0)
-	}
-	return err
+	return t.set(ctx, func(state *store.JobTask) { state.Latest().Released = time.Now() })
 }
 
 func (t *taskRun) removeCluster(ctx context.Context) error {

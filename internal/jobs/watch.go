@@ -51,6 +51,9 @@ func (t *taskRun) watch(ctx context.Context) error {
 		defer helpers.Done()
 		t.revoke(ctx, watching, interrupt)
 	})
+	if t.state().Rules.Preemptible {
+		helpers.Go(func() { t.awaitPreemption(ctx, watching, interrupt) })
+	}
 	if t.job.Group {
 		helpers.Go(func() { t.updateHosts(ctx, watching) })
 		helpers.Go(func() { t.holdAuxiliary(watching) })
@@ -78,7 +81,7 @@ func (t *taskRun) watch(ctx context.Context) error {
 		v = outcome{status: refusal.Status, cause: refusal.Error()}
 	case isStopped, wire.HasCode(err, wire.Superseded) && t.stopped.Err() != nil:
 		v = outcome{status: store.JobCancelled, cause: context.Cause(t.stopped).Error()}
-	case wire.HasCode(err, wire.Superseded): // by an earlier controller, which was ending the task
+	case errors.Is(err, errPreempted), wire.HasCode(err, wire.Superseded): // perhaps by an earlier controller, which was ending the task
 		v = outcome{status: store.JobCancelled, cause: "it was cancelled"}
 	default:
 		return errors.Join(err, log.close())
@@ -86,7 +89,7 @@ func (t *taskRun) watch(ctx context.Context) error {
 	if err := log.close(); err != nil {
 		return err
 	}
-	return t.finish(ctx, t.unlessRevokedForLoss(ctx, v))
+	return t.finish(ctx, t.unlessRevokedForLoss(ctx, t.unlessPreempted(v)))
 }
 
 // followToEnd keeps a connection to the head. The provider is asked only while there
@@ -228,6 +231,11 @@ func (t *taskRun) revoke(ctx, watching context.Context, interrupt context.Cancel
 	if how := stop.how; t.job.Pool == "" && (!how.Graceful || how.Timeout > 0) {
 		expired = time.After(cmp.Or(how.Timeout, cancelGrace))
 	}
+	t.revokeOnHead(watching, expired, func() { interrupt(stop) })
+}
+
+// revokeOnHead tells the head until it has heard, and returns when the watch ends. It calls giveUp if that is not before expired.
+func (t *taskRun) revokeOnHead(watching context.Context, expired <-chan time.Time, giveUp func()) {
 	var telling sync.WaitGroup
 	defer telling.Wait()
 	telling.Go(func() {
@@ -240,7 +248,7 @@ func (t *taskRun) revoke(ctx, watching context.Context, interrupt context.Cancel
 	})
 	select {
 	case <-expired:
-		interrupt(stop)
+		giveUp()
 	case <-watching.Done():
 	}
 }

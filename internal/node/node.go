@@ -98,8 +98,8 @@ func (c Client) Cancel(ctx context.Context, req wire.CancelRequest) ([]wire.Job,
 }
 
 // Revoke ends an attempt of a managed job, or keeps it from starting.
-func (c Client) Revoke(ctx context.Context, attempt wire.Attempt) error {
-	_, err := call(ctx, c, wire.Revoke, attempt)
+func (c Client) Revoke(ctx context.Context, req wire.Revocation) error {
+	_, err := call(ctx, c, wire.Revoke, req)
 	return err
 }
 

@@ -54,8 +54,11 @@ func (s *Server) submissions() jobs.StoredSubmissions {
 
 func (s *Server) runJobs(ctx context.Context) error {
 	infra := jobs.Clusters{Submissions: s.submissions(), Store: s.state}
-	c := &jobs.Controller{Records: s.state, Infra: infra, ServerOwner: s.Service.Accounts.Hosting.OwnerID, Signals: &s.Service.JobSignals}
-	c.Results = jobs.NewResults(infra, s.Service.Accounts.Hosting)
+	hosting := s.Service.Accounts.Hosting
+	c := &jobs.Controller{
+		Records: s.state, Infra: infra, Results: jobs.NewResults(infra, hosting), Config: hosting.Config,
+		ServerOwner: hosting.OwnerID, Signals: &s.Service.JobSignals,
+	}
 	return c.Run(ctx)
 }
 

@@ -68,6 +68,8 @@ type ManagedJob struct {
 	Workspace   string `json:"workspace"`
 	Pool        string `json:"pool,omitempty"`
 	Priority    int    `json:"priority"`
+	// Limits is set if the job was submitted to a user's own server with other limits than that server's.
+	Limits *Limits `json:"limits,omitempty"`
 
 	// Group means that the tasks run side by side, and not in turn.
 	Group bool      `json:"group,omitempty"`
@@ -100,6 +102,13 @@ type JobSchedule struct {
 	Runs []int `json:"runs,omitempty"`
 }
 
+// Limits is the most that a job's owner may have at once. Nil is no limit.
+type Limits struct {
+	HourlyCost *float64 `json:"hourly_cost,omitempty"`
+	GPUs       *float64 `json:"gpus,omitempty"`
+	Clusters   *float64 `json:"clusters,omitempty"`
+}
+
 // Cancellation says how to end a job.
 type Cancellation struct {
 	// Graceful waits for its processes to end, for at most Timeout if that is set.
@@ -121,6 +130,8 @@ type JobTask struct {
 	Warning string    `json:"warning,omitempty"`
 	Started time.Time `json:"started,omitzero"`
 	Ended   time.Time `json:"ended,omitzero"`
+	// Reserved is since when the queue has kept machines for it, if it does.
+	Reserved time.Time `json:"reserved,omitzero"`
 	// Recoveries counts every attempt after the first, and Restarts those that an error used up.
 	Recoveries int `json:"recoveries"`
 	Restarts   int `json:"restarts"`
@@ -144,6 +155,7 @@ type JobRules struct {
 	FreeCodes   []int         `json:"free_codes,omitempty"`
 	MaxDuration time.Duration `json:"max_duration,omitempty"`
 	Callback    bool          `json:"callback,omitempty"`
+	Preemptible bool          `json:"preemptible,omitempty"`
 	// An Auxiliary task of a group is ended Linger after the others have succeeded.
 	Auxiliary bool          `json:"auxiliary,omitempty"`
 	Linger    time.Duration `json:"linger,omitempty"`
@@ -165,6 +177,15 @@ type JobAttempt struct {
 	// Cause says why it did not succeed. Lost means that the infrastructure was at fault.
 	Cause string `json:"cause,omitempty"`
 	Lost  bool   `json:"lost,omitempty"`
+	// Preemption is set before the attempt is told to give its machines to another job.
+	Preemption *Preemption `json:"preemption,omitempty"`
+}
+
+// Preemption says why an attempt has to end, and how long it has.
+type Preemption struct {
+	Cause string        `json:"cause"`
+	At    time.Time     `json:"at"`
+	Grace time.Duration `json:"grace"`
 }
 
 // Placement is the machines of an attempt.
@@ -179,6 +200,9 @@ type Placement struct {
 	// HourlyCost, in USD, runs from Since. It is 0 on a pool, which is paid for with or without jobs.
 	HourlyCost float64   `json:"hourly_cost,omitempty"`
 	Since      time.Time `json:"since"`
+	// GPUs counts the accelerators of all its nodes, which have that name. It is 0 on a pool.
+	GPUs        float64 `json:"gpus,omitempty"`
+	Accelerator string  `json:"accelerator,omitempty"`
 	// Share is how much of a pool's worker it holds.
 	Share WorkerFraction `json:"share,omitzero"`
 }

@@ -17,9 +17,11 @@ type Usage struct {
 	ClusterName string
 	OwnerID     string
 	OwnerName   string
-	Offer       provider.Offer
-	Request     provider.Request
-	Started     time.Time
+	// Workspace is empty for a cluster that was gone before workspaces were recorded here.
+	Workspace string
+	Offer     provider.Offer
+	Request   provider.Request
+	Started   time.Time
 	// Ended is zero while the cluster runs.
 	Ended time.Time
 }
@@ -35,12 +37,15 @@ func (u Usage) Duration(now time.Time) time.Duration {
 // HourlyCost is for all the nodes, in USD.
 func (u Usage) HourlyCost() float64 { return u.Offer.HourlyCost * float64(u.Request.NumNodes) }
 
+// GPUs is for all the nodes.
+func (u Usage) GPUs() float64 { return u.Offer.Accelerator.Count * float64(u.Request.NumNodes) }
+
 // StartUsage opens a span, unless the cluster has an open one.
 func (s *Store) StartUsage(ctx context.Context, c *Cluster, at time.Time) error {
 	request := provider.Request{Resources: c.Request.Resources, NumNodes: c.Request.NumNodes}
 	_, err := s.exec(ctx, "recording the cluster's cost", `INSERT INTO cluster_usage
-		(cluster_id, cluster_name, owner_id, owner_name, offer, request, started_at, ended_at) VALUES ($1, $2, $3, $4, $5, $6, $7, 0)
-		ON CONFLICT DO NOTHING`, c.ID, c.Name, c.OwnerID, c.OwnerName, toJSON(c.Offer), toJSON(request), at.UnixMilli())
+		(cluster_id, cluster_name, owner_id, owner_name, workspace, offer, request, started_at, ended_at) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0)
+		ON CONFLICT DO NOTHING`, c.ID, c.Name, c.OwnerID, c.OwnerName, c.Workspace, toJSON(c.Offer), toJSON(request), at.UnixMilli())
 	return err
 }
 
@@ -53,10 +58,20 @@ func (s *Store) EndUsage(ctx context.Context, c *Cluster, at time.Time) error {
 
 // Usages returns, oldest first, all the spans of each cluster that has been paid for since a time or is on record.
 func (s *Store) Usages(ctx context.Context, since time.Time) ([]Usage, error) {
+	return s.usages(ctx, `cluster_id IN (SELECT cluster_id FROM cluster_usage WHERE ended_at >= $1 UNION SELECT id FROM clusters)`, since)
+}
+
+// RecentUsages returns the spans that are open, or have ended since a time.
+func (s *Store) RecentUsages(ctx context.Context, since time.Time) ([]Usage, error) {
+	return s.usages(ctx, `ended_at = 0 OR ended_at >= $1`, since)
+}
+
+func (s *Store) usages(ctx context.Context, condition string, since time.Time) ([]Usage, error) {
 	return collect(ctx, s, "reading costs", func(rows *sql.Rows) (u Usage, err error) {
 		var started, ended int64
 		var offer, request sql.RawBytes
-		if err := rows.Scan(&u.ClusterID, &u.ClusterName, &u.OwnerID, &u.OwnerName, &offer, &request, &started, &ended); err != nil {
+		err = rows.Scan(&u.ClusterID, &u.ClusterName, &u.OwnerID, &u.OwnerName, &u.Workspace, &offer, &request, &started, &ended)
+		if err != nil {
 			return u, err
 		}
 		u.Started = time.UnixMilli(started)
@@ -67,7 +82,6 @@ func (s *Store) Usages(ctx context.Context, since time.Time) ([]Usage, error) {
 			return u, fmt.Errorf("the costs of %s are damaged: %w", u.ClusterName, err)
 		}
 		return u, nil
-	}, `SELECT cluster_id, cluster_name, owner_id, owner_name, offer, request, started_at, ended_at FROM cluster_usage
-		WHERE cluster_id IN (SELECT cluster_id FROM cluster_usage WHERE ended_at >= $1 UNION SELECT id FROM clusters)
-		ORDER BY started_at`, since.UnixMilli())
+	}, `SELECT cluster_id, cluster_name, owner_id, owner_name, workspace, offer, request, started_at, ended_at FROM cluster_usage
+		WHERE `+condition+` ORDER BY started_at`, since.UnixMilli())
 }

@@ -18,7 +18,8 @@ const maxNodes = 10_000
 
 func topLevelKeys() []string {
 	return strings.Fields(`name num_nodes setup run workdir envs secrets managed_secrets resources file_mounts volumes
-		config service pool event_callback api_server_access inputs outputs max_duration schedule credentials artifacts keep_failed notify`)
+		config service pool event_callback api_server_access inputs outputs max_duration schedule credentials artifacts keep_failed notify
+		preemptible`)
 }
 
 // pattern compiles an expression on first use, so that commands that read no task do not pay for it.
@@ -87,6 +88,7 @@ func (p *parser) read(root *yamlfile.Node) *Task {
 		APIServerAccess: root.Get("api_server_access").OptionalBool(),
 		Inputs:          readDataset(root.Get("inputs")),
 		Outputs:         readDataset(root.Get("outputs")),
+		Preemptible:     root.Get("preemptible").Bool(),
 	}
 	if limit := root.Get("max_duration"); limit != nil {
 		t.MaxDuration = limit.Duration(time.Minute)

@@ -38,6 +38,7 @@ const (
 	SettingSecretReferences Setting = "managed_secrets (or a secrets:NAME reference)"
 	SettingEventCallback    Setting = "event_callback"
 	SettingSchedule         Setting = "schedule"
+	SettingPreemptible      Setting = "preemptible"
 
 	SettingArtifacts  Setting = "artifacts"
 	SettingKeepFailed Setting = "keep_failed"
@@ -78,6 +79,7 @@ func (t *Task) Settings() []Setting {
 	used.add(SettingSecretReferences, len(t.SecretReferences) > 0)
 	used.add(SettingEventCallback, t.EventCallback != "")
 	used.add(SettingSchedule, t.Schedule != nil)
+	used.add(SettingPreemptible, t.Preemptible)
 	used.add(SettingArtifacts, len(t.Artifacts) > 0)
 	used.add(SettingKeepFailed, t.KeepFailed > 0)
 	used.add(SettingNotify, len(t.Notify) > 0)

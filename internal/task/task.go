@@ -41,6 +41,8 @@ type Task struct {
 	Pool          *Pool        `json:"pool,omitempty"`
 	EventCallback string       `json:"event_callback,omitempty"`
 	Schedule      *Schedule    `json:"schedule,omitempty"`
+	// Preemptible lets the queue end the job to give back GPUs that it has borrowed.
+	Preemptible bool `json:"preemptible,omitempty"`
 	// APIServerAccess is nil for the default, which is true.
 	APIServerAccess *bool    `json:"api_server_access,omitempty"`
 	Inputs          *Dataset `json:"inputs,omitempty"`

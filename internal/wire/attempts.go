@@ -1,9 +1,11 @@
 package wire
 
+import "time"
+
 // Calls about the attempts of managed jobs.
 const (
 	// Revoke cancels every attempt of a series up to the given one, and refuses them from then on.
-	Revoke Method[Attempt, None] = "attempts.revoke"
+	Revoke Method[Revocation, None] = "attempts.revoke"
 	// SetHosts makes names resolve on every node. It returns why they are only in HostsFile, if so.
 	SetHosts Method[[]Host, string] = "hosts.set"
 )
@@ -19,6 +21,13 @@ const HostsFile = ".sky/jobgroup_hosts"
 type Attempt struct {
 	Series string `json:"series"`
 	Epoch  int    `json:"epoch"`
+}
+
+// Revocation ends an attempt.
+type Revocation struct {
+	Attempt
+	// Grace is the time between SIGTERM and SIGKILL, or 0 for the usual.
+	Grace time.Duration `json:"grace,omitempty"`
 }
 
 // Host is a name for an address.

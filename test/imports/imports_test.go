@@ -41,12 +41,16 @@ var layers = map[string][]string{
 		"store", "task", "upload", "wire", "filesync", "artifacts",
 	},
 	"controller": {"task", "config", "plan", "provider", "store", "node", "wire", "filesync", "cluster"},
-	"jobs":       {"admission", "artifacts", "config", "auth", "cluster", "managed", "node", "plan", "pools", "provider", "store", "task", "upload", "wire"},
-	"artifacts":  {"filesync", "snapshot", "store", "wire"},
-	"snapshot":   {"store", "filesync"},
-	"server":     {"api", "auth", "config", "filesync", "jobs", "serve", "snapshot", "store", "upload", "wire"},
-	"session":    {"admission", "api", "auth", "config", "controller", "server", "task", "upload"},
-	"cli":        {"api", "auth", "config", "controller", "server", "session", "sshentry", "task", "upload"},
+	"scheduler":  {},
+	"jobs": {
+		"admission", "artifacts", "auth", "cluster", "config", "managed", "node", "plan", "pools", "provider", "scheduler", "store", "task",
+		"upload", "wire",
+	},
+	"artifacts": {"filesync", "snapshot", "store", "wire"},
+	"snapshot":  {"store", "filesync"},
+	"server":    {"api", "auth", "config", "filesync", "jobs", "serve", "snapshot", "store", "upload", "wire"},
+	"session":   {"admission", "api", "auth", "config", "controller", "server", "task", "upload"},
+	"cli":       {"api", "auth", "config", "controller", "server", "session", "sshentry", "task", "upload"},
 }
 
 func layerOf(pkg string) string {

@@ -56,9 +56,15 @@ func (q *Queue) followsLocked(j *job) bool {
 }
 
 // Revoke implements wire.Revoke.
-func (q *Queue) Revoke(_ context.Context, a wire.Attempt) (wire.None, error) {
+func (q *Queue) Revoke(_ context.Context, req wire.Revocation) (wire.None, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	a := req.Attempt
+	for _, j := range q.active {
+		if j.Spec.Attempt == a && !j.Status.Ended() {
+			j.Grace = req.Grace
+		}
+	}
 	known := q.epochs[a.Series] > a.Epoch
 	q.supersedeLocked(a)
 	q.scheduleLocked()

@@ -36,7 +36,7 @@ func TestOneAttemptAtATime(t *testing.T) {
 			t.Errorf("the outcome is %+v, %v", outcome, err)
 		}
 
-		if _, err := c.Revoke(t.Context(), wire.Attempt{Series: "train", Epoch: 7}); err != nil {
+		if _, err := c.Revoke(t.Context(), wire.Revocation{Attempt: wire.Attempt{Series: "train", Epoch: 7}}); err != nil {
 			t.Fatal(err)
 		}
 		c.crash()

@@ -203,7 +203,7 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 		select {
 		case <-cancelled:
 			cancelled = nil
-			stop(outcome{status: wire.Cancelled}, stopGrace)
+			stop(outcome{status: wire.Cancelled}, cmp.Or(s.job.Grace, stopGrace))
 		case <-overdue:
 			reason := fmt.Sprintf("it ran past its max_duration of %s", s.job.Spec.MaxDuration)
 			stop(outcome{status: wire.Failed, overdue: true, reason: reason}, stopGrace)

@@ -14,6 +14,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/agent/joblog"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -37,6 +38,8 @@ type job struct {
 	// Released means that no process of the job is left and its log is complete.
 	// A cancelled job has ended before that.
 	Released bool `json:"released,omitempty"`
+	// Grace is what the job's cancellation gives it between SIGTERM and SIGKILL, if not the usual.
+	Grace time.Duration `json:"grace,omitempty"`
 
 	log       *joblog.Log
 	cancelled context.Context //nolint:containedctx // ends when the user cancels the job

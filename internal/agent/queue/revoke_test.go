@@ -23,13 +23,13 @@ func TestARepeatedRevocationIsSaved(t *testing.T) {
 	if err := os.Mkdir(obstacle, 0o700); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := q.Revoke(t.Context(), attempt); err == nil {
+	if _, err := q.Revoke(t.Context(), wire.Revocation{Attempt: attempt}); err == nil {
 		t.Fatal("what could not be saved passed for saved")
 	}
 	if err := os.Remove(obstacle); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := q.Revoke(t.Context(), attempt); err != nil {
+	if _, err := q.Revoke(t.Context(), wire.Revocation{Attempt: attempt}); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := open().Submit(t.Context(), wire.JobSpec{Attempt: attempt}); err == nil ||

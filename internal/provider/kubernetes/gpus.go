@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
@@ -64,5 +66,9 @@ func (p *Provider) gpusIn(ctx context.Context, place provider.Place) (gpus provi
 // usage returns what all pods, in all namespaces, have requested.
 func usage(ctx context.Context, client *kubeapi.Client) (fleet.Usage, error) {
 	used := fleet.Usage{}
-	return used, client.Pods().In("").Each(ctx, kubeapi.Filter{Fields: "status.phase!=Succeeded,status.phase!=Failed"}, used.Add)
+	return used, eachLivePod(ctx, client, used.Add)
+}
+
+func eachLivePod(ctx context.Context, client *kubeapi.Client, visit func(*corev1.Pod)) error {
+	return client.Pods().In("").Each(ctx, kubeapi.Filter{Fields: "status.phase!=Succeeded,status.phase!=Failed"}, visit)
 }

@@ -102,6 +102,8 @@ func (l *launch) placeMissing(ctx context.Context, taken []string) error {
 	if err != nil {
 		return err
 	}
+	unplanned := func(s hostReply) int { return min(0, slices.Index(l.spec.Machines, s.target.Address)) }
+	slices.SortStableFunc(v.free, func(a, b hostReply) int { return unplanned(b) - unplanned(a) })
 	for ; len(missing) > 0; missing = l.missing() {
 		if len(v.free) < len(missing) {
 			return v.shortOf(len(l.nodes), len(l.nodes)-len(missing)+len(v.free))

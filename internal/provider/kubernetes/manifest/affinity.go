@@ -15,7 +15,7 @@ const labelBinpack = "skypilot-binpack"
 
 // addAffinity comes after pod_config. Merged as a list, a term of the user's
 // would be an alternative to aloft's, and let the pod land on the wrong GPU.
-func (c *Cluster) addAffinity(pod *corev1.Pod) {
+func (c *Cluster) addAffinity(pod *corev1.Pod, index int) {
 	affinity := cmp.Or(pod.Spec.Affinity, &corev1.Affinity{})
 	nodes := cmp.Or(affinity.NodeAffinity, &corev1.NodeAffinity{})
 	near := cmp.Or(affinity.PodAffinity, &corev1.PodAffinity{})
@@ -30,11 +30,16 @@ func (c *Cluster) addAffinity(pod *corev1.Pod) {
 			corev1.Toleration{Key: key, Operator: corev1.TolerationOpEqual, Value: c.Placement.Spot[key], Effect: corev1.TaintEffectNoSchedule})
 	}
 
-	// GPU pods pack together, and the others keep off GPU nodes, so that whole nodes stay free.
-	if c.Offer.Accelerator.Count > 0 {
+	// GPU pods pack together, and the others keep off GPU nodes, so that whole nodes stay free. aloft's queue has done that already.
+	switch {
+	case index < len(c.Machines): // only a preference, as the queue does not know all that rules a node out
+		named := fleet.Term{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: c.Machines[index : index+1]}}
+		nodes.PreferredDuringSchedulingIgnoredDuringExecution = append(nodes.PreferredDuringSchedulingIgnoredDuringExecution,
+			corev1.PreferredSchedulingTerm{Weight: 100, Preference: corev1.NodeSelectorTerm{MatchFields: named}})
+	case c.Offer.Accelerator.Count > 0:
 		near.PreferredDuringSchedulingIgnoredDuringExecution = append(near.PreferredDuringSchedulingIgnoredDuringExecution,
 			corev1.WeightedPodAffinityTerm{Weight: 1, PodAffinityTerm: podsWith(labelBinpack, "gpu", corev1.LabelHostname)})
-	} else if len(c.Placement.AvoidLabels) > 0 {
+	case len(c.Placement.AvoidLabels) > 0:
 		var plain corev1.NodeSelectorTerm
 		for _, key := range c.Placement.AvoidLabels {
 			plain.MatchExpressions = append(plain.MatchExpressions,
@@ -52,7 +57,7 @@ func (c *Cluster) addAffinity(pod *corev1.Pod) {
 	case c.Request.NumNodes == 1:
 	case pod.Spec.HostNetwork: // two pods on one host would share its ports
 		apart.RequiredDuringSchedulingIgnoredDuringExecution = append(apart.RequiredDuringSchedulingIgnoredDuringExecution, siblings)
-	default:
+	case len(c.Machines) == 0:
 		apart.PreferredDuringSchedulingIgnoredDuringExecution = append(apart.PreferredDuringSchedulingIgnoredDuringExecution,
 			corev1.WeightedPodAffinityTerm{Weight: 100, PodAffinityTerm: siblings})
 	}

@@ -65,7 +65,7 @@ func (c *Cluster) Pod(index int) (*corev1.Pod, error) {
 	daemonsToSidecars(&pod)
 	optOutOfMesh(&pod)
 	c.requestStorage(&pod)
-	c.addAffinity(&pod)
+	c.addAffinity(&pod, index)
 	c.setImagePolicy(&pod)
 	setNumericUser(&pod)
 	c.addMounts(&pod)

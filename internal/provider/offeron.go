@@ -7,6 +7,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/hardware"
 	"github.com/aloft-run/aloft/internal/hardware/accelerator"
+	"github.com/aloft-run/aloft/internal/hardware/claims"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
@@ -48,4 +49,21 @@ func OfferOn(machine hardware.Machine, name string, want task.Resources, nodes i
 func Satisfies(query task.DeviceQuery, name string) bool {
 	device, known := accelerator.Lookup(name)
 	return known && query.Accepts(task.Device{Maker: device.Maker, MemoryGB: device.MemoryGB})
+}
+
+// NeedOfGPUs is the NodeNeed of a provider that rations only GPUs. It is nil for a node that has none.
+func NeedOfGPUs(offer Offer, suits func(Machine) bool) *NodeNeed {
+	if offer.Accelerator.Count == 0 {
+		return nil
+	}
+	return &NodeNeed{Size: Size{GPUs: offer.Accelerator.Count}, Suits: suits}
+}
+
+// MachineWithClaims is a Machine of such a provider.
+func MachineWithClaims(name string, has hardware.Machine, held []claims.Claim) Machine {
+	machine := Machine{Name: name, Size: Size{GPUs: float64(len(has.GPUs))}, Used: map[string]Size{}}
+	for _, claim := range held {
+		machine.Used[claim.Holder] = machine.Used[claim.Holder].Plus(Size{GPUs: float64(len(claim.GPUs))})
+	}
+	return machine
 }

@@ -1,0 +1,303 @@
+package jobs
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/scheduler"
+	"github.com/aloft-run/aloft/internal/store"
+)
+
+const (
+	// launchAllowance is what launching and removing a cluster are taken to add to a task's max_duration.
+	launchAllowance = 2 * time.Minute
+	// arrivalPatience is how long the jobs behind one wait for it to look at the offers, and join the line.
+	arrivalPatience = 5 * time.Second
+	// heldBackAtMost bounds the sum of such waits.
+	heldBackAtMost = 30 * time.Second
+)
+
+// queue is a controller's account of who waits and who holds what. It is rebuilt from the records, so it may be lost at any time.
+type queue struct {
+	changed wake.Signal
+
+	mu sync.Mutex
+	// tickets may still have some that have left.
+	tickets  []*ticket
+	holdings map[taskKey]*holding
+	// expected are the jobs that are about to join the line. Those behind them wait, or a sweep would start in any order.
+	expected map[int]*arrival
+	sites    map[string]*listing
+	// avoided keeps jobs off some workers of pools, by their cluster's ID, until a time.
+	avoided  map[string]time.Time
+	throttle throttle
+}
+
+type taskKey struct{ job, task int }
+
+func (t *taskRun) key() taskKey { return taskKey{t.job.ID, t.index} }
+
+// rank is as much of the scheduler's order as can be told from one job.
+type rank struct {
+	recovering, reserved bool
+	priority, job        int
+}
+
+func (r rank) isAhead(of rank) bool {
+	count := func(flag bool) int {
+		if flag {
+			return 1
+		}
+		return 0
+	}
+	return cmp.Or(count(of.recovering)-count(r.recovering), of.priority-r.priority, count(of.reserved)-count(r.reserved), r.job-of.job) < 0
+}
+
+// arrival is a job that is expected. Its deadline is zero until it has begun to look at the offers.
+type arrival struct {
+	rank
+	deadline time.Time
+}
+
+// ticket is a task's place in the line.
+type ticket struct {
+	run        *taskRun
+	ways       []Way
+	recovering bool
+	// limit is the task's max_duration, and deadline when that is up, if it has started before.
+	limit    time.Duration
+	deadline time.Time
+
+	arrived  time.Time
+	reserved time.Time
+	// heldBack is since when it could have started, but for a job that is expected.
+	heldBack time.Time
+	reason   string
+	hasLeft  bool
+	// answer gets nil once the task has a holding, or why it never will. news says that reserved has changed.
+	answer chan error
+	news   chan struct{}
+}
+
+func (t *ticket) rank() rank {
+	return rank{t.recovering, !t.reserved.IsZero(), t.run.job.Priority, t.run.job.ID}
+}
+
+// duration is the longest that the task can hold its machines, or 0.
+func (t *ticket) duration(now time.Time) time.Duration {
+	switch {
+	case !t.deadline.IsZero():
+		return max(0, t.deadline.Sub(now)) + launchAllowance
+	case t.limit > 0:
+		return t.limit + launchAllowance
+	}
+	return 0
+}
+
+// holding is what a task has been given, from before its launch until its machines are gone.
+type holding struct {
+	run *taskRun
+	grant
+	// cluster is empty until the launch has picked a name.
+	cluster string
+	// total counts against limits.
+	total       scheduler.Amount
+	accelerator string
+	began, end  time.Time
+	// epoch is that of the attempt, once it runs.
+	epoch                int
+	preemptible, leaving bool
+	// slot is set while its launch counts among those that are under way.
+	slot *launchSlot
+}
+
+// grant is the queue's leave to launch. It is empty for a cluster that an earlier controller launched.
+type grant struct {
+	way    *Way
+	part   *Part
+	nodes  []plannedNode
+	limits config.Limits
+	// worker is set on a pool.
+	worker Worker
+	// trial is set if the task is tried though that site has no room, in case the site grows.
+	trial *listing
+}
+
+type plannedNode struct {
+	site, machine string
+	takes         scheduler.Amount
+}
+
+func newQueue() *queue {
+	return &queue{
+		holdings: map[taskKey]*holding{}, expected: map[int]*arrival{}, sites: map[string]*listing{}, avoided: map[string]time.Time{},
+		throttle: throttle{shortages: map[string]*shortage{}},
+	}
+}
+
+// change runs work under the lock, and has the scheduler look again.
+func (q *queue) change(work func()) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	work()
+	q.changed.Broadcast()
+}
+
+// isRecovery reports whether a task's open attempt follows one that it did not give up for another job.
+func isRecovery(state store.JobTask) bool {
+	before := slices.DeleteFunc(slices.Clone(state.Attempts), func(a store.JobAttempt) bool { return a.Ended.IsZero() })
+	return len(before) > 0 && before[len(before)-1].Preemption == nil
+}
+
+// takeUp makes the account of a job agree with its record, which has just been claimed.
+func (q *queue) takeUp(r *jobRun) {
+	q.change(func() {
+		var next *arrival
+		isPlaced := false
+		for _, t := range r.tasks {
+			state := t.state()
+			q.dropLocked(t.key())
+			if a := state.Latest(); a != nil && a.Placement != nil && a.Released.IsZero() {
+				q.trackLocked(t, state)
+				isPlaced = true
+			} else if next == nil && !state.Status.Ended() {
+				next = &arrival{rank: rankOf(r.job, state)}
+			}
+		}
+		if next != nil && !isPlaced && !r.job.Held {
+			q.expected[r.job.ID] = next
+		}
+	})
+}
+
+// expectAgain keeps a task's place while it goes back into the line.
+func (q *queue) expectAgain(t *taskRun) { q.change(func() { q.expectLocked(t, t.state()) }) }
+
+func (q *queue) expectLocked(t *taskRun, state store.JobTask) {
+	q.expected[t.job.ID] = &arrival{rankOf(t.job, state), time.Now().Add(arrivalPatience)}
+}
+
+func rankOf(job *store.ManagedJob, state store.JobTask) rank {
+	return rank{isRecovery(state), !state.Reserved.IsZero(), job.Priority, job.ID}
+}
+
+// expectWithin bounds how much longer others wait for a job to join the line.
+func (q *queue) expectWithin(job int, patience time.Duration) {
+	q.change(func() {
+		if a := q.expected[job]; a != nil {
+			a.deadline = time.Now().Add(patience)
+		}
+	})
+}
+
+// track keeps a task's holding in step with its record.
+func (q *queue) track(t *taskRun, state store.JobTask) {
+	if a := state.Latest(); a != nil && (a.Placement != nil || !a.Released.IsZero()) {
+		q.change(func() { q.trackLocked(t, state) })
+	}
+}
+
+func (q *queue) trackLocked(t *taskRun, state store.JobTask) {
+	a, h := state.Latest(), q.holdings[t.key()]
+	where := a.Placement
+	if !a.Released.IsZero() {
+		if h != nil && where != nil {
+			q.freeLocked(t, where, a.Lost)
+			if state.Status == store.JobRecovering { // it may well want the same machines again
+				q.expectLocked(t, state)
+			}
+		}
+		q.dropLocked(t.key())
+		return
+	}
+	if h == nil {
+		h = &holding{began: where.Since}
+		q.holdings[t.key()] = h
+	}
+	h.run, h.cluster, h.epoch, h.accelerator = t, where.Cluster, a.Epoch, where.Accelerator
+	h.total = scheduler.Amount{scheduler.GPUs: where.GPUs, scheduler.Clusters: 1, scheduler.HourlyCost: where.HourlyCost}
+	if t.job.Pool != "" {
+		h.cluster, h.total = "", scheduler.Amount{}
+		h.nodes = []plannedNode{{poolSite(t.job.Pool), where.ClusterID, amountOfShare(where.Share)}}
+	}
+	h.preemptible = state.Rules.Preemptible && a.NodeJobID != 0 && a.Ended.IsZero()
+	h.leaving = h.leaving || a.Preemption != nil
+	if limit := state.Rules.MaxDuration; limit > 0 && !state.Started.IsZero() {
+		h.end = state.Started.Add(limit)
+	}
+}
+
+// freeLocked lets the next job have machines that are gone, without waiting for their site to be listed again.
+func (q *queue) freeLocked(t *taskRun, where *store.Placement, lost bool) {
+	switch {
+	case t.job.Pool == "":
+		q.throttle.retryOn(where.Place.Provider)
+		for _, site := range q.sites {
+			site.remove(where.Cluster)
+		}
+	case lost:
+		q.avoided[where.ClusterID] = time.Now().Add(avoidWorkerFor)
+	}
+}
+
+// drop takes back what some tasks were granted and have not used.
+func (q *queue) drop(tasks ...*taskRun) {
+	q.change(func() {
+		for _, t := range tasks {
+			q.dropLocked(t.key())
+		}
+	})
+}
+
+func (q *queue) dropLocked(key taskKey) {
+	if h := q.holdings[key]; h != nil {
+		q.endLaunch(h)
+		delete(q.holdings, key)
+	}
+}
+
+func (q *queue) endLaunch(h *holding) {
+	q.throttle.release(h.slot)
+	if h.trial != nil {
+		h.trial.tried, h.trial = nil, nil
+	}
+}
+
+// granted returns a task's grant, if it has one.
+func (q *queue) granted(t *taskRun) (grant, bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if h := q.holdings[t.key()]; h != nil {
+		return h.grant, true
+	}
+	return grant{}, false
+}
+
+// onHolding changes a task's holding, if it has one.
+func (q *queue) onHolding(t *taskRun, change func(*holding)) {
+	q.change(func() {
+		if h := q.holdings[t.key()]; h != nil {
+			change(h)
+		}
+	})
+}
+
+// resume gives a task the place that an earlier controller got for it in its provider's queue.
+func (q *queue) resume(t *taskRun, part *Part) {
+	q.change(func() {
+		delete(q.expected, t.job.ID)
+		q.dropLocked(t.key())
+		q.holdings[t.key()] = &holding{run: t, total: part.total(), accelerator: part.Accelerator.Name, began: time.Now()}
+	})
+}
+
+func (q *queue) join(t *ticket) {
+	q.change(func() {
+		delete(q.expected, t.run.job.ID)
+		t.arrived, q.tickets = time.Now(), append(q.tickets, t)
+	})
+}

@@ -1,0 +1,84 @@
+package jobs
+
+import (
+	"context"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/store"
+)
+
+const (
+	// admissionLife is how long a task that joined the line may launch without being admitted again.
+	admissionLife = 10 * time.Second
+	// reservationLag keeps reservations that last a moment out of the records.
+	reservationLag = time.Second
+)
+
+func (t *taskRun) waysKey() waysKey { return waysKey{t.job.Submission, t.index} }
+
+// awaitTurn puts the task in the line, and returns once the scheduler has started it, or seeking has ended.
+// Records are written under ctx.
+func (t *taskRun) awaitTurn(ctx, seeking context.Context, lookUp func() ([]Way, error)) (_ grant, err error) {
+	state := t.state()
+	own := &ticket{
+		run: t, recovering: isRecovery(state) || t.hasGroupPlace(), reserved: state.Reserved,
+		limit: state.Rules.MaxDuration, deadline: t.attemptSpec().Deadline, answer: make(chan error, 1), news: make(chan struct{}, 1),
+	}
+	if own.ways, err = lookUp(); err != nil {
+		return grant{}, err
+	}
+	if len(own.ways[0].Parts) > 1 { // a group lasts as long as its longest task
+		own.limit, own.deadline = 0, time.Time{}
+	}
+	t.queue.join(own)
+	err = t.standInLine(ctx, seeking, own, lookUp)
+	if err != nil {
+		t.queue.change(func() { own.hasLeft = true })
+		t.dropGrants() // its turn may have come at that very moment
+		return grant{}, err
+	}
+	granted, _ := t.queue.granted(t)
+	return granted, nil
+}
+
+func (t *taskRun) standInLine(ctx, seeking context.Context, own *ticket, lookUp func() ([]Way, error)) (err error) {
+	stale, look := time.After(admissionLife), time.After(waysLife)
+	var record <-chan time.Time
+	for err == nil {
+		select {
+		case err := <-own.answer:
+			return err
+		case <-seeking.Done():
+			err = context.Cause(seeking)
+		case <-stale:
+			t.admitted.Store(nil)
+		case <-look: // places come and go while a job waits
+			if ways, err := lookUp(); err == nil {
+				t.queue.change(func() { own.ways = ways })
+			}
+			stale, look = time.After(admissionLife), time.After(waysLife)
+		case <-own.news:
+			if record == nil {
+				record = time.After(reservationLag)
+			}
+		case <-record:
+			record = nil
+			t.queue.mu.Lock()
+			since := own.reserved
+			t.queue.mu.Unlock()
+			if err = t.set(ctx, func(state *store.JobTask) { state.Reserved = since }); err != nil {
+				err = unsavedError{err}
+			}
+		}
+	}
+	return err
+}
+
+// dropGrants gives back what the task was granted. The task that picks a group's place was granted for them all.
+func (t *taskRun) dropGrants() {
+	if t.job.Group && !t.hasGroupPlace() {
+		t.queue.drop(t.tasks...)
+	} else {
+		t.queue.drop(t)
+	}
+}
