@@ -23,6 +23,8 @@ type ClusterCost struct {
 	ID    string `json:"id"`
 	Owner Caller `json:"owner"`
 	Infra string `json:"infra"`
+	// Workspace is empty for a cluster that was gone before costs were kept by workspace.
+	Workspace string `json:"workspace"`
 	// Status is TERMINATED for a cluster that is gone.
 	Status    string         `json:"status"`
 	NumNodes  int            `json:"num_nodes"`
@@ -31,6 +33,7 @@ type ClusterCost struct {
 	// Spans are the times in which it was paid for, oldest first.
 	Spans      []Span        `json:"spans"`
 	Duration   time.Duration `json:"duration"`
+	GPUHours   float64       `json:"gpu_hours"`
 	HourlyCost float64       `json:"hourly_cost"`
 	Cost       float64       `json:"cost"`
 }
@@ -79,7 +82,7 @@ func costsSince(ctx context.Context, m *cluster.Manager, since time.Time) ([]Clu
 		if _, seen := positions[u.ClusterID]; !seen {
 			positions[u.ClusterID] = len(costs)
 			costs = append(costs, ClusterCost{
-				Name: u.ClusterName, ID: u.ClusterID, Owner: Caller{ID: u.OwnerID, Name: u.OwnerName}, Status: "TERMINATED",
+				Name: u.ClusterName, ID: u.ClusterID, Owner: Caller{ID: u.OwnerID, Name: u.OwnerName}, Workspace: u.Workspace, Status: "TERMINATED",
 			})
 		}
 		c := &costs[positions[u.ClusterID]]
@@ -87,6 +90,7 @@ func costsSince(ctx context.Context, m *cluster.Manager, since time.Time) ([]Clu
 			u.Request.Resources, u.HourlyCost()
 		c.Spans = append(c.Spans, Span{u.Started, u.Ended})
 		c.Duration += u.Duration(now)
+		c.GPUHours += u.Duration(now).Hours() * u.GPUs()
 		c.Cost += u.Duration(now).Hours() * u.HourlyCost()
 	}
 	return costs, err

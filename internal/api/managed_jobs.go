@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -64,6 +65,9 @@ type QueuedJob struct {
 	Cost   float64   `json:"cost"`
 	// AttemptCosts has, for each task, the cost of each of its attempts.
 	AttemptCosts [][]float64 `json:"attempt_costs"`
+	// Position is its place among all the waiting jobs, from 1, or 0 if it does not wait in the queue. Reason says what it waits for.
+	Position int    `json:"position,omitempty"`
+	Reason   string `json:"reason,omitempty"`
 }
 
 func queued(call Call, job *ManagedJob) QueuedJob {
@@ -118,7 +122,7 @@ func (s *Service) ManagedJobs(ctx context.Context, call Call, req JobQueueReques
 	for _, job := range records {
 		queue.Jobs = append(queue.Jobs, queued(call, job))
 	}
-	return queue, err
+	return queue, cmp.Or(err, addPositions(ctx, state, queue.Jobs))
 }
 
 // list returns the newest records, and one more than the limit if there are that many.

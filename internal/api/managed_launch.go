@@ -138,7 +138,7 @@ func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmiss
 	job := store.ManagedJob{
 		Name: req.Name, Submission: id, NumJobs: req.Size(), Submitted: time.Now(), GitCommit: req.GitCommit, Group: req.Group != nil,
 		ServerOwner: s.serverOwner(call), OwnerID: call.Caller.ID, OwnerName: call.Caller.Name,
-		Workspace: call.Config.ActiveWorkspace(), Pool: req.Pool, MaxParallel: req.MaxParallel,
+		Workspace: call.Config.ActiveWorkspace(), Pool: req.Pool, MaxParallel: req.MaxParallel, Limits: s.ownLimits(call),
 	}
 	sub := jobs.Submission{GitCommit: req.GitCommit, Sweep: req.Sweep, Endpoint: cmp.Or(call.Config.Server.PublicURL, req.Endpoint)}
 	if sub.Caller, err = s.Accounts.SaveCaller(ctx, call); err != nil {
@@ -148,12 +148,19 @@ func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmiss
 	var schedule *store.JobSchedule
 	tasks, stored := make([][]store.JobTask, 1+len(req.Variants)), make([][]jobs.SubmittedTask, 1+len(req.Variants))
 	for v, entries := range req.variants() {
+		var together []*task.Task
 		for index := range entries {
 			admitted, err := s.admitJobTask(ctx, call, req, &entries[index], index, files, warnings)
 			if err != nil {
 				return nil, err
 			}
 			t := admitted.Task
+			if together = append(together, t); req.Group == nil {
+				together = together[len(together)-1:]
+			}
+			if err := checkCouldFit(call, together...); err != nil && req.Pool == "" {
+				return nil, err
+			}
 			stored[v] = append(stored[v], jobs.SubmittedTask(entries[index]))
 			job.Name, wantsAccess = cmp.Or(job.Name, t.Name), wantsAccess || jobs.WantsServerAccess(t)
 			tasks[v] = append(tasks[v], jobs.NewTask(t, admitted.YAML, req.Group))
@@ -163,6 +170,9 @@ func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmiss
 			schedule = cmp.Or(schedule, jobs.NewSchedule(t))
 		}
 		warnings = nil // each variant would repeat them
+	}
+	if err := checkPriority(call, job.Priority); err != nil {
+		return nil, err
 	}
 	sub.Tasks, sub.Variants = stored[0], stored[1:]
 	records, err := jobsOf(req, job, tasks, after, schedule)
@@ -282,6 +292,8 @@ func (s *Service) admitJobTask(
 	switch t := admitted.Task; {
 	case t.Schedule != nil && index > 0:
 		err = errcode.Errorf(errcode.Invalid, "a schedule repeats all the tasks of a job; give it to the first, and not to %s", t.Name)
+	case t.Preemptible && req.Pool != "":
+		err = errcode.Errorf(errcode.Invalid, "cannot honour preemptible on a pool, whose workers keep their GPUs anyway; remove it")
 	case !t.HasJob():
 		err = errcode.Errorf(errcode.Invalid, "the task %s has nothing to run; give it a run section", t.Name)
 	case t.Service != nil || t.Pool != nil:

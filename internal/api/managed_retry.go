@@ -121,6 +121,9 @@ func (s *Service) retrySubmission(
 	ctx context.Context, state *store.Store, call Call, batch []*ManagedJob, planned map[int]bool, dryRun bool,
 ) ([]int, error) {
 	first := batch[0]
+	if err := checkPriority(call, first.Priority); err != nil {
+		return nil, errcode.Errorf(errcode.Invalid, "%v", err)
+	}
 	sub, err := s.submissions(state).Read(ctx, first.Submission)
 	if is[*jobs.RefusedError](err) {
 		return nil, errcode.Errorf(errcode.Invalid, "the task and its files are no longer kept; launch it anew")

@@ -90,7 +90,8 @@ func jobsOf(
 	all, room := make([]store.ManagedJob, req.Size()), shownYAML/len(req.Tasks)
 	for rank := range all {
 		job, values := common, task.MaskEnvs(req.Sweep.Point(rank))
-		job.Rank, job.Tasks = rank, slices.Clone(variants[req.Sweep.Variant(rank)])
+		job.Rank, job.Variant = rank, req.Sweep.Variant(rank)
+		job.Tasks = slices.Clone(variants[job.Variant])
 		for _, axis := range req.Sweep {
 			job.Values = append(job.Values, store.JobValue{Name: axis.Name, Value: cutText(values[axis.Name], shownValue)})
 		}

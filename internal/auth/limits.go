@@ -46,6 +46,10 @@ func (u Usage) Check(limits config.Limits, more Usage) error {
 	} {
 		const rounding = 1e-9
 		if amount.limit != nil && amount.more > 0 && amount.held+amount.more > *amount.limit+rounding {
+			if amount.held == 0 {
+				return fmt.Errorf("your limits.%s is %s, and this needs %s; ask for less, or for a higher limit",
+					amount.key, task.FormatNumber(*amount.limit), task.FormatNumber(amount.more))
+			}
 			return fmt.Errorf("your limits.%s is %s; you have %s, and this would add %s; take a cluster down, or ask for a higher limit",
 				amount.key, task.FormatNumber(*amount.limit), task.FormatNumber(amount.held), task.FormatNumber(amount.more))
 		}

@@ -67,12 +67,13 @@ func (a *app) printCosts(costs []api.ClusterCost, all, users bool) {
 	if !all && len(costs) > costRows {
 		a.out.Printf("and %d more, which --all shows.\n", len(costs)-costRows)
 	}
+	a.printCostTotals(costs)
 	a.out.Printf("\nTotal Cost: $%.2f\n", total)
 	a.out.Printf("Estimated from listed prices, without disks or traffic. "+
 		"A cluster that ended by itself may count until aloft noticed, which `%s status -r` makes it do.\n", a.program)
 }
 
-// costJSON is one element of `cost-report -o json`. The keys are SkyPilot's.
+// costJSON is one element of `cost-report -o json`. The keys are SkyPilot's, but for gpu_hours.
 type costJSON struct {
 	Name        string `json:"name"`
 	ClusterHash string `json:"cluster_hash"`
@@ -92,6 +93,8 @@ type costJSON struct {
 	} `json:"resources"`
 	UsageIntervals [][2]*int64 `json:"usage_intervals"`
 	TotalCost      float64     `json:"total_cost"`
+	Workspace      *string     `json:"workspace"`
+	GPUHours       float64     `json:"gpu_hours"`
 }
 
 func costsJSON(costs []api.ClusterCost) []costJSON {
@@ -100,6 +103,7 @@ func costsJSON(costs []api.ClusterCost) []costJSON {
 		all[i] = costJSON{
 			Name: c.Name, ClusterHash: c.ID, UserHash: c.Owner.ID, UserName: c.Owner.Name, Status: c.Status,
 			LaunchedAt: c.Spans[0].Started.Unix(), Duration: int64(c.Duration.Seconds()), NumNodes: c.NumNodes, TotalCost: c.Cost,
+			Workspace: orNull(c.Workspace), GPUHours: c.GPUHours,
 		}
 		r, offer := &all[i].Resources, c.Offer
 		r.Infra, r.InstanceType, r.UseSpot = offer.Provider, offer.InstanceType, offer.Spot

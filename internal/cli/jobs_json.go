@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
@@ -44,6 +45,9 @@ type managedTaskJSON struct {
 	// The rest are aloft's own. Costs are in USD.
 	Cost     float64       `json:"cost"`
 	Attempts []attemptJSON `json:"attempts"`
+	// Position is its place among the waiting jobs, and Reason what it waits for.
+	Position *int    `json:"queue_position"`
+	Reason   *string `json:"queue_reason"`
 	// Values is the job's point in a sweep.
 	Values       map[string]string `json:"values"`
 	MaxParallel  *int              `json:"max_parallel"`
@@ -95,6 +99,9 @@ func managedJobsJSON(jobs []api.QueuedJob) []managedTaskJSON {
 				UserName: job.OwnerName, UserHash: job.OwnerID, Priority: job.Priority, UserYAML: orNull(t.YAML), Cost: cost, Attempts: []attemptJSON{},
 			}
 			row.Metadata.GitCommit = job.GitCommit
+			if !t.Status.Ended() && t.Status != api.ManagedRunning {
+				row.Position, row.Reason, row.Details = orNull(job.Position), orNull(job.Reason), cmp.Or(row.Details, orNull(job.Reason))
+			}
 			row.Values, row.MaxParallel, row.After = map[string]string{}, orNull(job.MaxParallel), orNull(job.After.String())
 			row.ScheduledBy, row.ScheduledFor = orNull(job.ScheduledBy), seconds(job.ScheduledFor)
 			row.RetryOf, row.RetriedBy = orNull(job.RetryOf), orNull(job.RetriedBy)

@@ -130,6 +130,7 @@ func (a *app) printManagedJobs(queue api.JobQueue, o *jobsQueueOptions) {
 		t.workspaces = t.workspaces || o.verbose || job.Workspace != queue.Jobs[0].Workspace
 		t.priced = t.priced || job.Cost > 0
 		t.swept = t.swept || len(job.Values) > 0
+		t.waiting = t.waiting || job.Position > 0
 		t.related = t.related || origin(job) != ""
 	}
 	t.start()
@@ -152,6 +153,8 @@ type jobsTable struct {
 	users, workspaces, priced, verbose bool
 	// swept means that some job has values, and related that some job has an origin.
 	swept, related bool
+	// waiting means that some job has a position in the queue.
+	waiting bool
 	// remarks go below it.
 	remarks []string
 }
@@ -162,7 +165,8 @@ func (t *jobsTable) start() {
 		ui.If(t.swept, "VALUES"), ui.If(t.related, "ORIGIN"),
 		ui.Text("REQUESTED"), ui.Text("SUBMITTED"), ui.Text("TOT. DURATION"), ui.Text("JOB DURATION"), ui.Text("#RECOVERIES"), ui.Text("STATUS"),
 		ui.Text("POOL"), ui.If(t.priced, "COST"), ui.If(v, "CLUSTER"), ui.If(v, "CLUSTER_JOB_ID"), ui.If(v, "STARTED"), ui.If(v, "INFRA"),
-		ui.If(v, "RESOURCES"), ui.If(v, "SCHED. STATE"), ui.If(v, "PRIORITY"), ui.If(v, "DETAILS"), ui.If(v, "GIT_COMMIT"))
+		ui.If(v, "RESOURCES"), ui.If(v, "SCHED. STATE"), ui.If(v, "PRIORITY"), ui.If(v, "DETAILS"), ui.If(v, "GIT_COMMIT"),
+		ui.If(t.waiting, "POSITION"), ui.If(t.waiting, "REASON"))
 	if !v {
 		t.Spare("TOT. DURATION", "POOL", "SUBMITTED", "REQUESTED")
 	}
@@ -200,9 +204,12 @@ func (t *jobsTable) addRow(job *api.QueuedJob, id, index string, task api.JobTas
 	case task.Status.Ended() && task.Status != api.ManagedCancelled:
 		status.Style = ui.Red
 	}
-	var duration, started, values, from string
+	var duration, started, values, from, position, reason string
 	if index == "" {
 		values, from = describeValues(job.Values), origin(job)
+	}
+	if index == "" && job.Position > 0 {
+		position, reason = strconv.Itoa(job.Position), job.Reason
 	}
 	if ran > 0 {
 		duration = ui.Duration(ran)
@@ -218,7 +225,8 @@ func (t *jobsTable) addRow(job *api.QueuedJob, id, index string, task api.JobTas
 		ui.If(v, last.Placement.Cluster), ui.If(v, strings.TrimPrefix(strconv.Itoa(last.NodeJobID), "0")), ui.If(v, started),
 		ui.If(v, last.Placement.Infra),
 		ui.If(v, last.Placement.Resources), ui.If(v, scheduleState(job)), ui.If(v, strconv.Itoa(job.Priority)),
-		ui.If(v, ui.Shorten(strings.Join(strings.Fields(task.Details), " "), 80)), ui.If(v, job.GitCommit))
+		ui.If(v, ui.Shorten(strings.Join(strings.Fields(task.Details), " "), 80)), ui.If(v, job.GitCommit),
+		ui.If(t.waiting, position), ui.If(t.waiting, reason))
 
 	about := strings.TrimSuffix(fmt.Sprintf("Job %d, task %s", job.ID, index), ", task ")
 	for _, a := range task.Attempts {
@@ -273,7 +281,7 @@ func scheduleState(job *api.QueuedJob) string {
 		return "DONE"
 	case job.Status == api.ManagedPending && job.Tasks[0].Details != "" && !job.Held:
 		return "ALIVE_BACKOFF"
-	case job.Status == api.ManagedPending:
+	case job.Status == api.ManagedPending, job.Position > 0:
 		return "WAITING"
 	case launching:
 		return "LAUNCHING"

@@ -57,6 +57,9 @@ func (r *jobRun) awaitRelease(ctx context.Context) error {
 		return err
 	}
 	ends := obstacle != "" || stopped.Err() != nil
+	if !ends { // the jobs that were held together start in their order
+		r.queue.expectAgain(r.tasks[0])
+	}
 	err = r.update(ctx, func(job *store.ManagedJob) {
 		job.Held = ends
 		for i := range job.Tasks {

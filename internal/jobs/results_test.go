@@ -91,7 +91,7 @@ func (w *aftermath) Post(_ context.Context, _ AttemptSpec, notice store.JobNotic
 func (w *aftermath) control(life time.Duration) {
 	ctx, die := context.WithTimeout(context.Background(), life)
 	defer die()
-	newRun(&Controller{Records: w, Infra: w, Results: w, Signals: &Signals{}}, copyOfJob(w.saved)).drive(ctx)
+	newRun(&Controller{Records: w, Infra: w, Results: w, Signals: &Signals{}, queue: newQueue(), ways: newWayCache()}, copyOfJob(w.saved)).drive(ctx)
 }
 
 func (w *aftermath) expect(t *testing.T, story string) {

@@ -67,7 +67,7 @@ func (w *heldWorld) turnOn(life context.Context) {
 				}
 			})
 		})
-		controller := &jobs.Controller{Records: records{p}, Infra: infra{p}, ServerOwner: w.realm, Signals: &jobs.Signals{}}
+		controller := p.controller(w.realm)
 		w.everyone.Go(func() { _ = controller.Run(ctx) })
 	}
 	start()

@@ -14,7 +14,7 @@ const (
 	reservationLag = time.Second
 )
 
-func (t *taskRun) waysKey() waysKey { return waysKey{t.job.Submission, t.index} }
+func (t *taskRun) waysKey() waysKey { return waysKey{t.job.Submission, t.job.Variant, t.index} }
 
 // awaitTurn puts the task in the line, and returns once the scheduler has started it, or seeking has ended.
 // Records are written under ctx.

@@ -26,8 +26,8 @@ type wayCache struct {
 }
 
 type waysKey struct {
-	submission string
-	task       int
+	submission    string
+	variant, task int
 }
 
 type cachedWays struct {

@@ -43,6 +43,8 @@ type ManagedJob struct {
 	NumJobs    int       `json:"num_jobs"`
 	Submitted  time.Time `json:"submitted"`
 	GitCommit  string    `json:"git_commit,omitempty"`
+	// Variant is the same for the jobs of a submission whose tasks differ only in their variables.
+	Variant int `json:"variant,omitempty"`
 	// MaxParallel bounds the jobs of the submission that have machines at once. It is 0 for no bound.
 	MaxParallel int `json:"max_parallel,omitempty"`
 	// Values is the job's point in a sweep, for display. Values that look like credentials are masked.

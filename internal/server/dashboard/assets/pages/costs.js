@@ -9,7 +9,7 @@ import { column, numeric, table } from '../parts/table.js';
 import { card, clipped, empty, figures, filterBox, filtered, heading, link, picked, picker, price, status } from '../parts/widgets.js';
 
 const RANGES = [[1, '1 hour'], [24, '24 hours'], [7 * 24, '7 days'], [30 * 24, '30 days']];
-const GROUPS = { cluster: (c) => c.name, infra: (c) => c.infra, gpu: (c) => c.offer.accelerator?.name ?? 'No GPU', owner: (c) => c.owner.name };
+const GROUPS = { cluster: (c) => c.name, infra: (c) => c.infra, gpu: (c) => c.offer.accelerator?.name ?? 'No GPU', owner: (c) => c.owner.name, workspace: (c) => c.workspace || 'Unknown' };
 
 export const costsPage = () => ({
   load: atMostEvery(15_000, () => list('clusters/costs', { days: 30, all_users: true })),
@@ -20,7 +20,7 @@ export const costsPage = () => ({
     const total = sum(clusters, (c) => costIn(c, range));
     const gpuHours = sum(clusters, (c) => ((c.offer.accelerator?.count ?? 0) * c.num_nodes * timeIn(c, range)) / HOUR);
     const everyones = isTeam() && isAdmin();
-    const groups = [['cluster', 'Cluster'], ['infra', 'Infra'], ['gpu', 'GPU'], ...(everyones ? [['owner', 'Owner']] : [])];
+    const groups = [['cluster', 'Cluster'], ['infra', 'Infra'], ['gpu', 'GPU'], ...(everyones ? [['owner', 'Owner']] : []), ...(isTeam() ? [['workspace', 'Workspace']] : [])];
     const during = `in ${RANGES.find(([value]) => value === hours)[1]}`;
     return [
       heading(isAdmin() ? 'Costs' : 'Your costs', picker('range', RANGES, hours), filterBox()),

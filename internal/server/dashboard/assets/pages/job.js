@@ -8,7 +8,7 @@ import { artifactLister, artifactsCard, keptNotice } from '../parts/artifacts.js
 import { column, numeric, table } from '../parts/table.js';
 import { attemptsOf, endOf, timeline } from '../parts/timeline.js';
 import { card, clipped, empty, facts, itemHeading, link, none, notice, picked, picker, price, source, status, when } from '../parts/widgets.js';
-import { cancelJob, recoveries, requested } from './jobs.js';
+import { cancelJob, inLine, recoveries, requested } from './jobs.js';
 
 const SECTION = ['jobs', 'Managed jobs'];
 
@@ -25,6 +25,7 @@ export function jobPage(id, left) {
       const attempts = attemptsOf(job);
       return [
         itemHeading(SECTION, [h('span.id', job.id), job.name], status(job.status), cancelJob(job)),
+        notice(inLine(job)),
         job.tasks.map((task) => [notice(task.details, task.status.startsWith('FAILED') ? 'bad' : ''), notice(task.warning), keptNotice(task)]),
         facts(
           ['Requested', requested(job)], ['Pool', job.pool && link('pools', job.pool)], ['Owner', isTeam() && job.owner_name], ['Workspace', isTeam() && job.workspace],

@@ -31,12 +31,14 @@ export const jobsPage = () => ({
 export const recoveries = (job) => sum(job.tasks, (task) => task.recoveries);
 export const requested = (job) => (job.tasks.length > 1 ? `${job.tasks.length} tasks ${job.group ? 'side by side' : 'in turn'}` : job.tasks[0].requested);
 const values = (job) => (job.values ?? []).map(({ name, value }) => `${name}=${value}`).join(' ');
+export const inLine = (job) => job.position && [`#${number(job.position)} in line`, job.reason].filter(Boolean).join(': ');
 const took = (job) => elapsed(job.submitted, endOf(job));
 
 export const jobTable = (jobs) => table('jobs', [
   column('Job', (job) => job.id, (job) => h('a.name', { href: `/jobs/${job.id}`, title: job.name }, h('span.id', job.id), job.name)),
   column('Status', (job) => job.status, (job) => status(job.status, job.tasks.find((task) => task.details)?.details)),
   jobs.some(values) && column('Values', values, (job) => clipped(values(job))),
+  jobs.some((job) => job.position) && column('Waiting', (job) => job.position ?? Infinity, (job) => (job.position ? clipped(inLine(job)) : none)),
   isTeam() && column('Owner', (job) => job.owner_name),
   column('Resources', requested, (job) => clipped(job.pool ? `Pool ${job.pool}` : requested(job))),
   { title: 'Attempts', cell: briefTimeline },
