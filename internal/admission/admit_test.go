@@ -2,6 +2,7 @@ package admission
 
 import (
 	"testing"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/errcode"
@@ -38,6 +39,8 @@ func TestATaskSentAsJSONIsHeldToTheParsersBounds(t *testing.T) {
 		{NumNodes: 10_001, Resources: []task.Resources{{}}},
 		{NumNodes: 1},
 		{NumNodes: 1, Resources: []task.Resources{{Accelerator: task.Accelerator{Name: "H100", Count: -8}}}},
+		{NumNodes: 1, Resources: []task.Resources{{}}, KeepFailed: 25 * time.Hour},
+		{NumNodes: 1, Resources: []task.Resources{{}}, Notify: []task.Webhook{{URL: "file:///x", States: []string{"FAILED"}, Format: "json"}}},
 	} {
 		if err := checkTask(auth.Call{}, &asked); !errcode.Is(err, errcode.Invalid) {
 			t.Errorf("%d nodes of %+v: got %v", asked.NumNodes, asked.Resources, err)

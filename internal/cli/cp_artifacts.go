@@ -88,8 +88,7 @@ func (a *app) fetchArtifacts(ctx context.Context, picker api.JobPicker, fetch ap
 	if err != nil {
 		return err
 	}
-	a.out.Printf("Fetched %s (%s) of %s into %s.\n", ui.Count(total.Files, "file"), ui.Bytes(total.Bytes),
-		ui.Count(len(ids)-len(lacking), "job"), ui.Printable(fetch.Destination))
+	a.out.Printf("Fetched %s (%s) of %s.\n", ui.Count(total.Files, "file"), ui.Bytes(total.Bytes), ui.Count(len(ids)-len(lacking), "job"))
 	if len(lacking) > 0 {
 		return fmt.Errorf("nothing was fetched of %s: %s", ui.Count(len(lacking), "job"), describeIDs(lacking))
 	}

@@ -206,6 +206,12 @@ func TestJobsOutliveTheLoginAndTheController(t *testing.T) {
 	l.has(l.Must("jobs", "logs", "1"), "attempt 1 has begun", "sum 6")
 	delete(l.Vars, "ALOFT_HOME")
 
+	// Only the controller has the records of a job's artifacts and of its cluster.
+	l.Run("jobs", "launch", "-y", "--keep-failed", "1h",
+		l.Write("kept.yaml", "{name: kept, resources: {cpus: 0.1, memory: 0.1}, artifacts: clue, run: echo found >clue; exit 1}"))
+	l.has(l.Must("jobs", "cp", "2:clue", ".")+l.Must("ssh", "kept-2", "cat ~/sky_workdir/clue"), "Fetched 1 file", "found")
+	l.Must("jobs", "cancel", "-y", "2")
+
 	l.await("the job's cluster has gone", func() bool { return len(l.pods("sum-", ".metadata.name")) == 0 })
 	l.await("the controller asks for the word", func() bool {
 		result := l.typing("yes\n", "down", "-y", jobsController)

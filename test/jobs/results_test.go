@@ -112,6 +112,7 @@ func TestArtifactsOnAPoolAndOfACancelledPipeline(t *testing.T) {
 
 	id := u.submit("name: steps\n---\n{name: a, artifacts: f, run: echo 1 >f}\n---\n{name: b, artifacts: f, run: echo 2 >f; echo begun; sleep 60}")
 	u.awaitLog(id, "begun")
+	u.has(u.Must("status", "-o", "json", "b-4"), `"autostop": 720,`) // its files would go with it, so it waits long for its controller
 	u.has(u.Run("jobs", "cp", "4:b", ".").Stderr, "is RUNNING.*--wait")
 	u.Must("jobs", "cancel", "-y", "4")
 	u.Must("jobs", "cp", "--wait", "4:*/f", "steps")

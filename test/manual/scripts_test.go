@@ -124,7 +124,7 @@ var scripts = map[string]script{
 			"1:metrics.json": {check: "grep loss metrics.json"},
 			"1: results":     {check: "grep weights results/checkpoints/last.pt"},
 			"train*":         {check: "grep loss results/1/metrics.json"},
-			"ssh debug-2":    {before: run("aloft jobs wait 2 | grep FAILED"), want: "^clue$"},
+			"ssh debug-2":    {before: run("aloft jobs wait 2 || test $? = 100"), want: "^clue$"},
 			"jobs cancel":    {want: "Cancelling 1 managed job"},
 		},
 	},

@@ -37,7 +37,8 @@ func TestEverySnippetIsATaskOrAConfig(t *testing.T) {
 				continue
 			}
 			file := user.Write("snippet.yaml", b.text())
-			asTask, asConfig := user.Run("validate", file, "--secret", "HF_TOKEN=anything"), user.Run("validate", empty, "--config", file)
+			asTask := user.Run("validate", file, "--secret", "HF_TOKEN=anything", "--secret", "SLACK_WEBHOOK=https://hooks.example/")
+			asConfig := user.Run("validate", empty, "--config", file)
 			checked++
 			if (asTask.Code == 0) == (asConfig.Code == 0) {
 				t.Errorf("%s:%d should be one or the other. As a task:\n%sAs a config:\n%s", p.name, b.line, asTask.Output(), asConfig.Output())

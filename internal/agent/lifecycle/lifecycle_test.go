@@ -25,7 +25,10 @@ import (
 
 // startManager runs a node whose recipe works once the file that it returns exists.
 func startManager(t *testing.T, index int, waitFor wire.WaitFor) (life *Manager, allowed string) {
-	dir := nodedir.Dir(t.TempDir())
+	return startManagerIn(t, nodedir.Dir(t.TempDir()), index, wire.Autodown{Idle: 10 * time.Minute, WaitFor: waitFor})
+}
+
+func startManagerIn(t *testing.T, dir nodedir.Dir, index int, timer wire.Autodown) (life *Manager, allowed string) {
 	allowed = dir.Path("allowed")
 	jobs, err := queue.Open(t.Context(), dir.Path("jobs"), string(dir), wire.ClusterConfig{}, nil)
 	if err != nil {
@@ -43,7 +46,7 @@ func startManager(t *testing.T, index int, waitFor wire.WaitFor) (life *Manager,
 		},
 	})
 	go life.Run(t.Context())
-	if _, err := life.setPolicy(t.Context(), wire.Policy{Autodown: &wire.Autodown{Idle: 10 * time.Minute, WaitFor: waitFor}}); err != nil {
+	if _, err := life.setPolicy(t.Context(), wire.Policy{Autodown: &timer}); err != nil {
 		t.Fatal(err)
 	}
 	return life, allowed
@@ -69,6 +72,21 @@ func TestIdleTimerStartsWhenTheTerminalCloses(t *testing.T) {
 		life.after(t, 9*time.Minute, false)
 		life.after(t, time.Minute, true)
 	})
+}
+
+func TestOnlyAFailedJobsMachinesStayLonger(t *testing.T) {
+	for status, stays := range map[wire.JobStatus]time.Duration{wire.Failed: time.Hour, wire.Succeeded: 10 * time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			dir := nodedir.Dir(t.TempDir())
+			job := `{"id": 1, "status": "` + string(status) + `", "released": true, "spec": {"attempt": {"series": "s"}}}`
+			if err := errors.Join(os.Mkdir(dir.Path("jobs"), 0o700), os.WriteFile(dir.Path("jobs", "1.json"), []byte(job), 0o600)); err != nil {
+				t.Fatal(err)
+			}
+			life, _ := startManagerIn(t, dir, 0, wire.Autodown{Idle: 10 * time.Minute, IdleAfterFailure: time.Hour, WaitFor: wire.WaitForJobs})
+			life.after(t, stays-time.Minute, false)
+			life.after(t, time.Minute, true)
+		})
+	}
 }
 
 func TestWaitForJobsIgnoresTerminals(t *testing.T) {
