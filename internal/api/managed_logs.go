@@ -39,27 +39,15 @@ func (s *Service) JobLogs(ctx context.Context, call Call, req JobLogsRequest, w 
 	if err != nil {
 		return QueuedJob{}, err
 	}
-	if job.Schedule != nil && !req.Controller { // a schedule has no output of its own
-		runs := job.Schedule.Runs
-		if len(runs) == 0 {
-			events.Notef("Job %d is a schedule that has not run yet.", job.ID)
-			return queued(call, job), nil
-		}
-		events.Notef("Job %d is a schedule, and its latest run is job %d.", job.ID, runs[len(runs)-1])
-		if job, err = state.Job(ctx, runs[len(runs)-1]); err != nil {
+	if job.Schedule != nil && !req.Controller {
+		if job, err = latestRun(ctx, state, job, events); err != nil {
 			return QueuedJob{}, err
 		}
+		req.Follow = req.Follow && job.Schedule == nil
 	}
-	first, last := 0, len(job.Tasks)-1
-	if req.Task != "" {
-		index, err := strconv.Atoi(req.Task)
-		if err != nil {
-			index = slices.IndexFunc(job.Tasks, func(t JobTask) bool { return t.Name == req.Task })
-		}
-		if index < 0 || index > last {
-			return QueuedJob{}, errcode.Errorf(errcode.NoSuchJob, "job %d has no task %s; `aloft jobs queue` lists its tasks", job.ID, req.Task)
-		}
-		first, last = index, index
+	first, last, err := pickTasks(job, req.Task)
+	if err != nil {
+		return QueuedJob{}, err
 	}
 	reader, from := jobs.Reader{Store: state, Signals: &s.JobSignals}, jobs.Position{Task: first}
 	if req.From != nil && req.From.Task >= first {
@@ -90,6 +78,32 @@ func (s *Service) JobLogs(ctx context.Context, call Call, req JobLogsRequest, w 
 		result.Status = job.Tasks[first].Status
 	}
 	return result, nil
+}
+
+// pickTasks returns the first and the last index of the tasks that an index or a name picks. The empty text picks all.
+func pickTasks(job *ManagedJob, which string) (first, last int, _ error) {
+	if which == "" {
+		return 0, len(job.Tasks) - 1, nil
+	}
+	index, err := strconv.Atoi(which)
+	if err != nil {
+		index = slices.IndexFunc(job.Tasks, func(t JobTask) bool { return t.Name == which })
+	}
+	if index < 0 || index >= len(job.Tasks) {
+		return 0, 0, errcode.Errorf(errcode.NoSuchJob, "job %d has no task %s; `aloft jobs queue` lists its tasks", job.ID, which)
+	}
+	return index, index, nil
+}
+
+// latestRun stands in for a schedule, which has no output of its own. It returns the schedule if that has not run.
+func latestRun(ctx context.Context, state *store.Store, schedule *ManagedJob, events event.Sink) (*ManagedJob, error) {
+	runs := schedule.Schedule.Runs
+	if len(runs) == 0 {
+		events.Notef("Job %d is a schedule that has not run yet.", schedule.ID)
+		return schedule, nil
+	}
+	events.Notef("Job %d is a schedule, and its latest run is job %d.", schedule.ID, runs[len(runs)-1])
+	return state.Job(ctx, runs[len(runs)-1])
 }
 
 func findJob(ctx context.Context, state *store.Store, call Call, req JobLogsRequest) (*ManagedJob, error) {

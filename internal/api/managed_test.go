@@ -28,8 +28,8 @@ func (s *team) tryLaunch(call Call, req LaunchJobRequest, source string) ([]int,
 	return s.LaunchJob(s.t.Context(), call, JobSubmission{req}, upload.LocalFiles{}, nil)
 }
 
-func (s *team) launchJobs(name string, count int) []int {
-	return must(s.tryLaunch(s.call(""), LaunchJobRequest{Name: name, NumJobs: count}, "run: 'true'"))
+func (s *team) launchJobs(name string, count int) {
+	must(s.tryLaunch(s.call(""), LaunchJobRequest{Name: name, NumJobs: count}, "run: 'true'"))
 }
 
 func (s *team) newMember(name string) Call {
@@ -207,7 +207,8 @@ func TestWhatARetryNeedsExpires(t *testing.T) {
 	s.configure("jobs: {controller: {task_logs_gc_retention_hours: 0, controller_logs_gc_retention_hours: 0}}")
 	must(0, s.submissions(s.state).ForgetFinished(ctx))
 	_, err := s.RetryJobs(ctx, s.call(""), RetryJobsRequest{Failed: true}, nil)
-	if !strings.Contains(fmt.Sprint(err), "cannot retry job 1: the task and its files are no longer kept") || s.countRows("snapshot_holds") != 0 {
+	if !strings.Contains(fmt.Sprint(err), "cannot retry job 1: the task and its files are no longer kept") ||
+		s.countRows("snapshot_holds") != 0 {
 		t.Errorf("after the window, a retry got %v", err)
 	}
 }

@@ -26,7 +26,8 @@ func (a *app) jobsLogsCommand() *cobra.Command {
 		Use:   "logs [JOBS] [TASK]",
 		Short: "Show a managed job's log, across its recoveries; the latest job's by default",
 		Long: "Show the logs of managed jobs, one job after another. " + selectionHelp +
-			" A plain name picks the latest job with that name. TASK is an index or a name. The exit code is 0 if the job succeeded, 100 if it failed, 101 " +
+			" A plain name picks the latest job with that name. TASK is an index or a name. " +
+			"The exit code is 0 if the job succeeded, 100 if it failed, 101 " +
 			"if it has not finished, 102 if it does not exist, and 103 if it was cancelled.",
 		Args: cobra.MaximumNArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -30,7 +30,10 @@ func TestASubmissionSaysWhatItCanCost(t *testing.T) {
 			api.LaunchJobRequest{NumJobs: 9, MaxParallel: 2}, []api.Plan{plan(1, 5), plan(3)},
 			"9 managed jobs, at most 2 at a time. Together they can cost $12.00 an hour, or up to $20.00 if the chosen place is sold out.",
 		},
-		{api.LaunchJobRequest{NumJobs: 2, Group: &task.Group{}}, []api.Plan{plan(1), plan(3)}, "2 managed jobs. Together they can cost $16.00 an hour."},
+		{
+			api.LaunchJobRequest{NumJobs: 2, Group: &task.Group{}}, []api.Plan{plan(1), plan(3)},
+			"2 managed jobs. Together they can cost $16.00 an hour.",
+		},
 	} {
 		var price jobPrice
 		for _, p := range test.plans {

@@ -176,7 +176,8 @@ func (w *heldWorld) checkHeld(job *store.ManagedJob, all []*store.ManagedJob, to
 			continue
 		}
 		allSucceeded = allSucceeded && earlier.Status() == store.JobSucceeded
-		if began && slices.ContainsFunc(earlier.Tasks, func(task store.JobTask) bool { return task.Ended.After(job.Tasks[0].Attempts[0].Began) }) {
+		endedLater := func(task store.JobTask) bool { return task.Ended.After(job.Tasks[0].Attempts[0].Began) }
+		if began && slices.ContainsFunc(earlier.Tasks, endedLater) {
 			w.breach("job %d began before job %d had ended", job.ID, earlier.ID)
 		}
 	}
@@ -186,7 +187,8 @@ func (w *heldWorld) checkHeld(job *store.ManagedJob, all []*store.ManagedJob, to
 	case !allSucceeded && !began && job.Status() == store.JobCancelled && job.Tasks[0].Details != "":
 		total.Cancelled++
 	default:
-		w.breach("job %d is %s (%s); it began: %t; its prerequisites succeeded: %t", job.ID, job.Status(), job.Tasks[0].Details, began, allSucceeded)
+		w.breach("job %d is %s (%s); it began: %t; its prerequisites succeeded: %t",
+			job.ID, job.Status(), job.Tasks[0].Details, began, allSucceeded)
 	}
 }
 
@@ -227,10 +229,10 @@ func TestWhatAMissedTimeDoes(t *testing.T) {
 		w.calm = true
 		catchesUp := w.add(t, 1, nil, &store.JobSchedule{Cron: "*/10 * * * *"})[0]
 		skips := w.add(t, 1, nil, &store.JobSchedule{Cron: "*/10 * * * *", SkipMissed: true})[0]
-		for _, on := range [][2]time.Duration{{9, 13}, {47, 49}, {51, 53}} {
-			time.Sleep(time.Until(start.Add(on[0] * time.Minute)))
+		for _, on := range [][2]int{{9, 13}, {47, 49}, {51, 53}} {
+			time.Sleep(time.Until(start.Add(time.Duration(on[0]) * time.Minute)))
 			w.turnOn(life)
-			time.Sleep((on[1] - on[0]) * time.Minute)
+			time.Sleep(time.Duration(on[1]-on[0]) * time.Minute)
 			w.turnOff()
 		}
 		for _, id := range []int{catchesUp, skips} {

@@ -19,7 +19,9 @@ func TestABucketOutlivesEveryJobOfASweepThatHasUsedIt(t *testing.T) {
 		return store.ManagedJob{Submission: "s", Tasks: []store.JobTask{{Status: status, Buckets: buckets}}}
 	}
 	ended := job(store.JobSucceeded, "s3://shared/run-1", "s3://own", "s3://spent")
-	sweep := []store.ManagedJob{ended, job(store.JobRecovering, "s3://shared/run-2"), job(store.JobFailed, "s3://spent"), job(store.JobPending)}
+	sweep := []store.ManagedJob{
+		ended, job(store.JobRecovering, "s3://shared/run-2"), job(store.JobFailed, "s3://spent"), job(store.JobPending),
+	}
 	err = state.AddSubmission(ctx, sweep, nil, "")
 	for _, uri := range []string{"s3://shared", "s3://own", "s3://spent"} {
 		err = errors.Join(err, state.SaveBucket(ctx, store.Bucket{URI: uri}))

@@ -68,13 +68,13 @@ func (p *parser) tasks(f *File, documents []*yamlfile.Node) {
 		f.Sweep[i].Substituted = p.substituted[axis.Name]
 	}
 	variants, notes := f.Sweep.Variants(), p.notes
-	if variants.Size()*len(documents) > MaxVariantTasks {
+	if count := variants.Size() * len(documents); count > MaxVariantTasks {
 		var names []string
 		for _, axis := range variants {
 			names = append(names, axis.Name)
 		}
 		p.report.Errorf(sweepFlag, "the file's workdir, mounts or volumes use %s, which makes %d different tasks, and the limit is %d; "+
-			"use those variables only in the scripts, or split the sweep", strings.Join(names, ", "), variants.Size()*len(documents), MaxVariantTasks)
+			"use those variables only in the scripts, or split the sweep", strings.Join(names, ", "), count, MaxVariantTasks)
 	}
 	for rank := 1; rank < variants.Size() && p.report.Err() == nil; rank++ {
 		p.candidates = 0 // the limit is for one job

@@ -27,13 +27,16 @@ run: |
   until [ -e $OUT/go ]; do sleep 0.1; done
   echo "$(cat version) $(cat ~/set) $LR $SKYPILOT_JOB_RANK/$SKYPILOT_NUM_JOBS"
   [ $SET$LR != b2 -o -e $OUT/mended ]`, "$OUT", u.Dir))
-	u.expect("jobs launch -y -n sweep sweep.yaml --sweep SET=a,b --sweep LR=1,2", 0,
-		`4 managed jobs \(2 SET × 2 LR\). Together they can cost \$0.00 an hour`, "IDs: 1-4")
+	u.expect("jobs launch -y -n sweep sweep.yaml --sweep SET=a,b --sweep LR=1,2 --max-parallel 2", 0,
+		`4 managed jobs \(2 SET × 2 LR\), at most 2 at a time. Together they can cost \$0.00 an hour`, "IDs: 1-4")
 	u.expect("jobs launch -dy -n report --after 1-4 -- echo reported", 0, "ID: 5")
 	u.expect("jobs queue 4-9", 0, `^5 [^\n]*after 1-4 [^\n]*PENDING`, `^4 [^\n]*SET=b LR=2`, "!LR=1", "waiting for jobs 1-4 to succeed")
+	u.until("two jobs run", func() bool { return strings.Count(u.Must("jobs", "queue"), "RUNNING") == 2 })
+	u.expect("jobs queue 3-4 -s PENDING", 0, "^4 .*^3 ")
 	u.expect("jobs wait --timeout 100ms 1", 101, "keep running")
 	u.Write("go", "")
-	u.expect("jobs wait 1-3 4,5", 100, "Job 4 is FAILED", "Job 5 is CANCELLED: it was to start after job 4", "3 of 5 managed jobs succeeded: 1-3")
+	u.expect("jobs wait 1-3 4,5", 100, "Job 4 is FAILED", "Job 5 is CANCELLED: it was to start after job 4",
+		"3 of 5 managed jobs succeeded: 1-3")
 	u.expect("jobs logs -n sw*", 100, `first apples 1 0/4.*first apples 2 1/4.*first beans 1 2/4.*first beans 2 3/4`)
 
 	// The retry has to start the server again, and must not see the edit.
@@ -63,7 +66,8 @@ func TestAScheduleIsOnlyForManagedJobs(t *testing.T) {
 	u.Must("launch", "-y", "-c", "dev")
 	defer u.Must("down", "-y", "dev")
 	for _, line := range []string{
-		"launch -y leap.yaml", "launch -y -c dev leap.yaml", "exec dev leap.yaml", "serve up -y service.yaml", "jobs pool apply -y -p p pool.yaml",
+		"launch -y leap.yaml", "launch -y -c dev leap.yaml", "exec dev leap.yaml", "serve up -y service.yaml",
+		"jobs pool apply -y -p p pool.yaml",
 	} {
 		u.expect(line, 1, "schedule is for managed jobs")
 	}

@@ -36,7 +36,7 @@ func Parse(expression, zoneName string) (*Times, error) {
 		return nil, errors.New("a time zone cannot be part of the expression; give it as timezone")
 	}
 	// DowOrDom is the rule of crontab and of Kubernetes: if both the day and the weekday are set, either will do.
-	parsed, err := spec.NewParser(spec.Minute | spec.Hour | spec.Dom | spec.Month | spec.Dow | spec.Descriptor | spec.DowOrDom).
+	parsed, err := spec.MustNewParser(spec.Minute | spec.Hour | spec.Dom | spec.Month | spec.Dow | spec.Descriptor | spec.DowOrDom).
 		Parse(expression)
 	if err != nil {
 		return nil, fmt.Errorf("%.60q is not a cron expression (%w); %s", expression, err, form)
