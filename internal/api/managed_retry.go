@@ -130,6 +130,9 @@ func (s *Service) retrySubmission(
 	} else if err != nil {
 		return nil, err
 	}
+	if err := checkPriority(call, first.Priority); err != nil { // the bound may have been lowered since
+		return nil, errcode.Errorf(errcode.Invalid, "%v", err)
+	}
 	id, now := hash(first.OwnerID + "/" + rand.Text())[:24], time.Now()
 	retries := make([]store.ManagedJob, len(batch))
 	var after IDRanges

@@ -253,3 +253,14 @@ func TestAnOldScheduleStaysInTheQueue(t *testing.T) {
 		t.Errorf("the queue has %v", ids)
 	}
 }
+
+func TestARetryKeepsToTheBoundOnPriorities(t *testing.T) {
+	s := newTeam(t, "")
+	must(s.tryLaunch(s.call(""), LaunchJobRequest{}, "{run: x, resources: {priority: 500}}"))
+	s.endJobs(store.JobFailed, 1)
+	s.configure("queue: {max_priority: {user: 10}}")
+	_, err := s.RetryJobs(t.Context(), s.call(""), RetryJobsRequest{Failed: true}, nil)
+	if !strings.Contains(fmt.Sprint(err), "max_priority") {
+		t.Errorf("got %v", err)
+	}
+}
