@@ -53,8 +53,15 @@ func (m *Manager) warnOfFixedSettings(c *store.Cluster, want task.Resources, eve
 	if want.CPUs.Value > c.Offer.CPUs {
 		fixed = append(fixed, "cpus")
 	}
-	if want.MemoryGB.Value > c.Offer.MemoryGB && !want.MemoryGB.PerCPU {
+	memoryGB := want.MemoryGB.Value
+	if want.MemoryGB.PerCPU {
+		memoryGB *= c.Offer.CPUs
+	}
+	if memoryGB > c.Offer.MemoryGB {
 		fixed = append(fixed, "memory")
+	}
+	if want.DiskGB > cmp.Or(c.Request.Resources.DiskGB, task.DefaultDiskGB) {
+		fixed = append(fixed, "disk_size")
 	}
 	if len(want.Labels) > 0 && !maps.Equal(want.Labels, c.Request.Resources.Labels) {
 		fixed = append(fixed, "labels")
@@ -119,11 +126,9 @@ func mismatch(c *store.Cluster, want task.Resources, mode fitMode) string {
 	case len(want.Image.Machine) > 0 && !maps.Equal(want.Image.Machine, asked.Image.Machine):
 		return "its machine image differs from the cluster's"
 	}
-	// Whatever else the task states, the cluster must have been made with.
 	for _, setting := range want.Settings() {
-		compared := []task.Setting{task.SettingZone, task.SettingInstanceType, task.SettingPorts, task.SettingLabels, task.SettingSpot}
-		if !slices.Contains(compared, setting) && !slices.Contains(asked.Settings(), setting) {
-			return fmt.Sprintf("it sets %s, and the cluster was made without", setting)
+		if reason := unmet(setting, want, asked); reason != "" {
+			return reason
 		}
 	}
 	for _, ports := range want.Ports {
@@ -133,6 +138,43 @@ func mismatch(c *store.Cluster, want task.Resources, mode fitMode) string {
 	}
 	return ""
 }
+
+// unmet says how the request that made a cluster falls short of one of a task's settings, or returns "".
+// A setting with no case is never met, so a new one cannot be ignored.
+func unmet(setting task.Setting, want, asked task.Resources) string {
+	var met bool
+	switch setting {
+	case task.SettingZone, task.SettingInstanceType, task.SettingSpot, task.SettingContainerImage, task.SettingMachineImage,
+		task.SettingPriorityClass, task.SettingPorts, task.SettingLabels:
+		return "" // mismatch or warnOfFixedSettings compares these
+	case task.SettingDiskTier:
+		tiers := []string{"low", "medium", "high", "ultra", "best"}
+		met = slices.Index(tiers, asked.DiskTier) >= slices.Index(tiers, want.DiskTier)
+	case task.SettingNetworkTier:
+		met = asked.NetworkTier == want.NetworkTier
+	case task.SettingEphemeralStorage:
+		met = asked.EphemeralStorageGB >= want.EphemeralStorageGB
+	case task.SettingLocalDisk:
+		has, wants := asked.LocalDisk, want.LocalDisk
+		met = has.SizeGB.Value >= wants.SizeGB.Value && (has.Mode == "nvme" || has.Mode == wants.Mode)
+	case task.SettingAcceleratorArgs:
+		// A queue is only a way to get a TPU, which the cluster has by now.
+		has, wants := asked.AcceleratorArgs, want.AcceleratorArgs
+		met = isTPUVM(has) == isTPUVM(wants) && cmp.Or(wants.TPUName, has.TPUName) == has.TPUName &&
+			cmp.Or(wants.RuntimeVersion, has.RuntimeVersion) == has.RuntimeVersion
+	case task.SettingDisks:
+		met = !slices.ContainsFunc(want.Disks, func(d task.Disk) bool { return !slices.Contains(asked.Disks, d) })
+	}
+	switch {
+	case met:
+		return ""
+	case slices.Contains(asked.Settings(), setting):
+		return fmt.Sprintf("it sets %s, and the cluster was made with a value that does not meet it", setting)
+	}
+	return fmt.Sprintf("it sets %s, and the cluster was made without", setting)
+}
+
+func isTPUVM(args task.AcceleratorArgs) bool { return args.TPUVM == nil || *args.TPUVM }
 
 func differs(what, wanted, has string) string {
 	return fmt.Sprintf("%s is %s in the task and %s in the cluster", what, wanted, cmp.Or(has, "unset"))
