@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
-// Cloud is the section of a cloud that rents machines. Each cloud's Provider.Section says which keys it takes.
+// Cloud is the part of a cloud's section that shared code acts on. Each cloud's Provider.Section says which keys it takes,
+// and its Provider.Read reads the rest.
 type Cloud struct {
 	Labels         map[string]string `json:"labels,omitempty"`
 	UseInternalIPs bool              `json:"use_internal_ips,omitempty"`
@@ -19,25 +19,12 @@ type Cloud struct {
 	// Capabilities is nil when the cloud may be used for everything.
 	Capabilities []string `json:"capabilities,omitzero"`
 
-	VPCNames      []string  `json:"vpc_names,omitempty"`
-	SubnetNames   []string  `json:"subnet_names,omitempty"`
-	SecurityGroup ByCluster `json:"security_group,omitempty"`
-	DiskEncrypted bool      `json:"disk_encrypted,omitempty"`
-	SSHUser       string    `json:"ssh_user,omitempty"`
-	UseSSM        bool      `json:"use_ssm,omitempty"`
+	VPCNames    []string `json:"vpc_names,omitempty"`
+	SubnetNames []string `json:"subnet_names,omitempty"`
 	// Runcmd holds a program and its arguments for each command to run at the first boot.
 	Runcmd [][]string `json:"runcmd,omitempty"`
-
-	ForceExternalIPs bool   `json:"force_external_ips,omitempty"`
-	GVNIC            bool   `json:"gvnic,omitempty"`
-	GPUDirect        bool   `json:"gpu_direct,omitempty"`
-	PlacementPolicy  string `json:"placement_policy,omitempty"`
-
-	ResourceGroup  string `json:"resource_group,omitempty"`
+	// StorageAccount holds the buckets whose addresses name no account.
 	StorageAccount string `json:"storage_account,omitempty"`
-
-	// API picks among the APIs of a cloud that has several.
-	API string `json:"api,omitempty"`
 }
 
 // CloudSection takes the keys that mean the same on every cloud. Each cloud picks those that it has.
@@ -100,22 +87,12 @@ func (s stack) clouds(providers Providers) map[string]Cloud {
 
 func cloudSettings(ls Values) Cloud {
 	c := Cloud{
-		Labels:           MergeMaps(ls.At("labels"), (*yamlfile.Node).Text),
-		UseInternalIPs:   ls.Top("use_internal_ips").Bool(),
-		RemoteIdentity:   byCluster(ls.Top("remote_identity")),
-		VPCNames:         NonEmpty(cmp.Or(ls.Top("vpc_names"), ls.Top("vpc_name"))),
-		SubnetNames:      NonEmpty(ls.Top("subnet_names")),
-		SecurityGroup:    byCluster(ls.Top("security_group_name")),
-		DiskEncrypted:    ls.Top("disk_encrypted").Bool(),
-		SSHUser:          ls.Top("ssh_user").Word(),
-		UseSSM:           ls.Top("use_ssm").Bool(),
-		ForceExternalIPs: ls.Top("force_enable_external_ips").Bool(),
-		GVNIC:            ls.Top("enable_gvnic").Bool(),
-		GPUDirect:        ls.Top("enable_gpu_direct").Bool(),
-		PlacementPolicy:  ls.Top("placement_policy").Word(),
-		ResourceGroup:    ls.Top("resource_group_vm").Word(),
-		StorageAccount:   ls.Top("storage_account").Word(),
-		API:              strings.ToLower(ls.Top("api").Word()),
+		Labels:         MergeMaps(ls.At("labels"), (*yamlfile.Node).Text),
+		UseInternalIPs: ls.Top("use_internal_ips").Bool(),
+		RemoteIdentity: ReadByCluster(ls.Top("remote_identity")),
+		VPCNames:       NonEmpty(cmp.Or(ls.Top("vpc_names"), ls.Top("vpc_name"))),
+		SubnetNames:    NonEmpty(ls.Top("subnet_names")),
+		StorageAccount: ls.Top("storage_account").Word(),
 	}
 	if listed := ls.Top("capabilities"); listed != nil {
 		c.Capabilities = []string{}
@@ -138,7 +115,8 @@ func cloudSettings(ls Values) Cloud {
 	return c
 }
 
-func byCluster(n *yamlfile.Node) ByCluster {
+// ReadByCluster reads a value that NameOrPatterns has checked.
+func ReadByCluster(n *yamlfile.Node) ByCluster {
 	if n.Is(yamlfile.Scalar) {
 		return ByCluster{{"*", n.Word()}}
 	}

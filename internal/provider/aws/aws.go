@@ -44,15 +44,15 @@ func (c *cloud) Facts() vm.Facts {
 	return vm.Facts{
 		Name: name, Title: "AWS", Setup: setup, Catalog: rules(), Idempotent: true, ListsLabels: true, StopsAtPowerOff: true,
 		NotesMayFail: true,
-		User:         cmp.Or(c.env.Config.Cloud(name).SSHUser, "ubuntu"),
+		User:         cmp.Or(c.settings().sshUser, "ubuntu"),
+		Switches:     map[string]bool{"use_ssm": c.settings().useSSM},
 		Honours: []task.Setting{
 			task.SettingZone, task.SettingSpot, task.SettingDiskTier, task.SettingNetworkTier, task.SettingPorts,
 			task.SettingMachineImage, task.SettingLabels, task.SettingLocalDisk,
 		},
 		ConfigKeys: []string{
 			"labels", "remote_identity", "vpc_name", "vpc_names", "subnet_names", "security_group_name", "disk_encrypted", "ssh_user",
-			"post_provision_runcmd",
-			"use_ssm",
+			"post_provision_runcmd", "use_ssm",
 		},
 		LocatorVars: []string{"AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"},
 		Notice: &wire.PreemptionProbe{Says: `"action"`, Call: wire.HTTPCall{

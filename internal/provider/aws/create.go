@@ -54,7 +54,7 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 	var interfaces []types.InstanceNetworkInterfaceSpecification
 	var lookups errgroup.Group
 	lookups.Go(func() (err error) { image, err = findImage(ctx, client, order); return err })
-	lookups.Go(func() (err error) { interfaces, err = networkInterfaces(ctx, client, order); return err })
+	lookups.Go(func() (err error) { interfaces, err = c.networkInterfaces(ctx, client, order); return err })
 	if err := lookups.Wait(); err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 	request := ec2.RunInstancesInput{
 		MinCount: new(int32(1)), MaxCount: new(int32(1)), InstanceType: types.InstanceType(order.Offer.InstanceType),
 		ImageId: image.ImageId, NetworkInterfaces: interfaces, IamInstanceProfile: instanceProfile(order),
-		BlockDeviceMappings: []types.BlockDeviceMapping{{DeviceName: image.RootDeviceName, Ebs: bootDisk(order)}},
+		BlockDeviceMappings: []types.BlockDeviceMapping{{DeviceName: image.RootDeviceName, Ebs: c.bootDisk(order)}},
 		UserData:            new(base64.StdEncoding.EncodeToString([]byte(order.CloudInit()))),
 		// The second hop lets a task's own containers reach the instance's role.
 		MetadataOptions: &types.InstanceMetadataOptionsRequest{HttpTokens: types.HttpTokensStateRequired, HttpPutResponseHopLimit: new(int32(2))},
@@ -113,9 +113,9 @@ func instanceProfile(order vm.Order) *types.IamInstanceProfileSpecification {
 	}
 }
 
-func bootDisk(order vm.Order) *types.EbsBlockDevice {
+func (c *cloud) bootDisk(order vm.Order) *types.EbsBlockDevice {
 	disk := &types.EbsBlockDevice{VolumeSize: new(int32(order.DiskGB)), DeleteOnTermination: new(true), VolumeType: types.VolumeTypeGp3}
-	if order.Settings.DiskEncrypted { // false would fail in an account that encrypts by default
+	if c.settings().diskEncrypted { // false would fail in an account that encrypts by default
 		disk.Encrypted = new(true)
 	}
 	switch order.Request.Resources.DiskTier {
@@ -163,12 +163,14 @@ func findImage(ctx context.Context, client *ec2.Client, order vm.Order) (types.I
 	}), nil
 }
 
-func networkInterfaces(ctx context.Context, client *ec2.Client, order vm.Order) ([]types.InstanceNetworkInterfaceSpecification, error) {
+func (c *cloud) networkInterfaces(
+	ctx context.Context, client *ec2.Client, order vm.Order,
+) ([]types.InstanceNetworkInterfaceSpecification, error) {
 	subnet, err := findSubnet(ctx, client, order)
 	if err != nil {
 		return nil, err
 	}
-	group, err := securityGroup(ctx, client, order, aws.ToString(subnet.VpcId))
+	group, err := c.securityGroup(ctx, client, order, aws.ToString(subnet.VpcId))
 	if err != nil {
 		return nil, err
 	}

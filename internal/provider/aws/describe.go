@@ -9,7 +9,7 @@ import (
 // Describe returns the provider's descriptor.
 func Describe() provider.Descriptor {
 	return provider.Descriptor{New: New, Provider: config.Provider{
-		Name: name, IsCloud: true, Section: schema(), MemberKeys: "labels",
+		Name: name, IsCloud: true, Section: schema(), Read: readSettings, MemberKeys: "labels",
 		Workspace:  schema().Only("capabilities remote_identity").With(config.Section{"profile": config.Text}),
 		AccountKey: "profile",
 		AccountVars: func(profile string) environ.Vars {
@@ -28,3 +28,19 @@ func schema() config.Section {
 		"prioritize_reservations": config.Bool, "specific_reservations": config.TextList,
 	})
 }
+
+// settings is what only AWS has in its section.
+type settings struct {
+	securityGroup         config.ByCluster
+	sshUser               string
+	diskEncrypted, useSSM bool
+}
+
+func readSettings(s config.SectionValues) config.Settings {
+	return settings{
+		securityGroup: config.ReadByCluster(s.Top("security_group_name")), sshUser: s.Top("ssh_user").Word(),
+		diskEncrypted: s.Top("disk_encrypted").Bool(), useSSM: s.Top("use_ssm").Bool(),
+	}
+}
+
+func (c *cloud) settings() settings { return config.SettingsOf[settings](c.env.Config, name) }

@@ -114,9 +114,9 @@ func groupsOf(ctx context.Context, client *ec2.Client, ref provider.Ref) ([]type
 }
 
 // securityGroup returns the user's group, which is never changed, or else the cluster's own with its ports open.
-func securityGroup(ctx context.Context, client *ec2.Client, order vm.Order, vpc string) (string, error) {
+func (c *cloud) securityGroup(ctx context.Context, client *ec2.Client, order vm.Order, vpc string) (string, error) {
 	ports := order.Request.Resources.Ports
-	if named := order.Settings.SecurityGroup.For(order.Ref.Name); named != "" {
+	if named := c.settings().securityGroup.For(order.Ref.Name); named != "" {
 		if len(ports) > 0 {
 			return "", provider.Errorf(provider.ThisProvider,
 				"cannot honour %s in the group %s, which other machines share; open them there, and remove them from the task",

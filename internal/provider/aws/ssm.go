@@ -23,10 +23,10 @@ const (
 func usesSSM(place provider.Place) bool { return place.Scope == withinSSM }
 
 func (c *cloud) admitSSM(offer *provider.Offer) error {
-	switch settings := c.env.Config.Cloud(name); {
-	case !settings.UseSSM:
+	switch {
+	case !c.settings().useSSM:
 		return nil
-	case len(settings.ProxyCommands) > 0:
+	case len(c.env.Config.Cloud(name).ProxyCommands) > 0:
 		return errors.New("cannot honour both aws.use_ssm and aws.ssh_proxy_command; remove one")
 	}
 	offer.Scope = withinSSM

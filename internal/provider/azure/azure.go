@@ -37,6 +37,9 @@ type cloud struct {
 	http       *http.Client
 }
 
+// settings is what only Azure has in its section.
+type settings struct{ resourceGroup string }
+
 // Describe returns the provider's descriptor.
 func Describe() provider.Descriptor {
 	return provider.Descriptor{New: New, Provider: config.Provider{
@@ -44,6 +47,9 @@ func Describe() provider.Descriptor {
 		Section: config.CloudSection().With(config.Section{
 			"resource_group_vm": config.Text, "storage_account": config.Text, "vpc_name": config.Text,
 		}),
+		Read: func(s config.SectionValues) config.Settings {
+			return settings{resourceGroup: s.Top("resource_group_vm").Word()}
+		},
 		TaskKeys: "remote_identity vpc_name", MemberKeys: "labels",
 	}}
 }
@@ -123,7 +129,7 @@ func (c *cloud) Account(ctx context.Context) (vm.Account, error) {
 
 // CheckOffer implements vm.OfferChecker.
 func (c *cloud) CheckOffer(req provider.Request, offer *provider.Offer) error {
-	if group := c.env.Config.Cloud(name).ResourceGroup; group != "" {
+	if group := config.SettingsOf[settings](c.env.Config, name).resourceGroup; group != "" {
 		offer.Scope = "/" + group
 	}
 	if _, err := diskType(offer.InstanceType, req.Resources.DiskTier); err != nil {

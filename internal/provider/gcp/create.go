@@ -44,10 +44,10 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 	for _, key := range []string{"enable-oslogin", "block-project-ssh-keys", "ssh-keys", "user-data"} {
 		request.Metadata.Items = append(request.Metadata.Items, entry{key, metadataOf(order)[key]})
 	}
-	if hasPublicIP(order) {
+	if c.hasPublicIP(order) {
 		request.NetworkInterfaces[0].AccessConfigs = []accessConfig{{Type: "ONE_TO_ONE_NAT"}}
 	}
-	if order.Settings.GVNIC || order.FastNetwork {
+	if c.settings().gvnic || order.FastNetwork {
 		request.NetworkInterfaces[0].NICType = "GVNIC"
 	}
 	direct := gpuDirectOf(order)
@@ -69,7 +69,7 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 	if offer.Spot {
 		request.Scheduling = scheduling{ProvisioningModel: "SPOT", TerminationAction: "STOP"}
 	}
-	if order.Settings.PlacementPolicy != "" || order.FastNetwork {
+	if c.settings().placementPolicy != "" || order.FastNetwork {
 		if request.ResourcePolicies, err = c.preparePlacement(ctx, order); err != nil {
 			return nil, err
 		}
@@ -91,8 +91,8 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 	}, nil
 }
 
-func hasPublicIP(order vm.Order) bool {
-	return !order.Settings.UseInternalIPs || order.Settings.ForceExternalIPs
+func (c *cloud) hasPublicIP(order vm.Order) bool {
+	return !order.Settings.UseInternalIPs || c.settings().forceExternalIPs
 }
 
 // metadataOf turns OS Login off, under which the key would be ignored, and keeps the project's own keys out.

@@ -10,7 +10,7 @@ import (
 // Describe returns the provider's descriptor.
 func Describe() provider.Descriptor {
 	return provider.Descriptor{New: New, Provider: config.Provider{
-		Name: name, IsCloud: true, OwnsAccelerator: task.IsCloudTPU, Section: schema(),
+		Name: name, IsCloud: true, OwnsAccelerator: task.IsCloudTPU, Section: schema(), Read: readSettings,
 		TaskKeys:   "vpc_name subnet_names managed_instance_group enable_gvnic enable_gpu_direct placement_policy",
 		MemberKeys: "labels enable_gvnic placement_policy",
 		Workspace:  schema().Only("capabilities remote_identity").With(config.Section{"project_id": config.Text}),
@@ -32,3 +32,18 @@ func schema() config.Section {
 		}),
 	})
 }
+
+// settings is what only GCP has in its section.
+type settings struct {
+	placementPolicy                    string
+	forceExternalIPs, gvnic, gpuDirect bool
+}
+
+func readSettings(s config.SectionValues) config.Settings {
+	return settings{
+		placementPolicy: s.Top("placement_policy").Word(), forceExternalIPs: s.Top("force_enable_external_ips").Bool(),
+		gvnic: s.Top("enable_gvnic").Bool(), gpuDirect: s.Top("enable_gpu_direct").Bool(),
+	}
+}
+
+func (c *cloud) settings() settings { return config.SettingsOf[settings](c.env.Config, name) }

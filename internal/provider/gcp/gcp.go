@@ -49,11 +49,10 @@ func New(env provider.Env) provider.Provider {
 func (c *cloud) Facts() vm.Facts {
 	return vm.Facts{
 		Name: name, Title: "GCP", Setup: setup, Catalog: rules(), User: "gcpuser", Idempotent: true, ListsEverywhere: true, ListsLabels: true,
-		StopsAtPowerOff: true,
+		StopsAtPowerOff: true, FastNetwork: c.settings().gpuDirect, Switches: map[string]bool{"enable_gpu_direct": c.settings().gpuDirect},
 		Honours: []task.Setting{
 			task.SettingZone, task.SettingSpot, task.SettingDiskTier, task.SettingPorts, task.SettingMachineImage, task.SettingLabels,
-			task.SettingAcceleratorArgs,
-			task.SettingNetworkTier,
+			task.SettingAcceleratorArgs, task.SettingNetworkTier,
 		},
 		ConfigKeys: []string{
 			"labels", "remote_identity", "vpc_name", "subnet_names", "force_enable_external_ips", "enable_gvnic", "enable_gpu_direct",
@@ -112,7 +111,7 @@ func (c *cloud) CheckOffer(req provider.Request, offer *provider.Offer) error {
 	if err := c.admitGPUDirect(req, offer); err != nil {
 		return err
 	}
-	switch policy := settings.PlacementPolicy; {
+	switch policy := c.settings().placementPolicy; {
 	case policy != "" && !strings.EqualFold(policy, "compact"):
 		return fmt.Errorf("cannot honour gcp.placement_policy: %s; the only one is compact", policy)
 	case len(req.Resources.Ports) > 0 && len(settings.VPCNames) > 0 && strings.Contains(settings.VPCNames[0], "/"):

@@ -40,8 +40,10 @@ func gpuDirectOf(order vm.Order) gpuDirect {
 func (c *cloud) ExtraSetup(order vm.Order) vm.MachineSetup { return gpuDirectOf(order).MachineSetup }
 
 func (c *cloud) admitGPUDirect(req provider.Request, offer *provider.Offer) error {
-	setting := vm.FastNetworkSetting(req, name, c.env.Config.Cloud(name))
-	if setting == "" {
+	setting := "gcp.enable_gpu_direct"
+	if req.Resources.NetworkTier == "best" {
+		setting = "network_tier: best"
+	} else if !c.settings().gpuDirect {
 		return nil
 	}
 	switch direct, has := gpuDirects()[offer.InstanceType]; {

@@ -114,7 +114,7 @@ func (c *cloud) tpuCreator(order vm.Order, subnet subnetwork) vm.Create {
 	delete(node.Metadata, "user-data") // the runtime has its own
 	relative := func(link string) string { return link[max(0, strings.Index(link, "projects/")):] }
 	node.Network.Network, node.Network.Subnetwork = relative(subnet.Network), relative(subnet.Link)
-	node.Network.ExternalIPs = hasPublicIP(order)
+	node.Network.ExternalIPs = c.hasPublicIP(order)
 	node.Account.Scopes = []string{loggingScope} // none would mean all
 	if c.tpuMayUseAccount(order.Settings, order.Ref.Name) {
 		node.Account.Scopes = []string{fullScope}

@@ -2,6 +2,8 @@
 package hyperbolic
 
 import (
+	"strings"
+
 	"github.com/aloft-run/aloft/internal/catalog"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/credentials"
@@ -16,18 +18,24 @@ const (
 	marketplaceRegion = "default"
 )
 
+// settings is what only Hyperbolic has in its section.
+type settings struct{ marketplace bool }
+
 // Describe returns the provider's descriptor.
 func Describe() provider.Descriptor {
 	return provider.Descriptor{New: New, Provider: config.Provider{
 		Name: name, IsCloud: true,
 		Section: config.CloudSection().Only("ssh_proxy_command").With(config.Section{"api": config.OneOf("current marketplace")}),
+		Read: func(s config.SectionValues) config.Settings {
+			return settings{marketplace: strings.EqualFold(s.Top("api").Word(), "marketplace")}
+		},
 	}}
 }
 
 // New makes the provider.
 func New(env provider.Env) provider.Provider {
 	vendor := rest.Vendor{Name: name, URL: "https://api.hyperbolic.ai", Keyring: keyring(), ScopeOf: scopeOf}
-	if env.Config.Cloud(name).API == "marketplace" {
+	if config.SettingsOf[settings](env.Config, name).marketplace {
 		vendor.URL = "https://api.hyperbolic.xyz"
 		return vm.New(env, marketplace{rest.NewAPI(env, vendor)})
 	}

@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/aloft-run/aloft/internal/catalog/catalogtest"
-	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest/resttest"
 	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
@@ -105,7 +104,7 @@ func TestARentalIsHeldToTheTask(t *testing.T) {
 var older = resttest.Subject{
 	Subject: vmtest.Subject{
 		Name: name, New: New, NewFake: newMarketplace, Prices: prices, OneNode: true, NoArbiter: true, Cheap: marketplaceRegion,
-		Config: "hyperbolic: {api: marketplace}\n", Settings: config.Cloud{API: "marketplace"},
+		Config: "hyperbolic: {api: marketplace}\n", Settings: settings{marketplace: true},
 	},
 	KeyVar: "HYPERBOLIC_API_KEY",
 	States: map[string]string{

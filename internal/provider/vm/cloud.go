@@ -46,6 +46,10 @@ type Facts struct {
 	// ConfigKeys are those of its section that it honours beyond ssh_proxy_command and use_internal_ips.
 	ConfigKeys  []string
 	LocatorVars []string
+	// Switches has the keys of its section that cannot be turned on for machines that exist, and whether each is on.
+	Switches map[string]bool
+	// FastNetwork means that its section asks for the best network between machines, whatever a task says.
+	FastNetwork bool
 	// User is the account to log in to, unless a Host says otherwise.
 	User string
 	// Idempotent means that a Create that is repeated cannot make a second machine.

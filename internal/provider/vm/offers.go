@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/catalog"
-	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/sshnode"
 	"github.com/aloft-run/aloft/internal/task"
@@ -24,25 +23,16 @@ type placement struct {
 	DisableECC  bool   `json:"disable_ecc,omitempty"`
 }
 
-// FastNetworkSetting names the setting that asks for the best network between machines, or is "" if none does.
-func FastNetworkSetting(req provider.Request, cloud string, settings config.Cloud) string {
-	switch {
-	case req.Resources.NetworkTier == "best":
-		return "network_tier: best"
-	case settings.GPUDirect:
-		return cloud + ".enable_gpu_direct"
-	}
-	return ""
-}
-
 // NodeSettings implements provider.NodeSettingsReporter.
 func (p *Provider) NodeSettings(provider.Place) map[string]string {
-	set, settings, own := map[string]string{}, p.settings(), p.facts().Name+"."
-	keys := map[string]bool{own + "use_ssm": settings.UseSSM, own + "enable_gpu_direct": settings.GPUDirect, eccKey: p.env.Config.DisableECC}
-	for key, isOn := range keys {
+	set, facts := map[string]string{}, p.facts()
+	for key, isOn := range facts.Switches {
 		if isOn {
-			set[key] = "true"
+			set[facts.Name+"."+key] = "true"
 		}
+	}
+	if p.env.Config.DisableECC {
+		set[eccKey] = "true"
 	}
 	return set
 }
@@ -72,7 +62,7 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) ([]provider
 			BilledStopped: facts.BilledStopped, Notes: slices.Clip(notes),
 		}
 		offer.Placement, _ = json.Marshal(placement{ // plain structs always encode
-			Arch: m.Arch, Generation: m.Generation, FastNetwork: FastNetworkSetting(req, facts.Name, p.settings()) != "",
+			Arch: m.Arch, Generation: m.Generation, FastNetwork: facts.FastNetwork || req.Resources.NetworkTier == "best",
 			DisableECC: p.disablesECC(m.Accelerator),
 		})
 		if err := p.admit(req, &offer); err != nil {

@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/vm"
 	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
@@ -57,7 +56,7 @@ func (s Subject) Open(t *testing.T, want task.Resources) *Session {
 }
 
 func (s *Session) withVars(vars map[string]string) provider.Provider {
-	env := s.Env(&config.Config{Clouds: map[string]config.Cloud{s.subject.Name: s.subject.Settings}})
+	env := s.Env(s.subject.Loaded())
 	env.Vars = env.Vars.With(vars)
 	return s.subject.New(env)
 }

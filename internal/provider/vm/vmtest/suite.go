@@ -31,7 +31,7 @@ type Subject struct {
 	GPUs task.Accelerator
 	// Config is YAML to add to the user's config, and Settings the same as the provider sees it.
 	Config   string
-	Settings config.Cloud
+	Settings config.Settings
 	// These say what the cloud can do.
 	OneNode, Stops, OpensPorts bool
 	// NoArbiter means that the cloud keeps neither labels nor SSH keys, and so cannot decide between two launches of one name.
@@ -63,6 +63,11 @@ func (s Subject) Setup(t *testing.T) (*World, Fake) {
 	w := NewWorld(t, s.Name, s.Prices)
 	w.User.Write("~/.aloft/config.yaml", "tools: {supply: false}\n"+s.Config)
 	return w, s.NewFake(t, w)
+}
+
+// Loaded is the config of a user who has a section for the cloud.
+func (s Subject) Loaded() *config.Config {
+	return &config.Config{Clouds: map[string]config.Cloud{s.Name: {}}, Settings: map[string]config.Settings{s.Name: s.Settings}}
 }
 
 // Launch is the arguments of a launch on the subject, to which a test adds its own.
@@ -97,7 +102,7 @@ func Run(t *testing.T, s Subject) {
 
 func (s Subject) conformance(t *testing.T) providertest.Subject {
 	w, fake := s.Setup(t)
-	env := w.Env(&config.Config{Clouds: map[string]config.Cloud{s.Name: s.Settings}})
+	env := w.Env(s.Loaded())
 	var rival provider.Provider
 	if !s.NoArbiter {
 		other, seed := env, wire.NewKey()
