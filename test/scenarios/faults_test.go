@@ -2,7 +2,6 @@ package scenarios_test
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -15,7 +14,6 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/testenv"
-	"github.com/aloft-run/aloft/internal/wire"
 )
 
 // TestKilledClient kills launch and down at points spread over their whole
@@ -95,14 +93,7 @@ func TestAgentIsUpgradedInTheMiddleOfAJob(t *testing.T) {
 	agent := []string{"ssh", "duo-worker1", "echo $PPID"}
 	before := user.Must(agent...)
 
-	// A later build is the same program under another build ID and protocol.
-	binary, _ := os.ReadFile(testenv.Binary(t))
-	id := bytes.TrimSpace([]byte(testenv.Capture(t, user.Program("go", "tool", "buildid", testenv.Binary(t))).Stdout))
-	binary = bytes.ReplaceAll(binary, []byte(wire.Banner), []byte(wire.Banner[:len(wire.Banner)-1]+"9"))
-	newer := user.Write("newer/aloft", string(bytes.Replace(binary, id, bytes.ToUpper(id), 1)))
-	if err := os.Chmod(newer, 0o700); err != nil {
-		t.Fatal(err)
-	}
+	newer := otherBuild(t, user, "9")
 	if result := testenv.Capture(t, user.Program(newer, append(launch, "touch ~/go")...)); result.Code != 0 {
 		t.Fatal(result.Output())
 	}
