@@ -4,7 +4,7 @@ SHA256 := $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 # Only the race detector needs cgo. One setting for the rest lets them share compiled packages.
 export CGO_ENABLED := 0
 
-.PHONY: build build-race agents completions release docs test test-whole-lab test-internal faults fuzz vulncheck lint bench clean
+.PHONY: build build-race agents completions release docs test test-whole-lab test-without-lab test-internal faults fuzz vulncheck lint bench clean
 
 # bin/aloft, with the Linux agents inside.
 build: agents
@@ -39,19 +39,26 @@ TEST := go test -vet=off -count 1 -parallel 4 -timeout 30m
 # The suites drive the binary that users get. Those of the servers and controllers drive one that has the race detector.
 BINARIES := ALOFT_TEST_BINARY=$(CURDIR)/bin/aloft ALOFT_TEST_RACE_BINARY=$(CURDIR)/bin/race/aloft
 
-build-race: agents
-	CGO_ENABLED=1 go build -race -buildvcs=false -tags embedagents -o bin/race/aloft ./cmd/aloft
+# SQLite is C that was translated to Go. The race detector does not watch its memory, yet would make it many times slower.
+RACE := -race -tags embedagents $(patsubst %,-gcflags=modernc.org/%=-race=false,sqlite/lib libc/... memory)
 
-# The tests that disturb the lab's nodes would hold up all its other users, so they run beside those that hardly need it.
+build-race: agents
+	CGO_ENABLED=1 go build $(RACE) -buildvcs=false -o bin/race/aloft ./cmd/aloft
+
+# The tests that disturb the lab's nodes mostly wait, and would hold up all its other users. So they run beside those that hardly need it.
+WITHOUT_LAB := $(addprefix ./test/,pools faults sync formats config imports)
 test: build build-race
-	$(MAKE) -j2 test-whole-lab test-internal
-	$(BINARIES) $(TEST) -p 3 -skip WholeLab ./test/scenarios ./test/...
+	$(MAKE) -j2 test-whole-lab test-without-lab
+	$(BINARIES) $(TEST) -p 3 -skip WholeLab ./test/scenarios $(addsuffix /...,$(filter-out $(WITHOUT_LAB),$(wildcard ./test/*)))
 
 test-whole-lab:
 	$(BINARIES) $(TEST) -run WholeLab ./test/kubernetes ./test/jobs ./test/serve
 
-test-internal:
-	$(BINARIES) CGO_ENABLED=1 $(TEST) -race -p 3 ./cmd/... ./internal/...
+test-without-lab: test-internal
+	$(BINARIES) $(TEST) -p 3 $(WITHOUT_LAB)
+
+test-internal: agents
+	$(BINARIES) CGO_ENABLED=1 $(TEST) $(RACE) -p 3 ./cmd/... ./internal/...
 
 # The part of `make test` that kills processes, fills disks, cuts networks and stalls APIs.
 faults:

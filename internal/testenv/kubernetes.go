@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -71,20 +74,38 @@ func kubernetes(t testing.TB, lock int) *Cluster {
 	_ = gate.Close()
 	t.Cleanup(func() { _ = held.Close() })
 
-	c := &Cluster{Kubeconfig: source, Namespace: "test-" + strings.ToLower(rand.Text()[:8]), t: t}
-	flat := c.Kubectl("config", "view", "--flatten", "--minify")
-	_, rest, _ := strings.Cut(flat, "current-context: ")
+	flat, err := flatKubeconfig()
+	if err != nil {
+		t.Fatalf("reading %s with kubectl: %v", source, err)
+	}
+	dir := t.TempDir()
+	c := &Cluster{Kubeconfig: filepath.Join(dir, "kubeconfig"), Namespace: "test-" + strings.ToLower(rand.Text()[:8]), t: t}
+	_, rest, _ := strings.Cut(string(flat), "current-context: ")
 	c.Context, _, _ = strings.Cut(rest, "\n")
-	c.Kubeconfig = filepath.Join(t.TempDir(), "kubeconfig")
-	if err := os.WriteFile(c.Kubeconfig, []byte(flat), 0o600); err != nil {
+	own, objects := contextsUser.ReplaceAll(flat, []byte("    namespace: "+c.Namespace+"\n    user: ")), filepath.Join(dir, "namespace.yaml")
+	err = errors.Join(os.WriteFile(c.Kubeconfig, own, 0o600), os.WriteFile(objects, fmt.Appendf(nil, namespace, c.Namespace), 0o600))
+	if err != nil {
 		t.Fatal(err)
 	}
-	c.Kubectl("config", "set-context", "--current", "--namespace", c.Namespace)
-	c.Kubectl("create", "namespace", c.Namespace)
+	c.Kubectl("apply", "--server-side", "--validate=false", "-f", objects)
 	t.Cleanup(func() { c.Kubectl("delete", "namespace", c.Namespace, "--wait=false", "--ignore-not-found") })
-	c.Kubectl("wait", "--for=create", "serviceaccount/default")
 	return c
 }
+
+// namespace comes with the account that its pods need, so that no test waits for Kubernetes to make that.
+const namespace = `---
+{apiVersion: v1, kind: Namespace, metadata: {name: %s}}
+---
+{apiVersion: v1, kind: ServiceAccount, metadata: {name: default}}`
+
+// flatKubeconfig has one context, and names no other file. It is read once, as kubectl is slow to start.
+var flatKubeconfig = sync.OnceValues(func() ([]byte, error) {
+	source := os.Getenv("ALOFT_TEST_KUBECONFIG")
+	return exec.CommandContext(context.Background(), "kubectl", "--kubeconfig", source, "config", "view", "--flatten", "--minify").Output()
+})
+
+// contextsUser finds the line of flatKubeconfig that names the context's user, with the namespace before it.
+var contextsUser = regexp.MustCompile(`(?m)^(    namespace: .*\n)?    user: `)
 
 func flock(t testing.TB, name string, how int) *os.File {
 	t.Helper()
@@ -104,7 +125,9 @@ func (c *Cluster) Kubectl(args ...string) string {
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 	defer cancel()
 	flags := []string{"--kubeconfig", c.Kubeconfig, "--cache-dir", filepath.Join(SharedDir(), "kubectl")}
-	result := Capture(c.t, exec.CommandContext(ctx, "kubectl", append(flags, args...)...))
+	cmd := exec.CommandContext(ctx, "kubectl", append(flags, args...)...)
+	cmd.Env = append(os.Environ(), "GOGC=off", "GOMAXPROCS=1") // a quarter less CPU, on thousands of runs
+	result := Capture(c.t, cmd)
 	if result.Code != 0 {
 		c.t.Fatalf("kubectl %q: %s", args, result.Output())
 	}

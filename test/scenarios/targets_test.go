@@ -28,17 +28,25 @@ type target struct {
 
 func targets() []target {
 	sh, bash, nonRoot := testenv.Images()
-	admin, limited := (*testenv.Cluster).NewUser, (*testenv.Cluster).NewLimitedUser
+	admin := (*testenv.Cluster).NewUser
 	return []target{
 		{"local", onLocal, []string{"bash", "client", "gpus", "rsync"}},
 		{"kubernetes-sh", onKubernetes(sh, admin), []string{"absolute", "gpus", "hostnames"}},
 		{"kubernetes-bash", onKubernetes(bash, admin), []string{"bash", "absolute", "gpus", "hostnames"}},
 		{"kubernetes-nonroot", onKubernetes(nonRoot, admin), []string{"bash", "absolute", "gpus", "hostnames"}},
-		{"kubernetes-least-privilege", onKubernetes(nonRoot, limited), []string{"bash", "absolute", "gpus", "hostnames"}},
+		{"kubernetes-least-privilege", onKubernetes(nonRoot, newLimitedUser), []string{"bash", "absolute", "gpus", "hostnames"}},
 		{"team-server", throughTeamServer(onKubernetes(nonRoot, admin)), []string{"bash", "absolute", "gpus", "hostnames", "team"}},
 		{"ssh-bare", onPool(""), []string{"bash", "gpus", "rsync"}},
 		{"ssh-container", onPool("lab.test/nonroot:1"), []string{"bash", "gpus", "absolute"}},
 	}
+}
+
+// newLimitedUser cannot see which images the nodes have, so each of their pods would first fail to pull its image.
+// TestALoadedImageIsFoundWithoutTheRightToListNodes goes that way.
+func newLimitedUser(cluster *testenv.Cluster, image string) *testenv.User {
+	user := cluster.NewLimitedUser(image)
+	user.Write("~/.sky/config.yaml", "kubernetes: {pod_config: {spec: {containers: [{imagePullPolicy: IfNotPresent}]}}}")
+	return user
 }
 
 func onLocal(t testing.TB) (*testenv.User, []string) {
