@@ -39,8 +39,9 @@ TEST := go test -vet=off -count 1 -parallel 4 -timeout 30m
 # The suites drive the binary that users get. Those of the servers and controllers drive one that has the race detector.
 BINARIES := ALOFT_TEST_BINARY=$(CURDIR)/bin/aloft ALOFT_TEST_RACE_BINARY=$(CURDIR)/bin/race/aloft
 
-# SQLite is C that was translated to Go. The race detector does not watch its memory, yet would make it many times slower.
-RACE := -race -tags embedagents $(patsubst %,-gcflags=modernc.org/%=-race=false,sqlite/lib libc/... memory)
+# The race detector would make these libraries many times slower. SQLite is translated C with memory of its own, and chunker only hashes.
+UNWATCHED := modernc.org/sqlite/lib modernc.org/libc/... modernc.org/memory github.com/restic/chunker
+RACE := -race -tags embedagents $(patsubst %,-gcflags=%=-race=false,$(UNWATCHED))
 
 build-race: agents
 	CGO_ENABLED=1 go build $(RACE) -buildvcs=false -o bin/race/aloft ./cmd/aloft
