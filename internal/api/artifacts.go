@@ -21,6 +21,9 @@ import (
 // maxListedArtifacts bounds a listing. An archive has them all.
 const maxListedArtifacts = 10_000
 
+// ArtifactsWait is how long machines that cannot stop keep a job's artifacts for a controller that is away.
+const ArtifactsWait = jobs.ArtifactsWait
+
 // ArtifactsRequest picks some of the artifacts of a managed job.
 type ArtifactsRequest struct {
 	ID int `json:"id"`

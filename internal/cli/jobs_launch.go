@@ -196,6 +196,7 @@ func (a *app) planJob(ctx context.Context, server *api.Client, req api.LaunchJob
 		a.printPlan(plan, false)
 		price.add(plan, req.Group != nil)
 	}
+	a.noteArtifactsWait(req, price)
 	a.out.Printf("%s", describeSubmission(req, price, time.Now()))
 	return nil
 }

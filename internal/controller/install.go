@@ -127,6 +127,9 @@ func (c *Cluster) daemon(record *store.Cluster, identity provider.Identity, foun
 		"--config", retention(Serve, config.TaskLogsKey, rules.ReplicaLogRetention),
 		"--config", retention(Serve, config.ControllerLogsKey, rules.ServiceLogRetention),
 	}
+	if rules.MaxArtifactsMB > 0 {
+		command = append(command, "--config", fmt.Sprint(config.MaxArtifactsKey, "=", rules.MaxArtifactsMB))
+	}
 	if record.Request.Autostop != nil {
 		command = append(command, "--rest-when-idle")
 	}

@@ -23,8 +23,8 @@ const (
 	collectWithin = 30 * time.Minute
 	// maxCollecting bounds the tasks whose artifacts are copied at once, each of which takes about 10 MB of memory.
 	maxCollecting = 64
-	// artifactsWait is how long a cluster waits for an absent controller, if giving up its machines would lose its job's artifacts.
-	artifactsWait = 12 * time.Hour
+	// ArtifactsWait is how long a cluster waits for an absent controller, if giving up its machines would lose its job's artifacts.
+	ArtifactsWait = 12 * time.Hour
 
 	// The most that is kept of one task, unless the server's config says.
 	teamMaxArtifacts       = 2 << 30
@@ -50,7 +50,7 @@ func NewResults(clusters Clusters, server *auth.Hosting) ClusterResults {
 func lingerFor(t *task.Task) cluster.Linger {
 	linger := cluster.Linger{AfterFailure: t.KeepFailed}
 	if len(t.Artifacts) > 0 && t.Autostop == nil {
-		linger.ForFiles = artifactsWait
+		linger.ForFiles = ArtifactsWait
 	}
 	return linger
 }

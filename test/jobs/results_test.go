@@ -87,6 +87,24 @@ run: |
 	}
 }
 
+func TestAPolicyNeverSeesAWebhookAndCannotLoseIt(t *testing.T) {
+	box, questions := newInbox(t), make(chan string, 100)
+	u := onThisMachine(t)
+	policy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		question, _ := io.ReadAll(r.Body)
+		questions <- string(question)
+		_, _ = w.Write(question) // a question has the task and the config in the form of an answer
+	}))
+	defer policy.Close()
+	u.Write("~/.aloft/config.yaml", "allowed_clouds: [local]\nadmin_policy: "+policy.URL)
+	u.submit("{secrets: {HOOK: null}, notify: $HOOK, run: 'true'}", "--secret", "HOOK="+box.URL+"/url-41d8")
+	u.awaitDone()
+	u.has(box.text(), `\A/url-41d8 [^\n]*"status":"SUCCEEDED"[^\n]*\n\z`)
+	for range max(1, len(questions)) {
+		u.has(<-questions, "notify", "!url-41d8")
+	}
+}
+
 func TestKeptMachinesEndWithNoController(t *testing.T) {
 	u := onThisMachine(t)
 	id := u.submit("{name: lone, keep_failed: 10s, run: exit 1}")
