@@ -8,6 +8,7 @@ import (
 	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/jobs"
 	"github.com/aloft-run/aloft/internal/plan"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/task"
@@ -78,8 +79,8 @@ func (s *Service) Plan(ctx context.Context, call Call, req LaunchRequest, files 
 		return Plan{}, err
 	}
 	l := req.launch(files)
-	if req.ForJob {
-		l.ManagedBy = "a job"
+	if req.ForJob { // only now, as an admin policy returns the task with all its fields
+		l.Task, l.ManagedBy = jobs.WithoutControllerFields(l.Task), "a job"
 	}
 	planned, err := m.Plan(ctx, l, events)
 	switch {

@@ -48,7 +48,7 @@ func (r JobTaskRequest) launchRequest() LaunchRequest {
 // ForCluster returns the request that plans the task's cluster.
 func (r JobTaskRequest) ForCluster() LaunchRequest {
 	req := r.launchRequest()
-	req.Task, req.ForJob = jobs.WithoutControllerFields(r.Task), true
+	req.ForJob = true
 	return req
 }
 

@@ -207,12 +207,13 @@ func (c *Client) WithVolume(ctx context.Context, call Call, name string, events 
 		w.CloseWithError(err)
 	})
 	var opened OpenedVolume
-	if err := json.NewDecoder(announced).Decode(&opened); !spare() {
+	err := json.NewDecoder(announced).Decode(&opened)
+	if !spare() {
 		return context.Cause(ctx)
 	} else if err != nil {
 		return err
 	}
-	err := use(opened)
+	err = use(opened)
 	if opened.Helper {
 		removing, cancel := context.WithTimeout(opening, helperRemoval)
 		defer cancel()

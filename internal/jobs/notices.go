@@ -81,7 +81,8 @@ func (t *taskRun) sendNotices(ctx context.Context, hook int) error {
 			return err
 		}
 		var warning string
-		if err := t.send(ctx, *next); ctx.Err() != nil {
+		err = t.send(ctx, *next)
+		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		} else if err != nil {
 			warning = fmt.Sprintf("webhook %d of notify was not told of %s: %v", hook+1, next.Status, err)
