@@ -73,7 +73,9 @@ func (s *Service) JobArtifacts(ctx context.Context, call Call, req ArtifactsRequ
 }
 
 // DownloadArtifacts writes a job's artifacts as a tar archive. Its names start at what the path names, or at the first wildcard.
-func (s *Service) DownloadArtifacts(ctx context.Context, call Call, req DownloadArtifactsRequest, w io.Writer, events event.Sink) (None, error) {
+func (s *Service) DownloadArtifacts(
+	ctx context.Context, call Call, req DownloadArtifactsRequest, w io.Writer, events event.Sink,
+) (None, error) {
 	picked, err := s.selectArtifacts(ctx, call, req.ArtifactsRequest, events)
 	if err != nil {
 		return None{}, err
@@ -84,7 +86,9 @@ func (s *Service) DownloadArtifacts(ctx context.Context, call Call, req Download
 }
 
 // selectArtifacts fails if the request picks nothing, and warns of what the job's tasks left out.
-func (s *Service) selectArtifacts(ctx context.Context, call Call, req ArtifactsRequest, events event.Sink) (none artifacts.Selection, _ error) {
+func (s *Service) selectArtifacts(
+	ctx context.Context, call Call, req ArtifactsRequest, events event.Sink,
+) (none artifacts.Selection, _ error) {
 	state, err := s.Store(ctx)
 	if err != nil {
 		return none, err
@@ -168,7 +172,7 @@ func (s *Service) awaitArtifacts(
 // redactResults removes the names of files, and the causes in notices, from the task of a job that is not the caller's.
 func redactResults(t *JobTask) { t.Artifacts, t.Outbox = store.JobArtifacts{}, store.JobOutbox{} }
 
-// admitResults checks the artifacts, keep_failed and notify of a task as the admin policy left it, and gives them to the task that is stored.
+// admitResults checks the artifacts, keep_failed and notify of a task as the admin policy left it, and gives them to the stored task.
 func (s *Service) admitResults(ctx context.Context, call Call, pool string, stored, admitted *task.Task) error {
 	err := admitted.CheckResults()
 	switch {

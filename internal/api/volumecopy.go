@@ -81,7 +81,7 @@ func (s *Service) OpenVolume(ctx context.Context, call Call, req OpenVolumeReque
 		return context.Cause(ctx)
 	}
 	if volume.HostPath != "" {
-		events.Warnf("%s is a folder on each machine, and this copy reaches one machine's. Others see it only if they share that folder.", req.Name)
+		events.Warnf("%s is a folder on each machine, and this copy reaches one machine's. Others see it only if they share it.", req.Name)
 	}
 	suffix := rand.Text()
 	if volume.AccessMode.IsExclusive() {

@@ -100,7 +100,8 @@ func newBench(t *testing.T, o store.Options) bench {
 // keep adds a job, lets add gather its artifacts, and records it as done.
 func (b bench) keep(limits artifacts.Limits, patterns string, add func(*artifacts.Collection)) *store.ManagedJob {
 	ctx, submission := b.Context(), fmt.Sprint(rand.Int())
-	check(b.state.AddJobs(ctx, store.ManagedJob{Submission: submission, NumJobs: 1, OwnerID: "ada", Tasks: make([]store.JobTask, 1)}, []byte("{}"), ""))
+	record := store.ManagedJob{Submission: submission, NumJobs: 1, OwnerID: "ada", Tasks: make([]store.JobTask, 1)}
+	check(b.state.AddJobs(ctx, record, []byte("{}"), ""))
 	job := must(b.state.Job(ctx, must(b.state.SubmittedJobs(ctx, submission))[0]))
 	c := must(artifacts.NewCollection(ctx, b.state, job, wire.ArtifactsRequest{Patterns: strings.Fields(patterns)}, limits))
 	defer c.Close(ctx)
@@ -198,7 +199,8 @@ func TestABrokenCopyKeepsWholeFilesAndCanBeRepeated(t *testing.T) {
 		cut(c)
 		b.from(home)(c)
 	})
-	if kept := job.Tasks[0].Artifacts; kept.Files != 2 || kept.LeftOut != nil || string(must(os.ReadFile(b.fetch(job, "")+"/a-large"))) != large {
+	fetched := string(must(os.ReadFile(b.fetch(job, "") + "/a-large")))
+	if kept := job.Tasks[0].Artifacts; kept.Files != 2 || kept.LeftOut != nil || fetched != large {
 		t.Errorf("after a repeat there is %+v", kept)
 	}
 }

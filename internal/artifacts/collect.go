@@ -78,7 +78,8 @@ func NewCollection(
 		return nil, err
 	}
 	return &Collection{
-		state: state, job: job, builder: builder, request: req, limit: limit, fromNode: map[string]origin{}, unmatched: slices.Clone(req.Patterns),
+		state: state, job: job, builder: builder, request: req, limit: limit,
+		fromNode: map[string]origin{}, unmatched: slices.Clone(req.Patterns),
 	}, nil
 }
 

@@ -138,7 +138,9 @@ func describeKept(t *api.JobTask) string {
 
 // noteArtifactsWait tells of a bill that a laptop's sleep can cause, before the user agrees to the job.
 func (a *app) noteArtifactsWait(req api.LaunchJobRequest, price jobPrice) {
-	waits := func(entry api.JobTaskRequest) bool { return len(entry.Task.Artifacts) > 0 && entry.Task.Autostop == nil }
+	waits := func(entry api.JobTaskRequest) bool {
+		return len(entry.Task.Artifacts) > 0 && entry.Task.Autostop == nil
+	}
 	if a.session.Remote == nil && price.dearest > 0 && slices.ContainsFunc(req.Tasks, waits) {
 		a.notes().Notef("If the job ends while its controller is off, machines that cannot stop stay up for %s with its artifacts. "+
 			"The task's autostop sets another time.", ui.Duration(api.ArtifactsWait))

@@ -68,6 +68,8 @@ type ticket struct {
 	run        *taskRun
 	ways       []Way
 	recovering bool
+	// keepFailed is how much longer the task holds its machines if it fails.
+	keepFailed time.Duration
 	// limit is the task's max_duration, and deadline when that is up, if it has started before.
 	limit    time.Duration
 	deadline time.Time
@@ -91,9 +93,9 @@ func (t *ticket) rank() rank {
 func (t *ticket) duration(now time.Time) time.Duration {
 	switch {
 	case !t.deadline.IsZero():
-		return max(0, t.deadline.Sub(now)) + launchAllowance
+		return max(0, t.deadline.Sub(now)) + t.keepFailed + launchAllowance
 	case t.limit > 0:
-		return t.limit + launchAllowance
+		return t.limit + t.keepFailed + launchAllowance
 	}
 	return 0
 }
@@ -226,8 +228,10 @@ func (q *queue) trackLocked(t *taskRun, state store.JobTask) {
 	}
 	h.preemptible = state.Rules.Preemptible && a.NodeJobID != 0 && a.Ended.IsZero()
 	h.leaving = h.leaving || a.Preemption != nil
-	if limit := state.Rules.MaxDuration; limit > 0 && !state.Started.IsZero() {
-		h.end = state.Started.Add(limit)
+	if kept := state.KeptUntil(); !kept.IsZero() {
+		h.end = kept
+	} else if limit := state.Rules.MaxDuration; limit > 0 && !state.Started.IsZero() {
+		h.end = state.Started.Add(limit + state.Rules.KeepFailed)
 	}
 }
 

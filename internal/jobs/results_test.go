@@ -91,7 +91,8 @@ func (w *aftermath) Post(_ context.Context, _ AttemptSpec, notice store.JobNotic
 func (w *aftermath) control(life time.Duration) {
 	ctx, die := context.WithTimeout(context.Background(), life)
 	defer die()
-	newRun(&Controller{Records: w, Infra: w, Results: w, Signals: &Signals{}, queue: newQueue(), ways: newWayCache()}, copyOfJob(w.saved)).drive(ctx)
+	c := &Controller{Records: w, Infra: w, Results: w, Signals: &Signals{}, queue: newQueue(), ways: newWayCache()}
+	newRun(c, copyOfJob(w.saved)).drive(ctx)
 }
 
 func (w *aftermath) expect(t *testing.T, story string) {
@@ -153,6 +154,19 @@ func TestFailedMachinesStayForTheirTimeAcrossControllers(t *testing.T) {
 			w.expect(t, "removed at 0s")
 		}
 	})
+}
+
+func TestTheSchedulerCountsTheTimeForWhichMachinesAreKept(t *testing.T) {
+	w := newAftermath(store.JobFailed, store.ResultRules{KeepFailed: time.Hour})
+	q := newQueue()
+	r := newRun(&Controller{queue: q}, &w.saved)
+	q.takeUp(r)
+	if end := q.holdings[r.tasks[0].key()].end; !end.Equal(w.began.Add(time.Hour)) {
+		t.Errorf("the machines are expected back after %s", end.Sub(w.began))
+	}
+	if lasts := (&ticket{limit: time.Minute, keepFailed: time.Hour}).duration(w.began); lasts <= time.Hour+time.Minute {
+		t.Errorf("a task that may be kept would backfill as one of %s", lasts)
+	}
 }
 
 func TestADeadWebhookHoldsUpNeitherTheJobNorAnotherWebhook(t *testing.T) {

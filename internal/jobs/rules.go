@@ -15,7 +15,9 @@ import (
 
 // NewTask returns the record of a task that has just been submitted. The group may be nil.
 func NewTask(t *task.Task, yaml string, group *task.Group) store.JobTask {
-	rules := store.JobRules{MaxDuration: t.MaxDuration, Preemptible: t.Preemptible, Callback: t.EventCallback != "", ResultRules: resultRules(t)}
+	rules := store.JobRules{
+		MaxDuration: t.MaxDuration, Preemptible: t.Preemptible, Callback: t.EventCallback != "", ResultRules: resultRules(t),
+	}
 	if r := t.JobRecovery; r != nil {
 		rules.SameRegion, rules.MaxRestarts, rules.FreeCodes = r.Strategy == "FAILOVER", r.MaxRestartsOnErrors, r.RecoverOnExitCodes
 	}

@@ -22,7 +22,8 @@ func (t *taskRun) awaitTurn(ctx, seeking context.Context, lookUp func() ([]Way, 
 	state := t.state()
 	own := &ticket{
 		run: t, recovering: isRecovery(state) || t.hasGroupPlace(), reserved: state.Reserved,
-		limit: state.Rules.MaxDuration, deadline: t.attemptSpec().Deadline, answer: make(chan error, 1), news: make(chan struct{}, 1),
+		keepFailed: state.Rules.KeepFailed,
+		limit:      state.Rules.MaxDuration, deadline: t.attemptSpec().Deadline, answer: make(chan error, 1), news: make(chan struct{}, 1),
 	}
 	if own.ways, err = lookUp(); err != nil {
 		return grant{}, err

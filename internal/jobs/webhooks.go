@@ -93,7 +93,7 @@ func (r ClusterResults) compose(ctx context.Context, o AttemptSpec, t *task.Task
 	return message, nil
 }
 
-// endOfLog returns at least some last lines of a log, unless they are very long. It starts at the start of a line, so that it cuts no secret.
+// endOfLog returns at least some last lines of a log, unless they are very long. It starts with a whole line, so as to cut no secret.
 func (r ClusterResults) endOfLog(ctx context.Context, id store.LogID, lines int) ([]byte, error) {
 	const enough = 1 << 20
 	var log []byte

@@ -152,7 +152,8 @@ func (c Client) PullMatching(ctx context.Context, folder, pattern, destination, 
 }
 
 func (c Client) pull(
-	ctx context.Context, method wire.Method[wire.PullRequest, wire.None], req wire.PullRequest, destination, receipts string, events event.Sink,
+	ctx context.Context, method wire.Method[wire.PullRequest, wire.None], req wire.PullRequest,
+	destination, receipts string, events event.Sink,
 ) error {
 	_, err := method.Stream(ctx, c.Conn, req, func(stream io.ReadWriter) error {
 		received, err := filesync.Mirror(ctx, stream, destination, filesync.Mirroring{Receipts: receipts}, events)

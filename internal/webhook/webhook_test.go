@@ -58,7 +58,8 @@ func TestPostStaysWithinThePolicyAndNeverNamesTheURL(t *testing.T) {
 }
 
 func TestLastLinesReadAsOnATerminalAndHoldNoSecret(t *testing.T) {
-	log := "first\n\x1b[31mred\x1b[0m\r\n1%\r99%\n(pid=1) key-line-one\n(pid=1) key-line-two\n" + strings.Repeat("x", longestLine-3) + "token-long\n"
+	log := "first\n\x1b[31mred\x1b[0m\r\n1%\r99%\n(pid=1) key-line-one\n(pid=1) key-line-two\n" +
+		strings.Repeat("x", longestLine-3) + "token-long\n"
 	got := LastLines([]byte(log), 5, Masker("*", "key-line-one\nkey-line-two", "token-", "token-long", "1"))
 	if want := []string{"red", "99%", "(pid=1) *", "(pid=1) *", strings.Repeat("x", longestLine-3) + "*"}; !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
@@ -66,7 +67,8 @@ func TestLastLinesReadAsOnATerminalAndHoldNoSecret(t *testing.T) {
 }
 
 func TestAJobsTextStaysTextInSlack(t *testing.T) {
-	m := Message{JobID: 7, JobName: "train", Values: []string{"LR=0.1"}, User: "ada", Status: "FAILED", Cause: "<!channel>", Link: "https://a/jobs/7"}
+	m := Message{JobID: 7, JobName: "train", Values: []string{"LR=0.1"}, User: "ada", Status: "FAILED", Cause: "<!channel>"}
+	m.Link = "https://a/jobs/7"
 	m.Log = append(slices.Repeat([]string{strings.Repeat("&", 100)}, 50), "``` <@U1>")
 	var body struct{ Text string }
 	if err := json.Unmarshal(m.Slack(), &body); err != nil {

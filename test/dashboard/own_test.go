@@ -167,7 +167,8 @@ run: if rm "$GATE"; then echo first try; exit 7; fi; echo second try; sleep 600`
 
 	b.step("a failed job offers its artifacts and its machines", func() {
 		user.Must("jobs", "launch", "-y", "-d", user.Write("kept.yaml", `
-{name: kept, artifacts: [out, absent], keep_failed: 1h, run: 'mkdir out; echo weights >"out/<img class=injected>"; touch out/empty; exit 1'}`))
+{name: kept, artifacts: [out, absent], keep_failed: 1h,
+ run: 'mkdir out; echo weights >"out/<img class=injected>"; touch out/empty; exit 1'}`))
 		b.open(site + "/jobs/2")
 		b.sees("td", "out/<img class=injected>", "8 B")
 		b.sees(".notice", "wrote nothing at absent", "aloft ssh kept-2")

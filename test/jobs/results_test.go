@@ -128,7 +128,12 @@ func TestArtifactsOnAPoolAndOfACancelledPipeline(t *testing.T) {
 	u.has(fmt.Sprint(partial.Code, partial.Stderr, u.read("some/2/out")), `\A1.*nothing was fetched of 1 job: 3\n1\n\z`)
 	u.has(u.Run("jobs", "launch", "-y", "-p", "p", "--keep-failed", "1m", "true").Stderr, "cannot honour keep_failed")
 
-	id := u.submit("name: steps\n---\n{name: a, artifacts: f, run: echo 1 >f}\n---\n{name: b, artifacts: f, run: echo 2 >f; echo begun; sleep 60}")
+	id := u.submit(`
+name: steps
+---
+{name: a, artifacts: f, run: echo 1 >f}
+---
+{name: b, artifacts: f, run: echo 2 >f; echo begun; sleep 60}`)
 	u.awaitLog(id, "begun")
 	u.has(u.Must("status", "-o", "json", "b-4"), `"autostop": 720,`) // its files would go with it, so it waits long for its controller
 	u.has(u.Run("jobs", "cp", "4:b", ".").Stderr, "is RUNNING.*--wait")
@@ -152,7 +157,8 @@ func TestResultsOnATeamServer(t *testing.T) {
 	ada.until("the server has read its config", func() bool { return ada.Run(launch...).Code == 0 })
 	ada.Must("jobs", "cp", "--wait", "1:", "got")
 	host.Must("jobs", "cp", "1:private.txt", ".")
-	ada.has(ada.read("got/private.txt")+user{host, t}.read("private.txt")+ada.Must("ssh", "own-1", "cat ~/sky_workdir/private.txt"), `\A(mine\n){3}\z`)
+	ada.has(ada.read("got/private.txt")+user{host, t}.read("private.txt"), `\Amine\nmine\n\z`)
+	ada.has(ada.Must("ssh", "own-1", "cat ~/sky_workdir/private.txt"), "mine")
 	for _, picked := range [][]string{{"1:"}, {"-u", "-n", "own"}} {
 		bob.has(bob.Run(append(append([]string{"jobs", "cp"}, picked...), ".")...).Stderr, "someone else's")
 	}

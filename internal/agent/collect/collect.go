@@ -43,7 +43,9 @@ type collection struct {
 }
 
 // Write writes the archive. Folders says where each base is on this node.
-func Write(ctx context.Context, w io.Writer, req wire.ArtifactsRequest, folders map[wire.ArtifactBase]string) (wire.ArtifactsResult, error) {
+func Write(
+	ctx context.Context, w io.Writer, req wire.ArtifactsRequest, folders map[wire.ArtifactBase]string,
+) (wire.ArtifactsResult, error) {
 	c := &collection{ArtifactsRequest: req}
 	matches := map[wire.ArtifactBase][]string{}
 	for _, pattern := range req.Patterns {
