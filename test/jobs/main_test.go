@@ -54,12 +54,15 @@ func onThisMachine(t *testing.T) user {
 
 // row is a task as `jobs queue -o json` has it.
 type row struct {
-	JobID      int    `json:"job_id"`
-	Status     string `json:"status"`
-	Recoveries int    `json:"recovery_count"`
-	Schedule   string `json:"schedule_state"`
-	Details    string `json:"details"`
-	Cluster    string `json:"current_cluster_name"`
+	JobID      int     `json:"job_id"`
+	Status     string  `json:"status"`
+	Recoveries int     `json:"recovery_count"`
+	Schedule   string  `json:"schedule_state"`
+	Details    string  `json:"details"`
+	Cluster    string  `json:"current_cluster_name"`
+	End        float64 `json:"end_at"`
+	Position   int     `json:"queue_position"`
+	Reason     string  `json:"queue_reason"`
 	Attempts   []struct {
 		Cause string  `json:"cause"`
 		Start float64 `json:"start_at"`
