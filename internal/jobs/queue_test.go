@@ -261,7 +261,8 @@ func TestAGroupThatCannotStartWholeGivesItsMachinesBack(t *testing.T) {
 	withGroup(t, false, second, func(w *world, job func() *store.ManagedJob) {
 		time.Sleep(25 * time.Second)
 		w.do(func() {
-			if w.checkMachines(); len(w.machines) != 1 || len(w.broken) > 0 || job().Status() != store.JobPending {
+			w.checkMachines()
+			if len(w.machines) != 1 || len(w.broken) > 0 || job().Status() != store.JobPending {
 				t.Errorf("after %d launches it is %s: %v", len(w.machines), job().Status(), w.broken)
 			}
 		})

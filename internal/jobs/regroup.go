@@ -64,7 +64,8 @@ func (r *jobRun) regroup(ctx context.Context) error {
 			state := &job.Tasks[i]
 			if a := state.Latest(); a != nil && a.Ended.IsZero() && state.Status != store.JobCancelling {
 				state.EarlierCost += a.Cost(time.Now())
-				if a.Placement = nil; state.Recoveries == 0 {
+				a.Placement = nil
+				if state.Recoveries == 0 {
 					state.Status = store.JobPending
 				}
 			}

@@ -132,7 +132,8 @@ func (w *world) submit(ctx context.Context, realm string, n int) []int {
 	job := store.ManagedJob{
 		Submission: fmt.Sprint(realm, "/", n), ServerOwner: realm, NumJobs: 1, Priority: w.intN(3), Tasks: []store.JobTask{task},
 	}
-	if job.Workspace = "borrower"; w.hostGPUs > 0 && n%2 == 1 {
+	job.Workspace = "borrower"
+	if w.hostGPUs > 0 && n%2 == 1 {
 		job.Workspace = "owner"
 	}
 	job.Tasks[0].Rules.Preemptible = w.intN(4) > 0

@@ -21,9 +21,10 @@ type pass struct {
 	held, promised map[share]float64
 	promisedTo     map[share]int
 	// Room only shrinks during a pass, so what has failed once is not tried again.
-	unplaced     map[*Option]failure
-	unreservable map[*Option]bool
-	unreclaimed  map[claim]bool
+	unplaced                  map[*Option]failure
+	unreservable, undrainable map[*Option]bool
+	unreclaimed               map[claim]bool
+	drains                    int
 }
 
 type share struct{ workspace, accelerator string }
@@ -73,7 +74,7 @@ func newPass(s State) *pass {
 	p := &pass{
 		State: s, rooms: make([]room, len(s.Resources)), holdings: slices.Clone(s.Running),
 		held: map[share]float64{}, promised: map[share]float64{}, promisedTo: map[share]int{},
-		unplaced: map[*Option]failure{}, unreservable: map[*Option]bool{}, unreclaimed: map[claim]bool{},
+		unplaced: map[*Option]failure{}, unreservable: map[*Option]bool{}, undrainable: map[*Option]bool{}, unreclaimed: map[claim]bool{},
 	}
 	p.decision.Verdicts = make([]Verdict, 0, len(s.Waiting))
 	for i, capacity := range s.Resources {
@@ -124,13 +125,17 @@ func (p *pass) consider(index int) {
 			verdict.Plan = p.reserve(index, i)
 		}
 		for name, n := range option.Accelerators {
-			if key := (share{job.Workspace, name}); verdict.Plan != nil {
+			if verdict.Plan != nil {
+				key := share{job.Workspace, name}
 				p.promised[key], p.promisedTo[key] = p.promised[key]+n, index
 			}
 		}
 	}
 	for i := 0; i < len(job.Options) && verdict.Plan == nil; i++ {
 		verdict.Plan = p.reserve(index, i)
+	}
+	if verdict.Plan == nil && len(job.Options) > 0 {
+		p.drain(index, job.Options[0])
 	}
 	p.decision.Verdicts = append(p.decision.Verdicts, verdict)
 }
@@ -197,13 +202,9 @@ func (p *pass) take(job *Job, option *Option, nodes [][]Slot, duration time.Dura
 func (p *pass) explain(option *Option) Reason {
 	free := func(machine int) Amount { return p.rooms[machine].free }
 	nodes, ok := p.place(option, free, nil)
-	if ok {
-		for _, part := range option.Parts {
-			for _, slot := range part.Slots {
-				if kept := p.rooms[slot.Resource].reservation; kept != nil {
-					return Reason{Cause: Reserved, Option: option, Behind: kept.job}
-				}
-			}
+	for _, slot := range slices.Concat(nodes...) {
+		if kept := p.rooms[slot.Resource].reservation; ok && kept != nil {
+			return Reason{Cause: Reserved, Option: option, Behind: kept.job}
 		}
 	}
 	reason := Reason{Cause: NoRoom, Option: option}
@@ -224,7 +225,8 @@ func (p *pass) explain(option *Option) Reason {
 			fitting += math.Floor(has/wants + rounding)
 			return has+rounding < wants
 		})
-		if reason.Kind, reason.Free = kind, most; part.Nodes > 1 || len(option.Parts) > 1 {
+		reason.Kind, reason.Free = kind, most
+		if part.Nodes > 1 || len(option.Parts) > 1 {
 			reason.Free = all
 		}
 		if fitting < float64(part.Nodes) {

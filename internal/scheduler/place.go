@@ -6,9 +6,8 @@ import (
 )
 
 // place gives each node of an option a machine, out of what has says there is. If it fails, the parts that found none are nil.
-// With prefer, machines are picked by how close that comes to covering the node. Otherwise the tightest fit wins, which keeps
-// whole machines free.
-func (p *pass) place(option *Option, has, prefer func(machine int) Amount) (nodes [][]Slot, ok bool) {
+// The machine of the least cost wins, if there is a cost, and then the tightest fit, which keeps whole machines free.
+func (p *pass) place(option *Option, has func(machine int) Amount, cost func(Slot) float64) (nodes [][]Slot, ok bool) {
 	if len(option.Parts) == 0 {
 		return nil, true
 	}
@@ -27,8 +26,8 @@ func (p *pass) place(option *Option, has, prefer func(machine int) Amount) (node
 				}
 				// The nodes of one job prefer different machines, and a job without GPUs one that has none.
 				score := [5]float64{0, siblings[machine], 0, left[GPUs], left[CPUs]}
-				if prefer != nil {
-					score[0] = prefer(machine).Minus(taken[machine]).shortfall(slot.Takes)
+				if cost != nil {
+					score[0] = cost(Slot{machine, slot.Takes.Plus(taken[machine])})
 				}
 				if slot.Takes[GPUs] == 0 && p.Resources[machine][GPUs] > 0 {
 					score[2] = 1

@@ -36,7 +36,7 @@ func (p *pass) reclaim(index int, option *Option) [][]Slot {
 	if p.unreclaimed[key] {
 		return nil
 	}
-	isOpen := p.openMachines(option)
+	isOpen := p.machinesOf(option, func(r *room) bool { return !r.contested })
 	var leaving []*Holding
 	var candidates []int
 	for i := range p.Running {

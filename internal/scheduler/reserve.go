@@ -7,7 +7,10 @@ import (
 	"time"
 )
 
-// reserve keeps room for a job that cannot start with an option. It returns nil unless the room is on machines.
+// maxDrains bounds the jobs for which machines are drained in one pass.
+const maxDrains = 64
+
+// reserve keeps room for a job that cannot start with an option. It returns a plan only if the job is first in line for its machines.
 //
 // A job that is over a limit reserves only the limit. Machines would stand idle for one user's sake.
 func (p *pass) reserve(index, optionIndex int) *Plan {
@@ -23,29 +26,20 @@ func (p *pass) reserve(index, optionIndex int) *Plan {
 	if p.unreservable[option] {
 		return nil
 	}
-	plan, then := p.earliest(option)
 	p.unreservable[option] = true
+	isOpen := p.machinesOf(option, func(r *room) bool { return !r.contested && r.reservation == nil })
+	plan, then := p.earliest(option, isOpen)
 	if plan == nil {
 		return nil
 	}
 	plan.Option = optionIndex
-	until := p.fromNow(plan.By)
-	keep := func(slot Slot) {
-		room := &p.rooms[slot.Resource]
-		if room.reservation == nil {
-			room.reservation = &reservation{job: index, until: until, spare: then[slot.Resource]}
-		}
-		room.reservation.spare = room.reservation.spare.Minus(slot.Takes)
-	}
-	for _, slot := range slices.Concat(plan.Nodes...) {
-		keep(slot)
-	}
+	p.keep(index, slices.Concat(plan.Nodes...), plan.By, then)
 	isImpatient := plan.By.IsZero() && !job.Reserved.IsZero() && p.Now.Sub(job.Reserved) >= Patience
 	for _, part := range option.Parts {
 		for _, slot := range part.Slots {
 			room := &p.rooms[slot.Resource]
-			if isImpatient && !room.contested && room.reservation == nil && p.Resources[slot.Resource].Covers(slot.Takes) {
-				keep(slot)
+			if isImpatient && isOpen[slot.Resource] && room.reservation == nil && p.Resources[slot.Resource].Covers(slot.Takes) {
+				p.keep(index, []Slot{slot}, plan.By, then)
 			}
 			room.contested = true
 		}
@@ -56,6 +50,32 @@ func (p *pass) reserve(index, optionIndex int) *Plan {
 		room.reservation = &reservation{job: index, spare: room.available(never).Minus(option.Total)}
 	}
 	return plan
+}
+
+// drain keeps room for a job that is not first in line, on machines that are kept for no other. That promises the job nothing, as it
+// is worked out afresh in each pass. Without it, small jobs at the end of the line would refill each machine before a large one fitted.
+func (p *pass) drain(index int, option *Option) {
+	if p.drains == maxDrains || p.undrainable[option] || option.SoldOut || p.withinLimits(&p.Waiting[index], option).Cause != 0 {
+		return
+	}
+	plan, then := p.earliest(option, p.machinesOf(option, func(r *room) bool { return r.reservation == nil }))
+	if plan == nil {
+		p.undrainable[option] = true
+		return
+	}
+	p.keep(index, slices.Concat(plan.Nodes...), plan.By, then)
+	p.drains++
+}
+
+// keep reserves some slots from a time, at which then is free.
+func (p *pass) keep(index int, slots []Slot, from time.Time, then []Amount) {
+	for _, slot := range slots {
+		room := &p.rooms[slot.Resource]
+		if room.reservation == nil {
+			room.reservation = &reservation{job: index, until: p.fromNow(from), spare: then[slot.Resource]}
+		}
+		room.reservation.spare = room.reservation.spare.Minus(slot.Takes)
+	}
 }
 
 // reserveLimits keeps what an option needs of each of a job's limits, from the time at which that limit has room.
@@ -88,9 +108,7 @@ func (p *pass) reserveLimits(index int, option *Option) {
 
 // earliest finds where and when an option will have room, and what is free on each machine at that time. If that time is
 // unknown, it is what is free now. The plan is nil if ending every managed job would not make room.
-func (p *pass) earliest(option *Option) (*Plan, []Amount) {
-	isOpen := p.openMachines(option)
-	ending := p.endingOn(func(resource int) bool { return isOpen[resource] })
+func (p *pass) earliest(option *Option, isOpen []bool) (*Plan, []Amount) {
 	within := func(amounts []Amount) func(int) Amount {
 		return func(machine int) Amount {
 			if !isOpen[machine] {
@@ -102,13 +120,14 @@ func (p *pass) earliest(option *Option) (*Plan, []Amount) {
 	if _, ok := p.place(option, within(p.Resources), nil); !ok {
 		return nil, nil
 	}
-	now := p.freeWithout(nil)
+	now, ending := p.freeWithout(nil), p.endingOn(func(resource int) bool { return isOpen[resource] })
 	ended := sort.Search(len(ending)+1, func(n int) bool {
 		_, ok := p.place(option, within(p.freeWithout(ending[:n])), nil)
 		return ok
 	})
 	if ended == 0 || ended > len(ending) {
-		nodes, ok := p.place(option, within(p.Resources), within(now))
+		missing := func(slot Slot) float64 { return now[slot.Resource].shortfall(slot.Takes) }
+		nodes, ok := p.place(option, within(p.Resources), missing)
 		if !ok { // the parts of a group were packed worse
 			nodes, _ = p.place(option, within(p.Resources), nil)
 		}
@@ -123,12 +142,12 @@ func (p *pass) earliest(option *Option) (*Plan, []Amount) {
 	return &Plan{Nodes: nodes, By: by}, p.freeWithout(ending[:ended])
 }
 
-// openMachines marks the machines of an option for which no job further up the line waits.
-func (p *pass) openMachines(option *Option) []bool {
+// machinesOf marks the machines of an option that pass a test.
+func (p *pass) machinesOf(option *Option, test func(*room) bool) []bool {
 	isOpen := make([]bool, len(p.rooms))
 	for _, part := range option.Parts {
 		for _, slot := range part.Slots {
-			isOpen[slot.Resource] = !p.rooms[slot.Resource].contested
+			isOpen[slot.Resource] = test(&p.rooms[slot.Resource])
 		}
 	}
 	return isOpen

@@ -151,7 +151,8 @@ const (
 // Decide goes down the line once. Recoveries come first, then the jobs within their workspace's guarantee, and then the rest.
 //
 // The first job that finds no room on some machines gets a reservation on them. Those behind it start only where they
-// cannot delay it. A limit is reserved in the same way, so that a user's small jobs do not starve their large one.
+// cannot delay it, and keep room in turn on the other machines.
+// A limit is reserved in the same way, so that a user's small jobs do not starve their large one.
 func Decide(s State) Decision {
 	p := newPass(s)
 	line := order(s)

@@ -83,7 +83,11 @@ func TestWhoStarts(t *testing.T) {
 			Resources: gpus(4, 4), Running: []Holding{holds(0, 1, 0), holds(1, 3, 0)},
 			Waiting: []Job{reservedFor(time.Minute), needing(1, 1, 2), needing(1, 1, 2)},
 		}, []int{1}},
-		"until the reservation has waited long": {State{
+		"unless another job that is ahead waits for them": {State{
+			Resources: gpus(4, 4), Running: []Holding{holds(0, 1, 0), holds(1, 3, 0)},
+			Waiting: []Job{reservedFor(time.Minute), needing(1, 4, 2), needing(1, 1, 2)},
+		}, nil},
+		"or the reservation has waited long": {State{
 			Resources: gpus(4, 4), Running: []Holding{holds(0, 1, 0), holds(1, 3, 0)}, Waiting: []Job{reservedFor(Patience), needing(1, 1, 2)},
 		}, nil},
 		"a job that cannot fit holds nothing up": {State{Resources: gpus(2), Waiting: []Job{needing(1, 3, 1), needing(1, 1, 1)}}, []int{1}},

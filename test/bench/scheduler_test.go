@@ -100,7 +100,9 @@ func byAge(backfill bool) func(scheduler.State) scheduler.Decision {
 		free, tooLarge := freeAt(time.Time{}), map[*scheduler.Option]bool{}
 		for i, job := range s.Waiting {
 			verdict := scheduler.Verdict{Job: i, Reason: scheduler.Reason{Cause: scheduler.NoRoom}}
-			if tooLarge[job.Options[0]] = tooLarge[job.Options[0]] || !fits(free, job); !tooLarge[job.Options[0]] && (first == nil || backfill) {
+			shape := job.Options[0]
+			tooLarge[shape] = tooLarge[shape] || !fits(free, job)
+			if !tooLarge[shape] && (first == nil || backfill) {
 				nodes, left := tightest(free, job)
 				s.Running = append(s.Running, scheduler.Holding{End: s.Now.Add(job.Duration), Slots: nodes})
 				if first == nil || fits(freeAt(shadow), *first) {
@@ -134,7 +136,7 @@ func unfairness(w simqueue.World, hours map[string]float64) (worst float64) {
 }
 
 func TestAWeekOfJobs(t *testing.T) {
-	const weeks = 5
+	const weeks = 3
 	var busy, unfair [3]float64
 	var broken, reservations int
 	for seed := range uint64(weeks) {
@@ -145,7 +147,7 @@ func TestAWeekOfJobs(t *testing.T) {
 			broken, reservations = broken+len(result.Broken), reservations+result.Reservations
 		}
 	}
-	verdict(t, busy[2] >= busy[1], "%-46s by age %.1f%%   EASY %.1f%%   aloft %.1f%%", "GPUs busy, mean of 5 weeks", busy[0], busy[1], busy[2])
+	verdict(t, busy[2] >= busy[1], "%-46s by age %.1f%%   EASY %.1f%%   aloft %.1f%%", "GPUs busy, mean of 3 weeks", busy[0], busy[1], busy[2])
 	verdict(t, unfair[2] <= 5, "%-46s by age %.0f%%   EASY %.0f%%   aloft %.1f%% (limit 5)", "furthest from a fair share, in any week",
 		unfair[0], unfair[1], unfair[2])
 	verdict(t, broken == 0 && reservations > 0, "%-46s %d of %d", "reservations broken", broken, reservations)

@@ -184,6 +184,9 @@ func (r *run) start(job *Job, plan *scheduler.Plan) {
 
 // keepWaiting holds a job's reservation to the time that it named. Only a job that outranks it may void that.
 func (r *run) keepWaiting(job *Job, v scheduler.Verdict, ahead []*Job) {
+	if job.reserved.IsZero() && v.Plan == nil {
+		return
+	}
 	outranks := func(other *Job) bool {
 		return other.Priority > job.Priority || len(r.Workspaces[other.Workspace].Guaranteed) > 0
 	}
@@ -261,7 +264,8 @@ func (r *run) advance(to time.Duration) {
 		if job.ends > to {
 			return false
 		}
-		if job.ends = 0; to < job.Started+job.Lasts {
+		job.ends = 0
+		if to < job.Started+job.Lasts {
 			job.Lasts, job.Preemptions = job.Lasts-(to-job.Started), job.Preemptions+1
 			at, _ := slices.BinarySearchFunc(r.waiting, job, func(a, b *Job) int { return cmp.Compare(a.Arrives, b.Arrives) })
 			r.waiting = slices.Insert(r.waiting, at, job)
