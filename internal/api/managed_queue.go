@@ -18,8 +18,8 @@ func checkPriority(call Call, priority int) error {
 	}
 	role := string(call.Member.Role)
 	if most, bounded := call.Config.Server.Queue.MaxPriority[role]; bounded && priority > most {
-		return errcode.Errorf(errcode.Forbidden, "priority %d is above the %d that queue.max_priority allows the role %s; lower it, or ask an admin",
-			priority, most, role)
+		return errcode.Errorf(errcode.Forbidden,
+			"priority %d is above the %d that queue.max_priority allows the role %s; lower it, or ask an admin", priority, most, role)
 	}
 	return nil
 }

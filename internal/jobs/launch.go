@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
@@ -69,7 +70,11 @@ func (t *taskRun) launch(ctx, seeking context.Context, events event.Sink) (Provi
 	}
 	q, attempt := t.queue, t.attemptSpec()
 	attempt.Named = func(cluster string) { q.onHolding(t, func(h *holding) { h.cluster = cluster }) }
-	attempt.Queued = func() { q.onHolding(t, func(h *holding) { q.throttle.queue(h.slot) }) }
+	events, showProgress := t.withProgress(ctx, events)
+	attempt.Queued = func() {
+		q.onHolding(t, func(h *holding) { q.throttle.queue(h.slot) })
+		showProgress()
+	}
 	if granted.part != nil {
 		where.Accepts, where.Limits = granted.part.Accepts, &granted.limits
 	}
@@ -98,6 +103,27 @@ func (t *taskRun) launch(ctx, seeking context.Context, events event.Sink) (Provi
 		return found, unsavedError{err}
 	}
 	return found, errNoRoom
+}
+
+// withProgress returns a sink that, once show is called, makes the launch's latest progress the task's details.
+// That is how a job shows the reasons of its provider's own queue.
+func (t *taskRun) withProgress(ctx context.Context, events event.Sink) (_ event.Sink, show func()) {
+	var mu sync.Mutex
+	latest, isShown := "", false
+	update := func(change func()) {
+		mu.Lock()
+		defer mu.Unlock()
+		change()
+		if isShown {
+			_ = t.report(ctx, store.JobStarting, latest) // the next write finds the failure too
+		}
+	}
+	return func(e event.Event) {
+		events.Send(e)
+		if e.Kind == event.Progress && e.Text != "" {
+			update(func() { latest = e.Text })
+		}
+	}, func() { update(func() { isShown = true }) }
 }
 
 // awaitGrant returns once the task may launch, and says where.

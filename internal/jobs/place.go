@@ -74,7 +74,7 @@ func (t *taskRun) recordPlacement(ctx context.Context, found Provisioned) error 
 	err := t.set(ctx, func(state *store.JobTask) {
 		state.Latest().Placement, state.Warning, state.Reserved = &found.Placement, found.Warning, time.Time{}
 		state.Buckets = slices.Compact(slices.Sorted(slices.Values(slices.Concat(state.Buckets, found.Buckets))))
-		if state.Status == store.JobPending {
+		if state.Status == store.JobPending || state.Status == store.JobStarting {
 			state.Status, state.Details = store.JobStarting, ""
 		}
 	})

@@ -207,7 +207,8 @@ func unlistedWays(m *cluster.Manager, index int, choices []plan.Choice, others [
 	}
 	key := strings.Join(providers, " ")
 	if len(targets) == 1 {
-		key, titles = fmt.Sprint(targetOf(choices[0])), []string{m.Describe(provider.Place{Provider: providers[0], Region: choices[0].Offer.Region})}
+		only := targetOf(choices[0])
+		key, titles = fmt.Sprint(only), []string{m.Describe(provider.Place{Provider: only.provider, Region: only.region})}
 	}
 	for _, c := range choices {
 		if slices.ContainsFunc(ways, func(w Way) bool { return w.Parts[0].Accelerator == c.Offer.Accelerator }) {

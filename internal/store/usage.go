@@ -44,8 +44,9 @@ func (u Usage) GPUs() float64 { return u.Offer.Accelerator.Count * float64(u.Req
 func (s *Store) StartUsage(ctx context.Context, c *Cluster, at time.Time) error {
 	request := provider.Request{Resources: c.Request.Resources, NumNodes: c.Request.NumNodes}
 	_, err := s.exec(ctx, "recording the cluster's cost", `INSERT INTO cluster_usage
-		(cluster_id, cluster_name, owner_id, owner_name, workspace, offer, request, started_at, ended_at) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0)
-		ON CONFLICT DO NOTHING`, c.ID, c.Name, c.OwnerID, c.OwnerName, c.Workspace, toJSON(c.Offer), toJSON(request), at.UnixMilli())
+		(cluster_id, cluster_name, owner_id, owner_name, workspace, offer, request, started_at, ended_at)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0) ON CONFLICT DO NOTHING`,
+		c.ID, c.Name, c.OwnerID, c.OwnerName, c.Workspace, toJSON(c.Offer), toJSON(request), at.UnixMilli())
 	return err
 }
 

@@ -181,6 +181,7 @@ func TestQueuedLaunchesKeepTheirPlaceThroughARestart(t *testing.T) {
 	l.until("all three are queued", func() bool {
 		return strings.Count(l.Run("status", "train-1", "doomed-2", "crew-1").Output(), "waiting in its provider's queue") == 3
 	})
+	l.until("the job shows why", func() bool { return strings.Contains(l.rows(job)[0].Details, "example.com/queue") })
 	pods := func() string {
 		return l.pod("train-", "head", ".metadata.uid") + " " + l.pod("crew-", "head", ".metadata.uid")
 	}

@@ -44,3 +44,18 @@ func TestOneAttemptAtATime(t *testing.T) {
 		refuses(7)
 	})
 }
+
+func TestARevocationSetsTheGrace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCluster(t, 0)
+		attempt := func(epoch int) wire.Attempt { return wire.Attempt{Series: "train", Epoch: epoch} }
+		c.submit(wire.JobSpec{Token: "a", Run: "1000s", NumNodes: 2, Attempt: attempt(1)})
+		c.after(time.Second, "RUNNING")
+		if _, err := c.Revoke(t.Context(), wire.Revocation{Attempt: attempt(1), Grace: 2 * time.Minute}); err != nil {
+			t.Fatal(err)
+		}
+		c.submit(wire.JobSpec{Token: "b", Run: "10s", NumNodes: 2, Attempt: attempt(2)})
+		c.after(119*time.Second, "CANCELLED PENDING")
+		c.after(2*time.Second, "CANCELLED RUNNING")
+	})
+}

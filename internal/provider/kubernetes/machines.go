@@ -20,12 +20,13 @@ func (p *Provider) NodeNeed(offer provider.Offer, req provider.Request) *provide
 	var placement fleet.Placement
 	_ = json.Unmarshal(offer.Placement, &placement) // the offer has written it
 	seconds := settings.ProvisionTimeout
+	waitsLong := seconds != nil && (*seconds < 0 || time.Duration(*seconds)*time.Second > autoscalerTimeout)
 	switch {
 	case settings.Queue != "", isQueued(&own), own.Spec.SchedulerName != "": // another queue decides
 		return nil
 	case settings.Autoscaler != "", settings.DWS.Enabled, placement.MayBeAutopilot:
 		return nil
-	case seconds != nil && (*seconds < 0 || time.Duration(*seconds)*time.Second > autoscalerTimeout): // its pods are meant to wait there
+	case waitsLong && req.NumNodes == 1: // it is meant to wait there, but two clusters of several nodes could each get half of them
 		return nil
 	case req.Resources.PriorityClass != "", own.Spec.PriorityClassName != "": // its pods may evict others
 		return nil
