@@ -139,7 +139,7 @@ func topArtifacts(files []artifacts.File) string {
 // awaitArtifacts returns a job of the caller's once no artifacts that the request wants are still to come.
 func (s *Service) awaitArtifacts(
 	ctx context.Context, state *store.Store, call Call, req ArtifactsRequest, events event.Sink,
-) (*ManagedJob, error) {
+) (*store.ManagedJob, error) {
 	for told := false; ; told = true {
 		changed := s.JobSignals.Changed(req.ID).Next()
 		job, err := state.Job(ctx, req.ID)
@@ -151,11 +151,11 @@ func (s *Service) awaitArtifacts(
 			return nil, err
 		}
 		switch {
-		case !slices.ContainsFunc(job.Tasks, func(t JobTask) bool { return t.Rules.Artifacts }):
+		case !slices.ContainsFunc(job.Tasks, func(t store.JobTask) bool { return t.Rules.Artifacts }):
 			return nil, errcode.Errorf(errcode.NotFound, "job %d has no artifacts, as its task lists none under `artifacts:`", job.ID)
 		case job.Schedule != nil:
 			return nil, errcode.Errorf(errcode.NotFound, "job %d is a schedule, and has no artifacts; each of its runs has its own", job.ID)
-		case (!req.Wait || job.Status().Ended()) && !slices.ContainsFunc(job.Tasks, func(t JobTask) bool { return t.AwaitsArtifacts() }):
+		case (!req.Wait || job.Status().Ended()) && !slices.ContainsFunc(job.Tasks, func(t store.JobTask) bool { return t.AwaitsArtifacts() }):
 			return job, nil
 		case !told:
 			events.Progressf("waiting for job %d", job.ID)
@@ -168,9 +168,6 @@ func (s *Service) awaitArtifacts(
 		}
 	}
 }
-
-// redactResults removes the names of files, and the causes in notices, from the task of a job that is not the caller's.
-func redactResults(t *JobTask) { t.Artifacts, t.Outbox = store.JobArtifacts{}, store.JobOutbox{} }
 
 // admitResults checks the artifacts, keep_failed and notify of a task as the admin policy left it, and gives them to the stored task.
 func (s *Service) admitResults(ctx context.Context, call Call, pool string, stored, admitted *task.Task) error {

@@ -45,7 +45,7 @@ func (s *Service) CancelJobs(ctx context.Context, call Call, req CancelJobsReque
 			if slices.Contains(req.IDs, job.ID) {
 				events.Notef("Job %d has ended already: %s.", job.ID, status)
 			}
-		} else if err := state.CancelJob(ctx, job.ID, req.Cancellation); err != nil {
+		} else if err := state.CancelJob(ctx, job.ID, store.Cancellation(req.Cancellation)); err != nil {
 			return ids, err
 		} else {
 			ids = append(ids, job.ID)

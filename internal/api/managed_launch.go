@@ -155,7 +155,8 @@ func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmiss
 				return nil, err
 			}
 			t := admitted.Task
-			if together = append(together, t); req.Group == nil {
+			together = append(together, t)
+			if req.Group == nil {
 				together = together[len(together)-1:]
 			}
 			if err := checkCouldFit(call, together...); err != nil && req.Pool == "" {

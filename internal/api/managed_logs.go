@@ -30,31 +30,31 @@ type JobLogsRequest struct {
 
 // JobLogs copies a managed job's log to w, across its recoveries, and returns the job as it
 // then is. If a task was picked, the status is that task's.
-func (s *Service) JobLogs(ctx context.Context, call Call, req JobLogsRequest, w io.Writer, events event.Sink) (QueuedJob, error) {
+func (s *Service) JobLogs(ctx context.Context, call Call, req JobLogsRequest, w io.Writer, events event.Sink) (ManagedJob, error) {
 	state, err := s.Store(ctx)
 	if err != nil {
-		return QueuedJob{}, err
+		return ManagedJob{}, err
 	}
 	job, err := findJob(ctx, state, call, req)
 	if err != nil {
-		return QueuedJob{}, err
+		return ManagedJob{}, err
 	}
 	if job.Schedule != nil && !req.Controller {
 		if job, err = latestRun(ctx, state, job, events); err != nil {
-			return QueuedJob{}, err
+			return ManagedJob{}, err
 		}
 		req.Follow = req.Follow && job.Schedule == nil
 	}
 	first, last, err := pickTasks(job, req.Task)
 	if err != nil {
-		return QueuedJob{}, err
+		return ManagedJob{}, err
 	}
 	reader, from := jobs.Reader{Store: state, Signals: &s.JobSignals}, jobs.Position{Task: first}
 	if req.From != nil && req.From.Task >= first {
 		from = *req.From
 	} else if req.Tail > 0 && !req.Controller {
 		if from, err = reader.Tail(ctx, job, first, last, req.Tail); err != nil {
-			return QueuedJob{}, err
+			return ManagedJob{}, err
 		}
 	}
 	if retention := call.Config.Server.JobLogRetention; !job.Done.IsZero() && retention >= 0 && time.Since(job.Done) > retention {
@@ -71,9 +71,9 @@ func (s *Service) JobLogs(ctx context.Context, call Call, req JobLogsRequest, w 
 		job, err = reader.Copy(ctx, job.ID, from, last, req.Follow, w, events)
 	}
 	if err != nil {
-		return QueuedJob{}, err
+		return ManagedJob{}, err
 	}
-	result := queued(call, job)
+	result := describeJob(call, job)
 	if req.Task != "" {
 		result.Status = job.Tasks[first].Status
 	}
@@ -81,13 +81,13 @@ func (s *Service) JobLogs(ctx context.Context, call Call, req JobLogsRequest, w 
 }
 
 // pickTasks returns the first and the last index of the tasks that an index or a name picks. The empty text picks all.
-func pickTasks(job *ManagedJob, which string) (first, last int, _ error) {
+func pickTasks(job *store.ManagedJob, which string) (first, last int, _ error) {
 	if which == "" {
 		return 0, len(job.Tasks) - 1, nil
 	}
 	index, err := strconv.Atoi(which)
 	if err != nil {
-		index = slices.IndexFunc(job.Tasks, func(t JobTask) bool { return t.Name == which })
+		index = slices.IndexFunc(job.Tasks, func(t store.JobTask) bool { return t.Name == which })
 	}
 	if index < 0 || index >= len(job.Tasks) {
 		return 0, 0, errcode.Errorf(errcode.NoSuchJob, "job %d has no task %s; `aloft jobs queue` lists its tasks", job.ID, which)
@@ -96,7 +96,7 @@ func pickTasks(job *ManagedJob, which string) (first, last int, _ error) {
 }
 
 // latestRun stands in for a schedule, which has no output of its own. It returns the schedule if that has not run.
-func latestRun(ctx context.Context, state *store.Store, schedule *ManagedJob, events event.Sink) (*ManagedJob, error) {
+func latestRun(ctx context.Context, state *store.Store, schedule *store.ManagedJob, events event.Sink) (*store.ManagedJob, error) {
 	runs := schedule.Schedule.Runs
 	if len(runs) == 0 {
 		events.Notef("Job %d is a schedule that has not run yet.", schedule.ID)
@@ -106,7 +106,7 @@ func latestRun(ctx context.Context, state *store.Store, schedule *ManagedJob, ev
 	return state.Job(ctx, runs[len(runs)-1])
 }
 
-func findJob(ctx context.Context, state *store.Store, call Call, req JobLogsRequest) (*ManagedJob, error) {
+func findJob(ctx context.Context, state *store.Store, call Call, req JobLogsRequest) (*store.ManagedJob, error) {
 	if req.ID != 0 {
 		job, err := state.Job(ctx, req.ID)
 		if errors.Is(err, store.ErrNotFound) {

@@ -151,7 +151,7 @@ func (p JobPicker) pick(ctx context.Context, state *store.Store, call Call) ([]s
 }
 
 // usableJobs returns the records of jobs, oldest first, or fails if the caller may not use one of them.
-func usableJobs(ctx context.Context, state *store.Store, call Call, ids []int) ([]*ManagedJob, error) {
+func usableJobs(ctx context.Context, state *store.Store, call Call, ids []int) ([]*store.ManagedJob, error) {
 	records, err := state.JobsIn(ctx, store.RangesOf(ids))
 	if err != nil {
 		return nil, err

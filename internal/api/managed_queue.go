@@ -49,8 +49,8 @@ func (s *Service) ownLimits(call Call) *store.Limits {
 }
 
 // addPositions tells each waiting job where it stands, and why.
-func addPositions(ctx context.Context, state *store.Store, jobs []QueuedJob) error {
-	waiting := map[int]*QueuedJob{}
+func addPositions(ctx context.Context, state *store.Store, jobs []ManagedJob) error {
+	waiting := map[int]*ManagedJob{}
 	for i := range jobs {
 		if slices.ContainsFunc(jobs[i].Tasks, isWaiting) { // the line is written a moment after the records
 			waiting[jobs[i].ID] = &jobs[i]
@@ -71,6 +71,6 @@ func addPositions(ctx context.Context, state *store.Store, jobs []QueuedJob) err
 }
 
 func isWaiting(t JobTask) bool {
-	a := t.Latest()
-	return (t.Status == store.JobPending || t.Status == store.JobRecovering) && a != nil && a.Placement == nil && a.Ended.IsZero()
+	isUnplaced := func(a JobAttempt) bool { return a.Placement == nil && a.Ended.IsZero() }
+	return (t.Status == store.JobPending || t.Status == store.JobRecovering) && slices.ContainsFunc(t.Attempts, isUnplaced)
 }

@@ -65,7 +65,7 @@ func (s *Service) RetryJobs(ctx context.Context, call Call, req RetryJobsRequest
 }
 
 // retryable returns the picked jobs that call for a retry, oldest first. It fails if there is none.
-func (r RetryJobsRequest) retryable(ctx context.Context, state *store.Store, call Call, events event.Sink) ([]*ManagedJob, error) {
+func (r RetryJobsRequest) retryable(ctx context.Context, state *store.Store, call Call, events event.Sink) ([]*store.ManagedJob, error) {
 	found, err := r.pick(ctx, state, call)
 	if err != nil {
 		return nil, err
@@ -84,7 +84,7 @@ func (r RetryJobsRequest) retryable(ctx context.Context, state *store.Store, cal
 	records, err := usableJobs(ctx, state, call, idsOf(found))
 	which := "failed or was cancelled"
 	if r.Failed {
-		records = slices.DeleteFunc(records, func(job *ManagedJob) bool {
+		records = slices.DeleteFunc(records, func(job *store.ManagedJob) bool {
 			lostPrerequisite := job.Held && job.Cancel == nil
 			return !job.Status().Failed() && !lostPrerequisite
 		})
@@ -101,7 +101,7 @@ func (r RetryJobsRequest) retryable(ctx context.Context, state *store.Store, cal
 	return records, nil
 }
 
-func bySubmission(records []*ManagedJob) (batches [][]*ManagedJob) {
+func bySubmission(records []*store.ManagedJob) (batches [][]*store.ManagedJob) {
 	index := map[string]int{}
 	for _, job := range records {
 		if _, seen := index[job.Submission]; !seen {
@@ -112,13 +112,13 @@ func bySubmission(records []*ManagedJob) (batches [][]*ManagedJob) {
 	return batches
 }
 
-func recordIDs(records []*ManagedJob) []int {
-	return convertAll(records, func(job *ManagedJob) int { return job.ID })
+func recordIDs(records []*store.ManagedJob) []int {
+	return convertAll(records, func(job *store.ManagedJob) int { return job.ID })
 }
 
 // retrySubmission retries some jobs of one submission, and returns the new IDs. An obstacle to just these jobs is errcode.Invalid.
 func (s *Service) retrySubmission(
-	ctx context.Context, state *store.Store, call Call, batch []*ManagedJob, planned map[int]bool, dryRun bool,
+	ctx context.Context, state *store.Store, call Call, batch []*store.ManagedJob, planned map[int]bool, dryRun bool,
 ) ([]int, error) {
 	first := batch[0]
 	if err := checkPriority(call, first.Priority); err != nil {
@@ -137,7 +137,7 @@ func (s *Service) retrySubmission(
 	retries := make([]store.ManagedJob, len(batch))
 	var after IDRanges
 	// The runs of a schedule come after nothing, and its other jobs all come after the same.
-	if at := slices.IndexFunc(batch, func(job *ManagedJob) bool { return len(job.After) > 0 }); at >= 0 {
+	if at := slices.IndexFunc(batch, func(job *store.ManagedJob) bool { return len(job.After) > 0 }); at >= 0 {
 		if after, err = retriedPrerequisites(ctx, state, batch[at].After, planned); err != nil {
 			return nil, err
 		}

@@ -81,7 +81,7 @@ func TestPickingJobs(t *testing.T) {
 		{JobPicker{Name: "a["}, `"a[" is not a valid pattern`},
 	} {
 		queue, err := s.ManagedJobs(ctx, s.call(""), JobQueueRequest{JobPicker: test.JobPicker, MustMatch: true}, nil)
-		got := DescribeIDs(convertAll(queue.Jobs, func(job QueuedJob) int { return job.ID }))
+		got := DescribeIDs(convertAll(queue.Jobs, func(job ManagedJob) int { return job.ID }))
 		if got != test.want && (err == nil || !strings.HasPrefix(err.Error(), test.want)) {
 			t.Errorf("%+v: got %s and %v, want %s", test.JobPicker, got, err, test.want)
 		}
@@ -131,7 +131,7 @@ func TestEachJobOfASweepHasItsOwnValues(t *testing.T) {
 				got.FileMounts[0].Source != filepath.Join(folder, want[0]) {
 				t.Errorf("with %q, job %d runs %+v", settings, job.ID, got)
 			}
-			shown := []JobValue{{Name: "SET", Value: want[0]}, {Name: "LR", Value: want[1]}, {Name: "API_KEY", Value: task.Redacted}}
+			shown := []store.JobValue{{Name: "SET", Value: want[0]}, {Name: "LR", Value: want[1]}, {Name: "API_KEY", Value: task.Redacted}}
 			if yaml := job.Tasks[0].YAML; !slices.Equal(job.Values, shown) || !strings.Contains(yaml, want[1]) || strings.Contains(yaml, "hush") ||
 				job.MaxParallel != 2 {
 				t.Errorf("job %d is shown as %+v", job.ID, job)
@@ -249,7 +249,7 @@ func TestAnOldScheduleStaysInTheQueue(t *testing.T) {
 	}
 	s.launchJobs("later", 5)
 	queue := must(s.ManagedJobs(ctx, s.call(""), JobQueueRequest{Limit: 2, WithSchedules: true}, nil))
-	if ids := convertAll(queue.Jobs, func(job QueuedJob) int { return job.ID }); !slices.Equal(ids, []int{6, 5, 1}) || !queue.More {
+	if ids := convertAll(queue.Jobs, func(job ManagedJob) int { return job.ID }); !slices.Equal(ids, []int{6, 5, 1}) || !queue.More {
 		t.Errorf("the queue has %v", ids)
 	}
 }

@@ -46,7 +46,7 @@ func (s *Service) WaitJobs(ctx context.Context, call Call, req WaitJobsRequest, 
 	if len(ids) <= MaxNumJobs {
 		pin(w, WaitJobsRequest{JobPicker{IDs: ids}})
 	}
-	if slices.ContainsFunc(records, func(job *ManagedJob) bool { return !job.Status().Ended() }) {
+	if slices.ContainsFunc(records, func(job *store.ManagedJob) bool { return !job.Status().Ended() }) {
 		events.Notef("Waiting for %s.", jobs.Describe(store.RangesOf(ids)))
 	}
 	reader := jobs.Reader{Store: state, Signals: &s.JobSignals}
@@ -59,7 +59,7 @@ func (s *Service) WaitJobs(ctx context.Context, call Call, req WaitJobsRequest, 
 		}
 		results[i] = JobResult{ID: job.ID, Name: job.Name, Status: job.Status()}
 		if job.Status() != store.JobSucceeded {
-			at := slices.IndexFunc(job.Tasks, func(t JobTask) bool { return t.Status == results[i].Status })
+			at := slices.IndexFunc(job.Tasks, func(t store.JobTask) bool { return t.Status == results[i].Status })
 			results[i].Details = job.Tasks[at].Details
 		}
 	}

@@ -70,7 +70,7 @@ type Client struct {
 	CancelJobs  Func[CancelJobsRequest, []int]
 	RetryJobs   Func[RetryJobsRequest, []JobRetry]
 	WaitJobs    StreamFunc[WaitJobsRequest, []JobResult]
-	JobLogs     StreamFunc[JobLogsRequest, QueuedJob]
+	JobLogs     StreamFunc[JobLogsRequest, ManagedJob]
 
 	JobArtifacts      Func[ArtifactsRequest, ArtifactList]
 	DownloadArtifacts StreamFunc[DownloadArtifactsRequest, None]

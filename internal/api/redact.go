@@ -12,13 +12,3 @@ func redactOffer(offer provider.Offer) provider.Offer {
 	offer.Place, offer.Notes, offer.Placement = redactPlace(offer.Place), nil, nil
 	return offer
 }
-
-func redactPlacement(p *JobPlacement) *JobPlacement {
-	if p == nil {
-		return nil
-	}
-	return &JobPlacement{
-		Cluster: p.Cluster, ClusterID: p.ClusterID, Place: redactPlace(p.Place), Infra: p.Infra, Resources: p.Resources,
-		IPs: []string{}, HourlyCost: p.HourlyCost, Since: p.Since, Share: p.Share,
-	}
-}

@@ -121,9 +121,9 @@ func TestStorageThatUnfinishedWorkWillMountIsInUse(t *testing.T) {
 func TestListsHideWhereOthersWorkRuns(t *testing.T) {
 	s, ctx := newTeam(t, "workspaces: {lab: {private: true, allowed_users: [ann]}}", withDisks), t.Context()
 	bob, place := s.callOf("bob"), provider.Place{Provider: "kubernetes", Scope: "hidden-namespace", Identity: "hidden-server"}
-	attempt := JobAttempt{Placement: &JobPlacement{Cluster: "train-1", Place: place, IPs: []string{"hidden-address"}}}
-	job := ManagedJob{Submission: "s", NumJobs: 1, OwnerID: s.ann.ID, Workspace: "default"}
-	job.Tasks = []JobTask{{Attempts: []JobAttempt{attempt}}}
+	attempt := store.JobAttempt{Placement: &store.Placement{Cluster: "train-1", Place: place, IPs: []string{"hidden-address"}}}
+	job := store.ManagedJob{Submission: "s", NumJobs: 1, OwnerID: s.ann.ID, Workspace: "default"}
+	job.Tasks = []store.JobTask{{Attempts: []store.JobAttempt{attempt}}}
 	must(0, s.state.AddJobs(ctx, job, nil, ""))
 	must(0, s.state.SaveBucket(ctx, store.Bucket{URI: "s3://shared", Name: "shared", OwnerID: bob.Caller.ID}))
 	for name, workspace := range map[string]string{"dev": "default", "hidden-name": "lab"} {

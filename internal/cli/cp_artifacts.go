@@ -116,24 +116,26 @@ func jobsToFetch(ctx context.Context, server *api.Client, call api.Call, picker 
 }
 
 // printLeftovers says how to get at what a job that has ended leaves: its artifacts, and the machines that keep_failed holds.
-func (a *app) printLeftovers(job api.QueuedJob) {
+func (a *app) printLeftovers(job api.ManagedJob) {
 	for _, t := range job.Tasks {
 		if kept := describeKept(&t); kept != "" {
 			a.console.Err.Printf("%s: %s; `%s jobs cancel %d` ends them now.\n", ui.Printable(t.Name), kept, a.program, job.ID)
 		}
 	}
-	if slices.ContainsFunc(job.Tasks, func(t api.JobTask) bool { return t.AwaitsArtifacts() || t.Artifacts.Files > 0 }) {
+	if slices.ContainsFunc(job.Tasks, func(t api.JobTask) bool {
+		return t.Artifacts != nil && (!t.Artifacts.Collected || t.Artifacts.Files > 0)
+	}) {
 		a.console.Err.Printf("`%s jobs cp %d: FOLDER` fetches its artifacts.\n", a.program, job.ID)
 	}
 }
 
 // describeKept is empty unless keep_failed holds the task's machines.
 func describeKept(t *api.JobTask) string {
-	left := time.Until(t.KeptUntil()).Round(time.Second)
+	left := time.Until(t.KeptUntil).Round(time.Second)
 	if left <= 0 {
 		return ""
 	}
-	return fmt.Sprintf("its machines stay for %s, for `aloft ssh %s`", ui.Duration(left), ui.Printable(t.Latest().Placement.Cluster))
+	return fmt.Sprintf("its machines stay for %s, for `aloft ssh %s`", ui.Duration(left), ui.Printable(lastPlaced(t).Placement.Cluster))
 }
 
 // noteArtifactsWait tells of a bill that a laptop's sleep can cause, before the user agrees to the job.

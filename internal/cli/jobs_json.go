@@ -75,8 +75,8 @@ type attemptJSON struct {
 	Cost    float64  `json:"cost"`
 }
 
-func managedJobsJSON(jobs []api.QueuedJob) []managedTaskJSON {
-	all, now := []managedTaskJSON{}, time.Now()
+func managedJobsJSON(jobs []api.ManagedJob) []managedTaskJSON {
+	all := []managedTaskJSON{}
 	seconds := func(t time.Time) *float64 {
 		if t.IsZero() {
 			return nil
@@ -87,16 +87,16 @@ func managedJobsJSON(jobs []api.QueuedJob) []managedTaskJSON {
 		job := &jobs[i]
 		for index := range job.Tasks {
 			t := &job.Tasks[index]
-			ran, cost := t.Totals(now)
 			last := lastPlaced(t)
 			where := last.Placement
 			row := managedTaskJSON{
 				JobID: job.ID, TaskID: index, Workspace: job.Workspace, JobName: job.Name, TaskName: t.Name, Resources: t.Requested,
-				SubmittedAt: seconds(job.Submitted), StartAt: seconds(t.Started), EndAt: seconds(t.Ended), JobDuration: ran.Seconds(),
+				SubmittedAt: seconds(job.Submitted), StartAt: seconds(t.Started), EndAt: seconds(t.Ended), JobDuration: t.Duration.Seconds(),
 				RecoveryCount: t.Recoveries, Status: string(t.Status), Pool: orNull(job.Pool), Cluster: orNull(where.Cluster),
 				Infra: orNull(where.Infra), Cloud: orNull(where.Place.Provider), Region: orNull(where.Place.Region), Zone: orNull(where.Place.Zone),
 				ClusterResources: orNull(where.Resources), ScheduleState: scheduleState(job), Details: orNull(t.Details),
-				UserName: job.OwnerName, UserHash: job.OwnerID, Priority: job.Priority, UserYAML: orNull(t.YAML), Cost: cost, Attempts: []attemptJSON{},
+				UserName: job.OwnerName, UserHash: job.OwnerID, Priority: job.Priority, UserYAML: orNull(t.YAML),
+				Cost: t.Cost, Attempts: []attemptJSON{},
 			}
 			row.Metadata.GitCommit = job.GitCommit
 			if !t.Status.Ended() && t.Status != api.ManagedRunning {
@@ -123,8 +123,9 @@ func managedJobsJSON(jobs []api.QueuedJob) []managedTaskJSON {
 			if t.Status.Ended() && t.Status != api.ManagedCancelled {
 				row.FailureReason = row.Details
 			}
-			for _, a := range t.Attempts {
-				entry := attemptJSON{Number: a.Number, StartAt: seconds(a.Started), EndAt: seconds(a.Ended), Cause: orNull(a.Cause), Cost: a.Cost(now)}
+			for n, a := range t.Attempts {
+				entry := attemptJSON{Number: a.Number, StartAt: seconds(a.Started), EndAt: seconds(a.Ended), Cause: orNull(a.Cause)}
+				entry.Cost = job.AttemptCosts[index][n]
 				if a.Placement != nil {
 					entry.Infra = &a.Placement.Infra
 				}

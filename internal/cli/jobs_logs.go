@@ -130,7 +130,7 @@ func (a *app) streamJobs(ctx context.Context, server *api.Client, call api.Call,
 	return managedResult(statuses...)
 }
 
-func (a *app) printEnding(job api.QueuedJob, req api.JobLogsRequest) {
+func (a *app) printEnding(job api.ManagedJob, req api.JobLogsRequest) {
 	for _, t := range job.Tasks {
 		if t.Status.Ended() && t.Status != api.ManagedSucceeded && t.Details != "" && !req.Controller {
 			a.console.Err.Printf("%s is %s: %s\n", ui.Printable(t.Name), t.Status, ui.Printable(t.Details))

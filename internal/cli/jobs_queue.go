@@ -172,7 +172,7 @@ func (t *jobsTable) start() {
 	}
 }
 
-func (t *jobsTable) addJob(job *api.QueuedJob) {
+func (t *jobsTable) addJob(job *api.ManagedJob) {
 	id := strconv.Itoa(job.ID)
 	if len(job.Tasks) == 1 {
 		only := job.Tasks[0]
@@ -180,11 +180,10 @@ func (t *jobsTable) addJob(job *api.QueuedJob) {
 		t.addRow(job, id, "", only)
 		return
 	}
-	whole := api.JobTask{Name: job.Name, Status: job.Status, EarlierCost: job.Cost}
+	whole := api.JobTask{Name: job.Name, Status: job.Status, Cost: job.Cost}
 	for _, task := range job.Tasks {
-		ran, _ := task.Totals(t.now)
 		whole.Recoveries += task.Recoveries
-		whole.EarlierTime += ran
+		whole.Duration += task.Duration
 		if job.Status.Ended() && task.Ended.After(whole.Ended) {
 			whole.Ended = task.Ended
 		}
@@ -195,8 +194,7 @@ func (t *jobsTable) addJob(job *api.QueuedJob) {
 	}
 }
 
-func (t *jobsTable) addRow(job *api.QueuedJob, id, index string, task api.JobTask) {
-	ran, cost := task.Totals(t.now)
+func (t *jobsTable) addRow(job *api.ManagedJob, id, index string, task api.JobTask) {
 	status, v := ui.Cell{Text: string(task.Status), Style: ui.Yellow}, t.verbose
 	switch {
 	case task.Status == api.ManagedSucceeded, task.Status == api.ManagedRunning:
@@ -211,8 +209,8 @@ func (t *jobsTable) addRow(job *api.QueuedJob, id, index string, task api.JobTas
 	if index == "" && job.Position > 0 {
 		position, reason = strconv.Itoa(job.Position), job.Reason
 	}
-	if ran > 0 {
-		duration = ui.Duration(ran)
+	if task.Duration > 0 {
+		duration = ui.Duration(task.Duration)
 	}
 	if !task.Started.IsZero() {
 		started = ui.Ago(task.Started, t.now)
@@ -221,7 +219,8 @@ func (t *jobsTable) addRow(job *api.QueuedJob, id, index string, task api.JobTas
 	t.Add(ui.Text(id), ui.Text(index), ui.If(t.workspaces, job.Workspace), ui.Text(task.Name), ui.If(t.users, job.OwnerName),
 		ui.If(t.swept, values), ui.If(t.related, from),
 		ui.Text(task.Requested), ui.Text(ui.Ago(job.Submitted, t.now)), ui.Text(ui.Duration(cmp.Or(task.Ended, t.now).Sub(job.Submitted))),
-		ui.Text(duration), ui.Text(strconv.Itoa(task.Recoveries)), status, ui.Text(job.Pool), ui.If(t.priced, fmt.Sprintf("$%.2f", cost)),
+		ui.Text(duration), ui.Text(strconv.Itoa(task.Recoveries)), status, ui.Text(job.Pool),
+		ui.If(t.priced, fmt.Sprintf("$%.2f", task.Cost)),
 		ui.If(v, last.Placement.Cluster), ui.If(v, strings.TrimPrefix(strconv.Itoa(last.NodeJobID), "0")), ui.If(v, started),
 		ui.If(v, last.Placement.Infra),
 		ui.If(v, last.Placement.Resources), ui.If(v, scheduleState(job)), ui.If(v, strconv.Itoa(job.Priority)),
@@ -249,7 +248,7 @@ func describeValues(values []api.JobValue) string {
 }
 
 // origin says how a job is related to a schedule or to another job, if it is.
-func origin(job *api.QueuedJob) string {
+func origin(job *api.ManagedJob) string {
 	switch {
 	case job.Schedule != nil:
 		return fmt.Sprintf("schedule (%s)", job.Schedule.Cron)
@@ -274,7 +273,7 @@ func lastPlaced(task *api.JobTask) api.JobAttempt {
 }
 
 // scheduleState is the nearest of SkyPilot's states of a job in its scheduler.
-func scheduleState(job *api.QueuedJob) string {
+func scheduleState(job *api.ManagedJob) string {
 	launching := slices.ContainsFunc(job.Tasks, func(t api.JobTask) bool { return t.Status == "STARTING" || t.Status == "RECOVERING" })
 	switch {
 	case !job.Done.IsZero():

@@ -20,7 +20,8 @@ func soldOutKey(o provider.Offer) string {
 
 // rememberSoldOut records that a cloud had no machines for a choice, if that is why its launch failed.
 func (m *Manager) rememberSoldOut(ctx context.Context, choice plan.Choice, failure error) {
-	if now := time.Now(); choice.Listed && provider.ScopeOf(failure) == provider.ThisOffer {
+	now := time.Now()
+	if choice.Listed && provider.ScopeOf(failure) == provider.ThisOffer {
 		failed := store.SoldOut{Offer: soldOutKey(choice.Offer), Nodes: choice.Request.NumNodes, At: now}
 		_ = m.Store.AddSoldOut(ctx, failed, now.Add(-soldOutFor)) // without it, the next launch is only slower
 	}
@@ -41,12 +42,12 @@ func (m *Manager) soldOutLast(ctx context.Context, choices []plan.Choice) []plan
 	}
 	var last []plan.Choice
 	choices = slices.DeleteFunc(choices, func(c plan.Choice) bool {
-		nodes, failed := failedNodes[soldOutKey(c.Offer)]
-		if failed = failed && c.Request.NumNodes >= nodes; failed {
-			c.Offer.Notes = append(slices.Clip(c.Offer.Notes), "It was sold out in the last few minutes.")
-			last = append(last, c)
+		if nodes, failed := failedNodes[soldOutKey(c.Offer)]; !failed || c.Request.NumNodes < nodes {
+			return false
 		}
-		return failed
+		c.Offer.Notes = append(slices.Clip(c.Offer.Notes), "It was sold out in the last few minutes.")
+		last = append(last, c)
+		return true
 	})
 	return append(choices, last...)
 }

@@ -38,7 +38,8 @@ func (t *taskRun) provision(ctx, seeking context.Context) (Provisioned, error) {
 
 		_, mayPass := errors.AsType[*NoCapacityError](err)
 		_, isRefused := errors.AsType[*RefusedError](err)
-		if failures++; !mayPass {
+		failures++
+		if !mayPass {
 			faults++
 		}
 		// A task that has run is waited for whatever is wrong, as with credentials that have expired.

@@ -13,11 +13,11 @@ const isCollecting = (task) => task.artifacts && !task.artifacts.collected;
 export function artifactLister() {
   let known, list;
   return async (job) => {
-    const snapshots = job.tasks.map((task) => task.artifacts?.snapshot ?? '').join('');
-    if (snapshots && snapshots !== known && !job.tasks.some(isCollecting)) {
+    const counts = job.tasks.map((task) => task.artifacts?.files || '').join('');
+    if (counts && counts !== known && !job.tasks.some(isCollecting)) {
       list = await call('jobs/artifacts', { id: job.id })
         .catch((error) => (error.code === 'not_found' ? { problem: error.message } : Promise.reject(error)));
-      known = snapshots;
+      known = counts;
     }
     return list;
   };
@@ -51,11 +51,7 @@ const fileTable = (job, files) => table('artifacts', [
 ], files, (file) => file.path);
 
 /** When a failed task gives up the machines that it was left, or null if it has none. */
-export function keptUntil(task) {
-  const attempt = latest(task);
-  const holds = task.rules.keep_failed && ['FAILED', 'FAILED_SETUP'].includes(task.status) && attempt?.placement && !attempt.lost && !attempt.released;
-  return holds ? Date.parse(attempt.ended) + task.rules.keep_failed / 1e6 : null;
-}
+export const keptUntil = (task) => (task.kept_until ? Date.parse(task.kept_until) : null);
 
 export const keptNotice = (task) => keptUntil(task) &&
   h('p.notice', `Its machines stay up until ${moment(keptUntil(task))}. `, copyable(`aloft ssh ${latest(task).placement.cluster}`));
