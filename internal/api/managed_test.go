@@ -167,7 +167,7 @@ func TestRetriesCoverEachJobOnce(t *testing.T) {
 	source := fmt.Sprintf("{run: train, workdir: %q, secrets: {KEY: hush}}", t.TempDir())
 	must(s.tryLaunch(s.call(""), LaunchJobRequest{Name: "sweep", Sweep: must(task.ParseSweep([]string{"LR=a,b,c"}))}, source))
 	expect("while they run", retry(true), "nothing")
-	must(0, s.state.CancelJob(ctx, 3, Cancellation{}))
+	must(0, s.state.CancelJob(ctx, 3, store.Cancellation{}))
 	s.endJobs(store.JobSucceeded, 1)
 	s.endJobs(store.JobFailed, 2)
 	s.endJobs(store.JobCancelled, 3)
