@@ -127,7 +127,18 @@ var (
 	idOrAddress = regexp.MustCompile(`<(instanceId|ipAddress|publicIp|privateIpAddress)>[^<]*`)
 )
 
+// metadata lends an instance the keys of its role. Without them, a managed job would wait a minute and a half for the role to arrive.
+var metadata = map[string]string{
+	"/metadata/latest/api/token":                               "token",
+	"/metadata/latest/meta-data/iam/security-credentials/":     "role",
+	"/metadata/latest/meta-data/iam/security-credentials/role": `{"AccessKeyId": "node", "SecretAccessKey": "lent", "Token": "session"}`,
+}
+
 func (a *account) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	if reply, ok := metadata[req.URL.Path]; ok {
+		fmt.Fprint(w, reply)
+		return
+	}
 	if strings.HasPrefix(req.URL.Path, "/metadata") || req.ParseForm() != nil {
 		http.NotFound(w, req)
 		return
