@@ -148,7 +148,7 @@ func (s *snapshot) firstExpected() (first *rank) {
 		}
 	}
 	for job, a := range s.queue.expected {
-		if !a.deadline.IsZero() && !s.Now.Before(a.deadline) {
+		if !s.Now.Before(a.deadline) {
 			delete(s.queue.expected, job)
 		} else {
 			consider(a.rank)

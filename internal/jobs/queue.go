@@ -57,7 +57,7 @@ func (r rank) isAhead(of rank) bool {
 	return cmp.Or(count(of.recovering)-count(r.recovering), of.priority-r.priority, count(of.reserved)-count(r.reserved), r.job-of.job) < 0
 }
 
-// arrival is a job that is expected. Its deadline is zero until it has begun to look at the offers.
+// arrival is a job that is expected until a deadline.
 type arrival struct {
 	rank
 	deadline time.Time
@@ -166,8 +166,8 @@ func (q *queue) takeUp(r *jobRun) {
 			if a := state.Latest(); a != nil && a.Placement != nil && a.Released.IsZero() {
 				q.trackLocked(t, state)
 				isPlaced = true
-			} else if next == nil && !state.Status.Ended() {
-				next = &arrival{rank: rankOf(r.job, state)}
+			} else if next == nil && !state.Status.Ended() && t.stopped.Err() == nil {
+				next = &arrival{rankOf(r.job, state), time.Now().Add(heldBackAtMost)}
 			}
 		}
 		if next != nil && !isPlaced && !r.job.Held {
