@@ -22,6 +22,7 @@ import (
 	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/snapshot"
 	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/testenv"
 	"github.com/aloft-run/aloft/internal/wire"
 )
@@ -150,6 +151,42 @@ func TestWhatIsNamedComesBack(t *testing.T) {
 	} {
 		if got := describe(b.fetch(job, path)); got != want {
 			t.Errorf("%q gives %q, want %q", path, got, want)
+		}
+	}
+}
+
+func TestAVariablesValueInAPatternStandsForItself(t *testing.T) {
+	b := newBench(t, store.Options{Dir: t.TempDir()})
+	for _, value := range []string{"[64,64]", "{a:1,b:2}", "[", `a\b`, "2*3"} {
+		files := map[string]string{"sky_workdir/runs/6/other.pt": "no"}
+		for _, name := range []string{"runs/$V/a.pt", "m-$V-1.json", "$V.txt"} {
+			files["sky_workdir/"+strings.ReplaceAll(name, "$V", value)] = "x"
+		}
+		written := task.Task{Envs: map[string]string{"V": value}, Artifacts: []string{"runs/$V/*.pt", "m-${V}-*.json", "$V.txt"}}
+		job := b.keep(roomy, strings.Join(written.ArtifactPatterns(), " "), b.from(newTree(t, files)))
+		if kept := job.Tasks[0].Artifacts; kept.Files != 3 || kept.LeftOut != nil {
+			t.Errorf("%s: kept %+v", value, kept)
+		}
+	}
+}
+
+func TestAFetchFollowsTheLinksThatWouldBreak(t *testing.T) {
+	b := newBench(t, store.Options{Dir: t.TempDir()})
+	job := b.keep(roomy, ".", b.from(newTree(t, map[string]string{
+		"sky_workdir/ck/9/m.pt": "nine", "sky_workdir/ck/9/same": "→m.pt", "sky_workdir/ck/latest": "→9", "sky_workdir/ck/best": "→latest/m.pt",
+		"sky_workdir/ck/loop": "→loop", "sky_workdir/ck/far": "→/etc/hostname", "sky_workdir/export/m.pt": "→../ck/9/m.pt",
+	})))
+	for path, want := range map[string]string{
+		"ck/best": "best=nine", "ck/b*": "best=nine", "ck/latest": "latest/m.pt=nine latest/same→m.pt", "ck/latest/.": "m.pt=nine same→m.pt",
+		"ck/latest/m.pt": "m.pt=nine", "export": "export/m.pt=nine",
+	} {
+		if got := describe(b.fetch(job, path)); got != want {
+			t.Errorf("%q gives %q, want %q", path, got, want)
+		}
+	}
+	for _, path := range []string{"ck/loop", "ck/far"} {
+		if _, err := artifacts.Select(must(artifacts.List(t.Context(), b.state, job)), path); !errcode.Is(err, errcode.NotFound) {
+			t.Errorf("%s: got %v", path, err)
 		}
 	}
 }
@@ -296,6 +333,14 @@ func TestAFetchThatIsCutLeavesNoHalfFile(t *testing.T) {
 		t.Error("the cut went unnoticed")
 	}
 	if got := describe(folder); got != "model=old" {
+		t.Errorf("it left %q", got)
+	}
+}
+
+func TestNoLinkLeadsOutByWayOfAnother(t *testing.T) {
+	folder := t.TempDir()
+	must(artifacts.Extract(archiveOf("d/", "d/top→..", "out→d/top/.."), artifacts.Destination{Folder: folder}, nil))
+	if got := describe(folder); got != "d/top→.." {
 		t.Errorf("it left %q", got)
 	}
 }

@@ -80,8 +80,7 @@ func (x *extraction) add(header *tar.Header, contents io.Reader) error {
 		name = path.Join(x.Rename, fromTop)
 	}
 	name = path.Join(x.Inside, name)
-	isOutward := path.IsAbs(header.Linkname) || fromTop == "" || !filepath.IsLocal(path.Join(path.Dir(fromTop), header.Linkname))
-	if header.Typeflag == tar.TypeSymlink && isOutward {
+	if header.Typeflag == tar.TypeSymlink && (fromTop == "" || mayLeadOut(fromTop, header.Linkname)) {
 		x.outward.Add(fmt.Sprintf("%q → %q", header.Name, header.Linkname), 0)
 		return nil
 	}

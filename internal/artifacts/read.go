@@ -10,7 +10,6 @@ import (
 	"io"
 	"io/fs"
 	"path"
-	"slices"
 	"strings"
 	"time"
 
@@ -81,25 +80,41 @@ type Selection struct {
 }
 
 // Select picks what a path names, with all that is inside it. The path is written as under a task's artifacts, and is empty for all.
+// It follows the links in a plain path, and gives a link to a file that is not picked that file's contents.
 func Select(files []File, written string) (Selection, error) {
 	base, rest := wire.SplitArtifactPath(written)
-	pattern := base.Name(rest)
-	picked := Selection{Base: path.Dir(pattern)}
-	isPicked := func(name string) bool {
-		return pattern == "." || name == pattern || strings.HasPrefix(name, pattern+"/")
-	}
-	switch {
-	case glob.HasWildcard(pattern) && !slices.ContainsFunc(files, func(f File) bool { return f.Path == pattern }):
+	pattern, all := base.Name(rest), newTree(files)
+	picked, root := Selection{Base: path.Dir(pattern)}, pattern
+	isPicked := func(name string) bool { return root == "." || name == root || strings.HasPrefix(name, root+"/") }
+	if _, isName := all[pattern]; glob.HasWildcard(pattern) && !isName {
 		if err := glob.Check(pattern); err != nil {
 			return picked, errcode.Errorf(errcode.Invalid, "%v", err)
 		}
 		picked.Base, _ = glob.Split(pattern)
 		isPicked = func(name string) bool { return glob.Covers(pattern, name) }
-	case strings.HasSuffix(written, "/."):
+	} else if target := all.follow(pattern); target != nil {
+		root = target.Path
+	} else if isName {
+		return picked, errcode.Errorf(errcode.NotFound, "%q is a link to %q, which was not kept; list the link itself under `artifacts:`",
+			pattern, all[pattern].Link)
+	}
+	if strings.HasSuffix(written, "/.") && all[root] != nil {
 		picked.Base = pattern
 	}
 	for _, f := range files {
-		if f.Path != picked.Base && isPicked(f.Path) {
+		if !isPicked(f.Path) {
+			continue
+		}
+		name := f.Path
+		if root != pattern {
+			name = pattern + strings.TrimPrefix(name, root)
+		}
+		if f.Mode&fs.ModeSymlink != 0 {
+			if target := all.follow(f.Path); target != nil && target.Mode.IsRegular() && !isPicked(target.Path) {
+				f = *target
+			}
+		}
+		if f.Path = name; name != picked.Base {
 			picked.Files = append(picked.Files, f)
 		}
 	}

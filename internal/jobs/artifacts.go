@@ -56,12 +56,8 @@ func lingerFor(t *task.Task) cluster.Linger {
 }
 
 // artifactPatterns returns a task's artifacts, with the attempt's variables filled in.
-func artifactPatterns(t *task.Task, o AttemptSpec) (patterns []string) {
-	told := withVariables(t, o)
-	for _, pattern := range t.Artifacts {
-		patterns = append(patterns, told.ExpandVariables(pattern))
-	}
-	return patterns
+func artifactPatterns(t *task.Task, o AttemptSpec) []string {
+	return withVariables(t, o).ArtifactPatterns()
 }
 
 // ownWorkdir names the attempt's folder on a pool's worker, which other jobs share. It is empty for any other job.

@@ -146,10 +146,15 @@ func (p *parser) narrowToVariables(f *File) {
 	if p.Name != "" {
 		f.Name, p.Name = readName(p.flag("--name", p.Name)), ""
 	}
+	var shared []Field
 	for _, flag := range p.Fields {
-		p.report.Warnf(yamlfile.Pos{Source: flag.Flag}, "ignored, as the file has several tasks; set it in each")
+		if flag.Key == "keep_failed" {
+			shared = append(shared, flag)
+		} else {
+			p.report.Warnf(yamlfile.Pos{Source: flag.Flag}, "ignored, as the file has several tasks; set it in each")
+		}
 	}
-	p.Fields = nil
+	p.Fields = shared
 }
 
 func splitHeader(documents []*yamlfile.Node) (header *yamlfile.Node, tasks []*yamlfile.Node) {
@@ -157,6 +162,9 @@ func splitHeader(documents []*yamlfile.Node) (header *yamlfile.Node, tasks []*ya
 		return nil, nil
 	}
 	first := documents[0]
+	if len(documents) > 1 && first.Get("run") == nil && first.Get("setup") == nil {
+		refuseResultsInHeader(first)
+	}
 	switch {
 	case first.Get("execution") != nil && len(documents) == 1:
 		first.Errorf("this header has no tasks after it; add them, each after a line of ---")

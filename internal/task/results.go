@@ -77,6 +77,15 @@ func (p *parser) results(root *yamlfile.Node, t *Task) {
 	}
 }
 
+func refuseResultsInHeader(header *yamlfile.Node) {
+	for _, key := range []string{"artifacts", "keep_failed", "notify"} {
+		if n := header.Get(key); n != nil {
+			n.Key.Errorf("a header shares nothing; move %s into the tasks that it is for", key)
+			header.Delete(key)
+		}
+	}
+}
+
 func checkArtifactPath(path string) error {
 	switch {
 	case path == "" || len(path) > maxArtifactPath || strings.Contains(path, "\x00"):
@@ -236,10 +245,15 @@ func (t *Task) CheckForCluster() error {
 	return nil
 }
 
-// ExpandVariables fills the task's envs into a text. A name that is not among them stays as it is written.
-func (t *Task) ExpandVariables(text string) string {
-	return newParser(Options{}).expand(yamlfile.Pos{}, text, anyReference(), func(name string) (string, bool) {
-		value, ok := t.Envs[name]
-		return value, ok
-	})
+// ArtifactPatterns returns the task's artifacts with its envs filled in. A name that is not among them stays as it is written.
+// A value such as [64,64] stands for itself, and not for a set of characters.
+func (t *Task) ArtifactPatterns() (patterns []string) {
+	p := newParser(Options{})
+	for _, written := range t.Artifacts {
+		patterns = append(patterns, p.expand(yamlfile.Pos{}, written, anyReference(), func(name string) (string, bool) {
+			value, ok := t.Envs[name]
+			return glob.EscapeBrackets(value), ok
+		}))
+	}
+	return patterns
 }

@@ -51,16 +51,18 @@ func TestAWebhooksURLIsShownNowhere(t *testing.T) {
 
 func TestFaultsInResultsAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
-		"artifacts: [../up]":                             "has a .. in it",
-		"artifacts: 'out/[a'":                            "unfinished [",
-		"artifacts: {a: b}":                              "expected a list",
-		"keep_failed: 2d":                                "limit of 24h",
-		"notify: ftp://host/hush":                        "starts with https://",
-		"notify: $HOOK":                                  "has no value",
-		"notify: {states: [FAILED]}":                     "url is required",
-		"notify: [[http://a/hush]]":                      "found a list",
-		"notify: {url: 'http://a/hush', states: [DONE]}": "unknown value",
-		"notify: {url: 'http://a/hush', states: []}":     "nothing would be sent",
+		"artifacts: [../up]":                               "has a .. in it",
+		"artifacts: 'out/[a'":                              "unfinished [",
+		"artifacts: {a: b}":                                "expected a list",
+		"{name: p, notify: 'http://a/hush'}\n---\nrun: a":  "move notify into the tasks",
+		"{execution: parallel, artifacts: a}\n---\nrun: a": "move artifacts into the tasks",
+		"keep_failed: 2d":                                  "limit of 24h",
+		"notify: ftp://host/hush":                          "starts with https://",
+		"notify: $HOOK":                                    "has no value",
+		"notify: {states: [FAILED]}":                       "url is required",
+		"notify: [[http://a/hush]]":                        "found a list",
+		"notify: {url: 'http://a/hush', states: [DONE]}":   "unknown value",
+		"notify: {url: 'http://a/hush', states: []}":       "nothing would be sent",
 	} {
 		if _, err := parseResults(text, Options{}); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hush") {
 			t.Errorf("%s: got %v, want %q", text, err, want)
@@ -73,6 +75,10 @@ func TestOnlyManagedJobsTakeResults(t *testing.T) {
 	flagged, err := parseResults("keep_failed: 5", Options{Overrides: keep})
 	if err != nil || flagged.KeepFailed != 30*time.Minute {
 		t.Fatalf("%+v, %v", flagged.Task, err)
+	}
+	pipeline := mustParse(t, "run: a\n---\nrun: b", Options{Overrides: keep})
+	if pipeline.Tasks[0].KeepFailed != 30*time.Minute || pipeline.Tasks[1].KeepFailed != 30*time.Minute || pipeline.Warnings != nil {
+		t.Errorf("a pipeline takes the flag as %+v", pipeline)
 	}
 	for key, value := range map[string]string{"artifacts": "out", "keep_failed": "1h", "notify": "http://host/"} {
 		document, err := parseResults(key+": "+value, Options{})

@@ -24,7 +24,7 @@ const (
 type Axis struct {
 	Name   string   `json:"name"`
 	Values []string `json:"values"`
-	// Substituted means that the file has the variable in its workdir, its mounts or its volumes.
+	// Substituted means that the file has the variable in its workdir, mounts, volumes or webhooks.
 	Substituted bool `json:"substituted,omitempty"`
 }
 
@@ -47,7 +47,27 @@ func ParseSweep(flags []string) (Sweep, error) {
 		}
 		sweep = append(sweep, axis)
 	}
-	return sweep, sweep.Check()
+	if err := sweep.Check(); err != nil {
+		return nil, err
+	}
+	for _, axis := range sweep {
+		if err := axis.checkCommas(); err != nil {
+			return nil, err
+		}
+	}
+	return sweep, nil
+}
+
+// checkCommas refuses the slips of a typed list, each of which would run jobs with values that nobody meant.
+func (a Axis) checkCommas() error {
+	isPadded := func(value string) bool { return value != strings.TrimSpace(value) }
+	switch {
+	case a.Values[len(a.Values)-1] == "":
+		return fmt.Errorf("--sweep %s ends with a comma; remove it, or for an empty value write %[1]s=,VALUE", a.Name)
+	case slices.ContainsFunc(a.Values, isPadded):
+		return fmt.Errorf(`--sweep %s: a value starts or ends with a space; remove it, or write \, for a comma inside a value`, a.Name)
+	}
+	return nil
 }
 
 // Check says what is wrong with a sweep. It quotes no value, as one may be a credential.

@@ -42,9 +42,10 @@ func TestBadSweeps(t *testing.T) {
 	for flags, want := range map[string]string{
 		"LR": "LR has no values", "LR=": "LR has no values", "0.1,0.2": "takes NAME=VALUE", "A=1 A=2": "A is given twice",
 		"A=1,1": "A lists a value twice", "SKYPILOT_JOB_RANK=1": "aloft's own", "A=\xff": "not UTF-8",
+		"A=1,2,": "A ends with a comma", "A=1,\t2": "starts or ends with a space", "A=1,2\r": "starts or ends with a space",
 		"A=" + numbers(101) + " B=" + numbers(100): "limit of 10000 jobs",
 	} {
-		if _, err := ParseSweep(strings.Fields(flags)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := ParseSweep(strings.Split(flags, " ")); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.30s: got %v", flags, err)
 		}
 	}

@@ -73,8 +73,9 @@ func (p *parser) tasks(f *File, documents []*yamlfile.Node) {
 		for _, axis := range variants {
 			names = append(names, axis.Name)
 		}
-		p.report.Errorf(sweepFlag, "the file's workdir, mounts or volumes use %s, which makes %d different tasks, and the limit is %d; "+
-			"use those variables only in the scripts, or split the sweep", strings.Join(names, ", "), count, MaxVariantTasks)
+		p.report.Errorf(sweepFlag, "the file's workdir, mounts, volumes or webhooks use %s, which makes %d different tasks, "+
+			"and the limit is %d; use those variables only in the scripts, or split the sweep",
+			strings.Join(names, ", "), count, MaxVariantTasks)
 	}
 	for rank := 1; rank < variants.Size() && p.report.Err() == nil; rank++ {
 		p.candidates = 0 // the limit is for one job

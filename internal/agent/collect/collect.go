@@ -75,13 +75,15 @@ func Write(
 	return c.result, cmp.Or(archive.Close(), buffered.Flush())
 }
 
-// match prefers a file that has the pattern's very name. A variable's value may have made the pattern malformed, or lead out of the folder.
+// match prefers a file that has the pattern's very name. A variable's value may lead out of the folder.
 func match(ctx context.Context, folder, pattern string) []string {
 	if !filepath.IsLocal(pattern) {
 		return nil
 	}
-	if _, err := os.Stat(filepath.Join(folder, pattern)); err == nil {
-		return []string{pattern}
+	for _, name := range []string{pattern, glob.UnescapeBrackets(pattern)} {
+		if _, err := os.Stat(filepath.Join(folder, name)); err == nil {
+			return []string{name}
+		}
 	}
 	if !glob.HasWildcard(pattern) {
 		return nil

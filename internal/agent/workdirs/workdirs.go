@@ -102,7 +102,7 @@ func isArtifact(spec wire.ProcSpec, folder, path string) bool {
 	return slices.ContainsFunc(spec.Artifacts, func(written string) bool {
 		base, pattern := wire.SplitArtifactPath(written)
 		// A link above the artifact, such as one to a mount, must stay too.
-		return base == wire.InWorkdir && (glob.Covers(pattern, name) || strings.HasPrefix(pattern, name+"/"))
+		return base == wire.InWorkdir && (glob.Covers(pattern, name) || strings.HasPrefix(glob.UnescapeBrackets(pattern), name+"/"))
 	})
 }
 

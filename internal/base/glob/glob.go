@@ -17,6 +17,17 @@ import (
 // HasWildcard reports whether a path could be a pattern.
 func HasWildcard(pattern string) bool { return strings.ContainsAny(pattern, "*?[{") }
 
+// EscapeBrackets makes a text part of a pattern that matches the text itself. Its * and ? stay wildcards, which match themselves too.
+func EscapeBrackets(text string) string {
+	// The library finds no folder whose name has an escaped backslash, so that becomes a set of one character.
+	return strings.NewReplacer(`\`, `[\\]`, "[", `\[`, "]", `\]`, "{", `\{`, "}", `\}`).Replace(text)
+}
+
+// UnescapeBrackets undoes EscapeBrackets.
+func UnescapeBrackets(pattern string) string {
+	return strings.NewReplacer(`[\\]`, `\`, `\[`, "[", `\]`, "]", `\{`, "{", `\}`, "}").Replace(pattern)
+}
+
 // Check refuses a malformed pattern.
 func Check(pattern string) error {
 	if !doublestar.ValidatePattern(pattern) {
