@@ -40,14 +40,29 @@ func queueNotices(job *store.ManagedJob) {
 			notice.Attempt, notice.Epoch = a.Number, a.Epoch
 		}
 		kind, _, _ := strings.Cut(string(state.Status), "_") // FAILED stands for FAILED_SETUP and the like
+		forFailure := cancelledByUntoldFailure(job, state)
 		for hook, states := range state.Rules.Notify {
-			if slices.Contains(states, kind) {
+			if slices.Contains(states, kind) || forFailure && wantsFailures(states) {
 				box.Count++
 				notice.Number, notice.Webhook = box.Count, hook
 				box.Pending = append(slices.Clone(box.Pending[max(0, len(box.Pending)+1-maxPendingNotices):]), notice)
 			}
 		}
 	}
+}
+
+func wantsFailures(states []string) bool { return slices.Contains(states, string(store.JobFailed)) }
+
+// cancelledByUntoldFailure reports whether a task was cancelled for a job that it came after, or for a failed task that tells no webhook.
+// Whoever listens only to the last step of a chain would otherwise never hear that the chain has broken.
+func cancelledByUntoldFailure(job *store.ManagedJob, state *store.JobTask) bool {
+	if state.Status != store.JobCancelled {
+		return false
+	}
+	lostPrerequisite := job.Held && job.Tasks[0].Details != "" // awaitRelease leaves no details if someone cancelled the job
+	return lostPrerequisite || slices.ContainsFunc(job.Tasks, func(other store.JobTask) bool {
+		return other.Status.Failed() && !other.Rules.Auxiliary && !slices.ContainsFunc(other.Rules.Notify, wantsFailures)
+	})
 }
 
 // withNotices runs work, and meanwhile sends the job's notices. Work never waits for a webhook, and no webhook waits for another.

@@ -207,3 +207,25 @@ func TestANoticeOutlivesItsControllerAndAThrottledWebhook(t *testing.T) {
 		}
 	})
 }
+
+func TestAWebhookForFailuresHearsOfAChainThatHasBroken(t *testing.T) {
+	listens := store.JobRules{ResultRules: store.ResultRules{Notify: [][]string{{"SUCCEEDED"}, {"FAILED"}}}}
+	last := store.JobTask{Status: store.JobCancelled, Rules: listens}
+	for name, test := range map[string]struct {
+		held   bool
+		first  store.JobTask
+		isTold bool
+	}{
+		"an earlier task failed":   {first: store.JobTask{Status: store.JobFailedSetup}, isTold: true},
+		"that task has told of it": {first: store.JobTask{Status: store.JobFailed, Rules: listens}},
+		"someone cancelled it":     {first: store.JobTask{Status: store.JobCancelled}},
+		"a prerequisite failed":    {held: true, first: store.JobTask{Status: store.JobCancelled, Details: "why"}, isTold: true},
+		"a held job was cancelled": {held: true, first: store.JobTask{Status: store.JobCancelled}},
+	} {
+		job := store.ManagedJob{Held: test.held, Tasks: []store.JobTask{test.first, last}}
+		queueNotices(&job)
+		if got := job.Tasks[1].Outbox.Pending; (len(got) == 1 && got[0].Webhook == 1) != test.isTold || len(got) > 1 {
+			t.Errorf("%s: the notices are %+v", name, got)
+		}
+	}
+}
