@@ -29,7 +29,7 @@ type ArtifactsRequest struct {
 	ID int `json:"id"`
 	// Path is a path or a pattern, and is empty for all. In a job of several tasks, it starts with a task's name.
 	Path string `json:"path,omitempty"`
-	// Wait waits for the job to end. Artifacts that are being collected are waited for in any case.
+	// Wait waits for the job to end. A job that is being cancelled, or whose artifacts are being collected, is waited for in any case.
 	Wait bool `json:"wait,omitempty"`
 }
 
@@ -150,12 +150,13 @@ func (s *Service) awaitArtifacts(
 		} else if err := call.MayUseJob(job); err != nil {
 			return nil, err
 		}
+		awaitsEnd := (req.Wait || job.Cancel != nil) && !job.Status().Ended()
 		switch {
 		case !slices.ContainsFunc(job.Tasks, func(t store.JobTask) bool { return t.Rules.Artifacts }):
 			return nil, errcode.Errorf(errcode.NotFound, "job %d has no artifacts, as its task lists none under `artifacts:`", job.ID)
 		case job.Schedule != nil:
 			return nil, errcode.Errorf(errcode.NotFound, "job %d is a schedule, and has no artifacts; each of its runs has its own", job.ID)
-		case (!req.Wait || job.Status().Ended()) && !slices.ContainsFunc(job.Tasks, func(t store.JobTask) bool { return t.AwaitsArtifacts() }):
+		case !awaitsEnd && !slices.ContainsFunc(job.Tasks, func(t store.JobTask) bool { return t.AwaitsArtifacts() }):
 			return job, nil
 		case !told:
 			events.Progressf("waiting for job %d", job.ID)

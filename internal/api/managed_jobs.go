@@ -38,6 +38,8 @@ type JobQueueRequest struct {
 	Limit int `json:"limit,omitempty"`
 	// WithSchedules adds the open schedules that the limit would leave out.
 	WithSchedules bool `json:"with_schedules,omitempty"`
+	// WithKept adds the failed jobs that SkipFinished leaves out, for as long as keep_failed holds their machines.
+	WithKept bool `json:"with_kept,omitempty"`
 	// MustMatch makes it an error if an ID, a range or the name matches no job in any state.
 	MustMatch bool `json:"must_match,omitempty"`
 }
@@ -67,6 +69,14 @@ func (s *Service) ManagedJobs(ctx context.Context, call Call, req JobQueueReques
 		var older []*store.ManagedJob
 		older, err = state.Jobs(ctx, filter)
 		records = append(records, older...)
+	}
+	if err == nil && req.WithKept && req.SkipFinished && !req.IsSpecific() {
+		filter := req.filter(call)
+		filter.Open, filter.Statuses = true, []JobStatus{store.JobFailed, store.JobFailedSetup}
+		var failed []*store.ManagedJob
+		failed, err = state.Jobs(ctx, filter)
+		records = append(records, slices.DeleteFunc(failed, func(job *store.ManagedJob) bool { return !job.KeepsMachines() })...)
+		slices.SortFunc(records, func(a, b *store.ManagedJob) int { return cmp.Compare(b.ID, a.ID) })
 	}
 	for _, job := range records {
 		queue.Jobs = append(queue.Jobs, describeJob(call, job))

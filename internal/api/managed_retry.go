@@ -82,12 +82,15 @@ func (r RetryJobsRequest) retryable(ctx context.Context, state *store.Store, cal
 		return true
 	})
 	records, err := usableJobs(ctx, state, call, idsOf(found))
+	records = slices.DeleteFunc(records, func(job *store.ManagedJob) bool {
+		if lostPrerequisite := job.Held && job.Cancel == nil; lostPrerequisite || job.Status().Failed() {
+			return false
+		}
+		// Cancelling is the only way to end a schedule, so a name or a range does not start one again.
+		return r.Failed || job.Schedule != nil && !slices.Contains(r.IDs, job.ID)
+	})
 	which := "failed or was cancelled"
 	if r.Failed {
-		records = slices.DeleteFunc(records, func(job *store.ManagedJob) bool {
-			lostPrerequisite := job.Held && job.Cancel == nil
-			return !job.Status().Failed() && !lostPrerequisite
-		})
 		which = "failed"
 	}
 	switch {
@@ -121,9 +124,6 @@ func (s *Service) retrySubmission(
 	ctx context.Context, state *store.Store, call Call, batch []*store.ManagedJob, planned map[int]bool, dryRun bool,
 ) ([]int, error) {
 	first := batch[0]
-	if err := checkPriority(call, first.Priority); err != nil {
-		return nil, errcode.Errorf(errcode.Invalid, "%v", err)
-	}
 	sub, err := s.submissions(state).Read(ctx, first.Submission)
 	if is[*jobs.RefusedError](err) {
 		return nil, errcode.Errorf(errcode.Invalid, "the task and its files are no longer kept; launch it anew")

@@ -18,6 +18,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/errcode"
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/upload"
@@ -261,6 +262,44 @@ func TestARetryKeepsToTheBoundOnPriorities(t *testing.T) {
 	s.configure("queue: {max_priority: {user: 10}}")
 	_, err := s.RetryJobs(t.Context(), s.call(""), RetryJobsRequest{Failed: true}, nil)
 	if !strings.Contains(fmt.Sprint(err), "max_priority") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestOnlyItsIDStartsACancelledScheduleAgain(t *testing.T) {
+	s, ctx := newTeam(t, ""), t.Context()
+	must(s.tryLaunch(s.call(""), LaunchJobRequest{Name: "nightly"}, "{run: 'true', schedule: '@daily'}"))
+	s.launchJobs("nightly", 1)
+	must(s.CancelJobs(ctx, s.call(""), CancelJobsRequest{}, nil))
+	s.endJobs(store.JobCancelled, 1, 2)
+	for want, p := range map[int]JobPicker{1: {IDs: []int{1}}, 2: {Name: "nightly"}} {
+		if got := must(s.RetryJobs(ctx, s.call(""), RetryJobsRequest{JobPicker: p, DryRun: true}, nil)); len(got) != 1 || got[0].ID != want {
+			t.Errorf("%+v retries %v", p, got)
+		}
+	}
+}
+
+func TestAJobThatKeepsItsMachinesIsListedWithTheUnfinished(t *testing.T) {
+	s, ctx := newTeam(t, ""), t.Context()
+	must(s.tryLaunch(s.call(""), LaunchJobRequest{NumJobs: 3}, "{run: 'false', keep_failed: 1h}"))
+	s.endJobs(store.JobFailed, 2)
+	job := must(s.state.ClaimJob(ctx, 3))
+	job.Tasks[0].Status, job.Tasks[0].Attempts = store.JobFailed, []store.JobAttempt{{Ended: time.Now(), Placement: &store.Placement{}}}
+	must(0, s.state.SaveJob(ctx, job, job.Epoch))
+	for withKept, want := range map[bool][]int{false: {1}, true: {3, 1}} {
+		queue := must(s.ManagedJobs(ctx, s.call(""), JobQueueRequest{SkipFinished: true, WithKept: withKept}, nil))
+		if got := convertAll(queue.Jobs, func(job ManagedJob) int { return job.ID }); !slices.Equal(got, want) {
+			t.Errorf("got %v, want %v", got, want)
+		}
+	}
+}
+
+func TestAFetchWaitsForAJobThatIsBeingCancelled(t *testing.T) {
+	s, ctx := newTeam(t, ""), t.Context()
+	must(s.tryLaunch(s.call(""), LaunchJobRequest{}, "{run: 'true', artifacts: out}"))
+	must(s.CancelJobs(ctx, s.call(""), CancelJobsRequest{}, nil))
+	_, err := s.JobArtifacts(ctx, s.call(""), ArtifactsRequest{ID: 1}, func(event.Event) { s.endJobs(store.JobCancelled, 1) })
+	if err == nil || !strings.Contains(err.Error(), "job 1 is CANCELLED") {
 		t.Errorf("got %v", err)
 	}
 }

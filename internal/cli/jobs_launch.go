@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -74,7 +75,7 @@ func (a *app) loadJob(
 		return req, nil, usagef("--max-parallel takes a number from 1")
 	}
 	if err := parseSelection(&req.After, o.after...); err != nil {
-		return req, nil, fmt.Errorf("--after: %w", err)
+		return req, nil, usagef("--after takes job IDs and rising ranges, such as 3,5-9, and not %q", strings.Join(o.after, ","))
 	}
 	overrides, err := a.overrides(cmd, &o.task)
 	if err != nil {

@@ -101,7 +101,7 @@ func (o *jobsQueueOptions) parse(args []string, limited bool) error {
 func (a *app) printUnfinishedJobs(ctx context.Context, call api.Call, allUsers bool) {
 	const shown = 5
 	o := jobsQueueOptions{request: api.JobQueueRequest{JobPicker: api.JobPicker{AllUsers: allUsers}, SkipFinished: true, Limit: shown}}
-	o.request.WithSchedules = true
+	o.request.WithSchedules, o.request.WithKept = true, true
 	var queue api.JobQueue
 	server, err := a.jobsServer(ctx, call, controller.IfRunning)
 	if err == nil {
