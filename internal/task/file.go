@@ -141,7 +141,7 @@ func (p *parser) file(documents []*yamlfile.Node) (*File, error) {
 	return f, nil
 }
 
-// narrowToVariables drops the flags that make sense for one task only.
+// narrowToVariables drops the flags that make sense for one task only. Every task takes --keep-failed.
 func (p *parser) narrowToVariables(f *File) {
 	if p.Name != "" {
 		f.Name, p.Name = readName(p.flag("--name", p.Name)), ""

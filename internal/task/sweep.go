@@ -24,7 +24,7 @@ const (
 type Axis struct {
 	Name   string   `json:"name"`
 	Values []string `json:"values"`
-	// Substituted means that the file has the variable in its workdir, mounts, volumes or webhooks.
+	// Substituted means that the file has the variable in its workdir, its mounts or its volumes.
 	Substituted bool `json:"substituted,omitempty"`
 }
 

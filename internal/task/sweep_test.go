@@ -89,6 +89,7 @@ func TestASweepIsRefusedWhereItCannotWork(t *testing.T) {
 	}{
 		{"resources: {image_id: 'docker:a:${TAG}'}", "TAG=1,2", nil, "swept variable TAG cannot be used here"},
 		{"resources: {any_of: [{gpus: $GPU}]}", "GPU=L4,T4", nil, "swept variable GPU cannot be used here"},
+		{"notify: {url: 'https://host/$KEY'}", "KEY=a,b", nil, "KEY cannot be part of a webhook's URL"},
 		{"run: x", "LR=1,2", []string{"LR=3"}, "LR is also set by --env"},
 		{"secrets: {LR: hush}", "LR=1,2", nil, "--sweep LR: that is one of the task's secrets"},
 		{"credentials: [aws]", "AWS_PROFILE=a,b", nil, "--sweep AWS_PROFILE"},

@@ -33,6 +33,11 @@ func (p *parser) checkSweptReferences(root *yamlfile.Node) {
 			n.Errorf("the swept variable %s cannot be used here, as this is the same for all the jobs; launch each value by itself", name)
 		})
 	}
+	for _, address := range webhookURLs(root) {
+		visit(address, func(n *yamlfile.Node, name string) {
+			n.Errorf("the swept variable %s cannot be part of a webhook's URL, which is a secret; each message has the job's values", name)
+		})
+	}
 	visit(root.Get("envs"), func(n *yamlfile.Node, name string) { // a script may yet expand it
 		n.Warnf("the swept variable %s is not filled in here; set this variable in run instead", name)
 	})
@@ -73,9 +78,8 @@ func (p *parser) tasks(f *File, documents []*yamlfile.Node) {
 		for _, axis := range variants {
 			names = append(names, axis.Name)
 		}
-		p.report.Errorf(sweepFlag, "the file's workdir, mounts, volumes or webhooks use %s, which makes %d different tasks, "+
-			"and the limit is %d; use those variables only in the scripts, or split the sweep",
-			strings.Join(names, ", "), count, MaxVariantTasks)
+		p.report.Errorf(sweepFlag, "the file's workdir, mounts or volumes use %s, which makes %d different tasks, and the limit is %d; "+
+			"use those variables only in the scripts, or split the sweep", strings.Join(names, ", "), count, MaxVariantTasks)
 	}
 	for rank := 1; rank < variants.Size() && p.report.Err() == nil; rank++ {
 		p.candidates = 0 // the limit is for one job
