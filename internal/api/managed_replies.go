@@ -181,8 +181,8 @@ func describeJob(call Call, r *store.ManagedJob) ManagedJob {
 func describeJobTask(r *store.JobTask, isOwn bool, now time.Time) JobTask {
 	rules := r.Rules
 	t := JobTask{
-		Name: r.Name, Requested: r.Requested, Status: r.Status, Started: r.Started, Ended: r.Ended, Recoveries: r.Recoveries, Restarts: r.Restarts,
-		EarlierTime: r.EarlierTime, EarlierCost: r.EarlierCost, KeptUntil: r.KeptUntil(),
+		Name: r.Name, Requested: r.Requested, Status: r.Status, Started: r.Started, Ended: r.Ended,
+		Recoveries: r.Recoveries, Restarts: r.Restarts, EarlierTime: r.EarlierTime, EarlierCost: r.EarlierCost, KeptUntil: r.KeptUntil(),
 		Attempts: convertAll(r.Attempts, func(a store.JobAttempt) JobAttempt { return describeAttempt(a, isOwn) }),
 		Rules: JobRules{
 			SameRegion: rules.SameRegion, MaxRestarts: rules.MaxRestarts, FreeCodes: rules.FreeCodes, MaxDuration: rules.MaxDuration,
