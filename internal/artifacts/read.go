@@ -114,7 +114,8 @@ func Select(files []File, written string) (Selection, error) {
 				f = *target
 			}
 		}
-		if f.Path = name; name != picked.Base {
+		if name != picked.Base {
+			f.Path = name
 			picked.Files = append(picked.Files, f)
 		}
 	}
