@@ -81,7 +81,7 @@ func (s *Service) ManagedJobs(ctx context.Context, call Call, req JobQueueReques
 	for _, job := range records {
 		queue.Jobs = append(queue.Jobs, describeJob(call, job))
 	}
-	return queue, cmp.Or(err, addPositions(ctx, state, queue.Jobs))
+	return queue, cmp.Or(err, addPositions(ctx, state, call, queue.Jobs))
 }
 
 // list returns the newest records, and one more than the limit if there are that many.

@@ -172,7 +172,7 @@ func (s *Service) LaunchJob(ctx context.Context, call Call, submitted JobSubmiss
 		}
 		warnings = nil // each variant would repeat them
 	}
-	if err := checkPriority(call, job.Priority); err != nil {
+	if err := cmp.Or(checkPriority(call, job.Priority), s.checkQueueRules(ctx, call)); err != nil {
 		return nil, err
 	}
 	sub.Tasks, sub.Variants = stored[0], stored[1:]

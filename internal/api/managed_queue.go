@@ -2,21 +2,26 @@ package api
 
 import (
 	"context"
+	"maps"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/errcode"
+	"github.com/aloft-run/aloft/internal/base/retry"
+	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/jobs"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
 // checkPriority refuses a priority above what the caller's role may ask for.
 func checkPriority(call Call, priority int) error {
-	if call.Member == nil {
-		return nil
+	role := string(auth.Admin) // of their own server
+	if call.Member != nil {
+		role = string(call.Member.Role)
 	}
-	role := string(call.Member.Role)
 	if most, bounded := call.Config.Server.Queue.MaxPriority[role]; bounded && priority > most {
 		return errcode.Errorf(errcode.Forbidden,
 			"priority %d is above the %d that queue.max_priority allows the role %s; lower it, or ask an admin", priority, most, role)
@@ -38,6 +43,35 @@ func checkCouldFit(call Call, together ...*task.Task) error {
 	return nil
 }
 
+// checkQueueRules refuses rules for the queue that a call has and its server has not. One queue cannot follow each job's own.
+func (s *Service) checkQueueRules(ctx context.Context, call Call) error {
+	if s.Accounts.Hosting == nil || s.Accounts.IsTeam() {
+		return nil
+	}
+	asked, workspace := call.Config.Server, call.Config.ActiveWorkspace()
+	isSet := func(key string) bool {
+		return slices.ContainsFunc(call.Config.Keys, func(set string) bool { return config.Under(set, key) })
+	}
+	own := asked.Workspaces[workspace]
+	// The server may have yet to read a file that has just been saved.
+	return retry.Policy{Pause: 200 * time.Millisecond, Limit: 3 * time.Second}.Do(ctx, func(int) error {
+		has := s.Accounts.Hosting.Config().Server
+		var key string
+		switch there := has.Workspaces[workspace]; {
+		case isSet("queue.preemption_grace") && asked.Queue.PreemptionGrace != has.Queue.PreemptionGrace:
+			key = "queue.preemption_grace"
+		case own.Weight != 0 && own.Weight != there.Weight:
+			key = "workspaces." + workspace + ".weight"
+		case own.GuaranteedGPUs != nil && !maps.Equal(own.GuaranteedGPUs, there.GuaranteedGPUs):
+			key = "workspaces." + workspace + ".guaranteed_gpus"
+		default:
+			return nil
+		}
+		return retry.Again(errcode.Errorf(errcode.Invalid,
+			"cannot honour %s, which the server that runs the jobs takes only from its own ~/.aloft/config.yaml; move it there, or remove it", key))
+	})
+}
+
 // ownLimits is the limits of a call that sets others than its server does, as a project's config can on a user's own server.
 // Any other job follows the server's config as that changes.
 func (s *Service) ownLimits(call Call) *store.Limits {
@@ -49,11 +83,11 @@ func (s *Service) ownLimits(call Call) *store.Limits {
 }
 
 // addPositions tells each waiting job where it stands, and why.
-func addPositions(ctx context.Context, state *store.Store, jobs []ManagedJob) error {
+func addPositions(ctx context.Context, state *store.Store, call Call, listed []ManagedJob) error {
 	waiting := map[int]*ManagedJob{}
-	for i := range jobs {
-		if slices.ContainsFunc(jobs[i].Tasks, isWaiting) { // the line is written a moment after the records
-			waiting[jobs[i].ID] = &jobs[i]
+	for i := range listed {
+		if slices.ContainsFunc(listed[i].Tasks, isWaiting) { // the line is written a moment after the records
+			waiting[listed[i].ID] = &listed[i]
 		}
 	}
 	if len(waiting) == 0 {
@@ -64,6 +98,9 @@ func addPositions(ctx context.Context, state *store.Store, jobs []ManagedJob) er
 		line.Each(func(id, position int, reason string) {
 			if job := waiting[id]; job != nil && job.Position == 0 {
 				job.Position, job.Reason = position, reason
+				if !call.Owns(job.OwnerID) {
+					job.Reason = jobs.ReasonForOthers(reason)
+				}
 			}
 		})
 	}

@@ -167,7 +167,9 @@ func (t *jobsTable) start() {
 		ui.Text("POOL"), ui.If(t.priced, "COST"), ui.If(v, "CLUSTER"), ui.If(v, "CLUSTER_JOB_ID"), ui.If(v, "STARTED"), ui.If(v, "INFRA"),
 		ui.If(v, "RESOURCES"), ui.If(v, "SCHED. STATE"), ui.If(v, "PRIORITY"), ui.If(v, "DETAILS"), ui.If(v, "GIT_COMMIT"),
 		ui.If(t.waiting, "POSITION"), ui.If(t.waiting, "REASON"))
-	if !v {
+	if t.waiting && !v { // a reason must stay beside its job
+		t.Spare("TOT. DURATION", "POOL", "SUBMITTED", "TASK", "#RECOVERIES", "JOB DURATION", "COST", "WORKSPACE", "REQUESTED")
+	} else if !v {
 		t.Spare("TOT. DURATION", "POOL", "SUBMITTED", "REQUESTED")
 	}
 }

@@ -64,6 +64,9 @@ func (m *Manager) Plan(ctx context.Context, l Launch, events event.Sink) (Plan, 
 	}
 	p := m.choose(ctx, t, files, reqs)
 	p.Name = name
+	if l.ManagedBy != "" {
+		p = m.dropTooLarge(ctx, p)
+	}
 	return m.dropOverLimits(ctx, p, l.ManagedBy != "")
 }
 

@@ -3,7 +3,6 @@ package jobs
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"reflect"
 	"sync"
 	"time"
@@ -97,8 +96,9 @@ func (s *snapshot) apply(d scheduler.Decision) store.JobLine {
 		}
 	}
 	blocker := s.firstExpected()
+	isBehindBlocker := func(t *ticket) bool { return blocker != nil && blocker.isAhead(t.rank()) }
 	isHeldBack := func(t *ticket) bool {
-		if blocker == nil || !blocker.isAhead(t.rank()) {
+		if !isBehindBlocker(t) {
 			t.heldBack = time.Time{}
 			return false
 		}
@@ -120,9 +120,12 @@ func (s *snapshot) apply(d scheduler.Decision) store.JobLine {
 			}
 		default:
 			t.heldBack = time.Time{}
-			s.setReserved(t, v.Plan != nil)
+			// A reservation outlasts a pause, and is not given while a job that is ahead may be about to need it.
+			if v.Plan == nil && v.Reason.Cause != scheduler.SoldOut || v.Plan != nil && !isBehindBlocker(t) {
+				s.setReserved(t, v.Plan != nil)
+			}
 			line.addVerdict(t, v.Reason)
-			if v.Reason.Cause == scheduler.NoRoom {
+			if v.Reason.Cause == scheduler.NoRoom || v.Reason.Cause == scheduler.Scattered {
 				s.tryAnyway(v, isBlocked)
 			}
 		}
@@ -133,9 +136,8 @@ func (s *snapshot) apply(d scheduler.Decision) store.JobLine {
 		}
 	}
 	for _, p := range d.Preempt {
-		h, owner := s.holdings[p.Holding], s.tickets[p.For].run.job.Workspace
-		cause := fmt.Sprintf("it was preempted, as the workspace %s needs the GPUs that are guaranteed to it", owner)
-		h.leaving = h.run.preempt(h.epoch, store.Preemption{Cause: cause, At: s.Now, Grace: s.rules.Queue.PreemptionGrace})
+		h := s.holdings[p.Holding]
+		h.leaving = h.run.preempt(h.epoch, store.Preemption{At: s.Now, Grace: s.rules.Queue.PreemptionGrace})
 	}
 	return line.JobLine
 }
@@ -187,9 +189,9 @@ func (s *snapshot) setReserved(t *ticket, isReserved bool) {
 func (s *snapshot) grant(index int, plan scheduler.Plan) *holding {
 	q, t := s.queue, s.tickets[index]
 	way, job := &t.ways[plan.Option], t.run.job
-	var slot *launchSlot
+	var allowed *permit
 	if job.Pool == "" {
-		if slot = q.throttle.acquire(way, t.recovering, len(s.Waiting[index].Options[plan.Option].Parts) > 0, s.Now); slot == nil {
+		if allowed = q.throttle.acquire(way, t.recovering, len(s.Waiting[index].Options[plan.Option].Parts) > 0, s.Now); allowed == nil {
 			return nil
 		}
 	}
@@ -215,7 +217,7 @@ func (s *snapshot) grant(index int, plan scheduler.Plan) *holding {
 		q.holdings[h.run.key()] = h
 	}
 	own := q.holdings[t.run.key()]
-	own.slot, t.hasLeft = slot, true
+	own.permit, t.hasLeft = allowed, true
 	t.answer <- nil
 	return own
 }

@@ -15,6 +15,8 @@ import (
 const (
 	// faultPause is the first wait after a launch that failed for another reason than room.
 	faultPause = 2 * time.Second
+	// outagePause bounds the wait while a provider does not answer, as the task is out of the line meanwhile.
+	outagePause = 15 * time.Second
 	// maxFaults is how many launches may fail so before a task that never ran is given up.
 	maxFaults = 3
 )
@@ -52,7 +54,11 @@ func (t *taskRun) provision(ctx, seeking context.Context) (Provisioned, error) {
 			return found, err
 		}
 		events.Warnf("%v", err)
-		if err := wake.After(seeking, backoff(faultPause).Delay(failures)); err != nil {
+		pause := backoff(faultPause).Delay(failures)
+		if mayPass {
+			pause = min(pause, outagePause)
+		}
+		if err := wake.After(seeking, pause); err != nil {
 			return found, err
 		}
 	}
@@ -73,7 +79,7 @@ func (t *taskRun) launch(ctx, seeking context.Context, events event.Sink) (Provi
 	attempt.Named = func(cluster string) { q.onHolding(t, func(h *holding) { h.cluster = cluster }) }
 	events, showProgress := t.withProgress(ctx, events)
 	attempt.Queued = func() {
-		q.onHolding(t, func(h *holding) { q.throttle.queue(h.slot) })
+		q.onHolding(t, func(h *holding) { q.throttle.queue(h.permit) })
 		showProgress()
 	}
 	if granted.part != nil {
@@ -162,6 +168,11 @@ func (t *taskRun) awaitGrant(ctx, seeking context.Context, events event.Sink) (g
 	}
 	granted, err := t.awaitTurn(ctx, seeking, func() ([]Way, error) {
 		ways, err := lookUp()
+		if _, mayPass := errors.AsType[*NoCapacityError](err); mayPass && t.lastWays != nil { // an outage must not cost it its place
+			ways, err = t.lastWays, nil
+		} else if err == nil {
+			t.lastWays = ways
+		}
 		if err == nil && t.state().Recoveries == 0 {
 			err = t.report(ctx, store.JobPending, "") // an earlier failure is no longer why it waits
 		}
@@ -170,7 +181,7 @@ func (t *taskRun) awaitGrant(ctx, seeking context.Context, events event.Sink) (g
 	return granted, where, err
 }
 
-// launched frees a launch's slot, and notes how it went for the launches that are like it.
+// launched frees a launch's permit, and notes how it went for the launches that are like it.
 func (q *queue) launched(h *holding, succeeded, soldOut bool) {
 	defer q.endLaunch(h)
 	switch {

@@ -26,7 +26,7 @@ func (t *taskRun) place(ctx context.Context) error {
 		giveUp(context.Cause(t.stopped))
 	}
 	defer context.AfterFunc(t.stopped, func() { giveUp(context.Cause(t.stopped)) })()
-	if deadline := t.attemptSpec().Deadline; !deadline.IsZero() {
+	if deadline := t.attemptSpec().Deadline; !deadline.IsZero() && t.state().PausedAt.IsZero() {
 		var cancel context.CancelFunc
 		seeking, cancel = context.WithDeadlineCause(seeking, deadline, errOverdue)
 		defer cancel()

@@ -12,6 +12,9 @@ import (
 // preemptionPatience is how long past its grace a preempted attempt's head gets to say that the attempt has ended.
 const preemptionPatience = 2 * time.Minute
 
+// whyPreempted names no workspace, as the job's owner may not know of it.
+const whyPreempted = "another workspace needs the GPUs that are guaranteed to it"
+
 var errPreempted = errors.New("the attempt was preempted, and its head did not answer")
 
 // preemptionNotice tells the attempt with an epoch to give its machines up.
@@ -42,13 +45,13 @@ func (t *taskRun) awaitPreemption(ctx, watching context.Context, interrupt conte
 				continue
 			}
 			err := t.set(ctx, func(state *store.JobTask) {
-				state.Latest().Preemption, state.Details = &notice.Preemption, cmp.Or(state.Details, notice.Cause)
+				state.Latest().Preemption, state.Details = &notice.Preemption, cmp.Or(state.Details, "it is being preempted, as "+whyPreempted)
 			})
 			if err != nil {
 				interrupt(unsavedError{err})
 				return
 			}
-			t.notef(ctx, "It is sent SIGTERM, and has %s to end: %s", notice.Grace, notice.Cause)
+			t.notef(ctx, "It is sent SIGTERM, and has %s to end, as %s.", notice.Grace, whyPreempted)
 		}
 	}
 	t.revokeOnHead(watching, time.After(t.attemptSpec().Attempt.Preemption.Grace+preemptionPatience), func() { interrupt(errPreempted) })
@@ -56,8 +59,8 @@ func (t *taskRun) awaitPreemption(ctx, watching context.Context, interrupt conte
 
 // unlessPreempted sends an attempt back into the queue if the queue is what cancelled it.
 func (t *taskRun) unlessPreempted(v outcome) outcome {
-	if p := t.attemptSpec().Attempt.Preemption; p != nil && v.status == store.JobCancelled && t.stopped.Err() == nil {
-		v.status, v.cause = store.JobRecovering, p.Cause
+	if t.attemptSpec().Attempt.Preemption != nil && v.status == store.JobCancelled && t.stopped.Err() == nil {
+		v.status, v.cause = store.JobRecovering, "it was preempted, as "+whyPreempted
 	}
 	return v
 }

@@ -22,6 +22,9 @@ const (
 )
 
 // queue is a controller's account of who waits and who holds what. It is rebuilt from the records, so it may be lost at any time.
+//
+// A task looks up its Ways to get machines, and joins the line with a ticket. In each pass, dispatch shows the scheduler the tickets,
+// the holdings, and a listing of each Site. A ticket that may start becomes a holding, whose grant tells the launch where to go.
 type queue struct {
 	changed wake.Signal
 
@@ -68,11 +71,8 @@ type ticket struct {
 	run        *taskRun
 	ways       []Way
 	recovering bool
-	// keepFailed is how much longer the task holds its machines if it fails.
-	keepFailed time.Duration
-	// limit is the task's max_duration, and deadline when that is up, if it has started before.
-	limit    time.Duration
-	deadline time.Time
+	// lasts is the longest that it can hold its machines, or 0.
+	lasts time.Duration
 
 	arrived  time.Time
 	reserved time.Time
@@ -89,17 +89,6 @@ func (t *ticket) rank() rank {
 	return rank{t.recovering, !t.reserved.IsZero(), t.run.job.Priority, t.run.job.ID}
 }
 
-// duration is the longest that the task can hold its machines, or 0.
-func (t *ticket) duration(now time.Time) time.Duration {
-	switch {
-	case !t.deadline.IsZero():
-		return max(0, t.deadline.Sub(now)) + t.keepFailed + launchAllowance
-	case t.limit > 0:
-		return t.limit + t.keepFailed + launchAllowance
-	}
-	return 0
-}
-
 // holding is what a task has been given, from before its launch until its machines are gone.
 type holding struct {
 	run *taskRun
@@ -113,8 +102,8 @@ type holding struct {
 	// epoch is that of the attempt, once it runs.
 	epoch                int
 	preemptible, leaving bool
-	// slot is set while its launch counts among those that are under way.
-	slot *launchSlot
+	// permit is set while its launch counts among those that are under way.
+	permit *permit
 }
 
 // grant is the queue's leave to launch. It is empty for a cluster that an earlier controller launched.
@@ -230,8 +219,8 @@ func (q *queue) trackLocked(t *taskRun, state store.JobTask) {
 	h.leaving = h.leaving || a.Preemption != nil
 	if kept := state.KeptUntil(); !kept.IsZero() {
 		h.end = kept
-	} else if limit := state.Rules.MaxDuration; limit > 0 && !state.Started.IsZero() {
-		h.end = state.Started.Add(limit + state.Rules.KeepFailed)
+	} else if now := time.Now(); state.Rules.MaxDuration > 0 && !a.Started.IsZero() {
+		h.end = now.Add(state.TimeLeft(now) + state.Rules.KeepFailed)
 	}
 }
 
@@ -265,7 +254,7 @@ func (q *queue) dropLocked(key taskKey) {
 }
 
 func (q *queue) endLaunch(h *holding) {
-	q.throttle.release(h.slot)
+	q.throttle.release(h.permit)
 	if h.trial != nil {
 		h.trial.tried, h.trial = nil, nil
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/jobs"
+	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
 )
 
@@ -128,7 +129,7 @@ func (l *launches) list() []int {
 func TestJobsWaitWithinLimitsAndStartInOrder(t *testing.T) {
 	for name, change := range map[string]func(*store.ManagedJob){
 		"waiting within limits.gpus of 1; it needs 1, and none is left": func(j *store.ManagedJob) { j.Limits = &store.Limits{GPUs: new(1.0)} },
-		"waiting within --max-parallel 1":                               func(j *store.ManagedJob) { j.MaxParallel = 1 },
+		"waiting for its turn under --max-parallel 1":                   func(j *store.ManagedJob) { j.MaxParallel = 1 },
 	} {
 		onABench(t, 0, func(b *bench) {
 			l := b.holdLaunches()
@@ -181,6 +182,66 @@ func TestAPreemptedJobWaitsAgainAndARecoveryGoesFirst(t *testing.T) {
 		b.do(func() { b.rules.Server.Workspaces = nil; b.preempt(b.machines[1]) })
 		time.Sleep(40 * time.Second)
 		b.wantLine("1 waiting for 4 H100; none is free")
+	})
+}
+
+func TestJobsKeepTheirPlacesWhileTheirSiteDoesNotAnswer(t *testing.T) {
+	onABench(t, 4, func(b *bench) {
+		l := b.holdLaunches()
+		b.addMachine(&machine{nodes: 1, gpus: 4})
+		b.add(2, 1, nil)
+		b.start()
+		time.Sleep(5 * time.Second)
+		b.do(func() { b.listErr = errors.New("connection refused") })
+		time.Sleep(time.Minute)
+		const reason = " waiting for the cloud to answer; `aloft check` may say why it does not"
+		b.wantLine("1"+reason, "2"+reason)
+		if launched := l.list(); len(launched) > 0 {
+			t.Errorf("%v were launched", launched)
+		}
+
+		b.do(func() { b.listErr = provider.ErrMayNotList })
+		time.Sleep(10 * time.Second)
+		if launched := l.list(); len(launched) != 2 {
+			t.Errorf("without the right to list, %v were launched, want both", launched)
+		}
+	})
+}
+
+func TestAPreemptedTaskOfAGroupWaitsItsTurnWithItsClockStopped(t *testing.T) {
+	onABench(t, 4, func(b *bench) {
+		b.lasts = 30 * time.Minute
+		b.rules.Server.Workspaces = map[string]config.Workspace{"owner": {GuaranteedGPUs: map[string]float64{"H100": 2}}}
+		group := b.add(1, 2, func(j *store.ManagedJob) {
+			j.Tasks[0].Rules = store.JobRules{Preemptible: true, MaxDuration: 10 * time.Minute}
+			j.Workspace, j.Group, j.Tasks = "borrower", true, append(j.Tasks, j.Tasks[0])
+		})
+		b.start()
+		time.Sleep(time.Minute)
+		b.add(1, 2, func(j *store.ManagedJob) { j.Workspace = "owner" })
+		time.Sleep(20 * time.Minute)
+		job, _ := b.state.Job(b.life, group)
+		at := slices.IndexFunc(job.Tasks, func(task store.JobTask) bool { return task.Status == store.JobRecovering })
+		if at < 0 || job.Tasks[0].Recoveries+job.Tasks[1].Recoveries != 1 {
+			t.Fatalf("one task should have been preempted once, and still wait: %+v", job.Tasks)
+		} else if left := job.Tasks[at].TimeLeft(time.Now()); left < 9*time.Minute {
+			t.Errorf("it has %s left", left)
+		}
+	})
+}
+
+func TestAGroupBackfills(t *testing.T) {
+	onABench(t, 4, func(b *bench) {
+		b.lasts = 30 * time.Minute
+		b.add(1, 2, func(j *store.ManagedJob) { j.Tasks[0].Rules.MaxDuration = time.Hour })
+		b.add(1, 4, nil)
+		b.add(1, 1, func(j *store.ManagedJob) {
+			j.Tasks[0].Rules.MaxDuration = 40 * time.Minute
+			j.Group, j.Tasks = true, append(j.Tasks, j.Tasks[0])
+		})
+		b.start()
+		time.Sleep(time.Minute)
+		b.wantLine("2 waiting for 4 H100; none is free")
 	})
 }
 

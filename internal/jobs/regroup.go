@@ -73,7 +73,7 @@ func (r *jobRun) regroup(ctx context.Context) error {
 	})
 	for _, t := range r.tasks {
 		if err == nil && t.attemptSpec().Attempt.Placement == nil {
-			t.mayHaveCluster = true
+			t.mayHaveCluster, t.lastWays = true, nil
 			err = t.removeCluster(ctx)
 		}
 	}

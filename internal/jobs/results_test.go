@@ -164,7 +164,8 @@ func TestTheSchedulerCountsTheTimeForWhichMachinesAreKept(t *testing.T) {
 	if end := q.holdings[r.tasks[0].key()].end; !end.Equal(w.began.Add(time.Hour)) {
 		t.Errorf("the machines are expected back after %s", end.Sub(w.began))
 	}
-	if lasts := (&ticket{limit: time.Minute, keepFailed: time.Hour}).duration(w.began); lasts <= time.Hour+time.Minute {
+	w.saved.Tasks[0].Rules.MaxDuration, w.saved.Tasks[0].Started = time.Minute, time.Time{}
+	if lasts := r.longestHold([]Part{{}}); lasts <= time.Hour+time.Minute {
 		t.Errorf("a task that may be kept would backfill as one of %s", lasts)
 	}
 }

@@ -184,7 +184,9 @@ type taskRun struct {
 	admitted atomic.Pointer[Admitted]
 	// mayHaveCluster means that a launch of the open attempt may have left a cluster behind.
 	mayHaveCluster bool
-	preemptions    chan preemptionNotice
+	// lastWays is what the open attempt last waited with.
+	lastWays    []Way
+	preemptions chan preemptionNotice
 }
 
 func (t *taskRun) state() store.JobTask {
@@ -202,8 +204,9 @@ func (t *taskRun) attemptSpec() AttemptSpec {
 	if a := state.Latest(); a != nil {
 		o.Attempt = *a
 	}
-	if limit := state.Rules.MaxDuration; limit > 0 && !state.Started.IsZero() {
-		o.Deadline = state.Started.Add(limit)
+	if state.Rules.MaxDuration > 0 && !state.Started.IsZero() {
+		now := time.Now()
+		o.Deadline = now.Add(state.TimeLeft(now))
 	}
 	return o
 }

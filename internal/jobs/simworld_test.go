@@ -39,6 +39,8 @@ type world struct {
 	// sizes has the GPUs that the tasks of each submission ask for, if not 1.
 	sizes map[string]float64
 	rules config.Config
+	// listErr is what listing the host fails with.
+	listErr error
 	// lasts is how long each script runs, if not up to a minute.
 	lasts    time.Duration
 	machines []*machine
@@ -410,8 +412,12 @@ func (i infra) Ways(_ context.Context, o jobs.AttemptSpec, where jobs.PlaceRules
 		way.Site = &jobs.Site{Key: "host", List: func(context.Context) ([]provider.Machine, error) {
 			time.Sleep(i.upTo(20 * time.Millisecond))
 			host := provider.Machine{Name: "host", Size: provider.Size{GPUs: i.hostGPUs}}
-			i.do(func() { host.Used, _ = i.usedOfHost() })
-			return []provider.Machine{host}, nil
+			var err error
+			i.do(func() {
+				host.Used, _ = i.usedOfHost()
+				err = i.listErr
+			})
+			return []provider.Machine{host}, err
 		}}
 	}
 	for index := o.Task; index == o.Task || o.Job.Group && where.Within == nil && index < len(o.Job.Tasks); index++ {

@@ -28,7 +28,7 @@ const (
 type listing struct {
 	site     *Site
 	machines []provider.Machine
-	// err is why the last look failed. Launches then find out for themselves whether there is room.
+	// err is why the last look failed.
 	err      error
 	isListed bool
 	// removed has the clusters that have gone since the look that is under way began. It is nil if none is.
@@ -50,6 +50,9 @@ func (l *listing) remove(cluster string) {
 	}
 }
 
+// isDenied means that launches must find out for themselves whether there is room.
+func (l *listing) isDenied() bool { return errors.Is(l.err, provider.ErrMayNotList) }
+
 // refusal is the error of a site that will take no job again, such as a pool that is being removed.
 func (l *listing) refusal() error {
 	if _, isRefused := errors.AsType[*RefusedError](l.err); isRefused {
@@ -68,8 +71,12 @@ func (q *queue) listingOf(site *Site, now time.Time) *listing {
 	if l.removed == nil && now.Sub(l.due) > staleAfter {
 		l.isListed = false
 	}
-	if l.site == nil || l.wanted.Before(now) {
+	// Users may have different rights there, and anyone's that suffice serve them all.
+	if l.site == nil || l.wanted.Before(now) || l.site.isDenied && !site.isDenied {
 		l.site, l.wanted = site, now
+	}
+	if l.isDenied() && !site.isDenied {
+		l.isListed, l.due = false, now
 	}
 	return l
 }
@@ -99,6 +106,7 @@ func (q *queue) list(ctx context.Context, l *listing, site *Site) {
 	q.change(func() {
 		removed := l.removed
 		l.machines, l.err, l.isListed, l.removed = machines, err, true, nil
+		site.isDenied = l.isDenied()
 		for cluster := range removed {
 			l.remove(cluster)
 		}

@@ -81,7 +81,7 @@ func (q *queue) snapshot(rules config.Server, shares *shares, now time.Time) *sn
 		}
 		s.Waiting[i] = scheduler.Job{
 			User: job.OwnerID, Workspace: job.Workspace, Priority: job.Priority, Recovering: t.recovering, Reserved: t.reserved,
-			Duration: t.duration(now), Limits: limits, Options: s.optionsOf(t),
+			Duration: t.lasts, Limits: limits, Options: s.optionsOf(t),
 		}
 	}
 	for i, h := range s.holdings {
@@ -161,7 +161,7 @@ func (s *snapshot) optionsOf(t *ticket) []*scheduler.Option {
 		}
 		key := fmt.Sprint(way.Key, way.Site != nil, totalOf(way), way.Parts[0].Accelerator)
 		if s.alike[key] == nil || len(way.Parts) > 1 {
-			s.alike[key] = s.newOption(way, l, t.run.job.Pool != "")
+			s.alike[key] = s.newOption(way, l)
 			s.ways[s.alike[key]] = way
 		}
 		options = append(options, s.alike[key])
@@ -181,13 +181,17 @@ func totalOf(way *Way) scheduler.Amount {
 	return total
 }
 
-func (s *snapshot) newOption(way *Way, l *listing, onPool bool) *scheduler.Option {
+func (s *snapshot) newOption(way *Way, l *listing) *scheduler.Option {
 	option := &scheduler.Option{Total: totalOf(way), SoldOut: s.queue.throttle.isSoldOut(way, s.Now), Accelerators: map[string]float64{}}
+	if l != nil && l.isDenied() {
+		l = nil
+	}
+	option.SoldOut = option.SoldOut || l != nil && l.err != nil // its jobs keep their places until it answers
 	for _, part := range way.Parts {
 		if part.gpus() > 0 {
 			option.Accelerators[part.Accelerator.Name] += part.gpus()
 		}
-		if l == nil || l.err != nil && !onPool || part.Takes == nil {
+		if l == nil || part.Takes == nil {
 			continue
 		}
 		first := s.machinesOf(way.Site.Key, l)

@@ -43,7 +43,7 @@ func (t *taskRun) begin(ctx context.Context) error {
 			return err
 		}
 	}
-	t.mayHaveCluster = false
+	t.mayHaveCluster, t.lastWays = false, nil
 	return t.set(ctx, func(state *store.JobTask) {
 		t.job.Epoch++
 		next := store.JobAttempt{Number: 1, Epoch: t.job.Epoch, Began: time.Now()}
@@ -92,6 +92,9 @@ func (t *taskRun) finish(ctx context.Context, v outcome) error {
 		state.Status, state.Details = v.status, v.cause
 		if v.status == store.JobRecovering {
 			state.Recoveries++
+			if a.Preemption != nil {
+				state.PausedAt = a.Ended
+			}
 		}
 		if v.restart {
 			state.Restarts++
@@ -103,6 +106,9 @@ func start(state *store.JobTask, at time.Time) {
 	state.Latest().Started = at
 	if state.Started.IsZero() {
 		state.Started = at
+	}
+	if !state.PausedAt.IsZero() {
+		state.Paused, state.PausedAt = state.Paused+at.Sub(state.PausedAt), time.Time{}
 	}
 }
 

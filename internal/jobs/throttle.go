@@ -9,7 +9,7 @@ import (
 const (
 	// maxLaunching bounds the clusters that are being made at once, in each lane.
 	maxLaunching = 64
-	// maxQueued bounds the launches that wait in providers' queues without a slot. Each keeps a lease and a few watches open.
+	// maxQueued bounds the launches that wait in providers' queues without a permit. Each keeps a lease and a few watches open.
 	maxQueued = 512
 	// Where nobody knows what is free, this many launches that are alike go at once, and one more for each that works.
 	firstWindow, lastWindow = 32, 48
@@ -21,7 +21,7 @@ const (
 	shortageLife = 10 * time.Minute
 )
 
-// lane is a kind of launch. Each has slots of its own, so that launches which keep failing hold up no others.
+// lane is a kind of launch. Each has permits of its own, so that launches which keep failing hold up no others.
 type lane int
 
 const (
@@ -48,8 +48,8 @@ type shortage struct {
 	retry, used time.Time
 }
 
-// launchSlot is one launch's part in those counts.
-type launchSlot struct {
+// permit is one launch's part in those counts.
+type permit struct {
 	lane               lane
 	shortage           *shortage
 	isQueued, released bool
@@ -62,7 +62,7 @@ func (t *throttle) isSoldOut(way *Way, now time.Time) bool {
 }
 
 // acquire returns nil if too many launches are under way.
-func (t *throttle) acquire(way *Way, recovering, isListed bool, now time.Time) *launchSlot {
+func (t *throttle) acquire(way *Way, recovering, isListed bool, now time.Time) *permit {
 	s := t.shortages[way.Key]
 	if s == nil {
 		s = &shortage{providers: way.Providers, window: firstWindow}
@@ -81,30 +81,30 @@ func (t *throttle) acquire(way *Way, recovering, isListed bool, now time.Time) *
 	}
 	t.launching[lane]++
 	s.launching++
-	return &launchSlot{lane: lane, shortage: s}
+	return &permit{lane: lane, shortage: s}
 }
 
-// queue frees the slot of a launch that waits in its provider's queue, unless too many do.
-func (t *throttle) queue(slot *launchSlot) {
-	if slot != nil && !slot.isQueued && !slot.released && t.queued < maxQueued {
-		t.launching[slot.lane]--
-		slot.shortage.launching--
-		slot.isQueued = true
+// queue frees the permit of a launch that waits in its provider's queue, unless too many do.
+func (t *throttle) queue(p *permit) {
+	if p != nil && !p.isQueued && !p.released && t.queued < maxQueued {
+		t.launching[p.lane]--
+		p.shortage.launching--
+		p.isQueued = true
 		t.queued++
 	}
 }
 
-func (t *throttle) release(slot *launchSlot) {
+func (t *throttle) release(p *permit) {
 	switch {
-	case slot == nil || slot.released:
+	case p == nil || p.released:
 		return
-	case slot.isQueued:
+	case p.isQueued:
 		t.queued--
 	default:
-		t.launching[slot.lane]--
-		slot.shortage.launching--
+		t.launching[p.lane]--
+		p.shortage.launching--
 	}
-	slot.released = true
+	p.released = true
 }
 
 func (t *throttle) succeeded(way *Way) {

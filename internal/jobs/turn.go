@@ -21,16 +21,13 @@ func (t *taskRun) waysKey() waysKey { return waysKey{t.job.Submission, t.job.Var
 func (t *taskRun) awaitTurn(ctx, seeking context.Context, lookUp func() ([]Way, error)) (_ grant, err error) {
 	state := t.state()
 	own := &ticket{
-		run: t, recovering: isRecovery(state) || t.hasGroupPlace(), reserved: state.Reserved,
-		keepFailed: state.Rules.KeepFailed,
-		limit:      state.Rules.MaxDuration, deadline: t.attemptSpec().Deadline, answer: make(chan error, 1), news: make(chan struct{}, 1),
+		run: t, recovering: isRecovery(state) || t.isGroupStarting(), reserved: state.Reserved,
+		answer: make(chan error, 1), news: make(chan struct{}, 1),
 	}
 	if own.ways, err = lookUp(); err != nil {
 		return grant{}, err
 	}
-	if len(own.ways[0].Parts) > 1 { // a group lasts as long as its longest task
-		own.limit, own.deadline = 0, time.Time{}
-	}
+	own.lasts = t.longestHold(own.ways[0].Parts)
 	t.queue.join(own)
 	err = t.standInLine(ctx, seeking, own, lookUp)
 	if err != nil {
@@ -40,6 +37,18 @@ func (t *taskRun) awaitTurn(ctx, seeking context.Context, lookUp func() ([]Way, 
 	}
 	granted, _ := t.queue.granted(t)
 	return granted, nil
+}
+
+// longestHold is the longest that some tasks, which start together, can hold machines. It is 0 if one of them has no bound.
+func (r *jobRun) longestHold(parts []Part) (longest time.Duration) {
+	for _, part := range parts {
+		state := r.tasks[part.Task].state()
+		if state.Rules.MaxDuration == 0 {
+			return 0
+		}
+		longest = max(longest, max(0, state.TimeLeft(time.Now()))+state.Rules.KeepFailed+launchAllowance)
+	}
+	return longest
 }
 
 func (t *taskRun) standInLine(ctx, seeking context.Context, own *ticket, lookUp func() ([]Way, error)) (err error) {

@@ -35,6 +35,8 @@ type Site struct {
 	// MayGrow means that a launch may bring a machine that is not listed.
 	MayGrow bool
 	List    func(context.Context) ([]provider.Machine, error)
+	// isDenied means that List lacks the right. The queue's lock guards it.
+	isDenied bool
 }
 
 // Part is the cluster of one task.

@@ -1,6 +1,12 @@
 package provider
 
-import "context"
+import (
+	"context"
+	"errors"
+)
+
+// ErrMayNotList means that the caller lacks the right to list machines, which asking again will not change.
+var ErrMayNotList = errors.New("the machines may not be listed")
 
 // MachineLister is a provider with a fixed set of machines, on which aloft's own queue decides which managed job goes next.
 type MachineLister interface {

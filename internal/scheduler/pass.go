@@ -20,11 +20,13 @@ type pass struct {
 	// held is what each workspace has of each accelerator, and promised what its guaranteed jobs further up the line wait for.
 	held, promised map[share]float64
 	promisedTo     map[share]int
+	// passedOver marks the guarantees that no job further down the line may use.
+	passedOver map[share]bool
 	// Room only shrinks during a pass, so what has failed once is not tried again.
-	unplaced                  map[*Option]failure
-	unreservable, undrainable map[*Option]bool
-	unreclaimed               map[claim]bool
-	drains                    int
+	unplaced                            map[*Option]failure
+	unreservable, undrainable, tooLarge map[*Option]bool
+	unreclaimed                         map[claim]bool
+	drains                              int
 }
 
 type share struct{ workspace, accelerator string }
@@ -73,8 +75,9 @@ func (r *room) take(amount Amount, lasts time.Duration) {
 func newPass(s State) *pass {
 	p := &pass{
 		State: s, rooms: make([]room, len(s.Resources)), holdings: slices.Clone(s.Running),
-		held: map[share]float64{}, promised: map[share]float64{}, promisedTo: map[share]int{},
-		unplaced: map[*Option]failure{}, unreservable: map[*Option]bool{}, undrainable: map[*Option]bool{}, unreclaimed: map[claim]bool{},
+		held: map[share]float64{}, promised: map[share]float64{}, promisedTo: map[share]int{}, passedOver: map[share]bool{},
+		unplaced: map[*Option]failure{}, unreclaimed: map[claim]bool{},
+		unreservable: map[*Option]bool{}, undrainable: map[*Option]bool{}, tooLarge: map[*Option]bool{},
 	}
 	p.decision.Verdicts = make([]Verdict, 0, len(s.Waiting))
 	for i, capacity := range s.Resources {
@@ -147,12 +150,6 @@ func (p *pass) fit(job *Job, option *Option) ([][]Slot, Reason) {
 	} else if reason := p.withinLimits(job, option); reason.Cause != 0 {
 		return nil, reason
 	}
-	for name, n := range option.Accelerators { // borrowing would use up the guarantee on which a job further up relies
-		key := share{job.Workspace, name}
-		if p.promised[key] > 0 && p.held[key]+p.promised[key]+n > p.Workspaces[job.Workspace].Guaranteed[name]+rounding {
-			return nil, Reason{Cause: Reserved, Option: option, Behind: p.promisedTo[key]}
-		}
-	}
 	lasts := job.lasts()
 	if known, failed := p.unplaced[option]; failed && lasts >= known.lasts {
 		return nil, known.reason
@@ -162,13 +159,14 @@ func (p *pass) fit(job *Job, option *Option) ([][]Slot, Reason) {
 		return nodes, Reason{}
 	}
 	reason := p.explain(option)
-	if reason.Cause == NoRoom {
+	if reason.Cause != Reserved { // no job is short enough
 		lasts = 0
 	}
 	p.unplaced[option] = failure{lasts, reason}
 	return nil, reason
 }
 
+// withinLimits also keeps a job from using up the guarantee on which a job further up the line relies.
 func (p *pass) withinLimits(job *Job, option *Option) Reason {
 	for _, limit := range job.Limits {
 		room := &p.rooms[limit]
@@ -176,6 +174,12 @@ func (p *pass) withinLimits(job *Job, option *Option) Reason {
 			return Reason{Cause: OverLimit, Option: option, Limit: limit, Kind: kind, Free: max(0, room.free[kind])}
 		} else if !room.available(job.lasts()).Covers(option.Total) {
 			return Reason{Cause: Reserved, Option: option, Behind: room.reservation.job}
+		}
+	}
+	for name, n := range option.Accelerators {
+		key := share{job.Workspace, name}
+		if p.promised[key] > 0 && p.held[key]+p.promised[key]+n > p.Workspaces[job.Workspace].Guaranteed[name]+rounding {
+			return Reason{Cause: Reserved, Option: option, Behind: p.promisedTo[key]}
 		}
 	}
 	return Reason{}
@@ -233,6 +237,5 @@ func (p *pass) explain(option *Option) Reason {
 			return reason
 		}
 	}
-	reason.Kind, reason.Free = Jobs, 0 // each kind would do by itself
-	return reason
+	return Reason{Cause: Scattered, Option: option}
 }

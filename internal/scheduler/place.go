@@ -17,23 +17,22 @@ func (p *pass) place(option *Option, has func(machine int) Amount, cost func(Slo
 		var placed []Slot
 		siblings := map[int]float64{}
 		for range part.Nodes {
-			best, bestScore := -1, [5]float64{}
+			best, bestScore := -1, score{}
 			for i, slot := range part.Slots {
 				machine := slot.Resource
 				left := has(machine).Minus(taken[machine])
 				if !left.Covers(slot.Takes) || part.Spread && siblings[machine] > 0 {
 					continue
 				}
-				// The nodes of one job prefer different machines, and a job without GPUs one that has none.
-				score := [5]float64{0, siblings[machine], 0, left[GPUs], left[CPUs]}
+				own := score{siblings: siblings[machine], left: left}
 				if cost != nil {
-					score[0] = cost(Slot{machine, slot.Takes.Plus(taken[machine])})
+					own.cost = cost(Slot{machine, slot.Takes.Plus(taken[machine])})
 				}
-				if slot.Takes[GPUs] == 0 && p.Resources[machine][GPUs] > 0 {
-					score[2] = 1
+				if slot.Takes[GPUs] == 0 {
+					own.needlessGPUs = p.Resources[machine][GPUs]
 				}
-				if best < 0 || slices.Compare(score[:], bestScore[:]) < 0 {
-					best, bestScore = i, score
+				if best < 0 || own.isBetter(bestScore) {
+					best, bestScore = i, own
 				}
 			}
 			if best < 0 {
@@ -46,6 +45,19 @@ func (p *pass) place(option *Option, has func(machine int) Amount, cost func(Slo
 		nodes[index] = placed
 	}
 	return nodes, true
+}
+
+// score is how well a machine suits a node. Less is better, field by field.
+type score struct {
+	cost float64
+	// siblings counts the job's other nodes there, and needlessGPUs the machine's GPUs if the node wants none.
+	siblings, needlessGPUs float64
+	left                   Amount
+}
+
+func (s score) isBetter(than score) bool {
+	return cmp.Or(cmp.Compare(s.cost, than.cost), cmp.Compare(s.siblings, than.siblings), cmp.Compare(s.needlessGPUs, than.needlessGPUs),
+		slices.Compare(s.left[:], than.left[:])) < 0
 }
 
 // largestFirst returns the indexes of the parts, with those that are hardest to place first.

@@ -21,12 +21,36 @@ func (p *pass) guaranteedOption(job *Job) int {
 	}
 	return slices.IndexFunc(job.Options, func(option *Option) bool {
 		for name, n := range option.Accelerators {
-			if key := (share{job.Workspace, name}); p.held[key]+p.promised[key]+n > guaranteed[name]+rounding {
+			if key := (share{job.Workspace, name}); p.passedOver[key] || p.held[key]+p.promised[key]+n > guaranteed[name]+rounding {
 				return false
 			}
 		}
 		return len(option.Accelerators) > 0 && !option.SoldOut
 	})
+}
+
+// passOver keeps the jobs behind one that is beyond its workspace's guarantee from using the guarantee to get past it.
+// A job that could not start anyway holds none back.
+func (p *pass) passOver(job *Job) {
+	guaranteed := p.Workspaces[job.Workspace].Guaranteed
+	for _, option := range job.Options {
+		for name := range option.Accelerators {
+			key := share{job.Workspace, name}
+			if guaranteed[name] > 0 && !p.passedOver[key] && p.couldStart(job, option) {
+				p.passedOver[key] = true
+			}
+		}
+	}
+}
+
+// couldStart reports whether only other jobs' machines keep a job from starting with an option.
+func (p *pass) couldStart(job *Job, option *Option) bool {
+	if option.SoldOut || p.tooLarge[option] || p.withinLimits(job, option).Cause != 0 {
+		return false
+	}
+	_, fits := p.place(option, func(machine int) Amount { return p.Resources[machine] }, nil)
+	p.tooLarge[option] = !fits
+	return fits
 }
 
 // reclaim preempts as few borrowers as make room for a guaranteed job, or none if all of them would not.

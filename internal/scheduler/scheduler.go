@@ -142,6 +142,8 @@ const (
 	OverLimit
 	// NoRoom means that the machines lack room.
 	NoRoom
+	// Scattered means that there is enough of each kind, but not on the same machines.
+	Scattered
 	// Reserved means that there is room, which is kept for a job that is ahead.
 	Reserved
 	// Preempting means that other jobs are being ended to make room.
@@ -169,6 +171,7 @@ func Decide(s State) Decision {
 		if p.guaranteedOption(&s.Waiting[job]) >= 0 {
 			p.consider(job)
 		} else {
+			p.passOver(&s.Waiting[job])
 			rest = append(rest, job)
 		}
 	}

@@ -101,6 +101,10 @@ func TestWhoStarts(t *testing.T) {
 		"the next option is taken where the first has no room": {State{
 			Resources: gpus(0), Waiting: []Job{needing(1, 1, 1).with(func(j *Job) { j.Options = append(j.Options, &Option{}) })},
 		}, []int{0}},
+		"a guarantee does not let a workspace's small jobs past its large one": {State{
+			Resources: gpus(4), Workspaces: map[string]Account{"": {Guaranteed: map[string]float64{"H100": 4}}},
+			Running: []Holding{holds(0, 3, 0)}, Waiting: []Job{needing(1, 1, 1), needing(1, 3, 1).with(func(j *Job) { j.Priority = 9 })},
+		}, nil},
 		"a guarantee comes before a borrower's priority": {State{
 			Resources: gpus(2), Workspaces: map[string]Account{"own": {Guaranteed: map[string]float64{"H100": 1}}},
 			Waiting: []Job{

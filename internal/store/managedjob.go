@@ -134,6 +134,9 @@ type JobTask struct {
 	Ended   time.Time `json:"ended,omitzero"`
 	// Reserved is since when the queue has kept machines for it, if it does.
 	Reserved time.Time `json:"reserved,omitzero"`
+	// Its max_duration stands still from a preemption, at PausedAt, until it runs again. Paused sums up the earlier such times.
+	PausedAt time.Time     `json:"paused_at,omitzero"`
+	Paused   time.Duration `json:"paused,omitempty"`
 	// Recoveries counts every attempt after the first, and Restarts those that an error used up.
 	Recoveries int `json:"recoveries"`
 	Restarts   int `json:"restarts"`
@@ -183,9 +186,8 @@ type JobAttempt struct {
 	Preemption *Preemption `json:"preemption,omitempty"`
 }
 
-// Preemption says why an attempt has to end, and how long it has.
+// Preemption says when an attempt was told to end, and how long it has.
 type Preemption struct {
-	Cause string        `json:"cause"`
 	At    time.Time     `json:"at"`
 	Grace time.Duration `json:"grace"`
 }
@@ -258,6 +260,11 @@ func (t *JobTask) Latest() *JobAttempt {
 		return nil
 	}
 	return &t.Attempts[len(t.Attempts)-1]
+}
+
+// TimeLeft is what is left of the task's max_duration, if it has one.
+func (t *JobTask) TimeLeft(now time.Time) time.Duration {
+	return t.Rules.MaxDuration + t.Paused - span(t.Started, t.PausedAt, now)
 }
 
 // Totals returns how long the task has run, and what it has cost in USD.

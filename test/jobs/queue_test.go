@@ -50,6 +50,7 @@ workspaces: {vision: {guaranteed_gpus: {l4: 3}}}
 
 	// Limits make jobs wait, and they start in order.
 	ada.has(refusal("--gpus", "H100:8"), "limits.gpus is 4, and this needs 8")
+	ada.has(bob.Run("jobs", "launch", "-dy", "--gpus", "L4:3", "--num-nodes", "2", "true").Stderr, "could hold 1 such node")
 	ada.has(refusal("--priority", "1000"), "priority 1000 is above the 100")
 	first := ada.submit("{name: sweep, resources: {accelerators: H100, cpus: 1}, run: 'true'}", "--num-jobs", "30")
 	ada.until("the last job says why it waits", func() bool {
@@ -100,7 +101,7 @@ workspaces: {vision: {guaranteed_gpus: {l4: 3}}}
 	ada.awaitLog(owner, "begun")
 	bob.awaitReason(big, 1, "waiting for 4 L4; 2 are free")
 	bob.has(bob.Run("jobs", "logs", "--no-follow", fmt.Sprint(big)).Stdout, `begun.*begun.*saving.*saved`)
-	bob.has(bob.Must("jobs", "queue", "-v"), "attempt 2, [^\n]*preempted, as the workspace vision needs")
+	bob.has(bob.Must("jobs", "queue", "-v"), "attempt 2, [^\n]*preempted, as another workspace needs")
 	bob.has(bob.Must("cost-report", "-u"), `USER +GPU-HOURS[^\n]*\n(ada|bob) +0\.\d\d`, `WORKSPACE +GPU-HOURS.*\nvision `)
 }
 
@@ -118,4 +119,13 @@ func TestAPoolDoesNotStarveALargeJob(t *testing.T) {
 	u.Write("go", "")
 	u.finish(small, 0)
 	u.has(u.read("order"), `\Afirst\nlarge\nsmall\n\z`)
+}
+
+func TestYourOwnServerHonoursOrRefusesTheRulesOfTheQueue(t *testing.T) {
+	u := onThisMachine(t)
+	u.Write("~/.aloft/config.yaml", "{allowed_clouds: [local], queue: {max_priority: {admin: 5}, preemption_grace: 1m}}")
+	launch := []string{"jobs", "launch", "-dy", "true"}
+	u.has(u.Run(append(launch, "--priority", "6")...).Stderr, "priority 6 is above the 5")
+	u.has(u.Run(append(launch, "--config", "queue.preemption_grace=5m")...).Stderr, "cannot honour queue.preemption_grace")
+	u.Must(launch...)
 }

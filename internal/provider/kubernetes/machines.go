@@ -3,6 +3,7 @@ package kubernetes
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -70,5 +71,8 @@ func (p *Provider) ListMachines(ctx context.Context, place provider.Place) ([]pr
 		func() error { return client.Nodes().Each(ctx, kubeapi.Filter{}, f.Add) },
 		func() error { return eachLivePod(ctx, client, addPod) },
 	)
+	if kubeapi.IsDenied(err) {
+		return nil, fmt.Errorf("%w: %w", provider.ErrMayNotList, err)
+	}
 	return f.Machines(byCluster), err
 }

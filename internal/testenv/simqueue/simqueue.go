@@ -188,13 +188,14 @@ func (r *run) keepWaiting(job *Job, v scheduler.Verdict, ahead []*Job) {
 		return
 	}
 	outranks := func(other *Job) bool {
-		return other.Priority > job.Priority || len(r.Workspaces[other.Workspace].Guaranteed) > 0
+		return other.Priority > job.Priority || other.Workspace != job.Workspace && len(r.Workspaces[other.Workspace].Guaranteed) > 0
 	}
-	if slices.ContainsFunc(ahead, outranks) || v.Reason.Cause == scheduler.Preempting {
+	switch {
+	case slices.ContainsFunc(ahead, outranks) || v.Reason.Cause == scheduler.Preempting:
 		job.promised = time.Time{}
-	} else if !job.reserved.IsZero() && v.Plan == nil {
+	case !job.reserved.IsZero() && v.Plan == nil:
 		r.breach("%+v lost its reservation: %+v", job, v.Reason)
-	} else if !job.promised.IsZero() && (v.Plan.By.IsZero() || v.Plan.By.After(job.promised) || !r.at(r.now).Before(job.promised)) {
+	case !job.promised.IsZero() && (v.Plan.By.IsZero() || v.Plan.By.After(job.promised) || !r.at(r.now).Before(job.promised)):
 		r.breach("%+v was promised %s, and now %s", job, job.promised, v.Plan.By)
 	}
 	if v.Plan == nil {
