@@ -142,6 +142,7 @@ func (t *taskRun) awaitGrant(ctx, seeking context.Context, events event.Sink) (g
 			return grant{}, PlaceRules{}, err
 		} else if queued != nil {
 			t.queue.resume(t, queued)
+			t.onlyWaits.Store(false)
 			where, err := t.placeRules(seeking)
 			return grant{}, where, err
 		}

@@ -27,6 +27,8 @@ const (
 // the holdings, and a listing of each Site. A ticket that may start becomes a holding, whose grant tells the launch where to go.
 type queue struct {
 	changed wake.Signal
+	// waitersWrites holds a token for each write of a job that only waits.
+	waitersWrites chan struct{}
 
 	mu sync.Mutex
 	// tickets may still have some that have left.
@@ -126,7 +128,7 @@ type plannedNode struct {
 func newQueue() *queue {
 	return &queue{
 		holdings: map[taskKey]*holding{}, expected: map[int]*arrival{}, sites: map[string]*listing{}, avoided: map[string]time.Time{},
-		throttle: throttle{shortages: map[string]*shortage{}},
+		throttle: throttle{shortages: map[string]*shortage{}}, waitersWrites: make(chan struct{}, 2),
 	}
 }
 
@@ -159,6 +161,7 @@ func (q *queue) takeUp(r *jobRun) {
 				next = &arrival{rankOf(r.job, state), time.Now().Add(heldBackAtMost)}
 			}
 		}
+		r.onlyWaits.Store(placeOf(r.states()) == nil)
 		if next != nil && !isPlaced && !r.job.Held {
 			q.expected[r.job.ID] = next
 		}

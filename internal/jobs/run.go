@@ -21,6 +21,8 @@ type jobRun struct {
 	*Controller
 	tasks []*taskRun
 	over  atomic.Bool
+	// onlyWaits means that the job has had no machines, nor leave to launch any.
+	onlyWaits atomic.Bool
 	// groupReady means that all the tasks of a group have been ready at once.
 	groupReady atomic.Bool
 	// regroups counts the times that a group has given its machines back, which it last did in lastGroupPlace.
@@ -120,13 +122,24 @@ func (r *jobRun) update(ctx context.Context, change func(*store.ManagedJob)) err
 		change(r.job)
 		queueNotices(r.job)
 		r.mu.Unlock()
-		if err := r.Records.SaveJob(ctx, r.job, epoch); err != nil {
+		if err := r.inTurn(ctx, func() error { return r.Records.SaveJob(ctx, r.job, epoch) }); err != nil {
 			return err
 		}
 		r.changed.Broadcast()
 		r.Signals.Changed(r.job.ID).Broadcast()
 		return nil
 	})
+}
+
+// inTurn makes a write. Jobs that only wait come and go by the thousand, so theirs give way to everyone else's.
+func (r *jobRun) inTurn(ctx context.Context, write func() error) error {
+	if r.onlyWaits.Load() {
+		if err := acquire(ctx, r.queue.waitersWrites); err != nil {
+			return err
+		}
+		defer func() { <-r.queue.waitersWrites }()
+	}
+	return write()
 }
 
 func (r *jobRun) fence(ctx context.Context) (verdict error) {
@@ -165,7 +178,7 @@ func (r *jobRun) await(ctx context.Context, test func([]store.JobTask) bool) err
 
 // note adds to the job's controller log.
 func (r *jobRun) note(ctx context.Context, text string) {
-	_ = r.Records.AddJobEvent(ctx, r.job.ID, text) // history is not worth failing for
+	_ = r.inTurn(ctx, func() error { return r.Records.AddJobEvent(ctx, r.job.ID, text) }) // history is not worth failing for
 	r.Signals.Changed(r.job.ID).Broadcast()
 }
 

@@ -12,7 +12,7 @@ import (
 )
 
 // useRemembered is how far back a controller that starts reads the use of GPUs. By then it has all but faded.
-const useRemembered = 7 * scheduler.HalfLife
+const useRemembered = 5 * scheduler.HalfLife
 
 // shares is what users and workspaces have beside the managed jobs that they run now. Only the queue's loop touches it.
 type shares struct {

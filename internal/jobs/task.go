@@ -126,7 +126,7 @@ func (t *taskRun) release(ctx context.Context) error {
 	if err := t.beforeRelease(ctx); err != nil {
 		return err
 	}
-	if t.job.Pool == "" {
+	if t.job.Pool == "" && t.mayHaveCluster {
 		if err := t.removeCluster(ctx); err != nil {
 			return err
 		}

@@ -35,6 +35,7 @@ func (t *taskRun) awaitTurn(ctx, seeking context.Context, lookUp func() ([]Way, 
 		t.dropGrants() // its turn may have come at that very moment
 		return grant{}, err
 	}
+	t.onlyWaits.Store(false)
 	granted, _ := t.queue.granted(t)
 	return granted, nil
 }

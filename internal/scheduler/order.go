@@ -83,7 +83,7 @@ func sortLine(line []entry) {
 }
 
 // HalfLife is the time after which a GPU-hour counts half in Account.GPUHours.
-const HalfLife = 24 * time.Hour
+const HalfLife = 7 * 24 * time.Hour
 
 // Fade is how much a GPU-hour of that age counts.
 func Fade(age time.Duration) float64 { return math.Exp2(-age.Hours() / HalfLife.Hours()) }

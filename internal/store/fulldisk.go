@@ -35,8 +35,22 @@ func (s *Store) CheckRoom() error {
 	return nil
 }
 
-// write runs a statement or a transaction, and makes room and runs it again if SQLite's disk is full.
+// maxWriters keeps a flood of writes from crowding out the renewal of leases, as a connection goes to any of those that wait for it.
+const maxWriters = 12
+
+// write is writeNow, in its turn.
 func (s *Store) write(ctx context.Context, attempt func() error) error {
+	select {
+	case s.writers <- struct{}{}:
+		defer func() { <-s.writers }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	return s.writeNow(ctx, attempt)
+}
+
+// writeNow runs a statement or a transaction, and makes room and runs it again if SQLite's disk is full.
+func (s *Store) writeNow(ctx context.Context, attempt func() error) error {
 	const releases = 3
 	err := attempt()
 	for i := 0; i <= releases && s.reserve != nil && IsFull(err); i++ {

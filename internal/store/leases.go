@@ -99,7 +99,7 @@ func (s *Store) keepLease(ctx context.Context, name, holder string, stopWorking 
 		var recalled bool
 		now := time.Now()
 		bounded, cancel := context.WithTimeout(ctx, leaseTerm/3)
-		err := s.write(bounded, func() error {
+		err := s.writeNow(bounded, func() error {
 			return s.db.QueryRowContext(bounded, `UPDATE leases SET expires_at = $3 WHERE name = $1 AND holder = $2 RETURNING recalled`,
 				name, holder, now.Add(leaseTerm).UnixMilli()).Scan(&recalled)
 		})

@@ -26,6 +26,8 @@ var ErrNotFound = errors.New("no such record")
 type Store struct {
 	// reads is the same as db, except in a server on SQLite, where it is a pool that need not wait for the one writer.
 	db, reads *sql.DB
+	// writers holds a token for each write that is under way, or is waiting for a connection.
+	writers chan struct{}
 	// reserve is nil for PostgreSQL, whose disk is another machine's.
 	reserve *reserve
 	// secretKey supplies the key of sealed values.

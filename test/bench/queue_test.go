@@ -78,6 +78,14 @@ func TestAHundredThousandWaitingJobs(t *testing.T) {
 	t.Logf("all were in line after %s, and the server's peak was %.0f MiB", time.Since(start).Round(time.Second), peakMiB(string(status)))
 	judge(t, "jobs queue, with 100,000 waiting", 10, empty, timeQueue())
 
+	// Cancelling thousands at once must not stall the server either.
+	start = time.Now()
+	users[0].Must("jobs", "cancel", "-y", "1-10000")
+	if ended := users[0].Run("jobs", "wait", "1-10000"); ended.Code != 103 {
+		t.Errorf("waiting for the cancelled jobs gave %d", ended.Code)
+	}
+	t.Logf("10,000 of them were cancelled in %s", time.Since(start).Round(time.Second))
+
 	// None may start when the cluster that holds the GPUs is taken down.
 	server.Admin.Write("~/.aloft/config.yaml", "limits: {gpus: 0}")
 	testenv.Eventually(t, time.Minute, func() error {
