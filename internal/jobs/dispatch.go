@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	// passPause is the longest time between two passes while jobs wait. Pauses end, and the config changes, with no signal.
+	// passPause is the time between two passes while jobs wait and nothing happens.
+	// Pauses end, and the config changes, with no signal.
 	passPause = 500 * time.Millisecond
 	// publishPause is the least time between two writes of the line.
 	publishPause = 250 * time.Millisecond
@@ -31,10 +32,8 @@ func (c *Controller) dispatch(ctx context.Context) {
 		q.mu.Lock()
 		someWait := len(q.tickets) > 0
 		q.mu.Unlock()
-		var tick <-chan time.Time
 		if someWait {
 			shares.refresh(ctx, c.Records)
-			tick = time.After(passPause)
 		}
 
 		began := time.Now()
@@ -53,7 +52,13 @@ func (c *Controller) dispatch(ctx context.Context) {
 		}
 		lines <- line
 
-		_ = wake.After(ctx, 3*time.Since(began)) // a long line must leave time for the rest of the server
+		// A long line must leave time for the rest of the server.
+		took := time.Since(began)
+		var tick <-chan time.Time
+		if someWait {
+			tick = time.After(max(passPause, 20*took))
+		}
+		_ = wake.After(ctx, 3*took)
 		select {
 		case <-ctx.Done():
 			return

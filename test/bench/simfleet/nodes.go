@@ -60,6 +60,7 @@ func (n *nodes) answer(ctx context.Context, conn net.Conn, mux wire.Mux) {
 	config := &ssh.ServerConfig{PublicKeyCallback: func(ssh.ConnMetadata, ssh.PublicKey) (*ssh.Permissions, error) {
 		return &ssh.Permissions{}, nil
 	}}
+	config.ServerVersion = wire.Banner
 	config.AddHostKey(signer)
 	if _, channels, requests, err := ssh.NewServerConn(conn, config); err == nil {
 		go ssh.DiscardRequests(requests)
