@@ -154,11 +154,15 @@ func (t *taskRun) awaitGrant(ctx, seeking context.Context, events event.Sink) (g
 		return granted, where, nil
 	}
 	lookUp := func() ([]Way, error) {
+		if err := acquire(seeking, t.queue.lookups); err != nil {
+			return nil, err
+		}
+		defer func() { <-t.queue.lookups }()
 		ways, admitted, err := t.Infra.Ways(seeking, t.attemptSpec(), where)
 		t.admitted.Store(admitted)
 		return ways, err
 	}
-	if !t.job.Group && where.Prefer == nil && where.Avoid == nil {
+	if t.job.NumJobs > 1 && !t.job.Group && where.Prefer == nil && where.Avoid == nil {
 		own := lookUp
 		lookUp = func() ([]Way, error) { return t.ways.get(seeking, t.waysKey(), own) }
 	}

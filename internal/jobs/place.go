@@ -71,8 +71,10 @@ func (t *taskRun) place(ctx context.Context) error {
 // one that is still ready after that stays. Any other is given back, before anything has run there.
 func (t *taskRun) recordPlacement(ctx context.Context, found Provisioned) error {
 	t.admitted.Store(found.Admitted)
+	t.lastWays = nil
+	where := found.Placement // a pointer into found would keep all of that for as long as the job runs
 	err := t.set(ctx, func(state *store.JobTask) {
-		state.Latest().Placement, state.Warning, state.Reserved = &found.Placement, found.Warning, time.Time{}
+		state.Latest().Placement, state.Warning, state.Reserved = &where, found.Warning, time.Time{}
 		state.Buckets = slices.Compact(slices.Sorted(slices.Values(slices.Concat(state.Buckets, found.Buckets))))
 		if state.Status == store.JobPending || state.Status == store.JobStarting {
 			state.Status, state.Details = store.JobStarting, ""

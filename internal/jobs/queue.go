@@ -19,6 +19,8 @@ const (
 	arrivalPatience = 5 * time.Second
 	// heldBackAtMost bounds the sum of such waits.
 	heldBackAtMost = 30 * time.Second
+
+	maxWaitersWrites, maxLookups = 2, maxLaunching
 )
 
 // queue is a controller's account of who waits and who holds what. It is rebuilt from the records, so it may be lost at any time.
@@ -27,8 +29,8 @@ const (
 // the holdings, and a listing of each Site. A ticket that may start becomes a holding, whose grant tells the launch where to go.
 type queue struct {
 	changed wake.Signal
-	// waitersWrites holds a token for each write of a job that only waits.
-	waitersWrites chan struct{}
+	// waitersWrites holds a token for each write of a job that only waits, and lookups for each task that looks at the offers.
+	waitersWrites, lookups chan struct{}
 
 	mu sync.Mutex
 	// tickets may still have some that have left.
@@ -128,7 +130,8 @@ type plannedNode struct {
 func newQueue() *queue {
 	return &queue{
 		holdings: map[taskKey]*holding{}, expected: map[int]*arrival{}, sites: map[string]*listing{}, avoided: map[string]time.Time{},
-		throttle: throttle{shortages: map[string]*shortage{}}, waitersWrites: make(chan struct{}, 2),
+		throttle:      throttle{shortages: map[string]*shortage{}},
+		waitersWrites: make(chan struct{}, maxWaitersWrites), lookups: make(chan struct{}, maxLookups),
 	}
 }
 
@@ -212,6 +215,7 @@ func (q *queue) trackLocked(t *taskRun, state store.JobTask) {
 		h = &holding{began: where.Since}
 		q.holdings[t.key()] = h
 	}
+	h.grant = grant{nodes: h.nodes} // the rest was for the launch
 	h.run, h.cluster, h.epoch, h.accelerator = t, where.Cluster, a.Epoch, where.Accelerator
 	h.total = scheduler.Amount{scheduler.GPUs: where.GPUs, scheduler.Clusters: 1, scheduler.HourlyCost: where.HourlyCost}
 	if t.job.Pool != "" {

@@ -12,14 +12,10 @@ const (
 	waysLife = 5 * time.Minute
 	// failedWaysLife spares a provider that is down a question from each job of a sweep.
 	failedWaysLife = time.Second
-	// maxLookups bounds the tasks whose offers are looked up at once.
-	maxLookups = 16
 )
 
 // wayCache lets the jobs of one submission share a look at the offers.
 type wayCache struct {
-	lookups chan struct{}
-
 	mu      sync.Mutex
 	entries map[waysKey]*cachedWays
 	swept   time.Time
@@ -41,7 +37,7 @@ type cachedWays struct {
 }
 
 func newWayCache() *wayCache {
-	return &wayCache{lookups: make(chan struct{}, maxLookups), entries: map[waysKey]*cachedWays{}}
+	return &wayCache{entries: map[waysKey]*cachedWays{}}
 }
 
 func (c *wayCache) get(ctx context.Context, key waysKey, lookUp func() ([]Way, error)) ([]Way, error) {
@@ -53,10 +49,6 @@ func (c *wayCache) get(ctx context.Context, key waysKey, lookUp func() ([]Way, e
 	if time.Now().Before(entry.expires) {
 		return entry.ways, entry.err
 	}
-	if err := acquire(ctx, c.lookups); err != nil {
-		return nil, err
-	}
-	defer func() { <-c.lookups }()
 	ways, err := lookUp()
 	if err == nil {
 		entry.ways, entry.err, entry.expires = ways, nil, time.Now().Add(waysLife)
