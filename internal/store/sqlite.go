@@ -62,7 +62,8 @@ func openSQLiteLocking(ctx context.Context, o Options, mode string) (*Store, err
 		db.SetMaxIdleConns(size)
 		return db
 	}
-	s := &Store{writers: make(chan struct{}, maxWriters), db: pool(1), secretKey: func() (string, error) { return keptKey(o) }} // one writer at a time is all that SQLite allows
+	// One writer at a time is all that SQLite allows.
+	s := &Store{db: pool(1), writers: make(chan struct{}, maxWriters), secretKey: func() (string, error) { return keptKey(o) }}
 	s.reads, s.chunks = s.db, chunkFiles{s, blobs.Folder(filepath.Join(o.Dir, "blobs"))}
 	if o.Concurrent {
 		s.reads = pool(sqliteReaders)
