@@ -36,6 +36,9 @@ func (s *Signal) Broadcast() {
 
 // After sleeps for d, or returns why ctx ended first.
 func After(ctx context.Context, d time.Duration) error {
+	if d <= 0 { // under synctest and the race detector, Go 1.26 can crash on a timer that has already fired
+		return context.Cause(ctx)
+	}
 	select {
 	case <-ctx.Done():
 		return context.Cause(ctx)
