@@ -30,9 +30,14 @@ func (c *Cluster) addAffinity(pod *corev1.Pod, index int) {
 			corev1.Toleration{Key: key, Operator: corev1.TolerationOpEqual, Value: c.Placement.Spot[key], Effect: corev1.TaintEffectNoSchedule})
 	}
 
+	// The user's own preferences come before the machine that aloft's queue has picked.
+	isPlanned := index < len(c.Machines) && len(pod.Spec.TopologySpreadConstraints) == 0 &&
+		len(nodes.PreferredDuringSchedulingIgnoredDuringExecution) == 0 &&
+		len(near.PreferredDuringSchedulingIgnoredDuringExecution)+len(apart.PreferredDuringSchedulingIgnoredDuringExecution) == 0
+
 	// GPU pods pack together, and the others keep off GPU nodes, so that whole nodes stay free. aloft's queue has done that already.
 	switch {
-	case index < len(c.Machines): // only a preference, as the queue does not know all that rules a node out
+	case isPlanned: // only a preference, as the queue does not know all that rules a node out
 		named := fleet.Term{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: c.Machines[index : index+1]}}
 		nodes.PreferredDuringSchedulingIgnoredDuringExecution = append(nodes.PreferredDuringSchedulingIgnoredDuringExecution,
 			corev1.PreferredSchedulingTerm{Weight: 100, Preference: corev1.NodeSelectorTerm{MatchFields: named}})
@@ -57,7 +62,7 @@ func (c *Cluster) addAffinity(pod *corev1.Pod, index int) {
 	case c.Request.NumNodes == 1:
 	case pod.Spec.HostNetwork: // two pods on one host would share its ports
 		apart.RequiredDuringSchedulingIgnoredDuringExecution = append(apart.RequiredDuringSchedulingIgnoredDuringExecution, siblings)
-	case len(c.Machines) == 0:
+	case !isPlanned:
 		apart.PreferredDuringSchedulingIgnoredDuringExecution = append(apart.PreferredDuringSchedulingIgnoredDuringExecution,
 			corev1.WeightedPodAffinityTerm{Weight: 100, PodAffinityTerm: siblings})
 	}
