@@ -226,7 +226,8 @@ func (q *queue) trackLocked(t *taskRun, state store.JobTask) {
 	h.leaving = h.leaving || a.Preemption != nil
 	if kept := state.KeptUntil(); !kept.IsZero() {
 		h.end = kept
-	} else if now := time.Now(); state.Rules.MaxDuration > 0 && !a.Started.IsZero() {
+	} else if state.Rules.MaxDuration > 0 && !a.Started.IsZero() {
+		now := time.Now()
 		h.end = now.Add(state.TimeLeft(now) + state.Rules.KeepFailed)
 	}
 }
