@@ -62,6 +62,11 @@ type Spec struct {
 	Summary string
 }
 
+// IsQueued reports whether a server makes a request of a call, given whether its caller would rather not wait.
+func (s Spec) IsQueued(async bool) bool {
+	return s.Effect == LongRunning || async && (s.Name == applyServiceOperation || s.Name == reviseServiceOperation)
+}
+
 // Operation is a declared operation, with its types erased for a transport.
 type Operation struct {
 	Spec

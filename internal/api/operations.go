@@ -115,7 +115,7 @@ func NewClient(transport Transport) *Client {
 	declareFiles(c, &c.Plan, (*Service).Plan, Spec{"clusters/plan", auth.User, Reads, "Work out where a task would run"})
 	declareFiles(c, &c.Launch, (*Service).Launch,
 		Spec{launchOperation, auth.User, LongRunning, "Make or repair a cluster, and submit a task to it"})
-	declareFiles(c, &c.Exec, (*Service).Exec, Spec{"clusters/exec", auth.User, LongRunning, "Submit a task to a running cluster"})
+	declareFiles(c, &c.Exec, (*Service).Exec, Spec{execOperation, auth.User, LongRunning, "Submit a task to a running cluster"})
 
 	declare(c, &c.UploadBase, (*Service).UploadBase,
 		Spec{"uploads/base", auth.User, Reads, "Say what the next upload of a tree may leave out"})
@@ -183,8 +183,9 @@ func NewClient(transport Transport) *Client {
 	declareFiles(c, &c.PlanService, (*Service).PlanService,
 		Spec{"services/plan", auth.User, Reads, "Work out where a service's replicas, or a pool's workers, would run"})
 	declareFiles(c, &c.ApplyService, (*Service).ApplyService,
-		Spec{"services/apply", auth.User, Writes, "Make a service or a pool, or give it a new version"})
-	declare(c, &c.ReviseService, (*Service).ReviseService, Spec{"services/revise", auth.User, Writes, "Roll a service back, or resize a pool"})
+		Spec{applyServiceOperation, auth.User, Writes, "Make a service or a pool, or give it a new version"})
+	declare(c, &c.ReviseService, (*Service).ReviseService,
+		Spec{reviseServiceOperation, auth.User, Writes, "Roll a service back, or resize a pool"})
 	declare(c, &c.DownServices, (*Service).DownServices,
 		Spec{"services/down", auth.User, LongRunning, "Remove services or pools, or one replica"})
 	declare(c, &c.Services, (*Service).Services, Spec{"services/status", auth.Viewer, Reads, "List services or pools"})

@@ -41,6 +41,14 @@ func requestOf(r store.Request) Request {
 	return Request{r.ID, r.Operation, r.UserID, r.UserName, r.Targets, string(r.Status), r.Server, r.Attempts, r.Created, r.Ended}
 }
 
+// SubmitsJob reports whether the request's result is a *Job on the cluster that it targets.
+func (r Request) SubmitsJob() bool {
+	return r.Operation == launchOperation || r.Operation == execOperation
+}
+
+// SubmitsManagedJobs reports whether the request's result is the IDs of managed jobs.
+func (r Request) SubmitsManagedJobs() bool { return r.Operation == launchJobOperation }
+
 // QueuedRequest is all that is needed to run a request, on any server.
 type QueuedRequest struct {
 	Origin  auth.Origin     `json:"origin"`

@@ -25,6 +25,9 @@ import (
 )
 
 const (
+	applyServiceOperation  = "services/apply"
+	reviseServiceOperation = "services/revise"
+
 	maxServiceName = 63
 	// takenUpWithin is how long a change waits for the controller to have seen it.
 	takenUpWithin = 10 * time.Second

@@ -48,7 +48,7 @@ func (s *Service) Status(ctx context.Context, call Call, req StatusRequest, even
 		return nil, err
 	}
 	records = slices.DeleteFunc(addPending(records, launches, call), func(c *store.Cluster) bool { return !call.Sees(c.Workspace) })
-	if records, err = pick(records, call.Caller, req, events); err != nil {
+	if records, err = pick(records, call.Caller, req); err != nil {
 		return nil, err
 	}
 	if req.Refresh {
@@ -81,7 +81,7 @@ func candidates(ctx context.Context, state *store.Store, caller Caller, req Stat
 	return state.Clusters(ctx)
 }
 
-func pick(records []*store.Cluster, caller Caller, req StatusRequest, events event.Sink) ([]*store.Cluster, error) {
+func pick(records []*store.Cluster, caller Caller, req StatusRequest) ([]*store.Cluster, error) {
 	if len(req.Patterns) == 0 {
 		records = slices.DeleteFunc(records, func(c *store.Cluster) bool {
 			return c.ManagedBy != "" && c.ManagedBy != cluster.ManagedByController || !req.AllUsers && c.OwnerID != caller.ID
@@ -90,5 +90,5 @@ func pick(records []*store.Cluster, caller Caller, req StatusRequest, events eve
 		slices.SortStableFunc(records, func(a, b *store.Cluster) int { return strings.Compare(a.ManagedBy, b.ManagedBy) })
 		return records, nil
 	}
-	return matching(records, func(c *store.Cluster) string { return c.Name }, req.Patterns, "Cluster", events)
+	return matching(records, func(c *store.Cluster) string { return c.Name }, req.Patterns, "Cluster", nil)
 }

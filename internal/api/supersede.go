@@ -18,6 +18,7 @@ const (
 	downOperation      = "clusters/down"
 	stopOperation      = "clusters/stop"
 	launchOperation    = "clusters/launch"
+	execOperation      = "clusters/exec"
 	startOperation     = "clusters/start"
 	launchJobOperation = "jobs/launch"
 )

@@ -17,7 +17,9 @@ import (
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/cli/ui"
+	"github.com/aloft-run/aloft/internal/controller"
 	"github.com/aloft-run/aloft/internal/server"
+	"github.com/aloft-run/aloft/internal/session"
 )
 
 // requestJSON has SkyPilot's field names.
@@ -77,23 +79,40 @@ func (a *app) apiStatusCommand() *cobra.Command {
 	return cmd
 }
 
-// findRequest returns the one request whose ID starts with a prefix.
-func (a *app) findRequest(ctx context.Context, call api.Call, prefix string) (api.Request, error) {
-	found, err := a.api.Requests(ctx, call, api.RequestsRequest{Prefixes: []string{prefix}, Limit: 2}, nil)
+// hostedRequest is a request, and the server that has it.
+type hostedRequest struct {
+	api.Request
+	server *session.Server
+}
+
+// findRequest returns the one request whose ID starts with a prefix. A controller has the requests for its own work.
+func (a *app) findRequest(ctx context.Context, call api.Call, prefix string) (hostedRequest, error) {
+	req := api.RequestsRequest{Prefixes: []string{prefix}, Limit: 2}
+	host := &session.Server{Client: a.api}
+	found, err := host.Requests(ctx, call, req, nil)
+	for _, kind := range []controller.Kind{controller.Jobs, controller.Serve} {
+		if err != nil || len(found) > 0 {
+			break
+		}
+		if host, err = a.session.Controller(ctx, call, kind, controller.IfRunning); host != nil {
+			found, err = host.Requests(ctx, call, req, nil)
+		}
+	}
 	switch {
 	case err != nil:
-		return api.Request{}, err
+		return hostedRequest{}, err
 	case len(found) == 0:
-		return api.Request{}, fmt.Errorf("you have no request %q; `%s api status -a` lists them", prefix, a.program)
+		return hostedRequest{}, fmt.Errorf("you have no request %q; `%s api status -a` lists them", prefix, a.program)
 	case len(found) > 1:
-		return api.Request{}, fmt.Errorf("several requests start with %q; give more of the ID", prefix)
+		return hostedRequest{}, fmt.Errorf("several requests start with %q; give more of the ID", prefix)
 	}
-	return found[0], a.ensureProgress(ctx, found[0])
+	request := hostedRequest{found[0], host}
+	return request, a.ensureProgress(ctx, request)
 }
 
 // ensureProgress starts the private server again, if it has left a request unfinished.
-func (a *app) ensureProgress(ctx context.Context, request api.Request) (err error) {
-	if request.Ended.IsZero() {
+func (a *app) ensureProgress(ctx context.Context, request hostedRequest) (err error) {
+	if request.Ended.IsZero() && request.server.Controller == "" {
 		_, err = a.session.Background(ctx)
 	}
 	return err
@@ -128,8 +147,9 @@ func (a *app) requestLog(ctx context.Context, prefix string, tail int, follow bo
 		return err
 	}
 	req := api.RequestLogRequest{OnRequest: api.OnRequest{ID: request.ID}, Follow: follow, Tail: tail}
-	outcome, err := a.api.RequestLog(ctx, call, req, a.progress())
-	var job api.Job
+	outcome, err := request.server.RequestLog(ctx, call, req, a.progress())
+	var job *api.Job
+	var ids []int
 	switch {
 	case err != nil:
 		return err
@@ -137,9 +157,11 @@ func (a *app) requestLog(ctx context.Context, prefix string, tail int, follow bo
 		return outcome.Error
 	case outcome.Result == nil:
 		a.out.Printf("The request has not ended.\n")
-	case json.Unmarshal(outcome.Result, &job) == nil && job.ID > 0 && job.Status != "" && len(request.Targets) == 1:
-		a.out.Printf("Job submitted, ID: %d\n", job.ID)
-		a.printHints(hint{"Stream the log", fmt.Sprintf("logs %s %d", request.Targets[0], job.ID)})
+	case request.SubmitsJob() && len(request.Targets) == 1 && json.Unmarshal(outcome.Result, &job) == nil:
+		return a.followJob(ctx, call, request.Targets[0], job, true)
+	case request.SubmitsManagedJobs() && json.Unmarshal(outcome.Result, &ids) == nil:
+		a.printSubmitted(ids...)
+		a.printManagedHints(ids, false)
 	default:
 		a.out.Printf("The request succeeded.\n")
 	}
@@ -196,7 +218,7 @@ func (a *app) apiCancelCommand() *cobra.Command {
 		for i := 0; err == nil && i < len(requests); i++ {
 			if r := requests[i]; !r.Ended.IsZero() {
 				a.out.Printf("The request %.8s has already ended: %s.\n", r.ID, r.Status)
-			} else if _, err = a.api.CancelRequest(ctx, call, api.OnRequest{ID: r.ID}, nil); err == nil {
+			} else if _, err = r.server.CancelRequest(ctx, call, api.OnRequest{ID: r.ID}, nil); err == nil {
 				a.out.Printf("Cancelling the request %.8s.\n", r.ID)
 				err = a.ensureProgress(ctx, r)
 			}
@@ -206,7 +228,7 @@ func (a *app) apiCancelCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) pickRequests(ctx context.Context, call api.Call, prefixes []string, allUsers bool) (requests []api.Request, err error) {
+func (a *app) pickRequests(ctx context.Context, call api.Call, prefixes []string, allUsers bool) (requests []hostedRequest, err error) {
 	for _, prefix := range prefixes {
 		request, err := a.findRequest(ctx, call, prefix)
 		if err != nil {
@@ -218,8 +240,14 @@ func (a *app) pickRequests(ctx context.Context, call api.Call, prefixes []string
 		return requests, nil
 	}
 	me, err := a.session.CallerID(ctx, call)
-	if err == nil {
-		requests, err = a.api.Requests(ctx, call, api.RequestsRequest{}, nil)
+	if err != nil {
+		return nil, err
 	}
-	return slices.DeleteFunc(requests, func(r api.Request) bool { return !allUsers && r.UserID != me }), err
+	open, err := a.api.Requests(ctx, call, api.RequestsRequest{}, nil)
+	for _, r := range open {
+		if allUsers || r.UserID == me {
+			requests = append(requests, hostedRequest{r, &session.Server{Client: a.api}})
+		}
+	}
+	return requests, err
 }

@@ -1,33 +1,10 @@
 package cli
 
 import (
-	"errors"
-	"fmt"
-
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/config"
 )
-
-// noteAccepted says how to follow the requests that --async has handed over. It returns err unless that is all that it is.
-func (a *app) noteAccepted(err error) error {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok {
-		var rest []error
-		for _, part := range joined.Unwrap() {
-			rest = append(rest, a.noteAccepted(part))
-		}
-		return errors.Join(rest...)
-	}
-	accepted, ok := errors.AsType[*api.AcceptedError](err)
-	if !ok {
-		return err
-	}
-	a.out.Printf("Submitted request %s\n", accepted.RequestID)
-	a.printHints(hint{"Follow it", fmt.Sprintf("api logs %.8s", accepted.RequestID)}, hint{
-		"Cancel it", fmt.Sprintf("api cancel %.8s", accepted.RequestID),
-	})
-	return nil
-}
 
 // accountCall is a call that sends a server no config, so that it works for a user whose config the server refuses.
 func (a *app) accountCall() (api.Call, error) {

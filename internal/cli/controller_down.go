@@ -40,7 +40,7 @@ func (a *app) workOf(ctx context.Context, call api.Call, c *api.Cluster, purge b
 // downController removes a controller that looks after nothing. With purge it need not answer.
 func (a *app) downController(ctx context.Context, call api.Call, name string, how api.DownOptions) error {
 	request := api.StatusRequest{Patterns: []string{name}}
-	clusters, err := a.api.Status(ctx, call, request, a.notes())
+	clusters, err := a.findClusters(ctx, call, request)
 	if len(clusters) == 0 {
 		return err
 	}

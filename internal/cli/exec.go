@@ -45,7 +45,7 @@ func (a *app) execCommand() *cobra.Command {
 			if job == nil {
 				a.out.Printf("The task has no run script, so no job was submitted.\n")
 			}
-			return a.followJob(ctx, call, cluster, job, detach, false)
+			return a.followJob(ctx, call, cluster, job, detach)
 		},
 	}
 	cmd.Flags().StringVarP(&cluster, "cluster", "c", "", "the cluster, instead of the first argument")

@@ -49,7 +49,7 @@ func jobResult(job api.Job) error {
 // report prints a command's error and returns its exit code.
 func (a *app) report(ctx context.Context, cmd *cobra.Command, err error) int {
 	if a.async {
-		err = a.noteAccepted(err)
+		err = a.noteAccepted(cmd, err)
 	}
 	if err == nil {
 		return 0

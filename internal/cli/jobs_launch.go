@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -159,24 +160,24 @@ func (a *app) jobsLaunch(cmd *cobra.Command, args []string, o *jobsLaunchOptions
 	if err != nil {
 		return err
 	}
-	if len(ids) > 1 {
-		a.out.Printf("Managed Job IDs: %s\n", describeIDs(ids))
-		a.printJobHints(describeIDs(ids))
-		if len(req.Tasks[0].Task.Artifacts) > 0 {
+	a.printSubmitted(ids...)
+	switch first := req.Tasks[0].Task; {
+	case len(ids) > 1:
+		a.printManagedHints(ids, false)
+		if len(first.Artifacts) > 0 {
 			a.printHints(hint{"Fetch results", "jobs cp --wait " + describeIDs(ids) + ": results"})
 		}
-		return nil
-	}
-	a.out.Printf("Managed Job ID: %d\n", ids[0])
-	if req.Tasks[0].Task.Schedule != nil {
+	case first.Schedule != nil:
+		a.printHintsHeading()
+		a.out.Printf("Managed Job ID: %d\n", ids[0])
 		a.printHints(hint{"List its runs", "jobs queue"}, hint{"End the schedule", fmt.Sprint("jobs cancel ", ids[0])})
-		return nil
-	} else if !o.detach {
-		return a.streamJobs(ctx, server.Client, call, api.JobLogsRequest{Follow: true}, ids[0])
+	case o.detach:
+		a.printManagedHints(ids, false)
+	default:
+		err = a.streamJobs(ctx, server.Client, call, api.JobLogsRequest{Follow: true}, ids[0])
+		a.printManagedHints(ids, err == nil || errors.Is(err, exitCode(exitJobFailed)) || errors.Is(err, exitCode(exitJobCancelled)))
 	}
-	a.printHints(hint{"Stream the log", fmt.Sprint("jobs logs ", ids[0])}, hint{"Cancel the job", fmt.Sprint("jobs cancel ", ids[0])},
-		hint{"List the jobs", "jobs queue"})
-	return nil
+	return err
 }
 
 // planJob shows where each task would run and what the jobs can cost, and fails if one could run nowhere.

@@ -117,12 +117,16 @@ func (a *app) streamJobs(ctx context.Context, server *api.Client, call api.Call,
 		if len(ids) > 1 {
 			a.out.Heading(fmt.Sprint("Job ", req.ID))
 		}
-		job, err := server.JobLogs(ctx, call, req, a.out.Log(), a.notes())
+		log := &followedLog{out: a.out.Log()}
+		job, err := server.JobLogs(ctx, call, req, log, a.notes())
 		if ctx.Err() != nil {
 			a.console.Err.Printf("\nDetached. The job keeps running; `%s jobs queue` lists it, and `%[1]s jobs cancel` ends it.\n", a.program)
 			return exitCode(exitJobUnended)
 		} else if err != nil {
 			return err
+		}
+		if req.Follow && !req.Controller && req.Task == "" && job.Status.Ended() {
+			log.finish(string(job.Status))
 		}
 		a.printEnding(job, req)
 		statuses = append(statuses, job.Status)

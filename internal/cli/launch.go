@@ -92,18 +92,17 @@ func (a *app) launch(cmd *cobra.Command, args []string, o *launchOptions) error 
 	if err != nil {
 		return err
 	}
-	return a.followJob(ctx, call, req.Cluster, job, o.detach, true)
+	return a.followJob(ctx, call, req.Cluster, job, o.detach)
 }
 
 // followJob streams a job that was just submitted, unless detached, and then says how to go on.
-func (a *app) followJob(ctx context.Context, call api.Call, cluster string, job *api.Job, detach, launched bool) error {
+func (a *app) followJob(ctx context.Context, call api.Call, cluster string, job *api.Job, detach bool) error {
 	var result error
-	unfinished := job != nil
 	if job != nil {
-		a.out.Printf("Job submitted, ID: %d\n", job.ID)
+		a.printSubmitted(job.ID)
 	}
 	if job != nil && !detach {
-		final, err := a.api.Logs(ctx, call, api.LogsRequest{Cluster: cluster, JobID: job.ID, Follow: true}, a.out.Log(), a.notes())
+		final, err := a.streamLog(ctx, call, api.LogsRequest{Cluster: cluster, JobID: job.ID, Follow: true})
 		switch {
 		case ctx.Err() != nil:
 			a.out.Printf("\nDetached. Job %d keeps running.\n", job.ID)
@@ -111,29 +110,9 @@ func (a *app) followJob(ctx context.Context, call api.Call, cluster string, job 
 		case err != nil:
 			return err
 		default:
-			result, unfinished = jobResult(final), false
+			job, result = &final, jobResult(final)
 		}
 	}
-
-	var hints []hint
-	if unfinished {
-		hints = append(hints,
-			hint{"Stream the log", fmt.Sprintf("logs %s %d", cluster, job.ID)},
-			hint{"Cancel the job", fmt.Sprintf("cancel %s %d", cluster, job.ID)})
-	}
-	host := cluster
-	if launched {
-		if host == "up" || host == "down" { // commands of their own
-			host = "-- " + host
-		}
-		hints = append(hints,
-			hint{"Run another job", "exec " + cluster + " COMMAND"},
-			hint{"Open a shell", "ssh " + host},
-			hint{"Tear it down", "down " + cluster})
-	}
-	if len(hints) > 0 {
-		a.out.Printf("\nCluster name: %s\n", cluster)
-	}
-	a.printHints(hints...)
+	a.printClusterHints(cluster, job)
 	return result
 }

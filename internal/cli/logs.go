@@ -112,8 +112,7 @@ func (a *app) logs(cmd *cobra.Command, args []string, o *logsOptions) error {
 	if o.follow && !cmd.Flags().Changed("tail") {
 		o.tail = followTail
 	}
-	job, err := a.api.Logs(ctx, call, api.LogsRequest{Cluster: cluster, JobID: ids[0], Tail: o.tail, Follow: o.follow},
-		a.out.Log(), a.notes())
+	job, err := a.streamLog(ctx, call, api.LogsRequest{Cluster: cluster, JobID: ids[0], Tail: o.tail, Follow: o.follow})
 	if ctx.Err() != nil {
 		a.console.Err.Printf("\nDetached. The job keeps running; `%s cancel %s` ends it.\n", a.program, cluster)
 		return exitCode(exitJobUnended)
@@ -121,6 +120,15 @@ func (a *app) logs(cmd *cobra.Command, args []string, o *logsOptions) error {
 		return err
 	}
 	return jobResult(job)
+}
+
+func (a *app) streamLog(ctx context.Context, call api.Call, req api.LogsRequest) (api.Job, error) {
+	log := &followedLog{out: a.out.Log()}
+	job, err := a.api.Logs(ctx, call, req, log, a.notes())
+	if err == nil && req.Follow && job.Status.Ended() {
+		log.finish(string(job.Status))
+	}
+	return job, err
 }
 
 func (a *app) downloadLogs(ctx context.Context, call api.Call, cluster string, ids []int) error {

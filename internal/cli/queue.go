@@ -43,7 +43,7 @@ func (a *app) queue(ctx context.Context, patterns []string, o *queueOptions) err
 		return err
 	}
 	asides := a.notes()
-	clusters, err := a.api.Status(ctx, call, api.StatusRequest{Patterns: patterns, AllUsers: o.allUsers}, asides)
+	clusters, err := a.findClusters(ctx, call, api.StatusRequest{Patterns: patterns, AllUsers: o.allUsers})
 	if err != nil {
 		return err
 	}

@@ -53,7 +53,7 @@ func (s *selection) confirm(ctx context.Context, a *app, call api.Call, patterns
 	case len(patterns) > 0:
 		a.notes().Warnf("--all covers more than the names given, and wins.")
 	}
-	clusters, err := a.api.Status(ctx, call, req, a.notes())
+	clusters, err := a.findClusters(ctx, call, req)
 	if len(req.Patterns) == 0 {
 		clusters = slices.DeleteFunc(clusters, func(c api.Cluster) bool { return api.IsController(c.Name) })
 	}
@@ -65,6 +65,22 @@ func (s *selection) confirm(ctx context.Context, a *app, call api.Call, patterns
 	}
 	names := clusterNames(clusters)
 	return names, s.ask(ctx, a, "%s %s: %s.", doing, ui.Count(len(names), "cluster"), strings.Join(names, ", "))
+}
+
+// findClusters lists clusters, and warns of each pattern that matches none.
+func (a *app) findClusters(ctx context.Context, call api.Call, req api.StatusRequest) ([]api.Cluster, error) {
+	notes := a.notes()
+	clusters, err := a.api.Status(ctx, call, req, notes)
+	if err == nil {
+		reportMissing(req.Patterns, clusters, notes.Warnf)
+	}
+	return clusters, err
+}
+
+func reportMissing(patterns []string, found []api.Cluster, say func(format string, args ...any)) {
+	for _, pattern := range api.Unmatched(patterns, clusterNames(found)) {
+		say("Cluster '%s' not found.", pattern)
+	}
 }
 
 func clusterNames(clusters []api.Cluster) []string {

@@ -108,7 +108,7 @@ func (a *app) applyService(cmd *cobra.Command, entrypoint []string, o *applyOpti
 	if err != nil {
 		return err
 	}
-	return a.printApplied(ctx, ops, call, &state, host)
+	return a.printApplied(ctx, ops, call, &state, host, state.Version == 1)
 }
 
 func (a *app) readKeyPair(service *task.Service) (certificate string, key task.Secret, _ error) {
@@ -125,9 +125,14 @@ func (a *app) readKeyPair(service *task.Service) (certificate string, key task.S
 	return texts[0], task.Secret(texts[1]), nil
 }
 
-func (a *app) printApplied(ctx context.Context, ops *api.Client, call api.Call, state *api.ServiceState, host serviceHost) error {
-	words := wordsFor(state.Pool)
-	a.out.Printf("The %s %s has version %d.\n", words.noun, state.Name, state.Version)
+func (a *app) printApplied(
+	ctx context.Context, ops *api.Client, call api.Call, state *api.ServiceState, host serviceHost, isNew bool,
+) error {
+	words, done := wordsFor(state.Pool), "updated"
+	if isNew {
+		done = "created"
+	}
+	a.out.Printf("Successfully %s %s '%s'. It has version %d.\n", done, words.noun, state.Name, state.Version)
 	endpoint := endpointOf(state, host)
 	if endpoint != "" {
 		a.out.Printf("Endpoint: %s\n", a.out.Styled(ui.Bold, endpoint))
@@ -186,5 +191,5 @@ func (a *app) reviseService(ctx context.Context, req api.ReviseRequest, agreed *
 	if err != nil {
 		return err
 	}
-	return a.printApplied(ctx, ops, call, &state, host)
+	return a.printApplied(ctx, ops, call, &state, host, false)
 }

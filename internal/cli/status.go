@@ -72,6 +72,7 @@ func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error
 		return err
 	}
 	if o.wantsJSON() {
+		reportMissing(o.request.Patterns, clusters, a.notes().Warnf)
 		return printJSON(a.out, statusJSON(clusters))
 	}
 	if len(o.request.Patterns) == 0 {
@@ -83,6 +84,7 @@ func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error
 	}
 	a.printClusters(clusters, o)
 	if len(o.request.Patterns) > 0 {
+		reportMissing(o.request.Patterns, clusters, a.progress().Notef)
 		return nil
 	}
 	if o.managedJobs {

@@ -181,6 +181,9 @@ func (s *Steps) Provision(ctx context.Context) error {
 	if err = m.applyPolicy(ctx, c, autostop, l.Task.Hooks); err != nil && isNew {
 		return m.removeFailedLaunch(ctx, c, err, s.events)
 	}
+	if err == nil && !s.unchanged {
+		s.events.Notef("Cluster launched: %s.", c.Name)
+	}
 	return err
 }
 

@@ -234,11 +234,12 @@ func (t *taskRun) heard() time.Time {
 // set changes the task's state, and announces a new status.
 func (t *taskRun) set(ctx context.Context, change func(*store.JobTask)) error {
 	var before, after store.JobTask
+	var succeeded bool
 	err := t.update(ctx, func(job *store.ManagedJob) {
 		state := &job.Tasks[t.index]
 		before = *state
 		change(state)
-		after = *state
+		after, succeeded = *state, job.Status() == store.JobSucceeded
 	})
 	if err != nil {
 		return err
@@ -248,6 +249,9 @@ func (t *taskRun) set(ctx context.Context, change func(*store.JobTask)) error {
 		return nil
 	}
 	t.notef(ctx, "%s%s", after.Status, colon(after.Details))
+	if succeeded {
+		t.note(ctx, "Job succeeded.")
+	}
 	if after.Rules.Callback {
 		if err := t.Infra.Notify(ctx, t.attemptSpec(), after.Status); err != nil {
 			t.notef(ctx, "event_callback: %v", err)

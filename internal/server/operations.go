@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +13,8 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/google/uuid"
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/auth"
@@ -42,7 +43,7 @@ func (s *Server) operationHandler(op *api.Operation) func(http.ResponseWriter, *
 		defer out.close()
 		in.Events, in.Output = out.event, out
 		var outcome api.Outcome
-		if op.Effect == api.LongRunning {
+		if op.IsQueued(prefersAsync(r)) {
 			outcome, err = s.queueOrRun(r, op, in, body, out)
 		} else {
 			if resumable, ok := in.Request.(api.Resumable); ok {
@@ -91,7 +92,7 @@ func (s *Server) queueOrRun(r *http.Request, op *api.Operation, in api.Invocatio
 
 // queue submits a slow request and, unless the client would rather not wait, follows it.
 func (s *Server) queue(r *http.Request, op *api.Operation, in api.Invocation, body protocol.Body, out *reply) (api.Outcome, error) {
-	id := cmp.Or(r.Header.Get(protocol.RequestIDHeader), strings.ToLower(rand.Text()))
+	id := cmp.Or(r.Header.Get(protocol.RequestIDHeader), uuid.NewString())
 	if !validRequestID.MatchString(id) {
 		return api.Outcome{}, invalidf("%s must be 16 to 64 letters, digits, - and _", protocol.RequestIDHeader)
 	}
@@ -100,12 +101,16 @@ func (s *Server) queue(r *http.Request, op *api.Operation, in api.Invocation, bo
 		return api.Outcome{}, err
 	}
 	out.accept(id)
-	if strings.Contains(r.Header.Get("Prefer"), protocol.PreferAsync) {
+	if prefersAsync(r) {
 		return api.Outcome{}, nil
 	}
 	// The ID is checked again, as another user may have taken it in the same instant.
 	return api.NewClient(s.Service).RequestLog(r.Context(), in.Call,
 		api.RequestLogRequest{OnRequest: api.OnRequest{ID: id}, Follow: true}, out.event)
+}
+
+func prefersAsync(r *http.Request) bool {
+	return strings.Contains(r.Header.Get("Prefer"), protocol.PreferAsync)
 }
 
 func invalidf(format string, args ...any) error {

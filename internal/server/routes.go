@@ -51,6 +51,7 @@ func (s *Server) routes() []route {
 		{pattern: "POST /auth/sign-out", page: s.signOut},
 		{pattern: "GET " + protocol.ApprovePath, page: s.approvalPage},
 		{pattern: "POST " + protocol.ApprovePath, page: s.approve},
+		{pattern: "GET /dashboard/", page: followSkyPilotLink},
 		{pattern: "/", page: s.pages},
 
 		{pattern: "GET /metrics", call: s.serveMetrics},

@@ -147,3 +147,8 @@ func (s *Server) pages(w http.ResponseWriter, r *http.Request, who requester) {
 		http.NotFound(w, r)
 	}
 }
+
+// followSkyPilotLink leads from a link that a script has built, such as /dashboard/jobs/3, to the page, which has no such prefix here.
+func followSkyPilotLink(w http.ResponseWriter, r *http.Request, _ requester) {
+	http.Redirect(w, r, localPath(strings.TrimPrefix(r.URL.RequestURI(), "/dashboard")), http.StatusSeeOther)
+}

@@ -89,6 +89,24 @@ func TestTwoServersOnOneHostKeepTheirSessions(t *testing.T) {
 	}
 }
 
+func TestSkyPilotsLinksLeadToTheirPagesThroughSignIn(t *testing.T) {
+	t.Parallel()
+	f := start(t, "")
+	f.Pages = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.URL.RequestURI()) })
+	secret := f.member("ann", auth.User).Secret
+	for link, want := range map[string]string{
+		"/dashboard/jobs/3": "/jobs/3", "/dashboard/clusters/dev?tab=a": "/clusters/dev?tab=a", "/dashboard": "/",
+	} {
+		browser := newBrowser()
+		_, form := f.visit(browser, http.MethodGet, link, nil)
+		_, next, _ := strings.Cut(form, `name="next" value="`)
+		next, _, _ = strings.Cut(next, `"`)
+		if _, got := f.submit(browser, "/auth/sign-in", url.Values{"token": {secret}, "next": {next}}); got != want {
+			t.Errorf("%s led to %s, want %s", link, got, want)
+		}
+	}
+}
+
 func TestSignInStaysOnThisSite(t *testing.T) {
 	for _, next := range []string{"", "https://x.test", "//x.test", `/\x.test`, "/\t/x.test", `/a/../\x.test`, "javascript:1"} {
 		if got := localPath(next); got != "/" {

@@ -60,7 +60,7 @@ run: |
 	u.has(u.Must("jobs", "queue", "-s", "failed_setup,cancelled"), "FAILED_SETUP", "CANCELLED", "!SUCCEEDED")
 	u.has(u.Run("jobs", "logs", "--tail", "1", "1").Stdout, `\AJob finished \(status: SUCCEEDED\).\n\z`)
 	u.has(u.Must("jobs", "logs", "-s", "1"), "managed_jobs/1")
-	u.has(u.Run("status", "*").Output(), `Cluster \* not found`)
+	u.has(u.Run("status", "*").Output(), `Cluster '\*' not found`)
 	for args, code := range map[string]int{"logs 99": 102, "cancel -y 99": 102, "logs 1 other": 102, "cancel -y": 2, "queue -s asleep": 2,
 		"launch -y --num-jobs 0 true": 2} {
 		if result := u.Run(strings.Fields("jobs " + args)...); result.Code != code {

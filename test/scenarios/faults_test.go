@@ -141,7 +141,7 @@ func TestLogIsByteForByte(t *testing.T) {
 
 	followed := user.Run(append([]string{"launch", "-y", "-c", "dev", "task.yaml"}, flags...)...)
 	for name, result := range map[string]testenv.Result{"followed": followed, "stored": user.Run("logs", "dev", "--no-follow")} {
-		_, output, _ := strings.Cut(result.Stdout, "Job started.\n")
+		_, output, _ := strings.Cut(result.Stdout, "Job started. Streaming logs...\n")
 		prefix, output, _ := strings.Cut(output, ") ")
 		if !strings.HasPrefix(output, want+prefix+") the last line\n") || result.Code != 100 {
 			t.Errorf("the %s log has %d bytes, want %d and the last line; exit code %d", name, len(output), len(want), result.Code)

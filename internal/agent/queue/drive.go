@@ -94,7 +94,7 @@ func (q *Queue) runStep(ctx context.Context, j *job, step string) outcome {
 			q.mu.Unlock()
 		}
 	}
-	j.log.Once(sourceStarted, "Job started.")
+	j.log.Once(sourceStarted, "Job started. Streaming logs...")
 	return run.follow(ctx, pids)
 }
 

@@ -53,6 +53,9 @@ func (s *Stream) Printf(format string, args ...any) {
 // write has nowhere to report a failure to.
 func (s *Stream) write(text string) { _, _ = io.WriteString(s.Writer, text) }
 
+// IsTerminal reports whether a person reads the stream, and not a program.
+func (s *Stream) IsTerminal() bool { return s.terminal != nil }
+
 // Heading writes the title of what follows.
 func (s *Stream) Heading(title string) { s.Printf("%s\n", s.Styled(Cyan, Printable(title))) }
 

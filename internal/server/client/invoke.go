@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/google/uuid"
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/auth"
@@ -54,7 +55,7 @@ func (c *Client) Invoke(ctx context.Context, op *api.Operation, in api.Invocatio
 			return err
 		}
 	}
-	x := &exchange{Client: c, op: op, in: in, id: strings.ToLower(rand.Text())}
+	x := &exchange{Client: c, op: op, in: in, id: uuid.NewString()}
 	x.body.CallerContext = c.callerContext(in.Call)
 	if x.body.Request, err = json.Marshal(in.Request); err != nil {
 		return fmt.Errorf("encoding the request: %w", err)
@@ -136,7 +137,7 @@ func (x *exchange) once(ctx context.Context) error {
 	header := x.header()
 	header.Set("Content-Type", "application/json")
 	header.Set("Accept", protocol.FrameStream)
-	if x.op.Effect == api.LongRunning {
+	if x.op.IsQueued(x.in.Call.Async) {
 		header.Set(protocol.RequestIDHeader, x.id)
 		if x.in.Call.Async {
 			header.Set("Prefer", protocol.PreferAsync)
