@@ -53,7 +53,7 @@ func ApplyPolicy(ctx context.Context, call auth.Call, req Request, action Action
 	}
 	answer, err := adminpolicy.Ask(ctx, address, question)
 	if _, rejected := errors.AsType[*adminpolicy.RejectedError](err); rejected {
-		return call, req, errcode.Errorf(errcode.Forbidden, "%v", err)
+		return call, req, errcode.WithKind(errcode.RejectedByPolicy, errcode.Errorf(errcode.Forbidden, "%v", err))
 	} else if err != nil {
 		return call, req, err
 	}

@@ -89,6 +89,9 @@ func (c Cluster) redacted() Cluster {
 	}
 }
 
+// CheckClusterName refuses a name that a user's cluster cannot have.
+func CheckClusterName(name string) error { return cluster.CheckName(name) }
+
 // DownOptions says how to remove clusters.
 type DownOptions = cluster.Down
 
@@ -128,6 +131,9 @@ func (s *Service) Down(ctx context.Context, call Call, req DownRequest, events e
 		return nil
 	})
 }
+
+// MaxIdleMinutes is ten years.
+const MaxIdleMinutes = 10 * 365 * 24 * 60
 
 // AutostopRequest is clusters and their new setting, without which it is cancelled.
 type AutostopRequest struct {

@@ -42,6 +42,8 @@ type JobQueueRequest struct {
 	WithKept bool `json:"with_kept,omitempty"`
 	// MustMatch makes it an error if an ID, a range or the name matches no job in any state.
 	MustMatch bool `json:"must_match,omitempty"`
+	// WithTotal asks for JobQueue.Total.
+	WithTotal bool `json:"with_total,omitempty"`
 }
 
 // JobQueue is the latest managed jobs, newest first.
@@ -49,6 +51,8 @@ type JobQueue struct {
 	Jobs []ManagedJob `json:"jobs"`
 	// More means that the limit left some out.
 	More bool `json:"more,omitempty"`
+	// Total counts the jobs of the caller, or with AllUsers of everyone, whatever else the request picks.
+	Total int `json:"total,omitempty"`
 }
 
 // ManagedJobs lists managed jobs.
@@ -77,6 +81,9 @@ func (s *Service) ManagedJobs(ctx context.Context, call Call, req JobQueueReques
 		failed, err = state.Jobs(ctx, filter)
 		records = append(records, slices.DeleteFunc(failed, func(job *store.ManagedJob) bool { return !job.KeepsMachines() })...)
 		slices.SortFunc(records, func(a, b *store.ManagedJob) int { return cmp.Compare(b.ID, a.ID) })
+	}
+	if err == nil && req.WithTotal {
+		queue.Total, err = state.CountJobs(ctx, JobPicker{AllUsers: req.AllUsers}.filter(call))
 	}
 	for _, job := range records {
 		queue.Jobs = append(queue.Jobs, describeJob(call, job))

@@ -184,7 +184,8 @@ func (s *Service) request(ctx context.Context, id string) (*store.Store, store.R
 	}
 	request, err := state.Request(ctx, id)
 	if errors.Is(err, store.ErrNotFound) {
-		err = errcode.Errorf(errcode.NotFound, "there is no request %.80q; `aloft api status -a` lists those there are", id)
+		err = errcode.WithKind(errcode.NoSuchRequest,
+			errcode.Errorf(errcode.NotFound, "there is no request %.80q; `aloft api status -a` lists those there are", id))
 	} else if err != nil && ctx.Err() == nil {
 		err = errcode.Errorf(errcode.Unavailable, "%v", err)
 	}

@@ -21,8 +21,8 @@ func (a *app) autostopCommand() *cobra.Command {
 		Short:   "Have clusters stop or remove themselves when idle",
 		Example: "  " + a.program + " autostop dev -i 30 --down",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if setting.IdleMinutes < 0 || setting.IdleMinutes > maxIdleMinutes {
-				return usagef("--idle-minutes must be from 0 to %d; --cancel turns autostop off", maxIdleMinutes)
+			if setting.IdleMinutes < 0 || setting.IdleMinutes > api.MaxIdleMinutes {
+				return usagef("--idle-minutes must be from 0 to %d; --cancel turns autostop off", api.MaxIdleMinutes)
 			}
 			call, err := a.call()
 			if err != nil {
@@ -54,6 +54,3 @@ func (a *app) autostopCommand() *cobra.Command {
 	cmd.MarkFlagsMutuallyExclusive("idle-minutes", "cancel")
 	return cmd
 }
-
-// maxIdleMinutes is ten years.
-const maxIdleMinutes = 10 * 365 * 24 * 60

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/api/listing"
 	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/task"
 )
@@ -59,7 +60,7 @@ func (a *app) printCosts(costs []api.ClusterCost, all, users bool) {
 		if all || i < costRows {
 			table.Add(append([]ui.Cell{ui.Text(c.Name), ui.If(users, c.Owner.Name)},
 				ui.Texts(ui.Ago(c.Spans[0].Started, now), ui.Duration(c.Duration),
-					describeResources(&api.Cluster{NumNodes: c.NumNodes, Offer: c.Offer}, false), c.Status,
+					listing.DescribeResources(&api.Cluster{NumNodes: c.NumNodes, Offer: c.Offer}, false), c.Status,
 					fmt.Sprintf("$ %.2f", c.HourlyCost), fmt.Sprintf("$ %.2f", c.Cost))...)...)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/api/listing"
 	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/controller"
@@ -62,7 +63,7 @@ func (a *app) fetchArtifacts(ctx context.Context, picker api.JobPicker, fetch ap
 	}
 	ids, isOne := picker.IDs, len(picker.IDs) == 1 && len(picker.Ranges) == 0
 	if !isOne {
-		if ids, err = jobsToFetch(ctx, server, call, picker); err != nil {
+		if ids, err = server.JobsToFetch(ctx, call, picker); err != nil {
 			return err
 		}
 	}
@@ -95,26 +96,6 @@ func (a *app) fetchArtifacts(ctx context.Context, picker api.JobPicker, fetch ap
 	return nil
 }
 
-// jobsToFetch returns the IDs of the picked jobs, oldest first, less schedules and the jobs whose retry is picked too.
-func jobsToFetch(ctx context.Context, server *api.Client, call api.Call, picker api.JobPicker) (ids []int, _ error) {
-	queue, err := server.ManagedJobs(ctx, call, api.JobQueueRequest{JobPicker: picker, MustMatch: true}, nil)
-	if err != nil {
-		return nil, err
-	}
-	picked := map[int]bool{}
-	for _, job := range queue.Jobs { // newest first, so a retry comes before the job that it repeats
-		picked[job.ID] = true
-		if job.Schedule == nil && (!picked[job.RetriedBy] || slices.Contains(picker.IDs, job.ID)) {
-			ids = append(ids, job.ID)
-		}
-	}
-	if len(ids) == 0 {
-		return nil, errcode.Errorf(errcode.NoSuchJob, "no such job has run yet; `aloft jobs queue` lists the jobs")
-	}
-	slices.Reverse(ids)
-	return ids, nil
-}
-
 // printLeftovers says how to get at what a job that has ended leaves: its artifacts, and the machines that keep_failed holds.
 func (a *app) printLeftovers(job api.ManagedJob) {
 	for _, t := range job.Tasks {
@@ -135,7 +116,7 @@ func describeKept(t *api.JobTask) string {
 	if left <= 0 {
 		return ""
 	}
-	return fmt.Sprintf("its machines stay for %s, for `aloft ssh %s`", ui.Duration(left), ui.Printable(lastPlaced(t).Placement.Cluster))
+	return fmt.Sprintf("its machines stay for %s, for `aloft ssh %s`", ui.Duration(left), ui.Printable(listing.LastPlaced(t).Placement.Cluster))
 }
 
 // noteArtifactsWait tells of a bill that a laptop's sleep can cause, before the user agrees to the job.

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/session"
 	"github.com/aloft-run/aloft/internal/upload"
 )
 
@@ -37,7 +38,7 @@ func (a *app) execCommand() *cobra.Command {
 				return err
 			}
 			ctx := cmd.Context()
-			req := api.LaunchRequest{Cluster: cluster, Task: loaded.Task, Source: loaded.source, GitCommit: lookUpCommit(ctx, loaded.Workdir.Path)()}
+			req := api.LaunchRequest{Cluster: cluster, Task: loaded.Task, Source: loaded.source, GitCommit: session.LookUpCommit(ctx, loaded.Workdir.Path)()}
 			job, err := a.api.Exec(ctx, call, api.ExecRequest{LaunchRequest: req}, upload.LocalFiles{Vars: a.vars}, a.progress())
 			if err != nil {
 				return err

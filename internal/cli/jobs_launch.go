@@ -13,6 +13,7 @@ import (
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/session"
 	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/upload"
 )
@@ -88,7 +89,7 @@ func (a *app) loadJob(
 	if cmd.Flags().Changed("keep-failed") {
 		overrides.Fields = append(overrides.Fields, task.Field{Flag: "--keep-failed", Key: "keep_failed", Value: o.keepFailed})
 	}
-	options := a.taskOptions(overrides)
+	options := a.session.TaskOptions(overrides)
 	options.Sweep = sweep
 	file, err := a.parseEntrypoint(args, options)
 	if err != nil {
@@ -106,7 +107,7 @@ func (a *app) loadJob(
 	}
 	a.printRemarks(file)
 	a.hideSecrets(file)
-	if err := a.addCredentials(cmd.Context(), file); err != nil {
+	if err := a.session.AddCredentials(cmd.Context(), file); err != nil {
 		return req, nil, err
 	}
 	req.Name, req.Group = file.Name, file.Group
@@ -133,7 +134,7 @@ func (a *app) jobsLaunch(cmd *cobra.Command, args []string, o *jobsLaunchOptions
 		}
 		return err
 	}
-	commit := lookUpCommit(ctx, req.Tasks[0].Task.Workdir.Path)
+	commit := session.LookUpCommit(ctx, req.Tasks[0].Task.Workdir.Path)
 	server, err := a.serverForJob(ctx, call, &o.confirmation)
 	if err != nil {
 		return err

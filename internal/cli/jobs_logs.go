@@ -2,13 +2,9 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -146,39 +142,10 @@ func (a *app) printEnding(job api.ManagedJob, req api.JobLogsRequest) {
 	a.printLeftovers(job)
 }
 
-// downloadJobLogs writes a file for each task, or the controller's log.
 func (a *app) downloadJobLogs(ctx context.Context, server *api.Client, call api.Call, req api.JobLogsRequest) error {
-	req.Follow = false
-	probe := req
-	probe.Tail = 1
-	job, err := server.JobLogs(ctx, call, probe, io.Discard, nil)
-	if err != nil {
-		return err
+	id, folder, err := server.DownloadJobLogs(ctx, call, req, filepath.Join(a.vars.Home(), "sky_logs"))
+	if err == nil {
+		a.out.Printf("Job %d logs: %s\n", id, folder)
 	}
-	folder := filepath.Join(a.vars.Home(), "sky_logs", "managed_jobs", strconv.Itoa(job.ID))
-	if err := os.MkdirAll(folder, 0o700); err != nil {
-		return err
-	}
-	files := map[string]string{"run.log": req.Task}
-	if req.Controller {
-		files = map[string]string{"controller.log": ""}
-	} else if req.Task == "" && len(job.Tasks) > 1 {
-		clear(files)
-		for index := range job.Tasks {
-			files[fmt.Sprintf("task-%d.log", index)] = strconv.Itoa(index)
-		}
-	}
-	for name, task := range files {
-		file, err := os.Create(filepath.Join(folder, name))
-		if err != nil {
-			return err
-		}
-		req.ID, req.Task = job.ID, task
-		_, err = server.JobLogs(ctx, call, req, file, nil)
-		if err := errors.Join(err, file.Close()); err != nil {
-			return err
-		}
-	}
-	a.out.Printf("Job %d logs: %s\n", job.ID, folder)
-	return nil
+	return err
 }

@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/session"
 )
 
 func (a *app) poolCommand() *cobra.Command {
@@ -41,7 +42,7 @@ func (a *app) poolApplyCommand() *cobra.Command {
 
 func (a *app) poolStatusCommand() *cobra.Command {
 	var verbose, all bool
-	cmd := a.listServicesCommand(true, func(states []api.ServiceState, host serviceHost) error {
+	cmd := a.listServicesCommand(true, func(states []api.ServiceState, host session.ServiceHost) error {
 		a.printServices(states, host, true, verbose, all)
 		return nil
 	})

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/api/listing"
 	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/controller"
 )
@@ -49,7 +50,7 @@ func (a *app) jobsQueueCommand() *cobra.Command {
 			if err != nil {
 				return err
 			} else if o.wantsJSON() {
-				return printJSON(a.out, managedJobsJSON(queue.Jobs))
+				return printJSON(a.out, listing.ManagedTasks(queue.Jobs))
 			}
 			a.printManagedJobs(queue, &o)
 			return nil
@@ -217,7 +218,7 @@ func (t *jobsTable) addRow(job *api.ManagedJob, id, index string, task api.JobTa
 	if !task.Started.IsZero() {
 		started = ui.Ago(task.Started, t.now)
 	}
-	last := lastPlaced(&task)
+	last := listing.LastPlaced(&task)
 	t.Add(ui.Text(id), ui.Text(index), ui.If(t.workspaces, job.Workspace), ui.Text(task.Name), ui.If(t.users, job.OwnerName),
 		ui.If(t.swept, values), ui.If(t.related, from),
 		ui.Text(task.Requested), ui.Text(ui.Ago(job.Submitted, t.now)), ui.Text(ui.Duration(cmp.Or(task.Ended, t.now).Sub(job.Submitted))),
@@ -225,7 +226,7 @@ func (t *jobsTable) addRow(job *api.ManagedJob, id, index string, task api.JobTa
 		ui.If(t.priced, fmt.Sprintf("$%.2f", task.Cost)),
 		ui.If(v, last.Placement.Cluster), ui.If(v, strings.TrimPrefix(strconv.Itoa(last.NodeJobID), "0")), ui.If(v, started),
 		ui.If(v, last.Placement.Infra),
-		ui.If(v, last.Placement.Resources), ui.If(v, scheduleState(job)), ui.If(v, strconv.Itoa(job.Priority)),
+		ui.If(v, last.Placement.Resources), ui.If(v, listing.ScheduleState(job)), ui.If(v, strconv.Itoa(job.Priority)),
 		ui.If(v, ui.Shorten(strings.Join(strings.Fields(task.Details), " "), 80)), ui.If(v, job.GitCommit),
 		ui.If(t.waiting, position), ui.If(t.waiting, reason))
 
@@ -262,30 +263,4 @@ func origin(job *api.ManagedJob) string {
 		return "after " + ui.Shorten(job.After.String(), 30)
 	}
 	return ""
-}
-
-// lastPlaced is the latest attempt that had machines, or an empty one.
-func lastPlaced(task *api.JobTask) api.JobAttempt {
-	for _, a := range slices.Backward(task.Attempts) {
-		if a.Placement != nil {
-			return a
-		}
-	}
-	return api.JobAttempt{Placement: &api.JobPlacement{}}
-}
-
-// scheduleState is the nearest of SkyPilot's states of a job in its scheduler.
-func scheduleState(job *api.ManagedJob) string {
-	launching := slices.ContainsFunc(job.Tasks, func(t api.JobTask) bool { return t.Status == "STARTING" || t.Status == "RECOVERING" })
-	switch {
-	case !job.Done.IsZero():
-		return "DONE"
-	case job.Status == api.ManagedPending && job.Tasks[0].Details != "" && !job.Held:
-		return "ALIVE_BACKOFF"
-	case job.Status == api.ManagedPending, job.Position > 0:
-		return "WAITING"
-	case launching:
-		return "LAUNCHING"
-	}
-	return "ALIVE"
 }

@@ -7,7 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/api/listing"
 	"github.com/aloft-run/aloft/internal/cli/ui"
+	"github.com/aloft-run/aloft/internal/session"
 	"github.com/aloft-run/aloft/internal/upload"
 )
 
@@ -58,7 +60,7 @@ func (a *app) launch(cmd *cobra.Command, args []string, o *launchOptions) error 
 	}
 	req := o.request
 	req.Task, req.YAML, req.Source = loaded.Task, loaded.yaml, loaded.source
-	commit := lookUpCommit(ctx, loaded.Workdir.Path)
+	commit := session.LookUpCommit(ctx, loaded.Workdir.Path)
 
 	progress := a.progress()
 	plan, err := a.api.Plan(ctx, call, req, upload.LocalFiles{Vars: a.vars}, progress)
@@ -74,7 +76,7 @@ func (a *app) launch(cmd *cobra.Command, args []string, o *launchOptions) error 
 		err = o.ask(ctx, a, "Launching a new cluster '%s'.", plan.Cluster)
 	case plan.Emptied:
 		err = o.ask(ctx, a, "All nodes of '%s' are gone. Making them again: %s on %s.",
-			plan.Cluster, describeResources(existing, false), existing.Infra)
+			plan.Cluster, listing.DescribeResources(existing, false), existing.Infra)
 	case existing.IsStopped():
 		err = o.ask(ctx, a, "Restarting the stopped cluster '%s'.", plan.Cluster)
 	default:

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/api/listing"
 	"github.com/aloft-run/aloft/internal/cli/ui"
 )
 
@@ -56,7 +57,7 @@ func (a *app) queue(ctx context.Context, patterns []string, o *queueOptions) err
 		fetches.Wait()
 	}
 
-	byCluster := map[string][]jobJSON{}
+	byCluster := map[string][]listing.Job{}
 	for i, name := range clusterNames(clusters) {
 		jobs := slices.DeleteFunc(queues[i], func(job api.Job) bool {
 			return o.skipFinished && job.Status.Ended() || !o.allUsers && job.UserID != me
@@ -65,7 +66,7 @@ func (a *app) queue(ctx context.Context, patterns []string, o *queueOptions) err
 		case errs[i] != nil:
 			asides.Warnf("Could not read the queue of %s: %v", name, errs[i])
 		case o.wantsJSON():
-			byCluster[name] = queueJSON(jobs)
+			byCluster[name] = listing.Jobs(jobs)
 		default:
 			a.out.Heading("Job queue of cluster " + name)
 			a.printJobs(jobs)
@@ -107,40 +108,4 @@ func (a *app) printJobs(jobs []api.Job) {
 			ui.Text(job.GitCommit[:min(len(job.GitCommit), 12)]))...)
 	}
 	a.out.Table(table)
-}
-
-// jobJSON is one job of `queue -o json`. The keys are SkyPilot's.
-type jobJSON struct {
-	ID          int      `json:"job_id"`
-	Name        *string  `json:"job_name"`
-	Username    string   `json:"username"`
-	UserHash    string   `json:"user_hash"`
-	SubmittedAt *float64 `json:"submitted_at"`
-	StartAt     *float64 `json:"start_at"`
-	EndAt       *float64 `json:"end_at"`
-	Resources   string   `json:"resources"`
-	Status      string   `json:"status"`
-	LogPath     string   `json:"log_path"`
-	Metadata    struct {
-		GitCommit     string `json:"git_commit,omitempty"`
-		FailureReason string `json:"failure_reason,omitempty"`
-	} `json:"metadata"`
-}
-
-func queueJSON(jobs []api.Job) []jobJSON {
-	seconds := func(t time.Time) *float64 {
-		if t.IsZero() {
-			return nil
-		}
-		return new(float64(t.UnixMicro()) / 1e6)
-	}
-	all := make([]jobJSON, len(jobs))
-	for i, job := range jobs {
-		all[i] = jobJSON{
-			ID: job.ID, Name: orNull(job.Name), Username: job.User, UserHash: job.UserID, SubmittedAt: seconds(job.Submitted),
-			StartAt: seconds(job.Started), EndAt: seconds(job.Ended), Resources: job.Resources, Status: string(job.Status), LogPath: job.LogDir,
-		}
-		all[i].Metadata.GitCommit, all[i].Metadata.FailureReason = job.GitCommit, job.Reason
-	}
-	return all
 }

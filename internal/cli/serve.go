@@ -19,21 +19,21 @@ func (a *app) serveCommand() *cobra.Command {
 }
 
 // servicesServer returns the operations of the server that keeps services, or pools, and where their endpoints are.
-func (a *app) servicesServer(ctx context.Context, call api.Call, pool bool) (*api.Client, serviceHost, error) {
+func (a *app) servicesServer(ctx context.Context, call api.Call, pool bool) (*api.Client, session.ServiceHost, error) {
 	server, err := a.session.Services(ctx, call, pool)
 	if err != nil {
-		return nil, serviceHost{}, err
+		return nil, session.ServiceHost{}, err
 	}
-	return server.Client, a.serviceHostOf(ctx, call, server, addressWait), nil
+	return server.Client, a.session.ServiceHostOf(ctx, call, server, session.AddressWait), nil
 }
 
 // serverForService is servicesServer for a new task.
-func (a *app) serverForService(ctx context.Context, call api.Call, pool bool, agreed *confirmation) (*api.Client, serviceHost, error) {
+func (a *app) serverForService(ctx context.Context, call api.Call, pool bool, agreed *confirmation) (*api.Client, session.ServiceHost, error) {
 	server, err := a.session.ForNewWork(ctx, call, session.KindFor(pool), a.launching(ctx, agreed))
 	if err != nil {
-		return nil, serviceHost{}, err
+		return nil, session.ServiceHost{}, err
 	}
-	return server.Client, a.serviceHostOf(ctx, call, server, addressWait), nil
+	return server.Client, a.session.ServiceHostOf(ctx, call, server, session.AddressWait), nil
 }
 
 // serviceWords are how the commands of services, or of pools, are typed and what they talk about.

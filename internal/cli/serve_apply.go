@@ -8,10 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
-	"github.com/aloft-run/aloft/internal/base/textfile"
-	"github.com/aloft-run/aloft/internal/base/yamlfile"
 	"github.com/aloft-run/aloft/internal/cli/ui"
-	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/session"
 	"github.com/aloft-run/aloft/internal/upload"
 )
 
@@ -67,7 +65,7 @@ func (a *app) applyService(cmd *cobra.Command, entrypoint []string, o *applyOpti
 		return err
 	}
 	if service := loaded.Service; service != nil && service.CertFile != "" {
-		if req.Certificate, req.Key, err = a.readKeyPair(service); err != nil {
+		if req.Certificate, req.Key, err = a.session.ReadKeyPair(service); err != nil {
 			return err
 		}
 	}
@@ -76,10 +74,10 @@ func (a *app) applyService(cmd *cobra.Command, entrypoint []string, o *applyOpti
 		return err
 	}
 	req.Launch = api.LaunchRequest{
-		Task: loaded.Task, YAML: loaded.yaml, Source: loaded.source, GitCommit: lookUpCommit(ctx, loaded.Workdir.Path)(),
+		Task: loaded.Task, YAML: loaded.yaml, Source: loaded.source, GitCommit: session.LookUpCommit(ctx, loaded.Workdir.Path)(),
 	}
 
-	ops, host := a.api, serviceHost{}
+	ops, host := a.api, session.ServiceHost{}
 	if !o.dryRun {
 		if ops, host, err = a.serverForService(ctx, call, req.Pool, &o.confirmation); err != nil {
 			return err
@@ -111,29 +109,15 @@ func (a *app) applyService(cmd *cobra.Command, entrypoint []string, o *applyOpti
 	return a.printApplied(ctx, ops, call, &state, host, state.Version == 1)
 }
 
-func (a *app) readKeyPair(service *task.Service) (certificate string, key task.Secret, _ error) {
-	var texts [2]string
-	for i, path := range []string{service.CertFile, service.KeyFile} {
-		data, err := yamlfile.ReadFile(a.vars.ExpandHome(path))
-		if err != nil {
-			return "", "", fmt.Errorf("service.tls: %w", err)
-		}
-		if texts[i], err = textfile.Decode(data); err != nil {
-			return "", "", fmt.Errorf("service.tls: %s is not a PEM file: %w", path, err)
-		}
-	}
-	return texts[0], task.Secret(texts[1]), nil
-}
-
 func (a *app) printApplied(
-	ctx context.Context, ops *api.Client, call api.Call, state *api.ServiceState, host serviceHost, isNew bool,
+	ctx context.Context, ops *api.Client, call api.Call, state *api.ServiceState, host session.ServiceHost, isNew bool,
 ) error {
 	words, done := wordsFor(state.Pool), "updated"
 	if isNew {
 		done = "created"
 	}
 	a.out.Printf("Successfully %s %s '%s'. It has version %d.\n", done, words.noun, state.Name, state.Version)
-	endpoint := endpointOf(state, host)
+	endpoint := session.EndpointOf(state, host)
 	if endpoint != "" {
 		a.out.Printf("Endpoint: %s\n", a.out.Styled(ui.Bold, endpoint))
 	}
@@ -146,7 +130,7 @@ func (a *app) printApplied(
 		a.out.Printf("  curl -H 'Authorization: Bearer %s' %s\n", string(token),
 			cmp.Or(endpoint, fmt.Sprintf(`"$(%s serve status %s --endpoint)"`, a.program, state.Name)))
 	}
-	if state.Version == 1 && a.session.Remote == nil && host.name == "127.0.0.1" {
+	if state.Version == 1 && a.session.Remote == nil && host.Name == "127.0.0.1" {
 		a.out.Printf("It is kept by a process on this machine, and so only while this machine is on.\n")
 	}
 	a.printHints(

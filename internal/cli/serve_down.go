@@ -37,7 +37,7 @@ func (a *app) downServicesCommand(req *api.DownServicesRequest) *cobra.Command {
 				which.consequence = " Their unfinished jobs are cancelled."
 			}
 			req.Names, err = which.confirm(ctx, a, noun, args, func(patterns []string) (names []string, _ error) {
-				states, _, err := a.listServices(ctx, call, api.ServicesRequest{Patterns: patterns, Pools: req.Pool})
+				states, _, err := a.session.ListServices(ctx, call, api.ServicesRequest{Patterns: patterns, Pools: req.Pool})
 				for i := range states {
 					names = append(names, states[i].Name)
 				}

@@ -39,7 +39,7 @@ func (a *app) serviceLogsCommand(pool bool) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		states, _, err := a.listServices(cmd.Context(), call, api.ServicesRequest{Patterns: args[:1], Pools: pool})
+		states, _, err := a.session.ListServices(cmd.Context(), call, api.ServicesRequest{Patterns: args[:1], Pools: pool})
 		if err != nil {
 			return err
 		} else if len(states) != 1 {

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/api/listing"
 	"github.com/aloft-run/aloft/internal/cli/ui"
-	"github.com/aloft-run/aloft/internal/controller"
 	"github.com/aloft-run/aloft/internal/session"
 )
 
@@ -23,7 +23,7 @@ const shownReplicas = 10
 func (a *app) serveStatusCommand() *cobra.Command {
 	var verbose, endpoint, token bool
 	var cmd *cobra.Command
-	cmd = a.listServicesCommand(false, func(states []api.ServiceState, host serviceHost) error {
+	cmd = a.listServicesCommand(false, func(states []api.ServiceState, host session.ServiceHost) error {
 		switch {
 		case !endpoint && !token:
 			a.printServices(states, host, false, verbose, verbose)
@@ -31,10 +31,10 @@ func (a *app) serveStatusCommand() *cobra.Command {
 			return fmt.Errorf("--endpoint and --token need exactly one service, and there are %d", len(states))
 		case token:
 			return a.printServiceToken(cmd.Context(), states[0].Name)
-		case endpointOf(&states[0], host) == "":
+		case session.EndpointOf(&states[0], host) == "":
 			return fmt.Errorf("%s has no endpoint yet", states[0].Name)
 		default:
-			a.out.Printf("%s\n", endpointOf(&states[0], host))
+			a.out.Printf("%s\n", session.EndpointOf(&states[0], host))
 		}
 		return nil
 	})
@@ -66,7 +66,7 @@ func (a *app) printServiceToken(ctx context.Context, name string) error {
 }
 
 // listServicesCommand is the `status` of services, or of pools. It calls show unless JSON is asked for.
-func (a *app) listServicesCommand(pools bool, show func([]api.ServiceState, serviceHost) error) *cobra.Command {
+func (a *app) listServicesCommand(pools bool, show func([]api.ServiceState, session.ServiceHost) error) *cobra.Command {
 	req, words := api.ServicesRequest{Pools: pools}, wordsFor(pools)
 	cmd := &cobra.Command{
 		Use: "status [" + strings.ToUpper(words.noun) + "...]", Short: "List " + words.noun + "s and their " + words.member + "s",
@@ -79,7 +79,7 @@ func (a *app) listServicesCommand(pools bool, show func([]api.ServiceState, serv
 			return err
 		}
 		req.Patterns = args
-		states, host, err := a.listServices(cmd.Context(), call, req)
+		states, host, err := a.session.ListServices(cmd.Context(), call, req)
 		if err != nil {
 			return err
 		} else if wantsJSON() {
@@ -88,27 +88,6 @@ func (a *app) listServicesCommand(pools bool, show func([]api.ServiceState, serv
 		return show(states, host)
 	}
 	return cmd
-}
-
-// listServices also makes sure that, if there are any, their controller runs, as it may not after a reboot.
-func (a *app) listServices(
-	ctx context.Context, call api.Call, req api.ServicesRequest,
-) (states []api.ServiceState, host serviceHost, err error) {
-	placed, err := a.session.Controller(ctx, call, session.KindFor(req.Pools), controller.IfRunning) // one that is stopped keeps none
-	if err != nil {
-		return nil, host, err
-	} else if placed != nil {
-		states, err = placed.Services(ctx, call, req, a.notes())
-		return states, a.serviceHostOf(ctx, call, placed, shortAddressWait), err
-	}
-	if states, err = a.api.Services(ctx, call, req, a.notes()); err != nil || len(states) == 0 {
-		return states, host, err
-	}
-	server, err := a.session.Background(ctx)
-	if err != nil {
-		return nil, host, err
-	}
-	return states, a.serviceHostOf(ctx, call, server, shortAddressWait), nil
 }
 
 func serviceStatusCell(status string) ui.Cell {
@@ -122,7 +101,7 @@ func serviceStatusCell(status string) ui.Cell {
 }
 
 // printServices prints the table of services, or of pools, and that of their replicas.
-func (a *app) printServices(states []api.ServiceState, host serviceHost, pools, verbose, everyReplica bool) {
+func (a *app) printServices(states []api.ServiceState, host session.ServiceHost, pools, verbose, everyReplica bool) {
 	words, now := wordsFor(pools), time.Now()
 	title := strings.ToUpper(words.noun[:1]) + words.noun[1:]
 	a.out.Heading(title + "s")
@@ -157,7 +136,7 @@ func (a *app) printServices(states []api.ServiceState, host serviceHost, pools, 
 			resources := ""
 			listed++
 			if r.NumNodes > 0 {
-				resources = describeResources(&api.Cluster{NumNodes: r.NumNodes, Offer: r.Offer}, verbose)
+				resources = listing.DescribeResources(&api.Cluster{NumNodes: r.NumNodes, Offer: r.Offer}, verbose)
 			}
 			replicas.Add(ui.Text(s.Name), ui.Text(strconv.Itoa(r.ID)), ui.Text(strconv.Itoa(r.Version)), ui.If(!pools, r.Address),
 				ui.Text(ui.Ago(r.Launched, now)), ui.Text(r.Infra), ui.Text(resources), serviceStatusCell(r.Status), ui.If(pools, joinIDs(r.Jobs)))
@@ -170,7 +149,7 @@ func (a *app) printServices(states []api.ServiceState, host serviceHost, pools, 
 		}
 		services.Add(ui.Text(s.Name), ui.Text(describeVersions(s)), ui.Text(uptime), serviceStatusCell(s.Status),
 			ui.Text(fmt.Sprintf("%d/%d", ready, live)),
-			ui.If(!pools, endpointOf(s, host)), ui.If(verbose, s.Scaling), ui.If(verbose && !pools, s.Balancing),
+			ui.If(!pools, session.EndpointOf(s, host)), ui.If(verbose, s.Scaling), ui.If(verbose && !pools, s.Balancing),
 			ui.If(verbose, describeRequested(s)))
 		if s.Problem != "" {
 			remarks = append(remarks, s.Name+": "+s.Problem)

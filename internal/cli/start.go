@@ -18,8 +18,8 @@ func (a *app) startCommand() *cobra.Command {
 		Short: "Start stopped clusters again, or repair damaged ones",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch timed := cmd.Flags().Changed("idle-minutes-to-autostop"); {
-			case autostop.IdleMinutes < 0 || autostop.IdleMinutes > maxIdleMinutes:
-				return usagef("--idle-minutes-to-autostop must be from 0 to %d", maxIdleMinutes)
+			case autostop.IdleMinutes < 0 || autostop.IdleMinutes > api.MaxIdleMinutes:
+				return usagef("--idle-minutes-to-autostop must be from 0 to %d", api.MaxIdleMinutes)
 			case timed:
 				how.Autostop = &autostop
 			case autostop.Down || autostop.WaitFor != "":

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/api/listing"
 	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/task"
 )
@@ -73,7 +74,7 @@ func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error
 	}
 	if o.wantsJSON() {
 		reportMissing(o.request.Patterns, clusters, a.notes().Warnf)
-		return printJSON(a.out, statusJSON(clusters))
+		return printJSON(a.out, listing.Clusters(clusters))
 	}
 	if len(o.request.Patterns) == 0 {
 		infra, err := a.api.ConfiguredInfra(ctx, call, api.None{}, nil)
@@ -94,7 +95,7 @@ func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error
 		if pools && !o.pools || !pools && !o.services {
 			continue
 		}
-		states, host, err := a.listServices(ctx, call, api.ServicesRequest{Pools: pools, AllUsers: o.request.AllUsers})
+		states, host, err := a.session.ListServices(ctx, call, api.ServicesRequest{Pools: pools, AllUsers: o.request.AllUsers})
 		if err != nil {
 			a.notes().Warnf("The %ss could not be listed: %v", wordsFor(pools).noun, err)
 		} else if len(states) > 0 {
@@ -127,10 +128,10 @@ func (a *app) printClusters(clusters []api.Cluster, o *statusOptions) {
 			status.Style = ui.Green
 		}
 		table.Add(ui.Text(c.Name), ui.If(users, c.Owner.Name), ui.If(users && verbose, c.Owner.ID), ui.If(verbose, c.Workspace),
-			ui.Text(c.Infra), ui.Text(describeResources(c, verbose)), status, ui.Text(describeAutostop(c.Autostop)),
+			ui.Text(c.Infra), ui.Text(listing.DescribeResources(c, verbose)), status, ui.Text(describeAutostop(c.Autostop)),
 			ui.Text(ui.Ago(c.Launched, now)),
 			ui.If(priced, describeCost(c)),
-			ui.If(verbose, headIP(c)), ui.If(verbose, c.LastUse), ui.If(verbose, lastEvent(c)))
+			ui.If(verbose, headIP(c)), ui.If(verbose, c.LastUse), ui.If(verbose, listing.LastEvent(c)))
 	}
 	a.out.Table(table)
 	for i := range clusters {
@@ -148,40 +149,6 @@ func describeCost(c *api.Cluster) string {
 		return fmt.Sprintf("$%.2f", c.Cost)
 	}
 	return fmt.Sprintf("$%.2f ($%.2f/h)", c.Cost, c.HourlyCost())
-}
-
-func lastEvent(c *api.Cluster) string {
-	if c.Reason == "" && c.IsUp() {
-		return "all nodes are up"
-	}
-	return c.Reason
-}
-
-func describeResources(c *api.Cluster, full bool) string {
-	offer := c.Offer
-	var parts []string
-	if offer.Accelerator.Count > 0 {
-		parts = append(parts, "gpus="+offer.Accelerator.String())
-	}
-	if full || len(parts) == 0 {
-		parts = append(parts, "cpus="+task.FormatNumber(offer.CPUs), "mem="+task.FormatNumber(offer.MemoryGB))
-	}
-	if full {
-		if offer.HourlyCost > 0 && offer.InstanceType != "" {
-			parts = append(parts, offer.InstanceType)
-		}
-		if image := c.Resources.Image.Container; image != "" {
-			parts = append(parts, "image_id="+image)
-		}
-		if len(c.Resources.Ports) > 0 {
-			parts = append(parts, fmt.Sprintf("ports=%v", c.Resources.Ports))
-		}
-	}
-	spot := ""
-	if offer.Spot {
-		spot = "[spot]"
-	}
-	return fmt.Sprintf("%dx%s(%s)", c.NumNodes, spot, strings.Join(parts, ", "))
 }
 
 func describeAutostop(autostop *task.Autostop) string {

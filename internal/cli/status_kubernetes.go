@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/api/listing"
 	"github.com/aloft-run/aloft/internal/cli/ui"
 )
 
@@ -76,7 +77,7 @@ func (a *app) printTenants(tenants []api.Tenant, verbose bool) {
 		size := api.Cluster{
 			NumNodes: t.NumNodes, Offer: api.Offer{CPUs: t.CPUs, MemoryGB: math.Round(t.MemoryGB*10) / 10, Accelerator: t.Accelerator},
 		}
-		table.Add(ui.Text(t.User), ui.Text(t.Name), ui.Text(t.Scope), ui.Text(kind), ui.Text(describeResources(&size, verbose)), status,
+		table.Add(ui.Text(t.User), ui.Text(t.Name), ui.Text(t.Scope), ui.Text(kind), ui.Text(listing.DescribeResources(&size, verbose)), status,
 			ui.Text(ui.Ago(t.Started, now)), ui.If(verbose, t.Launcher), ui.If(verbose, t.Problem))
 	}
 	a.out.Table(table)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
 	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/session"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
@@ -47,7 +47,7 @@ func (a *app) loadOneTask(cmd *cobra.Command, entrypoint []string, f *taskFlags)
 	if cmd.Name() == "exec" {
 		overrides.Fields = a.withoutSizing(overrides.Fields)
 	}
-	file, err := a.parseEntrypoint(entrypoint, a.taskOptions(overrides))
+	file, err := a.parseEntrypoint(entrypoint, a.session.TaskOptions(overrides))
 	if err != nil {
 		return loadedTask{}, asUsageError(err)
 	}
@@ -58,16 +58,12 @@ func (a *app) loadOneTask(cmd *cobra.Command, entrypoint []string, f *taskFlags)
 	}
 	a.printRemarks(file)
 	a.hideSecrets(file)
-	if err := a.addCredentials(cmd.Context(), file); err != nil {
+	if err := a.session.AddCredentials(cmd.Context(), file); err != nil {
 		return loadedTask{}, err
 	}
 	only := file.Tasks[0]
 	only.Name = file.TaskName(0)
 	return loadedTask{Task: only.Task, yaml: only.YAML, source: only.Source}, nil
-}
-
-func (a *app) taskOptions(overrides task.Overrides) task.Options {
-	return task.Options{Overrides: overrides, Locate: a.locate, Providers: a.session.Local.Providers(), RefuseUnsupported: true}
 }
 
 // withoutSizing drops the flags that shape a cluster, which exec cannot change.
@@ -148,32 +144,11 @@ func (a *app) parseTaskFile(name string, options task.Options) (*task.File, erro
 	case errors.Is(err, fs.ErrNotExist) && strings.Contains(name, "://"):
 		return nil, fmt.Errorf("%s is a URL; download the task file and pass its path", task.MaskURL(name))
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("the task file %s does not exist%s", name, relativeHint(name))
+		return nil, fmt.Errorf("the task file %s does not exist%s", name, session.RelativeHint(name))
 	case err != nil:
 		return nil, fmt.Errorf("reading the task file: %w", err)
 	}
 	return task.Parse(name, data, options)
-}
-
-// locate implements task.Options.Locate for this machine.
-func (a *app) locate(path string) (absolute string, isFolder bool, err error) {
-	path = a.vars.ExpandHome(path)
-	info, err := os.Stat(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", false, errors.New("does not exist" + relativeHint(path))
-	} else if err != nil {
-		return "", false, fmt.Errorf("cannot be read: %w", errors.Unwrap(err))
-	}
-	absolute, err = filepath.Abs(path)
-	return absolute, info.IsDir(), err
-}
-
-func relativeHint(path string) string {
-	folder, err := os.Getwd()
-	if err != nil || filepath.IsAbs(path) {
-		return ""
-	}
-	return "; relative paths start from the current folder, " + folder
 }
 
 // asUsageError makes faults a usage error if the command line has any of them.
@@ -187,9 +162,6 @@ func asUsageError(err error) error {
 
 // loadConfig merges the config files, the given layers and --config, in that order.
 func (a *app) loadConfig(layers ...config.Layer) (*config.Config, error) {
-	settings, err := config.Load(config.Sources{
-		Providers: a.session.Local.Providers(), Vars: a.vars, ReadFile: yamlfile.ReadFile, Layers: layers, Flags: a.configFlags,
-		Controller: task.ControllerRules(), Workspace: a.workspace,
-	})
+	settings, err := a.session.LoadConfig(config.Sources{Layers: layers, Flags: a.configFlags, Workspace: a.workspace})
 	return settings, asUsageError(err)
 }

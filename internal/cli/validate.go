@@ -32,7 +32,7 @@ func (a *app) validateCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		options := a.taskOptions(overrides)
+		options := a.session.TaskOptions(overrides)
 		options.Inspect = true
 		file, err := a.parseTaskFile(args[0], options)
 		if err != nil {

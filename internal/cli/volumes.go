@@ -78,14 +78,9 @@ func (a *app) volumesListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		volumes, err := a.api.Volumes(cmd.Context(), call, api.VolumesRequest{}, a.notes())
+		volumes, err := a.session.Volumes(cmd.Context(), call)
 		if err != nil {
 			return err
-		}
-		users, err := a.volumeUsersOnControllers(cmd.Context(), call)
-		addVolumeUsers(volumes, users)
-		if err != nil {
-			a.notes().Warnf("More volumes may be in use: %v", err)
 		}
 		return printList(a, wantsJSON(), volumes, volumeTable(volumes, *verbose), "No existing volumes.")
 	}
@@ -143,7 +138,7 @@ func (a *app) volumesDeleteCommand() *cobra.Command {
 		if err != nil || len(names) == 0 {
 			return err
 		}
-		if err = a.checkUnusedOnControllers(cmd.Context(), call, names, *purge); err == nil {
+		if err = a.session.CheckUnusedOnControllers(cmd.Context(), call, names, *purge); err == nil {
 			_, err = a.api.DeleteVolumes(cmd.Context(), call, api.DeleteVolumesRequest{Names: names, Purge: *purge}, a.progress())
 		}
 		return err

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/bucket"
 	"github.com/aloft-run/aloft/internal/credentials"
@@ -82,7 +83,7 @@ func (m *Manager) findBuckets(ctx context.Context, t *task.Task) (found []taskBu
 			b.Access, err = finder.Find(ctx, b.Bucket)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("file_mounts: %s: %w", mount.Destination, err)
+			return nil, errcode.WithKind(errcode.StorageFailed, fmt.Errorf("file_mounts: %s: %w", mount.Destination, err))
 		}
 		found = append(found, b)
 	}

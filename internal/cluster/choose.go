@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/plan"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/task"
@@ -136,6 +137,11 @@ func (e *NoPlaceError) Error() string {
 		lines = append(lines, "  "+strings.ReplaceAll(reason, "\n", "\n    "))
 	}
 	return strings.Join(lines, "\n")
+}
+
+// ErrorDetail implements errcode.Detailer.
+func (e *NoPlaceError) ErrorDetail() errcode.Detail {
+	return errcode.Detail{Kind: errcode.ResourcesUnavailable, Reasons: e.Reasons}
 }
 
 // NoPlaceErrorFor is the error for a plan with no choices.

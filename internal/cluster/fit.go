@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -42,7 +43,7 @@ func (m *Manager) reusable(c *store.Cluster, t *task.Task) (task.Resources, erro
 		err = m.checkConfig(p.Traits())
 	}
 	if err != nil {
-		return resources, fmt.Errorf("%s: %w", p.Traits().Title, err)
+		return resources, errcode.WithKind(errcode.NotSupported, fmt.Errorf("%s: %w", p.Traits().Title, err))
 	}
 	return resources, nil
 }
@@ -93,9 +94,9 @@ func fitting(c *store.Cluster, t *task.Task, mode fitMode) (task.Resources, erro
 			reasons = append(reasons, reason)
 		}
 	}
-	return task.Resources{}, fmt.Errorf(
+	return task.Resources{}, errcode.WithKind(errcode.ResourcesMismatch, fmt.Errorf(
 		"the task does not fit %s: %s. A cluster never resizes: launch under another name, or run `aloft down %[1]s` first",
-		c.Name, strings.Join(slices.Compact(reasons), "; "))
+		c.Name, strings.Join(slices.Compact(reasons), "; ")))
 }
 
 func mismatch(c *store.Cluster, want task.Resources, mode fitMode) string {

@@ -62,6 +62,11 @@ func (e *NotFoundError) Error() string {
 // ErrorCode implements errcode.Coder.
 func (*NotFoundError) ErrorCode() errcode.Code { return errcode.NotFound }
 
+// ErrorDetail implements errcode.Detailer.
+func (*NotFoundError) ErrorDetail() errcode.Detail {
+	return errcode.Detail{Kind: errcode.NoSuchCluster}
+}
+
 func isNotFound(err error) bool {
 	_, ok := errors.AsType[*NotFoundError](err)
 	return ok
@@ -95,7 +100,7 @@ func (m *Manager) record(ctx context.Context, name string) (*store.Cluster, erro
 func (m *Manager) Provider(name string) (provider.Provider, error) {
 	i := slices.IndexFunc(m.Providers, func(p provider.Provider) bool { return p.Traits().Name == name })
 	if i < 0 {
-		return nil, fmt.Errorf("this version of aloft does not support %s", name)
+		return nil, errcode.WithKind(errcode.NotSupported, fmt.Errorf("this version of aloft does not support %s", name))
 	}
 	return m.Providers[i], nil
 }

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/wire"
 )
@@ -26,6 +27,10 @@ var (
 
 // CheckName refuses what cannot name a cluster.
 func CheckName(name string) error {
+	return errcode.WithKind(errcode.InvalidClusterName, checkName(name))
+}
+
+func checkName(name string) error {
 	switch {
 	case !validName.MatchString(name) || len(name) > maxName:
 		return fmt.Errorf("%q cannot name a cluster: start with a letter, end with a letter or digit, use only those and - _ . "+

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
@@ -238,6 +239,10 @@ func (m *Manager) wasTakenDown(ctx context.Context, c *store.Cluster) bool {
 func takenDown(c *store.Cluster) error { return fmt.Errorf("%s has been taken down", c.Name) }
 
 func notUp(c *store.Cluster) error {
+	return errcode.WithDetail(errcode.Detail{Kind: errcode.ClusterNotUp, ClusterStatus: string(c.Status)}, whyNotUp(c))
+}
+
+func whyNotUp(c *store.Cluster) error {
 	switch a := c.Request.Autostop; {
 	case c.Status == store.Stopped:
 		return fmt.Errorf("%s is stopped; `aloft start %[1]s` starts it", c.Name)

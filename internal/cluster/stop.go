@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -16,19 +17,25 @@ import (
 
 func canStop(p provider.Provider, offer provider.Offer) error {
 	if stopper, ok := p.(provider.Stopper); ok {
-		return stopper.CanStop(offer)
+		return errcode.WithKind(errcode.NotSupported, stopper.CanStop(offer))
 	}
 	return provider.ErrCannotStop
+}
+
+// CheckStop says why the machines of an offer could not be turned off with their disks kept.
+func (m *Manager) CheckStop(offer provider.Offer) error {
+	p, err := m.Provider(offer.Provider)
+	if err != nil {
+		return err
+	}
+	return canStop(p, offer)
 }
 
 // CanStop reports whether a cluster could be turned off and keep its disks.
 func (m *Manager) CanStop(c *store.Cluster) bool { return c.EverUp && m.SupportsStop(c) }
 
 // SupportsStop is CanStop for a cluster that may have yet to come up.
-func (m *Manager) SupportsStop(c *store.Cluster) bool {
-	p, err := m.Provider(c.Offer.Provider)
-	return err == nil && canStop(p, c.Offer) == nil
-}
+func (m *Manager) SupportsStop(c *store.Cluster) bool { return m.CheckStop(c.Offer) == nil }
 
 // checkAutostop refuses a setting that would have to stop nodes that cannot be stopped.
 func (m *Manager) checkAutostop(c *store.Cluster, autostop *task.Autostop) error {

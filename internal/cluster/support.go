@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/credentials/bundle"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -27,6 +28,10 @@ func honouredSettings() []task.Setting {
 
 // checkSupport refuses, by name, what no provider can honour.
 func (m *Manager) checkSupport(t *task.Task) error {
+	return errcode.WithKind(errcode.NotSupported, unsupported(t))
+}
+
+func unsupported(t *task.Task) error {
 	for _, name := range t.Credentials {
 		if t.Secrets[bundle.Variable(name)] == "" {
 			return fmt.Errorf("cannot honour `credentials: [%s]`, which only aloft's command line collects; pass the keys under secrets", name)

@@ -36,7 +36,10 @@ type Cluster struct {
 }
 
 // Name is the controller's cluster name.
-func (c *Cluster) Name() string { return cluster.ControllerName(string(c.Kind), c.Manager.Caller.ID) }
+func (c *Cluster) Name() string { return c.Kind.ClusterName(c.Manager.Caller.ID) }
+
+// ClusterName is the name of a user's controller of this kind.
+func (k Kind) ClusterName(ownerID string) string { return cluster.ControllerName(string(k), ownerID) }
 
 // Placement is where the config wants it.
 func (c *Cluster) Placement() config.Placement { return c.Manager.Config.Placement(string(c.Kind)) }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
@@ -78,7 +79,7 @@ func (r Request) CheckSupported(honoured ...task.Setting) error {
 var ErrNameTaken = errors.New("another launch has taken the name")
 
 // ErrCannotStop is the answer of a provider that is no Stopper.
-var ErrCannotStop = errors.New("these nodes can be removed but not stopped")
+var ErrCannotStop = errcode.WithKind(errcode.NotSupported, errors.New("these nodes can be removed but not stopped"))
 
 // RefuseAutostop turns why nodes cannot be stopped into a refusal of autostop.
 func RefuseAutostop(why error) error {

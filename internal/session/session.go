@@ -15,7 +15,7 @@ import (
 	"github.com/aloft-run/aloft/internal/server/client"
 )
 
-// Session is one user's way to aloft's operations, for the length of a command or a program.
+// Session is one user's way to aloft's operations, for the length of a command or of one call of the SDK.
 type Session struct {
 	// Local runs operations in this process.
 	Local *api.Service
@@ -24,6 +24,8 @@ type Session struct {
 	Program string
 	// Notes returns a sink for what the user should know of their servers.
 	Notes func() event.Sink
+	// Pool, if set, has the connections that the sessions of one process share.
+	Pool *client.Pool
 
 	// API is set by Connect. It runs operations on Remote, or in this process if Remote is nil.
 	API *api.Client
@@ -64,7 +66,7 @@ func (s *Session) Connect(settings *config.Config) error {
 
 // Dial returns a client of a server, which Close closes.
 func (s *Session) Dial(login client.Login) (*client.Client, error) {
-	c, err := client.New(login)
+	c, err := s.Pool.New(login)
 	if err == nil {
 		s.clients = append(s.clients, c)
 	}

@@ -39,6 +39,8 @@ type draft struct {
 	noMemoryAt *yamlfile.Node
 	idle       idlePolicy
 	recovery   *JobRecovery
+	// written has the entries that made the draft, outermost first.
+	written []*yamlfile.Node
 }
 
 // resources fills in a task's candidates and what they must agree on.
@@ -85,6 +87,9 @@ func (p *parser) resources(n *yamlfile.Node, t *Task) {
 			if !seen[string(key)] {
 				seen[string(key)] = true
 				t.Resources = append(t.Resources, r)
+				if p.onCandidate != nil {
+					p.onCandidate(d, r)
+				}
 			}
 		}
 	}
@@ -103,7 +108,7 @@ func (d draft) checkAlternatives(ordered, inherited bool) {
 
 // with returns the draft with a map's fields in place of its own.
 func (d draft) with(n *yamlfile.Node, otherKeys ...string) draft {
-	d.at = n
+	d.at, d.written = n, slices.Clip(d.written)
 	known := append(resourceKeys(), otherKeys...)
 	// A null takes back what was inherited. Those go first, so as not to undo infra or gpus.
 	for _, nulls := range []bool{true, false} {
@@ -113,6 +118,7 @@ func (d draft) with(n *yamlfile.Node, otherKeys ...string) draft {
 			} else if entry.Is(yamlfile.Null) == nulls {
 				d.setPlace(entry)
 				d.set(entry)
+				d.written = append(d.written, entry)
 			}
 		}
 	}

@@ -104,6 +104,8 @@ type parser struct {
 	expanded, candidates int
 	// substituted has the variables that the file names outside its scripts.
 	substituted map[string]bool
+	// onCandidate, if set, is told of each candidate that a task gets.
+	onCandidate func(draft, Resources)
 }
 
 func newParser(options Options) *parser {

@@ -50,7 +50,8 @@ var layers = map[string][]string{
 	"snapshot":  {"store", "filesync"},
 	"server":    {"api", "auth", "config", "filesync", "jobs", "serve", "snapshot", "store", "upload", "wire"},
 	"session":   {"admission", "api", "auth", "config", "controller", "server", "task", "upload"},
-	"cli":       {"api", "auth", "config", "controller", "server", "session", "sshentry", "task", "upload"},
+	"gateway":   {"api", "auth", "config", "controller", "provider", "server", "session", "task", "upload"},
+	"cli":       {"api", "auth", "config", "controller", "gateway", "server", "session", "sshentry", "task", "upload"},
 }
 
 func layerOf(pkg string) string {

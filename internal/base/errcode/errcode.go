@@ -28,13 +28,14 @@ const (
 type Error struct {
 	Code    Code   `json:"code"`
 	Message string `json:"message"`
+	Detail
 }
 
 func (e *Error) Error() string { return e.Message }
 
 // Errorf makes an *Error.
 func Errorf(code Code, format string, args ...any) error {
-	return &Error{code, fmt.Sprintf(format, args...)}
+	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
 // Is reports whether err is of that class.
@@ -48,11 +49,11 @@ type Coder interface {
 
 // Of classifies any error but nil. One that has no code has Failed.
 func Of(err error) *Error {
+	classified := &Error{Code: Failed, Message: err.Error(), Detail: detailOf(err)}
 	if coded, ok := errors.AsType[*Error](err); ok {
-		return &Error{coded.Code, err.Error()}
+		classified.Code = coded.Code
+	} else if coder, ok := errors.AsType[Coder](err); ok {
+		classified.Code = coder.ErrorCode()
 	}
-	if coder, ok := errors.AsType[Coder](err); ok {
-		return &Error{coder.ErrorCode(), err.Error()}
-	}
-	return &Error{Failed, err.Error()}
+	return classified
 }

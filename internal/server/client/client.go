@@ -19,6 +19,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/base/calllog"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/server/protocol"
 )
 
@@ -37,6 +38,8 @@ type Client struct {
 
 	mu    sync.Mutex
 	nodes map[string]api.Node
+	// pooled means that the connections are a Pool's, and outlive the client.
+	pooled bool
 }
 
 // New returns a client. It makes no connection yet.
@@ -92,7 +95,9 @@ func (c *Client) Close() {
 	for _, node := range c.nodes {
 		node.Drop()
 	}
-	c.http.CloseIdleConnections()
+	if !c.pooled {
+		c.http.CloseIdleConnections()
+	}
 }
 
 // lostError is a failure of the connection, or of a proxy, rather than of the operation.
@@ -103,6 +108,11 @@ type lostError struct {
 }
 
 func (e *lostError) Unwrap() error { return e.error }
+
+// ErrorDetail implements errcode.Detailer.
+func (*lostError) ErrorDetail() errcode.Detail {
+	return errcode.Detail{Kind: errcode.ServerUnreachable}
+}
 
 func (c *Client) header() http.Header {
 	return http.Header{"Authorization": {"Bearer " + c.login.Token}, "User-Agent": {"aloft"}}
@@ -128,8 +138,8 @@ func (c *Client) unreachable(ctx context.Context, err error) error {
 		err = failed.Err
 	}
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return fmt.Errorf("the API server at %s is not trusted: %w; if its CA is your own, pass that to `aloft api login --ca-cert`",
-			c.login.Endpoint, err)
+		return errcode.WithKind(errcode.ServerUnreachable, fmt.Errorf(
+			"the API server at %s is not trusted: %w; if its CA is your own, pass that to `aloft api login --ca-cert`", c.login.Endpoint, err))
 	}
 	if c.login.tunnelled {
 		return &lostError{error: fmt.Errorf("the controller could not be reached: %w; `aloft status -r` says how it is", err)}

@@ -1,4 +1,4 @@
-package cli
+package session
 
 import (
 	"context"
@@ -8,12 +8,26 @@ import (
 	"github.com/aloft-run/aloft/internal/controller"
 )
 
+// Volumes lists the volumes, with those who use each here and on the user's controllers.
+func (s *Session) Volumes(ctx context.Context, call api.Call) ([]api.Volume, error) {
+	volumes, err := s.API.Volumes(ctx, call, api.VolumesRequest{}, s.Notes())
+	if err != nil {
+		return nil, err
+	}
+	users, err := s.volumeUsersOnControllers(ctx, call)
+	addVolumeUsers(volumes, users)
+	if err != nil {
+		s.Notes().Warnf("More volumes may be in use: %v", err)
+	}
+	return volumes, nil
+}
+
 // volumeUsersOnControllers maps the name of each volume to the work on placed controllers that will mount it.
 // This machine has no record of that work. A controller that is stopped has none.
-func (a *app) volumeUsersOnControllers(ctx context.Context, call api.Call) (map[string][]string, error) {
+func (s *Session) volumeUsersOnControllers(ctx context.Context, call api.Call) (map[string][]string, error) {
 	users := map[string][]string{}
 	for _, kind := range []controller.Kind{controller.Jobs, controller.Serve} {
-		placed, err := a.session.Controller(ctx, call, kind, controller.IfRunning)
+		placed, err := s.Controller(ctx, call, kind, controller.IfRunning)
 		var volumes []api.Volume
 		if placed != nil {
 			volumes, err = placed.Volumes(ctx, call, api.VolumesRequest{}, nil)
@@ -38,9 +52,9 @@ func addVolumeUsers(volumes []api.Volume, users map[string][]string) {
 	}
 }
 
-// checkUnusedOnControllers refuses volumes that a placed controller needs. Purge goes on if a controller cannot be asked.
-func (a *app) checkUnusedOnControllers(ctx context.Context, call api.Call, volumes []string, purge bool) error {
-	users, err := a.volumeUsersOnControllers(ctx, call)
+// CheckUnusedOnControllers refuses volumes that a placed controller needs. Purge goes on if a controller cannot be asked.
+func (s *Session) CheckUnusedOnControllers(ctx context.Context, call api.Call, volumes []string, purge bool) error {
+	users, err := s.volumeUsersOnControllers(ctx, call)
 	for _, name := range volumes {
 		if len(users[name]) > 0 {
 			return api.InUseError("the volume "+name, users[name])

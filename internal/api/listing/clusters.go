@@ -1,4 +1,4 @@
-package cli
+package listing
 
 import (
 	"cmp"
@@ -9,8 +9,8 @@ import (
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-// clusterJSON is one element of `status -o json`. The keys are SkyPilot's.
-type clusterJSON struct {
+// Cluster is one element of `status -o json`. The keys are SkyPilot's.
+type Cluster struct {
 	Name                string            `json:"name"`
 	LaunchedAt          int64             `json:"launched_at"`
 	LastUse             string            `json:"last_use"`
@@ -50,21 +50,22 @@ type clusterJSON struct {
 	TotalCost  float64 `json:"total_cost"`
 }
 
-func statusJSON(clusters []api.Cluster) []clusterJSON {
-	all := make([]clusterJSON, len(clusters))
+// Clusters has an element for each cluster.
+func Clusters(clusters []api.Cluster) []Cluster {
+	all := make([]Cluster, len(clusters))
 	for i := range clusters {
 		c := &clusters[i]
 		var hosts []string
 		for _, node := range c.Nodes {
 			hosts = append(hosts, cmp.Or(node.Host, node.ID))
 		}
-		all[i] = clusterJSON{
+		all[i] = Cluster{
 			Name: c.Name, LaunchedAt: c.Launched.Unix(), LastUse: c.LastUse, Status: c.Status, Autostop: -1,
 			ClusterHash: c.ID, ClusterEverUp: c.EverUp, StatusUpdatedAt: c.Updated.Unix(), UserHash: c.Owner.ID, UserName: c.Owner.Name,
 			ConfigHash: orNull(c.ConfigHash), Workspace: c.Workspace, IsManaged: c.ManagedBy != "",
 			LastCreationYAML: orNull(c.CreationYAML), LastCreationCommand: orNull(c.CreationCommand),
-			LastEvent: orNull(lastEvent(c)), LaunchStatusReason: orNull(c.Reason),
-			Resources: describeResources(c, false), ResourcesFull: describeResources(c, true), Nodes: c.NumNodes,
+			LastEvent: orNull(LastEvent(c)), LaunchStatusReason: orNull(c.Reason),
+			Resources: DescribeResources(c, false), ResourcesFull: DescribeResources(c, true), Nodes: c.NumNodes,
 			Cloud: c.Cloud, Region: orNull(c.Offer.Region), CPUs: task.FormatNumber(c.Offer.CPUs), Memory: task.FormatNumber(c.Offer.MemoryGB),
 			HourlyCost: c.HourlyCost(), TotalCost: c.Cost,
 			Labels: c.Resources.Labels, ClusterNameOnCloud: c.CloudName, NodeNames: orNull(strings.Join(hosts, ",")),

@@ -1,4 +1,4 @@
-package cli
+package session
 
 import (
 	"context"
@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-// lookUpCommit starts asking git which commit a workdir is at. The returned
+// LookUpCommit starts asking git which commit a workdir is at. The returned
 // function gives the answer, which is empty outside a repository.
-func lookUpCommit(ctx context.Context, workdir string) func() string {
+func LookUpCommit(ctx context.Context, workdir string) func() string {
 	if workdir == "" {
 		return func() string { return "" }
 	}

@@ -1,4 +1,4 @@
-package cli
+package listing
 
 import (
 	"cmp"
@@ -7,8 +7,8 @@ import (
 	"github.com/aloft-run/aloft/internal/api"
 )
 
-// managedTaskJSON is one element of `jobs queue -o json`. The keys are SkyPilot's.
-type managedTaskJSON struct {
+// ManagedTask is one element of `jobs queue -o json`. The keys are SkyPilot's.
+type ManagedTask struct {
 	JobID            int      `json:"job_id"`
 	TaskID           int      `json:"task_id"`
 	Workspace        string   `json:"workspace"`
@@ -43,8 +43,8 @@ type managedTaskJSON struct {
 	Priority int     `json:"priority"`
 	UserYAML *string `json:"user_yaml"`
 	// The rest are aloft's own. Costs are in USD.
-	Cost     float64       `json:"cost"`
-	Attempts []attemptJSON `json:"attempts"`
+	Cost     float64   `json:"cost"`
+	Attempts []Attempt `json:"attempts"`
 	// Position is its place among the waiting jobs, and Reason what it waits for.
 	Position *int    `json:"queue_position"`
 	Reason   *string `json:"queue_reason"`
@@ -52,21 +52,23 @@ type managedTaskJSON struct {
 	Values       map[string]string `json:"values"`
 	MaxParallel  *int              `json:"max_parallel"`
 	After        *string           `json:"after"`
-	Schedule     *scheduleJSON     `json:"schedule"`
+	Schedule     *Schedule         `json:"schedule"`
 	ScheduledBy  *int              `json:"scheduled_by"`
 	ScheduledFor *float64          `json:"scheduled_for"`
 	RetryOf      *int              `json:"retry_of"`
 	RetriedBy    *int              `json:"retried_by"`
 }
 
-type scheduleJSON struct {
+// Schedule is when a managed job repeats.
+type Schedule struct {
 	Cron     string `json:"cron"`
 	TimeZone string `json:"timezone"`
 	// NextAt is null once the schedule has ended.
 	NextAt *float64 `json:"next_at"`
 }
 
-type attemptJSON struct {
+// Attempt is one try at a task.
+type Attempt struct {
 	Number  int      `json:"number"`
 	StartAt *float64 `json:"start_at"`
 	EndAt   *float64 `json:"end_at"`
@@ -75,8 +77,9 @@ type attemptJSON struct {
 	Cost    float64  `json:"cost"`
 }
 
-func managedJobsJSON(jobs []api.ManagedJob) []managedTaskJSON {
-	all := []managedTaskJSON{}
+// ManagedTasks has an element for each task of each job.
+func ManagedTasks(jobs []api.ManagedJob) []ManagedTask {
+	all := []ManagedTask{}
 	seconds := func(t time.Time) *float64 {
 		if t.IsZero() {
 			return nil
@@ -87,16 +90,16 @@ func managedJobsJSON(jobs []api.ManagedJob) []managedTaskJSON {
 		job := &jobs[i]
 		for index := range job.Tasks {
 			t := &job.Tasks[index]
-			last := lastPlaced(t)
+			last := LastPlaced(t)
 			where := last.Placement
-			row := managedTaskJSON{
+			row := ManagedTask{
 				JobID: job.ID, TaskID: index, Workspace: job.Workspace, JobName: job.Name, TaskName: t.Name, Resources: t.Requested,
 				SubmittedAt: seconds(job.Submitted), StartAt: seconds(t.Started), EndAt: seconds(t.Ended), JobDuration: t.Duration.Seconds(),
 				RecoveryCount: t.Recoveries, Status: string(t.Status), Pool: orNull(job.Pool), Cluster: orNull(where.Cluster),
 				Infra: orNull(where.Infra), Cloud: orNull(where.Place.Provider), Region: orNull(where.Place.Region), Zone: orNull(where.Place.Zone),
-				ClusterResources: orNull(where.Resources), ScheduleState: scheduleState(job), Details: orNull(t.Details),
+				ClusterResources: orNull(where.Resources), ScheduleState: ScheduleState(job), Details: orNull(t.Details),
 				UserName: job.OwnerName, UserHash: job.OwnerID, Priority: job.Priority, UserYAML: orNull(t.YAML),
-				Cost: t.Cost, Attempts: []attemptJSON{},
+				Cost: t.Cost, Attempts: []Attempt{},
 			}
 			row.Metadata.GitCommit = job.GitCommit
 			if !t.Status.Ended() && t.Status != api.ManagedRunning {
@@ -109,7 +112,7 @@ func managedJobsJSON(jobs []api.ManagedJob) []managedTaskJSON {
 				row.Values[v.Name] = v.Value
 			}
 			if s := job.Schedule; s != nil {
-				row.Schedule = &scheduleJSON{Cron: s.Cron, TimeZone: s.TimeZone}
+				row.Schedule = &Schedule{Cron: s.Cron, TimeZone: s.TimeZone}
 				if !job.Status.Ended() {
 					row.Schedule.NextAt = seconds(s.Next)
 				}
@@ -124,7 +127,7 @@ func managedJobsJSON(jobs []api.ManagedJob) []managedTaskJSON {
 				row.FailureReason = row.Details
 			}
 			for n, a := range t.Attempts {
-				entry := attemptJSON{Number: a.Number, StartAt: seconds(a.Started), EndAt: seconds(a.Ended), Cause: orNull(a.Cause)}
+				entry := Attempt{Number: a.Number, StartAt: seconds(a.Started), EndAt: seconds(a.Ended), Cause: orNull(a.Cause)}
 				entry.Cost = job.AttemptCosts[index][n]
 				if a.Placement != nil {
 					entry.Infra = &a.Placement.Infra

@@ -1,4 +1,4 @@
-package cli
+package session
 
 import (
 	"context"
@@ -10,8 +10,8 @@ import (
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-// addCredentials turns the credentials that a file's tasks name into secrets. Only the client does this, so a task gets only its user's.
-func (a *app) addCredentials(ctx context.Context, file *task.File) error {
+// AddCredentials turns the credentials that a file's tasks name into secrets. Only the client does this, so a task gets only its user's.
+func (s *Session) AddCredentials(ctx context.Context, file *task.File) error {
 	for _, t := range file.Tasks {
 		if len(t.Credentials) > 0 && t.Secrets == nil {
 			t.Secrets = map[string]task.Secret{}
@@ -21,12 +21,12 @@ func (a *app) addCredentials(ctx context.Context, file *task.File) error {
 			given[name] = string(secret)
 		}
 		for _, name := range t.Credentials {
-			found, err := credentials.Sources{Given: given, Own: a.vars}.ForTask(ctx, name, a.notes())
+			found, err := credentials.Sources{Given: given, Own: s.Vars}.ForTask(ctx, name, s.Notes())
 			if err != nil {
 				return fmt.Errorf("collecting the task's credentials for %s: %w", name, err)
 			}
 			t.Secrets[bundle.Variable(name)] = task.Secret(found.Encode())
-			a.notes().Notef("The task asks for your %s credentials, and its scripts will get them.", name)
+			s.Notes().Notef("The task asks for your %s credentials, and its scripts will get them.", name)
 		}
 	}
 	return nil
