@@ -4,6 +4,7 @@ SHA256 := $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 # Only the race detector needs cgo. One setting for the rest lets them share compiled packages.
 export CGO_ENABLED := 0
 
+.PHONY: wheel test-python lint-python
 .PHONY: build build-race agents completions release docs test test-whole-lab test-without-lab test-internal faults fuzz vulncheck lint bench clean
 
 # bin/aloft, with the Linux agents inside.
@@ -29,6 +30,25 @@ completions:
 # Archives for Linux and macOS, in dist. Without --snapshot, GoReleaser publishes the tag that is checked out.
 release:
 	goreleaser release --snapshot --clean
+
+# A wheel for each of PLATFORMS, in dist, and an empty one that stands in for SkyPilot. PLATFORMS=host builds only this machine's.
+# It needs hatchling. The version is that of the tag that is checked out, if there is one.
+PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
+HOST = $(shell go env GOHOSTOS)-$(shell go env GOHOSTARCH)
+WHEEL_VERSION ?= $(shell git describe --tags --exact-match 2>/dev/null || echo 0.0.0+g$$(git rev-parse --short HEAD))
+wheel: $(addprefix wheel-,$(PLATFORMS))
+	cd python/stand-in && hatchling build -t wheel -d $(CURDIR)/dist
+
+wheel-host: build
+	$(call pack,$(HOST),bin/aloft)
+
+wheel-%: agents
+	GOOS=$(word 1,$(subst -, ,$*)) GOARCH=$(word 2,$(subst -, ,$*)) \
+		go build -buildvcs=auto -tags embedagents -ldflags='-s -w' -o bin/$*/aloft ./cmd/aloft
+	$(call pack,$*,bin/$*/aloft)
+
+pack = cd python && ALOFT_WHEEL_PLATFORM=$(1) ALOFT_WHEEL_PROGRAM=$(CURDIR)/$(2) ALOFT_WHEEL_VERSION=$(WHEEL_VERSION) \
+	hatchling build -t wheel -d $(CURDIR)/dist
 
 docs:
 	ALOFT_TEST_UPDATE=1 go test -count 1 -run TestReferenceIsCurrent ./internal/cli ./test/config ./internal/server
@@ -83,6 +103,11 @@ bench: build
 lint:
 	go vet ./...
 	golangci-lint run ./...
+
+lint-python:
+	ruff check
+	ruff format --check
+	cd python && mypy
 
 clean:
 	rm -rf bin dist $(AGENTS)

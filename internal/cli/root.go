@@ -86,7 +86,7 @@ func (a *app) root() *cobra.Command {
 	a.addRootFlags(root)
 	root.AddCommand(absentCommands()...)
 	a.wrapHelp(root)
-	root.AddCommand(a.sshProxyCommand(), a.showGPUsCommand(), a.statusKubernetesCommand())
+	root.AddCommand(a.sshProxyCommand(), a.gatewayCommand(), a.showGPUsCommand(), a.statusKubernetesCommand())
 	for _, group := range []struct {
 		title    string
 		commands []*cobra.Command

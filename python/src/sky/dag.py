@@ -1,0 +1,3 @@
+"""The names that SkyPilot has in sky.dag."""
+
+from aloft.dag import *

@@ -1,0 +1,5 @@
+"""The names that SkyPilot has in sky.data.storage."""
+
+from aloft.enums import StorageMode as StorageMode
+from aloft.enums import StoreType as StoreType
+from aloft.storage import Storage as Storage

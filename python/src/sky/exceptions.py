@@ -1,0 +1,3 @@
+"""The names that SkyPilot has in sky.exceptions."""
+
+from aloft.exceptions import *

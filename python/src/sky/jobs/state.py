@@ -1,0 +1,3 @@
+"""The names that SkyPilot has in sky.jobs.state."""
+
+from aloft.enums import ManagedJobStatus as ManagedJobStatus

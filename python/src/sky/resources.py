@@ -1,0 +1,3 @@
+"""The names that SkyPilot has in sky.resources."""
+
+from aloft.resources import *

@@ -1,0 +1,3 @@
+"""The names that SkyPilot has in sky.schemas.api.responses."""
+
+from aloft.records import *

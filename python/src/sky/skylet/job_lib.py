@@ -1,0 +1,3 @@
+"""The names that SkyPilot has in sky.skylet.job_lib."""
+
+from aloft.enums import JobStatus as JobStatus

@@ -1,0 +1,3 @@
+"""The names that SkyPilot has in sky.task."""
+
+from aloft.task import *

@@ -1,0 +1,3 @@
+"""The names that SkyPilot has in sky.utils.config_utils."""
+
+from aloft.config import Config as Config

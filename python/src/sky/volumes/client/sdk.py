@@ -1,0 +1,3 @@
+"""The names that SkyPilot has in sky.volumes.client.sdk."""
+
+from aloft.volumes import *

@@ -1,0 +1,3 @@
+"""The names that SkyPilot has in sky.volumes.volume."""
+
+from aloft.volumes import Volume as Volume
