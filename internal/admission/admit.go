@@ -71,8 +71,9 @@ func (a *Admitter) Admit(
 			return nil, err
 		}
 	}
-	action.AtClient = a.Accounts.Hosting == nil
-	if call, *req, err = ApplyPolicy(ctx, call, *req, action); err != nil {
+	inProcess := a.Accounts.Hosting == nil
+	action.AtClient, action.NoServerFollows = inProcess, inProcess
+	if call, *req, err = ApplyPolicy(ctx, &a.Interpreters, call, *req, action); err != nil {
 		return nil, err
 	}
 	if err := upload.Check(req.Task, files); err != nil {

@@ -24,6 +24,8 @@ type Admitter struct {
 	Agents    provider.Agents
 	// Connections holds the connections that managers share.
 	Connections cluster.Connections
+	// Interpreters holds the processes of a Python admin policy.
+	Interpreters Interpreters
 }
 
 // Manager returns a cluster manager with a caller's rights, config and credentials.

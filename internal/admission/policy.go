@@ -21,15 +21,32 @@ type Action struct {
 	// Name is SkyPilot's for the request.
 	Name             string
 	DryRun, AtClient bool
+	// NoServerFollows means that the client is the last to ask its policy.
+	NoServerFollows bool
 }
+
+// Interpreters runs the policies that are Python classes.
+type Interpreters = adminpolicy.Interpreters
 
 // ApplyPolicy has the admin policy, if there is one, rewrite or reject a task and its config.
 // The task is then the one that the policy returned, so it does not matter whether Source was true to it.
-func ApplyPolicy(ctx context.Context, call auth.Call, req Request, action Action) (auth.Call, Request, error) {
-	address := call.Config.Server.AdminPolicy
-	if address == "" {
+func ApplyPolicy(ctx context.Context, python *Interpreters, call auth.Call, req Request, action Action) (auth.Call, Request, error) {
+	rules := call.Config.Server
+	if rules.AdminPolicy == "" {
 		return call, req, nil
 	}
+	call, req, err := askPolicy(ctx, python, rules.AdminPolicy, call, req, action)
+	if err == nil && action.NoServerFollows && rules.HasPythonPolicy() {
+		// SkyPilot always has a server, so many classes act only on its side.
+		action.AtClient = false
+		return askPolicy(ctx, python, rules.AdminPolicy, call, req, action)
+	}
+	return call, req, err
+}
+
+func askPolicy(
+	ctx context.Context, python *Interpreters, policy string, call auth.Call, req Request, action Action,
+) (auth.Call, Request, error) {
 	var report yamlfile.Report
 	documents := report.Parse("the task", []byte(cmp.Or(string(req.Source), req.YAML)))
 	if len(documents) != 1 || report.Err() != nil {
@@ -51,7 +68,7 @@ func ApplyPolicy(ctx context.Context, call auth.Call, req Request, action Action
 	if a := req.Task.Autostop; a != nil && !a.Off {
 		question.IdleMinutes, question.Down = &a.IdleMinutes, a.Down
 	}
-	answer, err := adminpolicy.Ask(ctx, address, question)
+	answer, err := adminpolicy.Ask(ctx, python, policy, call.Vars, question)
 	if _, rejected := errors.AsType[*adminpolicy.RejectedError](err); rejected {
 		return call, req, errcode.WithKind(errcode.RejectedByPolicy, errcode.Errorf(errcode.Forbidden, "%v", err))
 	} else if err != nil {

@@ -81,6 +81,7 @@ func (s *Service) Store(ctx context.Context) (*store.Store, error) { return s.st
 // Close ends the service's connections and closes its state.
 func (s *Service) Close() error {
 	s.Admitter.Connections.Close()
+	s.Admitter.Interpreters.Close()
 	return s.state.Close()
 }
 

@@ -6,16 +6,25 @@ import (
 	"github.com/aloft-run/aloft/internal/admission"
 )
 
-// ApplyClientPolicy runs the caller's own admin policy on a request that is bound for a team's server.
-func ApplyClientPolicy(ctx context.Context, op *Operation, in Invocation) (_ Invocation, err error) {
+// ClientPolicy runs the caller's own admin policy on requests that are bound for a server.
+type ClientPolicy struct {
+	// NoServerFollows means that the server is a controller, which has no policy.
+	NoServerFollows bool
+
+	python admission.Interpreters
+}
+
+// Close ends the policy's processes.
+func (p *ClientPolicy) Close() { p.python.Close() }
+
+// Apply returns an invocation as the policy leaves it.
+func (p *ClientPolicy) Apply(ctx context.Context, op *Operation, in Invocation) (_ Invocation, err error) {
 	switch req := in.Request.(type) {
 	case *LaunchRequest:
-		in.Call, *req, err = applyClientPolicy(ctx, in.Call, *req, admission.Action{Name: "launch", DryRun: op.Effect == Reads, AtClient: true})
+		in.Call, *req, err = p.apply(ctx, in.Call, *req, admission.Action{Name: "launch", DryRun: op.Effect == Reads})
 	case *ServiceRequest:
 		asked := req.Launch.Task.Service
-		in.Call, req.Launch, err = applyClientPolicy(ctx, in.Call, req.Launch, admission.Action{
-			Name: req.action(), DryRun: op.Effect == Reads, AtClient: true,
-		})
+		in.Call, req.Launch, err = p.apply(ctx, in.Call, req.Launch, admission.Action{Name: req.action(), DryRun: op.Effect == Reads})
 		restoreService(req.Launch.Task.Service, asked)
 	case *JobSubmission:
 		entries := req.entries()
@@ -23,20 +32,21 @@ func ApplyClientPolicy(ctx context.Context, op *Operation, in Invocation) (_ Inv
 			entry := entries[i]
 			var call Call
 			var changed LaunchRequest
-			call, changed, err = applyClientPolicy(ctx, in.Call, entry.launchRequest(), admission.Action{Name: "jobs.launch", AtClient: true})
+			call, changed, err = p.apply(ctx, in.Call, entry.launchRequest(), admission.Action{Name: "jobs.launch"})
 			*entry = (JobTaskRequest{changed.Task, changed.Source, changed.YAML})
 			if i == len(entries)-1 {
 				in.Call = call
 			}
 		}
 	case *ExecRequest:
-		in.Call, req.LaunchRequest, err = applyClientPolicy(ctx, in.Call, req.LaunchRequest, admission.Action{Name: "exec", AtClient: true})
+		in.Call, req.LaunchRequest, err = p.apply(ctx, in.Call, req.LaunchRequest, admission.Action{Name: "exec"})
 	}
 	return in, err
 }
 
-func applyClientPolicy(ctx context.Context, call Call, req LaunchRequest, action admission.Action) (Call, LaunchRequest, error) {
-	call, changed, err := admission.ApplyPolicy(ctx, call, req.forAdmission(), action)
+func (p *ClientPolicy) apply(ctx context.Context, call Call, req LaunchRequest, action admission.Action) (Call, LaunchRequest, error) {
+	action.AtClient, action.NoServerFollows = true, p.NoServerFollows
+	call, changed, err := admission.ApplyPolicy(ctx, &p.python, call, req.forAdmission(), action)
 	req.update(changed)
 	return call, req, err
 }

@@ -18,6 +18,8 @@ import (
 // maxKeyParts bounds the dotted key of one --config.
 const maxKeyParts = 32
 
+const projectFile = ".sky.yaml"
+
 // Sources is where configuration comes from.
 type Sources struct {
 	Providers Providers
@@ -40,7 +42,11 @@ func Load(s Sources) (*Config, error) {
 		data, err := s.ReadFile(file.path)
 		switch absent := errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR); {
 		case err == nil:
-			stack.files = append(stack.files, l.parseFile(file.path, data))
+			parsed := l.parseFile(file.path, data)
+			if file.path == projectFile && file.variable == "" {
+				refusePythonPolicy(parsed)
+			}
+			stack.files = append(stack.files, parsed)
 		case file.variable != "":
 			return nil, fmt.Errorf("reading the config file that %s names: %w", file.variable, err)
 		case !absent:
@@ -123,7 +129,7 @@ func (s Sources) files() []configFile {
 	return []configFile{
 		named("SKYPILOT_GLOBAL_CONFIG", filepath.Join(s.Vars.Home(), ".sky", "config.yaml")),
 		{path: filepath.Join(s.Vars.StateDir(), "config.yaml")},
-		named("SKYPILOT_PROJECT_CONFIG", ".sky.yaml"),
+		named("SKYPILOT_PROJECT_CONFIG", projectFile),
 	}
 }
 

@@ -13,7 +13,7 @@ func fileSchema(providers Providers, controller Controller) Section {
 	schema := Section{
 		"allowed_clouds":   ListOf(Setting(providers.checkCloudOrStore)),
 		"active_workspace": Text,
-		"admin_policy":     Text,
+		"admin_policy":     Matching(adminPolicyPattern, "an http(s):// URL, or a Python class as package.Class"),
 		"db":               Matching(`^postgres(ql)?(\+\w+)?://`, "a postgresql:// URL"),
 		"plugins":          FreeForm,
 		"provision":        Section{"ssh_timeout": Integer(1), "install_conda": Bool},

@@ -46,12 +46,8 @@ func checkConfig(settings *config.Config) error {
 			return fmt.Errorf("this version of aloft cannot honour the config key %s; remove it", key)
 		}
 	}
-	switch rules := settings.Server; {
-	case rules.OIDC.Issuer != "" && rules.PublicURL == "":
+	if rules := settings.Server; rules.OIDC.Issuer != "" && rules.PublicURL == "" {
 		return errors.New("api_server.oidc needs api_server.public_url, to which the identity provider sends people back")
-	case rules.AdminPolicy != "" && !strings.Contains(rules.AdminPolicy, "://"):
-		return errors.New(
-			"aloft cannot honour an admin_policy that is a Python class; serve the policy over HTTP, and set admin_policy to its URL")
 	}
 	return api.CheckRoles(settings.Server.Roles)
 }

@@ -1,4 +1,4 @@
-// Package adminpolicy asks a policy server, in SkyPilot's protocol, to rewrite or reject a request.
+// Package adminpolicy asks a policy server or a Python class, in SkyPilot's protocol, to rewrite or reject a request.
 package adminpolicy
 
 import (
@@ -12,6 +12,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/aloft-run/aloft/internal/base/environ"
 )
 
 const (
@@ -58,12 +60,8 @@ type options struct {
 	DryRun      bool    `json:"dryrun"`
 }
 
-// Ask puts a question to the policy at a URL.
-func Ask(ctx context.Context, address string, q Question) (Answer, error) {
-	if !strings.HasPrefix(address, "http://") && !strings.HasPrefix(address, "https://") {
-		return Answer{}, errors.New(
-			"aloft cannot honour an admin_policy that is a Python class; serve the policy over HTTP, and set admin_policy to its URL")
-	}
+// Ask puts a question to a policy, which is a URL or a Python class. A class runs with vars as its environment.
+func Ask(ctx context.Context, python *Interpreters, policy string, vars environ.Vars, q Question) (Answer, error) {
 	body := request{
 		Answer: Answer{q.Task, q.Config}, User: fmt.Sprintf("id: %q\nname: %q\n", q.UserID, q.UserName), Name: q.Action,
 		Options: options{IdleMinutes: q.IdleMinutes, Down: q.Down, DryRun: q.DryRun}, AtClient: q.AtClient,
@@ -74,28 +72,43 @@ func Ask(ctx context.Context, address string, q Question) (Answer, error) {
 	// Both ways, the object is sent inside a JSON string.
 	object, _ := json.Marshal(body) // plain structs always encode
 	quoted, _ := json.Marshal(string(object))
-	status, reply, err := post(ctx, address, quoted)
+	send := post
+	if !strings.Contains(policy, "://") {
+		send = func(ctx context.Context, class string, body []byte) (int, []byte, error) {
+			return python.post(ctx, class, vars, body)
+		}
+	}
+	status, reply, err := send(ctx, policy, quoted)
 	switch {
 	case err != nil:
 		return Answer{}, fmt.Errorf("asking the admin policy, without which nothing runs: %w", err)
 	case status == http.StatusBadRequest:
-		return Answer{}, &RejectedError{fmt.Sprintf("%.2000s", bytes.TrimSpace(reply))}
+		return Answer{}, &RejectedError{fmt.Sprintf("%.2000s", bytes.TrimSpace(unquote(reply)))}
 	case status != http.StatusOK:
 		return Answer{}, fmt.Errorf("the admin policy, without which nothing runs, answered with the status %d", status)
 	}
-	var inner string
-	if json.Unmarshal(reply, &inner) == nil {
-		reply = []byte(inner)
-	}
 	var answer Answer
-	if err := json.Unmarshal(reply, &answer); err != nil || answer.Task == "" || answer.Config == "" {
+	if err := json.Unmarshal(unquote(reply), &answer); err != nil || answer.Task == "" || answer.Config == "" {
 		return Answer{}, errors.New("the admin policy's answer is not JSON with a task and a skypilot_config")
 	}
 	return answer, nil
 }
 
+// unquote returns what is inside a JSON string, and any other reply as it is.
+func unquote(reply []byte) []byte {
+	var inner string
+	if json.Unmarshal(reply, &inner) != nil {
+		return reply
+	}
+	return []byte(inner)
+}
+
+func withAnswerTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it did not answer within %s", timeout))
+}
+
 func post(ctx context.Context, address string, body []byte) (status int, reply []byte, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it did not answer within %s", timeout))
+	ctx, cancel := withAnswerTimeout(ctx)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
 	if err != nil {

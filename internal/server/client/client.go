@@ -31,8 +31,9 @@ const (
 
 // Client is an api.Transport to one server.
 type Client struct {
-	login Login
-	http  *http.Client
+	login  Login
+	http   *http.Client
+	policy api.ClientPolicy
 	// Hosts, if set, is told when clusters may have come or gone, to keep the user's OpenSSH in step.
 	Hosts func(ctx context.Context, in api.Invocation)
 
@@ -70,7 +71,10 @@ func Through(login Login, dial func(context.Context) (net.Conn, error)) *Client 
 func newClient(transport *http.Transport, login Login) *Client {
 	noRedirects := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	logged := calllog.Transport(transport)
-	return &Client{login: login, http: &http.Client{Transport: logged, CheckRedirect: noRedirects}, nodes: map[string]api.Node{}}
+	return &Client{
+		login: login, http: &http.Client{Transport: logged, CheckRedirect: noRedirects}, nodes: map[string]api.Node{},
+		policy: api.ClientPolicy{NoServerFollows: login.tunnelled},
+	}
 }
 
 // CheckEndpoint says what is wrong with a server's URL.

@@ -50,8 +50,9 @@ func (c *Client) Invoke(ctx context.Context, op *api.Operation, in api.Invocatio
 	if c.login.Token == "" {
 		return &errcode.Error{Code: errcode.Unauthenticated, Message: "you are not signed in to " + c.login.Endpoint + "; run `aloft api login`"}
 	}
-	if !c.login.SingleUser && op.TakesFiles && in.Call.Config != nil {
-		if in, err = api.ApplyClientPolicy(ctx, op, in); err != nil {
+	// A user's own server is sent their policy, and asks it. A class expects to have been asked on the client first.
+	if op.TakesFiles && in.Call.Config != nil && (!c.login.SingleUser || in.Call.Config.Server.HasPythonPolicy()) {
+		if in, err = c.policy.Apply(ctx, op, in); err != nil {
 			return err
 		}
 	}
