@@ -8,17 +8,14 @@ import (
 
 // ClientPolicy runs the caller's own admin policy on requests that are bound for a server.
 type ClientPolicy struct {
+	// Python runs a policy that is a class.
+	Python *admission.Interpreters
 	// NoServerFollows means that the server is a controller, which has no policy.
 	NoServerFollows bool
-
-	python admission.Interpreters
 }
 
-// Close ends the policy's processes.
-func (p *ClientPolicy) Close() { p.python.Close() }
-
 // Apply returns an invocation as the policy leaves it.
-func (p *ClientPolicy) Apply(ctx context.Context, op *Operation, in Invocation) (_ Invocation, err error) {
+func (p ClientPolicy) Apply(ctx context.Context, op *Operation, in Invocation) (_ Invocation, err error) {
 	switch req := in.Request.(type) {
 	case *LaunchRequest:
 		in.Call, *req, err = p.apply(ctx, in.Call, *req, admission.Action{Name: "launch", DryRun: op.Effect == Reads})
@@ -44,9 +41,9 @@ func (p *ClientPolicy) Apply(ctx context.Context, op *Operation, in Invocation) 
 	return in, err
 }
 
-func (p *ClientPolicy) apply(ctx context.Context, call Call, req LaunchRequest, action admission.Action) (Call, LaunchRequest, error) {
+func (p ClientPolicy) apply(ctx context.Context, call Call, req LaunchRequest, action admission.Action) (Call, LaunchRequest, error) {
 	action.AtClient, action.NoServerFollows = true, p.NoServerFollows
-	call, changed, err := admission.ApplyPolicy(ctx, &p.python, call, req.forAdmission(), action)
+	call, changed, err := admission.ApplyPolicy(ctx, p.Python, call, req.forAdmission(), action)
 	req.update(changed)
 	return call, req, err
 }

@@ -61,6 +61,7 @@ func (s *Session) Controller(ctx context.Context, call api.Call, kind controller
 		return nil, err
 	}
 	transport := client.Through(client.Login{Endpoint: link.Endpoint(), Token: link.Token}, link.Dial)
+	transport.Policy = api.ClientPolicy{Python: &s.Local.Admitter.Interpreters, NoServerFollows: true}
 	s.clients = append(s.clients, transport)
 	return &Server{Client: api.NewClient(transport), Endpoint: link.Endpoint(), Controller: c.Name(), Dial: link.Dial}, nil
 }

@@ -68,6 +68,7 @@ func (s *Session) Connect(settings *config.Config) error {
 func (s *Session) Dial(login client.Login) (*client.Client, error) {
 	c, err := s.Pool.New(login)
 	if err == nil {
+		c.Policy = api.ClientPolicy{Python: &s.Local.Admitter.Interpreters}
 		s.clients = append(s.clients, c)
 	}
 	return c, err

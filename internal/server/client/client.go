@@ -31,9 +31,10 @@ const (
 
 // Client is an api.Transport to one server.
 type Client struct {
-	login  Login
-	http   *http.Client
-	policy api.ClientPolicy
+	login Login
+	http  *http.Client
+	// Policy applies the user's own admin policy to the tasks that are sent.
+	Policy api.ClientPolicy
 	// Hosts, if set, is told when clusters may have come or gone, to keep the user's OpenSSH in step.
 	Hosts func(ctx context.Context, in api.Invocation)
 
@@ -71,10 +72,7 @@ func Through(login Login, dial func(context.Context) (net.Conn, error)) *Client 
 func newClient(transport *http.Transport, login Login) *Client {
 	noRedirects := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	logged := calllog.Transport(transport)
-	return &Client{
-		login: login, http: &http.Client{Transport: logged, CheckRedirect: noRedirects}, nodes: map[string]api.Node{},
-		policy: api.ClientPolicy{NoServerFollows: login.tunnelled},
-	}
+	return &Client{login: login, http: &http.Client{Transport: logged, CheckRedirect: noRedirects}, nodes: map[string]api.Node{}}
 }
 
 // CheckEndpoint says what is wrong with a server's URL.

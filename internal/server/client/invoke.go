@@ -52,7 +52,7 @@ func (c *Client) Invoke(ctx context.Context, op *api.Operation, in api.Invocatio
 	}
 	// A user's own server is sent their policy, and asks it. A class expects to have been asked on the client first.
 	if op.TakesFiles && in.Call.Config != nil && (!c.login.SingleUser || in.Call.Config.Server.HasPythonPolicy()) {
-		if in, err = c.policy.Apply(ctx, op, in); err != nil {
+		if in, err = c.Policy.Apply(ctx, op, in); err != nil {
 			return err
 		}
 	}

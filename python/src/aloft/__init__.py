@@ -21,6 +21,7 @@ from aloft import exceptions as exceptions
 from aloft import jobs as jobs
 from aloft import serve as serve
 from aloft import volumes as volumes
+from aloft.admin_policy import AdminPolicy, AdminPolicyRequestName, MutatedUserRequest, RequestOptions, UserRequest
 from aloft.clouds import (
     AWS,
     CLOUD_REGISTRY,
@@ -101,6 +102,8 @@ __all__ = [
     "OCI",
     "SCP",
     "SSH",
+    "AdminPolicy",
+    "AdminPolicyRequestName",
     "AutostopWaitFor",
     "Azure",
     "Cloud",
@@ -119,12 +122,14 @@ __all__ = [
     "Local",
     "ManagedJobStatus",
     "Mithril",
+    "MutatedUserRequest",
     "Nebius",
     "OptimizeTarget",
     "Optimizer",
     "Paperspace",
     "PrimeIntellect",
     "RequestId",
+    "RequestOptions",
     "Resources",
     "RunPod",
     "Seeweb",
@@ -135,6 +140,7 @@ __all__ = [
     "StorageMode",
     "StoreType",
     "Task",
+    "UserRequest",
     "Vast",
     "Verda",
     "Volume",

@@ -184,7 +184,7 @@ class _Gateway:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 cwd=folder,
-                env=variables,
+                env={"ALOFT_PYTHON": sys.executable, **variables},  # which runs an admin policy
                 start_new_session=True,
             )
         except OSError as error:

@@ -79,6 +79,8 @@ def status(
     **others: object,
 ) -> RequestId[list[StatusResponse]]:
     """Lists clusters. A name may be a glob, and one that matches nothing gives no record."""
+    # A full record has all that a summary would.
+    others.pop("_summary_response", None)
     _unsupported.refuse_arguments("status", others)
     asks = refresh if isinstance(refresh, bool) else StatusRefreshMode(refresh) != StatusRefreshMode.NONE
     return submit("clusters/status", {"patterns": as_list(cluster_names), "refresh": asks, "all_users": all_users})

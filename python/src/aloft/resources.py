@@ -11,7 +11,7 @@ from typing import Any
 
 from aloft import _documents, _gateway, _unsupported, clouds, exceptions
 from aloft._gateway import Json
-from aloft.enums import DiskTier, NetworkTier
+from aloft.enums import AutostopWaitFor, DiskTier, NetworkTier
 
 _CONFIG_KEY = "_cluster_config_overrides"
 _PLACE_KEYS = ("cloud", "region", "zone")
@@ -100,6 +100,15 @@ class Resources:
         if changes.get("infra") is not None:
             fields = {key: value for key, value in fields.items() if key not in _PLACE_KEYS}
         return Resources(**{**fields, **changes})
+
+    def override_autostop_config(
+        self, down: bool = False, idle_minutes: int | None = None, wait_for: AutostopWaitFor | None = None
+    ) -> None:
+        """Sets parts of `autostop` in place, as admin policies do. Other programs should call copy, since this changes the hash."""
+        changes = _documents.without_none({"down": down or None, "idle_minutes": idle_minutes, "wait_for": wait_for})
+        if changes:
+            before = self._get("autostop")
+            self._fields = self.copy(autostop={**before, **changes} if isinstance(before, dict) else changes)._fields
 
     def _get(self, key: str) -> Any:
         return copy.deepcopy(self._fields.get(key))

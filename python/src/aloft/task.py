@@ -83,6 +83,7 @@ class Task:
             self.fields["api_server_access"] = False
         # A section stays as it was written until someone reads the candidates.
         self._resources: Json | set[Resources] | list[Resources] = {}
+        self._is_controller = False
 
         self.update_envs(envs).update_secrets(secrets).update_file_mounts(file_mounts or {}).update_storage_mounts(storage_mounts or {})
         if resources is not None:
@@ -281,6 +282,10 @@ class Task:
         """Gives the seconds that the task would take on some Resources. A set of candidates is then ranked by the whole run."""
         self.time_estimator_func = func
         return self
+
+    def is_controller_task(self) -> bool:
+        """Tells an admin policy that the task launches a controller's cluster, and is not the user's own."""
+        return self._is_controller
 
     def __rshift__(self, following: Task) -> Task:
         dag = get_current_dag()

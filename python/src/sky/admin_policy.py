@@ -1,0 +1,3 @@
+"""The names that SkyPilot has in sky.admin_policy."""
+
+from aloft.admin_policy import *
