@@ -79,7 +79,7 @@ class Run:
         atexit.unregister(self._close)
         self._ledger.abort(RuntimeError("aloft.map has been closed"))
         self._wake()
-        if threading.current_thread() is not self._dispatcher:  # The garbage collector may run on any thread.
+        if not threading.current_thread().name.startswith("aloft.map"):  # The garbage collector may run on the map's own threads.
             self._dispatcher.join(_CLOSE_SECONDS)
 
     def _wake(self) -> None:
