@@ -74,11 +74,8 @@ class Jobs:
         self.all += new
         return [job.id for job in new]
 
-    def states(self, ids):
-        return [self.all[job_id - 1].state() for job_id in ids]
-
-    def others_waiting(self):
-        return self.waiting
+    def watch(self, ids):
+        return [self.all[job_id - 1].state() for job_id in ids], self.waiting
 
     def log_tail(self, job_id):
         return self.all[job_id - 1].log.read_text()

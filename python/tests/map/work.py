@@ -87,3 +87,8 @@ def block(item):
     else:
         attempt(str(item))
     return item
+
+
+def look_up(name):
+    print("looking up", name)
+    return os.environ.get(name) or Path(name).read_text()

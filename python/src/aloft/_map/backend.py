@@ -46,11 +46,8 @@ class Backend(Protocol):
     def launch(self, count: int) -> list[int]:
         """Submits jobs that run a supervisor, and returns their IDs."""
 
-    def states(self, ids: list[int]) -> list[JobState]:
-        """Describes jobs."""
-
-    def others_waiting(self) -> int:
-        """Counts the jobs of others that wait for the same pool."""
+    def watch(self, ids: list[int]) -> tuple[list[JobState], int]:
+        """Describes jobs, and counts the other jobs that wait for their pool."""
 
     def log_tail(self, job_id: int) -> str:
         """Returns the last lines of a job's output."""

@@ -31,8 +31,8 @@ class Survey:
             if self.to_launch:
                 self.launched, self.to_launch = self._backend.launch(self.to_launch), 0
             if self._watch or self.launched:
-                self.states = [self._with_output(job) for job in self._backend.states(self._watch + self.launched)]
-                self.others_waiting = self._backend.others_waiting()
+                states, self.others_waiting = self._backend.watch(self._watch + self.launched)
+                self.states = [self._with_output(job) for job in states]
         except Exception as error:
             self.error = error
         self.done.set()
