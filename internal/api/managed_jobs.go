@@ -14,10 +14,11 @@ type JobStatus = store.JobStatus
 
 // The states of a managed job that callers tell apart.
 const (
-	ManagedPending   = store.JobPending
-	ManagedRunning   = store.JobRunning
-	ManagedSucceeded = store.JobSucceeded
-	ManagedCancelled = store.JobCancelled
+	ManagedPending    = store.JobPending
+	ManagedRunning    = store.JobRunning
+	ManagedRecovering = store.JobRecovering
+	ManagedSucceeded  = store.JobSucceeded
+	ManagedCancelled  = store.JobCancelled
 )
 
 // JobStatuses lists SkyPilot's states, of which aloft never uses a few.

@@ -47,6 +47,8 @@ func operations() map[string]operation {
 		"jobs/cancel":        requested((*call).cancelJobs),
 		"jobs/retry":         requested((*call).retryJobs),
 		"jobs/wait":          requested((*call).waitJobs),
+		"jobs/watch":         direct((*call).watchJobs),
+		"pools/describe":     direct((*call).describePool),
 		"jobs/logs":          direct((*call).jobLogs),
 		"jobs/download-logs": direct((*call).downloadJobLogs),
 		"jobs/artifacts":     direct((*call).artifacts),

@@ -183,6 +183,7 @@ _clash.warn()
 
 if TYPE_CHECKING:
     from aloft import aio as aio
+    from aloft._map.api import map as map
 
     __version__: str
 else:
@@ -192,6 +193,10 @@ else:
             import importlib
 
             return importlib.import_module("aloft.aio")
+        if name == "map":  # It is not in __all__, where it would hide Python's own.
+            import importlib
+
+            return importlib.import_module("aloft._map.api").map
         if name == "__version__":
             import importlib.metadata
 

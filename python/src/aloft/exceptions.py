@@ -116,6 +116,22 @@ class WaitTimeoutError(Error, builtins.TimeoutError):
     """A wait has run out of time. What it waited for goes on."""
 
 
+class MapError(Error, RuntimeError):
+    """aloft.map cannot go on, because its workers could not start or were cancelled."""
+
+
+class WorkerCrashedError(Error, RuntimeError):
+    """An item of aloft.map has ended its process, or has lost its machine, at every attempt."""
+
+
+class RemoteError(Error):
+    """An exception on a worker of aloft.map, as text. It is the cause of the exception that is raised here, or stands in for that one."""
+
+
+class UnsendableError(Error, TypeError):
+    """aloft.map cannot send a function or an item to its workers."""
+
+
 _BY_KIND: dict[str, type[Error]] = {
     "no_such_cluster": ClusterDoesNotExist,
     "no_such_request": ClientError,

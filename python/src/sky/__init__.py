@@ -7,6 +7,7 @@ from aloft import _clash
 from sky import _modules
 
 if TYPE_CHECKING:
+    from aloft import map as map
     from sky import admin_policy as admin_policy
     from sky import backends as backends
     from sky import client as client

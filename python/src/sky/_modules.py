@@ -28,6 +28,8 @@ def complete(module: str) -> None:
     lacking = _unsupported.module_getattr(module, _LACKING.get(module, {}))
 
     def get(name: str) -> object:
+        if (module, name) == ("sky", "map"):
+            return importlib.import_module("aloft").map
         if not name.startswith("_"):
             try:
                 return importlib.import_module(f"{module}.{name}")

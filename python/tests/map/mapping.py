@@ -7,6 +7,8 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from aloft._map import bootstrap
 from aloft._map.backend import JobState, Timing
 from aloft._map.program import Program
@@ -95,3 +97,17 @@ class Jobs:
 
     def running(self):
         return sum(job.process.poll() is None for job in self.all)
+
+
+@pytest.fixture
+def jobs(tmp_path):
+    """Every test also checks that its map leaves no worker behind."""
+    home = tmp_path / "node"
+    home.mkdir()
+    backend = Jobs(home)
+    yield backend
+    try:
+        eventually(lambda: not backend.running())
+    finally:
+        for job in backend.all:
+            job.signal(signal.SIGKILL)

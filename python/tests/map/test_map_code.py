@@ -9,9 +9,10 @@ import types
 
 import pytest
 import work
+from mapping import jobs as jobs
 
-from aloft._map.errors import MapError, UnsendableError
 from aloft._map.program import Program
+from aloft.exceptions import MapError, UnsendableError
 
 
 @pytest.fixture
@@ -156,7 +157,8 @@ def test_a_cell_brings_its_helpers_classes_and_the_present_values_of_its_variabl
         class Job:
             stale: int
         """)
-    cell("""
+    cell(
+        """
         @dataclasses.dataclass
         class Job:
             size: int
@@ -186,7 +188,8 @@ def test_a_cell_brings_its_helpers_classes_and_the_present_values_of_its_variabl
                 text = xml.sax.saxutils.escape('''<
             ''')
                 return Pair([model.predict(job.size), fib(10), shifted(0), root(9), first, text, pathlib.PurePosixPath("a")])
-        """.replace("NotSent", "'NotSent'"))
+        """.replace("NotSent", "'NotSent'")
+    )
     cell("offset = 7")
     good, bad = jobs.map(main.compute, [main.Job(3), main.Job(-1)], retries=0, return_exceptions=True)
     assert good == main.compute(main.Job(3))

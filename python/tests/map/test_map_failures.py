@@ -9,9 +9,10 @@ import time
 import pytest
 import work
 from mapping import QUICK, eventually
+from mapping import jobs as jobs
 
 from aloft._map import bootstrap, ledger
-from aloft._map.errors import MapError, RemoteError, WorkerCrashedError
+from aloft.exceptions import MapError, RemoteError, WorkerCrashedError
 
 
 def test_an_exception_is_raised_in_order_with_its_class_and_traceback(jobs):

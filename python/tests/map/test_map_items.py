@@ -6,11 +6,12 @@ import time
 import pytest
 import work
 from mapping import QUICK, eventually
+from mapping import jobs as jobs
 
 from aloft._map import ledger
-from aloft._map.errors import UnsendableError
 from aloft._map.node import pickles
 from aloft._map.node.process import share_of_gpus
+from aloft.exceptions import UnsendableError
 
 
 def test_results_come_in_order_from_processes_that_load_once_and_may_print(jobs):

@@ -59,13 +59,17 @@ def map(
     or with `return_exceptions` yielded in place of its result. `items` is read on another thread, and may be endless.
     """
     if LOADING in os.environ:
-        raise InvalidRequestError('aloft.map was called while a worker imported its module; put the call under `if __name__ == "__main__":`')
+        raise InvalidRequestError(
+            'aloft.map was called while a worker imported its module; put the call under `if __name__ == "__main__":`'
+        )
     _check_number("workers", 1 if workers is None else workers, 1, MAX_WORKERS)
     _check_number("processes", processes, 1, MAX_PROCESSES)
     _check_number("retries", retries, 0, 100)
     for argument, value in ("setup", setup), ("file_mounts", file_mounts), ("volumes", volumes):
         if pool and value:
-            raise InvalidRequestError(f"a pool's workers are set up already, so aloft.map cannot honour {argument}; put it in the pool's task")
+            raise InvalidRequestError(
+                f"a pool's workers are set up already, so aloft.map cannot honour {argument}; put it in the pool's task"
+            )
     # Paths are made absolute, because workers may be launched after the program has changed its folder.
     folder = None if workdir is None else Path(workdir).expanduser().resolve()
     program = Program(function, folder)

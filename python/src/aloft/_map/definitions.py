@@ -15,8 +15,9 @@ import sys
 import types
 from typing import Any
 
+from aloft.exceptions import UnsendableError
+
 from . import references, source
-from .errors import UnsendableError
 from .modules import imports_of
 from .node.loader import Step
 from .node.pickles import MAIN_ALIAS
@@ -90,7 +91,10 @@ def _statement(name: str, statement: source.Statement, attributes: dict[str, obj
     pickled = references.dumps(attributes, f"an attribute or a default of {name}", f"; {_MOVE}")
     submodules = _submodules(statement.node)
     return Definition(
-        [*(Step("import_module", text=module) for module in submodules), Step("define", statement.origin, b"", statement.text, statement.line)],
+        [
+            *(Step("import_module", text=module) for module in submodules),
+            Step("define", statement.origin, b"", statement.text, statement.line),
+        ],
         now=names.now,
         later=names.later | pickled.main_names,
         modules=pickled.modules.union(submodules, imports_of(ast.unparse(statement.node))),

@@ -1,24 +1,10 @@
-"""The exceptions of aloft.map."""
+"""Turns what a worker says of a failure into an exception."""
 
 from __future__ import annotations
 
+from aloft.exceptions import MapError, RemoteError
+
 from .node.pickles import PYTHON, Raised
-
-
-class MapError(RuntimeError):
-    """aloft.map cannot go on, because its workers could not start or were cancelled."""
-
-
-class WorkerCrashedError(RuntimeError):
-    """An item has ended its process, or has lost its machine, at every attempt."""
-
-
-class RemoteError(Exception):
-    """An exception on a worker, as text. It is the cause of the exception that aloft.map raises, or stands in for that one."""
-
-
-class UnsendableError(TypeError):
-    """A function or an item cannot be sent to the workers."""
 
 
 def remote_exception(body: bytes, where: str) -> Exception:

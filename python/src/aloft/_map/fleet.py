@@ -7,8 +7,9 @@ import math
 import time
 from collections.abc import Callable
 
+from aloft.exceptions import MapError
+
 from .backend import Backend, JobState, Timing
-from .errors import MapError
 from .ledger import Ledger
 from .survey import Survey
 from .worker import Worker
@@ -23,7 +24,14 @@ class Fleet:
     """The workers of one map. Only the thread that hands out items uses it."""
 
     def __init__(
-        self, backend: Backend, ledger: Ledger, timing: Timing, size: int, processes: int, wake: Callable[[], None], note: Callable[[str], None]
+        self,
+        backend: Backend,
+        ledger: Ledger,
+        timing: Timing,
+        size: int,
+        processes: int,
+        wake: Callable[[], None],
+        note: Callable[[str], None],
     ) -> None:
         self.workers: list[Worker] = []
         self._backend, self._ledger, self._timing, self._wake, self._note = backend, ledger, timing, wake, note

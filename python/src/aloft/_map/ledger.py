@@ -8,7 +8,7 @@ import threading
 import time
 from typing import Union
 
-from .errors import WorkerCrashedError
+from aloft.exceptions import WorkerCrashedError
 
 # Outcome is a pickled result, or what to raise.
 Outcome = Union[bytes, Exception]
@@ -158,7 +158,9 @@ class Ledger:
         with self._lock:
             if item := self._open.get(index):
                 item.losses += 1
-                problem = f"item {index} was on {item.losses} workers that were lost, the last of them job {job_id}; it may use up their memory"
+                problem = (
+                    f"item {index} was on {item.losses} workers that were lost, the last of them job {job_id}; it may use up their memory"
+                )
                 self._retry(item, WorkerCrashedError(problem) if item.losses >= self._retries + EXTRA_LOSSES else None)
 
     def _retry(self, item: Item, final: Exception | None) -> None:

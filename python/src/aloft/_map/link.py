@@ -17,7 +17,9 @@ class Link:
         ours, theirs = socket.socketpair()
         with theirs:
             # In a session of its own it gets no Ctrl-C, which the program may want to survive. It ends when its input does.
-            self._process = subprocess.Popen(command, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=self._errors, start_new_session=True)
+            self._process = subprocess.Popen(
+                command, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=self._errors, start_new_session=True
+            )
         ours.setblocking(False)
         self.channel = Channel(ours, skip_to=GREETING)
 

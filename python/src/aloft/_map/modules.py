@@ -10,7 +10,8 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from .errors import UnsendableError
+from aloft.exceptions import UnsendableError
+
 from .node.loader import CODE, WORKDIR, Step
 
 MAX_SOURCE = 64 << 20

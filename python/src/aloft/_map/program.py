@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from aloft.exceptions import UnsendableError
+
 from . import references, script
 from .definitions import Definition, describe
-from .errors import UnsendableError
 from .modules import Modules
 from .node import loader
 from .node.loader import Step

@@ -152,7 +152,8 @@ class Notebook(Display):
     def _bundle(self, figures: Figures, text: str) -> dict[str, str]:
         amount = f' max="{figures.total}" value="{figures.done}"' if figures.total else ""
         notes = "".join(f'<div style="opacity: 0.7; white-space: pre-wrap">{html.escape(note)}</div>' for note in self._notes)
-        line = f'<b>{html.escape(self.title)}</b> <progress style="width: 16em; vertical-align: middle"{amount}></progress> {html.escape(text)}'
+        bar = f'<progress style="width: 16em; vertical-align: middle"{amount}></progress>'
+        line = f"<b>{html.escape(self.title)}</b> {bar} {html.escape(text)}"
         return {
             "text/html": f'<div style="font-variant-numeric: tabular-nums">{line}{notes}</div>',
             "text/plain": "\n".join([f"{self.title}: {text}", *self._notes]),

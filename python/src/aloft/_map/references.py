@@ -7,7 +7,8 @@ import pickle
 import types
 from typing import Any, NamedTuple, TypeVar
 
-from .errors import UnsendableError
+from aloft.exceptions import UnsendableError
+
 from .node import pickles
 
 

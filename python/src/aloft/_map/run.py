@@ -12,8 +12,9 @@ import threading
 from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
+from aloft.exceptions import UnsendableError
+
 from .backend import Backend, Timing
-from .errors import UnsendableError
 from .fleet import Fleet
 from .ledger import Ledger
 from .node import frames, pickles
@@ -156,6 +157,8 @@ def _unpickle(index: int, data: bytes) -> tuple[object, Exception | None]:
     try:
         return pickles.loads(data), None
     except Exception as cause:
-        error = pickle.UnpicklingError(f"the result of item {index} cannot be read here ({cause}); install the libraries that the workers have")
+        error = pickle.UnpicklingError(
+            f"the result of item {index} cannot be read here ({cause}); install the libraries that the workers have"
+        )
         error.__cause__ = cause
         return None, error

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import time
 
+from aloft.exceptions import MapError, WorkerCrashedError
+
 from . import errors
 from .backend import Backend, JobState, Timing
 from .ledger import Ledger
@@ -47,7 +49,7 @@ class Worker:
         self.has_been_ready = self.has_said_bye = False
         # Draining means that it gets no more items, and leaves when it has none.
         self.is_draining = False
-        self.failure: errors.MapError | None = None
+        self.failure: MapError | None = None
         self.complaint = ""
         self.last_needed = time.monotonic()
         self._ledger, self._timing = ledger, timing
@@ -71,7 +73,7 @@ class Worker:
             self._greeted_at = self._ready_at = self._cut_off_at = None
             self._next_dial, self._failed_dials, self.pace = 0, 0, Pace()
         if self._lost_loads >= _MAX_LOST_LOADS:
-            self.failure = errors.MapError(f"job {job.id} lost {self._lost_loads} machines while it loaded the function; it may need more memory")
+            self.failure = MapError(f"job {job.id} lost {self._lost_loads} machines while it loaded the function; it may need more memory")
         self.job = job
         return is_over and was_reached
 
@@ -167,7 +169,7 @@ class Worker:
             self._ledger.put_back(index)
         elif frame.kind == Kind.CRASHED:
             problem = f"item {index} ended its process, which {frame.body.decode()}; `aloft jobs logs {job_id}` has its output"
-            self._ledger.fail(index, errors.WorkerCrashedError(problem))
+            self._ledger.fail(index, WorkerCrashedError(problem))
         else:
             self.pace.record(frame.seconds, item_size + len(frame.body), self.processes)
             if frame.kind == Kind.RESULT:
