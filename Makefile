@@ -4,7 +4,7 @@ SHA256 := $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 # Only the race detector needs cgo. One setting for the rest lets them share compiled packages.
 export CGO_ENABLED := 0
 
-.PHONY: wheel test-python lint-python
+.PHONY: wheel test-wheels test-python lint-python
 .PHONY: build build-race agents completions release docs test test-whole-lab test-without-lab test-internal faults fuzz vulncheck lint bench clean
 
 # bin/aloft, with the Linux agents inside.
@@ -34,10 +34,11 @@ release:
 # A wheel for each of PLATFORMS, in dist, and an empty one that stands in for SkyPilot. PLATFORMS=host builds only this machine's.
 # It needs hatchling. The version is that of the tag that is checked out, if there is one.
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
+DIST ?= dist
 HOST = $(shell go env GOHOSTOS)-$(shell go env GOHOSTARCH)
 WHEEL_VERSION ?= $(shell git describe --tags --exact-match 2>/dev/null || echo 0.0.0+g$$(git rev-parse --short HEAD))
 wheel: $(addprefix wheel-,$(PLATFORMS))
-	cd python/stand-in && hatchling build -t wheel -d $(CURDIR)/dist
+	cd python/stand-in && hatchling build -t wheel -d $(abspath $(DIST))
 
 wheel-host: build
 	$(call pack,$(HOST),bin/aloft)
@@ -48,7 +49,7 @@ wheel-%: agents
 	$(call pack,$*,bin/$*/aloft)
 
 pack = cd python && ALOFT_WHEEL_PLATFORM=$(1) ALOFT_WHEEL_PROGRAM=$(CURDIR)/$(2) ALOFT_WHEEL_VERSION=$(WHEEL_VERSION) \
-	hatchling build -t wheel -d $(CURDIR)/dist
+	hatchling build -t wheel -d $(abspath $(DIST))
 
 docs:
 	ALOFT_TEST_UPDATE=1 go test -count 1 -run TestReferenceIsCurrent ./internal/cli ./test/config ./internal/server
@@ -71,6 +72,18 @@ WITHOUT_LAB := $(addprefix ./test/,pools faults sync formats config imports)
 test: build build-race
 	$(MAKE) -j2 test-whole-lab test-without-lab
 	$(BINARIES) $(TEST) -p 3 -skip WholeLab ./test/scenarios $(addsuffix /...,$(filter-out $(WITHOUT_LAB),$(wildcard ./test/*)))
+
+# PYTHON makes the virtual environment in which the wheel is tested. If root runs this, any user must be able to run PYTHON.
+PYTHON ?= python3.9
+WHEELS := ALOFT_TEST_WHEELS=$(CURDIR)/bin/wheels ALOFT_TEST_PYTHON=$(PYTHON)
+test-python: test-wheels
+	$(BINARIES) $(WHEELS) $(TEST) -tags python -v ./test/python
+
+# This machine's wheel, and those that its tests need, so that the user who installs them needs no network.
+test-wheels:
+	rm -f bin/wheels/aloft-* bin/wheels/skypilot-*
+	$(MAKE) wheel PLATFORMS=host DIST=bin/wheels
+	$(PYTHON) -m pip download --quiet --dest bin/wheels --requirement python/tests/requirements.txt
 
 test-whole-lab:
 	$(BINARIES) $(TEST) -run WholeLab ./test/kubernetes ./test/jobs ./test/serve
@@ -97,8 +110,8 @@ vulncheck:
 
 # BENCH picks benchmarks by name, as go test's -run does.
 BENCH ?= .
-bench: build
-	CI=true ALOFT_TEST_BINARY=$(CURDIR)/bin/aloft go test -tags bench -count 1 -timeout 2h -v -run '$(BENCH)' ./test/bench
+bench: test-wheels
+	CI=true $(WHEELS) ALOFT_TEST_BINARY=$(CURDIR)/bin/aloft go test -tags bench -count 1 -timeout 2h -v -run '$(BENCH)' ./test/bench
 
 lint:
 	go vet ./...

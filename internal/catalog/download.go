@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/aloft-run/aloft/internal/catalog/outbound"
+	"github.com/aloft-run/aloft/internal/base/outbound"
 )
 
 const mirrorVar = "ALOFT_CATALOG_URL"

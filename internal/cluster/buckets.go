@@ -115,7 +115,7 @@ func (m *Manager) prepareBuckets(ctx context.Context, l *Launch, events event.Si
 				})
 			}
 		}
-		return err
+		return errcode.WithKind(errcode.StorageFailed, err)
 	})
 }
 

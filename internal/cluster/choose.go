@@ -124,7 +124,9 @@ func (m *Manager) checkLocalFallback(t *task.Task, files Files, resources task.R
 type NoPlaceError struct {
 	// Attempted means that the places were tried, and not just ruled out.
 	Attempted bool
-	Reasons   []string
+	// Unasked means that every place was itself at fault, as one is whose credentials do not work.
+	Unasked bool
+	Reasons []string
 }
 
 func (e *NoPlaceError) Error() string {
@@ -141,12 +143,15 @@ func (e *NoPlaceError) Error() string {
 
 // ErrorDetail implements errcode.Detailer.
 func (e *NoPlaceError) ErrorDetail() errcode.Detail {
+	if e.Unasked {
+		return errcode.Detail{Kind: errcode.NoCloudAccess, Reasons: e.Reasons}
+	}
 	return errcode.Detail{Kind: errcode.ResourcesUnavailable, Reasons: e.Reasons}
 }
 
 // NoPlaceErrorFor is the error for a plan with no choices.
 func (m *Manager) NoPlaceErrorFor(refusals []provider.Refusal) error {
-	err := &NoPlaceError{}
+	err := &NoPlaceError{Unasked: len(refusals) > 0 && !slices.ContainsFunc(refusals, func(r provider.Refusal) bool { return !r.Broken })}
 	for _, exclusion := range plan.Summarise(refusals, m.Describe) {
 		err.Reasons = append(err.Reasons, exclusion.Infra+": "+exclusion.Reason)
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/bucket"
 	"github.com/aloft-run/aloft/internal/store"
@@ -28,7 +29,7 @@ func BucketUsers(clusters []*store.Cluster, uri string) (names []string) {
 
 // DeleteBucket deletes a bucket that aloft made and that no cluster has. Given holds credentials, as a task's secrets would.
 func (m *Manager) DeleteBucket(ctx context.Context, uri string, given environ.Vars, events event.Sink) error {
-	return m.withLease(ctx, "bucket "+uri, "storage delete", events, func(ctx context.Context) error {
+	err := m.withLease(ctx, "bucket "+uri, "storage delete", events, func(ctx context.Context) error {
 		record, err := m.Store.Bucket(ctx, uri)
 		if errors.Is(err, store.ErrNotFound) {
 			return fmt.Errorf("aloft did not make %s, so it will not delete it", uri)
@@ -60,6 +61,7 @@ func (m *Manager) DeleteBucket(ctx context.Context, uri string, given environ.Va
 			return m.Store.RemoveBucket(ctx, uri)
 		})
 	})
+	return errcode.WithKind(errcode.StorageFailed, err)
 }
 
 // purge deletes a bucket, unless it turns out to be another of the same name.

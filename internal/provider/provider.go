@@ -12,6 +12,7 @@ import (
 	"github.com/aloft-run/aloft/internal/base/calllog"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/outbound"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -99,7 +100,7 @@ func (e Env) DialContext(ctx context.Context, network, address string) (net.Conn
 // HTTPClient returns a client for a cloud's API. Each of its requests has a time limit.
 func (e Env) HTTPClient() *http.Client {
 	return &http.Client{Timeout: 150 * time.Second, Transport: calllog.Transport(&http.Transport{
-		Proxy: http.ProxyFromEnvironment, DialContext: e.DialContext, ForceAttemptHTTP2: true,
+		Proxy: outbound.Proxy(e.Vars), DialContext: e.DialContext, ForceAttemptHTTP2: true,
 		TLSHandshakeTimeout: 15 * time.Second, IdleConnTimeout: 30 * time.Second, MaxIdleConnsPerHost: 16,
 	})}
 }

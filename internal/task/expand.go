@@ -28,8 +28,9 @@ func ExpandResources(name string, data []byte, providers config.Providers) (expa
 				section[entry.Name()] = entry.JSON()
 			}
 		}
-		delete(section, "infra")
-		delete(section, "gpus")
+		for _, key := range []string{"infra", "gpus", "any_of", "ordered"} {
+			delete(section, key)
+		}
 		section.spellOut(r)
 		expansion.Candidates = append(expansion.Candidates, section)
 	}

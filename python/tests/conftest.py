@@ -30,6 +30,9 @@ def home():
                 patch.delenv(name)
         patch.setenv("HOME", folder)
         patch.setenv("USER", "tester")
+        # No test downloads prices, or asks a cloud's metadata service.
+        patch.setenv("ALOFT_CATALOG_DIR", os.path.join(folder, "catalog"))
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.chdir(folder)
         yield folder
         try:

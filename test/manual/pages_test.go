@@ -85,7 +85,7 @@ var (
 )
 
 // dataLanguages mark a block that holds no commands. Any other block is taken to hold nothing else.
-var dataLanguages = []string{"yaml", "json", "csv", "go", "text"}
+var dataLanguages = []string{"yaml", "json", "csv", "go", "python", "text"}
 
 type command struct{ place, text string }
 

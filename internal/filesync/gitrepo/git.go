@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/shellquote"
 )
 
@@ -88,7 +89,7 @@ func (r runner) run(ctx context.Context, args ...string) (string, error) {
 		if r.password != "" {
 			said = strings.ReplaceAll(said, r.password, "<redacted>")
 		}
-		return "", errors.New(said)
+		return "", errcode.WithDetail(errcode.Detail{Kind: errcode.CommandFailed, ExitCode: cmd.ProcessState.ExitCode()}, errors.New(said))
 	case err != nil:
 		return "", fmt.Errorf("git %s: %w", args[0], err)
 	}

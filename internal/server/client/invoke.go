@@ -87,7 +87,7 @@ func (c *Client) callerContext(call api.Call) auth.CallerContext {
 	switch {
 	case call.Config == nil:
 	case c.login.SingleUser:
-		sent.Config, sent.Workspace, sent.Vars = call.Config.Texts(), call.Config.Workspace, call.Vars
+		sent.Config, sent.Workspace, sent.Vars = call.Config.Texts(), call.Config.Workspace, call.Vars.WithAbsolutePaths()
 	default:
 		sent.Config, sent.Workspace = call.Config.Texts("admin_policy"), call.Config.Workspace
 	}

@@ -66,18 +66,18 @@ def stream(operation: str, request: Json | None = None, on_event: Callable[[Even
     """Yields an operation's output, and then returns its result or raises its error."""
     body = {"request": request or {}, "workspace": workspace.get()}
     overrides = config.get()
-    last: Json = {}
+    frame: Json = {}
     with _exchange(operation, encode({**body, "config": overrides} if overrides else body).encode()) as frames:
-        for last in frames:
-            if "event" in last:
-                on_event(last["event"])
-            elif "output" in last:
-                yield binascii.a2b_base64(last["output"])
-    if "error" in last:
-        raise exceptions.from_reply(last["error"])
-    if "result" not in last:
-        raise _lost("its reply was cut short")
-    return last["result"]
+        for frame in frames:
+            if "event" in frame:
+                on_event(frame["event"])
+            elif "output" in frame:
+                yield binascii.a2b_base64(frame["output"])
+        if "error" not in frame and "result" not in frame:
+            raise _lost("its reply was cut short")
+    if "error" in frame:
+        raise exceptions.from_reply(frame["error"])
+    return frame["result"]
 
 
 def encode(value: object) -> str:
@@ -105,19 +105,19 @@ class Interrupter:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._connection: http.client.HTTPConnection | None = None
-        self._fired = False
+        self.fired = False
 
     def interrupt(self) -> None:
         import socket
 
         with self._lock, contextlib.suppress(OSError):
-            self._fired = True
+            self.fired = True
             if self._connection and self._connection.sock:
                 self._connection.sock.shutdown(socket.SHUT_RDWR)
 
     def watch(self, connection: http.client.HTTPConnection | None) -> None:
         with self._lock:
-            if self._fired and connection:
+            if self.fired and connection:
                 raise InterruptedError
             self._connection = connection
 
@@ -138,7 +138,7 @@ def _exchange(operation: str, body: bytes) -> Iterator[Iterator[Json]]:
     finally:
         if watcher:
             watcher.watch(None)
-        _gateways.release(gateway, connection, reusable=finished)
+        _gateways.release(gateway, connection, reusable=finished and not (watcher and watcher.fired))
 
 
 def _frames(connection: http.client.HTTPConnection, operation: str, body: bytes) -> Iterator[Json]:
@@ -258,8 +258,15 @@ class _Gateways:
             if gateway is not self._current and not gateway.busy:
                 gateway.close()
 
-    def forget(self) -> None:
-        """Lets go of the parent's gateways in the child of a fork, where the lock's holder may not exist."""
+    def before_fork(self) -> None:
+        """Waits for a gateway that another thread is starting, whose pipes the child would otherwise keep open."""
+        self._lock.acquire()
+
+    def after_fork_in_parent(self) -> None:
+        self._lock.release()
+
+    def after_fork_in_child(self) -> None:
+        """Lets go of the parent's gateways."""
         self._lock = threading.RLock()
         started, self._started, self._current = self._started, [], None
         for gateway in started:
@@ -278,5 +285,7 @@ class _Gateways:
 
 
 _gateways = _Gateways()
-os.register_at_fork(after_in_child=_gateways.forget)
+os.register_at_fork(
+    before=_gateways.before_fork, after_in_parent=_gateways.after_fork_in_parent, after_in_child=_gateways.after_fork_in_child
+)
 atexit.register(_gateways.close)

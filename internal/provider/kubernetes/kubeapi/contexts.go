@@ -18,6 +18,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/outbound"
 )
 
 // AccountDir is where Kubernetes mounts the credentials of a pod's account.
@@ -157,6 +158,10 @@ func (c *Contexts) restConfig(name string) (*rest.Config, error) {
 	config, err := clientcmd.NewNonInteractiveClientConfig(*c.file, name, &clientcmd.ConfigOverrides{}, files).ClientConfig()
 	if err != nil {
 		return nil, fmt.Errorf("the kubeconfig's context %s is broken: %w", name, err)
+	}
+	// With a proxy of its own, a client shares no connections, so it gets one only where that matters.
+	if config.Proxy == nil && !outbound.IsDefault(c.vars) {
+		config.Proxy = outbound.Proxy(c.vars)
 	}
 	return config, nil
 }
