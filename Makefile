@@ -73,17 +73,16 @@ test: build build-race
 	$(MAKE) -j2 test-whole-lab test-without-lab
 	$(BINARIES) $(TEST) -p 3 -skip WholeLab ./test/scenarios $(addsuffix /...,$(filter-out $(WITHOUT_LAB),$(wildcard ./test/*)))
 
-# PYTHON makes the virtual environment in which the wheel is tested. If root runs this, any user must be able to run PYTHON.
+# PYTHON makes the virtual environment in which the wheel is tested, and lends it pytest and PyYAML, so that no index is needed.
+# If root runs this, any user must be able to run PYTHON.
 PYTHON ?= python3.9
 WHEELS := ALOFT_TEST_WHEELS=$(CURDIR)/bin/wheels ALOFT_TEST_PYTHON=$(PYTHON)
 test-python: test-wheels
 	$(BINARIES) $(WHEELS) $(TEST) -tags python -v ./test/python
 
-# This machine's wheel, and those that its tests need, so that the user who installs them needs no network.
 test-wheels:
 	rm -f bin/wheels/aloft-* bin/wheels/skypilot-*
 	$(MAKE) wheel PLATFORMS=host DIST=bin/wheels
-	$(PYTHON) -m pip download --quiet --dest bin/wheels --requirement python/tests/requirements.txt
 
 test-whole-lab:
 	$(BINARIES) $(TEST) -run WholeLab ./test/kubernetes ./test/jobs ./test/serve

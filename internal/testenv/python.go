@@ -5,7 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -25,8 +24,8 @@ type Venv struct {
 	t testing.TB
 }
 
-// NewVenv installs packages from the wheels that `make test-wheels` gathers.
-func NewVenv(t testing.TB, packages ...string) *Venv {
+// NewVenv installs one of the wheels that `make test-wheels` builds. PyYAML and pytest are those of the Python that makes it.
+func NewVenv(t testing.TB, distribution string) *Venv {
 	t.Helper()
 	wheels := os.Getenv("ALOFT_TEST_WHEELS")
 	python, err := exec.LookPath(cmp.Or(os.Getenv("ALOFT_TEST_PYTHON"), "python3"))
@@ -39,8 +38,8 @@ func NewVenv(t testing.TB, packages ...string) *Venv {
 	v := &Venv{Dir: dir, Python: filepath.Join(dir, "venv", "bin", "python"), t: t}
 	v.Vars = environ.Vars{"HOME": dir, "LANG": "C.UTF-8", "PATH": filepath.Dir(v.Python) + ":/usr/local/bin:/usr/bin:/bin"}
 	v.Copy(wheels, "wheels")
-	v.Must(python, "-m", "venv", "--without-pip", "venv")
-	v.Must(python, append(strings.Fields("-m pip --python "+v.Python+" install --no-compile --no-index --find-links wheels"), packages...)...)
+	v.Must(python, "-m", "venv", "--without-pip", "--system-site-packages", "venv")
+	v.Must(v.Python, "-m", "pip", "install", "--no-compile", "--no-index", "--find-links", "wheels", distribution)
 	return v
 }
 

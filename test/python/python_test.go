@@ -15,7 +15,7 @@ import (
 
 func TestTheInstalledWheel(t *testing.T) {
 	// The stand-in for SkyPilot must bring aloft with it.
-	venv := testenv.NewVenv(t, "skypilot", "pytest")
+	venv := testenv.NewVenv(t, "skypilot")
 	for _, path := range []string{"python/tests", "python/pyproject.toml", "docs/python.md"} {
 		venv.Copy(filepath.Join(testenv.Root(), path), filepath.Base(path))
 	}
