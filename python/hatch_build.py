@@ -22,7 +22,7 @@ class ProgramHook(BuildHookInterface[Any]):
             return
         if "ALOFT_WHEEL_PROGRAM" not in os.environ:
             raise RuntimeError("the wheel holds a Go program; build it with `make wheel`")
-        build_data["shared_scripts"] = {os.environ["ALOFT_WHEEL_PROGRAM"]: "aloft", "scripts/sky": "sky"}
+        build_data["shared_scripts"] = {os.environ["ALOFT_WHEEL_PROGRAM"]: "aloft"}
         build_data["tag"] = "py3-none-" + TAGS[os.environ["ALOFT_WHEEL_PLATFORM"]]
         build_data["extra_metadata"] = {os.path.join(self.root, "..", "LICENSE"): "LICENSE"}
         build_data["pure_python"] = False

@@ -1,7 +1,9 @@
 package api
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/aloft-run/aloft/internal/admission"
@@ -62,7 +64,11 @@ func (r LaunchRequest) Targets() []auth.Target { return targets(auth.ClusterKind
 func (r LaunchRequest) Tasks() []*task.Task { return []*task.Task{r.Task} }
 
 // ExecRequest is a task, and the running cluster to run it on.
-type ExecRequest struct{ LaunchRequest }
+type ExecRequest struct {
+	LaunchRequest
+	// Down has the cluster removed once it has been idle for its autostop time, or if it has none for a minute.
+	Down bool `json:"down,omitempty"`
+}
 
 // Tasks implements Uploading. Of a task's files, exec syncs only the workdir.
 func (r ExecRequest) Tasks() []*task.Task {
@@ -134,7 +140,23 @@ func (s *Service) Exec(ctx context.Context, call Call, req ExecRequest, files Fi
 	if err != nil {
 		return nil, err
 	}
-	return m.Exec(ctx, req.launch(files), events)
+	job, err := m.Exec(ctx, req.launch(files), events)
+	if err == nil && req.Down {
+		if err = removeWhenIdle(ctx, m, req.Cluster, events); err != nil {
+			err = fmt.Errorf("the task was submitted, but %s will not remove itself: %w", req.Cluster, err)
+		}
+	}
+	return job, err
+}
+
+func removeWhenIdle(ctx context.Context, m *cluster.Manager, name string, events event.Sink) error {
+	c, err := m.Get(ctx, name)
+	if err != nil {
+		return err
+	}
+	autostop := *cmp.Or(c.Request.Autostop, &task.Autostop{IdleMinutes: 1})
+	autostop.Down = true
+	return m.SetAutostop(ctx, name, &autostop, events)
 }
 
 // admit updates a request as admission leaves it, and returns a manager for it.

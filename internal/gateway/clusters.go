@@ -87,14 +87,14 @@ func (c *call) launch(ctx context.Context, asked launchRequest) (launched, error
 }
 
 func (c *call) exec(ctx context.Context, asked launchRequest) (launched, error) {
-	req, err := c.loadForCluster(ctx, asked)
+	req, err := c.loadForCluster(ctx, launchRequest{Task: asked.Task, Cluster: asked.Cluster})
 	if err != nil {
 		return launched{}, err
 	} else if err := c.checkExists(ctx, req.Cluster); err != nil || asked.DryRun {
 		return launched{}, err
 	}
 	c.ticket.Target = req.Cluster
-	_, err = c.API.Exec(ctx, c.Call, api.ExecRequest{LaunchRequest: req}, c.files(), c.live)
+	_, err = c.API.Exec(ctx, c.Call, api.ExecRequest{LaunchRequest: req, Down: asked.Down}, c.files(), c.live)
 	return launched{}, err
 }
 

@@ -80,7 +80,7 @@ func (s *Server) runReclaim(ctx context.Context) error {
 	}
 }
 
-// reclaim drops the submissions of finished jobs, and the logs and uploads that have expired, and frees their space.
+// reclaim drops the submissions of finished jobs, and the logs, requests and uploads that have expired, and frees their space.
 func (s *Server) reclaim(ctx context.Context) error {
 	s.reclaiming.Store(true)
 	defer s.reclaiming.Store(false)
@@ -88,6 +88,10 @@ func (s *Server) reclaim(ctx context.Context) error {
 	err := s.submissions().ForgetFinished(ctx)
 	if retention := s.settings.Load().Server.JobLogRetention; retention >= 0 {
 		err = errors.Join(err, s.state.PruneJobLogs(ctx, now.Add(-retention)))
+	}
+	if retention := s.settings.Load().Server.RequestRetention; retention >= 0 {
+		// A client that has lost its connection must still find its request.
+		err = errors.Join(err, s.state.PruneRequests(ctx, now.Add(-max(retention, 10*time.Minute))))
 	}
 	return errors.Join(err, s.state.Reclaim(ctx, now))
 }
@@ -104,13 +108,7 @@ func every(period time.Duration, work func(context.Context) error) func(context.
 }
 
 func (s *Server) prune(ctx context.Context) error {
-	now := time.Now()
-	err := errors.Join(s.state.PruneTokens(ctx), s.state.PruneEvents(ctx), s.state.PruneKeyHolders(ctx))
-	if retention := s.settings.Load().Server.RequestRetention; retention >= 0 {
-		// A client that has lost its connection must still find its request.
-		err = errors.Join(err, s.state.PruneRequests(ctx, now.Add(-max(retention, 10*time.Minute))))
-	}
-	return err
+	return errors.Join(s.state.PruneTokens(ctx), s.state.PruneEvents(ctx), s.state.PruneKeyHolders(ctx))
 }
 
 // refreshStale keeps a team's records true, so that a cluster which has removed itself stops counting against limits.

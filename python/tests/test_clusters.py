@@ -115,7 +115,13 @@ def test_errors_have_skypilots_classes(cluster):
         sky.launch(local_task("true"), idle_minutes_to_autostop="soon")
 
 
-def test_a_launch_sets_the_idle_timer():
-    sky.get(sky.launch(local_task(), cluster_name="hurt", idle_minutes_to_autostop=30, down=True))
-    assert [(c.autostop, c.to_down) for c in sky.core.status("hurt")] == [(30, True)]
-    sky.core.down("hurt")
+def test_launch_and_exec_set_the_idle_timer():
+    def timer():
+        return [(c.autostop, c.to_down) for c in sky.core.status("timed")]
+
+    sky.get(sky.launch(local_task(), cluster_name="timed", idle_minutes_to_autostop=30, down=True))
+    assert timer() == [(30, True)]
+    sky.core.autostop("timed", -1)
+    sky.get(sky.exec(sky.Task(run="true"), "timed", down=True))
+    assert timer() == [(1, True)]
+    sky.core.down("timed")

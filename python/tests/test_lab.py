@@ -62,6 +62,14 @@ def test_a_launch_that_waits_is_not_up_and_can_be_cancelled(project):
     assert sky.core.status("stuck") == []
 
 
+def test_a_time_estimator_ranks_the_candidates(project):
+    task = sky.Task(run="true", resources={sky.Resources(**{**SMALL, "cpus": cpus}) for cpus in (0.1, 0.2, 0.3)})
+    for fastest in ("0.1", "0.3"):
+        task.set_time_estimator(lambda r, fastest=fastest: 1 if r.cpus == fastest else 100)
+        (planned,) = sky.get(sky.optimize(task, sky.OptimizeTarget.TIME)).tasks
+        assert (planned.best_resources.cloud, planned.best_resources.cpus) == (sky.Kubernetes(), fastest)
+
+
 def test_a_kubeconfig_that_is_broken(project):
     pathlib.Path("kubeconfig").write_text("[")
     with pytest.raises(exceptions.NoCloudAccessError):

@@ -129,7 +129,6 @@ def test_bad_input_is_a_value_error_at_the_call(make, message):
         (lambda: sky.Resources(_requires_fuse=True), "_requires_fuse"),
         (lambda: sky.launch(local_task(), clone_disk_from="x"), "clone_disk_from"),
         (lambda: sky.launch(local_task(), _need_confirmation=True), "_need_confirmation"),
-        (lambda: sky.exec(local_task(), "x", down=True), "down"),
         (lambda: sky.Storage("x", stores=[sky.StoreType.S3, sky.StoreType.GCS]), "several stores"),
         (lambda: sky.list_accelerators(), "sky.list_accelerators"),
         (lambda: sky.batch.Dataset, "sky.batch.Dataset"),
@@ -162,14 +161,6 @@ def test_a_dag_is_one_threads():
     group = dag_utils.load_dag_from_yaml_str("{name: g, execution: parallel, primary_tasks: [a]}\n---\nname: a\n---\nname: b")
     assert group.is_job_group() and group.primary_tasks == ["a"] and [task.name for task in group.tasks] == ["a", "b"]
     group.validate()
-
-
-def test_a_time_estimator_ranks_the_candidates():
-    task = sky.Task(run="true", resources={sky.Resources(infra="local", ports=port) for port in (8001, 8002, 8003)})
-    for fastest in (["8001"], ["8003"]):
-        task.set_time_estimator(lambda r, fastest=fastest: 1 if r.ports == fastest else 100)
-        (planned,) = sky.get(sky.optimize(task, sky.OptimizeTarget.TIME)).tasks
-        assert (planned.best_resources.cloud, planned.best_resources.ports) == (sky.clouds.Local(), fastest)
 
 
 def test_storage_is_written_as_a_file_mount():

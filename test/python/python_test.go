@@ -32,5 +32,5 @@ func TestTheInstalledWheel(t *testing.T) {
 		"ALOFT_TEST_KUBECONFIG": venv.Copy(lab.Kubeconfig, "kubeconfig"), "ALOFT_TEST_ENDPOINT": server.Endpoint,
 		"ALOFT_TEST_USER_TOKEN": token("ann", "user"), "ALOFT_TEST_VIEWER_TOKEN": token("vic", "viewer"),
 	})
-	t.Log(venv.Must(venv.Python, "-m", "pytest", "-q", "--tb=short", "--durations=5", "-p", "no:cacheprovider"))
+	t.Log(venv.Must(venv.Python, "-m", "pytest", "-q", "--tb=short", "--basetemp=tmp", "--durations=5", "-p", "no:cacheprovider"))
 }

@@ -190,7 +190,7 @@ class _Gateway:
         except OSError as error:
             raise _lost(str(error)) from error
         assert self.process.stdout
-        with self.process.stdout as output, selectors.PollSelector() as selector:
+        with self.process.stdout as output, selectors.DefaultSelector() as selector:
             selector.register(output, selectors.EVENT_READ)
             self.socket = output.read(4096).rstrip(b"\n") if selector.select(_START_SECONDS) else b""
         if not self.socket:
@@ -200,6 +200,15 @@ class _Gateway:
 
     def serves(self, surroundings: tuple[str | None, dict[str, str]]) -> bool:
         return self.surroundings == surroundings and self.process.poll() is None and os.path.exists(self.socket)
+
+    def reap(self) -> bool:
+        """Reports whether it has ended, and if it was killed removes its socket."""
+        code = self.process.poll()
+        if code:
+            with contextlib.suppress(OSError):
+                os.unlink(self.socket)
+                os.rmdir(os.path.dirname(self.socket))
+        return code is not None
 
     def connect(self) -> http.client.HTTPConnection:
         import http.client
@@ -240,7 +249,7 @@ class _Gateways:
                 previous, self._current = self._current, None
                 if previous and not previous.busy:
                     previous.close()
-                self._started = [gateway for gateway in self._started if gateway.process.poll() is None]
+                self._started = [gateway for gateway in self._started if not gateway.reap()]
                 self._current = _Gateway(*surroundings)
                 self._started.append(self._current)
             gateway = self._current

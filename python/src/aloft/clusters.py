@@ -58,13 +58,14 @@ def launch(
 def exec(
     task: Task | Dag, cluster_name: str | None = None, dryrun: bool = False, down: bool = False, backend: Backend | None = None
 ) -> RequestId[tuple[int | None, ResourceHandle | None]]:
-    """Syncs the task's workdir, and submits its `run` to a cluster that is up. The result is as for `launch`."""
+    """Syncs the task's workdir, and submits its `run` to a cluster that is up. The result is as for `launch`.
+
+    With `down`, the cluster is removed once it has been idle for its autostop time, or if it has none for a minute.
+    """
     _check_backend(backend)
-    if down:
-        _unsupported.refuse("the argument down of exec", "call autostop(cluster_name, 0, down=True) once the job is submitted")
     if not cluster_name:
         raise exceptions.InvalidRequestError("exec needs a cluster_name")
-    return submit("clusters/exec", {"task": document_of(task), "cluster": cluster_name, "dryrun": dryrun})
+    return submit("clusters/exec", {"task": document_of(task), "cluster": cluster_name, "dryrun": dryrun, "down": down})
 
 
 def _check_backend(backend: Backend | None) -> None:
