@@ -18,12 +18,8 @@ func TestAnExpiredLogIsFreedWithNoServerRunning(t *testing.T) {
 		return len(files)
 	}
 	u.Must("jobs", "launch", "-y", "--infra", "local", "seq 50000")
-	testenv.Eventually(t, time.Minute, func() error {
-		if nodes, _ := filepath.Glob(filepath.Join(u.Vars.StateDir(), "local", "*", "head")); len(nodes) > 0 {
-			return fmt.Errorf("the job still has %v", nodes)
-		}
-		return nil
-	})
+	// A job that is not done would have the next server finish it, and that server frees space only ten minutes later.
+	user{User: u, t: t}.awaitDone()
 	u.Must("api", "stop")
 	if chunks() == 0 {
 		t.Fatal("the log is not in chunks")

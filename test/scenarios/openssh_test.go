@@ -155,7 +155,8 @@ func (openSSH) terminal(t *testing.T, cmd *exec.Cmd) {
 	// At its prompt, bash can drop the key that comes straight after Ctrl-C.
 	s.typeUntil(t, "\x03  echo awake$((1+2))\n", "awake3")
 	// A background process that still holds the terminal must not keep the session open.
-	_, _ = s.WriteString("setsid sleep 600 & exit 5\n")
+	// A Ctrl-C that is still on its way can drop this line too, so it is typed until the shell has run it.
+	s.typeUntil(t, "\n  setsid sleep 600 & echo leaving$((2+2)); exit 5\n", "leaving4")
 	err := cmd.Wait()
 	if cmd.ProcessState.ExitCode() != 5 {
 		t.Errorf("got %v, want exit code 5", err)
