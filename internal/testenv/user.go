@@ -76,6 +76,11 @@ func (u *User) Write(name, content string) string {
 func (u *User) Program(name string, args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(context.Background(), commandTimeout)
 	u.t.Cleanup(cancel)
+	return u.ProgramUntil(ctx, name, args...)
+}
+
+// ProgramUntil is Program with no limit but its context, for a server that a whole test needs.
+func (u *User) ProgramUntil(ctx context.Context, name string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = u.Dir, u.Vars.List(), 5*time.Second
 	if u.Wrap != nil {

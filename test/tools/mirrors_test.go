@@ -76,7 +76,7 @@ func labAddress() string { return fmt.Sprint("10.89.0.1:", 20000+rand.IntN(9000)
 
 // serve runs a server where pods can reach it, and keeps its messages in a file.
 func (u mirroredUser) serve(address, log string, command ...string) {
-	server := u.Program(testenv.Kubelab(), append([]string{"exec"}, command...)...)
+	server := u.ProgramUntil(u.t.Context(), testenv.Kubelab(), append([]string{"exec"}, command...)...)
 	var err error
 	if server.Stderr, err = os.Create(filepath.Join(u.Dir, log)); err == nil {
 		err = server.Start()
@@ -84,7 +84,7 @@ func (u mirroredUser) serve(address, log string, command ...string) {
 	if err != nil {
 		u.t.Fatal(err)
 	}
-	u.t.Cleanup(func() { _, _ = server.Process.Kill(), server.Wait() })
+	u.t.Cleanup(func() { _ = server.Wait() })
 	host, port, _ := strings.Cut(address, ":")
 	testenv.Eventually(u.t, time.Minute, func() error {
 		return u.Program(testenv.Kubelab(), "exec", "busybox", "nc", host, port, "-e", "true").Run()
