@@ -94,6 +94,8 @@ func (s *search) byAccelerator() error {
 
 func (s *search) hasAccelerator(p *product) bool {
 	switch named, query := s.want.Accelerator, s.want.AcceleratorByMemory; {
+	case s.want.InstanceType == "" && s.rules.ByNameOnly != nil && s.rules.ByNameOnly(p.InstanceType):
+		return false
 	case named.Count > 0:
 		return p.isCalled(named.Name) && sameCount(p.Accelerator.Count, named.Count)
 	case s.want.InstanceType != "" && query.Count == 0:

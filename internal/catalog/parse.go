@@ -53,7 +53,8 @@ type parser struct {
 	row     []string
 	err     error
 
-	raw rawList
+	raw      rawList
+	hasPrice bool
 	// These hold indexes into the rawList.
 	entries map[typeKey]int
 	places  map[place]int
@@ -87,7 +88,7 @@ func parse(list io.Reader) (*rawList, error) {
 			return nil, fmt.Errorf("line %d: %w", line, p.err)
 		}
 	}
-	if len(p.entries) == 0 {
+	if !p.hasPrice {
 		return nil, errors.New("it has no row with a price")
 	}
 	return &p.raw, nil
@@ -96,9 +97,11 @@ func parse(list io.Reader) (*rawList, error) {
 func (p *parser) addRow() {
 	l := listing{OnDemand: p.number(priceColumn), Spot: p.number(spotPriceColumn)}
 	where := place{p.text(regionColumn), p.text(zoneColumn)}
-	if l.OnDemand+l.Spot == 0 || where.Region == "" {
+	// A price that is written as 0 is kept, as it may be that of a host which is paid for with its accelerators.
+	if l.Spot == 0 && p.text(priceColumn) == "" || where.Region == "" {
 		return
 	}
+	p.hasPrice = p.hasPrice || l.OnDemand+l.Spot > 0
 	key := typeKey{
 		p.text(instanceTypeColumn), p.text(acceleratorColumn), p.text(acceleratorCountColumn), p.text(cpusColumn), p.text(memoryColumn),
 	}

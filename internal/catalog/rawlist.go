@@ -56,6 +56,7 @@ func (s *rawList) under(rules Rules) *table {
 		}
 		p := devices.product(e.Type)
 		p.listings = e.Listings[:0]
+		p.freeHost = rules.Attachment != nil && rules.Attachment.FreeHost(p.InstanceType)
 		for _, l := range e.Listings {
 			if rules.Unpriced != nil && rules.Unpriced(p.Type, l.OnDemand) {
 				l.OnDemand = 0
@@ -63,7 +64,7 @@ func (s *rawList) under(rules Rules) *table {
 			if rules.Unpriced != nil && rules.Unpriced(p.Type, l.Spot) {
 				l.Spot = 0
 			}
-			if l.Place = places(t, l.Place); l.Place >= 0 && l.OnDemand+l.Spot > 0 {
+			if l.Place = places(t, l.Place); l.Place >= 0 && (l.OnDemand+l.Spot > 0 || p.freeHost) {
 				p.listings = append(p.listings, l)
 			}
 		}

@@ -18,6 +18,8 @@ type Rules struct {
 	Unpriced func(t Type, price float64) bool
 	// General reports whether a type may be picked for a task that names neither it nor an accelerator.
 	General func(instanceType string) bool
+	// ByNameOnly reports whether a type is picked only for a task that names it, whatever its accelerator.
+	ByNameOnly func(instanceType string) bool
 	// Default gives the least size to pick with an accelerator, or with none, when the task states no size.
 	Default func(task.Accelerator) Size
 	// Attachment is set if accelerators are priced in rows of their own.
@@ -34,6 +36,8 @@ type Size struct {
 type Attachment struct {
 	// BuiltIn returns the accelerator that a host is never sold without, if any.
 	BuiltIn func(instanceType string) task.Accelerator
+	// FreeHost reports whether the price of that accelerator covers the host too.
+	FreeHost func(instanceType string) bool
 	// Accepts reports whether any other host can be given an accelerator.
 	Accepts func(host Type, a task.Accelerator) bool
 	// OwnHost returns the host of an accelerator that comes with one at no extra cost.

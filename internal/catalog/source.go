@@ -20,7 +20,7 @@ const (
 	dirVar   = "ALOFT_CATALOG_DIR"
 	fileName = "vms.csv"
 	// cacheName must change whenever what is read into a rawList does.
-	cacheName = "vms.1.gob"
+	cacheName = "vms.2.gob"
 	// maxSize is twenty times the largest list.
 	maxSize = 64 << 20
 

@@ -21,6 +21,8 @@ type product struct {
 	attached []listing
 	// optional means that the host is also sold without it.
 	optional bool
+	// freeHost means that the price of the attached accelerator covers the host, whose own may be 0.
+	freeHost bool
 }
 
 // listing is what something costs in one place. A price of 0 means that it is not sold that way.
@@ -46,7 +48,7 @@ func (p *product) prices() iter.Seq[listing] {
 		for _, l := range p.listings {
 			if p.attached != nil {
 				extra := extras[l.Place]
-				l.OnDemand, l.Spot = sum(l.OnDemand, extra.OnDemand), sum(l.Spot, extra.Spot)
+				l.OnDemand, l.Spot = p.sum(l.OnDemand, extra.OnDemand), p.sum(l.Spot, extra.Spot)
 			}
 			if l.OnDemand+l.Spot > 0 && !yield(l) {
 				return
@@ -55,8 +57,8 @@ func (p *product) prices() iter.Seq[listing] {
 	}
 }
 
-func sum(host, accelerator float64) float64 {
-	if host == 0 || accelerator == 0 {
+func (p *product) sum(host, accelerator float64) float64 {
+	if host == 0 && !p.freeHost || accelerator == 0 {
 		return 0
 	}
 	return host + accelerator
@@ -96,7 +98,8 @@ func (t *table) attach(rules *Attachment) {
 		for _, host := range hosts {
 			builtIn := rules.BuiltIn(host.InstanceType)
 			if optional := builtIn.Count == 0; builtIn == a.Accelerator || optional && rules.Accepts(host.Type, a.Accelerator) {
-				whole := &product{Type: host.Type, model: a.model, listings: host.listings, attached: a.listings, optional: optional}
+				whole := new(*host)
+				whole.model, whole.attached, whole.optional = a.model, a.listings, optional
 				whole.Accelerator, whole.Device = a.Accelerator, a.Device
 				if whole.isSold() {
 					t.products = append(t.products, whole)

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"strconv"
 )
 
@@ -118,6 +119,9 @@ type Image struct {
 	// Machine maps a region to a machine image. The key "" stands for any region.
 	Machine map[string]string `json:"machine,omitempty"`
 }
+
+// In returns the machine image for a region, if there is one.
+func (i Image) In(region string) string { return cmp.Or(i.Machine[region], i.Machine[""]) }
 
 // FormatNumber writes a number without trailing zeros.
 func FormatNumber(n float64) string { return strconv.FormatFloat(n, 'f', -1, 64) }

@@ -2,6 +2,7 @@ package accelerator
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -28,4 +29,9 @@ func Maker(name string) string {
 		return "nvidia"
 	}
 	return ""
+}
+
+// NeedsClosedDriver reports whether a GPU is from before Turing, which NVIDIA's open kernel modules cannot run.
+func NeedsClosedDriver(name string) bool {
+	return slices.Contains([]string{"K80", "M60", "P4", "P40", "P100", "V100", "V100-32GB"}, Name(name))
 }

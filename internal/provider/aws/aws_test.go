@@ -23,6 +23,8 @@ const prices = `InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,Gp
 m6i.2xlarge,,,8,32,,0.384,0.15,us-east-1,use1-az1,x86_64
 m6i.2xlarge,,,8,32,,0.384,0.12,us-east-1,use1-az2,x86_64
 m6i.2xlarge,,,8,32,,0.4,0.2,us-west-2,usw2-az1,x86_64
+m6i.2xlarge,,,8,32,,0.2,0.05,ap-southeast-3,apse3-az1,x86_64
+g4ad.xlarge,Radeon Pro V520,1,4,16,,0.38,0.1,us-east-1,use1-az1,x86_64
 m6g.large,,,2,8,,0.077,0.03,us-east-1,use1-az1,arm64
 p4d.24xlarge,A100,8,96,1152,,32.77,10,us-east-1,use1-az1,x86_64
 `
@@ -70,6 +72,7 @@ func errorsHaveTheirReach(t *testing.T, s vmtest.Subject, w *vmtest.World, p *pr
 		"InsufficientInstanceCapacity": {"us-east-1", "us-east-1", "us-west-2"},
 		"VcpuLimitExceeded":            {"us-east-1", "us-west-2"},
 		"ExpiredToken":                 {"us-east-1"},
+		"AuthFailure.ServiceLinkedRoleCreationNotPermitted": {"us-east-1"},
 	} {
 		p.inject(fault{action: "RunInstances", status: http.StatusBadRequest, code: code, times: len(want)})
 		vmtest.Want(t, w.User.Run(s.Launch("dev")...).Stderr, code, "left nothing behind")
@@ -103,6 +106,7 @@ func requestsSayAllOfTask(t *testing.T, s vmtest.Subject, w *vmtest.World, p *pr
 			"ImageId": "ami-0cccccccccccccccc", "NetworkInterface.4.InterfaceType": "efa", "NetworkInterface.4.NetworkCardIndex": "3",
 			"NetworkInterface.1.AssociatePublicIpAddress": "", "BlockDeviceMapping.1.Ebs.Iops": "3500",
 		},
+		"-t g4ad.xlarge --disk-size 8": {"ImageId": "ami-0aaaaaaaaaaaaaaaa", "BlockDeviceMapping.1.Ebs.VolumeSize": "15"},
 		"--image-id ami-0dddddddddddddddd --infra aws/us-west-2 --config aws.labels.team=ml": {"ImageId": "ami-0dddddddddddddddd", "team": "ml",
 			"skypilot-user": "tester"},
 	} {
@@ -117,6 +121,10 @@ func requestsSayAllOfTask(t *testing.T, s vmtest.Subject, w *vmtest.World, p *pr
 			}
 		}
 	}
+	w.User.Run(s.Launch("dev", "--config", "aws.ssh_user=ada")...)
+	userData, _ := base64.StdEncoding.DecodeString(p.asked()[0].Get("UserData"))
+	vmtest.Want(t, string(userData), `"users":[{"name":"ada"`)
+	vmtest.Want(t, w.User.Must(s.Launch("dev", "--dryrun")...), "0.38", "the account has not enabled the region")
 	vmtest.Want(t, w.User.Run(s.Launch("dev", "--config", "aws.vpc_names=nowhere")...).Stderr, "no VPC named nowhere")
 	vmtest.Want(t, w.User.Run(s.Launch("dev", "--config", "aws.prioritize_reservations=true")...).Stderr,
 		"cannot honour the config key aws.prioritize_reservations")

@@ -18,14 +18,16 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/vm"
 )
 
 // The accounts that publish the default images.
 const (
-	canonical    = "099720109477"
-	deepLearning = "898082745236"
+	canonical = "099720109477"
+	// deepLearning is an alias, as the account's number differs in the regions that must be enabled.
+	deepLearning = "amazon"
 )
 
 // sharedProfile is the instance profile that SkyPilot makes for SERVICE_ACCOUNT.
@@ -38,6 +40,9 @@ func (c *cloud) CheckOffer(req provider.Request, offer *provider.Offer) error {
 			return fmt.Errorf("the label %q is no valid tag: a key has at most 128 characters and does not start with aws:, and a value at most 256",
 				key)
 		}
+	}
+	if lacksImage(offer.Accelerator.Name) && len(req.Resources.Image.Machine) == 0 {
+		vm.NoteNoDriver(offer)
 	}
 	return c.admitSSM(offer)
 }
@@ -59,6 +64,8 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 		return nil, err
 	}
 
+	order.DiskGB = max(order.DiskGB, rootSizeGB(image)) // AWS refuses a disk that is smaller than its image
+	order.NewUser = c.settings().sshUser
 	request := ec2.RunInstancesInput{
 		MinCount: new(int32(1)), MaxCount: new(int32(1)), InstanceType: types.InstanceType(order.Offer.InstanceType),
 		ImageId: image.ImageId, NetworkInterfaces: interfaces, IamInstanceProfile: instanceProfile(order),
@@ -113,6 +120,15 @@ func instanceProfile(order vm.Order) *types.IamInstanceProfileSpecification {
 	}
 }
 
+func rootSizeGB(image types.Image) int {
+	for _, device := range image.BlockDeviceMappings {
+		if device.Ebs != nil && aws.ToString(device.DeviceName) == aws.ToString(image.RootDeviceName) {
+			return int(aws.ToInt32(device.Ebs.VolumeSize))
+		}
+	}
+	return 0
+}
+
 func (c *cloud) bootDisk(order vm.Order) *types.EbsBlockDevice {
 	disk := &types.EbsBlockDevice{VolumeSize: new(int32(order.DiskGB)), DeleteOnTermination: new(true), VolumeType: types.VolumeTypeGp3}
 	if c.settings().diskEncrypted { // false would fail in an account that encrypts by default
@@ -131,14 +147,20 @@ func (c *cloud) bootDisk(order vm.Order) *types.EbsBlockDevice {
 	return disk
 }
 
+// lacksImage reports whether no default image has the driver of an accelerator.
+func lacksImage(device string) bool {
+	maker := accelerator.Maker(device)
+	return maker == "amd" || maker == "intel"
+}
+
 // defaultImage names the images of which the newest is used.
 func defaultImage(order vm.Order) (owner, pattern string) {
 	switch device := strings.ToUpper(order.Offer.Accelerator.Name); {
-	case device == "":
+	case device == "", lacksImage(device):
 		return canonical, "ubuntu/images/hvm-ssd/ubuntu-jammy-22.04-" + order.Arch + "-server-*"
 	case strings.HasPrefix(device, "INFERENTIA"), strings.HasPrefix(device, "TRAINIUM"):
 		return deepLearning, "Deep Learning Base Neuron AMI (Ubuntu 22.04) *"
-	case strings.HasPrefix(device, "V100"), device == "K80", device == "M60": // too old for the open driver
+	case accelerator.NeedsClosedDriver(device):
 		return deepLearning, "Deep Learning Base Proprietary Nvidia Driver GPU AMI (Ubuntu 20.04) *"
 	case order.Arch == "arm64":
 		return deepLearning, "Deep Learning ARM64 Base OSS Nvidia Driver GPU AMI (Ubuntu 22.04) *"

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/smithy-go"
@@ -43,6 +44,13 @@ func classify(doing string, err error) error {
 	case "ExpiredToken", "ExpiredTokenException", "RequestExpired", "InvalidClientTokenId", "SignatureDoesNotMatch":
 		return provider.Errorf(provider.ThisProvider, "the credentials were refused: %s; renew them with `aws sso login` or `aws configure`",
 			said)
+	case "AuthFailure.ServiceLinkedRoleCreationNotPermitted":
+		return provider.Errorf(provider.ThisTypeAnywhere,
+			"%s; have an admin run `aws iam create-service-linked-role --aws-service-name spot.amazonaws.com`", said)
+	case "InvalidParameterCombination":
+		if strings.Contains(answer.ErrorMessage(), "Free Tier") {
+			return provider.Errorf(provider.ThisProvider, "%s; move the account to the paid plan", said)
+		}
 	case "InvalidBlockDeviceMapping", "InvalidAMIID.Malformed":
 		return provider.Errorf(provider.ThisProvider, "%s", said)
 	}

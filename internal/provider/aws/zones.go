@@ -31,6 +31,15 @@ func (c *cloud) Regions(ctx context.Context) ([]string, error) {
 	return regions, nil
 }
 
+// usualRegions are those that opened before March 2019. An account must opt in to each later one.
+var usualRegions = regexp.MustCompile(`^(us-(east|west)-[12]|eu-west-[123]|ap-northeast-[123]|ap-southeast-[12]|` +
+	`(ca-central|eu-central|eu-north|ap-south|sa-east)-1)$`)
+
+// IsOptional implements vm.RegionLister.
+func (*cloud) IsOptional(region string) bool {
+	return regionOfZone.MatchString(region) && !usualRegions.MatchString(region)
+}
+
 func (c *cloud) zonesOf(ctx context.Context, region string) ([]types.AvailabilityZone, error) {
 	c.mu.Lock()
 	zones := c.zones[region]

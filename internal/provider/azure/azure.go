@@ -66,6 +66,7 @@ func (c *cloud) Facts() vm.Facts {
 		Name: name, Title: "Azure", Setup: setup, Catalog: rules(), User: user, Idempotent: true, ListsEverywhere: true, ListsLabels: true,
 		Honours:     []task.Setting{task.SettingSpot, task.SettingDiskTier, task.SettingPorts, task.SettingMachineImage, task.SettingLabels},
 		ConfigKeys:  []string{"labels", "remote_identity", "resource_group_vm", "vpc_name", "storage_account"},
+		PollEvery:   6 * time.Second, // Azure allows 12 reads of a machine's state in a minute
 		LocatorVars: []string{"AZURE_CONFIG_DIR"},
 		Notice:      &wire.PreemptionProbe{Call: c.metadata("scheduledevents?api-version=2020-07-01"), Says: `"Preempt"`},
 	}
@@ -134,6 +135,9 @@ func (c *cloud) CheckOffer(req provider.Request, offer *provider.Offer) error {
 	}
 	if _, err := diskType(offer.InstanceType, req.Resources.DiskTier); err != nil {
 		return err
+	}
+	if gpu := offer.Accelerator.Name; gpu != "" && hpcImage(gpu) == "" && len(req.Resources.Image.Machine) == 0 {
+		vm.NoteNoDriver(offer)
 	}
 	for _, image := range req.Resources.Image.Machine {
 		if _, err := parseImage(image); err != nil {

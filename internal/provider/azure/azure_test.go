@@ -19,6 +19,8 @@ Standard_D8s_v5,,,8,32,,0.4,0.1,westus2,"V1,V2"
 Standard_D8ps_v5,,,8,32,,0.3,0.1,eastus,V2
 Standard_A2_v2,,,2,4,,0.09,0.01,eastus,V1
 Standard_NC24ads_A100_v4,A100-80GB,1,24,220,A100-80GB,3.67,1,eastus,V2
+Standard_NC6s_v3,V100,1,6,112,V100,3.06,1,eastus,"V1,V2"
+Standard_NV16as_v4,Radeon MI25,1,16,56,Radeon MI25,0.9,0.2,eastus,"V1,V2"
 Standard_NV18ads_A10_v5,A10,1,18,220,A10,1.6,0.3,westus2,"V1,V2"
 `}
 }
@@ -41,6 +43,8 @@ func TestRequestsSayAllOfTheTask(t *testing.T) {
 	f.SellOut("*")
 	for flags, parts := range map[string][]string{
 		"--gpus A100-80GB --use-spot --ports 20-30": {"ubuntu-hpc", `"Spot"`, `"maxPrice":-1`, "Premium_LRS", `["20-30"]`},
+		"--gpus V100 --disk-size 40":                {`"2204-v100"`, `"diskSizeGB":64`},
+		"-t Standard_NV16as_v4":                     {`"22_04-lts-gen2"`},
 		"-t Standard_D8ps_v5 --disk-tier low":       {"22_04-lts-arm64", "Standard_LRS"},
 		"-t Standard_A2_v2 --disk-size 40":          {`"22_04-lts"`, "StandardSSD_LRS", `"diskSizeGB":40`},
 		"--image-id a:b:c --config azure.labels.team=ml --config azure.remote_identity=/subscriptions/x": {

@@ -13,6 +13,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/resources/armresources/v3"
 
 	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/vm"
 )
@@ -48,6 +49,9 @@ func (s *site) describeWanted(order vm.Order, name, interfaceID string) (armcomp
 	image, imageErr := parseImage(cmp.Or(order.Image, defaultImage(order)))
 	disk, diskErr := diskType(order.Offer.InstanceType, order.Request.Resources.DiskTier)
 	identity, identityErr := s.identity(order)
+	if usesHPCImage(order) {
+		order.DiskGB = max(order.DiskGB, hpcImageGB)
+	}
 	properties := &armcompute.VirtualMachineProperties{
 		HardwareProfile: &armcompute.HardwareProfile{VMSize: new(armcompute.VirtualMachineSizeTypes(order.Offer.InstanceType))},
 		StorageProfile: &armcompute.StorageProfile{ImageReference: image, OSDisk: &armcompute.OSDisk{
@@ -120,9 +124,31 @@ func (s *site) raiseDiskTier(ctx context.Context, order vm.Order, name string) e
 	return classify("raising the disk's tier", err)
 }
 
-// needsDriver reports whether the image for GPUs will not do: it cannot boot the oldest sizes, and lacks the A10's GRID driver.
+// needsDriver reports whether the image for GPUs will not do: it cannot boot the oldest sizes, and has no GRID driver.
 func needsDriver(order vm.Order) bool {
-	return order.Image == "" && order.Offer.Accelerator.Count > 0 && (order.Generation == "V1" || order.Offer.Accelerator.Name == "A10")
+	gpu := order.Offer.Accelerator.Name
+	return order.Image == "" && accelerator.Maker(gpu) == "nvidia" && (order.Generation == "V1" || gpu == "A10" || gpu == "M60")
+}
+
+// hpcImageGB is the size of Microsoft's HPC images. Azure refuses a smaller disk.
+const hpcImageGB = 64
+
+// hpcImage returns the build of Microsoft's HPC image that has the driver of a GPU, if there is one.
+func hpcImage(gpu string) string {
+	const family = "microsoft-dsvm:ubuntu-hpc:2204"
+	switch {
+	case accelerator.NeedsClosedDriver(gpu):
+		return family + "-v100"
+	case accelerator.Maker(gpu) == "nvidia":
+		return family
+	case strings.HasPrefix(gpu, "MI3"):
+		return family + "-rocm"
+	}
+	return ""
+}
+
+func usesHPCImage(order vm.Order) bool {
+	return order.Image == "" && hpcImage(order.Offer.Accelerator.Name) != "" && !needsDriver(order)
 }
 
 func (s *site) addDriver(ctx context.Context, order vm.Order, name string) error {
@@ -139,8 +165,8 @@ func (s *site) addDriver(ctx context.Context, order vm.Order, name string) error
 func defaultImage(order vm.Order) string {
 	const ubuntu = "canonical:0001-com-ubuntu-server-jammy:22_04-lts"
 	switch {
-	case order.Offer.Accelerator.Count > 0 && !needsDriver(order):
-		return "microsoft-dsvm:ubuntu-hpc:2204"
+	case usesHPCImage(order):
+		return hpcImage(order.Offer.Accelerator.Name)
 	case order.Arch == "arm64":
 		return ubuntu + "-arm64"
 	case order.Generation == "V1":

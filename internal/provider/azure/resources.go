@@ -129,6 +129,9 @@ func classify(doing string, err error) error {
 		reply.Error.Message = http.StatusText(answer.StatusCode)
 	}
 	said := fmt.Sprintf("%s: %.400s (%s)", doing, reply.Error.Message, strings.TrimSpace(fmt.Sprint(answer.StatusCode, " ", answer.ErrorCode)))
+	if answer.StatusCode == http.StatusTooManyRequests { // its code may be the same as that of a quota
+		return errors.New(said)
+	}
 	switch answer.ErrorCode {
 	case "OperationNotAllowed", "QuotaExceeded", "SkuNotAvailable", "AllocationFailed", "OverconstrainedAllocationRequest":
 		return provider.Errorf(provider.ThisTypeInRegion, "%s", said)
@@ -141,7 +144,7 @@ func classify(doing string, err error) error {
 		"ExpiredAuthenticationToken":
 		return provider.Errorf(provider.ThisProvider, "%s; check `az account show`", said)
 	}
-	if answer.StatusCode >= http.StatusInternalServerError || answer.StatusCode == http.StatusTooManyRequests {
+	if answer.StatusCode >= http.StatusInternalServerError {
 		return errors.New(said)
 	}
 	return provider.Errorf(provider.ThisOffer, "%s", said)

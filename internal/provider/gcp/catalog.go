@@ -1,6 +1,7 @@
 package gcp
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -12,21 +13,29 @@ import (
 // tpuVM is the instance type of a TPU, whose host is part of its price.
 const tpuVM = "TPU-VM"
 
+// gpuSeries matches the machine types that are never sold without GPUs. G1 is an old type with a shared core.
+var gpuSeries = regexp.MustCompile(`^(a\d|g[2-9])`)
+
 func rules() catalog.Rules {
 	return catalog.Rules{
 		Cloud: "gcp",
 		Correct: func(t *catalog.Type) bool {
-			if series, _, _ := strings.Cut(t.InstanceType, "-"); series == "t2a" || series == "c4a" || series == "n4a" || series == "a4x" {
+			if series, _, _ := strings.Cut(t.InstanceType, "-"); series == "t2a" || series == "c4a" || series == "n4a" {
 				t.Arch = "arm64"
 			}
-			return true
+			// The list prices such a type without its GPUs, which are most of the bill.
+			return !gpuSeries.MatchString(t.InstanceType) || builtInGPUs(t.InstanceType).Count > 0
 		},
 		Unpriced: func(t catalog.Type, price float64) bool {
 			return price == 700 && strings.HasPrefix(t.Accelerator.Name, "tpu-v6e")
 		},
-		General:    catalog.Families("n2-standard-", "n2-highmem-", "n2-highcpu-", "n4-standard-", "n4-highmem-", "n4-highcpu-"),
-		Default:    defaultSize,
-		Attachment: &catalog.Attachment{BuiltIn: builtInGPUs, Accepts: acceptsGPUs, OwnHost: tpuHost},
+		General: catalog.Families("n2-standard-", "n2-highmem-", "n2-highcpu-", "n4-standard-", "n4-highmem-", "n4-highcpu-"),
+		Default: defaultSize,
+		// These cost the same as the usual types, and have a slower network or no local disks.
+		ByNameOnly: func(name string) bool {
+			return strings.HasPrefix(name, "a3-edgegpu-") || strings.HasSuffix(name, "-nolssd")
+		},
+		Attachment: &catalog.Attachment{BuiltIn: builtInGPUs, FreeHost: catalog.Families("a4-highgpu-"), Accepts: acceptsGPUs, OwnHost: tpuHost},
 	}
 }
 
@@ -42,6 +51,7 @@ func defaultSize(a task.Accelerator) catalog.Size {
 
 // builtInGPUs returns the GPUs that are part of a machine type, which a create need not ask for.
 func builtInGPUs(machineType string) task.Accelerator {
+	machineType = strings.TrimSuffix(machineType, "-nolssd")
 	cut := strings.LastIndexByte(machineType, '-')
 	family, size := machineType[:max(cut, 0)], machineType[cut+1:]
 	var name string
@@ -56,7 +66,7 @@ func builtInGPUs(machineType string) task.Accelerator {
 		name = "A100"
 	case "a2-ultragpu":
 		name = "A100-80GB"
-	case "a3-highgpu":
+	case "a3-highgpu", "a3-edgegpu":
 		name = "H100"
 	case "a3-megagpu":
 		name = "H100-MEGA"

@@ -118,7 +118,7 @@ func defaultImage(order vm.Order) string {
 	switch {
 	case gpuDirectOf(order).onCOS:
 		return cosImage
-	case order.Offer.Accelerator.Count > 0:
+	case order.Offer.Accelerator.Count > 0 && !needsOwnDriver(order):
 		return "projects/ubuntu-os-accelerator-images/global/images/family/ubuntu-accelerator-2204-" + order.Arch + "-with-nvidia-580"
 	case order.Arch == "arm64":
 		return "projects/ubuntu-os-cloud/global/images/family/ubuntu-2204-lts-arm64"

@@ -23,6 +23,9 @@ g2-standard-4,4,16,,,,us-central1,us-central1-a,0.15,0.05
 a3-highgpu-8g,208,1872,,,,us-central1,us-central1-a,10,3
 a3-megagpu-8g,208,1872,,,,us-central1,us-central1-a,10,3
 a3-ultragpu-8g,224,2952,,,,us-central1,us-central1-a,10,3
+a3-highgpu-1g,26,234,,,,us-central1,us-central1-a,1.2,0.3
+,,,H100,1,H100,us-central1,us-central1-a,9.8,2
+,,,V100,1,V100,us-central1,us-central1-a,2.5,1
 ,,,H100-MEGA,8,H100-MEGA,us-central1,us-central1-a,82,20
 ,,,H200,8,H200,us-central1,us-central1-a,84,20
 ,,,T4,1,T4,us-central1,us-central1-a,0.35,0.1
@@ -52,9 +55,11 @@ func TestRequestsAndTheReachOfErrors(t *testing.T) {
 	t.Parallel()
 	w, f := subject().Setup(t)
 	for failure, want := range map[[2]string][]string{
-		{"ZONE_RESOURCE_POOL_EXHAUSTED", "The zone is full."}:                     {"us-central1-a", "us-central1-b", "europe-west4-a"},
-		{"QUOTA_EXCEEDED", "Quota 'CPUS' exceeded. Limit: 8 in region that one."}: {"us-central1-a", "europe-west4-a"},
-		{"QUOTA_EXCEEDED", "Quota 'GPUS_ALL_REGIONS' exceeded. Limit: 0."}:        {"us-central1-a"},
+		{"ZONE_RESOURCE_POOL_EXHAUSTED", "The zone is full."}:                            {"us-central1-a", "us-central1-b", "europe-west4-a"},
+		{"QUOTA_EXCEEDED", "Quota 'CPUS' exceeded. Limit: 8 in region that one."}:        {"us-central1-a", "europe-west4-a"},
+		{"QUOTA_EXCEEDED", "Quota 'GPUS_ALL_REGIONS' exceeded. Limit: 0."}:               {"us-central1-a"},
+		{"QUOTA_EXCEEDED", "Quota 'CPUS_ALL_REGIONS' exceeded. Limit: 4 globally."}:      {"us-central1-a"},
+		{"CONDITION_NOT_MET", "Constraint constraints/compute.requireOsLogin violated."}: {"us-central1-a"},
 	} {
 		creates, output := refusedCreates(w, f.(*fake), failure, "")
 		if !slices.EqualFunc(creates, want, strings.HasPrefix) || !strings.Contains(output, failure[1]) {
@@ -65,6 +70,8 @@ func TestRequestsAndTheReachOfErrors(t *testing.T) {
 	for flags, parts := range map[string][]string{
 		"--gpus T4 --use-spot --disk-tier ultra": {"nvidia-tesla-t4", `"acceleratorCount":1`, `"SPOT"`, `"TERMINATE"`, "/pd-ssd", "with-nvidia"},
 		"--gpus L4 --disk-tier low":              {"g2-standard-4", "/pd-balanced", "!guestAccelerators", `!"default"`, "block-project-ssh"},
+		"--gpus H100 --use-spot":                 {"a3-highgpu-1g", "with-nvidia"},
+		"--gpus V100":                            {"nvidia-tesla-v100", "ubuntu-2204-lts", "!with-nvidia"},
 		"--gpus H100:8 --disk-tier ultra":        {"/hyperdisk-balanced"},
 		"-t n4-standard-2 --disk-tier high":      {"/hyperdisk-balanced", "ubuntu-2204-lts", "!TERMINATE"},
 		"-t n2-standard-64 --disk-tier best":     {"/pd-extreme", `"provisionedIops":"20000"`},
@@ -85,6 +92,8 @@ func TestRequestsAndTheReachOfErrors(t *testing.T) {
 			}
 		}
 	}
+	vmtest.Want(t, w.User.Run(subject().Launch("dev", "--gpus", "H100")...).Stderr, "a3-highgpu-1g only as spot")
+	vmtest.Want(t, w.User.Run(subject().Launch("dev", "--image-id", "projects/p/global/machineImages/m")...).Stderr, "names a machine image")
 	if left := f.Leftovers(); len(left) > 0 {
 		t.Errorf("left behind: %q", left)
 	}

@@ -36,9 +36,6 @@ func gpuDirectOf(order vm.Order) gpuDirect {
 	return gpuDirects()[order.Offer.InstanceType]
 }
 
-// ExtraSetup implements vm.MachineSetupProvider.
-func (c *cloud) ExtraSetup(order vm.Order) vm.MachineSetup { return gpuDirectOf(order).MachineSetup }
-
 func (c *cloud) admitGPUDirect(req provider.Request, offer *provider.Offer) error {
 	setting := "gcp.enable_gpu_direct"
 	if req.Resources.NetworkTier == "best" {

@@ -73,7 +73,7 @@ func mayNotRead(err error) bool {
 // classify gives a failed request its scope, unless it may have worked.
 func classify(err error) error {
 	switch failure := rest.Failure(err); {
-	case failure.Status/100 != 4 || failure.Status == http.StatusTooManyRequests && !failure.Mentions("quota", "capacity"):
+	case failure.Status/100 != 4, failure.IsThrottling() && (failure.Mentions("per minute") || !failure.Mentions("quota", "capacity")):
 		return err
 	case failure.Status == http.StatusUnauthorized:
 		return provider.Errorf(provider.ThisProvider, "the credentials were refused: %w; %s", err, setup)
@@ -87,7 +87,11 @@ func refusal(err error) error {
 	switch {
 	case says("has not been used in project", "it is disabled"):
 		return provider.Errorf(provider.ThisProvider, "%w; run `gcloud services enable compute.googleapis.com tpu.googleapis.com`", err)
-	case says("quota 'networks'", "quota 'subnetworks'", "gpus_all_regions", "gpus-all-regions"):
+	case says("compute.requireoslogin"):
+		return provider.Errorf(provider.ThisProvider, "%w; aloft logs in with a key of its own, so have the project exempted from that policy", err)
+	case says("compute.vmexternalipaccess"):
+		return provider.Errorf(provider.ThisProvider, "%w; set gcp.use_internal_ips, with gcp.ssh_proxy_command if you are outside the VPC", err)
+	case says("quota 'networks'", "quota 'subnetworks'", "pus_all_regions", "pus-all-regions"): // of CPUs or of GPUs
 		return provider.Errorf(provider.ThisTypeAnywhere, "%w; ask for more under IAM & Admin, Quotas", err)
 	case says("quota") && says(" in zone "):
 		return provider.Errorf(provider.ThisOffer, "%w; ask for more under IAM & Admin, Quotas", err)

@@ -28,8 +28,7 @@ func (c cloud) CheckOffer(req provider.Request, offer *provider.Offer) error {
 	case req.Resources.DiskGB > maxDiskGB:
 		return fmt.Errorf("cannot honour disk_size: a boot volume holds at most %d GB", maxDiskGB)
 	case offer.Accelerator.Count > 0 && len(req.Resources.Image.Machine) == 0:
-		offer.NoDriver = true
-		offer.Notes = append(offer.Notes, "IBM's stock image has no GPU driver: install one in setup, or name an image that has one in image_id.")
+		vm.NoteNoDriver(offer)
 	}
 	return nil
 }

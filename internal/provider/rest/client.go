@@ -164,7 +164,7 @@ func (c *Client) exchange(ctx context.Context, req Request) (data []byte, err er
 			return fmt.Errorf("%s: %w", failure.Call, context.Cause(ctx))
 		}
 		doubtful = doubtful || failure.MayHaveWorked()
-		spent := attempt >= maxThrottled || attempt >= maxAttempts && failure.Status != http.StatusTooManyRequests
+		spent := attempt >= maxThrottled || attempt >= maxAttempts && !failure.IsThrottling()
 		if spent || !failure.isTransient() || req.Once && doubtful {
 			return c.classify(failure, doubtful)
 		}
@@ -180,10 +180,10 @@ func (c *Client) exchange(ctx context.Context, req Request) (data []byte, err er
 	return data, err
 }
 
-// classify gives a scope only to a definite refusal. A request of which any attempt may have worked has none.
+// classify gives a scope only to a definite refusal. Throttling has none, nor has a request of which any attempt may have worked.
 func (c *Client) classify(failure *Error, doubtful bool) error {
 	switch {
-	case doubtful:
+	case doubtful, failure.IsThrottling():
 		return failure
 	case failure.Status == http.StatusUnauthorized || failure.Status == http.StatusForbidden:
 		return provider.Errorf(provider.ThisProvider, "the API key was refused: %w; %s", failure, c.Advice)

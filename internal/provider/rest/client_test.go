@@ -47,9 +47,11 @@ func TestOnlyWhatIsSafeIsRepeated(t *testing.T) {
 	for name, test := range map[string]struct {
 		serve          transport
 		reads, creates int
-		mayHaveWorked  bool
+		isNoRefusal    bool
 	}{
-		"throttled":        {reply(429, ""), 9, 9, false},
+		"throttled":        {reply(429, ""), 9, 9, true},
+		"throttled by 403": {reply(403, `{"error": {"message": "Slower.", "errors": [{"reason": "rateLimitExceeded"}]}}`), 9, 9, true},
+		"forbidden":        {reply(403, `{"error": {"message": "No.", "errors": [{"reason": "forbidden"}]}}`), 1, 1, false},
 		"not connected":    {failing(&net.OpError{Op: "dial", Err: io.EOF}), 5, 5, false},
 		"no such host":     {failing(&net.OpError{Op: "dial", Err: &net.DNSError{IsNotFound: true}}), 1, 1, false},
 		"refused":          {reply(400, ""), 1, 1, false},
@@ -69,7 +71,7 @@ func TestOnlyWhatIsSafeIsRepeated(t *testing.T) {
 			_, readErr := Get[[]int](t.Context(), c, "/boxes", nil)
 			_, err := Do[[]int](t.Context(), c, Request{Method: http.MethodPost, Path: "/boxes", Once: true})
 			_, definite := errors.AsType[*provider.Error](err)
-			if readErr == nil || err == nil || calls["GET"] != test.reads || calls["POST"] != test.creates || definite == test.mayHaveWorked {
+			if readErr == nil || err == nil || calls["GET"] != test.reads || calls["POST"] != test.creates || definite == test.isNoRefusal {
 				t.Errorf("%s: calls %v, errors %v and %v", name, calls, readErr, err)
 			}
 		})

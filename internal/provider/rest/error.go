@@ -25,6 +25,8 @@ type Error struct {
 
 	retryAfter         *time.Duration
 	unsent, noSuchHost bool
+	// reason is how Google tells throttling from a lack of rights, as it answers both with 403.
+	reason string
 }
 
 func (e *Error) Error() string {
@@ -49,9 +51,14 @@ func (e *Error) Mentions(phrases ...string) bool {
 	return false
 }
 
+// IsThrottling reports whether the request came too soon after others.
+func (e *Error) IsThrottling() bool {
+	return e.Status == http.StatusTooManyRequests || e.reason == "rateLimitExceeded" || e.reason == "userRateLimitExceeded"
+}
+
 // isTransient reports whether the same request could fare better in a moment.
 func (e *Error) isTransient() bool {
-	return e.Status == 0 && !e.noSuchHost || e.Status == http.StatusTooManyRequests || e.Status >= 500
+	return e.Status == 0 && !e.noSuchHost || e.IsThrottling() || e.Status >= 500
 }
 
 // redact comes before the cut, which could otherwise leave half of a key.
@@ -85,6 +92,7 @@ type errorBody struct {
 	Message      json.RawMessage `json:"message"`
 	ErrorMessage json.RawMessage `json:"errorMessage"`
 	Detail       json.RawMessage `json:"detail"`
+	Reason       json.RawMessage `json:"reason"`
 	Error        json.RawMessage `json:"error"`
 	Errors       []errorBody     `json:"errors"`
 }
@@ -100,11 +108,15 @@ func refusal(status int, body []byte) *Error {
 	} else if json.Unmarshal(c.Error, &nested) == nil && nested.Message != nil {
 		c = nested
 	}
-	return &Error{
+	failure := &Error{
 		Status:  status,
 		Code:    cmp.Or(text(c.Code), text(c.ErrorCode), text(c.ID)),
 		Message: cmp.Or(text(c.Error), text(c.Message), text(c.ErrorMessage), text(c.Detail), string(body)),
 	}
+	if len(c.Errors) > 0 {
+		failure.reason = text(c.Errors[0].Reason)
+	}
+	return failure
 }
 
 // text returns a JSON string's value, and "" for anything else.

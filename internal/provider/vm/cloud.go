@@ -4,6 +4,7 @@ package vm
 
 import (
 	"context"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/catalog"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -74,6 +75,8 @@ type Facts struct {
 	BilledStopped bool
 	// SendsUserKey means that a machine needs the user's own API key to stop or delete itself.
 	SendsUserKey bool
+	// PollEvery is the longest pause between two lists, for a cloud that would throttle the usual pace.
+	PollEvery time.Duration
 	// Notice is where a spot machine learns that it is about to be taken away.
 	Notice *wire.PreemptionProbe
 }
@@ -161,4 +164,6 @@ type ZoneNamer interface {
 // RegionLister is a cloud whose accounts have only some of the regions in its price list.
 type RegionLister interface {
 	Regions(ctx context.Context) ([]string, error)
+	// IsOptional reports, without using the network, whether an account may lack a region.
+	IsOptional(region string) bool
 }

@@ -118,7 +118,7 @@ func (p *Provider) driveToGoal(ctx context.Context, ref provider.Ref, events eve
 		default:
 			events.Progressf("%v; trying again", err)
 		}
-		if err := pace.wait(ctx, pollEvery); err != nil {
+		if err := pace.wait(ctx, p.pollEvery()); err != nil {
 			return err
 		}
 	}

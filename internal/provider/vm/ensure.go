@@ -101,7 +101,7 @@ func (r *machineStarter) run(ctx context.Context) ([]provider.Node, error) {
 		}
 		if contested {
 			r.events.Progressf("waiting to see whether another launch wants the name %s", r.order.Ref.Name)
-			if err := pace.wait(ctx, pollEvery); err != nil {
+			if err := pace.wait(ctx, r.p.pollEvery()); err != nil {
 				return nil, err
 			}
 			continue
@@ -117,7 +117,7 @@ func (r *machineStarter) run(ctx context.Context) ([]provider.Node, error) {
 		} else if waiting >= 0 && !nodes[waiting].Stopped {
 			r.events.Progressf("waiting for %s: %s", wire.NodeName(nodes[waiting].Index), nodes[waiting].Problem)
 		}
-		if err := pace.wait(ctx, pollEvery); err != nil {
+		if err := pace.wait(ctx, r.p.pollEvery()); err != nil {
 			return nil, err
 		}
 	}

@@ -55,6 +55,7 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) ([]provider
 	}
 	var offers []provider.Offer
 	var refusals []provider.Refusal
+	checkRegion := p.regionCheck(ctx)
 	for _, m := range matches.Machines {
 		offer := provider.Offer{
 			Place: provider.Place{Provider: facts.Name, Region: m.Region, Zone: m.Zone}, InstanceType: m.InstanceType,
@@ -67,6 +68,8 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) ([]provider
 		})
 		if err := p.admit(req, &offer); err != nil {
 			refusals = append(refusals, provider.Refusal{Place: offer.Place, Reason: err.Error()})
+		} else if err := checkRegion(m.Region); err != nil {
+			refusals = append(refusals, provider.Refusal{Place: offer.Place, Reason: err.Error(), Broken: !errors.Is(err, errNotEnabled)})
 		} else {
 			offers = append(offers, offer)
 		}
@@ -134,9 +137,9 @@ func (p *Provider) admit(req provider.Request, offer *provider.Offer) error {
 	if _, ok := p.proxyCommand(offer.Region); !ok {
 		return fmt.Errorf("%s.ssh_proxy_command does not list the region", p.facts().Name)
 	}
-	if images := req.Resources.Image.Machine; len(images) > 0 && imageIn(images, offer.Region) == "" {
+	if image := req.Resources.Image.In(offer.Region); image == "" && len(req.Resources.Image.Machine) > 0 {
 		return errors.New("image_id names no image for the region")
-	} else if image := imageIn(images, offer.Region); strings.HasPrefix(image, "skypilot:") {
+	} else if strings.HasPrefix(image, "skypilot:") {
 		return fmt.Errorf(
 			"cannot honour image_id: %s, which is one of SkyPilot's own images; remove it to get the vendor's, or name an image by its id", image)
 	}
@@ -153,8 +156,11 @@ func (p *Provider) admit(req provider.Request, offer *provider.Offer) error {
 	return nil
 }
 
-func imageIn(images map[string]string, region string) string {
-	return cmp.Or(images[region], images[""])
+// NoteNoDriver marks an offer whose default image has no driver for its accelerator.
+func NoteNoDriver(offer *provider.Offer) {
+	offer.NoDriver = true
+	offer.Notes = append(offer.Notes, fmt.Sprintf(
+		"The default image has no GPU driver for %s: install one in setup, or name an image that has one in image_id.", offer.Accelerator.Name))
 }
 
 // ResolveOffer implements provider.PriceLister.

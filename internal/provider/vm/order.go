@@ -33,6 +33,8 @@ type Order struct {
 	DiskGB int
 	// Image is the machine image that the task names for this region, if any.
 	Image string
+	// NewUser, if a cloud sets it, is an account that CloudInit makes, for the login to go to.
+	NewUser string
 	// StopsAtPowerOff is Facts.StopsAtPowerOff.
 	StopsAtPowerOff bool
 	// SpareKeys means that an SSH key with the cluster's name may be that of another launch which is under way.
@@ -56,18 +58,30 @@ const (
 // The four hours are more than booting, setting up and pulling an image may take together.
 const powerOffIfAbandoned = `systemd-run --no-block --on-active=4h sh -c 'grep -qsx aloft-agent /proc/[0-9]*/comm || poweroff' || true`
 
+type cloudInitUser struct {
+	Name  string   `json:"name"`
+	Sudo  string   `json:"sudo"`
+	Shell string   `json:"shell"`
+	Keys  []string `json:"ssh_authorized_keys"`
+}
+
 // CloudInit is user data that lets the cluster's key in, and runs post_provision_runcmd.
 func (o Order) CloudInit() string {
 	runcmd := o.Settings.Runcmd
 	if o.StopsAtPowerOff {
 		runcmd = append([][]string{{"sh", "-c", powerOffIfAbandoned}}, runcmd...)
 	}
+	var users []cloudInitUser
+	if o.NewUser != "" {
+		users = []cloudInitUser{{Name: o.NewUser, Sudo: "ALL=(ALL) NOPASSWD:ALL", Shell: "/bin/bash", Keys: []string{o.PublicKey}}}
+	}
 	text, _ := json.Marshal(struct { // strings always encode, and JSON is YAML
-		Keys    []string   `json:"ssh_authorized_keys"`
-		Bootcmd []string   `json:"bootcmd"`
-		Runcmd  [][]string `json:"runcmd,omitempty"`
+		Users   []cloudInitUser `json:"users,omitempty"`
+		Keys    []string        `json:"ssh_authorized_keys"`
+		Bootcmd []string        `json:"bootcmd"`
+		Runcmd  [][]string      `json:"runcmd,omitempty"`
 	}{
-		Keys: []string{o.PublicKey},
+		Users: users, Keys: []string{o.PublicKey},
 		// An upgrade holds apt's lock against setup, and can replace the GPU driver under a job.
 		Bootcmd: []string{"systemctl mask --now --no-block apt-daily.timer apt-daily-upgrade.timer unattended-upgrades.service || true"},
 		Runcmd:  runcmd,
@@ -93,7 +107,7 @@ func (p *Provider) order(ctx context.Context, spec provider.Spec) (Order, error)
 		Spec: spec, Settings: p.settings(), Arch: cmp.Or(placed.Arch, "amd64"), Generation: placed.Generation, FastNetwork: placed.FastNetwork,
 		DisableECC: placed.DisableECC,
 		PublicKey:  keyLine(signer.PublicKey()), SpareKeys: spec.Ref.Launch != "", StopsAtPowerOff: p.facts().StopsAtPowerOff,
-		DiskGB: cmp.Or(want.DiskGB, task.DefaultDiskGB), Image: imageIn(want.Image.Machine, spec.Ref.Region),
+		DiskGB: cmp.Or(want.DiskGB, task.DefaultDiskGB), Image: want.Image.In(spec.Ref.Region),
 		Labels: map[string]string{UserLabel: labelValue(spec.Ref.OwnerName)},
 	}
 	maps.Copy(order.Labels, order.Settings.Labels)

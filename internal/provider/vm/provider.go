@@ -40,6 +40,8 @@ type Provider struct {
 
 	mu      sync.Mutex
 	account *Account
+	// enabled is the account's regions, once they have been listed.
+	enabled []string
 }
 
 // New makes a provider of a cloud.
@@ -123,6 +125,8 @@ func (p *pacer) wait(ctx context.Context, longest time.Duration) error {
 
 // pollEvery is the longest pause between two lists.
 const pollEvery = 3 * time.Second
+
+func (p *Provider) pollEvery() time.Duration { return max(pollEvery, p.facts().PollEvery) }
 
 // Retry repeats a call while it fails in a way that passes, for at most a limit.
 func Retry(ctx context.Context, limit time.Duration, passing func(error) bool, call func() error) error {
