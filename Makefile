@@ -87,8 +87,10 @@ test-wheels:
 test-whole-lab:
 	$(BINARIES) $(TEST) -run WholeLab ./test/kubernetes ./test/jobs ./test/serve
 
-test-without-lab: test-internal
+# The packages come last, as one of them waits until the lab is free.
+test-without-lab:
 	$(BINARIES) $(TEST) -p 3 $(WITHOUT_LAB)
+	$(MAKE) test-internal
 
 test-internal: agents
 	$(BINARIES) CGO_ENABLED=1 $(TEST) $(RACE) -p 3 ./cmd/... ./internal/...

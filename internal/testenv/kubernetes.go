@@ -87,7 +87,7 @@ func kubernetes(t testing.TB, lock int) *Cluster {
 	if err != nil {
 		t.Fatal(err)
 	}
-	c.Kubectl("apply", "--server-side", "--validate=false", "-f", objects)
+	c.Apply(objects)
 	t.Cleanup(func() { c.Kubectl("delete", "namespace", c.Namespace, "--wait=false", "--ignore-not-found") })
 	return c
 }
@@ -132,6 +132,12 @@ func (c *Cluster) Kubectl(args ...string) string {
 		c.t.Fatalf("kubectl %q: %s", args, result.Output())
 	}
 	return result.Stdout
+}
+
+// Apply makes the objects in a file. It leaves the work to the server, as kubectl would first download and parse the API's schema.
+func (c *Cluster) Apply(path string, flags ...string) string {
+	c.t.Helper()
+	return c.Kubectl(append([]string{"apply", "--server-side", "--force-conflicts", "--validate=false", "-f", path}, flags...)...)
 }
 
 // NewUser makes a user of the cluster, whose default image is the given one.

@@ -11,7 +11,7 @@ import (
 func (c *Cluster) NewLimitedUser(image string) *User {
 	c.t.Helper()
 	c.Kubectl("label", "namespace", c.Namespace, "pod-security.kubernetes.io/enforce=restricted")
-	c.Kubectl("apply", "-f", filepath.Join(Root(), "deploy", "kubernetes", "role.yaml"))
+	c.Apply(filepath.Join(Root(), "deploy", "kubernetes", "role.yaml"))
 	c.Kubectl("create", "serviceaccount", "aloft")
 	c.Kubectl("create", "rolebinding", "aloft", "--role=aloft", "--serviceaccount="+c.Namespace+":aloft")
 

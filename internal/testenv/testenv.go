@@ -66,11 +66,14 @@ func Eventually(t testing.TB, limit time.Duration, check func() error) {
 	t.Helper()
 	deadline := time.Now().Add(limit)
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
+		began := time.Now()
 		err := check()
 		if err == nil {
 			return
 		}
-		if time.Now().After(deadline) || wake.After(t.Context(), pause) != nil {
+		// Most checks start a program, so on a busy machine they would take the CPU from what they wait for.
+		rest := min(max(pause, 2*time.Since(began)), 2*time.Second)
+		if time.Now().After(deadline) || wake.After(t.Context(), rest) != nil {
 			t.Fatalf("after %s: %v", limit, err)
 		}
 	}

@@ -59,7 +59,7 @@ run: echo /v/*`)...), "/v/from-0 /v/from-1")
 
 func TestClaimOfAnotherIsAdoptedAndNeverDeleted(t *testing.T) {
 	u, cluster := onKubernetes(t)
-	cluster.Kubectl("apply", "-f", u.Write("claim.yaml",
+	cluster.Apply(u.Write("claim.yaml",
 		`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: theirs, labels: {skypilot-name: shared}},
 spec: {accessModes: [ReadWriteMany], resources: {requests: {storage: 3Gi}}}}`))
 	apply := []string{"volumes", "apply", "-y", "--type", "k8s-pvc", "-n"}

@@ -4,6 +4,7 @@ package jobs_test
 import (
 	"encoding/json"
 	"flag"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -87,11 +88,12 @@ func (u user) rows(id int) (rows []row) {
 // until waits for a condition, and asks seldom enough to leave the processor to others.
 func (u user) until(what string, holds func() bool) {
 	u.t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(300 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			u.t.Fatalf("gave up waiting until %s", what)
+	testenv.Eventually(u.t, patience, func() error {
+		if !holds() {
+			return errors.New("gave up waiting until " + what)
 		}
-	}
+		return nil
+	})
 }
 
 func (u user) awaitDone() {

@@ -93,14 +93,14 @@ func match(pattern, text string) error {
 
 func (w *world) apply(manifest string) {
 	w.t.Helper()
-	w.Kubectl("apply", "-f", w.Write("manifest.yaml", manifest))
+	w.Apply(w.Write("manifest.yaml", manifest))
 }
 
 // applyGlobal applies objects outside the namespace, and deletes them after the test.
 func (w *world) applyGlobal(manifest string) {
 	w.t.Helper()
 	path := w.Write(filepath.Join(w.t.TempDir(), "global.yaml"), manifest)
-	w.Kubectl("apply", "-f", path)
+	w.Apply(path)
 	w.t.Cleanup(func() {
 		w.Run("down", "-ay") // the clusters may depend on them
 		w.Kubectl("delete", "-f", path, "--wait=false", "--ignore-not-found")

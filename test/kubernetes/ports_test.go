@@ -66,7 +66,7 @@ func TestPortsOnIngressNginxWithoutALoadBalancer(t *testing.T) {
 	w.apply(`{apiVersion: v1, kind: Namespace, metadata: {name: ingress-nginx}}`)
 	controller := w.Write("controller.yaml", `{apiVersion: v1, kind: Service, spec: {type: NodePort, ports: [{name: http, port: 80}]},
   metadata: {name: ingress-nginx-controller, namespace: ingress-nginx, annotations: {skypilot.co/external-ip: edge.test}}}`)
-	port := w.Kubectl("apply", "-f", controller, "-o", "jsonpath={.spec.ports[0].nodePort}")
+	port := w.Apply(controller, "-o", "jsonpath={.spec.ports[0].nodePort}")
 	w.Must(w.launch("c", "ports: ingress", "--ports", "8080")...)
 	w.has(w.Must("status", "c", "--endpoint", "8080"), `\Ahttp://edge.test:`+port+`/skypilot/`)
 }

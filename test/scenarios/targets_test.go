@@ -3,7 +3,6 @@ package scenarios_test
 import (
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/aloft-run/aloft/internal/testenv"
@@ -31,11 +30,10 @@ func targets() []target {
 	admin := (*testenv.Cluster).NewUser
 	return []target{
 		{"local", onLocal, []string{"bash", "client", "gpus", "rsync"}},
+		// Each image, each role and each way to the cluster comes once.
 		{"kubernetes-sh", onKubernetes(sh, admin), []string{"absolute", "gpus", "hostnames"}},
-		{"kubernetes-bash", onKubernetes(bash, admin), []string{"bash", "absolute", "gpus", "hostnames"}},
-		{"kubernetes-nonroot", onKubernetes(nonRoot, admin), []string{"bash", "absolute", "gpus", "hostnames"}},
-		{"kubernetes-least-privilege", onKubernetes(nonRoot, newLimitedUser), []string{"bash", "absolute", "gpus", "hostnames"}},
-		{"team-server", throughTeamServer(onKubernetes(nonRoot, admin)), []string{"bash", "absolute", "gpus", "hostnames", "team"}},
+		{"kubernetes-nonroot", onKubernetes(nonRoot, newLimitedUser), []string{"bash", "absolute", "gpus", "hostnames"}},
+		{"team-server", throughTeamServer(onKubernetes(bash, admin)), []string{"bash", "absolute", "gpus", "hostnames", "team"}},
 		{"ssh-bare", onPool(""), []string{"bash", "gpus", "rsync"}},
 		{"ssh-container", onPool("lab.test/nonroot:1"), []string{"bash", "gpus", "absolute"}},
 	}
@@ -82,7 +80,7 @@ func throughOwnServer(t testing.TB) (*testenv.User, []string) {
 func onEveryProvider(t *testing.T, test func(t *testing.T, place target, user *testenv.User, launch []string)) {
 	t.Parallel()
 	for _, place := range targets() {
-		if strings.HasPrefix(place.name, "kubernetes-") && place.name != "kubernetes-nonroot" {
+		if place.name == "kubernetes-sh" {
 			continue
 		}
 		t.Run(place.name, func(t *testing.T) {

@@ -16,7 +16,8 @@ var (
 	pullChatter = regexp.MustCompile(
 		`(?i)(back-off pulling image|failed to (pull( and unpack)? image|resolve reference)) "[^"]*": |ErrImagePull: |\S+:\d+->`)
 	absentSource = regexp.MustCompile(`(secret|configmap) "[^"]*" not found|hostPath type check failed|references non-existent`)
-	noShell      = regexp.MustCompile(`exec: \\?"sh\\?": executable file not found`)
+	// noShell is in runc's words, and in crun's.
+	noShell = regexp.MustCompile(`exec: \\?"sh\\?": executable file not found|executable file .sh. not found`)
 )
 
 // containers gives the verdict on a pod in which some container is not running.
