@@ -60,8 +60,8 @@ TEST := go test -vet=off -count 1 -parallel 4 -timeout 30m
 # The suites drive the binary that users get. Those of the servers and controllers drive one that has the race detector.
 BINARIES := ALOFT_TEST_BINARY=$(CURDIR)/bin/aloft ALOFT_TEST_RACE_BINARY=$(CURDIR)/bin/race/aloft
 
-# The race detector would make these libraries many times slower. SQLite is translated C with memory of its own, and chunker only hashes.
-UNWATCHED := modernc.org/sqlite/lib modernc.org/libc/... modernc.org/memory github.com/restic/chunker
+# The race detector would make these libraries many times slower. SQLite is translated C with memory of its own, and the others only crunch bytes.
+UNWATCHED := modernc.org/sqlite/lib modernc.org/libc/... modernc.org/memory github.com/restic/chunker github.com/klauspost/compress/...
 RACE := -race -tags embedagents $(patsubst %,-gcflags=%=-race=false,$(UNWATCHED))
 
 build-race: agents

@@ -51,7 +51,7 @@ func underLoad(endpoint string, work func()) (answers []answer) {
 	var clients sync.WaitGroup
 	defer clients.Wait()
 	defer stop()
-	for i, pause := range []string{"20ms", "20ms", "50ms", "50ms", "1500ms", "1500ms"} {
+	for i, pause := range []string{"40ms", "40ms", "150ms", "150ms", "1500ms", "1500ms"} {
 		clients.Go(func() {
 			client := &http.Client{Transport: &http.Transport{}, Timeout: 3 * time.Minute}
 			defer client.CloseIdleConnections()

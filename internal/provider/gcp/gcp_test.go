@@ -71,7 +71,7 @@ func TestRequestsAndTheReachOfErrors(t *testing.T) {
 		"--gpus T4 --use-spot --disk-tier ultra": {"nvidia-tesla-t4", `"acceleratorCount":1`, `"SPOT"`, `"TERMINATE"`, "/pd-ssd", "with-nvidia"},
 		"--gpus L4 --disk-tier low":              {"g2-standard-4", "/pd-balanced", "!guestAccelerators", `!"default"`, "block-project-ssh"},
 		"--gpus H100 --use-spot":                 {"a3-highgpu-1g", "with-nvidia"},
-		"--gpus V100":                            {"nvidia-tesla-v100", "ubuntu-2204-lts", "!with-nvidia"},
+		"--gpus V100 -t n1-standard-8":           {"nvidia-tesla-v100", "ubuntu-2204-lts", "!with-nvidia"},
 		"--gpus H100:8 --disk-tier ultra":        {"/hyperdisk-balanced"},
 		"-t n4-standard-2 --disk-tier high":      {"/hyperdisk-balanced", "ubuntu-2204-lts", "!TERMINATE"},
 		"-t n2-standard-64 --disk-tier best":     {"/pd-extreme", `"provisionedIops":"20000"`},
