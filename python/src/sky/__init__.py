@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from sky import volumes as volumes
 
 # Programs compare this with SkyPilot's releases. aloft's own version is aloft.__version__.
-__version__ = "0.12.0+aloft"
+__version__ = "0.12.3+aloft"
 
 if _message := _clash.describe():
     raise ImportError(_message)
