@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"reflect"
 
 	"github.com/aloft-run/aloft/internal/admission/adminpolicy"
 	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
 	"github.com/aloft-run/aloft/internal/credentials/bundle"
@@ -82,6 +84,11 @@ func askPolicy(
 	}
 	asked, _, _ := ParseOne(providers, "the task", question.Task) // without it, nothing is restored
 	restore(t, cmp.Or(asked, &task.Task{}), req.Task)
+	if action.AtClient {
+		if err := locate(t, call.Vars); err != nil {
+			return call, req, fmt.Errorf("applying the admin policy: %w", err)
+		}
+	}
 	if call.Config, err = call.Config.Rewrite(answer.Config, t.Config, task.ControllerRules()); err != nil {
 		return call, req, fmt.Errorf("applying the admin policy: %w", err)
 	}
@@ -90,6 +97,16 @@ func askPolicy(
 	}
 	req.Task, req.Source, req.YAML = t, task.Secret(answer.Task), shown
 	return call, req, nil
+}
+
+// locate makes absolute the local paths that a policy has added, as the parser has the user's own.
+func locate(t *task.Task, vars environ.Vars) (err error) {
+	for _, path := range append(upload.LocalSources(t), &t.Workdir.Path) {
+		if *path != "" && err == nil {
+			*path, err = filepath.Abs(vars.ExpandHome(*path))
+		}
+	}
+	return err
 }
 
 // restore puts back into a policy's task what it was not shown: secrets, and where local paths lead.

@@ -29,6 +29,8 @@ class Rules(sky.AdminPolicy):
             sys.exit(0)
         elif task.name == "silent":
             return None
+        elif task.name == "supplied":
+            task.workdir = "~/from-the-policy"
         elif task.name == "hang":
             child = subprocess.Popen(["sleep", "600"])
             print(os.getpid(), child.pid, file=sys.stderr)
@@ -59,6 +61,17 @@ def is_running(pid):
 
 def test_a_command_asks_as_the_client_and_as_the_server(policies):
     assert "client,tester hunter2" in command(*exec_with("team.Rules", "--secret", "KEY=hunter2")[1:])
+
+
+@pytest.mark.parametrize("route", ["--no-async", "--async"])
+def test_a_policy_can_add_the_users_files(policies, home, route):
+    os.makedirs(os.path.join(home, "from-the-policy"), exist_ok=True)
+    with open(os.path.join(home, "from-the-policy", "note"), "w") as note:
+        note.write(f"sent with {route}")
+    output = command("exec", "shared", "--config", "admin_policy=team.Rules", "--name", "supplied", route, "cat note")
+    if route == "--async":
+        command("api", "logs", output.split("request: ")[1][:8])
+    assert f"sent with {route}" in command("logs", "shared")
 
 
 def test_a_programs_calls_share_their_interpreters(policies, home):

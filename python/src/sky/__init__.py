@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from aloft import *
 from aloft import _clash
 from sky import _modules
+from sky import data as data  # other projects' tests patch sky.data without importing it
 
 if TYPE_CHECKING:
     from aloft import map as map
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from sky import clouds as clouds
     from sky import core as core
     from sky import dag as dag
-    from sky import data as data
     from sky import exceptions as exceptions
     from sky import jobs as jobs
     from sky import resources as resources
