@@ -28,7 +28,7 @@ func loadFrom(t *testing.T, command string, args ...string) (loadedTask, string,
 	vars := environ.Vars{"HOME": home}
 	local := api.New(home, nil)
 	local.Accounts.Providers = standin.Providers()
-	a := &app{vars: vars, session: &session.Session{Local: local}, console: ui.NewConsole(nil, &printed, &printed, vars)}
+	a := &app{vars: vars, session: &session.Session{Vars: vars, Local: local}, console: ui.NewConsole(nil, &printed, &printed, vars)}
 	var flags taskFlags
 	cmd := &cobra.Command{Use: command}
 	flags.register(cmd)
