@@ -5,6 +5,8 @@ import (
 	"maps"
 	"sync"
 	"time"
+
+	"github.com/aloft-run/aloft/internal/base/errcode"
 )
 
 const (
@@ -52,7 +54,7 @@ func (c *wayCache) get(ctx context.Context, key waysKey, lookUp func() ([]Way, e
 	ways, err := lookUp()
 	if err == nil {
 		entry.ways, entry.err, entry.expires = ways, nil, time.Now().Add(waysLife)
-	} else if ctx.Err() == nil {
+	} else if ctx.Err() == nil && !errcode.IsKind(err, errcode.RejectedByPolicy) { // a policy has judged only this job's values
 		entry.ways, entry.err, entry.expires = nil, err, time.Now().Add(failedWaysLife)
 	}
 	return ways, err
