@@ -92,6 +92,11 @@ def test_a_worker_that_stays_cut_off_is_replaced(jobs):
     assert (jobs.home / "began go").read_text() == ".."
 
 
+def test_a_connection_that_stays_silent_is_dialled_again(jobs):
+    jobs.dial_prefix = f"mkdir {jobs.home}/dialled 2>/dev/null && exec sleep 600; "
+    assert list(jobs.map(work.echo, [1], timing=QUICK._replace(silence=1))) == [1]
+
+
 def test_a_worker_gives_way_to_a_job_that_waits_for_its_pool(jobs):
     results = jobs.map(work.echo, itertools.count(), timing=QUICK._replace(turn=0))
     taken = [next(results)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence, Sized
@@ -95,6 +96,8 @@ def map(
             volumes=volumes,
         )
     task.update_envs({bootstrap.ARCHIVE_VARIABLE: bootstrap.archive()}).validate()
+    if total is not None:
+        workers = min(workers or 1, math.ceil(total / processes))
     settings = Settings(workers or 1, processes, retries, return_exceptions, total)
     backend = ManagedJobs(name, task, pool)
 

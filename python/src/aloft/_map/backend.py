@@ -12,7 +12,7 @@ class Timing(NamedTuple):
     patience: float = 120
     # The client dials again when a worker has been silent for this long, and gives the worker up after this long without a connection.
     silence: float = 30
-    unreachable: float = 60
+    unreachable: float = 90
     # A worker that has had nothing to do for this long is let go. The second applies once all the items have been read.
     idle: float = 300
     idle_at_end: float = 10

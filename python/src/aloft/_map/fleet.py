@@ -39,8 +39,8 @@ class Fleet:
         self._to_cancel: list[int] = []
         self._survey: Survey | None = None
         self._pause = timing.least_pause
-        self._last_answer = time.monotonic()
-        self._next_survey = self._last_answer + _GATHER_SECONDS
+        self._outage_began: float | None = None
+        self._next_survey = time.monotonic() + _GATHER_SECONDS
         self._last_left = 0.0
         self._unused_jobs = 0
         self._has_launched = self._has_worked = self._may_have_strays = False
@@ -88,9 +88,8 @@ class Fleet:
             which = f"The worker is job {first}" if first == last else f"The workers are jobs {first} to {last}"
             self._note(f"{which}. `aloft jobs logs {first}` shows what the function prints.")
         self._pause = min(self._pause * 1.2, self._timing.most_pause)
-        if survey.error is None or any(worker.processes for worker in self.workers):
-            self._last_answer = now
-        elif not self._has_launched or now - self._last_answer > _OUTAGE_SECONDS:
+        self._outage_began = (self._outage_began or now) if survey.error and not self.working() else None
+        if survey.error and (not self._has_launched or now - (self._outage_began or now) > _OUTAGE_SECONDS):
             raise survey.error
         states = {job.id: job for job in survey.states}
         for worker in [worker for worker in self.workers if not worker.is_dismissed]:
@@ -144,9 +143,13 @@ class Fleet:
         if not worker.has_said_bye and not worker.job.has_ended:
             self._to_cancel.append(worker.job.id)
 
+    def working(self) -> int:
+        """Counts the workers that take items."""
+        return sum(worker.processes > 0 for worker in self.workers)
+
     def waiting_reason(self) -> str:
-        """Says why no worker is at work yet, or is empty."""
-        if any(worker.processes for worker in self.workers):
+        """Says why no worker is at work though items wait, or is empty."""
+        if self.working() or not (self.workers or self._ledger.demand()):
             return ""
         if any(worker.job.cluster for worker in self.workers):
             return "setting up"

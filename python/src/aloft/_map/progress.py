@@ -81,7 +81,8 @@ class Display:
     def _rate(self, now: float, figures: Figures) -> float:
         """Returns the items a second of the last minute, or of the last few items if that is longer. The launch does not count."""
         samples = self._samples
-        if not figures.done and not figures.working:
+        if not figures.working:
+            samples.clear()
             return 0
         if not samples or samples[-1][1] != figures.done:
             samples.append((now, figures.done))
@@ -147,7 +148,8 @@ class Notebook(Display):
     def __init__(self, title: str, ipython_display: Any) -> None:
         super().__init__(title)
         self._notes: collections.deque[str] = collections.deque(maxlen=5)
-        self._handle = ipython_display(self._bundle(Figures(0, None), "starting"), raw=True, display_id=True)
+        self._shown = self._bundle(Figures(0, None), "starting")
+        self._handle = ipython_display(self._shown, raw=True, display_id=True)
 
     def _bundle(self, figures: Figures, text: str) -> dict[str, str]:
         amount = f' max="{figures.total}" value="{figures.done}"' if figures.total else ""
@@ -160,7 +162,10 @@ class Notebook(Display):
         }
 
     def _draw(self, figures: Figures, text: str) -> None:
-        self._handle.update(self._bundle(figures, text), raw=True)
+        bundle = self._bundle(figures, text)
+        if bundle != self._shown:
+            self._shown = bundle
+            self._handle.update(bundle, raw=True)
 
     def _say(self, text: str) -> None:
         self._notes.append(text)

@@ -9,6 +9,7 @@ import os
 import pickle
 import socket
 import threading
+import time
 from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
@@ -136,6 +137,9 @@ class Run:
 
     def _listen(self) -> None:
         links = [(worker, worker.link) for worker in self._fleet.workers if worker.link]
+        for _, link in links:
+            link.channel.flush()
+        began = time.monotonic()
         readable = frames.wait([link.channel for _, link in links], self._alarm, _TICK_SECONDS)
         if self._alarm.fileno() in readable:
             self._alarm.recv(4096)
@@ -143,14 +147,15 @@ class Run:
         for worker, link in links:
             if link.channel.socket.fileno() in readable:
                 worker.listen(link)
+            else:
+                worker.note_silence(link, began)
 
     def _figures(self) -> Figures:
         ledger, fleet = self._ledger, self._fleet
         total = self._settings.total
         if total is None and self._has_read_all:
             total = ledger.read
-        working = sum(worker.processes > 0 for worker in fleet.workers)
-        return Figures(ledger.done, total, ledger.failed, ledger.retried, working, len(fleet.workers), fleet.waiting_reason())
+        return Figures(ledger.done, total, ledger.failed, ledger.retried, fleet.working(), len(fleet.workers), fleet.waiting_reason())
 
 
 def _unpickle(index: int, data: bytes) -> tuple[object, Exception | None]:

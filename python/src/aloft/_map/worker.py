@@ -18,7 +18,7 @@ _AHEAD_SECONDS = 0.5
 _MAX_AHEAD = 256
 _MAX_AHEAD_BYTES = 16 << 20
 _MAX_LOST_LOADS = 3
-_FAREWELL_SECONDS = 2.0
+_FAREWELL_SECONDS = 5.0
 
 
 class Pace:
@@ -99,10 +99,7 @@ class Worker:
 
     def keep_connected(self, backend: Backend, parts: list[bytes]) -> None:
         """Dials if need be, and sends the code that the worker lacks."""
-        now = time.monotonic()
-        if self.link and now - self.link.channel.last_heard > self._timing.silence:
-            self._disconnect()
-        if self.link is None and self.job.cluster and now >= self._next_dial and not self.is_dismissed:
+        if self.link is None and self.job.cluster and time.monotonic() >= self._next_dial and not self.is_dismissed:
             self.link = Link(backend.attach_command(self.job))
         if self.link and self._is_greeted:
             self.link.channel.ping()
@@ -138,6 +135,11 @@ class Worker:
         if len(item.data) > _MAX_AHEAD_BYTES:
             self.pace.ahead = 0
         return True
+
+    def note_silence(self, link: Link, until: float) -> None:
+        """Disconnects if nothing had arrived for too long by some moment. The present would not do: this program may have been paused."""
+        if until - link.channel.last_heard > self._timing.silence:
+            self._disconnect()
 
     def listen(self, link: Link) -> None:
         """Acts on what has arrived."""

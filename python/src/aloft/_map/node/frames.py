@@ -55,9 +55,12 @@ class Channel:
     def __init__(self, sock: socket.socket, *, skip_to: bytes = b"") -> None:
         self.socket = sock
         self.unsent = 0
+        # Congested means that the socket did not take all of the last flush.
+        self.is_congested = False
         self.last_heard = time.monotonic()
         self._last_ping = 0.0
         self._skip_to = skip_to
+        self._buffer = memoryview(bytearray(_CHUNK))
         self._incoming = bytearray()
         self._outgoing: collections.deque[bytearray | memoryview] = collections.deque()
 
@@ -89,24 +92,25 @@ class Channel:
             try:
                 sent = self.socket.send(self._outgoing[0])
             except OSError:  # The socket is full, or else receive will report that it is closed.
-                return
+                break
             self.unsent -= sent
             rest = memoryview(self._outgoing.popleft())[sent:]
             if rest:
                 self._outgoing.appendleft(rest)
+        self.is_congested = self.unsent > 0
 
     def receive(self) -> list[Frame]:
         """Returns the frames that one read completes, and raises EOFError once the other side has gone."""
         try:
-            data = self.socket.recv(_CHUNK)
+            size = self.socket.recv_into(self._buffer)
         except BlockingIOError:
             return []
         except OSError:
-            data = b""
-        if not data:
+            size = 0
+        if not size:
             raise EOFError
         self.last_heard = time.monotonic()
-        self._incoming += data
+        self._incoming += self._buffer[:size]
         if self._skip_to:
             _, found, rest = self._incoming.partition(self._skip_to)
             if not found:
@@ -130,10 +134,9 @@ class Channel:
 
 
 def wait(channels: Iterable[Channel], other: socket.socket, seconds: float) -> set[int]:
-    """Flushes the channels, waits until a socket can be used, and returns the descriptors of those that can be read."""
+    """Waits until a socket can be read or a congested one written, and returns the descriptors that can be read."""
     poll = select.poll()
     poll.register(other, select.POLLIN)
     for channel in channels:
-        channel.flush()
-        poll.register(channel.socket, select.POLLIN | (select.POLLOUT if channel.unsent else 0))
+        poll.register(channel.socket, select.POLLIN | (select.POLLOUT if channel.is_congested else 0))
     return {descriptor for descriptor, events in poll.poll(seconds * 1000) if events != select.POLLOUT}

@@ -16,6 +16,8 @@ from .process import Process, describe_exit
 # An item that has waited this long is behind a slow one, and goes back to the client.
 _RETURN_SECONDS = 1.5
 _TICK_SECONDS = 0.25
+# While more items wait, results gather for this long, since each write wakes every program on the way to the client.
+_GATHER_SECONDS = 0.005
 _LOAD_ATTEMPTS = 3
 # No item starts while this many bytes of results wait to be sent.
 _MAX_UNSENT = 32 << 20
@@ -35,6 +37,7 @@ class Supervisor:
         self._kept: list[Frame] = []
         self._failed_loads: collections.Counter[int] = collections.Counter()
         self._is_stopped = False
+        self._last_flush = 0.0
 
     def serve(self, patience: float) -> None:
         """Works until the client says to stop, or has been silent for so many seconds."""
@@ -55,7 +58,9 @@ class Supervisor:
 
     def _turn(self) -> None:
         channels = [process.channel for process in self._processes] + ([self._client] if self._client else [])
-        readable = frames.wait(channels, self._listener, _TICK_SECONDS)
+        for process in self._processes:
+            process.channel.flush()
+        readable = frames.wait(channels, self._listener, _GATHER_SECONDS if self._client and self._client.unsent else _TICK_SECONDS)
         for process in list(self._processes):
             if process.channel.socket.fileno() in readable:
                 self._hear_process(process)
@@ -68,7 +73,10 @@ class Supervisor:
         self._hand_out()
         if self._client:
             self._client.ping()
-            self._client.flush()
+            now = time.monotonic()
+            if not self._waiting or self._client.is_congested or now - self._last_flush > _GATHER_SECONDS:
+                self._client.flush()
+                self._last_flush = now
 
     def _accept(self) -> None:
         self._disconnect()
@@ -113,6 +121,7 @@ class Supervisor:
                     self._processes = [Process(self._archive, rank, self._size) for rank in range(self._size)]
             elif frame.kind == Kind.STOP:
                 self._is_stopped = True
+                self._waiting.clear()
                 client.send(Frame(Kind.BYE))
 
     def _hear_process(self, process: Process) -> None:
