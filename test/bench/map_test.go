@@ -26,9 +26,8 @@ if __name__ == "__main__":
 `
 
 func TestMapOfTrivialItems(t *testing.T) {
-	testenv.NeedPrograms(t, "python3")
-	user := testenv.NewUser(t)
-	user.Vars["PYTHONPATH"], user.Vars["ALOFT_BINARY"] = filepath.Join(testenv.Root(), "python", "src"), testenv.Binary(t)
+	python, user := testenv.NewVenv(t, "aloft").Python, testenv.NewUser(t)
+	user.Vars["PATH"] = filepath.Dir(python) + string(filepath.ListSeparator) + user.Vars["PATH"] // the workers' python3
 	t.Cleanup(func() {
 		user.Must("jobs", "pool", "down", "-ay")
 		awaitJobs(t, user, store.JobFilter{Open: true}, 0)
@@ -42,7 +41,7 @@ func TestMapOfTrivialItems(t *testing.T) {
 	program := user.Write("double.py", mapProgram)
 	measure := func(count int) (perSecond, mib float64) {
 		var seconds, kib float64
-		if _, err := fmt.Sscan(succeed(t, user.Program("python3", program, fmt.Sprint(count))), &seconds, &kib); err != nil {
+		if _, err := fmt.Sscan(succeed(t, user.Program(python, program, fmt.Sprint(count))), &seconds, &kib); err != nil {
 			t.Fatal(err)
 		}
 		return float64(count) / seconds, kib / 1024

@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import functools
 import json
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -266,8 +267,9 @@ def split_config(section: Mapping[str, Any]) -> tuple[Json, Json]:
 def expand(section: Mapping[str, Any]) -> set[Resources] | list[Resources]:
     """Has the aloft program check a `resources` section, and spell out its candidates."""
     fields, config = split_config(section)
-    if not fields:
-        return {Resources._of({}, config)}
+    # A worker of aloft.map has no aloft program. The module that it imports was checked where the map was called.
+    if not fields or "ALOFT_MAP_WORKER" in os.environ:
+        return {Resources._of(fields, config)}
     expansion = _expand(_documents.document(fields)["text"])
     candidates = [Resources._of(candidate, config) for candidate in expansion["candidates"]]
     return candidates if expansion["ordered"] else set(candidates)

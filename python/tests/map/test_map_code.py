@@ -68,6 +68,7 @@ def test_a_module_brings_what_it_imports_and_no_more(jobs, project):
             "shapes/area.py": """
                 import aloft, sky
                 from . import units
+                WANTED = sky.Resources(cloud=sky.AWS(), accelerators={'L4': 1})
                 def area(item):
                     import lazy
                     return item.side ** 2 * units.SCALE * lazy.FACTOR

@@ -95,7 +95,7 @@ def map(
             file_mounts={path: _absolute(source) for path, source in (file_mounts or {}).items()},
             volumes=volumes,
         )
-    task.update_envs({bootstrap.ARCHIVE_VARIABLE: bootstrap.archive()}).validate()
+    task.update_secrets({bootstrap.ARCHIVE_VARIABLE: bootstrap.archive()}).validate()
     if total is not None:
         workers = min(workers or 1, math.ceil(total / processes))
     settings = Settings(workers or 1, processes, retries, return_exceptions, total)

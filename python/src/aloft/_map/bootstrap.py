@@ -9,7 +9,7 @@ from importlib import resources
 
 from .node.main import ATTACH
 
-# ARCHIVE_VARIABLE carries the node's code, which would bury the task's `run` wherever that is shown.
+# ARCHIVE_VARIABLE carries the node's code. It goes among the task's secrets only so that it is left out wherever the task is shown.
 ARCHIVE_VARIABLE = "ALOFT_MAP_ARCHIVE"
 _PACKAGE = "aloft_map_node"
 

@@ -23,7 +23,7 @@ def load_failure(body: bytes, job_id: int) -> MapError:
     problem = f"job {job_id} could not load the function{_versions(raised)}: {raised.summary}"
     if raised.summary.startswith(("ModuleNotFoundError", "ImportError")):
         problem += "\nInstall what it needs with `setup`, or name another interpreter with `python`."
-    elif raised.python != PYTHON:
+    elif raised.python != PYTHON and "SyntaxError" in raised.summary:
         problem += f'\nTo run the same version there, pass python="uv run --no-project --python {PYTHON} python".'
     error = MapError(problem)
     if raised.traceback:

@@ -28,7 +28,7 @@ class Process:
         self.item: int | None = None
         # These count CODE frames.
         self.sent = self.loaded = 0
-        env = dict(os.environ)
+        env = {**os.environ, "ALOFT_MAP_WORKER": "1"}
         for name in _GPU_VARIABLES:
             if env.get(name):
                 env[name] = ",".join(share_of_gpus(env[name].split(","), rank, processes))
