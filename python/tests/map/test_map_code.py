@@ -131,6 +131,23 @@ def test_a_script_is_imported_up_to_its_guard(jobs, project, main):
     assert main.results == [main.Answer(105, True), main.Answer(205, True)]
 
 
+def test_a_script_in_a_package_can_spawn_processes(jobs, project, main):
+    script = """
+        import concurrent.futures, multiprocessing
+        from .units import SCALE
+        def scaled(x):
+            return x * SCALE
+        def compute(x):
+            with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+                return executor.submit(scaled, x).result()
+        if __name__ == "__main__":
+            results = list(jobs.map(compute, [2], retries=0))
+        """
+    main.jobs, main.__package__ = jobs, "tool"
+    run_script(main, project({"tool/__init__.py": "", "tool/units.py": "SCALE = 3", "tool/run.py": script}) / "tool/run.py")
+    assert main.results == [6]
+
+
 def test_a_script_with_no_guard_is_not_run_again(jobs, project, main):
     script = """
         import pytest

@@ -3,7 +3,7 @@
 from __future__ import annotations
 import __future__
 
-import importlib
+import importlib.machinery
 import inspect
 import linecache
 import os
@@ -85,6 +85,8 @@ class Loader:
         with tokenize.open(path) as file:
             source = "".join(file.readlines()[: step.line - 1])
         self._main.__file__, self._main.__package__, sys.argv[:] = path, step.text, [path]
+        if step.text:  # A process that multiprocessing spawns imports the script by this name.
+            self._main.__spec__ = importlib.machinery.ModuleSpec(f"{step.text}.{Path(path).stem}", None)
         exec(compile(source, path, "exec", dont_inherit=True), vars(self._main))
 
     def import_module(self, step: Step) -> None:
