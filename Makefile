@@ -38,7 +38,7 @@ DIST ?= dist
 HOST = $(shell go env GOHOSTOS)-$(shell go env GOHOSTARCH)
 WHEEL_VERSION ?= $(shell git describe --tags --exact-match 2>/dev/null || echo 0.0.0+g$$(git rev-parse --short HEAD))
 wheel: $(addprefix wheel-,$(PLATFORMS))
-	cd python/stand-in && hatchling build -t wheel -d $(abspath $(DIST))
+	cd python/stand-in && ALOFT_WHEEL_VERSION=$(WHEEL_VERSION) hatchling build -t wheel -d $(abspath $(DIST))
 
 wheel-host: build
 	$(call pack,$(HOST),bin/aloft)
