@@ -11,8 +11,8 @@ import (
 	"github.com/aloft-run/aloft/internal/testenv"
 )
 
-// mapProgram prints the seconds from the call to the end of the iteration, and the client's peak memory in KiB.
-const mapProgram = `import resource, sys, time
+// mapProgram prints the seconds from the call to the end of the iteration, and then its /proc/self/status.
+const mapProgram = `import sys, time
 import aloft
 
 def double(number):
@@ -22,7 +22,7 @@ if __name__ == "__main__":
     count, began = int(sys.argv[1]), time.monotonic()
     total = sum(aloft.map(double, range(count), pool="warm", progress=False))
     assert total == count * (count - 1)
-    print(time.monotonic() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    print(time.monotonic() - began, open("/proc/self/status").read())
 `
 
 func TestMapOfTrivialItems(t *testing.T) {
@@ -40,16 +40,18 @@ func TestMapOfTrivialItems(t *testing.T) {
 
 	program := user.Write("double.py", mapProgram)
 	measure := func(count int) (perSecond, mib float64) {
-		var seconds, kib float64
-		if _, err := fmt.Sscan(succeed(t, user.Program(python, program, fmt.Sprint(count))), &seconds, &kib); err != nil {
+		var seconds float64
+		output := succeed(t, user.Program(python, program, fmt.Sprint(count)))
+		if _, err := fmt.Sscan(output, &seconds); err != nil {
 			t.Fatal(err)
 		}
-		return float64(count) / seconds, kib / 1024
+		return float64(count) / seconds, peakMiB(output)
 	}
 	measure(1) // Python compiles the SDK
 	rate, small := measure(10_000)
 	steady, large := measure(300_000)
 	verdict(t, rate >= 1000, "%-46s %.0f a second with the start (at least 1000)   300,000: %.0f a second",
 		"aloft.map of 10,000 items on 4 warm workers", rate, steady)
-	verdict(t, large <= small+3, "%-46s 10,000 items %.1f MiB   300,000 items %.1f MiB (at most 3 more)", "aloft.map's peak memory", small, large)
+	verdict(t, 0 < large && large <= small+3,
+		"%-46s 10,000 items %.1f MiB   300,000 items %.1f MiB (at most 3 more)", "aloft.map's peak memory", small, large)
 }
