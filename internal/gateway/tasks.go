@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/api"
@@ -180,8 +181,9 @@ func describePlan(plan api.Plan, events event.Sink) {
 			verdict = "Chosen"
 		}
 		o := option.Offer
-		size := strings.Join(strings.Fields(o.InstanceType+" "+o.Accelerator.String()), ", ")
-		events.Notef("%s: %s, %d × [%s], %s vCPUs, %s GB, $%.2f an hour", verdict, option.Infra, option.Request.NumNodes, size,
-			task.FormatNumber(o.CPUs), task.FormatNumber(o.MemoryGB), option.HourlyCost())
+		size := []string{o.InstanceType, o.Accelerator.String(), task.FormatNumber(o.CPUs) + " vCPUs", task.FormatNumber(o.MemoryGB) + " GB"}
+		size = slices.DeleteFunc(size, func(part string) bool { return part == "" })
+		events.Notef("%s: %s, %dx(%s), $%.2f an hour", verdict, option.Infra, option.Request.NumNodes, strings.Join(size, ", "),
+			option.HourlyCost())
 	}
 }

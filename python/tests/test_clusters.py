@@ -125,3 +125,11 @@ def test_launch_and_exec_set_the_idle_timer():
     sky.get(sky.exec(sky.Task(run="true"), "timed", down=True))
     assert timer() == [(1, True)]
     sky.core.down("timed")
+
+
+def test_a_bucket_that_cannot_be_had_is_a_storage_error(monkeypatch):
+    monkeypatch.setenv("PATH", "/nowhere")  # so there is no rclone
+    task = local_task("true", secrets={"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b", "AWS_ENDPOINT_URL": "http://127.0.0.1:1"})
+    task.set_storage_mounts({"~/data": sky.Storage("data", stores=["s3"], mode=sky.StorageMode.COPY)})
+    with sky.skypilot_config.override_skypilot_config({"tools": {"supply": False}}), pytest.raises(exceptions.StorageError, match="rclone"):
+        sky.get(sky.launch(task, "none"))
