@@ -116,7 +116,8 @@ func describeKept(t *api.JobTask) string {
 	if left <= 0 {
 		return ""
 	}
-	return fmt.Sprintf("its machines stay for %s, for `aloft ssh %s`", ui.Duration(left), ui.Printable(listing.LastPlaced(t).Placement.Cluster))
+	cluster := listing.LastPlaced(t).Placement.Cluster
+	return fmt.Sprintf("its machines stay for %s, for `aloft ssh %s`", ui.Duration(left), ui.Printable(cluster))
 }
 
 // noteArtifactsWait tells of a bill that a laptop's sleep can cause, before the user agrees to the job.

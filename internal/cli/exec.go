@@ -38,7 +38,8 @@ func (a *app) execCommand() *cobra.Command {
 				return err
 			}
 			ctx := cmd.Context()
-			req := api.LaunchRequest{Cluster: cluster, Task: loaded.Task, Source: loaded.source, GitCommit: session.LookUpCommit(ctx, loaded.Workdir.Path)()}
+			commit := session.LookUpCommit(ctx, loaded.Workdir.Path)
+			req := api.LaunchRequest{Cluster: cluster, Task: loaded.Task, Source: loaded.source, GitCommit: commit()}
 			job, err := a.api.Exec(ctx, call, api.ExecRequest{LaunchRequest: req}, upload.LocalFiles{Vars: a.vars}, a.progress())
 			if err != nil {
 				return err

@@ -28,7 +28,9 @@ func (a *app) servicesServer(ctx context.Context, call api.Call, pool bool) (*ap
 }
 
 // serverForService is servicesServer for a new task.
-func (a *app) serverForService(ctx context.Context, call api.Call, pool bool, agreed *confirmation) (*api.Client, session.ServiceHost, error) {
+func (a *app) serverForService(
+	ctx context.Context, call api.Call, pool bool, agreed *confirmation,
+) (*api.Client, session.ServiceHost, error) {
 	server, err := a.session.ForNewWork(ctx, call, session.KindFor(pool), a.launching(ctx, agreed))
 	if err != nil {
 		return nil, session.ServiceHost{}, err

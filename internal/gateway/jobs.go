@@ -135,8 +135,8 @@ type cancelJobsRequest struct {
 }
 
 func (c *call) cancelJobs(ctx context.Context, req cancelJobsRequest) (api.None, error) {
-	ways := slices.DeleteFunc([]bool{req.Name != "", len(req.IDs) > 0, req.Pool != "", req.All || req.AllUsers}, func(is bool) bool { return !is })
-	if len(ways) != 1 {
+	ways := []bool{req.Name != "", len(req.IDs) > 0, req.Pool != "", req.All || req.AllUsers}
+	if len(slices.DeleteFunc(ways, func(isGiven bool) bool { return !isGiven })) != 1 {
 		return api.None{}, refuse(invalidf("give exactly one of name, job_ids, pool, and all or all_users"))
 	}
 	server, err := c.jobsServer(ctx)

@@ -140,7 +140,7 @@ func (c *call) followRequest(ctx context.Context, req api.RequestLogRequest, t *
 	switch {
 	case err != nil || outcome.Error == nil && outcome.Result == nil:
 		return nil, err
-	case outcome.Error != nil:
+	case outcome.Result == nil: // it has failed
 		return &outcome, nil
 	case t.Result == nil:
 		result, err := c.complete(ctx, at, t, outcome.Result)

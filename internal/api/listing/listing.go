@@ -26,6 +26,7 @@ func LastEvent(c *api.Cluster) string {
 	return c.Reason
 }
 
+// DescribeResources gives the number and the size of a cluster's nodes, as in 2x(gpus=H100:8).
 func DescribeResources(c *api.Cluster, full bool) string {
 	offer := c.Offer
 	var parts []string
