@@ -126,7 +126,7 @@ class Task:
         if not isinstance(document, Mapping):
             raise exceptions.InvalidRequestError("a task is a map of keys, such as `run: echo hello`")
         fields = _documents.without_none(copy.deepcopy(dict(document)))
-        known = {key: fields.pop(key) for key in ("name", "setup", "run", "workdir", "num_nodes", "event_callback") if key in fields}
+        known: Json = {key: fields.pop(key) for key in ("name", "setup", "run", "workdir", "num_nodes", "event_callback") if key in fields}
         # One of another shape, such as a list of secrets, is for the aloft program to read or refuse.
         for key in ("envs", "secrets", "file_mounts", "volumes", "resources"):
             if isinstance(fields.get(key), Mapping):
