@@ -22,7 +22,7 @@ def eventually(check, seconds=30):
     deadline = time.monotonic() + seconds
     while not check():
         assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.01)
+        time.sleep(0.03)
 
 
 class Job:

@@ -38,6 +38,9 @@ def test_the_jobs_of_a_program_that_is_killed_are_cancelled(tmp_path):
     )
     assert subprocess.run([sys.executable, script], timeout=120).returncode == -9
     eventually(lambda: statuses("map-nap") == ["CANCELLED"])
+    # The process that cancelled them must be gone before the scratch HOME is.
+    (name,) = (job.job_name for job in aloft.get(aloft.jobs.queue()) if job.job_name.startswith("map-nap"))
+    eventually(lambda: name not in subprocess.check_output(["ps", "-Aww", "-o", "args"], text=True))
 
 
 @pytest.mark.parametrize(
