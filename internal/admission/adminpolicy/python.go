@@ -68,8 +68,8 @@ func findPython(vars environ.Vars, executable string) (string, error) {
 	if named := vars[pythonVar]; named != "" {
 		return vars.ExpandHome(named), nil
 	}
-	if real, err := filepath.EvalSymlinks(executable); err == nil {
-		if beside := (environ.Vars{"PATH": filepath.Dir(real)}).LookPath("python3"); beside != "" {
+	if resolved, err := filepath.EvalSymlinks(executable); err == nil {
+		if beside := (environ.Vars{"PATH": filepath.Dir(resolved)}).LookPath("python3"); beside != "" {
 			return beside, nil
 		}
 	}

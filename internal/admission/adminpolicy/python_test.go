@@ -119,7 +119,8 @@ func TestAPolicyThatMisbehavesLetsNothingThrough(t *testing.T) {
 		"flood": "limit of 8 MiB", "unknown": "no such class", "reject": "rejected the request: not\ntoday",
 	} {
 		err := f.ask(t.Context(), task)
-		if _, rejected := errors.AsType[*RejectedError](err); err == nil || !strings.Contains(err.Error(), want) || rejected != (task == "reject") {
+		_, rejected := errors.AsType[*RejectedError](err)
+		if err == nil || !strings.Contains(err.Error(), want) || rejected != (task == "reject") {
 			t.Errorf("%s: got %v, want %s", task, err, want)
 		}
 		if err := f.ask(t.Context(), "the next"); err != nil {
