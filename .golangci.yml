@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 15m
-  build-tags: [bench, python]
+  build-tags: [bench]
 
 linters:
   default: standard

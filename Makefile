@@ -4,8 +4,11 @@ SHA256 := $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 # Only the race detector needs cgo. One setting for the rest lets them share compiled packages.
 export CGO_ENABLED := 0
 
-.PHONY: wheel test-wheels test-python lint-python
-.PHONY: build build-race agents completions release docs test test-whole-lab test-without-lab test-internal faults fuzz vulncheck lint bench clean
+# It needs hatchling to build a wheel, ruff and mypy to lint, and pytest and PyYAML to test. If root runs the tests, any user must be able to run it.
+PYTHON ?= python3
+
+.PHONY: build build-race agents completions release wheel docs lint lint-python bench clean
+.PHONY: test test-whole-lab test-without-lab test-internal test-wheels test-python faults fuzz vulncheck
 
 # bin/aloft, with the Linux agents inside.
 build: agents
@@ -32,13 +35,13 @@ release:
 	goreleaser release --snapshot --clean
 
 # A wheel for each of PLATFORMS, in dist, and an empty one that stands in for SkyPilot. PLATFORMS=host builds only this machine's.
-# It needs hatchling. The version is that of the tag that is checked out, if there is one.
+# The version is that of the tag that is checked out, if there is one.
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 DIST ?= dist
 HOST = $(shell go env GOHOSTOS)-$(shell go env GOHOSTARCH)
 WHEEL_VERSION ?= $(shell git describe --tags --exact-match 2>/dev/null || echo 0.0.0+g$$(git rev-parse --short HEAD))
 wheel: $(addprefix wheel-,$(PLATFORMS))
-	cd python/stand-in && ALOFT_WHEEL_VERSION=$(WHEEL_VERSION) hatchling build -t wheel -d $(abspath $(DIST))
+	cd python/stand-in && ALOFT_WHEEL_VERSION=$(WHEEL_VERSION) $(PYTHON) -m hatchling build -t wheel -d $(abspath $(DIST))
 
 wheel-host: build
 	$(call pack,$(HOST),bin/aloft)
@@ -49,7 +52,7 @@ wheel-%: agents
 	$(call pack,$*,bin/$*/aloft)
 
 pack = cd python && ALOFT_WHEEL_PLATFORM=$(1) ALOFT_WHEEL_PROGRAM=$(CURDIR)/$(2) ALOFT_WHEEL_VERSION=$(WHEEL_VERSION) \
-	hatchling build -t wheel -d $(abspath $(DIST))
+	$(PYTHON) -m hatchling build -t wheel -d $(abspath $(DIST))
 
 docs:
 	ALOFT_TEST_UPDATE=1 go test -count 1 -run TestReferenceIsCurrent ./internal/cli ./test/config ./internal/server
@@ -57,8 +60,9 @@ docs:
 # Most tests wait on other processes, so more run at once than there are cores.
 # They run a binary that Go's test cache knows nothing of, so no result is reused. `make lint` has run vet.
 TEST := go test -vet=off -count 1 -parallel 4 -timeout 30m
+WHEELS := ALOFT_TEST_WHEELS=$(CURDIR)/bin/wheels ALOFT_TEST_PYTHON=$(PYTHON)
 # The suites drive the binary that users get. Those of the servers and controllers drive one that has the race detector.
-BINARIES := ALOFT_TEST_BINARY=$(CURDIR)/bin/aloft ALOFT_TEST_RACE_BINARY=$(CURDIR)/bin/race/aloft
+BINARIES := ALOFT_TEST_BINARY=$(CURDIR)/bin/aloft ALOFT_TEST_RACE_BINARY=$(CURDIR)/bin/race/aloft $(WHEELS)
 
 # The race detector would make these libraries many times slower. SQLite is translated C with memory of its own, and the others only crunch bytes.
 UNWATCHED := modernc.org/sqlite/lib modernc.org/libc/... modernc.org/memory github.com/restic/chunker github.com/klauspost/compress/...
@@ -69,16 +73,12 @@ build-race: agents
 
 # The tests that disturb the lab's nodes mostly wait, and would hold up all its other users. So they run beside those that hardly need it.
 WITHOUT_LAB := $(addprefix ./test/,pools faults sync formats config imports)
-test: build build-race
+test: test-wheels build-race
 	$(MAKE) -j2 test-whole-lab test-without-lab
 	$(BINARIES) $(TEST) -p 3 -skip WholeLab ./test/scenarios $(addsuffix /...,$(filter-out $(WITHOUT_LAB),$(wildcard ./test/*)))
 
-# PYTHON makes the virtual environment in which the wheel is tested, and lends it pytest and PyYAML, so that no index is needed.
-# If root runs this, any user must be able to run PYTHON.
-PYTHON ?= python3.9
-WHEELS := ALOFT_TEST_WHEELS=$(CURDIR)/bin/wheels ALOFT_TEST_PYTHON=$(PYTHON)
 test-python: test-wheels
-	$(BINARIES) $(WHEELS) $(TEST) -tags python -v ./test/python
+	$(BINARIES) $(TEST) -v ./test/python
 
 test-wheels:
 	rm -f bin/wheels/aloft-* bin/wheels/skypilot-*
@@ -114,14 +114,14 @@ BENCH ?= .
 bench: test-wheels
 	CI=true $(WHEELS) ALOFT_TEST_BINARY=$(CURDIR)/bin/aloft go test -tags bench -count 1 -timeout 2h -v -run '$(BENCH)' ./test/bench
 
-lint:
+lint: lint-python
 	go vet ./...
 	golangci-lint run ./...
 
 lint-python:
-	ruff check
-	ruff format --check
-	cd python && mypy
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	cd python && $(PYTHON) -m mypy
 
 clean:
 	rm -rf bin dist $(AGENTS)

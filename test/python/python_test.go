@@ -1,5 +1,3 @@
-//go:build python
-
 // Package python_test runs the SDK's tests against the installed wheel, and gives them the lab and a team's server.
 // `make test-python` runs it. PYTEST_ADDOPTS picks tests.
 package python_test
