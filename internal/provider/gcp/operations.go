@@ -88,7 +88,7 @@ func refusal(err error) error {
 	case says("has not been used in project", "it is disabled"):
 		return provider.Errorf(provider.ThisProvider, "%w; run `gcloud services enable compute.googleapis.com tpu.googleapis.com`", err)
 	case says("compute.requireoslogin"):
-		return provider.Errorf(provider.ThisProvider, "%w; aloft logs in with a key of its own, so have the project exempted from that policy", err)
+		return provider.Errorf(provider.ThisProvider, "%w; aloft logs in with its own key, so have the project exempted from that policy", err)
 	case says("compute.vmexternalipaccess"):
 		return provider.Errorf(provider.ThisProvider, "%w; set gcp.use_internal_ips, with gcp.ssh_proxy_command if you are outside the VPC", err)
 	case says("quota 'networks'", "quota 'subnetworks'", "pus_all_regions", "pus-all-regions"): // of CPUs or of GPUs
