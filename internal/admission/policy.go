@@ -23,6 +23,8 @@ type Action struct {
 	// Name is SkyPilot's for the request.
 	Name             string
 	DryRun, AtClient bool
+	// Down means that the request has its cluster removed when idle, whatever the task says.
+	Down bool
 	// NoServerFollows means that the client is the last to ask its policy.
 	NoServerFollows bool
 }
@@ -65,10 +67,10 @@ func askPolicy(
 
 	question := adminpolicy.Question{
 		Task: root.YAML(), Config: call.Config.Flat(), UserID: call.Caller.ID, UserName: call.Caller.Name,
-		Action: action.Name, Cluster: req.Cluster, DryRun: action.DryRun, AtClient: action.AtClient,
+		Action: action.Name, Cluster: req.Cluster, DryRun: action.DryRun, AtClient: action.AtClient, Down: action.Down,
 	}
 	if a := req.Task.Autostop; a != nil && !a.Off {
-		question.IdleMinutes, question.Down = &a.IdleMinutes, a.Down
+		question.IdleMinutes, question.Down = &a.IdleMinutes, a.Down || action.Down
 	}
 	answer, err := adminpolicy.Ask(ctx, python, policy, call.Vars, question)
 	if _, rejected := errors.AsType[*adminpolicy.RejectedError](err); rejected {

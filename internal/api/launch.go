@@ -80,7 +80,7 @@ func (r ExecRequest) Tasks() []*task.Task {
 
 // Plan works out where a task would run. It fails if there is no such place, unless the request will wait for one.
 func (s *Service) Plan(ctx context.Context, call Call, req LaunchRequest, files Files, events event.Sink) (Plan, error) {
-	m, err := s.admit(ctx, call, &req, files, admission.Action{Name: "launch", DryRun: true})
+	m, err := s.admit(ctx, call, &req, files, req.planAction())
 	if err != nil {
 		return Plan{}, err
 	}
@@ -100,6 +100,14 @@ func (s *Service) Plan(ctx context.Context, call Call, req LaunchRequest, files 
 		return Plan{Cluster: planned.Name, RuledOut: plan.Summarise(planned.Refusals, m.Describe)}, nil
 	}
 	return PlanOf(ctx, m, planned.Name, planned.Choices, planned.Refusals)
+}
+
+// planAction is what an admin policy is told of a plan. A rule for clusters must not reject a managed job.
+func (r LaunchRequest) planAction() admission.Action {
+	if r.ForJob {
+		return admission.Action{Name: "jobs.launch", DryRun: true}
+	}
+	return admission.Action{Name: "launch", DryRun: true}
 }
 
 // PlanOf describes where a new cluster could go, and why not elsewhere. It fails if there is no such place.
@@ -136,7 +144,7 @@ func (s *Service) Exec(ctx context.Context, call Call, req ExecRequest, files Fi
 	if err := refuseControllers("exec", req.Cluster); err != nil {
 		return nil, err
 	}
-	m, err := s.admit(ctx, call, &req.LaunchRequest, nil, admission.Action{Name: "exec"})
+	m, err := s.admit(ctx, call, &req.LaunchRequest, nil, admission.Action{Name: "exec", Down: req.Down})
 	if err != nil {
 		return nil, err
 	}

@@ -18,7 +18,11 @@ type ClientPolicy struct {
 func (p ClientPolicy) Apply(ctx context.Context, op *Operation, in Invocation) (_ Invocation, err error) {
 	switch req := in.Request.(type) {
 	case *LaunchRequest:
-		in.Call, *req, err = p.apply(ctx, in.Call, *req, admission.Action{Name: "launch", DryRun: op.Effect == Reads})
+		action := admission.Action{Name: "launch"}
+		if op.Effect == Reads {
+			action = req.planAction()
+		}
+		in.Call, *req, err = p.apply(ctx, in.Call, *req, action)
 	case *ServiceRequest:
 		asked := req.Launch.Task.Service
 		in.Call, req.Launch, err = p.apply(ctx, in.Call, req.Launch, admission.Action{Name: req.action(), DryRun: op.Effect == Reads})
@@ -36,7 +40,7 @@ func (p ClientPolicy) Apply(ctx context.Context, op *Operation, in Invocation) (
 			}
 		}
 	case *ExecRequest:
-		in.Call, req.LaunchRequest, err = p.apply(ctx, in.Call, req.LaunchRequest, admission.Action{Name: "exec"})
+		in.Call, req.LaunchRequest, err = p.apply(ctx, in.Call, req.LaunchRequest, admission.Action{Name: "exec", Down: req.Down})
 	}
 	return in, err
 }

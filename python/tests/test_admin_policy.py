@@ -38,6 +38,13 @@ class Rules(sky.AdminPolicy):
         task.envs["ASKED_BY"] = task.envs.get("ASKED_BY", "") + ("client," if request.at_client_side else request.user.name)
         return sky.MutatedUserRequest(task, request.skypilot_config)
 
+class OnlyJobs(sky.AdminPolicy):
+    @classmethod
+    def validate_and_mutate(cls, request):
+        if request.request_name != sky.AdminPolicyRequestName.JOBS_LAUNCH:
+            raise RuntimeError(f"no {request.request_name} with down={request.request_options.down}")
+        return sky.MutatedUserRequest(request.task, request.skypilot_config)
+
 class Stranger:
     pass
 """
@@ -82,6 +89,16 @@ def test_a_programs_calls_share_their_interpreters(policies, home):
         with pytest.raises(exceptions.UserRequestRejectedByPolicy, match="RuntimeError: not today"):
             aloft.exec(local_task("true", name="forbidden"), "shared")
         assert len(notes.readlines()) == 2  # the program's, and the private server's
+
+
+def test_a_rule_for_clusters_lets_managed_jobs_through(policies):
+    with aloft.config.override_skypilot_config({"admin_policy": "team.OnlyJobs"}):
+        ids, _ = aloft.get(aloft.jobs.launch(local_task("true")))
+        assert aloft.get(aloft.jobs.wait(job_id=ids)) == 0
+        with pytest.raises(exceptions.UserRequestRejectedByPolicy, match="no launch with down=False"):
+            aloft.launch(local_task("true"), "refused")
+        with pytest.raises(exceptions.UserRequestRejectedByPolicy, match="no exec with down=True"):
+            aloft.exec(local_task("true"), "shared", down=True)
 
 
 @pytest.mark.parametrize(

@@ -260,7 +260,7 @@ func TestThePolicyIsAskedAtSubmissionAndOnceForEachAttempt(t *testing.T) {
 	const task = `{resources: {job_recovery: {max_restarts_on_errors: 1}}, run: "[ $ALOFT_JOB_ATTEMPT = 2 ]"}`
 	u.Write("~/.aloft/config.yaml", "allowed_clouds: [local]\nadmin_policy: "+policy.URL)
 	u.finish(u.submit(task), 0)
-	if asked.Load() != 3 {
-		t.Errorf("for two attempts, the policy was asked %d times", asked.Load())
+	if asked.Load() != 4 {
+		t.Errorf("for the plan, the submission and two attempts, the policy was asked %d times", asked.Load())
 	}
 }
