@@ -89,6 +89,28 @@ run: python train.py
     assert yaml_utils.read_yaml_str(common_utils.dump_yaml_str(document)) == document == copy.deepcopy(task).to_yaml_config()
 
 
+def test_text_that_looks_like_a_number_stays_as_written():
+    task = sky.Task.from_yaml_str(
+        """
+name: 1.10
+workdir: {url: "https://git.test/repo", ref: 0123456}
+resources: {labels: &labels {release: 2.10, paid: no}, ordered: [{labels: {<<: *labels, 010: on}}, {cpus: 2}]}
+file_mounts: {/data: 2026_01}
+config: {kubernetes: {pod_config: {spec: {priority: 10, hostIPC: true}}}}
+run: true
+"""
+    )
+    document = task.to_yaml_config()
+    assert (task.name, task.run, task.workdir["ref"], task.file_mounts) == ("1.10", "true", "0123456", {"/data": "2026_01"})
+    assert [r.labels for r in task.resources] == [{"release": "2.10", "paid": "no", "010": "on"}, {"release": "2.10", "paid": "no"}]
+    assert document["config"]["kubernetes"]["pod_config"]["spec"] == {"priority": 10, "hostIPC": True}
+
+
+def test_a_quoted_false_does_not_keep_a_bucket():
+    task = sky.Task.from_yaml_str('file_mounts: {/data: {name: scratch, store: s3, persistent: "false"}}')
+    assert task.to_yaml_config()["file_mounts"]["/data"]["persistent"] == "false"
+
+
 def test_a_variable_may_get_its_value_later():
     task = sky.Task.from_yaml_str("envs: {MODEL: null}\nresources: {infra: local}\nrun: echo $MODEL")
     with pytest.raises(ValueError, match="MODEL has no value"):

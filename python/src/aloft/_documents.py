@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from aloft import _gateway, exceptions
@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 # JSON is YAML, once these characters are escaped.
 _UNSAFE_IN_YAML = "[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]"
 _TAG = "tag:yaml.org,2002:"
+# These parts of a task are text, though they may look like a number or a boolean. A * is any key or item.
+_TEXTS = (
+    *("name", "setup", "run", "event_callback", "envs.*", "secrets.*", "workdir", "workdir.*", "artifacts.*", "primary_tasks.*"),
+    *("file_mounts.*", "file_mounts.*.name", "file_mounts.*.source", "volumes.*", "resources.labels.*", "resources.*.*.labels.*"),
+)
 
 
 def document(*parts: object) -> _gateway.Json:
@@ -25,7 +30,7 @@ def document(*parts: object) -> _gateway.Json:
 
 
 def load_all(text: str, *, as_tasks: bool = False) -> list[Any]:
-    """Parses YAML. In tasks, the values of variables stay as they are written, so that 1.10 does not become 1.1."""
+    """Parses YAML. In tasks, what aloft reads as text stays as it is written, so that 1.10 does not become 1.1."""
     import yaml
 
     loader = _loader()(text)
@@ -33,8 +38,8 @@ def load_all(text: str, *, as_tasks: bool = False) -> list[Any]:
         documents = []
         while loader.check_node():
             root = loader.get_node()
-            if as_tasks:
-                _keep_variables_as_text(loader, root)
+            for path in _TEXTS if as_tasks else ():
+                root = root and _as_text(loader, root, path.split("."))
             documents.append(loader.construct_document(root))  # type: ignore[no-untyped-call]
     except yaml.MarkedYAMLError as error:
         # The library's own message would quote the line, which may hold a secret.
@@ -68,17 +73,24 @@ def _loader() -> type[yaml.SafeLoader]:
     return Loader
 
 
-def _keep_variables_as_text(loader: yaml.SafeLoader, root: yaml.Node | None) -> None:
+def _as_text(loader: yaml.SafeLoader, node: yaml.Node, path: Sequence[str]) -> yaml.Node:
+    """Returns a node in which the scalars at a path are text. It makes copies, as an alias may use a node elsewhere."""
     import yaml
 
-    def as_text(node: yaml.Node) -> yaml.Node:
+    if not path:
         is_typed = isinstance(node, yaml.ScalarNode) and node.tag != _TAG + "null"
         return yaml.ScalarNode(_TAG + "str", node.value) if is_typed else node
-
-    for key, section in root.value if isinstance(root, yaml.MappingNode) else []:
-        if key.value in ("envs", "secrets") and isinstance(section, yaml.MappingNode):
-            loader.flatten_mapping(section)
-            section.value = [(as_text(name), as_text(value)) for name, value in section.value]
+    step, rest = path[0], path[1:]
+    if isinstance(node, yaml.SequenceNode) and step == "*":
+        return yaml.SequenceNode(node.tag, [_as_text(loader, item, rest) for item in node.value], node.start_mark, node.end_mark)
+    if not isinstance(node, yaml.MappingNode):
+        return node
+    loader.flatten_mapping(node)
+    entries = [
+        (_as_text(loader, key, ()), _as_text(loader, value, rest)) if step in ("*", key.value) else (key, value)
+        for key, value in node.value
+    ]
+    return yaml.MappingNode(node.tag, entries, node.start_mark, node.end_mark)
 
 
 def merged(base: _gateway.Json, over: _gateway.Json) -> _gateway.Json:

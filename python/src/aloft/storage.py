@@ -54,7 +54,8 @@ class Storage:
             name=fields.pop("name", None),
             source=fields.pop("source", None),
             stores=[fields.pop("store")] if "store" in fields else None,
-            persistent=fields.pop("persistent", True),
+            # Text, such as "false", stays for the aloft program to read or refuse.
+            persistent=fields.pop("persistent") if isinstance(fields.get("persistent"), bool) else True,
             mode=StorageMode(str(fields.pop("mode", "MOUNT")).upper()),
         )
         storage._others = fields
