@@ -63,6 +63,9 @@ func (c *call) loadForCluster(ctx context.Context, asked launchRequest) (api.Lau
 }
 
 func (c *call) launch(ctx context.Context, asked launchRequest) (launched, error) {
+	if err := api.CheckClusterName(asked.Cluster); err != nil && asked.Cluster != "" {
+		return launched{}, refuse(err)
+	}
 	req, err := c.loadForCluster(ctx, asked)
 	if err != nil {
 		return launched{}, err

@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"encoding/json"
+	"strings"
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/base/errcode"
@@ -89,7 +90,7 @@ func (c *call) downServices(ctx context.Context, req downServicesRequest) (api.N
 	case err != nil || len(states) == 0 && req.Replica == 0:
 		return api.None{}, err
 	case len(states) != 1 && req.Replica != 0:
-		return api.None{}, errcode.Errorf(errcode.NotFound, "there is no one service named %q", req.Names)
+		return api.None{}, errcode.Errorf(errcode.NotFound, "no single service is named %q", strings.Join(req.Names, ", "))
 	}
 	req.Names = nil
 	for i := range states {

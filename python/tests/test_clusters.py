@@ -95,7 +95,10 @@ def test_a_dry_run_makes_nothing(capsys):
 
 def test_errors_have_skypilots_classes(cluster):
     with pytest.raises(exceptions.InvalidClusterNameError):
-        sky.get(sky.launch(local_task("true"), cluster_name="9 lives"))
+        sky.launch(local_task("true"), cluster_name="9 lives")
+    for log_of_zero in (lambda: sky.tail_logs(cluster, 0), lambda: sky.download_logs(cluster, ["0"]), lambda: sky.jobs.tail_logs(job_id=0)):
+        with pytest.raises(ValueError, match="start at 1"):
+            log_of_zero()
     with pytest.raises(exceptions.ResourcesMismatchError):
         sky.get(sky.exec(sky.Task(run="true", num_nodes=3), cluster))
     unavailable = sky.launch(sky.Task(run="true", resources=sky.Resources(infra="local", accelerators="H100:8")), cluster_name="none")

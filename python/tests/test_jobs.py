@@ -24,7 +24,7 @@ def test_a_sweep_with_artifacts(tmp_path):
     task = local_task("echo $RATE >score; seq 5; [ $RATE != 3 ]", artifacts=["score"])
     ids, handle = sky.get(sky.jobs.launch(task, name="tune", sweep={"RATE": [0.1, "a,b", 3]}, max_parallel=2))
     assert len(ids) == 3 and handle.get_cluster_name().startswith("sky-jobs-controller-")
-    assert sky.get(sky.jobs.wait(job_id=ids)) == 100
+    assert sky.get(sky.jobs.wait(job_id=ids, timeout=float("inf"))) == 100
     assert sky.get(sky.jobs.wait(job_id=ids[0], timeout=0)) == 0
     assert sky.get(sky.jobs.wait(job_id=99999)) == sky.get(sky.jobs.wait(name="absent")) == log_of(job_id=99999)[0] == 102
 

@@ -171,6 +171,13 @@ def numbers(ids: Sequence[int | str] | None) -> list[int] | None:
     return None if ids is None else [int(one) for one in ids]
 
 
+def log_id(job_id: int | str | None) -> int | None:
+    """Refuses 0, for which a server would give the latest job's log."""
+    if job_id is not None and int(job_id) == 0:
+        raise exceptions.InvalidRequestError("job IDs start at 1, and None means the latest job")
+    return None if job_id is None else int(job_id)
+
+
 @overload
 def tail_logs(
     cluster_name: str,
@@ -204,7 +211,7 @@ def tail_logs(
 
     With preload_content=False it returns an iterator over the text instead, whose last item is None.
     """
-    request = {"cluster": cluster_name, "job_id": job_id and int(job_id), "follow": follow, "tail": tail}
+    request = {"cluster": cluster_name, "job_id": log_id(job_id), "follow": follow, "tail": tail}
     if not preload_content:
         if output_stream is not None:
             raise exceptions.InvalidRequestError("output_stream cannot go with preload_content=False")
@@ -218,7 +225,8 @@ def download_logs(
 ) -> dict[str, str]:
     """Fetches the logs of jobs, or with None of the latest, and maps each ID to the folder that now has them."""
     folder = os.path.join(os.path.expanduser(local_dir), cluster_name)
-    return dict(_gateway.call("queue/download", {"cluster": cluster_name, "ids": numbers(job_ids), "folder": folder}))
+    ids = None if job_ids is None else [log_id(one) for one in numbers(job_ids) or ()]
+    return dict(_gateway.call("queue/download", {"cluster": cluster_name, "ids": ids, "folder": folder}))
 
 
 def storage_ls() -> RequestId[list[StorageRecord]]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, overload
 
 from aloft import _gateway, _output, _results, _unsupported, exceptions, serve
-from aloft.clusters import LOGS_FOLDER, grace, numbers
+from aloft.clusters import LOGS_FOLDER, grace, log_id, numbers
 from aloft.dag import Dag
 from aloft.enums import JobExitCode, ServiceComponent, UpdateMode
 from aloft.enums import ManagedJobStatus as ManagedJobStatus
@@ -128,7 +129,7 @@ def wait(
         "name": name,
         "ids": numbers([job_id] if isinstance(job_id, (int, str)) else job_id),
         "task": None if task is None else str(task),
-        "timeout": None if timeout is None else int(timeout * _results.NANOSECONDS),
+        "timeout": None if timeout is None or timeout == math.inf else int(timeout * _results.NANOSECONDS),
     }
     return submit("jobs/wait", request)
 
@@ -206,7 +207,7 @@ def download_logs(
 def _log_of(name: str | None, job_id: int | None, controller: bool) -> _gateway.Json:
     if name and job_id:
         raise exceptions.InvalidRequestError("give a job's name or its ID, and not both")
-    return {"name": name, "id": job_id and int(job_id), "controller": controller}
+    return {"name": name, "id": log_id(job_id), "controller": controller}
 
 
 def artifacts(job_id: int, path: str = "", wait: bool = False) -> list[Artifact]:
