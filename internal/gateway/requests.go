@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/base/errcode"
@@ -69,13 +70,24 @@ func (c *call) findRequest(ctx context.Context, id string) (string, *ticket, err
 	case len(found) == 0:
 		return "", nil, noSuchRequestf("there is no request %.80q; an ID lasts a day", id)
 	case len(found) > 1 && id != "":
-		return "", nil, noSuchRequestf("%d requests start with %.80q; give the whole ID", len(found), id)
+		return "", nil, checkUnambiguous([]string{id}, found)
 	}
 	t := &ticket{Operation: found[0].Operation, Controller: kinds[len(kinds)-1]}
 	if targets := found[0].Targets; len(targets) > 0 {
 		t.Target = targets[0]
 	}
 	return found[0].ID, t, nil
+}
+
+// checkUnambiguous refuses the start of an ID that several requests share.
+func checkUnambiguous(prefixes []string, found []api.Request) error {
+	for _, prefix := range prefixes {
+		starts := func(r api.Request) bool { return strings.HasPrefix(r.ID, prefix) }
+		if first := slices.IndexFunc(found, starts); slices.ContainsFunc(found[first+1:], starts) {
+			return noSuchRequestf("several requests start with %.80q; give the whole ID", prefix)
+		}
+	}
+	return nil
 }
 
 func noSuchRequestf(format string, args ...any) error {
@@ -208,6 +220,9 @@ func (c *call) cancelRequests(ctx context.Context, req cancelRequestsRequest) ([
 	}
 	err = c.eachServer(ctx, func(kind controller.Kind, ops *api.Client) error {
 		found, err := ops.Requests(ctx, c.Call, api.RequestsRequest{Prefixes: req.IDs}, nil)
+		if err == nil {
+			err = checkUnambiguous(req.IDs, found)
+		}
 		for _, r := range found {
 			isPicked := req.IDs != nil || req.AllUsers || r.UserID == me || kind != ""
 			if err == nil && isPicked && r.Ended.IsZero() {

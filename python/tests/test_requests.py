@@ -63,6 +63,27 @@ os._exit(0)
     assert sky.get(request) == sky.get(pickle.loads(pickle.dumps(request))) != []
 
 
+def test_a_failed_launch_that_nobody_waits_for_is_reported():
+    program = """
+import logging, sys, sky
+logging.basicConfig(stream=sys.stdout)
+task = sky.Task(run="true", resources={"infra": "local", "accelerators": "H100:8"})
+sky.jobs.launch(task)
+try:
+    sky.get(str(sky.launch(task)))
+except sky.exceptions.ResourcesUnavailableError:
+    pass
+"""
+    assert python(program).count("started nothing: no infrastructure can run this task") == 1
+
+
+def test_the_start_of_an_id_cancels_only_if_it_is_one_requests(cluster):
+    starts = [sky.autostop(cluster, -1)[0] for _ in range(17)]  # two of them have the same of sixteen digits
+    with pytest.raises(exceptions.ClientError, match="several"):
+        sky.get(sky.api_cancel(max(starts, key=starts.count)))
+    assert sky.api_status([], all_status=True) == []
+
+
 def test_a_git_that_fails_is_a_command_error():
     with pytest.raises(exceptions.CommandError) as caught:
         sky.get(sky.launch(local_task("true", workdir={"url": "https://127.0.0.1:1/repository"}), "git"))

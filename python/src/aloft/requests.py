@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import json
+import os
 from collections.abc import Sequence
 from typing import Any, Generic, Literal, TypeVar, overload
 
@@ -10,6 +12,10 @@ from aloft import _gateway, _output, _results, _unsupported, exceptions, records
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
+
+# Many programs start these and never wait. One that fails before a server has it is in no list, so its error must not go unseen.
+_STARTS_WORK = ("clusters/launch", "clusters/exec", "jobs/launch", "services/apply")
+_unseen_failures: dict[str, str] = {}
 
 
 class RequestId(str, Generic[T_co]):
@@ -27,12 +33,24 @@ def submit(operation: str, request: _gateway.Json | None = None) -> RequestId[An
     request_id: RequestId[Any] = RequestId(receipt["id"])
     if receipt["outcome"]:
         request_id._receipt = json.dumps(receipt)  # each get returns objects of its own
+        if operation in _STARTS_WORK and "error" in receipt["outcome"]:
+            _unseen_failures[receipt["id"]] = receipt["outcome"]["error"]["message"]
     return request_id
+
+
+def _warn_of_unseen_failures() -> None:
+    for request_id, message in list(_unseen_failures.items()):
+        _gateway.log_event({"kind": "warning", "text": f"The request {request_id} started nothing: {message}"})
+
+
+atexit.register(_warn_of_unseen_failures)
+os.register_at_fork(after_in_child=_unseen_failures.clear)
 
 
 def _result(receipt: _gateway.Json) -> Any:
     outcome = receipt["outcome"]
     if outcome and "error" in outcome:
+        _unseen_failures.pop(receipt["id"], None)
         raise exceptions.from_reply(outcome["error"])
     return _results.decode(receipt["operation"], outcome.get("result")) if outcome else None
 
@@ -111,6 +129,8 @@ def api_status(
     cluster_name: str | None = None,
 ) -> list[records.RequestRecord]:
     """Lists the requests that servers have accepted, newest first. A record has all its fields, and so any in `fields`."""
+    if as_list(request_ids) == []:  # to the server, no IDs means all
+        return []
     found = _gateway.call("requests/list", {"prefixes": as_list(request_ids), "ended": all_status, "limit": limit, "target": cluster_name})
     return [
         records.RequestRecord(
