@@ -55,3 +55,9 @@ def test_the_jobs_of_a_program_that_is_killed_are_cancelled(tmp_path):
 def test_bad_arguments_are_refused_at_the_call(arguments, problem):
     with pytest.raises(ValueError, match=problem):
         aloft.map(work.echo, [1], **arguments)
+
+
+def test_a_server_that_only_an_override_names_is_refused():
+    override = aloft.config.override_skypilot_config({"api_server": {"endpoint": "http://127.0.0.1:1"}})
+    with override, pytest.raises(ValueError, match="override of api_server"):
+        aloft.map(work.echo, [1])

@@ -71,6 +71,8 @@ def map(
             raise InvalidRequestError(
                 f"a pool's workers are set up already, so aloft.map cannot honour {argument}; put it in the pool's task"
             )
+    if "api_server" in (_gateway.config.get() or {}):  # The commands that reach and cancel the workers would ask another server.
+        raise InvalidRequestError("aloft.map cannot honour an override of api_server; set SKYPILOT_API_SERVER_ENDPOINT instead")
     # Paths are made absolute, because workers may be launched after the program has changed its folder.
     folder = None if workdir is None else Path(workdir).expanduser().resolve()
     program = Program(function, folder)
