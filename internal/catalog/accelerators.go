@@ -26,7 +26,7 @@ func (c *Catalog) Accelerators(ctx context.Context, rules Rules) (quotes []Quote
 	for _, p := range t.products {
 		s := search{rules: rules}
 		s.want.Accelerator = p.Accelerator
-		if p.Accelerator.Count == 0 || p.optional && !s.hasSize(p) {
+		if p.Accelerator.Count == 0 || p.byNameOnly || p.optional && !s.hasSize(p) {
 			continue
 		}
 		k := key{instanceType: p.InstanceType, accelerator: p.Accelerator.String()}

@@ -94,7 +94,7 @@ func (s *search) byAccelerator() error {
 
 func (s *search) hasAccelerator(p *product) bool {
 	switch named, query := s.want.Accelerator, s.want.AcceleratorByMemory; {
-	case s.want.InstanceType == "" && s.rules.ByNameOnly != nil && s.rules.ByNameOnly(p.InstanceType):
+	case s.want.InstanceType == "" && p.byNameOnly:
 		return false
 	case named.Count > 0:
 		return p.isCalled(named.Name) && sameCount(p.Accelerator.Count, named.Count)

@@ -56,6 +56,8 @@ func (s *rawList) under(rules Rules) *table {
 		}
 		p := devices.product(e.Type)
 		p.listings = e.Listings[:0]
+		p.spotOnly = rules.SpotOnly != nil && rules.SpotOnly(p.InstanceType)
+		p.byNameOnly = rules.ByNameOnly != nil && rules.ByNameOnly(p.InstanceType)
 		p.freeHost = rules.Attachment != nil && rules.Attachment.FreeHost(p.InstanceType)
 		for _, l := range e.Listings {
 			if rules.Unpriced != nil && rules.Unpriced(p.Type, l.OnDemand) {

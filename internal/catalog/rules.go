@@ -18,6 +18,8 @@ type Rules struct {
 	Unpriced func(t Type, price float64) bool
 	// General reports whether a type may be picked for a task that names neither it nor an accelerator.
 	General func(instanceType string) bool
+	// SpotOnly reports whether a type is not sold at the on-demand price that the list has for it.
+	SpotOnly func(instanceType string) bool
 	// ByNameOnly reports whether a type is picked only for a task that names it, whatever its accelerator.
 	ByNameOnly func(instanceType string) bool
 	// Default gives the least size to pick with an accelerator, or with none, when the task states no size.

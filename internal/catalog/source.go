@@ -19,8 +19,8 @@ import (
 const (
 	dirVar   = "ALOFT_CATALOG_DIR"
 	fileName = "vms.csv"
-	// cacheName must change whenever what is read into a rawList does.
-	cacheName = "vms.2.gob"
+	// cacheName must change whenever an older copy would be misread. A change leaves a user who is offline with no prices.
+	cacheName = "vms.1.gob"
 	// maxSize is twenty times the largest list.
 	maxSize = 64 << 20
 

@@ -23,6 +23,8 @@ type product struct {
 	optional bool
 	// freeHost means that the price of the attached accelerator covers the host, whose own may be 0.
 	freeHost bool
+	// These two are what the Rules of those names say.
+	spotOnly, byNameOnly bool
 }
 
 // listing is what something costs in one place. A price of 0 means that it is not sold that way.
@@ -49,6 +51,9 @@ func (p *product) prices() iter.Seq[listing] {
 			if p.attached != nil {
 				extra := extras[l.Place]
 				l.OnDemand, l.Spot = p.sum(l.OnDemand, extra.OnDemand), p.sum(l.Spot, extra.Spot)
+			}
+			if p.spotOnly {
+				l.OnDemand = 0
 			}
 			if l.OnDemand+l.Spot > 0 && !yield(l) {
 				return

@@ -123,7 +123,7 @@ func requestsSayAllOfTask(t *testing.T, s vmtest.Subject, w *vmtest.World, p *pr
 	}
 	w.User.Run(s.Launch("dev", "--config", "aws.ssh_user=ada")...)
 	userData, _ := base64.StdEncoding.DecodeString(p.asked()[0].Get("UserData"))
-	vmtest.Want(t, string(userData), `"users":[{"name":"ada"`)
+	vmtest.Want(t, string(userData), `"users":["default",{"name":"ada"`)
 	vmtest.Want(t, w.User.Must(s.Launch("dev", "--dryrun")...), "0.38", "the account has not enabled the region")
 	vmtest.Want(t, w.User.Run(s.Launch("dev", "--config", "aws.vpc_names=nowhere")...).Stderr, "no VPC named nowhere")
 	vmtest.Want(t, w.User.Run(s.Launch("dev", "--config", "aws.prioritize_reservations=true")...).Stderr,

@@ -155,10 +155,14 @@ func (s *site) addDriver(ctx context.Context, order vm.Order, name string) error
 	if !needsDriver(order) {
 		return nil
 	}
-	_, err := put(ctx, s, s.id(machineKind, name, "extensions", "driver"), placed(order, armcompute.VirtualMachineExtensionProperties{
+	extension := armcompute.VirtualMachineExtensionProperties{
 		Publisher: new("Microsoft.HpcCompute"), Type: new("NvidiaGpuDriverLinux"), TypeHandlerVersion: new("1.9"),
 		AutoUpgradeMinorVersion: new(true),
-	}))
+	}
+	if order.Offer.Accelerator.Name == "M60" { // later GRID drivers have dropped it
+		extension.Settings = map[string]string{"driverVersion": "535.161"}
+	}
+	_, err := put(ctx, s, s.id(machineKind, name, "extensions", "driver"), placed(order, extension))
 	return classify("installing the GPU driver", err)
 }
 

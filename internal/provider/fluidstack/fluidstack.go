@@ -52,7 +52,6 @@ func (*cloud) Facts() vm.Facts {
 	return vm.Facts{
 		Name: name, Title: "Fluidstack", Setup: advice, Catalog: rules(), User: "ubuntu",
 		Honours: []task.Setting{task.SettingPorts}, ListsEverywhere: true, FixedDisk: true, SendsUserKey: true, HostFirewall: true,
-		BilledStopped: true,
 	}
 }
 

@@ -31,6 +31,8 @@ func rules() catalog.Rules {
 		},
 		General: catalog.Families("n2-standard-", "n2-highmem-", "n2-highcpu-", "n4-standard-", "n4-highmem-", "n4-highcpu-"),
 		Default: defaultSize,
+		// Google sells these in no other way, but for reservations and its own queue.
+		SpotOnly: catalog.Families("a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g", "a3-ultragpu-", "a4-"),
 		// These cost the same as the usual types, and have a slower network or no local disks.
 		ByNameOnly: func(name string) bool {
 			return strings.HasPrefix(name, "a3-edgegpu-") || strings.HasSuffix(name, "-nolssd")

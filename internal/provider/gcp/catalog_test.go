@@ -20,15 +20,15 @@ g2-standard-24,24,96,,,r,r-a,0.9,
 a3-megagpu-8g,208,1872,,,r,r-a,10,
 a3-highgpu-8g,208,1872,,,r,r-a,9.5,
 a3-edgegpu-8g,208,1872,,,r,r-a,9.5,
-a3-ultragpu-8g-nolssd,224,2952,,,r,r-a,12,
+a3-ultragpu-8g-nolssd,224,2952,,,r,r-a,12,3
 a4-highgpu-8g,224,3968,,,r,r-a,0.0,0.0
 g4-standard-48,48,180,,,r,r-a,3,
 g1-small,1,1.7,,,r,r-a,0.03,
 a2-highgpu-1g,12,85,,,r,r-a,0.0,0.0
 ,,,A100,1,r,r-a,3,
 ,,,H100,8,r,r-a,78,
-,,,H200,8,r,r-a,74,
-,,,B200,8,r,r-a,,40
+,,,H200,8,r,r-a,74,20
+,,,B200,8,r,r-a,90,40
 ,,,B200,8,r,r-b,,30
 ,,,T4,1,r,r-a,0.35,
 ,,,L4,1,r,r-a,0.5,
@@ -53,13 +53,13 @@ func TestCatalogRules(t *testing.T) {
 		"gpus: '80GB:8'":                         "a3-highgpu-8g amd64 H100:8 r/r-a $87.50",
 		"gpus: 'H100-MEGA:8'":                    "a3-megagpu-8g amd64 H100-MEGA:8 r/r-a $90.00",
 		"instance_type: a3-edgegpu-8g":           "H100:8 r/r-a $87.50",
-		"instance_type: a3-ultragpu-8g-nolssd":   "H200:8 r/r-a $86.00",
-		"instance_type: g4-standard-48":          "it has no instance type",
-		"instance_type: g1-small":                "$0.03",
-		"gpus: 'B200:8', use_spot: true":         "a4-highgpu-8g amd64 B200:8 r/r-a $40.00",
-		"gpus: 'B200:8'":                         "sells no such B200:8 machine",
-		"gpus: A100":                             "it has no A100",
-		"gpus: tpu-v4-8, cpus: 240":              "TPU-VM amd64 tpu-v4-8:1 r/r-a $12.00",
+		"instance_type: a3-ultragpu-8g-nolssd, use_spot: true": "H200:8 r/r-a $23.00",
+		"instance_type: g4-standard-48":                        "it has no instance type",
+		"instance_type: g1-small":                              "$0.03",
+		"gpus: 'B200:8', use_spot: true":                       "a4-highgpu-8g amd64 B200:8 r/r-a $40.00",
+		"gpus: 'B200:8'":                                       "sells no such B200:8 machine on demand; try use_spot",
+		"gpus: A100":                                           "it has no A100",
+		"gpus: tpu-v4-8, cpus: 240":                            "TPU-VM amd64 tpu-v4-8:1 r/r-a $12.00",
 	})
 }
 
@@ -67,7 +67,9 @@ func TestPriceListHasOneHostForAnAttachedGPU(t *testing.T) {
 	quotes, _, err := catalogtest.Of(t, "gcp", hostsAndAccelerators).Accelerators(t.Context(), rules())
 	var hosts []string
 	for _, q := range quotes {
-		if q.Accelerator.Name == "T4" {
+		if q.InstanceType == "a3-edgegpu-8g" || q.Accelerator.Name == "B200" && q.Price > 0 {
+			t.Errorf("it quotes %+v, which a launch would not pick", q)
+		} else if q.Accelerator.Name == "T4" {
 			hosts = append(hosts, q.InstanceType)
 		}
 	}

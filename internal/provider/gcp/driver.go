@@ -8,6 +8,7 @@ import (
 // installClosedDriver builds the last of NVIDIA's branches that runs GPUs from before Turing.
 const installClosedDriver = `set -e
 nvidia-smi -L >/dev/null 2>&1 && exit
+cloud-init status --wait >/dev/null || true # it rewrites apt's sources at the first boot
 $apt update
 $apt install -y "linux-headers-$(uname -r)" nvidia-headless-580-server nvidia-utils-580-server
 $sudo modprobe -r nouveau 2>/dev/null || true

@@ -95,8 +95,6 @@ func isQueued(place provider.Place) bool { return strings.HasSuffix(place.Scope,
 var (
 	labelKey   = regexp.MustCompile(`^[a-z][a-z0-9_-]{0,62}$`)
 	labelValue = regexp.MustCompile(`^[a-z0-9_-]{0,63}$`)
-	// spotOnly matches the types that have an on-demand price in the list, at which Google does not sell them.
-	spotOnly = regexp.MustCompile(`^a3-highgpu-[124]g$`)
 )
 
 // CheckOffer implements vm.OfferChecker.
@@ -114,8 +112,6 @@ func (c *cloud) CheckOffer(req provider.Request, offer *provider.Offer) error {
 		return err
 	}
 	switch policy := c.settings().placementPolicy; {
-	case !offer.Spot && spotOnly.MatchString(offer.InstanceType):
-		return fmt.Errorf("it sells %s only as spot; add use_spot, or ask for H100:8", offer.InstanceType)
 	case strings.Contains(req.Resources.Image.In(offer.Region), "/machineImages/"):
 		return errors.New("cannot honour image_id, which names a machine image; make an image of its disk, and name that")
 	case policy != "" && !strings.EqualFold(policy, "compact"):

@@ -92,7 +92,7 @@ func TestRequestsAndTheReachOfErrors(t *testing.T) {
 			}
 		}
 	}
-	vmtest.Want(t, w.User.Run(subject().Launch("dev", "--gpus", "H100")...).Stderr, "a3-highgpu-1g only as spot")
+	vmtest.Want(t, w.User.Run(subject().Launch("dev", "--gpus", "H100")...).Stderr, "on demand; try use_spot")
 	vmtest.Want(t, w.User.Run(subject().Launch("dev", "--image-id", "projects/p/global/machineImages/m")...).Stderr, "names a machine image")
 	if left := f.Leftovers(); len(left) > 0 {
 		t.Errorf("left behind: %q", left)

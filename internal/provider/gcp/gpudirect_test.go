@@ -87,7 +87,8 @@ func TestRDMAMachinesGetTheirNetworksAndLeaveNone(t *testing.T) {
 	w, api := subject().Setup(t)
 	f := api.(*fake)
 	w.Equip(vmtest.Kit{Programs: map[string]string{"sudo": recorder}})
-	vmtest.Want(t, w.User.Must(subject().Launch("dev", "--gpus", "H200:8", "--config", "gcp.enable_gpu_direct=true", "--num-nodes", "2")...),
+	launch := subject().Launch("dev", "--gpus", "H200:8", "--use-spot", "--config", "gcp.enable_gpu_direct=true", "--num-nodes", "2")
+	vmtest.Want(t, w.User.Must(launch...),
 		"2 VPC networks", "set_nccl_env.sh")
 	f.with(func() {
 		want := append([]string{"GVNIC 8896 . true"}, slices.Repeat([]string{"MRDMA 8896 us-central1-a-vpc-roce false"}, 8)...)
@@ -164,7 +165,7 @@ func TestGPUDirectThatCannotBeHad(t *testing.T) {
 			"nvidia_gpus.disable_ecc with GPUDirect-TCPX",
 		"--gpus H100:8": "set image_id to docker:IMAGE",
 		"--gpus H100-MEGA:8 --image-id docker:trainer": "Quota 'NETWORKS' exceeded",
-		"--gpus H200:8": "setting up GPUDirect RDMA failed: sudo: not on a test host",
+		"--gpus H200:8 --use-spot":                     "setting up GPUDirect RDMA failed: sudo: not on a test host",
 	} {
 		vmtest.Want(t, w.User.Run(subject().Launch("dev", strings.Fields("--network-tier best "+flags)...)...).Stderr, says)
 		if left := f.Leftovers(); len(left) > 0 {

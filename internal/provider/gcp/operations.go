@@ -73,7 +73,10 @@ func mayNotRead(err error) bool {
 // classify gives a failed request its scope, unless it may have worked.
 func classify(err error) error {
 	switch failure := rest.Failure(err); {
-	case failure.Status/100 != 4, failure.IsThrottling() && (failure.Mentions("per minute") || !failure.Mentions("quota", "capacity")):
+	case failure.Status/100 != 4:
+		return err
+	// The TPU API answers a lack of quota or of capacity with 429 too.
+	case failure.IsThrottling() && (failure.Status == http.StatusForbidden || !failure.Mentions("quota", "capacity")):
 		return err
 	case failure.Status == http.StatusUnauthorized:
 		return provider.Errorf(provider.ThisProvider, "the credentials were refused: %w; %s", err, setup)

@@ -180,11 +180,13 @@ func (c *Client) exchange(ctx context.Context, req Request) (data []byte, err er
 	return data, err
 }
 
-// classify gives a scope only to a definite refusal. Throttling has none, nor has a request of which any attempt may have worked.
+// classify gives a scope only to a definite refusal. A request of which any attempt may have worked has none.
 func (c *Client) classify(failure *Error, doubtful bool) error {
 	switch {
-	case doubtful, failure.IsThrottling():
+	case doubtful:
 		return failure
+	case failure.IsThrottling(): // the offer is not at fault, and the next one there would wait as long
+		return provider.Errorf(provider.ThisRegion, "it still throttles after a minute: %w", failure)
 	case failure.Status == http.StatusUnauthorized || failure.Status == http.StatusForbidden:
 		return provider.Errorf(provider.ThisProvider, "the API key was refused: %w; %s", failure, c.Advice)
 	case failure.Status == 0 || failure.Status == http.StatusPaymentRequired:

@@ -47,10 +47,10 @@ func TestOnlyWhatIsSafeIsRepeated(t *testing.T) {
 	for name, test := range map[string]struct {
 		serve          transport
 		reads, creates int
-		isNoRefusal    bool
+		mayHaveWorked  bool
 	}{
-		"throttled":        {reply(429, ""), 9, 9, true},
-		"throttled by 403": {reply(403, `{"error": {"message": "Slower.", "errors": [{"reason": "rateLimitExceeded"}]}}`), 9, 9, true},
+		"throttled":        {reply(429, ""), 9, 9, false},
+		"throttled by 403": {reply(403, `{"error": {"message": "Slower.", "errors": [{"reason": "rateLimitExceeded"}]}}`), 9, 9, false},
 		"forbidden":        {reply(403, `{"error": {"message": "No.", "errors": [{"reason": "forbidden"}]}}`), 1, 1, false},
 		"not connected":    {failing(&net.OpError{Op: "dial", Err: io.EOF}), 5, 5, false},
 		"no such host":     {failing(&net.OpError{Op: "dial", Err: &net.DNSError{IsNotFound: true}}), 1, 1, false},
@@ -71,11 +71,20 @@ func TestOnlyWhatIsSafeIsRepeated(t *testing.T) {
 			_, readErr := Get[[]int](t.Context(), c, "/boxes", nil)
 			_, err := Do[[]int](t.Context(), c, Request{Method: http.MethodPost, Path: "/boxes", Once: true})
 			_, definite := errors.AsType[*provider.Error](err)
-			if readErr == nil || err == nil || calls["GET"] != test.reads || calls["POST"] != test.creates || definite == test.isNoRefusal {
+			if readErr == nil || err == nil || calls["GET"] != test.reads || calls["POST"] != test.creates || definite == test.mayHaveWorked {
 				t.Errorf("%s: calls %v, errors %v and %v", name, calls, readErr, err)
 			}
 		})
 	}
+}
+
+func TestEndlessThrottlingBlamesNeitherTheKeyNorTheOffer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := clientOf(reply(403, `{"error": {"message": "Slower.", "errors": [{"reason": "userRateLimitExceeded"}]}}`))
+		if err := c.Create(t.Context(), "/boxes", nil); provider.ScopeOf(err) != provider.ThisRegion || strings.Contains(err.Error(), "key") {
+			t.Errorf("got %v, with the scope %v", err, provider.ScopeOf(err))
+		}
+	})
 }
 
 func TestThrottlingIsWaitedOut(t *testing.T) {

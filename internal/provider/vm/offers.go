@@ -55,7 +55,7 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) ([]provider
 	}
 	var offers []provider.Offer
 	var refusals []provider.Refusal
-	checkRegion := p.regionCheck(ctx)
+	checkRegion := p.regionCheck(ctx, req.Resources.Region)
 	for _, m := range matches.Machines {
 		offer := provider.Offer{
 			Place: provider.Place{Provider: facts.Name, Region: m.Region, Zone: m.Zone}, InstanceType: m.InstanceType,

@@ -71,17 +71,22 @@ func (o Order) CloudInit() string {
 	if o.StopsAtPowerOff {
 		runcmd = append([][]string{{"sh", "-c", powerOffIfAbandoned}}, runcmd...)
 	}
-	var users []cloudInitUser
-	if o.NewUser != "" {
-		users = []cloudInitUser{{Name: o.NewUser, Sudo: "ALL=(ALL) NOPASSWD:ALL", Shell: "/bin/bash", Keys: []string{o.PublicKey}}}
+	var users []any
+	var disableRoot *bool
+	if o.NewUser == "root" {
+		disableRoot = new(false)
+	} else if o.NewUser != "" {
+		// Without the word default, the image's own user would not be made.
+		users = []any{"default", cloudInitUser{o.NewUser, "ALL=(ALL) NOPASSWD:ALL", "/bin/bash", []string{o.PublicKey}}}
 	}
 	text, _ := json.Marshal(struct { // strings always encode, and JSON is YAML
-		Users   []cloudInitUser `json:"users,omitempty"`
-		Keys    []string        `json:"ssh_authorized_keys"`
-		Bootcmd []string        `json:"bootcmd"`
-		Runcmd  [][]string      `json:"runcmd,omitempty"`
+		Users       []any      `json:"users,omitempty"`
+		DisableRoot *bool      `json:"disable_root,omitempty"`
+		Keys        []string   `json:"ssh_authorized_keys"`
+		Bootcmd     []string   `json:"bootcmd"`
+		Runcmd      [][]string `json:"runcmd,omitempty"`
 	}{
-		Users: users, Keys: []string{o.PublicKey},
+		Users: users, DisableRoot: disableRoot, Keys: []string{o.PublicKey},
 		// An upgrade holds apt's lock against setup, and can replace the GPU driver under a job.
 		Bootcmd: []string{"systemctl mask --now --no-block apt-daily.timer apt-daily-upgrade.timer unattended-upgrades.service || true"},
 		Runcmd:  runcmd,

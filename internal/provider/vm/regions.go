@@ -16,11 +16,12 @@ var errNotEnabled = errors.New("the account has not enabled the region")
 
 // regionCheck returns a function that says why the account cannot use a region.
 // It asks the cloud at most once, and only if it is given a region that an account may lack.
-func (p *Provider) regionCheck(ctx context.Context) func(region string) error {
+// A task that has named its region has no other price to be misled by, and its launch will tell.
+func (p *Provider) regionCheck(ctx context.Context, named string) func(region string) error {
 	lister, isLister := p.cloud.(RegionLister)
 	enabled := sync.OnceValues(func() ([]string, error) { return p.enabledRegions(ctx, lister) })
 	return func(region string) error {
-		if !isLister || !lister.IsOptional(region) {
+		if !isLister || named != "" || !lister.IsOptional(region) {
 			return nil
 		}
 		regions, err := enabled()

@@ -81,15 +81,15 @@ func (p *Provider) setUp(ctx context.Context, order Order, n provider.Node, even
 			return failedStep("installing nftables, for the machine's firewall,", err)
 		}
 	}
-	if order.DisableECC {
-		if err := disableECC(ctx, run, func() { p.logins.forget(n) }, events); err != nil {
-			return failedStep(eccKey, err)
-		}
-	}
 	if extra := p.extraSetup(order); extra.Script != "" {
 		events.Progressf("setting up %s", extra.Name)
 		if _, err := run(ctx, extra.Script); err != nil {
 			return failedStep("setting up "+extra.Name, err)
+		}
+	}
+	if order.DisableECC { // only now, as the step above may have brought the driver
+		if err := disableECC(ctx, run, func() { p.logins.forget(n) }, events); err != nil {
+			return failedStep(eccKey, err)
 		}
 	}
 	if order.Request.Resources.Image.Container == "" {
