@@ -19,7 +19,6 @@ import (
 	"github.com/aloft-run/aloft/internal/agentbin"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/base/filelock"
-	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/provider"
 )
 
@@ -71,11 +70,12 @@ func Eventually(t testing.TB, limit time.Duration, check func() error) {
 		if err == nil {
 			return
 		}
-		// Most checks start a program, so on a busy machine they would take the CPU from what they wait for.
-		rest := min(max(pause, 2*time.Since(began)), 2*time.Second)
-		if time.Now().After(deadline) || wake.After(t.Context(), rest) != nil {
+		if time.Now().After(deadline) {
 			t.Fatalf("after %s: %v", limit, err)
 		}
+		// Most checks start a program, so on a busy machine they would take the CPU from what they wait for.
+		// The test's context is not asked, as it has ended when a cleanup waits.
+		time.Sleep(min(max(pause, 2*time.Since(began)), 2*time.Second))
 	}
 }
 

@@ -88,8 +88,7 @@ func TestRDMAMachinesGetTheirNetworksAndLeaveNone(t *testing.T) {
 	f := api.(*fake)
 	w.Equip(vmtest.Kit{Programs: map[string]string{"sudo": recorder}})
 	launch := subject().Launch("dev", "--gpus", "H200:8", "--use-spot", "--config", "gcp.enable_gpu_direct=true", "--num-nodes", "2")
-	vmtest.Want(t, w.User.Must(launch...),
-		"2 VPC networks", "set_nccl_env.sh")
+	vmtest.Want(t, w.User.Must(launch...), "2 VPC networks", "set_nccl_env.sh")
 	f.with(func() {
 		want := append([]string{"GVNIC 8896 . true"}, slices.Repeat([]string{"MRDMA 8896 us-central1-a-vpc-roce false"}, 8)...)
 		if got := f.interfacesOf(f.creates[0]); !slices.Equal(got, want) || len(f.networks()) != 2 {
