@@ -68,7 +68,12 @@ func (s *Store) WithLease(ctx context.Context, name, purpose string, work func(c
 		defer cancel()
 		_, _ = s.exec(ctx, "releasing a lease", deleteLease, name, holder)
 	}()
-	return work(context.WithValue(working, leaseKey{}, heldLease{name, holder}))
+	err := work(context.WithValue(working, leaseKey{}, heldLease{name, holder}))
+	// A call that the lease has interrupted says only that it was cancelled.
+	if cause := context.Cause(working); cause != nil && ctx.Err() == nil && errors.Is(err, context.Canceled) && !errors.Is(err, cause) {
+		return fmt.Errorf("%w (%w)", cause, err)
+	}
+	return err
 }
 
 type (
