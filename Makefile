@@ -93,7 +93,7 @@ test-without-lab:
 	$(MAKE) test-internal
 
 test-internal: agents
-	$(BINARIES) CGO_ENABLED=1 $(TEST) $(RACE) -p 5 ./cmd/... ./internal/...
+	$(BINARIES) CGO_ENABLED=1 $(TEST) $(RACE) -p 3 ./cmd/... ./internal/...
 
 # The part of `make test` that kills processes, fills disks, cuts networks and stalls APIs.
 faults:

@@ -67,9 +67,12 @@ func TestLogsReachCloudWatch(t *testing.T) {
 	u.Write("~/.aloft/config.yaml", "logs: {store: aws, aws: {log_group_name: runs, additional_tags: {team: ml}}}")
 	u.has(u.fails(u.launch("c", chatty)...), "CloudWatch needs a region")
 	u.Vars = u.Vars.With(moto.Vars)
-	// A launch waits only briefly for the store, and moto is slow to load a service.
+	// A launch waits only briefly for the store, and moto is slow to load a service. Only new settings are tried again.
+	attempt := 0
 	testenv.Eventually(t, 2*time.Minute, func() error {
-		output := u.Run(u.launch("c", "num_nodes: 2", "--config", "logs.aws.auto_create_group=false")...).Output()
+		attempt++
+		tag := fmt.Sprint("logs.aws.additional_tags.attempt=a", attempt)
+		output := u.Run(u.launch("c", "num_nodes: 2", "--config", "logs.aws.auto_create_group=false", "--config", tag)...).Output()
 		if strings.Contains(output, "did not answer") {
 			return errors.New(output)
 		}
