@@ -35,3 +35,9 @@ type Price struct {
 	HourlyCost     float64 `json:"hourly_cost,omitempty"`
 	SpotHourlyCost float64 `json:"spot_hourly_cost,omitempty"`
 }
+
+// StockChecker is a PriceLister that can sometimes tell, without creating anything, that an offer cannot be had.
+type StockChecker interface {
+	// CheckStock returns an *Error if that many nodes of a resolved offer certainly cannot be had now, and otherwise nil.
+	CheckStock(ctx context.Context, offer Offer, nodes int) error
+}

@@ -24,7 +24,8 @@ type Cloud interface {
 	// names do not begin with prefix; the caller matches names exactly either way.
 	List(ctx context.Context, place provider.Place, prefix string) ([]Machine, error)
 	// Prepare makes what a cluster's machines share, such as a key, a network and open ports,
-	// under the name Label(order.Ref). It is idempotent, and is repeated to open more ports.
+	// under the name Label(order.Ref). It is idempotent, and is repeated to open more ports. When a launch
+	// fails over, Sweep is put off, so Prepare may find what it made for another place or instance type.
 	Prepare(ctx context.Context, order Order) (Create, error)
 	// Delete asks for a machine's removal, with its disk and address. One that is not found is no error.
 	Delete(ctx context.Context, ref provider.Ref, m Machine) error
@@ -59,6 +60,9 @@ type Facts struct {
 	ListsEverywhere bool
 	// ListsLabels means that List fills in Machine.Launch.
 	ListsLabels bool
+	// SharesByRegion means that a cluster's machines in one region are listed apart from, and share nothing with, its machines in
+	// another. So what a launch left in one region can be removed while it goes on in the next.
+	SharesByRegion bool
 	// OneNode means that its machines cannot reach each other.
 	OneNode bool
 	// NoReboot means that its machines may be containers on another's host.

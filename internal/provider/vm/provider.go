@@ -84,7 +84,7 @@ func (p *Provider) Check(ctx context.Context) []provider.RegionCheck {
 	if err != nil {
 		return []provider.RegionCheck{{Problem: err.Error()}}
 	}
-	return []provider.RegionCheck{{Notes: account.Notes}}
+	return []provider.RegionCheck{{Notes: slices.Concat(account.Notes, p.permissionNotes(ctx))}}
 }
 
 func (p *Provider) whoAmI(ctx context.Context) (Account, error) {
