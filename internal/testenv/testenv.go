@@ -53,11 +53,18 @@ func Root() string {
 // other people's work and so is not in the repository. It skips the test without it.
 func Corpus(t testing.TB, name string) string {
 	t.Helper()
-	path := filepath.Join(Root(), "..", "shared", "corpus", name)
-	if _, err := os.Stat(path); err != nil {
+	path, found := FindCorpus(name)
+	if !found {
 		t.Skip("there is no corpus beside the repository")
 	}
 	return path
+}
+
+// FindCorpus is Corpus for a test that can do without.
+func FindCorpus(name string) (path string, found bool) {
+	path = filepath.Join(Root(), "..", "shared", "corpus", name)
+	_, err := os.Stat(path)
+	return path, err == nil
 }
 
 // Eventually waits for check to return nil, and otherwise fails with its last error.

@@ -2,6 +2,7 @@
 package resttest
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
 )
@@ -37,11 +39,16 @@ type Fleet struct {
 	Frozen bool
 	// AfterReply, if set, runs once each reply has been written, before the next request is served.
 	AfterReply func(reply string)
+	// Throttled counts the requests that were over a rate.
+	Throttled int
 
 	mu      sync.Mutex
 	mux     http.ServeMux
 	soldOut map[string]bool
 	serial  int
+	// limits is zero, unless time is simulated.
+	limits Limits
+	served map[Rate][]time.Time
 }
 
 // Dialect is what the shared code must know of an API.
@@ -52,6 +59,14 @@ type Dialect struct {
 	Create string
 	// Header takes the bare key. If it is empty, the key is a bearer token.
 	Header string
+	// Spec, if set, is what every request and reply is checked against.
+	Spec *APISpec
+	// Error, if set, is the body of a refusal.
+	Error func(status int, message string) any
+	// LongestName, if set, limits the field NameField of a create.
+	LongestName int
+	NameField   string
+	Limits      Limits
 }
 
 // Machine is a machine in the account. One that was planted has no VM.
@@ -60,6 +75,9 @@ type Machine struct {
 	// Asked is the request that made it.
 	Asked Fields
 	vm    *vmtest.VM
+	// made is zero for a machine that was planted.
+	made    time.Time
+	booting bool
 }
 
 // Object is anything but a machine.
@@ -70,12 +88,25 @@ type Object struct {
 
 // NewFleet makes an account that has some machines and a key of its owner's, so that aloft's come on a later page.
 func NewFleet(t *testing.T, w *vmtest.World, dialect Dialect) *Fleet {
-	f := &Fleet{World: w, T: t, Dialect: dialect, soldOut: map[string]bool{}}
+	f := &Fleet{World: w, T: t, Dialect: dialect, soldOut: map[string]bool{}, served: map[Rate][]time.Time{}}
+	if f.isSimulated() {
+		f.limits = dialect.Limits
+	}
 	for i := range 3 {
 		f.Plant(fmt.Sprint("own-", i), "", dialect.On)
 	}
 	f.Add("key", "own-key", Fields{"public_key": "ssh-ed25519 AAAA own"})
 	return f
+}
+
+func (f *Fleet) isSimulated() bool { return f.Network == nil }
+
+// Refuse returns the status and reply for an error, in the API's own shape.
+func (f *Fleet) Refuse(status int, message string) (int, any) {
+	if f.Dialect.Error != nil {
+		return status, f.Dialect.Error(status, message)
+	}
+	return status, Fields{"message": message}
 }
 
 // Request is what a handler is given.
@@ -116,7 +147,7 @@ func (f *Fleet) Handle(pattern string, handle func(Request) (status int, reply a
 			f.Machines, f.Objects = nil, nil
 			defer func() { f.Machines, f.Objects = machines, objects }()
 		default:
-			return http.StatusUnauthorized, Fields{"message": key + " is not a key"}
+			return f.Refuse(http.StatusUnauthorized, key+" is not a key")
 		}
 		return handle(r)
 	})
@@ -126,17 +157,26 @@ func (f *Fleet) Handle(pattern string, handle func(Request) (status int, reply a
 func (f *Fleet) HandleAnyone(pattern string, handle func(Request) (status int, reply any)) {
 	f.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 		req := Request{Request: r}
-		if r.Header.Get("Content-Type") == "application/json" {
-			if err := json.NewDecoder(r.Body).Decode(&req.Body); err != nil && err != io.EOF {
+		body, _ := io.ReadAll(r.Body) // a client that has left sends no more
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		if r.Header.Get("Content-Type") == "application/json" && len(body) > 0 {
+			if err := json.Unmarshal(body, &req.Body); err != nil {
 				f.T.Errorf("%s: %v", pattern, err)
 			}
 		}
+		var answer []byte
+		defer func() { _, _ = w.Write(answer) }() // not under the lock, as a pipe has no buffer
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		status, reply := handle(req)
+		status, reply := f.withinLimits(w, req, handle)
 		text, _ := json.Marshal(reply) // handlers reply with plain values
+		if spec := f.Dialect.Spec; spec != nil && status != http.StatusTooManyRequests {
+			for _, problem := range spec.Check(r, body, status, text) {
+				f.T.Errorf("against %s: %s", spec.File, problem)
+			}
+		}
 		w.WriteHeader(status)
-		_, _ = w.Write(text)
+		answer = text
 		if f.AfterReply != nil {
 			f.AfterReply(string(text))
 		}
@@ -149,6 +189,9 @@ func (f *Fleet) Start() string {
 		f.T.Errorf("the API has no %s %s", r.Method, r.URL)
 		w.WriteHeader(http.StatusBadRequest)
 	})
+	if f.isSimulated() {
+		return "http://" + simulatedAPI
+	}
 	return f.Serve(&f.mux)
 }
 
@@ -201,14 +244,21 @@ func (f *Fleet) Plant(name, region, status string) *Machine {
 // Rent boots a machine.
 func (f *Fleet) Rent(name, region, user, publicKey string, asked Fields) *Machine {
 	m := f.Plant(name, region, f.Dialect.On)
-	m.vm, m.Asked = f.Boot(user, publicKey), asked
+	m.Asked, m.made = asked, time.Now()
+	if !f.isSimulated() {
+		m.vm = f.Boot(user, publicKey)
+	} else if f.limits.Boot > 0 {
+		m.booting, m.Status = true, f.limits.Booting
+	}
 	return m
 }
 
 // Addresses are empty for a machine that was planted.
 func (m *Machine) Addresses() (public, private string) {
-	if m.vm == nil {
+	if m.made.IsZero() {
 		return "", ""
+	} else if m.vm == nil { // time is simulated
+		return "198.51.100.2", "192.0.2.2"
 	}
 	return m.vm.PublicIP(), m.vm.PrivateIP()
 }
@@ -217,18 +267,22 @@ func (m *Machine) Addresses() (public, private string) {
 func (f *Fleet) Act(action, id string) (int, any) {
 	i := slices.IndexFunc(f.Machines, func(m *Machine) bool { return m.ID == id || m.Name == id })
 	if i < 0 {
-		return http.StatusNotFound, Fields{"message": "no such machine"}
+		return f.Refuse(http.StatusNotFound, "no such machine")
 	}
 	switch m := f.Machines[i]; action {
 	case "start":
-		m.vm.On()
+		if m.vm != nil {
+			m.vm.On()
+		}
 		m.Status = f.Dialect.On
 	case "stop":
-		m.vm.Off()
+		if m.vm != nil {
+			m.vm.Off()
+		}
 		m.Status = f.Dialect.Off
 	case "delete":
-		if f.Frozen {
-			return http.StatusBadRequest, Fields{"message": "the machine is locked"}
+		if f.Frozen || m.booting {
+			return f.Refuse(http.StatusBadRequest, "the machine is locked")
 		}
 		f.Machines = slices.Delete(f.Machines, i, i+1)
 		if m.vm != nil {
@@ -280,7 +334,7 @@ func RenderKey(o *Object) Fields {
 // AddKey is the handler for a key as most APIs take it.
 func (f *Fleet) AddKey(r Request) (int, any) {
 	if f.Find("key", Text(r.Body, "name")) != nil {
-		return http.StatusBadRequest, Fields{"message": "the name is taken"}
+		return f.Refuse(http.StatusBadRequest, "the name is taken")
 	}
 	return http.StatusCreated, RenderKey(f.Add("key", Text(r.Body, "name"), r.Body))
 }
@@ -289,7 +343,7 @@ func (f *Fleet) AddKey(r Request) (int, any) {
 func (f *Fleet) RenameKey(id string, r Request) (int, any) {
 	key := f.Find("key", id)
 	if key == nil {
-		return http.StatusNotFound, Fields{"message": "no such key"}
+		return f.Refuse(http.StatusNotFound, "no such key")
 	}
 	key.Name = Text(r.Body, "name")
 	return http.StatusOK, RenderKey(key)
@@ -299,7 +353,7 @@ func (f *Fleet) RenameKey(id string, r Request) (int, any) {
 func (f *Fleet) Drop(kind, id string) (int, any) {
 	doomed := f.Find(kind, id)
 	if doomed == nil {
-		return http.StatusNotFound, Fields{"message": "no such " + kind}
+		return f.Refuse(http.StatusNotFound, "no such "+kind)
 	}
 	f.Objects = slices.DeleteFunc(f.Objects, func(o *Object) bool { return o == doomed })
 	return http.StatusOK, Fields{}
@@ -323,7 +377,7 @@ func (f *Fleet) IsCreate(r *http.Request) bool {
 func (f *Fleet) Running() (count int) {
 	f.Look(func() {
 		for _, m := range f.Machines {
-			if m.vm != nil && m.Status == f.Dialect.On {
+			if !m.made.IsZero() && m.Status == f.Dialect.On {
 				count++
 			}
 		}

@@ -29,40 +29,60 @@ type Session struct {
 	Spec     provider.Spec
 
 	subject Subject
+	// pipes is set if time is simulated.
+	pipes *pipes
 }
+
+// futureState is one that a vendor's spec cannot have yet.
+const futureState = "A_STATE_ADDED_NEXT_YEAR"
 
 // Open takes the cheapest offer for a request.
 func (s Subject) Open(t *testing.T, want task.Resources) *Session {
 	t.Helper()
 	_, fake := s.Setup(t)
 	session := &Session{Fleet: fake.(*Fleet), subject: s}
-	session.Provider = session.withVars(nil)
-	if want.Accelerator.Count == 0 {
-		want.Accelerator = s.GPUs
-	}
-	req := provider.Request{Resources: want, NumNodes: 1}
-	offers, refusals := session.Provider.Offers(t.Context(), req)
-	if len(offers) == 0 {
-		t.Fatal(refusals)
-	}
-	offer, err := session.Provider.(provider.PriceLister).ResolveOffer(t.Context(), offers[0])
-	if err != nil {
-		t.Fatal(err)
-	}
-	session.Spec = provider.Spec{
-		Ref: provider.Ref{Place: offer.Place, Name: "dev", CloudName: "dev-1", OwnerID: "1", OwnerName: "me"}, Offer: offer, Request: req,
-	}
+	session.choose(want)
 	return session
 }
 
+func (s *Session) choose(want task.Resources) {
+	t := s.T
+	t.Helper()
+	s.Provider = s.withVars(nil)
+	if want.Accelerator.Count == 0 {
+		want.Accelerator = s.subject.GPUs
+	}
+	req := provider.Request{Resources: want, NumNodes: 1}
+	offers, refusals := s.Provider.Offers(t.Context(), req)
+	if len(offers) == 0 {
+		t.Fatal(refusals)
+	}
+	offer, err := s.Provider.(provider.PriceLister).ResolveOffer(t.Context(), offers[0])
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.Spec = provider.Spec{
+		Ref: provider.Ref{Place: offer.Place, Name: "dev", CloudName: "dev-1", OwnerID: "1", OwnerName: "me"}, Offer: offer, Request: req,
+	}
+}
+
 func (s *Session) withVars(vars map[string]string) provider.Provider {
-	env := s.Env(s.subject.Loaded())
+	var env provider.Env
+	if s.pipes == nil {
+		env = s.Env(s.subject.Loaded())
+	} else {
+		env = provider.Env{Config: s.subject.Loaded(), Vars: s.User.Vars, StateDir: s.User.Vars.StateDir(), Dialer: s.pipes.dial}
+		env.LoginSeed = func(context.Context) ([]byte, error) { return make([]byte, 32), nil }
+	}
 	env.Vars = env.Vars.With(vars)
 	return s.subject.New(env)
 }
 
 // Ensure makes or checks the cluster.
 func (s *Session) Ensure() error {
+	if s.pipes != nil {
+		return untilLogin(s.T.Context(), s.Provider, s.Spec)
+	}
 	_, err := s.Provider.Ensure(s.T.Context(), s.Spec, nil)
 	return err
 }
@@ -100,7 +120,7 @@ func Run(t *testing.T, s Subject) {
 }
 
 func (s *Session) checkStates() {
-	states := map[string]string{"A_STATE_ADDED_NEXT_YEAR": "waiting"}
+	states := map[string]string{futureState: "waiting"}
 	for status, want := range s.subject.States {
 		states[status] = want
 	}
