@@ -79,6 +79,8 @@ type Facts struct {
 	BilledStopped bool
 	// SendsUserKey means that a machine needs the user's own API key to stop or delete itself.
 	SendsUserKey bool
+	// QueueFor is how long a create may wait in the cloud's queue, on top of the time to boot.
+	QueueFor time.Duration
 	// PollEvery is the longest pause between two lists, for a cloud that would throttle the usual pace.
 	PollEvery time.Duration
 	// Notice is where a spot machine learns that it is about to be taken away.

@@ -45,8 +45,8 @@ func (p *Provider) ensure(ctx context.Context, spec provider.Spec, events event.
 	if err != nil {
 		return nil, err
 	}
-	booting, cancel := context.WithTimeoutCause(ctx, bootTimeout,
-		provider.Errorf(provider.ThisOffer, "the machines did not boot within %s", bootTimeout))
+	limit := bootTimeout + p.facts().QueueFor
+	booting, cancel := context.WithTimeoutCause(ctx, limit, provider.Errorf(provider.ThisOffer, "the machines did not boot within %s", limit))
 	defer cancel()
 	r := &machineStarter{p: p, order: order, events: events, slots: make([]slot, spec.Request.NumNodes/max(1, spec.Offer.Hosts))}
 	nodes, err := r.run(booting)
@@ -63,7 +63,7 @@ type machineStarter struct {
 	p      *Provider
 	order  Order
 	events event.Sink
-	create Create
+	create CreateBatch
 	slots  []slot
 	// keyHeldSince is when Prepare first found another's key under the cluster's name.
 	keyHeldSince time.Time
@@ -73,6 +73,9 @@ type machineStarter struct {
 
 // slot is what has been done about the machine at one index.
 type slot struct {
+	// due means that its machine is to be asked for in this round.
+	due     bool
+	batch   *batch
 	creates int
 	asked   time.Time
 	// doubt is the error of the last create, which may have worked all the same.
@@ -80,6 +83,8 @@ type slot struct {
 	seen    bool
 	started time.Time
 	deleted bool
+	// addressed means that an AddressAssigner has been called.
+	addressed bool
 }
 
 func (r *machineStarter) run(ctx context.Context) ([]provider.Node, error) {
@@ -130,7 +135,7 @@ func (r *machineStarter) prepare(ctx context.Context, existing []Machine) (held 
 		r.order.SpareKeys = false
 	}
 	r.order.Existing = existing
-	create, err := r.p.cloud.Prepare(ctx, r.order)
+	create, err := r.prepareCreate(ctx)
 	if errors.Is(err, ErrKeyNameHeld) {
 		r.keyHeldSince = cmp.Or(r.keyHeldSince, time.Now())
 		return true, nil
@@ -139,27 +144,35 @@ func (r *machineStarter) prepare(ctx context.Context, existing []Machine) (held 
 	return false, err
 }
 
-// advance takes the next step for each index. One failure does not cancel the others, whose outcome would be lost.
+// advance takes the next step for each index.
 func (r *machineStarter) advance(ctx context.Context, machines []Machine) error {
-	var steps errgroup.Group
-	steps.SetLimit(maxParallel)
-	skip, failed := context.WithCancel(ctx)
-	defer failed()
-	for index := range r.slots {
+	err := untilFailure(ctx, len(r.slots), func(index int) error {
 		m := Machine{Name: MachineName(r.order.Ref, index), State: Gone}
 		if i := slices.IndexFunc(machines, func(other Machine) bool { return other.Name == m.Name }); i >= 0 {
 			m = machines[i]
 		}
-		steps.Go(func() (err error) {
-			if skip.Err() == nil {
-				if err = r.step(ctx, &r.slots[index], m); err != nil {
-					failed()
-				}
+		return r.step(ctx, &r.slots[index], m)
+	})
+	if err != nil {
+		return err
+	}
+	due := r.dueBatches()
+	return untilFailure(ctx, len(due), func(i int) error { return r.request(ctx, due[i]) })
+}
+
+// untilFailure makes calls in parallel. A failure skips those that have not begun, and cancels none, whose outcome would be lost.
+func untilFailure(ctx context.Context, count int, call func(int) error) error {
+	calls, skip := errgroup.WithContext(ctx)
+	calls.SetLimit(maxParallel)
+	for i := range count {
+		calls.Go(func() error {
+			if skip.Err() != nil {
+				return nil
 			}
-			return err
+			return call(i)
 		})
 	}
-	return steps.Wait()
+	return calls.Wait()
 }
 
 func (r *machineStarter) step(ctx context.Context, s *slot, m Machine) error {
@@ -171,20 +184,24 @@ func (r *machineStarter) step(ctx context.Context, s *slot, m Machine) error {
 	case made && m.State >= Failed && s.seen:
 		return fmt.Errorf("the machine failed as it started: %s", cmp.Or(m.Detail, "it is gone"))
 	case m.State == Gone:
-		return r.requestMachine(ctx, s, m)
+		return r.markDue(s, m)
 	case m.State == Dead && !s.deleted:
 		s.deleted = true
 		return r.p.cloud.Delete(ctx, r.order.Ref, m)
 	case m.State == Stopped || m.State == Failed:
 		return r.start(ctx, s, m)
+	case m.State == Running && !s.addressed && !r.order.Settings.UseInternalIPs && len(m.Hosts) > 0 && m.Hosts[0].PublicIP == "":
+		if assigner, ok := r.p.cloud.(AddressAssigner); ok {
+			s.addressed = true
+			return assigner.AssignAddress(ctx, r.order, m)
+		}
 	}
 	return nil
 }
 
-// requestMachine asks for a machine, unless an earlier request may yet show up.
-func (r *machineStarter) requestMachine(ctx context.Context, s *slot, m Machine) error {
-	idempotent := r.p.facts().Idempotent
-	mayRepeat := idempotent && s.creates < createAttempts
+// markDue has a machine asked for, unless an earlier request may yet show up.
+func (r *machineStarter) markDue(s *slot, m Machine) error {
+	mayRepeat := r.p.facts().Idempotent && s.creates < createAttempts
 	switch {
 	case s.doubt != nil && !mayRepeat && time.Since(s.asked) < listingLag:
 		return nil
@@ -195,22 +212,34 @@ func (r *machineStarter) requestMachine(ctx context.Context, s *slot, m Machine)
 	case s.creates == createAttempts:
 		return s.doubt
 	}
-	s.creates++
+	s.due = true
+	return nil
+}
+
+// request asks for a batch, and notes the outcome in those of its slots that were due.
+func (r *machineStarter) request(ctx context.Context, b *batch) error {
+	names := make([]string, b.count)
+	for i := range names {
+		names[i] = MachineName(r.order.Ref, b.first+i)
+	}
 	r.events.Progressf("asking for %s", r.order.Offer.InstanceType)
 	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(createGrace, cancel) })()
-	err := r.create(lingering, m.Name)
+	err := r.create(lingering, names)
 	if isRefusal(err) {
 		return err
 	}
-	s.asked = time.Now()
-	if err != nil && idempotent { // it is asked again at once, and an answer to that extends the wait
-		r.p.pendingCreates.expect(m.Name, listingLag)
-	} else {
-		r.p.pendingCreates.expect(m.Name, latestListing)
+	listedWithin := latestListing
+	if err != nil && r.p.facts().Idempotent { // it is asked again at once, and an answer to that extends the wait
+		listedWithin = listingLag
 	}
-	s.doubt = err
+	for i, name := range names {
+		if s := &r.slots[b.first+i]; s.due {
+			s.due, s.creates, s.asked, s.doubt = false, s.creates+1, time.Now(), err
+			r.p.pendingCreates.expect(name, listedWithin)
+		}
+	}
 	if err != nil {
 		r.events.Progressf("looking for the machine, as the reply was lost: %v", err)
 	}

@@ -43,7 +43,7 @@ func (r *machineStarter) removeRivals(ctx context.Context, machines []Machine) (
 		}
 		found = true
 		if indexOf(m) < len(r.slots) && r.p.facts().Idempotent {
-			r.slots[indexOf(m)] = slot{} // the create may only have met the other's machine
+			r.slots[indexOf(m)] = slot{batch: r.slots[indexOf(m)].batch} // the create may only have met the other's machine
 		}
 		if err := r.p.cloud.Delete(ctx, ref, m); err != nil {
 			return true, fmt.Errorf("deleting the %s of another launch: %w", m.Name, err)
