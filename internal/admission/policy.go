@@ -132,7 +132,7 @@ func restore(t, asked, original *task.Task) {
 		}
 	}
 	t.RestoreWebhooks(original)
-	t.Name = cmp.Or(t.Name, original.Name)
+	t.Name, t.PriceCeiling = cmp.Or(t.Name, original.Name), original.PriceCeiling
 	if t.Workdir == asked.Workdir && t.Workdir.Ref == original.Workdir.Ref && t.Workdir.URL == task.MaskURL(original.Workdir.URL) &&
 		(t.Workdir.Path == "") == (original.Workdir.Path == "") {
 		t.Workdir = original.Workdir

@@ -28,6 +28,16 @@ type Plan struct {
 	// Leaders are the indexes of the best option for each cloud and accelerator.
 	Leaders  []int            `json:"leaders,omitempty"`
 	RuledOut []plan.Exclusion `json:"ruled_out,omitempty"`
+	// Ceiling is what the task's price_ceiling should be once a user has confirmed the plan.
+	Ceiling float64 `json:"ceiling,omitempty"`
+}
+
+// Choices returns the options without their display names.
+func (p Plan) Choices() (choices []plan.Choice) {
+	for _, option := range p.Options {
+		choices = append(choices, option.Choice)
+	}
+	return choices
 }
 
 // Option is one way to make a cluster.
@@ -117,7 +127,9 @@ func PlanOf(ctx context.Context, m *cluster.Manager, name string, choices []plan
 	} else if len(choices) == 0 {
 		return Plan{}, m.NoPlaceErrorFor(refusals)
 	}
-	result := Plan{Cluster: name, Leaders: plan.BestOfEach(choices), RuledOut: plan.Summarise(refusals, m.Describe)}
+	result := Plan{
+		Cluster: name, Leaders: plan.BestOfEach(choices), RuledOut: plan.Summarise(refusals, m.Describe), Ceiling: plan.Ceiling(choices),
+	}
 	for _, choice := range choices {
 		result.Options = append(result.Options, Option{Choice: choice, Infra: m.Describe(choice.Offer.Place)})
 	}
@@ -178,11 +190,7 @@ func (s *Service) admit(
 }
 
 func (r LaunchRequest) forAdmission() admission.Request {
-	req := admission.Request{Cluster: r.Cluster, Task: r.Task, Source: r.Source, YAML: r.YAML}
-	for _, option := range r.Options {
-		req.Choices = append(req.Choices, option.Choice)
-	}
-	return req
+	return admission.Request{Cluster: r.Cluster, Task: r.Task, Source: r.Source, YAML: r.YAML, Choices: Plan{Options: r.Options}.Choices()}
 }
 
 func (r *LaunchRequest) update(admitted admission.Request) {

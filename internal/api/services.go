@@ -19,6 +19,7 @@ import (
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/controller"
+	"github.com/aloft-run/aloft/internal/plan"
 	"github.com/aloft-run/aloft/internal/serve"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
@@ -160,7 +161,12 @@ func (s *Service) PlanService(ctx context.Context, call Call, req ServiceRequest
 	if err != nil {
 		return Plan{}, err
 	}
-	return PlanOf(ctx, m, req.Name, planned.Choices, planned.Refusals)
+	result, err := PlanOf(ctx, m, req.Name, planned.Choices, planned.Refusals)
+	if service := spec.Task.Service; err == nil && service != nil && (service.Replicas.BaseOnDemand > 0 || service.Replicas.DynamicOnDemand) {
+		planned, err = m.Plan(ctx, cluster.Launch{Task: spec.ReplicaTask(false), Files: files}, nil)
+		result.Ceiling = max(result.Ceiling, plan.Ceiling(planned.Choices)) // the task has asked for on-demand replicas too
+	}
+	return result, err
 }
 
 // checkServiceName gives a request a name if it has none, and reports whether that is a new one.

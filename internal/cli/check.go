@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -13,17 +14,29 @@ import (
 
 func (a *app) checkCommand() *cobra.Command {
 	var verbose bool
+	var launch trialOptions
 	cmd := &cobra.Command{
 		Use:   "check [INFRA...]",
 		Short: "Test access to each kind of infrastructure",
+		Example: fmt.Sprintf(`  %[1]s check
+  %[1]s check --launch CLOUD --gpus L4:1`, a.program),
 	}
 	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "also list each region that works and has nothing to note")
+	launch.register(cmd)
 	wantsJSON := outputFlag(cmd)
 	workspaceFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case launch.wanted && (len(args) != 1 || wantsJSON()):
+			return usagef("--launch takes one cloud, as CLOUD or CLOUD/REGION, and has no JSON output")
+		case !launch.wanted && launch.gpus+launch.report != "":
+			return usagef("--gpus and --report go with --launch")
+		}
 		call, err := a.call()
 		if err != nil {
 			return err
+		} else if launch.wanted {
+			return a.checkByLaunch(cmd.Context(), call, args[0], &launch)
 		}
 		checks, err := a.api.Check(cmd.Context(), call, api.CheckRequest{Clouds: args}, nil)
 		if err != nil {

@@ -53,9 +53,10 @@ func (a *app) noteControllers(ctx context.Context, call api.Call) {
 
 // launching shows the plan of a controller's cluster, and asks whether to launch it.
 func (a *app) launching(ctx context.Context, agreed *confirmation) session.LaunchPrompts {
-	return session.LaunchPrompts{Progress: a.progress, Agree: func(plan api.Plan) error {
+	return session.LaunchPrompts{Progress: a.progress, Agree: func(plan api.Plan) (*float64, error) {
 		a.out.Heading("Controller")
-		a.printPlan(plan, false)
-		return agreed.ask(ctx, a, "Launching the controller '%s', which stays until `%s down %[1]s`.", plan.Cluster, a.program)
+		ceiling := agreed.ceiling(plan)
+		a.printPlan(plan, ceiling, false)
+		return ceiling, agreed.ask(ctx, a, "Launching the controller '%s', which stays until `%s down %[1]s`.", plan.Cluster, a.program)
 	}}
 }

@@ -28,12 +28,20 @@ func (a *app) startDebugLog(cmd *cobra.Command) {
 }
 
 func (a *app) hideCredentials(vars map[string]string) {
+	for _, value := range credentialsIn(vars) {
+		a.debug.Hide(value)
+	}
+}
+
+// credentialsIn returns the values of the variables that look like credentials.
+func credentialsIn(vars map[string]string) (values []string) {
 	for name, value := range vars {
 		// The name of the shell's PWD looks like that of a password.
 		if task.MaskEnv(name, value) != value && name != "PWD" {
-			a.debug.Hide(value)
+			values = append(values, value)
 		}
 	}
+	return values
 }
 
 // hideSecrets keeps a file's secrets out of the debug log. Substitution can copy them into the names of things.

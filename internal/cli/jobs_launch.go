@@ -129,7 +129,7 @@ func (a *app) jobsLaunch(cmd *cobra.Command, args []string, o *jobsLaunchOptions
 		return err
 	}
 	if o.dryRun {
-		if err = a.planJob(ctx, a.api, req); err == nil {
+		if err = a.planJob(ctx, a.api, req, &o.confirmation); err == nil {
 			a.out.Printf("Dry run: nothing was submitted.\n")
 		}
 		return err
@@ -147,7 +147,7 @@ func (a *app) jobsLaunch(cmd *cobra.Command, args []string, o *jobsLaunchOptions
 	}
 	if req.Pool != "" {
 		a.out.Printf("%s", describeSubmission(req, jobPrice{}, time.Now()))
-	} else if err := a.planJob(ctx, server.Client, req); err != nil {
+	} else if err := a.planJob(ctx, server.Client, req, &o.confirmation); err != nil {
 		return err
 	}
 	if err := o.ask(ctx, a, "%s", question); err != nil {
@@ -179,27 +179,4 @@ func (a *app) jobsLaunch(cmd *cobra.Command, args []string, o *jobsLaunchOptions
 		a.printManagedHints(ids, err == nil || errors.Is(err, exitCode(exitJobFailed)) || errors.Is(err, exitCode(exitJobCancelled)))
 	}
 	return err
-}
-
-// planJob shows where each task would run and what the jobs can cost, and fails if one could run nowhere.
-func (a *app) planJob(ctx context.Context, server *api.Client, req api.LaunchJobRequest) error {
-	var price jobPrice
-	for _, entry := range req.Tasks {
-		call, err := a.call(entry.Task.Config)
-		if err != nil {
-			return err
-		}
-		if len(req.Tasks) > 1 {
-			a.out.Heading("Task " + entry.Task.Name)
-		}
-		plan, err := server.Plan(ctx, call, entry.ForCluster(), upload.LocalFiles{Vars: a.vars}, a.progress())
-		if err != nil {
-			return err
-		}
-		a.printPlan(plan, false)
-		price.add(plan, req.Group != nil)
-	}
-	a.noteArtifactsWait(req, price)
-	a.out.Printf("%s", describeSubmission(req, price, time.Now()))
-	return nil
 }

@@ -67,7 +67,8 @@ func (a *app) launch(cmd *cobra.Command, args []string, o *launchOptions) error 
 	if err != nil {
 		return err
 	}
-	a.printPlan(plan, o.dryRun)
+	req.Task.PriceCeiling = o.ceiling(plan)
+	a.printPlan(plan, req.Task.PriceCeiling, o.dryRun)
 	switch existing := plan.Existing; {
 	case o.dryRun:
 		a.out.Printf("Dry run: nothing was launched.\n")

@@ -6,20 +6,30 @@ import (
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/cli/ui"
+	"github.com/aloft-run/aloft/internal/plan"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-func (a *app) printPlan(plan api.Plan, dryRun bool) {
-	if plan.Existing != nil {
+// ceiling returns the most that the cluster of a plan may cost once the user has confirmed it. With -y there is no such limit.
+func (c *confirmation) ceiling(planned api.Plan) *float64 {
+	if c.yes || len(planned.Options) == 0 {
+		return nil
+	}
+	return &planned.Ceiling
+}
+
+func (a *app) printPlan(planned api.Plan, ceiling *float64, dryRun bool) {
+	if planned.Existing != nil {
 		if dryRun {
-			a.out.Printf("The task would run on the existing cluster %s, on %s.\n", plan.Cluster, plan.Existing.Infra)
+			a.out.Printf("The task would run on the existing cluster %s, on %s.\n", planned.Cluster, planned.Existing.Infra)
 		}
 		return
 	}
-	if len(plan.Options) > 0 {
-		a.printOptions(plan)
+	if len(planned.Options) > 0 {
+		a.printOptions(planned)
+		a.printFailover(planned, ceiling)
 	}
-	for _, place := range plan.RuledOut {
+	for _, place := range planned.RuledOut {
 		if dryRun {
 			a.out.Printf("Ruled out %s: %s\n", place.Infra, ui.Printable(place.Reason))
 		} else if place.Broken {
@@ -28,13 +38,13 @@ func (a *app) printPlan(plan api.Plan, dryRun bool) {
 	}
 }
 
-func (a *app) printOptions(plan api.Plan) {
-	chosen := plan.Options[0]
+func (a *app) printOptions(planned api.Plan) {
+	chosen := planned.Options[0]
 	a.out.Printf("Considered resources (%s):\n", ui.Count(chosen.Request.NumNodes, "node"))
 	table := ui.NewTable(ui.Texts("INFRA", "INSTANCE", "vCPUs", "Mem(GB)", "GPUS", "COST ($)", "CHOSEN")...)
 	var notes []string
-	for _, i := range plan.Leaders {
-		option := plan.Options[i]
+	for _, i := range planned.Leaders {
+		option := planned.Options[i]
 		offer := option.Offer
 		// What a cloud notes bears on its price or on what failover would agree to.
 		for _, note := range offer.Notes {
@@ -56,8 +66,17 @@ func (a *app) printOptions(plan api.Plan) {
 	for _, note := range notes {
 		a.out.Printf("%s\n", a.out.Styled(ui.Yellow, ui.Printable(note)))
 	}
-	if others := len(plan.Options) - len(plan.Leaders); others > 0 {
-		dearest := slices.MaxFunc(plan.Options, func(x, y api.Option) int { return x.CompareCost(y.Choice) })
-		a.out.Printf("If these are sold out, %s may be tried, at up to $%.2f an hour.\n", ui.Count(others, "more place"), dearest.HourlyCost())
+}
+
+// printFailover says what the launch may pay if its first choice cannot be had.
+func (a *app) printFailover(planned api.Plan, ceiling *float64) {
+	within, tooDear := plan.WithinCeiling(planned.Choices(), ceiling)
+	if len(within) > 1 && (len(within) > len(planned.Leaders) || len(tooDear) > 0) {
+		most := slices.MaxFunc(within, plan.Choice.CompareCost).HourlyCost()
+		a.out.Printf("If it is sold out, %s may be tried, at up to $%.2f an hour.\n", ui.Count(len(within)-1, "more place"), most)
+	}
+	if len(tooDear) > 0 {
+		a.out.Printf("%s above $%.2f an hour will not be tried, unless you pass -y or set max_hourly_cost.\n",
+			ui.Count(len(tooDear), "place"), *ceiling)
 	}
 }

@@ -87,7 +87,8 @@ func (a *app) applyService(cmd *cobra.Command, entrypoint []string, o *applyOpti
 	if err != nil {
 		return err
 	}
-	a.printPlan(plan, o.dryRun)
+	req.Launch.Task.PriceCeiling = o.ceiling(plan)
+	a.printPlan(plan, req.Launch.Task.PriceCeiling, o.dryRun)
 	if o.dryRun {
 		a.out.Printf("Dry run: nothing was changed.\n")
 		return nil

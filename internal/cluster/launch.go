@@ -164,7 +164,10 @@ func (s *Steps) Provision(ctx context.Context) error {
 	c.LastUse, c.CreationCommand, c.CreationYAML, c.Launched = m.Command, m.Command, l.YAML, time.Now()
 
 	if isNew {
-		err = m.create(ctx, c, *l, reqs, s.events)
+		var finish func()
+		if finish, err = m.create(ctx, c, *l, reqs, s.events); err == nil {
+			s.cleanups = append(s.cleanups, finish)
+		}
 		s.resources = c.Request.Resources
 	} else {
 		err = s.reuse(ctx, reqs[0])

@@ -37,8 +37,10 @@ func (m *Manager) Choices(ctx context.Context, t *task.Task, files Files) ([]pla
 		return nil, err
 	}
 	p := m.choose(ctx, t, files, reqs)
-	if len(p.Choices) > 0 {
-		return p.Choices, nil
+	if within, tooDear := plan.WithinCeiling(p.Choices, t.PriceCeiling); len(within) > 0 {
+		return within, nil
+	} else if len(tooDear) > 0 { // a price may fall again, and a cheaper place may come back
+		return nil, &NoPlaceError{Attempted: true, Reasons: []string{plan.DescribeTooDear(tooDear, *t.PriceCeiling)}}
 	}
 	err = m.NoPlaceErrorFor(p.Refusals)
 	if none, ok := errors.AsType[*NoPlaceError](err); ok {

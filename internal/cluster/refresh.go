@@ -53,6 +53,7 @@ func (m *Manager) refresh(ctx context.Context, c *store.Cluster, headErr error, 
 		return m.forget(ctx, c, inventory, events)
 	}
 
+	m.clearTried(ctx, c, events)
 	status, reason, hadAutodown := c.Status, "", c.Request.Autostop != nil
 	if err != nil {
 		reason = fmt.Sprintf("%s could not be asked: %v", m.Describe(c.Offer.Place), err)

@@ -73,9 +73,9 @@ func (c *call) files() api.Files { return upload.LocalFiles{Vars: c.Vars} }
 func (c *call) serverForNewWork(ctx context.Context, kind controller.Kind) (*session.Server, error) {
 	server, err := c.ForNewWork(ctx, c.Call, kind, session.LaunchPrompts{
 		Progress: c.Notes,
-		Agree: func(plan api.Plan) error {
+		Agree: func(plan api.Plan) (*float64, error) {
 			c.live.Warnf("Launching the controller '%s', which stays until `aloft down %[1]s`.", plan.Cluster)
-			return nil
+			return nil, nil
 		},
 	})
 	c.noteServer(server, kind)

@@ -1,4 +1,4 @@
-// Package plan ranks the places that can run a task, and remembers which have failed.
+// Package plan ranks the places that can run a task, and rules out those that a failure or a price has.
 package plan
 
 import (
@@ -86,30 +86,15 @@ func Affordable(offers []provider.Offer, limit float64) (kept []provider.Offer, 
 	return kept, refused
 }
 
-// Blocklist is the failures of one launch. The zero value blocks nothing.
-type Blocklist struct {
-	entries []blocked
-}
-
-type blocked struct {
-	offer provider.Offer
-	reach provider.FailureScope
-}
-
-// Add records that an offer failed, with a cause of that reach.
-func (b *Blocklist) Add(offer provider.Offer, reach provider.FailureScope) {
-	b.entries = append(b.entries, blocked{offer, reach})
-}
-
-// Blocks reports whether an offer would meet the cause of an earlier failure.
-func (b *Blocklist) Blocks(offer provider.Offer) bool {
-	return slices.ContainsFunc(b.entries, func(failed blocked) bool {
-		f := failed.offer
-		sameProvider := f.Provider == offer.Provider
-		sameRegion := sameProvider && f.Region == offer.Region
-		sameZone := sameRegion && f.Zone == offer.Zone
-		sameType := f.InstanceType == offer.InstanceType && f.Accelerator == offer.Accelerator && f.Spot == offer.Spot
-		switch failed.reach {
+// Unaffected returns the choices that would not meet the cause of an offer's failure.
+func Unaffected(choices []Choice, failed provider.Offer, reach provider.FailureScope) []Choice {
+	return slices.DeleteFunc(slices.Clone(choices), func(c Choice) bool {
+		offer := &c.Offer
+		sameProvider := failed.Provider == offer.Provider
+		sameRegion := sameProvider && failed.Region == offer.Region
+		sameZone := sameRegion && failed.Zone == offer.Zone
+		sameType := failed.InstanceType == offer.InstanceType && failed.Accelerator == offer.Accelerator && failed.Spot == offer.Spot
+		switch reach {
 		case provider.ThisOffer:
 			return sameZone && sameType
 		case provider.ThisTypeInRegion:

@@ -36,7 +36,7 @@ func TestRank(t *testing.T) {
 	}
 }
 
-func TestBlocklist(t *testing.T) {
+func TestAFailureRulesOutWhatItReaches(t *testing.T) {
 	offer := func(cloud, region, zone, size string) provider.Offer {
 		return provider.Offer{Place: provider.Place{Provider: cloud, Region: region, Zone: zone}, InstanceType: size}
 	}
@@ -55,11 +55,9 @@ func TestBlocklist(t *testing.T) {
 		provider.ThisProvider:     "same spot type zone region",
 		provider.TheRequest:       "same spot type zone region provider",
 	} {
-		var blocked plan.Blocklist
-		blocked.Add(failed, reach)
 		for difference, o := range offers {
-			if got := blocked.Blocks(o); got != strings.Contains(want, difference) {
-				t.Errorf("with reach %d, Blocks(%s) = %v", reach, difference, got)
+			if got := len(plan.Unaffected([]plan.Choice{{Offer: o}}, failed, reach)) == 0; got != strings.Contains(want, difference) {
+				t.Errorf("with reach %d, %s is ruled out: %v", reach, difference, got)
 			}
 		}
 	}

@@ -71,3 +71,11 @@ type PeerFirewall interface {
 	// AllowPeers opens every port of the nodes to the addresses, and closes them to those allowed before.
 	AllowPeers(ctx context.Context, ref Ref, nodes []Node, peers []netip.Addr) error
 }
+
+// Withdrawer is a provider that can give up a place where a launch has failed more quickly than Terminate, which follows later.
+type Withdrawer interface {
+	// Withdraw succeeds once all that is billed is on its way out, so that the cluster's name can be used again.
+	Withdraw(ctx context.Context, ref Ref) error
+	// Overlap reports whether Terminate in one of its places may remove what the same cluster has in another.
+	Overlap(a, b Place) bool
+}

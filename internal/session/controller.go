@@ -17,8 +17,8 @@ import (
 
 // LaunchPrompts is the user's part in the launch of a controller.
 type LaunchPrompts struct {
-	// Agree fails if the user does not want the controller's cluster, which has the plan's name.
-	Agree func(api.Plan) error
+	// Agree fails if the user does not want the controller's cluster, which has the plan's name. It returns the task's PriceCeiling.
+	Agree func(api.Plan) (*float64, error)
 	// Progress returns a sink for the launch's events.
 	Progress func() event.Sink
 }
@@ -130,7 +130,7 @@ func (s *Session) launchController(ctx context.Context, call api.Call, kind cont
 	if err != nil {
 		return err
 	}
-	if err := ask.Agree(plan); err != nil {
+	if req.Task.PriceCeiling, err = ask.Agree(plan); err != nil {
 		return err
 	}
 	return c.Launch(ctx, req.Task, choices, ask.Progress())

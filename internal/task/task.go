@@ -26,6 +26,8 @@ type Task struct {
 	// Ordered, and otherwise cheapest first.
 	Resources []Resources `json:"resources"`
 	Ordered   bool        `json:"ordered,omitempty"`
+	// PriceCeiling is the most that its cluster may cost an hour, in USD. It comes from the plan that its user confirmed, not from its file.
+	PriceCeiling *float64 `json:"price_ceiling,omitempty"`
 
 	// Autostop is nil when the task leaves the cluster's setting as it is.
 	Autostop    *Autostop     `json:"autostop,omitempty"`

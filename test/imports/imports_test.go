@@ -51,7 +51,8 @@ var layers = map[string][]string{
 	"server":    {"api", "auth", "config", "filesync", "jobs", "serve", "snapshot", "store", "upload", "wire"},
 	"session":   {"admission", "api", "auth", "config", "controller", "server", "task", "upload"},
 	"gateway":   {"api", "auth", "config", "controller", "provider", "server", "session", "task", "upload"},
-	"cli":       {"api", "auth", "config", "controller", "gateway", "server", "session", "sshentry", "task", "upload"},
+	"cli":       {"api", "auth", "config", "controller", "gateway", "plan", "server", "session", "sshentry", "task", "trial", "upload"},
+	"trial":     {"api", "bucket", "task"},
 }
 
 func layerOf(pkg string) string {

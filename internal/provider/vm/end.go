@@ -86,11 +86,10 @@ func (p *Provider) driveToGoal(ctx context.Context, ref provider.Ref, events eve
 			return err
 		}
 		left := slices.DeleteFunc(machines, g.reached)
-		late := p.pendingCreates.hasAny(func(name string) bool { cloudName, _, _ := ParseName(name); return cloudName == ref.CloudName })
 		switch {
 		case len(left) > 0:
 			events.Progressf("%s %d machine(s)", g.verb, len(left))
-		case late:
+		case p.mayYetList(ref):
 			events.Progressf("waiting for a machine that may yet be listed")
 		default:
 			return nil
@@ -122,6 +121,14 @@ func (p *Provider) driveToGoal(ctx context.Context, ref provider.Ref, events eve
 			return err
 		}
 	}
+}
+
+// mayYetList reports whether a create has been sent whose machine no list has shown.
+func (p *Provider) mayYetList(ref provider.Ref) bool {
+	return p.pendingCreates.hasAny(func(name string) bool {
+		cloudName, _, _ := ParseName(name)
+		return cloudName == ref.CloudName
+	})
 }
 
 func each(machines []Machine, do func(int, Machine) error) error {

@@ -30,6 +30,7 @@ const (
 // Ensure implements provider.Provider.
 func (p *Provider) Ensure(ctx context.Context, spec provider.Spec, events event.Sink) ([]provider.Node, error) {
 	nodes, err := p.ensure(ctx, spec, events)
+	p.setVacant(spec.Ref, false) // even a refused create may have left a machine
 	if err != nil && ctx.Err() == nil && p.hasLost(ctx, spec.Ref, err) {
 		p.lost.Store(spec.Ref.Launch, true)
 		return nil, provider.ErrNameTaken
@@ -89,8 +90,8 @@ type slot struct {
 
 func (r *machineStarter) run(ctx context.Context) ([]provider.Node, error) {
 	var pace pacer
-	for first := true; ; first = false {
-		machines, err := r.p.list(ctx, r.order.Ref)
+	for first, list := true, r.p.listUnlessVacant; ; first, list = false, r.p.list {
+		machines, err := list(ctx, r.order.Ref)
 		if err != nil {
 			return nil, provider.WithDefaultScope(provider.ThisRegion, err)
 		}

@@ -33,6 +33,7 @@ func (p *Provider) list(ctx context.Context, ref provider.Ref) ([]Machine, error
 				ref.Identity, account.ID)
 		}
 	}
+	p.setVacant(ref, len(own) == 0)
 	p.pendingCreates.markListed(own, p.facts().Idempotent)
 	return own, nil
 }
@@ -68,7 +69,7 @@ func inUse(machines []Machine) []Machine {
 
 // Inspect implements provider.Provider.
 func (p *Provider) Inspect(ctx context.Context, ref provider.Ref) (provider.Inventory, error) {
-	machines, err := p.list(ctx, ref)
+	machines, err := p.listUnlessVacant(ctx, ref)
 	if err != nil {
 		return provider.Inventory{}, err
 	}

@@ -55,7 +55,6 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) ([]provider
 	}
 	var offers []provider.Offer
 	var refusals []provider.Refusal
-	checkRegion := p.regionCheck(ctx, req.Resources.Region)
 	for _, m := range matches.Machines {
 		offer := provider.Offer{
 			Place: provider.Place{Provider: facts.Name, Region: m.Region, Zone: m.Zone}, InstanceType: m.InstanceType,
@@ -68,7 +67,7 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) ([]provider
 		})
 		if err := p.admit(req, &offer); err != nil {
 			refusals = append(refusals, provider.Refusal{Place: offer.Place, Reason: err.Error()})
-		} else if err := checkRegion(m.Region); err != nil {
+		} else if err := p.checkRegion(ctx, m.Region, req.Resources.Region); err != nil {
 			refusals = append(refusals, provider.Refusal{Place: offer.Place, Reason: err.Error(), Broken: !errors.Is(err, errNotEnabled)})
 		} else {
 			offers = append(offers, offer)

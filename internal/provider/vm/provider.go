@@ -36,12 +36,12 @@ type Provider struct {
 	facts func() Facts
 
 	// lost holds each Ref.Launch that has been told that its name is taken.
-	lost sync.Map
+	lost      sync.Map
+	vacancies vacancies
+	enabledRegions Answers[[]string]
 
 	mu      sync.Mutex
 	account *Account
-	// enabled is the account's regions, once they have been listed.
-	enabled []string
 }
 
 // New makes a provider of a cloud.

@@ -1,0 +1,166 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/store"
+)
+
+const (
+	// terminateTimeout bounds the removal of one cluster.
+	terminateTimeout = 30 * time.Minute
+	// clearedAtOnce bounds the places that are cleared at the same time.
+	clearedAtOnce = 8
+	// clearWait is how long a refresh spends on the places that failover has left.
+	clearWait = 15 * time.Second
+)
+
+// terminate removes a cluster, and its record once the providers have confirmed that.
+func (m *Manager) terminate(ctx context.Context, c *store.Cluster, events event.Sink) error {
+	p, err := m.Provider(c.Offer.Provider)
+	if err != nil {
+		return err
+	}
+	m.Connections.drop(c.ID)
+	if err := awaitListing(ctx, p, c, events); err != nil {
+		return err
+	}
+	if err := m.setStatus(ctx, c, store.Init, terminating); err != nil {
+		events.Warnf("%v", err) // a full disk must not keep machines running
+	}
+	ctx, cancel := context.WithTimeout(ctx, terminateTimeout)
+	defer cancel()
+	err = p.Terminate(ctx, launchRef(c), events)
+	if err == nil && len(c.Tried) > 0 {
+		_ = m.Store.EndUsage(ctx, c, time.Now()) // or else it ends with the record
+		events.Progressf("clearing the places that were tried first")
+	}
+	// A failure above must not keep a machine running somewhere else.
+	cleared, clearErr := m.clear(ctx, triedRefs(c, c.Tried))
+	c.Tried = without(c.Tried, cleared)
+	if err = errors.Join(err, clearErr); err != nil {
+		return errors.Join(err, m.setStatus(ctx, c, store.Init, "could not be terminated: "+err.Error()))
+	}
+	return m.Store.RemoveCluster(context.WithoutCancel(ctx), c)
+}
+
+// removeFailedLaunch removes a new cluster whose launch has failed before it had a way to end itself.
+func (m *Manager) removeFailedLaunch(ctx context.Context, c *store.Cluster, failure error, events event.Sink) error {
+	if errors.Is(context.Cause(ctx), store.ErrLeaseLost) {
+		return failure
+	}
+	c.StatusReason = "" // the provider knows what it has asked for
+	// Also after Ctrl-C: a request left pending would be filled, and billed, later.
+	if err := events.Step("Cleaning up", func() error { return m.terminate(context.WithoutCancel(ctx), c, events) }); err != nil {
+		if none, ok := errors.AsType[*NoPlaceError](failure); ok { // its headline would not be true
+			failure = errors.New(strings.Join(none.Reasons, "\n"))
+		}
+		return provider.Errorf(provider.TheRequest, "%w\nCleaning up failed too, so %s stays on record; run `aloft down %[2]s`: %w",
+			failure, c.Name, err)
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return failure
+}
+
+// awaitListing gives a provider time to list the nodes that a killed launch may have asked for.
+func awaitListing(ctx context.Context, p provider.Provider, c *store.Cluster, events event.Sink) error {
+	if c.EverUp || c.StatusReason != launching && c.StatusReason != unfinished || time.Since(c.Launched) > listingLag {
+		return nil
+	}
+	for deadline := time.Now().Add(p.Traits().ListingLag); time.Now().Before(deadline); {
+		if found, err := p.Inspect(ctx, c.Ref()); err != nil || len(found.Nodes) >= c.Request.NumNodes {
+			return err
+		}
+		events.Progressf("waiting for machines that the interrupted launch may have asked for")
+		if err := wake.After(ctx, time.Second); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// triedRefs name what a cluster's first launch made in some places. They spare what any other launch has made there since.
+func triedRefs(c *store.Cluster, places []provider.Place) (refs []provider.Ref) {
+	for _, place := range places {
+		ref := c.Ref()
+		ref.Place, ref.Launch = place, launchID(c)
+		refs = append(refs, ref)
+	}
+	return refs
+}
+
+// overlap reports whether clearing one place may remove what the same cluster has in another.
+func (m *Manager) overlap(a, b provider.Place) bool {
+	p, _ := m.Provider(a.Provider)
+	withdrawer, knows := p.(provider.Withdrawer)
+	return a.Provider == b.Provider && (!knows || withdrawer.Overlap(a, b))
+}
+
+// triedApart returns the tried places that can be cleared while the cluster lives. The others hold nothing that is billed.
+func (m *Manager) triedApart(c *store.Cluster) []provider.Place {
+	return slices.DeleteFunc(slices.Clone(c.Tried), func(place provider.Place) bool { return m.overlap(place, c.Offer.Place) })
+}
+
+// clear terminates a cluster in several places, and returns those that are now empty.
+// Of places that overlap, one goes first and removes what they share.
+func (m *Manager) clear(ctx context.Context, refs []provider.Ref) (cleared []provider.Place, _ error) {
+	var first, rest []int
+	for i, ref := range refs {
+		if slices.ContainsFunc(first, func(j int) bool { return m.overlap(ref.Place, refs[j].Place) }) {
+			rest = append(rest, i)
+		} else {
+			first = append(first, i)
+		}
+	}
+	errs := make([]error, len(refs))
+	for _, turn := range [][]int{first, rest} {
+		var calls errgroup.Group
+		calls.SetLimit(clearedAtOnce)
+		for _, i := range turn {
+			calls.Go(func() error {
+				p, err := m.Provider(refs[i].Provider)
+				if err == nil {
+					err = p.Terminate(ctx, refs[i], nil)
+				}
+				errs[i] = err
+				return nil
+			})
+		}
+		_ = calls.Wait() // each failure is in errs
+	}
+	for i, ref := range refs {
+		if errs[i] == nil {
+			cleared = append(cleared, ref.Place)
+		} else {
+			errs[i] = fmt.Errorf("%s: %w", m.Describe(ref.Place), errs[i])
+		}
+	}
+	return cleared, errors.Join(errs...)
+}
+
+// clearTried goes on with what a cluster's launch had no time to clear, or failed to.
+func (m *Manager) clearTried(ctx context.Context, c *store.Cluster, events event.Sink) {
+	ctx, cancel := context.WithTimeout(ctx, clearWait)
+	defer cancel()
+	cleared, err := m.clear(ctx, triedRefs(c, m.triedApart(c)))
+	c.Tried = without(c.Tried, cleared)
+	if err != nil {
+		events.Warnf("What %s left where it was tried first is not yet removed: %v", c.Name, err)
+	}
+}
+
+func without(places, gone []provider.Place) []provider.Place {
+	return slices.DeleteFunc(slices.Clone(places), func(place provider.Place) bool { return slices.Contains(gone, place) })
+}

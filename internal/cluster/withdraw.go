@@ -1,0 +1,135 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/store"
+)
+
+// clearGrace is how long a launch that has done its work waits for the removal of things that cost nothing.
+const clearGrace = 3 * time.Second
+
+// withdrawal is the removal, in the background, of what is billed in a place that has failed.
+type withdrawal struct {
+	place provider.Place
+	// isWhole means that it removes everything, as the provider has no quicker way.
+	isWhole bool
+	cancel  context.CancelFunc
+	done    chan struct{}
+	err     error
+}
+
+func (w *withdrawal) isDone() bool {
+	select {
+	case <-w.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (w *withdrawal) stop() {
+	w.cancel()
+	<-w.done
+}
+
+// withdraw begins to give up the cluster's present place.
+func (s *search) withdraw(ctx context.Context) {
+	ref := launchRef(s.c)
+	s.m.Connections.drop(s.c.ID)
+	_ = s.m.Store.EndUsage(ctx, s.c, time.Now()) // or else the next place is counted at this one's price
+	p, _ := s.m.Provider(ref.Provider)           // it has just been asked for nodes
+	withdrawer, isQuick := p.(provider.Withdrawer)
+	ctx, cancel := context.WithTimeout(ctx, terminateTimeout)
+	w := &withdrawal{place: ref.Place, isWhole: !isQuick, cancel: cancel, done: make(chan struct{})}
+	s.withdrawals = append(slices.DeleteFunc(s.withdrawals, func(old *withdrawal) bool { return old.place == w.place }), w)
+	go func() {
+		defer close(w.done)
+		defer cancel()
+		if isQuick {
+			w.err = withdrawer.Withdraw(ctx, ref)
+		} else {
+			w.err = p.Terminate(ctx, ref, nil)
+		}
+	}()
+}
+
+// awaitWithdrawals waits until nothing that is being removed could be taken for the cluster's nodes in a place.
+func (s *search) awaitWithdrawals(place provider.Place) error {
+	for _, w := range s.withdrawals {
+		if !s.m.overlap(w.place, place) {
+			continue
+		}
+		s.await(w)
+		if w.err != nil {
+			scope := provider.ThisProvider
+			if w.place.Region == place.Region {
+				scope = provider.ThisRegion
+			}
+			return provider.Errorf(scope, "what was made in %s could not be removed: %v", s.m.Describe(w.place), w.err)
+		}
+	}
+	return nil
+}
+
+// await tells the user only of a wait that they would notice. A withdrawal ends with the launch's context.
+func (s *search) await(w *withdrawal) {
+	select {
+	case <-w.done:
+	case <-time.After(time.Second):
+		_ = s.events.Step("Cleaning up "+s.m.Describe(w.place), func() error {
+			<-w.done
+			return w.err // the caller reports it
+		})
+	}
+}
+
+// cleared returns the places in which a withdrawal has left nothing.
+func (s *search) cleared() (places []provider.Place) {
+	for _, w := range s.withdrawals {
+		if w.isWhole && w.isDone() && w.err == nil {
+			places = append(places, w.place)
+		}
+	}
+	return places
+}
+
+// clearInBackground clears the places that were tried, while the launch goes on. The function that it returns waits for all
+// that is billed, and briefly for the rest. What is then left stays on record, for a refresh or the cluster's end.
+func (s *search) clearInBackground(ctx context.Context) (finish func()) {
+	if len(s.c.Tried) == 0 {
+		return func() {}
+	}
+	refs := triedRefs(s.c, s.m.triedApart(s.c))
+	clearing, stop := context.WithCancel(ctx)
+	result := make(chan []provider.Place)
+	go func() {
+		for _, w := range s.withdrawals {
+			<-w.done
+		}
+		already := s.cleared()
+		cleared, _ := s.m.clear(clearing, slices.DeleteFunc(refs, func(ref provider.Ref) bool { return slices.Contains(already, ref.Place) }))
+		result <- append(cleared, already...)
+	}()
+	return func() {
+		defer stop()
+		for _, w := range s.withdrawals {
+			s.await(w)
+		}
+		defer time.AfterFunc(clearGrace, stop).Stop()
+		s.c.Tried = without(s.c.Tried, <-result)
+		for _, w := range s.withdrawals {
+			if w.err != nil && slices.Contains(s.c.Tried, w.place) {
+				s.events.Warnf("A machine may still be billed in %s, where %s was tried first: %v\n`aloft status -r` tries again to remove it.",
+					s.m.Describe(w.place), s.c.Name, w.err)
+			}
+		}
+		if !errors.Is(context.Cause(ctx), store.ErrLeaseLost) {
+			_ = s.m.Store.UpdateCluster(context.WithoutCancel(ctx), s.c) // without it, the places are only cleared again
+		}
+	}
+}
