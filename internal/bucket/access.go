@@ -92,10 +92,14 @@ func (f Finder) open(ctx context.Context, at location) (Access, error) {
 		at.store)
 }
 
+// OwnStore returns a cloud's own store, or "".
+func OwnStore(cloud string) string {
+	return map[string]string{"aws": "s3", "gcp": "gcs", "azure": "azure", "ibm": "ibm", "nebius": "nebius"}[cloud]
+}
+
 // DefaultStore picks the store for a bucket that names none: the task's cloud, or else the first store with a key.
 func (f Finder) DefaultStore(ctx context.Context, name, cloud string) string {
-	own := map[string]string{"aws": "s3", "gcp": "gcs", "azure": "azure", "ibm": "ibm", "nebius": "nebius"}
-	if store := own[cloud]; store != "" {
+	if store := OwnStore(cloud); store != "" {
 		return store
 	}
 	for _, store := range []string{"s3", "gcs", "azure", "r2", "coreweave", "nebius", "vastdata", "ibm"} {

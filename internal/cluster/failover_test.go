@@ -134,9 +134,9 @@ func TestRecordStaysUntilRemovalIsConfirmed(t *testing.T) {
 		return provider.Errorf(provider.ThisRegion, "sold out")
 	}}
 	m := newManager(t, cloud)
-	// Moving on would forget the only pointer to what may be running.
-	if err := launch(t.Context(), m); err == nil || !strings.Contains(err.Error(), "aloft down c") || len(cloud.calls) != 2 ||
-		!onRecord(t, m) {
+	// What may be running in the first place would be taken for the nodes of the next.
+	if err := launch(t.Context(), m); err == nil || !strings.Contains(err.Error(), "aloft down c") ||
+		strings.Contains(err.Error(), "nothing behind") || slices.Contains(cloud.calls, "ensure b") || !onRecord(t, m) {
 		t.Fatalf("calls %q, error %v", cloud.calls, err)
 	}
 	if err := m.Down(t.Context(), "c", Down{}, nil); err == nil || !onRecord(t, m) {

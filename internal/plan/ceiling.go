@@ -28,7 +28,9 @@ func GroupCeiling(ranked [][]Choice, task int) float64 {
 			a, b := c.Offer.Place, lead.Offer.Place
 			return a.Provider != b.Provider || a.Region != b.Region || a.Zone != b.Zone && a.Zone != "" && b.Zone != ""
 		}
-		lacksPlace := func(own []Choice) bool { return !slices.ContainsFunc(own, func(c Choice) bool { return !isElsewhere(c) }) }
+		lacksPlace := func(own []Choice) bool {
+			return !slices.ContainsFunc(own, func(c Choice) bool { return !isElsewhere(c) })
+		}
 		if !slices.ContainsFunc(ranked, lacksPlace) {
 			return Ceiling(slices.DeleteFunc(slices.Clone(ranked[task]), isElsewhere))
 		}

@@ -98,9 +98,9 @@ func (t *Trial) cluster(ctx context.Context, refresh bool) (*api.Cluster, error)
 	return &found[0], err
 }
 
-// submit queues a script in the synced folder.
-func (t *Trial) submit(ctx context.Context, script string) (*api.Job, error) {
-	req, err := t.request(document{Workdir: t.folder, Resources: resources{Infra: t.Infra, GPUs: t.wanted.Resources.GPUs}, Run: script})
+// submit queues a script, after it has synced a workdir if there is one.
+func (t *Trial) submit(ctx context.Context, workdir, script string) (*api.Job, error) {
+	req, err := t.request(document{Workdir: workdir, Resources: resources{Infra: t.Infra, GPUs: t.wanted.Resources.GPUs}, Run: script})
 	if err != nil {
 		return nil, err
 	}
@@ -120,19 +120,19 @@ func (t *Trial) output(ctx context.Context, job *api.Job, wanted string) (string
 }
 
 func (t *Trial) checkSync(ctx context.Context) (string, error) {
-	job, err := t.submit(ctx, "cat "+tokenFile)
+	job, err := t.submit(ctx, t.folder, "cat "+tokenFile)
 	if err == nil {
 		_, err = t.output(ctx, job, t.token)
 	}
 	return "", err
 }
 
-// listGPUs prints a line that begins with "found:" if the driver answers a job.
+// listGPUs prints the first GPU after "found:", if the driver answers a job.
 const listGPUs = `if command -v nvidia-smi >/dev/null; then found=$(nvidia-smi --query-gpu=name,driver_version --format=csv,noheader)
-else found=$(rocm-smi --showproductname --csv); fi && echo "found:" $found`
+else found=$(rocm-smi --showproductname --csv); fi && echo "found:" $(echo "$found" | grep -v '^device' | head -n 1)`
 
 func (t *Trial) checkDriver(ctx context.Context) (string, error) {
-	job, err := t.submit(ctx, listGPUs)
+	job, err := t.submit(ctx, "", listGPUs)
 	if err != nil {
 		return "", err
 	}
@@ -143,26 +143,27 @@ func (t *Trial) checkDriver(ctx context.Context) (string, error) {
 }
 
 func (t *Trial) checkPort(ctx context.Context) (string, error) {
-	job, err := t.submit(ctx, fmt.Sprintf("python3 -m http.server %d", port))
+	job, err := t.submit(ctx, "", fmt.Sprintf("cd $(mktemp -d) && echo %s >%s && python3 -m http.server %d", t.token, tokenFile, port))
 	if err != nil {
 		return "", err
 	}
-	endpoints, err := t.API.Endpoints(ctx, t.Call, api.OnCluster{Cluster: t.name}, t.Events)
+	own := api.OnCluster{Cluster: t.name}
+	endpoints, err := t.API.Endpoints(ctx, t.Call, own, t.Events)
 	if err == nil {
 		err = t.Events.Step("Reaching the open port", func() error {
 			return retry.Policy{Pause: 200 * time.Millisecond, Growth: 1.5, MaxPause: 5 * time.Second, Limit: portTimeout}.Do(ctx, func(int) error {
 				failure := t.fetchToken(ctx, endpoints[port])
 				if failure == nil {
 					return nil
-				} else if now, err := t.API.Job(ctx, t.Call, api.JobRequest{Cluster: t.name, JobID: job.ID}, nil); err == nil && now.Status.Ended() {
-					_, err := t.output(ctx, job, t.token)
-					return err
+				} else if now, err := t.API.Job(ctx, t.Call, api.JobRequest{OnCluster: own, JobID: job.ID}, nil); err == nil && now.Status.Ended() {
+					log, _ := t.output(ctx, job, "") // the log says more than its status
+					return fmt.Errorf("the server on the node ended, and printed:\n%s", log)
 				}
 				return retry.Again(failure)
 			})
 		})
 	}
-	_, cancelErr := t.API.Cancel(ctx, t.Call, api.CancelRequest{Cluster: t.name, JobIDs: []int{job.ID}}, nil)
+	_, cancelErr := t.API.Cancel(ctx, t.Call, api.CancelRequest{OnCluster: own, JobChoice: api.JobChoice{IDs: []int{job.ID}}}, nil)
 	return "", errors.Join(err, cancelErr)
 }
 

@@ -36,8 +36,8 @@ type Provider struct {
 	facts func() Facts
 
 	// lost holds each Ref.Launch that has been told that its name is taken.
-	lost      sync.Map
-	vacancies vacancies
+	lost           sync.Map
+	vacancies      vacancies
 	enabledRegions Answers[[]string]
 
 	mu      sync.Mutex
