@@ -33,7 +33,7 @@ func (c *Catalog) load(ctx context.Context, rules Rules) (*table, error) {
 	load, ok := c.loads[rules.Cloud]
 	if !ok {
 		load = sync.OnceValues(func() (*table, error) {
-			list, err := source{c.vars, rules}.read(ctx)
+			list, err := source{c.vars, rules}.readCurrent(ctx)
 			if err != nil {
 				return nil, err
 			}

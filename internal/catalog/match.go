@@ -37,6 +37,7 @@ func (c *Catalog) Match(ctx context.Context, rules Rules, want task.Resources) (
 	if len(matches.Machines) == 0 {
 		return matches, s.notSoldThere()
 	}
+	matches.Notes = slices.Concat(t.notes, source{c.vars, rules}.reprice(ctx, matches.Machines))
 	served := map[string]bool{}
 	for _, m := range matches.Machines {
 		served[m.Region] = true

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"context"
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/task"
@@ -26,6 +27,10 @@ type Rules struct {
 	Default func(task.Accelerator) Size
 	// Attachment is set if accelerators are priced in rows of their own.
 	Attachment *Attachment
+	// CurrentList asks the cloud for all that it sells, which then replaces the published list.
+	CurrentList func(context.Context) ([]Row, error)
+	// CurrentPrice asks the cloud what a machine costs now. It is called for many at once, and 0 keeps the listed price.
+	CurrentPrice func(context.Context, Machine) (float64, error)
 }
 
 // Size is a lower bound on a machine. A zero field bounds nothing.
