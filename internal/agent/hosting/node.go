@@ -125,6 +125,7 @@ func (n Node) start(ctx context.Context, s *state, boot wire.Boot) (booted wire.
 	}
 	boot.Digest, boot.ListenPort = s.Digest, stablePort(s.Instance)
 	boot.PowerOffProblem = powerOffProblem(ctx, *s)
+	enableLinger(ctx, *s)
 	// Recorded first, so that a removal looks for what an interrupted start left.
 	if err := errors.Join(n.write(*s), n.startAtBoot(ctx)); err != nil {
 		return booted, err

@@ -86,6 +86,17 @@ func liftLimits(ctx context.Context, s state) bool {
 	return limits.AreFull()
 }
 
+// enableLinger keeps systemd from clearing the jobs' shared memory when the login's last SSH session closes.
+func enableLinger(ctx context.Context, s state) {
+	const timeout = 30 * time.Second
+	if _, noSystemd := os.Stat("/run/systemd/system"); !s.Whole || noSystemd != nil || os.Getuid() == 0 || lingers() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	_ = asRoot(ctx, nil, "loginctl", "enable-linger", fmt.Sprint(os.Getuid())) // without it, the node still runs
+}
+
 // openFolders tries to let the login write in each folder. checkWritable reports those where it failed.
 func openFolders(ctx context.Context, folders []string) {
 	closed := slices.DeleteFunc(slices.Clone(folders), func(folder string) bool {

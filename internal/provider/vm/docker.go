@@ -25,6 +25,22 @@ $apt update
 $apt install -y nvidia-container-toolkit
 $sudo systemctl restart docker`
 
+// keepGPUs has docker manage cgroups itself. Under systemd, each daemon-reload takes the GPUs away from running containers.
+// A docker that is in use is left alone, and one that does not start with the new setting gets its old file back.
+const keepGPUs = `set -e
+command -v nvidia-smi >/dev/null && command -v python3 >/dev/null || exit 0
+[ "$(docker info --format '{{.CgroupDriver}}')" = systemd ] && [ -z "$(docker ps --quiet)" ] || exit 0
+file=/etc/docker/daemon.json
+old=$($sudo cat $file 2>/dev/null) || true
+new=$(printf %s "${old:-"{}"}" | python3 -c '
+import json, sys
+config = json.load(sys.stdin)
+others = [option for option in config.get("exec-opts", []) if not option.startswith("native.cgroupdriver=")]
+print(json.dumps({**config, "exec-opts": others + ["native.cgroupdriver=cgroupfs"]}, indent=2))')
+use() { printf '%s\n' "$1" | $sudo tee $file >/dev/null && $sudo systemctl restart docker; }
+$sudo mkdir -p "${file%/*}"
+use "$new" || { $sudo systemctl reset-failed docker; use "${old:-"{}"}"; }`
+
 func (p *Provider) prepareDocker(ctx context.Context, run runner, order Order, n provider.Node) error {
 	changed, err := run(ctx, provideDocker)
 	if err != nil {
@@ -35,6 +51,9 @@ func (p *Provider) prepareDocker(ctx context.Context, run runner, order Order, n
 	if order.Offer.Accelerator.Count > 0 {
 		if _, err := run(ctx, provideToolkit); err != nil {
 			return failedStep("installing the NVIDIA Container Toolkit", err)
+		}
+		if _, err := run(ctx, keepGPUs); err != nil {
+			return failedStep("setting docker's cgroup driver", err)
 		}
 	}
 	return nil
