@@ -64,8 +64,8 @@ func (c *Cluster) IsStopped() bool { return c.Status == string(store.Stopped) }
 
 // HourlyCost is what it costs now, in USD.
 func (c *Cluster) HourlyCost() float64 {
-	if c.IsStopped() && !c.Offer.BilledStopped {
-		return 0
+	if c.IsStopped() {
+		return c.Offer.HourlyCostStopped() * float64(c.NumNodes)
 	}
 	return c.Offer.HourlyCost * float64(c.NumNodes)
 }

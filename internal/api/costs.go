@@ -30,7 +30,7 @@ type ClusterCost struct {
 	NumNodes  int            `json:"num_nodes"`
 	Offer     provider.Offer `json:"offer"`
 	Resources task.Resources `json:"resources"`
-	// Spans are the times in which it was paid for, oldest first.
+	// Spans are the times in which it was paid for in full, oldest first.
 	Spans      []Span        `json:"spans"`
 	Duration   time.Duration `json:"duration"`
 	GPUHours   float64       `json:"gpu_hours"`
@@ -86,12 +86,15 @@ func costsSince(ctx context.Context, m *cluster.Manager, since time.Time) ([]Clu
 			})
 		}
 		c := &costs[positions[u.ClusterID]]
+		c.Cost += u.Duration(now).Hours() * u.HourlyCost()
+		if u.Stopped {
+			continue
+		}
 		c.Infra, c.NumNodes, c.Offer, c.Resources, c.HourlyCost = m.Describe(u.Offer.Place), u.Request.NumNodes, u.Offer,
 			u.Request.Resources, u.HourlyCost()
 		c.Spans = append(c.Spans, Span{u.Started, u.Ended})
 		c.Duration += u.Duration(now)
 		c.GPUHours += u.Duration(now).Hours() * u.GPUs()
-		c.Cost += u.Duration(now).Hours() * u.HourlyCost()
 	}
 	return costs, err
 }

@@ -76,6 +76,9 @@ func (s *search) tryEach(ctx context.Context, choices []plan.Choice) error {
 	ahead, stopAsking := context.WithCancel(ctx)
 	defer stopAsking()
 
+	if err := s.m.fitCloudName(ctx, s.c, choices); err != nil {
+		return err
+	}
 	failures := &NoPlaceError{Attempted: true}
 	choices, tooDear := plan.WithinCeiling(choices, s.launch.Task.PriceCeiling)
 	for len(choices) > 0 {

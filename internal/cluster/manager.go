@@ -197,7 +197,7 @@ func (m *Manager) setStatus(ctx context.Context, c *store.Cluster, status store.
 	err := m.Store.UpdateCluster(ctx, c)
 	switch {
 	case err != nil || status == before:
-	case status == store.Up:
+	case status == store.Up, status == store.Stopped && c.Offer.StoppedCost > 0:
 		err = m.Store.StartUsage(ctx, c, c.Updated)
 	case status == store.Stopped && !c.Offer.BilledStopped:
 		err = m.Store.EndUsage(ctx, c, c.Updated)

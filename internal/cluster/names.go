@@ -8,9 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/base/errcode"
+	"github.com/aloft-run/aloft/internal/plan"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/wire"
 )
@@ -67,8 +69,27 @@ func (m *Manager) freshName(ctx context.Context) (string, error) {
 // cloudName returns the name of a new cluster on its provider. As a.b and A-b
 // come to the same label, the second of them gains a hash, as a long name does.
 func (m *Manager) cloudName(ctx context.Context, name string) (string, error) {
+	return m.cloudNameWithin(ctx, maxCloudName, name)
+}
+
+// fitCloudName shortens the name of a cluster that is not on record, if the provider of one of its choices needs that.
+// All places get the same name, as it is what failover cleans up by.
+func (m *Manager) fitCloudName(ctx context.Context, c *store.Cluster, choices []plan.Choice) (err error) {
+	for _, p := range m.Providers {
+		traits := p.Traits()
+		isTooLong := traits.LongestCloudName > 0 && len(c.CloudName) > traits.LongestCloudName
+		if isTooLong && slices.ContainsFunc(choices, func(choice plan.Choice) bool { return choice.Offer.Provider == traits.Name }) {
+			if c.CloudName, err = m.cloudNameWithin(ctx, traits.LongestCloudName, c.Name); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (m *Manager) cloudNameWithin(ctx context.Context, longest int, name string) (string, error) {
 	for hashLength := 0; ; hashLength += 2 {
-		candidate := cloudName(name, m.Caller.ID, hashLength)
+		candidate := cloudNameWithin(longest, name, m.Caller.ID, hashLength)
 		if taken, err := m.Store.CloudNameTaken(ctx, candidate); !taken {
 			return candidate, err
 		}
@@ -76,16 +97,20 @@ func (m *Manager) cloudName(ctx context.Context, name string) (string, error) {
 }
 
 func cloudName(name, ownerID string, hashLength int) string {
+	return cloudNameWithin(maxCloudName, name, ownerID, hashLength)
+}
+
+func cloudNameWithin(longest int, name, ownerID string, hashLength int) string {
 	label := func(s string) string { return notInLabel.ReplaceAllString(strings.ToLower(s), "-") }
 	base, suffix := label(name), strings.TrimRight(fmt.Sprintf("-%.8s", label(ownerID)), "-")
-	if len(base)+len(suffix) > maxCloudName {
+	if len(base)+len(suffix) > longest {
 		hashLength = max(hashLength, 2)
 	}
 	if hashLength > 0 {
 		sum := sha256.Sum256([]byte(name))
 		suffix = "-" + hex.EncodeToString(sum[:])[:hashLength] + suffix
 	}
-	return strings.TrimRight(base[:min(len(base), maxCloudName-len(suffix))], "-") + suffix
+	return strings.TrimRight(base[:min(len(base), longest-len(suffix))], "-") + suffix
 }
 
 // checkHostNames refuses a new cluster that would share a host name, such as dev-worker1, with another.

@@ -88,6 +88,8 @@ func (m *Manager) Stop(ctx context.Context, name string, how Down, events event.
 		})
 		if err == nil && c.Offer.BilledStopped {
 			events.Warnf("%s bills stopped machines in full; only `aloft down %s` ends the cost.", p.Traits().Title, name)
+		} else if err == nil && c.Offer.StoppedCost > 0 {
+			events.Warnf("%s bills up to $%.2f an hour while it is stopped; `aloft down %s` ends that.", p.Traits().Title, c.HourlyCost(), name)
 		}
 		return err
 	})

@@ -66,6 +66,8 @@ type Traits struct {
 	// LocatorVars are the environment variables that say where its credentials
 	// are, and that hold none. They are written into SSH entries.
 	LocatorVars []string
+	// LongestCloudName, if set, is a lower limit on a new cluster's Ref.CloudName than the usual one.
+	LongestCloudName int
 	// ListingLag is how long a node that was asked for can be missing from Inspect.
 	ListingLag time.Duration
 	// SpotNotice is where a spot node learns that it is about to be taken away, if it can.
@@ -189,6 +191,8 @@ type Offer struct {
 	HourlyCost float64 `json:"hourly_cost,omitempty"`
 	// BilledStopped means that stopping saves nothing.
 	BilledStopped bool `json:"billed_stopped,omitempty"`
+	// StoppedCost is what a stopped node costs an hour, where stopping saves only a part of the price.
+	StoppedCost float64 `json:"stopped_cost,omitempty"`
 	// NoDriver means that the default image has no GPU driver, which the task's setup must then install.
 	NoDriver bool `json:"no_driver,omitempty"`
 	// Notes are shown with the plan.
@@ -198,6 +202,14 @@ type Offer struct {
 	Hosts int `json:"hosts,omitempty"`
 	// Placement is the provider's own note of how it will honour the offer.
 	Placement json.RawMessage `json:"placement,omitempty"`
+}
+
+// HourlyCostStopped is for one node that is stopped, in USD.
+func (o Offer) HourlyCostStopped() float64 {
+	if o.BilledStopped {
+		return o.HourlyCost
+	}
+	return o.StoppedCost
 }
 
 // Place is where a cluster is. It is recorded at launch and used ever after.

@@ -75,8 +75,8 @@ func (c *Cluster) Ref() provider.Ref {
 
 // HourlyCost is what the cluster costs now, in USD.
 func (c *Cluster) HourlyCost() float64 {
-	if c.Status == Stopped && !c.Offer.BilledStopped {
-		return 0
+	if c.Status == Stopped {
+		return c.Offer.HourlyCostStopped() * float64(c.Request.NumNodes)
 	}
 	return c.Offer.HourlyCost * float64(c.Request.NumNodes)
 }

@@ -24,6 +24,14 @@ type Usage struct {
 	Started   time.Time
 	// Ended is zero while the cluster runs.
 	Ended time.Time
+	// Stopped means that it was stopped, and billed at Offer.StoppedCost.
+	Stopped bool
+}
+
+// billedRequest is what a span keeps of its cluster's request.
+type billedRequest struct {
+	provider.Request
+	Stopped bool `json:"stopped,omitempty"`
 }
 
 // Duration is how much of the span has passed by now.
@@ -35,14 +43,31 @@ func (u Usage) Duration(now time.Time) time.Duration {
 }
 
 // HourlyCost is for all the nodes, in USD.
-func (u Usage) HourlyCost() float64 { return u.Offer.HourlyCost * float64(u.Request.NumNodes) }
+func (u Usage) HourlyCost() float64 {
+	if u.Stopped {
+		return u.Offer.StoppedCost * float64(u.Request.NumNodes)
+	}
+	return u.Offer.HourlyCost * float64(u.Request.NumNodes)
+}
 
 // GPUs is for all the nodes.
-func (u Usage) GPUs() float64 { return u.Offer.Accelerator.Count * float64(u.Request.NumNodes) }
+func (u Usage) GPUs() float64 {
+	if u.Stopped {
+		return 0
+	}
+	return u.Offer.Accelerator.Count * float64(u.Request.NumNodes)
+}
 
-// StartUsage opens a span, unless the cluster has an open one.
+// StartUsage opens a span, unless the cluster has an open one. Where a stopped cluster has a rate of its own,
+// it ends the open span, and the new one has the rate of the cluster's present status.
 func (s *Store) StartUsage(ctx context.Context, c *Cluster, at time.Time) error {
-	request := provider.Request{Resources: c.Request.Resources, NumNodes: c.Request.NumNodes}
+	request := billedRequest{Request: provider.Request{Resources: c.Request.Resources, NumNodes: c.Request.NumNodes}}
+	if c.Offer.StoppedCost > 0 {
+		request.Stopped = c.Status == Stopped
+		if err := s.EndUsage(ctx, c, at); err != nil {
+			return err
+		}
+	}
 	_, err := s.exec(ctx, "recording the cluster's cost", `INSERT INTO cluster_usage
 		(cluster_id, cluster_name, owner_id, owner_name, workspace, offer, request, started_at, ended_at)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0) ON CONFLICT DO NOTHING`,
@@ -79,9 +104,11 @@ func (s *Store) usages(ctx context.Context, condition string, since time.Time) (
 		if ended != 0 {
 			u.Ended = time.UnixMilli(ended)
 		}
-		if err := errors.Join(json.Unmarshal(offer, &u.Offer), json.Unmarshal(request, &u.Request)); err != nil {
+		var billed billedRequest
+		if err := errors.Join(json.Unmarshal(offer, &u.Offer), json.Unmarshal(request, &billed)); err != nil {
 			return u, fmt.Errorf("the costs of %s are damaged: %w", u.ClusterName, err)
 		}
+		u.Request, u.Stopped = billed.Request, billed.Stopped
 		return u, nil
 	}, `SELECT cluster_id, cluster_name, owner_id, owner_name, workspace, offer, request, started_at, ended_at FROM cluster_usage
 		WHERE `+condition+` ORDER BY started_at`, since.UnixMilli())

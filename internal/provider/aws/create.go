@@ -41,7 +41,7 @@ func (c *cloud) CheckOffer(req provider.Request, offer *provider.Offer) error {
 				key)
 		}
 	}
-	if lacksImage(offer.Accelerator.Name) && len(req.Resources.Image.Machine) == 0 {
+	if lacksImage(offer.Accelerator.Name) {
 		vm.NoteNoDriver(offer)
 	}
 	return c.admitSSM(offer)

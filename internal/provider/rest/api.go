@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"strings"
 	"sync"
 
@@ -24,6 +25,8 @@ type Vendor struct {
 	Header string
 	// ScopeOf is as in Client.
 	ScopeOf func(*Error) provider.FailureScope
+	// Rates are the limits that the vendor documents. Once a request has been throttled, all take turns within them.
+	Rates []Rate
 }
 
 // API is a vendor's API as one user reaches it. A cloud embeds it.
@@ -39,6 +42,7 @@ func NewAPI(env provider.Env, v Vendor) *API {
 	a := &API{env: env, keyring: v.Keyring, urlVar: "ALOFT_" + strings.ToUpper(v.Name) + "_URL"}
 	a.Client = Client{
 		HTTP: sync.OnceValue(env.HTTPClient), Base: cmp.Or(env.Vars[a.urlVar], v.URL), ScopeOf: v.ScopeOf, Advice: v.Keyring.Advice,
+		Patience: vm.Patience, queue: queue{filepath.Join(env.StateDir, "throttled", v.Name), v.Rates},
 		Credential: func(context.Context) (Credential, error) {
 			key, err := a.Key()
 			if v.Header != "" {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/vm"
 )
 
 const (
@@ -42,6 +43,10 @@ type Client struct {
 	ScopeOf func(*Error) provider.FailureScope
 	// Advice says what to do about a key that is refused.
 	Advice string
+	// Patience, if set, is how long throttling is waited out, where that is longer than a minute.
+	Patience time.Duration
+
+	queue queue
 }
 
 // Credential is the header that proves who is asking.
@@ -146,7 +151,11 @@ func (c *Client) exchange(ctx context.Context, req Request) (data []byte, err er
 	policy := retry.Policy{Pause: firstPause * 5 / 4, Growth: 2, MaxPause: maxPause * 5 / 6, Jitter: 0.2}
 	var doubtful bool
 	var paused *Error // the failure that the present pause follows
+	began, faults := time.Now(), 0
 	err = policy.Do(ctx, func(attempt int) (err error) {
+		if err := c.queue.wait(ctx, req.describe(), paused != nil && paused.IsThrottling()); err != nil {
+			return err
+		}
 		paused = nil
 		var credential Credential
 		if c.Credential != nil {
@@ -164,15 +173,23 @@ func (c *Client) exchange(ctx context.Context, req Request) (data []byte, err er
 			return fmt.Errorf("%s: %w", failure.Call, context.Cause(ctx))
 		}
 		doubtful = doubtful || failure.MayHaveWorked()
-		spent := attempt >= maxThrottled || attempt >= maxAttempts && !failure.IsThrottling()
+		spent := attempt >= maxThrottled && time.Since(began) >= c.Patience
+		if !failure.IsThrottling() {
+			faults++
+			spent = faults >= maxAttempts
+		}
 		if spent || !failure.isTransient() || req.Once && doubtful {
 			return c.classify(failure, doubtful)
 		}
 		paused = failure
-		if failure.retryAfter != nil {
-			return retry.After(min(*failure.retryAfter, maxPause), failure)
+		pause := policy.Delay(attempt)
+		if failure.retryAfter != nil && (*failure.retryAfter > 0 || attempt < maxThrottled) {
+			pause = min(*failure.retryAfter, maxPause)
 		}
-		return retry.Again(failure)
+		if failure.IsThrottling() {
+			vm.NoteThrottling(ctx, pause)
+		}
+		return retry.After(pause, failure)
 	})
 	if paused != nil {
 		return nil, fmt.Errorf("%w; then %w", paused, err)
@@ -186,7 +203,7 @@ func (c *Client) classify(failure *Error, doubtful bool) error {
 	case doubtful:
 		return failure
 	case failure.IsThrottling(): // the offer is not at fault, and the next one there would wait as long
-		return provider.Errorf(provider.ThisRegion, "it still throttles after a minute: %w", failure)
+		return provider.Errorf(provider.ThisRegion, "it still throttles after %s: %w", max(c.Patience, time.Minute), failure)
 	case failure.Status == http.StatusUnauthorized || failure.Status == http.StatusForbidden:
 		return provider.Errorf(provider.ThisProvider, "the API key was refused: %w; %s", failure, c.Advice)
 	case failure.Status == 0 || failure.Status == http.StatusPaymentRequired:

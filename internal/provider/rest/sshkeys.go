@@ -27,6 +27,10 @@ type SSHKeys struct {
 	ListKeys  func(context.Context) ([]SSHKey, error)
 	AddKey    func(context.Context, NewSSHKey) error
 	RemoveKey func(context.Context, SSHKey) error
+	// AddsFirst saves a listing, on a cloud that allows few and that refuses a second copy of a key.
+	AddsFirst bool
+	// Ensured, if set, spares failover from looking for the key again.
+	Ensured *vm.Prepared[SSHKey]
 }
 
 // NewSSHKey is a key to add, as most APIs take it.
@@ -37,7 +41,15 @@ type NewSSHKey struct {
 
 // EnsureKey returns the account's copy of a cluster's key, which it adds if need be.
 func (k SSHKeys) EnsureKey(ctx context.Context, order vm.Order) (SSHKey, error) {
+	return k.Ensured.Get(order.Ref, "", "", func() (SSHKey, error) { return k.ensureKey(ctx, order) })
+}
+
+func (k SSHKeys) ensureKey(ctx context.Context, order vm.Order) (SSHKey, error) {
+	wanted := NewSSHKey{Name: vm.Label(order.Ref), PublicKey: order.PublicKey}
 	var failure error
+	if k.AddsFirst {
+		_ = k.AddKey(ctx, wanted) // if this fails, so does the second try below
+	}
 	for added := false; ; added = true {
 		keys, err := k.ListKeys(ctx)
 		if err != nil {
@@ -60,7 +72,7 @@ func (k SSHKeys) EnsureKey(ctx context.Context, order vm.Order) (SSHKey, error) 
 			return SSHKey{}, err
 		}
 		// The next list says whether this worked, even if its reply is lost.
-		failure = k.AddKey(ctx, NewSSHKey{Name: vm.Label(order.Ref), PublicKey: order.PublicKey})
+		failure = k.AddKey(ctx, wanted)
 	}
 }
 
@@ -73,6 +85,7 @@ func isNameHeld(keys []SSHKey, order vm.Order) bool {
 
 // SweepKey removes a cluster's key, and any that hold its notes.
 func (k SSHKeys) SweepKey(ctx context.Context, ref provider.Ref) error {
+	k.Ensured.Forget()
 	keys, err := k.ListKeys(ctx)
 	if err != nil {
 		return fmt.Errorf("listing SSH keys: %w", err)

@@ -54,6 +54,8 @@ type Facts struct {
 	FastNetwork bool
 	// User is the account to log in to, unless a Host says otherwise.
 	User string
+	// LongestCloudName, if set, is a lower limit on Ref.CloudName than the usual one.
+	LongestCloudName int
 	// Idempotent means that a Create that is repeated cannot make a second machine.
 	Idempotent bool
 	// ListsEverywhere means that List, in a place with no region, covers them all and gives each machine's Region.

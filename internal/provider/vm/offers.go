@@ -147,6 +147,12 @@ func (p *Provider) admit(req provider.Request, offer *provider.Offer) error {
 			return err
 		}
 	}
+	if len(req.Resources.Image.Machine) > 0 {
+		offer.NoDriver = false
+	} else if offer.NoDriver {
+		offer.Notes = append(offer.Notes, fmt.Sprintf(
+			"The default image has no GPU driver for %s: install one in setup, or name an image that has one in image_id.", offer.Accelerator.Name))
+	}
 	if a := req.Autostop; a != nil && !a.Off && !a.Down {
 		if err := p.CanStop(*offer); err != nil {
 			return provider.RefuseAutostop(err)
@@ -155,12 +161,8 @@ func (p *Provider) admit(req provider.Request, offer *provider.Offer) error {
 	return nil
 }
 
-// NoteNoDriver marks an offer whose default image has no driver for its accelerator.
-func NoteNoDriver(offer *provider.Offer) {
-	offer.NoDriver = true
-	offer.Notes = append(offer.Notes, fmt.Sprintf(
-		"The default image has no GPU driver for %s: install one in setup, or name an image that has one in image_id.", offer.Accelerator.Name))
-}
+// NoteNoDriver marks an offer whose default image has no driver for its accelerator. It has no effect if the task names an image.
+func NoteNoDriver(offer *provider.Offer) { offer.NoDriver = true }
 
 // ResolveOffer implements provider.PriceLister.
 func (p *Provider) ResolveOffer(ctx context.Context, offer provider.Offer) (provider.Offer, error) {
@@ -169,6 +171,7 @@ func (p *Provider) ResolveOffer(ctx context.Context, offer provider.Offer) (prov
 		return offer, err
 	}
 	offer.Identity, offer.Scope = account.ID, account.Scope+offer.Scope
+	offer.StoppedCost = p.stoppedCost(ctx, offer)
 	if namer, ok := p.cloud.(ZoneNamer); ok {
 		offer.Zone, err = namer.ZoneName(ctx, offer.Region, offer.Zone)
 	}

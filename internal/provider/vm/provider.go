@@ -63,7 +63,7 @@ func (p *Provider) Traits() provider.Traits {
 	return provider.Traits{
 		Name: facts.Name, Title: facts.Title, LocatorVars: facts.LocatorVars, ListingLag: listingLag, SpotNotice: facts.Notice,
 		ConfigKeys:       append([]string{"ssh_proxy_command", "use_internal_ips", "capabilities"}, facts.ConfigKeys...),
-		SharedConfigKeys: []string{"docker", eccKey},
+		SharedConfigKeys: []string{"docker", eccKey}, LongestCloudName: facts.LongestCloudName,
 	}
 }
 
@@ -80,7 +80,9 @@ func (p *Provider) notSetUp() error {
 
 // Check implements provider.Provider.
 func (p *Provider) Check(ctx context.Context) []provider.RegionCheck {
-	account, err := p.whoAmI(ctx)
+	asking, cancel := context.WithTimeout(ctx, 3*checkTimeout) // a check does not wait out all throttling
+	defer cancel()
+	account, err := p.whoAmI(asking)
 	if err != nil {
 		return []provider.RegionCheck{{Problem: err.Error()}}
 	}
@@ -97,7 +99,7 @@ func (p *Provider) whoAmI(ctx context.Context) (Account, error) {
 	if known != nil {
 		return *known, nil
 	}
-	asking, cancel := context.WithTimeout(ctx, checkTimeout)
+	asking, cancel := withAnswerTimeout(ctx, checkTimeout)
 	defer cancel()
 	account, err := p.cloud.Account(asking)
 	if err != nil {

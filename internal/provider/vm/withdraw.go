@@ -34,10 +34,10 @@ type vacancies = sync.Map
 
 // listedWith returns the part of a ref on which the answer of List depends.
 func (p *Provider) listedWith(ref provider.Ref) provider.Ref {
-	if p.facts().ListsEverywhere {
-		ref.Region, ref.Zone = "", ""
-	} else if p.facts().SharesByRegion {
+	if p.facts().SharesByRegion {
 		ref.Zone = ""
+	} else if p.facts().ListsEverywhere {
+		ref.Region, ref.Zone = "", ""
 	}
 	return ref
 }

@@ -214,7 +214,18 @@ func (f *Fleet) Expect(body Fields, values map[string]string) {
 
 // Page returns the items of a page that counts from 1, and whether more follow.
 func Page[T any](items []T, number string, render func(T) Fields) (page []Fields, more bool) {
-	const size = 2
+	return pageOf(2, items, number, render)
+}
+
+// PageIn is Page, but in simulated time its pages are as long as a real API's, since each counts towards a rate.
+func PageIn[T any](f *Fleet, items []T, number string, render func(T) Fields) (page []Fields, more bool) {
+	if f.isSimulated() {
+		return pageOf(100, items, number, render)
+	}
+	return Page(items, number, render)
+}
+
+func pageOf[T any](size int, items []T, number string, render func(T) Fields) (page []Fields, more bool) {
 	n, _ := strconv.Atoi(number)
 	first := min(max(n-1, 0)*size, len(items))
 	return All(items[first:min(first+size, len(items))], render), first+size < len(items)

@@ -1,10 +1,12 @@
 package resttest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -12,6 +14,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/vm"
 	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
 	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/testenv"
@@ -27,6 +30,7 @@ func (s Subject) Simulate(t *testing.T, want task.Resources, test func(*Session)
 	w := &vmtest.World{User: testenv.NewUser(t)}
 	w.User.Write("~/prices/"+s.Name+"/vms.csv", s.Prices)
 	w.User.Vars["ALOFT_CATALOG_DIR"] = w.User.Vars.ExpandHome("~/prices")
+	w.User.Vars["ALOFT_CACHE_DIR"] = t.TempDir()
 	synctest.Test(t, func(t *testing.T) {
 		session := &Session{Fleet: s.NewFake(t, w).(*Fleet), subject: s, pipes: &pipes{make(chan net.Conn), make(chan struct{})}}
 		server := &http.Server{Handler: &session.mux} //nolint:gosec // its clients are the test's
@@ -103,7 +107,9 @@ func (s Subject) CheckCrowd(t *testing.T) {
 				})
 			}
 			crowd.Wait()
-			session.Look(func() { session.T.Logf("the %s took %s; %d requests have been throttled", what, time.Since(began), session.Throttled) })
+			session.Look(func() {
+				session.T.Logf("the %s took %s; %d requests have been throttled", what, time.Since(began), session.Throttled)
+			})
 		}
 		ctx := session.T.Context()
 		each("launch", func(p provider.Provider, spec provider.Spec) (err error) {
@@ -137,6 +143,79 @@ func (s Subject) CheckInterruptedBoot(t *testing.T) {
 		err := session.Provider.Terminate(session.T.Context(), session.Spec.Ref, nil)
 		if left := session.Leftovers(); err != nil || len(left) > 0 {
 			session.T.Errorf("Terminate left %q: %v", left, err)
+		}
+	})
+}
+
+// CheckStock holds a cloud to telling its stock and its current price with one question, and to refusing nothing when it cannot tell.
+func (s Subject) CheckStock(t *testing.T, price float64) {
+	s.Simulate(t, task.Resources{}, func(session *Session) {
+		t, ctx := session.T, session.T.Context()
+		check := func(p provider.Provider, region string) error {
+			offer := session.Spec.Offer
+			offer.Region = region
+			return p.(provider.StockChecker).CheckStock(ctx, offer, 1)
+		}
+		current := session.withVars(map[string]string{"ALOFT_CATALOG_DIR": "", "ALOFT_CATALOG_URL": "none"})
+		session.User.Write("~/.sky/catalogs/v8/"+s.Name+"/vms.csv", s.Prices)
+		if offers, refusals := current.Offers(ctx, session.Spec.Request); len(offers) == 0 || offers[0].HourlyCost != price {
+			t.Errorf("got %+v and %v, want the price %v", offers, refusals, price)
+		}
+
+		session.SellOut(s.Cheap)
+		time.Sleep(time.Minute)
+		p, replies := session.withVars(nil), 0
+		session.Look(func() { session.AfterReply = func(string) { replies++ } })
+		if err := check(p, s.Cheap); provider.ScopeOf(err) != provider.ThisOffer {
+			t.Errorf("where it is sold out, got %v", err)
+		}
+		session.Look(func() { replies = 0 })
+		if err := check(p, s.Dear); err != nil || replies > 0 {
+			t.Errorf("where it is in stock, got %v after %d more requests", err, replies)
+		}
+
+		session.Look(func() {
+			session.limits.Rates = []Rate{{Count: 1, Per: time.Hour}}
+			session.served[session.limits.Rates[0]] = []time.Time{time.Now()}
+		})
+		if err := check(session.withVars(nil), s.Cheap); err != nil {
+			t.Errorf("while it throttles, got %v", err)
+		}
+	})
+}
+
+// CheckFailover is refused in every place but the last, and sweeps only when the cluster goes, as a launch does.
+func (s Subject) CheckFailover(t *testing.T) {
+	s.Simulate(t, task.Resources{}, func(session *Session) {
+		t, ctx, p := session.T, session.T.Context(), session.Provider
+		offers, _ := p.Offers(ctx, session.Spec.Request)
+		for _, offer := range offers[:len(offers)-1] {
+			session.SellOut(cmp.Or(offer.Zone, offer.Region))
+		}
+		time.Sleep(time.Minute) // for what has been said of the stock to be forgotten
+		var tried []provider.Ref
+		for i, offer := range offers {
+			spec := session.Spec
+			spec.Offer, _ = p.(provider.PriceLister).ResolveOffer(ctx, offer)
+			spec.Ref.Place, spec.Ref.Launch = spec.Offer.Place, "one"
+			tried = append(tried, spec.Ref)
+			err := untilLogin(ctx, p, spec)
+			if (err == nil) != (i == len(offers)-1) {
+				t.Fatalf("in %v, got %v", offer.Place, err)
+			} else if err != nil {
+				session.Lose(vm.MachineName(spec.Ref, 0))
+			}
+		}
+		if !p.(*vm.Provider).Cloud().Facts().SharesByRegion {
+			tried = tried[len(tried)-1:]
+		}
+		for _, ref := range slices.Backward(tried) {
+			if err := p.Terminate(ctx, ref, nil); err != nil {
+				t.Error(err)
+			}
+		}
+		if left := session.Leftovers(); len(left) > 0 {
+			t.Errorf("left behind: %q", left)
 		}
 	})
 }
