@@ -21,7 +21,10 @@ const (
 	defaultImage = "ubuntu-2204-nvidia-535-docker-v20240214"
 )
 
-type cloud struct{ *rest.API }
+type cloud struct {
+	*rest.API
+	stock *vm.Answers[[]hosts]
+}
 
 // Describe returns the provider's descriptor.
 func Describe() provider.Descriptor {
@@ -32,12 +35,15 @@ func Describe() provider.Descriptor {
 
 // New makes the provider.
 func New(env provider.Env) provider.Provider {
-	return vm.New(env, cloud{rest.NewAPI(env, rest.Vendor{Name: name, URL: "https://rest.compute.cudo.org/v1", Keyring: keyring()})})
+	api := rest.NewAPI(env, rest.Vendor{Name: name, URL: "https://rest.compute.cudo.org/v1", Keyring: keyring()})
+	return vm.New(env, cloud{api, &vm.Answers[[]hosts]{}})
 }
 
-func (cloud) Facts() vm.Facts {
+func (c cloud) Facts() vm.Facts {
+	prices := rules()
+	prices.CurrentPrice = c.currentPrice
 	return vm.Facts{
-		Name: name, Title: "Cudo", Setup: keyring().Advice, Catalog: rules(), User: "root",
+		Name: name, Title: "Cudo", Setup: keyring().Advice, Catalog: prices, User: "root",
 		Honours: []task.Setting{task.SettingPorts, task.SettingMachineImage, task.SettingLabels}, ConfigKeys: []string{"labels"},
 		Idempotent: true, ListsEverywhere: true, ListsLabels: true, BilledStopped: true, SendsUserKey: true, HostFirewall: true,
 	}
@@ -122,7 +128,7 @@ type newMachine struct {
 func (c cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) {
 	wanted, _ := parseType(order.Offer.InstanceType) // The rules drop any other name.
 	if missing := order.Request.NumNodes - len(order.Existing); missing > 0 {
-		if err := c.checkStock(ctx, wanted, missing, order.Ref.Region); err != nil {
+		if err := c.CheckStock(ctx, order.Offer, missing); provider.ScopeOf(err) == provider.ThisOffer {
 			return nil, err
 		}
 	}
@@ -138,25 +144,6 @@ func (c cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) {
 		}
 		return err
 	}, nil
-}
-
-func (c cloud) checkStock(ctx context.Context, wanted shape, count int, dataCenter string) error {
-	stock, err := rest.Get[struct {
-		MachineTypes []struct {
-			DataCenterID, MachineType                       string
-			TotalGPUFree, TotalVCPUFree, TotalMemoryGiBFree int
-		}
-	}](ctx, &c.Client, "/vms/machine-types-2", nil)
-	if err != nil {
-		return fmt.Errorf("asking what is in stock: %w", err)
-	}
-	for _, s := range stock.MachineTypes {
-		if s.DataCenterID == dataCenter && s.MachineType == wanted.MachineType &&
-			s.TotalGPUFree >= count*wanted.GPUs && s.TotalVCPUFree >= count*wanted.CPUs && s.TotalMemoryGiBFree >= count*wanted.MemoryGiB {
-			return nil
-		}
-	}
-	return provider.Errorf(provider.ThisOffer, "too little of %s is free for %d machine(s)", wanted.MachineType, count)
 }
 
 func (c cloud) act(ref provider.Ref, m vm.Machine, action string) rest.Request {

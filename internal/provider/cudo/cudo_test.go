@@ -29,12 +29,24 @@ var subject = resttest.Subject{
 	},
 }
 
+var dialect = resttest.Dialect{
+	On: "ACTIVE", Off: "STOPPED", Create: "/vm", Limits: resttest.Limits{Booting: "STARTING"},
+	Spec: &resttest.APISpec{File: "cudo.json", Prefix: "/v1", Exceptions: map[string]string{
+		"request /bootDisk: missing property 'id'": "a disk that is yet to be made has no id, and SkyPilot sends none",
+	}},
+}
+
 func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
-	f := resttest.NewFleet(t, w, resttest.Dialect{On: "ACTIVE", Off: "STOPPED", Create: "/vm"})
+	f := resttest.NewFleet(t, w, dialect)
 	f.Handle("GET /vms/machine-types-2", func(resttest.Request) (int, any) {
 		return http.StatusOK, fields{"machineTypes": resttest.All([]string{"se-1", "no-1"}, func(center string) fields {
 			free := map[bool]int{true: 8}[f.InStock(center)]
-			return fields{"dataCenterId": center, "machineType": "ice-a40", "totalGpuFree": free, "totalVcpuFree": 64, "totalMemoryGibFree": 128}
+			return fields{
+				"dataCenterId": center, "machineType": "ice-a40", "totalGpuFree": free, "totalVcpuFree": 64, "totalMemoryGibFree": 128,
+				"maxGpuFree": free, "maxVcpuFree": 8, "maxMemoryGibFree": 16,
+				"gpuPriceHr": fields{"value": "1"}, "vcpuPriceHr": fields{"value": "0.125"}, "memoryGibPriceHr": fields{"value": "0.0625"},
+				"ipv4PriceHr": fields{"value": "0.5"},
+			}
 		})}
 	})
 	f.Handle("GET /projects/lab/vms", func(resttest.Request) (int, any) {
@@ -43,9 +55,13 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 		}
 		return http.StatusOK, fields{"VMs": resttest.All(f.Machines, func(m *resttest.Machine) fields {
 			public, private := m.Addresses()
+			metadata, _ := m.Asked["metadata"].(fields)
+			if metadata == nil {
+				metadata = fields{}
+			}
 			return fields{
 				"id": m.Name, "state": m.Status, "datacenterId": m.Region, "createTime": "2026-01-01T00:00:00." + m.ID + "Z",
-				"externalIpAddress": public, "internalIpAddress": private, "metadata": m.Asked["metadata"],
+				"externalIpAddress": public, "internalIpAddress": private, "metadata": metadata,
 			}
 		})}
 	})
@@ -115,4 +131,21 @@ func TestCatalogRulesOnRealRows(t *testing.T) {
 func TestOnlySSHPortsAndPeersGetIn(t *testing.T) {
 	t.Parallel()
 	subject.CheckFirewall(t)
+}
+
+func TestTwentyLaunchesAtOnce(t *testing.T) { subject.CheckCrowd(t) }
+
+func TestAMachineIsRemovedOnceItHasBooted(t *testing.T) { subject.CheckInterruptedBoot(t) }
+
+func TestStockAndPriceAreAskedFirst(t *testing.T) { subject.CheckStock(t, 3.5) }
+
+func TestFailoverWithoutSweeping(t *testing.T) { subject.CheckFailover(t) }
+
+func TestAMachineMustFitOnOneHost(t *testing.T) {
+	subject.Simulate(t, task.Resources{}, func(s *resttest.Session) {
+		s.Spec.Offer.InstanceType = "ice-a40_2x16v32gb"
+		if err := s.Provider.(provider.StockChecker).CheckStock(s.T.Context(), s.Spec.Offer, 1); provider.ScopeOf(err) != provider.ThisOffer {
+			s.T.Errorf("got %v", err)
+		}
+	})
 }

@@ -7,5 +7,8 @@ import (
 )
 
 func rules() catalog.Rules {
-	return catalog.Rules{Cloud: name, General: func(size string) bool { return !strings.HasPrefix(size, "gpu-") }}
+	return catalog.Rules{
+		Cloud: name, General: func(size string) bool { return !strings.HasPrefix(size, "gpu-") },
+		Default: catalog.WithoutAccelerator(catalog.Size{CPUs: 4, MemoryPerCPU: 2}),
+	}
 }

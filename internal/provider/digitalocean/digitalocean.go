@@ -6,8 +6,12 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -25,6 +29,7 @@ type cloud struct {
 	env provider.Env
 	// askedToStop holds the droplets that have had their chance to shut down.
 	askedToStop sync.Map
+	sold        vm.Answers[[]size]
 }
 
 // Describe returns the provider's descriptor.
@@ -36,13 +41,20 @@ func Describe() provider.Descriptor {
 
 // New makes the provider.
 func New(env provider.Env) provider.Provider {
-	api := rest.NewAPI(env, rest.Vendor{Name: name, URL: "https://api.digitalocean.com/v2", Keyring: keyring(env.Vars), ScopeOf: scopeOf})
+	api := rest.NewAPI(env, rest.Vendor{
+		Name: name, URL: "https://api.digitalocean.com/v2", Keyring: keyring(env.Vars), ScopeOf: scopeOf,
+		Rates: []rest.Rate{{Gap: time.Minute / 250}, {Of: "GET /account/keys", Gap: time.Minute / 10}},
+	})
 	return vm.New(env, &cloud{API: api, SSHKeys: sshKeys(&api.Client), env: env})
 }
 
 func (c *cloud) Facts() vm.Facts {
+	prices := rules()
+	if c.Configured() {
+		prices.CurrentList = c.currentList
+	}
 	return vm.Facts{
-		Name: name, Title: "DO", Setup: keyring(c.env.Vars).Advice, Catalog: rules(), User: "root",
+		Name: name, Title: "DO", Setup: keyring(c.env.Vars).Advice, Catalog: prices, User: "root", PollEvery: 10 * time.Second,
 		Honours: []task.Setting{task.SettingPorts, task.SettingMachineImage, task.SettingLabels}, ConfigKeys: []string{"labels"},
 		LocatorVars:     []string{"XDG_CONFIG_HOME", "DIGITALOCEAN_CONTEXT"},
 		ListsEverywhere: true, FixedDisk: true, BilledStopped: true, SendsUserKey: true, HostFirewall: true,
@@ -78,6 +90,7 @@ func (c *cloud) Account(ctx context.Context) (vm.Account, error) {
 // listing is the envelope of each list.
 type listing struct {
 	Droplets []droplet
+	Sizes    []size
 	Keys     []rest.SSHKey `json:"ssh_keys"`
 	Links    struct{ Pages struct{ Next string } }
 }
@@ -96,6 +109,7 @@ func list[T any](
 
 func sshKeys(client *rest.Client) rest.SSHKeys {
 	return rest.SSHKeys{
+		AddsFirst: true, Ensured: &vm.Prepared[rest.SSHKey]{},
 		ListKeys: func(ctx context.Context) ([]rest.SSHKey, error) {
 			return list(ctx, client, "/account/keys", url.Values{}, rest.SSHKey.Identity, func(l listing) []rest.SSHKey { return l.Keys })
 		},
@@ -122,18 +136,21 @@ type droplet struct {
 
 // List asks twice, as droplets with GPUs are listed apart from the rest.
 func (c *cloud) List(ctx context.Context, _ provider.Place, _ string) ([]vm.Machine, error) {
-	var droplets []droplet
-	for _, query := range []url.Values{{}, {"type": {"gpus"}}} {
-		more, err := list(ctx, &c.Client, "/droplets",
-			query, func(d droplet) string { return string(d.ID) }, func(l listing) []droplet { return l.Droplets })
-		if err != nil {
-			return nil, err
-		}
-		droplets = append(droplets, more...)
+	var droplets [2][]droplet
+	var listings errgroup.Group
+	for i, query := range []url.Values{{}, {"type": {"gpus"}}} {
+		listings.Go(func() (err error) {
+			droplets[i], err = list(ctx, &c.Client, "/droplets",
+				query, func(d droplet) string { return string(d.ID) }, func(l listing) []droplet { return l.Droplets })
+			return err
+		})
+	}
+	if err := listings.Wait(); err != nil {
+		return nil, err
 	}
 	states := map[string]vm.State{"active": vm.Running, "off": vm.Stopped}
 	var machines []vm.Machine
-	for _, d := range droplets {
+	for _, d := range slices.Concat(droplets[:]...) {
 		var host vm.Host
 		for _, address := range d.Networks.V4 {
 			if address.Type == "private" {

@@ -3,7 +3,6 @@ package fluidstack
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -27,6 +26,7 @@ const (
 type cloud struct {
 	*rest.API
 	rest.SSHKeys
+	stock vm.Answers[[]configuration]
 }
 
 // Describe returns the provider's descriptor.
@@ -45,12 +45,14 @@ func New(env provider.Env) provider.Provider {
 			Advice: advice,
 		},
 	})
-	return vm.New(env, &cloud{api, sshKeys(&api.Client)})
+	return vm.New(env, &cloud{API: api, SSHKeys: sshKeys(&api.Client)})
 }
 
-func (*cloud) Facts() vm.Facts {
+func (c *cloud) Facts() vm.Facts {
+	prices := rules()
+	prices.CurrentPrice = c.currentPrice
 	return vm.Facts{
-		Name: name, Title: "Fluidstack", Setup: advice, Catalog: rules(), User: "ubuntu",
+		Name: name, Title: "Fluidstack", Setup: advice, Catalog: prices, User: "ubuntu",
 		Honours: []task.Setting{task.SettingPorts}, ListsEverywhere: true, FixedDisk: true, SendsUserKey: true, HostFirewall: true,
 	}
 }
@@ -61,6 +63,7 @@ func (c *cloud) Account(ctx context.Context) (vm.Account, error) {
 
 func sshKeys(client *rest.Client) rest.SSHKeys {
 	return rest.SSHKeys{
+		Ensured: &vm.Prepared[rest.SSHKey]{},
 		ListKeys: func(ctx context.Context) ([]rest.SSHKey, error) {
 			return rest.Get[[]rest.SSHKey](ctx, client, "/ssh_keys", nil)
 		},
@@ -73,29 +76,27 @@ func sshKeys(client *rest.Client) rest.SSHKeys {
 
 type instance struct {
 	ID, Name, Status, Username string
-	Region                     rest.Text
+	Configuration              struct{ Region string }
+	Created                    rest.Text `json:"created_at"`
 	IP                         string    `json:"ip_address"`
 	Port                       rest.Text `json:"ssh_port"`
 }
 
-// instances reads pages until one adds nothing. The API says neither how many there are, nor
-// whether they count from 0 or 1, so the first is asked for with no number, and may come twice.
+// instances reads pages until one adds nothing, as the API does not say how many there are.
 func (c *cloud) instances(ctx context.Context) ([]instance, error) {
 	var seen map[string]bool
 	query := url.Values{"include_failed_instances": {"true"}} // or one that has failed would count as gone, and never be deleted
 	return rest.ShiftingPages(ctx, func(i instance) string { return i.ID }, func(page int) ([]instance, bool, error) {
 		if page == 1 {
 			seen = map[string]bool{}
-			query.Del("page")
 		}
-		listed, err := rest.Get[[]instance](ctx, &c.Client, "/instances", query)
 		query.Set("page", strconv.Itoa(page))
-		mayRepeat := page == 2 && len(listed) > 0
+		listed, err := rest.Get[[]instance](ctx, &c.Client, "/instances", query)
 		fresh := slices.DeleteFunc(listed, func(i instance) bool { return seen[i.ID] })
 		for _, i := range fresh {
 			seen[i.ID] = true
 		}
-		return fresh, len(fresh) > 0 || mayRepeat, err
+		return fresh, len(fresh) > 0, err
 	})
 }
 
@@ -107,7 +108,7 @@ func (c *cloud) List(ctx context.Context, _ provider.Place, _ string) ([]vm.Mach
 	var machines []vm.Machine
 	for _, i := range instances {
 		machines = append(machines, vm.Machine{
-			ID: i.ID, Name: i.Name, State: states[i.Status], Detail: i.Status, Region: string(i.Region),
+			ID: i.ID, Name: i.Name, State: states[i.Status], Detail: i.Status, Region: i.Configuration.Region, Created: i.Created.Time(),
 			Hosts: []vm.Host{{PublicIP: i.IP, Port: i.Port.Int(), User: i.Username}},
 		})
 	}
@@ -125,7 +126,7 @@ type newInstance struct {
 func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) {
 	wanted := parseType(order.Offer.InstanceType)
 	if len(order.Existing) < order.Request.NumNodes {
-		if err := c.checkStock(ctx, wanted, order.Ref.Region); err != nil {
+		if err := c.CheckStock(ctx, order.Offer, 1); provider.ScopeOf(err) == provider.ThisOffer {
 			return nil, err
 		}
 	}
@@ -133,25 +134,6 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 	return func(ctx context.Context, name string) error {
 		return c.Create(ctx, "/instances", newInstance{wanted, name, order.Ref.Region, key.Name, image})
 	}, err
-}
-
-type configuration struct {
-	Type    string `json:"gpu_type"`
-	Counts  []int  `json:"gpu_counts"`
-	Regions []string
-}
-
-func (c *cloud) checkStock(ctx context.Context, wanted gpus, region string) error {
-	stock, err := rest.Get[[]configuration](ctx, &c.Client, "/list_available_configurations", nil)
-	if err != nil {
-		return fmt.Errorf("asking what is in stock: %w", err)
-	}
-	if !slices.ContainsFunc(stock, func(s configuration) bool {
-		return s.Type == wanted.Type && slices.Contains(s.Counts, wanted.Count) && slices.Contains(s.Regions, region)
-	}) {
-		return provider.Errorf(provider.ThisOffer, "%d × %s is out of stock", wanted.Count, wanted.Type)
-	}
-	return nil
 }
 
 func power(m vm.Machine, action string) rest.Request {

@@ -1,13 +1,16 @@
 package fluidstack
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"testing"
 
 	"github.com/aloft-run/aloft/internal/catalog/catalogtest"
 	"github.com/aloft-run/aloft/internal/provider/rest/resttest"
+	"github.com/aloft-run/aloft/internal/provider/vm"
 	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
+	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/testenv"
 )
 
@@ -26,19 +29,29 @@ var subject = resttest.Subject{
 	},
 }
 
+var dialect = resttest.Dialect{
+	On: "running", Off: "stopped", Create: "/instances", Header: "api-key", Limits: resttest.Limits{Booting: "provisioning"},
+	Spec: &resttest.APISpec{File: "fluidstack.json"},
+}
+
 func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
-	f := resttest.NewFleet(t, w, resttest.Dialect{On: "running", Off: "stopped", Create: "/instances", Header: "api-key"})
+	f := resttest.NewFleet(t, w, dialect)
 	f.Handle("GET /list_available_configurations", func(resttest.Request) (int, any) {
 		regions := slices.DeleteFunc([]string{"GERMANY", "FINLAND"}, func(region string) bool { return !f.InStock(region) })
-		return http.StatusOK, []fields{{"gpu_type": "L40_48GB", "gpu_counts": []int{1, 2}, "regions": regions}}
+		return http.StatusOK, []fields{{
+			"gpu_type": "L40_48GB", "gpu_counts": []int{1, 2}, "regions": regions, "price_per_gpu_hr": "1.25", "stopped_price_per_hour": "0.125",
+		}}
 	})
 	f.Handle("GET /instances", func(r resttest.Request) (int, any) {
 		listed := slices.DeleteFunc(slices.Clone(f.Machines), func(m *resttest.Machine) bool {
 			return m.Status == "failed" && r.FormValue("include_failed_instances") != "true"
 		})
-		page, _ := resttest.Page(listed, r.FormValue("page"), func(m *resttest.Machine) fields {
+		page, _ := resttest.PageIn(f, listed, r.FormValue("page"), func(m *resttest.Machine) fields {
 			public, _ := m.Addresses()
-			return fields{"id": m.ID, "name": m.Name, "status": m.Status, "ip_address": public, "ssh_port": "22", "username": "fsuser"}
+			return fields{
+				"id": m.ID, "name": m.Name, "status": m.Status, "ip_address": public, "ssh_port": "22", "username": "fsuser",
+				"configuration": fields{"region": cmp.Or(m.Region, "NORWAY")},
+			}
 		})
 		return http.StatusOK, page
 	})
@@ -46,12 +59,21 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 		f.Expect(r.Body, map[string]string{"gpu_type": "L40_48GB", "gpu_count": "2", "operating_system_label": "ubuntu_22_04_lts_nvidia"})
 		m := f.Rent(resttest.Text(r.Body, "name"), resttest.Text(r.Body, "region"), "fsuser",
 			f.PublicKey(resttest.Text(r.Body, "ssh_key")), r.Body)
-		return http.StatusOK, fields{"id": m.ID}
+		return http.StatusAccepted, fields{"id": m.ID}
 	})
-	f.Handle("PUT /instances/{id}/{action}", func(r resttest.Request) (int, any) { return f.Act(r.PathValue("action"), r.PathValue("id")) })
+	f.Handle("PUT /instances/{id}/{action}", func(r resttest.Request) (int, any) {
+		status, _ := f.Act(r.PathValue("action"), r.PathValue("id"))
+		return status, fields{"id": r.PathValue("id")}
+	})
 	f.Handle("DELETE /instances/{id}", func(r resttest.Request) (int, any) { return f.Act("delete", r.PathValue("id")) })
-	f.Handle("GET /ssh_keys", func(resttest.Request) (int, any) { return http.StatusOK, resttest.All(f.Of("key"), resttest.RenderKey) })
-	f.Handle("POST /ssh_keys", f.AddKey)
+	renderKey := func(o *resttest.Object) fields { return fields{"name": o.Name, "public_key": o.Asked["public_key"]} }
+	f.Handle("GET /ssh_keys", func(resttest.Request) (int, any) { return http.StatusOK, resttest.All(f.Of("key"), renderKey) })
+	f.Handle("POST /ssh_keys", func(r resttest.Request) (int, any) {
+		if status, refusal := f.AddKey(r); status != http.StatusCreated {
+			return status, refusal
+		}
+		return http.StatusOK, r.Body
+	})
 	f.Handle("DELETE /ssh_keys/{name}", func(r resttest.Request) (int, any) { return f.Drop("key", r.PathValue("name")) })
 	w.User.Vars["ALOFT_FLUIDSTACK_URL"] = f.Start()
 	w.User.Write("~/.fluidstack/api_key", resttest.Key+"\n")
@@ -70,4 +92,25 @@ func TestCatalogRulesOnRealRows(t *testing.T) {
 func TestOnlySSHPortsAndPeersGetIn(t *testing.T) {
 	t.Parallel()
 	subject.CheckFirewall(t)
+}
+
+func TestTwentyLaunchesAtOnce(t *testing.T) { subject.CheckCrowd(t) }
+
+func TestAMachineIsRemovedOnceItHasBooted(t *testing.T) { subject.CheckInterruptedBoot(t) }
+
+func TestStockAndPriceAreAskedFirst(t *testing.T) { subject.CheckStock(t, 2.5) }
+
+func TestFailoverWithoutSweeping(t *testing.T) { subject.CheckFailover(t) }
+
+func TestAMachineHasARegionAndAPriceWhenStopped(t *testing.T) {
+	subject.Simulate(t, task.Resources{}, func(s *resttest.Session) {
+		if offer := s.Spec.Offer; offer.StoppedCost != 0.25 || offer.BilledStopped {
+			s.T.Errorf("the offer is %+v", offer)
+		}
+		s.Launch()
+		machines, err := s.Provider.(*vm.Provider).Cloud().List(s.T.Context(), s.Spec.Ref.Place, "")
+		if err != nil || machines[len(machines)-1].Region != "GERMANY" {
+			s.T.Errorf("got %+v, %v", machines, err)
+		}
+	})
 }

@@ -40,7 +40,7 @@ func New(env provider.Env) provider.Provider {
 		return vm.New(env, marketplace{rest.NewAPI(env, vendor)})
 	}
 	api := rest.NewAPI(env, vendor)
-	return vm.New(env, onDemand{api, sshKeys(&api.Client)})
+	return vm.New(env, onDemand{api, sshKeys(&api.Client), &vm.Answers[[]option]{}})
 }
 
 // facts is what both APIs have in common.

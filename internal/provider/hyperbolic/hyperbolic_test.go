@@ -3,6 +3,7 @@ package hyperbolic
 import (
 	"encoding/json"
 	"net/http"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -33,18 +34,20 @@ var current = resttest.Subject{
 }
 
 func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
-	f := resttest.NewFleet(t, w, resttest.Dialect{On: "Running", Create: "/rentals"})
+	f := resttest.NewFleet(t, w, resttest.Dialect{
+		On: "Running", Create: "/rentals", NameField: "label", LongestName: 40, Limits: resttest.Limits{Booting: "Pending"},
+	})
 	f.Handle("GET /v2/customer/balance", func(resttest.Request) (int, any) { return http.StatusOK, fields{"balanceCents": 500} })
 	f.Handle("GET /v2/on-demand/rental-options", func(resttest.Request) (int, any) {
 		return http.StatusOK, resttest.All([]string{"us-east-1", "ca-east-3"}, func(region string) fields {
 			return fields{
 				"machineType": "virtual-machine", "enabled": f.InStock(region), "gpuType": "h100", "gpuCount": 1, "region": region,
-				"costPerHourCents": 349, "nodes": []fields{{"vcpuCount": 16, "ramGb": 240}},
+				"supportsCustomPorts": region == "us-east-1", "costPerHourCents": 349, "nodes": []fields{{"vcpuCount": 16, "ramGb": 240}},
 			}
 		})
 	})
 	f.Handle("GET /v2/on-demand/rentals/active", func(r resttest.Request) (int, any) {
-		page, _ := resttest.Page(f.Machines, r.FormValue("page"), func(m *resttest.Machine) fields {
+		page, more := resttest.PageIn(f, f.Machines, r.FormValue("page"), func(m *resttest.Machine) fields {
 			public, private := m.Addresses()
 			return fields{
 				"rentalId": m.ID, "label": m.Name, "status": m.Status, "region": m.Region, "exposedPorts": m.Asked["customPorts"],
@@ -52,7 +55,11 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 				"networkInterfaces": []fields{{"publicIp": public, "privateIp": private}},
 			}
 		})
-		return http.StatusOK, fields{"items": page, "totalPages": (len(f.Machines) + 1) / 2}
+		pages, _ := strconv.Atoi(r.FormValue("page"))
+		if more {
+			pages++
+		}
+		return http.StatusOK, fields{"items": page, "totalPages": pages}
 	})
 	f.Handle("POST /v2/on-demand/rentals", func(r resttest.Request) (int, any) {
 		f.Expect(r.Body, map[string]string{"rentalType": "virtual-machine", "gpuType": "h100", "gpuCount": "1"})
@@ -73,7 +80,13 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 		return f.AddKey(r)
 	})
 	f.Handle("POST /v2/ssh-keys/update", func(r resttest.Request) (int, any) { return f.RenameKey(resttest.Text(r.Body, "id"), r) })
-	f.Handle("POST /v2/ssh-keys/delete", func(r resttest.Request) (int, any) { return f.Drop("key", resttest.Text(r.Body, "id")) })
+	f.Handle("POST /v2/ssh-keys/delete", func(r resttest.Request) (int, any) {
+		if key := f.Find("key", resttest.Text(r.Body, "id")); key != nil && key.Asked["held"] != nil {
+			delete(key.Asked, "held")
+			return http.StatusConflict, fields{"code": "CONFLICT", "message": "SSH_PUBLIC_KEY_IN_USE"}
+		}
+		return f.Drop("key", resttest.Text(r.Body, "id"))
+	})
 	w.User.Vars["ALOFT_HYPERBOLIC_URL"] = f.Start()
 	w.User.Write("~/.hyperbolic/config.json", "{\n\t\"api_key\": \""+resttest.Key+"\"\n}\n")
 	return f
@@ -167,4 +180,34 @@ func TestAJobReleasesItsMachineAndKeepsItsOutcome(t *testing.T) {
 	t.Parallel()
 	w, fake := current.Setup(t)
 	current.LeaveJob(t, w, fake).WantRelease(`"FAILED"`, "exited with code 3")
+}
+
+func TestTwentyLaunchesAtOnce(t *testing.T) { current.CheckCrowd(t) }
+
+func TestAMachineIsRemovedOnceItHasBooted(t *testing.T) { current.CheckInterruptedBoot(t) }
+
+func TestStockAndPriceAreAskedFirst(t *testing.T) { current.CheckStock(t, 3.49) }
+
+func TestFailoverWithoutSweeping(t *testing.T) { current.CheckFailover(t) }
+
+func TestTheLongestNameLaunchesAndItsKeyIsWaitedFor(t *testing.T) {
+	current.Simulate(t, task.Resources{}, func(s *resttest.Session) {
+		s.Spec.Ref.CloudName = strings.Repeat("a", s.Provider.Traits().LongestCloudName+1)
+		if err := s.Ensure(); err == nil {
+			s.T.Error("the limit on names is lower than it need be")
+		}
+		s.WantTeardownWithANewKey()
+		s.Spec.Ref.CloudName = s.Spec.Ref.CloudName[1:]
+		s.Launch()
+		s.Look(func() { s.Find("key", "aloft-"+s.Spec.Ref.CloudName).Asked["held"] = true })
+		s.WantTeardownWithANewKey()
+	})
+}
+
+func TestPortsAreRefusedWhereARegionHasNone(t *testing.T) {
+	current.Simulate(t, task.Resources{Region: "ca-east-3", Ports: []task.PortRange{{First: 80, Last: 80}}}, func(s *resttest.Session) {
+		if err := s.Ensure(); provider.ScopeOf(err) != provider.ThisOffer || len(s.Leftovers()) > 0 {
+			s.T.Errorf("got %v, and it left %q", err, s.Leftovers())
+		}
+	})
 }

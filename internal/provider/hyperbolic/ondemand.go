@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest"
@@ -18,15 +19,20 @@ import (
 const (
 	virtualMachine = "virtual-machine"
 	maxPorts       = 20
+	// longestLabel is not in the API's spec, but in the notes of the vendor's SDK.
+	longestLabel = 40
+	// keyHeldFor is how long a key may still count as in use after its rental has left the list.
+	keyHeldFor = 3 * time.Minute
 )
 
 // onDemand is the current API.
 type onDemand struct {
 	*rest.API
 	rest.SSHKeys
+	options *vm.Answers[[]option]
 }
 
-func (onDemand) Facts() vm.Facts {
+func (c onDemand) Facts() vm.Facts {
 	f := facts(func(listed string) string {
 		if listed == marketplaceRegion {
 			return ""
@@ -34,6 +40,8 @@ func (onDemand) Facts() vm.Facts {
 		return listed
 	})
 	f.Honours = []task.Setting{task.SettingPorts}
+	f.LongestCloudName = longestLabel - len(vm.MachineName(provider.Ref{}, 0))
+	f.Catalog.CurrentPrice = c.currentPrice
 	return f
 }
 
@@ -49,6 +57,7 @@ func sshKeys(client *rest.Client) rest.SSHKeys {
 		PublicKey string
 	}
 	return rest.SSHKeys{
+		Ensured: &vm.Prepared[rest.SSHKey]{},
 		ListKeys: func(ctx context.Context) (keys []rest.SSHKey, _ error) {
 			listed, err := rest.Get[[]sshKey](ctx, client, "/v2/ssh-keys", nil)
 			for _, key := range listed {
@@ -60,7 +69,10 @@ func sshKeys(client *rest.Client) rest.SSHKeys {
 			return client.Create(ctx, "/v2/ssh-keys", map[string]string{"name": key.Name, "publicKey": key.PublicKey})
 		},
 		RemoveKey: func(ctx context.Context, key rest.SSHKey) error {
-			return client.Remove(ctx, rest.Post("/v2/ssh-keys/delete", map[string]int{"id": key.ID.Int()}))
+			isInUse := func(err error) bool { return rest.Failure(err).Mentions("ssh_public_key_in_use") }
+			return vm.Retry(ctx, keyHeldFor, isInUse, func() error {
+				return client.Remove(ctx, rest.Post("/v2/ssh-keys/delete", map[string]int{"id": key.ID.Int()}))
+			})
 		},
 	}
 }
@@ -129,7 +141,7 @@ func (c onDemand) Prepare(ctx context.Context, order vm.Order) (vm.Create, error
 	if len(order.Existing) > 0 {
 		err = c.checkPorts(ctx, order.Existing[0], wanted.Ports)
 	} else {
-		err = c.checkStock(ctx, wanted, order.Request.Resources)
+		err = c.checkOption(ctx, order.Offer, order.Request.Resources)
 	}
 	if err != nil {
 		return nil, err
@@ -180,45 +192,6 @@ func (c onDemand) checkPorts(ctx context.Context, m vm.Machine, ports []int) err
 		}
 	}
 	return err
-}
-
-type option struct {
-	MachineType, GPUType, Region string
-	GPUCount                     int
-	Enabled                      bool
-	CostPerHourCents             float64
-	TotalAvailable               *int
-	Nodes                        []struct{ VCPUCount, RAMGB float64 }
-}
-
-// checkStock holds what is on offer now to the task, as a rental can name only its GPUs and its region.
-func (c onDemand) checkStock(ctx context.Context, wanted newRental, want task.Resources) error {
-	options, err := rest.Get[[]option](ctx, &c.Client, "/v2/on-demand/rental-options", nil)
-	if err != nil {
-		return fmt.Errorf("asking what is in stock: %w", err)
-	}
-	i := slices.IndexFunc(options, func(o option) bool {
-		return o.MachineType == virtualMachine && o.GPUType == wanted.GPUType && o.GPUCount == wanted.GPUCount && o.Region == wanted.Region &&
-			o.Enabled && (o.TotalAvailable == nil || *o.TotalAvailable > 0)
-	})
-	if i < 0 {
-		return provider.Errorf(provider.ThisOffer, "%d × %s is out of stock", wanted.GPUCount, wanted.GPUType)
-	}
-	if cost := options[i].CostPerHourCents / 100; want.MaxHourlyCost > 0 && cost > want.MaxHourlyCost {
-		return provider.Errorf(provider.ThisOffer, "it now costs $%.2f an hour, and max_hourly_cost is %s",
-			cost, task.FormatNumber(want.MaxHourlyCost))
-	}
-	for _, node := range options[i].Nodes {
-		memory := want.MemoryGB.Value
-		if want.MemoryGB.PerCPU {
-			memory *= node.VCPUCount
-		}
-		if node.VCPUCount > 0 && (node.VCPUCount < want.CPUs.Value || node.RAMGB < memory) {
-			return provider.Errorf(provider.ThisOffer, "it now comes with %.0f vCPUs and %.0f GB, which is less than the task asks for",
-				node.VCPUCount, node.RAMGB)
-		}
-	}
-	return nil
 }
 
 func endRental(m vm.Machine) rest.Request {

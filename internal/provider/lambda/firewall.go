@@ -38,7 +38,8 @@ type reference struct {
 
 type ruleset struct {
 	ID, Name  string
-	Region    struct{ Name string }
+	Region    region
+	Rules     []rule
 	Instances []string `json:"instance_ids"`
 }
 
@@ -48,12 +49,13 @@ type newRuleset struct {
 	Rules  []rule `json:"rules"`
 }
 
-func (c *cloud) rulesetsOf(ctx context.Context, ref provider.Ref) ([]ruleset, error) {
+// rulesetsOf returns a cluster's rulesets in a region, or with none in all, as failover leaves one in each that it has tried.
+func (c *cloud) rulesetsOf(ctx context.Context, ref provider.Ref, region string) ([]ruleset, error) {
 	all, err := list(ctx, &c.Client, rulesetsPath, func(r ruleset) string { return r.ID })
 	if err != nil {
 		return nil, fmt.Errorf("listing firewall rulesets: %w", err)
 	}
-	return slices.DeleteFunc(all, func(r ruleset) bool { return r.Name != vm.Label(ref) || r.Region.Name != ref.Region }), nil
+	return slices.DeleteFunc(all, func(r ruleset) bool { return r.Name != vm.Label(ref) || region != "" && r.Region.Name != region }), nil
 }
 
 // ensureRuleset opens a cluster's ports to its own instances alone, and returns what a new instance must be launched with.
@@ -66,33 +68,39 @@ func (c *cloud) ensureRuleset(ctx context.Context, order vm.Order) ([]reference,
 	for _, ports := range order.Request.Resources.Ports {
 		rules = append(rules, rule{"tcp", [2]int{ports.First, ports.Last}, "0.0.0.0/0", vm.Label(order.Ref)})
 	}
-	found, err := c.rulesetsOf(ctx, order.Ref)
+	found, err := c.rulesetsOf(ctx, order.Ref, order.Ref.Region)
 	if err != nil {
 		return nil, err
 	}
 	if slices.ContainsFunc(order.Existing, func(m vm.Machine) bool { return len(found) == 0 || !slices.Contains(found[0].Instances, m.ID) }) {
 		return nil, c.checkAccountRules(ctx, order.Ref, rules)
 	}
-	if len(found) > 0 {
+	if len(found) > 0 && slices.Equal(found[0].Rules, rules) {
+		return []reference{{found[0].ID}}, nil
+	} else if len(found) > 0 {
 		change := rest.Request{Method: http.MethodPatch, Path: rulesetsPath + rest.Path(found[0].ID), Body: map[string][]rule{"rules": rules}}
 		if err := c.Send(ctx, change); err != nil {
 			return nil, fmt.Errorf("changing the firewall ruleset: %w", err)
 		}
 		return []reference{{found[0].ID}}, nil
 	}
-	// The next list says whether this worked, even if its reply is lost.
-	failure := c.Create(ctx, rulesetsPath, newRuleset{vm.Label(order.Ref), order.Ref.Region, rules})
-	if rest.Failure(failure).Code == quotaExceeded && len(rules) == 0 {
+	made, failure := rest.Do[struct{ Data reference }](ctx, &c.Client, rest.Request{
+		Method: http.MethodPost, Path: rulesetsPath, Body: newRuleset{vm.Label(order.Ref), order.Ref.Region, rules}, Once: true,
+	})
+	if made.Data.ID != "" {
+		return []reference{made.Data}, nil
+	} else if rest.Failure(failure).Code == quotaExceeded && len(rules) == 0 {
 		return nil, nil
 	}
-	if found, err = c.rulesetsOf(ctx, order.Ref); len(found) == 0 {
+	// The next list says whether it worked, though its reply was lost.
+	if found, err = c.rulesetsOf(ctx, order.Ref, order.Ref.Region); len(found) == 0 {
 		return nil, fmt.Errorf("making a firewall ruleset: %w", cmp.Or(failure, err, errors.New("it was accepted, but is not listed")))
 	}
 	return []reference{{found[0].ID}}, nil
 }
 
 func (c *cloud) removeRuleset(ctx context.Context, ref provider.Ref) error {
-	found, err := c.rulesetsOf(ctx, ref)
+	found, err := c.rulesetsOf(ctx, ref, "")
 	isInUse := func(err error) bool { return rest.Failure(err).Code == "firewall-rulesets/firewall-ruleset-in-use" }
 	for _, own := range found {
 		remove := func() error { return c.Remove(ctx, rest.Delete(rulesetsPath+rest.Path(own.ID))) }

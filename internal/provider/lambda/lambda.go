@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/url"
-	"sync"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -18,11 +18,13 @@ import (
 const (
 	name          = "lambda"
 	quotaExceeded = "global/quota-exceeded"
+	launchPath    = "/instance-operations/launch"
 )
 
 type cloud struct {
 	*rest.API
 	rest.SSHKeys
+	offered vm.Answers[map[string]offering]
 }
 
 // Describe returns the provider's descriptor.
@@ -34,13 +36,18 @@ func Describe() provider.Descriptor {
 
 // New makes the provider.
 func New(env provider.Env) provider.Provider {
-	api := rest.NewAPI(env, rest.Vendor{Name: name, URL: "https://cloud.lambda.ai/api/v1", Keyring: keyring(), ScopeOf: scopeOf})
-	return vm.New(env, &cloud{api, sshKeys(&api.Client)})
+	api := rest.NewAPI(env, rest.Vendor{
+		Name: name, URL: "https://cloud.lambda.ai/api/v1", Keyring: keyring(), ScopeOf: scopeOf,
+		Rates: []rest.Rate{{Gap: time.Second}, {Of: "POST " + launchPath, Gap: 12 * time.Second}},
+	})
+	return vm.New(env, &cloud{API: api, SSHKeys: sshKeys(&api.Client)})
 }
 
-func (*cloud) Facts() vm.Facts {
+func (c *cloud) Facts() vm.Facts {
+	prices := rules()
+	prices.CurrentPrice = c.currentPrice
 	return vm.Facts{
-		Name: name, Title: "Lambda", Setup: keyring().Advice, Catalog: rules(), User: "ubuntu",
+		Name: name, Title: "Lambda", Setup: keyring().Advice, Catalog: prices, User: "ubuntu", PollEvery: 10 * time.Second,
 		Honours: []task.Setting{task.SettingPorts}, ListsEverywhere: true, FixedDisk: true, SendsUserKey: true,
 		HostFirewall: true, // the account's own rules apply to every instance, and one region has none
 	}
@@ -77,6 +84,7 @@ func list[T any](ctx context.Context, client *rest.Client, path string, id func(
 
 func sshKeys(client *rest.Client) rest.SSHKeys {
 	return rest.SSHKeys{
+		Ensured: &vm.Prepared[rest.SSHKey]{},
 		ListKeys: func(ctx context.Context) ([]rest.SSHKey, error) {
 			return list(ctx, client, "/ssh-keys", rest.SSHKey.Identity)
 		},
@@ -90,7 +98,7 @@ func sshKeys(client *rest.Client) rest.SSHKeys {
 type instance struct {
 	ID, Name, Status, IP string
 	PrivateIP            string `json:"private_ip"`
-	Region               struct{ Name string }
+	Region               region
 	Type                 struct{ Name string } `json:"instance_type"`
 }
 
@@ -113,6 +121,7 @@ type launch struct {
 	Type     string      `json:"instance_type_name"`
 	Keys     []string    `json:"ssh_key_names"`
 	Rulesets []reference `json:"firewall_rulesets,omitempty"`
+	UserData string      `json:"user_data"`
 }
 
 func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) {
@@ -128,13 +137,8 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 	if err != nil {
 		return nil, err
 	}
-	// Lambda takes one launch every few seconds, and those made at once would use up their retries on each other.
-	var turn sync.Mutex
 	return func(ctx context.Context, name string) error {
-		turn.Lock()
-		defer turn.Unlock()
-		wanted := launch{name, order.Ref.Region, order.Offer.InstanceType, []string{key.Name}, rulesets}
-		return c.Create(ctx, "/instance-operations/launch", wanted)
+		return c.Create(ctx, launchPath, launch{name, order.Ref.Region, order.Offer.InstanceType, []string{key.Name}, rulesets, order.CloudInit()})
 	}, nil
 }
 

@@ -6,8 +6,10 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/catalog/catalogtest"
+	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest/resttest"
 	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
 	"github.com/aloft-run/aloft/internal/task"
@@ -26,12 +28,48 @@ var subject = resttest.Subject{
 	States: map[string]string{"booting": "waiting", "unhealthy": "waiting", "terminating": "gone", "terminated": "gone"},
 }
 
+var dialect = resttest.Dialect{
+	On: "active", Create: "/launch",
+	Spec: &resttest.APISpec{File: "lambda.json", Prefix: "/api/v1", Exceptions: map[string]string{
+		"page_token": "only some of Lambda's lists have pages so far, and aloft reads every list as if it had",
+	}},
+	Error: func(status int, message string) any {
+		codes := map[int]string{400: "invalid-parameters", 401: "invalid-api-key", 404: "object-does-not-exist"}
+		return fields{"error": fields{"code": "global/" + codes[status], "message": message}}
+	},
+	Limits: resttest.Limits{
+		Rates:   []resttest.Rate{{Count: 1, Per: time.Second}, {Of: "POST /launch", Count: 1, Per: 12 * time.Second}},
+		Booting: "booting", Boot: 20 * time.Second,
+	},
+}
+
+// inData puts a reply that is no refusal in the API's envelope.
+func inData(status int, reply any) (int, any) {
+	if status >= http.StatusBadRequest {
+		return status, reply
+	}
+	return http.StatusOK, fields{"data": reply}
+}
+
+func renderKey(o *resttest.Object) fields {
+	key := resttest.RenderKey(o)
+	key["id"] = o.ID
+	return key
+}
+
 func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
-	f := resttest.NewFleet(t, w, resttest.Dialect{On: "active", Create: "/launch"})
+	f := resttest.NewFleet(t, w, dialect)
+	f.Handle("GET /instance-types", func(resttest.Request) (int, any) {
+		regions := slices.DeleteFunc([]string{"us-east-1", "us-west-1", "us-south-1"}, func(region string) bool { return !f.InStock(region) })
+		return inData(http.StatusOK, fields{"cpu_32x": fields{
+			"instance_type":                   fields{"price_cents_per_hour": 150},
+			"regions_with_capacity_available": resttest.All(regions, func(region string) fields { return fields{"name": region} }),
+		}})
+	})
 	f.Add("rule", "own-ping", fields{"protocol": "icmp", "source_network": "10.0.0.0/8", "description": "own-ping"})
 	f.Handle("GET /instances", func(r resttest.Request) (int, any) {
 		token := r.FormValue("page_token")
-		page, more := resttest.Page(f.Machines, token, func(m *resttest.Machine) fields {
+		page, more := resttest.PageIn(f, f.Machines, token, func(m *resttest.Machine) fields {
 			public, private := m.Addresses()
 			return fields{"id": m.ID, "name": m.Name, "status": m.Status, "ip": public, "private_ip": private, "region": fields{"name": m.Region}}
 		})
@@ -54,13 +92,18 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 		return http.StatusOK, fields{"data": fields{"instance_ids": []string{m.ID}}}
 	})
 	f.Handle("POST /instance-operations/terminate", func(r resttest.Request) (int, any) {
-		return f.Act("delete", resttest.Text(r.Body, "instance_ids", "0"))
+		return inData(f.Act("delete", resttest.Text(r.Body, "instance_ids", "0")))
 	})
 	f.Handle("GET /ssh-keys", func(resttest.Request) (int, any) {
-		return http.StatusOK, fields{"data": resttest.All(f.Of("key"), resttest.RenderKey)}
+		return http.StatusOK, fields{"data": resttest.All(f.Of("key"), renderKey)}
 	})
-	f.Handle("POST /ssh-keys", f.AddKey)
-	f.Handle("DELETE /ssh-keys/{id}", func(r resttest.Request) (int, any) { return f.Drop("key", r.PathValue("id")) })
+	f.Handle("POST /ssh-keys", func(r resttest.Request) (int, any) {
+		if status, refusal := f.AddKey(r); status != http.StatusCreated {
+			return status, refusal
+		}
+		return inData(http.StatusOK, renderKey(f.Find("key", resttest.Text(r.Body, "name"))))
+	})
+	f.Handle("DELETE /ssh-keys/{id}", func(r resttest.Request) (int, any) { return inData(f.Drop("key", r.PathValue("id"))) })
 	f.Handle("GET /firewall-rules", func(resttest.Request) (int, any) {
 		return http.StatusOK, fields{"data": resttest.All(f.Of("rule"), func(o *resttest.Object) fields { return o.Asked })}
 	})
@@ -89,15 +132,13 @@ func serveRulesets(f *resttest.Fleet) {
 		return ids
 	}
 	render := func(o *resttest.Object) fields {
-		return fields{"id": o.ID, "name": o.Name, "region": fields{"name": o.Asked["region"]}, "instance_ids": users(o.ID)}
+		return fields{"id": o.ID, "name": o.Name, "region": fields{"name": o.Asked["region"]}, "instance_ids": users(o.ID),
+			"rules": o.Asked["rules"]}
 	}
 	f.Handle("GET /firewall-rulesets", func(resttest.Request) (int, any) {
 		return http.StatusOK, fields{"data": resttest.All(f.Of("ruleset"), render)}
 	})
 	f.Handle("POST /firewall-rulesets", func(r resttest.Request) (int, any) {
-		if r.Body["rules"] == nil {
-			f.T.Error("a ruleset must have a list of rules")
-		}
 		return http.StatusOK, fields{"data": render(f.Add("ruleset", resttest.Text(r.Body, "name"), r.Body))}
 	})
 	f.Handle("PATCH /firewall-rulesets/{id}", func(r resttest.Request) (int, any) {
@@ -109,7 +150,7 @@ func serveRulesets(f *resttest.Fleet) {
 		if len(users(r.PathValue("id"))) > 0 {
 			return http.StatusBadRequest, fields{"error": fields{"code": "firewall-rulesets/firewall-ruleset-in-use", "message": "In use."}}
 		}
-		return f.Drop("ruleset", r.PathValue("id"))
+		return inData(f.Drop("ruleset", r.PathValue("id")))
 	})
 }
 
@@ -182,4 +223,21 @@ func TestAJobReleasesItsMachineAndKeepsItsOutcome(t *testing.T) {
 	t.Parallel()
 	w, fake := subject.Setup(t)
 	subject.LeaveJob(t, w, fake).WantRelease(`"FAILED"`, "exited with code 3")
+}
+
+func TestTwentyLaunchesAtOnce(t *testing.T) { subject.CheckCrowd(t) }
+
+func TestAMachineIsRemovedOnceItHasBooted(t *testing.T) { subject.CheckInterruptedBoot(t) }
+
+func TestStockAndPriceAreAskedFirst(t *testing.T) { subject.CheckStock(t, 1.5) }
+
+func TestFailoverWithoutSweeping(t *testing.T) { subject.CheckFailover(t) }
+
+func TestATypeThatIsNoLongerSoldIsRefusedEverywhere(t *testing.T) {
+	subject.Simulate(t, task.Resources{}, func(s *resttest.Session) {
+		s.Spec.Offer.InstanceType = "gpu_8x_k80"
+		if err := s.Provider.(provider.StockChecker).CheckStock(s.T.Context(), s.Spec.Offer, 1); provider.ScopeOf(err) != provider.ThisTypeAnywhere {
+			s.T.Errorf("got %v", err)
+		}
+	})
 }
