@@ -6,6 +6,6 @@ import (
 )
 
 // ControllerIdentity implements vm.ControllerHost.
-func (c cloud) ControllerIdentity(provider.Place, string) (provider.Identity, error) {
+func (c *cloud) ControllerIdentity(provider.Place, string) (provider.Identity, error) {
 	return rest.IdentityWithKey(keyring(), c.env.Vars)
 }

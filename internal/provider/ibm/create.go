@@ -1,14 +1,13 @@
 package ibm
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
-	"strings"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest"
@@ -16,18 +15,16 @@ import (
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-const (
-	stockImage           = "ibm-ubuntu-22-04"
-	minDiskGB, maxDiskGB = 100, 250
-)
+// The sizes of a boot volume. Above maxGeneralGB, it needs the profile sdp.
+const minDiskGB, maxGeneralGB, maxDiskGB = 100, 250, 32000
 
-func (c cloud) CheckOffer(req provider.Request, offer *provider.Offer) error {
+func (c *cloud) CheckOffer(req provider.Request, offer *provider.Offer) error {
 	switch {
 	case c.env.Config.Cloud(name).UseInternalIPs:
 		return errors.New("cannot honour ibm.use_internal_ips: each cluster has a VPC of its own, to which nothing else is connected")
 	case req.Resources.DiskGB > maxDiskGB:
 		return fmt.Errorf("cannot honour disk_size: a boot volume holds at most %d GB", maxDiskGB)
-	case offer.Accelerator.Count > 0 && len(req.Resources.Image.Machine) == 0:
+	case offer.Accelerator.Count > 0 && !hasDriver(offer.Accelerator.Name):
 		vm.NoteNoDriver(offer)
 	}
 	return nil
@@ -77,27 +74,29 @@ type newInstance struct {
 	} `json:"boot_volume_attachment"`
 }
 
-func (c cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) {
+func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) {
 	r, zone := c.in(order.Ref.Place), link{Name: order.Ref.Zone}
 	shared := owned{Name: vm.Label(order.Ref), Group: link{ID: order.Ref.Scope}}
-	image, err := r.image(ctx, order)
-	if err != nil {
-		return nil, err
-	}
-	vpc, err := r.ensureAvailable(ctx, vpcs, shared.Name, shared)
-	if err != nil {
-		return nil, err
-	}
-	ports := append([]task.PortRange{{First: 22, Last: 22}}, order.Request.Resources.Ports...)
-	if err := r.openPorts(ctx, vpc.SecurityGroup.ID, ports); err != nil {
-		return nil, err
-	}
-	subnet, err := r.ensureAvailable(ctx, subnets, shared.Name, newSubnet{shared, link{ID: vpc.ID}, zone, 1024})
-	if err != nil {
-		return nil, err
-	}
-	key, err := r.keys(shared).EnsureKey(ctx, order)
-	if err != nil {
+	var image string
+	var vpc, subnet object
+	var key rest.SSHKey
+	var steps errgroup.Group
+	steps.Go(func() (err error) {
+		image, err = c.image(ctx, order)
+		return err
+	})
+	steps.Go(func() (err error) {
+		key, err = c.keys.Get(order.Ref, order.Ref.Region, "", func() (rest.SSHKey, error) { return r.keys(shared).EnsureKey(ctx, order) })
+		return err
+	})
+	steps.Go(func() (err error) {
+		if vpc, err = c.network(ctx, order, shared); err == nil {
+			inZone := owned{shared.Name + "-" + zone.Name, shared.Group}
+			subnet, err = r.ensureAvailable(ctx, subnets, inZone.Name, newSubnet{inZone, link{ID: vpc.ID}, zone, 1024})
+		}
+		return err
+	})
+	if err := steps.Wait(); err != nil {
 		return nil, err
 	}
 
@@ -106,7 +105,10 @@ func (c cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) {
 		Keys: []link{{ID: string(key.ID)}}, UserData: order.CloudInit(),
 	}
 	template.Interface.Subnet.ID, template.Boot.Deleted = subnet.ID, true
-	template.Boot.Volume.Capacity, template.Boot.Volume.Profile.Name = min(max(order.DiskGB, minDiskGB), maxDiskGB), "general-purpose"
+	template.Boot.Volume.Capacity, template.Boot.Volume.Profile.Name = min(max(order.DiskGB, minDiskGB), maxGeneralGB), "general-purpose"
+	if asked := order.Request.Resources.DiskGB; asked > maxGeneralGB {
+		template.Boot.Volume.Capacity, template.Boot.Volume.Profile.Name = asked, "sdp"
+	}
 	return func(ctx context.Context, name string) error {
 		wanted := template
 		wanted.Name = name
@@ -116,7 +118,7 @@ func (c cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) {
 
 // create reserves the address first, as its quota is small and a machine without one is of no use.
 func (r *region) create(ctx context.Context, wanted newInstance) error {
-	address, err := r.ensure(ctx, floatingIPs, wanted.Name, newAddress{wanted.owned, wanted.Zone})
+	address, err := r.ensureAddress(ctx, newAddress{wanted.owned, wanted.Zone})
 	if err != nil {
 		return err
 	}
@@ -131,6 +133,20 @@ func (r *region) create(ctx context.Context, wanted newInstance) error {
 		return provider.WithDefaultScope(provider.ThisOffer, fmt.Errorf("giving %s its address: %w", wanted.Name, err))
 	}
 	return nil
+}
+
+// ensureAddress replaces one that failover has left in another zone.
+func (r *region) ensureAddress(ctx context.Context, wanted newAddress) (object, error) {
+	address, err := r.ensure(ctx, floatingIPs, wanted.Name, wanted)
+	if err != nil || address.Zone.Name == wanted.Zone.Name {
+		return address, err
+	} else if address.Target.ID != "" {
+		return address, provider.Errorf(provider.ThisRegion, "the address %s is in use in %s", wanted.Name, address.Zone.Name)
+	}
+	if err := r.purge(ctx, floatingIPs, func(o object) bool { return o.ID == address.ID }); err != nil {
+		return address, err
+	}
+	return r.ensure(ctx, floatingIPs, wanted.Name, wanted)
 }
 
 func (r *region) keys(shared owned) rest.SSHKeys {
@@ -151,22 +167,16 @@ func (r *region) keys(shared owned) rest.SSHKeys {
 	}
 }
 
-// image returns the id of the task's image, or else of the newest stock one.
-func (r *region) image(ctx context.Context, order vm.Order) (string, error) {
-	if order.Image != "" {
-		return order.Image, nil
-	}
-	all, err := r.list(ctx, images, url.Values{"visibility": {"public"}})
-	if err != nil {
-		return "", fmt.Errorf("listing images: %w", err)
-	}
-	all = slices.DeleteFunc(all, func(o object) bool {
-		return !strings.HasPrefix(o.Name, stockImage) || o.System.Architecture != order.Arch || o.Status != "available"
+// network returns the cluster's VPC, with its ports open.
+func (c *cloud) network(ctx context.Context, order vm.Order, shared owned) (object, error) {
+	r, ports := c.in(order.Ref.Place), append([]task.PortRange{{First: 22, Last: 22}}, order.Request.Resources.Ports...)
+	return c.networks.Get(order.Ref, order.Ref.Region, fmt.Sprint(ports), func() (object, error) {
+		vpc, err := r.ensureAvailable(ctx, vpcs, shared.Name, shared)
+		if err != nil {
+			return vpc, err
+		}
+		return vpc, r.openPorts(ctx, vpc.SecurityGroup.ID, ports)
 	})
-	if len(all) == 0 {
-		return "", provider.Errorf(provider.ThisRegion, "it has no %s image; name one in image_id", stockImage)
-	}
-	return slices.MaxFunc(all, func(a, b object) int { return cmp.Compare(a.Created, b.Created) }).ID, nil
 }
 
 type rule struct {

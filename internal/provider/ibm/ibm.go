@@ -22,11 +22,18 @@ const (
 	name = "ibm"
 	// homeRegion is where a key is tested.
 	homeRegion = "us-south"
+	// The private endpoints can be reached from any VPC, by a machine that has no public address.
+	publicAPI, privateAPI = "https://{region}.iaas.cloud.ibm.com/v1", "https://{region}.private.iaas.cloud.ibm.com/v1"
+	publicIAM, privateIAM = "https://iam.cloud.ibm.com", "https://private.iam.cloud.ibm.com"
 )
 
 type cloud struct {
 	env      provider.Env
 	identity *identity
+	// These spare failover, within a region, from asking again.
+	images   vm.Prepared[string]
+	networks vm.Prepared[object]
+	keys     vm.Prepared[rest.SSHKey]
 }
 
 // Describe returns the provider's descriptor.
@@ -39,16 +46,18 @@ func Describe() provider.Descriptor {
 // New makes the provider.
 func New(env provider.Env) provider.Provider {
 	iam := rest.Client{
-		HTTP: sync.OnceValue(env.HTTPClient), Base: cmp.Or(env.Vars["ALOFT_IBM_IAM_URL"], "https://iam.cloud.ibm.com"), Advice: keyring().Advice,
+		HTTP: sync.OnceValue(env.HTTPClient), Base: cmp.Or(env.Vars["ALOFT_IBM_IAM_URL"], publicIAM), Advice: keyring().Advice, Patience: vm.Patience,
 	}
-	return vm.New(env, cloud{env, &identity{Client: iam, vars: env.Vars}})
+	return vm.New(env, &cloud{env: env, identity: &identity{Client: iam, vars: env.Vars, turn: make(chan struct{}, 1)}})
 }
 
-func (c cloud) in(place provider.Place) *region {
-	base := cmp.Or(c.env.Vars["ALOFT_IBM_URL"], "https://{region}.iaas.cloud.ibm.com/v1")
+func (c *cloud) in(place provider.Place) *region { return c.through(publicAPI, place) }
+
+func (c *cloud) through(endpoint string, place provider.Place) *region {
+	base := cmp.Or(c.env.Vars["ALOFT_IBM_URL"], endpoint)
 	return &region{rest.Client{
 		HTTP: c.identity.HTTP, Base: strings.ReplaceAll(base, "{region}", place.Region), Credential: c.identity.credential, ScopeOf: scopeOf,
-		Advice: "it needs the Editor role on VPC Infrastructure Services in the resource group",
+		Advice: "it needs the Editor role on VPC Infrastructure Services in the resource group", Patience: vm.Patience,
 	}}
 }
 
@@ -62,16 +71,17 @@ func scopeOf(e *rest.Error) provider.FailureScope {
 	return provider.ThisRegion
 }
 
-func (cloud) Facts() vm.Facts {
+func (*cloud) Facts() vm.Facts {
 	return vm.Facts{
 		Name: name, Title: "IBM", Setup: keyring().Advice, Catalog: rules(), User: "ubuntu",
 		Honours: []task.Setting{task.SettingZone, task.SettingPorts, task.SettingMachineImage}, Idempotent: true, SendsUserKey: true,
+		SharesByRegion: true,
 	}
 }
 
-func (c cloud) Configured() bool { return keyring().Exists(c.env.Vars) }
+func (c *cloud) Configured() bool { return keyring().Exists(c.env.Vars) }
 
-func (c cloud) Account(ctx context.Context) (vm.Account, error) {
+func (c *cloud) Account(ctx context.Context) (vm.Account, error) {
 	key, err := c.identity.key()
 	if err != nil {
 		return vm.Account{}, err
@@ -86,7 +96,7 @@ func (c cloud) Account(ctx context.Context) (vm.Account, error) {
 	return vm.Account{ID: accountOf(token.Secret), Scope: key.Scope}, err
 }
 
-func (c cloud) List(ctx context.Context, place provider.Place, prefix string) ([]vm.Machine, error) {
+func (c *cloud) List(ctx context.Context, place provider.Place, prefix string) ([]vm.Machine, error) {
 	r := c.in(place)
 	servers, err := r.list(ctx, instances, nil)
 	if servers = slices.DeleteFunc(servers, func(o object) bool { return !strings.HasPrefix(o.Name, prefix) }); len(servers) == 0 {
@@ -123,25 +133,25 @@ func act(m vm.Machine, action string) rest.Request {
 	return request(http.MethodPost, map[string]string{"type": action}, instances, m.ID, "actions")
 }
 
-func (c cloud) Stop(ctx context.Context, ref provider.Ref, m vm.Machine) error {
+func (c *cloud) Stop(ctx context.Context, ref provider.Ref, m vm.Machine) error {
 	return c.in(ref.Place).Send(ctx, act(m, "stop"))
 }
 
-func (c cloud) Start(ctx context.Context, ref provider.Ref, m vm.Machine) error {
+func (c *cloud) Start(ctx context.Context, ref provider.Ref, m vm.Machine) error {
 	return c.in(ref.Place).Send(ctx, act(m, "start"))
 }
 
-func (c cloud) Delete(ctx context.Context, ref provider.Ref, m vm.Machine) error {
+func (c *cloud) Delete(ctx context.Context, ref provider.Ref, m vm.Machine) error {
 	return c.in(ref.Place).Remove(ctx, request(http.MethodDelete, nil, instances, m.ID))
 }
 
-// Recipe releases a machine's address only after asking for its deletion, as the address is its way to the API.
-func (c cloud) Recipe(ctx context.Context, ref provider.Ref, m vm.Machine, stop bool) (recipe wire.Recipe, _ error) {
+// Recipe releases a machine's address first, as nothing could afterwards. So for a deletion it calls the private endpoints.
+func (c *cloud) Recipe(ctx context.Context, ref provider.Ref, m vm.Machine, stop bool) (recipe wire.Recipe, _ error) {
 	key, err := c.identity.key()
 	if err != nil {
 		return recipe, err
 	}
-	r, steps := c.in(ref.Place), []rest.Request{act(m, "stop")}
+	r, iam, steps := c.in(ref.Place), c.identity.Client, []rest.Request{act(m, "stop")}
 	if !stop {
 		address, err := r.named(ctx, floatingIPs, m.Name)
 		if err != nil {
@@ -149,12 +159,13 @@ func (c cloud) Recipe(ctx context.Context, ref provider.Ref, m vm.Machine, stop 
 		}
 		steps = []rest.Request{request(http.MethodDelete, nil, instances, m.ID)}
 		if address.ID != "" {
-			steps = append(steps, request(http.MethodDelete, nil, floatingIPs, address.ID))
+			steps = slices.Insert(steps, 0, request(http.MethodDelete, nil, floatingIPs, address.ID))
 		}
+		r, iam.Base = c.through(privateAPI, ref.Place), cmp.Or(c.env.Vars["ALOFT_IBM_IAM_URL"], privateIAM)
 	}
 	withToken := func(req rest.Request) wire.HTTPCall {
 		call := r.Describe(req)
-		call.TokenFrom = new(c.identity.Describe(grant(key)))
+		call.TokenFrom = new(iam.Describe(grant(key)))
 		return call
 	}
 	for _, step := range steps {
@@ -164,17 +175,23 @@ func (c cloud) Recipe(ctx context.Context, ref provider.Ref, m vm.Machine, stop 
 	return recipe, nil
 }
 
-func (c cloud) Sweep(ctx context.Context, ref provider.Ref) error {
-	ours := func(name string) bool {
-		cloudName, _, _ := vm.ParseName(name)
+func (c *cloud) Sweep(ctx context.Context, ref provider.Ref) error {
+	c.networks.Forget()
+	c.keys.Forget()
+	r, label := c.in(ref.Place), vm.Label(ref)
+	isAddress := func(o object) bool {
+		cloudName, _, _ := vm.ParseName(o.Name)
 		return cloudName == ref.CloudName
 	}
-	r := c.in(ref.Place)
-	if err := r.purge(ctx, floatingIPs, ours); err != nil {
+	if err := r.purge(ctx, floatingIPs, isAddress); err != nil {
 		return fmt.Errorf("releasing its addresses: %w", err)
 	}
-	for _, collection := range []string{subnets, vpcs, sshKeys} {
-		if err := r.purge(ctx, collection, func(name string) bool { return name == vm.Label(ref) }); err != nil {
+	// Failover leaves a subnet in each zone that it has tried.
+	if err := r.purge(ctx, subnets, func(o object) bool { return o.VPC.Name == label }); err != nil {
+		return err
+	}
+	for _, collection := range []string{vpcs, sshKeys} {
+		if err := r.purge(ctx, collection, func(o object) bool { return o.Name == label }); err != nil {
 			return err
 		}
 	}

@@ -3,6 +3,10 @@ package ibm
 import (
 	"encoding/base64"
 	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,6 +14,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/catalog/catalogtest"
 	"github.com/aloft-run/aloft/internal/provider/rest/resttest"
+	"github.com/aloft-run/aloft/internal/provider/vm"
 	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
 	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/testenv"
@@ -21,7 +26,7 @@ var subject = resttest.Subject{
 	Subject: vmtest.Subject{
 		Name: name, New: New, NewFake: newFake, Stops: true, OpensPorts: true, Cheap: "us-east", Dear: "eu-de",
 		Prices: "InstanceType,vCPUs,MemoryGiB,Price,Region,AvailabilityZone\n" +
-			"bx2-8x32,8,32,0.3,us-east,us-east-1\nbx2-8x32,8,32,0.4,eu-de,eu-de-2\n",
+			"bx2-8x32,8,32,0.3,us-east,us-east-1\nbx2-8x32,8,32,0.4,eu-de,eu-de-2\nbx2-8x32,8,32,0.5,eu-de,eu-de-3\n",
 	},
 	KeyVar: "IBMCLOUD_API_KEY",
 	States: map[string]string{
@@ -37,7 +42,9 @@ func refuse(status int, code string) (int, any) {
 }
 
 func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
-	f := fake{resttest.NewFleet(t, w, resttest.Dialect{On: "running", Off: "stopped", Create: "/instances"})}
+	f := fake{resttest.NewFleet(t, w, resttest.Dialect{
+		On: "running", Off: "stopped", Create: "/instances", NameField: "name", LongestName: 63, Limits: resttest.Limits{Booting: "starting"},
+	})}
 	f.HandleAnyone("POST /identity/token", func(r resttest.Request) (int, any) {
 		key := r.PostFormValue("apikey")
 		account := map[string]string{resttest.Key: "ours", resttest.RotatedKey: "ours", resttest.StrangersKey: "theirs"}[key]
@@ -55,7 +62,9 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 			return f.Act(resttest.Text(r.Body, "type"), r.PathValue("id"))
 		},
 		"PUT instances/{id}/network_interfaces/{nic}/floating_ips/{address}": func(r resttest.Request) (int, any) {
-			f.Find(floatingIPs, r.PathValue("address")).Asked["target"] = fields{"id": r.PathValue("nic")}
+			address := f.Find(floatingIPs, r.PathValue("address"))
+			f.Expect(address.Asked, map[string]string{"zone.name": resttest.Text(f.Machines[len(f.Machines)-1].Asked, "zone", "name")})
+			address.Asked["target"] = fields{"id": r.PathValue("nic")}
 			return http.StatusCreated, fields{}
 		},
 		"GET security_groups/{id}/rules": func(r resttest.Request) (int, any) {
@@ -85,6 +94,13 @@ func kindOf(r resttest.Request) string {
 	return strings.Replace(r.PathValue("kind"), sshKeys, "key", 1)
 }
 
+// in lists the objects that a request is about. The owner's own key is in every region.
+func (f fake) in(r resttest.Request) []*resttest.Object {
+	return slices.DeleteFunc(f.Of(kindOf(r)), func(o *resttest.Object) bool {
+		return o.Asked["region"] != nil && o.Asked["region"] != r.PathValue("region")
+	})
+}
+
 func (f fake) list(r resttest.Request) (int, any) {
 	var all []fields
 	switch region := r.PathValue("region"); r.PathValue("kind") {
@@ -92,15 +108,16 @@ func (f fake) list(r resttest.Request) (int, any) {
 		elsewhere := func(m *resttest.Machine) bool { return m.Region != "" && m.Region != region }
 		all = resttest.All(slices.DeleteFunc(slices.Clone(f.Machines), elsewhere), renderMachine)
 	case images:
-		for i, image := range [][3]string{{"ibm-ubuntu-22-04-1", "amd64", "available"}, {"ibm-ubuntu-22-04-2", "amd64", "available"},
-			{"ibm-ubuntu-22-04-3", "s390x", "available"}, {"ibm-ubuntu-22-04-4", "amd64", "obsolete"}, {"ibm-debian-12", "amd64", "available"}} {
+		for i, image := range [][3]string{{"ibm-ubuntu-24-04-1", "amd64", "available"}, {"ibm-ubuntu-24-04-2", "amd64", "available"},
+			{"ibm-ubuntu-24-04-3", "s390x", "available"}, {"ibm-ubuntu-24-04-4", "amd64", "deprecated"}, {"ibm-ubuntu-22-04-5", "amd64", "available"},
+			{"ibm-ubuntu-25-04-1", "amd64", "available"}} {
 			all = append(all, fields{"id": image[0], "name": image[0], "status": image[2], "operating_system": fields{"architecture": image[1]},
 				"created_at": "202" + strconv.Itoa(i) + "-01-01T00:00:00Z"})
 		}
 	default:
-		all = resttest.All(f.Of(kindOf(r)), f.render)
+		all = resttest.All(f.in(r), f.render)
 	}
-	page, more := resttest.Page(all, r.FormValue("start"), func(item fields) fields { return item })
+	page, more := resttest.PageIn(f.Fleet, all, r.FormValue("start"), func(item fields) fields { return item })
 	reply := fields{r.PathValue("kind"): page}
 	n, _ := strconv.Atoi(r.FormValue("start"))
 	if more {
@@ -120,6 +137,10 @@ func renderMachine(m *resttest.Machine) fields {
 func (f fake) render(o *resttest.Object) fields {
 	rendered := fields{
 		"id": o.ID, "name": o.Name, "status": "available", "default_security_group": fields{"id": o.ID}, "public_key": o.Asked["public_key"],
+		"zone": o.Asked["zone"],
+	}
+	if vpc := f.Find(vpcs, resttest.Text(o.Asked, "vpc", "id")); vpc != nil {
+		rendered["vpc"] = fields{"id": vpc.ID, "name": vpc.Name}
 	}
 	for _, m := range f.Machines {
 		if resttest.Text(o.Asked, "target", "id") == "nic-"+m.ID {
@@ -135,7 +156,8 @@ func (f fake) get(r resttest.Request) (int, any) {
 }
 
 func (f fake) create(r resttest.Request) (int, any) {
-	if f.Find(kindOf(r), resttest.Text(r.Body, "name")) != nil {
+	r.Body["region"] = r.PathValue("region")
+	if slices.ContainsFunc(f.in(r), func(o *resttest.Object) bool { return o.Name == r.Body["name"] }) {
 		return refuse(http.StatusBadRequest, "validation_unique_failed")
 	}
 	f.Expect(r.Body, map[string]string{"resource_group.id": "lab"})
@@ -166,30 +188,74 @@ func (f fake) rent(r resttest.Request) (int, any) {
 	f.Expect(f.Find(vpcs, resttest.Text(r.Body, "vpc", "id")).Asked, map[string]string{
 		"rules.0.port_min": "22", "rules.0.direction": "inbound",
 	})
-	if f.InStock(region) {
+	f.Expect(f.Find(subnets, resttest.Text(r.Body, "primary_network_interface", "subnet", "id")).Asked, map[string]string{
+		"zone.name": resttest.Text(r.Body, "zone", "name"),
+	})
+	if f.InStock(region) && f.InStock(resttest.Text(r.Body, "zone", "name")) {
 		return http.StatusCreated, renderMachine(f.Rent(name, region, "ubuntu", f.PublicKey(resttest.Text(r.Body, "keys", "0", "id")), r.Body))
 	}
 	m := f.Plant(name, region, "failed")
-	m.Asked = fields{"status_reasons": []fields{{"code": "cannot_start_capacity", "message": "There is no capacity."}}}
+	m.Asked = fields{"zone": r.Body["zone"], "status_reasons": []fields{{"code": "cannot_start_capacity", "message": "There is no capacity."}}}
 	return http.StatusCreated, renderMachine(m)
 }
 
 func TestIBM(t *testing.T) { resttest.Run(t, subject) }
 
 func TestAMachineIsMadeAsAsked(t *testing.T) {
-	t.Parallel()
-	s := subject.Open(t, task.Resources{Zone: "eu-de-2", Ports: []task.PortRange{{First: 8000, Last: 8010}}})
-	s.WantRefusal(task.Resources{DiskGB: 251}, "at most 250 GB")
-	s.Launch()
-	s.Expect(s.Launch(), map[string]string{
-		"zone.name": "eu-de-2", "image.id": "ibm-ubuntu-22-04-2", "boot_volume_attachment.volume.capacity": "250",
+	subject.Simulate(t, task.Resources{Zone: "eu-de-2", Ports: []task.PortRange{{First: 8000, Last: 8010}}}, func(s *resttest.Session) {
+		s.WantRefusal(task.Resources{DiskGB: 32001}, "at most 32000 GB")
+		s.Launch()
+		s.Expect(s.Launch(), map[string]string{
+			"zone.name": "eu-de-2", "image.id": "ibm-ubuntu-24-04-2", "boot_volume_attachment.volume.capacity": "250",
+		})
+		s.Look(func() { s.Expect(s.Of(vpcs)[0].Asked, map[string]string{"rules.1.port_max": "8010", "rules.2": ""}) })
+		s.WantTeardownWithANewKey()
+		s.Spec.Request.Resources.DiskGB = 500
+		s.Expect(s.Launch(), map[string]string{"boot_volume_attachment.volume.capacity": "500", "boot_volume_attachment.volume.profile.name": "sdp"})
 	})
-	s.Look(func() { s.Expect(s.Of(vpcs)[0].Asked, map[string]string{"rules.1.port_max": "8010", "rules.2": ""}) })
-	s.WantTeardownWithANewKey()
 }
 
 func TestCatalogRulesOnRealRows(t *testing.T) {
 	catalogtest.Expect(t, catalogtest.From(testenv.Corpus(t, "catalog")), rules(), map[string]string{
 		"": "bx2-8x32 amd64 us-east/us-east-1 $0.38", "gpus: v100, region: eu-de": "gx2-8x64x1v100 amd64 V100:1 eu-de/eu-de-1",
 	})
+}
+
+func TestTwentyLaunchesAtOnce(t *testing.T) { subject.CheckCrowd(t) }
+
+func TestAMachineIsRemovedOnceItHasBooted(t *testing.T) { subject.CheckInterruptedBoot(t) }
+
+func TestFailoverWithoutSweeping(t *testing.T) { subject.CheckFailover(t) }
+
+func TestAMachineReleasesItsAddressFirstAndSoUsesPrivateEndpoints(t *testing.T) {
+	subject.Simulate(t, task.Resources{}, func(s *resttest.Session) {
+		s.Launch()
+		c := s.Provider.(*vm.Provider).Cloud().(*cloud)
+		delete(c.env.Vars, "ALOFT_IBM_IAM_URL") // the client has its token already, and only writes this address down
+		recipe, err := c.Recipe(s.T.Context(), s.Spec.Ref, vm.Machine{ID: "1", Name: "aloft-dev-1-0"}, false)
+		if err != nil || len(recipe.Calls) != 2 || !strings.Contains(recipe.Calls[0].URL, floatingIPs) ||
+			!strings.HasPrefix(recipe.Calls[1].TokenFrom.URL, privateIAM) {
+			s.T.Errorf("got %+v, %v", recipe, err)
+		}
+	})
+}
+
+// Nothing real is on the script's PATH. Its apt and sudo only print what they are asked.
+func TestAStockImageIsGivenTheDriverOfItsGPU(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "nvidia-smi"), []byte("#!/bin/sh\n[ -e \"$0.ran\" ] && exit; : >\"$0.ran\"; exit 9"), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	for gpu, want := range map[string]string{"V100": `headless-580-server nvidia`, "H100": `-580-server-open nvidia`, "Gaudi3": `^$`, "": `^$`} {
+		var order vm.Order
+		order.Offer.Accelerator.Name = gpu
+		_ = os.Remove(filepath.Join(dir, "nvidia-smi.ran"))
+		for _, want := range []string{want, `^$`} { // the second time, it has the driver
+			cmd := exec.CommandContext(t.Context(), "/bin/sh", "-c", "apt=echo sudo=echo\n"+(&cloud{}).ExtraSetup(order).Script)
+			cmd.Env = []string{"PATH=" + dir}
+			if out, err := cmd.CombinedOutput(); err != nil || !regexp.MustCompile(want).Match(out) {
+				t.Errorf("for %q: %v\n%s", gpu, err, out)
+			}
+		}
+	}
 }

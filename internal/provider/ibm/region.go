@@ -38,14 +38,14 @@ type link struct {
 
 // object has the fields that aloft reads of any kind of object.
 type object struct {
-	ID, Name, Status, Address string
-	Created                   rest.Text `json:"created_at"`
-	PublicKey                 string    `json:"public_key"`
-	Zone, Profile, Target     link
-	SecurityGroup             link                             `json:"default_security_group"`
-	Reasons                   []struct{ Code, Message string } `json:"status_reasons"`
-	System                    struct{ Architecture string }    `json:"operating_system"`
-	Interface                 struct {
+	ID, Name, Status, Address  string
+	Created                    rest.Text `json:"created_at"`
+	PublicKey                  string    `json:"public_key"`
+	Zone, Profile, Target, VPC link
+	SecurityGroup              link                             `json:"default_security_group"`
+	Reasons                    []struct{ Code, Message string } `json:"status_reasons"`
+	System                     struct{ Architecture string }    `json:"operating_system"`
+	Interface                  struct {
 		ID string
 		IP struct{ Address string } `json:"primary_ip"`
 	} `json:"primary_network_interface"`
@@ -137,12 +137,12 @@ func (r *region) ensureAvailable(ctx context.Context, collection, name string, p
 	return o, err
 }
 
-// purge deletes objects by name, and returns once they are no longer listed.
-func (r *region) purge(ctx context.Context, collection string, doomed func(name string) bool) error {
+// purge deletes objects, and returns once they are no longer listed.
+func (r *region) purge(ctx context.Context, collection string, doomed func(object) bool) error {
 	return vm.Retry(ctx, settleTimeout, passing, func() error {
 		all, err := r.list(ctx, collection, nil)
 		for _, o := range all {
-			if !doomed(o.Name) {
+			if !doomed(o) {
 				continue
 			}
 			if o.Status != "deleting" {

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/environ"
@@ -35,7 +34,8 @@ type identity struct {
 	rest.Client
 	vars environ.Vars
 
-	mu      sync.Mutex
+	// turn is held while the token is read or renewed. Unlike a mutex, it can be waited for under a context.
+	turn    chan struct{}
 	token   string
 	renewAt time.Time
 }
@@ -51,8 +51,12 @@ func (id *identity) key() (credentials.APIKey, error) {
 }
 
 func (id *identity) credential(ctx context.Context) (rest.Credential, error) {
-	id.mu.Lock()
-	defer id.mu.Unlock()
+	select {
+	case id.turn <- struct{}{}:
+		defer func() { <-id.turn }()
+	case <-ctx.Done():
+		return rest.Credential{}, context.Cause(ctx)
+	}
 	if time.Now().Before(id.renewAt) {
 		return rest.Bearer(id.token), nil
 	}
