@@ -29,7 +29,7 @@ func (c *cloud) Recipe(ctx context.Context, ref provider.Ref, m vm.Machine, stop
 	}
 	// On the group, the same role would let a task make more machines.
 	machine, version := s.id(machineKind, m.Name), versionOf(machineKind)
-	if err := s.grant(ctx, m, machineContributor, machine); err != nil {
+	if err := s.grant(ctx, "letting the machine end itself", m.Principal, machineContributor, machine); err != nil {
 		return wire.Recipe{}, err
 	}
 	call := c.nodeCall(http.MethodDelete, machine, version)
@@ -44,22 +44,25 @@ func (c *cloud) Recipe(ctx context.Context, ref provider.Ref, m vm.Machine, stop
 	return wire.Recipe{Calls: []wire.HTTPCall{call}, Proof: &proof}, nil
 }
 
-// grant gives a machine's identity a built-in role on one resource.
-func (s *site) grant(ctx context.Context, m vm.Machine, role, scope string) error {
-	id := scope + "/providers/" + grantKind + "/" + uuid.NewSHA1(uuid.NameSpaceURL, []byte(scope+m.Principal)).String()
+// grant gives an identity a built-in role on one resource.
+func (s *site) grant(ctx context.Context, doing, principal, role, scope string) error {
+	id := scope + "/providers/" + grantKind + "/" + uuid.NewSHA1(uuid.NameSpaceURL, []byte(scope+principal)).String()
 	_, err := put(ctx, s, id, resource[roleAssignment]{Properties: roleAssignment{
 		Role:      "/subscriptions/" + s.subscription + "/providers/Microsoft.Authorization/roleDefinitions/" + role,
-		Principal: m.Principal, Kind: "ServicePrincipal",
+		Principal: principal, Kind: "ServicePrincipal",
 	}})
 	if err != nil && !is(err, "RoleAssignmentExists") {
-		return fmt.Errorf("%w; this needs the role Owner or Role Based Access Control Administrator",
-			classify("letting the machine end itself", err))
+		return fmt.Errorf("%w; this needs the role Owner or Role Based Access Control Administrator", classify(doing, err))
 	}
 	return nil
 }
 
 // nodeCall is a call that a machine makes with its managed identity.
 func (c *cloud) nodeCall(method, path, version string) wire.HTTPCall {
-	token := c.metadata("identity/oauth2/token?api-version=2018-02-01&resource=" + url.QueryEscape(management+"/"))
-	return wire.HTTPCall{Method: method, URL: c.endpoint() + path + "?api-version=" + version, TokenFrom: &token}
+	return wire.HTTPCall{Method: method, URL: c.endpoint() + path + "?api-version=" + version, TokenFrom: new(c.tokenFor(management))}
+}
+
+// tokenFor is how a machine gets its identity's token for a service.
+func (c *cloud) tokenFor(service string) wire.HTTPCall {
+	return c.metadata("identity/oauth2/token?api-version=2018-02-01&resource=" + url.QueryEscape(service+"/"))
 }

@@ -12,10 +12,6 @@ import (
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
-	"github.com/Azure/azure-sdk-for-go/sdk/azcore/arm"
-	azcloud "github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
-	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
-	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/resources/armresources/v3"
 
 	"github.com/aloft-run/aloft/internal/config"
@@ -35,6 +31,16 @@ type cloud struct {
 	env        provider.Env
 	credential func() (azcore.TokenCredential, error)
 	http       *http.Client
+
+	meters vm.Answers[[]meter]
+	quotas vm.Answers[[]quota]
+	sizes  vm.Answers[[]size]
+	// knownSizes keeps each good answer of sizes.
+	knownSizes sync.Map
+	// networks has the id of each cluster's subnet.
+	networks vm.Prepared[string]
+	// containers has the URLs of those that each cluster's identity has just been given a role on.
+	containers sync.Map
 }
 
 // settings is what only Azure has in its section.
@@ -62,13 +68,18 @@ func New(env provider.Env) provider.Provider {
 }
 
 func (c *cloud) Facts() vm.Facts {
+	prices := rules()
+	prices.CurrentPrice = c.currentPrice
 	return vm.Facts{
-		Name: name, Title: "Azure", Setup: setup, Catalog: rules(), User: user, Idempotent: true, ListsEverywhere: true, ListsLabels: true,
-		Honours:     []task.Setting{task.SettingSpot, task.SettingDiskTier, task.SettingPorts, task.SettingMachineImage, task.SettingLabels},
-		ConfigKeys:  []string{"labels", "remote_identity", "resource_group_vm", "vpc_name", "storage_account"},
-		PollEvery:   6 * time.Second, // Azure allows 12 reads of a machine's state in a minute
-		LocatorVars: []string{"AZURE_CONFIG_DIR"},
-		Notice:      &wire.PreemptionProbe{Call: c.metadata("scheduledevents?api-version=2020-07-01"), Says: `"Preempt"`},
+		Name: name, Title: "Azure", Setup: setup, Catalog: prices, User: user, Idempotent: true, ListsEverywhere: true, ListsLabels: true,
+		Honours: []task.Setting{
+			task.SettingSpot, task.SettingDiskTier, task.SettingNetworkTier, task.SettingPorts, task.SettingMachineImage, task.SettingLabels,
+		},
+		SharesByRegion: c.borrowedGroup() == "", // in one group, two regions cannot each have a machine of one name
+		ConfigKeys:     []string{"labels", "remote_identity", "resource_group_vm", "vpc_name", "storage_account"},
+		PollEvery:      6 * time.Second, // Azure allows 12 reads of a machine's state in a minute
+		LocatorVars:    []string{"AZURE_CONFIG_DIR"},
+		Notice:         &wire.PreemptionProbe{Call: c.metadata("scheduledevents?api-version=2020-07-01"), Says: `"Preempt"`},
 	}
 }
 
@@ -79,48 +90,20 @@ func (c *cloud) metadata(path string) wire.HTTPCall {
 	return wire.HTTPCall{Method: http.MethodGet, URL: server + "/metadata/" + path, Headers: map[string]string{"Metadata": "true"}}
 }
 
-// site is one resource group, and the clients that reach it.
-type site struct {
-	subscription, group string
-	// borrowed means that the group is the user's, and not one cluster's own.
-	borrowed  bool
-	machines  *armcompute.VirtualMachinesClient
-	groups    *armresources.ResourceGroupsClient
-	resources *armresources.Client
-}
-
-// site reads a scope: a subscription, and after a slash the user's own group if the cluster is in one.
-func (c *cloud) site(scope, ownGroup string) (*site, error) {
-	credential, err := c.credential()
-	if err != nil {
-		return nil, err
+// borrowedGroup is what azure.resource_group_vm adds to a scope.
+func (c *cloud) borrowedGroup() string {
+	if group := config.SettingsOf[settings](c.env.Config, name).resourceGroup; group != "" {
+		return "/" + group
 	}
-	s := &site{}
-	if s.subscription, s.group, s.borrowed = strings.Cut(scope, "/"); !s.borrowed {
-		s.group = ownGroup
-	}
-	options := &arm.ClientOptions{ClientOptions: policy.ClientOptions{
-		Transport: c.http, InsecureAllowCredentialWithHTTP: strings.HasPrefix(c.endpoint(), "http:"),
-		Retry: policy.RetryOptions{MaxRetries: 4, RetryDelay: 200 * time.Millisecond, MaxRetryDelay: time.Minute},
-		Cloud: azcloud.Configuration{
-			Services: map[azcloud.ServiceName]azcloud.ServiceConfiguration{azcloud.ResourceManager: {Audience: management, Endpoint: c.endpoint()}},
-		},
-	}}
-	var errs [3]error
-	s.machines, errs[0] = armcompute.NewVirtualMachinesClient(s.subscription, credential, options)
-	s.groups, errs[1] = armresources.NewResourceGroupsClient(s.subscription, credential, options)
-	s.resources, errs[2] = armresources.NewClient(s.subscription, credential, options)
-	return s, errors.Join(errs[:]...)
+	return ""
 }
-
-func (c *cloud) siteOf(ref provider.Ref) (*site, error) { return c.site(ref.Scope, vm.Label(ref)) }
 
 func (c *cloud) Account(ctx context.Context) (vm.Account, error) {
 	subscription := c.subscription()
 	if subscription == "" {
 		return vm.Account{}, errors.New("no subscription is chosen; run `az account set --subscription NAME`, or set AZURE_SUBSCRIPTION_ID")
 	}
-	s, err := c.site(subscription, "")
+	s, err := c.site(provider.Place{Scope: subscription}, "")
 	if err != nil {
 		return vm.Account{}, err
 	}
@@ -130,13 +113,14 @@ func (c *cloud) Account(ctx context.Context) (vm.Account, error) {
 
 // CheckOffer implements vm.OfferChecker.
 func (c *cloud) CheckOffer(req provider.Request, offer *provider.Offer) error {
-	if group := config.SettingsOf[settings](c.env.Config, name).resourceGroup; group != "" {
-		offer.Scope = "/" + group
+	offer.Scope = c.borrowedGroup() + byRegion
+	if err := checkNetworkTier(req, offer); err != nil {
+		return err
 	}
 	if _, err := diskType(offer.InstanceType, req.Resources.DiskTier); err != nil {
 		return err
 	}
-	if gpu := offer.Accelerator.Name; gpu != "" && hpcImage(gpu) == "" && len(req.Resources.Image.Machine) == 0 {
+	if gpu := offer.Accelerator.Name; gpu != "" && hpcImage(gpu) == "" {
 		vm.NoteNoDriver(offer)
 	}
 	for _, image := range req.Resources.Image.Machine {

@@ -1,14 +1,17 @@
 package azure_test
 
 import (
+	"errors"
 	"maps"
 	"path"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/provider/azure"
 	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
+	"github.com/aloft-run/aloft/internal/testenv"
 )
 
 func subject() vmtest.Subject {
@@ -22,6 +25,9 @@ Standard_NC24ads_A100_v4,A100-80GB,1,24,220,A100-80GB,3.67,1,eastus,V2
 Standard_NC6s_v3,V100,1,6,112,V100,3.06,1,eastus,"V1,V2"
 Standard_NV16as_v4,Radeon MI25,1,16,56,Radeon MI25,0.9,0.2,eastus,"V1,V2"
 Standard_NV18ads_A10_v5,A10,1,18,220,A10,1.6,0.3,westus2,"V1,V2"
+Standard_NV6,M60,1,6,56,M60,1.1,0.2,eastus,V1
+Standard_ND96isr_H100_v5,H100,12,96,1900,H100,98,30,eastus,V2
+Standard_HB120rs_v3,,,120,448,,3.6,0.4,westus2,"V1,V2"
 `}
 }
 
@@ -113,4 +119,22 @@ func TestASpotJobReleasesItsMachineAndKeepsItsOutcome(t *testing.T) {
 	t.Parallel()
 	w, fake := subject().Setup(t)
 	subject().LeaveJob(t, w, fake, "--use-spot").WantRelease(`"FAILED"`, "exited with code 3")
+}
+
+func TestASpotJobRecoversFromAnEviction(t *testing.T) {
+	t.Parallel()
+	w, f := subject().Setup(t)
+	w.User.Vars["SKYPILOT_USER_ID"] = "me"
+	t.Cleanup(func() { w.User.Run("api", "stop") })
+	w.User.Must("jobs", "launch", "-dy", "-n", "spot", "--infra", "azure", "--use-spot",
+		`echo attempt $ALOFT_JOB_ATTEMPT; [ $ALOFT_JOB_ATTEMPT = 2 ] || sleep 600`)
+	testenv.Eventually(t, time.Minute, func() error {
+		if log := w.User.Run("jobs", "logs", "--no-follow").Output(); !strings.Contains(log, "attempt 1") {
+			return errors.New(log)
+		}
+		return nil
+	})
+	f.Lose("aloft-spot-1-me-0")
+	vmtest.Want(t, w.User.Must("jobs", "logs"), "attempt 2")
+	vmtest.AwaitRunning(t, f, 0)
 }

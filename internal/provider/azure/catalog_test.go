@@ -28,11 +28,14 @@ Standard_ND96isr_H100_v5,H100,12,96,1900,98,eastus
 
 func TestCatalogRulesOnRealRows(t *testing.T) {
 	catalogtest.Expect(t, catalogtest.From(testenv.Corpus(t, "catalog")), rules(), map[string]string{
-		"":                                       "Standard_D8s_v5 amd64 eastus $0.38",
-		"gpus: radeon mi25":                      "Standard_NV16as_v4",
-		"gpus: 'amd:16GB+'":                      "Standard_NV16as_v4",
-		"gpus: A100-80GB, use_spot: true":        "westus3 $0.40",
-		"instance_type: Standard_NC16ads_A10_v4": "it has no instance type",
-		"zone: '1'":                              "it has no zones",
+		"":                                         "Standard_D8s_v5 amd64 eastus $0.38",
+		"gpus: radeon mi25":                        "Standard_NV16as_v4",
+		"gpus: 'amd:16GB+'":                        "Standard_NV16as_v4",
+		"gpus: A100-80GB, use_spot: true":          "westus3 $0.40",
+		"instance_type: Standard_NC16ads_A10_v4":   "it has no instance type",
+		"gpus: 'H100:8', use_spot: true":           "Standard_ND96isr_H100_v5 amd64 H100:8 eastus $98.32",
+		"instance_type: Standard_NCC40ads_H100_v5": "it has no instance type",
+		"gpus: 'V100-32GB:8'":                      "Standard_ND40rs_v2",
+		"zone: '1'":                                "it has no zones",
 	})
 }

@@ -6,36 +6,94 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
+	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/resources/armresources/v3"
+	"golang.org/x/sync/errgroup"
 
-	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/vm"
 )
+
+// sizeTimeout is short, as a machine can do without accelerated networking.
+const sizeTimeout = 10 * time.Second
+
+// groundwork is what a cluster's machines are made on.
+type groundwork struct {
+	subnetID                  string
+	accelerated, hasAddresses bool
+}
+
+// layGroundwork makes at once all that needs only the group.
+func (c *cloud) layGroundwork(ctx context.Context, s *site, order vm.Order) (ground groundwork, _ error) {
+	if _, err := c.networks.Get(order.Ref, s.id(), "", func() (string, error) { return "", s.makeGroup(ctx, order) }); err != nil {
+		return ground, err
+	}
+	var steps errgroup.Group
+	steps.SetLimit(16)
+	steps.Go(func() (err error) {
+		shape := fmt.Sprint(order.Request.Resources.Ports, order.Settings.VPCNames)
+		ground.subnetID, err = c.networks.Get(order.Ref, s.own(networkKind, ""), shape, func() (string, error) {
+			return s.prepareNetwork(ctx, order)
+		})
+		return err
+	})
+	steps.Go(func() error {
+		ctx, cancel := context.WithTimeout(ctx, sizeTimeout)
+		defer cancel()
+		size, _ := c.size(ctx, s, order.Offer)
+		ground.accelerated = size.capability("AcceleratedNetworkingEnabled") == "True"
+		return nil
+	})
+	if joinsInfiniBand(order) {
+		steps.Go(func() error { return s.makeAvailabilitySet(ctx, order) })
+	}
+	if wantsOwnIdentity(order) {
+		steps.Go(func() error { return c.makeIdentity(ctx, s, order) })
+	}
+	ground.hasAddresses = len(order.Existing) == 0
+	for index := 0; ground.hasAddresses && index < order.Request.NumNodes; index++ {
+		steps.Go(func() error {
+			_ = s.makeAddress(ctx, order, vm.MachineName(order.Ref, index)) // connect tries again, and says what is wrong
+			return nil
+		})
+	}
+	err := steps.Wait()
+	return ground, err
+}
+
+// connect makes the interface of the machine of that name. Its address may be missing even if it has just been made,
+// as it goes with any earlier machine of that name.
+func (s *site) connect(ctx context.Context, order vm.Order, name string, ground groundwork) error {
+	if ground.hasAddresses && s.makeInterface(ctx, order, name, ground.subnetID, ground.accelerated) == nil {
+		return nil
+	}
+	if err := s.makeAddress(ctx, order, name); err != nil {
+		return err
+	}
+	return s.makeInterface(ctx, order, name, ground.subnetID, ground.accelerated)
+}
 
 func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) {
 	s, err := c.siteOf(order.Ref)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := s.describeWanted(order, "", ""); err != nil {
+	if _, err := s.describeWanted(order, ""); err != nil {
 		return nil, provider.WithDefaultScope(provider.ThisProvider, err)
 	}
-	subnetID, err := s.prepareNetwork(ctx, order)
+	ground, err := c.layGroundwork(ctx, s, order)
 	if err != nil {
 		return nil, err
 	}
 	return func(ctx context.Context, name string) error {
-		interfaceID, err := s.makeInterface(ctx, order, name, subnetID)
-		if err != nil {
+		if err := s.connect(ctx, order, name, ground); err != nil {
 			return err
 		}
-		wanted, _ := s.describeWanted(order, name, interfaceID) // it has been checked
+		wanted, _ := s.describeWanted(order, name) // it has been checked
 		poller, err := s.machines.BeginCreateOrUpdate(ctx, s.group, name, wanted, nil)
 		if _, err = finish(ctx, poller, err); err != nil {
 			return classify("creating "+order.Offer.InstanceType, err)
@@ -45,7 +103,7 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 	}, nil
 }
 
-func (s *site) describeWanted(order vm.Order, name, interfaceID string) (armcompute.VirtualMachine, error) {
+func (s *site) describeWanted(order vm.Order, name string) (armcompute.VirtualMachine, error) {
 	image, imageErr := parseImage(cmp.Or(order.Image, defaultImage(order)))
 	disk, diskErr := diskType(order.Offer.InstanceType, order.Request.Resources.DiskTier)
 	identity, identityErr := s.identity(order)
@@ -55,11 +113,13 @@ func (s *site) describeWanted(order vm.Order, name, interfaceID string) (armcomp
 	properties := &armcompute.VirtualMachineProperties{
 		HardwareProfile: &armcompute.HardwareProfile{VMSize: new(armcompute.VirtualMachineSizeTypes(order.Offer.InstanceType))},
 		StorageProfile: &armcompute.StorageProfile{ImageReference: image, OSDisk: &armcompute.OSDisk{
-			Name: &name, CreateOption: new(armcompute.DiskCreateOptionTypesFromImage), DeleteOption: new(armcompute.DiskDeleteOptionTypesDelete),
-			DiskSizeGB: new(int32(order.DiskGB)), ManagedDisk: &armcompute.ManagedDiskParameters{StorageAccountType: &disk},
+			Name: new(name + s.suffix), CreateOption: new(armcompute.DiskCreateOptionTypesFromImage),
+			DeleteOption: new(armcompute.DiskDeleteOptionTypesDelete),
+			DiskSizeGB:   new(int32(order.DiskGB)), ManagedDisk: &armcompute.ManagedDiskParameters{StorageAccountType: &disk},
 		}},
 		NetworkProfile: &armcompute.NetworkProfile{NetworkInterfaces: []*armcompute.NetworkInterfaceReference{{
-			ID: &interfaceID, Properties: &armcompute.NetworkInterfaceReferenceProperties{DeleteOption: new(armcompute.DeleteOptionsDelete)},
+			ID:         new(s.own(interfaceKind, name)),
+			Properties: &armcompute.NetworkInterfaceReferenceProperties{DeleteOption: new(armcompute.DeleteOptionsDelete)},
 		}}},
 		OSProfile: &armcompute.OSProfile{
 			ComputerName: &name, AdminUsername: new(user), CustomData: new(base64.StdEncoding.EncodeToString([]byte(order.CloudInit()))),
@@ -73,27 +133,14 @@ func (s *site) describeWanted(order vm.Order, name, interfaceID string) (armcomp
 		properties.EvictionPolicy = new(armcompute.VirtualMachineEvictionPolicyTypesDelete)
 		properties.BillingProfile = &armcompute.BillingProfile{MaxPrice: new(-1.0)}
 	}
+	if joinsInfiniBand(order) {
+		properties.AvailabilitySet = &armcompute.SubResource{ID: new(s.own(setKind, vm.Label(order.Ref)))}
+	}
+	if order.Image == "" && (order.Offer.Accelerator.Count > 0 || usesHPCImage(order)) { // Secure Boot would refuse their drivers
+		properties.SecurityProfile = &armcompute.SecurityProfile{SecurityType: new(armcompute.SecurityTypesStandard)}
+	}
 	wanted := armcompute.VirtualMachine{Location: &order.Ref.Region, Tags: tagsOf(order), Identity: identity, Properties: properties}
 	return wanted, errors.Join(imageErr, diskErr, identityErr)
-}
-
-// identity is the user's, or else one of the machine's own, which has no rights until autostop is set.
-func (s *site) identity(order vm.Order) (*armcompute.VirtualMachineIdentity, error) {
-	id := order.Settings.RemoteIdentity.For(order.Ref.Name)
-	switch {
-	case slices.Contains([]string{"", config.LocalCredentials, config.NoUpload, config.ServiceAccount}, id):
-		return &armcompute.VirtualMachineIdentity{Type: new(armcompute.ResourceIdentityTypeSystemAssigned)}, nil
-	case strings.HasPrefix(id, "/"):
-	case s.borrowed:
-		id = s.id(identityKind, id)
-	default:
-		return nil, fmt.Errorf(
-			"the identity %s cannot be found by its name alone; give its whole id, or set azure.resource_group_vm to its group", id)
-	}
-	return &armcompute.VirtualMachineIdentity{
-		Type:                   new(armcompute.ResourceIdentityTypeUserAssigned),
-		UserAssignedIdentities: map[string]*armcompute.UserAssignedIdentitiesValue{id: {}},
-	}, nil
 }
 
 func diskType(size, tier string) (armcompute.StorageAccountTypes, error) {
@@ -119,7 +166,7 @@ func (s *site) raiseDiskTier(ctx context.Context, order vm.Order, name string) e
 		return nil
 	}
 	change := armresources.GenericResource{Properties: armcompute.DiskUpdateProperties{Tier: new("P50")}}
-	poller, err := s.resources.BeginUpdateByID(ctx, s.id(diskKind, name)[1:], versionOf(diskKind), change, nil)
+	poller, err := s.resources.BeginUpdateByID(ctx, s.own(diskKind, name)[1:], versionOf(diskKind), change, nil)
 	_, err = finish(ctx, poller, err)
 	return classify("raising the disk's tier", err)
 }
@@ -130,24 +177,29 @@ func needsDriver(order vm.Order) bool {
 	return order.Image == "" && accelerator.Maker(gpu) == "nvidia" && (order.Generation == "V1" || gpu == "A10" || gpu == "M60")
 }
 
-// hpcImageGB is the size of Microsoft's HPC images. Azure refuses a smaller disk.
-const hpcImageGB = 64
+const (
+	hpcFamily = "microsoft-dsvm:ubuntu-hpc:2204"
+	// hpcImageGB is the size of Microsoft's HPC images. Azure refuses a smaller disk.
+	hpcImageGB = 64
+)
 
 // hpcImage returns the build of Microsoft's HPC image that has the driver of a GPU, if there is one.
 func hpcImage(gpu string) string {
-	const family = "microsoft-dsvm:ubuntu-hpc:2204"
 	switch {
 	case accelerator.NeedsClosedDriver(gpu):
-		return family + "-v100"
+		return hpcFamily + "-v100"
 	case accelerator.Maker(gpu) == "nvidia":
-		return family
+		return hpcFamily
 	case strings.HasPrefix(gpu, "MI3"):
-		return family + "-rocm"
+		return hpcFamily + "-rocm"
 	}
 	return ""
 }
 
 func usesHPCImage(order vm.Order) bool {
+	if order.Offer.Accelerator.Count == 0 { // the image also has the driver for InfiniBand
+		return order.Image == "" && joinsInfiniBand(order) && order.Generation != "V1"
+	}
 	return order.Image == "" && hpcImage(order.Offer.Accelerator.Name) != "" && !needsDriver(order)
 }
 
@@ -170,7 +222,7 @@ func defaultImage(order vm.Order) string {
 	const ubuntu = "canonical:0001-com-ubuntu-server-jammy:22_04-lts"
 	switch {
 	case usesHPCImage(order):
-		return hpcImage(order.Offer.Accelerator.Name)
+		return cmp.Or(hpcImage(order.Offer.Accelerator.Name), hpcFamily)
 	case order.Arch == "arm64":
 		return ubuntu + "-arm64"
 	case order.Generation == "V1":

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	azfake "github.com/Azure/azure-sdk-for-go/sdk/azcore/fake"
 	compute "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
@@ -24,15 +25,17 @@ import (
 	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
 )
 
-// usersGroup exists before aloft comes, and has a network in it.
+// usersGroup exists before aloft comes, and has a network and a storage account in it.
 const (
 	usersGroup   = "theirs"
 	usersNetwork = "subscriptions/sub/resourceGroups/theirs/providers/Microsoft.Network/virtualNetworks/corp"
+	usersStorage = "subscriptions/sub/resourceGroups/theirs/providers/Microsoft.Storage/storageAccounts/data"
 )
 
 // fake is the state behind the SDK's fake servers, which keep none.
 type fake struct {
-	t     *testing.T
+	t *testing.T
+	// world is nil in simulated time.
 	world *vmtest.World
 
 	mu       sync.Mutex
@@ -45,6 +48,11 @@ type fake struct {
 	changes []string
 	// refusal is the answer to the request in hand, if it is to fail.
 	refusal refusal
+	// permissions is what the user's roles are said to allow.
+	permissions []map[string][]string
+	requests    int
+	// These two are when each bucket of the rate limits will be full again.
+	readsFull, writesFull time.Time
 }
 
 type refusal struct {
@@ -53,17 +61,23 @@ type refusal struct {
 }
 
 type machine struct {
-	*vmtest.VM // nil if its create failed
+	*vmtest.VM // nil if its create failed, or time is simulated
 	group      string
 	listed     compute.VirtualMachine
 	power      string
 }
 
-func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
+func newState(t *testing.T, w *vmtest.World) *fake {
 	f := &fake{t: t, world: w, groups: map[string]resources.ResourceGroup{usersGroup: {}}, machines: map[string]*machine{}}
 	f.objects = map[string]resources.GenericResource{
 		usersNetwork: {Properties: json.RawMessage(`{"subnets": [{"name": "GatewaySubnet"}, {"name": "a", "id": "/corp-a"}]}`)},
 	}
+	f.permissions = []map[string][]string{{"actions": documentedRole()}}
+	return f
+}
+
+func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
+	f := newState(t, w)
 	endpoint := w.Serve(f)
 	az := w.User.Write("~/bin/az", "#!/bin/sh\necho '{\"accessToken\": \"user\", \"expires_on\": 9999999999}'\n")
 	if err := os.Chmod(az, 0o755); err != nil {
@@ -126,6 +140,14 @@ func (f *fake) hasGroup(name string) bool {
 	return exists
 }
 
+// staysPut refuses to move what exists to another region.
+func (f *fake) staysPut(from, to *string) bool {
+	if from != nil && to != nil && *from != *to {
+		f.refusal = refusal{http.StatusConflict, "InvalidResourceLocation"}
+	}
+	return f.refusal.code == ""
+}
+
 func (f *fake) groupServer() *resourcesfake.ResourceGroupsServer {
 	return &resourcesfake.ResourceGroupsServer{
 		NewListPager: func(*resources.ResourceGroupsClientListOptions) azfake.PagerResponder[resources.ResourceGroupsClientListResponse] {
@@ -140,7 +162,9 @@ func (f *fake) groupServer() *resourcesfake.ResourceGroupsServer {
 		CreateOrUpdate: func(
 			_ context.Context, name string, group resources.ResourceGroup, _ *resources.ResourceGroupsClientCreateOrUpdateOptions,
 		) (azfake.Responder[resources.ResourceGroupsClientCreateOrUpdateResponse], azfake.ErrorResponder) {
-			f.groups[name] = group
+			if f.staysPut(f.groups[name].Location, group.Location) {
+				f.groups[name] = group
+			}
 			return answer(resources.ResourceGroupsClientCreateOrUpdateResponse{})
 		},
 		BeginDelete: func(
@@ -158,7 +182,14 @@ func (f *fake) resourceServer() *resourcesfake.Server {
 		BeginCreateOrUpdateByID: func(_ context.Context, id, _ string, object resources.GenericResource,
 			_ *resources.ClientBeginCreateOrUpdateByIDOptions) (azfake.PollerResponder[resources.ClientCreateOrUpdateByIDResponse],
 			azfake.ErrorResponder) {
-			if f.hasGroup(strings.Split(id, "/")[3]) {
+			if strings.Contains(id, "/userAssignedIdentities/") {
+				object.Properties = map[string]string{"principalId": "principal-" + path.Base(id)}
+			}
+			if address := strings.Replace(id, "/networkInterfaces/", "/publicIPAddresses/", 1); address != id &&
+				strings.Contains(asJSON(object), address) && f.objects[address].Location == nil {
+				f.refusal = refusal{http.StatusBadRequest, "InvalidResourceReference"}
+			}
+			if f.hasGroup(strings.Split(id, "/")[3]) && f.staysPut(f.objects[id].Location, object.Location) {
 				f.objects[id], f.changes = object, append(f.changes, asJSON(object))
 			}
 			return done(resources.ClientCreateOrUpdateByIDResponse{GenericResource: object})
@@ -184,8 +215,12 @@ func (f *fake) resourceServer() *resourcesfake.Server {
 			}
 			return done(resources.ClientDeleteByIDResponse{})
 		},
-		NewListPager: func(*resources.ClientListOptions) azfake.PagerResponder[resources.ClientListResponse] {
+		NewListPager: func(options *resources.ClientListOptions) azfake.PagerResponder[resources.ClientListResponse] {
 			listed := []*resources.GenericResourceExpanded{{ID: new("/" + usersNetwork), Location: new("westus2")}}
+			if strings.Contains(*options.Filter, "storageAccounts") {
+				listed[0].ID = new("/" + usersStorage)
+				listed = listed[:strings.Count(*options.Filter, "'data'")]
+			}
 			return page(resources.ClientListResponse{ResourceListResult: resources.ResourceListResult{Value: listed}})
 		},
 		NewListByResourceGroupPager: func(
@@ -215,10 +250,14 @@ func (f *fake) tagServer() *resourcesfake.TagsServer {
 
 func (f *fake) withAddresses(id string) resources.GenericResource {
 	object, exists := f.objects[id]
-	switch m := f.machines[path.Base(id)]; {
+	name, _, _ := strings.Cut(path.Base(id), "_")
+	switch m := f.machines[name]; {
 	case !exists:
 		f.refusal = refusal{http.StatusNotFound, "ResourceNotFound"}
-	case m == nil || m.VM == nil:
+	case m == nil:
+	case m.VM == nil && strings.Contains(id, "/publicIPAddresses/"):
+		object.Properties = map[string]string{"ipAddress": "198.51.100.2"}
+	case m.VM == nil:
 	case strings.Contains(id, "/publicIPAddresses/"):
 		object.Properties = map[string]string{"ipAddress": m.PublicIP()}
 	default:
@@ -291,19 +330,33 @@ func (f *fake) machineServer() *computefake.VirtualMachinesServer {
 // create leaves a failed machine behind where the region is sold out, as Azure does.
 func (f *fake) create(group, name string, wanted compute.VirtualMachine) {
 	f.changes = append(f.changes, asJSON(wanted))
-	if f.machines[name] != nil || !f.hasGroup(group) {
+	if m := f.machines[name]; m != nil {
+		f.staysPut(m.listed.Location, wanted.Location)
+		return
+	} else if !f.hasGroup(group) {
+		return
+	}
+	if set := wanted.Properties.AvailabilitySet; set != nil &&
+		(f.objects[(*set.ID)[1:]].Location == nil || wanted.Properties.Priority != nil) {
+		f.refusal = refusal{http.StatusBadRequest, "OperationNotAllowed"}
 		return
 	}
 	f.serial++
 	m := &machine{group: group, listed: wanted}
 	m.listed.Name, m.listed.ID = &name, new("/subscriptions/sub/resourceGroups/"+group+"/providers/Microsoft.Compute/virtualMachines/"+name)
 	m.listed.Identity.PrincipalID, wanted.Properties.VMID = new(fmt.Sprint("principal-", f.serial)), new(fmt.Sprint("id-", f.serial))
+	for id := range wanted.Identity.UserAssignedIdentities {
+		m.listed.Identity.PrincipalID = new("principal-" + path.Base(id))
+	}
 	f.machines[name] = m
 	if f.soldOut == "*" || f.soldOut == *wanted.Location {
 		wanted.Properties.ProvisioningState, f.refusal = new("Failed"), refusal{http.StatusConflict, "AllocationFailed"}
 		return
 	}
 	wanted.Properties.ProvisioningState, m.power = new("Succeeded"), "running"
+	if f.world == nil {
+		return
+	}
 	m.VM = f.world.Boot(*wanted.Properties.OSProfile.AdminUsername, *wanted.Properties.OSProfile.LinuxConfiguration.SSH.PublicKeys[0].KeyData)
 }
 

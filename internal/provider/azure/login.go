@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
@@ -78,20 +77,25 @@ func (c *cloud) signIn() (_ azcore.TokenCredential, err error) {
 	if err != nil {
 		return nil, provider.Errorf(provider.ThisProvider, "signing in: %w; %s", err, setup)
 	}
-	return &sharedToken{source: source}, nil
+	return &sharedToken{source: source, turn: make(chan struct{}, 1)}, nil
 }
 
 // sharedToken lets all clients use one token, as each from `az` takes a second.
 type sharedToken struct {
 	source azcore.TokenCredential
 
-	mu    sync.Mutex
+	// turn is held while the token is read or renewed. Unlike a mutex, it can be waited for under a context.
+	turn  chan struct{}
 	token azcore.AccessToken
 }
 
 func (s *sharedToken) GetToken(ctx context.Context, options policy.TokenRequestOptions) (_ azcore.AccessToken, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-ctx.Done():
+		return azcore.AccessToken{}, context.Cause(ctx)
+	}
 	if time.Until(s.token.ExpiresOn) < 5*time.Minute {
 		if s.token, err = s.source.GetToken(ctx, options); err != nil && ctx.Err() == nil {
 			err = provider.Errorf(provider.ThisProvider, "the credentials gave no token: %.300s; %s",

@@ -3,6 +3,7 @@ package azure
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/arm"
@@ -14,7 +15,7 @@ import (
 )
 
 func (c *cloud) List(ctx context.Context, place provider.Place, prefix string) ([]vm.Machine, error) {
-	s, err := c.site(place.Scope, strings.TrimSuffix(prefix, "-"))
+	s, err := c.site(place, strings.TrimSuffix(prefix, "-"))
 	if err != nil {
 		return nil, err
 	}
@@ -35,7 +36,11 @@ func (c *cloud) List(ctx context.Context, place provider.Place, prefix string) (
 			})
 		}
 	}
-	return machines, reads.Wait()
+	err = reads.Wait()
+	// In the user's group, the cluster may be running in another region. A machine that is leaving there still holds its name.
+	return slices.DeleteFunc(machines, func(m vm.Machine) bool {
+		return s.suffix != "" && !strings.EqualFold(m.Region, place.Region) && m.State != vm.Deleting
+	}), err
 }
 
 func (s *site) listMachines(ctx context.Context, inEveryGroup bool) (all []*armcompute.VirtualMachine, _ error) {
@@ -71,8 +76,14 @@ func (s site) describe(ctx context.Context, listed *armcompute.VirtualMachine) (
 	if err != nil {
 		return m, err
 	}
-	if s.group = id.ResourceGroupName; !strings.HasPrefix(m.Name, strings.ToLower(s.group)+"-") {
-		m.Within = "/" + s.group
+	s.group, s.suffix = id.ResourceGroupName, ""
+	for _, card := range value(properties.NetworkProfile).NetworkInterfaces {
+		if suffix := "_" + strings.ToLower(m.Region); strings.HasSuffix(strings.ToLower(value(card.ID)), m.Name+suffix) {
+			s.suffix, m.Within = suffix, byRegion
+		}
+	}
+	if !strings.HasPrefix(m.Name, strings.TrimSuffix(strings.ToLower(s.group), s.suffix)+"-") {
+		m.Within = "/" + s.group + m.Within
 	}
 	view, err := s.machines.InstanceView(ctx, s.group, m.Name, nil)
 	if isAbsent(err) {

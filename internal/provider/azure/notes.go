@@ -26,8 +26,8 @@ func (c *cloud) NoteCall(ctx context.Context, from vm.NoteWriter, text string) (
 	if err != nil {
 		return wire.HTTPCall{}, err
 	}
-	securityGroup := s.id(firewallKind, vm.Label(from.Ref))
-	if err := s.grant(ctx, from.Machine, tagContributor, securityGroup); err != nil {
+	securityGroup := s.own(firewallKind, vm.Label(from.Ref))
+	if err := s.grant(ctx, "letting the machine tag its security group", from.Machine.Principal, tagContributor, securityGroup); err != nil {
 		return wire.HTTPCall{}, err
 	}
 	call := c.nodeCall(http.MethodPatch, securityGroup+"/providers/Microsoft.Resources/tags/default", tagsVersion)
@@ -44,7 +44,7 @@ func (c *cloud) Notes(ctx context.Context, ref provider.Ref) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	securityGroup, err := get[struct{}](ctx, s, s.id(firewallKind, vm.Label(ref)))
+	securityGroup, err := get[struct{}](ctx, s, s.own(firewallKind, vm.Label(ref)))
 	if isAbsent(err) {
 		return nil, nil
 	}

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
@@ -39,10 +40,27 @@ var routes = [][2]string{
 	{`DELETE .*`, "Client.BeginDeleteByID"},
 }
 
-func methodOf(req *http.Request) string {
+var patterns = sync.OnceValue(func() (compiled []*regexp.Regexp) {
 	for _, route := range routes {
-		if regexp.MustCompile("^" + route[0] + "$").MatchString(req.Method + " " + req.URL.Path) {
-			return route[1]
+		compiled = append(compiled, regexp.MustCompile("^"+route[0]+"$"))
+	}
+	return compiled
+})
+
+// retailPrices has two pages, with meters that are not for a Linux machine, and none for westus2.
+var retailPrices = map[string]string{
+	"0": `{"NextPageLink": "http://127.0.0.1/not-to-be-followed", "Items": [
+  {"armRegionName": "eastus", "retailPrice": 0.9, "skuName": "D8s v5", "productName": "Virtual Machines Dsv5 Series Windows"},
+  {"armRegionName": "eastus", "retailPrice": 0.7, "skuName": "D8s v5 Low Priority", "productName": "Virtual Machines Dsv5 Series"}]}`,
+	"2": `{"NextPageLink": null, "Items": [
+  {"armRegionName": "eastus", "retailPrice": 0.5, "skuName": "D8s v5", "productName": "Virtual Machines Dsv5 Series"},
+  {"armRegionName": "eastus", "retailPrice": 0.2, "skuName": "D8s v5 Spot", "productName": "Virtual Machines Dsv5 Series"}]}`,
+}
+
+func methodOf(req *http.Request) string {
+	for i, pattern := range patterns() {
+		if pattern.MatchString(req.Method + " " + req.URL.Path) {
+			return routes[i][1]
 		}
 	}
 	return ""
@@ -54,9 +72,22 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	if strings.HasPrefix(req.URL.Path, "/metadata/") {
 		f.metadata(w, req)
 		return
+	} else if req.URL.Path == "/api/retail/prices" {
+		fmt.Fprint(w, retailPrices[req.URL.Query().Get("$skip")])
+		return
 	}
 	if principal, isNode := strings.CutPrefix(req.Header.Get("Authorization"), "Bearer node "); isNode && !f.mayEnd(principal, req.URL.Path) {
 		w.WriteHeader(http.StatusForbidden)
+		return
+	} else if !isNode {
+		f.checkRole(req)
+	}
+	if f.isThrottled(w, req) {
+		return
+	}
+	f.requests++
+	if items, found := f.collection(req); found {
+		fmt.Fprintf(w, `{"value": %s}`, asJSON(items))
 		return
 	}
 	method := methodOf(req)

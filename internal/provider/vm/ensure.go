@@ -100,7 +100,7 @@ func (r *machineStarter) run(ctx context.Context) ([]provider.Node, error) {
 		if err != nil {
 			return nil, err
 		}
-		if r.create == nil && (len(current) < len(r.slots) || first && len(r.order.Request.Resources.Ports) > 0) {
+		if r.create == nil && (len(current) < len(r.slots) || first && r.order.mayShareMore()) {
 			if contested, err = r.prepare(ctx, current); err != nil {
 				return nil, provider.WithDefaultScope(provider.ThisRegion, err)
 			}

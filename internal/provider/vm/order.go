@@ -44,6 +44,12 @@ type Order struct {
 	Existing []Machine
 }
 
+// mayShareMore reports whether a cluster that has all its machines needs Prepare, for new ports or for roles on new buckets.
+func (o Order) mayShareMore() bool {
+	hasOwnIdentity := o.Settings.RemoteIdentity.For(o.Ref.Name) == config.ServiceAccount
+	return len(o.Request.Resources.Ports) > 0 || len(o.Request.Buckets) > 0 && hasOwnIdentity
+}
+
 // The labels on all that a cluster has. Their values are valid on every cloud.
 const (
 	ClusterLabel = "aloft-cluster"
