@@ -90,20 +90,21 @@ keys: [{name: new, key: `+resttest.Key+`}, {name: old, key: stale}]
 func TestCudo(t *testing.T) { resttest.Run(t, subject) }
 
 func TestEachWorkerIsMadeAsAsked(t *testing.T) {
-	t.Parallel()
-	s := subject.Open(t, task.Resources{
+	want := task.Resources{
 		DiskGB: 77, Labels: map[string]string{"team": "vision"}, Image: task.Image{Machine: map[string]string{"": "debian-12"}},
+	}
+	subject.Simulate(t, want, func(s *resttest.Session) {
+		s.Spec.Request.NumNodes = 9
+		if err := s.Ensure(); provider.ScopeOf(err) != provider.ThisOffer || s.Running() > 0 {
+			s.T.Fatalf("with 8 GPUs free, 9 nodes gave %v", err)
+		}
+		s.Spec.Request.NumNodes = 3
+		s.Expect(s.Launch(), map[string]string{"bootDisk.sizeGib": "77", "metadata.team": "vision", "bootDiskImageId": "debian-12"})
+		if s.Running() != 3 {
+			s.T.Errorf("the machines are %v", s.Leftovers())
+		}
+		s.WantTeardownWithANewKey()
 	})
-	s.Spec.Request.NumNodes = 9
-	if err := s.Ensure(); provider.ScopeOf(err) != provider.ThisOffer || s.Running() > 0 {
-		t.Fatalf("with 8 GPUs free, 9 nodes gave %v", err)
-	}
-	s.Spec.Request.NumNodes = 3
-	s.Expect(s.Launch(), map[string]string{"bootDisk.sizeGib": "77", "metadata.team": "vision", "bootDiskImageId": "debian-12"})
-	if s.Running() != 3 {
-		t.Errorf("the machines are %v", s.Leftovers())
-	}
-	s.WantTeardownWithANewKey()
 }
 
 func TestShortStates(t *testing.T) {
@@ -124,7 +125,8 @@ func TestTheContextNamesTheProject(t *testing.T) {
 func TestCatalogRulesOnRealRows(t *testing.T) {
 	catalogtest.Expect(t, catalogtest.From(testenv.Corpus(t, "catalog")), rules(), map[string]string{
 		"": "intel-broadwell-v100_2x8v16gb", "gpus: 80GB": "intel-ice-lake-a800-pci_1x2v4gb",
-		"gpus: A100, cpus: 4+": "epyc-genoa-a100-pcie_1x4v8gb",
+		"gpus: A100, cpus: 4+": "epyc-genoa-a100-pcie_1x4v8gb", "gpus: 'H100:8'": "H100-SXM:8 no-kristiansand-1 $15.32",
+		"gpus: A40": "$0.37",
 	})
 }
 

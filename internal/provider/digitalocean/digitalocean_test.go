@@ -48,7 +48,9 @@ var dialect = resttest.Dialect{
 	Spec:  &resttest.APISpec{File: "digitalocean.tar.gz", Root: "specification/DigitalOcean-public.v2.yaml", Prefix: "/v2"},
 	Error: func(_ int, message string) any { return fields{"id": "refused", "message": message} },
 	Limits: resttest.Limits{
-		Rates:      []resttest.Rate{{Count: 250, Per: time.Minute}, {Count: 5000, Per: time.Hour}, {Of: "GET /keys", Count: 10, Per: time.Minute}},
+		Rates: []resttest.Rate{
+			{Count: 250, Per: time.Minute}, {Count: 5000, Per: time.Hour}, {Of: "GET /keys", Count: 10, Per: time.Minute},
+		},
 		RetryAfter: true, Booting: "new", Boot: 5 * time.Second,
 	},
 }
@@ -140,13 +142,14 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 func TestDigitalOcean(t *testing.T) { resttest.Run(t, subject) }
 
 func TestAGPUDropletIsMadeAsAskedAndFoundAgain(t *testing.T) {
-	t.Parallel()
-	s := subject.Open(t, task.Resources{Accelerator: task.Accelerator{Name: "H100", Count: 8}, Labels: map[string]string{"a-team": "vision"}})
-	s.WantRefusal(task.Resources{Labels: map[string]string{"team": "a b"}}, "cannot honour the label team")
-	s.Expect(s.Launch(), map[string]string{
-		"size": "gpu-h100x8-640gb", "image": "gpu-h100x8-base", "region": "tor1", "tags.0": "a-team:vision",
+	want := task.Resources{Accelerator: task.Accelerator{Name: "H100", Count: 8}, Labels: map[string]string{"a-team": "vision"}}
+	subject.Simulate(t, want, func(s *resttest.Session) {
+		s.WantRefusal(task.Resources{Labels: map[string]string{"team": "a b"}}, "cannot honour the label team")
+		s.Expect(s.Launch(), map[string]string{
+			"size": "gpu-h100x8-640gb", "image": "gpu-h100x8-base", "region": "tor1", "tags.0": "a-team:vision",
+		})
+		s.WantTeardownWithANewKey()
 	})
-	s.WantTeardownWithANewKey()
 }
 
 func TestEachSizeGetsItsOwnImage(t *testing.T) {
@@ -207,7 +210,8 @@ func TestThePriceListIsTheAccountsOwn(t *testing.T) {
 	subject.Simulate(t, task.Resources{}, func(s *resttest.Session) {
 		prices := catalog.New(environ.Vars{"HOME": s.T.TempDir()})
 		catalogtest.Expect(s.T, prices, s.Provider.(*vm.Provider).Cloud().Facts().Catalog, map[string]string{
-			"": "s-4vcpu-8gb amd64 nyc1 $0.15", "cpus: 1, memory: 0.5": "s-1vcpu-512mb-10gb", "gpus: MI300X": "gpu-mi300x1-192gb amd64 MI300X:1 atl1",
+			"": "s-4vcpu-8gb amd64 nyc1 $0.15", "cpus: 1, memory: 0.5": "s-1vcpu-512mb-10gb",
+			"gpus: MI300X":      "gpu-mi300x1-192gb amd64 MI300X:1 atl1",
 			"gpus: 'amd:192GB'": "gpu-mi300x1-192gb", "gpus: L40S, region: tor1": "gpu-l40sx1-48gb",
 		})
 	})

@@ -85,7 +85,7 @@ func TestFluidstack(t *testing.T) { resttest.Run(t, subject) }
 func TestCatalogRulesOnRealRows(t *testing.T) {
 	catalogtest.Expect(t, catalogtest.From(testenv.Corpus(t, "catalog")), rules(), map[string]string{
 		"": "A100_PCIE_80GB::1", "gpus: 'A100-80GB:2', region: germany": "GERMANY $3.60", "gpus: L40": "it has no L40:1",
-		"gpus: 'H100:8'": "H100_NVLINK_80GB::8",
+		"gpus: 'H100:8'": "H100_NVLINK_80GB::8 amd64 H100-NVLINK:8 FINLAND $23.92", "gpus: 'RTXA4000:10'": "it has no",
 	})
 }
 

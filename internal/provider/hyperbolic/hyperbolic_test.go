@@ -95,23 +95,23 @@ func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 func TestCurrentAPI(t *testing.T) { resttest.Run(t, current) }
 
 func TestARentalIsHeldToTheTask(t *testing.T) {
-	t.Parallel()
-	s := current.Open(t, task.Resources{})
-	s.WantRefusal(task.Resources{Ports: []task.PortRange{{First: 8000, Last: 8020}}}, "a machine can have 20")
-	for says, want := range map[string]task.Resources{"now costs $3.49": {MaxHourlyCost: 2.5}, "16 vCPUs": {CPUs: task.Amount{Value: 20}}} {
-		s.Spec.Request.Resources = want
-		if err := s.Ensure(); provider.ScopeOf(err) != provider.ThisOffer || !strings.Contains(err.Error(), says) {
-			t.Errorf("got %v, want %q", err, says)
+	current.Simulate(t, task.Resources{}, func(s *resttest.Session) {
+		s.WantRefusal(task.Resources{Ports: []task.PortRange{{First: 8000, Last: 8020}}}, "a machine can have 20")
+		for says, want := range map[string]task.Resources{"now costs $3.49": {MaxHourlyCost: 2.5}, "16 vCPUs": {CPUs: task.Amount{Value: 20}}} {
+			s.Spec.Request.Resources = want
+			if err := s.Ensure(); provider.ScopeOf(err) != provider.ThisOffer || !strings.Contains(err.Error(), says) {
+				s.T.Errorf("got %v, want %q", err, says)
+			}
 		}
-	}
-	s.Spec.Request.Resources = task.Resources{Ports: []task.PortRange{{First: 8000, Last: 8001}}}
-	s.Expect(s.Launch(), map[string]string{"region": "us-east-1", "customPorts": "[8000 8001]"})
-	s.Launch()
-	s.Spec.Request.Resources.Ports[0].Last++
-	if err := s.Ensure(); err == nil || !strings.Contains(err.Error(), "cannot open port 8002") {
-		t.Errorf("got %v", err)
-	}
-	s.WantTeardownWithANewKey()
+		s.Spec.Request.Resources = task.Resources{Ports: []task.PortRange{{First: 8000, Last: 8001}}}
+		s.Expect(s.Launch(), map[string]string{"region": "us-east-1", "customPorts": "[8000 8001]"})
+		s.Launch()
+		s.Spec.Request.Resources.Ports[0].Last++
+		if err := s.Ensure(); err == nil || !strings.Contains(err.Error(), "cannot open port 8002") {
+			s.T.Errorf("got %v", err)
+		}
+		s.WantTeardownWithANewKey()
+	})
 }
 
 var older = resttest.Subject{
@@ -156,20 +156,21 @@ func newMarketplace(t *testing.T, w *vmtest.World) vmtest.Fake {
 func TestMarketplaceAPI(t *testing.T) { resttest.Run(t, older) }
 
 func TestTheMarketplaceRefusesWhatItCannotBeTold(t *testing.T) {
-	t.Parallel()
-	s := older.Open(t, task.Resources{})
-	s.WantRefusal(task.Resources{CPUs: task.Amount{Value: 20}}, "takes only the GPUs")
-	s.WantRefusal(task.Resources{Region: "us-east-1"}, "it has no region us-east-1")
-	if host := parseSSHCommand("ssh -p 31180 ubuntu@node.example"); host.Port != 31180 || host.User != "ubuntu" ||
-		host.PublicIP != "node.example" {
-		t.Errorf("got %+v", host)
-	}
+	older.Simulate(t, task.Resources{}, func(s *resttest.Session) {
+		s.WantRefusal(task.Resources{CPUs: task.Amount{Value: 20}}, "takes only the GPUs")
+		s.WantRefusal(task.Resources{Region: "us-east-1"}, "it has no region us-east-1")
+		if host := parseSSHCommand("ssh -p 31180 ubuntu@node.example"); host.Port != 31180 || host.User != "ubuntu" ||
+			host.PublicIP != "node.example" {
+			s.T.Errorf("got %+v", host)
+		}
+	})
 }
 
 func TestCatalogRulesOnRealRows(t *testing.T) {
 	dir := testenv.Corpus(t, "catalog")
 	catalogtest.Expect(t, catalogtest.From(dir), onDemand{}.Facts().Catalog, map[string]string{
-		"gpus: H100": "us-east-1 $3.49", "gpus: T4": "it has no T4:1",
+		"gpus: H100": "us-east-1 $3.49", "gpus: T4": "it has no T4:1", "gpus: H100, region: ca-east-3": "$4.85",
+		"gpus: 'H100:8'": "eu-north-9 $27.92",
 	})
 	catalogtest.Expect(t, catalogtest.From(dir), marketplace{}.Facts().Catalog, map[string]string{
 		"gpus: H100": "default $1.29", "gpus: H200": "default $4.92",

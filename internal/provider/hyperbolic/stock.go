@@ -2,6 +2,7 @@ package hyperbolic
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/aloft-run/aloft/internal/catalog"
@@ -60,9 +61,13 @@ func (c onDemand) currentPrice(ctx context.Context, m catalog.Machine) (float64,
 // checkOption holds what is on offer now to the task, as a rental can name only its GPUs and its region.
 func (c onDemand) checkOption(ctx context.Context, offer provider.Offer, want task.Resources) error {
 	found, err := c.inStock(ctx, offer.Accelerator, offer.Region)
+	if err != nil { // it may be that of a plan, which waits less than a launch does
+		c.options = &vm.Answers[[]option]{}
+		found, err = c.inStock(ctx, offer.Accelerator, offer.Region)
+	}
 	switch {
 	case err != nil:
-		return vm.NotTold(err)
+		return fmt.Errorf("asking what is in stock: %w", err)
 	case found == nil:
 		return outOfStock(offer)
 	case len(eachPort(want.Ports)) > 0 && !found.SupportsCustomPorts:

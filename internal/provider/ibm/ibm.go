@@ -46,7 +46,8 @@ func Describe() provider.Descriptor {
 // New makes the provider.
 func New(env provider.Env) provider.Provider {
 	iam := rest.Client{
-		HTTP: sync.OnceValue(env.HTTPClient), Base: cmp.Or(env.Vars["ALOFT_IBM_IAM_URL"], publicIAM), Advice: keyring().Advice, Patience: vm.Patience,
+		HTTP: sync.OnceValue(env.HTTPClient), Base: cmp.Or(env.Vars["ALOFT_IBM_IAM_URL"], publicIAM),
+		Advice: keyring().Advice, Patience: vm.Patience,
 	}
 	return vm.New(env, &cloud{env: env, identity: &identity{Client: iam, vars: env.Vars, turn: make(chan struct{}, 1)}})
 }

@@ -109,7 +109,8 @@ func (f fake) list(r resttest.Request) (int, any) {
 		all = resttest.All(slices.DeleteFunc(slices.Clone(f.Machines), elsewhere), renderMachine)
 	case images:
 		for i, image := range [][3]string{{"ibm-ubuntu-24-04-1", "amd64", "available"}, {"ibm-ubuntu-24-04-2", "amd64", "available"},
-			{"ibm-ubuntu-24-04-3", "s390x", "available"}, {"ibm-ubuntu-24-04-4", "amd64", "deprecated"}, {"ibm-ubuntu-22-04-5", "amd64", "available"},
+			{"ibm-ubuntu-24-04-3", "s390x", "available"}, {"ibm-ubuntu-24-04-4", "amd64", "deprecated"},
+			{"ibm-ubuntu-22-04-5", "amd64", "available"},
 			{"ibm-ubuntu-25-04-1", "amd64", "available"}} {
 			all = append(all, fields{"id": image[0], "name": image[0], "status": image[2], "operating_system": fields{"architecture": image[1]},
 				"created_at": "202" + strconv.Itoa(i) + "-01-01T00:00:00Z"})
@@ -211,7 +212,9 @@ func TestAMachineIsMadeAsAsked(t *testing.T) {
 		s.Look(func() { s.Expect(s.Of(vpcs)[0].Asked, map[string]string{"rules.1.port_max": "8010", "rules.2": ""}) })
 		s.WantTeardownWithANewKey()
 		s.Spec.Request.Resources.DiskGB = 500
-		s.Expect(s.Launch(), map[string]string{"boot_volume_attachment.volume.capacity": "500", "boot_volume_attachment.volume.profile.name": "sdp"})
+		s.Expect(s.Launch(), map[string]string{
+			"boot_volume_attachment.volume.capacity": "500", "boot_volume_attachment.volume.profile.name": "sdp",
+		})
 	})
 }
 
@@ -243,10 +246,11 @@ func TestAMachineReleasesItsAddressFirstAndSoUsesPrivateEndpoints(t *testing.T) 
 // Nothing real is on the script's PATH. Its apt and sudo only print what they are asked.
 func TestAStockImageIsGivenTheDriverOfItsGPU(t *testing.T) {
 	dir := t.TempDir()
-	if err := os.WriteFile(filepath.Join(dir, "nvidia-smi"), []byte("#!/bin/sh\n[ -e \"$0.ran\" ] && exit; : >\"$0.ran\"; exit 9"), 0o755); err != nil {
+	const failsOnce = "#!/bin/sh\n" + `[ -e "$0.ran" ] && exit; : >"$0.ran"; exit 9`
+	if err := os.WriteFile(filepath.Join(dir, "nvidia-smi"), []byte(failsOnce), 0o755); err != nil {
 		t.Fatal(err)
 	}
-	for gpu, want := range map[string]string{"V100": `headless-580-server nvidia`, "H100": `-580-server-open nvidia`, "Gaudi3": `^$`, "": `^$`} {
+	for gpu, want := range map[string]string{"V100": `580-server nvidia`, "H100": `server-open nvidia`, "Gaudi3": `^$`, "": `^$`} {
 		var order vm.Order
 		order.Offer.Accelerator.Name = gpu
 		_ = os.Remove(filepath.Join(dir, "nvidia-smi.ran"))

@@ -138,7 +138,8 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 		return nil, err
 	}
 	return func(ctx context.Context, name string) error {
-		return c.Create(ctx, launchPath, launch{name, order.Ref.Region, order.Offer.InstanceType, []string{key.Name}, rulesets, order.CloudInit()})
+		wanted := launch{name, order.Ref.Region, order.Offer.InstanceType, []string{key.Name}, rulesets, order.CloudInit()}
+		return c.Create(ctx, launchPath, wanted)
 	}, nil
 }
 

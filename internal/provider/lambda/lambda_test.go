@@ -157,40 +157,41 @@ func serveRulesets(f *resttest.Fleet) {
 func TestLambda(t *testing.T) { resttest.Run(t, subject) }
 
 func TestPortsOpenOnlyOnTheClustersInstances(t *testing.T) {
-	t.Parallel()
 	ports := []task.PortRange{{First: 8000, Last: 8010}}
-	s := subject.Open(t, task.Resources{})
-	s.WantRefusal(task.Resources{Ports: ports, Region: regionWithoutFirewall}, "firewall rules have no effect")
-	asked := s.Launch()
-	s.Spec.Request.Resources.Ports = ports
-	s.Launch()
-	s.Look(func() {
-		if len(s.Of("rule")) != 1 || len(s.Of("ruleset")) != 1 {
-			t.Fatalf("the account has %d rules and %d rulesets, want one of each", len(s.Of("rule")), len(s.Of("ruleset")))
-		}
-		own := s.Of("ruleset")[0]
-		s.Expect(asked, map[string]string{"firewall_rulesets.0.id": own.ID})
-		s.Expect(own.Asked, map[string]string{"rules.0.protocol": "tcp", "rules.0.port_range": "[8000 8010]", "rules.1": ""})
+	subject.Simulate(t, task.Resources{}, func(s *resttest.Session) {
+		s.WantRefusal(task.Resources{Ports: ports, Region: regionWithoutFirewall}, "firewall rules have no effect")
+		asked := s.Launch()
+		s.Spec.Request.Resources.Ports = ports
+		s.Launch()
+		s.Look(func() {
+			if len(s.Of("rule")) != 1 || len(s.Of("ruleset")) != 1 {
+				s.T.Fatalf("the account has %d rules and %d rulesets, want one of each", len(s.Of("rule")), len(s.Of("ruleset")))
+			}
+			own := s.Of("ruleset")[0]
+			s.Expect(asked, map[string]string{"firewall_rulesets.0.id": own.ID})
+			s.Expect(own.Asked, map[string]string{"rules.0.protocol": "tcp", "rules.0.port_range": "[8000 8010]", "rules.1": ""})
+		})
+		s.WantTeardownWithANewKey()
 	})
-	s.WantTeardownWithANewKey()
 }
 
 func TestAClusterWithRulesInTheAccountKeepsThemUntilItGoes(t *testing.T) {
-	t.Parallel()
-	s := subject.Open(t, task.Resources{Ports: []task.PortRange{{First: 8000, Last: 8000}}})
-	s.Launch()
-	s.Look(func() { // as the first release left it
-		s.Drop("ruleset", "aloft-dev-1")
-		s.Add("rule", "aloft-dev-1", fields{
-			"protocol": "tcp", "port_range": []int{8000, 8000}, "source_network": "0.0.0.0/0", "description": "aloft-dev-1",
+	want := task.Resources{Ports: []task.PortRange{{First: 8000, Last: 8000}}}
+	subject.Simulate(t, want, func(s *resttest.Session) {
+		s.Launch()
+		s.Look(func() { // as the first release left it
+			s.Drop("ruleset", "aloft-dev-1")
+			s.Add("rule", "aloft-dev-1", fields{
+				"protocol": "tcp", "port_range": []int{8000, 8000}, "source_network": "0.0.0.0/0", "description": "aloft-dev-1",
+			})
 		})
+		s.Launch()
+		s.Spec.Request.Resources.Ports = []task.PortRange{{First: 8000, Last: 8000}, {First: 9000, Last: 9000}}
+		if err := s.Ensure(); err == nil || !strings.Contains(err.Error(), "cannot open port 9000") {
+			s.T.Errorf("adding a port gave %v", err)
+		}
+		s.WantTeardownWithANewKey()
 	})
-	s.Launch()
-	s.Spec.Request.Resources.Ports = []task.PortRange{{First: 8000, Last: 8000}, {First: 9000, Last: 9000}}
-	if err := s.Ensure(); err == nil || !strings.Contains(err.Error(), "cannot open port 9000") {
-		t.Errorf("adding a port gave %v", err)
-	}
-	s.WantTeardownWithANewKey()
 }
 
 func TestANodeHasTheAPIKeyOnlyWhileAutodownIsSet(t *testing.T) {
@@ -216,6 +217,7 @@ func TestANodeHasTheAPIKeyOnlyWhileAutodownIsSet(t *testing.T) {
 func TestCatalogRulesOnRealRows(t *testing.T) {
 	catalogtest.Expect(t, catalogtest.From(testenv.Corpus(t, "catalog")), rules(), map[string]string{
 		"": "gpu_4x_a6000", "cpus: 4": "cpu_4x_general", "gpus: gh200": "gpu_1x_gh200 arm64", "gpus: 'H100:8'": "$23.92",
+		"gpus: 'B200:2'": "gpu_2x_b200_sxm6 amd64 B200:2 us-east-1 $10.38",
 	})
 }
 
@@ -236,7 +238,8 @@ func TestFailoverWithoutSweeping(t *testing.T) { subject.CheckFailover(t) }
 func TestATypeThatIsNoLongerSoldIsRefusedEverywhere(t *testing.T) {
 	subject.Simulate(t, task.Resources{}, func(s *resttest.Session) {
 		s.Spec.Offer.InstanceType = "gpu_8x_k80"
-		if err := s.Provider.(provider.StockChecker).CheckStock(s.T.Context(), s.Spec.Offer, 1); provider.ScopeOf(err) != provider.ThisTypeAnywhere {
+		err := s.Provider.(provider.StockChecker).CheckStock(s.T.Context(), s.Spec.Offer, 1)
+		if provider.ScopeOf(err) != provider.ThisTypeAnywhere {
 			s.T.Errorf("got %v", err)
 		}
 	})

@@ -87,7 +87,7 @@ func (q queue) join(ctx context.Context, call string, throttled bool) time.Time 
 // gap is the least time between two calls.
 func (q queue) gap(a, b string) (gap time.Duration) {
 	for _, rate := range q.rates {
-		if rate.Of == "" || rate.Of == a && rate.Of == b {
+		if rate.Of == "" || a == b && rate.Of == a {
 			gap = max(gap, rate.Gap)
 		}
 	}

@@ -65,7 +65,8 @@ func TestEachDepartureFromASpecIsFound(t *testing.T) {
 			{"/boxes/1", good, 200, `{"old": "b"}`, "reply 200 /old"},
 			{"/boxes/1", good, 200, `{"region": "a"}`, "reply 200 /region is not in the spec"},
 		} {
-			got := strings.Join(spec.Check(httptest.NewRequest("PUT", c.target, nil), []byte(c.body), c.status, []byte(c.reply)), "\n")
+			req := httptest.NewRequestWithContext(t.Context(), "PUT", c.target, nil)
+			got := strings.Join(spec.Check(req, []byte(c.body), c.status, []byte(c.reply)), "\n")
 			if !strings.Contains(got, c.want) || c.want == "" && got != "" {
 				t.Errorf("%s: %+v gave %q", name, c, got)
 			}
@@ -76,7 +77,8 @@ func TestEachDepartureFromASpecIsFound(t *testing.T) {
 func TestReferencesAreFollowedThroughAnArchive(t *testing.T) {
 	spec := &APISpec{File: "digitalocean.tar.gz", Root: "specification/DigitalOcean-public.v2.yaml"}
 	testenv.Corpus(t, "specs/"+spec.File)
-	got := spec.Check(httptest.NewRequest("GET", "/v2/droplets", nil), nil, 200, []byte(`{"droplets": [{"id": 1, "region": {"slug": 2}}]}`))
+	req := httptest.NewRequestWithContext(t.Context(), "GET", "/v2/droplets", nil)
+	got := spec.Check(req, nil, 200, []byte(`{"droplets": [{"id": 1, "region": {"slug": 2}}]}`))
 	if len(got) != 1 || !strings.Contains(got[0], "/droplets/0/region/slug") {
 		t.Errorf("got %q", got)
 	}
