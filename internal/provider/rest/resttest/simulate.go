@@ -94,6 +94,7 @@ func untilLogin(parent context.Context, p provider.Provider, spec provider.Spec)
 func (s Subject) CheckCrowd(t *testing.T) {
 	const clusters = 20
 	s.Simulate(t, task.Resources{}, func(session *Session) {
+		session.Look(func() { session.Dialect.Spec = nil }) // the other tests check the same calls, in far fewer and shorter replies
 		each := func(what string, do func(provider.Provider, provider.Spec) error) {
 			var crowd sync.WaitGroup
 			began := time.Now()
