@@ -31,7 +31,8 @@ func TestANameIsShortenedForAProviderThatNeedsIt(t *testing.T) {
 			}
 			return provider.Errorf(provider.ThisRegion, "no")
 		}
-		if _, err := m.Launch(t.Context(), Launch{Name: name, Task: &task.Task{NumNodes: 1, Resources: []task.Resources{{}}}}, nil); asked != 3 {
+		_, err := m.Launch(t.Context(), Launch{Name: name, Task: &task.Task{NumNodes: 1, Resources: []task.Resources{{}}}}, nil)
+		if asked != 3 {
 			t.Errorf("it was asked for %d times: %v", asked, err)
 		}
 	}

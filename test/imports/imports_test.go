@@ -80,7 +80,7 @@ func goList(t *testing.T, args ...string) []string {
 func TestLayers(t *testing.T) {
 	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./internal/...") {
 		pkg, imports, _ := strings.Cut(line, " ")
-		if strings.HasPrefix(pkg, module+"internal/testenv") || strings.HasSuffix(pkg, "/vmtest") {
+		if strings.HasPrefix(pkg, module+"internal/testenv") || strings.HasSuffix(pkg, "/vmtest") || strings.HasSuffix(pkg, "/resttest") {
 			continue
 		}
 		from := layerOf(pkg)

@@ -105,7 +105,8 @@ func (s simulation) specs(want task.Resources, nodes int) (specs []provider.Spec
 func (s simulation) launch(spec provider.Spec) error {
 	ctx, reached := context.WithCancel(s.t.Context())
 	defer reached()
-	if _, err := s.Ensure(context.WithValue(ctx, loginKey{}, reached), spec, nil); ctx.Err() == nil {
+	_, err := s.Ensure(context.WithValue(ctx, loginKey{}, reached), spec, nil)
+	if ctx.Err() == nil {
 		return err
 	}
 	return nil
@@ -231,7 +232,8 @@ func TestTwentyLaunchesAtOnce(t *testing.T) {
 				}
 			})
 		}
-		if crowd.Wait(); s.Running() != 20 {
+		crowd.Wait()
+		if s.Running() != 20 {
 			t.Errorf("%d machines are on", s.Running())
 		}
 	})

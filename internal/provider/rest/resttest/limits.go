@@ -70,7 +70,8 @@ func (f *Fleet) withinLimits(w http.ResponseWriter, req Request, handle func(Req
 			m.booting, m.Status = false, f.Dialect.On
 		}
 	}
-	if all := f.Machines; req.Method == http.MethodGet && f.limits.ListedAfter > 0 {
+	if req.Method == http.MethodGet && f.limits.ListedAfter > 0 {
+		all := f.Machines
 		f.Machines = slices.DeleteFunc(slices.Clone(all), func(m *Machine) bool { return time.Since(m.made) < f.limits.ListedAfter })
 		defer func() { f.Machines = all }()
 	}
