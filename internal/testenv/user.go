@@ -58,6 +58,11 @@ func NewUser(t testing.TB) *User {
 	return u
 }
 
+// UserAt is a user with only those variables, for a test that runs no command.
+func UserAt(t testing.TB, home string, vars environ.Vars) *User {
+	return &User{Home: home, Dir: home, Vars: vars, t: t}
+}
+
 // Write writes a file, relative to Dir or starting with ~/, and returns its path.
 func (u *User) Write(name, content string) string {
 	u.t.Helper()

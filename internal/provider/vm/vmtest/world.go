@@ -34,6 +34,8 @@ type World struct {
 
 	t    testing.TB
 	seed []byte
+	// piped takes the place of Network in an InProcess.
+	piped *pipeListener
 	// down and loseReply are the faults of the API that are the same on every cloud.
 	down      atomic.Bool
 	loseReply atomic.Pointer[func(*http.Request) bool]
@@ -71,19 +73,22 @@ func NewWorld(t testing.TB, cloud, prices string) *World {
 
 // Serve serves an API where both the user and the machines can reach it, and returns its URL.
 func (w *World) Serve(api http.Handler) string {
-	server := &httptest.Server{Listener: w.Listen(),
-		Config: &http.Server{Handler: http.HandlerFunc(func(res http.ResponseWriter, req *http.Request) {
-			switch isLost := w.loseReply.Load(); {
-			case w.down.Load():
-				res.Header().Set("Retry-After", "0")
-				http.Error(res, "the API is down", http.StatusServiceUnavailable)
-			case isLost != nil && (*isLost)(req) && w.loseReply.CompareAndSwap(isLost, nil):
-				api.ServeHTTP(httptest.NewRecorder(), req)
-				http.Error(res, "the reply was lost", http.StatusGatewayTimeout)
-			default:
-				api.ServeHTTP(res, req)
-			}
-		})}}
+	handler := http.HandlerFunc(func(res http.ResponseWriter, req *http.Request) {
+		switch isLost := w.loseReply.Load(); {
+		case w.down.Load():
+			res.Header().Set("Retry-After", "0")
+			http.Error(res, "the API is down", http.StatusServiceUnavailable)
+		case isLost != nil && (*isLost)(req) && w.loseReply.CompareAndSwap(isLost, nil):
+			api.ServeHTTP(httptest.NewRecorder(), req)
+			http.Error(res, "the reply was lost", http.StatusGatewayTimeout)
+		default:
+			api.ServeHTTP(res, req)
+		}
+	})
+	if w.piped != nil {
+		return w.servePiped(handler)
+	}
+	server := &httptest.Server{Listener: w.Listen(), Config: &http.Server{Handler: handler}}
 	server.Start()
 	w.AtEnd(server.Close)
 	return server.URL
@@ -129,9 +134,10 @@ func (w *World) Env(settings *config.Config) provider.Env {
 
 // VM is a machine. Its methods may be called from a fake's handlers.
 type VM struct {
-	world  *World
-	host   *sshhost.Host
-	public string
+	world *World
+	// host is nil in an InProcess.
+	host            *sshhost.Host
+	private, public string
 }
 
 // sudo stands in for the real one, which would act on the machine that runs the tests.
@@ -153,11 +159,18 @@ func (w *World) Equip(kit Kit) {
 func (w *World) Boot(user, key string) *VM {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.piped != nil {
+		m := &VM{world: w, private: fmt.Sprint("192.0.2.", 10+len(w.booted))}
+		m.lease()
+		w.booted = append(w.booted, m)
+		return m
+	}
 	if user == "root" { // every host has that one
 		user = ""
 	}
 	gpus := slices.Repeat([]string{"NVIDIA H100"}, 16) // as many as any machine that a test asks for
 	m := &VM{world: w, host: w.AddHost(sshhost.Options{Login: user, Key: key, Docker: w.kit.Docker, GPUs: gpus})}
+	m.private = m.host.IP
 	programs := map[string]string{"sudo": sudo, "poweroff": "#!/bin/sh\nexec sudo -n poweroff\n", "cloud-init": "#!/bin/sh\n"}
 	maps.Copy(programs, w.kit.Programs)
 	for name, script := range programs {
@@ -180,11 +193,13 @@ func (w *World) Booted() []*VM {
 func (m *VM) lease() {
 	m.world.leases++
 	m.public = fmt.Sprintf("198.51.100.%d", 10+m.world.leases)
-	m.host.Must("ip address add " + m.public + "/24 dev eth0")
+	if m.host != nil {
+		m.host.Must("ip address add " + m.public + "/24 dev eth0")
+	}
 }
 
 // PrivateIP never changes.
-func (m *VM) PrivateIP() string { return m.host.IP }
+func (m *VM) PrivateIP() string { return m.private }
 
 // PublicIP is new at each start, and empty while the machine is off.
 func (m *VM) PublicIP() string {
@@ -197,9 +212,11 @@ func (m *VM) PublicIP() string {
 func (m *VM) Off() {
 	m.world.mu.Lock()
 	defer m.world.mu.Unlock()
-	m.host.PowerOff()
 	m.public = ""
-	_ = os.Remove(m.host.Path("var/tmp/poweroff"))
+	if m.host != nil {
+		m.host.PowerOff()
+		_ = os.Remove(m.host.Path("var/tmp/poweroff"))
+	}
 }
 
 // On starts the machine, if it is off.
@@ -207,7 +224,9 @@ func (m *VM) On() {
 	m.world.mu.Lock()
 	defer m.world.mu.Unlock()
 	if m.public == "" {
-		m.host.PowerOn()
+		if m.host != nil {
+			m.host.PowerOn()
+		}
 		m.lease()
 	}
 }
@@ -222,6 +241,9 @@ func (m *VM) Reboot(script string) {
 
 // WantsOff reports whether something on the machine has run poweroff.
 func (m *VM) WantsOff() bool {
+	if m.host == nil {
+		return false
+	}
 	_, err := os.Stat(m.host.Path("var/tmp/poweroff"))
 	return err == nil
 }
