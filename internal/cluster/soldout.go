@@ -15,7 +15,7 @@ import (
 const soldOutFor = 5 * time.Minute
 
 func soldOutKey(o provider.Offer) string {
-	return fmt.Sprint([]string{o.Provider, o.Scope, o.Region, o.Zone, o.InstanceType}, o.Accelerator, o.Spot)
+	return fmt.Sprint([]string{o.Provider, o.Scope, o.Region, o.Zone, o.InstanceType + o.Reservation}, o.Accelerator, o.Spot)
 }
 
 // rememberSoldOut records that a cloud had no machines for a choice, if that is why its launch failed.

@@ -26,8 +26,18 @@ type Choice struct {
 // HourlyCost is for the whole cluster, in USD.
 func (c Choice) HourlyCost() float64 { return c.Offer.HourlyCost * float64(max(c.Request.NumNodes, 1)) }
 
-// CompareCost orders choices by what their clusters cost.
-func (c Choice) CompareCost(other Choice) int { return cmp.Compare(c.HourlyCost(), other.HourlyCost()) }
+// CompareCost orders choices by what their clusters add to the bill, and then by what they cost.
+func (c Choice) CompareCost(other Choice) int {
+	return cmp.Or(cmp.Compare(c.addedCost(), other.addedCost()), cmp.Compare(c.HourlyCost(), other.HourlyCost()))
+}
+
+// addedCost is 0 for reserved machines, which are paid for anyway.
+func (c Choice) addedCost() float64 {
+	if c.Offer.Reservation != "" {
+		return 0
+	}
+	return c.HourlyCost()
+}
 
 // Rank returns the choices in the order in which to try them: by candidate if
 // those are ordered, then by price, then as given. The user's own machine comes
@@ -93,7 +103,8 @@ func Unaffected(choices []Choice, failed provider.Offer, reach provider.FailureS
 		sameProvider := failed.Provider == offer.Provider
 		sameRegion := sameProvider && failed.Region == offer.Region
 		sameZone := sameRegion && failed.Zone == offer.Zone
-		sameType := failed.InstanceType == offer.InstanceType && failed.Accelerator == offer.Accelerator && failed.Spot == offer.Spot
+		sameType := failed.InstanceType == offer.InstanceType && failed.Accelerator == offer.Accelerator && failed.Spot == offer.Spot &&
+			failed.Reservation == offer.Reservation
 		switch reach {
 		case provider.ThisOffer:
 			return sameZone && sameType

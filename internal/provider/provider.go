@@ -187,6 +187,8 @@ type Offer struct {
 	MemoryGB     float64          `json:"memory_gb"`
 	Accelerator  task.Accelerator `json:"accelerator,omitzero"`
 	Spot         bool             `json:"spot,omitempty"`
+	// Reservation names the account's reservation that the nodes come from, which is paid for whether or not they do.
+	Reservation string `json:"reservation,omitempty"`
 	// HourlyCost is for one node, in USD.
 	HourlyCost float64 `json:"hourly_cost,omitempty"`
 	// BilledStopped means that stopping saves nothing.

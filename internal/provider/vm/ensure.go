@@ -167,10 +167,10 @@ func untilFailure(ctx context.Context, count int, call func(int) error) error {
 	calls.SetLimit(maxParallel)
 	for i := range count {
 		calls.Go(func() error {
-			if skip.Err() != nil {
-				return nil
+			if skip.Err() == nil {
+				return call(i)
 			}
-			return call(i)
+			return nil
 		})
 	}
 	return calls.Wait()

@@ -39,13 +39,18 @@ func (p *Provider) NodeSettings(provider.Place) map[string]string {
 
 // Offers implements provider.Provider. It asks the price list and, as a rule, not the cloud.
 func (p *Provider) Offers(ctx context.Context, req provider.Request) ([]provider.Offer, []provider.Refusal) {
-	facts := p.facts()
 	matches, err := p.match(ctx, req)
 	if err != nil {
-		return nil, []provider.Refusal{
-			{Place: provider.Place{Provider: facts.Name}, Reason: err.Error(), Broken: errors.Is(err, catalog.ErrUnavailable)},
-		}
+		return p.withReserved(ctx, req, nil, []provider.Refusal{
+			{Place: provider.Place{Provider: p.facts().Name}, Reason: err.Error(), Broken: errors.Is(err, catalog.ErrUnavailable)},
+		})
 	}
+	offers, refusals := p.offersOf(ctx, req, matches)
+	return p.withReserved(ctx, req, offers, refusals)
+}
+
+func (p *Provider) offersOf(ctx context.Context, req provider.Request, matches catalog.Matches) ([]provider.Offer, []provider.Refusal) {
+	facts := p.facts()
 	notes := matches.Notes
 	if facts.FixedDisk && req.Resources.DiskGB > 0 {
 		notes = append(slices.Clip(notes), fmt.Sprintf("disk_size has no effect on %s, where the instance type decides the disk.", facts.Title))
