@@ -96,10 +96,14 @@ func (n *node) copyOrMount(ctx context.Context, bucket wire.Bucket, events event
 		return err
 	}
 	var isObject bool
-	if bucket.Mode != wire.Copy || !bucket.Remote.IsRoot() || bucket.Remote.IsAmbient() { // otherwise the copy finds all that this would
+	if bucket.Remote.Files != nil {
+		isObject = bucket.Remote.Path != ""
+	} else if bucket.Mode != wire.Copy || !bucket.Remote.IsRoot() || bucket.Remote.IsAmbient() { // otherwise the copy finds all that this would
 		isObject, err = program.Probe(ctx, bucket.Remote)
 	}
-	if err != nil && bucket.Remote.IsAmbient() {
+	if err != nil && bucket.Granted {
+		return wire.Errorf(wire.NotYetGranted, "%v", err)
+	} else if err != nil && bucket.Remote.IsAmbient() {
 		failure := fmt.Errorf("the node was sent no key, and its own identity did not do: %w", err)
 		bucket.Remote = bucket.Remote.As(nil) // a public bucket needs neither
 		if isObject, err = program.Probe(ctx, bucket.Remote); err != nil {

@@ -42,7 +42,8 @@ func (n *node) copyBucket(
 		})
 	}
 	file := n.dir.Path("receipts", fmt.Sprintf("%.16x.json", sha256.Sum256([]byte(path))))
-	var existing rclone.Existing
+	source := remote.URI + remote.Settings["url"]             // a repository's URL names its commit
+	existing := rclone.Existing{Foreign: remote.Files != nil} // with no receipt, nothing tells a repository's files from others
 	if last, err := atomicfile.ReadJSON[copyReceipt](file); err == nil {
 		err = eachFile(func(e filesync.Entry) {
 			_, found := slices.BinarySearch(last.Versions, e.Version)
@@ -52,7 +53,7 @@ func (n *node) copyBucket(
 				existing.Changed = append(existing.Changed, e.Path)
 			}
 		})
-		existing.Foreign, existing.Settled = last.URI != remote.URI, last.Settled && err == nil
+		existing.Foreign, existing.Settled = last.URI != source, last.Settled && err == nil
 	}
 
 	began := time.Now()
@@ -62,7 +63,7 @@ func (n *node) copyBucket(
 	if err := wake.After(ctx, filesync.SettleTime); err != nil {
 		return err
 	}
-	next := copyReceipt{URI: remote.URI, Settled: true}
+	next := copyReceipt{URI: source, Settled: true}
 	err := eachFile(func(e filesync.Entry) {
 		next.Versions = append(next.Versions, e.Version)
 		next.Settled = next.Settled && e.ModTime < began.Add(-storeClockSlack).UnixNano()

@@ -26,6 +26,8 @@ type Access struct {
 	Given, Temporary bool
 	// Advice says how to supply credentials.
 	Advice string
+	// Repository is set for one on the Hugging Face Hub, whose Remote is of use only from Resolve.
+	Repository *Repository
 }
 
 // HasKey reports whether any credentials were found.
@@ -33,6 +35,22 @@ func (a Access) HasKey() bool { return len(a.Remote.Secrets) > 0 }
 
 // Endpoint is the store's address, or "" for its vendor's usual one.
 func (a Access) Endpoint() string { return a.Remote.Settings["endpoint"] }
+
+// Placed is the remote by which to make the bucket beside machines in a region of a cloud.
+// Only the cloud's own store has that region, so any other decides as it usually does.
+func (a Access) Placed(cloud, region string) rclone.Remote {
+	switch {
+	case cloud != a.Cloud || region == "" || a.Endpoint() != "":
+	case a.Store == "gcs":
+		return a.Remote.With("location", region)
+	case a.Store == "s3" && region == "us-east-1": // S3 refuses to be told its first region
+		return a.Remote.With("region", region).With("location_constraint", "")
+	case a.Store == "s3" && !credentials.IsOptionalAWSRegion(region):
+		// S3 leads a later call from the user's own region to any other but those that must be enabled.
+		return a.Remote.With("region", region).With("location_constraint", region)
+	}
+	return a.Remote
+}
 
 // Finder finds the endpoints and credentials of buckets.
 type Finder struct {
@@ -49,6 +67,10 @@ var validName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]$`)
 func (f Finder) Find(ctx context.Context, b *task.Bucket) (a Access, err error) {
 	at := location{store: b.Store, path: b.Name}
 	switch _, rest, _ := strings.Cut(b.URI, "://"); {
+	case b.URI == "" && b.Store == "hf":
+		if at.path = "buckets/" + b.Name; strings.Count(b.Name, "/") != 1 || !hubBucket.MatchString(at.path) {
+			return a, fmt.Errorf("%q cannot name a bucket on Hugging Face; write OWNER/NAME", b.Name)
+		}
 	case b.URI == "" && b.Store != "volume" && !validName.MatchString(b.Name):
 		return a, fmt.Errorf("%q cannot name a bucket; use at least 3 lower-case letters, digits and -", b.Name)
 	case b.URI == "":
@@ -74,7 +96,7 @@ func (f Finder) Find(ctx context.Context, b *task.Bucket) (a Access, err error) 
 	if !f.Config.Cloud(a.Cloud).May("storage") {
 		return a, fmt.Errorf("%s.capabilities does not include storage", a.Cloud)
 	}
-	a.Store, a.Remote.Path = at.store, at.path
+	a.Store = at.store
 	return a, nil
 }
 
@@ -82,6 +104,8 @@ func (f Finder) open(ctx context.Context, at location) (Access, error) {
 	switch at.store {
 	case "gcs":
 		return f.google(at)
+	case "hf":
+		return f.huggingFace(ctx, at)
 	case "azure":
 		return f.azure(ctx, at)
 	}

@@ -38,3 +38,22 @@ func TestAnEndpointMustBeAPlainURL(t *testing.T) {
 		}
 	}
 }
+
+func TestANewBucketIsPlacedOnlyByItsOwnCloud(t *testing.T) {
+	for _, c := range []struct{ store, endpoint, cloud, region, want string }{
+		{"s3", "", "aws", "eu-west-1", "eu-west-1 eu-west-1"},
+		{"s3", "", "aws", "us-east-1", "us-east-1"},
+		{"s3", "", "aws", "ap-southeast-3", "us-west-2 us-west-2"},
+		{"s3", "", "gcp", "us-central1", "us-west-2 us-west-2"},
+		{"s3", "http://store.test", "aws", "eu-west-1", "us-west-2"},
+		{"gcs", "", "gcp", "us-central1", "us-central1"},
+		{"gcs", "", "kubernetes", "my-context", ""},
+	} {
+		a, err := find(t, environ.Vars{"AWS_REGION": "us-west-2", "AWS_ENDPOINT_URL": c.endpoint}, c.store, "x://data")
+		settings := a.Placed(c.cloud, c.region).Settings
+		got := strings.TrimSpace(settings["region"] + " " + settings["location_constraint"] + settings["location"])
+		if err != nil || got != c.want {
+			t.Errorf("%+v is made in %q: %v", c, got, err)
+		}
+	}
+}

@@ -19,8 +19,10 @@ func (f Finder) azure(ctx context.Context, at location) (Access, error) {
 	}
 	root := "https://" + account + ".blob.core.windows.net"
 	a := Access{
-		Remote: rclone.Remote{URI: root + "/" + at.path, Settings: map[string]string{"type": "azureblob", "account": account}},
-		Cloud:  "azure", Advice: "give the task the secret AZURE_STORAGE_KEY, AZURE_STORAGE_SAS_TOKEN or AZURE_STORAGE_CONNECTION_STRING",
+		Remote: rclone.Remote{
+			URI: root + "/" + at.path, Path: at.path, Settings: map[string]string{"type": "azureblob", "account": account},
+		},
+		Cloud: "azure", Advice: "give the task the secret AZURE_STORAGE_KEY, AZURE_STORAGE_SAS_TOKEN or AZURE_STORAGE_CONNECTION_STRING",
 	}
 	found := f.AzureStorage(ctx, account, root)
 	a.Remote.Secrets, a.Given = found.Secrets, found.Given

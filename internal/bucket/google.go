@@ -14,7 +14,7 @@ func (f Finder) google(at location) (Access, error) {
 		return Access{}, err
 	}
 	a := Access{
-		Remote: rclone.Remote{URI: "gs://" + at.path,
+		Remote: rclone.Remote{URI: "gs://" + at.path, Path: at.path,
 			Settings: map[string]string{"type": "gcs", "bucket_policy_only": "true", "project_number": found.Project}},
 		Cloud: "gcp", Given: found.Given, Advice: "give the task a service account's key as the secret " + credentials.GoogleVariable,
 	}

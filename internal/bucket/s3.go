@@ -56,7 +56,7 @@ func (f Finder) s3(ctx context.Context, vendor s3Vendor, at location) (Access, e
 		return Access{}, err
 	}
 	a := Access{
-		Remote: rclone.Remote{URI: vendor.root + at.path}, Given: key.Given, Temporary: key.Temporary,
+		Remote: rclone.Remote{URI: vendor.root + at.path, Path: at.path}, Given: key.Given, Temporary: key.Temporary,
 		Advice: fmt.Sprintf("give the task the secrets %s_ACCESS_KEY_ID and %[1]s_SECRET_ACCESS_KEY", ring.Prefix),
 	}
 	if f.Own != nil {

@@ -29,6 +29,8 @@ type taskBucket struct {
 	task.FileMount
 	bucket.Access
 	isObject bool
+	// placed is the remote by which it is made, if it is missing.
+	placed rclone.Remote
 }
 
 // sources is where the credentials that may go to a node are looked for.
@@ -103,11 +105,15 @@ func (m *Manager) prepareBuckets(ctx context.Context, l *Launch, events event.Si
 	if l.buckets, err = m.findBuckets(ctx, l.Task); err != nil || len(l.buckets) == 0 {
 		return err
 	}
+	place := m.likelyPlace(ctx, l)
 	return events.Step("Preparing buckets", func() error {
 		program, err := m.rclone(ctx, events)
 		for i := 0; err == nil && i < len(l.buckets); i++ {
 			b := &l.buckets[i]
-			if b.Bucket.URI != "" || !b.HasKey() && b.Bucket.Folder == "" && len(b.Bucket.Paths) == 0 && m.nodesMayHaveIdentity() {
+			b.placed = b.Placed(place.Provider, place.Region)
+			if b.Repository != nil {
+				err = m.resolveRepository(ctx, b, events)
+			} else if b.Bucket.URI != "" || !b.HasKey() && b.Bucket.Folder == "" && len(b.Bucket.Paths) == 0 && m.nodesMayHaveIdentity() {
 				err = m.checkBucket(ctx, program, b)
 			} else {
 				err = m.withLease(ctx, "bucket "+b.Remote.URI, "upload", events, func(ctx context.Context) error {
@@ -117,6 +123,16 @@ func (m *Manager) prepareBuckets(ctx context.Context, l *Launch, events event.Si
 		}
 		return errcode.WithKind(errcode.StorageFailed, err)
 	})
+}
+
+// likelyPlace is where a launch's cluster is, or else where it will be tried first.
+func (m *Manager) likelyPlace(ctx context.Context, l *Launch) provider.Place {
+	if c, err := m.record(ctx, l.Name); err == nil && c.EverUp {
+		return c.Offer.Place
+	} else if len(l.Choices) > 0 {
+		return l.Choices[0].Offer.Place
+	}
+	return provider.Place{Provider: l.Task.Resources[0].Cloud, Region: l.Task.Resources[0].Region}
 }
 
 func (m *Manager) checkBucket(ctx context.Context, program rclone.Program, b *taskBucket) (err error) {
@@ -158,7 +174,7 @@ func (m *Manager) provideBucket(ctx context.Context, program rclone.Program, b *
 			URI: b.Remote.URI, Name: b.Bucket.Name, Store: b.Store, Endpoint: b.Endpoint(), Mark: rand.Text(), Status: store.BucketInit,
 			Persistent: b.Bucket.Persistent, OwnerID: m.Caller.ID, OwnerName: m.Caller.Name, LastUse: m.Command,
 		}
-		if err := m.makeBucket(ctx, program, b.Remote, record); err != nil {
+		if err := m.makeBucket(ctx, program, b.placed, record); err != nil {
 			return err
 		}
 		isOurs = true
@@ -166,7 +182,7 @@ func (m *Manager) provideBucket(ctx context.Context, program rclone.Program, b *
 	case isOurs && record.Status == store.BucketInit:
 		// A launch ended between making it and marking it, unless someone else has made and filled it since.
 		if isOurs = program.Remove(ctx, b.Remote) == nil; isOurs {
-			err = m.makeBucket(ctx, program, b.Remote, record)
+			err = m.makeBucket(ctx, program, b.placed, record)
 		}
 		if err != nil {
 			return err
@@ -253,18 +269,28 @@ func (m *Manager) attachBuckets(ctx context.Context, c *store.Cluster, buckets [
 			Remote: b.Remote, Destination: b.Destination, Mode: wire.BucketMode(b.Bucket.Mode), ReadOnly: b.Bucket.ReadOnly,
 			Tuning: bucket.Tuning(b.Bucket.Cache),
 		}
-		if !b.Given && m.withholdsKeys(c, b.Cloud) || !b.HasKey() && m.nodesMayHaveIdentity() {
-			sent.Remote = b.Remote.As(rclone.Ambient())
-		} else if b.Temporary && sent.Mode != wire.Copy {
-			events.Warnf("The key for %s is temporary, and the mount will fail when it expires. Launching again renews it; "+
-				"remote_identity avoids it.", b.Remote.URI)
-		}
 		step := fmt.Sprintf("Mounting %s at %s", b.Remote.URI, b.Destination)
 		if sent.Mode == wire.Copy {
 			step = fmt.Sprintf("Copying %s to %s", b.Remote.URI, b.Destination)
 		}
-		err := events.Step(step, func() error {
+		attach := func(sent wire.Bucket) error {
 			return m.onHead(ctx, c, func(head node.Client) error { return head.AttachBucket(ctx, sent, events) })
+		}
+		err := events.Step(step, func() error {
+			switch {
+			case b.Repository != nil:
+				if !b.Given && m.withholdsKeys(c, b.Cloud) {
+					sent.Remote = b.Remote.As(nil)
+				}
+			case m.attachByGrant(ctx, c, b, sent, attach, events):
+				return nil
+			case !b.Given && m.withholdsKeys(c, b.Cloud) || !b.HasKey() && m.nodesMayHaveIdentity():
+				sent.Remote = b.Remote.As(rclone.Ambient())
+			case b.Temporary && sent.Mode != wire.Copy:
+				events.Warnf("The key for %s is temporary, and the mount will fail when it expires. Launching again renews it; "+
+					"remote_identity avoids it.", b.Remote.URI)
+			}
+			return attach(sent)
 		})
 		if err != nil {
 			return fmt.Errorf("file_mounts: %s: %w", b.Destination, err)

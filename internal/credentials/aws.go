@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -44,6 +45,13 @@ func (s Sources) AWS() Keyring {
 		CredentialsFile: s.path("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"), ConfigFile: s.path("AWS_CONFIG_FILE", "~/.aws/config"),
 	}
 }
+
+// usualRegions are those that opened before March 2019. An account must opt in to each later one.
+var usualRegions = regexp.MustCompile(`^(us-(east|west)-[12]|eu-west-[123]|ap-northeast-[123]|ap-southeast-[12]|` +
+	`(ca-central|eu-central|eu-north|ap-south|sa-east)-1)$`)
+
+// IsOptionalAWSRegion reports whether a key works in a region only if its account has enabled the region.
+func IsOptionalAWSRegion(region string) bool { return !usualRegions.MatchString(region) }
 
 // keyInVars returns the zero value if no source has a key.
 func (s Sources) keyInVars(ring Keyring) (Key, error) {

@@ -116,6 +116,10 @@ func (p *parser) bucket(n *yamlfile.Node) *Bucket {
 		p.missing(n, "the bucket needs a name, or a source such as s3://BUCKET")
 	}
 	b.readOptions(n)
+	if b.Store == "hf" && b.URI != "" && !strings.HasPrefix(b.URI, "hf://buckets/") && b.Mode != modeCopy {
+		source.Warnf("a repository cannot be mounted, so each node downloads all of %s; to get less, name a folder in it", source.Show())
+		b.Mode, b.ReadOnly, b.Cache = modeCopy, false, Cache{}
+	}
 	return b
 }
 

@@ -13,6 +13,9 @@ const FlushMounts Method[None, None] = "buckets.flush"
 // Unsent is the code of an error about files that have not reached their bucket.
 const Unsent Code = "unsent"
 
+// NotYetGranted is the code of an error about a Granted bucket that the node cannot read.
+const NotYetGranted Code = "not_yet_granted"
+
 // BucketMode is how a node gets a bucket.
 type BucketMode string
 
@@ -30,6 +33,8 @@ type Bucket struct {
 	Destination string     `json:"destination"`
 	Mode        BucketMode `json:"mode"`
 	ReadOnly    bool       `json:"read_only,omitempty"`
+	// Granted means that the node's own identity has just been given the right to it, which may not have taken effect.
+	Granted bool `json:"granted,omitempty"`
 	// Tuning is flags for rclone mount.
 	Tuning []string `json:"tuning,omitempty"`
 }

@@ -160,7 +160,7 @@ func mistakesCostNoCluster(u tenant) {
 		"file_mounts: {~/d: s3://absent}":                "s3://absent: the bucket does not exist; check its name",
 		"file_mounts: {~/d: {name: absent, mode: COPY}}": "s3://absent does not exist, so there is nothing to read",
 		"file_mounts: {~/d: {name: Not/Valid}}":          "cannot name a bucket",
-		"file_mounts: {~/d: hf://datasets/a/b}":          "cannot honour the store hf",
+		"file_mounts: {~/d: oci://datasets}":             "cannot honour the store oci",
 		"file_mounts: {~/d: r2://private}":               "set R2_ENDPOINT_URL",
 
 		private + "envs: {AWS_ENDPOINT_URL: 'http://127.0.0.1:1'}": "its store cannot be reached .*connection refused",

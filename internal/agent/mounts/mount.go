@@ -90,7 +90,7 @@ func (m *mount) start(ctx context.Context, program rclone.Program) error {
 		return err
 	}
 	// Markers keep empty folders. An upload has at most 10,000 chunks, and a stream's size is not known in advance.
-	config, err := m.Remote.With("directory_markers", "true").With("chunk_size", "32Mi").ConfigFile()
+	config, err := m.Remote.WithMarkers().With("chunk_size", "32Mi").ConfigFile()
 	if err != nil {
 		return err
 	}

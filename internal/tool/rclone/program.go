@@ -178,7 +178,7 @@ func (p Program) Remove(ctx context.Context, r Remote) error {
 // Purge deletes a bucket and all that it holds.
 func (p Program) Purge(ctx context.Context, r Remote) error {
 	args := []string{"purge", "--checkers=32", "--low-level-retries=4", r.Arg()}
-	_, _, err := p.run(ctx, invocation{remote: r.With("directory_markers", "true"), args: args})
+	_, _, err := p.run(ctx, invocation{remote: r.WithMarkers(), args: args})
 	if errors.Is(err, ErrMissing) {
 		return nil
 	}
@@ -217,6 +217,9 @@ type Existing struct {
 
 // Download copies what has changed of a remote to a path.
 func (p Program) Download(ctx context.Context, r Remote, isObject bool, path string, existing Existing, events event.Sink) (err error) {
+	if r.Files != nil {
+		return p.downloadListed(ctx, r, path, existing, events)
+	}
 	// Listings carry the server's times, so that no object has to be asked for its own.
 	args := append([]string{"copyto", r.Arg(), path, "--use-server-modtime"}, transferFlags()...)
 	if isObject {

@@ -2,6 +2,7 @@
 package rclone
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -25,6 +26,8 @@ type Remote struct {
 	Settings map[string]string `json:"settings"`
 	// Secrets are the settings that say who is asking. With none, nobody is.
 	Secrets map[string]string `json:"secrets,omitempty"`
+	// Files, if set, names all that a store which cannot be listed holds. Path is then empty, or the only one of them.
+	Files []string `json:"files,omitempty"`
 }
 
 // Ambient is the Secrets of whatever identity the machine itself has.
@@ -44,6 +47,11 @@ func (r Remote) With(key, value string) Remote {
 	r.Settings = maps.Clone(r.Settings)
 	r.Settings[key] = value
 	return r
+}
+
+// WithMarkers is the same remote with objects that stand for empty folders, unless its store can have none.
+func (r Remote) WithMarkers() Remote {
+	return r.With("directory_markers", cmp.Or(r.Settings["directory_markers"], "true"))
 }
 
 // Below is a path under the remote's.
