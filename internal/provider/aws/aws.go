@@ -5,7 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
-	"sync"
+	"sync/atomic"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -25,14 +25,27 @@ const (
 type cloud struct {
 	env provider.Env
 
-	mu     sync.Mutex
-	config *aws.Config
-	zones  map[string][]types.AvailabilityZone
+	// loading is a lock for config, on which a caller can give up.
+	loading chan struct{}
+	config  *aws.Config
+
+	// These spare a launch that fails over from asking anything twice.
+	regions      vm.Answers[[]string]
+	zones        vm.Answers[[]types.AvailabilityZone]
+	offerings    vm.Answers[[]string]
+	quotas       vm.Answers[quota]
+	reservations vm.Answers[[]types.CapacityReservation]
+	images       vm.Answers[types.Image]
+	cards        vm.Answers[efaCards]
+	networks     vm.Answers[network]
+	groups       vm.Answers[string]
+	// sweeps is a part of each question to groups, whose answers a Sweep makes wrong.
+	sweeps atomic.Int64
 }
 
 // New makes the provider.
 func New(env provider.Env) provider.Provider {
-	return vm.New(env, &cloud{env: env, zones: map[string][]types.AvailabilityZone{}})
+	return vm.New(env, &cloud{env: env, loading: make(chan struct{}, 1)})
 }
 
 func (c *cloud) metadataURL() string {
@@ -43,16 +56,16 @@ func (c *cloud) Facts() vm.Facts {
 	metadata := c.metadataURL()
 	return vm.Facts{
 		Name: name, Title: "AWS", Setup: setup, Catalog: rules(), Idempotent: true, ListsLabels: true, StopsAtPowerOff: true,
-		NotesMayFail: true,
-		User:         cmp.Or(c.settings().sshUser, "ubuntu"),
-		Switches:     map[string]bool{"use_ssm": c.settings().useSSM},
+		NotesMayFail: true, SharesByRegion: true,
+		User:     cmp.Or(c.settings().sshUser, "ubuntu"),
+		Switches: map[string]bool{"use_ssm": c.settings().useSSM},
 		Honours: []task.Setting{
 			task.SettingZone, task.SettingSpot, task.SettingDiskTier, task.SettingNetworkTier, task.SettingPorts,
 			task.SettingMachineImage, task.SettingLabels, task.SettingLocalDisk,
 		},
 		ConfigKeys: []string{
 			"labels", "remote_identity", "vpc_name", "vpc_names", "subnet_names", "security_group_name", "disk_encrypted", "ssh_user",
-			"post_provision_runcmd", "use_ssm",
+			"post_provision_runcmd", "use_ssm", "specific_reservations", "prioritize_reservations",
 		},
 		LocatorVars: []string{"AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"},
 		Notice: &wire.PreemptionProbe{Says: `"action"`, Call: wire.HTTPCall{

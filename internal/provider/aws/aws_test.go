@@ -35,6 +35,21 @@ func TestAgainstMoto(t *testing.T) {
 		Name: "aws", Prices: prices, Cheap: "us-east-1", Dear: "us-west-2", Stops: true, OpensPorts: true, New: aws.New,
 		NewFake: func(t *testing.T, w *vmtest.World) vmtest.Fake { return newProxy(t, w, emulator) },
 	}
+	inProcess := func(test func(*vmtest.InProcess, *proxy)) func(*testing.T) {
+		return func(t *testing.T) {
+			subject.RunInProcess(t, aws.Describe(), func(in *vmtest.InProcess) { test(in, in.Fake.(*proxy)) })
+		}
+	}
+	t.Run("InProcessPolicy", inProcess(theDocumentedPolicyIsEnough)) // before any that is parallel goes on
+	for name, test := range map[string]func(*vmtest.InProcess, *proxy){
+		"Check": checkNamesWhatIsMissing, "Quota": quotaIsAskedFirstAndOnce, "Failover": failoverPreparesOnceAndAsksAllOrNone,
+		"EFA": efaHasAllItNeeds, "Reservations": reservationsComeFirst, "Role": aRoleOpensOnlyTheTasksBuckets, "Crowd": twentyLaunchesAtOnce,
+	} {
+		t.Run("InProcess"+name, func(t *testing.T) {
+			t.Parallel()
+			inProcess(test)(t)
+		})
+	}
 	vmtest.Run(t, subject)
 	for name, test := range map[string]func(*testing.T, vmtest.Subject, *vmtest.World, *proxy){
 		"ErrorsHaveTheirReach": errorsHaveTheirReach,
@@ -103,7 +118,7 @@ func requestsSayAllOfTask(t *testing.T, s vmtest.Subject, w *vmtest.World, p *pr
 		"-t m6g.large --disk-tier low": {"ImageId": "ami-0bbbbbbbbbbbbbbbb", "BlockDeviceMapping.1.Ebs.VolumeType": "standard",
 			"IamInstanceProfile.Name": ""},
 		"--gpus a100:8 --network-tier best --config aws.use_internal_ips=true": {
-			"ImageId": "ami-0cccccccccccccccc", "NetworkInterface.4.InterfaceType": "efa", "NetworkInterface.4.NetworkCardIndex": "3",
+			"ImageId": "ami-0cccccccccccccccc", "NetworkInterface.4.InterfaceType": "efa-only", "NetworkInterface.4.NetworkCardIndex": "3",
 			"NetworkInterface.1.AssociatePublicIpAddress": "", "BlockDeviceMapping.1.Ebs.Iops": "3500",
 		},
 		"-t g4ad.xlarge --disk-size 8": {"ImageId": "ami-0aaaaaaaaaaaaaaaa", "BlockDeviceMapping.1.Ebs.VolumeSize": "15"},
@@ -126,8 +141,6 @@ func requestsSayAllOfTask(t *testing.T, s vmtest.Subject, w *vmtest.World, p *pr
 	vmtest.Want(t, string(userData), `"users":["default",{"name":"ada"`)
 	vmtest.Want(t, w.User.Must(s.Launch("dev", "--dryrun")...), "0.38", "the account has not enabled the region")
 	vmtest.Want(t, w.User.Run(s.Launch("dev", "--config", "aws.vpc_names=nowhere")...).Stderr, "no VPC named nowhere")
-	vmtest.Want(t, w.User.Run(s.Launch("dev", "--config", "aws.prioritize_reservations=true")...).Stderr,
-		"cannot honour the config key aws.prioritize_reservations")
 	vmtest.Want(t, w.User.Run(s.Launch("dev", "--use-spot", "-i", "5")...).Stderr, "cannot stop", "--down")
 }
 

@@ -18,11 +18,13 @@ m7i.2xlarge,8,32,0.4,us-east-1,use1-az1,x86_64
 
 func TestCatalogRulesOnRealRows(t *testing.T) {
 	catalogtest.Expect(t, catalogtest.From(testenv.Corpus(t, "catalog")), rules(), map[string]string{
-		"":                                  "m6i.2xlarge amd64 us-east-1/use1-az1 $0.38",
-		"use_spot: true":                    "us-east-1/use1-az5 $0.12",
-		"zone: use2-az2":                    "m6i.2xlarge amd64 us-east-2/use2-az2",
-		"gpus: 'h100:8', use_spot: true":    "p5.48xlarge amd64 H100:8 us-east-1/use1-az3 $14.58",
-		"gpus: 'L4:0.25'":                   "g6f.2xlarge",
+		"":                               "m6i.2xlarge amd64 us-east-1/use1-az1 $0.38",
+		"use_spot: true":                 "us-east-1/use1-az5 $0.12",
+		"zone: use2-az2":                 "m6i.2xlarge amd64 us-east-2/use2-az2",
+		"gpus: 'h100:8', use_spot: true": "p5.48xlarge amd64 H100:8 us-east-1/use1-az3 $14.58",
+		"gpus: 'L4:0.25'":                "g6f.2xlarge",
+		"gpus: 'H100:8', use_spot: true, region: eu-north-1": "but does in us-east-1",
+		"gpus: 'H100:8', use_spot: true, zone: use1-az1":     "$55.04",
 		"gpus: '80GB:8'":                    "p4de.24xlarge",
 		"instance_type: m8g.xlarge":         "m8g.xlarge arm64",
 		"instance_type: c3.large":           "c3.large amd64",

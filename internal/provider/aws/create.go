@@ -1,12 +1,10 @@
 package aws
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -17,17 +15,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/aloft-run/aloft/internal/catalog"
 	"github.com/aloft-run/aloft/internal/config"
-	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/vm"
-)
-
-// The accounts that publish the default images.
-const (
-	canonical = "099720109477"
-	// deepLearning is an alias, as the account's number differs in the regions that must be enabled.
-	deepLearning = "amazon"
+	"github.com/aloft-run/aloft/internal/task"
 )
 
 // sharedProfile is the instance profile that SkyPilot makes for SERVICE_ACCOUNT.
@@ -41,13 +33,36 @@ func (c *cloud) CheckOffer(req provider.Request, offer *provider.Offer) error {
 				key)
 		}
 	}
-	if lacksImage(offer.Accelerator.Name) {
+	if lacksImage(offer.Accelerator) {
 		vm.NoteNoDriver(offer)
+	}
+	if req.Resources.LocalDisk != (task.LocalDisk{}) && hasOldLocalDisks(offer.InstanceType) {
+		return fmt.Errorf("cannot honour %s on %s, whose disks are not NVMe; ask for nvme", task.SettingLocalDisk, offer.InstanceType)
+	}
+	vm.NoteLocalDisk(req, offer)
+	if usesEFA(req) && req.Resources.Image.Container != "" {
+		offer.Notes = append(offer.Notes, "For NCCL to use EFA, the container image needs libfabric and aws-ofi-nccl.")
 	}
 	return c.admitSSM(offer)
 }
 
+// hasOldLocalDisks reports whether a type's solid-state disks would have to be asked for one by one, and have no name to find them by.
+func hasOldLocalDisks(instanceType string) bool {
+	return catalog.Families("c3.", "i2.", "m3.", "r3.", "x1.", "x1e.")(instanceType)
+}
+
+// ExtraSetup implements vm.MachineSetupProvider.
+func (c *cloud) ExtraSetup(order vm.Order) vm.MachineSetup {
+	return vm.LocalDiskSetup(order, "/dev/disk/by-id/nvme-Amazon_EC2_NVMe_Instance_Storage_*").Then(efaSetup(order))
+}
+
 func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) {
+	create, err := c.PrepareBatch(ctx, order)
+	return create.One, err
+}
+
+// PrepareBatch implements vm.BatchPreparer.
+func (c *cloud) PrepareBatch(ctx context.Context, order vm.Order) (vm.CreateBatch, error) {
 	if err := checkSSMProfile(order); err != nil {
 		return nil, err
 	}
@@ -55,20 +70,54 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 	if err != nil {
 		return nil, err
 	}
-	var image types.Image
-	var interfaces []types.InstanceNetworkInterfaceSpecification
-	var lookups errgroup.Group
-	lookups.Go(func() (err error) { image, err = findImage(ctx, client, order); return err })
-	lookups.Go(func() (err error) { interfaces, err = c.networkInterfaces(ctx, client, order); return err })
-	if err := lookups.Wait(); err != nil {
+	request, err := c.prepareRequest(ctx, client, order)
+	if err != nil {
+		return nil, err
+	}
+	attempt := rand.Text()
+	return func(ctx context.Context, names []string) error {
+		own, count, shown := *request, int32(len(names)), names[0]
+		if count > 1 { // they all get the same tags, and differ in their launch index
+			shown = vm.Label(order.Ref)
+		}
+		own.MinCount, own.MaxCount, own.ClientToken = &count, &count, new(fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, attempt, names))))
+		own.TagSpecifications = []types.TagSpecification{
+			{ResourceType: types.ResourceTypeInstance, Tags: append(tags(order, shown), types.Tag{Key: new(machineTag), Value: &names[0]})},
+			{ResourceType: types.ResourceTypeVolume, Tags: tags(order, shown)},
+		}
+		return classify("creating "+order.Offer.InstanceType, vm.Retry(ctx, appearsWithin, isNewGroup, func() error {
+			_, err := client.RunInstances(ctx, &own)
+			return err
+		}))
+	}, nil
+}
+
+// prepareRequest makes and finds what a request for instances refers to.
+func (c *cloud) prepareRequest(ctx context.Context, client *ec2.Client, order vm.Order) (*ec2.RunInstancesInput, error) {
+	var (
+		image         types.Image
+		cards         efaCards
+		subnet, group string
+		placement     *types.Placement
+		reservation   *types.CapacityReservation
+		steps         errgroup.Group
+	)
+	steps.Go(func() (err error) { image, err = c.findImage(ctx, client, order); return err })
+	steps.Go(func() (err error) { cards, err = c.findEFACards(ctx, client, order); return err })
+	steps.Go(func() (err error) { subnet, group, err = c.prepareNetwork(ctx, client, order); return err })
+	if len(order.Existing) < order.Request.NumNodes {
+		steps.Go(func() (err error) { placement, err = preparePlacement(ctx, client, order); return err })
+		steps.Go(func() (err error) { reservation, err = c.findReservation(ctx, order.Offer); return err })
+	}
+	if err := steps.Wait(); err != nil {
 		return nil, err
 	}
 
 	order.DiskGB = max(order.DiskGB, rootSizeGB(image)) // AWS refuses a disk that is smaller than its image
 	order.NewUser = c.settings().sshUser
-	request := ec2.RunInstancesInput{
-		MinCount: new(int32(1)), MaxCount: new(int32(1)), InstanceType: types.InstanceType(order.Offer.InstanceType),
-		ImageId: image.ImageId, NetworkInterfaces: interfaces, IamInstanceProfile: instanceProfile(order),
+	request := &ec2.RunInstancesInput{
+		InstanceType: types.InstanceType(order.Offer.InstanceType), ImageId: image.ImageId, IamInstanceProfile: instanceProfile(order),
+		NetworkInterfaces: cards.interfaces(subnet, group, !order.Settings.UseInternalIPs), Placement: placement,
 		BlockDeviceMappings: []types.BlockDeviceMapping{{DeviceName: image.RootDeviceName, Ebs: c.bootDisk(order)}},
 		UserData:            new(base64.StdEncoding.EncodeToString([]byte(order.CloudInit()))),
 		// The second hop lets a task's own containers reach the instance's role.
@@ -76,20 +125,10 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 	}
 	if order.Offer.Spot {
 		request.InstanceMarketOptions = &types.InstanceMarketOptionsRequest{MarketType: types.MarketTypeSpot}
+	} else if reservation != nil {
+		target(request, reservation)
 	}
-	attempt := rand.Text()
-	return func(ctx context.Context, name string) error {
-		own := request
-		own.ClientToken = new(fmt.Sprintf("%x", sha256.Sum256([]byte(attempt+name))))
-		own.TagSpecifications = []types.TagSpecification{
-			{ResourceType: types.ResourceTypeInstance, Tags: append(tags(order, name), types.Tag{Key: new(machineTag), Value: &name})},
-			{ResourceType: types.ResourceTypeVolume, Tags: tags(order, name)},
-		}
-		return classify("creating "+order.Offer.InstanceType, vm.Retry(ctx, appearsWithin, isNewGroup, func() error {
-			_, err := client.RunInstances(ctx, &own)
-			return err
-		}))
-	}, nil
+	return request, nil
 }
 
 func tags(order vm.Order, name string) []types.Tag {
@@ -108,7 +147,9 @@ func tags(order vm.Order, name string) []types.Tag {
 }
 
 func instanceProfile(order vm.Order) *types.IamInstanceProfileSpecification {
-	switch identity := order.Settings.RemoteIdentity.For(order.Ref.Name); {
+	switch identity, role := order.Settings.RemoteIdentity.For(order.Ref.Name), clusterRole(order.Ref); {
+	case slices.ContainsFunc(order.Existing, func(m vm.Machine) bool { return nameIn(m.Principal) == role }):
+		return &types.IamInstanceProfileSpecification{Name: &role} // a new worker mounts the head's buckets as soon as it is up
 	case identity == "" || identity == config.LocalCredentials || identity == config.NoUpload:
 		return nil
 	case identity == config.ServiceAccount:
@@ -145,92 +186,4 @@ func (c *cloud) bootDisk(order vm.Order) *types.EbsBlockDevice {
 		disk.Iops, disk.Throughput = new(int32(3500)), new(int32(218))
 	}
 	return disk
-}
-
-// lacksImage reports whether no default image has the driver of an accelerator.
-func lacksImage(device string) bool {
-	maker := accelerator.Maker(device)
-	return maker == "amd" || maker == "intel"
-}
-
-// defaultImage names the images of which the newest is used.
-func defaultImage(order vm.Order) (owner, pattern string) {
-	switch device := strings.ToUpper(order.Offer.Accelerator.Name); {
-	case device == "", lacksImage(device):
-		return canonical, "ubuntu/images/hvm-ssd/ubuntu-jammy-22.04-" + order.Arch + "-server-*"
-	case strings.HasPrefix(device, "INFERENTIA"), strings.HasPrefix(device, "TRAINIUM"):
-		return deepLearning, "Deep Learning Base Neuron AMI (Ubuntu 22.04) *"
-	case accelerator.NeedsClosedDriver(device):
-		return deepLearning, "Deep Learning Base Proprietary Nvidia Driver GPU AMI (Ubuntu 20.04) *"
-	case order.Arch == "arm64":
-		return deepLearning, "Deep Learning ARM64 Base OSS Nvidia Driver GPU AMI (Ubuntu 22.04) *"
-	}
-	return deepLearning, "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 22.04) *"
-}
-
-func findImage(ctx context.Context, client *ec2.Client, order vm.Order) (types.Image, error) {
-	owner, pattern := defaultImage(order)
-	query := &ec2.DescribeImagesInput{Owners: []string{owner}, Filters: []types.Filter{filter("name", pattern), filter("state", "available")}}
-	if order.Image != "" {
-		query = &ec2.DescribeImagesInput{ImageIds: []string{order.Image}}
-	}
-	found, err := client.DescribeImages(ctx, query)
-	if err != nil {
-		return types.Image{}, classify("looking for the image", err)
-	} else if len(found.Images) == 0 {
-		return types.Image{}, provider.Errorf(provider.ThisTypeInRegion, "it has no image %q; name one in image_id", cmp.Or(order.Image, pattern))
-	}
-	return slices.MaxFunc(found.Images, func(a, b types.Image) int {
-		return cmp.Compare(aws.ToString(a.CreationDate), aws.ToString(b.CreationDate))
-	}), nil
-}
-
-func (c *cloud) networkInterfaces(
-	ctx context.Context, client *ec2.Client, order vm.Order,
-) ([]types.InstanceNetworkInterfaceSpecification, error) {
-	subnet, err := findSubnet(ctx, client, order)
-	if err != nil {
-		return nil, err
-	}
-	group, err := c.securityGroup(ctx, client, order, aws.ToString(subnet.VpcId))
-	if err != nil {
-		return nil, err
-	}
-	first := types.InstanceNetworkInterfaceSpecification{
-		DeviceIndex: new(int32(0)), SubnetId: subnet.SubnetId, Groups: []string{group}, DeleteOnTermination: new(true),
-	}
-	cards := int32(0)
-	if order.Request.Resources.NetworkTier == "best" {
-		if cards, err = efaCards(ctx, client, order.Offer.InstanceType); err != nil {
-			return nil, err
-		}
-		first.InterfaceType = new("efa")
-	}
-	// AWS gives no public address to an instance with several interfaces.
-	if cards < 2 || !order.Settings.UseInternalIPs {
-		first.AssociatePublicIpAddress = new(!order.Settings.UseInternalIPs)
-		return []types.InstanceNetworkInterfaceSpecification{first}, nil
-	}
-	interfaces := slices.Repeat([]types.InstanceNetworkInterfaceSpecification{first}, int(cards))
-	for card := int32(1); card < cards; card++ {
-		interfaces[card].NetworkCardIndex, interfaces[card].DeviceIndex = &card, new(int32(1))
-	}
-	return interfaces, nil
-}
-
-func efaCards(ctx context.Context, client *ec2.Client, instanceType string) (int32, error) {
-	found, err := client.DescribeInstanceTypes(ctx, &ec2.DescribeInstanceTypesInput{
-		InstanceTypes: []types.InstanceType{types.InstanceType(instanceType)},
-	})
-	if err != nil {
-		return 0, classify("asking about EFA", err)
-	}
-	for _, described := range found.InstanceTypes {
-		if network := described.NetworkInfo; network != nil && aws.ToBool(network.EfaSupported) {
-			return aws.ToInt32(cmp.Or(network.EfaInfo, &types.EfaInfo{}).MaximumEfaInterfaces), nil
-		}
-	}
-	return 0, &provider.Error{
-		Scope: provider.ThisTypeAnywhere, Err: errors.New("cannot honour network_tier: best, as " + instanceType + " has no EFA"),
-	}
 }

@@ -34,12 +34,16 @@ type settings struct {
 	securityGroup         config.ByCluster
 	sshUser               string
 	diskEncrypted, useSSM bool
+	// reservations are the ids in specific_reservations.
+	reservations           []string
+	prioritizeReservations bool
 }
 
 func readSettings(s config.SectionValues) config.Settings {
 	return settings{
 		securityGroup: config.ReadByCluster(s.Top("security_group_name")), sshUser: s.Top("ssh_user").Word(),
 		diskEncrypted: s.Top("disk_encrypted").Bool(), useSSM: s.Top("use_ssm").Bool(),
+		reservations: config.NonEmpty(s.Top("specific_reservations")), prioritizeReservations: s.Top("prioritize_reservations").Bool(),
 	}
 }
 

@@ -20,6 +20,8 @@ func is(err error, codes ...string) bool {
 
 func isThrottled(err error) bool { return is(err, "RequestLimitExceeded", "Throttling") }
 
+func isDenied(err error) bool { return is(err, "UnauthorizedOperation", "AccessDenied") }
+
 // classify shortens an error to what AWS said, and gives a refusal its scope and its fix.
 func classify(doing string, err error) error {
 	answer, ok := errors.AsType[smithy.APIError](err)
@@ -37,7 +39,9 @@ func classify(doing string, err error) error {
 	case "VolumeLimitExceeded", "InvalidAMIID.NotFound", "InvalidAMIID.Unavailable", "SecurityGroupLimitExceeded",
 		"PendingVerification", "Blocked":
 		return provider.Errorf(provider.ThisRegion, "%s", said)
-	case "UnauthorizedOperation":
+	case "AddressLimitExceeded":
+		return provider.Errorf(provider.ThisTypeInRegion, "%s; ask for more in the Service Quotas console, or set aws.use_internal_ips", said)
+	case "UnauthorizedOperation", "AccessDenied":
 		return provider.Errorf(provider.ThisRegion, "%.400s; docs/clouds/aws.md lists the permissions that aloft needs", said)
 	case "AuthFailure", "OptInRequired":
 		return provider.Errorf(provider.ThisRegion, "%s; the region may not be enabled for this account", said)
@@ -50,6 +54,10 @@ func classify(doing string, err error) error {
 	case "InvalidParameterCombination":
 		if strings.Contains(answer.ErrorMessage(), "Free Tier") {
 			return provider.Errorf(provider.ThisProvider, "%s; move the account to the paid plan", said)
+		}
+	case "InvalidParameterValue":
+		if strings.Contains(answer.ErrorMessage(), "iamInstanceProfile") {
+			return provider.Errorf(provider.ThisProvider, "%s; aws.remote_identity must name an instance profile that exists", said)
 		}
 	case "InvalidBlockDeviceMapping", "InvalidAMIID.Malformed":
 		return provider.Errorf(provider.ThisProvider, "%s", said)

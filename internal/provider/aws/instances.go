@@ -15,7 +15,7 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// machineTag holds a machine's name. Name does too, but people edit that in the console.
+// machineTag holds the name of the first machine of a request. The tag Name would not do, as people edit that in the console.
 const machineTag = "aloft-machine"
 
 func filter(name string, values ...string) types.Filter {
@@ -36,22 +36,35 @@ func (c *cloud) List(ctx context.Context, place provider.Place, prefix string) (
 	if err != nil {
 		return nil, err
 	}
+	instances, err := findInstances(ctx, client, filter("tag:"+machineTag, prefix+"*"))
 	var machines []vm.Machine
-	pages := ec2.NewDescribeInstancesPaginator(client, &ec2.DescribeInstancesInput{
-		Filters: []types.Filter{filter("tag:"+machineTag, prefix+"*")},
-	})
-	for pages.HasMorePages() {
+	for i := range instances {
+		machines = append(machines, describe(&instances[i]))
+	}
+	return machines, err
+}
+
+func findInstances(ctx context.Context, client *ec2.Client, by ...types.Filter) (instances []types.Instance, _ error) {
+	for pages := ec2.NewDescribeInstancesPaginator(client, &ec2.DescribeInstancesInput{Filters: by}); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return nil, classify("describing instances", err)
 		}
 		for _, reservation := range page.Reservations {
-			for i := range reservation.Instances {
-				machines = append(machines, describe(&reservation.Instances[i]))
-			}
+			instances = append(instances, reservation.Instances...)
 		}
 	}
-	return machines, nil
+	return instances, nil
+}
+
+// nameOf counts on from the first machine of the instance's request, so that no instance is ever without its name.
+func nameOf(instance *types.Instance) string {
+	first := tagOf(instance.Tags, machineTag)
+	cloudName, index, ok := vm.ParseName(first)
+	if !ok {
+		return first
+	}
+	return vm.MachineName(provider.Ref{CloudName: cloudName}, index+int(aws.ToInt32(instance.AmiLaunchIndex)))
 }
 
 var transitionTime = regexp.MustCompile(`\d{4}-\d\d-\d\d \d\d:\d\d:\d\d`)
@@ -59,7 +72,7 @@ var transitionTime = regexp.MustCompile(`\d{4}-\d\d-\d\d \d\d:\d\d:\d\d`)
 func describe(instance *types.Instance) vm.Machine {
 	state := cmp.Or(instance.State, &types.InstanceState{}).Name
 	m := vm.Machine{
-		ID: aws.ToString(instance.InstanceId), Name: tagOf(instance.Tags, machineTag), Detail: string(state),
+		ID: aws.ToString(instance.InstanceId), Name: nameOf(instance), Detail: string(state),
 		Hosts:        []vm.Host{{PublicIP: aws.ToString(instance.PublicIpAddress), PrivateIP: aws.ToString(instance.PrivateIpAddress)}},
 		Zone:         aws.ToString(cmp.Or(instance.Placement, &types.Placement{}).AvailabilityZone),
 		Spot:         instance.InstanceLifecycle == types.InstanceLifecycleTypeSpot,
@@ -67,7 +80,8 @@ func describe(instance *types.Instance) vm.Machine {
 		InstanceType: string(instance.InstanceType), Created: aws.ToTime(instance.LaunchTime), Launch: tagOf(instance.Tags, vm.LaunchLabel),
 		State: map[types.InstanceStateName]vm.State{
 			types.InstanceStateNameRunning: vm.Running, types.InstanceStateNameStopping: vm.Stopping, types.InstanceStateNameStopped: vm.Stopped,
-			types.InstanceStateNameShuttingDown: vm.Deleting, types.InstanceStateNameTerminated: vm.Gone,
+			// One that is shutting down is no longer billed and cannot come back, but may be listed so for many minutes.
+			types.InstanceStateNameShuttingDown: vm.Gone, types.InstanceStateNameTerminated: vm.Gone,
 		}[state],
 	}
 	if tagOf(instance.Tags, ssmTag) != "" {

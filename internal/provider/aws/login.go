@@ -34,8 +34,12 @@ func (c *cloud) Configured() bool {
 }
 
 func (c *cloud) load(ctx context.Context) (aws.Config, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	select {
+	case c.loading <- struct{}{}:
+		defer func() { <-c.loading }()
+	case <-ctx.Done():
+		return aws.Config{}, context.Cause(ctx)
+	}
 	if c.config != nil {
 		return *c.config, nil
 	}
@@ -101,13 +105,18 @@ func (c *cloud) ec2(ctx context.Context, region string) (*ec2.Client, error) {
 	return ec2.NewFromConfig(config, func(o *ec2.Options) { o.Region = cmp.Or(region, o.Region) }), nil
 }
 
-func (c *cloud) Account(ctx context.Context) (vm.Account, error) {
+func (c *cloud) identity(ctx context.Context) (*sts.GetCallerIdentityOutput, error) {
 	config, err := c.load(ctx)
 	if err != nil {
-		return vm.Account{}, err
+		return nil, err
 	}
 	identity, err := sts.NewFromConfig(config).GetCallerIdentity(ctx, &sts.GetCallerIdentityInput{})
-	if err = classify("asking whom the credentials stand for", err); err != nil {
+	return identity, classify("asking whom the credentials stand for", err)
+}
+
+func (c *cloud) Account(ctx context.Context) (vm.Account, error) {
+	identity, err := c.identity(ctx)
+	if err != nil {
 		return vm.Account{}, err
 	}
 	return vm.Account{ID: "account " + aws.ToString(identity.Account), Notes: []string{"signed in as " + aws.ToString(identity.Arn)}}, nil

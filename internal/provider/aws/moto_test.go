@@ -3,6 +3,7 @@ package aws_test
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -17,6 +18,9 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 
 	"github.com/aloft-run/aloft/internal/testenv"
 	"github.com/aloft-run/aloft/internal/testenv/sshhost"
@@ -70,9 +74,25 @@ func startMoto(t *testing.T) *moto {
 type account struct {
 	*moto
 	id string
+	// key signs its requests, which matters only while moto enforces policies.
+	key sdk.Credentials
 }
 
-func (m *moto) account() account { return account{m, fmt.Sprintf("%012d", rand.Int64N(1e12))} }
+func (m *moto) account() account {
+	return account{m, fmt.Sprintf("%012d", rand.Int64N(1e12)), sdk.Credentials{AccessKeyID: "test", SecretAccessKey: "test"}}
+}
+
+// allowFreely sets how many more requests moto serves before it enforces policies.
+func (m *moto) allowFreely(t *testing.T, count string) {
+	req, _ := http.NewRequestWithContext(context.Background(), http.MethodPost, "http://127.0.0.1:5055/moto-api/reset-auth",
+		strings.NewReader(count))
+	req.Header.Set("Content-Type", "text/plain")
+	res, err := m.client.Do(req)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = res.Body.Close()
+}
 
 func (a account) call(region, service string, form url.Values) (status int, body string, err error) {
 	if !form.Has("Version") {
@@ -84,8 +104,10 @@ func (a account) call(region, service string, form url.Values) (status int, body
 	}
 	req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	req.Header.Set("X-Moto-Account-Id", a.id)
-	req.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential=test/20250101/"+region+"/"+service+"/aws4_request, "+
-		"SignedHeaders=host, Signature=0")
+	payload := fmt.Sprintf("%x", sha256.Sum256([]byte(form.Encode())))
+	if err := v4.NewSigner().SignHTTP(req.Context(), a.key, req, payload, service, region, time.Now()); err != nil {
+		return 0, "", err
+	}
 	res, err := a.client.Do(req)
 	if err != nil {
 		return 0, "", err

@@ -2,6 +2,7 @@ package aws
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -9,18 +10,31 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/vm"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
-const (
-	// appearsWithin is how long a new id can be unknown to the next call.
-	appearsWithin = 30 * time.Second
-	// releasedWithin is how long a terminated instance can still hold its group.
-	releasedWithin = 3 * time.Minute
-)
+// appearsWithin is how long a new id can be unknown to the next call.
+const appearsWithin = 30 * time.Second
+
+// prepareNetwork returns the ids of the subnet and the security group.
+func (c *cloud) prepareNetwork(ctx context.Context, client *ec2.Client, order vm.Order) (subnet, group string, _ error) {
+	usable, err := c.networks.Get(order.Ref.Region, func() (network, error) { return findNetwork(ctx, client, order) })
+	if err != nil {
+		return "", "", err
+	}
+	picked, err := usable.pick(order)
+	if err != nil {
+		return "", "", err
+	}
+	vpc, ref := aws.ToString(picked.VpcId), order.Ref
+	question := fmt.Sprintln(c.sweeps.Load(), vpc, ref.CloudName, ref.Launch, ref.Scope, order.Request.Resources.Ports, usesEFA(order.Request))
+	group, err = c.groups.Get(question, func() (string, error) { return c.securityGroup(ctx, client, order, vpc) })
+	return aws.ToString(picked.SubnetId), group, err
+}
 
 // findVPC returns "" where the subnets' names are to decide.
 func findVPC(ctx context.Context, client *ec2.Client, order vm.Order) (string, error) {
@@ -45,35 +59,55 @@ func findVPC(ctx context.Context, client *ec2.Client, order vm.Order) (string, e
 
 func rank(names []string, tags []types.Tag) int { return slices.Index(names, tagOf(tags, "Name")) }
 
-// findSubnet picks one in the zone that leads to the internet, or with use_internal_ips rather one that does not.
-func findSubnet(ctx context.Context, client *ec2.Client, order vm.Order) (types.Subnet, error) {
+// network is the subnets of a region that the config allows, best first, and their routes.
+type network struct {
+	subnets []types.Subnet
+	tables  []types.RouteTable
+}
+
+func findNetwork(ctx context.Context, client *ec2.Client, order vm.Order) (n network, _ error) {
 	vpc, err := findVPC(ctx, client, order)
 	if err != nil {
-		return types.Subnet{}, err
+		return n, err
 	}
-	names, by := order.Settings.SubnetNames, []types.Filter{filter("availability-zone", order.Ref.Zone)}
+	var inVPC []types.Filter
 	if vpc != "" {
-		by = append(by, filter("vpc-id", vpc))
+		inVPC = append(inVPC, filter("vpc-id", vpc))
 	}
-	if len(names) > 0 {
-		by = append(by, filter("tag:Name", names...))
-	}
-	found, err := client.DescribeSubnets(ctx, &ec2.DescribeSubnetsInput{Filters: by})
-	if err != nil {
-		return types.Subnet{}, classify("looking for a subnet", err)
-	} else if len(found.Subnets) == 0 {
+	var lookups errgroup.Group
+	lookups.Go(func() error {
+		names, by := order.Settings.SubnetNames, slices.Clone(inVPC)
+		if len(names) > 0 {
+			by = append(by, filter("tag:Name", names...))
+		}
+		found, err := client.DescribeSubnets(ctx, &ec2.DescribeSubnetsInput{Filters: by})
+		if err == nil {
+			n.subnets = found.Subnets
+			slices.SortStableFunc(n.subnets, func(a, b types.Subnet) int { return rank(names, a.Tags) - rank(names, b.Tags) })
+		}
+		return classify("looking for a subnet", err)
+	})
+	lookups.Go(func() error {
+		found, err := client.DescribeRouteTables(ctx, &ec2.DescribeRouteTablesInput{Filters: inVPC})
+		if err == nil {
+			n.tables = found.RouteTables
+		}
+		return classify("reading the VPC's routes", err)
+	})
+	err = lookups.Wait()
+	return n, err
+}
+
+// pick returns a subnet in the zone that leads to the internet, or with use_internal_ips rather one that does not.
+func (n network) pick(order vm.Order) (types.Subnet, error) {
+	subnets := slices.DeleteFunc(slices.Clone(n.subnets), func(s types.Subnet) bool {
+		return aws.ToString(s.AvailabilityZone) != order.Ref.Zone
+	})
+	if len(subnets) == 0 {
 		return types.Subnet{}, provider.Errorf(provider.ThisZone, "the zone has no subnet that may be used")
 	}
-	subnets := found.Subnets
-	slices.SortStableFunc(subnets, func(a, b types.Subnet) int { return rank(names, a.Tags) - rank(names, b.Tags) })
-	tables, err := client.DescribeRouteTables(ctx, &ec2.DescribeRouteTablesInput{
-		Filters: []types.Filter{filter("vpc-id", aws.ToString(subnets[0].VpcId))},
-	})
-	if err != nil {
-		return types.Subnet{}, classify("reading the VPC's routes", err)
-	}
 	private := order.Settings.UseInternalIPs
-	if i := slices.IndexFunc(subnets, func(s types.Subnet) bool { return isPublic(s, tables.RouteTables) != private }); i >= 0 {
+	if i := slices.IndexFunc(subnets, func(s types.Subnet) bool { return isPublic(s, n.tables) != private }); i >= 0 {
 		return subnets[i], nil
 	} else if private {
 		return subnets[0], nil
@@ -88,7 +122,7 @@ func isPublic(subnet types.Subnet, tables []types.RouteTable) bool {
 		for _, association := range table.Associations {
 			if aws.ToString(association.SubnetId) == aws.ToString(subnet.SubnetId) {
 				return slices.ContainsFunc(table.Routes, toInternet)
-			} else if aws.ToBool(association.Main) {
+			} else if aws.ToBool(association.Main) && aws.ToString(table.VpcId) == aws.ToString(subnet.VpcId) {
 				routes = table.Routes
 			}
 		}
@@ -110,7 +144,7 @@ func findGroups(ctx context.Context, client *ec2.Client, by ...types.Filter) ([]
 
 // groupsOf returns the groups that aloft has made for a cluster.
 func groupsOf(ctx context.Context, client *ec2.Client, ref provider.Ref) ([]types.SecurityGroup, error) {
-	return findGroups(ctx, client, filter("group-name", vm.Label(ref)), filter("tag:"+vm.ClusterLabel, ref.CloudName))
+	return findGroups(ctx, client, filter("group-name", vm.Label(ref)), ofCluster(ref))
 }
 
 // securityGroup returns the user's group, which is never changed, or else the cluster's own with its ports open.
@@ -146,18 +180,10 @@ func (c *cloud) securityGroup(ctx context.Context, client *ec2.Client, order vm.
 			IpRanges: []types.IpRange{{CidrIp: new("0.0.0.0/0")}},
 		})
 	}
-	for _, rule := range rules { // one at a time, as one duplicate would fail them all
-		err := vm.Retry(ctx, appearsWithin, isNewGroup, func() error {
-			_, err := client.AuthorizeSecurityGroupIngress(ctx, &ec2.AuthorizeSecurityGroupIngressInput{
-				GroupId: &group, IpPermissions: []types.IpPermission{rule},
-			})
-			return err
-		})
-		if err != nil && !is(err, "InvalidPermission.Duplicate") {
-			return "", classify("opening ports", err)
-		}
+	if err := allowIn(ctx, client, group, rules); err != nil {
+		return "", classify("opening ports", err)
 	}
-	if order.Request.Resources.NetworkTier == "best" { // EFA's packets have no address, so the usual rule misses them
+	if usesEFA(order.Request) { // EFA's packets have no address, so the usual rule misses them
 		_, err = client.AuthorizeSecurityGroupEgress(ctx, &ec2.AuthorizeSecurityGroupEgressInput{
 			GroupId: &group, IpPermissions: []types.IpPermission{fromItself},
 		})
@@ -168,7 +194,27 @@ func (c *cloud) securityGroup(ctx context.Context, client *ec2.Client, order vm.
 	return group, classify("letting EFA out", err)
 }
 
-func isNewGroup(err error) bool { return is(err, "InvalidGroup.NotFound") }
+// allowIn adds rules to a group. One that the group has already fails them all, so it then adds them one at a time.
+func allowIn(ctx context.Context, client *ec2.Client, group string, rules []types.IpPermission) error {
+	err := vm.Retry(ctx, appearsWithin, isNewGroup, func() error {
+		_, err := client.AuthorizeSecurityGroupIngress(ctx, &ec2.AuthorizeSecurityGroupIngressInput{GroupId: &group, IpPermissions: rules})
+		return err
+	})
+	// AWS also refuses a request that has one rule twice, as when a task lists port 22.
+	if !is(err, "InvalidPermission.Duplicate") && (len(rules) == 1 || !is(err, "InvalidParameterValue")) {
+		return err
+	}
+	for i := 0; len(rules) > 1 && i < len(rules); i++ {
+		if err := allowIn(ctx, client, group, rules[i:i+1]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func isNewGroup(err error) bool {
+	return is(err, "InvalidGroup.NotFound", "InvalidPlacementGroup.Unknown")
+}
 
 func ownGroup(ctx context.Context, client *ec2.Client, order vm.Order, vpc string) (string, error) {
 	label := vm.Label(order.Ref)
@@ -188,22 +234,4 @@ func ownGroup(ctx context.Context, client *ec2.Client, order vm.Order, vpc strin
 		return "", provider.Errorf(provider.ThisOffer, "the security group %s exists, but is not listed yet", label)
 	}
 	return aws.ToString(groups[0].GroupId), nil
-}
-
-func (c *cloud) Sweep(ctx context.Context, ref provider.Ref) error {
-	client, err := c.ec2(ctx, ref.Region)
-	if err != nil {
-		return err
-	}
-	groups, err := groupsOf(ctx, client, ref)
-	for _, group := range groups {
-		err := vm.Retry(ctx, releasedWithin, func(err error) bool { return is(err, "DependencyViolation") }, func() error {
-			_, err := client.DeleteSecurityGroup(ctx, &ec2.DeleteSecurityGroupInput{GroupId: group.GroupId})
-			return err
-		})
-		if err != nil && !isNewGroup(err) {
-			return classify("deleting the security group", err)
-		}
-	}
-	return err
 }

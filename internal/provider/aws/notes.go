@@ -6,13 +6,10 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
-	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
-	"github.com/aws/aws-sdk-go-v2/service/iam"
 
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/vm"
@@ -24,11 +21,7 @@ const (
 	noteTag = "aloft-outcome"
 	// noteRole names the role that may set that tag, its policy and its instance profile. The account has one of each.
 	noteRole = "aloft-outcome"
-	// profileTimeout bounds the making of the profile and the wait for EC2 to know of it.
-	profileTimeout = time.Minute
 
-	trustPolicy = `{"Version": "2012-10-17", "Statement": [
-  {"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}]}`
 	notePolicy = `{"Version": "2012-10-17", "Statement": [{
   "Effect": "Allow", "Action": "ec2:CreateTags", "Resource": "arn:*:ec2:*:*:security-group/*",
   "Condition": {
@@ -46,7 +39,7 @@ func (c *cloud) NoteCall(ctx context.Context, from vm.NoteWriter, text string) (
 	if len(groups) == 0 {
 		return wire.HTTPCall{}, errors.Join(vm.ErrNoNotes, err)
 	}
-	if err := c.giveNoteRole(ctx, client, from.Machine); err != nil {
+	if err := c.giveNoteRole(ctx, client, from.Ref, from.Machine); err != nil {
 		return wire.HTTPCall{}, errors.Join(vm.ErrNoNotes, err)
 	}
 	where := ec2.EndpointParameters{Region: &from.Ref.Region}
@@ -68,8 +61,8 @@ func (c *cloud) NoteCall(ctx context.Context, from vm.NoteWriter, text string) (
 }
 
 // giveNoteRole leaves an instance that has the user's own profile alone, as it can have only one.
-func (c *cloud) giveNoteRole(ctx context.Context, client *ec2.Client, m vm.Machine) error {
-	if strings.HasSuffix(m.Principal, "/"+noteRole) {
+func (c *cloud) giveNoteRole(ctx context.Context, client *ec2.Client, ref provider.Ref, m vm.Machine) error {
+	if name := nameIn(m.Principal); name == noteRole || name == clusterRole(ref) {
 		return nil
 	} else if m.Principal != "" {
 		return errors.New("the head has another instance profile")
@@ -78,47 +71,14 @@ func (c *cloud) giveNoteRole(ctx context.Context, client *ec2.Client, m vm.Machi
 	defer cancel()
 	// A user who may not make the profile may still use one that an administrator's launch has made.
 	var patience time.Duration
-	made := c.ensureNoteProfile(ctx)
+	made := c.ensureRole(ctx, noteRole)
 	if made == nil {
 		patience = profileTimeout
 	}
-	err := vm.Retry(ctx, patience, func(err error) bool { return is(err, "InvalidParameterValue") }, func() error {
-		_, err := client.AssociateIamInstanceProfile(ctx, &ec2.AssociateIamInstanceProfileInput{
-			InstanceId: &m.ID, IamInstanceProfile: &types.IamInstanceProfileSpecification{Name: new(noteRole)},
-		})
-		return err
-	})
-	if err != nil {
-		return errors.Join(made, classify("giving the head its instance profile", err))
+	if err := giveProfile(ctx, client, m, noteRole, patience); err != nil {
+		return errors.Join(made, err)
 	}
 	return nil
-}
-
-// ensureNoteProfile puts the role in the profile last, so a profile that has it is complete.
-func (c *cloud) ensureNoteProfile(ctx context.Context) error {
-	config, err := c.load(ctx)
-	if err != nil {
-		return err
-	}
-	client, name := iam.NewFromConfig(config), new(noteRole)
-	found, err := client.GetInstanceProfile(ctx, &iam.GetInstanceProfileInput{InstanceProfileName: name})
-	if err == nil && len(found.InstanceProfile.Roles) > 0 {
-		return nil
-	}
-	// Another launch may be taking the same steps. A profile that has its one role already gives LimitExceeded.
-	passed := func(err error) bool { return err == nil || is(err, "EntityAlreadyExists", "LimitExceeded") }
-	if _, err = client.CreateRole(ctx, &iam.CreateRoleInput{RoleName: name, AssumeRolePolicyDocument: new(trustPolicy)}); passed(err) {
-		_, err = client.PutRolePolicy(ctx, &iam.PutRolePolicyInput{RoleName: name, PolicyName: name, PolicyDocument: new(notePolicy)})
-	}
-	if err == nil {
-		if _, err = client.CreateInstanceProfile(ctx, &iam.CreateInstanceProfileInput{InstanceProfileName: name}); passed(err) {
-			_, err = client.AddRoleToInstanceProfile(ctx, &iam.AddRoleToInstanceProfileInput{InstanceProfileName: name, RoleName: name})
-		}
-	}
-	if passed(err) {
-		return nil
-	}
-	return classify("making the role "+noteRole, err)
 }
 
 // Notes implements vm.NoteStore.

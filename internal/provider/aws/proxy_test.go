@@ -3,8 +3,10 @@ package aws_test
 import (
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/xml"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -17,6 +19,8 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 
+	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/vm"
 	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
 )
 
@@ -40,12 +44,19 @@ type proxy struct {
 	preempting bool
 	// unlisted is the number of lists to come that will show no instance.
 	unlisted int
+	// usedIAM means that there may be roles to look for.
+	usedIAM bool
+	extras
 }
 
 type instance struct {
 	*vmtest.VM
-	id, name, region, group string
-	spot, terminates, gone  bool
+	id, name, region, group, placement string
+	interfaces                         []string
+	spot, terminates, gone             bool
+	// addressless means that it has several interfaces, and has not been given a public address.
+	addressless bool
+	ended       time.Time
 }
 
 // fault answers the requests for an action, in a region or for "" in all, with an error. Times of 0 means for ever.
@@ -57,6 +68,7 @@ type fault struct {
 
 func newProxy(t *testing.T, w *vmtest.World, m *moto) *proxy {
 	p := &proxy{t: t, world: w, account: m.account(), instances: map[string]*instance{}, replies: map[string]string{}}
+	p.placementGroups, p.calls = map[string]string{}, map[string]int{}
 	endpoint := w.Serve(p)
 	w.User.Vars = w.User.Vars.With(map[string]string{
 		"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_EC2_METADATA_DISABLED": "true",
@@ -66,13 +78,20 @@ func newProxy(t *testing.T, w *vmtest.World, m *moto) *proxy {
 }
 
 func (p *proxy) ec2(region, action string, pairs ...string) string {
-	form := url.Values{"Action": {action}}
+	return p.must(region, "ec2", url.Values{"Action": {action}}, pairs)
+}
+
+func (p *proxy) iam(action string, pairs ...string) string {
+	return p.must("us-east-1", "iam", url.Values{"Action": {action}, "Version": {"2010-05-08"}}, pairs)
+}
+
+func (p *proxy) must(region, service string, form url.Values, pairs []string) string {
 	for pair := range slices.Chunk(pairs, 2) {
 		form.Set(pair[0], pair[1])
 	}
-	status, body, err := p.account.call(region, "ec2", form)
+	status, body, err := p.account.call(region, service, form)
 	if err != nil || status != http.StatusOK {
-		p.t.Errorf("%s: %d %s %v", action, status, body, err)
+		p.t.Errorf("%s: %d %s %v", form.Get("Action"), status, body, err)
 	}
 	return body
 }
@@ -106,9 +125,28 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	if strings.HasSuffix(scope[0], "=node") {
 		p.checkNodesCall(req, form, region)
 	}
+	if target, isQuota := strings.CutPrefix(req.Header.Get("X-Amz-Target"), "ServiceQuotasV20190624."); isQuota {
+		action = target
+	}
+	if !isDocumented(service + ":" + action) {
+		p.t.Errorf("the policy in the docs lacks %s:%s", service, action)
+	}
+	p.calls[action]++
+	p.usedIAM = p.usedIAM || action == "CreateRole"
 	p.obeyShutdowns()
 	if status, code := p.refusal(action, region, form); code != "" {
 		refuse(w, status, code)
+		return
+	}
+	if service == "servicequotas" {
+		p.serveQuota(w, req)
+		return
+	}
+	if reply, code, answered := p.answerItself(action, region, form); code != "" {
+		refuse(w, http.StatusBadRequest, code)
+		return
+	} else if answered {
+		fmt.Fprintf(w, "<%sResponse>%s</%[1]sResponse>", action, reply)
 		return
 	}
 	if reply, repeated := p.replies[form.Get("ClientToken")]; repeated {
@@ -122,6 +160,8 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		if len(p.instances) > 0 && p.unlisted > 0 {
 			p.unlisted--
 			form.Set("Filter.1.Value.1", "nothing")
+		} else if form.Get("Filter.2.Value.1") == "shutting-down" && p.isShuttingDown() {
+			form.Set("Filter.2.Value.1", "terminated")
 		}
 	case "DescribeVpcs":
 		p.open(region)
@@ -175,6 +215,14 @@ func (p *proxy) refusal(action, region string, form url.Values) (int, string) {
 	if action == "RunInstances" {
 		form.Set("region", region)
 		p.runs = append(p.runs, form)
+		if code := p.checkRun(region, form); code != "" {
+			return http.StatusBadRequest, code
+		}
+	}
+	if p.isThrottled(action) {
+		return http.StatusServiceUnavailable, "RequestLimitExceeded"
+	} else if len(form.Get("RoleName")) > 64 {
+		return http.StatusBadRequest, "ValidationError"
 	}
 	for _, f := range p.faults {
 		if f.action == action && (f.region == "" || f.region == region) && f.times >= 0 && (f.fits == nil || f.fits(form)) {
@@ -188,7 +236,7 @@ func (p *proxy) refusal(action, region string, form url.Values) (int, string) {
 	}
 	for _, i := range p.instances {
 		switch {
-		case action == "DeleteSecurityGroup" && !i.gone && i.group == form.Get("GroupId"):
+		case action == "DeleteSecurityGroup" && p.holdsOn(i) && i.group == form.Get("GroupId"):
 			return http.StatusBadRequest, "DependencyViolation"
 		case i.spot && (action == "StopInstances" && i.id == form.Get("InstanceId.1") ||
 			action == "ModifyInstanceAttribute" && i.id == form.Get("InstanceId")):
@@ -208,13 +256,9 @@ func (p *proxy) follow(action, region string, form url.Values, body string) stri
 	target := p.instances[form.Get("InstanceId.1")+form.Get("InstanceId")]
 	switch action {
 	case "RunInstances":
-		userData, _ := base64.StdEncoding.DecodeString(form.Get("UserData"))
-		i := &instance{
-			VM: p.world.Boot("ubuntu", authorizedKey.FindStringSubmatch(string(userData))[1]), id: element("instanceId", body)[0], region: region,
-			group: form.Get("NetworkInterface.1.SecurityGroupId.1"), spot: form.Get("InstanceMarketOptions.MarketType") == "spot",
-		}
-		i.name, i.terminates, p.instances[i.id] = tagIn(form, "aloft-machine"), i.spot, i
-		p.world.User.Write("~/instances/"+i.id, i.PrivateIP()) // for the stand-in for Session Manager
+		p.boot(region, form, body)
+	case "AssociateAddress":
+		p.withInterface(form.Get("NetworkInterfaceId")).addressless = false
 	case "AssociateIamInstanceProfile":
 		p.hasProfile = true
 	case "StartInstances":
@@ -223,11 +267,14 @@ func (p *proxy) follow(action, region string, form url.Values, body string) stri
 		target.Off()
 	case "TerminateInstances":
 		target.Off()
-		target.gone = true
+		target.gone, target.ended = true, time.Now()
 	case "ModifyInstanceAttribute":
 		target.terminates = form.Get("InstanceInitiatedShutdownBehavior.Value") == "terminate"
 	}
 	body = p.withOwnAddresses(body)
+	if p.isShuttingDown() {
+		body = strings.ReplaceAll(body, "<name>terminated<", "<name>shutting-down<")
+	}
 	if p.preempting {
 		body = strings.ReplaceAll(body, "<code>Client.UserInitiatedShutdown<", "<code>Server.SpotInstanceTermination<")
 	}
@@ -237,6 +284,32 @@ func (p *proxy) follow(action, region string, form url.Values, body string) stri
 	return body
 }
 
+// boot starts a machine for each instance in a reply to RunInstances.
+func (p *proxy) boot(region string, form url.Values, reply string) {
+	userData, _ := base64.StdEncoding.DecodeString(form.Get("UserData"))
+	cloudName, first, _ := vm.ParseName(tagIn(form, "aloft-machine"))
+	var made struct {
+		Instances []struct {
+			ID         string   `xml:"instanceId"`
+			Interfaces []string `xml:"networkInterfaceSet>item>networkInterfaceId"`
+		} `xml:"instancesSet>item"`
+	}
+	if err := xml.Unmarshal([]byte(reply), &made); err != nil {
+		p.t.Error(err)
+	}
+	for n, described := range made.Instances {
+		i := &instance{
+			VM: p.world.Boot("ubuntu", authorizedKey.FindStringSubmatch(string(userData))[1]), region: region,
+			name:  vm.MachineName(provider.Ref{CloudName: cloudName}, first+n),
+			group: form.Get("NetworkInterface.1.SecurityGroupId.1"), placement: form.Get("Placement.GroupName"),
+			spot: form.Get("InstanceMarketOptions.MarketType") == "spot", addressless: form.Has("NetworkInterface.2.SubnetId"),
+			id: described.ID, interfaces: described.Interfaces,
+		}
+		i.terminates, p.instances[i.id] = i.spot, i
+		p.world.User.Write("~/instances/"+i.id, i.PrivateIP()) // for the stand-in for Session Manager
+	}
+}
+
 func (p *proxy) withOwnAddresses(body string) string {
 	var current *instance
 	return address.ReplaceAllStringFunc(body, func(match string) string {
@@ -244,7 +317,7 @@ func (p *proxy) withOwnAddresses(body string) string {
 		case tag == "<instanceId":
 			current = p.instances[element("instanceId", match)[0]]
 			return match
-		case current == nil:
+		case current == nil, current.addressless && tag != "<privateIpAddress":
 			return tag + "></"
 		case tag == "<privateIpAddress":
 			return tag + ">" + current.PrivateIP() + "</"
@@ -309,7 +382,15 @@ func (p *proxy) Leftovers() (left []string) {
 				left = append(left, "group "+group)
 			}
 		}
+		if p.calls["AllocateAddress"] > 0 {
+			left = append(left, element("allocationId", p.ec2(region, "DescribeAddresses"))...)
+		}
 	}
+	if p.usedIAM {
+		names := slices.Concat(element("RoleName", p.iam("ListRoles")), element("InstanceProfileName", p.iam("ListInstanceProfiles")))
+		left = append(left, slices.DeleteFunc(names, func(name string) bool { return name == "aloft-outcome" })...)
+	}
+	left = slices.AppendSeq(left, maps.Keys(p.placementGroups))
 	return left
 }
 

@@ -11,11 +11,16 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
+	"github.com/aloft-run/aloft/internal/credentials"
 	"github.com/aloft-run/aloft/internal/provider"
 )
 
 // Regions implements vm.RegionLister.
 func (c *cloud) Regions(ctx context.Context) ([]string, error) {
+	return c.regions.Get("", func() ([]string, error) { return c.listRegions(ctx) })
+}
+
+func (c *cloud) listRegions(ctx context.Context) ([]string, error) {
 	client, err := c.ec2(ctx, "")
 	if err != nil {
 		return nil, err
@@ -31,34 +36,23 @@ func (c *cloud) Regions(ctx context.Context) ([]string, error) {
 	return regions, nil
 }
 
-// usualRegions are those that opened before March 2019. An account must opt in to each later one.
-var usualRegions = regexp.MustCompile(`^(us-(east|west)-[12]|eu-west-[123]|ap-northeast-[123]|ap-southeast-[12]|` +
-	`(ca-central|eu-central|eu-north|ap-south|sa-east)-1)$`)
-
 // IsOptional implements vm.RegionLister.
 func (*cloud) IsOptional(region string) bool {
-	return regionOfZone.MatchString(region) && !usualRegions.MatchString(region)
+	return regionOfZone.MatchString(region) && credentials.IsOptionalAWSRegion(region)
 }
 
 func (c *cloud) zonesOf(ctx context.Context, region string) ([]types.AvailabilityZone, error) {
-	c.mu.Lock()
-	zones := c.zones[region]
-	c.mu.Unlock()
-	if zones != nil {
-		return zones, nil
-	}
-	client, err := c.ec2(ctx, region)
-	if err != nil {
-		return nil, err
-	}
-	listed, err := client.DescribeAvailabilityZones(ctx, &ec2.DescribeAvailabilityZonesInput{})
-	if err != nil {
-		return nil, classify("listing zones", err)
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.zones[region] = listed.AvailabilityZones
-	return listed.AvailabilityZones, nil
+	return c.zones.Get(region, func() ([]types.AvailabilityZone, error) {
+		client, err := c.ec2(ctx, region)
+		if err != nil {
+			return nil, err
+		}
+		listed, err := client.DescribeAvailabilityZones(ctx, &ec2.DescribeAvailabilityZonesInput{})
+		if err != nil {
+			return nil, classify("listing zones", err)
+		}
+		return listed.AvailabilityZones, nil
+	})
 }
 
 var regionOfZone = regexp.MustCompile(`^[a-z]{2}(-[a-z]+)+-\d+`)
