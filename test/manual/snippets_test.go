@@ -33,6 +33,9 @@ func TestEverySnippetIsATaskOrAConfig(t *testing.T) {
 			if b.language != "yaml" || strings.Contains(b.text(), "ssh_node_pools.yaml") || strings.Contains(b.text(), "iam_api_key:") {
 				continue
 			}
+			if strings.Contains(b.text(), "includedPermissions:") { // the tests of GCP hold this role to the code
+				continue
+			}
 			if strings.Contains(b.text(), "aloft volumes apply") { // test/tools applies such a volume
 				continue
 			}

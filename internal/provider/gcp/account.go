@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest"
 	"github.com/aloft-run/aloft/internal/provider/vm"
 )
@@ -43,8 +44,15 @@ func (c *cloud) accountFor(ctx context.Context, order vm.Order) (machineAccount,
 	if order.Settings.RemoteIdentity.For(order.Ref.Name) == config.ServiceAccount {
 		return machineAccount{email: defaultAccount}, nil
 	}
-	project := projectOf(order.Ref.Place)
-	wanted := newAccount{ID: fmt.Sprintf("aloft-%.6x", sha256.Sum256([]byte(order.Ref.OwnerID)))}
+	return c.accounts.Get(projectOf(order.Ref.Place)+" "+order.Ref.OwnerID, func() (machineAccount, error) { return c.ownAccount(ctx, order) })
+}
+
+func accountID(ref provider.Ref) string {
+	return fmt.Sprintf("aloft-%.6x", sha256.Sum256([]byte(ref.OwnerID)))
+}
+
+func (c *cloud) ownAccount(ctx context.Context, order vm.Order) (machineAccount, error) {
+	project, wanted := projectOf(order.Ref.Place), newAccount{ID: accountID(order.Ref)}
 	wanted.Details.Name = fmt.Sprintf("aloft machines of %.20s", order.Ref.OwnerName)
 	wanted.Details.Description = "Lets each of these machines delete itself when idle. It needs no role in the project."
 	account, accounts := machineAccount{email: emailOf(wanted.ID, project)}, rest.Path("projects", project, "serviceAccounts")
@@ -72,8 +80,9 @@ func emailOf(id, project string) string {
 
 // attach creates a machine with the account. If the user turns out not to be allowed to use their own, it creates one without.
 func (a machineAccount) attach(ctx context.Context, create func([]serviceAccount) error) error {
+	none := []serviceAccount{} // left out, they would be those of a machine image
 	if a.email == "" {
-		return create(nil)
+		return create(none)
 	}
 	var patience time.Duration
 	if a.isNew {
@@ -85,7 +94,7 @@ func (a machineAccount) attach(ctx context.Context, create func([]serviceAccount
 	}
 	err := vm.Retry(ctx, patience, isRefused, func() error { return create([]serviceAccount{{Email: a.email, Scopes: []string{fullScope}}}) })
 	if isRefused(err) {
-		return create(nil)
+		return create(none)
 	}
 	return err
 }

@@ -71,7 +71,7 @@ func (c *cloud) nodeCall(client *rest.Client, req rest.Request) wire.HTTPCall {
 	return call
 }
 
-// policy is who may do what with one instance. Its etag makes a write fail if another has crossed it.
+// policy is who may do what with one instance or bucket. Its etag makes a write fail if another has crossed it.
 type policy struct {
 	Version  int       `json:"version,omitempty"`
 	ETag     string    `json:"etag,omitempty"`
@@ -84,21 +84,30 @@ type binding struct {
 	Condition json.RawMessage `json:"condition,omitempty"`
 }
 
+// set gives a service account a role or takes it away, and reports whether that changed the policy.
+func (p *policy) set(role, account string, granted bool) (changed bool) {
+	member := "serviceAccount:" + account
+	at := slices.IndexFunc(p.Bindings, func(b binding) bool {
+		return b.Role == role && b.Condition == nil && slices.Contains(b.Members, member)
+	})
+	switch {
+	case granted == (at >= 0):
+		return false
+	case granted:
+		p.Bindings = append(p.Bindings, binding{Role: role, Members: []string{member}})
+	default:
+		p.Bindings[at].Members = slices.DeleteFunc(p.Bindings[at].Members, func(other string) bool { return other == member })
+		p.Bindings = slices.DeleteFunc(p.Bindings, func(b binding) bool { return len(b.Members) == 0 })
+	}
+	return true
+}
+
 // setMayDelete gives a machine's account a role on that machine alone, or takes it away. The grant goes with the machine.
 // A user who may not set it is no fault: the account may have the right already, and the machine can power off if not.
 func (c *cloud) setMayDelete(ctx context.Context, ref provider.Ref, m vm.Machine, may bool) error {
-	instance, member := zoneOf(ref.Place)+rest.Path("instances", m.Name), "serviceAccount:"+m.Principal
-	isGrant := func(b binding) bool {
-		return b.Role == instanceAdmin && b.Condition == nil && slices.Contains(b.Members, member)
-	}
+	instance := zoneOf(ref.Place) + rest.Path("instances", m.Name)
 	current, err := rest.Get[policy](ctx, c.compute, instance+"/getIamPolicy", url.Values{"optionsRequestedPolicyVersion": {"3"}})
-	if at := slices.IndexFunc(current.Bindings, isGrant); err == nil && may != (at >= 0) {
-		if may {
-			current.Bindings = append(current.Bindings, binding{Role: instanceAdmin, Members: []string{member}})
-		} else {
-			current.Bindings[at].Members = slices.DeleteFunc(current.Bindings[at].Members, func(other string) bool { return other == member })
-			current.Bindings = slices.DeleteFunc(current.Bindings, func(b binding) bool { return len(b.Members) == 0 })
-		}
+	if err == nil && current.set(instanceAdmin, m.Principal, may) {
 		err = c.compute.Send(ctx, rest.Post(instance+"/setIamPolicy", map[string]policy{"policy": current}))
 	}
 	if err != nil && !mayNotRead(err) {

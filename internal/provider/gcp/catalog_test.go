@@ -85,9 +85,13 @@ func TestCatalogRulesOnRealRows(t *testing.T) {
 		"gpus: H100, use_spot: true": "a3-highgpu-1g amd64 H100:1 us-east4/us-east4-a $2.39",
 		"gpus: 'T4:4'":               "n1-highmem-64",
 		"gpus: 'B200:8'":             "it has no B200:8",
-		"gpus: 'A100:16', region: asia-northeast1": "but does in us-central1",
-		"gpus: tpu-v6e-8, region: asia-east1":      "but does in southamerica-west1, us-central1",
-		"gpus: tpu-v6e-8, use_spot: true":          "TPU-VM amd64 tpu-v6e-8:1 us-central1/us-central1-a $4.58",
-		"gpus: tpu-v6e-4":                          "the nearest are tpu-v6e-1:1, tpu-v6e-8:1, tpu-v6e-16:1",
+		"gpus: 'A100:16', region: asia-northeast1":                    "but does in us-central1",
+		"gpus: tpu-v6e-8, region: asia-east1":                         "but does in southamerica-west1, us-central1",
+		"gpus: tpu-v6e-8, use_spot: true":                             "TPU-VM amd64 tpu-v6e-8:1 us-central1/us-central1-a $4.58",
+		"gpus: A100-80GB, use_spot: true, region: us-central1":        "a2-ultragpu-1g amd64 A100-80GB:1 us-central1/us-central1-a $2.51",
+		"gpus: tpu-v5p-12288":                                         "europe-west4/europe-west4-b $26127.36",
+		"gpus: tpu-v6e-8, use_spot: true, region: southamerica-west1": "but does in us-central1",
+		"gpus: H100":      "on demand; try use_spot",
+		"gpus: tpu-v6e-4": "the nearest are tpu-v6e-1:1, tpu-v6e-8:1, tpu-v6e-16:1",
 	})
 }

@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"path"
 	"regexp"
 	"slices"
 	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest"
@@ -39,35 +42,60 @@ func dataRange(usual subnetwork, nth int) string {
 	return netip.PrefixFrom(netip.AddrFrom4([4]byte{first, second, byte(16 * nth), 0}), 20).String()
 }
 
-// prepareDataNetworks makes the networks, and returns a machine's interfaces in them.
-func (c *cloud) prepareDataNetworks(
-	ctx context.Context, order vm.Order, usual subnetwork, wanted []dataNetwork,
-) ([]networkInterface, error) {
-	region := regionPath(projectOf(order.Ref.Place), order.Ref.Region)
-	var interfaces []networkInterface
-	errs := make([]error, len(wanted))
-	var making sync.WaitGroup
-	for i, kind := range wanted {
-		vpc, nic := network{Name: fmt.Sprintf("%s-net%d", vm.Label(order.Ref), i+1), MTU: kind.mtu}, "GVNIC"
+// plannedNetwork is a dataNetwork as one place needs it.
+type plannedNetwork struct {
+	network
+	subnets []subnetwork
+}
+
+// prepareDataNetworks makes the networks that an order needs, if any, and returns a machine's interfaces in them.
+func (c *cloud) prepareDataNetworks(ctx context.Context, order vm.Order, usual subnetwork) (interfaces []networkInterface, _ error) {
+	global, region := globalOf(order.Ref.Place)[1:], regionPath(projectOf(order.Ref.Place), order.Ref.Region)[1:]
+	var planned []plannedNetwork
+	for i, kind := range gpuDirectOf(order).networks {
+		vpc, nic := plannedNetwork{network: network{Name: fmt.Sprintf("%s-net%d", vm.Label(order.Ref), i+1), MTU: kind.mtu}}, "GVNIC"
 		if kind.roce {
-			vpc.Profile, nic = globalOf(order.Ref.Place)[1:]+"/networkProfiles/"+order.Ref.Zone+"-vpc-roce", "MRDMA"
+			vpc.Profile, nic = global+"/networkProfiles/"+order.Ref.Zone+"-vpc-roce", "MRDMA"
 		}
-		subnets := make([]subnetwork, kind.subnets)
-		for j := range subnets {
-			subnets[j] = subnetwork{
-				Name: fmt.Sprintf("%s-%d", vpc.Name, j), Network: globalOf(order.Ref.Place)[1:] + "/networks/" + vpc.Name,
-				Range: dataRange(usual, len(interfaces)),
+		for j := range kind.subnets {
+			subnet := subnetwork{
+				Name: fmt.Sprintf("%s-%d", vpc.Name, j), Network: global + "/networks/" + vpc.Name, Range: dataRange(usual, len(interfaces)),
 			}
-			interfaces = append(interfaces, networkInterface{Subnetwork: region[1:] + "/subnetworks/" + subnets[j].Name, NICType: nic})
+			vpc.subnets = append(vpc.subnets, subnet)
+			interfaces = append(interfaces, networkInterface{Subnetwork: region + "/subnetworks/" + subnet.Name, NICType: nic})
 		}
-		making.Go(func() { errs[i] = c.makeDataNetwork(ctx, order.Ref.Place, vpc, subnets) })
+		planned = append(planned, vpc)
 	}
-	making.Wait()
-	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
-		return nil, fmt.Errorf("making the networks for GPUDirect: %w", errs[i])
+	if len(planned) == 0 {
+		return nil, nil
+	}
+	build := func() error { return c.makeDataNetworks(ctx, order.Ref, planned) }
+	if err := c.makeOnce(order.Ref, build, region, fmt.Sprint(planned)); err != nil {
+		return nil, fmt.Errorf("making the networks for GPUDirect: %w", err)
 	}
 	return interfaces, nil
 }
+
+// makeDataNetworks first removes those that were made for another region, zone or machine type, as they have the same names.
+func (c *cloud) makeDataNetworks(ctx context.Context, ref provider.Ref, planned []plannedNetwork) error {
+	isStale := func(have network) bool {
+		isElsewhere := slices.ContainsFunc(have.Subnets, func(link string) bool { return regionIn(link) != ref.Region })
+		return isElsewhere || !slices.ContainsFunc(planned, func(want plannedNetwork) bool {
+			return want.Name == have.Name && want.MTU == have.MTU && last(want.Profile) == last(have.Profile)
+		})
+	}
+	if err := c.removeDataNetworks(ctx, ref, isStale); err != nil {
+		return err
+	}
+	var making errgroup.Group
+	for _, vpc := range planned {
+		making.Go(func() error { return c.makeDataNetwork(ctx, ref.Place, vpc.network, vpc.subnets) })
+	}
+	return making.Wait()
+}
+
+// regionIn returns the region in the link to a subnet.
+func regionIn(link string) string { return last(path.Dir(path.Dir(link))) }
 
 // makeDataNetwork takes one step at a time, as a network that is being changed refuses other changes.
 func (c *cloud) makeDataNetwork(ctx context.Context, place provider.Place, vpc network, subnets []subnetwork) error {
@@ -88,8 +116,8 @@ func (c *cloud) makeDataNetwork(ctx context.Context, place provider.Place, vpc n
 	return c.changeWhenFree(ctx, globalOf(place), rest.Post("/firewalls", rule))
 }
 
-// sweepDataNetworks looks for a cluster's networks by name, as they can have no labels.
-func (c *cloud) sweepDataNetworks(ctx context.Context, ref provider.Ref) error {
+// removeDataNetworks looks for a cluster's networks by name, as they can have no labels.
+func (c *cloud) removeDataNetworks(ctx context.Context, ref provider.Ref, unwanted func(network) bool) error {
 	pattern := vm.Label(ref) + "-net[0-9]"
 	listed, err := pages(ctx, c, globalOf(ref.Place)+"/networks", fmt.Sprintf(`name eq "%s"`, pattern), slices.Clone[[]network])
 	if mayNotRead(err) {
@@ -101,7 +129,7 @@ func (c *cloud) sweepDataNetworks(ctx context.Context, ref provider.Ref) error {
 	errs := make([]error, len(listed))
 	var removals sync.WaitGroup
 	for i, vpc := range listed {
-		if own.MatchString(vpc.Name) {
+		if own.MatchString(vpc.Name) && unwanted(vpc) {
 			removals.Go(func() { errs[i] = c.removeDataNetwork(ctx, ref.Place, vpc) })
 		}
 	}
@@ -110,9 +138,11 @@ func (c *cloud) sweepDataNetworks(ctx context.Context, ref provider.Ref) error {
 }
 
 func (c *cloud) removeDataNetwork(ctx context.Context, place provider.Place, vpc network) error {
+	defer c.removals.Add(1)
 	err := c.changeWhenFree(ctx, globalOf(place), rest.Delete(rest.Path("firewalls", vpc.Name)))
 	for i := 0; err == nil && i < len(vpc.Subnets); i++ {
-		err = c.changeWhenFree(ctx, regionPath(projectOf(place), place.Region), rest.Delete(rest.Path("subnetworks", last(vpc.Subnets[i]))))
+		link := vpc.Subnets[i]
+		err = c.changeWhenFree(ctx, regionPath(projectOf(place), regionIn(link)), rest.Delete(rest.Path("subnetworks", last(link))))
 	}
 	if err == nil {
 		err = c.changeWhenFree(ctx, globalOf(place), rest.Delete(rest.Path("networks", vpc.Name)))

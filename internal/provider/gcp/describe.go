@@ -1,6 +1,9 @@
 package gcp
 
 import (
+	"math"
+	"time"
+
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -37,13 +40,28 @@ func schema() config.Section {
 type settings struct {
 	placementPolicy                    string
 	forceExternalIPs, gvnic, gpuDirect bool
+	reservations                       []string
+	prioritizeReservations             bool
+	flex                               flexStart
 }
 
 func readSettings(s config.SectionValues) config.Settings {
 	return settings{
 		placementPolicy: s.Top("placement_policy").Word(), forceExternalIPs: s.Top("force_enable_external_ips").Bool(),
 		gvnic: s.Top("enable_gvnic").Bool(), gpuDirect: s.Top("enable_gpu_direct").Bool(),
+		reservations: config.NonEmpty(s.Top("specific_reservations")), prioritizeReservations: s.Top("prioritize_reservations").Bool(),
+		flex: readFlexStart(s),
 	}
+}
+
+func readFlexStart(s config.SectionValues) flexStart {
+	seconds := func(key string, fallback int) time.Duration {
+		return time.Duration(s.Top("managed_instance_group", key).IntOr(fallback, 0, math.MaxInt32)) * time.Second
+	}
+	if seconds("run_duration", 0) == 0 {
+		return flexStart{}
+	}
+	return flexStart{runFor: seconds("run_duration", 0), waitFor: seconds("provision_timeout", 900)}
 }
 
 func (c *cloud) settings() settings { return config.SettingsOf[settings](c.env.Config, name) }

@@ -1,10 +1,12 @@
 package gcp_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
+	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -33,7 +35,8 @@ type method struct {
 	Parameters                     map[string]schema
 	Request, Response              *schema
 
-	route *regexp.Regexp
+	// route is a pattern for path.Match.
+	route string
 	api   *description
 }
 
@@ -45,7 +48,7 @@ type schema struct {
 	Properties                  map[string]schema
 }
 
-// googleAPI holds every method of Compute Engine, the TPU API and IAM.
+// googleAPI holds every method of Compute Engine, the TPU API, IAM, Cloud Storage and Resource Manager.
 type googleAPI []method
 
 var described struct {
@@ -54,9 +57,9 @@ var described struct {
 }
 
 func describedAPI(t *testing.T) googleAPI {
-	dir := filepath.Dir(testenv.Server(t, "google-apis", "iam-api.json"))
+	dir := filepath.Dir(testenv.Server(t, "google-apis", "storage-api.json"))
 	described.Do(func() {
-		for _, name := range []string{"compute-api.json", "tpu-api.json", "iam-api.json"} {
+		for _, name := range []string{"compute-api.json", "tpu-api.json", "iam-api.json", "storage-api.json", "cloudresourcemanager-api.json"} {
 			var api description
 			data, err := os.ReadFile(filepath.Join(dir, name))
 			if err != nil || json.Unmarshal(data, &api) != nil {
@@ -68,10 +71,20 @@ func describedAPI(t *testing.T) googleAPI {
 	return described.api
 }
 
+var variable = regexp.MustCompile(`\{\+?\w+\}`)
+
+// isFor lets no variable stand for a colon, which begins a verb.
+func (m *method) isFor(req *http.Request) bool {
+	if m.HTTPMethod != req.Method || strings.Contains(m.route, ":") != strings.Contains(req.URL.Path, ":") {
+		return false
+	}
+	fits, _ := path.Match(m.route, req.URL.Path)
+	return fits
+}
+
 func (g *googleAPI) add(api *description, r resource) {
 	for _, m := range r.Methods {
-		route := regexp.MustCompile(`\\\{\w+\\\}`).ReplaceAllString(regexp.QuoteMeta("/"+api.ServicePath+m.FlatPath), `[^/:]+`)
-		m.api, m.route = api, regexp.MustCompile("^"+route+"$")
+		m.api, m.route = api, variable.ReplaceAllString("/"+api.ServicePath+cmp.Or(m.FlatPath, m.Path), "*")
 		*g = append(*g, m)
 	}
 	for _, inner := range r.Resources {
@@ -81,7 +94,7 @@ func (g *googleAPI) add(api *description, r resource) {
 
 // check returns the method that a request calls, or how the request departs from Google's description.
 func (g googleAPI) check(req *http.Request, body []byte) (method, error) {
-	i := slices.IndexFunc(g, func(m method) bool { return m.HTTPMethod == req.Method && m.route.MatchString(req.URL.Path) })
+	i := slices.IndexFunc(g, func(m method) bool { return m.isFor(req) })
 	if i < 0 {
 		return method{}, fmt.Errorf("there is no method %s %s", req.Method, req.URL.Path)
 	}
@@ -108,7 +121,10 @@ func (d *description) conforms(at string, value json.RawMessage, s schema) error
 		items  []json.RawMessage
 		text   string
 	)
-	target := map[string]any{"object": &fields, "array": &items, "string": &text, "boolean": new(bool), "integer": new(int)}[s.Type]
+	target := map[string]any{
+		"object": &fields, "array": &items, "string": &text, "boolean": new(bool), "integer": new(int),
+		"number": new(float64),
+	}[s.Type]
 	if err := json.Unmarshal(value, target); err != nil {
 		return fmt.Errorf("%s must be of type %s: %w", at, s.Type, err)
 	}

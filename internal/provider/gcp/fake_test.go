@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
 )
@@ -44,6 +45,9 @@ type fake struct {
 	noIAM    bool
 	// tpuRole means that the default account may manage TPUs. As in an organisation made since May 2024, it has no other role.
 	tpuRole bool
+	// wholePages makes a list of instances one page, of those that its filter asks for.
+	wholePages bool
+	extras
 }
 
 type machine struct {
@@ -53,13 +57,14 @@ type machine struct {
 	// account is the email of its service account, and policy the JSON of its own IAM policy.
 	account, policy string
 	labels          json.RawMessage
+	made            time.Time
 }
 
 func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 	f := &fake{
 		t: t, world: w, api: describedAPI(t),
 		machines: map[string]*machine{}, objects: map[string]string{}, refusals: map[string][2]string{}, operations: map[string]string{},
-		queue: map[string]*request{}, tpuRole: true,
+		queue: map[string]*request{}, tpuRole: true, extras: extras{resizes: map[string]*resize{}, calls: map[string]int{}},
 	}
 	endpoint := w.Serve(f)
 	w.User.Vars["ALOFT_GCP_URL"], w.User.Vars["ALOFT_GCP_METADATA_URL"] = endpoint, endpoint
@@ -74,6 +79,7 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	defer f.mu.Unlock()
 	w.Header().Set("Content-Type", "application/json")
 	f.obeyShutdowns()
+	f.fillResizes()
 	switch {
 	case strings.HasSuffix(req.URL.Path, "/default/token") && req.Header.Get("Metadata-Flavor") == "Google":
 		fmt.Fprint(w, `{"access_token": "granted to a node", "expires_in": 3600}`)
@@ -84,11 +90,16 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	case strings.HasSuffix(req.URL.Path, "/instance/preempted"):
 		fmt.Fprint(w, "FALSE")
 		return
+	case f.rate != nil && !f.rate.Take():
+		f.calls["throttled"]++
+		w.WriteHeader(http.StatusForbidden)
+		fmt.Fprint(w, throttled)
+		return
 	}
 	body, _ := io.ReadAll(req.Body)
 	m, err := f.api.check(req, body)
 	isSignedIn := strings.HasPrefix(req.Header.Get("Authorization"), "Bearer granted")
-	if err != nil || !isSignedIn || !strings.Contains(req.URL.Path, "/projects/research") {
+	if err != nil || !isSignedIn || !strings.Contains(req.URL.Path, "/projects/research") && !strings.HasPrefix(m.ID, "storage.") {
 		f.t.Errorf("%s %s is not valid, or not ours: %v", req.Method, req.URL, err)
 		w.WriteHeader(http.StatusBadRequest)
 		return
@@ -110,6 +121,10 @@ func (f *fake) answer(method string, req *http.Request, body []byte) (int, strin
 	if match := inZone.FindStringSubmatch(req.URL.Path); match != nil {
 		zone, name = match[1], match[2]
 	}
+	f.calls[method]++
+	if status, reply := f.answerExtras(method, zone, req, body); status != 0 {
+		return status, reply
+	}
 	isTPU := strings.HasPrefix(method, "tpu.")
 	collection, verb, _ := strings.Cut(strings.TrimPrefix(method, "tpu.projects.locations."), ".")
 	switch {
@@ -130,18 +145,29 @@ func (f *fake) answer(method string, req *http.Request, body []byte) (int, strin
 		return http.StatusOK, f.operations[path.Base(req.URL.Path)]
 	case collection == "queuedResources":
 		return f.answerQueue(verb, zone, req, body)
-	case slices.Contains([]string{"firewalls", "resourcePolicies", "networks", "subnetworks"}, collection):
+	case slices.Contains([]string{"firewalls", "resourcePolicies", "networks", "subnetworks", "instanceTemplates", "instanceGroupManagers"},
+		collection):
 		return f.object(verb, req.URL.Path, body)
+	case method == "instances.list" && f.wholePages:
+		return http.StatusOK, f.listWhole(req.URL.Query().Get("filter"))
 	case verb == "list" || verb == "aggregatedList":
 		return http.StatusOK, f.list(zone, isTPU, req.URL.Query().Get("pageToken"))
 	case verb == "insert" || verb == "create":
 		return f.create(zone, req.URL.Query().Get("nodeId"), body)
 	}
+	return f.act(verb, zone, name, isTPU)
+}
+
+// act stops, starts or deletes a machine.
+func (f *fake) act(verb, zone, name string, isTPU bool) (int, string) {
 	m := f.machines[name]
-	if m == nil || m.zone != zone {
+	switch {
+	case m == nil || m.zone != zone:
 		return http.StatusNotFound, ""
-	} else if f.queue[name] != nil {
-		f.t.Errorf("%s was called on the node of a queued resource", method)
+	case !f.isListed(m):
+		return http.StatusBadRequest, "The resource is not ready."
+	case f.queue[name] != nil:
+		f.t.Errorf("%s was called on the node of a queued resource", verb)
 	}
 	for _, host := range m.hosts {
 		host.Off()
@@ -178,6 +204,9 @@ func (f *fake) object(verb, at string, body []byte) (int, string) {
 	if verb == "insert" && json.Unmarshal(body, &named) == nil {
 		at += "/" + named.Name
 	}
+	if len(named.Name) > 63 {
+		return http.StatusBadRequest, "The name is too long."
+	}
 	if f.networkQuota > 0 && verb == "insert" && strings.Contains(at, "/networks/") && len(f.networks()) >= f.networkQuota {
 		return http.StatusOK, f.operation(false, [2]string{"QUOTA_EXCEEDED", "Quota 'NETWORKS' exceeded. Limit: 5.0 globally."})
 	}
@@ -201,7 +230,8 @@ func (f *fake) object(verb, at string, body []byte) (int, string) {
 
 var loginKey = regexp.MustCompile(`"gcpuser:(\S+ \S+)`)
 
-func (f *fake) create(zone, nodeID string, body []byte) (int, string) {
+// create makes the machines of the names, or else the one that the request names.
+func (f *fake) create(zone, nodeID string, body []byte, names ...string) (int, string) {
 	var asked struct {
 		Name, AcceleratorType string
 		ServiceAccounts       []struct{ Email string }
@@ -214,21 +244,39 @@ func (f *fake) create(zone, nodeID string, body []byte) (int, string) {
 			return http.StatusOK, f.operation(nodeID != "", failure)
 		}
 	}
-	if f.machines[asked.Name+nodeID] != nil {
+	if names == nil {
+		names = []string{asked.Name + nodeID}
+	}
+	if slices.ContainsFunc(names, func(name string) bool { return f.machines[name] != nil }) {
 		return http.StatusConflict, ""
 	}
-	f.serial++
-	m := &machine{id: f.serial, zone: zone, tpuType: asked.AcceleratorType, labels: asked.Labels}
-	for _, account := range asked.ServiceAccounts {
-		if m.account = account.Email; m.account != "default" && !slices.Contains(f.accounts, m.account) {
-			f.t.Errorf("there is no account %s", m.account)
+	for _, name := range names {
+		f.serial++
+		m := &machine{id: f.serial, zone: zone, tpuType: asked.AcceleratorType, labels: asked.Labels, made: time.Now()}
+		for _, account := range asked.ServiceAccounts {
+			if m.account = account.Email; m.account != "default" && !slices.Contains(f.accounts, m.account) {
+				f.t.Errorf("there is no account %s", m.account)
+			}
+		}
+		for range max(1, map[string]int{"v4-16": 2}[asked.AcceleratorType]) {
+			m.hosts = append(m.hosts, f.world.Boot("gcpuser", string(loginKey.FindSubmatch(body)[1])))
+		}
+		f.machines[name], f.booted = m, append(f.booted, m.hosts...)
+	}
+	return http.StatusOK, f.operation(nodeID != "", [2]string{})
+}
+
+func (f *fake) isListed(m *machine) bool { return time.Since(m.made) >= f.listedAfter }
+
+func (f *fake) listWhole(filter string) string {
+	wanted := regexp.MustCompile("^" + strings.Trim(strings.TrimPrefix(filter, "name eq "), `"`) + "$")
+	var listed []string
+	for name, m := range f.machines {
+		if wanted.MatchString(name) && f.isListed(m) {
+			listed = append(listed, m.asInstance(name))
 		}
 	}
-	for range max(1, map[string]int{"v4-16": 2}[asked.AcceleratorType]) {
-		m.hosts = append(m.hosts, f.world.Boot("gcpuser", string(loginKey.FindSubmatch(body)[1])))
-	}
-	f.machines[asked.Name+nodeID], f.booted = m, append(f.booted, m.hosts...)
-	return http.StatusOK, f.operation(nodeID != "", [2]string{})
+	return `{"kind": "list", "items": [` + strings.Join(listed, ",") + "]}"
 }
 
 // list gives one machine to a page, and ignores the filter.
@@ -236,7 +284,7 @@ func (f *fake) list(zone string, isTPU bool, after string) string {
 	for _, name := range slices.Sorted(maps.Keys(f.machines)) {
 		m := f.machines[name]
 		switch {
-		case name <= after || isTPU != (m.tpuType != "") || len(zone) > 1 && zone != m.zone:
+		case name <= after || isTPU != (m.tpuType != "") || len(zone) > 1 && zone != m.zone || !f.isListed(m):
 		case isTPU:
 			return fmt.Sprintf(`{"nextPageToken": %q, "nodes": [%s]}`, name, m.asNode(name))
 		case zone == "":
@@ -316,5 +364,5 @@ func (f *fake) SellOut(region string) {
 }
 
 func (f *fake) IsCreate(req *http.Request) bool {
-	return req.Method == http.MethodPost && strings.HasSuffix(req.URL.Path, "/instances")
+	return req.Method == http.MethodPost && strings.HasSuffix(strings.TrimSuffix(req.URL.Path, "/bulkInsert"), "/instances")
 }

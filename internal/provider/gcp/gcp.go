@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -28,9 +29,19 @@ const (
 )
 
 type cloud struct {
-	env               provider.Env
-	login             *login
-	compute, tpu, iam *rest.Client
+	env                                  provider.Env
+	login                                *login
+	compute, tpu, iam, projects, storage *rest.Client
+
+	// These spare a launch that fails over from asking anything twice.
+	quotas        vm.Answers[[]quota]
+	reservations  vm.Answers[[]reservation]
+	subnets       vm.Answers[[]subnetwork]
+	accounts      vm.Answers[machineAccount]
+	machineImages vm.Answers[instance]
+	made          vm.Answers[struct{}]
+	// removals is a part of each question to made, whose answers a removal makes wrong.
+	removals atomic.Int64
 }
 
 // New makes the provider.
@@ -42,21 +53,28 @@ func New(env provider.Env) provider.Provider {
 		}
 	}
 	c.compute, c.tpu = client("https://compute.googleapis.com", "/compute/v1"), client("https://tpu.googleapis.com", "/v2")
-	c.iam = client("https://iam.googleapis.com", "/v1")
+	c.iam, c.projects = client("https://iam.googleapis.com", "/v1"), client("https://cloudresourcemanager.googleapis.com", "/v1")
+	c.storage = client("https://storage.googleapis.com", "/storage/v1")
 	return vm.New(env, c)
 }
 
+// Facts lacks SharesByRegion, as a cluster's firewall rules and networks belong to the whole project.
 func (c *cloud) Facts() vm.Facts {
+	prices := rules()
+	if c.settings().flex.runFor > 0 {
+		prices.SpotOnly = nil
+	}
 	return vm.Facts{
-		Name: name, Title: "GCP", Setup: setup, Catalog: rules(), User: "gcpuser", Idempotent: true, ListsEverywhere: true, ListsLabels: true,
+		Name: name, Title: "GCP", Setup: setup, Catalog: prices, User: "gcpuser", Idempotent: true, ListsEverywhere: true, ListsLabels: true,
 		StopsAtPowerOff: true, FastNetwork: c.settings().gpuDirect, Switches: map[string]bool{"enable_gpu_direct": c.settings().gpuDirect},
+		QueueFor: c.settings().flex.waitFor,
 		Honours: []task.Setting{
 			task.SettingZone, task.SettingSpot, task.SettingDiskTier, task.SettingPorts, task.SettingMachineImage, task.SettingLabels,
 			task.SettingAcceleratorArgs, task.SettingNetworkTier,
 		},
 		ConfigKeys: []string{
 			"labels", "remote_identity", "vpc_name", "subnet_names", "force_enable_external_ips", "enable_gvnic", "enable_gpu_direct",
-			"placement_policy",
+			"placement_policy", "specific_reservations", "prioritize_reservations", "managed_instance_group",
 		},
 		LocatorVars: []string{"GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG"},
 		Notice:      &wire.PreemptionProbe{Call: c.metadata("instance/preempted"), Says: "TRUE"},
@@ -112,20 +130,20 @@ func (c *cloud) CheckOffer(req provider.Request, offer *provider.Offer) error {
 		return err
 	}
 	switch policy := c.settings().placementPolicy; {
-	case strings.Contains(req.Resources.Image.In(offer.Region), "/machineImages/"):
-		return errors.New("cannot honour image_id, which names a machine image; make an image of its disk, and name that")
 	case policy != "" && !strings.EqualFold(policy, "compact"):
 		return fmt.Errorf("cannot honour gcp.placement_policy: %s; the only one is compact", policy)
 	case len(req.Resources.Ports) > 0 && len(settings.VPCNames) > 0 && strings.Contains(settings.VPCNames[0], "/"):
 		return fmt.Errorf("cannot honour %s in another project's VPC; open them there, and remove them from the task", task.SettingPorts)
 	case req.Autostop != nil && !req.Autostop.Off && accelerator.IsTPU(offer.Accelerator.Name) && !c.tpuMayUseAccount(settings, ""):
 		return errors.New("cannot honour autostop, for which a TPU needs a service account; set gcp.remote_identity to SERVICE_ACCOUNT")
+	case accelerator.IsTPU(offer.Accelerator.Name) && c.settings().flex.runFor > 0:
+		return errors.New("cannot honour gcp.managed_instance_group on a TPU; to queue for one, set accelerator_args.gcp_queued_resource")
 	case accelerator.IsTPU(offer.Accelerator.Name):
 		return admitTPU(req, offer)
 	case req.Resources.AcceleratorArgs != task.AcceleratorArgs{}:
 		return fmt.Errorf("cannot honour %s without a TPU", task.SettingAcceleratorArgs)
 	}
-	return nil
+	return cmp.Or(admitMachineImage(req, offer), c.admitFlex(req, offer))
 }
 
 // CanStop implements vm.StopChecker.
@@ -133,6 +151,8 @@ func (c *cloud) CanStop(offer provider.Offer) error {
 	switch {
 	case isQueued(offer.Place):
 		return errors.New("a TPU from a queued resource cannot be stopped")
+	case isFlex(offer.Place):
+		return errors.New("a flex-start machine cannot be stopped")
 	case offer.Hosts > 1:
 		return errors.New("a TPU slice of several hosts cannot be stopped")
 	case offer.Spot && offer.InstanceType == tpuVM:

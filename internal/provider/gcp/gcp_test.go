@@ -19,10 +19,13 @@ n2-standard-64,64,256,,,,us-central1,us-central1-a,3.1,1
 n4-standard-2,2,8,,,,us-central1,us-central1-a,0.09,0.03
 n1-standard-8,8,30,,,,us-central1,us-central1-a,0.38,0.1
 n1-highmem-4,4,26,,,,us-central1,us-central1-a,0.24,0.1
+n1-highmem-8,8,52,,,,us-central1,us-central1-a,0.47,0.1
 g2-standard-4,4,16,,,,us-central1,us-central1-a,0.15,0.05
 a3-highgpu-8g,208,1872,,,,us-central1,us-central1-a,10,3
 a3-megagpu-8g,208,1872,,,,us-central1,us-central1-a,10,3
 a3-ultragpu-8g,224,2952,,,,us-central1,us-central1-a,10,3
+a3-ultragpu-8g,224,2952,,,,europe-west4,europe-west4-a,10,4
+,,,H200,8,H200,europe-west4,europe-west4-a,84,20
 a3-highgpu-1g,26,234,,,,us-central1,us-central1-a,1.2,0.3
 ,,,H100,1,H100,us-central1,us-central1-a,9.8,2
 ,,,V100,1,V100,us-central1,us-central1-a,2.5,1
@@ -93,7 +96,6 @@ func TestRequestsAndTheReachOfErrors(t *testing.T) {
 		}
 	}
 	vmtest.Want(t, w.User.Run(subject().Launch("dev", "--gpus", "H100")...).Stderr, "on demand; try use_spot")
-	vmtest.Want(t, w.User.Run(subject().Launch("dev", "--image-id", "projects/p/global/machineImages/m")...).Stderr, "names a machine image")
 	if left := f.Leftovers(); len(left) > 0 {
 		t.Errorf("left behind: %q", left)
 	}

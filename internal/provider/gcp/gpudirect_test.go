@@ -94,7 +94,7 @@ func TestRDMAMachinesGetTheirNetworksAndLeaveNone(t *testing.T) {
 		if got := f.interfacesOf(f.creates[0]); !slices.Equal(got, want) || len(f.networks()) != 2 {
 			t.Errorf("in %d networks, the interfaces are %q, want %q", len(f.networks()), got, want)
 		}
-		vmtest.Want(t, f.creates[0], "resourcePolicies/aloft-dev", "with-nvidia", `subnetworks/default","nicType":"GVNIC"`)
+		vmtest.Want(t, f.creates[0], `"resourcePolicies":["aloft-dev`, "with-nvidia", `subnetworks/default","nicType":"GVNIC"`)
 	})
 
 	w.User.Must("stop", "-y", "dev")

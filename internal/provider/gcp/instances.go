@@ -16,19 +16,22 @@ import (
 	"github.com/aloft-run/aloft/internal/provider/vm"
 )
 
-// instance is a VM, as it is both sent and listed.
+// instance is a VM, as it is both sent and listed. Without a name, it is the properties of several.
 type instance struct {
-	Name              string             `json:"name"`
-	MachineType       string             `json:"machineType"`
-	Labels            map[string]string  `json:"labels"`
-	Tags              items[string]      `json:"tags"`
-	Metadata          items[entry]       `json:"metadata"`
-	Disks             []disk             `json:"disks"`
-	NetworkInterfaces []networkInterface `json:"networkInterfaces"`
-	ServiceAccounts   []serviceAccount   `json:"serviceAccounts,omitempty"`
-	GuestAccelerators []guestAccelerator `json:"guestAccelerators,omitempty"`
-	ResourcePolicies  []string           `json:"resourcePolicies,omitempty"`
-	Scheduling        scheduling         `json:"scheduling,omitzero"`
+	Name              string              `json:"name,omitempty"`
+	MachineType       string              `json:"machineType"`
+	Labels            map[string]string   `json:"labels"`
+	Tags              items[string]       `json:"tags"`
+	Metadata          items[entry]        `json:"metadata"`
+	Disks             []disk              `json:"disks,omitempty"`
+	NetworkInterfaces []networkInterface  `json:"networkInterfaces"`
+	ServiceAccounts   []serviceAccount    `json:"serviceAccounts,omitzero"`
+	GuestAccelerators []guestAccelerator  `json:"guestAccelerators,omitempty"`
+	ResourcePolicies  []string            `json:"resourcePolicies,omitempty"`
+	Scheduling        scheduling          `json:"scheduling,omitzero"`
+	Reservation       reservationAffinity `json:"reservationAffinity,omitzero"`
+	MinCPUPlatform    string              `json:"minCpuPlatform,omitempty"`
+	MachineImage      string              `json:"sourceMachineImage,omitempty"`
 
 	ID      string    `json:"id,omitempty"`
 	Zone    string    `json:"zone,omitempty"`
@@ -69,9 +72,10 @@ type guestAccelerator struct {
 }
 
 type scheduling struct {
-	OnHostMaintenance string `json:"onHostMaintenance,omitempty"`
-	ProvisioningModel string `json:"provisioningModel,omitempty"`
-	TerminationAction string `json:"instanceTerminationAction,omitempty"`
+	OnHostMaintenance string   `json:"onHostMaintenance,omitempty"`
+	ProvisioningModel string   `json:"provisioningModel,omitempty"`
+	TerminationAction string   `json:"instanceTerminationAction,omitempty"`
+	MaxRun            duration `json:"maxRunDuration,omitzero"`
 }
 
 // listing is a page. Google leaves out a list that is empty, so only the kind tells one from a wrong reply.
@@ -108,7 +112,7 @@ func (c *cloud) List(ctx context.Context, place provider.Place, prefix string) (
 	case place.Zone != "":
 		instances, err = pages(ctx, c, zoneOf(place)+"/instances", filter, slices.Clone[[]instance])
 	default:
-		instances, err = pages(ctx, c, rest.Path("projects", place.Scope, "aggregated", "instances"), filter,
+		instances, err = pages(ctx, c, rest.Path("projects", projectOf(place), "aggregated", "instances"), filter,
 			func(zones map[string]struct{ Instances []instance }) (all []instance) {
 				for _, zone := range zones {
 					all = append(all, zone.Instances...)
@@ -140,6 +144,9 @@ func (i *instance) describe() vm.Machine {
 	}
 	if m.State == vm.Stopped {
 		m.Since = i.Stopped
+	}
+	if i.Scheduling.ProvisioningModel == "FLEX_START" {
+		m.Within = withinFlex
 	}
 	for _, account := range i.ServiceAccounts {
 		m.Principal = account.Email

@@ -11,6 +11,7 @@ import (
 	"cloud.google.com/go/compute/metadata"
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/google"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/aloft-run/aloft/internal/credentials"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -31,6 +32,8 @@ type login struct {
 	tokens oauth2.TokenSource
 	// named is the project that the credentials themselves name.
 	named string
+	// renewing has callers wait on a channel, and not on the lock that tokens holds while it asks Google.
+	renewing singleflight.Group
 }
 
 func (l *login) sources() credentials.Sources { return credentials.Sources{Own: l.env.Vars} }
@@ -68,24 +71,16 @@ func (l *login) credential(ctx context.Context) (rest.Credential, error) {
 	if err := l.open(ctx); err != nil {
 		return rest.Credential{}, err
 	}
-	type outcome struct {
-		token *oauth2.Token
-		err   error
-	}
-	renewed := make(chan outcome, 1)
-	go func() {
-		token, err := l.tokens.Token()
-		renewed <- outcome{token, err}
-	}()
+	renewed := l.renewing.DoChan("", func() (any, error) { return l.tokens.Token() })
 	select {
 	case <-ctx.Done():
 		return rest.Credential{}, context.Cause(ctx)
 	case got := <-renewed:
-		if got.err != nil {
+		if got.Err != nil {
 			return rest.Credential{}, provider.Errorf(provider.ThisProvider, "the credentials gave no token: %.300s; %s",
-				strings.Join(strings.Fields(got.err.Error()), " "), setup)
+				strings.Join(strings.Fields(got.Err.Error()), " "), setup)
 		}
-		return rest.Bearer(got.token.AccessToken), nil
+		return rest.Bearer(got.Val.(*oauth2.Token).AccessToken), nil
 	}
 }
 

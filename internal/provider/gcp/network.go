@@ -3,9 +3,11 @@ package gcp
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -47,8 +49,8 @@ func regionPath(project, region string) string {
 	return rest.Path("projects", project, "regions", region)
 }
 
-// prepareNetwork finds the subnet and opens the way in. The rules of another project's VPC are that project's to set.
-func (c *cloud) prepareNetwork(ctx context.Context, order vm.Order) (subnetwork, error) {
+// findSubnet also reports whether the subnet is in another project's VPC, whose rules are that project's to set.
+func (c *cloud) findSubnet(ctx context.Context, order vm.Order) (_ subnetwork, isShared bool, _ error) {
 	project, vpc, wanted := projectOf(order.Ref.Place), "default", order.Settings.SubnetNames
 	if names := order.Settings.VPCNames; len(names) > 0 {
 		vpc = names[0]
@@ -59,24 +61,48 @@ func (c *cloud) prepareNetwork(ctx context.Context, order vm.Order) (subnetwork,
 	if isShared {
 		project, vpc = host, shared
 	}
-	subnets, err := pages(ctx, c, regionPath(project, order.Ref.Region)+"/subnetworks", "", slices.Clone[[]subnetwork])
+	path := regionPath(project, order.Ref.Region) + "/subnetworks"
+	subnets, err := c.subnets.Get(path, func() ([]subnetwork, error) { return pages(ctx, c, path, "", slices.Clone[[]subnetwork]) })
 	if err != nil {
-		return subnetwork{}, err
+		return subnetwork{}, false, err
 	}
-	subnets = slices.DeleteFunc(subnets, func(s subnetwork) bool {
+	subnets = slices.DeleteFunc(slices.Clone(subnets), func(s subnetwork) bool {
 		return vpc != "" && last(s.Network) != vpc || len(wanted) > 0 && !slices.Contains(wanted, s.Name) ||
 			s.Purpose != "" && s.Purpose != "PRIVATE"
 	})
 	if len(subnets) == 0 {
-		return subnetwork{}, provider.Errorf(provider.ThisRegion,
+		return subnetwork{}, false, provider.Errorf(provider.ThisRegion,
 			"it has no subnet of %s; check gcp.vpc_name and gcp.subnet_names, or run `gcloud compute networks create default`",
 			strings.Join(append(wanted, vpc), " "))
 	}
 	subnet := slices.MinFunc(subnets, func(a, b subnetwork) int { return slices.Index(wanted, a.Name) - slices.Index(wanted, b.Name) })
-	if isShared {
-		return subnet, nil
+	return subnet, isShared, nil
+}
+
+// prepareNetwork opens the way in, and returns a machine's interfaces. The first is in the subnet that it returns.
+func (c *cloud) prepareNetwork(ctx context.Context, order vm.Order) (subnetwork, []networkInterface, error) {
+	subnet, isShared, err := c.findSubnet(ctx, order)
+	if err != nil {
+		return subnet, nil, err
 	}
-	return subnet, c.openFirewall(ctx, order, subnet.Network)
+	first := networkInterface{Subnetwork: subnet.Link}
+	if c.hasPublicIP(order) {
+		first.AccessConfigs = []accessConfig{{Type: "ONE_TO_ONE_NAT"}}
+	}
+	if c.settings().gvnic || order.FastNetwork {
+		first.NICType = "GVNIC"
+	}
+	var steps errgroup.Group
+	var more []networkInterface
+	if !isShared {
+		open := func() error { return c.openFirewall(ctx, order, subnet.Network) }
+		steps.Go(func() error {
+			return c.makeOnce(order.Ref, open, subnet.Network, fmt.Sprint(order.Request.Resources.Ports))
+		})
+	}
+	steps.Go(func() (err error) { more, err = c.prepareDataNetworks(ctx, order, subnet); return err })
+	err = steps.Wait()
+	return subnet, append([]networkInterface{first}, more...), err
 }
 
 func (c *cloud) openFirewall(ctx context.Context, order vm.Order, network string) error {
@@ -94,19 +120,29 @@ func (c *cloud) openFirewall(ctx context.Context, order vm.Order, network string
 			path := rest.Path("firewalls", rule.Name)
 			existing, err := rest.Get[firewall](ctx, c.compute, globalOf(order.Ref.Place)+path, nil)
 			switch {
+			case err == nil && last(existing.Network) != last(network): // another region's subnet was in another VPC, and a rule cannot move
+				defer c.removals.Add(1)
+				if err := c.changeWhenFree(ctx, globalOf(order.Ref.Place), rest.Delete(path)); err != nil {
+					return err
+				}
+				fallthrough
 			case rest.StatusOf(err) == http.StatusNotFound:
 				return c.change(ctx, globalOf(order.Ref.Place), rest.Request{Method: http.MethodPost, Path: "/firewalls", Body: rule})
 			case err != nil || len(existing.Allowed) == 1 && slices.Equal(existing.Allowed[0].Ports, rule.Allowed[0].Ports):
 				return classify(err)
 			}
-			return c.change(ctx, globalOf(order.Ref.Place), rest.Request{Method: http.MethodPatch, Path: path, Body: rule})
+			return c.changeWhenFree(ctx, globalOf(order.Ref.Place), rest.Request{Method: http.MethodPatch, Path: path, Body: rule})
 		})
 	}
 	return changes.Wait()
 }
 
-// preparePlacement makes the policy that keeps a cluster's machines close together.
+// preparePlacement makes the policy that keeps a cluster's machines close together, if it needs one.
+// A reservation has decided already where its machines are.
 func (c *cloud) preparePlacement(ctx context.Context, order vm.Order) ([]string, error) {
+	if c.settings().placementPolicy == "" && !order.FastNetwork || order.Offer.Reservation != "" || isFlex(order.Ref.Place) {
+		return nil, nil
+	}
 	var policy struct {
 		Name      string `json:"name"`
 		Placement struct {
@@ -115,30 +151,24 @@ func (c *cloud) preparePlacement(ctx context.Context, order vm.Order) ([]string,
 	}
 	policy.Name, policy.Placement.Collocation = vm.Label(order.Ref), "COLLOCATED"
 	region := regionPath(projectOf(order.Ref.Place), order.Ref.Region)
-	err := c.change(ctx, region, rest.Request{Method: http.MethodPost, Path: "/resourcePolicies", Body: policy})
+	err := c.makeOnce(order.Ref, func() error { return c.change(ctx, region, rest.Post("/resourcePolicies", policy)) }, region)
 	return []string{region[1:] + "/resourcePolicies/" + policy.Name}, err
 }
 
 func (c *cloud) Sweep(ctx context.Context, ref provider.Ref) error {
-	label := vm.Label(ref)
-	objects := [][2]string{
-		{globalOf(ref.Place), rest.Path("firewalls", label+fromOutside)},
-		{globalOf(ref.Place), rest.Path("firewalls", label+fromPeers)},
-		{regionPath(projectOf(ref.Place), ref.Region), rest.Path("resourcePolicies", label)},
+	defer c.removals.Add(1)
+	if err := c.sweepFlex(ctx, ref); err != nil { // its machines would hold the rest
+		return err
 	}
-	errs := make([]error, len(objects))
-	var removals errgroup.Group
-	for i, object := range objects {
-		removals.Go(func() error {
-			err := c.compute.Send(ctx, rest.Request{Method: http.MethodGet, Path: object[0] + object[1]})
-			if err == nil {
-				errs[i] = c.change(ctx, object[0], rest.Request{Method: http.MethodDelete, Path: object[1]})
-			} else if rest.StatusOf(err) != http.StatusNotFound && !mayNotRead(err) {
-				errs[i] = classify(err)
-			}
-			return nil
-		})
-	}
-	removals.Go(func() error { return c.sweepDataNetworks(ctx, ref) })
-	return errors.Join(removals.Wait(), errors.Join(errs...))
+	label, global := vm.Label(ref), globalOf(ref.Place)
+	var errs [4]error
+	var removals sync.WaitGroup
+	removals.Go(func() { errs[0] = c.removeIfThere(ctx, global, rest.Path("firewalls", label+fromOutside)) })
+	removals.Go(func() { errs[1] = c.removeIfThere(ctx, global, rest.Path("firewalls", label+fromPeers)) })
+	removals.Go(func() {
+		errs[2] = c.removeIfThere(ctx, regionPath(projectOf(ref.Place), ref.Region), rest.Path("resourcePolicies", label))
+	})
+	removals.Go(func() { errs[3] = c.removeDataNetworks(ctx, ref, func(network) bool { return true }) })
+	removals.Wait()
+	return errors.Join(errs[:]...)
 }

@@ -2,10 +2,12 @@ package gcp
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,14 +21,25 @@ func fields(list string) url.Values { return url.Values{"fields": {list}} }
 
 // operation is a change that Compute Engine has accepted. It can still fail, as for lack of capacity.
 type operation struct {
-	Name   string `json:"name"`
-	Status string `json:"status"`
-	Error  struct {
-		Errors []struct {
-			Code    string `json:"code"`
-			Message string `json:"message"`
-		} `json:"errors"`
-	} `json:"error"`
+	Name   string   `json:"name"`
+	Status string   `json:"status"`
+	Error  failures `json:"error"`
+}
+
+// failures has several entries for a request for several machines, of which the first may say only that too few were made.
+type failures struct {
+	Errors []struct {
+		Code    string `json:"code"`
+		Message string `json:"message"`
+	} `json:"errors"`
+}
+
+func (f failures) String() string {
+	var said []string
+	for _, failure := range f.Errors {
+		said = append(said, fmt.Sprintf("%s (%s)", failure.Message, failure.Code))
+	}
+	return fmt.Sprintf("%.1000s", strings.Join(slices.Compact(said), "; "))
 }
 
 // change makes a request of Compute Engine under a zone, a region or global, and waits for its outcome.
@@ -49,7 +62,7 @@ func (c *cloud) change(ctx context.Context, under string, req rest.Request) erro
 	}
 	for _, failure := range op.Error.Errors {
 		if failure.Code != "RESOURCE_ALREADY_EXISTS" && (failure.Code != "RESOURCE_NOT_FOUND" || req.Method != http.MethodDelete) {
-			return refusal(fmt.Errorf("%s (%s)", failure.Message, failure.Code))
+			return refusal(errors.New(op.Error.String()))
 		}
 	}
 	return nil
@@ -62,6 +75,24 @@ func (c *cloud) changeWhenFree(ctx context.Context, under string, req rest.Reque
 		return strings.Contains(err.Error(), "is not ready") || strings.Contains(err.Error(), "is already being used")
 	}
 	return vm.Retry(ctx, heldFor, isHeld, func() error { return c.change(ctx, under, req) })
+}
+
+// removeIfThere looks first, as a user who may not delete such objects is refused even for one that does not exist.
+func (c *cloud) removeIfThere(ctx context.Context, under, path string) error {
+	switch err := c.compute.Send(ctx, rest.Request{Method: http.MethodGet, Path: under + path}); {
+	case err == nil:
+		return c.changeWhenFree(ctx, under, rest.Delete(path))
+	case rest.StatusOf(err) != http.StatusNotFound && !mayNotRead(err):
+		return classify(err)
+	}
+	return nil
+}
+
+// makeOnce calls build unless it was lately called for the same cluster and parts, and nothing has been removed since.
+func (c *cloud) makeOnce(ref provider.Ref, build func() error, parts ...string) error {
+	question := fmt.Sprintln(c.removals.Load(), projectOf(ref.Place), ref.CloudName, ref.Launch, parts)
+	_, err := c.made.Get(question, func() (struct{}, error) { return struct{}{}, build() })
+	return err
 }
 
 // mayNotRead reports whether a read was refused for lack of permission. Someone who may not read such objects has made none.
@@ -84,6 +115,8 @@ func classify(err error) error {
 	return refusal(err)
 }
 
+const askForQuota = "ask for more under IAM & Admin, Quotas"
+
 // refusal goes by Google's words, as one code stands for causes of different reach.
 func refusal(err error) error {
 	says := func(phrases ...string) bool { return (&rest.Error{Message: err.Error()}).Mentions(phrases...) }
@@ -94,15 +127,15 @@ func refusal(err error) error {
 		return provider.Errorf(provider.ThisProvider, "%w; aloft logs in with its own key, so have the project exempted from that policy", err)
 	case says("compute.vmexternalipaccess"):
 		return provider.Errorf(provider.ThisProvider, "%w; set gcp.use_internal_ips, with gcp.ssh_proxy_command if you are outside the VPC", err)
-	case says("quota 'networks'", "quota 'subnetworks'", "pus_all_regions", "pus-all-regions"): // of CPUs or of GPUs
-		return provider.Errorf(provider.ThisTypeAnywhere, "%w; ask for more under IAM & Admin, Quotas", err)
+	case says("quota 'networks'", "quota 'subnetworks'", "cpus_all_regions", "gpus_all_regions", "cpus-all-regions", "gpus-all-regions"):
+		return provider.Errorf(provider.ThisTypeAnywhere, "%w; %s", err, askForQuota)
 	case says("quota") && says(" in zone "):
-		return provider.Errorf(provider.ThisOffer, "%w; ask for more under IAM & Admin, Quotas", err)
+		return provider.Errorf(provider.ThisOffer, "%w; %s", err, askForQuota)
 	case says("quota"):
-		return provider.Errorf(provider.ThisTypeInRegion, "%w; ask for more under IAM & Admin, Quotas", err)
-	case says("permission denied on 'locations", "location policy", "location_policy"):
+		return provider.Errorf(provider.ThisTypeInRegion, "%w; %s", err, askForQuota)
+	case says("permission denied on 'locations", "location policy", "location_policy", "gcp.resourcelocations"):
 		return provider.Errorf(provider.ThisZone, "%w", err)
-	case says("permission", "billing", "smaller than the image", "/images/", "service_account_access_denied"):
+	case says("permission", "constraints/", "billing", "smaller than the image", "/images/", "service_account_access_denied"):
 		return provider.Errorf(provider.ThisProvider, "%w", err)
 	}
 	return provider.Errorf(provider.ThisOffer, "%w", err)
@@ -110,3 +143,6 @@ func refusal(err error) error {
 
 // last is the name at the end of one of Google's links.
 func last(link string) string { return strings.TrimPrefix(path.Base(link), ".") }
+
+// relative is one of Google's links without its host.
+func relative(link string) string { return link[max(0, strings.Index(link, "projects/")):] }

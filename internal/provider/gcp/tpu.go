@@ -112,7 +112,6 @@ func (c *cloud) tpuCreator(order vm.Order, subnet subnetwork) vm.Create {
 		Labels:          order.Labels, Metadata: metadataOf(order), Tags: []string{vm.Label(order.Ref)},
 	}
 	delete(node.Metadata, "user-data") // the runtime has its own
-	relative := func(link string) string { return link[max(0, strings.Index(link, "projects/")):] }
 	node.Network.Network, node.Network.Subnetwork = relative(subnet.Network), relative(subnet.Link)
 	node.Network.ExternalIPs = c.hasPublicIP(order)
 	node.Account.Scopes = []string{loggingScope} // none would mean all
