@@ -15,6 +15,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/agent/daemon"
 	"github.com/aloft-run/aloft/internal/agent/lifecycle"
+	"github.com/aloft-run/aloft/internal/agent/meter"
 	"github.com/aloft-run/aloft/internal/agent/mounts"
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
 	"github.com/aloft-run/aloft/internal/agent/peers"
@@ -44,6 +45,7 @@ type node struct {
 	queue      *queue.Queue
 	lifecycle  *lifecycle.Manager
 	mounts     *mounts.Manager
+	meter      *meter.Meter
 	shipper    *shipping.Shipper
 	daemon     *daemon.Runner
 	staged     *staged.Ledger
@@ -93,17 +95,19 @@ func openNode(ctx context.Context, dir nodedir.Dir) (*node, error) {
 	if n.isHead() {
 		n.workers.SetNodes(n.config.Nodes)
 	}
+	n.meter = n.openMeter()
 	if n.queue, err = queue.Open(ctx, dir.Path("jobs"), n.login.Own, n.config, n.runner); err != nil {
 		return nil, err
 	}
 	n.lifecycle = lifecycle.Open(lifecycle.Node{
 		Dir: dir, Identity: identity, Home: n.login.Own, Procs: n.procs, Queue: n.queue, Workers: n.workers,
-		Flush: func(ctx context.Context) error { return n.flushMounts(ctx, nil) }, Answers: lifecycle.Answers,
+		Flush: func(ctx context.Context) error { return n.flushMounts(ctx, nil) }, Answers: lifecycle.Answers, GPUsIdleFor: n.gpusIdleFor,
 		Exit: func() { proctree.Identify(os.Getppid()).Signal(syscall.SIGTERM) },
 	})
 	n.daemon = &daemon.Runner{Dir: dir.Path("resident"), Env: n.login.Env, MarkBusy: n.lifecycle.MarkBusy}
 	go n.lifecycle.Run(ctx)
 	go n.shipper.Run(ctx)
+	go n.meter.Run(ctx)
 	return n, nil
 }
 
@@ -136,6 +140,7 @@ func (n *node) calls() wire.Mux {
 	wire.FlushLogs.Handle(mux, n.flushLogs)
 	wire.SetHosts.Handle(mux, n.setHosts)
 	wire.CheckGPUs.Handle(mux, n.checkGPUs)
+	wire.Measure.Handle(mux, n.measure)
 	n.lifecycle.Register(mux)
 	if n.isHead() {
 		wire.RunDaemon.Handle(mux, n.daemon.Set)

@@ -76,9 +76,12 @@ func (n *node) startStep(ctx context.Context, spec wire.ProcSpec) (int, error) {
 	if spec.Workdir != "" {
 		spec = n.workdirs.Redirect(spec)
 	}
-	pid, err := n.procs.Start(ctx, n.withGPUs(spec))
+	spec = n.withGPUs(spec)
+	pid, err := n.procs.Start(ctx, spec)
 	if err == nil {
-		n.shipper.Track(spec, filepath.Join(n.login.Own, spec.Log))
+		log := filepath.Join(n.login.Own, spec.Log)
+		n.shipper.Track(spec, log)
+		n.meter.Track(spec, n.procs.Shim(spec.ID), log)
 	}
 	return pid, err
 }
@@ -86,6 +89,9 @@ func (n *node) startStep(ctx context.Context, spec wire.ProcSpec) (int, error) {
 func (n *node) followStep(ctx context.Context, req wire.FollowProcRequest, w io.Writer) (wire.Exit, error) {
 	exit, err := n.procs.Follow(ctx, req, w)
 	go n.workdirs.Clean(n.hasEnded)
+	if err == nil {
+		exit.Usage = exit.Usage.With(n.meter.End(req.ID))
+	}
 	return exit, err
 }
 
@@ -99,5 +105,6 @@ func (n *node) hasSucceeded(id wire.ProcID) bool {
 		return false
 	}
 	exit, err := n.procs.Follow(context.Background(), wire.FollowProcRequest{ID: id, Offset: math.MaxInt64 / 2}, io.Discard)
+	exit.Usage = nil
 	return err == nil && exit == wire.Exit{}
 }

@@ -23,6 +23,8 @@ const (
 	HookLog Method[HookEvent, None] = "hooks.log"
 	// Heartbeat tells a worker that the head is alive, and returns how many terminals it has open.
 	Heartbeat Method[None, int] = "heartbeat"
+	// Announce shows a line in each of a worker's terminals.
+	Announce Method[string, None] = "announce"
 	// TearDown tells a worker to follow its recipe now.
 	TearDown Method[Ending, None] = "teardown"
 )
@@ -107,6 +109,8 @@ type Policy struct {
 	// Autodown is nil when the cluster stays up however idle it is.
 	Autodown *Autodown `json:"autodown,omitempty"`
 	Hooks    []Hook    `json:"hooks,omitempty"`
+	// Warnings are made before idle GPUs end the cluster. They hold secrets, so no node reports them. If they are nil, the earlier ones stay.
+	Warnings *[]HTTPCall `json:"warnings,omitempty"`
 }
 
 // PolicyResult is the result of SetPolicy.
@@ -136,6 +140,8 @@ const (
 	WaitForJobsAndSSH WaitFor = "jobs_and_ssh"
 	WaitForJobs       WaitFor = "jobs"
 	WaitForNone       WaitFor = "none"
+	// WaitForGPU takes a cluster for idle while all its GPUs are, whatever else runs there.
+	WaitForGPU WaitFor = "gpu"
 )
 
 // HookEvent is an event in a cluster's life.

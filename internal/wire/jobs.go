@@ -85,6 +85,10 @@ type Job struct {
 	GitCommit string    `json:"git_commit,omitempty"`
 	// LogDir is the job's folder on each node, starting with ~/.
 	LogDir string `json:"log_dir"`
+	// Usage is set once a step has ended. NumNodes and Devices are those of the JobSpec.
+	Usage    *Usage  `json:"usage,omitempty"`
+	NumNodes int     `json:"num_nodes,omitempty"`
+	Devices  float64 `json:"devices,omitempty"`
 }
 
 // CancelRequest picks jobs to cancel: those in IDs, plus all of a user's or

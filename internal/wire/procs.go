@@ -81,5 +81,6 @@ type Exit struct {
 	// Cause is what the node knows beyond the code, such as a lack of memory.
 	Cause string `json:"cause,omitempty"`
 	// Lost means that there is no code, as after a reboot. Cause says why.
-	Lost bool `json:"lost,omitempty"`
+	Lost  bool   `json:"lost,omitempty"`
+	Usage *Usage `json:"usage,omitempty"`
 }

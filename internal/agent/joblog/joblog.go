@@ -79,10 +79,15 @@ func (l *Log) Offset(source int) int64 {
 // Once appends whole lines as a source of their own, unless the log has them already.
 func (l *Log) Once(source int, lines string) {
 	if l.Offset(source) == 0 {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.write(source, "", []byte(lines+"\n"), 1)
+		l.Again(source, lines)
 	}
+}
+
+// Again is Once for a source that may have written before.
+func (l *Log) Again(source int, lines string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.write(source, "", []byte(lines+"\n"), 1)
 }
 
 // Gap is the line that stands in a log for output that its disk refused, so that nobody takes the rest for the whole.

@@ -3,6 +3,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -39,6 +40,8 @@ type Node struct {
 	Workers  *peers.Pool
 	// Flush returns once nothing that was written to a bucket would be lost with the node, or with the head's workers.
 	Flush func(context.Context) error
+	// GPUsIdleFor returns how long all the GPUs of the node, and of the head's workers, have been seen idle.
+	GPUsIdleFor func(context.Context) time.Duration
 	// Exit ends the node's processes, which frees what a pod holds.
 	Exit func()
 	// Answers reports whether there is a machine at an address.
@@ -50,6 +53,10 @@ type Manager struct {
 	node Node
 	// reported is when the job ended whose outcome the provider has. Only Run uses it.
 	reported time.Time
+	// warned is when the users were told that idle GPUs would end the cluster, if they have been idle since. Only Run uses it.
+	warned time.Time
+	// devices has a pointer to the path of each open terminal.
+	devices sync.Map
 
 	mu    sync.Mutex
 	state state
@@ -117,6 +124,10 @@ func (m *Manager) Register(mux wire.Mux) {
 	wire.RunHooks.Handle(mux, m.runHooksForClient)
 	wire.HookLog.HandleStream(mux, m.hookLog)
 	wire.Heartbeat.Handle(mux, m.heartbeat)
+	wire.Announce.Handle(mux, func(_ context.Context, line string) (wire.None, error) {
+		m.writeToTerminals(line)
+		return wire.None{}, nil
+	})
 	wire.TearDown.Handle(mux, func(_ context.Context, ending wire.Ending) (wire.None, error) {
 		_ = m.update(func() { m.state.Ending, m.state.HooksDone = &ending, true }) // a full disk must not keep a node alive
 		return wire.None{}, nil
@@ -128,6 +139,7 @@ func (m *Manager) Describe(health *wire.Health) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	health.Policy, health.TearingDown, health.TeardownError = m.state.Policy, m.state.Ending, m.failure
+	health.Policy.Warnings = nil
 	if a := health.Policy.Autodown; a != nil {
 		health.Policy.Autodown = &wire.Autodown{Idle: a.Idle, WaitFor: a.WaitFor, Stop: a.Stop}
 	}
@@ -150,12 +162,14 @@ func (m *Manager) setPolicy(ctx context.Context, policy wire.Policy) (result wir
 			refusal = errRemoving
 			return
 		}
+		policy.Warnings = cmp.Or(policy.Warnings, m.state.Policy.Warnings)
 		m.state.Policy, m.state.Unproven = policy, false
 		m.restartTimer(relayTimeout + replyGrace)
 	})
 	if err = errors.Join(refusal, err); err != nil {
 		return result, err
 	}
+	policy.Warnings = nil // only the head makes them
 	err = tellWorkers(ctx, m.node.Workers, wire.SetPolicy, policy)
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -172,12 +186,19 @@ func (m *Manager) restartTimer(grace time.Duration) {
 	}
 }
 
-// OpenTerminal counts a terminal as open until the returned function is called.
-func (m *Manager) OpenTerminal() (closed func()) { return m.use(&m.terminals, wire.WaitForJobsAndSSH) }
+// OpenTerminal counts a terminal as open until the returned function is called. Warnings are written to its device, if it has one.
+func (m *Manager) OpenTerminal(device string) (closed func()) {
+	m.devices.Store(&device, nil)
+	done := m.use(&m.terminals, wire.WaitForJobsAndSSH)
+	return func() {
+		m.devices.Delete(&device)
+		done()
+	}
+}
 
 // MarkBusy makes the idle timer count the node as running a job, until the returned function is called.
 func (m *Manager) MarkBusy() (done func()) {
-	return m.use(&m.busy, wire.WaitForJobsAndSSH, wire.WaitForJobs)
+	return m.use(&m.busy, wire.WaitForJobsAndSSH, wire.WaitForJobs, wire.WaitForGPU)
 }
 
 // hold stops the idle timer, whatever the policy waits for, until the caller leaves or its connection goes silent.
@@ -188,7 +209,7 @@ func (m *Manager) hold(ctx context.Context, _ wire.None, stream io.ReadWriter) (
 	if ending != nil {
 		return wire.None{}, errRemoving
 	}
-	defer m.use(&m.holds, wire.WaitForJobsAndSSH, wire.WaitForJobs, wire.WaitForNone)()
+	defer m.use(&m.holds, wire.WaitForJobsAndSSH, wire.WaitForJobs, wire.WaitForNone, wire.WaitForGPU)()
 	if _, err := stream.Write([]byte{0}); err != nil {
 		return wire.None{}, err
 	}

@@ -66,7 +66,7 @@ func (m *Manager) after(t *testing.T, d time.Duration, wantEnding bool) (health 
 func TestIdleTimerStartsWhenTheTerminalCloses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		life, _ := startManager(t, 0, wire.WaitForJobsAndSSH)
-		closed := life.OpenTerminal()
+		closed := life.OpenTerminal("")
 		life.after(t, time.Hour, false)
 		closed()
 		life.after(t, 9*time.Minute, false)
@@ -92,7 +92,7 @@ func TestOnlyAFailedJobsMachinesStayLonger(t *testing.T) {
 func TestWaitForJobsIgnoresTerminals(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		life, _ := startManager(t, 0, wire.WaitForJobs)
-		life.OpenTerminal()
+		life.OpenTerminal("")
 		synced := life.MarkBusy()
 		life.after(t, time.Hour, false)
 		synced()

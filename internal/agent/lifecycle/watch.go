@@ -84,7 +84,7 @@ func (m *Manager) watchIdleness(ctx context.Context) (time.Duration, <-chan stru
 	jobs, lastJob, queueChanged := m.node.Queue.Activity()
 	m.mu.Lock()
 	autodown, since, terminals, held := m.state.Policy.Autodown, m.active, m.terminals, m.holds > 0
-	jobs = jobs || m.busy > 0
+	busy := m.busy > 0
 	lastFailure := m.failure
 	m.failure = ""
 	m.mu.Unlock()
@@ -94,11 +94,14 @@ func (m *Manager) watchIdleness(ctx context.Context) (time.Duration, <-chan stru
 	if again := m.report(ctx, autodown.Report, lastJob); again > 0 {
 		return again, queueChanged
 	}
+	if autodown.WaitFor == wire.WaitForGPU {
+		return m.watchGPUs(ctx, autodown, since, busy, lastFailure), nil
+	}
 	waitsForJobs := autodown.WaitFor != wire.WaitForNone
 	if waitsForJobs && lastJob.After(since) {
 		since = lastJob
 	}
-	if waitsForJobs && jobs || autodown.WaitFor == wire.WaitForJobsAndSSH && terminals > 0 {
+	if waitsForJobs && (jobs || busy) || autodown.WaitFor == wire.WaitForJobsAndSSH && terminals > 0 {
 		return never, queueChanged
 	}
 	if left := time.Until(since.Add(m.idleTime(autodown))); left > 0 {
@@ -145,6 +148,11 @@ func (m *Manager) watchHead(ctx context.Context) (time.Duration, <-chan struct{}
 	}
 	if left := max(time.Until(lost.Add(autodown.Idle)), time.Until(active.Add(autodown.Idle))); left > 0 {
 		return left, nil
+	}
+	if autodown.WaitFor == wire.WaitForGPU {
+		if left := autodown.Idle - m.node.GPUsIdleFor(ctx); left > 0 {
+			return max(left, gpuCheckEvery), nil
+		}
 	}
 	if !m.flush(ctx, "") {
 		return retryEvery, nil

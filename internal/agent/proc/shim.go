@@ -75,6 +75,7 @@ func Shim(dir string, stdin io.Reader, awaitUploads UploadWaiter) error {
 		exit.Code, exit.Cause = cmp.Or(exit.Code, 1), cmp.Or(exit.Cause, err.Error())
 		out.say("aloft: " + err.Error())
 	}
+	exit.Usage = tree.usage()
 	err = files.writeExit(exit)
 	_ = syscall.Close(fifoDescriptor)
 

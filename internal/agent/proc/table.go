@@ -213,6 +213,12 @@ func (t *Table) State(id wire.ProcID) (started, running bool) {
 	return err == nil, !t.watch(t.folder(id)).hasEnded()
 }
 
+// Shim returns the process that all of a script's processes descend from.
+func (t *Table) Shim(id wire.ProcID) proctree.Process {
+	s, _ := t.folder(id).started() // the zero value is no process
+	return s.Shim
+}
+
 // IsBusy reports whether any script runs.
 func (t *Table) IsBusy() bool {
 	for files := range t.folders() {

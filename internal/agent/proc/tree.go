@@ -3,12 +3,15 @@ package proc
 import (
 	"errors"
 	"os"
+	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/agent/proctree"
+	"github.com/aloft-run/aloft/internal/wire"
 )
 
 const (
@@ -27,6 +30,8 @@ type processTree struct {
 	exited    chan struct{} // closed once code is set
 	code      int
 	childless chan struct{}
+	// largest is the most memory that a process which has ended ever had, in the system's units.
+	largest atomic.Int64
 
 	mu sync.Mutex
 	// known stands in for adoption where the system has none.
@@ -50,7 +55,9 @@ func (p *processTree) reap() {
 	defer close(p.childless)
 	for {
 		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, 0, nil)
+		var used syscall.Rusage
+		pid, err := syscall.Wait4(-1, &status, 0, &used)
+		p.largest.Store(max(p.largest.Load(), used.Maxrss))
 		switch {
 		case errors.Is(err, syscall.EINTR):
 		case err != nil:
@@ -60,6 +67,15 @@ func (p *processTree) reap() {
 			close(p.exited)
 		}
 	}
+}
+
+// usage knows of a peak of memory that falls between the agent's samples.
+func (p *processTree) usage() *wire.Usage {
+	largest := wire.Gauge(p.largest.Load()) / 1024
+	if runtime.GOOS == "darwin" { // which counts in bytes
+		largest /= 1024
+	}
+	return &wire.Usage{PeakMemoryMiB: largest, PeakGPUMemoryMiB: wire.Missing()}
 }
 
 // all lists every running member of the tree.

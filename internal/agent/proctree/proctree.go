@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"syscall"
+	"time"
 )
 
 // Process identifies a process for as long as the machine runs.
@@ -19,8 +20,10 @@ type Process struct {
 // Info is a process and its place among the others.
 type Info struct {
 	Process
-	Parent      int
-	Session     int
+	Parent  int
+	Session int
+	// CPU is the time that it and the children that it has waited for have run.
+	CPU         time.Duration
 	zombie      bool
 	hasTerminal bool
 }

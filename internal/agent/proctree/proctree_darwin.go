@@ -14,6 +14,13 @@ func list() []Info {
 	return all
 }
 
+func pids() (all []int) {
+	for _, info := range list() {
+		all = append(all, info.PID)
+	}
+	return all
+}
+
 func inspect(pid int) (Info, bool) {
 	proc, err := unix.SysctlKinfoProc("kern.proc.pid", pid)
 	if err != nil || int(proc.Proc.P_pid) != pid {

@@ -4,6 +4,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -14,14 +15,25 @@ func AdoptOrphans() bool {
 	return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == nil
 }
 
-func list() []Info {
-	entries, _ := os.ReadDir("/proc")
-	var all []Info
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil {
-			if info, ok := inspect(pid); ok {
-				all = append(all, info)
-			}
+func pids() (all []int) {
+	dir, err := os.Open("/proc")
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(0)
+	for _, name := range names {
+		if pid, err := strconv.Atoi(name); err == nil {
+			all = append(all, pid)
+		}
+	}
+	return all
+}
+
+func list() (all []Info) {
+	for _, pid := range pids() {
+		if info, ok := inspect(pid); ok {
+			all = append(all, info)
 		}
 	}
 	return all
@@ -35,7 +47,7 @@ func inspect(pid int) (Info, bool) {
 	// The command's name, in parentheses, may itself hold spaces and parentheses.
 	text := string(stat)
 	fields := strings.Fields(text[strings.LastIndexByte(text, ')')+1:])
-	const state, parent, session, terminal, threads, start = 0, 1, 3, 4, 17, 19
+	const state, parent, session, terminal, firstTime, lastTime, threads, start = 0, 1, 3, 4, 11, 14, 17, 19
 	if len(fields) <= start {
 		return Info{}, false
 	}
@@ -45,6 +57,10 @@ func inspect(pid int) (Info, bool) {
 	info.Parent, _ = strconv.Atoi(fields[parent])
 	info.Session, _ = strconv.Atoi(fields[session])
 	info.Start, _ = strconv.ParseUint(fields[start], 10, 64)
+	for _, field := range fields[firstTime : lastTime+1] {
+		ticks, _ := strconv.ParseInt(field, 10, 64)
+		info.CPU += time.Duration(ticks) * 10 * time.Millisecond // the kernel shows 100 a second on every architecture
+	}
 	return info, true
 }
 

@@ -95,7 +95,13 @@ func (q *Queue) runStep(ctx context.Context, j *job, step string) outcome {
 		}
 	}
 	j.log.Once(sourceStarted, "Job started. Streaming logs...")
-	return run.follow(ctx, pids)
+	result := run.follow(ctx, pids)
+	if ctx.Err() == nil { // or else the next agent follows the step again, and counts it
+		q.mu.Lock()
+		j.Usage = j.Usage.With(run.usage)
+		q.mu.Unlock()
+	}
+	return result
 }
 
 // stepRunner runs one step on all its nodes, which start together and fail together.
@@ -108,6 +114,7 @@ type stepRunner struct {
 
 	// verdict is set by whatever first makes the step fail.
 	verdict outcome
+	usage   *wire.Usage
 }
 
 // start begins the step, but only if every node is ready for it. A PID is 0 for a rank
@@ -209,6 +216,7 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 			stop(outcome{status: wire.Failed, overdue: true, reason: reason}, stopGrace)
 		case exit := <-exits:
 			left--
+			s.usage = s.usage.With(exit.Usage)
 			codes[exit.rank], lost = exit.code(stopping), lost || exit.Lost
 			if verdict, grace := s.judge(exit); verdict.status != wire.Succeeded {
 				stop(verdict, grace)

@@ -106,3 +106,14 @@ func (q *Queue) view(j *job) logView {
 	}
 	return view
 }
+
+// Announce adds a line of aloft's own to the log of each job that has started and not ended.
+func (q *Queue) Announce(line string) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, j := range q.active {
+		if j.log != nil && len(j.PIDs) > 0 {
+			j.log.Again(sourceStarted, line)
+		}
+	}
+}

@@ -140,7 +140,7 @@ func (q *Queue) Submit(_ context.Context, spec wire.JobSpec) (wire.Job, error) {
 	}
 	j := &job{Spec: spec, Job: wire.Job{
 		ID: id, Name: spec.Name, User: spec.User, UserID: spec.UserID, Status: wire.Pending, Submitted: time.Now(),
-		Resources: spec.Resources, GitCommit: spec.GitCommit, LogDir: logDir,
+		Resources: spec.Resources, GitCommit: spec.GitCommit, LogDir: logDir, NumNodes: spec.NumNodes, Devices: spec.Devices,
 	}}
 	// A waiting job keeps no file open, but its log has a first line.
 	log, err := q.openLog(j)

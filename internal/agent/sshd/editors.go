@@ -23,7 +23,7 @@ func (s *Server) sessionMark() string { return "ALOFT_SSH_NODE=" + s.ScratchDir 
 // countEditor has a session without a terminal count as one while an editor may be using it, until stop is called.
 func (s *session) countEditor(ctx context.Context, command string) (stop func()) {
 	if isBareShell(command) { // VS Code keeps one open for as long as it is connected
-		return s.OpenTerminal()
+		return s.OpenTerminal("")
 	}
 	ctx, stop = context.WithCancel(ctx)
 	awaitTerminals := func(open bool) bool {
@@ -36,7 +36,7 @@ func (s *session) countEditor(ctx context.Context, command string) (stop func())
 	}
 	go func() {
 		for awaitTerminals(true) {
-			closed := s.OpenTerminal()
+			closed := s.OpenTerminal("")
 			awaitTerminals(false)
 			closed()
 		}

@@ -132,7 +132,7 @@ func (s *session) startWithTerminal(cmd *exec.Cmd) (func() int, error) {
 	}
 	s.process = &process{Process: proctree.Identify(cmd.Process.Pid), master: master}
 	// Closing the master hangs the terminal up, which ends the shell.
-	s.cleanups = append(s.cleanups, s.OpenTerminal(), func() { _ = master.Close() })
+	s.cleanups = append(s.cleanups, s.OpenTerminal(tty.Name()), func() { _ = master.Close() })
 
 	return func() int {
 		go func() { _, _ = io.Copy(master, s.channel) }()

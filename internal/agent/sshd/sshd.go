@@ -18,8 +18,8 @@ type Server struct {
 	Login shell.Login
 	// ScratchDir holds the sockets of forwarded SSH agents if the system's temporary folder will not.
 	ScratchDir string
-	// OpenTerminal is called for each terminal and each editor's session, and its result when that closes.
-	OpenTerminal func() (closed func())
+	// OpenTerminal is called for each terminal and each editor's session, and its result when that closes. An editor's has no device.
+	OpenTerminal func(device string) (closed func())
 	// SSHProcMark returns the NAME=VALUE that ties a session to the job's step that opened it.
 	SSHProcMark func(step string) string
 }

@@ -45,7 +45,7 @@ func connect(t *testing.T) *client {
 	server := &sshd.Server{
 		Login: shell.NewLogin(c.home, nodedir.Dir(dir)), ScratchDir: dir,
 		SSHProcMark: func(step string) string { return "MARK=" + step },
-		OpenTerminal: func() func() {
+		OpenTerminal: func(string) func() {
 			c.terminals.Add(1)
 			return func() { c.terminals.Add(-1) }
 		},

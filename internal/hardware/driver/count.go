@@ -34,7 +34,7 @@ type Count struct {
 
 // Count tests the GPUs of a maker, or of either maker for "". An error says why none can be used.
 func (s System) Count(ctx context.Context, maker string) (Count, error) {
-	if maker == AMD || maker == "" && s.has("/dev/kfd") && !s.has("/dev/nvidiactl") {
+	if s.isAMD(maker) {
 		return s.countAMD()
 	}
 	s.Env = s.Env.With(s.Paths())

@@ -1,0 +1,160 @@
+package meter
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/agent/proctree"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+// endedSteps is how many steps are remembered after their end, for a head that asks late.
+const endedSteps = 32
+
+// step is one script of a job.
+type step struct {
+	ID         wire.ProcID      `json:"id"`
+	Name       string           `json:"name,omitempty"`
+	Shim       proctree.Process `json:"shim"`
+	Log        string           `json:"log"`
+	Devices    []string         `json:"devices,omitempty"`
+	LastOutput time.Time        `json:"last_output"`
+	Usage      wire.Usage       `json:"usage"`
+	HasEnded   bool             `json:"has_ended,omitempty"`
+
+	// cpu is how much its processes had run at cpuAt.
+	cpu   time.Duration
+	cpuAt time.Time
+}
+
+// stepLoad is what the system says of a step.
+type stepLoad struct {
+	cpu       time.Duration
+	memoryMiB wire.Gauge
+	written   time.Time
+}
+
+// Track begins to measure a script that has been started. It may be repeated.
+func (m *Meter) Track(spec wire.ProcSpec, shim proctree.Process, log string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.find(spec.ID) != nil {
+		return
+	}
+	s := &step{
+		ID: spec.ID, Name: spec.JobName, Shim: shim, Log: log, LastOutput: time.Now(), cpuAt: time.Now(),
+		Devices: strings.FieldsFunc(spec.Env["CUDA_VISIBLE_DEVICES"], func(r rune) bool { return r == ',' }),
+		Usage:   wire.Usage{PeakMemoryMiB: wire.Missing(), PeakGPUMemoryMiB: wire.Missing()},
+	}
+	m.pausesFor([]step{*s})
+	// A new job gets the whole idle time to begin using its GPUs.
+	for _, i := range m.positionsOf(s.Devices) {
+		m.gpus[i].idleSince, m.gpus[i].idleUntil = time.Time{}, time.Time{}
+	}
+	surplus := len(m.kept.Steps) - endedSteps
+	m.kept.Steps = append(slices.DeleteFunc(m.kept.Steps, func(old *step) bool {
+		surplus--
+		return old.HasEnded && surplus >= 0
+	}), s)
+	m.isDirty = true
+}
+
+// End returns what a script that has ended used, or nil if it was not tracked. It may be repeated.
+func (m *Meter) End(id wire.ProcID) *wire.Usage {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s := m.find(id)
+	if s == nil {
+		return nil
+	}
+	s.HasEnded = true
+	return new(s.Usage)
+}
+
+// find needs the lock.
+func (m *Meter) find(id wire.ProcID) *step {
+	if i := slices.IndexFunc(m.kept.Steps, func(s *step) bool { return s.ID == id }); i >= 0 {
+		return m.kept.Steps[i]
+	}
+	return nil
+}
+
+// runningSteps returns copies.
+func (m *Meter) runningSteps() (running []step) {
+	m.mu.Lock()
+	for _, s := range m.kept.Steps {
+		if !s.HasEnded {
+			running = append(running, *s)
+		}
+	}
+	m.mu.Unlock()
+	return slices.DeleteFunc(running, func(s step) bool { return !m.node.IsRunning(s.ID) && m.End(s.ID) != nil })
+}
+
+func (m *Meter) readSteps(running []step, node wire.Load) []stepLoad {
+	if len(running) == 0 {
+		return nil
+	}
+	shims := make([]proctree.Process, len(running))
+	for i, s := range running {
+		shims[i] = s.Shim
+	}
+	loads := make([]stepLoad, len(running))
+	for i, tree := range m.census.Take(shims...) {
+		for _, process := range tree {
+			loads[i].cpu += process.CPU
+		}
+		// Processes that have forked count their common pages once each, so the sum can pass what the whole node uses.
+		if loads[i].memoryMiB = memoryOf(tree[min(1, len(tree)):]); loads[i].memoryMiB > node.MemoryMiB {
+			loads[i].memoryMiB = node.MemoryMiB
+		}
+		if info, err := os.Stat(running[i].Log); err == nil {
+			loads[i].written = info.ModTime()
+		}
+	}
+	return loads
+}
+
+// memoryOf adds up the resident memory of processes. Files and shared memory count only as far as one process has them.
+func memoryOf(processes []proctree.Info) wire.Gauge {
+	private, mostShared, isKnown := 0, 0, false
+	for _, process := range processes {
+		var size, resident, shared int
+		text, _ := os.ReadFile("/proc/" + strconv.Itoa(process.PID) + "/statm") // it may have ended
+		if _, err := fmt.Sscan(string(text), &size, &resident, &shared); err == nil {
+			private, mostShared, isKnown = private+resident-shared, max(mostShared, shared), true
+		}
+	}
+	if !isKnown {
+		return wire.Missing()
+	}
+	return wire.Gauge(private+mostShared) * wire.Gauge(os.Getpagesize()) / mebibyte
+}
+
+// noteStep needs the lock.
+func (m *Meter) noteStep(running step, load stepLoad, node wire.Sample) wire.JobSample {
+	s, now := cmp.Or(m.find(running.ID), &running), time.Now()
+	sample := wire.JobSample{Job: s.ID.Job, CPUs: wire.Missing(), MemoryMiB: load.memoryMiB}
+	if !s.cpuAt.IsZero() && load.memoryMiB.Known() && now.After(s.cpuAt) {
+		sample.CPUs = wire.Gauge(max(0, load.cpu-s.cpu).Seconds() / now.Sub(s.cpuAt).Seconds())
+	}
+	s.cpu, s.cpuAt = load.cpu, now
+	if load.written.After(s.LastOutput) {
+		s.LastOutput = load.written
+	}
+	var use, memory wire.Mean
+	for _, i := range m.positionsOf(s.Devices) {
+		use.Add(node.GPUs[i].Use, 1)
+		memory.Add(node.GPUs[i].MemoryMiB, 1)
+		s.Usage.GPUUse.Add(node.GPUs[i].Use, float64(node.Seconds))
+		s.Usage.PeakGPUMemoryMiB = s.Usage.PeakGPUMemoryMiB.Max(node.GPUs[i].MemoryMiB)
+	}
+	s.Usage.PeakMemoryMiB = s.Usage.PeakMemoryMiB.Max(load.memoryMiB)
+	sample.GPUUse, sample.GPUMemoryMiB = use.Value(), memory.Value()*wire.Gauge(memory.Weight)
+	return sample
+}
