@@ -3,7 +3,9 @@ package admission
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -13,6 +15,7 @@ import (
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/upload"
+	"github.com/aloft-run/aloft/internal/wire"
 )
 
 // Admitter admits tasks, and makes the cluster managers that act for callers.
@@ -78,15 +81,9 @@ const maxParallelRefreshes = 32
 
 // Refresh asks about each cluster that the caller owns, with the accounts of its own workspace.
 func (a *Admitter) Refresh(ctx context.Context, call auth.Call, records []*store.Cluster, events event.Sink) ([]*store.Cluster, error) {
-	managers := map[string]*cluster.Manager{}
-	for _, c := range records {
-		if managers[c.Workspace] == nil {
-			m, err := a.Manager(ctx, call.InWorkspace(c.Workspace))
-			if err != nil {
-				return nil, err
-			}
-			managers[c.Workspace] = m
-		}
+	managers, err := a.managersFor(ctx, call, records)
+	if err != nil {
+		return nil, err
 	}
 	var refreshes errgroup.Group
 	refreshes.SetLimit(maxParallelRefreshes)
@@ -102,6 +99,54 @@ func (a *Admitter) Refresh(ctx context.Context, call auth.Call, records []*store
 			return err
 		})
 	}
-	err := refreshes.Wait()
+	err = refreshes.Wait()
 	return slices.DeleteFunc(records, func(c *store.Cluster) bool { return c == nil }), err
+}
+
+// managersFor returns a manager for the workspace of each cluster.
+func (a *Admitter) managersFor(ctx context.Context, call auth.Call, records []*store.Cluster) (map[string]*cluster.Manager, error) {
+	managers := map[string]*cluster.Manager{}
+	for _, c := range records {
+		if managers[c.Workspace] == nil {
+			m, err := a.Manager(ctx, call.InWorkspace(c.Workspace))
+			if err != nil {
+				return nil, err
+			}
+			managers[c.Workspace] = m
+		}
+	}
+	return managers, nil
+}
+
+// Reading is a cluster's answer to Measure.
+type Reading struct {
+	store.Activity
+	Nodes []wire.NodeMetrics
+}
+
+// Measure asks each of some running clusters what it is doing, and gives each a time to answer.
+func (a *Admitter) Measure(
+	ctx context.Context, call auth.Call, records []*store.Cluster, req wire.MeasureRequest, wait time.Duration,
+) ([]Reading, error) {
+	managers, err := a.managersFor(ctx, call, records)
+	if err != nil {
+		return nil, err
+	}
+	readings := make([]Reading, len(records))
+	var asking errgroup.Group
+	asking.SetLimit(maxParallelRefreshes)
+	for i, c := range records {
+		asking.Go(func() error {
+			own, cancel := context.WithTimeoutCause(ctx, wait, fmt.Errorf("its head did not say within %s what it is doing", wait))
+			defer cancel()
+			m := *managers[c.Workspace]
+			if len(records) > maxParallelRefreshes { // a server would keep a connection to each for as long as it runs
+				m.Connections = &cluster.Connections{Lean: true}
+				defer m.Connections.Close()
+			}
+			readings[i].Activity, readings[i].Nodes, _ = m.Measure(own, c, req) // the activity says what went wrong
+			return context.Cause(ctx)
+		})
+	}
+	return readings, asking.Wait()
 }

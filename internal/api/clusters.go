@@ -49,6 +49,8 @@ type Cluster struct {
 
 	// Cost is what it has cost so far, in USD. Only Status fills it in.
 	Cost float64 `json:"cost,omitempty"`
+	// Activity is set if it was asked for, and the cluster is up and has GPUs.
+	Activity *Activity `json:"activity,omitempty"`
 
 	LastUse         string `json:"last_use"`
 	CreationCommand string `json:"creation_command"`

@@ -2,13 +2,16 @@ package api
 
 import (
 	"context"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wire"
 )
 
 // CostRequest picks the clusters that are on record or ran in the last Days. With 0 it picks all.
@@ -36,6 +39,10 @@ type ClusterCost struct {
 	GPUHours   float64       `json:"gpu_hours"`
 	HourlyCost float64       `json:"hourly_cost"`
 	Cost       float64       `json:"cost"`
+	// IdleGPUHours are those of MeasuredGPUHours in which a GPU did nothing, and IdleCost is their share of the cost.
+	MeasuredGPUHours float64 `json:"measured_gpu_hours"`
+	IdleGPUHours     float64 `json:"idle_gpu_hours"`
+	IdleCost         float64 `json:"idle_cost"`
 }
 
 // Span is a stretch of time. Ended is zero while it lasts.
@@ -59,11 +66,20 @@ func (s *Service) CostReport(ctx context.Context, call Call, req CostRequest, _ 
 		return nil, err
 	}
 	records, err := m.Store.Clusters(ctx)
+	if err != nil {
+		return nil, err
+	}
+	own := slices.DeleteFunc(slices.Clone(records), func(c *store.Cluster) bool { return c.OwnerID != call.Caller.ID && !req.AllUsers })
+	if _, err := s.activities(ctx, call, m.Store, own); err != nil {
+		return nil, err
+	}
+	times, err := m.Store.GPUTimes(ctx)
 	statuses := map[string]string{}
 	for _, c := range records {
 		statuses[c.ID] = string(c.Status)
 	}
 	for i := range costs {
+		costs[i].addIdleTime(times[costs[i].ID])
 		if status, exists := statuses[costs[i].ID]; exists {
 			costs[i].Status = status
 		}
@@ -72,6 +88,17 @@ func (s *Service) CostReport(ctx context.Context, call Call, req CostRequest, _ 
 	return slices.DeleteFunc(costs, func(c ClusterCost) bool {
 		return c.Owner.ID != call.Caller.ID && (!req.AllUsers || !call.Owns(c.Owner.ID))
 	}), err
+}
+
+// addIdleTime counts a node that has half of a GPU for half of that GPU's time.
+func (c *ClusterCost) addIdleTime(t wire.GPUTime) {
+	perNode := c.Offer.Accelerator.Count
+	if perNode == 0 || t.MeasuredSeconds == 0 {
+		return
+	}
+	c.MeasuredGPUHours = min(t.MeasuredSeconds/3600*perNode/math.Ceil(perNode), c.GPUHours)
+	c.IdleGPUHours = c.MeasuredGPUHours * t.IdleSeconds / t.MeasuredSeconds
+	c.IdleCost = c.IdleGPUHours * c.Offer.HourlyCost / perNode
 }
 
 func costsSince(ctx context.Context, m *cluster.Manager, since time.Time) ([]ClusterCost, error) {

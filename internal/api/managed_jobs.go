@@ -45,6 +45,8 @@ type JobQueueRequest struct {
 	MustMatch bool `json:"must_match,omitempty"`
 	// WithTotal asks for JobQueue.Total.
 	WithTotal bool `json:"with_total,omitempty"`
+	// WithActivity is StatusRequest.Activity.
+	WithActivity bool `json:"with_activity,omitempty"`
 }
 
 // JobQueue is the latest managed jobs, newest first.
@@ -88,6 +90,9 @@ func (s *Service) ManagedJobs(ctx context.Context, call Call, req JobQueueReques
 	}
 	for _, job := range records {
 		queue.Jobs = append(queue.Jobs, describeJob(call, job))
+	}
+	if err == nil && req.WithActivity {
+		err = s.addJobActivity(ctx, call, state, queue.Jobs)
 	}
 	return queue, cmp.Or(err, addPositions(ctx, state, call, queue.Jobs))
 }

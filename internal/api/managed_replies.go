@@ -92,6 +92,8 @@ type JobTask struct {
 	Duration time.Duration `json:"duration"`
 	Cost     float64       `json:"cost"`
 	Buckets  []string      `json:"buckets,omitempty"`
+	// Activity is set if it was asked for, and the task runs on GPUs.
+	Activity *Activity `json:"activity,omitempty"`
 
 	// Artifacts is nil until its last attempt has ended. KeptUntil is set while keep_failed holds its machines.
 	Artifacts *JobArtifacts `json:"artifacts,omitempty"`

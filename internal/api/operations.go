@@ -57,6 +57,7 @@ type Client struct {
 	Autostop   Func[AutostopRequest, None]
 	History    Func[OnCluster, []event.Event]
 	Endpoints  Func[OnCluster, map[int]string]
+	Metrics    Func[MetricsRequest, []ClusterMetrics]
 
 	Queue   Func[OnCluster, []Job]
 	Job     Func[JobRequest, Job]
@@ -147,6 +148,7 @@ func NewClient(transport Transport) *Client {
 	declare(c, &c.Autostop, (*Service).Autostop, Spec{"clusters/autostop", auth.User, LongRunning, "Set what happens to idle clusters"})
 	declare(c, &c.History, (*Service).History, Spec{"clusters/history", auth.Viewer, Reads, "List what has happened to a cluster"})
 	declare(c, &c.Endpoints, (*Service).Endpoints, Spec{"clusters/endpoints", auth.Viewer, Reads, "Map a cluster's open ports to addresses"})
+	declare(c, &c.Metrics, (*Service).Metrics, Spec{"clusters/metrics", auth.Viewer, Reads, "Measure the nodes, GPUs and jobs of clusters"})
 
 	declare(c, &c.Queue, (*Service).Queue, Spec{"queue/list", auth.Viewer, Reads, "List a cluster's jobs"})
 	declare(c, &c.Job, (*Service).Job, Spec{"queue/job", auth.Viewer, Reads, "Describe a cluster's job"})

@@ -98,7 +98,14 @@ func (s *Service) admitService(
 			return nil, nil, errcode.Errorf(errcode.Invalid, "service.tls: %v", err)
 		}
 	}
-	return m, spec, errors.Join(checkMode(spec.Mode), checkCounts(t))
+	return m, spec, errors.Join(checkMode(spec.Mode), checkCounts(t), checkReplicaAutostop(t))
+}
+
+func checkReplicaAutostop(t *task.Task) error {
+	if t.Autostop.WaitsForGPU() {
+		return errcode.Errorf(errcode.Invalid, "cannot honour `wait_for: gpu` in a service or a pool, which would replace what ended; let it scale down")
+	}
+	return nil
 }
 
 func (r *ServiceRequest) action() string {

@@ -23,6 +23,8 @@ type StatusRequest struct {
 	Discover bool `json:"discover,omitempty"`
 	// Pending adds the caller's launches that have no machines yet, such as those that are queued. It does not go with Refresh.
 	Pending bool `json:"pending,omitempty"`
+	// Activity adds how busy the clusters with GPUs are, for which it may briefly ask them.
+	Activity bool `json:"activity,omitempty"`
 }
 
 // Status lists clusters, latest launch first, and warns of each pattern that matches none.
@@ -61,6 +63,11 @@ func (s *Service) Status(ctx context.Context, call Call, req StatusRequest, even
 		clusters[i] = describe(m, c)
 		if !call.Owns(c.OwnerID) {
 			clusters[i] = clusters[i].redacted()
+		}
+	}
+	if req.Activity {
+		if err := s.addActivity(ctx, call, m.Store, records, clusters); err != nil {
+			return nil, err
 		}
 	}
 	return clusters, addCosts(ctx, m, clusters)

@@ -50,7 +50,7 @@ func (a *app) autostopCommand() *cobra.Command {
 	cmd.Flags().IntVarP(&setting.IdleMinutes, "idle-minutes", "i", 5, "act after this many idle `MINUTES`")
 	cmd.Flags().BoolVar(&setting.Down, "down", false, "remove the cluster instead of stopping it")
 	cmd.Flags().BoolVar(&cancel, "cancel", false, "turn autostop off")
-	choiceFlag(cmd, &setting.WaitFor, "wait-for", "", "what keeps a cluster busy (default jobs_and_ssh)", "jobs_and_ssh", "jobs", "none")
+	choiceFlag(cmd, &setting.WaitFor, "wait-for", "", "what keeps a cluster busy (default jobs_and_ssh)", task.WaitForValues()...)
 	cmd.MarkFlagsMutuallyExclusive("idle-minutes", "cancel")
 	return cmd
 }

@@ -74,7 +74,7 @@ func (a *app) printCosts(costs []api.ClusterCost, all, users bool) {
 		"A cluster that ended by itself may count until aloft noticed, which `%s status -r` makes it do.\n", a.program)
 }
 
-// costJSON is one element of `cost-report -o json`. The keys are SkyPilot's, but for gpu_hours.
+// costJSON is one element of `cost-report -o json`. The keys are SkyPilot's, but for those on GPUs.
 type costJSON struct {
 	Name        string `json:"name"`
 	ClusterHash string `json:"cluster_hash"`
@@ -92,10 +92,13 @@ type costJSON struct {
 		Accelerators map[string]float64 `json:"accelerators,omitempty"`
 		UseSpot      bool               `json:"use_spot"`
 	} `json:"resources"`
-	UsageIntervals [][2]*int64 `json:"usage_intervals"`
-	TotalCost      float64     `json:"total_cost"`
-	Workspace      *string     `json:"workspace"`
-	GPUHours       float64     `json:"gpu_hours"`
+	UsageIntervals   [][2]*int64 `json:"usage_intervals"`
+	TotalCost        float64     `json:"total_cost"`
+	Workspace        *string     `json:"workspace"`
+	GPUHours         float64     `json:"gpu_hours"`
+	MeasuredGPUHours float64     `json:"measured_gpu_hours"`
+	IdleGPUHours     float64     `json:"idle_gpu_hours"`
+	IdleCost         float64     `json:"idle_cost"`
 }
 
 func costsJSON(costs []api.ClusterCost) []costJSON {
@@ -105,6 +108,7 @@ func costsJSON(costs []api.ClusterCost) []costJSON {
 			Name: c.Name, ClusterHash: c.ID, UserHash: c.Owner.ID, UserName: c.Owner.Name, Status: c.Status,
 			LaunchedAt: c.Spans[0].Started.Unix(), Duration: int64(c.Duration.Seconds()), NumNodes: c.NumNodes, TotalCost: c.Cost,
 			Workspace: orNull(c.Workspace), GPUHours: c.GPUHours,
+			MeasuredGPUHours: c.MeasuredGPUHours, IdleGPUHours: c.IdleGPUHours, IdleCost: c.IdleCost,
 		}
 		r, offer := &all[i].Resources, c.Offer
 		r.Infra, r.InstanceType, r.UseSpot = offer.Provider, offer.InstanceType, offer.Spot

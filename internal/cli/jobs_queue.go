@@ -80,7 +80,7 @@ func (o *jobsQueueOptions) parse(args []string, limited bool) error {
 			return err
 		}
 	}
-	o.request.MustMatch, o.request.WithSchedules = true, !limited
+	o.request.MustMatch, o.request.WithSchedules, o.request.WithActivity = true, !limited, true
 	switch {
 	case o.request.Limit < 1:
 		return usagef("--limit takes a number from 1; --all shows every job")
@@ -102,7 +102,7 @@ func (o *jobsQueueOptions) parse(args []string, limited bool) error {
 func (a *app) printUnfinishedJobs(ctx context.Context, call api.Call, allUsers bool) {
 	const shown = 5
 	o := jobsQueueOptions{request: api.JobQueueRequest{JobPicker: api.JobPicker{AllUsers: allUsers}, SkipFinished: true, Limit: shown}}
-	o.request.WithSchedules, o.request.WithKept = true, true
+	o.request.WithSchedules, o.request.WithKept, o.request.WithActivity = true, true, true
 	var queue api.JobQueue
 	server, err := a.jobsServer(ctx, call, controller.IfRunning)
 	if err == nil {
@@ -132,6 +132,7 @@ func (a *app) printManagedJobs(queue api.JobQueue, o *jobsQueueOptions) {
 		t.priced = t.priced || job.Cost > 0
 		t.swept = t.swept || len(job.Values) > 0
 		t.waiting = t.waiting || job.Position > 0
+		t.measured = t.measured || slices.ContainsFunc(job.Tasks, func(task api.JobTask) bool { return task.Activity != nil })
 		t.related = t.related || origin(job) != ""
 	}
 	t.start()
@@ -154,8 +155,8 @@ type jobsTable struct {
 	users, workspaces, priced, verbose bool
 	// swept means that some job has values, and related that some job has an origin.
 	swept, related bool
-	// waiting means that some job has a position in the queue.
-	waiting bool
+	// waiting means that some job has a position in the queue, and measured that some job has an activity.
+	waiting, measured bool
 	// remarks go below it.
 	remarks []string
 }
@@ -167,9 +168,11 @@ func (t *jobsTable) start() {
 		ui.Text("REQUESTED"), ui.Text("SUBMITTED"), ui.Text("TOT. DURATION"), ui.Text("JOB DURATION"), ui.Text("#RECOVERIES"), ui.Text("STATUS"),
 		ui.Text("POOL"), ui.If(t.priced, "COST"), ui.If(v, "CLUSTER"), ui.If(v, "CLUSTER_JOB_ID"), ui.If(v, "STARTED"), ui.If(v, "INFRA"),
 		ui.If(v, "RESOURCES"), ui.If(v, "SCHED. STATE"), ui.If(v, "PRIORITY"), ui.If(v, "DETAILS"), ui.If(v, "GIT_COMMIT"),
-		ui.If(t.waiting, "POSITION"), ui.If(t.waiting, "REASON"))
+		ui.If(t.measured, "GPU USE"), ui.If(t.measured, "LAST OUTPUT"), ui.If(t.waiting, "POSITION"), ui.If(t.waiting, "REASON"))
 	if t.waiting && !v { // a reason must stay beside its job
-		t.Spare("TOT. DURATION", "POOL", "SUBMITTED", "TASK", "#RECOVERIES", "JOB DURATION", "COST", "WORKSPACE", "REQUESTED")
+		t.Spare("TOT. DURATION", "POOL", "SUBMITTED", "TASK", "#RECOVERIES", "LAST OUTPUT", "JOB DURATION", "COST", "WORKSPACE", "REQUESTED")
+	} else if t.measured && !v {
+		t.Spare("TOT. DURATION", "POOL", "SUBMITTED", "TASK", "REQUESTED", "#RECOVERIES")
 	} else if !v {
 		t.Spare("TOT. DURATION", "POOL", "SUBMITTED", "REQUESTED")
 	}
@@ -228,7 +231,7 @@ func (t *jobsTable) addRow(job *api.ManagedJob, id, index string, task api.JobTa
 		ui.If(v, last.Placement.Infra),
 		ui.If(v, last.Placement.Resources), ui.If(v, listing.ScheduleState(job)), ui.If(v, strconv.Itoa(job.Priority)),
 		ui.If(v, ui.Shorten(strings.Join(strings.Fields(task.Details), " "), 80)), ui.If(v, job.GitCommit),
-		ui.If(t.waiting, position), ui.If(t.waiting, reason))
+		gpuUseCell(t.measured, task.Activity), lastOutputCell(t.measured, task.Activity), ui.If(t.waiting, position), ui.If(t.waiting, reason))
 
 	about := strings.TrimSuffix(fmt.Sprintf("Job %d, task %s", job.ID, index), ", task ")
 	for _, a := range task.Attempts {

@@ -114,6 +114,7 @@ func (a *app) followJob(ctx context.Context, call api.Call, cluster string, job 
 			return err
 		default:
 			job, result = &final, jobResult(final)
+			a.printUsage(ctx, call, cluster, final)
 		}
 	}
 	a.printClusterHints(cluster, job)

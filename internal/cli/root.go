@@ -94,6 +94,7 @@ func (a *app) root() *cobra.Command {
 		{"Clusters:", []*cobra.Command{
 			a.launchCommand(),
 			a.statusCommand(),
+			a.topCommand(),
 			a.stopCommand(),
 			a.startCommand(),
 			a.autostopCommand(),

@@ -51,6 +51,6 @@ func (a *app) startCommand() *cobra.Command {
 	flags.IntVarP(&autostop.IdleMinutes, "idle-minutes-to-autostop", "i",
 		0, "stop, or with --down remove, the cluster after this many idle `MINUTES`")
 	flags.BoolVar(&autostop.Down, "down", false, "remove the cluster once it is idle")
-	choiceFlag(cmd, &autostop.WaitFor, "wait-for", "", "what keeps the cluster busy (default jobs_and_ssh)", "jobs_and_ssh", "jobs", "none")
+	choiceFlag(cmd, &autostop.WaitFor, "wait-for", "", "what keeps the cluster busy (default jobs_and_ssh)", task.WaitForValues()...)
 	return cmd
 }

@@ -68,6 +68,7 @@ func (a *app) statusCommand() *cobra.Command {
 }
 
 func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error {
+	o.request.Activity = true
 	clusters, err := a.api.Status(ctx, call, o.request, a.notes())
 	if err != nil {
 		return err
@@ -115,11 +116,14 @@ func (a *app) printClusters(clusters []api.Cluster, o *statusOptions) {
 
 	users, verbose, now := o.request.AllUsers, o.verbose, time.Now()
 	priced := slices.ContainsFunc(clusters, func(c api.Cluster) bool { return c.Offer.HourlyCost > 0 })
+	measured := slices.ContainsFunc(clusters, func(c api.Cluster) bool { return c.Activity != nil && c.Activity.GPUUse.Known() })
+	running := slices.ContainsFunc(clusters, func(c api.Cluster) bool { return c.Activity != nil && c.Activity.SilentFor != nil })
 	table := ui.NewTable(ui.Text("NAME"), ui.If(users, "USER"), ui.If(users && verbose, "USER_ID"), ui.If(verbose, "WORKSPACE"),
 		ui.Text("INFRA"), ui.Text("RESOURCES"), ui.Text("STATUS"), ui.Text("AUTOSTOP"), ui.Text("LAUNCHED"), ui.If(priced, "COST"),
+		ui.If(measured, "GPU USE"), ui.If(running, "LAST OUTPUT"),
 		ui.If(verbose, "HEAD_IP"), ui.If(verbose, "COMMAND"), ui.If(verbose, "LAST_EVENT"))
 	if !verbose {
-		table.Spare("LAUNCHED")
+		table.Spare("LAUNCHED", "LAST OUTPUT")
 	}
 	for i := range clusters {
 		c := &clusters[i]
@@ -130,13 +134,15 @@ func (a *app) printClusters(clusters []api.Cluster, o *statusOptions) {
 		table.Add(ui.Text(c.Name), ui.If(users, c.Owner.Name), ui.If(users && verbose, c.Owner.ID), ui.If(verbose, c.Workspace),
 			ui.Text(c.Infra), ui.Text(listing.DescribeResources(c, verbose)), status, ui.Text(describeAutostop(c.Autostop)),
 			ui.Text(ui.Ago(c.Launched, now)),
-			ui.If(priced, describeCost(c)),
+			ui.If(priced, describeCost(c)), gpuUseCell(measured, c.Activity), lastOutputCell(running, c.Activity),
 			ui.If(verbose, headIP(c)), ui.If(verbose, c.LastUse), ui.If(verbose, listing.LastEvent(c)))
 	}
 	a.out.Table(table)
 	for i := range clusters {
 		if c := &clusters[i]; c.Reason != "" && !verbose {
 			a.out.Printf("%s: %s\n", a.out.Styled(ui.Yellow, c.Name), ui.Printable(c.Reason))
+		} else if c.Activity != nil && c.Activity.Problem != "" {
+			a.out.Printf("%s: %s\n", a.out.Styled(ui.Yellow, c.Name), ui.Printable(c.Activity.Problem))
 		}
 	}
 }
@@ -152,13 +158,17 @@ func describeCost(c *api.Cluster) string {
 }
 
 func describeAutostop(autostop *task.Autostop) string {
-	switch {
-	case autostop == nil:
+	if autostop == nil {
 		return ""
-	case autostop.Down:
-		return fmt.Sprintf("%dm (down)", autostop.IdleMinutes)
 	}
-	return fmt.Sprintf("%dm", autostop.IdleMinutes)
+	text := fmt.Sprintf("%dm", autostop.IdleMinutes)
+	if autostop.WaitsForGPU() {
+		text += " GPU"
+	}
+	if autostop.Down {
+		text += " (down)"
+	}
+	return text
 }
 
 func headIP(c *api.Cluster) string {

@@ -74,7 +74,7 @@ func (f *taskFlags) registerLaunch(cmd *cobra.Command) {
 	flags.IntVarP(&f.idleMinutes, "idle-minutes-to-autostop", "i",
 		0, "stop, or with --down remove, the cluster after this many idle `MINUTES`")
 	flags.BoolVar(&f.Down, "down", false, "remove the cluster once it is idle")
-	choiceFlag(cmd, &f.WaitFor, "wait-for", "", "what keeps the cluster busy (default jobs_and_ssh)", "jobs_and_ssh", "jobs", "none")
+	choiceFlag(cmd, &f.WaitFor, "wait-for", "", "what keeps the cluster busy (default jobs_and_ssh)", task.WaitForValues()...)
 	flags.StringVar(&f.priority, "priority", "", "the priority `CLASS` on Kubernetes, or none")
 }
 

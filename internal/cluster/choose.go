@@ -56,6 +56,9 @@ func (m *Manager) ask(ctx context.Context, p provider.Provider, t *task.Task, fi
 		if err != nil {
 			refusals = append(refusals, provider.Refusal{Place: offer.Place, Reason: err.Error(), Broken: true})
 			continue
+		} else if t.Autostop.WaitsForGPU() && gpusOf(offer).Count == 0 {
+			refusals = append(refusals, provider.Refusal{Place: offer.Place, Reason: errNoGPUs.Error()})
+			continue
 		}
 		offer.Notes = slices.Concat(offer.Notes, unmounted, notes)
 		choice := plan.Choice{Offer: offer, Request: req, Candidate: candidate, OnClient: traits.OnClient, Listed: listed}

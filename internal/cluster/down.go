@@ -61,6 +61,9 @@ func (m *Manager) endJobsAndRunHooks(ctx context.Context, c *store.Cluster, how 
 	if !c.EverUp || c.Status == store.Stopped {
 		return
 	}
+	if !how.SkipHooks {
+		m.measureAtEnd(ctx, c)
+	}
 	if how.Graceful {
 		events.Progressf("cancelling jobs")
 		if err := m.drain(ctx, c, how.GracefulTimeout); err != nil {

@@ -159,6 +159,7 @@ func (s *Steps) Provision(ctx context.Context) error {
 		return err
 	}
 	l.complete(reqs)
+	m.withGPURule(reqs, l.ManagedBy)
 	// If no cluster comes of this launch, nothing else would delete its temporary buckets.
 	s.cleanups = append(s.cleanups, func() { m.dropBuckets(context.WithoutCancel(ctx), reqs[0].Buckets, jobEnv(l.Task), s.events) })
 	c.LastUse, c.CreationCommand, c.CreationYAML, c.Launched = m.Command, m.Command, l.YAML, time.Now()
@@ -176,12 +177,12 @@ func (s *Steps) Provision(ctx context.Context) error {
 		return err
 	}
 
-	autostop := autostopOf(l.Task, c.Request.Autostop)
+	autostop := cmp.Or(autostopOf(l.Task, c.Request.Autostop), m.gpuRule(c.Workspace, c.ManagedBy, c.Offer))
 	if c.ManagedBy != "" || autostop != nil {
 		s.cleanups = append(s.cleanups, m.Hold(ctx, c))
 	}
 	// The timer is set before anything is staged, so that the cluster ends however this launch does.
-	if err = m.applyPolicy(ctx, c, autostop, l.Task.Hooks); err != nil && isNew {
+	if err = m.applyPolicy(ctx, c, autostop, l.Task.Hooks, l.Task.Notify...); err != nil && isNew {
 		return m.removeFailedLaunch(ctx, c, err, s.events)
 	}
 	if err == nil && !s.unchanged {

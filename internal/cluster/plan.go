@@ -62,6 +62,7 @@ func (m *Manager) Plan(ctx context.Context, l Launch, events event.Sink) (Plan, 
 	if err := m.checkHostNames(ctx, name, t.NumNodes); err != nil {
 		return Plan{}, err
 	}
+	m.withGPURule(reqs, l.ManagedBy)
 	p := m.choose(ctx, t, files, reqs)
 	p.Name = name
 	if l.ManagedBy != "" {

@@ -57,6 +57,9 @@ func (m *Manager) SetAutostop(ctx context.Context, name string, autostop *task.A
 	if err := m.checkAutostop(c, autostop); err != nil {
 		return err
 	}
+	if rule := m.gpuRule(c.Workspace, c.ManagedBy, c.Offer); rule != nil {
+		events.Warnf("The workspace %s still ends %s once its GPUs have been idle for %d minute(s).", c.Workspace, name, rule.IdleMinutes)
+	}
 	return m.withLease(ctx, name, "autostop", events, func(ctx context.Context) error {
 		c, err := m.Get(ctx, name)
 		if err != nil {
@@ -66,8 +69,14 @@ func (m *Manager) SetAutostop(ctx context.Context, name string, autostop *task.A
 	})
 }
 
-// applyPolicy sets autodown and hooks on the head, and records them.
-func (m *Manager) applyPolicy(ctx context.Context, c *store.Cluster, autostop *task.Autostop, hooks []task.Hook) error {
+// applyPolicy sets autodown and hooks on the head, and records them. Without webhooks, the head keeps those that it has.
+func (m *Manager) applyPolicy(
+	ctx context.Context, c *store.Cluster, autostop *task.Autostop, hooks []task.Hook, webhooks ...task.Webhook,
+) error {
+	rule := m.gpuRule(c.Workspace, c.ManagedBy, c.Offer)
+	if autostop = cmp.Or(autostop, rule); autostop.WaitsForGPU() && gpusOf(c.Offer).Count == 0 {
+		return errNoGPUs
+	}
 	if autostop == nil && c.Request.Autostop == nil && len(hooks)+len(c.Request.Hooks) == 0 {
 		return nil
 	}
@@ -84,8 +93,9 @@ func (m *Manager) applyPolicy(ctx context.Context, c *store.Cluster, autostop *t
 		}
 		policy.Autodown = &wire.Autodown{
 			Idle: time.Duration(autostop.IdleMinutes) * time.Minute, WaitFor: cmp.Or(wire.WaitFor(autostop.WaitFor), wire.WaitForJobsAndSSH),
-			Stop: !autostop.Down, Recipes: recipes,
+			Stop: !autostop.Down, Recipes: recipes, GPUsIdle: gpuTimer(autostop, rule),
 		}
+		policy.Warnings = idleWarnings(c, webhooks, policy.Autodown)
 	}
 
 	if err := m.onHead(ctx, c, func(head node.Client) error { return head.SetPolicy(ctx, policy) }); err != nil {

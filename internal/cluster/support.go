@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -22,13 +23,14 @@ func honouredSettings() []task.Setting {
 		task.SettingGitWorkdir,
 		task.SettingHooks,
 		task.SettingMaxDuration,
+		task.SettingNotify,
 		task.SettingVolumes,
 	}
 }
 
 // checkSupport refuses, by name, what no provider can honour.
 func (m *Manager) checkSupport(t *task.Task) error {
-	return errcode.WithKind(errcode.NotSupported, unsupported(t))
+	return errcode.WithKind(errcode.NotSupported, cmp.Or(unsupported(t), m.checkNotify(t)))
 }
 
 func unsupported(t *task.Task) error {

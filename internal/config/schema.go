@@ -128,6 +128,7 @@ func apiServerSchema() Section {
 
 func (ps Providers) checkWorkspaces(n *yamlfile.Node) {
 	schema := Section{"private": Bool, "allowed_users": TextList, "weight": Number(leastWeight), "guaranteed_gpus": MapOf(Number(0))}
+	schema["autostop"] = Setting(func(n *yamlfile.Node) { readGPURule(n) })
 	for _, cloud := range ps.cloudsAndStores() {
 		schema[cloud] = Section{"disabled": Bool}.With(ps.Get(cloud).Workspace)
 	}

@@ -21,6 +21,23 @@ type Workspace struct {
 	// Weight is its claim to a fair share of the queue, or 0 if none is set. GuaranteedGPUs is by accelerator.
 	Weight         float64            `json:"weight,omitempty"`
 	GuaranteedGPUs map[string]float64 `json:"guaranteed_gpus,omitempty"`
+	// Autostop is nil if its clusters may keep idle GPUs for as long as they like.
+	Autostop *GPURule `json:"autostop,omitempty"`
+}
+
+// GPURule ends a cluster whose GPUs have been idle for a time.
+type GPURule struct {
+	IdleMinutes int  `json:"idle_minutes"`
+	Down        bool `json:"down,omitempty"`
+}
+
+func readGPURule(n *yamlfile.Node) *GPURule {
+	if n == nil {
+		return nil
+	}
+	n.Fields("idle_minutes", "down", "wait_for")
+	n.Require("wait_for").OneOf("gpu")
+	return &GPURule{IdleMinutes: max(n.Require("idle_minutes").Minutes(), 1), Down: n.Get("down").Bool()}
 }
 
 // Admits reports whether a user who is no admin may use the workspace.
@@ -40,6 +57,7 @@ func (s stack) workspaces(providers Providers) map[string]Workspace {
 			ls := s.all().At("workspaces", entry.Name())
 			w := Workspace{Private: ls.Top("private").Bool(), AllowedUsers: ls.Top("allowed_users").Texts()}
 			w.Weight, w.GuaranteedGPUs = ls.Top("weight").Number(leastWeight), readGuarantee(ls.At("guaranteed_gpus"))
+			w.Autostop = readGPURule(ls.Top("autostop"))
 			for _, cloud := range providers.cloudsAndStores() {
 				if ls.Top(cloud, "disabled").Bool() {
 					w.Disabled = append(w.Disabled, cloud)
@@ -57,7 +75,7 @@ func (s stack) within(providers Providers, workspace string) (stack, environ.Var
 	var settings Values
 	for _, n := range own {
 		n = n.Clone(&yamlfile.Report{})
-		n.Delete("private", "allowed_users", "weight", "guaranteed_gpus")
+		n.Delete("private", "allowed_users", "weight", "guaranteed_gpus", "autostop")
 		for _, cloud := range n.Entries() {
 			cloud.Delete("disabled", providers.Get(cloud.Name()).AccountKey)
 		}

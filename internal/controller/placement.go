@@ -54,8 +54,8 @@ func Source(p config.Placement) string {
 // complete checks the task that Source describes, and adds a controller's defaults to it.
 func complete(t *task.Task, kind Kind) error {
 	switch {
-	case t.Autostop != nil && t.Autostop.WaitFor == string(wire.WaitForNone):
-		return errors.New("its autostop cannot have `wait_for: none`, which would end it in the middle of its work")
+	case t.Autostop != nil && t.Autostop.WaitFor == string(wire.WaitForNone), t.Autostop.WaitsForGPU():
+		return fmt.Errorf("its autostop cannot have `wait_for: %s`, which would end it in the middle of its work", t.Autostop.WaitFor)
 	case t.JobRecovery != nil:
 		return errors.New("its resources cannot have job_recovery; high_availability is what brings a controller back")
 	}

@@ -43,6 +43,9 @@ func (c Client) SetPolicy(ctx context.Context, policy wire.Policy) error {
 
 // SetPolicyWithReport is SetPolicy for a policy that has a report, which the head may be unable to make.
 func (c Client) SetPolicyWithReport(ctx context.Context, policy wire.Policy) (wire.PolicyResult, error) {
+	if a := policy.Autodown; a != nil && a.GPUsIdle > 0 && c.IsOutdated() {
+		return wire.PolicyResult{}, wire.ErrOlderAgent
+	}
 	const timeout = wire.ProofTimeout + callTimeout // each node first proves that it can end itself
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the agent did not answer within %s", timeout))
 	defer cancel()
@@ -55,6 +58,14 @@ func (c Client) CheckGPUs(ctx context.Context) ([]wire.GPUFault, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the agent did not answer within %s", timeout))
 	defer cancel()
 	return wire.CheckGPUs.Call(ctx, c.Conn, wire.None{})
+}
+
+// Measure returns what each node has measured.
+func (c Client) Measure(ctx context.Context, req wire.MeasureRequest) ([]wire.NodeMetrics, error) {
+	if c.IsOutdated() {
+		return nil, wire.ErrOlderAgent
+	}
+	return call(ctx, c, wire.Measure, req)
 }
 
 // Hold keeps the cluster's idle timer from running until ctx ends or the connection does. It calls held once that is so.

@@ -30,6 +30,7 @@ func (s *Server) newLoops() []loop {
 		{Name: "services", Exclusive: true, Run: s.runServices, Busy: s.servicesController().Busy},
 		{Name: "prune", Exclusive: true, Run: every(10*time.Minute, s.prune)},
 		{Name: "refresh", Exclusive: true, Run: every(time.Minute, s.refreshStale)},
+		{Name: "measure", Exclusive: true, Run: every(time.Minute, s.measureClusters)},
 		{Name: "jobs", Exclusive: true, Run: s.runJobs, Busy: s.hasOpenJobs},
 		{Name: "keys", Exclusive: true, Run: s.Service.Admitter.RotateKeys},
 		{Name: "memory", Run: s.paceCollector},

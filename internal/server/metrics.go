@@ -53,9 +53,10 @@ func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, who reques
 		refuse(w, err)
 		return
 	}
-	services := prometheus.NewRegistry()
-	services.MustRegister(serviceCollector{s.state, call.Sees})
-	promhttp.HandlerFor(prometheus.Gatherers{s.metrics.registry, services}, promhttp.HandlerOpts{}).ServeHTTP(w, r)
+	visible := prometheus.NewRegistry()
+	visible.MustRegister(serviceCollector{s.state, call.Sees}, nodeCollector{s.state, call.Sees})
+	// A node's answer is its user's to forge, and one with a repeated series must not take the others' away.
+	promhttp.HandlerFor(prometheus.Gatherers{s.metrics.registry, visible}, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}).ServeHTTP(w, r)
 }
 
 // stateCollector reports what the database holds, which is the same on every server. It names no user and no cluster.

@@ -171,7 +171,7 @@ func (s *Store) RecordJob(ctx context.Context, c *Cluster, jobID int, command st
 
 // RemoveCluster deletes a record. Its events and costs stay.
 func (s *Store) RemoveCluster(ctx context.Context, c *Cluster) error {
-	if err := s.EndUsage(ctx, c, time.Now()); err != nil {
+	if err := errors.Join(s.EndUsage(ctx, c, time.Now()), s.dropReading(ctx, c)); err != nil {
 		return err
 	}
 	_, err := s.exec(ctx, "removing the cluster's record", `DELETE FROM clusters WHERE name = $1 AND id = $2`, c.Name, c.ID)

@@ -14,6 +14,15 @@ const (
 	maxHookSize = 16 << 10
 )
 
+// WaitForGPU is the wait_for of a cluster that counts as idle while its GPUs are.
+const WaitForGPU = "gpu"
+
+// WaitForValues lists what autostop can wait for.
+func WaitForValues() []string { return []string{"jobs_and_ssh", "jobs", WaitForGPU, "none"} }
+
+// WaitsForGPU is safe to call on nil.
+func (a *Autostop) WaitsForGPU() bool { return a != nil && !a.Off && a.WaitFor == WaitForGPU }
+
 // idlePolicy is autostop, with the hook that its older form can hold.
 type idlePolicy struct {
 	autostop *Autostop
@@ -36,7 +45,7 @@ func readAutostop(n *yamlfile.Node) idlePolicy {
 	policy := idlePolicy{autostop: &Autostop{
 		IdleMinutes: max(n.Get("idle_minutes").Minutes(), 1),
 		Down:        n.Get("down").Bool(),
-		WaitFor:     n.Get("wait_for").OneOf("jobs_and_ssh", "jobs", "none"),
+		WaitFor:     n.Get("wait_for").OneOf(WaitForValues()...),
 	}}
 	if n.Get("hook") != nil || n.Get("hook_timeout") != nil {
 		event := "stop"

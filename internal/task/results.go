@@ -42,8 +42,11 @@ type Webhook struct {
 
 // NotifyStates lists the states that a webhook can be told of.
 func NotifyStates() []string {
-	return []string{"STARTING", "RUNNING", "RECOVERING", "SUCCEEDED", "FAILED", "CANCELLED"}
+	return []string{"STARTING", "RUNNING", "RECOVERING", "SUCCEEDED", "FAILED", "CANCELLED", NotifyIdle}
 }
+
+// NotifyIdle is the state of a cluster that its idle GPUs are about to end. It is the only one that a cluster has.
+const NotifyIdle = "IDLE"
 
 // Host is the name or address that the webhook's URL leads to.
 func (w Webhook) Host() string {
@@ -140,7 +143,7 @@ func (p *parser) webhook(n *yamlfile.Node) Webhook {
 	}
 	hook := Webhook{
 		URL: Secret(address.Word()), Format: n.Get("format").OneOf(FormatJSON, FormatSlack),
-		LogLines: n.Get("log_lines").IntOr(defaultLogLines, 0, maxLogLines), States: []string{"SUCCEEDED", "FAILED"},
+		LogLines: n.Get("log_lines").IntOr(defaultLogLines, 0, maxLogLines), States: []string{"SUCCEEDED", "FAILED", NotifyIdle},
 	}
 	switch err := checkWebhookURL(hook.URL); {
 	case !address.Is(yamlfile.Scalar), hook.URL == Redacted: // Task.CheckResults refuses the mask
@@ -236,7 +239,7 @@ func (w Webhook) check() error {
 
 // CheckForCluster refuses the settings that only the controller of managed jobs can honour.
 func (t *Task) CheckForCluster() error {
-	managedOnly := []Setting{SettingEventCallback, SettingSchedule, SettingPreemptible, SettingArtifacts, SettingKeepFailed, SettingNotify}
+	managedOnly := []Setting{SettingEventCallback, SettingSchedule, SettingPreemptible, SettingArtifacts, SettingKeepFailed}
 	for _, setting := range t.Settings() {
 		if slices.Contains(managedOnly, setting) {
 			return fmt.Errorf("%s is for managed jobs; remove it from the task, or use `aloft jobs launch`", setting)

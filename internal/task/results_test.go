@@ -21,7 +21,7 @@ func parseResults(text string, o Options) (Document, error) {
 
 func TestAWebhooksURLIsShownNowhere(t *testing.T) {
 	const url = "https://hooks.slack.com/services/hush"
-	want := Webhook{URL: url, States: []string{"SUCCEEDED", "FAILED"}, Format: FormatSlack, LogLines: 20}
+	want := Webhook{URL: url, States: []string{"SUCCEEDED", "FAILED", "IDLE"}, Format: FormatSlack, LogLines: 20}
 	for _, text := range []string{
 		"notify: " + url,
 		"notify: [{url: " + url + "}]",
@@ -80,7 +80,7 @@ func TestOnlyManagedJobsTakeResults(t *testing.T) {
 	if pipeline.Tasks[0].KeepFailed != 30*time.Minute || pipeline.Tasks[1].KeepFailed != 30*time.Minute || pipeline.Warnings != nil {
 		t.Errorf("a pipeline takes the flag as %+v", pipeline)
 	}
-	for key, value := range map[string]string{"artifacts": "out", "keep_failed": "1h", "notify": "http://host/"} {
+	for key, value := range map[string]string{"artifacts": "out", "keep_failed": "1h"} {
 		document, err := parseResults(key+": "+value, Options{})
 		if err != nil {
 			t.Fatal(err)

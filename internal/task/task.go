@@ -116,7 +116,7 @@ type Autostop struct {
 	Off         bool `json:"off,omitempty"`
 	IdleMinutes int  `json:"idle_minutes"`
 	Down        bool `json:"down,omitempty"`
-	// WaitFor is jobs_and_ssh, jobs or none.
+	// WaitFor is one of WaitForValues.
 	WaitFor string `json:"wait_for,omitempty"`
 }
 

@@ -49,25 +49,32 @@ func (m Message) JSON() []byte {
 func (m Message) Slack() []byte {
 	// Slack cuts a text of over 4,000 characters in two, in the middle of the block.
 	const longestCause, longestLog = 500, 2800
-	escape := strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "`", "'").Replace
-	job := escape(fmt.Sprintf("Job %d (%s)", m.JobID, strings.Join(append([]string{m.JobName}, m.Values...), " ")))
+	job := escapeSlack(fmt.Sprintf("Job %d (%s)", m.JobID, strings.Join(append([]string{m.JobName}, m.Values...), " ")))
 	if m.Link != "" {
-		job = "<" + escape(m.Link) + "|" + job + ">"
+		job = "<" + escapeSlack(m.Link) + "|" + job + ">"
 	}
 	if m.Task != "" {
-		job += ", task " + escape(m.Task) + ","
+		job += ", task " + escapeSlack(m.Task) + ","
 	}
-	text := fmt.Sprintf("%s of %s is *%s*", job, escape(m.User), m.Status)
+	text := fmt.Sprintf("%s of %s is *%s*", job, escapeSlack(m.User), m.Status)
 	if m.Cause != "" {
-		text += ": " + escape(fmt.Sprintf("%.*s", longestCause, m.Cause))
+		text += ": " + escapeSlack(fmt.Sprintf("%.*s", longestCause, m.Cause))
 	}
-	log := escape(strings.Join(m.Log, "\n"))
+	log := escapeSlack(strings.Join(m.Log, "\n"))
 	for len(log) > longestLog {
 		_, log, _ = strings.Cut(log, "\n")
 	}
 	if log != "" {
 		text += "\n```\n" + log + "\n```"
 	}
+	return slackBody(text)
+}
+
+func escapeSlack(text string) string {
+	return strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "`", "'").Replace(text)
+}
+
+func slackBody(text string) []byte {
 	body, _ := json.Marshal(struct { // plain structs always encode
 		Text string `json:"text"`
 	}{text})

@@ -69,31 +69,43 @@ type None struct{}
 // Method names a call and fixes the types of its request and result.
 type Method[Req, Res any] string
 
-type reply[Res any] struct {
-	Result Res    `json:"result"`
+// reply is untyped, as is all below a Method's own few lines. Generic code is compiled anew for each call, and the agent must stay small.
+type reply struct {
+	Result any    `json:"result"`
 	Error  *Error `json:"error,omitempty"`
 }
 
 // Call makes a call that carries no stream.
 func (m Method[Req, Res]) Call(ctx context.Context, conn *Conn, req Req) (Res, error) {
-	return m.Stream(ctx, conn, req, func(io.ReadWriter) error { return nil })
+	return m.Stream(ctx, conn, req, noStream)
 }
+
+func noStream(io.ReadWriter) error { return nil }
 
 // Stream makes a call and lets use read and write its stream.
 func (m Method[Req, Res]) Stream(ctx context.Context, conn *Conn, req Req, use func(io.ReadWriter) error) (Res, error) {
-	var none Res
-	channel, err := m.open(ctx, conn)
-	if err != nil {
+	var none, result Res
+	hasResult, err := call(ctx, conn, string(m), req, &result, use)
+	if !hasResult {
 		return none, err
+	}
+	return result, err
+}
+
+// call decodes the reply into result, which must be left alone unless it has one.
+func call(ctx context.Context, conn *Conn, method string, req, result any, use func(io.ReadWriter) error) (hasResult bool, _ error) {
+	channel, err := open(ctx, conn, method)
+	if err != nil {
+		return false, err
 	}
 	defer channel.Close()
 	defer context.AfterFunc(ctx, func() { _ = channel.Close() })()
 
 	// Read while use runs: the reply and the stream share one flow-control window.
-	replies := make(chan *reply[Res], 1)
+	replies := make(chan *reply, 1)
 	go func() {
-		var r *reply[Res]
-		if json.NewDecoder(io.LimitReader(channel.Stderr(), maxMessage)).Decode(&r) != nil {
+		r := &reply{Result: result}
+		if json.NewDecoder(io.LimitReader(channel.Stderr(), maxMessage)).Decode(r) != nil {
 			r = nil
 		}
 		replies <- r
@@ -104,33 +116,33 @@ func (m Method[Req, Res]) Stream(ctx context.Context, conn *Conn, req Req, use f
 		err = use(stream)
 	}
 	if err != nil && !stream.ended.Load() {
-		return none, err // this side's own fault, such as a file it could not read
+		return false, err // this side's own fault, such as a file it could not read
 	}
 	_ = channel.CloseWrite()
 	select {
 	case <-ctx.Done():
-		return none, context.Cause(ctx)
+		return false, context.Cause(ctx)
 	case r := <-replies:
 		switch {
 		case ctx.Err() != nil:
-			return none, context.Cause(ctx)
+			return false, context.Cause(ctx)
 		case r == nil:
-			return none, ErrInterrupted
+			return false, ErrInterrupted
 		case r.Error != nil:
-			return none, r.Error
+			return false, r.Error
 		}
-		return r.Result, err
+		return true, err
 	}
 }
 
-func (m Method[Req, Res]) open(ctx context.Context, conn *Conn) (ssh.Channel, error) {
+func open(ctx context.Context, conn *Conn, method string) (ssh.Channel, error) {
 	type opened struct {
 		channel ssh.Channel
 		err     error
 	}
 	result := make(chan opened)
 	go func() {
-		channel, requests, err := conn.OpenChannel(string(m)+channelSuffix, nil)
+		channel, requests, err := conn.OpenChannel(method+channelSuffix, nil)
 		if err == nil {
 			go ssh.DiscardRequests(requests)
 		}
@@ -147,7 +159,7 @@ func (m Method[Req, Res]) open(ctx context.Context, conn *Conn) (ssh.Channel, er
 		return nil, context.Cause(ctx)
 	case r := <-result:
 		if _, refused := errors.AsType[*ssh.OpenChannelError](r.err); refused {
-			return nil, Errorf(Unsupported, "the cluster's agent has no %q call; launch the cluster again to update it", string(m))
+			return nil, Errorf(Unsupported, "the cluster's agent has no %q call; launch the cluster again to update it", method)
 		}
 		if r.err != nil {
 			return nil, ErrInterrupted
@@ -156,7 +168,7 @@ func (m Method[Req, Res]) open(ctx context.Context, conn *Conn) (ssh.Channel, er
 	}
 }
 
-func writeMessage[T any](w io.Writer, value T) error {
+func writeMessage(w io.Writer, value any) error {
 	body, err := json.Marshal(value)
 	if err != nil {
 		return fmt.Errorf("encoding a request: %w", err)
@@ -168,21 +180,20 @@ func writeMessage[T any](w io.Writer, value T) error {
 	return err
 }
 
-func readMessage[T any](r io.Reader) (T, error) {
-	var value T
+func readMessage(r io.Reader, value any) error {
 	var size uint32
 	if err := binary.Read(r, binary.BigEndian, &size); err != nil {
-		return value, fmt.Errorf("reading a request: %w", err)
+		return fmt.Errorf("reading a request: %w", err)
 	}
 	if size > maxMessage {
-		return value, fmt.Errorf("a request of %d bytes is over the limit of %d", size, maxMessage)
+		return fmt.Errorf("a request of %d bytes is over the limit of %d", size, maxMessage)
 	}
 	body := make([]byte, size)
 	if _, err := io.ReadFull(r, body); err != nil {
-		return value, fmt.Errorf("reading a request: %w", err)
+		return fmt.Errorf("reading a request: %w", err)
 	}
-	if err := json.Unmarshal(body, &value); err != nil {
-		return value, fmt.Errorf("decoding a request: %w", err)
+	if err := json.Unmarshal(body, value); err != nil {
+		return fmt.Errorf("decoding a request: %w", err)
 	}
-	return value, nil
+	return nil
 }

@@ -124,6 +124,8 @@ type Autodown struct {
 	Idle    time.Duration `json:"idle"`
 	WaitFor WaitFor       `json:"wait_for"`
 	Stop    bool          `json:"stop,omitempty"`
+	// GPUsIdle, if set, also ends the cluster once its GPUs have been idle for that long. With WaitForGPU, nothing else does.
+	GPUsIdle time.Duration `json:"gpus_idle,omitempty"`
 	// IdleAfterFailure replaces Idle if it is longer, and the latest managed job has failed.
 	IdleAfterFailure time.Duration `json:"idle_after_failure,omitempty"`
 	// Recipes has one for each node, and replaces Boot.Teardown. It may hold a key, so no node reports it.

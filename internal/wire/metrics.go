@@ -79,8 +79,9 @@ type NodeMetrics struct {
 	// Problem says why the node could not be asked. All else is then empty.
 	Problem  string `json:"problem,omitempty"`
 	Capacity Load   `json:"capacity"`
-	// Now is nil until the node has taken its first sample.
-	Now *Sample `json:"now,omitempty"`
+	// Now is nil until the node has taken its first sample. LastMinute is the average of the latest samples.
+	Now        *Sample `json:"now,omitempty"`
+	LastMinute *Sample `json:"last_minute,omitempty"`
 	// GPUs describes those of each Sample, in the same order. GPUProblem says why some could not be read.
 	GPUs       []GPU  `json:"gpus,omitempty"`
 	GPUProblem string `json:"gpu_problem,omitempty"`

@@ -14,14 +14,28 @@ type Mux map[string]func(context.Context, ssh.NewChannel)
 
 // Handle serves a method that carries no stream.
 func (m Method[Req, Res]) Handle(mux Mux, serve func(context.Context, Req) (Res, error)) {
-	m.HandleStream(mux, func(ctx context.Context, req Req, _ io.ReadWriter) (Res, error) {
+	mux.handle(string(m), func(ctx context.Context, stream io.ReadWriter) (any, error) {
+		var req Req
+		if err := readMessage(stream, &req); err != nil {
+			return nil, err
+		}
 		return serve(ctx, req)
 	})
 }
 
 // HandleStream serves a method. The context ends when the caller goes away.
 func (m Method[Req, Res]) HandleStream(mux Mux, serve func(context.Context, Req, io.ReadWriter) (Res, error)) {
-	mux[string(m)+channelSuffix] = func(ctx context.Context, offered ssh.NewChannel) {
+	mux.handle(string(m), func(ctx context.Context, stream io.ReadWriter) (any, error) {
+		var req Req
+		if err := readMessage(stream, &req); err != nil {
+			return nil, err
+		}
+		return serve(ctx, req, stream)
+	})
+}
+
+func (mux Mux) handle(method string, serve func(context.Context, io.ReadWriter) (any, error)) {
+	mux[method+channelSuffix] = func(ctx context.Context, offered ssh.NewChannel) {
 		channel, requests, err := offered.Accept()
 		if err != nil {
 			return
@@ -34,12 +48,8 @@ func (m Method[Req, Res]) HandleStream(mux Mux, serve func(context.Context, Req,
 			cancel()
 		}()
 
-		var r reply[Res]
-		req, err := readMessage[Req](channel)
-		if err == nil {
-			r.Result, err = serve(ctx, req, channel)
-		}
-		if err != nil {
+		var r reply
+		if r.Result, err = serve(ctx, channel); err != nil {
 			r.Error = &Error{Message: err.Error()}
 			if coded, ok := errors.AsType[*Error](err); ok {
 				r.Error.Code = coded.Code

@@ -109,6 +109,9 @@ var scripts = map[string]script{
 		},
 	},
 	"docs/local.md": {place: nothing, steps: map[string]step{"launch": {want: `rank 1 of 2; the first node is at 127\.0\.0\.1$`}}},
+	"docs/monitoring.md": {place: nothing, setUp: run("aloft launch -y -c dev"), steps: map[string]step{
+		"--history": {want: `^head `},
+	}},
 	"docs/managed-jobs.md": {steps: map[string]step{
 		"jobs queue":  {want: "train"},
 		"jobs logs":   {endless: true, want: "attempt 1 starts at step 0"},

@@ -19,34 +19,41 @@ const (
 	gpuCheckEvery = 2 * time.Second
 )
 
-// watchGPUs is watchIdleness for a cluster that waits only for its GPUs. It ends whatever else runs there, so it always warns first.
-func (m *Manager) watchGPUs(ctx context.Context, autodown *wire.Autodown, since time.Time, busy bool, lastFailure string) time.Duration {
-	if busy {
+// watchGPUs is watchIdleness for the timer of the GPUs. That ends whatever else runs on the cluster, so it always warns first.
+func (m *Manager) watchGPUs(ctx context.Context) time.Duration {
+	m.mu.Lock()
+	autodown, since, isHeld := m.state.Policy.Autodown, m.staged, m.busy+m.holds > 0 || m.state.Ending != nil
+	m.mu.Unlock()
+	if autodown == nil || autodown.GPUsIdle == 0 || isHeld {
 		m.warned = time.Time{}
 		return never
 	}
-	notice := min(longestNotice, autodown.Idle/2)
-	lastJob, idle := m.node.Queue.LastID(), min(time.Since(since), m.node.GPUsIdleFor(ctx))
-	if !m.warned.IsZero() && idle < time.Since(m.warned)+(autodown.Idle-notice)/2 { // they have been used since
+	limit := autodown.GPUsIdle
+	notice := min(longestNotice, limit/2)
+	lastJob, idle := m.node.Queue.LastID(), time.Since(since)
+	if idle >= limit-notice {
+		idle = min(idle, m.node.GPUsIdleFor(ctx))
+	}
+	if idle-(limit-notice)/2 < time.Since(m.warned) { // they have been used since the warning, if there was one
 		m.warned = time.Time{}
 	}
-	if untilWarning := autodown.Idle - notice - idle; m.warned.IsZero() && untilWarning > 0 {
+	if untilWarning := limit - notice - idle; m.warned.IsZero() && untilWarning > 0 {
 		return max(untilWarning, gpuCheckEvery)
 	} else if m.warned.IsZero() {
 		m.warned = time.Now()
 		m.warn(ctx, autodown, notice)
 	}
-	if left := max(autodown.Idle-idle, time.Until(m.warned.Add(notice))); left > 0 {
+	if left := max(limit-idle, time.Until(m.warned.Add(notice))); left > 0 {
 		return max(left, gpuCheckEvery)
 	}
 	m.endJobs(ctx, autodown)
-	if !m.flush(ctx, lastFailure) {
+	if !m.flush(ctx, "") {
 		return retryEvery
 	}
 	_ = m.update(func() { // a full disk must not keep a node alive
 		// The GPUs are not asked again, as the end of the jobs has stirred their memory.
-		if m.node.Queue.LastID() == lastJob && !m.active.After(since) && m.node.Queue.Close(errRemoving, false) {
-			reason := fmt.Sprintf("%s after %s of its GPUs", nameOf(autodown), describeIdle(autodown.Idle))
+		if m.node.Queue.LastID() == lastJob && !m.staged.After(since) && m.node.Queue.Close(errRemoving, false) {
+			reason := fmt.Sprintf("%s after %s of its GPUs", nameOf(autodown), describeIdle(limit))
 			m.state.Ending = &wire.Ending{Time: time.Now(), Reason: reason, Stop: autodown.Stop}
 		}
 	})
@@ -59,7 +66,7 @@ func (m *Manager) warn(ctx context.Context, autodown *wire.Autodown, notice time
 		fate = "stopped"
 	}
 	line := fmt.Sprintf("aloft: the GPUs of %s are idle, so it will be %s in %s, with all that runs on it. "+
-		"To keep it, use a GPU, or run `aloft autostop %[1]s --cancel`.", name, fate, notice.Round(time.Second))
+		"To keep it, use a GPU, or restart its timer with `aloft autostop`.", name, fate, notice.Round(time.Second))
 	m.writeToTerminals(line)
 	m.node.Queue.Announce(line)
 	if err := tellWorkers(ctx, m.node.Workers, wire.Announce, line); err != nil {

@@ -61,7 +61,9 @@ type Manager struct {
 	mu    sync.Mutex
 	state state
 	// active is when the node was last in use, as far as the queue does not know.
-	active    time.Time
+	active time.Time
+	// staged is the same for the timer of the GPUs, to which a terminal means nothing.
+	staged    time.Time
 	terminals int
 	busy      int
 	holds     int
@@ -180,7 +182,7 @@ func (m *Manager) setPolicy(ctx context.Context, policy wire.Policy) (result wir
 
 // restartTimer counts idleness from now, and ends the node no sooner than after the grace. It needs the lock.
 func (m *Manager) restartTimer(grace time.Duration) {
-	m.active = time.Now()
+	m.active, m.staged = time.Now(), time.Now()
 	if a := m.state.Policy.Autodown; a != nil {
 		m.active = m.active.Add(max(0, grace-a.Idle))
 	}
@@ -198,7 +200,7 @@ func (m *Manager) OpenTerminal(device string) (closed func()) {
 
 // MarkBusy makes the idle timer count the node as running a job, until the returned function is called.
 func (m *Manager) MarkBusy() (done func()) {
-	return m.use(&m.busy, wire.WaitForJobsAndSSH, wire.WaitForJobs, wire.WaitForGPU)
+	return m.use(&m.busy, wire.WaitForJobsAndSSH, wire.WaitForJobs)
 }
 
 // hold stops the idle timer, whatever the policy waits for, until the caller leaves or its connection goes silent.
@@ -209,7 +211,7 @@ func (m *Manager) hold(ctx context.Context, _ wire.None, stream io.ReadWriter) (
 	if ending != nil {
 		return wire.None{}, errRemoving
 	}
-	defer m.use(&m.holds, wire.WaitForJobsAndSSH, wire.WaitForJobs, wire.WaitForNone, wire.WaitForGPU)()
+	defer m.use(&m.holds, wire.WaitForJobsAndSSH, wire.WaitForJobs, wire.WaitForNone)()
 	if _, err := stream.Write([]byte{0}); err != nil {
 		return wire.None{}, err
 	}
@@ -225,6 +227,9 @@ func (m *Manager) use(counter *int, countedBy ...wire.WaitFor) (done func()) {
 		*counter += delta
 		if a := m.state.Policy.Autodown; a != nil && slices.Contains(countedBy, a.WaitFor) {
 			m.active = time.Now()
+		}
+		if counter != &m.terminals {
+			m.staged = time.Now()
 		}
 		m.changed.Broadcast()
 	}

@@ -49,6 +49,9 @@ func (m *Manager) Run(ctx context.Context) {
 			return
 		}
 		wait, also := watch(ctx)
+		if m.node.Identity.Index == 0 {
+			wait = min(wait, m.watchGPUs(ctx))
+		}
 		select {
 		case <-time.After(wait):
 		case <-changed:
@@ -84,24 +87,21 @@ func (m *Manager) watchIdleness(ctx context.Context) (time.Duration, <-chan stru
 	jobs, lastJob, queueChanged := m.node.Queue.Activity()
 	m.mu.Lock()
 	autodown, since, terminals, held := m.state.Policy.Autodown, m.active, m.terminals, m.holds > 0
-	busy := m.busy > 0
+	jobs = jobs || m.busy > 0
 	lastFailure := m.failure
 	m.failure = ""
 	m.mu.Unlock()
-	if autodown == nil || held { // whoever holds the node is there to collect outcomes too
+	if autodown == nil || autodown.WaitFor == wire.WaitForGPU || held { // whoever holds the node is there to collect outcomes too
 		return never, nil
 	}
 	if again := m.report(ctx, autodown.Report, lastJob); again > 0 {
 		return again, queueChanged
 	}
-	if autodown.WaitFor == wire.WaitForGPU {
-		return m.watchGPUs(ctx, autodown, since, busy, lastFailure), nil
-	}
 	waitsForJobs := autodown.WaitFor != wire.WaitForNone
 	if waitsForJobs && lastJob.After(since) {
 		since = lastJob
 	}
-	if waitsForJobs && (jobs || busy) || autodown.WaitFor == wire.WaitForJobsAndSSH && terminals > 0 {
+	if waitsForJobs && jobs || autodown.WaitFor == wire.WaitForJobsAndSSH && terminals > 0 {
 		return never, queueChanged
 	}
 	if left := time.Until(since.Add(m.idleTime(autodown))); left > 0 {
@@ -150,7 +150,7 @@ func (m *Manager) watchHead(ctx context.Context) (time.Duration, <-chan struct{}
 		return left, nil
 	}
 	if autodown.WaitFor == wire.WaitForGPU {
-		if left := autodown.Idle - m.node.GPUsIdleFor(ctx); left > 0 {
+		if left := autodown.GPUsIdle - m.node.GPUsIdleFor(ctx); left > 0 {
 			return max(left, gpuCheckEvery), nil
 		}
 	}

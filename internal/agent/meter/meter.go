@@ -134,6 +134,7 @@ func (m *Meter) Report(req wire.MeasureRequest) wire.NodeMetrics {
 	// A sampler that is stuck must not go on showing its last sample as the present.
 	if n := len(m.recent); n > 0 && time.Since(m.recent[n-1].Time) < 4*Every {
 		report.Now, report.GPUsIdleFor = new(m.recent[n-1]), m.idleFor(all)
+		report.LastMinute = new(average(m.recent[max(0, n-int(time.Minute/Every)):]))
 	} else if n > 0 {
 		report.GPUProblem = "the node has stopped taking samples, as when its disk or its GPU driver hangs"
 	}

@@ -14,7 +14,7 @@ func TestAnEchoThatNobodyReadsHoldsUpNoScript(t *testing.T) {
 	defer unread.Close()
 	table.EchoTo(t.Context(), echo)
 	exit, log := run(t, table, wire.ProcSpec{ID: wire.ProcID{Job: 1, Step: wire.StepRun}, Script: "head -c 4194304 /dev/zero"})
-	if exit != (wire.Exit{}) || len(log) != size {
+	if exit != (wire.Exit{Usage: exit.Usage}) || len(log) != size {
 		t.Fatalf("got %+v and %d bytes", exit, len(log))
 	}
 	late := make([]byte, size+1)

@@ -67,7 +67,7 @@ func TestANewAgentTakesOverARunningScript(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(old.login.Home, "go"), nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if exit, rest := script.finish(t, table); exit != (wire.Exit{Code: 4}) || rest != "after\n" {
+	if exit, rest := script.finish(t, table); exit != (wire.Exit{Code: 4, Usage: exit.Usage}) || rest != "after\n" {
 		t.Errorf("got %+v and %q", exit, rest)
 	}
 }

@@ -48,6 +48,7 @@ type Cluster struct {
 	// These two are aloft's own, in USD.
 	HourlyCost float64 `json:"hourly_cost"`
 	TotalCost  float64 `json:"total_cost"`
+	Activity
 }
 
 // Clusters has an element for each cluster.
@@ -67,7 +68,7 @@ func Clusters(clusters []api.Cluster) []Cluster {
 			LastEvent: orNull(LastEvent(c)), LaunchStatusReason: orNull(c.Reason),
 			Resources: DescribeResources(c, false), ResourcesFull: DescribeResources(c, true), Nodes: c.NumNodes,
 			Cloud: c.Cloud, Region: orNull(c.Offer.Region), CPUs: task.FormatNumber(c.Offer.CPUs), Memory: task.FormatNumber(c.Offer.MemoryGB),
-			HourlyCost: c.HourlyCost(), TotalCost: c.Cost,
+			HourlyCost: c.HourlyCost(), TotalCost: c.Cost, Activity: ActivityOf(c.Activity),
 			Labels: c.Resources.Labels, ClusterNameOnCloud: c.CloudName, NodeNames: orNull(strings.Join(hosts, ",")),
 		}
 		if c.Autostop != nil {

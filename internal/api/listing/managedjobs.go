@@ -57,6 +57,7 @@ type ManagedTask struct {
 	ScheduledFor *float64          `json:"scheduled_for"`
 	RetryOf      *int              `json:"retry_of"`
 	RetriedBy    *int              `json:"retried_by"`
+	Activity
 }
 
 // Schedule is when a managed job repeats.
@@ -99,7 +100,7 @@ func ManagedTasks(jobs []api.ManagedJob) []ManagedTask {
 				Infra: orNull(where.Infra), Cloud: orNull(where.Place.Provider), Region: orNull(where.Place.Region), Zone: orNull(where.Place.Zone),
 				ClusterResources: orNull(where.Resources), ScheduleState: ScheduleState(job), Details: orNull(t.Details),
 				UserName: job.OwnerName, UserHash: job.OwnerID, Priority: job.Priority, UserYAML: orNull(t.YAML),
-				Cost: t.Cost, Attempts: []Attempt{},
+				Cost: t.Cost, Attempts: []Attempt{}, Activity: ActivityOf(t.Activity),
 			}
 			row.Metadata.GitCommit = job.GitCommit
 			if !t.Status.Ended() && t.Status != api.ManagedRunning {

@@ -1,6 +1,7 @@
 package ui
 
 import (
+	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -66,4 +67,28 @@ func Shorten(text string, limit int) string {
 		return string(runes[:max(limit-1, 0)]) + "…"
 	}
 	return text
+}
+
+// Rough is Duration to two units, and from a minute on without the seconds.
+func Rough(d time.Duration) string {
+	switch {
+	case d >= 24*time.Hour:
+		d = d.Truncate(time.Hour)
+	case d >= time.Minute:
+		d = d.Truncate(time.Minute)
+	}
+	return Duration(d)
+}
+
+// Sparkline draws shares from 0 to 1 as bars. A value that is NaN leaves a gap, which is not the same as 0.
+func Sparkline(shares []float64) string {
+	bars := []rune("▁▂▃▄▅▆▇█")
+	line := make([]rune, len(shares))
+	for i, share := range shares {
+		line[i] = ' '
+		if !math.IsNaN(share) {
+			line[i] = bars[int(math.Round(min(max(share, 0), 1)*float64(len(bars)-1)))]
+		}
+	}
+	return string(line)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"os"
 	"os/exec"
@@ -79,12 +80,11 @@ func (m *Monitor) Read(ctx context.Context, s System, maker string) ([]Reading, 
 		m.start(ctx, s)
 	}
 	var recent []Reading
-	for _, reading := range m.readings {
-		if time.Since(reading.At) < 3*m.Every {
+	for _, index := range slices.Sorted(maps.Keys(m.readings)) {
+		if reading := m.readings[index]; time.Since(reading.At) < 3*m.Every {
 			recent = append(recent, reading)
 		}
 	}
-	slices.SortFunc(recent, func(a, b Reading) int { return a.Index - b.Index })
 	switch r := m.run; {
 	case !r.hasEnded && time.Since(r.began) > firstAnswerWait && time.Since(r.heard) > 3*m.Every:
 		r.stop() // one that is stuck in the driver never ends, and so is never joined by a second

@@ -154,6 +154,7 @@ class AutostopWaitFor(enum.Enum):
 
     JOBS_AND_SSH = "jobs_and_ssh"
     JOBS = "jobs"
+    GPU = "gpu"
     NONE = "none"
 
 

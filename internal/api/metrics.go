@@ -1,0 +1,188 @@
+package api
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/base/errcode"
+	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+const (
+	// A list asks at most listAsks clusters, and only those whose reading is older than listTrusts. It gives them listWaits.
+	listAsks   = 32
+	listTrusts = 30 * time.Second
+	listWaits  = 2 * time.Second
+	// ReadingLasts is how long a reading is shown, for a cluster that has not been asked since.
+	ReadingLasts = 5 * time.Minute
+
+	metricsWait = 20 * time.Second
+	// MaxPoints bounds the history of one node in an answer. It is all that a node keeps.
+	MaxPoints = 600
+	// maxMeasured bounds the clusters of one request.
+	maxMeasured = 200
+)
+
+// What the nodes measure.
+type (
+	NodeMetrics = wire.NodeMetrics
+	Sample      = wire.Sample
+	Gauge       = wire.Gauge
+	Mean        = wire.Mean
+	Usage       = wire.Usage
+)
+
+// NodeName is head, or workerN.
+func NodeName(index int) string { return wire.NodeName(index) }
+
+// Activity is how busy a cluster or a job was lately.
+type Activity struct {
+	// GPUUse is the mean percentage over a minute.
+	GPUUse Gauge `json:"gpu_use"`
+	// GPUsIdleFor is 0 unless all its GPUs are idle.
+	GPUsIdleFor time.Duration `json:"gpus_idle_for,omitempty"`
+	// SilentFor is the time since the last output. It is nil if no job runs.
+	SilentFor *time.Duration `json:"silent_for,omitempty"`
+	Measured  time.Time      `json:"measured"`
+	// Problem says why something could not be measured.
+	Problem string `json:"problem,omitempty"`
+}
+
+func describeActivity(whole store.Activity, part store.Work) *Activity {
+	return &Activity{GPUUse: part.GPUUse, GPUsIdleFor: part.GPUsIdleFor, SilentFor: part.SilentFor, Measured: whole.Taken, Problem: whole.Problem}
+}
+
+// MetricsRequest picks running clusters as StatusRequest does, and with no patterns those of jobs and services too.
+type MetricsRequest struct {
+	Patterns []string `json:"patterns,omitempty"`
+	AllUsers bool     `json:"all_users,omitempty"`
+	// History is how far back the samples of each node are to go, and Points how many there may be.
+	History time.Duration `json:"history,omitempty"`
+	Points  int           `json:"points,omitempty"`
+}
+
+// ClusterMetrics is what one cluster's nodes have measured.
+type ClusterMetrics struct {
+	Name       string  `json:"name"`
+	ID         string  `json:"id"`
+	Owner      Caller  `json:"owner"`
+	ManagedBy  string  `json:"managed_by,omitempty"`
+	Infra      string  `json:"infra"`
+	HourlyCost float64 `json:"hourly_cost"`
+	Activity
+	Nodes []NodeMetrics `json:"nodes"`
+}
+
+// Metrics asks the clusters that the caller owns what their nodes are doing.
+func (s *Service) Metrics(ctx context.Context, call Call, req MetricsRequest, _ event.Sink) ([]ClusterMetrics, error) {
+	if req.History < 0 || req.Points < 0 || req.Points > MaxPoints {
+		return nil, errcode.Errorf(errcode.Invalid, "history cannot be negative, and points must be from 0 to %d", MaxPoints)
+	}
+	m, err := s.Admitter.Manager(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	records, err := candidates(ctx, m.Store, call.Caller, StatusRequest{Patterns: req.Patterns, AllUsers: req.AllUsers})
+	if err != nil {
+		return nil, err
+	}
+	records = slices.DeleteFunc(records, func(c *store.Cluster) bool { return !call.Sees(c.Workspace) || !call.Owns(c.OwnerID) })
+	if len(req.Patterns) > 0 {
+		if records, err = matching(records, func(c *store.Cluster) string { return c.Name }, req.Patterns, "Cluster", nil); err != nil {
+			return nil, err
+		}
+	}
+	// One that has lost a node is worth a look too.
+	records = slices.DeleteFunc(records, func(c *store.Cluster) bool { return !c.EverUp || c.Status == store.Stopped })
+	if len(records) > maxMeasured {
+		return nil, errcode.Errorf(errcode.Invalid, "%d clusters are running, and the limit is %d at a time; name some, or use a pattern",
+			len(records), maxMeasured)
+	}
+	readings, err := s.Admitter.Measure(ctx, call, records, wire.MeasureRequest{History: req.History, Points: req.Points}, metricsWait)
+	all := make([]ClusterMetrics, len(readings))
+	for i, r := range readings {
+		c := records[i]
+		all[i] = ClusterMetrics{
+			Name: c.Name, ID: c.ID, Owner: Caller{ID: c.OwnerID, Name: c.OwnerName}, ManagedBy: c.ManagedBy, Infra: m.Describe(c.Offer.Place),
+			HourlyCost: c.HourlyCost(), Activity: *describeActivity(r.Activity, r.Work), Nodes: append([]NodeMetrics{}, r.Nodes...),
+		}
+	}
+	return all, err
+}
+
+// activities returns a recent reading of as many of some clusters as it can, by their IDs. It asks only those that have GPUs.
+func (s *Service) activities(ctx context.Context, call Call, state *store.Store, records []*store.Cluster) (map[string]store.Activity, error) {
+	records = slices.DeleteFunc(slices.Clone(records), func(c *store.Cluster) bool { return c.Status != store.Up || !cluster.HasGPUs(c) })
+	if len(records) == 0 {
+		return nil, nil
+	}
+	stored, err := state.Activities(ctx)
+	if err != nil {
+		return nil, err
+	}
+	recent := map[string]store.Activity{}
+	var stale []*store.Cluster
+	for _, c := range records {
+		age := time.Since(stored[c.ID].Taken)
+		if age < ReadingLasts {
+			recent[c.ID] = stored[c.ID]
+		}
+		if age > listTrusts && call.Owns(c.OwnerID) && len(stale) < listAsks {
+			stale = append(stale, c)
+		}
+	}
+	readings, err := s.Admitter.Measure(ctx, call, stale, wire.MeasureRequest{}, listWaits)
+	for i, r := range readings {
+		recent[stale[i].ID] = r.Activity
+	}
+	return recent, err
+}
+
+// addActivity completes the clusters that stand for records. Others in a workspace may know how busy a cluster is, and no more.
+func (s *Service) addActivity(ctx context.Context, call Call, state *store.Store, records []*store.Cluster, clusters []Cluster) error {
+	recent, err := s.activities(ctx, call, state, records)
+	for i, c := range records {
+		if activity, ok := recent[c.ID]; ok {
+			if !call.Owns(c.OwnerID) {
+				activity.Problem = ""
+			}
+			clusters[i].Activity = describeActivity(activity, activity.Work)
+		}
+	}
+	return err
+}
+
+// addJobActivity completes the running tasks of the caller's managed jobs.
+func (s *Service) addJobActivity(ctx context.Context, call Call, state *store.Store, jobs []ManagedJob) error {
+	const most = 10 * listAsks
+	var tasks []*JobTask
+	var records []*store.Cluster
+	for i := range jobs {
+		for j := range jobs[i].Tasks {
+			t := &jobs[i].Tasks[j]
+			if t.Status != ManagedRunning || len(t.Attempts) == 0 || !call.Owns(jobs[i].OwnerID) || len(tasks) == most {
+				continue
+			}
+			if where := t.Attempts[len(t.Attempts)-1].Placement; where != nil {
+				tasks = append(tasks, t)
+				isKnown := slices.ContainsFunc(records, func(c *store.Cluster) bool { return c.ID == where.ClusterID })
+				if c, err := state.Cluster(ctx, where.Cluster); err == nil && !isKnown { // one that has just gone has no activity
+					records = append(records, c)
+				}
+			}
+		}
+	}
+	recent, err := s.activities(ctx, call, state, records)
+	for _, t := range tasks {
+		last := t.Attempts[len(t.Attempts)-1]
+		activity := recent[last.Placement.ClusterID]
+		if work, ok := activity.Jobs[last.NodeJobID]; ok {
+			t.Activity = describeActivity(activity, work)
+		}
+	}
+	return err
+}

@@ -1,0 +1,17 @@
+package driver
+
+import (
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestAMonitorWhoseToolHangsSaysSoAndStartsNoSecond(t *testing.T) {
+	stopped, long := 0, time.Now().Add(-time.Hour)
+	stuck := &smiRun{stop: func() { stopped++ }, began: long, heard: long}
+	m := &Monitor{Every: time.Second, run: stuck, readings: map[int]Reading{0: {At: long}}}
+	readings, err := m.Read(t.Context(), System{Root: t.TempDir()}, NVIDIA)
+	if len(readings) > 0 || err == nil || !strings.HasPrefix(err.Error(), "nvidia-smi hangs") || stopped == 0 || m.run != stuck {
+		t.Errorf("got %v and %v, after %d attempts to stop it", readings, err, stopped)
+	}
+}
