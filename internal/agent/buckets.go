@@ -98,8 +98,8 @@ func (n *node) copyOrMount(ctx context.Context, bucket wire.Bucket, events event
 	var isObject bool
 	if bucket.Remote.Files != nil {
 		isObject = bucket.Remote.Path != ""
-	} else if bucket.Mode != wire.Copy || !bucket.Remote.IsRoot() || bucket.Remote.IsAmbient() { // otherwise the copy finds all that this would
-		isObject, err = program.Probe(ctx, bucket.Remote)
+	} else if bucket.Mode != wire.Copy || !bucket.Remote.IsRoot() || bucket.Remote.IsAmbient() {
+		isObject, err = program.Probe(ctx, bucket.Remote) // otherwise the copy finds all that this would
 	}
 	if err != nil && bucket.Granted {
 		return wire.Errorf(wire.NotYetGranted, "%v", err)

@@ -111,11 +111,12 @@ func (m *Manager) prepareBuckets(ctx context.Context, l *Launch, events event.Si
 		for i := 0; err == nil && i < len(l.buckets); i++ {
 			b := &l.buckets[i]
 			b.placed = b.Placed(place.Provider, place.Region)
-			if b.Repository != nil {
+			switch {
+			case b.Repository != nil:
 				err = m.resolveRepository(ctx, b, events)
-			} else if b.Bucket.URI != "" || !b.HasKey() && b.Bucket.Folder == "" && len(b.Bucket.Paths) == 0 && m.nodesMayHaveIdentity() {
+			case b.Bucket.URI != "", !b.HasKey() && b.Bucket.Folder == "" && len(b.Bucket.Paths) == 0 && m.nodesMayHaveIdentity():
 				err = m.checkBucket(ctx, program, b)
-			} else {
+			default:
 				err = m.withLease(ctx, "bucket "+b.Remote.URI, "upload", events, func(ctx context.Context) error {
 					return m.provideBucket(ctx, program, b, l.Files, events)
 				})

@@ -36,8 +36,9 @@ type method struct {
 	Request, Response              *schema
 
 	// route is a pattern for path.Match.
-	route string
-	api   *description
+	route   string
+	slashes int
+	api     *description
 }
 
 type schema struct {
@@ -49,7 +50,7 @@ type schema struct {
 }
 
 // googleAPI holds every method of Compute Engine, the TPU API, IAM, Cloud Storage and Resource Manager.
-type googleAPI []method
+type googleAPI []*method
 
 var described struct {
 	sync.Once
@@ -85,7 +86,8 @@ func (m *method) isFor(req *http.Request) bool {
 func (g *googleAPI) add(api *description, r resource) {
 	for _, m := range r.Methods {
 		m.api, m.route = api, variable.ReplaceAllString("/"+api.ServicePath+cmp.Or(m.FlatPath, m.Path), "*")
-		*g = append(*g, m)
+		m.slashes = strings.Count(m.route, "/")
+		*g = append(*g, &m)
 	}
 	for _, inner := range r.Resources {
 		g.add(api, inner)
@@ -94,11 +96,12 @@ func (g *googleAPI) add(api *description, r resource) {
 
 // check returns the method that a request calls, or how the request departs from Google's description.
 func (g googleAPI) check(req *http.Request, body []byte) (method, error) {
-	i := slices.IndexFunc(g, func(m method) bool { return m.isFor(req) })
+	slashes := strings.Count(req.URL.Path, "/")
+	i := slices.IndexFunc(g, func(m *method) bool { return m.slashes == slashes && m.isFor(req) })
 	if i < 0 {
 		return method{}, fmt.Errorf("there is no method %s %s", req.Method, req.URL.Path)
 	}
-	m := g[i]
+	m := *g[i]
 	for name := range req.URL.Query() {
 		if m.Parameters[name].Location != "query" && m.api.Parameters[name].Location != "query" {
 			return m, fmt.Errorf("%s has no parameter %s", m.ID, name)

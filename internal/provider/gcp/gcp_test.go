@@ -1,10 +1,11 @@
 package gcp_test
 
 import (
-	"slices"
+	"fmt"
 	"strings"
 	"testing"
 
+	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/gcp"
 	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
 )
@@ -46,59 +47,51 @@ func TestSuite(t *testing.T) {
 
 func TestLive(t *testing.T) { vmtest.Live(t, "gcp", gcp.New) }
 
-// refusedCreates launches where every create fails, and returns the requests, each after its zone.
-func refusedCreates(w *vmtest.World, f *fake, failure [2]string, flags string) (creates []string, output string) {
-	f.with(func() { f.refusals[""], f.creates = failure, nil })
-	output = w.User.Run(subject().Launch("dev", strings.Fields(flags)...)...).Output()
-	f.with(func() { creates = f.creates })
-	return creates, output
-}
-
-func TestRequestsAndTheReachOfErrors(t *testing.T) {
-	t.Parallel()
-	w, f := subject().Setup(t)
-	for failure, want := range map[[2]string][]string{
-		{"ZONE_RESOURCE_POOL_EXHAUSTED", "The zone is full."}:                            {"us-central1-a", "us-central1-b", "europe-west4-a"},
-		{"QUOTA_EXCEEDED", "Quota 'CPUS' exceeded. Limit: 8 in region that one."}:        {"us-central1-a", "europe-west4-a"},
-		{"QUOTA_EXCEEDED", "Quota 'GPUS_ALL_REGIONS' exceeded. Limit: 0."}:               {"us-central1-a"},
-		{"QUOTA_EXCEEDED", "Quota 'CPUS_ALL_REGIONS' exceeded. Limit: 4 globally."}:      {"us-central1-a"},
-		{"CONDITION_NOT_MET", "Constraint constraints/compute.requireOsLogin violated."}: {"us-central1-a"},
-	} {
-		creates, output := refusedCreates(w, f.(*fake), failure, "")
-		if !slices.EqualFunc(creates, want, strings.HasPrefix) || !strings.Contains(output, failure[1]) {
-			t.Errorf("after %q it made %d requests, want them in %q:\n%s", failure, len(creates), want, output)
-		}
-	}
-
-	for flags, parts := range map[string][]string{
-		"--gpus T4 --use-spot --disk-tier ultra": {"nvidia-tesla-t4", `"acceleratorCount":1`, `"SPOT"`, `"TERMINATE"`, "/pd-ssd", "with-nvidia"},
-		"--gpus L4 --disk-tier low":              {"g2-standard-4", "/pd-balanced", "!guestAccelerators", `!"default"`, "block-project-ssh"},
-		"--gpus H100 --use-spot":                 {"a3-highgpu-1g", "with-nvidia"},
-		"--gpus V100 -t n1-standard-8":           {"nvidia-tesla-v100", "ubuntu-2204-lts", "!with-nvidia"},
-		"--gpus H100:8 --disk-tier ultra":        {"/hyperdisk-balanced"},
-		"-t n4-standard-2 --disk-tier high":      {"/hyperdisk-balanced", "ubuntu-2204-lts", "!TERMINATE"},
-		"-t n2-standard-64 --disk-tier best":     {"/pd-extreme", `"provisionedIops":"20000"`},
-		"--gpus tpu-v6e-1 --use-spot": {`"acceleratorType":"v6e-1"`, "v2-alpha-tpuv6e", `"spot":true`,
-			`"subnetwork":"projects/research/`},
-		"--config gcp.use_internal_ips=true --config gcp.placement_policy=compact --config " +
-			"gcp.enable_gvnic=true --config gcp.remote_identity=SERVICE_ACCOUNT": {
-			"!accessConfigs", "resourcePolicies/aloft-dev", "GVNIC", `"email":"default"`,
-		},
-	} {
-		creates, output := refusedCreates(w, f.(*fake), [2]string{"DENIED", "No permission."}, flags)
-		if len(creates) != 1 {
-			t.Fatalf("%s made %d requests:\n%s", flags, len(creates), output)
-		}
-		for _, part := range parts {
-			if text, absent := strings.CutPrefix(part, "!"); strings.Contains(creates[0], text) == absent {
-				t.Errorf("%s: want %s in %s", flags, part, creates[0])
+func TestTheReachOfErrors(t *testing.T) {
+	inProcess(t, func(in *vmtest.InProcess, f *fake) {
+		aloft := in.Command()
+		spec := aloft.First("dev", "{}")
+		for failure, want := range map[[2]string]provider.FailureScope{
+			{"ZONE_RESOURCE_POOL_EXHAUSTED", "The zone is full."}:                               provider.ThisOffer,
+			{"QUOTA_EXCEEDED", "Quota 'CPUS' exceeded. Limit: 8 in region that one."}:           provider.ThisTypeInRegion,
+			{"QUOTA_EXCEEDED", "Quota 'GPUS_ALL_REGIONS' exceeded. Limit: 0."}:                  provider.ThisTypeAnywhere,
+			{"QUOTA_EXCEEDED", "Quota 'CPUS_ALL_REGIONS' exceeded. Limit: 4 globally."}:         provider.ThisTypeAnywhere,
+			{"CONDITION_NOT_MET", "Constraint constraints/gcp.resourceLocations violated."}:     provider.ThisZone,
+			{"CONDITION_NOT_MET", "Constraint constraints/compute.requireOsLogin violated."}:    provider.ThisProvider,
+			{"CONDITION_NOT_MET", "Constraint constraints/compute.requireShieldedVm violated."}: provider.ThisProvider,
+		} {
+			f.with(func() { f.refusals[""] = failure })
+			if err := aloft.Launch(in.T.Context(), spec); provider.ScopeOf(err) != want || !strings.Contains(fmt.Sprint(err), failure[1]) {
+				in.T.Errorf("%v has the reach %d, want %d", err, provider.ScopeOf(err), want)
 			}
 		}
-	}
-	vmtest.Want(t, w.User.Run(subject().Launch("dev", "--gpus", "H100")...).Stderr, "on demand; try use_spot")
-	if left := f.Leftovers(); len(left) > 0 {
-		t.Errorf("left behind: %q", left)
-	}
+		aloft.MustRemove(spec)
+	})
+}
+
+func TestRequestsSayAllOfTheTask(t *testing.T) {
+	inProcess(t, func(in *vmtest.InProcess, f *fake) {
+		aloft := in.Command()
+		for resources, parts := range map[string][]string{
+			"gpus: T4, use_spot: true, disk_tier: ultra":     {"nvidia-tesla-t4", `"acceleratorCount":1`, `"SPOT"`, `"TERMINATE"`, "/pd-ssd"},
+			"gpus: L4, disk_tier: low":                       {"g2-standard-4", "/pd-balanced", "!guestAcc", `!"default"`, "block-project-ssh"},
+			"gpus: H100, use_spot: true":                     {"a3-highgpu-1g", "with-nvidia"},
+			"gpus: V100":                                     {"nvidia-tesla-v100"},
+			"gpus: 'H100:8', disk_tier: ultra":               {"/hyperdisk-balanced"},
+			"instance_type: n4-standard-2, disk_tier: high":  {"/hyperdisk-balanced", "ubuntu-2204-lts", "!TERMINATE"},
+			"instance_type: n2-standard-64, disk_tier: best": {"/pd-extreme", `"provisionedIops":"20000"`},
+			"gpus: tpu-v6e-1, use_spot: true":                {`:"v6e-1"`, "v2-alpha-tpuv6e", `"spot":true`, `"subnetwork":"projects/research/`},
+		} {
+			spec := aloft.MustLaunch("dev", "resources: {"+resources+"}")
+			wantCreate(in.T, f, parts...)
+			aloft.MustRemove(spec)
+		}
+		aloft = in.Command(
+			"gcp.use_internal_ips=true", "gcp.placement_policy=compact", "gcp.enable_gvnic=true", "gcp.remote_identity=SERVICE_ACCOUNT")
+		spec := aloft.MustLaunch("dev", "{}")
+		wantCreate(in.T, f, "!accessConfigs", "resourcePolicies/aloft-dev", "GVNIC", `"email":"default"`)
+		aloft.MustRemove(spec)
+	})
 }
 
 func TestASliceIsOneMachineAndSeveralNodes(t *testing.T) {
