@@ -44,11 +44,14 @@ func (m *Manager) create(
 		}
 		// Only a task that is ruled out from the start, by places that all answered, is not worth another round.
 		unasked := slices.ContainsFunc(p.Refusals, func(r provider.Refusal) bool { return r.Broken })
-		if err = m.NoPlaceErrorFor(p.Refusals); len(p.Choices) == 0 && round == 1 && !unasked {
-			return err
-		} else if len(p.Choices) > 0 {
+		switch {
+		case len(p.Choices) > 0:
 			s := &search{m: m, c: c, launch: l, events: events}
 			finish, err = s.end(ctx, s.tryEach(ctx, p.Choices))
+		case round == 1 && !unasked:
+			return m.NoPlaceErrorFor(p.Refusals)
+		default:
+			err = m.NoPlaceErrorFor(p.Refusals)
 		}
 		if _, soldOut := errors.AsType[*NoPlaceError](err); !soldOut || !l.RetryUntilUp {
 			return err

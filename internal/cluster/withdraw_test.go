@@ -203,7 +203,8 @@ func TestALaunchThatSucceedsWaitsOnlyForWhatIsBilled(t *testing.T) {
 
 		cloud.stuck = nil
 		c, err := m.Refresh(t.Context(), c, nil)
-		if wantLeft("after a refresh", "machine c2", "network c1", "network c2"); err != nil || len(c.Tried) != 1 {
+		wantLeft("after a refresh", "machine c2", "network c1", "network c2")
+		if err != nil || len(c.Tried) != 1 {
 			t.Fatalf("the record is %+v: %v", c, err)
 		}
 		if err := m.Down(t.Context(), "c", Down{}, nil); err != nil {

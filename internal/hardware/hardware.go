@@ -25,6 +25,8 @@ type GPU struct {
 	// ID is its index, as CUDA_VISIBLE_DEVICES takes it.
 	ID      string `json:"id"`
 	Product string `json:"product"`
+	// UsedBy names a program that is working on it, if one is.
+	UsedBy string `json:"used_by,omitempty"`
 }
 
 // Probe describes this machine.
@@ -47,5 +49,6 @@ func Probe(ctx context.Context) Machine {
 			machine.GPUs = append(machine.GPUs, GPU{ID: strings.TrimSpace(id), Product: strings.TrimSpace(product)})
 		}
 	}
+	markUsed(ctx, tool, machine.GPUs)
 	return machine
 }

@@ -62,7 +62,7 @@ func NeedOfGPUs(offer Offer, suits func(Machine) bool) *NodeNeed {
 // MachineWithClaims is a Machine of such a provider.
 func MachineWithClaims(name string, has hardware.Machine, held []claims.Claim) Machine {
 	machine := Machine{Name: name, Size: Size{GPUs: float64(len(has.GPUs))}, Used: map[string]Size{}}
-	for _, claim := range held {
+	for _, claim := range claims.WithOutsiders(has.GPUs, held) {
 		machine.Used[claim.Holder] = machine.Used[claim.Holder].Plus(Size{GPUs: float64(len(claim.GPUs))})
 	}
 	return machine

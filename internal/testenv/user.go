@@ -41,6 +41,8 @@ func NewUser(t testing.TB) *User {
 		"PATH": filepath.Dir(Binary(t)) + string(filepath.ListSeparator) + os.Getenv("PATH"),
 		// No test downloads prices. One that wants some writes them here.
 		"ALOFT_CATALOG_DIR": filepath.Join(u.Home, "catalog"),
+		// The GPUs that one test plays are not another's.
+		"ALOFT_GPU_LEDGER": filepath.Join(u.Home, "gpu-claims"),
 		// Keeps the Go tool from leaving a telemetry process to write into the home folder.
 		"XDG_CONFIG_HOME": filepath.Join(SharedDir(), "config"),
 	})

@@ -22,8 +22,7 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-// ledger is where every login of the machine finds it, and where it survives a reboot.
-const ledger claims.Ledger = "/var/tmp/aloft-claims"
+const ledger = claims.Shared
 
 // Root is the folder of one login on one host. It holds agents/DIGEST, and
 // nodes/NAME for each node. Its name is the host's, as homes can be shared.

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -24,6 +25,9 @@ const lockTimeout = 30 * time.Second
 
 // Ledger is the path of a folder of claims. Every login that can reach it may use it.
 type Ledger string
+
+// Shared is where every login of a machine finds its ledger, and where that survives a reboot.
+const Shared Ledger = "/var/tmp/aloft-claims"
 
 // Claim is one node's hold on some GPUs.
 type Claim struct {
@@ -47,8 +51,23 @@ func (e *ShortageError) Error() string {
 	return fmt.Sprintf("%d free, the rest held by %s", e.Free, strings.Join(e.Holders, ", "))
 }
 
-// Pick chooses count of the GPUs that none of the claims holds, or returns a *ShortageError.
+// WithOutsiders adds to some claims one for each GPU that they leave free, and that a program is using all the same.
+func WithOutsiders(gpus []hardware.GPU, held []Claim) []Claim {
+	all := slices.Clip(held)
+	for _, gpu := range gpus {
+		if gpu.UsedBy != "" && !slices.ContainsFunc(held, func(c Claim) bool { return slices.Contains(c.GPUs, gpu.ID) }) {
+			all = append(all, Claim{Holder: gpu.UsedBy + " outside aloft", GPUs: []string{gpu.ID}})
+		}
+	}
+	return all
+}
+
+// Pick chooses count of the GPUs that no claim holds and no other program uses, or returns a *ShortageError.
 func Pick(gpus []hardware.GPU, count int, held []Claim) ([]string, error) {
+	return pick(gpus, count, WithOutsiders(gpus, held))
+}
+
+func pick(gpus []hardware.GPU, count int, held []Claim) ([]string, error) {
 	var free, holders []string
 	for _, gpu := range gpus {
 		i := slices.IndexFunc(held, func(c Claim) bool { return slices.Contains(c.GPUs, gpu.ID) })
@@ -69,12 +88,7 @@ func Pick(gpus []hardware.GPU, count int, held []Claim) ([]string, error) {
 
 // Take gives the node in folder count of the GPUs, in place of any that it had.
 func (l Ledger) Take(ctx context.Context, folder, holder string, gpus []hardware.GPU, count int) ([]string, error) {
-	if err := l.create(); err != nil {
-		return nil, fmt.Errorf("making the ledger of GPUs: %w", err)
-	}
-	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
-	defer cancel()
-	lock, err := filelock.Acquire(ctx, string(l))
+	lock, err := l.lock(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -85,16 +99,49 @@ func (l Ledger) Take(ctx context.Context, folder, holder string, gpus []hardware
 		return nil, err
 	}
 	claim := Claim{Folder: folder, Holder: holder}
-	if claim.GPUs, err = Pick(gpus, count, slices.DeleteFunc(held, func(c Claim) bool { return c.Folder == folder })); err != nil {
+	others := slices.DeleteFunc(WithOutsiders(gpus, held), func(c Claim) bool { return c.Folder == folder })
+	if claim.GPUs, err = pick(gpus, count, others); err != nil {
 		return nil, err
 	}
+	return claim.GPUs, l.write(claim)
+}
+
+func (l Ledger) lock(ctx context.Context) (io.Closer, error) {
+	if err := l.create(); err != nil {
+		return nil, fmt.Errorf("making the ledger of GPUs: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
+	defer cancel()
+	return filelock.Acquire(ctx, string(l))
+}
+
+func (l Ledger) write(claim Claim) error {
 	text, _ := json.Marshal(claim) // strings always encode
-	if err := atomicfile.Write(l.file(folder), text, 0o644); err != nil {
-		return nil, err
+	if err := atomicfile.Write(l.File(claim.Folder), text, 0o644); err != nil {
+		return err
 	}
 	// Whatever sweeps old files out of /var/tmp spares those that are dated ahead.
 	ahead := time.Now().AddDate(10, 0, 0)
-	return claim.GPUs, os.Chtimes(l.file(folder), ahead, ahead)
+	return os.Chtimes(l.File(claim.Folder), ahead, ahead)
+}
+
+// Adopt moves the claims of another ledger here, and deletes that one.
+func (l Ledger) Adopt(ctx context.Context, other Ledger) error {
+	moving, err := other.List()
+	if err != nil || len(moving) == 0 {
+		return err
+	}
+	lock, err := l.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	for _, claim := range moving {
+		if err := l.write(claim); err != nil {
+			return err
+		}
+	}
+	return os.RemoveAll(string(other))
 }
 
 // create makes the folder one in which each login can add claims, and remove only its own.
@@ -136,12 +183,13 @@ func (l Ledger) List() ([]Claim, error) {
 
 // Release gives up the claim of the node in folder, if it has one.
 func (l Ledger) Release(folder string) error {
-	if err := os.Remove(l.file(folder)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := os.Remove(l.File(folder)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("giving up the node's GPUs: %w", err)
 	}
 	return nil
 }
 
-func (l Ledger) file(folder string) string {
+// File is the path of the claim of the node in folder.
+func (l Ledger) File(folder string) string {
 	return filepath.Join(string(l), fmt.Sprintf("%.12x.claim", sha256.Sum256([]byte(folder))))
 }

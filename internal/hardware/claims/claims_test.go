@@ -60,3 +60,17 @@ func TestAClaimEndsWithItsNode(t *testing.T) {
 	}
 	take(first, "")
 }
+
+func TestANodeKeepsTheGPUThatItsOwnJobUsesThroughAMigration(t *testing.T) {
+	old, shared, node := claims.Ledger(t.TempDir()), claims.Ledger(t.TempDir()), t.TempDir()
+	if _, err := old.Take(t.Context(), node, "dev", []hardware.GPU{{ID: "1"}}, 1); err != nil {
+		t.Fatal(err)
+	}
+	if err := shared.Adopt(t.Context(), old); err != nil {
+		t.Fatal(err)
+	}
+	gpus := []hardware.GPU{{ID: "0", UsedBy: "python"}, {ID: "1", UsedBy: "python"}}
+	if got, err := shared.Take(t.Context(), node, "dev", gpus, 1); !slices.Equal(got, []string{"1"}) {
+		t.Errorf("got %v, %v", got, err)
+	}
+}

@@ -40,7 +40,9 @@ func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provid
 	if boot.Cache, err = filepath.Abs(filepath.Join(p.env.Vars.CacheDir(), "tools")); err != nil {
 		return booted, fmt.Errorf("finding the cache folder: %w", err)
 	}
-	boot.Teardown = wire.Recipe{Command: []string{filepath.Join(dir, agentName), "remove", dir}}
+	// Other logins cannot see that the node's folder is gone, so its claim must go with it.
+	const removal = `rm -f "$2"; exec "$0" remove "$1"`
+	boot.Teardown = wire.Recipe{Command: []string{"/bin/sh", "-c", removal, filepath.Join(dir, agentName), dir, p.ledger().File(dir)}}
 	identity, err := json.Marshal(boot)
 	if err != nil {
 		return booted, fmt.Errorf("encoding the node's identity: %w", err)

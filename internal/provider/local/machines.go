@@ -14,6 +14,9 @@ func (*Provider) NodeNeed(offer provider.Offer, _ provider.Request) *provider.No
 
 // ListMachines implements provider.MachineLister.
 func (p *Provider) ListMachines(ctx context.Context, _ provider.Place) ([]provider.Machine, error) {
+	if err := p.migrateClaims(ctx); err != nil {
+		return nil, err
+	}
 	held, err := p.ledger().List()
 	return []provider.Machine{provider.MachineWithClaims(name, hardware.Probe(ctx), held)}, err
 }

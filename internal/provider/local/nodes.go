@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -100,13 +101,24 @@ func loopback(index int) string {
 	return fmt.Sprintf("127.0.0.%d", index+1)
 }
 
-func (p *Provider) ledger() claims.Ledger { return claims.Ledger(filepath.Join(p.root, "gpus.claims")) }
+// ledger is the one that SSH pools use, so that neither gives out what the other has.
+func (p *Provider) ledger() claims.Ledger {
+	return cmp.Or(claims.Ledger(p.env.Vars["ALOFT_GPU_LEDGER"]), claims.Shared)
+}
+
+// migrateClaims empties the ledger that the first format kept in the state folder.
+func (p *Provider) migrateClaims(ctx context.Context) error {
+	return p.ledger().Adopt(ctx, claims.Ledger(filepath.Join(p.root, "gpus.claims")))
+}
 
 // claimGPUs takes one node's GPUs from those that no node of any cluster has.
 func (p *Provider) claimGPUs(ctx context.Context, spec provider.Spec, dir string) ([]string, error) {
 	want := spec.Offer.Accelerator
 	if want.Count == 0 {
 		return nil, p.ledger().Release(dir)
+	}
+	if err := p.migrateClaims(ctx); err != nil {
+		return nil, err
 	}
 	gpus, err := p.ledger().Take(ctx, dir, spec.Ref.Name, hardware.Probe(ctx).Matching(want.Name), int(want.Count))
 	if _, short := errors.AsType[*claims.ShortageError](err); short {
