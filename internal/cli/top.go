@@ -42,7 +42,8 @@ func (a *app) topCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if req.Patterns, req.Points = args, chartPoints; wantsJSON() {
+		req.Patterns, req.Points = args, chartPoints
+		if wantsJSON() {
 			req.Points = 0
 			if !cmd.Flags().Changed("history") {
 				req.History = 0

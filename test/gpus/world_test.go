@@ -33,7 +33,7 @@ func onLab(t *testing.T) *world {
 	t.Parallel()
 	_, _, image := testenv.Images()
 	user := testenv.Kubernetes(t).NewUser(image)
-	user.Write("~/.aloft/config.yaml", "tools: {supply: false}\nkubernetes: {provision_timeout: 300}\n") // other tests may hold the GPUs
+	user.Write("~/.sky/config.yaml", "tools: {supply: false}\nkubernetes: {provision_timeout: 300}\n") // other tests may hold the GPUs
 	return &world{user, t}
 }
 

@@ -86,7 +86,8 @@ func (m *Meter) noteGPUs(readings []driver.Reading, now time.Time, seconds float
 		}
 		hasMoved := math.Abs(float64(s.MemoryMiB-g.memoryMiB)) >= busyMemoryMiB
 		isIdle := s.Use.Known() && s.Use < busyUse && !hasMoved
-		if g.memoryMiB = s.MemoryMiB; s.Use.Known() {
+		g.memoryMiB = s.MemoryMiB
+		if s.Use.Known() {
 			m.kept.GPUTime.MeasuredSeconds += seconds
 		}
 		if isIdle {

@@ -54,7 +54,8 @@ func (m *machine) read() (used, capacity wire.Load) {
 		capacity.MemoryMiB = wire.Gauge(memoryLimit / mebibyte)
 	}
 	now := time.Now()
-	if used.MemoryMiB = wire.Gauge(memory / mebibyte); !m.cpuAt.IsZero() {
+	used.MemoryMiB = wire.Gauge(memory / mebibyte)
+	if !m.cpuAt.IsZero() {
 		used.CPUs = wire.Gauge(max(0, cpuSeconds-m.cpuSeconds) / now.Sub(m.cpuAt).Seconds())
 	}
 	m.cpuSeconds, m.cpuAt = cpuSeconds, now

@@ -79,7 +79,8 @@ func (m *Meter) Run(ctx context.Context) {
 		}
 		now := time.Now()
 		m.sample(ctx, now, now.Sub(last))
-		if last = now; m.save(time.Since(saved) > saveEvery) {
+		last = now
+		if m.save(time.Since(saved) > saveEvery) {
 			saved = now
 		}
 	}

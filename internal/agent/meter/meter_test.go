@@ -33,7 +33,8 @@ func TestAGPUIsIdleOnlyWhileItIsSeenToBe(t *testing.T) {
 		m, now := &Meter{}, time.Now()
 		for i := range 100 {
 			readings := idle
-			if now = now.Add(Every); i == 79 {
+			now = now.Add(Every)
+			if i == 79 {
 				readings, now = test.interruption, now.Add(test.gap)
 			}
 			m.noteGPUs(readings, now, Every.Seconds())
@@ -44,7 +45,8 @@ func TestAGPUIsIdleOnlyWhileItIsSeenToBe(t *testing.T) {
 		if total := m.kept.GPUTime; total.IdleSeconds > total.MeasuredSeconds || total.IdleSeconds < 198*Every.Seconds() {
 			t.Errorf("%s: the totals are %+v", name, total)
 		}
-		if m.gpuProblem = "nvidia-smi hangs"; m.idleFor([]int{0}) != 0 {
+		m.gpuProblem = "nvidia-smi hangs"
+		if m.idleFor([]int{0}) != 0 {
 			t.Errorf("%s: a GPU that cannot be read counts as idle", name)
 		}
 	}

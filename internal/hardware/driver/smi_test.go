@@ -54,7 +54,8 @@ func TestMonitorReadsNVIDIA(t *testing.T) {
 						return fmt.Errorf("got %+v", r)
 					}
 				}
-				if fmt.Fprint(&got, err); got.String() != test.want {
+				fmt.Fprint(&got, err)
+				if got.String() != test.want {
 					return fmt.Errorf("got %q, want %q", got.String(), test.want)
 				}
 				return nil
