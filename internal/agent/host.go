@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/aloft-run/aloft/internal/agent/door"
 	"github.com/aloft-run/aloft/internal/agent/hosting"
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
 	"github.com/aloft-run/aloft/internal/agent/supervise"
@@ -39,6 +40,7 @@ func hostCommands() map[string]command {
 
 		// Run in a node's container.
 		"container-init":    supervise.Stub,
+		"container-door":    onceStubRuns(door.Serve),
 		"container-prepare": reading(hosting.PrepareInside),
 		"container-start":   onceStubRuns(start),
 		"container-port":    onceStubRuns(printPort),

@@ -113,8 +113,8 @@ func updateNodes(c *store.Cluster, found []provider.Node) (moved bool) {
 	for i := range c.Nodes {
 		n := &c.Nodes[i]
 		if now, ok := findNode(found, n.Index); ok && now.Instance == n.Instance {
-			moved = moved || n.Stopped != now.Stopped || n.Login.Host != now.Login.Host
-			n.Stopped, n.Login.Host = now.Stopped, now.Login.Host
+			moved = moved || n.Stopped != now.Stopped || n.Login.Host != now.Login.Host || n.Login.Port != now.Login.Port
+			n.Stopped, n.Login.Host, n.Login.Port = now.Stopped, now.Login.Host, now.Login.Port
 		}
 	}
 	return moved

@@ -104,6 +104,8 @@ type HTTPCall struct {
 	// TokenFile holds a bearer token. It is read at each attempt, as tokens rotate.
 	TokenFile string `json:"token_file,omitempty"`
 	CAFile    string `json:"ca_file,omitempty"`
+	// TokenVar is a variable of the node's environment that holds a bearer token.
+	TokenVar string `json:"token_var,omitempty"`
 	// SignV4 has the call signed with the role of the node's machine. Its URL must have no query.
 	SignV4 *SignV4 `json:"sign_v4,omitempty"`
 }

@@ -73,6 +73,9 @@ func authorise(ctx context.Context, req *http.Request, call wire.HTTPCall) error
 		token, err := os.ReadFile(call.TokenFile)
 		req.Header.Set("Authorization", "Bearer "+strings.TrimSpace(string(token)))
 		return err
+	case call.TokenVar != "":
+		req.Header.Set("Authorization", "Bearer "+os.Getenv(call.TokenVar))
+		return nil
 	case call.TokenFrom == nil:
 		return nil
 	}

@@ -41,6 +41,8 @@ type Client struct {
 	Credential func(context.Context) (Credential, error)
 	// ScopeOf, if set, says how far the cause of a refusal extends, where that may be beyond one offer.
 	ScopeOf func(*Error) provider.FailureScope
+	// Amend, if set, corrects a failure from the body of its reply, for an API whose errors are of no usual shape.
+	Amend func(failure *Error, body []byte)
 	// Advice says what to do about a key that is refused.
 	Advice string
 	// Patience, if set, is how long throttling is waited out, where that is longer than a minute.
@@ -247,6 +249,9 @@ func (c *Client) attempt(ctx context.Context, req Request, credential Credential
 	switch {
 	case resp.StatusCode/100 != 2:
 		failure := refusal(resp.StatusCode, data)
+		if c.Amend != nil {
+			c.Amend(failure, data)
+		}
 		if seconds, err := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 16); err == nil {
 			failure.retryAfter = new(time.Duration(seconds) * time.Second)
 		}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/filelock"
@@ -16,10 +17,15 @@ import (
 
 // Rate is a vendor's limit on some requests.
 type Rate struct {
-	// Of is a method and a path, such as "GET /keys". If it is empty, every request counts.
+	// Of is a method and a path, such as "GET /keys", which may end in *. If it is empty, every request counts.
 	Of string
 	// Gap is the time to leave between two of them.
 	Gap time.Duration
+}
+
+func (r Rate) covers(call string) bool {
+	start, isOpen := strings.CutSuffix(r.Of, "*")
+	return r.Of == "" || r.Of == call || isOpen && strings.HasPrefix(call, start)
 }
 
 // queue gives requests turns that keep to a vendor's rates. It is a file, so that all the operations of one state folder
@@ -87,7 +93,7 @@ func (q queue) join(ctx context.Context, call string, throttled bool) time.Time 
 // gap is the least time between two calls.
 func (q queue) gap(a, b string) (gap time.Duration) {
 	for _, rate := range q.rates {
-		if rate.Of == "" || a == b && rate.Of == a {
+		if rate.covers(a) && rate.covers(b) {
 			gap = max(gap, rate.Gap)
 		}
 	}

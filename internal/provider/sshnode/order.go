@@ -19,7 +19,7 @@ func Order(spec provider.Spec, settings *config.Config) (order wire.NodeOrder, e
 	order = wire.NodeOrder{
 		Name: spec.Ref.CloudName, Launch: spec.Ref.Launch, Holder: fmt.Sprintf("%s (%s)", spec.Ref.Name, spec.Ref.OwnerName),
 		GPUType: spec.Offer.Accelerator.Name, GPUCount: int(spec.Offer.Accelerator.Count),
-		Image: spec.Request.Resources.Image.Container, FUSE: spec.Request.FUSE,
+		FUSE: spec.Request.FUSE,
 	}
 	for _, mount := range spec.Request.Mounts {
 		if mount.IsFile {
@@ -27,18 +27,24 @@ func Order(spec provider.Spec, settings *config.Config) (order wire.NodeOrder, e
 		}
 		order.Folders = append(order.Folders, mount.Path)
 	}
-	if order.Image == "" {
+	if order.Image, order.Login = Image(spec); order.Image == "" {
 		return order, nil
-	}
-	if login := spec.Login; login != nil {
-		server := strings.TrimSuffix(strings.TrimPrefix(strings.TrimPrefix(login.Server, "https://"), "http://"), "/")
-		order.Login = &wire.RegistryAuth{Server: server, Username: login.Username, Password: string(login.Password)}
-		if server != "" && !strings.Contains(server, "docker.io") && !namesRegistry(order.Image) {
-			order.Image = server + "/" + order.Image
-		}
 	}
 	order.RunOptions, err = RunOptions(settings)
 	return order, err
+}
+
+// Image returns the full name of a cluster's container image, if it has one, and what opens the image's registry.
+func Image(spec provider.Spec) (string, *wire.RegistryAuth) {
+	image, login := spec.Request.Resources.Image.Container, spec.Login
+	if image == "" || login == nil {
+		return image, nil
+	}
+	server := strings.TrimSuffix(strings.TrimPrefix(strings.TrimPrefix(login.Server, "https://"), "http://"), "/")
+	if server != "" && !strings.Contains(server, "docker.io") && !namesRegistry(image) {
+		image = server + "/" + image
+	}
+	return image, &wire.RegistryAuth{Server: server, Username: login.Username, Password: string(login.Password)}
 }
 
 func namesRegistry(image string) bool {

@@ -26,6 +26,8 @@ import (
 const (
 	// sshTimeout is how long a running machine has to let the key in.
 	sshTimeout = 10 * time.Minute
+	// portTimeout is the same for a container, which has nothing to boot.
+	portTimeout = 3 * time.Minute
 	// loginEvery is short, as each tenth of a second here is one that the user waits.
 	loginEvery = 250 * time.Millisecond
 )
@@ -35,6 +37,8 @@ type tags struct {
 	Ref    provider.Ref     `json:"ref"`
 	Record []byte           `json:"record"`
 	Ports  []task.PortRange `json:"ports,omitempty"`
+	// GPUs is their number.
+	GPUs int `json:"gpus,omitempty"`
 }
 
 // claimAll makes a node on each machine, and completes the nodes with their host keys and devices.
@@ -47,7 +51,7 @@ func (p *Provider) claimAll(ctx context.Context, machines Order, nodes []provide
 		order.RunOptions = slices.Concat(extra.RunOptions, order.RunOptions)
 	}
 	order.Whole, order.GPUCount, order.Firewall = true, int(math.Ceil(spec.Offer.Accelerator.Count)), firewall
-	order.Tags, _ = json.Marshal(tags{spec.Ref, spec.Record, spec.Request.Resources.Ports}) // plain structs always encode
+	order.Tags, _ = json.Marshal(tags{spec.Ref, spec.Record, spec.Request.Resources.Ports, order.GPUCount}) // plain structs always encode
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -88,6 +92,8 @@ func (p *Provider) watchForLoss(ctx context.Context, ref provider.Ref, count int
 func (p *Provider) claim(ctx context.Context, machines Order, n *provider.Node, order wire.NodeOrder, events event.Sink) error {
 	if err := p.awaitLogin(ctx, machines.Ref, n, events); err != nil {
 		return err
+	} else if p.rentsContainers() {
+		return p.claimContainer(ctx, machines.Spec, n, order)
 	}
 	if err := p.setUp(ctx, machines, *n, events); err != nil {
 		return err
@@ -105,7 +111,7 @@ func (p *Provider) claim(ctx context.Context, machines Order, n *provider.Node, 
 func (p *Provider) awaitLogin(ctx context.Context, ref provider.Ref, n *provider.Node, events event.Sink) error {
 	var pace pacer
 	for start := time.Now(); ; {
-		conn, err := p.login(ctx, ref, *n)
+		conn, err := p.firstLogin(ctx, ref, *n)
 		switch {
 		case err == nil:
 			n.Login.Key = conn.hostKey
@@ -115,6 +121,9 @@ func (p *Provider) awaitLogin(ctx context.Context, ref provider.Ref, n *provider
 			return &provider.Error{Scope: provider.TheRequest, Err: err}
 		case isRefusal(err):
 			return err
+		case p.rentsContainers() && time.Since(start) > portTimeout:
+			return provider.Errorf(provider.ThisOffer, "it ran, but its public port did not work for %s: %w; "+
+				"either its host is at fault, or your network blocks high ports, for which there is ssh_proxy_command", portTimeout, err)
 		case time.Since(start) > sshTimeout:
 			// The cause is nearly always the network between here and there, which no other zone would mend.
 			return provider.Errorf(provider.ThisProvider,
@@ -130,6 +139,16 @@ func (p *Provider) awaitLogin(ctx context.Context, ref provider.Ref, n *provider
 	}
 }
 
+// firstLogin is login, for a machine that may be a container which still waits for its agent.
+func (p *Provider) firstLogin(ctx context.Context, ref provider.Ref, n provider.Node) (*login, error) {
+	if p.rentsContainers() {
+		if err := p.supplyAgent(ctx, ref, n); err != nil {
+			return nil, err
+		}
+	}
+	return p.login(ctx, ref, n)
+}
+
 func (p *Provider) host(ref provider.Ref, n provider.Node) *sshnode.Host {
 	return sshnode.Over(p.shell(ref, n), p.installer).Among(ref.Region+"/"+ref.CloudName, n.IP)
 }
@@ -142,6 +161,9 @@ func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provid
 		boot.FirstTimer = &wire.Autodown{Idle: timer.Idle, WaitFor: timer.WaitFor, Stop: true, Recipes: recipes}
 	} else {
 		boot.FirstTimer = nil
+	}
+	if p.rentsContainers() {
+		return p.container(ref, node).StartAgent(ctx, boot)
 	}
 	booted, err := p.host(ref, node).StartAgent(ctx, ref.CloudName, boot)
 	if err != nil {
@@ -157,11 +179,17 @@ func (p *Provider) Dial(ctx context.Context, ref provider.Ref, node provider.Nod
 		return nil, err
 	}
 	defer conn.release()
+	if p.rentsContainers() {
+		return p.container(ref, node).Dial(ctx), nil
+	}
 	return p.host(ref, node).Dial(ctx, ref.CloudName), nil
 }
 
 // tagsOf reads what a running node keeps of its cluster.
 func (p *Provider) tagsOf(ctx context.Context, ref provider.Ref, node provider.Node) (kept tags, hosted wire.HostedNode, err error) {
+	if p.rentsContainers() {
+		return p.tagsOfContainer(ctx, ref, node)
+	}
 	survey, err := p.host(ref, node).Survey(ctx, wire.SurveyRequest{}, func() {})
 	if err != nil {
 		return kept, hosted, err
@@ -185,10 +213,8 @@ func (p *Provider) Endpoints(ctx context.Context, ref provider.Ref) (map[int]str
 	}
 	kept, _, err := p.tagsOf(ctx, ref, nodes[0])
 	endpoints := map[int]string{}
-	for _, ports := range kept.Ports {
-		for port := ports.First; port <= ports.Last; port++ {
-			endpoints[port] = net.JoinHostPort(nodes[0].Login.Host, strconv.Itoa(cmp.Or(machines[0].Hosts[0].Forwarded[port], port)))
-		}
+	for _, port := range EachPort(kept.Ports) {
+		endpoints[port] = net.JoinHostPort(nodes[0].Login.Host, strconv.Itoa(cmp.Or(machines[0].Hosts[0].Forwarded[port], port)))
 	}
 	return endpoints, err
 }

@@ -46,6 +46,8 @@ func (p *Provider) ensure(ctx context.Context, spec provider.Spec, events event.
 	if err != nil {
 		return nil, err
 	}
+	ctx, stopWatching := p.watchStart(ctx, spec)
+	defer stopWatching()
 	limit := bootTimeout + p.facts().QueueFor
 	booting, cancel := context.WithTimeoutCause(ctx, limit, provider.Errorf(provider.ThisOffer, "the machines did not boot within %s", limit))
 	defer cancel()

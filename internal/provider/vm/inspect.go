@@ -102,8 +102,9 @@ func (p *Provider) nodes(machines []Machine) []provider.Node {
 		}
 		for i, host := range hosts {
 			n := provider.Node{
-				Index: indexOf(m)*len(hosts) + i, ID: m.ID, Instance: fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%s/%d", m.ID, i))),
-				IP: cmp.Or(host.PrivateIP, host.PublicIP), Stopped: m.State == Stopping || m.State == Stopped, Dead: m.State == Failed ||
+				Index: indexOf(m)*len(hosts) + i, ID: m.ID,
+				Instance: fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%s/%d", m.ID+m.Disk, i))),
+				IP:       cmp.Or(host.PrivateIP, host.PublicIP), Stopped: m.State == Stopping || m.State == Stopped, Dead: m.State == Failed ||
 					m.State == Dead,
 				Login: provider.Login{User: cmp.Or(host.User, p.facts().User), Host: host.PublicIP, Port: cmp.Or(host.Port, 22)},
 			}

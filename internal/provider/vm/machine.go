@@ -43,6 +43,8 @@ type Machine struct {
 	Held bool
 	// Launch is its LaunchLabel, on a cloud that has labels.
 	Launch string
+	// Disk changes when the machine loses its disk and keeps its ID, as a container can. It is then a new node.
+	Disk string
 	// Principal is the identity with which it can call the cloud, if it has one.
 	Principal string
 	// Hosts has one entry, but for a machine that spans several, as a TPU slice does.

@@ -97,6 +97,9 @@ func (p *Provider) match(ctx context.Context, req provider.Request) (catalog.Mat
 			return catalog.Matches{}, err
 		}
 	}
+	if market, ok := p.cloud.(Market); ok {
+		return market.Match(ctx, req)
+	}
 	return p.prices.Match(ctx, p.facts().Catalog, want)
 }
 
@@ -119,7 +122,9 @@ func (p *Provider) checkRequest(req provider.Request) error {
 	case req.Autostop != nil && !req.Autostop.Off && p.canEndItself() != nil:
 		return p.canEndItself()
 	}
-	if req.Resources.Image.Container != "" {
+	if p.rentsContainers() {
+		return cmp.Or(checkContainer(req), req.CheckSupported(honoured...))
+	} else if req.Resources.Image.Container != "" {
 		if _, err := sshnode.RunOptions(p.env.Config); err != nil {
 			return err
 		}
@@ -179,6 +184,8 @@ func (p *Provider) ResolveOffer(ctx context.Context, offer provider.Offer) (prov
 	offer.StoppedCost = p.stoppedCost(ctx, offer)
 	if namer, ok := p.cloud.(ZoneNamer); ok {
 		offer.Zone, err = namer.ZoneName(ctx, offer.Region, offer.Zone)
+	} else if finder, ok := p.cloud.(ScopeFinder); ok {
+		offer.Scope, err = finder.ScopeIn(ctx, offer.Region)
 	}
 	return offer, err
 }

@@ -60,10 +60,14 @@ func (p *Provider) settings() config.Cloud { return p.env.Config.Cloud(p.facts()
 // Traits implements provider.Provider.
 func (p *Provider) Traits() provider.Traits {
 	facts := p.facts()
+	shared := []string{eccKey}
+	if !p.rentsContainers() {
+		shared = append(shared, "docker")
+	}
 	return provider.Traits{
 		Name: facts.Name, Title: facts.Title, LocatorVars: facts.LocatorVars, ListingLag: listingLag, SpotNotice: facts.Notice,
 		ConfigKeys:       append([]string{"ssh_proxy_command", "use_internal_ips", "capabilities"}, facts.ConfigKeys...),
-		SharedConfigKeys: []string{"docker", eccKey}, LongestCloudName: facts.LongestCloudName,
+		SharedConfigKeys: shared, LongestCloudName: facts.LongestCloudName,
 	}
 }
 

@@ -27,6 +27,9 @@ const (
 // Fields is a JSON object, under the names that the vendor gives them.
 type Fields = map[string]any
 
+// Raw is a reply that is sent as it is, and not as JSON.
+type Raw string
+
 // Fleet is an account. It implements vmtest.Fake. Handlers run one at a time, and may use its fields.
 type Fleet struct {
 	*vmtest.World
@@ -57,6 +60,8 @@ type Dialect struct {
 	On, Off string
 	// Create is the end of the path to which a machine is posted.
 	Create string
+	// IsCreate takes its place, for an API whose creates are of another form.
+	IsCreate func(*http.Request) bool
 	// Header takes the bare key. If it is empty, the key is a bearer token.
 	Header string
 	// Spec, if set, is what every request and reply is checked against.
@@ -170,6 +175,9 @@ func (f *Fleet) HandleAnyone(pattern string, handle func(Request) (status int, r
 		defer f.mu.Unlock()
 		status, reply := f.withinLimits(w, req, handle)
 		text, _ := json.Marshal(reply) // handlers reply with plain values
+		if raw, isRaw := reply.(Raw); isRaw {
+			text = []byte(raw)
+		}
 		if spec := f.Dialect.Spec; spec != nil && status != http.StatusTooManyRequests {
 			for _, problem := range spec.Check(r, body, status, text) {
 				f.T.Errorf("against %s: %s", spec.File, problem)
@@ -381,6 +389,9 @@ func (f *Fleet) Lose(name string) { f.Look(func() { f.Act("delete", name) }) }
 
 // IsCreate implements vmtest.Fake.
 func (f *Fleet) IsCreate(r *http.Request) bool {
+	if f.Dialect.IsCreate != nil {
+		return f.Dialect.IsCreate(r)
+	}
 	return r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, f.Dialect.Create)
 }
 

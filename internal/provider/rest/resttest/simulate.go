@@ -207,7 +207,7 @@ func (s Subject) CheckFailover(t *testing.T) {
 				session.Lose(vm.MachineName(spec.Ref, 0))
 			}
 		}
-		if !p.(*vm.Provider).Cloud().Facts().SharesByRegion {
+		if !p.(interface{ Cloud() vm.Cloud }).Cloud().Facts().SharesByRegion {
 			tried = tried[len(tried)-1:]
 		}
 		for _, ref := range slices.Backward(tried) {

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/vm"
 	"github.com/aloft-run/aloft/internal/provider/vm/vmtest"
@@ -73,9 +74,24 @@ func (s *Session) withVars(vars map[string]string) provider.Provider {
 	} else {
 		env = provider.Env{Config: s.subject.Loaded(), Vars: s.User.Vars, StateDir: s.User.Vars.StateDir(), Dialer: s.pipes.dial}
 		env.LoginSeed = func(context.Context) ([]byte, error) { return make([]byte, 32), nil }
+		env.Agents = unsentAgents{}
 	}
 	env.Vars = env.Vars.With(vars)
 	return s.subject.New(env)
+}
+
+// Reconfigure replaces the provider with one that has other settings.
+func (s *Session) Reconfigure(settings config.Settings) {
+	s.subject.Settings = settings
+	s.Provider = s.withVars(nil)
+}
+
+// WantError fails the test unless an error has a scope and says something.
+func WantError(t *testing.T, err error, scope provider.FailureScope, says string) {
+	t.Helper()
+	if err == nil || provider.ScopeOf(err) != scope || !strings.Contains(err.Error(), says) {
+		t.Errorf("got %v, of the scope %d; want %q, of the scope %d", err, provider.ScopeOf(err), says, scope)
+	}
 }
 
 // Ensure makes or checks the cluster.
