@@ -27,7 +27,7 @@ const (
 	openVolumeOperation = "volumes/open"
 	helperOwner         = "`aloft volumes cp`"
 	helperMount         = "/volume"
-	helperTask          = "resources: {cpus: 0.5, memory: 1, autostop: {idle_minutes: 1, down: true, wait_for: none}}\n" +
+	helperTask          = "resources: {%s, autostop: {idle_minutes: 1, down: true, wait_for: none}}\n" +
 		"volumes: {" + helperMount + ": %q}\n"
 	// helperWait bounds the wait for another copy of a volume that only one node can mount.
 	helperWait = time.Hour
@@ -97,7 +97,7 @@ func (s *Service) OpenVolume(ctx context.Context, call Call, req OpenVolumeReque
 			return err
 		}
 		defer func() { _ = removeHelper(context.WithoutCancel(ctx), m, name) }() // nobody is left to tell, and it has two more chances
-		release, err := s.launchHelper(ctx, call, name, req.Name, events)
+		release, err := s.launchHelper(ctx, call, name, volume.VolumeSpec, events)
 		if err != nil {
 			return err
 		}
@@ -139,15 +139,21 @@ func withHelperLease(ctx context.Context, state *store.Store, name string, event
 }
 
 // launchHelper returns once the helper is up. It then stays until release is called, or this process dies.
-func (s *Service) launchHelper(ctx context.Context, call Call, name, volume string, events event.Sink) (release func(), _ error) {
-	req := admission.Request{Cluster: name, Source: task.Secret(fmt.Sprintf(helperTask, volume))}
+func (s *Service) launchHelper(
+	ctx context.Context, call Call, name string, volume task.VolumeSpec, events event.Sink,
+) (release func(), _ error) {
+	size := "cpus: 0.5, memory: 1"
+	if volume.Type == task.VolumeRunPod { // it sells only whole sizes
+		size = "cpus: 1+, memory: 1+, disk_size: 10"
+	}
+	req := admission.Request{Cluster: name, Source: task.Secret(fmt.Sprintf(helperTask, size, volume.Name))}
 	m, err := s.Admitter.Admit(ctx, call, &req, nil, admission.Action{Name: "launch"})
 	if err != nil {
 		return nil, err
 	}
 	l := req.ToLaunch(nil)
 	l.ManagedBy = helperOwner
-	err = events.Step("Mounting "+volume, func() error {
+	err = events.Step("Mounting "+volume.Name, func() error {
 		_, err := m.Launch(ctx, l, func(e event.Event) {
 			if e.Kind == event.Progress || e.Kind == event.Warning {
 				events.Send(e)

@@ -25,7 +25,7 @@ func (a *app) volumesApplyCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "apply [FILE]", Short: "Make a volume, or adopt a claim that exists", Args: cobra.MaximumNArgs(1)}
 	cmd.Flags().StringP("name", "n", "", "the volume's `NAME`")
 	cmd.Flags().String("infra", "", "`WHERE` to make it: k8s, or k8s/CONTEXT")
-	cmd.Flags().String("type", "", "its `TYPE`: k8s-pvc or k8s-hostpath")
+	cmd.Flags().String("type", "", "its `TYPE`: k8s-pvc, k8s-hostpath or runpod-network-volume")
 	cmd.Flags().String("size", "", "its `SIZE`, such as 100Gi")
 	toggleFlag(cmd, new(bool), "use-existing", "", false, "adopt the claim of that name, which aloft then never deletes")
 	agreed.register(cmd)

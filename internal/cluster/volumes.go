@@ -89,6 +89,7 @@ func changedSetting(have provider.Volume, want task.VolumeSpec) string {
 	for _, setting := range [][3]string{
 		{"type", want.Type, have.Type},
 		{"infra", want.Region, have.Place.Region},
+		{"infra", want.Zone, have.Place.Zone},
 		{"size", fmt.Sprint(cmp.Or(want.SizeGB, have.SizeGB)), fmt.Sprint(have.SizeGB)},
 		{"namespace", want.Namespace, have.Place.Scope},
 		{"storage_class_name", want.StorageClass, have.StorageClass},

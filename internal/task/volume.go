@@ -14,6 +14,7 @@ import (
 const (
 	VolumeClaim    = "k8s-pvc"
 	VolumeHostPath = "k8s-hostpath"
+	VolumeRunPod   = "runpod-network-volume"
 )
 
 // AccessMode says how many nodes can use a volume at once.
@@ -36,6 +37,7 @@ type VolumeSpec struct {
 	Type        string            `json:"type"`
 	Cloud       string            `json:"cloud,omitempty"`
 	Region      string            `json:"region,omitempty"`
+	Zone        string            `json:"zone,omitempty"`
 	SizeGB      int               `json:"size_gb,omitempty"`
 	UseExisting bool              `json:"use_existing,omitempty"`
 	Labels      map[string]string `json:"labels,omitempty"`
@@ -72,13 +74,9 @@ func ParseVolume(name string, data []byte, flags []Field, providers config.Provi
 	if n := root.Get("name"); n != nil && !volumeName().MatchString(v.Name) {
 		n.Errorf("%s cannot name a volume; use up to 63 lower-case letters, digits and -", n.Show())
 	}
-	if n := root.Require("type"); n.Word() == "runpod-network-volume" {
-		n.Errorf("this version of aloft cannot honour %s; the types are %s and %s", n.Show(), VolumeClaim, VolumeHostPath)
-	} else {
-		v.Type = n.OneOf(VolumeClaim, VolumeHostPath)
-	}
+	v.Type = root.Require("type").OneOf(VolumeClaim, VolumeHostPath, VolumeRunPod)
 	infra := root.Get("infra")
-	v.Cloud, v.Region, _ = readInfra(infra, providers)
+	v.Cloud, v.Region, v.Zone = readInfra(infra, providers)
 	for _, p := range providers {
 		if slices.Contains(p.VolumeTypes, v.Type) {
 			if infra != nil && v.Cloud != p.Name {
@@ -103,6 +101,13 @@ func (v *VolumeSpec) readShape(n *yamlfile.Node) {
 			string(ReadOnlyMany)))
 		if !v.UseExisting {
 			v.SizeGB, v.AccessMode = readVolumeSize(n.Require("size")), cmp.Or(v.AccessMode, ReadWriteOnce)
+		}
+	case VolumeRunPod:
+		if entries := settings.Entries(); len(entries) > 0 || len(v.Labels) > 0 {
+			cmp.Or(append(entries, n.Get("labels"))...).Errorf("a volume on RunPod cannot honour config or labels; remove this")
+		}
+		if !v.UseExisting {
+			v.SizeGB = readVolumeSize(n.Require("size"))
 		}
 	case VolumeHostPath:
 		settings.Fields("host_path", "cleanup_on_deletion")

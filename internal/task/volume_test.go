@@ -23,7 +23,7 @@ func TestBadVolumeFiles(t *testing.T) {
 		"{name: a, type: k8s-pvc}":                                          "size",
 		"{name: a, type: k8s-pvc, size: 100Mi}":                             "at least 1Gi",
 		"{name: a, type: k8s-pvc, size: 1, infra: aws}":                     "is on Kubernetes",
-		"{name: a, type: runpod-network-volume, size: 10}":                  "cannot honour",
+		"{name: a, type: runpod-network-volume, size: 10, labels: {a: b}}":  "cannot honour",
 		"{name: a, type: k8s-hostpath, config: {host_path: /a/..}}":         "other than /",
 		"{name: a, type: k8s-hostpath, size: 1, config: {host_path: /a}}":   "cannot honour size",
 		"{name: a, type: k8s-pvc, size: 1, config: {storage_class: quick}}": "storage_class_name",
