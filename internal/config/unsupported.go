@@ -8,20 +8,8 @@ func unsupported() Providers {
 	all := Providers{
 		{Name: "oci", Section: Section{"region_configs": MapOf(FreeForm)}},
 		{Name: "slurm", AllowsZeroMemory: true, Section: slurmSchema(), TaskKeys: "sbatch_options cpu_partition"},
-		{
-			Name: "vast", Section: Section{"datacenter_only": Bool, "create_instance_kwargs": FreeForm},
-			TaskKeys: "datacenter_only create_instance_kwargs",
-		},
-		{
-			Name: "nebius",
-			Section: CloudSection().Only("use_internal_ips ssh_proxy_command").With(Section{
-				"tenant_id": Text, "domain": Text, "use_static_ip_address": Bool,
-				"security_group_name": NameOrPatterns(), "region_configs": MapOf(FreeForm),
-			}),
-			Workspace: Section{"tenant_id": Text, "credentials_file_path": Text, "domain": Text},
-		},
 	}
-	for name := range strings.FieldsSeq("mithril paperspace primeintellect runpod scp seeweb shadeform verda vsphere yotta") {
+	for name := range strings.FieldsSeq("mithril paperspace primeintellect scp seeweb shadeform verda vsphere yotta") {
 		all = append(all, Provider{Name: name})
 	}
 	return all

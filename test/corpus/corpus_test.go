@@ -39,7 +39,7 @@ type entry struct {
 // notSupported is all that a real file may be refused for. docs/migrating.md lists the same.
 var notSupported = map[string]*regexp.Regexp{
 	"another cloud": regexp.MustCompile(
-		`does not support (slurm|nebius|oci|runpod|vast|seeweb|shadeform|paperspace|scp|vsphere|primeintellect|verda|mithril|yotta)`),
+		`does not support (slurm|oci|seeweb|shadeform|paperspace|scp|vsphere|primeintellect|verda|mithril|yotta)`),
 	"another store":   regexp.MustCompile(`(hf|oci)://|store (hf|oci|huggingface)`),
 	"skypilot: image": regexp.MustCompile(`one of SkyPilot's own images`),
 	"reservations":    regexp.MustCompile(`reservations|managed_instance_group`),
@@ -146,18 +146,25 @@ func userOfEverything(t *testing.T, entries []entry) *testenv.User {
 	user := cluster.NewUser(sh)
 	cluster.OnLabNetwork(user)
 	t.Cleanup(func() { user.Run("volumes", "delete", "--all", "--yes") })
-	user.Write(".sky.yaml", "kubernetes: {autoscaler: generic}")
+	// Nebius would be asked about any region whose project the config does not name.
+	projects := map[string]bool{}
+	for _, row := range strings.Split(strings.TrimSpace(priceList("nebius", entries)), "\n")[1:] {
+		projects[strings.Split(row, ",")[5]+": {project_id: none}"] = true
+	}
+	user.Write(".sky.yaml", "kubernetes: {autoscaler: generic}\nnebius: {region_configs: {"+
+		strings.Join(slices.Sorted(maps.Keys(projects)), ", ")+"}}")
 	user.Vars = user.Vars.With(map[string]string{
 		"AWS_ACCESS_KEY_ID": "none", "AWS_SECRET_ACCESS_KEY": "none", "AWS_EC2_METADATA_DISABLED": "true",
 		"AWS_ENDPOINT_URL":      "http://127.0.0.1:1",
 		"AZURE_SUBSCRIPTION_ID": "none", "AZURE_STORAGE_ACCOUNT": "none", "AZURE_STORAGE_KEY": "bm9uZQ==", "LAMBDA_API_KEY": "none",
 		"DIGITALOCEAN_ACCESS_TOKEN": "none",
-		"NEBIUS_ENDPOINT_URL":       "http://127.0.0.1:1",
+		"NEBIUS_IAM_TOKEN":          "none", "ALOFT_NEBIUS_URL": "http://127.0.0.1:1",
+		"NEBIUS_ENDPOINT_URL": "http://127.0.0.1:1",
 		"GOOGLE_APPLICATION_CREDENTIALS": user.Write("~/gcp.json",
 			`{"type": "authorized_user", "client_id": "a", "client_secret": "b", "refresh_token": "c"}`),
 	})
 	user.Write("~/.ibm/credentials.yaml", "iam_api_key: none\nresource_group_id: none\n")
-	for _, cloud := range []string{"aws", "gcp", "azure", "lambda", "ibm", "do"} {
+	for _, cloud := range []string{"aws", "gcp", "azure", "lambda", "ibm", "do", "nebius"} {
 		user.Write("~/catalog/"+cloud+"/vms.csv", priceList(cloud, entries))
 	}
 	return user

@@ -19,7 +19,7 @@ import (
 // notProviders lists where a provider's name stands for something else. Paths are prefixes, below internal.
 var notProviders = []struct{ paths, names, reason string }{
 	{"credentials/", "aws gcp azure kubernetes", "the kinds of credentials that a task can ask for"},
-	{"bucket/ task/bucket.go", "aws gcp azure ibm", "object stores, and the kinds of credentials that open them"},
+	{"bucket/ task/bucket.go", "aws gcp azure ibm nebius", "object stores, and the kinds of credentials that open them"},
 	{"config/logs.go config/schema.go cluster/shipping.go", "aws gcp", "log stores, and the kinds of credentials that open them"},
 	{"cli/status", "kubernetes k8s", "the flag --kubernetes, and what it lists"},
 	{"cli/absent.go cli/ssh_pools.go", "local ssh", "the commands `sky local` and `aloft ssh up`"},

@@ -14,7 +14,10 @@ import (
 	"github.com/aloft-run/aloft/internal/provider/kubernetes"
 	"github.com/aloft-run/aloft/internal/provider/lambda"
 	"github.com/aloft-run/aloft/internal/provider/local"
+	"github.com/aloft-run/aloft/internal/provider/nebius"
+	"github.com/aloft-run/aloft/internal/provider/runpod"
 	"github.com/aloft-run/aloft/internal/provider/sshpool"
+	"github.com/aloft-run/aloft/internal/provider/vast"
 )
 
 // All returns each provider's descriptor. Among equally cheap places, the order decides.
@@ -28,6 +31,9 @@ func All() []provider.Descriptor {
 		hyperbolic.Describe(),
 		ibm.Describe(),
 		lambda.Describe(),
+		nebius.Describe(),
+		runpod.Describe(),
+		vast.Describe(),
 		aws.Describe(),
 		gcp.Describe(),
 		azure.Describe(),
