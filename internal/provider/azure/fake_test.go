@@ -349,7 +349,7 @@ func (f *fake) create(group, name string, wanted compute.VirtualMachine) {
 		m.listed.Identity.PrincipalID = new("principal-" + path.Base(id))
 	}
 	f.machines[name] = m
-	if f.soldOut == "*" || f.soldOut == *wanted.Location {
+	if isSoldOut, _ := path.Match(f.soldOut, *wanted.Location); isSoldOut {
 		wanted.Properties.ProvisioningState, f.refusal = new("Failed"), refusal{http.StatusConflict, "AllocationFailed"}
 		return
 	}

@@ -92,7 +92,8 @@ func (l *pipeListener) dial(ctx context.Context, _, address string) (net.Conn, e
 // Command is one run of aloft, with a provider of its own.
 type Command struct {
 	provider.Provider
-	in *InProcess
+	in       *InProcess
+	settings *config.Config
 }
 
 // Command takes the values of --config.
@@ -105,7 +106,7 @@ func (in *InProcess) Command(flags ...string) Command {
 	if err != nil {
 		in.T.Fatal(err)
 	}
-	return Command{in: in, Provider: in.descriptor.New(provider.Env{
+	return Command{in: in, settings: settings, Provider: in.descriptor.New(provider.Env{
 		Config: settings, Vars: in.User.Vars, Dialer: in.piped.dial, LoginSeed: func(context.Context) ([]byte, error) { return in.seed, nil },
 	})}
 }

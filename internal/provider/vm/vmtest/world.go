@@ -18,6 +18,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -39,6 +40,8 @@ type World struct {
 	// down and loseReply are the faults of the API that are the same on every cloud.
 	down      atomic.Bool
 	loseReply atomic.Pointer[func(*http.Request) bool]
+	// delay, if set, says how long the API takes over a request.
+	delay func(*http.Request) time.Duration
 
 	mu     sync.Mutex
 	leases int
@@ -74,6 +77,9 @@ func NewWorld(t testing.TB, cloud, prices string) *World {
 // Serve serves an API where both the user and the machines can reach it, and returns its URL.
 func (w *World) Serve(api http.Handler) string {
 	handler := http.HandlerFunc(func(res http.ResponseWriter, req *http.Request) {
+		if w.delay != nil {
+			time.Sleep(w.delay(req))
+		}
 		switch isLost := w.loseReply.Load(); {
 		case w.down.Load():
 			res.Header().Set("Retry-After", "0")
