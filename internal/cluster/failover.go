@@ -86,7 +86,7 @@ func (s *search) tryEach(ctx context.Context, choices []plan.Choice) error {
 	choices, tooDear := plan.WithinCeiling(choices, s.launch.Task.PriceCeiling)
 	for len(choices) > 0 {
 		choice := choices[0]
-		wasMade, err := s.attempt(ctx, choice)
+		wasMade, err := s.attempt(ctx, choice, choices[1:])
 		if err == nil || ctx.Err() != nil || provider.ScopeOf(err) == provider.TheRequest {
 			return err
 		}
@@ -127,7 +127,7 @@ func (m *Manager) resolve(ctx context.Context, choice plan.Choice) (provider.Off
 }
 
 // attempt brings the cluster up in one place. It reports whether it got as far as asking for something there.
-func (s *search) attempt(ctx context.Context, choice plan.Choice) (wasMade bool, _ error) {
+func (s *search) attempt(ctx context.Context, choice plan.Choice, later []plan.Choice) (wasMade bool, _ error) {
 	m, next := s.m, *s.c
 	p, err := m.Provider(choice.Offer.Provider)
 	if err != nil {
@@ -149,16 +149,18 @@ func (s *search) attempt(ctx context.Context, choice plan.Choice) (wasMade bool,
 	} else if len(found.Nodes) > 0 {
 		return false, m.nameTaken(&next)
 	}
-	if err := s.record(ctx, &next, req); err != nil {
+	ahead := s.nextApart(ctx, &next, later)
+	if err := s.record(ctx, &next, req, ahead); err != nil {
 		return false, err
 	}
+	s.prepareAhead(ctx, ahead)
 	err = m.bringUp(ctx, s.c, s.launch, req, s.events)
 	m.rememberSoldOut(ctx, choice, err)
 	return true, err
 }
 
 // record moves the cluster to the place of next. Until that is saved the cluster stays as it was, since a clean-up goes by it.
-func (s *search) record(ctx context.Context, next *store.Cluster, req provider.Request) error {
+func (s *search) record(ctx context.Context, next *store.Cluster, req provider.Request, ahead *provider.Spec) error {
 	m, now := s.m, time.Now()
 	next.Request, next.Nodes, next.Launched = req, nil, now
 	next.Request.Autostop = nil // recorded when the timer is set
@@ -167,6 +169,9 @@ func (s *search) record(ctx context.Context, next *store.Cluster, req provider.R
 	next.Shape = strings.Join(append(m.nodeSettings(next.Offer.Place), "."), " ")
 	if s.isOnRecord {
 		next.Tried = without(append(slices.Clip(s.c.Tried), s.c.Offer.Place), append(s.cleared(), next.Offer.Place))
+	}
+	if ahead != nil {
+		next.Tried = append(next.Tried, ahead.Ref.Place)
 	}
 	err := m.withinLimits(ctx, next, s.launch.Limits, func() error {
 		if !s.isOnRecord {

@@ -44,17 +44,22 @@ func (s *search) withdraw(ctx context.Context) {
 	_ = s.m.Store.EndUsage(ctx, s.c, time.Now()) // or else the next place is counted at this one's price
 	p, _ := s.m.Provider(ref.Provider)           // it has just been asked for nodes
 	withdrawer, isQuick := p.(provider.Withdrawer)
+	s.inBackground(ctx, &withdrawal{place: ref.Place, isWhole: !isQuick}, func(ctx context.Context) error {
+		if isQuick {
+			return withdrawer.Withdraw(ctx, ref)
+		}
+		return p.Terminate(ctx, ref, nil)
+	})
+}
+
+func (s *search) inBackground(ctx context.Context, w *withdrawal, work func(context.Context) error) {
 	ctx, cancel := context.WithTimeout(ctx, terminateTimeout)
-	w := &withdrawal{place: ref.Place, isWhole: !isQuick, cancel: cancel, done: make(chan struct{})}
+	w.cancel, w.done = cancel, make(chan struct{})
 	s.withdrawals = append(slices.DeleteFunc(s.withdrawals, func(old *withdrawal) bool { return old.place == w.place }), w)
 	go func() {
 		defer close(w.done)
 		defer cancel()
-		if isQuick {
-			w.err = withdrawer.Withdraw(ctx, ref)
-		} else {
-			w.err = p.Terminate(ctx, ref, nil)
-		}
+		w.err = work(ctx)
 	}()
 }
 
@@ -81,7 +86,7 @@ func (s *search) await(w *withdrawal) {
 	select {
 	case <-w.done:
 	case <-time.After(time.Second):
-		_ = s.events.Step("Cleaning up "+s.m.Describe(w.place), func() error {
+		_ = s.events.Step("Waiting for "+s.m.Describe(w.place), func() error {
 			<-w.done
 			return w.err // the caller reports it
 		})

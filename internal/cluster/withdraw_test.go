@@ -108,6 +108,12 @@ func (c *slowCloud) Terminate(ctx context.Context, ref provider.Ref, _ event.Sin
 	return c.remove(ctx, "network "+ref.Zone, c.sweepTakes)
 }
 
+func (c *slowCloud) PrepareAhead(_ context.Context, spec provider.Spec) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.left["network "+spec.Ref.Zone] = true
+}
+
 func (*slowCloud) Overlap(a, b provider.Place) bool { return a.Region == b.Region }
 
 func simulate(t *testing.T, cloud *slowCloud, test func(*testing.T, *Manager)) {
@@ -147,7 +153,7 @@ func TestALaunchThatFailsEverywhereLeavesNothing(t *testing.T) {
 			ctx, interrupt := context.WithCancel(t.Context())
 			defer interrupt()
 			cloud.onEnsure = func(ref provider.Ref) error {
-				if interrupts && ref.Zone == "c1" {
+				if interrupts && ref.Zone == "a2" { // c1 has then only been prepared
 					interrupt()
 				}
 				return nil

@@ -78,4 +78,6 @@ type Withdrawer interface {
 	Withdraw(ctx context.Context, ref Ref) error
 	// Overlap reports whether Terminate in one of its places may remove what the same cluster has in another.
 	Overlap(a, b Place) bool
+	// PrepareAhead makes what costs nothing in a place that failover may come to, so that Ensure is quicker there.
+	PrepareAhead(ctx context.Context, spec Spec)
 }

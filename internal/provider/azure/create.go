@@ -54,7 +54,7 @@ func (c *cloud) layGroundwork(ctx context.Context, s *site, order vm.Order) (gro
 	if wantsOwnIdentity(order) {
 		steps.Go(func() error { return c.makeIdentity(ctx, s, order) })
 	}
-	ground.hasAddresses = len(order.Existing) == 0
+	ground.hasAddresses = len(order.Existing) == 0 && !order.Ahead
 	for index := 0; ground.hasAddresses && index < order.Request.NumNodes; index++ {
 		steps.Go(func() error {
 			_ = s.makeAddress(ctx, order, vm.MachineName(order.Ref, index)) // connect tries again, and says what is wrong

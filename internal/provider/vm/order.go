@@ -42,6 +42,8 @@ type Order struct {
 	SpareKeys bool
 	// Existing are the machines that it has already. If none is missing, Create will not be called.
 	Existing []Machine
+	// Ahead means that failover may never come to this place, so Prepare must make nothing that is billed. Create will not be called.
+	Ahead bool
 }
 
 // mayShareMore reports whether a cluster that has all its machines needs Prepare, for new ports or for roles on new buckets.

@@ -28,6 +28,14 @@ func (p *Provider) Overlap(a, b provider.Place) bool {
 	return !p.facts().SharesByRegion || a.Region == b.Region
 }
 
+// PrepareAhead implements provider.Withdrawer.
+func (p *Provider) PrepareAhead(ctx context.Context, spec provider.Spec) {
+	if order, err := p.order(ctx, spec); err == nil && p.facts().SharesByRegion {
+		order.Ahead = true
+		_, _ = (&machineStarter{p: p, order: order}).prepareCreate(ctx) // Ensure will meet any failure again
+	}
+}
+
 // vacancies has the time of the latest list that found no machine of a new cluster, by what that list covered.
 // Failover looks before and after each place, and would otherwise spend as long on those lists as on the refusals.
 type vacancies = sync.Map
