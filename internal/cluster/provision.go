@@ -143,7 +143,7 @@ func isSameNode(a, b provider.Node) bool { return a.Instance == b.Instance }
 
 func registryLogin(t *task.Task) *provider.RegistryLogin {
 	env := jobEnv(t)
-	if env["SKYPILOT_DOCKER_PASSWORD"] == "" {
+	if env["SKYPILOT_DOCKER_PASSWORD"] == "" && env["SKYPILOT_DOCKER_SERVER"] == "" {
 		return nil
 	}
 	return &provider.RegistryLogin{

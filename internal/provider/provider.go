@@ -274,8 +274,12 @@ type Spec struct {
 type RegistryLogin struct {
 	Server   string
 	Username string
+	// Password is empty if the task only names the server, which is SkyPilot's way to ask for the cloud's own login.
 	Password task.Secret
 }
+
+// HasPassword reports whether there is a login to send.
+func (l *RegistryLogin) HasPassword() bool { return l != nil && l.Password != "" }
 
 // Node is one machine or pod.
 type Node struct {

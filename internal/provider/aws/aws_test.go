@@ -44,6 +44,7 @@ func TestAgainstMoto(t *testing.T) {
 	for name, test := range map[string]func(*vmtest.InProcess, *proxy){
 		"Check": checkNamesWhatIsMissing, "Quota": quotaIsAskedFirstAndOnce, "Failover": failoverPreparesOnceAndAsksAllOrNone,
 		"EFA": efaHasAllItNeeds, "Reservations": reservationsComeFirst, "Role": aRoleOpensOnlyTheTasksBuckets, "Crowd": twentyLaunchesAtOnce,
+		"Registry": onlyECRGetsALogin,
 	} {
 		t.Run("InProcess"+name, func(t *testing.T) {
 			t.Parallel()

@@ -36,6 +36,7 @@ func needs() []need {
 			StopInstances TerminateInstances`)},
 		{sid: "Quick", use: "a quick failover and a quick `down`", actions: append(
 			actions("ec2", "DescribeInstanceTypeOfferings ModifyNetworkInterfaceAttribute"), "servicequotas:GetServiceQuota")},
+		{sid: "Images", use: "private images in ECR", actions: actions("ecr", "BatchGetImage GetAuthorizationToken GetDownloadUrlForLayer")},
 		{sid: "Reservations", use: "reservations", actions: actions("ec2", "DescribeCapacityReservations")},
 		{sid: "EFA", use: "network_tier: best", actions: actions("ec2", `AllocateAddress AssociateAddress AuthorizeSecurityGroupEgress
 			CreatePlacementGroup DeletePlacementGroup DescribeInstanceTypes DisassociateAddress ReleaseAddress`)},

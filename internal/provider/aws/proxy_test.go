@@ -125,7 +125,7 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	if strings.HasSuffix(scope[0], "=node") {
 		p.checkNodesCall(req, form, region)
 	}
-	if target, isQuota := strings.CutPrefix(req.Header.Get("X-Amz-Target"), "ServiceQuotasV20190624."); isQuota {
+	if _, target, isJSON := strings.Cut(req.Header.Get("X-Amz-Target"), "."); isJSON {
 		action = target
 	}
 	if !isDocumented(service + ":" + action) {
@@ -140,6 +140,9 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}
 	if service == "servicequotas" {
 		p.serveQuota(w, req)
+		return
+	} else if service == "ecr" {
+		fmt.Fprintf(w, `{"authorizationData": [{"authorizationToken": %q}]}`, base64.StdEncoding.EncodeToString([]byte("AWS:lent")))
 		return
 	}
 	if reply, code, answered := p.answerItself(action, region, form); code != "" {

@@ -1,26 +1,18 @@
 package aws
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/aloft-run/aloft/internal/base/calllog"
 	"github.com/aloft-run/aloft/internal/provider"
 )
 
@@ -124,41 +116,14 @@ func (c *cloud) checkQuota(ctx context.Context, offer provider.Offer, machines i
 	return refusal
 }
 
-// readQuota makes the one call that aloft needs of Service Quotas, which is not worth that service's SDK.
 func (c *cloud) readQuota(ctx context.Context, region, code string) (quota, error) {
-	config, err := c.load(ctx)
-	if err != nil {
-		return quota{}, err
-	}
-	key, err := config.Credentials.Retrieve(ctx)
-	if err != nil {
-		return quota{}, err
-	}
-	body := fmt.Appendf(nil, `{"ServiceCode": "ec2", "QuotaCode": %q}`, code)
-	endpoint := cmp.Or(aws.ToString(config.BaseEndpoint), "https://servicequotas."+region+".amazonaws.com")
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, strings.TrimSuffix(endpoint, "/")+"/", bytes.NewReader(body))
-	if err != nil {
-		return quota{}, err
-	}
-	req.Header.Set("Content-Type", "application/x-amz-json-1.1")
-	req.Header.Set("X-Amz-Target", "ServiceQuotasV20190624.GetServiceQuota")
-	if err := v4.NewSigner().SignHTTP(ctx, key, req, fmt.Sprintf("%x", sha256.Sum256(body)), "servicequotas", region, time.Now()); err != nil {
-		return quota{}, err
-	}
-	end := calllog.BeginHTTP(ctx, req, "GetServiceQuota") //nolint:bodyclose // it is closed below
-	res, err := config.HTTPClient.Do(req)
-	end(res, err)
-	if err != nil {
-		return quota{}, err
-	}
-	defer res.Body.Close()
-	var reply struct {
-		Quota   quota
-		Failure string `json:"__type"`
-	}
-	err = json.NewDecoder(io.LimitReader(res.Body, 1<<20)).Decode(&reply)
-	if res.StatusCode != http.StatusOK && !strings.HasSuffix(reply.Failure, "NoSuchResourceException") {
-		return quota{}, fmt.Errorf("reading the quota %s: %s %s", code, res.Status, reply.Failure)
+	var reply struct{ Quota quota }
+	err := c.callJSON(ctx, jsonCall{
+		service: "servicequotas", host: "servicequotas." + region + ".amazonaws.com", region: region,
+		target: "ServiceQuotasV20190624.GetServiceQuota", body: fmt.Sprintf(`{"ServiceCode": "ec2", "QuotaCode": %q}`, code),
+	}, &reply)
+	if is(err, "NoSuchResourceException") {
+		return quota{}, nil
 	}
 	return reply.Quota, err
 }

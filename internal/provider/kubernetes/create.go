@@ -210,7 +210,7 @@ func (l *launch) ensureAccount(ctx context.Context) error {
 }
 
 func (l *launch) ensureSecrets(ctx context.Context) error {
-	if l.Login != nil {
+	if l.Login.HasPassword() {
 		if err := applyOwn(ctx, l.client.Secrets(), l.PullSecret()); err != nil {
 			return fmt.Errorf("storing the registry's login: %w", err)
 		}

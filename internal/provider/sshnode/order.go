@@ -44,6 +44,9 @@ func Image(spec provider.Spec) (string, *wire.RegistryAuth) {
 	if server != "" && !strings.Contains(server, "docker.io") && !namesRegistry(image) {
 		image = server + "/" + image
 	}
+	if !login.HasPassword() {
+		return image, nil
+	}
 	return image, &wire.RegistryAuth{Server: server, Username: login.Username, Password: string(login.Password)}
 }
 

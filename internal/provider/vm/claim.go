@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -56,15 +57,18 @@ func (p *Provider) claimAll(ctx context.Context, machines Order, nodes []provide
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go p.watchForLoss(ctx, spec.Ref, len(nodes), cancel)
+	registryLogin := sync.OnceValue(func() *wire.RegistryAuth { return p.ownRegistryLogin(ctx, order, events) })
 	claims, claiming := errgroup.WithContext(ctx)
 	claims.SetLimit(4 * maxParallel)
 	for i := range nodes {
-		n := &nodes[i]
+		n, own := &nodes[i], order
 		if known := slices.IndexFunc(spec.Known, func(old provider.Node) bool { return old.Instance == n.Instance }); known >= 0 {
 			n.Login.Key = spec.Known[known].Login.Key
+		} else { // a machine on which a task has run is not trusted with the user's token
+			own.Login = registryLogin()
 		}
 		claims.Go(func() error {
-			err := p.claim(claiming, machines, n, order, events)
+			err := p.claim(claiming, machines, n, own, events)
 			if failure, ok := errors.AsType[*wire.HostFailure](err); ok && !failure.Declined {
 				return fmt.Errorf("%s: %w", wire.NodeName(n.Index), err) // another machine would be billed and fail alike
 			} else if err != nil {

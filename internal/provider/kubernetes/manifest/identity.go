@@ -74,7 +74,7 @@ func (c *Cluster) KubeconfigSecret(kubeconfig []byte) *corev1.Secret {
 }
 
 func (c *Cluster) addCredentials(pod *corev1.Pod) {
-	if c.Login != nil {
+	if c.Login.HasPassword() {
 		pod.Spec.ImagePullSecrets = []corev1.LocalObjectReference{{Name: pullSecretName(c.Ref)}}
 	}
 	if c.Settings.RemoteIdentity == LocalCredentials {
