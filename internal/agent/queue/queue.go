@@ -214,7 +214,8 @@ func (q *Queue) releaseLocked(j *job, result outcome) {
 		if j.Disrupted && j.Spec.Attempt.Series != "" { // its controller recovers it
 			closing = "A node was lost: " + j.Reason
 		} else if j.Reason != "" {
-			closing = fmt.Sprintf("ERROR: Job %d failed: %s\n%s", j.ID, j.Reason, closing)
+			id := cmp.Or(j.Spec.Env["SKYPILOT_MANAGED_JOB_ID"], strconv.Itoa(j.ID)) // the one that its user knows
+			closing = fmt.Sprintf("ERROR: Job %s failed: %s\n%s", id, j.Reason, closing)
 		}
 		j.log.Once(sourceFinished, closing)
 		j.log.Close()
