@@ -312,7 +312,7 @@ func (s *Service) ReviseService(ctx context.Context, call Call, req ReviseReques
 		number = len(records)
 	}
 	for _, record := range records[:max(0, len(records)-1)] {
-		if req.Version == 0 && req.Workers == nil && record.EverReady {
+		if req.Version == 0 && req.Workers == nil && record.Worked() {
 			number = record.Number
 		}
 	}
@@ -328,7 +328,7 @@ func (s *Service) ReviseService(ctx context.Context, call Call, req ReviseReques
 	if err != nil {
 		return ServiceState{}, err
 	}
-	v.Mode = serve.Mode(cmp.Or(req.Mode, string(serve.Rolling)))
+	v.Mode, v.SkipTrial = serve.Mode(cmp.Or(req.Mode, string(serve.Rolling))), true
 	if req.Workers != nil {
 		v.Task.Pool.Workers, v.Task.Pool.Min, v.Task.Pool.Max = *req.Workers, *req.Workers, *req.Workers
 	}

@@ -30,6 +30,11 @@ type ServiceState struct {
 	Version  int   `json:"version"`
 	Versions []int `json:"versions"`
 	Wanted   int   `json:"wanted"`
+	// Rollout is how far the latest version has got. Trial has the counts so far, while that version is ON_TRIAL.
+	Rollout Rollout `json:"rollout"`
+	Trial   string  `json:"trial,omitempty"`
+	// UnfinishedJobs counts the jobs that a pool runs or that wait for it.
+	UnfinishedJobs int `json:"unfinished_jobs,omitempty"`
 	// The endpoint is Port on the server's host. Port is 0 for a pool.
 	Port int  `json:"port,omitempty"`
 	TLS  bool `json:"tls,omitempty"`
@@ -101,7 +106,7 @@ func (s *Service) Services(ctx context.Context, call Call, req ServicesRequest, 
 
 // redact leaves what anyone in the workspace may know.
 func (v *ServiceState) redact() {
-	v.Problem, v.Requested, v.Envs, v.Port = "", nil, nil, 0
+	v.Problem, v.Trial, v.Requested, v.Envs, v.Port = "", "", nil, nil, 0
 	for i := range v.Replicas {
 		r := &v.Replicas[i]
 		r.Reason, r.Address, r.Offer = "", "", redactOffer(r.Offer)
@@ -114,7 +119,7 @@ func describeService(ctx context.Context, m *cluster.Manager, record store.Servi
 		Name: record.Name, Pool: record.Pool, Owner: Caller{ID: record.OwnerID, Name: record.OwnerName}, Workspace: record.Workspace,
 		Problem: progress.Problem,
 		Created: record.Created, ReadySince: progress.ReadySince, Version: record.Version, Wanted: progress.Wanted, Port: record.Port,
-		TLS: progress.TLS,
+		TLS: progress.TLS, Rollout: RolloutUnderWay,
 	}
 	replicas, err := m.Store.Replicas(ctx, record.Name)
 	if err != nil {
@@ -123,6 +128,9 @@ func describeService(ctx context.Context, m *cluster.Manager, record store.Servi
 	var held map[string][]int
 	if record.Pool {
 		if _, held, err = m.Store.PoolLoad(ctx, record.Name); err != nil {
+			return state, err
+		}
+		if state.UnfinishedJobs, err = m.Store.CountJobs(ctx, store.JobFilter{Pool: record.Name, Unfinished: true}); err != nil {
 			return state, err
 		}
 	}
@@ -151,12 +159,56 @@ func describeService(ctx context.Context, m *cluster.Manager, record store.Servi
 	if err != nil {
 		return state, err
 	}
-	state.Envs = v.Task.ShownEnvs()
+	state.Envs, state.Rollout = v.Task.ShownEnvs(), rolloutOf(progress, latest[0], replicas)
+	if state.Rollout == RolloutOnTrial {
+		state.Trial = fmt.Sprintf("version %d is on trial: %s", v.Number, serve.DescribeTrial(progress.Trial))
+	}
 	state.Requested, state.NumNodes, state.Scaling = v.Task.Resources, v.Task.NumNodes, describeScaling(v.Task)
 	if v.Task.Service != nil {
 		state.Balancing, state.HasToken = v.Task.Service.LoadBalancing, v.Token != ""
 	}
 	return state, nil
+}
+
+// Rollout is how far a version has got in taking over.
+type Rollout string
+
+// The states of a rollout.
+const (
+	RolloutUnderWay   Rollout = "UNDER_WAY"
+	RolloutOnTrial    Rollout = "ON_TRIAL"
+	RolloutDone       Rollout = "DONE"
+	RolloutFailed     Rollout = "FAILED"
+	RolloutRolledBack Rollout = "ROLLED_BACK"
+)
+
+func rolloutOf(progress store.Progress, latest store.ServiceVersion, replicas []store.Replica) Rollout {
+	var live, ready, older int
+	for _, r := range replicas {
+		switch {
+		case r.Status.Ended():
+		case r.Version != latest.Number:
+			older++
+		case r.Status == store.ReplicaReady:
+			live, ready = live+1, ready+1
+		default:
+			live++
+		}
+	}
+	switch {
+	case progress.Seen < latest.Number:
+	case latest.RolledBack() && progress.Active != latest.Number:
+		return RolloutRolledBack
+	case latest.Failure != "":
+		if !latest.RolledBack() && live == 0 && progress.Problem != "" { // until then, another replica may yet become ready
+			return RolloutFailed
+		}
+	case progress.Trial.Version == latest.Number && !progress.Trial.Began.IsZero():
+		return RolloutOnTrial
+	case older == 0 && ready >= progress.Wanted:
+		return RolloutDone
+	}
+	return RolloutUnderWay
 }
 
 func serviceStatus(record store.Service, replicas []store.Replica) string {

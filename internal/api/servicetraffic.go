@@ -48,7 +48,7 @@ func (s *Service) ServiceTraffic(ctx context.Context, _ Call, req TrafficRequest
 		seconds, last := float64(len(group))*serve.SampleEvery.Seconds(), group[len(group)-1]
 		points = append(points, TrafficPoint{
 			Time: last.Ended, RequestsPerSecond: float64(sum.Requests) / seconds, ErrorsPerSecond: float64(sum.Errors) / seconds,
-			P50: sum.Quantile(0.5).Seconds(), P99: sum.Quantile(0.99).Seconds(), InFlight: sum.Peak, Ready: last.Ready,
+			P50: sum.Spread.Quantile(0.5).Seconds(), P99: sum.Spread.Quantile(0.99).Seconds(), InFlight: sum.Peak, Ready: last.Ready,
 		})
 	}
 	return points, err

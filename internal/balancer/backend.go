@@ -38,6 +38,8 @@ type Backend struct {
 	inFlight    atomic.Int64
 	suspect     atomic.Bool
 
+	succeeded, failed atomic.Int64
+
 	mu    sync.Mutex
 	conns map[*watchedConn]struct{}
 }

@@ -8,6 +8,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"log"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httputil"
 	"slices"
@@ -40,6 +41,8 @@ type Settings struct {
 	// At most MaxHeld requests wait for a replica, each for at most HoldFor.
 	MaxHeld int
 	HoldFor time.Duration
+	// Shuffle breaks ties between replicas at random. Taking turns could send all of one client's requests to the same replica.
+	Shuffle bool
 }
 
 type settings struct {
@@ -130,8 +133,11 @@ var (
 // pick takes a place on a replica that is well and not among those tried, or returns nil.
 func (b *Balancer) pick(tried []*Backend) *Backend {
 	for {
-		list, policy := b.backends.Load(), b.settings.Load().Policy
-		backends, start := *list, int(b.turn.Add(1)%(1<<30))
+		list, rules := b.backends.Load(), b.settings.Load()
+		backends, policy, start := *list, rules.Policy, int(b.turn.Add(1)%(1<<30))
+		if rules.Shuffle {
+			start = rand.N(1 << 30)
+		}
 		var best *Backend
 		var least float64
 		for i := range backends {

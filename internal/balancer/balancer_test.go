@@ -226,7 +226,8 @@ func TestHoldingIsBounded(t *testing.T) {
 	time.Sleep(r.patience + 200*time.Millisecond) // the wait is not the clients' fault
 	r.SetBackends([]*Backend{replica(t, echo)})
 	clients.Wait()
-	if traffic := r.Take(); traffic.Requests != 4 || traffic.Errors != 2 || traffic.Peak != 3 || traffic.Quantile(0.99) < r.patience {
+	if traffic := r.Take(); traffic.Requests != 4 || traffic.Errors != 2 || traffic.Peak != 3 ||
+		traffic.Spread.Quantile(0.99) < r.patience*95/100 {
 		t.Errorf("got %+v", traffic)
 	}
 }

@@ -38,11 +38,15 @@ func (x *exchange) RoundTrip(req *http.Request) (res *http.Response, err error) 
 		}
 		if res, err = x.backend.roundTrip(req); err == nil {
 			x.answered(res.StatusCode)
+			x.backend.countAnswer(res.StatusCode >= http.StatusInternalServerError)
 			// A reply of unknown length is flushed at each write, and a short one is not worth a timer.
 			if x.buffers = buffersFor(res); x.buffers != smallBuffers {
 				x.proxy.FlushInterval = 5 * time.Millisecond
 			}
 			return res, nil
+		}
+		if isClients := req.Context().Err() != nil || x.body != nil && x.body.stalled.Load(); !isClients && !errors.Is(err, errUnreached) {
+			x.backend.countAnswer(true)
 		}
 		if req.Context().Err() != nil || attempt == maxAttempts || !x.mayRepeat(req, err) {
 			return nil, err

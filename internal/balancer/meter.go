@@ -25,6 +25,8 @@ type Traffic struct {
 	// Latency counts answers by the time until their headers. Waited is the sum of those times.
 	Latency [buckets + 1]int64 `json:"latency"`
 	Waited  time.Duration      `json:"waited"`
+	// Spread counts the same answers as Latency, finely enough for percentiles.
+	Spread Spread `json:"spread,omitzero"`
 	// Peak is the most requests that were open at once, held ones included.
 	Peak int64 `json:"peak"`
 }
@@ -35,27 +37,15 @@ func (t *Traffic) Add(more Traffic) {
 	for i, count := range more.Latency {
 		t.Latency[i] += count
 	}
-}
-
-// Quantile estimates the latency that a share of the answers stayed within.
-func (t *Traffic) Quantile(share float64) time.Duration {
-	var rank float64
-	for _, count := range t.Latency {
-		rank += share * float64(count)
+	for i, count := range more.Spread {
+		t.Spread[i] += count
 	}
-	var lower time.Duration
-	for i, upper := range Bounds() {
-		if count := float64(t.Latency[i]); rank <= count {
-			return lower + time.Duration(float64(upper-lower)*rank/max(count, 1))
-		}
-		rank, lower = rank-float64(t.Latency[i]), upper
-	}
-	return lower
 }
 
 type meter struct {
 	requests, errors, waited, peak atomic.Int64
 	latency                        [buckets + 1]atomic.Int64
+	spread                         [steps]atomic.Uint32
 	inFlight, held                 atomic.Int64
 }
 
@@ -73,6 +63,7 @@ func (m *meter) answer(status int, after time.Duration) {
 	bounds := Bounds()
 	bucket, _ := slices.BinarySearch(bounds[:], after)
 	m.latency[bucket].Add(1)
+	m.spread[stepOf(after)].Add(1)
 	m.waited.Add(int64(after))
 }
 
@@ -84,5 +75,35 @@ func (b *Balancer) Take() Traffic {
 	for i := range t.Latency {
 		t.Latency[i] = m.latency[i].Swap(0)
 	}
+	for i := range t.Spread {
+		t.Spread[i] = m.spread[i].Swap(0)
+	}
 	return t
+}
+
+// Answers counts the requests that replicas have dealt with, and those of them that were errors.
+type Answers struct {
+	Count  int64 `json:"count"`
+	Errors int64 `json:"errors"`
+}
+
+// Add counts in more answers.
+func (a *Answers) Add(more Answers) { a.Count, a.Errors = a.Count+more.Count, a.Errors+more.Errors }
+
+// ErrorRate is 0 if there were no answers.
+func (a Answers) ErrorRate() float64 { return float64(a.Errors) / float64(max(a.Count, 1)) }
+
+func (b *Backend) countAnswer(failed bool) {
+	if failed {
+		b.failed.Add(1)
+	} else {
+		b.succeeded.Add(1)
+	}
+}
+
+// TakeAnswers returns the replica's answers since the last call. An error is a status of 500 or more, or a request that
+// the replica took and then dropped or left unanswered.
+func (b *Backend) TakeAnswers() Answers {
+	failed := b.failed.Swap(0)
+	return Answers{Count: b.succeeded.Swap(0) + failed, Errors: failed}
 }

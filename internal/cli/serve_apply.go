@@ -19,6 +19,7 @@ type applyOptions struct {
 	task    taskFlags
 	request api.ServiceRequest
 	dryRun  bool
+	wait    rolloutWait
 }
 
 func (o *applyOptions) register(cmd *cobra.Command) {
@@ -41,6 +42,7 @@ func (a *app) serveUpCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVarP(&o.request.Name, "service-name", "n", "", "the service's `NAME`")
 	o.register(cmd)
+	o.wait.register(cmd)
 	return cmd
 }
 
@@ -55,11 +57,15 @@ func (a *app) serveUpdateCommand() *cobra.Command {
 	}
 	modeFlag(cmd, &o.request.Mode)
 	o.register(cmd)
+	o.wait.register(cmd)
 	return cmd
 }
 
 func (a *app) applyService(cmd *cobra.Command, entrypoint []string, o *applyOptions) error {
 	ctx, req, files := cmd.Context(), o.request, upload.LocalFiles{Vars: a.vars}
+	if err := o.wait.check(a.async); err != nil {
+		return err
+	}
 	loaded, err := a.loadOneTask(cmd, entrypoint, &o.task)
 	if err != nil {
 		return err
@@ -107,7 +113,10 @@ func (a *app) applyService(cmd *cobra.Command, entrypoint []string, o *applyOpti
 	if err != nil {
 		return err
 	}
-	return a.printApplied(ctx, ops, call, &state, host, state.Version == 1)
+	if err := a.printApplied(ctx, ops, call, &state, host, state.Version == 1); err != nil || !o.wait.wanted {
+		return err
+	}
+	return a.awaitRollout(ctx, ops, call, state, o.wait.timeout)
 }
 
 func (a *app) printApplied(

@@ -151,8 +151,10 @@ func (a *app) printServices(states []api.ServiceState, host session.ServiceHost,
 			ui.Text(fmt.Sprintf("%d/%d", ready, live)),
 			ui.If(!pools, session.EndpointOf(s, host)), ui.If(verbose, s.Scaling), ui.If(verbose && !pools, s.Balancing),
 			ui.If(verbose, describeRequested(s)))
-		if s.Problem != "" {
-			remarks = append(remarks, s.Name+": "+s.Problem)
+		for _, remark := range []string{s.Problem, s.Trial} {
+			if remark != "" {
+				remarks = append(remarks, s.Name+": "+remark)
+			}
 		}
 	}
 	a.out.Table(services)

@@ -15,7 +15,8 @@ import (
 // adjust routes traffic, retires replicas and launches others.
 func (rc *reconciler) adjust(ctx context.Context, active *Version, count int) error {
 	rc.mu.Lock()
-	g := goal{count: count, mode: active.Mode, spot: active.wantsSpot()}
+	trial := rc.service.Progress.Trial
+	g := goal{count: count, mode: active.Mode, spot: active.wantsSpot(), onTrial: trial.Version == active.Number, shared: trial.Shared}
 	if g.spot {
 		g.onDemand, g.fallback = active.Task.Service.Replicas.BaseOnDemand, active.Task.Service.Replicas.DynamicOnDemand
 	}
@@ -23,6 +24,9 @@ func (rc *reconciler) adjust(ctx context.Context, active *Version, count int) er
 	launching := 0
 	for _, id := range slices.Sorted(maps.Keys(rc.replicas)) {
 		r := rc.replicas[id]
+		if r.version.RolledBack() {
+			r.retire("its version was rolled back")
+		}
 		if r.record.Status.Ended() {
 			continue
 		} else if r.record.Status == store.ReplicaProvisioning {
@@ -31,7 +35,10 @@ func (rc *reconciler) adjust(ctx context.Context, active *Version, count int) er
 		if r.version != active && r.version.replicaHash == active.replicaHash {
 			r.moveToVersion(active)
 		}
-		members = append(members, replicaState{id, r.version.Number, r.version == active, r.record.Spot, rc.busy[id], r.record.Status})
+		members = append(members, replicaState{
+			id: id, version: r.version.Number, current: r.version == active, proven: rc.isProven(r.version), spot: r.record.Spot,
+			busy: rc.busy[id], status: r.record.Status,
+		})
 	}
 	d := decide(members, g)
 	rc.routeTo(d.serving)
@@ -40,7 +47,7 @@ func (rc *reconciler) adjust(ctx context.Context, active *Version, count int) er
 	}
 	replacements := rc.replacements(active, oldShortfall(members, g))
 	var launches []launchKind
-	if active.Failure == "" || active.EverReady {
+	if active.Failure == "" {
 		launches = slices.Concat(rc.dueLaunches(launchKind{active.Number, false}, d.onDemand),
 			rc.dueLaunches(launchKind{active.Number, true}, d.spot))
 	}

@@ -85,6 +85,8 @@ type Controller struct {
 	Asked *wake.Signal
 
 	ports ports
+	// listener, if set, stands in for the network.
+	listener func() net.Listener
 }
 
 // Run works until ctx ends. Replicas outlive it, and the next controller takes them up.
@@ -141,6 +143,9 @@ const (
 func (c *Controller) listen(ctx context.Context, port int) (net.Listener, error) {
 	var config net.ListenConfig
 	open := func(port int) (net.Listener, error) {
+		if c.listener != nil {
+			return c.listener(), nil
+		}
 		return config.Listen(ctx, "tcp", net.JoinHostPort(c.Host, fmt.Sprint(port)))
 	}
 	if port != 0 {

@@ -12,9 +12,9 @@ import (
 // replicaState is a replica that has not ended.
 type replicaState struct {
 	id, version int
-	// current means that it is of the version to be launched.
-	current, spot, busy bool
-	status              store.ReplicaStatus
+	// current means that it is of the version to be launched, and proven that its version awaits no trial.
+	current, proven, spot, busy bool
+	status                      store.ReplicaStatus
 }
 
 // goal is the replicas that there should be.
@@ -24,6 +24,8 @@ type goal struct {
 	// With spot, onDemand of them are not spot, and with fallback one more for each spot one that is not ready.
 	spot, fallback bool
 	onDemand       int
+	// onTrial keeps the old replicas, and shared gives both them and the current ones traffic in any mode.
+	onTrial, shared bool
 }
 
 // decision is the steps from some replicas toward a goal.
@@ -65,7 +67,7 @@ func decide(members []replicaState, g goal) decision {
 		}
 	}
 	switched, keepOld := ready >= g.count, g.count-ready
-	if g.mode == BlueGreen && !switched {
+	if g.onTrial || g.mode == BlueGreen && !switched {
 		keepOld = g.count
 	}
 	for _, m := range leastUseful(old, len(old)-max(keepOld, 0)) {
@@ -73,8 +75,8 @@ func decide(members []replicaState, g goal) decision {
 	}
 
 	serving := pick(members, func(m replicaState) bool { return isReady(m) && !slices.Contains(d.retire, m.id) })
-	if stillOld := pick(serving, func(m replicaState) bool { return !m.current }); g.mode == BlueGreen && len(stillOld) > 0 {
-		serving = stillOld
+	if side := pick(serving, func(m replicaState) bool { return m.current == switched }); g.mode == BlueGreen && !g.shared && len(side) > 0 {
+		serving = side
 	}
 	for _, m := range serving {
 		d.serving = append(d.serving, m.id)
@@ -101,7 +103,10 @@ func oldShortfall(members []replicaState, g goal) int {
 func leastUseful(members []replicaState, count int) []replicaState {
 	order := []store.ReplicaStatus{store.ReplicaProvisioning, store.ReplicaStarting, store.ReplicaNotReady, store.ReplicaReady}
 	rank := func(m replicaState) int {
-		if m.busy {
+		switch {
+		case m.busy:
+			return len(order) + 1
+		case m.proven && isReady(m): // it is what a new version is compared with
 			return len(order)
 		}
 		return slices.Index(order, m.status)

@@ -41,6 +41,8 @@ type reconciler struct {
 	listening bool
 	demand    demand
 	target    target
+	// lastRequest is when the endpoint last had a request open.
+	lastRequest time.Time
 
 	mu       sync.Mutex
 	service  store.Service
@@ -65,9 +67,13 @@ type pause struct {
 }
 
 func newReconciler(c *Controller, service store.Service) *reconciler {
+	var lastRequest time.Time
+	if service.Progress.Totals.Requests > 0 || service.Progress.Trial.Version > 0 { // an earlier controller may have had one just now
+		lastRequest = time.Now()
+	}
 	return &reconciler{
 		Controller: c, name: service.Name, service: service, saved: service.Progress, log: &serviceLog{store: c.Store, service: service.Name},
-		demand: demand{since: time.Now()}, target: target{count: service.Progress.Wanted},
+		demand: demand{since: time.Now()}, target: target{count: service.Progress.Wanted}, lastRequest: lastRequest,
 		replicas: map[int]*replica{}, pauses: map[launchKind]pause{}, zones: zones{map[provider.Place]bool{}},
 	}
 }
@@ -108,6 +114,7 @@ func (rc *reconciler) reconcile(ctx context.Context) (gone bool, _ error) {
 	if rc.service.Closing {
 		return rc.close(ctx)
 	}
+	trialErr := rc.judge(ctx)
 	active, problem := rc.activeVersion()
 	endpointErr := rc.openEndpoint(ctx, active)
 	count, scaleErr := rc.scale(ctx, active)
@@ -121,8 +128,8 @@ func (rc *reconciler) reconcile(ctx context.Context) (gone bool, _ error) {
 		progress.Problem = endpointErr.Error()
 	}
 	rc.mu.Unlock()
-	return false, errors.Join(readErr, endpointErr, scaleErr, launchErr, rc.log.flush(ctx, rc.readyCount(), rc.Backend.Retention().Lines),
-		rc.saveProgress(ctx))
+	return false, errors.Join(readErr, trialErr, endpointErr, scaleErr, launchErr,
+		rc.log.flush(ctx, rc.readyCount(), rc.Backend.Retention().Lines), rc.saveProgress(ctx))
 }
 
 // read takes up what has been asked since the last step, and at first the replicas that an earlier controller left.
@@ -174,15 +181,18 @@ func (rc *reconciler) activeVersion() (_ *Version, problem string) {
 	rc.mu.Lock()
 	defer rc.mu.Unlock()
 	latest := rc.versions[len(rc.versions)-1]
-	if latest.Failure == "" || latest.EverReady {
+	if latest.Failure == "" {
 		return latest, ""
 	}
 	problem = fmt.Sprintf("version %d never became ready: %s", latest.Number, latest.Failure)
-	stillTrying := slices.ContainsFunc(slices.Collect(maps.Values(rc.replicas)), func(r *replica) bool {
+	if latest.RolledBack() {
+		problem = fmt.Sprintf("version %d was rolled back: %s", latest.Number, latest.Failure)
+	}
+	stillTrying := !latest.RolledBack() && slices.ContainsFunc(slices.Collect(maps.Values(rc.replicas)), func(r *replica) bool {
 		return r.version == latest && !r.record.Status.Ended()
 	})
 	for _, v := range slices.Backward(rc.versions) {
-		if v.EverReady && !stillTrying {
+		if v.Worked() && rc.isProven(v) && !stillTrying {
 			return v, fmt.Sprintf("version %d goes on, as %s", v.Number, problem)
 		}
 	}
@@ -190,13 +200,13 @@ func (rc *reconciler) activeVersion() (_ *Version, problem string) {
 }
 
 // endpointVersion returns the version whose settings the endpoint uses. While an older replica is left, that is the latest version
-// that has ever been ready. Otherwise it is the active version: there is no traffic to protect, and at zero replicas only a
+// that has worked. Otherwise it is the active version: there is no traffic to protect, and at zero replicas only a
 // request can start a new replica. The caller holds the lock.
 func (rc *reconciler) endpointVersion(active *Version) *Version {
 	isOlder := func(r *replica) bool { return r.version != active && !r.record.Status.Ended() }
 	if slices.ContainsFunc(slices.Collect(maps.Values(rc.replicas)), isOlder) {
 		for _, v := range slices.Backward(rc.versions[:active.Number]) {
-			if v.EverReady {
+			if v.Worked() {
 				return v
 			}
 		}
@@ -210,13 +220,14 @@ func (rc *reconciler) openEndpoint(ctx context.Context, active *Version) error {
 		return nil
 	}
 	rc.mu.Lock()
-	proven := rc.endpointVersion(active)
-	rc.service.Progress.TLS = proven.certificate != nil
+	settings := rc.endpointVersion(active).balancing()
+	settings.Shuffle = rc.service.Progress.Trial.Shared
+	rc.service.Progress.TLS = settings.Certificate != nil
 	rc.mu.Unlock()
 	if rc.balancer == nil {
-		rc.balancer = balancer.New(proven.balancing(), log.New(rc.log, "", 0))
+		rc.balancer = balancer.New(settings, log.New(rc.log, "", 0))
 	}
-	rc.balancer.Configure(proven.balancing())
+	rc.balancer.Configure(settings)
 	if rc.listening {
 		return nil
 	}
@@ -262,6 +273,9 @@ func (rc *reconciler) scale(ctx context.Context, active *Version) (count int, er
 	policy, traffic := active.Task.Service.Replicas, rc.balancer.Take()
 	rc.demand.add(now, traffic)
 	rc.log.count(traffic)
+	if traffic.Requests > 0 || traffic.Peak > 0 {
+		rc.lastRequest = now
+	}
 	var capacities []float64
 	rc.mu.Lock()
 	for _, r := range rc.replicas {

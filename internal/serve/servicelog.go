@@ -72,6 +72,7 @@ func (l *serviceLog) takeTotals() (totals balancer.Traffic) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	totals, l.totals = l.totals, balancer.Traffic{}
+	totals.Spread = balancer.Spread{} // percentiles are only for spans
 	return totals
 }
 
@@ -94,7 +95,8 @@ func (l *serviceLog) flush(ctx context.Context, ready int, keepLines time.Durati
 	if span.Requests > 0 {
 		lines = append(lines, store.Line{Time: now, Text: fmt.Sprintf(
 			"%d requests, %d errors, at most %d at once; half answered within %s and 99%% within %s",
-			span.Requests, span.Errors, span.Peak, span.Quantile(0.5).Round(100*time.Microsecond), span.Quantile(0.99).Round(100*time.Microsecond))})
+			span.Requests, span.Errors, span.Peak,
+			span.Spread.Quantile(0.5).Round(100*time.Microsecond), span.Spread.Quantile(0.99).Round(100*time.Microsecond))})
 	}
 	errs := []error{l.store.AddSample(ctx, l.service, store.Sample{Ended: now.Truncate(SampleEvery), Ready: ready, Traffic: span})}
 	for _, line := range lines {

@@ -43,6 +43,20 @@ type Progress struct {
 	Problem string           `json:"problem,omitempty"`
 	Totals  balancer.Traffic `json:"totals,omitzero"`
 	Lost    LostReplicas     `json:"lost,omitzero"`
+	// Proven is the latest version that has passed its trial, or needed none.
+	Proven int   `json:"proven,omitempty"`
+	Trial  Trial `json:"trial,omitzero"`
+}
+
+// Trial is the comparison of a new version's errors with those of the version that it is to replace.
+type Trial struct {
+	Version int `json:"version"`
+	// Began is zero until the new version gets requests.
+	Began time.Time `json:"began,omitzero"`
+	// Shared means that both versions get requests. New and Old then count only the times in which both did.
+	Shared bool             `json:"shared,omitempty"`
+	New    balancer.Answers `json:"new"`
+	Old    balancer.Answers `json:"old"`
 }
 
 // LostReplicas counts the replicas of an earlier version that were lost during an update and have no replacement yet.
@@ -117,9 +131,15 @@ type ServiceVersion struct {
 	// Spec is sealed in the store.
 	Spec      []byte
 	EverReady bool
-	// Failure says why the controller abandoned the version before any replica was ready.
+	// Failure says why the controller abandoned the version, before any replica was ready or in its trial.
 	Failure string
 }
+
+// Worked reports whether the version has had a ready replica, and was not rolled back.
+func (v ServiceVersion) Worked() bool { return v.EverReady && v.Failure == "" }
+
+// RolledBack reports whether the version failed its trial.
+func (v ServiceVersion) RolledBack() bool { return v.EverReady && v.Failure != "" }
 
 // AddServiceVersion writes the version after the latest, and returns its number.
 func (s *Store) AddServiceVersion(ctx context.Context, name string, spec []byte) (int, error) {

@@ -2,6 +2,7 @@ package serve_test
 
 import (
 	"bufio"
+	"context"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
@@ -10,10 +11,12 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/testenv"
 )
 
@@ -52,6 +55,38 @@ func TestTheExampleStreams(t *testing.T) {
 	if len(logs) != 3 || strings.Contains(shown, token) {
 		t.Errorf("want three logs, and the token nowhere; got %q", logs)
 	}
+}
+
+func TestABadRolloutStopsItself(t *testing.T) {
+	t.Parallel()
+	user := testenv.NewUser(t).WithReplicaProgram()
+	taskOf := func(version string) string { return user.Write("task.yaml", serviceTask(version, "{replicas: 1}")) }
+	wantIn(t, user.Must("serve", "up", "-y", "--wait", "-n", "web", taskOf("A")), "Version 1 of web has taken over")
+	endpoint := strings.TrimSpace(user.Must("serve", "status", "web", "--endpoint"))
+
+	ask(http.DefaultClient, http.MethodGet, endpoint)
+	ctx, stop := context.WithCancel(t.Context())
+	var client sync.WaitGroup
+	client.Go(func() {
+		for wake.After(ctx, 20*time.Millisecond) == nil {
+			ask(http.DefaultClient, http.MethodGet, endpoint+"/work")
+		}
+	})
+	result := user.Run("serve", "update", "-y", "--wait", "web", taskOf("broken"))
+	stop()
+	client.Wait()
+	const why = "version 1 goes on, as version 2 was rolled back: it failed"
+	if result.Code == 0 || !strings.Contains(result.Stderr, why) {
+		t.Fatalf("the update ended with %d:\n%s", result.Code, result.Output())
+	}
+	wantIn(t, user.Must("serve", "status", "web"), why)
+	wantIn(t, ask(http.DefaultClient, http.MethodGet, endpoint).text, "A 1")
+
+	crashes := user.Write("task.yaml", strings.Replace(serviceTask("C", "{replicas: 1}"), "run: ", "run: exit 3; ", 1))
+	if result = user.Run("serve", "update", "-y", "--wait", "web", crashes); result.Code == 0 {
+		t.Error("a version that never became ready counts as having taken over")
+	}
+	wantIn(t, result.Stderr, "version 1 goes on, as version 3 never became ready")
 }
 
 func TestTLSHealingAndARestartedController(t *testing.T) {

@@ -1,4 +1,5 @@
-// Command replica is the server that the tests and benchmarks of services run. It answers with $VERSION.
+// Command replica is the server that the tests and benchmarks of services run. It answers with $VERSION,
+// and at /work with the status 500 if that is "broken".
 package main
 
 import (
@@ -18,6 +19,11 @@ func main() {
 		pause, _ := time.ParseDuration(req.URL.Query().Get("pause"))
 		time.Sleep(pause)
 		fmt.Fprint(w, os.Getenv("VERSION"), " ", os.Getenv("SKYPILOT_SERVE_REPLICA_ID"))
+	})
+	http.HandleFunc("/work", func(w http.ResponseWriter, _ *http.Request) {
+		if os.Getenv("VERSION") == "broken" {
+			w.WriteHeader(http.StatusInternalServerError)
+		}
 	})
 	http.HandleFunc("/large", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Length", strconv.Itoa(len(large)))

@@ -1,0 +1,163 @@
+package serve
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/aloft-run/aloft/internal/balancer"
+	"github.com/aloft-run/aloft/internal/store"
+)
+
+const (
+	// A new version is suspect if its share of errors is errorMargin above the old version's. It is rolled back once chance would
+	// explain that in fewer than maxChance of all cases. That is strict because the question is asked anew every second.
+	errorMargin, maxChance = 0.02, 1e-4
+	// A version that is not suspect passes after enoughAnswers, or quietFor without a request, or trialFor.
+	enoughAnswers      = 200
+	quietFor, trialFor = time.Minute, 5 * time.Minute
+	// suspectFor bounds the trial of a suspect version, as both versions' replicas are paid for meanwhile.
+	suspectFor = 15 * time.Minute
+)
+
+type verdict int
+
+const (
+	undecided verdict = iota
+	passed
+	rejected
+)
+
+// side is the replicas of the new version, or of the old, since the last step.
+type side struct {
+	balancer.Answers
+	live, routed bool
+}
+
+// isProven reports whether a version awaits no trial. The caller holds the lock.
+func (rc *reconciler) isProven(v *Version) bool {
+	proven := rc.service.Progress.Proven
+	return proven == 0 || v.Number <= proven
+}
+
+// judge takes the trial of the active version one step further.
+func (rc *reconciler) judge(ctx context.Context) error {
+	active, _ := rc.activeVersion()
+	rc.mu.Lock()
+	progress := &rc.service.Progress
+	fresh, old := rc.takeSides(active)
+	outcome := undecided
+	switch {
+	case active.Number <= progress.Proven || active.Failure != "":
+		progress.Trial = store.Trial{}
+	case progress.Proven > 0 && rc.versions[progress.Proven-1].replicaHash == active.replicaHash:
+		progress.Proven, progress.Trial = active.Number, store.Trial{}
+	case !old.live || rc.service.Pool || active.SkipTrial:
+		progress.Trial = store.Trial{}
+		if active.EverReady {
+			progress.Proven = active.Number
+		}
+	default:
+		if progress.Trial.Version != active.Number {
+			progress.Trial, fresh, old = store.Trial{Version: active.Number, Shared: active.Mode != BlueGreen}, side{}, side{}
+		}
+		outcome = advance(&progress.Trial, fresh, old, time.Now(), rc.lastRequest)
+	}
+	trial, record := progress.Trial, active.ServiceVersion
+	if outcome == passed {
+		progress.Proven, progress.Trial = active.Number, store.Trial{}
+	}
+	rc.mu.Unlock()
+
+	switch outcome {
+	case undecided:
+	case passed:
+		rc.log.printf(ctx, "Version %d takes over: %s.", active.Number, DescribeTrial(trial))
+	case rejected:
+		// The verdict is saved first, so that no later controller launches the version again.
+		record.EverReady, record.Failure = true, DescribeTrial(trial)
+		if err := rc.Store.SaveVersionOutcome(ctx, rc.name, record); err != nil {
+			return err
+		}
+		rc.mu.Lock()
+		active.EverReady, active.Failure, progress.Trial = true, record.Failure, store.Trial{}
+		rc.mu.Unlock()
+		rc.log.printf(ctx, "Version %d is rolled back: %s.", active.Number, record.Failure)
+	}
+	return nil
+}
+
+// takeSides leaves out the replicas of a version whose own trial was cut short by a later update. The caller holds the lock.
+func (rc *reconciler) takeSides(active *Version) (fresh, old side) {
+	for _, r := range rc.replicas {
+		s := &side{}
+		if r.version.replicaHash == active.replicaHash {
+			s = &fresh
+		} else if rc.isProven(r.version) {
+			s = &old
+		}
+		if r.backend != nil {
+			if answers := r.backend.TakeAnswers(); !r.version.RolledBack() {
+				s.Add(answers)
+			}
+		}
+		s.live, s.routed = s.live || !r.record.Status.Ended(), s.routed || r.routed
+	}
+	return fresh, old
+}
+
+// advance counts in one step's answers. Only answers from times in which both versions served can reject a version, so an outage
+// or a bad client weighs on both alike. A blue-green update therefore shares its traffic, but only once the new version is suspect.
+func advance(t *store.Trial, fresh, old side, now, lastRequest time.Time) verdict {
+	if !t.Shared || fresh.routed && old.routed {
+		t.New.Add(fresh.Answers)
+		t.Old.Add(old.Answers)
+	}
+	if t.Began.IsZero() {
+		if !fresh.routed {
+			return undecided
+		}
+		t.Began = now
+	}
+	suspect := t.New.Errors > 1 && t.New.ErrorRate() >= t.Old.ErrorRate()+errorMargin
+	switch lasted := now.Sub(t.Began); {
+	case suspect && !t.Shared:
+		*t = store.Trial{Version: t.Version, Began: now, Shared: true}
+	case suspect && chanceOf(t.New, t.Old) < maxChance:
+		return rejected
+	case !fresh.routed: // the old replicas must not go while the new ones are out
+	case lasted >= suspectFor, !suspect && (t.New.Count >= enoughAnswers || now.Sub(lastRequest) >= quietFor || lasted >= trialFor):
+		return passed
+	}
+	return undecided
+}
+
+// chanceOf is how likely the first of two equally good versions is to get at least so many of the errors. It is Fisher's exact test.
+func chanceOf(first, second balancer.Answers) (chance float64) {
+	failures := first.Errors + second.Errors
+	all := logChoose(first.Count+second.Count, failures)
+	for got := first.Errors; got <= min(failures, first.Count); got++ {
+		term := math.Exp(logChoose(first.Count, got) + logChoose(second.Count, failures-got) - all)
+		if chance += term; term <= chance*1e-9 { // the terms only shrink, as the first has more than its share
+			break
+		}
+	}
+	return chance
+}
+
+func logChoose(n, k int64) float64 {
+	logFactorial := func(n int64) float64 {
+		value, _ := math.Lgamma(float64(n + 1))
+		return value
+	}
+	return logFactorial(n) - logFactorial(k) - logFactorial(n-k)
+}
+
+// DescribeTrial gives a trial's counts, as a clause about the new version.
+func DescribeTrial(t store.Trial) string {
+	if t.New.Count == 0 {
+		return "it has had no requests to judge it by"
+	}
+	return fmt.Sprintf("it failed %d of %d requests, and the old version %d of %d", t.New.Errors, t.New.Count, t.Old.Errors, t.Old.Count)
+}
