@@ -88,7 +88,12 @@ func (t *taskRun) launch(ctx, seeking context.Context, events event.Sink) (Provi
 	for _, node := range granted.nodes {
 		where.Machines = append(where.Machines, node.machine)
 	}
+	stopShowing := func() {}
+	if granted.trial == nil {
+		stopShowing = callAfter(slowLaunch, showProgress)
+	}
 	found, err := t.Infra.Provision(seeking, attempt, where, events)
+	stopShowing()
 	t.mayHaveCluster = true
 
 	_, soldOut := errors.AsType[*NoCapacityError](err)
@@ -106,10 +111,34 @@ func (t *taskRun) launch(ctx, seeking context.Context, events event.Sink) (Provi
 	events.Warnf("%v", err)
 	if t.isGroupStarting() {
 		return found, errGroupIncomplete
-	} else if err := t.report(ctx, store.JobPending, ""); err != nil {
+	}
+	// The warning lasts through the next tries, until the task has machines.
+	if warning := "its last try: " + err.Error(); t.state().Warning != warning {
+		if err := t.set(ctx, func(state *store.JobTask) { state.Warning = warning }); err != nil {
+			return found, unsavedError{err}
+		}
+	}
+	if err := t.report(ctx, store.JobPending, ""); err != nil {
 		return found, unsavedError{err}
 	}
 	return found, errNoRoom
+}
+
+// slowLaunch is how long a launch goes on before the task shows what it waits for.
+const slowLaunch = 10 * time.Second
+
+// callAfter calls do after a delay. Once stop has returned, do is not running and will not run.
+func callAfter(delay time.Duration, do func()) (stop func()) {
+	done := make(chan struct{})
+	timer := time.AfterFunc(delay, func() {
+		defer close(done)
+		do()
+	})
+	return func() {
+		if !timer.Stop() {
+			<-done
+		}
+	}
 }
 
 // withProgress returns a sink that, once show is called, makes the launch's latest progress the task's details.
