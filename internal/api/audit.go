@@ -3,12 +3,14 @@ package api
 import (
 	"cmp"
 	"context"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
 )
 
 const (
@@ -48,6 +50,12 @@ func (op *Operation) auditEntry(in Invocation) store.AuditEntry {
 	names := in.TargetNames()
 	if request, ok := in.Request.(audited); ok {
 		names = append(names, request.subject())
+	}
+	if volume, ok := in.Request.(*task.VolumeSpec); ok {
+		names = append(names, volume.Name)
+	}
+	if revoked, ok := in.Result.(*Token); ok && revoked.ID != "" { // the request has only an ID or a secret
+		names = []string{revoked.ID, "of", revoked.User.Name, strconv.Quote(revoked.Label)}
 	}
 	return store.AuditEntry{Action: op.Name, Targets: strings.TrimSpace(strings.Join(names, " "))}
 }

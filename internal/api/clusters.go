@@ -49,6 +49,8 @@ type Cluster struct {
 
 	// Cost is what it has cost so far, in USD. Only Status fills it in.
 	Cost float64 `json:"cost,omitempty"`
+	// UpSince is when it last came up, which a launch on a running cluster does not change. StatusRequest.Activity asks for it.
+	UpSince time.Time `json:"up_since,omitzero"`
 	// Activity is set if it was asked for, and the cluster is up and has GPUs.
 	Activity *Activity `json:"activity,omitempty"`
 

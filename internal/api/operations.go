@@ -56,6 +56,7 @@ type Client struct {
 	CostReport Func[CostRequest, []ClusterCost]
 	Autostop   Func[AutostopRequest, None]
 	History    Func[OnCluster, []event.Event]
+	Failures   Func[None, []ClusterFailure]
 	Endpoints  Func[OnCluster, map[int]string]
 	Metrics    Func[MetricsRequest, []ClusterMetrics]
 
@@ -146,6 +147,7 @@ func NewClient(transport Transport) *Client {
 	declare(c, &c.Start, (*Service).Start, Spec{startOperation, auth.User, LongRunning, "Start stopped clusters again"})
 	declare(c, &c.CostReport, (*Service).CostReport, Spec{"clusters/costs", auth.Viewer, Reads, "Estimate what clusters have cost"})
 	declare(c, &c.Autostop, (*Service).Autostop, Spec{"clusters/autostop", auth.User, LongRunning, "Set what happens to idle clusters"})
+	declare(c, &c.Failures, (*Service).Failures, Spec{"clusters/failures", auth.Viewer, Reads, "List the clusters that have lately failed"})
 	declare(c, &c.History, (*Service).History, Spec{"clusters/history", auth.Viewer, Reads, "List what has happened to a cluster"})
 	declare(c, &c.Endpoints, (*Service).Endpoints, Spec{"clusters/endpoints", auth.Viewer, Reads, "Map a cluster's open ports to addresses"})
 	declare(c, &c.Metrics, (*Service).Metrics, Spec{"clusters/metrics", auth.Viewer, Reads, "Measure the nodes, GPUs and jobs of clusters"})

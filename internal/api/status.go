@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
@@ -66,7 +67,7 @@ func (s *Service) Status(ctx context.Context, call Call, req StatusRequest, even
 		}
 	}
 	if req.Activity {
-		if err := s.addActivity(ctx, call, m.Store, records, clusters); err != nil {
+		if err := errors.Join(s.addActivity(ctx, call, m.Store, records, clusters), addUpSince(ctx, m.Store, clusters)); err != nil {
 			return nil, err
 		}
 	}
@@ -98,4 +99,18 @@ func pick(records []*store.Cluster, caller Caller, req StatusRequest) ([]*store.
 		return records, nil
 	}
 	return matching(records, func(c *store.Cluster) string { return c.Name }, req.Patterns, "Cluster", nil)
+}
+
+func addUpSince(ctx context.Context, state *store.Store, clusters []Cluster) error {
+	spans, err := state.RecentUsages(ctx, time.Now())
+	since := map[string]time.Time{}
+	for _, span := range spans {
+		if !span.Stopped {
+			since[span.ClusterID] = span.Started
+		}
+	}
+	for i := range clusters {
+		clusters[i].UpSince = since[clusters[i].ID]
+	}
+	return err
 }

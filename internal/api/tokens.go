@@ -31,10 +31,12 @@ type Token struct {
 	// EndsWithJob means that it is revoked when the managed job that holds it is done.
 	EndsWithJob bool      `json:"ends_with_job,omitempty"`
 	Used        time.Time `json:"used,omitzero"`
+	// Current marks, in a list, the token or session that asked for the list.
+	Current bool `json:"current,omitempty"`
 }
 
 func tokenOf(t store.Token) Token {
-	return Token{t.ID, string(t.Kind), t.Label, accountOf(t.User), t.Created, t.Expires, t.EndsWithJob, t.Used}
+	return Token{t.ID, string(t.Kind), t.Label, accountOf(t.User), t.Created, t.Expires, t.EndsWithJob, t.Used, false}
 }
 
 // MintedToken is a new token. Its secret is never shown again.
@@ -62,7 +64,13 @@ func (s *Service) Tokens(ctx context.Context, call Call, req TokensRequest, _ ev
 		userID = ""
 	}
 	tokens, err := state.Tokens(ctx, userID)
-	return convertAll(tokens, tokenOf), err
+	listed := convertAll(tokens, tokenOf)
+	if line := call.Origin.Lineage.Ancestors; len(line) > 0 {
+		for i := range listed {
+			listed[i].Current = listed[i].ID == line[len(line)-1]
+		}
+	}
+	return listed, err
 }
 
 // CreateTokenRequest describes a token.

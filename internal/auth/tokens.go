@@ -98,9 +98,19 @@ func (a *Accounts) SignIn(ctx context.Context, user store.User, address string, 
 	return minted, cmp.Or(err, a.Audit(ctx, call, store.AuditEntry{Action: "sign-in", Targets: grant.Label}, err))
 }
 
+// The refusals that speak to a person, wherever they sign in.
+var (
+	ErrDisabled = &errcode.Error{
+		Code: errcode.Unauthenticated, Message: "your account has been disabled; an admin must enable it before you can sign in",
+	}
+	errSessionEnded = &errcode.Error{Code: errcode.Unauthenticated, Message: "your session has ended"}
+)
+
 // Authenticate returns the live token of a kind that has a secret.
 func (a *Accounts) Authenticate(ctx context.Context, kind store.TokenKind, secret string) (store.Token, error) {
-	if secret == "" {
+	if secret == "" && kind == store.SessionToken {
+		return store.Token{}, errSessionEnded
+	} else if secret == "" {
 		return store.Token{}, errcode.Errorf(errcode.Unauthenticated,
 			"no token was sent; sign in with `aloft api login`, or send the header `Authorization: Bearer TOKEN`")
 	}
@@ -113,6 +123,11 @@ func (a *Accounts) Authenticate(ctx context.Context, kind store.TokenKind, secre
 	case err != nil && !errors.Is(err, store.ErrNotFound):
 		return store.Token{}, errcode.Errorf(errcode.Unavailable, "the server cannot reach its database")
 	case err != nil, token.Kind != kind, token.User.Disabled, !a.IsTeam() && token.User.ID != a.Hosting.OwnerID:
+		if state.IsOfDisabledUser(ctx, HashSecret(secret)) {
+			return store.Token{}, ErrDisabled
+		} else if kind == store.SessionToken {
+			return store.Token{}, errSessionEnded
+		}
 		return store.Token{}, errcode.Errorf(errcode.Unauthenticated,
 			"the token is not known here, has expired or was revoked; sign in with `aloft api login`")
 	case time.Since(token.Used) > time.Minute:

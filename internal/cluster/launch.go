@@ -102,6 +102,9 @@ func (m *Manager) WithSteps(ctx context.Context, l Launch, events event.Sink, ru
 		steps := &Steps{Cluster: c, m: m, launch: l, events: maskEvents(l.Task, m.withHistory(ctx, c, events))}
 		if err = maskError(l.Task, steps.run(ctx, run)); err != nil {
 			m.addHistory(ctx, c, event.Failed, err.Error())
+			if ctx.Err() == nil {
+				m.addFailure(ctx, c, err.Error())
+			}
 			if c.Status == store.Up && c.ManagedBy == "" {
 				events.Warnf("%s is still up%s; `aloft down %[1]s` removes it.", c.Name, describeTimer(c.Request.Autostop))
 			}

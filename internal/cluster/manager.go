@@ -189,6 +189,13 @@ func (m *Manager) addHistory(ctx context.Context, c *store.Cluster, kind event.K
 	m.withHistory(ctx, c, nil).Send(event.Event{Kind: kind, Text: text})
 }
 
+// addFailure lists a user's own cluster among the recent failures, for as long as it has no record. A controller reports on its own.
+func (m *Manager) addFailure(ctx context.Context, c *store.Cluster, reason string) {
+	if c.ManagedBy == "" {
+		_ = m.Store.AddFailure(context.WithoutCancel(ctx), c, reason) // it is only shown
+	}
+}
+
 // setStatus saves a record with a new state. It does so even if ctx has ended.
 func (m *Manager) setStatus(ctx context.Context, c *store.Cluster, status store.Status, reason string) error {
 	ctx, before := context.WithoutCancel(ctx), c.Status

@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -25,6 +26,9 @@ func (m *Manager) Measure(ctx context.Context, c *store.Cluster, req wire.Measur
 	activity := activityOf(nodes)
 	if err != nil {
 		activity.Problem = err.Error()
+	}
+	if err != nil && errors.Is(ctx.Err(), context.Canceled) { // the caller has left, which says nothing about the cluster
+		return activity, nodes, err
 	}
 	kept := slices.Clone(nodes)
 	for i := range kept {

@@ -97,6 +97,9 @@ func (m *Manager) forget(ctx context.Context, c *store.Cluster, inventory provid
 	}
 	m.withHistory(ctx, c, events).Notef("%s is gone: %s.", c.Name, story)
 	m.dropBuckets(ctx, c.Request.Buckets, nil, events)
+	if a := c.Request.Autostop; inventory.Ended == nil && (a == nil || !a.Down || len(inventory.Causes) > 0) {
+		m.addFailure(ctx, c, story)
+	}
 	return nil, &NotFoundError{c.Name}
 }
 
@@ -107,7 +110,7 @@ func (m *Manager) endUsage(ctx context.Context, c *store.Cluster, inventory prov
 	}
 }
 
-// updateNodes notes which of the recorded nodes are stopped, and the addresses that they got when last started.
+// updateNodes notes which of the recorded nodes are stopped or lost, and the addresses that they got when last started.
 func updateNodes(c *store.Cluster, found []provider.Node) (moved bool) {
 	c.Nodes = slices.Clone(c.Nodes)
 	for i := range c.Nodes {
@@ -115,6 +118,9 @@ func updateNodes(c *store.Cluster, found []provider.Node) (moved bool) {
 		if now, ok := findNode(found, n.Index); ok && now.Instance == n.Instance {
 			moved = moved || n.Stopped != now.Stopped || n.Login.Host != now.Login.Host || n.Login.Port != now.Login.Port
 			n.Stopped, n.Login.Host, n.Login.Port = now.Stopped, now.Login.Host, now.Login.Port
+			n.Problem = now.Problem
+		} else {
+			n.Problem = "it is gone"
 		}
 	}
 	return moved

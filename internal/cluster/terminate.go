@@ -51,6 +51,9 @@ func (m *Manager) terminate(ctx context.Context, c *store.Cluster, events event.
 	if err = errors.Join(err, clearErr); err != nil {
 		return errors.Join(err, m.setStatus(ctx, c, store.Init, "could not be terminated: "+err.Error()))
 	}
+	if c.EverUp {
+		m.noteVolumeUse(ctx, c)
+	}
 	return m.Store.RemoveCluster(context.WithoutCancel(ctx), c)
 }
 

@@ -100,6 +100,9 @@ func (s *Server) authenticated(to route) http.HandlerFunc {
 		if to.page != nil && r.Method == http.MethodGet && errcode.Is(err, errcode.Unauthenticated) {
 			http.Redirect(w, r, "/auth/sign-in?next="+url.QueryEscape(r.URL.RequestURI()), http.StatusSeeOther)
 			return
+		} else if to.page != nil && err != nil { // a person is looking, as after signing out of a session that has ended
+			s.signInFailed(w, "/", err)
+			return
 		} else if err != nil {
 			refuse(w, err)
 			return
@@ -147,6 +150,9 @@ func credentials(r *http.Request) (store.TokenKind, string) {
 	}
 	if cookie, err := cookieOf(r, sessionCookie); err == nil {
 		return store.SessionToken, cookie.Value
+	}
+	if r.Header.Get("Sec-Fetch-Site") != "" { // a browser, whose cookie has expired
+		return store.SessionToken, ""
 	}
 	return bearer, ""
 }

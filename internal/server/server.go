@@ -79,6 +79,8 @@ type Server struct {
 	draining       atomic.Bool
 	// reclaiming keeps a private server up until it has freed what has expired.
 	reclaiming atomic.Bool
+	// failedSignIns counts those of the current minute.
+	failedSignIns struct{ minute, count atomic.Int64 }
 }
 
 // New opens a server's state and checks its config.

@@ -18,6 +18,8 @@ const (
 	sessionCookie = sessioncookie.Name
 	sessionLife   = 12 * time.Hour
 	maxForm       = 8 << 10
+
+	maxFailedSignIns = 60
 )
 
 // localPath keeps a sign-in from sending anyone on to another site.
@@ -41,6 +43,9 @@ func (s *Server) signInFailed(w http.ResponseWriter, next string, err error) {
 func (s *Server) signInWithToken(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxForm)
 	token, err := s.Service.Accounts.Authenticate(r.Context(), bearer, strings.TrimSpace(r.PostFormValue("token")))
+	if errcode.Is(err, errcode.Unauthenticated) && !errors.Is(err, auth.ErrDisabled) {
+		err = &errcode.Error{Code: errcode.Unauthenticated, Message: "that token is not known here, has expired or was revoked"}
+	}
 	s.openSession(w, r, token.User, token.ChildLineage(), r.PostFormValue("next"), err)
 }
 
@@ -61,6 +66,8 @@ func (s *Server) openSession(w http.ResponseWriter, r *http.Request, user store.
 	if err == nil {
 		grant := auth.Grant{Kind: store.SessionToken, Label: "browser", Life: sessionLife, Lineage: from}
 		session, err = s.Service.Accounts.SignIn(r.Context(), user, address(r), grant)
+	} else {
+		s.auditFailedSignIn(r, user, err)
 	}
 	if err != nil {
 		s.signInFailed(w, next, err)
@@ -68,6 +75,23 @@ func (s *Server) openSession(w http.ResponseWriter, r *http.Request, user store.
 	}
 	s.setCookie(w, r, sessionCookie, session.Secret, session.Expires.Sub(session.Created))
 	http.Redirect(w, r, localPath(next), http.StatusSeeOther)
+}
+
+// auditFailedSignIn records at most maxFailedSignIns a minute, since anyone can cause them.
+func (s *Server) auditFailedSignIn(r *http.Request, user store.User, failure error) {
+	if minute := time.Now().Unix() / 60; s.failedSignIns.minute.Swap(minute) != minute {
+		s.failedSignIns.count.Store(0)
+	}
+	if s.failedSignIns.count.Add(1) <= maxFailedSignIns {
+		s.auditSession(r, user, "sign-in", failure)
+	}
+}
+
+func (s *Server) auditSession(r *http.Request, user store.User, action string, failure error) {
+	call := auth.Call{Caller: auth.Caller{ID: user.ID, Name: user.Name}, Origin: auth.Origin{Address: address(r)}}
+	if err := s.Service.Accounts.Audit(r.Context(), call, store.AuditEntry{Action: action, Targets: "browser"}, failure); err != nil {
+		s.Log.Warn("the audit trail lacks an entry", "action", action, "error", err)
+	}
 }
 
 func cookieOf(r *http.Request, name string) (*http.Cookie, error) {
@@ -87,9 +111,10 @@ func (s *Server) setCookie(w http.ResponseWriter, r *http.Request, name, value s
 func (s *Server) signOut(w http.ResponseWriter, r *http.Request, who requester) {
 	if who.Kind == store.SessionToken {
 		if err := s.state.ExpireToken(r.Context(), who.ID); err != nil {
-			refuse(w, err)
+			show(w, statusOf(errcode.Of(err).Code), page{Title: "Not signed out", Message: err.Error(), IsProblem: true, SignedIn: true})
 			return
 		}
+		s.auditSession(r, who.User, "sign-out", nil)
 	}
 	s.setCookie(w, r, sessionCookie, "", -time.Second)
 	http.Redirect(w, r, "/auth/sign-in", http.StatusSeeOther)

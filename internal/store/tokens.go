@@ -123,6 +123,13 @@ func (s *Store) Token(ctx context.Context, hash string) (Token, error) {
 	return one(ctx, s, "looking up the token", scanToken, liveTokens+` AND hash = $2`, time.Now().UnixMilli(), hash)
 }
 
+// IsOfDisabledUser reports whether a token, live or not, belongs to a user who is disabled.
+func (s *Store) IsOfDisabledUser(ctx context.Context, hash string) bool {
+	disabled, err := one(ctx, s, "looking up the token", column[bool],
+		`SELECT disabled FROM tokens JOIN users ON users.id = user_id WHERE hash = $1`, hash)
+	return err == nil && disabled
+}
+
 // Tokens lists the live tokens of a user, or for "" of all, newest first.
 func (s *Store) Tokens(ctx context.Context, userID string) ([]Token, error) {
 	return collect(ctx, s, "listing tokens", scanToken, liveTokens+` AND $2 IN ('', user_id) ORDER BY tokens.created_at DESC`,

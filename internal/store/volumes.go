@@ -17,7 +17,7 @@ type Volume struct {
 	OwnerName string
 	Workspace string
 	Created   time.Time
-	// LastUse is when a launch last asked for it, and is zero if none has.
+	// LastUse is when a cluster last mounted it or gave it up, and is zero if none has.
 	LastUse time.Time
 }
 
