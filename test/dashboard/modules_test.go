@@ -1,17 +1,12 @@
 package dashboard_test
 
-import (
-	"net/http/httptest"
-	"testing"
+import "testing"
 
-	"github.com/aloft-run/aloft/internal/server/dashboard"
-)
-
-// TestModules runs the modules that have no page of their own.
-func TestModules(t *testing.T) {
+// TestWithoutAServer runs the modules that have no page of their own, and then the pages. They share a browser, which is slow to start.
+func TestWithoutAServer(t *testing.T) {
 	t.Parallel()
-	site := httptest.NewServer(dashboard.Handler())
-	t.Cleanup(site.Close)
+	site := newStage(t)
+	site.set("me/describe", "down")
 	b := newBrowser(t)
 	b.open(site.URL)
 
@@ -33,7 +28,9 @@ func TestModules(t *testing.T) {
 			"a\x1b[5Gb":                     "a   b",
 			"\x1b[38;2;1;2;3mx\x1b(B\x1b[m": "x",
 			"\x1b]0;title\ax\x1b[?25l":      "x",
-			"\x1b]never ended\nnext":        "never ended\nnext",
+			"(a pid=1) \r1%\n(b pid=2) \r5%\n(a pid=1) \r2%\r3%\n(b pid=2) \r6%\n(a pid=1) end": "(a pid=1) 3%\n(b pid=2) 6%\n(a pid=1) end",
+			"(a pid=1) \r100%\n(b pid=2) x\n(a pid=1) \r1%\n(a pid=1) \r2%":                     "(a pid=1) 100%\n(b pid=2) x\n(a pid=1) 1%\n(a pid=1) 2%",
+			"\x1b]never ended\nnext": "never ended\nnext",
 		} {
 			for _, pieces := range []string{"[%s]", "[...%s]"} {
 				got := must(b, script[string](`import('/assets/log/terminal.js').then(({Terminal}) => {
@@ -61,6 +58,24 @@ func TestModules(t *testing.T) {
 		}
 	})
 
+	b.step("what was not measured is a gap", func() {
+		got := must(b, script[string](`import('/assets/core/usage.js').then(({axisOf, byNode, wholeJob, MEASURES}) => {
+			const sample = (second, use) => ({
+				time: new Date(second * 1000).toISOString(), seconds: 10, gpus: [{use, watts: 100}, {use: null, watts: 50}], jobs: [{job: 7, cpus: 2}],
+			});
+			const node = (node, ...history) => ({node, history, now: history.at(-1), steps: [{id: {job: 7}, gpus: [1]}]});
+			const nodes = [node(0, sample(960, 80), sample(980, null), sample(990, 0), sample(1000, 40)), node(1, sample(1000, 9))];
+			const axis = axisOf(nodes, 900e3);
+			return JSON.stringify([
+				byNode(nodes, axis, MEASURES.gpuUse)[0].values.slice(-5),
+				wholeJob(nodes, axis, MEASURES.cpu, 7).slice(-2), wholeJob(nodes, axis, MEASURES.power, 7).slice(-1),
+			]);
+		})`))
+		if want := "[[80,null,null,0,40],[null,4],[100]]"; got != want {
+			t.Errorf("the values are %s, want %s", got, want)
+		}
+	})
+
 	b.step("cost is spread over the days in which it arose", func() {
 		got := must(b, script[string](`import('/assets/core/spending.js').then(({periods, costSeries}) => {
 			const days = periods(72), at = (hours) => new Date(days[1].from + hours * 3600e3).toISOString();
@@ -71,4 +86,6 @@ func TestModules(t *testing.T) {
 			t.Errorf("the days cost %s, want %s", got, want)
 		}
 	})
+
+	visitStagedPages(b, site)
 }

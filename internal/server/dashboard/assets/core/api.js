@@ -31,7 +31,7 @@ export async function call(operation, request = {}) {
 /** Is call, for an operation that lists. */
 export const list = async (operation, request) => (await call(operation, request)) ?? [];
 
-/** Yields an operation's frames, and throws unless the last is its result. */
+/** Yields an operation's frames, and returns its result or throws. */
 export async function* frames(operation, body, signal) {
   const response = await post(operation, body, { accept: 'application/x-ndjson', signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
@@ -43,15 +43,19 @@ export async function* frames(operation, body, signal) {
     for (const line of lines) {
       const frame = JSON.parse(line);
       if (frame.error) throw new ApiError(frame.error);
-      if ('result' in frame) return;
+      if ('result' in frame) return frame.result;
       yield frame;
     }
   }
 }
 
-/** Waits for a slow operation, in the workspace of what it acts on. */
+/** Returns the result of a slow operation, which runs in the workspace of what it acts on. */
 export async function perform(operation, request, workspace) {
-  for await (const _ of frames(operation, { request, workspace }));
+  const progress = frames(operation, { request, workspace });
+  for (;;) {
+    const { done, value } = await progress.next();
+    if (done) return value;
+  }
 }
 
 /** Saves the whole output of a streaming operation as a file. Its type keeps the browser from showing it as a page. */
@@ -66,8 +70,8 @@ export async function download(operation, request, name) {
 export function atMostEvery(period, load) {
   let result;
   let made = -Infinity;
-  return () => {
-    if (performance.now() - made >= period) [result, made] = [load(), performance.now()];
+  return (...args) => {
+    if (performance.now() - made >= period) [result, made] = [load(...args), performance.now()];
     return result;
   };
 }

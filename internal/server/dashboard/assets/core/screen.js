@@ -11,7 +11,9 @@ let sections, frame, shown, timer;
 
 export function start(allSections, frameView) {
   [sections, frame] = [allSections, frameView];
+  history.scrollRestoration = 'manual'; // the browser would try before the page has its data
   addEventListener('popstate', open);
+  addEventListener('scrollend', keepScroll);
   addEventListener('click', followLink);
   document.addEventListener('visibilitychange', reload);
   open();
@@ -20,7 +22,10 @@ export function start(allSections, frameView) {
 /** Joins the parts of a page's address. */
 export const pathTo = (...parts) => `/${parts.map(encodeURIComponent).join('/')}`;
 
+const keepScroll = () => shown.loaded && history.replaceState({ scroll: scrollY }, '');
+
 export function go(path) {
+  keepScroll();
   history.pushState(null, '', path);
   open();
   scrollTo(0, 0);
@@ -41,7 +46,7 @@ export function choose(name, value) {
   const address = new URL(location);
   if (value === '') address.searchParams.delete(name);
   else address.searchParams.set(name, value);
-  history.replaceState(null, '', address);
+  history.replaceState(history.state, '', address);
   redraw();
 }
 
@@ -50,7 +55,7 @@ function open() {
   const section = sections.find((s) => s.path === path);
   shown?.left.abort();
   const left = new AbortController();
-  shown = { section, name, left, page: (name ? section?.item : section?.page)?.(name, left.signal) };
+  shown = { section, name, left, scroll: history.state?.scroll, page: (name ? section?.item : section?.page)?.(name, left.signal) };
   document.title = [name, section?.title, 'aloft'].filter(Boolean).join(' · ');
   redraw();
   reload();
@@ -64,20 +69,30 @@ function unescapePart(part) {
   }
 }
 
-/** Fetches the page's data now, and again while the tab is in view. What was shown outlasts a failure. */
+/** Fetches the page's data now, and again while the tab is in view. What was shown outlasts a failure, but not a refusal. */
 export async function reload() {
   clearTimeout(timer);
   const mine = shown;
   const turn = (mine.turn = Symbol());
-  const outcome = await identify().then(() => mine.page?.load()).then(
-    (data) => ({ data, error: null, loaded: new Date() }),
-    (error) => ({ error }),
-  );
+  const outcome = await fetchPage(mine).catch((error) => (error.code === 'forbidden' ? { error, refused: true, loaded: null } : { error }));
+  if (outcome.roleChanged) return open();
   if (mine !== shown || turn !== mine.turn) return;
   Object.assign(mine, outcome);
   if (mine.error?.code === 'unauthenticated') mine.left.abort();
   else if (!document.hidden) timer = setTimeout(reload, POLL);
   redraw();
+  if (mine.loaded && mine.scroll) scrollTo(0, mine.scroll);
+  if (mine.loaded) mine.scroll = 0;
+}
+
+// Each refusal goes on the audit trail, so a page that was refused is not asked for again until the role changes.
+async function fetchPage({ section, page, refused }) {
+  if (await identify()) return { roleChanged: true };
+  if (refused) return {};
+  if (section?.hidden?.()) {
+    return { error: new Error('This page is for the admins of a team’s server.'), refused: true };
+  }
+  return { data: await page?.load(), error: null, loaded: new Date() };
 }
 
 export function redraw() {

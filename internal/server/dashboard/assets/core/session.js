@@ -3,10 +3,12 @@ import { call, sleep } from './api.js';
 
 export let me = null;
 
+/** Returns whether their role has changed. */
 export async function identify() {
-  const first = !me;
+  const before = me;
   me = await call('me/describe');
-  if (first && !isTeam()) stayPresent();
+  if (!before && !isTeam()) stayPresent();
+  return Boolean(before) && before.role !== me.role;
 }
 
 export const isTeam = () => Boolean(me?.role);

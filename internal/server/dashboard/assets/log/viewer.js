@@ -12,15 +12,18 @@ const TAIL = 5000;
 const DRAW_EVERY = 120;
 const TONES = { Live: 'good pulse', Reconnecting: 'warn', Failed: 'bad' };
 
-/** Returns a function that gives the element for a log, which is the same for as long as the log is. */
+/**
+ * Returns a function that gives the element for a log, which is the same for as long as the log is.
+ * A log is {title, file, operation, request, of}. Of tells apart two things that have had the same name.
+ */
 export function logSlot(pageLeft) {
   let current;
-  return (title, operation, request) => {
-    const key = JSON.stringify([title, operation, request]);
+  return (source) => {
+    const key = JSON.stringify(source);
     if (current?.key !== key) {
       current?.replaced.abort();
       const replaced = new AbortController();
-      current = { key, replaced, viewer: new Viewer(title, operation, request, AbortSignal.any([pageLeft, replaced.signal])) };
+      current = { key, replaced, viewer: new Viewer(source, AbortSignal.any([pageLeft, replaced.signal])) };
     }
     return current.viewer.element;
   };
@@ -37,8 +40,9 @@ class Viewer {
   #scrolledTo = 0;
   #source; #problem; #timer;
 
-  constructor(title, operation, request, signal) {
-    this.#source = { title, operation, request };
+  constructor(source, signal) {
+    const { operation, request } = source;
+    this.#source = source;
     this.#draw();
     this.#links.load().then(() => follow(operation, { ...request, tail: TAIL, follow: true }, this, signal));
   }
@@ -114,10 +118,10 @@ class Viewer {
   }
 
   async #download() {
-    const { title, operation, request } = this.#source;
+    const { file, operation, request } = this.#source;
     const done = toast('Fetching the whole log…');
     try {
-      await download(operation, request, `${title.toLowerCase().replace(/\W+/g, '-')}.log`);
+      await download(operation, request, `${file}.log`);
       done('Downloaded the log.');
     } catch (error) {
       done(error);

@@ -5,7 +5,7 @@ import { DAY, moment, sentence } from '../core/format.js';
 import { isAdmin, isTeam, me } from '../core/session.js';
 import { confirmed, field, form, inform, select } from '../parts/dialog.js';
 import { actions, column, table } from '../parts/table.js';
-import { card, clipped, copyable, filterBox, filtered, heading, status, when } from '../parts/widgets.js';
+import { card, clipped, copyable, filterBox, filtered, heading, status, when, wrapped } from '../parts/widgets.js';
 
 const ROLES = [['viewer', 'Viewer: looks'], ['user', 'User: launches, and manages their own'], ['admin', 'Admin: manages everything']];
 const LIVES = [[1, '1 day'], [30, '30 days'], [365, '1 year'], [0, 'Never']];
@@ -28,14 +28,15 @@ export const tokensPage = () => ({
     card(null, table('tokens', [
       column('Label', (t) => t.label, (t) => h('span.name', clipped(t.label))),
       column('ID', (t) => t.id, (t) => h('code', t.id)),
-      column('Kind', (t) => KINDS[t.kind]),
-      isTeam() && column('User', (t) => t.user.name),
+      column('Kind', (t) => KINDS[t.kind], (t) => [KINDS[t.kind], t.current && h('strong', ' · this one')]),
+      isTeam() && column('User', (t) => t.user.name, (t) => clipped(t.user.name)),
       column('Created', (t) => t.created, (t) => when(t.created)),
       column('Last used', (t) => t.used, (t) => when(t.used)),
       column('Expires', (t) => t.expires, (t) => (t.expires ? when(t.expires) : t.ends_with_job ? 'With its job' : 'Never')),
       actions((t) => confirmed('Revoke', {
-        question: `Revoke ${t.id}?`,
-        effect: `Whatever uses it can no longer act as ${t.user.name}. The tokens and sessions that came from it end too.`,
+        question: `Revoke ${t.user.name}’s ${KINDS[t.kind].toLowerCase()} ${t.label ? `“${t.label}” (${t.id})` : t.id}?`,
+        effect: `${t.current ? 'This is the session that you are using, so you will be signed out' : `Whatever uses it can no longer act as ${t.user.name}`}. `
+          + `The tokens and sessions that came from it end too.`,
         work: () => call('tokens/revoke', { id: t.id }), done: `${t.id} is revoked.`,
       })),
     ], filtered(tokens, (t) => [t.label, t.id, t.user.name, KINDS[t.kind]]), (t) => t.id)),
@@ -64,7 +65,7 @@ export const usersPage = () => ({
   view: (users) => [
     heading('Users', filterBox(), h('button.primary', { onclick: addUser }, 'Add a user')),
     card(null, table('users', [
-      column('Name', (u) => u.name, (u) => h('span.name', u.name)),
+      column('Name', (u) => u.name, (u) => h('span.name', { title: u.name }, u.name)),
       column('Status', (u) => String(u.disabled), (u) => status(u.disabled ? 'DISABLED' : 'ACTIVE')),
       column('Role', (u) => sentence(u.role)),
       column('Kind', (u) => (u.service ? 'Service account' : 'Person')),
@@ -80,12 +81,12 @@ export const auditPage = () => ({
     heading('Audit trail', filterBox()),
     card(null, table('audit', [
       column('Time', (e) => Date.parse(e.time), (e) => moment(e.time)),
-      column('User', (e) => e.user_name),
+      column('User', (e) => e.user_name, (e) => clipped(e.user_name)),
       column('Action', (e) => e.action, (e) => h('code', e.action)),
-      column('On', (e) => e.targets, (e) => clipped(e.targets)),
+      column('On', (e) => e.targets, (e) => wrapped(e.targets)),
       column('Outcome', (e) => e.outcome, (e) => status(e.outcome.toUpperCase())),
       column('From', (e) => e.address),
-      { title: 'Details', cell: (e) => clipped(e.detail) },
+      { title: 'Details', cell: (e) => wrapped(e.detail) },
     ], filtered(entries, (e) => [e.user_name, e.action, e.targets, e.outcome]), (e) => [e.time, e.action, e.outcome, e.targets].join())),
     h('p.dim', 'These are the latest entries. “aloft api audit” goes further back.'),
   ],

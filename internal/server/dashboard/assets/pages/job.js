@@ -7,38 +7,64 @@ import { logSlot } from '../log/viewer.js';
 import { artifactLister, artifactsCard, keptNotice } from '../parts/artifacts.js';
 import { column, numeric, table } from '../parts/table.js';
 import { attemptsOf, endOf, timeline } from '../parts/timeline.js';
-import { card, clipped, empty, facts, itemHeading, link, none, notice, picked, picker, price, source, status, when } from '../parts/widgets.js';
-import { cancelJob, inLine, recoveries, requested } from './jobs.js';
+import { jobUsage, usageSource } from '../parts/usage.js';
+import { card, clipped, empty, facts, itemHeading, link, none, notice, picked, picker, price, source, status, when, withheld, wrapped } from '../parts/widgets.js';
+import { cancelJob, inLine, rank, recoveries, requested } from './jobs.js';
 
 const SECTION = ['jobs', 'Managed jobs'];
 
 export function jobPage(id, left) {
   const log = logSlot(left);
   const listArtifacts = artifactLister();
+  const usage = usageSource();
+  let usual; // a task that moves on must not take away the log that is being read
   return {
     async load() {
       const job = /^\d{1,9}$/.test(id) ? (await call('jobs/queue', { ids: [Number(id)] })).jobs[0] : null;
-      return { job, artifacts: job ? await listArtifacts(job) : undefined };
+      if (!job || !mayRead(job.owner_id)) return { job };
+      usual ??= String(mainTask(job));
+      const running = runningAttempt(job, usual);
+      if (running) usage(running.placement.cluster, running.placement.cluster_id, true);
+      return { job, artifacts: await listArtifacts(job) };
     },
     view({ job, artifacts }) {
       if (!job) return [itemHeading(SECTION, id), card(null, empty('There is no such job', 'The list has those there are.'))];
       const attempts = attemptsOf(job);
+      const running = mayRead(job.owner_id) && runningAttempt(job, usual);
+      const about = (task, text) => text && (job.tasks.length > 1 ? `Task ${task.name}: ${text}` : text);
       return [
         itemHeading(SECTION, [h('span.id', job.id), job.name], status(job.status), cancelJob(job)),
         notice(inLine(job)),
-        job.tasks.map((task) => [notice(task.details, task.status.startsWith('FAILED') ? 'bad' : ''), notice(task.warning), keptNotice(task)]),
+        job.tasks.map((task) => [notice(about(task, task.details), hasFailed(task) ? 'bad' : ''), notice(about(task, task.warning)), keptNotice(task)]),
         facts(
-          ['Requested', requested(job)], ['Pool', job.pool && link('pools', job.pool)], ['Owner', isTeam() && job.owner_name], ['Workspace', isTeam() && job.workspace],
+          ['Requested', requested(job)], ['Rank', rank(job)], ['Pool', job.pool && link('pools', job.pool)], ['Owner', isTeam() && job.owner_name], ['Workspace', isTeam() && job.workspace],
           ['Submitted', when(job.submitted)], ['Duration', duration(elapsed(job.submitted, endOf(job)))], ['Recoveries', String(recoveries(job))],
           ['Cost', job.pool ? 'Part of its pool’s' : money(job.cost)], ['Commit', job.git_commit?.slice(0, 12)]),
         job.tasks.length > 1 && card('Tasks', tasks(job)),
         attempts.length > 0 && card('Attempts', [timeline(job), attemptTable(job, attempts)]),
-        mayRead(job.owner_id) && artifactsCard(job, artifacts),
-        mayRead(job.owner_id) && logs(job, log),
+        mayRead(job.owner_id) ? [
+          artifactsCard(job, artifacts),
+          logs(job, usual, log),
+          running && jobUsage(usage(running.placement.cluster, running.placement.cluster_id), running.node_job_id),
+        ] : withheld(job.owner_name, 'job', 'logs, causes and artifacts'),
         job.tasks.map((task) => source(job.tasks.length > 1 ? `Task ${task.name}` : 'Task', task.yaml)),
       ];
     },
   };
+}
+
+const hasFailed = (task) => task.status.startsWith('FAILED');
+
+/** The index of the task that a reader wants first: the one that failed, or else one that runs. */
+const mainTask = (job) => [hasFailed, (task) => task.status === 'RUNNING'].map((fits) => job.tasks.findIndex(fits)).find((i) => i >= 0) ?? 0;
+
+const logOptions = (job) => [...job.tasks.map((task, i) => [String(i), job.tasks.length > 1 ? task.name : 'Output']), ['controller', 'Controller']];
+
+// The charts are of the task whose log is shown.
+function runningAttempt(job, usual) {
+  const task = job.tasks[picked('log', logOptions(job), usual)] ?? job.tasks[mainTask(job)];
+  const attempt = task.attempts?.at(-1);
+  return attempt?.placement && attempt.node_job_id && !attempt.ended ? attempt : null;
 }
 
 const tasks = (job) => table('tasks', [
@@ -54,16 +80,17 @@ const attemptTable = (job, attempts) => table('attempts', [
   column('Attempt', (a) => a.number),
   column('Outcome', (a) => a.outcome, (a) => status(a.outcome.toUpperCase())),
   column('Infra', (a) => a.placement?.infra, (a) => clipped(a.placement?.infra)),
-  { title: 'Cause', cell: (a) => (a.cause ? h('span.wraps', a.cause) : none) },
+  { title: 'Cause', cell: (a) => wrapped(a.cause) },
   { title: 'To start', numeric: true, cell: (a) => duration(elapsed(a.began, a.started ?? a.ended)) },
   { title: 'Ran for', numeric: true, cell: (a) => (a.started ? duration(elapsed(a.started, a.ended)) : none) },
   numeric('Cost', (a) => a.cost, (a) => price(a.cost)),
 ], attempts, (a) => a.key);
 
-function logs(job, log) {
-  const options = [...job.tasks.map((task, i) => [String(i), job.tasks.length > 1 ? task.name : 'Output']), ['controller', 'Controller']];
-  const which = picked('log', options);
-  return [picker('log', options), which === 'controller'
-    ? log(`Controller’s log of job ${job.id}`, 'jobs/logs', { id: job.id, controller: true })
-    : log(`Log of job ${job.id}`, 'jobs/logs', { id: job.id, task: which })];
+function logs(job, usual, log) {
+  const which = picked('log', logOptions(job), usual);
+  const task = job.tasks.length > 1 && job.tasks[which]?.name;
+  const shown = which === 'controller'
+    ? { title: `Controller’s log of job ${job.id}`, file: `job-${job.id}-controller`, request: { id: job.id, controller: true } }
+    : { title: task ? `Log of task ${task}` : `Log of job ${job.id}`, file: `job-${job.id}-${task || job.name}`, request: { id: job.id, task: which } };
+  return [picker('log', logOptions(job), usual), log({ ...shown, operation: 'jobs/logs' })];
 }

@@ -7,7 +7,8 @@ import { keptUntil } from '../parts/artifacts.js';
 import { confirmed } from '../parts/dialog.js';
 import { actions, column, numeric, table } from '../parts/table.js';
 import { briefTimeline, endOf } from '../parts/timeline.js';
-import { card, clipped, empty, filterBox, filtered, heading, none, picked, picker, price, status, when } from '../parts/widgets.js';
+import { activityColumns } from '../parts/usage.js';
+import { card, clipped, empty, filterBox, filtered, heading, none, picked, picker, price, status, statusText, when, wrapped } from '../parts/widgets.js';
 
 const LIMIT = 500;
 const FILTERS = {
@@ -18,11 +19,11 @@ const FILTERS = {
 const SHOWN = [['', 'All'], ['unfinished', 'Unfinished'], ['failed', 'Failed']];
 
 export const jobsPage = () => ({
-  load: () => call('jobs/queue', { all_users: true, limit: LIMIT, ...FILTERS[picked('show', SHOWN)] }),
+  load: () => call('jobs/queue', { all_users: true, limit: LIMIT, with_activity: true, ...FILTERS[picked('show', SHOWN)] }),
   view: ({ jobs, more }) => [
     heading('Managed jobs', picker('show', SHOWN), filterBox()),
     card(null, jobs.length || picked('show', SHOWN)
-      ? jobTable(filtered(jobs, (job) => [job.id, job.name, job.owner_name, job.status, job.pool, requested(job), values(job)]))
+      ? jobTable(filteredJobs(jobs))
       : empty('No managed jobs', 'A managed job gets machines of its own, and recovers if they are lost.', 'aloft jobs launch task.yaml')),
     more && h('p.dim', `These are the latest ${number(LIMIT)}. “aloft jobs queue” lists the others.`),
   ],
@@ -33,23 +34,38 @@ export const requested = (job) => (job.tasks.length > 1 ? `${job.tasks.length} t
 const values = (job) => (job.values ?? []).map(({ name, value }) => `${name}=${value}`).join(' ');
 export const inLine = (job) => job.position && [`#${number(job.position)} in line`, job.reason].filter(Boolean).join(': ');
 const took = (job) => elapsed(job.submitted, endOf(job));
+export const rank = (job) => (job.num_jobs > 1 ? `${job.rank} of ${job.num_jobs}` : '');
+const resources = (job) => (job.pool ? `Pool ${job.pool}` : requested(job));
+const activity = (job) => job.tasks.find((task) => task.activity)?.activity;
+// Why a job has no machines now.
+function waiting(job) {
+  const task = job.tasks.find((t) => ['PENDING', 'STARTING', 'RECOVERING'].includes(t.status));
+  return [inLine(job) || task?.details, task?.warning].filter(Boolean).join('\n');
+}
+
+/** The filter matches what a row shows, and nothing else. */
+export const filteredJobs = (jobs) => filtered(jobs, (job) =>
+  [`#${job.id}`, job.name, statusText(job.status), rank(job), values(job), waiting(job), isTeam() ? job.owner_name : '', resources(job)]);
 
 export const jobTable = (jobs) => table('jobs', [
   column('Job', (job) => job.id, (job) => h('a.name', { href: `/jobs/${job.id}`, title: job.name }, h('span.id', job.id), job.name)),
   column('Status', (job) => job.status, (job) => status(job.status, job.tasks.find((task) => task.details)?.details)),
+  jobs.some(rank) && column('Rank', (job) => job.rank, (job) => rank(job) || none),
   jobs.some(values) && column('Values', values, (job) => clipped(values(job))),
-  jobs.some((job) => job.position) && column('Waiting', (job) => job.position ?? Infinity, (job) => (job.position ? clipped(inLine(job)) : none)),
-  isTeam() && column('Owner', (job) => job.owner_name),
-  column('Resources', requested, (job) => clipped(job.pool ? `Pool ${job.pool}` : requested(job))),
+  jobs.some(waiting) && column('Waiting', (job) => job.position ?? Infinity, (job) => wrapped(waiting(job))),
+  isTeam() && column('Owner', (job) => job.owner_name, (job) => clipped(job.owner_name)),
+  column('Resources', resources, (job) => clipped(resources(job))),
+  ...activityColumns(jobs, activity),
   { title: 'Attempts', cell: briefTimeline },
   column('Submitted', (job) => job.id, (job) => when(job.submitted)),
   numeric('Duration', took, (job) => duration(took(job))),
-  numeric('Recoveries', recoveries, (job) => recoveries(job) || none),
+  jobs.some(recoveries) && numeric('Recoveries', recoveries, (job) => recoveries(job) || none),
   numeric('Cost', (job) => job.cost, (job) => price(job.cost)),
   actions(cancelJob),
 ], jobs, (job) => job.id);
 
 export const cancelJob = (job) => (!endOf(job) || job.tasks.some(keptUntil)) && !job.cancel && mayChange(job.owner_id) && confirmed('Cancel', {
   question: `Cancel job ${job.id}?`, effect: `${job.name} is ended and gives up its machines. Its logs are kept.`, verb: 'Cancel the job',
-  work: () => call('jobs/cancel', { ids: [job.id] }), done: `Job ${job.id} is being cancelled.`,
+  work: () => call('jobs/cancel', { ids: [job.id] }),
+  done: (ids) => (ids?.length ? `Job ${job.id} is being cancelled.` : `Nothing to cancel: job ${job.id} had already ended.`),
 });

@@ -3,11 +3,11 @@ import { atMostEvery, call, list } from '../core/api.js';
 import { h } from '../core/dom.js';
 import { count, money, number, sum } from '../core/format.js';
 import { redraw } from '../core/screen.js';
-import { isAdmin, me } from '../core/session.js';
+import { isAdmin, mayRead, me } from '../core/session.js';
 import { costIn, hourlyNow, periods } from '../core/spending.js';
 import { meter } from '../parts/meter.js';
 import { card, empty, figures, heading } from '../parts/widgets.js';
-import { clusterTable, loadClusters } from './clusters.js';
+import { clusterTable, failuresCard, loadClusters, loadFailures } from './clusters.js';
 import { costChart, costTitle, rangeFor } from './costs.js';
 import { gpusOf, holders, loadStock } from './gpus.js';
 import { jobTable } from './jobs.js';
@@ -15,24 +15,37 @@ import { loadServices, serviceTable } from './services.js';
 
 const MOST_ROWS = 8;
 const MOST_HOLDERS = 3;
+const MOST_ASKED = 32;
 
 export function overviewPage() {
   let stock = [];
+  let onClusters;
+  const countJobs = atMostEvery(30_000, jobsOnClusters);
   const loadCosts = atMostEvery(15_000, () => list('clusters/costs', { days: 2, all_users: true }));
   return {
     async load() {
       // A context that does not answer must not hold up the rest. The page of GPUs says why.
       loadStock().then((found) => { stock = found; }, () => { stock = []; }).then(redraw);
-      const [clusters, queue, services, costs] = await Promise.all([
-        loadClusters(), call('jobs/queue', { all_users: true, skip_finished: true, limit: 1000 }), loadServices(), loadCosts(),
+      const [clusters, queue, services, pools, costs, failures] = await Promise.all([
+        loadClusters(), call('jobs/queue', { all_users: true, skip_finished: true, limit: 1000, with_activity: true }),
+        loadServices(), loadServices(true), loadCosts(), loadFailures(),
       ]);
-      return { clusters, queue, services, costs };
+      countJobs(clusters).then((counted) => { onClusters = counted; }).then(redraw);
+      return { clusters, queue, services, pools, costs, failures };
     },
-    view: (data) => view(data, stock),
+    view: (data) => view(data, stock, onClusters),
   };
 }
 
-function view({ clusters, queue: { jobs, more }, services, costs }, stock) {
+// Only a cluster knows its own jobs, and tells only its owner. Partial means that some clusters are not counted.
+async function jobsOnClusters(clusters) {
+  const up = clusters.filter((c) => !c.managed_by && c.status === 'UP');
+  const answers = await Promise.allSettled(up.filter((c) => mayRead(c.owner.id)).slice(0, MOST_ASKED).map((c) => list('queue/list', { cluster: c.name })));
+  const queues = answers.filter((answer) => answer.status === 'fulfilled').map((answer) => answer.value);
+  return { running: queues.flat().filter((job) => job.status === 'RUNNING').length, partial: queues.length < up.length };
+}
+
+function view({ clusters, queue: { jobs, more }, services, pools, costs, failures }, stock, onClusters = { running: 0, partial: true }) {
   const own = clusters.filter((c) => !c.managed_by);
   const running = (items, state) => items.filter((item) => item.status === state).length;
   const gpus = sum(clusters, gpusOf);
@@ -44,11 +57,14 @@ function view({ clusters, queue: { jobs, more }, services, costs }, stock) {
     heading('Overview'),
     figures(
       ['Clusters up', running(own, 'UP'), `of ${number(own.length)}`, '/clusters'],
-      ['Jobs running', running(jobs, 'RUNNING'), `of ${number(jobs.length)}${more ? '+' : ''} unfinished`, '/jobs'],
+      ['Jobs running', `${number(running(jobs, 'RUNNING') + onClusters.running)}${more || onClusters.partial ? '+' : ''}`,
+        `${number(running(jobs, 'RUNNING'))} managed, ${number(onClusters.running)} on clusters`, '/jobs'],
       ['Services ready', running(services, 'READY'), `of ${number(services.length)}`, '/services'],
+      ['Pools ready', running(pools, 'READY'), `of ${number(pools.length)}`, '/pools'],
       ['GPUs held', number(gpus), types.length ? `${number(sum(types, (type) => Math.max(0, type.free)))} free` : `by ${count(clusters.length, 'cluster')}`, '/gpus'],
       [isAdmin() ? 'Spending' : 'Your spending', `${money(hourlyNow(costs))}/h`, `${money(lastDay)} in 24 hours`, '/costs']),
     limits(),
+    failuresCard(failures.slice(0, MOST_HOLDERS), all('/clusters')),
     h('div.columns',
       lastDay > 0 && card(costTitle(hours), costChart(costs, hours, (c) => c.name), all('/costs')),
       types.length > 0 && card('GPUs', [
@@ -58,7 +74,8 @@ function view({ clusters, queue: { jobs, more }, services, costs }, stock) {
     own.length > 0 && card('Clusters', clusterTable(own.slice(0, MOST_ROWS)), all('/clusters')),
     jobs.length > 0 && card('Managed jobs', jobTable(jobs.slice(0, MOST_ROWS)), all('/jobs')),
     services.length > 0 && card('Services', serviceTable(services.slice(0, MOST_ROWS)), all('/services')),
-    own.length + jobs.length + services.length === 0 &&
+    pools.length > 0 && card('Pools', serviceTable(pools.slice(0, MOST_ROWS), true), all('/pools')),
+    own.length + jobs.length + services.length + pools.length === 0 &&
       card(null, empty('Nothing is running', 'Launch something, and it appears here by itself.', "aloft launch -c dev 'echo hello'")),
   ];
 }

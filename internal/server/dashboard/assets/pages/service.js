@@ -7,9 +7,9 @@ import { isTeam, mayRead } from '../core/session.js';
 import { logSlot } from '../log/viewer.js';
 import { chart } from '../parts/chart.js';
 import { column, numeric, table } from '../parts/table.js';
-import { card, clipped, copyable, empty, facts, itemHeading, link, none, notice, picked, picker, source, status, when } from '../parts/widgets.js';
-import { jobTable } from './jobs.js';
-import { downService, endpoint, hourly, loadServices, readiness } from './services.js';
+import { card, clipped, copyable, empty, facts, filterBox, itemHeading, link, none, notice, picked, picker, source, status, when, withheld, wrapped } from '../parts/widgets.js';
+import { filteredJobs, jobTable } from './jobs.js';
+import { downService, endpoint, hourly, loadServices, readiness, servingVersions } from './services.js';
 
 const RANGES = [[15, '15 minutes'], [60, '1 hour'], [360, '6 hours'], [1440, '24 hours']];
 
@@ -21,10 +21,10 @@ export const servicePage = itemPage({
 
 export const poolPage = itemPage({
   section: ['pools', 'Pools'], noun: 'pool', member: 'Worker', pool: true, logs: [['', 'Controller']],
-  loadWork: (pool) => call('jobs/queue', { pool, all_users: true, limit: 200 }),
+  loadWork: (pool) => call('jobs/queue', { pool, all_users: true, limit: 200, with_activity: true }),
   viewWork: ({ jobs }, name) => card('Latest jobs', jobs.length
-    ? h('div.short', jobTable(jobs))
-    : empty('No jobs yet', 'They start on whichever worker has room.', `aloft jobs launch --pool ${name} task.yaml`)),
+    ? h('div.short', jobTable(filteredJobs(jobs)))
+    : empty('No jobs yet', 'They start on whichever worker has room.', `aloft jobs launch --pool ${name} task.yaml`), jobs.length > 0 && filterBox()),
 });
 
 function itemPage({ section, noun, member, pool, logs, loadWork, viewWork }) {
@@ -40,19 +40,24 @@ function itemPage({ section, noun, member, pool, logs, loadWork, viewWork }) {
         const replica = s.replicas?.find((r) => String(r.id) === choice('log'));
         const options = replica ? [...logs, [replica.id, `${member} ${replica.id}`]] : logs;
         const which = picked('log', options);
+        const [, whose] = options.find(([value]) => value === which);
         return [
           itemHeading(section, name, status(s.status), downService(s)),
-          notice(s.problem),
+          notice(s.problem, ['FAILED', 'ROLLED_BACK'].includes(s.rollout) ? 'bad' : 'warn'),
+          notice(s.trial, ''),
           facts(
             ['Endpoint', s.port && copyable(endpoint(s))], [`${member}s`, readiness(s)], ['Scaling', s.scaling], ['Balancing', !pool && s.balancing],
-            ['Version', s.version], ['Owner', isTeam() && s.owner.name], ['Created', when(s.created)], ['Cost', hourly(s) && `${money(hourly(s))}/h`]),
+            ['Version', servingVersions(s)], ['Owner', isTeam() && s.owner.name], ['Created', when(s.created)], ['Cost', hourly(s) && `${money(hourly(s))}/h`]),
           work && viewWork(work, name),
           s.replicas?.length > 0 && card(`${member}s`, replicas(s, member, replica?.id)),
           source('Envs', Object.entries(s.envs ?? {}).map(([key, value]) => `${key}=${value}`).join('\n') || null),
-          work && [
+          work ? [
             options.length > 1 && picker('log', options),
-            log(`${options.find(([value]) => value === which)[1]} log`, 'services/logs', { name, pool, replica: replica?.id, balancer: which === 'balancer' }),
-          ],
+            log({
+              title: `${whose} log`, file: `${name}-${whose.toLowerCase().replace(' ', '-')}`, of: s.created,
+              operation: 'services/logs', request: { name, pool, replica: replica?.id, balancer: which === 'balancer' },
+            }),
+          ] : withheld(s.owner.name, noun, pool ? 'jobs and logs' : 'traffic and logs'),
         ];
       },
     };
@@ -67,7 +72,7 @@ const replicas = (s, member, current) => table('replicas', [
   column('Resources', machines),
   column('Launched', (r) => r.id, (r) => when(r.launched)),
   numeric('Version', (r) => r.version),
-  { title: 'Details', cell: (r) => clipped(r.reason) },
+  { title: 'Details', cell: (r) => wrapped(r.reason) },
 ], s.replicas, (r) => r.id, current);
 
 function traffic(points) {
@@ -77,12 +82,12 @@ function traffic(points) {
     title, format, labels: times.map((time) => (picked('range', RANGES) > 60 ? clock(time) : exactClock(time))), places: times.map((time) => (time - times[0]) / span),
     series: series.map(([name, colour, valueOf]) => ({ name, colour: `var(${colour})`, values: points.map(valueOf) })),
   }));
-  const ifAsked = (key) => (p) => (p.requests_per_second ? p[key] : null);
+  const ifAnswered = (key) => (p) => p[key] || null;
   return [
     picker('range', RANGES),
     points.length < 2 ? card(null, empty('No traffic has been measured yet', 'The charts begin within a minute.')) : h('div.columns.thirds',
       plot('Requests a second', number, ['Requests', '--series-0', (p) => p.requests_per_second]),
-      plot('Latency', latency, ['p50', '--series-1', ifAsked('p50')], ['p99', '--series-2', ifAsked('p99')]),
+      plot('Latency', latency, ['p50', '--series-1', ifAnswered('p50')], ['p99', '--series-2', ifAnswered('p99')]),
       plot('Errors a second', number, ['Errors', '--bad', (p) => p.errors_per_second])),
   ];
 }

@@ -8,11 +8,12 @@ const pointedAt = new Map();
 /**
  * Each series is {name, values, colour}, with a value for each label; null leaves a gap.
  * Places, from 0 to 1, are where the labels lie; by default they are evenly spread.
+ * The scale reaches at least to least, which keeps noise small and the scale's labels apart.
  */
-export function chart({ title, labels, series, format, bars, places = labels.map((_, i) => (i + 0.5) / labels.length) }) {
+export function chart({ title, labels, series, format, bars, least = 0, places = labels.map((_, i) => (i + 0.5) / labels.length) }) {
   series = series.map((s, i) => ({ colour: `var(--series-${i})`, ...s }));
   const heights = bars ? labels.map((_, i) => sum(series, (s) => s.values[i])) : series.flatMap((s) => s.values);
-  const ticks = scale(Math.max(...heights));
+  const ticks = scale(Math.max(least, ...heights));
   const y = (value) => 100 - (100 * value) / ticks.at(-1);
   const at = pointedAt.get(title) < labels.length ? pointedAt.get(title) : null;
   const reading = ({ values }) => (at != null ? values[at] : bars ? sum(values) : values.at(-1));

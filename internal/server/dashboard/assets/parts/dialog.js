@@ -10,7 +10,7 @@ function open(title, body, { submit, danger, onsubmit }) {
     event.preventDefault();
     draw({ busy: true });
     try {
-      await onsubmit(Object.fromEntries(new FormData(event.target)));
+      await onsubmit(Object.fromEntries([...new FormData(event.target)].map(([name, value]) => [name, value.trim()])));
       dialog.close();
     } catch (error) {
       draw({ problem: error.message });
@@ -36,10 +36,10 @@ export const field = (label, control) => h('label', label, control);
 export const select = (name, options, chosen) =>
   h('select', { name }, options.map(([value, label]) => h('option', { value: String(value), selected: value === chosen }, label)));
 
-/** A button that asks before it acts. The work goes on behind a toast. */
+/** A button that asks before it acts. The work goes on behind a toast. Done is a text, or a function of the work's result. */
 export function confirmed(label, { question, effect, verb = label, safe, work, done }) {
   const onsubmit = () => {
-    work().then(() => done, (error) => error).then(toast(`${question.replace('?', '')}: under way…`)).then(reload);
+    work().then((result) => (typeof done === 'function' ? done(result) : done), (error) => error).then(toast(`${question.replace('?', '')}: under way…`)).then(reload);
   };
   return h('button', { key: label, class: !safe && 'danger', onclick: () => open(question, h('p.dim', effect), { submit: verb, danger: !safe, onsubmit }) }, label);
 }

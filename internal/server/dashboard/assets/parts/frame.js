@@ -11,7 +11,7 @@ import { empty } from './widgets.js';
 const THEMES = ['system', 'light', 'dark'];
 
 export function frame(sections, shown) {
-  if (shown.error?.code === 'unauthenticated') return signedOut();
+  if (shown.error?.code === 'unauthenticated') return signedOut(shown.error);
   return [
     h('button.skip', { onclick: () => document.querySelector('main').focus() }, 'Skip to the page'),
     h('aside',
@@ -25,8 +25,9 @@ export function frame(sections, shown) {
   ];
 }
 
-function content({ page, data, loaded, error }) {
+function content({ page, data, loaded, error, refused }) {
   if (!page) return empty('There is no such page', h('a', { href: '/' }, 'Go to the overview'));
+  if (refused) return empty('You cannot see this page', explain(error));
   if (!loaded && error) return empty('This page could not be loaded', explain(error));
   if (!loaded) return h('p.loading', 'Loading…');
   return [error && h('p.notice.warn', { role: 'alert' }, `${explain(error)} This is how things stood at ${exactClock(loaded)}.`), page.view(data)];
@@ -37,7 +38,8 @@ function explain(error) {
   return sentence(error.message).replace(/\.?$/, '.') + advice;
 }
 
-function footer(sections, { error }) {
+function footer(sections, { error, refused }) {
+  const isStale = error && !refused;
   const { dataset } = document.documentElement;
   const nextTheme = () => {
     dataset.theme = THEMES[(THEMES.indexOf(dataset.theme) + 1) % THEMES.length];
@@ -48,11 +50,13 @@ function footer(sections, { error }) {
   return me && h('footer',
     h('div.who', h('strong', { title: me.name }, me.name), h('span.dim', me.role ?? 'own server')),
     h('div.tools',
-      h('span.status', { class: error ? 'warn' : 'good' }, error ? 'Stale' : 'Live'),
+      h('span.status', { class: isStale ? 'warn' : 'good' }, isStale ? 'Stale' : 'Live'),
       tool(dataset.theme, `Theme: ${dataset.theme}`, nextTheme),
       tool('keys', 'Keyboard shortcuts', () => showKeys(sections)),
       h('form', { method: 'post', action: '/auth/sign-out' }, tool('leave', 'Sign out'))));
 }
 
-const signedOut = () => h('main.alone', empty('You are signed out',
-  h('a.button.primary', { href: `/auth/sign-in?next=${encodeURIComponent(location.pathname + location.search)}` }, 'Sign in'), 'aloft dashboard'));
+const signedOut = (error) => h('main.alone', empty('You are signed out', [
+  h('span.line', explain(error)),
+  h('a.button.primary', { href: `/auth/sign-in?next=${encodeURIComponent(location.pathname + location.search)}` }, 'Sign in'),
+], 'aloft dashboard'));

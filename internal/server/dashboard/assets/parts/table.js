@@ -17,20 +17,22 @@ export function table(name, allColumns, rows, keyOf, current) {
   const descending = order.startsWith('-');
   if (sortedBy) rows = rows.toSorted((a, b) => compare(sortedBy.sort(a), sortedBy.sort(b)) * (descending ? -1 : 1));
 
-  const head = (c) => h('th', { scope: 'col', class: c.numeric && 'numeric', 'aria-sort': c === sortedBy && (descending ? 'descending' : 'ascending') },
+  const head = (c) => h('th', { scope: 'col', class: classOf(c), 'aria-sort': c === sortedBy && (descending ? 'descending' : 'ascending') },
     c.sort ? h('button', { onclick: () => choose(`${name}-order`, order === c.title ? `-${c.title}` : c.title) }, c.title) : c.title);
   return h('div.scrolls',
     h('table',
       h('thead', h('tr', columns.map(head))),
       h('tbody', rows.slice(0, limit).map((row) => h('tr', { key: keyOf(row), class: keyOf(row) === current && 'current' },
-        columns.map((c) => h('td', { class: c.numeric && 'numeric' }, c.cell(row))))))),
+        columns.map((c) => h('td', { class: classOf(c) }, c.cell(row))))))),
     !rows.length && h('p.aside', 'Nothing matches.'),
     rows.length > limit && h('p.aside', h('button', { onclick: () => choose(`${name}-rows`, limit + PAGE) }, `Show more of ${number(rows.length)}`)));
 }
 
+const classOf = (c) => (c.pinned ? 'pinned' : c.numeric && 'numeric');
 const compare = (a, b) => (typeof a === 'number' ? a - b : String(a ?? '').localeCompare(b ?? '', undefined, { numeric: true }));
 
 /** A column that is sorted by a value, and by default shows it. */
 export const column = (title, sort, cell = sort) => ({ title, sort, cell });
 export const numeric = (title, sort, cell = sort) => ({ title, sort, cell, numeric: true });
-export const actions = (buttons) => ({ title: h('span.unseen', 'Actions'), numeric: true, cell: (row) => h('div.tools', buttons(row)) });
+/** The buttons stay in view when the table is too wide for the screen. */
+export const actions = (buttons) => ({ title: h('span.unseen', 'Actions'), pinned: true, cell: (row) => h('div.tools', buttons(row)) });

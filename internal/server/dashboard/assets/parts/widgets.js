@@ -6,20 +6,22 @@ import { toast } from './toast.js';
 
 const TONES = [
   ['good', /^(UP|READY|SUCCEEDED|IN_USE|ACTIVE|DONE)$/],
-  ['busy pulse', /^(RUNNING|STARTING|PROVISIONING|SETTING_UP|\w+_INIT)$/],
+  ['busy pulse', /^(RUNNING|STARTING|LAUNCHING|PROVISIONING|SETTING_UP|\w+_INIT)$/],
   ['warn', /^(INIT|RECOVERING|PREEMPTED|LOST|NOT_READY|AUTOSTOPPING|CANCELLING|SHUTTING_DOWN|REFUSED)$/],
-  ['bad', /^FAILED/],
+  ['bad', /^(FAILED|ROLLED_BACK)/],
 ];
 
+export const statusText = (name) => sentence(name.toLowerCase().replaceAll('_', ' '));
+
 /** A state, as the command line names it. */
-export const status = (name, why) =>
-  h('span.status', { class: TONES.find(([, names]) => names.test(name))?.[0], title: why }, sentence(name.toLowerCase().replaceAll('_', ' ')));
+export const status = (name, why) => h('span.status', { class: TONES.find(([, names]) => names.test(name))?.[0], title: why }, statusText(name));
 
 export const none = h('span.dim', '–');
 export const when = (time) => (time ? h('time', { datetime: time, title: moment(time) }, relative(time)) : none);
 export const price = (usd, unit = '') => (usd ? money(usd) + unit : none);
 export const link = (section, name, text = name) => h('a.name', { href: pathTo(section, name), title: text }, text);
 export const clipped = (text) => (text ? h('span.clipped', { title: text }, text) : none);
+export const wrapped = (text) => (text ? h('span.wraps', text) : none);
 export const notice = (text, tone = 'warn') => text && h('p.notice', { class: tone }, sentence(text));
 
 export const heading = (title, ...tools) => h('header.heading', h('h1', title), h('div.tools', tools));
@@ -39,6 +41,9 @@ export const facts = (...all) => h('dl.card.facts', all.map(([label, value]) => 
 export const source = (title, text) => text && h('details.card', h('summary', title), h('pre', text));
 
 export const empty = (title, advice, commandLine) => h('div.empty', h('h2', title), h('p.dim', advice), commandLine && copyable(commandLine));
+
+/** Stands in for what only a thing's owner may see. */
+export const withheld = (owner, noun, what) => card(null, empty(`This is ${owner}’s ${noun}`, `Its ${what} are for its owner and admins.`));
 
 export function copyable(text) {
   const copy = async ({ currentTarget }) => {
