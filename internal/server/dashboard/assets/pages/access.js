@@ -4,7 +4,7 @@ import { h } from '../core/dom.js';
 import { DAY, moment, sentence } from '../core/format.js';
 import { isAdmin, isTeam, me } from '../core/session.js';
 import { confirmed, field, form, inform, select } from '../parts/dialog.js';
-import { actions, column, table } from '../parts/table.js';
+import { actions, column, remarks, table } from '../parts/table.js';
 import { card, clipped, copyable, filterBox, filtered, heading, status, when, wrapped } from '../parts/widgets.js';
 
 const ROLES = [['viewer', 'Viewer: looks'], ['user', 'User: launches, and manages their own'], ['admin', 'Admin: manages everything']];
@@ -86,7 +86,7 @@ export const auditPage = () => ({
       column('On', (e) => e.targets, (e) => wrapped(e.targets)),
       column('Outcome', (e) => e.outcome, (e) => status(e.outcome.toUpperCase())),
       column('From', (e) => e.address),
-      { title: 'Details', cell: (e) => wrapped(e.detail) },
+      remarks((e) => e.detail),
     ], filtered(entries, (e) => [e.user_name, e.action, e.targets, e.outcome]), (e) => [e.time, e.action, e.outcome, e.targets].join())),
     h('p.dim', 'These are the latest entries. “aloft api audit” goes further back.'),
   ],

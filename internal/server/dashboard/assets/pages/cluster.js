@@ -7,9 +7,9 @@ import { isTeam, mayChange, mayRead } from '../core/session.js';
 import { nodeName } from '../core/usage.js';
 import { logSlot } from '../log/viewer.js';
 import { confirmed } from '../parts/dialog.js';
-import { actions, column, numeric, table } from '../parts/table.js';
+import { actions, column, numeric, remarks, table } from '../parts/table.js';
 import { clusterUsage, usageSource } from '../parts/usage.js';
-import { card, clipped, copyable, empty, facts, itemHeading, none, notice, source, status, when, withheld, wrapped } from '../parts/widgets.js';
+import { card, clipped, copyable, empty, facts, itemHeading, none, notice, source, status, when, withheld } from '../parts/widgets.js';
 import { autostop, clusterActions, hourly, loadClusters, loadFailures, stateOf } from './clusters.js';
 
 const SECTION = ['clusters', 'Clusters'];
@@ -99,7 +99,7 @@ function jobsAndLog(cluster, { jobs, error, first }, log) {
       column('Resources', (job) => job.resources),
       column('Submitted', (job) => job.id, (job) => when(job.submitted)),
       numeric('Duration', took, (job) => (job.started ? duration(took(job)) : none)),
-      { title: 'Details', cell: (job) => wrapped(job.reason) },
+      remarks((job) => job.reason),
       actions(cancel),
     ], jobs, (job) => job.id, shown?.id)) : empty('No jobs yet', 'Queue one, and its log appears here.', `aloft exec ${cluster.name} 'echo hello'`)),
     jobs && !shown && choice('job') && card(null, empty('There is no such job', `${cluster.name} has no job ${choice('job')}.`)),
@@ -123,8 +123,6 @@ function events(history) {
     h('span', { class: { failed: 'bad', warning: 'warn' }[kind] }, kind === 'failed' && 'Failed: ', sentence(text), took && h('span.dim', ` · ${took}`)))));
 }
 
-const trouble = (node) => node.problem ?? node.ailment;
-
 function health(cluster, node) {
   if (node.stopped || cluster.status === 'STOPPED') return 'STOPPED';
   if (!cluster.ever_up) return 'STARTING';
@@ -137,5 +135,5 @@ const nodes = (cluster) => table('nodes', [
   column('Address', (node) => node.ip),
   column('Machine', (node) => node.host ?? node.id, (node) => clipped(node.host ?? node.id)),
   { title: 'Health', cell: (node) => status(health(cluster, node)) },
-  cluster.nodes.some(trouble) && { title: 'Details', cell: (node) => wrapped(trouble(node)) },
+  remarks((node) => node.problem ?? node.ailment),
 ], cluster.nodes, (node) => node.index);

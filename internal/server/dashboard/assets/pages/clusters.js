@@ -4,9 +4,9 @@ import { h } from '../core/dom.js';
 import { machines } from '../core/format.js';
 import { isTeam, mayChange, me } from '../core/session.js';
 import { confirmed } from '../parts/dialog.js';
-import { actions, column, numeric, table } from '../parts/table.js';
+import { actions, column, numeric, remarks, table } from '../parts/table.js';
 import { activityColumns } from '../parts/usage.js';
-import { card, clipped, empty, filterBox, filtered, heading, link, none, picked, picker, price, status, statusText, when, wrapped } from '../parts/widgets.js';
+import { card, clipped, empty, filterBox, filtered, heading, link, none, picked, picker, price, status, statusText, when } from '../parts/widgets.js';
 
 const KINDS = [['', 'Standalone'], ['all', 'Also of jobs and services']];
 
@@ -41,7 +41,7 @@ export const failuresCard = (failures, ...tools) => failures.length > 0 && card(
   column('Name', (f) => f.name, (f) => link('clusters', f.name)),
   isTeam() && column('Owner', (f) => f.owner.name, (f) => clipped(f.owner.name)),
   column('When', (f) => Date.parse(f.time), (f) => when(f.time)),
-  { title: 'Cause', cell: (f) => h('span.bad', wrapped(f.reason)) },
+  remarks((f) => h('span.bad', f.reason)),
 ], failures, (f) => f.name), ...tools);
 
 export const hourly = (c) => (c.status === 'STOPPED' && !c.offer.billed_stopped ? 0 : (c.offer.hourly_cost ?? 0) * c.num_nodes);
@@ -59,6 +59,7 @@ export const clusterTable = (clusters) => table('clusters', [
   column('Launched', (c) => Date.parse(c.launched), (c) => when(c.launched)),
   numeric('Per hour', hourly, (c) => price(hourly(c))),
   numeric('Cost', (c) => c.cost ?? 0, (c) => price(c.cost)),
+  remarks((c) => stateOf(c) === c.status && c.reason),
   actions(clusterActions),
 ], clusters, (c) => c.name);
 

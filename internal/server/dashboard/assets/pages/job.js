@@ -5,10 +5,10 @@ import { duration, elapsed, money } from '../core/format.js';
 import { isTeam, mayRead } from '../core/session.js';
 import { logSlot } from '../log/viewer.js';
 import { artifactLister, artifactsCard, keptNotice } from '../parts/artifacts.js';
-import { column, numeric, table } from '../parts/table.js';
+import { column, numeric, remarks, table } from '../parts/table.js';
 import { attemptsOf, endOf, timeline } from '../parts/timeline.js';
 import { jobUsage, usageSource } from '../parts/usage.js';
-import { card, clipped, empty, facts, itemHeading, link, none, notice, picked, picker, price, source, status, when, withheld, wrapped } from '../parts/widgets.js';
+import { card, clipped, empty, facts, itemHeading, link, none, notice, picked, picker, price, source, status, when, withheld } from '../parts/widgets.js';
 import { cancelJob, inLine, rank, recoveries, requested } from './jobs.js';
 
 const SECTION = ['jobs', 'Managed jobs'];
@@ -80,7 +80,7 @@ const attemptTable = (job, attempts) => table('attempts', [
   column('Attempt', (a) => a.number),
   column('Outcome', (a) => a.outcome, (a) => status(a.outcome.toUpperCase())),
   column('Infra', (a) => a.placement?.infra, (a) => clipped(a.placement?.infra)),
-  { title: 'Cause', cell: (a) => wrapped(a.cause) },
+  remarks((a) => a.cause),
   { title: 'To start', numeric: true, cell: (a) => duration(elapsed(a.began, a.started ?? a.ended)) },
   { title: 'Ran for', numeric: true, cell: (a) => (a.started ? duration(elapsed(a.started, a.ended)) : none) },
   numeric('Cost', (a) => a.cost, (a) => price(a.cost)),

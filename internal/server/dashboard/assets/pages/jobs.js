@@ -5,10 +5,10 @@ import { duration, elapsed, number, sum } from '../core/format.js';
 import { isTeam, mayChange } from '../core/session.js';
 import { keptUntil } from '../parts/artifacts.js';
 import { confirmed } from '../parts/dialog.js';
-import { actions, column, numeric, table } from '../parts/table.js';
+import { actions, column, numeric, remarks, table } from '../parts/table.js';
 import { briefTimeline, endOf } from '../parts/timeline.js';
 import { activityColumns } from '../parts/usage.js';
-import { card, clipped, empty, filterBox, filtered, heading, none, picked, picker, price, status, statusText, when, wrapped } from '../parts/widgets.js';
+import { card, clipped, empty, filterBox, filtered, heading, none, picked, picker, price, status, statusText, when } from '../parts/widgets.js';
 
 const LIMIT = 500;
 const FILTERS = {
@@ -52,7 +52,8 @@ export const jobTable = (jobs) => table('jobs', [
   column('Status', (job) => job.status, (job) => status(job.status, job.tasks.find((task) => task.details)?.details)),
   jobs.some(rank) && column('Rank', (job) => job.rank, (job) => rank(job) || none),
   jobs.some(values) && column('Values', values, (job) => clipped(values(job))),
-  jobs.some(waiting) && column('Waiting', (job) => job.position ?? Infinity, (job) => wrapped(waiting(job))),
+  jobs.some((job) => job.position) && numeric('In line', (job) => job.position ?? Infinity, (job) => job.position ?? none),
+  remarks(waiting),
   isTeam() && column('Owner', (job) => job.owner_name, (job) => clipped(job.owner_name)),
   column('Resources', resources, (job) => clipped(resources(job))),
   ...activityColumns(jobs, activity),

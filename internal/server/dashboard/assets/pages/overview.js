@@ -58,7 +58,7 @@ function view({ clusters, queue: { jobs, more }, services, pools, costs, failure
     figures(
       ['Clusters up', running(own, 'UP'), `of ${number(own.length)}`, '/clusters'],
       ['Jobs running', `${number(running(jobs, 'RUNNING') + onClusters.running)}${more || onClusters.partial ? '+' : ''}`,
-        `${number(running(jobs, 'RUNNING'))} managed, ${number(onClusters.running)} on clusters`, '/jobs'],
+        `${number(running(jobs, 'RUNNING'))} of them managed`, '/jobs'],
       ['Services ready', running(services, 'READY'), `of ${number(services.length)}`, '/services'],
       ['Pools ready', running(pools, 'READY'), `of ${number(pools.length)}`, '/pools'],
       ['GPUs held', number(gpus), types.length ? `${number(sum(types, (type) => Math.max(0, type.free)))} free` : `by ${count(clusters.length, 'cluster')}`, '/gpus'],

@@ -6,8 +6,8 @@ import { choice, choose } from '../core/screen.js';
 import { isTeam, mayRead } from '../core/session.js';
 import { logSlot } from '../log/viewer.js';
 import { chart } from '../parts/chart.js';
-import { column, numeric, table } from '../parts/table.js';
-import { card, clipped, copyable, empty, facts, filterBox, itemHeading, link, none, notice, picked, picker, source, status, when, withheld, wrapped } from '../parts/widgets.js';
+import { column, numeric, remarks, table } from '../parts/table.js';
+import { card, clipped, copyable, empty, facts, filterBox, itemHeading, link, none, notice, picked, picker, source, status, when, withheld } from '../parts/widgets.js';
 import { filteredJobs, jobTable } from './jobs.js';
 import { downService, endpoint, hourly, loadServices, readiness, servingVersions } from './services.js';
 
@@ -72,7 +72,7 @@ const replicas = (s, member, current) => table('replicas', [
   column('Resources', machines),
   column('Launched', (r) => r.id, (r) => when(r.launched)),
   numeric('Version', (r) => r.version),
-  { title: 'Details', cell: (r) => wrapped(r.reason) },
+  remarks((r) => r.reason),
 ], s.replicas, (r) => r.id, current);
 
 function traffic(points) {

@@ -4,8 +4,8 @@ import { h } from '../core/dom.js';
 import { count, sum } from '../core/format.js';
 import { isTeam, mayChange } from '../core/session.js';
 import { confirmed } from '../parts/dialog.js';
-import { actions, column, numeric, table } from '../parts/table.js';
-import { card, clipped, empty, filterBox, filtered, heading, link, none, price, status, statusText, when, wrapped } from '../parts/widgets.js';
+import { actions, column, numeric, remarks, table } from '../parts/table.js';
+import { card, clipped, empty, filterBox, filtered, heading, link, none, price, status, statusText, when } from '../parts/widgets.js';
 
 // A placed controller's page comes through a tunnel, so the page's own host says nothing of its endpoints.
 let addresses = {};
@@ -34,7 +34,6 @@ const ready = (s) => (s.replicas ?? []).filter((r) => r.status === 'READY').leng
 export const readiness = (s) => `${ready(s)} of ${s.wanted} ready`;
 /** Those that serve, or else the latest. */
 export const servingVersions = (s) => s.versions?.join(', ') || String(s.version);
-const remark = (s) => s.problem ?? s.trial;
 export const hourly = (s) => sum(s.replicas ?? [], (r) => (r.removed ? 0 : (r.offer.hourly_cost ?? 0) * r.num_nodes));
 
 /** The address of a service, or else the command that finds out why it is not known. */
@@ -54,7 +53,7 @@ export const serviceTable = (services, pools) => table('services', [
   !pools && column('Endpoint', endpoint, (s) => (s.port ? h('code', endpoint(s)) : none)),
   column('Created', (s) => Date.parse(s.created), (s) => when(s.created)),
   numeric('Version', servingVersions),
-  services.some(remark) && { title: 'Details', cell: (s) => wrapped(remark(s)) },
+  remarks((s) => s.problem ?? s.trial),
   numeric('Per hour', hourly, (s) => price(hourly(s))),
   actions(downService),
 ], services, (s) => s.name);

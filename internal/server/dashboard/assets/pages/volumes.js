@@ -4,8 +4,8 @@ import { h } from '../core/dom.js';
 import { number } from '../core/format.js';
 import { isAdmin, isTeam, mayChange, me } from '../core/session.js';
 import { confirmed } from '../parts/dialog.js';
-import { actions, column, numeric, table } from '../parts/table.js';
-import { card, clipped, empty, filterBox, filtered, heading, none, status, when, wrapped } from '../parts/widgets.js';
+import { actions, column, numeric, remarks, table } from '../parts/table.js';
+import { card, clipped, empty, filterBox, filtered, heading, none, status, when } from '../parts/widgets.js';
 
 const isMounted = (v) => v.used_by?.some((user) => !v.needed_by?.includes(user));
 
@@ -29,7 +29,7 @@ export function volumesPage() {
         numeric('Size', (v) => v.size_gb ?? 0, (v) => (v.size_gb ? `${number(v.size_gb)} GiB` : none)),
         { title: 'Used by', cell: (v) => clipped(v.used_by?.join(', ')) },
         column('Last used', (v) => v.last_use, (v) => (isMounted(v) ? 'Now' : when(v.last_use))),
-        { title: 'Details', cell: (v) => wrapped(v.message) },
+        remarks((v) => v.message),
         actions(remove),
       ], filtered(volumes, (v) => [v.name, v.user, v.infra, v.status, v.used_by]), (v) => v.name)
         : empty('No volumes', 'A volume keeps datasets and checkpoints after a cluster is gone.', 'aloft volumes apply volume.yaml')),

@@ -72,7 +72,7 @@ function charts(usage, groupings, seriesOf) {
       ...look, labels, places: labels.map((_, i) => i / (STEPS - 1)), series: series.length > MOST_SERIES ? summarised(series) : series,
     }));
   };
-  const problems = nodes.filter((node) => node.problem ?? node.gpu_problem).map((node) => `${nodeName(node.node)}: ${node.problem ?? node.gpu_problem}`);
+  const problems = nodes.map((node) => node.problem ?? (node.gpu_problem && `${nodeName(node.node)}: ${node.gpu_problem}`)).filter(Boolean);
   return [
     tools,
     notice(error?.message ?? (problems.slice(0, MOST_SERIES).join('\n') || cluster.problem)),
