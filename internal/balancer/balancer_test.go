@@ -300,3 +300,21 @@ func TestSilentReplicas(t *testing.T) {
 	go vanishing.Watch(t.Context(), time.Hour)
 	want(t, r.get(), "200")
 }
+
+func TestShufflingSpreadsTheRequestsOfAClientThatTakesTurns(t *testing.T) {
+	for _, policy := range []Policy{RoundRobin, LeastLoad} {
+		b := New(Settings{Policy: policy, Shuffle: true}, nil)
+		b.SetBackends([]*Backend{NewBackend(nil, 1), NewBackend(nil, 1)})
+		met := map[*Backend]bool{}
+		for turn := range 200 {
+			picked := b.pick(nil)
+			picked.inFlight.Add(-1)
+			if turn%2 == 0 {
+				met[picked] = true
+			}
+		}
+		if len(met) != 2 {
+			t.Errorf("with %s, one replica got all of a client's requests", policy)
+		}
+	}
+}

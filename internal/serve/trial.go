@@ -91,6 +91,9 @@ func (rc *reconciler) judge(ctx context.Context) error {
 // takeSides leaves out the replicas of a version whose own trial was cut short by a later update. The caller holds the lock.
 func (rc *reconciler) takeSides(active *Version) (fresh, old side) {
 	for _, r := range rc.replicas {
+		if r.version.RolledBack() {
+			continue
+		}
 		s := &side{}
 		if r.version.replicaHash == active.replicaHash {
 			s = &fresh
@@ -98,9 +101,7 @@ func (rc *reconciler) takeSides(active *Version) (fresh, old side) {
 			s = &old
 		}
 		if r.backend != nil {
-			if answers := r.backend.TakeAnswers(); !r.version.RolledBack() {
-				s.Add(answers)
-			}
+			s.Add(r.backend.TakeAnswers())
 		}
 		s.live, s.routed = s.live || !r.record.Status.Ended(), s.routed || r.routed
 	}

@@ -56,7 +56,7 @@ func (p *pipes) dial() (net.Conn, error) {
 }
 
 // servedWorld is a fakeWorld whose service has a real balancer. Every replica passes its probe. Those of a task named "bad" fail
-// all other requests, and the rest fail requests for /malformed and all requests during an outage.
+// all other requests, and the rest do so during an outage.
 type servedWorld struct {
 	*fakeWorld
 	good, bad      *pipes
@@ -77,7 +77,7 @@ func inServedWorld(t *testing.T, work func(*servedWorld)) {
 		y := &servedWorld{fakeWorld: &fakeWorld{t: t, state: state, retention: Retention{-1, -1}}, good: newPipes(), bad: newPipes()}
 		for _, listener := range []*pipes{y.good, y.bad} {
 			server := &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-				if req.URL.Path != "/health" && (listener == y.bad || y.outage.Load() || req.URL.Path == "/malformed") {
+				if req.URL.Path != "/health" && (listener == y.bad || y.outage.Load()) {
 					w.WriteHeader(http.StatusInternalServerError)
 				}
 			})}
@@ -89,7 +89,7 @@ func inServedWorld(t *testing.T, work func(*servedWorld)) {
 		defer func() { y.stopController(); time.Sleep(time.Minute) }() // for the timers of idle connections
 		y.update("good", Rolling)
 		y.settles(2*time.Second, "v1 v1")
-		y.send(time.Second, "/")
+		y.send(time.Second)
 		work(y)
 	})
 }
@@ -117,13 +117,13 @@ func (y *servedWorld) update(name string, mode Mode) {
 	y.check(err)
 }
 
-// send asks for the paths in turn, twenty times a second, and returns how many requests failed.
-func (y *servedWorld) send(lasting time.Duration, paths ...string) (failed int) {
+// send makes twenty requests a second, and returns how many failed.
+func (y *servedWorld) send(lasting time.Duration) (failed int) {
 	transport := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return y.endpoint.Load().dial() }}
 	defer transport.CloseIdleConnections()
-	for i := range int(lasting / (50 * time.Millisecond)) {
+	for range int(lasting / (50 * time.Millisecond)) {
 		time.Sleep(50 * time.Millisecond)
-		req, _ := http.NewRequestWithContext(y.t.Context(), http.MethodGet, "http://endpoint"+paths[i%len(paths)], nil)
+		req, _ := http.NewRequestWithContext(y.t.Context(), http.MethodGet, "http://endpoint/", nil)
 		res, err := transport.RoundTrip(req)
 		y.check(err)
 		_ = res.Body.Close()
@@ -163,11 +163,11 @@ func TestAVersionThatAnswers500IsRolledBack(t *testing.T) {
 			y.update("bad", mode)
 			y.settles(5*time.Second, "v1 v1 v2 v2")
 			y.restartController() // in the middle of the trial
-			if failed := y.send(10*time.Second, "/"); failed == 0 || failed > 80 {
+			if failed := y.send(10*time.Second); failed == 0 || failed > 80 {
 				y.t.Errorf("%s: %d of 200 requests failed", mode, failed)
 			}
 			y.restartController() // after the verdict
-			if failed := y.send(3*time.Second, "/"); failed > 0 {
+			if failed := y.send(3*time.Second); failed > 0 {
 				y.t.Errorf("%s: %d requests failed after the rollback", mode, failed)
 			}
 			if left := y.settles(0, "v1 v1"); len(left) != 2 || left[1].ID != 2 || y.progress().LastReplica != 4 {
@@ -182,7 +182,7 @@ func TestAVersionThatAnswers500IsRolledBack(t *testing.T) {
 			}
 
 			y.update("mended", mode)
-			y.send(30*time.Second, "/")
+			y.send(30*time.Second)
 			y.settles(0, "v3 v3")
 		})
 	}
@@ -194,23 +194,10 @@ func TestAnOutageIsNotBlamedOnTheNewVersion(t *testing.T) {
 			y.update("also good", mode)
 			y.settles(3*time.Second, "v1 v1 v2 v2")
 			y.outage.Store(true)
-			y.send(30*time.Second, "/")
+			y.send(30*time.Second)
 			y.settles(0, "v2 v2")
 		})
 	}
-}
-
-func TestABadClientIsNotBlamedOnTheNewVersion(t *testing.T) {
-	inServedWorld(t, func(y *servedWorld) {
-		y.update("also good", Rolling)
-		y.settles(3*time.Second, "v1 v1 v2 v2")
-		// In turns, each of the four replicas would get only one kind of request. The balancer's dice are not seeded, so this asks
-		// only that both versions met the bad client, which 120 throws cannot miss.
-		y.send(6*time.Second, "/malformed", "/", "/", "/")
-		if now := y.progress(); now.Trial.Version == 2 && (now.Trial.New.Errors == 0 || now.Trial.Old.Errors == 0) {
-			y.t.Errorf("one version met all of the bad requests: %+v", now.Trial)
-		}
-	})
 }
 
 func TestAnUpdateDuringATrialIsComparedWithTheProvenVersion(t *testing.T) {
@@ -218,7 +205,7 @@ func TestAnUpdateDuringATrialIsComparedWithTheProvenVersion(t *testing.T) {
 		y.update("bad", Rolling)
 		y.settles(3*time.Second, "v1 v1 v2 v2")
 		y.update("bad", BlueGreen) // the same replicas
-		y.send(10*time.Second, "/")
+		y.send(10*time.Second)
 		y.settles(0, "v1 v1")
 	})
 }
