@@ -37,6 +37,9 @@ func (c *Catalog) load(ctx context.Context, rules Rules) (*table, error) {
 			if err != nil {
 				return nil, err
 			}
+			if c.vars[dirVar] != "" { // a discount in a user's own list is meant
+				rules.TwoRates = nil
+			}
 			return list.under(rules), nil
 		})
 		c.loads[rules.Cloud] = load

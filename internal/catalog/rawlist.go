@@ -74,7 +74,7 @@ func (s *rawList) under(rules Rules) *table {
 			t.products = append(t.products, p)
 		}
 	}
-	t.attach(rules.Attachment)
+	t.attach(rules.Attachment, rules.TwoRates)
 	return t
 }
 

@@ -17,6 +17,9 @@ type Rules struct {
 	Region func(listed string) string
 	// Unpriced reports whether a price is a placeholder for an unknown one.
 	Unpriced func(t Type, price float64) bool
+	// TwoRates reports whether the published list has, in some places, a discounted rate for an attached accelerator
+	// in the column of its on-demand price.
+	TwoRates func(task.Accelerator) bool
 	// General reports whether a type may be picked for a task that names neither it nor an accelerator.
 	General func(instanceType string) bool
 	// SpotOnly reports whether a type is not sold at the on-demand price that the list has for it.

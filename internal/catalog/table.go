@@ -1,6 +1,10 @@
 package catalog
 
-import "iter"
+import (
+	"iter"
+
+	"github.com/aloft-run/aloft/internal/task"
+)
 
 // table is a rawList under its cloud's rules. It is never changed once it is made.
 type table struct {
@@ -77,7 +81,7 @@ func (p *product) isSold() bool {
 }
 
 // attach replaces the rows that price an accelerator alone with the machines that can be made of them.
-func (t *table) attach(rules *Attachment) {
+func (t *table) attach(rules *Attachment, hasTwoRates func(task.Accelerator) bool) {
 	var machines, accelerators, hosts []*product
 	for _, p := range t.products {
 		switch {
@@ -106,6 +110,9 @@ func (t *table) attach(rules *Attachment) {
 				whole := new(*host)
 				whole.model, whole.attached, whole.optional = a.model, a.listings, optional
 				whole.Accelerator, whole.Device = a.Accelerator, a.Device
+				if hasTwoRates != nil && hasTwoRates(a.Accelerator) {
+					whole.attached = undiscounted(a.listings, host.listings)
+				}
 				if whole.isSold() {
 					t.products = append(t.products, whole)
 				}

@@ -29,8 +29,10 @@ func rules() catalog.Rules {
 		Unpriced: func(t catalog.Type, price float64) bool {
 			return price == 700 && strings.HasPrefix(t.Accelerator.Name, "tpu-v6e")
 		},
-		General: catalog.Families("n2-standard-", "n2-highmem-", "n2-highcpu-", "n4-standard-", "n4-highmem-", "n4-highcpu-"),
-		Default: defaultSize,
+		// These have rates for flex-start and for calendar mode, which the list's maker does not tell from the usual one.
+		TwoRates: func(a task.Accelerator) bool { return catalog.Families("A100", "H100", "H200", "B200")(a.Name) },
+		General:  catalog.Families("n2-standard-", "n2-highmem-", "n2-highcpu-", "n4-standard-", "n4-highmem-", "n4-highcpu-"),
+		Default:  defaultSize,
 		// Google sells these in no other way, but for reservations and its own queue.
 		SpotOnly: catalog.Families("a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g", "a3-ultragpu-", "a4-"),
 		// These cost the same as the usual types, and have a slower network or no local disks.

@@ -3,6 +3,8 @@ package gcp
 import (
 	"testing"
 
+	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/catalog"
 	"github.com/aloft-run/aloft/internal/catalog/catalogtest"
 	"github.com/aloft-run/aloft/internal/testenv"
 )
@@ -94,4 +96,33 @@ func TestCatalogRulesOnRealRows(t *testing.T) {
 		"gpus: H100":      "on demand; try use_spot",
 		"gpus: tpu-v6e-4": "the nearest are tpu-v6e-1:1, tpu-v6e-8:1, tpu-v6e-16:1",
 	})
+}
+
+func TestADiscountedRateIsNotTakenForTheOnDemandPrice(t *testing.T) {
+	const list = `InstanceType,vCPUs,MemoryGiB,AcceleratorName,AcceleratorCount,Region,AvailabilityZone,Price,SpotPrice
+a3-highgpu-8g,208,1872,,,cheap,cheap-a,10,3
+a3-highgpu-8g,208,1872,,,dear,dear-a,13,3
+a3-highgpu-8g,208,1872,,,mixed,mixed-a,11,3
+a3-highgpu-8g,208,1872,,,odd,odd-a,2,3
+n1-highmem-4,4,26,,,cheap,cheap-a,1,
+n1-highmem-4,4,26,,,dear,dear-a,1,
+,,,H100,8,cheap,cheap-a,80,20
+,,,H100,8,dear,dear-a,104,20
+,,,H100,8,mixed,mixed-a,34,20
+,,,H100,8,odd,odd-a,34,20
+,,,T4,1,cheap,cheap-a,1,
+,,,T4,1,dear,dear-a,2,
+`
+	home := t.TempDir()
+	vars := environ.Vars{"HOME": home, "ALOFT_CATALOG_URL": "none"}
+	testenv.UserAt(t, home, vars).Write("~/.sky/catalogs/v8/gcp/vms.csv", list)
+	catalogtest.Expect(t, catalog.New(vars), rules(), map[string]string{
+		"gpus: 'H100:8', region: cheap":                 "$90.00",
+		"gpus: 'H100:8', region: dear":                  "$117.00",
+		"gpus: 'H100:8', region: mixed":                 "$99.00",
+		"gpus: 'H100:8', region: odd":                   "$82.00",
+		"gpus: 'H100:8', region: mixed, use_spot: true": "$23.00",
+		"gpus: T4": "cheap-a $2.00",
+	})
+	catalogtest.Expect(t, catalogtest.Of(t, "gcp", list), rules(), map[string]string{"gpus: 'H100:8', region: mixed": "$45.00"})
 }
