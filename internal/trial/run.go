@@ -49,6 +49,7 @@ type Result struct {
 // Run launches the machine of the plan, for at most the ceiling if there is one, and takes each check.
 // It removes what it has made, even once ctx has ended.
 func (t *Trial) Run(ctx context.Context, ceiling *float64) (results []Result) {
+	t.ceiling = ceiling
 	take := func(ctx context.Context, check Check, do func(context.Context) (string, error)) {
 		result, start := Result{Check: check, Skipped: t.skipped[check]}, time.Now()
 		switch {
@@ -60,10 +61,13 @@ func (t *Trial) Run(ctx context.Context, ceiling *float64) (results []Result) {
 		default:
 			result.Detail, result.Failure = do(ctx)
 			result.Took = time.Since(start)
+			if errors.Is(result.Failure, errNoPython) {
+				result.Skipped, result.Failure = errNoPython.Error(), nil
+			}
 		}
 		results = append(results, result)
 	}
-	take(ctx, Login, func(ctx context.Context) (string, error) { return t.launch(ctx, ceiling) })
+	take(ctx, Login, t.launch)
 	take(ctx, Sync, t.checkSync)
 	take(ctx, Driver, t.checkDriver)
 	take(ctx, Port, t.checkPort)
@@ -73,12 +77,12 @@ func (t *Trial) Run(ctx context.Context, ceiling *float64) (results []Result) {
 	return results
 }
 
-func (t *Trial) launch(ctx context.Context, ceiling *float64) (string, error) {
+func (t *Trial) launch(ctx context.Context) (string, error) {
 	req, err := t.request(t.wanted)
 	if err != nil {
 		return "", err
 	}
-	req.Options, req.Task.PriceCeiling = t.planned.Options, ceiling
+	req.Options = t.planned.Options
 	if _, err := t.API.Launch(ctx, t.Call, req, t.Files, t.Events); err != nil {
 		return "", err
 	}
@@ -142,8 +146,11 @@ func (t *Trial) checkDriver(ctx context.Context) (string, error) {
 	return fmt.Sprintf("%.80s", found), err
 }
 
+var errNoPython = errors.New("the node has no python3 to serve the port with")
+
 func (t *Trial) checkPort(ctx context.Context) (string, error) {
-	job, err := t.submit(ctx, "", fmt.Sprintf("cd $(mktemp -d) && echo %s >%s && python3 -m http.server %d", t.token, tokenFile, port))
+	job, err := t.submit(ctx, "", fmt.Sprintf(`command -v python3 >/dev/null || { echo "%v"; exit; }
+cd $(mktemp -d) && echo %s >%s && python3 -m http.server %d`, errNoPython, t.token, tokenFile, port))
 	if err != nil {
 		return "", err
 	}
@@ -157,6 +164,9 @@ func (t *Trial) checkPort(ctx context.Context) (string, error) {
 					return nil
 				} else if now, err := t.API.Job(ctx, t.Call, api.JobRequest{OnCluster: own, JobID: job.ID}, nil); err == nil && now.Status.Ended() {
 					log, _ := t.output(ctx, job, "") // the log says more than its status
+					if strings.Contains(log, errNoPython.Error()) {
+						return errNoPython
+					}
 					return fmt.Errorf("the server on the node ended, and printed:\n%s", log)
 				}
 				return retry.Again(failure)

@@ -65,6 +65,7 @@ func TestAgainstMoto(t *testing.T) {
 		"KilledBeforeListed":   killedBeforeListed,
 		"ProxyAndLostState":    proxyAndLostState,
 		"SessionManager":       sessionManager,
+		"Trial":                trialWithABucket,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -7,7 +7,7 @@ import (
 )
 
 // CheckTrial runs `aloft check --launch`, with more arguments, and wants the named checks to pass and no other to fail.
-func (s Subject) CheckTrial(t *testing.T, w *World, fake Fake, args []string, passed ...string) {
+func (s Subject) CheckTrial(t *testing.T, w *World, fake Fake, args []string, passed ...string) (output string) {
 	t.Helper()
 	path := w.User.Vars.ExpandHome("~/report.txt")
 	result := w.User.Run(append([]string{"check", "--launch", s.Name, "-y", "--report", path}, args...)...)
@@ -15,7 +15,6 @@ func (s Subject) CheckTrial(t *testing.T, w *World, fake Fake, args []string, pa
 	if result.Code != 0 || err != nil {
 		t.Fatalf("%s\n%s%v", result.Output(), report, err)
 	}
-	t.Log(result.Stdout)
 	for _, check := range append(passed, "launch and login", "file sync", "autodown", "nothing left") {
 		if line := regexp.MustCompile(`(?m)^` + check + ` +passed`); !line.MatchString(result.Stdout) || !line.Match(report) {
 			t.Errorf("%q did not pass:\n%s", check, result.Stdout)
@@ -28,4 +27,5 @@ func (s Subject) CheckTrial(t *testing.T, w *World, fake Fake, args []string, pa
 	if left := fake.Leftovers(); len(left) > 0 {
 		t.Errorf("left behind: %q", left)
 	}
+	return result.Stdout
 }
