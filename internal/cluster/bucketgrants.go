@@ -34,7 +34,7 @@ func (m *Manager) attachByGrant(
 		return false
 	}
 	name, _, _ := strings.Cut(b.Remote.Path, "/")
-	grant := provider.BucketGrant{Name: name, Write: sent.Mode != wire.Copy && !sent.ReadOnly}
+	grant := provider.BucketGrant{Name: name, URI: b.Remote.URI, Write: sent.Mode != wire.Copy && !sent.ReadOnly}
 	delay, err := granter.GrantBuckets(ctx, c.Ref(), []provider.BucketGrant{grant})
 	if err == nil {
 		sent.Remote, sent.Granted = b.Remote.As(rclone.Ambient()), true

@@ -14,8 +14,9 @@ type BucketGranter interface {
 
 // BucketGrant is the right to read a bucket, and perhaps to write to it.
 type BucketGrant struct {
-	Name  string
-	Write bool
+	// Name is the bucket's alone. URI may name a path in it.
+	Name, URI string
+	Write     bool
 }
 
 // ErrNoGrants means that the nodes have no identity of aloft's making. The rights of any other are the user's to set.

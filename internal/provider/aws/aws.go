@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
-	"sync/atomic"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -39,8 +38,6 @@ type cloud struct {
 	cards        vm.Answers[efaCards]
 	networks     vm.Answers[network]
 	groups       vm.Answers[string]
-	// sweeps is a part of each question to groups, whose answers a Sweep makes wrong.
-	sweeps atomic.Int64
 }
 
 // New makes the provider.

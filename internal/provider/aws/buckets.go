@@ -107,7 +107,8 @@ func (c *cloud) prepareClusterRole(ctx context.Context, client *ec2.Client, ref 
 	} else if len(groups) == 0 {
 		return errors.New("aloft makes no role for a cluster with aws.security_group_name")
 	}
-	if role := clusterRole(ref); tagOf(groups[0].Tags, roleTag) == "" {
+	role := clusterRole(ref)
+	if tagOf(groups[0].Tags, roleTag) == "" {
 		if err := c.mayDeleteRole(ctx, role); err != nil {
 			return err
 		}
@@ -118,7 +119,7 @@ func (c *cloud) prepareClusterRole(ctx context.Context, client *ec2.Client, ref 
 			return classify("noting the cluster's role", err)
 		}
 	}
-	return c.ensureRole(ctx, clusterRole(ref))
+	return c.ensureRole(ctx, role)
 }
 
 // mayDeleteRole asks to delete a role that does not exist, or that its instance profile holds. Either answer shows the right to.

@@ -130,7 +130,8 @@ func (c *cloud) AssignAddress(ctx context.Context, order vm.Order, m vm.Machine)
 			return err
 		}
 		for i := range instances {
-			if primary = primaryInterface(&instances[i]); aws.ToString(instances[i].PublicIpAddress) != "" {
+			primary = primaryInterface(&instances[i])
+			if aws.ToString(instances[i].PublicIpAddress) != "" {
 				return nil
 			}
 		}

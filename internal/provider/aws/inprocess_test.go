@@ -76,7 +76,8 @@ func failoverPreparesOnceAndAsksAllOrNone(in *vmtest.InProcess, p *proxy) {
 
 	p.with(func() { p.shutdown = 8 * time.Minute })
 	began := time.Now()
-	if aloft.MustRemove(specs[1]); time.Since(began) > 5*time.Second {
+	aloft.MustRemove(specs[1])
+	if time.Since(began) > 5*time.Second {
 		in.T.Errorf("down took %s of simulated time, so it waited for the instances to shut down", time.Since(began))
 	}
 }
@@ -186,7 +187,8 @@ func aRoleOpensOnlyTheTasksBuckets(in *vmtest.InProcess, p *proxy) {
 
 func twentyLaunchesAtOnce(in *vmtest.InProcess, p *proxy) {
 	p.with(func() { p.rates = map[string]*vmtest.TokenBucket{} })
-	if in.CheckCrowd(); p.throttled == 0 {
+	in.CheckCrowd()
+	if p.throttled == 0 {
 		in.T.Error("no request was throttled, so the limits were not met")
 	}
 }

@@ -30,9 +30,8 @@ func (c *cloud) prepareNetwork(ctx context.Context, client *ec2.Client, order vm
 	if err != nil {
 		return "", "", err
 	}
-	vpc, ref := aws.ToString(picked.VpcId), order.Ref
-	question := fmt.Sprintln(c.sweeps.Load(), vpc, ref.CloudName, ref.Launch, ref.Scope, order.Request.Resources.Ports, usesEFA(order.Request))
-	group, err = c.groups.Get(question, func() (string, error) { return c.securityGroup(ctx, client, order, vpc) })
+	vpc, shape := aws.ToString(picked.VpcId), fmt.Sprintln(order.Ref.Scope, order.Request.Resources.Ports, usesEFA(order.Request))
+	group, err = c.groups.Make(order.Ref, vpc, shape, func() (string, error) { return c.securityGroup(ctx, client, order, vpc) })
 	return aws.ToString(picked.SubnetId), group, err
 }
 

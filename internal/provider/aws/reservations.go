@@ -94,7 +94,8 @@ func describeReservation(region string, r *types.CapacityReservation) vm.Reserva
 		InstanceType: aws.ToString(r.InstanceType), Free: int(aws.ToInt32(r.AvailableInstanceCount)),
 	}
 	const layout = "2006-01-02 15:04 MST"
-	if end := aws.ToTime(r.EndDate).UTC(); isBlock(r) {
+	end := aws.ToTime(r.EndDate).UTC()
+	if isBlock(r) {
 		described.Note = fmt.Sprintf("It is a capacity block, so AWS terminates the instances at %s.", end.Add(-blockEndsEarly).Format(layout))
 	} else if r.EndDate != nil {
 		described.Note = fmt.Sprintf("It ends at %s, after which the instances are billed on demand.", end.Format(layout))

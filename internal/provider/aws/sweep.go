@@ -25,7 +25,7 @@ func (c *cloud) Sweep(ctx context.Context, ref provider.Ref) error {
 	if err != nil {
 		return err
 	}
-	defer c.sweeps.Add(1)
+	defer c.groups.Forget()
 	var errs [3]error
 	var removals sync.WaitGroup
 	removals.Go(func() { errs[0] = c.sweepSecurityGroups(ctx, client, ref) })

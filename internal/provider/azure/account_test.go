@@ -53,7 +53,7 @@ func (f *fake) checkRole(req *http.Request) {
 
 // isThrottled keeps the subscription's two token buckets. A throttled request has the same code as a quota's refusal.
 func (f *fake) isThrottled(w http.ResponseWriter, req *http.Request) bool {
-	if f.world != nil {
+	if !f.world.IsSimulated() {
 		return false
 	}
 	full, each, size := &f.writesFull, time.Second/10, 200

@@ -46,7 +46,7 @@ func (c *cloud) Recipe(ctx context.Context, ref provider.Ref, m vm.Machine, stop
 
 // grant gives an identity a built-in role on one resource.
 func (s *site) grant(ctx context.Context, doing, principal, role, scope string) error {
-	id := scope + "/providers/" + grantKind + "/" + uuid.NewSHA1(uuid.NameSpaceURL, []byte(scope+principal)).String()
+	id := scope + "/providers/" + grantKind + "/" + uuid.NewSHA1(uuid.NameSpaceURL, []byte(scope+principal+role)).String()
 	_, err := put(ctx, s, id, resource[roleAssignment]{Properties: roleAssignment{
 		Role:      "/subscriptions/" + s.subscription + "/providers/Microsoft.Authorization/roleDefinitions/" + role,
 		Principal: principal, Kind: "ServicePrincipal",

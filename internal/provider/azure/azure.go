@@ -38,9 +38,7 @@ type cloud struct {
 	// knownSizes keeps each good answer of sizes.
 	knownSizes sync.Map
 	// networks has the id of each cluster's subnet.
-	networks vm.Prepared[string]
-	// containers has the URLs of those that each cluster's identity has just been given a role on.
-	containers sync.Map
+	networks vm.Answers[string]
 }
 
 // settings is what only Azure has in its section.

@@ -29,14 +29,14 @@ type groundwork struct {
 
 // layGroundwork makes at once all that needs only the group.
 func (c *cloud) layGroundwork(ctx context.Context, s *site, order vm.Order) (ground groundwork, _ error) {
-	if _, err := c.networks.Get(order.Ref, s.id(), "", func() (string, error) { return "", s.makeGroup(ctx, order) }); err != nil {
+	if _, err := c.networks.Make(order.Ref, s.id(), "", func() (string, error) { return "", s.makeGroup(ctx, order) }); err != nil {
 		return ground, err
 	}
 	var steps errgroup.Group
 	steps.SetLimit(16)
 	steps.Go(func() (err error) {
 		shape := fmt.Sprint(order.Request.Resources.Ports, order.Settings.VPCNames)
-		ground.subnetID, err = c.networks.Get(order.Ref, s.own(networkKind, ""), shape, func() (string, error) {
+		ground.subnetID, err = c.networks.Make(order.Ref, s.own(networkKind, ""), shape, func() (string, error) {
 			return s.prepareNetwork(ctx, order)
 		})
 		return err
@@ -52,7 +52,7 @@ func (c *cloud) layGroundwork(ctx context.Context, s *site, order vm.Order) (gro
 		steps.Go(func() error { return s.makeAvailabilitySet(ctx, order) })
 	}
 	if wantsOwnIdentity(order) {
-		steps.Go(func() error { return c.makeIdentity(ctx, s, order) })
+		steps.Go(func() error { return s.makeIdentity(ctx, order) })
 	}
 	ground.hasAddresses = len(order.Existing) == 0 && !order.Ahead
 	for index := 0; ground.hasAddresses && index < order.Request.NumNodes; index++ {

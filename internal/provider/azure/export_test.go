@@ -1,8 +1,6 @@
 package azure
 
 import (
-	"net/http"
-
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/fake"
 
@@ -13,17 +11,8 @@ import (
 
 // NewSignedIn is New with the SDK's fake credential, as the test's own process has no az on its PATH.
 func NewSignedIn(env provider.Env) provider.Provider {
-	return signedIn(env, env.HTTPClient())
-}
-
-// NewServedBy is NewSignedIn with no network.
-func NewServedBy(env provider.Env, api http.RoundTripper) *vm.Provider {
-	return signedIn(env, &http.Client{Transport: api})
-}
-
-func signedIn(env provider.Env, client *http.Client) *vm.Provider {
 	credential := func() (azcore.TokenCredential, error) { return &fake.TokenCredential{}, nil }
-	return vm.New(env, &cloud{env: env, http: client, credential: credential})
+	return vm.New(env, &cloud{env: env, http: env.HTTPClient(), credential: credential})
 }
 
 // In is the settings of a user who has that resource_group_vm.

@@ -34,13 +34,13 @@ const (
 
 // fake is the state behind the SDK's fake servers, which keep none.
 type fake struct {
-	t *testing.T
-	// world is nil in simulated time.
+	t     *testing.T
 	world *vmtest.World
 
-	mu       sync.Mutex
-	groups   map[string]resources.ResourceGroup
-	objects  map[string]resources.GenericResource
+	mu      sync.Mutex
+	groups  map[string]resources.ResourceGroup
+	objects map[string]resources.GenericResource
+	// machines are by GROUP/NAME, as failover has one name in two groups at once.
 	machines map[string]*machine
 	soldOut  string
 	serial   int
@@ -61,30 +61,26 @@ type refusal struct {
 }
 
 type machine struct {
-	*vmtest.VM // nil if its create failed, or time is simulated
+	*vmtest.VM // nil if its create failed
 	group      string
 	listed     compute.VirtualMachine
 	power      string
 }
 
-func newState(t *testing.T, w *vmtest.World) *fake {
+func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
 	f := &fake{t: t, world: w, groups: map[string]resources.ResourceGroup{usersGroup: {}}, machines: map[string]*machine{}}
 	f.objects = map[string]resources.GenericResource{
 		usersNetwork: {Properties: json.RawMessage(`{"subnets": [{"name": "GatewaySubnet"}, {"name": "a", "id": "/corp-a"}]}`)},
 	}
 	f.permissions = []map[string][]string{{"actions": documentedRole()}}
-	return f
-}
-
-func newFake(t *testing.T, w *vmtest.World) vmtest.Fake {
-	f := newState(t, w)
 	endpoint := w.Serve(f)
 	az := w.User.Write("~/bin/az", "#!/bin/sh\necho '{\"accessToken\": \"user\", \"expires_on\": 9999999999}'\n")
 	if err := os.Chmod(az, 0o755); err != nil {
 		t.Fatal(err)
 	}
 	w.User.Vars = w.User.Vars.With(map[string]string{
-		"ALOFT_AZURE_URL": endpoint, "ALOFT_AZURE_METADATA_URL": endpoint, "PATH": filepath.Dir(az) + ":" + w.User.Vars["PATH"],
+		"ALOFT_AZURE_URL": endpoint, "ALOFT_AZURE_METADATA_URL": endpoint, "ALOFT_AZURE_PRICES_URL": endpoint,
+		"PATH": filepath.Dir(az) + ":" + w.User.Vars["PATH"],
 	})
 	w.User.Write("~/.azure/azureProfile.json", "\ufeff"+`{"subscriptions": [{"id": "other"}, {"id": "sub", "isDefault": true}]}`)
 	return f
@@ -251,13 +247,10 @@ func (f *fake) tagServer() *resourcesfake.TagsServer {
 func (f *fake) withAddresses(id string) resources.GenericResource {
 	object, exists := f.objects[id]
 	name, _, _ := strings.Cut(path.Base(id), "_")
-	switch m := f.machines[name]; {
+	switch m := f.machines[strings.Split(id, "/")[3]+"/"+name]; {
 	case !exists:
 		f.refusal = refusal{http.StatusNotFound, "ResourceNotFound"}
-	case m == nil:
-	case m.VM == nil && strings.Contains(id, "/publicIPAddresses/"):
-		object.Properties = map[string]string{"ipAddress": "198.51.100.2"}
-	case m.VM == nil:
+	case m == nil, m.VM == nil:
 	case strings.Contains(id, "/publicIPAddresses/"):
 		object.Properties = map[string]string{"ipAddress": m.PublicIP()}
 	default:
@@ -288,10 +281,10 @@ func (f *fake) machineServer() *computefake.VirtualMachinesServer {
 			return page(compute.VirtualMachinesClientListAllResponse{VirtualMachineListResult: f.list("")})
 		},
 		InstanceView: func(
-			_ context.Context, _, name string, _ *compute.VirtualMachinesClientInstanceViewOptions,
+			_ context.Context, group, name string, _ *compute.VirtualMachinesClientInstanceViewOptions,
 		) (azfake.Responder[compute.VirtualMachinesClientInstanceViewResponse], azfake.ErrorResponder) {
 			var view compute.VirtualMachinesClientInstanceViewResponse
-			if m := f.machines[name]; m == nil {
+			if m := f.machines[group+"/"+name]; m == nil {
 				f.refusal = refusal{http.StatusNotFound, "ResourceNotFound"}
 			} else if m.power != "" {
 				view.Statuses = []*compute.InstanceViewStatus{{Code: new("PowerState/" + m.power)}}
@@ -305,23 +298,23 @@ func (f *fake) machineServer() *computefake.VirtualMachinesServer {
 			return done(compute.VirtualMachinesClientCreateOrUpdateResponse{})
 		},
 		BeginDelete: func(
-			_ context.Context, _, name string, _ *compute.VirtualMachinesClientBeginDeleteOptions,
+			_ context.Context, group, name string, _ *compute.VirtualMachinesClientBeginDeleteOptions,
 		) (azfake.PollerResponder[compute.VirtualMachinesClientDeleteResponse], azfake.ErrorResponder) {
-			f.remove(name)
+			f.remove(group, name)
 			return done(compute.VirtualMachinesClientDeleteResponse{})
 		},
 		BeginDeallocate: func(
-			_ context.Context, _, name string, _ *compute.VirtualMachinesClientBeginDeallocateOptions,
+			_ context.Context, group, name string, _ *compute.VirtualMachinesClientBeginDeallocateOptions,
 		) (azfake.PollerResponder[compute.VirtualMachinesClientDeallocateResponse], azfake.ErrorResponder) {
-			f.machines[name].Off()
-			f.machines[name].power = "deallocated"
+			f.machines[group+"/"+name].Off()
+			f.machines[group+"/"+name].power = "deallocated"
 			return done(compute.VirtualMachinesClientDeallocateResponse{})
 		},
 		BeginStart: func(
-			_ context.Context, _, name string, _ *compute.VirtualMachinesClientBeginStartOptions,
+			_ context.Context, group, name string, _ *compute.VirtualMachinesClientBeginStartOptions,
 		) (azfake.PollerResponder[compute.VirtualMachinesClientStartResponse], azfake.ErrorResponder) {
-			f.machines[name].On()
-			f.machines[name].power = "running"
+			f.machines[group+"/"+name].On()
+			f.machines[group+"/"+name].power = "running"
 			return done(compute.VirtualMachinesClientStartResponse{})
 		},
 	}
@@ -330,7 +323,7 @@ func (f *fake) machineServer() *computefake.VirtualMachinesServer {
 // create leaves a failed machine behind where the region is sold out, as Azure does.
 func (f *fake) create(group, name string, wanted compute.VirtualMachine) {
 	f.changes = append(f.changes, asJSON(wanted))
-	if m := f.machines[name]; m != nil {
+	if m := f.machines[group+"/"+name]; m != nil {
 		f.staysPut(m.listed.Location, wanted.Location)
 		return
 	} else if !f.hasGroup(group) {
@@ -348,26 +341,23 @@ func (f *fake) create(group, name string, wanted compute.VirtualMachine) {
 	for id := range wanted.Identity.UserAssignedIdentities {
 		m.listed.Identity.PrincipalID = new("principal-" + path.Base(id))
 	}
-	f.machines[name] = m
+	f.machines[group+"/"+name] = m
 	if isSoldOut, _ := path.Match(f.soldOut, *wanted.Location); isSoldOut {
 		wanted.Properties.ProvisioningState, f.refusal = new("Failed"), refusal{http.StatusConflict, "AllocationFailed"}
 		return
 	}
 	wanted.Properties.ProvisioningState, m.power = new("Succeeded"), "running"
-	if f.world == nil {
-		return
-	}
 	m.VM = f.world.Boot(*wanted.Properties.OSProfile.AdminUsername, *wanted.Properties.OSProfile.LinuxConfiguration.SSH.PublicKeys[0].KeyData)
 }
 
 // remove takes with a machine only what is below it, so that a sweep has the rest to do.
-func (f *fake) remove(name string) {
-	if m := f.machines[name]; m != nil && m.VM != nil {
+func (f *fake) remove(group, name string) {
+	if m := f.machines[group+"/"+name]; m != nil && m.VM != nil {
 		m.Off()
 	}
-	delete(f.machines, name)
+	delete(f.machines, group+"/"+name)
 	maps.DeleteFunc(f.objects, func(id string, _ resources.GenericResource) bool {
-		return strings.Contains(id, "/virtualMachines/"+name+"/")
+		return strings.Contains(id, "/"+group+"/providers/Microsoft.Compute/virtualMachines/"+name+"/")
 	})
 }
 
@@ -396,7 +386,14 @@ func (f *fake) Running() (count int) {
 	return count
 }
 
-func (f *fake) Lose(name string)      { f.with(func() { f.remove(name) }) }
+func (f *fake) Lose(name string) {
+	f.with(func() {
+		for group := range f.groups {
+			f.remove(group, name)
+		}
+	})
+}
+
 func (f *fake) SellOut(region string) { f.with(func() { f.soldOut = region }) }
 func (f *fake) IsCreate(req *http.Request) bool {
 	return methodOf(req) == "VirtualMachinesClient.BeginCreateOrUpdate"

@@ -6,17 +6,18 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 
-	"github.com/aloft-run/aloft/internal/base/shellquote"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/vm"
 )
 
 const (
-	// blobContributor is the built-in role Storage Blob Data Contributor.
+	// These are the built-in roles Storage Blob Data Reader and Contributor.
+	blobReader      = "2a2b9908-6ea1-4ae2-8e65-a410df84e7d1"
 	blobContributor = "ba92f5b4-2d11-453d-a403-e96b0029c9fe"
 	blobDomain      = ".blob.core.windows.net"
 )
@@ -50,56 +51,46 @@ func (s *site) identity(order vm.Order) (*armcompute.VirtualMachineIdentity, err
 	}, nil
 }
 
-// makeIdentity gives a cluster an identity that may use the task's containers and nothing else. It is made before the machines,
-// so that the roles can take effect while those boot. A container of another subscription is left to a key that the task gives.
-func (c *cloud) makeIdentity(ctx context.Context, s *site, order vm.Order) error {
-	made, err := put(ctx, s, s.own(identityKind, vm.Label(order.Ref)), placed(order, managedIdentity{}))
-	if err != nil {
-		return classify("creating the cluster's identity", err)
-	}
-	var granted []string
-	for _, uri := range order.Request.Buckets {
-		host, path, _ := strings.Cut(strings.TrimPrefix(uri, "https://"), "/")
-		account, isAzures := strings.CutSuffix(host, blobDomain)
-		if !isAzures {
-			continue
-		}
-		accounts, err := s.find(ctx, storageKind, account)
-		if err != nil {
-			return classify("looking for the storage account "+account, err)
-		}
-		container, _, _ := strings.Cut(path, "/")
-		for _, found := range accounts {
-			scope := value(found.ID) + "/blobServices/default/containers/" + container
-			if err := s.grant(ctx, "letting the machines use "+uri, made.Properties.Principal, blobContributor, scope); err != nil {
-				return err
-			}
-			granted = append(granted, "https://"+host+"/"+container)
-		}
-	}
-	c.containers.Store(order.Ref.CloudName, granted)
-	return nil
+// makeIdentity gives a cluster an identity that has no rights yet.
+func (s *site) makeIdentity(ctx context.Context, order vm.Order) error {
+	_, err := put(ctx, s, s.own(identityKind, vm.Label(order.Ref)), placed(order, managedIdentity{}))
+	return classify("creating the cluster's identity", err)
 }
 
-// awaitRoles takes $token_url and the containers as arguments. After ten minutes it leaves it to the mount to say what is wrong.
-const awaitRoles = `for try in $(seq 120); do
-  [ $# -gt 0 ] || break
-  token=$(curl -fsS -m 10 --noproxy '*' -H Metadata:true "$token_url" | sed 's/.*"access_token": *"\([^"]*\)".*/\1/')
-  status=$(echo "Authorization: Bearer $token" | curl -s -m 10 -o /dev/null -w '%{http_code}' -H @- -H x-ms-version:2023-11-03 \
-    "$1?restype=container&comp=list&maxresults=1")
-  case $status in 401 | 403) sleep 5 ;; *) shift ;; esac
-done`
-
-// ExtraSetup implements vm.MachineSetupProvider.
-func (c *cloud) ExtraSetup(order vm.Order) vm.MachineSetup {
-	setup := infiniBandSetup(order)
-	granted, _ := c.containers.Load(order.Ref.CloudName)
-	if containers, _ := granted.([]string); len(containers) > 0 {
-		setup.Name = strings.TrimPrefix(setup.Name+" and access to the task's containers", " and ")
-		setup.Script += fmt.Sprintf("\ntoken_url=%s\nset -- %s\n%s",
-			shellquote.Word(c.tokenFor("https://storage.azure.com").URL), shellquote.Join(containers...), awaitRoles)
+// GrantBuckets implements vm.BucketGranter for a cluster that has an identity of its own, with a role on each container alone.
+func (c *cloud) GrantBuckets(ctx context.Context, ref provider.Ref, _ []vm.Machine, grants []provider.BucketGrant) (time.Duration, error) {
+	if c.env.Config.Cloud(name).RemoteIdentity.For(ref.Name) != config.ServiceAccount {
+		return 0, provider.ErrNoGrants
 	}
-	return setup
+	s, err := c.siteOf(ref)
+	if err != nil {
+		return 0, err
+	}
+	own, err := get[managedIdentity](ctx, s, s.own(identityKind, vm.Label(ref)))
+	if err != nil {
+		return 0, classify("reading the cluster's identity", err)
+	}
+	for _, grant := range grants {
+		if err := s.grantContainer(ctx, own.Properties.Principal, grant); err != nil {
+			return 0, err
+		}
+	}
+	return grantDelay, nil
+}
+
+func (s *site) grantContainer(ctx context.Context, principal string, grant provider.BucketGrant) error {
+	account, _, _ := strings.Cut(strings.TrimPrefix(grant.URI, "https://"), blobDomain)
+	found, err := s.find(ctx, storageKind, account)
+	if err != nil {
+		return classify("looking for the storage account "+account, err)
+	} else if len(found) == 0 {
+		return fmt.Errorf("the subscription has no storage account %s", account)
+	}
+	role := blobReader
+	if grant.Write {
+		role = blobContributor
+	}
+	return s.grant(ctx, "letting the machines use "+grant.URI, principal, role, value(found[0].ID)+"/blobServices/default/containers/"+grant.Name)
 }
 
 // revokeRoles removes those of a cluster's own identity, which would outlast it on the containers. They then give nobody any right,

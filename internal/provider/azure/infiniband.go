@@ -52,8 +52,8 @@ $sudo touch /etc/nccl.conf`
 // avoidInfiniBand keeps NCCL from choosing devices that lead nowhere.
 const avoidInfiniBand = `grep -qs ^NCCL_IB_DISABLE= ~/.nccl.conf || echo NCCL_IB_DISABLE=1 >>~/.nccl.conf`
 
-// infiniBandSetup leaves the user's own image alone, unless the task asks for the best network.
-func infiniBandSetup(order vm.Order) vm.MachineSetup {
+// ExtraSetup implements vm.MachineSetupProvider. It leaves the user's own image alone, unless the task asks for the best network.
+func (c *cloud) ExtraSetup(order vm.Order) vm.MachineSetup {
 	switch {
 	case !hasInfiniBand(order.Offer.InstanceType) || order.Request.NumNodes < 2:
 		return vm.MachineSetup{}

@@ -23,7 +23,7 @@ func TestOnlyACRGetsALogin(t *testing.T) {
 		fmt.Fprint(w, `{"refresh_token": "for this registry"}`)
 	}))
 	defer acr.Close()
-	p := azure.NewServedBy(provider.Env{Vars: environ.Vars{"ALOFT_AZURE_URL": acr.URL}}, acr.Client().Transport)
+	p := azure.NewSignedIn(provider.Env{Vars: environ.Vars{"ALOFT_AZURE_URL": acr.URL}}).(*vm.Provider)
 	vmtest.CheckRegistry(t, p, "00000000-0000-0000-0000-000000000000", "ours.azurecr.io")
 	_, err := p.Cloud().(vm.RegistryOpener).OpenRegistry(t.Context(), "theirs.azurecr.io")
 	vmtest.Want(t, fmt.Sprint(err), "401 Unauthorized; you need the role AcrPull")

@@ -1,25 +1,16 @@
 package azure_test
 
 import (
-	"context"
+	"errors"
 	"fmt"
 	"maps"
-	"net"
-	"net/http"
-	"net/http/httptest"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	resources "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/resources/armresources/v3"
 
-	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/azure"
@@ -35,51 +26,17 @@ type simulation struct {
 	env provider.Env
 }
 
-func (f *fake) RoundTrip(req *http.Request) (*http.Response, error) {
-	if req.Body != nil {
-		defer req.Body.Close()
-	}
-	reply := httptest.NewRecorder()
-	f.ServeHTTP(reply, req.Clone(req.Context()))
-	res := reply.Result()
-	res.Request = req
-	return res, nil
-}
-
-// loginKey finds, in a context, the function that ends a launch which has got as far as logging in.
-type loginKey struct{}
-
 func simulate(t *testing.T, group string, cloud config.Cloud, test func(*testing.T, simulation)) {
 	t.Helper()
-	home := t.TempDir()
-	prices := filepath.Join(home, ".sky", "catalogs", "v8")
-	if err := os.MkdirAll(filepath.Join(prices, "azure"), 0o700); err != nil {
-		t.Fatal(err)
-	} else if err := os.WriteFile(filepath.Join(prices, "azure", "vms.csv"), []byte(subject().Prices), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	synctest.Test(t, func(t *testing.T) {
-		s := simulation{fake: newState(t, nil), env: provider.Env{
-			Config: &config.Config{Clouds: map[string]config.Cloud{"azure": cloud}, Settings: map[string]config.Settings{"azure": azure.In(group)}},
-			Vars: environ.Vars{
-				"HOME": home, "AZURE_SUBSCRIPTION_ID": "sub", "ALOFT_CATALOG_DIR": prices, "ALOFT_AZURE_URL": "http://api.invalid",
-				"ALOFT_AZURE_PRICES_URL": "http://api.invalid", "ALOFT_AZURE_METADATA_URL": "http://api.invalid",
-			},
-			LoginSeed: func(context.Context) ([]byte, error) { return make([]byte, 32), nil },
-			Dialer: func(ctx context.Context, _, _ string) (net.Conn, error) {
-				if reached, ok := ctx.Value(loginKey{}).(context.CancelFunc); ok {
-					reached()
-				}
-				return nil, net.ErrClosed
-			},
-		}}
-		test(t, s.anew())
+	settings := &config.Config{Clouds: map[string]config.Cloud{"azure": cloud}, Settings: map[string]config.Settings{"azure": azure.In(group)}}
+	subject().Simulate(t, func(t *testing.T, w *vmtest.World, f vmtest.Fake) {
+		test(t, simulation{fake: f.(*fake), env: w.Env(settings)}.anew())
 	})
 }
 
 // anew has another provider for the same subscription.
 func (s simulation) anew() simulation {
-	s.Provider = azure.NewServedBy(s.env, s.fake)
+	s.Provider = azure.NewSignedIn(s.env).(*vm.Provider)
 	return s
 }
 
@@ -103,13 +60,7 @@ func (s simulation) specs(want task.Resources, nodes int) (specs []provider.Spec
 }
 
 func (s simulation) launch(spec provider.Spec) error {
-	ctx, reached := context.WithCancel(s.t.Context())
-	defer reached()
-	_, err := s.Ensure(context.WithValue(ctx, loginKey{}, reached), spec, nil)
-	if ctx.Err() == nil {
-		return err
-	}
-	return nil
+	return vmtest.UntilLogin(s.t.Context(), s.Provider, spec)
 }
 
 func (s simulation) mustLaunch(spec provider.Spec) {
@@ -220,22 +171,8 @@ func TestThrottlingIsWaitedOutAndIsNoQuota(t *testing.T) {
 
 func TestTwentyLaunchesAtOnce(t *testing.T) {
 	simulate(t, "", config.Cloud{}, func(t *testing.T, s simulation) {
-		first := s.specs(task.Resources{}, 1)[0]
 		s.readsFull, s.writesFull = time.Now().Add(9*time.Second), time.Now().Add(19*time.Second) // both buckets are nearly empty
-		var crowd sync.WaitGroup
-		for i := range 20 {
-			spec, own := first, s.anew()
-			spec.Ref.CloudName = fmt.Sprintf("dev%d-1", i)
-			crowd.Go(func() {
-				if err := own.launch(spec); err != nil {
-					t.Error(err)
-				}
-			})
-		}
-		crowd.Wait()
-		if s.Running() != 20 {
-			t.Errorf("%d machines are on", s.Running())
-		}
+		subject().CheckCrowd(s.world, s.fake)
 	})
 }
 
@@ -289,6 +226,7 @@ func TestWhatItCannotDoIsRefusedByName(t *testing.T) {
 
 func TestPricesAreThoseOfTheRetailAPI(t *testing.T) {
 	simulate(t, "", config.Cloud{}, func(t *testing.T, s simulation) {
+		s.world.User.Write("~/.sky/catalogs/v8/azure/vms.csv", subject().Prices)
 		s.env.Vars = s.env.Vars.With(map[string]string{"ALOFT_CATALOG_DIR": "", "ALOFT_CATALOG_URL": "none"})
 		for spot, want := range map[bool]string{false: "westus2 0.4 eastus 0.5 ", true: "westus2 0.1 eastus 0.2 "} {
 			got := ""
@@ -344,39 +282,36 @@ func TestAnAddressThatWentWithAnEarlierMachineIsMadeAgain(t *testing.T) {
 	})
 }
 
-// curl stands in for the real one. It refuses the first read of a container, and logs each read with the header that it was sent.
-const curl = `#!/bin/sh
-case "$*" in *oauth2/token*storage.azure.com*) echo '{"access_token":"hunter2","expires_in":"1"}'; exit ;; esac
-[ -e "$0.log" ] && echo 200 || echo 403
-for url; do :; done
-echo "$(cat) $url" >>"$0.log"`
-
 func TestAClustersOwnIdentityMayUseItsContainersAlone(t *testing.T) {
-	var setup vm.MachineSetup
+	grantOn := func(account, container string, write bool) []provider.BucketGrant {
+		return []provider.BucketGrant{{Name: container, URI: "https://" + account + ".blob.core.windows.net/" + container + "/a", Write: write}}
+	}
 	identity := config.ByCluster{{Glob: "*", Value: config.ServiceAccount}}
 	simulate(t, "", config.Cloud{RemoteIdentity: identity}, func(t *testing.T, s simulation) {
 		spec := s.specs(task.Resources{}, 1)[0]
 		s.mustLaunch(spec)
-		spec.Ref.Launch = ""
-		spec.Request.Buckets = []string{"https://data.blob.core.windows.net/sets/a", "https://far.blob.core.windows.net/b", "s3://c"}
-		s.mustLaunch(spec)
-		principal, containers := *s.machines["aloft-dev-1-0"].listed.Identity.PrincipalID, "/"+usersStorage+"/blobServices/default/containers/"
+		s.changed()
+		for _, write := range []bool{false, true} {
+			const contributor = "ba92f5b4-2d11-453d-a403-e96b0029c9fe"
+			if delay, err := s.GrantBuckets(t.Context(), spec.Ref, grantOn("data", "sets", write)); err != nil || delay == 0 {
+				t.Fatalf("got %s, %v", delay, err)
+			} else if changed := s.changed(); strings.Contains(changed, contributor) != write {
+				t.Errorf("to write is %t, and it made %s", write, changed)
+			}
+		}
+		principal := *s.machines["aloft-dev-1_eastus/aloft-dev-1-0"].listed.Identity.PrincipalID
+		containers := "/" + usersStorage + "/blobServices/default/containers/"
 		if !s.mayEnd(principal, containers+"sets") || s.mayEnd(principal, containers+"other") {
 			t.Errorf("the roles are among %q", s.Leftovers())
 		}
-		setup = s.Cloud().(vm.MachineSetupProvider).ExtraSetup(vm.Order{Spec: spec})
+		_, err := s.GrantBuckets(t.Context(), spec.Ref, grantOn("far", "b", false))
+		vmtest.Want(t, fmt.Sprint(err), "has no storage account far")
 		s.wantNothingLeftOf(spec.Ref)
 	})
-
-	dir := t.TempDir()
-	if err := os.WriteFile(filepath.Join(dir, "curl"), []byte(curl), 0o755); err != nil {
-		t.Fatal(err)
-	}
-	cmd := exec.CommandContext(t.Context(), "/bin/sh", "-c", "sleep() { :; }\n"+setup.Script)
-	cmd.Env = []string{"PATH=" + dir + ":/usr/bin:/bin"}
-	out, err := cmd.CombinedOutput()
-	log, _ := os.ReadFile(filepath.Join(dir, "curl.log"))
-	if err != nil || strings.Count(string(log), "Authorization: Bearer hunter2 https://data.blob.core.windows.net/sets?") != 2 {
-		t.Errorf("waiting for the role read:\n%s%v %s", log, err, out)
-	}
+	simulate(t, "", config.Cloud{}, func(t *testing.T, s simulation) {
+		spec := s.specs(task.Resources{}, 1)[0]
+		if _, err := s.GrantBuckets(t.Context(), spec.Ref, grantOn("data", "sets", false)); !errors.Is(err, provider.ErrNoGrants) {
+			t.Errorf("with no identity of its own, got %v", err)
+		}
+	})
 }

@@ -109,7 +109,7 @@ func list[T any](
 
 func sshKeys(client *rest.Client) rest.SSHKeys {
 	return rest.SSHKeys{
-		AddsFirst: true, Ensured: &vm.Prepared[rest.SSHKey]{},
+		AddsFirst: true, Ensured: &vm.Answers[rest.SSHKey]{},
 		ListKeys: func(ctx context.Context) ([]rest.SSHKey, error) {
 			return list(ctx, client, "/account/keys", url.Values{}, rest.SSHKey.Identity, func(l listing) []rest.SSHKey { return l.Keys })
 		},

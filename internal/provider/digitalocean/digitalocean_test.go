@@ -198,7 +198,7 @@ run: |
 	w.User.Must("jobs", "launch", "-y", group)
 }
 
-func TestTwentyLaunchesAtOnce(t *testing.T) { subject.CheckCrowd(t) }
+func TestTwentyLaunchesAtOnce(t *testing.T) { subject.CheckRates(t) }
 
 func TestAMachineIsRemovedOnceItHasBooted(t *testing.T) { subject.CheckInterruptedBoot(t) }
 

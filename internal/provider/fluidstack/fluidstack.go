@@ -63,7 +63,7 @@ func (c *cloud) Account(ctx context.Context) (vm.Account, error) {
 
 func sshKeys(client *rest.Client) rest.SSHKeys {
 	return rest.SSHKeys{
-		Ensured: &vm.Prepared[rest.SSHKey]{},
+		Ensured: &vm.Answers[rest.SSHKey]{},
 		ListKeys: func(ctx context.Context) ([]rest.SSHKey, error) {
 			return rest.Get[[]rest.SSHKey](ctx, client, "/ssh_keys", nil)
 		},

@@ -94,7 +94,7 @@ func TestOnlySSHPortsAndPeersGetIn(t *testing.T) {
 	subject.CheckFirewall(t)
 }
 
-func TestTwentyLaunchesAtOnce(t *testing.T) { subject.CheckCrowd(t) }
+func TestTwentyLaunchesAtOnce(t *testing.T) { subject.CheckRates(t) }
 
 func TestAMachineIsRemovedOnceItHasBooted(t *testing.T) { subject.CheckInterruptedBoot(t) }
 

@@ -70,7 +70,7 @@ func (c *cloud) prepareDataNetworks(ctx context.Context, order vm.Order, usual s
 		return nil, nil
 	}
 	build := func() error { return c.makeDataNetworks(ctx, order.Ref, planned) }
-	if err := c.makeOnce(order.Ref, build, region, fmt.Sprint(planned)); err != nil {
+	if err := c.makeOnce(order.Ref, "data networks", fmt.Sprintln(region, planned), build); err != nil {
 		return nil, fmt.Errorf("making the networks for GPUDirect: %w", err)
 	}
 	return interfaces, nil
@@ -138,7 +138,6 @@ func (c *cloud) removeDataNetworks(ctx context.Context, ref provider.Ref, unwant
 }
 
 func (c *cloud) removeDataNetwork(ctx context.Context, place provider.Place, vpc network) error {
-	defer c.removals.Add(1)
 	err := c.changeWhenFree(ctx, globalOf(place), rest.Delete(rest.Path("firewalls", vpc.Name)))
 	for i := 0; err == nil && i < len(vpc.Subnets); i++ {
 		link := vpc.Subnets[i]

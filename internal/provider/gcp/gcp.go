@@ -10,7 +10,6 @@ import (
 	"regexp"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -40,8 +39,6 @@ type cloud struct {
 	accounts      vm.Answers[machineAccount]
 	machineImages vm.Answers[instance]
 	made          vm.Answers[struct{}]
-	// removals is a part of each question to made, whose answers a removal makes wrong.
-	removals atomic.Int64
 }
 
 // New makes the provider.

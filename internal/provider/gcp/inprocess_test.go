@@ -183,7 +183,7 @@ func TestFlexStartWaitsForAllMachinesAndLeavesNoRequest(t *testing.T) {
 		f.with(func() { f.queueFor = 41 * time.Minute }) // longer than any machine may take to boot
 		aloft = flex(3600)
 		spec = aloft.MustLaunch("dev", task)
-		wantCreate(in.T, f, `"FLEX_START"`, `"maxRunDuration":{"seconds":"7200"}`, `"DELETE"`, `"NO_RESERVATION"`, "!Types/")
+		wantCreate(in.T, f, `"FLEX_START"`, `"maxRunDuration":{"seconds":"7200"}`, `"DELETE"`, `"NO_RESERVATION"`, "!Types/", "on-active=20m")
 		if f.Running() != 2 || aloft.Provider.(provider.Stopper).CanStop(spec.Offer) == nil {
 			in.T.Errorf("%d are on, or they may be stopped", f.Running())
 		}
@@ -270,7 +270,8 @@ func TestTwentyLaunchesAtOnce(t *testing.T) {
 	inProcess(t, func(in *vmtest.InProcess, f *fake) {
 		// That is 1,500 a minute, with no credit for a quiet start, and for all kinds of request together.
 		f.rate, f.listedAfter, f.wholePages = &vmtest.TokenBucket{Size: 25, PerSecond: 25}, 5*time.Second, true
-		if in.CheckCrowd(); f.calls["throttled"] == 0 {
+		in.CheckCrowd()
+		if f.calls["throttled"] == 0 {
 			in.T.Error("no request was throttled, so the limit was not met")
 		}
 	})

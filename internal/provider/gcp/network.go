@@ -97,7 +97,7 @@ func (c *cloud) prepareNetwork(ctx context.Context, order vm.Order) (subnetwork,
 	if !isShared {
 		open := func() error { return c.openFirewall(ctx, order, subnet.Network) }
 		steps.Go(func() error {
-			return c.makeOnce(order.Ref, open, subnet.Network, fmt.Sprint(order.Request.Resources.Ports))
+			return c.makeOnce(order.Ref, "firewall", fmt.Sprintln(subnet.Network, order.Request.Resources.Ports), open)
 		})
 	}
 	steps.Go(func() (err error) { more, err = c.prepareDataNetworks(ctx, order, subnet); return err })
@@ -121,7 +121,6 @@ func (c *cloud) openFirewall(ctx context.Context, order vm.Order, network string
 			existing, err := rest.Get[firewall](ctx, c.compute, globalOf(order.Ref.Place)+path, nil)
 			switch {
 			case err == nil && last(existing.Network) != last(network): // another region's subnet was in another VPC, and a rule cannot move
-				defer c.removals.Add(1)
 				if err := c.changeWhenFree(ctx, globalOf(order.Ref.Place), rest.Delete(path)); err != nil {
 					return err
 				}
@@ -151,12 +150,12 @@ func (c *cloud) preparePlacement(ctx context.Context, order vm.Order) ([]string,
 	}
 	policy.Name, policy.Placement.Collocation = vm.Label(order.Ref), "COLLOCATED"
 	region := regionPath(projectOf(order.Ref.Place), order.Ref.Region)
-	err := c.makeOnce(order.Ref, func() error { return c.change(ctx, region, rest.Post("/resourcePolicies", policy)) }, region)
+	err := c.makeOnce(order.Ref, "policy of "+region, "", func() error { return c.change(ctx, region, rest.Post("/resourcePolicies", policy)) })
 	return []string{region[1:] + "/resourcePolicies/" + policy.Name}, err
 }
 
 func (c *cloud) Sweep(ctx context.Context, ref provider.Ref) error {
-	defer c.removals.Add(1)
+	defer c.made.Forget()
 	if err := c.sweepFlex(ctx, ref); err != nil { // its machines would hold the rest
 		return err
 	}

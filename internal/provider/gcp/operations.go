@@ -88,10 +88,9 @@ func (c *cloud) removeIfThere(ctx context.Context, under, path string) error {
 	return nil
 }
 
-// makeOnce calls build unless it was lately called for the same cluster and parts, and nothing has been removed since.
-func (c *cloud) makeOnce(ref provider.Ref, build func() error, parts ...string) error {
-	question := fmt.Sprintln(c.removals.Load(), projectOf(ref.Place), ref.CloudName, ref.Launch, parts)
-	_, err := c.made.Get(question, func() (struct{}, error) { return struct{}{}, build() })
+// makeOnce calls build, unless this launch has lately given the object that shape.
+func (c *cloud) makeOnce(ref provider.Ref, object, shape string, build func() error) error {
+	_, err := c.made.Make(ref, projectOf(ref.Place)+" "+object, shape, func() (struct{}, error) { return struct{}{}, build() })
 	return err
 }
 

@@ -183,7 +183,7 @@ func TestAJobReleasesItsMachineAndKeepsItsOutcome(t *testing.T) {
 	current.LeaveJob(t, w, fake).WantRelease(`"FAILED"`, "exited with code 3")
 }
 
-func TestTwentyLaunchesAtOnce(t *testing.T) { current.CheckCrowd(t) }
+func TestTwentyLaunchesAtOnce(t *testing.T) { current.CheckRates(t) }
 
 func TestAMachineIsRemovedOnceItHasBooted(t *testing.T) { current.CheckInterruptedBoot(t) }
 

@@ -57,7 +57,7 @@ func sshKeys(client *rest.Client) rest.SSHKeys {
 		PublicKey string
 	}
 	return rest.SSHKeys{
-		Ensured: &vm.Prepared[rest.SSHKey]{},
+		Ensured: &vm.Answers[rest.SSHKey]{},
 		ListKeys: func(ctx context.Context) (keys []rest.SSHKey, _ error) {
 			listed, err := rest.Get[[]sshKey](ctx, client, "/v2/ssh-keys", nil)
 			for _, key := range listed {

@@ -86,7 +86,7 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 		return err
 	})
 	steps.Go(func() (err error) {
-		key, err = c.keys.Get(order.Ref, order.Ref.Region, "", func() (rest.SSHKey, error) { return r.keys(shared).EnsureKey(ctx, order) })
+		key, err = c.keys.Make(order.Ref, order.Ref.Region, "", func() (rest.SSHKey, error) { return r.keys(shared).EnsureKey(ctx, order) })
 		return err
 	})
 	steps.Go(func() (err error) {
@@ -170,7 +170,7 @@ func (r *region) keys(shared owned) rest.SSHKeys {
 // network returns the cluster's VPC, with its ports open.
 func (c *cloud) network(ctx context.Context, order vm.Order, shared owned) (object, error) {
 	r, ports := c.in(order.Ref.Place), append([]task.PortRange{{First: 22, Last: 22}}, order.Request.Resources.Ports...)
-	return c.networks.Get(order.Ref, order.Ref.Region, fmt.Sprint(ports), func() (object, error) {
+	return c.networks.Make(order.Ref, order.Ref.Region, fmt.Sprint(ports), func() (object, error) {
 		vpc, err := r.ensureAvailable(ctx, vpcs, shared.Name, shared)
 		if err != nil {
 			return vpc, err

@@ -31,9 +31,9 @@ type cloud struct {
 	env      provider.Env
 	identity *identity
 	// These spare failover, within a region, from asking again.
-	images   vm.Prepared[string]
-	networks vm.Prepared[object]
-	keys     vm.Prepared[rest.SSHKey]
+	images   vm.Answers[string]
+	networks vm.Answers[object]
+	keys     vm.Answers[rest.SSHKey]
 }
 
 // Describe returns the provider's descriptor.

@@ -224,7 +224,7 @@ func TestCatalogRulesOnRealRows(t *testing.T) {
 	})
 }
 
-func TestTwentyLaunchesAtOnce(t *testing.T) { subject.CheckCrowd(t) }
+func TestTwentyLaunchesAtOnce(t *testing.T) { subject.CheckRates(t) }
 
 func TestAMachineIsRemovedOnceItHasBooted(t *testing.T) { subject.CheckInterruptedBoot(t) }
 

@@ -21,7 +21,7 @@ func (c *cloud) image(ctx context.Context, order vm.Order) (string, error) {
 	if order.Image != "" {
 		return order.Image, nil
 	}
-	return c.images.Get(order.Ref, order.Ref.Region, order.Arch, func() (string, error) {
+	return c.images.Make(order.Ref, order.Ref.Region, order.Arch, func() (string, error) {
 		all, err := c.in(order.Ref.Place).list(ctx, images, url.Values{"visibility": {"public"}})
 		if err != nil {
 			return "", fmt.Errorf("listing images: %w", err)

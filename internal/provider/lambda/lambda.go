@@ -84,7 +84,7 @@ func list[T any](ctx context.Context, client *rest.Client, path string, id func(
 
 func sshKeys(client *rest.Client) rest.SSHKeys {
 	return rest.SSHKeys{
-		Ensured: &vm.Prepared[rest.SSHKey]{},
+		Ensured: &vm.Answers[rest.SSHKey]{},
 		ListKeys: func(ctx context.Context) ([]rest.SSHKey, error) {
 			return list(ctx, client, "/ssh-keys", rest.SSHKey.Identity)
 		},

@@ -227,7 +227,7 @@ func TestAJobReleasesItsMachineAndKeepsItsOutcome(t *testing.T) {
 	subject.LeaveJob(t, w, fake).WantRelease(`"FAILED"`, "exited with code 3")
 }
 
-func TestTwentyLaunchesAtOnce(t *testing.T) { subject.CheckCrowd(t) }
+func TestTwentyLaunchesAtOnce(t *testing.T) { subject.CheckRates(t) }
 
 func TestAMachineIsRemovedOnceItHasBooted(t *testing.T) { subject.CheckInterruptedBoot(t) }
 

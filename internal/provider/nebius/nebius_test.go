@@ -32,7 +32,7 @@ func TestAManagedJobThatIsPreempted(t *testing.T) {
 
 func TestInSimulatedTime(t *testing.T) {
 	t.Parallel()
-	subject.CheckCrowd(t)
+	subject.CheckRates(t)
 	subject.CheckInterruptedBoot(t)
 	subject.CheckFailover(t)
 }

@@ -26,7 +26,7 @@ var newer = map[string]bool{
 func (f *fake) rpc(pattern, service, method string, handle func(request) (int, any)) {
 	f.Handle(pattern, func(r request) (int, any) {
 		status, reply := f.authorise(r, handle)
-		if newer[service] {
+		if newer[service] || f.Unchecked {
 			return status, reply
 		}
 		found, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName("nebius." + service + "." + method))

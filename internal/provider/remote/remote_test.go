@@ -60,29 +60,27 @@ func shellWithoutGzip(t *testing.T, fault func([]byte) []byte) remote.Shell {
 func TestADamagedUploadIsNotInstalled(t *testing.T) {
 	testenv.Need(t, runtime.GOOS == "linux", "only Linux runs the agent that is uploaded")
 	agents := testenv.NewUser(t).ProviderEnv(&config.Config{}).Agents
+	dir := t.TempDir()
+	call := func(fault func([]byte) []byte) error {
+		setup := "dir=" + shellquote.Word(dir) + "; set -- " + string(wire.VacateHost) + " ."
+		machine := remote.Machine{Shell: shellWithoutGzip(t, fault), Setup: setup}
+		_, err := remote.Call[wire.None, wire.HostReply[wire.None]](t.Context(), remote.NewInstaller(agents), machine, wire.None{})
+		return err
+	}
 	for name, fault := range map[string]func([]byte) []byte{
 		"nothing arrives":       func([]byte) []byte { return nil },
 		"half arrives":          func(b []byte) []byte { return b[:len(b)/2] },
 		"the last byte is lost": func(b []byte) []byte { return b[:len(b)-1] },
 		"the last byte changes": func(b []byte) []byte { return append(b[:len(b)-1], ^b[len(b)-1]) },
 	} {
-		t.Run(name, func(t *testing.T) {
-			dir := t.TempDir()
-			call := func(fault func([]byte) []byte) error {
-				setup := "dir=" + shellquote.Word(dir) + "; set -- " + string(wire.VacateHost) + " ."
-				machine := remote.Machine{Shell: shellWithoutGzip(t, fault), Setup: setup}
-				_, err := remote.Call[wire.None, wire.HostReply[wire.None]](t.Context(), remote.NewInstaller(agents), machine, wire.None{})
-				return err
-			}
-			if err := call(fault); err == nil || !strings.Contains(err.Error(), "did not arrive whole") {
-				t.Errorf("the damaged upload gave %v", err)
-			}
-			if left, _ := os.ReadDir(dir); len(left) > 0 {
-				t.Errorf("it left %v", left)
-			}
-			if err := call(func(b []byte) []byte { return b }); err != nil {
-				t.Errorf("the next upload gave %v", err)
-			}
-		})
+		if err := call(fault); err == nil || !strings.Contains(err.Error(), "did not arrive whole") {
+			t.Errorf("when %s, the upload gave %v", name, err)
+		}
+		if left, _ := os.ReadDir(dir); len(left) > 0 {
+			t.Errorf("when %s, it left %v", name, left)
+		}
+	}
+	if err := call(func(b []byte) []byte { return b }); err != nil {
+		t.Errorf("the next upload gave %v", err)
 	}
 }

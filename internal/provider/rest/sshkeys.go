@@ -30,7 +30,7 @@ type SSHKeys struct {
 	// AddsFirst saves a listing, on a cloud that allows few and that refuses a second copy of a key.
 	AddsFirst bool
 	// Ensured, if set, spares failover from looking for the key again.
-	Ensured *vm.Prepared[SSHKey]
+	Ensured *vm.Answers[SSHKey]
 }
 
 // NewSSHKey is a key to add, as most APIs take it.
@@ -41,7 +41,7 @@ type NewSSHKey struct {
 
 // EnsureKey returns the account's copy of a cluster's key, which it adds if need be.
 func (k SSHKeys) EnsureKey(ctx context.Context, order vm.Order) (SSHKey, error) {
-	return k.Ensured.Get(order.Ref, "", "", func() (SSHKey, error) { return k.ensureKey(ctx, order) })
+	return k.Ensured.Make(order.Ref, "", "", func() (SSHKey, error) { return k.ensureKey(ctx, order) })
 }
 
 func (k SSHKeys) ensureKey(ctx context.Context, order vm.Order) (SSHKey, error) {

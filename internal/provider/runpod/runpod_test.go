@@ -26,9 +26,15 @@ import (
 
 func TestRunPod(t *testing.T) { resttest.Run(t, subject) }
 
+func TestATrialSkipsThePortOfAnImageWithoutPython(t *testing.T) {
+	t.Parallel()
+	w, fake := subject.Setup(t)
+	vmtest.Want(t, subject.CheckTrial(t, w, fake, []string{"--gpus", "H100-SXM"}, "GPU driver"), "has no python3")
+}
+
 func TestInSimulatedTime(t *testing.T) {
 	t.Parallel()
-	subject.CheckCrowd(t)
+	subject.CheckRates(t)
 	subject.CheckInterruptedBoot(t)
 	subject.CheckFailover(t)
 }

@@ -25,7 +25,7 @@ func TestAManagedJobThatIsOutbid(t *testing.T) {
 
 func TestInSimulatedTime(t *testing.T) {
 	t.Parallel()
-	subject.CheckCrowd(t)
+	subject.CheckRates(t)
 	subject.CheckInterruptedBoot(t)
 	subject.CheckFailover(t)
 }

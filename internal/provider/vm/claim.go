@@ -31,6 +31,8 @@ const (
 	portTimeout = 3 * time.Minute
 	// loginEvery is short, as each tenth of a second here is one that the user waits.
 	loginEvery = 250 * time.Millisecond
+	// maxClaims bounds the machines that are set up at once.
+	maxClaims = 4 * maxParallel
 )
 
 // tags is what a node keeps of its cluster, as labels have no room for it.
@@ -57,9 +59,9 @@ func (p *Provider) claimAll(ctx context.Context, machines Order, nodes []provide
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go p.watchForLoss(ctx, spec.Ref, len(nodes), cancel)
-	registryLogin := sync.OnceValue(func() *wire.RegistryAuth { return p.ownRegistryLogin(ctx, order, events) })
+	registryLogin := sync.OnceValue(func() *wire.RegistryAuth { return p.ownRegistryLogin(ctx, spec.Ref.Name, order, events) })
 	claims, claiming := errgroup.WithContext(ctx)
-	claims.SetLimit(4 * maxParallel)
+	claims.SetLimit(maxClaims)
 	for i := range nodes {
 		n, own := &nodes[i], order
 		if known := slices.IndexFunc(spec.Known, func(old provider.Node) bool { return old.Instance == n.Instance }); known >= 0 {

@@ -125,7 +125,7 @@ func (p *Provider) driveToGoal(ctx context.Context, ref provider.Ref, events eve
 
 // mayYetList reports whether a create has been sent whose machine no list has shown.
 func (p *Provider) mayYetList(ref provider.Ref) bool {
-	return p.pendingCreates.hasAny(func(name string) bool {
+	return p.pendingIn(ref.Place).hasAny(func(name string) bool {
 		cloudName, _, _ := ParseName(name)
 		return cloudName == ref.CloudName
 	})

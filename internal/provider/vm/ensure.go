@@ -208,7 +208,7 @@ func (r *machineStarter) markDue(s *slot, m Machine) error {
 	switch {
 	case s.doubt != nil && !mayRepeat && time.Since(s.asked) < listingLag:
 		return nil
-	case s.doubt == nil && r.p.pendingCreates.has(m.Name):
+	case s.doubt == nil && r.p.pendingIn(r.order.Ref.Place).has(m.Name):
 		return nil // it was accepted, so only the list is late
 	case s.creates > 0 && s.doubt == nil:
 		return cmp.Or(m.Fault, errors.New("the machine was accepted, but never came up"))
@@ -240,7 +240,7 @@ func (r *machineStarter) request(ctx context.Context, b *batch) error {
 	for i, name := range names {
 		if s := &r.slots[b.first+i]; s.due {
 			s.due, s.creates, s.asked, s.doubt = false, s.creates+1, time.Now(), err
-			r.p.pendingCreates.expect(name, listedWithin)
+			r.p.pendingIn(r.order.Ref.Place).expect(name, listedWithin)
 		}
 	}
 	if err != nil {
@@ -268,7 +268,7 @@ func (r *machineStarter) start(ctx context.Context, s *slot, m Machine) error {
 // duplicateMayAppear reports whether a create that was repeated may yet show a second machine.
 func (r *machineStarter) duplicateMayAppear() bool {
 	for index, s := range r.slots {
-		if s.creates > 1 && r.p.pendingCreates.has(MachineName(r.order.Ref, index)) {
+		if s.creates > 1 && r.p.pendingIn(r.order.Ref.Place).has(MachineName(r.order.Ref, index)) {
 			return true
 		}
 	}

@@ -34,7 +34,7 @@ func (p *Provider) list(ctx context.Context, ref provider.Ref) ([]Machine, error
 		}
 	}
 	p.setVacant(ref, len(own) == 0)
-	p.pendingCreates.markListed(own, p.facts().Idempotent)
+	p.pendingIn(ref.Place).markListed(own, p.facts().Idempotent)
 	return own, nil
 }
 

@@ -44,13 +44,13 @@ type Order struct {
 	Existing []Machine
 	// Ahead means that failover may never come to this place, so Prepare must make nothing that is billed. Create will not be called.
 	Ahead bool
+
+	// awaitsLogin means that a machine powers off unless aloft soon logs in.
+	awaitsLogin bool
 }
 
-// mayShareMore reports whether a cluster that has all its machines needs Prepare, for new ports or for roles on new buckets.
-func (o Order) mayShareMore() bool {
-	hasOwnIdentity := o.Settings.RemoteIdentity.For(o.Ref.Name) == config.ServiceAccount
-	return len(o.Request.Resources.Ports) > 0 || len(o.Request.Buckets) > 0 && hasOwnIdentity
-}
+// mayShareMore reports whether a cluster that has all its machines needs Prepare, for new ports.
+func (o Order) mayShareMore() bool { return len(o.Request.Resources.Ports) > 0 }
 
 // The labels on all that a cluster has. Their values are valid on every cloud.
 const (
@@ -66,6 +66,14 @@ const (
 // The four hours are more than booting, setting up and pulling an image may take together.
 const powerOffIfAbandoned = `systemd-run --no-block --on-active=4h sh -c 'grep -qsx aloft-agent /proc/[0-9]*/comm || poweroff' || true`
 
+// markLogin and powerOffIfUnwanted end sooner a machine from a queue, which may come long after its launch was killed.
+// Twenty minutes are twice what a launch waits for its first login.
+const (
+	markLogin          = `touch /tmp/.aloft-login`
+	powerOffIfUnwanted = `systemd-run --no-block --on-active=20m sh -c ` +
+		`'[ -e /tmp/.aloft-login ] || grep -qsx aloft-agent /proc/[0-9]*/comm || poweroff' || true`
+)
+
 type cloudInitUser struct {
 	Name  string   `json:"name"`
 	Sudo  string   `json:"sudo"`
@@ -78,6 +86,9 @@ func (o Order) CloudInit() string {
 	runcmd := o.Settings.Runcmd
 	if o.StopsAtPowerOff {
 		runcmd = append([][]string{{"sh", "-c", powerOffIfAbandoned}}, runcmd...)
+	}
+	if o.awaitsLogin {
+		runcmd = append([][]string{{"sh", "-c", powerOffIfUnwanted}}, runcmd...)
 	}
 	var users []any
 	var disableRoot *bool
@@ -123,6 +134,8 @@ func (p *Provider) order(ctx context.Context, spec provider.Spec) (Order, error)
 		DiskGB: cmp.Or(want.DiskGB, task.DefaultDiskGB), Image: want.Image.In(spec.Ref.Region),
 		Labels: map[string]string{UserLabel: labelValue(spec.Ref.OwnerName)},
 	}
+	// The last nodes of a larger cluster have to wait for the set-up of the first.
+	order.awaitsLogin = order.StopsAtPowerOff && p.facts().QueueFor > 0 && spec.Request.NumNodes <= maxClaims
 	maps.Copy(order.Labels, order.Settings.Labels)
 	maps.Copy(order.Labels, want.Labels)
 	order.Labels[ClusterLabel], order.Labels[OwnerLabel] = spec.Ref.CloudName, labelValue(spec.Ref.OwnerID)

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/aloft-run/aloft/internal/provider"
 )
 
 // latestListing is how long after a create its machine is still looked for, before it counts as never made.
@@ -19,8 +21,15 @@ type pendingCreates struct {
 	known map[string]bool
 }
 
-func newPendingCreates() *pendingCreates {
-	return &pendingCreates{deadlines: map[string][]time.Time{}, known: map[string]bool{}}
+// pendingIn returns the creates that a list of a place could show. Failover may be leaving one region while it asks
+// another for machines of the same names, and a machine in the one says nothing about a create in the other.
+func (p *Provider) pendingIn(place provider.Place) *pendingCreates {
+	var region string
+	if p.facts().SharesByRegion {
+		region = place.Region
+	}
+	pending, _ := p.pending.LoadOrStore(region, &pendingCreates{deadlines: map[string][]time.Time{}, known: map[string]bool{}})
+	return pending.(*pendingCreates)
 }
 
 // expect notes a create that may have worked.

@@ -26,18 +26,19 @@ const (
 
 // Provider is a Cloud as the core needs it.
 type Provider struct {
-	env            provider.Env
-	cloud          Cloud
-	prices         *catalog.Catalog
-	logins         logins
-	pendingCreates *pendingCreates
-	installer      *remote.Installer
+	env       provider.Env
+	cloud     Cloud
+	prices    *catalog.Catalog
+	logins    logins
+	installer *remote.Installer
 	// facts is put off until a command needs it, as every command makes every provider.
 	facts func() Facts
 
 	// lost holds each Ref.Launch that has been told that its name is taken.
-	lost           sync.Map
-	vacancies      vacancies
+	lost      sync.Map
+	vacancies vacancies
+	// pending has the *pendingCreates of each region.
+	pending        sync.Map
 	enabledRegions Answers[[]string]
 
 	mu      sync.Mutex
@@ -47,7 +48,7 @@ type Provider struct {
 // New makes a provider of a cloud.
 func New(env provider.Env, cloud Cloud) *Provider {
 	return &Provider{
-		env: env, cloud: cloud, prices: catalog.New(env.Vars), facts: sync.OnceValue(cloud.Facts), pendingCreates: newPendingCreates(),
+		env: env, cloud: cloud, prices: catalog.New(env.Vars), facts: sync.OnceValue(cloud.Facts),
 		installer: remote.NewInstaller(env.Agents),
 	}
 }

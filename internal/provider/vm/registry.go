@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -18,10 +19,10 @@ type RegistryOpener interface {
 }
 
 // ownRegistryLogin returns the user's login to the registry of an image, if that is the cloud's own and the task has given none.
-func (p *Provider) ownRegistryLogin(ctx context.Context, order wire.NodeOrder, events event.Sink) *wire.RegistryAuth {
+func (p *Provider) ownRegistryLogin(ctx context.Context, cluster string, order wire.NodeOrder, events event.Sink) *wire.RegistryAuth {
 	opener, hasRegistry := p.cloud.(RegistryOpener)
 	host, _, hasHost := strings.Cut(order.Image, "/")
-	if !hasRegistry || !hasHost || order.Login != nil || p.env.Team {
+	if !hasRegistry || !hasHost || order.Login != nil || p.env.Team || p.settings().RemoteIdentity.For(cluster) == config.NoUpload {
 		return order.Login
 	}
 	ctx, cancel := context.WithTimeout(ctx, registryTimeout)

@@ -18,23 +18,26 @@ func (*registryCloud) OpenRegistry(_ context.Context, host string) (*wire.Regist
 
 func TestWhoseLoginPullsAnImage(t *testing.T) {
 	for _, test := range []struct {
-		image  string
-		given  *provider.RegistryLogin
-		isTeam bool
-		want   string
+		image    string
+		given    *provider.RegistryLogin
+		isTeam   bool
+		identity string
+		want     string
 	}{
-		{"own.test/app", nil, false, "the cloud's"},
-		{"app", &provider.RegistryLogin{Server: "own.test"}, false, "the cloud's"},
-		{"app", &provider.RegistryLogin{Server: "own.test", Password: "the task's"}, false, "the task's"},
-		{"own.test/app", nil, true, ""},
-		{"app", nil, false, ""},
+		{"own.test/app", nil, false, "", "the cloud's"},
+		{"app", &provider.RegistryLogin{Server: "own.test"}, false, "", "the cloud's"},
+		{"app", &provider.RegistryLogin{Server: "own.test", Password: "the task's"}, false, "", "the task's"},
+		{"own.test/app", nil, true, "", ""},
+		{"own.test/app", nil, false, config.NoUpload, ""},
+		{"app", nil, false, "", ""},
 	} {
 		spec := provider.Spec{Login: test.given}
 		spec.Request.Resources.Image.Container = test.image
 		var order wire.NodeOrder
 		order.Image, order.Login = sshnode.Image(spec)
-		p, got := New(provider.Env{Config: &config.Config{}, Team: test.isTeam}, &registryCloud{}), ""
-		if login := p.ownRegistryLogin(t.Context(), order, nil); login != nil {
+		settings := &config.Config{Clouds: map[string]config.Cloud{"slow": {RemoteIdentity: config.ByCluster{{Glob: "*", Value: test.identity}}}}}
+		p, got := New(provider.Env{Config: settings, Team: test.isTeam}, &registryCloud{}), ""
+		if login := p.ownRegistryLogin(t.Context(), "dev", order, nil); login != nil {
 			got = login.Password
 		}
 		if got != test.want {

@@ -69,6 +69,11 @@ func (p *Provider) setUp(ctx context.Context, order Order, n provider.Node, even
 	ctx, cancel := context.WithTimeoutCause(ctx, setUpTimeout, fmt.Errorf("setting the machine up took more than %s", setUpTimeout))
 	defer cancel()
 	run := p.runner(order.Ref, n)
+	if order.awaitsLogin {
+		if _, err := run(ctx, markLogin); err != nil {
+			return failedStep("noting the login", err)
+		}
+	}
 	if len(order.Settings.Runcmd) > 0 {
 		events.Progressf("waiting for post_provision_runcmd")
 		// Exit code 2 stands for warnings.

@@ -11,7 +11,6 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/duplex"
 	"github.com/aloft-run/aloft/internal/base/shellquote"
-	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/testenv"
 )
 
@@ -119,13 +118,4 @@ func (f *Fleet) HandleScoped(pattern string, handle func(Request) (status int, r
 		}
 		return handle(r)
 	})
-}
-
-// unsentAgents describes an agent to a container's start command, in a simulation that never gets as far as sending one.
-type unsentAgents struct{ provider.Agents }
-
-func (unsentAgents) Digest(context.Context) (string, error)        { return "simulated", nil }
-func (unsentAgents) Linux(context.Context, string) ([]byte, error) { return make([]byte, 8), nil }
-func (unsentAgents) SHA256(context.Context, string) (string, error) {
-	return strings.Repeat("0", 64), nil
 }

@@ -42,6 +42,8 @@ type Fleet struct {
 	Frozen bool
 	// AfterReply, if set, runs once each reply has been written, before the next request is served.
 	AfterReply func(reply string)
+	// Unchecked means that requests and replies are not held to the vendor's spec.
+	Unchecked bool
 	// Throttled counts the requests that were over a rate.
 	Throttled int
 
@@ -94,7 +96,7 @@ type Object struct {
 // NewFleet makes an account that has some machines and a key of its owner's, so that aloft's come on a later page.
 func NewFleet(t *testing.T, w *vmtest.World, dialect Dialect) *Fleet {
 	f := &Fleet{World: w, T: t, Dialect: dialect, soldOut: map[string]bool{}, served: map[Rate][]time.Time{}}
-	if f.isSimulated() {
+	if f.IsSimulated() {
 		f.limits = dialect.Limits
 	}
 	for i := range 3 {
@@ -103,8 +105,6 @@ func NewFleet(t *testing.T, w *vmtest.World, dialect Dialect) *Fleet {
 	f.Add("key", "own-key", Fields{"public_key": "ssh-ed25519 AAAA own"})
 	return f
 }
-
-func (f *Fleet) isSimulated() bool { return f.Network == nil }
 
 // Refuse returns the status and reply for an error, in the API's own shape.
 func (f *Fleet) Refuse(status int, message string) (int, any) {
@@ -178,7 +178,7 @@ func (f *Fleet) HandleAnyone(pattern string, handle func(Request) (status int, r
 		if raw, isRaw := reply.(Raw); isRaw {
 			text = []byte(raw)
 		}
-		if spec := f.Dialect.Spec; spec != nil && status != http.StatusTooManyRequests {
+		if spec := f.Dialect.Spec; spec != nil && !f.Unchecked && status != http.StatusTooManyRequests {
 			for _, problem := range spec.Check(r, body, status, text) {
 				f.T.Errorf("against %s: %s", spec.File, problem)
 			}
@@ -197,9 +197,6 @@ func (f *Fleet) Start() string {
 		f.T.Errorf("the API has no %s %s", r.Method, r.URL)
 		w.WriteHeader(http.StatusBadRequest)
 	})
-	if f.isSimulated() {
-		return "http://" + simulatedAPI
-	}
 	return f.Serve(&f.mux)
 }
 
@@ -227,7 +224,7 @@ func Page[T any](items []T, number string, render func(T) Fields) (page []Fields
 
 // PageIn is Page, but in simulated time its pages are as long as a real API's, since each counts towards a rate.
 func PageIn[T any](f *Fleet, items []T, number string, render func(T) Fields) (page []Fields, more bool) {
-	if f.isSimulated() {
+	if f.IsSimulated() {
 		return pageOf(100, items, number, render)
 	}
 	return Page(items, number, render)
@@ -264,7 +261,7 @@ func (f *Fleet) Plant(name, region, status string) *Machine {
 func (f *Fleet) Rent(name, region, user, publicKey string, asked Fields) *Machine {
 	m := f.Plant(name, region, f.Dialect.On)
 	m.Asked, m.made = asked, time.Now()
-	if !f.isSimulated() {
+	if !f.IsSimulated() {
 		m.vm = f.Boot(user, publicKey)
 	} else if f.limits.Boot > 0 {
 		m.booting, m.Status = true, f.limits.Booting

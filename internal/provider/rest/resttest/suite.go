@@ -30,8 +30,6 @@ type Session struct {
 	Spec     provider.Spec
 
 	subject Subject
-	// pipes is set if time is simulated.
-	pipes *pipes
 }
 
 // futureState is one that a vendor's spec cannot have yet.
@@ -68,14 +66,7 @@ func (s *Session) choose(want task.Resources) {
 }
 
 func (s *Session) withVars(vars map[string]string) provider.Provider {
-	var env provider.Env
-	if s.pipes == nil {
-		env = s.Env(s.subject.Loaded())
-	} else {
-		env = provider.Env{Config: s.subject.Loaded(), Vars: s.User.Vars, StateDir: s.User.Vars.StateDir(), Dialer: s.pipes.dial}
-		env.LoginSeed = func(context.Context) ([]byte, error) { return make([]byte, 32), nil }
-		env.Agents = unsentAgents{}
-	}
+	env := s.Env(s.subject.Loaded())
 	env.Vars = env.Vars.With(vars)
 	return s.subject.New(env)
 }
@@ -96,8 +87,8 @@ func WantError(t *testing.T, err error, scope provider.FailureScope, says string
 
 // Ensure makes or checks the cluster.
 func (s *Session) Ensure() error {
-	if s.pipes != nil {
-		return untilLogin(s.T.Context(), s.Provider, s.Spec)
+	if s.IsSimulated() {
+		return vmtest.UntilLogin(s.T.Context(), s.Provider, s.Spec)
 	}
 	_, err := s.Provider.Ensure(s.T.Context(), s.Spec, nil)
 	return err

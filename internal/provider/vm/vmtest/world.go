@@ -35,7 +35,7 @@ type World struct {
 
 	t    testing.TB
 	seed []byte
-	// piped takes the place of Network in an InProcess.
+	// piped takes the place of Network in a simulation.
 	piped *pipeListener
 	// down and loseReply are the faults of the API that are the same on every cloud.
 	down      atomic.Bool
@@ -91,7 +91,7 @@ func (w *World) Serve(api http.Handler) string {
 			api.ServeHTTP(res, req)
 		}
 	})
-	if w.piped != nil {
+	if w.IsSimulated() {
 		return w.servePiped(handler)
 	}
 	server := &httptest.Server{Listener: w.Listen(), Config: &http.Server{Handler: handler}}
@@ -133,15 +133,21 @@ func (w *World) LoseState(pattern string) {
 
 // Env is the user as a provider inside the test's process sees them. It can dial only the world's network.
 func (w *World) Env(settings *config.Config) provider.Env {
+	seed := func(context.Context) ([]byte, error) { return w.seed, nil }
+	if w.IsSimulated() {
+		return provider.Env{
+			Config: settings, Vars: w.User.Vars, StateDir: w.User.Vars.StateDir(), Agents: unsentAgents{}, Dialer: w.piped.dial, LoginSeed: seed,
+		}
+	}
 	env := w.User.ProviderEnv(settings)
-	env.Dialer, env.LoginSeed = w.Dial, func(context.Context) ([]byte, error) { return w.seed, nil }
+	env.Dialer, env.LoginSeed = w.Dial, seed
 	return env
 }
 
 // VM is a machine. Its methods may be called from a fake's handlers.
 type VM struct {
 	world *World
-	// host is nil in an InProcess.
+	// host is nil in a simulation.
 	host            *sshhost.Host
 	private, public string
 }
@@ -165,7 +171,7 @@ func (w *World) Equip(kit Kit) {
 func (w *World) Boot(user, key string) *VM {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.piped != nil {
+	if w.IsSimulated() {
 		m := &VM{world: w, private: fmt.Sprint("192.0.2.", 10+len(w.booted))}
 		m.lease()
 		w.booted = append(w.booted, m)
