@@ -40,9 +40,8 @@ type entry struct {
 var notSupported = map[string]*regexp.Regexp{
 	"another cloud": regexp.MustCompile(
 		`does not support (slurm|oci|seeweb|shadeform|paperspace|scp|vsphere|primeintellect|verda|mithril|yotta)`),
-	"another store":   regexp.MustCompile(`(hf|oci)://|store (hf|oci|huggingface)`),
+	"another store":   regexp.MustCompile(`oci://|store (hf|oci|huggingface)`),
 	"skypilot: image": regexp.MustCompile(`one of SkyPilot's own images`),
-	"reservations":    regexp.MustCompile(`reservations|managed_instance_group`),
 	"legacy GCP":      regexp.MustCompile(`cannot honour (resources\.volumes|tpu_vm)`),
 	"managed_secrets": regexp.MustCompile(`cannot honour managed_secrets`),
 }
@@ -187,6 +186,10 @@ func priceList(cloud string, entries []entry) string {
 					places[region+","+cmp.Or(r.Zone, region+"-a")] = true
 				}
 				for name, count := range r.Accelerators {
+					if cloud == "gcp" && name == "H100" && count == 8 { // GPUDirect needs the real type, whose GPUs have a row of their own
+						types["a3-highgpu-8g,,,208,1872"], types[",H100,8,,"] = true, true
+						continue
+					}
 					types[fmt.Sprintf("%s,%s,%v,192,2048", cmp.Or(r.InstanceType, fmt.Sprint(name, "x", count)), name, count)] = true
 					types[fmt.Sprintf("%s-small,%[1]s,%v,4,16", name, count)] = true
 				}
