@@ -79,7 +79,7 @@ func byCluster[T any](ctx context.Context, s *Store, column string) (map[string]
 		err := json.Unmarshal(text, &value)
 		all[id] = value
 		return struct{}{}, err
-	}, `SELECT cluster_id, `+column+` FROM cluster_readings JOIN clusters ON clusters.id = cluster_id WHERE activity <> ''`)
+	}, `SELECT cluster_id, cluster_readings.`+column+` FROM cluster_readings JOIN clusters ON clusters.id = cluster_id WHERE activity <> ''`)
 	return all, err
 }
 

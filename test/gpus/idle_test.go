@@ -16,7 +16,7 @@ func TestAnIdleClusterEndsWhileABusyOneStays(t *testing.T) {
 	w.Must(append(timer, "-c", "idle", "echo a forgotten notebook; sleep 3600")...)
 	w.has(w.until(`^head/0 +H100\S* \S* \S* +97% +▁*█+ .* 71W +31°C +1$`, "top", "busy"), `^1 +sky-cmd +97% `)
 	w.has(w.Run("logs", "idle", "1").Output(), "the GPUs of idle are idle, so it will be removed in 30s", "autodown ends this job")
-	w.has(w.until("idle is gone: autodown after 1 idle minute of its GPUs", "status", "-r"), `^busy .* UP +1m GPU \(down\) .* \d\d% +1m ago$`)
+	w.has(w.until("idle is gone: autodown after 1 idle minute", "status", "-r"), `^busy .* UP +1m GPU \(down\) .* \d\d% +1m ago$`)
 }
 
 func TestUseIsShownAndIdlenessIsReported(t *testing.T) {

@@ -102,6 +102,10 @@ func (m *Meter) sample(ctx context.Context, now time.Time, elapsed time.Duration
 	for i, step := range running {
 		s.Jobs = append(s.Jobs, m.noteStep(step, loads[i], s))
 	}
+	m.remember(s)
+}
+
+func (m *Meter) remember(s wire.Sample) {
 	m.recent = append(m.recent[max(0, len(m.recent)+1-recentSamples):], s)
 	m.kept.Long.add(m.recent)
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"testing"
 	"time"
 
@@ -75,6 +76,29 @@ func TestHistoryIsBoundedAndKeepsItsAverages(t *testing.T) {
 		if len(points) != 8 || math.Abs(float64(gpu.Use-want)) > 6 || gpu.Watts.Known() || math.Abs(float64(point.Seconds)/3600-6) > 0.4 {
 			t.Errorf("point %d of %d is %+v, want six hours at %v%%", i, len(points), point, want)
 		}
+	}
+}
+
+func TestAFullHistoryOfEightGPUsAndEightJobsIsSmall(t *testing.T) {
+	heap := func() float64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return float64(stats.HeapAlloc) / (1 << 20)
+	}
+	m, before := &Meter{}, heap()
+	for now, end := time.Now(), time.Now().Add(5*24*time.Hour); now.Before(end); now = now.Add(Every) {
+		s := wire.Sample{Time: now, Seconds: float32(Every.Seconds()), GPUs: make([]wire.GPUSample, 8)}
+		for job := range 8 {
+			s.Jobs = append(s.Jobs, wire.JobSample{Job: job})
+		}
+		m.remember(s)
+	}
+	// The collector lets a heap grow to twice what is live.
+	if mib := heap() - before; 2*mib > 3 || len(m.kept.Long.Samples) != longSamples {
+		t.Errorf("%d samples take %.2f MiB", len(m.kept.Long.Samples), mib)
+	} else {
+		t.Logf("they take %.2f MiB", mib)
 	}
 }
 
