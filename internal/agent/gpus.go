@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/agent/meter"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/hardware/driver"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -35,7 +36,14 @@ func (n *node) checkGPUs(ctx context.Context, req wire.None) (faults []wire.GPUF
 	}
 	var own sync.WaitGroup
 	own.Go(func() {
-		if err := n.testGPUs(ctx, n.expectedGPUs().Count); err != nil {
+		var checkup meter.Checkup
+		var asking sync.WaitGroup
+		asking.Go(func() { checkup = n.meter.Check(ctx, wire.ProcID{}, nil) })
+		err := n.testGPUs(ctx, n.expectedGPUs().Count)
+		asking.Wait()
+		if checkup.Finding != nil {
+			add(wire.GPUFault{Node: n.identity.Index, Problem: checkup.Finding.Text, Damaged: true})
+		} else if err != nil {
 			add(wire.GPUFault{Node: n.identity.Index, Problem: err.Error(), NoDriver: errors.Is(err, driver.ErrAbsent)})
 		}
 	})
@@ -69,6 +77,11 @@ func (n *node) requireGPUs(ctx context.Context, spec wire.ProcSpec) error {
 	expected, last := n.expectedGPUs(), n.gpus.Load()
 	if spec.ID.Step == wire.StepSetup && last != nil {
 		n.gpus.Store(&gpuTest{working: last.working})
+	}
+	if devices := splitDevices(spec.Env["CUDA_VISIBLE_DEVICES"]); spec.GPUs > 0 && n.meter.HasFault(devices) {
+		if n.meter.Check(ctx, spec.ID, devices).Finding != nil { // it may have been reset since that reading
+			return wire.Errorf(wire.NoGPU, "its driver reports a fault")
+		}
 	}
 	if spec.GPUs == 0 || expected.Count == 0 || last != nil && last.working >= spec.GPUs && time.Since(last.at) < gpuTestLasts {
 		return nil

@@ -55,6 +55,13 @@ func (n *node) measure(ctx context.Context, req wire.MeasureRequest) ([]wire.Nod
 			all = append(all, wire.NodeMetrics{Node: index, Problem: fmt.Sprint(errs[index])})
 		}
 	}
+	for _, node := range all {
+		for i, step := range node.Steps {
+			if since := n.queue.StalledSince(step.ID.Job); !since.IsZero() {
+				node.Steps[i].StalledFor = time.Since(since)
+			}
+		}
+	}
 	return all, nil
 }
 

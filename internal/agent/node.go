@@ -150,6 +150,7 @@ func (n *node) calls() wire.Mux {
 		wire.Cancel.Handle(mux, n.queue.Cancel)
 		wire.Revoke.Handle(mux, n.queue.Revoke)
 		wire.FindJob.Handle(mux, n.queue.Find)
+		wire.Debug.Handle(mux, n.queue.Debug)
 		wire.ReadLog.HandleStream(mux, n.queue.ReadLog)
 		return mux
 	}
@@ -157,6 +158,7 @@ func (n *node) calls() wire.Mux {
 		return wire.None{}, n.prepareStep(ctx, spec)
 	})
 	wire.StartProc.Handle(mux, n.startStep)
+	wire.ExamineProc.Handle(mux, n.examineStep)
 	wire.StopProc.Handle(mux, func(ctx context.Context, req wire.StopProcRequest) (wire.None, error) {
 		return wire.None{}, n.procs.Stop(ctx, req)
 	})

@@ -40,6 +40,10 @@ func (r ownRunner) Follow(ctx context.Context, req wire.FollowProcRequest, w io.
 	return r.node.followStep(ctx, req, w)
 }
 
+func (r ownRunner) Examine(ctx context.Context, req wire.ExamineRequest) (wire.RankReport, error) {
+	return r.node.examineStep(ctx, req)
+}
+
 // workerRunner tells a worker, before each script, which buckets the script expects.
 type workerRunner struct {
 	queue.Runner

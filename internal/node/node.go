@@ -68,6 +68,17 @@ func (c Client) Measure(ctx context.Context, req wire.MeasureRequest) ([]wire.No
 	return call(ctx, c, wire.Measure, req)
 }
 
+// Debug examines a running job, or all of them for 0.
+func (c Client) Debug(ctx context.Context, job int) ([]wire.JobReport, error) {
+	if c.IsOutdated() {
+		return nil, wire.ErrOlderAgent
+	}
+	const timeout = wire.StacksTimeout + callTimeout
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the agent did not answer within %s", timeout))
+	defer cancel()
+	return wire.Debug.Call(ctx, c.Conn, job)
+}
+
 // Hold keeps the cluster's idle timer from running until ctx ends or the connection does. It calls held once that is so.
 func (c Client) Hold(ctx context.Context, held func()) error {
 	_, err := wire.Hold.Stream(ctx, c.Conn, wire.None{}, func(stream io.ReadWriter) error {
@@ -95,6 +106,9 @@ func (c Client) HookLog(ctx context.Context, hookEvent wire.HookEvent, w io.Writ
 
 // Submit puts a job on the queue.
 func (c Client) Submit(ctx context.Context, spec wire.JobSpec) (wire.Job, error) {
+	if spec.HangTimeout > 0 && c.IsOutdated() {
+		return wire.Job{}, wire.ErrOlderAgent
+	}
 	return call(ctx, c, wire.Submit, spec)
 }
 

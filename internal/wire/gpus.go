@@ -24,4 +24,6 @@ type GPUFault struct {
 	Problem string `json:"problem"`
 	// NoDriver means that a part of the driver is missing, and so that the hardware may be sound.
 	NoDriver bool `json:"no_driver,omitempty"`
+	// Damaged means that the driver itself says that the hardware is at fault.
+	Damaged bool `json:"damaged,omitempty"`
 }

@@ -48,6 +48,8 @@ type JobSpec struct {
 	Artifacts []string `json:"artifacts,omitempty"`
 	// Env holds envs and secrets alike. The head forgets it when the job ends.
 	Env map[string]string `json:"env,omitempty"`
+	// Secrets names those of Env that no report may show.
+	Secrets []string `json:"secrets,omitempty"`
 
 	NumNodes int `json:"num_nodes"`
 	// Devices is how many accelerators the job holds on each of its nodes.
@@ -55,6 +57,8 @@ type JobSpec struct {
 	// TPU means that the devices are not GPUs.
 	TPU         bool          `json:"tpu,omitempty"`
 	MaxDuration time.Duration `json:"max_duration,omitempty"`
+	// HangTimeout, if set, fails a job that has had no output and made no progress for so long.
+	HangTimeout time.Duration `json:"hang_timeout,omitempty"`
 
 	// Resources and GitCommit are only shown.
 	Resources string `json:"resources"`
@@ -70,6 +74,10 @@ type Job struct {
 	Status JobStatus `json:"status"`
 	// Reason says why the job did not succeed.
 	Reason string `json:"reason,omitempty"`
+	// Finding is the likely cause of a failure, if there is one. Reason says it too.
+	Finding *Finding `json:"finding,omitempty"`
+	// StalledSince is set while the job is possibly hung.
+	StalledSince time.Time `json:"stalled_since,omitzero"`
 	// SetUp means that the job's setup has succeeded on every node.
 	SetUp bool `json:"set_up,omitempty"`
 	// Codes are the exit codes of the ranks that failed by themselves.

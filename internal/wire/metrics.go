@@ -125,6 +125,14 @@ type GPU struct {
 	Fault string `json:"fault,omitempty"`
 }
 
+// Is reports whether two readings are of one GPU.
+func (g GPU) Is(other GPU) bool {
+	if g.BusID != "" && other.BusID != "" {
+		return g.BusID == other.BusID
+	}
+	return g.Index == other.Index
+}
+
 // GPUSample is what a GPU was doing.
 type GPUSample struct {
 	// Use is the percentage of the time in which a kernel ran. A rank that waits in a collective has 100.
@@ -158,6 +166,8 @@ type StepMetrics struct {
 	// SilentFor is the time since its last output, or since it began. GPUsIdleFor is that of NodeMetrics, for its own GPUs.
 	SilentFor   time.Duration `json:"silent_for"`
 	GPUsIdleFor time.Duration `json:"gpus_idle_for,omitempty"`
+	// StalledFor is set while its job is possibly hung: no rank has had output or made progress for that long.
+	StalledFor time.Duration `json:"stalled_for,omitempty"`
 }
 
 // Usage is what a job has used over its life. The peaks are those of its fullest node, and of its fullest GPU.

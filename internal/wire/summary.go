@@ -28,11 +28,16 @@ const (
 const (
 	summaryOverdue   = 8
 	summaryDisrupted = 16
+	// summaryCause is the unit of the index, from 1, of the job's cause in healedCauses.
+	summaryCause = 32
 )
 
 func endStatuses() []JobStatus {
 	return []JobStatus{Succeeded, Failed, FailedSetup, FailedDriver, Cancelled}
 }
+
+// healedCauses are those after which a controller recovers a job.
+func healedCauses() []Cause { return []Cause{BadGPU, ReportedBadGPU, Hang} }
 
 // Summary says how an attempt ended in about 25 letters, digits and dashes, and at most 42, so that it fits in a tag or a name.
 func (o *Outcome) Summary(now time.Time) string {
@@ -44,6 +49,9 @@ func (o *Outcome) Summary(now time.Time) string {
 	}
 	if job.Disrupted {
 		fields[summaryState] |= summaryDisrupted
+	}
+	if job.Finding != nil {
+		fields[summaryState] += summaryCause * int64(1+slices.Index(healedCauses(), job.Finding.Cause))
 	}
 	fields[summarySeries], fields[summaryEpoch] = digestOf(o.Attempt.Series), int64(o.Attempt.Epoch)
 	fields[summaryEnded], fields[summaryNonce] = max(0, job.Ended.Unix()), now.Unix()%nonces
@@ -72,8 +80,8 @@ func ParseSummary(text string) *Outcome {
 		fields = append(fields, field)
 	}
 	state := fields[summaryState]
-	status := state &^ (summaryOverdue | summaryDisrupted)
-	if len(fields) < summaryFields || status >= int64(len(endStatuses())) {
+	status, cause := state%summaryOverdue, state/summaryCause
+	if len(fields) < summaryFields || status >= int64(len(endStatuses())) || cause > int64(len(healedCauses())) {
 		return nil
 	}
 	job := Job{
@@ -86,6 +94,12 @@ func ParseSummary(text string) *Outcome {
 	switch {
 	case job.Disrupted:
 		job.Reason = "a node was lost or shut down"
+	case cause > 0:
+		job.Finding = &Finding{Cause: healedCauses()[cause-1], Node: -1, Text: "a GPU was faulty"}
+		if job.Finding.Cause == Hang {
+			job.Finding.Text = "it hung"
+		}
+		job.Reason = job.Finding.Text
 	case len(job.Codes) > 0:
 		job.Reason = fmt.Sprintf("it exited with code %d", job.Codes[0])
 	case job.Status != Succeeded:

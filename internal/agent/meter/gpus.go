@@ -66,6 +66,7 @@ func (m *Meter) pausesFor(running []step) bool {
 
 // noteGPUs returns a sample of each GPU that was ever read. It needs the lock.
 func (m *Meter) noteGPUs(readings []driver.Reading, now time.Time, seconds float64) []wire.GPUSample {
+	m.remember(readings)
 	for _, r := range readings {
 		if !slices.ContainsFunc(m.gpus, func(g gpu) bool { return g.Index == r.Index }) {
 			m.gpus = append(m.gpus, gpu{GPU: wire.GPU{Index: r.Index}, memoryMiB: wire.Missing()})
@@ -77,12 +78,8 @@ func (m *Meter) noteGPUs(readings []driver.Reading, now time.Time, seconds float
 		g, s := &m.gpus[i], &samples[i]
 		*s = wire.GPUSample{Use: wire.Missing(), MemoryMiB: wire.Missing(), Watts: wire.Missing(), Celsius: wire.Missing()}
 		if at := slices.IndexFunc(readings, func(r driver.Reading) bool { return r.Index == g.Index }); at >= 0 {
-			r := readings[at]
-			*s = wire.GPUSample{Use: wire.Gauge(r.Use), MemoryMiB: wire.Gauge(r.MemoryMiB), Watts: wire.Gauge(r.Watts), Celsius: wire.Gauge(r.Celsius)}
-			g.GPU = wire.GPU{
-				Index: r.Index, UUID: r.UUID, BusID: r.BusID, Name: r.Name, Fault: r.Fault, MemoryTotalMiB: wire.Gauge(r.MemoryTotalMiB),
-				PowerLimit: wire.Gauge(r.PowerLimit), UncorrectedErrors: wire.Gauge(r.UncorrectedErrors),
-			}
+			state := stateOf(readings[at])
+			g.GPU, *s = state.GPU, state.GPUSample
 		}
 		hasMoved := math.Abs(float64(s.MemoryMiB-g.memoryMiB)) >= busyMemoryMiB
 		isIdle := s.Use.Known() && s.Use < busyUse && !hasMoved

@@ -35,7 +35,7 @@ type Node struct {
 	Root string
 }
 
-// Meter measures one node. Only Run touches the system, so a driver or a disk that hangs holds up no other method.
+// Meter measures one node. Only Run and Check wait for the system, so a driver or a disk that hangs holds up no other method.
 type Meter struct {
 	node    Node
 	monitor driver.Monitor
@@ -50,6 +50,9 @@ type Meter struct {
 	// gpuProblem says why some of gpus have no reading.
 	gpuProblem string
 	recent     []wire.Sample
+	// lastSeen is the GPUs as they were at lastRead.
+	lastSeen []wire.GPU
+	lastRead time.Time
 }
 
 // kept is what outlives the agent.

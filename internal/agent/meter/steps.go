@@ -3,6 +3,7 @@ package meter
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/agent/proctree"
+	"github.com/aloft-run/aloft/internal/hardware/driver"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -26,7 +28,13 @@ type step struct {
 	LastOutput time.Time        `json:"last_output"`
 	Usage      wire.Usage       `json:"usage"`
 	HasEnded   bool             `json:"has_ended,omitempty"`
+	// GPUsBefore is the node's GPUs as it began, and KernelLog the end of that log then, if it may be read.
+	GPUsBefore []wire.GPU `json:"gpus_before,omitempty"`
+	KernelLog  int64      `json:"kernel_log,omitempty"`
 
+	// stalled is the length of the latest samples in which it got nowhere. A new agent begins it afresh.
+	stalled time.Duration
+	vitals  vitals
 	// cpu is how much its processes had run at cpuAt.
 	cpu   time.Duration
 	cpuAt time.Time
@@ -36,11 +44,16 @@ type step struct {
 type stepLoad struct {
 	cpu       time.Duration
 	memoryMiB wire.Gauge
+	moved     int64
 	written   time.Time
 }
 
 // Track begins to measure a script that has been started. It may be repeated.
 func (m *Meter) Track(spec wire.ProcSpec, shim proctree.Process, log string) {
+	var kernelLog int64
+	if spec.GPUs > 0 {
+		_, kernelLog = driver.System{Root: m.node.Root}.Xids(math.MaxInt64)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.find(spec.ID) != nil {
@@ -48,6 +61,7 @@ func (m *Meter) Track(spec wire.ProcSpec, shim proctree.Process, log string) {
 	}
 	s := &step{
 		ID: spec.ID, Name: spec.JobName, Shim: shim, Log: log, LastOutput: time.Now(), cpuAt: time.Now(),
+		GPUsBefore: m.lastSeen, KernelLog: kernelLog,
 		Devices: strings.FieldsFunc(spec.Env["CUDA_VISIBLE_DEVICES"], func(r rune) bool { return r == ',' }),
 		Usage:   wire.Usage{PeakMemoryMiB: wire.Missing(), PeakGPUMemoryMiB: wire.Missing()},
 	}
@@ -72,7 +86,7 @@ func (m *Meter) End(id wire.ProcID) *wire.Usage {
 	if s == nil {
 		return nil
 	}
-	s.HasEnded = true
+	s.HasEnded, s.vitals = true, vitals{}
 	return new(s.Usage)
 }
 
@@ -116,6 +130,9 @@ func (m *Meter) readSteps(running []step, node wire.Load) []stepLoad {
 		if info, err := os.Stat(running[i].Log); err == nil {
 			loads[i].written = info.ModTime()
 		}
+		if !loads[i].written.After(running[i].LastOutput) { // output is progress enough
+			loads[i].moved = bytesMoved(tree)
+		}
 	}
 	return loads
 }
@@ -144,16 +161,24 @@ func (m *Meter) noteStep(running step, load stepLoad, node wire.Sample) wire.Job
 		sample.CPUs = wire.Gauge(max(0, load.cpu-s.cpu).Seconds() / now.Sub(s.cpuAt).Seconds())
 	}
 	s.cpu, s.cpuAt = load.cpu, now
-	if load.written.After(s.LastOutput) {
+	hasWritten, signs := load.written.After(s.LastOutput), vitals{moved: load.moved, cpus: sample.CPUs, memoryMiB: load.memoryMiB}
+	if hasWritten {
 		s.LastOutput = load.written
 	}
 	var use, memory wire.Mean
 	for _, i := range m.positionsOf(s.Devices) {
+		signs.gpus = append(signs.gpus, wire.GPUState{GPU: m.gpus[i].GPU, GPUSample: node.GPUs[i]})
 		use.Add(node.GPUs[i].Use, 1)
 		memory.Add(node.GPUs[i].MemoryMiB, 1)
 		s.Usage.GPUUse.Add(node.GPUs[i].Use, float64(node.Seconds))
 		s.Usage.PeakGPUMemoryMiB = s.Usage.PeakGPUMemoryMiB.Max(node.GPUs[i].MemoryMiB)
 	}
+	if hasWritten || signs.showsProgress(s.vitals) {
+		s.stalled = 0
+	} else {
+		s.stalled += time.Duration(float64(node.Seconds) * float64(time.Second))
+	}
+	s.vitals = signs
 	s.Usage.PeakMemoryMiB = s.Usage.PeakMemoryMiB.Max(load.memoryMiB)
 	sample.GPUUse, sample.GPUMemoryMiB = use.Value(), memory.Value()*wire.Gauge(memory.Weight)
 	return sample

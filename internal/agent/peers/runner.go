@@ -17,7 +17,9 @@ const (
 	LostAfter = 5 * time.Minute
 	// startTimeout replaces LostAfter before a script starts. It is shorter, as such a job has nothing to lose.
 	startTimeout = 30 * time.Second
-	retryEvery   = 250 * time.Millisecond
+	// examineTimeout replaces it for a question, which can do without an answer.
+	examineTimeout = 2 * time.Second
+	retryEvery     = 250 * time.Millisecond
 )
 
 // Runner runs scripts on one worker, riding out restarts of its agent and gaps in the network.
@@ -78,6 +80,15 @@ func (r Runner) StopSSHProcs(ctx context.Context, req wire.StopProcRequest) erro
 		_, err := wire.StopSSHProcs.Call(ctx, conn, req)
 		return err
 	})
+}
+
+// Examine looks into a script.
+func (r Runner) Examine(ctx context.Context, req wire.ExamineRequest) (report wire.RankReport, err error) {
+	err = r.callWithRetry(ctx, examineTimeout, func(conn *wire.Conn) error {
+		report, err = wire.ExamineProc.Call(ctx, conn, req)
+		return err
+	})
+	return report, err
 }
 
 // callWithRetry repeats a call until it is answered or the worker has been out of reach for too long.

@@ -30,8 +30,12 @@ type outcome struct {
 	// disrupted means that a node failed, and not the script.
 	disrupted bool
 	overdue   bool
-	// codes are those of the ranks that failed by themselves.
-	codes []int
+	// failed are the ranks that failed by themselves, and codes their exit codes. first is the rank that the reason is about.
+	failed, codes []int
+	first         int
+	// isExplained means that the node knew more than the exit code, so that the job's output need not be searched.
+	isExplained bool
+	finding     *wire.Finding
 }
 
 // drive takes a job through its steps. It can be run again from the job's
@@ -81,11 +85,11 @@ func (q *Queue) runStep(ctx context.Context, j *job, step string) outcome {
 		return outcome{status: wire.Cancelled}
 	}
 	q.mu.Lock()
-	run := stepRunner{job: j, step: step, ranks: ranks, runner: q.runner, clusterSize: len(q.config.Nodes)}
+	run := q.stepRunnerLocked(j, step, ranks)
 	q.mu.Unlock()
 	if len(pids) != len(ranks) {
 		if pids, ok = run.start(ctx); !ok && pids == nil {
-			return run.verdict
+			return run.diagnose(ctx, run.verdict)
 		}
 		if ok {
 			q.mu.Lock()
@@ -95,7 +99,7 @@ func (q *Queue) runStep(ctx context.Context, j *job, step string) outcome {
 		}
 	}
 	j.log.Once(sourceStarted, "Job started. Streaming logs...")
-	result := run.follow(ctx, pids)
+	result := run.diagnose(ctx, run.follow(ctx, pids))
 	if ctx.Err() == nil { // or else the next agent follows the step again, and counts it
 		q.mu.Lock()
 		j.Usage = j.Usage.With(run.usage)
@@ -111,10 +115,25 @@ type stepRunner struct {
 	ranks       []rank
 	runner      func(node int) Runner
 	clusterSize int
+	secrets     []string
+	// flag records for how long the job has been possibly hung, or with 0 that it is not.
+	flag func(stalledFor time.Duration)
 
 	// verdict is set by whatever first makes the step fail.
 	verdict outcome
 	usage   *wire.Usage
+}
+
+func (q *Queue) stepRunnerLocked(j *job, step string, ranks []rank) *stepRunner {
+	flag := func(stalledFor time.Duration) {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		j.StalledSince = time.Time{}
+		if stalledFor > 0 {
+			j.StalledSince = time.Now().Add(-stalledFor)
+		}
+	}
+	return &stepRunner{job: j, step: step, ranks: ranks, runner: q.runner, clusterSize: len(q.config.Nodes), secrets: j.Spec.Secrets, flag: flag}
 }
 
 // start begins the step, but only if every node is ready for it. A PID is 0 for a rank
@@ -142,7 +161,7 @@ func (s *stepRunner) onEveryNode(do func(int, rank) error) bool {
 			reason := fmt.Sprintf("%s could not start on %s: %v", s.step, s.describe(i), err)
 			// A recovery would meet these again, as when setup breaks the GPU driver.
 			lasting := wire.HasCode(err, wire.NotStaged) || wire.HasCode(err, wire.NoGPU)
-			s.verdict = outcome{status: wire.FailedDriver, reason: reason, disrupted: !lasting}
+			s.verdict = outcome{status: wire.FailedDriver, reason: reason, disrupted: !lasting, first: i, isExplained: true}
 			return false
 		}
 	}
@@ -178,8 +197,12 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 		}
 	}
 
-	var sshProcs sync.WaitGroup
-	defer sshProcs.Wait()
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	watching, stopWatching := context.WithCancel(ctx)
+	defer stopWatching()
+	hung := make(chan []wire.RankReport, 1)
+	helpers.Go(func() { s.watchProgress(watching, hung) })
 	stopping := false
 	stop := func(verdict outcome, grace time.Duration) {
 		if stopping || ctx.Err() != nil { // an agent that is leaving has learned nothing about the job
@@ -187,12 +210,13 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 			return
 		}
 		stopping, s.verdict = true, verdict
+		stopWatching()
 		for _, stopRank := range stoppers {
 			stopRank(grace)
 		}
 		for node := 0; node < s.clusterSize && s.clusterSize > 1; node++ {
 			// A node that is out of reach ends them itself, when it has lost the head.
-			sshProcs.Go(func() {
+			helpers.Go(func() {
 				_ = s.runner(node).StopSSHProcs(ctx, wire.StopProcRequest{ID: s.ranks[0].spec.ID, Grace: grace})
 			})
 		}
@@ -214,6 +238,10 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 		case <-overdue:
 			reason := fmt.Sprintf("it ran past its max_duration of %s", s.job.Spec.MaxDuration)
 			stop(outcome{status: wire.Failed, overdue: true, reason: reason}, stopGrace)
+		case reports := <-hung:
+			if !stopping {
+				stop(s.verdictOfHang(ctx, reports), siblingGrace)
+			}
 		case exit := <-exits:
 			left--
 			s.usage = s.usage.With(exit.Usage)
@@ -221,8 +249,8 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 			if verdict, grace := s.judge(exit); verdict.status != wire.Succeeded {
 				stop(verdict, grace)
 			}
-			if exit.Code != 0 && !exit.Lost && !exit.Stopped {
-				s.verdict.codes = append(s.verdict.codes, exit.Code)
+			if exit.Code != 0 && !exit.Lost && !exit.Stopped && s.verdict.finding == nil { // or else it was aborted for its hang
+				s.verdict.failed, s.verdict.codes = append(s.verdict.failed, exit.rank), append(s.verdict.codes, exit.Code)
 			}
 		}
 	}
@@ -263,10 +291,7 @@ func (e rankExit) code(stopping bool) string {
 
 // judge says what one rank's exit means for the step, and how long the others then get.
 func (s *stepRunner) judge(exit rankExit) (outcome, time.Duration) {
-	failed, who := wire.Failed, s.describe(exit.rank)
-	if s.step == stepSetup {
-		failed = wire.FailedSetup
-	}
+	failed, who := s.failedStatus(), s.describe(exit.rank)
 	switch {
 	case exit.Lost:
 		return outcome{status: wire.FailedDriver, reason: fmt.Sprintf("%s was lost: %s", who, exit.Cause), disrupted: true}, siblingGrace
@@ -285,7 +310,14 @@ func (s *stepRunner) judge(exit rankExit) (outcome, time.Duration) {
 	if exit.Cause != "" {
 		reason += ": " + exit.Cause
 	}
-	return outcome{status: failed, reason: reason}, siblingGrace
+	return outcome{status: failed, reason: reason, first: exit.rank, isExplained: exit.Cause != ""}, siblingGrace
+}
+
+func (s *stepRunner) failedStatus() wire.JobStatus {
+	if s.step == stepSetup {
+		return wire.FailedSetup
+	}
+	return wire.Failed
 }
 
 func (s *stepRunner) describe(rank int) string {

@@ -99,6 +99,9 @@ func (j *job) ranks(step string, config wire.ClusterConfig, clusterInfo string) 
 	ranks := make([]rank, len(nodes))
 	for i, node := range nodes {
 		env := map[string]string{"SKYPILOT_TASK_ID": fmt.Sprintf("sky-%s_%s_%d", stamp, config.Info.Name, j.ID)}
+		if j.Spec.HangTimeout > 0 { // for wire.ByAborting
+			env["PYTHONFAULTHANDLER"] = "1"
+		}
 		maps.Copy(env, j.Spec.Env)
 		env["SKYPILOT_NUM_NODES"] = strconv.Itoa(j.Spec.NumNodes)
 		env["SKYPILOT_CLUSTER_INFO"] = clusterInfo

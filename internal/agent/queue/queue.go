@@ -37,6 +37,7 @@ type Runner interface {
 	Stop(ctx context.Context, req wire.StopProcRequest) error
 	// StopSSHProcs ends what a step started on the node over ssh, and waits for that.
 	StopSSHProcs(ctx context.Context, req wire.StopProcRequest) error
+	Examine(ctx context.Context, req wire.ExamineRequest) (wire.RankReport, error)
 }
 
 // Queue is the jobs of one cluster.
@@ -207,7 +208,7 @@ func (q *Queue) openLog(j *job) (*joblog.Log, error) {
 func (q *Queue) releaseLocked(j *job, result outcome) {
 	if !j.Status.Ended() {
 		j.Status, j.Reason, j.Disrupted, j.Ended = result.status, result.reason, result.disrupted, time.Now()
-		j.Codes, j.Overdue = result.codes, result.overdue
+		j.Codes, j.Overdue, j.Finding = result.codes, result.overdue, result.finding
 	}
 	if j.log != nil {
 		closing := fmt.Sprintf("Job finished (status: %s).", j.Status)
@@ -220,6 +221,7 @@ func (q *Queue) releaseLocked(j *job, result outcome) {
 		j.log.Once(sourceFinished, closing)
 		j.log.Close()
 	}
+	j.StalledSince = time.Time{}
 	j.Released, j.Slots, j.PIDs, j.log, j.Spec = true, nil, nil, nil, wire.JobSpec{Token: j.Spec.Token, Attempt: j.Spec.Attempt}
 	q.saveLocked(j)
 	_ = os.Remove(q.file(j, ".cursors"))

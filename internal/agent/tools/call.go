@@ -63,6 +63,15 @@ func (n Node) openJobLog() *os.File {
 	return file
 }
 
+// Program returns the path of one of the tools that needs no arguments or variables of its own, after installing it if need be.
+func (n Node) Program(ctx context.Context, name string) (string, error) {
+	argv, err := n.resolve(ctx, name, nil)
+	if err != nil {
+		return "", err
+	}
+	return argv[0], nil
+}
+
 // resolve returns the command line that a call stands for, after installing what that needs. It may add to Env.
 func (n Node) resolve(ctx context.Context, name string, args []string) ([]string, error) {
 	switch name {

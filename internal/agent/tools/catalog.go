@@ -55,6 +55,7 @@ func catalog() []tool {
 		{"aws", "aws", "awscli", "", "aws-cli"},
 		{"gcloud", "gcloud gsutil bq", "google-cloud-sdk", "", ""},
 		{"rclone", "rclone", "rclone", "", "rclone"},
+		{"py-spy", "py-spy", "py-spy", "", "py-spy"},
 		{"kubectl", "kubectl", "kubernetes-client", "", "kubectl"},
 	}
 }

@@ -26,6 +26,9 @@ const smiTimeout = 2 * time.Minute
 // ErrAbsent means that the node lacks a part of the driver, and so that its hardware may be sound.
 var ErrAbsent = errors.New("the GPU driver is missing")
 
+// ErrHangs means that nvidia-smi gives no answer.
+var ErrHangs = errors.New("nvidia-smi hangs")
+
 // Count is how many GPUs a node has.
 type Count struct {
 	// Working GPUs answer. Given GPUs have a device file.
@@ -61,19 +64,19 @@ func (s System) glob(pattern string) []string {
 	return paths
 }
 
-// askSMI counts the GPUs that nvidia-smi lists. It fails with fs.ErrNotExist if there is no nvidia-smi that can run.
-func (s System) askSMI(ctx context.Context) (int, error) {
+// runSMI returns what nvidia-smi prints. It fails with fs.ErrNotExist if there is none that can run.
+func (s System) runSMI(ctx context.Context, limit time.Duration, args ...string) (string, error) {
 	folder := s.firstWith("nvidia-smi", filepath.SplitList(s.Env["PATH"]))
 	if folder == "" {
-		return 0, fs.ErrNotExist
+		return "", fs.ErrNotExist
 	}
-	ctx, cancel := context.WithTimeout(ctx, smiTimeout)
+	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	var output bytes.Buffer
-	cmd := exec.CommandContext(ctx, s.Root+filepath.Join(folder, "nvidia-smi"), "--query-gpu=index,name", "--format=csv,noheader")
+	cmd := exec.CommandContext(limited, s.Root+filepath.Join(folder, "nvidia-smi"), args...)
 	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = s.Env.List(), &output, &output, time.Second
 	if err := cmd.Start(); err != nil {
-		return 0, fs.ErrNotExist
+		return "", fs.ErrNotExist
 	}
 	// A process that is stuck in the driver survives SIGKILL, so nothing may wait for its end.
 	ended := make(chan error, 1)
@@ -81,16 +84,25 @@ func (s System) askSMI(ctx context.Context) (int, error) {
 	var err error
 	select {
 	case err = <-ended:
-	case <-ctx.Done():
+	case <-limited.Done():
 	}
-	if ctx.Err() != nil {
-		return 0, fmt.Errorf("nvidia-smi hangs: it gave no answer within %s", smiTimeout)
+	if limited.Err() != nil {
+		return "", fmt.Errorf("%w: it gave no answer within %s", ErrHangs, limit)
+	}
+	return output.String(), err
+}
+
+// askSMI counts the GPUs that nvidia-smi lists. It fails with fs.ErrNotExist if there is no nvidia-smi that can run.
+func (s System) askSMI(ctx context.Context) (int, error) {
+	output, err := s.runSMI(ctx, smiTimeout, "--query-gpu=index,name", "--format=csv,noheader")
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrHangs) {
+		return 0, err
 	}
 	// The exit code does not decide: it is also set for a mere warning, such as that of a damaged infoROM.
-	if listed := regexp.MustCompile(`(?m)^\d+, [^\[\n]`).FindAll(output.Bytes(), -1); len(listed) > 0 {
+	if listed := regexp.MustCompile(`(?m)^\d+, [^\[\n]`).FindAllString(output, -1); len(listed) > 0 {
 		return len(listed), nil
 	}
-	said := strings.Join(strings.Fields(output.String()), " ")
+	said := strings.Join(strings.Fields(output), " ")
 	if err != nil {
 		return 0, fmt.Errorf("nvidia-smi failed (%w): %.300s", err, said)
 	}

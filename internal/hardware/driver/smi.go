@@ -149,15 +149,14 @@ func (m *Monitor) hear(run *smiRun, fields []string, line string) {
 	defer m.mu.Unlock()
 	run.heard = time.Now()
 	reading, isReading := parseReading(fields, line)
-	_, quoted, _ := strings.Cut(line, `Field "`)
-	field, _, isUnknown := strings.Cut(quoted, `" is not a valid field`)
+	field := refusedField(line)
 	switch {
 	case run.isOutdated || line == "":
 	case isReading && m.readings == nil:
 		m.readings = map[int]Reading{reading.Index: reading}
 	case isReading:
 		m.readings[reading.Index] = reading
-	case isUnknown && slices.Contains(fields[1:], field): // an older driver refuses the whole query
+	case slices.Contains(fields[1:], field): // an older driver refuses the whole query
 		m.unknown, run.isOutdated = append(m.unknown, field), true
 	case !strings.HasPrefix(line, "WARNING:"): // such as that of a damaged infoROM, with which a GPU works
 		run.complaint, run.complained = fmt.Sprintf("nvidia-smi says: %.200s", line), time.Now()
