@@ -58,7 +58,7 @@ func splitDevices(list string) []string {
 
 // processesOf includes those that the step has started here from another node, as mpirun does.
 func (n *node) processesOf(id wire.ProcID) []proctree.Info {
-	return append(proctree.Descendants(n.procs.Shim(id)), proctree.Marked(n.procs.SSHProcMark(id.String()))...)
+	return append(proctree.Descendants(n.procs.Shim(id)), proctree.Marked(n.procs.SSHProcMark(id.String())+"\x00")...)
 }
 
 func (n *node) spy(ctx context.Context) (spy examine.Spy) {

@@ -92,7 +92,9 @@ type JobTask struct {
 	Duration time.Duration `json:"duration"`
 	Cost     float64       `json:"cost"`
 	Buckets  []string      `json:"buckets,omitempty"`
-	// Activity is set if it was asked for, and the task runs on GPUs.
+	// Usage is over all the attempts whose nodes reported it.
+	Usage *Usage `json:"usage,omitempty"`
+	// Activity is set if it was asked for, and the task runs on GPUs or is possibly hung.
 	Activity *Activity `json:"activity,omitempty"`
 
 	// Artifacts is nil until its last attempt has ended. KeptUntil is set while keep_failed holds its machines.
@@ -106,6 +108,7 @@ type JobRules struct {
 	MaxRestarts int           `json:"max_restarts,omitempty"`
 	FreeCodes   []int         `json:"free_codes,omitempty"`
 	MaxDuration time.Duration `json:"max_duration,omitempty"`
+	HangTimeout time.Duration `json:"hang_timeout,omitempty"`
 	Callback    bool          `json:"callback,omitempty"`
 	Preemptible bool          `json:"preemptible,omitempty"`
 	Auxiliary   bool          `json:"auxiliary,omitempty"`
@@ -189,13 +192,14 @@ func describeJobTask(r *store.JobTask, isOwn bool, now time.Time) JobTask {
 		Rules: JobRules{
 			SameRegion: rules.SameRegion, MaxRestarts: rules.MaxRestarts, FreeCodes: rules.FreeCodes, MaxDuration: rules.MaxDuration,
 			Callback: rules.Callback, Preemptible: rules.Preemptible, Auxiliary: rules.Auxiliary, Linger: rules.Linger, Artifacts: rules.Artifacts,
+			HangTimeout: rules.HangTimeout,
 		},
 	}
 	t.Duration, t.Cost = r.Totals(now)
 	if !isOwn {
 		return t
 	}
-	t.YAML, t.Details, t.Warning, t.Buckets = r.YAML, r.Details, r.Warning, r.Buckets
+	t.YAML, t.Details, t.Warning, t.Buckets, t.Usage = r.YAML, r.Details, r.Warning, r.Buckets, r.Usage
 	if kept := r.Artifacts; kept.Collected || r.AwaitsArtifacts() {
 		t.Artifacts = &JobArtifacts{Collected: kept.Collected, Files: kept.Files, Bytes: kept.Bytes, LeftOut: kept.LeftOut}
 	}

@@ -47,13 +47,18 @@ type Activity struct {
 	GPUsIdleFor time.Duration `json:"gpus_idle_for,omitempty"`
 	// SilentFor is the time since the last output. It is nil if no job runs.
 	SilentFor *time.Duration `json:"silent_for,omitempty"`
-	Measured  time.Time      `json:"measured"`
+	// StalledFor is set while a job is possibly hung: it has had no output and made no progress for that long.
+	StalledFor time.Duration `json:"stalled_for,omitempty"`
+	Measured   time.Time     `json:"measured"`
 	// Problem says why something could not be measured.
 	Problem string `json:"problem,omitempty"`
 }
 
 func describeActivity(whole store.Activity, part store.Work) *Activity {
-	return &Activity{GPUUse: part.GPUUse, GPUsIdleFor: part.GPUsIdleFor, SilentFor: part.SilentFor, Measured: whole.Taken, Problem: whole.Problem}
+	return &Activity{
+		GPUUse: part.GPUUse, GPUsIdleFor: part.GPUsIdleFor, SilentFor: part.SilentFor, StalledFor: part.StalledFor,
+		Measured: whole.Taken, Problem: whole.Problem,
+	}
 }
 
 // MetricsRequest picks running clusters as StatusRequest does, and with no patterns those of jobs and services too.
@@ -114,9 +119,9 @@ func (s *Service) Metrics(ctx context.Context, call Call, req MetricsRequest, _ 
 	return all, err
 }
 
-// activities returns a recent reading of as many of some clusters as it can, by their IDs. It asks only those that have GPUs.
+// activities returns a recent reading of as many of some clusters as it can, by their IDs.
 func (s *Service) activities(ctx context.Context, call Call, state *store.Store, records []*store.Cluster) (map[string]store.Activity, error) {
-	records = slices.DeleteFunc(slices.Clone(records), func(c *store.Cluster) bool { return c.Status != store.Up || !cluster.HasGPUs(c) })
+	records = slices.DeleteFunc(slices.Clone(records), func(c *store.Cluster) bool { return c.Status != store.Up })
 	if len(records) == 0 {
 		return nil, nil
 	}
@@ -144,7 +149,8 @@ func (s *Service) activities(ctx context.Context, call Call, state *store.Store,
 
 // addActivity completes the clusters that stand for records. Others in a workspace may know how busy a cluster is, and no more.
 func (s *Service) addActivity(ctx context.Context, call Call, state *store.Store, records []*store.Cluster, clusters []Cluster) error {
-	recent, err := s.activities(ctx, call, state, records)
+	withGPUs := slices.DeleteFunc(slices.Clone(records), func(c *store.Cluster) bool { return !cluster.HasGPUs(c) })
+	recent, err := s.activities(ctx, call, state, withGPUs)
 	for i, c := range records {
 		if activity, ok := recent[c.ID]; ok {
 			if !call.Owns(c.OwnerID) {
@@ -159,6 +165,7 @@ func (s *Service) addActivity(ctx context.Context, call Call, state *store.Store
 // addJobActivity completes the running tasks of the caller's managed jobs.
 func (s *Service) addJobActivity(ctx context.Context, call Call, state *store.Store, jobs []ManagedJob) error {
 	const most = 10 * listAsks
+	hasGPUs := map[string]bool{}
 	var tasks []*JobTask
 	var records []*store.Cluster
 	for i := range jobs {
@@ -170,8 +177,10 @@ func (s *Service) addJobActivity(ctx context.Context, call Call, state *store.St
 			if where := t.Attempts[len(t.Attempts)-1].Placement; where != nil {
 				tasks = append(tasks, t)
 				isKnown := slices.ContainsFunc(records, func(c *store.Cluster) bool { return c.ID == where.ClusterID })
-				if c, err := state.Cluster(ctx, where.Cluster); err == nil && !isKnown { // one that has just gone has no activity
-					records = append(records, c)
+				mayHang := t.Rules.HangTimeout > 0 || time.Since(t.Attempts[len(t.Attempts)-1].Started) > wire.SuspectAfter
+				c, err := state.Cluster(ctx, where.Cluster) // one that has just gone has no activity
+				if err == nil && !isKnown && (mayHang || cluster.HasGPUs(c)) {
+					records, hasGPUs[c.ID] = append(records, c), cluster.HasGPUs(c)
 				}
 			}
 		}
@@ -180,7 +189,7 @@ func (s *Service) addJobActivity(ctx context.Context, call Call, state *store.St
 	for _, t := range tasks {
 		last := t.Attempts[len(t.Attempts)-1]
 		activity := recent[last.Placement.ClusterID]
-		if work, ok := activity.Jobs[last.NodeJobID]; ok {
+		if work, ok := activity.Jobs[last.NodeJobID]; ok && (hasGPUs[last.Placement.ClusterID] || work.StalledFor > 0) {
 			t.Activity = describeActivity(activity, work)
 		}
 	}

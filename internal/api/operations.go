@@ -62,6 +62,7 @@ type Client struct {
 
 	Queue   Func[OnCluster, []Job]
 	Job     Func[JobRequest, Job]
+	Debug   Func[JobRequest, []JobReport]
 	Cancel  Func[CancelRequest, []Job]
 	Logs    StreamFunc[LogsRequest, Job]
 	HookLog StreamFunc[HookLogRequest, None]
@@ -103,6 +104,9 @@ type Client struct {
 	GPUs      Func[GPURequest, []GPUStock]
 	GPUPrices Func[GPURequest, GPUPrices]
 	LabelGPUs Func[LabelRequest, None]
+
+	BadNodes   Func[None, []BadNode]
+	ClearNodes Func[ClearNodesRequest, []BadNode]
 
 	SetUpPools    Func[PoolsRequest, None]
 	TakeDownPools Func[PoolsRequest, None]
@@ -154,6 +158,7 @@ func NewClient(transport Transport) *Client {
 
 	declare(c, &c.Queue, (*Service).Queue, Spec{"queue/list", auth.Viewer, Reads, "List a cluster's jobs"})
 	declare(c, &c.Job, (*Service).Job, Spec{"queue/job", auth.Viewer, Reads, "Describe a cluster's job"})
+	declare(c, &c.Debug, (*Service).Debug, Spec{"queue/debug", auth.User, Reads, "Show the processes and stacks of a cluster's jobs"})
 	declare(c, &c.Cancel, (*Service).Cancel, Spec{"queue/cancel", auth.User, LongRunning, "Cancel a cluster's jobs"})
 	declareStream(c, &c.Logs, (*Service).Logs, Spec{"queue/logs", auth.Viewer, Reads, "Stream a job's log"})
 	declareStream(c, &c.HookLog, (*Service).HookLog, Spec{"clusters/hook-log", auth.Viewer, Reads, "Stream the output of a cluster's hooks"})
@@ -210,6 +215,9 @@ func NewClient(transport Transport) *Client {
 	declare(c, &c.GPUs, (*Service).GPUs, Spec{"gpus/list", auth.Viewer, Reads, "List free and used GPUs"})
 	declare(c, &c.GPUPrices, (*Service).GPUPrices, Spec{"gpus/prices", auth.Viewer, Reads, "Compare the clouds' prices for GPUs"})
 	declare(c, &c.LabelGPUs, (*Service).LabelGPUs, Spec{"gpus/label", auth.Admin, LongRunning, "Name the GPUs of machines that lack a label"})
+
+	declare(c, &c.BadNodes, (*Service).BadNodes, Spec{"nodes/list", auth.Viewer, Reads, "List the machines that have a faulty GPU"})
+	declare(c, &c.ClearNodes, (*Service).ClearNodes, Spec{"nodes/clear", auth.User, Writes, "Withdraw the reports of faulty machines"})
 
 	declare(c, &c.SetUpPools, (*Service).SetUpPools, Spec{"ssh-pools/up", auth.Admin, LongRunning, "Install aloft on a pool's hosts"})
 	declare(c, &c.TakeDownPools, (*Service).TakeDownPools, Spec{"ssh-pools/down", auth.Admin, LongRunning, "Remove aloft from a pool's hosts"})

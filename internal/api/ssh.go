@@ -20,6 +20,9 @@ import (
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
+// jobEntries is how many clusters of managed jobs OpenSSH is told of. A sweep must not make each list fetch thousands of keys.
+const jobEntries = 16
+
 // Node is a connection to one node. The service owns it.
 type Node = node.Client
 
@@ -124,14 +127,29 @@ func (s *Service) Hosts(ctx context.Context, call Call, _ None, _ event.Sink) (m
 	if err != nil {
 		return nil, err
 	}
+	ownerID := call.Caller.ID
+	if call.Member == nil {
+		ownerID = ""
+	}
+	ofJobs, err := state.JobClusters(ctx, ownerID, jobEntries)
+	if err != nil {
+		return nil, err
+	}
 	versions, err := state.KeyVersions(ctx)
 	ids := map[string]string{}
-	for _, c := range records {
-		if c.ManagedBy == "" && len(c.Nodes) > 0 && call.MayUseCluster(c) == nil && call.Needs(auth.User, "") == nil {
+	for _, c := range append(slices.DeleteFunc(records, func(c *store.Cluster) bool { return c.ManagedBy != "" }), ofJobs...) {
+		if len(c.Nodes) > 0 && call.MayUseCluster(c) == nil && call.Needs(auth.User, "") == nil {
 			ids[c.Name] = keyID(c, versions)
 		}
 	}
 	return ids, err
+}
+
+// UpdateSSHConfig makes this machine's entries for OpenSSH match its own records.
+func (s *Service) UpdateSSHConfig(ctx context.Context, call Call, events event.Sink) {
+	if m, err := s.Admitter.Manager(ctx, call); err == nil { // the command's own work reports that
+		s.updateSSHConfig(ctx, m, call, events)
+	}
 }
 
 // updateSSHConfig makes the entries for OpenSSH match the records. A server leaves that to its clients.
@@ -143,6 +161,10 @@ func (s *Service) updateSSHConfig(ctx context.Context, m *cluster.Manager, call 
 	ids, err := m.Store.ClusterIDs(ctx)
 	if err != nil {
 		return // the operation itself reports a broken store
+	}
+	ofJobs, _ := m.Store.JobClusters(ctx, "", jobEntries) // likewise
+	for _, c := range ofJobs {
+		ids[c.Name] = c.ID
 	}
 	s.writeEntries(call, ids, events, func(name string) (*sshentry.Entry, error) {
 		c, err := m.Get(ctx, name)

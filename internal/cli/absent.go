@@ -10,8 +10,7 @@ import (
 func absentCommands() []*cobra.Command {
 	var commands []*cobra.Command
 	for name, why := range map[string]string{
-		"local":      "`--infra local` runs tasks on this machine, with no cluster to set up",
-		"debug-dump": "`aloft logs --provision`, `aloft jobs logs --controller` and `aloft api logs --server-logs` show what it would gather",
+		"local": "`--infra local` runs tasks on this machine, with no cluster to set up",
 	} {
 		commands = append(commands, &cobra.Command{
 			Use: name, Hidden: true, DisableFlagParsing: true,

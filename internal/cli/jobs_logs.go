@@ -137,6 +137,11 @@ func (a *app) printEnding(job api.ManagedJob, req api.JobLogsRequest) {
 		}
 	}
 	if job.Status.Ended() && req.Task == "" {
+		var usage *api.Usage
+		for _, t := range job.Tasks {
+			usage = usage.With(t.Usage)
+		}
+		a.console.Err.Printf("%s", describeUsage(usage, job.Cost))
 		a.console.Err.Printf("Managed job finished: %d (status: %s).\n", job.ID, job.Status)
 	}
 	a.printLeftovers(job)

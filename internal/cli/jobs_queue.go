@@ -53,6 +53,9 @@ func (a *app) jobsQueueCommand() *cobra.Command {
 				return printJSON(a.out, listing.ManagedTasks(queue.Jobs))
 			}
 			a.printManagedJobs(queue, &o)
+			if slices.ContainsFunc(queue.Jobs, func(job api.ManagedJob) bool { return !job.Status.Ended() }) {
+				a.session.UpdateSSHConfig(cmd.Context(), call, a.notes())
+			}
 			return nil
 		},
 	}
@@ -243,6 +246,10 @@ func (t *jobsTable) addRow(job *api.ManagedJob, id, index string, task api.JobTa
 		if text != "" && !task.Status.Ended() {
 			t.remarks = append(t.remarks, about+": "+text)
 		}
+	}
+	if task.Activity != nil && task.Activity.StalledFor > 0 {
+		t.remarks = append(t.remarks,
+			fmt.Sprintf("%s: %s; `aloft jobs debug %d` shows where", about, possiblyHung(task.Activity.StalledFor), job.ID))
 	}
 	if kept := describeKept(&task); kept != "" {
 		t.remarks = append(t.remarks, about+": "+kept)

@@ -70,6 +70,11 @@ func (a *app) queue(ctx context.Context, patterns []string, o *queueOptions) err
 		default:
 			a.out.Heading("Job queue of cluster " + name)
 			a.printJobs(jobs)
+			for _, job := range jobs {
+				if !job.StalledSince.IsZero() {
+					a.out.Printf("Job %d: %s; `%s debug %s %[1]d` shows where\n", job.ID, possiblyHung(time.Since(job.StalledSince)), a.program, name)
+				}
+			}
 		}
 	}
 	if o.wantsJSON() {

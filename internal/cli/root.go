@@ -107,6 +107,8 @@ func (a *app) root() *cobra.Command {
 			a.queueCommand(),
 			a.logsCommand(),
 			a.cancelCommand(),
+			a.debugCommand(),
+			a.debugDumpCommand(),
 		}},
 		{"Work that outlives its machines:", []*cobra.Command{
 			a.jobsCommand(),
@@ -125,6 +127,7 @@ func (a *app) root() *cobra.Command {
 			a.validateCommand(),
 			a.checkCommand(),
 			a.gpusCommand(),
+			a.nodesCommand(),
 		}},
 		{"Teams:", []*cobra.Command{
 			a.apiCommand(),

@@ -89,6 +89,7 @@ func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error
 		reportMissing(o.request.Patterns, clusters, a.progress().Notef)
 		return nil
 	}
+	a.printBadNodes(ctx, call)
 	if o.managedJobs {
 		a.printUnfinishedJobs(ctx, call, o.request.AllUsers)
 	}

@@ -30,7 +30,14 @@ func drawTop(out *ui.Stream, clusters []api.ClusterMetrics, req api.MetricsReque
 		if c.Problem != "" {
 			out.Printf("%s: %s\n", out.Styled(ui.Yellow, c.Name), ui.Printable(c.Problem))
 		}
+		flagged := map[int]bool{}
 		for _, n := range c.Nodes {
+			for _, step := range n.Steps {
+				if step.StalledFor > 0 && !flagged[step.ID.Job] {
+					out.Printf("%s: job %d: %s\n", out.Styled(ui.Yellow, c.Name), step.ID.Job, possiblyHung(step.StalledFor))
+					flagged[step.ID.Job] = true
+				}
+			}
 			for _, gpu := range n.GPUs {
 				if gpu.Fault != "" {
 					out.Printf("%s: GPU %d of %s: %s\n", out.Styled(ui.Red, c.Name), gpu.Index, api.NodeName(n.Node), ui.Printable(gpu.Fault))

@@ -127,6 +127,9 @@ func describeTask(name string, t *task.Task) []described {
 	})...)
 	if r := t.JobRecovery; r != nil {
 		add("Recovery", r.Strategy+", "+ui.Count(r.MaxRestartsOnErrors, "restart")+" on errors")
+		if r.HangTimeout > 0 {
+			add("Hang timeout", ui.Duration(r.HangTimeout))
+		}
 	}
 	if s := t.Service; s != nil {
 		add("Service", describeRange(s.Replicas.Min, s.Replicas.Max, "replica")+", ready when "+s.Probe.Path+" answers")

@@ -38,6 +38,12 @@ func (m *Manager) checkGPUs(ctx context.Context, c *store.Cluster, t *task.Task,
 		if err != nil {
 			return provider.Errorf(provider.ThisOffer, "checking the GPUs: %w", err)
 		}
+		for _, fault := range faults {
+			if fault.Damaged {
+				found := wire.Finding{Cause: wire.BadGPU, Node: fault.Node, Text: fault.Problem}
+				_, _ = m.MarkBadNode(ctx, c, found, 0) // without it, the next launch only fails this check again
+			}
+		}
 		return checkGPUReports(c, t, faults, events)
 	})
 }
@@ -55,6 +61,8 @@ func checkGPUReports(c *store.Cluster, t *task.Task, faults []wire.GPUFault, eve
 		}
 		problem := fmt.Sprintf("the GPUs of %s do not answer: %s", who, fault.Problem)
 		switch {
+		case fault.Damaged:
+			return provider.Errorf(provider.ThisOffer, "%s failed its check: %s", who, fault.Problem)
 		case !fault.NoDriver:
 			return provider.Errorf(provider.ThisOffer, "%s", problem)
 		case gpusOf(c.Offer).Maker == "":

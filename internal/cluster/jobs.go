@@ -9,6 +9,7 @@ import (
 	"io"
 	"maps"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
@@ -31,6 +32,13 @@ func (m *Manager) jobSpec(c *store.Cluster, t *task.Task, resources task.Resourc
 		Setup: t.Setup, Run: t.Run, Env: jobEnv(t), NumNodes: numNodes, MaxDuration: t.MaxDuration,
 		Resources: fmt.Sprintf("%dx[CPU:0.5]", numNodes), GitCommit: gitCommit,
 	}
+	shown := t.ShownEnvs()
+	for name, value := range spec.Env {
+		if plain, isEnv := shown[name]; !isEnv || plain != value {
+			spec.Secrets = append(spec.Secrets, name)
+		}
+	}
+	slices.Sort(spec.Secrets)
 	if wanted := resources.Accelerator; wanted.Count > 0 {
 		if spec.TPU = accelerator.IsTPU(c.Offer.Accelerator.Name); spec.TPU {
 			wanted.Count = c.Offer.Accelerator.Count // a process takes all the chips of its host

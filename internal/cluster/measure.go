@@ -54,10 +54,11 @@ func (m *Manager) measureAtEnd(ctx context.Context, c *store.Cluster) {
 type workTally struct {
 	use          wire.Mean
 	idle, silent []time.Duration
+	stalled      time.Duration
 }
 
 func (t *workTally) work() store.Work {
-	work := store.Work{GPUUse: t.use.Value()}
+	work := store.Work{GPUUse: t.use.Value(), StalledFor: t.stalled}
 	if len(t.idle) > 0 {
 		work.GPUsIdleFor = slices.Min(t.idle)
 	}
@@ -84,6 +85,7 @@ func activityOf(nodes []wire.NodeMetrics) store.Activity {
 		for _, step := range n.Steps {
 			job := cmp.Or(jobs[step.ID.Job], &workTally{})
 			jobs[step.ID.Job] = job
+			job.stalled, whole.stalled = step.StalledFor, max(whole.stalled, step.StalledFor)
 			whole.silent = append(whole.silent, step.SilentFor)
 			job.silent, job.idle = append(job.silent, step.SilentFor), append(job.idle, step.GPUsIdleFor)
 			if i := slices.IndexFunc(lately.Jobs, func(j wire.JobSample) bool { return j.Job == step.ID.Job }); i >= 0 {

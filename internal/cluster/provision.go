@@ -118,6 +118,9 @@ func (m *Manager) ensure(ctx context.Context, c *store.Cluster, l Launch, req pr
 		return err
 	}
 	spec := provider.Spec{Ref: launchRef(c), Offer: c.Offer, Request: req, Login: registryLogin(l.Task), Known: c.Nodes, Machines: l.Machines}
+	if spec.Avoid, err = m.avoidedMachines(ctx, c, events); err != nil {
+		return err
+	}
 	if l.Queued != nil {
 		spec.Queued = sync.OnceFunc(func() {
 			_ = m.setStatus(ctx, c, store.Init, queued) // without the record, a restart only loses the cluster's place

@@ -280,6 +280,8 @@ func (c Clusters) Workers(ctx context.Context, pool string) ([]Worker, error) {
 	records, err := pools.Ready(ctx, c.Store, pool)
 	if errors.Is(err, pools.ErrUnavailable) {
 		return nil, refused(err)
+	} else if err == nil {
+		records, err = pools.WithoutFaulty(ctx, c.Store, pool, records)
 	}
 	workers := make([]Worker, len(records))
 	for i, record := range records {

@@ -34,6 +34,7 @@ func (c *Controller) dispatch(ctx context.Context) {
 		q.mu.Unlock()
 		if someWait {
 			shares.refresh(ctx, c.Records)
+			q.readBadNodes(ctx, c.Records)
 		}
 
 		began := time.Now()

@@ -75,6 +75,9 @@ func (h *head) describe(ctx context.Context, found *store.Cluster) (wire.JobSpec
 	}
 	spec, err := m.JobFor(ctx, found, l, o.Job.Pool != "")
 	spec.Workdir, spec.Artifacts = l.OwnWorkdir, artifactPatterns(admitted.Launch.Task, o)
+	if r := admitted.Launch.Task.JobRecovery; r != nil {
+		spec.HangTimeout = r.HangTimeout
+	}
 	if _, answered := errors.AsType[*wire.Error](err); answered { // as when the worker's disk is full
 		err = refused(err)
 	}

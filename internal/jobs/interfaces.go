@@ -34,6 +34,8 @@ type Records interface {
 
 	Clusters(ctx context.Context) ([]*store.Cluster, error)
 	RecentUsages(ctx context.Context, since time.Time) ([]store.Usage, error)
+	BadNodes(ctx context.Context) (store.BadNodes, error)
+	ClearBadNode(ctx context.Context, report store.BadNode) error
 	SaveJobLine(ctx context.Context, serverOwner string, line store.JobLine) error
 }
 
@@ -61,6 +63,8 @@ type Infra interface {
 	FindLoss(ctx context.Context, o AttemptSpec) (*provider.Loss, error)
 	// AwaitLoss returns once the provider says that a node is gone or lost.
 	AwaitLoss(ctx context.Context, o AttemptSpec) (*provider.Loss, error)
+	// MarkBadNode keeps later attempts off the machine of a faulty GPU. It returns its name, or "" if none could come there again.
+	MarkBadNode(ctx context.Context, o AttemptSpec, found wire.Finding) (string, error)
 
 	// Notify runs the task's event_callback.
 	Notify(ctx context.Context, o AttemptSpec, status store.JobStatus) error

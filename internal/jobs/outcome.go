@@ -57,7 +57,7 @@ func (t *taskRun) outcomeOfLoss(ctx context.Context, loss *provider.Loss, log *l
 // outcomeOfJob applies the task's rules to a job that has ended. The loss is what the provider has said, if it has been asked.
 func (t *taskRun) outcomeOfJob(ctx context.Context, job wire.Job, loss *provider.Loss) outcome {
 	state, o := t.state(), t.attemptSpec()
-	v := outcome{status: store.JobFailed, cause: job.Reason, started: job.Started, ended: job.Ended}
+	v := outcome{status: store.JobFailed, cause: job.Reason, started: job.Started, ended: job.Ended, usage: job.Usage}
 	switch {
 	case job.Status == wire.Succeeded:
 		v.status = store.JobSucceeded
@@ -87,6 +87,11 @@ func (t *taskRun) outcomeOfJob(ctx context.Context, job wire.Job, loss *provider
 		v.status, v.cause, v.lost = store.JobRecovering, loss.Cause, true
 	case job.Disrupted:
 		v.status, v.lost = store.JobRecovering, true
+	default:
+		v = t.heal(ctx, v, job.Finding)
+	}
+	switch {
+	case v.status == store.JobRecovering:
 	case slices.ContainsFunc(job.Codes, func(code int) bool { return slices.Contains(state.Rules.FreeCodes, code) }):
 		v.status, v.cause = store.JobRecovering, v.cause+", which is in recover_on_exit_codes"
 	case state.Restarts < state.Rules.MaxRestarts:

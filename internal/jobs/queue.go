@@ -40,8 +40,11 @@ type queue struct {
 	expected map[int]*arrival
 	sites    map[string]*listing
 	// avoided keeps jobs off some workers of pools, by their cluster's ID, until a time.
-	avoided  map[string]time.Time
-	throttle throttle
+	avoided map[string]time.Time
+	// badNodes is the store's, as of badNodesRead. That is zero if this controller has added one since.
+	badNodes     store.BadNodes
+	badNodesRead time.Time
+	throttle     throttle
 }
 
 type taskKey struct{ job, task int }
@@ -203,7 +206,7 @@ func (q *queue) trackLocked(t *taskRun, state store.JobTask) {
 	where := a.Placement
 	if !a.Released.IsZero() {
 		if h != nil && where != nil {
-			q.freeLocked(t, where, a.Lost)
+			q.freeLocked(t, where, a.Lost || a.Healed.IsBadNode())
 			if state.Status == store.JobRecovering { // it may well want the same machines again
 				q.expectLocked(t, state)
 			}

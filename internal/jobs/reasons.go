@@ -76,6 +76,8 @@ func (s *snapshot) describe(r scheduler.Reason, pool string) string {
 		return "no ready worker of the pool has what it asks for"
 	case pool != "":
 		return "waiting for a worker of the pool " + pool
+	case s.passesOver[r.Option] != "":
+		return fmt.Sprintf("%s; %s is avoided for a faulty GPU", describeShortage(r, way), s.passesOver[r.Option])
 	default:
 		return describeShortage(r, way)
 	}

@@ -20,6 +20,7 @@ func NewTask(t *task.Task, yaml string, group *task.Group) store.JobTask {
 	}
 	if r := t.JobRecovery; r != nil {
 		rules.SameRegion, rules.MaxRestarts, rules.FreeCodes = r.Strategy == "FAILOVER", r.MaxRestartsOnErrors, r.RecoverOnExitCodes
+		rules.HangTimeout = r.HangTimeout
 	}
 	if group != nil && len(group.PrimaryTasks) > 0 && !slices.Contains(group.PrimaryTasks, t.Name) {
 		linger, own := group.TerminationDelay[t.Name]

@@ -14,6 +14,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/wake"
+	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/jobs"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -42,7 +43,9 @@ type world struct {
 	// listErr is what listing the host fails with.
 	listErr error
 	// lasts is how long each script runs, if not up to a minute.
-	lasts    time.Duration
+	lasts time.Duration
+	// finds, if set, gives the cause of which an attempt fails, or "" if it succeeds.
+	finds    func(jobs.AttemptSpec) wire.Cause
 	machines []*machine
 	runs     []*execution
 	// epochs holds, by machine and series, the lowest that an agent still takes.
@@ -192,6 +195,15 @@ func (w *world) start(ctx context.Context, o jobs.AttemptSpec, on *machine) *exe
 	}
 	w.runs = append(w.runs, e)
 	lasts, code := cmp.Or(w.lasts, time.Duration(1+w.random.IntN(int(time.Minute)))), []int{0, 0, 0, 1, freeCode}[w.random.IntN(5)]
+	var cause wire.Cause
+	if w.finds != nil {
+		cause = w.finds(o)
+		code = min(1, len(cause))
+	} else if !w.calm && code == 0 && o.Attempt.Number <= 2 { // which is within every allowance
+		if cause = []wire.Cause{"", "", "", wire.BadGPU, wire.ReportedBadGPU}[w.random.IntN(5)]; cause != "" {
+			code = faultCode
+		}
+	}
 	go func() {
 		if wake.After(ctx, lasts) != nil {
 			return
@@ -201,6 +213,10 @@ func (w *world) start(ctx context.Context, o jobs.AttemptSpec, on *machine) *exe
 				e.Status, e.Ended = wire.Succeeded, time.Now()
 				if code != 0 {
 					e.Status, e.Codes = wire.Failed, []int{code}
+				}
+				e.Usage = &wire.Usage{PeakMemoryMiB: wire.Gauge(100 / o.Attempt.Number), GPUUse: wire.Mean{Sum: 50, Weight: 1}}
+				if cause != "" {
+					e.Finding = &wire.Finding{Cause: cause}
 				}
 			}
 		})
@@ -217,6 +233,7 @@ func (w *world) hasSucceeded(task taskID) bool {
 
 const (
 	freeCode      = 7
+	faultCode     = 9
 	longestFreeze = 90 * time.Second
 )
 
@@ -354,6 +371,14 @@ func (records) AddJobEvent(context.Context, int, string) error { return nil }
 
 func (r records) Clusters(context.Context) ([]*store.Cluster, error)             { return nil, nil }
 func (r records) RecentUsages(context.Context, time.Time) ([]store.Usage, error) { return nil, nil }
+
+func (r records) BadNodes(context.Context) (store.BadNodes, error) {
+	return r.state.BadNodes(r.life)
+}
+
+func (r records) ClearBadNode(_ context.Context, report store.BadNode) error {
+	return r.state.ClearBadNode(r.life, report)
+}
 
 func (r records) SaveJobLine(_ context.Context, realm string, line store.JobLine) error {
 	return r.state.SaveJobLine(r.life, realm, line)
@@ -503,6 +528,18 @@ func (i infra) AwaitLoss(ctx context.Context, o jobs.AttemptSpec) (*provider.Los
 	return call(i.process, func(context.Context) (loss *provider.Loss, err error) {
 		err = i.await(ctx, func() bool { loss = i.lossLocked(o); return loss != nil })
 		return loss, err
+	})
+}
+
+// MarkBadNode blames the world's one host, if the test has said what each script finds.
+func (i infra) MarkBadNode(_ context.Context, o jobs.AttemptSpec, found wire.Finding) (string, error) {
+	return call(i.process, func(ctx context.Context) (string, error) {
+		if i.finds == nil {
+			return "", nil
+		}
+		report := cluster.ReportOf(&store.Cluster{OwnerID: o.Job.OwnerID}, found, o.Job.ID)
+		report.Site, report.Machine = "host", "host"
+		return report.Machine, i.state.AddBadNode(ctx, report)
 	})
 }
 

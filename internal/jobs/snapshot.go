@@ -24,6 +24,8 @@ type snapshot struct {
 	holdings  []*holding
 	resources []resource
 	ways      map[*scheduler.Option]*Way
+	// passesOver names a machine that would suit an option, but for a faulty GPU.
+	passesOver map[*scheduler.Option]string
 
 	// firstMachine has the index of the first machine of each site, and listed what each held cluster is seen to use.
 	firstMachine map[string]int
@@ -52,6 +54,7 @@ func (q *queue) snapshot(rules config.Server, shares *shares, now time.Time) *sn
 	maps.DeleteFunc(q.avoided, func(_ string, until time.Time) bool { return now.After(until) })
 	s := &snapshot{
 		queue: q, rules: rules, shares: shares, tickets: q.tickets, ways: map[*scheduler.Option]*Way{},
+		passesOver:   map[*scheduler.Option]string{},
 		firstMachine: map[string]int{}, machineIndex: map[[2]string]int{}, listed: map[string][]scheduler.Slot{},
 		options: map[*Way][]*scheduler.Option{}, alike: map[string]*scheduler.Option{},
 		limits: map[string][]int{}, limitIndex: map[string]int{}, limitsOfUser: map[string][]int{},
@@ -155,13 +158,15 @@ func (s *snapshot) optionsOf(t *ticket) []*scheduler.Option {
 	for i := range t.ways {
 		way := &t.ways[i]
 		var l *listing
+		var avoided []string
 		if way.Site != nil {
+			avoided = s.queue.badNodes.AvoidedBy(t.run.job.OwnerID, way.Site.Key)
 			l = s.queue.listingOf(way.Site, s.Now)
 			isComplete = isComplete && l.isListed
 		}
-		key := fmt.Sprint(way.Key, way.Site != nil, totalOf(way), way.Parts[0].Accelerator)
+		key := fmt.Sprint(way.Key, way.Site != nil, totalOf(way), way.Parts[0].Accelerator, avoided)
 		if s.alike[key] == nil || len(way.Parts) > 1 {
-			s.alike[key] = s.newOption(way, l)
+			s.alike[key] = s.newOption(way, l, avoided)
 			s.ways[s.alike[key]] = way
 		}
 		options = append(options, s.alike[key])
@@ -181,7 +186,7 @@ func totalOf(way *Way) scheduler.Amount {
 	return total
 }
 
-func (s *snapshot) newOption(way *Way, l *listing) *scheduler.Option {
+func (s *snapshot) newOption(way *Way, l *listing, faulty []string) *scheduler.Option {
 	option := &scheduler.Option{Total: totalOf(way), SoldOut: s.queue.throttle.isSoldOut(way, s.Now), Accelerators: map[string]float64{}}
 	if l != nil && l.isDenied() {
 		l = nil
@@ -197,7 +202,11 @@ func (s *snapshot) newOption(way *Way, l *listing) *scheduler.Option {
 		first := s.machinesOf(way.Site.Key, l)
 		nodes := scheduler.Part{Nodes: part.Nodes, Spread: part.Spread}
 		for i, machine := range l.machines {
-			if takes, suits := part.Takes(machine); suits && s.queue.avoided[machine.Name].IsZero() {
+			switch takes, suits := part.Takes(machine); {
+			case !suits || !s.queue.avoided[machine.Name].IsZero():
+			case part.gpus() > 0 && slices.Contains(faulty, machine.Name):
+				s.passesOver[option] = machine.Name
+			default:
 				nodes.Slots = append(nodes.Slots, scheduler.Slot{Resource: first + i, Takes: takes})
 			}
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/wire"
 )
 
 // keptAttempts is how many of a task's attempts keep their details and logs.
@@ -66,6 +67,9 @@ type outcome struct {
 	cause  string
 	// lost blames the infrastructure, and restart uses up one of max_restarts_on_errors.
 	lost, restart bool
+	// healed is the cause of a recovery that is free, though no node was lost.
+	healed wire.Cause
+	usage  *wire.Usage
 	// started and ended are the node's times, where it has said.
 	started, ended time.Time
 }
@@ -78,6 +82,7 @@ func (t *taskRun) finish(ctx context.Context, v outcome) error {
 	return t.set(ctx, func(state *store.JobTask) {
 		a, now := state.Latest(), time.Now()
 		a.Ended, a.Cause, a.Lost, state.Reserved = now, v.cause, v.lost, time.Time{}
+		a.Healed, state.Usage = v.healed, state.Usage.With(v.usage)
 		if a.Started.IsZero() && !v.started.IsZero() {
 			start(state, v.started)
 		}

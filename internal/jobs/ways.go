@@ -167,10 +167,7 @@ func listedWay(m *cluster.Manager, index int, choice plan.Choice, others []other
 	if !ok {
 		return Way{}, false
 	}
-	site := &Site{Key: place.Provider + "/" + place.Region}
-	if place.Identity != "" { // two users may have different names for one cluster
-		site.Key = place.Provider + "/" + place.Identity
-	}
+	site := &Site{Key: place.Site()}
 	site.List = func(ctx context.Context) ([]provider.Machine, error) { return lister.ListMachines(ctx, place) }
 	way := Way{Key: fmt.Sprint(targetOf(choice)), Providers: []string{place.Provider}, Infra: m.Describe(place), Site: site}
 

@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"cmp"
 	"context"
 	"errors"
 )
@@ -16,6 +17,9 @@ type MachineLister interface {
 	// ListMachines lists all the machines of a place, whoever asks.
 	ListMachines(ctx context.Context, place Place) ([]Machine, error)
 }
+
+// Site is the same for everyone who uses a place's machines, though they may have different names for it.
+func (p Place) Site() string { return p.Provider + "/" + cmp.Or(p.Identity, p.Region) }
 
 // Size is an amount of what machines have. A provider leaves out what it does not ration.
 type Size struct{ GPUs, CPUs, MemoryGB float64 }

@@ -265,6 +265,8 @@ type Spec struct {
 	Known []Node
 	// Machines, if set, names the machine of a MachineLister that each node should go to if it can.
 	Machines []string
+	// Avoid names the machines of a MachineLister that no new node may go to.
+	Avoid []string
 	// Queued, if set, is to be called when the nodes start a long wait in a queue. They may then be left there with no client,
 	// and ensured again later. So only a provider whose nodes give up by themselves if no agent comes may call it.
 	Queued func()

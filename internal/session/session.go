@@ -128,6 +128,15 @@ func (p inProcess) Invoke(ctx context.Context, op *api.Operation, in api.Invocat
 	return private.Invoke(ctx, op, in)
 }
 
+// UpdateSSHConfig tells this machine's OpenSSH of the clusters that a controller has made since the last command.
+func (s *Session) UpdateSSHConfig(ctx context.Context, call api.Call, events event.Sink) {
+	if s.Remote != nil {
+		s.Local.MirrorHosts(ctx, s.API, call, events)
+	} else {
+		s.Local.UpdateSSHConfig(ctx, call, events)
+	}
+}
+
 // CallerID is the ID by which operations know the user. On a server it is not the ID that they have on this machine.
 func (s *Session) CallerID(ctx context.Context, call api.Call) (string, error) {
 	if s.Remote == nil {

@@ -198,6 +198,14 @@ func (s *Store) ClustersOf(ctx context.Context, ownerID string) ([]*Cluster, err
 	return own, err
 }
 
+// JobClusters lists the oldest running clusters of managed jobs and pools, of one owner or for "" of all.
+func (s *Store) JobClusters(ctx context.Context, ownerID string, limit int) ([]*Cluster, error) {
+	return collect(ctx, s, "listing clusters", s.scanCluster, `SELECT `+clusterColumns+` FROM clusters
+		WHERE name IN (SELECT name FROM clusters WHERE ever_up AND $1 IN (owner_id, '')
+			AND (managed_by LIKE 'job %' OR managed_by LIKE 'task %' OR managed_by LIKE 'pool %') ORDER BY launched_at, name LIMIT $2)`,
+		ownerID, limit)
+}
+
 // ClusterIDs maps the name of every cluster that is not managed to its ID.
 func (s *Store) ClusterIDs(ctx context.Context) (map[string]string, error) {
 	ids := map[string]string{}

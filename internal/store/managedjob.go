@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/wire"
 )
 
 // JobStatus is the state of a managed job, or of one of its tasks.
@@ -145,6 +146,8 @@ type JobTask struct {
 	Attempts    []JobAttempt  `json:"attempts,omitempty"`
 	EarlierTime time.Duration `json:"earlier_time,omitempty"`
 	EarlierCost float64       `json:"earlier_cost,omitempty"`
+	// Usage is over all the attempts whose nodes reported it.
+	Usage *wire.Usage `json:"usage,omitempty"`
 	// Buckets are the URIs of the buckets that the task's clusters were given.
 	Buckets []string `json:"buckets,omitempty"`
 
@@ -159,6 +162,7 @@ type JobRules struct {
 	MaxRestarts int           `json:"max_restarts,omitempty"`
 	FreeCodes   []int         `json:"free_codes,omitempty"`
 	MaxDuration time.Duration `json:"max_duration,omitempty"`
+	HangTimeout time.Duration `json:"hang_timeout,omitempty"`
 	Callback    bool          `json:"callback,omitempty"`
 	Preemptible bool          `json:"preemptible,omitempty"`
 	// An Auxiliary task of a group is ended Linger after the others have succeeded.
@@ -182,6 +186,8 @@ type JobAttempt struct {
 	// Cause says why it did not succeed. Lost means that the infrastructure was at fault.
 	Cause string `json:"cause,omitempty"`
 	Lost  bool   `json:"lost,omitempty"`
+	// Healed is set if it ended in a faulty GPU or a hang, and its recovery used up no restart.
+	Healed wire.Cause `json:"healed,omitempty"`
 	// Preemption is set before the attempt is told to give its machines to another job.
 	Preemption *Preemption `json:"preemption,omitempty"`
 }

@@ -28,6 +28,8 @@ type Work struct {
 	GPUsIdleFor time.Duration `json:"gpus_idle_for,omitempty"`
 	// SilentFor is the time since the last output. It is nil if no job runs.
 	SilentFor *time.Duration `json:"silent_for,omitempty"`
+	// StalledFor is set while a job is possibly hung.
+	StalledFor time.Duration `json:"stalled_for,omitempty"`
 }
 
 // SaveReading replaces a cluster's latest reading, unless the cluster is gone. It needs no lease.

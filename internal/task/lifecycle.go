@@ -97,7 +97,7 @@ func readJobRecovery(n *yamlfile.Node) *JobRecovery {
 	const usual = "EAGER_NEXT_REGION"
 	strategy := n
 	if n.Is(yamlfile.Map) {
-		n.Fields("strategy", "max_restarts_on_errors", "recover_on_exit_codes")
+		n.Fields("strategy", "max_restarts_on_errors", "recover_on_exit_codes", "hang_timeout")
 		strategy = n.Get("strategy")
 	}
 	name := strategy.OneOf(usual, "FAILOVER", "none")
@@ -110,6 +110,12 @@ func readJobRecovery(n *yamlfile.Node) *JobRecovery {
 	recovery := &JobRecovery{
 		Strategy:            cmp.Or(name, usual),
 		MaxRestartsOnErrors: n.Get("max_restarts_on_errors").Int(0, yamlfile.Unlimited),
+	}
+	if limit := n.Get("hang_timeout"); limit != nil {
+		const shortest = 10 * time.Second // two of a node's samples
+		if recovery.HangTimeout = limit.Duration(time.Minute); recovery.HangTimeout < shortest {
+			limit.Errorf("must be at least %s; write a time such as 15m, or leave it out", shortest)
+		}
 	}
 	for _, item := range n.Get("recover_on_exit_codes").OneOrMore() {
 		if code := item.Int(0, 255); slices.Contains(recovery.RecoverOnExitCodes, code) {

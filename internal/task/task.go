@@ -97,6 +97,8 @@ type JobRecovery struct {
 	Strategy            string `json:"strategy"`
 	MaxRestartsOnErrors int    `json:"max_restarts_on_errors,omitempty"`
 	RecoverOnExitCodes  []int  `json:"recover_on_exit_codes,omitempty"`
+	// HangTimeout, if set, restarts a job that has had no output and made no progress for so long.
+	HangTimeout time.Duration `json:"hang_timeout,omitempty"`
 }
 
 // Secret is a value that prints as a placeholder. Convert it to a string to use it.

@@ -32,8 +32,15 @@ func Tail(path string) string {
 func LastLines(text string) []string {
 	const most = 5
 	lines := strings.FieldsFunc(text, func(r rune) bool { return r == '\n' || r == '\r' })
-	return lines[max(0, len(lines)-most):]
+	lines = lines[max(0, len(lines)-most):]
+	for i := range lines {
+		lines[i] = bounded(lines[i])
+	}
+	return lines
 }
+
+// bounded leaves far more than is shown, as the head can only mask a secret that it gets whole.
+func bounded(text string) string { return text[:min(len(text), 8<<10)] }
 
 // sign is what libraries print for one cause.
 type sign struct {
@@ -79,8 +86,6 @@ func signs() []sign {
 	}
 }
 
-var torchRank = regexp.MustCompile(`\[[rR]ank ?(\d{1,7})\]`)
-
 // Cause returns what the end of a failed script's output points to, or nil.
 func Cause(tail string) *wire.Finding {
 	for _, s := range signs() {
@@ -90,7 +95,7 @@ func Cause(tail string) *wire.Finding {
 				continue
 			}
 			line := tail[strings.LastIndexByte(tail[:at+1], '\n')+1 : at+1]
-			if rank := torchRank.FindStringSubmatch(line); rank != nil {
+			if rank := regexp.MustCompile(`\[[rR]ank ?(\d{1,7})\]`).FindStringSubmatch(line); rank != nil {
 				s.text += " (first said by PyTorch's rank " + rank[1] + ")"
 			}
 			return &wire.Finding{Cause: s.cause, Text: s.text}

@@ -63,7 +63,7 @@ func (s Spy) Describe(ctx context.Context, tree []proctree.Info) []wire.Process 
 		_, state, _ := strings.Cut(readProc(pid, "status"), "\nState:")
 		_, state, _ = strings.Cut(state, "(")
 		p.State, _, _ = strings.Cut(state, ")")
-		p.PID, p.Command = pid, strings.TrimSpace(strings.ReplaceAll(readProc(pid, "cmdline"), "\x00", " "))
+		p.PID, p.Command = pid, strings.TrimSpace(strings.ReplaceAll(bounded(readProc(pid, "cmdline")), "\x00", " "))
 		if strings.Contains(p.Command, "aloft_ready") {
 			p.Command = "the task's script"
 		}

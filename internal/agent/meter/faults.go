@@ -51,6 +51,9 @@ func (m *Meter) Check(ctx context.Context, since wire.ProcID, devices []string) 
 	if err != nil {
 		c.Problem = err.Error()
 	}
+	if errors.Is(err, driver.ErrLost) && len(c.GPUs) >= len(devices) { // that GPU is another's
+		err = nil
+	}
 	var xids []driver.Xid
 	if began.KernelLog > 0 {
 		xids, _ = system.Xids(began.KernelLog)
@@ -90,7 +93,7 @@ func judgeGPUs(before []wire.GPU, now []wire.GPUState, anyAnswers bool, err erro
 		}
 	}
 	// One lost GPU can keep the driver from listing any, and one that answered at the start should not hang now.
-	if errors.Is(err, driver.ErrLost) && len(now) == 0 || errors.Is(err, driver.ErrHangs) && len(before) > 0 {
+	if errors.Is(err, driver.ErrLost) || errors.Is(err, driver.ErrHangs) && len(before) > 0 {
 		return &wire.Finding{Cause: wire.BadGPU, Text: "a GPU is faulty: " + err.Error()}
 	}
 	return misuse

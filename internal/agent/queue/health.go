@@ -20,6 +20,8 @@ const (
 	causeTimeout = 20 * time.Second
 	// shortestSecret keeps a value such as 1 from being masked wherever it stands.
 	shortestSecret = 4
+
+	longestLine, longestStacks = 1 << 10, 16 << 10
 )
 
 // examine asks each of some ranks at once.
@@ -55,17 +57,20 @@ func maskSecrets(report *wire.RankReport, env map[string]string, names []string)
 		values = append(values, strings.Split(env[name], "\n")...)
 	}
 	slices.SortFunc(values, func(a, b string) int { return len(b) - len(a) }) // one may be a part of another
-	for _, value := range values {
-		if value = strings.TrimSpace(value); len(value) < shortestSecret {
-			continue
+	mask := func(text string, limit int) string {
+		for _, value := range values {
+			if value = strings.TrimSpace(value); len(value) >= shortestSecret {
+				text = strings.ReplaceAll(text, value, "<redacted>")
+			}
 		}
-		for i := range report.LastLines {
-			report.LastLines[i] = strings.ReplaceAll(report.LastLines[i], value, "<redacted>")
-		}
-		for i := range report.Processes {
-			p := &report.Processes[i]
-			p.Command, p.Stacks = strings.ReplaceAll(p.Command, value, "<redacted>"), strings.ReplaceAll(p.Stacks, value, "<redacted>")
-		}
+		return text[:min(len(text), limit)]
+	}
+	for i, line := range report.LastLines {
+		report.LastLines[i] = mask(line, longestLine)
+	}
+	for i := range report.Processes {
+		p := &report.Processes[i]
+		p.Command, p.Stacks = mask(p.Command, longestLine), mask(p.Stacks, longestStacks)
 	}
 }
 

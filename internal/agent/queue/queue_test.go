@@ -19,6 +19,9 @@ import (
 
 // fakeNode runs no process: a script is a duration to sleep for.
 type fakeNode struct {
+	// examine may only be set before a job is submitted.
+	examine func(wire.ExamineRequest) wire.RankReport
+
 	mu          sync.Mutex
 	unreachable bool
 	procs       map[wire.ProcID]chan wire.Exit
@@ -67,6 +70,13 @@ func (n *fakeNode) Follow(ctx context.Context, req wire.FollowProcRequest, _ io.
 	case <-ctx.Done():
 		return wire.Exit{}, ctx.Err()
 	}
+}
+
+func (n *fakeNode) Examine(_ context.Context, req wire.ExamineRequest) (wire.RankReport, error) {
+	if n.examine == nil {
+		return wire.RankReport{Running: true}, nil
+	}
+	return n.examine(req), nil
 }
 
 func (*fakeNode) StopSSHProcs(context.Context, wire.StopProcRequest) error { return nil }

@@ -52,7 +52,7 @@ func (x Xid) String() string {
 }
 
 // Only the kernel's own records have a priority of one digit. A program that writes to the log gets a higher one.
-var xidRecord = regexp.MustCompile(`^[0-7],[^;]*;NVRM: Xid \(PCI:([0-9a-fA-F:]+)[^)]*\): (\d+)`)
+const xidRecord = `^[0-7],[^;]*;NVRM: Xid \(PCI:([0-9a-fA-F:]+)[^)]*\): (\d+)`
 
 // Xids returns those in the kernel's log from a position on, and the position of the log's end.
 // That is 0 if the log may not be read, as in most pods.
@@ -64,7 +64,7 @@ func (s System) Xids(from int64) (found []Xid, end int64) {
 	}
 	defer syscall.Close(log)
 	const mostReads = 1 << 20 // a kernel may write faster than this reads
-	buffer := make([]byte, 16<<10)
+	buffer, pattern := make([]byte, 16<<10), regexp.MustCompile(xidRecord)
 	for range mostReads {
 		n, err := syscall.Read(log, buffer)
 		if errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.EINTR) { // the first means that records were overwritten
@@ -82,7 +82,7 @@ func (s System) Xids(from int64) (found []Xid, end int64) {
 			if end = max(end, position+1); position < from {
 				continue
 			}
-			if match := xidRecord.FindStringSubmatch(record); match != nil {
+			if match := pattern.FindStringSubmatch(record); match != nil {
 				code, _ := strconv.Atoi(match[2])
 				found = append(found, Xid{code, strings.ToLower(match[1])})
 			}

@@ -139,13 +139,13 @@ func (l *launch) awaitHosts(ctx context.Context, need int, taken []string) (host
 	}
 	want := l.spec.Request.Resources
 	want.Accelerator = l.spec.Offer.Accelerator
-	enough := func(so []hostReply) bool { return len(fitHosts(so, want, taken).free) >= need }
+	enough := func(so []hostReply) bool { return len(fitHosts(l.withoutAvoided(so), want, taken).free) >= need }
 	for start := time.Now(); ; {
 		replies := l.survey(ctx, pools[0].region(), pools[0].hosts, surveyFor(want), enough)
 		if hasRival(l.spec.Ref, replies) {
 			return hostFit{}, provider.ErrNameTaken
 		}
-		v := fitHosts(replies, want, taken)
+		v := fitHosts(l.withoutAvoided(replies), want, taken)
 		if len(v.free) >= need || len(v.free)+len(v.busy) < need || limit >= 0 && time.Since(start) >= limit {
 			return v, nil
 		}
@@ -154,6 +154,17 @@ func (l *launch) awaitHosts(ctx context.Context, need int, taken []string) (host
 			return v, err
 		}
 	}
+}
+
+// withoutAvoided makes the hosts that the launch must avoid count as having failed.
+func (l *launch) withoutAvoided(replies []hostReply) []hostReply {
+	replies = slices.Clone(replies)
+	for i, s := range replies {
+		if s.err == nil && slices.Contains(l.spec.Avoid, s.target.Address) {
+			replies[i].err = s.withHost(errors.New("it is avoided for a faulty GPU, until `aloft nodes clear`"))
+		}
+	}
+	return replies
 }
 
 func (l *launch) missing() (indices []int) {

@@ -4,10 +4,10 @@ package ranks
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/aloft-run/aloft/internal/wire"
 )
@@ -18,7 +18,9 @@ const (
 	longestLine = 200
 )
 
-var numbers = regexp.MustCompile(`[0-9]+`)
+func withoutDigits(text string) string {
+	return strings.Join(strings.FieldsFunc(text, unicode.IsDigit), "")
+}
 
 // group is the members that have one key. It shows the text of the first.
 type group struct {
@@ -93,7 +95,7 @@ func Describe(reports []wire.RankReport) string {
 				pids += fmt.Sprintf(" and %d more", len(c.members)-1)
 			}
 			// Process IDs and a command's own rank differ between like nodes.
-			listed, key = listed+pids+" "+c.text+"\n", key+numbers.ReplaceAllString(c.text, "")+strconv.Itoa(len(c.members))
+			listed, key = listed+pids+" "+c.text+"\n", key+withoutDigits(c.text)+strconv.Itoa(len(c.members))
 		}
 		if !r.Running && r.Problem == "" {
 			listed, key = "its script has ended\n"+listed, "ended"+key

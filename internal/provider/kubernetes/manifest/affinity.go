@@ -22,7 +22,7 @@ func (c *Cluster) addAffinity(pod *corev1.Pod, index int) {
 	apart := cmp.Or(affinity.PodAntiAffinity, &corev1.PodAntiAffinity{})
 
 	required := cmp.Or(nodes.RequiredDuringSchedulingIgnoredDuringExecution, &corev1.NodeSelector{})
-	if terms := fleet.Both(required.NodeSelectorTerms, c.Placement.Terms); len(terms) > 0 {
+	if terms := fleet.Both(fleet.Both(required.NodeSelectorTerms, c.Placement.Terms), otherThan(c.Avoid)); len(terms) > 0 {
 		nodes.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: terms}
 	}
 	for _, key := range slices.Sorted(maps.Keys(c.Placement.Spot)) {
@@ -70,6 +70,19 @@ func (c *Cluster) addAffinity(pod *corev1.Pod, index int) {
 		pod.Spec.DNSPolicy = cmp.Or(pod.Spec.DNSPolicy, corev1.DNSClusterFirstWithHostNet)
 	}
 	pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: nodes, PodAffinity: near, PodAntiAffinity: apart}
+}
+
+// otherThan rules out some nodes. Kubernetes takes only one name in each requirement.
+func otherThan(names []string) []corev1.NodeSelectorTerm {
+	if len(names) == 0 {
+		return nil
+	}
+	var term corev1.NodeSelectorTerm
+	for _, name := range names {
+		term.MatchFields = append(term.MatchFields,
+			corev1.NodeSelectorRequirement{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpNotIn, Values: []string{name}})
+	}
+	return []corev1.NodeSelectorTerm{term}
 }
 
 func podsWith(key, value, topology string) corev1.PodAffinityTerm {

@@ -1,0 +1,55 @@
+package examine
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/aloft-run/aloft/internal/wire"
+)
+
+func TestCausesComeBeforeTheirConsequences(t *testing.T) {
+	const timeout = "[rank0]:[E321 02:07:08.408271257 ProcessGroupNCCL.cpp:607] [Rank 0] Watchdog caught collective operation timeout: " +
+		"WorkNCCL(SeqNum=12, OpType=ALLREDUCE, Timeout(ms)=600000) ran for 600060 milliseconds before timing out.\n"
+	for output, want := range map[string]wire.Cause{
+		timeout: wire.NCCLTimeout,
+		timeout + "[rank5]: RuntimeError: CUDA error: uncorrectable ECC error encountered":      wire.ReportedBadGPU,
+		"RuntimeError: CUDA error: uncorrectable NVLink error detected during the execution":    wire.ReportedBadGPU,
+		timeout + "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 20.00 MiB":     wire.OutOfGPUMemory,
+		"RuntimeError: CUDA error: device-side assert triggered":                                wire.GPUMisuse,
+		"  File \"load.py\", line 3, in <module>\nMemoryError\n":                                wire.OutOfMemory,
+		"OSError: [Errno 28] No space left on device":                                           wire.DiskFull,
+		"RuntimeError: unable to write to file </torch_18_1>: No space left on device (28)":     wire.OutOfMemory,
+		"ncclRemoteError: A call failed possibly due to a network error":                        wire.LostPeer,
+		"CUDA error: Invalid access of peer GPU memory over nvlink or a hardware error":         "", // a program can cause it too
+		"    except MemoryError:\nValueError: the ECC curve is not supported, out of 3 options": "",
+	} {
+		if got := Cause(output); got == nil && want != "" || got != nil && got.Cause != want {
+			t.Errorf("got %+v, want %q for:\n%s", got, want, output)
+		}
+	}
+	if got := Cause(timeout + "[rank5]: CUDA out of memory, with hunter2"); !strings.HasSuffix(got.Text, "rank 5)") ||
+		strings.Contains(got.Text, "hunter2") {
+		t.Errorf("the text is %q", got.Text)
+	}
+}
+
+func TestARefusalToTraceNamesItsFixUnlessSudoHelps(t *testing.T) {
+	dir := t.TempDir()
+	write := func(name, script string) string {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte("#!/bin/sh\n"+script), 0o700); err != nil {
+			t.Fatal(err)
+		}
+		return filepath.Join(dir, name)
+	}
+	spy := write("py-spy", `[ -n "$AS_ROOT" ] || { echo "Permission Denied: Try running again with elevated permissions" >&2; exit 1; }
+		echo '[{"thread_name": "b", "frames": []}, {"os_thread_id": 7, "frames": [{"name": "f", "short_filename": "a.py", "line": 3}]}]'`)
+	if stacks, whyNot := (Spy{}).dump(t.Context(), spy, 7); stacks != "" || !strings.Contains(whyNot, "SYS_PTRACE") {
+		t.Errorf("got %q, %q", stacks, whyNot)
+	}
+	stacks, whyNot := Spy{Sudo: write("sudo", `shift; AS_ROOT=1 exec "$@"`)}.dump(t.Context(), spy, 7)
+	if stacks != "Main thread\n  f (a.py:3)\nThread b\n" {
+		t.Errorf("got %q, %q", stacks, whyNot)
+	}
+}
