@@ -11,6 +11,7 @@ func TestASummaryKeepsWhatDecidesAJobsFate(t *testing.T) {
 	for _, job := range []Job{
 		{Status: Succeeded}, {Status: Cancelled}, {Status: FailedSetup, Codes: []int{1}}, {Status: Failed, Overdue: true},
 		{Status: FailedDriver, Disrupted: true}, {Status: Failed, Codes: []int{250, 251, 252, 253}},
+		{Status: Failed, Codes: []int{250, 251, 252, 253}, Finding: &Finding{Cause: BadGPU}}, {Status: Failed, Finding: &Finding{Cause: Hang}},
 	} {
 		job.Started, job.Ended = ended.AddDate(-1, 0, 0), ended
 		attempt := Attempt{Series: "s", Epoch: 40000}
@@ -20,11 +21,12 @@ func TestASummaryKeepsWhatDecidesAJobsFate(t *testing.T) {
 			t.Fatalf("%+v became %q, and then %+v", job, text, got)
 		}
 		if kept := got.Job; kept.Status != job.Status || kept.Overdue != job.Overdue || kept.Disrupted != job.Disrupted ||
+			job.Finding != nil && kept.Finding.Cause != job.Finding.Cause ||
 			!slices.Equal(kept.Codes, job.Codes) || !kept.Started.Equal(job.Started) || !kept.Ended.Equal(ended) {
 			t.Errorf("%+v came back as %+v", job, kept)
 		}
 	}
-	for _, text := range []string{"", "0", "0-1-2-3", "7-1-2-3-4-5", "z-1-2-3-4-5", SummaryMark, "-1-1-2-3-4-5"} {
+	for _, text := range []string{"", "0", "0-1-2-3", "7-1-2-3-4-5", "3k-1-2-3-4-5", SummaryMark, "-1-1-2-3-4-5"} {
 		if got := ParseSummary(text); got != nil {
 			t.Errorf("%q was read as %+v", text, got)
 		}

@@ -24,7 +24,7 @@ run: |
 
 func TestRecoveryFromABadGPU(t *testing.T) {
 	user := userWithJobs(t)
-	user.Write("~/.aloft/config.yaml", "tools: {supply: false}\n")
+	user.Write("~/.sky/config.yaml", "tools: {supply: false}\n")
 	file := user.Write("task.yaml", jobOnEitherNode)
 	var floor, recovery []time.Duration
 	for round := range 5 {

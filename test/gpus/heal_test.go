@@ -65,7 +65,7 @@ func TestAJobFinishesThroughABadGPUAndAHang(t *testing.T) {
 	t.Parallel()
 	channel := filepath.Join(testenv.Mirror(t), "conda")
 	w := &world{testenv.Kubernetes(t).NewUser("lab.test/debian-python:1"), t}
-	w.Write("~/.aloft/config.yaml", "tools: {supply: false}\n")
+	w.Write("~/.sky/config.yaml", "tools: {supply: false}\n")
 	w.Write("work/train.py", sickTraining)
 	unpack := `"$0/micromamba" create -qy -r mamba -p "$PWD/spy" --override-channels -c "file://$0" py-spy && mkdir work/bin work/lib &&
 		cp spy/bin/py-spy work/bin && cp -P spy/lib/libunwind*.so.* spy/lib/liblzma.so.* work/lib`

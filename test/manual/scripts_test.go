@@ -82,6 +82,16 @@ var scripts = map[string]script{
 			"dev:*.pt":        {check: "grep weights models/model.pt"},
 		},
 	},
+	"docs/healing.md": {
+		place: nothing,
+		setUp: run(`aloft launch -y -d -c dev 'sleep 600' && aloft jobs launch -y -d 'sleep 601' &&
+			until aloft jobs debug 1 | grep -q 'sleep 601' && aloft debug dev | grep -q 'sleep 600'; do sleep 0.5; done`),
+		steps: map[string]step{
+			"aloft debug dev": {want: "sleep 600"},
+			"jobs debug":      {want: "sleep 601"},
+			"debug-dump":      {check: "python3 -m zipfile -l dump.zip | grep jobs/1/ranks.txt"},
+		},
+	},
 	"docs/http-api.md": {
 		setUp: func(r *reader) {
 			server := r.StartAPIServer()

@@ -86,9 +86,7 @@ func (s System) runSMI(ctx context.Context, limit time.Duration, args ...string)
 	case err = <-ended:
 	case <-limited.Done():
 	}
-	if ctx.Err() != nil {
-		return "", context.Cause(ctx)
-	} else if limited.Err() != nil {
+	if limited.Err() != nil {
 		return "", fmt.Errorf("%w: it gave no answer within %s", ErrHangs, limit)
 	}
 	return output.String(), err

@@ -43,6 +43,8 @@ func (m *Monitor) Probe(ctx context.Context, s System, maker string) (readings [
 			return readings, nil
 		case errors.Is(err, fs.ErrNotExist):
 			return nil, errors.New("the node has no nvidia-smi")
+		case ctx.Err() != nil: // the driver was not given its time
+			return nil, context.Cause(ctx)
 		case errors.Is(err, ErrHangs):
 			return nil, err
 		}
