@@ -29,7 +29,8 @@ type BadNode struct {
 
 func describeBadNode(call Call, all store.BadNodes, r store.BadNode) BadNode {
 	node := BadNode{
-		Machine: r.Machine, Infra: r.Infra, Confirmed: r.Confirmed, ForEveryone: all.IsAgreed(r.Site, r.Machine), Found: r.Found, Expires: r.Expires,
+		Machine: r.Machine, Infra: r.Infra, Confirmed: r.Confirmed, ForEveryone: all.IsAgreed(r.Site, r.Machine),
+		Found: r.Found, Expires: r.Expires,
 	}
 	if call.Owns(r.OwnerID) {
 		node.Fault, node.Reporter, node.Job = r.Fault, r.OwnerName, r.Job

@@ -115,7 +115,8 @@ func examineManagedJob(ctx context.Context, server *api.Client, call api.Call, i
 	for i := range job.Tasks {
 		if last := listing.LastPlaced(&job.Tasks[i]); last.NodeJobID != 0 && last.Ended.IsZero() {
 			reports, err := examineCluster(ctx, server, call, last.Placement.Cluster, last.NodeJobID)
-			if all = append(all, reports...); err != nil {
+			all = append(all, reports...)
+			if err != nil {
 				return job, all, err
 			}
 		}

@@ -90,7 +90,8 @@ func (d *dump) addText(name, text string) {
 }
 
 func addJSON[T any](d *dump, name string, value T, err error) {
-	if d.note(name, err); err == nil {
+	d.note(name, err)
+	if err == nil {
 		var text strings.Builder
 		encoder := json.NewEncoder(&text)
 		encoder.SetIndent("", "  ")
@@ -101,7 +102,8 @@ func addJSON[T any](d *dump, name string, value T, err error) {
 }
 
 func (d *dump) addReports(folder string, reports []clusterReport, err error) {
-	if d.note(folder, err); len(reports) == 0 {
+	d.note(folder, err)
+	if len(reports) == 0 {
 		return
 	}
 	var text strings.Builder
@@ -178,7 +180,8 @@ func (a *app) dumpClusters(ctx context.Context, call api.Call, d *dump, o dumpOp
 		history, err := a.api.History(ctx, call, on, nil)
 		addJSON(d, folder+"/history.json", history, err)
 		jobs, err := a.api.Queue(ctx, call, on, nil)
-		if addJSON(d, folder+"/queue.json", jobs, err); err != nil {
+		addJSON(d, folder+"/queue.json", jobs, err)
+		if err != nil {
 			continue
 		}
 		metrics, err := a.api.Metrics(ctx, call, api.MetricsRequest{Patterns: []string{name}, History: time.Hour, Points: 60}, nil)
@@ -190,7 +193,8 @@ func (a *app) dumpClusters(ctx context.Context, call api.Call, d *dump, o dumpOp
 
 func (a *app) dumpJobs(ctx context.Context, call api.Call, d *dump, o dumpOptions) {
 	server, err := a.jobsServer(ctx, call, controller.IfRunning)
-	if d.note("jobs", err); err != nil {
+	d.note("jobs", err)
+	if err != nil {
 		return
 	}
 	ids := slices.Clone(o.jobs)
@@ -206,7 +210,8 @@ func (a *app) dumpJobs(ctx context.Context, call api.Call, d *dump, o dumpOption
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
 		folder := fmt.Sprint("jobs/", id)
 		job, reports, err := examineManagedJob(ctx, server, call, id)
-		if d.addReports(folder, reports, err); job.ID == 0 {
+		d.addReports(folder, reports, err)
+		if job.ID == 0 {
 			continue
 		}
 		for i := range job.Tasks {

@@ -48,7 +48,8 @@ func (a *app) nodesClearCommand() *cobra.Command {
 		Short: "Use machines again that have been repaired",
 		Long:  "Withdraw your reports of a faulty GPU on some machines. An admin withdraws everyone's.",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if req.Machines = args; req.All == (len(args) > 0) {
+			req.Machines = args
+			if req.All == (len(args) > 0) {
 				return usagef("name some machines, or give --all")
 			}
 			call, err := a.call()
@@ -87,7 +88,8 @@ func (a *app) keepersOfBadNodes(ctx context.Context, call api.Call) []*api.Clien
 func (a *app) badNodes(ctx context.Context, call api.Call) (all []api.BadNode, _ error) {
 	for _, server := range a.keepersOfBadNodes(ctx, call) {
 		nodes, err := server.BadNodes(ctx, call, api.None{}, nil)
-		if all = append(all, nodes...); err != nil {
+		all = append(all, nodes...)
+		if err != nil {
 			return all, err
 		}
 	}

@@ -42,7 +42,8 @@ func mayHeal(state store.JobTask, cause wire.Cause, now time.Time) bool {
 		if i == len(state.Attempts)-1 || a.Healed != cause {
 			continue
 		}
-		if inAll--; isInRow {
+		inAll--
+		if isInRow {
 			inARow--
 		}
 	}

@@ -120,3 +120,15 @@ func (w *world) unzip(name string) string {
 	}
 	return all.String()
 }
+
+func TestAFaultyWorkerIsReplaced(t *testing.T) {
+	w := onLocal(t)
+	t.Cleanup(func() {
+		w.Run("jobs", "pool", "down", "-ay")
+		w.Run("api", "stop")
+	})
+	w.Must("jobs", "pool", "apply", "-y", "-p", "eval", w.Write("pool.yaml", `{pool: {workers: 1}, resources: {accelerators: "H100:1"}}`))
+	script := `[ "$ALOFT_JOB_ATTEMPT" = 2 ] || { ` + play("gpu_recovery_action", "Reset") + "exit 1; }"
+	w.has(w.Run("jobs", "launch", "-y", "-p", "eval", "--gpus", "H100:1", script).Output(),
+		"its driver asks for: Reset. eval-1 is now avoided", `finished: 1 \(status: SUCCEEDED\)`)
+}

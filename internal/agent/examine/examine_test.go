@@ -1,11 +1,16 @@
 package examine
 
 import (
+	"bufio"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/aloft-run/aloft/internal/agent/proctree"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -51,5 +56,35 @@ func TestARefusalToTraceNamesItsFixUnlessSudoHelps(t *testing.T) {
 	stacks, whyNot := Spy{Sudo: write("sudo", `shift; AS_ROOT=1 exec "$@"`)}.dump(t.Context(), spy, 7)
 	if stacks != "Main thread\n  f (a.py:3)\nThread b\n" {
 		t.Errorf("got %q, %q", stacks, whyNot)
+	}
+}
+
+func TestAnAbortedPythonPrintsItsStacksAndItsScriptGoesNoFurther(t *testing.T) {
+	python, err := exec.Command("python3", "-c", "import sys; print(sys.executable, end='')").Output()
+	if err != nil || runtime.GOOS != "linux" {
+		t.Skip("this test needs Python on Linux")
+	}
+	script := exec.Command("sh", "-c", `"$0" -X faulthandler -c 'import time
+def stuck(): print("ready", flush=True); time.sleep(600)
+stuck()' 2>&1; echo went on`, string(python))
+	script.Dir = t.TempDir()
+	output, err := script.StdoutPipe()
+	if err != nil || script.Start() != nil {
+		t.Fatal("the script did not start", err)
+	}
+	defer func() { _, _ = script.Process.Kill(), script.Wait() }()
+	lines, shell := bufio.NewScanner(output), proctree.Identify(script.Process.Pid)
+	lines.Scan()
+	Abort(append(proctree.Describe(shell), proctree.Descendants(shell)...))
+	for !strings.HasSuffix(lines.Text(), " in stuck") {
+		if !lines.Scan() {
+			t.Fatal("it printed no stack")
+		}
+	}
+	for !strings.Contains(readProc(shell.PID, "status"), "(stopped)") {
+		if !shell.Alive() {
+			t.Fatal("the script went on")
+		}
+		time.Sleep(10 * time.Millisecond)
 	}
 }

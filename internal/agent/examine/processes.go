@@ -47,10 +47,12 @@ func readProc(pid int, name string) string {
 	return string(text)
 }
 
-func isPython(pid int) bool {
+func programOf(pid int) string {
 	program, _ := os.Readlink(procFile(pid, "exe"))
-	return strings.HasPrefix(filepath.Base(program), "python")
+	return filepath.Base(program)
 }
+
+func isPython(pid int) bool { return strings.HasPrefix(programOf(pid), "python") }
 
 // Describe lists processes, with the stacks of those that are Python's. It does not pause them.
 func (s Spy) Describe(ctx context.Context, tree []proctree.Info) []wire.Process {
@@ -154,7 +156,13 @@ func formatThreads(dump []byte, pid int) (string, error) {
 }
 
 // Abort ends the Python processes among some. With PYTHONFAULTHANDLER set, each first prints the stacks of its threads.
+// It leaves their shells stopped, for the caller to end, as a script would go on to its next command.
 func Abort(tree []proctree.Info) {
+	for _, process := range tree {
+		if slices.Contains([]string{"bash", "sh", "dash", "zsh", "busybox"}, programOf(process.PID)) {
+			process.Signal(syscall.SIGSTOP)
+		}
+	}
 	for _, process := range slices.Backward(tree) { // a launcher would end its children before they had printed
 		if isPython(process.PID) {
 			_ = os.WriteFile(procFile(process.PID, "coredump_filter"), []byte("0"), 0o600) // its memory must not fill the disk

@@ -133,7 +133,9 @@ func (q *Queue) stepRunnerLocked(j *job, step string, ranks []rank) *stepRunner 
 			j.StalledSince = time.Now().Add(-stalledFor)
 		}
 	}
-	return &stepRunner{job: j, step: step, ranks: ranks, runner: q.runner, clusterSize: len(q.config.Nodes), secrets: j.Spec.Secrets, flag: flag}
+	return &stepRunner{
+		job: j, step: step, ranks: ranks, runner: q.runner, clusterSize: len(q.config.Nodes), secrets: j.Spec.Secrets, flag: flag,
+	}
 }
 
 // start begins the step, but only if every node is ready for it. A PID is 0 for a rank

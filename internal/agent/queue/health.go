@@ -37,7 +37,8 @@ func (s *stepRunner) examine(ctx context.Context, some []rank, depth wire.Examin
 				req.Devices = r.spec.Env["CUDA_VISIBLE_DEVICES"]
 			}
 			report, err := s.runner(r.node).Examine(ctx, req)
-			if report.Rank, report.Node = r.spec.Rank, r.node; err != nil {
+			report.Rank, report.Node = r.spec.Rank, r.node
+			if err != nil {
 				report.Problem = err.Error()
 			} else if report.Finding != nil {
 				report.Finding.Node = r.node
@@ -108,7 +109,8 @@ func (s *stepRunner) watchProgress(ctx context.Context, hung chan<- []wire.RankR
 			continue
 		}
 		s.flag(stalled)
-		if pause = suspectAfter / 40; limit == 0 || stalled < limit {
+		pause = suspectAfter / 40
+		if limit == 0 || stalled < limit {
 			continue
 		}
 		reports := s.examine(ctx, s.ranks, wire.ForStacks, wire.StacksTimeout)

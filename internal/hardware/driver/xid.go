@@ -79,7 +79,8 @@ func (s System) Xids(from int64) (found []Xid, end int64) {
 			if err != nil {
 				continue
 			}
-			if end = max(end, position+1); position < from {
+			end = max(end, position+1)
+			if position < from {
 				continue
 			}
 			if match := pattern.FindStringSubmatch(record); match != nil {

@@ -1,6 +1,7 @@
 package sshpool
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/aloft-run/aloft/internal/hardware"
@@ -21,5 +22,17 @@ func TestARequestByMemorySettlesOnATypeThatEnoughHostsHave(t *testing.T) {
 		if offer.Accelerator.String() != gpu || (err == nil) != (gpu != "") {
 			t.Errorf("%d nodes get %s, %v", nodes, offer.Accelerator, err)
 		}
+	}
+}
+
+func TestALaunchKeepsOffTheHostsThatItAvoids(t *testing.T) {
+	hosts := make([]hostReply, 2)
+	for i, name := range []string{"bad", "good"} {
+		hosts[i].ID, hosts[i].target.Address = name, name
+	}
+	l := launch{spec: provider.Spec{Avoid: []string{"bad"}}}
+	v := fitHosts(l.withoutAvoided(hosts), task.Resources{}, nil)
+	if len(v.free) != 1 || v.free[0].ID != "good" || !strings.Contains(v.shortOf(2, 1).Error(), "avoided for a faulty GPU") {
+		t.Errorf("the hosts fit as %+v", v)
 	}
 }
