@@ -145,8 +145,8 @@ func (s *Service) Hosts(ctx context.Context, call Call, _ None, _ event.Sink) (m
 	return ids, err
 }
 
-// UpdateSSHConfig makes this machine's entries for OpenSSH match its own records.
-func (s *Service) UpdateSSHConfig(ctx context.Context, call Call, events event.Sink) {
+// UpdateSSHConfig makes this machine's entries for OpenSSH match the records of a service in this process.
+func UpdateSSHConfig(ctx context.Context, s *Service, call Call, events event.Sink) {
 	if m, err := s.Admitter.Manager(ctx, call); err == nil { // the command's own work reports that
 		s.updateSSHConfig(ctx, m, call, events)
 	}

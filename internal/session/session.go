@@ -133,7 +133,7 @@ func (s *Session) UpdateSSHConfig(ctx context.Context, call api.Call, events eve
 	if s.Remote != nil {
 		s.Local.MirrorHosts(ctx, s.API, call, events)
 	} else {
-		s.Local.UpdateSSHConfig(ctx, call, events)
+		api.UpdateSSHConfig(ctx, s.Local, call, events)
 	}
 }
 
