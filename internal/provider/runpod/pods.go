@@ -61,6 +61,8 @@ func (c *cloud) List(ctx context.Context, _ provider.Place, prefix string) ([]vm
 		if _, isOwn := c.made.Load(m.ID); isOwn && m.State == vm.Dead {
 			log, _ := c.StartLog(ctx, m) // without one, the state is all that is known
 			m.Fault = containernode.FaultIn(log)
+		} else if spec, isUnchecked := c.unanswered.Load(p.Name); isUnchecked {
+			m.Fault = p.checkAgainst(spec.(provider.Spec))
 		}
 		machines = append(machines, m)
 	}
@@ -137,25 +139,34 @@ func (c *cloud) Prepare(ctx context.Context, order vm.Order) (vm.Create, error) 
 
 // create keeps only a pod that is what the plan said, as a request can name no price and only prefers its data centre.
 func (c *cloud) create(ctx context.Context, order vm.Order, wanted newPod) error {
-	const rounding = 0.01
+	c.unanswered.Delete(wanted.Name)
 	made, err := rest.Do[pod](ctx, &c.Client, rest.Request{Method: http.MethodPost, Path: "/pods", Body: wanted, Once: true})
-	var unwanted error
-	switch planned := order.Offer.HourlyCost; {
+	switch {
 	case rest.StatusOf(err) == http.StatusForbidden: // this also means that the account may not use such GPUs
 		return provider.Errorf(provider.ThisOffer, "%w; either the API key may not write, or the account may not rent these", rest.Failure(err))
 	case rest.StatusOf(err) == http.StatusUnprocessableEntity:
 		return &provider.Error{Scope: provider.ThisProvider, Err: rest.Failure(err)}
 	case err != nil:
+		c.unanswered.Store(wanted.Name, order.Spec)
 		return err
-	case planned > 0 && made.Cost > planned+rounding:
-		unwanted = fmt.Errorf("the pod costs $%.2f an hour, and the plan said $%.2f", made.Cost, planned)
-	case made.DataCenterID != "" && !strings.EqualFold(made.DataCenterID, order.Ref.Zone):
-		unwanted = fmt.Errorf("there is no capacity there, so RunPod put the pod in %s", made.DataCenterID)
-	default:
-		c.made.Store(made.ID, true)
-		return nil
 	}
-	return cmp.Or(vm.Discard(ctx, c, order.Ref, made.machine()), provider.WithDefaultScope(provider.ThisOffer, unwanted))
+	if unwanted := made.checkAgainst(order.Spec); unwanted != nil {
+		return cmp.Or(vm.Discard(ctx, c, order.Ref, made.machine()), unwanted)
+	}
+	c.made.Store(made.ID, true)
+	return nil
+}
+
+// checkAgainst returns why a new pod is not the one that was planned.
+func (p pod) checkAgainst(spec provider.Spec) error {
+	const rounding = 0.01
+	switch planned := spec.Offer.HourlyCost; {
+	case planned > 0 && p.Cost > planned+rounding:
+		return provider.Errorf(provider.ThisOffer, "the pod costs $%.2f an hour, and the plan said $%.2f", p.Cost, planned)
+	case p.DataCenterID != "" && !strings.EqualFold(p.DataCenterID, spec.Ref.Zone):
+		return provider.Errorf(provider.ThisOffer, "there is no capacity there, so RunPod put the pod in %s", p.DataCenterID)
+	}
+	return nil
 }
 
 func deletion(m vm.Machine) rest.Request { return rest.Delete(rest.Path("pods", m.ID)) }

@@ -28,6 +28,8 @@ type cloud struct {
 	products vm.Answers[[]product]
 	// made holds the ID of each pod that this provider has made.
 	made sync.Map
+	// unanswered has the provider.Spec of each name whose last create failed. Only a list can show what that made.
+	unanswered sync.Map
 }
 
 // Describe returns the provider's descriptor.

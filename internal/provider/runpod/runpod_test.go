@@ -98,6 +98,8 @@ func TestNoPodIsKeptAboveItsPlannedPrice(t *testing.T) {
 		if left := s.Leftovers(); len(left) > 0 {
 			t.Errorf("left behind: %q", left)
 		}
+		s.LoseReply(s.IsCreate)
+		resttest.WantError(t, s.Ensure(), provider.ThisOffer, "costs $2.50 an hour")
 	})
 }
 
