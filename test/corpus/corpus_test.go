@@ -40,10 +40,10 @@ type entry struct {
 var notSupported = map[string]*regexp.Regexp{
 	"another cloud": regexp.MustCompile(
 		`does not support (slurm|oci|seeweb|shadeform|paperspace|scp|vsphere|primeintellect|verda|mithril|yotta)`),
-	"another store":   regexp.MustCompile(`oci://|store (hf|oci|huggingface)`),
-	"skypilot: image": regexp.MustCompile(`one of SkyPilot's own images`),
-	"legacy GCP":      regexp.MustCompile(`cannot honour (resources\.volumes|tpu_vm)`),
-	"managed_secrets": regexp.MustCompile(`cannot honour managed_secrets`),
+	"skypilot: image":  regexp.MustCompile(`one of SkyPilot's own images`),
+	"TCPX on the host": regexp.MustCompile(`GPUDirect-TCPX needs Container-Optimized OS`),
+	"legacy GCP":       regexp.MustCompile(`cannot honour (resources\.volumes|tpu_vm)`),
+	"managed_secrets":  regexp.MustCompile(`cannot honour managed_secrets`),
 }
 
 // lacking is what a file leaves for its user to fill in, or what only real hardware has.
