@@ -53,7 +53,8 @@ func (a *app) awaitRollout(ctx context.Context, ops *api.Client, call api.Call, 
 			a.out.Printf("Version %d of %s has taken over.\n", version, name)
 			return nil
 		case timeout > 0 && time.Since(began) >= timeout:
-			return fmt.Errorf("version %d of %s has not taken over after %s, and its rollout goes on: %s", version, name, timeout, describeRollout(now))
+			return fmt.Errorf("version %d of %s has not taken over after %s, and its rollout goes on: %s",
+				version, name, timeout, describeRollout(now))
 		}
 		if news := describeRollout(now); news != told {
 			told = news

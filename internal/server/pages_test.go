@@ -93,7 +93,8 @@ func TestPagesListManyJobsAndGroupsAndNothingOfAPrivateWorkspace(t *testing.T) {
 	const latest = `{"all_users": true, "limit": 500, "with_activity": true}`
 	hers := f.browserOf(ann)
 	queue := askAs[api.JobQueue](f, hers, "jobs/queue", latest)
-	if group := queue.Jobs[0]; len(queue.Jobs) != 500 || !queue.More || !group.Group || len(group.AttemptCosts) != 2 || queue.Jobs[1].Rank != 500 {
+	if group := queue.Jobs[0]; len(queue.Jobs) != 500 || !queue.More || !group.Group ||
+		len(group.AttemptCosts) != 2 || queue.Jobs[1].Rank != 500 {
 		t.Errorf("ann is shown %d jobs, with more: %t, and first %+v", len(queue.Jobs), queue.More, group)
 	}
 	if pools := askAs[[]api.ServiceState](f, bob, "services/status", `{"all_users": true, "pools": true}`); pools[0].UnfinishedJobs != 501 {

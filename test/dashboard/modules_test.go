@@ -28,8 +28,9 @@ func TestWithoutAServer(t *testing.T) {
 			"a\x1b[5Gb":                     "a   b",
 			"\x1b[38;2;1;2;3mx\x1b(B\x1b[m": "x",
 			"\x1b]0;title\ax\x1b[?25l":      "x",
-			"(a pid=1) \r1%\n(b pid=2) \r5%\n(a pid=1) \r2%\r3%\n(b pid=2) \r6%\n(a pid=1) end": "(a pid=1) 3%\n(b pid=2) 6%\n(a pid=1) end",
-			"(a pid=1) \r100%\n(b pid=2) x\n(a pid=1) \r1%\n(a pid=1) \r2%":                     "(a pid=1) 100%\n(b pid=2) x\n(a pid=1) 1%\n(a pid=1) 2%",
+
+			"(pid=1) \r1%\n(pid=2) \r5%\n(pid=1) \r2%\r3%\n(pid=2) \r6%\n(pid=1) end": "(pid=1) 3%\n(pid=2) 6%\n(pid=1) end",
+			"(pid=1) \r100%\n(pid=2) x\n(pid=1) \r1%\n(pid=1) \r2%":                   "(pid=1) 100%\n(pid=2) x\n(pid=1) 1%\n(pid=1) 2%",
 			"\x1b]never ended\nnext": "never ended\nnext",
 		} {
 			for _, pieces := range []string{"[%s]", "[...%s]"} {

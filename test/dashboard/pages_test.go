@@ -143,6 +143,17 @@ func visitStagedPages(b tab, s *stage) {
 		b.sees("main", "Task trainer: code 3", "Log of task trainer")
 	})
 
+	b.step("going back keeps the scroll position", func() {
+		s.set("users/list", "["+strings.Repeat(`{"name": "bob", "role": "user"},`, 99)+`{"name": "last", "role": "user"}]`)
+		b.press("gu")
+		b.sees("td", "last")
+		must(b, script[bool](`scrollTo(0, 900), true`))
+		b.press("gv")
+		b.sees("h1", "Volumes")
+		must(b, script[bool](`history.back(), true`))
+		b.await(`scrollY === 900`)
+	})
+
 	b.step("a page that may not be seen is emptied, and not asked for again", func() {
 		s.set("audit/list", `[{"time": "2026-01-01T00:00:00Z", "action": "users/add", "outcome": "done"}]`)
 		b.press("ga")

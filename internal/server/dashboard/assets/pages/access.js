@@ -28,7 +28,8 @@ export const tokensPage = () => ({
     card(null, table('tokens', [
       column('Label', (t) => t.label, (t) => h('span.name', clipped(t.label))),
       column('ID', (t) => t.id, (t) => h('code', t.id)),
-      column('Kind', (t) => KINDS[t.kind], (t) => [KINDS[t.kind], t.current && h('strong', ' · this one')]),
+      column('Kind', (t) => KINDS[t.kind]),
+      remarks((t) => t.current && 'This is the session that you are using.'),
       isTeam() && column('User', (t) => t.user.name, (t) => clipped(t.user.name)),
       column('Created', (t) => t.created, (t) => when(t.created)),
       column('Last used', (t) => t.used, (t) => when(t.used)),

@@ -35,7 +35,9 @@ export function jobPage(id, left) {
       return [
         itemHeading(SECTION, [h('span.id', job.id), job.name], status(job.status), cancelJob(job)),
         notice(inLine(job)),
-        job.tasks.map((task) => [notice(about(task, task.details), hasFailed(task) ? 'bad' : ''), notice(about(task, task.warning)), keptNotice(task)]),
+        job.tasks.map((task) => [
+          notice(about(task, task.details), hasFailed(task) ? 'bad' : ''), notice(about(task, task.warning)), keptNotice(task, about(task, 'Its')),
+        ]),
         facts(
           ['Requested', requested(job)], ['Rank', rank(job)], ['Pool', job.pool && link('pools', job.pool)], ['Owner', isTeam() && job.owner_name], ['Workspace', isTeam() && job.workspace],
           ['Submitted', when(job.submitted)], ['Duration', duration(elapsed(job.submitted, endOf(job)))], ['Recoveries', String(recoveries(job))],

@@ -53,5 +53,5 @@ const fileTable = (job, files) => table('artifacts', [
 /** When a failed task gives up the machines that it was left, or null if it has none. */
 export const keptUntil = (task) => (task.kept_until ? Date.parse(task.kept_until) : null);
 
-export const keptNotice = (task) => keptUntil(task) &&
-  h('p.notice', `Its machines stay up until ${moment(keptUntil(task))}. `, copyable(`aloft ssh ${latest(task).placement.cluster}`));
+export const keptNotice = (task, whose) => keptUntil(task) &&
+  h('p.notice', `${whose} machines stay up until ${moment(keptUntil(task))}. `, copyable(`aloft ssh ${latest(task).placement.cluster}`));
