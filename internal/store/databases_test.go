@@ -49,7 +49,7 @@ func TestOnBothDatabases(t *testing.T) {
 		for name, test := range map[string]func(*testing.T, database){
 			"records": testRecords, "leases": testLeases, "contention": testContention, "secrets": testSecrets,
 			"accounts": testAccounts, "requests": testRequests, "volumes and costs": testVolumesAndCosts,
-			"shutting out": testShuttingOut, "logs of many attempts": testLogsOfManyAttempts,
+			"failures": testFailures, "shutting out": testShuttingOut, "logs of many attempts": testLogsOfManyAttempts,
 			"snapshots": testSnapshots, "an edit": testAnEditAddsLittle, "owners": testOwnersShareNothing, "quota": testQuota,
 			"unfinished uploads": testUnfinishedUploads, "uploads beside reclaiming": testUploadsBesideReclaiming,
 			"logs in blobs": testLogsInBlobs, "two writers of a log": testTwoWritersOfALog,
