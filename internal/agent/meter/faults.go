@@ -39,7 +39,7 @@ func (m *Meter) Check(ctx context.Context, since wire.ProcID, devices []string) 
 		began = *s
 	}
 	before := slices.DeleteFunc(slices.Clone(began.GPUsBefore), func(g wire.GPU) bool { return !isHeld(g) })
-	m.remember(readings)
+	m.keepBaseline(readings)
 	m.mu.Unlock()
 
 	for _, r := range readings {
@@ -106,8 +106,8 @@ func (m *Meter) HasFault(devices []string) bool {
 	return slices.ContainsFunc(m.positionsOf(devices), func(i int) bool { return m.gpus[i].Fault != "" })
 }
 
-// remember keeps what a step that begins next is compared with. It needs the lock.
-func (m *Meter) remember(readings []driver.Reading) {
+// keepBaseline keeps what a step that begins next is compared with. It needs the lock.
+func (m *Meter) keepBaseline(readings []driver.Reading) {
 	if len(readings) == 0 || readings[0].At.Before(m.lastRead) {
 		return
 	}

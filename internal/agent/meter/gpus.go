@@ -66,7 +66,7 @@ func (m *Meter) pausesFor(running []step) bool {
 
 // noteGPUs returns a sample of each GPU that was ever read. It needs the lock.
 func (m *Meter) noteGPUs(readings []driver.Reading, now time.Time, seconds float64) []wire.GPUSample {
-	m.remember(readings)
+	m.keepBaseline(readings)
 	for _, r := range readings {
 		if !slices.ContainsFunc(m.gpus, func(g gpu) bool { return g.Index == r.Index }) {
 			m.gpus = append(m.gpus, gpu{GPU: wire.GPU{Index: r.Index}, memoryMiB: wire.Missing()})
