@@ -60,11 +60,11 @@ func TestARefusalToTraceNamesItsFixUnlessSudoHelps(t *testing.T) {
 }
 
 func TestAnAbortedPythonPrintsItsStacksAndItsScriptGoesNoFurther(t *testing.T) {
-	python, err := exec.Command("python3", "-c", "import sys; print(sys.executable, end='')").Output()
+	python, err := exec.CommandContext(t.Context(), "python3", "-c", "import sys; print(sys.executable, end='')").Output()
 	if err != nil || runtime.GOOS != "linux" {
 		t.Skip("this test needs Python on Linux")
 	}
-	script := exec.Command("sh", "-c", `"$0" -X faulthandler -c 'import time
+	script := exec.CommandContext(t.Context(), "sh", "-c", `"$0" -X faulthandler -c 'import time
 def stuck(): print("ready", flush=True); time.sleep(600)
 stuck()' 2>&1; echo went on`, string(python))
 	script.Dir = t.TempDir()

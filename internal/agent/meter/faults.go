@@ -44,7 +44,7 @@ func (m *Meter) Check(ctx context.Context, since wire.ProcID, devices []string) 
 
 	for _, r := range readings {
 		// The GPUs after one that is lost may have been given other numbers.
-		if g := stateOf(r); len(before) == 0 && isHeld(g.GPU) || slices.ContainsFunc(before, g.GPU.Is) {
+		if g := stateOf(r); len(before) == 0 && isHeld(g.GPU) || slices.ContainsFunc(before, g.Is) {
 			c.GPUs = append(c.GPUs, g)
 		}
 	}
