@@ -103,7 +103,8 @@ func (s *Service) admitService(
 
 func checkReplicaAutostop(t *task.Task) error {
 	if t.Autostop.WaitsForGPU() {
-		return errcode.Errorf(errcode.Invalid, "cannot honour `wait_for: gpu` in a service or a pool, which would replace what ended; let it scale down")
+		return errcode.Errorf(errcode.Invalid,
+			"cannot honour `wait_for: gpu` in a service or a pool, which would replace what ended; let it scale down")
 	}
 	return nil
 }

@@ -163,11 +163,11 @@ func TestAVersionThatAnswers500IsRolledBack(t *testing.T) {
 			y.update("bad", mode)
 			y.settles(5*time.Second, "v1 v1 v2 v2")
 			y.restartController() // in the middle of the trial
-			if failed := y.send(10*time.Second); failed == 0 || failed > 80 {
+			if failed := y.send(10 * time.Second); failed == 0 || failed > 80 {
 				y.t.Errorf("%s: %d of 200 requests failed", mode, failed)
 			}
 			y.restartController() // after the verdict
-			if failed := y.send(3*time.Second); failed > 0 {
+			if failed := y.send(3 * time.Second); failed > 0 {
 				y.t.Errorf("%s: %d requests failed after the rollback", mode, failed)
 			}
 			if left := y.settles(0, "v1 v1"); len(left) != 2 || left[1].ID != 2 || y.progress().LastReplica != 4 {
@@ -182,7 +182,7 @@ func TestAVersionThatAnswers500IsRolledBack(t *testing.T) {
 			}
 
 			y.update("mended", mode)
-			y.send(30*time.Second)
+			y.send(30 * time.Second)
 			y.settles(0, "v3 v3")
 		})
 	}
@@ -194,7 +194,7 @@ func TestAnOutageIsNotBlamedOnTheNewVersion(t *testing.T) {
 			y.update("also good", mode)
 			y.settles(3*time.Second, "v1 v1 v2 v2")
 			y.outage.Store(true)
-			y.send(30*time.Second)
+			y.send(30 * time.Second)
 			y.settles(0, "v2 v2")
 		})
 	}
@@ -205,7 +205,7 @@ func TestAnUpdateDuringATrialIsComparedWithTheProvenVersion(t *testing.T) {
 		y.update("bad", Rolling)
 		y.settles(3*time.Second, "v1 v1 v2 v2")
 		y.update("bad", BlueGreen) // the same replicas
-		y.send(10*time.Second)
+		y.send(10 * time.Second)
 		y.settles(0, "v1 v1")
 	})
 }

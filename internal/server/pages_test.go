@@ -169,7 +169,10 @@ func TestSingleSignOnOverTLS(t *testing.T) {
 	secret := f.member("bob", auth.User).Secret
 	request := must(http.NewRequestWithContext(t.Context(), http.MethodPost, front.URL+"/auth/sign-in", strings.NewReader("token="+secret)))
 	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
-	response := must(browser.Transport.RoundTrip(request))
+	response, err := browser.Transport.RoundTrip(request)
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer response.Body.Close()
 	if cookies := response.Cookies(); len(cookies) != 1 || !cookies[0].Secure || !cookies[0].HttpOnly {
 		t.Errorf("the session's cookie is %v", cookies)

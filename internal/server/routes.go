@@ -97,13 +97,14 @@ func (s *Server) authenticated(to route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		kind, secret := credentials(r)
 		token, err := s.Service.Accounts.Authenticate(r.Context(), kind, secret)
-		if to.page != nil && r.Method == http.MethodGet && errcode.Is(err, errcode.Unauthenticated) {
+		switch {
+		case to.page != nil && r.Method == http.MethodGet && errcode.Is(err, errcode.Unauthenticated):
 			http.Redirect(w, r, "/auth/sign-in?next="+url.QueryEscape(r.URL.RequestURI()), http.StatusSeeOther)
 			return
-		} else if to.page != nil && err != nil { // a person is looking, as after signing out of a session that has ended
+		case to.page != nil && err != nil: // a person is looking, as after signing out of a session that has ended
 			s.signInFailed(w, "/", err)
 			return
-		} else if err != nil {
+		case err != nil:
 			refuse(w, err)
 			return
 		}
