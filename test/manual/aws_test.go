@@ -146,8 +146,12 @@ func (a *account) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	form := req.PostForm
-	if form.Get("Action") == "DescribeRegions" { // each further region would take moto a while to set up
+	switch form.Get("Action") {
+	case "DescribeRegions": // each further region would take moto a while to set up
 		form.Set("RegionName.1", "us-east-1")
+	case "DescribePlacementGroups": // moto has none
+		fmt.Fprint(w, "<DescribePlacementGroupsResponse/>")
+		return
 	}
 	status, reply, err := a.call(req.Header.Get("Authorization"), form)
 	if err != nil {

@@ -74,6 +74,9 @@ func failoverPreparesOnceAndAsksAllOrNone(in *vmtest.InProcess, p *proxy) {
 	}
 	wantFields(in, p.asked(), map[string]string{"MinCount": "1", "aloft-machine": "aloft-dev-me-1"})
 
+	for _, action := range []string{"DescribePlacementGroups", "DescribeAddresses"} { // as under the first release's policy
+		p.inject(fault{action: action, status: http.StatusForbidden, code: "UnauthorizedOperation"})
+	}
 	p.with(func() { p.shutdown = 8 * time.Minute })
 	began := time.Now()
 	aloft.MustRemove(specs[1])

@@ -81,7 +81,9 @@ func vacateGroup(ctx context.Context, client *ec2.Client, ref provider.Ref, vpc 
 // sweepPlacementGroups has to wait for the instances, as one that is shutting down cannot leave its group.
 func sweepPlacementGroups(ctx context.Context, client *ec2.Client, ref provider.Ref) error {
 	found, err := client.DescribePlacementGroups(ctx, &ec2.DescribePlacementGroupsInput{Filters: []types.Filter{ofCluster(ref)}})
-	if err != nil {
+	if isDenied(err) { // the first release's policy lacks this, and a group costs nothing
+		return nil
+	} else if err != nil {
 		return classify("looking for placement groups", err)
 	}
 	for _, group := range found.PlacementGroups {
@@ -98,7 +100,9 @@ func sweepPlacementGroups(ctx context.Context, client *ec2.Client, ref provider.
 
 func sweepAddresses(ctx context.Context, client *ec2.Client, ref provider.Ref) error {
 	found, err := client.DescribeAddresses(ctx, &ec2.DescribeAddressesInput{Filters: []types.Filter{ofCluster(ref)}})
-	if err != nil {
+	if isDenied(err) { // such credentials have allocated none, as that begins with the same call
+		return nil
+	} else if err != nil {
 		return classify("looking for Elastic IPs", err)
 	}
 	for i := range found.Addresses {
