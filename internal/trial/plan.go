@@ -84,7 +84,7 @@ func (t *Trial) request(d document) (api.LaunchRequest, error) {
 		return api.LaunchRequest{}, err
 	}
 	only := file.Tasks[0]
-	only.Task.PriceCeiling = t.ceiling // also for the bucket's launch, which makes a machine if the first is gone
+	only.PriceCeiling = t.ceiling // also for the bucket's launch, which makes a machine if the first is gone
 	return api.LaunchRequest{Cluster: t.name, Task: only.Task, Source: only.Source, YAML: only.YAML}, nil
 }
 

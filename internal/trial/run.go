@@ -216,7 +216,8 @@ func (t *Trial) checkAutodown(ctx context.Context) (string, error) {
 		return "", err
 	}
 	return "", t.Events.Step("Waiting for the machine to remove itself", func() error {
-		return retry.Policy{Pause: 500 * time.Millisecond, Growth: 1.5, MaxPause: 10 * time.Second, Limit: autodownTimeout}.Do(ctx, func(int) error {
+		pace := retry.Policy{Pause: 500 * time.Millisecond, Growth: 1.5, MaxPause: 10 * time.Second, Limit: autodownTimeout}
+		return pace.Do(ctx, func(int) error {
 			switch c, err := t.cluster(ctx, true); {
 			case err != nil:
 				return retry.Again(err)

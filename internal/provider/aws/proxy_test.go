@@ -138,10 +138,11 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		refuse(w, status, code)
 		return
 	}
-	if service == "servicequotas" {
+	switch service {
+	case "servicequotas":
 		p.serveQuota(w, req)
 		return
-	} else if service == "ecr" {
+	case "ecr":
 		fmt.Fprintf(w, `{"authorizationData": [{"authorizationToken": %q}]}`, base64.StdEncoding.EncodeToString([]byte("AWS:lent")))
 		return
 	}

@@ -90,7 +90,8 @@ func (s *site) grantContainer(ctx context.Context, principal string, grant provi
 	if grant.Write {
 		role = blobContributor
 	}
-	return s.grant(ctx, "letting the machines use "+grant.URI, principal, role, value(found[0].ID)+"/blobServices/default/containers/"+grant.Name)
+	container := value(found[0].ID) + "/blobServices/default/containers/" + grant.Name
+	return s.grant(ctx, "letting the machines use "+grant.URI, principal, role, container)
 }
 
 // revokeRoles removes those of a cluster's own identity, which would outlast it on the containers. They then give nobody any right,

@@ -170,7 +170,7 @@ func TestThrottlingIsWaitedOutAndIsNoQuota(t *testing.T) {
 }
 
 func TestTwentyLaunchesAtOnce(t *testing.T) {
-	simulate(t, "", config.Cloud{}, func(t *testing.T, s simulation) {
+	simulate(t, "", config.Cloud{}, func(_ *testing.T, s simulation) {
 		s.readsFull, s.writesFull = time.Now().Add(9*time.Second), time.Now().Add(19*time.Second) // both buckets are nearly empty
 		subject().CheckCrowd(s.world, s.fake)
 	})

@@ -150,7 +150,8 @@ func (c *cloud) preparePlacement(ctx context.Context, order vm.Order) ([]string,
 	}
 	policy.Name, policy.Placement.Collocation = vm.Label(order.Ref), "COLLOCATED"
 	region := regionPath(projectOf(order.Ref.Place), order.Ref.Region)
-	err := c.makeOnce(order.Ref, "policy of "+region, "", func() error { return c.change(ctx, region, rest.Post("/resourcePolicies", policy)) })
+	build := func() error { return c.change(ctx, region, rest.Post("/resourcePolicies", policy)) }
+	err := c.makeOnce(order.Ref, "policy of "+region, "", build)
 	return []string{region[1:] + "/resourcePolicies/" + policy.Name}, err
 }
 

@@ -46,7 +46,7 @@ var dialect = resttest.Dialect{
 	},
 	// Nebius publishes no rate.
 	Limits: resttest.Limits{
-		Rates: []resttest.Rate{{Count: 20, Per: time.Second}}, ListedAfter: 2 * time.Second, Boot: time.Minute, Booting: "STARTING",
+		Rates: []resttest.Rate{{Count: 20, Per: time.Second}}, ListedAfter: 2 * time.Second, Boot: 8 * time.Second, Booting: "STARTING",
 	},
 }
 
