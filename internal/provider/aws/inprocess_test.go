@@ -74,7 +74,7 @@ func failoverPreparesOnceAndAsksAllOrNone(in *vmtest.InProcess, p *proxy) {
 	}
 	wantFields(in, p.asked(), map[string]string{"MinCount": "1", "aloft-machine": "aloft-dev-me-1"})
 
-	for _, action := range []string{"DescribePlacementGroups", "DescribeAddresses"} { // as under the first release's policy
+	for _, action := range []string{"DescribePlacementGroups", "DescribeAddresses"} { // `down` does without these
 		p.inject(fault{action: action, status: http.StatusForbidden, code: "UnauthorizedOperation"})
 	}
 	p.with(func() { p.shutdown = 8 * time.Minute })

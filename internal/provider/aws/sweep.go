@@ -81,7 +81,7 @@ func vacateGroup(ctx context.Context, client *ec2.Client, ref provider.Ref, vpc 
 // sweepPlacementGroups has to wait for the instances, as one that is shutting down cannot leave its group.
 func sweepPlacementGroups(ctx context.Context, client *ec2.Client, ref provider.Ref) error {
 	found, err := client.DescribePlacementGroups(ctx, &ec2.DescribePlacementGroupsInput{Filters: []types.Filter{ofCluster(ref)}})
-	if isDenied(err) { // the first release's policy lacks this, and a group costs nothing
+	if isDenied(err) { // a group costs nothing, so it must not keep a cluster on record
 		return nil
 	} else if err != nil {
 		return classify("looking for placement groups", err)
