@@ -3,6 +3,7 @@ package hardware
 
 import (
 	"context"
+	"errors"
 	"os/exec"
 	"runtime"
 	"strings"
@@ -38,17 +39,34 @@ func Probe(ctx context.Context) Machine {
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	out, err := exec.CommandContext(ctx, tool, "--query-gpu=index,name", "--format=csv,noheader").Output()
+	out, err := ask(ctx, tool, "--query-gpu=index,name", "--format=csv,noheader")
 	if err != nil {
-		said, _, _ := strings.Cut(strings.TrimSpace(string(out)), "\n")
+		said, _, _ := strings.Cut(strings.TrimSpace(out), "\n")
 		machine.GPUProblem = strings.TrimSpace("nvidia-smi failed (" + err.Error() + ") " + said)
 		return machine
 	}
-	for line := range strings.Lines(string(out)) {
+	for line := range strings.Lines(out) {
 		if id, product, ok := strings.Cut(line, ","); ok {
 			machine.GPUs = append(machine.GPUs, GPU{ID: strings.TrimSpace(id), Product: strings.TrimSpace(product)})
 		}
 	}
 	markUsed(ctx, tool, machine.GPUs)
 	return machine
+}
+
+// ask returns what nvidia-smi prints. One that is stuck in the driver survives SIGKILL, so it is waited for only until ctx ends.
+func ask(ctx context.Context, tool string, args ...string) (string, error) {
+	var out []byte
+	ended := make(chan error, 1)
+	go func() {
+		var err error
+		out, err = exec.CommandContext(ctx, tool, args...).Output()
+		ended <- err
+	}()
+	select {
+	case err := <-ended:
+		return string(out), err
+	case <-ctx.Done():
+		return "", errors.New("it hangs")
+	}
 }

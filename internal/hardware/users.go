@@ -3,7 +3,6 @@ package hardware
 import (
 	"context"
 	"fmt"
-	"os/exec"
 	"path"
 	"strconv"
 	"strings"
@@ -14,8 +13,8 @@ const leastUseMiB = 512
 
 // query returns the rows of nvidia-smi's answer that have so many cells. It has none if the tool fails.
 func query(ctx context.Context, tool, what string, cells int) (rows [][]string) {
-	out, _ := exec.CommandContext(ctx, tool, what, "--format=csv,noheader,nounits").Output()
-	for line := range strings.Lines(string(out)) {
+	out, _ := ask(ctx, tool, what, "--format=csv,noheader,nounits")
+	for line := range strings.Lines(out) {
 		if row := strings.SplitN(strings.TrimSpace(line), ", ", cells); len(row) == cells {
 			rows = append(rows, row)
 		}
