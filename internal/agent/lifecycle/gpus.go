@@ -31,6 +31,9 @@ func (m *Manager) watchGPUs(ctx context.Context) time.Duration {
 	limit := autodown.GPUsIdle
 	notice := min(longestNotice, limit/2)
 	lastJob, idle := m.node.Queue.LastID(), time.Since(since)
+	if latest, err := m.node.Queue.Find(ctx, wire.FindJobRequest{}); err == nil { // a new job gets the whole time to begin
+		idle = min(idle, time.Since(latest.Job.Submitted))
+	}
 	if idle >= limit-notice {
 		idle = min(idle, m.node.GPUsIdleFor(ctx))
 	}
@@ -45,6 +48,12 @@ func (m *Manager) watchGPUs(ctx context.Context) time.Duration {
 	}
 	if left := max(limit-idle, time.Until(m.warned.Add(notice))); left > 0 {
 		return max(left, gpuCheckEvery)
+	}
+	m.mu.Lock()
+	isStirred := m.staged.After(since)
+	m.mu.Unlock()
+	if isStirred || m.node.Queue.LastID() != lastJob { // while the nodes were asked
+		return 0
 	}
 	m.endJobs(ctx, autodown)
 	if !m.flush(ctx, "") {

@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"context"
+	"errors"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -55,4 +56,19 @@ func TestIdleGPUsEndAClusterThatHasATerminalOpenButOnlyAfterAWarning(t *testing.
 			}
 		})
 	}
+}
+
+func TestAJobThatAsksForNoGPURestartsTheirTimerToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir, began := nodedir.Dir(t.TempDir()), time.Now()
+		job := `{"id": 1, "status": "SUCCEEDED", "released": true, "submitted": "` + began.Add(10*time.Minute).Format(time.RFC3339) + `"}`
+		if err := errors.Join(os.Mkdir(dir.Path("jobs"), 0o700), os.WriteFile(dir.Path("jobs", "1.json"), []byte(job), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		life, _ := startManagerIn(t, dir, 0, wire.Autodown{GPUsIdle: 20 * time.Minute, WaitFor: wire.WaitForGPU})
+		synctest.Wait()
+		life.node.GPUsIdleFor = func(context.Context) time.Duration { return time.Since(began) }
+		life.after(t, 29*time.Minute, false)
+		life.after(t, 2*time.Minute, true)
+	})
 }
