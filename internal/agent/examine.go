@@ -19,6 +19,9 @@ import (
 func (n *node) examineStep(ctx context.Context, req wire.ExamineRequest) (report wire.RankReport, _ error) {
 	_, report.Running = n.procs.State(req.ID)
 	report.StalledFor = n.meter.StalledFor(req.ID)
+	if !report.Running {
+		report.StalledFor = n.meter.GPUsStalledFor(splitDevices(req.Devices))
+	}
 	switch req.For {
 	case wire.ForProgress:
 		return report, nil
@@ -38,8 +41,8 @@ func (n *node) examineStep(ctx context.Context, req wire.ExamineRequest) (report
 	}
 	asking.Wait()
 	report.Finding, report.GPUs, report.GPUProblem = gpus.Finding, gpus.GPUs, gpus.Problem
-	if report.Finding == nil && req.For == wire.ForCause {
-		report.Finding = examine.Cause(tail)
+	if req.For == wire.ForCause {
+		report.Finding = examine.Likelier(gpus.Finding, examine.Cause(tail))
 	}
 	// A job that holds no GPU cannot have met a bad one here, whatever it prints.
 	if f := report.Finding; f != nil && f.Cause == wire.ReportedBadGPU && req.Devices == "" {

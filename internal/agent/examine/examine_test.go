@@ -40,6 +40,35 @@ func TestCausesComeBeforeTheirConsequences(t *testing.T) {
 	}
 }
 
+func TestAnErrorThatTheProgramOutlivedIsNoCause(t *testing.T) {
+	const full, traceback = "CUDA out of memory\n", "Traceback (most recent call last):\n  File \"a.py\", line 1\n"
+	steps := strings.Repeat("a step\n", 50)
+	for output, isCause := range map[string]bool{
+		full + steps + traceback + "KeyError: 'label'":                        false,
+		full + traceback + "RuntimeError: the engine did not start":           true,
+		full + steps + traceback + "errors.ChildFailedError:":                 true,
+		steps + traceback + full + steps + traceback + "RuntimeError: a peer": true,
+		full + steps: true,
+	} {
+		if got := Cause(output); (got != nil) != isCause {
+			t.Errorf("got %+v for:\n%s", got, output)
+		}
+	}
+}
+
+func TestAProgramsXidYieldsToAnEarlierCause(t *testing.T) {
+	for _, test := range []struct{ driver, output, want wire.Cause }{
+		{wire.GPUMisuse, wire.OutOfGPUMemory, wire.OutOfGPUMemory},
+		{wire.GPUMisuse, wire.ReportedBadGPU, wire.ReportedBadGPU},
+		{wire.GPUMisuse, wire.NCCLTimeout, wire.GPUMisuse},
+		{wire.BadGPU, wire.OutOfGPUMemory, wire.BadGPU},
+	} {
+		if got := Likelier(&wire.Finding{Cause: test.driver}, &wire.Finding{Cause: test.output}); got.Cause != test.want {
+			t.Errorf("%+v: got %s", test, got.Cause)
+		}
+	}
+}
+
 func TestARefusalToTraceNamesItsFixUnlessSudoHelps(t *testing.T) {
 	dir := t.TempDir()
 	write := func(name, script string) string {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/wire"
@@ -86,8 +87,36 @@ func signs() []sign {
 	}
 }
 
+// sinceFailure leaves out what a Python program printed well before its first traceback. It has outlived those errors,
+// as when it searches for a batch size. A launcher's traceback says nothing of when its children failed.
+func sinceFailure(tail string) string {
+	const traceback, linesBefore = "Traceback (most recent call last)", 20
+	before, after, found := strings.Cut(tail, traceback)
+	first, _, _ := strings.Cut(after, traceback)
+	if !found || strings.Contains(first, "ChildFailedError") || strings.Contains(first, "ProcessExitedException") ||
+		strings.Contains(first, "CalledProcessError") {
+		return tail
+	}
+	start := len(before)
+	for range linesBefore + 1 {
+		start = max(0, strings.LastIndexByte(before[:start], '\n'))
+	}
+	return tail[start:]
+}
+
+// Likelier picks between what the driver and the output say. Kernels also fault when a peer has died, so the Xid of a bad address
+// yields to a cause that comes first.
+func Likelier(ofDriver, ofOutput *wire.Finding) *wire.Finding {
+	later := []wire.Cause{wire.GPUMisuse, wire.NCCLTimeout, wire.LostPeer}
+	if ofDriver == nil || ofDriver.Cause == wire.GPUMisuse && ofOutput != nil && !slices.Contains(later, ofOutput.Cause) {
+		return ofOutput
+	}
+	return ofDriver
+}
+
 // Cause returns what the end of a failed script's output points to, or nil.
 func Cause(tail string) *wire.Finding {
+	tail = sinceFailure(tail)
 	for _, s := range signs() {
 		for _, phrase := range s.phrases {
 			at := strings.Index(tail, phrase)

@@ -23,9 +23,17 @@ const (
 // gpu is one of the node's own.
 type gpu struct {
 	wire.GPU
-	memoryMiB wire.Gauge
+	// reading is the latest, and activity is what it showed. stalled is the length of the latest samples that showed no work.
+	reading  driver.Reading
+	activity activity
+	stalled  time.Duration
 	// idleSince and idleUntil span the latest run of readings that found it idle. They are zero if the latest did not.
 	idleSince, idleUntil time.Time
+}
+
+func noReading() driver.Reading {
+	unknown := math.NaN()
+	return driver.Reading{Use: unknown, MemoryMiB: unknown, Watts: unknown, Celsius: unknown}
 }
 
 // names reports whether an entry of CUDA_VISIBLE_DEVICES stands for a GPU.
@@ -69,21 +77,26 @@ func (m *Meter) noteGPUs(readings []driver.Reading, now time.Time, seconds float
 	m.keepBaseline(readings)
 	for _, r := range readings {
 		if !slices.ContainsFunc(m.gpus, func(g gpu) bool { return g.Index == r.Index }) {
-			m.gpus = append(m.gpus, gpu{GPU: wire.GPU{Index: r.Index}, memoryMiB: wire.Missing()})
+			m.gpus = append(m.gpus, gpu{GPU: wire.GPU{Index: r.Index}, reading: noReading()})
 		}
 	}
 	isSettingUp := slices.ContainsFunc(m.kept.Steps, func(s *step) bool { return !s.HasEnded && s.ID.Step == wire.StepSetup })
 	samples := make([]wire.GPUSample, len(m.gpus))
 	for i := range m.gpus {
 		g, s := &m.gpus[i], &samples[i]
-		*s = wire.GPUSample{Use: wire.Missing(), MemoryMiB: wire.Missing(), Watts: wire.Missing(), Celsius: wire.Missing()}
+		reading := noReading()
 		if at := slices.IndexFunc(readings, func(r driver.Reading) bool { return r.Index == g.Index }); at >= 0 {
-			state := stateOf(readings[at])
-			g.GPU, *s = state.GPU, state.GPUSample
+			reading, g.GPU = readings[at], stateOf(readings[at]).GPU
 		}
-		hasMoved := math.Abs(float64(s.MemoryMiB-g.memoryMiB)) >= busyMemoryMiB
+		reading.Fault = g.Fault // a faulty GPU may stop answering
+		*s = stateOf(reading).GPUSample
+		hasMoved := math.Abs(reading.MemoryMiB-g.reading.MemoryMiB) >= busyMemoryMiB
 		isIdle := s.Use.Known() && s.Use < busyUse && !hasMoved
-		g.memoryMiB = s.MemoryMiB
+		g.activity, g.reading = activityOf(reading, g.reading), reading
+		g.stalled += time.Duration(seconds * float64(time.Second))
+		if g.activity == working || g.activity == resting && !s.Use.Known() {
+			g.stalled = 0
+		}
 		if s.Use.Known() {
 			m.kept.GPUTime.MeasuredSeconds += seconds
 		}

@@ -2,10 +2,12 @@ package meter
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/agent/proctree"
 	"github.com/aloft-run/aloft/internal/base/environ"
@@ -15,7 +17,7 @@ import (
 
 func TestOnlyNewFaultsOfAJobsOwnGPUsCount(t *testing.T) {
 	gpu := func(index, errors int, action string) string {
-		return fmt.Sprintf("%d, GPU-%[1]d, 00000000:1%[1]d:00.0, 0, 0, 81559, 70, 700, 30, %d, No, %s, H100\n", index, errors, action)
+		return fmt.Sprintf("%d, GPU-%[1]d, 00000000:1%[1]d:00.0, 0, 0, 81559, 70, 700, 30, %d, No, %s, 0, H100\n", index, errors, action)
 	}
 	xid := func(priority, index, code int) string {
 		return fmt.Sprintf("%d,9,5000,-;NVRM: Xid (PCI:0000:1%d:00): %d, pid=1, name=python, detail\n", priority, index, code)
@@ -70,28 +72,53 @@ func TestOnlyNewFaultsOfAJobsOwnGPUsCount(t *testing.T) {
 }
 
 func TestWhatCountsAsProgress(t *testing.T) {
-	at := func(use, watts wire.Gauge) []wire.GPUState {
-		return []wire.GPUState{{GPU: wire.GPU{PowerLimit: 700}, GPUSample: wire.GPUSample{Use: use, Watts: watts}}}
+	unknown := math.NaN()
+	at := func(use, traffic, watts float64) driver.Reading {
+		return driver.Reading{Use: use, MemoryTraffic: traffic, Watts: watts, PowerLimit: 700}
 	}
-	unread := at(wire.Missing(), wire.Missing())
+	steady := func(r driver.Reading) []activity { return []activity{activityOf(r, r)} }
 	for name, test := range map[string]struct {
-		before, now vitals
-		want        bool
+		now  vitals
+		want bool
 	}{
-		"a deadlock":               {now: vitals{cpus: 0.01, moved: 4096}},
-		"a spin in a collective":   {before: vitals{gpus: at(100, 120)}, now: vitals{cpus: 2, gpus: at(100, 125)}},
-		"a blocked rank's GPU":     {before: vitals{gpus: at(0, 70)}, now: vitals{gpus: at(0, 70)}},
-		"silent training":          {before: vitals{gpus: at(100, 650)}, now: vitals{cpus: 1, gpus: at(100, 650)}, want: true},
-		"kernels begin and end":    {before: vitals{gpus: at(60, 120)}, now: vitals{gpus: at(60, 120)}, want: true},
-		"the power swings":         {before: vitals{gpus: at(100, 300)}, now: vitals{gpus: at(100, 200)}, want: true},
-		"work on the CPU":          {before: vitals{gpus: at(0, 70)}, now: vitals{cpus: 1, gpus: at(0, 70)}, want: true},
-		"work beside a barrier":    {before: vitals{gpus: at(100, 120)}, now: vitals{cpus: 8, gpus: at(100, 120)}, want: true},
-		"work on an unread GPU":    {before: vitals{gpus: unread}, now: vitals{cpus: 1, gpus: unread}, want: true},
-		"a checkpoint is written":  {now: vitals{moved: 50 << 20}, want: true},
-		"a model is loaded slowly": {now: vitals{memoryMiB: 100}, want: true},
+		"a deadlock":                {now: vitals{cpus: 0.01, moved: 4096}},
+		"a spin in a collective":    {now: vitals{cpus: 2, gpus: []activity{activityOf(at(100, 0, 125), at(100, 0, 120))}}},
+		"a spin, with no power":     {now: vitals{cpus: 1, gpus: steady(at(100, 0, unknown))}},
+		"a blocked rank's GPU":      {now: vitals{gpus: steady(at(0, 0, 70))}},
+		"silent training":           {now: vitals{cpus: 1, gpus: steady(at(100, 0, 650))}, want: true},
+		"decoding at half power":    {now: vitals{cpus: 1, gpus: steady(at(100, 60, 350))}, want: true},
+		"a GPU that gives only use": {now: vitals{cpus: 1, gpus: steady(at(100, unknown, unknown))}, want: true},
+		"kernels begin and end":     {now: vitals{gpus: steady(at(60, 0, 120))}, want: true},
+		"the power swings":          {now: vitals{gpus: []activity{activityOf(at(100, 0, 200), at(100, 0, 300))}}, want: true},
+		"work on the CPU":           {now: vitals{cpus: 1, gpus: steady(at(0, 0, 70))}, want: true},
+		"work beside a barrier":     {now: vitals{cpus: 8, gpus: steady(at(100, 0, 120))}, want: true},
+		"work on an unread GPU":     {now: vitals{cpus: 1, gpus: steady(noReading())}, want: true},
+		"a checkpoint is written":   {now: vitals{moved: 50 << 20}, want: true},
+		"a model is loaded slowly":  {now: vitals{memoryMiB: 100}, want: true},
 	} {
-		if got := test.now.showsProgress(test.before); got != test.want {
+		if got := test.now.showsProgress(vitals{}); got != test.want {
 			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
+func TestGPUsAreStalledOnlyWhileAllAreSeenToBe(t *testing.T) {
+	spinning := driver.Reading{Use: 100, Watts: 120, PowerLimit: 700}
+	for name, test := range map[string]struct {
+		readings []driver.Reading
+		want     time.Duration
+	}{
+		"one spins and one rests": {[]driver.Reading{spinning, {Index: 1}}, 3 * Every},
+		"one works":               {[]driver.Reading{spinning, {Index: 1, Use: 50}}, 0},
+		"one gives no use":        {[]driver.Reading{spinning, {Index: 1, Use: math.NaN()}}, 0},
+		"none answers":            {nil, 0},
+	} {
+		m := &Meter{}
+		for range 3 {
+			m.noteGPUs(test.readings, time.Now(), Every.Seconds())
+		}
+		if got := m.GPUsStalledFor([]string{"0", "1"}); got != test.want {
+			t.Errorf("%s: got %s", name, got)
 		}
 	}
 }

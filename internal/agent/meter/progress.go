@@ -3,18 +3,21 @@ package meter
 import (
 	"math"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/agent/proctree"
+	"github.com/aloft-run/aloft/internal/hardware/driver"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
 const (
 	// movedBytes in one sample is more than heartbeats and loggers read and write.
 	movedBytes = mebibyte
-	// A GPU that waits in a collective shows this much use, at a steady power under computingPower of its limit.
+	// A GPU that waits in a collective shows this much use, with no traffic to its memory, at a steady power under computingPower
+	// of its limit.
 	spinningUse    = 98
 	computingPower = 0.7
 	powerSwing     = 0.1
@@ -23,35 +26,55 @@ const (
 	restingCPUs  = 0.1
 )
 
+// activity is what a GPU's readings say of the work on it.
+type activity int
+
+const (
+	// resting is also that of a GPU whose use is not known, for which the job's processes must speak.
+	resting activity = iota
+	waiting
+	working
+)
+
+// activityOf compares a reading with the one before. Use alone is no sign of work, as NCCL spins while it hangs.
+func activityOf(now, before driver.Reading) activity {
+	switch {
+	case now.Fault != "":
+		return waiting
+	case math.Abs(now.MemoryMiB-before.MemoryMiB) >= busyMemoryMiB:
+		return working
+	case math.IsNaN(now.Use) || now.Use < busyUse:
+		return resting
+	case now.Use < spinningUse, now.MemoryTraffic >= busyUse:
+		return working
+	case now.Watts >= computingPower*now.PowerLimit, math.Abs(now.Watts-before.Watts) >= powerSwing*now.PowerLimit:
+		return working
+	case math.IsNaN(now.MemoryTraffic) && math.IsNaN(now.Watts/now.PowerLimit): // nothing tells this from work
+		return working
+	}
+	return waiting
+}
+
 // vitals is what tells whether a step gets anywhere.
 type vitals struct {
 	// moved is the bytes that its processes have read and written.
 	moved           int64
 	cpus, memoryMiB wire.Gauge
-	gpus            []wire.GPUState
+	gpus            []activity
 }
 
-// showsProgress compares them with those of the sample before. Use alone is no sign, as NCCL spins while it hangs.
+// showsProgress compares them with those of the sample before.
 func (v vitals) showsProgress(before vitals) bool {
-	differs := func(a, b, by wire.Gauge) bool { return math.Abs(float64(a-b)) >= float64(by) }
-	if v.moved-before.moved >= movedBytes || differs(v.memoryMiB, before.memoryMiB, busyMemoryMiB) || len(v.gpus) != len(before.gpus) {
+	if v.moved-before.moved >= movedBytes || math.Abs(float64(v.memoryMiB-before.memoryMiB)) >= busyMemoryMiB {
 		return true
 	}
-	waiting := wire.Gauge(restingCPUs)
-	for i, g := range v.gpus {
-		switch was := before.gpus[i]; {
-		case g.Fault != "":
-			waiting += spinningCPUs
-		case differs(g.MemoryMiB, was.MemoryMiB, busyMemoryMiB):
-			return true
-		case !g.Use.Known() || g.Use < busyUse:
-		case g.Use < spinningUse, g.Watts >= computingPower*g.PowerLimit, differs(g.Watts, was.Watts, powerSwing*g.PowerLimit):
-			return true
-		default:
-			waiting += spinningCPUs
+	whileStuck := wire.Gauge(restingCPUs)
+	for _, gpu := range v.gpus {
+		if gpu == waiting {
+			whileStuck += spinningCPUs
 		}
 	}
-	return v.cpus > waiting
+	return v.cpus > whileStuck || slices.Contains(v.gpus, working)
 }
 
 // bytesMoved adds up what processes have read and written, through files and pipes.
@@ -75,4 +98,18 @@ func (m *Meter) StalledFor(id wire.ProcID) time.Duration {
 		return s.stalled
 	}
 	return 0
+}
+
+// GPUsStalledFor is how long all of some GPUs have been seen to do no work, whichever process uses them.
+func (m *Meter) GPUsStalledFor(devices []string) time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var times []time.Duration
+	for _, i := range m.positionsOf(devices) {
+		times = append(times, m.gpus[i].stalled)
+	}
+	if len(times) == 0 {
+		return 0
+	}
+	return slices.Min(times)
 }

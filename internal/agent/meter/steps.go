@@ -167,7 +167,7 @@ func (m *Meter) noteStep(running step, load stepLoad, node wire.Sample) wire.Job
 	}
 	var use, memory wire.Mean
 	for _, i := range m.positionsOf(s.Devices) {
-		signs.gpus = append(signs.gpus, wire.GPUState{GPU: m.gpus[i].GPU, GPUSample: node.GPUs[i]})
+		signs.gpus = append(signs.gpus, m.gpus[i].activity)
 		use.Add(node.GPUs[i].Use, 1)
 		memory.Add(node.GPUs[i].MemoryMiB, 1)
 		s.Usage.GPUUse.Add(node.GPUs[i].Use, float64(node.Seconds))

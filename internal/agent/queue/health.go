@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -36,7 +37,7 @@ func (s *stepRunner) examine(ctx context.Context, some []rank, depth wire.Examin
 			if r.spec.GPUs > 0 {
 				req.Devices = r.spec.Env["CUDA_VISIBLE_DEVICES"]
 			}
-			report, err := s.runner(r.node).Examine(ctx, req)
+			report, err := examineOrAbandon(ctx, s.runner(r.node), req)
 			report.Rank, report.Node = r.spec.Rank, r.node
 			if err != nil {
 				report.Problem = err.Error()
@@ -49,6 +50,23 @@ func (s *stepRunner) examine(ctx context.Context, some []rank, depth wire.Examin
 	}
 	calls.Wait()
 	return reports
+}
+
+// examineOrAbandon returns when ctx ends, even if the node does not. Reading about a process that is stuck in a driver blocks for good.
+func examineOrAbandon(ctx context.Context, node Runner, req wire.ExamineRequest) (wire.RankReport, error) {
+	var report wire.RankReport
+	answered := make(chan error, 1)
+	go func() {
+		var err error
+		report, err = node.Examine(ctx, req)
+		answered <- err
+	}()
+	select {
+	case err := <-answered:
+		return report, err
+	case <-ctx.Done():
+		return wire.RankReport{}, errors.New("the node did not answer in time")
+	}
 }
 
 // maskSecrets takes the values of some variables out of what a job's processes show.
@@ -75,14 +93,15 @@ func maskSecrets(report *wire.RankReport, env map[string]string, names []string)
 	}
 }
 
-// stalledFor is the least over the ranks that still run. The others are spared the question if the first shows less than enough.
+// stalledFor is the least over the ranks. One whose script has ended counts if it has GPUs, which mpirun or Ray may be using.
+// The others are spared the question if the first shows less than enough.
 func (s *stepRunner) stalledFor(ctx context.Context, enough time.Duration) time.Duration {
 	least := time.Duration(-1)
 	for _, some := range [][]rank{s.ranks[:1], s.ranks[1:]} {
-		for _, r := range s.examine(ctx, some, wire.ForProgress, causeTimeout) {
+		for i, r := range s.examine(ctx, some, wire.ForProgress, causeTimeout) {
 			if r.Problem != "" { // it may be at work
 				return 0
-			} else if r.Running && (least < 0 || r.StalledFor < least) {
+			} else if (r.Running || some[i].spec.GPUs > 0) && (least < 0 || r.StalledFor < least) {
 				least = r.StalledFor
 			}
 		}

@@ -93,3 +93,35 @@ func TestAFailureNamesItsLikeliestCause(t *testing.T) {
 		})
 	}
 }
+
+func TestAJobIsNotHungWhileTheGPUsOfARankThatHasEndedWork(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, began := newCluster(t, 0), time.Now()
+		for i, n := range c.nodes {
+			n.examine = func(wire.ExamineRequest) wire.RankReport {
+				return wire.RankReport{Running: i == 0, StalledFor: max(0, time.Since(began)-time.Duration(i)*time.Hour)}
+			}
+		}
+		c.submit(wire.JobSpec{Run: "2h", Devices: 1, HangTimeout: 10 * time.Minute})
+		c.after(69*time.Minute, "RUNNING")
+		c.after(2*time.Minute, "FAILED")
+		time.Sleep(2 * time.Hour) // lets the scripts' timers run out
+	})
+}
+
+func TestAHungJobEndsThoughItsProcessesCannotBeRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, began := newCluster(t, 0), time.Now()
+		for _, n := range c.nodes {
+			n.examine = func(req wire.ExamineRequest) wire.RankReport {
+				if req.For != wire.ForProgress {
+					time.Sleep(time.Hour)
+				}
+				return wire.RankReport{Running: true, StalledFor: time.Since(began)}
+			}
+		}
+		c.submit(wire.JobSpec{Run: "2h", HangTimeout: 10 * time.Minute})
+		c.after(15*time.Minute, "FAILED")
+		time.Sleep(2 * time.Hour) // lets the scripts' timers run out
+	})
+}

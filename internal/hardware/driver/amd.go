@@ -40,6 +40,7 @@ func (s System) readAMD() (readings []Reading, _ error) {
 			MemoryMiB: number(read("mem_info_vram_used")) / mebibyte, MemoryTotalMiB: number(read("mem_info_vram_total")) / mebibyte,
 			Watts: number(read("hwmon/*/power1_average", "hwmon/*/power1_input")) / micro, PowerLimit: number(read("hwmon/*/power1_cap")) / micro,
 			Celsius: number(read("hwmon/*/temp1_input", "hwmon/*/temp2_input")) / milli, UncorrectedErrors: math.NaN(),
+			MemoryTraffic: number(read("mem_busy_percent")),
 		}
 		if counts, found := strings.CutPrefix(read("ras/umc_err_count"), "ue:"); found {
 			count, _, _ := strings.Cut(counts, "\n")

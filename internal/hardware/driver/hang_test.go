@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -13,5 +14,14 @@ func TestAMonitorWhoseToolHangsSaysSoAndStartsNoSecond(t *testing.T) {
 	readings, err := m.Read(t.Context(), System{Root: t.TempDir()}, NVIDIA)
 	if len(readings) > 0 || err == nil || !strings.HasPrefix(err.Error(), "nvidia-smi hangs") || stopped == 0 || m.run != stuck {
 		t.Errorf("got %v and %v, after %d attempts to stop it", readings, err, stopped)
+	}
+}
+
+func TestASlowProbeIsNoHangWhileEveryGPUIsStillHeard(t *testing.T) {
+	for age, want := range map[time.Duration]error{0: nil, time.Hour: ErrHangs} {
+		m := &Monitor{Every: time.Minute, readings: map[int]Reading{0: {At: time.Now()}, 1: {At: time.Now().Add(-age)}}}
+		if readings, err := m.unlessStillHeard(ErrHangs); !errors.Is(err, want) || (len(readings) == 2) != (want == nil) {
+			t.Errorf("with a reading of the age %s: got %v, %v", age, readings, err)
+		}
 	}
 }

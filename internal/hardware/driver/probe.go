@@ -46,10 +46,20 @@ func (m *Monitor) Probe(ctx context.Context, s System, maker string) (readings [
 		case ctx.Err() != nil: // the driver was not given its time
 			return nil, context.Cause(ctx)
 		case errors.Is(err, ErrHangs):
-			return nil, err
+			return m.unlessStillHeard(err)
 		}
 		return nil, fmt.Errorf("nvidia-smi says: %.200s", strings.Join(strings.Fields(output), " "))
 	}
+}
+
+// unlessStillHeard tells a driver that hangs from a node that is slow to start a program, as it is when its memory has run out.
+func (m *Monitor) unlessStillHeard(hang error) ([]Reading, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if recent := m.readingsWithin(2 * m.Every); len(recent) > 0 && len(recent) == len(m.readings) {
+		return recent, nil
+	}
+	return nil, hang
 }
 
 // refusedField returns the field for which an older driver has refused a whole query, or "".

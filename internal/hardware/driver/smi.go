@@ -32,6 +32,8 @@ type Reading struct {
 	MemoryMiB, MemoryTotalMiB  float64
 	Watts, PowerLimit, Celsius float64
 	UncorrectedErrors          float64
+	// MemoryTraffic is the percentage of the time in which its memory was read or written.
+	MemoryTraffic float64
 	// Fault is what the driver says is wrong with the GPU.
 	Fault string
 	At    time.Time
@@ -64,7 +66,7 @@ type smiRun struct {
 func smiFields() []string {
 	return []string{
 		"index", "uuid", "pci.bus_id", "utilization.gpu", "memory.used", "memory.total", "power.draw", "power.limit", "temperature.gpu",
-		"ecc.errors.uncorrected.volatile.total", "remapped_rows.failure", "gpu_recovery_action",
+		"ecc.errors.uncorrected.volatile.total", "remapped_rows.failure", "gpu_recovery_action", "utilization.memory",
 		"name", // last, as it may hold a comma
 	}
 }
@@ -79,12 +81,7 @@ func (m *Monitor) Read(ctx context.Context, s System, maker string) ([]Reading, 
 	if r := m.run; r == nil || r.hasEnded && (r.isOutdated || time.Since(r.began) > restartPause) {
 		m.start(ctx, s)
 	}
-	var recent []Reading
-	for _, index := range slices.Sorted(maps.Keys(m.readings)) {
-		if reading := m.readings[index]; time.Since(reading.At) < 3*m.Every {
-			recent = append(recent, reading)
-		}
-	}
+	recent := m.readingsWithin(3 * m.Every)
 	switch r := m.run; {
 	case !r.hasEnded && time.Since(r.began) > firstAnswerWait && time.Since(r.heard) > 3*m.Every:
 		r.stop() // one that is stuck in the driver never ends, and so is never joined by a second
@@ -95,6 +92,16 @@ func (m *Monitor) Read(ctx context.Context, s System, maker string) ([]Reading, 
 		return nil, errors.New("nvidia-smi has ended without listing a GPU")
 	}
 	return recent, nil
+}
+
+// readingsWithin returns the latest readings that are younger than an age. It needs the lock.
+func (m *Monitor) readingsWithin(age time.Duration) (recent []Reading) {
+	for _, index := range slices.Sorted(maps.Keys(m.readings)) {
+		if reading := m.readings[index]; time.Since(reading.At) < age {
+			recent = append(recent, reading)
+		}
+	}
+	return recent
 }
 
 // Pause ends nvidia-smi until the next Read, as a driver cannot be replaced while it is in use.
@@ -179,7 +186,7 @@ func parseReading(fields []string, line string) (_ Reading, ok bool) {
 		Index: index, UUID: text("uuid"), BusID: text("pci.bus_id"), Name: text("name"), At: time.Now(),
 		Use: number(text("utilization.gpu")), MemoryMiB: number(text("memory.used")), MemoryTotalMiB: number(text("memory.total")),
 		Watts: number(text("power.draw")), PowerLimit: number(text("power.limit")), Celsius: number(text("temperature.gpu")),
-		UncorrectedErrors: number(text("ecc.errors.uncorrected.volatile.total")),
+		UncorrectedErrors: number(text("ecc.errors.uncorrected.volatile.total")), MemoryTraffic: number(text("utilization.memory")),
 	}
 	switch action, remapFailure := text("gpu_recovery_action"), text("remapped_rows.failure"); {
 	case strings.Contains(line, "[GPU is lost]"):
