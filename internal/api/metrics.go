@@ -27,7 +27,7 @@ const (
 	maxMeasured = 200
 )
 
-// What the nodes measure.
+// NodeMetrics and its parts are what the nodes measure.
 type (
 	NodeMetrics = wire.NodeMetrics
 	Sample      = wire.Sample
@@ -120,7 +120,9 @@ func (s *Service) Metrics(ctx context.Context, call Call, req MetricsRequest, _ 
 }
 
 // activities returns a recent reading of as many of some clusters as it can, by their IDs.
-func (s *Service) activities(ctx context.Context, call Call, state *store.Store, records []*store.Cluster) (map[string]store.Activity, error) {
+func (s *Service) activities(
+	ctx context.Context, call Call, state *store.Store, records []*store.Cluster,
+) (map[string]store.Activity, error) {
 	records = slices.DeleteFunc(slices.Clone(records), func(c *store.Cluster) bool { return c.Status != store.Up })
 	if len(records) == 0 {
 		return nil, nil

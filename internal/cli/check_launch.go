@@ -52,7 +52,8 @@ func (a *app) checkByLaunch(ctx context.Context, call api.Call, infra string, o 
 	}
 	t := &trial.Trial{
 		API: a.api, Call: call, Files: upload.LocalFiles{Vars: a.vars}, Options: a.session.TaskOptions(task.Overrides{}),
-		HTTP: &http.Client{Transport: &http.Transport{Proxy: outbound.Proxy(a.vars)}}, Infra: infra, GPUs: o.gpus, Events: report.Watch(a.progress()),
+		HTTP: &http.Client{Transport: &http.Transport{Proxy: outbound.Proxy(a.vars)}}, Infra: infra, GPUs: o.gpus,
+		Events: report.Watch(a.progress()),
 	}
 	defer t.Close()
 	planned, err := t.Plan(ctx)

@@ -172,11 +172,13 @@ func (t *jobsTable) start() {
 		ui.Text("POOL"), ui.If(t.priced, "COST"), ui.If(v, "CLUSTER"), ui.If(v, "CLUSTER_JOB_ID"), ui.If(v, "STARTED"), ui.If(v, "INFRA"),
 		ui.If(v, "RESOURCES"), ui.If(v, "SCHED. STATE"), ui.If(v, "PRIORITY"), ui.If(v, "DETAILS"), ui.If(v, "GIT_COMMIT"),
 		ui.If(t.measured, "GPU USE"), ui.If(t.measured, "LAST OUTPUT"), ui.If(t.waiting, "POSITION"), ui.If(t.waiting, "REASON"))
-	if t.waiting && !v { // a reason must stay beside its job
+	switch {
+	case v:
+	case t.waiting: // a reason must stay beside its job
 		t.Spare("TOT. DURATION", "POOL", "SUBMITTED", "TASK", "#RECOVERIES", "LAST OUTPUT", "JOB DURATION", "COST", "WORKSPACE", "REQUESTED")
-	} else if t.measured && !v {
+	case t.measured:
 		t.Spare("TOT. DURATION", "POOL", "SUBMITTED", "TASK", "REQUESTED", "#RECOVERIES")
-	} else if !v {
+	default:
 		t.Spare("TOT. DURATION", "POOL", "SUBMITTED", "REQUESTED")
 	}
 }

@@ -81,7 +81,7 @@ func (a *app) watchTop(ctx context.Context, call api.Call, req api.MetricsReques
 			}
 		})
 		if wake.After(ctx, topEvery) != nil {
-			return nil //nolint:nilerr // Ctrl-C is how it ends
+			return nil // Ctrl-C is how it ends
 		}
 		clusters, err = a.api.Metrics(ctx, call, req, nil)
 	}

@@ -18,7 +18,7 @@ const ManagedByController = "controller"
 
 // ControllerName names the cluster of an owner's controller of a kind: jobs or serve.
 func ControllerName(kind, ownerID string) string {
-	return cloudName("sky-"+kind+"-controller", ownerID, 0)
+	return cloudName("sky-"+kind+"-controller", ownerID)
 }
 
 // IsController reports whether a name is one of those that are kept for controllers.

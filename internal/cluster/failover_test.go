@@ -181,10 +181,10 @@ func TestRefreshForgetsOnlyWhatIsSurelyGone(t *testing.T) {
 
 func TestCloudName(t *testing.T) {
 	long := strings.Repeat("a", 60)
-	if got := cloudName("My.Cluster_1", "ab12cd34", 0); got != "my-cluster-1-ab12cd34" {
+	if got := cloudName("My.Cluster_1", "ab12cd34"); got != "my-cluster-1-ab12cd34" {
 		t.Errorf("got %s", got)
 	}
-	if a, b := cloudName(long+"x", "ab12cd34", 0), cloudName(long+"y", "ab12cd34", 0); a == b || len(a) != maxCloudName {
+	if a, b := cloudName(long+"x", "ab12cd34"), cloudName(long+"y", "ab12cd34"); a == b || len(a) != maxCloudName {
 		t.Errorf("long names became %s and %s", a, b)
 	}
 }

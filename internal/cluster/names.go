@@ -96,9 +96,7 @@ func (m *Manager) cloudNameWithin(ctx context.Context, longest int, name string)
 	}
 }
 
-func cloudName(name, ownerID string, hashLength int) string {
-	return cloudNameWithin(maxCloudName, name, ownerID, hashLength)
-}
+func cloudName(name, ownerID string) string { return cloudNameWithin(maxCloudName, name, ownerID, 0) }
 
 func cloudNameWithin(longest int, name, ownerID string, hashLength int) string {
 	label := func(s string) string { return notInLabel.ReplaceAllString(strings.ToLower(s), "-") }

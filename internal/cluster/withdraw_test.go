@@ -126,13 +126,15 @@ func simulate(t *testing.T, cloud *slowCloud, test func(*testing.T, *Manager)) {
 }
 
 func TestFailoverWaitsOnlyForMachinesThatShareThePlace(t *testing.T) {
-	cloud := &slowCloud{zones: []string{"a1", "b1", "c1", "a2", "d1"}, noStock: []string{"c1"}, withdrawTakes: time.Minute, sweepTakes: time.Hour / 4}
+	cloud := &slowCloud{
+		zones: []string{"a1", "b1", "c1", "a2", "d1"}, noStock: []string{"c1"}, withdrawTakes: time.Minute, sweepTakes: time.Hour / 4,
+	}
 	simulate(t, cloud, func(t *testing.T, m *Manager) {
 		var recorded []provider.Place
 		cloud.onEnsure = func(provider.Ref) error {
 			c, err := m.Get(t.Context(), "c")
 			if err == nil {
-				recorded = append(c.Tried, c.Offer.Place)
+				recorded = append(slices.Clone(c.Tried), c.Offer.Place)
 			}
 			return err
 		}

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"log/slog"
 	"net/http"
 	"time"
 
@@ -56,7 +57,9 @@ func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, who reques
 	visible := prometheus.NewRegistry()
 	visible.MustRegister(serviceCollector{s.state, call.Sees}, nodeCollector{s.state, call.Sees})
 	// A node's answer is its user's to forge, and one with a repeated series must not take the others' away.
-	promhttp.HandlerFor(prometheus.Gatherers{s.metrics.registry, visible}, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}).ServeHTTP(w, r)
+	warnings := slog.NewLogLogger(slog.Default().Handler(), slog.LevelWarn)
+	options := promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, ErrorLog: warnings}
+	promhttp.HandlerFor(prometheus.Gatherers{s.metrics.registry, visible}, options).ServeHTTP(w, r)
 }
 
 // stateCollector reports what the database holds, which is the same on every server. It names no user and no cluster.

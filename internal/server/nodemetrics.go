@@ -88,11 +88,12 @@ func (r reporter) node(n wire.NodeMetrics, labels []string) {
 	const mebibyte = 1 << 20
 	// part is the name and the value of one more label, or nothing.
 	gauge := func(name, help string, value wire.Gauge, part ...string) {
+		partName, partValue := part[:len(part)/2], part[len(part)/2:]
 		if r.descs[name] == nil {
-			r.descs[name] = prometheus.NewDesc("aloft_"+name, help, append([]string{"cluster", "user", "workspace", "node"}, part[:len(part)/2]...), nil)
+			r.descs[name] = prometheus.NewDesc("aloft_"+name, help, append([]string{"cluster", "user", "workspace", "node"}, partName...), nil)
 		}
 		if value.Known() {
-			r.out <- prometheus.MustNewConstMetric(r.descs[name], prometheus.GaugeValue, float64(value), slices.Concat(labels, part[len(part)/2:])...)
+			r.out <- prometheus.MustNewConstMetric(r.descs[name], prometheus.GaugeValue, float64(value), slices.Concat(labels, partValue)...)
 		}
 	}
 	gauge("node_cpus_used", "CPUs that are busy.", n.Now.CPUs)

@@ -24,7 +24,7 @@ var notRun = map[string]string{
 	`: (make (test|faults|fuzz|bench)|go test)\b`:                      "they run the tests themselves",
 	`^(README|lab/README|docs/performance)\.md: (eval "|kubelab down)`: "they make and remove the lab that the tests stand on",
 	`^docs/clouds\.md: ALOFT_TEST_LIVE=`:                               "it needs an account with a cloud, and costs money",
-	`: aloft check --launch `:                                          "it needs machines that end themselves; the tests of AWS and RunPod run it",
+	`: aloft check --launch `:                                          "it needs a cloud; the tests of AWS and RunPod run it",
 	`^docs/deploying\.md: docker build `:                               "the image's base is in a registry",
 	`: (make wheel|pip install)\b`:                                     "`make test-python` builds and installs the wheel",
 	`^examples/ddp/`:                                                   "it needs an image with PyTorch; test/jobs runs it where there is one",

@@ -67,7 +67,8 @@ func history(long, recent []wire.Sample, since time.Time, points int) []wire.Sam
 	}
 	var thinned []wire.Sample
 	for first, next, passed := 0, 0, float32(0); next < len(all); next++ {
-		if passed += all[next].Seconds; next == len(all)-1 || len(thinned) < points-1 && passed >= seconds*float32(len(thinned)+1)/float32(points) {
+		passed += all[next].Seconds
+		if next == len(all)-1 || len(thinned) < points-1 && passed >= seconds*float32(len(thinned)+1)/float32(points) {
 			thinned, first = append(thinned, average(all[first:next+1])), next+1
 		}
 	}

@@ -145,7 +145,7 @@ func TestAJobIsMeasuredAcrossARestartOfTheAgent(t *testing.T) {
 	if err := job.Start(); err != nil {
 		t.Fatal(err)
 	}
-	defer job.Wait()
+	defer func() { _ = job.Wait() }()
 	defer input.Close()
 	if _, err := output.Read(make([]byte, 1)); err != nil {
 		t.Fatal(err)

@@ -179,24 +179,13 @@ type rankExit struct {
 func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 	exits := make(chan rankExit, len(s.ranks))
 	stoppers := make([]func(grace time.Duration), len(s.ranks))
-	for i, r := range s.ranks {
+	for i := range s.ranks {
 		following, giveUp := context.WithCancelCause(ctx)
 		go func() {
 			defer giveUp(nil)
 			exits <- rankExit{i, s.followRank(following, i, pids[i])}
 		}()
-		stoppers[i] = func(grace time.Duration) {
-			// The request outlives the job, for a node that comes back. But a job that
-			// is being stopped does not wait as long for a node as one that is running.
-			go func() { _ = s.runner(r.node).Stop(ctx, wire.StopProcRequest{ID: r.spec.ID, Grace: grace}) }()
-			go func() {
-				for wake.After(following, time.Second) == nil {
-					if err := s.runner(r.node).Reach(following); err != nil {
-						giveUp(err)
-					}
-				}
-			}()
-		}
+		stoppers[i] = func(grace time.Duration) { s.stopRank(ctx, following, giveUp, i, grace) }
 	}
 
 	var helpers sync.WaitGroup
@@ -264,6 +253,20 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 		s.verdict.reason += ". Exit codes by rank: [" + strings.Join(codes, ", ") + "]"
 	}
 	return s.verdict
+}
+
+// stopRank's request outlives the job, for a node that comes back. But a job that is being stopped
+// does not wait as long for a node as one that is running.
+func (s *stepRunner) stopRank(ctx, following context.Context, giveUp context.CancelCauseFunc, i int, grace time.Duration) {
+	r := s.ranks[i]
+	go func() { _ = s.runner(r.node).Stop(ctx, wire.StopProcRequest{ID: r.spec.ID, Grace: grace}) }()
+	go func() {
+		for wake.After(following, time.Second) == nil {
+			if err := s.runner(r.node).Reach(following); err != nil {
+				giveUp(err)
+			}
+		}
+	}()
 }
 
 func (s *stepRunner) followRank(ctx context.Context, i, pid int) wire.Exit {
