@@ -25,3 +25,19 @@ func TestASlowProbeIsNoHangWhileEveryGPUIsStillHeard(t *testing.T) {
 		}
 	}
 }
+
+func TestAHangIsReportedFromTheFirstMinuteUntilTheToolSpeaksAgain(t *testing.T) {
+	lately := time.Now().Add(-10 * time.Second)
+	m := &Monitor{Every: time.Second, run: &smiRun{stop: func() {}, began: lately, heard: lately, hasSpoken: true}}
+	check := func(when string, want error) {
+		t.Helper()
+		if _, err := m.Read(t.Context(), System{}, NVIDIA); !errors.Is(err, want) {
+			t.Errorf("%s: got %v", when, err)
+		}
+	}
+	check("the first has gone silent", ErrHangs)
+	m.run = &smiRun{began: time.Now(), heard: time.Now()}
+	check("another has been started", ErrHangs)
+	m.hear(m.run, []string{"index"}, "0")
+	check("that has answered", nil)
+}

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,12 +50,15 @@ type Monitor struct {
 	run      *smiRun
 	unknown  []string
 	readings map[int]Reading
+	// hungSince is when an nvidia-smi that hung was last heard. It is zero once that or another has spoken again.
+	hungSince time.Time
 }
 
 // smiRun is one nvidia-smi. The monitor's lock guards it.
 type smiRun struct {
 	stop         context.CancelFunc
 	began, heard time.Time
+	hasSpoken    bool
 	hasEnded     bool
 	// complaint is the latest line that was no reading, and complained is when it came.
 	complaint  string
@@ -82,10 +86,14 @@ func (m *Monitor) Read(ctx context.Context, s System, maker string) ([]Reading, 
 		m.start(ctx, s)
 	}
 	recent := m.readingsWithin(3 * m.Every)
-	switch r := m.run; {
-	case !r.hasEnded && time.Since(r.began) > firstAnswerWait && time.Since(r.heard) > 3*m.Every:
+	r := m.run
+	if silence := time.Since(r.heard); !r.hasEnded && silence > 3*m.Every && (r.hasSpoken || silence > firstAnswerWait) {
 		r.stop() // one that is stuck in the driver never ends, and so is never joined by a second
-		return recent, fmt.Errorf("nvidia-smi hangs: it has said nothing for %s", time.Since(r.heard).Round(time.Second))
+		m.hungSince = cmp.Or(m.hungSince, r.heard)
+	}
+	switch {
+	case !m.hungSince.IsZero():
+		return recent, fmt.Errorf("%w: it has said nothing for %s", ErrHangs, time.Since(m.hungSince).Round(time.Second))
 	case r.complaint != "" && !r.isOutdated && (r.hasEnded || time.Since(r.complained) < 3*m.Every):
 		return recent, errors.New(r.complaint)
 	case r.hasEnded && !r.isOutdated && len(recent) == 0:
@@ -154,7 +162,7 @@ func (m *Monitor) start(ctx context.Context, s System) {
 func (m *Monitor) hear(run *smiRun, fields []string, line string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	run.heard = time.Now()
+	run.heard, run.hasSpoken, m.hungSince = time.Now(), true, time.Time{}
 	reading, isReading := parseReading(fields, line)
 	field := refusedField(line)
 	switch {
