@@ -60,9 +60,11 @@ type dump struct {
 	problems []string
 }
 
-// credentialValue matches the likes of --api-key VALUE and HF_TOKEN=VALUE, but not max_tokens=5.
+// credentialValue matches the likes of --api-key VALUE, HF_TOKEN=VALUE and 'password': 'VALUE', but not max_tokens=5.
 var credentialValue = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?i)((?:--[\w-]*(?:key|token|secret|password) |(?:key|token|secret|password)=|Bearer )(?:\\?["'])?)[^\s"'\\]+`)
+	const name, quote = `(?:key|token|secret|password)`, `(?:\\?["'])`
+	const lead = `(?:--[\w-]*` + name + ` |` + name + `=|Bearer )` + quote + `?|` + name + quote + `?: ?` + quote
+	return regexp.MustCompile(`(?i)(` + lead + `)[^\s"'\\]+`)
 })
 
 func maskText(text string, secrets []string) string {
