@@ -329,7 +329,7 @@ func (s *Service) ReviseService(ctx context.Context, call Call, req ReviseReques
 	if err != nil {
 		return ServiceState{}, err
 	}
-	v.Mode, v.SkipTrial = serve.Mode(cmp.Or(req.Mode, string(serve.Rolling))), true
+	v.Mode, v.SkipCanary = serve.Mode(cmp.Or(req.Mode, string(serve.Rolling))), true
 	if req.Workers != nil {
 		v.Task.Pool.Workers, v.Task.Pool.Min, v.Task.Pool.Max = *req.Workers, *req.Workers, *req.Workers
 	}

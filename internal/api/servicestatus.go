@@ -30,9 +30,9 @@ type ServiceState struct {
 	Version  int   `json:"version"`
 	Versions []int `json:"versions"`
 	Wanted   int   `json:"wanted"`
-	// Rollout is how far the latest version has got. Trial has the counts so far, while that version is ON_TRIAL.
+	// Rollout is how far the latest version has got. Canary has the counts so far, while that version is CANARY.
 	Rollout Rollout `json:"rollout"`
-	Trial   string  `json:"trial,omitempty"`
+	Canary  string  `json:"canary,omitempty"`
 	// UnfinishedJobs counts the jobs that a pool runs or that wait for it.
 	UnfinishedJobs int `json:"unfinished_jobs,omitempty"`
 	// The endpoint is Port on the server's host. Port is 0 for a pool.
@@ -106,7 +106,7 @@ func (s *Service) Services(ctx context.Context, call Call, req ServicesRequest, 
 
 // redact leaves what anyone in the workspace may know.
 func (v *ServiceState) redact() {
-	v.Problem, v.Trial, v.Requested, v.Envs, v.Port = "", "", nil, nil, 0
+	v.Problem, v.Canary, v.Requested, v.Envs, v.Port = "", "", nil, nil, 0
 	for i := range v.Replicas {
 		r := &v.Replicas[i]
 		r.Reason, r.Address, r.Offer = "", "", redactOffer(r.Offer)
@@ -160,8 +160,8 @@ func describeService(ctx context.Context, m *cluster.Manager, record store.Servi
 		return state, err
 	}
 	state.Envs, state.Rollout = v.Task.ShownEnvs(), rolloutOf(progress, latest[0], replicas)
-	if state.Rollout == RolloutOnTrial {
-		state.Trial = fmt.Sprintf("version %d is on trial: %s", v.Number, serve.DescribeTrial(progress.Trial))
+	if state.Rollout == RolloutCanary {
+		state.Canary = fmt.Sprintf("version %d is a canary: %s", v.Number, serve.DescribeCanary(progress.Canary))
 	}
 	state.Requested, state.NumNodes, state.Scaling = v.Task.Resources, v.Task.NumNodes, describeScaling(v.Task)
 	if v.Task.Service != nil {
@@ -176,7 +176,7 @@ type Rollout string
 // The states of a rollout.
 const (
 	RolloutUnderWay   Rollout = "UNDER_WAY"
-	RolloutOnTrial    Rollout = "ON_TRIAL"
+	RolloutCanary     Rollout = "CANARY"
 	RolloutDone       Rollout = "DONE"
 	RolloutFailed     Rollout = "FAILED"
 	RolloutRolledBack Rollout = "ROLLED_BACK"
@@ -203,8 +203,8 @@ func rolloutOf(progress store.Progress, latest store.ServiceVersion, replicas []
 		if !latest.RolledBack() && live == 0 && progress.Problem != "" { // until then, another replica may yet become ready
 			return RolloutFailed
 		}
-	case progress.Trial.Version == latest.Number && !progress.Trial.Began.IsZero():
-		return RolloutOnTrial
+	case progress.Canary.Version == latest.Number && !progress.Canary.Began.IsZero():
+		return RolloutCanary
 	case older == 0 && ready >= progress.Wanted:
 		return RolloutDone
 	}

@@ -151,7 +151,7 @@ func (a *app) printServices(states []api.ServiceState, host session.ServiceHost,
 			ui.Text(fmt.Sprintf("%d/%d", ready, live)),
 			ui.If(!pools, session.EndpointOf(s, host)), ui.If(verbose, s.Scaling), ui.If(verbose && !pools, s.Balancing),
 			ui.If(verbose, describeRequested(s)))
-		for _, remark := range []string{s.Problem, s.Trial} {
+		for _, remark := range []string{s.Problem, s.Canary} {
 			if remark != "" {
 				remarks = append(remarks, s.Name+": "+remark)
 			}

@@ -74,8 +74,8 @@ func describeRollout(s *api.ServiceState) string {
 		}
 	}
 	text := fmt.Sprintf("%d of %d replicas ready", ready, s.Wanted)
-	if s.Rollout == api.RolloutOnTrial {
-		text += ", and on trial"
+	if s.Rollout == api.RolloutCanary {
+		text += ", as a canary"
 	}
 	if s.Problem != "" {
 		text += "; " + s.Problem

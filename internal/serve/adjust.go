@@ -15,8 +15,8 @@ import (
 // adjust routes traffic, retires replicas and launches others.
 func (rc *reconciler) adjust(ctx context.Context, active *Version, count int) error {
 	rc.mu.Lock()
-	trial := rc.service.Progress.Trial
-	g := goal{count: count, mode: active.Mode, spot: active.wantsSpot(), onTrial: trial.Version == active.Number, shared: trial.Shared}
+	canary := rc.service.Progress.Canary
+	g := goal{count: count, mode: active.Mode, spot: active.wantsSpot(), canary: canary.Version == active.Number, shared: canary.Shared}
 	if g.spot {
 		g.onDemand, g.fallback = active.Task.Service.Replicas.BaseOnDemand, active.Task.Service.Replicas.DynamicOnDemand
 	}

@@ -12,7 +12,7 @@ import (
 // replicaState is a replica that has not ended.
 type replicaState struct {
 	id, version int
-	// current means that it is of the version to be launched, and proven that its version awaits no trial.
+	// current means that it is of the version to be launched, and proven that its version awaits no canary.
 	current, proven, spot, busy bool
 	status                      store.ReplicaStatus
 }
@@ -24,8 +24,8 @@ type goal struct {
 	// With spot, onDemand of them are not spot, and with fallback one more for each spot one that is not ready.
 	spot, fallback bool
 	onDemand       int
-	// onTrial keeps the old replicas, and shared gives both them and the current ones traffic in any mode.
-	onTrial, shared bool
+	// canary keeps the old replicas, and shared gives both them and the current ones traffic in any mode.
+	canary, shared bool
 }
 
 // decision is the steps from some replicas toward a goal.
@@ -67,7 +67,7 @@ func decide(members []replicaState, g goal) decision {
 		}
 	}
 	switched, keepOld := ready >= g.count, g.count-ready
-	if g.onTrial || g.mode == BlueGreen && !switched {
+	if g.canary || g.mode == BlueGreen && !switched {
 		keepOld = g.count
 	}
 	for _, m := range leastUseful(old, len(old)-max(keepOld, 0)) {

@@ -68,7 +68,7 @@ type pause struct {
 
 func newReconciler(c *Controller, service store.Service) *reconciler {
 	var lastRequest time.Time
-	if service.Progress.Totals.Requests > 0 || service.Progress.Trial.Version > 0 { // an earlier controller may have had one just now
+	if service.Progress.Totals.Requests > 0 || service.Progress.Canary.Version > 0 { // an earlier controller may have had one just now
 		lastRequest = time.Now()
 	}
 	return &reconciler{
@@ -221,7 +221,7 @@ func (rc *reconciler) openEndpoint(ctx context.Context, active *Version) error {
 	}
 	rc.mu.Lock()
 	settings := rc.endpointVersion(active).balancing()
-	settings.Shuffle = rc.service.Progress.Trial.Shared
+	settings.Shuffle = rc.service.Progress.Canary.Shared
 	rc.service.Progress.TLS = settings.Certificate != nil
 	rc.mu.Unlock()
 	if rc.balancer == nil {

@@ -20,7 +20,7 @@ type Mode string
 
 // The modes.
 const (
-	// Rolling gives traffic to the ready replicas of all versions. After the trial, it removes an old one for each new one.
+	// Rolling gives traffic to the ready replicas of all versions. After the canary, it removes an old one for each new one.
 	Rolling Mode = "rolling"
 	// BlueGreen moves all traffic at once, when enough new replicas are ready.
 	BlueGreen Mode = "blue_green"
@@ -31,8 +31,8 @@ type Spec struct {
 	// Task has a Service or a Pool.
 	Task *task.Task `json:"task"`
 	Mode Mode       `json:"mode"`
-	// SkipTrial is set for a version that a user has gone back to.
-	SkipTrial bool `json:"skip_trial,omitempty"`
+	// SkipCanary is set for a version that a user has gone back to.
+	SkipCanary bool `json:"skip_trial,omitempty"`
 	// GitCommit is only shown.
 	GitCommit string `json:"git_commit,omitempty"`
 	// Certificate and Key are PEM, for TLS.

@@ -43,13 +43,13 @@ type Progress struct {
 	Problem string           `json:"problem,omitempty"`
 	Totals  balancer.Traffic `json:"totals,omitzero"`
 	Lost    LostReplicas     `json:"lost,omitzero"`
-	// Proven is the latest version that has passed its trial, or needed none.
-	Proven int   `json:"proven,omitempty"`
-	Trial  Trial `json:"trial,omitzero"`
+	// Proven is the latest version that has passed its canary, or needed none.
+	Proven int    `json:"proven,omitempty"`
+	Canary Canary `json:"trial,omitzero"`
 }
 
-// Trial is the comparison of a new version's errors with those of the version that it is to replace.
-type Trial struct {
+// Canary is the comparison of a new version's errors with those of the version that it is to replace.
+type Canary struct {
 	Version int `json:"version"`
 	// Began is zero until the new version gets requests.
 	Began time.Time `json:"began,omitzero"`
@@ -131,14 +131,14 @@ type ServiceVersion struct {
 	// Spec is sealed in the store.
 	Spec      []byte
 	EverReady bool
-	// Failure says why the controller abandoned the version, before any replica was ready or in its trial.
+	// Failure says why the controller abandoned the version, before any replica was ready or in its canary.
 	Failure string
 }
 
 // Worked reports whether the version has had a ready replica, and was not rolled back.
 func (v ServiceVersion) Worked() bool { return v.EverReady && v.Failure == "" }
 
-// RolledBack reports whether the version failed its trial.
+// RolledBack reports whether the version failed its canary.
 func (v ServiceVersion) RolledBack() bool { return v.EverReady && v.Failure != "" }
 
 // AddServiceVersion writes the version after the latest, and returns its number.

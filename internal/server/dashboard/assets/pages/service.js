@@ -44,7 +44,7 @@ function itemPage({ section, noun, member, pool, logs, loadWork, viewWork }) {
         return [
           itemHeading(section, name, status(s.status), downService(s)),
           notice(s.problem, ['FAILED', 'ROLLED_BACK'].includes(s.rollout) ? 'bad' : 'warn'),
-          notice(s.trial, ''),
+          notice(s.canary, ''),
           facts(
             ['Endpoint', s.port && copyable(endpoint(s))], [`${member}s`, readiness(s)], ['Scaling', s.scaling], ['Balancing', !pool && s.balancing],
             ['Version', servingVersions(s)], ['Owner', isTeam() && s.owner.name], ['Created', when(s.created)], ['Cost', hourly(s) && `${money(hourly(s))}/h`]),

@@ -53,7 +53,7 @@ export const serviceTable = (services, pools) => table('services', [
   !pools && column('Endpoint', endpoint, (s) => (s.port ? h('code', endpoint(s)) : none)),
   column('Created', (s) => Date.parse(s.created), (s) => when(s.created)),
   numeric('Version', servingVersions),
-  remarks((s) => s.problem ?? s.trial),
+  remarks((s) => s.problem ?? s.canary),
   numeric('Per hour', hourly, (s) => price(hourly(s))),
   actions(downService),
 ], services, (s) => s.name);

@@ -162,7 +162,7 @@ func TestAVersionThatAnswers500IsRolledBack(t *testing.T) {
 		inServedWorld(t, func(y *servedWorld) {
 			y.update("bad", mode)
 			y.settles(5*time.Second, "v1 v1 v2 v2")
-			y.restartController() // in the middle of the trial
+			y.restartController() // in the middle of the canary
 			if failed := y.send(10 * time.Second); failed == 0 || failed > 80 {
 				y.t.Errorf("%s: %d of 200 requests failed", mode, failed)
 			}
@@ -200,7 +200,7 @@ func TestAnOutageIsNotBlamedOnTheNewVersion(t *testing.T) {
 	}
 }
 
-func TestAnUpdateDuringATrialIsComparedWithTheProvenVersion(t *testing.T) {
+func TestAnUpdateDuringACanaryIsComparedWithTheProvenVersion(t *testing.T) {
 	inServedWorld(t, func(y *servedWorld) {
 		y.update("bad", Rolling)
 		y.settles(3*time.Second, "v1 v1 v2 v2")
@@ -217,7 +217,7 @@ func TestAQuietServiceIsUpdatedWithoutEvidence(t *testing.T) {
 	})
 }
 
-func TestHowOftenTrialsReject(t *testing.T) {
+func TestHowOftenCanariesReject(t *testing.T) {
 	dice := rand.New(rand.NewPCG(1, 2))
 	draw := func(requests int, errorRate float64) side {
 		s := side{live: true, routed: true, Answers: balancer.Answers{Count: int64(requests)}}
@@ -237,16 +237,16 @@ func TestHowOftenTrialsReject(t *testing.T) {
 	} {
 		rejections := 0
 		for range 1000 {
-			trial, outcome := store.Trial{Shared: true}, undecided
+			canary, outcome := store.Canary{Shared: true}, undecided
 			for now := time.Unix(1, 0); outcome == undecided; now = now.Add(time.Second) {
-				outcome = advance(&trial, draw(c.perSecond, c.fresh), draw(c.perSecond, c.old), now, now)
+				outcome = advance(&canary, draw(c.perSecond, c.fresh), draw(c.perSecond, c.old), now, now)
 			}
 			if outcome == rejected {
 				rejections++
 			}
 		}
 		if rejections < c.least || rejections > c.most {
-			t.Errorf("%+v: %d of 1000 trials rejected the version", c, rejections)
+			t.Errorf("%+v: %d of 1000 canaries rejected the version", c, rejections)
 		}
 	}
 	// Of the 12,870 ways to place 8 errors among 16 answers, one gives them all to the first 8.

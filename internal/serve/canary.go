@@ -14,10 +14,10 @@ const (
 	// A new version is suspect if its share of errors is errorMargin above the old version's. It is rolled back once chance would
 	// explain that in fewer than maxChance of all cases. That is strict because the question is asked anew every second.
 	errorMargin, maxChance = 0.02, 1e-4
-	// A version that is not suspect passes after enoughAnswers, or quietFor without a request, or trialFor.
-	enoughAnswers      = 200
-	quietFor, trialFor = time.Minute, 5 * time.Minute
-	// suspectFor bounds the trial of a suspect version, as both versions' replicas are paid for meanwhile.
+	// A version that is not suspect passes after enoughAnswers, or quietFor without a request, or canaryFor.
+	enoughAnswers       = 200
+	quietFor, canaryFor = time.Minute, 5 * time.Minute
+	// suspectFor bounds the canary of a suspect version, as both versions' replicas are paid for meanwhile.
 	suspectFor = 15 * time.Minute
 )
 
@@ -35,13 +35,13 @@ type side struct {
 	live, routed bool
 }
 
-// isProven reports whether a version awaits no trial. The caller holds the lock.
+// isProven reports whether a version awaits no canary. The caller holds the lock.
 func (rc *reconciler) isProven(v *Version) bool {
 	proven := rc.service.Progress.Proven
 	return proven == 0 || v.Number <= proven
 }
 
-// judge takes the trial of the active version one step further.
+// judge takes the canary of the active version one step further.
 func (rc *reconciler) judge(ctx context.Context) error {
 	active, _ := rc.activeVersion()
 	rc.mu.Lock()
@@ -50,45 +50,45 @@ func (rc *reconciler) judge(ctx context.Context) error {
 	outcome := undecided
 	switch {
 	case active.Number <= progress.Proven || active.Failure != "":
-		progress.Trial = store.Trial{}
+		progress.Canary = store.Canary{}
 	case progress.Proven > 0 && rc.versions[progress.Proven-1].replicaHash == active.replicaHash:
-		progress.Proven, progress.Trial = active.Number, store.Trial{}
-	case !old.live || rc.service.Pool || active.SkipTrial:
-		progress.Trial = store.Trial{}
+		progress.Proven, progress.Canary = active.Number, store.Canary{}
+	case !old.live || rc.service.Pool || active.SkipCanary:
+		progress.Canary = store.Canary{}
 		if active.EverReady {
 			progress.Proven = active.Number
 		}
 	default:
-		if progress.Trial.Version != active.Number {
-			progress.Trial, fresh, old = store.Trial{Version: active.Number, Shared: active.Mode != BlueGreen}, side{}, side{}
+		if progress.Canary.Version != active.Number {
+			progress.Canary, fresh, old = store.Canary{Version: active.Number, Shared: active.Mode != BlueGreen}, side{}, side{}
 		}
-		outcome = advance(&progress.Trial, fresh, old, time.Now(), rc.lastRequest)
+		outcome = advance(&progress.Canary, fresh, old, time.Now(), rc.lastRequest)
 	}
-	trial, record := progress.Trial, active.ServiceVersion
+	canary, record := progress.Canary, active.ServiceVersion
 	if outcome == passed {
-		progress.Proven, progress.Trial = active.Number, store.Trial{}
+		progress.Proven, progress.Canary = active.Number, store.Canary{}
 	}
 	rc.mu.Unlock()
 
 	switch outcome {
 	case undecided:
 	case passed:
-		rc.log.printf(ctx, "Version %d takes over: %s.", active.Number, DescribeTrial(trial))
+		rc.log.printf(ctx, "Version %d takes over: %s.", active.Number, DescribeCanary(canary))
 	case rejected:
 		// The verdict is saved first, so that no later controller launches the version again.
-		record.EverReady, record.Failure = true, DescribeTrial(trial)
+		record.EverReady, record.Failure = true, DescribeCanary(canary)
 		if err := rc.Store.SaveVersionOutcome(ctx, rc.name, record); err != nil {
 			return err
 		}
 		rc.mu.Lock()
-		active.EverReady, active.Failure, progress.Trial = true, record.Failure, store.Trial{}
+		active.EverReady, active.Failure, progress.Canary = true, record.Failure, store.Canary{}
 		rc.mu.Unlock()
 		rc.log.printf(ctx, "Version %d is rolled back: %s.", active.Number, record.Failure)
 	}
 	return nil
 }
 
-// takeSides leaves out the replicas of a version whose own trial was cut short by a later update. The caller holds the lock.
+// takeSides leaves out the replicas of a version whose own canary was cut short by a later update. The caller holds the lock.
 func (rc *reconciler) takeSides(active *Version) (fresh, old side) {
 	for _, r := range rc.replicas {
 		if r.version.RolledBack() {
@@ -110,7 +110,7 @@ func (rc *reconciler) takeSides(active *Version) (fresh, old side) {
 
 // advance counts in one step's answers. Only answers from times in which both versions served can reject a version, so an outage
 // or a bad client weighs on both alike. A blue-green update therefore shares its traffic, but only once the new version is suspect.
-func advance(t *store.Trial, fresh, old side, now, lastRequest time.Time) verdict {
+func advance(t *store.Canary, fresh, old side, now, lastRequest time.Time) verdict {
 	if !t.Shared || fresh.routed && old.routed {
 		t.New.Add(fresh.Answers)
 		t.Old.Add(old.Answers)
@@ -124,11 +124,11 @@ func advance(t *store.Trial, fresh, old side, now, lastRequest time.Time) verdic
 	suspect := t.New.Errors > 1 && t.New.ErrorRate() >= t.Old.ErrorRate()+errorMargin
 	switch lasted := now.Sub(t.Began); {
 	case suspect && !t.Shared:
-		*t = store.Trial{Version: t.Version, Began: now, Shared: true}
+		*t = store.Canary{Version: t.Version, Began: now, Shared: true}
 	case suspect && chanceOf(t.New, t.Old) < maxChance:
 		return rejected
 	case !fresh.routed: // the old replicas must not go while the new ones are out
-	case lasted >= suspectFor, !suspect && (t.New.Count >= enoughAnswers || now.Sub(lastRequest) >= quietFor || lasted >= trialFor):
+	case lasted >= suspectFor, !suspect && (t.New.Count >= enoughAnswers || now.Sub(lastRequest) >= quietFor || lasted >= canaryFor):
 		return passed
 	}
 	return undecided
@@ -155,8 +155,8 @@ func logChoose(n, k int64) float64 {
 	return logFactorial(n) - logFactorial(k) - logFactorial(n-k)
 }
 
-// DescribeTrial gives a trial's counts, as a clause about the new version.
-func DescribeTrial(t store.Trial) string {
+// DescribeCanary gives a canary's counts, as a clause about the new version.
+func DescribeCanary(t store.Canary) string {
 	if t.New.Count == 0 {
 		return "it has had no requests to judge it by"
 	}
