@@ -61,7 +61,7 @@ function view({ clusters, queue: { jobs, more }, services, pools, costs, failure
         `${number(running(jobs, 'RUNNING'))} of them managed`, '/jobs'],
       ['Services ready', running(services, 'READY'), `of ${number(services.length)}`, '/services'],
       ['Pools ready', running(pools, 'READY'), `of ${number(pools.length)}`, '/pools'],
-      ['GPUs held', number(gpus), types.length ? `${number(sum(types, (type) => Math.max(0, type.free)))} free` : `by ${count(clusters.length, 'cluster')}`, '/gpus'],
+      ['GPUs held', number(gpus), types.length ? `${number(sum(types, (type) => Math.max(0, type.free)))} free` : `by ${count(clusters.filter(gpusOf).length, 'cluster')}`, '/gpus'],
       [isAdmin() ? 'Spending' : 'Your spending', `${money(hourlyNow(costs))}/h`, `${money(lastDay)} in 24 hours`, '/costs']),
     limits(),
     failuresCard(failures.slice(0, MOST_HOLDERS), all('/clusters')),

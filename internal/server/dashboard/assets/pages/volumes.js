@@ -21,7 +21,7 @@ export function volumesPage() {
     view: (volumes) => [
       heading('Volumes', filterBox()),
       card(null, volumes.length ? table('volumes', [
-        column('Name', (v) => v.name, (v) => h('span.name', v.name)),
+        column('Name', (v) => v.name, (v) => h('span.name', { title: v.name }, v.name)),
         column('Status', (v) => v.status, (v) => status(v.status, v.message)),
         isTeam() && column('Owner', (v) => v.user, (v) => clipped(v.user)),
         column('Infra', (v) => v.infra, (v) => clipped(v.infra)),
