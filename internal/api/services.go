@@ -301,7 +301,8 @@ func (s *Service) ReviseService(ctx context.Context, call Call, req ReviseReques
 	if err != nil {
 		return ServiceState{}, err
 	}
-	if _, err := findOpenService(ctx, m.Store, req.OnService); err != nil {
+	service, err := findOpenService(ctx, m.Store, req.OnService)
+	if err != nil {
 		return ServiceState{}, err
 	}
 	records, err := m.Store.ServiceVersions(ctx, req.Name, 0)
@@ -313,7 +314,7 @@ func (s *Service) ReviseService(ctx context.Context, call Call, req ReviseReques
 		number = len(records)
 	}
 	for _, record := range records[:max(0, len(records)-1)] {
-		if req.Version == 0 && req.Workers == nil && record.Worked() {
+		if req.Version == 0 && req.Workers == nil && record.Worked() && service.Progress.IsProven(record.Number) {
 			number = record.Number
 		}
 	}

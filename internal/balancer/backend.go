@@ -37,6 +37,7 @@ type Backend struct {
 	plain, grpc *http.Transport
 	inFlight    atomic.Int64
 	suspect     atomic.Bool
+	version     atomic.Int64
 
 	succeeded, failed atomic.Int64
 
@@ -159,3 +160,6 @@ func (c *watchedConn) Close() error {
 	c.backend.mu.Unlock()
 	return c.Conn.Close()
 }
+
+// SetVersion says which version of the service the replica runs, for Settings.Shuffle.
+func (b *Backend) SetVersion(version int) { b.version.Store(int64(version)) }

@@ -41,7 +41,8 @@ type Settings struct {
 	// At most MaxHeld requests wait for a replica, each for at most HoldFor.
 	MaxHeld int
 	HoldFor time.Duration
-	// Shuffle breaks ties between replicas at random. Taking turns could send all of one client's requests to the same replica.
+	// Shuffle gives each request to the version of a replica drawn at random, so that versions can be compared. Taking turns, or going
+	// by load, could send all of one client's requests to the same version.
 	Shuffle bool
 }
 
@@ -143,6 +144,9 @@ func (b *Balancer) pick(tried []*Backend) *Backend {
 		for i := range backends {
 			candidate := backends[(start+i)%len(backends)] // so that ties go round
 			if candidate.suspect.Load() || slices.Contains(tried, candidate) {
+				continue
+			}
+			if rules.Shuffle && best != nil && candidate.version.Load() != best.version.Load() {
 				continue
 			}
 			load := float64(candidate.inFlight.Load())

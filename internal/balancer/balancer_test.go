@@ -318,3 +318,23 @@ func TestShufflingSpreadsTheRequestsOfAClientThatTakesTurns(t *testing.T) {
 		}
 	}
 }
+
+func TestShufflingDoesNotSendEveryQuickRequestToTheIdlerVersion(t *testing.T) {
+	for _, policy := range []Policy{LeastLoad, WeightedLoad} {
+		old, busier, fresh := NewBackend(nil, 1), NewBackend(nil, 1), NewBackend(nil, 1)
+		fresh.SetVersion(2)
+		old.inFlight.Store(3)
+		busier.inFlight.Store(5)
+		b := New(Settings{Policy: policy, Shuffle: true}, nil)
+		b.SetBackends([]*Backend{old, busier, fresh})
+		got := map[*Backend]int{}
+		for range 900 {
+			picked := b.pick(nil)
+			picked.inFlight.Add(-1)
+			got[picked]++
+		}
+		if got[busier] > 0 || got[fresh] < 200 || got[fresh] > 400 {
+			t.Errorf("with %s, the replicas got %d, %d and %d requests", policy, got[old], got[busier], got[fresh])
+		}
+	}
+}

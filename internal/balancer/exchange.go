@@ -12,6 +12,9 @@ import (
 // maxAttempts bounds the replicas that one request is offered to.
 const maxAttempts = 5
 
+// leastPatience is how long a client must have waited for its leaving to count against the replica.
+const leastPatience = time.Second
+
 // exchange is one request, on its way through the proxy.
 type exchange struct {
 	balancer *Balancer
@@ -45,7 +48,7 @@ func (x *exchange) RoundTrip(req *http.Request) (res *http.Response, err error) 
 			}
 			return res, nil
 		}
-		if isClients := req.Context().Err() != nil || x.body != nil && x.body.stalled.Load(); !isClients && !errors.Is(err, errUnreached) {
+		if x.isReplicasFault(req, err) {
 			x.backend.countAnswer(true)
 		}
 		if req.Context().Err() != nil || attempt == maxAttempts || !x.mayRepeat(req, err) {
@@ -54,6 +57,14 @@ func (x *exchange) RoundTrip(req *http.Request) (res *http.Response, err error) 
 		x.backend.inFlight.Add(-1)
 		tried = append(tried, x.backend)
 	}
+}
+
+// isReplicasFault includes a client that gave up after waiting, as clients give up on a hung replica long before the balancer does.
+func (x *exchange) isReplicasFault(req *http.Request, err error) bool {
+	if x.body != nil && x.body.stalled.Load() || errors.Is(err, errUnreached) {
+		return false
+	}
+	return req.Context().Err() == nil || time.Since(x.started) >= leastPatience
 }
 
 // mayRepeat reports whether a request was never sent, or does no harm if it arrives twice.

@@ -91,7 +91,11 @@ func (rc *reconciler) routeTo(serving []int) {
 	}
 	var backends []*balancer.Backend
 	for _, id := range serving {
-		backends = append(backends, rc.replicas[id].backend)
+		r := rc.replicas[id]
+		backends = append(backends, r.backend)
+		if r.backend != nil { // a pool's worker has none
+			r.backend.SetVersion(r.version.Number)
+		}
 	}
 	if rc.balancer != nil {
 		rc.balancer.SetBackends(backends)

@@ -14,7 +14,11 @@ const (
 	// A new version is suspect if its share of errors is errorMargin above the old version's. It is rolled back once chance would
 	// explain that in fewer than maxChance of all cases. That is strict because the question is asked anew every second.
 	errorMargin, maxChance = 0.02, 1e-4
-	// A version that is not suspect passes after enoughAnswers, or quietFor without a request, or canaryFor.
+	// lastChance takes the place of maxChance when the time is up, as the question is then asked only once.
+	lastChance = 1e-3
+	// A version is also rolled back once it has lost spareCrashes more replicas than the service wants.
+	spareCrashes = 2
+	// A version that is not suspect passes after enoughAnswers or canaryFor, or if nothing has gone wrong after quietFor without a request.
 	enoughAnswers       = 200
 	quietFor, canaryFor = time.Minute, 5 * time.Minute
 	// suspectFor bounds the canary of a suspect version, as both versions' replicas are paid for meanwhile.
@@ -36,9 +40,17 @@ type side struct {
 }
 
 // isProven reports whether a version awaits no canary. The caller holds the lock.
-func (rc *reconciler) isProven(v *Version) bool {
-	proven := rc.service.Progress.Proven
-	return proven == 0 || v.Number <= proven
+func (rc *reconciler) isProven(v *Version) bool { return rc.service.Progress.IsProven(v.Number) }
+
+// noteCrash counts a failed replica against its version's canary, unless the old version is out too. The caller holds the lock.
+func (rc *reconciler) noteCrash(v *Version) {
+	canary := &rc.service.Progress.Canary
+	for _, r := range rc.replicas {
+		if canary.Version == v.Number && r.version != v && r.record.Status == store.ReplicaReady {
+			canary.Crashes++
+			return
+		}
+	}
 }
 
 // judge takes the canary of the active version one step further.
@@ -63,6 +75,9 @@ func (rc *reconciler) judge(ctx context.Context) error {
 			progress.Canary, fresh, old = store.Canary{Version: active.Number, Shared: active.Mode != BlueGreen}, side{}, side{}
 		}
 		outcome = advance(&progress.Canary, fresh, old, time.Now(), rc.lastRequest)
+		if progress.Canary.Crashes >= progress.Wanted+spareCrashes {
+			outcome = rejected
+		}
 	}
 	canary, record := progress.Canary, active.ServiceVersion
 	if outcome == passed {
@@ -122,13 +137,18 @@ func advance(t *store.Canary, fresh, old side, now, lastRequest time.Time) verdi
 		t.Began = now
 	}
 	suspect := t.New.Errors > 1 && t.New.ErrorRate() >= t.Old.ErrorRate()+errorMargin
+	uncleared := t.Alone.Errors > 0 && t.New.Errors == t.New.Count && t.Old.Errors == 0
+	neverSucceeded := t.New.Errors == t.New.Count && t.Alone.Errors == t.Alone.Count && t.Old.Errors == 0
+	quiet := now.Sub(lastRequest) >= quietFor && t.New.Errors == 0 && t.Crashes == 0
 	switch lasted := now.Sub(t.Began); {
 	case suspect && !t.Shared:
-		*t = store.Canary{Version: t.Version, Began: now, Shared: true}
+		*t = store.Canary{Version: t.Version, Began: now, Shared: true, Alone: t.New, Crashes: t.Crashes}
 	case suspect && chanceOf(t.New, t.Old) < maxChance:
 		return rejected
+	case lasted >= suspectFor && old.routed && (suspect && chanceOf(t.New, t.Old) < lastChance || (suspect || uncleared) && neverSucceeded):
+		return rejected
 	case !fresh.routed: // the old replicas must not go while the new ones are out
-	case lasted >= suspectFor, !suspect && (t.New.Count >= enoughAnswers || now.Sub(lastRequest) >= quietFor || lasted >= canaryFor):
+	case lasted >= suspectFor, !suspect && !uncleared && (t.New.Count >= enoughAnswers || quiet || lasted >= canaryFor):
 		return passed
 	}
 	return undecided
@@ -157,8 +177,14 @@ func logChoose(n, k int64) float64 {
 
 // DescribeCanary gives a canary's counts, as a clause about the new version.
 func DescribeCanary(t store.Canary) string {
-	if t.New.Count == 0 {
-		return "it has had no requests to judge it by"
+	text := "it has had no requests to judge it by"
+	if t.New.Count > 0 {
+		text = fmt.Sprintf("it failed %d of %d requests, and the old version %d of %d", t.New.Errors, t.New.Count, t.Old.Errors, t.Old.Count)
+	} else if t.Alone.Count > 0 {
+		text = fmt.Sprintf("it failed %d of %d requests", t.Alone.Errors, t.Alone.Count)
 	}
-	return fmt.Sprintf("it failed %d of %d requests, and the old version %d of %d", t.New.Errors, t.New.Count, t.Old.Errors, t.Old.Count)
+	if t.Crashes > 0 {
+		text = fmt.Sprintf("%d of its replicas failed; %s", t.Crashes, text)
+	}
+	return text
 }

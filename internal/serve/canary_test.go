@@ -22,6 +22,7 @@ import (
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wire"
 )
 
 // pipes is a listener with no network, which would keep made-up time from passing.
@@ -56,7 +57,7 @@ func (p *pipes) dial() (net.Conn, error) {
 }
 
 // servedWorld is a fakeWorld whose service has a real balancer. Every replica passes its probe. Those of a task named "bad" fail
-// all other requests, and the rest do so during an outage.
+// all other requests, or hang at /slow, and the rest fail during an outage. Those of a task named "crashing" exit once ready.
 type servedWorld struct {
 	*fakeWorld
 	good, bad      *pipes
@@ -77,6 +78,9 @@ func inServedWorld(t *testing.T, work func(*servedWorld)) {
 		y := &servedWorld{fakeWorld: &fakeWorld{t: t, state: state, retention: Retention{-1, -1}}, good: newPipes(), bad: newPipes()}
 		for _, listener := range []*pipes{y.good, y.bad} {
 			server := &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+				if req.URL.Path == "/slow" && listener == y.bad {
+					<-req.Context().Done()
+				}
 				if req.URL.Path != "/health" && (listener == y.bad || y.outage.Load()) {
 					w.WriteHeader(http.StatusInternalServerError)
 				}
@@ -155,6 +159,75 @@ func (y *servedWorld) Tunnel(_ context.Context, name string, _ int) (net.Conn, e
 		return y.bad.dial()
 	}
 	return y.good.dial()
+}
+
+func (y *servedWorld) Job(_ context.Context, name string, _ int) (wire.Job, error) {
+	if taskName, _ := y.tasks.Load(name); taskName == "crashing" {
+		return wire.Job{Status: wire.Failed}, nil
+	}
+	return wire.Job{Status: wire.Running}, nil
+}
+
+func (*servedWorld) FindLoss(context.Context, string, time.Time) (*provider.Loss, error) {
+	return nil, nil
+}
+
+func (y *servedWorld) wantRollback(why string) {
+	y.t.Helper()
+	y.settles(0, "v1 v1")
+	if problem := y.progress().Problem; !strings.Contains(problem, "version 2 was rolled back") || !strings.Contains(problem, why) {
+		y.t.Errorf("the problem is %q", problem)
+	}
+}
+
+func TestAVersionThatHangsIsRolledBack(t *testing.T) {
+	inServedWorld(t, func(y *servedWorld) {
+		y.update("bad", Rolling)
+		y.settles(3*time.Second, "v1 v1 v2 v2")
+		dial := func(context.Context, string, string) (net.Conn, error) { return y.endpoint.Load().dial() }
+		client := http.Client{Timeout: 2 * time.Second, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
+		for range 80 {
+			req, _ := http.NewRequestWithContext(y.t.Context(), http.MethodGet, "http://endpoint/slow", nil)
+			if res, err := client.Do(req); err == nil {
+				_ = res.Body.Close()
+			}
+		}
+		y.wantRollback("it failed")
+	})
+}
+
+func TestAVersionWhoseReplicasKeepFailingIsRolledBack(t *testing.T) {
+	inServedWorld(t, func(y *servedWorld) {
+		y.update("crashing", Rolling)
+		time.Sleep(30 * time.Second)
+		y.wantRollback("of its replicas failed")
+	})
+}
+
+func TestFewRequestsCanStillRejectAVersion(t *testing.T) {
+	for _, c := range []struct {
+		name       string
+		shared     bool
+		fresh, old balancer.Answers
+		want       verdict
+	}{
+		{"it fails all of a few", true, balancer.Answers{Count: 3, Errors: 3}, balancer.Answers{Count: 2}, rejected},
+		{"it fails most of a few", true, balancer.Answers{Count: 8, Errors: 7}, balancer.Answers{Count: 8}, rejected},
+		{"it fails a burst in blue-green", false, balancer.Answers{Count: 50, Errors: 50}, balancer.Answers{}, rejected},
+		{"it fails little of a burst in blue-green", false, balancer.Answers{Count: 50, Errors: 2}, balancer.Answers{}, passed},
+		{"both fail some", true, balancer.Answers{Count: 8, Errors: 3}, balancer.Answers{Count: 8, Errors: 1}, passed},
+		{"both fail all", true, balancer.Answers{Count: 3, Errors: 3}, balancer.Answers{Count: 2, Errors: 2}, passed},
+	} {
+		began, serving := time.Unix(1, 0), side{live: true, routed: true}
+		canary := store.Canary{Shared: c.shared}
+		outcome := advance(&canary, side{c.fresh, true, true}, side{c.old, true, c.shared}, began, began)
+		for now := began; outcome == undecided && now.Sub(began) <= suspectFor; now = now.Add(time.Second) {
+			outcome = advance(&canary, serving, serving, now, began)
+		}
+		if outcome != c.want {
+			t.Errorf("%s: the verdict is %d, want %d", c.name, outcome, c.want)
+		}
+	}
 }
 
 func TestAVersionThatAnswers500IsRolledBack(t *testing.T) {

@@ -185,6 +185,9 @@ func (r *replica) setStatus(ctx context.Context, status store.ReplicaStatus, rea
 			v.Failure = fmt.Sprintf("%s (ID %d)", reason, record.ID)
 			verdict = new(v.ServiceVersion)
 		case status.Failed():
+			if status != store.ReplicaFailedProvision {
+				r.noteCrash(v)
+			}
 			r.delayLaunches(kind, fmt.Sprintf("%s (ID %d)", reason, record.ID))
 		}
 	})

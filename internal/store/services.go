@@ -48,6 +48,9 @@ type Progress struct {
 	Canary Canary `json:"trial,omitzero"`
 }
 
+// IsProven reports whether a version may be gone back to without a canary.
+func (p *Progress) IsProven(version int) bool { return p.Proven == 0 || version <= p.Proven }
+
 // Canary is the comparison of a new version's errors with those of the version that it is to replace.
 type Canary struct {
 	Version int `json:"version"`
@@ -57,6 +60,10 @@ type Canary struct {
 	Shared bool             `json:"shared,omitempty"`
 	New    balancer.Answers `json:"new"`
 	Old    balancer.Answers `json:"old"`
+	// Alone is what made the new version suspect while it had all the requests.
+	Alone balancer.Answers `json:"alone,omitzero"`
+	// Crashes counts the new version's replicas that failed while the old version served on.
+	Crashes int `json:"crashes,omitempty"`
 }
 
 // LostReplicas counts the replicas of an earlier version that were lost during an update and have no replacement yet.
