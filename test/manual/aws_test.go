@@ -176,10 +176,14 @@ func (a *account) obey(form url.Values, reply string) {
 	}
 	if form.Get("Action") == "RunInstances" {
 		userData, _ := base64.StdEncoding.DecodeString(form.Get("UserData"))
-		machine := a.world.Boot("ubuntu", loginKey.FindString(string(userData)))
-		machine.Must("cd /run/disk/bin; ln -s /usr/bin/python3 python; " +
-			"printf %s " + shellquote.Word(nvidiaSMI) + " >nvidia-smi; chmod +x nvidia-smi")
-		a.machines[element("instanceId", reply)] = machine
+		for _, rest := range strings.Split(reply, "<instanceId>")[1:] {
+			id, _, _ := strings.Cut(rest, "<")
+			if a.machines[id] == nil {
+				a.machines[id] = a.world.Boot("ubuntu", loginKey.FindString(string(userData)))
+				a.machines[id].Must("cd /run/disk/bin; ln -s /usr/bin/python3 python; " +
+					"printf %s " + shellquote.Word(nvidiaSMI) + " >nvidia-smi; chmod +x nvidia-smi")
+			}
+		}
 	}
 }
 
