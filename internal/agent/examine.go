@@ -25,6 +25,9 @@ func (n *node) examineStep(ctx context.Context, req wire.ExamineRequest) (report
 	switch req.For {
 	case wire.ForProgress:
 		return report, nil
+	case wire.ForUsage:
+		report.UsageSinceEnd = n.meter.UsageSinceEnd(req.ID)
+		return report, nil
 	case wire.ByAborting:
 		examine.Abort(n.processesOf(req.ID))
 		return report, wake.After(ctx, time.Second) // for them to print

@@ -29,6 +29,8 @@ const (
 	ForStacks
 	// ByAborting has the step's Python processes print their stacks and end, for which no right to trace them is needed.
 	ByAborting
+	// ForUsage only reports UsageSinceEnd.
+	ForUsage
 )
 
 // ExamineRequest is the request of ExamineProc. The step need not have started.
@@ -60,6 +62,8 @@ type RankReport struct {
 	LastLines  []string      `json:"last_lines,omitempty"`
 	GPUs       []GPUState    `json:"gpus,omitempty"`
 	GPUProblem string        `json:"gpu_problem,omitempty"`
+	// UsageSinceEnd is that of its GPUs since its script ended. A Ray worker's script ends at once, and leaves them to a daemon.
+	UsageSinceEnd *Usage `json:"usage_since_end,omitempty"`
 }
 
 // GPUState is a GPU, and what it is doing.

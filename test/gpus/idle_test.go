@@ -65,3 +65,10 @@ func TestUseIsShownAndIdlenessIsReported(t *testing.T) {
 		t.Errorf("the cost report says %+v: %v", costs, err)
 	}
 }
+
+func TestTheGPUsOfAWorkerWhoseScriptHasEndedStillCount(t *testing.T) {
+	w := onLab(t)
+	script := `if [ $SKYPILOT_NODE_RANK = 0 ]; then sleep 18; else ` + play("utilization.gpu", 90) + "fi"
+	launch := w.Run("launch", "-y", "--down", "-c", "ray", "--gpus", "H100:1", "--num-nodes", "2", script)
+	w.has(launch.Output(), `^Used: .*mean GPU use [2-5]\d%`)
+}

@@ -80,7 +80,7 @@ func (m *Meter) noteGPUs(readings []driver.Reading, now time.Time, seconds float
 			m.gpus = append(m.gpus, gpu{GPU: wire.GPU{Index: r.Index}, reading: noReading()})
 		}
 	}
-	isSettingUp := slices.ContainsFunc(m.kept.Steps, func(s *step) bool { return !s.HasEnded && s.ID.Step == wire.StepSetup })
+	isSettingUp := slices.ContainsFunc(m.kept.Steps, func(s *step) bool { return !s.hasEnded() && s.ID.Step == wire.StepSetup })
 	samples := make([]wire.GPUSample, len(m.gpus))
 	for i := range m.gpus {
 		g, s := &m.gpus[i], &samples[i]

@@ -147,7 +147,7 @@ func (m *Meter) Report(req wire.MeasureRequest) wire.NodeMetrics {
 		report.GPUProblem = "the node has stopped taking samples, as when its disk or its GPU driver hangs"
 	}
 	for _, s := range m.kept.Steps {
-		if !s.HasEnded {
+		if !s.hasEnded() {
 			own := m.positionsOf(s.Devices)
 			report.Steps = append(report.Steps, wire.StepMetrics{
 				ID: s.ID, Name: s.Name, GPUs: own, SilentFor: max(0, time.Since(s.LastOutput)), GPUsIdleFor: m.idleFor(own),

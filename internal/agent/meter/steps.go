@@ -27,7 +27,7 @@ type step struct {
 	Devices    []string         `json:"devices,omitempty"`
 	LastOutput time.Time        `json:"last_output"`
 	Usage      wire.Usage       `json:"usage"`
-	HasEnded   bool             `json:"has_ended,omitempty"`
+	Ended      time.Time        `json:"ended,omitzero"`
 	// GPUsBefore is the node's GPUs as it began, and KernelLog the end of that log then, if it may be read.
 	GPUsBefore []wire.GPU `json:"gpus_before,omitempty"`
 	KernelLog  int64      `json:"kernel_log,omitempty"`
@@ -39,6 +39,8 @@ type step struct {
 	cpu   time.Duration
 	cpuAt time.Time
 }
+
+func (s *step) hasEnded() bool { return !s.Ended.IsZero() }
 
 // stepLoad is what the system says of a step.
 type stepLoad struct {
@@ -73,7 +75,7 @@ func (m *Meter) Track(spec wire.ProcSpec, shim proctree.Process, log string) {
 	surplus := len(m.kept.Steps) - endedSteps
 	m.kept.Steps = append(slices.DeleteFunc(m.kept.Steps, func(old *step) bool {
 		surplus--
-		return old.HasEnded && surplus >= 0
+		return old.hasEnded() && surplus >= 0
 	}), s)
 	m.isDirty = true
 }
@@ -86,8 +88,31 @@ func (m *Meter) End(id wire.ProcID) *wire.Usage {
 	if s == nil {
 		return nil
 	}
-	s.HasEnded, s.vitals = true, vitals{}
+	if !s.hasEnded() {
+		s.Ended, s.vitals = time.Now(), vitals{}
+	}
 	return new(s.Usage)
+}
+
+// UsageSinceEnd returns what the GPUs of a script have done since it ended, or nil if it is not known to have.
+func (m *Meter) UsageSinceEnd(id wire.ProcID) *wire.Usage {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s := m.find(id)
+	if s == nil || !s.hasEnded() {
+		return nil
+	}
+	usage := wire.Usage{PeakMemoryMiB: wire.Missing(), PeakGPUMemoryMiB: wire.Missing()}
+	own := m.positionsOf(s.Devices)
+	for _, sample := range history(m.kept.Long.Samples, m.recent, s.Ended, 0) {
+		for _, i := range own {
+			if i < len(sample.GPUs) {
+				usage.GPUUse.Add(sample.GPUs[i].Use, float64(sample.Seconds))
+				usage.PeakGPUMemoryMiB = usage.PeakGPUMemoryMiB.Max(sample.GPUs[i].MemoryMiB)
+			}
+		}
+	}
+	return &usage
 }
 
 // find needs the lock.
@@ -102,7 +127,7 @@ func (m *Meter) find(id wire.ProcID) *step {
 func (m *Meter) runningSteps() (running []step) {
 	m.mu.Lock()
 	for _, s := range m.kept.Steps {
-		if !s.HasEnded {
+		if !s.hasEnded() {
 			running = append(running, *s)
 		}
 	}

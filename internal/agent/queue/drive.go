@@ -220,7 +220,7 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 		overdue = time.After(time.Until(s.job.Started.Add(limit)))
 	}
 
-	codes, lost := make([]string, len(s.ranks)), false
+	codes, ends, lost := make([]string, len(s.ranks)), make([]time.Time, len(s.ranks)), false
 	for left, cancelled := len(s.ranks), s.job.cancelled.Done(); left > 0; {
 		select {
 		case <-cancelled:
@@ -235,7 +235,7 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 			}
 		case exit := <-exits:
 			left--
-			s.usage = s.usage.With(exit.Usage)
+			s.usage, ends[exit.rank] = s.usage.With(exit.Usage), time.Now()
 			codes[exit.rank], lost = exit.code(stopping), lost || exit.Lost
 			if verdict, grace := s.judge(exit); verdict.status != wire.Succeeded {
 				stop(verdict, grace)
@@ -245,6 +245,7 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 			}
 		}
 	}
+	s.addLaterUsage(ctx, ends)
 	if !stopping {
 		return outcome{status: wire.Succeeded}
 	}

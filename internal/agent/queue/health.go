@@ -52,6 +52,20 @@ func (s *stepRunner) examine(ctx context.Context, some []rank, depth wire.Examin
 	return reports
 }
 
+// addLaterUsage counts the GPUs of the ranks that ended well before the last, as the job still held them.
+func (s *stepRunner) addLaterUsage(ctx context.Context, ends []time.Time) {
+	const wellBefore, limit = 10 * time.Second, 2 * time.Second
+	var early []rank
+	for i, r := range s.ranks {
+		if s.step == wire.StepRun && r.spec.GPUs > 0 && time.Since(ends[i]) > wellBefore {
+			early = append(early, r)
+		}
+	}
+	for _, report := range s.examine(ctx, early, wire.ForUsage, limit) {
+		s.usage = s.usage.With(report.UsageSinceEnd)
+	}
+}
+
 // examineOrAbandon returns when ctx ends, even if the node does not. Reading about a process that is stuck in a driver blocks for good.
 func examineOrAbandon(ctx context.Context, node Runner, req wire.ExamineRequest) (wire.RankReport, error) {
 	var report wire.RankReport
