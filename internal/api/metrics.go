@@ -27,13 +27,18 @@ const (
 	maxMeasured = 200
 )
 
-// NodeMetrics and its parts are what the nodes measure.
+// What the nodes measure.
 type (
+	// NodeMetrics is one node's report.
 	NodeMetrics = wire.NodeMetrics
-	Sample      = wire.Sample
-	Gauge       = wire.Gauge
-	Mean        = wire.Mean
-	Usage       = wire.Usage
+	// Sample is a node at one time.
+	Sample = wire.Sample
+	// Gauge is a value that may be missing.
+	Gauge = wire.Gauge
+	// Mean averages gauges.
+	Mean = wire.Mean
+	// Usage is what a job has used over its life.
+	Usage = wire.Usage
 )
 
 // NodeName is head, or workerN.

@@ -137,9 +137,8 @@ func advance(t *store.Canary, fresh, old side, now, lastRequest time.Time) verdi
 		t.Began = now
 	}
 	suspect := t.New.Errors > 1 && t.New.ErrorRate() >= t.Old.ErrorRate()+errorMargin
-	uncleared := t.Alone.Errors > 0 && t.New.Errors == t.New.Count && t.Old.Errors == 0
-	neverSucceeded := t.New.Errors == t.New.Count && t.Alone.Errors == t.Alone.Count && t.Old.Errors == 0
-	quiet := now.Sub(lastRequest) >= quietFor && t.New.Errors == 0 && t.Crashes == 0
+	onlyFailed := t.New.Errors == t.New.Count && t.Old.Errors == 0
+	uncleared, neverSucceeded := onlyFailed && t.Alone.Errors > 0, onlyFailed && t.Alone.Errors == t.Alone.Count
 	switch lasted := now.Sub(t.Began); {
 	case suspect && !t.Shared:
 		*t = store.Canary{Version: t.Version, Began: now, Shared: true, Alone: t.New, Crashes: t.Crashes}
@@ -148,10 +147,16 @@ func advance(t *store.Canary, fresh, old side, now, lastRequest time.Time) verdi
 	case lasted >= suspectFor && old.routed && (suspect && chanceOf(t.New, t.Old) < lastChance || (suspect || uncleared) && neverSucceeded):
 		return rejected
 	case !fresh.routed: // the old replicas must not go while the new ones are out
-	case lasted >= suspectFor, !suspect && !uncleared && (t.New.Count >= enoughAnswers || quiet || lasted >= canaryFor):
+	case lasted >= suspectFor, !suspect && !uncleared && hasSeenEnough(t, lasted, now.Sub(lastRequest)):
 		return passed
 	}
 	return undecided
+}
+
+// hasSeenEnough reports whether a canary that gives no cause for suspicion may end.
+func hasSeenEnough(t *store.Canary, lasted, sinceRequest time.Duration) bool {
+	isQuiet := sinceRequest >= quietFor && t.New.Errors == 0 && t.Crashes == 0
+	return isQuiet || t.New.Count >= enoughAnswers || lasted >= canaryFor
 }
 
 // chanceOf is how likely the first of two equally good versions is to get at least so many of the errors. It is Fisher's exact test.
