@@ -133,9 +133,11 @@ func (h *Host) PowerOn() {
 		"name="+h.Name, "disk="+h.disk, "homes="+filepath.Join(homes.disk, "home"), "logins="+cmp.Or(h.options.Login, Login)+" "+OtherLogin,
 		"shell="+cmp.Or(h.options.Shell, "/bin/bash"), "key="+cmp.Or(h.options.Key, h.network.publicKey), "cgroup="+h.cgroup,
 		"cron="+strconv.FormatBool(h.options.Cron), "docker="+strconv.FormatBool(h.options.Docker != nil))
+	// A search for its address that began while it was off would still fail, and take the next connection with it.
 	h.mustRun(h.network.Enter(exec.CommandContext(context.Background(), "sh", "-ec", fmt.Sprintf(`
 ip link add %[1]s master switch up type veth peer name eth0 address 02:00:00:00:00:%02[2]x netns %[3]d
-nsenter --target %[3]d --net sh -ec 'ip address add %[4]s/24 dev eth0; ip link set eth0 up'`,
+nsenter --target %[3]d --net sh -ec 'ip address add %[4]s/24 dev eth0; ip link set eth0 up'
+ip neighbour replace %[4]s lladdr 02:00:00:00:00:%02[2]x nud reachable dev switch`,
 		h.Name, h.number, h.space.cmd.Process.Pid, h.IP))))
 }
 
