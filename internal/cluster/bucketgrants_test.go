@@ -44,10 +44,10 @@ func TestARoleReplacesOnlyAKeyThatWouldExpireOrIsWithheld(t *testing.T) {
 		wantGrants string
 		attached   bool
 	}{
-		"a mount under SSO":       {access: sso, mode: wire.Mount, effectIn: 20 * time.Second, wantGrants: "[{data true}]", attached: true},
-		"a role that never works": {access: sso, mode: wire.Mount, effectIn: time.Hour, wantGrants: "[{data true}]"},
-		"no right to make one":    {access: sso, mode: wire.Mount, refusal: errors.New("denied"), wantGrants: "[{data true}]"},
-		"a copy under NO_UPLOAD":  {access: sso, mode: wire.Copy, identity: config.NoUpload, wantGrants: "[{data false}]", attached: true},
+		"a mount under SSO":       {access: sso, mode: wire.Mount, effectIn: 20 * time.Second, wantGrants: "[{data uri true}]", attached: true},
+		"a role that never works": {access: sso, mode: wire.Mount, effectIn: time.Hour, wantGrants: "[{data uri true}]"},
+		"no right to make one":    {access: sso, mode: wire.Mount, refusal: errors.New("denied"), wantGrants: "[{data uri true}]"},
+		"a copy under NO_UPLOAD":  {access: sso, mode: wire.Copy, identity: config.NoUpload, wantGrants: "[{data uri false}]", attached: true},
 		"a copy under SSO":        {access: sso, mode: wire.Copy, wantGrants: "[]"},
 		"a lasting key":           {access: bucket.Access{Cloud: "aws"}, mode: wire.Mount, wantGrants: "[]"},
 		"the task's own key":      {access: bucket.Access{Cloud: "aws", Temporary: true, Given: true}, mode: wire.Mount, wantGrants: "[]"},
@@ -66,7 +66,7 @@ func TestARoleReplacesOnlyAKeyThatWouldExpireOrIsWithheld(t *testing.T) {
 			}
 			m := &Manager{Config: settings, Providers: []provider.Provider{cloud}, Env: provider.Env{Team: c.team}}
 			b := taskBucket{Access: c.access, FileMount: task.FileMount{Bucket: &task.Bucket{Mode: string(c.mode)}}}
-			b.Remote = rclone.Remote{Path: "data/part", Secrets: map[string]string{"session_token": "expires"}}
+			b.Remote = rclone.Remote{Path: "data/part", URI: "uri", Secrets: map[string]string{"session_token": "expires"}}
 			attach := func(sent wire.Bucket) error {
 				if !sent.Remote.IsAmbient() {
 					t.Errorf("%s: the nodes were sent %q", name, sent.Remote.Secrets)

@@ -20,14 +20,13 @@ func TestIdleGPUsEndAClusterThatHasATerminalOpenButOnlyAfterAWarning(t *testing.
 			// lastUse is nil while the GPUs are busy, or cannot be read.
 			var lastUse atomic.Pointer[time.Time]
 			dir := nodedir.Dir(t.TempDir())
-			life, _ := startManagerIn(t, dir, 0, wire.Autodown{Idle: 20 * time.Minute, GPUsIdle: 20 * time.Minute, WaitFor: waitFor})
-			synctest.Wait()
-			life.node.GPUsIdleFor = func(context.Context) time.Duration {
+			timer := wire.Autodown{Idle: 20 * time.Minute, GPUsIdle: 20 * time.Minute, WaitFor: waitFor}
+			life, _ := startManagerIn(t, dir, 0, timer, func(context.Context) time.Duration {
 				if since := lastUse.Load(); since != nil {
 					return time.Since(*since)
 				}
 				return 0
-			}
+			})
 			terminal := dir.Path("terminal")
 			if err := os.WriteFile(terminal, nil, 0o600); err != nil {
 				t.Fatal(err)
@@ -65,9 +64,8 @@ func TestAJobThatAsksForNoGPURestartsTheirTimerToo(t *testing.T) {
 		if err := errors.Join(os.Mkdir(dir.Path("jobs"), 0o700), os.WriteFile(dir.Path("jobs", "1.json"), []byte(job), 0o600)); err != nil {
 			t.Fatal(err)
 		}
-		life, _ := startManagerIn(t, dir, 0, wire.Autodown{GPUsIdle: 20 * time.Minute, WaitFor: wire.WaitForGPU})
-		synctest.Wait()
-		life.node.GPUsIdleFor = func(context.Context) time.Duration { return time.Since(began) }
+		life, _ := startManagerIn(t, dir, 0, wire.Autodown{GPUsIdle: 20 * time.Minute, WaitFor: wire.WaitForGPU},
+			func(context.Context) time.Duration { return time.Since(began) })
 		life.after(t, 29*time.Minute, false)
 		life.after(t, 2*time.Minute, true)
 	})

@@ -25,10 +25,12 @@ import (
 
 // startManager runs a node whose recipe works once the file that it returns exists.
 func startManager(t *testing.T, index int, waitFor wire.WaitFor) (life *Manager, allowed string) {
-	return startManagerIn(t, nodedir.Dir(t.TempDir()), index, wire.Autodown{Idle: 10 * time.Minute, WaitFor: waitFor})
+	return startManagerIn(t, nodedir.Dir(t.TempDir()), index, wire.Autodown{Idle: 10 * time.Minute, WaitFor: waitFor}, nil)
 }
 
-func startManagerIn(t *testing.T, dir nodedir.Dir, index int, timer wire.Autodown) (life *Manager, allowed string) {
+func startManagerIn(
+	t *testing.T, dir nodedir.Dir, index int, timer wire.Autodown, gpusIdleFor func(context.Context) time.Duration,
+) (life *Manager, allowed string) {
 	allowed = dir.Path("allowed")
 	jobs, err := queue.Open(t.Context(), dir.Path("jobs"), string(dir), wire.ClusterConfig{}, nil)
 	if err != nil {
@@ -38,6 +40,7 @@ func startManagerIn(t *testing.T, dir nodedir.Dir, index int, timer wire.Autodow
 	life = Open(Node{
 		Dir: dir, Home: string(dir), Identity: nodedir.Identity{Boot: wire.Boot{Index: index, Teardown: recipe}},
 		Procs: proc.NewTable(dir.Path("procs"), shell.Login{}, nil), Queue: jobs, Workers: peers.NewPool(wire.NodeKeys{}),
+		GPUsIdleFor: gpusIdleFor,
 		Flush: func(context.Context) error {
 			if text, err := os.ReadFile(dir.Path("unsent")); err == nil {
 				return errors.New(string(text))
@@ -82,7 +85,8 @@ func TestOnlyAFailedJobsMachinesStayLonger(t *testing.T) {
 			if err := errors.Join(os.Mkdir(dir.Path("jobs"), 0o700), os.WriteFile(dir.Path("jobs", "1.json"), []byte(job), 0o600)); err != nil {
 				t.Fatal(err)
 			}
-			life, _ := startManagerIn(t, dir, 0, wire.Autodown{Idle: 10 * time.Minute, IdleAfterFailure: time.Hour, WaitFor: wire.WaitForJobs})
+			timer := wire.Autodown{Idle: 10 * time.Minute, IdleAfterFailure: time.Hour, WaitFor: wire.WaitForJobs}
+			life, _ := startManagerIn(t, dir, 0, timer, nil)
 			life.after(t, stays-time.Minute, false)
 			life.after(t, time.Minute, true)
 		})
