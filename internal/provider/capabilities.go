@@ -81,3 +81,10 @@ type Withdrawer interface {
 	// PrepareAhead makes what costs nothing in a place that failover may come to, so that Ensure is quicker there.
 	PrepareAhead(ctx context.Context, spec Spec)
 }
+
+// Queuer is a provider whose nodes may wait in a queue of its own. A managed job waits in all such queues at once.
+type Queuer interface {
+	// QueueTimeout reports whether the nodes of an offer would wait in a queue, and how long a launch waits there
+	// before it tries elsewhere. A negative time is no limit. It does not use the network.
+	QueueTimeout(offer Offer, req Request) (_ time.Duration, hasQueue bool)
+}

@@ -270,6 +270,8 @@ type Spec struct {
 	// Queued, if set, is to be called when the nodes start a long wait in a queue. They may then be left there with no client,
 	// and ensured again later. So only a provider whose nodes give up by themselves if no agent comes may call it.
 	Queued func()
+	// KeepsPlace asks a Queuer to wait past its QueueTimeout, as the caller tries other places meanwhile.
+	KeepsPlace bool
 }
 
 // RegistryLogin is the credentials of a container registry.
