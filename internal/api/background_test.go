@@ -127,7 +127,8 @@ func TestJobsDoNotUseUpTheirOwnersTokens(t *testing.T) {
 	for range maxTokensPerUser - 1 {
 		must(s.Accounts.Mint(ctx, auth.Grant{UserID: s.ann.ID}))
 	}
-	must(s.Accounts.Mint(ctx, auth.Grant{UserID: s.ann.ID, ForJob: true}))
+	must(s.LaunchJob(ctx, s.call(""), JobSubmission{LaunchJobRequest{Tasks: []JobTaskRequest{{Source: "run: 'true'"}},
+		Endpoint: "http://server.test"}}, upload.LocalFiles{}, nil))
 	_, last := s.CreateToken(ctx, s.call(""), CreateTokenRequest{}, nil)
 	_, over := s.CreateToken(ctx, s.call(""), CreateTokenRequest{}, nil)
 	if last != nil || !errcode.Is(over, errcode.Invalid) {

@@ -193,9 +193,9 @@ func (s *Service) submit(
 	ctx context.Context, state *store.Store, call Call, records []store.ManagedJob, sub jobs.Submission, withToken bool,
 ) (_ []int, err error) {
 	first := &records[0]
+	var token auth.MintedToken
 	if withToken {
 		grant := auth.Grant{UserID: first.OwnerID, Label: "managed job " + first.Name, ForJob: true, Lineage: call.Origin.Lineage}
-		var token auth.MintedToken
 		token, err = s.Accounts.Mint(ctx, grant)
 		sub.Token = &jobs.ServerToken{ID: token.ID, Secret: token.Secret}
 	}
@@ -203,7 +203,7 @@ func (s *Service) submit(
 	ctx = context.WithoutCancel(ctx)
 	if err == nil {
 		payload, _ := json.Marshal(sub) // plain structs always encode
-		err = state.AddSubmission(ctx, records, payload, call.RequestID)
+		err = state.AddSubmission(ctx, records, payload, call.RequestID, token.ID)
 	}
 	ids, listErr := state.SubmittedJobs(ctx, first.Submission)
 	s.JobSignals.Asked.Broadcast()

@@ -45,7 +45,7 @@ type Grant struct {
 	Life time.Duration
 	// Hash is set if its holder has made the secret.
 	Hash string
-	// ForJob marks one that its maker revokes when a managed job is done.
+	// ForJob marks one that works only once its managed job is recorded, and that its maker revokes when the job is done. It takes no Life.
 	ForJob bool
 	// Lineage is what it is derived from, and does not outlive.
 	Lineage store.Lineage

@@ -22,7 +22,7 @@ func TestABucketOutlivesEveryJobOfASweepThatHasUsedIt(t *testing.T) {
 	sweep := []store.ManagedJob{
 		ended, job(store.JobRecovering, "s3://shared/run-2"), job(store.JobFailed, "s3://spent"), job(store.JobPending),
 	}
-	err = state.AddSubmission(ctx, sweep, nil, "")
+	err = state.AddSubmission(ctx, sweep, nil, "", "")
 	for _, uri := range []string{"s3://shared", "s3://own", "s3://spent"} {
 		err = errors.Join(err, state.SaveBucket(ctx, store.Bucket{URI: uri}))
 	}

@@ -17,12 +17,13 @@ func (s *Store) AddJobs(ctx context.Context, j ManagedJob, payload []byte, reque
 	for rank := range jobs {
 		jobs[rank].Rank = rank
 	}
-	return s.AddSubmission(ctx, jobs, payload, requestID)
+	return s.AddSubmission(ctx, jobs, payload, requestID, "")
 }
 
 // AddSubmission writes the submission that the jobs name, and the jobs, all or nothing. It does nothing if the submission is known.
 // If a server's request makes the submission, and has been cancelled, it returns a *CancelledError. It may return ErrRetried.
-func (s *Store) AddSubmission(ctx context.Context, jobs []ManagedJob, payload []byte, requestID string) error {
+// The jobs' token, if they have one, becomes live with them.
+func (s *Store) AddSubmission(ctx context.Context, jobs []ManagedJob, payload []byte, requestID, tokenID string) error {
 	if err := s.CheckRoom(); err != nil {
 		return err
 	}
@@ -42,6 +43,9 @@ func (s *Store) AddSubmission(ctx context.Context, jobs []ManagedJob, payload []
 			return err
 		}
 		err = execOne(ctx, tx, errKnown, `INSERT INTO job_submissions (id, payload) VALUES ($1, $2) ON CONFLICT DO NOTHING`, id, sealed)
+		if err == nil && tokenID != "" {
+			_, err = tx.ExecContext(ctx, `UPDATE tokens SET expires_at = ancestors_expire_at WHERE id = $1`, tokenID)
+		}
 		if err != nil {
 			return err
 		}

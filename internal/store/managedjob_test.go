@@ -55,7 +55,7 @@ func testRetries(t *testing.T, d database) {
 	for i := range errs {
 		own, retry := d.connect(), failed.Again(now)
 		retry.Submission, retry.RetryOf = fmt.Sprint("retry-", i), 1
-		commands.Go(func() { errs[i] = own.AddSubmission(ctx, []ManagedJob{retry}, []byte("{}"), "") })
+		commands.Go(func() { errs[i] = own.AddSubmission(ctx, []ManagedJob{retry}, []byte("{}"), "", "") })
 	}
 	commands.Wait()
 	refused := slices.DeleteFunc(slices.Clone(errs), func(err error) bool { return !errors.Is(err, ErrRetried) })
@@ -65,6 +65,22 @@ func testRetries(t *testing.T, d database) {
 	}
 	if done := must(s.DoneSubmissions(ctx, hourAgo)); !slices.Equal(done, []string{"s"}) {
 		t.Errorf("once its job has a retry, the submissions to drop are %v", done)
+	}
+}
+
+func testAJobsTokenBeginsWithItsJob(t *testing.T, d database) {
+	s, ctx, ann := d.connect(), t.Context(), User{ID: "1", Name: "ann"}
+	check(t, s.AddUser(ctx, ann))
+	expires := time.Now().Add(time.Hour).Truncate(time.Millisecond)
+	for id, created := range map[string]time.Time{"job-used": time.Now(), "job-left": time.Now(), "job-left-long-ago": time.UnixMilli(1)} {
+		check(t, s.AddToken(ctx, Token{ID: id, User: ann, Created: created, EndsWithJob: true, Lineage: Lineage{Expires: expires}}, id))
+	}
+	check(t, s.PruneTokens(ctx), s.AddSubmission(ctx, []ManagedJob{pendingJob("a", 1)}, nil, "", "job-used"))
+	if live := must(s.Tokens(ctx, "")); len(live) != 1 || live[0].ID != "job-used" || !live[0].Expires.Equal(expires) {
+		t.Errorf("the live tokens are %+v", live)
+	}
+	if kept := d.count(s, "tokens"); kept != 2 {
+		t.Errorf("%d tokens are kept", kept)
 	}
 }
 

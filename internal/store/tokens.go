@@ -71,6 +71,9 @@ var ErrRevoked = errors.New("the token that it would be derived from has been re
 // JobTokenPrefix starts the ID of a token that EndsWithJob. Unlike a label, no user can choose an ID.
 const JobTokenPrefix = "job-"
 
+// notYetLive is the expiry of a job's token until AddSubmission has recorded the job. So a server that dies in between leaves no token.
+const notYetLive = -1
+
 // liveTokens takes the time as $1.
 const liveTokens = `SELECT tokens.id, kind, label, tokens.created_at, expires_at, used_at,
 	ancestors, ancestors_expire_at, ` + userColumns + `
@@ -95,10 +98,14 @@ func (s *Store) AddToken(ctx context.Context, t Token, hash string) error {
 	if len(t.Lineage.Ancestors) > 0 {
 		ancestors = "/" + strings.Join(t.Lineage.Ancestors, "/") + "/"
 	}
+	expires := millis(t.Expires)
+	if t.EndsWithJob {
+		expires = notYetLive
+	}
 	err := s.execOr(ctx, ErrTaken, "saving the token", `INSERT INTO tokens
 		(id, hash, user_id, kind, label, created_at, expires_at, used_at, revoked, ancestors, ancestors_expire_at)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, 0, FALSE, $8, $9) ON CONFLICT (hash) DO NOTHING`,
-		t.ID, hash, t.User.ID, string(t.Kind), t.Label, millis(t.Created), millis(t.Expires), ancestors, millis(t.Lineage.Expires))
+		t.ID, hash, t.User.ID, string(t.Kind), t.Label, millis(t.Created), expires, ancestors, millis(t.Lineage.Expires))
 	if err != nil {
 		return err
 	}
@@ -158,8 +165,10 @@ func (s *Store) ExpireToken(ctx context.Context, id string) error {
 	return err
 }
 
-// PruneTokens forgets the tokens that have expired.
+// PruneTokens forgets the tokens that have expired, and those of jobs that were never recorded.
 func (s *Store) PruneTokens(ctx context.Context) error {
-	_, err := s.exec(ctx, "pruning tokens", `DELETE FROM tokens WHERE expires_at BETWEEN 1 AND $1`, time.Now().UnixMilli())
+	now := time.Now()
+	_, err := s.exec(ctx, "pruning tokens", `DELETE FROM tokens WHERE expires_at BETWEEN 1 AND $1 OR expires_at = $2 AND created_at < $3`,
+		now.UnixMilli(), notYetLive, now.Add(-24*time.Hour).UnixMilli())
 	return err
 }
