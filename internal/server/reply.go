@@ -72,8 +72,11 @@ func (r *reply) send(frame protocol.Frame) error {
 // A failure to send these ends the request's context, and so the operation.
 func (r *reply) event(e event.Event) { _ = r.send(protocol.Frame{Event: &e}) }
 
-// Pin implements api.Pinner.
+// Pin implements api.Pinner. A client counts its bytes from the latest pin, so it gets none while some are still to be skipped.
 func (r *reply) Pin(request any) {
+	if r.skip > 0 {
+		return
+	}
 	encoded, _ := json.Marshal(request) // plain structs always encode
 	_ = r.send(protocol.Frame{Pin: encoded})
 }
