@@ -18,7 +18,7 @@ import (
 type JobLogsRequest struct {
 	ID   int    `json:"id,omitempty"`
 	Name string `json:"name,omitempty"`
-	// Task is an index or a name. Without it, the tasks' logs follow one another.
+	// Task is an index or a name. Without it, the tasks' logs follow one another, except while a job group is followed.
 	Task string `json:"task,omitempty"`
 	// Controller picks what the controller has done about the job, in place of its output.
 	Controller bool `json:"controller,omitempty"`
@@ -26,6 +26,8 @@ type JobLogsRequest struct {
 	Tail   int            `json:"tail,omitempty"`
 	From   *jobs.Position `json:"from,omitempty"`
 	Follow bool           `json:"follow,omitempty"`
+	// Together takes the place of From in a stream that follows all the tasks of a job group.
+	Together []jobs.Position `json:"together,omitempty"`
 }
 
 // JobLogs copies a managed job's log to w, across its recoveries, and returns the job as it
@@ -49,26 +51,19 @@ func (s *Service) JobLogs(ctx context.Context, call Call, req JobLogsRequest, w 
 	if err != nil {
 		return ManagedJob{}, err
 	}
-	reader, from := jobs.Reader{Store: state, Signals: &s.JobSignals}, jobs.Position{Task: first}
-	if req.From != nil && req.From.Task >= first {
-		from = *req.From
-	} else if req.Tail > 0 && !req.Controller {
-		if from, err = reader.Tail(ctx, job, first, last, req.Tail); err != nil {
-			return ManagedJob{}, err
-		}
-	}
 	if retention := call.Config.Server.JobLogRetention; !job.Done.IsZero() && retention >= 0 && time.Since(job.Done) > retention {
 		events.Warnf("The logs of job %d may be gone, as they are kept for %s.", job.ID, retention)
 	}
-	if job.Group && first < last && req.Follow && !req.Controller && req.From == nil && job.Done.IsZero() {
-		events.Notef("The tasks run side by side, but their logs follow one another; `aloft jobs logs %d TASK` follows any one.", job.ID)
-	}
-	req.ID, req.From = job.ID, &from
-	pin(w, req)
-	if req.Controller {
+	req.ID = job.ID
+	reader := jobs.Reader{Store: state, Signals: &s.JobSignals}
+	switch {
+	case req.Controller:
+		pin(w, req)
 		job, err = reader.CopyEvents(ctx, job.ID, req.Tail, req.Follow, w)
-	} else {
-		job, err = reader.Copy(ctx, job.ID, from, last, req.Follow, w, events)
+	case req.Together != nil, req.From == nil && req.Follow && job.Group && first < last && job.Done.IsZero():
+		job, err = followTogether(ctx, reader, job, req, w, events)
+	default:
+		job, err = copyInTurn(ctx, reader, job, req, first, last, w, events)
 	}
 	if err != nil {
 		return ManagedJob{}, err
@@ -78,6 +73,40 @@ func (s *Service) JobLogs(ctx context.Context, call Call, req JobLogsRequest, w 
 		result.Status = job.Tasks[first].Status
 	}
 	return result, nil
+}
+
+func copyInTurn(
+	ctx context.Context, reader jobs.Reader, job *store.ManagedJob, req JobLogsRequest, first, last int, w io.Writer, events event.Sink,
+) (*store.ManagedJob, error) {
+	if req.From == nil || req.From.Task < first {
+		from, err := reader.Tail(ctx, job, first, last, req.Tail)
+		if err != nil {
+			return nil, err
+		}
+		req.From = &from
+	}
+	pin(w, req)
+	return reader.Copy(ctx, job.ID, *req.From, last, req.Follow, w, events)
+}
+
+func followTogether(
+	ctx context.Context, reader jobs.Reader, job *store.ManagedJob, req JobLogsRequest, w io.Writer, events event.Sink,
+) (*store.ManagedJob, error) {
+	for task := len(req.Together); task < len(job.Tasks); task++ {
+		from, err := reader.Tail(ctx, job, task, task, req.Tail)
+		if err != nil {
+			return nil, err
+		}
+		req.Together = append(req.Together, from)
+	}
+	isForeign := func(at jobs.Position) bool { return at.Task < 0 || at.Task >= len(job.Tasks) }
+	if len(req.Together) > len(job.Tasks) || slices.ContainsFunc(req.Together, isForeign) {
+		return nil, errcode.Errorf(errcode.Invalid, "together must be as a pin of job %d gave it", job.ID)
+	}
+	return reader.FollowTogether(ctx, job.ID, req.Together, w, events, func(rest []jobs.Position) {
+		req.Together = rest
+		pin(w, req)
+	})
 }
 
 // pickTasks returns the first and the last index of the tasks that an index or a name picks. The empty text picks all.

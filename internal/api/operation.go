@@ -46,6 +46,7 @@ type Pinner interface{ Pin(request any) }
 
 // pin is called before a stream's first byte by an operation whose request, such
 // as one for "the latest job", may mean other bytes later. It gives one that does not.
+// An operation may pin again later, with a request for the bytes that follow.
 func pin(w io.Writer, request any) {
 	if output, ok := w.(Pinner); ok {
 		output.Pin(request)

@@ -27,8 +27,11 @@ type Position struct {
 	Offset  int64 `json:"offset,omitempty"`
 }
 
-// Tail returns the position at which the last lines start, in the logs of the tasks from first to last.
+// Tail returns the position at which the last lines start, in the logs of the tasks from first to last. 0 lines means all.
 func (r Reader) Tail(ctx context.Context, job *store.ManagedJob, first, last, lines int) (Position, error) {
+	if lines <= 0 {
+		return Position{Task: first}, nil
+	}
 	for task := last; task >= first; task-- {
 		for _, a := range slices.Backward(job.Tasks[task].Attempts) {
 			for before := int64(math.MaxInt64); ; {
@@ -62,13 +65,7 @@ func (r Reader) Tail(ctx context.Context, job *store.ManagedJob, first, last, li
 func (r Reader) Copy(
 	ctx context.Context, id int, at Position, last int, follow bool, w io.Writer, events event.Sink,
 ) (*store.ManagedJob, error) {
-	told := map[string]bool{"": true}
-	tell := func(kind event.Kind, text string) {
-		if !told[text] {
-			told[text] = true
-			events.Send(event.Event{Kind: kind, Text: text})
-		}
-	}
+	told := newStatusNotes(events)
 	for {
 		changed := r.Signals.Changed(id).Next()
 		// Read before the log, which is complete by the time that the record says an attempt has ended.
@@ -81,14 +78,9 @@ func (r Reader) Copy(
 			if err := r.copyTask(ctx, id, state, &at, w); err != nil {
 				return nil, err
 			}
-			tell(event.Warning, state.Warning)
-			if !state.Status.Ended() {
-				if state.Status != store.JobRunning && state.Status != store.JobRecovering || state.Details != lastCause(state) {
-					tell(event.Note, fmt.Sprintf("%s is %s%s", state.Name, state.Status, colon(state.Details)))
-				}
-				if follow {
-					break
-				}
+			told.tell(state)
+			if follow && !state.Status.Ended() {
+				break
 			}
 		}
 		if at.Task > last {
@@ -97,6 +89,31 @@ func (r Reader) Copy(
 		if err := r.await(ctx, changed); err != nil {
 			return nil, err
 		}
+	}
+}
+
+// statusNotes tells a reader, once each, of a task's warning and of why it prints nothing.
+type statusNotes struct {
+	events event.Sink
+	told   map[string]bool
+}
+
+func newStatusNotes(events event.Sink) statusNotes {
+	return statusNotes{events, map[string]bool{"": true}}
+}
+
+func (n statusNotes) tell(state *store.JobTask) {
+	n.once(event.Warning, state.Warning)
+	isPlain := (state.Status == store.JobRunning || state.Status == store.JobRecovering) && state.Details == lastCause(state)
+	if !state.Status.Ended() && !isPlain {
+		n.once(event.Note, fmt.Sprintf("%s is %s%s", state.Name, state.Status, colon(state.Details)))
+	}
+}
+
+func (n statusNotes) once(kind event.Kind, text string) {
+	if !n.told[text] {
+		n.told[text] = true
+		n.events.Send(event.Event{Kind: kind, Text: text})
 	}
 }
 
@@ -140,8 +157,13 @@ func (r Reader) copyTask(ctx context.Context, id int, state *store.JobTask, at *
 	return nil
 }
 
+// copyAttempt stops at the end that the log has now, however fast the log grows.
 func (r Reader) copyAttempt(ctx context.Context, id store.LogID, offset *int64, w io.Writer) error {
-	for {
+	end, err := r.Store.LogSize(ctx, id)
+	if err != nil {
+		return err
+	}
+	for *offset < end {
 		chunks, err := r.Store.LogAfter(ctx, id, *offset)
 		if err != nil || len(chunks) == 0 {
 			return err
@@ -159,6 +181,7 @@ func (r Reader) copyAttempt(ctx context.Context, id store.LogID, offset *int64, 
 			*offset = chunk.End()
 		}
 	}
+	return nil
 }
 
 // CopyEvents writes what the controller has done about a job, and returns the job as it then is.
