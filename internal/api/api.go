@@ -69,7 +69,9 @@ func (s *Service) Host(hosting auth.Hosting) {
 
 // UseDatabase picks the state that a configuration names, unless some is already open.
 func (s *Service) UseDatabase(settings *config.Config, vars environ.Vars) {
-	s.state.Configure(func(o *store.Options) { o.URL, o.SecretKey = settings.Server.Database, vars[store.SecretKeyVar] })
+	s.state.Configure(func(o *store.Options) {
+		o.URL, o.SecretKey, o.PreviousKey = settings.Server.Database, vars[store.SecretKeyVar], vars[store.PreviousKeyVar]
+	})
 }
 
 // Providers returns what the service's providers add to config files and task files.

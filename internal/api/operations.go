@@ -48,6 +48,7 @@ type Client struct {
 	AddUser      Func[AddUserRequest, Account]
 	SetUser      Func[SetUserRequest, Account]
 	AuditTrail   Func[AuditRequest, []AuditEntry]
+	RotateKey    Func[None, KeyRotation]
 
 	Status     Func[StatusRequest, []Cluster]
 	Down       Func[DownRequest, None]
@@ -144,6 +145,7 @@ func NewClient(transport Transport) *Client {
 	declare(c, &c.AddUser, (*Service).AddUser, Spec{"users/add", auth.Admin, Writes, "Add a person or a service account"})
 	declare(c, &c.SetUser, (*Service).SetUser, Spec{"users/set", auth.Admin, Writes, "Change a user's role, or shut them out"})
 	declare(c, &c.AuditTrail, (*Service).AuditTrail, Spec{"audit/list", auth.Admin, Reads, "List who did what"})
+	declare(c, &c.RotateKey, (*Service).RotateKey, Spec{"secret-key/rotate", auth.Admin, LongRunning, "Encrypt every secret with a new key"})
 
 	declare(c, &c.Status, (*Service).Status, Spec{"clusters/status", auth.Viewer, Reads, "List clusters"})
 	declare(c, &c.Down, (*Service).Down, Spec{downOperation, auth.User, LongRunning, "Remove clusters"})

@@ -110,7 +110,7 @@ func (a *Accounts) SaveCaller(ctx context.Context, call Call) ([]byte, error) {
 	}
 	origin.Workspace = cmp.Or(call.Config.Workspace, config.DefaultWorkspace)
 	plain, _ := json.Marshal(origin) // plain structs always encode
-	return state.Seal("origin", plain)
+	return state.Seal(store.CallerPurpose, plain)
 }
 
 // RestoreCaller undoes SaveCaller. The call has the role, workspaces and limits that its user has now.
@@ -127,7 +127,7 @@ func (a *Accounts) RestoreCaller(ctx context.Context, saved []byte) (Call, error
 }
 
 func unsealOrigin(state *store.Store, saved []byte) (origin Origin, err error) {
-	plain, err := state.Unseal("origin", saved)
+	plain, err := state.Unseal(store.CallerPurpose, saved)
 	if err == nil {
 		err = json.Unmarshal(plain, &origin)
 	}

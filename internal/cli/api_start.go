@@ -22,7 +22,8 @@ const (
 func (a *app) apiCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "api", Short: "Run an API server for a team, or work through one"}
 	cmd.AddCommand(a.apiStartCommand(), a.apiStopCommand(), a.apiInfoCommand(), a.apiLoginCommand(), a.apiLogoutCommand(),
-		a.apiStatusCommand(), a.apiLogsCommand(), a.apiCancelCommand(), a.usersCommand(), a.tokensCommand(), a.auditCommand())
+		a.apiStatusCommand(), a.apiLogsCommand(), a.apiCancelCommand(), a.usersCommand(), a.tokensCommand(), a.auditCommand(),
+		a.rotateKeyCommand())
 	return cmd
 }
 

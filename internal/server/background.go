@@ -33,6 +33,7 @@ func (s *Server) newLoops() []loop {
 		{Name: "measure", Exclusive: true, Run: every(time.Minute, s.measureClusters)},
 		{Name: "jobs", Exclusive: true, Run: s.runJobs, Busy: s.hasOpenJobs},
 		{Name: "keys", Exclusive: true, Run: s.Service.Admitter.RotateKeys},
+		{Name: "secret-key", Run: func(ctx context.Context) error { return s.state.FollowKey(ctx, s.runner.id) }},
 		{Name: "memory", Run: s.paceCollector},
 		{Name: "prune-jobs", Exclusive: true, Run: s.runReclaim, Busy: func(context.Context) bool { return s.reclaiming.Load() }},
 	}

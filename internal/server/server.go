@@ -90,7 +90,7 @@ func New(ctx context.Context, o Options) (*Server, error) {
 		return nil, err
 	}
 	hosting := auth.Hosting{Config: s.settings.Load, Vars: o.Vars.With(nil), Host: cmp.Or(o.Host, "127.0.0.1")}
-	for _, secret := range []string{AdminTokenVar, OIDCSecretVar, store.SecretKeyVar, "SKYPILOT_DB_CONNECTION_URI"} {
+	for _, secret := range []string{AdminTokenVar, OIDCSecretVar, store.SecretKeyVar, store.PreviousKeyVar, "SKYPILOT_DB_CONNECTION_URI"} {
 		delete(hosting.Vars, secret) // providers pass the rest to the programs that they run
 	}
 	hosting.ControllerOn = o.ControllerOn

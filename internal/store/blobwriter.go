@@ -44,11 +44,11 @@ func (s *Store) NewBatch(ctx context.Context, ownerID string, room int64) (*Batc
 	if err := s.checkNoOldServer(ctx); err != nil {
 		return nil, err
 	}
-	keys, err := s.derivedKeys()
+	keys, err := s.keyring()
 	if err != nil {
 		return nil, err
 	}
-	b := &Batch{store: s, key: keys.blobs, id: rand.Text(), ownerID: ownerID}
+	b := &Batch{store: s, key: keys.sealing.blobs, id: rand.Text(), ownerID: ownerID}
 	b.room.Store(room)
 	b.saving.SetLimit(parallelChunks)
 	return b, nil

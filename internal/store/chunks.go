@@ -24,6 +24,8 @@ type chunkStorage interface {
 	put(ctx context.Context, id string, sealed []byte) error
 	// get fails with ErrNotFound if there is no such chunk.
 	get(ctx context.Context, id string) ([]byte, error)
+	// reseal seals every chunk that a blob has with the newest key.
+	reseal(ctx context.Context, r *resealer) error
 	// removeUnused removes those of some chunks that no blob has.
 	removeUnused(ctx context.Context, ids []string) error
 	// sweep is removeUnused for every chunk.

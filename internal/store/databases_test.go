@@ -54,8 +54,9 @@ func TestOnBothDatabases(t *testing.T) {
 			"unfinished uploads": testUnfinishedUploads, "uploads beside reclaiming": testUploadsBesideReclaiming,
 			"logs in blobs": testLogsInBlobs, "two writers of a log": testTwoWritersOfALog,
 			"runs of a schedule": testRunsOfASchedule, "retries": testRetries, "many ranges": testManyRanges, "readings": testReadings,
-			"a job's token": testAJobsTokenBeginsWithItsJob,
-			"the first format": testFirstFormatMoves, "an old server": testAnOldServerIsWaitedFor, "a failed copy": testAFailedCopyIsRemoved,
+			"a job's token": testAJobsTokenBeginsWithItsJob, "rotating": testRotatingBesideServers,
+			"rotating through crashes": testRotatingThroughCrashes,
+			"the first format":         testFirstFormatMoves, "an old server": testAnOldServerIsWaitedFor, "a failed copy": testAFailedCopyIsRemoved,
 		} {
 			t.Run(name, func(t *testing.T) { test(t, database{empty(t), t}) })
 		}

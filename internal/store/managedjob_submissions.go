@@ -28,7 +28,7 @@ func (s *Store) AddSubmission(ctx context.Context, jobs []ManagedJob, payload []
 		return err
 	}
 	id := jobs[0].Submission
-	sealed, err := s.Seal("submission/"+id, payload)
+	sealed, err := s.sealWork("submission/"+id, payload)
 	if err != nil {
 		return err
 	}

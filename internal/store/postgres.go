@@ -36,7 +36,7 @@ func openPostgres(ctx context.Context, o Options) (*Store, error) {
 	db.SetMaxOpenConns(postgresConnections)
 	db.SetMaxIdleConns(postgresConnections)
 	db.SetConnMaxIdleTime(time.Minute)
-	s := &Store{writers: make(chan struct{}, maxWriters), db: db, reads: db, secretKey: func() (string, error) { return o.SecretKey, nil }}
+	s := &Store{writers: make(chan struct{}, maxWriters), db: db, reads: db, keySource: newKeySource(o)}
 	s.chunks = chunkTable{s}
 	if err := s.preparePostgres(ctx); err != nil {
 		_ = s.Close()

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"fmt"
+	"slices"
 )
 
 // Secret returns the secret of that name. If there is none, it stores initial as that secret.
@@ -25,8 +26,22 @@ func (s *Store) Secret(ctx context.Context, name string, initial []byte) ([]byte
 	return secret, nil
 }
 
-// CheckKey fails if the database's secrets were sealed with another key.
+// keyCheck names an empty secret. The key that opens it is the one with which the database's servers seal.
+const keyCheck = "database's secrets"
+
+// CheckKey fails unless this process has every key that the database's secrets are sealed with.
 func (s *Store) CheckKey(ctx context.Context) error {
-	_, err := s.Secret(ctx, "database's secrets", nil)
+	if _, err := s.Secret(ctx, keyCheck, nil); err != nil {
+		return err
+	}
+	keys, err := s.keyring()
+	if err != nil {
+		return err
+	}
+	retiring, err := s.retiringKeys(ctx)
+	if slices.ContainsFunc(retiring, func(name string) bool { return !keys.has(name) }) {
+		return fmt.Errorf("the rotation of the secret key has not finished; set %s to the previous key, and run `aloft api rotate-key` again",
+			PreviousKeyVar)
+	}
 	return err
 }

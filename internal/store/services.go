@@ -150,7 +150,7 @@ func (v ServiceVersion) RolledBack() bool { return v.EverReady && v.Failure != "
 
 // AddServiceVersion writes the version after the latest, and returns its number.
 func (s *Store) AddServiceVersion(ctx context.Context, name string, spec []byte) (int, error) {
-	sealed, err := s.Seal("service", spec)
+	sealed, err := s.sealWork("service", spec)
 	for err == nil {
 		var service Service
 		var rows int64

@@ -2,11 +2,9 @@ package store
 
 import (
 	"context"
-	"crypto/rand"
 	"database/sql"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -17,7 +15,6 @@ import (
 	"modernc.org/sqlite"
 	codes "modernc.org/sqlite/lib"
 
-	"github.com/aloft-run/aloft/internal/base/atomicfile"
 	"github.com/aloft-run/aloft/internal/base/diskspace"
 	"github.com/aloft-run/aloft/internal/base/filelock"
 	"github.com/aloft-run/aloft/internal/blobs"
@@ -63,7 +60,7 @@ func openSQLiteLocking(ctx context.Context, o Options, mode string) (*Store, err
 		return db
 	}
 	// One writer at a time is all that SQLite allows.
-	s := &Store{db: pool(1), writers: make(chan struct{}, maxWriters), secretKey: func() (string, error) { return keptKey(o) }}
+	s := &Store{db: pool(1), writers: make(chan struct{}, maxWriters), keySource: newKeySource(o)}
 	s.reads, s.chunks = s.db, chunkFiles{s, blobs.Folder(filepath.Join(o.Dir, "blobs"))}
 	if o.Concurrent {
 		s.reads = pool(sqliteReaders)
@@ -116,28 +113,4 @@ func WithRemedy(err error) error {
 		return err
 	}
 	return fmt.Errorf("%w%s", err, remedy)
-}
-
-// keptKey returns the given key, or else the one beside the database, which it makes at first.
-func keptKey(o Options) (string, error) {
-	if o.SecretKey != "" {
-		return o.SecretKey, nil
-	}
-	path := filepath.Join(o.Dir, "secret.key")
-	text, err := os.ReadFile(path)
-	if !errors.Is(err, fs.ErrNotExist) {
-		return strings.TrimSpace(string(text)), err
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), busyTimeout)
-	defer cancel()
-	lock, err := filelock.Acquire(ctx, o.Dir)
-	if err != nil {
-		return "", err
-	}
-	defer lock.Close()
-	if text, err := os.ReadFile(path); err == nil {
-		return strings.TrimSpace(string(text)), nil
-	}
-	key := rand.Text() + rand.Text()
-	return key, atomicfile.WriteDurably(path, []byte(key+"\n"), 0o600)
 }

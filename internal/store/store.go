@@ -30,15 +30,15 @@ type Store struct {
 	writers chan struct{}
 	// reserve is nil for PostgreSQL, whose disk is another machine's.
 	reserve *reserve
-	// secretKey supplies the key of sealed values.
-	secretKey func() (string, error)
+	// keySource supplies the keys of sealed values.
+	keySource keySource
 
 	chunks chunkStorage
 	// oldServersGone is set once no server of the first release uses the database.
 	oldServersGone atomic.Bool
 
 	mu   sync.Mutex
-	keys *derivedKeys
+	keys *keyring
 }
 
 // Options says where the state is.
@@ -47,6 +47,8 @@ type Options struct {
 	Dir, URL string
 	// SecretKey seals secrets. For SQLite it defaults to one that is kept in Dir.
 	SecretKey string
+	// PreviousKey is the key that SecretKey is to replace. It stays in use until RotateKey has run.
+	PreviousKey string
 	// Concurrent is for a process that serves many callers at once.
 	Concurrent bool
 }
@@ -56,10 +58,18 @@ func Open(ctx context.Context, dir string) (*Store, error) { return Connect(ctx,
 
 // Connect opens a database, creating or migrating it as needed.
 func Connect(ctx context.Context, o Options) (*Store, error) {
+	open := openSQLite
 	if o.URL != "" {
-		return openPostgres(ctx, o)
+		open = openPostgres
 	}
-	return openSQLite(ctx, o)
+	s, err := open(ctx, o)
+	if err != nil || o.PreviousKey == "" {
+		return s, err
+	}
+	if _, err := s.refreshKeyring(ctx); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
 }
 
 func migrationFiles() fs.FS {

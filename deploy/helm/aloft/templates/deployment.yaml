@@ -47,6 +47,8 @@ spec:
               valueFrom: {secretKeyRef: {name: {{ include "aloft.secret" . }}, key: admin-token}}
             - name: ALOFT_SECRET_KEY
               valueFrom: {secretKeyRef: {name: {{ include "aloft.secret" . }}, key: secret-key}}
+            - name: ALOFT_PREVIOUS_SECRET_KEY
+              valueFrom: {secretKeyRef: {name: {{ include "aloft.secret" . }}, key: previous-secret-key, optional: true}}
             {{- with $postgres }}
             - name: SKYPILOT_DB_CONNECTION_URI
               valueFrom: {secretKeyRef: {name: {{ . }}, key: url}}

@@ -14,6 +14,9 @@ metadata: {{- include "aloft.metadata" . | nindent 2 }}
 data:
   admin-token: {{ get $kept "admin-token" | default (printf "sky_%s" (randAlphaNum 48) | b64enc) }}
   secret-key: {{ get $kept "secret-key" | default (randAlphaNum 48 | b64enc) }}
+  {{- with get $kept "previous-secret-key" }}
+  previous-secret-key: {{ . }}
+  {{- end }}
 {{- end }}
 {{- if not .Values.database.secretName }}
 ---
