@@ -84,7 +84,6 @@ func (a *app) root() *cobra.Command {
 	root.PersistentFlags().StringArrayVar(&a.configFlags, "config", nil, "a config `FILE`, or KEY.PATH=VALUE (repeatable)")
 	root.PersistentFlags().Bool("debug", false, "log each call to a provider, with secrets masked")
 	a.addRootFlags(root)
-	root.AddCommand(absentCommands()...)
 	a.wrapHelp(root)
 	root.AddCommand(a.sshProxyCommand(), a.gatewayCommand(), a.showGPUsCommand(), a.statusKubernetesCommand())
 	for _, group := range []struct {
@@ -128,6 +127,7 @@ func (a *app) root() *cobra.Command {
 			a.checkCommand(),
 			a.gpusCommand(),
 			a.nodesCommand(),
+			a.localCommand(),
 		}},
 		{"Teams:", []*cobra.Command{
 			a.apiCommand(),
