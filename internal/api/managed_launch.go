@@ -295,6 +295,8 @@ func (s *Service) admitJobTask(
 		err = errcode.Errorf(errcode.Invalid, "a schedule repeats all the tasks of a job; give it to the first, and not to %s", t.Name)
 	case t.Preemptible && req.Pool != "":
 		err = errcode.Errorf(errcode.Invalid, "cannot honour preemptible on a pool, whose workers keep their GPUs anyway; remove it")
+	case t.BurstAfter != nil && req.Pool != "":
+		err = errcode.Errorf(errcode.Invalid, "cannot honour burst_after on a pool, whose jobs run only on its workers; remove it")
 	case t.Autostop.WaitsForGPU():
 		err = errcode.Errorf(errcode.Invalid,
 			"cannot honour `wait_for: gpu` in a managed job, whose machines go when it ends; job_recovery.hang_timeout restarts one that hangs")

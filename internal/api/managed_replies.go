@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/provider"
@@ -97,10 +98,23 @@ type JobTask struct {
 	// Activity is set if it was asked for, and the task runs on GPUs or is possibly hung.
 	Activity *Activity `json:"activity,omitempty"`
 
+	// While it waits for machines, Queues are its places in providers' queues, and BurstsAt is when burst_after opens the paid clouds.
+	Queues   []JobQueueEntry `json:"queues,omitempty"`
+	BurstsAt time.Time       `json:"bursts_at,omitzero"`
+
 	// Artifacts is nil until its last attempt has ended. KeptUntil is set while keep_failed holds its machines.
 	Artifacts *JobArtifacts `json:"artifacts,omitempty"`
 	KeptUntil time.Time     `json:"kept_until,omitzero"`
 }
+
+// JobQueueEntry is a task's place in a provider's queue.
+type JobQueueEntry struct {
+	Infra  string    `json:"infra"`
+	Since  time.Time `json:"since"`
+	Reason string    `json:"reason,omitempty"`
+}
+
+func (e JobQueueEntry) String() string { return e.Infra + ": " + cmp.Or(e.Reason, "waiting") }
 
 // JobRules is what a task has asked of the controller.
 type JobRules struct {
@@ -200,6 +214,10 @@ func describeJobTask(r *store.JobTask, isOwn bool, now time.Time) JobTask {
 		return t
 	}
 	t.YAML, t.Details, t.Warning, t.Buckets, t.Usage = r.YAML, r.Details, r.Warning, r.Buckets, r.Usage
+	if a := r.Latest(); a != nil && a.Placement == nil && a.Ended.IsZero() {
+		t.Queues = convertAll(a.Queues, func(e store.QueueEntry) JobQueueEntry { return JobQueueEntry{e.Infra, e.Since, e.Reason} })
+		t.BurstsAt = r.BurstsAt()
+	}
 	if kept := r.Artifacts; kept.Collected || r.AwaitsArtifacts() {
 		t.Artifacts = &JobArtifacts{Collected: kept.Collected, Files: kept.Files, Bytes: kept.Bytes, LeftOut: kept.LeftOut}
 	}

@@ -22,13 +22,17 @@ func UsageOfOffer(offer provider.Offer, numNodes int) Usage {
 	return Usage{HourlyCost: offer.HourlyCost * float64(numNodes), GPUs: offer.Accelerator.Count * float64(numNodes), Clusters: 1}
 }
 
-// UsageOf adds up an owner's clusters, leaving out the cluster named except.
+// UsageOf adds up an owner's clusters, leaving out those that count as except. Clusters that count as one count as their largest.
 func UsageOf(ctx context.Context, state *store.Store, ownerID, except string) (total Usage, err error) {
 	records, err := state.ClustersOf(ctx, ownerID)
+	counted := map[string]Usage{}
 	for _, c := range records {
-		if c.Name != except {
-			total = Usage{total.HourlyCost + c.HourlyCost(), total.GPUs + c.GPUs(), total.Clusters + 1}
+		if key := c.CountsAs(); key != except {
+			counted[key] = Usage{max(counted[key].HourlyCost, c.HourlyCost()), max(counted[key].GPUs, c.GPUs()), 1}
 		}
+	}
+	for _, one := range counted {
+		total = Usage{total.HourlyCost + one.HourlyCost, total.GPUs + one.GPUs, total.Clusters + 1}
 	}
 	return total, err
 }

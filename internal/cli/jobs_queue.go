@@ -249,6 +249,12 @@ func (t *jobsTable) addRow(job *api.ManagedJob, id, index string, task api.JobTa
 			t.remarks = append(t.remarks, about+": "+text)
 		}
 	}
+	for _, entry := range task.Queues {
+		t.remarks = append(t.remarks, about+" is queued on "+entry.String())
+	}
+	if task.BurstsAt.After(t.now) {
+		t.remarks = append(t.remarks, about+" may go to a paid cloud in "+ui.Duration(task.BurstsAt.Sub(t.now)))
+	}
 	if task.Activity != nil && task.Activity.StalledFor > 0 {
 		t.remarks = append(t.remarks,
 			fmt.Sprintf("%s: %s; `aloft jobs debug %d` shows where", about, possiblyHung(task.Activity.StalledFor), job.ID))

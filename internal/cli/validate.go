@@ -117,6 +117,9 @@ func describeTask(name string, t *task.Task) []described {
 	if t.Preemptible {
 		add("Preemptible", "yes")
 	}
+	if t.BurstAfter != nil {
+		add("Burst after", ui.Duration(*t.BurstAfter))
+	}
 	if t.MaxDuration > 0 {
 		add("Time limit", ui.Duration(t.MaxDuration))
 	}

@@ -37,6 +37,8 @@ type Launch struct {
 	OwnWorkdir string
 	// Queued, if set, is called when the cluster starts to wait in its provider's queue.
 	Queued func()
+	// KeepsPlace has the cluster wait in that queue with no timeout.
+	KeepsPlace bool
 	// Machines, if set, is where aloft's own queue wants each node, and Limits are those under which it has let the launch begin.
 	Machines []string
 	Limits   *config.Limits

@@ -44,7 +44,7 @@ func (m *Manager) withinLimits(ctx context.Context, c *store.Cluster, given *con
 	}
 	// No cluster can have this name.
 	return m.withLease(ctx, "limits/"+c.OwnerID, "check of limits", nil, func(ctx context.Context) error {
-		held, err := auth.UsageOf(ctx, m.Store, c.OwnerID, c.Name)
+		held, err := auth.UsageOf(ctx, m.Store, c.OwnerID, c.CountsAs())
 		if err != nil {
 			return err
 		}

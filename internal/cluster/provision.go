@@ -122,6 +122,7 @@ func (m *Manager) ensure(ctx context.Context, c *store.Cluster, l Launch, req pr
 		return err
 	}
 	if l.Queued != nil {
+		spec.KeepsPlace = l.KeepsPlace
 		spec.Queued = sync.OnceFunc(func() {
 			_ = m.setStatus(ctx, c, store.Init, queued) // without the record, a restart only loses the cluster's place
 			l.Queued()

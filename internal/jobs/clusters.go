@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
@@ -65,18 +66,39 @@ func ownClusters(m *cluster.Manager, o AttemptSpec) managed.Clusters {
 }
 
 // TakeUp implements Infra. What an interrupted launch left has not run the task, so only a place in a queue is worth keeping.
-func (c Clusters) TakeUp(ctx context.Context, o AttemptSpec, events event.Sink) (*Part, error) {
-	left, err := c.Store.ClustersManagedBy(ctx, o.owner().String())
+// Whatever else is in a queue is left to the caller to remove, so that a provider that does not answer holds up no other.
+func (c Clusters) TakeUp(ctx context.Context, o AttemptSpec, events event.Sink) (kept []Leftover, _ error) {
+	left, err := c.clustersOf(ctx, o)
 	if err != nil || len(left) == 0 {
 		return nil, err
 	}
-	if _, isRefused := errors.AsType[*RefusedError](c.Authorise(ctx, o.Job, o.Task)); !isRefused && cluster.IsQueued(left[0]) {
-		return new(partOf(o.Task, plan.Choice{Offer: left[0].Offer, Request: left[0].Request})), nil
-	}
-	if err := c.Remove(ctx, o, events); err != nil {
+	m, err := c.Manager(ctx, o.Job, o.Task)
+	if _, unreadable := errors.AsType[*RefusedError](err); err != nil && !unreadable {
 		return nil, &NoCapacityError{err}
 	}
-	return nil, nil
+	if _, isRefused := errors.AsType[*RefusedError](cmp.Or(err, c.Authorise(ctx, o.Job, o.Task))); !isRefused {
+		for _, record := range left {
+			one := Leftover{Cluster: record.Name, HasPlace: cluster.IsQueued(record)}
+			one.Part, one.Queue = queuedPart(m, o, plan.Choice{Offer: record.Offer, Request: record.Request})
+			if one.HasPlace || one.Queue != nil {
+				kept, o.Spare = append(kept, one), append(o.Spare, record.Name)
+			}
+		}
+	}
+	if len(kept) < len(left) {
+		if err := c.Remove(ctx, o, events); err != nil {
+			return nil, &NoCapacityError{err}
+		}
+	}
+	return kept, nil
+}
+
+// clustersOf lists those of a task's clusters that a call is about.
+func (c Clusters) clustersOf(ctx context.Context, o AttemptSpec) ([]*store.Cluster, error) {
+	all, err := c.Store.ClustersManagedBy(ctx, o.owner().String())
+	return slices.DeleteFunc(all, func(record *store.Cluster) bool {
+		return slices.Contains(o.Spare, record.Name) || o.Cluster != "" && record.Name != o.Cluster
+	}), err
 }
 
 // Provision implements Infra.
@@ -96,10 +118,12 @@ func (c Clusters) Provision(ctx context.Context, o AttemptSpec, where PlaceRules
 	if a := l.Task.Autostop; a != nil {
 		idleMinutes = a.IdleMinutes // 0 if it is off
 	}
-	l.Task, l.Queued = withVariables(WithoutControllerFields(l.Task), o), o.Queued
-	if l.Name, err = c.clusterName(ctx, o); err != nil {
+	l.Task, l.Queued, l.KeepsPlace = withVariables(WithoutControllerFields(l.Task), o), o.Queued, o.KeepsPlace
+	names, err := c.clusterNames(ctx, o)
+	if err != nil {
 		return Provisioned{}, err
 	}
+	l.Name = names[0]
 	o.Named(l.Name)
 	l.Machines, l.Limits = where.Machines, where.Limits
 	l.Choices = slices.DeleteFunc(l.Choices, func(c plan.Choice) bool { return where.Accepts != nil && !where.Accepts(c) })
@@ -132,22 +156,39 @@ func timerWarning(err error) string {
 
 var notInName = regexp.MustCompile(`^[^a-zA-Z]+|[^-_.a-zA-Z0-9]+`)
 
-// clusterName is TASK-JOBID, unless that is another's. A task's cluster that exists has it.
-func (c Clusters) clusterName(ctx context.Context, o AttemptSpec) (string, error) {
-	own, err := c.Store.ClustersManagedBy(ctx, o.owner().String())
-	if err != nil {
-		return "", err
-	} else if len(own) > 0 {
-		return own[0].Name, nil
+// clusterNames lists the clusters that a call is about, and then the names that a new one may have been given.
+func (c Clusters) clusterNames(ctx context.Context, o AttemptSpec) (names []string, _ error) {
+	if o.Cluster != "" {
+		return []string{o.Cluster}, nil
 	}
+	own, err := c.clustersOf(ctx, o)
+	for _, record := range own {
+		names = append(names, record.Name)
+	}
+	for n := 0; err == nil && (n <= len(o.Attempt.Queues) || len(names) == 0); n++ {
+		if name := c.clusterName(ctx, o, n); !slices.Contains(o.Spare, name) && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names, err
+}
+
+// clusterName is TASK-JOBID, unless that is another's. A task that has several clusters at once tells them apart by n.
+func (c Clusters) clusterName(ctx context.Context, o AttemptSpec, n int) string {
 	name := fmt.Sprintf("%.25s-%d", cmp.Or(notInName.ReplaceAllString(o.Job.Tasks[o.Task].Name, ""), "task"), o.Job.ID)
 	if o.Job.Group {
 		name += fmt.Sprintf("-%d", o.Task)
 	}
-	if _, err := c.Store.Cluster(ctx, name); errors.Is(err, store.ErrNotFound) && cluster.CheckName(name) == nil {
-		return name, nil
+	suffix := ""
+	if n > 0 {
+		suffix = fmt.Sprintf("-q%d", n+1)
 	}
-	return fmt.Sprintf("job-%d-%d-%.6s", o.Job.ID, o.Task, o.Job.Submission), nil
+	found, err := c.Store.Cluster(ctx, name+suffix)
+	isOwn := err == nil && found.ManagedBy == o.owner().String()
+	if isOwn || errors.Is(err, store.ErrNotFound) && cluster.CheckName(name) == nil {
+		return name + suffix
+	}
+	return fmt.Sprintf("job-%d-%d-%.6s%s", o.Job.ID, o.Task, o.Job.Submission, suffix)
 }
 
 func classify(err error) error {
@@ -209,7 +250,7 @@ func placementOf(c *store.Cluster, infra string) store.Placement {
 
 // Remove implements Infra.
 func (c Clusters) Remove(ctx context.Context, o AttemptSpec, events event.Sink) error {
-	name, err := c.clusterName(ctx, o)
+	names, err := c.clusterNames(ctx, o)
 	if err != nil {
 		return err
 	}
@@ -224,7 +265,14 @@ func (c Clusters) Remove(ctx context.Context, o AttemptSpec, events event.Sink) 
 	}
 	own := ownClusters(m, o)
 	defer own.Manager.Connections.Close()
-	return own.Release(ctx, name, cluster.Down{SkipHooks: o.Attempt.Lost}, events)
+	errs := make([]error, len(names))
+	var removals sync.WaitGroup
+	for i, name := range names { // a provider that does not answer must not keep another's machines running
+		isUnused := o.Attempt.Placement != nil && o.Attempt.Placement.Cluster != name
+		removals.Go(func() { errs[i] = own.Release(ctx, name, cluster.Down{SkipHooks: o.Attempt.Lost || isUnused}, events) })
+	}
+	removals.Wait()
+	return errors.Join(errs...)
 }
 
 // DropBuckets implements Infra.

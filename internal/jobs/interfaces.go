@@ -41,8 +41,8 @@ type Records interface {
 
 // Infra is the machines that jobs run on. Every call can be repeated.
 type Infra interface {
-	// TakeUp removes what an interrupted launch has left. It keeps, and returns, a cluster that has a place in its provider's queue.
-	TakeUp(ctx context.Context, o AttemptSpec, events event.Sink) (*Part, error)
+	// TakeUp removes what an interrupted launch has left. It keeps, and returns, the clusters that are in providers' queues.
+	TakeUp(ctx context.Context, o AttemptSpec, events event.Sink) ([]Leftover, error)
 	// Ways lists the ways in which a task could get machines, best first. There is at least one.
 	Ways(ctx context.Context, o AttemptSpec, where PlaceRules) ([]Way, *Admitted, error)
 	// Provision makes a cluster with the task's files on it, and starts nothing.
@@ -105,6 +105,11 @@ type AttemptSpec struct {
 	Heard func() time.Time
 	// Fence fails once another controller has taken the job.
 	Fence func(context.Context) error
+	// Cluster, if set, is the one cluster of the task's that a call is about. Spare are those that it must leave alone.
+	Cluster string
+	Spare   []string
+	// KeepsPlace means that the cluster waits in its provider's queue with no timeout.
+	KeepsPlace bool
 	// Named is called with the name of the attempt's cluster, before that is created.
 	Named func(cluster string)
 	// Queued is called when the attempt's cluster starts to wait in its provider's queue.

@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/store"
 )
@@ -19,21 +17,26 @@ const (
 	outagePause = 15 * time.Second
 	// maxFaults is how many launches may fail so before a task that never ran is given up.
 	maxFaults = 3
+	// slowLaunch is how long a launch goes on before the task shows what it waits for.
+	slowLaunch = 10 * time.Second
 )
 
-// errNoRoom marks a launch that found no capacity. The queue decides when it is tried again.
-var errNoRoom = errors.New("no room")
+// errAgain sends a task back to the line, which decides when it is tried again.
+var errAgain = errors.New("it has yet to find room")
 
 // provision launches until that works, or until seeking ends. Records are written under ctx.
 func (t *taskRun) provision(ctx, seeking context.Context) (Provisioned, error) {
-	events := t.events(ctx)
+	s := newSearch(ctx, t)
+	seeking, stop := context.WithCancel(seeking)
+	defer stop()
+	defer s.close()
 	for failures, faults := 0, 0; ; {
-		found, err := t.launch(ctx, seeking, events)
+		found, err := s.try(ctx, seeking)
 		_, isUnsaved := errors.AsType[unsavedError](err)
 		switch {
 		case err == nil, seeking.Err() != nil, isUnsaved, errors.Is(err, store.ErrStale), errors.Is(err, errGroupIncomplete):
 			return found, err
-		case errors.Is(err, errNoRoom):
+		case errors.Is(err, errAgain):
 			continue
 		}
 		t.queue.expectWithin(t.job.ID, 0)
@@ -53,135 +56,138 @@ func (t *taskRun) provision(ctx, seeking context.Context) (Provisioned, error) {
 		if err := t.report(ctx, store.JobPending, fmt.Sprintf("it will be tried again: %v", err)); err != nil {
 			return found, err
 		}
-		events.Warnf("%v", err)
+		s.sink.Warnf("%v", err)
 		pause := backoff(faultPause).Delay(failures)
 		if mayPass {
 			pause = min(pause, outagePause)
 		}
-		if err := wake.After(seeking, pause); err != nil {
-			return found, err
-		}
+		pausing, resume := s.untilOneEnds(seeking)
+		_ = wake.After(pausing, pause) // the next try finds out why it was cut short
+		resume()
 	}
 }
 
-// launch waits for the task's turn, and tries once.
-func (t *taskRun) launch(ctx, seeking context.Context, events event.Sink) (Provisioned, error) {
-	granted, where, err := t.awaitGrant(ctx, seeking, events)
+// try waits for the task's turn, and launches once. It returns sooner if a launch in a provider's queue ends.
+func (s *search) try(ctx, seeking context.Context) (Provisioned, error) {
+	if l := s.takeEnded(); l != nil {
+		return s.conclude(ctx, seeking, l)
+	} else if seeking.Err() != nil {
+		return Provisioned{}, context.Cause(seeking)
+	}
+	l, err := s.launchNext(ctx, seeking)
 	if err != nil {
 		return Provisioned{}, err
 	}
-	if granted.trial == nil {
-		if err := t.report(ctx, store.JobStarting, ""); err != nil {
-			return Provisioned{}, unsavedError{err}
-		}
+	if l.trial == nil {
+		defer time.AfterFunc(slowLaunch, func() { s.showProgress(ctx, l) }).Stop()
 	}
-	q, attempt := t.queue, t.attemptSpec()
-	attempt.Named = func(cluster string) { q.onHolding(t, func(h *holding) { h.cluster = cluster }) }
-	events, showProgress := t.withProgress(ctx, events)
-	attempt.Queued = func() {
-		q.onHolding(t, func(h *holding) { q.throttle.queue(h.permit) })
-		showProgress()
+	if s.awaitLaunch(l) {
+		return Provisioned{}, s.leaveInQueue(ctx, l)
 	}
-	if granted.part != nil {
-		where.Accepts, where.Limits = granted.part.Accepts, &granted.limits
+	return s.conclude(ctx, seeking, s.takeEnded())
+}
+
+// launchNext starts a launch once the task may.
+func (s *search) launchNext(ctx, seeking context.Context) (*launch, error) {
+	s.admitted.Store(nil)
+	left, err := s.takeUp(ctx, seeking)
+	if err != nil {
+		return nil, err
 	}
-	for _, node := range granted.nodes {
+	where, err := s.placeRules(seeking)
+	if err != nil {
+		return nil, err
+	}
+	l := &launch{}
+	if left != nil {
+		l.cluster = left.Cluster
+		s.queue.resume(s.taskRun, &left.Part)
+		s.onlyWaits.Store(false)
+	} else if l.grant, err = s.awaitGrant(ctx, seeking, where); err != nil {
+		return nil, err
+	}
+	if l.way != nil {
+		l.queue, where.Accepts, where.Limits = l.way.Queue, l.part.Accepts, &l.limits
+	}
+	for _, node := range l.nodes {
 		where.Machines = append(where.Machines, node.machine)
 	}
-	stopShowing := func() {}
-	if granted.trial == nil {
-		stopShowing = callAfter(slowLaunch, showProgress)
+	if l.trial == nil && l.queue == nil { // those may well go on waiting
+		if err := s.report(ctx, store.JobStarting, ""); err != nil {
+			return nil, unsavedError{err}
+		}
 	}
-	found, err := t.Infra.Provision(seeking, attempt, where, events)
-	stopShowing()
-	t.mayHaveCluster = true
+	admitted := s.admitted.Swap(nil)
+	s.start(ctx, l, func(attempt AttemptSpec) (Provisioned, error) {
+		attempt.TakeAdmitted = func() *Admitted { return admitted }
+		return s.Infra.Provision(seeking, attempt, where, s.withProgress(ctx, l))
+	})
+	return l, nil
+}
 
+// conclude takes the outcome of a launch that has ended.
+func (s *search) conclude(ctx, seeking context.Context, l *launch) (Provisioned, error) {
+	q, t, err := s.queue, s.taskRun, l.err
 	_, soldOut := errors.AsType[*NoCapacityError](err)
 	soldOut = soldOut && seeking.Err() == nil
-	q.onHolding(t, func(h *holding) { q.launched(h, err == nil, soldOut) })
+	if l.isLeft {
+		q.change(func() { q.launched(&holding{grant: l.grant, permit: l.permit}, err == nil, soldOut) })
+	} else {
+		q.onHolding(t, func(h *holding) { q.launched(h, err == nil, soldOut) })
+	}
 	if err == nil {
-		return found, nil
+		if l.isLeft {
+			q.resume(t, l.part)
+		}
+		return l.found, nil
 	}
 	q.expectAgain(t)
 	t.dropGrants()
+	if err := s.save(ctx); err != nil {
+		return Provisioned{}, err
+	}
 	t.ways.forget(t.waysKey())
 	if !soldOut {
-		return found, err
+		return Provisioned{}, err
 	}
-	events.Warnf("%v", err)
+	s.sink.Warnf("%v", err)
 	if t.isGroupStarting() {
-		return found, errGroupIncomplete
+		return Provisioned{}, errGroupIncomplete
 	}
 	// The warning lasts through the next tries, until the task has machines.
 	if warning := "its last try: " + err.Error(); t.state().Warning != warning {
 		if err := t.set(ctx, func(state *store.JobTask) { state.Warning = warning }); err != nil {
-			return found, unsavedError{err}
+			return Provisioned{}, unsavedError{err}
 		}
 	}
 	if err := t.report(ctx, store.JobPending, ""); err != nil {
-		return found, unsavedError{err}
+		return Provisioned{}, unsavedError{err}
 	}
-	return found, errNoRoom
+	return Provisioned{}, errAgain
 }
 
-// slowLaunch is how long a launch goes on before the task shows what it waits for.
-const slowLaunch = 10 * time.Second
-
-// callAfter calls do after a delay. Once stop has returned, do is not running and will not run.
-func callAfter(delay time.Duration, do func()) (stop func()) {
-	done := make(chan struct{})
-	timer := time.AfterFunc(delay, func() {
-		defer close(done)
-		do()
-	})
-	return func() {
-		if !timer.Stop() {
-			<-done
+// awaitGrant returns once the task may launch. It gives errAgain if the ways that are open to it change first.
+func (s *search) awaitGrant(ctx, seeking context.Context, where PlaceRules) (grant, error) {
+	if granted, withGroup := s.queue.granted(s.taskRun); withGroup {
+		return granted, nil
+	}
+	if s.state().Status == store.JobStarting {
+		if err := s.report(ctx, store.JobPending, ""); err != nil {
+			return grant{}, unsavedError{err}
 		}
 	}
+	waiting, stop := s.untilOneEnds(seeking)
+	defer stop()
+	lookUp := func() (open []Way, changes time.Time, err error) {
+		ways, err := s.lookUpWays(ctx, seeking, where)
+		open, changes = openWays(ways, s.state(), time.Now())
+		return open, changes, err
+	}
+	return s.awaitTurn(ctx, waiting, lookUp)
 }
 
-// withProgress returns a sink that, once show is called, makes the launch's latest progress the task's details.
-// That is how a job shows the reasons of its provider's own queue.
-func (t *taskRun) withProgress(ctx context.Context, events event.Sink) (_ event.Sink, show func()) {
-	var mu sync.Mutex
-	latest, isShown := "", false
-	update := func(change func()) {
-		mu.Lock()
-		defer mu.Unlock()
-		change()
-		if isShown {
-			_ = t.report(ctx, store.JobStarting, latest) // the next write finds the failure too
-		}
-	}
-	return func(e event.Event) {
-		events.Send(e)
-		if e.Kind == event.Progress && e.Text != "" {
-			update(func() { latest = e.Text })
-		}
-	}, func() { update(func() { isShown = true }) }
-}
-
-// awaitGrant returns once the task may launch, and says where.
-func (t *taskRun) awaitGrant(ctx, seeking context.Context, events event.Sink) (grant, PlaceRules, error) {
-	t.admitted.Store(nil)
-	if t.mayHaveCluster { // the queue would take a cluster that was left behind for someone else's, and wait for it to go
-		queued, err := t.Infra.TakeUp(seeking, t.attemptSpec(), events)
-		if err != nil {
-			return grant{}, PlaceRules{}, err
-		} else if queued != nil {
-			t.queue.resume(t, queued)
-			t.onlyWaits.Store(false)
-			where, err := t.placeRules(seeking)
-			return grant{}, where, err
-		}
-	}
-	where, err := t.placeRules(seeking)
-	if err != nil {
-		return grant{}, where, err
-	} else if granted, withGroup := t.queue.granted(t); withGroup {
-		return granted, where, nil
-	}
+// lookUpWays lists all the task's ways. The jobs of a sweep share one look at the offers.
+func (t *taskRun) lookUpWays(ctx, seeking context.Context, where PlaceRules) (ways []Way, err error) {
 	lookUp := func() ([]Way, error) {
 		if err := acquire(seeking, t.queue.lookups); err != nil {
 			return nil, err
@@ -192,27 +198,19 @@ func (t *taskRun) awaitGrant(ctx, seeking context.Context, events event.Sink) (g
 		return ways, err
 	}
 	if t.job.NumJobs > 1 && !t.job.Group && where.Prefer == nil && where.Avoid == nil {
-		own := lookUp
-		lookUp = func() ([]Way, error) { return t.ways.get(seeking, t.waysKey(), own) }
+		ways, err = t.ways.get(seeking, t.waysKey(), lookUp)
+	} else {
+		ways, err = lookUp()
 	}
-	if t.state().Status == store.JobStarting {
-		if err := t.report(ctx, store.JobPending, ""); err != nil {
-			return grant{}, where, unsavedError{err}
-		}
+	if _, mayPass := errors.AsType[*NoCapacityError](err); mayPass && t.lastWays != nil { // an outage must not cost it its place
+		ways, err = t.lastWays, nil
+	} else if err == nil {
+		t.lastWays = ways
 	}
-	granted, err := t.awaitTurn(ctx, seeking, func() ([]Way, error) {
-		ways, err := lookUp()
-		if _, mayPass := errors.AsType[*NoCapacityError](err); mayPass && t.lastWays != nil { // an outage must not cost it its place
-			ways, err = t.lastWays, nil
-		} else if err == nil {
-			t.lastWays = ways
-		}
-		if err == nil && t.state().Recoveries == 0 {
-			err = t.report(ctx, store.JobPending, "") // an earlier failure is no longer why it waits
-		}
-		return ways, err
-	})
-	return granted, where, err
+	if err == nil && t.state().Recoveries == 0 {
+		err = t.report(ctx, store.JobPending, "") // an earlier failure is no longer why it waits
+	}
+	return ways, err
 }
 
 // launched frees a launch's permit, and notes how it went for the launches that are like it.

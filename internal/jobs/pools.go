@@ -46,8 +46,9 @@ func (t *taskRun) poolWays(ctx context.Context) ([]Way, error) {
 
 // takeWorker waits for room on a worker of the job's pool, until seeking ends.
 func (t *taskRun) takeWorker(ctx, seeking context.Context) (store.Placement, error) {
-	granted, err := t.awaitTurn(ctx, seeking, func() ([]Way, error) {
-		return t.ways.get(seeking, t.waysKey(), func() ([]Way, error) { return t.poolWays(seeking) })
+	granted, err := t.awaitTurn(ctx, seeking, func() ([]Way, time.Time, error) {
+		ways, err := t.ways.get(seeking, t.waysKey(), func() ([]Way, error) { return t.poolWays(seeking) })
+		return ways, time.Time{}, err
 	})
 	if err != nil {
 		return store.Placement{}, err

@@ -47,9 +47,12 @@ type queue struct {
 	throttle     throttle
 }
 
-type taskKey struct{ job, task int }
+type taskKey struct {
+	job, task int
+	isQueued  bool
+}
 
-func (t *taskRun) key() taskKey { return taskKey{t.job.ID, t.index} }
+func (t *taskRun) key() taskKey { return taskKey{job: t.job.ID, task: t.index} }
 
 // rank is as much of the scheduler's order as can be told from one job.
 type rank struct {
@@ -290,7 +293,7 @@ func (q *queue) onHolding(t *taskRun, change func(*holding)) {
 	})
 }
 
-// resume gives a task the place that an earlier controller got for it in its provider's queue.
+// resume gives a task a holding for a cluster that has waited in its provider's queue, and so has no grant.
 func (q *queue) resume(t *taskRun, part *Part) {
 	q.change(func() {
 		delete(q.expected, t.job.ID)

@@ -30,7 +30,12 @@ func (w *lineWriter) add(t *ticket, reason string) { w.Add(t.run.job.ID, w.index
 func (w *lineWriter) addVerdict(t *ticket, reason scheduler.Reason) {
 	index, known := w.known[reason]
 	if !known {
-		index = w.indexOf(w.snapshot.describe(reason, t.run.job.Pool))
+		text := w.snapshot.describe(reason, t.run.job.Pool)
+		if isShort := reason.Cause == scheduler.NoRoom || reason.Cause == scheduler.Scattered || reason.Cause == scheduler.Reserved; isShort &&
+			w.snapshot.oneOfMany[reason.Option] {
+			text = w.snapshot.ways[reason.Option].Infra + ": " + text
+		}
+		index = w.indexOf(text)
 		w.known[reason] = index
 	}
 	t.reason = w.Reasons[index]

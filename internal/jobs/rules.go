@@ -17,6 +17,7 @@ import (
 func NewTask(t *task.Task, yaml string, group *task.Group) store.JobTask {
 	rules := store.JobRules{
 		MaxDuration: t.MaxDuration, Preemptible: t.Preemptible, Callback: t.EventCallback != "", ResultRules: resultRules(t),
+		BurstAfter: t.BurstAfter,
 	}
 	if r := t.JobRecovery; r != nil {
 		rules.SameRegion, rules.MaxRestarts, rules.FreeCodes = r.Strategy == "FAILOVER", r.MaxRestartsOnErrors, r.RecoverOnExitCodes
@@ -68,7 +69,7 @@ func describeRequest(t *task.Task) string {
 func WithoutControllerFields(t *task.Task) *task.Task {
 	bare := *t
 	bare.EventCallback, bare.Autostop, bare.Resources = "", nil, slices.Clone(t.Resources)
-	bare.Schedule, bare.Preemptible = nil, false
+	bare.Schedule, bare.Preemptible, bare.BurstAfter = nil, false, nil
 	bare.Artifacts, bare.KeepFailed, bare.Notify = nil, 0, nil
 	for i := range bare.Resources {
 		bare.Resources[i].Priority = 0

@@ -197,6 +197,8 @@ type taskRun struct {
 	admitted atomic.Pointer[Admitted]
 	// mayHaveCluster means that a launch of the open attempt may have left a cluster behind.
 	mayHaveCluster bool
+	// launching is the goroutines of its searches. Those that have lost may still be cleaning up while the attempt runs.
+	launching sync.WaitGroup
 	// lastWays is what the open attempt last waited with.
 	lastWays    []Way
 	preemptions chan preemptionNotice

@@ -6,7 +6,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/aloft-run/aloft/internal/managed"
 	"github.com/aloft-run/aloft/internal/scheduler"
 	"github.com/aloft-run/aloft/internal/store"
 )
@@ -39,7 +38,7 @@ func (s *shares) refresh(ctx context.Context, records Records) {
 	if clusters, err := records.Clusters(ctx); err == nil {
 		s.unqueued = map[string]scheduler.Amount{}
 		for _, c := range clusters {
-			if !managed.IsJob(c) {
+			if !c.IsForJob() {
 				one := scheduler.Amount{scheduler.GPUs: c.GPUs(), scheduler.Clusters: 1, scheduler.HourlyCost: c.HourlyCost()}
 				s.unqueued[c.OwnerID] = s.unqueued[c.OwnerID].Plus(one)
 			}

@@ -76,6 +76,10 @@ func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
 	w.addMachine(&machine{worker: true, nodes: 1})
 	realm := fmt.Sprint("seed-", seed)
 	w.sizes, w.hostGPUs = map[string]float64{}, float64(4*(seed%2))
+	if seed%3 == 0 {
+		wait := func() time.Duration { return time.Duration(w.random.IntN(int(40 * time.Second))) }
+		w.queues, w.hourlyCost = []*providerQueue{newQueue("a", 10*time.Second, wait), newQueue("b", 0, wait)}, 1
+	}
 	w.rules.Server.Queue.PreemptionGrace = 10 * time.Second
 	w.rules.Server.Workspaces = map[string]config.Workspace{"owner": {GuaranteedGPUs: map[string]float64{"H100": 4}}}
 
@@ -186,7 +190,7 @@ func (w *world) checkMachines() {
 // one that has been replaced, or has yet to see what another has launched or what a failed call has left.
 func (w *world) checkOverbooking(o jobs.AttemptSpec) {
 	for _, m := range w.machines {
-		if !m.alive() || m.worker {
+		if !m.alive() || m.worker || m.queue != nil {
 			continue
 		}
 		job, _ := w.state.Job(context.Background(), m.owner.job)

@@ -37,6 +37,10 @@ type world struct {
 	overlapped bool
 	// hostGPUs is the size of the one host that jobs outside the pool share. If it is 0, nobody knows what is free.
 	hostGPUs float64
+	// queues are those of a provider, in which jobs wait beside their wait for the host or the cloud.
+	queues []*providerQueue
+	// hourlyCost is what the cloud's machines cost.
+	hourlyCost float64
 	// sizes has the GPUs that the tasks of each submission ask for, if not 1.
 	sizes map[string]float64
 	rules config.Config
@@ -64,7 +68,11 @@ type machine struct {
 	worker bool
 	nodes  int
 	// gpus is what it takes of the world's one host.
-	gpus          float64
+	gpus float64
+	// queue is set if it comes from one. It has a place there, for another controller too, once isQueued.
+	queue         *providerQueue
+	isQueued      bool
+	starts        time.Time
 	lost, removed bool
 	holds         int
 	primaries     []string
@@ -387,11 +395,16 @@ func (r records) SaveJobLine(_ context.Context, realm string, line store.JobLine
 // infra is jobs.Infra.
 type infra struct{ *process }
 
-func (i infra) removeLocked(task taskID) {
-	for _, m := range i.machines {
-		if m.owner != task || m.removed {
-			continue
-		}
+// machinesOf lists the machines that a call is about.
+func (w *world) machinesOf(o jobs.AttemptSpec) []*machine {
+	return slices.DeleteFunc(slices.Clone(w.machines), func(m *machine) bool {
+		return m.owner != taskID{o.Job.ID, o.Task} || m.removed || slices.Contains(o.Spare, m.id) || o.Cluster != "" && m.id != o.Cluster
+	})
+}
+
+func (i infra) removeLocked(o jobs.AttemptSpec) {
+	task := taskID{o.Job.ID, o.Task}
+	for _, m := range i.machinesOf(o) {
 		for _, e := range i.runningOn(m) {
 			e.Status = wire.Cancelled
 			if job, _ := i.state.Job(i.life, task.job); job.Cancel == nil && !job.Tasks[task.task].Rules.Auxiliary {
@@ -402,8 +415,16 @@ func (i infra) removeLocked(task taskID) {
 	}
 }
 
-func (i infra) TakeUp(ctx context.Context, o jobs.AttemptSpec, events event.Sink) (*jobs.Part, error) {
-	return nil, mayPass(i.Remove(ctx, o, events))
+func (i infra) TakeUp(ctx context.Context, o jobs.AttemptSpec, events event.Sink) (kept []jobs.Leftover, _ error) {
+	i.do(func() {
+		for _, m := range i.machinesOf(o) {
+			if m.queue != nil {
+				left := jobs.Leftover{Cluster: m.id, Part: m.queue.part(o, m.gpus), Queue: &m.queue.Queue, HasPlace: m.isQueued}
+				kept, o.Spare = append(kept, left), append(o.Spare, m.id)
+			}
+		}
+	})
+	return kept, mayPass(i.Remove(ctx, o, events))
 }
 
 func mayPass(err error) error {
@@ -422,7 +443,7 @@ func (w *world) sizeOf(job *store.ManagedJob) float64 {
 func (w *world) usedOfHost() (used map[string]provider.Size, all float64) {
 	used = map[string]provider.Size{}
 	for _, m := range w.machines {
-		if m.alive() && !m.worker {
+		if m.alive() && !m.worker && m.queue == nil {
 			used[m.id], all = provider.Size{GPUs: m.gpus}, all+m.gpus
 		}
 	}
@@ -446,12 +467,16 @@ func (i infra) Ways(_ context.Context, o jobs.AttemptSpec, where jobs.PlaceRules
 		}}
 	}
 	for index := o.Task; index == o.Task || o.Job.Group && where.Within == nil && index < len(o.Job.Tasks); index++ {
-		way.Parts = append(way.Parts, jobs.Part{Task: index, Nodes: 1, Accelerator: task.Accelerator{Name: "H100", Count: gpus}, Takes: takes})
+		part := jobs.Part{Task: index, Nodes: 1, Accelerator: task.Accelerator{Name: "H100", Count: gpus}, HourlyCost: i.hourlyCost, Takes: takes}
+		way.Parts = append(way.Parts, part)
 	}
-	return []jobs.Way{way}, nil, mayPass(i.hazard())
+	return append(i.queuedWays(o, gpus), way), nil, mayPass(i.hazard())
 }
 
-func (i infra) Provision(ctx context.Context, o jobs.AttemptSpec, _ jobs.PlaceRules, _ event.Sink) (jobs.Provisioned, error) {
+func (i infra) Provision(ctx context.Context, o jobs.AttemptSpec, where jobs.PlaceRules, events event.Sink) (jobs.Provisioned, error) {
+	if queue := i.queueFor(where); queue != nil {
+		return i.provisionFrom(ctx, queue, o, events)
+	}
 	gpus := i.sizeOf(o.Job)
 	var own *machine
 	made, err := call(i.process, func(context.Context) (made jobs.Provisioned, err error) {
@@ -461,7 +486,7 @@ func (i infra) Provision(ctx context.Context, o jobs.AttemptSpec, _ jobs.PlaceRu
 			return made, err
 		}
 		i.do(func() {
-			i.removeLocked(taskID{o.Job.ID, o.Task})
+			i.removeLocked(o)
 			if _, used := i.usedOfHost(); i.hostGPUs > 0 && used+gpus > i.hostGPUs {
 				i.checkOverbooking(o)
 				return
@@ -479,12 +504,18 @@ func (i infra) Provision(ctx context.Context, o jobs.AttemptSpec, _ jobs.PlaceRu
 }
 
 func (i infra) Remove(ctx context.Context, o jobs.AttemptSpec, _ event.Sink) error {
-	return act(i.process, func(context.Context) error {
+	return act(i.process, func(context.Context) (err error) {
 		if err := o.Fence(ctx); err != nil {
 			return err
 		}
-		i.do(func() { i.removeLocked(taskID{o.Job.ID, o.Task}) })
-		return nil
+		i.do(func() {
+			if slices.ContainsFunc(i.machinesOf(o), func(m *machine) bool { return m.queue != nil && m.queue.isSilent }) {
+				err = errFault
+			} else {
+				i.removeLocked(o)
+			}
+		})
+		return err
 	})
 }
 

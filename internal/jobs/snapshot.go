@@ -26,6 +26,8 @@ type snapshot struct {
 	ways      map[*scheduler.Option]*Way
 	// passesOver names a machine that would suit an option, but for a faulty GPU.
 	passesOver map[*scheduler.Option]string
+	// oneOfMany has the options of the tasks that also wait in providers' queues.
+	oneOfMany map[*scheduler.Option]bool
 
 	// firstMachine has the index of the first machine of each site, and listed what each held cluster is seen to use.
 	firstMachine map[string]int
@@ -54,7 +56,7 @@ func (q *queue) snapshot(rules config.Server, shares *shares, now time.Time) *sn
 	maps.DeleteFunc(q.avoided, func(_ string, until time.Time) bool { return now.After(until) })
 	s := &snapshot{
 		queue: q, rules: rules, shares: shares, tickets: q.tickets, ways: map[*scheduler.Option]*Way{},
-		passesOver:   map[*scheduler.Option]string{},
+		passesOver: map[*scheduler.Option]string{}, oneOfMany: map[*scheduler.Option]bool{},
 		firstMachine: map[string]int{}, machineIndex: map[[2]string]int{}, listed: map[string][]scheduler.Slot{},
 		options: map[*Way][]*scheduler.Option{}, alike: map[string]*scheduler.Option{},
 		limits: map[string][]int{}, limitIndex: map[string]int{}, limitsOfUser: map[string][]int{},
@@ -150,10 +152,12 @@ func limitsByKind(l config.Limits) map[scheduler.Kind]namedLimit {
 
 // optionsOf returns an option for each of a ticket's ways, or none until all their sites have been looked at.
 func (s *snapshot) optionsOf(t *ticket) []*scheduler.Option {
+	queued := s.queue.holdings[t.run.queuedKey()]
 	options, known := s.options[&t.ways[0]]
-	if known {
+	if known && queued == nil {
 		return options
 	}
+	options = nil
 	isComplete := true
 	for i := range t.ways {
 		way := &t.ways[i]
@@ -165,17 +169,37 @@ func (s *snapshot) optionsOf(t *ticket) []*scheduler.Option {
 			isComplete = isComplete && l.isListed
 		}
 		key := fmt.Sprint(way.Key, way.Site != nil, totalOf(way), way.Parts[0].Accelerator, avoided)
+		if queued != nil {
+			key += fmt.Sprint(queued.total, queued.accelerator)
+		}
 		if s.alike[key] == nil || len(way.Parts) > 1 {
 			s.alike[key] = s.newOption(way, l, avoided)
 			s.ways[s.alike[key]] = way
+			s.discount(s.alike[key], queued)
 		}
 		options = append(options, s.alike[key])
 	}
 	if !isComplete {
 		options = nil
 	}
-	s.options[&t.ways[0]] = options
+	if queued == nil {
+		s.options[&t.ways[0]] = options
+	}
 	return options
+}
+
+// discount takes from an option what its task counts for already, by its places in providers' queues.
+func (s *snapshot) discount(option *scheduler.Option, queued *holding) {
+	if queued == nil {
+		return
+	}
+	s.oneOfMany[option] = true
+	for kind, counted := range queued.total {
+		option.Total[kind] = max(0, option.Total[kind]-counted)
+	}
+	if gpus, isSame := option.Accelerators[queued.accelerator]; isSame {
+		option.Accelerators[queued.accelerator] = max(0, gpus-queued.total[scheduler.GPUs])
+	}
 }
 
 func totalOf(way *Way) scheduler.Amount {

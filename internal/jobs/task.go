@@ -17,13 +17,16 @@ const keptAttempts = 100
 
 // drive takes the next step that the task's record calls for, until the task has ended and holds nothing.
 func (t *taskRun) drive(ctx context.Context) (err error) {
+	defer t.launching.Wait()
 	for err == nil {
 		state := t.state()
 		switch a := state.Latest(); {
 		case a != nil && a.Ended.IsZero() && a.Placement == nil:
 			err = t.place(ctx)
 		case a != nil && a.Ended.IsZero():
+			stop := t.withdraw(ctx)
 			err = t.watch(ctx)
+			stop()
 		case a != nil && a.Released.IsZero():
 			err = t.release(ctx)
 		case state.Status.Ended():
@@ -136,13 +139,19 @@ func (t *taskRun) release(ctx context.Context) error {
 			return err
 		}
 	}
-	return t.set(ctx, func(state *store.JobTask) { state.Latest().Released = time.Now() })
+	return t.set(ctx, func(state *store.JobTask) { state.Latest().Released, state.Latest().Queues = time.Now(), nil })
 }
 
+// removeCluster removes all that the task has. Its launches must have been told to end.
 func (t *taskRun) removeCluster(ctx context.Context) error {
+	t.launching.Wait()
+	return t.remove(ctx, t.attemptSpec())
+}
+
+func (t *taskRun) remove(ctx context.Context, attempt AttemptSpec) error {
 	events := t.events(ctx)
 	return backoff(time.Second).Do(ctx, func(int) error {
-		err := t.Infra.Remove(ctx, t.attemptSpec(), events)
+		err := t.Infra.Remove(ctx, attempt, events)
 		if err == nil || errors.Is(err, store.ErrStale) || ctx.Err() != nil {
 			return errors.Join(err, ctx.Err())
 		}

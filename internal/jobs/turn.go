@@ -1,9 +1,12 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/store"
 )
 
@@ -16,22 +19,41 @@ const (
 
 func (t *taskRun) waysKey() waysKey { return waysKey{t.job.Submission, t.job.Variant, t.index} }
 
+// wayFinder lists the ways that are open to a task, and says when that changes, if it knows.
+type wayFinder func() (open []Way, changes time.Time, _ error)
+
 // awaitTurn puts the task in the line, and returns once the scheduler has started it, or seeking has ended.
-// Records are written under ctx.
-func (t *taskRun) awaitTurn(ctx, seeking context.Context, lookUp func() ([]Way, error)) (_ grant, err error) {
+// It gives errAgain when the task's ways change. Records are written under ctx.
+func (t *taskRun) awaitTurn(ctx, seeking context.Context, lookUp wayFinder) (_ grant, err error) {
 	state := t.state()
 	own := &ticket{
 		run: t, recovering: isRecovery(state) || t.isGroupStarting(), reserved: state.Reserved,
 		answer: make(chan error, 1), news: make(chan struct{}, 1),
 	}
-	if own.ways, err = lookUp(); err != nil {
+	var changes time.Time
+	if own.ways, changes, err = lookUp(); err != nil {
 		return grant{}, err
+	}
+	if !changes.IsZero() {
+		var cancel context.CancelFunc
+		seeking, cancel = context.WithDeadlineCause(seeking, changes, errAgain)
+		defer cancel()
+	}
+	if len(own.ways) == 0 {
+		t.queue.expectWithin(t.job.ID, 0)
+		t.admitted.Store(nil)
+		return grant{}, cmp.Or(wake.After(seeking, waysLife), errAgain)
 	}
 	own.lasts = t.longestHold(own.ways[0].Parts)
 	t.queue.join(own)
 	err = t.standInLine(ctx, seeking, own, lookUp)
 	if err != nil {
-		t.queue.change(func() { own.hasLeft = true })
+		t.queue.change(func() {
+			own.hasLeft = true
+			if errors.Is(err, errAgain) {
+				t.queue.expectLocked(t, t.state())
+			}
+		})
 		t.dropGrants() // its turn may have come at that very moment
 		return grant{}, err
 	}
@@ -52,7 +74,7 @@ func (r *jobRun) longestHold(parts []Part) (longest time.Duration) {
 	return longest
 }
 
-func (t *taskRun) standInLine(ctx, seeking context.Context, own *ticket, lookUp func() ([]Way, error)) (err error) {
+func (t *taskRun) standInLine(ctx, seeking context.Context, own *ticket, lookUp wayFinder) (err error) {
 	stale, look := time.After(admissionLife), time.After(waysLife)
 	var record <-chan time.Time
 	for err == nil {
@@ -64,7 +86,7 @@ func (t *taskRun) standInLine(ctx, seeking context.Context, own *ticket, lookUp 
 		case <-stale:
 			t.admitted.Store(nil)
 		case <-look: // places come and go while a job waits
-			if ways, err := lookUp(); err == nil {
+			if ways, _, err := lookUp(); err == nil && len(ways) > 0 {
 				t.queue.change(func() { own.ways = ways })
 			}
 			stale, look = time.After(admissionLife), time.After(waysLife)

@@ -24,7 +24,9 @@ type Way struct {
 	Providers []string
 	Infra     string
 	// Site is nil where nobody can tell what is free, so that only a launch finds out.
-	Site  *Site
+	Site *Site
+	// Queue is set where a launch waits in its provider's own queue.
+	Queue *Queue
 	Parts []Part
 }
 
@@ -89,7 +91,14 @@ func (c Clusters) Ways(ctx context.Context, o AttemptSpec, where PlaceRules) ([]
 		if way, isListed := listedWay(m, o.Task, choice, others); isListed {
 			flush()
 			ways = append(ways, way)
+		} else if part, queue := queuedPart(m, o, choice); queue != nil {
+			flush()
+			providers := []string{choice.Offer.Provider}
+			ways = append(ways, Way{Key: queue.Key, Providers: providers, Infra: queue.Infra, Queue: queue, Parts: []Part{part}})
 		} else {
+			if len(unlisted) > 0 && (unlisted[0].Offer.HourlyCost > 0) != (choice.Offer.HourlyCost > 0) {
+				flush() // the paid ones may not be open to it yet
+			}
 			unlisted = append(unlisted, choice)
 		}
 	}

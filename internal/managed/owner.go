@@ -2,7 +2,6 @@ package managed
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/aloft-run/aloft/internal/store"
 )
@@ -35,11 +34,6 @@ func ServiceOwner(name string, isPool bool) Owner {
 		return Owner{pool, "pool " + name}
 	}
 	return Owner{service, "service " + name}
-}
-
-// IsJob reports whether a cluster is a managed job's.
-func IsJob(c *store.Cluster) bool {
-	return strings.HasPrefix(c.ManagedBy, "job ") || strings.HasPrefix(c.ManagedBy, "task ")
 }
 
 // String is what the records of the owner's clusters have in ManagedBy. Records of every release have these words.

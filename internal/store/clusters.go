@@ -81,6 +81,19 @@ func (c *Cluster) HourlyCost() float64 {
 	return c.Offer.HourlyCost * float64(c.Request.NumNodes)
 }
 
+// IsForJob reports whether the cluster is a managed job's.
+func (c *Cluster) IsForJob() bool {
+	return strings.HasPrefix(c.ManagedBy, "job ") || strings.HasPrefix(c.ManagedBy, "task ")
+}
+
+// CountsAs is the same for the clusters that count as one against a limit: those of a task that waits in several queues at once.
+func (c *Cluster) CountsAs() string {
+	if c.IsForJob() {
+		return c.ManagedBy
+	}
+	return c.Name
+}
+
 // GPUs is how many accelerators the cluster holds now.
 func (c *Cluster) GPUs() float64 {
 	if c.Status == Stopped {

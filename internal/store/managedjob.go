@@ -165,6 +165,8 @@ type JobRules struct {
 	HangTimeout time.Duration `json:"hang_timeout,omitempty"`
 	Callback    bool          `json:"callback,omitempty"`
 	Preemptible bool          `json:"preemptible,omitempty"`
+	// BurstAfter, if set, is how long each attempt waits before it may go to a paid cloud.
+	BurstAfter *time.Duration `json:"burst_after,omitempty"`
 	// An Auxiliary task of a group is ended Linger after the others have succeeded.
 	Auxiliary bool          `json:"auxiliary,omitempty"`
 	Linger    time.Duration `json:"linger,omitempty"`
@@ -190,6 +192,25 @@ type JobAttempt struct {
 	Healed wire.Cause `json:"healed,omitempty"`
 	// Preemption is set before the attempt is told to give its machines to another job.
 	Preemption *Preemption `json:"preemption,omitempty"`
+	// Queues are its places in providers' queues. Once it has a Placement, they stay until the other clusters are gone.
+	Queues []QueueEntry `json:"queues,omitempty"`
+}
+
+// QueueEntry is a place in a provider's queue.
+type QueueEntry struct {
+	Queue string    `json:"queue"`
+	Since time.Time `json:"since"`
+	// Infra and Reason are for display. The reason is in the provider's words.
+	Infra  string `json:"infra"`
+	Reason string `json:"reason,omitempty"`
+}
+
+// BurstsAt is when burst_after lets the task's latest attempt go to a paid cloud. It is zero if the task has no such rule.
+func (t *JobTask) BurstsAt() time.Time {
+	if a := t.Latest(); a != nil && t.Rules.BurstAfter != nil {
+		return a.Began.Add(*t.Rules.BurstAfter)
+	}
+	return time.Time{}
 }
 
 // Preemption says when an attempt was told to end, and how long it has.

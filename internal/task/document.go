@@ -19,7 +19,7 @@ const maxNodes = 10_000
 func topLevelKeys() []string {
 	return strings.Fields(`name num_nodes setup run workdir envs secrets managed_secrets resources file_mounts volumes
 		config service pool event_callback api_server_access inputs outputs max_duration schedule credentials artifacts keep_failed notify
-		preemptible`)
+		preemptible burst_after`)
 }
 
 // pattern compiles an expression on first use, so that commands that read no task do not pay for it.
@@ -95,6 +95,9 @@ func (p *parser) read(root *yamlfile.Node) *Task {
 		if t.MaxDuration < time.Second && p.report.Err() == nil {
 			limit.Errorf("must be at least a second; remove it for no limit")
 		}
+	}
+	if wait := root.Get("burst_after"); wait != nil {
+		t.BurstAfter = new(wait.Duration(time.Minute))
 	}
 	t.FileMounts = p.fileMounts(root.Get("file_mounts"), t.Workdir != Workdir{})
 	p.resources(cmp.Or(root.Get("resources"), p.report.NewMap(root.Pos)), t)

@@ -239,7 +239,7 @@ func (w Webhook) check() error {
 
 // CheckForCluster refuses the settings that only the controller of managed jobs can honour.
 func (t *Task) CheckForCluster() error {
-	managedOnly := []Setting{SettingEventCallback, SettingSchedule, SettingPreemptible, SettingArtifacts, SettingKeepFailed}
+	managedOnly := []Setting{SettingEventCallback, SettingSchedule, SettingPreemptible, SettingBurstAfter, SettingArtifacts, SettingKeepFailed}
 	for _, setting := range t.Settings() {
 		if slices.Contains(managedOnly, setting) {
 			return fmt.Errorf("%s is for managed jobs; remove it from the task, or use `aloft jobs launch`", setting)

@@ -39,6 +39,7 @@ const (
 	SettingEventCallback    Setting = "event_callback"
 	SettingSchedule         Setting = "schedule"
 	SettingPreemptible      Setting = "preemptible"
+	SettingBurstAfter       Setting = "burst_after"
 
 	SettingArtifacts  Setting = "artifacts"
 	SettingKeepFailed Setting = "keep_failed"
@@ -80,6 +81,7 @@ func (t *Task) Settings() []Setting {
 	used.add(SettingEventCallback, t.EventCallback != "")
 	used.add(SettingSchedule, t.Schedule != nil)
 	used.add(SettingPreemptible, t.Preemptible)
+	used.add(SettingBurstAfter, t.BurstAfter != nil)
 	used.add(SettingArtifacts, len(t.Artifacts) > 0)
 	used.add(SettingKeepFailed, t.KeepFailed > 0)
 	used.add(SettingNotify, len(t.Notify) > 0)

@@ -45,6 +45,8 @@ type Task struct {
 	Schedule      *Schedule    `json:"schedule,omitempty"`
 	// Preemptible lets the queue end the job to give back GPUs that it has borrowed.
 	Preemptible bool `json:"preemptible,omitempty"`
+	// BurstAfter, if set, is how long the job waits for the user's own machines before it may go to a paid cloud.
+	BurstAfter *time.Duration `json:"burst_after,omitempty"`
 	// APIServerAccess is nil for the default, which is true.
 	APIServerAccess *bool    `json:"api_server_access,omitempty"`
 	Inputs          *Dataset `json:"inputs,omitempty"`

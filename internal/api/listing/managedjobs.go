@@ -2,6 +2,7 @@ package listing
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/api"
@@ -48,6 +49,9 @@ type ManagedTask struct {
 	// Position is its place among the waiting jobs, and Reason what it waits for.
 	Position *int    `json:"queue_position"`
 	Reason   *string `json:"queue_reason"`
+	// Queues are its places in providers' own queues, and BurstAt is when burst_after lets it go to a paid cloud.
+	Queues  []QueueEntry `json:"queues"`
+	BurstAt *float64     `json:"burst_at"`
 	// Values is the job's point in a sweep.
 	Values       map[string]string `json:"values"`
 	MaxParallel  *int              `json:"max_parallel"`
@@ -66,6 +70,13 @@ type Schedule struct {
 	TimeZone string `json:"timezone"`
 	// NextAt is null once the schedule has ended.
 	NextAt *float64 `json:"next_at"`
+}
+
+// QueueEntry is a place in a provider's queue.
+type QueueEntry struct {
+	Infra  string   `json:"infra"`
+	Reason *string  `json:"reason"`
+	Since  *float64 `json:"since"`
 }
 
 // Attempt is one try at a task.
@@ -102,9 +113,14 @@ func ManagedTasks(jobs []api.ManagedJob) []ManagedTask {
 				UserName: job.OwnerName, UserHash: job.OwnerID, Priority: job.Priority, UserYAML: orNull(t.YAML),
 				Cost: t.Cost, Attempts: []Attempt{}, Activity: ActivityOf(t.Activity),
 			}
-			row.Metadata.GitCommit = job.GitCommit
+			row.Metadata.GitCommit, row.Queues, row.BurstAt = job.GitCommit, []QueueEntry{}, seconds(t.BurstsAt)
+			reasons := []string{job.Reason}
+			for _, e := range t.Queues {
+				row.Queues, reasons = append(row.Queues, QueueEntry{e.Infra, orNull(e.Reason), seconds(e.Since)}), append(reasons, e.String())
+			}
 			if !t.Status.Ended() && t.Status != api.ManagedRunning {
-				row.Position, row.Reason, row.Details = orNull(job.Position), orNull(job.Reason), cmp.Or(row.Details, orNull(job.Reason))
+				row.Position, row.Reason = orNull(job.Position), orNull(job.Reason)
+				row.Details = cmp.Or(row.Details, orNull(strings.TrimPrefix(strings.Join(reasons, "; "), "; ")))
 			}
 			row.Values, row.MaxParallel, row.After = map[string]string{}, orNull(job.MaxParallel), orNull(job.After.String())
 			row.ScheduledBy, row.ScheduledFor = orNull(job.ScheduledBy), seconds(job.ScheduledFor)

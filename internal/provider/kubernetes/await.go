@@ -114,7 +114,7 @@ func (v *podWait) checkPods(ctx context.Context) ([]*corev1.Pod, error) {
 	if len(unscheduled) > 0 && v.investigating && v.Queued != nil && (v.mayWaitLong() || !v.deadline.IsZero()) && v.mayBeLeftWaiting() {
 		v.Queued()
 	}
-	if len(unscheduled) > 0 && v.investigating && v.isOverdue() {
+	if len(unscheduled) > 0 && v.investigating && v.isOverdue() && (!v.KeepsPlace || len(unscheduled) < len(pods)) {
 		return nil, provider.Errorf(provider.ThisOffer, "%s", v.explainUnscheduled(ctx, unscheduled, events[unscheduled[0].UID]))
 	}
 	return nil, nil

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/diagnose"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/manifest"
 )
@@ -17,6 +18,20 @@ const (
 	autoscalerTimeout = time.Minute
 	scaleUpTimeout    = 15 * time.Minute
 )
+
+// QueueTimeout implements provider.Queuer. Where waiting makes the cluster rent a machine, a job must not wait in several ways at once.
+func (p *Provider) QueueTimeout(offer provider.Offer, req provider.Request) (time.Duration, bool) {
+	settings := p.settings.For(offer.Region)
+	own, _ := manifest.PodConfig(settings) // the offer has checked it
+	isKueue, timeout := settings.Queue != "" || isQueued(&own), queueTimeout
+	if seconds := settings.ProvisionTimeout; seconds != nil {
+		timeout = time.Duration(*seconds) * time.Second
+	} else if !isKueue {
+		return 0, false
+	}
+	isMeantToWait := req.NumNodes == 1 && settings.Autoscaler == "" && (timeout < 0 || timeout > autoscalerTimeout)
+	return timeout, (isKueue || isMeantToWait) && !settings.DWS.Enabled
+}
 
 // schedulingTimeout is provision_timeout, or the default that suits the cluster.
 func (l *launch) schedulingTimeout(ctx context.Context, creating bool) time.Duration {
@@ -44,7 +59,7 @@ func (l *launch) schedulingTimeout(ctx context.Context, creating bool) time.Dura
 }
 
 // mayWaitLong reports whether pods get long to be scheduled, as they do in a queue.
-func (l *launch) mayWaitLong() bool { return l.timeout < 0 || l.timeout >= scaleUpTimeout }
+func (l *launch) mayWaitLong() bool { return l.KeepsPlace || l.timeout < 0 || l.timeout >= scaleUpTimeout }
 
 // hasWaitedTooLong reports whether a pod has been starting for longer than its reason, and the user, allow.
 func (l *launch) hasWaitedTooLong(waited, patience time.Duration) bool {

@@ -136,6 +136,7 @@ class ManagedJobRecord(Record):
     sweep: dict[str, str]
     queue_position: int | None
     queue_reason: str | None
+    queues: list[dict[str, Any]]
 
 
 class Artifact(Record):

@@ -32,7 +32,10 @@ export const jobsPage = () => ({
 export const recoveries = (job) => sum(job.tasks, (task) => task.recoveries);
 export const requested = (job) => (job.tasks.length > 1 ? `${job.tasks.length} tasks ${job.group ? 'side by side' : 'in turn'}` : job.tasks[0].requested);
 const values = (job) => (job.values ?? []).map(({ name, value }) => `${name}=${value}`).join(' ');
-export const inLine = (job) => job.position && [`#${number(job.position)} in line`, job.reason].filter(Boolean).join(': ');
+export const inLine = (job) => [
+  job.position && [`#${number(job.position)} in line`, job.reason].filter(Boolean).join(': '),
+  ...job.tasks.flatMap((task) => task.queues ?? []).map((entry) => `${entry.infra}: ${entry.reason || 'waiting'}`),
+].filter(Boolean).join('\n');
 const took = (job) => elapsed(job.submitted, endOf(job));
 export const rank = (job) => (job.num_jobs > 1 ? `${job.rank} of ${job.num_jobs}` : '');
 const resources = (job) => (job.pool ? `Pool ${job.pool}` : requested(job));
