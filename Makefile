@@ -63,6 +63,8 @@ TEST := go test -vet=off -count 1 -parallel 4 -timeout 30m
 WHEELS := ALOFT_TEST_WHEELS=$(CURDIR)/bin/wheels ALOFT_TEST_PYTHON=$(PYTHON)
 # The suites drive the binary that users get. Those of the servers and controllers drive one that has the race detector.
 BINARIES := ALOFT_TEST_BINARY=$(CURDIR)/bin/aloft ALOFT_TEST_RACE_BINARY=$(CURDIR)/bin/race/aloft $(WHEELS)
+# EXHAUSTIVE=1 adds the tests that repeat others in a similar setting.
+BINARIES += ALOFT_TEST_EXHAUSTIVE=$(EXHAUSTIVE)
 
 # The race detector would make these libraries many times slower. SQLite is translated C with memory of its own, and the others only crunch bytes.
 UNWATCHED := modernc.org/sqlite/lib modernc.org/libc/... modernc.org/memory github.com/restic/chunker github.com/klauspost/compress/...
@@ -92,8 +94,11 @@ test-without-lab:
 	$(BINARIES) $(TEST) -p 3 $(WITHOUT_LAB)
 	$(MAKE) test-internal
 
+# The clouds run one suite on one shared core, which the race detector watches through the rest of them.
+UNRACED := $(if $(EXHAUSTIVE),,aws|azure|cudo|digitalocean|fluidstack|hyperbolic|ibm|nebius|vast)
 test-internal: agents
-	$(BINARIES) CGO_ENABLED=1 $(TEST) $(RACE) -p 3 ./cmd/... ./internal/...
+	$(BINARIES) CGO_ENABLED=1 $(TEST) $(RACE) -p 3 $$(go list ./cmd/... ./internal/... | grep -vE '/provider/($(UNRACED))$$')
+	$(if $(UNRACED),$(BINARIES) $(TEST) -tags embedagents -p 3 $(addprefix ./internal/provider/,$(subst |, ,$(UNRACED))))
 
 # The part of `make test` that kills processes, fills disks, cuts networks and stalls APIs.
 faults:

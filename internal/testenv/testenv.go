@@ -34,6 +34,14 @@ func Need(t testing.TB, ok bool, howToGetIt string) {
 	t.Skip(howToGetIt)
 }
 
+// SkipRepeat skips a test that another covers in a setting much like it, unless `make test EXHAUSTIVE=1` asks for them all.
+func SkipRepeat(t testing.TB) {
+	t.Helper()
+	if os.Getenv("ALOFT_TEST_EXHAUSTIVE") == "" {
+		t.Skip("it repeats another test in a similar setting; set ALOFT_TEST_EXHAUSTIVE=1 to run it")
+	}
+}
+
 // NeedPrograms is Need for programs on PATH.
 func NeedPrograms(t testing.TB, names ...string) {
 	t.Helper()

@@ -11,6 +11,9 @@ func TestTheAgentCrossesTheClientsLinkOnce(t *testing.T) {
 	onlySh, _, nonRoot := testenv.Images()
 	for _, image := range []string{onlySh, nonRoot} {
 		t.Run(image, func(t *testing.T) {
+			if image == nonRoot {
+				testenv.SkipRepeat(t)
+			}
 			w := newWorld(t)
 			agent, err := testenv.Agents(t).Linux(t.Context(), runtime.GOARCH)
 			if err != nil {

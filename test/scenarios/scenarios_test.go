@@ -47,7 +47,9 @@ func params(place target, dir string) testscript.Params {
 	return testscript.Params{
 		Dir: dir,
 		Setup: func(env *testscript.Env) error {
-			user, flags := place.setUp(env.T().(testing.TB))
+			t := env.T().(testing.TB)
+			skipRepeat(t, place, filepath.Base(t.Name()))
+			user, flags := place.setUp(t)
 			examples := filepath.Join(testenv.Root(), "examples")
 			env.Vars = append([]string{"WORK=" + env.WorkDir, "CORPUS=" + corpus, "EXAMPLES=" + examples, "$=$"}, user.Vars.List()...)
 			env.Values[launchFlags{}] = flags

@@ -1,6 +1,7 @@
 package scenarios_test
 
 import (
+	"path"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -36,6 +37,18 @@ func targets() []target {
 		{"team-server", throughTeamServer(onKubernetes(bash, admin)), []string{"bash", "absolute", "gpus", "hostnames", "team"}},
 		{"ssh-bare", onPool(""), []string{"bash", "gpus", "rsync"}},
 		{"ssh-container", onPool("lab.test/nonroot:1"), []string{"bash", "gpus", "absolute"}},
+	}
+}
+
+// skipRepeat skips a scenario that does not touch what sets a target apart from the one that it is built on.
+func skipRepeat(t testing.TB, place target, scenario string) {
+	repeats := map[string][]string{
+		"kubernetes-nonroot": {"agent_crash", "cancel", "corpus", "gpus", "lifecycle", "multinode", "workdir", "TestInterruptDetaches"},
+		"team-server":        {"agent_crash", "autodown", "corpus", "multinode"},
+		"ssh-container":      {"cancel", "corpus", "discover", "workdir", "TestInterruptDetaches", "TestKilledClient"},
+	}
+	if slices.Contains(repeats[place.name], scenario) {
+		testenv.SkipRepeat(t)
 	}
 }
 
@@ -84,6 +97,7 @@ func onEveryProvider(t *testing.T, test func(t *testing.T, place target, user *t
 			continue
 		}
 		t.Run(place.name, func(t *testing.T) {
+			skipRepeat(t, place, path.Dir(t.Name()))
 			t.Parallel()
 			user, flags := place.setUp(t)
 			test(t, place, user, slices.Clip(append([]string{"launch", "-y"}, flags...)))
