@@ -114,16 +114,12 @@ func serverConfig(dir nodedir.Dir, identity nodedir.Identity) (*ssh.ServerConfig
 
 func (n *node) serveConn(ctx context.Context, transport net.Conn, config *ssh.ServerConfig) {
 	defer transport.Close()
-	_ = transport.SetDeadline(time.Now().Add(wire.HandshakeTimeout))
-	watched := wire.Watch(transport)
-	conn, channels, requests, err := ssh.NewServerConn(watched, config)
+	conn, channels, requests, err := wire.Accept(transport, config)
 	if err != nil {
 		return
 	}
-	_ = transport.SetDeadline(time.Time{})
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	go watched.KeepAlive(conn)
 	mux := n.calls()
 	shells := &sshd.Server{Login: n.login, ScratchDir: string(n.dir), OpenTerminal: n.lifecycle.OpenTerminal, SSHProcMark: n.procs.SSHProcMark}
 	shells.Attach(ctx, mux, conn, requests)

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -172,31 +173,34 @@ func (s *Service) addActivity(ctx context.Context, call Call, state *store.Store
 // addJobActivity completes the running tasks of the caller's managed jobs.
 func (s *Service) addJobActivity(ctx context.Context, call Call, state *store.Store, jobs []ManagedJob) error {
 	const most = 10 * listAsks
-	hasGPUs := map[string]bool{}
+	asked := map[string]*store.Cluster{}
 	var tasks []*JobTask
-	var records []*store.Cluster
 	for i := range jobs {
 		for j := range jobs[i].Tasks {
 			t := &jobs[i].Tasks[j]
 			if t.Status != ManagedRunning || len(t.Attempts) == 0 || !call.Owns(jobs[i].OwnerID) || len(tasks) == most {
 				continue
 			}
-			if where := t.Attempts[len(t.Attempts)-1].Placement; where != nil {
-				tasks = append(tasks, t)
-				isKnown := slices.ContainsFunc(records, func(c *store.Cluster) bool { return c.ID == where.ClusterID })
-				mayHang := t.Rules.HangTimeout > 0 || time.Since(t.Attempts[len(t.Attempts)-1].Started) > wire.SuspectAfter
-				c, err := state.Cluster(ctx, where.Cluster) // one that has just gone has no activity
-				if err == nil && !isKnown && (mayHang || cluster.HasGPUs(c)) {
-					records, hasGPUs[c.ID] = append(records, c), cluster.HasGPUs(c)
-				}
+			last := t.Attempts[len(t.Attempts)-1]
+			if last.Placement == nil {
+				continue
+			}
+			tasks = append(tasks, t)
+			if asked[last.Placement.ClusterID] != nil {
+				continue
+			}
+			mayHang := t.Rules.HangTimeout > 0 || time.Since(last.Started) > wire.SuspectAfter
+			c, err := state.Cluster(ctx, last.Placement.Cluster) // one that has just gone has no activity
+			if err == nil && (mayHang || cluster.HasGPUs(c)) {
+				asked[c.ID] = c
 			}
 		}
 	}
-	recent, err := s.activities(ctx, call, state, records)
+	recent, err := s.activities(ctx, call, state, slices.Collect(maps.Values(asked)))
 	for _, t := range tasks {
 		last := t.Attempts[len(t.Attempts)-1]
 		activity := recent[last.Placement.ClusterID]
-		if work, ok := activity.Jobs[last.NodeJobID]; ok && (hasGPUs[last.Placement.ClusterID] || work.StalledFor > 0) {
+		if work, ok := activity.Jobs[last.NodeJobID]; ok && (cluster.HasGPUs(asked[last.Placement.ClusterID]) || work.StalledFor > 0) {
 			t.Activity = describeActivity(activity, work)
 		}
 	}

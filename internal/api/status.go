@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
@@ -102,15 +101,11 @@ func pick(records []*store.Cluster, caller Caller, req StatusRequest) ([]*store.
 }
 
 func addUpSince(ctx context.Context, state *store.Store, clusters []Cluster) error {
-	spans, err := state.RecentUsages(ctx, time.Now())
-	since := map[string]time.Time{}
-	for _, span := range spans {
-		if !span.Stopped {
-			since[span.ClusterID] = span.Started
-		}
-	}
+	since, err := state.BilledSince(ctx)
 	for i := range clusters {
-		clusters[i].UpSince = since[clusters[i].ID]
+		if clusters[i].Status != string(store.Stopped) {
+			clusters[i].UpSince = since[clusters[i].ID]
+		}
 	}
 	return err
 }

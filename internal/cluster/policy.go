@@ -74,7 +74,7 @@ func (m *Manager) applyPolicy(
 	ctx context.Context, c *store.Cluster, autostop *task.Autostop, hooks []task.Hook, webhooks ...task.Webhook,
 ) error {
 	rule := m.gpuRule(c.Workspace, c.ManagedBy, c.Offer)
-	if autostop = cmp.Or(autostop, rule); autostop.WaitsForGPU() && gpusOf(c.Offer).Count == 0 {
+	if autostop = cmp.Or(autostop, rule); autostop.WaitsForGPU() && !HasGPUs(c) {
 		return errNoGPUs
 	}
 	if autostop == nil && c.Request.Autostop == nil && len(hooks)+len(c.Request.Hooks) == 0 {

@@ -92,6 +92,18 @@ func (s *Store) RecentUsages(ctx context.Context, since time.Time) ([]Usage, err
 	return s.usages(ctx, `ended_at = 0 OR ended_at >= $1`, since)
 }
 
+// BilledSince says, by the ID of each cluster, when it last came up or stopped.
+func (s *Store) BilledSince(ctx context.Context) (map[string]time.Time, error) {
+	since := map[string]time.Time{}
+	_, err := collect(ctx, s, "reading costs", func(rows *sql.Rows) (id string, err error) {
+		var started int64
+		err = rows.Scan(&id, &started)
+		since[id] = time.UnixMilli(started)
+		return id, err
+	}, `SELECT cluster_id, started_at FROM cluster_usage WHERE ended_at = 0`)
+	return since, err
+}
+
 func (s *Store) usages(ctx context.Context, condition string, since time.Time) ([]Usage, error) {
 	return collect(ctx, s, "reading costs", func(rows *sql.Rows) (u Usage, err error) {
 		var started, ended int64

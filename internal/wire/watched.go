@@ -77,3 +77,15 @@ func (w *Watched) keepAlive(conn ssh.Conn, ended <-chan struct{}, channels <-cha
 		go func() { _, _, _ = conn.SendRequest("keepalive@openssh.com", true, nil) }()
 	}
 }
+
+// Accept does the server's half of the handshake, and keeps the connection alive. The caller closes the transport.
+func Accept(transport net.Conn, config *ssh.ServerConfig) (*ssh.ServerConn, <-chan ssh.NewChannel, <-chan *ssh.Request, error) {
+	_ = transport.SetDeadline(time.Now().Add(HandshakeTimeout))
+	watched := Watch(transport)
+	conn, channels, requests, err := ssh.NewServerConn(watched, config)
+	if err == nil {
+		_ = transport.SetDeadline(time.Time{})
+		go watched.KeepAlive(conn)
+	}
+	return conn, channels, requests, err
+}

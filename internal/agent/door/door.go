@@ -76,14 +76,10 @@ func serverConfig(dir nodedir.Dir) (*ssh.ServerConfig, error) {
 
 func serveConn(ctx context.Context, transport net.Conn, config *ssh.ServerConfig, mux wire.Mux) {
 	defer transport.Close()
-	_ = transport.SetDeadline(time.Now().Add(wire.HandshakeTimeout))
-	watched := wire.Watch(transport)
-	conn, channels, requests, err := ssh.NewServerConn(watched, config)
+	_, channels, requests, err := wire.Accept(transport, config)
 	if err != nil {
 		return
 	}
-	_ = transport.SetDeadline(time.Time{})
-	go watched.KeepAlive(conn)
 	go ssh.DiscardRequests(requests)
 	mux.Serve(ctx, channels)
 }
