@@ -17,6 +17,7 @@ import (
 	"github.com/aloft-run/aloft/internal/base/filelock"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/server/client"
+	"github.com/aloft-run/aloft/internal/store"
 )
 
 const (
@@ -55,6 +56,8 @@ func (i Instance) TokenLabel() string {
 type RunFile struct {
 	client.Login
 	PID int `json:"pid"`
+	// Schema is the server's store.Schema.
+	Schema int64 `json:"schema"`
 }
 
 // ErrRunning means that the instance already has a server.
@@ -82,7 +85,7 @@ func (i Instance) Claim(ctx context.Context) (release func(), err error) {
 
 // Publish says that the server is ready.
 func (i Instance) Publish(login client.Login) error {
-	text, _ := json.Marshal(RunFile{login, os.Getpid()}) // plain structs always encode
+	text, _ := json.Marshal(RunFile{login, os.Getpid(), store.Schema()}) // plain structs always encode
 	return atomicfile.Write(i.path(".json"), text, 0o600)
 }
 
@@ -110,6 +113,7 @@ func (i Instance) Find() (notice RunFile, ready bool) {
 }
 
 // Spawn runs this program in the background with arguments that make it claim the instance, and waits until a server is ready there.
+// It first stops a server of an earlier version, which would refuse this one's requests. The new server carries on with its work.
 func (i Instance) Spawn(ctx context.Context, vars environ.Vars, args ...string) (RunFile, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout,
 		fmt.Errorf("the API server did not start within %s; see %s", startTimeout, i.LogPath()))
@@ -122,10 +126,14 @@ func (i Instance) Spawn(ctx context.Context, vars environ.Vars, args ...string) 
 		return RunFile{}, err
 	}
 	defer turn.Close()
-	for i.isClaimed() { // by one that is starting, ready or stopping
-		if notice, ready := i.Find(); ready {
+	for told := false; i.isClaimed(); { // by one that is starting, ready or stopping
+		if notice, ready := i.Find(); ready && notice.Schema >= store.Schema() {
 			return notice, nil
-		} else if err := wake.After(ctx, pollEvery); err != nil {
+		} else if ready && !told {
+			told = true
+			_ = syscall.Kill(notice.PID, syscall.SIGTERM) // it may just have gone
+		}
+		if err := wake.After(ctx, pollEvery); err != nil {
 			return RunFile{}, err
 		}
 	}

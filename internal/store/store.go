@@ -77,10 +77,16 @@ func migrationFiles() fs.FS {
 	return files
 }
 
-// isCurrent reports whether the database has had every migration.
-func (s *Store) isCurrent(ctx context.Context) (bool, error) {
+// Schema is the number of the latest migration. A program with a lower number cannot open what this one has written.
+func Schema() int64 {
 	known, _ := fs.ReadDir(migrationFiles(), ".")
 	latest, _ := goose.NumericComponent(known[len(known)-1].Name()) // goose refuses a file that has no number
+	return latest
+}
+
+// isCurrent reports whether the database has had every migration.
+func (s *Store) isCurrent(ctx context.Context) (bool, error) {
+	latest := Schema()
 	var version int64
 	// It fails on a database that was never migrated, which is version 0.
 	_ = s.db.QueryRowContext(ctx, `SELECT MAX(version_id) FROM goose_db_version`).Scan(&version)
