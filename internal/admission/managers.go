@@ -49,6 +49,7 @@ func (a *Admitter) Manager(ctx context.Context, call auth.Call) (*cluster.Manage
 	}
 	env := provider.Env{
 		Config: call.Config, Vars: call.Vars.With(call.Config.Vars), StateDir: a.StateDir, Agents: a.Agents, Team: a.Accounts.IsTeam(),
+		Caller: call.Caller.Name,
 	}
 	env.LoginSeed = loginSeed(state, a.StateDir, env.Team)
 	m.Env = env

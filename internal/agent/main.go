@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/agent/door"
 	"github.com/aloft-run/aloft/internal/agent/fuse"
 	"github.com/aloft-run/aloft/internal/agent/limits"
 	"github.com/aloft-run/aloft/internal/agent/mounts"
@@ -37,6 +38,7 @@ func commands() map[string]command {
 		"start":    start,
 		"relay":    relay,
 		"remove":   remove,
+		"gate":     door.Gate,
 		// Run by the agent itself, and by a container's stub.
 		"init":  supervise.Run,
 		"serve": serve,

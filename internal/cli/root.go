@@ -12,6 +12,7 @@ import (
 	"github.com/aloft-run/aloft/internal/base/calllog"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/prompt"
 	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/session"
 )
@@ -67,7 +68,7 @@ func Main(ctx context.Context, p Process) int {
 		a.startDebugLog(cmd)
 		return err
 	}
-	cmd, err := root.ExecuteContextC(ctx)
+	cmd, err := root.ExecuteContextC(prompt.With(ctx, console.Pause))
 	if err != nil && !running {
 		err = usageError{err}
 	}

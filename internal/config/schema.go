@@ -65,11 +65,6 @@ func (ps Providers) checkCloudOrStore(n *yamlfile.Node) {
 	}
 }
 
-// PricingSection takes hourly prices for machines that have no price list.
-func PricingSection() Section {
-	return Section{"cpu": Number(0), "memory": Number(0), "accelerators": MapOf(Number(0))}
-}
-
 // Controller checks the parts of jobs.controller and serve.controller that are
 // written as in a task file. Package task, which imports this one, supplies it.
 type Controller struct {

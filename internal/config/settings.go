@@ -25,8 +25,16 @@ type SectionValues struct {
 }
 
 // In returns what applies to one entry of context_configs. A task's config and --config rank above all that the files say about it.
-func (s SectionValues) In(place string) Values {
-	return slices.Concat(s.files, s.files.At("context_configs", place), s.overrides, s.overrides.At("context_configs", place))
+func (s SectionValues) In(place string) Values { return s.Within("context_configs", place) }
+
+// Within is In for places inside places. The path alternates between a key and the name of an entry under it, and the innermost entry wins.
+func (s SectionValues) Within(path ...string) (all Values) {
+	for _, sources := range []Values{s.files, s.overrides} {
+		for depth := 0; depth <= len(path); depth += 2 {
+			all = append(all, sources.At(path[:depth]...)...)
+		}
+	}
+	return all
 }
 
 func (s stack) settings(providers Providers, vars environ.Vars) map[string]Settings {

@@ -84,6 +84,8 @@ type Env struct {
 	Agents   Agents
 	// Team means that the credentials are a team server's and not the caller's, so none may go to a node.
 	Team bool
+	// Caller is the name of the user for whom the provider acts.
+	Caller string
 	// LoginSeed returns the secret from which the keys to cloud machines are derived.
 	LoginSeed func(context.Context) ([]byte, error)
 	// Dialer, if set, makes every connection to a cloud's API and to its machines.

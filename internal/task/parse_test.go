@@ -53,7 +53,7 @@ func formCases() [][2]string {
 		{"resources: {infra: '*/*/z'}", "[{'zone':'z'}]"},
 		{"resources: {cpus: 250m+, memory: 8x}", "'cpus':{'value':0.25,'at_least':true},'memory':{'value':8,'per_cpu':true}"},
 		{"resources: {memory: 512Mi+, disk_size: 0.5 TB}", "'memory':{'value':0.5,'at_least':true},'disk_size':512"},
-		{"resources: {infra: slurm, memory: 0}", "[{'cloud':'slurm'}]"},
+		{"resources: {infra: slurm, memory: 0}", "[{'cloud':'slurm','memory':{'value':0,'at_least':true}}]"},
 		{
 			"resources: {gpus: [B200:4, {T4: 0.5}]}",
 			"[{'accelerator':{'name':'B200','count':4}},{'accelerator':{'name':'T4','count':0.5}}],'ordered':true",

@@ -40,6 +40,9 @@ func readCPUs(n *yamlfile.Node) Amount {
 }
 
 // readMemory also returns the node if it says 0.
+// NoMemory is a memory of 0, which asks for no particular amount. Unlike a memory that is not set, it takes no default.
+func NoMemory() Amount { return Amount{AtLeast: true} }
+
 func readMemory(n *yamlfile.Node) (memory Amount, zeroAt *yamlfile.Node) {
 	text, ok := strings.ToLower(n.Word()), false
 	if text, memory.PerCPU = strings.CutSuffix(text, "x"); !memory.PerCPU {
@@ -49,7 +52,7 @@ func readMemory(n *yamlfile.Node) (memory Amount, zeroAt *yamlfile.Node) {
 	case !ok && n.Is(yamlfile.Scalar):
 		n.Errorf("expected a size such as 16, 512MB, 16+ (at least 16 GB) or 4x (GB per CPU), found %s", n.Show())
 	case ok && memory.Value == 0:
-		return Amount{}, n
+		return NoMemory(), n
 	}
 	return memory, nil
 }

@@ -112,7 +112,7 @@ kubernetes:
 		PodConfig:    []json.RawMessage{[]byte(`{"spec":{"a":1}}`), []byte(`{"spec":{"b":true}}`), []byte(`{"spec":{"c":420}}`)},
 		Queue:        "fast", DWS: kubesettings.DWS{Enabled: true, MaxRunMinutes: 120}, LimitFactor: 1,
 		EnableDocker: kubesettings.EnableDocker{Mode: "BUILD", CacheVolume: "layers"},
-		Pricing:      kubesettings.Pricing{CPU: 0.1, Accelerators: map[string]float64{"L4": 2, "T4": 0.5}},
+		Pricing:      config.Pricing{CPU: 0.1, Accelerators: map[string]float64{"L4": 2, "T4": 0.5}},
 	}
 	if got := kube(c).For("prod"); !reflect.DeepEqual(got, want) {
 		t.Errorf("prod:\n got %+v\nwant %+v", got, want)

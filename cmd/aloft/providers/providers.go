@@ -16,6 +16,7 @@ import (
 	"github.com/aloft-run/aloft/internal/provider/local"
 	"github.com/aloft-run/aloft/internal/provider/nebius"
 	"github.com/aloft-run/aloft/internal/provider/runpod"
+	"github.com/aloft-run/aloft/internal/provider/slurm"
 	"github.com/aloft-run/aloft/internal/provider/sshpool"
 	"github.com/aloft-run/aloft/internal/provider/vast"
 )
@@ -25,6 +26,7 @@ func All() []provider.Descriptor {
 	return []provider.Descriptor{
 		kubernetes.Describe(),
 		sshpool.Describe(),
+		slurm.Describe(),
 		cudo.Describe(),
 		digitalocean.Describe(),
 		fluidstack.Describe(),

@@ -1,4 +1,4 @@
-// Package door is the SSH server through which a provider runs its scripts in a rented container.
+// Package door is the SSH server through which a provider runs its scripts in a rented container, or on a login host.
 // It is a process of its own, so that it outlasts the agent's restarts.
 package door
 

@@ -31,8 +31,8 @@ func hostPort(host string, port uint32) string {
 	return net.JoinHostPort(host, strconv.Itoa(int(port)))
 }
 
-// serveTCP serves -L and -D.
-func (c *connection) serveTCP(ctx context.Context, offered ssh.NewChannel) {
+// ServeTCP serves -L and -D.
+func ServeTCP(ctx context.Context, offered ssh.NewChannel) {
 	var to endpoints
 	if err := ssh.Unmarshal(offered.ExtraData(), &to); err != nil {
 		_ = offered.Reject(ssh.ConnectionFailed, err.Error())

@@ -39,7 +39,7 @@ type connection struct {
 func (s *Server) Attach(ctx context.Context, mux wire.Mux, conn ssh.Conn, requests <-chan *ssh.Request) {
 	c := &connection{Server: s, conn: conn, listeners: map[string]io.Closer{}}
 	mux["session"] = c.serveSession
-	mux["direct-tcpip"] = c.serveTCP
+	mux["direct-tcpip"] = ServeTCP
 	mux["direct-streamlocal@openssh.com"] = c.serveUnix
 	go func() {
 		for req := range requests {

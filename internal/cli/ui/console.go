@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"sync/atomic"
 	"unicode"
 
 	"golang.org/x/term"
@@ -17,6 +18,8 @@ import (
 type Console struct {
 	In       io.Reader
 	Out, Err *Stream
+
+	paused atomic.Bool
 }
 
 // Stream is an output, and what it can display.
@@ -40,6 +43,15 @@ func NewConsole(in io.Reader, out, errOut io.Writer, vars environ.Vars) *Console
 
 // StopRedrawing has progress printed as plain lines, since other output will come between them.
 func (c *Console) StopRedrawing() { c.Out.terminal, c.Err.terminal = nil, nil }
+
+// Pause keeps progress from being redrawn until resume is called, while another program asks the user something.
+func (c *Console) Pause() (resume func()) {
+	c.paused.Store(true)
+	if c.Err.terminal != nil {
+		c.Err.write("\r" + eraseBelow)
+	}
+	return func() { c.paused.Store(false) }
+}
 
 // Printf writes prose, which on a terminal is wrapped to fit. Data goes through Write.
 func (s *Stream) Printf(format string, args ...any) {

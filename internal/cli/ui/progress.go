@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
@@ -25,6 +26,7 @@ const (
 // elsewhere each thing that happens is a plain line.
 type Progress struct {
 	out, warnings *Stream
+	paused        *atomic.Bool
 
 	mu      sync.Mutex
 	running []step
@@ -43,7 +45,9 @@ type step struct {
 }
 
 // NewProgress draws on out, and writes warnings to the console's error stream.
-func (c *Console) NewProgress(out *Stream) *Progress { return &Progress{out: out, warnings: c.Err} }
+func (c *Console) NewProgress(out *Stream) *Progress {
+	return &Progress{out: out, warnings: c.Err, paused: &c.paused}
+}
 
 // Show is an event.Sink.
 func (p *Progress) Show(e event.Event) {
@@ -145,10 +149,14 @@ func (p *Progress) draw() {
 	if p.out.terminal == nil || len(p.running) == 0 {
 		return
 	}
-	frames, lines := []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"), p.liveLines()
-	spinner := p.out.Styled(Cyan, string(frames[p.frame%len(frames)]))
-	p.out.write(p.rewind() + spinner + " " + strings.Join(lines, eraseLine+"\n") + eraseBelow)
-	p.drawn = len(lines)
+	if p.paused.Load() {
+		p.drawn = 0
+	} else {
+		frames, lines := []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"), p.liveLines()
+		spinner := p.out.Styled(Cyan, string(frames[p.frame%len(frames)]))
+		p.out.write(p.rewind() + spinner + " " + strings.Join(lines, eraseLine+"\n") + eraseBelow)
+		p.drawn = len(lines)
+	}
 	if p.timer == nil {
 		p.timer = time.AfterFunc(redrawEvery, func() {
 			p.mu.Lock()

@@ -80,7 +80,7 @@ func TestAProgressBarReplacesItsWholeLine(t *testing.T) {
 
 func TestALongDetailStandsUnderItsStep(t *testing.T) {
 	stream, out := onTerminal(t, 30)
-	p := &Progress{out: stream, warnings: stream}
+	p := (&Console{Err: stream}).NewProgress(stream)
 	p.Show(event.Event{Kind: event.Started, Text: "Launching dev"})
 	p.Show(event.Event{Kind: event.Progress, Text: "the pod is pending: pulling the image ubuntu:24.04"})
 	p.Show(event.Event{Kind: event.Note, Text: "note"})

@@ -71,13 +71,13 @@ func (c *Client) explain(said, printed string) error {
 			"its host key has changed, so it may be another machine; if you know why, run `%s`, then `%s` to accept the new key",
 			shellquote.Join(forget...), byHand)
 	case strings.Contains(said, "Host key verification failed"):
-		return fmt.Errorf(
+		return RefusedError{fmt.Errorf(
 			"its host key is not in known_hosts; run `%s` once to check and accept it, or set `StrictHostKeyChecking accept-new` in ~/.ssh/config",
-			byHand)
+			byHand)}
 	case strings.Contains(said, "Permission denied"), strings.Contains(said, "Too many authentication failures"):
-		return fmt.Errorf(
+		return RefusedError{fmt.Errorf(
 			"the login was refused (%s); `%s` must work without a prompt, so check the user and the key, "+
-				"and `ssh-add` a key that has a passphrase", lastLines(said), byHand)
+				"and `ssh-add` a key that has a passphrase", lastLines(said), byHand)}
 	case lastLines(printed) != "":
 		return errors.New("the login cannot run commands: " + lastLines(printed))
 	}

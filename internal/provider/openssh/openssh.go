@@ -35,6 +35,8 @@ type Target struct {
 	// User and IdentityFile apply unless the user's configuration has an entry for this very host.
 	User         string `json:"user,omitempty"`
 	IdentityFile string `json:"identity_file,omitempty"`
+	// ConfigFile, if set, is read in place of the user's configuration.
+	ConfigFile string `json:"-"`
 }
 
 // Client reaches one host. It is safe for concurrent use.
@@ -58,7 +60,9 @@ func New(ctx context.Context, target Target, vars environ.Vars, connectTimeout t
 		return nil, errors.New("there is no ssh on PATH; install the OpenSSH client")
 	}
 	// ssh looks in the account's home folder, whatever HOME says.
-	if account, err := user.Current(); err != nil || account.HomeDir != vars.Home() {
+	if target.ConfigFile != "" {
+		c.login = []string{"-F", target.ConfigFile}
+	} else if account, err := user.Current(); err != nil || account.HomeDir != vars.Home() {
 		if config := filepath.Join(vars.Home(), ".ssh", "config"); exists(config) {
 			c.login = []string{"-F", config}
 		}

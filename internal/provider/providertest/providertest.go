@@ -25,6 +25,8 @@ type Subject struct {
 	Resources task.Resources
 	// OneNode means that it cannot make clusters of two.
 	OneNode bool
+	// AllOrNothing means that a cluster which loses one node loses them all.
+	AllOrNothing bool
 	// LoseNode removes a node behind the provider's back, and returns when it is gone.
 	LoseNode func(t *testing.T, ref provider.Ref, node provider.Node)
 	// Leftovers lists all that still exists of a cluster, asking without the provider.
@@ -175,9 +177,13 @@ func (s *suite) ensureAndRepair() {
 
 	last := len(nodes) - 1
 	s.LoseNode(s.t, spec.Ref, nodes[last])
-	s.wantInventory(spec.Ref, nodes[:last])
+	kept := last
+	if s.AllOrNothing {
+		kept = 0
+	}
+	s.wantInventory(spec.Ref, nodes[:kept])
 	repaired := s.ensure(spec)
-	if !slices.Equal(instances(repaired[:last]), instances(nodes[:last])) || repaired[last].Instance == nodes[last].Instance {
+	if !slices.Equal(instances(repaired[:kept]), instances(nodes[:kept])) || repaired[last].Instance == nodes[last].Instance {
 		s.t.Fatalf("repair must replace the lost node and no other: %+v, then %+v", nodes, repaired)
 	}
 	s.terminate(spec.Ref)

@@ -69,6 +69,19 @@ func (in *Installer) StartAgent(ctx context.Context, m Machine, boot wire.Boot) 
 	return s.start(ctx, boot)
 }
 
+// Install installs the agent, unless it is there already, and runs nothing.
+func (in *Installer) Install(ctx context.Context, m Machine) error {
+	ctx, cancel := context.WithTimeout(ctx, installTimeout)
+	defer cancel()
+	s, err := in.open(ctx, m)
+	if err != nil {
+		return err
+	}
+	defer s.run.Close()
+	_, err = s.supply(ctx, nil)
+	return s.run.explain(err)
+}
+
 // Call runs a subcommand of the agent that reads and answers one line of JSON, and
 // installs the agent first unless it is there. It takes one run of the machine's shell.
 func Call[Req, Res any](ctx context.Context, in *Installer, m Machine, req Req) (res Res, err error) {

@@ -91,12 +91,17 @@ func (in *Installer) greet(m Machine, digest string, run *stream) (*session, err
 		defer run.Close()
 		return nil, run.explain(err)
 	}
-	s.arch = strings.NewReplacer("x86_64", "amd64", "aarch64", "arm64").Replace(hello[0])
+	s.arch = GoArch(hello[0])
 	s.have, s.canUnpack, s.canFetch = hello[1], hello[2] == "gzip", hello[3] != "none"
 	if s.have == digest {
 		in.Suggest(m, s.arch)
 	}
 	return s, nil
+}
+
+// GoArch turns what `uname -m` prints into a GOARCH.
+func GoArch(machine string) string {
+	return strings.NewReplacer("x86_64", "amd64", "aarch64", "arm64").Replace(machine)
 }
 
 // expect returns the words that follow a keyword, and skips other lines, which a login script may print.

@@ -16,7 +16,6 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/aloft-run/aloft/internal/base/calllog"
-	"github.com/aloft-run/aloft/internal/base/shellquote"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/remote"
 	"github.com/aloft-run/aloft/internal/provider/sshnode"
@@ -181,13 +180,6 @@ func (p *Provider) connect(ctx context.Context, ref provider.Ref, n provider.Nod
 	return l, nil
 }
 
-func feed(to io.WriteCloser, from io.Reader) {
-	if from != nil {
-		_, _ = io.Copy(to, from) // the script's own end tells why this failed
-	}
-	_ = to.Close()
-}
-
 func (p *Provider) shell(ref provider.Ref, n provider.Node) remote.Shell {
 	return func(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) (err error) {
 		end := calllog.Begin(ctx, "ssh %s: %s", addressOf(n), calllog.Gist(script))
@@ -197,27 +189,6 @@ func (p *Provider) shell(ref provider.Ref, n provider.Node) remote.Shell {
 			return err
 		}
 		defer l.release()
-		session, err := l.NewSession()
-		if err != nil {
-			return fmt.Errorf("opening a session: %w", err)
-		}
-		defer session.Close()
-		input, err := session.StdinPipe()
-		if err != nil {
-			return err
-		}
-		session.Stdout, session.Stderr = stdout, stderr
-		if err := session.Start("exec sh -c " + shellquote.Word(script)); err != nil {
-			return fmt.Errorf("starting a script: %w", err)
-		}
-		go feed(input, stdin)
-		ended := make(chan error, 1)
-		go func() { ended <- session.Wait() }()
-		select {
-		case err := <-ended:
-			return err
-		case <-ctx.Done(): // sshd keeps the session for as long as the script runs
-			return context.Cause(ctx)
-		}
+		return remote.RunSession(ctx, l.Client, script, stdin, stdout, stderr)
 	}
 }

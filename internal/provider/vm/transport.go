@@ -68,7 +68,7 @@ func (p *Provider) shellHere(name string) remote.Shell {
 		if err != nil {
 			return err
 		}
-		go feed(input, stdin)
+		go remote.Feed(input, stdin)
 		if err := cmd.Run(); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}

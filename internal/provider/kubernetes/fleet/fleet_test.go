@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/diagnose"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
@@ -143,7 +144,7 @@ func TestPlace(t *testing.T) {
 		{want: task.Resources{InstanceType: "0.5CPU--1.5GB"}, says: "0.5CPU--1.5GB "},
 		{want: task.Resources{InstanceType: "4CPU--16GB--1L4"}, says: "4CPU--16GB--L4:1 "},
 		{want: task.Resources{InstanceType: "4CPU--16GB--H200-MIG-1g.18gb:2"}, says: "H200-MIG-1g.18gb:2 nvidia.com/mig-1g.18gb"},
-		{want: task.Resources{InstanceType: "m5.large"}, says: "is not one of Kubernetes"},
+		{want: task.Resources{InstanceType: "m5.large"}, says: "names no size here"},
 		{want: task.Resources{InstanceType: "4CPU--16GB", CPUs: task.Amount{Value: 8}}, says: "disagrees"},
 		{want: task.Resources{CPUs: task.Amount{Value: 32}, MemoryGB: task.Amount{Value: 256}}, says: "28.3CPU--237.2GB"},
 		{want: task.Resources{CPUs: task.Amount{Value: 31.9}}, says: "has 31.5 CPUs and 250 GB"},
@@ -231,7 +232,7 @@ func TestRequestsAreCountedAsTheSchedulerDoes(t *testing.T) {
 func TestStock(t *testing.T) {
 	down := node("down", gfd+"=NVIDIA-L4", "nvidia.com/gpu=1")
 	down.Status.Conditions = nil
-	pricing := kubesettings.Pricing{Accelerators: map[string]float64{"l4": 0.5}}
+	pricing := config.Pricing{Accelerators: map[string]float64{"l4": 0.5}}
 	f := fleetOf(fleet.Fleet{Settings: kubesettings.Context{Pricing: pricing}}, node("up", gfd+"=NVIDIA-L4", "nvidia.com/gpu=6"), down,
 		node("bare", "", "nvidia.com/gpu=1"))
 	used := fleet.Usage{}

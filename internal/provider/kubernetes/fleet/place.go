@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/aloft-run/aloft/internal/hardware/accelerator"
+	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
@@ -59,7 +60,7 @@ type candidate struct {
 // Place works out the size of a request's pods and the nodes that they may go
 // to, or says why there are none. What is in use now makes no difference.
 func (f *Fleet) Place(want task.Resources, numNodes int) (Fit, error) {
-	want, err := expand(want)
+	want, err := provider.ExpandInstanceType(want)
 	if err != nil {
 		return Fit{}, err
 	}
@@ -144,7 +145,7 @@ func (f *Fleet) placeOn(nodes []*Node, want task.Resources, numNodes int) (Fit, 
 			fit.Hosts = first.Hosts()
 		}
 	}
-	fit.Size = sizeOf(want, devices)
+	fit.Size = provider.ShapeOf(want, devices)
 	fit.Notes = leaveRoom(&fit.Size, candidates)
 	if !keep(func(c candidate) bool { return c.holds(fit.Size, want.EphemeralStorageGB) }) {
 		fit.Size.Accelerator.Name = candidates[0].devices.Name

@@ -1,113 +1,25 @@
 package fleet
 
 import (
-	"cmp"
-	"fmt"
 	"math"
-	"regexp"
-	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/aloft-run/aloft/internal/hardware/accelerator"
-	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
-	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/provider"
 )
 
 const gibibyte = 1 << 30
 
-var instanceType = regexp.MustCompile(`^(\d+(?:\.\d+)?)CPU--(\d+(?:\.\d+)?)GB(?:--(?:([\w.+-]+):(\d+)|(\d+)([A-Za-z][\w.+-]*)))?$`)
+// Size is what one pod asks for.
+type Size = provider.Shape
 
-// Size is what one pod asks for. Memory is in GiB.
-type Size struct {
-	CPUs, MemoryGB float64
-	Accelerator    task.Accelerator
-}
-
-// InstanceType is the size as a virtual instance type, such as 4CPU--16GB--V100:1.
-func (s Size) InstanceType() string {
-	name := task.FormatNumber(s.CPUs) + "CPU--" + task.FormatNumber(s.MemoryGB) + "GB"
-	if s.Accelerator.Count > 0 {
-		name += "--" + s.Accelerator.String()
-	}
-	return name
-}
-
-func (s Size) String() string {
-	text := fmt.Sprintf("%s CPUs and %s GB of memory", task.FormatNumber(s.CPUs), task.FormatNumber(s.MemoryGB))
-	if s.Accelerator.Count > 0 {
-		return s.Accelerator.String() + ", " + text
-	}
-	return text
-}
-
-// Requests is the size's CPUs and memory as Kubernetes counts them.
-func (s Size) Requests() corev1.ResourceList {
+// ResourcesOf is a size's CPUs and memory as Kubernetes counts them.
+func ResourcesOf(s Size) corev1.ResourceList {
 	return corev1.ResourceList{
 		corev1.ResourceCPU:    *resource.NewMilliQuantity(int64(math.Round(s.CPUs*1000)), resource.DecimalSI),
 		corev1.ResourceMemory: *resource.NewQuantity(int64(math.Round(s.MemoryGB*1024))<<20, resource.BinarySI),
 	}
-}
-
-// Price is what a pod of this size costs an hour. An accelerator's price is all-in.
-func (s Size) Price(pricing kubesettings.Pricing) float64 {
-	if s.Accelerator.Count == 0 {
-		return s.CPUs*pricing.CPU + s.MemoryGB*pricing.Memory
-	}
-	for name, price := range pricing.Accelerators {
-		if accelerator.Name(name) == s.Accelerator.Name {
-			return s.Accelerator.Count * price
-		}
-	}
-	return 0
-}
-
-// expand replaces an instance type with the amounts that it stands for.
-func expand(want task.Resources) (task.Resources, error) {
-	if want.InstanceType == "" {
-		return want, nil
-	}
-	parts := instanceType.FindStringSubmatch(want.InstanceType)
-	if parts == nil {
-		return want, fmt.Errorf(
-			"instance_type %q is not one of Kubernetes; write for example 4CPU--16GB or 4CPU--16GB--L4:1, or set cpus and memory", want.InstanceType)
-	}
-	number := func(text string) float64 {
-		n, _ := strconv.ParseFloat(text, 64) // the pattern has checked it; no count reads as 0
-		return n
-	}
-	cpus, memory := number(parts[1]), number(parts[2])
-	devices := task.Accelerator{Name: parts[3] + parts[6], Count: number(parts[4] + parts[5])}
-	agrees := func(asked task.Amount, has float64) bool {
-		if asked.PerCPU {
-			return has >= asked.Value*cpus
-		}
-		return asked.Value == 0 || asked.Value == has || asked.AtLeast && has > asked.Value
-	}
-	if asked := want.Accelerator; cpus == 0 || memory == 0 || !agrees(want.CPUs, cpus) || !agrees(want.MemoryGB, memory) ||
-		asked.Count > 0 && devices.Count > 0 && (math.Ceil(asked.Count) != devices.Count || !accelerator.Matches(asked.Name, devices.Name)) {
-		return want, fmt.Errorf("instance_type %s is empty or disagrees with cpus, memory or accelerators; set one or the other",
-			want.InstanceType)
-	}
-	want.CPUs, want.MemoryGB = task.Amount{Value: cpus}, task.Amount{Value: memory}
-	if devices.Count > 0 {
-		want.Accelerator = devices
-	}
-	return want, nil
-}
-
-// sizeOf fills in the defaults: 2 CPUs with 1 GB each, or 4 CPUs for each accelerator with 4 GB each.
-func sizeOf(want task.Resources, devices task.Accelerator) Size {
-	cpus, perCPU := 2.0, 1.0
-	if devices.Count > 0 {
-		cpus, perCPU = 4*devices.Count, 4
-	}
-	size := Size{CPUs: cmp.Or(want.CPUs.Value, cpus), MemoryGB: want.MemoryGB.Value, Accelerator: devices}
-	if want.MemoryGB.PerCPU || size.MemoryGB == 0 {
-		size.MemoryGB = size.CPUs * cmp.Or(want.MemoryGB.Value, perCPU)
-	}
-	return size
 }
 
 // SizeIn is the CPUs and the memory in a list of resources.

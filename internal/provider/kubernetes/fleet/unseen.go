@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/hardware/accelerator"
+	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/task"
 )
 
@@ -48,7 +49,7 @@ func (f *Fleet) placeOnUnseenNodes(want task.Resources, numNodes int) (Fit, erro
 	if devices.Count > 0 {
 		fit.Placement.Resource = usualResource(devices.Name, f.CustomResource)
 	}
-	fit.Size = sizeOf(want, devices)
+	fit.Size = provider.ShapeOf(want, devices)
 	if want.Spot() {
 		if fit.Placement.Spot = f.futureSpot(); len(fit.Placement.Spot) == 0 {
 			return Fit{}, fmt.Errorf(

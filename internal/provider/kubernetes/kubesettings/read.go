@@ -31,7 +31,6 @@ func Read(sections config.SectionValues) config.Settings {
 }
 
 func contextSettings(ls config.Values, context string) Context {
-	price := func(n *yamlfile.Node) float64 { return n.Number(0) }
 	return Context{
 		Namespace:       ls.Top("namespace").Word(),
 		DefaultImage:    strings.TrimPrefix(ls.Top("default_image").Word(), "docker:"),
@@ -60,11 +59,7 @@ func contextSettings(ls config.Values, context string) Context {
 		PostProvisionRuncmd: config.NonEmpty(ls.Top("post_provision_runcmd")),
 		AutoMounts:          autoMounts(ls.Top("auto_mounts"), ls.Top("cache_volume").Word()),
 		AptMirrors:          ls.Top("apt_mirrors").Texts(),
-		Pricing: Pricing{
-			CPU:          price(ls.Top("pricing", "cpu")),
-			Memory:       price(ls.Top("pricing", "memory")),
-			Accelerators: config.MergeMaps(ls.At("pricing", "accelerators"), price),
-		},
+		Pricing:             config.ReadPricing(ls),
 	}
 }
 

@@ -89,7 +89,7 @@ type Context struct {
 	LimitFactor         float64            `json:"limit_factor,omitempty"`
 	EnableDocker        EnableDocker       `json:"enable_docker,omitzero"`
 	PostProvisionRuncmd []string           `json:"post_provision_runcmd,omitempty"`
-	Pricing             Pricing            `json:"pricing,omitzero"`
+	Pricing             config.Pricing     `json:"pricing,omitzero"`
 	AutoMounts          []config.AutoMount `json:"auto_mounts,omitempty"`
 	// AptMirrors is nil when unset.
 	AptMirrors []string `json:"apt_mirrors,omitzero"`
@@ -112,11 +112,4 @@ type DWS struct {
 type EnableDocker struct {
 	Mode        string `json:"mode,omitempty"`
 	CacheVolume string `json:"cache_volume,omitempty"`
-}
-
-// Pricing is hourly prices in USD: per vCPU, per GB, and per device by name.
-type Pricing struct {
-	CPU          float64            `json:"cpu,omitempty"`
-	Memory       float64            `json:"memory,omitempty"`
-	Accelerators map[string]float64 `json:"accelerators,omitempty"`
 }

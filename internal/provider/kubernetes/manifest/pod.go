@@ -86,13 +86,13 @@ func (c *Cluster) configure(base corev1.Pod) (corev1.Pod, error) {
 }
 
 func (c *Cluster) basePod() corev1.Pod {
-	requests := fleet.Size{CPUs: c.Offer.CPUs, MemoryGB: c.Offer.MemoryGB}.Requests()
+	requests := fleet.ResourcesOf(fleet.Size{CPUs: c.Offer.CPUs, MemoryGB: c.Offer.MemoryGB})
 	if gb := c.Request.Resources.EphemeralStorageGB; gb > 0 {
 		requests[corev1.ResourceEphemeralStorage] = *resource.NewQuantity(int64(gb)<<30, resource.BinarySI)
 	}
 	limits := corev1.ResourceList{}
 	if factor := c.Settings.LimitFactor; factor > 0 {
-		limits = fleet.Size{CPUs: c.Offer.CPUs * factor, MemoryGB: c.Offer.MemoryGB * factor}.Requests()
+		limits = fleet.ResourcesOf(fleet.Size{CPUs: c.Offer.CPUs * factor, MemoryGB: c.Offer.MemoryGB * factor})
 		if storage, ok := requests[corev1.ResourceEphemeralStorage]; ok {
 			limits[corev1.ResourceEphemeralStorage] = *resource.NewQuantity(int64(float64(storage.Value())*factor), resource.BinarySI)
 		}
