@@ -39,7 +39,8 @@ func TestEachProvidersWayToNameAPlace(t *testing.T) {
 		"accelerators: TPU-v2-8":       "gcp|||",
 		"accelerators: tpu-v5p-slice":  "kubernetes|||",
 		"infra: aws, memory: 0":        "must be above 0",
-		"infra: slurm, memory: 0":      "does not support slurm, and the task can run nowhere else; name one of aws, azure, cudo, do,",
+		"infra: slurm/a/b, memory: 0":  "slurm|a|b|",
+		"infra: oci":                   "does not support oci, and the task can run nowhere else; name one of aws, azure, cudo, do,",
 	} {
 		file, err := task.Parse("t.yaml", []byte("resources: {"+resources+"}"), task.Options{Providers: rules(), RefuseUnsupported: true})
 		got := fmt.Sprint(err)
@@ -69,7 +70,7 @@ func TestWhatAMemberMaySetOfEachProvider(t *testing.T) {
 	want := strings.Fields(`aws.labels azure.labels gcp.enable_gvnic gcp.labels gcp.placement_policy kubernetes.apt_mirrors
 		kubernetes.auto_mounts kubernetes.cache_volume kubernetes.custom_metadata kubernetes.default_gpu_image kubernetes.default_image
 		kubernetes.dws kubernetes.networking kubernetes.pod_config kubernetes.post_provision_runcmd kubernetes.provision_timeout
-		ssh.provision_timeout`)
+		slurm.cpu_partition slurm.provision_timeout slurm.sbatch_options slurm.time_limit_notice ssh.provision_timeout`)
 	if !slices.Equal(got, want) {
 		t.Errorf("got %v", got)
 	}

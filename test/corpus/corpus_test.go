@@ -39,7 +39,7 @@ type entry struct {
 // notSupported is all that a real file may be refused for. docs/migrating.md lists the same.
 var notSupported = map[string]*regexp.Regexp{
 	"another cloud": regexp.MustCompile(
-		`does not support (slurm|oci|seeweb|shadeform|paperspace|scp|vsphere|primeintellect|verda|mithril|yotta)`),
+		`does not support (oci|seeweb|shadeform|paperspace|scp|vsphere|primeintellect|verda|mithril|yotta)`),
 	"skypilot: image":  regexp.MustCompile(`one of SkyPilot's own images`),
 	"TCPX on the host": regexp.MustCompile(`GPUDirect-TCPX needs Container-Optimized OS`),
 	"legacy GCP":       regexp.MustCompile(`cannot honour (resources\.volumes|tpu_vm)`),

@@ -55,13 +55,14 @@ func (al allocation) remove(ctx context.Context, events event.Sink) error {
 			return err
 		}
 		job = al.findJob(jobs, "")
-		if isLate := time.Since(began) > completingTakes; job.IsLive() && cancelErr != nil {
+		switch isLate := time.Since(began) > completingTakes; {
+		case job.IsLive() && cancelErr != nil:
 			return fmt.Errorf("cancelling job %d: %w", job.ID, cancelErr)
-		} else if job.IsLive() && isLate {
+		case job.IsLive() && isLate:
 			return fmt.Errorf("job %d is still %s after it was cancelled", job.ID, job.State)
-		} else if job.ID != 0 && isLate {
+		case job.ID != 0 && isLate:
 			events.Warnf("Slurm has ended job %d, and is still cleaning up after it.", job.ID)
-			break
+			job = commands.Job{}
 		}
 	}
 	// NFS keeps a folder for as long as a node has one of its files open, so the name is freed first.

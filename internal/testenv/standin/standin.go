@@ -25,6 +25,6 @@ func Providers() config.Providers {
 			Name: "aws", Workspace: config.Section{"profile": config.Text}, AccountKey: "profile",
 			AccountVars: func(profile string) environ.Vars { return environ.Vars{"AWS_PROFILE": profile} },
 		},
-		{Name: "azure"}, {Name: "lambda"}, {Name: "local"},
+		{Name: "azure"}, {Name: "lambda"}, {Name: "local"}, {Name: "slurm", AllowsZeroMemory: true},
 	}
 }
