@@ -15,7 +15,7 @@ func (a *app) jobsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "jobs", Short: "Run jobs that recover by themselves when their machines are lost"}
 	cmd.AddCommand(a.jobsLaunchCommand(), a.jobsQueueCommand(), a.jobsLogsCommand(), a.jobsCancelCommand(), a.poolCommand())
 	cmd.AddCommand(a.jobsWaitCommand(), a.jobsRetryCommand(), a.jobsDebugCommand())
-	cmd.AddCommand(a.jobsCopyCommand())
+	cmd.AddCommand(a.jobsCopyCommand(), a.jobsSimulateCommand())
 	cmd.AddCommand(a.pageCommand(controller.Jobs, "/jobs", "Open the dashboard's page of managed jobs in a browser"))
 	return cmd
 }

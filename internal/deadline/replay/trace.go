@@ -1,0 +1,167 @@
+// Package replay runs a policy for deadlines on a recorded trace of spot availability and prices.
+package replay
+
+import (
+	"cmp"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"sort"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	header = "seconds,zone,region,available,spot_price,price"
+	// MaxRows and MaxZones bound a trace, and MaxTime every time in it and in a job.
+	MaxRows  = 5_000_000
+	MaxZones = 500
+	MaxTime  = 10 * 365 * 24 * time.Hour
+	maxPrice = 1e6
+)
+
+// Row holds from its time until its zone's next row. Prices are in USD an hour.
+type Row struct {
+	At               time.Duration
+	Available        bool
+	SpotPrice, Price float64
+}
+
+// Zone has at least one row, in order of time. Before its first row, it offers nothing.
+type Zone struct {
+	Name, Region string
+	Rows         []Row
+}
+
+// Trace is some zones, in order of name.
+type Trace []Zone
+
+// Read parses a trace from CSV.
+func Read(from io.Reader) (Trace, error) {
+	lines := csv.NewReader(from)
+	lines.ReuseRecord, lines.TrimLeadingSpace = true, true
+	if first, err := lines.Read(); err != nil || strings.TrimPrefix(strings.Join(first, ","), "\ufeff") != header {
+		return nil, fmt.Errorf("its first line must be %s", header)
+	}
+	var trace Trace
+	indexes := map[string]int{}
+	for rows := 0; ; rows++ {
+		fields, err := lines.Read()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		line, _ := lines.FieldPos(0)
+		row, err := parseRow(fields)
+		if err != nil {
+			return nil, fmt.Errorf("line %d: %w", line, err)
+		}
+		index, known := indexes[fields[1]]
+		if !known {
+			index, indexes[fields[1]] = len(trace), len(trace)
+			trace = append(trace, Zone{Name: fields[1], Region: fields[2]})
+		}
+		if rows == MaxRows || len(trace) > MaxZones {
+			return nil, fmt.Errorf("line %d: a trace may have at most %d rows and %d zones", line, MaxRows, MaxZones)
+		} else if zone := trace[index]; zone.Region != fields[2] {
+			return nil, fmt.Errorf("line %d: the zone %q was in the region %q before", line, zone.Name, zone.Region)
+		}
+		trace[index].Rows = append(trace[index].Rows, row)
+	}
+	if len(trace) == 0 {
+		return nil, errors.New("it has no rows")
+	}
+	for i := range trace {
+		rows := trace[i].Rows
+		slices.Reverse(rows) // of two rows with one time, the later holds
+		slices.SortStableFunc(rows, func(a, b Row) int { return cmp.Compare(a.At, b.At) })
+		trace[i].Rows = slices.CompactFunc(rows, func(a, b Row) bool { return a.At == b.At })
+	}
+	slices.SortFunc(trace, func(a, b Zone) int { return cmp.Compare(a.Name, b.Name) })
+	return trace, nil
+}
+
+func parseRow(fields []string) (row Row, err error) {
+	number := func(name, text string, most float64) float64 {
+		value, parseErr := strconv.ParseFloat(text, 64)
+		if parseErr != nil || !(value >= 0 && value <= most) {
+			err = cmp.Or(err, fmt.Errorf("%s must be a number from 0 to %.0f, and not %q", name, most, text))
+		}
+		return value
+	}
+	row.At = time.Duration(math.Round(number("seconds", fields[0], MaxTime.Seconds())*1000)) * time.Millisecond
+	row.SpotPrice, row.Price = number("spot_price", fields[4], maxPrice), number("price", fields[5], maxPrice)
+	if err != nil {
+		return row, err
+	} else if fields[1] == "" || fields[2] == "" {
+		return row, errors.New("it needs a zone and a region")
+	} else if row.Available, err = strconv.ParseBool(fields[3]); err != nil {
+		return row, fmt.Errorf("available must be 0 or 1, and not %q", fields[3])
+	}
+	return row, nil
+}
+
+// Only returns the zones with those names, or all if none is given.
+func (t Trace) Only(names []string) (Trace, error) {
+	var all []string
+	for _, zone := range t {
+		all = append(all, zone.Name)
+	}
+	for _, name := range names {
+		if !slices.Contains(all, name) {
+			return nil, fmt.Errorf("the trace has no zone %q; it has %s", name, strings.Join(all, ", "))
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(t), func(z Zone) bool { return len(names) > 0 && !slices.Contains(names, z.Name) }), nil
+}
+
+// End is the time of the last row.
+func (t Trace) End() (end time.Duration) {
+	for _, zone := range t {
+		end = max(end, zone.Rows[len(zone.Rows)-1].At)
+	}
+	return end
+}
+
+// index is that of the row which holds at a time, or -1.
+func (z *Zone) index(at time.Duration) int {
+	return sort.Search(len(z.Rows), func(i int) bool { return z.Rows[i].At > at }) - 1
+}
+
+// At returns the row that holds at a time, if the zone has one yet.
+func (z *Zone) At(at time.Duration) (Row, bool) {
+	if i := z.index(at); i >= 0 {
+		return z.Rows[i], true
+	}
+	return Row{}, false
+}
+
+// nextChange is the time of the first row after a time, or the limit if that is sooner.
+func (z *Zone) nextChange(after, limit time.Duration) time.Duration {
+	if i := z.index(after) + 1; i < len(z.Rows) {
+		return min(limit, z.Rows[i].At)
+	}
+	return limit
+}
+
+// Cost is what a machine is billed between two times.
+func (z *Zone) Cost(from, to time.Duration, isSpot bool) (cost float64) {
+	for from < to {
+		row, _ := z.At(from)
+		until := z.nextChange(from, to)
+		cost, from = cost+row.price(isSpot)*(until-from).Hours(), until
+	}
+	return cost
+}
+
+func (r Row) price(isSpot bool) float64 {
+	if isSpot {
+		return r.SpotPrice
+	}
+	return r.Price
+}
