@@ -64,7 +64,10 @@ type row struct {
 	End        float64 `json:"end_at"`
 	Position   int     `json:"queue_position"`
 	Reason     string  `json:"queue_reason"`
-	Attempts   []struct {
+	Queues     []struct {
+		Infra string `json:"infra"`
+	} `json:"queues"`
+	Attempts []struct {
 		Cause string  `json:"cause"`
 		Start float64 `json:"start_at"`
 	} `json:"attempts"`
