@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -89,15 +90,33 @@ func (a *SlurmAccount) Admin(script string) string {
 	return a.slurmlab("on", "login", "sh", "-c", script)
 }
 
-// AsUser returns the words that run a command on the login host, as one of its users.
-func AsUser(name string) []string {
-	return []string{"on", "login", "setpriv", "--reuid", name, "--regid", name, "--clear-groups", "env", "-C", "/home/" + name, "HOME=/home/" + name}
+// asUser returns the arguments of slurmlab that run a command on the login host, as one of its users.
+func asUser(name string) []string {
+	return strings.Fields(fmt.Sprintf("on login setpriv --reuid %s --regid %[1]s --clear-groups env -C /home/%[1]s HOME=/home/%[1]s", name))
 }
 
 // Run is Admin as the account.
 func (a *SlurmAccount) Run(script string) string {
 	a.t.Helper()
-	return a.slurmlab(append(AsUser(a.Name), "sh", "-c", script)...)
+	return a.slurmlab(append(asUser(a.Name), "sh", "-c", script)...)
+}
+
+// Write writes a file that the account owns, relative to its home, and returns the path that it has on the lab.
+func (a *SlurmAccount) Write(name, content string) string {
+	a.t.Helper()
+	path := filepath.Join(a.Home, name)
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), 0o755)); err != nil {
+		a.t.Fatal(err)
+	}
+	a.Admin(fmt.Sprintf("chown -R %s: /home/%[1]s", a.Name))
+	return filepath.Join("/home", a.Name, name)
+}
+
+// Calls counts the requests that Slurm's controller has had from the account since the lab started.
+func (a *SlurmAccount) Calls() int {
+	a.t.Helper()
+	count, _ := strconv.Atoi(a.Admin(`sdiag | sed -n 's/^\s*` + a.Name + ` .*count:\([0-9]*\).*/\1/p'`)) // it is not listed before its first
+	return count
 }
 
 // HostBlock is an entry of ssh's configuration that logs in to the lab as a user. It works from any network namespace.
@@ -172,7 +191,7 @@ func (a *SlurmAccount) Spare() *SparePartition {
 // Fill has another user take the whole partition, and returns once that job runs.
 func (s *SparePartition) Fill() {
 	s.account.t.Helper()
-	s.account.slurmlab(append(AsUser("other"), "salloc", "--no-shell", "--exclusive", "--time=30", "--partition="+s.Name)...)
+	s.account.slurmlab(append(asUser("other"), "salloc", "--no-shell", "--exclusive", "--time=30", "--partition="+s.Name)...)
 }
 
 // Free undoes Fill.

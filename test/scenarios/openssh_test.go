@@ -25,8 +25,8 @@ import (
 )
 
 // usersConfig opens with a wildcard block that would break every option an entry forgot.
-// It spares the hosts of a pool, which must still be reached.
-const usersConfig = `Host * !host?
+// It spares the hosts of a pool and Slurm's login host, which must still be reached.
+const usersConfig = `Host * !host? !lab
   User somebody-else
   HostKeyAlgorithms rsa-sha2-512
   ProxyJump bastion.invalid

@@ -22,6 +22,7 @@ type target struct {
 	//   gpus       a node can have two H100s, real or played
 	//   rsync      the nodes have rsync
 	//   hostnames  each node has a host name that is made from the cluster's
+	//   zone       clusters are in a zone
 	//   team       commands go through a team's server, which keeps the state
 	has []string
 }
@@ -37,6 +38,7 @@ func targets() []target {
 		{"team-server", throughTeamServer(onKubernetes(bash, admin)), []string{"bash", "absolute", "gpus", "hostnames", "team"}},
 		{"ssh-bare", onPool(""), []string{"bash", "gpus", "rsync"}},
 		{"ssh-container", onPool("lab.test/nonroot:1"), []string{"bash", "gpus", "absolute"}},
+		{"slurm", onSlurm, []string{"bash", "gpus", "rsync", "zone"}},
 	}
 }
 
@@ -136,4 +138,14 @@ func onPool(image string) func(testing.TB) (*testenv.User, []string) {
 		})
 		return network.NewUser(t), flags
 	}
+}
+
+func onSlurm(t testing.TB) (*testenv.User, []string) {
+	account := testenv.Slurm(t)
+	t.Cleanup(func() {
+		if left := account.Leftovers(""); len(left) > 0 {
+			t.Errorf("down left %v", left)
+		}
+	})
+	return account.NewUser(), []string{"--infra", "slurm/" + testenv.SlurmCluster + "/main"}
 }

@@ -1,4 +1,3 @@
-// Package slurm_test runs aloft on the Slurm lab, as users who are not root.
 package slurm_test
 
 import (

@@ -98,6 +98,9 @@ func supervise(files folder, job launch, tree *processTree, out *output, termina
 	case file := <-watchStartup(job, tree.exited):
 		return neverRan("%s did not finish within %s; remove what waits there", file, job.StartupLimit)
 	case <-tree.exited:
+		if exit.Stopped = wasTerminatedToo(terminated, tree.code); exit.Stopped {
+			break
+		}
 		if file := job.Startup.Pending(); file != "" {
 			return neverRan("the shell ended in %s; look there for exec, exit or a read-only variable, and run that only if `[ -t 0 ]`", file)
 		}
@@ -120,6 +123,18 @@ func supervise(files folder, job launch, tree *processTree, out *output, termina
 	<-tree.exited
 	exit.Code, exit.Cause = tree.code, terms.Cause
 	return exit
+}
+
+// wasTerminatedToo reports whether a script that has just ended shared a SIGTERM with the shim, as when a scheduler signals every process.
+// The script may have been the quicker of the two, and its exit code then says nothing about its work.
+func wasTerminatedToo(terminated <-chan os.Signal, code int) bool {
+	if code == 128+int(syscall.SIGTERM) { // the shim's own may not have been sent yet
+		time.Sleep(100 * time.Millisecond)
+	}
+	flush := make(chan os.Signal, 1)
+	signal.Notify(flush, syscall.SIGTERM)
+	signal.Stop(flush) // it waits for the signals that are on their way to a channel
+	return len(terminated) > 0
 }
 
 // watchStartup sends the name of a start-up file in which the shell has stayed for longer than its limit.

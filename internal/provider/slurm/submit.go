@@ -140,7 +140,7 @@ func imageFor(runtime, image string) string {
 	registry, rest, hasSlash := strings.Cut(image, "/")
 	namesRegistry := hasSlash && (strings.ContainsAny(registry, ".:") || registry == "localhost")
 	switch isFile := path.IsAbs(image); {
-	case runtime == "podman" && isFile:
+	case isFile && (runtime == "podman" || runtime != "pyxis" && strings.HasSuffix(image, ".tar")):
 		return "docker-archive:" + image
 	case isFile || image == "":
 		return image

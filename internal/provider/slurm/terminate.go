@@ -42,12 +42,12 @@ func (al allocation) remove(ctx context.Context, events event.Sink) error {
 	// Without its token, a job that is being submitted just now ends as it starts.
 	cancel := fmt.Sprintf(`rm -f %s; scancel --quiet --user="$(id -un)" --name=%s`, shellquote.Word(al.path("token")), shellquote.Word(al.jobName()))
 	job := commands.Job{ID: -1}
-	for began, pause := time.Now(), 200*time.Millisecond; job.ID != 0; pause = min(2*pause, 5*time.Second) {
+	for began := time.Now(); job.ID != 0; {
 		var cancelErr error
 		if job.IsLive() {
 			_, cancelErr = al.change(ctx, cancel, nil) // it also fails for a job that ends meanwhile
 		}
-		if err := wake.After(ctx, pause); err != nil {
+		if err := wake.After(ctx, min(time.Since(began)/5, 5*time.Second)); err != nil {
 			return err
 		}
 		jobs, err := al.jobs(ctx, time.Now())

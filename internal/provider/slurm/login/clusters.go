@@ -57,15 +57,22 @@ func IsLoginHost(vars environ.Vars) bool {
 }
 
 // writeSSHConfig puts the user's own ssh configuration behind ConfigFile, so that a ProxyJump can name one of their hosts.
-// The file is copied, since ssh refuses to include one that its group may write to.
+// It leaves out the entries of aloft's and SkyPilot's clusters, since one of those may have the name of a Slurm cluster.
 func writeSSHConfig(vars environ.Vars, stateDir string) (path string, _ error) {
-	text, err := os.ReadFile(ConfigFile(vars))
+	clusters, err := os.ReadFile(ConfigFile(vars))
 	if err != nil {
 		return "", err
 	}
+	whole := "# aloft writes this file from ~/.slurm/config and ~/.ssh/config.\n" + string(clusters) + "\nHost *\n"
+	own, _ := os.ReadFile(filepath.Join(vars.Home(), ".ssh", "config")) // there need be none
+	for line := range strings.Lines(string(own)) {
+		isGenerated := strings.Contains(line, filepath.Join(stateDir, "ssh")) || strings.Contains(line, ".sky/generated/ssh")
+		if !isGenerated || !strings.HasPrefix(line, "Include") {
+			whole += line
+		}
+	}
+	whole += "\nHost *\nInclude /etc/ssh/ssh_config\n"
 	path = filepath.Join(stateDir, "slurm_ssh_config")
-	whole := fmt.Sprintf("# aloft writes this file from ~/.slurm/config.\n%s\nHost *\nInclude \"%s\"\nInclude /etc/ssh/ssh_config\n",
-		text, filepath.Join(vars.Home(), ".ssh", "config"))
 	if old, _ := os.ReadFile(path); string(old) == whole {
 		return path, nil
 	}
