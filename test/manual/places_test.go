@@ -16,6 +16,7 @@ const (
 	nothing
 	sshHosts
 	aws
+	slurm
 )
 
 const (
@@ -32,6 +33,11 @@ func (p place) newUser(t *testing.T, emulator *moto) *testenv.User {
 		return userOfAWS(t, emulator)
 	}
 	network := sshhost.NewNetwork(t)
+	if p == slurm {
+		user := testenv.Slurm(t).NewUser()
+		user.Wrap = network.Enter
+		return user
+	}
 	user := testenv.NewUser(t)
 	user.Wrap = network.Enter
 	user.Write("~/.aloft/config.yaml", "tools: {supply: false}\n")

@@ -153,6 +153,15 @@ var scripts = map[string]script{
 		"serve update":   {want: "version 2"},
 		"serve rollback": {want: "version 3"},
 	}},
+	"docs/slurm.md": {
+		place: slurm, files: map[string]string{"train.yaml": "run: echo GPUs $CUDA_VISIBLE_DEVICES"},
+		steps: map[string]step{
+			"check slurm":  {want: "partition main"},
+			"gpus list":    {want: "H100"},
+			"aloft launch": {want: `GPUs \d,\d`},
+			"aloft down":   {want: "stay in"},
+		},
+	},
 	"docs/ssh-pools.md": {
 		place: sshHosts, files: map[string]string{"train.yaml": "run: echo GPUs $CUDA_VISIBLE_DEVICES"}, setUp: withThePoolShown,
 		steps: map[string]step{

@@ -89,7 +89,7 @@ func TestPyxisIsPreferred(t *testing.T) {
 	account.Write(".bashrc", ". ~/.profile\n")
 	launch := []string{"launch", "-y", "--infra", "slurm/lab/short", "--num-nodes", "2", "--image-id", "docker:registry.test/nvidia/pytorch:25"}
 	refused(t, user, `cannot honour SKYPILOT_DOCKER_PASSWORD`, append(launch, "--secret", "SKYPILOT_DOCKER_PASSWORD=hidden-word",
-		"--env", "SKYPILOT_DOCKER_USERNAME=me", "--env", "SKYPILOT_DOCKER_SERVER=registry.test", "true")...)
+		"--secret", "SKYPILOT_DOCKER_USERNAME=someone", "--secret", "SKYPILOT_DOCKER_SERVER=registry.test", "true")...)
 	testenv.Match(t, user.Must(append(launch, `echo "rank $SKYPILOT_NODE_RANK [$SLURM_PROCID]"`)...), `rank 1 \[\]$`)
 	testenv.Match(t, account.Run("echo $(cat pyxis.node2)"), `^--container-image=registry.test#nvidia/pytorch:25 `+
 		`--container-mounts=/tmp/aloft-\S+:/tmp/aloft-\S+,/home/user\d+:/home/user\d+ --container-writable --container-remap-root `+

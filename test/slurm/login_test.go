@@ -54,7 +54,7 @@ func TestASecondFactorBehindAJumpHostIsAskedForOnce(t *testing.T) {
 		t.Fatalf("%v:\n%s", err, &shown)
 	}
 
-	// These have no terminal, and are more at once than sshd allows sessions.
+	// These have no terminal, and the one that the login was made on has closed.
 	var commands sync.WaitGroup
 	for range 3 {
 		commands.Go(func() { user.Must("exec", "lab", "true") })

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"slices"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -37,7 +39,9 @@ func (c *Client) LogIn(ctx context.Context) error {
 	if tty := foregroundTerminal(); tty != nil {
 		defer tty.Close()
 		defer prompt.Begin(ctx)()
-		cmd.Stderr = tty
+		// In a group of its own, the ssh of a jump host outlives Ctrl-C and the terminal, as the shared connection does.
+		cmd.Stderr, cmd.SysProcAttr = tty, &syscall.SysProcAttr{Foreground: true, Ctty: int(tty.Fd())}
+		defer takeForeground(tty)
 		delete(env, "SSH_ASKPASS_REQUIRE")
 	} else if c.vars["SSH_ASKPASS"] == "" {
 		return ErrNobodyToAsk
@@ -60,4 +64,9 @@ func foregroundTerminal() *os.File {
 		return nil
 	}
 	return tty
+}
+
+func takeForeground(tty *os.File) {
+	signal.Ignore(syscall.SIGTTOU)                                             // which would stop a process in the background that asks for this
+	_ = unix.IoctlSetPointerInt(int(tty.Fd()), unix.TIOCSPGRP, unix.Getpgrp()) // it fails only if the terminal is gone
 }

@@ -21,8 +21,9 @@ contain() {
   case $runtime in
     pyxis)
       [[ -z $devices ]] || export NVIDIA_VISIBLE_DEVICES=all
-      container=(srun --overlap --nodes=1 --ntasks=1 --nodelist="$SLURMD_NODENAME" --cpu-bind=none --mpi=none --container-image="$image"
-        --container-mounts="$(IFS=,; echo "${mounts[*]}")" --container-writable --container-remap-root --no-container-mount-home
+      container=(srun --overlap --nodes=1 --ntasks=1 --nodelist="$SLURMD_NODENAME" --mem=0 --cpu-bind=none --mpi=none
+        --container-image="$image" --container-mounts="$(IFS=,; echo "${mounts[*]}")"
+        --container-writable --container-remap-root --no-container-mount-home
         /bin/sh -c 'unset SLURM_JOBID SLURM_NTASKS SLURM_NPROCS SLURM_PROCID SLURM_LOCALID SLURM_NODEID; exec "$@"' sh)
       ;;
     apptainer | singularity)
@@ -39,8 +40,9 @@ contain() {
       [[ -z $devices ]] || gpus=(--device nvidia.com/gpu=all)
       [[ $gpu_kit != rocm ]] || gpus=(--device /dev/kfd --device /dev/dri --group-add keep-groups)
       # Without cgroups of its own, the container stays within the job's limits and ends with the job.
-      container=(podman run --rm --user 0:0 --network host --pid host --ipc host --uts host --cgroups disabled --security-opt label=disable
-        --env 'SLURM_*' --env 'CUDA_*' --env 'ALOFT_*' "${gpus[@]}" "${mounts[@]/#/--volume=}" --entrypoint '' "$image")
+      container=(podman run --rm --user 0:0 --network host --pid host --volume /dev/shm:/dev/shm --uts host --cgroups disabled
+        --security-opt label=disable --env 'SLURM_*' --env 'CUDA_*' --env 'ALOFT_*' "${gpus[@]}"
+        "${mounts[@]/#/--volume=}" --entrypoint '' "$image")
       ;;
   esac
 }
@@ -115,9 +117,9 @@ ring started
 if ((node_count == 1)); then
   node <&3 >&4 3<&- 4>&- &
 else
-  # Given no number of CPUs and no GPUs, the step has all that the job has.
+  # Given no number of CPUs and no GPUs, the step has all that the job has. With --mem=0 it keeps no memory from other steps.
   env -u SLURM_CPUS_PER_TASK -u SLURM_TRES_PER_TASK srun --overlap --nodes="$node_count" --ntasks="$node_count" --ntasks-per-node=1 \
-    --cpu-bind=none --mpi=none --export=ALL --kill-on-bad-exit=1 --wait=0 bash "$run/script" node <&3 >&4 3<&- 4>&- &
+    --mem=0 --cpu-bind=none --mpi=none --export=ALL --kill-on-bad-exit=1 --wait=0 bash "$run/script" node <&3 >&4 3<&- 4>&- &
 fi
 await $!
 kill $holder 2>/dev/null

@@ -129,6 +129,10 @@ func (s survey) offerIn(partition commands.Partition, req provider.Request, sett
 	if pl.Image = req.Resources.Image.Container; pl.Image != "" {
 		pl.Runtime = s.runtime(settings)
 	}
+	if pl.Runtime == "pyxis" && s.Version < "22.05" && req.NumNodes > 1 && f.Accelerator.Count > 0 {
+		return provider.Offer{}, fmt.Errorf("Pyxis on several nodes needs steps that share GPUs, which Slurm %s lacks; "+ //nolint:staticcheck // a name
+			"name another slurm.container_runtime", s.Version)
+	}
 	if reason := s.account.refusalOf(pl); reason != "" {
 		return provider.Offer{}, errors.New(reason)
 	}
