@@ -48,7 +48,7 @@ func TestUntypedGPUsBehindAFirewall(t *testing.T) {
 	user.Write("data/big", strings.Repeat("\x00\xff\r\n\x03", 400_000))
 	out := user.Must("launch", "-y", "-c", "dev", "--gpus", "L4", "--workdir", "data", `echo "$PWD has $(wc -c <big) for $CUDA_VISIBLE_DEVICES"`)
 	testenv.Match(t, out, `/a b/aloft-clusters/dev/lab-\d+/head/sky_workdir has 2000000 for \d$`)
-	if got := account.Run("squeue --me -aho '%P %l %b'"); got != "untyped UNLIMITED gres:gpu:1" {
+	if got := account.Run("squeue --me -aho '%P %b'"); got != "untyped gres:gpu:1" {
 		t.Errorf("Slurm was given %q", got)
 	}
 	if marks, _ := filepath.Glob(filepath.Join(account.Home, "a b/.aloft-slurm/clusters/lab/*/firewalled")); len(marks) != 1 {

@@ -39,10 +39,10 @@ contain() {
       [[ -w $XDG_RUNTIME_DIR ]] || unset XDG_RUNTIME_DIR
       [[ -z $devices ]] || gpus=(--device nvidia.com/gpu=all)
       [[ $gpu_kit != rocm ]] || gpus=(--device /dev/kfd --device /dev/dri --group-add keep-groups)
-      # Without cgroups of its own, the container stays within the job's limits and ends with the job.
-      container=(podman run --rm --user 0:0 --network host --pid host --volume /dev/shm:/dev/shm --uts host --cgroups disabled
-        --security-opt label=disable --env 'SLURM_*' --env 'CUDA_*' --env 'ALOFT_*' "${gpus[@]}"
-        "${mounts[@]/#/--volume=}" --entrypoint '' "$image")
+      # systemd would move the container out of the job's cgroup, and so out of its limits.
+      container=(podman --cgroup-manager cgroupfs run --rm --user 0:0 --network host --pid host --uts host --security-opt label=disable
+        --env 'SLURM_*' --env 'CUDA_*' --env 'ALOFT_*' "${gpus[@]}" --volume=/dev/shm:/dev/shm "${mounts[@]/#/--volume=}"
+        --entrypoint '' "$image")
       ;;
   esac
 }

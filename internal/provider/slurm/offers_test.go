@@ -3,6 +3,7 @@ package slurm
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -44,7 +45,7 @@ func offered(t *testing.T, settings, taskFile string) string {
 	user := testenv.UserAt(t, t.TempDir(), nil)
 	user.Vars = environ.Vars{"HOME": user.Home}
 	user.Write("~/.aloft/config.yaml", "slurm: {"+settings+"}")
-	loaded, err := config.Load(config.Sources{Vars: user.Vars, Providers: providers})
+	loaded, err := config.Load(config.Sources{Vars: user.Vars, Providers: providers, ReadFile: os.ReadFile})
 	if err != nil {
 		t.Fatal(err)
 	}
