@@ -121,7 +121,8 @@ func (a *SlurmAccount) Calls() int {
 
 // HostBlock is an entry of ssh's configuration that logs in to the lab as a user. It works from any network namespace.
 func (a *SlurmAccount) HostBlock(host, user string) string {
-	return fmt.Sprintf("Host %s\n  HostName login\n  User %s\n  ProxyCommand socat - UNIX-CONNECT:%s/ssh.sock\n%s", host, user, a.lab, a.Keys())
+	return fmt.Sprintf("Host %s\n  HostName login\n  User %s\n  ProxyCommand socat - UNIX-CONNECT:%s/ssh.sock\n", host, user, a.lab) +
+		a.Keys()
 }
 
 // Keys is the lines of a Host block that have ssh use the lab's keys.

@@ -136,6 +136,9 @@ type Ending struct {
 	PowerOff bool `json:"power_off,omitempty"`
 }
 
+// OutcomeFile is in the folder of a head that has been sent SIGTERM. It has the Outcome of the managed jobs that had succeeded there.
+const OutcomeFile = "outcome.json"
+
 // HostName is what ssh calls a cluster's node.
 func HostName(cluster string, index int) string {
 	if index == 0 {

@@ -58,13 +58,14 @@ func TestSlurmLaunch(t *testing.T) {
 		launch := side(func() *exec.Cmd {
 			return user.Command("launch", "-y", "-c", "dev", "--infra", "slurm/lab/short", "--num-nodes", nodes, "echo hi")
 		}, "down", "-y", "dev")
+		bySSH := func(command string) contender { return side(func() *exec.Cmd { return onLoginHost(user, command) }) }
 		srun := "srun --partition=short --nodes=" + nodes + " echo hi"
-		compare(t, "Slurm: launch to first output, "+nodes+" node(s)", rounds, 1.5, side(func() *exec.Cmd { return onLoginHost(user, srun) }), launch)
+		compare(t, "Slurm: launch to first output, "+nodes+" node(s)", rounds, 1.5, bySSH(srun), launch)
 
 		// srun is given its nodes at once. Only a batch job outlives its client, and it waits for the scheduler.
 		sbatch := "rm -f out; sbatch --quiet --output=out --partition=short --nodes=" + nodes + " --wrap 'srun echo hi'; " +
 			"until [ -s out ]; do sleep 0.02; done; cat out"
-		compare(t, "Slurm: the same, against sbatch", rounds, 1.5, side(func() *exec.Cmd { return onLoginHost(user, sbatch) }), launch)
+		compare(t, "Slurm: the same, against sbatch", rounds, 1.5, bySSH(sbatch), launch)
 	}
 }
 

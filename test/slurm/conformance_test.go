@@ -27,7 +27,8 @@ func TestConformance(t *testing.T) {
 			// Only the node's agent is killed, and that must end the whole allocation.
 			LoseNode: func(t *testing.T, ref provider.Ref, node provider.Node) {
 				job, _, _ := strings.Cut(node.Instance, ".")
-				account.Run(fmt.Sprintf("srun --overlap --jobid=%s -N1 -n1 -w %s pkill -KILL -f 'container-init /tmp/aloft-%[1]s[.]' || :", job, node.ID))
+				const kill = "srun --overlap --jobid=%s -N1 -n1 -w %s pkill -KILL -f 'container-init /tmp/aloft-%[1]s[.]' || :"
+				account.Run(fmt.Sprintf(kill, job, node.ID))
 				testenv.Eventually(t, time.Minute, func() error {
 					if jobs := strings.Join(account.Jobs(), "\n"); strings.Contains(jobs, ref.CloudName) {
 						return errors.New(jobs)

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/aloft-run/aloft/internal/testenv"
@@ -87,7 +89,7 @@ func TestPyxisIsPreferred(t *testing.T) {
 	account.Write("bin/srun", pyxis)
 	account.Write(".profile", "PATH=~/bin:$PATH\n")
 	account.Write(".bashrc", ". ~/.profile\n")
-	launch := []string{"launch", "-y", "--infra", "slurm/lab/short", "--num-nodes", "2", "--image-id", "docker:registry.test/nvidia/pytorch:25"}
+	launch := slices.Clip(strings.Fields("launch -y --infra slurm/lab/short --num-nodes 2 --image-id docker:registry.test/nvidia/pytorch:25"))
 	refused(t, user, `cannot honour SKYPILOT_DOCKER_PASSWORD`, append(launch, "--secret", "SKYPILOT_DOCKER_PASSWORD=hidden-word",
 		"--secret", "SKYPILOT_DOCKER_USERNAME=someone", "--secret", "SKYPILOT_DOCKER_SERVER=registry.test", "true")...)
 	testenv.Match(t, user.Must(append(launch, `echo "rank $SKYPILOT_NODE_RANK [$SLURM_PROCID]"`)...), `rank 1 \[\]$`)

@@ -43,10 +43,13 @@ run: |
 func TestUntypedGPUsBehindAFirewall(t *testing.T) {
 	account := newAccount(t)
 	user := account.NewUser()
-	refused(t, user, `4 GPUs of no type, whose model slurm.gpu_partition_map can name`, "launch", "-y", "--infra", "slurm", "--gpus", "L4", "true")
-	user.Write("~/.sky/config.yaml", "slurm: {gpu_partition_map: {l4: untyped}, cluster_configs: {lab: {workdir: $HOME/a b, tmpdir: /var/tmp}}}")
+	refused(t, user, `4 GPUs of no type, whose model slurm.gpu_partition_map can name`,
+		"launch", "-y", "--infra", "slurm", "--gpus", "L4", "true")
+	user.Write("~/.sky/config.yaml",
+		"slurm: {gpu_partition_map: {l4: untyped}, cluster_configs: {lab: {workdir: $HOME/a b, tmpdir: /var/tmp}}}")
 	user.Write("data/big", strings.Repeat("\x00\xff\r\n\x03", 400_000))
-	out := user.Must("launch", "-y", "-c", "dev", "--gpus", "L4", "--workdir", "data", `echo "$PWD has $(wc -c <big) for $CUDA_VISIBLE_DEVICES"`)
+	out := user.Must("launch", "-y", "-c", "dev", "--gpus", "L4", "--workdir", "data",
+		`echo "$PWD has $(wc -c <big) for $CUDA_VISIBLE_DEVICES"`)
 	testenv.Match(t, out, `/a b/aloft-clusters/dev/lab-\d+/head/sky_workdir has 2000000 for \d$`)
 	if got := account.Run("squeue --me -aho '%P %b'"); got != "untyped gres:gpu:1" {
 		t.Errorf("Slurm was given %q", got)
@@ -75,11 +78,13 @@ func TestWhatCanNeverStartIsRefusedAtOnce(t *testing.T) {
 	} {
 		refused(t, user, pattern, "launch", "-y", "--infra", "slurm/lab/main", "--config", "slurm."+setting, "true")
 	}
-	refused(t, user, `no partition absent, which the task names; its partitions are: main, short`, "launch", "-y", "--infra", "slurm/lab/absent")
+	refused(t, user, `no partition absent, which the task names; its partitions are: main, short`,
+		"launch", "-y", "--infra", "slurm/lab/absent")
 	testenv.Match(t, user.Must("status"), "No existing clusters")
 
 	// A managed job fails with Slurm's words, and does not take them for a lack of room.
-	withController(t, user).Run("jobs", "launch", "-y", "--infra", "slurm/lab/main", "--config", "slurm.sbatch_options={constraint: absent}", "true")
+	withController(t, user).Run("jobs", "launch", "-y", "--infra", "slurm/lab/main",
+		"--config", "slurm.sbatch_options={constraint: absent}", "true")
 	await(t, `(?s)FAILED.*Invalid feature`, func() string { return user.Must("jobs", "queue", "-v", "-o", "json") })
 }
 

@@ -43,6 +43,7 @@ func TestACheckpointingJobOutlivesItsAllocations(t *testing.T) {
 	await(t, `^0$`, starts)
 	account.Run("scancel --me")
 	await(t, `^0 10$`, starts)
+	account.Admin("pkill -u " + account.Name + " sshd") // the connection is made again
 	// That is within the notice, and minutes before Slurm itself would send a signal.
 	account.Run("scontrol update job $(squeue --me -ha -t running -o %i) TimeLimit=4")
 	await(t, `^0 10 20$`, starts)
@@ -54,6 +55,25 @@ func TestACheckpointingJobOutlivesItsAllocations(t *testing.T) {
 	story := user.Must("jobs", "logs", "1", "--controller", "--no-follow")
 	for _, cause := range []string{`job \d+ was (cancelled|ended by Slurm)`, `job \d+ reached its time limit`, `job \d+ lost a node`} {
 		testenv.Match(t, story, cause)
+	}
+	awaitNothingLeft(t, account)
+}
+
+func TestAJobThatSucceededWhileItsControllerWasAwayRunsOnce(t *testing.T) {
+	account := newAccount(t)
+	user := withController(t, account.NewUser())
+	user.Must("jobs", "launch", "-y", "-d", "--infra", "slurm/lab/short",
+		`cd "$ALOFT_LOGIN_HOME"; echo ran >>runs; until [ -e go ]; do sleep 0.2; done; echo last words`)
+	await(t, "RUNNING", func() string { return user.Must("jobs", "queue") })
+	user.Must("api", "stop")
+	account.Write("go", "")
+	await(t, "SUCCEEDED", func() string { return account.Run("cat aloft-clusters/*/*/head/sky_logs/*/run.log") })
+	account.Run("scancel --me")
+	awaitNoJobs(t, account)
+
+	testenv.Match(t, user.Must("jobs", "logs", "1"), "last words")
+	if runs := account.Run("cat runs"); runs != "ran" {
+		t.Errorf("the job wrote %q", runs)
 	}
 	awaitNothingLeft(t, account)
 }

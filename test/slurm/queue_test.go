@@ -74,8 +74,11 @@ func TestWaitingInTheQueue(t *testing.T) {
 	}
 	waiting.Wait()
 
-	// A launch that may not wait that long says why it gives up.
-	refused(t, user, `still pending \(Priority\) after 0s`, "launch", "-y", "--infra", spare.Infra, "--config", "slurm.provision_timeout=0", "true")
+	// A launch that may not wait that long says why, and goes on to the next partition under the same name.
+	failover := user.Run("launch", "-y", "-c", "dev", "--config", "slurm.provision_timeout=0", user.Write("task.yaml",
+		"{resources: {ordered: [{infra: "+spare.Infra+"}, {infra: slurm/lab/short}]}, run: echo in $SLURM_JOB_PARTITION}"))
+	testenv.Match(t, failover.Output(), `still pending \(Priority\) after 0s`, `\) in short$`)
+	user.Must("down", "-y", "dev")
 
 	// Another process takes the place of one job up. Nobody comes for the other, which gives its node back.
 	kept := strings.Join(account.Jobs(), "\n")

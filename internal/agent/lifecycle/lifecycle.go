@@ -264,6 +264,7 @@ func (m *Manager) Drain(ctx context.Context) {
 	}
 	m.node.Procs.StopJobs(ctx, longestGrace, "the node is shutting down")
 	m.node.Queue.AwaitIdle(ctx)
+	m.leaveSuccesses()
 	hooks.Wait()
 	// Time for the last output and exit codes to reach whoever follows them.
 	_ = wake.After(ctx, 200*time.Millisecond)

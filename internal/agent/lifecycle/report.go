@@ -6,9 +6,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/atomicfile"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -22,6 +24,20 @@ func (m *Manager) outcome() *wire.Outcome {
 		slog.Warn("the outcome goes without its log", "error", err)
 	}
 	return outcome
+}
+
+// leaveSuccesses lets a provider keep a job from running again that succeeded while its controller was away.
+// A failure is left out, as it may have come of whatever is ending the node.
+func (m *Manager) leaveSuccesses() {
+	latest := m.outcome()
+	if latest == nil {
+		return
+	}
+	all := append([]wire.Outcome{*latest}, latest.Others...)
+	if all = slices.DeleteFunc(all, func(o wire.Outcome) bool { return o.Job.Status != wire.Succeeded }); len(all) > 0 {
+		all[0].Others = all[1:]
+		_ = atomicfile.WriteJSON(m.node.Dir.Path(wire.OutcomeFile), all[0]) // at worst, the job runs again
+	}
 }
 
 // report gives the provider the outcome of the job that ended at a time. Until that

@@ -67,6 +67,7 @@ func foregroundTerminal() *os.File {
 }
 
 func takeForeground(tty *os.File) {
-	signal.Ignore(syscall.SIGTTOU)                                             // which would stop a process in the background that asks for this
+	// SIGTTOU would stop a process in the background that asks for this.
+	signal.Ignore(syscall.SIGTTOU)
 	_ = unix.IoctlSetPointerInt(int(tty.Fd()), unix.TIOCSPGRP, unix.Getpgrp()) // it fails only if the terminal is gone
 }

@@ -75,6 +75,18 @@ func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provid
 // Dial implements provider.Provider. It goes from the login host straight to the agent's port, which costs Slurm nothing.
 // Where a firewall is in the way, it goes through the streams of a step.
 func (p *Provider) Dial(ctx context.Context, ref provider.Ref, node provider.Node) (net.Conn, error) {
+	al, err := p.allocation(ref)
+	if err != nil {
+		return nil, err
+	}
+	// The caller's deadline would leave a user too little time for a second factor, so it starts again once they are logged in.
+	ctx, cancel := withoutDeadline(ctx)
+	defer cancel()
+	if err := al.LogIn(ctx); err != nil {
+		return nil, err
+	}
+	ctx, cancel = context.WithTimeout(ctx, wire.HandshakeTimeout)
+	defer cancel()
 	n, err := p.readyNode(ctx, ref, node)
 	if err != nil {
 		return nil, err
@@ -82,7 +94,7 @@ func (p *Provider) Dial(ctx context.Context, ref provider.Ref, node provider.Nod
 	if port := n.files.text(n.portFile); port != "" && n.files[firewalledFile] == nil {
 		direct, cancel := context.WithTimeout(ctx, connectTimeout)
 		defer cancel()
-		conn, err := n.Host.Dial(direct, net.JoinHostPort(n.ip, port))
+		conn, err := n.Dial(direct, net.JoinHostPort(n.ip, port))
 		switch {
 		case err == nil || ctx.Err() != nil:
 			return conn, err
@@ -93,4 +105,15 @@ func (p *Provider) Dial(ctx context.Context, ref provider.Ref, node provider.Nod
 		}
 	}
 	return remote.Dial(ctx, n.shell, n.dir), nil
+}
+
+// withoutDeadline returns a context that ends only if its parent is cancelled.
+func withoutDeadline(parent context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
+	stop := context.AfterFunc(parent, func() {
+		if errors.Is(parent.Err(), context.Canceled) {
+			cancel()
+		}
+	})
+	return ctx, func() { stop(); cancel() }
 }

@@ -29,6 +29,9 @@ const (
 	// bellFile is in a folder beside those of the allocations.
 	bellFolder, bellFile = ".bell", "bell"
 
+	// maxNodes bounds what a damaged record can cost.
+	maxNodes = 10_000
+
 	jobPrefix = "aloft-"
 	// homesFolder holds the nodes' home folders, which aloft never deletes.
 	homesFolder = "aloft-clusters"
@@ -61,7 +64,7 @@ func (al allocation) jobName() string { return jobPrefix + al.ref.CloudName }
 
 // homes is the start of the path of the folder that holds the nodes' homes. A dash and the job's ID follow.
 func (al allocation) homes() string {
-	return path.Join(al.Workdir, homesFolder, al.ref.Name, al.identity.Cluster)
+	return path.Join(al.Workdir, homesFolder, al.ref.Name, al.SlurmName)
 }
 
 func (al allocation) staleBefore(ctx context.Context) time.Time {
@@ -135,7 +138,7 @@ func (al allocation) findJob(jobs []commands.Job, id string) commands.Job {
 // nodes lists those that a live job has or waits for, and reports whether all are ready.
 func (s state) nodes() (nodes []provider.Node, ready bool) {
 	ready = true
-	for index := range s.record().NumNodes {
+	for index := range min(s.record().NumNodes, maxNodes) {
 		node := provider.Node{Index: index, ID: fmt.Sprint("job ", s.job.ID), Instance: fmt.Sprint(s.job.ID, ".", index)}
 		switch r, reported := s.report(index); {
 		case reported:
@@ -190,7 +193,7 @@ func (s state) lastOutput() string {
 // confirm returns an error unless the login still leads to the cluster and the user that the allocation was made with.
 // Without it, a change to ~/.slurm/config would make a running cluster look gone.
 func (al allocation) confirm(ctx context.Context) error {
-	want := al.ref.Scope + " on " + al.identity.Cluster
+	want := al.ref.Scope + " on " + al.SlurmName
 	if _, seen := al.identities.Load(want); seen {
 		return nil
 	}

@@ -85,8 +85,7 @@ func (w *waiter) ask(ctx context.Context) error {
 	case !w.job.IsLive():
 		return w.explainEnd(ctx)
 	case w.job.CanNeverStart():
-		refusal := fmt.Errorf("Slurm would never start the job (%s); change the task's resources or slurm.sbatch_options", //nolint:staticcheck // a name
-			w.job.Reason)
+		refusal := fmt.Errorf("the job could never start (%s); change the task's resources or slurm.sbatch_options", w.job.Reason)
 		w.refuse(w.placement, refusal)
 		return refusal
 	case !w.job.IsPending():
@@ -169,7 +168,7 @@ func (w *waiter) explainEnd(ctx context.Context) error {
 	if output := s.lastOutput(); output != "" {
 		failure = fmt.Errorf("%w: %s", failure, output)
 	} else if _, hasOutput := found[outputFile]; !hasOutput && w.job.State == "FAILED" {
-		failure = fmt.Errorf("%w, and wrote nothing in %s; set slurm.cluster_configs.%s.workdir to a folder that the nodes share with the login host",
+		failure = fmt.Errorf("%w, and wrote nothing in %s; set slurm.cluster_configs.%s.workdir to a folder that the nodes share",
 			failure, w.Workdir, w.ref.Region)
 	}
 	if s.text(reasonFile) == "container" {
@@ -186,8 +185,7 @@ func (w *waiter) checkNodes(nodes []provider.Node) error {
 		if n.IP == "" {
 			return fmt.Errorf("%s has no IPv4 address that the other nodes could reach", n.ID)
 		} else if len(n.Devices) < count {
-			return fmt.Errorf("Slurm named %d of the job's %d GPUs on %s; its gres.conf must list their files", //nolint:staticcheck // a name
-				len(n.Devices), count, n.ID)
+			return fmt.Errorf("the job was told of %d of its %d GPUs on %s; Slurm's gres.conf must list their files", len(n.Devices), count, n.ID)
 		}
 		n.Devices = n.Devices[:count]
 	}

@@ -90,7 +90,7 @@ node() {
   { read -r _; kill -TERM "$stub"; } <&0 >/dev/null 2>&1 &
   await $agent
   kill -KILL $! 2>/dev/null
-  [[ ! -s $dir/ending.json ]] || put ending.json "$(<"$dir/ending.json")"
+  for name in ending.json outcome.json; do [[ ! -s $dir/$name ]] || put $name "$(<"$dir/$name")"; done
   echo ended
   "$dir/aloft-agent" remove "$dir" </dev/null
   exit 0

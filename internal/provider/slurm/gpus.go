@@ -47,7 +47,8 @@ func (s survey) gpus(settings ClusterSettings) (rows []provider.NodeGPUs) {
 			if gpus.Type == "" && model != "" {
 				row.Accelerator = accelerator.Name(model)
 			}
-			row.HourlyCost = provider.Shape{Accelerator: task.Accelerator{Name: row.Accelerator, Count: 1}}.Price(settings.For(partitions[0]).Pricing)
+			one := provider.Shape{Accelerator: task.Accelerator{Name: row.Accelerator, Count: 1}}
+			row.HourlyCost = one.Price(settings.For(partitions[0]).Pricing)
 			row.Remark = "in " + strings.Join(partitions, ", ") + row.Remark
 			rows = append(rows, row)
 		}

@@ -2,6 +2,7 @@ package slurm
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"net"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/wire"
 )
 
 // Inspect implements provider.Provider. A job that waits has nodes, each with a Problem.
@@ -55,6 +57,8 @@ func (p *Provider) FindLoss(ctx context.Context, ref provider.Ref, nodes []provi
 	loss := &provider.Loss{Cause: s.cause(), HeadGone: !s.job.IsLive() && !s.job.IsCompleting()}
 	if ending := s.ending(); ending != nil {
 		loss.Outcome = ending.Outcome
+	} else {
+		_ = json.Unmarshal(s.files[wire.OutcomeFile], &loss.Outcome) // there is none unless a job had succeeded
 	}
 	return loss, nil
 }
@@ -62,13 +66,16 @@ func (p *Provider) FindLoss(ctx context.Context, ref provider.Ref, nodes []provi
 // AwaitLoss implements provider.LossWatcher. All who wait share one call of squeue.
 func (p *Provider) AwaitLoss(ctx context.Context, ref provider.Ref, nodes []provider.Node) (*provider.Loss, error) {
 	al, err := p.allocation(ref)
-	for err == nil {
+	for seenLive := time.Now(); err == nil; {
 		jobs, listErr := al.jobs(ctx, al.staleBefore(ctx))
 		if listErr != nil {
 			return nil, listErr
 		}
-		// A job that is completing may still be saving its work. The list may be older than the job, so FindLoss decides.
-		if job := al.findJob(jobs, jobOf(nodes)); !job.IsLive() {
+		switch job := al.findJob(jobs, jobOf(nodes)); {
+		case job.IsLive():
+			seenLive = time.Now()
+		case job.IsCompleting() && time.Since(seenLive) < completingTakes: // it may still be saving its work
+		default: // the list may be older than the job, so FindLoss decides
 			if loss, err := p.FindLoss(ctx, ref, nodes); loss != nil || err != nil {
 				return loss, err
 			}

@@ -40,6 +40,9 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) (offers []p
 }
 
 func honours(req provider.Request) error {
+	if req.NumNodes > maxNodes {
+		return fmt.Errorf("num_nodes is %d, and the limit is %d", req.NumNodes, maxNodes)
+	}
 	if req.FUSE && req.Resources.Image.Container != "" {
 		return errors.New("cannot honour a mounted bucket in a container, which has no privileges here; set mode: COPY")
 	}
@@ -130,7 +133,7 @@ func (s survey) offerIn(partition commands.Partition, req provider.Request, sett
 		pl.Runtime = s.runtime(settings)
 	}
 	if pl.Runtime == "pyxis" && s.Version < "22.05" && req.NumNodes > 1 && f.Accelerator.Count > 0 {
-		return provider.Offer{}, fmt.Errorf("Pyxis on several nodes needs steps that share GPUs, which Slurm %s lacks; "+ //nolint:staticcheck // a name
+		return provider.Offer{}, fmt.Errorf("on several nodes, Pyxis needs steps that share GPUs, which Slurm %s lacks; "+
 			"name another slurm.container_runtime", s.Version)
 	}
 	if reason := s.account.refusalOf(pl); reason != "" {

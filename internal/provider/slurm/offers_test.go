@@ -24,7 +24,7 @@ PartitionName=tiny AllowGroups=staff Default=NO MaxTime=00:10:00 State=UP
 PartitionName=theirs AllowGroups=physics Default=NO MaxTime=UNLIMITED State=UP
 NodeName=c1 Arch=x86_64 CPUTot=16 Gres=(null) RealMemory=64000 State=IDLE Partitions=cpu,theirs
 NodeName=t1 Arch=x86_64 CPUTot=1 Gres=(null) RealMemory=1 State=IDLE Partitions=tiny
-NodeName=g1 Arch=aarch64 CPUTot=24 Gres=gpu:nvidia_h100_80gb_hbm3:8 GresUsed=gpu:nvidia_h100_80gb_hbm3:5 RealMemory=65536 State=MIXED Partitions=gpu
+NodeName=g1 Arch=aarch64 CPUTot=24 Gres=gpu:nvidia_h100_80gb_hbm3:8 GresUsed=gpu:nvidia_h100_80gb_hbm3:5 RealMemory=65536 Partitions=gpu
 NodeName=g2 CPUTot=24 Gres=gpu:nvidia_h100_80gb_hbm3:8 RealMemory=65536 State=IDLE+CLOUD+POWERED_DOWN Partitions=gpu
 NodeName=g3 Arch=x86_64 CPUTot=24 Gres=gpu:h100:2 RealMemory=65536 State=IDLE+DRAIN Partitions=gpu
 Groups=ada,staff User=ada Arch=x86_64
@@ -79,7 +79,7 @@ cluster_configs: {a: {sbatch_options: {account: vision, mail-type: null},
 		{"", "resources: {infra: slurm/a/tiny, memory: 8}", `cpus-per-task=1 --time`},
 		{"", "resources: {infra: slurm/a/gpu, memory: 0}", `cpus-per-task=2 --time`},
 		{"sbatch_options: {mem_per_cpu: 1G}", "resources: {infra: slurm/a/gpu}", `--mem-per-cpu=1G .*cpus-per-task=2 --time`},
-		{"", "resources: {accelerators: H100:8}", `\A--partition=gpu --nodes=1 --cpus-per-task=24 --mem=65536M --gres=gpu:nvidia_h100_80gb_hbm3:8 .*\[aarch64\]`},
+		{"", "resources: {accelerators: H100:8}", `--cpus-per-task=24 --mem=65536M --gres=gpu:nvidia_h100_80gb_hbm3:8 .*\[aarch64\]`},
 		{"", "resources: {accelerators: H100}", `--gres=gpu:h100:1 `},
 		{"", "resources: {accelerators: '80GB+'}", `--gres=gpu:nvidia_h100_80gb_hbm3:1 `},
 		{"", "resources: {accelerators: 'GPU:2'}", `--gres=gpu:2 `},
@@ -88,7 +88,7 @@ cluster_configs: {a: {sbatch_options: {account: vision, mail-type: null},
 		{levels, "resources: {infra: slurm/a/cpu}", `\A--account=vision --exclusive --qos=low --partition=cpu .*\$2\z`},
 		{levels, "resources: {accelerators: 'H100:2'}", `\A--account=vision --qos=high --partition=gpu [^\n]*\$4$`},
 
-		{"", "resources: {accelerators: L4}", `gpu: the task needs 1 node\(s\) with L4:1, and the partition has nodes with h100:2, or nvidia_h100`},
+		{"", "resources: {accelerators: L4}", `with L4:1, and the partition has nodes with h100:2, or nvidia_h100`},
 		{"", "resources: {infra: slurm/a/gpu, memory: 65}", `memory is 65, and a job can have 64 GB`},
 		{"", "{num_nodes: 3, resources: {infra: slurm/a/gpu}}", `num_nodes is 3, and the partition allows 2`},
 		{"", "resources: {infra: slurm/a/theirs}", `not open to ada`},
@@ -130,7 +130,17 @@ func TestImageNames(t *testing.T) {
 }
 
 func TestOnlyVariablesExpandInAPath(t *testing.T) {
-	if got, want := expanding("~/a b/${X}y/$(id)/$Z"), `"$HOME"/'a b/'"${X:?is not set on the cluster}"'y/$(id)/'"${Z:?is not set on the cluster}"`; got != want {
+	const want = `"$HOME"/'a b/'"${X:?is not set on the cluster}"'y/$(id)/'"${Z:?is not set on the cluster}"`
+	if got := expanding("~/a b/${X}y/$(id)/$Z"); got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestAPersonCannotChooseWhomAServerBecomes(t *testing.T) {
+	s := surveyOf(t)
+	s.account.Person = "bea"
+	al, err := (&Provider{accounts: &accounts{}}).allocation(provider.Ref{Place: s.place("gpu")})
+	if err != nil || al.Person != "bea" {
+		t.Errorf("a login that calls itself %s led to %q, %v", s.User, al.Person, err)
 	}
 }

@@ -52,8 +52,8 @@ func checkOption(option string) error {
 		{"signal", "set slurm.time_limit_notice"},
 		{"container-image", "set image_id"},
 		{"requeue no-requeue no-kill", "an allocation that is lost ends, and a managed job goes on in a new one"},
-		{"job-name output error input open-mode chdir export export-file wrap wait wait-all-nodes parsable test-only quiet uid gid help usage version",
-			"aloft submits the job and follows it"},
+		{"job-name output error input open-mode chdir export export-file uid gid", "aloft sets up the batch job itself"},
+		{"wrap wait wait-all-nodes parsable test-only quiet help usage version", "aloft submits the job and follows it"},
 	} {
 		if slices.Contains(strings.Fields(reserved.options), option) {
 			return fmt.Errorf("cannot honour slurm.sbatch_options.%s: %s", option, reserved.why)

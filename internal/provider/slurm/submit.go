@@ -67,7 +67,8 @@ func (l *launch) submit(ctx context.Context) (int, error) {
 	})
 	script := assign(
 		"own", path.Join(l.Workdir, login.Folder), "homes", path.Join(l.Workdir, homesFolder), "bells", path.Join(l.folder(), bellFolder),
-		"run", l.path(), "token", token, "agents", agents, "installed", login.AgentFolder(digest), "arches", strings.Join(l.placement.Arches, " "),
+		"run", l.path(), "token", token, "agents", agents, "installed", login.AgentFolder(digest),
+		"arches", strings.Join(l.placement.Arches, " "),
 	) + shellquote.Join(args...) + "\n" + submitScript
 
 	for range len(l.placement.Arches) + 1 {
@@ -85,7 +86,7 @@ func (l *launch) submit(ctx context.Context) (int, error) {
 				return 0, fmt.Errorf("installing the agent for the nodes' %s: %w", detail, err)
 			}
 		default:
-			refusal := errors.New("Slurm refused the job: " + strings.ReplaceAll(detail, "sbatch: error: ", "")) //nolint:staticcheck // it is a name
+			refusal := errors.New("Slurm refused the job: " + strings.ReplaceAll(detail, "sbatch: error: ", ""))
 			if commands.IsLastingRefusal(detail) {
 				l.refuse(l.placement, refusal)
 			}
@@ -159,6 +160,6 @@ func checkLogin(spec provider.Spec) error {
 	if spec.Request.Resources.Image.Container == "" || !spec.Login.HasPassword() {
 		return nil
 	}
-	return provider.Errorf(provider.ThisProvider, "cannot honour SKYPILOT_DOCKER_PASSWORD; remove it, and log in to the registry on the cluster: "+
-		"in ~/.config/enroot/.credentials, or with `apptainer registry login` or `podman login`")
+	return provider.Errorf(provider.ThisProvider, "cannot honour SKYPILOT_DOCKER_PASSWORD; remove it, and log in to the registry "+
+		"on the cluster: in ~/.config/enroot/.credentials, or with `apptainer registry login` or `podman login`")
 }

@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -76,21 +77,23 @@ func expanding(text string) string {
 
 // identity is what a Place keeps, so that its cluster is still found after the config has changed.
 type identity struct {
-	// Cluster is Slurm's own name for it.
-	Cluster string `json:"cluster"`
-	Workdir string `json:"workdir"`
+	// SlurmName is Slurm's own name for the cluster.
+	SlurmName string `json:"cluster"`
+	Workdir   string `json:"workdir"`
 	// Sudo means that a server's login becomes the place's Scope.
 	Sudo bool `json:"sudo,omitempty"`
 }
 
 // folder holds a folder for each allocation. Clusters may share their homes, so it has the cluster's name.
-func (i identity) folder() string { return path.Join(i.Workdir, login.Folder, "clusters", i.Cluster) }
+func (i identity) folder() string { return path.Join(i.Workdir, login.Folder, "clusters", i.SlurmName) }
 
 func (s survey) identity() identity { return identity{s.Name, s.workdir, s.account.Person != ""} }
 
 func (s survey) place(partition string) provider.Place {
 	text, _ := json.Marshal(s.identity()) // plain structs always encode
-	return provider.Place{Provider: name, Region: s.account.Cluster, Zone: partition, Scope: s.User, Identity: string(text)}
+	// A person can make the programs in their home say anything, so those do not choose whom a server becomes.
+	user := cmp.Or(s.account.Person, s.User)
+	return provider.Place{Provider: name, Region: s.account.Cluster, Zone: partition, Scope: user, Identity: string(text)}
 }
 
 func (s survey) nodesOf(partition string) []commands.Node {
@@ -130,7 +133,8 @@ func (s survey) describe(settings ClusterSettings) []string {
 		notes = append(notes, fmt.Sprintf("partition %s: %d of %d nodes up, %s", partition.Name, len(up), len(nodes), limit))
 	}
 	if slices.Contains([]string{"ext2/ext3", "xfs", "btrfs", "zfs", "tmpfs", "overlayfs"}, s.fileSystem) {
-		notes = append(notes, fmt.Sprintf("%s is on a disk of the login host (%s); unless the nodes mount it, set slurm.cluster_configs.%s.workdir",
+		notes = append(notes, fmt.Sprintf(
+			"%s is on a disk of the login host (%s); unless the nodes mount it, set slurm.cluster_configs.%s.workdir",
 			s.workdir, s.fileSystem, s.account.Cluster))
 	}
 	return notes

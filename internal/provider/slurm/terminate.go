@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
-	"github.com/aloft-run/aloft/internal/base/shellquote"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/slurm/commands"
@@ -40,7 +39,7 @@ func (al allocation) remove(ctx context.Context, events event.Sink) error {
 		return err
 	}
 	// Without its token, a job that is being submitted just now ends as it starts.
-	cancel := fmt.Sprintf(`rm -f %s; scancel --quiet --user="$(id -un)" --name=%s`, shellquote.Word(al.path("token")), shellquote.Word(al.jobName()))
+	cancel := assign("token", al.path("token"), "name", al.jobName()) + `rm -f "$token"; scancel --quiet --user="$(id -un)" --name="$name"`
 	job := commands.Job{ID: -1}
 	for began := time.Now(); job.ID != 0; {
 		var cancelErr error

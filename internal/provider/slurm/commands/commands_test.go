@@ -80,7 +80,9 @@ func TestTimes(t *testing.T) {
 }
 
 func TestJobs(t *testing.T) {
-	jobs := ParseJobs("CLUSTER: a\n7_[1-9]|PENDING|50|a,b|N/A|ReqNodeNotAvail, UnavailableNodes:n1|x|y\n8|PENDING|50|b|1800000000|Priority|aloft-z\n")
+	jobs := ParseJobs(`CLUSTER: a
+7_[1-9]|PENDING|50|a,b|N/A|ReqNodeNotAvail, UnavailableNodes:n1|x|y
+8|PENDING|50|b|1800000000|Priority|aloft-z`)
 	if len(jobs) != 2 || jobs[0].Name != "x|y" || !jobs[0].Start.IsZero() || !jobs[1].Start.Equal(time.Unix(1800000000, 0)) {
 		t.Fatalf("got %+v", jobs)
 	}
@@ -96,8 +98,9 @@ func TestJobs(t *testing.T) {
 		}
 	}
 	for said, lasts := range map[string]bool{
-		"Invalid account or account/partition combination specified": true, "QOSMaxWallDurationPerJobLimit Job violates accounting/QOS policy": true,
-		"QOSMaxSubmitJobPerUserLimit Job violates accounting/QOS policy": false, "Unable to contact slurm controller (connect failure)": false,
+		"Invalid account or account/partition combination specified":       true,
+		"QOSMaxWallDurationPerJobLimit Job violates accounting/QOS policy": true,
+		"QOSMaxSubmitJobPerUserLimit Job violates accounting/QOS policy":   false, "Unable to contact slurm controller (connect failure)": false,
 	} {
 		if IsLastingRefusal(said) != lasts {
 			t.Errorf("%s: want %v", said, lasts)

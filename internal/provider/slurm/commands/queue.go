@@ -79,8 +79,8 @@ func (j Job) Fate() string {
 
 // neverStarts matches the reasons of a job that Slurm has accepted, and that breaks a limit on each job.
 // PartitionNodeLimit and PartitionConfig are not among them, since Slurm also gives those while nodes are down.
-var neverStarts = regexp.MustCompile(`^(PartitionTimeLimit|BadConstraints|DependencyNeverSatisfied|Invalid(Account|QOS)|(Account|QOS)NotAllowed|` +
-	`(Assoc|QOS)Max\w*Per(Job|Node)(Limit)?|QOSMin\w+|MaxMemPerLimit)$`)
+var neverStarts = regexp.MustCompile(`^(PartitionTimeLimit|BadConstraints|DependencyNeverSatisfied|Invalid(Account|QOS)|` +
+	`(Account|QOS)NotAllowed|(Assoc|QOS)Max\w*Per(Job|Node)(Limit)?|QOSMin\w+|MaxMemPerLimit)$`)
 
 // CanNeverStart reports whether waiting cannot help a pending job.
 func (j Job) CanNeverStart() bool { return j.IsPending() && neverStarts.MatchString(j.Reason) }

@@ -14,7 +14,8 @@ import (
 )
 
 // SurveyScript describes a cluster, for ParseSite. Only with --details does scontrol say which GPUs are in use.
-const SurveyScript = `scontrol show config && scontrol --all --oneliner show partition && scontrol --all --details --oneliner show node || exit
+const SurveyScript = `scontrol show config && scontrol --all --oneliner show partition &&
+  scontrol --all --details --oneliner show node || exit
 echo "Groups=$(id -Gn 2>/dev/null | tr ' ' ,) User=$(id -un) Arch=$(uname -m)"
 if srun --help 2>/dev/null | grep -qF '[pyxis]'; then echo Runtime=pyxis; fi
 for runtime in apptainer singularity podman; do if command -v $runtime >/dev/null; then echo Runtime=$runtime; fi; done`
@@ -183,7 +184,8 @@ func parseGPUs(gres string) (all []GPUs) {
 }
 
 func (n Node) hasState(words ...string) bool {
-	return slices.ContainsFunc(strings.Split(n.State, "+"), func(s string) bool { return slices.Contains(words, strings.TrimRight(s, "*~#%$@")) })
+	isAmong := func(state string) bool { return slices.Contains(words, strings.TrimRight(state, "*~#%$@")) }
+	return slices.ContainsFunc(strings.Split(n.State, "+"), isAmong)
 }
 
 // IsPoweredDown reports whether the node is off until a job asks for it.

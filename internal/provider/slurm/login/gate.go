@@ -30,7 +30,8 @@ if ! command -v sbatch >/dev/null; then
   eval "$(bash -lc 'export -p' </dev/null 2>/dev/null | sed -nE 's/^declare -x ((PATH|LD_LIBRARY_PATH|SLURM_CONF(_SERVER)?)=)/export \1/p')"
   command -v sbatch >/dev/null || { echo "sbatch is not on the PATH of the login host; is it one of Slurm's?" >&2; exit 1; }
 fi
-unset $(env | sed -nE '/^SLURM_CONF(_SERVER)?=/d; s/^((SLURM|SQUEUE|SCANCEL|SCONTROL|SRUN)_[A-Z_0-9]*)=.*/\1/p') SBATCH_WAIT SBATCH_ARRAY_INX
+unset $(env | sed -nE '/^SLURM_CONF(_SERVER)?=/d; s/^((SLURM|SQUEUE|SCANCEL|SCONTROL|SRUN)_[A-Z_0-9]*)=.*/\1/p')
+unset SBATCH_WAIT SBATCH_ARRAY_INX
 printf '\naloft-gate ready\n'
 exec "$dir/aloft-agent" gate "$HOME"`
 

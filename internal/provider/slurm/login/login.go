@@ -126,26 +126,39 @@ func (h Host) Shell(ctx context.Context, script string, stdin io.Reader, stdout,
 	return remote.RunSession(ctx, conn.Client, script, stdin, stdout, stderr)
 }
 
-// ScriptError is what a script said as it failed.
-type ScriptError struct{ Said string }
+// limitedBuffer has room for the description of a hundred thousand nodes.
+type limitedBuffer struct{ text bytes.Buffer }
 
-func (e ScriptError) Error() string { return e.Said }
+func (b *limitedBuffer) Write(p []byte) (int, error) {
+	const limit = 128 << 20
+	if b.text.Len()+len(p) > limit {
+		return 0, fmt.Errorf("the login host printed more than %d MiB", limit>>20)
+	}
+	return b.text.Write(p)
+}
+
+// LogIn makes the connection if there is none. Logging in has time limits of its own, which allow for a user's answers.
+func (h Host) LogIn(ctx context.Context) error {
+	_, release, err := h.Link.use(ctx, h.Env)
+	if err == nil {
+		release()
+	}
+	return err
+}
 
 // Run runs a script that is soon over, and returns its output.
 func (h Host) Run(ctx context.Context, script string, input []byte) (string, error) {
-	_, release, err := h.Link.use(ctx, h.Env) // logging in has limits of its own
-	if err != nil {
+	if err := h.LogIn(ctx); err != nil {
 		return "", err
 	}
-	defer release()
 	ctx, cancel := context.WithTimeoutCause(ctx, callTimeout, fmt.Errorf("the login host did not answer within %s", callTimeout))
 	defer cancel()
-	var stdout, stderr bytes.Buffer
+	var stdout, stderr limitedBuffer
 	switch err := h.Shell(ctx, script, bytes.NewReader(input), &stdout, &stderr); {
 	case err == nil:
-		return stdout.String(), nil
-	case ctx.Err() == nil && stderr.Len() > 0:
-		return "", ScriptError{strings.ReplaceAll(strings.TrimSpace(stderr.String()), "\n", "; ")}
+		return stdout.text.String(), nil
+	case ctx.Err() == nil && stderr.text.Len() > 0:
+		return "", errors.New(strings.ReplaceAll(strings.TrimSpace(stderr.text.String()), "\n", "; "))
 	default:
 		return "", err
 	}

@@ -68,7 +68,7 @@ func localShell(vars environ.Vars) remote.Shell {
 
 // inherited is what a new login would have too. The rest may hold credentials, and sbatch hands its whole environment to the job.
 func inherited(vars environ.Vars) environ.Vars {
-	names := []string{"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TZ", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SCRATCH"}
+	names := strings.Fields("PATH HOME USER LOGNAME SHELL LANG TZ LD_LIBRARY_PATH SLURM_CONF SLURM_CONF_SERVER SCRATCH")
 	kept := environ.Vars{}
 	for name, value := range vars {
 		if slices.Contains(names, name) || strings.HasPrefix(name, "SBATCH_") {
