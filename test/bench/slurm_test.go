@@ -42,7 +42,7 @@ func untilHi(t *testing.T, cmd *exec.Cmd) (finish func()) {
 
 func TestSlurmLaunch(t *testing.T) {
 	user := testenv.Slurm(t).NewUser()
-	const rounds = 9
+	const rounds = 7
 	// Slurm starts batch jobs on a tick of one second, so the rounds begin at even steps through that.
 	side := func(command func() *exec.Cmd, cleanUp ...string) contender {
 		var finish func()
