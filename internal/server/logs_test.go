@@ -30,7 +30,9 @@ type cutFollower struct {
 func (c *cutFollower) readOnce() bool {
 	body := bytes.NewReader(must(json.Marshal(c.next)))
 	request := must(http.NewRequestWithContext(c.t.Context(), http.MethodPost, c.url+protocol.Prefix+"jobs/logs", body))
-	request.Header = http.Header{"Authorization": {"Bearer " + c.secret}, "Accept": {protocol.FrameStream}, "Content-Type": {"application/json"}}
+	request.Header = http.Header{
+		"Authorization": {"Bearer " + c.secret}, "Accept": {protocol.FrameStream}, "Content-Type": {"application/json"},
+	}
 	response, err := (&http.Client{Timeout: time.Minute}).Do(request)
 	if err != nil {
 		c.t.Fatal(err)

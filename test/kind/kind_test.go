@@ -57,7 +57,7 @@ func TestUpAndDown(t *testing.T) {
 	m := equip(t, testenv.NewUser(t))
 	testenv.Match(t, m.Must("local", "up"), `skypilot created successfully, on host port range 30000-30099`)
 	testenv.Match(t, m.read("PLAY", "kubeadm.conf"), `(?s)service-node-port-range: 30000-30099.*ingress-ready=true`)
-	testenv.Match(t, m.read("PLAY", "calls"), `(?s)127.0.0.1:30000:30000/TCP.*127.0.0.1:30099:30099/TCP.*kubectl --context kind-skypilot apply`)
+	testenv.Match(t, m.read("PLAY", "calls"), `127.0.0.1:30000:30000/TCP.*127.0.0.1:30099:30099/TCP.*kubectl --context kind-skypilot apply`)
 	testenv.Match(t, m.read("HOME", ".kube/config"), `current-context: kind-skypilot`)
 
 	m.Write("~/.kube/config", "")

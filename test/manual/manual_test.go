@@ -27,7 +27,7 @@ var notRun = map[string]string{
 	`: aloft check --launch `:                                                  "it needs a cloud; the tests of AWS and RunPod run it",
 	`^docs/deploying\.md: docker build `:                                       "the image's base is in a registry",
 	`: (make wheel|pip install)\b`:                                             "`make test-python` builds and installs the wheel",
-	`: aloft local (up|down)`:                                                  "kind's node image is in a registry; test/kind runs them with Docker played",
+	`: aloft local (up|down)`:                                                  "kind's image is in a registry; test/kind plays Docker for them",
 	`^examples/ddp/`:                                                           "it needs an image with PyTorch; test/jobs runs it where there is one",
 }
 

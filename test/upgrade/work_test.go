@@ -48,7 +48,8 @@ func (w *work) start() {
 	})
 	const secret = "secrets: {KEY: sealed}\n"
 	w.Write("notes/note", "the uploaded file")
-	w.Must("jobs", "pool", "apply", "-y", "-p", "workers", w.Write("pool.yaml", w.settings+"pool: {workers: 1}\nfile_mounts: {~/notes: notes}\n"))
+	w.Must("jobs", "pool", "apply", "-y", "-p", "workers",
+		w.Write("pool.yaml", w.settings+"pool: {workers: 1}\nfile_mounts: {~/notes: notes}\n"))
 	w.Must("jobs", "launch", "-y", "-d", "-n", "train", w.Write("train.yaml",
 		"name: pipeline\n---\n"+w.settings+secret+w.script("managed")+"---\nworkdir: notes\nrun: cat note\n"))
 	w.Must("jobs", "launch", "-y", "-d", "-p", "workers", w.Write("pooled.yaml", secret+w.script("pooled")))
@@ -216,7 +217,8 @@ func TestATeamsWorkCarriesOn(t *testing.T) {
 
 	ann := server.NewMember("ann", "user")
 	upgradeClient := installRelease(t, ann)
-	ann.Must("volumes", "apply", "-y", ann.Write("volume.yaml", "{name: shared, type: k8s-pvc, size: 1Gi, config: {access_mode: ReadWriteMany}}"))
+	ann.Must("volumes", "apply", "-y",
+		ann.Write("volume.yaml", "{name: shared, type: k8s-pvc, size: 1Gi, config: {access_mode: ReadWriteMany}}"))
 	w := &work{User: ann, t: t, shared: "/shared", settings: "volumes: {/shared: shared}\n"}
 	w.startService()
 	w.start()
