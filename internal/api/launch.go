@@ -156,6 +156,9 @@ func (s *Service) Exec(ctx context.Context, call Call, req ExecRequest, files Fi
 	if err := refuseControllers("exec", req.Cluster); err != nil {
 		return nil, err
 	}
+	if err := s.awaitLaunch(ctx, call, req.Cluster, events); err != nil {
+		return nil, err
+	}
 	m, err := s.admit(ctx, call, &req.LaunchRequest, nil, admission.Action{Name: "exec", Down: req.Down})
 	if err != nil {
 		return nil, err

@@ -23,7 +23,7 @@ func matching[T any](items []T, name func(T) string, patterns []string, kind str
 			}
 		}
 		if !found {
-			events.Warnf("%s %s not found.", kind, pattern)
+			events.Warnf("%s '%s' not found.", kind, pattern)
 		}
 	}
 	return slices.DeleteFunc(items, func(item T) bool { return len(patterns) > 0 && !picked[name(item)] }), nil

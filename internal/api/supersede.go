@@ -115,6 +115,30 @@ func pendingLaunches(ctx context.Context, state *store.Store) (all []pendingLaun
 	return all, errors.Join(directErr, err)
 }
 
+// awaitLaunch waits for the launches of a cluster that is not up yet, so that a job can follow `launch --async` at once.
+func (s *Service) awaitLaunch(ctx context.Context, call Call, name string, events event.Sink) error {
+	state, err := s.Store(ctx)
+	if err != nil {
+		return err
+	}
+	if c, err := state.Cluster(ctx, name); err == nil && c.Status == store.Up {
+		return nil
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, orderTimeout, fmt.Errorf("%s is still being launched after %s", name, orderTimeout))
+	defer cancel()
+	for {
+		launches, err := pendingLaunches(ctx, state)
+		if !slices.ContainsFunc(launches, func(l pendingLaunch) bool { return l.cluster == name && call.Owns(l.owner.ID) }) {
+			return err
+		}
+		events.Notef("Waiting for the launch of %s to finish.", name)
+		events = nil
+		if err := wake.After(ctx, 200*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
 // cancelLaunches cancels the caller's own launches of the clusters, and anyone's launch of a cluster that the caller owns.
 func cancelLaunches(ctx context.Context, state *store.Store, call Call, clusters []string) error {
 	launches, err := pendingLaunches(ctx, state)

@@ -149,7 +149,9 @@ func (a *app) printEnding(job api.ManagedJob, req api.JobLogsRequest) {
 
 func (a *app) downloadJobLogs(ctx context.Context, server *api.Client, call api.Call, req api.JobLogsRequest) error {
 	id, folder, err := server.DownloadJobLogs(ctx, call, req, filepath.Join(a.vars.Home(), "sky_logs"))
-	if err == nil {
+	if err == nil && req.Controller {
+		a.out.Printf("Job %d logs (controller): %s\n", id, folder)
+	} else if err == nil {
 		a.out.Printf("Job %d logs: %s\n", id, folder)
 	}
 	return err

@@ -22,12 +22,18 @@ func (a *app) poolApplyCommand() *cobra.Command {
 		Use: "apply [TASK.yaml]", Short: "Make a pool, give it a new version, or resize it",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch resizing := cmd.Flags().Changed("workers"); {
-			case resizing == (len(args) > 0):
+			case resizing && len(args) > 0:
+				return usagef("give a task file or --workers, not both")
+			case !resizing && len(args) == 0:
 				return usagef("give a task file with a pool section, or --workers to resize a pool")
 			case !resizing:
 				return a.applyService(cmd, args, &o)
-			case o.request.Name == "" || workers < 0 || o.dryRun:
-				return usagef("--workers takes a number from 0, needs --pool, and has no dry run")
+			case o.request.Name == "":
+				return usagef("--workers needs --pool, to name the pool to resize")
+			case workers < 0:
+				return usagef("--workers takes a number from 0")
+			case o.dryRun:
+				return usagef("--workers has no dry run")
 			}
 			req := api.ReviseRequest{OnService: o.request.OnService, Workers: &workers, Mode: o.request.Mode}
 			return a.reviseService(cmd.Context(), req, &o.confirmation, "Resizing the pool")

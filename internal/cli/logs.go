@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -41,7 +42,7 @@ func (a *app) logsCommand() *cobra.Command {
 	toggleFlag(cmd, &o.follow, "follow", "", true, "keep streaming until the job ends")
 	flags.IntVar(&o.tail, "tail", 0, "start with the last `N` lines; 0 for all (default 1000 when following)")
 	flags.BoolVar(&o.status, "status", false, "print only the job's state")
-	flags.BoolVarP(&o.syncDown, "sync-down", "s", false, "download the logs to ~/sky_logs")
+	flags.BoolVarP(&o.syncDown, "sync-down", "s", false, "download the logs to ~/sky_logs; the ID '*' picks every job")
 	flags.BoolVar(&o.provision, "provision", false, "show the cluster's history: its launch, and what has happened to it")
 	flags.IntVarP(&o.worker, "worker", "w", 0, "with --provision, leave out what concerns only other nodes than worker `N`")
 	choiceFlag(cmd, &o.hook, "hook", "", "show the output of an event's hooks", "stop", "preemption", "down", latestHook)
@@ -52,7 +53,7 @@ func (a *app) logsCommand() *cobra.Command {
 	return cmd
 }
 
-// parse returns the cluster and the job IDs, which are just 0 for the latest job.
+// parse returns the cluster and the job IDs, which are just 0 for the latest job, and none for every job.
 func (o *logsOptions) parse(cmd *cobra.Command, args []string) (cluster string, ids []int, err error) {
 	cluster, args = args[0], args[1:]
 	// In `--hook down` the event reads as an argument, wherever the flag stands.
@@ -64,6 +65,9 @@ func (o *logsOptions) parse(cmd *cobra.Command, args []string) (cluster string, 
 			cluster = args[0]
 		}
 		args = nil
+	}
+	if o.syncDown && slices.Equal(args, []string{"*"}) {
+		return cluster, nil, nil
 	}
 	switch ids, err = parseJobIDs(args); {
 	case err != nil:
@@ -132,6 +136,15 @@ func (a *app) streamLog(ctx context.Context, call api.Call, req api.LogsRequest)
 }
 
 func (a *app) downloadLogs(ctx context.Context, call api.Call, cluster string, ids []int) error {
+	if len(ids) == 0 {
+		jobs, err := a.api.Queue(ctx, call, api.OnCluster{Cluster: cluster}, nil)
+		if err != nil {
+			return err
+		}
+		for _, job := range slices.Backward(jobs) {
+			ids = append(ids, job.ID)
+		}
+	}
 	for _, id := range ids {
 		folder, err := a.api.DownloadLogs(ctx, call, cluster, id, filepath.Join(a.vars.Home(), "sky_logs", cluster), a.notes())
 		if err != nil {
