@@ -70,7 +70,8 @@ func TestEveryConfigKeyIsKept(t *testing.T) {
 	keysIn := func(page string) names {
 		keys := names{}
 		for line := range strings.Lines(read(t, page)) {
-			if words := quoted.FindAllStringSubmatch(line, -1); strings.HasPrefix(line, "| `") {
+			if strings.HasPrefix(line, "| `") {
+				words := quoted.FindAllStringSubmatch(line, -1)
 				for _, key := range words[1:] {
 					keys[words[0][1]+"."+key[1]] = true
 				}
