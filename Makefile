@@ -7,7 +7,7 @@ export CGO_ENABLED := 0
 # It needs hatchling to build a wheel, ruff and mypy to lint, and pytest and PyYAML to test. If root runs the tests, any user must be able to run it.
 PYTHON ?= python3
 
-.PHONY: build build-race agents completions release wheel docs lint lint-python bench bench-failover clean
+.PHONY: build build-race agents completions release wheel docs lint lint-python bench bench-failover soak clean
 .PHONY: test test-whole-lab test-without-lab test-internal test-wheels test-python faults fuzz vulncheck
 
 # bin/aloft, with the Linux agents inside.
@@ -122,6 +122,11 @@ bench: test-wheels
 
 bench-failover:
 	CI=true go test -tags bench -count 1 -v -run BenchFailover $(addprefix ./internal/provider/,aws azure gcp)
+
+# An hour of mixed work on the lab, with faults.
+SOAK ?= 1h
+soak: build
+	CI=true ALOFT_TEST_BINARY=$(CURDIR)/bin/aloft go test -tags bench -count 1 -timeout 0 -v ./test/soak -length $(SOAK)
 
 lint: lint-python
 	go vet ./...
