@@ -8,8 +8,10 @@ import (
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/client-go/util/exec"
+	"k8s.io/streaming/pkg/httpstream"
 )
 
 // ErrNoStream means that a script could not be begun or followed to its end, as opposed to having failed.
@@ -40,6 +42,12 @@ func (c *Client) Shell(pod, container string) func(ctx context.Context, script s
 			return err
 		}
 		err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: input, Stdout: stdout, Stderr: stderr})
+		if upgrade, ok := errors.AsType[*httpstream.UpgradeFailureError](err); ok {
+			err = upgrade.Cause
+		}
+		if err != nil && (apierrors.IsUnauthorized(err) || isPluginFailure(err)) {
+			err = c.explain("entering pod "+pod, err)
+		}
 		if exit, ok := errors.AsType[exec.CodeExitError](err); ok {
 			return fmt.Errorf("exit code %d", exit.Code)
 		} else if err != nil && rbacDenial.MatchString(err.Error()) {

@@ -2,6 +2,7 @@ package kubeapi_test
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -127,4 +128,15 @@ func TestAMirrorPagesAndListsAgainWhenItsVersionExpires(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestAShellSaysThatItsCredentialsHaveExpired(t *testing.T) {
+	client, _ := serve(t, func(_ int, w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusUnauthorized)
+		fmt.Fprint(w, status(401, "Unauthorized", "Unauthorized"))
+	})
+	err := client.Shell("p", "c")(t.Context(), "true", strings.NewReader(""), io.Discard, io.Discard)
+	if err == nil || !strings.Contains(err.Error(), "rejected the credentials of context c (401); log in again") {
+		t.Errorf("got %v", err)
+	}
 }
