@@ -30,7 +30,7 @@ func (d database) with(key, previous string) database {
 // addSealed writes one of each thing that is sealed, and returns a check that a store can read them all.
 func addSealed(t *testing.T, s *Store, name string) func(*Store) error {
 	ctx, secret, keys := t.Context(), []byte("secret of "+name), Keys{Client: wire.NewKey()}
-	text, data := string(secret), slices.Concat(secret, noise(1, 3<<20))
+	text, data := string(secret), slices.Concat(secret, noise(1, 100<<10))
 	work := []byte(toJSON(struct {
 		Caller []byte `json:"caller"`
 	}{must(s.Seal(CallerPurpose, secret))}))
