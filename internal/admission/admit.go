@@ -100,7 +100,7 @@ func checkTask(call auth.Call, t *task.Task) error {
 		return errcode.Errorf(errcode.Invalid, "a task needs from 1 to %d nodes, and from 1 to %d candidates under resources",
 			maxNodes, maxCandidates)
 	}
-	if err := t.CheckResults(); err != nil {
+	if err := cmp.Or(t.CheckResults(), t.CheckDeadline()); err != nil {
 		return errcode.Errorf(errcode.Invalid, "%v", err)
 	}
 	var labels []map[string]string

@@ -150,6 +150,7 @@ func (n *node) calls() wire.Mux {
 		wire.Cancel.Handle(mux, n.queue.Cancel)
 		wire.Revoke.Handle(mux, n.queue.Revoke)
 		wire.FindJob.Handle(mux, n.queue.Find)
+		wire.ReadProgress.Handle(mux, n.queue.ReadProgress)
 		wire.Debug.Handle(mux, n.queue.Debug)
 		wire.ReadLog.HandleStream(mux, n.queue.ReadLog)
 		return mux

@@ -30,6 +30,8 @@ type Plan struct {
 	RuledOut []plan.Exclusion `json:"ruled_out,omitempty"`
 	// Ceiling is what the task's price_ceiling should be once a user has confirmed the plan.
 	Ceiling float64 `json:"ceiling,omitempty"`
+	// Deadline is set for a managed job that has one.
+	Deadline *DeadlinePlan `json:"deadline,omitempty"`
 }
 
 // Choices returns the options without their display names.
@@ -109,7 +111,11 @@ func (s *Service) Plan(ctx context.Context, call Call, req LaunchRequest, files 
 		// A place that could not be asked may have room, so the launch goes on asking.
 		return Plan{Cluster: planned.Name, RuledOut: plan.Summarise(planned.Refusals, m.Describe)}, nil
 	}
-	return PlanOf(ctx, m, planned.Name, planned.Choices, planned.Refusals)
+	result, err := PlanOf(ctx, m, planned.Name, planned.Choices, planned.Refusals)
+	if err == nil && req.ForJob {
+		result.Deadline, err = planDeadline(ctx, m, req.Task, planned.Choices)
+	}
+	return result, err
 }
 
 // planAction is what an admin policy is told of a plan. A rule for clusters must not reject a managed job.

@@ -281,13 +281,17 @@ func (s *Service) admitJobTask(
 		return LaunchRequest{}, err
 	}
 	admitted := entry.launchRequest()
-	if _, err := s.admit(ctx, call, &admitted, files, admission.Action{Name: "jobs.launch"}); err != nil {
+	m, err := s.admit(ctx, call, &admitted, files, admission.Action{Name: "jobs.launch"})
+	if err != nil {
 		return admitted, err
 	}
 	if err := req.Sweep.CheckTask(admitted.Task); err != nil {
 		return admitted, errcode.Errorf(errcode.Invalid, "%v", err)
 	}
 	if err := s.admitResults(ctx, call, req.Pool, entry.Task, admitted.Task); err != nil {
+		return admitted, err
+	}
+	if err := admitDeadline(ctx, m, req, entry.Task, admitted.launch(files)); err != nil {
 		return admitted, err
 	}
 	switch t := admitted.Task; {

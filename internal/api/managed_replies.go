@@ -102,6 +102,9 @@ type JobTask struct {
 	Queues   []JobQueueEntry `json:"queues,omitempty"`
 	BurstsAt time.Time       `json:"bursts_at,omitzero"`
 
+	// Deadline is set if it has one.
+	Deadline *JobDeadline `json:"deadline,omitempty"`
+
 	// Artifacts is nil until its last attempt has ended. KeptUntil is set while keep_failed holds its machines.
 	Artifacts *JobArtifacts `json:"artifacts,omitempty"`
 	KeptUntil time.Time     `json:"kept_until,omitzero"`
@@ -128,6 +131,7 @@ type JobRules struct {
 	Auxiliary   bool          `json:"auxiliary,omitempty"`
 	Linger      time.Duration `json:"linger,omitempty"`
 	Artifacts   bool          `json:"artifacts,omitempty"`
+	Budget      float64       `json:"budget,omitempty"`
 }
 
 // JobArtifacts sums up the files that were kept of a task.
@@ -152,6 +156,8 @@ type JobAttempt struct {
 	NodeJobID int           `json:"node_job_id,omitempty"`
 	Cause     string        `json:"cause,omitempty"`
 	Lost      bool          `json:"lost,omitempty"`
+	// Moved means that aloft ended it, to keep the task's deadline or lower its cost.
+	Moved bool `json:"moved,omitempty"`
 }
 
 // JobPlacement is the machines of an attempt.
@@ -165,6 +171,9 @@ type JobPlacement struct {
 	HourlyCost float64        `json:"hourly_cost,omitempty"`
 	Since      time.Time      `json:"since"`
 	Share      WorkerFraction `json:"share,omitzero"`
+	// For a task with a deadline, Market is spot, on-demand or owned, and Why is the reason for taking these machines.
+	Market string `json:"market,omitempty"`
+	Why    string `json:"why,omitempty"`
 }
 
 // WorkerFraction holds fractions of the resources of a pool's worker.
@@ -191,6 +200,7 @@ func describeJob(call Call, r *store.ManagedJob) ManagedJob {
 	}
 	for _, record := range r.Tasks {
 		t := describeJobTask(&record, isOwn, now)
+		t.Deadline = describeDeadline(r, &record, now)
 		job.Tasks, job.Cost = append(job.Tasks, t), job.Cost+t.Cost
 		job.AttemptCosts = append(job.AttemptCosts, convertAll(record.Attempts, func(a store.JobAttempt) float64 { return a.Cost(now) }))
 	}
@@ -206,7 +216,7 @@ func describeJobTask(r *store.JobTask, isOwn bool, now time.Time) JobTask {
 		Rules: JobRules{
 			SameRegion: rules.SameRegion, MaxRestarts: rules.MaxRestarts, FreeCodes: rules.FreeCodes, MaxDuration: rules.MaxDuration,
 			Callback: rules.Callback, Preemptible: rules.Preemptible, Auxiliary: rules.Auxiliary, Linger: rules.Linger, Artifacts: rules.Artifacts,
-			HangTimeout: rules.HangTimeout,
+			HangTimeout: rules.HangTimeout, Budget: rules.Budget,
 		},
 	}
 	t.Duration, t.Cost = r.Totals(now)
@@ -227,7 +237,7 @@ func describeJobTask(r *store.JobTask, isOwn bool, now time.Time) JobTask {
 func describeAttempt(r store.JobAttempt, isOwn bool) JobAttempt {
 	a := JobAttempt{
 		Number: r.Number, Epoch: r.Epoch, Began: r.Began, Started: r.Started, Ended: r.Ended, Released: r.Released,
-		NodeJobID: r.NodeJobID, Lost: r.Lost,
+		NodeJobID: r.NodeJobID, Lost: r.Lost, Moved: r.Preemption != nil && r.Preemption.Move != "" && r.Cause == r.Preemption.Move,
 	}
 	if isOwn {
 		a.Cause = r.Cause
@@ -235,7 +245,7 @@ func describeAttempt(r store.JobAttempt, isOwn bool) JobAttempt {
 	if p := r.Placement; p != nil {
 		a.Placement = &JobPlacement{
 			Cluster: p.Cluster, ClusterID: p.ClusterID, Place: redactPlace(p.Place), Infra: p.Infra, Resources: p.Resources, IPs: []string{},
-			HourlyCost: p.HourlyCost, Since: p.Since, Share: WorkerFraction(p.Share),
+			HourlyCost: p.HourlyCost, Since: p.Since, Share: WorkerFraction(p.Share), Market: string(p.Purchase.Kind), Why: p.Purchase.Why,
 		}
 		if isOwn {
 			a.Placement.Place, a.Placement.IPs = p.Place, p.IPs

@@ -133,6 +133,9 @@ func (s *Service) retrySubmission(
 	if err := checkPriority(call, first.Priority); err != nil { // the bound may have been lowered since
 		return nil, errcode.Errorf(errcode.Invalid, "%v", err)
 	}
+	if due := first.Tasks[0].Rules.DueAt; !due.IsZero() && time.Now().After(due) {
+		return nil, errcode.Errorf(errcode.Invalid, "its deadline has passed; launch it anew")
+	}
 	id, now := hash(first.OwnerID + "/" + rand.Text())[:24], time.Now()
 	retries := make([]store.ManagedJob, len(batch))
 	var after IDRanges

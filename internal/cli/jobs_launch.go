@@ -22,7 +22,6 @@ type jobsLaunchOptions struct {
 	task           taskFlags
 	request        api.LaunchJobRequest
 	recovery       string
-	keepFailed     string
 	sweep, after   []string
 	detach, dryRun bool
 }
@@ -33,6 +32,7 @@ func (a *app) jobsLaunchCommand() *cobra.Command {
 		Use:   "launch TASK.yaml | COMMAND...",
 		Short: "Run a task, a pipeline or a job group to its end, on machines that are made and removed for it",
 		Example: fmt.Sprintf(`  %[1]s jobs launch --use-spot train.yaml
+  %[1]s jobs launch --deadline 'fri 18:00' --duration 36h --budget 900 train.yaml
   %[1]s jobs launch --pool eval --num-jobs 100 shard.yaml`, a.program),
 		Args: needArgs("TASK.yaml or COMMAND"),
 		RunE: func(cmd *cobra.Command, args []string) error { return a.jobsLaunch(cmd, args, &o) },
@@ -53,7 +53,10 @@ func (a *app) jobsLaunchCommand() *cobra.Command {
 		"submit a job for each value of a variable, as `NAME=VALUE,VALUE`; several of these flags make a grid")
 	flags.IntVar(&o.request.MaxParallel, "max-parallel", 0, "run at most `N` of the jobs at a time")
 	flags.StringArrayVar(&o.after, "after", nil, "start once these `JOBS` have succeeded, such as 3 or 3,5-9")
-	flags.StringVar(&o.keepFailed, "keep-failed", "", "if the job fails, leave its machines up for ssh for this `DURATION`, such as 30m")
+	flags.String("keep-failed", "", "if the job fails, leave its machines up for ssh for this `DURATION`, such as 30m")
+	flags.String("deadline", "", "finish by this `TIME` at the least cost, such as 'fri 18:00', or 48h from now")
+	flags.String("duration", "", "how long the work takes without interruptions, as a `DURATION` such as 36h")
+	flags.String("budget", "", "stop the job before it costs more than this many `USD`")
 	asyncFlag(cmd)
 	workspaceFlag(cmd)
 	return cmd
@@ -85,8 +88,11 @@ func (a *app) loadJob(
 	if cmd.Flags().Changed("job-recovery") {
 		overrides.Fields = append(overrides.Fields, task.Field{Flag: "--job-recovery", Key: "job_recovery", Value: o.recovery})
 	}
-	if cmd.Flags().Changed("keep-failed") {
-		overrides.Fields = append(overrides.Fields, task.Field{Flag: "--keep-failed", Key: "keep_failed", Value: o.keepFailed})
+	for _, name := range []string{"keep-failed", "deadline", "duration", "budget"} {
+		if flag := cmd.Flags().Lookup(name); flag.Changed {
+			field := task.Field{Flag: "--" + name, Key: strings.ReplaceAll(name, "-", "_"), Value: flag.Value.String()}
+			overrides.Fields = append(overrides.Fields, field)
+		}
 	}
 	options := a.session.TaskOptions(overrides)
 	options.Sweep = sweep
@@ -111,6 +117,11 @@ func (a *app) loadJob(
 	}
 	req.Name, req.Group = file.Name, file.Group
 	req.SetTasks(file)
+	for _, entry := range req.Tasks {
+		if err := req.CheckDeadline(entry.Task); err != nil {
+			return req, nil, err
+		}
+	}
 	if len(file.Tasks) == 1 {
 		req.Name, layers = cmp.Or(o.task.Name, req.Name), []config.Layer{file.Tasks[0].Config}
 	}
@@ -149,6 +160,7 @@ func (a *app) jobsLaunch(cmd *cobra.Command, args []string, o *jobsLaunchOptions
 	} else if err := a.planJob(ctx, server.Client, req, &o.confirmation); err != nil {
 		return err
 	}
+	a.session.WarnOfDeadline(server, req.Tasks[0].Task, a.notes())
 	if err := o.ask(ctx, a, "%s", question); err != nil {
 		return err
 	}

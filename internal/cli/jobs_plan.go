@@ -22,6 +22,7 @@ func (a *app) planJob(ctx context.Context, server *api.Client, req api.LaunchJob
 			a.out.Heading("Task " + entry.Task.Name)
 		}
 		a.printPlan(plans[i], entry.Task.PriceCeiling, false)
+		a.out.Printf("%s", describeDeadlinePlan(entry.Task, plans[i]))
 		price.add(plans[i], req.Group != nil)
 	}
 	for _, variant := range req.Variants { // a sweep cannot vary resources

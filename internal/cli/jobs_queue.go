@@ -136,6 +136,7 @@ func (a *app) printManagedJobs(queue api.JobQueue, o *jobsQueueOptions) {
 		t.swept = t.swept || len(job.Values) > 0
 		t.waiting = t.waiting || job.Position > 0
 		t.measured = t.measured || slices.ContainsFunc(job.Tasks, func(task api.JobTask) bool { return task.Activity != nil })
+		t.timed = t.timed || job.Tasks[0].Deadline != nil
 		t.related = t.related || origin(job) != ""
 	}
 	t.start()
@@ -160,6 +161,8 @@ type jobsTable struct {
 	swept, related bool
 	// waiting means that some job has a position in the queue, and measured that some job has an activity.
 	waiting, measured bool
+	// timed means that some job has a deadline.
+	timed bool
 	// remarks go below it.
 	remarks []string
 }
@@ -171,10 +174,11 @@ func (t *jobsTable) start() {
 		ui.Text("REQUESTED"), ui.Text("SUBMITTED"), ui.Text("TOT. DURATION"), ui.Text("JOB DURATION"), ui.Text("#RECOVERIES"), ui.Text("STATUS"),
 		ui.Text("POOL"), ui.If(t.priced, "COST"), ui.If(v, "CLUSTER"), ui.If(v, "CLUSTER_JOB_ID"), ui.If(v, "STARTED"), ui.If(v, "INFRA"),
 		ui.If(v, "RESOURCES"), ui.If(v, "SCHED. STATE"), ui.If(v, "PRIORITY"), ui.If(v, "DETAILS"), ui.If(v, "GIT_COMMIT"),
+		ui.If(t.timed, "PROGRESS"), ui.If(t.timed, "DEADLINE"),
 		ui.If(t.measured, "GPU USE"), ui.If(t.measured, "LAST OUTPUT"), ui.If(t.waiting, "POSITION"), ui.If(t.waiting, "REASON"))
 	switch {
 	case v:
-	case t.waiting: // a reason must stay beside its job
+	case t.waiting, t.timed: // a reason must stay beside its job
 		t.Spare("TOT. DURATION", "POOL", "SUBMITTED", "TASK", "#RECOVERIES", "LAST OUTPUT", "JOB DURATION", "COST", "WORKSPACE", "REQUESTED")
 	case t.measured:
 		t.Spare("TOT. DURATION", "POOL", "SUBMITTED", "TASK", "REQUESTED", "#RECOVERIES")
@@ -236,6 +240,7 @@ func (t *jobsTable) addRow(job *api.ManagedJob, id, index string, task api.JobTa
 		ui.If(v, last.Placement.Infra),
 		ui.If(v, last.Placement.Resources), ui.If(v, listing.ScheduleState(job)), ui.If(v, strconv.Itoa(job.Priority)),
 		ui.If(v, ui.Shorten(strings.Join(strings.Fields(task.Details), " "), 80)), ui.If(v, job.GitCommit),
+		progressCell(t.timed, &task), deadlineCell(t.timed, &task, t.now),
 		gpuUseCell(t.measured, task.Activity), lastOutputCell(t.measured, task.Activity), ui.If(t.waiting, position), ui.If(t.waiting, reason))
 
 	about := strings.TrimSuffix(fmt.Sprintf("Job %d, task %s", job.ID, index), ", task ")
@@ -247,6 +252,11 @@ func (t *jobsTable) addRow(job *api.ManagedJob, id, index string, task api.JobTa
 	for _, text := range []string{task.Details, task.Warning} {
 		if text != "" && !task.Status.Ended() {
 			t.remarks = append(t.remarks, about+": "+text)
+		}
+	}
+	if v || !task.Status.Ended() {
+		for _, remark := range deadlineRemarks(&task) {
+			t.remarks = append(t.remarks, about+": "+remark)
 		}
 	}
 	for _, entry := range task.Queues {

@@ -52,6 +52,9 @@ func describeSubmission(req api.LaunchJobRequest, price jobPrice, now time.Time)
 		default:
 			fmt.Fprintf(&text, ". Together they can cost $%.2f an hour", atOnce*price.chosen)
 		}
+		if t := req.Tasks[0].Task; t.Deadline != nil || t.Budget > 0 {
+			text.WriteString(". A deadline or a budget is for each job by itself")
+		}
 		text.WriteString(".\n")
 	}
 	if schedule := req.Tasks[0].Task.Schedule; schedule != nil {

@@ -120,6 +120,17 @@ func describeTask(name string, t *task.Task) []described {
 	if t.BurstAfter != nil {
 		add("Burst after", ui.Duration(*t.BurstAfter))
 	}
+	if d := t.Deadline; d != nil && d.At.IsZero() {
+		add("Deadline", ui.Duration(d.Within)+" after it is submitted")
+	} else if d != nil {
+		add("Deadline", d.At.Format(dueLayout))
+	}
+	if t.Duration > 0 {
+		add("Duration", ui.Duration(t.Duration))
+	}
+	if t.Budget > 0 {
+		add("Budget", fmt.Sprintf("$%.2f", t.Budget))
+	}
 	if t.MaxDuration > 0 {
 		add("Time limit", ui.Duration(t.MaxDuration))
 	}

@@ -105,7 +105,7 @@ func (r *rules) whileWaiting(h *History) Decision {
 		without := v.at(b.k, r.slack.Hours()).lost + r.moveCost(c.Option)
 		watched, hours := r.gainByWatching(v, b.k, without)
 		watches := watched > max(0, without-b.cost)
-		switch until := h.untilTry(c.Key, r.Now); {
+		switch until := h.untilTry(c.Option, r.Now); {
 		case watches && c.foundAgo < hours:
 			return d
 		case until > 0:
@@ -153,7 +153,7 @@ func (r *rules) isWorthWaiting(v *values, h *History, bids []bid, index int) boo
 			continue
 		}
 		known := other.belief
-		if h.untilTry(other.Key, r.Now) == 0 { // it has just been tried
+		if h.untilTry(other.Option, r.Now) == 0 { // it has just been tried
 			known = known.given(false)
 		}
 		// The table has the steady rate of return. A return that comes sooner than that saves only the needless start.
@@ -179,7 +179,7 @@ func (r *rules) whileRunning(h *History) Decision {
 	stay := held.Price*held.Starting.Hours() + v.candidates[0].lifeNow().of(here.running)
 	for _, b := range r.bids(v) {
 		c := &v.candidates[b.k]
-		if !mayPay(c.Option) || c.Kind != OnDemand && h.untilTry(c.Key, r.Now) > 0 {
+		if !mayPay(c.Option) || h.untilTry(c.Option, r.Now) > 0 {
 			continue
 		}
 		watched, hours := r.gainByWatching(v, b.k, stay)
@@ -190,7 +190,7 @@ func (r *rules) whileRunning(h *History) Decision {
 		}
 	}
 	// The table lets a job stop and wait whenever that is better, so the two costs are then the same.
-	if held.Starting == 0 && r.slack-r.atRisk() > TryEvery && r.canStake(0) && stay >= here.waiting*(1-1e-9) {
+	if held.Starting == 0 && r.slack-r.AtRisk() > TryEvery && r.canStake(0) && stay >= here.waiting*(1-1e-9) {
 		d.Release, d.Why = true, whyWait
 	}
 	return d

@@ -38,6 +38,8 @@ type Option struct {
 	Price float64
 	// Restart is how long a start is billed before the job does any work.
 	Restart time.Duration
+	// WasSoldOut marks on-demand that could not be had just lately. The deadline rests on it only if there is no other.
+	WasSoldOut bool
 }
 
 // Holding is the option that a job has machines of.
@@ -88,6 +90,8 @@ type Decision struct {
 	Tries []Try
 	// Release means that the job gives up its machines even if no try succeeds.
 	Release bool
+	// IsUrgent means that the deadline rests on the move.
+	IsUrgent bool
 	// Why is the reason for having no machines, if it comes to that.
 	Why string
 	// Danger says why the deadline may be missed. It is empty while the deadline is safe.
@@ -96,8 +100,8 @@ type Decision struct {
 	Within time.Duration
 }
 
-// atRisk is the work that a preemption would undo now.
-func (s *State) atRisk() time.Duration {
+// AtRisk is the work that a preemption would undo now.
+func (s *State) AtRisk() time.Duration {
 	if s.Held == nil || s.Held.Kind != Spot {
 		return 0
 	}
@@ -127,14 +131,18 @@ func (s *State) costToFinish(o Option) float64 {
 	return o.Price*(o.Restart+s.Work).Hours() + s.moveCost(o)
 }
 
-// fallback returns the option that the deadline rests on: the cheapest on-demand that is in time, or else the quickest.
+// Fallback returns the option that the deadline rests on: the cheapest on-demand that is in time, or else the quickest.
 // Without any, the job can only hope for the others, and the dearest stands in.
-func (s *State) fallback() (best Option, exists bool) {
+func (s *State) Fallback() (best Option, exists bool) {
 	late := func(o Option) time.Duration { return max(0, s.Now.Add(o.Restart+s.Work).Sub(s.Deadline)) }
 	for _, o := range s.Options {
 		switch {
 		case o.Kind != OnDemand:
 			if !exists && o.Price >= best.Price {
+				best = o
+			}
+		case exists && o.WasSoldOut != best.WasSoldOut:
+			if best.WasSoldOut {
 				best = o
 			}
 		case !exists, late(o) < late(best), late(o) == late(best) && s.costToFinish(o) < s.costToFinish(best):
@@ -146,6 +154,6 @@ func (s *State) fallback() (best Option, exists bool) {
 
 // Slack is how long the job could go without progress, and still finish on on-demand with its margin in hand.
 func (s *State) Slack() time.Duration {
-	fallback, _ := s.fallback()
+	fallback, _ := s.Fallback()
 	return s.Deadline.Sub(s.Now) - s.Work - fallback.Restart - s.Margin
 }

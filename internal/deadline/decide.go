@@ -26,14 +26,14 @@ func Decide(s State, h *History) Decision {
 		d = r.whileWaiting(h)
 		d.Within = min(d.Within, r.slack)
 	case held == nil:
-		d.Tries, d.Why = r.anything(h), whyNone
+		d.Tries, d.Why, d.Within = r.anything(h), whyNone, time.Minute
 	case s.Pinned, r.mustStay:
 	case r.mustSecure():
 		d.Tries = r.onDemand("a preemption would now undo more work than there is time for")
-		d.Within = time.Minute
+		d.Within, d.IsUrgent = time.Minute, true
 	default:
 		d = r.whileRunning(h)
-		if spare := r.slack - s.atRisk(); held.Kind == Spot && s.SaveEvery > 0 && spare > 0 {
+		if spare := r.slack - s.AtRisk(); held.Kind == Spot && s.SaveEvery > 0 && spare > 0 {
 			d.Within = min(d.Within, spare+held.Starting)
 		}
 	}
@@ -56,7 +56,7 @@ type rules struct {
 
 func newRules(s State) *rules {
 	r := &rules{State: s, slack: s.Slack()}
-	r.fallback, r.isSafe = s.fallback()
+	r.fallback, r.isSafe = s.Fallback()
 	r.isSafe = r.isSafe && r.affords(r.fallback)
 	for _, limit := range []float64{s.Budget, s.WorstCase} {
 		left := limit - s.Spent - s.costToFinish(r.fallback)
@@ -92,7 +92,7 @@ func (r *rules) allows(o Option) bool {
 	}
 	wasted := o.Restart + r.undoes(o)
 	dearer := max(0, o.Price-r.fallback.Price) * r.Work.Hours()
-	return r.slack-r.atRisk() >= wasted && r.canStake(o.Price*wasted.Hours()+dearer+r.moveCost(o)+r.MoveCost)
+	return r.slack-r.AtRisk() >= wasted && r.canStake(o.Price*wasted.Hours()+dearer+r.moveCost(o)+r.MoveCost)
 }
 
 func (r *rules) canStake(cost float64) bool { return r.stake == nil || cost <= max(0, *r.stake) }
@@ -100,7 +100,7 @@ func (r *rules) canStake(cost float64) bool { return r.stake == nil || cost <= m
 // mustSecure reports whether a job on spot has so much unsaved work that it must save it and change to on-demand.
 // Once even that would be late, its best chance is to stay.
 func (r *rules) mustSecure() bool {
-	return r.isSafe && r.atRisk() > 0 && r.atRisk() >= r.slack && r.slack+r.Margin >= 0
+	return r.isSafe && r.AtRisk() > 0 && r.AtRisk() >= r.slack && r.slack+r.Margin >= 0
 }
 
 // onDemand lists every on-demand option, since the first may be sold out. Those that are in time come first.
@@ -121,7 +121,7 @@ func (r *rules) anything(h *History) []Try {
 	var first, last []Try
 	for _, o := range r.Options {
 		switch {
-		case o.Kind == OnDemand || h.untilTry(o.Key, r.Now) > 0:
+		case o.Kind == OnDemand || h.untilTry(o, r.Now) > 0:
 		case o.Kind == Owned && o.Price <= r.fallback.Price && o.Restart <= r.fallback.Restart:
 			first = append(first, Try{Option: o, Why: "it has room"})
 		default:
@@ -138,9 +138,9 @@ func (r *rules) danger() string {
 		return dangerLate
 	case held != nil && held.Kind != Spot:
 		return ""
-	case !r.isSafe && r.fallback.Kind == OnDemand && r.slack <= r.atRisk():
+	case !r.isSafe && r.fallback.Kind == OnDemand && r.slack <= r.AtRisk():
 		return dangerMoney
-	case r.slack-r.atRisk() < -r.Margin/2, !r.isSafe && r.slack <= 0:
+	case r.slack-r.AtRisk() < -r.Margin/2, !r.isSafe && r.slack <= 0:
 		return dangerFull
 	}
 	return ""

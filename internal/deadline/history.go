@@ -85,9 +85,9 @@ func (h *History) Add(s Sighting) {
 	}
 }
 
-// untilTry is how long it is until an option may be tried again.
-func (h *History) untilTry(key string, now time.Time) time.Duration {
-	if z := h.zones[key]; z != nil {
+// untilTry is how long it is until an option may be tried again. A job stays in line for its own machines.
+func (h *History) untilTry(o Option, now time.Time) time.Duration {
+	if z := h.zones[o.Key]; z != nil && o.Kind == Spot {
 		return max(0, z.tried.Add(TryEvery).Sub(now))
 	}
 	return 0

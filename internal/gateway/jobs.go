@@ -83,6 +83,7 @@ func (c *call) launchJob(ctx context.Context, asked launchJobRequest) (api.None,
 		_, err = c.planTask(ctx, server.Client, req.Tasks[i])
 	}
 	if err == nil {
+		c.WarnOfDeadline(server, req.Tasks[0].Task, c.live)
 		_, err = server.LaunchJob(ctx, c.Call, api.JobSubmission{LaunchJobRequest: req}, c.files(), c.live)
 	}
 	return api.None{}, err

@@ -98,6 +98,7 @@ func (c *Controller) claim(ctx context.Context, open []store.OpenJob, runs map[i
 	}
 	for id, r := range over {
 		c.queue.drop(r.tasks...)
+		c.queue.dropSpare(r.tasks[0])
 		delete(runs, id)
 	}
 	return fresh, nil

@@ -204,6 +204,9 @@ func (s *snapshot) grant(index int, plan scheduler.Plan) *holding {
 	for i := range way.Parts {
 		part := &way.Parts[i]
 		h := &holding{run: t.run.tasks[part.Task], grant: grant{way: way, part: part, limits: s.userLimits(job)}, began: s.Now}
+		if t.run.isSpare {
+			h.run = t.run
+		}
 		if job.Pool == "" {
 			h.total, h.accelerator = part.total(), part.Accelerator.Name
 		}
@@ -233,7 +236,7 @@ func (s *snapshot) grant(index int, plan scheduler.Plan) *holding {
 func (s *snapshot) tryAnyway(v scheduler.Verdict, isBlocked map[*listing]bool) {
 	t := s.tickets[v.Job]
 	site := t.ways[0].Site
-	if site == nil || !site.MayGrow || isBlocked[s.queue.sites[site.Key]] {
+	if site == nil || !site.MayGrow || t.run.isSpare || isBlocked[s.queue.sites[site.Key]] {
 		return
 	}
 	l := s.queue.sites[site.Key]

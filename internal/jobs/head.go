@@ -74,6 +74,7 @@ func (h *head) describe(ctx context.Context, found *store.Cluster) (wire.JobSpec
 		l.OwnWorkdir = o.ownWorkdir()
 	}
 	spec, err := m.JobFor(ctx, found, l, o.Job.Pool != "")
+	spec.FundedFor = o.fundedFor()
 	spec.Workdir, spec.Artifacts = l.OwnWorkdir, artifactPatterns(admitted.Launch.Task, o)
 	if r := admitted.Launch.Task.JobRecovery; r != nil {
 		spec.HangTimeout = r.HangTimeout

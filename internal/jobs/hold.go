@@ -49,7 +49,9 @@ func (r *jobRun) awaitRelease(ctx context.Context) error {
 	defer giveUp()
 	defer context.AfterFunc(stopped, giveUp)()
 
+	stopWarning := r.tasks[0].warnWhileHeld(ctx)
 	obstacle, err := r.prerequisites.await(waiting, r)
+	stopWarning()
 	if err == nil && obstacle == "" && r.job.Schedule != nil {
 		obstacle, err = r.repeat(ctx, waiting)
 	}

@@ -22,6 +22,7 @@ import (
 // Records is the part of the store that the controller uses.
 type Records interface {
 	HoldRecords
+	SightingRecords
 	OpenJobs(ctx context.Context, serverOwner string) ([]store.OpenJob, error)
 	ClaimJob(ctx context.Context, id int) (*store.ManagedJob, error)
 	SaveJob(ctx context.Context, j *store.ManagedJob, epoch int) error
@@ -80,6 +81,8 @@ type Head interface {
 	Submit(ctx context.Context) (int, error)
 	// ReadLog copies the job's log to w, and returns the job as it then is.
 	ReadLog(ctx context.Context, req wire.ReadLogRequest, w io.Writer) (wire.Job, error)
+	// ReadProgress returns what the job has reported.
+	ReadProgress(ctx context.Context, req wire.ProgressRequest) (wire.Progress, error)
 	// Revoke ends the attempt, or keeps it from starting.
 	Revoke(ctx context.Context) error
 	// Hold keeps the cluster's idle timer from running until ctx ends or the connection does. It calls held once that is so.
@@ -101,6 +104,8 @@ type AttemptSpec struct {
 	Attempt store.JobAttempt
 	// Deadline is when the task's max_duration is up, if it has one and has started.
 	Deadline time.Time
+	// FundedUntil is when the attempt's machines will have used up the task's budget, if they ever will.
+	FundedUntil time.Time
 	// Heard says when this controller last had word from the attempt's head, if it has had any.
 	Heard func() time.Time
 	// Fence fails once another controller has taken the job.

@@ -36,6 +36,8 @@ func (t *taskRun) provision(ctx, seeking context.Context) (Provisioned, error) {
 		switch {
 		case err == nil, seeking.Err() != nil, isUnsaved, errors.Is(err, store.ErrStale), errors.Is(err, errGroupIncomplete):
 			return found, err
+		case errors.Is(err, errOverBudget):
+			return found, &RefusedError{store.JobFailed, err}
 		case errors.Is(err, errAgain):
 			continue
 		}
@@ -117,9 +119,12 @@ func (s *search) launchNext(ctx, seeking context.Context) (*launch, error) {
 			return nil, unsavedError{err}
 		}
 	}
-	admitted := s.admitted.Swap(nil)
+	admitted, sureBy, where := s.admitted.Swap(nil), s.sureBy, where.withinBudget(s.state())
 	s.start(ctx, l, func(attempt AttemptSpec) (Provisioned, error) {
 		attempt.TakeAdmitted = func() *Admitted { return admitted }
+		if l.way != nil && l.way.try.Key != "" {
+			return s.buy(ctx, seeking, l.way, sureBy, attempt, where, s.withProgress(ctx, l))
+		}
 		return s.Infra.Provision(seeking, attempt, where, s.withProgress(ctx, l))
 	})
 	return l, nil
@@ -180,6 +185,12 @@ func (s *search) awaitGrant(ctx, seeking context.Context, where PlaceRules) (gra
 	defer stop()
 	lookUp := func() (open []Way, changes time.Time, err error) {
 		ways, err := s.lookUpWays(ctx, seeking, where)
+		if err == nil {
+			ways, err = affordableWays(ways, s.state())
+		}
+		if err == nil && s.hasDeadline() {
+			return s.chosenWays(ctx, ways)
+		}
 		open, changes = openWays(ways, s.state(), time.Now())
 		return open, changes, err
 	}

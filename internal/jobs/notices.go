@@ -14,6 +14,7 @@ import (
 	"github.com/aloft-run/aloft/internal/base/egress"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
 	"github.com/aloft-run/aloft/internal/webhook"
 )
 
@@ -30,24 +31,37 @@ func queueNotices(job *store.ManagedJob) {
 	for i := range job.Tasks {
 		state := &job.Tasks[i]
 		box := &state.Outbox
+		tell := func(status store.JobStatus, cause string, wants func(states []string) bool) {
+			notice := store.JobNotice{Time: time.Now(), Status: status, Cause: cause}
+			if a := state.Latest(); a != nil {
+				notice.Attempt, notice.Epoch = a.Number, a.Epoch
+			}
+			for hook, states := range state.Rules.Notify {
+				if wants(states) {
+					box.Count++
+					notice.Number, notice.Webhook = box.Count, hook
+					box.Pending = append(slices.Clone(box.Pending[max(0, len(box.Pending)+1-maxPendingNotices):]), notice)
+				}
+			}
+		}
+		if len(state.Rules.Notify) == 0 {
+			continue
+		}
+		danger := state.Course.Danger
+		if danger != "" && !box.AtRisk {
+			tell(task.NotifyAtRisk, danger, func(states []string) bool { return slices.Contains(states, task.NotifyAtRisk) })
+		}
+		box.AtRisk = danger != ""
 		// A task goes back to PENDING after each launch that finds no room, and is STARTING only once to a webhook.
-		if len(state.Rules.Notify) == 0 || state.Status == box.Status || state.Status == store.JobPending {
+		if state.Status == box.Status || state.Status == store.JobPending {
 			continue
 		}
 		box.Status = state.Status
-		notice := store.JobNotice{Time: time.Now(), Status: state.Status, Cause: state.Details}
-		if a := state.Latest(); a != nil {
-			notice.Attempt, notice.Epoch = a.Number, a.Epoch
-		}
 		kind, _, _ := strings.Cut(string(state.Status), "_") // FAILED stands for FAILED_SETUP and the like
 		forFailure := cancelledByUntoldFailure(job, state)
-		for hook, states := range state.Rules.Notify {
-			if slices.Contains(states, kind) || forFailure && wantsFailures(states) {
-				box.Count++
-				notice.Number, notice.Webhook = box.Count, hook
-				box.Pending = append(slices.Clone(box.Pending[max(0, len(box.Pending)+1-maxPendingNotices):]), notice)
-			}
-		}
+		tell(state.Status, state.Details, func(states []string) bool {
+			return slices.Contains(states, kind) || forFailure && wantsFailures(states)
+		})
 	}
 }
 

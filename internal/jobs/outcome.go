@@ -69,7 +69,7 @@ func (t *taskRun) outcomeOfJob(ctx context.Context, job wire.Job, loss *provider
 		v.status, v.cause = store.JobCancelled, "it was cancelled on its cluster"
 		return v
 	case job.Overdue:
-		v.cause = fmt.Sprintf("it ran past its max_duration of %s", state.Rules.MaxDuration)
+		v.cause = whyOverdue(state, o)
 		return v
 	case job.Status == wire.FailedSetup:
 		v.status = store.JobFailedSetup

@@ -75,7 +75,8 @@ func (t *taskRun) recordPlacement(ctx context.Context, found Provisioned) error 
 	where := found.Placement // a pointer into found would keep all of that for as long as the job runs
 	err := t.set(ctx, func(state *store.JobTask) {
 		state.Latest().Placement, state.Warning, state.Reserved = &where, found.Warning, time.Time{}
-		state.Buckets = slices.Compact(slices.Sorted(slices.Values(slices.Concat(state.Buckets, found.Buckets))))
+		state.Buckets = withBuckets(state.Buckets, found.Buckets)
+		notePlacement(state)
 		if state.Status == store.JobPending || state.Status == store.JobStarting {
 			state.Status, state.Details = store.JobStarting, ""
 		}
@@ -92,6 +93,10 @@ func (t *taskRun) recordPlacement(ctx context.Context, found Provisioned) error 
 	t.queue.change(func() { t.queue.avoided[found.ClusterID] = time.Now().Add(avoidLeavingWorkerFor) })
 	t.queue.drop(t)
 	return t.report(ctx, store.JobPending, "")
+}
+
+func withBuckets(known, more []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(known, more))))
 }
 
 // delayIfCrashLooping slows a task whose attempts keep ending at once.

@@ -44,23 +44,27 @@ func (t *taskRun) awaitPreemption(ctx, watching context.Context, interrupt conte
 			if notice.epoch != a.Epoch {
 				continue
 			}
+			details, why := "it is being preempted, as "+whyPreempted, ", as "+whyPreempted
+			if notice.Move != "" {
+				details, why = "it is saving its work before a move", ", for a move"
+			}
 			err := t.set(ctx, func(state *store.JobTask) {
-				state.Latest().Preemption, state.Details = &notice.Preemption, cmp.Or(state.Details, "it is being preempted, as "+whyPreempted)
+				state.Latest().Preemption, state.Details = &notice.Preemption, cmp.Or(state.Details, details)
 			})
 			if err != nil {
 				interrupt(unsavedError{err})
 				return
 			}
-			t.notef(ctx, "It is sent SIGTERM, and has %s to end, as %s.", notice.Grace, whyPreempted)
+			t.notef(ctx, "It is sent SIGTERM, and has %s to end%s.", notice.Grace, why)
 		}
 	}
 	t.revokeOnHead(watching, time.After(t.attemptSpec().Attempt.Preemption.Grace+preemptionPatience), func() { interrupt(errPreempted) })
 }
 
-// unlessPreempted sends an attempt back into the queue if the queue is what cancelled it.
+// unlessPreempted sends an attempt back into the queue if the queue, or a move, is what cancelled it.
 func (t *taskRun) unlessPreempted(v outcome) outcome {
-	if t.attemptSpec().Attempt.Preemption != nil && v.status == store.JobCancelled && t.stopped.Err() == nil {
-		v.status, v.cause = store.JobRecovering, "it was preempted, as "+whyPreempted
+	if p := t.attemptSpec().Attempt.Preemption; p != nil && v.status == store.JobCancelled && t.stopped.Err() == nil {
+		v.status, v.cause = store.JobRecovering, cmp.Or(p.Move, "it was preempted, as "+whyPreempted)
 	}
 	return v
 }

@@ -48,11 +48,11 @@ type queue struct {
 }
 
 type taskKey struct {
-	job, task int
-	isQueued  bool
+	job, task         int
+	isQueued, isSpare bool
 }
 
-func (t *taskRun) key() taskKey { return taskKey{job: t.job.ID, task: t.index} }
+func (t *taskRun) key() taskKey { return taskKey{job: t.job.ID, task: t.index, isSpare: t.isSpare} }
 
 // rank is as much of the scheduler's order as can be told from one job.
 type rank struct {
@@ -163,6 +163,7 @@ func (q *queue) takeUp(r *jobRun) {
 		for _, t := range r.tasks {
 			state := t.state()
 			q.dropLocked(t.key())
+			q.dropLocked(t.spareKey())
 			if a := state.Latest(); a != nil && a.Placement != nil && a.Released.IsZero() {
 				q.trackLocked(t, state)
 				isPlaced = true

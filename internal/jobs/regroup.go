@@ -74,7 +74,7 @@ func (r *jobRun) regroup(ctx context.Context) error {
 	for _, t := range r.tasks {
 		if err == nil && t.attemptSpec().Attempt.Placement == nil {
 			t.mayHaveCluster, t.lastWays = true, nil
-			err = t.removeCluster(ctx)
+			err = t.removeClusters(ctx, nil)
 		}
 	}
 	r.queue.drop(slices.DeleteFunc(slices.Clone(r.tasks), func(t *taskRun) bool { return t.attemptSpec().Attempt.Placement != nil })...)

@@ -17,7 +17,7 @@ import (
 func NewTask(t *task.Task, yaml string, group *task.Group) store.JobTask {
 	rules := store.JobRules{
 		MaxDuration: t.MaxDuration, Preemptible: t.Preemptible, Callback: t.EventCallback != "", ResultRules: resultRules(t),
-		BurstAfter: t.BurstAfter,
+		BurstAfter: t.BurstAfter, DeadlineRules: deadlineRules(t),
 	}
 	if r := t.JobRecovery; r != nil {
 		rules.SameRegion, rules.MaxRestarts, rules.FreeCodes = r.Strategy == "FAILOVER", r.MaxRestartsOnErrors, r.RecoverOnExitCodes
@@ -71,6 +71,10 @@ func WithoutControllerFields(t *task.Task) *task.Task {
 	bare.EventCallback, bare.Autostop, bare.Resources = "", nil, slices.Clone(t.Resources)
 	bare.Schedule, bare.Preemptible, bare.BurstAfter = nil, false, nil
 	bare.Artifacts, bare.KeepFailed, bare.Notify = nil, 0, nil
+	bare.Deadline, bare.Duration, bare.Budget = nil, 0, 0
+	if t.Deadline != nil {
+		bare.Resources = t.OnBothMarkets()
+	}
 	for i := range bare.Resources {
 		bare.Resources[i].Priority = 0
 	}

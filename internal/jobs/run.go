@@ -202,6 +202,9 @@ type taskRun struct {
 	// lastWays is what the open attempt last waited with.
 	lastWays    []Way
 	preemptions chan preemptionNotice
+	// learnt is for a task with a deadline. isSpare marks a stand-in, by which such a task's spare cluster stands in the queue.
+	learnt  experience
+	isSpare bool
 }
 
 func (t *taskRun) state() store.JobTask {
@@ -214,7 +217,7 @@ func (t *taskRun) state() store.JobTask {
 
 func (t *taskRun) attemptSpec() AttemptSpec {
 	state := t.state()
-	o := AttemptSpec{Job: t.job, Task: t.index, Fence: t.fence, Heard: t.heard}
+	o := AttemptSpec{Job: t.job, Task: t.index, Fence: t.fence, Heard: t.heard, FundedUntil: state.FundedUntil(time.Now())}
 	o.TakeAdmitted = func() *Admitted { return t.admitted.Swap(nil) }
 	if a := state.Latest(); a != nil {
 		o.Attempt = *a

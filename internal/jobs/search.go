@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/wake"
@@ -18,6 +19,9 @@ type search struct {
 	sink event.Sink
 	// resumed has the clusters that takeUp has found.
 	resumed map[string]bool
+	// For a task with a deadline, sureBy is that of its latest course, and passedOver the keys of its own machines in that.
+	sureBy     time.Time
+	passedOver []string
 
 	progressed wake.Signal
 	// lock guards the rest, and the launches' fields. It is held while they are saved, so that nothing is once the search is closed.

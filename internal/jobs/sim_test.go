@@ -14,6 +14,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/config"
+	"github.com/aloft-run/aloft/internal/deadline"
 	"github.com/aloft-run/aloft/internal/jobs"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -35,7 +36,8 @@ func TestSimulation(t *testing.T) {
 		}
 	})
 	t.Logf("%+v", total)
-	if *schedules >= 20 && min(total.Takeovers, total.Recoveries, total.Preemptions, total.Succeeded, total.Failed, total.Cancelled) == 0 {
+	rarest := min(total.Takeovers, total.Recoveries, total.Preemptions, total.Moves, total.Succeeded, total.Failed, total.Cancelled)
+	if *schedules >= 20 && rarest == 0 {
 		t.Error("the schedules did not reach every case")
 	}
 }
@@ -64,7 +66,7 @@ func inBubble(t *testing.T, work func(*store.Store)) {
 	})
 }
 
-type tally struct{ Schedules, Takeovers, Recoveries, Preemptions, Succeeded, Failed, Cancelled int }
+type tally struct{ Schedules, Takeovers, Recoveries, Preemptions, Moves, Succeeded, Failed, Cancelled int }
 
 // simulate runs one schedule: a storm of faults, and then calm in which every job must end. It returns the promises that were broken.
 func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
@@ -79,6 +81,10 @@ func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
 	if seed%3 == 0 {
 		wait := func() time.Duration { return time.Duration(w.random.IntN(int(40 * time.Second))) }
 		w.queues, w.hourlyCost = []*providerQueue{newQueue("a", 10*time.Second, wait), newQueue("b", 0, wait)}, 1
+	}
+	w.markets = []*market{
+		{region: "east", kind: deadline.Spot, price: 10}, {region: "west", kind: deadline.Spot, price: 20},
+		{region: "east", kind: deadline.OnDemand, price: 50},
 	}
 	w.rules.Server.Queue.PreemptionGrace = 10 * time.Second
 	w.rules.Server.Workspaces = map[string]config.Workspace{"owner": {GuaranteedGPUs: map[string]float64{"H100": 4}}}
@@ -123,6 +129,7 @@ func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
 		w.checkMachines()
 		total.Schedules++
 		total.Preemptions += w.preemptions
+		total.Moves += w.moves
 	})
 	end()
 	everyone.Wait()
@@ -130,7 +137,7 @@ func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
 	return w.broken
 }
 
-// submit adds a single task, a pipeline, a group, or some jobs for the pool.
+// submit adds a single task, a pipeline, a group, a task with a deadline, or some jobs for the pool.
 func (w *world) submit(ctx context.Context, realm string, n int) []int {
 	task := store.JobTask{Name: "t", Status: store.JobPending, Rules: store.JobRules{MaxRestarts: w.intN(3), FreeCodes: []int{freeCode}}}
 	job := store.ManagedJob{
@@ -142,7 +149,7 @@ func (w *world) submit(ctx context.Context, realm string, n int) []int {
 	}
 	job.Tasks[0].Rules.Preemptible = w.intN(4) > 0
 	gpus := 2 + w.intN(3)
-	switch w.intN(5) {
+	switch min(w.intN(6), 4) {
 	case 0:
 		job.Tasks = append(job.Tasks, task)
 	case 1:
@@ -150,6 +157,9 @@ func (w *world) submit(ctx context.Context, realm string, n int) []int {
 		job.Tasks, job.Group, gpus = append(job.Tasks, task), true, 2
 	case 2:
 		job.Pool, job.NumJobs = "pool", 3
+	case 4: // an owner of its own has nothing to learn from other schedules
+		job.Submitted, job.OwnerID = time.Now(), job.Submission
+		job.Tasks[0].Rules.DeadlineRules = store.DeadlineRules{DueWithin: 12 * time.Hour, Duration: 10 * time.Hour, CanSave: true}
 	}
 	w.do(func() { w.sizes[job.Submission] = float64(gpus) })
 	err := w.state.AddJobs(ctx, job, []byte("{}"), "")
@@ -190,7 +200,7 @@ func (w *world) checkMachines() {
 // one that has been replaced, or has yet to see what another has launched or what a failed call has left.
 func (w *world) checkOverbooking(o jobs.AttemptSpec) {
 	for _, m := range w.machines {
-		if !m.alive() || m.worker || m.queue != nil {
+		if !m.alive() || m.worker || m.queue != nil || m.market != nil {
 			continue
 		}
 		job, _ := w.state.Job(context.Background(), m.owner.job)
@@ -204,7 +214,11 @@ func (w *world) checkOverbooking(o jobs.AttemptSpec) {
 // checkPreemptions looks at each preemption as it is recorded.
 func (w *world) checkPreemptions(before, after *store.ManagedJob) {
 	for i, task := range after.Tasks {
-		if a, was := task.Latest(), before.Tasks[i].Latest(); a != nil && a.Preemption != nil && was.Preemption == nil {
+		a, was := task.Latest(), before.Tasks[i].Latest()
+		if spare := before.Tasks[i].Course.Spare; spare != nil && spare.Placement != nil && a.Epoch != was.Epoch {
+			w.moves++
+		}
+		if a != nil && a.Preemption != nil && was.Preemption == nil && a.Preemption.Move == "" {
 			w.preemptions++
 			if !task.Rules.Preemptible || after.Workspace != "borrower" {
 				w.breach("%v must not be preempted", taskID{after.ID, i})

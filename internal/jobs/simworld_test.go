@@ -39,6 +39,9 @@ type world struct {
 	hostGPUs float64
 	// queues are those of a provider, in which jobs wait beside their wait for the host or the cloud.
 	queues []*providerQueue
+	// markets are for jobs with deadlines. work, if set, is how long a task takes over all its attempts.
+	markets []*market
+	work    time.Duration
 	// hourlyCost is what the cloud's machines cost.
 	hourlyCost float64
 	// sizes has the GPUs that the tasks of each submission ask for, if not 1.
@@ -53,10 +56,10 @@ type world struct {
 	machines []*machine
 	runs     []*execution
 	// epochs holds, by machine and series, the lowest that an agent still takes.
-	epochs      map[string]int
-	broken      []string
-	preemptions int
-	changed     wake.Signal
+	epochs             map[string]int
+	broken             []string
+	preemptions, moves int
+	changed            wake.Signal
 }
 
 type taskID struct{ job, task int }
@@ -69,6 +72,8 @@ type machine struct {
 	nodes  int
 	// gpus is what it takes of the world's one host.
 	gpus float64
+	// market is set if it was bought from one.
+	market *market
 	// queue is set if it comes from one. It has a place there, for another controller too, once isQueued.
 	queue         *providerQueue
 	isQueued      bool
@@ -175,7 +180,7 @@ func (w *world) preempt(m *machine) {
 		}
 	}
 	for _, e := range w.runningOn(m) {
-		e.Status, e.Disrupted = wire.FailedDriver, true
+		e.Status, e.Disrupted, e.Ended = wire.FailedDriver, true, time.Now()
 	}
 	m.lost = true
 	if m.worker {
@@ -203,6 +208,9 @@ func (w *world) start(ctx context.Context, o jobs.AttemptSpec, on *machine) *exe
 	}
 	w.runs = append(w.runs, e)
 	lasts, code := cmp.Or(w.lasts, time.Duration(1+w.random.IntN(int(time.Minute)))), []int{0, 0, 0, 1, freeCode}[w.random.IntN(5)]
+	if _, saved := w.workDone(e.task); w.work > 0 {
+		lasts = w.work - saved
+	}
 	var cause wire.Cause
 	if w.finds != nil {
 		cause = w.finds(o)
@@ -443,7 +451,7 @@ func (w *world) sizeOf(job *store.ManagedJob) float64 {
 func (w *world) usedOfHost() (used map[string]provider.Size, all float64) {
 	used = map[string]provider.Size{}
 	for _, m := range w.machines {
-		if m.alive() && !m.worker && m.queue == nil {
+		if m.alive() && !m.worker && m.queue == nil && m.market == nil {
 			used[m.id], all = provider.Size{GPUs: m.gpus}, all+m.gpus
 		}
 	}
@@ -470,12 +478,18 @@ func (i infra) Ways(_ context.Context, o jobs.AttemptSpec, where jobs.PlaceRules
 		part := jobs.Part{Task: index, Nodes: 1, Accelerator: task.Accelerator{Name: "H100", Count: gpus}, HourlyCost: i.hourlyCost, Takes: takes}
 		way.Parts = append(way.Parts, part)
 	}
-	return append(i.queuedWays(o, gpus), way), nil, mayPass(i.hazard())
+	ways := append(i.queuedWays(o, gpus), way)
+	if o.Job.Tasks[o.Task].Rules.HasDeadline() {
+		ways = i.withMarkets(o, ways, gpus)
+	}
+	return ways, nil, mayPass(i.hazard())
 }
 
 func (i infra) Provision(ctx context.Context, o jobs.AttemptSpec, where jobs.PlaceRules, events event.Sink) (jobs.Provisioned, error) {
 	if queue := i.queueFor(where); queue != nil {
 		return i.provisionFrom(ctx, queue, o, events)
+	} else if market := i.marketFor(where); market != nil {
+		return i.buyFrom(ctx, market, o)
 	}
 	gpus := i.sizeOf(o.Job)
 	var own *machine

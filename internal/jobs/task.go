@@ -40,27 +40,36 @@ func (t *taskRun) drive(ctx context.Context) (err error) {
 	return err
 }
 
-// begin opens an attempt under a new epoch.
+// begin opens an attempt.
 func (t *taskRun) begin(ctx context.Context) error {
-	if attempts := t.state().Attempts; len(attempts) >= keptAttempts {
-		if err := t.Records.TrimLog(ctx, store.LogID{Job: t.job.ID, Epoch: attempts[0].Epoch}, math.MaxInt64); err != nil {
-			return err
-		}
+	if err := t.trimOldest(ctx); err != nil {
+		return err
 	}
 	t.mayHaveCluster, t.lastWays = false, nil
-	return t.set(ctx, func(state *store.JobTask) {
-		t.job.Epoch++
-		next := store.JobAttempt{Number: 1, Epoch: t.job.Epoch, Began: time.Now()}
-		if last := state.Latest(); last != nil {
-			next.Number = last.Number + 1
-		}
-		if state.Attempts = append(state.Attempts, next); len(state.Attempts) > keptAttempts {
-			oldest := state.Attempts[0]
-			state.EarlierTime += oldest.Duration(next.Began)
-			state.EarlierCost += oldest.Cost(next.Began)
-			state.Attempts = slices.Delete(state.Attempts, 0, 1)
-		}
-	})
+	return t.set(ctx, t.open)
+}
+
+// trimOldest drops the log of the attempt that the next would push out of the record.
+func (t *taskRun) trimOldest(ctx context.Context) error {
+	if attempts := t.state().Attempts; len(attempts) >= keptAttempts {
+		return t.Records.TrimLog(ctx, store.LogID{Job: t.job.ID, Epoch: attempts[0].Epoch}, math.MaxInt64)
+	}
+	return nil
+}
+
+// open adds an attempt under a new epoch, within an update.
+func (t *taskRun) open(state *store.JobTask) {
+	t.job.Epoch++
+	next := store.JobAttempt{Number: 1, Epoch: t.job.Epoch, Began: time.Now()}
+	if last := state.Latest(); last != nil {
+		next.Number = last.Number + 1
+	}
+	if state.Attempts = append(state.Attempts, next); len(state.Attempts) > keptAttempts {
+		oldest := state.Attempts[0]
+		state.EarlierTime += oldest.Duration(next.Began)
+		state.EarlierCost += oldest.Cost(next.Began)
+		state.Attempts = slices.Delete(state.Attempts, 0, 1)
+	}
 }
 
 // outcome is how an attempt ended, and what that means for its task.
@@ -92,6 +101,7 @@ func (t *taskRun) finish(ctx context.Context, v outcome) error {
 		if v.ended.After(a.Started) && v.ended.Before(now) { // the controller was away
 			a.Ended = v.ended
 		}
+		noteEnd(state, v.status)
 		if v.status.Ended() {
 			t.end(state, v.status, v.cause)
 			state.Ended = a.Ended
@@ -134,18 +144,31 @@ func (t *taskRun) release(ctx context.Context) error {
 	if err := t.beforeRelease(ctx); err != nil {
 		return err
 	}
+	next := t.nextPlacement(ctx)
 	if t.job.Pool == "" && t.mayHaveCluster {
-		if err := t.removeCluster(ctx); err != nil {
+		if err := t.removeClusters(ctx, next); err != nil {
 			return err
 		}
 	}
-	return t.set(ctx, func(state *store.JobTask) { state.Latest().Released, state.Latest().Queues = time.Now(), nil })
+	if next != nil {
+		return t.moveTo(ctx, next)
+	}
+	defer t.queue.dropSpare(t)
+	return t.set(ctx, func(state *store.JobTask) {
+		now, course := time.Now(), &state.Course
+		state.Latest().Released, state.Latest().Queues = now, nil
+		course.Overhead, course.Spare = course.Overhead+course.Spare.Cost(now), nil
+	})
 }
 
-// removeCluster removes all that the task has. Its launches must have been told to end.
-func (t *taskRun) removeCluster(ctx context.Context) error {
+// removeClusters removes all that the task has, but for one cluster if that is given. Its launches must have been told to end.
+func (t *taskRun) removeClusters(ctx context.Context, kept *store.Placement) error {
 	t.launching.Wait()
-	return t.remove(ctx, t.attemptSpec())
+	attempt := t.attemptSpec()
+	if kept != nil {
+		attempt.Spare = []string{kept.Cluster}
+	}
+	return t.remove(ctx, attempt)
 }
 
 func (t *taskRun) remove(ctx context.Context, attempt AttemptSpec) error {

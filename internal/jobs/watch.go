@@ -51,7 +51,10 @@ func (t *taskRun) watch(ctx context.Context) error {
 		defer helpers.Done()
 		t.revoke(ctx, watching, interrupt)
 	})
-	if t.state().Rules.Preemptible {
+	if t.hasDeadline() {
+		helpers.Go(func() { t.steer(ctx, watching, interrupt) })
+	}
+	if t.state().Rules.Preemptible || t.hasDeadline() {
 		helpers.Go(func() { t.awaitPreemption(ctx, watching, interrupt) })
 	}
 	if t.job.Group {
@@ -89,7 +92,11 @@ func (t *taskRun) watch(ctx context.Context) error {
 	if err := log.close(); err != nil {
 		return err
 	}
-	return t.finish(ctx, t.unlessRevokedForLoss(ctx, t.unlessPreempted(v)))
+	v = t.unlessRevokedForLoss(ctx, t.unlessPreempted(v))
+	if err := t.learnFromEnd(ctx, v); err != nil {
+		return err
+	}
+	return t.finish(ctx, v)
 }
 
 // followToEnd keeps a connection to the head. The provider is asked only while there

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/cluster"
+	"github.com/aloft-run/aloft/internal/deadline"
 	"github.com/aloft-run/aloft/internal/plan"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/scheduler"
@@ -28,6 +29,9 @@ type Way struct {
 	// Queue is set where a launch waits in its provider's own queue.
 	Queue *Queue
 	Parts []Part
+	// Option is set for a task with a deadline, and try once its policy has chosen the way.
+	Option deadline.Option
+	try    deadline.Try
 }
 
 // Site is a fixed set of machines: a Kubernetes cluster, an SSH node pool, this machine, or the workers of a pool.
@@ -82,12 +86,16 @@ func (c Clusters) Ways(ctx context.Context, o AttemptSpec, where PlaceRules) ([]
 	}
 
 	var ways []Way
+	choices := admitted.Launch.Choices
+	if t.Deadline != nil {
+		ways, choices = optionWays(m, o, choices), nil
+	}
 	var unlisted []plan.Choice
 	// A launch fails over between neighbouring choices whose machines are not listed, so those stay together.
 	flush := func() {
 		ways, unlisted = append(ways, unlistedWays(m, o.Task, unlisted, others)...), nil
 	}
-	for _, choice := range admitted.Launch.Choices {
+	for _, choice := range choices {
 		if way, isListed := listedWay(m, o.Task, choice, others); isListed {
 			flush()
 			ways = append(ways, way)

@@ -122,6 +122,11 @@ func (c Client) Cancel(ctx context.Context, req wire.CancelRequest) ([]wire.Job,
 	return call(ctx, c, wire.Cancel, req)
 }
 
+// ReadProgress returns what a managed job has reported.
+func (c Client) ReadProgress(ctx context.Context, req wire.ProgressRequest) (wire.Progress, error) {
+	return call(ctx, c, wire.ReadProgress, req)
+}
+
 // Revoke ends an attempt of a managed job, or keeps it from starting.
 func (c Client) Revoke(ctx context.Context, req wire.Revocation) error {
 	_, err := call(ctx, c, wire.Revoke, req)

@@ -47,6 +47,8 @@ type JobOutbox struct {
 	Status  JobStatus   `json:"status"`
 	Count   int         `json:"count"`
 	Pending []JobNotice `json:"pending,omitempty"`
+	// AtRisk means that notices were made for the danger that the task's deadline is in.
+	AtRisk bool `json:"at_risk,omitempty"`
 }
 
 // AwaitsArtifacts reports whether the task's last attempt has ended, and its artifacts have yet to be collected.
@@ -63,7 +65,7 @@ func (t *JobTask) KeptUntil() time.Time {
 	if !failed || t.Rules.KeepFailed == 0 || a == nil || a.Placement == nil || a.Lost || !a.Released.IsZero() {
 		return time.Time{}
 	}
-	return a.Ended.Add(t.Rules.KeepFailed)
+	return t.withinBudget(a.Ended.Add(t.Rules.KeepFailed))
 }
 
 // KeepsMachines reports whether keep_failed has left any of the job's tasks its machines.

@@ -151,6 +151,7 @@ type JobTask struct {
 	// Buckets are the URIs of the buckets that the task's clusters were given.
 	Buckets []string `json:"buckets,omitempty"`
 
+	Course    JobCourse    `json:"course,omitzero"`
 	Artifacts JobArtifacts `json:"artifacts,omitzero"`
 	Outbox    JobOutbox    `json:"outbox,omitzero"`
 }
@@ -171,6 +172,7 @@ type JobRules struct {
 	Auxiliary bool          `json:"auxiliary,omitempty"`
 	Linger    time.Duration `json:"linger,omitempty"`
 	ResultRules
+	DeadlineRules
 }
 
 // JobAttempt is one try at a task.
@@ -190,7 +192,7 @@ type JobAttempt struct {
 	Lost  bool   `json:"lost,omitempty"`
 	// Healed is set if it ended in a faulty GPU or a hang, and its recovery used up no restart.
 	Healed wire.Cause `json:"healed,omitempty"`
-	// Preemption is set before the attempt is told to give its machines to another job.
+	// Preemption is set before the attempt is told to give its machines up, for another job or for a move.
 	Preemption *Preemption `json:"preemption,omitempty"`
 	// Queues are its places in providers' queues. Once it has a Placement, they stay until the other clusters are gone.
 	Queues []QueueEntry `json:"queues,omitempty"`
@@ -217,6 +219,8 @@ func (t *JobTask) BurstsAt() time.Time {
 type Preemption struct {
 	At    time.Time     `json:"at"`
 	Grace time.Duration `json:"grace"`
+	// Move is set if it is for the task's own deadline, and is then the attempt's cause.
+	Move string `json:"move,omitempty"`
 }
 
 // Placement is the machines of an attempt.
@@ -236,6 +240,8 @@ type Placement struct {
 	Accelerator string  `json:"accelerator,omitempty"`
 	// Share is how much of a pool's worker it holds.
 	Share WorkerFraction `json:"share,omitzero"`
+	// Purchase is set for a task with a deadline.
+	Purchase Purchase `json:"purchase,omitzero"`
 }
 
 // WorkerFraction holds fractions of a worker's resources.
@@ -296,7 +302,7 @@ func (t *JobTask) TimeLeft(now time.Time) time.Duration {
 
 // Totals returns how long the task has run, and what it has cost in USD.
 func (t *JobTask) Totals(now time.Time) (ran time.Duration, cost float64) {
-	ran, cost = t.EarlierTime, t.EarlierCost
+	ran, cost = t.EarlierTime, t.EarlierCost+t.Course.Overhead+t.Course.Spare.Cost(now)
 	for i := range t.Attempts {
 		ran, cost = ran+t.Attempts[i].Duration(now), cost+t.Attempts[i].Cost(now)
 	}

@@ -19,7 +19,7 @@ const maxNodes = 10_000
 func topLevelKeys() []string {
 	return strings.Fields(`name num_nodes setup run workdir envs secrets managed_secrets resources file_mounts volumes
 		config service pool event_callback api_server_access inputs outputs max_duration schedule credentials artifacts keep_failed notify
-		preemptible burst_after`)
+		preemptible burst_after deadline duration budget`)
 }
 
 // pattern compiles an expression on first use, so that commands that read no task do not pay for it.
@@ -31,6 +31,7 @@ func pattern(expression string) func() *regexp.Regexp {
 func (p *parser) document(root *yamlfile.Node, given givenVariables) Document {
 	checkTopLevel(root)
 	p.override(root)
+	pinDeadline(root)
 	vars := p.variables(root, given)
 	hideWebhookVariables(root, vars)
 
@@ -103,6 +104,7 @@ func (p *parser) read(root *yamlfile.Node) *Task {
 	p.resources(cmp.Or(root.Get("resources"), p.report.NewMap(root.Pos)), t)
 	p.serviceOrPool(root, t)
 	p.results(root, t)
+	p.deadline(root, t)
 	return t
 }
 

@@ -42,7 +42,7 @@ type Webhook struct {
 
 // NotifyStates lists the states that a webhook can be told of.
 func NotifyStates() []string {
-	return []string{"STARTING", "RUNNING", "RECOVERING", "SUCCEEDED", "FAILED", "CANCELLED", NotifyIdle}
+	return []string{"STARTING", "RUNNING", "RECOVERING", "SUCCEEDED", "FAILED", "CANCELLED", NotifyIdle, NotifyAtRisk}
 }
 
 // NotifyIdle is the state of a cluster that its idle GPUs are about to end. It is the only one that a cluster has.
@@ -73,7 +73,7 @@ func (p *parser) results(root *yamlfile.Node, t *Task) {
 		keep.Errorf("%s is over the limit of 24h", keep.Show())
 	}
 	for _, item := range webhookNodes(root) {
-		t.Notify = append(t.Notify, p.webhook(item))
+		t.Notify = append(t.Notify, p.webhook(item, root.Get("deadline") != nil))
 	}
 	if len(t.Notify) > maxWebhooks {
 		root.Get("notify").Errorf("over the limit of %d webhooks", maxWebhooks)
@@ -81,7 +81,7 @@ func (p *parser) results(root *yamlfile.Node, t *Task) {
 }
 
 func refuseResultsInHeader(header *yamlfile.Node) {
-	for _, key := range []string{"artifacts", "keep_failed", "notify"} {
+	for _, key := range []string{"artifacts", "keep_failed", "notify", "deadline", "duration", "budget"} {
 		if n := header.Get(key); n != nil {
 			n.Key.Errorf("a header shares nothing; move %s into the tasks that it is for", key)
 			header.Delete(key)
@@ -135,7 +135,7 @@ func hideWebhookVariables(root *yamlfile.Node, vars taskVariables) {
 	}
 }
 
-func (p *parser) webhook(n *yamlfile.Node) Webhook {
+func (p *parser) webhook(n *yamlfile.Node, hasDeadline bool) Webhook {
 	address := n
 	if n.Is(yamlfile.Map) {
 		n.Fields("url", "states", "format", "log_lines")
@@ -144,6 +144,9 @@ func (p *parser) webhook(n *yamlfile.Node) Webhook {
 	hook := Webhook{
 		URL: Secret(address.Word()), Format: n.Get("format").OneOf(FormatJSON, FormatSlack),
 		LogLines: n.Get("log_lines").IntOr(defaultLogLines, 0, maxLogLines), States: []string{"SUCCEEDED", "FAILED", NotifyIdle},
+	}
+	if hasDeadline {
+		hook.States = append(hook.States, NotifyAtRisk)
 	}
 	switch err := checkWebhookURL(hook.URL); {
 	case !address.Is(yamlfile.Scalar), hook.URL == Redacted: // Task.CheckResults refuses the mask
@@ -239,7 +242,10 @@ func (w Webhook) check() error {
 
 // CheckForCluster refuses the settings that only the controller of managed jobs can honour.
 func (t *Task) CheckForCluster() error {
-	managedOnly := []Setting{SettingEventCallback, SettingSchedule, SettingPreemptible, SettingBurstAfter, SettingArtifacts, SettingKeepFailed}
+	managedOnly := []Setting{
+		SettingEventCallback, SettingSchedule, SettingPreemptible, SettingBurstAfter, SettingDeadline, SettingBudget, SettingArtifacts,
+		SettingKeepFailed,
+	}
 	for _, setting := range t.Settings() {
 		if slices.Contains(managedOnly, setting) {
 			return fmt.Errorf("%s is for managed jobs; remove it from the task, or use `aloft jobs launch`", setting)

@@ -40,6 +40,8 @@ const (
 	SettingSchedule         Setting = "schedule"
 	SettingPreemptible      Setting = "preemptible"
 	SettingBurstAfter       Setting = "burst_after"
+	SettingDeadline         Setting = "deadline"
+	SettingBudget           Setting = "budget"
 
 	SettingArtifacts  Setting = "artifacts"
 	SettingKeepFailed Setting = "keep_failed"
@@ -82,6 +84,8 @@ func (t *Task) Settings() []Setting {
 	used.add(SettingSchedule, t.Schedule != nil)
 	used.add(SettingPreemptible, t.Preemptible)
 	used.add(SettingBurstAfter, t.BurstAfter != nil)
+	used.add(SettingDeadline, t.Deadline != nil)
+	used.add(SettingBudget, t.Budget > 0)
 	used.add(SettingArtifacts, len(t.Artifacts) > 0)
 	used.add(SettingKeepFailed, t.KeepFailed > 0)
 	used.add(SettingNotify, len(t.Notify) > 0)

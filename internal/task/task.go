@@ -47,6 +47,10 @@ type Task struct {
 	Preemptible bool `json:"preemptible,omitempty"`
 	// BurstAfter, if set, is how long the job waits for the user's own machines before it may go to a paid cloud.
 	BurstAfter *time.Duration `json:"burst_after,omitempty"`
+	// Deadline is when the job must be done, Duration how long its work takes, and Budget the most that it may cost, in USD.
+	Deadline *Deadline     `json:"deadline,omitempty"`
+	Duration time.Duration `json:"duration,omitempty"`
+	Budget   float64       `json:"budget,omitempty"`
 	// APIServerAccess is nil for the default, which is true.
 	APIServerAccess *bool    `json:"api_server_access,omitempty"`
 	Inputs          *Dataset `json:"inputs,omitempty"`

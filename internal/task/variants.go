@@ -23,6 +23,7 @@ func (p *parser) checkSweptReferences(root *yamlfile.Node) {
 		})
 	}
 	fixed := []*yamlfile.Node{root.Get("name"), root.Get("num_nodes"), root.Get("max_duration"), root.Get("schedule")}
+	fixed = append(fixed, root.Get("deadline"), root.Get("duration"), root.Get("budget"))
 	for _, entry := range root.Get("resources").Entries() {
 		if entry.Name() != "autostop" { // its hook is a script
 			fixed = append(fixed, entry)

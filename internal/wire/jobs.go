@@ -57,6 +57,8 @@ type JobSpec struct {
 	// TPU means that the devices are not GPUs.
 	TPU         bool          `json:"tpu,omitempty"`
 	MaxDuration time.Duration `json:"max_duration,omitempty"`
+	// FundedFor, if set, is how long the job's budget pays for its machines, from when it is submitted.
+	FundedFor time.Duration `json:"funded_for,omitempty"`
 	// HangTimeout, if set, fails a job that has had no output and made no progress for so long.
 	HangTimeout time.Duration `json:"hang_timeout,omitempty"`
 
@@ -82,7 +84,7 @@ type Job struct {
 	SetUp bool `json:"set_up,omitempty"`
 	// Codes are the exit codes of the ranks that failed by themselves.
 	Codes []int `json:"codes,omitempty"`
-	// Overdue means that it was stopped for its max_duration.
+	// Overdue means that it was stopped for its max_duration or its budget.
 	Overdue bool `json:"overdue,omitempty"`
 	// Disrupted means that it failed because a node was lost or shut down.
 	Disrupted bool      `json:"disrupted,omitempty"`

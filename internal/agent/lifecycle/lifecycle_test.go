@@ -93,6 +93,19 @@ func TestOnlyAFailedJobsMachinesStayLonger(t *testing.T) {
 	}
 }
 
+func TestMachinesGoBeforeTheirJobsBudgetDoes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := nodedir.Dir(t.TempDir())
+		job := `{"id": 1, "status": "FAILED", "released": true, "funded_until": "` + time.Now().Add(5*time.Minute).Format(time.RFC3339) + `"}`
+		if err := errors.Join(os.Mkdir(dir.Path("jobs"), 0o700), os.WriteFile(dir.Path("jobs", "1.json"), []byte(job), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		life, _ := startManagerIn(t, dir, 0, wire.Autodown{Idle: time.Hour, WaitFor: wire.WaitForJobs}, nil)
+		life.after(t, 5*time.Minute-wire.BudgetTeardown-time.Second, false)
+		life.after(t, time.Second, true)
+	})
+}
+
 func TestWaitForJobsIgnoresTerminals(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		life, _ := startManager(t, 0, wire.WaitForJobs)

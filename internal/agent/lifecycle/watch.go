@@ -104,7 +104,11 @@ func (m *Manager) watchIdleness(ctx context.Context) (time.Duration, <-chan stru
 	if waitsForJobs && jobs || autodown.WaitFor == wire.WaitForJobsAndSSH && terminals > 0 {
 		return never, queueChanged
 	}
-	if left := time.Until(since.Add(m.idleTime(autodown))); left > 0 {
+	left := time.Until(since.Add(m.idleTime(autodown)))
+	if funded := m.node.Queue.FundedUntil(); !funded.IsZero() {
+		left = min(left, time.Until(funded)-wire.BudgetTeardown)
+	}
+	if left > 0 {
 		return left, queueChanged
 	}
 	if m.pollWorkers(ctx) {

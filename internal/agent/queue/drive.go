@@ -72,11 +72,13 @@ func (q *Queue) enter(j *job, step string) (ranks []rank, pids []int, ok bool) {
 		j.Step, j.PIDs, j.Status = step, nil, wire.Running
 		if step == stepSetup {
 			j.Status = wire.SettingUp
+		} else {
+			j.RunStarted = time.Now()
 		}
 		q.saveLocked(j)
 	}
 	info, _ := json.Marshal(q.config.Info) // strings always encode
-	return j.ranks(step, q.config, string(info)), j.PIDs, true
+	return q.withProgressFile(j, j.ranks(step, q.config, string(info))), j.PIDs, true
 }
 
 func (q *Queue) runStep(ctx context.Context, j *job, step string) outcome {
@@ -118,6 +120,8 @@ type stepRunner struct {
 	secrets     []string
 	// flag records for how long the job has been possibly hung, or with 0 that it is not.
 	flag func(stalledFor time.Duration)
+	// awaitBudget reports true once the job must be stopped for its budget.
+	awaitBudget func(context.Context) bool
 
 	// verdict is set by whatever first makes the step fail.
 	verdict outcome
@@ -135,6 +139,7 @@ func (q *Queue) stepRunnerLocked(j *job, step string, ranks []rank) *stepRunner 
 	}
 	return &stepRunner{
 		job: j, step: step, ranks: ranks, runner: q.runner, clusterSize: len(q.config.Nodes), secrets: j.Spec.Secrets, flag: flag,
+		awaitBudget: func(ctx context.Context) bool { return q.awaitBudget(ctx, j) },
 	}
 }
 
@@ -194,6 +199,12 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 	defer stopWatching()
 	hung := make(chan []wire.RankReport, 1)
 	helpers.Go(func() { s.watchProgress(watching, hung) })
+	unfunded := make(chan struct{}, 1)
+	helpers.Go(func() {
+		if s.awaitBudget(watching) {
+			unfunded <- struct{}{}
+		}
+	})
 	stopping := false
 	stop := func(verdict outcome, grace time.Duration) {
 		if stopping || ctx.Err() != nil { // an agent that is leaving has learned nothing about the job
@@ -229,6 +240,8 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 		case <-overdue:
 			reason := fmt.Sprintf("it ran past its max_duration of %s", s.job.Spec.MaxDuration)
 			stop(outcome{status: wire.Failed, overdue: true, reason: reason}, stopGrace)
+		case <-unfunded:
+			stop(outcome{status: wire.Failed, overdue: true, reason: "its budget is all but spent"}, wire.BudgetGrace)
 		case reports := <-hung:
 			if !stopping {
 				stop(s.verdictOfHang(ctx, reports), siblingGrace)

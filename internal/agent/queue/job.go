@@ -40,6 +40,9 @@ type job struct {
 	Released bool `json:"released,omitempty"`
 	// Grace is what the job's cancellation gives it between SIGTERM and SIGKILL, if not the usual.
 	Grace time.Duration `json:"grace,omitempty"`
+	// RunStarted is when its run script began, and FundedUntil when its budget is spent, if it has one.
+	RunStarted  time.Time `json:"run_started,omitzero"`
+	FundedUntil time.Time `json:"funded_until,omitzero"`
 
 	log       *joblog.Log
 	cancelled context.Context //nolint:containedctx // ends when the user cancels the job

@@ -143,6 +143,9 @@ func (q *Queue) Submit(_ context.Context, spec wire.JobSpec) (wire.Job, error) {
 		ID: id, Name: spec.Name, User: spec.User, UserID: spec.UserID, Status: wire.Pending, Submitted: time.Now(),
 		Resources: spec.Resources, GitCommit: spec.GitCommit, LogDir: logDir, NumNodes: spec.NumNodes, Devices: spec.Devices,
 	}}
+	if spec.FundedFor > 0 {
+		j.FundedUntil = j.Submitted.Add(spec.FundedFor)
+	}
 	// A waiting job keeps no file open, but its log has a first line.
 	log, err := q.openLog(j)
 	if err != nil {

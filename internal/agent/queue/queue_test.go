@@ -189,6 +189,22 @@ func TestEndingJobDoesNotWaitForALostNode(t *testing.T) {
 	})
 }
 
+func TestABudgetStopsAJobInGoodTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCluster(t, 0)
+		c.submit(wire.JobSpec{Run: "5h", FundedFor: 2 * time.Hour})
+		c.after(10*time.Minute, "RUNNING")
+		if p, err := c.ReadProgress(t.Context(), wire.ProgressRequest{ID: 1, FundedFor: time.Hour}); p.RunningFor != 10*time.Minute {
+			t.Errorf("got %+v (%v)", p, err)
+		}
+		c.crash()
+		synctest.Wait()
+		c.open()
+		c.after(time.Hour-wire.BudgetReserve-time.Second, "RUNNING")
+		c.after(wire.BudgetGrace+2*time.Second, "FAILED")
+	})
+}
+
 func TestTimeLimitSurvivesARestart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCluster(t, 0)

@@ -52,6 +52,9 @@ type ManagedTask struct {
 	// Queues are its places in providers' own queues, and BurstAt is when burst_after lets it go to a paid cloud.
 	Queues  []QueueEntry `json:"queues"`
 	BurstAt *float64     `json:"burst_at"`
+	// Deadline and Budget, in USD, are null if it has none.
+	Deadline *Deadline `json:"deadline"`
+	Budget   *float64  `json:"budget"`
 	// Values is the job's point in a sweep.
 	Values       map[string]string `json:"values"`
 	MaxParallel  *int              `json:"max_parallel"`
@@ -70,6 +73,25 @@ type Schedule struct {
 	TimeZone string `json:"timezone"`
 	// NextAt is null once the schedule has ended.
 	NextAt *float64 `json:"next_at"`
+}
+
+// Deadline is api.JobDeadline, with times in seconds.
+type Deadline struct {
+	DueAt    *float64 `json:"due_at"`
+	Duration float64  `json:"duration"`
+	Done     float64  `json:"done"`
+	Saved    float64  `json:"saved"`
+	Reported bool     `json:"reported"`
+	Slack    float64  `json:"slack"`
+	Savings  float64  `json:"savings"`
+	Danger   *string  `json:"danger"`
+}
+
+func deadlineOf(d *api.JobDeadline) *Deadline {
+	if d == nil {
+		return nil
+	}
+	return &Deadline{seconds(d.Due), d.Duration.Seconds(), d.Done, d.Saved, d.Reported, d.Slack.Seconds(), d.Savings, orNull(d.Danger)}
 }
 
 // QueueEntry is a place in a provider's queue.
@@ -111,7 +133,7 @@ func ManagedTasks(jobs []api.ManagedJob) []ManagedTask {
 				Infra: orNull(where.Infra), Cloud: orNull(where.Place.Provider), Region: orNull(where.Place.Region), Zone: orNull(where.Place.Zone),
 				ClusterResources: orNull(where.Resources), ScheduleState: ScheduleState(job), Details: orNull(t.Details),
 				UserName: job.OwnerName, UserHash: job.OwnerID, Priority: job.Priority, UserYAML: orNull(t.YAML),
-				Cost: t.Cost, Attempts: []Attempt{}, Activity: ActivityOf(t.Activity),
+				Cost: t.Cost, Attempts: []Attempt{}, Activity: ActivityOf(t.Activity), Deadline: deadlineOf(t.Deadline), Budget: orNull(t.Rules.Budget),
 			}
 			row.Metadata.GitCommit, row.Queues, row.BurstAt = job.GitCommit, []QueueEntry{}, seconds(t.BurstsAt)
 			reasons := []string{job.Reason}
