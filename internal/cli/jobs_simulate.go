@@ -29,7 +29,7 @@ func (a *app) jobsSimulateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "simulate",
 		Short:   "Replay a job with a deadline on a trace of spot availability, to see what it would have cost",
-		Example: fmt.Sprintf("  %s jobs simulate --trace h100.csv --duration 36h --deadline 48h", a.program),
+		Example: fmt.Sprintf("  %s jobs simulate --trace examples/managed/trace.csv --duration 36h --deadline 48h", a.program),
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return a.jobsSimulate(cmd.Context(), &o) },
 	}

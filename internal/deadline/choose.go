@@ -190,7 +190,9 @@ func (r *rules) whileRunning(h *History) Decision {
 		}
 	}
 	// The table lets a job stop and wait whenever that is better, so the two costs are then the same.
-	if held.Starting == 0 && r.slack-r.AtRisk() > TryEvery && r.canStake(0) && stay >= here.waiting*(1-1e-9) {
+	// It counts on getting on-demand again, though.
+	isShort := slices.ContainsFunc(r.Options, func(o Option) bool { return o.WasSoldOut })
+	if held.Starting == 0 && !isShort && r.slack-r.AtRisk() > TryEvery && r.canStake(0) && stay >= here.waiting*(1-1e-9) {
 		d.Release, d.Why = true, whyWait
 	}
 	return d

@@ -30,6 +30,9 @@ type Sighting struct {
 
 // History is what has been learnt of each option. The zero value knows nothing.
 type History struct {
+	// RetriesAtOnce lets an option that was last seen up be tried with no pause, as when many jobs share the history.
+	RetriesAtOnce bool
+
 	zones map[string]*zone
 	// watched is the hours that all zones together are believed to have spent in each regime.
 	watched regimes
@@ -87,7 +90,7 @@ func (h *History) Add(s Sighting) {
 
 // untilTry is how long it is until an option may be tried again. A job stays in line for its own machines.
 func (h *History) untilTry(o Option, now time.Time) time.Duration {
-	if z := h.zones[o.Key]; z != nil && o.Kind == Spot {
+	if z := h.zones[o.Key]; z != nil && o.Kind == Spot && (!z.wasUp || !h.RetriesAtOnce) {
 		return max(0, z.tried.Add(TryEvery).Sub(now))
 	}
 	return 0

@@ -24,28 +24,52 @@ type market struct {
 	kind    deadline.Kind
 	price   float64
 	soldOut bool
+	// isFickle makes it far cheaper than wherever a job runs.
+	isFickle bool
 	// startup is how long a launch takes there, if not up to ten seconds.
 	startup time.Duration
 }
 
 func (m *market) key() string { return fmt.Sprint(m.kind, " cloud ", m.region) }
 
+// submitWithDeadline opens the world's markets, and adds a job for them. Its owner has nothing to learn from other schedules.
+func (w *world) submitWithDeadline(ctx context.Context, realm string) []int {
+	w.do(func() {
+		w.markets = []*market{{region: "r0", kind: deadline.OnDemand, price: 100}}
+		for i := range 6 {
+			w.markets = append(w.markets, &market{region: fmt.Sprint("r", i), kind: deadline.Spot, isFickle: true})
+		}
+	})
+	rules := store.JobRules{MaxRestarts: 1, FreeCodes: []int{freeCode}}
+	rules.DeadlineRules = store.DeadlineRules{DueWithin: 20 * time.Hour, Duration: 10 * time.Hour, CanSave: true}
+	job := store.ManagedJob{
+		Submission: realm + "/deadline", ServerOwner: realm, OwnerID: realm, NumJobs: 1, Submitted: time.Now(),
+		Tasks: []store.JobTask{{Name: "t", Status: store.JobPending, Rules: rules}},
+	}
+	err := w.state.AddJobs(ctx, job, []byte("{}"), "")
+	ids, _ := w.state.SubmittedJobs(ctx, job.Submission)
+	if len(ids) != 1 {
+		w.do(func() { w.breach("submitting: %v", err) })
+	}
+	return ids
+}
+
 // withMarkets gives a task with a deadline the world's markets, and of its other ways those that are free.
 func (w *world) withMarkets(o jobs.AttemptSpec, others []jobs.Way, gpus float64) (ways []jobs.Way) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	for _, way := range others {
-		if (way.Site != nil || way.Queue != nil) && !w.strikes(2) {
+		if (way.Site != nil || way.Queue != nil) && (w.calm || o.Attempt.Number > 1) {
 			way.Option = deadline.Option{Key: "owned lab " + way.Key, Region: "/", Kind: deadline.Owned}
 			way.Parts[0].HourlyCost = 0
 			ways = append(ways, way)
 		}
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
 	for _, m := range w.markets {
-		if p := o.Attempt.Placement; !w.calm && m.kind == deadline.Spot { // in a storm, it is always cheaper elsewhere
-			m.price = 5
-			if p != nil && p.Purchase.Key == m.key() || p == nil && w.random.IntN(2) == 0 {
-				m.price = 45
+		if p := o.Attempt.Placement; m.isFickle {
+			m.price = 30
+			if p != nil {
+				m.price = p.HourlyCost / 4
 			}
 		}
 		part := jobs.Part{Task: o.Task, Nodes: 1, Accelerator: task.Accelerator{Name: "H100", Count: gpus}, HourlyCost: m.price}

@@ -52,6 +52,7 @@ func providerOf(key string) string { return append(strings.Fields(key), "", "")[
 
 // catchUp reads the sightings that are new, whichever job they come from.
 func (e *experience) catchUp(ctx context.Context, records SightingRecords, ownerID string) error {
+	e.history.RetriesAtOnce = true
 	since := time.Now().Add(-store.SightingsLife)
 	if len(e.latest) > 0 {
 		since = e.latest[0].At

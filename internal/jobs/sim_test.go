@@ -14,7 +14,6 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/config"
-	"github.com/aloft-run/aloft/internal/deadline"
 	"github.com/aloft-run/aloft/internal/jobs"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -82,10 +81,6 @@ func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
 		wait := func() time.Duration { return time.Duration(w.random.IntN(int(40 * time.Second))) }
 		w.queues, w.hourlyCost = []*providerQueue{newQueue("a", 10*time.Second, wait), newQueue("b", 0, wait)}, 1
 	}
-	w.markets = []*market{
-		{region: "east", kind: deadline.Spot, price: 10}, {region: "west", kind: deadline.Spot, price: 20},
-		{region: "east", kind: deadline.OnDemand, price: 50},
-	}
 	w.rules.Server.Queue.PreemptionGrace = 10 * time.Second
 	w.rules.Server.Workspaces = map[string]config.Workspace{"owner": {GuaranteedGPUs: map[string]float64{"H100": 4}}}
 
@@ -107,10 +102,10 @@ func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
 	}
 	startController()
 
-	var ids []int
+	ids := w.submitWithDeadline(life, realm)
 	for stop := time.Now().Add(storm); time.Now().Before(stop); time.Sleep(w.upTo(15 * time.Second)) {
-		if len(ids) < 4 {
-			ids = append(ids, w.submit(life, realm, len(ids))...)
+		if len(ids) < 5 {
+			ids = append(ids, w.submit(life, realm, len(ids)-1)...)
 		}
 		w.disturb(life, ids)
 	}
@@ -137,7 +132,7 @@ func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
 	return w.broken
 }
 
-// submit adds a single task, a pipeline, a group, a task with a deadline, or some jobs for the pool.
+// submit adds a single task, a pipeline, a group, or some jobs for the pool.
 func (w *world) submit(ctx context.Context, realm string, n int) []int {
 	task := store.JobTask{Name: "t", Status: store.JobPending, Rules: store.JobRules{MaxRestarts: w.intN(3), FreeCodes: []int{freeCode}}}
 	job := store.ManagedJob{
@@ -149,7 +144,7 @@ func (w *world) submit(ctx context.Context, realm string, n int) []int {
 	}
 	job.Tasks[0].Rules.Preemptible = w.intN(4) > 0
 	gpus := 2 + w.intN(3)
-	switch min(w.intN(6), 4) {
+	switch w.intN(5) {
 	case 0:
 		job.Tasks = append(job.Tasks, task)
 	case 1:
@@ -157,9 +152,6 @@ func (w *world) submit(ctx context.Context, realm string, n int) []int {
 		job.Tasks, job.Group, gpus = append(job.Tasks, task), true, 2
 	case 2:
 		job.Pool, job.NumJobs = "pool", 3
-	case 4: // an owner of its own has nothing to learn from other schedules
-		job.Submitted, job.OwnerID = time.Now(), job.Submission
-		job.Tasks[0].Rules.DeadlineRules = store.DeadlineRules{DueWithin: 12 * time.Hour, Duration: 10 * time.Hour, CanSave: true}
 	}
 	w.do(func() { w.sizes[job.Submission] = float64(gpus) })
 	err := w.state.AddJobs(ctx, job, []byte("{}"), "")

@@ -1,5 +1,6 @@
 """Managed jobs, pools and services, on the private server."""
 
+import datetime
 import io
 import pathlib
 import socket
@@ -18,6 +19,29 @@ from sky.serve import serve_utils
 def log_of(**which):
     out = io.StringIO()
     return sky.jobs.tail_logs(output_stream=out, **which), out.getvalue()
+
+
+def test_a_deadline_and_reports(tmp_path, monkeypatch):
+    hour = datetime.timedelta(hours=1)
+    with pytest.raises(ValueError, match="the nearest that can"):
+        sky.get(sky.jobs.launch(local_task("true", deadline=hour, duration=2 * hour)))
+
+    monkeypatch.setenv("ALOFT_PROGRESS_FILE", str(tmp_path / "reports"))
+    sky.report_progress(1, 4, checkpoint=True, size_gb=12)
+    sky.report_progress(0.5)
+    with pytest.raises(ValueError, match="from 0 to total"):
+        sky.report_progress(42)
+    due = datetime.datetime.now().replace(microsecond=0) + 3 * hour
+    task = local_task(f"cat {tmp_path}/reports >>$ALOFT_PROGRESS_FILE; sleep 600", deadline=due, duration=hour, budget=5)
+    ids, _ = sky.get(sky.jobs.launch(task))
+
+    def record():
+        return sky.get(sky.jobs.queue(False, job_ids=ids))[0]
+
+    eventually(lambda: record().deadline["saved"] == 0.25)
+    assert (record().deadline["due_at"], record().budget) == (due.timestamp(), 5) and record().deadline["done"] >= 0.5
+    sky.get(sky.jobs.cancel(job_ids=ids))
+    sky.get(sky.jobs.wait(job_id=ids))
 
 
 def test_a_sweep_with_artifacts(tmp_path):

@@ -23,6 +23,9 @@ const (
 
 var aTask = map[string]string{"task.yaml": "run: echo trained"}
 
+// anyDay keeps a deadline far enough off, on whichever day the test runs.
+var anyDay = map[string]string{"'fri 18:00'": "3d"}
+
 func run(text string) func(*reader) { return func(r *reader) { r.sh(text) } }
 
 // scripts has what each page needs and should print, by the page's path.
@@ -61,6 +64,14 @@ var scripts = map[string]script{
 	"docs/dashboard.md": {place: nothing, steps: map[string]step{
 		"aloft dashboard": {want: `http://127\.0\.0\.1:\d+/`},
 	}},
+	"docs/deadlines.md": {
+		place: aws, files: map[string]string{"train.yaml": "run: echo trained"}, standIns: anyDay,
+		steps: map[string]step{
+			"jobs launch":   {want: "Likely cost.*trained"},
+			"jobs queue":    {want: "100% +met"},
+			"jobs simulate": {want: "Failover to the cheapest spot"},
+		},
+	},
 	"docs/deploying.md": { // the image holds no aloft, so the server never starts
 		standIns: map[string]string{
 			"-n aloft": "-n $NAMESPACE --set taskNamespaces={$NAMESPACE-tasks}", "registry.example.com/aloft:1": "$IMAGE",
@@ -241,7 +252,7 @@ var scripts = map[string]script{
 	}},
 
 	reference: {
-		place: aws,
+		place: aws, standIns: anyDay,
 		files: map[string]string{
 			"task.yaml":  "{workdir: ., num_nodes: 2, resources: {accelerators: 'H100:8'}, " + resultsTask + "}",
 			"train.yaml": "run: echo trained", "shard.yaml": "run: echo shard $SKYPILOT_JOB_RANK",

@@ -91,7 +91,7 @@ func deadlineOf(d *api.JobDeadline) *Deadline {
 	if d == nil {
 		return nil
 	}
-	return &Deadline{seconds(d.Due), d.Duration.Seconds(), d.Done, d.Saved, d.Reported, d.Slack.Seconds(), d.Savings, orNull(d.Danger)}
+	return &Deadline{orNull(float64(d.Due.Unix())), d.Duration.Seconds(), d.Done, d.Saved, d.Reported, d.Slack.Seconds(), d.Savings, orNull(d.Danger)}
 }
 
 // QueueEntry is a place in a provider's queue.

@@ -86,6 +86,7 @@ from aloft.enums import (
     StoreType,
 )
 from aloft.optimizer import Optimizer, optimize
+from aloft.progress import report_progress
 from aloft.requests import RequestId, api_cancel, api_status, get, stream_and_get
 from aloft.resources import Resources
 from aloft.server import api_info, api_login, api_logout, api_start, api_stop, check, enabled_clouds
@@ -170,6 +171,7 @@ __all__ = [
     "optimize",
     "queue",
     "reload_config",
+    "report_progress",
     "start",
     "status",
     "stop",

@@ -11,6 +11,7 @@ import binascii
 import contextlib
 import contextvars
 import enum
+import datetime
 import json
 import os
 import sys
@@ -94,6 +95,10 @@ def _plain(value: object) -> object:
         return dict(value)
     if isinstance(value, (set, frozenset)):  # YAML writes a set as a map with no values
         return dict.fromkeys(sorted(value))
+    if isinstance(value, datetime.datetime):  # one with no zone is in this machine's
+        return (value if value.tzinfo else value.astimezone()).isoformat(timespec="seconds")
+    if isinstance(value, datetime.timedelta):
+        return f"{value.total_seconds():.3f}s"
     if hasattr(value, "__index__"):  # such as NumPy's integers
         return value.__index__()
     raise ValueError(f"aloft takes text, numbers, lists and dicts, and not a {type(value).__name__}")

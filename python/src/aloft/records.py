@@ -137,6 +137,8 @@ class ManagedJobRecord(Record):
     queue_position: int | None
     queue_reason: str | None
     queues: list[dict[str, Any]]
+    deadline: dict[str, Any] | None
+    budget: float | None
 
 
 class Artifact(Record):

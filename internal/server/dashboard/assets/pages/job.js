@@ -5,6 +5,7 @@ import { duration, elapsed, money } from '../core/format.js';
 import { isTeam, mayRead } from '../core/session.js';
 import { logSlot } from '../log/viewer.js';
 import { artifactLister, artifactsCard, keptNotice } from '../parts/artifacts.js';
+import { deadlineFacts, deadlineNotice } from '../parts/deadline.js';
 import { column, numeric, remarks, table } from '../parts/table.js';
 import { attemptsOf, endOf, timeline } from '../parts/timeline.js';
 import { jobUsage, usageSource } from '../parts/usage.js';
@@ -35,13 +36,14 @@ export function jobPage(id, left) {
       return [
         itemHeading(SECTION, [h('span.id', job.id), job.name], status(job.status), cancelJob(job)),
         notice(inLine(job)),
+        deadlineNotice(job),
         job.tasks.map((task) => [
           notice(about(task, task.details), hasFailed(task) ? 'bad' : ''), notice(about(task, task.warning)), keptNotice(task, about(task, 'Its')),
         ]),
         facts(
           ['Requested', requested(job)], ['Rank', rank(job)], ['Pool', job.pool && link('pools', job.pool)], ['Owner', isTeam() && job.owner_name], ['Workspace', isTeam() && job.workspace],
           ['Submitted', when(job.submitted)], ['Duration', duration(elapsed(job.submitted, endOf(job)))], ['Recoveries', String(recoveries(job))],
-          ['Cost', job.pool ? 'Part of its pool’s' : money(job.cost)], ['Commit', job.git_commit?.slice(0, 12)]),
+          ['Cost', job.pool ? 'Part of its pool’s' : money(job.cost)], ...deadlineFacts(job), ['Commit', job.git_commit?.slice(0, 12)]),
         job.tasks.length > 1 && card('Tasks', tasks(job)),
         attempts.length > 0 && card('Attempts', [timeline(job), attemptTable(job, attempts)]),
         mayRead(job.owner_id) ? [
@@ -82,7 +84,8 @@ const attemptTable = (job, attempts) => table('attempts', [
   column('Attempt', (a) => a.number),
   column('Outcome', (a) => a.outcome, (a) => status(a.outcome.toUpperCase())),
   column('Infra', (a) => a.placement?.infra, (a) => clipped(a.placement?.infra)),
-  remarks((a) => a.cause),
+  attempts.some((a) => a.placement?.market) && column('Market', (a) => a.placement?.market, (a) => a.placement?.market ?? none),
+  remarks((a) => [a.placement?.why && `Taken as ${a.placement.why}`, a.cause].filter(Boolean).join('\n')),
   { title: 'To start', numeric: true, cell: (a) => duration(elapsed(a.began, a.started ?? a.ended)) },
   { title: 'Ran for', numeric: true, cell: (a) => (a.started ? duration(elapsed(a.started, a.ended)) : none) },
   numeric('Cost', (a) => a.cost, (a) => price(a.cost)),

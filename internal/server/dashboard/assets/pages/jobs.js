@@ -3,6 +3,7 @@ import { call } from '../core/api.js';
 import { h } from '../core/dom.js';
 import { duration, elapsed, number, sum } from '../core/format.js';
 import { isTeam, mayChange } from '../core/session.js';
+import { deadlineColumn } from '../parts/deadline.js';
 import { keptUntil } from '../parts/artifacts.js';
 import { confirmed } from '../parts/dialog.js';
 import { actions, column, numeric, remarks, table } from '../parts/table.js';
@@ -60,6 +61,7 @@ export const jobTable = (jobs) => table('jobs', [
   isTeam() && column('Owner', (job) => job.owner_name, (job) => clipped(job.owner_name)),
   column('Resources', resources, (job) => clipped(resources(job))),
   ...activityColumns(jobs, activity),
+  deadlineColumn(jobs),
   { title: 'Attempts', cell: briefTimeline },
   column('Submitted', (job) => job.id, (job) => when(job.submitted)),
   numeric('Duration', took, (job) => duration(took(job))),
