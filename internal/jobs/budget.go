@@ -37,7 +37,8 @@ func affordableWays(ways []Way, state store.JobTask) ([]Way, error) {
 
 // withinBudget keeps a launch from failing over to machines that the task cannot pay for.
 func (w PlaceRules) withinBudget(state store.JobTask) PlaceRules {
-	if accepts, most := w.Accepts, dearestAffordable(state); state.Rules.Budget > 0 {
+	accepts, most := w.Accepts, dearestAffordable(state)
+	if state.Rules.Budget > 0 {
 		w.Accepts = func(c plan.Choice) bool { return c.HourlyCost() <= most && (accepts == nil || accepts(c)) }
 	}
 	return w

@@ -66,9 +66,9 @@ func (w *world) withMarkets(o jobs.AttemptSpec, others []jobs.Way, gpus float64)
 		}
 	}
 	for _, m := range w.markets {
-		if p := o.Attempt.Placement; m.isFickle {
+		if m.isFickle {
 			m.price = 30
-			if p != nil {
+			if p := o.Attempt.Placement; p != nil {
 				m.price = p.HourlyCost / 4
 			}
 		}
@@ -148,7 +148,8 @@ func (h head) ReadProgress(_ context.Context, req wire.ProgressRequest) (p wire.
 	err = h.reach(func(*machine) error {
 		e := h.runs[req.ID-1]
 		p.RunningFor = time.Since(e.Started)
-		if done, saved := h.workDone(e.task); h.work > 0 {
+		if h.work > 0 {
+			done, saved := h.workDone(e.task)
 			p.Lines = fmt.Sprintf("checkpoint %d/%d\nprogress %d/%[2]d\n", saved, h.work, min(done, h.work))
 		}
 		return nil

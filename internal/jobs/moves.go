@@ -242,7 +242,8 @@ func (t *taskRun) noteProgress(ctx context.Context, state store.JobTask, read wi
 		return nil
 	}
 	now, progress, where := time.Now(), state.Course.Progress, *state.Latest().Placement
-	if began := now.Add(-read.RunningFor); progress.At.IsZero() {
+	if progress.At.IsZero() {
+		began := now.Add(-read.RunningFor)
 		progress.Begin(began)
 		where.Purchase.Startup = max(time.Second, began.Sub(where.Since))
 		t.see(ctx, where.Purchase.Key, store.Started, where.Purchase.Startup)

@@ -50,7 +50,8 @@ func (t *taskRun) decide(ctx context.Context, ways []Way) (c course, _ error) {
 		way.try = try
 		c.ways = append(c.ways, way)
 	}
-	if updated.Danger = c.Danger; updated == state.Course {
+	updated.Danger = c.Danger
+	if updated == state.Course {
 		return c, nil
 	} else if c.Danger != state.Course.Danger && c.Danger != "" {
 		t.notef(ctx, "Its deadline is in danger: %s.", c.Danger)

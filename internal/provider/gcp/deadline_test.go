@@ -82,7 +82,8 @@ n2-standard-8,8,32,,,,europe-west4,europe-west4-a,90,%d
 			if err := json.Unmarshal([]byte(user.Must("jobs", "queue", "-o", "json")), &all); err != nil {
 				return err
 			}
-			if job = all[0]; !holds() {
+			job = all[0]
+			if !holds() {
 				return errors.New("not yet: " + what + "\n" + user.Run("jobs", "logs", "--controller", "--no-follow").Output())
 			}
 			return nil
@@ -141,7 +142,6 @@ n2-standard-8,8,32,,,,europe-west4,europe-west4-a,90,%d
 	eventually("its machines are removed", func() bool { return len(f.Leftovers()) == 0 })
 	table := user.Must("jobs", "queue", "-v")
 	vmtest.Want(t, table, "100%", " met", "moved to spot on GCP (europe-west4-a), as it costs $5.00", "moved to on-demand on GCP")
-	t.Log(table, user.Must("jobs", "logs", "--controller", "--no-follow"))
 	mu.Lock()
 	defer mu.Unlock()
 	vmtest.Want(t, posted["/hook"], `"status":"AT_RISK"`)
