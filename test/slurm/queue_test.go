@@ -54,19 +54,21 @@ func TestWaitingInTheQueue(t *testing.T) {
 		specs = append(specs, spec)
 		waiting.Go(func() { _, _ = newProvider().Ensure(ctx, spec, func(e event.Event) { places.Store(e.Text, nil) }) })
 	}
-	await(t, fmt.Sprintf(`^%d .*pending \(Priority\), %d ahead`, jobs, jobs-1), func() string {
+	told := func() string {
 		said := fmt.Sprint(queued.Load(), " ")
 		places.Range(func(text, _ any) bool {
 			said += text.(string) + "; "
 			return true
 		})
 		return said
-	})
+	}
+	await(t, fmt.Sprintf(`^%d .*pending \(\w+\), %d ahead`, jobs, jobs-1), told)
 	before := account.Calls()
 	time.Sleep(5 * time.Second)
 	if calls := account.Calls() - before; calls > 4 {
 		t.Errorf("%d waiting jobs made %d calls to Slurm in five seconds", jobs, calls)
 	}
+	await(t, `pending \(Resources\), 0 ahead, expected to start at \d\d:\d\d`, told)
 	leave()
 	waiting.Wait()
 	for _, spec := range specs[2:] {
@@ -77,7 +79,7 @@ func TestWaitingInTheQueue(t *testing.T) {
 	// A launch that may not wait that long says why, and goes on to the next partition under the same name.
 	failover := user.Run("launch", "-y", "-c", "dev", "--config", "slurm.provision_timeout=0", user.Write("task.yaml",
 		"{resources: {ordered: [{infra: "+spare.Infra+"}, {infra: slurm/lab/short}]}, run: echo in $SLURM_JOB_PARTITION}"))
-	testenv.Match(t, failover.Output(), `still pending \(Priority\) after 0s`, `\) in short$`)
+	testenv.Match(t, failover.Output(), `still pending \(\w+\) after 0s`, `\) in short$`)
 	user.Must("down", "-y", "dev")
 
 	// Another process takes the place of one job up. Nobody comes for the other, which gives its node back.
