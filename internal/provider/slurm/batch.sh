@@ -98,7 +98,7 @@ node() {
 
 # hold keeps its output open for as long as the nodes are wanted. That is not long if no client comes to start their agents.
 hold() {
-  until (($(compgen -G "$run/node.*" | wc -l) >= node_count)); do sleep 5 >/dev/null; done
+  until (($(compgen -G "$run/node.*" | wc -l) >= node_count)); do sleep 1 >/dev/null; done
   sleep "${ALOFT_SLURM_PATIENCE:-300}" >/dev/null
   ! compgen -G "$run/port.*" >/dev/null || exec sleep infinity
   explain unclaimed
