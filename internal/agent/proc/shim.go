@@ -119,6 +119,9 @@ func supervise(files folder, job launch, tree *processTree, out *output, termina
 	if err != nil {
 		terms = stop{Grace: DefaultGrace, Cause: "the job was sent SIGTERM from outside aloft"}
 	}
+	if job.Startup.Pending() != "" { // the shell may ignore SIGTERM and run the script, which has nothing to save yet
+		terms.Grace = 0
+	}
 	tree.end(terms.Grace, tree.all, nil)
 	<-tree.exited
 	exit.Code, exit.Cause = tree.code, terms.Cause

@@ -90,6 +90,15 @@ func TestStopGivesNoticeAndThenKills(t *testing.T) {
 	}
 }
 
+func TestAScriptThatIsStoppedBeforeItBeginsNeverRuns(t *testing.T) {
+	table := newTable(t, "echo $$; sleep 600")
+	script := start(t, table, "echo began")
+	table.StopJobs(t.Context(), time.Minute, "it was cancelled")
+	if exit, rest := script.finish(t, table); !exit.Stopped || strings.Contains(rest, "began") {
+		t.Errorf("got %+v and %q", exit, rest)
+	}
+}
+
 func TestAScriptWhoseShimDiesIsLost(t *testing.T) {
 	table := newTable(t, "")
 	script := start(t, table, "echo $$; sleep 600")

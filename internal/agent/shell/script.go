@@ -89,8 +89,10 @@ func (l Login) prelude(spec wire.ProcSpec, isBash bool, startup Startup) (string
 		}
 	}
 
+	// An interactive bash ignores SIGTERM and would go on to the next command.
+	const endOnSignal = `\trap 'exit 143' TERM`
 	// The redirections end with the file, and so undo any that it makes with exec.
-	lines := []string{`\exec 2>&1 9>&1`, startup.enter(inBashrc)}
+	lines := []string{endOnSignal, `\exec 2>&1 9>&1`, startup.enter(inBashrc)}
 	if isBash {
 		lines = append(lines,
 			`if \[ -f ~/.bashrc ]; then \. ~/.bashrc; fi </dev/null >&9 2>&9 9>&-`,
@@ -106,8 +108,7 @@ func (l Login) prelude(spec wire.ProcSpec, isBash bool, startup Startup) (string
 		// A trap or an alias could replace the script's exit code.
 		`\trap - EXIT`,
 		`\unalias exit 2>/dev/null || \:`,
-		// An interactive bash ignores SIGTERM and would go on to the next command.
-		`\trap 'exit 143' TERM`,
+		endOnSignal,
 		`\export PYTHONUNBUFFERED=1 `+tools.JobShellVariable+`=$$`,
 		`\command cd `+shellquote.Word(l.Workdir())+` || \exit`)
 	for _, name := range spec.Unset {
