@@ -4,6 +4,8 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: 17 3 * * *
   workflow_call:
 
 permissions:
@@ -41,3 +43,5 @@ jobs:
           key: go-${{ hashFiles('go.sum') }}-${{ github.sha }}
           restore-keys: go-${{ hashFiles('go.sum') }}-
       - run: .ci/run
+        env:
+          EXHAUSTIVE: ${{ github.event_name == 'schedule' && '1' || '' }}
