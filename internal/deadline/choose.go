@@ -113,7 +113,7 @@ func (r *rules) whileWaiting(h *History) Decision {
 		case watches && r.canStake(c.Price*ProbeTime.Hours()):
 			d.Tries = append(d.Tries, Try{Option: c.Option, Probe: true})
 		case !waits:
-			d.Tries = append(d.Tries, Try{Option: c.Option, Why: "it is the best buy, by its price and how long it should last"})
+			d.Tries = append(d.Tries, Try{Option: c.Option, Why: whyTake(c.Option)})
 		}
 	}
 	return d

@@ -123,7 +123,7 @@ func (r *rules) anything(h *History) []Try {
 		switch {
 		case o.Kind == OnDemand || h.untilTry(o, r.Now) > 0:
 		case o.Kind == Owned && o.Price <= r.fallback.Price && o.Restart <= r.fallback.Restart:
-			first = append(first, Try{Option: o, Why: "it has room"})
+			first = append(first, Try{Option: o, Why: whyTake(o)})
 		default:
 			last = append(last, Try{Option: o, Why: "nothing surer was to be had"})
 		}
@@ -144,6 +144,13 @@ func (r *rules) danger() string {
 		return dangerFull
 	}
 	return ""
+}
+
+func whyTake(o Option) string {
+	if o.Kind == Owned {
+		return "there was room"
+	}
+	return "it is the best buy, by its price and how long it should last"
 }
 
 func whyMove(from, to Option) string {

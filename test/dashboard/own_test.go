@@ -205,6 +205,17 @@ run: if rm "$GATE"; then echo first try; exit 7; fi; echo second try; sleep 600`
 		b.sees(".chart .series", " ms")
 	})
 
+	b.step("a job shows how it stands against its deadline", func() {
+		user.Must("jobs", "launch", "-dy", "-n", "timed", "--deadline", "3h", "--duration", "1h", "--budget", "7",
+			"echo checkpoint 25% >>$ALOFT_PROGRESS_FILE; sleep 600")
+		b.press("gj")
+		b.sees("td", "25% · 2h", "to spare")
+		b.use("td a", "timed")
+		b.sees(".facts", "$7.00", "25% of 1h 0m", "Checkpointed")
+		b.sees(".timeline", "Attempt 1 · owned", "Deadline:")
+		user.Must("jobs", "cancel", "-y", "-n", "timed")
+	})
+
 	b.step("what was shown outlasts the server", func() {
 		user.Must("serve", "down", "-y", "web")
 		b.press("gj")

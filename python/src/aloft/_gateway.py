@@ -10,8 +10,8 @@ import atexit
 import binascii
 import contextlib
 import contextvars
-import enum
 import datetime
+import enum
 import json
 import os
 import sys
