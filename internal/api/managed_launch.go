@@ -294,7 +294,12 @@ func (s *Service) admitJobTask(
 	if err := admitDeadline(ctx, m, req, entry.Task, admitted.launch(files)); err != nil {
 		return admitted, err
 	}
-	switch t := admitted.Task; {
+	return admitted, s.checkJobTask(req, admitted.Task, index)
+}
+
+// checkJobTask refuses what a managed job cannot honour in one of its tasks.
+func (s *Service) checkJobTask(req LaunchJobRequest, t *task.Task, index int) (err error) {
+	switch {
 	case t.Schedule != nil && index > 0:
 		err = errcode.Errorf(errcode.Invalid, "a schedule repeats all the tasks of a job; give it to the first, and not to %s", t.Name)
 	case t.Preemptible && req.Pool != "":
@@ -315,5 +320,5 @@ func (s *Service) admitJobTask(
 		err = errcode.Errorf(errcode.Invalid,
 			"only a team's server can honour api_server_access, as a job could not reach this one; remove it, or run `aloft api login`")
 	}
-	return admitted, err
+	return err
 }

@@ -17,7 +17,8 @@ func (r *rules) forecast(h *History) (candidates []candidate) {
 		if _, known := regions[o.Region]; !known {
 			regions[o.Region] = len(regions)
 		}
-		c := candidate{Option: o, restart: o.Restart.Hours(), undoes: r.undoes(o).Hours(), region: regions[o.Region], laterLife: mix{1}, newLife: mix{1}}
+		c := candidate{Option: o, restart: o.Restart.Hours(), undoes: r.undoes(o).Hours(), region: regions[o.Region]}
+		c.laterLife, c.newLife = mix{1}, mix{1}
 		if o.Kind != OnDemand {
 			c.outlook = h.outlook(o.Key, r.Now)
 			later := c.after(min(horizon/3, regimeLife), c.prior)

@@ -59,7 +59,8 @@ func solve(candidates []candidate, work, slack, unit, moveCost, lastResort, blac
 		return slices.Collect(slices.Chunk(make([]costs, len(v.slacks)*len(candidates)), len(candidates)))
 	}
 	v.row = newRow()
-	c := cell{values: v, step: work / workSteps, before: newRow(), starts: make([]float64, len(candidates)), draws: make([]float64, len(candidates))}
+	c := cell{values: v, step: work / workSteps, before: newRow()}
+	c.starts, c.draws = make([]float64, len(candidates)), make([]float64, len(candidates))
 	for k := range candidates {
 		c.order = append(c.order, k)
 	}

@@ -144,6 +144,15 @@ func (w *world) workDone(of taskID) (done, saved time.Duration) {
 	return done, saved
 }
 
+// workLeft is 0 in a world that has no work.
+func (w *world) workLeft(of taskID) time.Duration {
+	if w.work == 0 {
+		return 0
+	}
+	_, saved := w.workDone(of)
+	return max(w.work-saved, time.Second)
+}
+
 func (h head) ReadProgress(_ context.Context, req wire.ProgressRequest) (p wire.Progress, err error) {
 	err = h.reach(func(*machine) error {
 		e := h.runs[req.ID-1]

@@ -91,7 +91,10 @@ func (t *taskRun) awaitSpareTurn(watching context.Context, ways []Way) (grant, b
 	own := &ticket{run: t, ways: ways, answer: make(chan error, 1), news: make(chan struct{}, 1)}
 	t.queue.join(own)
 	select {
-	case <-own.answer:
+	case err := <-own.answer:
+		if err != nil {
+			return grant{}, false
+		}
 	case <-watching.Done():
 	case <-time.After(sparePatience):
 	}
@@ -232,7 +235,7 @@ func (t *taskRun) readProgress(ctx, watching context.Context) error {
 	defer cancel()
 	read, err := (*head).ReadProgress(asking, wire.ProgressRequest{ID: o.Attempt.NodeJobID, FundedFor: o.fundedFor()})
 	if err != nil {
-		return nil //nolint:nilerr // the watch finds out whether the node is lost
+		return nil // the watch finds out whether the node is lost
 	}
 	return t.noteProgress(ctx, state, read)
 }

@@ -208,10 +208,7 @@ func (w *world) start(ctx context.Context, o jobs.AttemptSpec, on *machine) *exe
 	}
 	w.runs = append(w.runs, e)
 	lasts, code := cmp.Or(w.lasts, time.Duration(1+w.random.IntN(int(time.Minute)))), []int{0, 0, 0, 1, freeCode}[w.random.IntN(5)]
-	if w.work > 0 {
-		_, saved := w.workDone(e.task)
-		lasts = w.work - saved
-	}
+	lasts = cmp.Or(w.workLeft(e.task), lasts)
 	var cause wire.Cause
 	if w.finds != nil {
 		cause = w.finds(o)

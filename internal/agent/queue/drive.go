@@ -120,8 +120,8 @@ type stepRunner struct {
 	secrets     []string
 	// flag records for how long the job has been possibly hung, or with 0 that it is not.
 	flag func(stalledFor time.Duration)
-	// awaitBudget reports true once the job must be stopped for its budget.
-	awaitBudget func(context.Context) bool
+	// watchBudget sends to a channel once the job must be stopped for its budget.
+	watchBudget func(context.Context, chan<- struct{})
 
 	// verdict is set by whatever first makes the step fail.
 	verdict outcome
@@ -139,7 +139,7 @@ func (q *Queue) stepRunnerLocked(j *job, step string, ranks []rank) *stepRunner 
 	}
 	return &stepRunner{
 		job: j, step: step, ranks: ranks, runner: q.runner, clusterSize: len(q.config.Nodes), secrets: j.Spec.Secrets, flag: flag,
-		awaitBudget: func(ctx context.Context) bool { return q.awaitBudget(ctx, j) },
+		watchBudget: func(ctx context.Context, unfunded chan<- struct{}) { q.watchBudget(ctx, j, unfunded) },
 	}
 }
 
@@ -200,11 +200,7 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 	hung := make(chan []wire.RankReport, 1)
 	helpers.Go(func() { s.watchProgress(watching, hung) })
 	unfunded := make(chan struct{}, 1)
-	helpers.Go(func() {
-		if s.awaitBudget(watching) {
-			unfunded <- struct{}{}
-		}
-	})
+	helpers.Go(func() { s.watchBudget(watching, unfunded) })
 	stopping := false
 	stop := func(verdict outcome, grace time.Duration) {
 		if stopping || ctx.Err() != nil { // an agent that is leaving has learned nothing about the job
@@ -226,10 +222,7 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 	if s.verdict.status != "" {
 		stop(s.verdict, siblingGrace)
 	}
-	var overdue <-chan time.Time
-	if limit := s.job.Spec.MaxDuration; limit > 0 {
-		overdue = time.After(time.Until(s.job.Started.Add(limit)))
-	}
+	overdue := s.job.overdue()
 
 	codes, ends, lost := make([]string, len(s.ranks)), make([]time.Time, len(s.ranks)), false
 	for left, cancelled := len(s.ranks), s.job.cancelled.Done(); left > 0; {

@@ -69,6 +69,14 @@ func claimLogDir(home string, id int, name string) (string, error) {
 // logDir is the job's folder, relative to a node's home.
 func (j *job) logDir() string { return strings.TrimPrefix(j.LogDir, "~/") }
 
+// overdue is ready when the job reaches its max_duration. It is nil if the job has none.
+func (j *job) overdue() <-chan time.Time {
+	if j.Spec.MaxDuration <= 0 {
+		return nil
+	}
+	return time.After(time.Until(j.Started.Add(j.Spec.MaxDuration)))
+}
+
 // rank is one node's part in a step.
 type rank struct {
 	node int

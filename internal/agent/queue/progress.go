@@ -48,7 +48,7 @@ func (q *Queue) ReadProgress(_ context.Context, req wire.ProgressRequest) (p wir
 	// A job that has written no file, or has put a pipe in its place, has reported nothing.
 	file, err := os.OpenFile(q.progressFile(j), os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
-		return p, nil //nolint:nilerr // see above
+		return p, nil
 	}
 	defer file.Close()
 	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
@@ -62,21 +62,22 @@ func (q *Queue) ReadProgress(_ context.Context, req wire.ProgressRequest) (p wir
 	return p, nil
 }
 
-// awaitBudget reports true once a job must be stopped for its budget, and false if ctx ends first.
-func (q *Queue) awaitBudget(ctx context.Context, j *job) bool {
+// watchBudget sends to unfunded once a job must be stopped for its budget, unless ctx ends first.
+func (q *Queue) watchBudget(ctx context.Context, j *job, unfunded chan<- struct{}) {
 	for {
 		q.mu.Lock()
 		until, changed := j.FundedUntil, q.changed.Next()
 		q.mu.Unlock()
 		if until.IsZero() {
-			return false
+			return
 		}
 		select {
 		case <-time.After(time.Until(until) - wire.BudgetReserve):
-			return true
+			unfunded <- struct{}{}
+			return
 		case <-changed:
 		case <-ctx.Done():
-			return false
+			return
 		}
 	}
 }

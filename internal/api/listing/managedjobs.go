@@ -77,21 +77,24 @@ type Schedule struct {
 
 // Deadline is api.JobDeadline, with times in seconds.
 type Deadline struct {
-	DueAt    *float64 `json:"due_at"`
-	Duration float64  `json:"duration"`
-	Done     float64  `json:"done"`
-	Saved    float64  `json:"saved"`
-	Reported bool     `json:"reported"`
-	Slack    float64  `json:"slack"`
-	Savings  float64  `json:"savings"`
-	Danger   *string  `json:"danger"`
+	DueAt    int64   `json:"due_at"`
+	Duration float64 `json:"duration"`
+	Done     float64 `json:"done"`
+	Saved    float64 `json:"saved"`
+	Reported bool    `json:"reported"`
+	Slack    float64 `json:"slack"`
+	Savings  float64 `json:"savings"`
+	Danger   *string `json:"danger"`
 }
 
 func deadlineOf(d *api.JobDeadline) *Deadline {
 	if d == nil {
 		return nil
 	}
-	return &Deadline{orNull(float64(d.Due.Unix())), d.Duration.Seconds(), d.Done, d.Saved, d.Reported, d.Slack.Seconds(), d.Savings, orNull(d.Danger)}
+	return &Deadline{
+		DueAt: d.Due.Unix(), Duration: d.Duration.Seconds(), Done: d.Done, Saved: d.Saved, Reported: d.Reported,
+		Slack: d.Slack.Seconds(), Savings: d.Savings, Danger: orNull(d.Danger),
+	}
 }
 
 // QueueEntry is a place in a provider's queue.

@@ -11,8 +11,8 @@ import (
 	"github.com/aloft-run/aloft/internal/deadline"
 )
 
-// MaxDeadline bounds a replay, which takes a decision for every five minutes of it.
-const MaxDeadline = 366 * 24 * time.Hour
+// maxDeadline bounds a replay, which takes a decision for every five minutes of it.
+const maxDeadline = 366 * 24 * time.Hour
 
 // Job is what is replayed. Start is a time of the trace, and Deadline counts from Start.
 type Job struct {
@@ -52,7 +52,7 @@ func (j Job) Check(trace Trace) error {
 		return errors.New("the duration must be more than 0")
 	case j.Start < 0 || j.Restart < 0 || !(j.MoveCost >= 0 && j.MoveCost <= maxPrice) || !(j.Budget >= 0):
 		return errors.New("the start, the restart, the move's cost and the budget must be numbers from 0")
-	case max(j.Deadline, j.Duration, j.Restart) > MaxDeadline || j.Start > MaxTime:
+	case max(j.Deadline, j.Duration, j.Restart) > maxDeadline || j.Start > maxTime:
 		return errors.New("a replay can cover at most 366 days")
 	case j.Deadline < j.Duration+j.Restart:
 		return fmt.Errorf("that deadline cannot be kept; the nearest that can is %s, for the work and one start", j.Duration+j.Restart)
@@ -75,7 +75,7 @@ func Run(ctx context.Context, trace Trace, job Job, policy Policy) (Result, erro
 	}
 	r.worstCase = deadline.Plan(r.state(), &r.history).Worst
 	// A job that cannot afford on-demand waits for spot, which is in vain once the trace has ended.
-	hopeless := max(job.Deadline, min(trace.End()-job.Start, MaxDeadline)) + deadline.TryEvery
+	hopeless := max(job.Deadline, min(trace.End()-job.Start, maxDeadline)) + deadline.TryEvery
 	for r.Left > 0 && !r.isOutOfMoney && (r.held >= 0 || r.Ended <= hopeless) && ctx.Err() == nil {
 		r.advance(r.follow(policy(r.state(), &r.history)))
 	}

@@ -82,9 +82,15 @@ func TestNoDeadlineIsMissedAndNoBudgetPassed(t *testing.T) {
 		trace, job := randomCase(seed)
 		onDemand := run(t, trace, job, replay.OnDemand).Cost
 		job.Budget = []float64{0, 0, 1.001, 1.05, 0.7, 0.2}[seed%6] * onDemand
-		result := run(t, trace, job, deadline.Decide)
+		var worstCase float64
+		result := run(t, trace, job, func(s deadline.State, h *deadline.History) deadline.Decision {
+			worstCase = s.WorstCase
+			return deadline.Decide(s, h)
+		})
 		if err := audit(trace, job, result); err != nil {
 			t.Errorf("seed %d: %v", seed, err)
+		} else if job.Budget == 0 && result.Cost > worstCase+0.01 {
+			t.Errorf("seed %d: it cost %f, and the plan's worst case was %f", seed, result.Cost, worstCase)
 		}
 		if job.Budget > 0 && result.Cost > job.Budget+1e-6 {
 			t.Errorf("seed %d: it cost %f, and the budget was %f", seed, result.Cost, job.Budget)
@@ -187,8 +193,8 @@ func TestAgainstThePublishedResults(t *testing.T) {
 		{1.1, 1128.77, 837.16, 792.84}, {1.5, 795.01, 606.38, 571.38}, {2, 568.98, 443.52, 426.17},
 	} {
 		var own, failover, optimum float64
-		for window := range time.Duration(6) {
-			job := spot.Job(window*spot.Window, published.ratio)
+		for window := range 6 {
+			job := spot.Job(time.Duration(window)*spot.Window, published.ratio)
 			result := run(t, six, job, deadline.Decide)
 			if err := audit(six, job, result); err != nil || result.Ended > job.Deadline {
 				t.Errorf("%+v ended at %s: %v", job, result.Ended, err)

@@ -17,10 +17,10 @@ import (
 
 const (
 	header = "seconds,zone,region,available,spot_price,price"
-	// MaxRows and MaxZones bound a trace, and MaxTime every time in it and in a job.
-	MaxRows  = 5_000_000
-	MaxZones = 500
-	MaxTime  = 10 * 365 * 24 * time.Hour
+	// maxRows and maxZones bound a trace, and maxTime every time in it and in a job.
+	maxRows  = 5_000_000
+	maxZones = 500
+	maxTime  = 10 * 365 * 24 * time.Hour
 	maxPrice = 1e6
 )
 
@@ -66,8 +66,8 @@ func Read(from io.Reader) (Trace, error) {
 			index, indexes[fields[1]] = len(trace), len(trace)
 			trace = append(trace, Zone{Name: fields[1], Region: fields[2]})
 		}
-		if rows == MaxRows || len(trace) > MaxZones {
-			return nil, fmt.Errorf("line %d: a trace may have at most %d rows and %d zones", line, MaxRows, MaxZones)
+		if rows == maxRows || len(trace) > maxZones {
+			return nil, fmt.Errorf("line %d: a trace may have at most %d rows and %d zones", line, maxRows, maxZones)
 		} else if zone := trace[index]; zone.Region != fields[2] {
 			return nil, fmt.Errorf("line %d: the zone %q was in the region %q before", line, zone.Name, zone.Region)
 		}
@@ -94,7 +94,7 @@ func parseRow(fields []string) (row Row, err error) {
 		}
 		return value
 	}
-	row.At = time.Duration(math.Round(number("seconds", fields[0], MaxTime.Seconds())*1000)) * time.Millisecond
+	row.At = time.Duration(math.Round(number("seconds", fields[0], maxTime.Seconds())*1000)) * time.Millisecond
 	row.SpotPrice, row.Price = number("spot_price", fields[4], maxPrice), number("price", fields[5], maxPrice)
 	if err != nil {
 		return row, err
