@@ -268,7 +268,7 @@ var scripts = map[string]script{
 			"data.csv":              {check: "ssh dev-worker1 grep rows inputs/data.csv"},
 			"eval.py":               {want: "evaluated"},
 			"train.yaml":            {want: "trained"},
-			"shard.yaml":            {check: "aloft jobs logs 2 | grep 'shard 0'"},
+			"shard.yaml":            {check: "aloft jobs logs 3 | grep 'shard 0'"},
 			"port-forward dev 8888": {endless: true, want: "8888", check: "curl -f localhost:8888/model.pt"},
 			"port-forward dev 9000": {endless: true, want: "8265", check: "curl -f localhost:9000/model.pt"},
 			"-o json":               {want: `"MODEL": ?"small"`},
