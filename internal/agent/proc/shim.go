@@ -34,8 +34,9 @@ type UploadWaiter func(since time.Time, say func(line string)) error
 // after the script for as long as daemons that the script started do, to keep
 // their output flowing and to remain their ancestor.
 func Shim(dir string, stdin io.Reader, awaitUploads UploadWaiter) error {
-	terminated := make(chan os.Signal, 1)
+	terminated, continued := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(terminated, syscall.SIGTERM)
+	signal.Notify(continued, syscall.SIGCONT)
 	syscall.CloseOnExec(fifoDescriptor)
 	_ = syscall.SetNonblock(fifoDescriptor, true)
 
@@ -60,7 +61,7 @@ func Shim(dir string, stdin io.Reader, awaitUploads UploadWaiter) error {
 	}
 	notify()
 
-	exit := supervise(files, job, tree, out, terminated)
+	exit := supervise(files, job, tree, out, terminated, continued)
 	if exit.Code != 0 && !exit.Stopped && outOfMemoryKills() > killsBefore {
 		exit.Cause = "a process was killed because the node ran out of memory; ask for more with `memory`"
 	}
@@ -85,7 +86,7 @@ func Shim(dir string, stdin io.Reader, awaitUploads UploadWaiter) error {
 }
 
 // supervise waits for the script to end, by itself or on request, and clears up after it.
-func supervise(files folder, job launch, tree *processTree, out *output, terminated <-chan os.Signal) wire.Exit {
+func supervise(files folder, job launch, tree *processTree, out *output, terminated, continued <-chan os.Signal) wire.Exit {
 	neverRan := func(format string, args ...any) wire.Exit {
 		tree.end(0, tree.all, nil)
 		<-tree.exited
@@ -98,7 +99,7 @@ func supervise(files folder, job launch, tree *processTree, out *output, termina
 	case file := <-watchStartup(job, tree.exited):
 		return neverRan("%s did not finish within %s; remove what waits there", file, job.StartupLimit)
 	case <-tree.exited:
-		if exit.Stopped = wasTerminatedToo(terminated, tree.code); exit.Stopped {
+		if exit.Stopped = wasTerminatedToo(terminated, continued, tree.code); exit.Stopped {
 			break
 		}
 		if file := job.Startup.Pending(); file != "" {
@@ -130,14 +131,27 @@ func supervise(files folder, job launch, tree *processTree, out *output, termina
 
 // wasTerminatedToo reports whether a script that has just ended shared a SIGTERM with the shim, as when a scheduler signals every process.
 // The script may have been the quicker of the two, and its exit code then says nothing about its work.
-func wasTerminatedToo(terminated <-chan os.Signal, code int) bool {
-	if code == 128+int(syscall.SIGTERM) { // the shim's own may not have been sent yet
-		time.Sleep(100 * time.Millisecond)
-	}
+func wasTerminatedToo(terminated, continued <-chan os.Signal, code int) bool {
 	flush := make(chan os.Signal, 1)
 	signal.Notify(flush, syscall.SIGTERM)
 	signal.Stop(flush) // it waits for the signals that are on their way to a channel
-	return len(terminated) > 0
+
+	// The shim's own signal may not have been sent yet.
+	var patience time.Duration
+	switch {
+	case len(terminated) > 0:
+		return true
+	case len(continued) > 0: // Slurm sends this to every process before it sends SIGTERM to any
+		patience = 2 * time.Second
+	case code == 128+int(syscall.SIGTERM):
+		patience = 100 * time.Millisecond
+	}
+	select {
+	case <-terminated:
+		return true
+	case <-time.After(patience):
+		return false
+	}
 }
 
 // watchStartup sends the name of a start-up file in which the shell has stayed for longer than its limit.

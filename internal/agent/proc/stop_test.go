@@ -90,6 +90,23 @@ func TestStopGivesNoticeAndThenKills(t *testing.T) {
 	}
 }
 
+// Slurm signals a job's processes one by one, and the shim need not be the first.
+func TestAScriptThatSavesBeforeItsShimIsSignalledHasNotFinished(t *testing.T) {
+	table := newTable(t, "")
+	script := start(t, table, `trap 'exit 0' TERM; echo $$; while :; do sleep 0.01; done`)
+	shim := table.Shim(script.spec.ID)
+	shim.Signal(syscall.SIGCONT)
+	script.printed.Signal(syscall.SIGTERM)
+	for script.printed.Alive() {
+		time.Sleep(10 * time.Millisecond)
+	}
+	time.Sleep(100 * time.Millisecond)
+	shim.Signal(syscall.SIGTERM)
+	if exit, _ := script.finish(t, table); !exit.Stopped {
+		t.Errorf("got %+v", exit)
+	}
+}
+
 func TestAScriptThatIsStoppedBeforeItBeginsNeverRuns(t *testing.T) {
 	table := newTable(t, "echo $$; sleep 600")
 	script := start(t, table, "echo began")
