@@ -112,7 +112,12 @@ func (p *processTree) endLeftovers(interrupt <-chan os.Signal) int {
 
 // end sends the members SIGTERM, and SIGKILL when the grace is over or interrupted.
 func (p *processTree) end(grace time.Duration, members func() []proctree.Info, interrupt <-chan os.Signal) {
-	for _, member := range members() {
+	all := members()
+	for _, member := range all {
+		if member.Name == srun {
+			go terminateStep(member, all)
+			continue
+		}
 		member.Signal(syscall.SIGTERM)
 		member.Signal(syscall.SIGCONT)
 	}

@@ -22,6 +22,8 @@ type Info struct {
 	Process
 	Parent  int
 	Session int
+	// Name is the start of its program's name. Only Linux gives it.
+	Name string
 	// CPU is the time that it and the children that it has waited for have run.
 	CPU         time.Duration
 	zombie      bool

@@ -46,13 +46,15 @@ func inspect(pid int) (Info, bool) {
 	}
 	// The command's name, in parentheses, may itself hold spaces and parentheses.
 	text := string(stat)
-	fields := strings.Fields(text[strings.LastIndexByte(text, ')')+1:])
+	nameEnd := strings.LastIndexByte(text, ')')
+	fields := strings.Fields(text[nameEnd+1:])
 	const state, parent, session, terminal, firstTime, lastTime, threads, start = 0, 1, 3, 4, 11, 14, 17, 19
 	if len(fields) <= start {
 		return Info{}, false
 	}
 	// A process whose first thread has ended shows as a zombie while the others run.
 	info := Info{Process: Process{PID: pid}, zombie: fields[state] == "Z" && fields[threads] == "1"}
+	_, info.Name, _ = strings.Cut(text[:max(nameEnd, 0)], "(")
 	info.hasTerminal = fields[terminal] != "0"
 	info.Parent, _ = strconv.Atoi(fields[parent])
 	info.Session, _ = strconv.Atoi(fields[session])
