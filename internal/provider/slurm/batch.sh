@@ -96,9 +96,17 @@ node() {
   exit 0
 }
 
+# hear_preemption passes on the SIGTERM that Slurm sends at the start of a GraceTime, which only steps get.
+hear_preemption() {
+  # shellcheck disable=SC2016 # the step's shell expands it
+  srun --overlap --ntasks=1 --gres=none --mem=0 --cpu-bind=none --mpi=none --job-name=aloft-notice \
+    /bin/sh -c 'trap "kill $1; exit" TERM; while :; do sleep infinity & wait; done' sh $$
+}
+
 # hold keeps its output open for as long as the nodes are wanted. That is not long if no client comes to start their agents.
 hold() {
   until (($(compgen -G "$run/node.*" | wc -l) >= node_count)); do sleep 1 >/dev/null; done
+  if ((node_count == 1)); then (exec </dev/null >/dev/null 2>&1; hear_preemption) & fi
   sleep "${ALOFT_SLURM_PATIENCE:-300}" >/dev/null
   ! compgen -G "$run/port.*" >/dev/null || exec sleep infinity
   explain unclaimed
