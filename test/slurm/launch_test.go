@@ -12,7 +12,9 @@ import (
 func TestATaskCallsSrunOnTypedGPUs(t *testing.T) {
 	account := newAccount(t)
 	user := account.NewUser()
-	account.Write(".profile", "export FROM_PROFILE=site\n")
+	// Of these, only the first variable may reach the job.
+	account.Write(".profile", "export FROM_PROFILE=site; set -u -o noclobber; IFS=:; sleep() { exit; }; exec /bin/sh\n")
+	account.Write(".bashrc", "echo welcome; export SBATCH_CLUSTERS=other SBATCH_GPUS_PER_NODE=8\n")
 	user.Write("task.yaml", `
 resources: {infra: slurm/lab/short, accelerators: "H100:2", cpus: 4}
 num_nodes: 2
@@ -70,6 +72,7 @@ func TestWhatCanNeverStartIsRefusedAtOnce(t *testing.T) {
 	for setting, pattern := range map[string]string{
 		"sbatch_options={time: '5:00:00'}":        `time is 5:00:00, and the partition allows 04:00:00`,
 		"sbatch_options={gres: 'gpu:1'}":          `cannot honour slurm.sbatch_options.gres: set accelerators`,
+		"sbatch_options={cluster: other}":         `cannot honour slurm.sbatch_options.cluster: name them in infra`,
 		"sbatch_options={constraint: absent}":     `Slurm refused the job: .*Invalid feature specification`,
 		"sbatch_options={colour: red}":            `Slurm refused the job: .*unrecognized option '--colour=red'`,
 		"cluster_configs.lab.workdir=/tmp/x$USER": `set slurm.cluster_configs.lab.workdir to a folder that the nodes share`,

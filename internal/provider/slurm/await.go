@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -85,7 +86,8 @@ func (w *waiter) ask(ctx context.Context) error {
 	case !w.job.IsLive():
 		return w.explainEnd(ctx)
 	case w.job.CanNeverStart():
-		refusal := fmt.Errorf("the job could never start (%s); change the task's resources or slurm.sbatch_options", w.job.Reason)
+		refusal := fmt.Errorf("the job could never start (%s)%s",
+			w.job.Reason, cmp.Or(adviceFor(w.job.Reason), "; change the task's resources or slurm.sbatch_options"))
 		w.refuse(w.placement, refusal)
 		return refusal
 	case !w.job.IsPending():

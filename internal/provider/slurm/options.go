@@ -43,6 +43,10 @@ var optionName = regexp.MustCompile(`^[a-z][a-z0-9-]+$`)
 
 // checkOption refuses an option of sbatch's that would undo one of aloft's.
 func checkOption(option string) error {
+	if !optionName.MatchString(option) {
+		return fmt.Errorf("slurm.sbatch_options has %q, which is not the long name of an option, such as account", option)
+	}
+	abbreviates := func(name string) bool { return strings.HasPrefix(name, option) } // sbatch takes cluster for clusters
 	for _, reserved := range []struct{ options, why string }{
 		{"partition clusters", "name them in infra, as slurm/CLUSTER/PARTITION"},
 		{"nodes ntasks ntasks-per-node ntasks-per-gpu array", "set num_nodes; the task's own srun can start more tasks"},
@@ -55,12 +59,9 @@ func checkOption(option string) error {
 		{"job-name output error input open-mode chdir export export-file uid gid", "aloft sets up the batch job itself"},
 		{"wrap wait wait-all-nodes parsable test-only quiet help usage version", "aloft submits the job and follows it"},
 	} {
-		if slices.Contains(strings.Fields(reserved.options), option) {
+		if slices.ContainsFunc(strings.Fields(reserved.options), abbreviates) {
 			return fmt.Errorf("cannot honour slurm.sbatch_options.%s: %s", option, reserved.why)
 		}
-	}
-	if !optionName.MatchString(option) {
-		return fmt.Errorf("slurm.sbatch_options has %q, which is not the long name of an option, such as account", option)
 	}
 	return nil
 }
@@ -125,4 +126,15 @@ func timeLimit(partition commands.Partition, written string) (time.Duration, err
 			"lower or remove it, since a managed job goes on in a new allocation", written, commands.FormatTime(partition.MaxTime))
 	}
 	return limit, nil
+}
+
+// adviceFor names the setting for the refusals that a site's defaults cause. It is empty, or is to follow what Slurm said.
+func adviceFor(said string) string {
+	switch {
+	case strings.Contains(said, "MaxWallDuration"):
+		return "; aloft asks for the partition's longest time, so set slurm.sbatch_options.time to what your account and QoS allow"
+	case strings.Contains(said, "Invalid account"):
+		return "; name your account in slurm.sbatch_options.account"
+	}
+	return ""
 }

@@ -20,8 +20,12 @@ import (
 	"github.com/aloft-run/aloft/internal/provider/slurm/login"
 )
 
-//go:embed batch.sh
-var batchScript string
+var (
+	//go:embed profile.sh
+	profileScript string
+	//go:embed batch.sh
+	batchScript string
+)
 
 // submitScript takes the cluster's name, and submits the batch script on its input with the arguments "$@". It prints what became of that.
 // The folder is filled before it gets its name, and a rename does not replace a folder that has files.
@@ -86,7 +90,7 @@ func (l *launch) submit(ctx context.Context) (int, error) {
 				return 0, fmt.Errorf("installing the agent for the nodes' %s: %w", detail, err)
 			}
 		default:
-			refusal := errors.New("Slurm refused the job: " + strings.ReplaceAll(detail, "sbatch: error: ", ""))
+			refusal := errors.New("Slurm refused the job: " + strings.ReplaceAll(detail, "sbatch: error: ", "") + adviceFor(detail))
 			if commands.IsLastingRefusal(detail) {
 				l.refuse(l.placement, refusal)
 			}
@@ -113,13 +117,12 @@ func (l *launch) installFor(ctx context.Context, arch, agents string) error {
 	return err
 }
 
-// batchScript is run by a login shell, so that jobs find what the site sets up for one, such as `module`.
 func (l *launch) batchScript(token, agents, digest string) string {
 	gpus, kit := l.spec.Offer.Accelerator, "nv"
 	if accelerator.IsAMD(gpus.Name) {
 		kit = "rocm"
 	}
-	return "#!/bin/bash -l\n" + assign(
+	return profileScript + assign(
 		"run", l.path(), "bell", path.Join(l.folder(), bellFolder, bellFile), "workdir", l.Workdir, "homes", l.homes(),
 		"token", token, "agents", agents, "digest", digest, "node_count", strconv.Itoa(l.record.NumNodes),
 		"gpu_count", strconv.Itoa(int(gpus.Count)), "gpu_kit", kit,

@@ -90,7 +90,7 @@ func TestJobs(t *testing.T) {
 		t.Error("of equal priorities, the older job is ahead, in its own partitions")
 	}
 	for reason, never := range map[string]bool{
-		"PartitionTimeLimit": true, "QOSMaxWallDurationPerJobLimit": true, "AssocMaxGRESPerJob": true, "InvalidAccount": true,
+		"PartitionTimeLimit": true, "QOSMaxWallDurationPerJobLimit": true, "AssocMaxGRESPerJob": true, "InvalidAccount": false,
 		"Resources": false, "QOSMaxGRESPerUser": false, "QOSMaxJobsPerUserLimit": false, "AssocGrpGRES": false, "PartitionNodeLimit": false,
 	} {
 		if (Job{State: "PENDING", Reason: reason}).CanNeverStart() != never {

@@ -79,7 +79,8 @@ func (j Job) Fate() string {
 
 // neverStarts matches the reasons of a job that Slurm has accepted, and that breaks a limit on each job.
 // PartitionNodeLimit and PartitionConfig are not among them, since Slurm also gives those while nodes are down.
-var neverStarts = regexp.MustCompile(`^(PartitionTimeLimit|BadConstraints|DependencyNeverSatisfied|Invalid(Account|QOS)|` +
+// Nor is InvalidAccount: sbatch itself refuses a wrong account, and a site without accounting may give that reason until it backfills.
+var neverStarts = regexp.MustCompile(`^(PartitionTimeLimit|BadConstraints|DependencyNeverSatisfied|InvalidQOS|` +
 	`(Account|QOS)NotAllowed|(Assoc|QOS)Max\w*Per(Job|Node)(Limit)?|QOSMin\w+|MaxMemPerLimit)$`)
 
 // CanNeverStart reports whether waiting cannot help a pending job.

@@ -24,14 +24,16 @@ const (
 )
 
 // gateScript starts the gate in $dir. Many sites put Slurm on PATH only for login shells.
-// It drops the variables that would narrow what squeue lists, or tie a command to the job in which aloft itself runs.
+// It drops the variables that would narrow what squeue lists, tie a command to the job in which aloft itself runs,
+// or give sbatch an option that aloft refuses.
 const gateScript = `[ -x "$dir/aloft-agent" ] && [ -s "$dir/digest" ] || { printf '\naloft-gate absent\n'; exit; }
 if ! command -v sbatch >/dev/null; then
   eval "$(bash -lc 'export -p' </dev/null 2>/dev/null | sed -nE 's/^declare -x ((PATH|LD_LIBRARY_PATH|SLURM_CONF(_SERVER)?)=)/export \1/p')"
   command -v sbatch >/dev/null || { echo "sbatch is not on the PATH of the login host; is it one of Slurm's?" >&2; exit 1; }
 fi
 unset $(env | sed -nE '/^SLURM_CONF(_SERVER)?=/d; s/^((SLURM|SQUEUE|SCANCEL|SCONTROL|SRUN)_[A-Z_0-9]*)=.*/\1/p')
-unset SBATCH_WAIT SBATCH_ARRAY_INX
+unset SBATCH_WAIT SBATCH_ARRAY_INX SBATCH_CLUSTERS SBATCH_NO_KILL SBATCH_INPUT SBATCH_CONTAINER
+unset SBATCH_GRES SBATCH_GPUS SBATCH_GPUS_PER_NODE SBATCH_GPUS_PER_TASK SBATCH_CPUS_PER_GPU
 printf '\naloft-gate ready\n'
 exec "$dir/aloft-agent" gate "$HOME"`
 
