@@ -129,6 +129,9 @@ func (s survey) offerIn(partition commands.Partition, req provider.Request, sett
 	if pl.Options, err = f.options(partition, req, own); err != nil {
 		return provider.Offer{}, err
 	}
+	if s.Federated { // aloft could neither see nor reach a job that another cluster had started
+		pl.Options = append(pl.Options, "--clusters="+s.Name)
+	}
 	if pl.Image = req.Resources.Image.Container; pl.Image != "" {
 		pl.Runtime = s.runtime(settings)
 	}

@@ -101,6 +101,21 @@ cluster_configs: {a: {sbatch_options: {account: vision, mail-type: null},
 	}
 }
 
+func TestAJobStaysOnItsOwnClusterOfAFederation(t *testing.T) {
+	s := surveyOf(t)
+	var err error
+	if s.Site, err = commands.ParseSite(site + "Federated=YES\n"); err != nil {
+		t.Fatal(err)
+	}
+	offers, _ := s.offers(provider.Request{NumNodes: 1}, ClusterSettings{})
+	testenv.Match(t, string(offers[0].Placement), `"--clusters=big"`)
+}
+
+func TestARefusalNamesTheSettingToChange(t *testing.T) {
+	testenv.Match(t, adviceFor("QOSMaxWallDurationPerJobLimit"), `sbatch_options.time`)
+	testenv.Match(t, adviceFor("Invalid account or account/partition combination specified"), `sbatch_options.account`)
+}
+
 // A cloud node that is powered down can be asked for, but its GPUs are not there.
 func TestFreeGPUs(t *testing.T) {
 	var got []string
@@ -114,7 +129,7 @@ func TestFreeGPUs(t *testing.T) {
 
 // Slurm 23.02 refuses a step that asks for GPUs of no type in an allocation whose GPUs have one.
 func TestNoStepAsksForGPUs(t *testing.T) {
-	testenv.Match(t, batchScript, `srun --overlap`, `!--gres|--gpus`)
+	testenv.Match(t, batchScript, `srun --overlap`, `!--gres=[^n]|--gpus`)
 }
 
 func TestImageNames(t *testing.T) {

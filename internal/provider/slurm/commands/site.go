@@ -17,6 +17,7 @@ import (
 const SurveyScript = `scontrol show config && scontrol --all --oneliner show partition &&
   scontrol --all --details --oneliner show node || exit
 echo "Groups=$(id -Gn 2>/dev/null | tr ' ' ,) User=$(id -un) Arch=$(uname -m)"
+if scontrol show federation 2>/dev/null | grep -q '^Federation:'; then echo Federated=YES; fi
 if srun --help 2>/dev/null | grep -qF '[pyxis]'; then echo Runtime=pyxis; fi
 for runtime in apptainer singularity podman; do if command -v $runtime >/dev/null; then echo Runtime=$runtime; fi; done`
 
@@ -24,6 +25,8 @@ for runtime in apptainer singularity podman; do if command -v $runtime >/dev/nul
 type Site struct {
 	// Name is Slurm's own for the cluster.
 	Name, Version string
+	// Federated means that Slurm offers each job to other clusters too, unless the job names this one.
+	Federated bool
 	// User and Arch are those of the login.
 	User, Arch string
 	// Runtimes are the container runtimes of the login host, best first.
@@ -107,6 +110,8 @@ func ParseSite(output string) (*Site, error) {
 		case "Groups":
 			f := parseFields(line)
 			groups, site.User, site.Arch = f.list("Groups"), f["User"], f["Arch"]
+		case "Federated":
+			site.Federated = true
 		case "Runtime":
 			site.Runtimes = append(site.Runtimes, parseFields(line)[key])
 		}
