@@ -1,6 +1,7 @@
 package replay_test
 
 import (
+	"encoding/binary"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -171,7 +172,8 @@ func TestAWorkedExample(t *testing.T) {
 func TestBadTraces(t *testing.T) {
 	const header = "seconds,zone,region,available,spot_price,price\n"
 	for text, want := range map[string]string{
-		"":                                    "its first line must be",
+		"":                                    "its first line must have the column seconds",
+		"Price," + header:                     "the column price once",
 		header:                                "no rows",
 		header + "0,a,r,1,1\n":                "line 2",
 		header + "-1,a,r,1,1,2\n":             "line 2: seconds must be",
@@ -182,6 +184,20 @@ func TestBadTraces(t *testing.T) {
 	} {
 		if _, err := replay.Read(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestATraceMayBeSavedByASpreadsheet(t *testing.T) {
+	const saved = "\ufeff\"Zone\",Note,PRICE,Seconds ,region,spot_price,available\r\na ,x,2,60,r,1,FALSE\r\na,,2,0,r,1,TRUE\r\n,,,,,,\r\n"
+	var wide []byte
+	for _, letter := range saved {
+		wide = binary.LittleEndian.AppendUint16(wide, uint16(letter))
+	}
+	want := []replay.Row{{Available: true, SpotPrice: 1, Price: 2}, {At: time.Minute, SpotPrice: 1, Price: 2}}
+	for _, text := range []string{saved, string(wide)} {
+		if got, err := replay.Read(strings.NewReader(text)); err != nil || len(got) != 1 || !slices.Equal(got[0].Rows, want) {
+			t.Errorf("%q: got %+v, %v", text, got, err)
 		}
 	}
 }

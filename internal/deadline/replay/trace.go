@@ -13,6 +13,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const (
@@ -40,21 +43,30 @@ type Zone struct {
 // Trace is some zones, in order of name.
 type Trace []Zone
 
-// Read parses a trace from CSV.
+// Read parses a trace from CSV. Its columns may come in any order and case, and others are passed over.
 func Read(from io.Reader) (Trace, error) {
-	lines := csv.NewReader(from)
+	// A spreadsheet may save with a byte order mark, and in UTF-16.
+	lines := csv.NewReader(transform.NewReader(from, unicode.BOMOverride(transform.Nop)))
 	lines.ReuseRecord, lines.TrimLeadingSpace = true, true
-	if first, err := lines.Read(); err != nil || strings.TrimPrefix(strings.Join(first, ","), "\ufeff") != header {
-		return nil, fmt.Errorf("its first line must be %s", header)
+	columns, err := readHeader(lines)
+	if err != nil {
+		return nil, err
 	}
+	fields := make([]string, len(columns))
 	var trace Trace
 	indexes := map[string]int{}
 	for rows := 0; ; rows++ {
-		fields, err := lines.Read()
+		record, err := lines.Read()
 		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
 			return nil, err
+		}
+		for i, column := range columns {
+			fields[i] = strings.TrimSpace(record[column])
+		}
+		if cmp.Or(fields...) == "" {
+			continue
 		}
 		line, _ := lines.FieldPos(0)
 		row, err := parseRow(fields)
@@ -66,7 +78,7 @@ func Read(from io.Reader) (Trace, error) {
 			index, indexes[fields[1]] = len(trace), len(trace)
 			trace = append(trace, Zone{Name: fields[1], Region: fields[2]})
 		}
-		if rows == maxRows || len(trace) > maxZones {
+		if rows >= maxRows || len(trace) > maxZones {
 			return nil, fmt.Errorf("line %d: a trace may have at most %d rows and %d zones", line, maxRows, maxZones)
 		} else if zone := trace[index]; zone.Region != fields[2] {
 			return nil, fmt.Errorf("line %d: the zone %q was in the region %q before", line, zone.Name, zone.Region)
@@ -84,6 +96,23 @@ func Read(from io.Reader) (Trace, error) {
 	}
 	slices.SortFunc(trace, func(a, b Zone) int { return cmp.Compare(a.Name, b.Name) })
 	return trace, nil
+}
+
+// readHeader returns where each column of header is.
+func readHeader(lines *csv.Reader) (columns []int, _ error) {
+	names, err := lines.Read()
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	for want := range strings.SplitSeq(header, ",") {
+		isWanted := func(name string) bool { return strings.EqualFold(strings.TrimSpace(name), want) }
+		column := slices.IndexFunc(names, isWanted)
+		if column < 0 || slices.ContainsFunc(names[column+1:], isWanted) {
+			return nil, fmt.Errorf("its first line must have the column %s once, as in %s", want, header)
+		}
+		columns = append(columns, column)
+	}
+	return columns, nil
 }
 
 func parseRow(fields []string) (row Row, err error) {
