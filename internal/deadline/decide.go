@@ -58,10 +58,12 @@ func newRules(s State) *rules {
 	r := &rules{State: s, slack: s.Slack()}
 	r.fallback, r.isSafe = s.Fallback()
 	r.isSafe = r.isSafe && r.affords(r.fallback)
-	for _, limit := range []float64{s.Budget, s.WorstCase} {
+	// A job is stopped at its budget, however near its end. So the money for the margin is not staked either.
+	for _, l := range []struct{ limit, kept float64 }{{s.Budget, r.fallback.Price * s.Margin.Hours()}, {s.WorstCase, 0}} {
+		limit := l.limit
 		left := limit - s.Spent - s.costToFinish(r.fallback)
-		if r.isSafe && limit > 0 && left > -cent && (r.stake == nil || left < *r.stake) {
-			r.stake = &left
+		if stake := left - l.kept; r.isSafe && limit > 0 && left > -cent && (r.stake == nil || stake < *r.stake) {
+			r.stake = &stake
 		}
 		if held := s.Held; held != nil && held.Kind != Spot && limit > 0 && left < 0 {
 			r.mustStay = r.mustStay || s.Spent+held.Price*(held.Starting+s.Work).Hours() <= limit+cent

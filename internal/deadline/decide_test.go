@@ -1,6 +1,8 @@
 package deadline_test
 
 import (
+	"math"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -68,6 +70,12 @@ func TestDecisions(t *testing.T) {
 		"a budget that only just buys on-demand is not staked": {
 			state: with(job(time.Hour, nil), func(s *deadline.State) { s.Budget = 1009 }), first: "sure",
 		},
+		"nor is what would pay for the margin": {
+			state: with(job(10*time.Hour, nil), func(s *deadline.State) { s.Budget, s.Margin = 1050, time.Hour }), first: "sure",
+		},
+		"what is beyond that is": {
+			state: with(job(10*time.Hour, nil), func(s *deadline.State) { s.Budget, s.Margin = 1100, time.Hour }), first: "cheap",
+		},
 		"the budget comes before the deadline": {
 			state: with(job(0, nil), func(s *deadline.State) { s.Budget = 500 }), first: "cheap", danger: "budget",
 		},
@@ -79,6 +87,35 @@ func TestDecisions(t *testing.T) {
 		}
 		if !strings.Contains(d.Danger, c.danger) || (d.Danger == "") != (c.danger == "") {
 			t.Errorf("%s: the danger is %q", name, d.Danger)
+		}
+	}
+}
+
+// A trace always has spot and on-demand, a job that can save, and no margin. A controller's states have any mix.
+func TestEveryStateHasAnAnswer(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	length := func() time.Duration {
+		return []time.Duration{0, time.Second, time.Minute, time.Hour, 300 * 24 * time.Hour}[random.IntN(5)]
+	}
+	money := func() float64 { return []float64{0, 0, 0.001, 5, 60, 2000}[random.IntN(6)] }
+	for range 3000 {
+		s := deadline.State{
+			Now: beginning, Deadline: beginning.Add(length() + length() - length()/2), Work: time.Second + length(), Margin: length() / 10,
+			SaveEvery: length(), Pinned: random.IntN(3) == 0, MoveCost: money(), Spent: money(), Budget: money(), WorstCase: money(),
+		}
+		all := []deadline.Option{cheap, dear, sure, alsoSure, own}
+		for _, i := range random.Perm(len(all))[:1+random.IntN(3)] {
+			all[i].Price, all[i].Restart, all[i].WasSoldOut = money(), time.Second+length()/10, random.IntN(4) == 0
+			s.Options = append(s.Options, all[i])
+		}
+		if plan := deadline.Plan(s, &deadline.History{}); math.IsNaN(plan.Likely) || plan.Likely > plan.Worst {
+			t.Fatalf("%+v: the plan is %+v", s, plan)
+		}
+		if random.IntN(2) == 0 {
+			s.Held = &deadline.Holding{Option: all[random.IntN(len(all))], Starting: length() / 10, Unsaved: length()}
+		}
+		if d := deadline.Decide(s, &deadline.History{}); d.Within <= 0 || s.Held == nil && s.Slack() <= 0 && len(d.Tries) == 0 {
+			t.Fatalf("%+v: got %+v", s, d)
 		}
 	}
 }

@@ -56,7 +56,8 @@ func solve(candidates []candidate, work, slack, unit, moveCost, lastResort, blac
 		last = max(last+unit, last*slackGrowth)
 	}
 	newRow := func() [][]costs {
-		return slices.Collect(slices.Chunk(make([]costs, len(v.slacks)*len(candidates)), len(candidates)))
+		// There is no candidate if the job has only on-demand, and no budget for that.
+		return slices.Collect(slices.Chunk(make([]costs, len(v.slacks)*len(candidates)), max(1, len(candidates))))
 	}
 	v.row = newRow()
 	c := cell{values: v, step: work / workSteps, before: newRow()}
