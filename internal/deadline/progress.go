@@ -74,6 +74,8 @@ type Progress struct {
 	// The job has been seen to do Measured of its work in MeasuredTime.
 	Measured     float64       `json:"measured,omitempty"`
 	MeasuredTime time.Duration `json:"measured_time,omitempty"`
+	// Furthest is the most that it has reported as done.
+	Furthest float64 `json:"furthest,omitempty"`
 	// SaveGap is the share of the work between its last two checkpoints, and SizeGB their size.
 	SaveGap float64 `json:"save_gap,omitempty"`
 	SizeGB  float64 `json:"size_gb,omitempty"`
@@ -87,7 +89,8 @@ func (p *Progress) Note(r Report, at time.Time) {
 	if r.Done < 0 {
 		return
 	}
-	if p.IsFresh && r.Done > p.Done && at.After(p.At) {
+	// A job that resumes may count from 0, and then leap to its checkpoint. So only new ground says how fast it works.
+	if isNewGround := p.Done > 0 && p.Done >= p.Furthest; p.IsFresh && isNewGround && r.Done > p.Done && at.After(p.At) {
 		p.Measured, p.MeasuredTime = p.Measured+r.Done-p.Done, p.MeasuredTime+at.Sub(p.At)
 	}
 	if !p.Reports { // what was only assumed to be saved gives way
@@ -103,6 +106,7 @@ func (p *Progress) Note(r Report, at time.Time) {
 		p.At = at
 	}
 	p.Done, p.Saved, p.Reports, p.IsFresh = r.Done, min(p.Saved, r.Done), true, true
+	p.Furthest = max(p.Furthest, r.Done)
 }
 
 // Ran notes that the attempt was still at work at a time, which is all that is known of a job that does not report.
@@ -112,14 +116,12 @@ func (p *Progress) Ran(estimate time.Duration, at time.Time) {
 	}
 }
 
-// End notes that an attempt has ended before the work was done, and whether it was given time to save.
-// It counts no work past the last time that the attempt was heard of.
-func (p *Progress) End(estimate time.Duration, canSave, hadTime bool) {
+// End notes that an attempt has ended before the work was done. It counts no work past the last time that the attempt was heard of.
+// Having had SIGTERM proves nothing, as most programs die of it without saving.
+func (p *Progress) End(estimate time.Duration, canSave bool) {
 	switch {
 	case !canSave:
 		p.Saved = 0
-	case !p.Reports && hadTime:
-		p.Saved = p.Done
 	case !p.Reports:
 		p.Saved = max(p.Saved, p.Done-float64(p.SaveEvery(estimate))/float64(estimate))
 	}

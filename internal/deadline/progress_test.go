@@ -28,7 +28,7 @@ func TestReportsCorrectTheDurationAndOnlySavedWorkCounts(t *testing.T) {
 	var p deadline.Progress
 	p.Begin(beginning)
 	// It loads for an hour, and then works at half the speed that its user expects.
-	p.Note(deadline.ParseReport("progress 0\n"), beginning.Add(time.Hour))
+	p.Note(deadline.ParseReport("progress 0.001\n"), beginning.Add(time.Hour))
 	p.Note(deadline.ParseReport("checkpoint 0.4\nprogress 0.5\n"), beginning.Add(11*time.Hour))
 	if got := p.Duration(estimate); got < 19*time.Hour || got > 20*time.Hour {
 		t.Errorf("the duration is %s", got)
@@ -38,23 +38,37 @@ func TestReportsCorrectTheDurationAndOnlySavedWorkCounts(t *testing.T) {
 	if whole := p.Duration(estimate); (s.Work-whole/2).Abs() > time.Second || (s.Held.Unsaved-whole/10).Abs() > time.Second {
 		t.Errorf("%s is left, and %s is unsaved", s.Work, s.Held.Unsaved)
 	}
-	p.End(estimate, true, true)
+	p.End(estimate, true)
 	if got := p.DoneBy(estimate, beginning.Add(100*time.Hour)); got != 0.4 {
 		t.Errorf("after the attempt, %f is done", got)
 	}
 }
 
+func TestALeapToACheckpointIsNotTakenForSpeed(t *testing.T) {
+	const estimate = 10 * time.Hour
+	var p deadline.Progress
+	at := beginning
+	for _, attempt := range [][]string{{"0", "0.3", "0.301"}, {"0.001", "0.301", "0.302"}} {
+		p.Begin(at)
+		for _, share := range attempt {
+			at = at.Add(time.Minute)
+			p.Note(deadline.ParseReport("checkpoint "+share+"\n"), at)
+		}
+		if got := p.Duration(estimate); got <= estimate || got > 11*time.Hour {
+			t.Errorf("after %v, a little slower than expected, the duration is %s", attempt, got)
+		}
+		p.End(estimate, true)
+	}
+}
+
 func TestWhatASilentJobIsTakenToKeep(t *testing.T) {
-	for _, c := range []struct {
-		canSave, hadTime bool
-		want             float64
-	}{{true, true, 0.5}, {true, false, 0.45}, {false, true, 0}} {
+	for canSave, want := range map[bool]float64{true: 0.45, false: 0} {
 		var p deadline.Progress
 		p.Begin(beginning)
 		p.Ran(10*time.Hour, beginning.Add(5*time.Hour))
-		p.End(10*time.Hour, c.canSave, c.hadTime)
-		if p.Done < c.want-1e-9 || p.Done > c.want+1e-9 {
-			t.Errorf("%+v: it keeps %f", c, p.Done)
+		p.End(10*time.Hour, canSave)
+		if p.Done < want-1e-9 || p.Done > want+1e-9 {
+			t.Errorf("it keeps %f, want %f", p.Done, want)
 		}
 	}
 }

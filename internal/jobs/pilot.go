@@ -156,14 +156,14 @@ func notePlacement(state *store.JobTask) {
 
 // noteEnd settles what a task with a deadline keeps of an attempt, within the update that ends it.
 func noteEnd(state *store.JobTask, status store.JobStatus) {
-	a, progress := state.Latest(), &state.Course.Progress
+	progress := &state.Course.Progress
 	if !state.Rules.HasDeadline() {
 		return
 	} else if status == store.JobSucceeded {
 		progress.Done, progress.Saved, progress.At = 1, 1, time.Time{}
 		return
 	}
-	progress.End(state.Rules.Duration, state.Rules.CanSave, a.Preemption != nil && !a.Lost)
+	progress.End(state.Rules.Duration, state.Rules.CanSave)
 }
 
 // warnWhileHeld has a task's webhooks told if the jobs that it comes after leave it too little time.
