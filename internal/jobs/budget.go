@@ -1,6 +1,8 @@
 package jobs
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,7 +16,10 @@ import (
 // shortestStay is the least that machines are launched for: the time to start them, and to stop the job in good order.
 const shortestStay = launchAllowance + wire.BudgetReserve
 
-var errOverBudget = errors.New("what is left of its budget would pay for no machines")
+var (
+	errOverBudget = errors.New("what is left of its budget would pay for no machines")
+	errSlowStart  = fmt.Errorf("its launch was ended, as %w", errOverBudget)
+)
 
 // dearestAffordable is the highest hourly price at which a task with a budget may launch.
 func dearestAffordable(state store.JobTask) float64 {
@@ -23,12 +28,13 @@ func dearestAffordable(state store.JobTask) float64 {
 }
 
 // affordableWays fails with errOverBudget if the task can pay for none of its ways.
-func affordableWays(ways []Way, state store.JobTask) ([]Way, error) {
+func (t *taskRun) affordableWays(ways []Way) ([]Way, error) {
+	state := t.state()
 	if state.Rules.Budget == 0 || len(ways) == 0 {
 		return ways, nil
 	}
 	most := dearestAffordable(state)
-	ways = slices.DeleteFunc(slices.Clone(ways), func(w Way) bool { return w.Parts[0].HourlyCost*float64(w.Parts[0].Nodes) > most })
+	ways = slices.DeleteFunc(slices.Clone(ways), func(w Way) bool { return w.hourlyCost(t.index) > most })
 	if len(ways) == 0 {
 		return nil, errOverBudget
 	}
@@ -42,6 +48,38 @@ func (w PlaceRules) withinBudget(state store.JobTask) PlaceRules {
 		w.Accepts = func(c plan.Choice) bool { return c.HourlyCost() <= most && (accepts == nil || accepts(c)) }
 	}
 	return w
+}
+
+// whileFunded runs a launch of rented machines, and ends it once they would leave nothing of the budget to run on.
+// No node can do that, as none has the job yet.
+func (t *taskRun) whileFunded(
+	ctx, seeking context.Context, way *Way, launch func(context.Context) (Provisioned, error),
+) (Provisioned, error) {
+	state, began := t.state(), time.Now()
+	if state.Rules.Budget == 0 || way == nil || !way.isPaid() {
+		return launch(seeking)
+	}
+	const longest = 365 * 24
+	_, spent := state.Totals(began)
+	hours := min((state.Rules.Budget-spent)/way.hourlyCost(t.index), longest)
+	funded, cancel := context.WithTimeout(seeking, time.Duration(hours*float64(time.Hour))-wire.BudgetReserve)
+	defer cancel()
+	found, err := launch(funded)
+	if err == nil || funded.Err() == nil || seeking.Err() != nil {
+		return found, err
+	}
+	cost := way.hourlyCost(t.index) * time.Since(began).Hours()
+	return found, cmp.Or(t.setCourse(ctx, func(own *store.JobCourse) { own.Overhead += cost }), errSlowStart)
+}
+
+// hourlyCost is that of one task's machines. A group's way has a part for each of its tasks.
+func (w *Way) hourlyCost(task int) (cost float64) {
+	for _, part := range w.Parts {
+		if part.Task == task {
+			cost += part.HourlyCost * float64(part.Nodes)
+		}
+	}
+	return cost
 }
 
 // fundedFor is the time until the attempt's machines have used up the budget. It is 0 if they never will.

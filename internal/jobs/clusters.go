@@ -139,6 +139,12 @@ func (c Clusters) Provision(ctx context.Context, o AttemptSpec, where PlaceRules
 	}
 	placement := placementOf(made.Cluster, own.Manager.Describe(made.Cluster.Offer.Place))
 	placement.HourlyCost = made.Cluster.HourlyCost()
+	if began := made.LeftQueue.Add(-launchAllowance); began.After(placement.Since) { // nobody pays for a place in a queue
+		placement.Since = began
+	}
+	if idleMinutes > 0 && made.TimerErr == nil {
+		placement.IdleLimit = max(time.Duration(idleMinutes)*time.Minute, own.Manager.Linger.ForFiles)
+	}
 	return Provisioned{
 		Placement: placement, Buckets: made.Cluster.Request.Buckets, Warning: timerWarning(made.TimerErr), Admitted: admitted,
 	}, nil

@@ -102,6 +102,7 @@ func (i infra) buyFrom(ctx context.Context, m *market, o jobs.AttemptSpec) (jobs
 				own = i.addMachine(&machine{owner: taskID{o.Job.ID, o.Task}, nodes: 1, gpus: gpus, market: m})
 				made.Placement = own.placement()
 				made.Place, made.Infra, made.HourlyCost = provider.Place{Provider: "cloud", Region: m.region}, m.region, m.price
+				made.IdleLimit = 10 * time.Minute
 			}
 		})
 		if own == nil {
@@ -355,6 +356,34 @@ func TestAJobThatCanPayForNoMachinesFails(t *testing.T) {
 		s.wantHeld(id, "[] of 0, 0 runs")
 		if state := s.task(id); state.Status != store.JobFailed || !strings.Contains(state.Details, "budget") {
 			t.Errorf("it is %s: %s", state.Status, state.Details)
+		}
+	})
+}
+
+func TestASlowLaunchIsEndedWithinTheBudget(t *testing.T) {
+	inAShop(t, 0, func(s *shop) {
+		s.markets, s.sure.startup = []*market{s.sure}, 40*time.Minute
+		id := s.order(2*time.Hour, func(job *store.ManagedJob) { job.Tasks[0].Rules.Budget = 50 })
+		s.start()
+		state := s.wantRun(id, "FAILED")
+		if _, cost := state.Totals(time.Now()); cost < 40 || cost > 50 || !strings.Contains(state.Details, "budget") {
+			t.Errorf("it has cost $%.2f: %s", cost, state.Details)
+		}
+	})
+}
+
+func TestMachinesThatEndedThemselvesAreNotBilledUntilTheControllerReturns(t *testing.T) {
+	inAShop(t, 0, func(s *shop) {
+		s.markets, s.sure.startup = []*market{s.sure}, 0
+		id := s.order(48*time.Hour, nil)
+		s.start()
+		time.Sleep(time.Minute)
+		s.stop()
+		time.Sleep(10 * time.Hour)
+		s.start()
+		state := s.wantRun(id, "SUCCEEDED, on-demand east")
+		if _, cost := state.Totals(time.Now()); cost < 116 || cost > 120 {
+			t.Errorf("an hour and the idle time at $100 an hour have cost $%.2f", cost)
 		}
 	})
 }

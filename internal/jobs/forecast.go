@@ -90,19 +90,22 @@ func Foresee(ctx context.Context, m *cluster.Manager, t *task.Task, choices []pl
 	f := &Forecast{Estimate: deadline.Plan(s, &learnt.history), Due: s.Deadline, CanSave: t.CanSave()}
 	fallback, _ := s.Fallback()
 	reserve := fallback.Price * wire.BudgetReserve.Hours()
-	f.IsAssured = f.HasFallback && (t.Budget == 0 || t.Budget >= f.OnDemand+reserve)
+	least := fallback.Price * shortestStay.Hours() // with less, it would not be launched
+	likely, sure := max(f.Likely+reserve, least), max(f.OnDemand+reserve, least)
+	f.IsAssured = f.HasFallback && (t.Budget == 0 || t.Budget >= sure)
 
 	switch earliest := f.Earliest.Add(-s.Margin); {
 	case f.Due.Before(earliest):
-		nearest := earliest.Add(time.Minute).Truncate(time.Minute).Add(time.Minute).In(f.Due.Location()).Format("'2006-01-02 15:04'")
+		// The offset is written out, as the deadline may have been given in another zone than its user's.
+		nearest := earliest.Add(2 * time.Minute).Truncate(time.Minute).In(f.Due.Location()).Format(time.RFC3339)
 		if t.Deadline.Within > 0 {
 			nearest = (earliest.Sub(now) + time.Second - 1).Truncate(time.Second).String()
 		}
 		return nil, errcode.Errorf(errcode.Invalid, "that deadline cannot be kept, as the work takes %s and a start about %s; "+
 			"the nearest that can is %s", t.Duration, fallback.Restart.Round(time.Second), nearest)
-	case t.Budget > 0 && t.Budget < f.Likely+reserve:
+	case t.Budget > 0 && t.Budget < likely:
 		return nil, errcode.Errorf(errcode.Invalid, "a budget of $%.2f cannot be kept with that deadline; the nearest that is likely to do "+
-			"is $%.2f, and $%.2f is sure to", t.Budget, roundUp(f.Likely+reserve), roundUp(f.OnDemand+reserve))
+			"is $%.2f, and $%.2f is sure to", t.Budget, roundUp(likely), roundUp(sure))
 	case t.Budget > 0:
 		f.Worst = min(f.Worst, t.Budget)
 	}

@@ -122,10 +122,12 @@ func (s *search) launchNext(ctx, seeking context.Context) (*launch, error) {
 	admitted, sureBy, where := s.admitted.Swap(nil), s.sureBy, where.withinBudget(s.state())
 	s.start(ctx, l, func(attempt AttemptSpec) (Provisioned, error) {
 		attempt.TakeAdmitted = func() *Admitted { return admitted }
-		if l.way != nil && l.way.try.Key != "" {
-			return s.buy(ctx, seeking, l.way, sureBy, attempt, where, s.withProgress(ctx, l))
-		}
-		return s.Infra.Provision(seeking, attempt, where, s.withProgress(ctx, l))
+		return s.whileFunded(ctx, seeking, l.way, func(seeking context.Context) (Provisioned, error) {
+			if l.way != nil && l.way.try.Key != "" {
+				return s.buy(ctx, seeking, l.way, sureBy, attempt, where, s.withProgress(ctx, l))
+			}
+			return s.Infra.Provision(seeking, attempt, where, s.withProgress(ctx, l))
+		})
 	})
 	return l, nil
 }
@@ -186,7 +188,7 @@ func (s *search) awaitGrant(ctx, seeking context.Context, where PlaceRules) (gra
 	lookUp := func() (open []Way, changes time.Time, err error) {
 		ways, err := s.lookUpWays(ctx, seeking, where)
 		if err == nil {
-			ways, err = affordableWays(ways, s.state())
+			ways, err = s.affordableWays(ways)
 		}
 		if err == nil && s.hasDeadline() {
 			return s.chosenWays(ctx, ways)

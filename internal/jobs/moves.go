@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/wake"
@@ -59,7 +60,7 @@ func (t *taskRun) steer(ctx, watching context.Context, interrupt context.CancelC
 
 // reconsider asks the policy about a task that runs, and returns when to do so again. Before it is due, only a need is acted on.
 func (t *taskRun) reconsider(ctx, watching context.Context, ways []Way, due time.Time) (time.Time, error) {
-	ways, _ = affordableWays(ways, t.state())
+	ways, _ = t.affordableWays(ways)
 	if len(ways) == 0 { // the node sees to the budget
 		return time.Now().Add(progressEvery), nil
 	}
@@ -72,6 +73,11 @@ func (t *taskRun) reconsider(ctx, watching context.Context, ways []Way, due time
 		shadow := &taskRun{jobRun: t.jobRun, index: t.index, isSpare: true}
 		granted, ok := shadow.awaitSpareTurn(watching, c.ways)
 		if !ok { // its limits may have room for the new machines only in place of the old
+			c.Release, c.Why = c.Release || c.IsUrgent, c.ways[0].try.Why
+			break
+		}
+		if !t.affordsSpare(granted.way) { // it may have the money for one cluster at a time
+			t.queue.drop(shadow)
 			c.Release, c.Why = c.Release || c.IsUrgent, c.ways[0].try.Why
 			break
 		}
@@ -102,6 +108,14 @@ func (t *taskRun) awaitSpareTurn(watching context.Context, ways []Way) (grant, b
 	return t.queue.granted(t)
 }
 
+// affordsSpare reports whether the budget would pay for both clusters, for as long as the spare can outlive its controller.
+func (t *taskRun) affordsSpare(way *Way) bool {
+	state, now := t.state(), time.Now()
+	state.Course.Spare = &store.SpareCluster{Since: now, HourlyCost: way.try.Price}
+	funded := state.FundedUntil(now)
+	return funded.IsZero() || funded.Sub(now) >= store.SpareAllowance
+}
+
 // launchSpare makes one try beside the task's own machines, and reports whether it succeeded. shadow has the queue's grant for it.
 func (t *taskRun) launchSpare(ctx, watching context.Context, shadow *taskRun, granted grant, sureBy time.Time) (isDone bool, err error) {
 	q, way := t.queue, granted.way
@@ -112,11 +126,7 @@ func (t *taskRun) launchSpare(ctx, watching context.Context, shadow *taskRun, gr
 	}()
 	// The node must know what is at stake, in case this controller dies.
 	spare := &store.SpareCluster{Since: time.Now(), HourlyCost: way.try.Price}
-	state := t.state()
-	state.Course.Spare = spare
-	if funded := state.FundedUntil(time.Now()); !funded.IsZero() && time.Until(funded) < store.SpareAllowance {
-		return false, nil
-	} else if err := t.setCourse(ctx, func(own *store.JobCourse) { own.Spare = spare }); err != nil {
+	if err := t.setCourse(ctx, func(own *store.JobCourse) { own.Spare = spare }); err != nil {
 		return false, err
 	} else if err := t.readProgress(ctx, watching); err != nil {
 		return false, err
@@ -127,7 +137,11 @@ func (t *taskRun) launchSpare(ctx, watching context.Context, shadow *taskRun, gr
 		where.Machines = append(where.Machines, node.machine)
 	}
 	attempt.Named = func(cluster string) { q.onHolding(shadow, func(h *holding) { h.cluster = cluster }) }
-	attempt.Queued = func() { q.onHolding(shadow, func(h *holding) { q.throttle.queue(h.permit) }) }
+	var hasWaited atomic.Bool
+	attempt.Queued = func() {
+		hasWaited.Store(true)
+		q.onHolding(shadow, func(h *holding) { q.throttle.queue(h.permit) })
+	}
 	launching, cancel := context.WithTimeout(watching, max(2*way.try.Restart, store.SpareAllowance-releaseAfter*time.Minute))
 	defer cancel()
 	kept := *way
@@ -147,7 +161,7 @@ func (t *taskRun) launchSpare(ctx, watching context.Context, shadow *taskRun, gr
 	} else if failure == nil {
 		t.notef(ctx, "A probe found machines on %s. The job moves there if they last.", way.Infra)
 	}
-	return failure == nil, t.removeSpare(ctx, watching, !soldOut)
+	return failure == nil, t.removeSpare(ctx, watching, failure == nil || !soldOut && !hasWaited.Load())
 }
 
 // spareSpec returns the attempt for a call that must leave the task's own cluster alone.

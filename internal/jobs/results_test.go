@@ -147,6 +147,14 @@ func TestFailedMachinesStayForTheirTimeAcrossControllers(t *testing.T) {
 		w.control(time.Hour)
 		w.expect(t, "timer for 30m0s at 0s, timer for 30m0s at 10m0s, removed at 30m0s")
 
+		moving := newAftermath(store.JobFailed, rules)
+		moving.saved.Tasks[0].Course.Spare = &store.SpareCluster{Since: time.Now(), HourlyCost: 60}
+		moving.control(time.Hour)
+		moving.expect(t, "removed at 0s, timer for 30m0s at 0s, removed at 30m0s")
+		if _, cost := moving.saved.Tasks[0].Totals(time.Now()); cost != 0 {
+			t.Errorf("the spare cluster of a job that has failed went on to cost $%.2f", cost)
+		}
+
 		cancelled := newAftermath(store.JobFailed, rules)
 		cancelled.saved.Cancel = &store.Cancellation{}
 		for _, w := range []*aftermath{cancelled, newAftermath(store.JobSucceeded, rules), newAftermath(store.JobFailedPrechecks, rules)} {

@@ -79,6 +79,8 @@ type outcome struct {
 	cause  string
 	// lost blames the infrastructure, and restart uses up one of max_restarts_on_errors.
 	lost, restart bool
+	// isGone means that its machines were found to be gone.
+	isGone bool
 	// healed is the cause of a recovery that is free, though no node was lost.
 	healed wire.Cause
 	usage  *wire.Usage
@@ -102,6 +104,9 @@ func (t *taskRun) finish(ctx context.Context, v outcome) error {
 			a.Ended = v.ended
 		}
 		noteEnd(state, v.status)
+		if v.isGone {
+			state.NoteGone(v.status, now)
+		}
 		if v.status.Ended() {
 			t.end(state, v.status, v.cause)
 			state.Ended = a.Ended
@@ -141,6 +146,12 @@ func (t *taskRun) end(state *store.JobTask, status store.JobStatus, details stri
 
 // release gives up the machines of an attempt that has ended. No other begins before that.
 func (t *taskRun) release(ctx context.Context) error {
+	if state := t.state(); state.Course.Spare != nil && (state.AwaitsArtifacts() || !state.KeptUntil().IsZero()) {
+		t.queue.dropSpare(t) // only the task's own machines are of any more use
+		if err := t.removeSpare(ctx, ctx, true); err != nil {
+			return err
+		}
+	}
 	if err := t.beforeRelease(ctx); err != nil {
 		return err
 	}

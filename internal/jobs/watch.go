@@ -80,6 +80,7 @@ func (t *taskRun) watch(ctx context.Context) error {
 		v = t.outcomeOfJob(ctx, ended, nil)
 	case isLost:
 		v = t.outcomeOfLoss(ctx, loss.Loss, log)
+		v.isGone = loss.HeadGone
 	case isRefused:
 		v = outcome{status: refusal.Status, cause: refusal.Error()}
 	case isStopped, wire.HasCode(err, wire.Superseded) && t.stopped.Err() != nil:

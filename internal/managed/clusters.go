@@ -5,6 +5,7 @@ package managed
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
@@ -42,6 +43,8 @@ type Provisioned struct {
 	// TimerErr says why the cluster will not end itself, or why it will lose its job's outcome, if its controller goes away.
 	// That fails nothing, since nodes cannot everywhere be given the right to end themselves.
 	TimerErr error
+	// LeftQueue is when its nodes were up, if it has waited in its provider's queue.
+	LeftQueue time.Time
 }
 
 // Provision creates a cluster and stages its task. The cluster ends itself after orphanMinutes without a controller, unless that is 0.
@@ -50,13 +53,21 @@ type Provisioned struct {
 // the next Provision takes that up in its place, and Release removes it.
 func (c Clusters) Provision(ctx context.Context, l cluster.Launch, orphanMinutes int, events event.Sink) (made Provisioned, err error) {
 	l.ManagedBy = c.owner.String()
-	if l.Queued == nil {
-		l.Queued = func() {}
+	var hasWaited atomic.Bool
+	queued := l.Queued
+	l.Queued = func() {
+		hasWaited.Store(true)
+		if queued != nil {
+			queued()
+		}
 	}
 	err = c.Manager.WithSteps(ctx, l, events, func(ctx context.Context, steps *cluster.Steps) error {
 		made.Cluster = steps.Cluster
+		wasQueued := cluster.IsQueued(steps.Cluster)
 		if err := steps.Provision(ctx); err != nil {
 			return err
+		} else if wasQueued || hasWaited.Load() {
+			made.LeftQueue = time.Now()
 		}
 		made.TimerErr = c.setTimer(ctx, steps.Cluster, orphanMinutes)
 		return steps.Stage(ctx)

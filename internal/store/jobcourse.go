@@ -59,6 +59,9 @@ func (s *SpareCluster) Cost(now time.Time) float64 {
 	if s == nil {
 		return 0
 	}
+	if p := s.Placement; p != nil && p.IdleLimit > 0 {
+		now = earlier(now, s.Ready.Add(p.IdleLimit+wire.BudgetTeardown))
+	}
 	return s.HourlyCost * span(s.Since, time.Time{}, now).Hours()
 }
 
@@ -90,8 +93,31 @@ const SpareAllowance = 30 * time.Minute
 
 // withinBudget brings a time forward, if the latest attempt's machines must begin to go sooner.
 func (t *JobTask) withinBudget(at time.Time) time.Time {
-	if funded := t.FundedUntil(t.Latest().Ended); !funded.IsZero() && funded.Add(-wire.BudgetTeardown).Before(at) {
-		return funded.Add(-wire.BudgetTeardown)
+	if funded := t.FundedUntil(t.Latest().Ended); !funded.IsZero() {
+		return earlier(at, funded.Add(-wire.BudgetTeardown))
 	}
 	return at
+}
+
+// NoteGone ends the bill of an attempt that has just been closed, and whose machines were found gone, if their timers
+// must have ended them before now.
+func (t *JobTask) NoteGone(status JobStatus, now time.Time) {
+	a := t.Latest()
+	if a.Placement == nil || a.Placement.IdleLimit == 0 {
+		return
+	}
+	stay := a.Placement.IdleLimit
+	if status != JobSucceeded {
+		stay = max(stay, t.Rules.KeepFailed)
+	}
+	if gone := t.withinBudget(a.Ended.Add(stay)).Add(wire.BudgetTeardown); gone.Before(now) {
+		a.Gone = gone
+	}
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
 }

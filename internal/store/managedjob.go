@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -184,6 +185,8 @@ type JobAttempt struct {
 	Started  time.Time `json:"started,omitzero"`
 	Ended    time.Time `json:"ended,omitzero"`
 	Released time.Time `json:"released,omitzero"`
+	// Gone is set if its machines went while its controller was away. It is the latest that they can have gone.
+	Gone time.Time `json:"gone,omitzero"`
 	// Placement is nil until it has machines. NodeJobID is its job on their queue.
 	Placement *Placement `json:"placement,omitempty"`
 	NodeJobID int        `json:"node_job_id,omitempty"`
@@ -235,6 +238,8 @@ type Placement struct {
 	// HourlyCost, in USD, runs from Since. It is 0 on a pool, which is paid for with or without jobs.
 	HourlyCost float64   `json:"hourly_cost,omitempty"`
 	Since      time.Time `json:"since"`
+	// IdleLimit is how long the machines stay with no job and no controller. It is 0 if they cannot end themselves.
+	IdleLimit time.Duration `json:"idle_limit,omitempty"`
 	// GPUs counts the accelerators of all its nodes, which have that name. It is 0 on a pool.
 	GPUs        float64 `json:"gpus,omitempty"`
 	Accelerator string  `json:"accelerator,omitempty"`
@@ -317,7 +322,7 @@ func (a *JobAttempt) Cost(now time.Time) float64 {
 	if a.Placement == nil {
 		return 0
 	}
-	return a.Placement.HourlyCost * span(a.Placement.Since, a.Released, now).Hours()
+	return a.Placement.HourlyCost * span(a.Placement.Since, cmp.Or(a.Gone, a.Released), now).Hours()
 }
 
 func span(start, end, now time.Time) time.Duration {
