@@ -9,6 +9,7 @@ import (
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wire"
 )
 
 const dueLayout = "Mon 2 Jan 15:04 MST"
@@ -28,6 +29,9 @@ func describeDeadlinePlan(t *task.Task, plan api.Plan) string {
 	switch {
 	case d == nil:
 	case !d.HasOnDemand:
+		if d.LikelyCost > 0 {
+			say("Likely cost: $%.2f.", d.LikelyCost)
+		}
 		say("No on-demand machines are on offer, so the deadline depends on the others being free in time.")
 	default:
 		say("Likely cost: $%.2f. Worst case: $%.2f. On-demand: $%.2f.", d.LikelyCost, d.WorstCost, d.OnDemandCost)
@@ -43,7 +47,7 @@ func describeDeadlinePlan(t *task.Task, plan api.Plan) string {
 		lasts := ""
 		if len(plan.Options) > 0 && d == nil && plan.Options[0].HourlyCost() > 0 {
 			hours := min(t.Budget/plan.Options[0].HourlyCost(), 1e6)
-			lasts = ", which pays for about " + ui.Rough(time.Duration(hours*float64(time.Hour)))
+			lasts = ", which pays for about " + ui.Rough(max(0, time.Duration(hours*float64(time.Hour))-wire.BudgetReserve))
 		}
 		say("Budget: $%.2f%s. The job is stopped before it costs more.", t.Budget, lasts)
 	}

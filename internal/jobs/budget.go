@@ -90,6 +90,14 @@ func (o AttemptSpec) fundedFor() time.Duration {
 	return max(time.Until(o.FundedUntil), time.Millisecond)
 }
 
+// fundedGrace shortens the time to save to what the budget pays for, as a node does not stop a job a second time.
+func (o AttemptSpec) fundedGrace(grace time.Duration) time.Duration {
+	if o.FundedUntil.IsZero() {
+		return grace
+	}
+	return min(grace, max(o.fundedFor()-wire.BudgetTeardown, time.Second))
+}
+
 // whyOverdue says for which of its two limits a node has stopped a job.
 func whyOverdue(state store.JobTask, o AttemptSpec) string {
 	if !o.FundedUntil.IsZero() && (o.Deadline.IsZero() || o.FundedUntil.Add(-wire.BudgetReserve).Before(o.Deadline)) {

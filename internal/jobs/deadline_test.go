@@ -387,3 +387,41 @@ func TestMachinesThatEndedThemselvesAreNotBilledUntilTheControllerReturns(t *tes
 		}
 	})
 }
+
+func TestAJobKeepsItsPlaceInAProvidersQueueWhileItHasTime(t *testing.T) {
+	inAShop(t, 0, func(s *shop) {
+		s.markets, s.work = []*market{s.sure}, 10*time.Minute
+		s.queues = []*providerQueue{newQueue("a", -1, after(12*time.Minute))}
+		id := s.order(10*time.Hour, nil)
+		s.start()
+		time.Sleep(11 * time.Minute)
+		if state := s.task(id); len(state.Latest().Queues) != 1 || state.Details != "" {
+			t.Errorf("it is in the queues %v: %s", state.Latest().Queues, state.Details)
+		}
+		if state := s.wantRun(id, "SUCCEEDED, owned "); state.Started.Sub(state.Latest().Began) > 13*time.Minute {
+			t.Errorf("it has lost its place: %+v", state)
+		}
+	})
+}
+
+func TestACancelDuringAMoveLeavesNoMachines(t *testing.T) {
+	inAShop(t, 0, func(s *shop) {
+		s.cheap.price = 80
+		id := s.order(3*time.Hour, nil)
+		s.start()
+		time.Sleep(3 * time.Minute)
+		s.do(func() { s.cheap.price = 5 })
+		for i := 0; i < 60 && s.task(id).Course.Spare == nil; i++ {
+			time.Sleep(20 * time.Second)
+		}
+		if s.task(id).Course.Spare == nil {
+			t.Fatal("it does not move")
+		}
+		if err := s.state.CancelJob(s.life, id, store.Cancellation{}); err != nil {
+			t.Fatal(err)
+		}
+		if state := s.wantRun(id, "CANCELLED, spot west"); state.Course.Spare != nil || state.Course.Overhead == 0 {
+			t.Errorf("its course is %+v", state.Course)
+		}
+	})
+}

@@ -128,7 +128,7 @@ func (h *head) ReadLog(ctx context.Context, req wire.ReadLogRequest, w io.Writer
 func (h *head) Revoke(ctx context.Context) error {
 	req := wire.Revocation{Attempt: h.attempt.ID()}
 	if p := h.attempt.Attempt.Preemption; p != nil {
-		req.Grace = p.Grace
+		req.Grace = h.attempt.fundedGrace(p.Grace)
 	}
 	return h.Client.Revoke(ctx, req)
 }

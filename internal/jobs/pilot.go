@@ -96,6 +96,9 @@ func (s *search) chosenWays(ctx context.Context, ways []Way) (open []Way, change
 			open = append(open, way)
 		}
 	}
+	if len(queues) > 0 { // their own reasons are shown
+		c.Why = ""
+	}
 	if len(open) == 0 {
 		if err := s.report(ctx, store.JobPending, c.Why); err != nil {
 			return nil, changes, unsavedError{err}
