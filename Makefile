@@ -95,10 +95,12 @@ test-without-lab:
 	$(MAKE) test-internal
 
 # The clouds run one suite on one shared core, which the race detector watches through the rest of them.
-UNRACED := $(if $(EXHAUSTIVE),,aws|azure|cudo|digitalocean|fluidstack|hyperbolic|ibm|nebius|vast)
+UNRACED := $(if $(EXHAUSTIVE),,$(addprefix provider/,aws azure cudo digitalocean fluidstack hyperbolic ibm nebius vast))
+# The policy for deadlines is arithmetic on one goroutine.
+UNRACED += deadline deadline/replay
 test-internal: agents
-	$(BINARIES) CGO_ENABLED=1 $(TEST) $(RACE) -p 3 $$(go list ./cmd/... ./internal/... | grep -vE '/provider/($(UNRACED))$$')
-	$(if $(UNRACED),$(BINARIES) $(TEST) -tags embedagents -p 3 $(addprefix ./internal/provider/,$(subst |, ,$(UNRACED))))
+	$(BINARIES) CGO_ENABLED=1 $(TEST) $(RACE) -p 3 $$(go list ./cmd/... ./internal/... | grep -v $(patsubst %,-e '/internal/%$$',$(UNRACED)))
+	$(BINARIES) $(TEST) -tags embedagents -p 3 $(addprefix ./internal/,$(UNRACED))
 
 # The part of `make test` that kills processes, fills disks, cuts networks and stalls APIs.
 faults:
