@@ -120,6 +120,8 @@ type stepRunner struct {
 	secrets     []string
 	// flag records for how long the job has been possibly hung, or with 0 that it is not.
 	flag func(stalledFor time.Duration)
+	// isClosed reports whether the head is shutting down.
+	isClosed func() bool
 	// watchBudget sends to a channel once the job must be stopped for its budget.
 	watchBudget func(context.Context, chan<- struct{})
 
@@ -137,9 +139,14 @@ func (q *Queue) stepRunnerLocked(j *job, step string, ranks []rank) *stepRunner 
 			j.StalledSince = time.Now().Add(-stalledFor)
 		}
 	}
+	isClosed := func() bool {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		return q.closed != nil
+	}
 	return &stepRunner{
 		job: j, step: step, ranks: ranks, runner: q.runner, clusterSize: len(q.config.Nodes), secrets: j.Spec.Secrets, flag: flag,
-		watchBudget: func(ctx context.Context, unfunded chan<- struct{}) { q.watchBudget(ctx, j, unfunded) },
+		isClosed: isClosed, watchBudget: func(ctx context.Context, unfunded chan<- struct{}) { q.watchBudget(ctx, j, unfunded) },
 	}
 }
 
@@ -212,12 +219,7 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 		for _, stopRank := range stoppers {
 			stopRank(grace)
 		}
-		for node := 0; node < s.clusterSize && s.clusterSize > 1; node++ {
-			// A node that is out of reach ends them itself, when it has lost the head.
-			helpers.Go(func() {
-				_ = s.runner(node).StopSSHProcs(ctx, wire.StopProcRequest{ID: s.ranks[0].spec.ID, Grace: grace})
-			})
-		}
+		s.stopSSHProcs(ctx, &helpers, grace)
 	}
 	if s.verdict.status != "" {
 		stop(s.verdict, siblingGrace)
@@ -260,6 +262,19 @@ func (s *stepRunner) follow(ctx context.Context, pids []int) outcome {
 		s.verdict.reason += ". Exit codes by rank: [" + strings.Join(codes, ", ") + "]"
 	}
 	return s.verdict
+}
+
+// stopSSHProcs ends what the step has started over ssh. A node that is out of reach does so itself, when it has lost the head.
+func (s *stepRunner) stopSSHProcs(ctx context.Context, helpers *sync.WaitGroup, grace time.Duration) {
+	start := helpers.Go
+	if s.isClosed() { // the workers may have gone already, and no later job needs their room
+		start = func(work func()) { go work() }
+	}
+	for node := 0; node < s.clusterSize && s.clusterSize > 1; node++ {
+		start(func() {
+			_ = s.runner(node).StopSSHProcs(ctx, wire.StopProcRequest{ID: s.ranks[0].spec.ID, Grace: grace})
+		})
+	}
 }
 
 // stopRank's request outlives the job, for a node that comes back. But a job that is being stopped

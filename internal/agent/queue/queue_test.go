@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/agent/queue"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -79,7 +80,13 @@ func (n *fakeNode) Examine(_ context.Context, req wire.ExamineRequest) (wire.Ran
 	return n.examine(req), nil
 }
 
-func (*fakeNode) StopSSHProcs(context.Context, wire.StopProcRequest) error { return nil }
+// StopSSHProcs tries a node that is out of reach for as long as the real call does.
+func (n *fakeNode) StopSSHProcs(ctx context.Context, _ wire.StopProcRequest) error {
+	if err := n.Reach(ctx); err != nil {
+		return errors.Join(err, wake.After(ctx, 30*time.Second))
+	}
+	return nil
+}
 
 // Stop plays a script that ignores SIGTERM.
 func (n *fakeNode) Stop(_ context.Context, req wire.StopProcRequest) error {
@@ -186,6 +193,19 @@ func TestEndingJobDoesNotWaitForALostNode(t *testing.T) {
 		c.after(0, "RUNNING")
 		c.nodes[1].unplug()
 		c.after(time.Hour+time.Minute, "FAILED")
+	})
+}
+
+func TestAHeadThatShutsDownDoesNotWaitForAWorkerThatHasGone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCluster(t, 0)
+		id := wire.ProcID{Job: c.submit(wire.JobSpec{Run: "5h"}).ID, Step: wire.StepRun}
+		c.after(0, "RUNNING")
+		c.nodes[1].exit(id, 0, wire.Exit{})
+		c.nodes[1].unplug()
+		c.Close(errors.New("the head is shutting down"), false)
+		c.nodes[0].exit(id, time.Second, wire.Exit{Stopped: true})
+		c.after(2*time.Second, "FAILED")
 	})
 }
 
