@@ -48,15 +48,15 @@ func TestUntypedGPUsBehindAFirewall(t *testing.T) {
 	refused(t, user, `4 GPUs of no type, whose model slurm.gpu_partition_map can name`,
 		"launch", "-y", "--infra", "slurm", "--gpus", "L4", "true")
 	user.Write("~/.sky/config.yaml",
-		"slurm: {gpu_partition_map: {l4: untyped}, cluster_configs: {lab: {workdir: $HOME/a b, tmpdir: /var/tmp}}}")
+		"slurm: {gpu_partition_map: {l4: untyped}, cluster_configs: {lab: {workdir: '$HOME/a b%j', tmpdir: /var/tmp}}}")
 	user.Write("data/big", strings.Repeat("\x00\xff\r\n\x03", 400_000))
 	out := user.Must("launch", "-y", "-c", "dev", "--gpus", "L4", "--workdir", "data",
 		`echo "$PWD has $(wc -c <big) for $CUDA_VISIBLE_DEVICES"`)
-	testenv.Match(t, out, `/a b/aloft-clusters/dev/lab-\d+/head/sky_workdir has 2000000 for \d$`)
+	testenv.Match(t, out, `/a b%j/aloft-clusters/dev/lab-\d+/head/sky_workdir has 2000000 for \d$`)
 	if got := account.Run("squeue --me -aho '%P %b'"); got != "untyped gres:gpu:1" {
 		t.Errorf("Slurm was given %q", got)
 	}
-	if marks, _ := filepath.Glob(filepath.Join(account.Home, "a b/.aloft-slurm/clusters/lab/*/firewalled")); len(marks) != 1 {
+	if marks, _ := filepath.Glob(filepath.Join(account.Home, "a b%j/.aloft-slurm/clusters/lab/*/firewalled")); len(marks) != 1 {
 		t.Error("the firewall was not noted, so each command waits for it")
 	}
 	// The cluster is found where it was made, whatever the config says now.
@@ -77,6 +77,7 @@ func TestWhatCanNeverStartIsRefusedAtOnce(t *testing.T) {
 		"sbatch_options={colour: red}":            `Slurm refused the job: .*unrecognized option '--colour=red'`,
 		"cluster_configs.lab.workdir=/tmp/x$USER": `set slurm.cluster_configs.lab.workdir to a folder that the nodes share`,
 		"cluster_configs.lab.workdir=$NOWHERE":    `NOWHERE: is not set on the cluster`,
+		`cluster_configs.lab.workdir=/a\b`:        `workdir has a backslash`,
 		"cluster_configs.lab.tmpdir=/absent":      `failed: .*/absent/aloft-.*No such file`,
 	} {
 		refused(t, user, pattern, "launch", "-y", "--infra", "slurm/lab/main", "--config", "slurm."+setting, "true")

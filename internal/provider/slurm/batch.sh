@@ -8,6 +8,7 @@ cd / || exit
 # put NAME TEXT writes a file for the client, which sees all of it or none.
 put() { printf '%s\n' "$2" >"$run/.$1.$BASHPID" && mv -f "$run/.$1.$BASHPID" "$run/$1"; }
 explain() { [[ -e $run/reason ]] || put reason "$1"; }
+count() { (shopt -s nullglob; set -- "$run/$1".*; echo $#); }
 ring() { echo "$SLURM_JOB_ID $1" >"$bell"; }
 # A signal that has a trap ends a wait early.
 await() { while kill -0 "$1" 2>/dev/null; do wait "$1"; done; }
@@ -105,10 +106,10 @@ hear_preemption() {
 
 # hold keeps its output open for as long as the nodes are wanted. That is not long if no client comes to start their agents.
 hold() {
-  until (($(compgen -G "$run/node.*" | wc -l) >= node_count)); do sleep 1 >/dev/null; done
+  until (($(count node) >= node_count)); do sleep 1 >/dev/null; done
   if ((node_count == 1)); then (exec </dev/null >/dev/null 2>&1; hear_preemption) & fi
   sleep "${ALOFT_SLURM_PATIENCE:-300}" >/dev/null
-  ! compgen -G "$run/port.*" >/dev/null || exec sleep infinity
+  (($(count port) == 0)) || exec sleep infinity
   explain unclaimed
 }
 

@@ -65,9 +65,10 @@ func (l *launch) submit(ctx context.Context) (int, error) {
 	token, agents := rand.Text(), path.Join(l.Workdir, login.AgentFolder(digest))
 	text, _ := json.Marshal(l.record) // plain structs always encode
 	input := append(append(text, '\n'), l.batchScript(token, agents, digest)...)
+	outputPath := strings.ReplaceAll(l.path(outputFile), "%", "%%") // Slurm reads %j and the like even in the working folder
 	args := slices.Concat([]string{"set", "--"}, l.placement.Options, []string{
 		"--job-name=" + l.jobName(), "--ntasks-per-node=1", "--wait-all-nodes=1", "--no-requeue", "--export=ALL", "--parsable",
-		"--chdir=" + l.path(), "--output=" + outputFile, "--error=" + outputFile,
+		"--chdir=" + l.path(), "--output=" + outputPath, "--error=" + outputPath,
 	})
 	script := assign(
 		"own", path.Join(l.Workdir, login.Folder), "homes", path.Join(l.Workdir, homesFolder), "bells", path.Join(l.folder(), bellFolder),

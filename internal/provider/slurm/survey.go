@@ -44,6 +44,9 @@ func (p *Provider) survey(ctx context.Context, cluster string, since time.Time) 
 		if !path.IsAbs(s.workdir) {
 			return s, fmt.Errorf("slurm.cluster_configs.%s.workdir is %q on the login host, and must be an absolute path", cluster, s.workdir)
 		}
+		if strings.Contains(s.workdir, `\`) {
+			return s, fmt.Errorf("slurm.cluster_configs.%s.workdir has a backslash, which Slurm drops from a path; choose another folder", cluster)
+		}
 		s.workdir = path.Clean(s.workdir)
 		s.Site, err = commands.ParseSite(output)
 		return s, err
