@@ -263,7 +263,7 @@ func (t *jobsTable) addRow(job *api.ManagedJob, id, index string, task api.JobTa
 		t.remarks = append(t.remarks, about+" is queued on "+entry.String())
 	}
 	if task.BurstsAt.After(t.now) {
-		t.remarks = append(t.remarks, about+" may go to a paid cloud in "+ui.Duration(task.BurstsAt.Sub(t.now)))
+		t.remarks = append(t.remarks, about+" tries no paid cloud for another "+ui.Duration(task.BurstsAt.Sub(t.now)))
 	}
 	if task.Activity != nil && task.Activity.StalledFor > 0 {
 		t.remarks = append(t.remarks,

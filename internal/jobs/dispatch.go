@@ -131,6 +131,9 @@ func (s *snapshot) apply(d scheduler.Decision) store.JobLine {
 				s.setReserved(t, v.Plan != nil)
 			}
 			line.addVerdict(t, v.Reason)
+			if v.Reason.Cause == scheduler.OverLimit {
+				t.limited = s.Now
+			}
 			if v.Reason.Cause == scheduler.NoRoom || v.Reason.Cause == scheduler.Scattered {
 				s.tryAnyway(v, isBlocked)
 			}

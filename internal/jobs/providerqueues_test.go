@@ -228,6 +228,18 @@ func TestWhenAJobMayGoToAPaidCloud(t *testing.T) {
 	}
 }
 
+func TestTimeBehindALimitDoesNotCountTowardsABurst(t *testing.T) {
+	withQueues(t, 0, []*providerQueue{newQueue("a", -1, after(never))}, func(b *bench) {
+		b.lasts = 20 * time.Minute
+		second := 1 + b.add(2, 4, func(job *store.ManagedJob) { job.MaxParallel, job.Tasks[0].Rules.BurstAfter = 1, new(7*time.Minute) })
+		b.start()
+		time.Sleep(33 * time.Minute)
+		b.wantHeld(second, "[a] of 1, 0 runs")
+		time.Sleep(2 * time.Minute)
+		b.wantHeld(second, "[other] of 2, 1 runs")
+	})
+}
+
 func TestAQueueThatDoesNotAnswerHoldsUpNoOther(t *testing.T) {
 	silent := newQueue("a", -1, after(never))
 	withQueues(t, 0, []*providerQueue{silent, newQueue("b", -1, after(10*time.Minute))}, func(b *bench) {

@@ -86,6 +86,8 @@ type ticket struct {
 
 	arrived  time.Time
 	reserved time.Time
+	// limited is when it last waited for a limit, and not for machines.
+	limited time.Time
 	// heldBack is since when it could have started, but for a job that is expected.
 	heldBack time.Time
 	reason   string

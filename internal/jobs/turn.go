@@ -45,8 +45,12 @@ func (t *taskRun) awaitTurn(ctx, seeking context.Context, lookUp wayFinder) (_ g
 		return grant{}, cmp.Or(wake.After(seeking, waysLife), errAgain)
 	}
 	own.lasts = t.longestHold(own.ways[0].Parts)
+	joined := time.Now()
 	t.queue.join(own)
 	err = t.standInLine(ctx, seeking, own, lookUp)
+	if state.BurstsAt().After(joined) && len(state.Latest().Queues) == 0 {
+		err = cmp.Or(t.delayBurst(ctx, own), err)
+	}
 	if err != nil {
 		t.queue.change(func() {
 			own.hasLeft = true
@@ -60,6 +64,19 @@ func (t *taskRun) awaitTurn(ctx, seeking context.Context, lookUp wayFinder) (_ g
 	t.onlyWaits.Store(false)
 	granted, _ := t.queue.granted(t)
 	return granted, nil
+}
+
+// delayBurst has burst_after count from when a limit last held the task back, or a long sweep would send all its later jobs to a cloud.
+func (t *taskRun) delayBurst(ctx context.Context, own *ticket) error {
+	t.queue.mu.Lock()
+	limited := own.limited
+	t.queue.mu.Unlock()
+	if limited.IsZero() {
+		return nil
+	} else if err := t.set(ctx, func(state *store.JobTask) { state.Latest().Limited = limited }); err != nil {
+		return unsavedError{err}
+	}
+	return nil
 }
 
 // longestHold is the longest that some tasks, which start together, can hold machines. It is 0 if one of them has no bound.

@@ -197,6 +197,8 @@ type JobAttempt struct {
 	Healed wire.Cause `json:"healed,omitempty"`
 	// Preemption is set before the attempt is told to give its machines up, for another job or for a move.
 	Preemption *Preemption `json:"preemption,omitempty"`
+	// Limited is when a limit last held it back. It is kept only for burst_after.
+	Limited time.Time `json:"limited,omitzero"`
 	// Queues are its places in providers' queues. Once it has a Placement, they stay until the other clusters are gone.
 	Queues []QueueEntry `json:"queues,omitempty"`
 }
@@ -213,7 +215,7 @@ type QueueEntry struct {
 // BurstsAt is when burst_after lets the task's latest attempt go to a paid cloud. It is zero if the task has no such rule.
 func (t *JobTask) BurstsAt() time.Time {
 	if a := t.Latest(); a != nil && t.Rules.BurstAfter != nil {
-		return a.Began.Add(*t.Rules.BurstAfter)
+		return cmp.Or(a.Limited, a.Began).Add(*t.Rules.BurstAfter)
 	}
 	return time.Time{}
 }

@@ -59,7 +59,9 @@ func (l *launch) schedulingTimeout(ctx context.Context, creating bool) time.Dura
 }
 
 // mayWaitLong reports whether pods get long to be scheduled, as they do in a queue.
-func (l *launch) mayWaitLong() bool { return l.KeepsPlace || l.timeout < 0 || l.timeout >= scaleUpTimeout }
+func (l *launch) mayWaitLong() bool {
+	return l.KeepsPlace || l.timeout < 0 || l.timeout >= scaleUpTimeout
+}
 
 // hasWaitedTooLong reports whether a pod has been starting for longer than its reason, and the user, allow.
 func (l *launch) hasWaitedTooLong(waited, patience time.Duration) bool {
