@@ -169,7 +169,7 @@ func (r *rules) isWorthWaiting(v *values, h *History, bids []bid, index int) boo
 func (r *rules) whileRunning(h *History) Decision {
 	d, held := Decision{Within: TryEvery}, r.Held
 	mayPay := func(o Option) bool {
-		return r.costToFinish(o) < held.Price*(held.Starting+r.Work).Hours() && r.allows(o)
+		return r.costToFinish(o)+o.Price*held.Unsaved.Hours() < held.Price*(held.Starting+r.Work).Hours() && r.allows(o)
 	}
 	if !slices.ContainsFunc(r.Options, mayPay) {
 		return d
@@ -193,7 +193,7 @@ func (r *rules) whileRunning(h *History) Decision {
 	// The table lets a job stop and wait whenever that is better, so the two costs are then the same.
 	// It counts on getting on-demand again, though.
 	isShort := slices.ContainsFunc(r.Options, func(o Option) bool { return o.WasSoldOut })
-	if held.Starting == 0 && !isShort && r.slack-r.AtRisk() > TryEvery && r.canStake(0) && stay >= here.waiting*(1-1e-9) {
+	if held.Starting == 0 && !isShort && r.mayPause() && stay >= here.waiting*(1-1e-9) {
 		d.Release, d.Why = true, whyWait
 	}
 	return d

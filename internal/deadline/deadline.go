@@ -108,6 +108,14 @@ func (s *State) AtRisk() time.Duration {
 	return s.Held.Unsaved
 }
 
+// unsaved is the work that a move would undo now, on any kind of machine, if the job does not save when it is told to.
+func (s *State) unsaved() time.Duration {
+	if s.Held == nil {
+		return 0
+	}
+	return s.Held.Unsaved
+}
+
 // undoes is the most work that the loss of a new machine of an option would undo.
 func (s *State) undoes(o Option) time.Duration {
 	switch {

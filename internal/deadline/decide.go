@@ -89,12 +89,19 @@ func (r *rules) affords(o Option) bool { return r.Budget == 0 || r.Spent+r.costT
 
 // allows reports whether the fallback could still finish the job, were new machines of an option lost at the worst moment.
 func (r *rules) allows(o Option) bool {
+	slack, redone := r.slack-r.unsaved(), r.fallback.Price*r.unsaved().Hours()
 	if o.Kind == OnDemand {
-		return o.Restart <= r.fallback.Restart+r.slack && r.canStake(r.costToFinish(o)-r.costToFinish(r.fallback))
+		return o.Restart <= r.fallback.Restart+slack && r.canStake(redone+r.costToFinish(o)-r.costToFinish(r.fallback))
 	}
 	wasted := o.Restart + r.undoes(o)
 	dearer := max(0, o.Price-r.fallback.Price) * r.Work.Hours()
-	return r.slack-r.AtRisk() >= wasted && r.canStake(o.Price*wasted.Hours()+dearer+r.moveCost(o)+r.MoveCost)
+	return slack >= wasted && r.canStake(redone+o.Price*wasted.Hours()+dearer+r.moveCost(o)+r.MoveCost)
+}
+
+// mayPause reports whether a job can give up its machines to wait for others, whether or not it saves first.
+func (r *rules) mayPause() bool {
+	unsaved := r.unsaved()
+	return unsaved <= assumedSaveEvery && r.slack-unsaved > TryEvery && r.canStake(r.fallback.Price*unsaved.Hours())
 }
 
 func (r *rules) canStake(cost float64) bool { return r.stake == nil || cost <= max(0, *r.stake) }

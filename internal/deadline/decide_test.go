@@ -67,6 +67,12 @@ func TestDecisions(t *testing.T) {
 		"unsaved work is secured in time": {
 			state: with(job(time.Hour, &cheap), func(s *deadline.State) { s.Held.Unsaved = time.Hour }), first: "sure",
 		},
+		"a move must leave time to redo unsaved work": {
+			state: with(job(10*time.Hour, &sure), func(s *deadline.State) { s.Held.Unsaved = 10 * time.Hour }),
+		},
+		"and must pay for that": {
+			state: with(job(300*time.Hour, &dear), func(s *deadline.State) { s.Held.Unsaved = 40 * time.Hour }),
+		},
 		"a budget that only just buys on-demand is not staked": {
 			state: with(job(time.Hour, nil), func(s *deadline.State) { s.Budget = 1009 }), first: "sure",
 		},
@@ -82,7 +88,7 @@ func TestDecisions(t *testing.T) {
 		"a late job is told so": {state: job(-time.Hour, &cheap), danger: "takes longer"},
 	} {
 		d := deadline.Decide(c.state, &deadline.History{})
-		if first := append(moves(d), "")[0]; first != c.first || d.Within <= 0 {
+		if first := append(moves(d), "")[0]; first != c.first || d.Within <= 0 || d.Release && c.state.Held.Unsaved > 0 {
 			t.Errorf("%s: got %+v", name, d)
 		}
 		if !strings.Contains(d.Danger, c.danger) || (d.Danger == "") != (c.danger == "") {
