@@ -39,10 +39,10 @@ func readCPUs(n *yamlfile.Node) Amount {
 	return Amount{Value: count, AtLeast: atLeast}
 }
 
-// readMemory also returns the node if it says 0.
 // NoMemory is a memory of 0, which asks for no particular amount. Unlike a memory that is not set, it takes no default.
 func NoMemory() Amount { return Amount{AtLeast: true} }
 
+// readMemory also returns the node if it says 0.
 func readMemory(n *yamlfile.Node) (memory Amount, zeroAt *yamlfile.Node) {
 	text, ok := strings.ToLower(n.Word()), false
 	if text, memory.PerCPU = strings.CutSuffix(text, "x"); !memory.PerCPU {

@@ -52,7 +52,9 @@ func TestDeadlinesInThePublishedWindows(t *testing.T) {
 	for _, c := range []struct{ ratio, target, failover, optimum float64 }{
 		{1.1, 825, 1128.77, 792.84}, {1.5, 583, 795.01, 571.38}, {2, 435, 568.98, 426.17},
 	} {
-		mean := replayAll(t, 6, func(window int) (replay.Trace, replay.Job) { return six, spot.Job(time.Duration(window)*spot.Window, c.ratio) })
+		mean := replayAll(t, 6, func(window int) (replay.Trace, replay.Job) {
+			return six, spot.Job(time.Duration(window)*spot.Window, c.ratio)
+		})
 		verdict(t, mean.aloft <= c.target, "six windows, six zones, ratio %.1f   %s   (limit %.0f)", c.ratio, mean, c.target)
 		verdict(t, math.Abs(mean.failover/c.failover-1) < 0.01 && math.Abs(mean.optimum/c.optimum-1) < 0.01,
 			"  as published: failover %.2f, optimum %.2f (to be within 1%%)", c.failover, c.optimum)
@@ -64,7 +66,9 @@ func TestDeadlinesFromEveryHour(t *testing.T) {
 	starts := int((352*time.Hour-spot.Window)/time.Hour) + 1
 	for _, trace := range []replay.Trace{six, all} {
 		for _, ratio := range []float64{1.1, 1.5, 2} {
-			mean := replayAll(t, starts, func(hour int) (replay.Trace, replay.Job) { return trace, spot.Job(time.Duration(hour)*time.Hour, ratio) })
+			mean := replayAll(t, starts, func(hour int) (replay.Trace, replay.Job) {
+				return trace, spot.Job(time.Duration(hour)*time.Hour, ratio)
+			})
 			verdict(t, mean.aloft < mean.failover, "%d starts, %2d zones, ratio %.1f   %s", starts, len(trace), ratio, mean)
 		}
 	}

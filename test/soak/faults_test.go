@@ -46,7 +46,8 @@ func (u *user) cancelAllocation() {
 // killAgent kills that of a pod, whose supervisor is its first process. The agent of keep-pod is measured, and so is spared.
 func (u *user) killAgent() {
 	if pod, ok := pick(strings.Fields(u.cluster.Kubectl("get", "pods", "-o", "name"))); ok {
-		_ = u.Program("kubectl", "--kubeconfig", u.cluster.Kubeconfig, "exec", pod, "--", "sh", "-c", "kill -9 "+agentPID).Run() // it may have gone
+		kill := u.Program("kubectl", "--kubeconfig", u.cluster.Kubeconfig, "exec", pod, "--", "sh", "-c", "kill -9 "+agentPID)
+		_ = kill.Run() // the pod may have gone
 	}
 }
 

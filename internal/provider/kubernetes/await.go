@@ -114,7 +114,7 @@ func (v *podWait) checkPods(ctx context.Context) ([]*corev1.Pod, error) {
 	if len(unscheduled) > 0 && v.investigating && v.Queued != nil && (v.mayWaitLong() || !v.deadline.IsZero()) && v.mayBeLeftWaiting() {
 		v.Queued()
 	}
-	if len(unscheduled) > 0 && v.investigating && v.isOverdue() && (!v.KeepsPlace || len(unscheduled) < len(pods)) {
+	if len(unscheduled) > 0 && v.investigating && v.isOverdue(len(unscheduled)) {
 		return nil, provider.Errorf(provider.ThisOffer, "%s", v.explainUnscheduled(ctx, unscheduled, events[unscheduled[0].UID]))
 	}
 	return nil, nil
@@ -212,7 +212,11 @@ func (v *podWait) queueStatus() string {
 	return ""
 }
 
-func (v *podWait) isOverdue() bool {
+// isOverdue is never true of pods that keep their place in a queue, unless some already hold a node.
+func (v *podWait) isOverdue(unscheduled int) bool {
+	if v.KeepsPlace && unscheduled == len(v.created) {
+		return false
+	}
 	return v.timeout >= 0 && time.Since(v.begun) > v.timeout && time.Now().After(v.deadline)
 }
 
