@@ -48,6 +48,9 @@ func (r *jobRun) awaitRelease(ctx context.Context) error {
 	waiting, giveUp := context.WithCancel(ctx)
 	defer giveUp()
 	defer context.AfterFunc(stopped, giveUp)()
+	if stopped.Err() != nil { // AfterFunc would act too late for a schedule with a time that is due
+		giveUp()
+	}
 
 	stopWarning := r.tasks[0].warnWhileHeld(ctx)
 	obstacle, err := r.prerequisites.await(waiting, r)
