@@ -97,7 +97,6 @@ func (t *taskRun) hosts(tasks []store.JobTask) (hosts []wire.Host) {
 // awaitGroup makes a group start whole: it returns once every task has machines that answer, all at the same time.
 // Until then it holds the cluster, which would otherwise end itself as idle. A task that recovers later does not wait.
 func (t *taskRun) awaitGroup(ctx context.Context, head Head) error {
-	hasStarted := func(task store.JobTask) bool { return !task.Started.IsZero() }
 	if t.groupReady.Load() || slices.ContainsFunc(t.states(), hasStarted) {
 		return nil
 	}
@@ -121,10 +120,20 @@ func (t *taskRun) awaitGroup(ctx context.Context, head Head) error {
 	})
 }
 
+// saveGroupReady tells later controllers that a script may have started, so that none of them gives the group's machines back.
+func (t *taskRun) saveGroupReady(ctx context.Context) error {
+	if !t.groupReady.Load() || slices.ContainsFunc(t.states(), hasStarted) {
+		return nil
+	}
+	return t.update(ctx, func(job *store.ManagedJob) { job.GroupReady = true })
+}
+
+func hasStarted(task store.JobTask) bool { return !task.Started.IsZero() }
+
 // stopIfIncomplete ends the whole group if one of its tasks fails before any has started.
 func (r *jobRun) stopIfIncomplete(ctx context.Context) {
 	_ = r.await(ctx, func(tasks []store.JobTask) bool {
-		if slices.ContainsFunc(tasks, func(task store.JobTask) bool { return !task.Started.IsZero() }) {
+		if slices.ContainsFunc(tasks, hasStarted) {
 			return true
 		}
 		failed := slices.IndexFunc(tasks, func(task store.JobTask) bool { return task.Status.Ended() })

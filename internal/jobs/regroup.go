@@ -35,13 +35,18 @@ func (t *taskRun) isGroupStarting() bool {
 	return t.hasGroupPlace() && placeOf([]store.JobTask{t.state()}) == nil
 }
 
+// isHoldingGroupUp reports whether others keep machines idle for a task that has none, as when it has lost its own before the start.
+func (t *taskRun) isHoldingGroupUp(tasks []store.JobTask) bool {
+	return t.isGroupStarting() || !t.groupReady.Load() && !slices.ContainsFunc(tasks, hasStarted) && len(t.hosts(tasks)) > 0
+}
+
 // withGroupPatience returns a context that ends with errGroupIncomplete if the task keeps the rest of its group waiting for too long.
 func (t *taskRun) withGroupPatience(ctx context.Context) (context.Context, func()) {
 	ctx, giveUp := context.WithCancelCause(ctx)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		if t.await(ctx, func([]store.JobTask) bool { return t.isGroupStarting() }) != nil {
+		if t.await(ctx, t.isHoldingGroupUp) != nil {
 			return
 		}
 		select {

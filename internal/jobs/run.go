@@ -32,18 +32,21 @@ type jobRun struct {
 	// writing is held, across the call to the store, by whoever changes or checks the record.
 	writing chan struct{}
 	broken  error
+	// abort ends the run's context, so that a write which fails in the background ends the run too.
+	abort   context.CancelCauseFunc
 	mu      sync.Mutex
 	job     *store.ManagedJob
 	changed wake.Signal
 }
 
 func newRun(c *Controller, job *store.ManagedJob) *jobRun {
-	r := &jobRun{Controller: c, job: job, writing: make(chan struct{}, 1)}
+	r := &jobRun{Controller: c, job: job, writing: make(chan struct{}, 1), abort: func(error) {}}
 	for index := range job.Tasks {
 		t := &taskRun{jobRun: r, index: index, mayHaveCluster: true, preemptions: make(chan preemptionNotice, 1)}
 		t.stopped, t.stop = context.WithCancelCause(context.Background())
 		r.tasks = append(r.tasks, t)
 	}
+	r.groupReady.Store(job.GroupReady)
 	if job.Cancel != nil {
 		r.cancel(*job.Cancel)
 	}
@@ -68,9 +71,15 @@ func (r *jobRun) cancel(how store.Cancellation) {
 func (r *jobRun) drive(ctx context.Context) {
 	defer r.over.Store(true)
 	defer r.queue.expectWithin(r.job.ID, 0)
-	err := r.withNotices(ctx, r.driveTasks)
+	running, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	r.abort = abort
+	err := r.withNotices(running, r.driveTasks)
 	if err == nil {
-		err = r.finishJob(ctx)
+		err = r.finishJob(running)
+	}
+	if err != nil && running.Err() != nil {
+		err = context.Cause(running)
 	}
 	if err != nil && ctx.Err() == nil && !errors.Is(err, store.ErrStale) {
 		r.note(ctx, "The controller takes the job up afresh: "+err.Error())
@@ -110,6 +119,9 @@ func (r *jobRun) exclusively(ctx context.Context, work func() error) error {
 	}
 	if r.broken == nil {
 		r.broken = work()
+	}
+	if r.broken != nil {
+		r.abort(r.broken)
 	}
 	return r.broken
 }

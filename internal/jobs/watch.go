@@ -167,6 +167,9 @@ func (t *taskRun) submit(ctx, watching context.Context, head Head) (int, error) 
 		if err := t.awaitGroup(watching, head); err != nil {
 			return 0, err
 		}
+		if err := t.saveGroupReady(ctx); err != nil {
+			return 0, unsavedError{err}
+		}
 		if err := t.setHosts(ctx, watching, head, t.hosts(t.states())); err != nil {
 			return 0, err
 		}

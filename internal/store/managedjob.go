@@ -78,6 +78,8 @@ type ManagedJob struct {
 	// Group means that the tasks run side by side, and not in turn.
 	Group bool      `json:"group,omitempty"`
 	Tasks []JobTask `json:"tasks"`
+	// GroupReady is set before the first script of a group is submitted.
+	GroupReady bool `json:"group_ready,omitempty"`
 
 	// Epoch rises when a controller takes the job, and with each attempt. Writing the record takes the current epoch.
 	Epoch int `json:"epoch"`
@@ -279,7 +281,7 @@ func (j *ManagedJob) Again(now time.Time) ManagedJob {
 	again := *j
 	again.ID, again.Submitted, again.Epoch, again.Cancel, again.Done = 0, now, 0, nil, time.Time{}
 	again.Held, again.After, again.Schedule, again.RetryOf, again.RetriedBy = false, nil, nil, 0, 0
-	again.Tasks = make([]JobTask, len(j.Tasks))
+	again.Tasks, again.GroupReady = make([]JobTask, len(j.Tasks)), false
 	for i, t := range j.Tasks {
 		again.Tasks[i] = JobTask{Name: t.Name, Requested: t.Requested, YAML: t.YAML, Rules: t.Rules, Status: JobPending}
 	}
