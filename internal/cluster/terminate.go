@@ -32,7 +32,7 @@ func (m *Manager) terminate(ctx context.Context, c *store.Cluster, events event.
 		return err
 	}
 	m.Connections.drop(c.ID)
-	if err := awaitListing(ctx, p, c, events); err != nil {
+	if err := m.awaitListing(ctx, p, c, events); err != nil {
 		return err
 	}
 	if err := m.setStatus(ctx, c, store.Init, terminating); err != nil {
@@ -77,21 +77,39 @@ func (m *Manager) removeFailedLaunch(ctx context.Context, c *store.Cluster, fail
 	return failure
 }
 
-// awaitListing gives a provider time to list the nodes that a killed launch may have asked for.
-func awaitListing(ctx context.Context, p provider.Provider, c *store.Cluster, events event.Sink) error {
-	if c.EverUp || c.StatusReason != launching && c.StatusReason != unfinished || time.Since(c.Launched) > listingLag {
+// awaitListing gives the providers time to list the nodes that a killed launch may have asked for. The launch may have been killed
+// while it cleaned up, and a refresh may have changed the status reason since. Only a launch's own clean-up has no reason.
+func (m *Manager) awaitListing(ctx context.Context, p provider.Provider, c *store.Cluster, events event.Sink) error {
+	const waiting = "waiting for machines that the interrupted launch may have asked for"
+	if c.EverUp || c.StatusReason == "" || time.Since(c.Launched) > listingLag {
 		return nil
 	}
-	for deadline := time.Now().Add(p.Traits().ListingLag); time.Now().Before(deadline); {
-		if found, err := p.Inspect(ctx, c.Ref()); err != nil || len(found.Nodes) >= c.Request.NumNodes {
+	for deadline := time.Now().Add(p.Traits().ListingLag); !IsQueued(c) && time.Now().Before(deadline); {
+		if found, err := p.Inspect(ctx, c.Ref()); err != nil {
 			return err
+		} else if len(found.Nodes) >= c.Request.NumNodes {
+			break
 		}
-		events.Progressf("waiting for machines that the interrupted launch may have asked for")
+		events.Progressf(waiting)
 		if err := wake.After(ctx, time.Second); err != nil {
 			return err
 		}
 	}
+	if wait := m.untilTriedAreListed(c); wait > 0 {
+		events.Progressf(waiting)
+		return wake.After(ctx, wait)
+	}
 	return nil
+}
+
+// untilTriedAreListed is how long the places that an unfinished launch has tried may still hide a machine.
+func (m *Manager) untilTriedAreListed(c *store.Cluster) (wait time.Duration) {
+	for _, place := range c.Tried {
+		if p, err := m.Provider(place.Provider); err == nil && !c.EverUp {
+			wait = max(wait, p.Traits().ListingLag-max(0, time.Since(c.Launched)))
+		}
+	}
+	return wait
 }
 
 // triedRefs name what a cluster's first launch made in some places. They spare what any other launch has made there since.
@@ -155,6 +173,9 @@ func (m *Manager) clear(ctx context.Context, refs []provider.Ref) (cleared []pro
 
 // clearTried goes on with what a cluster's launch had no time to clear, or failed to.
 func (m *Manager) clearTried(ctx context.Context, c *store.Cluster, events event.Sink) {
+	if m.untilTriedAreListed(c) > 0 {
+		return
+	}
 	ctx, cancel := context.WithTimeout(ctx, clearWait)
 	defer cancel()
 	cleared, err := m.clear(ctx, triedRefs(c, m.triedApart(c)))
