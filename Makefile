@@ -7,7 +7,7 @@ export CGO_ENABLED := 0
 # It needs hatchling to build a wheel, ruff and mypy to lint, and pytest and PyYAML to test. If root runs the tests, any user must be able to run it.
 PYTHON ?= python3
 
-.PHONY: build build-race agents completions release wheel docs lint lint-python bench bench-failover soak clean
+.PHONY: build build-race agents completions release wheel docs lint lint-python bench bench-failover soak simulate simulate-checks clean
 .PHONY: test test-whole-lab test-without-lab test-internal test-wheels test-python faults fuzz vulncheck
 
 # bin/aloft, with the Linux agents inside.
@@ -129,6 +129,14 @@ bench-failover:
 SOAK ?= 1h
 soak: build
 	CI=true ALOFT_TEST_BINARY=$(CURDIR)/bin/aloft go test -tags bench -count 1 -timeout 0 -v ./test/soak -length $(SOAK)
+
+# The crash simulations, on every core. SIMULATE takes the flags of test/simulation, such as -schedules 1000000.
+simulate:
+	go test -tags bench -count 1 -timeout 0 -v -run TestSchedules ./test/simulation $(SIMULATE)
+
+# That a seed replays exactly, and that faults which are planted in production code are caught.
+simulate-checks:
+	go test -tags bench -count 1 -timeout 30m -v -run 'Replays|Planted' ./test/simulation
 
 lint: lint-python
 	go vet ./...

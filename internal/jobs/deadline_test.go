@@ -46,8 +46,8 @@ func (w *world) submitWithDeadline(ctx context.Context, realm string) []int {
 		Submission: realm + "/deadline", ServerOwner: realm, OwnerID: realm, NumJobs: 1, Submitted: time.Now(),
 		Tasks: []store.JobTask{{Name: "t", Status: store.JobPending, Rules: rules}},
 	}
-	err := w.state.AddJobs(ctx, job, []byte("{}"), "")
-	ids, _ := w.state.SubmittedJobs(ctx, job.Submission)
+	err := w.db.AddJobs(ctx, job, []byte("{}"), "")
+	ids, _ := w.db.SubmittedJobs(ctx, job.Submission)
 	if len(ids) != 1 {
 		w.do(func() { w.breach("submitting: %v", err) })
 	}
@@ -115,11 +115,11 @@ func (i infra) buyFrom(ctx context.Context, m *market, o jobs.AttemptSpec) (jobs
 }
 
 func (r records) AddSighting(_ context.Context, owner string, seen store.Sighting) error {
-	return act(r.process, func(ctx context.Context) error { return r.state.AddSighting(ctx, owner, seen) })
+	return act(r.process, func(ctx context.Context) error { return r.db.AddSighting(ctx, owner, seen) })
 }
 
 func (r records) Sightings(_ context.Context, owner string, since time.Time) ([]store.Sighting, error) {
-	return call(r.process, func(ctx context.Context) ([]store.Sighting, error) { return r.state.Sightings(ctx, owner, since) })
+	return call(r.process, func(ctx context.Context) ([]store.Sighting, error) { return r.db.Sightings(ctx, owner, since) })
 }
 
 // saveEvery is how often a script that does the world's work checkpoints.

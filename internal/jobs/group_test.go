@@ -3,7 +3,6 @@ package jobs_test
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"testing"
@@ -34,7 +33,7 @@ func withGroup(
 ) {
 	inBubble(t, func(state *store.Store) {
 		life, end := context.WithCancel(context.Background())
-		w := &world{state: state, calm: true, random: rand.New(rand.NewPCG(1, 0)), epochs: map[string]int{}}
+		w := calmWorld(state)
 		p := &process{world: w, life: life}
 		tasks := []store.JobTask{{Name: "first", Status: store.JobPending}, {Name: "second", Status: store.JobPending}}
 		tasks[1].Rules.Auxiliary = auxiliary
@@ -78,6 +77,26 @@ func TestAGroupStartsWhole(t *testing.T) {
 		w.do(func() {
 			if len(w.runs) < 2 || w.runs[0].task == w.runs[1].task || w.runs[1].Started.Sub(w.runs[0].Started) > time.Second {
 				t.Errorf("the tasks did not start together: %d runs", len(w.runs))
+			}
+		})
+	})
+}
+
+func TestAGroupThatLosesMachinesBeforeItStartsGivesTheRestBack(t *testing.T) {
+	// The second task takes ten minutes to get machines. The first loses its own meanwhile, and finds no others.
+	slow := func(ctx context.Context, o jobs.AttemptSpec) error {
+		if o.Task == 1 {
+			return wake.After(ctx, 10*time.Minute)
+		}
+		return wake.After(ctx, time.Duration(o.Attempt.Number-1)*never)
+	}
+	withGroup(t, false, slow, func(w *world, _ func() *store.ManagedJob) {
+		time.Sleep(5 * time.Minute)
+		w.do(func() { w.preempt(w.machines[0]) })
+		time.Sleep(37 * time.Minute)
+		w.do(func() {
+			if w.checkMachines(); len(w.machines) != 2 || len(w.runs)+len(w.broken) > 0 {
+				t.Errorf("there have been %d machines and %d runs: %v", len(w.machines), len(w.runs), w.broken)
 			}
 		})
 	})

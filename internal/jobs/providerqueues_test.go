@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -253,6 +255,27 @@ func TestAQueueThatDoesNotAnswerHoldsUpNoOther(t *testing.T) {
 		b.do(func() { silent.isSilent = false })
 		time.Sleep(time.Minute)
 		b.wantHeld(id, "[b] of 2, 1 runs")
+	})
+}
+
+// Nothing waits for the write of a launch's progress, and after it has failed no cluster can be removed.
+func TestAJobIsTakenUpAfreshAfterAnyWriteFails(t *testing.T) {
+	withQueues(t, 0, []*providerQueue{newQueue("a", -1, after(10*time.Minute))}, func(b *bench) {
+		var refused atomic.Int64
+		b.refusesSave = func(job *store.ManagedJob) bool {
+			isRemoving := func(e store.QueueEntry) bool { return strings.HasPrefix(e.Reason, "removing") }
+			return slices.ContainsFunc(job.Tasks[0].Latest().Queues, isRemoving) && refused.Add(1) == 1
+		}
+		id := b.add(1, 4, nil)
+		b.start()
+		time.Sleep(time.Minute)
+		b.do(func() { b.machines[0].isQueued = false })
+		b.start()
+		time.Sleep(15 * time.Minute)
+		b.wantHeld(id, "[a] of 2, 1 runs")
+		if refused.Load() == 0 {
+			t.Error("no write failed")
+		}
 	})
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -31,9 +30,8 @@ type bench struct {
 func onABench(t *testing.T, hostGPUs float64, test func(*bench)) {
 	inBubble(t, func(state *store.Store) {
 		life, end := context.WithCancel(context.Background())
-		w := &world{
-			state: state, calm: true, random: rand.New(rand.NewPCG(1, 0)), epochs: map[string]int{}, hostGPUs: hostGPUs, sizes: map[string]float64{},
-		}
+		w := calmWorld(state)
+		w.hostGPUs, w.sizes = hostGPUs, map[string]float64{}
 		b := &bench{process: &process{world: w, life: life}, t: t, stop: func() {}}
 		b.before = func(context.Context, jobs.AttemptSpec) error { return nil }
 		test(b)

@@ -2,9 +2,10 @@ package jobs_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -12,10 +13,11 @@ import (
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/jobs"
 	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/testenv/sim"
 )
 
 func (r records) JobSummariesIn(_ context.Context, ranges store.IDRanges) ([]store.JobSummary, error) {
-	return call(r.process, func(ctx context.Context) ([]store.JobSummary, error) { return r.state.JobSummariesIn(ctx, ranges) })
+	return call(r.process, func(ctx context.Context) ([]store.JobSummary, error) { return r.db.JobSummariesIn(ctx, ranges) })
 }
 
 // AddRun is rare among a controller's calls, so it gets more than its share of faults, on both sides of the write.
@@ -27,10 +29,10 @@ func (r records) AddRun(_ context.Context, schedule *store.ManagedJob, run store
 				return err
 			}
 		}
-		if now, err := r.state.Job(ctx, schedule.ID); err == nil && r.blind {
+		if now, err := r.db.Job(ctx, schedule.ID); err == nil && r.blind {
 			schedule.Epoch = now.Epoch
 		}
-		err := r.state.AddRun(ctx, schedule, run)
+		err := r.db.AddRun(ctx, schedule, run)
 		if r.strikes(8) {
 			r.kill()
 		}
@@ -46,10 +48,7 @@ type heldWorld struct {
 	turnOff  context.CancelFunc
 }
 
-func newHeldWorld(state *store.Store, seed int) *heldWorld {
-	w := &world{state: state, random: rand.New(rand.NewPCG(uint64(seed), 1)), epochs: map[string]int{}}
-	return &heldWorld{world: w, realm: fmt.Sprint("held-", seed)}
-}
+func newHeldWorld(w *world) *heldWorld { return &heldWorld{world: w, realm: "held"} }
 
 // turnOn keeps a controller running, and replaces each one that dies or hangs, until turnOff. The machines last as long as life.
 func (w *heldWorld) turnOn(life context.Context) {
@@ -60,7 +59,7 @@ func (w *heldWorld) turnOn(life context.Context) {
 		ctx, die := context.WithCancel(on)
 		p := &process{world: w.world, life: life, die: die}
 		p.replace = sync.OnceFunc(func() {
-			away := w.upTo(20 * time.Second)
+			away := w.upTo(w.scaled(20 * time.Second))
 			w.everyone.Go(func() {
 				if wake.After(on, away) == nil {
 					start()
@@ -85,47 +84,38 @@ func (w *heldWorld) add(t *testing.T, count int, after []int, schedule *store.Jo
 	if err := jobs.Hold(&job, store.RangesOf(after), schedule); err != nil {
 		t.Fatal(err)
 	}
-	if err := w.state.AddJobs(context.Background(), job, []byte("{}"), ""); err != nil {
+	if err := w.db.AddJobs(context.Background(), job, []byte("{}"), ""); err != nil {
 		t.Fatal(err)
 	}
-	ids, _ := w.state.SubmittedJobs(context.Background(), job.Submission)
+	ids, _ := w.db.SubmittedJobs(context.Background(), job.Submission)
 	return ids
 }
 
 // settle ends the faults, waits until no job is open, and returns all the jobs, oldest first.
-func (w *heldWorld) settle(t *testing.T, end context.CancelFunc) []*store.ManagedJob {
-	w.do(func() { w.calm = true })
-	time.Sleep(longestFreeze + 5*time.Second) // a suspended controller may yet do harm
-	for stop := time.Now().Add(time.Hour); ; time.Sleep(5 * time.Second) {
-		if open, _ := w.state.HasOpenJobs(context.Background(), w.realm); !open {
-			break
-		} else if time.Now().After(stop) {
-			t.Errorf("%s: some jobs never finished", w.realm)
-			break
-		}
-	}
+func (w *heldWorld) settle(t *testing.T, end context.CancelFunc) (all []*store.ManagedJob) {
+	w.calmDown(context.Background(), w.realm)
 	end()
 	w.everyone.Wait()
 	time.Sleep(5 * time.Minute) // lets the timers of the dead run out
-	all, err := w.state.Jobs(context.Background(), store.JobFilter{OwnerID: w.realm})
-	if err != nil {
-		t.Fatal(err)
+	for id := 1; ; id++ {
+		job, err := w.db.Job(context.Background(), id)
+		if errors.Is(err, store.ErrNotFound) {
+			return all
+		} else if err != nil {
+			t.Fatal(err)
+		}
+		all = append(all, job)
 	}
-	slices.Reverse(all)
-	return all
 }
 
 func runsOf(all []*store.ManagedJob, schedule int) []*store.ManagedJob {
 	return slices.DeleteFunc(slices.Clone(all), func(job *store.ManagedJob) bool { return job.ScheduledBy != schedule })
 }
 
-type heldTally struct{ Runs, Released, Cancelled int }
-
-// simulateHolds runs two schedules and a chain of jobs through a storm of faults, and returns the promises that were broken.
-func simulateHolds(t *testing.T, state *store.Store, seed int, blind bool, total *heldTally) []string {
+// simulateHolds runs two schedules and a chain of jobs through a storm of faults.
+func simulateHolds(in *world) {
 	life, end := context.WithCancel(context.Background())
-	w := newHeldWorld(state, seed)
-	w.blind = blind
+	w, t := newHeldWorld(in), in.schedule.T
 	w.turnOn(life)
 	single := w.add(t, 1, nil, &store.JobSchedule{Cron: "* * * * *"})[0]
 	overlapping := w.add(t, 1, nil, &store.JobSchedule{Cron: "* * * * *", Overlap: true})[0]
@@ -134,7 +124,7 @@ func simulateHolds(t *testing.T, state *store.Store, seed int, blind bool, total
 	time.Sleep(4*time.Minute + w.upTo(time.Minute))
 	cancelled := time.Now()
 	for _, id := range []int{single, overlapping} {
-		if err := state.CancelJob(life, id, store.Cancellation{}); err != nil {
+		if err := w.db.CancelJob(life, id, store.Cancellation{}); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -142,7 +132,7 @@ func simulateHolds(t *testing.T, state *store.Store, seed int, blind bool, total
 
 	for _, id := range []int{single, overlapping} {
 		runs := runsOf(all, id)
-		total.Runs += len(runs)
+		w.schedule.Count("runs", len(runs))
 		for i, run := range runs {
 			switch {
 			case run.Submitted.Before(run.ScheduledFor) || run.ScheduledFor.Second() != 0:
@@ -157,13 +147,15 @@ func simulateHolds(t *testing.T, state *store.Store, seed int, blind bool, total
 		}
 	}
 	for _, job := range all {
-		w.checkHeld(job, all, total)
+		w.checkHeld(job, all)
 	}
-	return w.broken
+	w.checkMachines()
+	w.report()
 }
 
-func (w *heldWorld) checkHeld(job *store.ManagedJob, all []*store.ManagedJob, total *heldTally) {
-	began := slices.ContainsFunc(job.Tasks, func(task store.JobTask) bool { return len(task.Attempts) > 0 })
+func (w *heldWorld) checkHeld(job *store.ManagedJob, all []*store.ManagedJob) {
+	first := slices.IndexFunc(job.Tasks, func(task store.JobTask) bool { return len(task.Attempts) > 0 })
+	began := first >= 0
 	if job.Schedule != nil && (began || job.Status() != store.JobCancelled) {
 		w.breach("the schedule %d ended as %s, with the attempts %v", job.ID, job.Status(), job.Tasks[0].Attempts)
 	}
@@ -176,16 +168,16 @@ func (w *heldWorld) checkHeld(job *store.ManagedJob, all []*store.ManagedJob, to
 			continue
 		}
 		allSucceeded = allSucceeded && earlier.Status() == store.JobSucceeded
-		endedLater := func(task store.JobTask) bool { return task.Ended.After(job.Tasks[0].Attempts[0].Began) }
+		endedLater := func(task store.JobTask) bool { return task.Ended.After(job.Tasks[first].Attempts[0].Began) }
 		if began && slices.ContainsFunc(earlier.Tasks, endedLater) {
 			w.breach("job %d began before job %d had ended", job.ID, earlier.ID)
 		}
 	}
 	switch {
 	case allSucceeded && began:
-		total.Released++
+		w.schedule.Count("released", 1)
 	case !allSucceeded && !began && job.Status() == store.JobCancelled && job.Tasks[0].Details != "":
-		total.Cancelled++
+		w.schedule.Count("cancelled", 1)
 	default:
 		w.breach("job %d is %s (%s); it began: %t; its prerequisites succeeded: %t",
 			job.ID, job.Status(), job.Tasks[0].Details, began, allSucceeded)
@@ -193,40 +185,46 @@ func (w *heldWorld) checkHeld(job *store.ManagedJob, all []*store.ManagedJob, to
 }
 
 func TestHeldJobsSimulation(t *testing.T) {
-	var total heldTally
-	inBubble(t, func(state *store.Store) {
-		for seed := *firstSeed; seed < *firstSeed+*schedules/2 && !t.Failed(); seed++ {
-			for _, breach := range simulateHolds(t, state, seed, false, &total) {
-				t.Errorf("-seed %d: %s", seed, breach)
-			}
-		}
-	})
-	t.Logf("%+v", total)
-	if *schedules >= 20 && min(total.Runs, total.Released, total.Cancelled) == 0 {
-		t.Error("the simulation did not reach every case")
-	}
+	sim.Run(t, 2, func(s *sim.Schedule) { simulateHolds(inMemory(s)) }, "runs", "released", "cancelled")
+}
+
+func TestHeldJobsSimulationOnTheStore(t *testing.T) {
+	sim.Run(t, 1, func(s *sim.Schedule) { simulateHolds(onTheStore(s)) })
 }
 
 func TestSchedulesNeedTheEpochCheck(t *testing.T) {
+	sim.WantBreach(t, 200, func(s *sim.Schedule) {
+		w := inMemory(s)
+		w.blind = true
+		simulateHolds(w)
+	}, func(breach string) bool { return strings.Contains(breach, "are both for") })
+}
+
+// The store refuses a run of a cancelled schedule, and the controller would then claim the schedule again and again.
+func TestACancelledScheduleEndsThoughATimeIsDue(t *testing.T) {
 	inBubble(t, func(state *store.Store) {
-		for seed := 1; seed <= 200; seed++ {
-			for _, breach := range simulateHolds(t, state, seed, true, &heldTally{}) {
-				var a, b int
-				if n, _ := fmt.Sscanf(breach, "jobs %d and %d are both for", &a, &b); n == 2 {
-					t.Logf("without it, seed %d: %s", seed, breach)
-					return
-				}
+		life, end := context.WithCancel(context.Background())
+		w := newHeldWorld(calmWorld(state))
+		for _, id := range w.add(t, 20, nil, &store.JobSchedule{Cron: "* * * * *"}) {
+			if err := state.CancelJob(life, id, store.Cancellation{}); err != nil {
+				t.Fatal(err)
 			}
 		}
-		t.Error("no time ran twice without the store's check of epochs")
+		time.Sleep(2 * time.Minute)
+		w.turnOn(life)
+		for _, job := range w.settle(t, end) {
+			if job.Status() != store.JobCancelled || job.Epoch != 1 {
+				t.Errorf("schedule %d is %s after %d claims", job.ID, job.Status(), job.Epoch)
+			}
+		}
 	})
 }
 
 func TestWhatAMissedTimeDoes(t *testing.T) {
 	inBubble(t, func(state *store.Store) {
 		life, end := context.WithCancel(context.Background())
-		w, start := newHeldWorld(state, 0), time.Now() // which is midnight
-		w.calm = true
+		w := newHeldWorld(calmWorld(state))
+		start := time.Now() // which is midnight
 		catchesUp := w.add(t, 1, nil, &store.JobSchedule{Cron: "*/10 * * * *"})[0]
 		skips := w.add(t, 1, nil, &store.JobSchedule{Cron: "*/10 * * * *", SkipMissed: true})[0]
 		for _, on := range [][2]int{{9, 13}, {47, 49}, {51, 53}} {
@@ -242,6 +240,9 @@ func TestWhatAMissedTimeDoes(t *testing.T) {
 		}
 		w.turnOn(life)
 		all := w.settle(t, end)
+		if len(w.broken) > 0 {
+			t.Error(w.broken)
+		}
 		for id, want := range map[int][]int{catchesUp: {10, 40, 50}, skips: {10, 50}} {
 			var got []int
 			for _, run := range runsOf(all, id) {

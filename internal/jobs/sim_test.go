@@ -2,7 +2,6 @@ package jobs_test
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -16,41 +15,43 @@ import (
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/jobs"
 	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/testenv/sim"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
-var (
-	schedules = flag.Int("schedules", 20, "how many schedules to simulate")
-	firstSeed = flag.Int("seed", 1, "the seed of the first schedule")
-)
-
-// The production controller and the real store meet a made-up infrastructure, in made-up time.
+// The production controller meets a made-up infrastructure, in made-up time.
 func TestSimulation(t *testing.T) {
-	var total tally
-	inBubble(t, func(state *store.Store) {
-		for seed := *firstSeed; seed < *firstSeed+*schedules && !t.Failed(); seed++ {
-			for _, breach := range simulate(state, seed, false, &total) {
-				t.Errorf("-seed %d: %s", seed, breach)
-			}
-		}
-	})
-	t.Logf("%+v", total)
-	rarest := min(total.Takeovers, total.Recoveries, total.Preemptions, total.Moves, total.Succeeded, total.Failed, total.Cancelled)
-	if *schedules >= 20 && rarest == 0 {
-		t.Error("the schedules did not reach every case")
-	}
+	sim.Run(t, 200, func(s *sim.Schedule) { simulate(inMemory(s)) },
+		"takeovers", "recoveries", "preemptions", "succeeded", "failed", "cancelled")
+}
+
+func TestSimulationOnTheStore(t *testing.T) {
+	sim.Run(t, 1, func(s *sim.Schedule) { simulate(onTheStore(s)) })
 }
 
 func TestSimulationNeedsTheEpochCheck(t *testing.T) {
-	inBubble(t, func(state *store.Store) {
-		for seed := 1; seed <= 500; seed++ {
-			if breaches := simulate(state, seed, true, &tally{}); len(breaches) > 0 {
-				t.Logf("without it, seed %d: %s", seed, breaches[0])
-				return
-			}
-		}
-		t.Error("no schedule went wrong without the store's check of epochs")
-	})
+	sim.WantBreach(t, 500, func(s *sim.Schedule) {
+		w := inMemory(s)
+		w.blind = true
+		simulate(w)
+	}, func(string) bool { return true })
+}
+
+func inMemory(s *sim.Schedule) *world {
+	return &world{schedule: s, db: newMemory(), random: rand.New(s), epochs: map[string]int{}}
+}
+
+func onTheStore(s *sim.Schedule) *world {
+	w := inMemory(s)
+	w.state = s.OpenStore()
+	s.T.Cleanup(func() { _ = w.state.Close() })
+	w.db = &twin{schedule: s, onDisk: w.state, memory: newMemory()}
+	return w
+}
+
+// calmWorld has no faults but a test's own.
+func calmWorld(state *store.Store) *world {
+	return &world{db: state, state: state, calm: true, random: rand.New(rand.NewPCG(1, 0)), epochs: map[string]int{}}
 }
 
 func inBubble(t *testing.T, work func(*store.Store)) {
@@ -65,23 +66,24 @@ func inBubble(t *testing.T, work func(*store.Store)) {
 	})
 }
 
-type tally struct{ Schedules, Takeovers, Recoveries, Preemptions, Moves, Succeeded, Failed, Cancelled int }
-
-// simulate runs one schedule: a storm of faults, and then calm in which every job must end. It returns the promises that were broken.
-func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
-	const storm, calm = 3 * time.Minute, 3 * time.Hour
+// simulate runs one schedule: a storm of faults, and then calm in which every job must end.
+// The seed's remainders choose its features, so that a few seeds in a row have them all.
+func simulate(w *world) {
+	const realm = "realm"
+	seed, enoughJobs := w.schedule.Seed, 5
+	if w.isShort = seed%47 != 0; w.isShort {
+		enoughJobs = 2
+	}
 	life, end := context.WithCancel(context.Background())
 	var everyone sync.WaitGroup
-	w := &world{state: state, blind: blind, random: rand.New(rand.NewPCG(uint64(seed), 0)), epochs: map[string]int{}}
 	w.addMachine(&machine{worker: true, nodes: 1})
 	w.addMachine(&machine{worker: true, nodes: 1})
-	realm := fmt.Sprint("seed-", seed)
 	w.sizes, w.hostGPUs = map[string]float64{}, float64(4*(seed%2))
 	if seed%3 == 0 {
-		wait := func() time.Duration { return time.Duration(w.random.IntN(int(40 * time.Second))) }
+		wait := func() time.Duration { return time.Duration(w.random.IntN(int(w.scaled(40 * time.Second)))) }
 		w.queues, w.hourlyCost = []*providerQueue{newQueue("a", 10*time.Second, wait), newQueue("b", 0, wait)}, 1
 	}
-	w.rules.Server.Queue.PreemptionGrace = 10 * time.Second
+	w.rules.Server.Queue.PreemptionGrace = w.scaled(10 * time.Second)
 	w.rules.Server.Workspaces = map[string]config.Workspace{"owner": {GuaranteedGPUs: map[string]float64{"H100": 4}}}
 
 	var startController func()
@@ -89,8 +91,8 @@ func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
 		ctx, die := context.WithCancel(life)
 		p := &process{world: w, life: life, die: die}
 		p.replace = sync.OnceFunc(func() {
-			away := w.upTo(45 * time.Second)
-			w.do(func() { total.Takeovers++ })
+			away := w.upTo(w.scaled(45 * time.Second))
+			w.schedule.Count("takeovers", 1)
 			everyone.Go(func() {
 				if wake.After(life, away) == nil {
 					startController()
@@ -102,34 +104,55 @@ func simulate(state *store.Store, seed int, blind bool, total *tally) []string {
 	}
 	startController()
 
-	ids := w.submitWithDeadline(life, realm)
-	for stop := time.Now().Add(storm); time.Now().Before(stop); time.Sleep(w.upTo(15 * time.Second)) {
-		if len(ids) < 5 {
-			ids = append(ids, w.submit(life, realm, len(ids)-1)...)
+	var ids []int
+	if !w.isShort || seed%17 == 0 { // each decision about a deadline costs as much as a short schedule
+		ids = w.submitWithDeadline(life, realm)
+	}
+	for stop := time.Now().Add(w.scaled(3 * time.Minute)); time.Now().Before(stop); time.Sleep(w.upTo(w.scaled(15 * time.Second))) {
+		if len(ids) < enoughJobs {
+			ids = append(ids, w.submit(life, realm, len(ids))...)
+		} else if open, _ := w.db.OpenJobs(life, realm); len(open) == 0 {
+			break
 		}
 		w.disturb(life, ids)
 	}
-	stormEnd := time.Now()
-	w.do(func() { w.calm = true })
-	for stop := time.Now().Add(calm); time.Now().Before(stop); time.Sleep(5 * time.Second) {
-		if open, _ := state.HasOpenJobs(life, realm); !open {
-			break
-		}
-	}
-	time.Sleep(time.Until(stormEnd.Add(longestFreeze + time.Minute))) // a suspended controller may yet do harm
+	w.calmDown(life, realm)
 	w.do(func() {
 		for _, id := range ids {
-			w.checkJob(life, id, total)
+			w.checkJob(life, id)
 		}
 		w.checkMachines()
-		total.Schedules++
-		total.Preemptions += w.preemptions
-		total.Moves += w.moves
+		w.schedule.Count("preemptions", w.preemptions)
+		w.schedule.Count("moves", w.moves)
 	})
 	end()
 	everyone.Wait()
 	time.Sleep(5 * time.Minute) // lets the timers of the dead run out
-	return w.broken
+	w.report()
+}
+
+// calmDown ends the faults, and waits until no job is open and no suspended controller can do any more harm.
+// It does not wait once a promise is broken.
+func (w *world) calmDown(ctx context.Context, realm string) {
+	const longest = 3 * time.Hour
+	var quietFrom time.Time
+	var isBroken bool
+	w.do(func() { w.calm = true })
+	for stop := time.Now().Add(longest); ; time.Sleep(5 * time.Second) {
+		w.do(func() { quietFrom, isBroken = w.quietFrom, len(w.broken) > 0 })
+		if open, _ := w.db.OpenJobs(ctx, realm); isBroken || len(open) == 0 && time.Since(quietFrom) > time.Second {
+			return
+		} else if time.Now().After(stop) {
+			w.do(func() { w.breach("some jobs never finished") })
+			return
+		}
+	}
+}
+
+func (w *world) report() {
+	for _, breach := range w.broken {
+		w.schedule.Breachf("%s", breach)
+	}
 }
 
 // submit adds a single task, a pipeline, a group, or some jobs for the pool.
@@ -154,8 +177,8 @@ func (w *world) submit(ctx context.Context, realm string, n int) []int {
 		job.Pool, job.NumJobs = "pool", 3
 	}
 	w.do(func() { w.sizes[job.Submission] = float64(gpus) })
-	err := w.state.AddJobs(ctx, job, []byte("{}"), "")
-	ids, _ := w.state.SubmittedJobs(ctx, job.Submission)
+	err := w.db.AddJobs(ctx, job, []byte("{}"), "")
+	ids, _ := w.db.SubmittedJobs(ctx, job.Submission)
 	if len(ids) != job.NumJobs {
 		w.do(func() { w.breach("submitting: %v", err) })
 	}
@@ -164,9 +187,9 @@ func (w *world) submit(ctx context.Context, realm string, n int) []int {
 
 // disturb preempts a machine, cuts one off for a while, or cancels a job.
 func (w *world) disturb(ctx context.Context, ids []int) {
-	kind, cut := w.intN(12), w.upTo(time.Minute)
+	kind, cut := w.intN(12), w.upTo(w.scaled(time.Minute))
 	if kind == 0 {
-		_ = w.state.CancelJob(ctx, ids[w.intN(len(ids))], store.Cancellation{Graceful: w.intN(2) == 0})
+		_ = w.db.CancelJob(ctx, ids[w.intN(len(ids))], store.Cancellation{Graceful: w.intN(2) == 0})
 		return
 	}
 	w.do(func() {
@@ -195,7 +218,7 @@ func (w *world) checkOverbooking(o jobs.AttemptSpec) {
 		if !m.alive() || m.worker || m.queue != nil || m.market != nil {
 			continue
 		}
-		job, _ := w.state.Job(context.Background(), m.owner.job)
+		job, _ := w.db.Job(context.Background(), m.owner.job)
 		if a := job.Tasks[m.owner.task].Latest(); w.overlapped || a.Placement == nil || a.Placement.Cluster != m.id {
 			return
 		}
@@ -220,8 +243,8 @@ func (w *world) checkPreemptions(before, after *store.ManagedJob) {
 }
 
 // checkJob compares what the record says with what happened.
-func (w *world) checkJob(ctx context.Context, id int, total *tally) {
-	job, err := w.state.Job(ctx, id)
+func (w *world) checkJob(ctx context.Context, id int) {
+	job, err := w.db.Job(ctx, id)
 	if err != nil || job.Done.IsZero() {
 		w.breach("job %d never finished: %+v %v", id, job, err)
 		return
@@ -238,18 +261,18 @@ func (w *world) checkJob(ctx context.Context, id int, total *tally) {
 				errs++
 			}
 		}
-		total.Recoveries += task.Recoveries
+		w.schedule.Count("recoveries", task.Recoveries)
 		switch task.Status {
 		case store.JobSucceeded:
-			total.Succeeded++
+			w.schedule.Count("succeeded", 1)
 			w.checkSuccess(ctx, job, index, runs)
 		case store.JobFailed:
-			total.Failed++
+			w.schedule.Count("failed", 1)
 			if errs != task.Rules.MaxRestarts+1 {
 				w.breach("%v failed after %d errors, with %d restarts allowed", me, errs, task.Rules.MaxRestarts)
 			}
 		case store.JobCancelled:
-			total.Cancelled++
+			w.schedule.Count("cancelled", 1)
 			if job.Cancel == nil && !task.Rules.Auxiliary && (job.Group || job.Tasks[0].Status == store.JobSucceeded || index == 0) {
 				w.breach("%v was cancelled by nobody", me)
 			}
@@ -265,10 +288,18 @@ func (w *world) checkSuccess(ctx context.Context, job *store.ManagedJob, index i
 		w.breach("%v is on record as succeeded, which its last attempt did not", me)
 		return
 	}
+	log, err := w.logOf(ctx, job, index)
+	if want := runs[len(runs)-1].log(); err != nil || !strings.HasSuffix(log, want) ||
+		strings.Count(log, want[:strings.IndexByte(want, '\n')+1]) != 1 {
+		w.breach("the log of %v is %q, and should end with %q once (%v)", me, log, want, err)
+	}
+}
+
+func (w *world) logOf(ctx context.Context, job *store.ManagedJob, index int) (string, error) {
+	if m, ok := w.db.(*memory); ok {
+		return m.logOf(job, index), nil
+	}
 	var log strings.Builder
 	_, err := jobs.Reader{Store: w.state, Signals: &jobs.Signals{}}.Copy(ctx, job.ID, jobs.Position{Task: index}, index, false, &log, nil)
-	if want := runs[len(runs)-1].log(); err != nil || !strings.HasSuffix(log.String(), want) ||
-		strings.Count(log.String(), want[:strings.IndexByte(want, '\n')+1]) != 1 {
-		w.breach("the log of %v is %q, and should end with %q once (%v)", me, log.String(), want, err)
-	}
+	return log.String(), err
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -21,12 +22,19 @@ import (
 	"github.com/aloft-run/aloft/internal/scheduler"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/testenv/sim"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
 // world is the truth of one schedule: its machines, and all that has run on them.
 type world struct {
+	// schedule is nil in a test that brings its own faults.
+	schedule *sim.Schedule
+	// db has the jobs. state is the real store, if the world has one. Without it, there are no bad nodes and no line is kept.
+	db    database
 	state *store.Store
+	// isShort divides the times of scripts and faults by four, which spares the controller most of its idle polling.
+	isShort bool
 	// blind drops the store's check of epochs.
 	blind bool
 
@@ -35,6 +43,8 @@ type world struct {
 	calm   bool
 	// overlapped means that two controllers have been alive at once.
 	overlapped bool
+	// quietFrom is when the last controller that was suspended is gone.
+	quietFrom time.Time
 	// hostGPUs is the size of the one host that jobs outside the pool share. If it is 0, nobody knows what is free.
 	hostGPUs float64
 	// queues are those of a provider, in which jobs wait beside their wait for the host or the cloud.
@@ -49,6 +59,8 @@ type world struct {
 	rules config.Config
 	// listErr is what listing the host fails with.
 	listErr error
+	// refusesSave, if set, picks the writes that fail.
+	refusesSave func(*store.ManagedJob) bool
 	// lasts is how long each script runs, if not up to a minute.
 	lasts time.Duration
 	// finds, if set, gives the cause of which an attempt fails, or "" if it succeeds.
@@ -118,6 +130,13 @@ func (w *world) intN(n int) int {
 
 // upTo is never zero, which keeps the goroutines of a schedule from acting at the same instant.
 func (w *world) upTo(d time.Duration) time.Duration { return time.Duration(1 + w.intN(int(d))) }
+
+func (w *world) scaled(d time.Duration) time.Duration {
+	if w.isShort {
+		return d / 4
+	}
+	return d
+}
 
 // strikes is true once in so many times, until the faults stop.
 func (w *world) strikes(odds int) bool {
@@ -207,7 +226,7 @@ func (w *world) start(ctx context.Context, o jobs.AttemptSpec, on *machine) *exe
 		w.breach("%v was started before %v had succeeded", e.task, earlier)
 	}
 	w.runs = append(w.runs, e)
-	lasts, code := cmp.Or(w.lasts, time.Duration(1+w.random.IntN(int(time.Minute)))), []int{0, 0, 0, 1, freeCode}[w.random.IntN(5)]
+	lasts, code := cmp.Or(w.lasts, time.Duration(1+w.random.IntN(int(w.scaled(time.Minute))))), []int{0, 0, 0, 1, freeCode}[w.random.IntN(5)]
 	lasts = cmp.Or(w.workLeft(e.task), lasts)
 	var cause wire.Cause
 	if w.finds != nil {
@@ -234,7 +253,7 @@ func (w *world) start(ctx context.Context, o jobs.AttemptSpec, on *machine) *exe
 				}
 			}
 		})
-		if !on.worker && wake.After(ctx, 20*time.Second) == nil {
+		if !on.worker && wake.After(ctx, w.scaled(20*time.Second)) == nil {
 			w.do(func() { w.preempt(on) })
 		}
 	}()
@@ -300,6 +319,7 @@ func (p *process) hazard() error {
 }
 
 func (p *process) kill() {
+	p.schedule.Note("kill")
 	p.do(func() { p.dead = true })
 	p.die()
 	p.replace()
@@ -307,9 +327,16 @@ func (p *process) kill() {
 
 // freeze suspends the process. It then works on beside its successor, until it notices that its lease is gone.
 func (p *process) freeze() {
-	pause := p.upTo(longestFreeze)
-	p.do(func() { p.frozenUntil, p.overlapped = time.Now().Add(pause), true })
-	time.AfterFunc(pause+p.upTo(3*time.Second), p.die)
+	pause := p.upTo(p.scaled(longestFreeze))
+	gone := time.Now().Add(pause + p.upTo(3*time.Second))
+	p.do(func() {
+		p.frozenUntil, p.overlapped = time.Now().Add(pause), true
+		if gone.After(p.quietFrom) {
+			p.quietFrom = gone
+		}
+	})
+	p.schedule.Note("freeze", pause)
+	time.AfterFunc(time.Until(gone), p.die)
 	p.replace()
 }
 
@@ -318,10 +345,24 @@ func call[T any](p *process, effect func(ctx context.Context) (T, error)) (none 
 		return none, err
 	}
 	result, err := effect(p.life)
+	if p.schedule.IsTraced() {
+		p.schedule.Note(callName(), result, err)
+	}
 	if err := p.hazard(); err != nil {
 		return none, err
 	}
 	return result, err
+}
+
+// callName is the method of the world that the controller has called.
+func callName() (name string) {
+	for depth := 2; ; depth++ {
+		pc, file, _, _ := runtime.Caller(depth)
+		if !strings.HasSuffix(file, "_test.go") {
+			return name
+		}
+		_, name, _ = strings.Cut(runtime.FuncForPC(pc).Name(), "jobs_test.")
+	}
 }
 
 func act(p *process, effect func(ctx context.Context) error) error {
@@ -329,28 +370,32 @@ func act(p *process, effect func(ctx context.Context) error) error {
 	return err
 }
 
-// records is jobs.Records on the real store.
+// records is jobs.Records on the world's database.
 type records struct{ *process }
 
 func (r records) OpenJobs(_ context.Context, realm string) ([]store.OpenJob, error) {
-	return call(r.process, func(ctx context.Context) ([]store.OpenJob, error) { return r.state.OpenJobs(ctx, realm) })
+	return call(r.process, func(ctx context.Context) ([]store.OpenJob, error) { return r.db.OpenJobs(ctx, realm) })
 }
 
 func (r records) ClaimJob(_ context.Context, id int) (*store.ManagedJob, error) {
-	return call(r.process, func(ctx context.Context) (*store.ManagedJob, error) { return r.state.ClaimJob(ctx, id) })
+	return call(r.process, func(ctx context.Context) (*store.ManagedJob, error) { return r.db.ClaimJob(ctx, id) })
 }
 
 func (r records) SaveJob(_ context.Context, j *store.ManagedJob, epoch int) error {
 	return act(r.process, func(ctx context.Context) error {
-		before, err := r.state.Job(ctx, j.ID)
-		if err != nil {
+		before, err := r.db.Job(ctx, j.ID)
+		switch {
+		case err != nil:
 			return err
-		} else if r.blind {
+		case r.refusesSave != nil && r.refusesSave(j):
+			return errFault
+		case r.blind:
 			epoch = before.Epoch
 		}
-		if err := r.state.SaveJob(ctx, j, epoch); err != nil {
+		if err := r.db.SaveJob(ctx, j, epoch); err != nil {
 			return err
 		}
+		r.schedule.Note("saved", j)
 		r.do(func() { r.checkPreemptions(before, j) })
 		for i, was := range before.Tasks {
 			if now := j.Tasks[i].Status; was.Status.Ended() && now != was.Status {
@@ -366,27 +411,36 @@ func (r records) CheckJob(_ context.Context, id, epoch int) error {
 	if r.blind {
 		return nil
 	}
-	return r.state.CheckJob(r.life, id, epoch)
+	return r.db.CheckJob(r.life, id, epoch)
 }
 
 func (r records) AppendLog(_ context.Context, id store.LogID, chunk store.Chunk) error {
-	return act(r.process, func(ctx context.Context) error { return r.state.AppendLog(ctx, id, chunk) })
+	return act(r.process, func(ctx context.Context) error { return r.db.AppendLog(ctx, id, chunk) })
 }
 
 func (r records) LogSize(_ context.Context, id store.LogID) (int64, error) {
-	return call(r.process, func(ctx context.Context) (int64, error) { return r.state.LogSize(ctx, id) })
+	return call(r.process, func(ctx context.Context) (int64, error) { return r.db.LogSize(ctx, id) })
 }
 
 func (r records) TrimLog(_ context.Context, id store.LogID, offset int64) error {
+	if r.state == nil {
+		return nil
+	}
 	return r.state.TrimLog(r.life, id, offset)
 }
 
-func (records) AddJobEvent(context.Context, int, string) error { return nil }
+func (r records) AddJobEvent(_ context.Context, job int, text string) error {
+	r.schedule.Note("event", job, text)
+	return nil
+}
 
 func (r records) Clusters(context.Context) ([]*store.Cluster, error)             { return nil, nil }
 func (r records) RecentUsages(context.Context, time.Time) ([]store.Usage, error) { return nil, nil }
 
 func (r records) BadNodes(context.Context) (store.BadNodes, error) {
+	if r.state == nil {
+		return nil, nil
+	}
 	return r.state.BadNodes(r.life)
 }
 
@@ -395,6 +449,10 @@ func (r records) ClearBadNode(_ context.Context, report store.BadNode) error {
 }
 
 func (r records) SaveJobLine(_ context.Context, realm string, line store.JobLine) error {
+	r.schedule.Note("line", line)
+	if r.state == nil {
+		return nil
+	}
 	return r.state.SaveJobLine(r.life, realm, line)
 }
 
@@ -413,7 +471,7 @@ func (i infra) removeLocked(o jobs.AttemptSpec) {
 	for _, m := range i.machinesOf(o) {
 		for _, e := range i.runningOn(m) {
 			e.Status = wire.Cancelled
-			if job, _ := i.state.Job(i.life, task.job); job.Cancel == nil && !job.Tasks[task.task].Rules.Auxiliary {
+			if job, _ := i.db.Job(i.life, task.job); job.Cancel == nil && !job.Tasks[task.task].Rules.Auxiliary {
 				i.breach("%v was killed while it was healthy", task)
 			}
 		}
@@ -510,7 +568,7 @@ func (i infra) Provision(ctx context.Context, o jobs.AttemptSpec, where jobs.Pla
 			return made, errFault
 		}
 		o.Named(own.id)
-		return made, wake.After(ctx, i.upTo(10*time.Second))
+		return made, wake.After(ctx, i.upTo(i.scaled(10*time.Second)))
 	})
 	return made, mayPass(err)
 }
