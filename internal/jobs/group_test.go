@@ -90,12 +90,16 @@ func TestAGroupThatLosesMachinesBeforeItStartsGivesTheRestBack(t *testing.T) {
 		}
 		return wake.After(ctx, time.Duration(o.Attempt.Number-1)*never)
 	}
-	withGroup(t, false, slow, func(w *world, _ func() *store.ManagedJob) {
+	withGroup(t, false, slow, func(w *world, job func() *store.ManagedJob) {
 		time.Sleep(5 * time.Minute)
 		w.do(func() { w.preempt(w.machines[0]) })
 		time.Sleep(37 * time.Minute)
+		if lost := job().Tasks[0].Attempts[0]; lost.Placement != nil {
+			t.Errorf("the group is still tied to %+v, and so would not be given its room whole", lost.Placement)
+		}
 		w.do(func() {
-			if w.checkMachines(); len(w.machines) != 2 || len(w.runs)+len(w.broken) > 0 {
+			w.checkMachines()
+			if len(w.machines) != 2 || len(w.runs)+len(w.broken) > 0 {
 				t.Errorf("there have been %d machines and %d runs: %v", len(w.machines), len(w.runs), w.broken)
 			}
 		})

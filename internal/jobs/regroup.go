@@ -67,12 +67,16 @@ func (r *jobRun) regroup(ctx context.Context) error {
 	err := r.update(ctx, func(job *store.ManagedJob) {
 		for i := range job.Tasks {
 			state := &job.Tasks[i]
-			if a := state.Latest(); a != nil && a.Ended.IsZero() && state.Status != store.JobCancelling {
-				state.EarlierCost += a.Cost(time.Now())
-				a.Placement = nil
-				if state.Recoveries == 0 {
-					state.Status = store.JobPending
-				}
+			if state.Status.Ended() || state.Status == store.JobCancelling {
+				continue
+			}
+			// An attempt that lost its machines would keep the group in that place, where its tasks would get their room one by one.
+			for n := range state.Attempts {
+				state.EarlierCost += state.Attempts[n].Cost(time.Now())
+				state.Attempts[n].Placement = nil
+			}
+			if state.Recoveries == 0 {
+				state.Status = store.JobPending
 			}
 		}
 	})
