@@ -10,7 +10,11 @@ import (
 	"github.com/aloft-run/aloft/internal/plan"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
+	"github.com/aloft-run/aloft/internal/wire"
 )
+
+// BudgetReserve is the time at the end of a budget that is kept for saving and for ending the machines.
+const BudgetReserve = wire.BudgetReserve
 
 // DeadlinePlan is what a job with a deadline is expected to cost, in USD.
 type DeadlinePlan struct {

@@ -9,7 +9,6 @@ import (
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/cli/ui"
 	"github.com/aloft-run/aloft/internal/task"
-	"github.com/aloft-run/aloft/internal/wire"
 )
 
 const dueLayout = "Mon 2 Jan 15:04 MST"
@@ -47,7 +46,7 @@ func describeDeadlinePlan(t *task.Task, plan api.Plan) string {
 		lasts := ""
 		if len(plan.Options) > 0 && d == nil && plan.Options[0].HourlyCost() > 0 {
 			hours := min(t.Budget/plan.Options[0].HourlyCost(), 1e6)
-			lasts = ", which pays for about " + ui.Rough(max(0, time.Duration(hours*float64(time.Hour))-wire.BudgetReserve))
+			lasts = ", which pays for about " + ui.Rough(max(0, time.Duration(hours*float64(time.Hour))-api.BudgetReserve))
 		}
 		say("Budget: $%.2f%s. The job is stopped before it costs more.", t.Budget, lasts)
 	}

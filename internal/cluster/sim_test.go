@@ -64,7 +64,8 @@ func simulateCluster(s *sim.Schedule) {
 	for _, m := range w.Machines() {
 		scripts = append(scripts, m.Scripts...)
 	}
-	if slices.Sort(scripts); len(slices.Compact(slices.Clone(scripts))) < len(scripts) {
+	slices.Sort(scripts)
+	if len(slices.Compact(slices.Clone(scripts))) < len(scripts) {
 		s.Breachf("a job ran twice: %q", scripts)
 	}
 	w.Close()
