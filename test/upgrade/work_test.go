@@ -2,6 +2,7 @@ package upgrade_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -227,17 +228,27 @@ func TestATeamsWorkCarriesOn(t *testing.T) {
 	}, listings...)
 	ofAdmins := []string{"api users", "api audit"}
 	fields, adminsFields, routes := printed(t, ann, ofTeams...), printed(t, admin, ofAdmins...), served(t, server)
+	// The new server upgrades the replica's agent, and the replica is not ready for that moment.
+	whileReady := func() (now names) {
+		testenv.Eventually(t, time.Minute, func() error {
+			if now = printed(t, ann, ofTeams...); !now["serve status [].ready_since"] {
+				return errors.New("serve status has no ready_since")
+			}
+			return nil
+		})
+		return now
+	}
 
 	w.swap(func() {
 		upgradeServer()
 		admin.Vars["ALOFT_SECRET_KEY"], admin.Vars["ALOFT_PREVIOUS_SECRET_KEY"] = newKey, oldKey
 		restart()
 	}, func() {
-		expectKept(t, "JSON fields of the release's client", fields, printed(t, ann, ofTeams...))
+		expectKept(t, "JSON fields of the release's client", fields, whileReady())
 		testenv.Match(t, ann.Must("exec", "dev", "--workdir", "notes", "cat note"), "the uploaded file")
 		expectKept(t, "routes, their fields and the metrics", routes, served(t, server))
 		upgradeClient()
-		expectKept(t, "JSON fields", fields, printed(t, ann, ofTeams...))
+		expectKept(t, "JSON fields", fields, whileReady())
 		expectKept(t, "JSON fields for admins", adminsFields, printed(t, admin, ofAdmins...))
 		admin.Must("api", "rotate-key")
 	})
