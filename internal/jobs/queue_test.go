@@ -124,6 +124,24 @@ func (l *launches) list() []int {
 	return slices.Clone(l.jobs)
 }
 
+func TestAWaitingJobIsTakenBackFromAControllerThatHasGone(t *testing.T) {
+	onABench(t, 4, func(b *bench) {
+		b.lasts = time.Hour
+		b.add(1, 4, nil)
+		id := b.add(1, 4, nil)
+		b.start()
+		time.Sleep(time.Minute)
+		taken, err := b.state.ClaimJob(b.life, id)
+		if err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(6 * time.Minute)
+		if now, _ := b.state.Job(b.life, id); now.Epoch <= taken.Epoch {
+			t.Errorf("the job is still at epoch %d", now.Epoch)
+		}
+	})
+}
+
 func TestJobsWaitWithinLimitsAndStartInOrder(t *testing.T) {
 	for name, change := range map[string]func(*store.ManagedJob){
 		"waiting within limits.gpus of 1; it needs 1, and none is left": func(j *store.ManagedJob) { j.Limits = &store.Limits{GPUs: new(1.0)} },

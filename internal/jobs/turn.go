@@ -103,6 +103,10 @@ func (t *taskRun) standInLine(ctx, seeking context.Context, own *ticket, lookUp 
 		case <-stale:
 			t.admitted.Store(nil)
 		case <-look: // places come and go while a job waits
+			// A task that only waits writes nothing, so it would never learn that another controller has had the job, and taken its room.
+			if err := t.fence(ctx); errors.Is(err, store.ErrStale) {
+				return err
+			}
 			if ways, _, err := lookUp(); err == nil && len(ways) > 0 {
 				t.queue.change(func() { own.ways = ways })
 			}
