@@ -77,9 +77,10 @@ func TestWaitingInTheQueue(t *testing.T) {
 	waiting.Wait()
 
 	// A launch that may not wait that long says why, and goes on to the next partition under the same name.
-	failover := user.Run("launch", "-y", "-c", "dev", "--config", "slurm.provision_timeout=0", user.Write("task.yaml",
+	// Other tests use that partition, so it may not start a job at once either.
+	failover := user.Run("launch", "-y", "-c", "dev", "--config", "slurm.provision_timeout=10", user.Write("task.yaml",
 		"{resources: {ordered: [{infra: "+spare.Infra+"}, {infra: slurm/lab/short}]}, run: echo in $SLURM_JOB_PARTITION}"))
-	testenv.Match(t, failover.Output(), `still pending \(\w+\) after 0s`, `\) in short$`)
+	testenv.Match(t, failover.Output(), `still pending \(\w+\) after 10s`, `\) in short$`)
 	user.Must("down", "-y", "dev")
 
 	// Another process takes the place of one job up. Nobody comes for the other, which gives its node back.
