@@ -28,14 +28,13 @@ func (s *search) nextApart(ctx context.Context, now *store.Cluster, later []plan
 	if err != nil {
 		return nil
 	}
-	spec := &provider.Spec{Ref: launchRef(now), Offer: offer, Request: later[i].Request}
-	spec.Ref.Place = offer.Place
-	// As in attempt, a place goes on record only if the clean-up could find nothing there that is another's.
+	there := *now
+	there.Offer = offer
 	p, _ := s.m.Provider(offer.Provider) // it has made the offer
-	if found, err := p.Inspect(ctx, spec.Ref); err != nil || len(found.Nodes) > 0 {
+	if s.m.checkVacant(ctx, p, &there) != nil {
 		return nil
 	}
-	return spec
+	return &provider.Spec{Ref: launchRef(&there), Offer: offer, Request: later[i].Request}
 }
 
 // prepareAhead must follow the record of the place. An attempt there waits for it, as it would for a withdrawal.
@@ -44,7 +43,7 @@ func (s *search) prepareAhead(ctx context.Context, spec *provider.Spec) {
 		return
 	}
 	p, _ := s.m.Provider(spec.Ref.Provider) // only a Withdrawer has places that do not overlap
-	w := &withdrawal{place: spec.Ref.Place}
+	w := &placeWork{place: spec.Ref.Place}
 	// It is not cancelled, as the clean-up could then miss what a call that was under way went on to make.
 	s.inBackground(ctx, w, func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), prepareTimeout)

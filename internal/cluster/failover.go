@@ -69,8 +69,8 @@ type search struct {
 	launch Launch
 	events event.Sink
 
-	isOnRecord  bool
-	withdrawals []*withdrawal
+	isOnRecord bool
+	background []*placeWork
 }
 
 func (s *search) tryEach(ctx context.Context, choices []plan.Choice) error {
@@ -140,14 +140,11 @@ func (s *search) attempt(ctx context.Context, choice plan.Choice, later []plan.C
 	if err != nil {
 		return false, provider.WithDefaultScope(provider.ThisRegion, err)
 	}
-	if err := s.awaitWithdrawals(next.Offer.Place); err != nil {
+	if err := s.awaitBackground(next.Offer.Place); err != nil {
 		return false, err
 	}
-	// Nodes that are not on record may be running someone's jobs, and a failure here would remove them.
-	if found, err := p.Inspect(ctx, launchRef(&next)); err != nil {
-		return false, provider.WithDefaultScope(provider.ThisRegion, err)
-	} else if len(found.Nodes) > 0 {
-		return false, m.nameTaken(&next)
+	if err := m.checkVacant(ctx, p, &next); err != nil {
+		return false, err
 	}
 	ahead := s.nextApart(ctx, &next, later)
 	if err := s.record(ctx, &next, req, ahead); err != nil {
@@ -157,6 +154,18 @@ func (s *search) attempt(ctx context.Context, choice plan.Choice, later []plan.C
 	err = m.bringUp(ctx, s.c, s.launch, req, s.events)
 	m.rememberSoldOut(ctx, choice, err)
 	return true, err
+}
+
+// checkVacant must pass before a place goes on record. Nodes that are not on record may be running someone's jobs,
+// and the clean-up after a failure would remove them.
+func (m *Manager) checkVacant(ctx context.Context, p provider.Provider, c *store.Cluster) error {
+	found, err := p.Inspect(ctx, launchRef(c))
+	if err != nil {
+		return provider.WithDefaultScope(provider.ThisRegion, err)
+	} else if len(found.Nodes) > 0 {
+		return m.nameTaken(c)
+	}
+	return nil
 }
 
 // record moves the cluster to the place of next. Until that is saved the cluster stays as it was, since a clean-up goes by it.
@@ -191,7 +200,7 @@ func (s *search) end(ctx context.Context, failure error) (finish func(), _ error
 	if failure == nil {
 		return s.clearInBackground(ctx), nil
 	}
-	for _, w := range s.withdrawals {
+	for _, w := range s.background {
 		w.stop() // the clean-up takes over
 	}
 	switch {

@@ -26,7 +26,7 @@ func gpusOf(offer provider.Offer) wire.GPUs {
 
 // checkGPUs fails a new cluster whose GPUs do not answer, as its task would run on the CPU while they are billed.
 func (m *Manager) checkGPUs(ctx context.Context, c *store.Cluster, t *task.Task, events event.Sink) error {
-	if gpusOf(c.Offer).Count == 0 {
+	if !HasGPUs(c) {
 		return nil
 	}
 	return events.Step("Checking the GPUs", func() error {
@@ -82,3 +82,6 @@ func checkGPUReports(c *store.Cluster, t *task.Task, faults []wire.GPUFault, eve
 	}
 	return nil
 }
+
+// HasGPUs reports whether a cluster has GPUs that its nodes can read.
+func HasGPUs(c *store.Cluster) bool { return gpusOf(c.Offer).Count > 0 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/aloft-run/aloft/internal/auth"
@@ -172,30 +171,6 @@ func (m *Manager) withLease(ctx context.Context, name, purpose string, events ev
 
 func leaseName(cluster string) string { return "cluster/" + cluster }
 
-// withHistory returns a sink that also adds each new thing it is told to a cluster's history.
-func (m *Manager) withHistory(ctx context.Context, c *store.Cluster, events event.Sink) event.Sink {
-	var told sync.Map
-	ctx = context.WithoutCancel(ctx)
-	return func(e event.Event) {
-		events.Send(e)
-		if _, repeated := told.LoadOrStore(string(e.Kind)+e.Text, true); e.Text != "" && (!repeated || e.Kind != event.Progress) {
-			_ = m.Store.AddEvent(ctx, c, e) // history is not worth failing for
-		}
-	}
-}
-
-// addHistory adds to a cluster's history without telling the user.
-func (m *Manager) addHistory(ctx context.Context, c *store.Cluster, kind event.Kind, text string) {
-	m.withHistory(ctx, c, nil).Send(event.Event{Kind: kind, Text: text})
-}
-
-// addFailure lists a user's own cluster among the recent failures, for as long as it has no record. A controller reports on its own.
-func (m *Manager) addFailure(ctx context.Context, c *store.Cluster, reason string) {
-	if c.ManagedBy == "" {
-		_ = m.Store.AddFailure(context.WithoutCancel(ctx), c, reason) // it is only shown
-	}
-}
-
 // setStatus saves a record with a new state. It does so even if ctx has ended.
 func (m *Manager) setStatus(ctx context.Context, c *store.Cluster, status store.Status, reason string) error {
 	ctx, before := context.WithoutCancel(ctx), c.Status
@@ -210,13 +185,4 @@ func (m *Manager) setStatus(ctx context.Context, c *store.Cluster, status store.
 		err = m.Store.EndUsage(ctx, c, c.Updated)
 	}
 	return err
-}
-
-// History returns what happened to the latest cluster of that name, even if it is gone.
-func (m *Manager) History(ctx context.Context, name string) ([]event.Event, error) {
-	events, err := m.Store.Events(ctx, name)
-	if err == nil && len(events) == 0 {
-		_, err = m.Get(ctx, name)
-	}
-	return events, err
 }

@@ -38,9 +38,6 @@ func (m *Manager) Measure(ctx context.Context, c *store.Cluster, req wire.Measur
 	return activity, nodes, err
 }
 
-// HasGPUs reports whether a cluster has GPUs that its nodes can read.
-func HasGPUs(c *store.Cluster) bool { return gpusOf(c.Offer).Count > 0 }
-
 // measureAtEnd brings the cluster's idle GPU time up to date, for the cost report.
 func (m *Manager) measureAtEnd(ctx context.Context, c *store.Cluster) {
 	if c.Status == store.Up && HasGPUs(c) {

@@ -13,17 +13,17 @@ import (
 // clearGrace is how long a launch that has done its work waits for the removal of things that cost nothing.
 const clearGrace = 3 * time.Second
 
-// withdrawal is the removal, in the background, of what is billed in a place that has failed.
-type withdrawal struct {
+// placeWork is what a search does in the background in one place: it withdraws from one that has failed, or prepares the next.
+type placeWork struct {
 	place provider.Place
-	// isWhole means that it removes everything, as the provider has no quicker way.
+	// isWhole marks a withdrawal that removes everything, as the provider has no quicker way.
 	isWhole bool
 	cancel  context.CancelFunc
 	done    chan struct{}
 	err     error
 }
 
-func (w *withdrawal) isDone() bool {
+func (w *placeWork) isDone() bool {
 	select {
 	case <-w.done:
 		return true
@@ -32,19 +32,19 @@ func (w *withdrawal) isDone() bool {
 	}
 }
 
-func (w *withdrawal) stop() {
+func (w *placeWork) stop() {
 	w.cancel()
 	<-w.done
 }
 
-// withdraw begins to give up the cluster's present place.
+// withdraw begins to remove what is billed in the cluster's present place.
 func (s *search) withdraw(ctx context.Context) {
 	ref := launchRef(s.c)
 	s.m.Connections.drop(s.c.ID)
 	_ = s.m.Store.EndUsage(ctx, s.c, time.Now()) // or else the next place is counted at this one's price
 	p, _ := s.m.Provider(ref.Provider)           // it has just been asked for nodes
 	withdrawer, isQuick := p.(provider.Withdrawer)
-	s.inBackground(ctx, &withdrawal{place: ref.Place, isWhole: !isQuick}, func(ctx context.Context) error {
+	s.inBackground(ctx, &placeWork{place: ref.Place, isWhole: !isQuick}, func(ctx context.Context) error {
 		if isQuick {
 			return withdrawer.Withdraw(ctx, ref)
 		}
@@ -52,10 +52,10 @@ func (s *search) withdraw(ctx context.Context) {
 	})
 }
 
-func (s *search) inBackground(ctx context.Context, w *withdrawal, work func(context.Context) error) {
+func (s *search) inBackground(ctx context.Context, w *placeWork, work func(context.Context) error) {
 	ctx, cancel := context.WithTimeout(ctx, terminateTimeout)
 	w.cancel, w.done = cancel, make(chan struct{})
-	s.withdrawals = append(slices.DeleteFunc(s.withdrawals, func(old *withdrawal) bool { return old.place == w.place }), w)
+	s.background = append(slices.DeleteFunc(s.background, func(old *placeWork) bool { return old.place == w.place }), w)
 	go func() {
 		defer close(w.done)
 		defer cancel()
@@ -63,9 +63,9 @@ func (s *search) inBackground(ctx context.Context, w *withdrawal, work func(cont
 	}()
 }
 
-// awaitWithdrawals waits until nothing that is being removed could be taken for the cluster's nodes in a place.
-func (s *search) awaitWithdrawals(place provider.Place) error {
-	for _, w := range s.withdrawals {
+// awaitBackground waits until a place is prepared, and nothing that is being removed could be taken for the cluster's nodes there.
+func (s *search) awaitBackground(place provider.Place) error {
+	for _, w := range s.background {
 		if !s.m.overlap(w.place, place) {
 			continue
 		}
@@ -81,8 +81,8 @@ func (s *search) awaitWithdrawals(place provider.Place) error {
 	return nil
 }
 
-// await tells the user only of a wait that they would notice. A withdrawal ends with the launch's context.
-func (s *search) await(w *withdrawal) {
+// await tells the user only of a wait that they would notice. The work ends with the launch's context, or by its own timeout.
+func (s *search) await(w *placeWork) {
 	select {
 	case <-w.done:
 	case <-time.After(time.Second):
@@ -95,7 +95,7 @@ func (s *search) await(w *withdrawal) {
 
 // cleared returns the places in which a withdrawal has left nothing.
 func (s *search) cleared() (places []provider.Place) {
-	for _, w := range s.withdrawals {
+	for _, w := range s.background {
 		if w.isWhole && w.isDone() && w.err == nil {
 			places = append(places, w.place)
 		}
@@ -113,7 +113,7 @@ func (s *search) clearInBackground(ctx context.Context) (finish func()) {
 	clearing, stop := context.WithCancel(ctx)
 	result := make(chan []provider.Place)
 	go func() {
-		for _, w := range s.withdrawals {
+		for _, w := range s.background {
 			<-w.done
 		}
 		already := s.cleared()
@@ -122,12 +122,12 @@ func (s *search) clearInBackground(ctx context.Context) (finish func()) {
 	}()
 	return func() {
 		defer stop()
-		for _, w := range s.withdrawals {
+		for _, w := range s.background {
 			s.await(w)
 		}
 		defer time.AfterFunc(clearGrace, stop).Stop()
 		s.c.Tried = without(s.c.Tried, <-result)
-		for _, w := range s.withdrawals {
+		for _, w := range s.background {
 			if w.err != nil && slices.Contains(s.c.Tried, w.place) {
 				s.events.Warnf("A machine may still be billed in %s, where %s was tried first: %v\n`aloft status -r` tries again to remove it.",
 					s.m.Describe(w.place), s.c.Name, w.err)

@@ -11,6 +11,7 @@ import (
 	"github.com/aloft-run/aloft/internal/artifacts"
 	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/retry"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/store"
@@ -87,12 +88,10 @@ func (r ClusterResults) CollectArtifacts(ctx context.Context, o AttemptSpec) (st
 	}
 	defer m.Connections.Close()
 	defer m.Hold(copying, record)()
-	select {
-	case r.collecting <- struct{}{}:
-		defer func() { <-r.collecting }()
-	case <-copying.Done():
-		return store.JobArtifacts{}, context.Cause(copying)
+	if err := wake.Acquire(copying, r.collecting); err != nil {
+		return store.JobArtifacts{}, err
 	}
+	defer func() { <-r.collecting }()
 
 	// The store is written under ctx, so that what has arrived is kept when the time is up.
 	req := wire.ArtifactsRequest{Patterns: artifactPatterns(t, o), Workdir: o.ownWorkdir()}

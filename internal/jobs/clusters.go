@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -15,7 +14,6 @@ import (
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/managed"
 	"github.com/aloft-run/aloft/internal/plan"
-	"github.com/aloft-run/aloft/internal/pools"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
@@ -160,43 +158,6 @@ func timerWarning(err error) string {
 	return fmt.Sprintf("if the job ends while its controller is away, its machines stay until that is back: %v", err)
 }
 
-var notInName = regexp.MustCompile(`^[^a-zA-Z]+|[^-_.a-zA-Z0-9]+`)
-
-// clusterNames lists the clusters that a call is about, and then the names that a new one may have been given.
-func (c Clusters) clusterNames(ctx context.Context, o AttemptSpec) (names []string, _ error) {
-	if o.Cluster != "" {
-		return []string{o.Cluster}, nil
-	}
-	own, err := c.clustersOf(ctx, o)
-	for _, record := range own {
-		names = append(names, record.Name)
-	}
-	for n := 0; err == nil && (n <= len(o.Attempt.Queues) || len(names) == 0); n++ {
-		if name := c.clusterName(ctx, o, n); !slices.Contains(o.Spare, name) && !slices.Contains(names, name) {
-			names = append(names, name)
-		}
-	}
-	return names, err
-}
-
-// clusterName is TASK-JOBID, unless that is another's. A task that has several clusters at once tells them apart by n.
-func (c Clusters) clusterName(ctx context.Context, o AttemptSpec, n int) string {
-	name := fmt.Sprintf("%.25s-%d", cmp.Or(notInName.ReplaceAllString(o.Job.Tasks[o.Task].Name, ""), "task"), o.Job.ID)
-	if o.Job.Group {
-		name += fmt.Sprintf("-%d", o.Task)
-	}
-	suffix := ""
-	if n > 0 {
-		suffix = fmt.Sprintf("-q%d", n+1)
-	}
-	found, err := c.Store.Cluster(ctx, name+suffix)
-	isOwn := err == nil && found.ManagedBy == o.owner().String()
-	if isOwn || errors.Is(err, store.ErrNotFound) && cluster.CheckName(name) == nil {
-		return name + suffix
-	}
-	return fmt.Sprintf("job-%d-%d-%.6s%s", o.Job.ID, o.Task, o.Job.Submission, suffix)
-}
-
 func classify(err error) error {
 	if none, ok := errors.AsType[*cluster.NoPlaceError](err); ok && none.Attempted {
 		return &NoCapacityError{err}
@@ -204,30 +165,6 @@ func classify(err error) error {
 		return refused(err)
 	}
 	return err
-}
-
-func inRegion(c plan.Choice, p *provider.Place) bool {
-	return p != nil && c.Offer.Provider == p.Provider && c.Offer.Region == p.Region
-}
-
-func (w PlaceRules) allows(c plan.Choice) bool {
-	return w.Within == nil || inRegion(c, w.Within) && (c.Offer.Zone == "" || w.Within.Zone == "" || c.Offer.Zone == w.Within.Zone)
-}
-
-// Arrange drops and reorders choices, and otherwise keeps their order.
-func (w PlaceRules) Arrange(choices []plan.Choice) []plan.Choice {
-	choices = slices.DeleteFunc(choices, func(c plan.Choice) bool { return !w.allows(c) })
-	rank := func(c plan.Choice) int {
-		switch {
-		case inRegion(c, w.Prefer):
-			return -1
-		case inRegion(c, w.Avoid):
-			return 1
-		}
-		return 0
-	}
-	slices.SortStableFunc(choices, func(a, b plan.Choice) int { return rank(a) - rank(b) })
-	return choices
 }
 
 func placementOf(c *store.Cluster, infra string) store.Placement {
@@ -327,43 +264,4 @@ func (c Clusters) AwaitLoss(ctx context.Context, o AttemptSpec) (*provider.Loss,
 	own := ownClusters(m, o)
 	defer own.Manager.Connections.Close()
 	return own.Manager.AwaitLoss(ctx, o.Attempt.Placement.Cluster, o.Attempt.Placement.ClusterID, o.Heard)
-}
-
-// Workers implements Infra.
-func (c Clusters) Workers(ctx context.Context, pool string) ([]Worker, error) {
-	records, err := pools.Ready(ctx, c.Store, pool)
-	if errors.Is(err, pools.ErrUnavailable) {
-		return nil, refused(err)
-	} else if err == nil {
-		records, err = pools.WithoutFaulty(ctx, c.Store, pool, records)
-	}
-	workers := make([]Worker, len(records))
-	for i, record := range records {
-		place := record.Offer.Place
-		workers[i] = Worker{placementOf(record, strings.TrimSuffix(place.Provider+"/"+place.Region, "/")), record}
-	}
-	return workers, err
-}
-
-// IsReady implements Infra.
-func (c Clusters) IsReady(ctx context.Context, pool, cluster string) (bool, error) {
-	return pools.IsReady(ctx, c.Store, pool, cluster)
-}
-
-// Needs implements Infra.
-func (c Clusters) Needs(ctx context.Context, o AttemptSpec) (Fit, error) {
-	t, err := c.Task(ctx, o.Job, o.Task)
-	if err != nil {
-		return nil, err
-	}
-	wants := WithoutControllerFields(&task.Task{NumNodes: t.NumNodes, Resources: t.Resources})
-	return func(w Worker) (store.WorkerFraction, bool) { return pools.ShareOf(wants, w.Cluster) }, nil
-}
-
-// remaining is how long an attempt may run.
-func remaining(o AttemptSpec, limit time.Duration) time.Duration {
-	if o.Deadline.IsZero() {
-		return limit
-	}
-	return max(time.Until(o.Deadline), time.Millisecond)
 }

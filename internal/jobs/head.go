@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/node"
@@ -131,4 +132,12 @@ func (h *head) Revoke(ctx context.Context) error {
 		req.Grace = h.attempt.fundedGrace(p.Grace)
 	}
 	return h.Client.Revoke(ctx, req)
+}
+
+// remaining is how long an attempt may run.
+func remaining(o AttemptSpec, limit time.Duration) time.Duration {
+	if o.Deadline.IsZero() {
+		return limit
+	}
+	return max(time.Until(o.Deadline), time.Millisecond)
 }

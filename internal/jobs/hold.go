@@ -98,12 +98,10 @@ func (p *prerequisites) await(ctx context.Context, r *jobRun) (obstacle string, 
 	}
 	g := p.join(r.job.Submission)
 	defer p.leave(r.job.Submission)
-	select {
-	case g.turn <- struct{}{}:
-		defer func() { <-g.turn }()
-	case <-ctx.Done():
-		return "", context.Cause(ctx)
+	if err := wake.Acquire(ctx, g.turn); err != nil {
+		return "", err
 	}
+	defer func() { <-g.turn }()
 	if !g.decided {
 		g.obstacle, err = r.watchPrerequisites(ctx)
 		g.decided = err == nil

@@ -12,8 +12,6 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
-	"github.com/aloft-run/aloft/internal/config"
-	"github.com/aloft-run/aloft/internal/plan"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -126,16 +124,6 @@ type AttemptSpec struct {
 // ID is how an agent knows the attempt.
 func (o AttemptSpec) ID() wire.Attempt {
 	return wire.Attempt{Series: fmt.Sprintf("%s/%d/%d", o.Job.Submission, o.Job.ID, o.Task), Epoch: o.Attempt.Epoch}
-}
-
-// PlaceRules narrows and orders the places of a launch. Each field may be nil.
-type PlaceRules struct {
-	// Within is the only place allowed. Prefer and Avoid are regions to try first and last.
-	Within, Prefer, Avoid *provider.Place
-	// The rest is what the queue has granted: the choices, a machine for each node, and the limits that it went by.
-	Accepts  func(plan.Choice) bool
-	Machines []string
-	Limits   *config.Limits
 }
 
 // Provisioned is a cluster that is ready for its task.

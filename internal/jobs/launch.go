@@ -109,11 +109,9 @@ func (s *search) launchNext(ctx, seeking context.Context) (*launch, error) {
 		return nil, err
 	}
 	if l.way != nil {
-		l.queue, where.Accepts, where.Limits = l.way.Queue, l.part.Accepts, &l.limits
+		l.queue = l.way.Queue
 	}
-	for _, node := range l.nodes {
-		where.Machines = append(where.Machines, node.machine)
-	}
+	where = l.narrow(where)
 	if l.trial == nil && l.queue == nil { // those may well go on waiting
 		if err := s.report(ctx, store.JobStarting, ""); err != nil {
 			return nil, unsavedError{err}
@@ -202,7 +200,7 @@ func (s *search) awaitGrant(ctx, seeking context.Context, where PlaceRules) (gra
 // lookUpWays lists all the task's ways. The jobs of a sweep share one look at the offers.
 func (t *taskRun) lookUpWays(ctx, seeking context.Context, where PlaceRules) (ways []Way, err error) {
 	lookUp := func() ([]Way, error) {
-		if err := acquire(seeking, t.queue.lookups); err != nil {
+		if err := wake.Acquire(seeking, t.queue.lookups); err != nil {
 			return nil, err
 		}
 		defer func() { <-t.queue.lookups }()
@@ -224,20 +222,4 @@ func (t *taskRun) lookUpWays(ctx, seeking context.Context, where PlaceRules) (wa
 		err = t.report(ctx, store.JobPending, "") // an earlier failure is no longer why it waits
 	}
 	return ways, err
-}
-
-// launched frees a launch's permit, and notes how it went for the launches that are like it.
-func (q *queue) launched(h *holding, succeeded, soldOut bool) {
-	defer q.endLaunch(h)
-	switch {
-	case h.way == nil:
-	case h.trial != nil:
-		if succeeded { // the site has grown, and may again
-			h.trial.nextTrial = time.Now()
-		}
-	case succeeded && h.part == &h.way.Parts[len(h.way.Parts)-1]:
-		q.throttle.succeeded(h.way)
-	case soldOut:
-		q.throttle.foundNoRoom(h.way, len(h.nodes) > 0, time.Now())
-	}
 }

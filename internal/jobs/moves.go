@@ -11,7 +11,6 @@ import (
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/deadline"
 	"github.com/aloft-run/aloft/internal/store"
-	"github.com/aloft-run/aloft/internal/wire"
 )
 
 // A task gives up its machines only once it has the next. It launches a spare cluster while it runs, is sent SIGTERM when
@@ -132,10 +131,7 @@ func (t *taskRun) launchSpare(ctx, watching context.Context, shadow *taskRun, gr
 		return false, err
 	}
 
-	attempt, where := t.spareSpec(), PlaceRules{Accepts: granted.part.Accepts, Limits: &granted.limits}
-	for _, node := range granted.nodes {
-		where.Machines = append(where.Machines, node.machine)
-	}
+	attempt, where := t.spareSpec(), granted.narrow(PlaceRules{})
 	attempt.Named = func(cluster string) { q.onHolding(shadow, func(h *holding) { h.cluster = cluster }) }
 	var hasWaited atomic.Bool
 	attempt.Queued = func() {
@@ -238,69 +234,3 @@ func (q *queue) dropSpare(t *taskRun) {
 }
 
 func (t *taskRun) spareKey() taskKey { return taskKey{job: t.job.ID, task: t.index, isSpare: true} }
-
-// readProgress records what the job has reported, and tells its node how long the budget lasts. Only the store can make it fail.
-func (t *taskRun) readProgress(ctx, watching context.Context) error {
-	state, o, head := t.state(), t.attemptSpec(), t.followed.Load()
-	if head == nil || o.Attempt.NodeJobID == 0 {
-		return nil
-	}
-	asking, cancel := context.WithTimeout(watching, finalCheckTimeout)
-	defer cancel()
-	read, err := (*head).ReadProgress(asking, wire.ProgressRequest{ID: o.Attempt.NodeJobID, FundedFor: o.fundedFor()})
-	if err != nil {
-		return nil // the watch finds out whether the node is lost
-	}
-	return t.noteProgress(ctx, state, read)
-}
-
-func (t *taskRun) noteProgress(ctx context.Context, state store.JobTask, read wire.Progress) error {
-	if read.RunningFor == 0 {
-		return nil
-	}
-	now, progress, where := time.Now(), state.Course.Progress, *state.Latest().Placement
-	if progress.At.IsZero() {
-		began := now.Add(-read.RunningFor)
-		progress.Begin(began)
-		where.Purchase.Startup = max(time.Second, began.Sub(where.Since))
-		t.see(ctx, where.Purchase.Key, store.Started, where.Purchase.Startup)
-	}
-	report, warning := deadline.ParseReport(read.Lines), state.Warning
-	progress.Note(report, now.Add(-read.Age))
-	progress.Ran(state.Rules.Duration, now)
-	if report.Unread != "" { // the line is not shown, as it might hold a secret
-		warning = "a line of $" + wire.ProgressVariable + " is no report; write lines such as `progress 0.42` and `checkpoint 400/1000`"
-	}
-	if progress == state.Course.Progress && warning == state.Warning {
-		return nil
-	}
-	err := t.set(ctx, func(state *store.JobTask) {
-		state.Course.Progress, state.Latest().Placement, state.Warning = progress, &where, warning
-	})
-	if err != nil {
-		return unsavedError{err}
-	}
-	return nil
-}
-
-// learnFromEnd takes the last reports of an attempt that has ended, and notes a preemption.
-func (t *taskRun) learnFromEnd(ctx context.Context, v outcome) error {
-	state := t.state()
-	a := state.Latest()
-	if !state.Rules.HasDeadline() {
-		return nil
-	} else if v.lost && a.Placement.Purchase.Kind == deadline.Spot {
-		t.see(ctx, a.Placement.Purchase.Key, deadline.Lost, 0)
-	}
-	var read wire.Progress
-	// A job that ended while its controller was away has not been running since.
-	if !v.lost && a.NodeJobID != 0 && (state.Course.Progress.Reports || time.Since(v.ended) < progressEvery) {
-		asking, cancel := context.WithTimeout(ctx, finalCheckTimeout)
-		defer cancel()
-		_ = t.onHead(asking, func(head Head) (err error) { // without an answer, less is taken to be saved
-			read, err = head.ReadProgress(asking, wire.ProgressRequest{ID: a.NodeJobID})
-			return err
-		})
-	}
-	return t.noteProgress(ctx, state, read)
-}

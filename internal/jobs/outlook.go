@@ -44,6 +44,7 @@ type experience struct {
 }
 
 // optionKey reads KIND PROVIDER REST, so that a sighting says of which kind and provider it is.
+// Sightings and purchases are stored with only this key, so its form must not change.
 func optionKey(kind deadline.Kind, provider, rest string) string {
 	return fmt.Sprint(kind, " ", provider, " ", rest)
 }

@@ -92,7 +92,7 @@ func (s *search) chosenWays(ctx context.Context, ways []Way) (open []Way, change
 		if way.Option.Kind == deadline.Owned {
 			s.passedOver = append(s.passedOver, way.Option.Key)
 		}
-		if !slices.ContainsFunc(queues, func(e store.QueueEntry) bool { return way.Queue != nil && e.Queue == way.Queue.Key }) {
+		if way.Queue.indexIn(queues) < 0 {
 			open = append(open, way)
 		}
 	}

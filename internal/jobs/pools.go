@@ -2,11 +2,15 @@ package jobs
 
 import (
 	"context"
+	"errors"
+	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/pools"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/scheduler"
 	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
 )
 
 const (
@@ -57,4 +61,35 @@ func (t *taskRun) takeWorker(ctx, seeking context.Context) (store.Placement, err
 	where.Since, where.GPUs, where.Accelerator = time.Now(), 0, ""
 	where.Share = store.WorkerFraction{CPUs: takes[scheduler.CPUs], Memory: takes[scheduler.MemoryGB], Devices: takes[scheduler.GPUs]}
 	return where, nil
+}
+
+// Workers implements Infra.
+func (c Clusters) Workers(ctx context.Context, pool string) ([]Worker, error) {
+	records, err := pools.Ready(ctx, c.Store, pool)
+	if errors.Is(err, pools.ErrUnavailable) {
+		return nil, refused(err)
+	} else if err == nil {
+		records, err = pools.WithoutFaulty(ctx, c.Store, pool, records)
+	}
+	workers := make([]Worker, len(records))
+	for i, record := range records {
+		place := record.Offer.Place
+		workers[i] = Worker{placementOf(record, strings.TrimSuffix(place.Provider+"/"+place.Region, "/")), record}
+	}
+	return workers, err
+}
+
+// IsReady implements Infra.
+func (c Clusters) IsReady(ctx context.Context, pool, cluster string) (bool, error) {
+	return pools.IsReady(ctx, c.Store, pool, cluster)
+}
+
+// Needs implements Infra.
+func (c Clusters) Needs(ctx context.Context, o AttemptSpec) (Fit, error) {
+	t, err := c.Task(ctx, o.Job, o.Task)
+	if err != nil {
+		return nil, err
+	}
+	wants := WithoutControllerFields(&task.Task{NumNodes: t.NumNodes, Resources: t.Resources})
+	return func(w Worker) (store.WorkerFraction, bool) { return pools.ShareOf(wants, w.Cluster) }, nil
 }

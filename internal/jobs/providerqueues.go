@@ -21,6 +21,11 @@ type Queue struct {
 	Timeout time.Duration
 }
 
+// indexIn finds the queue among those that a task is in. It returns -1 if the task is not in it, or if the queue is nil.
+func (q *Queue) indexIn(entries []store.QueueEntry) int {
+	return slices.IndexFunc(entries, func(e store.QueueEntry) bool { return q != nil && e.Queue == q.Key })
+}
+
 // Leftover is a cluster of an earlier launch that has not run the task.
 type Leftover struct {
 	Cluster string
@@ -67,7 +72,7 @@ func openWays(ways []Way, state store.JobTask, now time.Time) (open []Way, chang
 	}
 	paidFrom, neverPaid := state.BurstsAt(), false
 	for _, way := range ways {
-		at := slices.IndexFunc(a.Queues, func(e store.QueueEntry) bool { return way.Queue != nil && e.Queue == way.Queue.Key })
+		at := way.Queue.indexIn(a.Queues)
 		switch {
 		case at >= 0 && state.Rules.BurstAfter != nil:
 		case at >= 0:
@@ -122,7 +127,7 @@ func (s *search) saveLocked(ctx context.Context) error {
 			continue
 		}
 		entry := store.QueueEntry{Queue: l.queue.Key, Infra: l.queue.Infra, Since: time.Now(), Reason: l.progress}
-		if at := slices.IndexFunc(saved, func(e store.QueueEntry) bool { return e.Queue == entry.Queue }); at >= 0 {
+		if at := l.queue.indexIn(saved); at >= 0 {
 			entry.Since = saved[at].Since
 		}
 		entries = append(entries, entry)

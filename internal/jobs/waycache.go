@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/errcode"
+	"github.com/aloft-run/aloft/internal/base/wake"
 )
 
 const (
@@ -44,7 +45,7 @@ func newWayCache() *wayCache {
 
 func (c *wayCache) get(ctx context.Context, key waysKey, lookUp func() ([]Way, error)) ([]Way, error) {
 	entry := c.entry(key)
-	if err := acquire(ctx, entry.turn); err != nil {
+	if err := wake.Acquire(ctx, entry.turn); err != nil {
 		return nil, err
 	}
 	defer func() { <-entry.turn }()
@@ -79,13 +80,4 @@ func (c *wayCache) forget(key waysKey) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.entries, key)
-}
-
-func acquire(ctx context.Context, semaphore chan<- struct{}) error {
-	select {
-	case semaphore <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }

@@ -46,3 +46,13 @@ func After(ctx context.Context, d time.Duration) error {
 		return nil
 	}
 }
+
+// Acquire puts a token into a semaphore, or returns why ctx ended first. The caller takes the token out when it is done.
+func Acquire(ctx context.Context, semaphore chan<- struct{}) error {
+	select {
+	case semaphore <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
