@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/errcode"
+	"github.com/aloft-run/aloft/internal/base/wake"
 )
 
 // The most calls that may be open at once, streams and tunnels included.
@@ -30,10 +31,8 @@ func newHeavyLimiter() *limiter {
 func newUploadLimiter() *limiter { return &limiter{make(chan struct{}, 8), 10 * time.Second} }
 
 func (g *limiter) enter(ctx context.Context) (leave func(), err error) {
-	select {
-	case g.places <- struct{}{}:
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+	if err := wake.Acquire(ctx, g.places); err != nil {
+		return nil, err
 	}
 	vacate := sync.OnceFunc(func() { <-g.places })
 	overdue := time.AfterFunc(g.hold, vacate)

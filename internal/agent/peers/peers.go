@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -66,12 +67,10 @@ func (p *Pool) Conn(ctx context.Context, index int) (*wire.Conn, error) {
 	l := p.links[index]
 	p.mu.Unlock()
 
-	select {
-	case l.dialing <- struct{}{}:
-		defer func() { <-l.dialing }()
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+	if err := wake.Acquire(ctx, l.dialing); err != nil {
+		return nil, err
 	}
+	defer func() { <-l.dialing }()
 	if l.conn == nil || l.conn.Broken() {
 		conn, err := wire.DialTCP(ctx, l.address, p.keys.Peer, p.keys.Host.Public())
 		if err != nil {

@@ -20,6 +20,7 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/aloft-run/aloft/internal/base/calllog"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/credentials"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/vm"
@@ -34,12 +35,10 @@ func (c *cloud) Configured() bool {
 }
 
 func (c *cloud) load(ctx context.Context) (aws.Config, error) {
-	select {
-	case c.loading <- struct{}{}:
-		defer func() { <-c.loading }()
-	case <-ctx.Done():
-		return aws.Config{}, context.Cause(ctx)
+	if err := wake.Acquire(ctx, c.loading); err != nil {
+		return aws.Config{}, err
 	}
+	defer func() { <-c.loading }()
 	if c.config != nil {
 		return *c.config, nil
 	}

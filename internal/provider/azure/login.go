@@ -15,6 +15,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/provider"
 )
 
@@ -90,12 +91,10 @@ type sharedToken struct {
 }
 
 func (s *sharedToken) GetToken(ctx context.Context, options policy.TokenRequestOptions) (_ azcore.AccessToken, err error) {
-	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
-	case <-ctx.Done():
-		return azcore.AccessToken{}, context.Cause(ctx)
+	if err := wake.Acquire(ctx, s.turn); err != nil {
+		return azcore.AccessToken{}, err
 	}
+	defer func() { <-s.turn }()
 	if time.Until(s.token.ExpiresOn) < 5*time.Minute {
 		if s.token, err = s.source.GetToken(ctx, options); err != nil && ctx.Err() == nil {
 			err = provider.Errorf(provider.ThisProvider, "the credentials gave no token: %.300s; %s",

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/credentials"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/rest"
@@ -51,12 +52,10 @@ func (id *identity) key() (credentials.APIKey, error) {
 }
 
 func (id *identity) credential(ctx context.Context) (rest.Credential, error) {
-	select {
-	case id.turn <- struct{}{}:
-		defer func() { <-id.turn }()
-	case <-ctx.Done():
-		return rest.Credential{}, context.Cause(ctx)
+	if err := wake.Acquire(ctx, id.turn); err != nil {
+		return rest.Credential{}, err
 	}
+	defer func() { <-id.turn }()
 	if time.Now().Before(id.renewAt) {
 		return rest.Bearer(id.token), nil
 	}

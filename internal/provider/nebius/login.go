@@ -14,6 +14,7 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 
 	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
 	"github.com/aloft-run/aloft/internal/credentials"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -71,12 +72,10 @@ func (l *login) credential(ctx context.Context) (rest.Credential, error) {
 		token, err := tokens().Read(l.vars)
 		return rest.Bearer(token.Secret), provider.WithDefaultScope(provider.ThisProvider, err)
 	}
-	select {
-	case l.turn <- struct{}{}:
-		defer func() { <-l.turn }()
-	case <-ctx.Done():
-		return rest.Credential{}, context.Cause(ctx)
+	if err := wake.Acquire(ctx, l.turn); err != nil {
+		return rest.Credential{}, err
 	}
+	defer func() { <-l.turn }()
 	if time.Now().After(l.renewAt) {
 		if err := l.renew(ctx, file); err != nil {
 			return rest.Credential{}, provider.WithDefaultScope(provider.ThisProvider, fmt.Errorf("logging in with %s: %w", file, err))

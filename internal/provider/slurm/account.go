@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/provider/slurm/commands"
 	"github.com/aloft-run/aloft/internal/provider/slurm/login"
 )
@@ -102,12 +103,10 @@ func (a account) list(ctx context.Context, script string) ([]commands.Job, error
 
 // change runs a script that submits or cancels. Once that has begun it is waited for, so that whoever cleans up comes after it.
 func (a account) change(ctx context.Context, script string, input []byte) (string, error) {
-	select {
-	case a.changes <- struct{}{}:
-		defer func() { <-a.changes }()
-	case <-ctx.Done():
-		return "", context.Cause(ctx)
+	if err := wake.Acquire(ctx, a.changes); err != nil {
+		return "", err
 	}
+	defer func() { <-a.changes }()
 	return a.Run(context.WithoutCancel(ctx), script, input)
 }
 

@@ -26,12 +26,10 @@ func newSpaced[T any]() *spaced[T] { return &spaced[T]{turn: make(chan struct{},
 
 // get returns an answer to a call that began no earlier than since.
 func (s *spaced[T]) get(ctx context.Context, since time.Time, ask func() (T, error)) (none T, _ error) {
-	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
-	case <-ctx.Done():
-		return none, context.Cause(ctx)
+	if err := wake.Acquire(ctx, s.turn); err != nil {
+		return none, err
 	}
+	defer func() { <-s.turn }()
 	// A slow failure serves all who have waited for it, or each would wait as long again.
 	if s.err == nil && !s.asked.Before(since) || s.err != nil && !s.answered.Before(since) && time.Since(s.answered) < failureLasts {
 		return s.value, s.err

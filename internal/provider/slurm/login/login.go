@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/calllog"
+	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/remote"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -66,12 +67,10 @@ func (l *Link) dropIfIdle() {
 
 // use returns the connection, which stays open until release is called.
 func (l *Link) use(ctx context.Context, env provider.Env) (conn *wire.Conn, release func(), err error) {
-	select {
-	case l.turn <- struct{}{}:
-		defer func() { <-l.turn }()
-	case <-ctx.Done():
-		return nil, nil, context.Cause(ctx)
+	if err := wake.Acquire(ctx, l.turn); err != nil {
+		return nil, nil, err
 	}
+	defer func() { <-l.turn }()
 	l.mu.Lock()
 	conn = l.conn
 	l.users++
