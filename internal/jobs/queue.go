@@ -128,8 +128,10 @@ func (q *queue) takeUp(r *jobRun) {
 		isPlaced := false
 		for _, t := range r.tasks {
 			state := t.state()
-			q.dropLocked(t.key())
-			q.dropLocked(t.spareKey())
+			for _, key := range []taskKey{t.key(), t.spareKey()} {
+				q.relistLocked(key)
+				q.dropLocked(key)
+			}
 			if a := state.Latest(); a != nil && a.Placement != nil && a.Released.IsZero() {
 				q.trackLocked(t, state)
 				isPlaced = true

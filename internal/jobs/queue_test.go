@@ -142,6 +142,23 @@ func TestAWaitingJobIsTakenBackFromAControllerThatHasGone(t *testing.T) {
 	})
 }
 
+// A slow site is listed seldom, so its last listing is from before the first job's launch.
+func TestAJobThatIsTakenUpAfreshKeepsItsRoom(t *testing.T) {
+	onABench(t, 4, func(b *bench) {
+		var hasFailed atomic.Bool
+		b.lasts, b.listTakes = time.Hour, time.Second
+		b.refusesSave = func(j *store.ManagedJob) bool { return j.Status() == store.JobRunning && !hasFailed.Swap(true) }
+		seen := b.holdLaunches()
+		close(seen.release)
+		first := b.add(2, 4, nil)
+		b.start()
+		time.Sleep(time.Minute)
+		if got := seen.list(); !hasFailed.Load() || !slices.Equal(got, []int{first}) {
+			t.Errorf("jobs %v were launched on a host that has room for one; a write has failed: %t", got, hasFailed.Load())
+		}
+	})
+}
+
 func TestJobsWaitWithinLimitsAndStartInOrder(t *testing.T) {
 	for name, change := range map[string]func(*store.ManagedJob){
 		"waiting within limits.gpus of 1; it needs 1, and none is left": func(j *store.ManagedJob) { j.Limits = &store.Limits{GPUs: new(1.0)} },

@@ -59,6 +59,8 @@ type world struct {
 	rules config.Config
 	// listErr is what listing the host fails with.
 	listErr error
+	// listTakes is how long listing the host takes, if not a moment.
+	listTakes time.Duration
 	// refusesSave, if set, picks the writes that fail.
 	refusesSave func(*store.ManagedJob) bool
 	// lasts is how long each script runs, if not up to a minute.
@@ -278,6 +280,9 @@ var (
 // controller makes one that sees the world through a process.
 func (p *process) controller(realm string) *jobs.Controller {
 	settings := func() *config.Config {
+		if p.schedule != nil { // no schedule changes them, and the copies would be a tenth of its garbage
+			return &p.rules
+		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		return new(p.rules)
@@ -520,7 +525,7 @@ func (i infra) Ways(_ context.Context, o jobs.AttemptSpec, where jobs.PlaceRules
 	takes := func(provider.Machine) (scheduler.Amount, bool) { return scheduler.Amount{scheduler.GPUs: gpus}, true }
 	if i.hostGPUs > 0 {
 		way.Site = &jobs.Site{Key: "host", List: func(context.Context) ([]provider.Machine, error) {
-			time.Sleep(i.upTo(20 * time.Millisecond))
+			time.Sleep(cmp.Or(i.listTakes, i.upTo(20*time.Millisecond)))
 			host := provider.Machine{Name: "host", Size: provider.Size{GPUs: i.hostGPUs}}
 			var err error
 			i.do(func() {

@@ -33,6 +33,8 @@ type listing struct {
 	isListed bool
 	// removed has the clusters that have gone since the look that is under way began. It is nil if none is.
 	removed map[string]bool
+	// isOutdated means that the look that is under way has begun too early to be used.
+	isOutdated bool
 	// due is when to look again, wanted when a job last waited for it, and started when one last started there.
 	due, wanted, started time.Time
 	// nextTrial is zero while no job is blocked there.
@@ -47,6 +49,20 @@ func (l *listing) remove(cluster string) {
 	}
 	if l.removed != nil {
 		l.removed[cluster] = true
+	}
+}
+
+// relistLocked lets nothing start where a holding was sent until its sites have been looked at anew.
+// It is for a holding that is forgotten while its cluster may live on, which the last look may have come too early to see.
+func (q *queue) relistLocked(key taskKey) {
+	h := q.holdings[key]
+	if h == nil {
+		return
+	}
+	for _, node := range h.nodes {
+		if l := q.sites[node.site]; l != nil {
+			l.isListed, l.isOutdated, l.due = false, true, time.Now()
+		}
 	}
 }
 
@@ -91,7 +107,7 @@ func (q *queue) listDue(ctx context.Context, looks *sync.WaitGroup, now time.Tim
 				delete(q.sites, key)
 			}
 		default:
-			l.removed = map[string]bool{}
+			l.removed, l.isOutdated = map[string]bool{}, false
 			site := l.site
 			looks.Go(func() { q.list(ctx, l, site) })
 		}
@@ -105,7 +121,11 @@ func (q *queue) list(ctx context.Context, l *listing, site *Site) {
 	machines, err := site.List(ctx)
 	q.change(func() {
 		removed := l.removed
-		l.machines, l.err, l.isListed, l.removed = machines, err, true, nil
+		l.removed = nil
+		if l.isOutdated {
+			return
+		}
+		l.machines, l.err, l.isListed = machines, err, true
 		site.isDenied = l.isDenied()
 		for cluster := range removed {
 			l.remove(cluster)

@@ -89,17 +89,24 @@ func buildAll(t *testing.T, kinds []kind) map[string]string {
 
 // run plays some schedules in a process of their own.
 func (k kind) run(t *testing.T, binary string, seed, count int, flags ...string) (output string, cpu time.Duration, _ error) {
-	cmd := exec.CommandContext(t.Context(), binary, append(flags, "-test.v", "-test.timeout=10m", "-test.run=^"+k.test+"$", "-exact",
+	cmd := exec.CommandContext(t.Context(), binary, append(flags, "-test.v", "-test.timeout=2h", "-test.run=^"+k.test+"$", "-exact",
 		fmt.Sprint("-seed=", seed), fmt.Sprint("-schedules=", count))...)
 	cmd.Env = append(os.Environ(), "GOMAXPROCS=1", "GODEBUG=tracebacklabels=1,adaptivestackstart=0")
 	text, err := cmd.CombinedOutput()
 	if cmd.ProcessState != nil {
 		cpu = cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 	}
-	if err == nil && !strings.Contains(string(text), fmt.Sprint("schedules:", count)) {
+	if err == nil && playedIn(string(text)) != count {
 		err = fmt.Errorf("it did not run %d schedules", count)
 	}
 	return string(text), cpu, err
+}
+
+// playedIn reads from a process's output how many schedules it has run.
+func playedIn(output string) (count int) {
+	_, rest, _ := strings.Cut(output, " schedules:")
+	_, _ = fmt.Sscan(strings.Replace(rest, "]", " ", 1), &count) // one that has crashed has run none to speak of
+	return count
 }
 
 func TestSchedules(t *testing.T) {
@@ -110,18 +117,24 @@ func TestSchedules(t *testing.T) {
 		chosen[0].share = million
 	}
 	binaries := buildAll(t, chosen)
+	const mostFailedBatches = 20
 	var all time.Duration
 	for _, k := range chosen {
-		var cpu atomic.Int64
+		var cpu, played, failed atomic.Int64
 		var processes errgroup.Group
 		processes.SetLimit(runtime.NumCPU())
 		count := (*schedules*k.share + million - 1) / million
 		batch := max(count/batches, min(count/runtime.NumCPU(), 2000), 1) // starting a process costs a tenth of a second
-		for done := 0; done < count && !t.Failed(); done += batch {
+		for done := 0; done < count && failed.Load() < mostFailedBatches; done += batch {
 			processes.Go(func() error {
 				output, used, err := k.run(t, binaries[k.pkg], *firstSeed+done, min(batch, count-done), fmt.Sprint("-show=", *trace))
 				cpu.Add(int64(used))
+				soFar := played.Add(int64(playedIn(output)))
+				if count >= batches*batch {
+					t.Logf("%s: %d of %d", k.test, soFar, count)
+				}
 				if err != nil {
+					failed.Add(1)
 					t.Errorf("%v\n%s\nTo replay a seed: make simulate SIMULATE='-only %s -schedules 1 -show -seed SEED'", err, output, k.test)
 				} else if *trace {
 					t.Log(output)
@@ -130,11 +143,8 @@ func TestSchedules(t *testing.T) {
 			})
 		}
 		_ = processes.Wait() // each has reported its own failure
-		if t.Failed() {
-			return
-		}
 		all += time.Duration(cpu.Load())
-		t.Logf("%s: %d schedules, %.1f ms of CPU each", k.test, count, float64(cpu.Load())/1e6/float64(count))
+		t.Logf("%s: %d schedules, %.1f ms of CPU each", k.test, played.Load(), float64(cpu.Load())/1e6/float64(played.Load()))
 	}
 	t.Logf("in all: %s of CPU", all.Round(time.Second))
 }

@@ -24,17 +24,22 @@ var (
 	traces    = flag.Bool("show", false, "print each schedule's trace")
 )
 
-// Run plays schedules until one breaks a promise. In a hundred or more, each of the cases must be counted.
+// mostBroken is how many schedules may break a promise before a run gives up. A long run should show more than its first rare fault.
+const mostBroken = 5
+
+// Run plays schedules, and reports the promises that they break. In a hundred or more, each of the cases must be counted.
 func Run(t *testing.T, usual int, play func(*Schedule), cases ...string) {
 	count := usual
 	if *schedules > 0 {
 		count = *schedules
 	}
 	r := newRunner(t)
-	for seed := *firstSeed; seed < *firstSeed+count && !t.Failed(); seed++ {
-		for _, breach := range r.play(t, seed, play) {
-			t.Errorf("seed %d: %s", seed, breach)
+	for seed := *firstSeed; seed < *firstSeed+count && r.counts["broken"] < mostBroken; seed++ {
+		breaches := r.play(t, seed, play)
+		for _, breach := range breaches {
+			t.Errorf("seed %d: %.500s", seed, breach)
 		}
+		r.counts["broken"] += min(len(breaches), 1)
 	}
 	t.Log(r.counts)
 	for _, name := range cases {
