@@ -12,6 +12,7 @@ import (
 	"github.com/aloft-run/aloft/internal/auth"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/base/errcode"
+	"github.com/aloft-run/aloft/internal/base/mask"
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
 	"github.com/aloft-run/aloft/internal/credentials/bundle"
 	"github.com/aloft-run/aloft/internal/task"
@@ -133,7 +134,7 @@ func restore(t, asked, original *task.Task) {
 	}
 	t.RestoreWebhooks(original)
 	t.Name, t.PriceCeiling = cmp.Or(t.Name, original.Name), original.PriceCeiling
-	if t.Workdir == asked.Workdir && t.Workdir.Ref == original.Workdir.Ref && t.Workdir.URL == task.MaskURL(original.Workdir.URL) &&
+	if t.Workdir == asked.Workdir && t.Workdir.Ref == original.Workdir.Ref && t.Workdir.URL == mask.URL(original.Workdir.URL) &&
 		(t.Workdir.Path == "") == (original.Workdir.Path == "") {
 		t.Workdir = original.Workdir
 	}

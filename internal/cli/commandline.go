@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aloft-run/aloft/internal/base/mask"
 	"github.com/aloft-run/aloft/internal/base/shellquote"
 	"github.com/aloft-run/aloft/internal/task"
 )
@@ -36,7 +37,7 @@ func maskedCommand(program string, args []string) string {
 	sensitive := []string{"--env", "--secret", "--config", "--sweep"}
 	// The entries of an env file are secrets, and so is an --env that replaces one.
 	hasEnvFile := slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--env-file") })
-	mask := func(flag, pair string) string {
+	hide := func(flag, pair string) string {
 		if name, value, hasValue := strings.Cut(pair, "="); hasValue && (flag == "--env" && !hasEnvFile || flag == "--sweep") {
 			return name + "=" + task.MaskEnv(name, value)
 		} else if hasValue {
@@ -49,11 +50,11 @@ func maskedCommand(program string, args []string) string {
 		flag, value, joined := strings.Cut(arg, "=")
 		switch {
 		case i > 0 && slices.Contains(sensitive, args[i-1]):
-			arg = mask(args[i-1], arg)
+			arg = hide(args[i-1], arg)
 		case joined && slices.Contains(sensitive, flag):
-			arg = flag + "=" + mask(flag, value)
+			arg = flag + "=" + hide(flag, value)
 		default:
-			arg = task.MaskURL(arg)
+			arg = mask.URL(arg)
 		}
 		words = append(words, arg)
 	}

@@ -9,18 +9,16 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/mask"
 	"github.com/aloft-run/aloft/internal/controller"
-	"github.com/aloft-run/aloft/internal/task"
 )
 
 // mostDumped bounds the clusters, and the jobs, that --recent-minutes picks.
@@ -56,25 +54,8 @@ func (a *app) debugDumpCommand() *cobra.Command {
 // dump is an archive that is being gathered. What cannot be had is noted in it, as a dump is for when things are broken.
 type dump struct {
 	archive  *zip.Writer
-	secrets  []string
+	hide     func(string) string
 	problems []string
-}
-
-// credentialValue matches the likes of --api-key VALUE, HF_TOKEN=VALUE and 'password': 'VALUE', but not max_tokens=5.
-var credentialValue = sync.OnceValue(func() *regexp.Regexp {
-	const name, quote = `(?:key|token|secret|password)`, `(?:\\?["'])`
-	const lead = `(?:--[\w-]*` + name + ` |` + name + `=|Bearer )` + quote + `?|` + name + quote + `?: ?` + quote
-	return regexp.MustCompile(`(?i)(` + lead + `)[^\s"'\\]+`)
-})
-
-func maskText(text string, secrets []string) string {
-	const shortest = 4
-	for _, secret := range secrets {
-		if len(secret) >= shortest {
-			text = strings.ReplaceAll(text, secret, task.Redacted)
-		}
-	}
-	return credentialValue().ReplaceAllString(task.MaskEnv("", text), "${1}"+task.Redacted)
 }
 
 func (d *dump) note(about string, err error) {
@@ -86,7 +67,7 @@ func (d *dump) note(about string, err error) {
 func (d *dump) addText(name, text string) {
 	file, err := d.archive.CreateHeader(&zip.FileHeader{Name: name, Method: zip.Deflate, Modified: time.Now()})
 	if err == nil {
-		_, err = file.Write([]byte(maskText(text, d.secrets)))
+		_, err = file.Write([]byte(d.hide(text)))
 	}
 	d.note(name, err)
 }
@@ -112,10 +93,10 @@ func (d *dump) addReports(folder string, reports []clusterReport, err error) {
 	for _, r := range reports {
 		for _, rank := range r.Ranks { // before they are cut short, which could leave a part of a secret
 			for i := range rank.LastLines {
-				rank.LastLines[i] = maskText(rank.LastLines[i], d.secrets)
+				rank.LastLines[i] = d.hide(rank.LastLines[i])
 			}
 			for i := range rank.Processes {
-				rank.Processes[i].Command = maskText(rank.Processes[i].Command, d.secrets)
+				rank.Processes[i].Command = d.hide(rank.Processes[i].Command)
 			}
 		}
 		text.WriteString(r.title() + "\n" + api.DescribeRanks(r.JobReport))
@@ -133,7 +114,7 @@ func (a *app) debugDump(ctx context.Context, o dumpOptions) error {
 		return err
 	}
 	var content bytes.Buffer
-	d := &dump{archive: zip.NewWriter(&content), secrets: credentialsIn(a.vars)}
+	d := &dump{archive: zip.NewWriter(&content), hide: mask.Thoroughly(credentialsIn(a.vars)...)}
 	a.dumpClusters(ctx, call, d, o)
 	if len(o.jobs) > 0 || o.recentMinutes > 0 {
 		a.dumpJobs(ctx, call, d, o)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/aloft-run/aloft/internal/base/mask"
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/session"
@@ -142,7 +143,7 @@ func (a *app) parseTaskFile(name string, options task.Options) (*task.File, erro
 	data, err := yamlfile.ReadFile(a.vars.ExpandHome(name))
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && strings.Contains(name, "://"):
-		return nil, fmt.Errorf("%s is a URL; download the task file and pass its path", task.MaskURL(name))
+		return nil, fmt.Errorf("%s is a URL; download the task file and pass its path", mask.URL(name))
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("the task file %s does not exist%s", name, session.RelativeHint(name))
 	case err != nil:

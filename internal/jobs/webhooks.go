@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/aloft-run/aloft/internal/base/egress"
+	"github.com/aloft-run/aloft/internal/base/mask"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
@@ -71,11 +72,11 @@ func (r ClusterResults) compose(ctx context.Context, o AttemptSpec, t *task.Task
 	if err != nil {
 		return webhook.Message{}, err
 	}
-	mask := webhook.Masker(task.Redacted, secrets...)
+	hide := mask.Secrets(secrets...)
 	message := webhook.Message{
 		ID: fmt.Sprintf("%.12s-%d-%d-%d", o.Job.Submission, o.Job.ID, o.Task, notice.Number), Time: notice.Time.UTC(),
 		JobID: o.Job.ID, JobName: o.Job.Name, User: o.Job.OwnerName,
-		Status: string(notice.Status), Cause: mask(notice.Cause), Attempt: notice.Attempt,
+		Status: string(notice.Status), Cause: hide(notice.Cause), Attempt: notice.Attempt,
 	}
 	if len(o.Job.Tasks) > 1 {
 		message.Task = t.Name
@@ -88,7 +89,7 @@ func (r ClusterResults) compose(ctx context.Context, o AttemptSpec, t *task.Task
 		if err != nil {
 			return message, err
 		}
-		message.Log = webhook.LastLines(log, lines, mask)
+		message.Log = webhook.LastLines(log, lines, hide)
 	}
 	return message, nil
 }

@@ -6,20 +6,20 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/aloft-run/aloft/internal/base/mask"
 )
 
 // credentialName matches by the words of a name, so that HF_TOKEN is a credential and MAX_TOKENS and TOKENIZER are not.
 var credentialName = pattern(`(?i)(token|secrets?|password|passwd|passphrase|keys?|credentials?|cookie|webhook)[0-9]*(_|$)|` +
 	`(^|_)(auth|authorization|creds|dsn|jwt|pass|pat|pwd|sas|connection_string)(_|$)`)
 
-var urlPassword = pattern(`(://[^/:@\s]*:)[^/\s]*@`)
-
 // MaskEnv returns the value to show for one of a task's envs. People pass credentials there too.
 func MaskEnv(name, value string) string {
 	if credentialName().MatchString(name) && value != "" {
 		return Redacted
 	}
-	return urlPassword().ReplaceAllString(MaskURL(value), "${1}"+Redacted+"@")
+	return mask.Passwords(value)
 }
 
 // ShownEnvs returns the task's envs as its owner may see them. An env file's entries are secrets as well.
@@ -64,6 +64,6 @@ func (t *Task) CheckUnmasked() error {
 
 func holdsMask[T any](section T) bool {
 	text, _ := json.Marshal(section) // plain structs always encode
-	mask, _ := json.Marshal(Redacted)
-	return strings.Contains(string(text), strings.Trim(string(mask), `"`))
+	quoted, _ := json.Marshal(Redacted)
+	return strings.Contains(string(text), strings.Trim(string(quoted), `"`))
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aloft-run/aloft/internal/base/mask"
 	"github.com/aloft-run/aloft/internal/base/yamlfile"
 )
 
@@ -51,7 +52,7 @@ func (p *parser) substitute(root *yamlfile.Node, values, shown map[string]string
 			if !strings.ContainsAny(n.Value, "$@") {
 				return
 			}
-			n.Rewrite(fill(n, values), MaskURL(fill(n, shown)))
+			n.Rewrite(fill(n, values), mask.URL(fill(n, shown)))
 		})
 	}
 	for _, n := range webhookURLs(root) {
@@ -64,7 +65,7 @@ func (p *parser) masked(written *yamlfile.Node, vars taskVariables, level maskin
 	root := written.Clone(p.report)
 	values := vars.values(level)
 	p.substitute(root, values, values)
-	root.Get("workdir").Scalars(func(n *yamlfile.Node) { n.Value = MaskURL(n.Value) })
+	root.Get("workdir").Scalars(func(n *yamlfile.Node) { n.Value = mask.URL(n.Value) })
 
 	write := func(key string, set variableSet) {
 		section := p.report.NewMap(root.Pos)
@@ -99,8 +100,3 @@ func (p *parser) referenceList(at yamlfile.Pos, references []SecretReference) *y
 	}
 	return list
 }
-
-var urlCredentials = pattern(`(?i)(https?://|ssh://[^/:@\s]*:)[^/\s]*@`)
-
-// MaskURL hides the credentials of any URL in text. An SSH URL keeps its user name.
-func MaskURL(text string) string { return urlCredentials().ReplaceAllString(text, "${1}"+Redacted+"@") }

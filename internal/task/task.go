@@ -4,6 +4,7 @@ package task
 import (
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/mask"
 	"github.com/aloft-run/aloft/internal/config"
 )
 
@@ -111,7 +112,7 @@ type JobRecovery struct {
 type Secret string
 
 // Redacted stands in for a secret wherever one would be shown.
-const Redacted = "<redacted>"
+const Redacted = mask.Redacted
 
 func (Secret) String() string { return Redacted }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/mask"
 	"github.com/aloft-run/aloft/internal/cluster"
 	"github.com/aloft-run/aloft/internal/filesync"
 	"github.com/aloft-run/aloft/internal/snapshot"
@@ -30,7 +31,7 @@ type Entry struct {
 
 func workdirKey(path string) string { return "workdir:" + path }
 func mountKey(path string) string   { return "mount:" + path }
-func gitKey(w task.Workdir) string  { return "git:" + task.MaskURL(w.URL) + "#" + w.Ref }
+func gitKey(w task.Workdir) string  { return "git:" + mask.URL(w.URL) + "#" + w.Ref }
 
 // LocalSources lists the paths of a task's file mounts and buckets.
 func LocalSources(t *task.Task) (paths []*string) {

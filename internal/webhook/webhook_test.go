@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/egress"
+	"github.com/aloft-run/aloft/internal/base/mask"
 )
 
 func TestPostStaysWithinThePolicyAndNeverNamesTheURL(t *testing.T) {
@@ -60,8 +61,9 @@ func TestPostStaysWithinThePolicyAndNeverNamesTheURL(t *testing.T) {
 func TestLastLinesReadAsOnATerminalAndHoldNoSecret(t *testing.T) {
 	log := "first\n\x1b[31mred\x1b[0m\r\n1%\r99%\n(pid=1) key-line-one\n(pid=1) key-line-two\n" +
 		strings.Repeat("x", longestLine-3) + "token-long\n"
-	got := LastLines([]byte(log), 5, Masker("*", "key-line-one\nkey-line-two", "token-", "token-long", "1"))
-	if want := []string{"red", "99%", "(pid=1) *", "(pid=1) *", strings.Repeat("x", longestLine-3) + "*"}; !slices.Equal(got, want) {
+	got := LastLines([]byte(log), 5, mask.Secrets("key-line-one\nkey-line-two", "token-", "token-long", "1"))
+	want := []string{"red", "99%", "(pid=1) <redacted>", "(pid=1) <redacted>", strings.Repeat("x", longestLine-3) + "<re"}
+	if !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
 }

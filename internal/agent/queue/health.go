@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/mask"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/wire"
 	"github.com/aloft-run/aloft/internal/wire/ranks"
@@ -19,8 +20,6 @@ const (
 	pulseEvery = 2 * time.Second
 	// causeTimeout bounds what the end of a failed job waits for its nodes' findings.
 	causeTimeout = 20 * time.Second
-	// shortestSecret keeps a value such as 1 from being masked wherever it stands.
-	shortestSecret = 4
 
 	longestLine, longestStacks = 1 << 10, 16 << 10
 )
@@ -83,27 +82,23 @@ func examineOrAbandon(ctx context.Context, node Runner, req wire.ExamineRequest)
 	}
 }
 
-// maskSecrets takes the values of some variables out of what a job's processes show.
+// maskSecrets takes the values of some variables, and whatever looks like a credential, out of what a job's processes show.
 func maskSecrets(report *wire.RankReport, env map[string]string, names []string) {
 	var values []string
 	for _, name := range names {
-		values = append(values, strings.Split(env[name], "\n")...)
+		values = append(values, env[name])
 	}
-	slices.SortFunc(values, func(a, b string) int { return len(b) - len(a) }) // one may be a part of another
-	mask := func(text string, limit int) string {
-		for _, value := range values {
-			if value = strings.TrimSpace(value); len(value) >= shortestSecret {
-				text = strings.ReplaceAll(text, value, "<redacted>")
-			}
-		}
+	hide := mask.Thoroughly(values...)
+	shown := func(text string, limit int) string {
+		text = hide(text) // before it is cut short, which could leave a part of a secret
 		return text[:min(len(text), limit)]
 	}
 	for i, line := range report.LastLines {
-		report.LastLines[i] = mask(line, longestLine)
+		report.LastLines[i] = shown(line, longestLine)
 	}
 	for i := range report.Processes {
 		p := &report.Processes[i]
-		p.Command, p.Stacks = mask(p.Command, longestLine), mask(p.Stacks, longestStacks)
+		p.Command, p.Stacks = shown(p.Command, longestLine), shown(p.Stacks, longestStacks)
 	}
 }
 
