@@ -110,13 +110,18 @@ func (a *app) downClustersOn(ctx context.Context, kubeContext string) error {
 	}
 	clusters, err := a.api.Status(ctx, call, api.StatusRequest{}, nil)
 	req := api.DownRequest{DownOptions: api.DownOptions{Purge: true}, Controller: true}
-	for _, c := range clusters {
-		if c.Offer.Region == kubeContext {
-			req.Clusters = append(req.Clusters, c.Name)
-		}
-	}
+	req.Clusters = clustersInContext(clusters, kubeContext)
 	if len(req.Clusters) > 0 {
 		_, err = a.api.Down(ctx, call, req, a.progress())
 	}
 	return err
+}
+
+func clustersInContext(clusters []api.Cluster, kubeContext string) (names []string) {
+	for _, c := range clusters {
+		if c.Offer.Provider == "kubernetes" && c.Offer.Region == kubeContext {
+			names = append(names, c.Name)
+		}
+	}
+	return names
 }

@@ -22,6 +22,7 @@ var notProviders = []struct{ paths, names, reason string }{
 	{"bucket/ task/bucket.go", "aws gcp azure ibm nebius", "object stores, and the kinds of credentials that open them"},
 	{"config/logs.go config/schema.go cluster/shipping.go", "aws gcp", "log stores, and the kinds of credentials that open them"},
 	{"cli/status", "kubernetes k8s", "the flag --kubernetes, and what it lists"},
+	{"cli/local.go", "kubernetes", "what `aloft local up` makes"},
 	{"cli/local.go cli/ssh_pools.go", "local ssh", "the commands `aloft local` and `aloft ssh up`"},
 	{"agent/ filesync/gitrepo/ provider/openssh/ sshentry/", "ssh", "the program ssh, and the folder of its entries"},
 	{"agent/tools/ hardware/accelerator/", "aws", "the program aws, and a maker of chips"},
