@@ -142,12 +142,8 @@ func (s *Service) awaitArtifacts(
 ) (*store.ManagedJob, error) {
 	for told := false; ; told = true {
 		changed := s.JobSignals.Changed(req.ID).Next()
-		job, err := state.Job(ctx, req.ID)
-		if errors.Is(err, store.ErrNotFound) {
-			return nil, noSuchJob(req.ID)
-		} else if err != nil {
-			return nil, err
-		} else if err := call.MayUseJob(job); err != nil {
+		job, err := usableJob(ctx, state, call, req.ID)
+		if err != nil {
 			return nil, err
 		}
 		awaitsEnd := (req.Wait || job.Cancel != nil) && !job.Status().Ended()

@@ -135,15 +135,20 @@ func latestRun(ctx context.Context, state *store.Store, schedule *store.ManagedJ
 	return state.Job(ctx, runs[len(runs)-1])
 }
 
+// usableJob returns a job, if the caller may act on it.
+func usableJob(ctx context.Context, state *store.Store, call Call, id int) (*store.ManagedJob, error) {
+	job, err := state.Job(ctx, id)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, noSuchJob(id)
+	} else if err != nil {
+		return nil, err
+	}
+	return job, call.MayUseJob(job)
+}
+
 func findJob(ctx context.Context, state *store.Store, call Call, req JobLogsRequest) (*store.ManagedJob, error) {
 	if req.ID != 0 {
-		job, err := state.Job(ctx, req.ID)
-		if errors.Is(err, store.ErrNotFound) {
-			return nil, noSuchJob(req.ID)
-		} else if err != nil {
-			return nil, err
-		}
-		return job, call.MayUseJob(job)
+		return usableJob(ctx, state, call, req.ID)
 	}
 	latest, err := state.Jobs(ctx, store.JobFilter{OwnerID: call.Caller.ID, Name: req.Name, Limit: 1})
 	switch {

@@ -3,12 +3,10 @@ package api
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -101,14 +99,6 @@ func (s *Service) admitService(
 	return m, spec, errors.Join(checkMode(spec.Mode), checkCounts(t), checkReplicaAutostop(t))
 }
 
-func checkReplicaAutostop(t *task.Task) error {
-	if t.Autostop.WaitsForGPU() {
-		return errcode.Errorf(errcode.Invalid,
-			"cannot honour `wait_for: gpu` in a service or a pool, which would replace what ended; let it scale down")
-	}
-	return nil
-}
-
 func (r *ServiceRequest) action() string {
 	if r.Pool {
 		return "jobs.pool_apply"
@@ -133,29 +123,6 @@ func restoreService(service, original *task.Service) {
 	}
 }
 
-func checkMode(mode serve.Mode) error {
-	if mode != serve.Rolling && mode != serve.BlueGreen {
-		return errcode.Errorf(errcode.Invalid, "the mode must be %s or %s", serve.Rolling, serve.BlueGreen)
-	}
-	return nil
-}
-
-// checkCounts refuses what the parser would have, as a task may have been written as JSON.
-func checkCounts(t *task.Task) error {
-	const most = 10_000
-	counts := []int{}
-	if s := t.Service; s != nil {
-		counts = append(counts, s.MaxHeld, s.Replicas.Min, s.Replicas.Max, s.Replicas.Max-s.Replicas.Min, s.Replicas.Overprovision,
-			s.Replicas.BaseOnDemand)
-	} else {
-		counts = append(counts, t.Pool.Min, t.Pool.Max, t.Pool.Max-t.Pool.Min)
-	}
-	if slices.Min(counts) < 0 || slices.Max(counts) > most {
-		return errcode.Errorf(errcode.Invalid, "counts of replicas, workers and held requests must be from 0 to %d", most)
-	}
-	return nil
-}
-
 // PlanService works out where a replica would run. The plan's Cluster is the service's name.
 func (s *Service) PlanService(ctx context.Context, call Call, req ServiceRequest, files Files, events event.Sink) (Plan, error) {
 	m, spec, err := s.admitService(ctx, call, &req, files, true)
@@ -175,31 +142,6 @@ func (s *Service) PlanService(ctx context.Context, call Call, req ServiceRequest
 		result.Ceiling = max(result.Ceiling, plan.Ceiling(planned.Choices)) // the task has asked for on-demand replicas too
 	}
 	return result, err
-}
-
-// checkServiceName gives a request a name if it has none, and reports whether that is a new one.
-func checkServiceName(ctx context.Context, state *store.Store, call Call, req *ServiceRequest) (isNew bool, _ error) {
-	if req.Name == "" {
-		req.Name = fmt.Sprintf("sky-%s-%s", serve.Noun(req.Pool), strings.ToLower(rand.Text()[:4]))
-	}
-	if cluster.CheckName(req.Name+"-1") != nil || cluster.CheckName(req.Name) != nil || len(req.Name) > maxServiceName {
-		return false, errcode.Errorf(errcode.Invalid,
-			"%q cannot name a %s: start with a letter, end with a letter or digit, use only those and - _ . between, and stay within %d characters",
-			req.Name, serve.Noun(req.Pool), maxServiceName)
-	}
-	existing, err := state.Service(ctx, req.Name)
-	switch {
-	case errors.Is(err, store.ErrNotFound) && (req.Pool || !req.Update):
-		return true, nil
-	case err == nil && existing.Pool != req.Pool:
-		return false, errcode.Errorf(errcode.Invalid, "%s is a %s; choose another name", req.Name, serve.Noun(existing.Pool))
-	case err == nil && !req.Pool && !req.Update:
-		return false, errcode.Errorf(errcode.Invalid, "the service %s exists; `aloft serve update %[1]s` gives it a new version", req.Name)
-	}
-	if existing, err = findOpenService(ctx, state, req.OnService); err != nil {
-		return false, err
-	}
-	return false, call.MayUseService(existing)
 }
 
 func findService(ctx context.Context, state *store.Store, which OnService) (store.Service, error) {

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -8,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -143,8 +145,10 @@ func (s *Service) launchHelper(
 	ctx context.Context, call Call, name string, volume task.VolumeSpec, events event.Sink,
 ) (release func(), _ error) {
 	size := "cpus: 0.5, memory: 1"
-	if volume.Type == task.VolumeRunPod { // it sells only whole sizes
-		size = "cpus: 1+, memory: 1+, disk_size: 10"
+	for _, p := range s.Admitter.Providers {
+		if slices.Contains(p.VolumeTypes, volume.Type) {
+			size = cmp.Or(p.SmallestNode, size)
+		}
 	}
 	req := admission.Request{Cluster: name, Source: task.Secret(fmt.Sprintf(helperTask, size, volume.Name))}
 	m, err := s.Admitter.Admit(ctx, call, &req, nil, admission.Action{Name: "launch"})

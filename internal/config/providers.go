@@ -28,6 +28,8 @@ type Provider struct {
 	// VolumeTypes are the types of volume that are on this provider. VolumeAdvice is the error for one that is put elsewhere.
 	VolumeTypes  []string
 	VolumeAdvice string
+	// SmallestNode is the resources of a node that only mounts a volume, in YAML, if the provider sells none of just any size.
+	SmallestNode string
 
 	// Section is the schema of its section in a config file. TaskKeys are the keys that a task's config may set too.
 	Section  Section

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -20,14 +19,12 @@ func (p *Provider) NodeNeed(offer provider.Offer, req provider.Request) *provide
 	own, _ := manifest.PodConfig(settings) // the offer has checked it
 	var placement fleet.Placement
 	_ = json.Unmarshal(offer.Placement, &placement) // the offer has written it
-	seconds := settings.ProvisionTimeout
-	waitsLong := seconds != nil && (*seconds < 0 || time.Duration(*seconds)*time.Second > autoscalerTimeout)
 	switch {
-	case settings.Queue != "", isQueued(&own), own.Spec.SchedulerName != "": // another queue decides
+	case usesKueue(settings), own.Spec.SchedulerName != "": // another queue decides
 		return nil
 	case settings.Autoscaler != "", settings.DWS.Enabled, placement.MayBeAutopilot:
 		return nil
-	case waitsLong && req.NumNodes == 1: // it is meant to wait there, but two clusters of several nodes could each get half of them
+	case isToldToWait(settings, req):
 		return nil
 	case req.Resources.PriorityClass != "", own.Spec.PriorityClassName != "": // its pods may evict others
 		return nil

@@ -9,6 +9,7 @@ import (
 
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/diagnose"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubesettings"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/manifest"
 )
 
@@ -22,14 +23,13 @@ const (
 // QueueTimeout implements provider.Queuer. Where waiting makes the cluster rent a machine, a job must not wait in several ways at once.
 func (p *Provider) QueueTimeout(offer provider.Offer, req provider.Request) (time.Duration, bool) {
 	settings := p.settings.For(offer.Region)
-	own, _ := manifest.PodConfig(settings) // the offer has checked it
-	isKueue, timeout := settings.Queue != "" || isQueued(&own), queueTimeout
+	isKueue, timeout := usesKueue(settings), queueTimeout
 	if seconds := settings.ProvisionTimeout; seconds != nil {
 		timeout = time.Duration(*seconds) * time.Second
 	} else if !isKueue {
 		return 0, false
 	}
-	isMeantToWait := req.NumNodes == 1 && settings.Autoscaler == "" && (timeout < 0 || timeout > autoscalerTimeout)
+	isMeantToWait := settings.Autoscaler == "" && isToldToWait(settings, req)
 	return timeout, (isKueue || isMeantToWait) && !settings.DWS.Enabled
 }
 
@@ -43,7 +43,7 @@ func (l *launch) schedulingTimeout(ctx context.Context, creating bool) time.Dura
 	switch {
 	case l.Settings.ProvisionTimeout != nil:
 		timeout = time.Duration(*l.Settings.ProvisionTimeout) * time.Second
-	case l.isKueueGroup():
+	case usesKueue(l.Settings):
 		timeout = queueTimeout
 	case l.Settings.DWS.Enabled:
 		timeout = scaled(20*time.Minute, 10*time.Second, 40*time.Minute)
@@ -76,9 +76,16 @@ func (l *launch) mayBeLeftWaiting() bool {
 	return time.Duration(l.agentWait())*time.Second <= 4*time.Hour
 }
 
-func (l *launch) isKueueGroup() bool {
-	own, _ := manifest.PodConfig(l.Settings) // it has been checked
-	return l.Settings.Queue != "" || isQueued(&own)
+func usesKueue(settings kubesettings.Context) bool {
+	own, _ := manifest.PodConfig(settings) // the offer has checked it
+	return settings.Queue != "" || isQueued(&own)
+}
+
+// isToldToWait reports whether provision_timeout has a pod wait in the cluster for room. That holds only for one node,
+// as two clusters of several could each get half of theirs.
+func isToldToWait(settings kubesettings.Context, req provider.Request) bool {
+	seconds := settings.ProvisionTimeout
+	return req.NumNodes == 1 && seconds != nil && (*seconds < 0 || time.Duration(*seconds)*time.Second > autoscalerTimeout)
 }
 
 // sharesVolume reports whether a pod claims a ReadWriteMany volume, which is slow to provision.
@@ -108,7 +115,7 @@ func (l *launch) agentWait() int {
 	}
 	switch {
 	case l.Request.NumNodes == 1:
-	case l.isKueueGroup(): // no pod starts before Kueue has admitted them all
+	case usesKueue(l.Settings): // no pod starts before Kueue has admitted them all
 		wait += scaleUpTimeout + diagnose.PatienceForWork
 	case l.timeout < 0:
 		wait += 7 * queueTimeout

@@ -36,6 +36,7 @@ type cloud struct {
 func Describe() provider.Descriptor {
 	return provider.Descriptor{New: New, Provider: config.Provider{
 		Name: name, IsCloud: true, ContainersOnly: true, Section: config.CloudSection().Only("ssh_proxy_command"),
+		SmallestNode: "cpus: 1+, memory: 1+, disk_size: 10",
 		VolumeTypes:  []string{task.VolumeRunPod},
 		VolumeAdvice: "a volume of this type is on RunPod; write " + volumeInfra,
 	}}

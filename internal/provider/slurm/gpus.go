@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/parallel"
 	"github.com/aloft-run/aloft/internal/hardware/accelerator"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/slurm/commands"
@@ -18,7 +19,7 @@ import (
 func (p *Provider) ListGPUs(ctx context.Context, region string) ([]provider.RegionGPUs, error) {
 	const freshFor = 5 * time.Second // a dashboard may ask for many users at once
 	clusters, err := p.chosen(region)
-	return each(clusters, func(cluster string) provider.RegionGPUs {
+	return parallel.Map(clusters, func(cluster string) provider.RegionGPUs {
 		listed := provider.RegionGPUs{Place: provider.Place{Provider: name, Region: cluster}}
 		if s, err := p.survey(ctx, cluster, ago(freshFor)); err != nil {
 			listed.Problem = err.Error()

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aloft-run/aloft/internal/base/parallel"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/slurm/commands"
 	"github.com/aloft-run/aloft/internal/task"
@@ -30,7 +31,7 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) (offers []p
 		offers   []provider.Offer
 		refusals []provider.Refusal
 	}
-	for _, a := range each(clusters, func(cluster string) (a answer) {
+	for _, a := range parallel.Map(clusters, func(cluster string) (a answer) {
 		a.offers, a.refusals = p.offersOn(ctx, cluster, req)
 		return a
 	}) {

@@ -9,7 +9,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
@@ -88,17 +87,6 @@ func (p *Provider) chosen(cluster string) ([]string, error) {
 		return nil, fmt.Errorf("the cluster %s is not in slurm.allowed_clusters", cluster)
 	}
 	return nil, fmt.Errorf("~/.slurm/config has no cluster named %q; the clusters are: %s", cluster, strings.Join(all, ", "))
-}
-
-// each maps items to results, all at once.
-func each[In, Out any](items []In, work func(In) Out) []Out {
-	results := make([]Out, len(items))
-	var working sync.WaitGroup
-	for i, item := range items {
-		working.Go(func() { results[i] = work(item) })
-	}
-	working.Wait()
-	return results
 }
 
 // NodeSettings implements provider.NodeSettingsReporter.

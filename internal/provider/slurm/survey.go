@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/parallel"
 	"github.com/aloft-run/aloft/internal/base/shellquote"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/slurm/commands"
@@ -109,7 +110,7 @@ func (p *Provider) Check(ctx context.Context) []provider.RegionCheck {
 	if err != nil {
 		return []provider.RegionCheck{{Problem: err.Error()}}
 	}
-	return each(clusters, func(cluster string) provider.RegionCheck {
+	return parallel.Map(clusters, func(cluster string) provider.RegionCheck {
 		s, err := p.survey(ctx, cluster, time.Now())
 		if err != nil {
 			return provider.RegionCheck{Region: cluster, Problem: err.Error()}

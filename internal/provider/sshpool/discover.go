@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/aloft-run/aloft/internal/base/parallel"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/wire"
 )
@@ -17,7 +18,7 @@ func (p *Provider) Discover(ctx context.Context, ownerID string) (found []provid
 	}
 	pools = slices.DeleteFunc(pools, func(pl pool) bool { return !p.allowed(pl) })
 	survey := func(pl pool) []hostReply { return p.survey(ctx, pl.region(), pl.hosts, wire.SurveyRequest{}, nil) }
-	for i, replies := range each(pools, survey) {
+	for i, replies := range parallel.Map(pools, survey) {
 		err = errors.Join(err, failures(replies))
 		for _, first := range hostedNodes(replies, pools[i].region()) {
 			ref := first.tags.Ref

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/parallel"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/sshnode"
@@ -83,7 +84,7 @@ func (l *launch) keepExisting(ctx context.Context) (taken []string, err error) {
 			"cannot honour docker.run_options: the containers of %s were made with others; run `aloft down %[1]s` first, or choose another name",
 			ref.Name)
 	}
-	return taken, errors.Join(each(w.nodes, func(r hostedNode) error {
+	return taken, errors.Join(parallel.Map(w.nodes, func(r hostedNode) error {
 		if err := l.adopt(ref, r); err != nil {
 			return err
 		}
@@ -111,7 +112,7 @@ func (l *launch) placeMissing(ctx context.Context, taken []string) error {
 		if l.order.Image != "" {
 			l.events.Progressf("starting %s, which hosts that lack it must pull first", l.order.Image)
 		}
-		for i, err := range each(missing, func(index int) error { return l.place(ctx, v.free[slices.Index(missing, index)], index) }) {
+		for i, err := range parallel.Map(missing, func(index int) error { return l.place(ctx, v.free[slices.Index(missing, index)], index) }) {
 			if errors.Is(err, provider.ErrNameTaken) && missing[i] > 0 {
 				err = l.placeAfterRival(ctx, v.free[i], missing[i])
 			}

@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/parallel"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/openssh"
 	"github.com/aloft-run/aloft/internal/provider/sshnode"
@@ -162,7 +163,7 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, _ event.Sink
 			"%w\nIts node may still be running. Try again when it is back; if it never will be, `aloft down --purge %s` forgets it",
 			w.doubt, ref.Name)
 	}
-	errs := each(w.replies, func(s hostReply) error {
+	errs := parallel.Map(w.replies, func(s hostReply) error {
 		_, entered := w.members.find(s.target.Address)
 		_, ended := s.Ended[ref.CloudName]
 		if s.err == nil && (entered || ended || s.has(ref)) {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aloft-run/aloft/internal/base/parallel"
 	"github.com/aloft-run/aloft/internal/hardware/claims"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/sshnode"
@@ -26,7 +27,7 @@ func (p *Provider) Offers(ctx context.Context, req provider.Request) (offers []p
 		return nil, []provider.Refusal{{Place: place, Reason: err.Error(), Broken: place.Region == ""}}
 	}
 	want := req.Resources
-	surveys := each(pools, func(pl pool) []hostReply {
+	surveys := parallel.Map(pools, func(pl pool) []hostReply {
 		enough := func(so []hostReply) bool { return len(fitHosts(so, want, nil).free) >= req.NumNodes }
 		return p.survey(ctx, pl.region(), pl.hosts, surveyFor(want), enough)
 	})

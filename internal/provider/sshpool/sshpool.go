@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/aloft-run/aloft/internal/base/parallel"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/remote"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -106,7 +107,7 @@ func (p *Provider) Check(ctx context.Context) []provider.RegionCheck {
 	if err != nil {
 		return []provider.RegionCheck{{Problem: err.Error()}}
 	}
-	return each(pools, func(pl pool) provider.RegionCheck {
+	return parallel.Map(pools, func(pl pool) provider.RegionCheck {
 		check, _ := p.check(ctx, pl)
 		return check
 	})
@@ -144,14 +145,3 @@ func (p *Provider) check(ctx context.Context, pl pool) (check provider.RegionChe
 }
 
 const noReboot = "after a reboot its nodes wait for the next aloft command, unless you install cron or run `loginctl enable-linger` there"
-
-// each maps items to results, all at once.
-func each[In, Out any](items []In, work func(In) Out) []Out {
-	results := make([]Out, len(items))
-	var working sync.WaitGroup
-	for i, item := range items {
-		working.Go(func() { results[i] = work(item) })
-	}
-	working.Wait()
-	return results
-}

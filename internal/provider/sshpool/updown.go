@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/aloft-run/aloft/internal/base/event"
+	"github.com/aloft-run/aloft/internal/base/parallel"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/openssh"
 	"github.com/aloft-run/aloft/internal/provider/sshnode"
@@ -47,7 +48,7 @@ func (p *Provider) TakeDownPools(ctx context.Context, poolName string, events ev
 	pools, err := p.chosen(poolName)
 	for _, pl := range pools {
 		err = errors.Join(err, events.Step("Removing aloft from the node pool "+pl.name, func() error {
-			return errors.Join(each(pl.hosts, func(target openssh.Target) error {
+			return errors.Join(parallel.Map(pl.hosts, func(target openssh.Target) error {
 				host, err := sshnode.New(ctx, target, p.env, p.installer)
 				if err == nil {
 					err = host.Uninstall(ctx)
