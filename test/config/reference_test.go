@@ -13,8 +13,8 @@ import (
 func TestReferenceIsCurrent(t *testing.T) {
 	var page strings.Builder
 	page.WriteString("# Config keys\n\nEvery key that a config file may hold. Those in bold may also stand in a task's `config`.\n" +
-		"`make docs` writes this page; [configuration](../config.md) says what the keys do, and [migrating](../migrating.md) " +
-		"which are refused.\n\n" +
+		"`make docs` writes this page; [configuration](../config.md) says what the keys do, and " +
+		"[another page](../unsupported.md) which are refused.\n\n" +
 		"| Section | Keys |\n|---|---|\n")
 	inFile, inTask := rules().Keys()
 	sections := map[string][]string{}
