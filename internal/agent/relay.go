@@ -3,10 +3,13 @@ package agent
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"strconv"
+	"syscall"
 
 	"github.com/aloft-run/aloft/internal/agent/hosting"
 	"github.com/aloft-run/aloft/internal/agent/nodedir"
@@ -34,11 +37,18 @@ func relay(ctx context.Context, dir nodedir.Dir) error {
 
 func joinStdio(conn net.Conn) error {
 	defer conn.Close()
+	// Go has the kernel pass bytes from a socket to a file without copying them, but spins on a full file unless it can poll it.
+	// Both files are changed, as they may be one socket.
+	if err := errors.Join(syscall.SetNonblock(syscall.Stdin, true), syscall.SetNonblock(syscall.Stdout, true)); err != nil {
+		return fmt.Errorf("preparing the standard input and output: %w", err)
+	}
+	stdin, stdout := os.NewFile(uintptr(syscall.Stdin), "stdin"), os.NewFile(uintptr(syscall.Stdout), "stdout")
 	go func() {
-		_ = duplex.Copy(conn, os.Stdin)
+		_ = duplex.Copy(conn, stdin)
 		_ = conn.(*net.TCPConn).CloseWrite()
 	}()
-	return duplex.Copy(os.Stdout, conn)
+	_, err := io.Copy(stdout, conn)
+	return err
 }
 
 // relayOnHost is relay for a node that may have to be started again first.
