@@ -38,8 +38,10 @@ func (a *app) execCommand() *cobra.Command {
 				return err
 			}
 			ctx := cmd.Context()
-			commit := session.LookUpCommit(ctx, loaded.Workdir.Path)
-			req := api.LaunchRequest{Cluster: cluster, Task: loaded.Task, Source: loaded.source, GitCommit: commit()}
+			req := api.LaunchRequest{Cluster: cluster, Task: loaded.Task, Source: loaded.source}
+			if loaded.HasJob() { // only a job records it
+				req.GitCommit = session.LookUpCommit(ctx, loaded.Workdir.Path)()
+			}
 			job, err := a.api.Exec(ctx, call, api.ExecRequest{LaunchRequest: req}, upload.LocalFiles{Vars: a.vars}, a.progress())
 			if err != nil {
 				return err

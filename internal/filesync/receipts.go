@@ -70,7 +70,7 @@ func (r *receipts) has(one receipt) (found bool) {
 
 // covering lengthens a slice that is indexed like the entries, of which more may have come.
 func covering[T any](byEntry []T, entries []Entry) []T {
-	return append(byEntry, make([]T, len(entries)-len(byEntry))...)
+	return slices.Grow(byEntry, cap(entries)-len(byEntry))[:len(entries)]
 }
 
 // save replaces the receipts. Copies has the stamp of each entry's copy, or none.

@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"strings"
 
 	"github.com/aloft-run/aloft/internal/base/event"
@@ -86,6 +87,9 @@ func (l *listing) add(e Entry) error {
 	case len(e.Path) > MaxPathLength || e.depth() > MaxDepth:
 		return fmt.Errorf("the path that starts %.80q is over the limit of %d bytes or %d levels; shorten it, or leave it out",
 			e.Path, MaxPathLength, MaxDepth)
+	}
+	if len(l.entries) == cap(l.entries) { // append grows by a quarter, and its copies would be half of the garbage of an unchanged sync
+		l.entries = slices.Grow(l.entries, min(len(l.entries), 1<<16))
 	}
 	l.entries = append(l.entries, e)
 	return nil
