@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aloft-run/aloft/internal/testenv"
 )
@@ -24,13 +25,33 @@ func expectKept(t *testing.T, kind string, before, after names) {
 	if len(before) == 0 {
 		t.Errorf("the release has no %s, so nothing was compared", kind)
 	}
+	if err := checkKept(t, kind, before, after); err != nil {
+		t.Error(err)
+	}
+}
+
+// awaitKept is expectKept for what a server shows of work that is under way. A replica or a worker is not
+// ready while the new server upgrades its agent, and the fields that only a ready one has are missing for that moment.
+func awaitKept(t *testing.T, kind string, before names, look func() names) {
+	t.Helper()
+	var after names
+	testenv.Eventually(t, time.Minute, func() error {
+		after = look()
+		return checkKept(t, kind, before, after)
+	})
+	expectKept(t, kind, before, after)
+}
+
+func checkKept(t *testing.T, kind string, before, after names) error {
 	changelog := read(t, filepath.Join(testenv.Root(), "CHANGELOG.md"))
 	gone := slices.DeleteFunc(slices.Sorted(maps.Keys(before)), func(name string) bool {
 		return !before[name] || after[name] || strings.Contains(changelog, "`"+name+"`")
 	})
-	if len(gone) > 0 {
-		t.Errorf("%d of the %s are gone, and CHANGELOG.md does not say so:\n%s", len(gone), kind, strings.Join(gone[:min(len(gone), 20)], "\n"))
+	if len(gone) == 0 {
+		return nil
 	}
+	return fmt.Errorf("%d of the %s are gone, and CHANGELOG.md does not say so:\n%s",
+		len(gone), kind, strings.Join(gone[:min(len(gone), 20)], "\n"))
 }
 
 var (

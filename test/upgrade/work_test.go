@@ -2,7 +2,6 @@ package upgrade_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -186,7 +185,7 @@ func TestOneUsersWorkCarriesOn(t *testing.T) {
 	w.start()
 	fields, variables := printed(t, u, listings...), w.variables()
 	upgrade() // while the release's private server runs
-	expectKept(t, "JSON fields", fields, printed(t, u, listings...))
+	awaitKept(t, "JSON fields", fields, func() names { return printed(t, u, listings...) })
 	expectKept(t, "jobs' variables", variables, w.variables())
 	u.Must("api", "rotate-key")
 	w.finish()
@@ -228,27 +227,18 @@ func TestATeamsWorkCarriesOn(t *testing.T) {
 	}, listings...)
 	ofAdmins := []string{"api users", "api audit"}
 	fields, adminsFields, routes := printed(t, ann, ofTeams...), printed(t, admin, ofAdmins...), served(t, server)
-	// The new server upgrades the replica's agent, and the replica is not ready for that moment.
-	whileReady := func() (now names) {
-		testenv.Eventually(t, time.Minute, func() error {
-			if now = printed(t, ann, ofTeams...); !now["serve status [].ready_since"] {
-				return errors.New("serve status has no ready_since")
-			}
-			return nil
-		})
-		return now
-	}
+	printedForAnn := func() names { return printed(t, ann, ofTeams...) }
 
 	w.swap(func() {
 		upgradeServer()
 		admin.Vars["ALOFT_SECRET_KEY"], admin.Vars["ALOFT_PREVIOUS_SECRET_KEY"] = newKey, oldKey
 		restart()
 	}, func() {
-		expectKept(t, "JSON fields of the release's client", fields, whileReady())
+		awaitKept(t, "JSON fields of the release's client", fields, printedForAnn)
 		testenv.Match(t, ann.Must("exec", "dev", "--workdir", "notes", "cat note"), "the uploaded file")
-		expectKept(t, "routes, their fields and the metrics", routes, served(t, server))
+		awaitKept(t, "routes, their fields and the metrics", routes, func() names { return served(t, server) })
 		upgradeClient()
-		expectKept(t, "JSON fields", fields, whileReady())
+		awaitKept(t, "JSON fields", fields, printedForAnn)
 		expectKept(t, "JSON fields for admins", adminsFields, printed(t, admin, ofAdmins...))
 		admin.Must("api", "rotate-key")
 	})
