@@ -5,9 +5,11 @@ package bench_test
 import (
 	"fmt"
 	"math"
-	"sync"
+	"runtime"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/aloft-run/aloft/internal/deadline"
 	"github.com/aloft-run/aloft/internal/deadline/replay"
@@ -24,27 +26,37 @@ func (m meanCosts) String() string {
 
 // replayAll fails if any job is late.
 func replayAll(t *testing.T, runs int, caseOf func(run int) (replay.Trace, replay.Job)) (mean meanCosts) {
+	each := make([]meanCosts, runs)
+	var cores errgroup.Group
+	cores.SetLimit(runtime.NumCPU())
 	for run := range runs {
 		trace, job := caseOf(run)
-		cost := func(policy replay.Policy) float64 {
-			result, err := replay.Run(t.Context(), trace, job, policy)
-			if err != nil || result.Left > 0 || result.Ended > job.Deadline {
-				t.Errorf("%+v ended at %s: %v", job, result.Ended, err)
-			}
-			return result.Cost / float64(runs)
-		}
-		step := 2 * time.Minute
-		if job.Restart%step != 0 {
-			step = job.Restart / 2
-		}
-		var both sync.WaitGroup
-		both.Go(func() { mean.optimum += spot.Optimum(trace, job, step) / float64(runs) })
-		mean.onDemand += cost(replay.OnDemand)
-		mean.failover += cost(replay.Failover)
-		mean.aloft += cost(deadline.Decide)
-		both.Wait()
+		cores.Go(func() error {
+			each[run] = replayOne(t, trace, job)
+			return nil
+		})
+	}
+	_ = cores.Wait() // each has reported its own failure
+	for _, one := range each {
+		n := float64(runs)
+		mean = meanCosts{mean.onDemand + one.onDemand/n, mean.failover + one.failover/n, mean.aloft + one.aloft/n, mean.optimum + one.optimum/n}
 	}
 	return mean
+}
+
+func replayOne(t *testing.T, trace replay.Trace, job replay.Job) meanCosts {
+	cost := func(policy replay.Policy) float64 {
+		result, err := replay.Run(t.Context(), trace, job, policy)
+		if err != nil || result.Left > 0 || result.Ended > job.Deadline {
+			t.Errorf("%+v ended at %s: %v", job, result.Ended, err)
+		}
+		return result.Cost
+	}
+	step := 2 * time.Minute
+	if job.Restart%step != 0 {
+		step = job.Restart / 2
+	}
+	return meanCosts{cost(replay.OnDemand), cost(replay.Failover), cost(deadline.Decide), spot.Optimum(trace, job, step)}
 }
 
 func TestDeadlinesInThePublishedWindows(t *testing.T) {

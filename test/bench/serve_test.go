@@ -113,10 +113,7 @@ var wrkRate = regexp.MustCompile(`Requests/sec:\s+([\d.]+)`)
 
 func TestBalancerThroughput(t *testing.T) {
 	f := newFrontends(t)
-	for _, reply := range []struct {
-		name, path string
-		aim        float64
-	}{{"small replies", "/", 0.5}, {"1 MB replies", "/large", 0.8}} {
+	for _, reply := range []struct{ name, path string }{{"small replies", "/"}, {"1 MB replies", "/large"}} {
 		var rates [3][]float64
 		for range 5 {
 			for i, endpoint := range []string{f.aloft, f.bare, f.nginx} {
@@ -131,8 +128,8 @@ func TestBalancerThroughput(t *testing.T) {
 		middle := func(i int) float64 { return slices.Sorted(slices.Values(rates[i]))[2] }
 		ours, bare, nginx := middle(0), middle(1), middle(2)
 		verdict(t, ours >= 0.9*bare,
-			"balancer, %-14s %6.0f a second   %.2f of a bare proxy's %.0f (at least 0.90)   %.2f of nginx's %.0f (aim %.1f)",
-			reply.name, ours, ours/bare, bare, ours/nginx, nginx, reply.aim)
+			"balancer, %-14s %6.0f a second   %.2f of a bare proxy's %.0f (at least 0.90)   %.2f of nginx's %.0f",
+			reply.name, ours, ours/bare, bare, ours/nginx, nginx)
 	}
 }
 

@@ -109,13 +109,11 @@ func benchSync(t *testing.T, tree string, count int, delay time.Duration) {
 
 	var resident float64
 	for range 10 {
-		_, rest, _ := strings.Cut(h.user.Must("ssh", "dev", "sleep 1; cat /proc/$PPID/status"), "RssAnon:")
-		_, _ = fmt.Sscan(rest, &resident)
-		if resident/1024 < 10 {
+		if resident = statusMiB(h.user.Must("ssh", "dev", "sleep 1; cat /proc/$PPID/status"), "RssAnon"); resident < 10 {
 			break
 		}
 	}
-	verdict(t, 0 < resident && resident/1024 < 10, "%-46s %.1f MiB (limit 10)", "the agent's own memory afterwards", resident/1024)
+	verdict(t, 0 < resident && resident < 10, "%-46s %.1f MiB (limit 10)", "the agent's own memory afterwards", resident)
 }
 
 func TestCopyOneGigabyte(t *testing.T) {
