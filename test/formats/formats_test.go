@@ -1,5 +1,5 @@
 // Package formats_test opens the state that released versions wrote. Each folder of testdata is
-// one version's, and is never changed. `go test ./test/formats -freeze NAME` adds this version's.
+// one format's, and is never changed. `go test ./test/formats -freeze NAME` adds this version's.
 package formats_test
 
 import (
@@ -63,8 +63,10 @@ func TestFreeze(t *testing.T) {
 				text, err := os.ReadFile(filepath.Join(u.Vars.StateDir(), file))
 				check(t, err, os.WriteFile(filepath.Join(dir, "home", file), text, 0o644))
 			}
+			check(t, os.CopyFS(filepath.Join(dir, "home", "blobs"), os.DirFS(filepath.Join(u.Vars.StateDir(), "blobs"))))
 		}
 		u.StartAPIServer("--single-user")
+		u.Must("jobs", "cancel", "-a", "-y")
 		u.Must("jobs", "pool", "down", "-y", "workers")
 	}
 }
@@ -82,7 +84,16 @@ func fillState(u *testenv.User) string {
 	u.Must("launch", "-y", "-c", "kept", "--num-nodes", "2", "--cpus", "1", "--secret", "KEY=sealed", "true")
 	u.Must("jobs", "launch", "-y", "-n", "passed", "echo the stored log")
 	u.Run("jobs", "launch", "-y", "-n", "failed", "exit 3")
-	u.Must("jobs", "pool", "apply", "-y", "-p", "workers", u.Write("pool.yaml", "pool: {min_workers: 0, max_workers: 2}\nsetup: echo ready\n"))
+	u.Write("notes/note", "the uploaded file")
+	u.Must("jobs", "pool", "apply", "-y", "-p", "workers",
+		u.Write("pool.yaml", "pool: {min_workers: 0, max_workers: 2}\nfile_mounts: {~/notes: notes}\nsetup: echo ready\n"))
+	u.Must("jobs", "launch", "-y", "-d", "-n", "swept", "--sweep", "LR=1,2", "--budget", "5", u.Write("sweep.yaml",
+		"workdir: notes\nenvs: {LR: 0}\nartifacts: result\nrun: echo $LR of $(cat note) >result; [ $LR = 1 ]\n"))
+	u.Run("jobs", "wait")
+	// However old the fixture gets, no time that it has missed starts a run.
+	u.Must("jobs", "launch", "-y", "-d", "-n", "leap", u.Write("leap.yaml", "schedule: {cron: 0 0 29 2 *, if_missed: skip}\nrun: date\n"))
+	u.Must("jobs", "launch", "-y", "-d", "-n", "timely", "--deadline", "48h", "--duration", "1h", "true")
+	u.Must("jobs", "wait")
 	u.Must("api", "stop")
 	return token
 }
@@ -98,45 +109,63 @@ func TestEveryReleasedStateOpens(t *testing.T) {
 			t.Parallel()
 			u := newOwner(t, "")
 			check(t, os.CopyFS(u.Vars.StateDir(), os.DirFS(filepath.Join(dir, "home"))))
-			expectAllOfIt(t, u, filepath.Join(dir, "sqlite.token"))
+			expectAllOfIt(t, u, dir, "sqlite")
 		})
 		t.Run(filepath.Base(dir)+"/postgresql", func(t *testing.T) {
 			t.Parallel()
 			url := testenv.Postgres(t)(t)
 			u := newOwner(t, url)
 			postgres(t, u, "psql", "--set", "ON_ERROR_STOP=1", "--file", filepath.Join(dir, "postgresql.sql"), url)
-			expectAllOfIt(t, u, filepath.Join(dir, "postgresql.token"))
+			expectAllOfIt(t, u, dir, "postgresql")
 		})
 	}
 }
 
-func expectAllOfIt(t *testing.T, u *testenv.User, tokenFile string) {
-	expect := func(u *testenv.User, command, pattern string) {
-		t.Helper()
-		if output := u.Run(strings.Fields(command)...).Output(); !regexp.MustCompile(pattern).MatchString(output) {
-			t.Errorf("aloft %s: want %s in:\n%s", command, pattern, output)
-		}
+func expect(t *testing.T, u *testenv.User, command, pattern string) {
+	t.Helper()
+	if output := u.Run(strings.Fields(command)...).Output(); !regexp.MustCompile(pattern).MatchString(output) {
+		t.Errorf("aloft %s: want %s in:\n%s", command, pattern, output)
 	}
+}
+
+func expectAllOfIt(t *testing.T, u *testenv.User, dir, database string) {
 	server := u.StartAPIServer()
-	token, err := os.ReadFile(tokenFile)
+	token, err := os.ReadFile(filepath.Join(dir, database+".token"))
 	check(t, err)
 	reader := testenv.NewUser(t)
 	reader.Must("api", "login", "--endpoint", server.Endpoint, "--token", strings.TrimSpace(string(token)))
-	expect(reader, "api info", `reader.*viewer`)
-	expect(u, "api tokens -u", `reader.*kept`)
+	expect(t, reader, "api info", `reader.*viewer`)
+	expect(t, u, "api tokens -u", `reader.*kept`)
 	u.Must("api", "stop")
 
 	u.StartAPIServer("--single-user")
-	expect(u, "status --no-show-pools", `kept .* 2x`)
-	expect(u, "cost-report --days 0 --all", `(?m)^removed `)
-	expect(u, "jobs queue --all", `failed .* FAILED.*\n.* passed .* SUCCEEDED`)
-	expect(u, "jobs logs 1", `the stored log`)
-	expect(u, "jobs pool status", `(?m)^workers +1 `)
+	expect(t, u, "status --no-show-pools", `kept .* 2x`)
+	expect(t, u, "cost-report --days 0 --all", `(?m)^removed `)
+	expect(t, u, "jobs queue --all", `failed .* FAILED.*\n.* passed .* SUCCEEDED`)
+	expect(t, u, "jobs logs 1", `the stored log`)
+	expect(t, u, "jobs pool status", `(?m)^workers +1 `)
 	// A new version is made from the sealed one.
 	u.Must("jobs", "pool", "apply", "-y", "-p", "workers", "--workers", "1")
+	if filepath.Base(dir) == "1" {
+		expect(t, u, "jobs launch -y echo new", `Job ID: 3`)
+	} else {
+		expectWhatTheSecondFormatAdded(t, u)
+	}
 	u.Must("jobs", "pool", "down", "-y", "workers")
 	u.Must("down", "-y", "kept")
-	expect(u, "jobs launch -y echo new", `Job ID: 3`)
+}
+
+func expectWhatTheSecondFormatAdded(t *testing.T, u *testenv.User) {
+	expect(t, u, "jobs queue --all", `timely .* SUCCEEDED.*\n.* leap .* PENDING`)
+	expect(t, u, "jobs queue --all -o json", `(?s)"deadline".*"cron": *"0 0 29 2 \*".*"LR": *"2"`)
+	expect(t, u, "jobs launch -y -p workers cat ~/notes/note", `(?s)ID: 7\n.*the uploaded file`)
+	for job, want := range map[string]string{"3": "1 of the uploaded file\n", "4": "2 of the uploaded file\n"} {
+		u.Must("jobs", "cp", job+":result", "result"+job)
+		if got, err := os.ReadFile(filepath.Join(u.Dir, "result"+job)); string(got) != want {
+			t.Errorf("the artifact of job %s is %q, want %q (%v)", job, got, want, err)
+		}
+	}
+	u.Must("jobs", "cancel", "-y", "-n", "leap")
 }
 
 // The first release wrote testdata/1/uploads, which has a pool with a workdir and a job with a long log.
