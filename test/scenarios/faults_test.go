@@ -184,6 +184,7 @@ func TestManyAutodowns(t *testing.T) {
 // TestShutdownNotice sends a node SIGTERM, as a drain does.
 func TestShutdownNotice(t *testing.T) {
 	t.Parallel()
+	testenv.NeedPrograms(t, "ps")
 	user, flags := onLocal(t)
 	user.Write("task.yaml", `
 num_nodes: 2

@@ -52,7 +52,7 @@ func (o openSSH) must(t *testing.T, cmd *exec.Cmd) string {
 }
 
 func TestOpenSSH(t *testing.T) {
-	testenv.NeedPrograms(t, "ssh", "scp", "sftp", "ssh-agent", "rsync")
+	testenv.NeedPrograms(t, "ssh", "scp", "sftp", "ssh-agent", "rsync", "setsid")
 	onEveryProvider(t, func(t *testing.T, place target, user *testenv.User, launch []string) {
 		o := openSSH{user}
 		poolHosts, _ := os.ReadFile(filepath.Join(user.Home, ".ssh", "config"))

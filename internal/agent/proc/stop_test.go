@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/agent/proctree"
+	"github.com/aloft-run/aloft/internal/testenv"
 	"github.com/aloft-run/aloft/internal/wire"
 )
 
@@ -73,6 +74,7 @@ func TestANewAgentTakesOverARunningScript(t *testing.T) {
 }
 
 func TestStopGivesNoticeAndThenKills(t *testing.T) {
+	testenv.NeedPrograms(t, "setsid")
 	for _, c := range []struct {
 		script, says string
 		grace        time.Duration
