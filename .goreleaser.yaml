@@ -17,10 +17,13 @@ builds:
 
 archives:
   - name_template: "aloft_{{ .Os }}_{{ .Arch }}"
+    # Otherwise unpacking it would replace a README.md or a docs of the user's own.
+    wrap_in_directory: true
     files:
       - LICENSE
       - README.md
       - CHANGELOG.md
+      - SECURITY.md
       - docs
       - examples
       - {src: bin/completions/*, dst: completions}

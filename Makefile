@@ -7,14 +7,21 @@ export CGO_ENABLED := 0
 # It needs hatchling to build a wheel, ruff and mypy to lint, and pytest and PyYAML to test. If root runs the tests, any user must be able to run it.
 PYTHON ?= python3
 
-.PHONY: build build-race agents completions release wheel docs lint lint-python bench bench-failover soak simulate simulate-checks clean
-.PHONY: test test-whole-lab test-without-lab test-internal test-wheels test-python faults fuzz vulncheck
+.PHONY: build install build-race agents completions release wheel clear-wheels docs lint lint-python clean
+.PHONY: test test-whole-lab test-without-lab test-internal test-wheels test-python test-install faults fuzz vulncheck
+.PHONY: bench bench-failover soak simulate simulate-checks
+
+WITH_AGENTS := -buildvcs=auto -tags embedagents -ldflags='-s -w'
 
 # bin/aloft, with the Linux agents inside.
 build: agents
-	go build -buildvcs=auto -tags embedagents -ldflags='-s -w' -o bin/aloft ./cmd/aloft
+	go build $(WITH_AGENTS) -o bin/aloft ./cmd/aloft
 	@test $$(wc -c <bin/aloft) -lt 75000000 || { echo "aloft has grown past 75 MB. Code that looks methods up by name, as text/template does, \
 	makes the linker keep them all: look for ReflectMethod in what -ldflags=-dumpdep prints."; exit 1; }
+
+# The same program, in ~/go/bin or GOBIN.
+install: agents
+	go install $(WITH_AGENTS) ./cmd/aloft
 
 agents: agent-amd64 agent-arm64
 
@@ -39,16 +46,19 @@ release:
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 DIST ?= dist
 HOST = $(shell go env GOHOSTOS)-$(shell go env GOHOSTARCH)
-WHEEL_VERSION ?= $(shell git describe --tags --exact-match 2>/dev/null || echo 0.0.0+g$$(git rev-parse --short HEAD))
+WHEEL_VERSION ?= $(shell git describe --tags --exact-match 2>/dev/null || git log -1 --format=0.0.0+g%h 2>/dev/null || echo 0.0.0)
 wheel: $(addprefix wheel-,$(PLATFORMS))
 	cd python/stand-in && ALOFT_WHEEL_VERSION=$(WHEEL_VERSION) $(PYTHON) -m hatchling build -t wheel -d $(abspath $(DIST))
 
-wheel-host: build
+# pip refuses a pattern that matches the wheels of two commits.
+clear-wheels:
+	rm -f $(DIST)/aloft-*.whl $(DIST)/skypilot-*.whl
+
+wheel-host: build clear-wheels
 	$(call pack,$(HOST),bin/aloft)
 
-wheel-%: agents
-	GOOS=$(word 1,$(subst -, ,$*)) GOARCH=$(word 2,$(subst -, ,$*)) \
-		go build -buildvcs=auto -tags embedagents -ldflags='-s -w' -o bin/$*/aloft ./cmd/aloft
+wheel-%: agents clear-wheels
+	GOOS=$(word 1,$(subst -, ,$*)) GOARCH=$(word 2,$(subst -, ,$*)) go build $(WITH_AGENTS) -o bin/$*/aloft ./cmd/aloft
 	$(call pack,$*,bin/$*/aloft)
 
 pack = cd python && ALOFT_WHEEL_PLATFORM=$(1) ALOFT_WHEEL_PROGRAM=$(CURDIR)/$(2) ALOFT_WHEEL_VERSION=$(WHEEL_VERSION) \
@@ -83,8 +93,11 @@ test-python: test-wheels
 	$(BINARIES) $(TEST) -v ./test/python
 
 test-wheels:
-	rm -f bin/wheels/aloft-* bin/wheels/skypilot-*
 	$(MAKE) wheel PLATFORMS=host DIST=bin/wheels
+
+# Each way of docs/install.md, on the last commit. INSTALL picks some, as in INSTALL=wheel.
+test-install:
+	CI=true ALOFT_TEST_PYTHON=$(PYTHON) go test -tags bench -vet=off -count 1 -timeout 1h -v -run '/$(INSTALL)' ./test/install
 
 test-whole-lab:
 	$(BINARIES) $(TEST) -run WholeLab ./test/kubernetes ./test/jobs ./test/serve

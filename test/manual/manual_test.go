@@ -24,8 +24,9 @@ var notRun = map[string]string{
 	`: (make (test|faults|fuzz|bench|soak|simulate)|go test)\b`: "they run the tests themselves",
 	`^docs/clouds\.md: ALOFT_TEST_LIVE=`:                        "it needs an account with a cloud, and costs money",
 	`: aloft check --launch `:                                   "it needs a cloud; the tests of AWS and RunPod run it",
-	`^docs/deploying\.md: docker build `:                        "the image's base is in a registry",
-	`: (make wheel|pip install)\b`:                              "`make test-python` builds and installs the wheel",
+	`^docs/deploying\.md: docker build `:                        "`make test-install` builds the image",
+	`^docs/install\.md: |: make install`:                        "`make test-install` runs them",
+	`^docs/python\.md: pip install`:                             "`make test-python` builds and installs the wheel",
 	`: aloft local (up|down)`:                                   "kind's image is in a registry; test/kind plays Docker for them",
 	`^examples/ddp/`:                                            "it needs an image with PyTorch; test/jobs runs it where there is one",
 

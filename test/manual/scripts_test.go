@@ -31,15 +31,14 @@ func run(text string) func(*reader) { return func(r *reader) { r.sh(text) } }
 // scripts has what each page needs and should print, by the page's path.
 var scripts = map[string]script{
 	"README.md": {
-		standIns: map[string]string{"go install": `CGO_ENABLED=0 go -C "$REPOSITORY" install -buildvcs=false -ldflags='-s -w'`},
 		steps: map[string]step{
-			"go install":                {check: "~/go/bin/aloft --version"},
-			"examples/hello.yaml":       {want: "Hello from"},
+			"examples/train":            {want: "epoch 20 of 20"},
+			"demo:model.json":           {check: "grep hidden model.json"},
 			"examples/project":          {want: "epoch 3 of 3"},
 			"nvidia-smi":                {want: h100},
 			"exec dev examples/project": {before: run("echo echo edited >>examples/project/train.sh"), want: `\) edited$`},
 			"ssh dev":                   {input: sayHostname, want: `^on \S*dev`},
-			"aloft cp":                  {check: "grep epochs=3 results/summary.txt"},
+			"dev:results":               {check: "grep epochs=3 results/summary.txt"},
 			"pipeline.yaml":             {want: "training as .*scoring"},
 			"--endpoint":                {want: `^http://127\.0\.0\.1:\d+$`},
 		},
@@ -292,6 +291,10 @@ var scripts = map[string]script{
 	"examples/project/task.yaml": {place: nothing, steps: map[string]step{
 		"aloft launch": {want: "The key has 8 characters.*epoch 3 of 3"},
 		"aloft cp":     {check: "grep epochs=5 results/summary.txt"},
+	}},
+	"examples/train/task.yaml": {place: nothing, steps: map[string]step{
+		"launch":   {want: "epoch 40 of 40"},
+		"aloft cp": {check: "grep hidden model.json"},
 	}},
 	"examples/sweep/task.yaml": {place: nothing, steps: map[string]step{
 		"jobs cp": {want: "Fetched 30 files", check: "test $(cut -d' ' -f6- results/*/metrics.txt | sort -u | wc -l) = 30"},
