@@ -50,7 +50,7 @@ layer() { # LOWER UPPER NAME WRITABLE_FOLDER...
 }
 install -D -o nobody <(date +%s) "$KEPT/trim.txt"
 layer "$GOCACHE" "$KEPT" cache {{0..9},{a..f}}{{0..9},{a..f}}
-layer "$GOMODCACHE" "$SCRATCH/added" modules github.com cache cache/vcs cache/download cache/download/github.com
+layer "$GOMODCACHE" "$SCRATCH/added" modules github.com cache cache/{vcs,download{,/github.com{,/aloft-run{,/aloft{,/@v}}}}}
 mount -o bind,ro,X-mount.mkdir "$GOROOT" go
 
 mount -t tmpfs -o mode=755 tmpfs "$HOME"
