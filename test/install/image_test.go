@@ -60,13 +60,14 @@ func (m *machine) testImage(t *testing.T) {
 	s.Vars["PATH"] = strings.Join([]string{shared + "/from-image", filepath.Dir(helm), filepath.Dir(kubectl), systemPath}, ":")
 	s.sh(`echo "config: $(cat .aloft/config.yaml)" >values.yaml`, "rm .aloft/config.yaml",
 		"echo 'nodeSelector: {kubernetes.io/hostname: node1}' >>values.yaml", "echo 'taskNamespaces: ["+namespace+"-tasks]' >>values.yaml")
+	s.sh("echo 'persistence: {chown: true}' >>values.yaml") // only root may open the lab's volumes
 	t.Cleanup(func() { s.sh("helm uninstall aloft --ignore-not-found") })
 	_, helmInstall, _ := strings.Cut(block(t, read(t, deploying), "helm install"), "\n")
 	notes := s.sh(`cd "$CHECKOUT"`, replace(t, helmInstall, "-n aloft", "-n "+namespace+" --values ~/values.yaml"))
 
 	// Others on the lab's network may have the usual port.
 	notes = replace(t, notes, " 46580:", " 46571:", "127.0.0.1:46580", "127.0.0.1:46571")
-	s.sh(block(t, notes, "rollout status"))
+	s.sh(block(t, notes, "rollout status") + " --timeout 3m")
 	forward := s.ProgramUntil(t.Context(), "bash", "-c", "exec "+block(t, notes, "port-forward"))
 	if err := forward.Start(); err != nil {
 		t.Fatal(err)

@@ -30,6 +30,8 @@ database:
 persistence:
   size: 50Gi
   storageClass: ""
+  # For storage that ignores fsGroup, such as a host's folder: a container that runs as root first gives the volume to the server's user.
+  chown: false
 
 oidc:
   # A Secret whose key `client-secret` is that of config.api_server.oidc.client_id.
@@ -59,7 +61,7 @@ envFrom: []
 volumes: []
 volumeMounts: []
 
-# On storage that ignores fsGroup, such as NFS or a host's folder, run as the user who owns the volume.
+# On storage that ignores fsGroup, set persistence.chown, or run as the user who owns the volume.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 10001

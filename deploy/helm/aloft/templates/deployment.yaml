@@ -25,6 +25,22 @@ spec:
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
       affinity: {{ toJson .Values.affinity }}
+      {{- if and .Values.persistence.chown (not $postgres) }}
+      initContainers:
+        - name: chown
+          image: {{ quote .Values.image }}
+          command: [chown, "{{ int .Values.podSecurityContext.runAsUser }}", /home/aloft]
+          workingDir: /
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            runAsNonRoot: false
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL], add: [CHOWN]}
+          volumeMounts:
+            - {name: home, mountPath: /home/aloft}
+      {{- end }}
       containers:
         - name: server
           image: {{ required "set image to one built from aloft's Dockerfile" .Values.image | quote }}
