@@ -97,7 +97,7 @@ test-wheels:
 
 # Each way of docs/install.md, on the last commit. INSTALL picks some, as in INSTALL=wheel.
 test-install:
-	CI=true ALOFT_TEST_PYTHON=$(PYTHON) go test -tags bench -vet=off -count 1 -timeout 1h -v -run '/$(INSTALL)' ./test/install
+	CI=true ALOFT_TEST_PYTHON=$(PYTHON) go test -tags bench -vet=off -count 1 -timeout 1h -v -run '/($(INSTALL))' ./test/install
 
 test-whole-lab:
 	$(BINARIES) $(TEST) -run WholeLab ./test/kubernetes ./test/jobs ./test/serve
