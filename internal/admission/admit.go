@@ -96,9 +96,10 @@ func ParseOne(providers config.Providers, name, text string) (*task.Task, string
 // checkTask refuses what the parser would have, as a task may have been written as JSON, and what its caller may not ask.
 func checkTask(call auth.Call, t *task.Task) error {
 	const maxNodes, maxCandidates = 10_000, 1000
-	if t.NumNodes < 1 || t.NumNodes > maxNodes || len(t.Resources) < 1 || len(t.Resources) > maxCandidates {
-		return errcode.Errorf(errcode.Invalid, "a task needs from 1 to %d nodes, and from 1 to %d candidates under resources",
-			maxNodes, maxCandidates)
+	if t.NumNodes < 1 || t.NumNodes > maxNodes {
+		return errcode.Errorf(errcode.Invalid, "a task needs from 1 to %d nodes", maxNodes)
+	} else if len(t.Resources) < 1 || len(t.Resources) > maxCandidates {
+		return errcode.Errorf(errcode.Invalid, "a task needs from 1 to %d candidates under resources", maxCandidates)
 	}
 	if err := cmp.Or(t.CheckResults(), t.CheckDeadline()); err != nil {
 		return errcode.Errorf(errcode.Invalid, "%v", err)

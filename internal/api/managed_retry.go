@@ -97,7 +97,7 @@ func (r RetryJobsRequest) retryable(ctx context.Context, state *store.Store, cal
 	case err != nil:
 		return nil, err
 	case len(records) == 0:
-		return nil, errcode.Errorf(errcode.NoSuchJob, "there is nothing to retry: none of those jobs has %s and is still without a retry", which)
+		return nil, errcode.Errorf(errcode.NoSuchJob, "there is nothing to retry: no job that %s is left among those", which)
 	case len(records) > MaxNumJobs:
 		return nil, errcode.Errorf(errcode.Invalid, "that is %d jobs, and one command retries at most %d; pick a range", len(records), MaxNumJobs)
 	}

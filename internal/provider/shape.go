@@ -72,10 +72,18 @@ func ExpandInstanceType(want task.Resources) (task.Resources, error) {
 		}
 		return asked.Value == 0 || asked.Value == has || asked.AtLeast && has > asked.Value
 	}
-	if asked := want.Accelerator; cpus == 0 || memory == 0 || !agrees(want.CPUs, cpus) || !agrees(want.MemoryGB, memory) ||
-		asked.Count > 0 && devices.Count > 0 && (math.Ceil(asked.Count) != devices.Count || !accelerator.Matches(asked.Name, devices.Name)) {
-		return want, fmt.Errorf("instance_type %s is empty or disagrees with cpus, memory or accelerators; set one or the other",
-			want.InstanceType)
+	disagreement := func(key string) error {
+		return fmt.Errorf("instance_type %s disagrees with %s; remove one of the two", want.InstanceType, key)
+	}
+	switch asked := want.Accelerator; {
+	case cpus == 0 || memory == 0:
+		return want, fmt.Errorf("instance_type %s needs more than 0 of both CPUs and memory", want.InstanceType)
+	case !agrees(want.CPUs, cpus):
+		return want, disagreement("cpus")
+	case !agrees(want.MemoryGB, memory):
+		return want, disagreement("memory")
+	case asked.Count > 0 && devices.Count > 0 && (math.Ceil(asked.Count) != devices.Count || !accelerator.Matches(asked.Name, devices.Name)):
+		return want, disagreement("accelerators")
 	}
 	want.CPUs, want.MemoryGB = task.Amount{Value: cpus}, task.Amount{Value: memory}
 	if devices.Count > 0 {

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -111,7 +112,10 @@ func (rt *route) probe(ctx context.Context, p task.Probe) error {
 	if withURL, ok := errors.AsType[*url.Error](err); ok { // the path may hold a secret
 		err = withURL.Err
 	}
-	if err != nil {
+	// A tunnel passes on only the text of the node's error.
+	if err != nil && strings.Contains(err.Error(), "connection refused") && strings.Contains(err.Error(), ":"+req.URL.Port()+":") {
+		return fmt.Errorf("the probe got no answer: nothing listens on port %s", req.URL.Port())
+	} else if err != nil {
 		return fmt.Errorf("the probe got no answer: %w", err)
 	}
 	_ = res.Body.Close()

@@ -117,8 +117,10 @@ func (p *parser) deadline(root *yamlfile.Node, t *Task) {
 func (t *Task) CheckDeadline() error {
 	d := t.Deadline
 	switch {
-	case t.Duration < 0 || t.Duration > maxDeadline || !(t.Budget >= 0 && t.Budget <= maxBudget):
-		return errors.New("duration may be up to 366 days, and budget up to a billion dollars")
+	case t.Duration < 0 || t.Duration > maxDeadline:
+		return errors.New("duration may be up to 366 days")
+	case !(t.Budget >= 0 && t.Budget <= maxBudget):
+		return errors.New("budget may be up to a billion dollars")
 	case t.Budget > 0 && t.Autostop != nil && t.Autostop.Off:
 		return errors.New("cannot honour budget with autostop off, as the machines must be able to end themselves; remove one of the two")
 	case d == nil && t.Duration > 0 && t.Budget == 0:

@@ -211,8 +211,13 @@ func (t *Task) RestoreWebhooks(original *Task) {
 
 // CheckResults refuses what the parser would have in artifacts, keep_failed and notify, as a task may have been written as JSON.
 func (t *Task) CheckResults() error {
-	if len(t.Artifacts) > maxArtifactPaths || len(t.Notify) > maxWebhooks || t.KeepFailed < 0 || t.KeepFailed > maxKeepFailed {
-		return fmt.Errorf("a task may have up to %d artifacts, %d webhooks, and a keep_failed of 24h", maxArtifactPaths, maxWebhooks)
+	switch {
+	case len(t.Artifacts) > maxArtifactPaths:
+		return fmt.Errorf("a task may have up to %d artifacts", maxArtifactPaths)
+	case len(t.Notify) > maxWebhooks:
+		return fmt.Errorf("a task may have up to %d webhooks", maxWebhooks)
+	case t.KeepFailed < 0 || t.KeepFailed > maxKeepFailed:
+		return errors.New("keep_failed must be from 0 to 24h")
 	}
 	for _, path := range t.Artifacts {
 		if err := checkArtifactPath(path); err != nil {

@@ -78,9 +78,8 @@ func (s Sweep) Check() error {
 	size := 1
 	for i, axis := range s {
 		size *= len(axis.Values)
-		unfit := func(value string) bool {
-			return len(value) > maxAxisValue || strings.Contains(value, "\x00") || !utf8.ValidString(value)
-		}
+		isLong := func(value string) bool { return len(value) > maxAxisValue }
+		isBinary := func(value string) bool { return strings.Contains(value, "\x00") || !utf8.ValidString(value) }
 		switch name := axis.Name; {
 		case !variableName().MatchString(name):
 			return errors.New("--sweep takes NAME=VALUE,VALUE, where NAME is made of letters, digits and _ and does not start with a digit")
@@ -92,8 +91,10 @@ func (s Sweep) Check() error {
 			return fmt.Errorf("--sweep %s is given twice; list all its values in one flag", name)
 		case size > MaxSweepSize:
 			return fmt.Errorf("--sweep: the grid is over the limit of %d jobs; split it into several launches", MaxSweepSize)
-		case slices.ContainsFunc(axis.Values, unfit):
-			return fmt.Errorf("--sweep %s: a value is over 4 KiB, holds a NUL or is not UTF-8; put it in a file, and sweep the file's name", name)
+		case slices.ContainsFunc(axis.Values, isLong):
+			return fmt.Errorf("--sweep %s: a value is over 4 KiB; put it in a file, and sweep the file's name", name)
+		case slices.ContainsFunc(axis.Values, isBinary):
+			return fmt.Errorf("--sweep %s: a value is not UTF-8 text; put it in a file, and sweep the file's name", name)
 		case len(slices.Compact(slices.Sorted(slices.Values(axis.Values)))) < len(axis.Values):
 			return fmt.Errorf("--sweep %s lists a value twice; to repeat each job, add a variable such as --sweep TRIAL=1,2", name)
 		}

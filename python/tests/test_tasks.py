@@ -149,6 +149,7 @@ def test_bad_input_is_a_value_error_at_the_call(make, message):
     [
         (lambda: sky.Task(run=lambda rank, ips: ""), "a function"),
         (lambda: sky.Resources(_requires_fuse=True), "_requires_fuse"),
+        (lambda: sky.Resources(gpus="H100"), "gpus of Resources; use accelerators"),
         (lambda: sky.launch(local_task(), clone_disk_from="x"), "clone_disk_from"),
         (lambda: sky.launch(local_task(), _need_confirmation=True), "_need_confirmation"),
         (lambda: sky.Storage("x", stores=[sky.StoreType.S3, sky.StoreType.GCS]), "several stores"),

@@ -17,7 +17,7 @@ func TestALaunchThatCannotWorkSaysWhy(t *testing.T) {
 		says     []string
 	}{
 		"bad image": {flags: []string{"--image-id", "docker:127.0.0.1:1/absent:1"}, says: []string{
-			`image 127.0.0.1:1/absent:1 could not be pulled .*check its name and tag`, "!within",
+			`image 127.0.0.1:1/absent:1 could not be pulled .*cannot reach that registry`, "!within",
 		}},
 		"init container": {
 			settings: fmt.Sprintf(initContainer, image(), "echo no such dataset; exit 7"),

@@ -45,7 +45,7 @@ run: |
 func TestUntypedGPUsBehindAFirewall(t *testing.T) {
 	account := newAccount(t)
 	user := account.NewUser()
-	refused(t, user, `4 GPUs of no type, whose model slurm.gpu_partition_map can name`,
+	refused(t, user, `GPUs of no type, whose model slurm.gpu_partition_map can name`,
 		"launch", "-y", "--infra", "slurm", "--gpus", "L4", "true")
 	user.Write("~/.sky/config.yaml",
 		"slurm: {gpu_partition_map: {l4: untyped}, cluster_configs: {lab: {workdir: '$HOME/a b%j', tmpdir: /var/tmp}}}")

@@ -54,8 +54,10 @@ func (l *login) open(ctx context.Context) error {
 		QuotaProject string                 `json:"quota_project_id"`
 	}
 	data := []byte(l.sources().Read(path))
-	if json.Unmarshal(data, &file) != nil {
-		return provider.Errorf(provider.ThisProvider, "%s cannot be read, or is not JSON; %s", path, setup)
+	if len(data) == 0 {
+		return provider.Errorf(provider.ThisProvider, "nothing can be read from %s; %s", path, setup)
+	} else if json.Unmarshal(data, &file) != nil {
+		return provider.Errorf(provider.ThisProvider, "%s is not JSON; %s", path, setup)
 	}
 	// The source outlives this call, and its client bounds each renewal.
 	found, err := google.CredentialsFromJSONWithType(context.WithValue(context.WithoutCancel(ctx), oauth2.HTTPClient, l.env.HTTPClient()),

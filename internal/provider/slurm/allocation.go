@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -187,6 +188,7 @@ func (s state) cause() string {
 func (s state) lastOutput() string {
 	const most = 5
 	lines := strings.FieldsFunc(s.text(outputFile), func(c rune) bool { return c == '\n' })
+	lines = slices.DeleteFunc(lines, func(line string) bool { return strings.Contains(line, `" level=warning msg=`) }) // Podman's chatter
 	return strings.Join(lines[max(0, len(lines)-most):], "; ")
 }
 

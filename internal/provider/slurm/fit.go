@@ -2,6 +2,7 @@ package slurm
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -116,8 +117,15 @@ func pickGPUs(nodes []commands.Node, req provider.Request, model string) (_ task
 	}
 	types := slices.DeleteFunc(slices.Sorted(maps.Keys(largest)), func(t string) bool { return !suits(t) || holders(t) < req.NumNodes })
 	if len(types) == 0 {
-		return task.Accelerator{}, "", fmt.Errorf("the task needs %d node(s) with %s, and the partition has %s",
-			req.NumNodes, wanted, describeGPUs(largest))
+		most, enough := 0, 0
+		for gresType, size := range largest {
+			if model != "" && suits(model) {
+				most, enough = max(most, size), holders("")
+			} else if suits(gresType) {
+				most, enough = max(most, size), max(enough, holders(gresType))
+			}
+		}
+		return task.Accelerator{}, "", lackOfGPUs(wanted, req.NumNodes, enough, most, largest)
 	}
 	slices.SortStableFunc(types, func(a, b string) int { return holders(b) - holders(a) })
 	gresType = types[max(0, slices.IndexFunc(types, func(t string) bool { return commands.IsExact(asked.Name, t) }))]
@@ -128,20 +136,21 @@ func pickGPUs(nodes []commands.Node, req provider.Request, model string) (_ task
 	return task.Accelerator{Name: known, Count: count}, gresType, nil
 }
 
-func describeGPUs(largest map[string]int) string {
-	var all []string
-	for _, gresType := range slices.Sorted(maps.Keys(largest)) {
-		if gresType != "" {
-			all = append(all, fmt.Sprintf("%s:%d", gresType, largest[gresType]))
-		}
+// lackOfGPUs says what falls short: the number of nodes that have enough of the wanted GPUs, the most that one node has, or their type.
+func lackOfGPUs(wanted string, numNodes, enough, most int, largest map[string]int) error {
+	switch {
+	case enough > 0:
+		return fmt.Errorf("num_nodes is %d, and the partition has %d with %s", numNodes, enough, wanted)
+	case most > 0:
+		return fmt.Errorf("no node has %s; the largest has %d of them", wanted, most)
+	case len(largest) == 0:
+		return errors.New("the partition has no GPUs")
 	}
-	if untyped := largest[""]; untyped > 0 {
-		all = append(all, fmt.Sprintf("%d GPUs of no type, whose model slurm.gpu_partition_map can name", untyped))
+	types := slices.Sorted(maps.Keys(largest))
+	if types[0] == "" {
+		types = append(types[1:], "GPUs of no type, whose model slurm.gpu_partition_map can name")
 	}
-	if len(all) == 0 {
-		return "no GPUs"
-	}
-	return "nodes with " + strings.Join(all, ", or ")
+	return fmt.Errorf("no node has %s; the partition has %s", wanted, strings.Join(types, " and "))
 }
 
 // partitionsWith returns those that gpu_partition_map gives for a GPU.

@@ -106,7 +106,7 @@ func (f *fit) options(partition commands.Partition, req provider.Request, settin
 			"raise slurm.sbatch_options.time, or lower slurm.time_limit_notice", notice, commands.FormatTime(limit))
 	} else if limit > 0 {
 		f.notes = append(f.notes, fmt.Sprintf("Slurm ends the cluster after %s, and jobs get SIGTERM %s before that.",
-			commands.FormatTime(limit), notice))
+			commands.FormatTime(limit), commands.FormatTime(notice)))
 	}
 	return append(all, fmt.Sprintf("--signal=B:USR1@%.0f", notice.Seconds())), nil
 }
@@ -123,7 +123,7 @@ func timeLimit(partition commands.Partition, written string) (time.Duration, err
 	// Slurm counts in whole minutes.
 	if limit = (limit + time.Minute - 1).Truncate(time.Minute); partition.MaxTime > 0 && (limit == 0 || limit > partition.MaxTime) {
 		return 0, fmt.Errorf("slurm.sbatch_options.time is %s, and the partition allows %s; "+
-			"lower or remove it, since a managed job goes on in a new allocation", written, commands.FormatTime(partition.MaxTime))
+			"lower it, or remove it", written, commands.FormatTime(partition.MaxTime))
 	}
 	return limit, nil
 }

@@ -7,6 +7,9 @@ from typing import NoReturn
 
 from aloft.exceptions import NotSupportedError
 
+# The command line has these names for what the SDK calls otherwise.
+_SLIPS = {("Resources", "gpus"): "use accelerators", ("launch", "cluster"): "use cluster_name"}
+
 
 def refuse(name: str, advice: str = "") -> NoReturn:
     raise NotSupportedError(f"aloft does not support {name}" + (f"; {advice}" if advice else ""))
@@ -16,7 +19,7 @@ def refuse_arguments(function: str, arguments: Mapping[str, object]) -> None:
     """Refuses the arguments that a function does not declare. SkyPilot's private ones pass while they are off."""
     for name, value in arguments.items():
         if value or not name.startswith("_"):
-            refuse(f"the argument {name} of {function}")
+            refuse(f"the argument {name} of {function}", _SLIPS.get((function, name), ""))
 
 
 def module_getattr(module: str, functions: Mapping[str, str]) -> Callable[[str], object]:

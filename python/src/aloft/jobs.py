@@ -39,8 +39,8 @@ def launch(
     """
     _unsupported.refuse_arguments("jobs.launch", others)
     for variable, values in (sweep or {}).items():
-        if isinstance(values, str):
-            raise exceptions.InvalidRequestError(f"sweep: {variable} needs a list of values, and not one text")
+        if isinstance(values, (str, int, float)):
+            raise exceptions.InvalidRequestError(f"sweep: {variable} needs a list of values, and not one {type(values).__name__}")
     request = {
         "tasks": document_of(task),
         "name": name or (task.name if isinstance(task, Dag) else None),

@@ -12,6 +12,7 @@ import (
 var (
 	passingPullError = regexp.MustCompile(
 		`(?i)timeout|deadline exceeded|connection reset|unexpected EOF|QPS exceeded|too ?many ?requests|50[0234] [A-Z]`)
+	deniedPull = regexp.MustCompile(`(?i)denied|authoriz|authentica|forbidden|no basic auth`)
 	// pullChatter is what repeats the image's name, or differs with each attempt.
 	pullChatter = regexp.MustCompile(
 		`(?i)(back-off pulling image|failed to (pull( and unpack)? image|resolve reference)) "[^"]*": |ErrImagePull: |\S+:\d+->`)
@@ -138,9 +139,24 @@ func pulling(status corev1.ContainerStatus, events Events) Verdict {
 			Patience: patienceForRegistry,
 		}
 	}
-	return dead("the image %s could not be pulled%s; check its name and tag, and for a private registry set "+
-		"SKYPILOT_DOCKER_USERNAME, SKYPILOT_DOCKER_PASSWORD and SKYPILOT_DOCKER_SERVER, or imagePullSecrets in pod_config",
-		status.Image, detail(message))
+	return dead("the image %s could not be pulled%s; %s", status.Image, detail(message), pullAdvice(message))
+}
+
+func pullAdvice(message string) string {
+	switch {
+	case strings.Contains(message, "dial tcp"):
+		return "the node cannot reach that registry"
+	case deniedPull.MatchString(message): // registries answer so for a repository that does not exist, too
+		return "if its name is right, it needs a login: set SKYPILOT_DOCKER_USERNAME, SKYPILOT_DOCKER_PASSWORD and " +
+			"SKYPILOT_DOCKER_SERVER, or imagePullSecrets in pod_config"
+	case strings.Contains(message, "x509"):
+		return "the node does not trust that registry's certificate"
+	case strings.Contains(message, "no match for platform"):
+		return "it is not built for the node's kind of CPU"
+	case strings.Contains(message, "no space left"):
+		return "the node's disk is full"
+	}
+	return "check its name and tag"
 }
 
 // starting explains a pod whose containers are being made. A warning counts only until something has happened since.

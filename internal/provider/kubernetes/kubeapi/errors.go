@@ -5,10 +5,12 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"regexp"
 	"strings"
+	"syscall"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -140,8 +142,25 @@ func (c *Client) explain(doing string, err error) error {
 	case errors.Is(err, context.DeadlineExceeded):
 		text = fmt.Sprintf("the API server at %s timed out; check the network or VPN, and that the cluster still exists", c.server.Host)
 	default:
-		text = fmt.Sprintf("the API server at %s cannot be reached: %v; check the network or VPN, and that the cluster still exists",
-			c.server.Host, cause)
+		text = fmt.Sprintf("the API server at %s cannot be reached: %s", c.server.Host, whyUnreachable(cause))
 	}
 	return &explained{text, err}
+}
+
+func whyUnreachable(err error) string {
+	lookup, isLookup := errors.AsType[*net.DNSError](err)
+	network, _ := errors.AsType[*net.OpError](err)
+	switch {
+	case network != nil && network.Op == "proxyconnect":
+		return fmt.Sprintf("its proxy does not answer (%v)", network.Err)
+	case isLookup && lookup.IsNotFound:
+		return "no host has that name; if the cluster still exists, connect to its network or VPN"
+	case isLookup:
+		return fmt.Sprintf("DNS does not answer (%s); check this machine's network", lookup.Err)
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return "nothing listens there (connection refused); start the cluster, or your tunnel to it"
+	case errors.Is(err, syscall.ENETUNREACH), errors.Is(err, syscall.EHOSTUNREACH):
+		return "there is no route to it; connect to its network or VPN"
+	}
+	return err.Error()
 }
