@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 )
 
 func (a *app) cancelCommand() *cobra.Command {
@@ -47,7 +48,8 @@ func (a *app) cancel(ctx context.Context, pattern string, req api.JobChoice, sur
 	case err != nil:
 		return err
 	case len(names) == 0:
-		return fmt.Errorf("there is no cluster %q; `%s status` lists those there are", pattern, a.program)
+		return errcode.WithKind(errcode.NoSuchCluster,
+			fmt.Errorf("there is no cluster %q; `%s status` lists those there are", pattern, a.program))
 	case len(names) > 1 && len(req.IDs) > 0:
 		return usagef("job IDs need one cluster, but %q matches %s", pattern, strings.Join(names, ", "))
 	}
@@ -59,7 +61,7 @@ func (a *app) cancel(ctx context.Context, pattern string, req api.JobChoice, sur
 		jobs, err := a.api.Cancel(ctx, call, api.CancelRequest{OnCluster: api.OnCluster{Cluster: name}, JobChoice: req}, nil)
 		errs = append(errs, err)
 		if err == nil && len(jobs) == 0 {
-			a.out.Printf("Nothing to cancel on %s: no such job is unfinished.\n", name)
+			a.out.Printf("Nothing to cancel on %s. `%s queue %[1]s` lists its jobs.\n", name, a.program)
 		}
 		for _, job := range jobs {
 			a.out.Printf("Cancelled job %d on %s.\n", job.ID, name)

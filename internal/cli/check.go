@@ -27,8 +27,10 @@ func (a *app) checkCommand() *cobra.Command {
 	workspaceFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		switch {
-		case launch.wanted && (len(args) != 1 || wantsJSON()):
-			return usagef("--launch takes one cloud, as CLOUD or CLOUD/REGION, and has no JSON output")
+		case launch.wanted && len(args) != 1:
+			return usagef("--launch takes one cloud, as CLOUD or CLOUD/REGION")
+		case launch.wanted && wantsJSON():
+			return usagef("--launch has no JSON output")
 		case !launch.wanted && launch.gpus+launch.report != "":
 			return usagef("--gpus and --report go with --launch")
 		}
@@ -74,7 +76,7 @@ func (a *app) printChecks(checks []api.InfraCheck, verbose bool) {
 		}
 	}
 	if len(checks) > 1 {
-		a.out.Printf("\n%s %s\n", a.out.Styled(ui.Cyan, "Enabled Infra:"), cmp.Or(strings.Join(enabled, ", "), "none"))
+		a.out.Printf("\n%s %s\n", a.out.Styled(ui.Cyan, "Enabled infra:"), cmp.Or(strings.Join(enabled, ", "), "none"))
 	}
 }
 

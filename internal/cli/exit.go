@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft-run/aloft/internal/api"
+	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/cli/ui"
 )
 
@@ -66,6 +67,11 @@ func (a *app) report(ctx context.Context, cmd *cobra.Command, err error) int {
 	if _, ok := errors.AsType[usageError](err); ok {
 		stderr.Printf("Try '%s --help'.\n", cmd.CommandPath())
 		return exitUsage
+	}
+	if errcode.IsKind(err, errcode.NoSuchCluster) {
+		if advice := a.adviseOnCluster(ctx, cmd); advice != "" {
+			stderr.Printf("%s\n", advice)
+		}
 	}
 	if api.IsJobNotFound(err) {
 		return exitJobNotFound

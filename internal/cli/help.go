@@ -20,7 +20,7 @@ func (a *app) wrapHelp(root *cobra.Command) {
 // refuseUnknownSubcommands makes a mistyped one an error, where cobra would print the help and succeed.
 func refuseUnknownSubcommands(cmd *cobra.Command) {
 	if cmd.HasSubCommands() && !cmd.Runnable() {
-		cmd.Args, cmd.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		cmd.Args, cmd.RunE = noSuchSubcommand, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	}
 	for _, child := range cmd.Commands() {
 		refuseUnknownSubcommands(child)

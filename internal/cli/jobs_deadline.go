@@ -31,7 +31,7 @@ func describeDeadlinePlan(t *task.Task, plan api.Plan) string {
 		if d.LikelyCost > 0 {
 			say("Likely cost: $%.2f.", d.LikelyCost)
 		}
-		say("No on-demand machines are on offer, so the deadline depends on the others being free in time.")
+		say("No on-demand machines are on offer, so the deadline holds only if those above are free in time.")
 	default:
 		say("Likely cost: $%.2f. Worst case: $%.2f. On-demand: $%.2f.", d.LikelyCost, d.WorstCost, d.OnDemandCost)
 		if !d.Assured {
@@ -39,8 +39,8 @@ func describeDeadlinePlan(t *task.Task, plan api.Plan) string {
 		}
 	}
 	if d != nil && !d.CanSave {
-		say("The job has nowhere lasting to checkpoint, so it is never moved, and takes spot only with the time to begin again.")
-		say("To allow more, mount a bucket or a volume, or name the place under outputs.")
+		say("The job has no lasting place for checkpoints, so aloft never moves it, and uses spot only if there is time to start over. " +
+			"To give it one, mount a bucket or a volume, or name the place under outputs.")
 	}
 	if t.Budget > 0 {
 		lasts := ""

@@ -23,13 +23,13 @@ func (a *app) poolApplyCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch resizing := cmd.Flags().Changed("workers"); {
 			case resizing && len(args) > 0:
-				return usagef("give a task file or --workers, not both")
+				return usagef("Cannot specify both --workers and POOL_YAML, the task file; set pool.workers in the file instead")
 			case !resizing && len(args) == 0:
 				return usagef("give a task file with a pool section, or --workers to resize a pool")
 			case !resizing:
 				return a.applyService(cmd, args, &o)
 			case o.request.Name == "":
-				return usagef("--workers needs --pool, to name the pool to resize")
+				return usagef("A pool name must be provided to update the number of workers. Add --pool NAME")
 			case workers < 0:
 				return usagef("--workers takes a number from 0")
 			case o.dryRun:

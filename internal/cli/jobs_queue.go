@@ -183,7 +183,7 @@ func (t *jobsTable) start() {
 	case t.measured:
 		t.Spare("TOT. DURATION", "POOL", "SUBMITTED", "TASK", "REQUESTED", "#RECOVERIES")
 	default:
-		t.Spare("TOT. DURATION", "POOL", "SUBMITTED", "REQUESTED")
+		t.Spare("TOT. DURATION", "POOL", "SUBMITTED", "REQUESTED", "TASK")
 	}
 }
 

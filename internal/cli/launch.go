@@ -73,6 +73,8 @@ func (a *app) launch(cmd *cobra.Command, args []string, o *launchOptions) error 
 	case o.dryRun:
 		a.out.Printf("Dry run: nothing was launched.\n")
 		return nil
+	case existing == nil && o.yes && req.Cluster == "":
+		a.out.Printf("The new cluster is named %s.\n", plan.Cluster)
 	case existing == nil:
 		err = o.ask(ctx, a, "Launching a new cluster '%s'.", plan.Cluster)
 	case plan.Emptied:

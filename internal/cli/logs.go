@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -70,11 +71,15 @@ func (o *logsOptions) parse(cmd *cobra.Command, args []string) (cluster string, 
 		return cluster, nil, nil
 	}
 	switch ids, err = parseJobIDs(args); {
+	case err != nil && o.syncDown && areFiles(args):
+		err = usagef("your shell has replaced the * with file names; put the * in quotes")
 	case err != nil:
 	case o.tail < 0:
 		err = usagef("--tail cannot be negative")
-	case cmd.Flags().Changed("worker") && (!o.provision || o.worker < 1):
-		err = usagef("--worker takes a number from 1, and needs --provision")
+	case cmd.Flags().Changed("worker") && !o.provision:
+		err = usagef("--worker needs --provision")
+	case cmd.Flags().Changed("worker") && o.worker < 1:
+		err = usagef("--worker takes a number from 1")
 	case len(ids) > 1 && !o.syncDown:
 		err = usagef("only one job's log can be shown at a time; --sync-down downloads several")
 	case len(ids) > 0 && (o.provision || o.hook != ""):
@@ -83,6 +88,13 @@ func (o *logsOptions) parse(cmd *cobra.Command, args []string) (cluster string, 
 		ids = []int{0}
 	}
 	return cluster, ids, err
+}
+
+func areFiles(args []string) bool {
+	return !slices.ContainsFunc(args, func(arg string) bool {
+		_, err := os.Lstat(arg)
+		return err != nil
+	})
 }
 
 func (a *app) logs(cmd *cobra.Command, args []string, o *logsOptions) error {

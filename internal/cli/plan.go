@@ -62,7 +62,7 @@ func (a *app) printOptions(planned api.Plan) {
 		table.Add(append(ui.Texts(option.Infra, instance, task.FormatNumber(offer.CPUs), task.FormatNumber(offer.MemoryGB),
 			offer.Accelerator.String(), fmt.Sprintf("%.2f", option.HourlyCost())), mark)...)
 	}
-	a.out.Table(table)
+	a.out.RuledTable(table)
 	for _, note := range notes {
 		a.out.Printf("%s\n", a.out.Styled(ui.Yellow, ui.Printable(note)))
 	}

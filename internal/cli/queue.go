@@ -68,6 +68,9 @@ func (a *app) queue(ctx context.Context, patterns []string, o *queueOptions) err
 		case o.wantsJSON():
 			byCluster[name] = listing.Jobs(jobs)
 		default:
+			if i > 0 {
+				a.out.Printf("\n")
+			}
 			a.out.Heading("Job queue of cluster " + name)
 			a.printJobs(jobs)
 			for _, job := range jobs {

@@ -86,6 +86,7 @@ func (a *app) root() *cobra.Command {
 	root.PersistentFlags().Bool("debug", false, "log each call to a provider, with secrets masked")
 	a.addRootFlags(root)
 	a.wrapHelp(root)
+	root.SetFlagErrorFunc(explainFlagError)
 	root.AddCommand(a.sshProxyCommand(), a.gatewayCommand(), a.showGPUsCommand(), a.statusKubernetesCommand())
 	for _, group := range []struct {
 		title    string

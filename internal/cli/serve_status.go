@@ -117,7 +117,7 @@ func (a *app) printServices(states []api.ServiceState, host session.ServiceHost,
 	if !verbose {
 		replicas.Spare("LAUNCHED", "ENDPOINT", "RESOURCES")
 	}
-	var remarks []string
+	var remarks, replicaRemarks []string
 	listed := 0
 	for i := range states {
 		s := &states[i]
@@ -141,7 +141,7 @@ func (a *app) printServices(states []api.ServiceState, host session.ServiceHost,
 			replicas.Add(ui.Text(s.Name), ui.Text(strconv.Itoa(r.ID)), ui.Text(strconv.Itoa(r.Version)), ui.If(!pools, r.Address),
 				ui.Text(ui.Ago(r.Launched, now)), ui.Text(r.Infra), ui.Text(resources), serviceStatusCell(r.Status), ui.If(pools, joinIDs(r.Jobs)))
 			if r.Reason != "" && (verbose || r.Status == "NOT_READY" || r.Status == "FAILED_CLEANUP") {
-				remarks = append(remarks, fmt.Sprintf("%s, %s %d: %s", s.Name, words.member, r.ID, r.Reason))
+				replicaRemarks = append(replicaRemarks, fmt.Sprintf("%s, %s %d: %s", s.Name, words.member, r.ID, r.Reason))
 			}
 		}
 		if !s.ReadySince.IsZero() {
@@ -158,11 +158,16 @@ func (a *app) printServices(states []api.ServiceState, host session.ServiceHost,
 		}
 	}
 	a.out.Table(services)
+	a.printServiceRemarks(remarks)
 	if listed > 0 {
 		a.out.Printf("\n")
 		a.out.Heading(title + " " + strings.ToUpper(words.member[:1]) + words.member[1:] + "s")
 		a.out.Table(replicas)
+		a.printServiceRemarks(replicaRemarks)
 	}
+}
+
+func (a *app) printServiceRemarks(remarks []string) {
 	for _, remark := range remarks {
 		a.out.Printf("%s\n", a.out.Styled(ui.Yellow, ui.Printable(remark)))
 	}

@@ -111,7 +111,9 @@ func (a *app) status(ctx context.Context, call api.Call, o *statusOptions) error
 func (a *app) printClusters(clusters []api.Cluster, o *statusOptions) {
 	a.out.Heading("Clusters")
 	if len(clusters) == 0 {
-		a.out.Printf("No existing clusters.\n")
+		if len(o.request.Patterns) == 0 {
+			a.out.Printf("No existing clusters.\n")
+		}
 		return
 	}
 

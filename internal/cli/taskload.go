@@ -2,10 +2,12 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -109,15 +111,22 @@ func (a *app) parseEntrypoint(words []string, options task.Options) (*task.File,
 		return nil, usagef("%s is a task file, so nothing can follow it but flags; found %d more arguments", words[0], len(words)-1)
 	case exists && !info.IsDir():
 		data, err := yamlfile.ReadFile(path)
-		if err == nil && isTaskFile(data, info.Mode()) {
-			return task.Parse(text, data, options)
+		if err != nil || !isTaskFile(data, info.Mode()) {
+			break
 		}
+		if interpreter, ok := interpreters[filepath.Ext(text)]; ok {
+			return nil, usagef("%s is a program, not a task file; to run it, pass `--workdir . -- %s %[1]s`", text, interpreter)
+		}
+		return task.Parse(text, data, options)
 	}
 	if !utf8.ValidString(text) {
 		return nil, usagef("the command is not valid UTF-8; write such bytes with printf, or put them in a file")
 	}
 	return task.ParseCommand(text, options)
 }
+
+// interpreters has the command that runs a program, by the ending of its name.
+var interpreters = map[string]string{".py": "python", ".sh": "bash"}
 
 func hasYAMLName(name string) bool {
 	name = strings.ToLower(name)
@@ -145,7 +154,8 @@ func (a *app) parseTaskFile(name string, options task.Options) (*task.File, erro
 	case errors.Is(err, fs.ErrNotExist) && strings.Contains(name, "://"):
 		return nil, fmt.Errorf("%s is a URL; download the task file and pass its path", mask.URL(name))
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("the task file %s does not exist%s", name, session.RelativeHint(name))
+		neighbours, _ := filepath.Glob(filepath.Join(filepath.Dir(name), "*.y*ml")) // a folder that is no valid pattern gets no advice
+		return nil, fmt.Errorf("the task file %s does not exist%s", name, cmp.Or(didYouMean(name, neighbours), session.RelativeHint(name)))
 	case err != nil:
 		return nil, fmt.Errorf("reading the task file: %w", err)
 	}

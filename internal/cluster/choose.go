@@ -101,7 +101,7 @@ func (m *Manager) eligible(p provider.Provider, t *task.Task, files Files, resou
 	case !m.Allowed(p):
 		return m.WhyNotAllowed(p)
 	case !named && !p.Configured():
-		return errors.New("not set up; `aloft check NAME` says how")
+		return errors.New("not set up; `aloft check` says what is missing")
 	case !named && traits.OnClient:
 		if err := m.checkLocalFallback(t, files, resources); err != nil {
 			return fmt.Errorf("%w; to run here all the same, pass --infra %s", err, traits.Name)
@@ -114,7 +114,7 @@ func (m *Manager) eligible(p provider.Provider, t *task.Task, files Files, resou
 func (m *Manager) checkLocalFallback(t *task.Task, files Files, resources task.Resources) error {
 	for _, other := range m.Providers {
 		if traits := other.Traits(); !traits.OnClient && m.Allowed(other) && other.Configured() {
-			return fmt.Errorf("it is not picked unasked while %s is configured", traits.Title)
+			return fmt.Errorf("it is not used by default, as %s is set up", traits.Title)
 		}
 	}
 	if slices.ContainsFunc(t.Resources, func(r task.Resources) bool { return r.Cloud != "" }) || resources.Region != "" {

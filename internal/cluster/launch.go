@@ -242,6 +242,9 @@ func (s *Steps) Submit(ctx context.Context) (*wire.Job, error) {
 	job, err := s.m.submit(ctx, c, &t, s.resources, s.launch.GitCommit)
 	if err == nil && t.Setup != "" {
 		c.SetupJobID = job.ID
+		if c.ManagedBy == "" {
+			s.events.Notef("Setup detached: it runs as the first step of the job.")
+		}
 	}
 	return job, err
 }

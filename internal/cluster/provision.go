@@ -27,6 +27,9 @@ const (
 // bringUp starts the nodes and agents of a new cluster that is on record.
 func (m *Manager) bringUp(ctx context.Context, c *store.Cluster, l Launch, req provider.Request, events event.Sink) error {
 	err := m.ensure(ctx, c, l, req, "Launching", events)
+	if err == nil && c.ManagedBy == "" {
+		events.Notef("%s up.", nodesAre(len(c.Nodes)))
+	}
 	if err == nil {
 		err = m.startAgents(ctx, c, nil, bootTimeout(c, req), events)
 	}
@@ -40,6 +43,13 @@ func (m *Manager) bringUp(ctx context.Context, c *store.Cluster, l Launch, req p
 		return m.nameTaken(c)
 	}
 	return err
+}
+
+func nodesAre(count int) string {
+	if count == 1 {
+		return "The node is"
+	}
+	return fmt.Sprintf("The %d nodes are", count)
 }
 
 // IsQueued reports whether a controller's cluster has a place in its provider's queue, which another launch of it takes up.
@@ -75,14 +85,14 @@ func (m *Manager) repair(ctx context.Context, c *store.Cluster, t *task.Task, re
 	}()
 	defer func() { abandon(); <-connected }()
 
-	verb, wasStopped := "Checking", c.Status == store.Stopped
+	doing, wasStopped := "Checking "+c.Name, c.Status == store.Stopped
 	if wasStopped {
-		verb = "Starting"
+		doing = "Starting " + c.Name
 		if err := m.withinLimits(ctx, c, nil, func() error { return m.setStatus(ctx, c, store.Init, "starting") }); err != nil {
 			return err
 		}
 	}
-	if err := m.ensure(ctx, c, Launch{Task: t}, req, verb, events); err != nil {
+	if err := m.ensure(ctx, c, Launch{Task: t}, req, doing, events); err != nil {
 		_, _ = m.refresh(ctx, c, nil, events) // the record then shows what the failure left
 		return err
 	}
@@ -112,7 +122,7 @@ type discoveryRecord struct {
 }
 
 // ensure has the provider make the nodes, and records them.
-func (m *Manager) ensure(ctx context.Context, c *store.Cluster, l Launch, req provider.Request, verb string, events event.Sink) error {
+func (m *Manager) ensure(ctx context.Context, c *store.Cluster, l Launch, req provider.Request, doing string, events event.Sink) error {
 	p, err := m.Provider(c.Offer.Provider)
 	if err != nil {
 		return err
@@ -133,7 +143,7 @@ func (m *Manager) ensure(ctx context.Context, c *store.Cluster, l Launch, req pr
 	spec.Record, _ = json.Marshal(discoveryRecord{c.Offer, req}) // plain structs always encode
 	req.Autostop, req.Hooks = c.Request.Autostop, c.Request.Hooks
 
-	return events.Step(fmt.Sprintf("%s %s on %s", verb, c.Name, m.Describe(c.Offer.Place)), func() error {
+	return events.Step(doing+" on "+m.Describe(c.Offer.Place), func() error {
 		nodes, err := p.Ensure(ctx, spec, events)
 		if err != nil {
 			return err

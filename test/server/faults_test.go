@@ -122,7 +122,7 @@ func TestOneOfTwoServersEndsMidLaunch(t *testing.T) {
 			ann := (&testenv.APIServer{Admin: admin, Endpoint: newBalancer(t, servers...).endpoint}).NewMember("ann", "user")
 
 			ann.Write("project/notes", "uploaded to the first")
-			wait := background(t, ann.Command("launch", "-y", "-c", "dev", "--workdir", "project", "cat notes"), "Launching dev")
+			wait := background(t, ann.Command("launch", "-y", "-c", "dev", "--workdir", "project", "cat notes"), "Launching on")
 			awaitPod(t, cluster)
 			if err := syscall.Kill(servers[0].PID, signal); err != nil {
 				t.Fatal(err)
@@ -147,7 +147,7 @@ func TestEndingALaunch(t *testing.T) {
 	ann := admin.StartAPIServer().NewMember("ann", "user")
 	interrupt := func(signal os.Signal) {
 		cmd := ann.Command("launch", "-y", "-c", "dev")
-		wait := background(t, cmd, "Launching dev")
+		wait := background(t, cmd, "Launching on")
 		awaitPod(t, cluster)
 		_ = cmd.Process.Signal(signal)
 		if out, err := wait(); err == nil {
@@ -164,7 +164,7 @@ func TestEndingALaunch(t *testing.T) {
 
 	interrupt(syscall.SIGHUP)
 	id, _, _ := strings.Cut(strings.Split(ann.Must("api", "status"), "\n")[1], " ")
-	says(t, ann.Must("api", "logs", id, "--no-follow"), "Launching dev", "has not ended")
+	says(t, ann.Must("api", "logs", id, "--no-follow"), "Launching on", "has not ended")
 	ann.Must("api", "cancel", id)
 	refused(t, ann, "cancelled", "api", "logs", id)
 	nothingLeft("api cancel")
@@ -200,7 +200,7 @@ func TestCutConnectionsLoseAndRepeatNothing(t *testing.T) {
 	const secret = "hunter2-must-not-be-seen"
 	out := client.Must("launch", "-y", "-d", "-c", "dev", "--infra", "local", "--secret", "KEY="+secret,
 		"seq 20; until [ -e go ]; do sleep 0.1; done; seq 21 60 | while read n; do echo $n; sleep 0.02; done")
-	if strings.Count(out, "Launching dev on Local...") != 1 || flaky.cuts.Load() == 0 || strings.Contains(out, secret) {
+	if strings.Count(out, "Launching on Local...") != 1 || flaky.cuts.Load() == 0 || strings.Contains(out, secret) {
 		t.Errorf("after %d cuts:\n%s", flaky.cuts.Load(), out)
 	}
 	testenv.Eventually(t, time.Minute, func() error {

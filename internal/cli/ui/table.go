@@ -13,17 +13,18 @@ type Table struct {
 	spare []string
 }
 
-// Spare names the columns to leave out, in order, for as long as the table is wider than a terminal.
+// Spare names the columns to leave out, in order, for as long as the table is wider than a terminal. Empty ones go first.
 func (t *Table) Spare(headers ...string) { t.spare = headers }
 
 // fit removes spare columns until the rest fit, and returns their widths.
 func (t *Table) fit(widths []int, room int) []int {
-	for _, header := range t.spare {
+	empty := slices.DeleteFunc(slices.Clone(t.spare), t.hasValues)
+	for _, header := range append(empty, t.spare...) {
 		total := 2 * (len(widths) - 1)
 		for _, width := range widths {
 			total += width
 		}
-		i := slices.IndexFunc(t.rows[0], func(cell Cell) bool { return cell.Text == header })
+		i := t.column(header)
 		if total <= room || i < 0 {
 			continue
 		}
@@ -33,6 +34,15 @@ func (t *Table) fit(widths []int, room int) []int {
 		}
 	}
 	return widths
+}
+
+func (t *Table) column(header string) int {
+	return slices.IndexFunc(t.rows[0], func(cell Cell) bool { return cell.Text == header })
+}
+
+func (t *Table) hasValues(header string) bool {
+	i := t.column(header)
+	return i >= 0 && slices.ContainsFunc(t.rows[1:], func(row []Cell) bool { return row[i].Text != "-" })
 }
 
 // Cell is one value of a table.
@@ -124,4 +134,17 @@ func bands(widths []int, room int) [][]int {
 		all[len(all)-1], used = append(all[len(all)-1], i), used+2+widths[i]
 	}
 	return all
+}
+
+// RuledTable is Table, but a program gets a line of dashes above the header, below it, and at the end.
+func (s *Stream) RuledTable(t *Table) {
+	if s.terminal != nil {
+		s.Table(t)
+		return
+	}
+	var plain strings.Builder
+	(&Stream{Writer: &plain}).Table(t)
+	header, rows, _ := strings.Cut(plain.String(), "\n")
+	rule := strings.Repeat("-", columns(header)) + "\n"
+	s.write(rule + header + "\n" + rule + rows + rule)
 }

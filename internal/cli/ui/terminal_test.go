@@ -67,6 +67,30 @@ func TestAWideTableIsDrawnInBands(t *testing.T) {
 	}
 }
 
+func TestAnEmptyColumnIsTheFirstToBeLeftOut(t *testing.T) {
+	stream, out := onTerminal(t, 12)
+	table := NewTable(Texts("NAME", "AGE", "POOL")...)
+	table.Spare("AGE", "POOL")
+	table.Add(Texts("dev", "1m", "")...)
+	stream.Table(table)
+	if want := "NAME  AGE\ndev   1m\n"; out.String() != want {
+		t.Errorf("got\n%swant\n%s", out.String(), want)
+	}
+}
+
+func TestOnlyAProgramGetsRules(t *testing.T) {
+	terminal, shown := onTerminal(t, 80)
+	var piped strings.Builder
+	for _, stream := range []*Stream{terminal, {Writer: &piped}} {
+		table := NewTable(Texts("NAME", "AGE")...)
+		table.Add(Texts("dev", "1m")...)
+		stream.RuledTable(table)
+	}
+	if shown.String() != "NAME  AGE\ndev   1m\n" || piped.String() != "---------\nNAME  AGE\n---------\ndev   1m\n---------\n" {
+		t.Errorf("a terminal got\n%sand a pipe\n%s", shown.String(), piped.String())
+	}
+}
+
 func TestAProgressBarReplacesItsWholeLine(t *testing.T) {
 	stream, out := onTerminal(t, 80)
 	log := stream.Log()
