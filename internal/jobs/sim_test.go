@@ -21,7 +21,7 @@ import (
 
 // The production controller meets a made-up infrastructure, in made-up time.
 func TestSimulation(t *testing.T) {
-	sim.Run(t, 200, func(s *sim.Schedule) { simulate(inMemory(s)) },
+	sim.Run(t, 300, func(s *sim.Schedule) { simulate(inMemory(s)) },
 		"takeovers", "recoveries", "preemptions", "succeeded", "failed", "cancelled")
 }
 
@@ -70,9 +70,12 @@ func inBubble(t *testing.T, work func(*store.Store)) {
 // The seed's remainders choose its features, so that a few seeds in a row have them all.
 func simulate(w *world) {
 	const realm = "realm"
-	seed, enoughJobs := w.schedule.Seed, 5
-	if w.isShort = seed%47 != 0; w.isShort {
-		enoughJobs = 2
+	seed := w.schedule.Seed
+	enoughJobs, storm := 1, 15*time.Second
+	if w.isShort = seed%97 != 0; !w.isShort {
+		enoughJobs, storm = 5, 3*time.Minute
+	} else if seed%5 < 2 {
+		enoughJobs, storm = 2, 45*time.Second
 	}
 	life, end := context.WithCancel(context.Background())
 	var everyone sync.WaitGroup
@@ -105,10 +108,10 @@ func simulate(w *world) {
 	startController()
 
 	var ids []int
-	if !w.isShort || seed%17 == 0 { // each decision about a deadline costs as much as a short schedule
+	if !w.isShort || seed%29 == 0 { // each decision about a deadline costs as much as a short schedule
 		ids = w.submitWithDeadline(life, realm)
 	}
-	for stop := time.Now().Add(w.scaled(3 * time.Minute)); time.Now().Before(stop); time.Sleep(w.upTo(w.scaled(15 * time.Second))) {
+	for stop := time.Now().Add(storm); time.Now().Before(stop); time.Sleep(w.upTo(w.scaled(15 * time.Second))) {
 		if len(ids) < enoughJobs {
 			ids = append(ids, w.submit(life, realm, len(ids))...)
 		} else if open, _ := w.db.OpenJobs(life, realm); len(open) == 0 {

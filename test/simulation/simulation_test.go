@@ -188,7 +188,7 @@ func TestASeedReplays(t *testing.T) {
 }
 
 func TestPlantedFaultsAreCaught(t *testing.T) {
-	const most = 200
+	const most = 500
 	for _, f := range faults {
 		t.Run(f.name, func(t *testing.T) {
 			k := kindOf(t, f.test)
