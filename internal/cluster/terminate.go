@@ -171,6 +171,26 @@ func (m *Manager) clear(ctx context.Context, refs []provider.Ref) (cleared []pro
 	return cleared, errors.Join(errs...)
 }
 
+// ClearTried is the part of Refresh that removes what failover has left. It is safe for a cluster that a controller holds.
+func (m *Manager) ClearTried(ctx context.Context, c *store.Cluster, events event.Sink) error {
+	if len(m.triedApart(c)) == 0 {
+		return nil
+	}
+	err := m.Store.WithLease(ctx, leaseName(c.Name), "refresh", func(ctx context.Context) error {
+		c, err := m.Get(ctx, c.Name)
+		if err != nil {
+			return err
+		}
+		m.clearTried(ctx, c, events)
+		return m.Store.UpdateCluster(ctx, c)
+	})
+	_, isBusy := errors.AsType[*store.HeldError](err)
+	if _, isGone := errors.AsType[*NotFoundError](err); isBusy || isGone {
+		return nil
+	}
+	return err
+}
+
 // clearTried goes on with what a cluster's launch had no time to clear, or failed to.
 func (m *Manager) clearTried(ctx context.Context, c *store.Cluster, events event.Sink) {
 	if m.untilTriedAreListed(c) > 0 {

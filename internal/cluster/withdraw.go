@@ -6,12 +6,16 @@ import (
 	"slices"
 	"time"
 
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
 )
 
 // clearGrace is how long a launch that has done its work waits for the removal of things that cost nothing.
 const clearGrace = 3 * time.Second
+
+// withdrawals are tried again, or one failed call would leave a machine billed beside a cluster that is up.
+var withdrawals = retry.Policy{Pause: time.Second, Growth: 2, MaxPause: 4 * time.Second, Attempts: 4, Limit: time.Minute}
 
 // placeWork is what a search does in the background in one place: it withdraws from one that has failed, or prepares the next.
 type placeWork struct {
@@ -45,10 +49,12 @@ func (s *search) withdraw(ctx context.Context) {
 	p, _ := s.m.Provider(ref.Provider)           // it has just been asked for nodes
 	withdrawer, isQuick := p.(provider.Withdrawer)
 	s.inBackground(ctx, &placeWork{place: ref.Place, isWhole: !isQuick}, func(ctx context.Context) error {
-		if isQuick {
-			return withdrawer.Withdraw(ctx, ref)
-		}
-		return p.Terminate(ctx, ref, nil)
+		return withdrawals.Do(ctx, func(int) error {
+			if isQuick {
+				return retry.Again(withdrawer.Withdraw(ctx, ref))
+			}
+			return retry.Again(p.Terminate(ctx, ref, nil))
+		})
 	})
 }
 

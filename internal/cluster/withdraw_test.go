@@ -171,7 +171,7 @@ func TestAMachineThatCannotBeRemovedStaysOnRecord(t *testing.T) {
 	cloud := &slowCloud{zones: []string{"a1", "a2", "b1"}, stuck: []string{"machine a1"}}
 	simulate(t, cloud, func(t *testing.T, m *Manager) {
 		err := launch(t.Context(), m)
-		if got := strings.Join(cloud.asked, " "); got != "a1@0s b1@0s" || err == nil || !strings.Contains(err.Error(), "aloft down c") {
+		if got := strings.Join(cloud.asked, " "); got != "a1@0s b1@7s" || err == nil || !strings.Contains(err.Error(), "aloft down c") {
 			t.Fatalf("machines were asked for as %s: %v", got, err)
 		}
 		cloud.stuck = nil
@@ -219,6 +219,54 @@ func TestALaunchThatSucceedsWaitsOnlyForWhatIsBilled(t *testing.T) {
 			t.Fatal(err)
 		}
 		wantLeft("after down")
+	})
+}
+
+// succeedAfterFailover lets the last place stand for one that worked, and returns the record of a cluster that is up there.
+func succeedAfterFailover(t *testing.T, m *Manager) *store.Cluster {
+	c, own := &store.Cluster{Name: "c", ID: "ID"}, &task.Task{NumNodes: 1, Resources: []task.Resources{{}}}
+	s := &search{m: m, c: c, launch: Launch{Task: own}}
+	choices, _ := m.Choices(t.Context(), own, nil)
+	_ = s.tryEach(t.Context(), choices)
+	finish, _ := s.end(t.Context(), nil)
+	finish()
+	if err := m.setStatus(t.Context(), c, store.Up, ""); err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+func TestAShortOutageLeavesNoMachineBehind(t *testing.T) {
+	cloud := &slowCloud{zones: []string{"a1", "b1"}, stuck: []string{"machine a1"}}
+	simulate(t, cloud, func(t *testing.T, m *Manager) {
+		time.AfterFunc(2*time.Second, func() {
+			cloud.mu.Lock()
+			defer cloud.mu.Unlock()
+			cloud.stuck = nil
+		})
+		succeedAfterFailover(t, m)
+		if left := cloud.leftovers(); slices.Contains(left, "machine a1") {
+			t.Errorf("the cloud has %q", left)
+		}
+	})
+}
+
+func TestWhatALongOutageLeftIsFoundAndCleared(t *testing.T) {
+	cloud := &slowCloud{zones: []string{"a1", "b1"}, stuck: []string{"machine a1"}}
+	simulate(t, cloud, func(t *testing.T, m *Manager) {
+		succeedAfterFailover(t, m)
+		cloud.stuck = nil
+		found, err := m.Store.ClustersWithTried(t.Context())
+		if len(found) != 1 {
+			t.Fatalf("%d clusters have something left: %v", len(found), err)
+		}
+		err = m.ClearTried(t.Context(), found[0], nil)
+		if left := cloud.leftovers(); err != nil || !slices.Equal(left, []string{"machine b1", "network b1"}) {
+			t.Errorf("the cloud has %q: %v", left, err)
+		}
+		if found, err = m.Store.ClustersWithTried(t.Context()); len(found) > 0 || err != nil {
+			t.Errorf("%d clusters still have something left: %v", len(found), err)
+		}
 	})
 }
 

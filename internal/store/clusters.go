@@ -204,6 +204,12 @@ func (s *Store) Clusters(ctx context.Context) ([]*Cluster, error) {
 	return all, err
 }
 
+// ClustersWithTried lists the running clusters whose failover may have left something elsewhere.
+func (s *Store) ClustersWithTried(ctx context.Context) ([]*Cluster, error) {
+	return collect(ctx, s, "listing clusters", s.scanCluster,
+		`SELECT `+clusterColumns+` FROM clusters WHERE status = $1 AND tried NOT IN ('null', '[]')`, Up)
+}
+
 // ClustersOf is Clusters for one owner.
 func (s *Store) ClustersOf(ctx context.Context, ownerID string) ([]*Cluster, error) {
 	own, err := collect(ctx, s, "listing clusters", s.scanCluster, `SELECT `+clusterColumns+` FROM clusters WHERE owner_id = $1`, ownerID)
