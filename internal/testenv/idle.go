@@ -62,16 +62,22 @@ func ShortenIdleTimer(ctx context.Context, shell Shell, nodeDir string) (was tim
 	return was, err
 }
 
-// ShortenIdleMinute is ShortenIdleTimer for the user's local clusters whose names match a pattern. Each must have a timer of one minute.
+// ShortenIdleMinute is ShortenIdleTimers for timers of one minute.
 func (u *User) ShortenIdleMinute(pattern string) {
+	u.t.Helper()
+	u.ShortenIdleTimers(pattern, time.Minute)
+}
+
+// ShortenIdleTimers is ShortenIdleTimer for the user's local clusters whose names match a pattern. Each must have that idle time.
+func (u *User) ShortenIdleTimers(pattern string, idle time.Duration) {
 	u.t.Helper()
 	heads, _ := filepath.Glob(filepath.Join(u.Vars.StateDir(), "local", pattern+"-*", "head"))
 	for _, head := range heads {
 		was, err := ShortenIdleTimer(u.t.Context(), func(script string) *exec.Cmd { return u.Program("sh", "-c", script) }, head)
-		if err == nil && was != time.Minute {
-			u.t.Errorf("the idle time in %s was %s, want one minute", head, was)
+		if err == nil && was != idle {
+			u.t.Errorf("the idle time in %s was %s, want %s", head, was, idle)
 		} else if err != nil {
-			u.t.Logf("unless its minute has passed, this is a fault: %v", err)
+			u.t.Logf("unless its idle time has passed, this is a fault: %v", err)
 			Eventually(u.t, 30*time.Second, func() error {
 				if _, absent := os.Stat(head); absent == nil {
 					return err

@@ -157,17 +157,19 @@ func TestManyAutodowns(t *testing.T) {
 	var launches sync.WaitGroup
 	for i := range clusters {
 		launches.Go(func() {
-			if result := user.Run(append([]string{"launch", "-y", "--down", "-c", fmt.Sprint("c", i), "true"}, flags...)...); result.Code != 0 {
+			// On a slow machine, a timer of one minute would end the first clusters while the last still launch.
+			launch := append([]string{"launch", "-y", "--down", "-i", "30", "-c", fmt.Sprint("c", i), "true"}, flags...)
+			if result := user.Run(launch...); result.Code != 0 {
 				t.Errorf("launch %d: %s", i, result.Output())
 			}
 			status := user.Run("status", "--refresh", fmt.Sprint("c", i), fmt.Sprint("c", (i+1)%clusters))
-			if !strings.Contains(status.Stdout, "1m (down)") {
+			if !strings.Contains(status.Stdout, "30m (down)") {
 				t.Errorf("c%d lost its setting:\n%s", i, status.Output())
 			}
 		})
 	}
 	launches.Wait()
-	user.ShortenIdleMinute("*")
+	user.ShortenIdleTimers("*", 30*time.Minute)
 
 	// No client runs until they have all removed themselves.
 	testenv.Eventually(t, 4*time.Minute, func() error {
