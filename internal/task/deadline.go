@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -36,14 +37,29 @@ func (d Deadline) From(submitted time.Time) time.Time {
 
 var clockTime = pattern(`^(?:(\d{4}-\d\d-\d\d|[A-Za-z]+)[ T])?(\d\d?:\d\d(?::\d\d)?)(?: ([A-Za-z][\w/+-]*))?$`)
 
-// parseMoment reads a time such as "fri 18:00", "2027-01-08 18:00 Europe/Berlin" or one in RFC 3339. A weekday, or a time of day
+var twelveHourTime = pattern(`(?i)(?:^| )(1[0-2]|0?[1-9])(:\d\d)? ?([ap]m)\b`)
+
+// in24Hours rewrites a time of day such as 6pm or 6:30 am.
+func in24Hours(text string) string {
+	parts := twelveHourTime().FindStringSubmatch(text)
+	if parts == nil {
+		return text
+	}
+	clock, err := time.Parse("3:04pm", parts[1]+cmp.Or(parts[2], ":00")+strings.ToLower(parts[3]))
+	if err != nil {
+		return text
+	}
+	return strings.TrimSpace(strings.Replace(text, parts[0], clock.Format(" 15:04"), 1))
+}
+
+// parseMoment reads a time such as "fri 6pm", "2027-01-08 18:00 Europe/Berlin" or one in RFC 3339. A weekday, or a time of day
 // alone, means the next such time. Without a zone, it is in that of now.
 func parseMoment(text string, now time.Time) (time.Time, error) {
 	if at, err := time.Parse(time.RFC3339, text); err == nil {
 		return at, nil
 	}
 	errForm := errors.New("expected a time such as 'fri 18:00' or '2027-01-08 18:00 Europe/Berlin', or a length of time such as 48h")
-	parts := clockTime().FindStringSubmatch(strings.Join(strings.Fields(text), " "))
+	parts := clockTime().FindStringSubmatch(in24Hours(strings.Join(strings.Fields(text), " ")))
 	if parts == nil {
 		return time.Time{}, errForm
 	}
