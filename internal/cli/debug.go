@@ -22,6 +22,8 @@ const debugHelp = "processes, Python stacks, GPUs and last lines. Like ranks sha
 type clusterReport struct {
 	Cluster string `json:"cluster"`
 	api.JobReport
+	// managedID is the ID of the managed job that this is a run of, if it was asked for as one.
+	managedID int
 }
 
 func (a *app) debugCommand() *cobra.Command {
@@ -100,7 +102,7 @@ func positiveID(text string) (int, error) {
 func examineCluster(ctx context.Context, server *api.Client, call api.Call, cluster string, id int) (all []clusterReport, _ error) {
 	reports, err := server.Debug(ctx, call, api.JobRequest{OnCluster: api.OnCluster{Cluster: cluster}, JobID: id}, nil)
 	for _, report := range reports {
-		all = append(all, clusterReport{cluster, report})
+		all = append(all, clusterReport{Cluster: cluster, JobReport: report})
 	}
 	return all, err
 }
@@ -115,7 +117,10 @@ func examineManagedJob(ctx context.Context, server *api.Client, call api.Call, i
 	for i := range job.Tasks {
 		if last := listing.LastPlaced(&job.Tasks[i]); last.NodeJobID != 0 && last.Ended.IsZero() {
 			reports, err := examineCluster(ctx, server, call, last.Placement.Cluster, last.NodeJobID)
-			all = append(all, reports...)
+			for _, report := range reports {
+				report.managedID = id
+				all = append(all, report)
+			}
 			if err != nil {
 				return job, all, err
 			}
@@ -138,7 +143,11 @@ func (a *app) printReports(reports []clusterReport, asJSON bool) error {
 }
 
 func (r clusterReport) title() string {
-	title := fmt.Sprintf("Job %d on %s: %s on %s", r.Job.ID, r.Cluster, r.Job.Status, ui.Count(len(r.Ranks), "node"))
+	name := fmt.Sprint("Job ", r.Job.ID)
+	if r.managedID != 0 {
+		name = fmt.Sprint("Managed job ", r.managedID)
+	}
+	title := fmt.Sprintf("%s on %s: %s on %s", name, r.Cluster, r.Job.Status, ui.Count(len(r.Ranks), "node"))
 	if since := r.Job.StalledSince; !since.IsZero() {
 		title += ", " + possiblyHung(time.Since(since))
 	}

@@ -81,7 +81,8 @@ func TestAJobFinishesThroughABadGPUAndAHang(t *testing.T) {
 
 	stacks := w.until(`1x rank 0 .*all_reduce \(train.py:\d+\).*1x rank 1 \(worker1 pid \d+\):\s+Main thread\s+load_batch \(train.py:16\)`,
 		"jobs", "debug", "1")
-	w.has(stacks, `^  2x head/0, worker1/0:\n +use 100%`, `python3 train.py <redacted>$`, `signed in with <redacted>$`)
+	w.has(stacks, `^Managed job 1 on `, `^  2x head/0, worker1/0:\n +use 100%`,
+		`python3 train.py <redacted>$`, `signed in with <redacted>$`)
 	w.has(w.Must("nodes"), `^node2 .* GPU 0 is faulty: its memory has had 1 new uncorrected error`)
 	w.has(w.Must("status"), "Avoided for a faulty GPU: node2")
 	w.Must("debug-dump", "-j", "1", "--output", "dump.zip")
