@@ -76,6 +76,31 @@ func hasBegunCommand(cmd *cobra.Command, args []string) bool {
 	return strings.Contains(cmd.Use, "COMMAND") && len(args) > 0 && !hasYAMLName(args[0])
 }
 
+// flagAfter returns the name of the first flag that aloft has taken from behind an argument, or "".
+func (a *app) flagAfter(word string) (flag string) {
+	if slices.Contains(a.args, "--") {
+		return ""
+	}
+	for _, arg := range slices.Backward(a.args) {
+		if arg == word {
+			return flag
+		} else if len(arg) > 1 && arg[0] == '-' {
+			flag, _, _ = strings.Cut(arg, "=")
+		}
+	}
+	return ""
+}
+
+// noteFlagInCommand points out a flag that may have been meant for the user's own command. A quoted command leaves no doubt.
+func (a *app) noteFlagInCommand(words []string) {
+	if len(words) < 2 {
+		return
+	}
+	if flag := a.flagAfter(words[0]); flag != "" {
+		a.notes().Notef("%s was taken as a flag of %s. If it is your command's, put -- before the command.", flag, a.program)
+	}
+}
+
 // adviseOnCluster returns a sentence about a cluster that does not exist, or "".
 func (a *app) adviseOnCluster(ctx context.Context, cmd *cobra.Command) string {
 	args := cmd.Flags().Args()
@@ -83,7 +108,10 @@ func (a *app) adviseOnCluster(ctx context.Context, cmd *cobra.Command) string {
 		return ""
 	}
 	if cmd.Name() == "exec" && cmd.Flags().Changed("cluster") {
-		return "-c names the cluster, so " + putDashesFirst + "."
+		if len(args) > 1 && a.flagAfter(args[1]) == "-c" {
+			return "-c names the cluster, so " + putDashesFirst + "."
+		}
+		return ""
 	}
 	if id, err := strconv.Atoi(args[0]); err == nil && slices.Contains([]string{"logs", "cancel", "debug"}, cmd.Name()) {
 		return fmt.Sprintf("For job %d of a cluster, run `%s %s CLUSTER %[1]d`. For a managed job, run `%[2]s jobs %[3]s %[1]d`.",

@@ -31,6 +31,7 @@ func TestAMistakeIsNamed(t *testing.T) {
 		"exec dev --gpu H100 nvidia-smi":          "did you mean --gpus?",
 		"exec dev nvidia-smi -L":                  "in -L; put -- before a command",
 		"exec dev python -c pass":                 "-c names the cluster, so put -- before a command",
+		"exec dev python x.py -n 5":               "-n was taken as a flag of aloft",
 		"jobs lauch":                              `unknown command "lauch" for "aloft jobs"; did you mean "launch"?`,
 		"jobs lauch -n first task.yaml":           `did you mean "launch"?`,
 		"launch task.yml":                         `the task file task.yml does not exist; did you mean "task.yaml"?`,
@@ -48,6 +49,19 @@ func TestAMistakeIsNamed(t *testing.T) {
 		Main(t.Context(), Process{Args: args, Vars: vars, Stdout: &out, Stderr: &out, Service: service})
 		if !strings.Contains(out.String(), want) {
 			t.Errorf("`%s` printed %q, want %q", line, out.String(), want)
+		}
+	}
+}
+
+func TestOnlyAFlagInsideACommandIsInDoubt(t *testing.T) {
+	for line, want := range map[string]string{
+		"exec dev python x.py --secret=A=b -d": "--secret",
+		"exec -c dev python x.py":              "",
+		"exec python -d python x.py -":         "",
+		"exec dev -- python x.py -n 5":         "",
+	} {
+		if got := (&app{args: strings.Fields(line)}).flagAfter("python"); got != want {
+			t.Errorf("`%s`: got %q, want %q", line, got, want)
 		}
 	}
 }

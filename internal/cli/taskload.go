@@ -122,6 +122,7 @@ func (a *app) parseEntrypoint(words []string, options task.Options) (*task.File,
 	if !utf8.ValidString(text) {
 		return nil, usagef("the command is not valid UTF-8; write such bytes with printf, or put them in a file")
 	}
+	a.noteFlagInCommand(words)
 	return task.ParseCommand(text, options)
 }
 
