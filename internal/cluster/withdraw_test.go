@@ -222,8 +222,8 @@ func TestALaunchThatSucceedsWaitsOnlyForWhatIsBilled(t *testing.T) {
 	})
 }
 
-// succeedAfterFailover lets the last place stand for one that worked, and returns the record of a cluster that is up there.
-func succeedAfterFailover(t *testing.T, m *Manager) *store.Cluster {
+// succeedAfterFailover lets the last place stand for one that worked, and records the cluster as up there.
+func succeedAfterFailover(t *testing.T, m *Manager) {
 	c, own := &store.Cluster{Name: "c", ID: "ID"}, &task.Task{NumNodes: 1, Resources: []task.Resources{{}}}
 	s := &search{m: m, c: c, launch: Launch{Task: own}}
 	choices, _ := m.Choices(t.Context(), own, nil)
@@ -233,7 +233,6 @@ func succeedAfterFailover(t *testing.T, m *Manager) *store.Cluster {
 	if err := m.setStatus(t.Context(), c, store.Up, ""); err != nil {
 		t.Fatal(err)
 	}
-	return c
 }
 
 func TestAShortOutageLeavesNoMachineBehind(t *testing.T) {
