@@ -10,6 +10,7 @@ import (
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
+	"github.com/aloft-run/aloft/internal/task"
 )
 
 // lateCloud has a machine in each of some regions, which it can find only from a time on.
@@ -67,6 +68,38 @@ func TestDownFindsAMachineThatIsListedLate(t *testing.T) {
 			}
 			if err != nil || len(cloud.listed) > 0 {
 				t.Errorf("%s: down left %v: %v", name, cloud.listed, err)
+			}
+		})
+	}
+}
+
+// Ensure stands for a repair that is interrupted just after it has asked for a node.
+func (c *lateCloud) Ensure(_ context.Context, spec provider.Spec, _ event.Sink) ([]provider.Node, error) {
+	if _, exists := c.listed[spec.Ref.Region]; exists && time.Now().Before(c.listed[spec.Ref.Region]) {
+		c.listed["a second machine"] = time.Time{}
+	} else if !exists {
+		c.listed[spec.Ref.Region] = time.Now().Add(20 * time.Second)
+	}
+	return nil, context.Canceled
+}
+
+func TestDownFindsTheMachineOfAnInterruptedRepair(t *testing.T) {
+	for repairs := 1; repairs <= 2; repairs++ {
+		synctest.Test(t, func(t *testing.T) {
+			cloud := &lateCloud{listed: map[string]time.Time{}}
+			m := newManager(t, &cloud.fakeCloud)
+			m.Providers = []provider.Provider{cloud}
+			c := &store.Cluster{Name: "c", Status: store.Up, EverUp: true, Launched: time.Now().Add(-time.Hour)}
+			c.Offer.Place, c.Request.NumNodes = place("b"), 1
+			if err := m.Store.AddCluster(t.Context(), c, store.Keys{}); err != nil {
+				t.Fatal(err)
+			}
+			for range repairs {
+				_ = m.repair(t.Context(), c, &task.Task{}, c.Request, nil)
+			}
+			asked := len(cloud.listed)
+			if err := m.Down(t.Context(), "c", Down{}, nil); err != nil || asked != 1 || len(cloud.listed) > 0 {
+				t.Errorf("%d repairs asked for %d machines, and down left %v: %v", repairs, asked, cloud.listed, err)
 			}
 		})
 	}

@@ -92,6 +92,9 @@ func (m *Manager) repair(ctx context.Context, c *store.Cluster, t *task.Task, re
 			return err
 		}
 	}
+	if err := m.beginRepair(ctx, c, events); err != nil {
+		return err
+	}
 	if err := m.ensure(ctx, c, Launch{Task: t}, req, doing, events); err != nil {
 		_, _ = m.refresh(ctx, c, nil, events) // the record then shows what the failure left
 		return err
@@ -113,6 +116,20 @@ func (m *Manager) repair(ctx context.Context, c *store.Cluster, t *task.Task, re
 		}
 	}
 	return m.setStatus(ctx, c, store.Up, "")
+}
+
+// beginRepair records that nodes may be asked for, where a provider can be slow to list them.
+// It first waits for those of an interrupted repair, which would otherwise be made twice.
+func (m *Manager) beginRepair(ctx context.Context, c *store.Cluster, events event.Sink) error {
+	p, err := m.Provider(c.Offer.Provider)
+	if err != nil || p.Traits().ListingLag == 0 {
+		return err
+	}
+	if err := m.awaitListing(ctx, p, c, events); err != nil {
+		return err
+	}
+	c.RepairBegan = time.Now()
+	return m.Store.UpdateCluster(ctx, c)
 }
 
 // discoveryRecord is what a provider keeps with a cluster, so that its record can be rebuilt.
@@ -148,7 +165,7 @@ func (m *Manager) ensure(ctx context.Context, c *store.Cluster, l Launch, req pr
 		if err != nil {
 			return err
 		}
-		c.Nodes, c.Request = nodes, req
+		c.Nodes, c.Request, c.RepairBegan = nodes, req, time.Time{}
 		return errors.Join(m.Store.UpdateCluster(ctx, c), m.Store.StartUsage(ctx, c, time.Now()))
 	})
 }

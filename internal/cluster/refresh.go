@@ -49,7 +49,7 @@ func (m *Manager) refresh(ctx context.Context, c *store.Cluster, headErr error, 
 	if err == nil && (released || inventory.Ended != nil && inventory.Ended.Outcome != nil && c.ManagedBy != "") {
 		return c, m.setStatus(ctx, c, store.Init, "its nodes are gone, and "+c.ManagedBy+" has yet to collect its outcome")
 	}
-	if err == nil && len(inventory.Nodes) == 0 && (c.EverUp || time.Since(c.Launched) > listingLag) {
+	if err == nil && len(inventory.Nodes) == 0 && !mayHaveUnlistedNodes(c) {
 		return m.forget(ctx, c, inventory, events)
 	}
 

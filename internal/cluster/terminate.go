@@ -81,7 +81,7 @@ func (m *Manager) removeFailedLaunch(ctx context.Context, c *store.Cluster, fail
 // while it cleaned up, and a refresh may have changed the status reason since. Only a launch's own clean-up has no reason.
 func (m *Manager) awaitListing(ctx context.Context, p provider.Provider, c *store.Cluster, events event.Sink) error {
 	const waiting = "waiting for machines that the interrupted launch may have asked for"
-	if c.EverUp || c.StatusReason == "" || time.Since(c.Launched) > listingLag {
+	if !mayHaveUnlistedNodes(c) || !c.EverUp && c.StatusReason == "" {
 		return nil
 	}
 	for deadline := time.Now().Add(p.Traits().ListingLag); !IsQueued(c) && time.Now().Before(deadline); {
@@ -100,6 +100,14 @@ func (m *Manager) awaitListing(ctx context.Context, p provider.Provider, c *stor
 		return wake.After(ctx, wait)
 	}
 	return nil
+}
+
+// mayHaveUnlistedNodes reports whether a launch or a repair that has not finished began so lately that its nodes may be yet to show.
+func mayHaveUnlistedNodes(c *store.Cluster) bool {
+	if c.EverUp {
+		return time.Since(c.RepairBegan) <= listingLag
+	}
+	return time.Since(c.Launched) <= listingLag
 }
 
 // untilTriedAreListed is how long the places that an unfinished launch has tried may still hide a machine.

@@ -60,6 +60,8 @@ type Cluster struct {
 	Nodes   []provider.Node
 	// Tried are the places that its launch failed over from, and that may still hold something of it.
 	Tried []provider.Place
+	// RepairBegan is set from before a repair asks for nodes until they are on record.
+	RepairBegan time.Time
 }
 
 // Keys opens a cluster.
@@ -104,7 +106,7 @@ func (c *Cluster) GPUs() float64 {
 
 const clusterColumns = `name, id, cloud_name, owner_id, owner_name, status, status_reason, ever_up, launched_at,
 	status_updated_at, last_job_id, last_use, creation_command, creation_yaml, config_hash, offer, request, nodes, setup_job_id, shape,
-	workspace, managed_by, tried`
+	workspace, managed_by, tried, repair_began_at`
 
 func (s *Store) clusterValues(c *Cluster) []any {
 	return []any{
@@ -112,6 +114,7 @@ func (s *Store) clusterValues(c *Cluster) []any {
 		c.Updated.UnixMilli(), c.LastJobID,
 		s.sealForDisplay(c.ID, c.LastUse), s.sealForDisplay(c.ID, c.CreationCommand), s.sealForDisplay(c.ID, c.CreationYAML), c.ConfigHash,
 		toJSON(c.Offer), toJSON(c.Request), toJSON(c.Nodes), c.SetupJobID, c.Shape, c.Workspace, c.ManagedBy, toJSON(c.Tried),
+		millis(c.RepairBegan),
 	}
 }
 
@@ -123,7 +126,7 @@ func (s *Store) scanCluster(rows *sql.Rows) (*Cluster, error) {
 	)
 	err := rows.Scan(&c.Name, &c.ID, &c.CloudName, &c.OwnerID, &c.OwnerName, &c.Status, &c.StatusReason, &c.EverUp, &launched,
 		&updated, &c.LastJobID, &c.LastUse, &c.CreationCommand, &c.CreationYAML, &c.ConfigHash, &offer, &request, &nodes, &c.SetupJobID,
-		&c.Shape, &c.Workspace, &c.ManagedBy, &tried)
+		&c.Shape, &c.Workspace, &c.ManagedBy, &tried, instant{&c.RepairBegan})
 	if err != nil {
 		return nil, err
 	}
@@ -155,7 +158,7 @@ func (s *Store) AddCluster(ctx context.Context, c *Cluster, keys Keys) error {
 		return err
 	}
 	_, err = s.exec(ctx, "recording the cluster", `INSERT INTO clusters (`+clusterColumns+`, keys)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24)`,
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25)`,
 		append(s.clusterValues(c), sealed)...)
 	return err
 }
@@ -166,7 +169,7 @@ func (s *Store) UpdateCluster(ctx context.Context, c *Cluster) error {
 		status = $6, status_reason = $7, ever_up = $8, launched_at = $9, status_updated_at = $10,
 		last_job_id = CASE WHEN last_job_id > $11 THEN last_job_id ELSE $11 END, last_use = $12, creation_command = $13,
 		creation_yaml = $14, config_hash = $15, offer = $16, request = $17, nodes = $18, setup_job_id = $19, shape = $20, workspace = $21,
-		managed_by = $22, tried = $23
+		managed_by = $22, tried = $23, repair_began_at = $24
 		WHERE name = $1 AND id = $2`, s.clusterValues(c)...)
 	if err == nil && rows == 0 {
 		return fmt.Errorf("updating the record of %s: %w", c.Name, ErrNotFound)
