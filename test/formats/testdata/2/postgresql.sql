@@ -2,7 +2,7 @@
 -- PostgreSQL database dump
 --
 
-\restrict 2fUvHnohzuNZWOCZGbndzefkh9UEXYssYQGvqHhFRRpDa80LRhmCMEvCU0lVqOm
+\restrict cZhVljNNadLRd08DJrSNpDww2otJe5cfed1A8yYB4Ipmh9VXygwoc8IzjrUaxdW
 
 -- Dumped from database version 18.6
 -- Dumped by pg_dump version 18.6
@@ -169,7 +169,8 @@ CREATE TABLE public.clusters (
     managed_by text DEFAULT ''::text NOT NULL,
     key_version bigint DEFAULT 0 NOT NULL,
     keys_pending boolean DEFAULT false NOT NULL,
-    tried text DEFAULT 'null'::text NOT NULL
+    tried text DEFAULT 'null'::text NOT NULL,
+    repair_began_at bigint DEFAULT 0 NOT NULL
 );
 
 
@@ -579,31 +580,30 @@ CREATE TABLE public.volumes (
 --
 
 COPY public.audit (at_nanos, user_id, user_name, address, action, targets, workspace, request_id, outcome, detail) FROM stdin;
-1798731042834957538	0123abcd	tester	127.0.0.1	users/add	reader as viewer	default		done	
-1798731042883858550	0123abcd	tester	127.0.0.1	tokens/create	reader kept	default		done	
-1798731043124980098	0123abcd	tester	127.0.0.1	clusters/launch	removed	default	86a60bb8-8dd4-4c6f-8048-2291206e3c9a	accepted	
-1798731043355803160	0123abcd	tester	127.0.0.1	clusters/launch	removed	default	86a60bb8-8dd4-4c6f-8048-2291206e3c9a	done	
-1798731043367231421	0123abcd	tester	127.0.0.1	clusters/access	removed	default		done	
-1798731043451011319	0123abcd	tester	127.0.0.1	clusters/down	removed	default	e1c544e3-aca0-48f0-a878-1772e3bf89bc	accepted	
-1798731043618273969	0123abcd	tester	127.0.0.1	clusters/down	removed	default	e1c544e3-aca0-48f0-a878-1772e3bf89bc	done	
-1798731043686607675	0123abcd	tester	127.0.0.1	clusters/launch	kept	default	76e777d3-3317-4955-9a14-a7fff5e9ba04	accepted	
-1798731043857396325	0123abcd	tester	127.0.0.1	clusters/launch	kept	default	76e777d3-3317-4955-9a14-a7fff5e9ba04	done	
-1798731043875234985	0123abcd	tester	127.0.0.1	clusters/access	kept	default		done	
-1798731043986921308	0123abcd	tester	127.0.0.1	jobs/launch	passed	default	017f9847-368e-4b60-8bff-a1795670bd60	accepted	
-1798731043997478108	0123abcd	tester	127.0.0.1	jobs/launch	passed	default	017f9847-368e-4b60-8bff-a1795670bd60	done	
-1798731044258285233	0123abcd	tester	127.0.0.1	jobs/launch	failed	default	79ae23ac-a9d4-46c5-ae6a-3024e075dec1	accepted	
-1798731044266025902	0123abcd	tester	127.0.0.1	jobs/launch	failed	default	79ae23ac-a9d4-46c5-ae6a-3024e075dec1	done	
-1798731044294003620	0123abcd	tester	127.0.0.1	clusters/access	passed-1	default		done	
-1798731044631729541	0123abcd	tester	127.0.0.1	services/apply	workers	default		done	
-1798731044727292645	0123abcd	tester	127.0.0.1	jobs/launch	swept	default	2226776f-a16f-48fc-b5cd-2cd5d0331252	accepted	
-1798731044758946304	0123abcd	tester	127.0.0.1	jobs/launch	swept	default	2226776f-a16f-48fc-b5cd-2cd5d0331252	done	
-1798731044781713950	0123abcd	tester	127.0.0.1	clusters/access	failed-2	default		done	
-1798731045200141988	0123abcd	tester	127.0.0.1	jobs/launch	leap	default	3ec93532-8b34-4427-860d-f5e5c78d53cf	accepted	
-1798731045209092120	0123abcd	tester	127.0.0.1	jobs/launch	leap	default	3ec93532-8b34-4427-860d-f5e5c78d53cf	done	
-1798731045219076770	0123abcd	tester	127.0.0.1	clusters/access	swept-3	default		done	
-1798731045230670951	0123abcd	tester	127.0.0.1	clusters/access	swept-4	default		done	
-1798731045299695260	0123abcd	tester	127.0.0.1	jobs/launch	timely	default	70dcdef9-2e45-457f-b9b4-86fe06e102e2	accepted	
-1798731045310882520	0123abcd	tester	127.0.0.1	jobs/launch	timely	default	70dcdef9-2e45-457f-b9b4-86fe06e102e2	done	
+1798733983728285838	0123abcd	tester	127.0.0.1	users/add	reader as viewer	default		done	
+1798733983767251123	0123abcd	tester	127.0.0.1	tokens/create	reader kept	default		done	
+1798733983964929524	0123abcd	tester	127.0.0.1	clusters/launch	removed	default	701c3d48-ab08-4e28-ad5b-bb7fcd2ab359	accepted	
+1798733984088442544	0123abcd	tester	127.0.0.1	clusters/launch	removed	default	701c3d48-ab08-4e28-ad5b-bb7fcd2ab359	done	
+1798733984099544194	0123abcd	tester	127.0.0.1	clusters/access	removed	default		done	
+1798733984173180045	0123abcd	tester	127.0.0.1	clusters/down	removed	default	f228d3fc-ea33-4377-9653-a9b2b4f2a6fd	accepted	
+1798733984256622792	0123abcd	tester	127.0.0.1	clusters/down	removed	default	f228d3fc-ea33-4377-9653-a9b2b4f2a6fd	done	
+1798733984298739155	0123abcd	tester	127.0.0.1	clusters/launch	kept	default	b69a91eb-3e77-49e5-8c45-985226b108a2	accepted	
+1798733984404292408	0123abcd	tester	127.0.0.1	clusters/launch	kept	default	b69a91eb-3e77-49e5-8c45-985226b108a2	done	
+1798733984428820850	0123abcd	tester	127.0.0.1	clusters/access	kept	default		done	
+1798733984480356363	0123abcd	tester	127.0.0.1	jobs/launch	passed	default	54a52467-31cf-4eac-b705-1e5ba6cac5d4	accepted	
+1798733984488248866	0123abcd	tester	127.0.0.1	jobs/launch	passed	default	54a52467-31cf-4eac-b705-1e5ba6cac5d4	done	
+1798733984656490198	0123abcd	tester	127.0.0.1	jobs/launch	failed	default	4f128ac9-2eaa-4fb9-a546-754299813015	accepted	
+1798733984660032769	0123abcd	tester	127.0.0.1	jobs/launch	failed	default	4f128ac9-2eaa-4fb9-a546-754299813015	done	
+1798733984680854463	0123abcd	tester	127.0.0.1	clusters/access	passed-1	default		done	
+1798733984941790409	0123abcd	tester	127.0.0.1	services/apply	workers	default		done	
+1798733985001164805	0123abcd	tester	127.0.0.1	jobs/launch	swept	default	eed74bd3-e24b-49a7-83dd-d1f0197dfe83	accepted	
+1798733985009623708	0123abcd	tester	127.0.0.1	jobs/launch	swept	default	eed74bd3-e24b-49a7-83dd-d1f0197dfe83	done	
+1798733985268998513	0123abcd	tester	127.0.0.1	jobs/launch	leap	default	4d02af5f-16d9-476f-af51-5571addb448f	accepted	
+1798733985275903066	0123abcd	tester	127.0.0.1	jobs/launch	leap	default	4d02af5f-16d9-476f-af51-5571addb448f	done	
+1798733985283012343	0123abcd	tester	127.0.0.1	clusters/access	swept-4	default		done	
+1798733985289236033	0123abcd	tester	127.0.0.1	clusters/access	swept-3	default		done	
+1798733985357452920	0123abcd	tester	127.0.0.1	jobs/launch	timely	default	696dbc2e-f9d2-40ac-8db2-a8a4bf2da4e5	accepted	
+1798733985363920837	0123abcd	tester	127.0.0.1	jobs/launch	timely	default	696dbc2e-f9d2-40ac-8db2-a8a4bf2da4e5	done	
 \.
 
 
@@ -628,13 +628,13 @@ COPY public.buckets (uri, name, store, endpoint, mark, status, persistent, owner
 --
 
 COPY public.chunks (id, data) FROM stdin;
-d552a0ceb3602b6476cd2f050c5537967f43f4da464ffb7ff79e3ead48699263	\\x59c7406004966a667a4dfd5b556b4ef9e7fcc43429aec787e2627ecbf7d83c128a6e903d9c8da4cdf4aae4c55b
-62ab42a61a5007032b3cbed981f5c45edbcefce0c4945057b44ac763a134c1df	\\xe1a143fe55a8a1e5f7be2557734240f24f50a06b15e916bc15ba4ed30b0537c5b04b7941606e77b7511892be1fe5f71164a0fc42ed7342ef9bc618e6167d651e972ad48b65f9252c82a55490ed94e6fb4701a8d7173c25cd0119c0a15f740dda722586fb673361f86bd8994c70f8f13383cf1f2908422d229e3874f0accbbaeae3fc2fa79ff581d18f3134168abd6f6121a96626d454d77ad57b7b634d7077b192e08c7505cf3c6a513f88d5b8180e308bc5deb80b60c7a69b27bf6566efebbfa71010c6cc6832e33ab24b1d19e27cd703152a7ff417cb11797fa225fe151f201810543aa10ebab439b9b7279aeb3d0d3dc8a4c398400e1d603317b311cd1d1a8e28ab7c069941dc3a40674bd26f0845a4408b6a18d9525d162ab57813e8a988a4f8cdfaa23363719bf8b348378b8b684cbc212cb8c22304969096b91204f70bd5f9eed81a55f2805d80a1a46fb10c0650597e482b0b0126c8b486bb990cc4274f7e9c5ed79f31d6a1cb50b1d0408ac0aa9d6fd2a26b97669431a7530a08c5f1d90cc10313e1
-8ff10bb09936117a13ba68351f95e0e3abd204d603015b414eaaac6c7763d846	\\xf7331859a51405918ecb66617fdb020adf056f658607f100c3c0b193db8fd4c9f62ccbdf7804ecea6f85f5d85395c3942b01c35d548e708ab20580a333753988b3d703dc6fb6214655770dc01acf79b29446ca31e9679d8493186bfc93ed24f31b02dedce0544924f4651edb7ae2a722dfba399d1caa000964c088ef28d6df09015c7148da9e8e5983f8d27c88d7cf8b3e57196fbc0051fcb6f1d5fcb40cfc9366283559e86efb415ee284f58de74e29d673d7467b1935ccfff3ba9f6e173e6740efd838690e665e2bba309275262821f6c5a876327c53b1c34f160436591b1cd6bdb8bbc6931565d1a8395748e7184348531c6b8fdbd59d395af32e767ebfa0bd736bbb14274a073cd261eb16075dd31473f5776c1cbf32202ce71ace8bf3fe3b9654a4c5bf0a62f640be344e224446c7443213cf1ea1ddbf96fa72044f591bc07c4d31992fb36d74be96e58465abae364ca5a09ac75346ce22923f3c076a5c050db65cc92eac131da9c6c025752a059a07a781e7b606a39d3e4dd824594394660e1883d380
-295ffd012399474350bf9b47b1d1a17e8c3e472fe9ca4c249f2da593b0ddd9fd	\\xf475704c310c6aa1e31d96623e5451a7c54d41638c21fc0e9da9bda0daf55c8a67a13b71eff176596338ef0094df02c76169033753b7ef5f909641bfca67b41d83d3293af09158d3c1dc76d62143905894b488e7bb74b3b6d60b5a4057064c7c80b67fb86b8e3271ac43d5dc4ecf917ce664bac69d4fe8d58a6484d81546d95b8bc6341529a70a23ca1a7573edda4abf7ce41ffd6b7a915548093db2a7f60a31a2076cd5fbd8fe0a5297316b52a1abf31df1bc94e9f7c98d2d54a5b2d77d03ec1829948250d7afcc43f98e265b1cec6ed2969bc4e7c6a08362ddf1b74881b86f53b2aa82ab99b540dc611e9491b32b2f21f8b267108a7817958db0c87aa541bf475988a2a0b5e964e03628a11d464267700bf62d47d452b9e7d9ffac135851898196f2ece2a9f517fb7a7d59ed06bd57a7facafe8683fc1c3dbd8d929118e558a0161245fb2226456962c4e8707d051dfcd9d2b1babf7e90b1eab8be258457c4210fbcc364c3d85d440bf414879e1e5cd28e924c009ee63ed0a03dab2db8
-6571e76eb06b3d17607be9fa0ba0eb16f7757769b2d11c35798b26039da9654d	\\x7e2270504fd9e157a1c13782a66961aff7d434f6e3902d975c46c676b0e5c3f16d65cf783e87c2c41aef0103ab8ed3e9a42c8e
-513402d4a6447e41b98f7a23c91a85088b92844ceb2c44ebdc0f5c3832ccc975	\\xa6da4267da901a6e6d31b6feba71325babe9d806ec10189cb4933ee6892c3fee7a0ae4ffcb89694b535cbf74916cb8eaba8d6c
-8f9ddc113b4a2caf8eaa07d0d42a746e6eb937c216dadd0aaf87d8163a1b720d	\\x57ba0fa00a90aaccc5475613b9b3616c2a919244e4958d67f6768ef5da851b39d17ad1dbba6792ac565b9022799154a26dd1d1ab47b0bc992b0ae27ee5a7d5c2e6831885f19938bc2058f14ccfcb8ad33775d428b0d5920c7cdd47aa096316b8f0da3e55aeaa16214c1b36dd0c46ebbab4d252c2f98e3285dd381eda90516326c3fd9875d26a8b9aabcb1db50a362bd9c3bb5064f1c022dd7422e7c7a1b8ed18cc77778eec95d49a344a4399587df5d064bb36903ebc6f9612b23882020434c33ce7a3b9df5ed6c009a317a70567569ad9d72bc8ee8511f9a1ba52bafa4207884e42576a2c08d14aef35b553803c9ad649e3406dcf1db0cce8273b05bbdcbaa75d8c4114a470cf1722e684fc85528781f86236121fda7794915af008b2a75ac7b36f0b7694a2ef3a1d4feec12f2d15a9e458ad641148aa69eaf63afa57e0f4f11149b4981a3dc9f6fe0033f40725788f1ff8ed8d822c7ef6106a7d5b1bc5b45615badbc97c454fbae4efc75a2fe0bf86520ff3812a76020b4b74576213d4
+d552a0ceb3602b6476cd2f050c5537967f43f4da464ffb7ff79e3ead48699263	\\x273ec43582b465e7f4dae49a30b699ce5ec972e2d8ef5fa24a44cb72e4f48b74d84b8cb70a0daeec1cb7c22f28
+4c5f8fc5bbd11f4a2efe589452543a8b7cde0e8deb8bec8bc9acdb33907b3a72	\\x1e988229d31ea3c8b1345a1cb70b7e7613ea4130af85e1c2610a59abd7075c670e1a3fed92917633f01ef788fddb80173d874c3f486214710b0c3741b084a7be741fb6a7a0fe639159aee3329a4ffa5a9688f88b124cba97b9e492ec587402101d75d8aa0251436d652e896c60e394d2962f2466e282dcb92167b533c7f252dc4e2b5950e590707206af13b4a71813bfbe0ef6f2b822d70331f7604807f0dd3e7eb35cd67cc9f3752e5bb7bc8260bf11dab7595c1d378bf055380e7a7de90001093cf14361ef40e68d24a991f6924a2c12969736b6ac65f19ab70f78bf2e7e19add7a417dee610019003e701c9af16eb9f60392d71499f21e3828e82be68db1e13c6a9e816ce75552715d586e94a9d85757604ec0689aadd738d44b97cf225350360106ea3635b6e3e538baa20b2eb6f3d7ca65fbe14595de47e0e9fd15c7ac43134da416648dffaf276d12a9c46bb3a6c453074f51356c35438c4707e95d12cddafcbeda386fbf6c771986a8e934ea49e6e18b7d98ba5983b8ce9f5bf1126c6014a66ad63a5
+8a473222acaa4d7fd062f87292db22ce339a7ae3f089c37145b6d20c0d902af3	\\xcda249f7c5d174511cf70fe2e22e3872839dc6153cbdffa207d8b5eede27302d70064eea45e9d03e3313be44a2155258da3dc9979b786ddc93ff27a78233c949a93d15c494d9a337444d8e0e455f8ce2414854a7ec4e4522c8160d96dd0c622a84923db295c274a2058e0cd5273bc01a0933fc5be4bc004030451798e52777f1df37355c4c56409ff902a181fe98a16b2cf61f2904f9e5ee250a6732f4c63a5aac6c7e4a3d0e08e16369b8731aa7b9bda75467aeefdf96932616ff54692646ad320e21fc7de71f4bf54ad0158451066b76d89cd29c40b2de24cf65d3ec97ab8824061a95245344f6dd11d1d0bfcca67ed264adb562c9a0377e6e7f9c4d4acfc5cf8d811ab8315739b6240bec3f6139624627e5dacd467143ed1b843c0a81dc7c60de52cba16285a4ef00f7149219a8871a2831ccd25238f4a32d9b4f6be66ebed49fe9992bc9c26c90933a7214863f467ea2f6ee8dfdb4ce75e748563e5ecad826f5e0fe8cb126b90effcbf7a67d16c069211541896390a7d5ddcabb012091d391f9ada079dd
+08c05b45aa673d70645abeee441e1afdefc97bbd7d5a41dd71a5f7909cf6d221	\\x41171bc56df7d281d0eec6b5ce6ed27b7135f05b344c9a5ed17aea7b5d5ad15769038d56b8d3c403620fb88d4ae63264bb07429e65aba29f2b3f168da41237d62e16d1b879147b46007974a704deab5cff0e91b79a5a3bca13598582538890f9f8cd824e8f6384ceb41178cd6138b64e7c4ccd3679a74105b21476790fd5724c7116ecc5c4bb304c74820dc9489cf0c6eb8c9d9b37d03ee2cab4e8892d4d83e46fc9bb85b22fb5e7414aae09aa831a50ac43a381c02cc1087af8cfcdb34809df4b9cee48e2d0fd23ff0c88a48cbcd118d8013306cec130ba3703b1f7ba7e6400afbe318636ce22efb358a2103408d8a37c89b8f40ca20ebd643ec89cfbb528f858e0f34efbe3dcb97a6bd34c5d6685d071475496f152d0c5f736025a857e131b25822e845fc8cace1d2fe321bb3c531b2b03b56381065f10ad974e7b48a76663d900dd4708ef9e08abe5a7b2c2093bbf4dfe006f139f3f501437700ae0fd71d16fe8a02b1588a19c18553ac1b94fc78c276cec77672ba185bff5e58ce99d
+6571e76eb06b3d17607be9fa0ba0eb16f7757769b2d11c35798b26039da9654d	\\xf7245f500f0b91b4d50cbd5eb26d780dbbd01e0ca58823cc1ae8580cb3942a06688033747b6e4e26cbc5a3cfa53d358802500e
+021821095cce9e3b75e8c042c5e0c1e4106104d4082c1b6a30372b58f82b11f4	\\xf4d1afe701619d419e17728e7781e61ed3fb3740c0a86d91d756f44d690a0a1e18c7609335f3e24d502e6637518f44aea2ee94f91f15ecc0881ff414174288a4664d4a2904cc3a53874bbd19c5bd347534544506e49b948247193a657de06c6a1b8b184862bcdcef1e481062250a8f018b0532fc360491183f671b5aef619b6b21dce230a9576777a86b3dd1ae275ca42976e99cd01293fc9f4c91f5b54bfd8392e2b6f3f977c27d469053058c5904c0105b340674e826aa88472b30f07a642c8490430e9e242791c38e4016bd3a564d52d2f2c9bcc84c8ceffa08bcddb1583e779d3e0215ad50a1a2271cbf88222a1db49a2b879864265b4f2f9f3d3afc1e026b9a934983593a9d128b863625398a342d1bed2529da2f3156ed353eb0dafa2e14c2b29443806af485049f7104266fa754ba57b38a63ebb7568c95fea768fd9eebea8aee308291b9b09e4b3043519f69b202a5d052adf5e851e3d75be95189a34b7f844bfeb92f92367886eaffb43344ebf0cf4bcf5e1305f0cf9826383a
+513402d4a6447e41b98f7a23c91a85088b92844ceb2c44ebdc0f5c3832ccc975	\\xddfe79f08637180045730a13a5c97d87e9e11a999ab4c1bc4b9109bb17517c568d76d6db36eb5108eef2c2199241fead40dc14
 \.
 
 
@@ -643,57 +643,59 @@ d552a0ceb3602b6476cd2f050c5537967f43f4da464ffb7ff79e3ead48699263	\\x59c740600496
 --
 
 COPY public.cluster_events (cluster_name, cluster_id, at_nanos, kind, text, owner_id) FROM stdin;
-removed	PKPWHQPTUI7IK5IXG6KD2GGNTX	1798731043134895608	started	Launching removed on Local	0123abcd
-removed	PKPWHQPTUI7IK5IXG6KD2GGNTX	1798731043139470742	finished	Launching removed on Local	0123abcd
-removed	PKPWHQPTUI7IK5IXG6KD2GGNTX	1798731043140169590	started	Starting the agent	0123abcd
-removed	PKPWHQPTUI7IK5IXG6KD2GGNTX	1798731043347678662	finished	Starting the agent	0123abcd
-removed	PKPWHQPTUI7IK5IXG6KD2GGNTX	1798731043351604290	note	Cluster launched: removed.	0123abcd
-removed	PKPWHQPTUI7IK5IXG6KD2GGNTX	1798731043456736726	started	Terminating removed	0123abcd
-removed	PKPWHQPTUI7IK5IXG6KD2GGNTX	1798731043617228562	finished	Terminating removed	0123abcd
-kept	Y6RTP3C6ULZ45DGURXV5BY5SEF	1798731043693621985	started	Launching kept on Local	0123abcd
-kept	Y6RTP3C6ULZ45DGURXV5BY5SEF	1798731043696476497	finished	Launching kept on Local	0123abcd
-kept	Y6RTP3C6ULZ45DGURXV5BY5SEF	1798731043697487570	started	Starting the agent	0123abcd
-kept	Y6RTP3C6ULZ45DGURXV5BY5SEF	1798731043837833397	finished	Starting the agent	0123abcd
-kept	Y6RTP3C6ULZ45DGURXV5BY5SEF	1798731043843986044	note	Cluster launched: kept.	0123abcd
-passed-1	T3ZEMZYW6WSSOV4WFIX47A7E2O	1798731044016817337	started	Launching passed-1 on Local	0123abcd
-passed-1	T3ZEMZYW6WSSOV4WFIX47A7E2O	1798731044020299255	finished	Launching passed-1 on Local	0123abcd
-passed-1	T3ZEMZYW6WSSOV4WFIX47A7E2O	1798731044020671882	started	Starting the agent	0123abcd
-passed-1	T3ZEMZYW6WSSOV4WFIX47A7E2O	1798731044126522422	finished	Starting the agent	0123abcd
-passed-1	T3ZEMZYW6WSSOV4WFIX47A7E2O	1798731044132468191	note	Cluster launched: passed-1.	0123abcd
-passed-1	T3ZEMZYW6WSSOV4WFIX47A7E2O	1798731044216456669	started	Terminating passed-1	0123abcd
-failed-2	4ZKLCZASCMCPZ2EMHXURRJLYCF	1798731044284475746	started	Launching failed-2 on Local	0123abcd
-failed-2	4ZKLCZASCMCPZ2EMHXURRJLYCF	1798731044288373672	finished	Launching failed-2 on Local	0123abcd
-failed-2	4ZKLCZASCMCPZ2EMHXURRJLYCF	1798731044288806082	started	Starting the agent	0123abcd
-failed-2	4ZKLCZASCMCPZ2EMHXURRJLYCF	1798731044419014544	finished	Starting the agent	0123abcd
-failed-2	4ZKLCZASCMCPZ2EMHXURRJLYCF	1798731044426383106	note	Cluster launched: failed-2.	0123abcd
-passed-1	T3ZEMZYW6WSSOV4WFIX47A7E2O	1798731044435989768	finished	Terminating passed-1	0123abcd
-failed-2	4ZKLCZASCMCPZ2EMHXURRJLYCF	1798731044504071392	started	Terminating failed-2	0123abcd
-swept-4	OSHVNFDFAI7FCDJ3FRMN7LLDUX	1798731044776699213	started	Launching swept-4 on Local	0123abcd
-swept-4	OSHVNFDFAI7FCDJ3FRMN7LLDUX	1798731044791672701	finished	Launching swept-4 on Local	0123abcd
-swept-3	QB5WO7K4FCZRXNE3XTVOFXW7IF	1798731044787881805	started	Launching swept-3 on Local	0123abcd
-swept-4	OSHVNFDFAI7FCDJ3FRMN7LLDUX	1798731044793606500	started	Starting the agent	0123abcd
-failed-2	4ZKLCZASCMCPZ2EMHXURRJLYCF	1798731044795728352	finished	Terminating failed-2	0123abcd
-swept-3	QB5WO7K4FCZRXNE3XTVOFXW7IF	1798731044798404601	finished	Launching swept-3 on Local	0123abcd
-swept-3	QB5WO7K4FCZRXNE3XTVOFXW7IF	1798731044799976513	started	Starting the agent	0123abcd
-swept-3	QB5WO7K4FCZRXNE3XTVOFXW7IF	1798731044925018145	finished	Starting the agent	0123abcd
-swept-3	QB5WO7K4FCZRXNE3XTVOFXW7IF	1798731044926956303	note	Cluster launched: swept-3.	0123abcd
-swept-3	QB5WO7K4FCZRXNE3XTVOFXW7IF	1798731044933059276	started	Syncing the workdir	0123abcd
-swept-4	OSHVNFDFAI7FCDJ3FRMN7LLDUX	1798731044937291307	finished	Starting the agent	0123abcd
-swept-4	OSHVNFDFAI7FCDJ3FRMN7LLDUX	1798731044939125170	note	Cluster launched: swept-4.	0123abcd
-swept-4	OSHVNFDFAI7FCDJ3FRMN7LLDUX	1798731044944349018	started	Syncing the workdir	0123abcd
-swept-3	QB5WO7K4FCZRXNE3XTVOFXW7IF	1798731044947118682	finished	Syncing the workdir	0123abcd
-swept-4	OSHVNFDFAI7FCDJ3FRMN7LLDUX	1798731044974640146	finished	Syncing the workdir	0123abcd
-swept-4	OSHVNFDFAI7FCDJ3FRMN7LLDUX	1798731045169608055	started	Terminating swept-4	0123abcd
-swept-3	QB5WO7K4FCZRXNE3XTVOFXW7IF	1798731045175240607	started	Terminating swept-3	0123abcd
-timely-6	IONGKNXSQCJ6XU4QRX37GXZBSC	1798731045319571434	started	Launching timely-6 on Local	0123abcd
-timely-6	IONGKNXSQCJ6XU4QRX37GXZBSC	1798731045321198439	finished	Launching timely-6 on Local	0123abcd
-timely-6	IONGKNXSQCJ6XU4QRX37GXZBSC	1798731045321385339	started	Starting the agent	0123abcd
-timely-6	IONGKNXSQCJ6XU4QRX37GXZBSC	1798731045480085322	finished	Starting the agent	0123abcd
-timely-6	IONGKNXSQCJ6XU4QRX37GXZBSC	1798731045488937862	note	Cluster launched: timely-6.	0123abcd
-swept-3	QB5WO7K4FCZRXNE3XTVOFXW7IF	1798731045518955067	finished	Terminating swept-3	0123abcd
-swept-4	OSHVNFDFAI7FCDJ3FRMN7LLDUX	1798731045526578427	finished	Terminating swept-4	0123abcd
-timely-6	IONGKNXSQCJ6XU4QRX37GXZBSC	1798731045584600902	started	Terminating timely-6	0123abcd
-timely-6	IONGKNXSQCJ6XU4QRX37GXZBSC	1798731045613068407	failed	Terminating timely-6	0123abcd
+removed	BFOCUXWGQSG7S2E4PGOZDUUWRP	1798733983973813754	started	Launching on Local	0123abcd
+removed	BFOCUXWGQSG7S2E4PGOZDUUWRP	1798733983977462874	finished	Launching on Local	0123abcd
+removed	BFOCUXWGQSG7S2E4PGOZDUUWRP	1798733983978119082	note	The node is up.	0123abcd
+removed	BFOCUXWGQSG7S2E4PGOZDUUWRP	1798733983979012595	started	Starting the agent	0123abcd
+removed	BFOCUXWGQSG7S2E4PGOZDUUWRP	1798733984082001558	finished	Starting the agent	0123abcd
+removed	BFOCUXWGQSG7S2E4PGOZDUUWRP	1798733984084225531	note	Cluster launched: removed.	0123abcd
+removed	BFOCUXWGQSG7S2E4PGOZDUUWRP	1798733984177984848	started	Terminating removed	0123abcd
+removed	BFOCUXWGQSG7S2E4PGOZDUUWRP	1798733984255472028	finished	Terminating removed	0123abcd
+kept	ECJ2VSDHSSSTFBK4TPJVPNQCJG	1798733984310477146	started	Launching on Local	0123abcd
+kept	ECJ2VSDHSSSTFBK4TPJVPNQCJG	1798733984314101930	finished	Launching on Local	0123abcd
+kept	ECJ2VSDHSSSTFBK4TPJVPNQCJG	1798733984314617596	note	The 2 nodes are up.	0123abcd
+kept	ECJ2VSDHSSSTFBK4TPJVPNQCJG	1798733984315331121	started	Starting the agent	0123abcd
+kept	ECJ2VSDHSSSTFBK4TPJVPNQCJG	1798733984396655242	finished	Starting the agent	0123abcd
+kept	ECJ2VSDHSSSTFBK4TPJVPNQCJG	1798733984398781602	note	Cluster launched: kept.	0123abcd
+passed-1	LZQEX56DZEPCPXOANHWZWK37LP	1798733984504052337	started	Launching on Local	0123abcd
+passed-1	LZQEX56DZEPCPXOANHWZWK37LP	1798733984505868937	finished	Launching on Local	0123abcd
+passed-1	LZQEX56DZEPCPXOANHWZWK37LP	1798733984506398618	started	Starting the agent	0123abcd
+passed-1	LZQEX56DZEPCPXOANHWZWK37LP	1798733984577438260	finished	Starting the agent	0123abcd
+passed-1	LZQEX56DZEPCPXOANHWZWK37LP	1798733984578482885	note	Cluster launched: passed-1.	0123abcd
+passed-1	LZQEX56DZEPCPXOANHWZWK37LP	1798733984625682463	started	Terminating passed-1	0123abcd
+failed-2	TIWLIDY4MCTHYMRANPHPCCPSMP	1798733984673827660	started	Launching on Local	0123abcd
+failed-2	TIWLIDY4MCTHYMRANPHPCCPSMP	1798733984675814709	finished	Launching on Local	0123abcd
+failed-2	TIWLIDY4MCTHYMRANPHPCCPSMP	1798733984676043648	started	Starting the agent	0123abcd
+passed-1	LZQEX56DZEPCPXOANHWZWK37LP	1798733984690548358	finished	Terminating passed-1	0123abcd
+failed-2	TIWLIDY4MCTHYMRANPHPCCPSMP	1798733984764441820	finished	Starting the agent	0123abcd
+failed-2	TIWLIDY4MCTHYMRANPHPCCPSMP	1798733984765780516	note	Cluster launched: failed-2.	0123abcd
+failed-2	TIWLIDY4MCTHYMRANPHPCCPSMP	1798733984842728536	started	Terminating failed-2	0123abcd
+failed-2	TIWLIDY4MCTHYMRANPHPCCPSMP	1798733984903586950	finished	Terminating failed-2	0123abcd
+swept-4	BUCJCKDG2Q4UNQQ6MHAAELJ6DL	1798733985024150940	started	Launching on Local	0123abcd
+swept-4	BUCJCKDG2Q4UNQQ6MHAAELJ6DL	1798733985026405090	finished	Launching on Local	0123abcd
+swept-4	BUCJCKDG2Q4UNQQ6MHAAELJ6DL	1798733985026558607	started	Starting the agent	0123abcd
+swept-3	LJ2CTPTXEIIXAH74A4NJNVPN3S	1798733985031158397	started	Launching on Local	0123abcd
+swept-3	LJ2CTPTXEIIXAH74A4NJNVPN3S	1798733985032254538	finished	Launching on Local	0123abcd
+swept-3	LJ2CTPTXEIIXAH74A4NJNVPN3S	1798733985032394610	started	Starting the agent	0123abcd
+swept-4	BUCJCKDG2Q4UNQQ6MHAAELJ6DL	1798733985125263772	finished	Starting the agent	0123abcd
+swept-4	BUCJCKDG2Q4UNQQ6MHAAELJ6DL	1798733985126617486	note	Cluster launched: swept-4.	0123abcd
+swept-4	BUCJCKDG2Q4UNQQ6MHAAELJ6DL	1798733985128696277	started	Syncing the workdir	0123abcd
+swept-4	BUCJCKDG2Q4UNQQ6MHAAELJ6DL	1798733985133351380	finished	Syncing the workdir	0123abcd
+swept-3	LJ2CTPTXEIIXAH74A4NJNVPN3S	1798733985151787508	finished	Starting the agent	0123abcd
+swept-3	LJ2CTPTXEIIXAH74A4NJNVPN3S	1798733985152706408	note	Cluster launched: swept-3.	0123abcd
+swept-3	LJ2CTPTXEIIXAH74A4NJNVPN3S	1798733985155360055	started	Syncing the workdir	0123abcd
+swept-3	LJ2CTPTXEIIXAH74A4NJNVPN3S	1798733985159228006	finished	Syncing the workdir	0123abcd
+swept-4	BUCJCKDG2Q4UNQQ6MHAAELJ6DL	1798733985236010226	started	Terminating swept-4	0123abcd
+swept-3	LJ2CTPTXEIIXAH74A4NJNVPN3S	1798733985250317255	started	Terminating swept-3	0123abcd
+swept-4	BUCJCKDG2Q4UNQQ6MHAAELJ6DL	1798733985334687889	finished	Terminating swept-4	0123abcd
+swept-3	LJ2CTPTXEIIXAH74A4NJNVPN3S	1798733985338788474	finished	Terminating swept-3	0123abcd
+timely-6	X74ZY6KQVHKMQT2FGQSLSOBPPU	1798733985383687075	started	Launching on Local	0123abcd
+timely-6	X74ZY6KQVHKMQT2FGQSLSOBPPU	1798733985385494859	finished	Launching on Local	0123abcd
+timely-6	X74ZY6KQVHKMQT2FGQSLSOBPPU	1798733985385751559	started	Starting the agent	0123abcd
+timely-6	X74ZY6KQVHKMQT2FGQSLSOBPPU	1798733985498003521	finished	Starting the agent	0123abcd
+timely-6	X74ZY6KQVHKMQT2FGQSLSOBPPU	1798733985499066420	note	Cluster launched: timely-6.	0123abcd
+timely-6	X74ZY6KQVHKMQT2FGQSLSOBPPU	1798733985572549756	started	Terminating timely-6	0123abcd
+timely-6	X74ZY6KQVHKMQT2FGQSLSOBPPU	1798733985604325142	failed	Terminating timely-6	0123abcd
 \.
 
 
@@ -718,13 +720,13 @@ COPY public.cluster_readings (cluster_id, activity, nodes, gpu_times, gpu_second
 --
 
 COPY public.cluster_usage (cluster_id, cluster_name, owner_id, owner_name, offer, request, started_at, ended_at, workspace) FROM stdin;
-PKPWHQPTUI7IK5IXG6KD2GGNTX	removed	0123abcd	tester	{"provider":"local","cpus":2,"memory_gb":24,"notes":["The task will run on this machine, as you, with no sandbox."]}	{"resources":{},"num_nodes":1}	1798731043138	1798731043615	default
-Y6RTP3C6ULZ45DGURXV5BY5SEF	kept	0123abcd	tester	{"provider":"local","cpus":1,"memory_gb":24,"notes":["The task will run on this machine, as you, with no sandbox."]}	{"resources":{"cpus":{"value":1}},"num_nodes":2}	1798731043696	0	default
-T3ZEMZYW6WSSOV4WFIX47A7E2O	passed-1	0123abcd	tester	{"provider":"local","cpus":2,"memory_gb":24,"notes":["The task will run on this machine, as you, with no sandbox."]}	{"resources":{},"num_nodes":1}	1798731044019	1798731044432	default
-4ZKLCZASCMCPZ2EMHXURRJLYCF	failed-2	0123abcd	tester	{"provider":"local","cpus":2,"memory_gb":24,"notes":["The task will run on this machine, as you, with no sandbox."]}	{"resources":{},"num_nodes":1}	1798731044287	1798731044785	default
-IONGKNXSQCJ6XU4QRX37GXZBSC	timely-6	0123abcd	tester	{"provider":"local","cpus":2,"memory_gb":24,"notes":["The task will run on this machine, as you, with no sandbox."]}	{"resources":{"use_spot":false},"num_nodes":1}	1798731045321	0	default
-QB5WO7K4FCZRXNE3XTVOFXW7IF	swept-3	0123abcd	tester	{"provider":"local","cpus":2,"memory_gb":24,"notes":["The task will run on this machine, as you, with no sandbox."]}	{"resources":{},"num_nodes":1}	1798731044796	1798731045517	default
-OSHVNFDFAI7FCDJ3FRMN7LLDUX	swept-4	0123abcd	tester	{"provider":"local","cpus":2,"memory_gb":24,"notes":["The task will run on this machine, as you, with no sandbox."]}	{"resources":{},"num_nodes":1}	1798731044787	1798731045517	default
+BFOCUXWGQSG7S2E4PGOZDUUWRP	removed	0123abcd	tester	{"provider":"local","cpus":2,"memory_gb":24,"notes":["The task will run on this machine, as you, with no sandbox."]}	{"resources":{},"num_nodes":1}	1798733983976	1798733984253	default
+ECJ2VSDHSSSTFBK4TPJVPNQCJG	kept	0123abcd	tester	{"provider":"local","cpus":1,"memory_gb":24,"notes":["The task will run on this machine, as you, with no sandbox."]}	{"resources":{"cpus":{"value":1}},"num_nodes":2}	1798733984313	0	default
+LZQEX56DZEPCPXOANHWZWK37LP	passed-1	0123abcd	tester	{"provider":"local","cpus":2,"memory_gb":24,"notes":["The task will run on this machine, as you, with no sandbox."]}	{"resources":{},"num_nodes":1}	1798733984505	1798733984689	default
+TIWLIDY4MCTHYMRANPHPCCPSMP	failed-2	0123abcd	tester	{"provider":"local","cpus":2,"memory_gb":24,"notes":["The task will run on this machine, as you, with no sandbox."]}	{"resources":{},"num_nodes":1}	1798733984675	1798733984902	default
+BUCJCKDG2Q4UNQQ6MHAAELJ6DL	swept-4	0123abcd	tester	{"provider":"local","cpus":2,"memory_gb":24,"notes":["The task will run on this machine, as you, with no sandbox."]}	{"resources":{},"num_nodes":1}	1798733985026	1798733985330	default
+LJ2CTPTXEIIXAH74A4NJNVPN3S	swept-3	0123abcd	tester	{"provider":"local","cpus":2,"memory_gb":24,"notes":["The task will run on this machine, as you, with no sandbox."]}	{"resources":{},"num_nodes":1}	1798733985032	1798733985336	default
+X74ZY6KQVHKMQT2FGQSLSOBPPU	timely-6	0123abcd	tester	{"provider":"local","cpus":2,"memory_gb":24,"notes":["The task will run on this machine, as you, with no sandbox."]}	{"resources":{"use_spot":false},"num_nodes":1}	1798733985385	0	default
 \.
 
 
@@ -732,9 +734,9 @@ OSHVNFDFAI7FCDJ3FRMN7LLDUX	swept-4	0123abcd	tester	{"provider":"local","cpus":2,
 -- Data for Name: clusters; Type: TABLE DATA; Schema: public; Owner: -
 --
 
-COPY public.clusters (name, id, cloud_name, owner_id, owner_name, status, status_reason, ever_up, launched_at, status_updated_at, last_job_id, setup_job_id, shape, last_use, creation_command, creation_yaml, config_hash, offer, request, nodes, keys, workspace, managed_by, key_version, keys_pending, tried) FROM stdin;
-timely-6	IONGKNXSQCJ6XU4QRX37GXZBSC	timely-6-0123abcd	0123abcd	tester	INIT	could not be terminated: aloft-agent remove:  (signal: killed)	t	1798731045319	1798731045611	0	0	.	sealed:uxf2dvq2YI4agI6UPTIHpjQe1HOxmxAadUTSU95DOL5_Y12osw0m7VfuCEow8wYhkhXaww8G7nHpnjFS8pW-mMdNMu8DtMkj5TvTwgQFsm5Gi-mKLKs-lcodSfqHM-E	sealed:OLiHpJolKUiWSH--oRnvt7ShcYqyKIlHLL49ZlWAnf29olhGgTLnjT6DQ0UJI_rYgqVUrphVxnpKaw_xlFI4ZHgb9SvW5sX6ZdnLCy5lI8buXB8Ra7jWyPl-JCJvecw	sealed:jYzlUCQcSmx0PmhWSeZFnVxX9JNXHZgvCHGcvfRS53It30_p0S_6G94BbYky8Zlm3zls_j-9T_pO_fpeOVmCynKLHmoMZSMNG3YjFvWpOts		{"provider":"local","cpus":2,"memory_gb":24,"notes":["The task will run on this machine, as you, with no sandbox."]}	{"resources":{"use_spot":false},"num_nodes":1,"autostop":{"idle_minutes":10,"down":true,"wait_for":"jobs"}}	[{"index":0,"id":"timely-6-0123abcd-head","instance":"IETY4O36AAX6HNQHWNVOGLQPKI","ip":"127.0.0.1"}]	b7ksLJfjHJfD-Z6qY_TW34LScXljpehrgjXbYySHt-qRpKwRYalBpWBZL7ZqwwZAym63pYOnoT15QjpWrsP5vEwbpb2TdL9XjW-mxxsg4A8UEr1U23VkGWbNRlExaWU2Fw6ScSuHR4I4xEtZ4j36za9pMIufDQd6KEBzO3VaR9wmuN0ND7NhoDShakppk4UW3euZ5FVIY_0gEQC3-jQWk-GymWboHxp4P1JNonF8YinPrYNktj9oFprM1wXdeMGyDUjuKDF4pQrnPpw	default	job 6	0	f	null
-kept	Y6RTP3C6ULZ45DGURXV5BY5SEF	kept-0123abcd	0123abcd	tester	UP		t	1798731043693	1798731043842	1	0	.	sealed:oIllsKRtCdUgnM4s2veLlhLeso3q80Sbdcy8ojj8rh7Gz7NSxggTl5-yiOuSFriegykpK0H6IWWo5vCLDmNMMX1zgwLJGWXIoV_llh2tvpQxvPpF2PFSJW8enQyPxR9efSXg0ir3h4-p	sealed:7yGB-sBdeu0MYAhA0XS_kbGF1waT7KBmMPOoLlfRB0LiwaEVAHYjtv1owN0fZ7RSKYP0mM8kInNYWPP4LeEa3zhZlzIokd2xU4a6rjnq4yS7bZZD0IGcfh2XEzPs224KdKsp2AeQTOKK	sealed:Q8P3hoFlTOprchLvXYDWfvDbNoQQojDu0Cy4rUiZ-uu3qz3dnaPiumh4L6qVhJI68yZcc9B6v7S2g_aHbPTlrYtXZn6rmGpQHcNrI6wydDSHRFSRjJFlUAkP70bAyr_D8PpJvHvnFeNmcXY2m-RoUzbjlQ	0e6234d6223ee953a166a188947d35a1df90b62fe12805ffdc9834e0d5bb517c	{"provider":"local","cpus":1,"memory_gb":24,"notes":["The task will run on this machine, as you, with no sandbox."]}	{"resources":{"cpus":{"value":1}},"num_nodes":2}	[{"index":0,"id":"kept-0123abcd-head","instance":"JUA4OZXY3TTDW4WDPXAD2UB2O3","ip":"127.0.0.1"},{"index":1,"id":"kept-0123abcd-worker1","instance":"ACXZSVAHI6LJDSSRLH6W2OIOCY","ip":"127.0.0.2"}]	GMdBl6YWadXtT9zVp4FKvDW15EVv-yn40J492Qx0od_oGvaTZ-CAM0cc21EeIcL1GZDzHc_33mTxzocvO-BXa61S92pv8wT7eZKt8muZlho2T_8gPA-2N8VDwimLfS79we7XvnyoJeherGMQjmI68pq-2Kf70jbjZQA1XsiNLq8lonSSacoynvDl7210MVnPOYnblXBT4nd1sd0dqbA-pMoHaE3aNQJkKjZfPqZFB7yqsOlAw9C5OotcK2K-lNoEsEcjO3ni-pNubAU	default		0	f	null
+COPY public.clusters (name, id, cloud_name, owner_id, owner_name, status, status_reason, ever_up, launched_at, status_updated_at, last_job_id, setup_job_id, shape, last_use, creation_command, creation_yaml, config_hash, offer, request, nodes, keys, workspace, managed_by, key_version, keys_pending, tried, repair_began_at) FROM stdin;
+timely-6	X74ZY6KQVHKMQT2FGQSLSOBPPU	timely-6-0123abcd	0123abcd	tester	INIT	could not be terminated: aloft-agent remove:  (signal: killed)	t	1798733985383	1798733985603	0	0	.	sealed:gPH-bkksMjLzP7JR7ZRpCkydSSgZyESljJd82NtxvcKR46jLOMC1HiYNtu0NvMn5oMg6tb--wqUwTLCg1WiQBmy97uTeEfue4UJKtp16-gGJ97EGI58JpZYdYLMz9lI	sealed:hmKbtDNdPhub63iGsiaCw6qb9xB-OfWSqI7drEsNVf_cH5FoLkAvDUcCFiVandAUfBPSGyz_kYe48ciBcMzn_w_h6WvMDve4FNgzchCjLYxRibrlwPrQkw5NP0AIfyc	sealed:zGwdsNndHhX0tUxQ71eUm9kLXOWudneeUdM5kwkyHHnrMWvVX80a7dD3XaYPacP1neF25x-NrLqaNaWhS2f8JHYEGJlPi6HnjnAemp5w5Xk		{"provider":"local","cpus":2,"memory_gb":24,"notes":["The task will run on this machine, as you, with no sandbox."]}	{"resources":{"use_spot":false},"num_nodes":1,"autostop":{"idle_minutes":10,"down":true,"wait_for":"jobs"}}	[{"index":0,"id":"timely-6-0123abcd-head","instance":"Z5NCIB5R2PVTDFYEVH2CXF2TRE","ip":"127.0.0.1"}]	U9Vs648e-B6Vo7L-lZGKW0TY1Ib6IKljV2a0ilkkuWBJYY8eojDK738Orudpfu7JGNnTbFV1brRTtnnKxhvlK41UM9Do0XVZL5w4FRyAp6FLVFibXEEg8nJ1mfO92oaPQ33HUADTCuzUp9XYAg9V2th5Kur7Fd0jWAoYR6ftHF3g--A-pNNuHRShE8O4I-FFIZemgd9MtCYipZXkJfcWFo81A0DyNonRsP68A8RwtpCiu39nXciozGaOT5_gCb4o64UinGAKxX2lJJM	default	job 6	0	f	null	0
+kept	ECJ2VSDHSSSTFBK4TPJVPNQCJG	kept-0123abcd	0123abcd	tester	UP		t	1798733984309	1798733984397	1	0	.	sealed:RwwFfIAGS68odgW1uQ-CKbrRHXAombIC2mpDytRnJsJOtgI8xGHNC06Zf-QydlnEjmWKeAu5qTQKx0MMzFMQ47hfOQfgZANhtFoI93v140rDLhExf4vTKp_jr1sn37tH3RRFTHa5yaUt	sealed:rivEP-CEOCRdt4dCTCMDrbFflDKaciqs8pg0-AfmttL2ElKwP8wJy4fs7ufKLXY5eCYKOr8Ra9QNwIj-QyHkaMh2TAP22P_Th49tA69zskuYBe4cqau0t1BsZKrpbwHn2A7P1lAgunvV	sealed:1zDQjljSBW5XiGckGjBLABt7R3FunMKhEDFVmCPQq-Mo6gEGI0hKm4wVKNyNajcMdNPm5uyCa3nehkHfK5TPh0GRUmRj7A63FUX7KnbILbJ4sfJqHwbZ4uXzBTg53B6dHb3xJqJexKVPzxwOBI_rSL0Uwg	0e6234d6223ee953a166a188947d35a1df90b62fe12805ffdc9834e0d5bb517c	{"provider":"local","cpus":1,"memory_gb":24,"notes":["The task will run on this machine, as you, with no sandbox."]}	{"resources":{"cpus":{"value":1}},"num_nodes":2}	[{"index":0,"id":"kept-0123abcd-head","instance":"4HGNTGTNLGPFRED5MMZAM736PW","ip":"127.0.0.1"},{"index":1,"id":"kept-0123abcd-worker1","instance":"3USNKRYRX37G4DVVDS6OJ5L7E6","ip":"127.0.0.2"}]	Frj9w8FiHPV8D3DGslpAxva9bw8nkvycZX2Yv4tMMNoVxC3_Jvt5sMh7tAXhvoStbMkfOe1DW2a2S6YPw4_L5gEaUJdzRivWRJg1OorPetSJpxLXDN8vvfJfqtBnE1BgKYAUVBZUr7OCJtWrqRy8O5yPnmv3CrOYJL6AonP1xUiJip8ympDE5bwt9Pi7y9ULnnpNbDlpvAa37scsov1Jg_dgyjowT4QJ3U64_VgNEhuMFD7TFGEWvzTsEl7uH93fL0BbdY_XxqoXtrA	default		0	f	null	0
 \.
 
 
@@ -743,24 +745,25 @@ kept	Y6RTP3C6ULZ45DGURXV5BY5SEF	kept-0123abcd	0123abcd	tester	UP		t	179873104369
 --
 
 COPY public.goose_db_version (id, version_id, is_applied, tstamp) FROM stdin;
-1	0	t	2026-12-31 15:30:42.554896
-2	1	t	2026-12-31 15:30:42.56438
-3	2	t	2026-12-31 15:30:42.581137
-4	3	t	2026-12-31 15:30:42.594593
-5	4	t	2026-12-31 15:30:42.601652
-6	5	t	2026-12-31 15:30:42.653328
-7	6	t	2026-12-31 15:30:42.655291
-8	7	t	2026-12-31 15:30:42.670755
-9	8	t	2026-12-31 15:30:42.682106
-10	9	t	2026-12-31 15:30:42.685235
-11	10	t	2026-12-31 15:30:42.69629
-12	11	t	2026-12-31 15:30:42.706645
-13	12	t	2026-12-31 15:30:42.713691
-14	13	t	2026-12-31 15:30:42.717573
-15	14	t	2026-12-31 15:30:42.718686
-16	15	t	2026-12-31 15:30:42.721878
-17	16	t	2026-12-31 15:30:42.724859
-18	17	t	2026-12-31 15:30:42.731296
+1	0	t	2026-12-31 16:19:43.588719
+2	1	t	2026-12-31 16:19:43.594292
+3	2	t	2026-12-31 16:19:43.600723
+4	3	t	2026-12-31 16:19:43.604437
+5	4	t	2026-12-31 16:19:43.607615
+6	5	t	2026-12-31 16:19:43.624004
+7	6	t	2026-12-31 16:19:43.625027
+8	7	t	2026-12-31 16:19:43.633985
+9	8	t	2026-12-31 16:19:43.641319
+10	9	t	2026-12-31 16:19:43.642317
+11	10	t	2026-12-31 16:19:43.64891
+12	11	t	2026-12-31 16:19:43.655031
+13	12	t	2026-12-31 16:19:43.659032
+14	13	t	2026-12-31 16:19:43.661346
+15	14	t	2026-12-31 16:19:43.662229
+16	15	t	2026-12-31 16:19:43.664328
+17	16	t	2026-12-31 16:19:43.666114
+18	17	t	2026-12-31 16:19:43.668299
+19	18	t	2026-12-31 16:19:43.670839
 \.
 
 
@@ -779,11 +782,11 @@ COPY public.job_lines (realm, line) FROM stdin;
 --
 
 COPY public.job_submissions (id, payload, closed) FROM stdin;
-3e154dd2b9a7caa336a9a9dd	\\x	f
-c79f3daa627dcd627fe55172	\\xd904ceb83a3f08e63b106ff9e787dcb88ffafe910e449084dca3ccd0b00d12f005c1b27ab61e8bdcb795861b657049de372618998c868b3714b10ed5cd9937a2f55ef96dc6d94e37682ebef689fa834fbc57a01435c160175781e1a19b97da8d38a1382db1df5e6a94fe70718dc158b331ac3ea4f2efc47324ff3c67f4aa9eecc330f179282bb33ab293f804c5203596c604ce7a8de69aec7261fc5cffa576eb6f4786225504dfde1fb33fab03bdfa6f19373afb1d89fe294f934ddc936abd19f9b5932b4cb6ffb85a9959e5101b74b59f9d867ccb0493d53762542b9317f6f64160dac7c7011fc063b40e239deae4f896472f1d06d33af959c798dc24659f6cbab714901b9f8ae029369682f2819139d4a0998edd4814190e93d8e9557deccfab8aa02c049f29edd1e9f8a84940bd48871dea5267ccc1fe3de08a249ef768a963a44dadb7cae3c74028d356c29e5649c4c2b3035276d9f0dd0339d07fbd42af855a8582679d133cd0ccc2ecab7fa91afcce962ef4e937ee4a13a8ea1cd07217d51fccadef37551e817adcbc37c8f822fbf6d75e55a164e3d71ec9838d9ed7963709496df9e56239bb65ef4b30996de06b67b5ca9212a14399d8b55fd7fddaac69970a01a93f11c0c56f1fba1fd4ef9e7fa6d11181e1056e5153cf07ecd07c61e6a65748a2eda50c1e7b65df34a1a6e340e671e6824bd0974efa8b2a7e854dafead625eaef3de08c50532e1e7e607dd7334ab977d194f5f54a689de6f3815505129b2883f2a00a07af8705ded8b4e9ac37430d69185f5483cadf5c2873addd657073e89bf1e8418ded6658c1cbd8294f44cfa983ddf5d2e7104dccbb095f30fae72ee3ee08285ad7ad401fc2f2b490fd4663458654ed00fee3b849821b36f2ee9fcf630c9047f6898b516b071f8f27a49097b0aa1bbadfc617bd03fadf31bc8019eda737c6957bd8336350f3bf8181fbf129cc437ee4560e0ad3018f83a45922e11e3c9e7f8f0bfe312c3d67d885eb2c1d638a4176ce1de0cda0207e959ff72960154bb316d48ee1050d76c766736008ea01073a9b7912d1072b3849077b8f9ee244c62089e949a7b3a654f61473004acd1b17c0cca64a89fd9a6b6e99b5c250fe4f2845916f1ae39ae69d4dc4b3e2bd107ef6edf878927353bdca25605f6345a0ea07dec9fcf2e32b772369788f9b993575648d7f36d783eac8cdf0928d44d19cd968b4802bbc1348c8452a9aec0a6c4742a63231d891d643a83a98ab81e92b66e30da6b8c1d2a1a85c6e89dbe384c50efc49d2ef170f48eaf3c80e057354fb4cef63e4d126a02c2fd980bbb123de9f8aa807a5a930acf9ae5909c515334cd460cd1c96b34a8b3ec56a8a0a285049e886a948a2bbf155d381034f3f722b1bdd726f5cc4c2fd43523bae3d5f0eac1ef823b4e8cda24cb9f519a7810068d6597c746136579caffc3cd4fbec351c2ae61c6eef1cd23bbe76c757cb35591932f75028b47d69d2508fcec50b38c569650b83453f3354466ca1dafb9bf53c2badf112e0987ce6babcdc012ca8adee5a4947d6ca6ad3e74e32750f21868812d86ae8ea96bea5ce63b2cb83eed1affa189a7c1d17accea9e2674d60d519f70165ef1f324a03206ada8995cf6f4737a2479d0a65ebbc46a106785e3a33f3bf899b6a255253342f56c51a1dca23125571a1f560f4f76490f090adf8b183dfe2ea8e41455bc4768c4fdea71b29c21d6cf90c8aed51322375bacb38638a6a879943ee7af54437c6cade098b5d72f5de0c3e56c73b06d62c2a94d8d4dcf5446a9e185794e38ca474034b3b29fece82d51d08d5b87a507da50fdc1b2c8efde575dc9233a6be5e98f369bc0f87341efaa084a4b7ef86e75c76155a7efe2b59791dd9368638e907be5aea10d2851009171e4388c7ab9af1405ee48460e9991aea91a1c651e557d33909763ec0dd4c043ad57be9e0ebd404bae2c603560d4e98c32803e9abd85b246d8d0ca95097abc3ecabae33d3d6bf93e0be9fab909573f6a9f73ad926495b807bad4c784a60d85c747a4b35fdc99837476354bab744a106b62a19c4b04e2ff9e781db4db2d921e0b4e8e4adf77e09ab1f67d5209514a9b898d42680267da4bd985d2ef33f042134f0ecd6ff12a2f2c973d60b5e16efc11b5d389386c0f42286471bbbe57e07020481add3593d1df24423a0b0795cfc01aaea95e2ce96ec59d88f03ae2ef16a8fce6a48fd33ae8e2b6b5ebe482b219a2810470927f655f2dd4e60ca3501b09ba4b5872171c6d7e9b9ca152e1cc9b18345a089c832e450bc9dd035bf7e5153ca76f6e88749f490f5df213541dad04605a249857fcafb065611d5d37f34a4c5daaba9d31785f5eb3a74cef3a38249c5783d43c677a3f112cc6ffebdad3f103cbea3e7e9320f7b2fdee4be3641f3823d8147a0e43cd861b4d6cadc21bc2b6ff5a99d779d65c558d76bbd3bf524745a3091f093f5dfec7f38a6bc2c06ceaaaadaf50ffca10ca3a484ca172ab34303ff2d119855663e13a1e79f38adbbe9130dfd6be161e4149bca1249b3b41427d72bb6e4bac3ce45e6ac141d1d5163a5087dab7dd17504d3663090673ced46268839e7147627f886d8708113710c6e	t
-1c6ad93d7980cd943f812015	\\x0e962163103f060d429236b8d3e18ccb4c1f62b7d21f6edbb937260b8d51b0592d6fa89b411c09fa404231a3fca30f009ccec49da49767ddf5fb89565cf1ae441e7af2b1c7f1d7d78115027d43a7f3d9aa461fd5325f5ec9027cae3cd75359c9fbd2e3744db6ec6efe2e4837fa14c808b038bc13fc204ff2ae75bc747d0c019514a7cada37ad860c4586510ef35c7ec434071c506926eeb789cc32d2d3bdb6a9288942f144b8dbe39a491ff804ee718595b8b324484419bc0c8613b4c519db2f17b0dac50702732f960eaa29956e5fb9f5a1d2e7c9059cbc48ed066461478b5d7b8136243a3e75f8d481513962c1ab12cca8dbea5e648b98d8236b4ae68fe21a2283de35d22d67d75585c44140d6351a618e4498d13bb883334a5fc5b69101929a72a284574f3ea933b676c45ddc15c7f11c15410187970d1192107a6971364f146ac43a9610676471072a1a7c83a10d0672348848273fece0fac4ebd26a51f481bc809aad6a1b39a9d41c0c3164f94173b8dc7919c81378a36542d1db59fe4b8221abd1c498b4846a965cdc33bad1858bcc51fcfc9c20d65cba33170ab04189c4aebab162f48d8f0b7f94fd0448c7c475e07cf879ed15f351545df18b99fe4a4b16906a7c1089905bd5cd413e98ebe92e17ec7bf9080e60d6dbf7ee964f79896ed936ff04282e66954f47571251be73b706d1cf343f7f492378fa588ce8f367babf5ce504e1346f1fecbff14fb6666e6c37dee08e37170bdbb1a564836b38e187fc36054710c3aaced250555ac54ed988070020c805e499d58534294af891e65a671b34f35cd403d36744d14e97a24926bcff7f32c9cf27965a5b1099823e64094e1d2993dcc37f8b14662501c68ba427d77ed7e881077cbac307f2bd264a7fa663b88127c5de659a0c72a27464791c1dc6f3fbbff7b2ab3c489d8b80123229c40bb67dacb5223bdfec31b04a1ec067f5ba0f528736a1c7ed4508fff008b3ca21f3fa63ec21d33f1b34b46dd081de08abb32bba0d5d182245de104ff978e49bffea99150af49e5976c07c6d3ed1fb968ab1a40a951600083aa9a1f8cb13930da1145f860a13573dd6489e34c6d367c3c4d46c8f6200d77a597025e351acd037e946c4b603ab535049d77733aa512074e147ea7ebd9bc88c248b7e84847a84ca235975f3fe805cedefe9ce171bad7e51ec18c2e193a49e99ff6775e5018063b6a5fabf494f982e1370fbfbda5dffe8b6ee432ee5fd80608a0b608b712a9ca9e192ff88bf92ac80219ef0cb6a7859fefa1086e26470e02b0f4df13c5eb7bc98b2df3011f8fe185d8773b501900d6d504a6f5b0849e5ccad4e26ec403823994323320e328729c9d632067f5175d8c0c6ae7f274e1349c1a9aa68b0cb1e4e46ef729914f222433e401aab09207728722cd50dd635306629da431cdd9fd300754da998dba60d39d05031371c8666d3799e8a4741908c2a1cb062f7b09cada9d724a8b60c9cccb8d76571d0892157bb81e819b367db617984bb4ad8c714a4d2b20dbd211c474e0c7a836cc1aab3fa1d525f36a4277b57cb7abe1f231591d80f969ce60c7649ab6e953eee4fc5f03b5984cbad76b4a55d570ed7396d343f2af1a2f09267a434493000ead100df6db9d344faa91dab8d8697f8b570ab086c0a0743de237386fa67f62d2141d5923f9504d45b2a7b7d47841d60ccb8c77a50ae72dd8d5cccdcbe57cdd71bd7f41c5954e03def7ba577e9d6bd340465ed3b90d6c6c1cf55838be9c227a9c7bb441c445d50dc34c4997dd98b0b3dc3c8888f785bfdb2470c8d8d2388ffe9fb72f9abb5505c5c10c451b9cb8e436065d0c08beda44576e680013f70880ad15f68baf3211107bc1d97303cfbf42bb3c6b0c363c9bb49ba664d548765456024c74e92db9b2d89f1696eb65527c4e89f98e168a9bbfcc2a601bfd8ca4677eb748da36db5a4e1965ba79253247ca149eced86b6492f463801f765e65f3400a38ed7a82c00a5970b722f17a1ec6b8e9087259ee78ddee47a8b3470955cd5641a0b7b33429b3e1414f3d4506b0a3ba3fa569b5c3d736b6248021b734b19d0e246a8751e2cce68d7bc1d37017ef190841917885e4addb31075eaa1bce05f78e8584b66498bcc41fd7d428d2f130ab790242114c0024404df05ceef3764e90d147954152473ab4b3622e10ad1a3d895ff8d0f7efd863533190a6758382cac732e3e846bc2aa621959d30a81415b4fa73882d3844e6343ba4a04cfd92e19b419009076a3c9001feb07cbf3a4da1b58c21386e2d90776d344a6e89dc3fc394a80913645d9a68c5a72d11698654b38ede21d4f3f51beeec149c0eff8b561d1f73fdf3420e71be1339aa3f97f351e721f632a73504fc8fbf61cf696045ac0cc950aab75e39becaf544691d86860d4edaa4847edf24301d98146fdbc5a65c4c04b0c74ae34e29864ba4d358977d00149325fda06e768cf02f34e5ba5379256534fc25bbe4e377ba124231883af5b97df161fad2c5947e991c53f2c62ee2b4f155e2b88ec6b637e1ebd771aeeebc4d3d1b2830bdf307590bb22c773cae564215671f835d496efab415d2b3093ec2c390068893c4ff99105cad344b27a8f4203ad953fe7e1ceac1bb2aefe3b02b8cbc8af99fbcf846c63687a5309f400ce1b547098fcce630c179ccceeb1eb7ea41709f1c6684ea05d1a356b6af87b1fb56e1354732dd93abdf9e02b2b9b3950f082eaaae369a7fe2eb05bc2473e416e8cd0614f8c214062ded644c6032626625a0713c4d00c3d33dc08428c59d1848e2fdcfd0cae0db661b0f53910f9bed1c9b53135493e80204200618f77833956327cbc0774f6fff391e2e77587a17f614e56686335f185a0e8fce2a2acfa6c725fcbc0204eb6057e3066	f
-3778f7f2cb0cafe7a12dc114	\\x53f496c2454ee3f7123618d7f35150294166030f39caaa38fd6c3d98c320963135d0e205ae3cef299bcd698035ea985fab30c811bcd224a7a6464878d6979e387840a05dae2c1141f773ef70c08e73e2a27b2fafc94636cb4a2e8bb66e9d105712c7af959a4821aaa90d88dfd8165b3caaa0917818c06f6e7784b971114d8464f89cee14b3946a1d965397c5372d942249981e9f5c9890f31b624da5fd7337a3e20494726f195efa801b58184b704890da2834deb5aa69648b7d98d7dc539810f56e6d9712e0792eff1b209f0417b92c2daf6208ed2a9d19b49e3a064ec4e9414fb789ff4a01c54c61a58be6f85253f64e13c06b17cdbe81a410b1d7fd41d3e4557806f277ba95615de1fee74e50cc327b4e5c854b49ed2d844b7014fb825d86b21ff70f7d64ffc1619ea724ab9f3d57b3c7514bb289d959178cf9b78e4c76f664212cebea769980c8949d4bf8acc43d937f5db48f00c55e78899f26cefb9d0f8bbcaca3edfec95049b8ead4638ff541801e94a9723aaf3d3b886d87ccc347f729790b3bc3985b3ad65ac901a34f4584baf669791fc7ed69a644b16794f0d4c00eb2d87fbe988ee0399188fd1cb1ab4b5be1e093e4f903bb83d2ee33969b004a33ba31eb7521857058f7ebe732d807aa777c40f479df4b12b3b71433cc833386a31ccde3e430f1ea7b78829ed2b7dbdb5292b1b90e2f5407a67fef2a4af902ebc648f6afb4bb5fe8141608bbdbd3768f7a1cf1a239e08ff9c79e71c01b96173fba65bf8d4e7c5c9003ac21be92f6bfa8e2ed74ce31bd45e971038ea1ebd1769a4d0451f220075309e6203590de1516ee79a049d138e5dd783b5b4115564154354f35e3b7a76ace9a0b65ebef936b17f2d316a07e37c2ccce3b45a3fa8fa86fe82059ca8bb0347a267bd6650279dd0d3272ade7b26011bd457bf3d72ec09afb8bf13a4684a71b232a07c046a8f44dbef9f92d41330cfaed576bbe49f3fcc97cdf2e8e8ee987e16daabca02ca388ab531de1f07a36b9ee31ae2276f742a78ad7c5d55375e2a7efc52f46618555aedd75f09020b54573a075033e78f6db2330bf136cac8e5b404b5d5e805e2c71e8d2783f4de13d969246739ed828140e11070546ff12cc5e1de3cc1f1c7cdfe61b0884a20bcdf856c322de2927f4ca2c866a1ced38cfa7c00cc9bfd5ae5b42108141c7bf6e009d8708d60652bf3235169743c6d9d2aeded5546ef738c8458841fe87942f0971100d69a452254510b7de96d2be0b66995e991bf5bef3829875a32a01e947f6d3a1f9192055f0b3b4a01e4f93c2ce6d0a604db89edf1cfacb60435b851efa8cb2e9a65917dfb60fa06e1ac1e52da6d7e4fbe36a7bcc2ff8bcd62e8bae647a6c2c610408b7bda6a7f41926df56d5f4f3aacab2ba05a2073a689ebb314dabcf835b5af20787aed8261c175ff04bb6671a47fd95c4fe4f1d83a3e0bd6997558c31bd3369059c0af7c121104d0c4dd209fa06886ddf29639f4969c937cd12fa8529070e5d7c2d17a8150acd9aa9414b717522601771c8f50364a5c98c872fe837c7c193769d9380f58140860bc9610edcb6f0c11b56d0209669ba15ae59bcdfa643584833b26560664d940fc41ac83ff9232360134357d0daffebb23a9ba603abe166f9e19029bfb2c1c89638cde0d68a691640422cb663ef7834020019bcb97989d6e1b4a349bd1071e85cf00c12a776e9775200434c3b984248874a741d2885e6aabcab2aac1b03e5f27dd9310dd94ecafb8ba71160581bd7dc4fc694ea5273e1e00eecc9da97cf318709deafccc9687fdbdfd526376a72c7b5ada0dd47995dd80bee57829198b481d6666438a15837fdf4b852e7150be108166efc73990ae1f0ac37dd16896dfc267e857880b0aef2b49a6960636819eda95a9a57831fd8b2fcb44982b52258f06193365f50061bf508883ebd3ec1e7c23ed541f863797208a9dd63bd4f0064d921c0f9cf512596932f8f652c30bd05d02207d5703d76fe4ae2e13432273881e753324f12a777d82ba1440ade2b6e2b11a758fa5df3bc32d0134a726426e59c3808fd92369ea5339e98bbe3585a4602fc10ae2e92cb6d8ddf2f813dacc4ffb6900bcb95d93faf9f8fc0afbd58a582e7585fcd5a7664681c425a79d167f78b35cd8b791d2d38932cabad3fb828c996a83916b620e33423b00fc854c734bec16447f6c372b3e00f661bbca2db27d494526d010c2947bac4d6a097efcbec4e677068c7fc28deab352b362c053fc6f818ed8f6bc10d5dd10e88d8b7c6ffa3b67353f2b6703ec8c4ebfe5061f573cf73d1c5031293361d53de0499ed0311482df09e09adaadab19ac1e8da231df3726a20e3d8227ea548d195ee617dcfb0a8126286d784fcaf0d01c890d7228727e950db3be1b101d06f396bec3649ef626e7403f055e134033de9b14392587b91e8aac459c24910724aebb7a41c5df3553af95a822b88de829f2d18803208e1f133033e88e151819c98df15a667dac9743d5da43b915edefb99bb3b1b3367f7ec41aa25caf36fb03fae99afa0bfc40026b8139a2ded5a5065826e6fb592c9c77f4fc0467d2546913639cff7ebb0840fb45a036fb550313db46d0a04672aa94e590eccb8c0aae3fa46c0ccbbfa763d925969f229bca5730faae40c7883191dd6d17f96ae72db0368d220e5c62a6efd63e8d4fb2c539d5b49705b7c31407cd5ca67be4f74dada90ea254a779d169fac4e19513d61c873f81074cb65942a2d39277675766e5effdfd8dcb962f2a304d41194360bfbed51da320bba64a15e87702f8f08999b7ea1e7f0a4dbfcc8f88584bcc695ca07b4ec689617868cd8ccf8	f
-785e418c59599a54e89924ac	\\xb3cd156345bc40da8d04fa1441c4fe10074a09b4d73579b03048d0db857ec83b92e63693b789667998252a2efbb2bdfd57215267f866261edcd65988e1c0f36450e0c12ec0576de8ebf8f9c19a4fd0d2cd5a4830c03d5872a705ff0d4317c3033c46dc870fbd43a8f3e96b4d09c0f26d8d8c8d3f410c057207c0dbe114941d19a4cdd5e9270cb399f2058650c6685e2c7fb1a26c6d7b93cc49e939313f6d44e7405613857d31a4ffa7ca7b20f761b488a411cd3e29dc620440766554419511d0fd6c91671f264d5502694e4508a004997d79673012595a5c9ad76f595bbc1d6cf38fd7c0084f391b6a57fe759fe670b727074ba87c66ae44ba287ac82ce2c542521f56d443c0590c052db5e76e7f3402e52c2a41482e000aad5445aad3dcac8041711ea34028b0074207edb8a07ca443564d00554295d7a957aea836db7fbfdcd450c0d3fb3b2dc5a2571835b8d03c9fba8ecb648533ace8d5edf2f538fc07309cbe61dc58d2356f810487d74a9cef64def7931cee88ed2fcc3322bdfcd058bc3a5491030536dd847fcdbc61eb1ca36c2ca9dd0d725957a1960bbc3b27fa1c97486187aec21c98716d432ba0e4c2f5d58cd1dc64c910014cfe1c8ff5a04fa5d930aaa4386a8f30b2ef5a5d60787c539a2ba13d65d5c4f35a4d83af3fee19fba274a1aacd8d47b3e99400239e0f44226937cb8015c118fd8afc770c36c7443323ed98aac0472a4fa970c68a49c9cff6790407dd1094910549a83cb95c9b8f33cf5c1a09a9f62654c996fbc5174acbfb07c5d16c66fa6e5065b70d09a9931640116f1504ecbc28fe8e9f36e3f0ba0162c5620f8c396934289f7ed93cd0b8aa599ef43ba86add9297e9038db933f93e53ff8bef0466fb52e32d0b18a4104961a209b175cd7b747c5d1b39f90de3898989124a408d0f725f2e39e640a4b6d4c2c4f75adeb1822cf24d5940c7c4896ab4f59d8f96d19ab2e2382cd467df74ced44f666388746ab5805f969af79629d7002163a5738962a3e3d9c3dcb95756f945e3077cc12ddecb5cd9a74b940067596dc7018311206e7273d6c44d8f3ceebab95916bfa76dfedbe19b3261878b2b1191fd1008fd68e0b34659dcf28eb4574cd0046f63edc7931e7c638d453feaea7c02917b9236d325c0d5378eb024e5a0d3f4e101af2ff34e59f7b9089a1a26b7fe1589895e570751f1426cf6fef702503b969de9ba57ecccf9dc328c7abc96d842c2a7078ac4587adecdc6de73b5b0a3b80e67739b5c20353159bbfc2693e348ce200e4f156cd96ea28b804825b3987fbdb28e048e9a3c510d2afa1a24f9b9dbe4fa7173e0eb53c6fe02ebbdc4b300d6080809580f7d87bc21017780bf48c7c6157e7e527e99a3ce3d3e1503d24d4b3196c9f274ace4ac6e7a361676eb5dcc313cdc580c20544d787701e8c7ce4d78b004c2f922ce11e85f9210b759aa1e7cd243702ccc9b5aa1be6af9ce6726c957eca39f50d624b43a2f7ad9d84680aadf239d15c7b35b5afe87758bf50f9aff46e195a64d6a22b9d0e8413081d4aebca7bb3a3a6a28da36f0476fefdc7e7463a33cf6a1269e8a31ab4efb96f0a771f747494162114f93f5ed45beb417622168e2265c3503cb274a232a403d76f6ee52df67db8cd968f3937cc43307b1b6815b5d94e0ddac345ac8ab773c381ed0496150384175ee480ea43fb2b730a4d0f2099bef4cbb3e6629dfb7f82b61a7947a10dd906cd402fe03cc821570ac5650374e6030af8cba9f8a78446e70b3577ff4ca48b6816042f1baffedf089e0a4cd45fde7e15724edd8c1c1ea42c363d164e99cf9e697786277108fd67950f8f32fc3a0269490749fc571569fc94eb08989b88aa0e03ce24e0ffb9efaaeed66f56bc6d8566cd1b64e42e03476394cb4c9173f2fa2b18c7b6fa50c86f56977dec9e10fcc4db82e616a56b865716054031c07edeeaa2d3ccc04b6be61b82f98d0f662f66d8d6f9633a5c3fb050a6564af1b9741c49142a3e9ed2ed6a4abf2889b85e8236f81b1e02d094268ac3519cb7e4293b81ad685fcbb9c4af679025b1983aed6b653deaf6cb0c97231fd1f1c602b2241d5e086a80d428f258e9a7c05cc18089ef406e180320a789be11bc02e93efd37d93828eb4e8b925615946c669f2ef4ed6cf054528119040147c9b0c6490e9400f4d91f86bb8dfb568251a665b8d5db7153800a62311d006388cfc32b8edc084ccb0439256268b32f9e7d3b4054392f051895a5d22bcc6819c7c9ed00e3cf2b05ebd7cae265ee3b290745510593102a26ff2cb8c05ace6174092e327b056cfd291a8b5f955a3e0f3d8143945b79d45de93b4b5a2954de2087e4ce94d4dc2d54f4fa2dd7788e7627d491f866603ba3cb5192266aa27a2ae3d009475aff4f68ee778665336cfa013b234be1b6c3abe7adbbf12bd673de78b3698097a239603b367a8af246cdf5a70592a70d343e93d7f834bfd05a60f3137fa68f51e36fcb7768e59f52f9e040cbda5aec92bab2d4a49fcf2c9460337714d788a1026d2dee789b949f9a39d413673f827f4db9ef7686a45b1207fb14b783d7a1be4d7d9153409715dfe751483afe361f0a735f49449b22936beded08a349c4c26871ec5d1aa5f4baf75180b7469a744487428973a312358d35837becde54b109b328eadca2386457049490cb800ec7a50d491c70c2ab53b1bccfc07c925142528c28673ec61607c64221705585e809b37db94b317fdde2f59bcbb8bcf06b8a62f7678fea724f3b9d40b6704b546a05338375d95faf8d9825cf7de6564b3f51739f36d24053d0d79e8f96c0e01cb1d3084428dc6fbc9fd069cb1aa67bad61898bc46ec40a9ce26b1dd799bfee10d631b209a8a3904b3533080e2a7ff1baf0305638c5a5d1e2dca410e3133a1e621dda9aa47f1247ccb09896c0b08d65a4e65d766ed9c838a2eb1d428baa9f47e924a164326ceb57d1fd410adb7619fea75329282ba38524fc94df1bb00ef37b368e9cbc0d60e7e05f44b3ef0dc5e4beacaf905148b5fff18f7389beb27168effc397e363f476cba250dd8e7b6d77661dd12d8d4d81f863bfbcc6c26d447c887383f53dbb0bccdde1e0942bac414dcf11a802202aa5d7814a472edd244cd70a2fd73af13ce3e67f9df3c80f2060795e56968b8fa5e62a88cf1f80880f838ac2d3e7dc8e65b29a48ee0c71ed6e2e95e40a6d35646b1dcb1b4e786dd86763d6aaffa5a4b9e540b169017ae552ef11008058015bd7066c053ddbf8a401bdbc7a3d790251a9c12f7cc7ccab0be55e582c0bd6d2989036f1d2458758b9931a77ab8f1859921f966a450356e3bb7d248a9e163658260321cf3aae0e49dba85b13249a51b43162316c372cc1477967c8adb874e8444345e88f336fe816a34c95ef2af430aeb3106c8e85c3d321d70028c9cfe650fb08e883	t
+b9e8c558c6e1c6453cf10ecf	\\x	f
+4c55a797b7d8a1987d3e85b3	\\xbb9cc12d9dd444ca8738e33398259648afabed88dfc2144de5ffadfd8b6668e0fb7fce0d8a150c65542655a28df2a3933febb1a4a24ee481a2d4048b895237730867881938a63770fb4534659e2cd8a9f317e49e29e166ceebbf409667267b6961e3ff7e89d434ea63dbe24b5d7601a1fda4a94e215124bc659bbd0998e87c257d77f9660c7a3d5e133935f42b568dcba0200c9e5b8007a3785054834e228e2bc17e5cffaa35e7a5455f80e4be8ddda6861472ee6c89a96e0ac748c574e11a9cb216749a8a36d643ff4838f2c8bbcfcee3e99b48fa31692e30688e3a1513fde3226e9f40a0e9e11905f0b4236d592e14309112845689de9e133a7aee73d33ac8023dc11f21bc2929d4242e6710666f5bb6bdf40ee4bc24f2f4598db14220c3cfdbf394627ed041b9cd872badfff635c8ef547291a41ffd752f37b5b11287f786e175a54f0969a0e80df7597e26592285d6a65eba4916402d3257111a7bf2ccd9e484c8322b9b97b986111045fd2264df042d0c4f2d2d97dc0432eb9555a0c73f694d74b97a80380d5bc622e4d4e075f7e91abd00480b0973f75fc363ac14a2a68ac75b2270f18eebf0b57d703ed0687310c19f09074f7af901ce612904f0a6ae7b390c0bb36ba340c7825cf11a2d7d6681aaaa95636be4eb26f83ff428996f14d1baf017476e43dff87e81e11cced275029a13f7a55fd602981a7c3a383a883bbba76c57f1b9b6ee6311c2717ccd8f7c3125713e358c080fc18261b499359c40b44d8607b5cab4b97cb0932a2161cd9ae78096f6fbd2fa5d7589731ffc343bed0397b0ad9155fbac30ddb1f2d11f4759fe245d9b5a3483702ab4a1c7545ab977fb440b8b7bf0c9e32100f8f97046f7bad1a4128dc8e950745f95ae3f2379e407d8f02f547caf32ff45b33ff6051194744e83713a923eb8ae3cccf172810018228e4cb80639aba2d062dc5ae8276978d3409b27c344a41a69d7405d163392f5bcbcb3ffefba24f919793643bea18c5d5ad09598d62363825942af0a4f503af8d828d77b0145b499db4e6300f80cc5770cec61baf9713b0518f235a2de473b5c42c81071180b0e71459462f444610cb06983b1baae3ac1b79e9042fb4852028f5911b1cdca74e29354e5372c3491e52fc49f69607b266543602e3a043b9345a41571b4aa0d5fd471b504bef6706fe54561fd0b76ff0c6cab866686fa73026bea531f182fe87f17b715135fe405e80e011504bce4415c2d4c10f9c429e2fdc4c233d5404529e43daa5c0d30ad1e50051cd28abd8e284663085d9eddea49204b4bf47c73531b178436b58e1b5a19a26f3fea8a91ad5d6e5748c1b15c44d7d61669deecb1d075976852a334bf5997229ccbe622e310b127089358dc63d067f1c9fea7896678704d1a7c932de212146291c21599743093ad0e09d3bbd2b67a0e800acd2aa2aeb3f2e0cacbe4faf9d13b516d84552c539e1987dd2516cbe55d8a7a57be47751609009648009bf773b966c100af2e5178125bc43e70db0f60941618091cc49646ace58cdd8fdbca59bf0360ed3bdf712438ace01571dae7ac02cb0cc4b0322f8805729df3f217c45ced165f48d765a87bdf907c7a1373042801014bf65e8b99dd76f123a1e37d58caf2ec153711e10242711e65336d31f74c7843f81d0b3532fe396d9cbaf1f06a183d81dc810f998e56bcdf7b2215bda6b0a7bee8367b580a86424523066b801ee89406864f0e1758cd2a0599997aecc82f8bea16e6a1a5dcb7fc224f7dc7ec1754bd04818da280442806b67f7f603f5f8320492689f54e10fa495c4f94e500296fe65afb89e9b2bb0762ed36a8aabfe60b09d9f3c0fd68f776241e57ac2c977eecdb3cef5ec2733d5ce808772fc350f40f76223b355562f40fbdd8b90da51ae8049773d00015c1eeba204ca06b261d68c037e86a8056c41a90f298587ae9976c6174f378ebf756f238f23d6ae42655942fa341c54a0da1c951813104865b3d9f20f61c66c33406ecf14f479047531d1c76bc1618516449fd064315fa9eda6a8c6cb261559457ca08e10d67e03da07977e72162ad78ad1cb67b2525fb80148a08a40ebd36bd8efa79e6237d4a36bb134fe452e573ce30804c1b3c0d469439b0c11ad8784b4232f28ff9227a90f282a0ea574c7d9294845d8433087c1a8828da660c6894697e8d5be229ea3419cdcee57af7e726c1d242982fb289dd16dfd4822cf9bf016d541e6a7629c5ea0d1a462d40bf17e5be7cb805ca4774372237f7e3d96ee30926960d0cc1ad7b943a4d6c1ac812a9ae5d6724f823ee01859790bcaf0659ca08fb7050fb3a162c6014bdd36ccfca2bd08af4ee5bbf3875027eede0eefa882e1003776851dfcc6e04e86f3eabc0ad271030d9b8edc836cef12cadf1f11934ee1f498472a2f295b2ba624b02630cdc36bfe6176975e431607190f2de1ac01afb32f08fc4ec43f3d216b8edbbcd93942c81c67b8c6076e7e61b0fbfb1766607487c7f13024d95af504e2e0187c7c47a1dc006a064e8d56cc3b46a81eafbee7a60d4b26711e37aa87a01b54aecff20fc693e8296251e629701e0114fb3a8635be550a2e028a9991ed080677b7c753ed0c04d56cb9565	t
+627199364bfa88c689a7a9a1	\\x2d58b9ded17b114efdc8192ee4a1acbb405aa8aa538cee6b144220272edabde1d5c9efc236d02083c6d39293b630d7c7a8b21c92329f73b4f41cba6f1e95225f2706bf54984addcfdebb593252d324b33aeaa996c5405bb048960b782f1f062d45f0217919f57b0f0db21bb8367f323e1c099d50f3b2743c2bac3af71133c63b48dafb71250698661ecdb8cd1a78ba54ba223131e965e5bf18ee2ea662c42c81b9c78d81a3949fd0b8b9cdeee637e3868ad0fc04e68a4fd8ce350ef50ab93795d29509f39271ac04c01a960cb6eb432d3eebffaff1abb6c63a04e214b9c0c6772f4d88eba650ba65f066ac54781f8c0ce1df195b6d953e4574ae4008c2ad6a37dd1d8506d95a6d5093a08e8c2e30381e37d0e51e2735c71c63eb1ae020d9a565e40f97d98edb37d78732654670f4999e02d6ad73ed4b54e40b1fa4997dc39babe05dfed7d04dd1dd42e756cdc0c9c3977f98343ce81c95afdd3683140ddb6672538578767adee718f3487059da9b11b220858c4bc8f01d2cbbd8fca6de1f35ec26a151684ff57ba3d49502e7856af461cb0ab9fed26ba81778bbb8c7a022610d42ef50bdbbf1065e0318974d5a90faa665152ae68766ce9aad3beda12824ed5b1f9c5986e2c6444c0ea18085f9638c33ff1cb9ae4835473364e2d82d98de43d22d316aad6228b01c6c1718efc843363f9e3a92968d659b448c7efaa5d49f5464d7f49dba440b70c1e3052f61fe174ff7263e8010bb492574eb53bddfbae2127b58b08c7c82fb02c7dc2f45edbc8f156ce98d7dcd3242d8bf34c3c52e71b4d2ab0db36f400c9e87818d76f16bc30a5ce8dcccb845d9a6d5b0f282bef8515e937073e7eaec52012fc1287173bebe940e3f9f8cdc3908da6f9228b0c3efac08780f980bc8a9b797ea8166c74c1f85f46b2076e1707cec101b25c7f34310ae3944e89ed238dec846cb4d2c7301cc6dc836954bbfc14ec0eebb0939c102b07be8f1c957af56828d611c68130b6d8890a0a42b6ee3bd12539d8e05ff9624392d82f8aef9cdd34948ad8036c57808524d3a78a9a183194ec9a52ea7a15bbf40ce91d3e7fe393d08a9b2e5762eaf89768aa7e5449b40fdbead795eb8593687e602f1c5bb8fba4d2c9dc5dba5a92d0cfab99589ad62180fe2bb78b3564b869a42969fdaf572d57cc56966a244b7feaba96c812df9a655ae9d1d67a06d20e5381a9f122127062b41c7dda7d6a87397cec67d36eb02e1eb205b55a810bb775ea1c8c1e04e0260baaf4c69c9179c1bc9150890be1fc7e4628ce5764d07c7cc59c4c3b9125051c818e7881452f4f335893debb908c58837d80dd170a94647a3eb9db63f8e4479fdf8fc4401ad06f8b3c4aa8ccc42be44dc4503bf2f971a87197145ef2e7433922159c23b04249aa5d4e2ffc185f5a27ab40a7b799498ac53be73c400f69605f092199c40c0fbc051495bb92970623a8a76e780150c302d592256b2dc931ef1f67af733468d6ba1cd2ab1045b64573caeab5c03f86ad7aa3032f31e47100c12fa306bd9fca6bb65b75cbc3cb1af41422dd2478c68f1c7d262c22405b9308716c1ce6b86ea1e337d7ee078b4da519340701eff00aba2ca17a9a532673ace6900885aaf773964dfc47f5fec829845989411e81c50a3d4369183bd5c0a8be61440a0f18402b3ffe2df58d1125958389a39fa7dcb95b68273763e79c3b8759c904548dfdb7073b34930f3b2124a98e72c3c71be5cfad56de4150e96a08be7cb2a76f25e9fff711d4c4e193e09b83d05332f6d09309bba42a9efe28c877e48c75e30191e6c75bd46742f958ed25cee2bcad11b3ee8a90cf6206e3f4472049034b37164061695d6ee6be437010cb84ac70b339942ad600c93e86b44dd814081783442ef91c665889666fb521cb6caf7c0f34e6d81b776f13c734d3fc00871e01f7ce3b003f2ca9d74b28aab7daae63162236094716c69500784a8051f4717e2ee2f8c80e7f13181863ce43e8b3b91dcb7321c455e09caecac97a2f3ed9bd22aab165fb0cd2b3b3746749432449493f8e3c616835bae45e5dbe8f3dc56c0f37d5c8d35065ee520d33c7ecc9d1960895e81cc1a9b28fb9e269585a158ed3d94e30a8e4953457fbb7b26e8d963a030f940d12567e9a06b1d5e30e7322700dca159c4aad49bdc7eab68ad151547067c62dad98513ea78635bfcf08da0aa792453aec130503e5232ae3246632ed6ecec1927d98a1d2c75e9de18e2033ee9a9180832eb4ec7fd6522f180b5859fcbb1034f628c0841c0b1748526627d46d19ca0bc103a54f834ee7689ad90cccee4aee2a6c56070ea3c218ecc7d45f2142530a58134a46fedfd4a5ef35a10a9bdc2584c1994ee3384f04e0da0c39f8c0aff8e07ce528b4814cf25b5d912264d5f9a54013184216e33ced45cf476e88939a8a577e28ed19b5e3a6f0af5b64c928644edc6000677bb7e80d6cefaff417001287fbb33a75d7741b64f9aa102235f2f13da72eefcba1d6bee6701f5aa11ea0507b663e651c066f4b4985c61646ce4fd03ea4bd3cb5529899144ac93ba7d40737dfbc1ddfcbd9259a7b5bac5738dd50e9cdb7e1c12732c987116d19e86eacdca6145f7a87a592189baeb2939eaf6b9327c65fa95634105664c05708a21fc94f3170bb81f7265662dd3bf2d46f86871f4be1e5f5fcb2ba9bf43032c34841ca2dc95a4e2086fd2fcae6ebabbb8f04f22e7977c11fb1862557f9a8f7960454029098c75166d2f69b565266b3d34e935feb02eb5906ef0f0efc036d833a2b72cba443c5196f7eb973b8abafc250497f7a4e390bb791e5cb017d144289da423206363d1e0f5797bc43c6fac73b36baff3a682c525571b9185d59605566d33d4b898df6a87e7c9343ba01f30fb91b105089c	f
+f3726ef4ce04452efb48d3a2	\\x1db185e0064a655f3410adf869fbacd4d0f55b9d6065e1eb8f839d5bc710cc4efb4bcd013a573c19bb202990bf3ac034b4a9f171f3007122dc1033f292bef59ffeeca414b40d81acfd8184b05f232e0381939b46e0953c4cda3590364072e0dc6c323945c63226540231e23b9289b2983aa5ac484a4e1fb32970a9dde955666d6d56c370d05db89844d8fed50ed7c560b70272b8e72012d131a31134c6c4efa242ae0b77e4f17a6b04a2b51f41edb7ffb600901e40903ccd140220a407fe8604fbbd2d688bb4705cb72bde9a018c4046d4df27549f8ebc753c9a3b8aba3d77494f5fca46f712449f3e1a9b99b09ff5d62a73cead3f4dced8604d7fa7c6cb052238fcd81304b091272b7a73d1197eed43141a4199b3bb79011b374cd4a78ae14bbdab8bd437625830859788230d502be5585cdf19dc2ab57f71c2eb06cc8a8e5ca40c864223db01ce43f92e516348dd7c882ed5d157c18701fc0ef20449973aff17a24878626331d08040f62619f7c6a621836b5b109c1866d04d5a8a99cb84100e7a050a15e9f60c269306e597ee4eb35dcfab43d1bf90a7507cd614ca7ef8968ec2c336edfd48ef21c418f0e3ce6dc40736c6eb20c2e70e1e2cbe38ca5fc0ee1eea803650096766ad466f2537f80d93880a8a20996268fcffcd2c93eb870dd41ad6e4213fa92c3e3b3d2a7cd64eea34b6ee854d7e1a6db8560b8e1d90af04d50d000be48f8d91d78ad90f98fa0c1e33ef313cda94aa70903cc95090291e88e8f20de16831e2159d87fd098e070a143c383af25d0f9e27aea2853fe80653b38f624c1b6dab29dfdb28b01ea9d15ef70eac236dfd4a9f601852c65f6d197ab6fb2406688e7ecb12ed380d8857bc81a25a5ac5fd075c51638167bc7f15bab6ae4ce4e52c35244bcf6102a0faf09e8505144aae4ef9970cabda232e25ceea63c4663cd42cd1a9b41f460b5fc3bddae5b8c365b0990aca6e4cb39b7a39b3ba7974e22fa917ede838ee21bb0c4b1a216e70584ac936fee565db03fb97562617fb75fd52c4b6e731e12e5db8aea8dda7d4c599a18da23595b9c8d1955686b8aa544dca2aab1b543f35d99f009e7e4dabb57702b4b1b052e00754088b1435e16bca75ae1984ef423fe4a907e6bfd17ee86d70fc76a4d6308a92b34b75a46e7356ed3e1d622c9a6909c5663db6696ae2d20a9c245c2e55506c749476700e30e03e7d9799644ea853aead35ffcd65aa9d4b4b62766502528298c0c7c364f048d5aa4c3287a1238a4d7d07e957186d71d84f30ca70aca2823c21f980afd7438eb942197f2dfd5c8855283eea880cd50eeff15f9cd06df081e54a56b3e75fd418281881d4c7f315ba94ba18f96e0b7d7cee9a2899f28bcb9968baf6bd28de2f1066f86ed96a5a0504adf826265cc19dd484e4423215a980f041d78b560ec0b62771080fa91f3a1f129b37d80501bca0df0e7478ea2bb18eedbb0531a3d56c4078361e56a7f7944c601e1a9bf7e1efaa394d77b7e62e0f9af9309660f632703468de4b25e2a21d85924dd62c1e06f5f71d2ba73865e23480c43cb5edd524212f2be6fb016d0c6646b68371b697db77a8b343c3608f876f034e8110dbd41e52ac492e2b576fc951c90aa1ed05cbbfc31019ebd65953509e8770e57db736ae459d991126adcbb8bdf32348440a760cf9bf04c11fad04998cd87544242d4c19f9b5e8ba54cbb51503bbed01846d641c466cc1e074653a75d376d4d9cfe0827bdc68806fab45f305ff7c8bfe982753a45815bd9f2e6f95dccd64cca9fa38c4c271c438ae04609fb58aae946ed4c6ea422646dc0a7e7a6e2394b761e29ba5e54fc64b2f148487dc48159157785b5ee0e845cf0634f1659819eadb1071fc749ca059e6d9d562626194351d32df3c8d8863f788274a95f9a7a1ca3fa0f1c5bb377ac109d4e5c2ea4eb1ff1ee4ddc3ed394f1ae41addea065e8cab2a40748e9196194fb168448ef09c6dd620684bd71cedca62e3158dbcb553848afa5c8e6cb19b5736cce5ea984b2d64d801c284fe6b3b5eac31c6cf37fa81cef2a0668025565461d49580cb4d4388377787b2beaa48da062c0f7f13aa484d5006aa6064274975055427996d8e904dbcdc061f13264105435ca8b6d5dfe346da618c9c76bf67e210d3e4901af772815d22590b42063f6659648fb4d71b0c533a507e522e162516df90e3270d7d92329b19acbe3422e98d03f226f2d16fdb004b0f7b43900a5d97ec13f7a2107ab7f76a4d55ab4d3b05b3af4cbe38c4da169b29e0402d40a48ac1a7e8fdc04070a586c4bce8330ddd810199bea2834a31a76edac6c1179d8ea6284eb47ca2022cc30033ac700526868d11d35ed43b24560f7e1063e13f8f5917a55d65eed9e98ab7e43f1ff630640ce5a2187dc9c5bf5bae4e8c99e190a5629c21d6654214dabbeb77a12041ea5a0739210511a91c658de2e276dfcec4e8898f4b2a1d223b38e81f5d23c791115e4a6cc53d1fe9208b1940835913d5c6d63c703890090f6fa6b8258ccbd7f4bb3a411bc3c86c648f6ae0f89303c27253f74d57ca0c06f4c8634c2d528b4d464a4aa81302203d4a7c3de8419d82ec69b214bcacb3d735cf5b7c4c72593eb51126f0ae0c4c23f5ea914cdf9c3ede4be68ea366f606114891d960e46575b16131d5c5246b64f157c45d0c5c3b0c8a71e1f26761a107bf5245b54cafd26c97a386d189210d5dad3b00b92449d7a0d8347e8310d7ada02302afccf50e41a0e01d25f6550fc22417d506e45216aa3b8a80b3d7e3e77eb2cb02bb2027ad7a32b224284cfb4c136d5af5e7c84003b9d15e0f0c6d89bee669f064961bf2299cf2cd35210b3f2d514d38ec41e1980efdad4c3f904cad4dad696173a9ff9bcd9a22253c0302850eadf9e42a332f5edd86967590d7e18ad6ce50781e2635e0d9e22ba787e2f761f5aa518676ab2df4ad63de5c97c5343609d923079d041b7ef23951a37060cb049d991df7430394e67c6c4b7e96f520c276dae0775f3928a181e3f343ddd9b33f118efa339b71dbe70ee90ecda21aeab2781426aec6b6194f930f9241f6c7860fb2c1da45c8ef2df28b3d4489734f25cc2ce8e7d7d42b80082169cb37e62ea49148307ce8c1743be2489a73771f8a0b5d075d160cf25b582aef59d3222afb37cb81adf4a53d34c2f5ad48303c8e62d364feb8d21d0b54b8b0cf0ec3e54a8f12ebf2f38a39a97b876033593b4f09462806d9ac380f4257bd6843707a52491c829d668d087e660a614ee5092011a752553ac810d37a46d1463a2de63541ef3d2b140f9f5795c94175fed3fe317319b42ab77df2e328ae44865f743886d0ebc887e700f7ff7c131a01ff5c943c034c868d8f72296ad026474cc37e94d899c4ec82a04ed74535e7d0daee1b881204277e067a58130a49a4dce781b8701564	t
+557ca5c7701618ffa64e0e98	\\xc66335cc55ddf3edc188dd6b9f692134d5240d9773e9b1999b1716a5809a64f6066de3049e920e7c0862938fc80dc27217303119148407ea035b41be93fe878a10237d4541e3ea1703f77d86c95647d608cdb328a80e6e34e2b689980020215c5d0a533c61c5c4d8f7d15e109483687d5d090577ec380cbff33b83346b246b1fea04882157c966cf1eb52f25574cb5cbe688555da6395918b3a81237957ad5b1878fe9397bb760cefc66c513cd40eb4a2cd64b870573fa77edf4581d48dfd6dd8eb54311dac1871ff9786047e07585dd3f815d4e151181279da4cbac82c33de32cb0b0979a79ba3e5ed6ad59710dfa06832cb8402592c1fd3a74fe47c5793c87e60d7a8db0ff27b8804cf9cb9e09d93d5d77ea5df59f627b5913e32873a3b38f6f60d0fca3f6f2ebaeeee83addf831c00e5c138b84d98b87146f02966db150fa7d0aec8d9ab624dcba328c116407d24125450a9484c7b1af5fe8ed8b9fa0635c1f03e952fc9a496a44f2513d31c3abe9d8d58e0085af984ef783aea6066a9de50e93d38d94aa0149a22613682b961f396af89d4ff052dab7f5d4752360001a8bc8f1aa585d0b5f2f6fe88f45cb7e36e703956ca6ec2ab07aa1c6646a8e41a8b0522cb514cce9e67ca1aa611db10985200f372d08447187504ab6a8404415dbc22d48a07f1293737920aa146f526acb511bd8c5dd2430313df41155ddf8c3a79bf0d6f724fe8ac0e145c10665965960313eeb3e92d0fa7a3ae72000b2183e29a7719d7cc9da80159f2d619e265ef5fbbfaf4c2f90aea6b71c88d82977acf2b9a5c88fe71f08c9bb65092ae146b8a27e332c865db83b27ef76b89ebaa2ddd43896f3ff1d8b57c19c8efcb975375dd86c5fb3ce1c5499742d821fc01d9053750aad85a483b6049c054305785481b9b0a4d8e1e1fb9d6005ce37f1f263541e7ffa6b94cb91c6c602f21c0ef5f7dae1c48d34128fd3241be494d0bf8800cc13ccb4cd27af32fcab9e4946a12434990a94eb3d6eb8a4dd130fec6afc5d2f175b66b3f8ad646adb13c5d2f87d219a60ec4ae2fc43818ff94788e06db7206b85fae56cf17d08716c88f0833c233f2f5ec09d61529c88e8fb44cb199b5eb54e10be87b8ad417dff06599151d7e985c5e34e1f8627a59890842a5fc6da6801cd5b2a83039231f705899f5397f322dab8d01c73c23dc19f3f50599345bf96b2d9749b92e5d715920e100f0d7a74031dcea8d34fb2f38b4764a1ac40299a5ea357b883ffce09e139d2826a69f2523d7f27b0f1680ef0395de4b53025215e9597c5457fb83ea70929079ba93a351328b90ab7dfde0c7d3949f7e50561a358fa183e01f95df1c693f289146055b10ac984b055cf3fbf3626df75fbee1c1e0441a906c1f694c11abff92c4e9e921d66055c95f30b6c057b0e32e380d708b26164d731a230f6cd86f4f848e680b7c3dbc19254225eb64062713220c26765f485b2cbea8de07adfc65ec04da0bfc1e32597a1c31668ebc5b976651401895dc812e01234f50ee03a7715e5764db453bf5e7c72fcf949a6d58dffeb01bbc3f9378abf5500fe63abb5e9ae0743c228aa62d816df35af7f709868a1ffd002b53d2363eb905e459410b833834d81176903f777d04b1a7c7370ef6396d6e87c7f7f72bb28e30a80251407b74a1ebdc3b2e30d4497b6beecfc193a2113d668d13b004406dbee9386b85f17fb55036d3960f6cd676a9b289611a47f7ced0e530a42fea8a3abfa589149893b977ba752bbd56d9c17265a7ccef58e7b608a0ddb446175855e871f6700916c774f49612ff8b5a6e0d718ae5ed16fa78930067d3cd3b155280471df7f111ebd45db770a02464539a15e101c05a8cecfd97ddf4eddb174f745ced171c0af918171e3bb23225d18ed97b5fd7a67a565159404568ea58aa22adacc4d9c1c8a98c1afde07a369e84bea2294324ae0ac24784be1e54ab1fba51180260369eab4c6c28b080688712bb38b55d3a06378fcbf5a757edbf2c1affb7215ef561faddd2838ea700f6e0a30d8ff7af88bb3473d86a16883eaeaa5dd1424cab313328f23fff1866f99e6e9430cca253da0753e78d45382dbd90fab23c2bfed9d035a894848fe46731df5ea0d5529a0a9e8c6a15822b4bbd4cd40cc9eef5601f35eb5bb9fe25d788a7586d452ae810d760cae39dc3c30c5d323d7f738631f521092337a1f6dea448d243494736078ceb8e1e8707b48c5e325168fbecf0e7b67a75a0046032c8c66e86329d07d743b44124606282d43b774617e1aaf239c3433c6f5e5d2e2511c47f152f36b99990926e0cc5ea7980e51298743294ad1b5d545f71a5da9a6c38f1350348e2b2d9a9a9bb3bdeed8bdad8f24d2ca6152c7b44746157b99fbc3b47942d44aff7eba70b06ca86077010a1242eb4ac3096e912c86915f9740962793f8225dddca204c071c8bf8b31bf2555cff7f78925d58058865dfe761b290e82568cf85b6fece85e9a353a1d3b68c6bc7055c530bac65a1b71c236d9d71ffb1b093fed707fda6b3d6ac575c37cef593187d947e3208de4c24ad583e549337e5381a8fc1e4b91b69e0e1ae5716ddf5e436c47989520447a9c4e3e656121ef61da9ab19e5091b5e2e64b73cf89009b8ccb237d81cd7b5fa6e30f33391b0d654f144cae0d22bd6db487cc7d313851e4a0958c4d9d6cc4e56f4226c1aa4a03931ff98fc8a566c1a27235a7fd5390b69a49385cdbedb1eb68b3d80821bdfb71079efb0bd9412a3d30356d365dc923562e7f25c0e4605a4309b60227ab47f5872873f4e475cc30ca0f5391382fbb7d25f6ff581d2ced9bd35f0894b571fc55e5bef03b2d083ee	f
 \.
 
 
@@ -809,48 +812,48 @@ COPY public.managed_job_counter (last_id) FROM stdin;
 --
 
 COPY public.managed_job_events (job_id, at_nanos, text) FROM stdin;
-1	1798731044009025622	STARTING
-1	1798731044016827366	Launching passed-1 on Local
-1	1798731044020678174	Starting the agent
-1	1798731044132478550	Cluster launched: passed-1.
-1	1798731044161941979	RUNNING
-1	1798731044206964011	SUCCEEDED
-1	1798731044207417961	Job succeeded.
-1	1798731044216462871	Terminating passed-1
-2	1798731044271806051	STARTING
-2	1798731044284510321	Launching failed-2 on Local
-2	1798731044288813275	Starting the agent
-2	1798731044426391923	Cluster launched: failed-2.
-2	1798731044458358387	RUNNING
-2	1798731044494920534	FAILED: run exited with code 3
-2	1798731044504079227	Terminating failed-2
-3	1798731044768744304	STARTING
-4	1798731044768968473	STARTING
-4	1798731044776709012	Launching swept-4 on Local
-3	1798731044787891062	Launching swept-3 on Local
-4	1798731044793617000	Starting the agent
-3	1798731044799984108	Starting the agent
-3	1798731044926963476	Cluster launched: swept-3.
-3	1798731044933072851	Syncing the workdir
-4	1798731044939130550	Cluster launched: swept-4.
-4	1798731044944361141	Syncing the workdir
-3	1798731044974286284	RUNNING
-4	1798731044999788719	RUNNING
-4	1798731045081950809	FAILED: run exited with code 1
-3	1798731045091104082	SUCCEEDED
-3	1798731045091295821	Job succeeded.
-4	1798731045157343668	Artifacts: kept 1 file(s), 23 B
-3	1798731045169143505	Artifacts: kept 1 file(s), 23 B
-4	1798731045169613064	Terminating swept-4
-3	1798731045175251508	Terminating swept-3
-6	1798731045317245991	STARTING
-6	1798731045319576544	Launching timely-6 on Local
-6	1798731045321389246	Starting the agent
-6	1798731045488948552	Cluster launched: timely-6.
-6	1798731045516777562	RUNNING
-6	1798731045578774817	SUCCEEDED
-6	1798731045579809724	Job succeeded.
-6	1798731045584606002	Terminating timely-6
+1	1798733984499891819	STARTING
+1	1798733984504058048	Launching on Local
+1	1798733984506402045	Starting the agent
+1	1798733984578488065	Cluster launched: passed-1.
+1	1798733984591886393	RUNNING
+1	1798733984621287757	SUCCEEDED
+1	1798733984621852844	Job succeeded.
+1	1798733984625686660	Terminating passed-1
+2	1798733984665340694	STARTING
+2	1798733984673840224	Launching on Local
+2	1798733984676052394	Starting the agent
+2	1798733984765786357	Cluster launched: failed-2.
+2	1798733984795572951	RUNNING
+2	1798733984835922837	FAILED: run exited with code 3
+2	1798733984842736231	Terminating failed-2
+4	1798733985021612439	STARTING
+4	1798733985024157082	Launching on Local
+3	1798733985023434930	STARTING
+4	1798733985026561903	Starting the agent
+3	1798733985031163997	Launching on Local
+3	1798733985032397787	Starting the agent
+4	1798733985126625220	Cluster launched: swept-4.
+4	1798733985128716956	Syncing the workdir
+4	1798733985144088918	RUNNING
+3	1798733985152712350	Cluster launched: swept-3.
+3	1798733985155367590	Syncing the workdir
+3	1798733985169711428	RUNNING
+4	1798733985200267613	FAILED: run exited with code 1
+3	1798733985217567344	SUCCEEDED
+3	1798733985217697428	Job succeeded.
+4	1798733985229265010	Artifacts: kept 1 file(s), 23 B
+4	1798733985236016848	Terminating swept-4
+3	1798733985247387892	Artifacts: kept 1 file(s), 23 B
+3	1798733985250322505	Terminating swept-3
+6	1798733985378571069	STARTING
+6	1798733985383695240	Launching on Local
+6	1798733985385755246	Starting the agent
+6	1798733985499072141	Cluster launched: timely-6.
+6	1798733985514932088	RUNNING
+6	1798733985566626108	SUCCEEDED
+6	1798733985567184693	Job succeeded.
+6	1798733985572556689	Terminating timely-6
 \.
 
 
@@ -859,13 +862,11 @@ COPY public.managed_job_events (job_id, at_nanos, text) FROM stdin;
 --
 
 COPY public.managed_job_logs (job_id, epoch, start_at, end_at, data, pack_id) FROM stdin;
-1	2	0	137	\\x09afc1a86dfdbc036180fd6cfd679ac427f27a2f34eb6cfc0fbaaabebc4812580ef7a0714bd25486b6c6b922ae82c78e9e3538f8be63a207c621da78f68e9c2d5f90ea165204631fcfae3d5402c9acad30b1b477fa6d7bb54c5676db1869831a296dcf138e23fb860e4bc5bbc8e86bb52f5ef9ef55e58891b2ffb047ee30b3252530137ad0d81380422e5d245be8c475be7d6156a531edac19b85ac1eb17347d62cb7a5d59	
-2	2	0	144	\\xcd274e1f716b3430c42998803319ff86c87c92bd8383557b16102ec13845fddee930010da06be9447ec7bfa4cecf209d2eb485fb8442bd35658f04a653d4c2948c2268457d864473c8c3b921799b6e7ff77c23e7487c355bd10c47f62f94e68ae77457469baadf437da9b52308f8fb21e79b3d902a30323dd417f9751d73dd918dfbde61a084e713c165a2ca0fa903016eda374517e6a91a98570d8d67058704e5182a84917d14b4366e5aff	
-3	2	0	69	\\xe70a0efba813462b15e9c1c3d6c4de75217f175cf94b3b1308b1adb7d5b68e6fab13a9d2a83c079949c67524e446b2ae68cca7b81c477b8a3b061ee20c03f694825c17dec256401773bfcfcfc4d41fa0081a865dafbcc6b157d9204080fd642495	
-4	2	0	69	\\x59fc56d76efea81e9db38723dc461b10ae056f08ba0c60764c346a1a6cb64ab9a5bf7a659f39eab929d78ca593c77bc49611f7ffd3d58a3a680e1cfafdc7fcf58e3ea9d3927a7b918c8befae6adbea8f23772dd8f2656f8735ea6d2f3fcbdf5acf	
-4	2	69	144	\\x9a30bd4b72fb0a33b3a437b073a7e3562204595ee00d7f87e5e5c63ae0ef39c4026c27e8dba49f944d6357e34aada89dff20175155fae023a889a799d9ce22d9ef7e069ec6b6840f214b57ca1edd26bb9a490e181c321c72e7fcb7dce396853143440235a8c2aa	
-3	2	69	103	\\xd917b52f9ef190b4e4d69752302b8406198534ecd6ca24a93ae0329b7905873c58366f197f5241ed1d736256eba03dbf91554aaeaffc46e0fe0cbc5c11ca	
-6	2	0	103	\\x10889dbd141ef7672bc3e1b279f660a8cf36003bbe5e98453f91b3138b8e97389111ef81623a96f0bd63f3e94b372af92fb061d0c479d75e65e4f9a4a4b0f48ef7ca19f3b4dc2527cfb593fceacc13852e78e2e50df80da87d2dcd94f4f514fdb08a0f1aaf07213c2f5c45c52332f05390022e361df0ecc7f59781de42c40415abf34d	
+1	2	0	138	\\x3b10f085d6e69577eb313649a8482de890cad08ce502a57c81d68a0229a46eead1b9935ea07c87b0ba35c652334221590f3e88465e568372023d543169737beae3ced763efe76ba3b73478af70bd36af2197a70f8f714025adbd97f563c0bab8016db4d8a59a20854d3c30f9d1edbbf34ccc15f0fdeec9497747444b41d54eed0497b6522c3ad0e787f24aa54adb3edb202eda503b662305a8964471b1936c8a98b340af13b9	
+2	2	0	144	\\x1590490fb3cb15eab80627af0fc18625cbd30d2b2b9364105165e4892bfd149e3b799af9159031e1313a64a7f014be45ccaf9c18b0fb1d70b8a4876055f709f1815e0a4044a66d46002abf4fb86a01d9aaffc1564858302a3e5ca22b9a80cf2bec2fb77983c5322bcdc3de622dfc85e855395840c2b98107e228938e3c76b76729b9192dddabbf7db27951a9ccb3a00cdb90a59932f880592eb7cc131789d5df9f2ea367ce32981d804dd0eb	
+4	2	0	144	\\xbe8761f2216bf544c425db04208d7d339ce8b91a30f41f77c121bbaace4554851824336f9b86e98fa31ded5d97300f96ddc742ef42e941a7ae5ba152d04d58668f7bfb6761736e67d1847f300db59e78b88540166872cdf268e6b73de6774c7bd668faeb8df704541106633219fd8b8ad433e2aff2eed67f8758a749dca0c3f279ed4f105ec9359f2317d9f9002913fa11d45bcab28a788e5d2f8d7ad355b07c18f8303e7a5517ed9c213eda	
+3	2	0	103	\\x024f440541efe9bb7886bd9c5382e3664c6dc2c2e3ba71c15d4e9a21d97409c007dd23f4d505e76c5068d29bb3f92f8f8b02f2d8aad9d2020a60446f35017168ee270045a513c5db47a83a1e1c265fc9c2500b0cb594ca1a36e374aa738dc8df6340e21094146aa53415bb18cc04887228705645f64e81c0c6282dbc52ba3cb5ab36a6	
+6	2	0	103	\\x6b3bf4a070b269b0163b2b65c909711a35f29530b33ab882827fe0931e2c1f2b3140f7dcde99860b0882288cd8e5bc3fb3800ec06215efe66fba9d9210dc201fae4f91cef3a67540e6f6a06c3ffead49fac2f420186920ead79fc854b19776552c4a40e034909503360a54f8f606677c272e6653d33635f5045df7fc7121c2777e489d	
 \.
 
 
@@ -874,12 +875,12 @@ COPY public.managed_job_logs (job_id, epoch, start_at, end_at, data, pack_id) FR
 --
 
 COPY public.managed_jobs (id, submission, realm, owner_id, workspace, name, pool, worker, priority, status, epoch, cancel, done_at, pruned, record, held, is_schedule, retried_by) FROM stdin;
-1	3e154dd2b9a7caa336a9a9dd	0123abcd	0123abcd	default	passed			0	SUCCEEDED	2		1798731044438	f	{"id":1,"name":"passed","submission":"3e154dd2b9a7caa336a9a9dd","rank":0,"num_jobs":1,"submitted":"2026-12-31T15:30:43.993397169Z","realm":"0123abcd","owner_id":"0123abcd","owner_name":"tester","workspace":"default","priority":0,"tasks":[{"name":"passed","requested":"1x[CPU:1+]","yaml":"sealed:3FlpRYkKHJ1PbM6RJgJfAQ77A_LL4rxo5bj1VmK0RmdtFMn-soSmeGauOWDvLz-NZqSYHLQL2MJ7CFx-OTB6J--a","rules":{},"status":"SUCCEEDED","started":"2026-12-31T15:30:44.161219106Z","ended":"2026-12-31T15:30:44.200588287Z","recoveries":0,"restarts":0,"attempts":[{"number":1,"epoch":2,"began":"2026-12-31T15:30:43.999817306Z","started":"2026-12-31T15:30:44.161219106Z","ended":"2026-12-31T15:30:44.200588287Z","released":"2026-12-31T15:30:44.437828129Z","placement":{"cluster":"passed-1","cluster_id":"T3ZEMZYW6WSSOV4WFIX47A7E2O","place":{"provider":"local"},"infra":"Local","resources":"1x(cpus=2, mem=24)","ips":["127.0.0.1"],"since":"2026-12-31T15:30:44.014458883Z","idle_limit":600000000000},"node_job_id":1}],"usage":{"peak_memory_mib":32.96,"peak_gpu_memory_mib":null}}],"epoch":2,"done":"2026-12-31T15:30:44.43853901Z"}	f	f	0
-3	785e418c59599a54e89924ac	0123abcd	0123abcd	default	swept			0	SUCCEEDED	2		1798731045526	f	{"id":3,"name":"swept","submission":"785e418c59599a54e89924ac","rank":0,"num_jobs":2,"submitted":"2026-12-31T15:30:44.740906497Z","values":[{"name":"LR","value":"sealed:84UoFUWl1X1dkcjc4S2h3zbvqMp1S23CY6p2Nko"}],"realm":"0123abcd","owner_id":"0123abcd","owner_name":"tester","workspace":"default","priority":0,"tasks":[{"name":"swept","requested":"1x[CPU:1+]","yaml":"sealed:NANUDZaPupl-zp0lgJhqmvMvJyaYtizsyHrvUbEPT9S8J2R5Dw8n1sCQ2Claa0mrlvcxn0RuFvoSI_mSTBjMqq46hh8eNpC4PLcgyd7BFcBgnNXv-4ZrM_IURngQC1aLJNGrqT2sAlNl9tzyLq4VK5F4E6DvqKw4gAfbTsXIK9o04-FXhYsYa8CTErR2u0mc4S5kU8Q","rules":{"artifacts":true,"budget":5},"status":"SUCCEEDED","started":"2026-12-31T15:30:44.972818367Z","ended":"2026-12-31T15:30:45.080714615Z","recoveries":0,"restarts":0,"attempts":[{"number":1,"epoch":2,"began":"2026-12-31T15:30:44.761392072Z","started":"2026-12-31T15:30:44.972818367Z","ended":"2026-12-31T15:30:45.080714615Z","released":"2026-12-31T15:30:45.524156764Z","placement":{"cluster":"swept-3","cluster_id":"QB5WO7K4FCZRXNE3XTVOFXW7IF","place":{"provider":"local"},"infra":"Local","resources":"1x(cpus=2, mem=24)","ips":["127.0.0.1"],"since":"2026-12-31T15:30:44.786351911Z","idle_limit":43200000000000},"node_job_id":1}],"usage":{"peak_memory_mib":33.15,"peak_gpu_memory_mib":null},"artifacts":{"tries":1,"collected":true,"snapshot":"2ENYURM6VMJS4NJRRLNHOXKGNR","files":1,"bytes":23}}],"epoch":2,"done":"2026-12-31T15:30:45.526364547Z"}	f	f	0
-2	c79f3daa627dcd627fe55172	0123abcd	0123abcd	default	failed			0	FAILED	2		1798731044799	f	{"id":2,"name":"failed","submission":"c79f3daa627dcd627fe55172","rank":0,"num_jobs":1,"submitted":"2026-12-31T15:30:44.263650005Z","realm":"0123abcd","owner_id":"0123abcd","owner_name":"tester","workspace":"default","priority":0,"tasks":[{"name":"failed","requested":"1x[CPU:1+]","yaml":"sealed:jeQQ4nABxh4Pkv0E6bh8NDj1_SgDOGUELuqnOEXX9E-PxxBzIeV8wpQg8TX-1hTdcm28y18","rules":{},"status":"FAILED","details":"run exited with code 3","started":"2026-12-31T15:30:44.457714743Z","ended":"2026-12-31T15:30:44.489703399Z","recoveries":0,"restarts":0,"attempts":[{"number":1,"epoch":2,"began":"2026-12-31T15:30:44.267489952Z","started":"2026-12-31T15:30:44.457714743Z","ended":"2026-12-31T15:30:44.489703399Z","released":"2026-12-31T15:30:44.798475824Z","placement":{"cluster":"failed-2","cluster_id":"4ZKLCZASCMCPZ2EMHXURRJLYCF","place":{"provider":"local"},"infra":"Local","resources":"1x(cpus=2, mem=24)","ips":["127.0.0.1"],"since":"2026-12-31T15:30:44.282525546Z","idle_limit":600000000000},"node_job_id":1,"cause":"run exited with code 3"}],"usage":{"peak_memory_mib":33.09,"peak_gpu_memory_mib":null}}],"epoch":2,"done":"2026-12-31T15:30:44.799724572Z"}	f	f	0
-5	1c6ad93d7980cd943f812015	0123abcd	0123abcd	default	leap			0	PENDING	1		0	f	{"id":5,"name":"leap","submission":"1c6ad93d7980cd943f812015","rank":0,"num_jobs":1,"submitted":"2026-12-31T15:30:45.205113854Z","held":true,"schedule":{"cron":"0 0 29 2 *","time_zone":"UTC","skip_missed":true,"next":"2028-02-29T00:00:00Z"},"realm":"0123abcd","owner_id":"0123abcd","owner_name":"tester","workspace":"default","priority":0,"tasks":[{"name":"leap","requested":"1x[CPU:1+]","yaml":"sealed:w7cuo2yH1Hc6vgav-iZEQ4hrwepWfEVo6OcpVS-oWFKLUaznih6jfIbiBqcqlD7rFn8RV1IR5qtdPym8OCxDrpx5olp4r3fgjG8HYaotiJKGTOD8PBfv9f78K75spDbe","rules":{},"status":"PENDING","details":"the next run is at 2028-02-29 00:00 UTC","recoveries":0,"restarts":0}],"epoch":0}	t	t	0
-6	3778f7f2cb0cafe7a12dc114	0123abcd	0123abcd	default	timely			0	SUCCEEDED	2		0	f	{"id":6,"name":"timely","submission":"3778f7f2cb0cafe7a12dc114","rank":0,"num_jobs":1,"submitted":"2026-12-31T15:30:45.306014559Z","realm":"0123abcd","owner_id":"0123abcd","owner_name":"tester","workspace":"default","priority":0,"tasks":[{"name":"timely","requested":"1x[CPU:1+]","yaml":"sealed:K_zwGTpOZHhZr1J5ap9PTTRcL3CoLNk_p28LvOQDtWbsnitdr0P6bn1UqwOB9cnDGGptkeV3e2oVUDVkqOS3BqBLIjrZxcns_Yoy1Tim35g","rules":{"due_within":172800000000000,"duration":3600000000000},"status":"SUCCEEDED","started":"2026-12-31T15:30:45.516236269Z","ended":"2026-12-31T15:30:45.566096025Z","recoveries":0,"restarts":0,"attempts":[{"number":1,"epoch":2,"began":"2026-12-31T15:30:45.312102394Z","started":"2026-12-31T15:30:45.516236269Z","ended":"2026-12-31T15:30:45.566096025Z","placement":{"cluster":"timely-6","cluster_id":"IONGKNXSQCJ6XU4QRX37GXZBSC","place":{"provider":"local"},"infra":"Local","resources":"1x(cpus=2, mem=24)","ips":["127.0.0.1"],"since":"2026-12-31T15:30:45.319096415Z","idle_limit":600000000000,"purchase":{"key":"owned local // 1x ","kind":"owned","why":"there was room","startup":1000000000}},"node_job_id":1}],"usage":{"peak_memory_mib":32.46,"peak_gpu_memory_mib":null},"course":{"progress":{"done":1,"saved":1}}}],"epoch":2}	f	f	0
-4	785e418c59599a54e89924ac	0123abcd	0123abcd	default	swept			0	FAILED	2		1798731045527	f	{"id":4,"name":"swept","submission":"785e418c59599a54e89924ac","rank":1,"num_jobs":2,"submitted":"2026-12-31T15:30:44.740906497Z","values":[{"name":"LR","value":"sealed:oDtJN6E2_CbTDvlDNNHovpuffIepzUMsACSgOR4"}],"realm":"0123abcd","owner_id":"0123abcd","owner_name":"tester","workspace":"default","priority":0,"tasks":[{"name":"swept","requested":"1x[CPU:1+]","yaml":"sealed:_069_c4Kpx5YzTB0qnLw5bfq58QTrnkcGhpzSqHEjURqCtCIXdxU8GRwsfEU_ulFZF7nrU3PUm8-17Iczru7WtROE_392ZtJ2XfaPwoqwR3WVD1zx0DeszgahaOch_AvbQl-e2m7m4xDv3ZLhF5ntU9xGpxVuHyi54gW7cUGAlDjP3VMsI6_6S4627WfWPTHmfaBfYY","rules":{"artifacts":true,"budget":5},"status":"FAILED","details":"run exited with code 1","started":"2026-12-31T15:30:44.995491506Z","ended":"2026-12-31T15:30:45.077875561Z","recoveries":0,"restarts":0,"attempts":[{"number":1,"epoch":2,"began":"2026-12-31T15:30:44.761272999Z","started":"2026-12-31T15:30:44.995491506Z","ended":"2026-12-31T15:30:45.077875561Z","released":"2026-12-31T15:30:45.527210951Z","placement":{"cluster":"swept-4","cluster_id":"OSHVNFDFAI7FCDJ3FRMN7LLDUX","place":{"provider":"local"},"infra":"Local","resources":"1x(cpus=2, mem=24)","ips":["127.0.0.1"],"since":"2026-12-31T15:30:44.77591202Z","idle_limit":43200000000000},"node_job_id":1,"cause":"run exited with code 1"}],"usage":{"peak_memory_mib":32.84,"peak_gpu_memory_mib":null},"artifacts":{"tries":1,"collected":true,"snapshot":"4ZNZEFJZ4CS3S66XXBPAX7I772","files":1,"bytes":23}}],"epoch":2,"done":"2026-12-31T15:30:45.527699445Z"}	f	f	0
+1	b9e8c558c6e1c6453cf10ecf	0123abcd	0123abcd	default	passed			0	SUCCEEDED	2		1798733984691	f	{"id":1,"name":"passed","submission":"b9e8c558c6e1c6453cf10ecf","rank":0,"num_jobs":1,"submitted":"2026-12-31T16:19:44.48455947Z","realm":"0123abcd","owner_id":"0123abcd","owner_name":"tester","workspace":"default","priority":0,"tasks":[{"name":"passed","requested":"1x[CPU:1+]","yaml":"sealed:JuOwTrr0YUaDK3i3gxQ2AaGrKNZogllYssZ0Y7HfB1fYkkSHmDWaFLkT44rybH-FWakQf4iSCrPvVkzIhjYM7oa_","rules":{},"status":"SUCCEEDED","started":"2026-12-31T16:19:44.591407607Z","ended":"2026-12-31T16:19:44.618099669Z","recoveries":0,"restarts":0,"attempts":[{"number":1,"epoch":2,"began":"2026-12-31T16:19:44.490075084Z","started":"2026-12-31T16:19:44.591407607Z","ended":"2026-12-31T16:19:44.618099669Z","released":"2026-12-31T16:19:44.690987489Z","placement":{"cluster":"passed-1","cluster_id":"LZQEX56DZEPCPXOANHWZWK37LP","place":{"provider":"local"},"infra":"Local","resources":"1x(cpus=2, mem=24)","ips":["127.0.0.1"],"since":"2026-12-31T16:19:44.503509922Z","idle_limit":600000000000},"node_job_id":1}],"usage":{"peak_memory_mib":32.94,"peak_gpu_memory_mib":null}}],"epoch":2,"done":"2026-12-31T16:19:44.69142586Z"}	f	f	0
+3	f3726ef4ce04452efb48d3a2	0123abcd	0123abcd	default	swept			0	SUCCEEDED	2		1798733985340	f	{"id":3,"name":"swept","submission":"f3726ef4ce04452efb48d3a2","rank":0,"num_jobs":2,"submitted":"2026-12-31T16:19:45.006151028Z","values":[{"name":"LR","value":"sealed:WQjX2ar32vzNIy71n2Y0XErEejD6vX6GH37Bq5Y"}],"realm":"0123abcd","owner_id":"0123abcd","owner_name":"tester","workspace":"default","priority":0,"tasks":[{"name":"swept","requested":"1x[CPU:1+]","yaml":"sealed:TdO0H25v6j2vElpMf8GJVAWkxhjOJ-Tm4mWhdz8kBSr_LneQn7v6o3eAJHFvgfsm2xNCgmwvcpt4JdtdidToT0PkdaFo9-q_sjNOYjAAjtwVZ4a3HCJCWx38AtcgGaXgaGTemPPtF8ctqbIoCkR9PfdcRDbJm3zs0FV58nqFhZx1THVlvXmLO6pSYzX6D20_2Rja52k","rules":{"artifacts":true,"budget":5},"status":"SUCCEEDED","started":"2026-12-31T16:19:45.16916764Z","ended":"2026-12-31T16:19:45.212448613Z","recoveries":0,"restarts":0,"attempts":[{"number":1,"epoch":2,"began":"2026-12-31T16:19:45.011902093Z","started":"2026-12-31T16:19:45.16916764Z","ended":"2026-12-31T16:19:45.212448613Z","released":"2026-12-31T16:19:45.34025505Z","placement":{"cluster":"swept-3","cluster_id":"LJ2CTPTXEIIXAH74A4NJNVPN3S","place":{"provider":"local"},"infra":"Local","resources":"1x(cpus=2, mem=24)","ips":["127.0.0.1"],"since":"2026-12-31T16:19:45.030849308Z","idle_limit":43200000000000},"node_job_id":1}],"usage":{"peak_memory_mib":32.63,"peak_gpu_memory_mib":null},"artifacts":{"tries":1,"collected":true,"snapshot":"LUZOBREAITPVX5M6PLHJOJYTO7","files":1,"bytes":23}}],"epoch":2,"done":"2026-12-31T16:19:45.340865702Z"}	f	f	0
+2	4c55a797b7d8a1987d3e85b3	0123abcd	0123abcd	default	failed			0	FAILED	2		1798733984905	f	{"id":2,"name":"failed","submission":"4c55a797b7d8a1987d3e85b3","rank":0,"num_jobs":1,"submitted":"2026-12-31T16:19:44.658726915Z","realm":"0123abcd","owner_id":"0123abcd","owner_name":"tester","workspace":"default","priority":0,"tasks":[{"name":"failed","requested":"1x[CPU:1+]","yaml":"sealed:c6OHUkz7st-X7wfpUWKxftJ_L7hW3G8gz0NTP9lCR-996IDZAmgtB0nOVb9CeLW9Qi1WVnI","rules":{},"status":"FAILED","details":"run exited with code 3","started":"2026-12-31T16:19:44.793340943Z","ended":"2026-12-31T16:19:44.828352648Z","recoveries":0,"restarts":0,"attempts":[{"number":1,"epoch":2,"began":"2026-12-31T16:19:44.662986888Z","started":"2026-12-31T16:19:44.793340943Z","ended":"2026-12-31T16:19:44.828352648Z","released":"2026-12-31T16:19:44.904349998Z","placement":{"cluster":"failed-2","cluster_id":"TIWLIDY4MCTHYMRANPHPCCPSMP","place":{"provider":"local"},"infra":"Local","resources":"1x(cpus=2, mem=24)","ips":["127.0.0.1"],"since":"2026-12-31T16:19:44.670415493Z","idle_limit":600000000000},"node_job_id":1,"cause":"run exited with code 3"}],"usage":{"peak_memory_mib":32.69,"peak_gpu_memory_mib":null}}],"epoch":2,"done":"2026-12-31T16:19:44.905165625Z"}	f	f	0
+5	627199364bfa88c689a7a9a1	0123abcd	0123abcd	default	leap			0	PENDING	1		0	f	{"id":5,"name":"leap","submission":"627199364bfa88c689a7a9a1","rank":0,"num_jobs":1,"submitted":"2026-12-31T16:19:45.272932225Z","held":true,"schedule":{"cron":"0 0 29 2 *","time_zone":"UTC","skip_missed":true,"next":"2028-02-29T00:00:00Z"},"realm":"0123abcd","owner_id":"0123abcd","owner_name":"tester","workspace":"default","priority":0,"tasks":[{"name":"leap","requested":"1x[CPU:1+]","yaml":"sealed:9A2pxXQjin2FhMEYxsclN501wfvR57debhcxycW5atH7Ur47tIBYVc0g3QKZ6B47SqO6-4ORHlmdFNKY4uyn0WiIoOHrQP6rYDu7JlWsRo1Kdl7UmhAPGBEF2ki2nK7s","rules":{},"status":"PENDING","details":"the next run is at 2028-02-29 00:00 UTC","recoveries":0,"restarts":0}],"epoch":0}	t	t	0
+6	557ca5c7701618ffa64e0e98	0123abcd	0123abcd	default	timely			0	SUCCEEDED	2		0	f	{"id":6,"name":"timely","submission":"557ca5c7701618ffa64e0e98","rank":0,"num_jobs":1,"submitted":"2026-12-31T16:19:45.360905383Z","realm":"0123abcd","owner_id":"0123abcd","owner_name":"tester","workspace":"default","priority":0,"tasks":[{"name":"timely","requested":"1x[CPU:1+]","yaml":"sealed:cP4PP7L4FEMJdHEGQ3TiyN6Ynw5E_cc8EHrlJG92xiSTTLci-k_za5BAD5O5eqfT9vLd68lvl2WGRxAAtTzfT6zFxlj5Ha9DzAh6EwMRmco","rules":{"due_within":172800000000000,"duration":3600000000000},"status":"SUCCEEDED","started":"2026-12-31T16:19:45.514409259Z","ended":"2026-12-31T16:19:45.557182652Z","recoveries":0,"restarts":0,"attempts":[{"number":1,"epoch":2,"began":"2026-12-31T16:19:45.36483082Z","started":"2026-12-31T16:19:45.514409259Z","ended":"2026-12-31T16:19:45.557182652Z","placement":{"cluster":"timely-6","cluster_id":"X74ZY6KQVHKMQT2FGQSLSOBPPU","place":{"provider":"local"},"infra":"Local","resources":"1x(cpus=2, mem=24)","ips":["127.0.0.1"],"since":"2026-12-31T16:19:45.383142936Z","idle_limit":600000000000,"purchase":{"key":"owned local // 1x ","kind":"owned","why":"there was room","startup":1000000000}},"node_job_id":1}],"usage":{"peak_memory_mib":33.07,"peak_gpu_memory_mib":null},"course":{"progress":{"done":1,"saved":1}}}],"epoch":2}	f	f	0
+4	f3726ef4ce04452efb48d3a2	0123abcd	0123abcd	default	swept			0	FAILED	2		1798733985339	f	{"id":4,"name":"swept","submission":"f3726ef4ce04452efb48d3a2","rank":1,"num_jobs":2,"submitted":"2026-12-31T16:19:45.006151028Z","values":[{"name":"LR","value":"sealed:5yHofep9-XSSDK6lS-MoWn_ZfxWU4NrSqHJiG2Y"}],"realm":"0123abcd","owner_id":"0123abcd","owner_name":"tester","workspace":"default","priority":0,"tasks":[{"name":"swept","requested":"1x[CPU:1+]","yaml":"sealed:-_IUgaweXweZ4o_VkCTEIyXBjQtLr-DPcaDNSLYfGpLcMue9xD4aO9yflla5IgtJEcfdp4hTXh1lfhZOIT8kBNOfnRY_qKmawnU_xXE2PqVbRQspDECfFEEyN367gBkq_B_bx6p7OaKt24K_Mn9srHPcJhlsdKvpu62j3qa91XQgMXg_JbTSoUtv4bVtW7oKc18yzeE","rules":{"artifacts":true,"budget":5},"status":"FAILED","details":"run exited with code 1","started":"2026-12-31T16:19:45.143553005Z","ended":"2026-12-31T16:19:45.195107995Z","recoveries":0,"restarts":0,"attempts":[{"number":1,"epoch":2,"began":"2026-12-31T16:19:45.011821572Z","started":"2026-12-31T16:19:45.143553005Z","ended":"2026-12-31T16:19:45.195107995Z","released":"2026-12-31T16:19:45.3381186Z","placement":{"cluster":"swept-4","cluster_id":"BUCJCKDG2Q4UNQQ6MHAAELJ6DL","place":{"provider":"local"},"infra":"Local","resources":"1x(cpus=2, mem=24)","ips":["127.0.0.1"],"since":"2026-12-31T16:19:45.023795875Z","idle_limit":43200000000000},"node_job_id":1,"cause":"run exited with code 1"}],"usage":{"peak_memory_mib":32.69,"peak_gpu_memory_mib":null},"artifacts":{"tries":1,"collected":true,"snapshot":"2F6S3PIB6MLG47A77FWEA5JEXV","files":1,"bytes":23}}],"epoch":2,"done":"2026-12-31T16:19:45.339593281Z"}	f	f	0
 \.
 
 
@@ -896,14 +897,14 @@ COPY public.pack_blocks (pack_id, seq, data) FROM stdin;
 --
 
 COPY public.pack_chunks (pack_id, start_at, size, chunk_id) FROM stdin;
-UQ3J7U62ILAZQUVMS2IVMEMXNR	0	17	d552a0ceb3602b6476cd2f050c5537967f43f4da464ffb7ff79e3ead48699263
-NISITZKNOOJT2PGUMCMLEGMTZU	0	362	62ab42a61a5007032b3cbed981f5c45edbcefce0c4945057b44ac763a134c1df
-2P7BOTLGVCP7LQFE372N5HORJJ	0	17	d552a0ceb3602b6476cd2f050c5537967f43f4da464ffb7ff79e3ead48699263
-FZBOFRFSBXKL6FQXYT75IVSTSJ	0	362	8ff10bb09936117a13ba68351f95e0e3abd204d603015b414eaaac6c7763d846
-3J2TU6BDBYBMCU4EL3SXUIHS5G	0	354	295ffd012399474350bf9b47b1d1a17e8c3e472fe9ca4c249f2da593b0ddd9fd
-FLL7UNGEMARXBETJOPEGQDUDXB	0	23	6571e76eb06b3d17607be9fa0ba0eb16f7757769b2d11c35798b26039da9654d
-7UJOQNCAYZQYOJ5SLAVQCRBH3U	0	354	8f9ddc113b4a2caf8eaa07d0d42a746e6eb937c216dadd0aaf87d8163a1b720d
-PEYQFVG5COXSJACZTJE4FA3KCU	0	23	513402d4a6447e41b98f7a23c91a85088b92844ceb2c44ebdc0f5c3832ccc975
+NCFZ2NQ2O2PE72KGJLUGQNOCMY	0	17	d552a0ceb3602b6476cd2f050c5537967f43f4da464ffb7ff79e3ead48699263
+EN75I6QJMIHWUT4SZQEEWFGL7V	0	362	4c5f8fc5bbd11f4a2efe589452543a8b7cde0e8deb8bec8bc9acdb33907b3a72
+KYIFGW37MYUWDYTXRVLOZIAOZK	0	17	d552a0ceb3602b6476cd2f050c5537967f43f4da464ffb7ff79e3ead48699263
+5F6ZJWXH4ZBMOQIS7YBGMBMWDU	0	362	8a473222acaa4d7fd062f87292db22ce339a7ae3f089c37145b6d20c0d902af3
+S5CRTNTPIAVVAJJJLQFWHE5ZQ5	0	354	08c05b45aa673d70645abeee441e1afdefc97bbd7d5a41dd71a5f7909cf6d221
+YUNSBRAS3VK2BRQS77LBF5UDWK	0	23	6571e76eb06b3d17607be9fa0ba0eb16f7757769b2d11c35798b26039da9654d
+ZGNTTJO4DRRPK6245I2G66YESZ	0	354	021821095cce9e3b75e8c042c5e0c1e4106104d4082c1b6a30372b58f82b11f4
+VFC6XCIHWGRINIXAGK4POHPIY6	0	23	513402d4a6447e41b98f7a23c91a85088b92844ceb2c44ebdc0f5c3832ccc975
 \.
 
 
@@ -912,14 +913,14 @@ PEYQFVG5COXSJACZTJE4FA3KCU	0	23	513402d4a6447e41b98f7a23c91a85088b92844ceb2c44eb
 --
 
 COPY public.packs (id, owner_id, size, written_at, batch) FROM stdin;
-UQ3J7U62ILAZQUVMS2IVMEMXNR	0123abcd	0	1798731044569	
-NISITZKNOOJT2PGUMCMLEGMTZU	0123abcd	0	1798731044574	
-2P7BOTLGVCP7LQFE372N5HORJJ	0123abcd	0	1798731044713	
-FZBOFRFSBXKL6FQXYT75IVSTSJ	0123abcd	0	1798731044719	
-FLL7UNGEMARXBETJOPEGQDUDXB	artifacts/0123abcd	0	1798731045128	
-3J2TU6BDBYBMCU4EL3SXUIHS5G	artifacts/0123abcd	0	1798731045133	
-PEYQFVG5COXSJACZTJE4FA3KCU	artifacts/0123abcd	0	1798731045158	
-7UJOQNCAYZQYOJ5SLAVQCRBH3U	artifacts/0123abcd	0	1798731045158	
+NCFZ2NQ2O2PE72KGJLUGQNOCMY	0123abcd	0	1798733984905	
+EN75I6QJMIHWUT4SZQEEWFGL7V	0123abcd	0	1798733984906	
+KYIFGW37MYUWDYTXRVLOZIAOZK	0123abcd	0	1798733984996	
+5F6ZJWXH4ZBMOQIS7YBGMBMWDU	0123abcd	0	1798733984997	
+YUNSBRAS3VK2BRQS77LBF5UDWK	artifacts/0123abcd	0	1798733985223	
+S5CRTNTPIAVVAJJJLQFWHE5ZQ5	artifacts/0123abcd	0	1798733985223	
+VFC6XCIHWGRINIXAGK4POHPIY6	artifacts/0123abcd	0	1798733985244	
+ZGNTTJO4DRRPK6245I2G66YESZ	artifacts/0123abcd	0	1798733985244	
 \.
 
 
@@ -936,18 +937,20 @@ COPY public.replicas (service, id, cluster, status, dismissed, details, last_log
 --
 
 COPY public.request_events (request_id, seq, event) FROM stdin;
-86a60bb8-8dd4-4c6f-8048-2291206e3c9a	1	{"time":"2026-12-31T15:30:43.134895608Z","kind":"started","text":"Launching removed on Local"}
-86a60bb8-8dd4-4c6f-8048-2291206e3c9a	2	{"time":"2026-12-31T15:30:43.139470742Z","kind":"finished","text":"Launching removed on Local"}
-86a60bb8-8dd4-4c6f-8048-2291206e3c9a	3	{"time":"2026-12-31T15:30:43.14016959Z","kind":"started","text":"Starting the agent"}
-86a60bb8-8dd4-4c6f-8048-2291206e3c9a	4	{"time":"2026-12-31T15:30:43.347678662Z","kind":"finished","text":"Starting the agent"}
-86a60bb8-8dd4-4c6f-8048-2291206e3c9a	5	{"time":"2026-12-31T15:30:43.35160429Z","kind":"note","text":"Cluster launched: removed."}
-e1c544e3-aca0-48f0-a878-1772e3bf89bc	1	{"time":"2026-12-31T15:30:43.456736726Z","kind":"started","text":"Terminating removed"}
-e1c544e3-aca0-48f0-a878-1772e3bf89bc	2	{"time":"2026-12-31T15:30:43.617228562Z","kind":"finished","text":"Terminating removed"}
-76e777d3-3317-4955-9a14-a7fff5e9ba04	1	{"time":"2026-12-31T15:30:43.693621985Z","kind":"started","text":"Launching kept on Local"}
-76e777d3-3317-4955-9a14-a7fff5e9ba04	2	{"time":"2026-12-31T15:30:43.696476497Z","kind":"finished","text":"Launching kept on Local"}
-76e777d3-3317-4955-9a14-a7fff5e9ba04	3	{"time":"2026-12-31T15:30:43.69748757Z","kind":"started","text":"Starting the agent"}
-76e777d3-3317-4955-9a14-a7fff5e9ba04	4	{"time":"2026-12-31T15:30:43.837833397Z","kind":"finished","text":"Starting the agent"}
-76e777d3-3317-4955-9a14-a7fff5e9ba04	5	{"time":"2026-12-31T15:30:43.843986044Z","kind":"note","text":"Cluster launched: kept."}
+701c3d48-ab08-4e28-ad5b-bb7fcd2ab359	1	{"time":"2026-12-31T16:19:43.973813754Z","kind":"started","text":"Launching on Local"}
+701c3d48-ab08-4e28-ad5b-bb7fcd2ab359	2	{"time":"2026-12-31T16:19:43.977462874Z","kind":"finished","text":"Launching on Local"}
+701c3d48-ab08-4e28-ad5b-bb7fcd2ab359	3	{"time":"2026-12-31T16:19:43.978119082Z","kind":"note","text":"The node is up."}
+701c3d48-ab08-4e28-ad5b-bb7fcd2ab359	4	{"time":"2026-12-31T16:19:43.979012595Z","kind":"started","text":"Starting the agent"}
+701c3d48-ab08-4e28-ad5b-bb7fcd2ab359	5	{"time":"2026-12-31T16:19:44.082001558Z","kind":"finished","text":"Starting the agent"}
+701c3d48-ab08-4e28-ad5b-bb7fcd2ab359	6	{"time":"2026-12-31T16:19:44.084225531Z","kind":"note","text":"Cluster launched: removed."}
+f228d3fc-ea33-4377-9653-a9b2b4f2a6fd	1	{"time":"2026-12-31T16:19:44.177984848Z","kind":"started","text":"Terminating removed"}
+f228d3fc-ea33-4377-9653-a9b2b4f2a6fd	2	{"time":"2026-12-31T16:19:44.255472028Z","kind":"finished","text":"Terminating removed"}
+b69a91eb-3e77-49e5-8c45-985226b108a2	1	{"time":"2026-12-31T16:19:44.310477146Z","kind":"started","text":"Launching on Local"}
+b69a91eb-3e77-49e5-8c45-985226b108a2	2	{"time":"2026-12-31T16:19:44.31410193Z","kind":"finished","text":"Launching on Local"}
+b69a91eb-3e77-49e5-8c45-985226b108a2	3	{"time":"2026-12-31T16:19:44.314617596Z","kind":"note","text":"The 2 nodes are up."}
+b69a91eb-3e77-49e5-8c45-985226b108a2	4	{"time":"2026-12-31T16:19:44.315331121Z","kind":"started","text":"Starting the agent"}
+b69a91eb-3e77-49e5-8c45-985226b108a2	5	{"time":"2026-12-31T16:19:44.396655242Z","kind":"finished","text":"Starting the agent"}
+b69a91eb-3e77-49e5-8c45-985226b108a2	6	{"time":"2026-12-31T16:19:44.398781602Z","kind":"note","text":"Cluster launched: kept."}
 \.
 
 
@@ -956,14 +959,14 @@ e1c544e3-aca0-48f0-a878-1772e3bf89bc	2	{"time":"2026-12-31T15:30:43.617228562Z",
 --
 
 COPY public.requests (id, operation, user_id, user_name, targets, status, server, attempts, cancelled, created_at, ended_at, payload, cancel_cause) FROM stdin;
-76e777d3-3317-4955-9a14-a7fff5e9ba04	clusters/launch	0123abcd	tester	["kept"]	SUCCEEDED	user-0123abcd-3ssnuwdk	1	f	1798731043686	1798731043858	\\x59bca648f34b776b8c3517d75ce89efdb37336f5ebaf8eeb5c269b8f1017a3a8deb7aa30e7a3b41a697a99e4c735f5c04491d2992d7d5fb348df9f64f7f06d9629e1ed52038a51fcf3670474007e0f5f06f2d79dd27f2161f55a498f560f3788ebdc107d170a87de4404af4af7388625894bbe62ff4e46c3ae332d5a4654532085ab05a20c7c9debba769b1e02520f41090dc25b450d76294cde8e76e35cec2e50caa4b01abeab4f4aefc7ab9c26f39186b2b3eadbeac3c7503282f04e9fb571de48aeaadbecc97fb8c9ed11debf71ebba9533fe12ee5149866d443afb6c9dd3f651959308d4832ad8086c87f25ee3957d61e77d5277d21b8aba2abde7f1a77895b32b44946c547a763225223b416c4f73bd41a4238beb10d3	
-86a60bb8-8dd4-4c6f-8048-2291206e3c9a	clusters/launch	0123abcd	tester	["removed"]	SUCCEEDED	user-0123abcd-3ssnuwdk	1	f	1798731043125	1798731043356	\\x497a76e121f38e81aa496860fc5d55f881f64aedc5721372a00c9a6896e0eaee63d573e0e3d423674e9466fdc930dc3b9a9e747f270f3f936ef7156ff1a6bfc3a17841ecd3e4e3eaa2df4187bf4969b1f5283fb462c3d7d21996a0f91b8eb02b375cf9a94c804b5dc4ddd038a870b94fc34f7aa0a4c926b892e5ea216a393f337127c6ff7b1f161d9093158cfe48d9b0bc40018e23d973c88bbfb8a4f72f08b62cc0eaa692b84ea1f4bc047c436ab13dc514da1570d2e4d2a709f5eb49592cc65418f7794dbea17c9ab9eee81285a6e78d4de41ec951355a35b27eec3e87455447c515d4012cc5879bbc93f6f25ce9ca15884d7608a45542380da2d20d08fd2fbf071e9c702dc2a1ffe0eebd55d0dae23fcceef2f3c6bca5	
-e1c544e3-aca0-48f0-a878-1772e3bf89bc	clusters/down	0123abcd	tester	["removed"]	SUCCEEDED	user-0123abcd-3ssnuwdk	1	f	1798731043451	1798731043619	\\xf3e755a464c03442b17cd1e9691631fda9532cebb9655763087c74a551aa662cb25dbd0437ce95c726	
-79ae23ac-a9d4-46c5-ae6a-3024e075dec1	jobs/launch	0123abcd	tester	null	SUCCEEDED	user-0123abcd-3ssnuwdk	1	f	1798731044258	1798731044268	\\x658c4c2292ae07fde45981f853cdaa9dcfde3020eea159622be6b089ffb3c801b653ffb9f821e3192795	
-017f9847-368e-4b60-8bff-a1795670bd60	jobs/launch	0123abcd	tester	null	SUCCEEDED	user-0123abcd-3ssnuwdk	1	f	1798731043987	1798731043998	\\xecaef7a2adee687e291aafc9e174f238a29ad4ead90b8a6cc37356a15cd8300db6612b12d98b27a19a00	
-2226776f-a16f-48fc-b5cd-2cd5d0331252	jobs/launch	0123abcd	tester	null	SUCCEEDED	user-0123abcd-3ssnuwdk	1	f	1798731044729	1798731044760	\\x82f110946efe26c9cba0359fcb8582376e0466c5f19e2e75fd78df443efec7aacf5f636fc7347cfee5557740	
-3ec93532-8b34-4427-860d-f5e5c78d53cf	jobs/launch	0123abcd	tester	null	SUCCEEDED	user-0123abcd-3ssnuwdk	1	f	1798731045200	1798731045209	\\xa399aae2a9afe31d1988e5fe271140980d4fb06e5ab00f73d24903e7ff22a290e34140abac945e708062	
-70dcdef9-2e45-457f-b9b4-86fe06e102e2	jobs/launch	0123abcd	tester	null	SUCCEEDED	user-0123abcd-3ssnuwdk	1	f	1798731045300	1798731045311	\\xd26fad7ad04923e643f15d5b7e708100788e2f5be4ad673129ec0e3d93b7eec58af14bc31e3776112986	
+b69a91eb-3e77-49e5-8c45-985226b108a2	clusters/launch	0123abcd	tester	["kept"]	SUCCEEDED	user-0123abcd-jggvqk3z	1	f	1798733984299	1798733984405	\\xee66b48bad7d2719d67d08ceab08e7be72431c78df2c9961dd52e4908169069a83be99f063dc80a9975e3d426f7efb931a56cbfba4304ccf34fb87fdcb279213ea5280029289cfac822406217ece555a12c1c69d03e60d15a20a1c9ff9fc4e924fa3898142b69eab3ff884562933262d1c04babb613fbfb2d289b40111059b9f9f277285dd08abb8e91bde08dd8174117ba1ac063831f076a77ed435372306566b57559cd3649c1c20d97c395be5ef34ff49013b6b2f2ac66e418a9b82164b85cce136aea7210b3491d47551360ed90e1730b7d0703abb8494529be7bf9ee8161e77f2635acbb8d2c96bab39fda517ca375f3b3094a82d1c0068db680f77df42baa3c16438b5b34d562a170ce6ef67da871669afcf155b3a79	
+701c3d48-ab08-4e28-ad5b-bb7fcd2ab359	clusters/launch	0123abcd	tester	["removed"]	SUCCEEDED	user-0123abcd-jggvqk3z	1	f	1798733983965	1798733984088	\\xb69aefd50279b886ca5b7f7a00982b9decb343574de169fd4efac08047f45816d68c7492208e622d18e4617fb765957829cf45e26ccbc3fc618e216b3b99d1a5effbd9684ba9e1f989f0bf98a604d5fadb36b0a928ae3ffd4a53a39667268ec88495569a9b2e353b1444de21fda82d1bea32c002982e89a20d2ac0b22fb4c3643d558fe45f44e1e26ab0d4b75eb856552d7ab933373768d4ad8c4ad5f22ce0e60ec0a239470b314994585ea097e1551cff638dea1f728458582d0342577e50681180ebe366973a8b70f1235a4af31ea53c4c743ab6bc3855daf5a1626ab909c41547fd825822a4924658d288b81ed09ebc167daaa41c9df551f5abeb98029abe81108c7348553a531477fbc308a3d0cb86dd3d9e4a4f7ddeb2	
+f228d3fc-ea33-4377-9653-a9b2b4f2a6fd	clusters/down	0123abcd	tester	["removed"]	SUCCEEDED	user-0123abcd-jggvqk3z	1	f	1798733984173	1798733984257	\\xfd054131aa221aecf3e6ca74d0ecd4948abf9aedb26836a376162c42e557b1a814ca6da4badf685f08	
+4f128ac9-2eaa-4fb9-a546-754299813015	jobs/launch	0123abcd	tester	null	SUCCEEDED	user-0123abcd-jggvqk3z	1	f	1798733984656	1798733984662	\\xc7851796db2f51289db369ddb195c09fcdcc31392866a4e697d0899be7ebb28cea08894d70a63d205576	
+54a52467-31cf-4eac-b705-1e5ba6cac5d4	jobs/launch	0123abcd	tester	null	SUCCEEDED	user-0123abcd-jggvqk3z	1	f	1798733984480	1798733984489	\\xf673839f7927278a72885acbcd0a58e5faa3fae3f1568c4f6150f0eeef188a51b297bf44aabb56826a69	
+eed74bd3-e24b-49a7-83dd-d1f0197dfe83	jobs/launch	0123abcd	tester	null	SUCCEEDED	user-0123abcd-jggvqk3z	1	f	1798733985001	1798733985010	\\x02e6a3963f58a04deca1b42f1fc8938597b139d8db107bf0ef276d37a3a3ad0d7409d92b86442d7862c7ff46	
+4d02af5f-16d9-476f-af51-5571addb448f	jobs/launch	0123abcd	tester	null	SUCCEEDED	user-0123abcd-jggvqk3z	1	f	1798733985269	1798733985277	\\x8eb925cf31e80760b0bb866a0c3ab453e38fb8956b3ab9dbe0ce62d5ac734c6e90bfd691cbbf07363ec1	
+696dbc2e-f9d2-40ac-8db2-a8a4bf2da4e5	jobs/launch	0123abcd	tester	null	SUCCEEDED	user-0123abcd-jggvqk3z	1	f	1798733985357	1798733985365	\\xbb9f5b7ad545b285f9e1b21c5bc7bf42fdf46df7d08c7dbf222e9e58108ff6fd99941f15881a94aec994	
 \.
 
 
@@ -980,7 +983,7 @@ COPY public.retiring_keys (name) FROM stdin;
 --
 
 COPY public.secrets (name, value) FROM stdin;
-database's secrets	qFkMnax9GpEIO6UUVi2xT_c4Ec_fOB2e550KDQ
+database's secrets	W6m96KxQ7p9S35GxLU_0NLagTDetsRp6VKaTpQ
 \.
 
 
@@ -989,7 +992,7 @@ database's secrets	qFkMnax9GpEIO6UUVi2xT_c4Ec_fOB2e550KDQ
 --
 
 COPY public.server_keys (lease, offered, sealing) FROM stdin;
-server/user-0123abcd-3ssnuwdk	b600f30dc403fa45	b600f30dc403fa45
+server/user-0123abcd-jggvqk3z	b600f30dc403fa45	b600f30dc403fa45
 \.
 
 
@@ -1006,7 +1009,7 @@ COPY public.service_lines (service, source, at_nanos, text) FROM stdin;
 --
 
 COPY public.service_traffic (service, ended_at, ready, traffic) FROM stdin;
-workers	1798731040000	0	{"requests":0,"errors":0,"latency":[0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0],"waited":0,"peak":0}
+workers	1798733980000	0	{"requests":0,"errors":0,"latency":[0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0],"waited":0,"peak":0}
 \.
 
 
@@ -1015,7 +1018,7 @@ workers	1798731040000	0	{"requests":0,"errors":0,"latency":[0,0,0,0,0,0,0,0,0,0,
 --
 
 COPY public.service_versions (service, version, created_at, spec, ever_ready, failure) FROM stdin;
-workers	1	1798731044594	\\x364b968be261f957d9915a24e90e9245d39262e704f7dd0d3ad468762736984d40fcbc5ebad09cda1c90fd97caf5fba84d73acee9f1e8ef3c502b3945ee91abcdf1836377035077f7be6eb5971ac5fa1a0c405f7befd48bc37688c5c33fc092f1e8f5dfd91ffbb059b0fb982f0d7a11b7e8d4fcea8e1f10cfa0742c60d2e11fb3fac43cbc26d80c62aa7773d4fd9b4183c59e19747628c1f83fc0325d44c4c7f8735155b0b4c220fbdb1432896b88056c627bb979655048b244071f6b32570534e510e2b048c3dd68e27f16b131fc2e18ddd7c0984eb7e3cb3e745ca0845a3d976740d1294b8236e69f488fb9022b88f16056056180c54363c524a70055dbbc29af77b3189da2a5cfd9ccb034e0a9c023bef77ad950f2769ced632da17c45c406fd680d1fba53a1db622166b671f4b0c7b7ec0d26c22a6ea4e0812e97f1f39695d87e7c0887624856b289d62edc710f18f8c4c45651b6f9471fe943b7b8f450fae98e32374f966c0563d1f5de9b560f8b7687d56f0ec5aa2ae24589238371eeb32acc385f118524572ae27dfc885f67f8fde0c598ce0a9e86a2ca8920db375cf59c0a8f245aae725d22aecfbfd7f93a841329bf098d0c18e27a73461a73ca44f8dcbc9c50a62f63b31ebf7dea707bc7da0331ba5736ea39f7192a20a667b0d0311f53dea8f7daf8d30e6668571f2da371e5d9a262a99c701c04b374e123609250b82b040ba1406c04f6392276485b07dbe1245b95cdcf6acb21cfdf834d9785acc0e40b00f92ac3b0d032deca010274f53f56801e49698cf6d17b30a7537b3b5b5de1e015e9ec50bbb447067aaafa5c3d2e6365691118029fd31dfb577a0437afa0285435e416734c0b411ce1b5ec36000503b8b883df98da97c752fd975ad57a00e2e59fb17caa9e656d59b8537d040041cd53899e1b4c3e549423561c1512f142d5c785a7cbd663bb0e1f9dffea96c6262934ffce5e058d77d4daf885d580a994f6aa30616c9965d4aff4bda9739b51465b3ee68812c4c78819306fff70acabc8c816c161d6797c2c4b6a2a689ce4513f2f531b922f424e8330b857c07971c8057486141e13f6449483f83d8f8147c114225dfd6363adf455805206875493aadd4f681eca1698ef1b97fe4604fb8ffd273d12d6c4dd4eb4ee9a1c74a7fa81993696ae9bc0d3d02b0c4ddf2cf580c2956904c11fe7bf5a67d43c9c7a01a93e1ff37087c91f8dfff5df2cc17970e4bf3658b77d4003d78cddaff3be0e481ae5ffd30257cf6ccad6923c5dcb9c7831ae519b219ecb1aa29a000c35e64ef24d3b672caa036e3e3c5876075aee890dad001d8d84d6052bb3bae65f929bd25a9cf4e90b90c6995219325ff9833996d6cb2243400dd471ea6418734746dbc9cddc2b955dff24781f715a87000347f5e3b7f5abc5e1204b01b44af0c2bc915333b45426e0560be268aebe9d337537012919154679c129a3630435494143cb34bffc65ac1d478bc5a1e5df54d67a102f3b3d448e5431706f712b0ee1ef67b9f2d38ffe95cfa623e823d464a4dded0fb5763241e1d9242b4413c40c20e1e43026654c4ce61e5135e1abafd60d4806eebfeec42e5357bac8b4ad62a5c169d809a57db7ddd0efe6900039e29364dc2adf992b11c4178211cc05f511cf8497f7577cb7dbbef5622fe85135619529b0a5f1319deca014461cfb0f21e2480def82d980973de097122b5585366265eb8e4a5cd073a3ae7f8d0ff1f11b056dea58e5c41200146528c57d922b16f3ee4928f70337d551b89f6c829ac913a1ae29950a653eb26692b74030501afdd6829dc3862467ca4062e97df5cb635f8877b9b246c61cf15cf0fa01555b5be92914697f6576734fdd33a208e26a80a917587ad17c2481779baec427a0fc4de1e951c04c6f6eb8a15d554f15e0cb4bfd0e16009f14ca095d40694267e4b8f87c1c7d2d0f66c5d9e95900064b5bce927ff382dc11757c6bf46cc1bc9bfa94df8a42490ded742bfe45213bb92b28e0ad1a2f2b8a51cc3cc9e68bcd2233da0d6e7bfacdc7f347a1334f8cc81b9bfda7c628e6a1fabea45ef24e74fd241b7bb6212e2f4c202dd1fa07bece5b3b3a5dce10fbd7aa172f2c6b4f888784095895cddb656bf0cfc4013bf961419333c6f5f7ad46ad2ec593074aae7a4434b8a22adfaafe266c06a0a0774f307aee15406087e89d2e6f5eea8b181a3044551fa4aa151b26bd4da474ab46875e5c813260361169d0dab73cf2cbdfdbe8a23e994f44cbb12fbfaed06794f8ebc958b0e7f844214c4bdd64b53ccef3dd25d28d5de7e7884374cb463d2599c5c4c6287ba800f934d7b6a01e44d8ec84a708c78a4305c8c93e31617647dc8839e2b5217f7ddbc2d28e8677c23b10d856f2b03cf9a5899afcbb7a668a01d09a921bb5b31a1c5613ace655c69f986fcd663a003598d3791a6eda9d4051f551cd727524a55b2fe3772117cdd8a2d388f710c5330ee2a7f1a0c4c474a0effcb7180953a07099190b9b20e2756f6c1079b7e246050aaff594da486dbecf69e3fa39675b16d0dec53c6f83e9d308520e7e6c5297570dfbb90d51ff5766976013170248748f233adfd7ceb3ad2adf956f23987e9359401d2190b01e36f567a55ead46af3ced8b577c9ffcdf66185e9cc793f34132e4a36ce3d75cb7901c818c70a1e9af30e66bb2fe58a1771934e83eb66ad9323306f24048551bc44744707317772386bd2a32ba6e38481945b4cb7e7e606b2d9121d9a47d665e7282edf725359ea94e11a882c5d13f7ee649478e107261a8b99a47d75e488ebc7426244ea779acd0e584b5a544cdc92c078161ca4c6a55d645a8c4bfed88782a8a54bd4592250a85c8f9fddafe6a74c58c3caf7166acc46afa27a650e89b3406cbbcd1dda9fa21a4839a491f652319a71d24368f0a5152c2f49b3b280ea5b70a8ad0cb2287d9240cc24e37b47fc6ffd8e4cbe1ecb26db27875d3a796f9765ce0aba30a636e9fc00986112d5aaa262e982a5551bfc3708511662e516698754c618b423da58035f6a511c8f63b7b592fab5cd1c1d7b33d9d3ef6cebe040e402ba	f	
+workers	1	1798733984912	\\x982a91badfb79a8712fe5d29d7d3d320d8d7495cc1e8fa4d53eddb416c73b924da68e5cc9374caf2665981c55a5fc691148084278aa77ba72303a5dc1509c76b27dea2d1176c706986f57b871cedfa1d641fc4906b9bf34823d2f424eb58287d1b5763a3b19300c29eb3d7b9193c3332f4a8c2e27231b18bb05e9c6d3d52d67b075028a5aa5bb07df8c63e0388a0756d5130b6bb9e61be88b408f3ec87e4310b61cc1013d9b972a22db79806b8929a33699029b8ef0e345948fd01ed32aab89a657b1c3992f3f8fef13981224b2c64a0c16cd5f917632d85bc081bed7bac4e6a911e1775b1b6281f38f31876f72e8e09deee3d4e07a19f1fce0c3a1d6a473f31b00d54d8930d7aadb21f8decd43041cb3a7d3aa76ab3e3db0a4375d5b8896fa0827b3bbd4ca9bed1c8473f30c4512cad1989f1151f7d8227fdd3a62635e3bc2809b53d58f0c3d77a3485b5bdd76b4d28bb67776ce140ef9008ddda6a9c934715818a58e577256ff310a0826ffe70ccf250a3bb55ccb116950ad1e893459d6562f70af69ac0b8b0a3d47ab90fb670adc3af6fa0aae2182e143b6f75b06761aa4b903f5643116c6414c07054053c049c23342696a418e7595043f55571c5377ee38b89c750e9c5969a24f2dd7cc33e0d37b658514dfa121c826d195d4b3a7569475358e0026527e72d77f1520c604de46d62495a96037850d836c14d05b9ff4024bb47ecab3987ef4e1ae91e0c795e19c8ee32c6e2eea75fefb103a333803cd5344c30642e690de266c6efce4b81eb30f58498b01a68017b51021ef5c90a76e23076b7eca6b8aa82b57cf3db32eb6fba936f66ffa03889de8c4e23f765316f5ae57ea7958a5c5953cd4569b3b49de5e54ed6bafd15983d0686d3d0ab83027ff3a9b3bc990ae1f79e61cbb5cf8d3be15099d1b4f7120a4d4e2b54aa1e1e333f4eabf8b4b145286f0c339879782bad483acea788c4a26df1d4645b7235553ffca08d1e60c0d8900e80e78b3129d763dcdea36d2918e2fb5e14aa87837eef7f8cd86f9e247c7bc82c9430b19bcb3facf0e8ffe4314b4f20c1eb8357b43914672201476a90cf14f01916db2af5be38e786b8d7944e36f8f2dad9f92133c8f345f526b805ec8712cdf3f261c06a3c8f9225f48c1b6f33d3ec2e8e07d561bc71db6a9bc916c5ac38ac117a10ee941d6f42d5ac887216a4afd54b2ddd893296f5c165bb1c2226ac4f877bd317ee1e4ed4ae8f6f46d3b74406eb3474006cab38b5d63cf7acc65ef0f1911cf73c6cc3301e5bee0b74b9d9b9c4cb499e3c220d0e6fceb6b7a80c1588651139d27cc41aaff880dfc01dec34913464720e3ade12a1e94337dff2e45504a76cb492d2fbd1a764ed32de9bac4fa4a0c0c2851ecf659d753151f13c4337e2f4dc32cea0efa26058fc04aca9222807fdd0c9c66af95d73d1f74423bb8a722135fde6331261f12d24d982372b1241a82bb56ccb408de860462aaba327b53668c2dd049cc0d8b466b4a165f4a06326cda607be700f230a271f25ae7b792d2d0a918179abac0da3d252c5b6c8086d5c6be21cea531a02ee8ee7c1da83d6d7c654b97572548f0d5404a1c108af66f7a8c5360280632e3a0bd76795d46c968794acf4f1637d48cfba5f4383a7b19a2067b1fda49474b220a4dd427c5813e3758ed1032a70a6d8690703f439e1742bcd1d80e85a31290319531983fdfe65f9f1d39a3a447e8a15569bbb36c99ff8cc6dc0600b24890425ad4be8a891e956a72142dfa3c3fb2cb8b9ec677ead472f0a6849b000889dbaa032052cf8dd91a3d8a88d12f97e2b376b42cb0d52e6666c819393d7fdd5178c2278b3d9f135690f7ccb2da6b3e9de6ab0265a9b0e31a9e280f0afed00a8c99dd1120cf3c97f2cf79da2d10978e1f3bc27e757dd39d3772ff044a99e63ebb126350990ea80950e5d5bf9208677acefd779f17bff8260b926bea1d397f5131d773deb99f567f44726051013c829da84ac4f60284d3316d83a54d0b6e74daec0b98796e91e0e9d9e8978b34d17b30ee9972402153f0c6755f30fd101875e84406b7d5d8a6885cc738f5acd9e11b7ce66b1b129a7660c13711ac26f2eeba6765a496b36ffcaba992fd7d3b55c3e96f99efc4ae9b3df840cdc5a20cf8c00f83416eb09ec8b74e142d2c0d8fef5095d65ac8df05093fd18f2e48c3aef02ebfe59d95f4739630a5af0a2adcb2122fc55552ae7dfb5a49f335861143cf51468c354014c4ad25f5b2738c88a4acfbba05864b794ce8cdce298ab5f799006c0cb52b92ff1dd234735ad6cd475ff2a0d49d6d82624e84c95270706860c1a3f23fc74665180859d596ec4c02005269ee6f3cf270f0d5517d34ee55f2cad75c1017623903acf0a551f74e73264b748809d708274bd548282f09c6f0b5a01f9d71d1f5565b0b9987125f7a8738d898f18ceb6cd698fa161d2699956e745639507e0df311e760d31ab99ce70f695a4d415c66e49e2115bec31c55bbda44e0e3373f3f01319dae95728d3fd6e2b694f27ab17b44598989494954945ac56d890c05c27904eb8b412417f27ed374f86193d31f980ea34d1a6b1dcb759dd24eb55f7cef9f116d96afaf3b460118c24989604130fb67f3dd024db6ec7087abb4a52f8fe0b07b52d1ea7ce171862fc3a61269a3f883bf86443f88049d623cc051960ac6782654968ebdd630a2d602db433a03e16b48d7060f005ea93aed80d643935681159f44ba386438c34f8c75cb0f10e068e1ddbffa5b93772d66221dcbc58c1127bccc022d25145ec21693954f39aa5a52b0a71d8fc356d36e05dc844aef21ac86794602ed15f944d405d50ab9947a1e405e0bd178511155ba44a7bfbd8c75bf123f694907e7daa761ddca11254f25cc08f45b02c417418657ff1fa9c3a8763e0f2f2fd9be376d89e92ffe5238f8e48ee75c0b98c2dde4865a0e73f2b14424fbcbff9d652f5acf4431d3a3f08e1260072c4dc0484848be36ec57af34e2367b913c6fe2016bd1f1e851f4cc27cade4cfc22996fc48e52806eba3a894c8b5d947eea61a2fc5b2823990683c39ebd8b01261b05b	f	
 \.
 
 
@@ -1024,7 +1027,7 @@ workers	1	1798731044594	\\x364b968be261f957d9915a24e90e9245d39262e704f7dd0d3ad46
 --
 
 COPY public.services (name, pool, keeper, owner_id, owner_name, workspace, created_at, closing, purge, port, progress) FROM stdin;
-workers	t	0123abcd	0123abcd	tester	default	1798731044589	f	f	0	{"seen":1,"active":1,"wanted":0,"last_replica":0}
+workers	t	0123abcd	0123abcd	tester	default	1798733984910	f	f	0	{"seen":1,"active":1,"wanted":0,"last_replica":0}
 \.
 
 
@@ -1033,8 +1036,8 @@ workers	t	0123abcd	0123abcd	tester	default	1798731044589	f	f	0	{"seen":1,"active
 --
 
 COPY public.sightings (owner_id, offer, outcome, slot, seen_at, startup_ms) FROM stdin;
-0123abcd	owned local // 1x 	found	5995770	1798731045500	0
-0123abcd	owned local // 1x 	started	5995770	1798731045573	1000
+0123abcd	owned local // 1x 	found	5995779	1798733985503	0
+0123abcd	owned local // 1x 	started	5995779	1798733985564	1000
 \.
 
 
@@ -1043,10 +1046,10 @@ COPY public.sightings (owner_id, offer, outcome, slot, seen_at, startup_ms) FROM
 --
 
 COPY public.snapshot_holds (holder, snapshot_id) FROM stdin;
-service/workers	5OP3FQYCGW2GHEPOUN2VXMZ5CT
-jobs/785e418c59599a54e89924ac	7YST6H7L2YITZACL27SGI4OJ66
-artifacts/4	4ZNZEFJZ4CS3S66XXBPAX7I772
-artifacts/3	2ENYURM6VMJS4NJRRLNHOXKGNR
+service/workers	RERKWJ66CYQGADBX3CZ4NXDXZT
+jobs/f3726ef4ce04452efb48d3a2	ECSSXR37XEKEBFBKGA3JQ62OOF
+artifacts/4	2F6S3PIB6MLG47A77FWEA5JEXV
+artifacts/3	LUZOBREAITPVX5M6PLHJOJYTO7
 \.
 
 
@@ -1055,14 +1058,14 @@ artifacts/3	2ENYURM6VMJS4NJRRLNHOXKGNR
 --
 
 COPY public.snapshot_packs (pack_id, snapshot_id) FROM stdin;
-UQ3J7U62ILAZQUVMS2IVMEMXNR	5OP3FQYCGW2GHEPOUN2VXMZ5CT
-NISITZKNOOJT2PGUMCMLEGMTZU	5OP3FQYCGW2GHEPOUN2VXMZ5CT
-2P7BOTLGVCP7LQFE372N5HORJJ	7YST6H7L2YITZACL27SGI4OJ66
-FZBOFRFSBXKL6FQXYT75IVSTSJ	7YST6H7L2YITZACL27SGI4OJ66
-FLL7UNGEMARXBETJOPEGQDUDXB	4ZNZEFJZ4CS3S66XXBPAX7I772
-3J2TU6BDBYBMCU4EL3SXUIHS5G	4ZNZEFJZ4CS3S66XXBPAX7I772
-PEYQFVG5COXSJACZTJE4FA3KCU	2ENYURM6VMJS4NJRRLNHOXKGNR
-7UJOQNCAYZQYOJ5SLAVQCRBH3U	2ENYURM6VMJS4NJRRLNHOXKGNR
+NCFZ2NQ2O2PE72KGJLUGQNOCMY	RERKWJ66CYQGADBX3CZ4NXDXZT
+EN75I6QJMIHWUT4SZQEEWFGL7V	RERKWJ66CYQGADBX3CZ4NXDXZT
+KYIFGW37MYUWDYTXRVLOZIAOZK	ECSSXR37XEKEBFBKGA3JQ62OOF
+5F6ZJWXH4ZBMOQIS7YBGMBMWDU	ECSSXR37XEKEBFBKGA3JQ62OOF
+YUNSBRAS3VK2BRQS77LBF5UDWK	2F6S3PIB6MLG47A77FWEA5JEXV
+S5CRTNTPIAVVAJJJLQFWHE5ZQ5	2F6S3PIB6MLG47A77FWEA5JEXV
+VFC6XCIHWGRINIXAGK4POHPIY6	LUZOBREAITPVX5M6PLHJOJYTO7
+ZGNTTJO4DRRPK6245I2G66YESZ	LUZOBREAITPVX5M6PLHJOJYTO7
 \.
 
 
@@ -1071,10 +1074,10 @@ PEYQFVG5COXSJACZTJE4FA3KCU	2ENYURM6VMJS4NJRRLNHOXKGNR
 --
 
 COPY public.snapshots (id, owner_id, source, used_at, listing, listing_pack_id) FROM stdin;
-5OP3FQYCGW2GHEPOUN2VXMZ5CT	0123abcd	d9e921db9ad081e1d82c04191501c2cba49a6d1ae4af4a2f99ed8cea09e57154	1798731044574	\\x	NISITZKNOOJT2PGUMCMLEGMTZU
-7YST6H7L2YITZACL27SGI4OJ66	0123abcd	ad2c911a26dc9b88bf5caac416622a5076585f808218c384aee6e0a757c9e343	1798731044944	\\x	FZBOFRFSBXKL6FQXYT75IVSTSJ
-4ZNZEFJZ4CS3S66XXBPAX7I772	artifacts/0123abcd	4/0	1798731045138	\\x	3J2TU6BDBYBMCU4EL3SXUIHS5G
-2ENYURM6VMJS4NJRRLNHOXKGNR	artifacts/0123abcd	3/0	1798731045159	\\x	7UJOQNCAYZQYOJ5SLAVQCRBH3U
+RERKWJ66CYQGADBX3CZ4NXDXZT	0123abcd	9e45ed3b14d653799b57e65fe0d9ce33955fd273fb0ac710d4649fc05aa66ef6	1798733984906	\\x	EN75I6QJMIHWUT4SZQEEWFGL7V
+ECSSXR37XEKEBFBKGA3JQ62OOF	0123abcd	cc63e0a03551da3f64d0c7d3506868771b65c3abe358ee3bc8cbcb06c94c95d6	1798733985155	\\x	5F6ZJWXH4ZBMOQIS7YBGMBMWDU
+2F6S3PIB6MLG47A77FWEA5JEXV	artifacts/0123abcd	4/0	1798733985223	\\x	S5CRTNTPIAVVAJJJLQFWHE5ZQ5
+LUZOBREAITPVX5M6PLHJOJYTO7	artifacts/0123abcd	3/0	1798733985245	\\x	ZGNTTJO4DRRPK6245I2G66YESZ
 \.
 
 
@@ -1091,9 +1094,9 @@ COPY public.sold_out (offer, nodes, found_at) FROM stdin;
 --
 
 COPY public.tokens (id, hash, user_id, kind, label, created_at, expires_at, used_at, revoked, ancestors, ancestors_expire_at) FROM stdin;
-ttjinkzc3fvq	c5222d8f8741977894dcc34f82354cea41f45b4c97c5aa10885fd62a32c68d7c	3d0941964aa3	bearer	kept	1798731042881	0	0	f	/user:0123abcd/f5p364b53jjf/	0
-fkxcyf6url7h	ffbcc3539f21bee1d91d5a4ab638391e443350d9626a3cc1887d58f77f116b31	0123abcd	bearer	the server in /tmp/TestFreeze1837348760/003/.aloft/server on vm	1798731043042	0	1798731043045	f		0
-f5p364b53jjf	432d59f8812313cd3675bcc8aaaf9a7de28c442b39e6d374763c64350b760da2	0123abcd	bearer	the server in /tmp/TestFreeze1837348760/003/.aloft/server on vm	1798731042745	1	1798731042750	f		0
+65o7hnxybbmu	00ce1129589b7e76e0d6f3824499183db84324096496124783ad6b1288e389a1	3d0941964aa3	bearer	kept	1798733983765	0	0	f	/user:0123abcd/tm3pgpm4ltkb/	0
+sqlcw7wg7ecn	0b47c881a2c3fbb48802d3c48f0f0da23ddec6a557400513e9b84f060c0718a1	0123abcd	bearer	the server in /tmp/TestFreeze2690982019/003/.aloft/server on vm	1798733983886	0	1798733983889	f		0
+tm3pgpm4ltkb	7a73f7e9c01d1a90b49cfc420cb41b31c607db18e6220d9361237d185528414d	0123abcd	bearer	the server in /tmp/TestFreeze2690982019/003/.aloft/server on vm	1798733983678	1	1798733983680	f		0
 \.
 
 
@@ -1102,8 +1105,8 @@ f5p364b53jjf	432d59f8812313cd3675bcc8aaaf9a7de28c442b39e6d374763c64350b760da2	01
 --
 
 COPY public.users (id, name, role, service, subject, workspace, disabled, created_at) FROM stdin;
-3d0941964aa3	reader	viewer	f			f	1798731042832
-0123abcd	tester	admin	f			f	1798731042740
+3d0941964aa3	reader	viewer	f			f	1798733983725
+0123abcd	tester	admin	f			f	1798733983675
 \.
 
 
@@ -1119,7 +1122,7 @@ COPY public.volumes (name, owner_id, owner_name, created_at, last_use_at, volume
 -- Name: goose_db_version_id_seq; Type: SEQUENCE SET; Schema: public; Owner: -
 --
 
-SELECT pg_catalog.setval('public.goose_db_version_id_seq', 18, true);
+SELECT pg_catalog.setval('public.goose_db_version_id_seq', 19, true);
 
 
 --
@@ -1582,5 +1585,5 @@ ALTER TABLE ONLY public.tokens
 -- PostgreSQL database dump complete
 --
 
-\unrestrict 2fUvHnohzuNZWOCZGbndzefkh9UEXYssYQGvqHhFRRpDa80LRhmCMEvCU0lVqOm
+\unrestrict cZhVljNNadLRd08DJrSNpDww2otJe5cfed1A8yYB4Ipmh9VXygwoc8IzjrUaxdW
 
