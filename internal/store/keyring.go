@@ -105,14 +105,15 @@ func newKeySource(o Options) keySource { return keySource{o.SecretKey, o.Previou
 
 func (k keySource) path() string { return filepath.Join(k.dir, keyFile) }
 
-func (k keySource) load() (*keyring, error) {
+// load makes the file if there is none and that is allowed. A process that has keys must not trade them for a new one.
+func (k keySource) load(mayCreate bool) (*keyring, error) {
 	keys, texts := &keyring{inFile: k.given == ""}, []string{k.given}
 	switch {
 	case keys.inFile && k.previous != "":
 		return nil, fmt.Errorf("%s is set and %s is not; set that to the new key", PreviousKeyVar, SecretKeyVar)
 	case keys.inFile:
 		text, err := os.ReadFile(k.path())
-		if errors.Is(err, fs.ErrNotExist) {
+		if errors.Is(err, fs.ErrNotExist) && mayCreate {
 			text, err = k.addToFile(false)
 		}
 		if err != nil {
@@ -158,7 +159,7 @@ func (s *Store) keyring() (keys *keyring, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.keys == nil {
-		s.keys, err = s.keySource.load()
+		s.keys, err = s.keySource.load(true)
 	}
 	return s.keys, err
 }
@@ -166,7 +167,7 @@ func (s *Store) keyring() (keys *keyring, err error) {
 func (s *Store) reloadKeyring() (*keyring, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	keys, err := s.keySource.load()
+	keys, err := s.keySource.load(false)
 	if err == nil {
 		s.keys = keys
 	}

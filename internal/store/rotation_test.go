@@ -217,6 +217,18 @@ func TestTheKeyInAFileIsRotated(t *testing.T) {
 	expectError(t, err, "does not have the new key")
 }
 
+func TestAServerKeepsItsKeyWhileTheFileIsAway(t *testing.T) {
+	d := database{Options{Dir: t.TempDir(), Concurrent: true}, t}
+	server, path := d.connect(), filepath.Join(d.Dir, keyFile)
+	read := addSealed(t, server, "a")
+	check(t, os.Remove(path))
+	expectError(t, server.FollowKey(t.Context(), "private"), "reading the secret key")
+	check(t, read(server))
+	if _, err := os.Stat(path); err == nil {
+		t.Error("a key was made that opens nothing")
+	}
+}
+
 func TestEveryColumnOfBytesIsResealed(t *testing.T) {
 	var missing error
 	for _, name := range must(fs.Glob(migrations, "migrations/*")) {

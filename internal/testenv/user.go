@@ -56,6 +56,9 @@ func NewUser(t testing.TB) *User {
 		if result := u.Run("down", "--all-users", "--yes"); result.Code != 0 {
 			t.Errorf("removing the test's clusters: %s", result.Stderr)
 		}
+		if _, err := os.Stat(filepath.Join(u.Vars.StateDir(), "server")); err == nil {
+			u.Run("api", "stop") // a private server lingers, and may write into the home folder while that is removed
+		}
 	})
 	return u
 }
