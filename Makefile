@@ -71,6 +71,8 @@ docs:
 # They run a binary that Go's test cache knows nothing of, so no result is reused. `make lint` has run vet.
 TEST := go test -vet=off -count 1 -parallel 4 -timeout 30m
 WHEELS := ALOFT_TEST_WHEELS=$(CURDIR)/bin/wheels ALOFT_TEST_PYTHON=$(PYTHON)
+# The linker and the tests have memory to spare, and time is short. The programs that the tests start do not inherit this.
+test: export GOGC := 300
 # The suites drive the binary that users get. Those of the servers and controllers drive one that has the race detector.
 BINARIES := ALOFT_TEST_BINARY=$(CURDIR)/bin/aloft ALOFT_TEST_RACE_BINARY=$(CURDIR)/bin/race/aloft $(WHEELS)
 # EXHAUSTIVE=1 adds the tests that repeat others in a similar setting.
@@ -85,9 +87,11 @@ build-race: agents
 
 # The tests that disturb the lab's nodes mostly wait, and would hold up all its other users. So they run beside those that hardly need it.
 WITHOUT_LAB := $(addprefix ./test/,pools faults sync formats config imports)
+# These start first, or they would be left to run alone at the end.
+LONGEST := ./test/scenarios ./test/tools
 test: test-wheels build-race
 	$(MAKE) -j2 test-whole-lab test-without-lab
-	$(BINARIES) $(TEST) -p 3 -skip WholeLab ./test/scenarios $(addsuffix /...,$(filter-out $(WITHOUT_LAB),$(wildcard ./test/*)))
+	$(BINARIES) $(TEST) -p 3 -skip WholeLab $(LONGEST) $(addsuffix /...,$(filter-out $(WITHOUT_LAB) $(LONGEST),$(wildcard ./test/*)))
 
 test-python: test-wheels
 	$(BINARIES) $(TEST) -v ./test/python

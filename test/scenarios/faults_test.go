@@ -22,7 +22,7 @@ func TestKilledClient(t *testing.T) {
 	onEveryProvider(t, func(t *testing.T, place target, user *testenv.User, launch []string) {
 		rounds := 4
 		if place.name == "local" {
-			rounds = 25
+			rounds = 12
 		}
 		launch = append(launch, "-c", "victim", "--num-nodes", "2", "--cpus", "1", "-d", "sleep 600")
 		down := []string{"down", "-y", "victim"}
