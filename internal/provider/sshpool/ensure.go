@@ -43,7 +43,7 @@ func (p *Provider) Ensure(ctx context.Context, spec provider.Spec, events event.
 		err = l.placeMissing(ctx, taken)
 	}
 	if err == nil {
-		err = l.checkHead(ctx)
+		err = l.checkRivals(ctx)
 	}
 	if failure, _ := errors.AsType[*wire.HostFailure](err); err != nil && (failure == nil || !failure.OfRequest) {
 		err = &provider.Error{Scope: provider.ThisRegion, Err: err}
@@ -113,7 +113,7 @@ func (l *launch) placeMissing(ctx context.Context, taken []string) error {
 			l.events.Progressf("starting %s, which hosts that lack it must pull first", l.order.Image)
 		}
 		for i, err := range parallel.Map(missing, func(index int) error { return l.place(ctx, v.free[slices.Index(missing, index)], index) }) {
-			if errors.Is(err, provider.ErrNameTaken) && missing[i] > 0 {
+			if errors.Is(err, provider.ErrNameTaken) && len(l.nodes) > 1 { // its other nodes may yet win
 				err = l.placeAfterRival(ctx, v.free[i], missing[i])
 			}
 			if isDeclined(err) {
