@@ -87,11 +87,10 @@ build-race: agents
 
 # The tests that disturb the lab's nodes mostly wait, and would hold up all its other users. So they run beside those that hardly need it.
 WITHOUT_LAB := $(addprefix ./test/,pools faults sync formats config imports)
-# These start first, or they would be left to run alone at the end.
-LONGEST := ./test/scenarios ./test/tools
+# test/tools must stay near the end: beside the scenarios, its installs are too slow for a command's time limit.
 test: test-wheels build-race
 	$(MAKE) -j2 test-whole-lab test-without-lab
-	$(BINARIES) $(TEST) -p 3 -skip WholeLab $(LONGEST) $(addsuffix /...,$(filter-out $(WITHOUT_LAB) $(LONGEST),$(wildcard ./test/*)))
+	$(BINARIES) $(TEST) -p 3 -skip WholeLab ./test/scenarios $(addsuffix /...,$(filter-out $(WITHOUT_LAB),$(wildcard ./test/*)))
 
 test-python: test-wheels
 	$(BINARIES) $(TEST) -v ./test/python
