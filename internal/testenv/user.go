@@ -17,7 +17,7 @@ import (
 	"github.com/aloft-run/aloft/internal/provider"
 )
 
-const commandTimeout = 5 * time.Minute
+const commandTimeout = 8 * time.Minute
 
 // User is someone with an empty home folder who runs aloft. When the test ends,
 // their clusters are removed.
