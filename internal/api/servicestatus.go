@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -118,7 +119,7 @@ func describeService(ctx context.Context, m *cluster.Manager, record store.Servi
 	state := ServiceState{
 		Name: record.Name, Pool: record.Pool, Owner: Caller{ID: record.OwnerID, Name: record.OwnerName}, Workspace: record.Workspace,
 		Problem: progress.Problem,
-		Created: record.Created, ReadySince: progress.ReadySince, Version: record.Version, Wanted: progress.Wanted, Port: record.Port,
+		Created: record.Created, Version: record.Version, Wanted: progress.Wanted, Port: record.Port,
 		TLS: progress.TLS, Rollout: RolloutUnderWay,
 	}
 	replicas, err := m.Store.Replicas(ctx, record.Name)
@@ -150,6 +151,9 @@ func describeService(ctx context.Context, m *cluster.Manager, record store.Servi
 		state.Replicas = append(state.Replicas, shown)
 	}
 	state.Versions, state.Status = slices.Compact(slices.Sorted(slices.Values(state.Versions))), serviceStatus(record, replicas)
+	if len(state.Versions) > 0 { // the controller notes the time a moment after a replica has recorded that it is ready
+		state.ReadySince = cmp.Or(progress.ReadySince, time.Now())
+	}
 
 	latest, err := m.Store.ServiceVersions(ctx, record.Name, record.Version-1)
 	if err != nil || len(latest) == 0 {
