@@ -159,6 +159,31 @@ func TestAJobThatIsTakenUpAfreshKeepsItsRoom(t *testing.T) {
 	})
 }
 
+func TestAGroupThatFailsToGiveItsMachinesBackKeepsTheirRoom(t *testing.T) {
+	onABench(t, 4, func(b *bench) {
+		var wasRefused, hasFailed atomic.Bool
+		b.lasts, b.listTakes = time.Hour, time.Second
+		b.before = func(_ context.Context, o jobs.AttemptSpec) error {
+			if o.Task == 1 && !wasRefused.Swap(true) {
+				return mayPass(errFault)
+			}
+			return nil
+		}
+		b.refusesSave = func(j *store.ManagedJob) bool {
+			return j.Group && wasRefused.Load() && j.Tasks[0].Latest().Placement == nil && !hasFailed.Swap(true)
+		}
+		b.add(1, 2, func(j *store.ManagedJob) { j.Group, j.Tasks = true, append(j.Tasks, j.Tasks[0]) })
+		b.add(1, 4, nil)
+		b.start()
+		time.Sleep(time.Minute)
+		b.do(func() {
+			if !hasFailed.Load() || len(b.broken) > 0 {
+				t.Errorf("%q; a write has failed: %t", b.broken, hasFailed.Load())
+			}
+		})
+	})
+}
+
 func TestJobsWaitWithinLimitsAndStartInOrder(t *testing.T) {
 	for name, change := range map[string]func(*store.ManagedJob){
 		"waiting within limits.gpus of 1; it needs 1, and none is left": func(j *store.ManagedJob) { j.Limits = &store.Limits{GPUs: new(1.0)} },

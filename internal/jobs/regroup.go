@@ -86,6 +86,8 @@ func (r *jobRun) regroup(ctx context.Context) error {
 			err = t.removeClusters(ctx, nil)
 		}
 	}
-	r.queue.drop(slices.DeleteFunc(slices.Clone(r.tasks), func(t *taskRun) bool { return t.attemptSpec().Attempt.Placement != nil })...)
+	if err == nil { // otherwise the machines may be there yet, and keep their room until the job is taken up afresh
+		r.queue.drop(slices.DeleteFunc(slices.Clone(r.tasks), func(t *taskRun) bool { return t.attemptSpec().Attempt.Placement != nil })...)
+	}
 	return err
 }
