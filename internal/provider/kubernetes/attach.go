@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/aloft-run/aloft/internal/base/parallel"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/manifest"
@@ -75,7 +76,7 @@ func (p *Provider) InspectVolumes(ctx context.Context, volumes []provider.Volume
 			places = append(places, v.Place)
 		}
 	}
-	found := inEach(places, func(place provider.Place) claimsAndPods {
+	found := parallel.Map(places, func(place provider.Place) claimsAndPods {
 		client, err := p.volumeClient(place)
 		if err != nil {
 			return claimsAndPods{err: err}

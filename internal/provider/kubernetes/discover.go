@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/aloft-run/aloft/internal/base/parallel"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/diagnose"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
@@ -22,7 +23,7 @@ func (p *Provider) Discover(ctx context.Context, ownerID string) ([]provider.Fou
 	}
 	var found []provider.Found
 	// Every context is waited for, as a cluster that is missed here may be leaked.
-	for _, a := range inEach(places, func(place provider.Place) contextReply[[]provider.Found] {
+	for _, a := range parallel.Map(places, func(place provider.Place) contextReply[[]provider.Found] {
 		clusters, err := p.discover(ctx, place, ownerID)
 		return contextReply[[]provider.Found]{place, clusters, err}
 	}) {

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/aloft-run/aloft/internal/base/environ"
+	"github.com/aloft-run/aloft/internal/base/parallel"
 	"github.com/aloft-run/aloft/internal/config"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
@@ -151,24 +152,7 @@ func (p *Provider) client(place provider.Place) (*kubeapi.Client, error) {
 	return p.clients[place], err
 }
 
-// inEach asks every place at once, and returns the answers in order.
-func inEach[T any](places []provider.Place, ask func(provider.Place) T) []T {
-	answers := make([]T, len(places))
-	var asking sync.WaitGroup
-	for i, place := range places {
-		asking.Go(func() { answers[i] = ask(place) })
-	}
-	asking.Wait()
-	return answers
-}
-
 // callAll makes calls at once, and returns the error of the first, in order, that failed.
 func callAll(calls ...func() error) error {
-	errs := make([]error, len(calls))
-	var running sync.WaitGroup
-	for i, call := range calls {
-		running.Go(func() { errs[i] = call() })
-	}
-	running.Wait()
-	return cmp.Or(errs...)
+	return cmp.Or(parallel.Map(calls, func(call func() error) error { return call() })...)
 }

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 
+	"github.com/aloft-run/aloft/internal/base/parallel"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
@@ -71,7 +72,7 @@ func (p *Provider) Check(ctx context.Context) []provider.RegionCheck {
 	if err != nil {
 		return []provider.RegionCheck{{Problem: err.Error()}}
 	}
-	return inEach(places, func(place provider.Place) provider.RegionCheck {
+	return parallel.Map(places, func(place provider.Place) provider.RegionCheck {
 		check := provider.RegionCheck{Region: place.Region}
 		f, err := p.fleet(ctx, place)
 		if err == nil {
