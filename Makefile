@@ -9,7 +9,7 @@ PYTHON ?= python3
 
 .PHONY: build install build-race agents completions release wheel clear-wheels docs lint lint-python clean
 .PHONY: test test-whole-lab test-without-lab test-internal test-wheels test-python test-install faults fuzz vulncheck
-.PHONY: bench bench-failover soak simulate simulate-checks
+.PHONY: bench bench-program bench-failover soak simulate simulate-checks
 
 WITH_AGENTS := -buildvcs=auto -tags embedagents -ldflags='-s -w'
 
@@ -134,9 +134,11 @@ vulncheck:
 
 # BENCH picks benchmarks by name, as go test's -run does.
 BENCH ?= .
-bench: test-wheels
+bench:
+	$(MAKE) --keep-going bench-program $(if $(filter .,$(BENCH)),bench-failover)
+
+bench-program: test-wheels
 	CI=true $(WHEELS) ALOFT_TEST_BINARY=$(CURDIR)/bin/aloft go test -tags bench -count 1 -timeout 2h -v -run '$(BENCH)' ./test/bench
-	$(if $(filter .,$(BENCH)),$(MAKE) bench-failover)
 
 bench-failover:
 	CI=true go test -tags bench -count 1 -v -run BenchFailover $(addprefix ./internal/provider/,aws azure gcp)
