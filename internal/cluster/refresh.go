@@ -52,11 +52,17 @@ func (m *Manager) refresh(ctx context.Context, c *store.Cluster, headErr error, 
 	if err == nil && len(inventory.Nodes) == 0 && !mayHaveUnlistedNodes(c) {
 		return m.forget(ctx, c, inventory, events)
 	}
+	return m.recordInventory(ctx, c, inventory, err, headErr, events)
+}
 
+// recordInventory gives a cluster the status that follows from its provider's answer, or from its failure to give one.
+func (m *Manager) recordInventory(
+	ctx context.Context, c *store.Cluster, inventory provider.Inventory, inspectErr, headErr error, events event.Sink,
+) (*store.Cluster, error) {
 	m.clearTried(ctx, c, events)
 	status, reason, hadAutodown := c.Status, "", c.Request.Autostop != nil
-	if err != nil {
-		reason = fmt.Sprintf("%s could not be asked: %v", m.Describe(c.Offer.Place), err)
+	if inspectErr != nil {
+		reason = fmt.Sprintf("%s could not be asked: %v", m.Describe(c.Offer.Place), inspectErr)
 	} else {
 		status, reason = m.statusOf(ctx, c, inventory, headErr)
 		if status == store.Stopped {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/aloft-run/aloft/internal/base/errcode"
 	"github.com/aloft-run/aloft/internal/base/event"
-	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/provider"
 	"github.com/aloft-run/aloft/internal/store"
 	"github.com/aloft-run/aloft/internal/task"
@@ -75,6 +74,9 @@ func (m *Manager) Stop(ctx context.Context, name string, how Down, events event.
 				return err
 			}
 			m.Connections.drop(c.ID)
+			if err := m.awaitListing(ctx, p, c, events); err != nil {
+				return err
+			}
 			if err := m.setStatus(ctx, c, store.Init, "stopping"); err != nil {
 				events.Warnf("%v", err) // a full disk must not keep machines running
 			}
@@ -139,19 +141,5 @@ func (m *Manager) Start(ctx context.Context, name string, how Start, events even
 			events.Warnf("The new nodes lack the files and setup of earlier launches; run `aloft launch -c %s` with the task again.", name)
 		}
 		return m.applyPolicy(ctx, c, autostopOf(t, restored), c.Request.Hooks)
-	})
-}
-
-// restart is repair, which with untilUp goes on while the cluster's place has no room.
-func (m *Manager) restart(
-	ctx context.Context, c *store.Cluster, t *task.Task, req provider.Request, untilUp bool, events event.Sink,
-) error {
-	return retry.Policy{Pause: retryPause}.Do(ctx, func(int) error {
-		err := m.repair(ctx, c, t, req, events)
-		if err == nil || !untilUp || provider.ScopeOf(err) >= provider.ThisProvider {
-			return err
-		}
-		events.Notef("%v; trying again in %s.", err, retryPause)
-		return retry.Again(err)
 	})
 }

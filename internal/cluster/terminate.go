@@ -81,7 +81,8 @@ func (m *Manager) removeFailedLaunch(ctx context.Context, c *store.Cluster, fail
 // while it cleaned up, and a refresh may have changed the status reason since. Only a launch's own clean-up has no reason.
 func (m *Manager) awaitListing(ctx context.Context, p provider.Provider, c *store.Cluster, events event.Sink) error {
 	const waiting = "waiting for machines that the interrupted launch may have asked for"
-	if !mayHaveUnlistedNodes(c) || !c.EverUp && c.StatusReason == "" {
+	// A repair may have spent any time on removing a dead node before it asked for another.
+	if !mayHaveUnlistedNodes(c) && c.RepairBegan.IsZero() || !c.EverUp && c.StatusReason == "" {
 		return nil
 	}
 	for deadline := time.Now().Add(p.Traits().ListingLag); !IsQueued(c) && time.Now().Before(deadline); {
@@ -190,7 +191,7 @@ func (m *Manager) ClearTried(ctx context.Context, c *store.Cluster, events event
 			return err
 		}
 		m.clearTried(ctx, c, events)
-		return m.Store.UpdateCluster(ctx, c)
+		return m.Store.UpdateTried(ctx, c)
 	})
 	_, isBusy := errors.AsType[*store.HeldError](err)
 	if _, isGone := errors.AsType[*NotFoundError](err); isBusy || isGone {

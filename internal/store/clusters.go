@@ -177,6 +177,13 @@ func (s *Store) UpdateCluster(ctx context.Context, c *Cluster) error {
 	return err
 }
 
+// UpdateTried writes only Tried, as a controller changes the rest of its cluster's record without the lease.
+func (s *Store) UpdateTried(ctx context.Context, c *Cluster) error {
+	_, err := s.exec(ctx, "updating the cluster's record", `UPDATE clusters SET tried = $3 WHERE name = $1 AND id = $2`,
+		c.Name, c.ID, toJSON(c.Tried))
+	return err
+}
+
 // RecordJob records a submission. It needs no lease.
 func (s *Store) RecordJob(ctx context.Context, c *Cluster, jobID int, command string) error {
 	_, err := s.exec(ctx, "recording the job", `UPDATE clusters SET last_use = $4,
