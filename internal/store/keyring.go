@@ -105,7 +105,7 @@ func newKeySource(o Options) keySource { return keySource{o.SecretKey, o.Previou
 
 func (k keySource) path() string { return filepath.Join(k.dir, keyFile) }
 
-// load makes the file if there is none and that is allowed. A process that has keys must not trade them for a new one.
+// load makes the file if there is none and that is allowed.
 func (k keySource) load(mayCreate bool) (*keyring, error) {
 	keys, texts := &keyring{inFile: k.given == ""}, []string{k.given}
 	switch {
@@ -154,24 +154,31 @@ func (k keySource) addToFile(always bool) ([]byte, error) {
 	return text, atomicfile.WriteDurably(k.path(), text, 0o600)
 }
 
-// keyring loads the keys when they are first needed, since many commands need none.
-func (s *Store) keyring() (keys *keyring, err error) {
+// keyring returns the keys to seal with, and makes the first if there is none.
+func (s *Store) keyring() (*keyring, error) { return s.loadKeyring(true) }
+
+// loadKeyring loads the keys when they are first needed, since many commands need none.
+func (s *Store) loadKeyring(mayCreate bool) (keys *keyring, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.keys == nil {
-		s.keys, err = s.keySource.load(true)
+		s.keys, err = s.keySource.load(mayCreate)
 	}
 	return s.keys, err
 }
 
+// reloadKeyring takes up the keys that a rotation has added to the file. A process never trades its own key for a stranger.
 func (s *Store) reloadKeyring() (*keyring, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	keys, err := s.keySource.load(false)
-	if err == nil {
-		s.keys = keys
+	if err != nil {
+		return nil, err
+	} else if !keys.has(s.keys.sealing.name) {
+		return nil, fmt.Errorf("%s no longer has the secret key that is in use; restore it from your backup", s.keySource.path())
 	}
-	return keys, err
+	s.keys = keys
+	return keys, nil
 }
 
 // refreshKeyring makes this process seal with the key that a rotation has chosen.

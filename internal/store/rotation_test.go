@@ -224,9 +224,15 @@ func TestAServerKeepsItsKeyWhileTheFileIsAway(t *testing.T) {
 	check(t, os.Remove(path))
 	expectError(t, server.FollowKey(t.Context(), "private"), "reading the secret key")
 	check(t, read(server))
+	command := d.connect()
+	expectError(t, read(command), "reading the secret key")
 	if _, err := os.Stat(path); err == nil {
 		t.Error("a key was made that opens nothing")
 	}
+
+	must(command.Seal("anything", nil)) // this does make one
+	expectError(t, server.FollowKey(t.Context(), "private"), "no longer has the secret key")
+	check(t, read(server))
 }
 
 func TestEveryColumnOfBytesIsResealed(t *testing.T) {

@@ -19,7 +19,7 @@ func (s *Store) Seal(purpose string, secret []byte) ([]byte, error) {
 
 // Unseal undoes Seal.
 func (s *Store) Unseal(purpose string, sealed []byte) ([]byte, error) {
-	keys, err := s.keyring()
+	keys, err := s.loadKeyring(false) // a new key would open nothing
 	if err != nil {
 		return nil, err
 	}
