@@ -2,6 +2,7 @@ package managed
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/aloft-run/aloft/internal/store"
 )
@@ -34,6 +35,21 @@ func ServiceOwner(name string, isPool bool) Owner {
 		return Owner{pool, "pool " + name}
 	}
 	return Owner{service, "service " + name}
+}
+
+// JobOf returns the job and the task that a cluster was launched for, if it is a managed job's.
+func JobOf(c *store.Cluster) (id, task int, ok bool) {
+	if _, err := fmt.Sscanf(c.ManagedBy, "task %d of job %d", &task, &id); err == nil {
+		return id, task, true
+	}
+	_, err := fmt.Sscanf(c.ManagedBy, "job %d", &id)
+	return id, 0, err == nil
+}
+
+// ServiceOf returns the name of the service or pool that a cluster was launched for, if it is one's.
+func ServiceOf(c *store.Cluster) (name string, ok bool) {
+	kind, name, _ := strings.Cut(c.ManagedBy, " ")
+	return name, kind == "service" || kind == "pool"
 }
 
 // String is what the records of the owner's clusters have in ManagedBy. Records of every release have these words.

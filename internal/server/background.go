@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/auth"
-	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/jobs"
 	"github.com/aloft-run/aloft/internal/serve"
@@ -113,20 +112,6 @@ func every(period time.Duration, work func(context.Context) error) func(context.
 
 func (s *Server) prune(ctx context.Context) error {
 	return errors.Join(s.state.PruneTokens(ctx), s.state.PruneEvents(ctx), s.state.PruneKeyHolders(ctx))
-}
-
-// clearTried removes what failover could not. Nobody refreshes the cluster of a job or a replica, and it may live for weeks.
-func (s *Server) clearTried(ctx context.Context) error {
-	records, err := s.state.ClustersWithTried(ctx)
-	admitter := s.Service.Admitter
-	for _, c := range records {
-		m, failure := admitter.Manager(ctx, admitter.SystemCall(auth.Caller{ID: c.OwnerID, Name: c.OwnerName}, c.Workspace))
-		if failure == nil {
-			failure = m.ClearTried(ctx, c, func(e event.Event) { s.Log.Warn(e.Text) })
-		}
-		err = errors.Join(err, failure)
-	}
-	return err
 }
 
 // refreshStale keeps a team's records true, so that a cluster which has removed itself stops counting against limits.
