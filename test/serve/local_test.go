@@ -102,11 +102,19 @@ func TestTLSHealingAndARestartedController(t *testing.T) {
 	user.Write("cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: lender.Certificate().Raw})))
 
 	endpoint := up(user, serviceTask("A", "{replicas: 2, load_balancing_policy: round_robin, tls: {keyfile: key.pem, certfile: cert.pem}}"))
-	answered := func() string {
-		return ask(lender.Client(), http.MethodGet, endpoint).text + "," + ask(lender.Client(), http.MethodGet, endpoint).text
+	awaitAnswers := func(one, other string) {
+		t.Helper()
+		testenv.Eventually(t, time.Minute, func() error {
+			got := ask(lender.Client(), http.MethodGet, endpoint).text + "," + ask(lender.Client(), http.MethodGet, endpoint).text
+			if got != one+","+other && got != other+","+one {
+				return errors.New(got)
+			}
+			return nil
+		})
 	}
 	user.AwaitService("web", "1:READY 1:READY", "")
-	wantIn(t, endpoint+answered(), "https://", "A 1", "A 2")
+	wantIn(t, endpoint, "https://")
+	awaitAnswers("A 1", "A 2")
 
 	if err := syscall.Kill(server.PID, syscall.SIGKILL); err != nil {
 		t.Fatal(err)
@@ -118,21 +126,11 @@ func TestTLSHealingAndARestartedController(t *testing.T) {
 		return nil
 	})
 	user.StartAPIServer("--single-user")
-	testenv.Eventually(t, time.Minute, func() error {
-		if got := answered(); got != "A 1,A 2" && got != "A 2,A 1" {
-			return errors.New(got)
-		}
-		return nil
-	})
+	awaitAnswers("A 1", "A 2")
 
 	user.Must("cancel", "-y", "web-1") // its server dies
 	user.Must("serve", "down", "-y", "web", "--replica-id", "2")
-	testenv.Eventually(t, time.Minute, func() error {
-		if got := answered(); got != "A 3,A 4" && got != "A 4,A 3" {
-			return errors.New(got)
-		}
-		return nil
-	})
+	awaitAnswers("A 3", "A 4")
 }
 
 func TestWhatIsRefused(t *testing.T) {
