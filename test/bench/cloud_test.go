@@ -42,6 +42,8 @@ func (c *instantCloud) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		fmt.Fprint(w, `{"data": {}}`)
 	case call == "GET ssh-keys" && c.key != "":
 		fmt.Fprintf(w, `{"data": [{"id": "1", "name": %q, "public_key": %q}]}`, strings.TrimSuffix(c.name, "-0"), c.key)
+	case call == "POST firewall-rulesets":
+		fmt.Fprint(w, `{"data": {"id": "1"}}`)
 	case call == "POST launch":
 		c.name, c.machine = asked.Name, c.world.Boot("ubuntu", c.key)
 		c.answering = time.Now()
