@@ -123,13 +123,15 @@ func (s *Service) Hosts(ctx context.Context, call Call, _ None, _ event.Sink) (m
 	if err != nil {
 		return nil, err
 	}
-	records, err := candidates(ctx, state, call.Caller, StatusRequest{AllUsers: call.Member == nil})
+	// Most commands call this, so it must not read the clusters of thousands of jobs.
+	records, err := state.ClustersManagedBy(ctx, "")
 	if err != nil {
 		return nil, err
 	}
-	ownerID := call.Caller.ID
-	if call.Member == nil {
-		ownerID = ""
+	var ownerID string
+	if call.Member != nil {
+		ownerID = call.Caller.ID
+		records = slices.DeleteFunc(records, func(c *store.Cluster) bool { return c.OwnerID != ownerID })
 	}
 	ofJobs, err := state.JobClusters(ctx, ownerID, jobEntries)
 	if err != nil {
@@ -137,7 +139,7 @@ func (s *Service) Hosts(ctx context.Context, call Call, _ None, _ event.Sink) (m
 	}
 	versions, err := state.KeyVersions(ctx)
 	ids := map[string]string{}
-	for _, c := range append(slices.DeleteFunc(records, func(c *store.Cluster) bool { return c.ManagedBy != "" }), ofJobs...) {
+	for _, c := range append(records, ofJobs...) {
 		if len(c.Nodes) > 0 && call.MayUseCluster(c) == nil && call.Needs(auth.User, "") == nil {
 			ids[c.Name] = keyID(c, versions)
 		}
