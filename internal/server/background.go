@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/aloft-run/aloft/internal/auth"
+	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/wake"
 	"github.com/aloft-run/aloft/internal/jobs"
 	"github.com/aloft-run/aloft/internal/serve"
@@ -112,6 +113,10 @@ func every(period time.Duration, work func(context.Context) error) func(context.
 
 func (s *Server) prune(ctx context.Context) error {
 	return errors.Join(s.state.PruneTokens(ctx), s.state.PruneEvents(ctx), s.state.PruneKeyHolders(ctx))
+}
+
+func (s *Server) clearTried(ctx context.Context) error {
+	return s.Service.ClearLeftovers(ctx, func(e event.Event) { s.Log.Warn(e.Text) })
 }
 
 // refreshStale keeps a team's records true, so that a cluster which has removed itself stops counting against limits.
