@@ -86,6 +86,9 @@ func (p *proxy) answerItself(action, region string, form url.Values) (reply, cod
 			}
 		}
 		return items("instanceTypeOfferingSet", found...), "", true
+	case "TerminateInstances": // EC2 takes this any number of times, and moto only once
+		i := p.instances[form.Get("InstanceId.1")]
+		return items("instancesSet"), "", i != nil && i.gone
 	case "DescribeCapacityReservations":
 		return items("capacityReservationSet", p.reservations[region]...), "", true
 	case "DescribePlacementGroups":
