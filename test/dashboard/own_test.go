@@ -76,7 +76,7 @@ func TestOwnDashboard(t *testing.T) {
 
 	// It starts now, to have samples of traffic by the time they are wanted.
 	user.Must("serve", "up", "-y", "-n", "web",
-		user.Write("web.yaml", "service: {replicas: 1}\nresources: {ports: 8080}\nworkdir: app\nrun: ./replica $ALOFT_SERVE_PORT"))
+		user.Write("web.yaml", "service: {replicas: 1}\nresources: {ports: 8082}\nworkdir: app\nrun: ./replica $ALOFT_SERVE_PORT"))
 
 	gate := filepath.Join(user.Dir, "gate")
 	b.step("a cluster and its log", func() {

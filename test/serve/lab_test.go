@@ -33,7 +33,7 @@ func TestNoRequestFailsThroughUpdates(t *testing.T) {
 	t.Parallel()
 	lab := testenv.Kubernetes(t)
 	user := onLab(t, lab)
-	endpoint := up(user, serviceTask("A", "{replicas: 2}"))
+	endpoint := up(user, serviceTask(t, "A", "{replicas: 2}"))
 	user.AwaitService("web", "1:READY 1:READY", "")
 	if kinds := lab.Kubectl("get", "services", "-o", "jsonpath={..type}"); strings.Contains(kinds, "LoadBalancer") {
 		t.Errorf("a replica's port was opened: %s", kinds)
@@ -48,11 +48,11 @@ func TestNoRequestFailsThroughUpdates(t *testing.T) {
 	}
 
 	during("a rolling update", "AB", func() {
-		update(user, serviceTask("B", "{replicas: 2}"))
+		update(user, serviceTask(t, "B", "{replicas: 2}"))
 		user.AwaitService("web", "2:READY 2:READY", "")
 	})
 	// One of the new replicas starts late, so that a rolling update would mix the versions.
-	late := strings.Replace(serviceTask("C", "{replicas: 2}"), "run: ", "run: sleep $((SKYPILOT_SERVE_REPLICA_ID % 2 * 3)); ", 1)
+	late := strings.Replace(serviceTask(t, "C", "{replicas: 2}"), "run: ", "run: sleep $((SKYPILOT_SERVE_REPLICA_ID % 2 * 3)); ", 1)
 	var firstNew time.Time
 	for _, a := range during("a blue-green update", "BC", func() {
 		update(user, late, "--mode", "blue_green")
@@ -65,7 +65,7 @@ func TestNoRequestFailsThroughUpdates(t *testing.T) {
 		}
 	}
 	during("an update that fails", "C", func() {
-		update(user, strings.Replace(serviceTask("D", "{replicas: 1}"), "run: ", "run: echo no such model; exit 3; ", 1))
+		update(user, strings.Replace(serviceTask(t, "D", "{replicas: 1}"), "run: ", "run: echo no such model; exit 3; ", 1))
 		user.AwaitService("web", "3:READY 3:READY", "version 3 goes on, as version 4 never became ready")
 	})
 	wantIn(t, user.Must("serve", "logs", "web", "7"), "no such model", "FAILED")
@@ -74,7 +74,7 @@ func TestNoRequestFailsThroughUpdates(t *testing.T) {
 		user.AwaitService("web", "5:READY 5:READY", "")
 	})
 	during("a scale-down", "B", func() {
-		update(user, serviceTask("B", "{replicas: 1}"))
+		update(user, serviceTask(t, "B", "{replicas: 1}"))
 		user.AwaitService("web", "6:READY", "")
 	})
 }
@@ -82,7 +82,7 @@ func TestNoRequestFailsThroughUpdates(t *testing.T) {
 func TestToZeroAndBack(t *testing.T) {
 	t.Parallel()
 	user := onLab(t, testenv.Kubernetes(t))
-	endpoint := up(user, serviceTask("A", `
+	endpoint := up(user, serviceTask(t, "A", `
   replica_policy: {min_replicas: 0, max_replicas: 2, target_in_flight_per_replica: 2,
     upscale_delay_seconds: 0, downscale_delay_seconds: 0}`))
 	if s := user.AwaitService("web", "", ""); s.Status != "NO_REPLICA" {
@@ -107,7 +107,7 @@ func TestWholeLabANodeCrashes(t *testing.T) {
 config: {kubernetes: {pod_config: {metadata: {labels: {app: web}},
   spec: {affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [
   {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: web}}}]}}}}}}`
-	endpoint := up(user, serviceTask("A", "{replicas: 2}")+apart)
+	endpoint := up(user, serviceTask(t, "A", "{replicas: 2}")+apart)
 	user.AwaitService("web", "1:READY 1:READY", "")
 	// Not the first node, which the cluster's DNS may be on.
 	nodes := strings.Fields(lab.Kubectl("get", "pods", "-o", "jsonpath={..nodeName}"))

@@ -4,6 +4,7 @@ package serve_test
 import (
 	"context"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"net/http"
 	"strings"
@@ -93,7 +94,9 @@ func wantIn(t *testing.T, output string, parts ...string) {
 }
 
 // serviceTask is a task with the given service section, whose replicas answer with a version.
-func serviceTask(version, service string) string {
-	return fmt.Sprintf("service: %s\nresources: {ports: 8080}\nworkdir: app\nenvs: {VERSION: %s}\nrun: ./replica $ALOFT_SERVE_PORT\n",
-		service, version)
+// Its port is the test's own: the tests' servers share this machine, and two could find one port free at the same moment.
+func serviceTask(t *testing.T, version, service string) string {
+	port := 20000 + crc32.ChecksumIEEE([]byte(t.Name()))%10000
+	return fmt.Sprintf("service: %s\nresources: {ports: %d}\nworkdir: app\nenvs: {VERSION: %s}\nrun: ./replica $ALOFT_SERVE_PORT\n",
+		service, port, version)
 }

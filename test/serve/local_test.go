@@ -60,7 +60,7 @@ func TestTheExampleStreams(t *testing.T) {
 func TestABadRolloutStopsItself(t *testing.T) {
 	t.Parallel()
 	user := testenv.NewUser(t).WithReplicaProgram()
-	taskOf := func(version string) string { return user.Write("task.yaml", serviceTask(version, "{replicas: 1}")) }
+	taskOf := func(version string) string { return user.Write("task.yaml", serviceTask(t, version, "{replicas: 1}")) }
 	wantIn(t, user.Must("serve", "up", "-y", "--wait", "-n", "web", taskOf("A")), "Version 1 of web has taken over")
 	endpoint := strings.TrimSpace(user.Must("serve", "status", "web", "--endpoint"))
 
@@ -82,7 +82,7 @@ func TestABadRolloutStopsItself(t *testing.T) {
 	wantIn(t, user.Must("serve", "status", "web"), why)
 	wantIn(t, ask(http.DefaultClient, http.MethodGet, endpoint).text, "A 1")
 
-	crashes := user.Write("task.yaml", strings.Replace(serviceTask("C", "{replicas: 1}"), "run: ", "run: exit 3; ", 1))
+	crashes := user.Write("task.yaml", strings.Replace(serviceTask(t, "C", "{replicas: 1}"), "run: ", "run: exit 3; ", 1))
 	if result = user.Run("serve", "update", "-y", "--wait", "web", crashes); result.Code == 0 {
 		t.Error("a version that never became ready counts as having taken over")
 	}
@@ -101,7 +101,7 @@ func TestTLSHealingAndARestartedController(t *testing.T) {
 	user.Write("key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
 	user.Write("cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: lender.Certificate().Raw})))
 
-	endpoint := up(user, serviceTask("A", "{replicas: 2, load_balancing_policy: round_robin, tls: {keyfile: key.pem, certfile: cert.pem}}"))
+	endpoint := up(user, serviceTask(t, "A", "{replicas: 2, load_balancing_policy: round_robin, tls: {keyfile: key.pem, certfile: cert.pem}}"))
 	awaitAnswers := func(one, other string) {
 		t.Helper()
 		testenv.Eventually(t, time.Minute, func() error {
@@ -139,12 +139,12 @@ func TestWhatIsRefused(t *testing.T) {
 	for task, complaint := range map[string]string{
 		"run: x":              "needs a `service` section",
 		"service: {}\nrun: x": "resources.ports must open one port",
-		serviceTask("A", "{load_balancer: {bearer_token: $UNSET}}"): "not among the task's secrets",
-		serviceTask("A", "{tls: {keyfile: no, certfile: none}}"):    "service.tls",
+		serviceTask(t, "A", "{load_balancer: {bearer_token: $UNSET}}"): "not among the task's secrets",
+		serviceTask(t, "A", "{tls: {keyfile: no, certfile: none}}"):    "service.tls",
 	} {
 		wantIn(t, user.Run("serve", "up", "--dryrun", user.Write("task.yaml", task)).Stderr, complaint)
 	}
-	wantIn(t, user.Run("serve", "update", "--dryrun", "web", user.Write("task.yaml", serviceTask("A", "{}"))).Stderr, `no service "web"`)
+	wantIn(t, user.Run("serve", "update", "--dryrun", "web", user.Write("task.yaml", serviceTask(t, "A", "{}"))).Stderr, `no service "web"`)
 
 	// Two replicas that both insist on one port of one machine: a probe of the second would reach the first.
 	up(user, "service: {replicas: 2}\nresources: {ports: 18765}\nworkdir: app\nrun: ./replica")

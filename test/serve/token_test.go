@@ -28,7 +28,7 @@ func TestAnEndpointThatOthersCanReachGetsAToken(t *testing.T) {
 		})
 	}
 
-	printed := owner.Must("serve", "up", "-y", "-n", "web", owner.Write("task.yaml", serviceTask("A", "{}")))
+	printed := owner.Must("serve", "up", "-y", "-n", "web", owner.Write("task.yaml", serviceTask(t, "A", "{}")))
 	curl := regexp.MustCompile(`curl .*`).FindString(printed)
 	endpoint := strings.TrimSpace(owner.Must("serve", "status", "web", "--endpoint"))
 	token := strings.TrimSpace(owner.Must("serve", "status", "web", "--token"))
@@ -40,13 +40,13 @@ func TestAnEndpointThatOthersCanReachGetsAToken(t *testing.T) {
 	}
 	admin.MustNotKeep(token)
 
-	update(owner, serviceTask("A", "{public: true}"))
+	update(owner, serviceTask(t, "A", "{public: true}"))
 	answers(endpoint, "A 1")
 	wantIn(t, owner.Must("serve", "rollback", "-y", "web"), curl)
 	answers(endpoint, "401")
 
 	own := owner.Must("serve", "update", "-y", "web",
-		owner.Write("task.yaml", serviceTask("A", "{readiness_probe: {path: /, headers: {Authorization: Bearer own}}}")))
+		owner.Write("task.yaml", serviceTask(t, "A", "{readiness_probe: {path: /, headers: {Authorization: Bearer own}}}")))
 	if strings.Contains(own, "curl") {
 		t.Errorf("a server that checks its clients itself was given a token:\n%s", own)
 	}

@@ -63,7 +63,7 @@ func (w *work) start() {
 func (w *work) startService() {
 	w.WithReplicaProgram()
 	w.Must("serve", "up", "-y", "-n", "web", w.Write("web.yaml",
-		"service: {replicas: 1}\nresources: {ports: 8080}\nworkdir: app\nenvs: {VERSION: A}\nrun: ./replica $ALOFT_SERVE_PORT\n"))
+		"service: {replicas: 1}\nresources: {ports: 8081}\nworkdir: app\nenvs: {VERSION: A}\nrun: ./replica $ALOFT_SERVE_PORT\n"))
 	w.await("serve status web", `web +1 +\S+ +READY`)
 	w.endpoint = strings.TrimSpace(w.Must("serve", "status", "web", "--endpoint"))
 }
