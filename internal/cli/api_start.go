@@ -65,7 +65,7 @@ func (a *app) apiStartCommand() *cobra.Command {
 	flags.BoolVar(&o.foreground, "foreground", false, "stay in the foreground, and log to the error stream")
 	flags.StringVar(&o.CertFile, "tls-cert", "", "serve HTTPS with the certificate in this `FILE`")
 	flags.StringVar(&o.KeyFile, "tls-key", "", "the `FILE` with the certificate's key")
-	flags.DurationVar(&o.Grace, "grace", 30*time.Second, "how long running requests get to finish when the server is stopped")
+	flags.DurationVar(&o.Grace, "grace", 30*time.Second, "how long running requests and removals get to finish when the server is stopped")
 	flags.BoolVar(&o.SingleUser, "single-user", false, "serve only you, with your own credentials, and allow --infra local")
 	flags.BoolVar(&o.private, "private", false, "be the server that aloft starts by itself")
 	flags.StringVar(&o.ControllerOn, "controller-on", "", "be the controller that aloft has launched on this `PROVIDER`")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,6 +37,8 @@ type Controller struct {
 	// ServerOwner is store.ManagedJob.ServerOwner.
 	ServerOwner string
 	Signals     *Signals
+	// Grace is how long a controller that is stopped goes on for the tasks that are giving up their machines.
+	Grace time.Duration
 
 	queue     *queue
 	ways      *wayCache
@@ -49,8 +52,19 @@ func (c *Controller) Run(ctx context.Context) error {
 	var drivers sync.WaitGroup
 	defer drivers.Wait()
 	c.queue, c.ways = newQueue(), newWayCache()
-	drivers.Go(func() { c.dispatch(ctx) })
 	runs := map[int]*jobRun{}
+	driving := ctx
+	if c.Grace > 0 {
+		var stop context.CancelCauseFunc
+		driving, stop = context.WithCancelCause(context.WithoutCancel(ctx))
+		defer func() {
+			if errors.Is(context.Cause(ctx), context.Canceled) { // otherwise another controller is taking over
+				c.awaitReleases(driving, runs)
+			}
+			stop(context.Cause(ctx))
+		}()
+	}
+	drivers.Go(func() { c.dispatch(driving) })
 	var fresh []*jobRun
 	for {
 		asked, began := c.Signals.Asked.Next(), time.Now()
@@ -62,7 +76,7 @@ func (c *Controller) Run(ctx context.Context) error {
 		// Drivers start only once every job is claimed, as only then is it known what is held.
 		for ; err == nil && len(fresh) > 0; fresh = fresh[1:] {
 			r := fresh[0]
-			drivers.Go(func() { r.drive(ctx) })
+			drivers.Go(func() { r.drive(driving) })
 		}
 		_ = wake.After(ctx, 10*took) // a flood of submissions must not keep it reading
 		select {
@@ -72,6 +86,27 @@ func (c *Controller) Run(ctx context.Context) error {
 		case <-time.After(pollInterval):
 		}
 	}
+}
+
+// awaitReleases waits for the machines that are on their way out. Their job may already read as ended, and no controller may follow.
+func (c *Controller) awaitReleases(ctx context.Context, runs map[int]*jobRun) {
+	ctx, cancel := context.WithTimeout(ctx, c.Grace)
+	defer cancel()
+	noneIsReleasing := func(states []store.JobTask) bool { return !slices.ContainsFunc(states, isReleasing) }
+	var releasing []*jobRun
+	for _, r := range runs {
+		if !r.over.Load() && !noneIsReleasing(r.states()) {
+			releasing = append(releasing, r)
+		}
+	}
+	for _, r := range releasing {
+		_ = r.await(ctx, noneIsReleasing) // the next controller does the rest
+	}
+}
+
+func isReleasing(state store.JobTask) bool {
+	a := state.Latest()
+	return a != nil && a.Released.IsZero() && state.KeptUntil().IsZero() && (!a.Ended.IsZero() || state.Status == store.JobCancelling)
 }
 
 // claim adds to fresh the open jobs that have no run, and passes on cancellations.

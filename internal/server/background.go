@@ -61,7 +61,7 @@ func (s *Server) runJobs(ctx context.Context) error {
 	hosting := s.Service.Accounts.Hosting
 	c := &jobs.Controller{
 		Records: s.state, Infra: infra, Results: jobs.NewResults(infra, hosting), Config: hosting.Config,
-		ServerOwner: hosting.OwnerID, Signals: &s.Service.JobSignals,
+		ServerOwner: hosting.OwnerID, Signals: &s.Service.JobSignals, Grace: s.Grace,
 	}
 	return c.Run(ctx)
 }

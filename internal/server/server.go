@@ -48,7 +48,7 @@ type Options struct {
 	Host string
 	// CertFile and KeyFile turn TLS on. They are read again when they change.
 	CertFile, KeyFile string
-	// Grace is how long running requests get to finish when the server is stopped.
+	// Grace is how long running requests, and removals of jobs' machines, get to finish when the server is stopped.
 	Grace time.Duration
 	// ControllerOn names the provider of the cluster that runs it as a controller, if one does. Its services then listen on every interface.
 	ControllerOn string

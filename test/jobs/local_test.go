@@ -123,6 +123,15 @@ func TestAJobOutlivesItsController(t *testing.T) {
 	}
 }
 
+func TestStoppingTheServerLeavesNoMachineOfAJobThatHasEnded(t *testing.T) {
+	u := onThisMachine(t)
+	u.finish(u.submit("{name: brief, run: echo, config: {hooks: [{run: sleep 3, events: [down]}]}}"), 0)
+	u.Must("api", "stop")
+	if left, _ := filepath.Glob(filepath.Join(u.Vars.StateDir(), "local", "brief-*")); len(left) > 0 {
+		t.Errorf("the server left %v", left)
+	}
+}
+
 func TestPools(t *testing.T) {
 	u := onThisMachine(t)
 	u.has(u.Run("jobs", "launch", "-y", "-p", "warm", "true").Stderr, `there is no pool "warm"`)

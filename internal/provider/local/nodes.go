@@ -194,7 +194,8 @@ func (p *Provider) Terminate(ctx context.Context, ref provider.Ref, _ event.Sink
 		if entry.IsDir() {
 			removals.Go(func() error {
 				nodeDir := filepath.Join(dir, entry.Name())
-				if _, err := p.runAgent(ctx, "remove", nodeDir, nil); err != nil {
+				// A removal that was cut short would leave the node frozen, with its timer. It has a time limit of its own.
+				if _, err := p.runAgent(context.WithoutCancel(ctx), "remove", nodeDir, nil); err != nil {
 					return err
 				}
 				return p.ledger().Release(nodeDir)
