@@ -38,7 +38,7 @@ func (s *Service) ClearLeftovers(ctx context.Context, events event.Sink) error {
 // launchersManager has the accounts with which a cluster was launched, as far as they are kept. A job's may not be the server's own.
 func (s *Service) launchersManager(ctx context.Context, state *store.Store, c *store.Cluster) (*cluster.Manager, error) {
 	admitter, owner := s.Admitter, auth.Caller{ID: c.OwnerID, Name: c.OwnerName}
-	if id, task, ok := managed.JobOf(c); ok {
+	if id, task, ok := c.Job(); ok {
 		job, err := state.Job(ctx, id)
 		if err != nil {
 			return nil, err

@@ -37,15 +37,6 @@ func ServiceOwner(name string, isPool bool) Owner {
 	return Owner{service, "service " + name}
 }
 
-// JobOf returns the job and the task that a cluster was launched for, if it is a managed job's.
-func JobOf(c *store.Cluster) (id, task int, ok bool) {
-	if _, err := fmt.Sscanf(c.ManagedBy, "task %d of job %d", &task, &id); err == nil {
-		return id, task, true
-	}
-	_, err := fmt.Sscanf(c.ManagedBy, "job %d", &id)
-	return id, 0, err == nil
-}
-
 // ServiceOf returns the name of the service or pool that a cluster was launched for, if it is one's.
 func ServiceOf(c *store.Cluster) (name string, ok bool) {
 	kind, name, _ := strings.Cut(c.ManagedBy, " ")

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -83,9 +84,23 @@ func (c *Cluster) HourlyCost() float64 {
 	return c.Offer.HourlyCost * float64(c.Request.NumNodes)
 }
 
+// Job returns the managed job and the task that the cluster was launched for, if it is a job's.
+func (c *Cluster) Job() (id, task int, ok bool) {
+	words := strings.Fields(c.ManagedBy) // "job 7", or "task 1 of job 7"
+	if len(words) < 2 || words[len(words)-2] != "job" {
+		return 0, 0, false
+	}
+	id, err := strconv.Atoi(words[len(words)-1])
+	if err == nil && words[0] == "task" {
+		task, err = strconv.Atoi(words[1])
+	}
+	return id, task, err == nil
+}
+
 // IsForJob reports whether the cluster is a managed job's.
 func (c *Cluster) IsForJob() bool {
-	return strings.HasPrefix(c.ManagedBy, "job ") || strings.HasPrefix(c.ManagedBy, "task ")
+	_, _, ok := c.Job()
+	return ok
 }
 
 // CountsAs is the same for the clusters that count as one against a limit: those of a task that waits in several queues at once.
