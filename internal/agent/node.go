@@ -59,6 +59,9 @@ type node struct {
 	config wire.ClusterConfig
 	gpus   atomic.Pointer[gpuTest]
 
+	// portClaims maps each port that the node has claimed to the socket that holds the claim.
+	portClaims sync.Map
+
 	finding     sync.Mutex
 	foundRclone rclone.Program
 }
@@ -141,6 +144,7 @@ func (n *node) calls() wire.Mux {
 	wire.SetHosts.Handle(mux, n.setHosts)
 	wire.CheckGPUs.Handle(mux, n.checkGPUs)
 	wire.Measure.Handle(mux, n.measure)
+	wire.ClaimPort.Handle(mux, n.claimPort)
 	n.lifecycle.Register(mux)
 	if n.isHead() {
 		wire.RunDaemon.Handle(mux, n.daemon.Set)

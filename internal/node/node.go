@@ -92,6 +92,11 @@ func (c Client) Hold(ctx context.Context, held func()) error {
 	return err
 }
 
+// ClaimPort keeps a port from the machine's other nodes, and reports whether it was free.
+func (c Client) ClaimPort(ctx context.Context, port int) (bool, error) {
+	return wire.ClaimPort.Call(ctx, c.Conn, port)
+}
+
 // RunHooks runs an event's hooks, each within its own timeout.
 func (c Client) RunHooks(ctx context.Context, hookEvent wire.HookEvent) error {
 	_, err := wire.RunHooks.Call(ctx, c.Conn, hookEvent)

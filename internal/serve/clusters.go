@@ -80,6 +80,15 @@ func (m RealClusters) Tail(ctx context.Context, name string, id, lines int, w io
 	})
 }
 
+// ClaimPort implements Clusters.
+func (m RealClusters) ClaimPort(ctx context.Context, name string, port int) (bool, error) {
+	head, err := m.head(ctx, name)
+	if err != nil {
+		return false, err
+	}
+	return head.ClaimPort(ctx, port)
+}
+
 // Tunnel implements Clusters.
 func (m RealClusters) Tunnel(ctx context.Context, name string, port int) (net.Conn, error) {
 	head, err := m.head(ctx, name)

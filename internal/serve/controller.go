@@ -67,6 +67,8 @@ type Clusters interface {
 	Job(ctx context.Context, name string, id int) (wire.Job, error)
 	Tail(ctx context.Context, name string, id, lines int, w io.Writer) error
 
+	// ClaimPort keeps a port on a cluster's head from every other cluster there, and reports whether it was free.
+	ClaimPort(ctx context.Context, name string, port int) (bool, error)
 	// Tunnel connects to a port on a cluster's head, through its agent.
 	Tunnel(ctx context.Context, name string, port int) (net.Conn, error)
 	// IsDirectlyReachable reports whether the head's own address leads to it from here.

@@ -14,6 +14,7 @@ import (
 const portVariable = "ALOFT_SERVE_PORT"
 
 // ports holds the port that each replica has on a machine that others may share, as it does not listen there at once.
+// The machine's own claims, which other servers see too, do not outlast an agent.
 type ports struct{ claims sync.Map }
 
 type portClaim struct {
@@ -24,13 +25,17 @@ type portClaim struct {
 func (p *ports) release(machine string, port int) { p.claims.Delete(portClaim{machine, port}) }
 
 // claim returns the port that the task names if that is free, and otherwise another if the task can take one.
-func (p *ports) claim(ctx context.Context, machine string, t *task.Task, named int, inUse func(port int) bool) (int, error) {
+func (p *ports) claim(ctx context.Context, machine string, t *task.Task, named int, claimThere func(port int) (bool, error)) (int, error) {
 	for port := named; ctx.Err() == nil; port = 31000 + rand.IntN(1500) {
 		if _, taken := p.claims.LoadOrStore(portClaim{machine, port}, true); !taken {
-			if !inUse(port) {
+			claimed, err := claimThere(port)
+			if claimed {
 				return port, nil
 			}
 			p.release(machine, port)
+			if err != nil {
+				return 0, fmt.Errorf("finding a free port: %w", err)
+			}
 		}
 		if !strings.Contains(t.Setup+t.Run, portVariable) {
 			return 0, &faultError{fmt.Sprintf("port %d is taken on the machine that it shares; have run listen on $%s", named, portVariable)}

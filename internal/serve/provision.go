@@ -106,10 +106,7 @@ func (r *replica) recordPlacement(ctx context.Context, clusters Clusters, c *sto
 	head, port, machine := c.Nodes[0], r.currentVersion().port(), ""
 	if port != 0 && head.Login == (provider.Login{}) { // only a cloud's machine is sure to be the replica's alone
 		machine = fmt.Sprint(c.Offer.Provider, " ", c.Offer.Region, " ", head.IP)
-		port, err = r.ports.claim(ctx, machine, t, port, func(port int) bool {
-			conn, err := clusters.Tunnel(ctx, c.Name, port)
-			return err == nil && conn.Close() == nil
-		})
+		port, err = r.ports.claim(ctx, machine, t, port, func(port int) (bool, error) { return clusters.ClaimPort(ctx, c.Name, port) })
 		if err != nil {
 			return err
 		}

@@ -17,6 +17,8 @@ const (
 	SetPolicy Method[Policy, PolicyResult] = "policy"
 	// Hold keeps the head's idle timer from running for as long as the call is open. The head sends one byte once it holds.
 	Hold Method[None, None] = "hold"
+	// ClaimPort keeps a port from the machine's other nodes while the agent lives. It returns false if the port is claimed or in use.
+	ClaimPort Method[int, bool] = "port.claim"
 	// RunHooks runs the node's hooks for an event, and returns when they have ended.
 	RunHooks Method[HookEvent, None] = "hooks.run"
 	// HookLog streams the output of the hooks of an event.

@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -151,4 +152,27 @@ func TestWhatIsRefused(t *testing.T) {
 	user.AwaitService("web", "1:READY", "port 18765 is taken")
 	wantIn(t, user.Run("serve", "up", "-y", "-n", "web", "task.yaml").Stderr, "aloft serve update web")
 	wantIn(t, user.Run("serve", "rollback", "-y", "web").Stderr, "no earlier version")
+}
+
+func TestTwoServersOnOneMachineDoNotShareAPort(t *testing.T) {
+	t.Parallel()
+	if runtime.GOOS != "linux" {
+		t.Skip("only on Linux does a port's claim hold across servers")
+	}
+	// Neither replica listens until both have been given their ports.
+	gate := filepath.Join(t.TempDir(), "gate")
+	users := map[string]*testenv.User{"A": testenv.NewUser(t).WithReplicaProgram(), "B": testenv.NewUser(t).WithReplicaProgram()}
+	for version, user := range users {
+		up(user, "service: {replicas: 1}\nresources: {ports: 18766}\nworkdir: app\nenvs: {VERSION: "+version+"}\n"+
+			"run: until test -e "+gate+"; do sleep 0.1; done; ./replica $ALOFT_SERVE_PORT")
+		user.AwaitService("web", "1:STARTING", "")
+	}
+	users["A"].Write(gate, "")
+	for version, user := range users {
+		user.AwaitService("web", "1:READY", "")
+		url := strings.TrimSpace(user.Must("serve", "status", "web", "--endpoint"))
+		if got := ask(http.DefaultClient, http.MethodGet, url).text; !strings.Contains(got, version) {
+			t.Errorf("the service of %s answered %q", version, got)
+		}
+	}
 }
