@@ -82,17 +82,24 @@ func cancelledByUntoldFailure(job *store.ManagedJob, state *store.JobTask) bool 
 // withNotices runs work, and meanwhile sends the job's notices. Work never waits for a webhook, and no webhook waits for another.
 // Once work has succeeded, withNotices returns when every notice has been sent or given up.
 func (r *jobRun) withNotices(ctx context.Context, work func(context.Context) error) error {
-	if !slices.ContainsFunc(r.states(), func(state store.JobTask) bool { return len(state.Rules.Notify) > 0 }) {
+	senders := r.noticeSenders()
+	if len(senders) == 0 {
 		return work(ctx)
 	}
 	all, ctx := errgroup.WithContext(ctx)
+	for _, part := range append(senders, work) {
+		all.Go(func() error { return part(ctx) })
+	}
+	return all.Wait()
+}
+
+func (r *jobRun) noticeSenders() (senders []func(context.Context) error) {
 	for _, t := range r.tasks {
 		for hook := range t.state().Rules.Notify {
-			all.Go(func() error { return t.sendNotices(ctx, hook) })
+			senders = append(senders, func(ctx context.Context) error { return t.sendNotices(ctx, hook) })
 		}
 	}
-	all.Go(func() error { return work(ctx) })
-	return all.Wait()
+	return senders
 }
 
 // sendNotices sends one webhook its notices, in order, until the task has ended. A controller that dies may leave one to be sent again.

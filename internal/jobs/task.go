@@ -15,29 +15,41 @@ import (
 // keptAttempts is how many of a task's attempts keep their details and logs.
 const keptAttempts = 100
 
-// drive takes the next step that the task's record calls for, until the task has ended and holds nothing.
-func (t *taskRun) drive(ctx context.Context) (err error) {
+// drive takes steps until the task has ended and holds nothing.
+//
+// A running job waits at the end of a chain of calls from here. While their frames stay under
+// 7 KB, Go halves its stack, so those calls leave copies of the task's state to helpers.
+func (t *taskRun) drive(ctx context.Context) error {
 	defer t.launching.Wait()
-	for err == nil {
-		state := t.state()
-		switch a := state.Latest(); {
-		case a != nil && a.Ended.IsZero() && a.Placement == nil:
-			err = t.place(ctx)
-		case a != nil && a.Ended.IsZero():
-			stop := t.withdraw(ctx)
-			err = t.watch(ctx)
-			stop()
-		case a != nil && a.Released.IsZero():
-			err = t.release(ctx)
-		case state.Status.Ended():
-			return nil
-		case t.stopped.Err() != nil, state.Status == store.JobCancelling:
-			err = t.set(ctx, func(state *store.JobTask) { t.end(state, store.JobCancelled, state.Details) })
-		default:
-			err = t.begin(ctx)
+	for step := t.nextStep(); step != nil; step = t.nextStep() {
+		if err := step(ctx); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
+}
+
+// nextStep returns what the task's record calls for, or nil if nothing is left.
+func (t *taskRun) nextStep() func(context.Context) error {
+	state := t.state()
+	switch a := state.Latest(); {
+	case a != nil && a.Ended.IsZero() && a.Placement == nil:
+		return t.place
+	case a != nil && a.Ended.IsZero():
+		return func(ctx context.Context) error {
+			defer t.withdraw(ctx)()
+			return t.watch(ctx)
+		}
+	case a != nil && a.Released.IsZero():
+		return t.release
+	case state.Status.Ended():
+		return nil
+	case t.stopped.Err() != nil, state.Status == store.JobCancelling:
+		return func(ctx context.Context) error {
+			return t.set(ctx, func(state *store.JobTask) { t.end(state, store.JobCancelled, state.Details) })
+		}
+	}
+	return t.begin
 }
 
 // begin opens an attempt.

@@ -51,6 +51,19 @@ func (t *taskRun) watch(ctx context.Context) error {
 		defer helpers.Done()
 		t.revoke(ctx, watching, interrupt)
 	})
+	t.startHelpers(ctx, watching, interrupt, &helpers)
+
+	ended, err := t.followToEnd(ctx, watching, interrupt, log)
+	if spare() {
+		helpers.Done()
+	}
+	interrupt(err)
+	helpers.Wait()
+	return t.conclude(ctx, &ended, err, log)
+}
+
+// startHelpers starts what else the task's rules have going on during a watch.
+func (t *taskRun) startHelpers(ctx, watching context.Context, interrupt context.CancelCauseFunc, helpers *sync.WaitGroup) {
 	if t.hasDeadline() {
 		helpers.Go(func() { t.steer(ctx, watching, interrupt) })
 	}
@@ -61,14 +74,10 @@ func (t *taskRun) watch(ctx context.Context) error {
 		helpers.Go(func() { t.updateHosts(ctx, watching) })
 		helpers.Go(func() { t.holdAuxiliary(watching) })
 	}
+}
 
-	ended, err := t.followToEnd(ctx, watching, interrupt, log)
-	if spare() {
-		helpers.Done()
-	}
-	interrupt(err)
-	helpers.Wait()
-
+// conclude closes the log, and records the outcome of a watch that has ended with the job or with err.
+func (t *taskRun) conclude(ctx context.Context, ended *wire.Job, err error, log *logWriter) error {
 	var v outcome
 	refusal, isRefused := errors.AsType[*RefusedError](err)
 	loss, isLost := errors.AsType[lossError](err)
@@ -77,7 +86,7 @@ func (t *taskRun) watch(ctx context.Context) error {
 	case ctx.Err() != nil:
 		return errors.Join(context.Cause(ctx), log.close())
 	case err == nil:
-		v = t.outcomeOfJob(ctx, ended, nil)
+		v = t.outcomeOfJob(ctx, *ended, nil)
 	case isLost:
 		v = t.outcomeOfLoss(ctx, loss.Loss, log)
 		v.isGone = loss.HeadGone
@@ -121,7 +130,6 @@ func (t *taskRun) followToEnd(ctx, watching context.Context, interrupt context.C
 				}
 			})
 			head.Close()
-
 		}
 		_, isRefused := errors.AsType[*RefusedError](err)
 		_, isUnsaved := errors.AsType[unsavedError](err)
@@ -146,7 +154,7 @@ func (t *taskRun) followToEnd(ctx, watching context.Context, interrupt context.C
 
 // follow works on one connection. It calls inTouch when only the job's end is left to wait for.
 func (t *taskRun) follow(ctx, watching context.Context, head Head, log *logWriter, inTouch func()) (wire.Job, error) {
-	id := t.attemptSpec().Attempt.NodeJobID
+	id := t.nodeJobID()
 	if id == 0 {
 		var err error
 		if id, err = t.submit(ctx, watching, head); err != nil {
@@ -160,6 +168,13 @@ func (t *taskRun) follow(ctx, watching context.Context, head Head, log *logWrite
 		return wire.Job{Status: wire.FailedDriver, Reason: "its head no longer knows of it", Disrupted: true}, nil
 	}
 	return ended, err
+}
+
+// nodeJobID is the head's number for the open attempt, which is 0 until it has been submitted.
+func (t *taskRun) nodeJobID() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.job.Tasks[t.index].Latest().NodeJobID
 }
 
 func (t *taskRun) submit(ctx, watching context.Context, head Head) (int, error) {
