@@ -75,6 +75,8 @@ func (a *app) serve(ctx context.Context, o *apiStartOptions) error {
 		o.Log.Warn("tokens and secrets cross the network in the clear, unless a proxy in front of this server adds TLS; " +
 			"--tls-cert and --tls-key do that here")
 	}
+	// Stopping can take a while, during which commands must wait for the next server and not call this one.
+	defer context.AfterFunc(ctx, instance.Withdraw)()
 	return s.Serve(ctx, listener)
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -37,7 +36,7 @@ type Controller struct {
 	// ServerOwner is store.ManagedJob.ServerOwner.
 	ServerOwner string
 	Signals     *Signals
-	// Grace is how long a controller that is stopped goes on for the tasks that are giving up their machines.
+	// Grace is how long a controller that is stopped goes on for the jobs that are giving up what they hold.
 	Grace time.Duration
 
 	queue     *queue
@@ -59,12 +58,12 @@ func (c *Controller) Run(ctx context.Context) error {
 		driving, stop = context.WithCancelCause(context.WithoutCancel(ctx))
 		defer func() {
 			if errors.Is(context.Cause(ctx), context.Canceled) { // otherwise another controller is taking over
-				c.awaitReleases(driving, runs)
+				c.awaitCleanup(driving, runs)
 			}
 			stop(context.Cause(ctx))
 		}()
 	}
-	drivers.Go(func() { c.dispatch(driving) })
+	drivers.Go(func() { c.dispatch(ctx) })
 	var fresh []*jobRun
 	for {
 		asked, began := c.Signals.Asked.Next(), time.Now()
@@ -86,27 +85,6 @@ func (c *Controller) Run(ctx context.Context) error {
 		case <-time.After(pollInterval):
 		}
 	}
-}
-
-// awaitReleases waits for the machines that are on their way out. Their job may already read as ended, and no controller may follow.
-func (c *Controller) awaitReleases(ctx context.Context, runs map[int]*jobRun) {
-	ctx, cancel := context.WithTimeout(ctx, c.Grace)
-	defer cancel()
-	noneIsReleasing := func(states []store.JobTask) bool { return !slices.ContainsFunc(states, isReleasing) }
-	var releasing []*jobRun
-	for _, r := range runs {
-		if !r.over.Load() && !noneIsReleasing(r.states()) {
-			releasing = append(releasing, r)
-		}
-	}
-	for _, r := range releasing {
-		_ = r.await(ctx, noneIsReleasing) // the next controller does the rest
-	}
-}
-
-func isReleasing(state store.JobTask) bool {
-	a := state.Latest()
-	return a != nil && a.Released.IsZero() && state.KeptUntil().IsZero() && (!a.Ended.IsZero() || state.Status == store.JobCancelling)
 }
 
 // claim adds to fresh the open jobs that have no run, and passes on cancellations.

@@ -125,11 +125,20 @@ func TestAJobOutlivesItsController(t *testing.T) {
 
 func TestStoppingTheServerLeavesNoMachineOfAJobThatHasEnded(t *testing.T) {
 	u := onThisMachine(t)
-	u.finish(u.submit("{name: brief, run: echo, config: {hooks: [{run: sleep 3, events: [down]}]}}"), 0)
-	u.Must("api", "stop")
-	if left, _ := filepath.Glob(filepath.Join(u.Vars.StateDir(), "local", "brief-*")); len(left) > 0 {
-		t.Errorf("the server left %v", left)
+	const slowToRemove = "config: {hooks: [{run: sleep 3, events: [down]}]}"
+	kept := u.submit("{name: kept, keep_failed: 1h, run: exit 1, " + slowToRemove + "}")
+	u.finish(kept, 100)
+	wantAfterStop := func(want int) {
+		t.Helper()
+		u.Must("api", "stop")
+		if left, _ := filepath.Glob(filepath.Join(u.Vars.StateDir(), "local", "*", "head")); len(left) != want {
+			t.Errorf("the server left %v, want %d node(s)", left, want)
+		}
 	}
+	u.finish(u.submit("{name: brief, run: echo, "+slowToRemove+"}"), 0)
+	wantAfterStop(1)
+	u.Must("jobs", "cancel", "-y", strconv.Itoa(kept))
+	wantAfterStop(0)
 }
 
 func TestPools(t *testing.T) {
@@ -183,9 +192,10 @@ func TestReplicasAndWorkersEndOnlyWithoutTheirController(t *testing.T) {
 		found, _ := filepath.Glob(filepath.Join(u.Vars.StateDir(), "local", "*", "head"))
 		return len(found)
 	}
-	for _, u := range []user{present, away} {
+	for i, u := range []user{present, away} {
 		t.Cleanup(func() { u.Must("serve", "down", "-y", "web") })
-		u.Must("serve", "up", "-y", "-n", "web", u.Write("web.yaml", "{service: {}, resources: {ports: 18766, autostop: 1}, run: sleep 600}"))
+		service := fmt.Sprintf("{service: {}, resources: {ports: %d, autostop: 1}, run: sleep 600}", 18768+i)
+		u.Must("serve", "up", "-y", "-n", "web", u.Write("web.yaml", service))
 		u.Must("jobs", "pool", "apply", "-y", "-p", "warm", u.Write("pool.yaml", "{pool: {workers: 1}, resources: {cpus: 2, autostop: 1}}"))
 		u.AwaitService("web", "1:STARTING", "")
 		u.until("the worker is ready", func() bool { return strings.Contains(u.Must("jobs", "pool", "status"), "1/1") })
