@@ -175,7 +175,7 @@ func (s *Store) reloadKeyring() (*keyring, error) {
 	if err != nil {
 		return nil, err
 	} else if !keys.has(s.keys.sealing.name) {
-		return nil, fmt.Errorf("%s no longer has the secret key that is in use; restore it from your backup", s.keySource.path())
+		return nil, fmt.Errorf("%s no longer has the secret key that is in use; add the lines of your backup to it", s.keySource.path())
 	}
 	s.keys = keys
 	return keys, nil
