@@ -1,8 +1,10 @@
 package testenv
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -67,4 +69,16 @@ func (u *User) AwaitService(name, summary, problem string) Service {
 		return nil
 	})
 	return found[0]
+}
+
+// WithSpareEndpointPort runs what starts a service, and keeps the first ports of the endpoints' range from it meanwhile.
+// Every server takes the lowest that is free, so another test's would take this one's while its server restarts.
+func WithSpareEndpointPort(ctx context.Context, start func()) {
+	var config net.ListenConfig
+	for port := 30001; port <= 30020; port++ {
+		if listener, err := config.Listen(ctx, "tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
+			defer listener.Close()
+		}
+	}
+	start()
 }

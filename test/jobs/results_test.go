@@ -107,7 +107,7 @@ func TestAPolicyNeverSeesAWebhookAndCannotLoseIt(t *testing.T) {
 
 func TestKeptMachinesEndWithNoController(t *testing.T) {
 	u := onThisMachine(t)
-	id := u.submit("{name: lone, keep_failed: 10s, run: exit 1}")
+	id := u.submit("{name: lone, keep_failed: 25s, run: exit 1}")
 	u.finish(id, 100)
 	// The controller sets the timer just after the failure.
 	u.until("the timer is set", func() bool { return strings.Contains(u.Must("status", "-o", "json", "lone-1"), `"autostop": 1,`) })

@@ -102,7 +102,10 @@ func TestTLSHealingAndARestartedController(t *testing.T) {
 	user.Write("key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
 	user.Write("cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: lender.Certificate().Raw})))
 
-	endpoint := up(user, serviceTask(t, "A", "{replicas: 2, load_balancing_policy: round_robin, tls: {keyfile: key.pem, certfile: cert.pem}}"))
+	var endpoint string
+	testenv.WithSpareEndpointPort(t.Context(), func() {
+		endpoint = up(user, serviceTask(t, "A", "{replicas: 2, load_balancing_policy: round_robin, tls: {keyfile: key.pem, certfile: cert.pem}}"))
+	})
 	awaitAnswers := func(one, other string) {
 		t.Helper()
 		testenv.Eventually(t, time.Minute, func() error {

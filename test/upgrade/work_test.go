@@ -62,8 +62,9 @@ func (w *work) start() {
 
 func (w *work) startService() {
 	w.WithReplicaProgram()
-	w.Must("serve", "up", "-y", "-n", "web", w.Write("web.yaml",
-		"service: {replicas: 1}\nresources: {ports: 8081}\nworkdir: app\nenvs: {VERSION: A}\nrun: ./replica $ALOFT_SERVE_PORT\n"))
+	service := w.Write("web.yaml",
+		"service: {replicas: 1}\nresources: {ports: 8081}\nworkdir: app\nenvs: {VERSION: A}\nrun: ./replica $ALOFT_SERVE_PORT\n")
+	testenv.WithSpareEndpointPort(w.t.Context(), func() { w.Must("serve", "up", "-y", "-n", "web", service) })
 	w.await("serve status web", `web +1 +\S+ +READY`)
 	w.endpoint = strings.TrimSpace(w.Must("serve", "status", "web", "--endpoint"))
 }
