@@ -2,40 +2,26 @@
 package mamba
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/hex"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"time"
 
-	"golang.org/x/crypto/x509roots/fallback/bundle"
-
-	"github.com/aloft-run/aloft/internal/base/atomicfile"
 	"github.com/aloft-run/aloft/internal/base/environ"
 	"github.com/aloft-run/aloft/internal/base/filelock"
 )
 
-// Everything that is downloaded is installed by micromamba, which is one file.
 const (
-	mambaRelease  = "https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0/micromamba-"
 	publicChannel = "https://conda.anaconda.org/conda-forge"
-	maxMambaBytes = 100 << 20
 	// connectTimeout keeps a node with no way out from holding its job up.
 	connectTimeout = 10 * time.Second
 	shownLines     = 20
@@ -53,19 +39,6 @@ type Installer struct {
 	Env environ.Vars
 	// Shared is a folder that other machines use too, or empty. It keeps micromamba. SharedPackages is one that is only read.
 	Shared, SharedPackages string
-}
-
-// mambaBuild returns conda's name for this platform, and the checksum of the release for it if one is pinned.
-func mambaBuild() (platform, checksum string) {
-	switch runtime.GOOS + "/" + runtime.GOARCH {
-	case "linux/amd64":
-		return "linux-64", "366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3"
-	case "linux/arm64":
-		return "linux-aarch64", "9f93b974adcb4d166996af969b6cd371287d1a3e52733704727884d9b74cb7a7"
-	case "darwin/arm64":
-		return "osx-arm64", ""
-	}
-	return "osx-64", ""
 }
 
 // Packages is where micromamba unpacks what it downloads.
@@ -166,7 +139,7 @@ func (in Installer) with(ctx context.Context, work func(runner) error) error {
 func (in Installer) reachChannel(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*connectTimeout)
 	defer cancel()
-	_, err := download(ctx, cmp.Or(in.Channel, publicChannel)+"/noarch/absent", "")
+	err := download(ctx, cmp.Or(in.Channel, publicChannel)+"/noarch/absent", "", io.Discard)
 	// Any answer will do, so only a failure to connect counts.
 	if failure, ok := errors.AsType[*net.OpError](err); ok && (failure.Op == "dial" || failure.Op == "proxyconnect") {
 		return fmt.Errorf("the conda channel cannot be reached: %w", failure)
@@ -190,85 +163,4 @@ func RunQuietly(cmd *exec.Cmd) error {
 		return fmt.Errorf("%w\n%s", err, strings.Join(lines[max(0, len(lines)-shownLines):], "\n"))
 	}
 	return nil
-}
-
-// Authorities returns a file of the certificates to trust: the machine's, or
-// Mozilla's on an image that has none.
-func (in Installer) Authorities() (string, error) {
-	own := filepath.Join(in.Cache, "authorities.pem")
-	for _, path := range []string{
-		os.Getenv("SSL_CERT_FILE"), "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
-		"/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem", own,
-	} {
-		if info, err := os.Stat(path); err == nil && info.Size() > 0 {
-			return path, nil
-		}
-	}
-	var roots bytes.Buffer
-	for root := range bundle.Roots() {
-		if root.Constraint == nil {
-			roots.Write(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Certificate}))
-		}
-	}
-	return own, errors.Join(os.MkdirAll(in.Cache, 0o755), atomicfile.Write(own, roots.Bytes(), 0o644))
-}
-
-// fetchMamba downloads micromamba unless it is cached, and checks it against
-// the checksum in its address, the pinned one, or the one published beside it.
-func (in Installer) fetchMamba(ctx context.Context, authorities string) (string, error) {
-	platform, pinned := mambaBuild()
-	path := filepath.Join(in.Cache, "micromamba")
-	if in.Shared != "" {
-		path = filepath.Join(in.Shared, "micromamba-"+platform)
-	}
-	if _, err := os.Stat(path); err == nil {
-		return path, nil
-	}
-	address, stated, _ := strings.Cut(cmp.Or(in.URL, mambaRelease+"{platform}"), "#sha256=")
-	address = strings.ReplaceAll(address, "{platform}", platform)
-
-	want := cmp.Or(stated, pinned)
-	if want == "" {
-		published, err := download(ctx, address+".sha256", authorities)
-		if err != nil {
-			return "", err
-		}
-		want = strings.TrimSpace(string(published))
-	}
-	binary, err := download(ctx, address, authorities)
-	if err != nil {
-		return "", err
-	}
-	if sum := sha256.Sum256(binary); !strings.EqualFold(hex.EncodeToString(sum[:]), want) {
-		return "", fmt.Errorf("the micromamba that was downloaded has the checksum %x, not %.64s; "+
-			"for another version, end tools.micromamba_url with #sha256=CHECKSUM", sum, want)
-	}
-	return path, atomicfile.Write(path, binary, 0o755)
-}
-
-func download(ctx context.Context, address, authorities string) ([]byte, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
-	if err != nil {
-		return nil, errors.New("tools.micromamba_url is not a valid URL")
-	}
-	trusted := x509.NewCertPool()
-	roots, _ := os.ReadFile(authorities)
-	trusted.AppendCertsFromPEM(roots)
-	client := http.Client{Transport: &http.Transport{
-		Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: connectTimeout}).DialContext, DisableKeepAlives: true,
-		TLSClientConfig: &tls.Config{RootCAs: trusted}, TLSHandshakeTimeout: connectTimeout, ResponseHeaderTimeout: time.Minute,
-	}}
-	res, err := client.Do(req)
-	if err != nil {
-		return nil, fmt.Errorf("downloading %s: %w", req.URL.Redacted(), errors.Unwrap(err))
-	}
-	defer res.Body.Close()
-	if res.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("downloading %s: %s", req.URL.Redacted(), res.Status)
-	}
-	body, err := io.ReadAll(io.LimitReader(res.Body, maxMambaBytes))
-	if err != nil {
-		return nil, fmt.Errorf("downloading %s: %w", req.URL.Redacted(), err)
-	}
-	return body, nil
 }
