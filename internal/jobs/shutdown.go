@@ -24,7 +24,8 @@ func (c *Controller) awaitCleanup(ctx context.Context, runs map[int]*jobRun) {
 		waited = false
 		for _, r := range runs {
 			for r.isCleaningUp() {
-				if waited = true; wake.After(ctx, 10*time.Millisecond) != nil {
+				waited = true
+				if wake.After(ctx, 10*time.Millisecond) != nil {
 					return
 				}
 			}
