@@ -33,7 +33,8 @@ jobs:
         run: git config --system --add safe.directory "$GITHUB_WORKSPACE"
       - name: Install micromamba
         run: |
-          curl -fsSL https://github.com/mamba-org/micromamba-releases/releases/download/2.3.2-0/micromamba-linux-64 -o /usr/local/bin/micromamba
+          curl -fsSL https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0/micromamba-linux-64 -o /usr/local/bin/micromamba
+          echo '366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3  /usr/local/bin/micromamba' | sha256sum --check
           chmod +x /usr/local/bin/micromamba
       - uses: actions/cache@v4
         with:
