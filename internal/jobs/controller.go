@@ -52,11 +52,15 @@ func (c *Controller) Run(ctx context.Context) error {
 	defer drivers.Wait()
 	c.queue, c.ways = newQueue(), newWayCache()
 	runs := map[int]*jobRun{}
+	var fresh []*jobRun
 	driving := ctx
 	if c.Grace > 0 {
 		var stop context.CancelCauseFunc
 		driving, stop = context.WithCancelCause(context.WithoutCancel(ctx))
 		defer func() {
+			for _, r := range fresh { // nothing drives these
+				r.over.Store(true)
+			}
 			if errors.Is(context.Cause(ctx), context.Canceled) { // otherwise another controller is taking over
 				c.awaitCleanup(driving, runs)
 			}
@@ -64,7 +68,6 @@ func (c *Controller) Run(ctx context.Context) error {
 		}()
 	}
 	drivers.Go(func() { c.dispatch(ctx) })
-	var fresh []*jobRun
 	for {
 		asked, began := c.Signals.Asked.Next(), time.Now()
 		open, err := c.Records.OpenJobs(ctx, c.ServerOwner) // jobs are watched on while the database is away
