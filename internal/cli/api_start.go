@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"net"
 	"slices"
@@ -99,27 +98,4 @@ func (a *app) startInBackground(ctx context.Context) error {
 		a.out.Printf("`%s api users add NAME` lets someone else in.\n", a.program)
 	}
 	return nil
-}
-
-func (a *app) apiStopCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "stop",
-		Short: "Stop the API server on this machine; clusters run on",
-		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			started, err := server.Started(a.vars).Stop(cmd.Context())
-			private, privateErr := server.Private(a.vars).Stop(cmd.Context())
-			if saved, _ := client.Saved(a.vars); saved.Started && err == nil {
-				err = client.Forget(a.vars)
-			}
-			switch err = cmp.Or(err, privateErr); {
-			case err != nil:
-			case started || private:
-				a.out.Printf("The API server has stopped.\n")
-			default:
-				a.out.Printf("No API server is running on this machine.\n")
-			}
-			return err
-		},
-	}
 }
