@@ -54,7 +54,7 @@ type graceFlags struct {
 
 func (g *graceFlags) register(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&g.graceful, "graceful", false, "cancel its jobs first, and wait for them to end")
-	cmd.Flags().UintVar(&g.seconds, "graceful-timeout", 0, "wait at most this many `SECONDS`")
+	cmd.Flags().UintVar(&g.seconds, "graceful-timeout", 0, "wait at most this many `SECONDS`; a script is killed after 30 in any case")
 }
 
 func (g *graceFlags) options() (api.DownOptions, error) {
