@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -189,6 +190,28 @@ func TestTroubleWithTheAPINeverForgetsACluster(t *testing.T) {
 	failing.Store(0)
 	emptyLists.Store(3)
 	w.has(w.Must("status", "-r"), `^c .* UP `, "!could not")
+}
+
+func TestAScriptWhoseStreamIsCutHasNotSucceeded(t *testing.T) {
+	w := newWorld(t)
+	var mu sync.Mutex
+	runs := map[string]int{}
+	w.addProxiedContext("cut", func(_ http.ResponseWriter, req *http.Request) bool {
+		mu.Lock()
+		defer mu.Unlock()
+		query := req.URL.Query()
+		if script := strings.Join(query["command"], " "); script != "" && !strings.Contains(script, "relay") {
+			if runs[req.URL.Path+script]++; runs[req.URL.Path+script] <= 2 {
+				query["command"] = []string{"true"} // which is how a cut stream looks to the client
+				req.URL.RawQuery = query.Encode()
+			}
+		}
+		return false
+	})
+	task := w.Write("task.yaml", "{volumes: {/scratch: {size: 1Gi}}, run: 'touch /scratch/file && echo wrote'}")
+	w.has(w.Must(w.launch("a", "allowed_contexts: [cut]", task)...), `\) wrote$`)
+	w.has(w.fails(w.launch("b", "allowed_contexts: [cut], post_provision_runcmd: [echo prepared]", "true")...),
+		`post_provision_runcmd failed on head: the connection to the pod failed before the script had ended`)
 }
 
 func TestAGatewayThatPassesOnlyWebSockets(t *testing.T) {

@@ -38,7 +38,7 @@ func TestALaunchThatCannotWorkSaysWhy(t *testing.T) {
 			says: []string{`pod is pending: a volume cannot be mounted`, `did not start within .*secret "keys" not found`},
 		},
 		"runcmd": {settings: "post_provision_runcmd: [echo fine, 'echo oh no; exit 4']", says: []string{
-			`post_provision_runcmd failed on head with exit code 4: fine\s+oh no`,
+			`post_provision_runcmd failed on head: exit code 4: fine\s+oh no`,
 		}},
 		"pod_config": {settings: "pod_config: {spec: {containers: [{imagePulPolicy: Never}]}}", says: []string{
 			`pod_config.spec.containers\[0\].imagePulPolicy .*imagePullPolicy`, "!Launching",

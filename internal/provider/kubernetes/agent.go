@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"path"
@@ -23,9 +24,10 @@ import (
 
 const (
 	// agentPort is where agents listen, and sharePort where one pod gives the agent to the others. A NetworkPolicy can name them.
-	agentPort     = 46590
-	sharePort     = 46591
-	startAttempts = 3
+	agentPort = 46590
+	sharePort = 46591
+	// execAttempts is how often a script is tried whose stream fails.
+	execAttempts = 3
 	// roleDelay is how long an API server may take to learn of a new role binding.
 	roleDelay = 5 * time.Second
 )
@@ -47,7 +49,7 @@ func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provid
 		}
 	}
 	var booted wire.Booted
-	err = retry.Policy{Attempts: startAttempts}.Do(ctx, func(int) (err error) {
+	err = retry.Policy{Attempts: execAttempts}.Do(ctx, func(int) (err error) {
 		booted, err = p.installer.StartAgent(ctx, machineOf(client, ref, node.ID, node.IP), boot)
 		if err == nil || ctx.Err() != nil {
 			return err
@@ -55,7 +57,8 @@ func (p *Provider) StartAgent(ctx context.Context, ref provider.Ref, node provid
 		if cause := causeOfDeath(ctx, client, node); cause != "" {
 			return provider.Errorf(provider.ThisRegion, "%s", cause)
 		}
-		return retry.If(errors.Is(err, kubeapi.ErrNoStream), provider.Errorf(provider.ThisRegion, "%w", err))
+		wasCut := errors.Is(err, kubeapi.ErrNoStream) || errors.Is(err, io.ErrUnexpectedEOF)
+		return retry.If(wasCut, provider.Errorf(provider.ThisRegion, "%w", err))
 	})
 	return booted, err
 }

@@ -1,7 +1,6 @@
 package kubernetes
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"slices"
@@ -59,11 +58,8 @@ func (l *launch) linkHomeVolumes(ctx context.Context, pods []*corev1.Pod) error 
 	ctx, cancel := context.WithTimeout(ctx, linkTimeout)
 	defer cancel()
 	return inParallel(ctx, pods, func(ctx context.Context, pod *corev1.Pod) error {
-		var ignored, complaint bytes.Buffer
-		shell := l.client.Shell(pod.Name, manifest.Container)
-		if err := shell(ctx, linkScript, strings.NewReader(names.String()), &ignored, &complaint); err != nil {
-			return fmt.Errorf("linking kubernetes.auto_mounts into the home folder of %s: %w: %s",
-				nodeName(pod), err, bytes.TrimSpace(complaint.Bytes()))
+		if _, err := l.runRepeatable(ctx, pod, linkScript, names.String()); err != nil {
+			return fmt.Errorf("linking kubernetes.auto_mounts into the home folder of %s: %w", nodeName(pod), err)
 		}
 		return nil
 	})

@@ -208,17 +208,13 @@ func (l *launch) runCommands(ctx context.Context, pods []*corev1.Pod) error {
 cat >runcmd && cd "$OLDPWD" || exit
 "$(command -v bash || echo sh)" -e ` + manifest.AgentDir + `/runcmd >` + manifest.AgentDir + `/runcmd.log 2>&1 </dev/null &&
   : >` + manifest.AgentDir + `/prepared && exit
-code=$?; tail -n 5 ` + manifest.AgentDir + `/runcmd.log; exit $code`
+code=$?; tail -n 5 ` + manifest.AgentDir + `/runcmd.log >&2; exit $code`
 	l.events.Progressf("running post_provision_runcmd")
 	ctx, cancel := context.WithTimeoutCause(ctx, diagnose.PatienceForWork, errors.New("it took over an hour"))
 	defer cancel()
 	return inParallel(ctx, pods, func(ctx context.Context, pod *corev1.Pod) error {
-		var output, ignored bytes.Buffer
-		err := l.client.Shell(pod.Name, manifest.Container)(ctx, once, strings.NewReader(strings.Join(commands, "\n")+"\n"), &output, &ignored)
-		if err != nil && ctx.Err() == nil {
-			return fmt.Errorf("kubernetes.post_provision_runcmd failed on %s with %w: %s", nodeName(pod), err, bytes.TrimSpace(output.Bytes()))
-		} else if err != nil {
-			return fmt.Errorf("kubernetes.post_provision_runcmd: %w", context.Cause(ctx))
+		if _, err := l.client.Run(ctx, pod.Name, manifest.Container, once, strings.Join(commands, "\n")+"\n"); err != nil {
+			return fmt.Errorf("kubernetes.post_provision_runcmd failed on %s: %w", nodeName(pod), err)
 		}
 		return nil
 	})

@@ -1,8 +1,8 @@
 package kubernetes
 
 import (
-	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -10,7 +10,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/fleet"
+	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/manifest"
 )
 
@@ -32,13 +34,18 @@ func (l *launch) preparePods(ctx context.Context, pods []*corev1.Pod) error {
 
 // ask runs a short script in a pod, and returns what it printed.
 func (l *launch) ask(ctx context.Context, pod *corev1.Pod, script string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, askTimeout, errors.New("the pod did not answer within a minute"))
 	defer cancel()
-	var output, complaint bytes.Buffer
-	if err := l.client.Shell(pod.Name, manifest.Container)(ctx, script, strings.NewReader(""), &output, &complaint); err != nil {
-		return "", fmt.Errorf("%w: %s", err, bytes.TrimSpace(complaint.Bytes()))
-	}
-	return strings.TrimSpace(output.String()), nil
+	return l.runRepeatable(ctx, pod, script, "")
+}
+
+// runRepeatable runs a script that does no harm if it runs twice, and so can be run again when its stream is cut.
+func (l *launch) runRepeatable(ctx context.Context, pod *corev1.Pod, script, input string) (output string, err error) {
+	err = retry.Policy{Attempts: execAttempts, Pause: time.Second / 4}.Do(ctx, func(int) error {
+		output, err = l.client.Run(ctx, pod.Name, manifest.Container, script, input)
+		return retry.If(errors.Is(err, kubeapi.ErrNoStream), err)
+	})
+	return output, err
 }
 
 // checkFabric warns of an image without the library that the fast network needs, as NCCL would quietly use TCP.

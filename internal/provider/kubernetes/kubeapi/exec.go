@@ -1,10 +1,12 @@
 package kubeapi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,7 +19,36 @@ import (
 // ErrNoStream means that a script could not be begun or followed to its end, as opposed to having failed.
 var ErrNoStream = errors.New("the connection to the pod failed")
 
+// exitMark precedes the exit code with which Run ends a script's output.
+const exitMark = "\naloft-exit "
+
+// Run runs a script in a pod's container, and returns what it printed. It succeeds only if the script is known to have.
+func (c *Client) Run(ctx context.Context, pod, container, script, input string) (string, error) {
+	var stdout, stderr strings.Builder
+	err := c.Shell(pod, container)(ctx, "(\n"+script+"\n)\necho '"+exitMark+"'$?", strings.NewReader(input), &stdout, &stderr)
+	if ctx.Err() != nil {
+		return "", context.Cause(ctx)
+	}
+	output, code, _ := strings.Cut(stdout.String(), exitMark)
+	code, ended := strings.CutSuffix(code, "\n")
+	switch {
+	case !ended:
+		err = cmp.Or(err, fmt.Errorf("%w before the script had ended", ErrNoStream))
+	case code != "0":
+		err = fmt.Errorf("exit code %s", code)
+	default:
+		return strings.TrimSpace(output), nil
+	}
+	if complaint := strings.TrimSpace(stderr.String()); complaint != "" {
+		err = fmt.Errorf("%w: %s", err, complaint)
+	}
+	return "", err
+}
+
 // Shell returns a function that runs scripts with the sh of a pod's container.
+//
+// Only a script's own output shows that it ran to its end: client-go takes a stream that was cut for a success,
+// and a busy cluster cuts some.
 func (c *Client) Shell(pod, container string) func(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) error {
 	return func(ctx context.Context, script string, stdin io.Reader, stdout, stderr io.Writer) error {
 		url := c.request("POST", corev1.SchemeGroupVersion).Namespace(c.Namespace).Resource("pods").Name(pod).SubResource("exec").
