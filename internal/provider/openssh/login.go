@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"regexp"
 	"strings"
 
@@ -59,7 +60,7 @@ var (
 )
 
 // explain turns what was said of a script that never started into a cause and a fix.
-func (c *Client) explain(said, printed string) error {
+func (c *Client) explain(said, printed string, ended *os.ProcessState) error {
 	byHand := "ssh " + shellquote.Join(append(c.login[:len(c.login):len(c.login)], c.target.Address)...)
 	switch {
 	case changedKey.MatchString(said):
@@ -81,7 +82,7 @@ func (c *Client) explain(said, printed string) error {
 	case lastLines(printed) != "":
 		return errors.New("the login cannot run commands: " + lastLines(printed))
 	}
-	return errors.New("ssh could not connect: " + cmp.Or(lastLines(said), "the connection was closed"))
+	return errors.New("ssh could not connect: " + cmp.Or(lastLines(said), "the connection was closed ("+ended.String()+")"))
 }
 
 // lastLines is the last few lines of some output, on one line.

@@ -51,6 +51,8 @@ type Client struct {
 	program string
 	// login is the arguments that pick the account, and tuning is the rest.
 	login, tuning []string
+	// socket is where the shared connection is, if there is one.
+	socket string
 }
 
 // New works out how ssh will reach the target, without connecting to it.
@@ -93,9 +95,11 @@ func New(ctx context.Context, target Target, vars environ.Vars, connectTimeout t
 		options = append(options, "Ciphers="+ciphers)
 	}
 	// A user who shares connections already, as for a second factor, keeps their own.
-	if dir, ok := socketDir(); ok && !isSet(settings["controlpath"]) {
-		socket := fmt.Sprintf("%s/%.12x", dir, sha256.Sum256(fmt.Append(nil, vars.StateDir(), target, settings)))
-		options = append(options, "ControlMaster=auto", "ControlPath="+socket, "ControlPersist="+strconv.Itoa(lingerSeconds))
+	if isSet(settings["controlpath"]) {
+		c.socket = settings["controlpath"]
+	} else if dir, ok := socketDir(); ok {
+		c.socket = fmt.Sprintf("%s/%.12x", dir, sha256.Sum256(fmt.Append(nil, vars.StateDir(), target, settings)))
+		options = append(options, "ControlMaster=auto", "ControlPath="+c.socket, "ControlPersist="+strconv.Itoa(lingerSeconds))
 	}
 	for _, option := range options {
 		c.tuning = append(c.tuning, "-o", option)
@@ -164,7 +168,12 @@ func (c *Client) command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd.Env = c.vars.List()
 	// Without a terminal not even a jump host's ssh, which BatchMode does not reach, can prompt.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd.Cancel = func() error {
+		if exists(c.socket) { // the proxy in this group may carry the connection that others share
+			return cmd.Process.Kill()
+		}
+		return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
+	}
 	// A proxy that serves a lingering connection may keep the pipes open.
 	cmd.WaitDelay = 2 * time.Second
 	return cmd
@@ -196,7 +205,7 @@ func (c *Client) Run(ctx context.Context, script string, stdin io.Reader, stdout
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case !out.found:
-		return c.explain(string(said.before), string(out.before))
+		return c.explain(string(said.before), string(out.before), cmd.ProcessState)
 	case cmd.ProcessState.ExitCode() == 255:
 		return errors.New("the ssh connection was lost")
 	case errors.Is(err, exec.ErrWaitDelay):
