@@ -3,6 +3,7 @@ package openssh
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -42,7 +43,9 @@ func TestAConnectionThroughAJumpHostOutlivesTheScriptThatOpenedIt(t *testing.T) 
 	_, first := begin(opening)
 	input, second := begin(t.Context())
 	cancel()
-	<-first
+	if err := <-first; !errors.Is(err, context.Canceled) {
+		t.Errorf("the cancelled script ended with %v", err)
+	}
 	_, _ = io.WriteString(input, "\n") // the script's result tells of a failure
 	if err := <-second; err != nil {
 		t.Errorf("the other script on that connection failed: %v", err)
