@@ -29,6 +29,8 @@ import (
 const (
 	mambaRelease  = "https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0/micromamba-"
 	maxMambaBytes = 100 << 20
+	// stallTimeout ends a download from which nothing comes, while a slow one goes on.
+	stallTimeout = time.Minute
 )
 
 // mambaBuild returns conda's name for this platform, and the checksum of the release for it if one is pinned.
@@ -123,8 +125,8 @@ func download(ctx context.Context, address, authorities string, to io.Writer) er
 	roots, _ := os.ReadFile(authorities)
 	trusted.AppendCertsFromPEM(roots)
 	client := http.Client{Transport: &http.Transport{
-		Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: connectTimeout}).DialContext, DisableKeepAlives: true,
-		TLSClientConfig: &tls.Config{RootCAs: trusted}, TLSHandshakeTimeout: connectTimeout, ResponseHeaderTimeout: time.Minute,
+		Proxy: http.ProxyFromEnvironment, DialContext: dial, DisableKeepAlives: true,
+		TLSClientConfig: &tls.Config{RootCAs: trusted}, TLSHandshakeTimeout: connectTimeout,
 	}}
 	res, err := client.Do(req)
 	if err != nil {
@@ -138,4 +140,22 @@ func download(ctx context.Context, address, authorities string, to io.Writer) er
 		return fmt.Errorf("downloading %s: %w", req.URL.Redacted(), err)
 	}
 	return nil
+}
+
+func dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return stallConn{conn}, nil
+}
+
+// stallConn fails a read that gets nothing within stallTimeout.
+type stallConn struct{ net.Conn }
+
+func (c stallConn) Read(p []byte) (int, error) {
+	if err := c.SetReadDeadline(time.Now().Add(stallTimeout)); err != nil {
+		return 0, err
+	}
+	return c.Conn.Read(p)
 }
