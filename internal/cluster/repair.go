@@ -17,10 +17,9 @@ import (
 func (m *Manager) restart(
 	ctx context.Context, c *store.Cluster, t *task.Task, req provider.Request, untilUp bool, events event.Sink,
 ) error {
-	isRetried := func(err error) bool { return untilUp && provider.ScopeOf(err) < provider.ThisProvider }
 	return retry.Policy{Pause: retryPause}.Do(ctx, func(int) error {
-		err := m.repair(ctx, c, t, req, isRetried, events)
-		if err == nil || !isRetried(err) {
+		err := m.repair(ctx, c, t, req, untilUp, events)
+		if err == nil || !untilUp || !mayPass(err) {
 			return err
 		}
 		events.Notef("%v; trying again in %s.", err, retryPause)
@@ -28,9 +27,12 @@ func (m *Manager) restart(
 	})
 }
 
+// mayPass reports whether a failure is one of a place, which a later try may not meet.
+func mayPass(err error) bool { return provider.ScopeOf(err) < provider.ThisProvider }
+
 // repair makes a cluster that has been up whole again, in place. On a healthy one it changes nothing.
 func (m *Manager) repair(
-	ctx context.Context, c *store.Cluster, t *task.Task, req provider.Request, isRetried func(error) bool, events event.Sink,
+	ctx context.Context, c *store.Cluster, t *task.Task, req provider.Request, untilUp bool, events event.Sink,
 ) error {
 	req.Autostop = autostopOf(t, req.Autostop)
 	// Connect while the provider is asked. If the head turns out to be gone, nobody waits for this.
@@ -55,7 +57,7 @@ func (m *Manager) repair(
 		return err
 	}
 	if err := m.ensure(ctx, c, Launch{Task: t}, req, doing, events); err != nil {
-		m.endFailedRepair(ctx, c, isRetried(err), events)
+		m.endFailedRepair(ctx, c, untilUp && mayPass(err), events)
 		return err
 	}
 	if head, ok := findNode(before.Nodes, 0); ok && head.Instance == c.Nodes[0].Instance && head.Login == c.Nodes[0].Login {

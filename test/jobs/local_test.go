@@ -130,8 +130,9 @@ func TestStoppingTheServerLeavesNoMachineOfAJobThatHasEnded(t *testing.T) {
 	u.finish(kept, 100)
 	wantAfterStop := func(want int) {
 		t.Helper()
-		if said := u.Run("api", "stop").Output(); strings.Contains(said, "It leaves unfinished managed jobs") != (want > 0) {
-			t.Errorf("with %d node(s) to leave, the command said %q", want, said)
+		stop := u.Run("api", "stop")
+		if stop.Code != 0 || strings.Contains(stop.Output(), "It leaves unfinished managed jobs") != (want > 0) {
+			t.Errorf("with %d node(s) to leave, the command exited with %d and said %q", want, stop.Code, stop.Output())
 		}
 		if left, _ := filepath.Glob(filepath.Join(u.Vars.StateDir(), "local", "*", "head")); len(left) != want {
 			t.Errorf("the server left %v, want %d node(s)", left, want)

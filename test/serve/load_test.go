@@ -94,7 +94,7 @@ func wantIn(t *testing.T, output string, parts ...string) {
 }
 
 // serviceTask is a task with the given service section, whose replicas answer with a version.
-// Its port is the test's own: the tests' servers share this machine, and two could find one port free at the same moment.
+// Its port is the test's own, so that tests which kill nodes do not hand their ports to one another.
 func serviceTask(t *testing.T, version, service string) string {
 	port := 20000 + crc32.ChecksumIEEE([]byte(t.Name()))%10000
 	return fmt.Sprintf("service: %s\nresources: {ports: %d}\nworkdir: app\nenvs: {VERSION: %s}\nrun: ./replica $ALOFT_SERVE_PORT\n",
