@@ -78,6 +78,11 @@ func New(ctx context.Context, target Target, vars environ.Vars, connectTimeout t
 		if err := c.useTargetLogin(); err != nil {
 			return nil, err
 		}
+		if isSet(settings["controlpath"]) { // it may hold the user's name
+			if settings, _, err = c.resolve(ctx); err != nil {
+				return nil, err
+			}
+		}
 	}
 	if !isSet(settings["proxyjump"]) && !isSet(settings["proxycommand"]) {
 		c.Hostname = settings["hostname"]
@@ -169,7 +174,8 @@ func (c *Client) command(ctx context.Context, args ...string) *exec.Cmd {
 	// Without a terminal not even a jump host's ssh, which BatchMode does not reach, can prompt.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error {
-		if exists(c.socket) { // the proxy in this group may carry the connection that others share
+		// The proxy in this group may carry the connection that others share. One that does not ends with its input.
+		if exists(c.socket) {
 			return cmd.Process.Kill()
 		}
 		return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -14,41 +15,51 @@ import (
 	"github.com/aloft-run/aloft/internal/testenv/sshhost"
 )
 
+// begin returns once a script runs, which ends when it has read a line.
+func begin(ctx context.Context, t *testing.T, client *Client) (input io.Writer, ended <-chan error) {
+	stdin, input := io.Pipe()
+	output, stdout := io.Pipe()
+	result := make(chan error, 1)
+	go func() {
+		err := client.Run(ctx, "echo running; read -r _", stdin, stdout, nil)
+		_, _ = stdin.Close(), stdout.CloseWithError(err)
+		result <- err
+	}()
+	if _, err := bufio.NewReader(output).ReadString('\n'); err != nil {
+		t.Fatal(err)
+	}
+	return input, result
+}
+
 func TestAConnectionThroughAJumpHostOutlivesTheScriptThatOpenedIt(t *testing.T) {
 	network := sshhost.NewNetwork(t)
 	host, user := network.AddHost(sshhost.Options{}), testenv.NewUser(t)
-	config := user.Write("config", fmt.Sprintf("Include %s\nHost inner\n  HostName %s\n  ProxyJump %s\n  User %s\n  IdentityFile %s\n",
-		network.Admit(user), host.IP, host.Name, sshhost.Login, network.Key))
-	client, err := New(t.Context(), Target{Address: "inner", ConfigFile: config}, user.Vars, time.Minute)
+	jumping := fmt.Sprintf("Include %s\nHost %s\n  ProxyJump none\nHost *\n  ProxyJump %[2]s\n", network.Admit(user), host.Name)
+	sockets, err := os.MkdirTemp("", "ssh") //nolint:usetesting // a socket's path must be short
 	if err != nil {
 		t.Fatal(err)
 	}
-	// begin returns once its script runs, and the script ends when it has read a line.
-	begin := func(ctx context.Context) (input io.Writer, ended <-chan error) {
-		stdin, input := io.Pipe()
-		output, stdout := io.Pipe()
-		result := make(chan error, 1)
-		go func() {
-			err := client.Run(ctx, "echo running; read -r _", stdin, stdout, nil)
-			_, _ = stdin.Close(), stdout.CloseWithError(err)
-			result <- err
-		}()
-		if _, err := bufio.NewReader(output).ReadString('\n'); err != nil {
+	defer os.RemoveAll(sockets)
+	for name, sharing := range map[string]string{
+		"by aloft":    "",
+		"by the user": "ControlMaster auto\nControlPersist 30\nControlPath " + sockets + "/%r@%h\n",
+	} {
+		target := Target{Address: host.IP, User: sshhost.Login, IdentityFile: network.Key, ConfigFile: user.Write("config", jumping+sharing)}
+		client, err := New(t.Context(), target, user.Vars, time.Minute)
+		if err != nil {
 			t.Fatal(err)
 		}
-		return input, result
-	}
-
-	opening, cancel := context.WithCancel(t.Context())
-	_, first := begin(opening)
-	input, second := begin(t.Context())
-	cancel()
-	if err := <-first; !errors.Is(err, context.Canceled) {
-		t.Errorf("the cancelled script ended with %v", err)
-	}
-	_, _ = io.WriteString(input, "\n") // the script's result tells of a failure
-	if err := <-second; err != nil {
-		t.Errorf("the other script on that connection failed: %v", err)
+		opening, cancel := context.WithCancel(t.Context())
+		_, first := begin(opening, t, client)
+		input, second := begin(t.Context(), t, client)
+		cancel()
+		if err := <-first; !errors.Is(err, context.Canceled) {
+			t.Errorf("the cancelled script ended with %v", err)
+		}
+		_, _ = io.WriteString(input, "\n") // the script's result tells of a failure
+		if err := <-second; err != nil {
+			t.Errorf("the other script on a connection that is shared %s failed: %v", name, err)
+		}
 	}
 }
 
