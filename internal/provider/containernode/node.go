@@ -20,7 +20,8 @@ type Node struct {
 
 // KeepTags stores one line of text for the provider.
 func (n Node) KeepTags(ctx context.Context, tags []byte) error {
-	if err := n.Shell(ctx, "cat >tags.$$ && mv -f tags.$$ tags", bytes.NewReader(tags), nil, nil); err != nil {
+	script := remote.SaveInput + fmt.Sprintf("save_input tags.$$ %d && mv -f tags.$$ tags", len(tags))
+	if err := n.Shell(ctx, script, bytes.NewReader(tags), nil, nil); err != nil {
 		return fmt.Errorf("writing to the container's disk: %w", err)
 	}
 	return nil

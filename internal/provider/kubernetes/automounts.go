@@ -24,7 +24,7 @@ while IFS= read -r name; do
   link=$home/$name volume=` + manifest.HomeVolumes + `/$name
   if [ "$link" -ef "$volume" ]; then continue; fi
   if [ -e "$link" ] || [ -L "$link" ]; then mv "$link" "$link.covered" || exit; fi
-  mkdir -p "${link%/*}" && ln -s "$volume" "$link" || exit
+  mkdir -p "${link%/*}" && ln -sn "$volume" "$link" || exit
 done`
 
 // AutoMounts implements provider.VolumeManager.
@@ -58,7 +58,7 @@ func (l *launch) linkHomeVolumes(ctx context.Context, pods []*corev1.Pod) error 
 	ctx, cancel := context.WithTimeout(ctx, linkTimeout)
 	defer cancel()
 	return inParallel(ctx, pods, func(ctx context.Context, pod *corev1.Pod) error {
-		if _, err := l.runRepeatable(ctx, pod, linkScript, names.String()); err != nil {
+		if _, err := l.client.Run(ctx, pod.Name, manifest.Container, linkScript, names.String()); err != nil {
 			return fmt.Errorf("linking kubernetes.auto_mounts into the home folder of %s: %w", nodeName(pod), err)
 		}
 		return nil

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/diagnose"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/kubeapi"
 	"github.com/aloft-run/aloft/internal/provider/kubernetes/manifest"
+	"github.com/aloft-run/aloft/internal/provider/remote"
 )
 
 // maxParallelCalls bounds the objects that are written at once.
@@ -204,8 +206,9 @@ func (l *launch) runCommands(ctx context.Context, pods []*corev1.Pod) error {
 	if len(commands) == 0 {
 		return nil
 	}
-	const once = `cd ` + manifest.AgentDir + ` && [ ! -e prepared ] && [ ! -e identity.json ] || exit 0
-cat >runcmd && cd "$OLDPWD" || exit
+	input := strings.Join(commands, "\n") + "\n"
+	once := remote.SaveInput + `cd ` + manifest.AgentDir + ` && [ ! -e prepared ] && [ ! -e identity.json ] || exit 0
+save_input runcmd ` + strconv.Itoa(len(input)) + ` && cd "$OLDPWD" || exit
 "$(command -v bash || echo sh)" -e ` + manifest.AgentDir + `/runcmd >` + manifest.AgentDir + `/runcmd.log 2>&1 </dev/null &&
   : >` + manifest.AgentDir + `/prepared && exit
 code=$?; tail -n 5 ` + manifest.AgentDir + `/runcmd.log >&2; exit $code`
@@ -213,7 +216,7 @@ code=$?; tail -n 5 ` + manifest.AgentDir + `/runcmd.log >&2; exit $code`
 	ctx, cancel := context.WithTimeoutCause(ctx, diagnose.PatienceForWork, errors.New("it took over an hour"))
 	defer cancel()
 	return inParallel(ctx, pods, func(ctx context.Context, pod *corev1.Pod) error {
-		if _, err := l.client.Run(ctx, pod.Name, manifest.Container, once, strings.Join(commands, "\n")+"\n"); err != nil {
+		if _, err := l.client.Run(ctx, pod.Name, manifest.Container, once, input); err != nil {
 			return fmt.Errorf("kubernetes.post_provision_runcmd failed on %s: %w", nodeName(pod), err)
 		}
 		return nil

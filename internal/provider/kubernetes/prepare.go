@@ -32,17 +32,12 @@ func (l *launch) preparePods(ctx context.Context, pods []*corev1.Pod) error {
 	return l.recordDevices(ctx, pods)
 }
 
-// ask runs a short script in a pod, and returns what it printed.
-func (l *launch) ask(ctx context.Context, pod *corev1.Pod, script string) (string, error) {
+// ask runs a short script in a pod, and returns what it printed. One whose stream is cut is run again, which must do no harm.
+func (l *launch) ask(ctx context.Context, pod *corev1.Pod, script string) (output string, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, askTimeout, errors.New("the pod did not answer within a minute"))
 	defer cancel()
-	return l.runRepeatable(ctx, pod, script, "")
-}
-
-// runRepeatable runs a script that does no harm if it runs twice, and so can be run again when its stream is cut.
-func (l *launch) runRepeatable(ctx context.Context, pod *corev1.Pod, script, input string) (output string, err error) {
 	err = retry.Policy{Attempts: execAttempts, Pause: time.Second / 4}.Do(ctx, func(int) error {
-		output, err = l.client.Run(ctx, pod.Name, manifest.Container, script, input)
+		output, err = l.client.Run(ctx, pod.Name, manifest.Container, script, "")
 		return retry.If(errors.Is(err, kubeapi.ErrNoStream), err)
 	})
 	return output, err

@@ -10,6 +10,7 @@ import (
 	"github.com/aloft-run/aloft/internal/base/event"
 	"github.com/aloft-run/aloft/internal/base/shellquote"
 	"github.com/aloft-run/aloft/internal/provider"
+	"github.com/aloft-run/aloft/internal/provider/remote"
 	"github.com/aloft-run/aloft/internal/provider/sshnode"
 )
 
@@ -111,8 +112,8 @@ func (l *launch) update(ctx context.Context, s state) error {
 	if string(text) == s.text(recordFile) && s.text(jobFile) != "" {
 		return nil
 	}
-	script := fmt.Sprintf("cd %s && cat >.record && mv -f .record %s && { [ -s %s ] || echo %d >%[3]s; }",
-		shellquote.Word(l.path()), recordFile, jobFile, s.job.ID)
+	script := remote.SaveInput + fmt.Sprintf("cd %s && save_input .record %d && mv -f .record %s && { [ -s %s ] || echo %d >%[4]s; }",
+		shellquote.Word(l.path()), len(text), recordFile, jobFile, s.job.ID)
 	_, err := l.Run(ctx, script, text)
 	return err
 }

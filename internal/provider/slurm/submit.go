@@ -30,7 +30,7 @@ var (
 // submitScript takes the cluster's name, and submits the batch script on its input with the arguments "$@". It prints what became of that.
 // The folder is filled before it gets its name, and a rename does not replace a folder that has files.
 // If the folder is gone once sbatch has answered, the cluster was taken down meanwhile.
-const submitScript = `set -e
+const submitScript = remote.SaveInput + `set -e
 private() { (umask 077; mkdir -p "$1"); [ -O "$1" ] || { echo "$1 is another user's; put \$USER in the cluster's workdir" >&2; exit 1; }; }
 private "$own"; private "$homes"; mkdir -p "$bells"
 login=$(uname -m)
@@ -46,7 +46,7 @@ draft=$(mktemp -d "${run%/*}/.draft.XXXXXX")
 trap 'rm -rf "$draft"' EXIT
 echo "$token" >"$draft/token"
 read -r record; printf '%s\n' "$record" >"$draft/record.json"
-cat >"$draft/script"
+save_input "$draft/script" "$size"
 mv -T "$draft" "$run" 2>/dev/null || { echo taken; exit; }
 if ! id=$(ALOFT_SLURM_PATH=$PATH sbatch "$@" "$run/script" 2>"$run/said"); then echo refused $(cat "$run/said"); exit; fi
 id=$(echo "$id" | sed -n 's/^\([0-9][0-9]*\)\(;.*\)\{0,1\}$/\1/p')
@@ -64,7 +64,8 @@ func (l *launch) submit(ctx context.Context) (int, error) {
 	}
 	token, agents := rand.Text(), path.Join(l.Workdir, login.AgentFolder(digest))
 	text, _ := json.Marshal(l.record) // plain structs always encode
-	input := append(append(text, '\n'), l.batchScript(token, agents, digest)...)
+	batch := l.batchScript(token, agents, digest)
+	input := append(append(text, '\n'), batch...)
 	outputPath := strings.ReplaceAll(l.path(outputFile), "%", "%%") // Slurm reads %j and the like even in the working folder
 	args := slices.Concat([]string{"set", "--"}, l.placement.Options, []string{
 		"--job-name=" + l.jobName(), "--ntasks-per-node=1", "--wait-all-nodes=1", "--no-requeue", "--export=ALL", "--parsable",
@@ -73,7 +74,7 @@ func (l *launch) submit(ctx context.Context) (int, error) {
 	script := assign(
 		"own", path.Join(l.Workdir, login.Folder), "homes", path.Join(l.Workdir, homesFolder), "bells", path.Join(l.folder(), bellFolder),
 		"run", l.path(), "token", token, "agents", agents, "installed", login.AgentFolder(digest),
-		"arches", strings.Join(l.placement.Arches, " "),
+		"arches", strings.Join(l.placement.Arches, " "), "size", strconv.Itoa(len(batch)),
 	) + shellquote.Join(args...) + "\n" + submitScript
 
 	for range len(l.placement.Arches) + 1 {
