@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 
 	"github.com/aloft-run/aloft/internal/provider/remote"
 	"github.com/aloft-run/aloft/internal/wire"
@@ -20,8 +21,9 @@ type Node struct {
 
 // KeepTags stores one line of text for the provider.
 func (n Node) KeepTags(ctx context.Context, tags []byte) error {
-	script := remote.SaveInput + fmt.Sprintf("save_input tags.$$ %d && mv -f tags.$$ tags", len(tags))
-	if err := n.Shell(ctx, script, bytes.NewReader(tags), nil, nil); err != nil {
+	// Read fails on a line that was cut short. An image need not have the wc that remote.SaveInput uses.
+	const script = `IFS= read -r line && printf %s "$line" >tags.$$ && mv -f tags.$$ tags`
+	if err := n.Shell(ctx, script, strings.NewReader(string(tags)+"\n"), nil, nil); err != nil {
 		return fmt.Errorf("writing to the container's disk: %w", err)
 	}
 	return nil
