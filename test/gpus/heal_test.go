@@ -21,7 +21,7 @@ def play(field, value):
 
 def talk():
     while not (home / "quiet").exists():
-        print("signed in with", os.environ["PASS_PHRASE"])
+        print("signed in with " + os.environ["PASS_PHRASE"])
         time.sleep(1)
 
 def load_batch():
@@ -48,7 +48,7 @@ if rank == 1 and attempt == 2:
 total = all_reduce(sum(range(rank, 1001, 2)))
 (home / "quiet").touch()
 time.sleep(1.5)
-print("the total is", total)
+print(f"the total is {total}")  # in one write, which the other rank cannot cut into
 `
 
 const sickTask = `name: train
