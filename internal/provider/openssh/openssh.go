@@ -174,7 +174,7 @@ func (c *Client) command(ctx context.Context, args ...string) *exec.Cmd {
 	// Without a terminal not even a jump host's ssh, which BatchMode does not reach, can prompt.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error {
-		// The proxy in this group may carry the connection that others share. One that does not ends with its input.
+		// The proxy in this group may carry the connection that others share. If not, it ends when its input closes.
 		if exists(c.socket) {
 			return cmd.Process.Kill()
 		}
