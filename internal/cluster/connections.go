@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net"
 	"sync"
-	"syscall"
 
 	"github.com/aloft-run/aloft/internal/base/retry"
 	"github.com/aloft-run/aloft/internal/node"
@@ -105,7 +103,7 @@ func (m *Manager) connect(ctx context.Context, c *store.Cluster, index int) (nod
 	if m.Connections.Lean {
 		connect = wire.ConnectLean
 	}
-	for retried := false; ; retried = true {
+	for attempt := 1; ; attempt++ {
 		transport, err := m.dial(ctx, c, index)
 		if err != nil {
 			return node.Client{}, err
@@ -114,15 +112,10 @@ func (m *Manager) connect(ctx context.Context, c *store.Cluster, index int) (nod
 		if err == nil {
 			return m.Connections.keep(key, node.Client{Conn: conn}), nil
 		}
-		// An agent that died during the handshake has a successor, for which the supervisor keeps the port open.
-		if retried || !isConnectionClosed(err) {
+		if attempt == wire.RestartAttempts || !wire.WasCut(err) {
 			return node.Client{}, unreachable(ctx, c, index, err)
 		}
 	}
-}
-
-func isConnectionClosed(err error) bool {
-	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
 func (m *Manager) dial(ctx context.Context, c *store.Cluster, index int) (net.Conn, error) {
@@ -158,7 +151,7 @@ func unreachable(ctx context.Context, c *store.Cluster, index int, err error) er
 
 // onHead makes a call that is safe to repeat, and repeats it if the agent restarts meanwhile.
 func (m *Manager) onHead(ctx context.Context, c *store.Cluster, call func(node.Client) error) error {
-	return retry.Policy{Attempts: 3}.Do(ctx, func(int) error {
+	return retry.Policy{Attempts: wire.RestartAttempts}.Do(ctx, func(int) error {
 		head, err := m.connect(ctx, c, 0)
 		if err != nil {
 			return err

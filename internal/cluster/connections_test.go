@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"net"
+	"syscall"
 	"testing"
 
 	"golang.org/x/crypto/ssh"
@@ -17,11 +18,31 @@ type loopbackCloud struct {
 	*fakeCloud
 	address string
 	dials   int
+	// resets is how many of the first connections are resetConns.
+	resets int
 }
 
 func (l *loopbackCloud) Dial(ctx context.Context, _ provider.Ref, _ provider.Node) (net.Conn, error) {
 	l.dials++
-	return new(net.Dialer).DialContext(ctx, "tcp", l.address)
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", l.address)
+	if err == nil && l.dials <= l.resets {
+		return &resetConn{Conn: conn}, nil
+	}
+	return conn, err
+}
+
+// resetConn leads to an agent that died after its greeting, which a write finds out before a read does.
+type resetConn struct {
+	net.Conn
+	greeted bool
+}
+
+func (c *resetConn) Write(p []byte) (int, error) {
+	if c.greeted {
+		return 0, syscall.EPIPE
+	}
+	c.greeted = true
+	return c.Conn.Write(p)
 }
 
 // dyingAgent hangs up on its first callers, and greets the rest.
@@ -54,16 +75,17 @@ func dyingAgent(t *testing.T, host wire.PrivateKey, deaths int) (address string)
 func TestOnlyACutHandshakeIsTriedAgain(t *testing.T) {
 	keys := store.Keys{Client: wire.NewKey(), Nodes: wire.NodeKeys{Host: wire.NewKey(), Peer: wire.NewKey()}}
 	for name, test := range map[string]struct {
-		host          wire.PrivateKey
-		deaths, dials int
-		reached       bool
+		host                  wire.PrivateKey
+		deaths, resets, dials int
+		reached               bool
 	}{
-		"a healthy agent":        {keys.Nodes.Host, 0, 1, true},
-		"one that dies once":     {keys.Nodes.Host, 1, 2, true},
-		"one that keeps dying":   {keys.Nodes.Host, 9, 2, false},
-		"another cluster's node": {wire.NewKey(), 0, 1, false},
+		"a healthy agent":        {keys.Nodes.Host, 0, 0, 1, true},
+		"one that dies once":     {keys.Nodes.Host, 1, 0, 2, true},
+		"one that fails a write": {keys.Nodes.Host, 0, 1, 2, true},
+		"one that keeps dying":   {keys.Nodes.Host, 9, 0, wire.RestartAttempts, false},
+		"another cluster's node": {wire.NewKey(), 0, 0, 1, false},
 	} {
-		cloud := &loopbackCloud{fakeCloud: &fakeCloud{}, address: dyingAgent(t, test.host, test.deaths)}
+		cloud := &loopbackCloud{fakeCloud: &fakeCloud{}, address: dyingAgent(t, test.host, test.deaths), resets: test.resets}
 		m := newManager(t, cloud.fakeCloud)
 		m.Providers = []provider.Provider{cloud}
 		c := &store.Cluster{Name: "c", Offer: provider.Offer{Place: provider.Place{Provider: "fake"}}, Nodes: []provider.Node{{}}}

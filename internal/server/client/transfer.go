@@ -137,14 +137,18 @@ func (c *Client) Connect(ctx context.Context, call api.Call, host string) (api.N
 	if err != nil {
 		return api.Node{}, err
 	}
-	transport, err := c.dial(ctx, host)
-	if err != nil {
-		return api.Node{}, err
+	for attempt := 1; ; attempt++ {
+		transport, err := c.dial(ctx, host)
+		if err != nil {
+			return api.Node{}, err
+		}
+		conn, err := wire.Connect(ctx, transport, access.Key, access.HostKey)
+		if err == nil {
+			c.nodes[host] = api.Node{Conn: conn}
+			return c.nodes[host], nil
+		}
+		if attempt == wire.RestartAttempts || !wire.WasCut(err) {
+			return api.Node{}, fmt.Errorf("connecting to %s through the API server: %w", host, err)
+		}
 	}
-	conn, err := wire.Connect(ctx, transport, access.Key, access.HostKey)
-	if err != nil {
-		return api.Node{}, fmt.Errorf("connecting to %s through the API server: %w", host, err)
-	}
-	c.nodes[host] = api.Node{Conn: conn}
-	return c.nodes[host], nil
 }
